@@ -1,6 +1,7 @@
 """A service's durable state: named tables, whose changes the runtime writes to the service's journal."""
 
 from collections.abc import Iterator, MutableMapping
+from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import TypeAdapter
@@ -40,9 +41,14 @@ class TrackedStore:
         return {name: table.dump(table.rows) for name, table in self._tables.items()}
 
 
+@cache
+def _adapter_of(row_type: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(dict[str, row_type | None])
+
+
 class _Table(MutableMapping[str, Row], Generic[Row]):
     def __init__(self, row_type: type[Row], saved: dict[str, Any]) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(dict[str, row_type | None])  # type: ignore[valid-type]
+        self._adapter = _adapter_of(row_type)
         self.rows: dict[str, Row] = self._adapter.validate_python(saved)
         self.changed: dict[str, Row | None] = {}
 
