@@ -168,7 +168,7 @@ class Storm:
         with plane.changing() as now:
             # Its pods did not survive it.
             cluster.remove_node(node.name, now)
-            cluster.put_node(node, now)
+            cluster.put_node(replace(node, up_since=now), now)
 
     async def _stall_starts(self, duration_s: float) -> None:
         cluster = self._world.cluster

@@ -1,6 +1,10 @@
+from dataclasses import replace
+
+import pytest
+
 from sublet.cluster.constraints import TOKEN, Taint
-from sublet.cluster.port import Pod, Sight
-from sublet.frame.core import Now, Shard
+from sublet.cluster.port import Deployment, Pod, Sight
+from sublet.frame.core import Emit, Now, Shard
 from sublet.frame.store import TrackedStore
 from sublet.observer.service import Observer
 from tests.scenario import node, policy, pool, tenant
@@ -43,3 +47,19 @@ def test_a_token_outlasts_its_node_and_a_restart_for_as_long_as_a_pool_has_it():
     observer = Observer(TrackedStore(store.everything()), Shard())
     assert report(observer, WITH_TOKEN, Sight(True)).tokens == ("db",)
     assert report(observer, policy(tenant("a"))).tokens == ()
+
+
+@pytest.mark.parametrize(
+    ("since", "reason"), [({}, "Gone"), ({"down_since": 0.5}, "NodeLost"), ({"up_since": 0.5}, "NodeLost")]
+)
+def test_a_worker_that_goes_while_its_node_is_down_or_just_back_has_gone_with_it(since, reason):
+    observer, n1 = Observer(store := TrackedStore({}), Shard()), node("n1", 4)
+    deployments = {"default/a": Deployment("default", "a", 1, {"cpu": 500})}
+    pods = {"default/worker": pod("worker", deployment="a")}
+    report(observer, policy(tenant("a")), Sight(True, {"n1": n1}, pods, deployments=deployments))
+
+    observer = Observer(TrackedStore(store.everything()), Shard())
+    sight = Sight(True, {"n1": replace(n1, **since)}, deployments=deployments)
+    outputs = observer.step([policy(tenant("a")), sight], Now(1, 1))
+
+    assert [each.event.reason for each in outputs if isinstance(each, Emit)] == [reason]

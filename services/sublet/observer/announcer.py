@@ -1,8 +1,9 @@
 """Writes `worker-changed` once for each change, even one that happened while the observer was down."""
 
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
+from sublet.cluster.port import Node
 from sublet.contract.envelope import Cause
 from sublet.contract.events import WorkerChanged, WorkerState
 from sublet.frame.core import Emit
@@ -16,7 +17,7 @@ _MESSAGES = {
     "Ready": "The worker is ready for tasks.",
     "Draining": "The worker is being given up, and is to take no new task.",
     "Terminating": "The worker's pod is terminating.",
-    "NodeLost": "The worker was written off with its node.",
+    "NodeLost": "The worker has gone with its node.",
     "Gone": "The worker's pod is no longer in the pool.",
 }
 
@@ -28,27 +29,35 @@ class Announced:
     node: str | None
     cause: Cause
     dedicated: bool
+    node_up_since: float = field(default=0, compare=False)
+
+    def went_with(self, node: Node | None) -> bool:
+        """Whether its node is gone or down, or has been down since."""
+        return node is None or node.down_since is not None or node.up_since != self.node_up_since
 
 
 class Announcer:
     def __init__(self, store: Store) -> None:
         self._announced = store.table("announced", Announced)
 
-    def announce(self, report: ClusterReport, nodes: Container[str]) -> Iterator[Emit]:
+    def announce(self, report: ClusterReport, nodes: Mapping[str, Node]) -> Iterator[Emit]:
         members = dict.fromkeys(self._announced) | report.members if report.full else report.members
         # Room is handed on only when a worker is gone, so readers should learn of that first.
         for key, member in members.items():
             if not (member and member.is_worker) and (last := self._announced.pop(key, None)):
-                lost = member is not None or (last.node is not None and last.node not in nodes)
+                lost = member is not None or (last.node is not None and last.went_with(nodes.get(last.node)))
                 yield _event(key, last, "gone", "NodeLost" if lost else "Gone")
         for key, member in members.items():
             if member and member.is_worker:
                 state, reason = _state_of(member)
                 pod = member.pod
                 cause = Cause(pod.seat or pod.uid, pod.traceparent)
-                latest = Announced(member.pool, reason, pod.node, cause, dedicated=member.site is not None)
-                if self._announced.get(key) != latest:
+                up_since = nodes[pod.node].up_since if pod.node in nodes else 0
+                latest = Announced(member.pool, reason, pod.node, cause, member.site is not None, up_since)
+                last = self._announced.get(key)
+                if last != latest or last.node_up_since != up_since:
                     self._announced[key] = latest
+                if last != latest:
                     yield _event(key, latest, state, reason)
 
 

@@ -30,7 +30,8 @@ _ECHOES = {f"node.kubernetes.io/{name}" for name in ("unschedulable", "not-ready
 def read_node(node: Json) -> Node:
     metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
     ready = condition(status, "Ready")
-    changed_at = ready.get("lastTransitionTime") or metadata["creationTimestamp"]
+    changed_at = read_time(ready.get("lastTransitionTime") or metadata["creationTimestamp"])
+    is_up = ready.get("status") == "True"
     return Node(
         name=metadata["name"],
         allocatable=read_amounts(status.get("allocatable")),
@@ -41,7 +42,8 @@ def read_node(node: Json) -> Node:
             if taint["effect"] != "PreferNoSchedule" and taint["key"] not in _ECHOES
         ),
         cordoned=spec.get("unschedulable", False),
-        down_since=None if ready.get("status") == "True" else read_time(changed_at),
+        down_since=None if is_up else changed_at,
+        up_since=changed_at if is_up else 0,
     )
 
 

@@ -18,6 +18,8 @@ class Node:
     cordoned: bool = False
     down_since: float | None = None
     """When it stopped being Ready."""
+    up_since: float = field(default=0, compare=False)
+    """When it last became Ready, which tells of an outage that nobody saw."""
     taken: Resources = field(default_factory=dict)
     """In the observer's reports, what it has taken off `allocatable` for pods that are not workers."""
     lodgers: tuple[str, ...] = ()
