@@ -7,7 +7,7 @@ import pytest
 
 from sublet.bus.port import Partition
 from tests.runtime.virtual_time import in_virtual_time
-from tests.runtime.world import GRACE_S, World
+from tests.runtime.world import GRACE_S, IDLE_AFTER_S, World
 
 
 @in_virtual_time
@@ -70,6 +70,22 @@ async def test_a_deadline_does_not_pass_while_the_ledger_is_away(caplog):
 
     assert [notice["data"]["state"] for notice in await world.events("notice")] == ["served", "withdrawn"]
     assert world.workers("a") == workers
+
+
+@in_virtual_time
+async def test_the_removal_of_an_idle_worker_is_given_up_if_it_is_held_up_and_the_worker_gets_busy():
+    world = World(a=1)
+    world.cluster.evict_after_s = 20
+    async with world.running():
+        [worker] = await world.keep_busy("a", 1)
+        await world.say("task-finished", tenant="a", task=0)
+        await asyncio.sleep(IDLE_AFTER_S + 2)
+        assert (await world.events("replica-change"))[-1]["data"]["remove"] == [worker]
+
+        await world.say("task-started", tenant="a", task="next", worker=worker)
+        await asyncio.sleep(120)
+
+        assert world.workers("a") == [worker]
 
 
 @pytest.mark.parametrize(("skip", "workers"), [(False, 0), (True, 1)])

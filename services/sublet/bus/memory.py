@@ -7,9 +7,10 @@ import zlib
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple, Self
 
+from sublet.bus.bell import Bell
 from sublet.bus.dealing import Hand, deal
 from sublet.bus.port import BusError, Outgoing, Partition, Reader, Record, RecordsLostError, Topic
 
@@ -126,7 +127,7 @@ class _Log:
     def __init__(self, topic: Topic, partition: Partition) -> None:
         self.partition = partition
         self.bounds = range(0)
-        self.watchers: list[asyncio.Event] = []
+        self.watchers: list[Bell] = []
         self._topic = topic
         self._entries: list[_Entry] = []
         self._tidy_due = 0.0
@@ -145,13 +146,10 @@ class _Log:
         record = Record(self.partition, offset, now, outgoing.value, tuple(outgoing.headers))
         self._entries.append(_Entry(outgoing.key, record))
         self.bounds = range(self.bounds.start, offset + 1)
-        for watcher in self.watchers:
-            watcher.set()
+        self._ring()
         return offset
 
     def since(self, offset: int) -> list[Record]:
-        if offset == self.bounds.stop:
-            return []
         if not self.bounds.start <= offset <= self.bounds.stop:
             raise self._outside(offset)
         first = self._index(offset)
@@ -165,6 +163,11 @@ class _Log:
 
     def clear(self) -> None:
         self._entries, self.bounds = [], range(0)
+        self._ring()
+
+    def _ring(self) -> None:
+        for watcher in self.watchers:
+            watcher.ring()
 
     def _tidy(self, now: float) -> None:
         """Only now and then, as Kafka does. A log grows only when it is written, so it needs no timer."""
@@ -194,21 +197,22 @@ class _Log:
 class _Reader:
     def __init__(self, logs: Sequence[_Log], positions: Mapping[Partition, int]) -> None:
         self.positions = dict(positions)
-        self.news = asyncio.Event()
+        self.news = Bell()
+        self.news.ring()
         self._logs = logs
 
     async def poll(self, timeout_s: float) -> list[Record]:
-        # A task that always finds records would otherwise never let another run.
-        await asyncio.sleep(0)
-        if records := self._take():
-            return records
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                await self.news.wait()
+        if self.news.has_rung:
+            # A task that always finds records would otherwise never let another run.
+            await asyncio.sleep(0)
+            if records := self._take():
+                return records
+        await self.news.wait(timeout_s)
         return self._take()
 
     def _take(self) -> list[Record]:
-        self.news.clear()
-        records = [record for log in self._logs for record in log.since(self.positions[log.partition])]
+        unread = [log for log in self._logs if log.bounds.stop != self.positions[log.partition]]
+        records = [record for log in unread for record in log.since(self.positions[log.partition])]
         self.positions = self.positions | {record.partition: record.offset + 1 for record in records}
+        self.news.has_rung = len(records) >= MAX_POLL_RECORDS
         return records

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sublet.bus.port import Partition
-from sublet.cluster.port import Call
-from sublet.frame.core import LATE_AFTER_S, Core, Emit, Now, Output, Reading
+from sublet.cluster.port import Answer, Call, Evict
+from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S, Core, Emit, Now, Output, Reading
 from sublet.frame.messages import Message
 from sublet.frame.store import TrackedStore
 from sublet.runtime.commentary import Commentary
@@ -37,23 +37,29 @@ class Driver:
     _beat_due: float = 0
     _outbox_is_open: bool = False
     """Whether the journal's last entry has events that a successor would publish again."""
+    _is_leaving: bool = False
 
     async def run(self) -> None:
+        turns = asyncio.create_task(self._take_turns())
+        try:
+            await asyncio.shield(turns)
+        except asyncio.CancelledError:
+            await self._hand_over(turns)
+            raise
+
+    async def _take_turns(self) -> None:
         commentary = Commentary(self.service, self.setting.clock())
         is_awaited = any(self.service in upstream_of(other) for other in SERVICES.values())
-        while True:
-            turn = asyncio.create_task(self._take_turn(commentary, is_awaited))
-            try:
-                await asyncio.shield(turn)
-                await self._rest()
-            except asyncio.CancelledError:
-                await self._hand_over(turn)
-                raise
+        positions: Mapping[Partition, int] = {}
+        while not self._is_leaving:
+            positions = await self._take_turn(commentary, is_awaited)
+            await self._rest()
+        await self.journal.append({}, positions)
 
     async def _take_turn(self, commentary: Commentary, is_awaited: bool) -> Mapping[Partition, int]:
         """Returns how far the input has been dealt with."""
         inputs, positions, time = self.inbox.take(), dict(self.inbox.positions), self.setting.clock()
-        now = Now(time, min(time, min(self.inbox.heard.values(), default=0)))
+        now = Now(time, min(time, self.inbox.heard_all))
         commentary.on_sources(self.inbox.heard, time)
         if inputs or now.heard > self._heard:
             outputs = self.core.step(inputs, now)
@@ -62,7 +68,7 @@ class Driver:
             if spans := spans_of(self.service.name):
                 outputs = spans.trace(outputs, time, self.setting.clock(), self.setting.topics.of_event)
             pulse = [Pulse(now.heard)] if is_awaited and now.heard > self._heard else []
-            await self._carry_out([*outputs, *pulse], positions, time)
+            await self._carry_out([*outputs, *pulse], positions, now)
             commentary.on_outputs(outputs)
             self._heard = now.heard
         # Under load, the next step's entry closes the outbox at no cost.
@@ -73,23 +79,25 @@ class Driver:
         await self.journal.compact(self.store.everything, positions)
         return positions
 
-    async def _hand_over(self, turn: asyncio.Task[Mapping[Partition, int]]) -> None:
+    async def _hand_over(self, turns: asyncio.Task[None]) -> None:
         """Finishes the turn and notes that it has, so that the successor repeats nothing.
 
         Whatever goes wrong here, the journal is left as a crash would leave it.
         """
         if not self.setting.hand_over_s:
-            turn.cancel()
+            turns.cancel()
             return
+        self._is_leaving = True
+        self.inbox.changed.ring()
         with suppress(Exception):
             async with asyncio.timeout(self.setting.hand_over_s):
-                await self.journal.append({}, await turn)
+                await turns
 
     async def _carry_out(
-        self, outputs: list[Output | Pulse], positions: Mapping[Partition, int], time: float
+        self, outputs: list[Output | Pulse], positions: Mapping[Partition, int], now: Now
     ) -> None:
         rows = self.store.take_changes()
-        letters = [self.publisher.letter(each, time) for each in outputs if isinstance(each, Emit)]
+        letters = [self.publisher.letter(each, now.time) for each in outputs if isinstance(each, Emit)]
         readings = [self.publisher.reading(each) for each in outputs if isinstance(each, Reading)]
         calls = [each for each in outputs if isinstance(each, Call)]
         # A step that changed no row can simply be taken again, so its place is only noted at the next beat.
@@ -99,20 +107,27 @@ class Driver:
             # Services drop a deposed leader's messages, but applications and Kubernetes would obey it.
             await self.journal.confirm()
         for call in calls:
-            self.tasks.create_task(self._call(call))
+            self.tasks.create_task(self._call(call, now.heard))
         await self.publisher.publish(
             [*letters, *readings], [each for each in outputs if isinstance(each, Message | Pulse)]
         )
         if rows:
             self._outbox_is_open = bool(letters)
-        if self.setting.clock() > time + LATE_AFTER_S and (late := self.publisher.late(letters)):
+        if self.setting.clock() > now.time + LATE_AFTER_S and (late := self.publisher.late(letters)):
             self.inbox.put(late.values())
             # A beat would close the outbox, from which a successor must be able to learn the same.
             self._put_off_beat()
 
-    async def _call(self, call: Call) -> None:
+    async def _call(self, call: Call, heard: float) -> None:
+        """An eviction that is held up is given up, since an idle worker may take a task in the meantime."""
         assert self.setting.cluster is not None
-        self.inbox.put([await self.setting.cluster.call(call)])
+        left_s = heard + STALE_AFTER_S - self.setting.clock() if isinstance(call, Evict) else None
+        answer = Answer(call, "failed", "It was held up until what it rests on was stale.")
+        if left_s is None or left_s > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left_s):
+                    answer = await self.setting.cluster.call(call)
+        self.inbox.put([answer])
 
     async def _rest(self) -> None:
         """Until there is input, a beat or a deadline. A deadline passes only once the sources have spoken."""
@@ -123,7 +138,7 @@ class Driver:
                 await self.publisher.ask(Ask())
             else:
                 wait_s = min(wait_s, deadline - time)
-        await self.inbox.wait(wait_s)
+        await self.inbox.changed.wait(wait_s)
 
     def _put_off_beat(self) -> None:
         self._beat_due = asyncio.get_running_loop().time() + self.setting.beat_s

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
+from sublet.bus.bell import Bell
 from sublet.bus.port import Partition
 from sublet.frame.core import Input
 
@@ -18,20 +18,26 @@ class Inbox:
         """Where reading would resume once all the inputs so far are dealt with."""
         self.heard: dict[str, float] = {}
         """By source, the time up to which all that it said is among the inputs so far."""
-        self._changed, self._has_space = asyncio.Event(), asyncio.Event()
+        self.changed, self._has_space = Bell(), asyncio.Event()
         self._has_space.set()
         self._was_taken = asyncio.Event()
 
     def put(self, inputs: Iterable[Input], weight: int = 1) -> None:
         self._inputs += inputs
         self._weight += weight
-        self._changed.set()
+        self.changed.ring()
         if self._weight >= _FULL:
             self._has_space.clear()
 
     def vouch(self, source: str, heard: float) -> None:
+        before = self.heard_all
         self.heard[source] = max(heard, self.heard[source])
-        self._changed.set()
+        if self.heard_all > before:
+            self.changed.ring()
+
+    @property
+    def heard_all(self) -> float:
+        return min(self.heard.values(), default=0)
 
     @property
     def is_empty(self) -> bool:
@@ -46,14 +52,9 @@ class Inbox:
             self._was_taken.clear()
             await self._was_taken.wait()
 
-    async def wait(self, timeout_s: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                await self._changed.wait()
-
     def take(self) -> list[Input]:
         inputs, self._inputs, self._weight = self._inputs, [], 0
-        self._changed.clear()
+        self.changed.has_rung = False
         self._has_space.set()
         self._was_taken.set()
         return inputs
