@@ -47,7 +47,7 @@ def main(seeds: range, verbose: bool) -> None:
     click.echo("\n| Fault | Times |\n|---|---|")
     for kind in KINDS:
         click.echo(f"| {kind} | {struck[kind]} |")
-    click.echo(f"\nBusy workers that went because their `task-started` was still on its way: {unheard}.")
+    click.echo(f"\nWorkers that were removed as idle just as they had taken a task: {unheard}.")
     click.echo(f"{failed} of {len(seeds)} seeds failed. Each took {cost_s:.2f} s of CPU time.")
     sys.exit(bool(failed))
 

@@ -1,18 +1,21 @@
 """Checks each call to the cluster against what is really so, which the events alone cannot show."""
 
+import math
+
 from loadtest.faults.virtual_time import START, clock
 from loadtest.faults.world import World
 from sublet.cluster.port import Admit, Answer, Evict, Scale
-from sublet.contract.events import Eviction, Notice, TaskStarted
-from sublet.frame.core import LATE_AFTER_S
+from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskStarted
+from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S
 
 
 class Witness:
     def __init__(self, world: World, skew_s: float) -> None:
-        self._world, self._least_notice_s = world, world.scenario.grace_s - LATE_AFTER_S - skew_s
+        self._world, self._skew_s = world, skew_s
+        self._least_notice_s = world.scenario.grace_s - LATE_AFTER_S - skew_s
         self.breaches: list[str] = []
         self.unheard = 0
-        """Busy workers that went as idle ones, since the word of their tasks had not reached the bus."""
+        """Busy workers that went as idle ones, since the word of their tasks reached the bus too late."""
         self._ended = set[str]()
 
     def see(self, answer: Answer) -> None:
@@ -38,7 +41,8 @@ class Witness:
             (at, each.event) for at, each in world.history if getattr(each.event, "worker", "") == worker
         ]
         if not any(isinstance(event, Eviction) for _, event in about):
-            starts = {(event.task, event.attempt) for _, event in about if isinstance(event, TaskStarted)}
+            heard = self._last_look(worker)
+            starts = {(e.task, e.attempt) for at, e in about if isinstance(e, TaskStarted) and at < heard}
             own_queue = world.scenario.own_queue
             if known := [t for t in tasks if t.tenant == own_queue or (t.name, t.attempt) in starts]:
                 self._object(f"{worker} is ended with no eviction while it runs {known[0].name}.")
@@ -48,6 +52,15 @@ class Witness:
         served_at = min(at for at, event in about if isinstance(event, Notice))
         if (stood_s := clock() - served_at) < self._least_notice_s:
             self._object(f"{worker} is ended {stood_s:.1f} s after its notice could first be read.")
+
+    def _last_look(self, worker: str) -> float:
+        """All that was said until a worker was chosen must be heeded, and all that is no longer fresh."""
+        chosen = [
+            each.time
+            for _, each in self._world.history
+            if isinstance(each.event, ReplicaChange) and worker in each.event.remove
+        ]
+        return max(*chosen, clock() - STALE_AFTER_S) - self._skew_s if chosen else math.inf
 
     def _object(self, breach: str) -> None:
         self.breaches.append(f"At {clock() - START:.2f} s, {breach}")

@@ -69,6 +69,33 @@ def test_a_start_that_sublet_had_not_yet_heard_of_is_excused_by_the_lag():
     assert audit(POLICY, history, Leeway(lag_s=10)).rule == Rule.BUSY
 
 
+@pytest.mark.parametrize(
+    ("ran_s", "outage_s", "rule"), [(5, 60, None), (15, 60, Rule.BUSY), (5, 0, Rule.BUSY)]
+)
+def test_a_removal_may_be_held_up_for_ten_seconds_while_the_worker_takes_a_task(ran_s, outage_s, rule):
+    log = Scenario(A, B, capacity=4).submit("a", seconds=10).run(until=200).log
+    [at] = [n for n, each in enumerate(log) if isinstance(each.event, ReplicaChange) and each.event.remove]
+    start = TaskStarted(task="late", tenant="a", worker=log[at].event.remove[0])
+    held_up = [each._replace(time=each.time + 1 + ran_s) for each in log[at + 1 :]]
+    history = [*log[: at + 1], log[at]._replace(id="late", time=log[at].time + 1, event=start), *held_up]
+    breach = audit(POLICY, history, Leeway(outage_s=outage_s))
+    assert (breach and breach.rule) == rule
+
+
+@pytest.mark.parametrize(("later_s", "rule"), [(0, None), (0.5, Rule.CAPACITY)])
+def test_the_changes_of_one_instant_may_be_read_in_any_order(history, later_s, rule):
+    first = next(each for each in history if isinstance(each.event, ReplicaChange))
+
+    def change(tenant, previous, replicas, time):
+        fields = {"tenant": tenant, "pool": tenant, "previous": previous, "replicas": replicas}
+        event = first.event.model_copy(update=fields)
+        return first._replace(id=f"{tenant}-{replicas}", time=time, event=event)
+
+    changes = [change("a", 0, 4, 1), change("b", 0, 1, 2), change("a", 4, 3, 2 + later_s)]
+    breach = audit(POLICY, changes, Leeway(skew_s=1))
+    assert (breach and breach.rule) == rule
+
+
 def test_workers_that_drain_on_sigterm_may_go_while_busy():
     a = tenant("a", pool(drains_on_sigterm=True), reserved=2)
     grid = reclaim(a)

@@ -15,18 +15,17 @@ from loadtest.faults.__main__ import main
 from loadtest.faults.storm import KINDS
 from loadtest.faults.trial import try_seed
 from sublet.ledger.task import Task
-from sublet.runtime.publisher import Publisher
+from sublet.preemptor import Preemptor
 
 SHARE = range(12)
-HELD_UP_NOTICE = 25
-"""The preemptor stops between journalling a notice and publishing it, for longer than the grace."""
-PARDON_AFTER_EVICTION = 253
-"""The scaler restarts, and plans before it has read of an eviction."""
-OPEN_FAULTS = {
-    17: "A frozen actuator's call removes a worker that was idle, and has taken a task since.",
-    179: "A worker that goes with a dead node before it is written off is `Gone`, and not `NodeLost`.",
-    298: "A pool's growth is published before the `WorkerLost` of the same step that made its room.",
+FOUND_FAULTS = {
+    17: "A frozen actuator's call removed a worker that had long since taken a task.",
+    25: "The preemptor stopped between journalling a notice and publishing it, for longer than the grace.",
+    179: "A worker that went with a dead node before it was written off was `Gone`, and not `NodeLost`.",
+    253: "The scaler restarted, and planned before it had read of an eviction.",
+    298: "The auditor read a pool's growth before the shrinking of the same instant that made its room.",
 }
+"""Any change to a service moves what a seed hits, so each of these has a scripted test as well."""
 
 tried = cache(try_seed)
 
@@ -38,20 +37,9 @@ def quiet():
     logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize("seed", [*SHARE, HELD_UP_NOTICE, PARDON_AFTER_EVICTION])
+@pytest.mark.parametrize("seed", [*SHARE, *FOUND_FAULTS])
 def test_the_rules_hold_and_the_grid_settles(seed):
     assert not tried(seed).failures, str(tried(seed))
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(seed, marks=pytest.mark.xfail(strict=True, reason=why))
-        for seed, why in OPEN_FAULTS.items()
-    ],
-)
-def test_an_open_fault_is_mended(seed):
-    assert not try_seed(seed).failures
 
 
 def test_every_kind_of_fault_strikes_and_does_no_harm():
@@ -60,9 +48,8 @@ def test_every_kind_of_fault_strikes_and_does_no_harm():
     for seed in range(60):
         if (found := set(struck)) == set(KINDS):
             break
-        if seed not in OPEN_FAULTS:
-            assert not tried(seed).failures, str(tried(seed))
-            struck += tried(seed).struck
+        assert not tried(seed).failures, str(tried(seed))
+        struck += tried(seed).struck
     assert found == set(KINDS)
 
 
@@ -80,13 +67,18 @@ def test_a_seed_runs_alike_in_any_process():
 
 
 def test_a_failure_names_the_seed_that_repeats_it(monkeypatch):
-    monkeypatch.setattr(Publisher, "late", lambda self, published: {})
+    step = Preemptor.step
 
-    result = CliRunner().invoke(main, ["--seeds", f"{HELD_UP_NOTICE}:{HELD_UP_NOTICE + 1}"])
+    def hasty(self, inputs, now):
+        return step(self, inputs, now._replace(heard=now.heard + 20))
+
+    monkeypatch.setattr(Preemptor, "step", hasty)
+
+    result = CliRunner().invoke(main, ["--seeds", "1:2"])
 
     assert result.exit_code == 1
     assert "after its notice could first be read" in result.output
-    assert f"--seeds {HELD_UP_NOTICE}:{HELD_UP_NOTICE + 1}" in result.output
+    assert "--seeds 1:2" in result.output
 
 
 def test_a_ledger_that_misses_the_ends_of_tasks_does_not_settle(monkeypatch):

@@ -43,6 +43,8 @@ class Worker:
     """Since when it has run each."""
     notice: Notice | None = None
     was_noticed: bool = False
+    removed: bool = False
+    """Whether scale-in has named it."""
     eviction: Envelope | None = None
     protected: bool = False
     """Whether a disruption budget has refused its eviction."""

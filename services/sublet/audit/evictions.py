@@ -13,6 +13,8 @@ ROUNDING_S = 0.002
 """Times are written in milliseconds."""
 WRITE_OFF_S = 60
 """From when a node is down, and no longer part of the capacity, until an event says so."""
+HELD_UP_S = 10
+"""How long the removal of an idle worker may be on its way before it is given up."""
 
 
 def on_notice(picture: Picture, worker: Worker, event: Notice) -> Iterator[Charge]:
@@ -58,15 +60,20 @@ def on_removal(picture: Picture, worker: Worker) -> Iterator[Charge]:
 
 
 def on_ending(picture: Picture, worker: Worker) -> Iterator[Charge]:
+    deed, tenant = f"{worker.name} goes with no eviction or recorded fault", worker.pool.spec.tenant
+    may_race = worker.removed and picture.is_external(tenant)
+    held_up_s = min(picture.leeway.outage_s, HELD_UP_S) if may_race else 0
     # A Job's task is said to have ended only once its pod has.
-    yield from _was_idle(picture, worker, f"{worker.name} goes with no eviction or recorded fault", wait_s=0)
+    yield from _was_idle(picture, worker, deed, wait_s=0, held_up_s=held_up_s)
 
 
-def _was_idle(picture: Picture, worker: Worker, deed: str, wait_s: float | None) -> Iterator[Charge]:
+def _was_idle(
+    picture: Picture, worker: Worker, deed: str, wait_s: float | None, held_up_s: float = 0
+) -> Iterator[Charge]:
     spec, time = worker.pool.spec, picture.time
     if not worker.tasks or spec.drains_on_sigterm or _is_accounted_for(worker):
         return
-    known_by = time - picture.lag_s(spec.tenant)
+    known_by = time - held_up_s - picture.lag_s(spec.tenant)
     for name in [name for name, since in worker.tasks.items() if since <= known_by]:
         task = picture.tasks.named(spec.tenant, name)
 

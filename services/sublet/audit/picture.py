@@ -75,11 +75,13 @@ class Picture:
     def holders(self) -> set[str]:
         return {hold.tenant for hold, _ in self.holds.values()}
 
+    def is_external(self, tenant: str) -> bool:
+        known = self.terms.policy.tenant_named.get(tenant)
+        return known is None or known.spec.queue == "external"
+
     def lag_s(self, tenant: str) -> float:
         """How long after its time Sublet is sure to know of a task's event."""
-        known = self.terms.policy.tenant_named.get(tenant)
-        external = known is None or known.spec.queue == "external"
-        return self.leeway.skew_s + (self.leeway.lag_s if external else 0)
+        return self.leeway.skew_s + (self.leeway.lag_s if self.is_external(tenant) else 0)
 
     def patience_s(self, tenant: str) -> float:
         """How long after its time Sublet is sure to have acted on a task's event."""
@@ -121,7 +123,7 @@ class Picture:
     def resize(self, crew: Crew, event: ReplicaChange) -> None:
         self._has_elders |= crew.replicas is None and event.previous > 0
         for name in event.remove:
-            self.meet(crew, name)
+            self.meet(crew, name)[0].removed = True
             crew.staying.pop(name, None)
         crew.from_zero |= event.previous == 0
         crew.replicas, crew.unseen = event.replicas, max(0, event.replicas - len(crew.staying))

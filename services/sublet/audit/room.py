@@ -19,7 +19,13 @@ def on_growth(picture: Picture, crew: Crew, event: ReplicaChange) -> Iterator[Ch
     if most is not None and event.replicas > most:
         yield Charge(Rule.LIMIT, f"{growth}, above its maxReplicas of {most}.")
     if over := _over_capacity(picture, crew, replicas):
-        yield Charge(Rule.CAPACITY, f"{growth}, which brings the grid to {over}.")
+        time = picture.time
+
+        def room_was_made() -> bool:
+            """Kafka keeps no order between the changes of one instant to different tenants."""
+            return picture.time == time and not _over_capacity(picture, crew, replicas)
+
+        yield Charge(Rule.CAPACITY, f"{growth}, which brings the grid to {over}.", room_was_made)
     if over := _over_borrow_limit(picture, crew, replicas):
         yield Charge(Rule.LIMIT, f"{growth}, which brings its tenant to {over} that its borrowLimit allows.")
     if over := _over_lend_limits(picture, crew):
