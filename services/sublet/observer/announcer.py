@@ -52,7 +52,7 @@ class Announcer:
                 state, reason = _state_of(member)
                 pod = member.pod
                 cause = Cause(pod.seat or pod.uid, pod.traceparent)
-                up_since = nodes[pod.node].up_since if pod.node in nodes else 0
+                up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
                 latest = Announced(member.pool, reason, pod.node, cause, member.site is not None, up_since)
                 last = self._announced.get(key)
                 if last != latest or last.node_up_since != up_since:
