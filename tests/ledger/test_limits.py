@@ -7,7 +7,7 @@ from sublet.frame.messages import PlanReport
 from sublet.frame.placing import Delay
 from sublet.frame.requests import Cancel, Keep, Release
 from sublet.ledger import ended, external
-from sublet.ledger.queue import STALE_ENTRIES
+from sublet.ledger.alarms import STALE_ENTRIES
 from tests.ledger.bench import Bench, evicted, finished, started, submitted
 from tests.ledger.desk import Desk
 from tests.scenario import tenant
@@ -107,7 +107,7 @@ def test_the_alarms_of_finished_attempts_do_not_pile_up_behind_a_long_one():
     for n in range(3 * STALE_ENTRIES):
         desk.submit(f"t{n}")
         desk.run("w1")
-    assert len(desk.ledger._desk.attempts._alarms) < 2 * STALE_ENTRIES
+    assert len(desk.ledger._desk.attempts._alarms._heap) < 2 * STALE_ENTRIES
     assert desk.ledger.next_deadline() == 500
 
 

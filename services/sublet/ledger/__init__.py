@@ -3,6 +3,7 @@
 service   the core: hands each input to one of the parts below, and reports demand
 book      the tasks, and the counts that follow from them; `task` is one of them
 ended     how long those that have ended are remembered
+alarms    when to look at a task or a count again
 clerk     what both kinds of queue do alike: admit, route and end a task
 trail     how long a traced task waited and ran
 routing   which pool a task goes to; `peaks` is the memory that tasks used before

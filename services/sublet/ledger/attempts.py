@@ -1,6 +1,5 @@
 """The life of a task in Sublet's own queue: how each attempt begins and ends, and what follows."""
 
-import heapq
 import math
 from typing import Any, NamedTuple
 
@@ -13,8 +12,9 @@ from sublet.contract.units import format_duration
 from sublet.frame.resources import UNLIMITED
 from sublet.frame.roster import name_of, tenant_of
 from sublet.ledger import trail
+from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
-from sublet.ledger.queue import STALE_ENTRIES, Queue, Ticket
+from sublet.ledger.queue import Queue, Ticket
 from sublet.ledger.routing import Route
 from sublet.ledger.task import Ending, Task
 
@@ -37,8 +37,7 @@ class Attempts:
     def __init__(self, clerk: Clerk, queue: Queue) -> None:
         self._clerk, self._book, self._queue = clerk, clerk.book, queue
         self._leased_until: dict[str, float] = {}
-        self._alarms: list[tuple[float, str, int | None]] = []
-        self._tidy_at = STALE_ENTRIES
+        self._alarms = Alarms()
 
     def submit(self, event: TaskSubmitted, cause: Cause) -> None:
         clerk, key = self._clerk, key_of(event.tenant, event.task)
@@ -82,13 +81,14 @@ class Attempts:
             TaskStarted(task=name_of(key), tenant=tenant_of(key), worker=task.worker, attempt=task.attempt),
             cause,
         )
-        self.watch(key)
+        self.renew(key)
 
     def finish(self, key: str, end: End) -> None:
         """The running attempt is over. Or one that was given up has succeeded after all."""
         clerk, queue, task = self._clerk, self._queue, self._book.take(key)
         order, ticket = queue.orders[key], queue.tickets[key]
         self._leased_until.pop(key, None)
+        self._alarms.clear(key)
         for worker in task.workers if task.state == "running" or end.outcome == "succeeded" else ():
             event = TaskFinished(
                 task=name_of(key),
@@ -143,44 +143,23 @@ class Attempts:
 
     # Leases and timeouts
 
-    def watch(self, key: str) -> None:
-        """Leases are not stored: after a restart, every running task has a fresh one."""
-        self.renew(key)
-        heapq.heappush(self._alarms, (self._due(key), key, self._book.tasks[key].attempt))
-        if len(self._alarms) > self._tidy_at:
-            self._alarms = sorted(alarm for alarm in self._alarms if self._is_running(*alarm[1:]))
-            self._tidy_at = 2 * len(self._alarms) + STALE_ENTRIES
-
-    def _is_running(self, key: str, attempt: int | None) -> bool:
-        task = self._book.tasks.get(key)
-        return task is not None and task.state == "running" and task.attempt == attempt
-
     def renew(self, key: str) -> None:
+        """Leases are not stored: after a restart, every running task has a fresh one."""
         # A Job needs no lease, since it ends with its pod.
         if self._queue.tickets[key].seat is None:
             self._leased_until[key] = self._clerk.now.time + self._clerk.terms_of(key).lease
+        if (due := min(self._leased_until.get(key, math.inf), self._timeout_at(key))) < math.inf:
+            self._alarms.set(key, due)
 
     def _timeout_at(self, key: str) -> float:
         return self._book.tasks[key].at + (self._queue.orders[key].event.timeout or math.inf)
 
-    def _due(self, key: str) -> float:
-        return min(self._leased_until.get(key, math.inf), self._timeout_at(key))
-
     def next_due(self) -> float | None:
-        while self._alarms:
-            time, key, attempt = self._alarms[0]
-            if not self._is_running(key, attempt) or time == math.inf:
-                heapq.heappop(self._alarms)
-            elif (due := self._due(key)) != time:
-                heapq.heapreplace(self._alarms, (due, key, attempt))
-            else:
-                return time
-        return None
+        return self._alarms.next_due()
 
     def overdue(self, heard: float) -> tuple[str, End] | None:
-        if (due := self.next_due()) is None or due > heard:
+        if (key := self._alarms.take(heard)) is None:
             return None
-        key = self._alarms[0][1]
         if self._timeout_at(key) <= heard:
             timeout = format_duration(self._queue.orders[key].event.timeout or 0)
             return key, End("failed", "TimedOut", f"The attempt ran for more than {timeout}.")

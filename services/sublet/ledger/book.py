@@ -1,7 +1,6 @@
 """The tasks that a shard knows, and the counts and lists that follow from them."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator
 
 from sublet.contract.policy import key_of
 from sublet.frame.messages import Activity
@@ -26,8 +25,8 @@ class Book:
         # In the order of `heard`, so whatever is too old is at the front.
         self._open_by_tenant: defaultdict[str, OrderedDict[str, Task]] = defaultdict(OrderedDict)
         self._ended = Ended()
-        for key, task in sorted(self.tasks.items(), key=lambda item: item[1].heard):
-            self._index(key, task)
+        for key in sorted(self.tasks, key=lambda key: self.tasks[key].heard):
+            self._index(key, self.tasks[key])
 
     def take(self, key: str) -> Task:
         task, tenant = self.tasks[key], tenant_of(key)
@@ -99,11 +98,16 @@ class Book:
     def count_open(self, tenant: str) -> int:
         return len(self._open_by_tenant.get(tenant, ()))
 
-    def quietest(self) -> Iterator[tuple[str, Task]]:
-        """Each tenant's open task that has gone longest without news."""
-        return (next(iter(tasks.items())) for tasks in self._open_by_tenant.values() if tasks)
+    @property
+    def tenants(self) -> list[str]:
+        """Those with an open task."""
+        return [tenant for tenant, tasks in self._open_by_tenant.items() if tasks]
 
-    def forget_ended(self, time: float) -> None:
-        for key in self._ended.surplus(time):
+    def quietest(self, tenant: str) -> str | None:
+        """Its open task that has gone longest without news."""
+        return next(iter(self._open_by_tenant[tenant]), None)
+
+    def forget_ended(self, time: float, most: int) -> None:
+        for key in self._ended.surplus(time, most):
             self._ended.remove(key)
             del self.tasks[key]

@@ -12,7 +12,7 @@ from sublet.frame.store import Store
 from sublet.ledger import trail
 from sublet.ledger.book import Book
 from sublet.ledger.gangs.admission import Admission
-from sublet.ledger.gangs.register import Register
+from sublet.ledger.gangs.register import MOST_SELECTS, Register
 from sublet.ledger.peaks import Peaks
 from sublet.ledger.routing import Route, Slot, route, slots_in
 from sublet.ledger.task import Ending, Task
@@ -41,6 +41,9 @@ class Clerk:
 
     def measure_slots(self) -> None:
         self.slots = slots_in(self.roster.policy, self.roster.requests_of)
+
+    def forget_former_tenants(self) -> None:
+        self._peaks.forget_all_but(self.roster.policy.tenant_named, self.now.time)
 
     def terms_of(self, key: str) -> TenantSpec:
         tenant = self.roster.policy.tenant_named.get(tenant_of(key))
@@ -86,6 +89,11 @@ class Clerk:
         if route.pool is not None and self.room_for(key) <= 0:
             message = f"Tenant {event.tenant} is at its maxOpenTasks, {self.terms_of(key).max_open_tasks:,}."
             route = Route(None, "TooManyTasks", message)
+        elif route.placement and not self.register.has_room_for(event.tenant, route.placement.select):
+            message = (
+                f"The open tasks of Tenant {event.tenant} have {MOST_SELECTS} different selects already."
+            )
+            route = Route(None, "TooManySelects", message)
         if route.pool is not None:
             task.state, task.ending = "waiting", None
             self.move(key, task, event, route, cause)

@@ -8,6 +8,7 @@ from sublet.contract.policy import key_of
 from sublet.frame.core import Remark
 from sublet.frame.roster import tenant_of
 from sublet.frame.store import Store
+from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
 
 
@@ -23,6 +24,7 @@ class Depths:
     def __init__(self, store: Store, clerk: Clerk) -> None:
         self._clerk = clerk
         self.of = store.table("depths", Depth)
+        self._expiries = Alarms()
         self._warned_of: str | None = None
 
     def hear(self, event: QueueDepth, at: float, cause: Cause) -> None:
@@ -38,6 +40,7 @@ class Depths:
         if known is not None and at < known.at:
             return
         self.of[pool] = Depth(event.waiting, event.running, at, clerk.now.time)
+        self._watch(pool)
         if known is None or (known.waiting, known.running) != (event.waiting, event.running):
             clerk.book.changed_pools[pool], clerk.causes[pool] = None, cause
         if event.running == 0 and (known is None or known.running != 0):
@@ -48,18 +51,22 @@ class Depths:
         roster = self._clerk.roster
         return pool in roster.policy.pool_keyed and not roster.has_own_queue(tenant_of(pool))
 
-    def forget_others(self) -> None:
-        for pool in [pool for pool in self.of if not self._is_external(pool)]:
-            del self.of[pool]
+    def follow_policy(self) -> None:
+        for pool in list(self.of):
+            if self._is_external(pool):
+                self._watch(pool)
+            else:
+                del self.of[pool]
+                self._expiries.clear(pool)
 
     def next_due(self) -> float | None:
-        return min(map(self._expiry_of, self.of), default=None)
+        return self._expiries.next_due()
 
     def expire(self, heard: float) -> None:
         """A count that is no longer sent must not stand for ever."""
-        for pool in [pool for pool in self.of if self._expiry_of(pool) <= heard]:
+        while (pool := self._expiries.take(heard)) is not None:
             del self.of[pool]
             self._clerk.book.changed_pools[pool] = None
 
-    def _expiry_of(self, pool: str) -> float:
-        return self.of[pool].heard + self._clerk.terms_of(pool).task_expiry
+    def _watch(self, pool: str) -> None:
+        self._expiries.set(pool, self.of[pool].heard + self._clerk.terms_of(pool).task_expiry)

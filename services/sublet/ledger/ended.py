@@ -51,9 +51,11 @@ class Ended:
         if not shelf.sizes:
             del self._shelves[label]
 
-    def surplus(self, time: float) -> Iterator[str]:
+    def surplus(self, time: float, most_old: int) -> Iterator[str]:
         """The tasks that are too old or too many. Each must be removed before the next is asked for."""
-        while self._by_age and self._by_age[key := next(iter(self._by_age))].heard + REMEMBER_S < time:
+        for _ in range(min(most_old, len(self._by_age))):
+            if self._by_age[key := next(iter(self._by_age))].heard + REMEMBER_S >= time:
+                break
             yield key
         while self._grown:
             label, _ = self._grown.popitem()

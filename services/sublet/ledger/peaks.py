@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 
 from sublet.frame.roster import tenant_of
@@ -10,6 +11,8 @@ from sublet.frame.store import Store
 PEAKS_KEPT = {"key": 3, "kind": 20}
 NAMES_KEPT = {"key": 20_000, "kind": 2_000}
 """For each tenant. The one that has gone longest without a task is forgotten first."""
+KEPT_WITHOUT_TENANT_S = 7 * 86400
+"""A Tenant that is gone may only be being applied again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,15 @@ class Peaks:
             if name is not None and (history := self._histories.get(f"{tenant}/{scope}/{name}")):
                 return sorted(history.peaks)[math.ceil(0.9 * len(history.peaks)) - 1]
         return None
+
+    def forget_all_but(self, tenants: Container[str], time: float) -> None:
+        for (tenant, scope), rows in list(self._by_age.items()):
+            if (
+                tenant not in tenants
+                and self._histories[next(reversed(rows))].at + KEPT_WITHOUT_TENANT_S < time
+            ):
+                for row in self._by_age.pop((tenant, scope)):
+                    del self._histories[row]
 
     def learn(self, tenant: str, key: str | None, kind: str | None, peak: int, time: float) -> None:
         for scope, name in (("key", key), ("kind", kind)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sublet.contract.envelope import Cause
 from sublet.contract.events import TaskSubmitted
 from sublet.frame.store import Store
+from sublet.ledger.alarms import STALE_ENTRIES, Alarms
 from sublet.ledger.book import Book
 
 
@@ -37,9 +38,6 @@ class Ticket:
 
 Place = tuple[bool, int, int, str]
 
-STALE_ENTRIES = 100
-"""A heap is rebuilt when it has this many more stale entries than live ones."""
-
 
 class Queue:
     def __init__(self, store: Store, book: Book) -> None:
@@ -53,7 +51,7 @@ class Queue:
         self._last_number = max((order.number for order in self.orders.values()), default=0)
         self._ready: defaultdict[str, list[Place]] = defaultdict(list)
         self._place_of: dict[str, Place] = {}
-        self._resting: list[tuple[float, str]] = []
+        self._resting = Alarms()
         for key in self.orders:
             if self._waits(key):
                 self.line_up(key)
@@ -68,13 +66,14 @@ class Queue:
     def remove(self, key: str) -> None:
         del self.orders[key], self.tickets[key]
         self._place_of.pop(key, None)
+        self._resting.clear(key)
 
     def line_up(self, key: str, heard: float = 0) -> None:
         """An interrupted task first, then by priority, then by age."""
         order, ticket, pool = self.orders[key], self.tickets[key], self._book.tasks[key].pool or ""
         self._place_of.pop(key, None)
         if ticket.not_before > heard:
-            heapq.heappush(self._resting, (ticket.not_before, key))
+            self._resting.set(key, ticket.not_before)
         elif self._book.tasks[key].is_placed:
             self.rested[key] = None
         else:
@@ -101,12 +100,9 @@ class Queue:
         del self._place_of[heapq.heappop(self._ready[pool])[-1]]
 
     def next_due(self) -> float | None:
-        while self._resting and self._resting[0][1] not in self.orders:
-            heapq.heappop(self._resting)
-        return self._resting[0][0] if self._resting else None
+        return self._resting.next_due()
 
     def wake(self, heard: float) -> None:
-        while (due := self.next_due()) is not None and due <= heard:
-            key = heapq.heappop(self._resting)[1]
-            if self.tickets[key].not_before == due and self._waits(key):
+        while (key := self._resting.take(heard)) is not None:
+            if self._waits(key):
                 self.line_up(key, heard)

@@ -1,8 +1,11 @@
 """What a change of policy means for the tasks that wait. Those that run are left to end."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from sublet.contract.envelope import Cause
 from sublet.contract.events import TaskSubmitted
-from sublet.contract.policy import Policy, Tenant
+from sublet.contract.policy import Policy, Pool, Tenant
 from sublet.frame.roster import tenant_of
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.queue import Queue
@@ -12,20 +15,43 @@ from sublet.ledger.task import Ending
 _QUEUE_CHANGED = Route(None, "QueueChanged", "The tenant has changed its queue, so submit the task again.")
 
 
-def rehome(clerk: Clerk, queue: Queue, before: Policy | None) -> None:
-    """`before` is `None` when the ledger has just started, and anything may have changed."""
-    policy = clerk.roster.policy
-    for tenant in policy.tenants:
-        pools = policy.pools_of[tenant.name]
-        old = before.tenant_named.get(tenant.name) if before else None
-        if before and old and (_terms(old), before.pools_of[old.name]) == (_terms(tenant), pools):
-            continue
-        added = next((pool for pool in pools if before and pool.key not in before.pool_keyed), None)
-        for key in clerk.book.open_of(tenant.name):
-            if route := _new_route(
-                key, clerk, queue, Route(added, "PoolReplaced", "Its pool is gone, and this one is new.")
-            ):
-                _move(key, route, clerk, queue)
+class Rehoming:
+    """A tenant can have more tasks than one step should look at, so this keeps its place."""
+
+    def __init__(self, clerk: Clerk, queue: Queue) -> None:
+        self._clerk, self._queue = clerk, queue
+        self._left: dict[str, tuple[Iterator[str], Pool | None]] = {}
+        """By tenant, the tasks that are still to be looked at, and the pool that it has gained."""
+
+    @property
+    def is_done(self) -> bool:
+        return not self._left
+
+    def begin(self, before: Policy | None) -> None:
+        """`before` is `None` when the ledger has just started, and anything may have changed."""
+        policy = self._clerk.roster.policy
+        self._left = {name: left for name, left in self._left.items() if name in policy.tenant_named}
+        for tenant in policy.tenants:
+            name, pools = tenant.name, policy.pools_of[tenant.name]
+            old = before.tenant_named.get(name) if before else None
+            if before and old and (_terms(old), before.pools_of[name]) == (_terms(tenant), pools):
+                continue
+            added = next((pool for pool in pools if before and pool.key not in before.pool_keyed), None)
+            if added is None and name in self._left and (earlier := self._left[name][1]):
+                added = policy.pool_keyed.get(earlier.key)
+            self._left[name] = iter(self._clerk.book.open_of(name)), added
+
+    def go_on(self, most: int) -> None:
+        """A tenant that is not finished goes to the back, so that it holds up no other."""
+        clerk, queue = self._clerk, self._queue
+        while self._left and most:
+            left, added = self._left.pop(tenant := next(iter(self._left)))
+            to_added_pool = Route(added, "PoolReplaced", "Its pool is gone, and this one is new.")
+            for key in (keys := list(islice(left, most))):
+                if key in clerk.book.tasks and (route := _new_route(key, clerk, queue, to_added_pool)):
+                    _move(key, route, clerk, queue)
+            if not (most := most - len(keys)):
+                self._left[tenant] = left, added
 
 
 def _terms(tenant: Tenant) -> object:

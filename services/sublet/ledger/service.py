@@ -18,8 +18,12 @@ from sublet.ledger.clerk import Clerk
 from sublet.ledger.depths import Depths
 from sublet.ledger.desk import Desk
 from sublet.ledger.gangs.reports import add_gangs
-from sublet.ledger.rehoming import rehome
+from sublet.ledger.rehoming import Rehoming
 from sublet.ledger.task import Ending
+
+TASKS_PER_STEP = 5000
+"""Of a chore that can concern all tasks at once: expiring, rehoming or forgetting them."""
+_NEXT_STEP_AFTER_S = 0.01
 
 
 class Ledger:
@@ -29,6 +33,7 @@ class Ledger:
         self._book, self._roster = self._clerk.book, self._clerk.roster
         self._desk = Desk(store, self._clerk, shard)
         self._depths = Depths(store, self._clerk)
+        self._rehoming = Rehoming(self._clerk, self._desk.queue)
         self._begun = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
@@ -45,7 +50,8 @@ class Ledger:
             clerk.admission.forget()
         if changes.policy:
             self._follow_policy(before, changes)
-        book.forget_ended(now.heard)
+        self._rehoming.go_on(TASKS_PER_STEP)
+        book.forget_ended(now.heard, TASKS_PER_STEP)
         whole_plan = any(isinstance(each, PlanReport) and each.full for each in inputs)
         stirred = desk.crew.follow(changes, everything=whole_plan)
         desk.jobs.follow(changes, stirred, everything=whole_plan)
@@ -73,6 +79,7 @@ class Ledger:
         desk = self._desk
         times = (
             self._clerk.expiry_due if self._book.has_open_tasks else None,
+            None if self._rehoming.is_done else self._clerk.now.time + _NEXT_STEP_AFTER_S,
             self._depths.next_due(),
             desk.queue.next_due(),
             desk.attempts.next_due(),
@@ -82,8 +89,9 @@ class Ledger:
         return min([time for time in times if time is not None], default=None)
 
     def _follow_policy(self, before: Policy | None, changes: Changes) -> None:
-        rehome(self._clerk, self._desk.queue, before)
-        self._depths.forget_others()
+        self._rehoming.begin(before)
+        self._clerk.forget_former_tenants()
+        self._depths.follow_policy()
         self._desk.external.forget_others()
         # The scaler may have had this policy first, and what it said made no sense here until now.
         changes.seats = dict.fromkeys(self._roster.seats) | changes.seats
@@ -92,9 +100,10 @@ class Ledger:
     def _begin(self) -> list[str]:
         """Return every worker that is known, since any may have gone while the ledger was down."""
         self._begun = True
-        for key in self._desk.queue.orders:
-            if (task := self._book.tasks[key]).state == "running" and not task.is_placed:
-                self._desk.attempts.watch(key)
+        for running in self._book.running.values():
+            for key, task in running.items():
+                if key in self._desk.queue.orders and not task.is_placed:
+                    self._desk.attempts.renew(key)
         return [*self._book.running, *self._clerk.named]
 
     def _follow(self, worker: str, member: Member | None) -> None:
@@ -129,14 +138,21 @@ class Ledger:
         desk.queue.wake(heard)
         self._depths.expire(heard)
         if policy_changed or clerk.expiry_due is None or clerk.expiry_due <= heard:
-            while silent := [
-                key for key, task in self._book.quietest() if clerk.expiry_of(key, task) <= heard
-            ]:
-                for key in silent:
-                    self._expire(key)
-            clerk.expiry_due = min(
-                (clerk.expiry_of(key, task) for key, task in self._book.quietest()), default=None
-            )
+            clerk.expiry_due = self._expire_silent(heard)
+
+    def _expire_silent(self, heard: float) -> float | None:
+        """Returns when to look again."""
+        clerk, book, times, left = self._clerk, self._book, [], TASKS_PER_STEP
+        for tenant in book.tenants:
+            while (key := book.quietest(tenant)) is not None:
+                if (time := clerk.expiry_of(key, book.tasks[key])) > heard:
+                    times.append(time)
+                    break
+                if not left:
+                    return clerk.now.time + _NEXT_STEP_AFTER_S
+                self._expire(key)
+                left -= 1
+        return min(times, default=None)
 
     def _expire(self, key: str) -> None:
         """In Sublet's own queue no news is lost, but a task that no worker comes for must end some time."""

@@ -1,14 +1,17 @@
 """What a leader logs: its decisions, and when its input turns stale or current."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from sublet.contract.events import Event, Hold, TaskEnded, TaskEvent, WorkerChanged
+from sublet.contract.events import DeadLetter, Event, Hold, TaskEnded, TaskEvent, WorkerChanged
 from sublet.frame.core import Emit, Now, Output, Remark
 from sublet.telemetry.logs import about
 from sublet.wiring import Service
 
 STALE = "Input is stale, so holding still: %s"
+MOST_COMPLAINTS, COMPLAINTS_WINDOW_S = 50, 10
+"""Lines with one reason about what anyone can cause at will: refusals, dead letters and remarks."""
 
 
 def log_of(service: Service) -> logging.Logger:
@@ -18,8 +21,12 @@ def log_of(service: Service) -> logging.Logger:
 class Commentary:
     def __init__(self, service: Service, began: float) -> None:
         self._log, self._began, self._stale = log_of(service), began, False
+        self._complaints: Counter[str] = Counter()
+        self._window_began = began
 
     def on_sources(self, heard: Mapping[str, float], time: float) -> None:
+        if time >= self._window_began + COMPLAINTS_WINDOW_S:
+            self._close_window(time)
         # A source has had no chance to speak before the term began.
         silent = [source for source, at in heard.items() if Now(time, max(at, self._began)).stale]
         if silent and not self._stale:
@@ -31,10 +38,23 @@ class Commentary:
 
     def on_outputs(self, outputs: Iterable[Output]) -> None:
         for each in outputs:
+            if (reason := _complaint_in(each)) is not None:
+                self._complaints[reason] += 1
+                if self._complaints[reason] > MOST_COMPLAINTS:
+                    continue
             if isinstance(each, Remark):
                 self._log.warning("%s", each.message, extra=about(reason=each.reason))
             elif isinstance(each, Emit):
                 self._on_event(each.event, each.cause.traceparent)
+
+    def _close_window(self, time: float) -> None:
+        for reason, count in self._complaints.items():
+            if (more := count - MOST_COMPLAINTS) > 0:
+                self._log.warning(
+                    "%d more lines of %s were left out.", more, reason, extra=about(reason=reason)
+                )
+        self._complaints.clear()
+        self._window_began = time
 
     def _on_event(self, event: Event, traceparent: str | None) -> None:
         if isinstance(event, TaskEnded) and event.outcome == "refused":
@@ -45,6 +65,15 @@ class Commentary:
         elif _is_worth_a_line(event):
             data = event.model_dump_json(exclude={"original"}, exclude_none=True)
             self._log.info("%s %s", event.name, data, extra=_about(event, traceparent))
+
+
+def _complaint_in(output: Output) -> str | None:
+    match output:
+        case Emit(TaskEnded(outcome="refused") | Hold(state="refused") | DeadLetter() as event):
+            return event.reason
+        case Remark(reason):
+            return reason
+    return None
 
 
 def _about(event: Event, traceparent: str | None) -> dict[str, object]:

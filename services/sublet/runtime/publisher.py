@@ -16,6 +16,9 @@ from sublet.runtime.setting import Setting
 from sublet.runtime.wire import Ask, Pulse, wrap
 from sublet.wiring import Service
 
+_RECORDS_PER_SEND = 2000
+"""A send has a deadline, which all the events of a large step might miss at every try."""
+
 
 class Publisher:
     def __init__(self, setting: Setting, service: Service, sender: str, epoch: int) -> None:
@@ -44,8 +47,9 @@ class Publisher:
         records = [
             Outgoing(topic, text.encode(), key.encode(), [CONTENT_TYPE]) for topic, key, text in letters
         ]
-        if records := [*records, *(record for message in messages for record in self._records(message))]:
-            await self._bus.send(records)
+        records += (record for message in messages for record in self._records(message))
+        for first in range(0, len(records), _RECORDS_PER_SEND):
+            await self._bus.send(records[first : first + _RECORDS_PER_SEND])
 
     def late(self, published: Iterable[Letter]) -> dict[Letter, Late]:
         """The notices among these that were written a while ago, and so would give less than their grace."""

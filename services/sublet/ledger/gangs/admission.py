@@ -10,6 +10,7 @@ from sublet.ledger.gangs import limits
 from sublet.ledger.routing import Route, Slot, able_slots, choose, route
 
 _ANYWHERE = Placement()
+_MOST_PROSPECTS = 10_000
 
 
 class _Prospect(NamedTuple):
@@ -56,6 +57,8 @@ class Admission:
         shape = placement.model_copy(update={"select": None, "drain_timeout": None})
         case = (pool.key, task.token, shape, takes_any_pool(task))
         if case not in self._prospects:
+            if len(self._prospects) >= _MOST_PROSPECTS:
+                self.forget()
             self._prospects[case] = self._judge(task, shape, pool)
         return self._prospects[case]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from sublet.contract.units import format_duration
+from sublet.ledger.alarms import Alarms
 from sublet.ledger.attempts import Attempts, End
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.crew import Crew
@@ -22,7 +23,7 @@ class Outcomes:
         self._queue, self._attempts, self._crew = queue, attempts, crew
         self._leases: dict[str, dict[str, float]] = {}
         """By task and worker, the first to run out first. After a restart, all are fresh."""
-        self._alarms: dict[str, tuple[float, End]] = {}
+        self._alarms = Alarms()
         self._started_at: float | None = None
 
     def report(self, key: str, worker: str, end: End) -> None:
@@ -79,15 +80,16 @@ class Outcomes:
             self._set_alarm(key)
 
     def next_due(self) -> float | None:
-        return min(time for time, _ in self._alarms.values()) if self._alarms else None
+        return self._alarms.next_due()
 
     def keep_time(self, heard: float) -> None:
         if self._started_at is None:
             self._started_at = self._clerk.now.time
-        for key in [key for key, (time, _) in self._alarms.items() if time <= heard]:
+        while (key := self._alarms.take(heard)) is not None:
             self.watch([key])
-            if (alarm := self._alarms.get(key)) and alarm[0] <= heard:
-                self.end(key, alarm[1])
+            if (limit := self._first_limit(key)) and limit[0] <= heard:
+                self._alarms.clear(key)
+                self.end(key, limit[1])
 
     def _holders(self, key: str) -> list[str]:
         """A Job needs no lease, since it ends with its pod."""
@@ -98,10 +100,13 @@ class Outcomes:
         return [worker for worker in entry.progress.claims if worker not in entry.progress.succeeded]
 
     def _set_alarm(self, key: str) -> None:
-        if alarm := min(self._time_limits(key), default=None, key=lambda limit: limit[0]):
-            self._alarms[key] = alarm
+        if limit := self._first_limit(key):
+            self._alarms.set(key, limit[0])
         else:
-            self._alarms.pop(key, None)
+            self._alarms.clear(key)
+
+    def _first_limit(self, key: str) -> tuple[float, End] | None:
+        return min(self._time_limits(key), default=None, key=lambda limit: limit[0])
 
     def _time_limits(self, key: str) -> Iterable[tuple[float, End]]:
         if (entry := self._register.entries.get(key)) is None:

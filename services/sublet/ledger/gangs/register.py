@@ -1,5 +1,6 @@
 """What is stored of each open task that has a placement. It follows the book, however a task changes."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +10,10 @@ from sublet.frame.placing import Gang, Site
 from sublet.frame.store import Store
 from sublet.ledger.gangs.admission import takes_any_pool
 from sublet.ledger.task import Task
+
+MOST_SELECTS = 256
+"""Different ones among a tenant's open tasks. The reserver keeps each one's nodes up to date."""
+MOST_FORMER_WORKERS = 10_000
 
 
 @dataclass(slots=True)
@@ -32,7 +37,7 @@ class Entry:
     seated_at: float = 0
     progress: Progress = field(default_factory=Progress)
     former: tuple[str, ...] = ()
-    """The workers of its earlier rounds."""
+    """The latest workers of its earlier rounds."""
 
 
 class Register:
@@ -47,6 +52,21 @@ class Register:
         self.moved: list[tuple[str, Site]] = []
         """The sites that they have taken or left since then."""
         self._last_number = max((entry.gang.number for entry in self.entries.values()), default=0)
+        self._selects: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """By tenant, how many entries have each."""
+        for entry in self.entries.values():
+            self._count_select(entry, +1)
+
+    def has_room_for(self, tenant: str, select: str | None) -> bool:
+        selects = self._selects.get(tenant, ())
+        return select is None or select in selects or len(selects) < MOST_SELECTS
+
+    def _count_select(self, entry: Entry, change: int) -> None:
+        if (select := entry.gang.placement.select) is not None:
+            selects = self._selects[entry.event.tenant]
+            selects[select] += change
+            if not selects[select]:
+                del selects[select]
 
     def add(self, key: str, event: TaskSubmitted, pool: str, cause: Cause, time: float) -> None:
         self._last_number += 1
@@ -55,6 +75,7 @@ class Register:
         entry = Entry(
             replace(gang, any_pool=takes_any_pool(event)), event.model_copy(update={"payload": None})
         )
+        self._count_select(entry, +1)
         self.save(key, entry)
 
     def save(self, key: str, entry: Entry) -> None:
@@ -63,7 +84,7 @@ class Register:
     def remove(self, key: str) -> None:
         if key in self.entries:
             self.leave_site(key)
-            del self.entries[key]
+            self._count_select(self.entries.pop(key), -1)
 
     def follow(self, key: str, task: Task) -> None:
         if not task.is_open or task.pool is None:
@@ -71,7 +92,7 @@ class Register:
             return
         entry, running = self.entries[key], task.state == "running"
         if entry.gang.running and not running:
-            entry.former += task.workers
+            entry.former = (*entry.former, *task.workers)[-MOST_FORMER_WORKERS:]
             self.next_round(key)
         elif entry.gang.pool != task.pool:
             self.next_round(key)
