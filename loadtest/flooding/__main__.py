@@ -1,0 +1,117 @@
+"""`python -m loadtest.flooding`: how late one tenant's flood makes another's reclaim.
+
+A borrower has the whole grid, and the owner takes it back a worker at a time. A steady flood runs all the
+while. A burst is in Kafka just before the owner submits, and another just before the deadline.
+"""
+
+import asyncio
+import statistics
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from loadtest.flooding.floods import poison, submissions
+from loadtest.flooding.grid import Grid, broker, policy_of, running
+from loadtest.topics import Json, name_of, seconds
+
+GRACE_S = 1
+_TICK_S = 0.05
+_PATIENCE_S = 120
+
+
+class Reclaim(NamedTuple):
+    to_notice_s: float
+    to_eviction_s: float
+
+
+class Owner:
+    def __init__(self, grid: Grid, events: AsyncIterator[Json]) -> None:
+        self._grid, self._events, self._tasks = grid, events, submissions(["owner"])
+
+    async def reclaim(self, burst: Callable[[], Awaitable[None]] | None = None) -> Reclaim:
+        """Each time ends when a consumer has the event."""
+        if burst:
+            await burst()
+        submitted = time.time()
+        await self._grid.submit(self._tasks, 1)
+        deadline, noticed = seconds((await self._next("notice"))["deadline"]), time.time()
+        if burst:
+            await asyncio.sleep(deadline - time.time() - 4 * _TICK_S)
+            await burst()
+        await self._next("eviction")
+        return Reclaim(noticed - submitted, time.time() - deadline)
+
+    async def _next(self, name: str) -> Json:
+        async with asyncio.timeout(_PATIENCE_S):
+            event = await anext(self._events)
+        if name_of(event) != name or event["data"]["claimant"] != "owner":
+            raise click.ClickException(f"The owner's {name} was due, and this came: {event}")
+        data: Json = event["data"]
+        return data
+
+
+async def flood(grid: Grid, values: Iterator[bytes], rate: int) -> None:
+    began = time.monotonic()
+    for tick in count(1):
+        await grid.submit(values, round(rate * _TICK_S))
+        await asyncio.sleep(began + tick * _TICK_S - time.monotonic())
+
+
+async def measure(
+    servers: str, directory: Path, rate: int, burst: int, repeats: int
+) -> dict[str, list[Reclaim]]:
+    floods = {
+        "valid tasks": submissions(["flooder"]),
+        "tasks over maxOpenTasks": submissions(["full"]),
+        "poison": poison(),
+    }
+    cores = 1 + repeats * (1 + 2 * len(floods))
+    tenants: dict[str, Json] = {"owner": {"reserved": {"cpu": cores}}, "full": {"maxOpenTasks": 1}}
+    policy = policy_of(
+        tenants | {"borrower": {}, "flooder": {}}, {"owner": cores, "borrower": cores}, grace=GRACE_S
+    )
+    async with (
+        running(servers, directory, policy) as grid,
+        aclosing(grid.topics.read(["notice", "eviction"])) as events,
+    ):
+        await grid.submit(submissions(["borrower"]), cores)
+        async with asyncio.timeout(_PATIENCE_S), grid.cluster.watch() as sights:
+            while sum(pod.ready for pod in grid.cluster.simulated.pods.values()) < cores:
+                await anext(sights)
+        owner = Owner(grid, events)
+        await owner.reclaim()
+        reclaims = {"None": [await owner.reclaim() for _ in range(repeats)]}
+        for name, values in floods.items():
+            async with asyncio.TaskGroup() as tasks:
+                flooding = tasks.create_task(flood(grid, values, rate))
+                reclaims[f"{rate:,} a second: {name}"] = [await owner.reclaim() for _ in range(repeats)]
+                flooding.cancel()
+            at_once = partial(grid.submit, values, burst)
+            reclaims[f"{burst:,} at once: {name}"] = [await owner.reclaim(at_once) for _ in range(repeats)]
+        return reclaims
+
+
+def spread(times: tuple[float, ...]) -> str:
+    return f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+
+
+@click.command(help=__doc__)
+@click.option("--rate", type=click.IntRange(20), default=3000, show_default=True, help="Records a second.")
+@click.option("--burst", type=click.IntRange(1), default=20_000, show_default=True, help="Records at once.")
+@click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
+def main(rate: int, burst: int, repeats: int) -> None:
+    with broker() as (servers, directory):
+        reclaims = asyncio.run(measure(servers, directory, rate, burst, repeats))
+    click.echo("| Flood | Submission to notice | Deadline to eviction |\n|---|---|---|")
+    for name, each in reclaims.items():
+        click.echo(f"| {name} | {' | '.join(map(spread, zip(*each, strict=True)))} |")
+
+
+if __name__ == "__main__":
+    main()

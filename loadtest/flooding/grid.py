@@ -1,0 +1,84 @@
+"""Sublet with the intake and the ledger in a process of their own, and the other services in this one."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from aiokafka import AIOKafkaProducer
+
+from loadtest import topics
+from loadtest.flooding.floods import flooder, pour
+from loadtest.installation import SUBLET, document
+from loadtest.stack.kafka import kafka
+from loadtest.stack.process import LOOPBACK, Server, free_port, listens
+from loadtest.topics import Json
+from sublet.bus.kafka import KafkaBus, KafkaSettings
+from sublet.cluster.embedded import EmbeddedCluster
+from sublet.cluster.simulated import SimulatedCluster
+from sublet.contract.policy import Policy
+from sublet.runtime import leadership
+from sublet.runtime.setting import Setting
+from sublet.runtime.topics import Topics, ready
+from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.simulation.stage import furnish
+from sublet.wiring import SERVICES
+
+
+@dataclass(frozen=True)
+class Grid:
+    cluster: EmbeddedCluster
+    ledger: Server
+    health_port: int
+    """The ledger's."""
+    topics: topics.Topics
+    producer: AIOKafkaProducer
+
+    async def submit(self, values: Iterator[bytes], records: int) -> None:
+        await pour(self.producer, self.topics.topic("task-submitted"), values, records)
+
+
+def policy_of(tenants: Mapping[str, Json], most_workers: Mapping[str, int], **grid: object) -> Policy:
+    """Each tenant has a pool of one-core workers, of which it gets none unless `most_workers` names it."""
+
+    def pool(name: str) -> Json:
+        size = {"worker": {"requests": {"cpu": 1}}, "maxReplicas": most_workers.get(name, 0)}
+        return document("Pool", name, "default", tenant=name, targetRef={"name": name}, **size)
+
+    return Policy.model_validate(
+        {
+            "grids": [document("Grid", "grid", None, **grid)],
+            "tenants": [document("Tenant", name, **spec) for name, spec in tenants.items()],
+            "pools": [pool(name) for name in tenants],
+        }
+    )
+
+
+@contextmanager
+def broker() -> Iterator[tuple[str, Path]]:
+    """The address of a new Kafka, and a directory for logs."""
+    collect_garbage_seldom()
+    with TemporaryDirectory() as scratch, kafka(Path(scratch, "kafka")) as started:
+        yield started.bootstrap, Path(scratch)
+
+
+@asynccontextmanager
+async def running(servers: str, directory: Path, policy: Policy) -> AsyncIterator[Grid]:
+    """With one shard, so that all tenants share it."""
+    cluster, port = EmbeddedCluster(SimulatedCluster(pod_start_s=0)), free_port()
+    with cluster.changing() as now:
+        policy = furnish(cluster.simulated, policy, now, node_per_grid=True)
+    command = [*SUBLET, "run", "ledger", f"--kafka={servers}", f"--health={LOOPBACK}:{port}"]
+    others = [service for name, service in SERVICES.items() if name not in ("intake", "ledger")]
+    async with (
+        KafkaBus(KafkaSettings(servers)) as bus,
+        flooder(servers) as producer,
+        asyncio.TaskGroup() as tasks,
+    ):
+        setting = Setting(bus, await ready(bus, Topics(shards=1)), cluster, policy)
+        with Server("ledger", command, log=directory / "ledger.log", ready=lambda: listens(port)) as ledger:
+            services = tasks.create_task(leadership.run(setting, others))
+            yield Grid(cluster, ledger, port, topics.Topics(servers, setting.topics.prefix), producer)
+            services.cancel()

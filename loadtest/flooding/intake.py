@@ -1,0 +1,86 @@
+"""`python -m loadtest.flooding.intake`: the intake's CPU time for each event, Kafka's client included.
+
+The baseline is a bare aiokafka loop that validates the data of the same events, and passes nothing on.
+"""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Sequence
+
+import click
+import orjson
+from aiokafka import AIOKafkaConsumer
+
+from loadtest.flooding.floods import flooder, pour, submissions
+from loadtest.flooding.grid import broker
+from sublet.bus.kafka import KafkaBus, KafkaSettings
+from sublet.bus.port import Outgoing
+from sublet.contract.events import TaskSubmitted
+from sublet.runtime import leadership
+from sublet.runtime.setting import Setting
+from sublet.runtime.topics import Topics, ready
+from sublet.wiring import SERVICES
+
+
+class WatchedBus(KafkaBus):
+    def __init__(self, servers: str) -> None:
+        super().__init__(KafkaSettings(servers))
+        self.pulsed = asyncio.Event()
+        """The intake's first pulse says that it has passed on all that was there."""
+
+    async def send(self, records: Sequence[Outgoing]) -> list[int]:
+        offsets = await super().send(records)
+        if any(b" Pulse " in label for record in records for _, label in record.headers):
+            self.pulsed.set()
+        return offsets
+
+
+async def bare_loop_s(servers: str, topic: str, events: int) -> float:
+    began = time.process_time()
+    async with AIOKafkaConsumer(topic, bootstrap_servers=servers, auto_offset_reset="earliest") as consumer:
+        while events:
+            for records in (await consumer.getmany(timeout_ms=1000)).values():
+                for record in records:
+                    TaskSubmitted.model_validate(orjson.loads(record.value)["data"])
+                events -= len(records)
+        return time.process_time() - began
+
+
+async def intake_s(bus: WatchedBus, topics: Topics) -> float:
+    began = time.process_time()
+    async with asyncio.TaskGroup() as tasks:
+        intake = tasks.create_task(leadership.run(Setting(bus, topics), [SERVICES["intake"]]))
+        await bus.pulsed.wait()
+        intake.cancel()
+        return time.process_time() - began
+
+
+async def microseconds_each(servers: str, prefix: str, events: int) -> tuple[float, float]:
+    async with WatchedBus(servers) as bus:
+        topics = await ready(bus, Topics(prefix, shards=1))
+        topic = topics.of_event(TaskSubmitted)
+        async with flooder(servers) as producer:
+            await pour(producer, topic, submissions([f"tenant-{n}" for n in range(10)]), events)
+        bare_s = await bare_loop_s(servers, topic, events)
+        return bare_s / events * 1e6, await intake_s(bus, topics) / events * 1e6
+
+
+@click.command(help=__doc__)
+@click.option("--events", type=click.IntRange(1), default=100_000, show_default=True)
+@click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
+def main(events: int, repeats: int) -> None:
+    with broker() as (servers, _):
+        rounds = [asyncio.run(microseconds_each(servers, f"round-{n}", events)) for n in range(repeats)]
+    rows = {
+        "A bare loop, µs": [bare for bare, _ in rounds],
+        "The intake, µs": [intake for _, intake in rounds],
+        "Ratio": [intake / bare for bare, intake in rounds],
+    }
+    click.echo("| CPU for each event | Median | Range |\n|---|---|---|")
+    for name, each in rows.items():
+        click.echo(f"| {name} | {statistics.median(each):.1f} | {min(each):.1f} to {max(each):.1f} |")
+
+
+if __name__ == "__main__":
+    main()
