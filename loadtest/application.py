@@ -5,12 +5,13 @@ It hands each task to a ready worker that has no notice, and a task runs until `
 
 import asyncio
 import json
+import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 
-from loadtest.topics import Json, Topics, cloud_event, name_of
+from loadtest.topics import Json, Topics, cloud_event, name_of, seconds
 
 
 @dataclass
@@ -28,7 +29,12 @@ class Application:
         self.noticed: set[str] = set()
         self.interrupted: list[Task] = []
         self.succeeded: list[Task] = []
+        self.cut_short: list[str] = []
+        """The workers of the interrupted tasks."""
+        self.busy_told_at: dict[str, float] = {}
+        """By worker, when Kafka had its latest `task-started`."""
         self._topics = topics
+        self._latest: dict[tuple[str, str], float] = {}
         self._ready: set[str] = set()
         self._numbers = count(1)
         self._unsent: asyncio.Queue[Json] = asyncio.Queue()
@@ -38,7 +44,7 @@ class Application:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._send())
             async for event in self._topics.read(["worker-changed", "notice"]):
-                if event["data"]["tenant"] == self.tenant:
+                if event["data"]["tenant"] == self.tenant and self._is_news(event):
                     self._hear(event["data"])
 
     def submit(self, tasks: int, priority: int = 0, **attributes: str) -> list[Json]:
@@ -58,6 +64,12 @@ class Application:
         """Return once Kafka has all its events so far."""
         await self._unsent.join()
 
+    def _is_news(self, event: Json) -> bool:
+        """A new leader may repeat an event, and a new partition may overtake the tenant's old one."""
+        subject, said_at = (name_of(event), event["data"]["worker"]), seconds(event["time"])
+        self._latest[subject] = max(said_at, self._latest.get(subject, 0))
+        return said_at == self._latest[subject]
+
     def _hear(self, change: Json) -> None:
         worker = change["worker"]
         match change["state"]:
@@ -71,6 +83,7 @@ class Application:
                 self._ready.discard(worker)
                 if worker in self.running and (state == "gone" or change["reason"] == "Terminating"):
                     self.interrupted.append(task := self._end(worker, "evicted"))
+                    self.cut_short.append(worker)
                     self.waiting.appendleft(task)
         self._hand_out()
 
@@ -103,5 +116,7 @@ class Application:
                     for event in events
                 ]
                 await asyncio.gather(*receipts)
-                for _ in events:
+                for event in events:
+                    if name_of(event) == "task-started":
+                        self.busy_told_at[event["data"]["worker"]] = time.time()
                     self._unsent.task_done()

@@ -15,7 +15,7 @@ import yaml
 from loadtest.stack import manifests
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
-from loadtest.stack.process import Server, ServerError
+from loadtest.stack.process import LOOPBACK, Server, ServerError, free_port
 from loadtest.topics import Json
 from sublet import wiring
 
@@ -23,6 +23,7 @@ SUBLET = (sys.executable, "-m", "sublet")
 SERVICES = tuple(wiring.SERVICES)
 
 LABEL = "stack.sublet.dev/installation"
+HEALTH = "SUBLET_HEALTH"
 _PARTITIONS = 3
 _NODE_ROOM_PER_CORE = 1.5
 """More than the capacity, so that only Sublet can keep the workers within it."""
@@ -41,6 +42,8 @@ class Layout:
     recorded: Sequence[str] = ("replica-change", "notice", "eviction", "task-ended", "dead-letter")
     balance: Json | None = None
     """The grid's."""
+    monitored: bool = False
+    """Whether each process serves its metrics, at the address that `HEALTH` has in its environment."""
 
     @property
     def capacity(self) -> int:
@@ -50,6 +53,22 @@ class Layout:
     def external_tenants(self) -> Sequence[str]:
         """Those that need an application with its own queue."""
         return list(self.reserved)
+
+    def nodes(self, installation: str) -> Iterator[Mapping[str, str]]:
+        """The labels of each."""
+        for _ in range(math.ceil(self.capacity * _NODE_ROOM_PER_CORE / int(manifests.ALLOCATABLE["cpu"]))):
+            yield {LABEL: installation}
+
+    def grids(self, installation: str) -> Iterator[Json]:
+        yield document(
+            "Grid",
+            "main",
+            capacity={"cpu": self.capacity},
+            grace=self.grace_s,
+            killAfter=self.kill_after_s,
+            nodeSelector={LABEL: installation},
+            balance=self.balance,
+        )
 
     def tenants_and_pools(self, namespace: str) -> Iterator[Json]:
         for tenant, cores in self.reserved.items():
@@ -78,7 +97,7 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
     name = f"sublet-{secrets.token_hex(4)}"
     directory.mkdir(parents=True, exist_ok=True)
     policy = directory / "policy.yaml"
-    policy.write_text(yaml.safe_dump_all([_grid(name, layout), *layout.tenants_and_pools(name)]))
+    policy.write_text(yaml.safe_dump_all([*layout.grids(name), *layout.tenants_and_pools(name)]))
     bus = (f"--kafka={kafka.bootstrap}", f"--topic-prefix={name}")
     flags = (
         *kafka.admit(name),
@@ -89,10 +108,8 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
     _create_topics(bus)
 
     with ExitStack() as undo:
-        for number in range(
-            math.ceil(layout.capacity * _NODE_ROOM_PER_CORE / int(manifests.ALLOCATABLE["cpu"]))
-        ):
-            plane.add_node(f"{name}-{number}", labels={LABEL: name})
+        for number, labels in enumerate(layout.nodes(name)):
+            plane.add_node(f"{name}-{number}", labels=labels)
             undo.callback(plane.remove_node, f"{name}-{number}")
         plane.add_namespace(name)
         undo.callback(plane.remove_namespace, name)
@@ -104,9 +121,15 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
             title = "+".join(services)
             command = [*SUBLET, "run", *services, *flags]
             process = Server(f"Sublet's {title}", command, log=directory / f"{title}.log", ready=lambda: True)
+            if layout.monitored:
+                process.environment = new_health_address()
             undo.callback(process.kill)
             processes |= dict.fromkeys(services, process)
         yield Installation(name, processes, flags)
+
+
+def new_health_address() -> dict[str, str]:
+    return {HEALTH: f"{LOOPBACK}:{free_port()}"}
 
 
 def _create_topics(bus: Sequence[str]) -> None:
@@ -120,15 +143,3 @@ def _create_topics(bus: Sequence[str]) -> None:
 def document(kind: str, title: str, namespace: str | None = None, **spec: object) -> Json:
     metadata = {"name": title, "namespace": namespace} if namespace else {"name": title}
     return {"apiVersion": "sublet.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
-
-
-def _grid(name: str, layout: Layout) -> Json:
-    return document(
-        "Grid",
-        "main",
-        capacity={"cpu": layout.capacity},
-        grace=layout.grace_s,
-        killAfter=layout.kill_after_s,
-        nodeSelector={LABEL: name},
-        balance=layout.balance,
-    )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from loadtest.stack.reconciler import keep_following
 from loadtest.topics import Json, Topics, name_of
 from sublet.cluster.kubernetes.connection import Connection
 from sublet.cluster.kubernetes.following import Follower
@@ -62,7 +63,7 @@ class Recorder:
         connection = await Connection.open(self._kubeconfig)
         try:
             path = f"/api/v1/namespaces/{self._namespace}/pods"
-            await Follower(connection, path, lambda pod: pod, self._see_all, self._see).run()
+            await keep_following(Follower(connection, path, lambda pod: pod, self._see_all, self._see))
         finally:
             await connection.close()
 

@@ -36,16 +36,20 @@ class Rig:
     applications: Mapping[str, Application]
     """By tenant."""
     recorder: Recorder
+    supervised: bool = False
+    """Whether something starts the processes again, so that one may end."""
 
-    async def until(self, what: str, condition: Callable[[], Found]) -> Found:
+    async def until(
+        self, what: str, condition: Callable[[], Found], patience_s: float = _PATIENCE_S
+    ) -> Found:
         """Returns what it found. It may take a whole grace, and fails at once if a service ends by itself."""
-        give_up_at = time.monotonic() + self.layout.grace_s + _PATIENCE_S
+        give_up_at = time.monotonic() + self.layout.grace_s + patience_s
         while not (found := condition()):
             for process in self.installation.processes.values():
-                if not process.running:
+                if not (process.running or self.supervised):
                     raise process.failure(f"exited with status {process.exit_status}")
             if time.monotonic() > give_up_at:
-                raise StalledError(f"Gave up waiting until {what}. {self._standing()}")
+                raise StalledError(f"Gave up waiting until {what}. {self.standing()}")
             await asyncio.sleep(_POLL_S)
         return found
 
@@ -73,7 +77,7 @@ class Rig:
                     await producer.send_and_wait(topic, json.dumps(data).encode(), partition=partition)
         await self.until("all is read", lambda: probes <= {event["data"]["task"] for event in refusals})
 
-    def _standing(self) -> str:
+    def standing(self) -> str:
         bound = self.recorder.bound()
         tenants = [
             f"{name} has {bound[name]} bound, {len(each.running)} running and {len(each.waiting)} waiting."

@@ -1,16 +1,20 @@
 """An installation's public topics as any program sees them: plain Kafka and JSON, and nothing of Sublet."""
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
 
 Json = dict[str, Any]
+
+_CLIENT = {"request_timeout_ms": 5000, "metadata_max_age_ms": 2000}
+"""With the defaults, a frozen broker is given up after 40 s, and a new partition found after 5 minutes."""
 
 
 def cloud_event(name: str, source: str, data: Json, **attributes: str) -> Json:
@@ -41,7 +45,7 @@ class Topics:
     def topic(self, name: str) -> str:
         return f"{self.prefix}.{name}"
 
-    async def read(self, names: Sequence[str]) -> AsyncIterator[Json]:
+    async def read(self, names: Sequence[str]) -> AsyncGenerator[Json, None]:
         """These events, from the first on."""
         consumer = AIOKafkaConsumer(
             *map(self.topic, names),
@@ -49,14 +53,30 @@ class Topics:
             auto_offset_reset="earliest",
             # aiokafka can leave a partition out of a fetch, and its records then wait for that one to end.
             fetch_max_wait_ms=100,
+            **_CLIENT,
         )
+        # When a topic gains partitions, aiokafka begins them all again.
+        read: dict[TopicPartition, int] = {}
         async with consumer:
             while True:
-                for records in (await consumer.getmany(timeout_ms=1000)).values():
+                for partition, records in (await consumer.getmany(timeout_ms=1000)).items():
                     for record in records:
-                        yield json.loads(record.value)
+                        if record.offset > read.get(partition, -1):
+                            read[partition] = record.offset
+                            yield json.loads(record.value)
 
     @asynccontextmanager
     async def producer(self) -> AsyncIterator[AIOKafkaProducer]:
-        async with AIOKafkaProducer(bootstrap_servers=self.servers, enable_idempotence=True) as producer:
+        async with AIOKafkaProducer(
+            bootstrap_servers=self.servers, enable_idempotence=True, **_CLIENT
+        ) as producer:
             yield producer
+
+    @asynccontextmanager
+    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
+        admin = AIOKafkaAdminClient(bootstrap_servers=self.servers, **_CLIENT)
+        try:
+            await admin.start()
+            yield admin
+        finally:
+            await admin.close()

@@ -1,4 +1,4 @@
-"""One Apache Kafka node on loopback, broker and controller in one."""
+"""Apache Kafka on loopback: one node or three, each a broker and a controller in one."""
 
 import base64
 import socket
@@ -6,8 +6,9 @@ import struct
 import subprocess
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadtest.stack.java import java
@@ -35,12 +36,23 @@ SETTINGS = {
     # The default buffer would take a quarter of the heap.
     "log.cleaner.dedupe.buffer.size": 8 * 2**20,
 }
+REPLICATED = {
+    "default.replication.factor": 3,
+    "min.insync.replicas": 2,
+    "offsets.topic.replication.factor": 3,
+    # So that the groups' coordinators are spread over the brokers.
+    "offsets.topic.num.partitions": 3,
+    # A broker that comes back leads again soon, so that the next fault finds something to hit.
+    "leader.imbalance.check.interval.seconds": 10,
+}
 
 
 @dataclass(frozen=True)
 class Kafka:
     bootstrap: str
     server: Server
+    peers: Sequence[Server] = field(default=(), kw_only=True)
+    """The other brokers."""
 
     def admit(self, prefix: str) -> list[str]:
         """Lets in the installation that has this topic prefix, and returns the flags that it needs."""
@@ -55,31 +67,68 @@ def kafka(
     formatting: Sequence[str] = (),
 ) -> Iterator[Kafka]:
     """A new, empty Kafka that keeps its data and its log in this directory."""
-    port, controller_port = free_port(), free_port()
-    bootstrap, controller = f"{LOOPBACK}:{port}", f"{LOOPBACK}:{controller_port}"
-    addresses = {"PLAINTEXT": bootstrap, "CONTROLLER": controller, **more_listeners}
-    listeners = ",".join(f"{name}://{address}" for name, address in addresses.items())
+    listeners = {**_new_listeners(), **more_listeners}
+    settings = {**more_settings, "controller.quorum.bootstrap.servers": listeners["CONTROLLER"]}
+    with _node(
+        "Kafka", directory, listeners, settings, [_new_cluster(), "--standalone", *formatting]
+    ) as server:
+        yield Kafka(listeners["PLAINTEXT"], server)
+
+
+@contextmanager
+def replicated_kafka(directory: Path) -> Iterator[Kafka]:
+    """Three nodes, of which any one may fail. Each has a directory of its own in this one."""
+    nodes, cluster = {number: _new_listeners() for number in (1, 2, 3)}, _new_cluster()
+    voters = ",".join(f"{number}@{listeners['CONTROLLER']}" for number, listeners in nodes.items())
+
+    with ExitStack() as running:
+
+        def start(number: int) -> Server:
+            settings = {**REPLICATED, "node.id": number, "controller.quorum.voters": voters}
+            node = _node(f"Kafka {number}", directory / str(number), nodes[number], settings, [cluster])
+            return running.enter_context(node)
+
+        # None is ready until a majority is up.
+        with ThreadPoolExecutor(len(nodes)) as threads:
+            first, *peers = threads.map(start, nodes)
+        yield Kafka(",".join(listeners["PLAINTEXT"] for listeners in nodes.values()), first, peers=peers)
+
+
+def _new_listeners() -> dict[str, str]:
+    return {name: f"{LOOPBACK}:{free_port()}" for name in ("PLAINTEXT", "CONTROLLER")}
+
+
+def _new_cluster() -> str:
+    return f"--cluster-id={base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip('=')}"
+
+
+def _node(
+    name: str,
+    directory: Path,
+    addresses: Mapping[str, str],
+    more_settings: Mapping[str, object],
+    formatting: Sequence[str],
+) -> Server:
+    """With its storage formatted, and not yet started."""
+    listeners = ",".join(f"{listener}://{address}" for listener, address in addresses.items())
     settings = {
         **SETTINGS,
         **more_settings,
         "listeners": listeners,
         "advertised.listeners": listeners,
-        "controller.quorum.bootstrap.servers": controller,
         "log.dirs": directory / "data",
     }
     directory.mkdir(parents=True, exist_ok=True)
     properties = directory / "server.properties"
-    properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     _format_storage(properties, formatting)
 
-    command = [*java("kafka.Kafka"), str(properties)]
-    with Server("Kafka", command, log=directory / "kafka.log", ready=lambda: _answers(port)) as server:
-        yield Kafka(bootstrap, server)
+    command, port = [*java("kafka.Kafka"), str(properties)], int(addresses["PLAINTEXT"].rpartition(":")[2])
+    return Server(name, command, log=directory / "kafka.log", ready=lambda: _answers(port))
 
 
 def _format_storage(properties: Path, options: Sequence[str]) -> None:
-    cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-    arguments = ["format", "--standalone", f"--cluster-id={cluster_id}", f"--config={properties}", *options]
+    arguments = ["format", f"--config={properties}", *options]
     result = subprocess.run([*java("kafka.tools.StorageTool"), *arguments], capture_output=True, text=True)
     if result.returncode:
         raise ServerError(f"Kafka could not format its storage:\n{result.stdout}{result.stderr}")

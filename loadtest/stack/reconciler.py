@@ -14,6 +14,14 @@ RETRY_AFTER_S = 0.5
 CONCURRENT_REQUESTS = 8
 
 
+async def keep_following(follower: Follower[Json]) -> NoReturn:
+    """Fault runs take the API server away, and bring it back."""
+    while True:
+        with suppress(ClusterError):
+            await follower.run()
+        await asyncio.sleep(RETRY_AFTER_S)
+
+
 class Reconciler:
     """Keeps the latest of each object of one kind, and acts on each that changes until the act succeeds."""
 
@@ -27,7 +35,7 @@ class Reconciler:
 
     async def run(self, connection: Connection, path: str, field_selector: str = "") -> None:
         follower = Follower(connection, path, lambda item: item, self._listed, self._changed, field_selector)
-        await asyncio.gather(self._follow(follower), *(self._work() for _ in range(CONCURRENT_REQUESTS)))
+        await asyncio.gather(keep_following(follower), *(self._work() for _ in range(CONCURRENT_REQUESTS)))
 
     def revisit(self, key: str, after_s: float = 0) -> None:
         if after_s > 0:
@@ -47,13 +55,6 @@ class Reconciler:
         if item is not None:
             self.objects[key] = item
             self.revisit(key)
-
-    async def _follow(self, follower: Follower[Json]) -> NoReturn:
-        while True:
-            # Fault runs take the API server away, and bring it back.
-            with suppress(ClusterError):
-                await follower.run()
-            await asyncio.sleep(RETRY_AFTER_S)
 
     async def _work(self) -> NoReturn:
         while True:

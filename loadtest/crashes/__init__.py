@@ -1,0 +1,1 @@
+"""Seeded faults on the real stack: processes are killed and frozen while tenants lend and reclaim."""
