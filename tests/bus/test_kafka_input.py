@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from unittest.mock import ANY
 
 import pytest
 from aiokafka import AIOKafkaClient, AIOKafkaProducer
@@ -81,7 +82,7 @@ async def test_retention_is_none_only_if_nothing_drops_records(
 ):
     await admin.create_topics([NewTopic(name, 1, 1, topic_configs=config)])
     await bus.create([Topic(name, 1, 60)])
-    assert await bus.describe([name]) == {name: Topic(name, 1, retention_s, compacted)}
+    assert await bus.describe([name]) == {name: Topic(name, 1, retention_s, compacted, ANY)}
 
 
 async def test_no_fetch_leaves_out_a_partition_of_a_busy_reader(bus, partitions, monkeypatch):

@@ -1,6 +1,7 @@
 """Creating and describing topics, the same on both buses."""
 
 import asyncio
+from unittest.mock import ANY
 
 import pytest
 
@@ -16,13 +17,14 @@ async def test_topics_are_described_as_they_were_created(bus, name):
         Topic(f"{name}.latest-hourly", 1, 3600, compacted=True),
     ]
     await bus.create(topics)
-    assert await bus.describe([name, *(each.name for each in topics)]) == {each.name: each for each in topics}
+    found = await bus.describe([name, *(each.name for each in topics)])
+    assert found == {each.name: each._replace(identity=ANY) for each in topics}
 
 
 async def test_a_topic_that_exists_is_left_as_it_is(bus, name, partition):
     await put(bus, partition, b"v")
     await bus.create([Topic(name, 9, 60, compacted=True)])
-    assert await bus.describe([name]) == {name: Topic(name, 4, None)}
+    assert await bus.describe([name]) == {name: Topic(name, 4, None, identity=ANY)}
     assert await bus.bounds([partition]) == {partition: range(1)}
 
 

@@ -51,6 +51,8 @@ class Topic(NamedTuple):
     It is infinite for a topic that is limited by size alone.
     """
     compacted: bool = False
+    identity: int = 0
+    """Tells it from an earlier topic of its name. It is 0 where the bus cannot."""
 
 
 class Reader(Protocol):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from sublet.bus.port import BusError, Partition, Reader, Record, RecordsLostError
 from sublet.contract.envelope import UnreadableError, decode
@@ -21,8 +22,16 @@ from sublet.wiring import SERVICES, Service, upstream_of
 
 _POLL_S = 1
 _RECAP_PATIENCE_S = 20
+_CHECK_TOPICS_EVERY_S = 5
+_IDENTITY = -1
+"""The journal keeps a topic's identity with its offsets, as the position in a partition that none has."""
 
 log = logging.getLogger(__name__)
+
+
+class _Shape(NamedTuple):
+    partitions: int
+    identity: int
 
 
 class Listener:
@@ -35,6 +44,8 @@ class Listener:
         self.positions: dict[Partition, int] = {}
         """The next offset to read in each partition."""
         self._resumed: list[Partition] = []
+        self._shapes: dict[str, _Shape] = {}
+        """By topic, as it was when reading resumed."""
         self._progress = asyncio.Event()
         self._awaited = {sender for name in service.follows for sender in self._senders(SERVICES[name])}
         inbox.heard.update((sender, 0) for other in upstream_of(service) for sender in self._senders(other))
@@ -65,49 +76,82 @@ class Listener:
 
     async def resume(self) -> None:
         """Find the place where the last leader stopped, in all of which nothing may be missed."""
-        self._resumed = await self._resumed_partitions()
+        topics, shard = self._setting.topics, self._shard
+        self._shapes = await self._look_at_topics()
+        self._resumed = [Partition(topics.reports(name), shard.number) for name in self._service.resumes]
+        for name, shape in self._shapes.items():
+            self._recognise(name, shape.identity)
+            if name in self._events:
+                self._resumed += [Partition(name, n) for n in range(shard.number, shape.partitions, shard.of)]
         for partition, bounds in (await self._setting.bus.bounds(self._resumed)).items():
             self.positions[partition] = self._resume_at(partition, bounds)
 
     async def listen(self) -> None:
-        async with self._setting.bus.read(self.positions) as reader:
+        async with self._setting.bus.read(self.positions) as reader, asyncio.TaskGroup() as tasks:
+            # A service with none upstream looks each time that it catches up.
+            if self._shapes and upstream_of(self._service):
+                tasks.create_task(self._keep_checking_topics())
             while True:
                 await self._inbox.space()
                 await self._poll(reader)
 
     async def catch_up(self) -> None:
         """Return once all that applications have written so far is in the inbox."""
-        for partition, bounds in (await self._setting.bus.bounds(await self._resumed_partitions())).items():
-            if partition not in self._resumed:
-                raise BusError(f"Topic {partition.topic} has gained partitions.")
+        await self._check_topics()
+        for partition, bounds in (await self._setting.bus.bounds(self._resumed)).items():
             while self.positions[partition] < bounds.stop:
                 self._progress.clear()
                 await self._progress.wait()
 
-    async def _resumed_partitions(self) -> list[Partition]:
-        topics, shard = self._setting.topics, self._shard
-        partitions = [Partition(topics.reports(name), shard.number) for name in self._service.resumes]
-        found = await self._setting.bus.describe(self._events)
-        for name in self._events:
+    async def _look_at_topics(self) -> dict[str, _Shape]:
+        """Those of which nothing may be missed."""
+        names = [*map(self._setting.topics.reports, self._service.resumes), *self._events]
+        found = await self._setting.bus.describe(names)
+        for name in names:
             if name not in found:
                 raise BusError(f"Topic {name} is missing.")
-            partitions += [Partition(name, n) for n in range(shard.number, found[name].partitions, shard.of)]
-        return partitions
+        return {name: _Shape(found[name].partitions, found[name].identity) for name in names}
+
+    async def _check_topics(self) -> None:
+        """A reader notices neither change by itself. The next term begins from what there is then."""
+        for name, shape in (await self._look_at_topics()).items():
+            if shape.identity != self._shapes[name].identity:
+                raise BusError(f"Topic {name} was made anew.")
+            if shape.partitions > self._shapes[name].partitions:
+                raise BusError(f"Topic {name} has gained partitions.")
+
+    async def _keep_checking_topics(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_TOPICS_EVERY_S)
+            await self._check_topics()
+
+    def _recognise(self, topic: str, identity: int) -> None:
+        """Offsets cannot tell that a topic was made anew, once it has grown past them again."""
+        stored, label = self._inbox.positions, Partition(topic, _IDENTITY)
+        if identity:
+            if stored.get(label, identity) != identity:
+                self._accept_loss(topic, f"Records are gone from {topic}: it was made anew.")
+                stored.update({partition: 0 for partition in stored if partition.topic == topic})
+            stored[label] = identity
 
     def _resume_at(self, partition: Partition, bounds: range) -> int:
         offset = self._inbox.positions.get(partition, bounds.start)
         if bounds.start <= offset <= bounds.stop:
             return offset
-        if self._events.get(partition.topic) in PERISHABLE:
-            return bounds.start
-        loss = (
+        self._accept_loss(
+            partition.topic,
             f"Records are gone from {partition.topic}, partition {partition.number}: the next to read was "
-            f"{offset}, and it holds {bounds.start} up to {bounds.stop}."
+            f"{offset}, and it holds {bounds.start} up to {bounds.stop}.",
         )
+        return bounds.start
+
+    def _accept_loss(self, topic: str, loss: str) -> None:
+        """Raises, unless Sublet may go on without the records."""
+        if self._events.get(topic) in PERISHABLE:
+            return
         if not self._setting.skip_lost_records:
             raise RecordsLostError(f"{loss} Run with --skip-lost-records to go on without them.")
         log.warning("%s Going on without them.", loss)
-        return bounds.start
 
     async def _poll(self, reader: Reader) -> None:
         for record in await reader.poll(_POLL_S):

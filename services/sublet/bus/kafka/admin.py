@@ -11,11 +11,11 @@ from typing import TypeVar
 
 from aiokafka.errors import LeaderNotAvailableError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
 from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from sublet.bus.kafka.clients import SharedClient, Wire
 from sublet.bus.kafka.errors import check, retried
+from sublet.bus.kafka.metadata import Found, look_up
 from sublet.bus.port import BusError, Partition, Topic
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Admin:
             for error_code, message, _, name, entries in response.resources:
                 check(error_code, f"{name}, asked for its settings: {message}")
                 config = {key: value for key, value, *_ in entries}
-                topics[name] = _topic_from(name, len(found[name]), config)
+                topics[name] = _topic_from(name, found[name], config)
             return topics
 
         return await self._ask("describe topics", attempt) if names else {}
@@ -83,7 +83,9 @@ class Admin:
             # Brokers hear of a new topic a moment after it is made. It is ready once its leaders answer.
             if unheard := wanted.keys() - found.keys():
                 raise UnknownTopicOrPartitionError(min(unheard))
-            await self._bounds(wire, [Partition(name, number) for name in found for number in found[name]])
+            await self._bounds(
+                wire, [Partition(name, number) for name in found for number in found[name].leaders]
+            )
 
         if wanted:
             await self._ask("create topics", attempt)
@@ -133,12 +135,12 @@ class Admin:
         for topic, number in partitions:
             if topic not in found:
                 raise BusError(f"Topic {topic} does not exist.")
-            if number not in found[topic]:
+            if number not in found[topic].leaders:
                 raise BusError(f"Topic {topic} has no partition {number}.")
 
-    async def _look_up(self, wire: Wire, names: Collection[str]) -> dict[str, dict[int, int]]:
+    async def _look_up(self, wire: Wire, names: Collection[str]) -> dict[str, Found]:
         found = await look_up(wire, names)
-        self._leaders |= found
+        self._leaders |= {name: topic.leaders for name, topic in found.items()}
         return found
 
     def _knows(self, partition: Partition) -> bool:
@@ -147,18 +149,6 @@ class Admin:
 
 def topics_of(partitions: Collection[Partition]) -> str:
     return ", ".join(sorted({partition.topic for partition in partitions}))
-
-
-async def look_up(wire: Wire, names: Collection[str]) -> dict[str, dict[int, int]]:
-    """The leader of each partition, for those of the topics that exist."""
-    request = MetadataRequest(list(set(names)), allow_auto_topic_creation=False)
-    response = await wire.send(wire.get_random_node(), request)
-    found = {}
-    for error_code, name, _, partitions in response.topics:
-        if error_code != UnknownTopicOrPartitionError.errno:
-            check(error_code, name)
-            found[name] = {number: leader for _, number, leader, *_ in partitions}
-    return found
 
 
 async def _offsets(wire: Wire, leader: int, partitions: set[Partition], end: int) -> dict[Partition, int]:
@@ -186,7 +176,7 @@ def config_of(topic: Topic) -> dict[str, str]:
     return {key: str(value) for key, value in config.items()}
 
 
-def _topic_from(name: str, partitions: int, config: Mapping[str, str]) -> Topic:
+def _topic_from(name: str, found: Found, config: Mapping[str, str]) -> Topic:
     policy, retention_ms = config["cleanup.policy"], int(config["retention.ms"])
     retention_s: float | None = None
     if "delete" in policy and retention_ms != UNLIMITED:
@@ -194,4 +184,4 @@ def _topic_from(name: str, partitions: int, config: Mapping[str, str]) -> Topic:
     elif "delete" in policy and int(config["retention.bytes"]) >= 0:
         # No age is too great, but size can still drop records, which `None` would deny.
         retention_s = math.inf
-    return Topic(name, partitions, retention_s, compacted="compact" in policy)
+    return Topic(name, len(found.leaders), retention_s, "compact" in policy, found.identity)

@@ -18,9 +18,9 @@ from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest
 
 from sublet.bus.dealing import Hand, deal
-from sublet.bus.kafka.admin import look_up
 from sublet.bus.kafka.clients import Clients, Wire
 from sublet.bus.kafka.errors import check, explained, is_passing
+from sublet.bus.kafka.metadata import look_up
 from sublet.bus.port import BusError, Partition
 
 PROTOCOL = "sublet-v1"
@@ -155,7 +155,7 @@ class Member:
                         return
 
     async def _count_partitions(self) -> int:
-        return len((await look_up(self._wire, [self.topic])).get(self.topic, ()))
+        return sum(len(found.leaders) for found in (await look_up(self._wire, [self.topic])).values())
 
     async def _leave(self) -> None:
         if self._wire is None or not self._id:

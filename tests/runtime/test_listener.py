@@ -1,0 +1,80 @@
+"""Topics that change under a listener, on real Kafka: only there do they have IDs, or grow."""
+
+import asyncio
+import uuid
+from dataclasses import replace
+
+import pytest
+from aiokafka.admin import NewPartitions
+
+from loadtest import topics as public
+from loadtest.crashes.losses import recreate
+from sublet.bus.kafka import KafkaBus, KafkaSettings
+from sublet.bus.port import BusError, Outgoing, Partition, RecordsLostError, Topic
+from sublet.frame.core import Shard
+from sublet.runtime import listener
+from sublet.runtime.inbox import Inbox
+from sublet.runtime.setting import Setting
+from sublet.runtime.topics import Topics
+from sublet.wiring import SERVICES
+
+
+@pytest.fixture
+async def setting(kafka, monkeypatch):
+    monkeypatch.setattr(listener, "_CHECK_TOPICS_EVERY_S", 0.05)
+    async with KafkaBus(KafkaSettings(kafka.bootstrap)) as bus:
+        topics = Topics(uuid.uuid4().hex)
+        names = (f"{topics.prefix}.eviction", f"{topics.prefix}.node-metric", topics.reports("actuator"))
+        await bus.create([Topic(name, 1, 3600) for name in names])
+        yield Setting(bus, topics, None, None)
+
+
+@pytest.fixture
+async def admin(kafka):
+    async with public.Topics(kafka.bootstrap, "").admin() as admin:
+        yield admin
+
+
+async def resumed(setting, service, inbox):
+    heard = listener.Listener(setting, SERVICES[service], Shard(0, 1), inbox)
+    await heard.resume()
+    return heard
+
+
+async def read_one_and_regrow(setting, admin, service, event):
+    """Returns the partition, and an inbox whose offset in it the new topic holds too."""
+    partition, inbox = Partition(f"{setting.topics.prefix}.{event}", 0), Inbox({})
+    await resumed(setting, service, inbox)
+    inbox.positions[partition] = 1
+    await recreate(setting.bus, admin, partition.topic)
+    await setting.bus.send([Outgoing(partition.topic, b"{}")] * 2)
+    return partition, inbox
+
+
+async def test_a_topic_made_anew_is_a_loss_even_once_it_has_grown_past_the_offset(setting, admin):
+    partition, inbox = await read_one_and_regrow(setting, admin, "scaler", "eviction")
+
+    with pytest.raises(RecordsLostError, match="eviction: it was made anew"):
+        await resumed(setting, "scaler", inbox)
+
+    skipping = await resumed(replace(setting, skip_lost_records=True), "scaler", inbox)
+    assert skipping.positions[partition] == 0
+    assert (await resumed(setting, "scaler", inbox)).positions[partition] == 0
+
+
+async def test_readings_are_read_from_the_start_of_a_topic_made_anew(setting, admin):
+    partition, inbox = await read_one_and_regrow(setting, admin, "balancer", "node-metric")
+
+    assert (await resumed(setting, "balancer", inbox)).positions[partition] == 0
+
+
+async def test_a_service_that_never_catches_up_still_finds_new_partitions(setting, admin):
+    topic, inbox = f"{setting.topics.prefix}.eviction", Inbox({})
+    scaler = await resumed(setting, "scaler", inbox)
+
+    await admin.create_partitions({topic: NewPartitions(2)})
+
+    with pytest.RaisesGroup(pytest.RaisesExc(BusError, match="has gained partitions")):
+        await asyncio.wait_for(scaler.listen(), 30)
+    await setting.bus.send([Outgoing(topic, b"{}", partition=1)])
+    assert (await resumed(setting, "scaler", inbox)).positions[Partition(topic, 1)] == 0
