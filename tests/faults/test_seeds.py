@@ -24,8 +24,10 @@ FOUND_FAULTS = {
     179: "A worker that went with a dead node before it was written off was `Gone`, and not `NodeLost`.",
     253: "The scaler restarted, and planned before it had read of an eviction.",
     298: "The auditor read a pool's growth before the shrinking of the same instant that made its room.",
+    560: "The auditor held the scaler to a start that a frozen intake had kept from it for 3 s.",
+    704: "The auditor missed that a task had ended with its node, since the scaler's clock was behind.",
 }
-"""Any change to a service moves what a seed hits, so each of these has a scripted test as well."""
+"""Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
 
 tried = cache(try_seed)
 

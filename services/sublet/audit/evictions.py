@@ -13,8 +13,8 @@ ROUNDING_S = 0.002
 """Times are written in milliseconds."""
 WRITE_OFF_S = 60
 """From when a node is down, and no longer part of the capacity, until an event says so."""
-HELD_UP_S = 10
-"""How long the removal of an idle worker may be on its way before it is given up."""
+STALE_S = 10
+"""How long into an outage Sublet may still act on what it knew before."""
 
 
 def on_notice(picture: Picture, worker: Worker, event: Notice) -> Iterator[Charge]:
@@ -55,32 +55,35 @@ def on_eviction(picture: Picture, worker: Worker, event: Eviction) -> Iterator[C
 
 
 def on_removal(picture: Picture, worker: Worker) -> Iterator[Charge]:
-    if not worker.dedicated:
-        yield from _was_idle(picture, worker, f"Scale-in names {worker.name}", wait_s=None)
+    """Naming does no harm yet, so it may rest on old news. If the worker goes, that is judged too."""
+    for task in () if worker.dedicated else _surely_run_by(picture, worker, may_be_stale=True):
+
+        def excused(task: Task = task) -> bool:
+            return _is_accounted_for(worker) or task.worker is not worker
+
+        yield Charge(Rule.BUSY, f"Scale-in names {worker.name}, while it runs task {task.name}.", excused)
 
 
 def on_ending(picture: Picture, worker: Worker) -> Iterator[Charge]:
-    deed, tenant = f"{worker.name} goes with no eviction or recorded fault", worker.pool.spec.tenant
-    may_race = worker.removed and picture.is_external(tenant)
-    held_up_s = min(picture.leeway.outage_s, HELD_UP_S) if may_race else 0
-    # A Job's task is said to have ended only once its pod has.
-    yield from _was_idle(picture, worker, deed, wait_s=0, held_up_s=held_up_s)
-
-
-def _was_idle(
-    picture: Picture, worker: Worker, deed: str, wait_s: float | None, held_up_s: float = 0
-) -> Iterator[Charge]:
-    spec, time = worker.pool.spec, picture.time
-    if not worker.tasks or spec.drains_on_sigterm or _is_accounted_for(worker):
-        return
-    known_by = time - held_up_s - picture.lag_s(spec.tenant)
-    for name in [name for name, since in worker.tasks.items() if since <= known_by]:
-        task = picture.tasks.named(spec.tenant, name)
+    time, may_race = picture.time, worker.removed and picture.is_external(worker.pool.spec.tenant)
+    for task in _surely_run_by(picture, worker, may_be_stale=may_race):
 
         def excused(task: Task = task) -> bool:
             return _is_accounted_for(worker) or (task.worker is not worker and task.cut_at < time)
 
-        yield Charge(Rule.BUSY, f"{deed}, while it runs task {name}.", excused, wait_s)
+        message = f"{worker.name} goes with no eviction or recorded fault, while it runs task {task.name}."
+        # A Job's task is said to have ended only once its pod has.
+        yield Charge(Rule.BUSY, message, excused, wait_s=0)
+
+
+def _surely_run_by(picture: Picture, worker: Worker, *, may_be_stale: bool) -> list[Task]:
+    """The tasks that Sublet must know of, and that nothing allows it to cut short."""
+    spec = worker.pool.spec
+    if spec.drains_on_sigterm or _is_accounted_for(worker):
+        return []
+    stale_s = min(picture.leeway.outage_s, STALE_S) if may_be_stale else 0
+    known_by = picture.time - stale_s - picture.lag_s(spec.tenant)
+    return [picture.tasks.named(spec.tenant, name) for name, at in worker.tasks.items() if at <= known_by]
 
 
 def _is_accounted_for(worker: Worker) -> bool:
