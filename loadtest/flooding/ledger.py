@@ -24,6 +24,10 @@ _PROBE_EVERY_S = 0.02
 _PARTITIONS = 6
 
 
+def _peak_bytes(pid: int) -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024
+
+
 class Gauge:
     def __init__(self, grid: Grid, endings: AsyncIterator[Json]) -> None:
         self._grid, self._endings, self._strays = grid, endings, submissions(["nobody"])
@@ -44,11 +48,8 @@ class Gauge:
             await work
             await self.caught_up()
             probing.cancel()
-        status = Path(f"/proc/{self._grid.ledger.pid}/status").read_text()
-        peak_mb = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-        click.echo(
-            f"| {name} | {time.monotonic() - began:.1f} s | {self._stall_s:.2f} s | {peak_mb:,.0f} MB |"
-        )
+        took_s, peak_mb = time.monotonic() - began, _peak_bytes(self._grid.ledger.pid) / 1e6
+        click.echo(f"| {name} | {took_s:.1f} s | {self._stall_s:.2f} s | {peak_mb:,.0f} MB |")
 
     async def _probe(self) -> None:
         async with aiohttp.ClientSession() as session:

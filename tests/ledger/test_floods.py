@@ -1,12 +1,25 @@
 """A flood or poison of one tenant's changes no decision about another. It does cost time to read."""
 
+import pytest
+from pydantic import ValidationError
+
 from sublet.bus.port import Partition, Record
 from sublet.contract.envelope import encode
-from sublet.contract.events import LARGEST_EVENT_BYTES, DeadLetter, Notice, TaskEnded, TaskStarted
+from sublet.contract.events import (
+    LARGEST_EVENT_BYTES,
+    DeadLetter,
+    NodeMetric,
+    Notice,
+    TaskEnded,
+    TaskStarted,
+    TaskSubmitted,
+)
 from sublet.frame.core import Now, Shard
 from sublet.frame.store import ForgetfulStore
 from sublet.intake import Intake
 from tests.scenario import GRACE, Scenario, tenant
+
+MANY_FAULTS = {f"key-{number}": [] for number in range(100)}
 
 
 def reclaim(flood):
@@ -45,3 +58,22 @@ def test_poison_costs_one_dead_letter_each_and_holds_up_nothing_behind_it():
     assert [type(each.event) for each in letters] == [DeadLetter] * len(poison)
     assert letters[-1].event.reason == "EventTooLarge"
     assert [event.tenant for event, _, _ in news.events] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (TaskSubmitted, {"task": "t", "tenant": "a", "pool": [None] * 100}),
+        (TaskSubmitted, {"task": "t", "tenant": "a", "requests": MANY_FAULTS}),
+        *(
+            (NodeMetric, {"node": "n", name: MANY_FAULTS})
+            for name in ("allocatable", "usage", "labels", "values")
+        ),
+        (NodeMetric, {"node": "n", "pods": [{}] * 100}),
+        (NodeMetric, {"node": "n", "pods": [{"name": "p", "usage": MANY_FAULTS}]}),
+    ],
+)
+def test_a_collection_full_of_faults_is_read_only_up_to_the_first(model, data):
+    with pytest.raises(ValidationError) as refusal:
+        model.model_validate(data)
+    assert refusal.value.error_count() <= 2

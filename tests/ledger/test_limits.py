@@ -6,11 +6,14 @@ from sublet.contract.events import TaskEnded
 from sublet.frame.messages import PlanReport
 from sublet.frame.placing import Delay
 from sublet.frame.requests import Cancel, Keep, Release
-from sublet.ledger import ended, external
+from sublet.ledger import ended, external, peaks, service
 from sublet.ledger.alarms import STALE_ENTRIES
+from sublet.ledger.gangs import register
 from tests.ledger.bench import Bench, evicted, finished, started, submitted
 from tests.ledger.desk import Desk
-from tests.scenario import tenant
+from tests.ledger.gangs import Gangs
+from tests.ledger.test_policy_changes import apply, change
+from tests.scenario import pool, tenant
 
 
 def refusals(bench):
@@ -116,3 +119,64 @@ def test_a_worker_that_has_gone_is_no_longer_asking():
     desk.take("w1", wait_s=60)
     desk.take("w2", wait_s=60)
     assert list(desk.remove_worker("w1").ledger._desk.dispatch._asking["a/a"]) == ["a/w2"]
+
+
+@pytest.mark.parametrize("queue", ["external", "sublet"])
+def test_one_select_too_many_is_refused_until_another_is_out_of_use(monkeypatch, queue):
+    def place(task, node):
+        return desk.place(task, select=f'node.name == "{node}"')
+
+    monkeypatch.setattr(register, "MOST_SELECTS", 2)
+    desk = Gangs(queue=queue)
+    assert [place(*each).state for each in ("ax", "by", "cy")] == ["waiting"] * 3
+    desk.restart()
+    assert [place("d", "z").reason, place("e", "x").state] == ["TooManySelects", "waiting"]
+    assert desk.place("f", count=2).state == "waiting"
+
+    desk.hear(finished(task="b", at=1, outcome="cancelled"))
+    assert place("d", "z").reason == "TooManySelects"
+    desk.hear(finished(task="c", at=1, outcome="cancelled"))
+    assert place("d", "z").state == "waiting"
+
+
+def test_a_task_that_is_placed_again_and_again_keeps_only_its_latest_workers(monkeypatch):
+    monkeypatch.setattr(register, "MOST_FORMER_WORKERS", 3)
+    desk = Gangs()
+    desk.place(count=2)
+    for site in "rst":
+        desk.finish(f"{site}0", desk.begin(site)[0], "evicted")
+    assert desk.ledger._clerk.register.entries["a/t"].former == ("s1", "t0", "t1")
+
+
+def test_what_was_learned_of_a_tenant_outlasts_it_by_a_week():
+    bench = Bench().hear(submitted(kind="k"), finished(at=1, peak_memory=1))
+    assert "peaks" in apply(bench.wait(until=peaks.KEPT_WITHOUT_TENANT_S), tenant("b")).tables
+    assert "peaks" in apply(bench.wait(until=peaks.KEPT_WITHOUT_TENANT_S + 2), tenant("a")).tables
+    assert "peaks" not in apply(bench, tenant("b")).tables
+
+
+@pytest.mark.parametrize("queue", ["external", "sublet"])
+class TestAChoreForManyTasksTakesSeveralSteps:
+    @pytest.fixture
+    def bench(self, monkeypatch, queue):
+        monkeypatch.setattr(service, "TASKS_PER_STEP", 2)
+        return Bench(tenant("a", pool("old"), queue=queue, task_expiry=100)).hear(*map(submitted, "vwxyz"))
+
+    def test_expiring(self, bench):
+        assert bench.wait(until=100).open == {"old": 3}
+        assert bench.wait(until=101).open == {}
+
+    def test_forgetting(self, bench):
+        bench.wait(until=101).wait(until=102 + ended.REMEMBER_S)
+        assert [len(bench.step().stored_tasks) for _ in range(3)] == [3, 1, 0]
+
+    def test_rehoming(self, bench, queue):
+        assert change(bench, pool("new"), queue=queue).open == {"new": 2}
+        assert bench.wait(until=1).open == {"new": 5}
+
+    def test_rehoming_through_another_change(self, bench, queue):
+        change(change(bench, pool("new"), queue=queue), pool("new", concurrency=2), queue=queue)
+        assert bench.wait(until=1).open == {"new": 5}
+
+    def test_rehoming_through_a_restart(self, bench, queue):
+        assert change(bench, pool("new"), queue=queue).restart().wait(until=1).open == {"new": 5}

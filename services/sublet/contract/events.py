@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Annotated, ClassVar, Literal
 
 import orjson
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, GetPydanticSchema, JsonValue
 from pydantic.alias_generators import to_camel
 
 from sublet.contract.units import Duration, Name, Priority, Quantities, Quantity
@@ -16,6 +16,10 @@ LARGEST_DATA_BYTES = LARGEST_EVENT_BYTES // 2
 """Of what Sublet publishes for a tenant, which leaves room for the rest of the record."""
 LARGEST_PAYLOAD_BYTES = 64 * 1024
 """Of a payload or a result, as JSON. It must fit in an environment variable."""
+
+_FIRST_FAULT = GetPydanticSchema(lambda source, handler: {**handler(source), "fail_fast": True})
+"""For what applications fill: to list every fault of a large collection takes seconds."""
+Amounts = Annotated[Quantities, _FIRST_FAULT]
 
 TenantName = Annotated[Name, Field(pattern=r"^[^/]+$")]
 LAST_ATTEMPT = 2**31 - 1
@@ -77,7 +81,7 @@ class TaskSubmitted(TaskEvent):
 
     name = "task-submitted"
 
-    pool: Name | Annotated[list[Name], Field(min_length=1)] | None = None
+    pool: Name | Annotated[list[Name], Field(min_length=1), _FIRST_FAULT] | None = None
     """Its pool, or the pools to choose from. The default is all of the tenant's."""
     job: Name | None = None
     """A name by which tasks can be cancelled together."""
@@ -87,7 +91,7 @@ class TaskSubmitted(TaskEvent):
     """Names work that comes again, and is expected to need the memory that it did before."""
     priority: Priority = 0
     """Higher runs first and is evicted last, among the tenant's own tasks."""
-    requests: Quantities = Field(default_factory=dict)
+    requests: Amounts = Field(default_factory=dict)
     """The least that its slot must have."""
     token: Name | None = None
     """It runs only in pools and on nodes that carry this token."""
@@ -142,7 +146,7 @@ class PodReading(Data):
     name: Name
     namespace: Name = "default"
     uid: str | None = None
-    usage: Quantities
+    usage: Amounts
     priority: Priority | None = None
     prod: bool | None = None
     evictable: bool | None = None
@@ -154,14 +158,14 @@ class NodeMetric(Event):
     name = "node-metric"
 
     node: Name
-    allocatable: Quantities = Field(default_factory=dict)
-    usage: Quantities = Field(default_factory=dict)
+    allocatable: Amounts = Field(default_factory=dict)
+    usage: Amounts = Field(default_factory=dict)
     """Its `cpu` and `memory`."""
-    labels: dict[str, str] | None = None
+    labels: Annotated[dict[str, str], _FIRST_FAULT] | None = None
     unschedulable: bool | None = None
-    values: Annotated[dict[Name, float], Field(max_length=100)] = Field(default_factory=dict)
+    values: Annotated[dict[Name, float], Field(max_length=100), _FIRST_FAULT] = Field(default_factory=dict)
     """Up to 100 other measurements, such as a latency. Each stands until it is stale or sent again."""
-    pods: list[PodReading] | None = None
+    pods: Annotated[list[PodReading], _FIRST_FAULT] | None = None
     """What each pod uses, for a grid's `balance`."""
 
 

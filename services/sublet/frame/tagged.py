@@ -15,10 +15,11 @@ class Tagged:
         members = {member.__name__: member for member in get_args(union)}
 
         def load(pair: tuple[str, object]) -> object:
-            return _adapter(members[pair[0]]).validate_python(pair[1])
+            return _adapter(members[pair[0]]).validator.validate_python(pair[1])
 
         def dump(value: Any) -> tuple[str, object]:
-            return type(value).__name__, _adapter(value.__class__).dump_python(
+            kind = type(value)
+            return kind.__name__, _adapter(kind).serializer.to_python(
                 value, mode="json", exclude_defaults=True
             )
 

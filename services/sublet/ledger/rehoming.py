@@ -5,8 +5,9 @@ from itertools import islice
 
 from sublet.contract.envelope import Cause
 from sublet.contract.events import TaskSubmitted
-from sublet.contract.policy import Policy, Pool, Tenant
+from sublet.contract.policy import Policy, Tenant
 from sublet.frame.roster import tenant_of
+from sublet.frame.store import Store
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.queue import Queue
 from sublet.ledger.routing import Route
@@ -18,10 +19,12 @@ _QUEUE_CHANGED = Route(None, "QueueChanged", "The tenant has changed its queue, 
 class Rehoming:
     """A tenant can have more tasks than one step should look at, so this keeps its place."""
 
-    def __init__(self, clerk: Clerk, queue: Queue) -> None:
+    def __init__(self, store: Store, clerk: Clerk, queue: Queue) -> None:
         self._clerk, self._queue = clerk, queue
-        self._left: dict[str, tuple[Iterator[str], Pool | None]] = {}
-        """By tenant, the tasks that are still to be looked at, and the pool that it has gained."""
+        self._left: dict[str, Iterator[str]] = {}
+        """By tenant, the tasks that are still to be looked at."""
+        self._heirs = store.table("heirs", str)
+        """Until then, the pool that it has gained, which the policy alone does not tell after a restart."""
 
     @property
     def is_done(self) -> bool:
@@ -29,29 +32,37 @@ class Rehoming:
 
     def begin(self, before: Policy | None) -> None:
         """`before` is `None` when the ledger has just started, and anything may have changed."""
-        policy = self._clerk.roster.policy
-        self._left = {name: left for name, left in self._left.items() if name in policy.tenant_named}
+        policy, book = self._clerk.roster.policy, self._clerk.book
+        for name in {*self._left, *self._heirs} - policy.tenant_named.keys():
+            self._finish(name)
         for tenant in policy.tenants:
             name, pools = tenant.name, policy.pools_of[tenant.name]
             old = before.tenant_named.get(name) if before else None
             if before and old and (_terms(old), before.pools_of[name]) == (_terms(tenant), pools):
                 continue
+            self._left[name] = iter(keys := book.open_of(name))
             added = next((pool for pool in pools if before and pool.key not in before.pool_keyed), None)
-            if added is None and name in self._left and (earlier := self._left[name][1]):
-                added = policy.pool_keyed.get(earlier.key)
-            self._left[name] = iter(self._clerk.book.open_of(name)), added
+            if added and keys:
+                self._heirs[name] = added.key
 
     def go_on(self, most: int) -> None:
         """A tenant that is not finished goes to the back, so that it holds up no other."""
         clerk, queue = self._clerk, self._queue
         while self._left and most:
-            left, added = self._left.pop(tenant := next(iter(self._left)))
-            to_added_pool = Route(added, "PoolReplaced", "Its pool is gone, and this one is new.")
-            for key in (keys := list(islice(left, most))):
-                if key in clerk.book.tasks and (route := _new_route(key, clerk, queue, to_added_pool)):
+            tenant = next(iter(self._left))
+            heir = clerk.roster.policy.pool_keyed.get(self._heirs.get(tenant, ""))
+            to_heir = Route(heir, "PoolReplaced", "Its pool is gone, and this one is new.")
+            for key in (keys := list(islice(self._left[tenant], most))):
+                if key in clerk.book.tasks and (route := _new_route(key, clerk, queue, to_heir)):
                     _move(key, route, clerk, queue)
-            if not (most := most - len(keys)):
-                self._left[tenant] = left, added
+            if most := most - len(keys):
+                self._finish(tenant)
+            else:
+                self._left[tenant] = self._left.pop(tenant)
+
+    def _finish(self, tenant: str) -> None:
+        self._left.pop(tenant, None)
+        self._heirs.pop(tenant, None)
 
 
 def _terms(tenant: Tenant) -> object:

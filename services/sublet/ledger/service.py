@@ -33,7 +33,7 @@ class Ledger:
         self._book, self._roster = self._clerk.book, self._clerk.roster
         self._desk = Desk(store, self._clerk, shard)
         self._depths = Depths(store, self._clerk)
-        self._rehoming = Rehoming(self._clerk, self._desk.queue)
+        self._rehoming = Rehoming(store, self._clerk, self._desk.queue)
         self._begun = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
