@@ -11,7 +11,7 @@ rehoming  where a waiting task goes when the policy changes
 external  follows an application's own queue through its events; `depths` through its counts alone
 gangs     tasks with a placement, in either kind of queue
 
-queue     Sublet's own: what waits, and in which order
+queue     Sublet's own: what waits, and in which order; `order` is what one task asks for
 attempts  how an attempt begins and ends, and what follows
 crew      which workers may be given a task
 jobs      pools with one Job for each task

@@ -14,6 +14,7 @@ from sublet.frame.roster import name_of, tenant_of
 from sublet.ledger import trail
 from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
+from sublet.ledger.order import Order
 from sublet.ledger.queue import Queue, Ticket
 from sublet.ledger.routing import Route
 from sublet.ledger.task import Ending, Task
@@ -57,9 +58,9 @@ class Attempts:
         """The task at the head of a pool's line. Those now known to need a bigger pool move there first."""
         clerk, queue = self._clerk, self._queue
         while (key := queue.first(pool)) is not None:
-            event, cause = queue.orders[key].event, queue.orders[key].cause
-            if event.kind is None and event.key is None:
+            if (task := self._book.tasks[key]).kind is None and task.key is None:
                 break
+            event, cause = queue.orders[key].event, queue.orders[key].cause
             better = clerk.route(event, queue.tickets[key].least_memory)
             if better.pool is None or clerk.slot_memory(better.pool.key) <= clerk.slot_memory(pool):
                 break
@@ -103,7 +104,7 @@ class Attempts:
             clerk.learn(key, task, end.peak_memory, oom=end.outcome == "oom")
             clerk.time_run(task, clerk.now.time)
         ticket.claim = ticket.seat = None
-        again = self._what_follows(task, ticket, order.event, end)
+        again = self._what_follows(task, ticket, order, end)
         if again is None:
             assert end.outcome != "evicted"
             queue.remove(key)
@@ -115,9 +116,7 @@ class Attempts:
         if again is not None:
             queue.line_up(key, clerk.now.heard)
 
-    def _what_follows(
-        self, task: Task, ticket: Ticket, event: TaskSubmitted, end: End
-    ) -> tuple[str, str] | None:
+    def _what_follows(self, task: Task, ticket: Ticket, order: Order, end: End) -> tuple[str, str] | None:
         """Why the task runs again, if it does. Only its own failures count against `maxAttempts`."""
         clerk = self._clerk
         if end.outcome in ("succeeded", "cancelled"):
@@ -127,7 +126,7 @@ class Attempts:
             task.interrupt(clerk.now.time)
             return end.reason, f"{end.message} The task runs again."
         if end.outcome == "oom" and (slot := clerk.slot_memory(task.pool)) < UNLIMITED:
-            bigger, _, _, placement = clerk.route(event, slot + 1)
+            bigger, _, _, placement = clerk.route(order.event, slot + 1)
             if bigger and (placement is not None) == task.is_placed and clerk.slot_memory(bigger.key) > slot:
                 task.pool, task.slots, ticket.least_memory = bigger.key, 1, slot + 1
                 return "OutOfMemory", f"{end.message} The task runs again in a bigger pool."
@@ -135,7 +134,7 @@ class Attempts:
             task.slots = pool.spec.worker.concurrency
             return "OutOfMemory", f"{end.message} The task runs again with a worker to itself."
         ticket.interrupted, ticket.failures = False, ticket.failures + 1
-        if ticket.failures >= event.max_attempts:
+        if ticket.failures >= order.event.max_attempts:
             return None
         back_off_s = min(LONGEST_BACK_OFF_S, FIRST_BACK_OFF_S * 2 ** min(ticket.failures - 1, 30))
         ticket.not_before = clerk.now.time + back_off_s
@@ -152,7 +151,7 @@ class Attempts:
             self._alarms.set(key, due)
 
     def _timeout_at(self, key: str) -> float:
-        return self._book.tasks[key].at + (self._queue.orders[key].event.timeout or math.inf)
+        return self._book.tasks[key].at + (self._queue.orders[key].timeout or math.inf)
 
     def next_due(self) -> float | None:
         return self._alarms.next_due()
@@ -161,7 +160,7 @@ class Attempts:
         if (key := self._alarms.take(heard)) is None:
             return None
         if self._timeout_at(key) <= heard:
-            timeout = format_duration(self._queue.orders[key].event.timeout or 0)
+            timeout = format_duration(self._queue.orders[key].timeout or 0)
             return key, End("failed", "TimedOut", f"The attempt ran for more than {timeout}.")
         lease = format_duration(self._clerk.terms_of(key).lease)
         return key, End("failed", "LeaseExpired", f"Its worker was silent for {lease}.")

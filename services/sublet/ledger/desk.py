@@ -138,7 +138,7 @@ class Desk:
         if isinstance(question, Cancel) and question.task is None:
             orders = ((key, self.queue.orders.get(key)) for key in self._book.open_of(tenant))
             return self._cancel(
-                [key for key, order in orders if order and question.job and order.event.job == question.job]
+                [key for key, order in orders if order and question.job and order.job == question.job]
             )
         if (task := self._book.tasks.get(key := key_of(tenant, question.task or ""))) is None:
             message = f"Tenant {tenant} has no task {question.task}. One that has ended is kept for an hour."

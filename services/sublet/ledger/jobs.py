@@ -10,7 +10,8 @@ from sublet.frame.roster import Changes, name_of, tenant_of, worker_key
 from sublet.ledger.attempts import Attempts, End, payload_text
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.crew import Crew
-from sublet.ledger.queue import Order, Queue
+from sublet.ledger.order import Order
+from sublet.ledger.queue import Queue
 from sublet.ledger.task import Task
 
 POD_ENDS = {
@@ -143,4 +144,5 @@ class Jobs:
 
 def assignment_of(task: Task, order: Order) -> Assignment:
     attempt = (task.attempt or 0) + (task.state == "waiting")
-    return Assignment(order.event.task, attempt, payload_text(order.event.payload), order.cause.traceparent)
+    event = order.event
+    return Assignment(event.task, attempt, payload_text(event.payload), order.cause.traceparent)

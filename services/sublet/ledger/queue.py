@@ -9,20 +9,12 @@ from sublet.contract.events import TaskSubmitted
 from sublet.frame.store import Store
 from sublet.ledger.alarms import STALE_ENTRIES, Alarms
 from sublet.ledger.book import Book
-
-
-@dataclass(frozen=True, slots=True)
-class Order:
-    """As it was submitted. It is apart from `Ticket` so that a payload is journalled only once."""
-
-    event: TaskSubmitted
-    cause: Cause
-    number: int
+from sublet.ledger.order import Order
 
 
 @dataclass(slots=True)
 class Ticket:
-    """What has happened to it since."""
+    """What has happened to a task since it was submitted."""
 
     failures: int = 0
     interrupted: bool = False
@@ -61,7 +53,7 @@ class Queue:
 
     def add(self, key: str, event: TaskSubmitted, cause: Cause) -> None:
         self._last_number += 1
-        self.orders[key], self.tickets[key] = Order(event, cause, self._last_number), Ticket()
+        self.orders[key], self.tickets[key] = Order.of(event, cause, self._last_number), Ticket()
 
     def remove(self, key: str) -> None:
         del self.orders[key], self.tickets[key]
@@ -70,14 +62,15 @@ class Queue:
 
     def line_up(self, key: str, heard: float = 0) -> None:
         """An interrupted task first, then by priority, then by age."""
-        order, ticket, pool = self.orders[key], self.tickets[key], self._book.tasks[key].pool or ""
+        order, ticket, task = self.orders[key], self.tickets[key], self._book.tasks[key]
+        pool = task.pool or ""
         self._place_of.pop(key, None)
         if ticket.not_before > heard:
             self._resting.set(key, ticket.not_before)
-        elif self._book.tasks[key].is_placed:
+        elif task.is_placed:
             self.rested[key] = None
         else:
-            place = self._place_of[key] = (not ticket.interrupted, -order.event.priority, order.number, key)
+            place = self._place_of[key] = (not ticket.interrupted, -task.priority, order.number, key)
             heapq.heappush(self._ready[pool], place)
             self.stirred[pool] = None
             self._tidy(pool)
