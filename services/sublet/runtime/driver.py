@@ -76,7 +76,7 @@ class Driver:
             self._put_off_beat()
             self._outbox_is_open = False
             await self.journal.append({}, positions)
-        await self.journal.compact(self.store.everything, positions)
+        await self.journal.compact(self.store.slices, positions)
         return positions
 
     async def _hand_over(self, turns: asyncio.Task[None]) -> None:
@@ -138,7 +138,7 @@ class Driver:
                 await self.publisher.ask(Ask())
             else:
                 wait_s = min(wait_s, deadline - time)
-        await self.inbox.changed.wait(wait_s)
+        await self.inbox.changed.wait(0 if self.journal.is_compacting else wait_s)
 
     def _put_off_beat(self) -> None:
         self._beat_due = asyncio.get_running_loop().time() + self.setting.beat_s
