@@ -8,7 +8,7 @@ from typing import Literal
 from sublet.cluster.port import Pod
 from sublet.contract.events import Event, TaskFinished, TaskStarted, TaskSubmitted
 
-_RENEWED_S, _ATTEMPTS = 4, 100
+_RENEWED_S, _ATTEMPTS = 2, 100
 
 
 @dataclass
@@ -43,6 +43,12 @@ class Applications:
         self.open.remove(task)
         if self.pace == "steady":
             self.submit(task.tenant, _RENEWED_S)
+
+    def hurry(self, now: float) -> None:
+        """No task takes long from now on."""
+        for task in self.open:
+            task.duration_s = min(task.duration_s, _RENEWED_S)
+            task.ends_at = min(task.ends_at, now + task.duration_s)
 
     def tasks_on(self, worker: str) -> list[Task]:
         return [task for task in self.open if task.worker == worker]

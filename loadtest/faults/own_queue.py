@@ -39,9 +39,9 @@ class OwnQueue:
 
     async def _run(self, task: Task, worker: str, attempt: int) -> bool:
         """Whether it kept its lease to the end."""
-        task.worker, ends_at = worker, clock() + task.duration_s
+        task.worker, task.ends_at = worker, clock() + task.duration_s
         try:
-            while clock() < ends_at or self._applications.pace == "stalled":
+            while clock() < task.ends_at or self._applications.pace == "stalled":
                 await asyncio.sleep(_RENEW_EVERY_S)
                 if isinstance(await self._ask(Renew(worker, task.name, attempt)), Refusal):
                     return False

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from loadtest.faults.virtual_time import until
+from loadtest.faults.virtual_time import clock, until
 from loadtest.faults.world import World
 
 _PATIENCE_S = 300
@@ -45,6 +45,7 @@ async def settle(world: World) -> str | None:
         return trouble
     # Borrowers get even only as tasks end.
     applications.pace = "steady"
+    applications.hurry(clock())
     if trouble := await failure("what is lent is to be split evenly", has_shares):
         return trouble
     applications.pace = "free"
