@@ -5,6 +5,7 @@ the peak of the whole process, with its intake. A stall is the longest that its 
 """
 
 import asyncio
+import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable
@@ -19,13 +20,16 @@ from loadtest.flooding.grid import Grid, broker, policy_of, running
 from loadtest.stack.process import LOOPBACK
 from loadtest.topics import Json
 
-_PATIENCE_S = 300
+_PATIENCE_S = 600
 _PROBE_EVERY_S = 0.02
 _PARTITIONS = 6
 
 
-def _peak_bytes(pid: int) -> int:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024
+def _usage(pid: int) -> tuple[float, int]:
+    """Its CPU seconds so far, and its peak memory in bytes."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), int(kibibytes) * 1024
 
 
 class Gauge:
@@ -48,8 +52,10 @@ class Gauge:
             await work
             await self.caught_up()
             probing.cancel()
-        took_s, peak_mb = time.monotonic() - began, _peak_bytes(self._grid.ledger.pid) / 1e6
-        click.echo(f"| {name} | {took_s:.1f} s | {self._stall_s:.2f} s | {peak_mb:,.0f} MB |")
+        took_s, (cpu_s, peak) = time.monotonic() - began, _usage(self._grid.ledger.pid)
+        click.echo(
+            f"| {name} | {took_s:.1f} s | {cpu_s:.1f} s | {self._stall_s:.2f} s | {peak / 1e6:,.0f} MB |"
+        )
 
     async def _probe(self) -> None:
         async with aiohttp.ClientSession() as session:
@@ -69,7 +75,7 @@ async def measure(servers: str, directory: Path, tasks: int, tenants: int, queue
     ):
         gauge = Gauge(grid, endings)
         await gauge.caught_up()
-        click.echo("| | Took | Longest stall | Peak memory |\n|---|---|---|---|")
+        click.echo("| | Took | CPU since the start | Longest stall | Peak memory |\n|---|---|---|---|---|")
         await gauge.row(f"{tasks:,} new tasks", grid.submit(submissions(names), tasks))
         for _ in range(repeats):
             await gauge.row("The same again", grid.submit(submissions(names), tasks))

@@ -63,7 +63,7 @@ def _parsed(row: object) -> object:
 
 
 class _Table(MutableMapping[str, Row], Generic[Row]):
-    def __init__(self, row_type: type[Row], saved: dict[str, Any]) -> None:
+    def __init__(self, row_type: Any, saved: dict[str, Any]) -> None:
         """Each saved row is opened in its place, so that a large table is never in memory twice."""
         self._adapter = _adapter_of(row_type)
         self.rows: dict[str, Row] = saved

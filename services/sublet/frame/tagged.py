@@ -18,7 +18,7 @@ class Tagged:
             return _adapter(members[pair[0]]).validator.validate_python(pair[1])
 
         def dump(value: Any) -> tuple[str, object]:
-            kind = type(value)
+            kind = value.__class__
             return kind.__name__, _adapter(kind).serializer.to_python(
                 value, mode="json", exclude_defaults=True
             )
