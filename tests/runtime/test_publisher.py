@@ -1,0 +1,25 @@
+from sublet.bus.memory import MemoryBus
+from sublet.frame.messages import News
+from sublet.runtime import publisher
+from sublet.runtime.setting import Setting
+from sublet.runtime.topics import Topics
+from sublet.wiring import SERVICES
+
+
+class Sends(MemoryBus):
+    def __init__(self):
+        super().__init__()
+        self.topics = []
+
+    async def send(self, records):
+        self.topics.append([record.topic for record in records])
+
+
+async def test_a_large_step_is_published_in_several_sends_in_order(monkeypatch):
+    monkeypatch.setattr(publisher, "_RECORDS_PER_SEND", 2)
+    bus, topics = Sends(), Topics()
+    intake = publisher.Publisher(Setting(bus, topics), SERVICES["intake"], "intake/0", 1)
+
+    await intake.publish([(topic, "key", "text") for topic in "abcd"], [News(0, [])])
+
+    assert bus.topics == [["a", "b"], ["c", "d"], [topics.reports("intake")]]
