@@ -1,12 +1,13 @@
 """A broker or a member that goes away."""
 
 import asyncio
+import socket
 import sys
 from contextlib import AsyncExitStack, contextmanager
 
 import pytest
 
-from loadtest.stack.process import Server
+from loadtest.stack.process import LOOPBACK, Server
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.port import BusError, Topic
 from tests.bus.steps import PATIENCE_S, joined, next_hand, put, stored, take, values
@@ -134,3 +135,11 @@ async def test_a_group_that_refuses_a_member_says_why(kafka, name, partitions):
     ):
         with pytest.raises(BusError, match="InvalidSessionTimeout"):
             await next_hand(member)
+
+
+async def test_servers_that_accept_and_never_answer_hold_up_no_new_client(kafka, partition):
+    with socket.create_server((LOOPBACK, 0)) as silent:
+        servers = [f"{LOOPBACK}:{silent.getsockname()[1]}"] * 9 + [kafka.bootstrap]
+        async with KafkaBus(KafkaSettings(",".join(servers))) as bus:
+            await put(bus, partition, b"v")
+            assert values(await stored(bus, partition)) == [b"v"]

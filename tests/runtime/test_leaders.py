@@ -1,12 +1,15 @@
 """One leader acts at a time, and the next goes on from where it stopped."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from sublet.bus.port import Outgoing, Partition
+from sublet.bus.port import BusError, Outgoing, Partition
+from sublet.runtime import leadership
 from sublet.runtime.journal import Journal
 from sublet.runtime.parcels import FORMAT, FormatError
+from sublet.runtime.topics import ready
 from sublet.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, World
@@ -106,3 +109,27 @@ async def test_a_service_stops_at_a_journal_in_a_newer_format():
             label = f"{FORMAT + 1} whatever comes then".encode()
             await world.bus.send([Outgoing("sublet.journal.scaler", b"", headers=[("sublet", label)])])
             await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize("instead", [None, BusError("The bus did not answer.")])
+@in_virtual_time
+async def test_a_term_ends_although_a_client_has_lost_its_cancellation(instead):
+    world, calls = World(a=1), []
+
+    async def bounds(partitions):
+        calls.append(partitions)
+        if len(calls) == 1:
+            with suppress(asyncio.CancelledError):
+                await asyncio.Future()
+            if instead:
+                raise instead
+        return await world.bus.bounds(partitions)
+
+    world.line.bounds = bounds
+    await ready(world.bus, world.topics)
+    running = asyncio.create_task(leadership.run(world.setting, [SERVICES["observer"]]))
+    await world.until(lambda: calls)
+
+    running.cancel()
+
+    await world.until(running.done)

@@ -1,7 +1,7 @@
 """Runs services: each joins a consumer group, and leads the shards that the group deals to this process."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 
 from sublet.bus.port import BusError, ForbiddenError, Partition
 from sublet.cluster.port import ClusterError
@@ -63,7 +63,9 @@ async def _keep_leading(setting: Setting, service: Service, shard: Shard) -> Non
     while True:
         pause_s = _RETRY_AFTER_S
         try:
-            await lead(setting, service, shard, on_lead)
+            await _surely_cancellable(
+                lead(setting, service, shard, on_lead), setting.hand_over_s + _RETRY_AFTER_S
+            )
         except* DeposedError as errors:
             pause_s = _DEPOSED_FOR_S
             log.warning("%s", first_of(errors))
@@ -73,6 +75,22 @@ async def _keep_leading(setting: Setting, service: Service, shard: Shard) -> Non
             if trouble != (trouble := str(first_of(errors))):
                 log.warning(STALE, trouble)
         await asyncio.sleep(pause_s)
+
+
+async def _surely_cancellable(work: Coroutine[None, None, None], patience_s: float) -> None:
+    """A term that fails just as it is cancelled raises only the failure, and a client can swallow a
+    cancellation. Either would leave a leader that fights its successor for as long as the process lives.
+    """
+    term = asyncio.create_task(work)
+    try:
+        await asyncio.wait([term])
+    except asyncio.CancelledError:
+        # How it ends no longer matters.
+        ended = asyncio.gather(term, return_exceptions=True)
+        while term.cancel():
+            await asyncio.wait([ended], timeout=patience_s)
+        raise
+    term.result()
 
 
 def first_of(error: BaseException) -> BaseException:

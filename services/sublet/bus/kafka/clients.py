@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.conn import CloseReason
 from aiokafka.errors import KafkaConnectionError
 
+from sublet.bus.kafka.bootstrap import quickest
 from sublet.bus.kafka.diagnosis import TOKEN_REFUSED, why_not_connected
 from sublet.bus.kafka.errors import NotConnectedError
 from sublet.bus.kafka.settings import KafkaSettings, TokenLogin
@@ -34,7 +35,7 @@ class Clients:
         self._endings: set[asyncio.Task[None]] = set()
 
     async def wire(self, broker_wait_s: float = 0) -> Wire:
-        wire = AIOKafkaClient(**self._options(broker_wait_s))
+        wire = AIOKafkaClient(**await self._options(broker_wait_s))
         await self._started(wire, wire.bootstrap)
         # aiokafka overlooks the refusal of a token, and takes the error that follows for an empty cluster.
         if isinstance(self._settings.login, TokenLogin) and not wire.cluster.brokers():
@@ -44,7 +45,7 @@ class Clients:
 
     async def producer(self) -> AIOKafkaProducer:
         producer = AIOKafkaProducer(
-            **self._options(),
+            **await self._options(),
             acks="all",
             enable_idempotence=True,
             # A partition has one batch in flight at a time, so the batch's size bounds throughput.
@@ -54,7 +55,7 @@ class Clients:
 
     async def consumer(self) -> AIOKafkaConsumer:
         consumer = AIOKafkaConsumer(
-            **self._options(FETCH_WAIT_S),
+            **await self._options(FETCH_WAIT_S),
             isolation_level="read_committed",
             auto_offset_reset="none",
             enable_auto_commit=False,
@@ -80,14 +81,14 @@ class Clients:
         if self._endings:
             await asyncio.wait(self._endings, timeout=2 * CLOSE_TIMEOUT_S)
 
-    def _options(self, broker_wait_s: float = 0) -> dict[str, Any]:
+    async def _options(self, broker_wait_s: float = 0) -> dict[str, Any]:
         """`broker_wait_s` is how long a healthy broker may hold back its answer on purpose."""
         try:
             security = self._settings.security()
         except CredentialError as error:
             raise NotConnectedError(str(error)) from None
         return security | {
-            "bootstrap_servers": self._settings.servers,
+            "bootstrap_servers": await quickest(self._settings.servers, security, self._request_timeout_s),
             "client_id": "sublet",
             "request_timeout_ms": round((broker_wait_s + self._request_timeout_s) * 1000),
         }

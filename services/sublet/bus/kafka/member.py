@@ -84,9 +84,7 @@ class Member:
     async def _serve_one_generation(self) -> None:
         try:
             if self._wire is None:
-                # The coordinator holds back its answer to a join until every member has joined or is dead.
-                self._wire = await self.clients.wire(broker_wait_s=self.session_s)
-                self._coordinator = await self._wire.coordinator_lookup(CoordinationType.GROUP, self.group)
+                await self._connect()
             await self._beat(await self._join())
         except (errors.RebalanceInProgressError, errors.MemberIdRequired):
             self._postpone_lapse()
@@ -100,6 +98,14 @@ class Member:
                 raise
             self._disconnect()
             await asyncio.sleep(self.session_s / HEARTBEATS_PER_SESSION)
+
+    async def _connect(self) -> None:
+        # The coordinator holds back its answer to a join until every member has joined or is dead.
+        wire = self._wire = await self.clients.wire(broker_wait_s=self.session_s)
+        # To wait that long for a broker that is frozen would cost the session with its successor.
+        async with asyncio.timeout(self.session_s / 3):
+            self._coordinator = await wire.coordinator_lookup(CoordinationType.GROUP, self.group)
+            await wire.ready(self._coordinator, group=ConnectionGroup.COORDINATION)
 
     async def _join(self) -> int | None:
         """Joins the next generation. For the member that dealt, it returns how many partitions there were."""
