@@ -8,7 +8,7 @@ from typing import Literal
 from sublet.cluster.port import Pod
 from sublet.contract.events import Event, TaskFinished, TaskStarted, TaskSubmitted
 
-_RENEWED_S, _ATTEMPTS = 2, 100
+_RENEWED_S, _ATTEMPTS = 4, 100
 
 
 @dataclass
