@@ -133,11 +133,12 @@ def new_health_address() -> dict[str, str]:
 
 
 def _create_topics(bus: Sequence[str]) -> None:
-    result = subprocess.run(
-        [*SUBLET, "topics", *bus, f"--partitions={_PARTITIONS}"], capture_output=True, text=True
-    )
-    if result.returncode:
-        raise ServerError(f"Sublet could not create its topics:\n{result.stderr}")
+    command = [*SUBLET, "topics", *bus, f"--partitions={_PARTITIONS}"]
+    # Three brokers that have only just started on a busy machine can miss its deadline.
+    for _ in range(3):
+        if not (result := subprocess.run(command, capture_output=True, text=True)).returncode:
+            return
+    raise ServerError(f"Sublet could not create its topics:\n{result.stderr}")
 
 
 def document(kind: str, title: str, namespace: str | None = None, **spec: object) -> Json:

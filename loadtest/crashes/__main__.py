@@ -63,11 +63,12 @@ async def _strike(
 
 
 async def _destroy(kafka: Kafka, plane: ControlPlane, directory: Path) -> bool:
-    trials = (try_loss(kafka, plane, directory / str(n), each) for n, each in enumerate(DAMAGES.values(), 1))
-    outcomes = await asyncio.gather(*trials)
-    for what, (is_right, words) in zip(DAMAGES, outcomes, strict=True):
+    verdicts = []
+    for number, (what, damage) in enumerate(DAMAGES.items(), 1):
+        is_right, words = await try_loss(kafka, plane, directory / str(number), damage)
         click.echo(f"{what}. {'Sublet held still, and said' if is_right else 'BREACH'}: {words}")
-    return all(is_right for is_right, _ in outcomes)
+        verdicts.append(is_right)
+    return all(verdicts)
 
 
 @click.command(help=__doc__)

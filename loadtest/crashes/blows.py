@@ -45,8 +45,6 @@ class Targets:
         fleet.away.add(leader.name)
         async with _signalled(leader, fault):
             yield
-            if fault.blow == "long SIGSTOP":
-                await fleet.until(lambda: fleet.leads_all(service))
         fleet.away.remove(leader.name)
 
     @asynccontextmanager
@@ -66,5 +64,7 @@ class Targets:
 async def _signalled(server: Server, fault: Fault) -> AsyncIterator[None]:
     strike, mend = (server.kill, server.start) if fault.blow == "SIGKILL" else (server.freeze, server.thaw)
     await asyncio.to_thread(strike)
-    yield
-    await asyncio.to_thread(mend)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(mend)

@@ -37,9 +37,9 @@ class Fleet:
     def leaders_of(self, service: str) -> list[Server]:
         return [it for it in self.processes if any(led == service for led, _ in self._led.get(it.name, ()))]
 
-    def leads_all(self, service: str | None = None) -> bool:
+    def leads_all(self) -> bool:
         led = {post for name, posts in self._led.items() if name not in self.away for post in posts}
-        return all(post in led for post in self._posts if service in (None, post[0]))
+        return led >= self._posts
 
     def is_whole(self) -> bool:
         return len(self._led) == len(self.processes) and self.leads_all()

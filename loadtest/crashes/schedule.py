@@ -21,7 +21,7 @@ _DECK: Sequence[tuple[str, Blow]] = [
 _LASTS_S: dict[Blow, tuple[float, float]] = {
     "SIGKILL": (0, 3),
     "short SIGSTOP": (0.5, 3),
-    # Beyond a group's session, and beyond the deadline of Sublet's calls.
+    # Beyond a group's session, and on either side of the deadline of Sublet's calls.
     "long SIGSTOP": (7, 12),
     "more partitions": (0, 0),
 }
@@ -39,6 +39,11 @@ class Fault(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.target}: {self.blow}"
+
+    @property
+    def outlasts_recovery(self) -> bool:
+        """Whether its target stays frozen until the others have taken over. There is only one API server."""
+        return self.blow == "long SIGSTOP" and self.target != API_SERVER
 
     @property
     def kind(self) -> str:

@@ -102,6 +102,8 @@ class _Trial:
         async with self.targets.struck(fault):
             first = tasks.create_task(self._probe())
             await asyncio.sleep(fault.lasts_s)
+            if fault.outlasts_recovery:
+                await first
         from_end_s = await self._probe()
         recovery = Recovery(fault, [other for other in faults if other != fault], await first, from_end_s)
         self.outcome.recoveries.append(recovery)
@@ -149,6 +151,6 @@ class _Trial:
             f"{len(verdict.evictions(recorder))} workers were evicted. "
             f"At most {verdict.most_bound(rig.layout, recorder)} of {rig.layout.capacity} were bound.",
             f"Workers that were removed as idle just as they had taken a task: {len(raced)}. "
-            f"Kafka had the task-started of {sum(known_s > 0 for known_s in raced)} of them by then.",
+            f"Kafka had had such a task-started for at most {max([0, *raced]):.1f} s.",
             *(f"Ended by itself, and was started again: {words}" for words in fleet.exits),
         ]

@@ -26,6 +26,7 @@ def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Appl
         if lack := _lack_of_cause(event, layout, recorder):
             yield f"{event['data']['worker']} was evicted {lack}."
     for worker, known_s in removed_while_busy(recorder, applications).items():
+        # Sublet acts on nothing older than this.
         if known_s > STALE_AFTER_S:
             yield f"{worker} was removed as idle, {known_s:.1f} s after Kafka had its task-started."
     for event in (*recorder.events["task-ended"], *recorder.events["dead-letter"]):
@@ -44,18 +45,14 @@ def most_bound(layout: Layout, recorder: Recorder) -> int:
 
 
 def removed_while_busy(recorder: Recorder, applications: Mapping[str, Application]) -> dict[str, float]:
-    """By worker, how long Kafka had had its `task-started`. Below zero, Sublet could not have known."""
+    """By worker, how long Kafka had had its `task-started` when its pod was told to stop."""
     evicted = {event["data"]["worker"] for event in evictions(recorder)}
-    removed_at = {
-        worker: seconds(event["time"])
-        for event in recorder.events["replica-change"]
-        for worker in event["data"]["remove"]
-    }
+    stopped_at = {life.name: life.terminating_at or life.gone_at for life in recorder.lives.values()}
     return {
-        worker: removed_at[worker] - application.busy_told_at.get(worker, math.inf)
+        worker: time - application.busy_told_at.get(worker, math.inf)
         for application in applications.values()
         for worker in application.cut_short
-        if worker in removed_at and worker not in evicted
+        if worker not in evicted and (time := stopped_at.get(worker))
     }
 
 

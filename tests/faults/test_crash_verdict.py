@@ -37,6 +37,7 @@ class Run:
 
     def remove_busy(self, told_at):
         self.say("replica-change", 40, remove=["a-1"])
+        self.bind("a-1", "a", 1, terminating_at=40)
         self.application.cut_short.append("a-1")
         self.application.busy_told_at["a-1"] = told_at
 
@@ -47,7 +48,7 @@ class Run:
 def test_a_repeated_event_and_a_race_with_scale_in_are_no_breach():
     run = Run()
     run.evict(30)
-    run.remove_busy(told_at=41)
+    run.remove_busy(told_at=39.5)
     assert run.breaches() == []
 
 
