@@ -19,6 +19,7 @@ import click
 from loadtest.flooding.floods import poison, submissions
 from loadtest.flooding.grid import Grid, broker, policy_of, running
 from loadtest.topics import Json, name_of, seconds
+from sublet.runtime.leadership import first_of
 
 GRACE_S = 1
 _TICK_S = 0.05
@@ -48,8 +49,12 @@ class Owner:
         return Reclaim(noticed - submitted, time.time() - deadline)
 
     async def _next(self, name: str) -> Json:
-        async with asyncio.timeout(_PATIENCE_S):
-            event = await anext(self._events)
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                event = await anext(self._events)
+        except TimeoutError:
+            advice = "A --rate above what this machine can read builds a backlog without end."
+            raise click.ClickException(f"No {name} came in {_PATIENCE_S} s. {advice}") from None
         if name_of(event) != name or event["data"]["claimant"] != "owner":
             raise click.ClickException(f"The owner's {name} was due, and this came: {event}")
         data: Json = event["data"]
@@ -102,12 +107,15 @@ def spread(times: tuple[float, ...]) -> str:
 
 
 @click.command(help=__doc__)
-@click.option("--rate", type=click.IntRange(20), default=3000, show_default=True, help="Records a second.")
-@click.option("--burst", type=click.IntRange(1), default=20_000, show_default=True, help="Records at once.")
-@click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--rate", type=click.IntRange(20), default=1000, show_default=True, help="Records a second.")
+@click.option("--burst", type=click.IntRange(1), default=10_000, show_default=True, help="Records at once.")
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 def main(rate: int, burst: int, repeats: int) -> None:
-    with broker() as (servers, directory):
-        reclaims = asyncio.run(measure(servers, directory, rate, burst, repeats))
+    try:
+        with broker() as (servers, directory):
+            reclaims = asyncio.run(measure(servers, directory, rate, burst, repeats))
+    except* click.ClickException as errors:
+        raise first_of(errors) from None
     click.echo("| Flood | Submission to notice | Deadline to eviction |\n|---|---|---|")
     for name, each in reclaims.items():
         click.echo(f"| {name} | {' | '.join(map(spread, zip(*each, strict=True)))} |")
