@@ -26,6 +26,9 @@ from sublet.runtime.survey import survey
 from sublet.scaler.service import Scaler
 from sublet.wiring import Service, upstream_of
 
+_MANY_ROWS = 50_000
+"""To open more would hold the loop for so long that the group might give this member up."""
+
 
 async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callable[[], None]) -> None:
     sender = f"{service.name}/{shard.number}"
@@ -38,7 +41,11 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
     await journal.append({}, {}, list(late))
 
     store, inbox = TrackedStore(state.rows), Inbox(state.positions)
-    core, listener = service.core(store, shard), Listener(setting, service, shard, inbox)
+    if sum(map(len, state.rows.values())) > _MANY_ROWS:
+        core = await asyncio.to_thread(service.core, store, shard)
+    else:
+        core = service.core(store, shard)
+    listener = Listener(setting, service, shard, inbox)
     if isinstance(core, Scaler):
         core.is_watched = True
     await listener.recap(publisher)

@@ -9,6 +9,9 @@ from sublet.bus.kafka.admin import topics_of
 from sublet.bus.kafka.errors import explained
 from sublet.bus.port import Partition, Record, RecordsLostError
 
+_MOST_RECORDS = 5000
+"""Of one poll, and so of one step. A single fetch can hold half a million small ones."""
+
 
 class KafkaReader:
     def __init__(self, consumer: AIOKafkaConsumer, positions: Mapping[Partition, int]) -> None:
@@ -24,7 +27,9 @@ class KafkaReader:
         await asyncio.sleep(0)
         with explained(self._action):
             try:
-                batches = await self._consumer.getmany(timeout_ms=max(timeout_s, 0) * 1000)
+                batches = await self._consumer.getmany(
+                    timeout_ms=max(timeout_s, 0) * 1000, max_records=_MOST_RECORDS
+                )
             except Exception:
                 # It may have moved past records of one partition before it failed on another.
                 self._seek()
