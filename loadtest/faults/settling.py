@@ -14,7 +14,9 @@ async def settle(world: World) -> str | None:
     applications = world.applications
 
     def held() -> Counter[str | None]:
-        return Counter(pod.deployment for pod in world.workers() if pod.ready and pod.killed_at is None)
+        """While tasks come and go, a tenant's last worker may yield time and again before it is ready."""
+        staying = [pod for pod in world.workers() if pod.killed_at is None]
+        return Counter(pod.deployment for pod in staying if pod.ready or applications.pace == "steady")
 
     def has_reservations() -> bool:
         workers, wanted = held(), {tenant: applications.wanted(tenant) for tenant in world.reserved}

@@ -26,6 +26,7 @@ FOUND_FAULTS = {
     298: "The auditor read a pool's growth before the shrinking of the same instant that made its room.",
     560: "The auditor held the scaler to a start that a frozen intake had kept from it for 3 s.",
     704: "The auditor missed that a task had ended with its node, since the scaler's clock was behind.",
+    5255: "A frozen actuator admitted a pod to a seat that its successor had long since given up.",
 }
 """Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.bus.port import Partition
+from sublet.cluster.port import Admit, Evict
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, IDLE_AFTER_S, World
 
@@ -75,7 +76,7 @@ async def test_a_deadline_does_not_pass_while_the_ledger_is_away(caplog):
 @in_virtual_time
 async def test_the_removal_of_an_idle_worker_is_given_up_if_it_is_held_up_and_the_worker_gets_busy():
     world = World(a=1)
-    world.cluster.evict_after_s = 20
+    world.cluster.slow_calls = Evict
     async with world.running():
         [worker] = await world.keep_busy("a", 1)
         await world.say("task-finished", tenant="a", task=0)
@@ -86,6 +87,19 @@ async def test_the_removal_of_an_idle_worker_is_given_up_if_it_is_held_up_and_th
         await asyncio.sleep(120)
 
         assert world.workers("a") == [worker]
+
+
+@in_virtual_time
+async def test_an_admission_that_is_held_up_is_given_up_and_made_again():
+    world = World(a=1)
+    world.cluster.slow_calls = Admit
+    async with world.running():
+        await world.say("task-submitted", tenant="a", task=0)
+        await asyncio.sleep(60)
+        assert world.workers("a") == []
+
+        world.cluster.slow_calls = ()
+        await world.until(lambda: world.workers("a"))
 
 
 @pytest.mark.parametrize(("skip", "workers"), [(False, 0), (True, 1)])

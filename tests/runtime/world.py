@@ -11,7 +11,7 @@ from loadtest.faults.virtual_time import clock, until
 from sublet.bus.memory import MemoryBus
 from sublet.bus.port import BusError, Outgoing, Partition
 from sublet.cluster.embedded import EmbeddedCluster
-from sublet.cluster.port import Deployment, Evict, Node
+from sublet.cluster.port import Deployment, Node
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.policy import Policy
 from sublet.frame.resources import thousandths
@@ -55,11 +55,12 @@ class ScriptedLine(Line):
 
 
 class SlowCluster(EmbeddedCluster):
-    first_sight_after_s = evict_after_s = 0
+    first_sight_after_s = 0
+    slow_calls = ()
 
     async def call(self, call):
-        if isinstance(call, Evict):
-            await asyncio.sleep(self.evict_after_s)
+        if isinstance(call, self.slow_calls):
+            await asyncio.sleep(20)
         return await super().call(call)
 
     @asynccontextmanager

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sublet.bus.port import Partition
-from sublet.cluster.port import Answer, Call, Evict
+from sublet.cluster.port import Admit, Answer, Call, Evict
 from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S, Core, Emit, Now, Output, Reading
 from sublet.frame.messages import Message
 from sublet.frame.store import TrackedStore
@@ -119,9 +119,9 @@ class Driver:
             self._put_off_beat()
 
     async def _call(self, call: Call, heard: float) -> None:
-        """An eviction that is held up is given up, since an idle worker may take a task in the meantime."""
+        """While a call is held up, an idle worker may take a task, or a successor hand a seat's room on."""
         assert self.setting.cluster is not None
-        left_s = heard + STALE_AFTER_S - self.setting.clock() if isinstance(call, Evict) else None
+        left_s = heard + STALE_AFTER_S - self.setting.clock() if isinstance(call, Admit | Evict) else None
         answer = Answer(call, "failed", "It was held up until what it rests on was stale.")
         if left_s is None or left_s > 0:
             with suppress(TimeoutError):
