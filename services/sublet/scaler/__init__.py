@@ -5,9 +5,11 @@ minutes   what was decided: stored, reported and announced
 
 survey    keeps a grid's workers in step with the reports; `terrain` does so for its nodes
 room      who holds what and what is promised, with changes that can be tried and undone
+agenda    the pools that a plan must look at
 calendar  how much room a node or a grid has at each moment to come
 
-shares    what each pool is due; `needs` says what it asks for and may claim
+shares    what each pool is due; `borrowing` deals what is lent, and `hand` what one tenant gets
+needs     what a pool asks for and may claim
 plan      who is served, in what order
 growth    where a pool's next worker goes; `search` finds the fewest who must make way
 donors    who may give room up, and who goes first; `marks` says for how long

@@ -31,10 +31,7 @@ class Calendar:
     def __init__(self, free: Size) -> None:
         self._times = [NOW]
         self._changes = [[amount] for amount in free]
-
-    @property
-    def free(self) -> Size:
-        return tuple([axis[0] for axis in self._changes])
+        self.free = free
 
     def add(self, time: float, size: Size, sign: int) -> None:
         at = bisect_left(self._times, time)
@@ -44,7 +41,9 @@ class Calendar:
                 axis.insert(at, 0)
         for axis, amount in zip(self._changes, size, strict=False):
             axis[at] += sign * amount
-        if at and not any([axis[at] for axis in self._changes]):  # noqa: C419
+        if not at:
+            self.free = tuple([axis[0] for axis in self._changes])
+        elif not any([axis[at] for axis in self._changes]):  # noqa: C419
             del self._times[at]
             for axis in self._changes:
                 del axis[at]

@@ -72,7 +72,7 @@ class Cooling:
             worker = self._survey.workers.get(key)
             if worker is None or worker.stage in OUT or not worker.busy:
                 del self._begun[key]
-                if move not in self._steered and (node := pool.nodes.get(move.destination)):
+                if move not in self._steered and (node := pool.reach.nodes.get(move.destination)):
                     self._steered.add(move)
                     pool.bound_for.append((node, move.node))
 

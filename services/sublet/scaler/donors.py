@@ -44,7 +44,9 @@ class Donors:
     def idle(self, right: Right, receiver: Pool) -> Iterator[Worker]:
         """Those that no task needs come first, then those of pools above their share."""
         pools = [
-            p for p in self._room.pools if p.idle and p is not receiver and self.yields(p, right, receiver)
+            p
+            for p in self._room.agenda.pools
+            if p.idle and p is not receiver and self.yields(p, right, receiver)
         ]
         pools = [pool for pool in pools if not self._would_be_kept(pool.tenant, receiver)]
         pools.sort(key=lambda pool: (pool.replicas <= pool.needed, pool.share - pool.staying))
@@ -117,13 +119,14 @@ class Donors:
 
     def victims(self, *, above_share: bool) -> Iterator[Worker]:
         """Inside a tenant, lowest priority first. Then, and between tenants, least work lost."""
-        tenants = [t for t in self._room.tenants if any(self._may_lose(p, above_share) for p in t.pools)]
+        tenants = self._room.agenda.tenants if above_share else self._room.tenants
+        tenants = [t for t in tenants if any(self._may_lose(p, above_share) for p in t.pools)]
         queues = [self._unnoticed(tenant, above_share) for tenant in tenants]
         return heapq.merge(*queues, key=self._loss) if len(queues) != 1 else queues[0]
 
     def noticed_after(self, due: float) -> list[Worker]:
         """A claimant with a short grace may need what is left over from another claimant's victim."""
-        return [worker for pool in self._room.pools for worker in pool.noticed if worker.due > due]
+        return [worker for pool in self._room.agenda.pools for worker in pool.noticed if worker.due > due]
 
     def notice(self, worker: Worker, claim: Claim, *, above_share: bool) -> bool:
         room, checkpoint = self._room, self._room.checkpoint()
@@ -171,7 +174,7 @@ class Donors:
     # Busy workers, for a pool below its share
 
     def surplus(self, receiver: Pool) -> Iterator[Worker]:
-        pools = [pool for pool in self._room.pools if pool.busy and self._has_surplus(pool, receiver)]
+        pools = [pool for pool in self._room.agenda.pools if pool.busy and self._has_surplus(pool, receiver)]
         for pool in sorted(pools, key=lambda pool: pool.share - pool.staying):
             if (queue := self._lightest.get(pool)) is None:
                 unmarked = [w for w in pool.workers.values() if w.busy and w.departure is None]

@@ -82,7 +82,9 @@ class Growth:
         """The calendar alone would let a claimant take that room, and leave its own victims in exchange."""
         room, pool = self._room, self._pool
         rivals = {
-            rival.key: rival for rival in (*room.gangs, *room.pools) if rival.claims and rival is not pool
+            rival.key: rival
+            for rival in (*room.gangs, *room.agenda.pools)
+            if rival.claims and rival is not pool
         }
         if self._right is not Right.RESERVATION or not rivals:
             return True
@@ -90,7 +92,9 @@ class Growth:
             key: times(rival.size, sum(booking.due > self._soon for booking in rival.claims))
             for key, rival in rivals.items()
         }
-        for worker in (worker for donor in room.pools for worker in donor.noticed if worker.due > self._soon):
+        for worker in (
+            worker for donor in room.agenda.pools for worker in donor.noticed if worker.due > self._soon
+        ):
             if worker.claim and worker.claim.pool in collected:
                 collected[worker.claim.pool] = minus(collected[worker.claim.pool], worker.size)
         spare = room.spare(room.grid, pool.tenant, self._soon, self._soon)

@@ -21,7 +21,7 @@ class Hand:
 
     def __init__(self, asks: Sequence[Ask], counts: list[int], used: Size, bound: Size, kept: Size) -> None:
         self.asks, self.counts, self.used = asks, counts, used
-        self._bound, self._kept = bound, kept
+        self._bound, self.kept = bound, kept
         self._wanted = [ask.workers for ask in asks]
         self.round: list[int] = []
         """The pools whose turn it is."""
@@ -30,9 +30,14 @@ class Hand:
         self.rounds = 0
         """How many times they can be dealt that before the turn passes to others, room permitting."""
 
+    def copy(self) -> "Hand":
+        hand = Hand(self.asks, self.counts.copy(), self.used, self._bound, self.kept)
+        hand.round, hand.step, hand.rounds = self.round, self.step, self.rounds
+        return hand
+
     def line_up(self, room: Size) -> bool:
         """Find whose turn it is. False if no pool that wants a worker can have one."""
-        allowed, room = minus(self._bound, self.used), plus(room, self._kept)
+        allowed, room = minus(self._bound, self.used), plus(room, self.kept)
         able = sorted(
             [
                 (-ask.priority, self.counts[i], i)
@@ -71,7 +76,7 @@ class Hand:
 
     def _take(self, size: Size, room: Size) -> Size:
         self.used = plus(self.used, size)
-        if any(self._kept):
-            own = tuple(map(min, size, self._kept))
-            self._kept, size = minus(self._kept, own), minus(size, own)
+        if any(self.kept):
+            own = tuple(map(min, size, self.kept))
+            self.kept, size = minus(self.kept, own), minus(size, own)
         return minus(room, size)

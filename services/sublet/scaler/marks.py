@@ -45,13 +45,15 @@ def drop_unjustified(room: Room, tenant: Tenant, time: float) -> list[Worker]:
 
 def drop_unneeded(room: Room, time: float, *, notices: bool) -> None:
     """Pardon every worker whose room no booking relies on, latest deadline first."""
-    queues = {pool: list(pool.noticed if notices else pool.marked) for pool in room.pools}
+    queues = {p: list(marks) for p in room.agenda.pools if (marks := p.noticed if notices else p.marked)}
     _drop(room, time, queues, FOR_CLAIMS if notices else EVER)
 
 
 def drop_own_unneeded(room: Room, claimant: Pool, time: float) -> None:
     """When a claimant needs less, it is its own notices that go, not a later one of another claimant."""
-    queues = {p: [w for w in p.noticed if w.claim and w.claim.pool == claimant.key] for p in room.pools}
+    queues = {
+        p: [w for w in p.noticed if w.claim and w.claim.pool == claimant.key] for p in room.agenda.pools
+    }
     _drop(room, time, queues, FOR_CLAIMS)
 
 

@@ -55,8 +55,8 @@ class Minutes:
         for pool in room.pools:
             self._replicas.setdefault(pool.key, pool.replicas)
             for name, due in self._claims.pop(pool.key, ()):
-                if name in pool.nodes:
-                    room.book(Booking(pool, pool.nodes[name], due))
+                if name in pool.reach.nodes:
+                    room.book(Booking(pool, pool.reach.nodes[name], due))
 
     def forget_all_but(self, surveys: list[Survey]) -> None:
         known = {key for survey in surveys for key in (*survey.pools, *survey.workers)}
@@ -105,7 +105,8 @@ class Minutes:
         newly_out = self._take_departures(survey, touched, time)
         changes = [
             emit
-            for pool in survey.room.pools
+            for pool in survey.room.agenda.pools
+            if pool in newly_out or pool.replicas != self._replicas[pool.key]
             for emit in self._announce(pool, newly_out.get(pool, []), pool in kept)
         ]
         # Fewer before more, so that a reader who adds them up never passes the capacity.
@@ -118,7 +119,7 @@ class Minutes:
         self, survey: Survey, keys: dict[str, None], time: float
     ) -> dict[Pool, list[Worker]]:
         newly_out: defaultdict[Pool, list[Worker]] = defaultdict(list)
-        for key in keys.keys() - survey.workers.keys():
+        for key in [key for key in keys if key not in survey.workers]:
             self._write(key, None)
         # Smaller first, which is the order in which notices that fall due together were found borrowed.
         workers = sorted((survey.workers[key] for key in keys if key in survey.workers), key=lambda w: w.size)

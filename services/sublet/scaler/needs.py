@@ -33,7 +33,8 @@ class Shares:
 
     def __init__(self, room: Room) -> None:
         self._room = room
-        self._capacity: Size | None = None
+        self._capacity = room.nothing
+        self._recommitted = True
         self._asks = {pool: Ask(pool.size, pool.spec.priority, 0, 0) for pool in room.pools}
         self._dedicated = dict.fromkeys(room.pools, 0)
 
@@ -44,27 +45,31 @@ class Shares:
 
     def commit(self, tenant: Tenant, committed: Size) -> None:
         if tenant.committed != committed:
-            tenant.committed, self._capacity = committed, None
+            tenant.committed, self._recommitted = committed, True
 
     def update(self) -> None:
         room = self._room
         needs, room.altered = {pool: for_tasks(pool) for pool in room.altered}, {}
         telling = [pool for pool, workers in needs.items() if self._ask(pool, workers)]
-        recommitted = self._capacity is None
-        if telling or self._capacity != room.grid.size:
+        recommitted, self._recommitted = self._recommitted, False
+        if telling or recommitted or self._capacity != room.grid.size:
             self._capacity = room.grid.size
             for tenant, due in zip(room.tenants, divide(room.grid.size, self.parties()), strict=True):
                 if due != tenant.due or recommitted:
                     self._settle(tenant, due)
         for pool, workers in needs.items():
             pool.needed = max(workers, pool.minimum) + pool.dedicated
+            room.agenda.add(pool.tenant)
 
     def _ask(self, pool: Pool, workers: int) -> bool:
         """Note what a pool asks for. Return whether that could change the shares."""
         # A share that its nodes could never hold would only keep room from others.
-        most, old = max(0, pool.ceiling - pool.dedicated, pool.replicas - pool.dedicated), self._asks[pool]
+        most, old = (
+            max(0, pool.reach.ceiling - pool.dedicated, pool.replicas - pool.dedicated),
+            self._asks[pool],
+        )
         if self._dedicated[pool] != pool.dedicated:
-            self._dedicated[pool], self._capacity = pool.dedicated, None
+            self._dedicated[pool], self._recommitted = pool.dedicated, True
         new = self._asks[pool] = Ask(
             old.size,
             old.priority,

@@ -21,12 +21,12 @@ def obstacle(pool: Pool, roster: Roster, terrain: Terrain, *, unplaced: bool) ->
         reason = "NoTarget"
     elif roster.is_released(pool.key):
         reason = "Released"
-    elif pool.needed > pool.replicas and not pool.suited:
+    elif pool.needed > pool.replicas and not pool.reach.suited:
         reason = "NoNode"
     elif terrain.fits_nowhere(pool):
         reason = "TooLarge"
     elif unplaced:
-        reason = "NodesHeld" if len(pool.nodes) < len(pool.suited) else "NoVictims"
+        reason = "NodesHeld" if len(pool.reach.nodes) < len(pool.reach.suited) else "NoVictims"
     elif (
         pool.presumed_busy
         and not pool.drains_unseen

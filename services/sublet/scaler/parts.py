@@ -64,6 +64,23 @@ class Tenant:
 
 
 @dataclass(eq=False, slots=True)
+class Reach:
+    """Where a pool's workers can go. Pools whose workers are alike have one between them."""
+
+    pools: dict["Pool", None] = field(default_factory=dict)
+    suited: dict[str, Node] = field(default_factory=dict)
+    """The nodes that the workers can run on."""
+    nodes: dict[str, Node] = field(default_factory=dict)
+    """Those of them that are not being kept for some task."""
+    ceiling: int = 0
+    """How many workers all that suit them could hold if they were empty."""
+
+    @property
+    def any_pool(self) -> "Pool":
+        return next(iter(self.pools))
+
+
+@dataclass(eq=False, slots=True)
 class Pool:
     key: str
     spec: PoolSpec
@@ -75,17 +92,13 @@ class Pool:
     held: Size
     """By all its workers, until they are gone."""
     paused: bool = False
+    rolling: bool = False
     open_tasks: int = 0
     typical_s: float = 0
     presumed_busy: bool = False
     """Whether all its workers count as busy, because its application reports no starts."""
 
-    suited: dict[str, Node] = field(default_factory=dict)
-    """The nodes that its workers can run on."""
-    nodes: dict[str, Node] = field(default_factory=dict)
-    """Those of them that are not being kept for some task."""
-    ceiling: int = 0
-    """How many workers all that suit it could hold if they were empty."""
+    reach: Reach = field(default_factory=Reach)
     filling: Node | None = None
     """Where its last worker went."""
 

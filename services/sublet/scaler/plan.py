@@ -9,7 +9,7 @@ from sublet.scaler.donors import Donors, Right, under_notice
 from sublet.scaler.growth import GiveSeat, Growth
 from sublet.scaler.marks import drop_own_unneeded, drop_unjustified, drop_unneeded
 from sublet.scaler.needs import claimable
-from sublet.scaler.parts import GOING, Booking, Pool, Worker
+from sublet.scaler.parts import GOING, Booking, Pool, Reach, Worker
 from sublet.scaler.room import Room
 from sublet.scaler.search import Search
 from sublet.scaler.sizes import fits
@@ -32,9 +32,9 @@ class Plan:
 
     def make(self, serve_gangs: Callable[[Donors, Right], None]) -> None:
         room = self._room
-        for tenant in {pool.tenant: None for pool in room.pools if pool.share > pool.replicas}:
+        for tenant in {pool.tenant: None for pool in room.agenda.pools if pool.share > pool.replicas}:
             self._claims.update(claimable(tenant))
-        if room.booked or any(pool.noticed or pool.marked for pool in room.pools):
+        if room.booked or any(pool.noticed or pool.marked for pool in room.agenda.pools):
             self._drop_what_has_lapsed()
         self._remove_those_done()
         self._serve_claimants()
@@ -52,10 +52,10 @@ class Plan:
 
     def _drop_what_has_lapsed(self) -> None:
         room = self._room
-        for tenant in room.tenants:
+        for tenant in room.agenda.tenants:
             self.unborrowed += drop_unjustified(room, tenant, self._time)
-        sated = [pool for pool in room.pools if len(pool.claims) > self._claims[pool]]
-        for pool in room.pools:
+        sated = [pool for pool in room.agenda.pools if len(pool.claims) > self._claims[pool]]
+        for pool in room.agenda.pools:
             for booking in (*pool.claims[self._claims[pool] :], *pool.loans[self._below_share(pool) :]):
                 room.unbook(booking)
         # A booking that is dropped here is made again below, and may still need the notices that it had.
@@ -75,7 +75,7 @@ class Plan:
 
     def _remove_those_done(self) -> None:
         """A worker that was to go when it fell idle, goes. A noticed one goes to its own claimant."""
-        for pool in self._room.pools:
+        for pool in self._room.agenda.pools:
             if not (pool.idle and pool.staying < pool.replicas):
                 continue
             for worker in [w for w in pool.idle.values() if w.stage in GOING]:
@@ -83,11 +83,13 @@ class Plan:
                     continue
                 claim = worker.claim
                 if self.donors.remove(worker, FOR_CLAIMS) and claim is not None:
-                    for claimant in (p for p in self._room.pools if p.key == claim.pool):
+                    for claimant in (p for p in self._room.agenda.pools if p.key == claim.pool):
                         self._hasten_claims(claimant, thorough=False)
 
     def _serve_claimants(self) -> None:
-        waiting = sorted((p for p in self._room.pools if p.claims), key=lambda pool: pool.claims[0].due)
+        waiting = sorted(
+            (p for p in self._room.agenda.pools if p.claims), key=lambda pool: pool.claims[0].due
+        )
         for pool in waiting:
             self._hasten_claims(pool, thorough=bool(self._stirred))
         if waiting and all(len(pool.claims) == self._claims[pool] for pool in waiting):
@@ -110,12 +112,12 @@ class Plan:
         room = self._room
         below = [
             pool
-            for pool in room.pools
+            for pool in room.agenda.pools
             if pool.loans or (pool.share > pool.replicas and self._below_share(pool))
         ]
         if not (below or room.gangs):
             return
-        for tenant in room.tenants:
+        for tenant in room.agenda.tenants:
             drop_unjustified(room, tenant, self._time)
         for booking in [booking for pool in below for booking in pool.loans[self._below_share(pool) :]]:
             room.unbook(booking)
@@ -127,7 +129,7 @@ class Plan:
                 pass
         drop_unneeded(room, self._time, notices=False)
         self._substitute(Right.SHARE)
-        for worker in [worker for pool in room.pools if pool.drains_unseen for worker in pool.marked]:
+        for worker in [worker for pool in room.agenda.pools if pool.drains_unseen for worker in pool.marked]:
             self.donors.tell(worker)
 
     def _below_share(self, pool: Pool) -> int:
@@ -139,7 +141,7 @@ class Plan:
         room, notices = self._room, right is Right.RESERVATION
 
         def marks() -> int:
-            return sum(len(pool.noticed if notices else pool.marked) for pool in room.pools)
+            return sum(len(pool.noticed if notices else pool.marked) for pool in room.agenda.pools)
 
         for worker in self._stirred:
             if worker.busy and worker.stage == "marked" and not notices:
@@ -164,19 +166,27 @@ class Plan:
         def lacks(pool: Pool) -> bool:
             return pool.needed > pool.replicas + len(pool.claims) + len(pool.loans)
 
-        pools = [pool for pool in room.pools if lacks(pool)]
-        if not any(pool.replicas > pool.needed or pool.replicas < pool.min_replicas for pool in room.pools):
-            pools = [
-                p
-                for p in pools
-                if room.promising and fits(p.size, room.spare(room.grid, p.tenant, NOW, EVER))
-            ]
-        if not pools:
+        def grows(pool: Pool) -> bool:
+            """Where one pool has found no room, nor will its like, unless a limit tells them apart."""
+            has_no_limit = pool.tenant.limit is None and pool.tenant.unlent is None
+            if has_no_limit and pool.reach in in_vain:
+                return False
+            if has_grown := self._growth(pool, Right.BACKLOG).add():
+                in_vain.clear()
+            elif has_no_limit:
+                in_vain.add(pool.reach)
+            return has_grown
+
+        has_surplus = any(p.replicas > p.needed or p.replicas < p.min_replicas for p in room.agenda.pools)
+        if not (has_surplus or room.has_spare()):
             return []
+        pools, in_vain = [pool for pool in room.pools if lacks(pool)], set[Reach]()
+        if not has_surplus:
+            pools = [p for p in pools if fits(p.size, room.spare(room.grid, p.tenant, NOW, EVER))]
         loans = {pool: len(pool.loans) for pool in pools}
         kept = {booking for pool in pools for booking in pool.loans}
         pools.sort(key=lambda pool: (pool.replicas - pool.share) / pool.tenant.terms.weight)
-        while pools := [pool for pool in pools if lacks(pool) and self._growth(pool, Right.BACKLOG).add()]:
+        while pools := [pool for pool in pools if lacks(pool) and grows(pool)]:
             pass
         return [
             b for pool, count in loans.items() if len(pool.loans) > count for b in pool.loans if b not in kept
@@ -184,7 +194,7 @@ class Plan:
 
     def _serve_minimums(self) -> None:
         """Beyond the reservation, a minimum has only what is left."""
-        for pool in self._room.pools:
+        for pool in self._room.agenda.pools:
             while pool.replicas + len(pool.claims) + len(pool.loans) < pool.min_replicas and (
                 node := Search(self._room, pool, NOW, EVER).spare_node()
             ):
@@ -193,8 +203,8 @@ class Plan:
     def _name_claimants(self) -> None:
         """A notice that now serves only another claimant is served again in that one's name."""
         room = self._room
-        claiming = {pool.key for pool in (*room.pools, *room.gangs) if pool.claims}
-        for worker in [worker for pool in room.pools for worker in pool.noticed]:
+        claiming = {pool.key for pool in (*room.agenda.pools, *room.gangs) if pool.claims}
+        for worker in [worker for pool in room.agenda.pools for worker in pool.noticed]:
             claim = worker.claim
             if claim is None or claim.pool in claiming:
                 continue

@@ -23,8 +23,9 @@ def is_rolling(target: Target | None) -> bool:
 
 def retire_outdated(pool: Pool, roster: Roster, donors: Donors) -> None:
     """Idle workers go at once, and busy ones when they have finished. None goes if no new one could run."""
-    target = roster.targets.get(pool.key)
-    if not (isinstance(target, Deployment) and is_rolling(target) and pool.ceiling):
+    if not (
+        pool.rolling and pool.reach.ceiling and isinstance(target := roster.targets[pool.key], Deployment)
+    ):
         return
     outdated, changing = [], 0
     for key, worker in pool.workers.items():

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from sublet.frame.messages import Departure
-from sublet.scaler.calendar import FOR_CLAIMS, NOW, SOMEDAY
+from sublet.scaler.agenda import Agenda
+from sublet.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.scaler.parts import GOING, OUT, Booking, Node, Place, Pool, Tenant, Worker, by_due
 from sublet.scaler.shares import Due
 from sublet.scaler.sizes import Size, fits, minus, plus
@@ -34,6 +35,8 @@ class Room:
         self.steps: list[Step] = []
         self.altered = dict.fromkeys(self.pools)
         """The pools whose needs may have changed since the shares were last updated."""
+        self.agenda = Agenda(tenants)
+        self._has_lend_limits = any(tenant.unlent for tenant in tenants)
         self._smallest = tuple(map(min, zip(*(pool.size for pool in self.pools), strict=True)))
 
     # What is there
@@ -46,6 +49,12 @@ class Room:
         spare = place.spare(start, end)
         self._keep(tenant, -1)
         return spare
+
+    def has_spare(self) -> bool:
+        """Whether the smallest worker might have room that is promised to nobody, for some tenant."""
+        return bool(self.promising) and (
+            self._has_lend_limits or fits(self._smallest, self.grid.spare(NOW, EVER))
+        )
 
     def places(self, pool: Pool, node: Node | None) -> tuple[Place, ...]:
         return tuple([place for place in (node, self.grid, pool.tenant.limit) if place is not None])
@@ -118,6 +127,7 @@ class Room:
         change = plus if sign > 0 else minus
         pool.held, pool.tenant.used = change(pool.held, size), change(pool.tenant.used, size)
         self._count(self.places(pool, node), pool.tenant, NOW, size, -sign)
+        self.agenda.add(pool.tenant)
         self._file(node)
 
     def set_busy(self, worker: Worker, busy: bool, time: float) -> None:
@@ -134,10 +144,13 @@ class Room:
         place.size = size
         if isinstance(place, Node):
             self._file(place)
+        elif place is self.grid:
+            self.agenda.add_all()
 
     def set_due(self, tenant: Tenant, due: Due) -> None:
         self._count_unlent(tenant, NOW, minus(due.unlent, tenant.due.unlent), +1)
         tenant.due = due
+        self.agenda.add(tenant)
         if tenant.limit is not None:
             self.resize(tenant.limit, due.limit)
 
@@ -174,6 +187,7 @@ class Room:
         pool, tenant, stage = worker.pool, worker.pool.tenant, worker.stage
         change = plus if sign > 0 else minus
         self.altered[pool] = None
+        self.agenda.add(tenant)
         if stage not in OUT:
             tenant.used = change(tenant.used, worker.size)
         if stage is None or stage in GOING:
@@ -197,6 +211,7 @@ class Room:
 
     def _count_booking(self, booking: Booking, sign: int) -> None:
         pool = booking.pool
+        self.agenda.add(pool.tenant)
         _enlist(pool.claims if booking.due < FOR_CLAIMS else pool.loans, booking, sign)
         places = self.places(pool, booking.node)
         self._count(places, pool.tenant, booking.due, pool.size, -sign)

@@ -48,14 +48,16 @@ class Search:
         """The fullest node that has room, so that empty nodes stay whole. A hot one only if no other has."""
         pool, last = self._pool, self._pool.filling
         for node, _ in pool.bound_for:
-            if node.name in pool.nodes and not self._lack(node):
+            if node.name in pool.reach.nodes and not self._lack(node):
                 return node
-        if last is None or last.hot or last.name not in pool.nodes or self._lack(last):
-            allowed = (node for name, node in self._room.promising.items() if name in pool.nodes)
-            spares = [(node.hot, node.spare(self._due, self._horizon), node.name) for node in allowed]
-            if (best := min((each for each in spares if fits(pool.size, each[1])), default=None)) is None:
+        if last is None or last.hot or last.name not in pool.reach.nodes or self._lack(last):
+            nodes, due, horizon = pool.reach.nodes, self._due, self._horizon
+            promising = self._room.promising.items()
+            spares = [(node.hot, node.spare(due, horizon), name) for name, node in promising if name in nodes]
+            enough = {spare for spare in {each[1] for each in spares} if fits(pool.size, spare)}
+            if (best := min([each for each in spares if each[1] in enough], default=None)) is None:
                 return None
-            pool.filling = pool.nodes[best[2]]
+            pool.filling = pool.reach.nodes[best[2]]
         return pool.filling
 
     def _one(self, candidates: Iterable[Worker], take: Take, roomy: Node | None) -> Node | None:
@@ -66,7 +68,7 @@ class Search:
             node = worker.node
             if (
                 node is None
-                or node.name not in self._pool.nodes
+                or node.name not in self._pool.reach.nodes
                 or not fits(self._lack(node) or (), worker.size)
             ):
                 node = roomy
@@ -96,7 +98,7 @@ class Search:
         for order in orders:
             on_node: defaultdict[Node, list[Worker]] = defaultdict(list)
             for worker in order:
-                if worker.node is not None and worker.node.name in self._pool.nodes:
+                if worker.node is not None and worker.node.name in self._pool.reach.nodes:
                     on_node[worker.node].append(worker)
             for node, workers in on_node.items():
                 if (chosen := _cover(self._lack(node) or (), workers)) is not None:

@@ -21,7 +21,7 @@ from sublet.scaler.parts import Node, Pool
 from sublet.scaler.placing.placer import Placer
 from sublet.scaler.placing.sites import Sites
 from sublet.scaler.plan import Plan
-from sublet.scaler.rollout import is_rolling, retire_outdated
+from sublet.scaler.rollout import retire_outdated
 from sublet.scaler.shrinkage import drain_surplus, remove_long_idle, return_within_limits
 from sublet.scaler.standing import standing_of
 from sublet.scaler.survey import Survey
@@ -64,13 +64,16 @@ class Scaler:
             )
             cooling.see([*changes.heat, *changes.nodes] if self._roster.heat else changes.heat)
         outputs: list[Output] = []
-        if not now.stale and (self._unplanned or (self._due is not None and self._due <= now.heard)):
+        is_due = self._unplanned or (self._due is not None and self._due <= now.heard)
+        if plans := is_due and not now.stale:
             self._unplanned, self._due = False, None
             for grid in self._grids:
                 outputs += self._plan(grid, now)
             outputs += self._sites.explain([grid.placer.delays for grid in self._grids])
         for grid in self._grids:
             outputs += self._minutes.take(grid.survey, now.time)
+            if plans:
+                grid.survey.room.agenda.drop_settled()
         report = self._minutes.report(full=anew or any(isinstance(each, Recap) for each in inputs))
         self._sites.add_to(report)
         if (
@@ -90,7 +93,7 @@ class Scaler:
 
     def claims(self) -> dict[str, int]:
         """By pool, how many workers wait for reserved room to be taken back."""
-        pools = (pool for grid in self._grids for pool in grid.survey.room.pools)
+        pools = (pool for grid in self._grids for pool in grid.survey.room.agenda.pools)
         return {pool.key: len(pool.claims) for pool in pools if pool.claims}
 
     def next_deadline(self) -> float | None:
@@ -105,6 +108,7 @@ class Scaler:
         surveys = [Survey(grid, roster, seats) for grid in roster.policy.grids]
         for survey in surveys:
             for key in survey.pools:
+                survey.see_target(key)
                 survey.see_demand(key, time)
             for key, seat in seats.items():
                 if seat.pool in survey.pools and key not in filled:
@@ -135,7 +139,7 @@ class Scaler:
             survey.see_member(key, time)
         for key in changes.activity:
             survey.see_activity(key, time)
-        rolling = any(is_rolling(self._roster.targets.get(key)) for key in changes.targets)
+        rolling = [key for key in changes.targets if survey.see_target(key)]
         return bool(
             changes.nodes or changes.demand or workers or changes.activity or changes.gangs or rolling
         )
@@ -171,7 +175,7 @@ class Scaler:
         for worker in plan.unborrowed:
             self._minutes.explain_pardon(worker.key, "NotBorrowed")
         times, remarks = [self._due, survey.next_alarm(), now.time if freed else placer.due], []
-        for pool in room.pools:
+        for pool in room.agenda.pools:
             if pool.replicas > pool.share and (pool.idle or stirred or pool.drains_unseen):
                 return_within_limits(room, pool, plan.donors, stirred)
                 times.append(remove_long_idle(pool, plan.donors, now.heard))

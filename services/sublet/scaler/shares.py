@@ -1,19 +1,14 @@
-"""What each pool is due: first what its tenant has reserved, then a fair part of the rest.
+"""What each pool is due: first what its tenant has reserved, then a fair part of the rest."""
 
-The rest is dealt one worker at a time, to the tenant that borrows least for its weight. The result is
-exactly that of such a deal, but long stretches of it are skipped by bisection.
-"""
-
-from bisect import bisect_left
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
-from heapq import heappop, heappush
 from typing import NamedTuple
 
 from sublet.frame.resources import UNLIMITED
+from sublet.scaler.borrowing import Borrower, deal
 from sublet.scaler.hand import Ask, Hand
-from sublet.scaler.sizes import Size, at_least_zero, fits, how_many, minus, plus, times
+from sublet.scaler.sizes import Size, at_least_zero, fits, minus, plus, total
 
 
 class Terms(NamedTuple):
@@ -59,9 +54,10 @@ class _Own(NamedTuple):
     used: Size
     held_back: Size
     """What it uses, and what it keeps beyond that."""
-    borrows_beyond: Size
     excess: Size
     """What it has committed beyond its reservation."""
+    borrower: Borrower | None
+    """If it wants more."""
 
 
 class Leeway(NamedTuple):
@@ -75,15 +71,11 @@ class Leeway(NamedTuple):
 def divide(capacity: Size, tenants: Sequence[Party]) -> list[Due]:
     """A tie goes to the bigger worker, then to the tenant that comes first."""
     owns, spare = _reserve(capacity, tenants)
-    dues, hands = [], []
-    for (terms, pools, _), (due, used, held_back, base, excess) in zip(tenants, owns, strict=True):
-        spare = minus(spare, excess)
-        if any(ask.workers > share for ask, share in zip(pools, due.shares, strict=True)):
-            hand = Hand(pools, list(due.shares), plus(used, excess), due.limit, minus(held_back, used))
-            hands.append(_Borrower(hand, base, capacity, terms.weight))
-            due = due._replace(shares=hand.counts)
-        dues.append(due)
-    _deal_the_rest(hands, at_least_zero(spare))
+    borrowers = {i: own.borrower for i, own in enumerate(owns) if own.borrower}
+    deal(borrowers, at_least_zero(minus(spare, total([own.excess for own in owns], len(capacity)))))
+    dues = [own.due for own in owns]
+    for i, borrower in borrowers.items():
+        dues[i] = Due(dues[i].minimums, tuple(borrower.hand.counts), *dues[i][2:])
     return dues
 
 
@@ -94,13 +86,13 @@ def leeway(capacity: Size, tenants: Sequence[Party]) -> Leeway:
 
 def _reserve(capacity: Size, tenants: Sequence[Party]) -> tuple[list[_Own], Size]:
     booked, order = _booked(tuple([party.terms.reserved for party in tenants]))
-    owns: dict[int, _Own] = {}
-    room = spare = capacity
-    for i in order:
-        if not fits((own := _own(tenants[i], capacity, booked, capacity)).used, room):
-            own = _own(tenants[i], capacity, booked, room)
-        owns[i], room, spare = own, minus(room, own.used), minus(spare, own.held_back)
-    return [owns[i] for i in range(len(tenants))], spare
+    owns, room = [_own(party, capacity, booked, capacity) for party in tenants], capacity
+    if not fits(total([own.used for own in owns], len(capacity)), capacity):
+        for i in order:
+            if not fits(owns[i].used, room):
+                owns[i] = _own(tenants[i], capacity, booked, room)
+            room = minus(room, owns[i].used)
+    return owns, minus(capacity, total([own.held_back for own in owns], len(capacity)))
 
 
 @lru_cache(maxsize=16)
@@ -136,8 +128,12 @@ def _own(party: Party, capacity: Size, booked: Size, room: Size) -> _Own:
     named = _or(reserved, nothing)
     unlent = at_least_zero(minus(named, terms.lend_limit))
     due = Due(minimums, tuple(hand.counts), _or(reserved, unnamed), plus(named, terms.borrow_limit), unlent)
-    held_back = tuple(map(max, hand.used, unlent))
-    return _Own(due, hand.used, held_back, _or(reserved, hand.used), minus(committed, inside))
+    used, held_back, excess = hand.used, tuple(map(max, hand.used, unlent)), minus(committed, inside)
+    borrower = None
+    if any(ask.workers > share for ask, share in zip(asks, due.shares, strict=True)):
+        hand = Hand(asks, hand.counts, plus(used, excess), due.limit, minus(held_back, used))
+        borrower = Borrower(hand, _or(reserved, used), capacity, terms.weight)
+    return _Own(due, used, held_back, excess, borrower)
 
 
 def _inside(size: Size, reserved: Sequence[int | None]) -> Size:
@@ -155,72 +151,3 @@ def _or(reserved: Sequence[int | None], otherwise: Size) -> Size:
     return tuple(
         other if amount is None else amount for amount, other in zip(reserved, otherwise, strict=True)
     )
-
-
-class _Borrower(NamedTuple):
-    hand: Hand
-    base: Size
-    capacity: Size
-    weight: float
-
-    def part(self, size: Size) -> float:
-        """Of the capacity, in the dominant resource."""
-        return max([amount / most for amount, most in zip(size, self.capacity, strict=False) if most])
-
-    def level(self) -> float:
-        axes = zip(self.hand.used, self.base, self.capacity, strict=False)
-        return max(0, *[(used - base) / (most * self.weight) for used, base, most in axes if most])
-
-    def turn(self) -> tuple[float, float]:
-        return self.level(), -self.part(self.hand.asks[self.hand.round[0]].size)
-
-    def rounds_below(self, level: float) -> int:
-        """No fewer than the rounds that would begin below this level."""
-        axes = zip(self.hand.used, self.base, self.capacity, self.hand.step, strict=False)
-        rounds = [
-            (level * self.weight * most - used + base) / step for used, base, most, step in axes if step
-        ]
-        return 0 if self.level() > level else int(min(rounds) + 1e-6) + 1
-
-
-def _deal_the_rest(borrowers: list[_Borrower], room: Size) -> None:
-    while borrowers := [each for each in borrowers if each.hand.line_up(room)]:
-        room = _skip_ahead(borrowers, room)
-        turns = sorted([(each.turn(), i) for i, each in enumerate(borrowers) if each.hand.line_up(room)])
-        deals = 3 * len(borrowers)
-        while turns and deals:
-            turn, i = heappop(turns)
-            if (hand := borrowers[i].hand).line_up(room):
-                if borrowers[i].turn() == turn:
-                    room, deals = hand.take_one(room), deals - 1
-                    # Its next worker may be another pool's, and be the bigger one in a tie.
-                    if not hand.line_up(room):
-                        continue
-                heappush(turns, (borrowers[i].turn(), i))
-        if not turns:
-            return
-
-
-def _skip_ahead(borrowers: list[_Borrower], room: Size) -> Size:
-    """Deal every round that lies below a level which all can reach without running out of room."""
-    most = max(min(each.hand.rounds, how_many(each.hand.step, room)) for each in borrowers)
-    if len(borrowers) == 1:
-        return borrowers[0].hand.take_rounds(most, room)
-    lowest = min(each.level() for each in borrowers)
-    rise = min(each.part(each.hand.step) / each.weight for each in borrowers)
-
-    def is_too_high(rises: int) -> bool:
-        left = room
-        for each in borrowers:
-            hand, rounds = each.hand, each.rounds_below(lowest + rises * rise)
-            if rounds > hand.rounds and len(hand.asks) > 1:
-                return True  # Its later workers are of another size.
-            left = minus(left, times(hand.step, min(rounds, hand.rounds)))
-        return min(left) < 0
-
-    if (rises := bisect_left(range(most + 2), True, key=is_too_high) - 1) > 0:
-        for each in borrowers:
-            # The last round may straddle the level, so it is left to be dealt one worker at a time.
-            rounds = min(each.rounds_below(lowest + rises * rise) - 1, each.hand.rounds)
-            room = each.hand.take_rounds(max(0, rounds), room)
-    return room

@@ -1,7 +1,7 @@
 """Amounts along one grid's axes: the resources that its workers request, in a fixed order."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sublet.frame.resources import UNLIMITED, Resources
 
@@ -22,6 +22,10 @@ def minus(a: Size, b: Size) -> Size:
 
 def times(size: Size, count: int) -> Size:
     return tuple([amount * count for amount in size])
+
+
+def total(sizes: Iterable[Size], axes: int) -> Size:
+    return tuple(map(sum, zip((0,) * axes, *sizes, strict=True)))
 
 
 def at_least_zero(size: Size) -> Size:

@@ -10,6 +10,7 @@ from sublet.frame.placing import site_of
 from sublet.frame.roster import Roster, at_least
 from sublet.scaler.donors import under_notice
 from sublet.scaler.parts import GOING, OUT, Node, Pool, Worker
+from sublet.scaler.rollout import is_rolling
 from sublet.scaler.sizes import Size, along
 from sublet.scaler.terrain import ElasticTerrain, Terrain, lay_out
 
@@ -68,6 +69,14 @@ class Survey:
                 pool.presumed_busy = presumed_busy
                 for worker in list(pool.workers):
                     self.see_activity(worker, time)
+
+    def see_target(self, key: str) -> bool:
+        """Returns whether it is being rolled out."""
+        if (pool := self.pools.get(key)) is None:
+            return False
+        pool.rolling = is_rolling(self._roster.targets.get(key))
+        self.room.agenda.add(pool.tenant)
+        return pool.rolling
 
     def see_activity(self, key: str, time: float) -> None:
         if (worker := self.workers.get(key)) is None or key not in self._roster.members:
@@ -179,8 +188,7 @@ class Survey:
     def sound_alarms(self, heard: float, time: float) -> None:
         for pool, node in [key for key, until in self._shunned_until.items() if until <= heard]:
             del self._shunned_until[pool, node]
-            self.terrain.shunned.remove((pool, node))
-            self.terrain.see(node)
+            self.terrain.shun(pool, node, False)
         for key in [key for key, at in self._alarms.items() if at <= heard]:
             del self._alarms[key]
             worker = self.workers[key]
@@ -198,8 +206,7 @@ class Survey:
         self.remove_now(worker, "Unschedulable", time)
         if worker.node is not None:
             self._shunned_until[worker.pool.key, worker.node.name] = time + SHUN_FOR_S
-            self.terrain.shunned.add((worker.pool.key, worker.node.name))
-            self.terrain.see(worker.node.name)
+            self.terrain.shun(worker.pool.key, worker.node.name)
 
     def _add(self, worker: Worker) -> None:
         self.workers[worker.key] = worker

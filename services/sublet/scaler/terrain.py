@@ -1,7 +1,7 @@
 """Lays out a grid's room from the policy, and keeps its nodes and its capacity current."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 from sublet.cluster.port import Pod
 from sublet.contract.envelope import Cause
@@ -10,7 +10,7 @@ from sublet.frame.messages import ANY_NODE
 from sublet.frame.resources import UNLIMITED, thousandths
 from sublet.frame.roster import Roster
 from sublet.scaler.calendar import Calendar
-from sublet.scaler.parts import Node, Place, Pool, Tenant
+from sublet.scaler.parts import Node, Place, Pool, Reach, Tenant
 from sublet.scaler.room import Room
 from sublet.scaler.shares import Due, Terms
 from sublet.scaler.sizes import Size, along, at_least_zero, fits, how_many, minus, plus
@@ -62,6 +62,16 @@ def _tenant(name: str, spec: TenantSpec, grid: Grid, axes: list[str]) -> Tenant:
     )
 
 
+def _share_reaches(room: Room, roster: Roster) -> list[Reach]:
+    reaches: defaultdict[Hashable, Reach] = defaultdict(Reach)
+    for pool in room.pools:
+        target = roster.targets.get(pool.key)
+        demands = repr((pool.spec.node_selector, target and target.constraints))
+        pool.reach = reaches[pool.size, pool.spec.token, demands]
+        pool.reach.pools[pool] = None
+    return list(reaches.values())
+
+
 class Terrain:
     def __init__(self, grid: Grid, roster: Roster, room: Room) -> None:
         self._grid, self._roster, self._room = grid, roster, room
@@ -70,19 +80,20 @@ class Terrain:
         self._unusable: dict[str, Node] = {}
         self._guests: dict[str, tuple[str, Size]] = {}
         self._used_by_guests: dict[str, Size] = {}
-        self.shunned: set[tuple[str, str]] = set()
+        self._shunned: set[tuple[str, str]] = set()
         """Each pool and node where the scheduler has lately refused a worker for a reason unknown here."""
         self.version = 0
         """Rises whenever a node changes in its size or in whom it suits."""
         self._closed: Collection[tuple[str, str]] = ()
         self._carrying: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._tokens_asked_for: Collection[str] = ()
+        self._reaches = _share_reaches(room, roster)
         for name in roster.nodes:
             self.see(name)
 
     def fits_nowhere(self, pool: Pool) -> bool:
         """Whether there are nodes for the pool, and each is too small even with no other worker."""
-        return bool(pool.suited) and not pool.ceiling
+        return bool(pool.reach.suited) and not pool.reach.ceiling
 
     def node(self, name: str) -> Node:
         """A worker can be on a node that is gone, or that was never the grid's."""
@@ -97,36 +108,57 @@ class Terrain:
         if self._unusable.pop(name, None) is None:
             self._usable = minus(self._usable, node.size)
         token, is_open = seen.token if seen else None, not (node.held or (seen and seen.lock))
-        suited_before = [name in pool.suited for pool in room.pools]
+        suited_before = [name in reach.suited for reach in self._reaches]
         if token:
             self._carrying[token][name] = None
-        for pool in room.pools:
-            room.altered[pool] = None
-            pool.nodes.pop(name, None)
-            if pool.suited.pop(name, None):
-                pool.ceiling -= how_many(pool.size, node.size)
-            if self._may_run(pool, name, pool.spec.token):
-                pool.suited[name] = node
-                pool.ceiling += how_many(pool.size, size)
-            if name in pool.suited and is_open and (pool.key, name) not in self._closed:
-                pool.nodes[name] = node
-            else:
-                for booking in list(node.bookings.get(pool, ())):
-                    room.unbook(booking)
-        suited = [name in pool.suited for pool in room.pools]
+        for reach in self._reaches:
+            self._update(reach, node, size, is_open=is_open)
+        suited = [name in reach.suited for reach in self._reaches]
         self.version += suited != suited_before or size != node.size or not any(suited)
         room.resize(node, size)
         if any(suited) or (
-            token in self._tokens_asked_for and any(self._may_run(pool, name, token) for pool in room.pools)
+            token in self._tokens_asked_for
+            and any(self._may_run(reach.any_pool, name, token) for reach in self._reaches)
         ):
             self._usable = plus(self._usable, size)
         else:
             self._unusable[name] = node
 
+    def _update(self, reach: Reach, node: Node, size: Size, *, is_open: bool) -> None:
+        """The node is about to have this size."""
+        name, pool = node.name, reach.any_pool
+        self._room.altered.update(reach.pools)
+        reach.nodes.pop(name, None)
+        if reach.suited.pop(name, None):
+            reach.ceiling -= how_many(pool.size, node.size)
+        if self._may_run(pool, name, pool.spec.token):
+            reach.suited[name] = node
+            reach.ceiling += how_many(pool.size, size)
+        if name in reach.suited and is_open and (pool.key, name) not in self._closed:
+            reach.nodes[name] = node
+            return
+        for booking in [
+            b for each, bookings in node.bookings.items() if each in reach.pools for b in bookings
+        ]:
+            self._room.unbook(booking)
+
+    def shun(self, key: str, name: str, shunned: bool = True) -> None:
+        (self._shunned.add if shunned else self._shunned.remove)((key, name))
+        self._single_out(key)
+        self.see(name)
+
+    def _single_out(self, key: str) -> None:
+        """A pool that keeps off some node can no longer share its reach."""
+        pool = next(pool for pool in self._room.pools if pool.key == key)
+        if len((shared := pool.reach).pools) > 1:
+            del shared.pools[pool]
+            pool.reach = Reach({pool: None}, dict(shared.suited), dict(shared.nodes), shared.ceiling)
+            self._reaches.append(pool.reach)
+
     def suited(self, pool: Pool, token: str | None) -> dict[str, Node]:
         """Where the pool's workers can run a task with this token."""
         if token is None or token == pool.spec.token:
-            return pool.suited
+            return pool.reach.suited
         return {name: self.node(name) for name in self._carrying[token] if self._may_run(pool, name, token)}
 
     def expect(self, tokens: set[str]) -> None:
@@ -138,6 +170,8 @@ class Terrain:
     def close(self, closed: set[tuple[str, str]]) -> None:
         """Each of these pools keeps off that node, where its workers have made way for a gang."""
         changed, self._closed = closed.symmetric_difference(self._closed), closed
+        for key in sorted({key for key, _ in changed}):
+            self._single_out(key)
         for _, name in sorted(changed):
             self.see(name)
 
@@ -163,7 +197,7 @@ class Terrain:
         roster, node = self._roster, self._roster.nodes.get(name)
         if node is None or node.cordoned or node.full or node.down_since is not None:
             return False
-        return (pool.key, name) not in self.shunned and roster.suits(
+        return (pool.key, name) not in self._shunned and roster.suits(
             node, roster.policy.pool_keyed[pool.key], token
         )
 
@@ -185,30 +219,35 @@ class ElasticTerrain(Terrain):
     def __init__(self, grid: Grid, roster: Roster, room: Room) -> None:
         self._any = room.nodes[ANY_NODE] = Node(ANY_NODE, room.nothing)
         room.resize(self._any, (UNLIMITED,) * len(room.axes))
-        self._holds_one: dict[Pool, dict[str, bool]] = {pool: {} for pool in room.pools}
-        for pool in room.pools:
-            if pool.key in roster.targets:
-                pool.nodes[ANY_NODE] = pool.suited[ANY_NODE] = self._any
-                pool.ceiling = UNLIMITED
+        self._holds_one: defaultdict[Reach, dict[str, bool]] = defaultdict(dict)
         super().__init__(grid, roster, room)
+        for reach in self._reaches:
+            if reach.any_pool.key in roster.targets:
+                reach.nodes[ANY_NODE] = reach.suited[ANY_NODE] = self._any
+                reach.ceiling = UNLIMITED
         room.resize(room.grid, self._declared)
 
     def fits_nowhere(self, pool: Pool) -> bool:
-        return bool(self._holds_one[pool]) and not any(self._holds_one[pool].values())
+        return bool(self._holds_one[pool.reach]) and not any(self._holds_one[pool.reach].values())
 
     def node(self, name: str) -> Node:
         return self._any
 
     def suited(self, pool: Pool, token: str | None) -> dict[str, Node]:
-        return pool.suited
+        return pool.reach.suited
 
     def see(self, name: str) -> None:
-        for pool, holds_one in self._holds_one.items():
+        for reach in self._reaches:
+            pool, holds_one = reach.any_pool, self._holds_one[reach]
+            self._room.altered.update(reach.pools)
             holds_one.pop(name, None)
             if self._may_run(pool, name, pool.spec.token):
                 holds_one[name] = fits(
                     pool.size, along(self._room.axes, self._roster.nodes[name].allocatable)
                 )
+
+    def close(self, closed: set[tuple[str, str]]) -> None:
+        """No node is ever in a gang's way."""
 
     def measure_capacity(self) -> None:
         """It is what the policy says."""

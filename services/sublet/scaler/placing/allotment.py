@@ -35,7 +35,7 @@ class Allotment:
             self.speak_for(candidates.values())
             return False
         self.speak_for(booking.node for booking in bookings_of(gang))
-        self.gangs[gang], gang.pool.suited = unlocked, candidates
+        self.gangs[gang], gang.pool.reach.suited = unlocked, candidates
         return True
 
     def give_to_hold(self, hold: Applicant, nodes: list[Node]) -> None:
@@ -71,7 +71,9 @@ class Allotment:
 
     def needed_by_reservations(self, holder: Tenant, nodes: list[Node]) -> set[str]:
         """If other tenants' reserved workers could not do without these nodes, all that they can run on."""
-        return {name for pool in crowded_out(self._room, holder, nodes, self._held) for name in pool.suited}
+        return {
+            name for pool in crowded_out(self._room, holder, nodes, self._held) for name in pool.reach.suited
+        }
 
     def needed_by_gangs(self, nodes: list[Node]) -> set[str]:
         """Likewise for the gangs that go first."""

@@ -62,10 +62,10 @@ def crowded_out(room: Room, holder: Tenant, nodes: Iterable[Node], held: Iterabl
         tenant = pool.tenant
         if tenant is holder or not tenant.terms.covers(pool.size):
             continue
-        lost = {n: how_many(pool.size, n.size) for n in (*held, *wanted) if n.name in pool.suited}
+        lost = {n: how_many(pool.size, n.size) for n in (*held, *wanted) if n.name in pool.reach.suited}
         reserved = min(
-            pool.needed - pool.dedicated, pool.ceiling, how_many(pool.size, tenant.due.reservation)
+            pool.needed - pool.dedicated, pool.reach.ceiling, how_many(pool.size, tenant.due.reservation)
         )
-        if any(lost.get(node) for node in wanted) and pool.ceiling - sum(lost.values()) < reserved:
+        if any(lost.get(node) for node in wanted) and pool.reach.ceiling - sum(lost.values()) < reserved:
             crowded.append(pool)
     return crowded

@@ -28,7 +28,7 @@ class Muster:
     def __init__(self, applicant: Applicant, nodes: Nodes, room: Room, roster: Roster, time: float) -> None:
         self.applicant, self._room, self._time = applicant, room, time
         nodes = {name: node for name, node in nodes.items() if not node.held}
-        applicant.pool.nodes = nodes
+        applicant.pool.reach.nodes = nodes
         self.domains = applicant.domains(nodes, roster)
         for booking in bookings_of(applicant):
             if nodes.get(booking.node.name) is not booking.node:
@@ -131,10 +131,10 @@ class _GangGrowth(Growth):
         return False
 
     def _search(self, due: float) -> Search:
-        self._pool.nodes = self._domain
+        self._pool.reach.nodes = self._domain
         if self._applicant.gang.placement.topology == "DifferentHosts":
             taken = {booking.node for booking in self._bookings}
-            self._pool.nodes = {name: node for name, node in self._domain.items() if node not in taken}
+            self._pool.reach.nodes = {name: node for name, node in self._domain.items() if node not in taken}
         return super()._search(due)
 
     def _from_busy_workers(self, search: Search) -> Node | None:
@@ -147,7 +147,7 @@ class _GangGrowth(Growth):
     def _movable_workers(self) -> Iterator[Worker]:
         workers = [
             worker
-            for node in self._pool.nodes.values()
+            for node in self._pool.reach.nodes.values()
             for worker in node.workers.values()
             if not (worker.departure or worker.site) and self._may_move(worker.pool, node)
         ]
@@ -155,7 +155,7 @@ class _GangGrowth(Growth):
         return filter(self._donors.is_open, workers)
 
     def _may_move(self, pool: Pool, node: Node) -> bool:
-        tenant, elsewhere = pool.tenant, pool.ceiling - how_many(pool.size, node.size)
+        tenant, elsewhere = pool.tenant, pool.reach.ceiling - how_many(pool.size, node.size)
         return (
             tenant is self._pool.tenant or tenant.borrows(pool.size, tenant.used) or elsewhere >= pool.share
         )

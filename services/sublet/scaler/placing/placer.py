@@ -135,7 +135,7 @@ class Placer:
     def _waits_in_vain(self, gang: Applicant) -> bool:
         """Placed tasks on its nodes will end. Whatever else cannot be asked to make way may stay for ever."""
         nodes = (worker.node.name for worker in self._room.dedicated.values() if worker.node)
-        return gang.found_no_room and gang.pool.suited.keys().isdisjoint(nodes)
+        return gang.found_no_room and gang.pool.reach.suited.keys().isdisjoint(nodes)
 
     def _own(self) -> dict[str, Site]:
         return {key: site for key, site in self._sites.of.items() if site.gang.pool in self._survey.pools}

@@ -69,8 +69,8 @@ def _in_order(sites: Mapping[str, Site]) -> list[str]:
 
 def _gain(claimant: Pool, site: Site, holds: Holds) -> int:
     """How many more workers the claimant could have: on these nodes, or on others within the capacity."""
-    suited = [node for node in holds.nodes_of(site) if node.name in claimant.suited]
+    suited = [node for node in holds.nodes_of(site) if node.name in claimant.reach.suited]
     if there := sum(how_many(claimant.size, node.size) for node in suited):
         return there
-    has_a_node = any(fits(claimant.size, node.free) for node in claimant.nodes.values())
+    has_a_node = any(fits(claimant.size, node.free) for node in claimant.reach.nodes.values())
     return how_many(claimant.size, holds.size_of(site)) if has_a_node else 0

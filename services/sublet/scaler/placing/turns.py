@@ -138,7 +138,9 @@ class Turns:
         host, select, most = applicant.host, applicant.gang.placement.select, applicant.host.spec.max_replicas
         if host.paused:
             return "Paused"
-        if ANY_NODE in host.suited and applicant.gang.placement != Placement(count=applicant.workers or 1):
+        if ANY_NODE in host.reach.suited and applicant.gang.placement != Placement(
+            count=applicant.workers or 1
+        ):
             return "ElasticGrid"
         if applicant.rests_until > self._time:
             self.wake_at.append(applicant.rests_until)
