@@ -27,6 +27,7 @@ FOUND_FAULTS = {
     560: "The auditor held the scaler to a start that a frozen intake had kept from it for 3 s.",
     704: "The auditor missed that a task had ended with its node, since the scaler's clock was behind.",
     5255: "A frozen actuator admitted a pod to a seat that its successor had long since given up.",
+    5838: "A noticed worker began to end while the scaler was down, and it failed at every start.",
 }
 """Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
 

@@ -1,5 +1,6 @@
 """What becomes of a notice between its serving and its deadline."""
 
+from sublet.cluster.port import Evict
 from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskFinished
 from tests.scenario import GRACE, LONG, POD_START, Scenario, tenant
 
@@ -100,3 +101,15 @@ def test_a_noticed_worker_that_takes_a_task_at_the_last_moment_keeps_its_deadlin
     grid.run(until=1000)
     assert grid.times(Eviction) == [100 + GRACE]
     assert grid.evicted_tasks == ["a:2"]
+
+
+def test_someone_else_may_end_a_noticed_worker_just_as_the_scaler_starts_over():
+    tenants = tenant("a"), tenant("b", reserved=1)
+    grid = Scenario(*tenants, capacity=1).submit("a").run(until=100).submit("b").run(until=110)
+    [pod] = grid.pods("a")
+    grid.cluster.linger = lambda pod: 5
+    grid.cluster.apply(Evict(pod.namespace, pod.name, pod.uid, 5), 110)
+    grid.change_policy(*tenants).run(until=200)
+
+    assert grid.events(ReplicaChange, tenant="a")[-1].reason == "WorkerLost"
+    assert grid.workers == {"a": 0, "b": 1}

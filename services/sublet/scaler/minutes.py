@@ -46,12 +46,11 @@ class Minutes:
         for key, departure in self._departures.items():
             worker = survey.workers.get(key)
             if worker is not None and departure.stage != "spared":
-                if worker.stage != "leaving":
+                if (seen := worker.departure) is None or seen.stage != "leaving":
                     room.depart(worker, departure)
                 elif departure.stage != "draining":
-                    room.depart(
-                        worker, replace(departure, stage="leaving", due=min(departure.due, worker.due))
-                    )
+                    due, reason = min(departure.due, seen.due), departure.reason or seen.reason
+                    room.depart(worker, replace(departure, stage="leaving", due=due, reason=reason))
         for pool in room.pools:
             self._replicas.setdefault(pool.key, pool.replicas)
             for name, due in self._claims.pop(pool.key, ()):
