@@ -5,7 +5,6 @@ while. A burst is in Kafka just before the owner submits, and another just befor
 """
 
 import asyncio
-import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing
@@ -18,6 +17,7 @@ import click
 
 from loadtest.flooding.floods import poison, submissions
 from loadtest.flooding.grid import Grid, broker, policy_of, running
+from loadtest.spread import spread
 from loadtest.topics import Json, name_of, seconds
 from sublet.runtime.leadership import first_of
 
@@ -100,10 +100,6 @@ async def measure(
             at_once = partial(grid.submit, values, burst)
             reclaims[f"{burst:,} at once: {name}"] = [await owner.reclaim(at_once) for _ in range(repeats)]
         return reclaims
-
-
-def spread(times: tuple[float, ...]) -> str:
-    return f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
 
 
 @click.command(help=__doc__)

@@ -64,21 +64,31 @@ def broker() -> Iterator[tuple[str, Path]]:
         yield started.bootstrap, Path(scratch)
 
 
+def ledger_process(servers: str, log: Path, health_port: int) -> Server:
+    """It runs an intake too."""
+    command = [*SUBLET, "run", "ledger", f"--kafka={servers}", f"--health={LOOPBACK}:{health_port}"]
+    return Server(log.stem, command, log=log, ready=lambda: listens(health_port))
+
+
+@asynccontextmanager
+async def other_services(servers: str, policy: Policy, shards: int) -> AsyncIterator[Setting]:
+    """All but the intake and the ledger, on a new embedded cluster."""
+    cluster = EmbeddedCluster(SimulatedCluster(pod_start_s=0))
+    with cluster.changing() as now:
+        policy = furnish(cluster.simulated, policy, now, node_per_grid=True)
+    others = [service for service in SERVICES.values() if not service.sharded]
+    async with KafkaBus(KafkaSettings(servers)) as bus, asyncio.TaskGroup() as tasks:
+        setting = Setting(bus, await ready(bus, Topics(shards=shards)), cluster, policy)
+        services = tasks.create_task(leadership.run(setting, others))
+        yield setting
+        services.cancel()
+
+
 @asynccontextmanager
 async def running(servers: str, directory: Path, policy: Policy) -> AsyncIterator[Grid]:
     """With one shard, so that all tenants share it."""
-    cluster, port = EmbeddedCluster(SimulatedCluster(pod_start_s=0)), free_port()
-    with cluster.changing() as now:
-        policy = furnish(cluster.simulated, policy, now, node_per_grid=True)
-    command = [*SUBLET, "run", "ledger", f"--kafka={servers}", f"--health={LOOPBACK}:{port}"]
-    others = [service for name, service in SERVICES.items() if name not in ("intake", "ledger")]
-    async with (
-        KafkaBus(KafkaSettings(servers)) as bus,
-        flooder(servers) as producer,
-        asyncio.TaskGroup() as tasks,
-    ):
-        setting = Setting(bus, await ready(bus, Topics(shards=1)), cluster, policy)
-        with Server("ledger", command, log=directory / "ledger.log", ready=lambda: listens(port)) as ledger:
-            services = tasks.create_task(leadership.run(setting, others))
-            yield Grid(cluster, ledger, port, topics.Topics(servers, setting.topics.prefix), producer)
-            services.cancel()
+    port = free_port()
+    async with flooder(servers) as producer, other_services(servers, policy, shards=1) as setting:
+        assert isinstance(setting.cluster, EmbeddedCluster)
+        with ledger_process(servers, directory / "ledger.log", port) as ledger:
+            yield Grid(setting.cluster, ledger, port, topics.Topics(servers, setting.topics.prefix), producer)

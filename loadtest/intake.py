@@ -1,10 +1,9 @@
-"""`python -m loadtest.flooding.intake`: the intake's CPU time for each event, Kafka's client included.
+"""`python -m loadtest.intake`: the intake's CPU time for each event, Kafka's client included.
 
 The baseline is a bare aiokafka loop that validates the data of the same events, and passes nothing on.
 """
 
 import asyncio
-import statistics
 import time
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from aiokafka import AIOKafkaConsumer
 
 from loadtest.flooding.floods import flooder, pour, submissions
 from loadtest.flooding.grid import broker
+from loadtest.spread import spread
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.port import Outgoing
 from sublet.contract.events import TaskSubmitted
@@ -72,14 +72,17 @@ async def microseconds_each(servers: str, prefix: str, events: int) -> tuple[flo
 def main(events: int, repeats: int) -> None:
     with broker() as (servers, _):
         rounds = [asyncio.run(microseconds_each(servers, f"round-{n}", events)) for n in range(repeats)]
-    rows = {
-        "A bare loop, µs": [bare for bare, _ in rounds],
-        "The intake, µs": [intake for _, intake in rounds],
-        "Ratio": [intake / bare for bare, intake in rounds],
-    }
-    click.echo("| CPU for each event | Median | Range |\n|---|---|---|")
-    for name, each in rows.items():
-        click.echo(f"| {name} | {statistics.median(each):.1f} | {min(each):.1f} to {max(each):.1f} |")
+    bare_us, intake_us = zip(*rounds, strict=True)
+    click.echo(
+        "| | CPU for each event | Events in a CPU second | Of the bare loop's rate |\n|---|---|---|---|"
+    )
+    for name, costs_us in (("A bare loop", bare_us), ("The intake", intake_us)):
+        cells = (
+            spread(costs_us, "{:.1f} µs"),
+            spread((1e6 / each for each in costs_us), "{:,.0f}"),
+            spread((bare / each for bare, each in zip(bare_us, costs_us, strict=True)), "{:.0%}"),
+        )
+        click.echo(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

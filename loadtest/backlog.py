@@ -1,4 +1,4 @@
-"""`python -m loadtest.flooding.ledger`: one shard with a million open tasks, which is killed and restored.
+"""`python -m loadtest.backlog`: one shard with a million open tasks, which is killed and restored.
 
 Every task is submitted several times, so that the journal is compacted with all of them in it. The memory is
 the peak of the whole process, with its intake. A stall is the longest that its health probe took.

@@ -1,0 +1,1 @@
+"""Intakes and ledgers that join and leave under load, on real Kafka."""

@@ -1,0 +1,52 @@
+"""Compares the ledger's counts of open tasks with what was written.
+
+A shard's pulse says that it has counted all that was written until some time. So a tenant that has written
+nothing since then has one right count, in that shard's every report. Nothing is given time to come right.
+"""
+
+import math
+from collections.abc import Iterable
+
+from sublet.frame.core import Shard
+from sublet.frame.messages import DemandReport
+from sublet.frame.roster import tenant_of
+
+
+class Counts:
+    def __init__(self, tenants: Iterable[str], shards: int) -> None:
+        self._written = dict.fromkeys(tenants, 0)
+        self._written_at = dict.fromkeys(self._written, 0.0)
+        self._reported: dict[str, int] = {}
+        self._tenants_of = [list(filter(Shard(n, shards).has, self._written)) for n in range(shards)]
+        self._heard = [0.0] * shards
+        self.compared = 0
+        self.faults: dict[str, None] = {}
+
+    @property
+    def heard(self) -> float:
+        """Every shard has counted what was written until then."""
+        return min(self._heard)
+
+    def begin_writing(self, tenant: str) -> None:
+        self._written_at[tenant] = math.inf
+
+    def end_writing(self, tenant: str, open_tasks: int, time: float) -> None:
+        self._written[tenant], self._written_at[tenant] = open_tasks, time
+
+    def take_report(self, report: DemandReport) -> None:
+        self._reported.update((tenant_of(pool), demand.open) for pool, demand in report.pools.items())
+        self._compare(report.shard, map(tenant_of, report.pools))
+
+    def take_pulse(self, shard: int, heard: float) -> None:
+        """A new leader's first pulse may be older than the last one's, but it must have lost nothing."""
+        self._heard[shard] = max(self._heard[shard], heard)
+        self._compare(shard, self._tenants_of[shard])
+
+    def _compare(self, shard: int, tenants: Iterable[str]) -> None:
+        for tenant in tenants:
+            if self._written_at[tenant] < self._heard[shard]:
+                self.compared += 1
+                if (reported := self._reported.get(tenant)) != (written := self._written[tenant]):
+                    self.faults[f"{tenant} has {written} open tasks, and shard {shard} says {reported}."] = (
+                        None
+                    )
