@@ -37,6 +37,8 @@ class Layout:
     kill_after_s: float = 30
     pod_options: Mapping[str, Any] = field(default_factory=dict)
     """Those of `manifests.template`."""
+    pool_options: Mapping[str, Json] = field(default_factory=dict)
+    """By tenant, more fields of its pool's spec."""
     processes: Sequence[Sequence[str]] = tuple((service,) for service in SERVICES)
     """The services that each process runs."""
     recorded: Sequence[str] = ("replica-change", "notice", "eviction", "task-ended", "dead-letter")
@@ -73,7 +75,8 @@ class Layout:
     def tenants_and_pools(self, namespace: str) -> Iterator[Json]:
         for tenant, cores in self.reserved.items():
             yield document("Tenant", tenant, reserved={"cpu": cores})
-            yield document("Pool", tenant, namespace, tenant=tenant, targetRef={"name": tenant})
+            options = self.pool_options.get(tenant, {})
+            yield document("Pool", tenant, namespace, tenant=tenant, targetRef={"name": tenant}, **options)
 
     def workloads(self, namespace: str) -> Iterator[Json]:
         for tenant in self.reserved:
@@ -108,11 +111,7 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
     _create_topics(bus)
 
     with ExitStack() as undo:
-        for number, labels in enumerate(layout.nodes(name)):
-            plane.add_node(f"{name}-{number}", labels=labels)
-            undo.callback(plane.remove_node, f"{name}-{number}")
-        plane.add_namespace(name)
-        undo.callback(plane.remove_namespace, name)
+        undo.enter_context(premises(plane, layout, name))
         for manifest in layout.workloads(name):
             plane.create(manifest)
 
@@ -126,6 +125,18 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
             undo.callback(process.kill)
             processes |= dict.fromkeys(services, process)
         yield Installation(name, processes, flags)
+
+
+@contextmanager
+def premises(plane: ControlPlane, layout: Layout, name: str) -> Iterator[None]:
+    """The layout's nodes, and an empty namespace."""
+    with ExitStack() as undo:
+        for number, labels in enumerate(layout.nodes(name)):
+            plane.add_node(f"{name}-{number}", labels=labels)
+            undo.callback(plane.remove_node, f"{name}-{number}")
+        plane.add_namespace(name)
+        undo.callback(plane.remove_namespace, name)
+        yield
 
 
 def new_health_address() -> dict[str, str]:

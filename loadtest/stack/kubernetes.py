@@ -130,7 +130,9 @@ class ControlPlane:
 
 
 @contextmanager
-def control_plane(directory: Path) -> Iterator[ControlPlane]:
+def control_plane(
+    directory: Path, api_server_options: Sequence[str] = (), controller_options: Sequence[str] = ()
+) -> Iterator[ControlPlane]:
     """A new cluster with no nodes, which keeps its data, its logs and its kubeconfig in this directory."""
     directory = directory.resolve()
     directory.mkdir(parents=True, exist_ok=True)
@@ -142,10 +144,10 @@ def control_plane(directory: Path) -> Iterator[ControlPlane]:
 
     with ExitStack() as servers:
         servers.enter_context(_etcd(directory, etcd_port))
-        api_server = servers.enter_context(_api_server(directory, admin, key, etcd_port))
+        api_server = servers.enter_context(_api_server(directory, admin, key, etcd_port, api_server_options))
         servers.enter_context(_kubelet(directory, kubeconfig))
         servers.enter_context(_scheduler(directory, kubeconfig))
-        servers.enter_context(_controllers(directory, kubeconfig, admin, key))
+        servers.enter_context(_controllers(directory, kubeconfig, admin, key, controller_options))
         yield ControlPlane(kubeconfig, api_server, admin)
 
 
@@ -164,13 +166,14 @@ def _etcd(directory: Path, port: int) -> Server:
     return Server("etcd", command, log=directory / "etcd.log", ready=lambda: listens(port))
 
 
-def _api_server(directory: Path, admin: Admin, key: Path, etcd_port: int) -> Server:
+def _api_server(directory: Path, admin: Admin, key: Path, etcd_port: int, options: Sequence[str]) -> Server:
     tokens = directory / "tokens.csv"
     tokens.touch(0o600)
     tokens.write_text(f"{admin.token},admin,admin,system:masters\n")
     command = [
         _program("kube-apiserver"),
         *API_SERVER_OPTIONS,
+        *options,
         f"--secure-port={admin.port}",
         f"--etcd-servers=http://{LOOPBACK}:{etcd_port}",
         f"--tls-cert-file={admin.certificate}",
@@ -183,16 +186,26 @@ def _api_server(directory: Path, admin: Admin, key: Path, etcd_port: int) -> Ser
     return Server("kube-apiserver", command, log=log, ready=lambda: admin.request("GET", "/readyz") == {})
 
 
-def _controllers(directory: Path, kubeconfig: Path, admin: Admin, key: Path) -> Server:
-    command = [
+def controller_manager(kubeconfig: Path, *options: str) -> list[str]:
+    return [
         _program("kube-controller-manager"),
         *CONTROLLER_OPTIONS,
+        *options,
         f"--kubeconfig={kubeconfig}",
+        # It would otherwise make a directory under /usr.
+        f"--flex-volume-plugin-dir={kubeconfig.with_name('volume-plugins')}",
+    ]
+
+
+def _controllers(
+    directory: Path, kubeconfig: Path, admin: Admin, key: Path, options: Sequence[str]
+) -> Server:
+    command = controller_manager(
+        kubeconfig,
+        *options,
         f"--service-account-private-key-file={key}",
         f"--root-ca-file={admin.certificate}",
-        # It would otherwise make a directory under /usr.
-        f"--flex-volume-plugin-dir={directory / 'volume-plugins'}",
-    ]
+    )
     log = directory / "controllers.log"
     return Server("kube-controller-manager", command, log=log, ready=lambda: _takes_pods(admin, "default"))
 

@@ -80,6 +80,16 @@ class Server:
     def exit_status(self) -> int | None:
         return self._process.poll() if self._process else None
 
+    @property
+    def cpu_s(self) -> float:
+        """So far."""
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def resident_bytes(self) -> int:
+        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
     def start(self) -> None:
         """Start it, and return once it is ready."""
         if self.running:

@@ -1,0 +1,121 @@
+"""The real HPA on an external metric, which is the length of a queue.
+
+It has a head start: its metric is right the moment that the queue changes, with no scrape in between.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+from loadtest.installation import Layout
+from loadtest.race.track import HPA_CONTROLLER, Track
+from loadtest.race.watch import Watch
+from loadtest.stack import manifests
+from loadtest.stack.aggregation import aggregated_api
+from loadtest.stack.kubernetes import ControlPlane, controller_manager
+from loadtest.stack.process import Server
+from loadtest.topics import Json
+from sublet.cluster.kubernetes.reading import condition
+
+Result = TypeVar("Result")
+
+_API = "external.metrics.k8s.io/v1beta1"
+_RESOURCES = ({"name": "*", "kind": "ExternalMetricValueList", "namespaced": True, "verbs": ["get"]},)
+_AT_ONCE = {
+    "stabilizationWindowSeconds": 0,
+    "policies": [{"type": "Pods", "value": 10_000, "periodSeconds": 1}],
+}
+_PATIENCE_S = 120
+
+
+@dataclass(frozen=True)
+class Tuning:
+    title: str
+    sync_s: float
+    behavior: Json | None = None
+
+
+DEFAULTS = Tuning("The HPA's defaults", 15)
+TUNED = Tuning("The HPA with a 100 ms sync", 0.1, {"scaleUp": _AT_ONCE, "scaleDown": _AT_ONCE})
+
+
+@dataclass
+class Hpas:
+    """Each has a Deployment and a queue of its own name, and wants a worker for each task."""
+
+    tuning: Tuning
+    controller: Server
+    watch: Watch
+    queues: dict[str, int]
+
+    async def staggered(self, trial: Callable[[str], Awaitable[Result]]) -> list[Result]:
+        """A trial of each. They begin at even steps through one sync period, so no phase is favoured."""
+
+        async def delayed(number: int, name: str) -> Result:
+            await asyncio.sleep(self.tuning.sync_s * (number + 0.5) / len(self.queues))
+            return await trial(name)
+
+        return await asyncio.gather(*(delayed(*each) for each in enumerate(self.queues)))
+
+    def answer(self, path: str) -> Json | None:
+        if (name := path.rpartition("/")[2]) not in self.queues:
+            return None
+        value = {
+            "metricName": name,
+            "timestamp": datetime.now(UTC).isoformat(),
+            "value": str(self.queues[name]),
+        }
+        return {"kind": "ExternalMetricValueList", "apiVersion": _API, "metadata": {}, "items": [value]}
+
+
+@asynccontextmanager
+async def hpas(
+    track: Track, layout: Layout, tuning: Tuning, names: Sequence[str], kubeconfig: Path | None = None
+) -> AsyncIterator[Hpas]:
+    """Ready once each has one task and one worker, and has read its metric."""
+    plane = track.plane
+    command = controller_manager(
+        kubeconfig or plane.kubeconfig,
+        f"--controllers={HPA_CONTROLLER}",
+        f"--horizontal-pod-autoscaler-sync-period={tuning.sync_s}s",
+    )
+    controller = Server("The HPA controller", command, log=track.directory / "hpa.log", ready=lambda: True)
+    async with track.without_sublet(layout) as watch:
+        made = Hpas(tuning, controller, watch, dict.fromkeys(names, 1))
+        for name in names:
+            plane.create(manifests.deployment(watch.namespace, name, 1, gated=False))
+            plane.create(_manifest(watch.namespace, name, layout.capacity, tuning))
+        path = f"/apis/autoscaling/v2/namespaces/{watch.namespace}/horizontalpodautoscalers"
+        with aggregated_api(plane, f"/apis/{_API}", _RESOURCES, made.answer), controller:
+            await asyncio.to_thread(controller.wait_until, lambda: _are_active(plane, path), _PATIENCE_S)
+            for name in names:
+                await watch.until_running(name, 1)
+            yield made
+        # The namespace goes in its own time, and the next controller must not find these.
+        plane.admin.request("DELETE", path)
+
+
+def _manifest(namespace: str, name: str, most: int, tuning: Tuning) -> Json:
+    metric = {"metric": {"name": name}, "target": {"type": "AverageValue", "averageValue": "1"}}
+    return {
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+            "maxReplicas": most,
+            "metrics": [{"type": "External", "external": metric}],
+            "behavior": tuning.behavior,
+        },
+    }
+
+
+def _are_active(plane: ControlPlane, path: str) -> bool:
+    return all(
+        condition(each["status"], "ScalingActive").get("status") == "True"
+        for each in plane.admin.request("GET", path)["items"]
+    )

@@ -1,0 +1,78 @@
+"""The stack that a race is run on."""
+
+import asyncio
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from loadtest.installation import Layout, installed, premises
+from loadtest.race.calls import audit_options
+from loadtest.race.watch import Watch, watching
+from loadtest.rig import Installer, Rig, rigged
+from loadtest.stack.kafka import Kafka, kafka
+from loadtest.stack.kubernetes import ControlPlane, control_plane
+
+HPA_CONTROLLER = "horizontal-pod-autoscaler-controller"
+
+Table = Sequence[Sequence[str]]
+"""With its head."""
+
+_SETTLE_S = 1.5
+
+
+@dataclass(frozen=True)
+class Track:
+    kafka: Kafka
+    plane: ControlPlane
+    directory: Path
+
+    @asynccontextmanager
+    async def with_sublet(
+        self, layout: Layout, install: Installer = installed
+    ) -> AsyncIterator[tuple[Rig, Watch]]:
+        async with (
+            rigged(self.kafka, self.plane, layout, self.directory / "sublet", install) as rig,
+            watching(self.plane.kubeconfig, rig.installation.name) as watch,
+        ):
+            yield rig, watch
+
+    @asynccontextmanager
+    async def without_sublet(self, layout: Layout) -> AsyncIterator[Watch]:
+        """The same nodes, and an empty namespace."""
+        name = f"baseline-{secrets.token_hex(4)}"
+        with premises(self.plane, layout, name):
+            async with watching(self.plane.kubeconfig, name) as watch:
+                yield watch
+
+
+async def settle() -> None:
+    """Kubernetes' controllers go on for a moment after the last change that a race waits for."""
+    await asyncio.sleep(_SETTLE_S)
+
+
+def run(race: Callable[[Track], Awaitable[Iterable[Table]]]) -> None:
+    """On a new stack, whose HPA controller is left for the race to start."""
+
+    async def report(track: Track) -> None:
+        click.echo("\n\n".join(map(markdown, await race(track))))
+
+    directory = Path(tempfile.mkdtemp(prefix="sublet-race-"))
+    click.echo(f"The logs are in {directory}.", err=True)
+    with (
+        tempfile.TemporaryDirectory(dir=directory) as servers,
+        kafka(Path(servers, "kafka")) as broker,
+        control_plane(
+            Path(servers, "kubernetes"), audit_options(directory), [f"--controllers=*,-{HPA_CONTROLLER}"]
+        ) as plane,
+    ):
+        asyncio.run(report(Track(broker, plane, directory)))
+
+
+def markdown(table: Table) -> str:
+    head, *rows = (f"| {' | '.join(row)} |" for row in table)
+    return "\n".join([head, "|---" * len(table[0]) + "|", *rows])
