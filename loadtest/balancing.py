@@ -5,7 +5,6 @@ memory includes the census and the events.
 """
 
 import resource
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from random import Random
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import click
 
 from loadtest.installation import document
+from loadtest.spread import spread
 from sublet.balancer.service import Balancer
 from sublet.cluster.constraints import Constraints
 from sublet.cluster.port import Node, Pod, Profile
@@ -88,16 +88,15 @@ def measure(nodes: int, case: Case, repeats: int) -> str:
         outputs = balancer.step(readings, Now(0, 0))
         times.append(time.process_time() - began)
     moves = sum(len(each.moves) for each in outputs if isinstance(each, BalancerReport))
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    spread = f"{min(times):.2f} to {max(times):.2f} s"
-    return f"{moves:,} | {statistics.median(times):.2f} s | {spread} | {peak_mb:.0f} MB"
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    return f"{moves:,} | {spread(times)} | {peak_mb:.0f} MB"
 
 
 @click.command(help=__doc__)
 @click.option("--nodes", default=5000, show_default=True, type=click.IntRange(10))
 @click.option("--repeats", default=5, show_default=True, type=click.IntRange(1))
 def main(nodes: int, repeats: int) -> None:
-    click.echo("| Case | Nodes | Moves | Median | Range | Peak memory |\n|---|---|---|---|---|---|")
+    click.echo("| Case | Nodes | Moves | CPU time | Peak memory |\n|---|---|---|---|---|")
     for name, case in CASES.items():
         for size in (nodes // 10, nodes):
             with ProcessPoolExecutor(1) as process:

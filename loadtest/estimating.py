@@ -5,16 +5,15 @@ as many.
 """
 
 import json
-import os
-import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
 import click
+
+from loadtest.spread import spread
+from loadtest.timing import timed
 
 HOUR_S, DAY_S = 3600, 86400
 OPTIONS = ("--node", "cpu=16,memory=64Gi", "--boot", "5m", "--json")
@@ -30,26 +29,18 @@ def month_of(arrivals: int) -> str:
     return "\n".join(rows)
 
 
-def timed(file: Path) -> tuple[float, float, int]:
-    """The wall seconds, the CPU seconds of all its processes, and the most nodes that a trial ran."""
-    began, cpu_before_s = time.perf_counter(), os.times().children_user
-    printed = subprocess.check_output([sys.executable, "-m", "sublet", "estimate", file, *OPTIONS])
-    wall_s, cpu_s = time.perf_counter() - began, os.times().children_user - cpu_before_s
-    return wall_s, cpu_s, max(trial["peakNodes"] for trial in json.loads(printed)["trials"])
-
-
 @click.command(help=__doc__)
 @click.option("--arrivals", default=50_000, show_default=True)
 @click.option("--repeats", default=3, show_default=True)
 def main(arrivals: int, repeats: int) -> None:
-    click.echo("| Arrivals | Peak nodes | Wall time | Range | CPU time |\n|---|---|---|---|---|")
+    click.echo("| Arrivals | Peak nodes | Wall time | CPU time |\n|---|---|---|---|")
     with TemporaryDirectory() as scratch:
         for count in (arrivals // 10, arrivals):
             (file := Path(scratch, "arrivals.csv")).write_text(month_of(count))
-            times, cpu_times, peaks = zip(*(timed(file) for _ in range(repeats)), strict=True)
-            spread = f"{min(times):.1f} to {max(times):.1f} s"
-            wall, cpu = (f"{statistics.median(each):.1f} s" for each in (times, cpu_times))
-            click.echo(f"| {count:,} | {peaks[0]} | {wall} | {spread} | {cpu} |")
+            command = (sys.executable, "-m", "sublet", "estimate", file, *OPTIONS)
+            printed, times, cpu_times, _ = zip(*(timed(command) for _ in range(repeats)), strict=True)
+            peak = max(trial["peakNodes"] for trial in json.loads(printed[0])["trials"])
+            click.echo(f"| {count:,} | {peak} | {spread(times)} | {spread(cpu_times)} |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """How long a task waits for its replica change when the scaler's leader has just been killed or stopped."""
 
 import asyncio
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import click
 
 from loadtest.installation import SERVICES, Layout
 from loadtest.rig import Rig, rigged
+from loadtest.spread import spread
 from loadtest.stack.kafka import kafka
 from loadtest.stack.kubernetes import control_plane
 from loadtest.stack.process import Server
@@ -105,9 +105,9 @@ def main(repeats: int) -> None:
                     return await measure(pair, repeats)
 
         took_s = asyncio.run(play())
-    click.echo(f"{'seconds':12}{'least':>8}{'median':>8}{'most':>8}")
+    click.echo("| | To the replica change |\n|---|---|")
     for name, each in took_s.items():
-        click.echo(f"{name:12}{min(each):8.2f}{statistics.median(each):8.2f}{max(each):8.2f}")
+        click.echo(f"| {name} | {spread(each)} |")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ import click
 import orjson
 from aiohttp import web
 
+from loadtest.documents import document
 from loadtest.installation import SUBLET
 from loadtest.stack.kafka import kafka
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
@@ -29,7 +30,7 @@ from sublet.cluster.embedded import EmbeddedCluster
 from sublet.cluster.port import Identity
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.api import LARGEST_BATCH
-from sublet.contract.policy import API_VERSION, Policy
+from sublet.contract.policy import Policy
 from sublet.gateway.admission import Tokens
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve
@@ -130,15 +131,12 @@ def _server(name: str, port: int, directory: Path, *arguments: str) -> Server:
 
 
 def _policy(workers: int) -> Policy:
-    def one(kind: str, **spec: object) -> list[object]:
-        return [{"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": TENANT}, "spec": spec}]
-
     pool = {"tenant": TENANT, "targetRef": {"name": TENANT}, "worker": {"requests": {"cpu": 1}}}
     return Policy.model_validate(
         {
-            "grids": one("Grid"),
-            "tenants": one("Tenant", reserved={"cpu": workers}, queue="sublet"),
-            "pools": one("Pool", **pool, minReplicas=workers),
+            "grids": [document("Grid", TENANT)],
+            "tenants": [document("Tenant", TENANT, reserved={"cpu": workers}, queue="sublet")],
+            "pools": [document("Pool", TENANT, None, **pool, minReplicas=workers)],
         }
     )
 

@@ -3,13 +3,13 @@
 All services run in one thread on the simulated cluster. The baseline is a task with no placement.
 """
 
-import statistics
 import time
 from random import Random
 
 import click
 
-from loadtest.installation import document
+from loadtest.documents import document
+from loadtest.spread import spread
 from sublet.cluster.port import Node
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.events import NodeMetric, Placement, TaskSubmitted
@@ -71,7 +71,7 @@ def milliseconds_to_place(engine: Engine, task: TaskSubmitted) -> float:
 @click.option("--nodes", default=5000, show_default=True)
 @click.option("--repeats", default=9, show_default=True)
 def main(nodes: int, repeats: int) -> None:
-    click.echo("| Task | Median | Range |\n|---|---|---|")
+    click.echo("| Task | CPU time |\n|---|---|")
     for name, placement in CASES.items():
         engine, times = grid_of(nodes), []
         for n in range(repeats + 1):
@@ -80,9 +80,7 @@ def main(nodes: int, repeats: int) -> None:
             times.append(milliseconds_to_place(engine, TaskSubmitted(task=str(n), tenant="a", placement=own)))
         # The first also loads the CEL library.
         del times[0]
-        click.echo(
-            f"| {name} | {statistics.median(times):.0f} ms | {min(times):.0f} to {max(times):.0f} ms |"
-        )
+        click.echo(f"| {name} | {spread(times, '{:.0f} ms')} |")
 
 
 if __name__ == "__main__":

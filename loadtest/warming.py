@@ -4,7 +4,6 @@ The control plane is real. The node autoscaler and the kubelet are stand-ins, so
 needs a node of its own. The last case starts a second pod before the next spare node is up.
 """
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import click
 
 from loadtest.campus import Campus, campus_of, running
+from loadtest.spread import spread
 from loadtest.stack.kubernetes import control_plane
 
 CORES = 3
@@ -47,9 +47,9 @@ def main(boot: int, repeats: int) -> None:
         campus_of(plane, sublet, boot_s=boot, empty_for_s=600) as campus,
     ):
         cases = measure(campus, repeats)
-    click.echo(f"| A node boots in {boot} s | Median wait | Range of {repeats} |\n|---|---|---|")
+    click.echo(f"| A node boots in {boot} s | Wait |\n|---|---|")
     for name, waits in cases.items():
-        click.echo(f"| {name} | {statistics.median(waits):.2f} s | {min(waits):.2f} to {max(waits):.2f} s |")
+        click.echo(f"| {name} | {spread(waits)} |")
 
 
 if __name__ == "__main__":

@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from sublet.contract.policy import API_VERSION, Policy
+from loadtest.documents import document
+from sublet.contract.policy import Policy
 
 STORM_S = 60
 """Tasks are submitted and faults begin within this time."""
-
-
-def document(kind: str, name: str, **spec: object) -> dict[str, Any]:
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 class Burst(NamedTuple):

@@ -22,7 +22,3 @@ async def kept_after_a_record_a_minute(topic, keys):
 @pytest.mark.parametrize(("retention_s", "kept"), [(150, [3, 4, 5]), (None, [0, 1, 2, 3, 4, 5])])
 async def test_records_go_when_their_retention_is_over(retention_s, kept):
     assert await kept_after_a_record_a_minute(Topic("t", 1, retention_s), "aaaaaa") == kept
-
-
-async def test_a_compacted_topic_keeps_the_newest_record_of_each_key():
-    assert await kept_after_a_record_a_minute(Topic("t", 1, None, compacted=True), "abbabc") == [3, 4, 5]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sublet.bus.port import BusError, Outgoing, Partition, RecordsLostError, Topic
+from sublet.bus.port import BusError, Outgoing, Partition, RecordsLostError
 from tests.bus.steps import put, stored, take, values
 
 
@@ -75,13 +75,6 @@ async def test_a_refused_send_does_not_fail_another_tasks(bus, partition):
     sends = [put(bus, partition, value) for value in (b"before", bytes(2**20), b"after")]
     await asyncio.gather(*sends, return_exceptions=True)
     assert sorted(values(await stored(bus, partition))) == [b"after", b"before"]
-
-
-async def test_a_compacted_topic_refuses_a_record_without_a_key(bus, name):
-    await bus.create([Topic(name, 1, None, compacted=True)])
-    with pytest.raises(BusError, match=name):
-        await bus.send([Outgoing(name, b"v")])
-    assert await bus.send([Outgoing(name, b"v", b"k")]) == [0]
 
 
 async def test_a_reader_gets_only_its_partitions_from_its_offsets(bus, partitions):

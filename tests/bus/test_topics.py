@@ -41,14 +41,6 @@ async def test_a_topic_that_cannot_be_created_is_named(bus, name):
         await bus.create([Topic(name, 0, None)])
 
 
-async def test_a_compacted_topic_can_be_trimmed(bus, name):
-    partition = Partition(name, 0)
-    await bus.create([Topic(name, 1, None, compacted=True)])
-    await bus.send([Outgoing(name, b"v", key) for key in (b"a", b"b")])
-    await bus.trim(partition, before=1)
-    assert await bus.bounds([partition]) == {partition: range(1, 2)}
-
-
 @pytest.mark.parametrize(
     "use",
     [

@@ -1,4 +1,4 @@
-"""The bus inside one process, for the demo and for tests. It refuses what Kafka refuses."""
+"""The bus inside one process, for embedded runs, dry runs and tests. It refuses what Kafka refuses."""
 
 import asyncio
 import itertools
@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple, Self
+from typing import Self
 
 from sublet.bus.bell import Bell
 from sublet.bus.dealing import Hand, deal
@@ -116,11 +116,6 @@ def _deal_again(partitions: int, members: Mapping[str, Hand]) -> None:
         members[member].hold(numbers)
 
 
-class _Entry(NamedTuple):
-    key: bytes | None
-    record: Record
-
-
 class _Log:
     """One partition's records."""
 
@@ -129,7 +124,7 @@ class _Log:
         self.bounds = range(0)
         self.watchers: list[Bell] = []
         self._topic = topic
-        self._entries: list[_Entry] = []
+        self._records: list[Record] = []
         self._tidy_due = 0.0
 
     def append(self, outgoing: Outgoing, now: float) -> int:
@@ -137,14 +132,12 @@ class _Log:
         size_bytes += sum(len(name) + len(value) for name, value in outgoing.headers)
         if size_bytes >= MAX_RECORD_BYTES:
             raise BusError(f"A record of {size_bytes} bytes is too large for {outgoing.topic}.")
-        if self._topic.compacted and outgoing.key is None:
-            raise BusError(f"Topic {outgoing.topic} is compacted, so its records need a key.")
         if now >= self._tidy_due:
             self._tidy(now)
 
         offset = self.bounds.stop
         record = Record(self.partition, offset, now, outgoing.value, tuple(outgoing.headers))
-        self._entries.append(_Entry(outgoing.key, record))
+        self._records.append(record)
         self.bounds = range(self.bounds.start, offset + 1)
         self._ring()
         return offset
@@ -153,16 +146,16 @@ class _Log:
         if not self.bounds.start <= offset <= self.bounds.stop:
             raise self._outside(offset)
         first = self._index(offset)
-        return [entry.record for entry in self._entries[first : first + MAX_POLL_RECORDS]]
+        return self._records[first : first + MAX_POLL_RECORDS]
 
     def trim(self, before: int) -> None:
         if before > self.bounds.stop:
             raise self._outside(before)
-        del self._entries[: self._index(before)]
+        del self._records[: self._index(before)]
         self.bounds = range(max(before, self.bounds.start), self.bounds.stop)
 
     def clear(self) -> None:
-        self._entries, self.bounds = [], range(0)
+        self._records, self.bounds = [], range(0)
         self._ring()
 
     def _ring(self) -> None:
@@ -174,20 +167,11 @@ class _Log:
         self._tidy_due = now + TIDY_INTERVAL_S
         if self._topic.retention_s is not None:
             oldest = now - self._topic.retention_s
-            fresh = (record.offset for _, record in self._entries if record.time >= oldest)
+            fresh = (record.offset for record in self._records if record.time >= oldest)
             self.trim(next(fresh, self.bounds.stop))
-        if self._topic.compacted:
-            newest = {key: record.offset for key, record in self._entries}
-            # Recent records stay, so that a reader that keeps up sees every one.
-            recent = now - TIDY_INTERVAL_S
-            self._entries = [
-                entry
-                for entry in self._entries
-                if entry.record.offset == newest[entry.key] or entry.record.time > recent
-            ]
 
     def _index(self, offset: int) -> int:
-        return bisect_left(self._entries, offset, key=lambda entry: entry.record.offset)
+        return bisect_left(self._records, offset, key=lambda record: record.offset)
 
     def _outside(self, offset: int) -> RecordsLostError:
         topic, number = self.partition

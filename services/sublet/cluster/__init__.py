@@ -1,1 +1,1 @@
-"""The cluster. `port` says what Sublet needs; `kubernetes` and `simulated` provide it."""
+"""The cluster. `port` says what Sublet needs; `kubernetes` provides it, and `embedded` on `simulated`."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
 from sublet.chronicle.status import Status
-from sublet.contract.units import format_duration
+from sublet.chronicle.text import span
 
 Cell = str | float | None
 
@@ -53,7 +53,7 @@ def under_way(status: Status) -> Iterator[str]:
                 "Pool": f"{each.tenant}/{each.pool}",
                 "Claimant": each.claimant,
                 "Reason": each.reason,
-                "Time left": _between(status.time, each.deadline),
+                "Time left": span(each.deadline - status.time),
             }
             for each in status.notices
         ],
@@ -65,7 +65,7 @@ def under_way(status: Status) -> Iterator[str]:
                 "Task": each.task,
                 "Tenant": each.tenant,
                 "State": each.state,
-                "For": _between(each.since, status.time),
+                "For": span(status.time - each.since),
                 "Nodes": ", ".join(each.nodes),
                 "Why": each.message,
             }
@@ -73,10 +73,6 @@ def under_way(status: Status) -> Iterator[str]:
         ],
     )
     yield _section("Hot nodes", [{"Node": each.name, "Why": each.message} for each in status.hot_nodes])
-
-
-def _between(start: float, end: float) -> str:
-    return format_duration(max(0, round(end - start)))
 
 
 def _section(title: str, rows: Sequence[Mapping[str, Cell]]) -> str:
