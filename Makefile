@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 demo: .venv/run  ## Play the three-application story and write demo.html.
 	$(BIN)/sublet demo --report demo.html
 
-test: .venv/dev  ## Run every test, with Kafka and a Kubernetes control plane that it starts and stops.
+test: .venv/dev  ## Run all tests but `interop`, with Kafka and a Kubernetes control plane that it starts and stops.
 	$(BIN)/pytest $(ARGS)
 
 interop: .venv/dev  ## Run the tests that need Go, Node.js, Maven or a browser.
