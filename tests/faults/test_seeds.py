@@ -28,6 +28,7 @@ FOUND_FAULTS = {
     704: "The auditor missed that a task had ended with its node, since the scaler's clock was behind.",
     5255: "A frozen actuator admitted a pod to a seat that its successor had long since given up.",
     5838: "A noticed worker began to end while the scaler was down, and it failed at every start.",
+    6390: "A frozen preemptor repeated an eviction that a budget had undone, and the scaler obeyed it.",
 }
 """Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
 

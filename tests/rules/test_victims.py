@@ -126,6 +126,20 @@ def test_a_disruption_budget_that_refuses_means_another_victim_with_a_whole_grac
     assert grid.workers == {"a": 1, "b": 1}
 
 
+def test_an_eviction_that_is_repeated_after_a_budget_has_undone_it_takes_no_worker():
+    grid = Scenario(tenant("a"), tenant("b", reserved=1), capacity=2)
+    grid.submit("a", priority=0).submit("a", priority=1).run(until=100)
+    key = f"default/{grid.worker_of('a:1')}"
+    grid.cluster.protect(key)
+    grid.submit("b").run(until=2000)
+
+    grid.cluster.protect(key, False)
+    grid.engine.inboxes["scaler"].append(next(each for each in grid.log if isinstance(each.event, Eviction)))
+    grid.run(until=3000)
+
+    assert key in grid.cluster.pods
+
+
 def test_the_only_victim_goes_once_its_disruption_budget_allows():
     grid = Scenario(tenant("a"), tenant("b", reserved=1), capacity=1).submit("a").run(until=100)
     victim = f"default/{grid.worker_of('a:1')}"

@@ -3,6 +3,7 @@
 service   the core: reads reports, has each grid planned, and reports what changed
 minutes   what was decided: stored, reported and announced
 
+layout    a grid's tenants and pools, from the policy
 survey    keeps a grid's workers in step with the reports; `terrain` does so for its nodes
 room      who holds what and what is promised, with changes that can be tried and undone
 agenda    the pools that a plan must look at

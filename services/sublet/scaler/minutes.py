@@ -1,5 +1,6 @@
 """What the scaler has decided: kept across restarts, reported to the other services, announced to users."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -35,6 +36,7 @@ class Minutes:
         self._departures = store.table("departures", Departure)
         self._claims = store.table("claims", list[tuple[str, float]])
         self._replicas = store.table("replicas", int)
+        self._evicted_at = store.table("evictions", float)
         self._spared = {key: None for key, row in self._departures.items() if row.stage == "spared"}
         self._removed = {key: None for key, row in self._departures.items() if row.stage == "removed"}
         self._standings: dict[str, Standing] = {}
@@ -61,7 +63,7 @@ class Minutes:
         known = {key for survey in surveys for key in (*survey.pools, *survey.workers)}
         for key in [key for key in self._departures if key not in known]:
             self._write(key, None)
-        for table in (self._claims, self._replicas, self._standings):
+        for table in (self._claims, self._replicas, self._standings, self._evicted_at):
             for key in table.keys() - known:
                 del table[key]
 
@@ -71,6 +73,12 @@ class Minutes:
             claim = self._departures[key].claim
             if claim is not None and (worker := survey.workers.get(key)) and worker.stage in (None, "marked"):
                 survey.room.depart(worker, under_notice(claim, survey.room))
+
+    def note_eviction(self, key: str, time: float) -> bool:
+        """Returns whether it is news. A deposed preemptor can repeat one that a budget has since undone."""
+        if is_news := time > self._evicted_at.get(key, -math.inf):
+            self._evicted_at[key] = time
+        return is_news
 
     def note_standing(self, pool: str, standing: Standing) -> None:
         if self._standings.get(pool) != standing:
@@ -120,6 +128,7 @@ class Minutes:
         newly_out: defaultdict[Pool, list[Worker]] = defaultdict(list)
         for key in [key for key in keys if key not in survey.workers]:
             self._write(key, None)
+            self._evicted_at.pop(key, None)
         # Smaller first, which is the order in which notices that fall due together were found borrowed.
         workers = sorted((survey.workers[key] for key in keys if key in survey.workers), key=lambda w: w.size)
         removing = any(worker.stage == "removed" for worker in workers)
@@ -188,7 +197,7 @@ class Minutes:
 
     def report(self, *, full: bool) -> PlanReport:
         if self._spared:
-            oldest_removal = min((self._departures[key].since for key in self._removed), default=float("inf"))
+            oldest_removal = min((self._departures[key].since for key in self._removed), default=math.inf)
             for key in [key for key in self._spared if self._departures[key].since < oldest_removal]:
                 self._write(key, None)
         report, self._report = self._report, PlanReport()

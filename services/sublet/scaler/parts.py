@@ -174,6 +174,10 @@ class Worker:
         return self.departure.stage if self.departure else None
 
     @property
+    def is_replica(self) -> bool:
+        return self.departure is None or self.departure.stage in GOING
+
+    @property
     def claim(self) -> Claim | None:
         return self.departure.claim if self.departure else None
 

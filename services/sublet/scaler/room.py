@@ -131,7 +131,7 @@ class Room:
         self._file(node)
 
     def set_busy(self, worker: Worker, busy: bool, time: float) -> None:
-        if worker.stage is None or worker.stage in GOING:
+        if worker.is_replica:
             worker.pool.busy += busy - worker.busy
         worker.busy, worker.idle_since = busy, time
         self.altered[worker.pool] = None
@@ -190,7 +190,7 @@ class Room:
         self.agenda.add(tenant)
         if stage not in OUT:
             tenant.used = change(tenant.used, worker.size)
-        if stage is None or stage in GOING:
+        if worker.is_replica:
             pool.replicas += sign
             pool.busy += sign * worker.busy
             pool.dedicated += sign * (worker.site is not None)

@@ -150,7 +150,8 @@ class Scaler:
             if isinstance(each, Envelope) and isinstance(each.event, Eviction):
                 heard = True
                 key = key_of(each.event.tenant or "", each.event.worker)
-                if (member := self._roster.members.get(key)) and member.pod.uid == each.event.uid:
+                is_there = (member := self._roster.members.get(key)) and member.pod.uid == each.event.uid
+                if is_there and key in survey.workers and self._minutes.note_eviction(key, each.time):
                     survey.see_eviction(key, time)
             elif isinstance(each, Setback):
                 heard = True

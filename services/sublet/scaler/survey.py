@@ -9,10 +9,11 @@ from sublet.frame.messages import Activity, Departure, Member, Seat, Setback
 from sublet.frame.placing import site_of
 from sublet.frame.roster import Roster, at_least
 from sublet.scaler.donors import under_notice
-from sublet.scaler.parts import GOING, OUT, Node, Pool, Worker
+from sublet.scaler.layout import lay_out
+from sublet.scaler.parts import OUT, Node, Pool, Worker
 from sublet.scaler.rollout import is_rolling
 from sublet.scaler.sizes import Size, along
-from sublet.scaler.terrain import ElasticTerrain, Terrain, lay_out
+from sublet.scaler.terrain import ElasticTerrain, Terrain
 
 STUCK_AFTER_S = 300
 """How long past its kill time a pod may linger before claimants look elsewhere."""
@@ -92,7 +93,7 @@ class Survey:
         self._remove_if_spent(worker, time)
 
     def _remove_if_spent(self, worker: Worker, time: float) -> None:
-        if worker.activity.retired and worker.pool.spec.template_ref and worker.stage in (None, *GOING):
+        if worker.activity.retired and worker.pool.spec.template_ref and worker.is_replica:
             self.remove_now(worker, "JobEnded", time)
 
     def see_member(self, key: str, time: float) -> None:

@@ -1,65 +1,16 @@
-"""Lays out a grid's room from the policy, and keeps its nodes and its capacity current."""
+"""Keeps a grid's nodes and its capacity current."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable
 
 from sublet.cluster.port import Pod
-from sublet.contract.envelope import Cause
-from sublet.contract.policy import Grid, TenantSpec
+from sublet.contract.policy import Grid
 from sublet.frame.messages import ANY_NODE
 from sublet.frame.resources import UNLIMITED, thousandths
 from sublet.frame.roster import Roster
-from sublet.scaler.calendar import Calendar
-from sublet.scaler.parts import Node, Place, Pool, Reach, Tenant
+from sublet.scaler.parts import Node, Pool, Reach
 from sublet.scaler.room import Room
-from sublet.scaler.shares import Due, Terms
 from sublet.scaler.sizes import Size, along, at_least_zero, fits, how_many, minus, plus
-
-
-def lay_out(grid: Grid, roster: Roster) -> Room:
-    """With its tenants and pools, and as yet no nodes or workers."""
-    policy = roster.policy
-    # By name, so that ties fall the same way in whatever order the policy was written.
-    members = sorted(policy.tenants_of(grid), key=lambda tenant: tenant.name)
-    requests = {pool.key: roster.requests_of(pool) for each in members for pool in policy.pools_of[each.name]}
-    axes = sorted({"pods"}.union(*requests.values()))
-    tenants = [_tenant(each.name, each.spec, grid, axes) for each in members]
-    for tenant in tenants:
-        tenant.pools += [
-            Pool(
-                pool.key,
-                pool.spec,
-                tenant,
-                along(axes, requests[pool.key]),
-                Cause(f"policy:{pool.key}"),
-                (0,) * len(axes),
-                roster.is_paused(pool),
-            )
-            for pool in sorted(policy.pools_of[tenant.name], key=lambda pool: pool.name)
-        ]
-    return Room(axes, tenants, grid.spec.kill_after)
-
-
-def _tenant(name: str, spec: TenantSpec, grid: Grid, axes: list[str]) -> Tenant:
-    nothing = (0,) * len(axes)
-    terms = Terms(
-        reserved=tuple(map(thousandths(spec.reserved).get, axes)),
-        weight=spec.weight,
-        borrow_limit=along(axes, thousandths(spec.borrow_limit), UNLIMITED),
-        lend_limit=along(axes, thousandths(spec.lend_limit), UNLIMITED),
-    )
-    return Tenant(
-        name,
-        terms,
-        grace_s=grid.spec.grace if spec.grace is None else spec.grace,
-        due=Due([], [], nothing, nothing, nothing),
-        used=nothing,
-        noticed=nothing,
-        share=nothing,
-        committed=nothing,
-        unlent=Calendar(nothing) if spec.lend_limit else None,
-        limit=Place(nothing) if spec.borrow_limit else None,
-    )
 
 
 def _share_reaches(room: Room, roster: Roster) -> list[Reach]:

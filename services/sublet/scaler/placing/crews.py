@@ -8,7 +8,7 @@ from sublet.frame.messages import ANY_NODE, Claim
 from sublet.frame.placing import Site
 from sublet.frame.roster import Roster
 from sublet.scaler.donors import displaced
-from sublet.scaler.parts import GOING, Pool, Tenant, Worker
+from sublet.scaler.parts import Pool, Tenant, Worker
 from sublet.scaler.sizes import Size, minus, plus, times
 from sublet.scaler.survey import Survey
 
@@ -25,7 +25,9 @@ class Crews:
         for site in granted:
             pool = self._survey.pools[site.gang.pool]
             for node in map(self._survey.terrain.node, site.hosts):
-                workers = sum(worker.site == site.id and _is_in(worker) for worker in node.workers.values())
+                workers = sum(
+                    worker.site == site.id and worker.is_replica for worker in node.workers.values()
+                )
                 committed[pool.tenant] = plus(
                     committed[pool.tenant], minus(node.size, times(pool.size, workers))
                 )
@@ -37,7 +39,7 @@ class Crews:
         A worker that has no site goes as soon as the ledger has taken its task from it.
         """
         crews, broken = defaultdict[str | None, list[Worker]](list), {}
-        for worker in filter(_is_in, self._room.dedicated.values()):
+        for worker in (each for each in self._room.dedicated.values() if each.is_replica):
             crews[worker.site].append(worker)
         for key, site in sites.items():
             if self._stands(key, site, crews[site.id]):
@@ -66,10 +68,6 @@ class Crews:
     def under_notice(self, hold: Site, claimant: Pool | None, time: float) -> Site:
         """Serve notice on a hold's workers, or withdraw it if there is no claimant."""
         claim = Claim(claimant.key, time, claimant.tenant.grace_s, claimant.cause) if claimant else None
-        for worker in [w for w in self._room.dedicated.values() if w.site == hold.id and _is_in(w)]:
+        for worker in [w for w in self._room.dedicated.values() if w.site == hold.id and w.is_replica]:
             self._room.depart(worker, displaced(claim) if claim else None)
         return replace(hold, deadline=time + claim.grace_s if claim else None)
-
-
-def _is_in(worker: Worker) -> bool:
-    return worker.stage is None or worker.stage in GOING

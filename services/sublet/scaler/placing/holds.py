@@ -11,7 +11,7 @@ from sublet.frame.messages import Claim
 from sublet.frame.placing import Site
 from sublet.scaler.calendar import FOR_CLAIMS
 from sublet.scaler.donors import Donors, displaced
-from sublet.scaler.parts import GOING, Node, Pool, Worker
+from sublet.scaler.parts import Node, Pool, Worker
 from sublet.scaler.sizes import Size, at_least_zero, exceeds, minus, plus
 from sublet.scaler.survey import Survey
 
@@ -103,7 +103,7 @@ class Holds:
 
     def _others(self, site: Site) -> Iterator[Worker]:
         for node in self.nodes_of(site):
-            yield from (w for w in node.workers.values() if w.site != site.id and w.stage in (None, *GOING))
+            yield from (w for w in node.workers.values() if w.site != site.id and w.is_replica)
 
 
 def drain_due(site: Site) -> float | None:
