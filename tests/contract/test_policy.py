@@ -1,6 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
+from sublet.contract.conflicts import conflicts_in
 from sublet.contract.policy import API_VERSION, Policy
 
 
@@ -24,7 +25,7 @@ def pool(name, tenant="a", target=None, **spec):
 def conflicts(*objects):
     fields = {"grids": "Grid", "tenants": "Tenant", "pools": "Pool"}
     policy = Policy(**{field: [o for o in objects if o["kind"] == kind] for field, kind in fields.items()})
-    return [(each.culprit.name, ".".join(each.field)) for each in policy.conflicts()]
+    return [(each.culprit.name, ".".join(each.field)) for each in conflicts_in(policy)]
 
 
 def test_objects_of_different_kinds_may_share_a_name():

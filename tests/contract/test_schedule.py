@@ -5,6 +5,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
+from sublet.contract.conflicts import conflicts_in
 from sublet.contract.policy import TenantSpec
 from sublet.contract.schedule import overbooked_in_a_year, reserved_at
 from sublet.contract.units import format_time, parse_time
@@ -82,7 +83,7 @@ def test_overbooking_is_found_in_the_weeks_when_two_zones_clocks_differ():
     new_york = tenant("b", reserved=0, schedule=[window("0 9 * * *", "7h", 10, "America/New_York")])
     rules = policy(paris, new_york, capacity=10)
     [conflict] = overbooked_in_a_year(rules, parse_time("2026-01-01T00:00Z"))
-    assert not list(rules.conflicts())
+    assert not list(conflicts_in(rules))
     assert (conflict.culprit.name, conflict.message[:19]) == ("b", "at 2026-03-08T13:00")
 
 
@@ -90,4 +91,4 @@ def test_tenants_that_take_turns_do_not_overbook():
     day = tenant("a", reserved=8, schedule=[window("0 20 * * *", "12h", 2, "UTC")])
     night = tenant("b", reserved=8, schedule=[window("0 8 * * *", "12h", 2, "UTC")])
     rules = policy(day, night, capacity=10)
-    assert [*rules.conflicts(), *overbooked_in_a_year(rules, 0)] == []
+    assert [*conflicts_in(rules), *overbooked_in_a_year(rules, 0)] == []

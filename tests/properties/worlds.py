@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from random import Random
 
+from sublet.contract.conflicts import conflicts_in
 from sublet.contract.events import TaskSubmitted
 from sublet.contract.policy import API_VERSION, Policy
 from sublet.files.cluster import ClusterFile
@@ -62,7 +63,7 @@ def random_world(seed):
     policy = Policy.model_validate(
         {"grids": [_object("Grid", "g", grid)], "tenants": tenants, "pools": pools}
     )
-    assert not list(policy.conflicts())
+    assert not list(conflicts_in(policy))
     workload = Workload(START, sorted(tasks, key=lambda task: task.submit))
     return World(seed, policy, nodes, workload, random.choice([0, 5, 20]), random.choice([0, 0, 7, 1000]))
 

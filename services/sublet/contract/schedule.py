@@ -5,17 +5,9 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from sublet.contract.conflicts import overbooking
 from sublet.contract.cron import window_at
-from sublet.contract.policy import (
-    Conflict,
-    Grid,
-    HeadroomSpec,
-    Opening,
-    Policy,
-    Tenant,
-    TenantSpec,
-    overbooking,
-)
+from sublet.contract.policy import Conflict, Grid, HeadroomSpec, Opening, Policy, Tenant, TenantSpec
 from sublet.contract.units import Quantities, format_time
 
 _YEAR_S = 366 * 86400

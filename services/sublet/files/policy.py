@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import get_args
 
+from sublet.contract.conflicts import conflicts_in
 from sublet.contract.faults import closest, did_you_mean, dotted
 from sublet.contract.policy import API_VERSION, Conflict, Object, Policy
 from sublet.contract.units import quoted
@@ -37,7 +38,7 @@ def read_policy(*paths: Path, check: Callable[[Policy], Iterable[Conflict]] | No
     )
     # Duplicates are equal, so only identity tells which one a conflict means.
     document_of = {id(each): document for each, document in found}
-    conflicts: Iterable[Conflict] = list(policy.conflicts()) or (check(policy) if check else ())
+    conflicts: Iterable[Conflict] = list(conflicts_in(policy)) or (check(policy) if check else ())
     with Problems() as problems:
         for culprit, field, message in conflicts:
             document = document_of[id(culprit)]

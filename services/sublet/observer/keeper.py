@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sublet.cluster.port import Resource
+from sublet.contract.conflicts import conflicts_in
 from sublet.contract.faults import dotted, faults_in
 from sublet.contract.policy import API_VERSION, AnyObject, Conflict, Grid, Headroom, Policy, Pool, Tenant
 from sublet.contract.schedule import overbooked_in_a_year
@@ -96,7 +97,7 @@ def _policy(objects: list[AnyObject]) -> Policy:
 
 
 def _conflicts(policy: Policy, time: float) -> list[Conflict]:
-    return list(policy.conflicts()) or list(overbooked_in_a_year(policy, time))
+    return list(conflicts_in(policy)) or list(overbooked_in_a_year(policy, time))
 
 
 def _key(each: AnyObject) -> str:
