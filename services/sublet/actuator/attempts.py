@@ -17,6 +17,11 @@ class Attempts:
         self._in_flight: set[str] = set()
         self._again_at: dict[str, float] = {}
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no call is to be repeated."""
+        return not self._again_at
+
     def latest(self, subject: str) -> Call | None:
         return self._latest.get(subject)
 
@@ -52,10 +57,12 @@ class Attempts:
             self._again_at.pop(subject, None)
 
     def due(self, time: float) -> list[str]:
+        if not self._again_at:
+            return []
         subjects = [subject for subject, again_at in self._again_at.items() if again_at <= time]
         for subject in subjects:
             del self._again_at[subject]
         return subjects
 
     def next_due(self) -> float | None:
-        return min(self._again_at.values(), default=None)
+        return min(self._again_at.values()) if self._again_at else None

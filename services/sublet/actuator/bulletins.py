@@ -51,7 +51,8 @@ _MOTIVES = {
 def bulletins(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
     if changes.rejections:
         yield from _of_rejections(changes, roster)
-    yield from _of_departures(changes, roster)
+    if changes.departures:
+        yield from _of_departures(changes, roster)
 
 
 def _of_rejections(changes: Changes, roster: Roster) -> Iterator[PostEvent]:

@@ -67,6 +67,8 @@ class Jobs:
                 self._outputs.append(Setback(key, "empty"))
 
     def attend(self, now: Now) -> list[Output]:
+        if not (self._seats or self._outputs) and self._calls.is_idle:
+            return []
         keys, self._seats = [*self._seats, *self._calls.due(now.heard)], {}
         for key in dict.fromkeys(keys):
             if (call := self._to_delete.get(key) or self._for_seat(key, now)) is None:

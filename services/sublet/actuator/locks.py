@@ -17,7 +17,8 @@ class Locks:
         self._nodes = dict.fromkeys(self._ours)
 
     def note(self, changes: Changes) -> None:
-        self._nodes.update(dict.fromkeys(changes.nodes))
+        if changes.nodes:
+            self._nodes.update(dict.fromkeys(changes.nodes))
         if changes.sites:
             holds = [site for site in self._roster.sites.values() if site.gang.placement.exclusive]
             before, self._hold_on = self._hold_on, {host: site.id for site in holds for host in site.hosts}
@@ -31,6 +32,8 @@ class Locks:
             self._ours.pop(name, None)
 
     def attend(self, now: Now) -> list[Lock]:
+        if not self._nodes and self._calls.is_idle:
+            return []
         names, self._nodes, calls = [*self._nodes, *self._calls.due(now.heard)], {}, []
         for name in dict.fromkeys(names):
             if name in self._hold_on and name not in self._ours:

@@ -55,4 +55,4 @@ class Moves:
                 self._unanswered[call] = key, move
 
     def next_due(self) -> float | None:
-        return min(filter(None, self._due_at.values()), default=None)
+        return min(filter(None, self._due_at.values()), default=None) if self._due_at else None

@@ -22,7 +22,7 @@ class PlaceholderDeployments:
 
     def attend(self, now: Now) -> list[KeepPlaceholders]:
         # Until the warmer has spoken, those that exist may all be wanted.
-        if (warmer := self._roster.warmer) is None:
+        if (warmer := self._roster.warmer) is None or (not self._names and self._calls.is_idle):
             return []
         names, self._names, calls = [*self._names, *self._calls.due(now.heard)], {}, []
         for name in dict.fromkeys(names):

@@ -58,4 +58,6 @@ class Rivals:
         return freed
 
     def next_due(self) -> float | None:
+        if not self._disputes:
+            return None
         return min((each.held_until or each.forgotten_at for each in self._disputes.values()), default=None)

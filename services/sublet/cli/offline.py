@@ -178,10 +178,12 @@ def _compare(
     policy: Policy, workload: Workload, conditions: Conditions, listeners: Sequence[Listener]
 ) -> Comparison:
     from sublet.cli.progress import Progress
+    from sublet.runtime.tuning import collect_garbage_seldom
     from sublet.simulation.baseline import baseline
     from sublet.simulation.outcome import Comparison
     from sublet.simulation.simulate import simulate
 
+    collect_garbage_seldom()
     progress = Progress(len(workload.tasks))
     with baseline(policy, workload, conditions) as with_lending_off:
         lending, remarks = simulate(policy, workload, conditions, [*listeners, progress.hear])

@@ -115,8 +115,9 @@ class Roster:
         return changes
 
     def _read_demand(self, report: DemandReport, changes: Changes) -> None:
-        for pool in report.pools.keys() - self.demand.keys():
-            self._shard_of[tenant_of(pool)] = report.shard
+        for pool in report.pools:
+            if pool not in self.demand:
+                self._shard_of[tenant_of(pool)] = report.shard
         if report.full:
             _merge(self.demand, self._rows_of(report.shard, self.demand), changes.demand)
             _merge(self.activity, self._rows_of(report.shard, self.activity), changes.activity)
@@ -236,6 +237,8 @@ def _merge(
 ) -> None:
     if full:
         rows = {**dict.fromkeys(table), **rows}
+    elif not rows:
+        return
     for key, row in rows.items():
         before.setdefault(key, table.get(key))
         if row is None:

@@ -1,5 +1,6 @@
 """The tasks that a shard knows, and the counts and lists that follow from them."""
 
+import math
 from collections import Counter, OrderedDict, defaultdict
 
 from sublet.contract.policy import key_of
@@ -80,12 +81,14 @@ class Book:
     def activity_of(self, worker: str) -> Activity | None:
         if (tasks := self.running.get(worker)) is None:
             return None
+        priority, began, since, traceparents = -math.inf, 0.0, math.inf, []
+        for task in tasks.values():
+            priority, since = max(priority, task.priority), min(since, task.at)
+            began += task.at - task.lost_s
+            if task.trail:
+                traceparents.append(task.trail.traceparent)
         return Activity(
-            tuple(map(name_of, tasks)),
-            max(task.priority for task in tasks.values()),
-            sum(task.at - task.lost_s for task in tasks.values()),
-            min(task.at for task in tasks.values()),
-            traceparents=tuple(task.trail.traceparent for task in tasks.values() if task.trail),
+            tuple(map(name_of, tasks)), int(priority), began, since, traceparents=tuple(traceparents)
         )
 
     @property

@@ -98,7 +98,7 @@ class Desk:
         self.dispatch.attend(workers)
         self._holds.attend([*gangs, *self._clerk.register.changed])
         changed, self._clerk.changed = self._clerk.changed, {}
-        for key in (key for key in changed if not self._book.tasks[key].is_open):
+        for key in [key for key in changed if key in self._watches and not self._book.tasks[key].is_open]:
             for request, _ in self._watches.about(key, self._clerk.now.time):
                 self._watches.remove(request)
                 self._reply(request, self._status(key))

@@ -108,8 +108,10 @@ class Dispatch:
         """Answer whatever has been waiting for news of these workers, or for a task."""
         stirred, self._stirred = self._stirred, {}
         for worker in dict.fromkeys([*workers, *stirred, *self._muster.attend(self._claim_of)]):
-            self._answer_renewals(worker)
-            self._answer_takes(worker)
+            if worker in self._renewals:
+                self._answer_renewals(worker)
+            if worker in self._takes or worker not in self._clerk.roster.members:
+                self._answer_takes(worker)
         while self._queue.stirred:
             pool = self._queue.stirred.popitem()[0]
             self._jobs.assign(pool)

@@ -53,7 +53,7 @@ class External:
     def progressed(self, event: TaskStarted | TaskFinished, at: float, cause: Cause) -> None:
         clerk = self._clerk
         key, worker = key_of(event.tenant, event.task), key_of(event.tenant, event.worker or "")
-        default = next((slot.pool.key for slot in clerk.slots.get(event.tenant, ())), None)
+        default = slots[0].pool.key if (slots := clerk.slots.get(event.tenant)) else None
         known = self._book.tasks.get(key)
         if default is None and (known is None or known.state == "dropped"):
             return

@@ -98,6 +98,8 @@ def able_slots(task: TaskSubmitted, slots: Sequence[Slot]) -> list[Slot] | Route
             "NoPoolWithToken",
             f"No node, and no pool that the task may use, has the token {task.token}.",
         )
+    if not task.requests:
+        return matching
     requests = thousandths(task.requests)
     if able := [slot for slot in matching if slot.lacks(requests) is None]:
         return able

@@ -15,6 +15,9 @@ class WaitingRoom(Generic[Question]):
         self._subject_of: dict[str, str] = {}
         self._swept_at = 0.0
 
+    def __contains__(self, subject: str) -> bool:
+        return subject in self._by_subject
+
     def add(self, request: str, subject: str, question: Question, time: float, wait_s: float) -> None:
         self.remove(request)
         self._by_subject.setdefault(subject, {})[request] = (question, time + wait_s)

@@ -27,6 +27,7 @@ from sublet.files.workload import Workload, WorkloadTask
 
 @dataclass(eq=False, slots=True)
 class _Task:
+    key: str
     given: WorkloadTask
     order: int
     attempt: int = 0
@@ -38,7 +39,8 @@ class _Task:
 class _Worker:
     name: str
     pool: Pool
-    dedicated: bool
+    slots: int
+    """For the tasks of the queue. A dedicated worker has none."""
     state: str = "starting"
     noticed: bool = False
     listed: bool = False
@@ -46,8 +48,7 @@ class _Worker:
 
     @property
     def takes_tasks(self) -> bool:
-        willing = self.state == "ready" and not (self.noticed or self.dedicated)
-        return willing and len(self.tasks) < self.pool.spec.worker.concurrency
+        return self.state == "ready" and not self.noticed and len(self.tasks) < self.slots
 
 
 class SimulatedApplications:
@@ -80,9 +81,10 @@ class SimulatedApplications:
             if _is_current(finish := heapq.heappop(self._finishes)):
                 self._finish(finish[-1])
         while self._to_submit and self._start + self._to_submit[0].submit <= time:
-            task = _Task(self._to_submit.popleft(), next(self._order))
-            event = task.given.event
-            self._open[key_of(event.tenant, event.task)] = task
+            given = self._to_submit.popleft()
+            event = given.event
+            task = _Task(key_of(event.tenant, event.task), given, next(self._order))
+            self._open[task.key] = task
             if len(pools := self._policy.pools_of[event.tenant]) == 1:
                 self._enqueue(task, pools[0].key)
             self._tell(event)
@@ -98,7 +100,7 @@ class SimulatedApplications:
                 if not worker.takes_tasks:
                     asking[index], worker.listed = asking[-1], False
                     asking.pop()
-                elif self._is_open(task := heapq.heappop(queue)[-1]):
+                elif (task := heapq.heappop(queue)[-1]).key in self._open:
                     self._begin(task, worker)
                     started = True
         return started
@@ -123,7 +125,9 @@ class SimulatedApplications:
             key_of(event.tenant, event.worker),
             self._policy.pool_keyed[key_of(event.tenant, event.pool)],
         )
-        worker = self._workers.setdefault(key, _Worker(event.worker, pool, event.dedicated))
+        if (worker := self._workers.get(key)) is None:
+            slots = 0 if event.dedicated else pool.spec.worker.concurrency
+            worker = self._workers[key] = _Worker(event.worker, pool, slots)
         worker.state = event.state
         self._list(worker)
         if event.state == "gone" or event.reason == "Terminating":
@@ -133,12 +137,9 @@ class SimulatedApplications:
         if event.state == "gone":
             del self._workers[key]
 
-    def _is_open(self, task: _Task) -> bool:
-        return key_of(task.given.event.tenant, task.given.event.task) in self._open
-
     def _enqueue(self, task: _Task, pool: str) -> None:
-        if is_placed(event := task.given.event, self._policy.pool_keyed[pool]):
-            del self._open[key_of(event.tenant, event.task)]
+        if is_placed(task.given.event, self._policy.pool_keyed[pool]):
+            del self._open[task.key]
             return
         task.routed = True
         heapq.heappush(self._queues[pool], (not task.attempt, -task.given.event.priority, task.order, task))
@@ -161,7 +162,7 @@ class SimulatedApplications:
 
     def _finish(self, task: _Task) -> None:
         assert task.worker is not None
-        del self._open[key_of(task.given.event.tenant, task.given.event.task)]
+        del self._open[task.key]
         self._report(task, outcome_in(task.worker.pool, task.given), task.given.memory)
 
     def _report(self, task: _Task, outcome: Outcome, peak: float | None = None) -> None:
@@ -192,13 +193,15 @@ def _is_current(finish: tuple[float, int, int, _Task]) -> bool:
 
 def is_placed(task: TaskSubmitted, pool: Pool) -> bool:
     """Whether it gets workers of its own. A token that its pool lacks can only be a node's."""
-    return task.placement is not None or task.token not in (None, pool.spec.token)
+    return task.placement is not None or (task.token is not None and task.token != pool.spec.token)
 
 
 def outcome_in(pool: Pool, task: WorkloadTask) -> Literal["succeeded", "oom"]:
+    if not task.memory:
+        return "succeeded"
     worker = pool.spec.worker
     return (
         "oom"
-        if (task.memory or 0) > (worker.requests.get("memory") or math.inf) / worker.concurrency
+        if task.memory > (worker.requests.get("memory") or math.inf) / worker.concurrency
         else "succeeded"
     )

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
@@ -22,9 +23,16 @@ def baseline(policy: Policy, workload: Workload, conditions: Conditions) -> Iter
     if len(workload.tasks) < _WORTH_A_PROCESS_TASKS:
         yield lambda: simulate(policy, workload, conditions)[0]
         return
-    context = multiprocessing.get_context("spawn")
+    # A new interpreter must be sent every task, which is slow. But only on Linux is it safe to fork.
+    context = (
+        multiprocessing.get_context("fork")
+        if sys.platform == "linux"
+        else multiprocessing.get_context("spawn")
+    )
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_send_run, args=(theirs, policy, workload, conditions), daemon=True)
+    process = context.Process(
+        target=_send_run, args=(ours, theirs, policy, workload, conditions), daemon=True
+    )
     with theirs:
         process.start()
     try:
@@ -36,8 +44,14 @@ def baseline(policy: Policy, workload: Workload, conditions: Conditions) -> Iter
 
 
 def _send_run(
-    pipe: "Connection[Run, None]", policy: Policy, workload: Workload, conditions: Conditions
+    far_end: "Connection[None, Run]",
+    pipe: "Connection[Run, None]",
+    policy: Policy,
+    workload: Workload,
+    conditions: Conditions,
 ) -> None:
     # Ctrl-C reaches both processes, and the first one ends this.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Or, should the first process be killed, this one would wait for ever to be read.
+    far_end.close()
     pipe.send(simulate(policy, workload, conditions)[0])

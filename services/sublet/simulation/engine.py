@@ -18,6 +18,8 @@ from sublet.frame.store import ForgetfulStore
 from sublet.simulation.nodes import NodeAutoscaler
 from sublet.wiring import SERVICES, listeners_of
 
+_FOR_THE_RUNTIME = Replies | Reading | Spell
+
 
 class Applications(Protocol):
     def next_time(self) -> float | None: ...
@@ -98,8 +100,10 @@ class Engine:
 
     def deliver(self, envelope: Envelope) -> None:
         if isinstance(envelope.event, DemandNews):
-            cause = Cause(envelope.id, envelope.traceparent)
-            self.inboxes["ledger"].append(News(0, [(envelope.event, envelope.time, cause)]))
+            inbox = self.inboxes["ledger"]
+            if not (inbox and isinstance(news := inbox[-1], News)):
+                inbox.append(news := News(0, []))
+            news.events.append((envelope.event, envelope.time, Cause(envelope.id, envelope.traceparent)))
         elif isinstance(envelope.event, NodeMetric):
             self._pass_on(envelope)
 
@@ -152,7 +156,7 @@ class Engine:
                 self.remarks[output] = None
             elif isinstance(output, Call):
                 inbox.append(self.cluster.apply(output, now.time))
-            elif not isinstance(output, Replies | Reading | Spell):
+            elif not isinstance(output, _FOR_THE_RUNTIME):
                 for audience in self._census_readers if isinstance(output, Census) else self._audiences[name]:
                     audience.append(output)
         deadline = core.next_deadline()

@@ -34,14 +34,18 @@ def simulate(
     policy: Policy, workload: Workload, conditions: Conditions, listeners: Sequence[Listener] = ()
 ) -> tuple[Run, list[Remark]]:
     engine = set_stage(policy, conditions.nodes, conditions.pod_start_s, workload.start)
-    applications = SimulatedApplications(policy, workload, engine.tell, conditions.seed)
-    workers = SimulatedWorkers(policy, workload, engine)
-    placed = PlacedTasks(policy, workload, engine)
-    monitor = Monitor(policy, engine)
+    queues = {tenant.spec.queue for tenant in policy.tenants}
+    has_placed = any(task.event.placement or task.event.token for task in workload.tasks)
+    # Each part hears of every event and every instant, so one that has nothing to do is left out.
+    applications = [SimulatedApplications(policy, workload, engine.tell, conditions.seed)]
+    workers = [SimulatedWorkers(policy, workload, engine)] if "sublet" in queues else []
+    placed = [PlacedTasks(policy, workload, engine)] if has_placed else []
+    monitor = [Monitor(policy, engine)] if has_placed else []
     tally = Tally(policy, workload.start, engine.cluster.nodes)
     # The applications come last, since they may answer an event with one of their own.
-    engine.listeners += [*listeners, tally.hear, monitor.hear, applications.hear, workers.hear, placed.hear]
-    engine.run(Together((applications, workers, placed, monitor)))
+    engine.listeners += [*listeners, tally.hear]
+    engine.listeners += [part.hear for parts in (monitor, applications, workers, placed) for part in parts]
+    engine.run(Together((*applications, *workers, *placed, *monitor)))
     run = tally.result(_capacity_cores(policy, conditions.nodes))
     if engine.nodes is not None:
         run = replace(

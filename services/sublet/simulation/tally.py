@@ -41,16 +41,19 @@ class Tally:
         self.remarks: dict[str, Remark] = {}
         """Why tasks with a placement never ran, with one task for each cause."""
         self._time = self._last_finish = 0.0
+        self._heard_at = -math.inf
         self._windows = sorted((start, name) for name in self._accounts)
         self._pass_to(0)
 
     def hear(self, envelope: Envelope) -> None:
-        event, time = envelope.event, round(envelope.time - self._start, 6)
-        if time != self._time:
-            self._pass_to(time)
-        if (account := self._accounts.get(getattr(event, "tenant", ""))) is None:
+        if envelope.time != self._heard_at:
+            self._heard_at = envelope.time
+            if (since_start := round(envelope.time - self._start, 6)) != self._time:
+                self._pass_to(since_start)
+        event, time = envelope.event, self._time
+        if (account := self._accounts.get(tenant := getattr(event, "tenant", ""))) is None:
             return
-        self._stirred[account.tenant.name] = account.waits
+        self._stirred[tenant] = account.waits
         match event:
             case TaskSubmitted():
                 account.tasks += 1
@@ -61,8 +64,8 @@ class Tally:
                 account.waits.held[event.task] = [self._nodes[name].allocatable for name in event.nodes]
             case Hold(state="released"):
                 del account.waits.held[event.task]
-            case TaskEvent() if event.task in account.open:
-                self._task_changed(account, account.open[event.task], event)
+            case TaskEvent() if known := account.open.get(event.task):
+                self._task_changed(account, known, event)
             case WorkerChanged():
                 self._worker_changed(account, event)
             case Notice(state="served"):
