@@ -1,11 +1,13 @@
 """`python -m loadtest.intake`: the intake's CPU time for each event, Kafka's client included.
 
-The baseline is a bare aiokafka loop that validates the data of the same events, and passes nothing on.
+The baseline is a bare aiokafka loop that validates the data of the same events, and passes nothing on. The
+same loop is then timed with Sublet's reader of CloudEvents, which also checks their attributes. What the
+intake takes beyond that is for sorting the events, and writing them to Kafka again for the ledger.
 """
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 import orjson
@@ -16,6 +18,7 @@ from loadtest.flooding.grid import broker
 from loadtest.spread import spread
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.port import Outgoing
+from sublet.contract.envelope import decode
 from sublet.contract.events import TaskSubmitted
 from sublet.runtime import leadership
 from sublet.runtime.setting import Setting
@@ -36,13 +39,17 @@ class WatchedBus(KafkaBus):
         return offsets
 
 
-async def bare_loop_s(servers: str, topic: str, events: int) -> float:
+def data_in(value: bytes) -> object:
+    return TaskSubmitted.model_validate(orjson.loads(value)["data"])
+
+
+async def bare_loop_s(servers: str, topic: str, events: int, read: Callable[[bytes], object]) -> float:
     began = time.process_time()
     async with AIOKafkaConsumer(topic, bootstrap_servers=servers, auto_offset_reset="earliest") as consumer:
         while events:
             for records in (await consumer.getmany(timeout_ms=1000)).values():
                 for record in records:
-                    TaskSubmitted.model_validate(orjson.loads(record.value)["data"])
+                    read(record.value)
                 events -= len(records)
         return time.process_time() - began
 
@@ -56,14 +63,14 @@ async def intake_s(bus: WatchedBus, topics: Topics) -> float:
         return time.process_time() - began
 
 
-async def microseconds_each(servers: str, prefix: str, events: int) -> tuple[float, float]:
+async def microseconds_each(servers: str, prefix: str, events: int) -> list[float]:
     async with WatchedBus(servers) as bus:
         topics = await ready(bus, Topics(prefix, shards=1))
         topic = topics.of_event(TaskSubmitted)
         async with flooder(servers) as producer:
             await pour(producer, topic, submissions([f"tenant-{n}" for n in range(10)]), events)
-        bare_s = await bare_loop_s(servers, topic, events)
-        return bare_s / events * 1e6, await intake_s(bus, topics) / events * 1e6
+        loops_s = [await bare_loop_s(servers, topic, events, read) for read in (data_in, decode)]
+        return [each / events * 1e6 for each in (*loops_s, await intake_s(bus, topics))]
 
 
 @click.command(help=__doc__)
@@ -72,11 +79,16 @@ async def microseconds_each(servers: str, prefix: str, events: int) -> tuple[flo
 def main(events: int, repeats: int) -> None:
     with broker() as (servers, _):
         rounds = [asyncio.run(microseconds_each(servers, f"round-{n}", events)) for n in range(repeats)]
-    bare_us, intake_us = zip(*rounds, strict=True)
+    bare_us, decoding_us, intake_us = zip(*rounds, strict=True)
+    rows = {
+        "A bare loop": bare_us,
+        "The same, reading whole CloudEvents": decoding_us,
+        "The intake": intake_us,
+    }
     click.echo(
         "| | CPU for each event | Events in a CPU second | Of the bare loop's rate |\n|---|---|---|---|"
     )
-    for name, costs_us in (("A bare loop", bare_us), ("The intake", intake_us)):
+    for name, costs_us in rows.items():
         cells = (
             spread(costs_us, "{:.1f} µs"),
             spread((1e6 / each for each in costs_us), "{:,.0f}"),

@@ -6,10 +6,11 @@ Producers key their records as they like, so one tenant's events can be in any p
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 
 from sublet.bus.port import Record
 from sublet.contract.envelope import Cause, UnreadableError, decode
-from sublet.contract.events import EVENTS, DeadLetter, DemandNews
+from sublet.contract.events import EVENTS, DeadLetter, DemandNews, Event
 from sublet.frame.core import Emit, Input, Now, Output, Shard
 from sublet.frame.messages import News
 from sublet.frame.store import Store
@@ -28,22 +29,29 @@ class Intake:
         for record in inputs:
             if not isinstance(record, Record):
                 continue
-            topic, partition = record.partition
-            place = f"{topic}-{partition}@{record.offset}"
-            expected = EVENTS[topic.rpartition(".")[2]]
+            expected = _event_of(record.partition.topic)
             try:
-                envelope = decode(record.value, record.headers, expected=expected, id=place, time=record.time)
+                envelope = decode(record.value, record.headers, expected=expected, time=record.time)
             except UnreadableError as error:
-                outputs.append(Emit(_dead_letter(record, error), Cause(place)))
+                outputs.append(Emit(_dead_letter(record, error), Cause(_place_of(record))))
                 continue
             # The ledger publishes what it hears from gateways, and need not hear that again.
             if isinstance(event := envelope.event, DemandNews) and envelope.source != "sublet/ledger":
-                cause = Cause(envelope.id, envelope.traceparent)
+                cause = Cause(envelope.id or _place_of(record), envelope.traceparent)
                 news[self._shard.number_for(event.tenant)].append((event, envelope.time, cause))
         return [*outputs, *(News(shard, events) for shard, events in news.items())]
 
     def next_deadline(self) -> None:
         return None
+
+
+@cache
+def _event_of(topic: str) -> type[Event]:
+    return EVENTS[topic.rpartition(".")[2]]
+
+
+def _place_of(record: Record) -> str:
+    return f"{record.partition.topic}-{record.partition.number}@{record.offset}"
 
 
 def _dead_letter(record: Record, error: UnreadableError) -> DeadLetter:

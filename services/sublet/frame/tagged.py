@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, get_args
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import CoreSchema, core_schema
 
 
@@ -19,6 +19,9 @@ class Tagged:
 
         def dump(value: Any) -> tuple[str, object]:
             kind = value.__class__
+            if isinstance(value, BaseModel):
+                # A model carries its own serialiser, and so needs no copy on the way.
+                return kind.__name__, value
             return kind.__name__, _adapter(kind).serializer.to_python(
                 value, mode="json", exclude_defaults=True
             )
