@@ -63,7 +63,7 @@ async def by_hpa(track: Track, workers: int, repeats: int) -> list[Lap]:
             each.queues[name] = workers
             return stopwatch.lap(await each.watch.until_running(name, workers))
 
-        return await each.staggered(climb)
+        return await each.try_each(climb)
 
 
 async def race(track: Track, workers: int, repeats: int) -> list[Table]:
@@ -78,7 +78,7 @@ async def race(track: Track, workers: int, repeats: int) -> list[Table]:
 
 @click.command(help=__doc__)
 @click.option("--workers", type=click.IntRange(2), default=200, show_default=True)
-@click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 def main(workers: int, repeats: int) -> None:
     run(partial(race, workers=workers, repeats=repeats))
 

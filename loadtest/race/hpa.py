@@ -4,6 +4,7 @@ It has a head start: its metric is right the moment that the queue changes, with
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -52,14 +53,10 @@ class Hpas:
     watch: Watch
     queues: dict[str, int]
 
-    async def staggered(self, trial: Callable[[str], Awaitable[Result]]) -> list[Result]:
-        """A trial of each. They begin at even steps through one sync period, so no phase is favoured."""
-
-        async def delayed(number: int, name: str) -> Result:
-            await asyncio.sleep(self.tuning.sync_s * (number + 0.5) / len(self.queues))
-            return await trial(name)
-
-        return await asyncio.gather(*(delayed(*each) for each in enumerate(self.queues)))
+    async def try_each(self, trial: Callable[[str], Awaitable[Result]]) -> list[Result]:
+        """All at once, halfway between two syncs. So the first sync is half a period away on average."""
+        await asyncio.sleep(self.tuning.sync_s / len(self.queues) / 2)
+        return await asyncio.gather(*map(trial, self.queues))
 
     def answer(self, path: str) -> Json | None:
         if (name := path.rpartition("/")[2]) not in self.queues:
@@ -76,24 +73,32 @@ class Hpas:
 async def hpas(
     track: Track, layout: Layout, tuning: Tuning, names: Sequence[str], kubeconfig: Path | None = None
 ) -> AsyncIterator[Hpas]:
-    """Ready once each has one task and one worker, and has read its metric."""
+    """Ready once each has one task and one worker, and the last has just read its metric.
+
+    An HPA syncs a whole number of periods after it was made, so they are made at even steps through one.
+    """
     plane = track.plane
     command = controller_manager(
         kubeconfig or plane.kubeconfig,
         f"--controllers={HPA_CONTROLLER}",
         f"--horizontal-pod-autoscaler-sync-period={tuning.sync_s}s",
     )
-    controller = Server("The HPA controller", command, log=track.directory / "hpa.log", ready=lambda: True)
+    log = track.directory / f"hpa-{tuning.sync_s:g}.log"
+    controller = Server(
+        "The HPA controller", command, log=log, ready=lambda: "Caches are synced" in log.read_text()
+    )
     async with track.without_sublet(layout) as watch:
         made = Hpas(tuning, controller, watch, dict.fromkeys(names, 1))
         for name in names:
             plane.create(manifests.deployment(watch.namespace, name, 1, gated=False))
-            plane.create(_manifest(watch.namespace, name, layout.capacity, tuning))
+            await watch.until_running(name, 1)
         path = f"/apis/autoscaling/v2/namespaces/{watch.namespace}/horizontalpodautoscalers"
         with aggregated_api(plane, f"/apis/{_API}", _RESOURCES, made.answer), controller:
+            began = time.monotonic()
+            for number, name in enumerate(names):
+                await asyncio.sleep(began + tuning.sync_s * number / len(names) - time.monotonic())
+                plane.create(_manifest(watch.namespace, name, layout.capacity, tuning))
             await asyncio.to_thread(controller.wait_until, lambda: _are_active(plane, path), _PATIENCE_S)
-            for name in names:
-                await watch.until_running(name, 1)
             yield made
         # The namespace goes in its own time, and the next controller must not find these.
         plane.admin.request("DELETE", path)

@@ -42,8 +42,9 @@ async def sublet_rounds(rig: Rig, watch: Watch, samples: int, repeats: int) -> R
             began = time.time()
             application.submit(1)
             times.append(await watch.until_replicas(APP, workers) - began)
-            await rig.until_busy({APP: workers})
+            await watch.until_running(APP, workers)
         rounds.append(times)
+        await rig.until_busy({APP: samples})
         application.finish(application.running)
         await watch.until_running(APP, 0)
         await watch.until_replicas(APP, 0)
@@ -75,7 +76,7 @@ async def one_more(each: Hpas, name: str) -> float:
 async def by_default_hpa(track: Track, layout: Layout, repeats: int) -> Rounds:
     """A sample takes up to a whole period, so each has an HPA of its own."""
     async with hpas(track, layout, DEFAULTS, [f"{APP}-{n}" for n in range(DEFAULT_HPAS * repeats)]) as each:
-        times = await each.staggered(partial(one_more, each))
+        times = await each.try_each(partial(one_more, each))
     return [times[first::repeats] for first in range(repeats)]
 
 
