@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sublet.bus.port import Partition
+from sublet.bus.ticks import until_tick_s
 from sublet.cluster.port import Admit, Answer, Call, Evict
 from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S, Core, Emit, Now, Output, Reading
 from sublet.frame.messages import Message
@@ -37,6 +38,8 @@ class Driver:
     _beat_due: float = 0
     _outbox_is_open: bool = False
     """Whether the journal's last entry has events that a successor would publish again."""
+    _is_late: bool = False
+    """Whether the outbox has a late notice. Nothing may close it until the core has heard of that."""
     _is_leaving: bool = False
 
     async def run(self) -> None:
@@ -51,7 +54,7 @@ class Driver:
         commentary = Commentary(self.service, self.setting.clock())
         is_awaited = any(self.service in upstream_of(other) for other in SERVICES.values())
         positions: Mapping[Partition, int] = {}
-        while not self._is_leaving:
+        while self._is_late or not self._is_leaving:
             positions = await self._take_turn(commentary, is_awaited)
             await self._rest()
         await self.journal.append({}, positions)
@@ -60,6 +63,7 @@ class Driver:
         """Returns how far the input has been dealt with."""
         inputs, positions, time = self.inbox.take(), dict(self.inbox.positions), self.setting.clock()
         now = Now(time, min(time, self.inbox.heard_all))
+        self._is_late = False
         commentary.on_sources(self.inbox.heard, time)
         if inputs or now.heard > self._heard:
             outputs = self.core.step(inputs, now)
@@ -71,6 +75,8 @@ class Driver:
             await self._carry_out([*outputs, *pulse], positions, now)
             commentary.on_outputs(outputs)
             self._heard = now.heard
+        if self._is_late:
+            return positions
         # Under load, the next step's entry closes the outbox at no cost.
         if self._until_beat_s() <= 0 or (self._outbox_is_open and self.inbox.is_empty):
             self._put_off_beat()
@@ -115,8 +121,7 @@ class Driver:
             self._outbox_is_open = bool(letters)
         if self.setting.clock() > now.time + LATE_AFTER_S and (late := self.publisher.late(letters)):
             self.inbox.put(late.values())
-            # A beat would close the outbox, from which a successor must be able to learn the same.
-            self._put_off_beat()
+            self._is_late = True
 
     async def _call(self, call: Call, heard: float) -> None:
         """While a call is held up, an idle worker may take a task, or a successor hand a seat's room on."""
@@ -141,7 +146,7 @@ class Driver:
         await self.inbox.changed.wait(0 if self.journal.is_compacting else wait_s)
 
     def _put_off_beat(self) -> None:
-        self._beat_due = asyncio.get_running_loop().time() + self.setting.beat_s
+        self._beat_due = asyncio.get_running_loop().time() + until_tick_s(self.setting.beat_s)
 
     def _until_beat_s(self) -> float:
         return self._beat_due - asyncio.get_running_loop().time()

@@ -21,6 +21,7 @@ from sublet.runtime.wire import Ask, Pulse, unwrap
 from sublet.wiring import SERVICES, Service, upstream_of
 
 _POLL_S = 1
+_IDLE_POLL_S = 60
 _RECAP_PATIENCE_S = 20
 _CHECK_TOPICS_EVERY_S = 5
 _IDENTITY = -1
@@ -87,13 +88,15 @@ class Listener:
             self.positions[partition] = self._resume_at(partition, bounds)
 
     async def listen(self) -> None:
+        # Only `catch_up` needs a poll to end with no record, as it does behind a transaction's marker.
+        timeout_s = _IDLE_POLL_S if upstream_of(self._service) or not self._events else _POLL_S
         async with self._setting.bus.read(self.positions) as reader, asyncio.TaskGroup() as tasks:
             # A service with none upstream looks each time that it catches up.
             if self._shapes and upstream_of(self._service):
                 tasks.create_task(self._keep_checking_topics())
             while True:
                 await self._inbox.space()
-                await self._poll(reader)
+                await self._poll(reader, timeout_s)
 
     async def catch_up(self) -> None:
         """Return once all that applications have written so far is in the inbox."""
@@ -153,8 +156,8 @@ class Listener:
             raise RecordsLostError(f"{loss} Run with --skip-lost-records to go on without them.")
         log.warning("%s Going on without them.", loss)
 
-    async def _poll(self, reader: Reader) -> None:
-        for record in await reader.poll(_POLL_S):
+    async def _poll(self, reader: Reader, timeout_s: float = _POLL_S) -> None:
+        for record in await reader.poll(timeout_s):
             self._take(record)
         self.positions.update(reader.positions)
         safe: Mapping[Partition, int] = {**self.positions, **self._unpacker.unfinished()}

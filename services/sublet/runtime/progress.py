@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from sublet.bus.port import Bus, BusError, Partition
+from sublet.bus.ticks import until_tick_s
 from sublet.telemetry.board import Dials
 
 _EVERY_S = 5
@@ -20,4 +21,4 @@ async def show_progress(
             with suppress(BusError):
                 ends = await bus.bounds(list(positions))
                 dials.lag = sum(max(0, each.stop - positions[partition]) for partition, each in ends.items())
-        await asyncio.sleep(_EVERY_S)
+        await asyncio.sleep(until_tick_s(_EVERY_S))

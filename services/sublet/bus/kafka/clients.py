@@ -21,7 +21,8 @@ Wire: TypeAlias = AIOKafkaClient
 """Connections to the brokers, for requests made by hand. A producer and a consumer each have one inside."""
 Client: TypeAlias = Wire | AIOKafkaProducer | AIOKafkaConsumer
 
-FETCH_WAIT_S = 2
+FETCH_WAIT_S = 3
+"""Longer than a beat, so that at rest a pulse ends each fetch, and none comes back empty."""
 CLOSE_TIMEOUT_S = 1
 
 

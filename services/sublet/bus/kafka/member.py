@@ -22,10 +22,13 @@ from sublet.bus.kafka.clients import Clients, Wire
 from sublet.bus.kafka.errors import check, explained, is_passing
 from sublet.bus.kafka.metadata import look_up
 from sublet.bus.port import BusError, Partition
+from sublet.bus.ticks import until_tick_s
 
 PROTOCOL = "sublet-v1"
 # Kafka needs far fewer. But a member hears that another has left only in the answer to a heartbeat.
 HEARTBEATS_PER_SESSION = 12
+FEWEST_HEARTBEATS = 4
+"""For a member that has every partition, and so gains none when another leaves."""
 LEAVE_TIMEOUT_S = 1
 
 
@@ -147,10 +150,11 @@ class Member:
 
     async def _beat(self, partitions_dealt: int | None) -> None:
         """Keeps the session alive. The member that dealt returns once the topic has more to deal."""
+        beats = FEWEST_HEARTBEATS if len(self._dealt) == partitions_dealt else HEARTBEATS_PER_SESSION
         while True:
-            for _ in range(HEARTBEATS_PER_SESSION):
+            for _ in range(beats):
                 self._postpone_lapse()
-                await asyncio.sleep(self.session_s / HEARTBEATS_PER_SESSION)
+                await asyncio.sleep(until_tick_s(self.session_s / beats))
                 async with asyncio.timeout(self.session_s / 2):
                     beat = await self._send(HeartbeatRequest(self.group, self._generation, self._id))
                 check(beat.error_code)
