@@ -26,6 +26,7 @@ FOUND_FAULTS = {
     298: "The auditor read a pool's growth before the shrinking of the same instant that made its room.",
     560: "The auditor held the scaler to a start that a frozen intake had kept from it for 3 s.",
     704: "The auditor missed that a task had ended with its node, since the scaler's clock was behind.",
+    1780: "A frozen actuator lowered replicas for gated pods that its successor had since admitted.",
     5255: "A frozen actuator admitted a pod to a seat that its successor had long since given up.",
     5838: "A noticed worker began to end while the scaler was down, and it failed at every start.",
     6390: "A frozen preemptor repeated an eviction that a budget had undone, and the scaler obeyed it.",

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.bus.port import Partition
-from sublet.cluster.port import Admit, Evict
+from sublet.cluster.port import Admit, Evict, Scale
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, IDLE_AFTER_S, World
 
@@ -89,10 +89,11 @@ async def test_the_removal_of_an_idle_worker_is_given_up_if_it_is_held_up_and_th
         assert world.workers("a") == [worker]
 
 
+@pytest.mark.parametrize("call", [Admit, Scale])
 @in_virtual_time
-async def test_an_admission_that_is_held_up_is_given_up_and_made_again():
+async def test_a_call_that_is_held_up_is_given_up_and_made_again(call):
     world = World(a=1)
-    world.cluster.slow_calls = Admit
+    world.cluster.slow_calls = call
     async with world.running():
         await world.say("task-submitted", tenant="a", task=0)
         await asyncio.sleep(60)

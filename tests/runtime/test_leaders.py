@@ -1,6 +1,7 @@
 """One leader acts at a time, and the next goes on from where it stopped."""
 
 import asyncio
+from dataclasses import replace
 from contextlib import suppress
 
 import pytest
@@ -49,6 +50,32 @@ async def test_a_notice_that_was_held_up_is_served_again_with_a_whole_grace():
         await world.until(lambda: world.workers("b"))
 
     [held_up, _], [eviction] = await world.records("sublet.notice"), await world.records("sublet.eviction")
+    assert eviction.time - held_up.time == pytest.approx(GRACE_S, abs=0.1)
+
+
+@in_virtual_time
+async def test_a_preemptor_that_is_stopped_while_its_notice_is_held_up_still_gives_a_whole_grace():
+    world, is_held_up = World(a=1, b=1), asyncio.Event()
+    world.setting, send = replace(world.setting, hand_over_s=2), world.line.send
+
+    async def send_the_first_notice_slowly(records):
+        if any(record.topic == "sublet.notice" for record in records) and not is_held_up.is_set():
+            is_held_up.set()
+            await asyncio.sleep(8)
+        return await send(records)
+
+    world.line.send = send_the_first_notice_slowly
+    async with world.running(*(name for name in SERVICES if name != "preemptor")):
+        async with world.running("preemptor"):
+            await world.keep_busy("a", 2)
+            await asyncio.sleep(3)
+            await world.say("task-submitted", tenant="b", task="claim")
+            await is_held_up.wait()
+            await asyncio.sleep(7)
+        async with world.running("preemptor"):
+            await world.until(lambda: world.workers("b"))
+
+    [held_up, *_], [eviction] = await world.records("sublet.notice"), await world.records("sublet.eviction")
     assert eviction.time - held_up.time == pytest.approx(GRACE_S, abs=0.1)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sublet.bus.port import Partition
 from sublet.bus.ticks import until_tick_s
-from sublet.cluster.port import Admit, Answer, Call, Evict
+from sublet.cluster.port import Admit, Answer, Call, Evict, Scale
 from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S, Core, Emit, Now, Output, Reading
 from sublet.frame.messages import Message
 from sublet.frame.store import TrackedStore
@@ -124,9 +124,10 @@ class Driver:
             self._is_late = True
 
     async def _call(self, call: Call, heard: float) -> None:
-        """While a call is held up, an idle worker may take a task, or a successor hand a seat's room on."""
+        """While a call is held up, an idle worker may take a task, or a successor give the room or pod away."""
         assert self.setting.cluster is not None
-        left_s = heard + STALE_AFTER_S - self.setting.clock() if isinstance(call, Admit | Evict) else None
+        is_perishable = isinstance(call, Admit | Evict | Scale)
+        left_s = heard + STALE_AFTER_S - self.setting.clock() if is_perishable else None
         answer = Answer(call, "failed", "It was held up until what it rests on was stale.")
         if left_s is None or left_s > 0:
             with suppress(TimeoutError):
