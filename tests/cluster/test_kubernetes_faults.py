@@ -102,7 +102,7 @@ async def test_a_server_that_goes_away_fails_the_watch_the_ping_and_the_call(kub
 
 async def test_a_silent_server_hangs_nothing_and_gets_only_so_many_calls(served_by, monkeypatch):
     monkeypatch.setattr(cluster, "PING_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(cluster, "CONCURRENT_CALLS", 2)
+    monkeypatch.setattr(cluster, "CONCURRENT_SCALES", 2)
     scales, two_came, speak = [], asyncio.Event(), asyncio.Event()
 
     async def silent(request):
@@ -124,6 +124,28 @@ async def test_a_silent_server_hangs_nothing_and_gets_only_so_many_calls(served_
 
     speak.set()
     assert {answer.outcome for answer in await calls} == {"done"}
+
+
+async def test_a_scale_does_not_wait_behind_calls_on_pods(served_by, monkeypatch):
+    monkeypatch.setattr(cluster, "CONCURRENT_CALLS", 2)
+    reads, two_came, speak = [], asyncio.Event(), asyncio.Event()
+
+    async def slow_for_pods(request):
+        if "/pods/" in request.path:
+            reads.append(request)
+            if len(reads) == 2:
+                two_came.set()
+            await speak.wait()
+        return web.json_response({"metadata": {"uid": "1"}, "spec": {"replicas": 1}, "status": {}})
+
+    kubernetes = await served_by(slow_for_pods)
+    evictions = asyncio.gather(*(kubernetes.call(Evict("apps", f"pod-{n}", "1", 1)) for n in range(5)))
+    await two_came.wait()
+    assert (await kubernetes.call(SCALE)).outcome == "done"
+    assert len(reads) == 2
+
+    speak.set()
+    assert {answer.outcome for answer in await evictions} == {"done"}
 
 
 @pytest.mark.parametrize("code", [429, 500])

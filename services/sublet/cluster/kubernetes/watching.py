@@ -23,6 +23,8 @@ from sublet.cluster.kubernetes.rollout import Revisions, read_revision
 from sublet.cluster.port import ClusterError, Deployment, Placeholders, Resource, Sight
 
 _POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
+GATHER_S = 0.1
+"""Pods change in bursts, and each sight wakes every service. So after one of pods, others gather first."""
 
 
 @asynccontextmanager
@@ -60,7 +62,7 @@ async def watch(
                     _raise_cause(task)
             if all(mirror.objects is not None for mirror in mirrors):
                 full = any(mirror.relisted for mirror in mirrors)
-                yield Sight(
+                sight = Sight(
                     full,
                     nodes.take(full),
                     pods.take(full),
@@ -72,6 +74,9 @@ async def watch(
                     placeholders.take(full),
                     rejections.take(full),
                 )
+                yield sight
+                if sight.pods and not full:
+                    await asyncio.sleep(GATHER_S)
 
     try:
         yield sights()
