@@ -119,7 +119,7 @@ async def race(track: Track, rate: int, samples: int, repeats: int) -> list[Tabl
 
 @click.command(help=__doc__)
 @click.option("--rate", type=click.IntRange(100), default=5000, show_default=True, help="Events a second.")
-@click.option("--samples", type=click.IntRange(2), default=60, show_default=True, help="In each repeat.")
+@click.option("--samples", type=click.IntRange(2), default=50, show_default=True, help="In each repeat.")
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 def main(rate: int, samples: int, repeats: int) -> None:
     run(partial(race, rate=rate, samples=samples, repeats=repeats))

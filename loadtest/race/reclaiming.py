@@ -26,9 +26,12 @@ async def by_sublet(track: Track, layout: Layout, repeats: int) -> list[Lap]:
     async with track.with_sublet(layout) as (rig, watch):
         owner = rig.applications[OWNER]
         rig.applications[BORROWER].submit(workers)
-        for _ in range(1 + repeats):
+        for number in range(1 + repeats):
             await watch.until_running(BORROWER, workers)
             await rig.until_busy({BORROWER: workers, OWNER: 0})
+            if number == 1:
+                # Within a real grace, Sublet is long done with this write to each busy pod.
+                await watch.until("all are anchored", lambda: len(watch.pods[BORROWER].anchored) == workers)
             # Or a worker that has only just taken its task would pass for idle.
             await rig.until_all_is_read()
             rig.recorder.events["notice"].clear()

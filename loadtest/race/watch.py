@@ -11,6 +11,7 @@ from loadtest.rig import StalledError
 from loadtest.stack.reconciler import keep_following
 from sublet.cluster.kubernetes.connection import Connection, Json
 from sublet.cluster.kubernetes.following import Follower
+from sublet.cluster.kubernetes.names import ANCHORED
 from sublet.cluster.kubernetes.reading import has_gate
 
 _PATIENCE_S = 240
@@ -24,6 +25,7 @@ class Pods:
         self.gated: set[str] = set()
         self.bound: set[str] = set()
         self.running: set[str] = set()
+        self.anchored: set[str] = set()
 
     def see(self, name: str, pod: Json | None) -> None:
         for names, belongs in (
@@ -31,6 +33,7 @@ class Pods:
             (self.gated, pod and has_gate(pod["spec"])),
             (self.bound, pod and pod["spec"].get("nodeName")),
             (self.running, pod and pod["status"]["phase"] == "Running"),
+            (self.anchored, pod and ANCHORED in pod["metadata"].get("annotations", {})),
         ):
             (names.add if belongs else names.discard)(name)
 
