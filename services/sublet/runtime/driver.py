@@ -124,7 +124,7 @@ class Driver:
             self._is_late = True
 
     async def _call(self, call: Call, heard: float) -> None:
-        """While a call is held up, an idle worker may take a task, or a successor give the room or pod away."""
+        """While a call is held up, an idle worker may take a task, or a successor reuse the room or pod."""
         assert self.setting.cluster is not None
         is_perishable = isinstance(call, Admit | Evict | Scale)
         left_s = heard + STALE_AFTER_S - self.setting.clock() if is_perishable else None
