@@ -66,7 +66,11 @@ class Preemptor:
         for worker in self._notices if any(plan.full for plan in plans) else ():
             workers[worker] = None
         # The scaler can speak of a worker before the observer's word on it has arrived here.
-        workers.update((worker, None) for worker in changes.members if worker in self._roster.departures)
+        workers.update(
+            (worker, None)
+            for worker in changes.members
+            if worker in self._roster.departures or worker in self._notices
+        )
         outputs: list[Output] = [
             emit for worker in workers for emit in self._follow(worker, pardons.get(worker, "NotNeeded"), now)
         ]
@@ -85,11 +89,14 @@ class Preemptor:
         claim = departure.claim if departure else None
         served = self._notices.get(worker)
         if served is not None and (claim is None or claim.since != served.claim.since):
+            lives = member is not None and member.is_worker and member.pod.killed_at is None
+            # The scaler may not have read of an eviction yet. Only a budget can undo one.
+            is_doomed = served.evicted and pardon != "DisruptionBudget"
+            if lives and is_doomed and claim is None:
+                return
             del self._notices[worker]
             staying = departure is None or departure.stage in ("draining", "noticed", "displaced")
-            # The scaler may not have read of an eviction yet. Only a budget can undo one.
-            staying &= not served.evicted or pardon == "DisruptionBudget"
-            if staying and member is not None and member.is_worker and member.pod.killed_at is None:
+            if lives and staying and not is_doomed:
                 pardon = "NotMoved" if served.claim.is_move and pardon == "NotNeeded" else pardon
                 message = _PARDONS[pardon].format(claimant=tenant_of(served.claim.pool))
                 yield _notice(worker, served, "withdrawn", pardon, message)
@@ -103,8 +110,11 @@ class Preemptor:
 
     def _start_again(self, worker: str, now: Now) -> Iterator[Emit]:
         served = self._notices.get(worker)
-        if served and not served.evicted and served.at < now.time and self._is_noticed(worker):
-            yield self._serve(worker, replace(served, at=now.time), now)
+        if served and not served.evicted and served.at < now.time:
+            # A worker that is spared for the moment may yet have to go.
+            served = self._notices[worker] = replace(served, at=now.time)
+            if self._is_noticed(worker):
+                yield self._serve(worker, served, now)
 
     def _serve(self, worker: str, served: Served, now: Now) -> Emit:
         self._notices[worker], reason = served, served.claim.reason

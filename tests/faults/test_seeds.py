@@ -27,9 +27,12 @@ FOUND_FAULTS = {
     560: "The auditor held the scaler to a start that a frozen intake had kept from it for 3 s.",
     704: "The auditor missed that a task had ended with its node, since the scaler's clock was behind.",
     1780: "A frozen actuator lowered replicas for gated pods that its successor had since admitted.",
+    2869: "A budget undid an eviction while the preemptor was away, and the notice was never withdrawn.",
+    2919: "The same, where the scaler had pardoned the worker before it read of the eviction.",
     5255: "A frozen actuator admitted a pod to a seat that its successor had long since given up.",
     5838: "A noticed worker began to end while the scaler was down, and it failed at every start.",
     6390: "A frozen preemptor repeated an eviction that a budget had undone, and the scaler obeyed it.",
+    7819: "A late notice was not counted again, since its worker was spared for a moment.",
 }
 """Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
 

@@ -1,8 +1,8 @@
 """One leader acts at a time, and the next goes on from where it stopped."""
 
 import asyncio
-from dataclasses import replace
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -77,6 +77,26 @@ async def test_a_preemptor_that_is_stopped_while_its_notice_is_held_up_still_giv
 
     [held_up, *_], [eviction] = await world.records("sublet.notice"), await world.records("sublet.eviction")
     assert eviction.time - held_up.time == pytest.approx(GRACE_S, abs=0.1)
+
+
+@in_virtual_time
+async def test_an_eviction_that_a_budget_undid_while_the_preemptor_was_away_is_withdrawn():
+    world = World(a=1, b=1)
+    async with world.running(*(name for name in SERVICES if name != "preemptor")):
+        async with world.running("preemptor"):
+            for worker in await world.keep_busy("a", 2):
+                world.cluster.simulated.protect(f"default/{worker}")
+            await world.say("task-submitted", tenant="b", task="claim")
+            await asyncio.sleep(GRACE_S + 2)
+        await asyncio.sleep(8)
+        async with world.running("preemptor"):
+            await asyncio.sleep(5)
+
+    [eviction], notices = await world.events("eviction"), await world.events("notice")
+    states = [
+        each["data"]["state"] for each in notices if each["data"]["worker"] == eviction["data"]["worker"]
+    ]
+    assert states == ["served", "withdrawn"]
 
 
 @in_virtual_time

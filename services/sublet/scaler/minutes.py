@@ -85,7 +85,7 @@ class Minutes:
             self._standings[pool] = self._report.standings[pool] = standing
 
     def explain_pardon(self, key: str, reason: str) -> None:
-        if (row := self._departures.get(key)) is not None and row.claim is not None:
+        if (row := self._departures.get(key)) is not None and (row.claim or row.stage == "evicted"):
             self._report.pardons[key] = reason
 
     def take(self, survey: Survey, time: float) -> list[Emit]:
@@ -201,8 +201,10 @@ class Minutes:
             for key in [key for key in self._spared if self._departures[key].since < oldest_removal]:
                 self._write(key, None)
         report, self._report = self._report, PlanReport()
-        if full:
-            return PlanReport(
-                True, dict(self.seats), dict(self._departures), report.pardons, dict(self._standings)
-            )
-        return report
+        if not full:
+            return report
+        # Only a budget undoes an eviction, and the preemptor may have been away when it did.
+        pardons = {key: "DisruptionBudget" for key in self._evicted_at if not self._was_out(key)}
+        return PlanReport(
+            True, dict(self.seats), dict(self._departures), pardons | report.pardons, dict(self._standings)
+        )
