@@ -196,3 +196,12 @@ def test_a_pool_reports_how_long_its_tasks_take():
     assert desk.reader.demand["a/a"].typical_s == 100
     desk.hear(started("w1", at=100, task="u"), finished("w1", at=150, task="u"))
     assert 50 < desk.reader.demand["a/a"].typical_s < 100
+
+
+def test_a_task_does_not_expire_behind_a_gang_that_runs():
+    desk = Gangs(task_expiry=100, lease=1000)
+    desk.place(count=2)
+    desk.begin()
+    desk.submit("behind")
+    desk.wait(until=300)
+    assert (desk.status("t").state, desk.status("behind").state) == ("running", "waiting")

@@ -91,3 +91,21 @@ def test_a_tenants_name_cannot_reach_into_another_tenant():
 def test_the_highest_attempt_there_is_can_be_evicted():
     bench = Bench(tenant("a", pool("x"), pool("y"))).hear(evicted("w", at=0, attempt=LAST_ATTEMPT))
     assert bench.said[0].attempt == LAST_ATTEMPT
+
+
+def test_a_task_that_ran_in_a_pool_that_is_replaced_follows_it():
+    desk = Desk()
+    desk.submit()
+    desk.take("w1")
+    assert change(desk, pool("new"), queue="sublet").open == {"new": 1}
+    assert change(Bench().hear(submitted(), started("w1", at=1)), pool("new")).open == {"new": 1}
+
+
+def test_no_task_is_handed_out_against_a_new_policy_before_its_turn_to_be_looked_at(monkeypatch):
+    monkeypatch.setattr("sublet.ledger.service.TASKS_PER_STEP", 2)
+    desk = Desk()
+    for number in range(8):
+        desk.submit(f"t{number}")
+    desk.submit("urgent", priority=5)
+    assert change(desk, pool(token="x"), queue="sublet").take("w1") is None
+    assert desk.status("urgent").reason == "TokenNeeded"

@@ -108,7 +108,7 @@ class Departures:
         target = self._roster.targets.get(member.pool)
         outdated = isinstance(target, Deployment) and target.outdates(member.pod)
         takes_tasks = member.pod.ready and member.site is None
-        return outdated and takes_tasks and not self._roster.has_own_queue(tenant_of(member.pool))
+        return outdated and takes_tasks and not self._roster.uses_sublets_queue(tenant_of(member.pool))
 
     def _is_surely_idle(self, key: str, since: float, now: Now) -> bool:
         """The last look: all that was said until the worker was chosen, or warned, must have been read.
@@ -116,7 +116,7 @@ class Departures:
         Sublet's own queue does better, and confirms that it has retired the worker. An application
         gives a dedicated worker no task unless Sublet says so, so there is no word of that to wait for.
         """
-        own_queue = self._roster.has_own_queue(tenant_of(key))
+        own_queue = self._roster.uses_sublets_queue(tenant_of(key))
         if own_queue and self._roster.activity.get(key, Activity()).retired:
             return True
         if now.heard < since and (own_queue or self._roster.members[key].site is None):

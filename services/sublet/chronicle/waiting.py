@@ -49,11 +49,11 @@ class Waiting:
             if other.state == "waiting" and other.tenant == task.tenant
         )
         place = f"It has {counted(ahead, 'task')} ahead of it" if ahead else "It is first in line"
-        if self._has_own_queue():
+        if self._uses_sublets_queue():
             return f"{place}."
         return f"{place} by priority and age, though the order is up to the application's queue."
 
-    def _has_own_queue(self) -> bool:
+    def _uses_sublets_queue(self) -> bool:
         tenant = self._chronicle.policy.tenant_named.get(self._tenant)
         return tenant is not None and tenant.spec.queue == "sublet"
 

@@ -131,8 +131,7 @@ class Roster:
     def _rows_of(self, shard: int, keys: Iterable[str]) -> dict[str, None]:
         return {key: None for key in keys if self._shard_of.get(tenant_of(key)) == shard}
 
-    def has_own_queue(self, tenant: str) -> bool:
-        """Whether it is Sublet that hands out this tenant's tasks."""
+    def uses_sublets_queue(self, tenant: str) -> bool:
         known = self.policy.tenant_named.get(tenant)
         return known is not None and known.spec.queue == "sublet"
 

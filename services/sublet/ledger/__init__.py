@@ -15,6 +15,6 @@ queue     Sublet's own: what waits, and in which order; `order` is what one task
 attempts  how an attempt begins and ends, and what follows
 crew      which workers may be given a task
 jobs      pools with one Job for each task
-dispatch  answers workers, with `leases`
+dispatch  answers workers, with `leases`; `waiting` holds the requests that have no answer yet
 desk      answers the gateways; `access` says who may ask what
 """

@@ -16,6 +16,7 @@ from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.order import Order
 from sublet.ledger.queue import Queue, Ticket
+from sublet.ledger.rehoming import Rehoming
 from sublet.ledger.routing import Route
 from sublet.ledger.task import Ending, Task
 
@@ -35,8 +36,8 @@ class End(NamedTuple):
 
 
 class Attempts:
-    def __init__(self, clerk: Clerk, queue: Queue) -> None:
-        self._clerk, self._book, self._queue = clerk, clerk.book, queue
+    def __init__(self, clerk: Clerk, queue: Queue, rehoming: Rehoming) -> None:
+        self._clerk, self._book, self._queue, self._rehoming = clerk, clerk.book, queue, rehoming
         self._leased_until: dict[str, float] = {}
         self._alarms = Alarms()
 
@@ -58,6 +59,8 @@ class Attempts:
         """The task at the head of a pool's line. Those now known to need a bigger pool move there first."""
         clerk, queue = self._clerk, self._queue
         while (key := queue.first(pool)) is not None:
+            if self._rehoming.moves(key):
+                continue
             if (task := self._book.tasks[key]).kind is None and task.key is None:
                 break
             event, cause = queue.orders[key].event, queue.orders[key].cause

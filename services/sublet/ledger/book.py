@@ -20,6 +20,8 @@ class Book:
         self.waiting: Counter[str] = Counter()
         self.unplaced: Counter[str] = Counter()
         """The waiting tasks that have a placement. Those are in neither of the other counts."""
+        self.under_way: Counter[str] = Counter()
+        """The running tasks, with a placement or without."""
         self.running: dict[str, dict[str, Task]] = {}
         self.changed_pools: dict[str, None] = {}
         self.changed_workers: dict[str, None] = {}
@@ -76,6 +78,8 @@ class Book:
             self.waiting[task.pool] += change * (task.state == "waiting")
         else:
             self.unplaced[task.pool] += change * (task.state == "waiting")
+        if task.state == "running":
+            self.under_way[task.pool] += change
         self.changed_pools[task.pool] = None
 
     def activity_of(self, worker: str) -> Activity | None:

@@ -38,6 +38,7 @@ from sublet.ledger.gangs.muster import Muster
 from sublet.ledger.gangs.outcomes import Outcomes
 from sublet.ledger.jobs import Jobs
 from sublet.ledger.queue import Queue
+from sublet.ledger.rehoming import Rehoming
 from sublet.ledger.task import Ending
 from sublet.ledger.trail import traced
 from sublet.ledger.waiting import WaitingRoom
@@ -49,7 +50,8 @@ class Desk:
     def __init__(self, store: Store, clerk: Clerk, shard: Shard) -> None:
         self._clerk, self._book = clerk, clerk.book
         self.external, self.queue = External(store, clerk), Queue(store, clerk.book)
-        self.attempts, self.crew = Attempts(clerk, self.queue), Crew(store, clerk, shard)
+        self.rehoming = Rehoming(store, clerk, self.queue)
+        self.attempts, self.crew = Attempts(clerk, self.queue, self.rehoming), Crew(store, clerk, shard)
         self.jobs = Jobs(clerk, self.queue, self.attempts, self.crew, shard)
         self.outcomes = Outcomes(clerk, self.queue, self.attempts, self.crew)
         self.muster = Muster(clerk, self.queue, self.crew, self.outcomes, shard)
@@ -67,7 +69,7 @@ class Desk:
         own = (
             key in self.queue.orders
             if known and known.is_open
-            else self._clerk.roster.has_own_queue(event.tenant)
+            else self._clerk.roster.uses_sublets_queue(event.tenant)
         )
         if isinstance(event, TaskSubmitted) and own:
             self.attempts.submit(event, cause)
@@ -114,7 +116,7 @@ class Desk:
         roster, worker = self._clerk.roster, key_of(request.tenant, question.worker)
         if refusal := check_worker(request.caller, question.worker, roster.members.get(worker)):
             self._reply(request.id, refusal)
-        elif not roster.has_own_queue(request.tenant) and (
+        elif not roster.uses_sublets_queue(request.tenant) and (
             isinstance(question, Take) or key_of(request.tenant, question.task) not in self.queue.orders
         ):
             self._reply(request.id, _wrong_queue(request.tenant))
@@ -133,7 +135,7 @@ class Desk:
             return self._holds.ask(request.id, tenant, question)
         if isinstance(question, Tell):
             return self._tell(request, question)
-        if isinstance(question, Cancel) and not self._clerk.roster.has_own_queue(tenant):
+        if isinstance(question, Cancel) and not self._clerk.roster.uses_sublets_queue(tenant):
             return _wrong_queue(tenant)
         if isinstance(question, Cancel) and question.task is None:
             orders = ((key, self.queue.orders.get(key)) for key in self._book.open_of(tenant))
@@ -157,7 +159,7 @@ class Desk:
             return Refusal(
                 reason="Forbidden", message=f"The event is of Tenant {event.tenant}, not {request.tenant}."
             )
-        if not isinstance(event, TaskSubmitted) and self._clerk.roster.has_own_queue(event.tenant):
+        if not isinstance(event, TaskSubmitted) and self._clerk.roster.uses_sublets_queue(event.tenant):
             message = (
                 f"Tenant {event.tenant} uses Sublet's own queue, whose workers claim and finish their tasks."
             )

@@ -47,18 +47,25 @@ class Rehoming:
 
     def go_on(self, most: int) -> None:
         """A tenant that is not finished goes to the back, so that it holds up no other."""
-        clerk, queue = self._clerk, self._queue
         while self._left and most:
             tenant = next(iter(self._left))
-            heir = clerk.roster.policy.pool_keyed.get(self._heirs.get(tenant, ""))
-            to_heir = Route(heir, "PoolReplaced", "Its pool is gone, and this one is new.")
             for key in (keys := list(islice(self._left[tenant], most))):
-                if key in clerk.book.tasks and (route := _new_route(key, clerk, queue, to_heir)):
-                    _move(key, route, clerk, queue)
+                self.moves(key)
             if most := most - len(keys):
                 self._finish(tenant)
             else:
                 self._left[tenant] = self._left.pop(tenant)
+
+    def moves(self, key: str) -> bool:
+        """Looks at one task now, if its tenant's are still being looked at. Returns whether it has left."""
+        clerk, tenant = self._clerk, tenant_of(key)
+        if tenant not in self._left or key not in clerk.book.tasks:
+            return False
+        heir = clerk.roster.policy.pool_keyed.get(self._heirs.get(tenant, ""))
+        to_heir = Route(heir, "PoolReplaced", "Its pool is gone, and this one is new.")
+        if route := _new_route(key, clerk, self._queue, to_heir):
+            _move(key, route, clerk, self._queue)
+        return route is not None
 
     def _finish(self, tenant: str) -> None:
         self._left.pop(tenant, None)
@@ -80,7 +87,7 @@ def _new_route(key: str, clerk: Clerk, queue: Queue, to_added_pool: Route) -> Ro
     task, order = clerk.book.tasks[key], queue.orders.get(key)
     if task.state != "waiting" or (order and queue.tickets[key].seat):
         return None
-    if (order is not None) != clerk.roster.has_own_queue(tenant_of(key)):
+    if (order is not None) != clerk.roster.uses_sublets_queue(tenant_of(key)):
         return _QUEUE_CHANGED
     pool_is_gone = task.pool not in clerk.roster.policy.pool_keyed
     if (event := _submission(key, clerk, queue)) is None:

@@ -18,7 +18,6 @@ from sublet.ledger.clerk import Clerk
 from sublet.ledger.depths import Depths
 from sublet.ledger.desk import Desk
 from sublet.ledger.gangs.reports import add_gangs
-from sublet.ledger.rehoming import Rehoming
 from sublet.ledger.task import Ending
 
 TASKS_PER_STEP = 5000
@@ -33,7 +32,6 @@ class Ledger:
         self._book, self._roster = self._clerk.book, self._clerk.roster
         self._desk = Desk(store, self._clerk, shard)
         self._depths = Depths(store, self._clerk)
-        self._rehoming = Rehoming(store, self._clerk, self._desk.queue)
         self._begun = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
@@ -50,7 +48,6 @@ class Ledger:
             clerk.admission.forget()
         if changes.policy:
             self._follow_policy(before, changes)
-        self._rehoming.go_on(TASKS_PER_STEP)
         book.forget_ended(now.heard, TASKS_PER_STEP)
         whole_plan = any(isinstance(each, PlanReport) and each.full for each in inputs)
         stirred = desk.crew.follow(changes, everything=whole_plan)
@@ -69,6 +66,8 @@ class Ledger:
         desk.muster.follow(changes, stirred, everything=whole_plan)
         for worker in workers:
             self._follow(worker, self._roster.members.get(worker))
+        # After the workers, since a pool that is gone leaves the tasks that it ran waiting too.
+        desk.rehoming.go_on(TASKS_PER_STEP)
         self._keep_time(now.heard, policy_changed=changes.policy)
         replies = desk.attend([*changes.members, *book.changed_workers], [*changes.sites, *changes.delays])
         outputs, clerk.outputs = clerk.outputs, []
@@ -79,7 +78,7 @@ class Ledger:
         desk = self._desk
         times = (
             self._clerk.expiry_due if self._book.has_open_tasks else None,
-            None if self._rehoming.is_done else self._clerk.now.time + _NEXT_STEP_AFTER_S,
+            None if desk.rehoming.is_done else self._clerk.now.time + _NEXT_STEP_AFTER_S,
             self._depths.next_due(),
             desk.queue.next_due(),
             desk.attempts.next_due(),
@@ -89,7 +88,7 @@ class Ledger:
         return min([time for time in times if time is not None], default=None)
 
     def _follow_policy(self, before: Policy | None, changes: Changes) -> None:
-        self._rehoming.begin(before)
+        self._desk.rehoming.begin(before)
         self._clerk.forget_former_tenants()
         self._depths.follow_policy()
         self._desk.external.forget_others()
@@ -163,7 +162,7 @@ class Ledger:
             Cause(f"expiry:{key}"),
         )
         pool = task.pool or ""
-        line_moves = task.state == "running" or self._book.open[pool] > self._book.waiting[pool]
+        line_moves = task.state == "running" or self._book.under_way[pool] > 0
         if not (key in queue.orders and line_moves):
             silence = format_duration(clerk.terms_of(key).task_expiry)
             message = f"Nothing was heard of it for {silence}."
@@ -196,7 +195,7 @@ class Ledger:
         return [report]
 
     def _demand(self, pool: str) -> Demand:
-        blind = self._desk.external.is_blind(pool) and not self._roster.has_own_queue(tenant_of(pool))
+        blind = self._desk.external.is_blind(pool) and not self._roster.uses_sublets_queue(tenant_of(pool))
         cause = self._clerk.causes.get(pool) or Cause(f"policy:{pool}")
         unplaced, typical_s = self._book.unplaced[pool], self._clerk.typical_s.get(pool, 0)
         if depth := self._depths.of.get(pool):
