@@ -31,7 +31,7 @@ from sublet.cluster.port import Identity
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.api import LARGEST_BATCH
 from sublet.contract.policy import Policy
-from sublet.gateway.admission import Tokens
+from sublet.gateway.authentication import Tokens
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve
 from sublet.runtime import leadership

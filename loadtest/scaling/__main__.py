@@ -36,7 +36,8 @@ class Timed:
 def measure(tenants: int, repeats: int) -> dict[str, str]:
     began, grid = time.process_time(), Grid(tenants)
     engine = grid.engine
-    assert isinstance(scaler := engine.cores["scaler"], Scaler)
+    scaler = engine.cores["scaler"]
+    assert isinstance(scaler, Scaler)
     scaler.is_watched = True
     engine.run(grid, until=_WARM_UP_S)
     filled_s = time.process_time() - began

@@ -127,3 +127,7 @@ def test_a_tenant_whose_hold_takes_its_whole_reservation_is_owed_no_more(simulat
     run = simulate(task("bare", 0, 300, "a", exclusive=True, bare=True), *busy, task("late", 20, 10, "a"))
     assert run.seen("task-started", task="late")[0].at > 300
     assert run.tenants["a"]["longestReservedWaitS"] == 5
+
+
+def test_a_placement_that_asks_for_nothing_is_no_placement(simulate):
+    assert [each.outcome for each in simulate(task("t", count=1)).seen("task-finished")] == ["succeeded"]

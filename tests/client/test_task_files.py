@@ -84,3 +84,8 @@ def test_a_problem_names_its_line(read, text, line, words):
     [problem] = caught.value.problems
     assert problem.line == line
     assert words in problem.message
+
+
+def test_memory_in_thousandths_of_a_byte_is_refused(read):
+    with pytest.raises(BadInputError, match="Write M or Mi"):
+        read("task,memory\nt,500m")

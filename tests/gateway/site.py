@@ -13,7 +13,7 @@ from sublet.cluster.embedded import EmbeddedCluster
 from sublet.cluster.port import Identity
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.policy import API_VERSION, Policy
-from sublet.gateway.admission import Tokens
+from sublet.gateway.authentication import Tokens
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve, url_of
 from sublet.runtime import leadership

@@ -41,7 +41,7 @@ class Host:
     def free(self, pods: Pods) -> Resources:
         """What the scheduler has left to give."""
         node, taken = self.node, self.booked
-        free = {name: amount + node.taken.get(name, 0) for name, amount in node.allocatable.items()}
+        free = {name: node.whole(name) for name in node.allocatable}
         if self.in_cluster:
             taken = taken + [pod.requests for pod in pods.on.get(node.name, {}).values() if not pod.ended]
         else:

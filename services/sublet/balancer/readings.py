@@ -116,7 +116,7 @@ class Readings:
             self._pass_over(node, *fault, time)
             return None
         self.drop(node.name)
-        size = tuple(node.allocatable.get(name, 0) + node.taken.get(name, 0) for name in MEASURED) * 2
+        size = tuple(map(node.whole, MEASURED)) * 2
         load = self._load_in(metric, gauge.balance)
         has_pods = node.name in self._pods.on
         if fault := _incomplete(metric, size, gauge.balance, has_pods) or _absurd(metric, load, size):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 import click
 
-from sublet.cli.options import FILE, Command, reading_credentials, setting, url
+from sublet.cli.options import FILE, Command, reading_credentials, setting, url, with_options
 
 if TYPE_CHECKING:
     from sublet.bus.kafka import KafkaBus
@@ -64,9 +64,7 @@ def kafka_options(command: Command) -> Command:
         setting("--kafka-oauth-url", type=url, help="For oauthbearer. Trades the password for tokens."),
         setting("--kafka-oauth-scope", help="What to ask that server for."),
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return with_options(options, command)
 
 
 def kafka_bus(flags: KafkaFlags) -> KafkaBus:

@@ -1,11 +1,11 @@
 """What the commands that call a gateway have in common."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
-from sublet.cli.options import FILE, Command, FailureError, duration, setting
+from sublet.cli.options import FILE, Command, FailureError, duration, setting, with_options
 
 _BAD_INPUT = ("InvalidData", "PayloadTooLarge")
 
@@ -20,7 +20,7 @@ def gateway_options(command: Command) -> Command:
         setting("--ca-file", type=FILE, help="Who may sign the gateway's certificate."),
         setting("--patience", type=duration, default="15s", help="How long a gateway may be away."),
     )
-    return _with(options, command)
+    return with_options(options, command)
 
 
 def placement_options(command: Command) -> Command:
@@ -35,7 +35,7 @@ def placement_options(command: Command) -> Command:
             help="After this wait for whole nodes, borrowed workers there and the tenant's own get notice.",
         ),
     )
-    return _with(options, command)
+    return with_options(options, command)
 
 
 @contextmanager
@@ -47,9 +47,3 @@ def calling() -> Iterator[None]:
     except SubletError as error:
         is_bad_input = isinstance(error, RefusedError) and error.reason in _BAD_INPUT
         raise FailureError(error, 2 if is_bad_input else 1) from None
-
-
-def _with(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
-    for option in reversed(options):
-        command = option(command)
-    return command

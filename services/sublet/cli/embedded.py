@@ -23,7 +23,7 @@ def run_locally(
     from sublet.embedded.policy import what_embedded_lacks, whole_machine
     from sublet.embedded.run import greeting, run_embedded
     from sublet.files.policy import read_policy
-    from sublet.gateway.admission import is_loopback
+    from sublet.gateway.authentication import is_loopback
 
     check_command(command, "sublet run --embedded -- sh")
     if not is_loopback(listen.host):

@@ -1,4 +1,4 @@
-"""The commands that need no Kafka and no Kubernetes."""
+"""The commands that check a policy, or play it in virtual time."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """What the subcommands have in common: kinds of values, and how they fail."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -27,6 +28,19 @@ def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Co
     """An option that is also a variable: `--topic-prefix` is `SUBLET_TOPIC_PREFIX`."""
     variable = "SUBLET" + flag[1:].replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **attributes)
+
+
+def with_options(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def insist_on_a_cluster(kubeconfig: Path | None) -> None:
+    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise click.UsageError(
+            "Outside a pod, name the cluster with --kubeconfig FILE. Sublet never guesses it."
+        )
 
 
 def duration(text: str) -> float:

@@ -1,11 +1,14 @@
 """The command that hands Deployments and nodes back. It needs only Kubernetes."""
 
-import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from sublet.cli.options import FILE, FailureError, setting
+from sublet.cli.options import FILE, FailureError, insist_on_a_cluster, setting
+
+if TYPE_CHECKING:
+    from sublet.cluster.kubernetes.connection import Connection
 
 
 def _namespaced(text: str) -> tuple[str, str]:
@@ -45,21 +48,29 @@ def release(
     named = bool(pools or deployments)
     if (everything and named) or not (everything or named or locks):
         raise click.UsageError("Either name pools or Deployments, or give --all or --locks.")
-    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise click.UsageError(
-            "Outside a pod, name the cluster with --kubeconfig FILE. Sublet never guesses it."
-        )
+    insist_on_a_cluster(kubeconfig)
 
     import asyncio
 
+    from sublet.cluster.kubernetes.connection import Connection
     from sublet.cluster.port import ClusterError
 
     failures: list[str] = []
+
+    async def hand_back() -> None:
+        connection = await Connection.open(kubeconfig)
+        try:
+            if everything or named:
+                failures.extend(await _release(connection, pools, deployments))
+            if everything or locks:
+                failures.extend(await _unlock(connection))
+            if everything:
+                await _remove_placeholders(connection)
+        finally:
+            await connection.close()
+
     try:
-        failures += asyncio.run(_release(kubeconfig, pools, deployments)) if everything or named else []
-        failures += asyncio.run(_unlock(kubeconfig)) if everything or locks else []
-        if everything:
-            asyncio.run(_remove_placeholders(kubeconfig))
+        asyncio.run(hand_back())
     except ClusterError as error:
         failures.append(str(error))
     if failures:
@@ -67,27 +78,22 @@ def release(
 
 
 async def _release(
-    kubeconfig: Path | None, pools: tuple[str, ...], deployments: tuple[tuple[str, str], ...]
+    connection: "Connection", pools: tuple[str, ...], deployments: tuple[tuple[str, str], ...]
 ) -> list[str]:
     """Return what went wrong. One that fails does not keep the others from being handed back."""
     from sublet.cluster.kubernetes import release as kubernetes
-    from sublet.cluster.kubernetes.connection import Connection
     from sublet.cluster.kubernetes.names import RELEASED
     from sublet.cluster.port import ClusterError
 
-    connection, failures = await Connection.open(kubeconfig), []
-    try:
-        named = [*deployments, *[await kubernetes.deployment_of(connection, pool) for pool in pools]]
-        targets = dict.fromkeys(named or await kubernetes.taken_over(connection))
-        for namespace, name in targets:
-            try:
-                replicas = await kubernetes.release(connection, namespace, name)
-            except ClusterError as error:
-                failures.append(f"Could not release Deployment {namespace}/{name}: {error}")
-            else:
-                click.echo(f"Deployment {namespace}/{name} is released, with replicas at {replicas}.")
-    finally:
-        await connection.close()
+    named = [*deployments, *[await kubernetes.deployment_of(connection, pool) for pool in pools]]
+    targets, failures = dict.fromkeys(named or await kubernetes.taken_over(connection)), []
+    for namespace, name in targets:
+        try:
+            replicas = await kubernetes.release(connection, namespace, name)
+        except ClusterError as error:
+            failures.append(f"Could not release Deployment {namespace}/{name}: {error}")
+        else:
+            click.echo(f"Deployment {namespace}/{name} is released, with replicas at {replicas}.")
     if not targets:
         click.echo("No Deployment has Sublet's gate.")
     elif not failures:
@@ -95,33 +101,24 @@ async def _release(
     return failures
 
 
-async def _unlock(kubeconfig: Path | None) -> list[str]:
+async def _unlock(connection: "Connection") -> list[str]:
     from sublet.cluster.kubernetes.calls import perform
-    from sublet.cluster.kubernetes.connection import Connection
     from sublet.cluster.kubernetes.locking import locked_nodes
     from sublet.cluster.port import Lock
 
-    connection, failures = await Connection.open(kubeconfig), []
-    try:
-        for name in (names := await locked_nodes(connection)):
-            if (answer := await perform(connection, Lock(name, None))).outcome == "failed":
-                failures.append(f"Could not unlock node {name}: {answer.detail}")
-            else:
-                click.echo(f"Node {name} is unlocked.")
-    finally:
-        await connection.close()
+    names, failures = await locked_nodes(connection), []
+    for name in names:
+        if (answer := await perform(connection, Lock(name, None))).outcome == "failed":
+            failures.append(f"Could not unlock node {name}: {answer.detail}")
+        else:
+            click.echo(f"Node {name} is unlocked.")
     if not names:
         click.echo("No node has Sublet's lock.")
     return failures
 
 
-async def _remove_placeholders(kubeconfig: Path | None) -> None:
-    from sublet.cluster.kubernetes.connection import Connection
+async def _remove_placeholders(connection: "Connection") -> None:
     from sublet.cluster.kubernetes.placeholders import remove_all_placeholders
 
-    connection = await Connection.open(kubeconfig)
-    try:
-        for name in await remove_all_placeholders(connection):
-            click.echo(f"The placeholders of Deployment {name} are removed.")
-    finally:
-        await connection.close()
+    for name in await remove_all_placeholders(connection):
+        click.echo(f"The placeholders of Deployment {name} are removed.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -11,7 +10,7 @@ import click
 from sublet.cli.brokers import KafkaFlags, kafka_bus, kafka_options
 from sublet.cli.embedded import refuse_beside_embedded, run_locally
 from sublet.cli.listening import Address, address, bind, tls_context
-from sublet.cli.options import FILE, reading_files, setting
+from sublet.cli.options import FILE, insist_on_a_cluster, reading_files, setting
 from sublet.cli.stopping import log_options, until_stopped
 
 if TYPE_CHECKING:
@@ -113,10 +112,8 @@ def run(
     needs_cluster = bool(names & {"observer", "actuator", "gateway"})
     if bus == "memory" and not names >= SERVICES.keys():
         raise click.UsageError("With --bus memory, all services must run in one process: name none.")
-    if needs_cluster and kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise click.UsageError(
-            "Outside a pod, name the cluster with --kubeconfig FILE. Sublet never guesses it."
-        )
+    if needs_cluster:
+        insist_on_a_cluster(kubeconfig)
     with reading_files():
         rules = PolicyFile(policy, time.time) if policy and "observer" in names else None
     unopened = MemoryBus() if bus == "memory" else kafka_bus(brokers)
@@ -164,7 +161,7 @@ def _services_named(words: tuple[str, ...]) -> set[str]:
 
 
 async def _serve_gateway(setting: Setting, tls: SSLContext | None, listener: socket) -> None:
-    from sublet.gateway.admission import Tokens
+    from sublet.gateway.authentication import Tokens
     from sublet.gateway.exchange import Exchange
     from sublet.gateway.server import serve
 

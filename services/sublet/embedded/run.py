@@ -16,7 +16,7 @@ from sublet.contract.api import DEFAULT_ADDRESS
 from sublet.contract.policy import Policy
 from sublet.embedded.kubelet import Kubelet
 from sublet.embedded.narration import log, narrate
-from sublet.gateway.admission import admit_local
+from sublet.gateway.authentication import admit_local
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve, url_of
 from sublet.page.server import show

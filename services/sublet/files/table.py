@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 
 from sublet.contract.faults import closest
 from sublet.contract.units import quoted
+from sublet.files.headers import possible_headers
 from sublet.files.notation import Notation
 
 Refuse = Callable[[int, str], None]
-
-_DELIMITERS = ",;\t|"
-_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
-_LONGEST_PREAMBLE_LINES = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,14 +78,8 @@ def misspellings(written: Collection[str], known: Iterable[str]) -> Iterator[tup
 
 
 def _possible_headers(lines: list[str], columns: Columns) -> Iterator[_Header]:
-    declared = _DECLARED_DELIMITER.fullmatch(lines[0])
-    for line, text in enumerate(lines[:_LONGEST_PREAMBLE_LINES], 1):
-        for delimiter in declared[1] if declared else _DELIMITERS:
-            try:
-                cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
-            except (csv.Error, ValueError):
-                continue
-            yield _Header(columns, line, delimiter, columns.named_by(cells))
+    for line, delimiter, cells in possible_headers(lines):
+        yield _Header(columns, line, delimiter, columns.named_by(cells))
 
 
 def _complaints_about(header: _Header) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -12,7 +11,9 @@ from sublet.contract.envelope import UnreadableError, parse_object, validate
 from sublet.contract.events import Placement, TaskSubmitted
 from sublet.contract.faults import closest, did_you_mean
 from sublet.contract.units import quoted
+from sublet.files.cells import parse_memory
 from sublet.files.errors import BadInputError, Problem, Problems
+from sublet.files.headers import possible_headers
 from sublet.files.notation import Notation
 from sublet.files.records import NOT_ONE_A_LINE, opens_a_document, records_in
 from sublet.files.text import read_lines
@@ -31,8 +32,6 @@ _FIELDS = (
 )
 _FIELD_SPELT = {field.lower(): field for field in _FIELDS} | {"id": "task"}
 _TOTALS = ("total", "totals", "grand total", "sum")
-_DELIMITERS = ",;\t|"
-_LONGEST_PREAMBLE_LINES = 20
 
 
 def read_tasks(path: Path, defaults: Mapping[str, Any]) -> list[TaskSubmitted]:
@@ -69,6 +68,10 @@ def task_from(row: Mapping[str, Any], defaults: Mapping[str, Any]) -> TaskSubmit
         raise ValueError(f"payload cannot be written as JSON: {error}.") from None
     if complaint:
         raise ValueError(complaint)
+    try:
+        parse_memory((fields["requests"] or {}).get("memory", 0))
+    except ValueError as error:
+        raise ValueError(f"memory: {error}.") from None
     # Columns that only say "one worker, not exclusive" are no wish for a worker of the task's own.
     is_ordinary = "placement" not in row and task.placement == Placement()
     return task.model_copy(update={"placement": None}) if is_ordinary else task
@@ -118,7 +121,7 @@ def _json_rows(lines: list[str], refuse: Refuse) -> Iterator[tuple[int, Row]]:
 
 def _table_rows(lines: list[str], refuse: Refuse) -> Iterator[tuple[int, Row]]:
     start, delimiter, header = max(
-        _possible_headers(lines),
+        ((line, by, [cell.strip() for cell in cells]) for line, by, cells in possible_headers(lines)),
         key=lambda each: sum(map(bool, map(_field_for, each[2]))),
         default=(1, ",", []),
     )
@@ -163,14 +166,6 @@ def _value_of(field: str, cell: str, notation: Notation) -> object:
         return notation.read(cell.strip())
     except ValueError as error:
         raise ValueError(f"{field}: {error}") from None
-
-
-def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
-    for line, text in enumerate(lines[:_LONGEST_PREAMBLE_LINES], 1):
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
-                yield line, delimiter, [cell.strip() for cell in cells]
 
 
 def _cells(lines: list[str], start: int, delimiter: str, refuse: Refuse) -> Iterator[tuple[int, list[str]]]:

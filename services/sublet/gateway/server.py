@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from sublet.contract.api import LARGEST_BODY_BYTES, Health
 from sublet.contract.envelope import UnreadableError, is_sampled, is_traceparent, parse_object
 from sublet.contract.faults import faults_in
-from sublet.gateway.admission import Admission
+from sublet.gateway.authentication import Admission
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.line import Line
 from sublet.gateway.openapi import description

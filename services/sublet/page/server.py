@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 
 from sublet.bus.port import Bus
 from sublet.contract.policy import Policy
-from sublet.gateway.admission import admit_local, is_loopback
+from sublet.gateway.authentication import admit_local, is_loopback
 from sublet.gateway.refusals import RefusedError
 from sublet.gateway.server import url_of
 from sublet.page.view import DEFAULT_SPAN, SPANS_S, as_html

@@ -13,6 +13,7 @@ from sublet.contract.envelope import Envelope
 from sublet.contract.events import (
     Notice,
     Outcome,
+    Placement,
     TaskEnded,
     TaskFinished,
     TaskNews,
@@ -193,7 +194,8 @@ def _is_current(finish: tuple[float, int, int, _Task]) -> bool:
 
 def is_placed(task: TaskSubmitted, pool: Pool) -> bool:
     """Whether it gets workers of its own. A token that its pool lacks can only be a node's."""
-    return task.placement is not None or (task.token is not None and task.token != pool.spec.token)
+    has_placement = task.placement is not None and task.placement != Placement()
+    return has_placement or (task.token is not None and task.token != pool.spec.token)
 
 
 def outcome_in(pool: Pool, task: WorkloadTask) -> Literal["succeeded", "oom"]:

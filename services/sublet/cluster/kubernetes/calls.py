@@ -3,7 +3,6 @@
 import math
 from http import HTTPStatus
 
-from sublet.cluster.kubernetes.admission import admission_patch
 from sublet.cluster.kubernetes.anchoring import anchoring, unanchoring
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.endings import ENDED_PHASES
@@ -16,6 +15,7 @@ from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, Home, keep_plac
 from sublet.cluster.kubernetes.reading import has_gate
 from sublet.cluster.kubernetes.reporting import report
 from sublet.cluster.kubernetes.rollout import drop_outdated
+from sublet.cluster.kubernetes.seating import admission_patch
 from sublet.cluster.port import (
     Admit,
     Anchor,

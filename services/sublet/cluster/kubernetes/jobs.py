@@ -1,11 +1,11 @@
 """The Job that runs one attempt of one task."""
 
-from sublet.cluster.kubernetes.admission import narrowed_terms, widened_tolerations
 from sublet.cluster.kubernetes.anchoring import anchoring
 from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.names import SEAT, TEMPLATE, TRACEPARENT
 from sublet.cluster.kubernetes.placing import REQUIRED
 from sublet.cluster.kubernetes.reading import other_gates
+from sublet.cluster.kubernetes.seating import narrowed_terms, widened_tolerations
 from sublet.cluster.port import CreateJob
 
 KEEP_ENDED_S = 24 * 3600

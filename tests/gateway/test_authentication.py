@@ -7,7 +7,7 @@ from sublet.cli.listening import tls_context
 from sublet.client import AsyncClient, SubletError
 from sublet.cluster.port import ClusterError, Identity
 from sublet.gateway import admission
-from sublet.gateway.admission import Tokens, admit_local
+from sublet.gateway.authentication import Tokens, admit_local
 from sublet.gateway.refusals import RefusedError
 
 
