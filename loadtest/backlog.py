@@ -5,7 +5,6 @@ the peak of the whole process, with its intake. A stall is the longest that its 
 """
 
 import asyncio
-import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable
@@ -15,21 +14,19 @@ from pathlib import Path
 import aiohttp
 import click
 
-from loadtest.flooding.floods import submissions
-from loadtest.flooding.grid import Grid, broker, policy_of, running
 from loadtest.stack.process import LOOPBACK
-from loadtest.topics import Json
+from loadtest.support.floods import submissions
+from loadtest.support.grid import Grid, broker, policy_of, running
+from loadtest.support.topics import Json
 
 _PATIENCE_S = 600
 _PROBE_EVERY_S = 0.02
 _PARTITIONS = 6
 
 
-def _usage(pid: int) -> tuple[float, int]:
-    """Its CPU seconds so far, and its peak memory in bytes."""
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+def _peak_bytes(pid: int) -> int:
     [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), int(kibibytes) * 1024
+    return int(kibibytes) * 1024
 
 
 class Gauge:
@@ -52,7 +49,8 @@ class Gauge:
             await work
             await self.caught_up()
             probing.cancel()
-        took_s, (cpu_s, peak) = time.monotonic() - began, _usage(self._grid.ledger.pid)
+        ledger = self._grid.ledger
+        took_s, cpu_s, peak = time.monotonic() - began, ledger.cpu_s, _peak_bytes(ledger.pid)
         click.echo(
             f"| {name} | {took_s:.1f} s | {cpu_s:.1f} s | {self._stall_s:.2f} s | {peak / 1e6:,.0f} MB |"
         )

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import click
 
-from loadtest.installation import document
-from loadtest.spread import spread
+from loadtest.support.documents import document
+from loadtest.support.spread import spread
 from sublet.balancer.service import Balancer
 from sublet.cluster.constraints import Constraints
 from sublet.cluster.port import Node, Pod, Profile

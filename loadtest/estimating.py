@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from loadtest.spread import spread
-from loadtest.timing import timed
+from loadtest.support.spread import spread
+from loadtest.support.timing import timed
 
 HOUR_S, DAY_S = 3600, 86400
 OPTIONS = ("--node", "cpu=16,memory=64Gi", "--boot", "5m", "--json")

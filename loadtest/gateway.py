@@ -21,10 +21,10 @@ import click
 import orjson
 from aiohttp import web
 
-from loadtest.documents import document
-from loadtest.installation import SUBLET
 from loadtest.stack.kafka import kafka
-from loadtest.stack.process import LOOPBACK, Server, free_port, listens
+from loadtest.stack.process import LOOPBACK, Server, cpu_s_of, free_port, listens
+from loadtest.support.documents import document
+from loadtest.support.installation import SUBLET
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.cluster.embedded import EmbeddedCluster
 from sublet.cluster.port import Identity
@@ -141,18 +141,13 @@ def _policy(workers: int) -> Policy:
     )
 
 
-def _cpu_s(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 async def _measure(
     name: str, work: Callable[[int], Awaitable[None]], tasks: int, pids: Mapping[str, int]
 ) -> Figure:
-    before, began = {who: _cpu_s(pid) for who, pid in pids.items()}, time.monotonic()
+    before, began = {who: cpu_s_of(pid) for who, pid in pids.items()}, time.monotonic()
     await work(tasks)
     rate = tasks / (time.monotonic() - began)
-    return Figure(name, rate, {who: (_cpu_s(pid) - before[who]) / tasks * 1e6 for who, pid in pids.items()})
+    return Figure(name, rate, {who: (cpu_s_of(pid) - before[who]) / tasks * 1e6 for who, pid in pids.items()})
 
 
 async def _trial(bootstrap: str, broker_pid: int, directory: Path, tasks: int, workers: int) -> list[Figure]:

@@ -13,9 +13,9 @@ import click
 import orjson
 from aiokafka import AIOKafkaConsumer
 
-from loadtest.flooding.floods import flooder, pour, submissions
-from loadtest.flooding.grid import broker
-from loadtest.spread import spread
+from loadtest.support.floods import flooder, pour, submissions
+from loadtest.support.grid import broker
+from loadtest.support.spread import spread
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.port import Outgoing
 from sublet.contract.envelope import decode

@@ -12,7 +12,7 @@ from types import FunctionType, ModuleType
 import click
 import orjson
 
-from loadtest.installation import document
+from loadtest.support.documents import document
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import Eviction, Placement, TaskSubmitted
 from sublet.contract.policy import Policy

@@ -8,8 +8,8 @@ from random import Random
 
 import click
 
-from loadtest.documents import document
-from loadtest.spread import spread
+from loadtest.support.documents import document
+from loadtest.support.spread import spread
 from sublet.cluster.port import Node
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.events import NodeMetric, Placement, TaskSubmitted

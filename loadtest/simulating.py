@@ -11,9 +11,6 @@ memory is that of the larger.
 """
 
 import math
-import os
-import subprocess
-import time
 from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
@@ -24,10 +21,11 @@ from typing import NamedTuple
 import click
 import orjson
 
-from loadtest.documents import document
-from loadtest.installation import SUBLET
-from loadtest.spread import spread
-from loadtest.topics import Json
+from loadtest.support.documents import document
+from loadtest.support.installation import SUBLET
+from loadtest.support.spread import spread
+from loadtest.support.timing import timed
+from loadtest.support.topics import Json
 
 
 class Habit(NamedTuple):
@@ -88,18 +86,11 @@ def write(directory: Path, tasks: int, seed: int) -> tuple[Path, Path]:
 
 
 def cost_of(files: tuple[Path, Path], tasks: int) -> Cost:
-    began = time.monotonic()
-    with subprocess.Popen([*SUBLET, "simulate", "--json", *files], stdout=subprocess.PIPE) as command:
-        assert command.stdout is not None
-        printed = command.stdout.read()
-        _, status, usage = os.wait4(command.pid, 0)
-    took_s = time.monotonic() - began
-    if status:
-        raise click.ClickException(f"sublet simulate ended with {os.waitstatus_to_exitcode(status)}.")
+    printed, took_s, cpu_s, peak_mb = timed([*SUBLET, "simulate", "--json", *files])
     total = orjson.loads(printed)["lending"]["total"]
     if (finished := total["tasks"] - total["unfinished"]) != tasks:
         raise click.ClickException(f"Of {tasks:,} tasks, {finished:,} finished.")
-    return Cost(took_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, total["evictions"])
+    return Cost(took_s, cpu_s, peak_mb, total["evictions"])
 
 
 @click.command(help=__doc__)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from loadtest.spread import spread
-from loadtest.timing import timed
+from loadtest.support.spread import spread
+from loadtest.support.timing import timed
 
 SUBLET = str(Path(sys.executable).with_name("sublet"))
 COMMANDS = {

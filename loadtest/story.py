@@ -9,11 +9,11 @@ from pathlib import Path
 
 import click
 
-from loadtest.installation import Layout
-from loadtest.rig import Rig, rigged
 from loadtest.stack.kafka import kafka
 from loadtest.stack.kubernetes import control_plane
-from loadtest.topics import Json, seconds
+from loadtest.support.installation import Layout
+from loadtest.support.rig import Rig, rigged
+from loadtest.support.topics import Json, seconds
 
 TRACEPARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 

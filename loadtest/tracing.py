@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from loadtest.stack.span_receiver import span_receiver
-from loadtest.topics import cloud_event
+from loadtest.support.topics import cloud_event
 from sublet.bus.port import Partition, Record
 from sublet.frame.core import Now, Shard
 from sublet.frame.messages import News

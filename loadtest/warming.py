@@ -10,9 +10,9 @@ from pathlib import Path
 
 import click
 
-from loadtest.campus import Campus, campus_of, running
-from loadtest.spread import spread
 from loadtest.stack.kubernetes import control_plane
+from loadtest.support.campus import Campus, campus_of, running
+from loadtest.support.spread import spread
 
 CORES = 3
 

@@ -13,7 +13,7 @@ from loadtest.crashes.schedule import API_SERVER, BROKER, GROWING, TOPIC, Fault
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import Server
-from loadtest.topics import Topics
+from loadtest.support.topics import Topics
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import replace
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from loadtest.installation import HEALTH, Installation, new_health_address
 from loadtest.stack.process import Server
+from loadtest.support.installation import HEALTH, Installation, new_health_address
 from sublet.frame.core import STALE_AFTER_S
 
 Post = tuple[str, str]

@@ -10,12 +10,12 @@ from pathlib import Path
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
-from loadtest.installation import SERVICES, Layout
-from loadtest.rig import Rig, StalledError, rigged
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import Server
-from loadtest.topics import seconds
+from loadtest.support.installation import SERVICES, Layout
+from loadtest.support.rig import Rig, StalledError, rigged
+from loadtest.support.topics import seconds
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.port import Bus, BusError, Topic
 

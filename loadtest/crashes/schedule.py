@@ -5,7 +5,7 @@ from itertools import islice
 from random import Random
 from typing import Literal, NamedTuple
 
-from loadtest.installation import SERVICES
+from loadtest.support.installation import SERVICES
 
 Blow = Literal["SIGKILL", "short SIGSTOP", "long SIGSTOP", "more partitions"]
 

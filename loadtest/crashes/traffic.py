@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from loadtest.application import Application
-from loadtest.installation import LABEL, Layout, document
 from loadtest.stack import manifests
-from loadtest.topics import Json
+from loadtest.support.application import Application
+from loadtest.support.documents import document
+from loadtest.support.installation import LABEL, Layout
+from loadtest.support.topics import Json
 
 BORROWER, PROBE = "app-a", "probe"
 

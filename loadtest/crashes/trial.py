@@ -16,10 +16,10 @@ from loadtest.crashes.blows import Targets
 from loadtest.crashes.fleet import with_standbys
 from loadtest.crashes.schedule import Fault
 from loadtest.crashes.traffic import BORROWER, PROBE, market, trade
-from loadtest.installation import Layout
-from loadtest.rig import Rig, StalledError, rigged
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
+from loadtest.support.installation import Layout
+from loadtest.support.rig import Rig, StalledError, rigged
 
 _ROUND_PATIENCE_S = 180
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 
-from loadtest.application import Application
-from loadtest.installation import SUBLET, Layout
-from loadtest.recorder import Life, Recorder
-from loadtest.topics import Json, Topics, seconds
+from loadtest.support.application import Application
+from loadtest.support.installation import SUBLET, Layout
+from loadtest.support.recorder import Life, Recorder
+from loadtest.support.topics import Json, Topics, seconds
 from sublet.frame.core import STALE_AFTER_S
 
 

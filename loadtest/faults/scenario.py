@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple, Self
 
-from loadtest.documents import document
+from loadtest.support.documents import document
 from sublet.contract.policy import Policy
 
 STORM_S = 60

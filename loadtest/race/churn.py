@@ -7,8 +7,8 @@ from itertools import count, cycle
 
 import orjson
 
-from loadtest.flooding.floods import flooder, pour
-from loadtest.topics import Json, Topics, cloud_event
+from loadtest.support.floods import flooder, pour
+from loadtest.support.topics import Json, Topics, cloud_event
 
 _TICK_S = 0.02
 _BACKLOG = 1000

@@ -7,11 +7,11 @@ from functools import partial
 
 import click
 
-from loadtest.installation import Layout
 from loadtest.race.bare import Bare
 from loadtest.race.hpa import DEFAULTS, hpas
 from loadtest.race.laps import Lap, Stopwatch, against_the_first
 from loadtest.race.track import Table, Track, run, settle
+from loadtest.support.installation import Layout
 
 APP = "app"
 

@@ -12,14 +12,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
-from loadtest.installation import Layout
 from loadtest.race.track import HPA_CONTROLLER, Track
 from loadtest.race.watch import Watch
 from loadtest.stack import manifests
 from loadtest.stack.aggregation import aggregated_api
 from loadtest.stack.kubernetes import ControlPlane, controller_manager
 from loadtest.stack.process import Server
-from loadtest.topics import Json
+from loadtest.support.installation import Layout
+from loadtest.support.topics import Json
 from sublet.cluster.kubernetes.reading import condition
 
 Result = TypeVar("Result")

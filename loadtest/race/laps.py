@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from loadtest.race.track import Table, Track
-from loadtest.rig import Rig
-from loadtest.spread import spread
+from loadtest.support.rig import Rig
+from loadtest.support.spread import spread
 
 
 class Lap(NamedTuple):

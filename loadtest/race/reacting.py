@@ -11,13 +11,13 @@ from functools import partial
 
 import click
 
-from loadtest.installation import Layout
 from loadtest.race.churn import Churn
 from loadtest.race.hpa import DEFAULTS, TUNED, Hpas, hpas
 from loadtest.race.track import Table, Track, run, settle
 from loadtest.race.watch import Watch
-from loadtest.rig import Rig
-from loadtest.spread import percentile, spread
+from loadtest.support.installation import Layout
+from loadtest.support.rig import Rig
+from loadtest.support.spread import percentile, spread
 
 APP, NEIGHBOUR = "app", "neighbour"
 NEIGHBOUR_WORKERS = 50

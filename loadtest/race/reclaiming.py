@@ -10,12 +10,12 @@ from functools import partial
 
 import click
 
-from loadtest.installation import Layout
 from loadtest.race.bare import Bare
 from loadtest.race.laps import Lap, Stopwatch, against_the_first
 from loadtest.race.track import Table, Track, run, settle
 from loadtest.race.watch import Watch
-from loadtest.topics import seconds
+from loadtest.support.installation import Layout
+from loadtest.support.topics import seconds
 
 BORROWER, OWNER = "borrower", "owner"
 GRACE_S = 4

@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 import click
 
-from loadtest.installation import SERVICES, Installation, Layout, installed
 from loadtest.race.calls import Caller
 from loadtest.race.hpa import TUNED, hpas
 from loadtest.race.track import Table, Track, run, settle
-from loadtest.spread import spread
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.metrics import metrics_api
 from loadtest.stack.process import LOOPBACK, Server, free_port
+from loadtest.support.installation import SERVICES, Installation, Layout, installed
+from loadtest.support.spread import spread
 
 TENANTS = ("app-a", "app-b", "app-c")
 WORKERS = 10

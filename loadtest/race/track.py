@@ -10,12 +10,12 @@ from pathlib import Path
 
 import click
 
-from loadtest.installation import Layout, installed, premises
 from loadtest.race.calls import audit_options
 from loadtest.race.watch import Watch, watching
-from loadtest.rig import Installer, Rig, rigged
 from loadtest.stack.kafka import Kafka, kafka
 from loadtest.stack.kubernetes import ControlPlane, control_plane
+from loadtest.support.installation import Layout, installed, premises
+from loadtest.support.rig import Installer, Rig, rigged
 
 HPA_CONTROLLER = "horizontal-pod-autoscaler-controller"
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from loadtest.rig import StalledError
 from loadtest.stack.reconciler import keep_following
+from loadtest.support.rig import StalledError
 from sublet.cluster.kubernetes.connection import Connection, Json
 from sublet.cluster.kubernetes.following import Follower
 from sublet.cluster.kubernetes.names import ANCHORED

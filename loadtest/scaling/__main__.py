@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import click
 
 from loadtest.scaling.grid import Grid
-from loadtest.spread import percentile, spread
+from loadtest.support.spread import percentile, spread
 from sublet.frame.core import Core, Input, Now, Output
 from sublet.runtime.tuning import collect_garbage_seldom
 from sublet.scaler.service import Scaler

@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 from itertools import count
 from random import Random
 
-from loadtest.documents import document
+from loadtest.support.documents import document
 from sublet.cluster.port import Node
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.envelope import Envelope

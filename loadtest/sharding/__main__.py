@@ -22,11 +22,11 @@ import click
 import orjson
 from aiokafka import AIOKafkaProducer
 
-from loadtest.flooding.floods import flooder, pour
-from loadtest.flooding.grid import broker, ledger_process, other_services, policy_of
 from loadtest.sharding.counts import Counts
-from loadtest.spread import spread
 from loadtest.stack.process import Server, free_port
+from loadtest.support.floods import flooder, pour
+from loadtest.support.grid import broker, ledger_process, other_services, policy_of
+from loadtest.support.spread import spread
 from sublet.bus.port import Partition
 from sublet.contract.events import Event, TaskFinished, TaskSubmitted
 from sublet.frame.messages import DemandReport

@@ -82,9 +82,7 @@ class Server:
 
     @property
     def cpu_s(self) -> float:
-        """So far."""
-        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return cpu_s_of(self.pid)
 
     @property
     def resident_bytes(self) -> int:
@@ -167,3 +165,9 @@ class Server:
     def failure(self, what: str) -> ServerError:
         tail = self.log.read_text(errors="replace").splitlines()[-20:]
         return ServerError("\n".join([f"{self.name} {what}. The end of {self.log}:", *tail]))
+
+
+def cpu_s_of(pid: int) -> float:
+    """So far."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -9,11 +9,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from loadtest.installation import SUBLET
 from loadtest.stack import prometheus as stack
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.process import LOOPBACK, Server
-from loadtest.topics import Topics as PublicTopics
+from loadtest.support.installation import SUBLET
+from loadtest.support.topics import Topics as PublicTopics
 from sublet.bridge.prometheus import NoCountError, Prometheus
 from sublet.bridge.relay import Relay
 from sublet.bus.kafka import KafkaBus, KafkaSettings

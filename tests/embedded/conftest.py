@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from loadtest.installation import SUBLET
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
+from loadtest.support.installation import SUBLET
 
 
 @dataclass

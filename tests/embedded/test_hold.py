@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from click.testing import CliRunner
 
-from loadtest.installation import SUBLET
+from loadtest.support.installation import SUBLET
 from sublet.cli import main
 from tests.client.processes import is_gone
 from tests.embedded.test_laptop import POLICY, changed_policy

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loadtest.application import Application
 from loadtest.crashes.schedule import BROKER, rounds
 from loadtest.crashes.verdict import breaches
-from loadtest.installation import SERVICES, Layout
-from loadtest.recorder import Life, Recorder
+from loadtest.support.application import Application
+from loadtest.support.installation import SERVICES, Layout
+from loadtest.support.recorder import Life, Recorder
 
 
 def at(time):

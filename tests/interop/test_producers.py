@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from loadtest.installation import SERVICES, Layout, installed
 from loadtest.stack.install import conda_prefix
 from loadtest.stack.java import java
+from loadtest.support.installation import SERVICES, Layout, installed
 
 PRODUCERS = Path(__file__).parents[2] / "schemas/producers"
 PATIENCE_S = 120

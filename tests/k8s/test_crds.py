@@ -6,9 +6,9 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from loadtest.installation import document
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART
+from loadtest.support.documents import document
 from sublet.contract.crds import crd_files
 from sublet.contract.policy import Grid, Headroom, Pool, Tenant
 

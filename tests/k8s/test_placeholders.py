@@ -7,8 +7,8 @@ import secrets
 import pytest
 from click.testing import CliRunner
 
-from loadtest.installation import document
 from loadtest.stack import manifests
+from loadtest.support.documents import document
 from sublet.cli import main
 from sublet.cluster.kubernetes import KubernetesCluster
 from sublet.cluster.kubernetes.names import PLACEHOLDER

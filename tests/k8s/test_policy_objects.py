@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from loadtest.installation import document
 from loadtest.stack import manifests
+from loadtest.support.documents import document
 from sublet.cluster.kubernetes import KubernetesCluster
 from sublet.cluster.kubernetes.reading import read_pod
 from sublet.cluster.port import PostEvent, WriteStatus

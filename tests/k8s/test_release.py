@@ -5,8 +5,8 @@ import secrets
 import pytest
 from click.testing import CliRunner
 
-from loadtest.installation import document
 from loadtest.stack import manifests
+from loadtest.support.documents import document
 from sublet.cli import main
 from sublet.cluster.constraints import LOCK
 from sublet.cluster.kubernetes.names import RELEASED

@@ -5,8 +5,8 @@ from urllib.request import urlopen
 
 import pytest
 
-from loadtest.installation import SUBLET
 from loadtest.stack.process import LOOPBACK, Server, free_port
+from loadtest.support.installation import SUBLET
 from sublet.bus.memory import MemoryBus
 from sublet.bus.port import BusError
 from sublet.chronicle import reports

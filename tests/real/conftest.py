@@ -1,6 +1,6 @@
 import pytest
 
-from loadtest.rig import rigged
+from loadtest.support.rig import rigged
 
 
 @pytest.fixture(scope="session")

@@ -4,12 +4,13 @@ import asyncio
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
-from loadtest.installation import SERVICES, SUBLET, Layout, document
-from loadtest.rig import rigged
 from loadtest.stack import manifests
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.tiers import TieredRig
+from loadtest.support.documents import document
+from loadtest.support.installation import SERVICES, SUBLET, Layout
+from loadtest.support.rig import rigged
+from loadtest.support.tiers import TieredRig
 from sublet.client import AsyncClient
 
 TOKEN, LOCK = "sublet.dev/token", "sublet.dev/hold"

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from redis import Redis
 
-from loadtest.installation import SERVICES, SUBLET, Layout, document
 from loadtest.stack import manifests
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
 from loadtest.stack.redis import redis
+from loadtest.support.documents import document
+from loadtest.support.installation import SERVICES, SUBLET, Layout
 
 WORKER = (sys.executable, "-m", "celery", "-A", "shop", "worker", "--concurrency=1", "--without-mingle")
 TASKS = [f"order-{number}" for number in range(8)]

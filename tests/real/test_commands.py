@@ -7,8 +7,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from loadtest.installation import SERVICES, SUBLET, Layout
 from loadtest.stack.process import LOOPBACK, Server, free_port
+from loadtest.support.installation import SERVICES, SUBLET, Layout
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.port import Topic
 

@@ -4,10 +4,10 @@ import json
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from loadtest.installation import SUBLET, Layout, installed
 from loadtest.stack import manifests
 from loadtest.stack.process import Server
-from loadtest.topics import Topics, cloud_event
+from loadtest.support.installation import SUBLET, Layout, installed
+from loadtest.support.topics import Topics, cloud_event
 
 PATIENCE_S = 60
 RBAC = "rbac.authorization.k8s.io"

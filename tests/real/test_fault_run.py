@@ -2,7 +2,7 @@
 
 from loadtest.crashes.schedule import BROKER, TOPIC, Fault
 from loadtest.crashes.trial import try_faults
-from loadtest.installation import SERVICES
+from loadtest.support.installation import SERVICES
 
 FAULTS = [
     Fault("scaler", "SIGKILL", after_s=1, lasts_s=1, pick=0),

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loadtest.campus import NODE, campus_of, running
+from loadtest.support.campus import NODE, campus_of, running
 
 
 @pytest.fixture(scope="module")

@@ -10,12 +10,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from loadtest.charted import charted
-from loadtest.installation import Layout, document
-from loadtest.rig import rigged
 from loadtest.stack import manifests
 from loadtest.story import Story, layout
-from loadtest.topics import seconds
+from loadtest.support.charted import charted
+from loadtest.support.documents import document
+from loadtest.support.installation import Layout
+from loadtest.support.rig import rigged
+from loadtest.support.topics import seconds
 
 SMALL = Layout({"app-a": 6, "app-b": 4}, grace_s=2)
 

@@ -11,11 +11,12 @@ from pathlib import Path
 import aiohttp
 import yaml
 
-from loadtest.installation import SERVICES, Layout, document, installed
-from loadtest.rig import rigged
 from loadtest.stack.java import java
 from loadtest.stack.process import LOOPBACK, free_port
 from loadtest.stack.prometheus import prometheus
+from loadtest.support.documents import document
+from loadtest.support.installation import SERVICES, Layout, installed
+from loadtest.support.rig import rigged
 
 MONITORING = Path(__file__).parents[2] / "k8s/monitoring"
 PROCESSES = [("intake", "ledger"), ("scaler",), ("observer", "actuator"), SERVICES[4:8]]

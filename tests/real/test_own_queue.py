@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 import pytest
 
-from loadtest.tiers import LEASE_S, SMALL_MEGABYTES, tiered
+from loadtest.support.tiers import LEASE_S, SMALL_MEGABYTES, tiered
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import RefusedError
 

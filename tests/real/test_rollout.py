@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from loadtest.installation import SERVICES, Layout
+from loadtest.support.installation import SERVICES, Layout
 
 WORKERS = 6
 CAREFUL = {"maxUnavailable": 0}

@@ -19,12 +19,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from loadtest.installation import SUBLET
-from loadtest.rig import rigged
 from loadtest.stack import secure_kafka as stack
 from loadtest.stack.process import LOOPBACK
 from loadtest.stack.secure_kafka import SESSION_S, SPARE_USER, USER
 from loadtest.story import Story, layout
+from loadtest.support.installation import SUBLET
+from loadtest.support.rig import rigged
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.kafka.oauth import ClientCredentials
 from sublet.bus.kafka.settings import Account, PasswordLogin, TokenLogin

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from loadtest.failover import TENANT, Pair, layout_apart
-from loadtest.installation import SERVICES, Layout
 from loadtest.stack.process import Server
+from loadtest.support.installation import SERVICES, Layout
+from loadtest.support.pair import TENANT, Pair, layout_apart
 from sublet.contract.events import EVENTS, FROM_APPLICATIONS
 
 FROZEN = ("scaler", "actuator")

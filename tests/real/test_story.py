@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from loadtest.story import TRACEPARENT, Story, layout
-from loadtest.topics import seconds
+from loadtest.support.topics import seconds
 
 GRACE_S = 12
 
@@ -91,6 +91,6 @@ def test_notices_and_evictions_carry_the_claimants_trace_and_cause(story, record
 
 
 def test_the_application_imports_nothing_of_sublet():
-    code = "import sys, loadtest.application; print('sublet' in sys.modules)"
+    code = "import sys, loadtest.support.application; print('sublet' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]) == b"False\n"

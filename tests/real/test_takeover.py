@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from loadtest.installation import SERVICES, SUBLET, Layout
 from loadtest.stack import manifests
+from loadtest.support.installation import SERVICES, SUBLET, Layout
 from sublet.cluster.kubernetes.names import GATE, RELEASED
 
 BUSY = 40

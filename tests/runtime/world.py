@@ -4,10 +4,10 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
-from loadtest.documents import document
 from loadtest.faults.line import Line
 from loadtest.faults.process import Process
 from loadtest.faults.virtual_time import clock, until
+from loadtest.support.documents import document
 from sublet.bus.memory import MemoryBus
 from sublet.bus.port import BusError, Outgoing, Partition
 from sublet.cluster.embedded import EmbeddedCluster

@@ -7,7 +7,7 @@ from itertools import count, cycle, islice
 import orjson
 from aiokafka import AIOKafkaProducer
 
-from loadtest.topics import cloud_event
+from loadtest.support.topics import cloud_event
 
 _BATCH = 500
 

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadtest.charted import NAMESPACE, process_of, released
-from loadtest.installation import document
 from loadtest.stack import manifests
 from loadtest.stack.autoscaler import Autoscaler, NodePool, autoscaled
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import Server
+from loadtest.support.charted import NAMESPACE, process_of, released
+from loadtest.support.documents import document
 from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.names import PLACEHOLDER
 from sublet.cluster.kubernetes.paths import deployments_path, pod_path, pods_path, resource_path

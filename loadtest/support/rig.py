@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 from uuid import uuid4
 
-from loadtest.application import Application
-from loadtest.installation import Installation, Layout, installed
-from loadtest.recorder import Recorder
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
-from loadtest.topics import Topics
+from loadtest.support.application import Application
+from loadtest.support.installation import Installation, Layout, installed
+from loadtest.support.recorder import Recorder
+from loadtest.support.topics import Topics
 
 Found = TypeVar("Found")
 Installer = Callable[[Kafka, ControlPlane, Layout, Path], AbstractContextManager[Installation]]

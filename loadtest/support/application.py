@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 
-from loadtest.topics import Json, Topics, cloud_event, name_of, seconds
+from loadtest.support.topics import Json, Topics, cloud_event, name_of, seconds
 
 
 @dataclass

@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadtest.installation import SERVICES, SUBLET, Layout, document
-from loadtest.rig import Rig, rigged
 from loadtest.stack import manifests
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.topics import Json
+from loadtest.support.documents import document
+from loadtest.support.installation import SERVICES, SUBLET, Layout
+from loadtest.support.rig import Rig, rigged
+from loadtest.support.topics import Json
 
 SMALL_MEGABYTES, BIG_MEGABYTES = 200, 1000
 LEASE_S = 5

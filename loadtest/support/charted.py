@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from loadtest.installation import SERVICES, SUBLET, Installation, Layout, installed
 from loadtest.stack.helm import CHART, helm
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.topics import Json
+from loadtest.support.installation import SERVICES, SUBLET, Installation, Layout, installed
+from loadtest.support.topics import Json
 
 RELEASE = NAMESPACE = "sublet"
 

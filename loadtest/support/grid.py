@@ -9,12 +9,13 @@ from tempfile import TemporaryDirectory
 
 from aiokafka import AIOKafkaProducer
 
-from loadtest import topics
-from loadtest.flooding.floods import flooder, pour
-from loadtest.installation import SUBLET, document
 from loadtest.stack.kafka import kafka
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.topics import Json
+from loadtest.support import topics
+from loadtest.support.documents import document
+from loadtest.support.floods import flooder, pour
+from loadtest.support.installation import SUBLET
+from loadtest.support.topics import Json
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.cluster.embedded import EmbeddedCluster
 from sublet.cluster.simulated import SimulatedCluster

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import click
 
-from loadtest.flooding.floods import poison, submissions
-from loadtest.flooding.grid import Grid, broker, policy_of, running
-from loadtest.spread import spread
-from loadtest.topics import Json, name_of, seconds
+from loadtest.support.floods import poison, submissions
+from loadtest.support.grid import Grid, broker, policy_of, running
+from loadtest.support.spread import spread
+from loadtest.support.topics import Json, name_of, seconds
 from sublet.runtime.leadership import first_of
 
 GRACE_S = 1

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadtest.stack.reconciler import keep_following
-from loadtest.topics import Json, Topics, name_of
+from loadtest.support.topics import Json, Topics, name_of
 from sublet.cluster.kubernetes.connection import Connection
 from sublet.cluster.kubernetes.following import Follower
 

@@ -16,7 +16,8 @@ from loadtest.stack import manifests
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import LOOPBACK, Server, ServerError, free_port
-from loadtest.topics import Json
+from loadtest.support.documents import document
+from loadtest.support.topics import Json
 from sublet import wiring
 
 SUBLET = (sys.executable, "-m", "sublet")
@@ -150,8 +151,3 @@ def _create_topics(bus: Sequence[str]) -> None:
         if not (result := subprocess.run(command, capture_output=True, text=True)).returncode:
             return
     raise ServerError(f"Sublet could not create its topics:\n{result.stderr}")
-
-
-def document(kind: str, title: str, namespace: str | None = None, **spec: object) -> Json:
-    metadata = {"name": title, "namespace": namespace} if namespace else {"name": title}
-    return {"apiVersion": "sublet.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}

@@ -1,1 +1,0 @@
-"""What a flood costs, on real Kafka with the embedded cluster."""
