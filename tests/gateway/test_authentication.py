@@ -6,7 +6,7 @@ from loadtest.stack.certificate import write_self_signed
 from sublet.cli.listening import tls_context
 from sublet.client import AsyncClient, SubletError
 from sublet.cluster.port import ClusterError, Identity
-from sublet.gateway import admission
+from sublet.gateway import authentication
 from sublet.gateway.authentication import Tokens, admit_local
 from sublet.gateway.refusals import RefusedError
 
@@ -37,7 +37,7 @@ async def test_a_token_is_reviewed_once_for_a_while():
 
 
 async def test_the_oldest_token_makes_room(monkeypatch):
-    monkeypatch.setattr(admission, "_MOST_REMEMBERED", 2)
+    monkeypatch.setattr(authentication, "_MOST_REMEMBERED", 2)
     reviewer = Reviewer()
     for token in "xyzzx":
         await reviewer.admit(token)
