@@ -33,6 +33,7 @@ FOUND_FAULTS = {
     5838: "A noticed worker began to end while the scaler was down, and it failed at every start.",
     6390: "A frozen preemptor repeated an eviction that a budget had undone, and the scaler obeyed it.",
     7819: "A late notice was not counted again, since its worker was spared for a moment.",
+    8602: "A claimant kept off a node for 5 minutes, since its pod had not been bound while that was down.",
 }
 """Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
 

@@ -143,3 +143,17 @@ def test_a_pod_that_the_scheduler_refuses_gives_way_to_one_on_another_node(monke
     assert sorted(tried) == ["n1", "n2"]
     assert [pod.node for pod in grid.cluster.pods.values()] == [tried[1]]
     assert len(grid.starts("a")) == 1
+
+
+def test_a_node_that_was_down_while_a_pod_waited_for_it_is_used_as_soon_as_it_is_back(monkeypatch):
+    grid = Scenario(tenant("a"), nodes=[node("n1", 1)])
+    apply = grid.cluster.apply
+
+    def go_down_at_the_first_admission(call, now):
+        if isinstance(call, Admit) and now == 0:
+            grid.change_node("n1", down_since=0)
+        return apply(call, now)
+
+    monkeypatch.setattr(grid.cluster, "apply", go_down_at_the_first_admission)
+    grid.submit("a").run(until=30).change_node("n1", down_since=None).run(until=60)
+    assert len(grid.starts("a")) == 1

@@ -205,7 +205,8 @@ class Survey:
 
     def _give_up_on(self, worker: Worker, time: float) -> None:
         self.remove_now(worker, "Unschedulable", time)
-        if worker.node is not None:
+        # A node that is known not to suit it, such as one that is down, may be used as soon as it does.
+        if worker.node is not None and worker.node.name in worker.pool.reach.suited:
             self._shunned_until[worker.pool.key, worker.node.name] = time + SHUN_FOR_S
             self.terrain.shun(worker.pool.key, worker.node.name)
 
