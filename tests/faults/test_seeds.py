@@ -34,6 +34,7 @@ FOUND_FAULTS = {
     6390: "A frozen preemptor repeated an eviction that a budget had undone, and the scaler obeyed it.",
     7819: "A late notice was not counted again, since its worker was spared for a moment.",
     8602: "A claimant kept off a node for 5 minutes, since its pod had not been bound while that was down.",
+    9426: "The auditor did not wait for the word that a terminating worker's node had died.",
 }
 """Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
 

@@ -69,11 +69,13 @@ def on_ending(picture: Picture, worker: Worker) -> Iterator[Charge]:
     for task in _surely_run_by(picture, worker, may_be_stale=may_race):
 
         def excused(task: Task = task) -> bool:
-            return _is_accounted_for(worker) or (task.worker is not worker and task.cut_at < time)
+            """A Job's task is said to have ended only once its pod has, and a node's death far later."""
+            was_idle = task.worker is not worker and task.cut_at < time
+            is_prompt = picture.time <= time + picture.leeway.skew_s
+            return worker.lost or (is_prompt and (was_idle or _is_accounted_for(worker)))
 
         message = f"{worker.name} goes with no eviction or recorded fault, while it runs task {task.name}."
-        # A Job's task is said to have ended only once its pod has.
-        yield Charge(Rule.BUSY, message, excused, wait_s=0)
+        yield Charge(Rule.BUSY, message, excused, WRITE_OFF_S)
 
 
 def _surely_run_by(picture: Picture, worker: Worker, *, may_be_stale: bool) -> list[Task]:
