@@ -29,6 +29,7 @@ FOUND_FAULTS = {
     1780: "A frozen actuator lowered replicas for gated pods that its successor had since admitted.",
     2869: "A budget undid an eviction while the preemptor was away, and the notice was never withdrawn.",
     2919: "The same, where the scaler had pardoned the worker before it read of the eviction.",
+    4633: "The auditor did not count a worker that scale-in had named, and a budget had kept.",
     5255: "A frozen actuator admitted a pod to a seat that its successor had long since given up.",
     5838: "A noticed worker began to end while the scaler was down, and it failed at every start.",
     6390: "A frozen preemptor repeated an eviction that a budget had undone, and the scaler obeyed it.",

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sublet.audit.crews import Task, Worker
+from sublet.audit.crews import Crew, Task, Worker
 from sublet.audit.findings import Charge, Rule
-from sublet.audit.picture import Picture, granted, present, staying
+from sublet.audit.picture import Measure, Picture, granted, present, staying
 from sublet.audit.terms import excess
 from sublet.contract.events import Eviction, Notice
 from sublet.contract.units import format_duration, format_time
@@ -101,18 +101,23 @@ def _noticed_unseen(picture: Picture, worker: Worker, grace_s: float) -> bool:
 
 def _was_borrowed(picture: Picture, worker: Worker, deed: str) -> Iterator[Charge]:
     spec, time = worker.pool.spec, picture.time
+    was_kept = worker.removed and worker.out and not worker.ending and worker.eviction is None
+
+    def held(crew: Crew) -> int:
+        """No event names a worker that stays after all."""
+        return max(granted(crew), staying(crew) + (was_kept and crew is worker.crew))
 
     def excused() -> bool:
-        crossed = picture.time <= time + picture.leeway.skew_s and _may_borrow(picture, spec.tenant)
+        crossed = picture.time <= time + picture.leeway.skew_s and _may_borrow(picture, spec.tenant, held)
         return crossed or picture.node_lost_at >= time
 
     # A worker whose notice is SIGTERM has left its pool's count by then.
-    if not spec.drains_on_sigterm and not _may_borrow(picture, spec.tenant):
+    if not spec.drains_on_sigterm and not _may_borrow(picture, spec.tenant, held):
         message = f"{worker.name} {deed}, though {spec.tenant} holds no more than it has reserved."
         yield Charge(Rule.BORROWED, message, excused, WRITE_OFF_S)
 
 
-def _may_borrow(picture: Picture, tenant: str) -> bool:
+def _may_borrow(picture: Picture, tenant: str, held: Measure) -> bool:
     terms, crews = picture.terms, picture.crews_of(tenant)
     named = {name for each in terms.neighbours[tenant] for name in terms.reserved[each]}
     if not terms.reserved[tenant] or _is_unclear(picture, tenant):
@@ -131,7 +136,7 @@ def _may_borrow(picture: Picture, tenant: str) -> bool:
         name: terms.reserved[tenant].get(name, 0) * min(proven[name], booked[name]) // max(booked[name], 1)
         for name in named
     }
-    return excess(picture.used([tenant], granted), reserved) is not None
+    return excess(picture.used([tenant], held), reserved) is not None
 
 
 def _lack_of_claim(picture: Picture, victim: str, tenant: str | None) -> str | None:
