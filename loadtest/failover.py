@@ -1,15 +1,12 @@
 """How long a task waits for its replica change when the scaler's leader has just been killed or stopped."""
 
 import asyncio
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import click
 
-from loadtest.stack.kafka import kafka
-from loadtest.stack.kubernetes import control_plane
+from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.stack.process import Server
 from loadtest.support.pair import TENANT, Pair, layout_apart
 from loadtest.support.rig import rigged
@@ -51,13 +48,8 @@ async def measure(pair: Pair, repeats: int) -> dict[str, list[float]]:
 @click.command(help=__doc__)
 @click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
 def main(repeats: int) -> None:
-    directory = Path(tempfile.mkdtemp(prefix="sublet-failover-"))
-    click.echo(f"The logs are in {directory}.", err=True)
-    with (
-        tempfile.TemporaryDirectory(dir=directory) as servers,
-        kafka(Path(servers, "kafka")) as broker,
-        control_plane(Path(servers, "kubernetes")) as plane,
-    ):
+    directory = log_directory("failover")
+    with fresh_stack(directory) as (broker, plane):
 
         async def play() -> dict[str, list[float]]:
             layout = layout_apart("scaler", cores=len(FAULTS) * repeats + 1)

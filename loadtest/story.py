@@ -1,16 +1,13 @@
 """The three-application story on real Kafka and Kubernetes, with each service in a process of its own."""
 
 import asyncio
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import click
 
-from loadtest.stack.kafka import kafka
-from loadtest.stack.kubernetes import control_plane
+from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.support.installation import Layout
 from loadtest.support.rig import Rig, rigged
 from loadtest.support.topics import Json, seconds
@@ -114,13 +111,8 @@ class Story:
 def main(cores: int, grace: float) -> None:
     if cores % 20:
         raise click.BadParameter(f"{cores} is not a multiple of 20.", param_hint="--cores")
-    directory = Path(tempfile.mkdtemp(prefix="sublet-story-"))
-    click.echo(f"The logs are in {directory}.", err=True)
-    with (
-        tempfile.TemporaryDirectory(dir=directory) as servers,
-        kafka(Path(servers, "kafka")) as broker,
-        control_plane(Path(servers, "kubernetes")) as plane,
-    ):
+    directory = log_directory("story")
+    with fresh_stack(directory) as (broker, plane):
 
         async def play() -> None:
             async with rigged(broker, plane, layout(cores, grace), directory) as rig:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,8 +14,9 @@ import click
 from loadtest.crashes.losses import DAMAGES, try_loss
 from loadtest.crashes.schedule import Fault, rounds
 from loadtest.crashes.trial import Recovery, try_faults
+from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.stack.kafka import Kafka, replicated_kafka
-from loadtest.stack.kubernetes import ControlPlane, control_plane
+from loadtest.stack.kubernetes import ControlPlane
 from sublet.chronicle.text import table
 
 
@@ -80,13 +80,8 @@ async def _destroy(kafka: Kafka, plane: ControlPlane, directory: Path) -> bool:
 @click.option("--losses", is_flag=True, help="Try the faults that destroy records instead.")
 def main(faults: int, seed: int, together: int, losses: bool) -> None:
     schedule = list(rounds(faults, seed, together))
-    directory = Path(tempfile.mkdtemp(prefix="sublet-crashes-"))
-    click.echo(f"The logs are in {directory}.", err=True)
-    with (
-        tempfile.TemporaryDirectory(dir=directory) as servers,
-        replicated_kafka(Path(servers, "kafka")) as kafka,
-        control_plane(Path(servers, "kubernetes")) as plane,
-    ):
+    directory = log_directory("crashes")
+    with fresh_stack(directory, replicated_kafka) as (kafka, plane):
         trial = (
             _destroy(kafka, plane, directory) if losses else _strike(kafka, plane, directory, schedule, seed)
         )

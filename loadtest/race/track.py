@@ -2,9 +2,8 @@
 
 import asyncio
 import secrets
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import click
 
 from loadtest.race.calls import audit_options
 from loadtest.race.watch import Watch, watching
-from loadtest.stack.kafka import Kafka, kafka
+from loadtest.stack.fresh import fresh_stack, log_directory
+from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane, control_plane
 from loadtest.support.installation import Layout, installed, premises
 from loadtest.support.rig import Installer, Rig, rigged
@@ -61,15 +61,12 @@ def run(race: Callable[[Track], Awaitable[Iterable[Table]]]) -> None:
     async def report(track: Track) -> None:
         click.echo("\n\n".join(map(markdown, await race(track))))
 
-    directory = Path(tempfile.mkdtemp(prefix="sublet-race-"))
-    click.echo(f"The logs are in {directory}.", err=True)
-    with (
-        tempfile.TemporaryDirectory(dir=directory) as servers,
-        kafka(Path(servers, "kafka")) as broker,
-        control_plane(
-            Path(servers, "kubernetes"), audit_options(directory), [f"--controllers=*,-{HPA_CONTROLLER}"]
-        ) as plane,
-    ):
+    directory = log_directory("race")
+
+    def start_plane(files: Path) -> AbstractContextManager[ControlPlane]:
+        return control_plane(files, audit_options(directory), [f"--controllers=*,-{HPA_CONTROLLER}"])
+
+    with fresh_stack(directory, start_plane=start_plane) as (broker, plane):
         asyncio.run(report(Track(broker, plane, directory)))
 
 

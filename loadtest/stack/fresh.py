@@ -1,0 +1,33 @@
+"""A stack for one run of a command."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import click
+
+from loadtest.stack.kafka import Kafka, kafka
+from loadtest.stack.kubernetes import ControlPlane, control_plane
+
+
+def log_directory(command: str) -> Path:
+    """It outlasts the run."""
+    directory = Path(tempfile.mkdtemp(prefix=f"sublet-{command}-"))
+    click.echo(f"The logs are in {directory}.", err=True)
+    return directory
+
+
+@contextmanager
+def fresh_stack(
+    directory: Path,
+    start_kafka: Callable[[Path], AbstractContextManager[Kafka]] = kafka,
+    start_plane: Callable[[Path], AbstractContextManager[ControlPlane]] = control_plane,
+) -> Iterator[tuple[Kafka, ControlPlane]]:
+    """The servers' own files go when they stop."""
+    with (
+        tempfile.TemporaryDirectory(dir=directory) as servers,
+        start_kafka(Path(servers, "kafka")) as broker,
+        start_plane(Path(servers, "kubernetes")) as plane,
+    ):
+        yield broker, plane
