@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sublet.bus.port import Bus
+from sublet.charts.sheet import style
 from sublet.contract.policy import Policy
 from sublet.gateway.authentication import admit_local, is_loopback
 from sublet.gateway.refusals import RefusedError
@@ -16,7 +17,6 @@ from sublet.gateway.server import url_of
 from sublet.page.view import DEFAULT_SPAN, SPANS_S, as_html
 from sublet.page.watch import Watch
 from sublet.runtime.topics import Topics
-from sublet.simulation.report import style
 
 _SHUTDOWN_S = 0.25
 _HEADERS = {

@@ -6,13 +6,13 @@ from importlib.resources import files
 from itertools import pairwise
 from string import Template
 
+from sublet.charts.cores import Stretch
+from sublet.charts.sheet import plots
 from sublet.chronicle.model import Chronicle
 from sublet.chronicle.series import Point
 from sublet.chronicle.status import Status, status_of
 from sublet.contract.units import to_datetime
 from sublet.page.tables import standing, under_way
-from sublet.simulation.chart import Stretch
-from sublet.simulation.report import plots
 
 SPANS_S = {"10m": 600, "1h": 3600, "24h": 86400}
 DEFAULT_SPAN = "1h"

@@ -2,11 +2,7 @@
 
 from dataclasses import dataclass, field
 
-Steps = list[tuple[float, float]]
-"""(seconds after the start, value) in time order. Each value holds until the next; before the first, 0."""
-
-Marks = list[tuple[float, int]]
-"""(seconds after the start, how many)."""
+from sublet.charts.cores import Stretch
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +22,7 @@ class Figures:
 
 
 @dataclass(frozen=True, slots=True)
-class TenantHistory:
-    name: str
-    reserved: Steps
-    cores: Steps
-    notices: Marks
-    evictions: Marks
+class TenantHistory(Stretch):
     figures: Figures
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from statistics import fmean
 
+from sublet.charts.cores import Steps
 from sublet.cluster.port import Node
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import (
@@ -26,7 +27,7 @@ from sublet.contract.schedule import reserved_at
 from sublet.frame.core import Remark
 from sublet.frame.resources import thousandths
 from sublet.simulation.account import Account, OpenTask
-from sublet.simulation.outcome import Figures, Run, Steps, TenantHistory
+from sublet.simulation.outcome import Figures, Run, TenantHistory
 from sublet.simulation.waits import ReservedWaits
 
 _RUNNING = ("ready", "leaving")

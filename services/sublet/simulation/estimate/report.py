@@ -6,11 +6,11 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from sublet.simulation.chart import round_step
+from sublet.charts.cores import round_step
+from sublet.charts.sheet import style
 from sublet.simulation.estimate.advice import advise
 from sublet.simulation.estimate.outcome import Estimate, Trial
 from sublet.simulation.estimate.summary import NOTE, PEAK, Measure, measures, rows, scope, verdict
-from sublet.simulation.report import style
 
 _PLOT_TOP_PX, _PLOT_HEIGHT_PX, _AXIS_HEIGHT_PX = 22, 130, 22
 _PLOT_FLOOR_PX = _PLOT_TOP_PX + _PLOT_HEIGHT_PX

@@ -9,10 +9,14 @@ from dataclasses import dataclass
 from heapq import merge
 from html import escape
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
 from sublet.contract.units import format_duration, to_datetime
-from sublet.simulation.outcome import Marks, Steps, TenantHistory
+
+Steps = list[tuple[float, float]]
+"""(seconds after the start, value) in time order. Each value holds until the next; before the first, 0."""
+
+Marks = list[tuple[float, int]]
+"""(seconds after the start, how many)."""
 
 _COLUMNS = 900
 _LEVELS = 300
@@ -24,17 +28,15 @@ _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, *(60 * m for m in (1, 2, 5, 10, 15, 30, 60
 _DAY_S = 86400
 
 
-class Stretch(NamedTuple):
-    """A part of a tenant's past, in a live installation."""
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """A tenant's past, or a part of it."""
 
     name: str
     reserved: Steps
     cores: Steps
     notices: Marks
     evictions: Marks
-
-
-Plotted = TenantHistory | Stretch
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ class Bands:
         return [reserved + borrowed for reserved, borrowed in zip(self.reserved, self.borrowed, strict=True)]
 
 
-def bands_of(tenant: Plotted, duration_s: float) -> Bands:
+def bands_of(tenant: Stretch, duration_s: float) -> Bands:
     bands = Bands([0.0] * _COLUMNS, [0.0] * _COLUMNS, [0.0] * _COLUMNS)
     for (since_s, cores, reserved), (until_s, _, _) in pairwise([*_states(tenant), (duration_s, 0, 0)]):
         left, right = (min(max(time_s / duration_s, 0), 1) * _COLUMNS for time_s in (since_s, until_s))
@@ -62,7 +64,7 @@ def bands_of(tenant: Plotted, duration_s: float) -> Bands:
     return bands
 
 
-def _states(tenant: Plotted) -> Iterator[tuple[float, float, float]]:
+def _states(tenant: Stretch) -> Iterator[tuple[float, float, float]]:
     """(time, cores, reserved) whenever either changes."""
     state = [0.0, 0.0]
     changes = (
@@ -74,7 +76,7 @@ def _states(tenant: Plotted) -> Iterator[tuple[float, float, float]]:
         yield time_s, state[0], state[1]
 
 
-def draw(tenant: Plotted, bands: Bands, duration_s: float, most_cores: float, start: float | None) -> str:
+def draw(tenant: Stretch, bands: Bands, duration_s: float, most_cores: float, start: float | None) -> str:
     """With a `start`, times are the clock's, in UTC."""
     step_cores = round_step(most_cores / 4)
     top_cores = math.ceil(round(most_cores / step_cores, 6)) * step_cores

@@ -1,0 +1,1 @@
+"""What the reports and the live page share: one style, and the charts of tenants' cores."""
