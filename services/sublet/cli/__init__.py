@@ -9,15 +9,16 @@ from sublet.cli import (
     estimate,
     explain,
     hold,
-    offline,
     page,
     record,
     release,
     run,
+    simulate,
     status,
     tasks,
     topics,
     usage,
+    validate,
     worker,
 )
 from sublet.cli.manual import Manual
@@ -34,7 +35,7 @@ def main() -> None:
 
 
 for command in (
-    *(offline.demo, offline.validate, offline.simulate, offline.replay, estimate.estimate),
+    *(simulate.demo, validate.validate, simulate.simulate, simulate.replay, estimate.estimate),
     *(run.run, page.page, topics.topics, bridge.bridge),
     *(status.status, explain.explain, usage.usage, record.record, audit.audit),
     release.release,
