@@ -10,7 +10,6 @@ import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,22 +23,17 @@ from aiohttp import web
 from loadtest.stack.kafka import kafka
 from loadtest.stack.process import LOOPBACK, Server, cpu_s_of, free_port, listens
 from loadtest.support.documents import document
-from loadtest.support.installation import SUBLET
+from loadtest.support.grid import ledger_process, other_services
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.cluster.embedded import EmbeddedCluster
 from sublet.cluster.port import Identity
-from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.api import LARGEST_BATCH
 from sublet.contract.policy import Policy
 from sublet.gateway.authentication import Tokens
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve
-from sublet.runtime import leadership
-from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics, ready
 from sublet.runtime.tuning import collect_garbage_seldom
-from sublet.simulation.stage import furnish
-from sublet.wiring import SERVICES
 
 TENANT = "bench"
 
@@ -151,24 +145,16 @@ async def _measure(
 
 
 async def _trial(bootstrap: str, broker_pid: int, directory: Path, tasks: int, workers: int) -> list[Figure]:
-    cluster, port, bare_port = EmbeddedCluster(SimulatedCluster(pod_start_s=0)), free_port(), free_port()
-    with cluster.changing() as now:
-        policy = furnish(cluster.simulated, _policy(workers), now, node_per_grid=True)
-    command = [*SUBLET, "run", "ledger", f"--kafka={bootstrap}"]
+    port, bare_port = free_port(), free_port()
     async with (
-        KafkaBus(KafkaSettings(bootstrap)) as bus,
+        other_services(bootstrap, _policy(workers), Topics().shards) as (_, cluster),
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
-        asyncio.TaskGroup() as group,
     ):
-        setting = Setting(bus, await ready(bus, Topics()), cluster, policy)
-        with ExitStack() as servers:
-            ledger = servers.enter_context(
-                Server("ledger", command, log=directory / "ledger.log", ready=lambda: True)
-            )
-            gateway = servers.enter_context(_server("gateway", port, directory, bootstrap))
-            baseline = servers.enter_context(_server("baseline", bare_port, directory))
-            others = [service for name, service in SERVICES.items() if name not in ("intake", "ledger")]
-            services = group.create_task(leadership.run(setting, others))
+        with (
+            ledger_process(bootstrap, directory / "ledger.log", free_port()) as ledger,
+            _server("gateway", port, directory, bootstrap) as gateway,
+            _server("baseline", bare_port, directory) as baseline,
+        ):
             load = Load(session, port, names := await _ready_workers(cluster, workers))
             # The broker compiles its hot paths only once they have run for a while.
             await load.submit(tasks // 4)
@@ -178,7 +164,6 @@ async def _trial(bootstrap: str, broker_pid: int, directory: Path, tasks: int, w
                 await _measure("Submitting, in batches", load.submit, tasks, pids),
                 await _measure("Handing out and finishing", load.work_off, tasks, pids),
             ]
-            services.cancel()
             bare, pids = Load(session, bare_port, names), {"server": baseline.pid, "load": os.getpid()}
             return [*figures, await _measure("A bare aiohttp handler", bare.work_off, tasks, pids)]
 

@@ -13,6 +13,7 @@ import click
 import orjson
 
 from loadtest.support.documents import document
+from loadtest.support.stores import rows_of
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import Eviction, Placement, TaskSubmitted
 from sublet.contract.policy import Policy
@@ -92,7 +93,7 @@ def main(days: int) -> None:
         engine.run(Together((applications, workers, placed)), day * DAY_S)
         for store in stores.values():
             store.take_changes()
-        snapshots = {name: orjson.dumps(store.everything()) for name, store in stores.items()}
+        snapshots = {name: orjson.dumps(rows_of(store)) for name, store in stores.items()}
         memory, stored = bytes_under(engine.cores) / 1000, sum(map(len, snapshots.values())) / 1000
         restart = min(restart_ms(snapshots) for _ in range(5))
         click.echo(f"| {day} | {evictions:,} | {memory:,.0f} kB | {stored:,.0f} kB | {restart:.0f} ms |")

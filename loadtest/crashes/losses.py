@@ -4,20 +4,19 @@ import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka.admin import RecordsToDelete
 
 from loadtest.stack.kafka import Kafka
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import Server
 from loadtest.support.installation import SERVICES, Layout
+from loadtest.support.recreating import recreate
 from loadtest.support.rig import Rig, StalledError, rigged
 from loadtest.support.topics import seconds
 from sublet.bus.kafka import KafkaBus, KafkaSettings
-from sublet.bus.port import Bus, BusError, Topic
 
 Damage = Callable[[Rig, Server], Awaitable[None]]
 
@@ -26,17 +25,6 @@ _TOPIC = "task-submitted"
 _WATCHED_FOR_S = 5
 _REGROWN_TO = 20
 """Records in each partition, which is more than the whole topic had."""
-
-
-async def recreate(bus: Bus, admin: AIOKafkaAdminClient, name: str) -> Topic:
-    """Returns the topic as it was."""
-    topic = (await bus.describe([name]))[name]
-    await admin.delete_topics([name])
-    # A broker may list the old one for a moment more, and then none is made.
-    while (await bus.describe([name])).get(name, topic).identity == topic.identity:
-        with suppress(BusError):
-            await bus.create([topic])
-    return topic
 
 
 async def _recreate(rig: Rig, process: Server, records: int = 0) -> None:

@@ -146,7 +146,7 @@ async def measure(
     with ExitStack() as undo:
         async with (
             flooder(servers) as producer,
-            other_services(servers, policy, SHARDS) as setting,
+            other_services(servers, policy, SHARDS) as (setting, _),
             asyncio.TaskGroup() as tasks,
         ):
             trial = Trial(setting)

@@ -72,7 +72,9 @@ def ledger_process(servers: str, log: Path, health_port: int) -> Server:
 
 
 @asynccontextmanager
-async def other_services(servers: str, policy: Policy, shards: int) -> AsyncIterator[Setting]:
+async def other_services(
+    servers: str, policy: Policy, shards: int
+) -> AsyncIterator[tuple[Setting, EmbeddedCluster]]:
     """All but the intake and the ledger, on a new embedded cluster."""
     cluster = EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
@@ -81,7 +83,7 @@ async def other_services(servers: str, policy: Policy, shards: int) -> AsyncIter
     async with KafkaBus(KafkaSettings(servers)) as bus, asyncio.TaskGroup() as tasks:
         setting = Setting(bus, await ready(bus, Topics(shards=shards)), cluster, policy)
         services = tasks.create_task(leadership.run(setting, others))
-        yield setting
+        yield setting, cluster
         services.cancel()
 
 
@@ -89,7 +91,6 @@ async def other_services(servers: str, policy: Policy, shards: int) -> AsyncIter
 async def running(servers: str, directory: Path, policy: Policy) -> AsyncIterator[Grid]:
     """With one shard, so that all tenants share it."""
     port = free_port()
-    async with flooder(servers) as producer, other_services(servers, policy, shards=1) as setting:
-        assert isinstance(setting.cluster, EmbeddedCluster)
+    async with flooder(servers) as producer, other_services(servers, policy, shards=1) as (setting, cluster):
         with ledger_process(servers, directory / "ledger.log", port) as ledger:
-            yield Grid(setting.cluster, ledger, port, topics.Topics(servers, setting.topics.prefix), producer)
+            yield Grid(cluster, ledger, port, topics.Topics(servers, setting.topics.prefix), producer)

@@ -1,3 +1,4 @@
+from loadtest.support.stores import rows_of
 from sublet.actuator.service import Actuator
 from sublet.cluster.constraints import LOCK, Taint
 from sublet.cluster.port import Answer, Lock
@@ -58,7 +59,7 @@ def test_a_lock_that_was_never_seen_is_taken_off_when_its_hold_ends():
     assert rig.calls(plan()) == []
     assert rig.calls(Answer(call, "done")) == [unlock]
     assert rig.calls(Answer(unlock, "done")) == rig.calls(after=60) == []
-    assert rig.store.everything()["locked"] == {}
+    assert rows_of(rig.store)["locked"] == {}
 
 
 def test_a_lock_with_no_owner_is_taken_off_only_in_its_own_grids():
@@ -69,5 +70,5 @@ def test_a_lock_with_no_owner_is_taken_off_only_in_its_own_grids():
 def test_a_lock_is_taken_off_though_its_grid_was_deleted_while_the_actuator_was_down():
     rig = Rig()
     rig.calls(cluster(host("n1")), plan("n1"))
-    restarted = Rig(rig.store.everything())
+    restarted = Rig(rows_of(rig.store))
     assert restarted.calls(cluster(host("n1", "one"), rules=Policy()), plan()) == [Lock("n1", None)]

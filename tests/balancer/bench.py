@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from loadtest.support.stores import rows_of
 from sublet.balancer.service import Balancer
 from sublet.cluster.port import Deployment, Node, Pod, Profile
 from sublet.contract.envelope import Envelope
@@ -38,7 +39,7 @@ class Bench:
         self.restart()
 
     def restart(self):
-        self._store = TrackedStore(self._store.everything())
+        self._store = TrackedStore(rows_of(self._store))
         self.balancer = Balancer(self._store, Shard())
         self.report(Recap())
 

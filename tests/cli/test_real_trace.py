@@ -1,5 +1,6 @@
 """A real day of the LHC Computing Grid: 19,206 tasks of six tenants on 1,000 cores."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,10 @@ from sublet.files.policy import read_policy
 from sublet.files.workload import read_workload
 from sublet.simulation.simulate import Conditions, simulate
 
-TRACES = Path(__file__).parents[3] / "shared/traces"
+TRACES = Path(os.environ.get("SUBLET_TRACES", ""))
 
 
-@pytest.mark.skipif(not TRACES.is_dir(), reason="The trace is not in ../shared/traces, beside the checkout.")
+@pytest.mark.skipif(not TRACES.name, reason="Set SUBLET_TRACES to a folder with lcg-2005.csv and .yaml.")
 def test_lending_shortens_a_real_days_delays_and_costs_little():
     policy = read_policy(TRACES / "lcg-2005.yaml")
     run, _ = simulate(policy, read_workload(TRACES / "lcg-2005.csv", policy), Conditions())

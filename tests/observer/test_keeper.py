@@ -1,5 +1,6 @@
 import pytest
 
+from loadtest.support.stores import rows_of
 from sublet.cluster.port import Resource
 from sublet.frame.store import TrackedStore
 from sublet.observer.keeper import Keeper
@@ -21,7 +22,7 @@ class Cluster:
         return self._change({key: None})
 
     def restart(self):
-        self._keeper = Keeper(TrackedStore(self._store.everything()))
+        self._keeper = Keeper(TrackedStore(rows_of(self._store)))
         return self._change(self._resources)
 
     def _change(self, changes):

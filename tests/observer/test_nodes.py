@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from loadtest.support.stores import rows_of
 from sublet.cluster.constraints import TOKEN, Taint
 from sublet.cluster.port import Deployment, Pod, Sight
 from sublet.frame.core import Emit, Now, Shard
@@ -44,7 +45,7 @@ def test_a_token_outlasts_its_node_and_a_restart_for_as_long_as_a_pool_has_it():
     assert report(observer, Sight(nodes=nodes)).tokens == ("db", "gpu")
     assert report(observer, Sight(nodes=dict.fromkeys(nodes))).tokens == ("db",)
 
-    observer = Observer(TrackedStore(store.everything()), Shard())
+    observer = Observer(TrackedStore(rows_of(store)), Shard())
     assert report(observer, WITH_TOKEN, Sight(True)).tokens == ("db",)
     assert report(observer, policy(tenant("a"))).tokens == ()
 
@@ -58,7 +59,7 @@ def test_a_worker_that_goes_while_its_node_is_down_or_just_back_has_gone_with_it
     pods = {"default/worker": pod("worker", deployment="a")}
     report(observer, policy(tenant("a")), Sight(True, {"n1": n1}, pods, deployments=deployments))
 
-    observer = Observer(TrackedStore(store.everything()), Shard())
+    observer = Observer(TrackedStore(rows_of(store)), Shard())
     sight = Sight(True, {"n1": replace(n1, **since)}, deployments=deployments)
     outputs = observer.step([policy(tenant("a")), sight], Now(1, 1))
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from aiokafka.admin import NewPartitions
 
-from loadtest.crashes.losses import recreate
 from loadtest.support import topics as public
+from loadtest.support.recreating import recreate
 from sublet.bus.kafka import KafkaBus, KafkaSettings
 from sublet.bus.port import BusError, Outgoing, Partition, RecordsLostError, Topic
 from sublet.frame.core import Shard

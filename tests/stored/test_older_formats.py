@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
+from loadtest.support.stores import rows_of
 from sublet.bus.port import Outgoing
 from sublet.cluster.port import Sight
 from sublet.contract.units import parse_time
@@ -38,7 +39,7 @@ def test_every_kind_of_row_opens_and_loses_nothing(folder):
             saved = {str(number): row for number, row in enumerate(rows)}
             store = TrackedStore({name: saved})
             store.table(name, RowTypes(service)[name])
-            assert store.everything() == {name: saved}, f"The {service}'s {name} do not open whole."
+            assert rows_of(store) == {name: saved}, f"The {service}'s {name} do not open whole."
 
 
 @pytest.mark.parametrize("service", SERVICES)

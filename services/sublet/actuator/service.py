@@ -30,7 +30,7 @@ from sublet.cluster.port import (
     Scale,
     WriteStatus,
 )
-from sublet.frame.core import Input, Now, Output, Remark, Shard
+from sublet.frame.core import Input, Now, Output, Remark, Shard, earliest
 from sublet.frame.roster import Roster
 from sublet.frame.store import Store
 
@@ -93,7 +93,7 @@ class Actuator:
             self._anchors.due,
             self._statuses.due,
         )
-        return min((time for time in times if time is not None), default=None)
+        return earliest(times)
 
     def _pass_on(self, answer: Answer, now: Now) -> None:
         match answer.call:

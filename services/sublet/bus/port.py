@@ -41,6 +41,11 @@ class Record(NamedTuple):
     """Empty for a null value."""
     headers: Headers
 
+    @property
+    def place(self) -> str:
+        """It serves as the id of an event that has none."""
+        return f"{self.partition.topic}-{self.partition.number}@{self.offset}"
+
 
 class Topic(NamedTuple):
     name: str

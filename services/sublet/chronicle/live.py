@@ -12,7 +12,7 @@ from sublet.chronicle.model import Chronicle
 from sublet.chronicle.reports import POLL_S, Reports
 from sublet.contract import events
 from sublet.contract.envelope import Envelope, UnreadableError, decode
-from sublet.contract.events import EVENTS, Event
+from sublet.contract.events import Event, event_of_topic
 from sublet.runtime.topics import Topics
 
 KINDS: tuple[type[Event], ...] = (
@@ -94,10 +94,11 @@ async def copy(
 def _events_in(records: Iterable[Record], now: float) -> Iterable[Envelope | None]:
     """`None` for a record that is no event. One that is dated ahead has happened all the same."""
     for record in records:
-        topic, number = record.partition
-        expected, place = EVENTS[topic.rpartition(".")[2]], f"{topic}-{number}@{record.offset}"
+        expected = event_of_topic(topic := record.partition.topic)
         try:
-            envelope = decode(record.value, record.headers, expected=expected, id=place, time=record.time)
+            envelope = decode(
+                record.value, record.headers, expected=expected, id=record.place, time=record.time
+            )
         except UnreadableError:
             yield None
         else:

@@ -80,7 +80,7 @@ class Reports:
         return {sender for sender, at in self._heard_at.items() if self._clock() - at < STALE_AFTER_S}
 
     def _is_worth_waiting(self) -> bool:
-        balances = any(grid.spec.balance for grid in self._chronicle.policy.grids)
+        balances = self._chronicle.policy.has_balance
         needed = [each for service, each in self._senders.items() if balances or service != "balancer"]
         awaited = {sender for senders in needed for sender in senders} - self._whole
         patience_s = _PATIENCE_S if awaited & self._alive() else _SILENCE_S

@@ -170,5 +170,5 @@ def _unreported(chronicle: Chronicle) -> Iterator[str]:
         yield "With no report from the ledger, tasks are counted from their events."
     if "scaler" not in chronicle.reporting:
         yield "With no report from the scaler, the pools' shares are unknown."
-    if "balancer" not in chronicle.reporting and any(grid.spec.balance for grid in chronicle.policy.grids):
+    if "balancer" not in chronicle.reporting and chronicle.policy.has_balance:
         yield "With no report from the balancer, hot nodes are unknown."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal, NamedTuple
 
-from sublet.contract.envelope import Envelope
+from sublet.contract.envelope import LEDGER_SOURCE, Envelope
 from sublet.contract.events import (
     Hold,
     TaskEnded,
@@ -20,8 +20,6 @@ from sublet.contract.policy import key_of
 
 REMEMBERED_S = 3600
 """How long a task or a worker is known after its end, so that a late event cannot bring it back."""
-
-_OWN_QUEUE = "sublet/ledger"
 
 
 @dataclass(slots=True)
@@ -95,7 +93,7 @@ class Tasks:
             case Hold(state="granted") if task.state == "waiting" and _is_bare(task):
                 task.state, task.since, task.started_at = "running", time, time
             case TaskFinished():
-                self._finished(task, event, time, may_retry=envelope.source == _OWN_QUEUE)
+                self._finished(task, event, time, may_retry=envelope.source == LEDGER_SOURCE)
             case TaskEnded() if task.state != "ended":
                 self._stop(task, list(task.running), time, lost=False)
                 self._end(task, event.outcome, time)

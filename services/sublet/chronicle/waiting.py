@@ -49,13 +49,9 @@ class Waiting:
             if other.state == "waiting" and other.tenant == task.tenant
         )
         place = f"It has {counted(ahead, 'task')} ahead of it" if ahead else "It is first in line"
-        if self._uses_sublets_queue():
+        if self._chronicle.policy.uses_sublets_queue(self._tenant):
             return f"{place}."
         return f"{place} by priority and age, though the order is up to the application's queue."
-
-    def _uses_sublets_queue(self) -> bool:
-        tenant = self._chronicle.policy.tenant_named.get(self._tenant)
-        return tenant is not None and tenant.spec.queue == "sublet"
 
     def _coming(self) -> Iterator[str]:
         if starting := [worker for worker in self._workers if worker.state == "starting"]:

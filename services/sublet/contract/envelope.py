@@ -17,6 +17,8 @@ from sublet.contract.units import format_time, parse_time, quoted
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 CONTENT_TYPE = ("content-type", b"application/cloudevents+json; charset=UTF-8")
+LEDGER_SOURCE = "sublet/ledger"
+"""Of the task events that Sublet publishes itself, for its own queue and for its gateways."""
 
 # A Schema Registry serialiser puts a magic byte, and then a schema's number or GUID, before the JSON.
 _PREFIX_BYTES = {b"\x00": 1 + 4, b"\x01": 1 + 16}

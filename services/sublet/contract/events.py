@@ -325,3 +325,7 @@ FROM_SUBLET: tuple[type[Event], ...] = (
     DeadLetter,
 )
 EVENTS = {event.name: event for event in (*FROM_APPLICATIONS, *FROM_SUBLET)}
+
+
+def event_of_topic(topic: str) -> type[Event]:
+    return EVENTS[topic.rpartition(".")[2]]

@@ -336,6 +336,13 @@ class Policy(Spec):
         """By the tenant's name."""
         return {tenant.name: grid for grid in self.grids for tenant in self.tenants_of(grid)}
 
+    @property
+    def has_balance(self) -> bool:
+        return any(grid.spec.balance for grid in self.grids)
+
+    def uses_sublets_queue(self, tenant: str) -> bool:
+        return (known := self.tenant_named.get(tenant)) is not None and known.spec.queue == "sublet"
+
     def tenants_of(self, grid: Grid) -> list[Tenant]:
         names = (grid.name, None) if len(self.grids) == 1 else (grid.name,)
         return [tenant for tenant in self.tenants if tenant.spec.grid in names]

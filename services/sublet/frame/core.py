@@ -4,7 +4,7 @@ The runtime drives a core from a bus, and the simulator drives the same core in 
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from sublet.bus.port import Record
@@ -32,6 +32,10 @@ class Now(NamedTuple):
     @property
     def stale(self) -> bool:
         return self.time - self.heard > STALE_AFTER_S
+
+
+def earliest(times: Iterable[float | None]) -> float | None:
+    return min([time for time in times if time is not None], default=None)
 
 
 class Shard(NamedTuple):

@@ -131,10 +131,6 @@ class Roster:
     def _rows_of(self, shard: int, keys: Iterable[str]) -> dict[str, None]:
         return {key: None for key in keys if self._shard_of.get(tenant_of(key)) == shard}
 
-    def uses_sublets_queue(self, tenant: str) -> bool:
-        known = self.policy.tenant_named.get(tenant)
-        return known is not None and known.spec.queue == "sublet"
-
     def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
         """The labels that the policy asks of a worker's node."""
         pool = self.policy.pool_keyed[seat.pool]

@@ -43,9 +43,6 @@ class TrackedStore:
     def take_changes(self) -> Saved:
         return {name: table.take_changes() for name, table in self._tables.items() if table.changed}
 
-    def everything(self) -> Saved:
-        return {name: table.dump(table.rows) for name, table in self._tables.items()}
-
     def slices(self) -> Iterator[Saved]:
         """Every row that is there throughout, a few at a time, as it is when its turn comes."""
         for name, table in self._tables.items():

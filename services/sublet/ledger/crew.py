@@ -29,7 +29,9 @@ class Crew:
         roster, changed = self._clerk.roster, []
         for key in dict.fromkeys([*changes.departures, *(self.departures if everything else ())]):
             tenant, old, new = tenant_of(key), self.departures.get(key), roster.departures.get(key)
-            if old == new or not (old or (roster.uses_sublets_queue(tenant) and self._shard.has(tenant))):
+            if old == new or not (
+                old or (roster.policy.uses_sublets_queue(tenant) and self._shard.has(tenant))
+            ):
                 continue
             self._notices[tenant] += (new is not None and new.stage == "noticed") - (
                 old is not None and old.stage == "noticed"

@@ -49,7 +49,7 @@ class Depths:
 
     def _is_external(self, pool: str) -> bool:
         roster = self._clerk.roster
-        return pool in roster.policy.pool_keyed and not roster.uses_sublets_queue(tenant_of(pool))
+        return pool in roster.policy.pool_keyed and not roster.policy.uses_sublets_queue(tenant_of(pool))
 
     def follow_policy(self) -> None:
         for pool in list(self.of):

@@ -69,7 +69,7 @@ class Desk:
         own = (
             key in self.queue.orders
             if known and known.is_open
-            else self._clerk.roster.uses_sublets_queue(event.tenant)
+            else self._clerk.roster.policy.uses_sublets_queue(event.tenant)
         )
         if isinstance(event, TaskSubmitted) and own:
             self.attempts.submit(event, cause)
@@ -116,7 +116,7 @@ class Desk:
         roster, worker = self._clerk.roster, key_of(request.tenant, question.worker)
         if refusal := check_worker(request.caller, question.worker, roster.members.get(worker)):
             self._reply(request.id, refusal)
-        elif not roster.uses_sublets_queue(request.tenant) and (
+        elif not roster.policy.uses_sublets_queue(request.tenant) and (
             isinstance(question, Take) or key_of(request.tenant, question.task) not in self.queue.orders
         ):
             self._reply(request.id, _wrong_queue(request.tenant))
@@ -135,7 +135,7 @@ class Desk:
             return self._holds.ask(request.id, tenant, question)
         if isinstance(question, Tell):
             return self._tell(request, question)
-        if isinstance(question, Cancel) and not self._clerk.roster.uses_sublets_queue(tenant):
+        if isinstance(question, Cancel) and not self._clerk.roster.policy.uses_sublets_queue(tenant):
             return _wrong_queue(tenant)
         if isinstance(question, Cancel) and question.task is None:
             orders = ((key, self.queue.orders.get(key)) for key in self._book.open_of(tenant))
@@ -159,7 +159,9 @@ class Desk:
             return Refusal(
                 reason="Forbidden", message=f"The event is of Tenant {event.tenant}, not {request.tenant}."
             )
-        if not isinstance(event, TaskSubmitted) and self._clerk.roster.uses_sublets_queue(event.tenant):
+        if not isinstance(event, TaskSubmitted) and self._clerk.roster.policy.uses_sublets_queue(
+            event.tenant
+        ):
             message = (
                 f"Tenant {event.tenant} uses Sublet's own queue, whose workers claim and finish their tasks."
             )

@@ -87,7 +87,7 @@ def _new_route(key: str, clerk: Clerk, queue: Queue, to_added_pool: Route) -> Ro
     task, order = clerk.book.tasks[key], queue.orders.get(key)
     if task.state != "waiting" or (order and queue.tickets[key].seat):
         return None
-    if (order is not None) != clerk.roster.uses_sublets_queue(tenant_of(key)):
+    if (order is not None) != clerk.roster.policy.uses_sublets_queue(tenant_of(key)):
         return _QUEUE_CHANGED
     pool_is_gone = task.pool not in clerk.roster.policy.pool_keyed
     if (event := _submission(key, clerk, queue)) is None:

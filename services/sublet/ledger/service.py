@@ -8,7 +8,7 @@ from sublet.contract.envelope import Cause
 from sublet.contract.events import QueueDepth
 from sublet.contract.policy import Policy
 from sublet.contract.units import format_duration
-from sublet.frame.core import Input, Now, Output, Recap, Shard
+from sublet.frame.core import Input, Now, Output, Recap, Shard, earliest
 from sublet.frame.messages import Activity, Demand, DemandReport, Member, News, PlanReport
 from sublet.frame.requests import Requests
 from sublet.frame.roster import Changes, tenant_of
@@ -85,7 +85,7 @@ class Ledger:
             desk.jobs.next_due(),
             desk.outcomes.next_due(),
         )
-        return min([time for time in times if time is not None], default=None)
+        return earliest(times)
 
     def _follow_policy(self, before: Policy | None, changes: Changes) -> None:
         self._desk.rehoming.begin(before)
@@ -195,7 +195,9 @@ class Ledger:
         return [report]
 
     def _demand(self, pool: str) -> Demand:
-        blind = self._desk.external.is_blind(pool) and not self._roster.uses_sublets_queue(tenant_of(pool))
+        blind = self._desk.external.is_blind(pool) and not self._roster.policy.uses_sublets_queue(
+            tenant_of(pool)
+        )
         cause = self._clerk.causes.get(pool) or Cause(f"policy:{pool}")
         unplaced, typical_s = self._book.unplaced[pool], self._clerk.typical_s.get(pool, 0)
         if depth := self._depths.of.get(pool):

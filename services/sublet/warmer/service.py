@@ -6,7 +6,7 @@ It stores nothing. A size that must outlast its nodes is read back from the plac
 from collections.abc import Iterator, Sequence
 
 from sublet.cluster.port import Placeholders
-from sublet.frame.core import Input, Now, Output, Recap, Remark, Shard
+from sublet.frame.core import Input, Now, Output, Recap, Remark, Shard, earliest
 from sublet.frame.roster import Roster
 from sublet.frame.store import Store
 from sublet.frame.warming import WarmerReport
@@ -51,11 +51,7 @@ class Warmer:
         return outputs
 
     def next_deadline(self) -> float | None:
-        if not self._spares:
-            return None
-        return min(
-            (due for each in self._spares.values() if (due := each.next_due()) is not None), default=None
-        )
+        return earliest(each.next_due() for each in self._spares.values())
 
     def _follow_policy(self, now: Now) -> None:
         before, self._spares = self._spares, {}
