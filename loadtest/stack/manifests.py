@@ -5,7 +5,7 @@ from typing import Any
 
 from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.names import GATE, PLACEHOLDER_CLASS
-from sublet.cluster.kubernetes.placeholders import PRIORITY
+from sublet.cluster.port import PLACEHOLDER_PRIORITY
 
 IGNORES_SIGTERM = "stack.sublet.dev/ignores-sigterm"
 """The stand-in kubelet lets a pod with this annotation use all its grace."""
@@ -105,7 +105,7 @@ def placeholder_class() -> Json:
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",
         "metadata": {"name": PLACEHOLDER_CLASS},
-        "value": PRIORITY,
+        "value": PLACEHOLDER_PRIORITY,
         "preemptionPolicy": "Never",
     }
 

@@ -6,7 +6,7 @@ import pytest
 
 from sublet.cluster.kubernetes import KubernetesCluster
 from sublet.cluster.kubernetes.calls import perform
-from sublet.cluster.kubernetes.placing import REQUIRED, node_terms
+from sublet.cluster.kubernetes.placing import REQUIRED, keeping_off, node_terms
 from sublet.cluster.port import Admit, ClusterError, Drain, Evict, InstallGate, Scale
 
 RBAC = {"apiVersion": "rbac.authorization.k8s.io/v1"}
@@ -141,3 +141,58 @@ async def test_a_missing_right_is_named_and_leaves_nothing_paused(real):
     assert answer.outcome == "failed"
     assert 'cannot patch resource "replicasets"' in answer.detail
     assert not real.settled_deployment()["spec"].get("paused")
+
+
+def reads_of(connection):
+    """The paths that it reads from now on."""
+    paths, get = [], connection.get
+
+    def noting(path):
+        paths.append(path)
+        return get(path)
+
+    connection.get = noting
+    return paths
+
+
+def admission(pod, node, seat="seat-1"):
+    return Admit(pod.namespace, pod.name, pod.uid, seat, node, plain_version=pod.plain_version)
+
+
+async def test_a_plain_pod_is_admitted_and_evicted_without_a_read(real, connection):
+    node, [pod], reads = await real.node(), await real.deployment(1), reads_of(connection)
+
+    assert (await perform(connection, admission(pod, node))).outcome == "done"
+    await real.exactly(1, node=node, seat="seat-1")
+    eviction = Evict(pod.namespace, pod.name, pod.uid, 1, is_replica=True)
+    assert (await perform(connection, eviction)).outcome == "done"
+
+    await real.exactly(1, gated=True)
+    assert reads == []
+
+
+async def test_a_pod_that_has_changed_since_it_was_seen_is_read_and_seated_only_once(real, connection):
+    [pod], reads = await real.deployment(1), reads_of(connection)
+    real.request("PATCH", real.path_of(pod), {"metadata": {"labels": {"colour": "red"}}})
+
+    outcomes = [(await perform(connection, admission(pod, None, seat))).outcome for seat in ("one", "two")]
+
+    assert (outcomes, len(reads)) == (["done", "gone"], 2)
+    assert real.request("GET", real.path_of(pod))["metadata"]["annotations"]["sublet.dev/seat"] == "one"
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"schedulingGates": [{"name": "example.com/quota"}]},
+        {
+            "affinity": {
+                "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchFields": keeping_off("n")}]}}
+            }
+        },
+        {"affinity": {"podAntiAffinity": {REQUIRED: [{"labelSelector": {}, "topologyKey": "zone"}]}}},
+    ],
+)
+async def test_a_pod_with_gates_or_a_place_of_its_own_is_not_plain(real, spec):
+    [pod] = await real.deployment(1, **spec)
+    assert pod.plain_version is None

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from loadtest.stack.process import free_port
-from sublet.cluster.kubernetes import KubernetesCluster, cluster, connection
+from sublet.cluster.kubernetes import KubernetesCluster, cluster, connection, turns
 from sublet.cluster.port import ClusterError, Evict, Scale
 
 SCALE = Scale("apps", "worker", 1, 0)
@@ -102,7 +102,7 @@ async def test_a_server_that_goes_away_fails_the_watch_the_ping_and_the_call(kub
 
 async def test_a_silent_server_hangs_nothing_and_gets_only_so_many_calls(served_by, monkeypatch):
     monkeypatch.setattr(cluster, "PING_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(cluster, "CONCURRENT_SCALES", 2)
+    monkeypatch.setattr(turns, "CONCURRENT_SCALES", 2)
     scales, two_came, speak = [], asyncio.Event(), asyncio.Event()
 
     async def silent(request):
@@ -127,7 +127,7 @@ async def test_a_silent_server_hangs_nothing_and_gets_only_so_many_calls(served_
 
 
 async def test_a_scale_does_not_wait_behind_calls_on_pods(served_by, monkeypatch):
-    monkeypatch.setattr(cluster, "CONCURRENT_CALLS", 2)
+    monkeypatch.setattr(turns, "CONCURRENT_CALLS", 2)
     reads, two_came, speak = [], asyncio.Event(), asyncio.Event()
 
     async def slow_for_pods(request):

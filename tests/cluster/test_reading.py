@@ -3,9 +3,10 @@ import pytest
 from loadtest.stack import manifests
 from sublet.cluster.constraints import Constraints, Requirement, Taint, Toleration
 from sublet.cluster.kubernetes.amounts import pod_requests
+from sublet.cluster.kubernetes.names import DELETION_COST
 from sublet.cluster.kubernetes.placing import REQUIRED, read_constraints
 from sublet.cluster.kubernetes.reading import read_deployment, read_node, read_pod
-from sublet.cluster.kubernetes.seating import DELETION_COST, admission_patch
+from sublet.cluster.kubernetes.seating import admission_patch
 from sublet.cluster.port import Admit
 from sublet.frame.resources import UNLIMITED
 

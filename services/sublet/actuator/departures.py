@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from sublet.actuator.attempts import Attempts
 from sublet.cluster.port import Answer, Deployment, Drain, Evict
-from sublet.frame.core import Now, Output
+from sublet.frame.core import Now, Output, earliest
 from sublet.frame.messages import Activity, Departure, Member, Setback
 from sublet.frame.roster import Changes, Roster, tenant_of
 
@@ -69,8 +69,7 @@ class Departures:
         return outputs
 
     def next_due(self) -> float | None:
-        times = (self._calls.next_due(), *self._last_look.values())
-        return min((time for time in times if time is not None), default=None)
+        return earliest([self._calls.next_due(), *self._last_look.values()])
 
     def _send_off(self, key: str, member: Member, departure: Departure, now: Now) -> Drain | Evict | None:
         pod, pool = member.pod, self._roster.policy.pool_keyed[member.pool]
@@ -88,7 +87,7 @@ class Departures:
         ):
             # Kubernetes counts any later, shorter grace from this signal too, so this one must be the last.
             until_killed_s = departure.claim.grace_s + grace_s if departure.claim else pod.grace_s
-            return Evict(pod.namespace, pod.name, pod.uid, until_killed_s)
+            return Evict(pod.namespace, pod.name, pod.uid, until_killed_s, is_replica=pod.job is None)
         warned = departure.stage in _UNHURRIED or (departure.stage == "removed" and self._warns_first(member))
         if warned and not pod.draining and pod.killed_at is None:
             return Drain(pod.namespace, pod.name, pod.uid)
@@ -101,14 +100,14 @@ class Departures:
         since = max(departure.since, self._heeded_at.get(key, 0)) if warned else departure.since
         if departure.stage == "removed" and not evicting and not self._is_surely_idle(key, since, now):
             return None
-        return Evict(pod.namespace, pod.name, pod.uid, grace_s)
+        return Evict(pod.namespace, pod.name, pod.uid, grace_s, is_replica=pod.job is None)
 
     def _warns_first(self, member: Member) -> bool:
         """A rollout takes idle workers from a pool that has work, so one may get a task at any moment."""
         target = self._roster.targets.get(member.pool)
         outdated = isinstance(target, Deployment) and target.outdates(member.pod)
         takes_tasks = member.pod.ready and member.site is None
-        return outdated and takes_tasks and not self._roster.uses_sublets_queue(tenant_of(member.pool))
+        return outdated and takes_tasks and not self._roster.policy.uses_sublets_queue(tenant_of(member.pool))
 
     def _is_surely_idle(self, key: str, since: float, now: Now) -> bool:
         """The last look: all that was said until the worker was chosen, or warned, must have been read.
@@ -116,7 +115,7 @@ class Departures:
         Sublet's own queue does better, and confirms that it has retired the worker. An application
         gives a dedicated worker no task unless Sublet says so, so there is no word of that to wait for.
         """
-        own_queue = self._roster.uses_sublets_queue(tenant_of(key))
+        own_queue = self._roster.policy.uses_sublets_queue(tenant_of(key))
         if own_queue and self._roster.activity.get(key, Activity()).retired:
             return True
         if now.heard < since and (own_queue or self._roster.members[key].site is None):

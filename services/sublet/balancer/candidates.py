@@ -8,14 +8,13 @@ from sublet.balancer.hosts import ONE_SLOT, Host
 from sublet.balancer.load import NOTHING, Load, load_of, plus
 from sublet.balancer.memory import PATIENCE_S, Entry
 from sublet.balancer.pods import Pods, rank_of, workload_of
-from sublet.cluster.port import Pod
+from sublet.cluster.port import SYSTEM_CRITICAL, Pod
 from sublet.contract.balance import Balance
 from sublet.contract.events import PodReading
 from sublet.contract.policy import Pool, key_of
 from sublet.frame.resources import Resources
 from sublet.frame.roster import Roster
 
-SYSTEM_CRITICAL = 2_000_000_000
 ASKED_AGAIN_AFTER_S = 600
 LIMITS_SPAN_S = 300
 

@@ -1,4 +1,4 @@
-"""Each call of the port as requests. Every write is conditional on the read that it was decided from."""
+"""Each call of the port as requests. Every write is conditional on the state that it was decided from."""
 
 import math
 from http import HTTPStatus
@@ -36,6 +36,7 @@ from sublet.cluster.port import (
 )
 
 CONFLICT_RETRIES = 3
+_PLAIN_POD: Json = {"metadata": {}, "spec": {}}
 
 
 async def perform(
@@ -68,7 +69,8 @@ async def perform(
                 await report(connection, call)
                 return Answer(call, "done")
             case _:
-                return await _change_pod(connection, call)
+                change = _change_pod_as_seen if retries == CONFLICT_RETRIES else _change_pod
+                return await change(connection, call)
     except StatusError as error:
         if error.code == HTTPStatus.CONFLICT and retries:
             return await perform(connection, call, home, retries - 1)
@@ -103,16 +105,26 @@ async def _create_job(connection: Connection, call: CreateJob) -> Answer:
     return Answer(call, "done")
 
 
+async def _change_pod_as_seen(connection: Connection, call: Admit | Anchor | Drain | Evict) -> Answer:
+    """Admissions and evictions come in bursts, and most need no read first."""
+    match call:
+        case Admit(plain_version=str(version), tolerations=()):
+            await _patch_pod(connection, call, admission_patch(call, _PLAIN_POD), version)
+            return Answer(call, "done")
+        case Evict(is_replica=True):
+            return await _evict(connection, call)
+    return await _change_pod(connection, call)
+
+
 async def _change_pod(connection: Connection, call: Admit | Anchor | Drain | Evict) -> Answer:
-    path = pod_path(call.namespace, call.name)
     # An eviction has its own precondition, but one that fails on it has already used up the budget.
-    pod = await connection.get(path)
+    pod = await connection.get(pod_path(call.namespace, call.name))
     metadata = pod["metadata"]
     if metadata["uid"] != call.uid or pod["status"].get("phase") in ENDED_PHASES:
         return Answer(call, "gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
     match call:
         case Evict():
-            return await _evict(connection, call, path)
+            return await _evict(connection, call)
         case Admit() if not has_gate(pod["spec"]):
             return Answer(call, "gone", f"Pod {call.namespace}/{call.name} has no gate.")
         case Admit():
@@ -122,13 +134,17 @@ async def _change_pod(connection: Connection, call: Admit | Anchor | Drain | Evi
         case Anchor():
             change = anchoring if call.anchored else unanchoring
             patch = {"metadata": {"annotations": change(metadata.get("annotations", {}))}}
-    # No other pod of this name, and no other state of this pod, has the same version.
-    patch["metadata"]["resourceVersion"] = metadata["resourceVersion"]
-    await connection.patch(path, patch)
+    await _patch_pod(connection, call, patch, metadata["resourceVersion"])
     return Answer(call, "done")
 
 
-async def _evict(connection: Connection, call: Evict, path: str) -> Answer:
+async def _patch_pod(connection: Connection, call: Admit | Anchor | Drain, patch: Json, version: str) -> None:
+    # No other pod of this name, and no other state of this pod, has the same version.
+    patch["metadata"]["resourceVersion"] = version
+    await connection.patch(pod_path(call.namespace, call.name), patch)
+
+
+async def _evict(connection: Connection, call: Evict) -> Answer:
     # With no grace at all the pod's record goes at once, while its processes still hold the room.
     grace_s = max(1, math.ceil(call.grace_s))
     eviction: Json = {
@@ -138,7 +154,7 @@ async def _evict(connection: Connection, call: Evict, path: str) -> Answer:
         "deleteOptions": {"gracePeriodSeconds": grace_s, "preconditions": {"uid": call.uid}},
     }
     try:
-        await connection.request("POST", f"{path}/eviction", eviction)
+        await connection.request("POST", f"{pod_path(call.namespace, call.name)}/eviction", eviction)
     except StatusError as error:
         if _by_budget(error):
             return Answer(call, "refused", str(error))

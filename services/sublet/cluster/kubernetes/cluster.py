@@ -13,14 +13,10 @@ from sublet.cluster.kubernetes.identity import identify
 from sublet.cluster.kubernetes.metering import usage
 from sublet.cluster.kubernetes.paths import NODES_PATH
 from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, Home
+from sublet.cluster.kubernetes.turns import Turns
 from sublet.cluster.kubernetes.watching import watch
-from sublet.cluster.port import Anchor, Answer, Call, Identity, PostEvent, Scale, Sight, Usage, WriteStatus
+from sublet.cluster.port import Answer, Call, Identity, Sight, Usage
 
-CONCURRENT_CALLS = 16
-CONCURRENT_SCALES = 8
-"""They have turns of their own, so that new pods need not wait for a burst of calls on other pods."""
-CONCURRENT_REPORTS = CONCURRENT_ANCHORS = 4
-"""So have they, so that a burst of Events or anchors never delays an eviction."""
 CALL_TIMEOUT_S = 30
 """With the wait for its turn."""
 PING_TIMEOUT_S = 3
@@ -43,14 +39,7 @@ class KubernetesCluster:
         self._namespace, self._placeholder_image = namespace, placeholder_image
         self._kubeconfig = kubeconfig
         self._watch_policy = watch_policy
-        self._turns = asyncio.Semaphore(CONCURRENT_CALLS)
-        reports = asyncio.Semaphore(CONCURRENT_REPORTS)
-        self._own_turns: dict[type[Call], asyncio.Semaphore] = {
-            Scale: asyncio.Semaphore(CONCURRENT_SCALES),
-            Anchor: asyncio.Semaphore(CONCURRENT_ANCHORS),
-            WriteStatus: reports,
-            PostEvent: reports,
-        }
+        self._turns = Turns()
 
     async def __aenter__(self) -> Self:
         self._connection = await Connection.open(self._kubeconfig)
@@ -81,9 +70,8 @@ class KubernetesCluster:
         return await identify(self._connection, token)
 
     async def call(self, call: Call) -> Answer:
-        turns = self._own_turns.get(type(call), self._turns)
         try:
-            async with asyncio.timeout(CALL_TIMEOUT_S), turns:
+            async with asyncio.timeout(CALL_TIMEOUT_S), self._turns.of(call):
                 return await perform(self._connection, call, self._home)
         except TimeoutError:
             return Answer(call, "failed", f"Kubernetes did not get it done in {CALL_TIMEOUT_S} s.")

@@ -9,6 +9,8 @@ LEAVING = "sublet.dev/leaving"
 ANCHORED = "sublet.dev/anchored"
 """Annotations on a worker. The last is on a locked node too."""
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+"""Kubernetes' own annotation, which a worker gets with its seat."""
 RESIDENT = "sublet.dev/resident"
 """An annotation by which any pod says, with `true`, that no hold need wait for it."""
 

@@ -10,11 +10,8 @@ from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.names import PLACEHOLDER, PLACEHOLDER_CLASS
 from sublet.cluster.kubernetes.paths import DEPLOYMENTS_PATH, deployment_path, deployments_path
 from sublet.cluster.kubernetes.placing import REQUIRED, keeping_off, read_constraints, written_toleration
-from sublet.cluster.port import ClusterError, KeepPlaceholders, Placeholders
+from sublet.cluster.port import PLACEHOLDER_PRIORITY, ClusterError, KeepPlaceholders, Placeholders
 from sublet.contract.policy import API_VERSION
-
-PRIORITY = -10
-"""The lowest for which Cluster Autoscaler adds a node."""
 
 _CLASS_PATH = f"/apis/scheduling.k8s.io/v1/priorityclasses/{PLACEHOLDER_CLASS}"
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -82,9 +79,9 @@ def read_placeholders(deployment: Json, namespace: str) -> Placeholders | None:
 async def _check_priority_class(connection: Connection) -> None:
     """Kubernetes would accept the Deployment without it, and then silently make no pod."""
     found = await _if_found(connection, "GET", _CLASS_PATH)
-    if found is None or found["value"] != PRIORITY:
+    if found is None or found["value"] != PLACEHOLDER_PRIORITY:
         raise ClusterError(
-            f"Placeholders need the PriorityClass {PLACEHOLDER_CLASS} with the value {PRIORITY}. "
+            f"Placeholders need the PriorityClass {PLACEHOLDER_CLASS} with the value {PLACEHOLDER_PRIORITY}. "
             "Install the chart, or create it as docs/running.md shows."
         )
 

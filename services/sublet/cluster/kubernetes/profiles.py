@@ -9,11 +9,10 @@ from sublet.cluster.kubernetes.anchoring import KEEP_NODE, unanchoring
 from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.names import EVICT, SEAT
 from sublet.cluster.kubernetes.placing import REQUIRED, node_terms, place_depends_on_others, read_constraints
-from sublet.cluster.port import Profile
+from sublet.cluster.port import SYSTEM_CRITICAL, Profile
 
 MIRROR = "kubernetes.io/config.mirror"
 
-_SYSTEM_CRITICAL = 2_000_000_000
 _OPT_OUTS = {EVICT: "false", **KEEP_NODE}
 _PREFERS_TO_STAY = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
@@ -46,7 +45,7 @@ def _why_fixed(workload: str | None, annotations: Json, spec: Json) -> str | Non
         "is a static pod": MIRROR in annotations,
         "has no owner to replace it": workload is None,
         "belongs to a DaemonSet": (workload or "").startswith("DaemonSet/"),
-        "is system-critical": spec.get("priority", 0) >= _SYSTEM_CRITICAL,
+        "is system-critical": spec.get("priority", 0) >= SYSTEM_CRITICAL,
         f"has the annotation {opt_out}": opt_out is not None,
         "has local storage": any(
             "hostPath" in volume or "emptyDir" in volume for volume in spec.get("volumes", ())

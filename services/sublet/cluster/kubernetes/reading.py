@@ -8,6 +8,7 @@ from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.endings import ENDED_PHASES, last_oom_at, own_ending
 from sublet.cluster.kubernetes.names import (
     ANCHORED,
+    DELETION_COST,
     GATE,
     LEAVING,
     PLACEHOLDER,
@@ -17,7 +18,7 @@ from sublet.cluster.kubernetes.names import (
     TEMPLATE,
     TRACEPARENT,
 )
-from sublet.cluster.kubernetes.placing import read_constraints
+from sublet.cluster.kubernetes.placing import node_terms, place_depends_on_others, read_constraints
 from sublet.cluster.kubernetes.profiles import MIRROR, read_own_constraints, read_profile
 from sublet.cluster.port import Deployment, Node, Pod, Rejection, Resource, Template
 
@@ -83,6 +84,7 @@ def read_pod(pod: Json, home: str | None = None) -> Pod | None:
         address=status.get("podIP"),
         profile=read_profile(pod, _workload(metadata)),
         placeholder=placeholder,
+        plain_version=metadata.get("resourceVersion") if _is_plain(spec, annotations) else None,
     )
 
 
@@ -162,6 +164,13 @@ def controller_of(metadata: Json) -> Json:
 
 def read_time(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
+
+
+def _is_plain(spec: Json, annotations: Json) -> bool:
+    """Whether it waits at the gate, and has nothing that the patch which admits it depends on."""
+    return has_gate(spec) and not (
+        other_gates(spec) or node_terms(spec) or place_depends_on_others(spec) or DELETION_COST in annotations
+    )
 
 
 def _service_account(spec: Json) -> str:

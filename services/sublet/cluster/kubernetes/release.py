@@ -6,11 +6,17 @@ from http import HTTPStatus
 from sublet.cluster.kubernetes.anchoring import unanchoring
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.gate import remove_gate
-from sublet.cluster.kubernetes.names import LEAVING, PAUSED_FOR_GATE, RELEASED, SEAT, TRACEPARENT
+from sublet.cluster.kubernetes.names import (
+    DELETION_COST,
+    LEAVING,
+    PAUSED_FOR_GATE,
+    RELEASED,
+    SEAT,
+    TRACEPARENT,
+)
 from sublet.cluster.kubernetes.paths import DEPLOYMENTS_PATH, deployment_path, pod_path, resources_path
 from sublet.cluster.kubernetes.reading import has_gate, other_gates
 from sublet.cluster.kubernetes.replica_sets import pods_of, replica_sets_of
-from sublet.cluster.kubernetes.seating import DELETION_COST
 from sublet.cluster.port import ClusterError
 
 _SWEEPS = 10

@@ -2,7 +2,7 @@
 
 from sublet.cluster.constraints import NODE_NAME
 from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.names import SEAT, TRACEPARENT
+from sublet.cluster.kubernetes.names import DELETION_COST, SEAT, TRACEPARENT
 from sublet.cluster.kubernetes.placing import (
     REQUIRED,
     keeping_off,
@@ -13,7 +13,6 @@ from sublet.cluster.kubernetes.placing import (
 from sublet.cluster.kubernetes.reading import other_gates
 from sublet.cluster.port import Admit, CreateJob
 
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _HIGHEST_COST = 2**31 - 1
 
 

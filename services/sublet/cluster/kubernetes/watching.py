@@ -23,8 +23,8 @@ from sublet.cluster.kubernetes.rollout import Revisions, read_revision
 from sublet.cluster.port import ClusterError, Deployment, Placeholders, Resource, Sight
 
 _POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
-GATHER_S = 0.1
-"""Pods change in bursts, and each sight wakes every service. So after one of pods, others gather first."""
+GATHER_FOR_EACH_POD_S, LONGEST_GATHER_S = 0.02, 0.5
+"""Pods change in bursts, and each sight wakes every service. So after many, others gather for longer."""
 
 
 @asynccontextmanager
@@ -76,7 +76,7 @@ async def watch(
                 )
                 yield sight
                 if sight.pods and not full:
-                    await asyncio.sleep(GATHER_S)
+                    await asyncio.sleep(min(GATHER_FOR_EACH_POD_S * len(sight.pods), LONGEST_GATHER_S))
 
     try:
         yield sights()

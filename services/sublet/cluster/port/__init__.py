@@ -23,6 +23,8 @@ from sublet.cluster.port.calls import (
     WriteStatus,
 )
 from sublet.cluster.port.sights import (
+    PLACEHOLDER_PRIORITY,
+    SYSTEM_CRITICAL,
     Deployment,
     Node,
     Placeholders,
@@ -37,6 +39,8 @@ from sublet.cluster.port.sights import (
 )
 
 __all__ = [
+    "PLACEHOLDER_PRIORITY",
+    "SYSTEM_CRITICAL",
     "Admit",
     "Anchor",
     "Answer",

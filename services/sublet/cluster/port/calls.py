@@ -1,6 +1,6 @@
 """The changes that Sublet asks of a cluster, and its answer to each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from sublet.cluster.constraints import Toleration
@@ -53,6 +53,8 @@ class Admit:
     """Whether it must run on `node` whatever its place depends on."""
     avoid: tuple[str, ...] = ()
     """The names of nodes that it must keep off, wherever the scheduler chooses."""
+    plain_version: str | None = field(default=None, compare=False)
+    """The pod's, as it was seen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,8 @@ class Evict:
     name: str
     uid: str
     grace_s: float
+    is_replica: bool = field(default=False, compare=False)
+    """Whether it is a Deployment's, so that no other pod has its name and none needs its outcome."""
 
 
 @dataclass(frozen=True, slots=True)

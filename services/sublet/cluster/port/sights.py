@@ -7,6 +7,11 @@ from typing import Any, Literal
 from sublet.cluster.constraints import LOCK, TOKEN, Constraints, Taint, Toleration
 from sublet.frame.resources import Resources
 
+SYSTEM_CRITICAL = 2_000_000_000
+"""The lowest priority of the pods that a cluster cannot do without."""
+PLACEHOLDER_PRIORITY = -10
+"""The lowest for which Cluster Autoscaler adds a node."""
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -106,6 +111,8 @@ class Pod:
     profile: Profile | None = None
     placeholder: str | None = None
     """For a placeholder, the `name` of its `Placeholders`. It then has no `deployment`."""
+    plain_version: str | None = field(default=None, compare=False)
+    """Its version, while it is gated and has nothing that `Admit` would have to read first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +133,7 @@ class Rejection:
 
 @dataclass(frozen=True, slots=True)
 class Placeholders:
-    """A Deployment of pods that do nothing, with priority -10 and no grace. Its namespace is the adapter's.
+    """A Deployment of pods that do nothing, with a low priority and no grace. Its namespace is the adapter's.
 
     A sight shows it equal to what `KeepPlaceholders` last wrote, unless someone else has changed it.
     A change to anything but `replicas` and `owner` replaces all its pods, the old ones first.

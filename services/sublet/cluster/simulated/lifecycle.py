@@ -47,8 +47,6 @@ class Lifecycle:
         """How long a pod takes to exit after SIGTERM, if its grace allows."""
         self.rename: Callable[[Pod], str | None] | None = None
         """Given a pod as it is admitted, the name of a pod that is to take its place."""
-        self.profiles: dict[str, Profile] = {}
-        """By Deployment, what its new pods get in place of a plain one."""
 
         self._store = Store()
         self.nodes: Mapping[str, Node] = self._store.nodes
@@ -229,8 +227,7 @@ class Lifecycle:
                 gated=deployment.gated,
                 service_account=deployment.service_account,
                 revision=deployment.revision,
-                profile=self.profiles.get(owner)
-                or Profile(f"Deployment/{deployment.name}", constraints=deployment.constraints),
+                profile=Profile(f"Deployment/{deployment.name}", constraints=deployment.constraints),
             )
             self._adopt(owner, key, pod, deployment.constraints)
             self._store.put_pod(key, pod)

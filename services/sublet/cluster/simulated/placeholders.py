@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from itertools import count
 
-from sublet.cluster.port import Placeholders, Pod, Profile
+from sublet.cluster.port import PLACEHOLDER_PRIORITY, Placeholders, Pod, Profile
 from sublet.cluster.simulated.scheduler import Needs
 from sublet.cluster.simulated.store import Store
 from sublet.frame.resources import ONE
 
 NAMESPACE = "sublet"
-PRIORITY = -10
 
 
 class PlaceholderSets:
@@ -32,7 +31,7 @@ class PlaceholderSets:
         """Make the pods that are missing. They are yet to be scheduled."""
         while (wanted := self._store.placeholders.get(name)) and len(self._pods[name]) < wanted.replicas:
             needs, pod_name = _needs(wanted), f"placeholder-{next(self._numbers)}"
-            profile = Profile(priority=PRIORITY, constraints=needs.constraints)
+            profile = Profile(priority=PLACEHOLDER_PRIORITY, constraints=needs.constraints)
             uid, key = next(self._uids), f"{NAMESPACE}/{pod_name}"
             self._store.put_pod(
                 key,
