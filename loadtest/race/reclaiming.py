@@ -18,7 +18,7 @@ from loadtest.support.installation import Layout
 from loadtest.support.topics import seconds
 
 BORROWER, OWNER = "borrower", "owner"
-GRACE_S = 4
+GRACE_S = 10
 
 
 async def by_sublet(track: Track, layout: Layout, repeats: int) -> list[Lap]:

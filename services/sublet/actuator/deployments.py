@@ -3,10 +3,11 @@
 from collections import defaultdict
 
 from sublet.actuator.attempts import Attempts
+from sublet.actuator.forecast import Forecast
 from sublet.actuator.gate import Gate
 from sublet.actuator.rivals import Rivals
 from sublet.cluster.port import Admit, Answer, Deployment, DropOutdated, InstallGate, Scale
-from sublet.frame.core import Now, Output
+from sublet.frame.core import Now, Output, earliest
 from sublet.frame.messages import Member, Setback
 from sublet.frame.placing import site_of
 from sublet.frame.roster import Changes, Roster, name_of, tolerations_for
@@ -14,7 +15,7 @@ from sublet.frame.roster import Changes, Roster, name_of, tolerations_for
 
 class Deployments:
     def __init__(self, roster: Roster, rivals: Rivals) -> None:
-        self._roster, self._rivals = roster, rivals
+        self._roster, self._rivals, self._forecast = roster, rivals, Forecast(roster)
         self._gates: defaultdict[str, Gate] = defaultdict(Gate)
         self._changes, self._drops, self._admissions = Attempts(), Attempts(), Attempts()
         self._asked: defaultdict[str, set[int]] = defaultdict(set)
@@ -35,6 +36,7 @@ class Deployments:
                 self._note_author(pool, before, deployment, now)
         self._note_pods(changes)
         self._note_seats(changes)
+        self._forecast.note(changes)
 
     def answered(self, answer: Answer, now: Now) -> None:
         if isinstance(answer.call, Admit):
@@ -48,7 +50,7 @@ class Deployments:
 
     def attend(self, now: Now) -> list[Output]:
         due = (*self._changes.due(now.heard), *self._drops.due(now.heard), *self._rivals.due(now.heard))
-        for pool in dict.fromkeys([*self._pools, *due]):
+        for pool in dict.fromkeys([*self._pools, *due, *self._forecast.take_changed(now)]):
             self._attend_pool(pool, now)
         for key in dict.fromkeys([*self._pods, *self._admissions.due(now.heard)]):
             self._outputs += self._admissions.pursue(key, self._admission(key))
@@ -57,8 +59,8 @@ class Deployments:
         return outputs
 
     def next_due(self) -> float | None:
-        times = (each.next_due() for each in (self._changes, self._drops, self._admissions, self._rivals))
-        return min((time for time in times if time is not None), default=None)
+        parts = (self._changes, self._drops, self._admissions, self._rivals, self._forecast)
+        return earliest([each.next_due() for each in parts])
 
     def _in_charge_of(self, pool: str) -> Deployment | None:
         target = self._roster.targets.get(pool)
@@ -144,7 +146,8 @@ class Deployments:
             for seat, key in gate.pair(deployment):
                 self._seat_of[key], self._holder_of[seat] = seat, key
                 self._pods[key] = None
-        if not scaling and (replicas := gate.replicas(deployment)) != deployment.replicas:
+        replicas = gate.replicas(deployment, self._forecast.seats_for(pool))
+        if not scaling and replicas != deployment.replicas:
             self._change(pool, Scale(namespace, name, replicas, deployment.replicas))
         outdated = tuple(map(name_of, gate.outdated(deployment)))
         self._outputs += self._drops.pursue(
@@ -189,6 +192,7 @@ class Deployments:
             tolerations=tolerations_for(seat_key, seat),
             nowhere_else=site_of(seat_key) is not None,
             avoid=roster.avoided_by(seat_key, seat),
+            plain_version=pod.plain_version,
         )
 
     def _give_up(self, seat: str) -> None:

@@ -43,11 +43,12 @@ class Gate:
             self._entering.add(key)
             yield seat, key
 
-    def replicas(self, deployment: Deployment) -> int:
+    def replicas(self, deployment: Deployment, seats_to_come: int) -> int:
         """What the Deployment's replicas can safely be set to now."""
         needed = len(self._admitted) + len(self._entering) + len(self.empty_seats)
         if deployment.rolling:
             return max(deployment.replicas, needed) if self.empty_seats else deployment.replicas
+        needed += seats_to_come
         if needed >= deployment.replicas:
             return needed
         if self.empty_seats or self._entering or self._is_shrinking(deployment):

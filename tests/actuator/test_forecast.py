@@ -1,0 +1,47 @@
+"""A claimant's pods are made shortly before the deadline, and wait at the gate."""
+
+from sublet.actuator.forecast import LEAD_S
+from tests.actuator.stored import Stored
+from tests.scenario import LONG, pool, tenant
+
+DEADLINE = 200
+
+
+def claimed(size=1):
+    grid = Stored(tenant("a", reserved=6), tenant("b", pool(size=size), reserved=4), capacity=10)
+    return grid.submit("a", 10, seconds=LONG).run(until=20).submit("b", 3)
+
+
+def gated(grid):
+    """Of each of the claimant's pods."""
+    return [pod.gated for pod in grid.cluster.pods.values() if pod.deployment == "b"]
+
+
+def test_they_are_made_only_near_the_deadline_and_are_the_ones_that_run():
+    grid = claimed().run(until=DEADLINE - LEAD_S - 1)
+    assert gated(grid) == []
+
+    grid.run(until=DEADLINE - 1)
+    waiting = {pod.uid for pod in grid.cluster.pods.values() if pod.gated}
+    assert gated(grid) == [True] * 3
+
+    grid.run(until=DEADLINE + 10)
+    assert {pod.uid for pod in grid.cluster.pods.values() if pod.deployment == "b" and pod.ready} == waiting
+    assert grid.cluster.deployments["default/b"].replicas == 3
+
+
+def test_they_go_again_if_the_claim_does():
+    grid = claimed().run(until=DEADLINE - 5)
+    assert gated(grid) == [True] * 3
+
+    grid.store("Pool", "b", {"tenant": "b", "targetRef": {"name": "b"}, "maxReplicas": 1}, generation=2)
+    grid.run(until=DEADLINE - 1)
+
+    assert gated(grid) == [True]
+
+
+def test_a_large_worker_gets_one_pod_for_its_several_victims():
+    grid = claimed(size=4).run(until=DEADLINE - 1)
+
+    assert len(grid.served) == 4
+    assert gated(grid) == [True]
