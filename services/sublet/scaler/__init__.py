@@ -6,6 +6,7 @@ minutes   what was decided: stored, reported and announced
 layout    a grid's tenants and pools, from the policy
 survey    keeps a grid's workers in step with the reports; `terrain` does so for its nodes
 room      who holds what and what is promised, with changes that can be tried and undone
+vacancies the nodes that a search must look at
 agenda    the pools that a plan must look at
 calendar  how much room a node or a grid has at each moment to come
 

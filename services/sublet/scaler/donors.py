@@ -81,9 +81,8 @@ class Donors:
         It would if its tenant then borrowed too little for a notice that a claimant relies on elsewhere.
         That claimant would have to begin its grace again, so the idle worker waits for the deadline instead.
         """
-        room, claim = self._room, worker.claim
-        checkpoint = room.checkpoint()
-        room.depart(worker, Departure("removed", self._time, self._time + room.kill_after_s, claim, reason))
+        checkpoint = self._room.checkpoint()
+        self._room.send_off(worker, reason, self._time)
         return self._keeps_promises(worker, horizon, checkpoint)
 
     def tell(self, worker: Worker) -> bool:

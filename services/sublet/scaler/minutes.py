@@ -40,6 +40,7 @@ class Minutes:
         self._spared = {key: None for key, row in self._departures.items() if row.stage == "spared"}
         self._removed = {key: None for key, row in self._departures.items() if row.stage == "removed"}
         self._standings: dict[str, Standing] = {}
+        self._unreported: dict[str, Standing | None] = {}
         self._report = PlanReport()
 
     def restore(self, survey: Survey) -> None:
@@ -63,7 +64,7 @@ class Minutes:
         known = {key for survey in surveys for key in (*survey.pools, *survey.workers)}
         for key in [key for key in self._departures if key not in known]:
             self._write(key, None)
-        for table in (self._claims, self._replicas, self._standings, self._evicted_at):
+        for table in (self._claims, self._replicas, self._standings, self._unreported, self._evicted_at):
             for key in table.keys() - known:
                 del table[key]
 
@@ -82,7 +83,12 @@ class Minutes:
 
     def note_standing(self, pool: str, standing: Standing) -> None:
         if self._standings.get(pool) != standing:
-            self._standings[pool] = self._report.standings[pool] = standing
+            self._standings[pool] = self._unreported[pool] = standing
+
+    def take_standings(self) -> dict[str, Standing | None]:
+        """Those that have changed."""
+        standings, self._unreported = self._unreported, {}
+        return standings
 
     def explain_pardon(self, key: str, reason: str) -> None:
         if (row := self._departures.get(key)) is not None and (row.claim or row.stage == "evicted"):

@@ -13,6 +13,7 @@ from sublet.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.scaler.parts import GOING, OUT, Booking, Node, Place, Pool, Tenant, Worker, by_due
 from sublet.scaler.shares import Due
 from sublet.scaler.sizes import Size, fits, minus, plus
+from sublet.scaler.vacancies import Vacancies
 
 Dated = TypeVar("Dated", Worker, Booking)
 Step = tuple[Worker, Departure | None] | tuple[Booking, int]
@@ -26,8 +27,6 @@ class Room:
         self.pools = [pool for tenant in tenants for pool in tenant.pools]
         self.grid = Place(self.nothing)
         self.nodes: dict[str, Node] = {}
-        self.promising: dict[str, Node] = {}
-        """The nodes that have room for some worker, or will have."""
         self.booked: dict[Place, None] = {}
         self.gangs: list[Pool] = []
         """Each stands for the workers of one task that waits, and has their bookings."""
@@ -38,6 +37,7 @@ class Room:
         self.agenda = Agenda(tenants)
         self._has_lend_limits = any(tenant.unlent for tenant in tenants)
         self._smallest = tuple(map(min, zip(*(pool.size for pool in self.pools), strict=True)))
+        self.vacancies = Vacancies(self._smallest)
 
     # What is there
 
@@ -52,7 +52,7 @@ class Room:
 
     def has_spare(self) -> bool:
         """Whether the smallest worker might have room that is promised to nobody, for some tenant."""
-        return bool(self.promising) and (
+        return bool(self.vacancies) and (
             self._has_lend_limits or fits(self._smallest, self.grid.spare(NOW, EVER))
         )
 
@@ -89,6 +89,9 @@ class Room:
     def depart(self, worker: Worker, departure: Departure | None) -> None:
         self.steps.append((worker, worker.departure))
         self._set_departure(worker, departure)
+
+    def send_off(self, worker: Worker, reason: str, time: float) -> None:
+        self.depart(worker, Departure("removed", time, time + self.kill_after_s, worker.claim, reason))
 
     def pardon(self, worker: Worker, time: float) -> None:
         self.depart(worker, Departure("draining", time, SOMEDAY) if worker.told else None)
@@ -128,7 +131,7 @@ class Room:
         pool.held, pool.tenant.used = change(pool.held, size), change(pool.tenant.used, size)
         self._count(self.places(pool, node), pool.tenant, NOW, size, -sign)
         self.agenda.add(pool.tenant)
-        self._file(node)
+        self.vacancies.file(node)
 
     def set_busy(self, worker: Worker, busy: bool, time: float) -> None:
         if worker.is_replica:
@@ -143,7 +146,7 @@ class Room:
         place.add(NOW, minus(size, place.size), +1)
         place.size = size
         if isinstance(place, Node):
-            self._file(place)
+            self.vacancies.file(place)
         elif place is self.grid:
             self.agenda.add_all()
 
@@ -207,7 +210,7 @@ class Room:
         elif stage in GOING:
             del pool.draining[worker.key]
         if worker.node is not None:
-            self._file(worker.node)
+            self.vacancies.file(worker.node)
 
     def _count_booking(self, booking: Booking, sign: int) -> None:
         pool = booking.pool
@@ -223,12 +226,6 @@ class Room:
                 self.booked[place] = None
             else:
                 del self.booked[place]
-
-    def _file(self, node: Node) -> None:
-        if node.departures or fits(self._smallest, node.free):
-            self.promising[node.name] = node
-        else:
-            self.promising.pop(node.name, None)
 
 
 def _enlist(items: list[Dated], item: Dated, sign: int) -> None:

@@ -51,9 +51,8 @@ class Search:
             if node.name in pool.reach.nodes and not self._lack(node):
                 return node
         if last is None or last.hot or last.name not in pool.reach.nodes or self._lack(last):
-            nodes, due, horizon = pool.reach.nodes, self._due, self._horizon
-            promising = self._room.promising.items()
-            spares = [(node.hot, node.spare(due, horizon), name) for name, node in promising if name in nodes]
+            nodes = self._room.vacancies.among(pool.reach.nodes, self._room.booked)
+            spares = [(node.hot, node.spare(self._due, self._horizon), node.name) for node in nodes]
             enough = {spare for spare in {each[1] for each in spares} if fits(pool.size, spare)}
             if (best := min([each for each in spares if each[1] in enough], default=None)) is None:
                 return None

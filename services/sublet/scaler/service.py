@@ -8,8 +8,8 @@ from sublet.contract.envelope import Envelope
 from sublet.contract.events import Eviction
 from sublet.contract.policy import key_of
 from sublet.frame.balancing import BalancerReport
-from sublet.frame.core import Input, Now, Output, Recap, Remark, Shard
-from sublet.frame.messages import Seat, Setback
+from sublet.frame.core import Input, Now, Output, Recap, Remark, Shard, earliest
+from sublet.frame.messages import PlanReport, Seat, Setback
 from sublet.frame.placing import ReserverReport
 from sublet.frame.roster import Changes, Roster
 from sublet.frame.store import Store
@@ -42,6 +42,7 @@ class Scaler:
         self._obstacles: dict[str, Remark | None] = {}
         self._unplanned = self._knows_moves = False
         self._due: float | None = None
+        self._heard = 0.0
         self.is_watched = False
         """Whether people may ask where a pool stands. In a simulation nobody can, which saves the work."""
 
@@ -74,18 +75,17 @@ class Scaler:
             outputs += self._minutes.take(grid.survey, now.time)
             if plans:
                 grid.survey.room.agenda.drop_settled()
-        report = self._minutes.report(full=anew or any(isinstance(each, Recap) for each in inputs))
+        return [*outputs, *self._report(now, full=anew or any(isinstance(each, Recap) for each in inputs))]
+
+    def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
+        report = self._minutes.report(full=full)
         self._sites.add_to(report)
-        if (
-            report.full
-            or report.seats
-            or report.departures
-            or report.standings
-            or report.sites
-            or report.delays
-        ):
-            outputs.append(report)
-        return outputs
+        has_news = full or report.seats or report.departures or report.sites or report.delays
+        # Standings change with every task, and each report wakes five readers. Alone, they wait for a pulse.
+        if has_news or now.heard > self._heard or now.heard == now.time:
+            report.standings |= self._minutes.take_standings()
+        self._heard = now.heard
+        return [report] if has_news or report.standings else []
 
     @property
     def roster(self) -> Roster:
@@ -189,7 +189,7 @@ class Scaler:
             self._obstacles[pool.key] = remark
             if self.is_watched or self._roster.verdicts:
                 self._minutes.note_standing(pool.key, standing_of(pool, room, remark))
-        self._due = min((time for time in times if time is not None), default=None)
+        self._due = earliest(times)
         return remarks
 
     def _give_seat(self, survey: Survey, time: float, pool: Pool, node: Node) -> None:

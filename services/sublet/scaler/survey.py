@@ -94,7 +94,7 @@ class Survey:
 
     def _remove_if_spent(self, worker: Worker, time: float) -> None:
         if worker.activity.retired and worker.pool.spec.template_ref and worker.is_replica:
-            self.remove_now(worker, "JobEnded", time)
+            self.room.send_off(worker, "JobEnded", time)
 
     def see_member(self, key: str, time: float) -> None:
         member = self._roster.members.get(key)
@@ -198,13 +198,8 @@ class Survey:
             elif self._roster.members[key].pod.unschedulable and not self._elastic:
                 self._give_up_on(worker, time)
 
-    def remove_now(self, worker: Worker, reason: str, time: float) -> None:
-        self.room.depart(
-            worker, Departure("removed", time, time + self.room.kill_after_s, worker.claim, reason)
-        )
-
     def _give_up_on(self, worker: Worker, time: float) -> None:
-        self.remove_now(worker, "Unschedulable", time)
+        self.room.send_off(worker, "Unschedulable", time)
         # A node that is known not to suit it, such as one that is down, may be used as soon as it does.
         if worker.node is not None and worker.node.name in worker.pool.reach.suited:
             self._shunned_until[worker.pool.key, worker.node.name] = time + SHUN_FOR_S

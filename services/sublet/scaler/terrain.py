@@ -158,7 +158,7 @@ class Terrain:
         for name, node in list(self._unusable.items()):
             if not (node.workers or node.held):
                 del self._unusable[name], room.nodes[name]
-                room.promising.pop(name, None)
+                room.vacancies.drop(name)
             total = plus(total, minus(node.size, node.free))
         if (capacity := tuple(map(min, total, self._declared))) != room.grid.size:
             room.resize(room.grid, capacity)

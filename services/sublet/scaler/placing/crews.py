@@ -49,7 +49,7 @@ class Crews:
         for worker in [worker for crew in crews.values() for worker in crew]:
             busy = worker.key in self._roster.members and self._roster.is_busy(worker.key)
             if not busy and worker.protected_until <= time:
-                self._survey.remove_now(worker, "SiteGone", time)
+                self._room.send_off(worker, "SiteGone", time)
         return broken
 
     def _stands(self, key: str, site: Site, crew: list[Worker]) -> bool:
