@@ -6,11 +6,11 @@ Producers key their records as they like, so one tenant's events can be in any p
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from sublet.bus.port import Record
-from sublet.contract.envelope import Cause, UnreadableError, decode
-from sublet.contract.events import EVENTS, DeadLetter, DemandNews, Event
+from sublet.contract.envelope import LEDGER_SOURCE, Cause, UnreadableError, decode
+from sublet.contract.events import DeadLetter, DemandNews, event_of_topic
 from sublet.frame.core import Emit, Input, Now, Output, Shard
 from sublet.frame.messages import News
 from sublet.frame.store import Store
@@ -21,7 +21,7 @@ LONGEST_ORIGINAL = 700_000
 
 class Intake:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._shard = shard
+        self._event_of, self._shard_of = cache(event_of_topic), lru_cache(10_000)(shard.number_for)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         outputs: list[Output] = []
@@ -29,29 +29,20 @@ class Intake:
         for record in inputs:
             if not isinstance(record, Record):
                 continue
-            expected = _event_of(record.partition.topic)
+            expected = self._event_of(record.partition.topic)
             try:
                 envelope = decode(record.value, record.headers, expected=expected, time=record.time)
             except UnreadableError as error:
-                outputs.append(Emit(_dead_letter(record, error), Cause(_place_of(record))))
+                outputs.append(Emit(_dead_letter(record, error), Cause(record.place)))
                 continue
             # The ledger publishes what it hears from gateways, and need not hear that again.
-            if isinstance(event := envelope.event, DemandNews) and envelope.source != "sublet/ledger":
-                cause = Cause(envelope.id or _place_of(record), envelope.traceparent)
-                news[self._shard.number_for(event.tenant)].append((event, envelope.time, cause))
+            if isinstance(event := envelope.event, DemandNews) and envelope.source != LEDGER_SOURCE:
+                cause = Cause(envelope.id or record.place, envelope.traceparent)
+                news[self._shard_of(event.tenant)].append((event, envelope.time, cause))
         return [*outputs, *(News(shard, events) for shard, events in news.items())]
 
     def next_deadline(self) -> None:
         return None
-
-
-@cache
-def _event_of(topic: str) -> type[Event]:
-    return EVENTS[topic.rpartition(".")[2]]
-
-
-def _place_of(record: Record) -> str:
-    return f"{record.partition.topic}-{record.partition.number}@{record.offset}"
 
 
 def _dead_letter(record: Record, error: UnreadableError) -> DeadLetter:

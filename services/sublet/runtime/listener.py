@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from sublet.bus.port import BusError, Partition, Reader, Record, RecordsLostError
@@ -157,18 +158,24 @@ class Listener:
         log.warning("%s Going on without them.", loss)
 
     async def _poll(self, reader: Reader, timeout_s: float = _POLL_S) -> None:
-        for record in await reader.poll(timeout_s):
-            self._take(record)
+        for partition, records in groupby(await reader.poll(timeout_s), key=attrgetter("partition")):
+            if (event := self._events.get(partition.topic)) is not None:
+                self._take_events(list(records), event)
+            else:
+                for record in records:
+                    self._take_word(record)
         self.positions.update(reader.positions)
         safe: Mapping[Partition, int] = {**self.positions, **self._unpacker.unfinished()}
         self._inbox.positions.update((partition, safe[partition]) for partition in self._resumed)
         self._progress.set()
 
-    def _take(self, record: Record) -> None:
-        if (event := self._events.get(record.partition.topic)) is not None:
-            # The intake must answer for the records that are unreadable.
-            self._inbox.put([record] if self._service.name == "intake" else _read_event(record, event))
-        elif (parcel := self._unpacker.add(record)) and (
+    def _take_events(self, records: list[Record], event: type[Event]) -> None:
+        # The intake must answer for the records that are unreadable.
+        inputs = records if self._service.name == "intake" else _read_events(records, event)
+        self._inbox.put(inputs, len(records))
+
+    def _take_word(self, record: Record) -> None:
+        if (parcel := self._unpacker.add(record)) and (
             self._service.census or parcel.kind != Census.__name__
         ):
             match message := unwrap(parcel):
@@ -191,15 +198,14 @@ class Listener:
             self._lacks_census = False
         elif isinstance(message, ClusterReport) and message.policy and self._lacks_census:
             # Reading may have begun between a census and the report that follows it.
-            return not any(grid.spec.balance for grid in message.policy.grids)
+            return not message.policy.has_balance
         return isinstance(message, ClusterReport | DemandReport | PlanReport) and message.full
 
 
-def _read_event(record: Record, event: type[Event]) -> list[Input]:
-    with suppress(UnreadableError):
-        return [decode(record.value, record.headers, expected=event, time=record.time)]
-    if event not in FROM_APPLICATIONS:
-        log.warning(
-            "Record %s of %s is not Sublet's, and is passed over.", record.offset, record.partition.topic
-        )
-    return []
+def _read_events(records: list[Record], event: type[Event]) -> Iterator[Input]:
+    for partition, offset, time, value, headers in records:
+        try:
+            yield decode(value, headers, expected=event, time=time)
+        except UnreadableError:
+            if event not in FROM_APPLICATIONS:
+                log.warning("Record %s of %s is not Sublet's, and is passed over.", offset, partition.topic)

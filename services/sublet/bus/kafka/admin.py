@@ -26,6 +26,9 @@ EARLIEST, LATEST = -2, -1
 READ_COMMITTED = 1
 TOPIC_RESOURCE = 2
 
+_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
+"""A topic has ten times as many, which the intake would otherwise decode at each beat."""
+
 
 class Admin:
     def __init__(self, wire: SharedClient, deadline_s: float) -> None:
@@ -60,7 +63,7 @@ class Admin:
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
         async def attempt(wire: Wire) -> dict[str, Topic]:
             found = await self._look_up(wire, names)
-            request = DescribeConfigsRequest([(TOPIC_RESOURCE, name, None) for name in found])
+            request = DescribeConfigsRequest([(TOPIC_RESOURCE, name, _SETTINGS) for name in found])
             response = await wire.send(wire.get_random_node(), request)
             topics = {}
             for error_code, message, _, name, entries in response.resources:
