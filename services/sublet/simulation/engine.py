@@ -1,7 +1,7 @@
 """Drives every core from one clock. Messages take no time, and an instant lasts until all is quiet."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Protocol
 
@@ -58,6 +58,14 @@ class Engine:
         while cluster.changes():
             pass
         self.inboxes["observer"] += [policy, cluster.everything()]
+
+    def leave_out(self, services: Iterable[str]) -> None:
+        """Before the run."""
+        for name in services:
+            del self.cores[name]
+            unread = self.inboxes.pop(name)
+            for inboxes in (*self._audiences.values(), self._census_readers, *self._readers.values()):
+                inboxes[:] = [inbox for inbox in inboxes if inbox is not unread]
 
     def run(self, applications: Applications, until: float = math.inf) -> None:
         """Until then, or until nothing more will ever happen."""

@@ -9,7 +9,7 @@ from sublet.contract.envelope import Envelope
 from sublet.contract.policy import Policy
 from sublet.files.cluster import ClusterFile
 from sublet.files.workload import Workload
-from sublet.frame.core import Remark
+from sublet.frame.core import Remark, earliest
 from sublet.frame.resources import ONE
 from sublet.simulation.applications import SimulatedApplications
 from sublet.simulation.engine import Applications
@@ -33,10 +33,12 @@ class Conditions:
 def simulate(
     policy: Policy, workload: Workload, conditions: Conditions, listeners: Sequence[Listener] = ()
 ) -> tuple[Run, list[Remark]]:
-    engine = set_stage(policy, conditions.nodes, conditions.pod_start_s, workload.start)
     queues = {tenant.spec.queue for tenant in policy.tenants}
     has_placed = any(task.event.placement or task.event.token for task in workload.tasks)
     # Each part hears of every event and every instant, so one that has nothing to do is left out.
+    engine = set_stage(policy, conditions.nodes, conditions.pod_start_s, workload.start)
+    has_work = {"reserver": has_placed, "balancer": policy.has_balance, "warmer": policy.headrooms}
+    engine.leave_out([service for service, work in has_work.items() if not work])
     applications = [SimulatedApplications(policy, workload, engine.tell, conditions.seed)]
     workers = [SimulatedWorkers(policy, workload, engine)] if "sublet" in queues else []
     placed = [PlacedTasks(policy, workload, engine)] if has_placed else []
@@ -58,7 +60,7 @@ class Together(NamedTuple):
     parts: Sequence[Applications]
 
     def next_time(self) -> float | None:
-        return min([time for part in self.parts if (time := part.next_time()) is not None], default=None)
+        return earliest([part.next_time() for part in self.parts])
 
     def advance(self, time: float) -> None:
         for part in self.parts:
