@@ -1,7 +1,7 @@
-"""`python -m loadtest.backlog`: one shard with a million open tasks, which is killed and restored.
+"""`python -m loadtest.backlog`: a shard with a million open tasks, or a tenth, is killed and restored.
 
-Every task is submitted several times, so that the journal is compacted with all of them in it. The memory is
-the peak of the whole process, with its intake. A stall is the longest that its health probe took.
+The memory is the peak of the whole process, with its intake, before or after. A stall is the longest that
+its health probe took. With `--submissions 3` the journal is compacted with all tasks in it.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import click
@@ -17,6 +18,7 @@ import click
 from loadtest.stack.process import LOOPBACK
 from loadtest.support.floods import submissions
 from loadtest.support.grid import Grid, broker, policy_of, running
+from loadtest.support.spread import spread
 from loadtest.support.topics import Json
 
 _PATIENCE_S = 600
@@ -29,10 +31,17 @@ def _peak_bytes(pid: int) -> int:
     return int(kibibytes) * 1024
 
 
+class Cost(NamedTuple):
+    taken_in_s: float
+    restored_s: float
+    stall_s: float
+    peak_mb: float
+
+
 class Gauge:
     def __init__(self, grid: Grid, endings: AsyncIterator[Json]) -> None:
         self._grid, self._endings, self._strays = grid, endings, submissions(["nobody"])
-        self._stall_s = 0.0
+        self.stall_s = self.peak_mb = 0.0
 
     async def caught_up(self) -> None:
         """The ledger has refused a task that came last in each partition."""
@@ -42,29 +51,27 @@ class Gauge:
                 if (data := (await anext(self._endings))["data"])["tenant"] != "nobody":
                     raise click.ClickException(f"A task has ended: {data}")
 
-    async def row(self, name: str, work: Awaitable[None]) -> None:
-        began, self._stall_s = time.monotonic(), 0
+    async def time_s(self, work: Awaitable[None]) -> float:
+        """Until the ledger has dealt with all of it."""
+        began = time.monotonic()
         async with asyncio.TaskGroup() as tasks:
             probing = tasks.create_task(self._probe())
             await work
             await self.caught_up()
             probing.cancel()
-        ledger = self._grid.ledger
-        took_s, cpu_s, peak = time.monotonic() - began, ledger.cpu_s, _peak_bytes(ledger.pid)
-        click.echo(
-            f"| {name} | {took_s:.1f} s | {cpu_s:.1f} s | {self._stall_s:.2f} s | {peak / 1e6:,.0f} MB |"
-        )
+        self.peak_mb = max(self.peak_mb, _peak_bytes(self._grid.ledger.pid) / 1e6)
+        return time.monotonic() - began
 
     async def _probe(self) -> None:
         async with aiohttp.ClientSession() as session:
             while True:
                 began = time.monotonic()
                 async with session.get(f"http://{LOOPBACK}:{self._grid.health_port}/healthz"):
-                    self._stall_s = max(self._stall_s, time.monotonic() - began)
+                    self.stall_s = max(self.stall_s, time.monotonic() - began)
                 await asyncio.sleep(_PROBE_EVERY_S)
 
 
-async def measure(servers: str, directory: Path, tasks: int, tenants: int, queue: str, repeats: int) -> None:
+async def measure(servers: str, directory: Path, tasks: int, tenants: int, queue: str, times: int) -> Cost:
     names = [f"tenant-{number}" for number in range(tenants)]
     policy = policy_of({name: {"queue": queue} for name in names}, {}, capacity={"cpu": 1})
     async with (
@@ -73,22 +80,29 @@ async def measure(servers: str, directory: Path, tasks: int, tenants: int, queue
     ):
         gauge = Gauge(grid, endings)
         await gauge.caught_up()
-        click.echo("| | Took | CPU since the start | Longest stall | Peak memory |\n|---|---|---|---|---|")
-        await gauge.row(f"{tasks:,} new tasks", grid.submit(submissions(names), tasks))
-        for _ in range(repeats):
-            await gauge.row("The same again", grid.submit(submissions(names), tasks))
+        taken_in_s, *_ = [await gauge.time_s(grid.submit(submissions(names), tasks)) for _ in range(times)]
         await asyncio.to_thread(grid.ledger.restart)
-        await gauge.row("From SIGKILL to an answer", asyncio.sleep(0))
+        return Cost(taken_in_s, await gauge.time_s(asyncio.sleep(0)), gauge.stall_s, gauge.peak_mb)
 
 
 @click.command(help=__doc__)
-@click.option("--tasks", type=click.IntRange(1), default=1_000_000, show_default=True)
+@click.option("--tasks", type=click.IntRange(10), default=1_000_000, show_default=True)
 @click.option("--tenants", type=click.IntRange(1), default=1000, show_default=True)
 @click.option("--queue", type=click.Choice(["external", "sublet"]), default="external", show_default=True)
-@click.option("--repeats", type=click.IntRange(0), default=2, show_default=True)
-def main(tasks: int, tenants: int, queue: str, repeats: int) -> None:
-    with broker() as (servers, directory):
-        asyncio.run(measure(servers, directory, tasks, tenants, queue, repeats))
+@click.option(
+    "--submissions", "times", type=click.IntRange(1), default=1, show_default=True, help="Of each task."
+)
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
+def main(tasks: int, tenants: int, queue: str, times: int, repeats: int) -> None:
+    def cost_of(size: int) -> Cost:
+        with broker() as (servers, directory):
+            return asyncio.run(measure(servers, directory, size, tenants, queue, times))
+
+    click.echo("| Open tasks | Taken in | Restored | Longest stall | Peak memory |\n" + "|---" * 5 + "|")
+    for size in (tasks // 10, tasks):
+        *spans_s, peaks_mb = zip(*(cost_of(size) for _ in range(repeats)), strict=True)
+        cells = (f"{size:,}", *(spread(each, "{:.1f} s") for each in spans_s), spread(peaks_mb, "{:,.0f} MB"))
+        click.echo(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
