@@ -11,12 +11,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from uuid import uuid4
 
-import orjson
-
 from sublet.client.processes import KILL_AFTER_S, ending_of, in_thread, peak_bytes
 from sublet.client.task import Ending
 from sublet.client.warden import Warden, signal_group
 from sublet.contract.api import Lease
+from sublet.contract.events import payload_text
 from sublet.contract.units import format_time
 
 TAIL_BYTES = 8 * 1024
@@ -51,7 +50,7 @@ class CommandRun:
         }
         try:
             exit_code, output, peak = await execute(
-                self._command, _input_of(lease), environment, self._warden
+                self._command, payload_text(lease.payload).encode(), environment, self._warden
             )
         except (OSError, ValueError) as error:
             return Ending("failed", message=f"{self._command[0]} could not be started: {error}.")
@@ -117,9 +116,3 @@ def _reap(process: subprocess.Popen[bytes]) -> int:
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     return peak_bytes(usage)
-
-
-def _input_of(lease: Lease) -> bytes:
-    if lease.payload is None:
-        return b""
-    return lease.payload.encode() if isinstance(lease.payload, str) else orjson.dumps(lease.payload)

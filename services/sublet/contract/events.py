@@ -327,5 +327,10 @@ FROM_SUBLET: tuple[type[Event], ...] = (
 EVENTS = {event.name: event for event in (*FROM_APPLICATIONS, *FROM_SUBLET)}
 
 
+def payload_text(payload: JsonValue) -> str:
+    """As a command or a Job gets it."""
+    return payload if isinstance(payload, str) else "" if payload is None else orjson.dumps(payload).decode()
+
+
 def event_of_topic(topic: str) -> type[Event]:
     return EVENTS[topic.rpartition(".")[2]]

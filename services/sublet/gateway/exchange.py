@@ -31,7 +31,7 @@ from sublet.runtime.wire import unwrap, wrap
 
 LongPoll = Watch | Take | Renew | Keep
 
-_POLL_S = 1
+_POLL_S = 60
 _RETRY_AFTER_S = 0.5
 _TRANSIT_S = 0.25
 """How long after the end of a wait its reply may still be on the way."""

@@ -169,10 +169,6 @@ class Attempts:
         return key, End("failed", "LeaseExpired", f"Its worker was silent for {lease}.")
 
 
-def payload_text(payload: object) -> str:
-    return payload if isinstance(payload, str) else "" if payload is None else orjson.dumps(payload).decode()
-
-
 def _unfit_payload(event: TaskSubmitted) -> Route | None:
     try:
         size = len(orjson.dumps(event.payload))

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from sublet.contract.events import payload_text
 from sublet.frame.core import Shard
 from sublet.frame.messages import Assignment, Member
 from sublet.frame.placing import site_of
 from sublet.frame.roster import Changes, name_of, tenant_of, worker_key
-from sublet.ledger.attempts import Attempts, End, payload_text
+from sublet.ledger.attempts import Attempts, End
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.crew import Crew
 from sublet.ledger.order import Order
