@@ -21,6 +21,7 @@ SHARE = range(12)
 FOUND_FAULTS = {
     17: "A frozen actuator's call removed a worker that had long since taken a task.",
     25: "The preemptor stopped between journalling a notice and publishing it, for longer than the grace.",
+    65: "A pod that was admitted while the observer was away counted as busy for ever.",
     179: "A worker that went with a dead node before it was written off was `Gone`, and not `NodeLost`.",
     253: "The scaler restarted, and planned before it had read of an eviction.",
     298: "The auditor read a pool's growth before the shrinking of the same instant that made its room.",

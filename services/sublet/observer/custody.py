@@ -1,4 +1,4 @@
-"""The workers that Sublet has had in sight ever since it admitted them. Any other may be busy."""
+"""The workers that Sublet has known since before they could run. Any other may be busy."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,7 +17,7 @@ class Custody:
         """A pod has changed while it was being watched."""
         if pod is None and before is not None:
             self._has_been_ready.pop(worker_key(pool, before.name), None)
-        elif pod is not None and pod.seat is not None and (before is None or before.gated):
+        elif pod is not None and pod.seat is not None and before is None:
             self._has_been_ready.setdefault(worker_key(pool, pod.name), False)
 
     def keep_only(self, workers: Collection[str]) -> None:
@@ -28,6 +28,9 @@ class Custody:
         key = worker_key(pool, pod.name)
         if lost:
             self._has_been_ready.pop(key, None)
+        elif pod.gated:
+            # It may be admitted just when the watch is broken, or the observer away.
+            self._has_been_ready.setdefault(key, False)
         was_ready = self._has_been_ready.get(key)
         if pod.ready and was_ready is False:
             self._has_been_ready[key] = True
@@ -35,6 +38,6 @@ class Custody:
             pool,
             replace(pod, profile=None),
             lost,
-            strayed=was_ready is None and not pod.gated,
+            strayed=was_ready is None,
             was_ready=was_ready is not False,
         )
