@@ -19,6 +19,14 @@ class Anchors:
     def note(self, changes: Changes, now: Now) -> None:
         for key in self._roster.members if changes.policy else changes.activity:
             self._look_again(key, now)
+        for key, before in changes.members.items():
+            # The call may have waited for so long that it is no longer right.
+            if (
+                before
+                and (member := self._roster.members.get(key))
+                and member.pod.anchored != before.pod.anchored
+            ):
+                self._look_again(key, now)
 
     def answered(self, answer: Answer, now: Now) -> None:
         assert isinstance(answer.call, Anchor)
