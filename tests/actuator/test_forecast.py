@@ -1,6 +1,7 @@
 """A claimant's pods are made shortly before the deadline, and wait at the gate."""
 
 from sublet.actuator.forecast import LEAD_S
+from sublet.cluster.port import Answer, Evict
 from tests.actuator.stored import Stored
 from tests.scenario import LONG, pool, tenant
 
@@ -38,6 +39,23 @@ def test_they_go_again_if_the_claim_does():
     grid.run(until=DEADLINE - 1)
 
     assert gated(grid) == [True]
+
+
+def test_they_make_way_for_evictions_under_a_budget_that_covers_both_tenants():
+    grid = claimed()
+    cluster, apply = grid.cluster, grid.cluster.apply
+
+    def with_at_most_three_unavailable(call, time):
+        expected = sum(each.replicas for each in cluster.deployments.values())
+        available = sum(pod.ready and pod.killed_at is None for pod in cluster.pods.values())
+        if isinstance(call, Evict) and expected - available >= 3:
+            return Answer(call, "refused")
+        return apply(call, time)
+
+    cluster.apply = with_at_most_three_unavailable
+
+    assert grid.run(until=DEADLINE + 10).workers == {"a": 7, "b": 3}
+    assert not grid.withdrawn
 
 
 def test_a_large_worker_gets_one_pod_for_its_several_victims():

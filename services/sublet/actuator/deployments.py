@@ -14,8 +14,8 @@ from sublet.frame.roster import Changes, Roster, name_of, tolerations_for
 
 
 class Deployments:
-    def __init__(self, roster: Roster, rivals: Rivals) -> None:
-        self._roster, self._rivals, self._forecast = roster, rivals, Forecast(roster)
+    def __init__(self, roster: Roster, rivals: Rivals, forecast: Forecast) -> None:
+        self._roster, self._rivals, self._forecast = roster, rivals, forecast
         self._gates: defaultdict[str, Gate] = defaultdict(Gate)
         self._changes, self._drops, self._admissions = Attempts(), Attempts(), Attempts()
         self._asked: defaultdict[str, set[int]] = defaultdict(set)
@@ -36,7 +36,6 @@ class Deployments:
                 self._note_author(pool, before, deployment, now)
         self._note_pods(changes)
         self._note_seats(changes)
-        self._forecast.note(changes)
 
     def answered(self, answer: Answer, now: Now) -> None:
         if isinstance(answer.call, Admit):

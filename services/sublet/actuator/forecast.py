@@ -37,6 +37,13 @@ class Forecast:
             if claim and claim.reason == "Reclaim":
                 self._later[key] = claim.pool, claim.since + claim.grace_s - LEAD_S
 
+    def withdraw(self, now: Now) -> None:
+        """A budget has refused an eviction. If it covers a claimant too, that one's pods are using it up."""
+        self._changed.update(dict.fromkeys(self._victims))
+        self._later = {key: each for key, each in self._later.items() if each[1] > now.time + LEAD_S}
+        self._soon.clear()
+        self._victims.clear()
+
     def take_changed(self, now: Now) -> list[str]:
         """The pools whose forecast may have changed."""
         for key in [key for key, (_, since) in self._later.items() if since <= now.time]:

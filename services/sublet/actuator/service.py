@@ -9,6 +9,7 @@ from sublet.actuator.anchors import Anchors
 from sublet.actuator.bulletins import bulletins
 from sublet.actuator.departures import Departures
 from sublet.actuator.deployments import Deployments
+from sublet.actuator.forecast import Forecast
 from sublet.actuator.jobs import Jobs
 from sublet.actuator.locks import Locks
 from sublet.actuator.moves import Moves
@@ -38,8 +39,8 @@ from sublet.frame.store import Store
 class Actuator:
     def __init__(self, store: Store, shard: Shard) -> None:
         roster = self._roster = Roster()
-        self._statuses = Statuses(roster)
-        self._deployments = Deployments(roster, Rivals(self._statuses))
+        self._statuses, self._forecast = Statuses(roster), Forecast(roster)
+        self._deployments = Deployments(roster, Rivals(self._statuses), self._forecast)
         self._departures, self._moves = Departures(roster), Moves(roster)
         self._jobs, self._anchors = Jobs(roster), Anchors(roster)
         self._locks = Locks(roster, store)
@@ -49,6 +50,7 @@ class Actuator:
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
+        self._forecast.note(changes)
         self._deployments.note(changes, now)
         self._departures.note(changes)
         self._moves.note(changes)
@@ -101,6 +103,8 @@ class Actuator:
                 self._deployments.answered(answer, now)
             case Drain() | Evict():
                 self._departures.answered(answer, now)
+                if answer.outcome == "refused":
+                    self._forecast.withdraw(now)
             case CreateJob() | DeleteJob():
                 self._jobs.answered(answer, now)
             case Lock():
