@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from loadtest.stack import manifests
-from sublet.cluster.kubernetes import following
+from sublet.cluster.kubernetes import following, watching
 from sublet.cluster.kubernetes.connection import StatusError
 from sublet.cluster.kubernetes.watching import watch
 
@@ -45,6 +45,27 @@ async def test_a_change_that_sublet_cannot_see_is_not_passed_on(real, connection
         await real.admit(second, None)
         seen = await sights_until(sights, lambda sight: f"{real.namespace}/{second.name}" in sight.pods)
     assert not any(f"{real.namespace}/{first.name}" in sight.pods for sight in seen)
+
+
+@pytest.mark.parametrize("by_deployment", [False, True])
+async def test_pods_gather_only_until_a_deployment_changes_or_the_reader_is_in_a_hurry(
+    real, connection, monkeypatch, by_deployment
+):
+    monkeypatch.setattr(watching, "GATHER_FOR_EACH_POD_S", 3600)
+    monkeypatch.setattr(watching, "LONGEST_GATHER_S", 3600)
+    async with watch(connection, hurry=(hurry := asyncio.Event())) as sights:
+        await anext(sights)
+        real.plane.create(manifests.pod(real.namespace, "first", gated=True))
+        await sights_until(sights, lambda sight: f"{real.namespace}/first" in sight.pods)
+        if by_deployment:
+            real.plane.create(manifests.deployment(real.namespace, "next"))
+        else:
+            real.plane.create(manifests.pod(real.namespace, "next", gated=True))
+            hurry.set()
+        seen = await sights_until(
+            sights, lambda sight: f"{real.namespace}/next" in {**sight.pods, **sight.deployments}
+        )
+    assert not seen[-1].full
 
 
 @pytest.mark.parametrize("history_lost", [False, True])

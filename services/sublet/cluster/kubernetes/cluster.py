@@ -39,7 +39,7 @@ class KubernetesCluster:
         self._namespace, self._placeholder_image = namespace, placeholder_image
         self._kubeconfig = kubeconfig
         self._watch_policy = watch_policy
-        self._turns = Turns()
+        self._turns, self._hurry = Turns(), asyncio.Event()
 
     async def __aenter__(self) -> Self:
         self._connection = await Connection.open(self._kubeconfig)
@@ -53,13 +53,15 @@ class KubernetesCluster:
         await self._connection.close()
 
     def watch(self) -> AbstractAsyncContextManager[AsyncIterator[Sight]]:
-        return watch(self._connection, self._home.namespace, policy=self._watch_policy)
+        return watch(self._connection, self._home.namespace, policy=self._watch_policy, hurry=self._hurry)
 
     async def reach(self) -> None:
         """Like `ping`, for a service that has no right to list nodes."""
         await self._connection.get("/version", PING_TIMEOUT_S)
 
     async def ping(self) -> None:
+        # The caller is about to say that it has seen all until now, so no sight may be held back.
+        self._hurry.set()
         # A read that goes to etcd: without it, the API server still answers `/version` while watches starve.
         await self._connection.get(NODES_PATH, PING_TIMEOUT_S, limit="1")
 

@@ -42,9 +42,9 @@ class Mirror(Generic[T]):
 
 
 def follow(
-    connection: Connection, path: str, mirrors: tuple[Mirror[Any], ...], news: asyncio.Event
+    connection: Connection, path: str, mirrors: tuple[Mirror[Any], ...], tell: Callable[[], None]
 ) -> asyncio.Task[NoReturn]:
-    """Mirrors that share a watch change in the same instant."""
+    """`tell` is called at any news. Mirrors that share a watch change in the same instant."""
 
     def read(item: Json) -> list[Any]:
         return [mirror.read(item) for mirror in mirrors]
@@ -52,13 +52,13 @@ def follow(
     def listed(objects: dict[str, list[Any]]) -> None:
         for index, mirror in enumerate(mirrors):
             mirror.relist({key: kept[index] for key, kept in objects.items() if kept[index] is not None})
-        news.set()
+        tell()
 
     def changed(key: str, kept: list[Any] | None) -> None:
         for index, mirror in enumerate(mirrors):
             if mirror.change(key, kept[index] if kept else None):
-                news.set()
+                tell()
 
     task = asyncio.create_task(Follower(connection, path, read, listed, changed).run())
-    task.add_done_callback(lambda _: news.set())
+    task.add_done_callback(lambda _: tell())
     return task

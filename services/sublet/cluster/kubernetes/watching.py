@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from itertools import chain
 from typing import Any, NoReturn
@@ -29,9 +29,13 @@ GATHER_FOR_EACH_POD_S, LONGEST_GATHER_S = 0.02, 0.5
 
 @asynccontextmanager
 async def watch(
-    connection: Connection, home: str = DEFAULT_HOME.namespace, *, policy: bool = False
+    connection: Connection,
+    home: str = DEFAULT_HOME.namespace,
+    *,
+    policy: bool = False,
+    hurry: asyncio.Event | None = None,
 ) -> AsyncIterator[AsyncIterator[Sight]]:
-    """`home` is the namespace of the placeholders."""
+    """`home` is the namespace of the placeholders. `hurry` ends a gathering, as news of all but pods does."""
 
     def read_workload(deployment: Json) -> Deployment | None:
         return None if read_placeholders(deployment, home) else read_deployment(deployment)
@@ -50,13 +54,23 @@ async def watch(
         "/api/v1/podtemplates": (templates,),
         **{resources_path(kind): (each,) for kind, each in resources.items()},
     }
-    news, mirrors = asyncio.Event(), [*chain.from_iterable(watches.values())]
-    tasks = [follow(connection, path, sharing, news) for path, sharing in watches.items()]
+    mirrors = [*chain.from_iterable(watches.values())]
+    news, haste = asyncio.Event(), hurry or asyncio.Event()
+
+    def tell_at_once() -> None:
+        news.set()
+        haste.set()
+
+    tasks = [
+        follow(connection, path, sharing, news.set if pods in sharing else tell_at_once)
+        for path, sharing in watches.items()
+    ]
 
     async def sights() -> AsyncIterator[Sight]:
         while True:
             await news.wait()
             news.clear()
+            haste.clear()
             for task in tasks:
                 if task.done():
                     _raise_cause(task)
@@ -76,7 +90,11 @@ async def watch(
                 )
                 yield sight
                 if sight.pods and not full:
-                    await asyncio.sleep(min(GATHER_FOR_EACH_POD_S * len(sight.pods), LONGEST_GATHER_S))
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(
+                            min(GATHER_FOR_EACH_POD_S * len(sight.pods), LONGEST_GATHER_S)
+                        ):
+                            await haste.wait()
 
     try:
         yield sights()
