@@ -86,19 +86,17 @@ def _run(
 
 
 def _show(holds: Sequence[HoldStatus], in_json: bool) -> None:
+    from sublet.chronicle.text import table
+
     if in_json:
         for each in holds:
             click.echo(each.model_dump_json(exclude_none=True))
         return
-    rows = [("TASK", "STATE", "NODES", "SINCE", "DEADLINE", "WHY"), *map(_row_of, holds)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo(table(("TASK", "STATE", "NODES", "SINCE", "DEADLINE", "WHY"), map(_row_of, holds)))
 
 
 def _row_of(status: HoldStatus) -> tuple[str, ...]:
     since, deadline = (
         time.isoformat(timespec="seconds") if time else "-" for time in (status.since, status.deadline)
     )
-    cells = (status.task, status.state, ",".join(status.nodes) or "-", since, deadline, status.message or "-")
-    return tuple(cell if cell.isprintable() else ascii(cell) for cell in cells)
+    return status.task, status.state, ",".join(status.nodes) or "-", since, deadline, status.message or "-"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sublet.cluster.constraints import Constraints, Toleration
 from sublet.cluster.port import Node, Placeholders
 from sublet.contract.policy import Headroom
-from sublet.frame.core import Now
+from sublet.frame.core import Now, earliest
 from sublet.frame.messages import object_key
 from sublet.frame.roster import Roster
 from sublet.frame.warming import Finding, Warmth
@@ -40,7 +40,7 @@ class Spares:
 
     def next_due(self) -> float | None:
         times = (self._sizing.due, self._short[1] if self._short and not self._overdue else None)
-        return min((time for time in times if time is not None), default=None)
+        return earliest(times)
 
     def placeholders(self) -> Placeholders | None:
         """They are kept at zero replicas too, since nothing else remembers their size."""
