@@ -21,7 +21,7 @@ def two_hours():
     ]
 
 
-def test_a_case_worked_by_hand(sublet, files):
+def test_a_worked_example(sublet, files):
     rows = table(sublet("usage", "--by=hour", "--csv", *files(two_hours())))
 
     # A holds 4 cores for 1.5 h and 2 for 0.5 h. Task t2 runs on 2 cores for half of each hour, in vain.

@@ -8,7 +8,7 @@ import pytest
 from sublet.simulation.estimate import trials
 
 THREE = "arrival,duration,cpu\n0,1000,1\n100,1000,1\n400,1000,1\n"
-BY_HAND = ("--pod-start", "10s", "--timeout", "4m", "--price", "3.6", "--up-to", "2")
+WORKED_EXAMPLE = ("--pod-start", "10s", "--timeout", "4m", "--price", "3.6", "--up-to", "2")
 
 
 def figures(trial):
@@ -16,9 +16,9 @@ def figures(trial):
     return *waits, round(trial["nodeHours"] * 3600), trial["peakNodes"]
 
 
-def test_it_agrees_with_a_case_worked_by_hand(estimate):
+def test_it_agrees_with_a_worked_example(estimate):
     """A, B and C come at 0, 100 and 400 and run 1000 s. Two fit on a node. An empty one stays 600 s."""
-    found = json.loads(estimate(THREE, *BY_HAND, "--json").stdout)
+    found = json.loads(estimate(THREE, *WORKED_EXAMPLE, "--json").stdout)
     none, one, two = found["trials"]
 
     # A orders node 1, which is up at 300. A and B are ready at 310, after 310 and 210 s, and end at 1310.
@@ -41,7 +41,7 @@ def test_it_agrees_with_a_case_worked_by_hand(estimate):
 
 
 def test_the_table_has_the_figures_and_states_its_rule(estimate):
-    words = " ".join(estimate(THREE, *BY_HAND).stdout.split())
+    words = " ".join(estimate(THREE, *WORKED_EXAMPLE).stdout.split())
     assert "0 310 s 310 s 66.7% 2 1.1 3.82 1 10 s 10 s 0.0% 3 1.5 5.33" in words
     assert "Recommended: 1 spare node, the fewest that keep the p95 wait within 1m" in words
     assert "from 310 s to 10 s, for +0.4 node-hours and +1.51 in cost" in words
@@ -78,13 +78,13 @@ def test_pods_and_nodes_that_take_no_time_still_end(estimate):
 
 
 def test_processes_give_the_same_figures(estimate, monkeypatch):
-    alone = estimate(THREE, *BY_HAND, "--json").stdout
+    alone = estimate(THREE, *WORKED_EXAMPLE, "--json").stdout
     monkeypatch.setattr(trials, "_WORTH_PROCESSES_ARRIVALS", 0)
-    assert estimate(THREE, *BY_HAND, "--json").stdout == alone
+    assert estimate(THREE, *WORKED_EXAMPLE, "--json").stdout == alone
 
 
 def test_the_report_plots_each_figure_and_needs_nothing_from_outside(estimate):
-    estimate(THREE, *BY_HAND, "--report", "page.html", name="a&<b>.csv")
+    estimate(THREE, *WORKED_EXAMPLE, "--report", "page.html", name="a&<b>.csv")
     page = Path("page.html").read_text()
     assert "<h1>Spare nodes for a&amp;&lt;b&gt;.csv</h1>" in page
     assert page.count('<rect class="recommended"') == page.count('<svg class="chart"') == 5

@@ -18,27 +18,8 @@ from sublet.ledger.task import Task
 from sublet.preemptor import Preemptor
 
 SHARE = range(12)
-FOUND_FAULTS = {
-    17: "A frozen actuator's call removed a worker that had long since taken a task.",
-    25: "The preemptor stopped between journalling a notice and publishing it, for longer than the grace.",
-    65: "A pod that was admitted while the observer was away counted as busy for ever.",
-    179: "A worker that went with a dead node before it was written off was `Gone`, and not `NodeLost`.",
-    253: "The scaler restarted, and planned before it had read of an eviction.",
-    298: "The auditor read a pool's growth before the shrinking of the same instant that made its room.",
-    560: "The auditor held the scaler to a start that a frozen intake had kept from it for 3 s.",
-    704: "The auditor missed that a task had ended with its node, since the scaler's clock was behind.",
-    1780: "A frozen actuator lowered replicas for gated pods that its successor had since admitted.",
-    2869: "A budget undid an eviction while the preemptor was away, and the notice was never withdrawn.",
-    2919: "The same, where the scaler had pardoned the worker before it read of the eviction.",
-    4633: "The auditor did not count a worker that scale-in had named, and a budget had kept.",
-    5255: "A frozen actuator admitted a pod to a seat that its successor had long since given up.",
-    5838: "A noticed worker began to end while the scaler was down, and it failed at every start.",
-    6390: "A frozen preemptor repeated an eviction that a budget had undone, and the scaler obeyed it.",
-    7819: "A late notice was not counted again, since its worker was spared for a moment.",
-    8602: "A claimant kept off a node for 5 minutes, since its pod had not been bound while that was down.",
-    9426: "The auditor did not wait for the word that a terminating worker's node had died.",
-}
-"""Any change to a service moves what a seed hits, so the services' faults have scripted tests as well."""
+HARD_SEEDS = (17, 25, 65, 179, 253, 298, 560, 704, 1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426)
+"""Seeds beyond the share that reach rare orders of events."""
 
 tried = cache(try_seed)
 
@@ -50,7 +31,7 @@ def quiet():
     logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize("seed", [*SHARE, *FOUND_FAULTS])
+@pytest.mark.parametrize("seed", [*SHARE, *HARD_SEEDS])
 def test_the_rules_hold_and_the_grid_settles(seed):
     assert not tried(seed).failures, str(tried(seed))
 

@@ -45,5 +45,5 @@ def test_the_rules_hold_in_random_worlds(post):
     "seed",
     [pytest.param(1562, id="a claim that no eviction can place"), pytest.param(2136, id="a line a day long")],
 )
-def test_a_world_that_once_broke_a_rule(seed):
+def test_the_rules_hold_in_a_hard_world(seed):
     assert play(seed, ())["task-finished"]

@@ -1,4 +1,4 @@
-"""A reserver that is given hand-made reports, and whose state goes through JSON when it restarts."""
+"""A reserver that is given scripted reports, and whose state goes through JSON when it restarts."""
 
 import json
 
