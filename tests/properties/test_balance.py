@@ -115,4 +115,5 @@ def test_moves_end_although_the_scheduler_puts_some_workloads_back(seed):
     counts = world.play(
         lambda move: move.node if world.workload_of[move.name] in stubborn else move.destination
     )
+    assert sum(counts)
     assert not any(counts[-QUIET_ROUNDS:])

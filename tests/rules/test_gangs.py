@@ -23,6 +23,8 @@ def test_tasks_with_a_token_wait_while_its_node_is_away():
     grid.run(until=10).cluster.remove_node("db", 10)
     grid.submit("a", token="db").run(until=100)
     assert grid.workers == {"a": 0}
+    grid.cluster.put_node(node("db", 2, token="db"))
+    assert grid.run(until=200).workers == {"a": 1}
 
 
 def test_a_token_needs_no_pool_of_its_own():
@@ -42,7 +44,9 @@ def test_a_select_waits_until_a_value_matches():
 def test_a_stale_value_matches_nothing():
     grid = Scenario(tenant("a"), nodes=hosts(1)).measure("n1", latency=1).run(until=500)
     grid.place("a", select="node.values.latency < 5").run(until=600)
-    assert grid.placed("a:1") == []
+    assert (grid.placed("a:1"), grid.remarks) == ([], {"NoMatch"})
+    grid.measure("n1", latency=1).run(until=700)
+    assert grid.placed("a:1") == [["n1"]]
 
 
 def test_four_workers_on_different_hosts_start_whole_on_a_busy_grid():
