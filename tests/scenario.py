@@ -16,6 +16,7 @@ from itertools import count
 
 from pydantic.alias_generators import to_camel
 
+from loadtest.support.documents import document
 from sublet.cluster.constraints import TOKEN, Taint
 from sublet.cluster.port import Deployment, Node
 from sublet.cluster.simulated import SimulatedCluster
@@ -31,7 +32,7 @@ from sublet.contract.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.contract.policy import API_VERSION, Policy
+from sublet.contract.policy import Policy
 from sublet.frame.resources import thousandths
 from sublet.simulation.engine import Engine
 
@@ -72,8 +73,7 @@ def policy(*tenants, capacity=None, **grid):
 
 
 def _object(kind, name, spec):
-    spec = {to_camel(key): value for key, value in spec.items()}
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+    return document(kind, name, **{to_camel(key): value for key, value in spec.items()})
 
 
 def _amounts(size):

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from loadtest.support.documents import document
 from loadtest.support.stores import rows_of
 from sublet.balancer.service import Balancer
 from sublet.cluster.port import Deployment, Node, Pod, Profile
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import NodeMetric, PodReading
-from sublet.contract.policy import API_VERSION, Policy
+from sublet.contract.policy import Policy
 from sublet.frame.balancing import Census
 from sublet.frame.core import Emit, Now, Recap, Remark, Shard
 from sublet.frame.messages import ClusterReport, Member
@@ -19,13 +20,10 @@ MARKS = {"lowThresholds": {"cpu": 45}, "highThresholds": {"cpu": 75}, "samples":
 
 
 def policy_with(balance, paused=False):
-    def one(kind, name, **spec):
-        return [{"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}]
-
     return Policy(
-        grids=one("Grid", "main", balance=balance),
-        tenants=one("Tenant", "a"),
-        pools=one("Pool", "p", tenant="a", targetRef={"name": "p"}, paused=paused),
+        grids=[document("Grid", "main", balance=balance)],
+        tenants=[document("Tenant", "a")],
+        pools=[document("Pool", "p", tenant="a", targetRef={"name": "p"}, paused=paused)],
     )
 
 

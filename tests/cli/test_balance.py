@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from loadtest.support.documents import document
+
 MARKS = {"lowThresholds": {"cpu": 45}, "highThresholds": {"cpu": 75}, "prodHighThresholds": {"cpu": 50}}
 
 
@@ -25,8 +27,7 @@ def reading(second, node, *pods, **more):
 
 
 def write_grid(**spec):
-    grid = {"apiVersion": "sublet.dev/v1alpha1", "kind": "Grid", "metadata": {"name": "main"}, "spec": spec}
-    Path("policy.yaml").write_text(json.dumps(grid))
+    Path("policy.yaml").write_text(json.dumps(document("Grid", "main", **spec)))
 
 
 @pytest.fixture

@@ -6,19 +6,20 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from loadtest.support.documents import document
 from sublet.client import Client, HoldLostError, RefusedError
 from sublet.contract.policy import Policy
 from sublet.frame.requests import Keep
-from tests.gateway.site import an, pool, site_up, until
+from tests.gateway.site import pool, site_up, until
 
 
 @asynccontextmanager
 async def one_node(folder, lease="10m"):
     """`a` reserves it all, so `guest` borrows. No lease ends in a test, so what frees a node is a release."""
     terms = {"submitters": ["office/portal"], "lease": lease, "tokens": []}
-    tenants = [an("Tenant", "a", reserved={"cpu": 2}, **terms), an("Tenant", "guest", **terms)]
+    tenants = [document("Tenant", "a", reserved={"cpu": 2}, **terms), document("Tenant", "guest", **terms)]
     pools = [pool("a", minimum=0), pool("guest", minimum=0)]
-    rules = {"grids": [an("Grid", "main", grace="10m")], "tenants": tenants, "pools": pools}
+    rules = {"grids": [document("Grid", "main", grace="10m")], "tenants": tenants, "pools": pools}
     async with site_up(folder, Policy.model_validate(rules)) as site:
         yield site
 

@@ -1,25 +1,21 @@
 import pytest
 from pydantic import ValidationError
 
+from loadtest.support.documents import document
 from sublet.contract.conflicts import conflicts_in
-from sublet.contract.policy import API_VERSION, Policy
-
-
-def manifest(kind, name, namespace="default", **spec):
-    metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
+from sublet.contract.policy import Policy
 
 
 def grid(name="main", **spec):
-    return manifest("Grid", name, **spec)
+    return document("Grid", name, **spec)
 
 
 def tenant(name, **spec):
-    return manifest("Tenant", name, **spec)
+    return document("Tenant", name, **spec)
 
 
 def pool(name, tenant="a", target=None, **spec):
-    return manifest("Pool", name, tenant=tenant, targetRef={"name": target or name}, **spec)
+    return document("Pool", name, tenant=tenant, targetRef={"name": target or name}, **spec)
 
 
 def conflicts(*objects):

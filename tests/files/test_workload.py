@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from sublet.contract.policy import API_VERSION, Policy
+from loadtest.support.documents import document
+from sublet.contract.policy import Policy
 from sublet.files.workload import read_workload
 
 NEW_YEAR = 1767225600
@@ -16,11 +17,8 @@ t2,b,2.5,1368,,,,,
 
 
 def policy_of(*tenants):
-    def manifest(kind, name, **spec):
-        return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
-
-    pool = manifest("Pool", "small", tenant="a", targetRef={"name": "worker"})
-    return Policy(tenants=[manifest("Tenant", name) for name in tenants], pools=[pool])
+    pool = document("Pool", "small", tenant="a", targetRef={"name": "worker"})
+    return Policy(tenants=[document("Tenant", name) for name in tenants], pools=[pool])
 
 
 @pytest.fixture

@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from loadtest.support.documents import document
 from sublet.bus.memory import MemoryBus
 from sublet.bus.port import BusError, Partition, Record
 from sublet.client import AsyncClient
 from sublet.cluster.embedded import EmbeddedCluster
 from sublet.cluster.port import Identity
 from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.policy import API_VERSION, Policy
+from sublet.contract.policy import Policy
 from sublet.gateway.authentication import Tokens
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve, url_of
@@ -27,19 +28,17 @@ from sublet.wiring import SERVICES
 PATIENCE_S = 30
 
 
-def an(kind, name, **spec):
-    return {
-        "apiVersion": API_VERSION,
-        "kind": kind,
-        "metadata": {"name": name, "namespace": name},
-        "spec": spec,
-    }
-
-
 def pool(name, concurrency=1, minimum=1):
     worker = {"requests": {"cpu": 1}, "concurrency": concurrency}
-    return an(
-        "Pool", name, tenant=name, targetRef={"name": name}, worker=worker, minReplicas=minimum, maxReplicas=1
+    return document(
+        "Pool",
+        name,
+        name,
+        tenant=name,
+        targetRef={"name": name},
+        worker=worker,
+        minReplicas=minimum,
+        maxReplicas=1,
     )
 
 
@@ -48,11 +47,11 @@ def policy():
     terms = {"reserved": {"cpu": 1}, "submitters": ["office/portal"]}
     return Policy.model_validate(
         {
-            "grids": [an("Grid", "main", grace="10m")],
+            "grids": [document("Grid", "main", grace="10m")],
             "tenants": [
-                *(an("Tenant", name, queue="sublet", **terms) for name in ("a", "duo", "host")),
-                an("Tenant", "guest", queue="sublet", submitters=terms["submitters"]),
-                an("Tenant", "own", **terms),
+                *(document("Tenant", name, queue="sublet", **terms) for name in ("a", "duo", "host")),
+                document("Tenant", "guest", queue="sublet", submitters=terms["submitters"]),
+                document("Tenant", "own", **terms),
             ],
             "pools": [
                 pool("a"),

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import count
 from random import Random
 
+from loadtest.support.documents import document
 from sublet.contract.conflicts import conflicts_in
 from sublet.contract.events import TaskSubmitted
-from sublet.contract.policy import API_VERSION, Policy
+from sublet.contract.policy import Policy
 from sublet.files.cluster import ClusterFile
 from sublet.files.workload import Workload, WorkloadTask
 from sublet.simulation.applications import SimulatedApplications
@@ -61,15 +62,11 @@ def random_world(seed):
         "killAfter": random.choice([0, 10, 30]),
     }
     policy = Policy.model_validate(
-        {"grids": [_object("Grid", "g", grid)], "tenants": tenants, "pools": pools}
+        {"grids": [document("Grid", "g", **grid)], "tenants": tenants, "pools": pools}
     )
     assert not list(conflicts_in(policy))
     workload = Workload(START, sorted(tasks, key=lambda task: task.submit))
     return World(seed, policy, nodes, workload, random.choice([0, 5, 20]), random.choice([0, 0, 7, 1000]))
-
-
-def _object(kind, name, spec):
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 def _sometimes(random, chance, **fields):
@@ -93,7 +90,7 @@ def _tenant(random, name, reserved):
         **_sometimes(random, 0.2, lendLimit={"cpu": random.randint(0, 3)}),
         **_sometimes(random, 0.3, grace=random.choice([10, 60, 400])),
     }
-    return _object("Tenant", name, spec)
+    return document("Tenant", name, **spec)
 
 
 def _pool(random, tenant, name, resources, nodes):
@@ -111,7 +108,7 @@ def _pool(random, tenant, name, resources, nodes):
         **_sometimes(random, 0.2, maxReplicas=random.randint(2, 6)),
         **_sometimes(random, 0.25 if nodes else 0, nodeSelector={"group": random.choice("xy")}),
     }
-    return _object("Pool", name, spec)
+    return document("Pool", name, **spec)
 
 
 def _make_jobs(spec):

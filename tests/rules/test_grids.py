@@ -1,5 +1,6 @@
+from loadtest.support.documents import document
 from sublet.contract.events import TaskSubmitted
-from sublet.contract.policy import API_VERSION, Policy
+from sublet.contract.policy import Policy
 from sublet.files.cluster import ClusterFile
 from sublet.files.workload import Workload, WorkloadTask
 from sublet.simulation.simulate import Conditions, simulate
@@ -17,12 +18,7 @@ def test_grids_share_nothing_and_keep_their_own_nodes_and_grace():
     policy = Policy.model_validate(
         {
             "grids": [
-                {
-                    "apiVersion": API_VERSION,
-                    "kind": "Grid",
-                    "metadata": {"name": name},
-                    "spec": {"grace": grace, "nodeSelector": {"side": name}},
-                }
+                document("Grid", name, grace=grace, nodeSelector={"side": name})
                 for name, grace in grids.items()
             ],
             "tenants": [each for each in objects if each["kind"] == "Tenant"],

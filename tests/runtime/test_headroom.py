@@ -3,15 +3,15 @@
 import asyncio
 from dataclasses import replace
 
-from sublet.contract.policy import API_VERSION, Policy
+from loadtest.support.documents import document
+from sublet.contract.policy import Policy
 from sublet.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 
 
 def with_spare_nodes(nodes, world):
-    headroom = {"apiVersion": API_VERSION, "kind": "Headroom", "metadata": {"name": "spare"}}
-    policy = Policy.model_validate({"headrooms": [headroom | {"spec": {"nodes": nodes}}]})
+    policy = Policy.model_validate({"headrooms": [document("Headroom", "spare", nodes=nodes)]})
     world.setting = replace(world.setting, policy=policy)
     return world
 
