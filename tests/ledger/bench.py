@@ -1,14 +1,12 @@
 """A ledger by itself, with a reader of its reports."""
 
-import json
-
+from loadtest.support.stores import SavedRows
 from sublet.cluster.port import Pod
 from sublet.contract.envelope import Cause
 from sublet.contract.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.frame.core import Emit, Now, Shard
 from sublet.frame.messages import ClusterReport, Member, News
 from sublet.frame.roster import Roster, name_of
-from sublet.frame.store import TrackedStore
 from sublet.ledger.service import Ledger
 from tests.scenario import policy, tenant
 
@@ -35,7 +33,7 @@ class Bench:
     def __init__(self, *tenants):
         self.time, self.said = 0, []
         self._policy = policy(*tenants or [tenant("a")])
-        self._members, self._journal = {}, {}
+        self._members, self._saved = {}, SavedRows()
         self.restart()
         for worker in () if tenants else ("w1", "w2", "w3"):
             self.add_worker(worker)
@@ -44,8 +42,7 @@ class Bench:
         """From what was journalled. The workers in `without` have gone in the meantime."""
         for worker in without:
             del self._members[f"a/{worker}"]
-        self._store, self.reader = TrackedStore(json.loads(json.dumps(self._journal))), Roster()
-        self.ledger = Ledger(self._store, Shard())
+        self.ledger, self.reader = Ledger(self._saved.reopen(), Shard()), Roster()
         return self.step(self.cluster())
 
     def cluster(self):
@@ -54,9 +51,7 @@ class Bench:
     def step(self, *inputs, heard=None):
         outputs = self.ledger.step(inputs, Now(self.time, self.time if heard is None else heard))
         self.took(outputs)
-        for table, changes in self._store.take_changes().items():
-            rows = self._journal.get(table, {}) | changes
-            self._journal[table] = {key: row for key, row in rows.items() if row is not None}
+        self._saved.save()
         return self
 
     def took(self, outputs):
@@ -98,9 +93,9 @@ class Bench:
 
     @property
     def stored_tasks(self):
-        return set(self._journal["tasks"])
+        return set(self._saved.tables["tasks"])
 
     @property
     def tables(self):
         """Those that hold a row."""
-        return {name for name, rows in self._journal.items() if rows}
+        return {name for name, rows in self._saved.tables.items() if rows}

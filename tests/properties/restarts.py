@@ -1,10 +1,9 @@
 """Kills a service between two instants, and starts it again from what it had stored."""
 
-import json
 from random import Random
 
+from loadtest.support.stores import SavedRows
 from sublet.frame.core import Recap, Shard
-from sublet.frame.store import TrackedStore
 from sublet.wiring import SERVICES
 
 
@@ -12,8 +11,7 @@ class Restarts:
     def __init__(self, engine, seed):
         self._engine, self._random = engine, Random(seed)
         self._policy = engine.inboxes["observer"][1]
-        self._journals = {name: {} for name in engine.cores}
-        self._stores = {}
+        self._saved = {name: SavedRows() for name in engine.cores}
         for name in engine.cores:
             self._start(name)
 
@@ -21,10 +19,8 @@ class Restarts:
         """The name of the service that was restarted, if one was."""
         if self._random.random() > 0.1:
             return None
-        engine, name = self._engine, self._random.choice(list(self._journals))
-        for table, changes in self._stores[name].take_changes().items():
-            rows = self._journals[name].get(table, {}) | changes
-            self._journals[name][table] = {key: row for key, row in rows.items() if row is not None}
+        engine, name = self._engine, self._random.choice(list(self._saved))
+        self._saved[name].save()
         self._start(name)
         for each in (name, *SERVICES[name].follows, *SERVICES[name].overhears):
             engine.inboxes[each].append(Recap())
@@ -33,8 +29,7 @@ class Restarts:
         return name
 
     def _start(self, name):
-        self._stores[name] = TrackedStore(json.loads(json.dumps(self._journals[name])))
-        self._engine.cores[name] = SERVICES[name].core(self._stores[name], Shard())
+        self._engine.cores[name] = SERVICES[name].core(self._saved[name].reopen(), Shard())
 
 
 def ask_again(workers):

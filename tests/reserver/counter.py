@@ -1,13 +1,11 @@
 """A reserver that is given scripted reports, and whose state goes through JSON when it restarts."""
 
-import json
-
+from loadtest.support.stores import SavedRows
 from sublet.contract.envelope import Cause, Envelope
 from sublet.contract.events import NodeMetric, Placement
 from sublet.frame.core import Emit, Now, Recap, Remark, Shard
 from sublet.frame.messages import ClusterReport, Demand, DemandReport, PlanReport
 from sublet.frame.placing import Gang, ReserverReport
-from sublet.frame.store import TrackedStore
 from sublet.reserver.service import Reserver
 
 
@@ -34,21 +32,18 @@ def metric(node, at, usage=None, **values):
 
 class Counter:
     def __init__(self, *reports):
-        self.time, self.saved, self.holds, self.remarks = 0, {}, [], []
+        self.time, self.saved, self.holds, self.remarks = 0, SavedRows(), [], []
         self.restart(*reports)
 
     def restart(self, *reports):
-        self._store = TrackedStore(json.loads(json.dumps(self.saved)))
-        self.core = Reserver(self._store, Shard())
+        self.core = Reserver(self.saved.reopen(), Shard())
         return self.step(*reports, Recap())
 
     def step(self, *inputs, at=None, heard=None):
         """Returns the report, or an empty one."""
         self.time = self.time if at is None else at
         outputs = self.core.step(inputs, Now(self.time, self.time if heard is None else heard))
-        for table, rows in self._store.take_changes().items():
-            merged = self.saved.get(table, {}) | rows
-            self.saved[table] = {key: row for key, row in merged.items() if row is not None}
+        self.saved.save()
         self.holds += [(each.event.state, each.event.reason) for each in outputs if isinstance(each, Emit)]
         self.remarks += [each.message for each in outputs if isinstance(each, Remark)]
         return next((each for each in outputs if isinstance(each, ReserverReport)), ReserverReport())

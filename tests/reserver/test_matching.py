@@ -105,5 +105,5 @@ def test_what_is_stored_is_bounded():
     strangers = [metric(f"n{n}", 0, latency=1) for n in range(2 * MOST_STRANGERS)]
 
     assert counter.step(metric("a", 0, latency=1), *strangers).matches == {NEAR: {"a": 180}}
-    assert len(counter.saved["readings"]) == MOST_STRANGERS + 1
-    assert len(counter.saved["readings"]["a"]["values"]) == MOST_READINGS
+    assert len(counter.saved.tables["readings"]) == MOST_STRANGERS + 1
+    assert len(counter.saved.tables["readings"]["a"]["values"]) == MOST_READINGS
