@@ -1,7 +1,7 @@
 from sublet.actuator.service import Actuator
 from sublet.frame.core import Recap, Shard
 from sublet.frame.store import ForgetfulStore
-from tests.actuator.stored import Overheard, Stored
+from tests.overheard import Overheard, Stored
 from tests.scenario import LONG, tenant
 
 

@@ -2,7 +2,7 @@
 
 from sublet.actuator.forecast import LEAD_S
 from sublet.cluster.port import Answer, Evict
-from tests.actuator.stored import Stored
+from tests.overheard import Stored
 from tests.scenario import LONG, pool, tenant
 
 DEADLINE = 200

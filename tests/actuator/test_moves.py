@@ -10,7 +10,7 @@ from sublet.frame.balancing import BalancerReport, Heat, Move
 from sublet.frame.core import Now, Shard
 from sublet.frame.messages import Claim, Departure, PlanReport
 from sublet.frame.store import ForgetfulStore
-from tests.actuator.stored import Overheard, Stored
+from tests.overheard import Overheard, Stored
 from tests.scenario import tenant
 
 MOVE = Move("shop", "web", "uid", "hot", "cool", "ProdOverloaded", 100, Cause("reading"), grace_s=45)

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.actuator.stored import Overheard, Stored
+from tests.overheard import Overheard, Stored
 from tests.scenario import pool, tenant
 
 

@@ -1,9 +1,7 @@
 """Another controller that sets a pool's replicas, or takes its gate out."""
 
-import json
-
 from sublet.actuator.rivals import FORGET_AFTER_S, HOLD_OFF_S
-from sublet.cluster.port import Resource, Sight, WriteStatus
+from tests.overheard import Stored
 from tests.scenario import Scenario, tenant
 
 
@@ -80,24 +78,12 @@ def test_changes_that_are_far_apart_are_no_rivalry():
 
 
 def test_the_pools_condition_tells_of_a_rival_until_it_has_been_quiet():
-    grid, sole_owner = with_four_busy(), []
-    objects = {
-        "Grid//main": {"capacity": {"cpu": 10}},
-        "Tenant//a": {"reserved": {"cpu": 10}},
-        "Pool/default/a": {"tenant": "a", "targetRef": {"name": "a"}},
-    }
-    resources = {key: Resource(*key.split("/"), key, 1, spec) for key, spec in objects.items()}
-    grid.engine.inboxes["observer"].append(Sight(resources=resources))
-    apply = grid.cluster.apply
+    def sole_owner():
+        return grid.condition("Pool", "a", "SoleOwner")["status"]
 
-    def overheard(call, time):
-        if isinstance(call, WriteStatus):
-            conditions = json.loads(call.status)["conditions"]
-            sole_owner.extend(each["status"] for each in conditions if each["type"] == "SoleOwner")
-        return apply(call, time)
-
-    grid.cluster.apply = overheard
+    grid = Stored(tenant("a", reserved=10), capacity=10).submit("a", 4).run(until=100)
+    assert sole_owner() == "True"
     reset_at(grid, [110, 120, 130], replicas=9)
-    assert (sole_owner[0], sole_owner[-1]) == ("True", "False")
+    assert sole_owner() == "False"
     grid.run(until=130 + FORGET_AFTER_S)
-    assert sole_owner[-1] == "True"
+    assert sole_owner() == "True"

@@ -1,12 +1,12 @@
 """A cluster with Headrooms and, if a test wants, tenants and a node autoscaler."""
 
 from sublet.cluster.constraints import Constraints
-from sublet.cluster.port import Pod, Profile, Resource, Sight
+from sublet.cluster.port import Pod, Profile, Sight
 from sublet.files.cluster import NodeGroup
 from sublet.frame.resources import ONE, thousandths
 from sublet.simulation.engine import Engine
 from sublet.simulation.nodes import NodeAutoscaler
-from tests.actuator.stored import Overheard
+from tests.overheard import Overheard
 from tests.scenario import node
 
 GI, MI = 2**30, 2**20
@@ -23,31 +23,23 @@ class Campus(Overheard):
 
     def __init__(self, *tenants, nodes=(), least=None, **grid):
         super().__init__(*tenants, nodes=[*nodes, node("system", {"pods": 0})], **grid)
-        self._objects = {}
         if least is not None:
             size = {"cpu": 4, "memory": 16 * GI}
             group = NodeGroup(name="user", min=least, max=9, startup=BOOT, allocatable=size, labels=USER)
             self.engine.nodes = NodeAutoscaler(self.cluster, [group], 0)
         for each in [*self._policy.grids, *self._policy.tenants, *self._policy.pools] if tenants else ():
-            self._store(each.kind, each.name, each.spec.model_dump(mode="json", exclude_defaults=True))
+            self.store(each.kind, each.name, each.spec.model_dump(mode="json", exclude_defaults=True))
 
     def headroom(self, **spec):
-        return self._store("Headroom", "spare", {"nodeSelector": USER} | spec)
+        return self.store("Headroom", "spare", {"nodeSelector": USER} | spec)
 
     def delete_headroom(self):
-        return self._store("Headroom", "spare", None)
-
-    def _store(self, kind, name, spec):
-        namespace = "default" if kind == "Pool" else ""
-        resource = None if spec is None else Resource(kind, namespace, name, f"uid-{name}", 1, spec)
-        self._objects[f"{kind}/{namespace}/{name}"] = resource
-        self.engine.inboxes["observer"].append(Sight(resources=dict(self._objects)))
-        return self
+        return self.store("Headroom", "spare", None)
 
     def restart(self):
         """With nothing stored, as on the memory bus."""
         self.engine = Engine(self._policy, self.cluster, self.engine.time, self.engine.nodes)
-        self.engine.inboxes["observer"].append(Sight(resources=dict(self._objects)))
+        self.engine.inboxes["observer"].append(Sight(resources=dict(self.objects)))
         return self
 
     def start_pod(self, name, cpu=1, memory=0, *, needs=None, **fields):

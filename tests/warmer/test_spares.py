@@ -14,7 +14,7 @@ def test_a_placeholder_is_the_least_node_less_its_residents_and_a_little_memory(
     campus.headroom().run(until=5)
     assert campus.size == {"cpu": 3.75, "memory": 15 * GI - 265 * MI}
     assert (campus.placeholders, campus.figures) == (["big"], (1, 1, 0))
-    assert campus.cluster.placeholders["spare"].owner == "uid-spare"
+    assert campus.cluster.placeholders["spare"].owner == "Headroom-spare"
 
 
 @pytest.mark.parametrize("memory", [16 * GI, 400 * MI])

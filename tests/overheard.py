@@ -10,7 +10,16 @@ class Overheard(Scenario):
     def __init__(self, *tenants, **grid):
         super().__init__(*tenants, **grid)
         self.writes, self.posted, self.refusing = [], [], False
+        self.objects = {}
         self._apply, self.cluster.apply = self.cluster.apply, self._overhear
+
+    def store(self, kind, name, spec, *, generation=1, uid=None):
+        """Puts a policy object in the cluster, or deletes it if `spec` is None."""
+        namespace = "default" if kind == "Pool" else ""
+        key, uid = f"{kind}/{namespace}/{name}", uid or f"{kind}-{name}"
+        self.objects[key] = None if spec is None else Resource(kind, namespace, name, uid, generation, spec)
+        self.engine.inboxes["observer"].append(Sight(resources={key: self.objects[key]}))
+        return self
 
     def _overhear(self, call, time):
         if isinstance(call, WriteStatus):
@@ -39,9 +48,3 @@ class Stored(Overheard):
         self.store("Grid", "main", {"capacity": {"cpu": grid["capacity"]}})
         for each in (each for group in tenants for each in group):
             self.store(each["kind"], each["metadata"]["name"], each["spec"])
-
-    def store(self, kind, name, spec, *, generation=1, uid=None):
-        namespace = "default" if kind == "Pool" else ""
-        resource = Resource(kind, namespace, name, uid or f"{kind}-{name}", generation, spec)
-        self.engine.inboxes["observer"].append(Sight(resources={f"{kind}/{namespace}/{name}": resource}))
-        return self
