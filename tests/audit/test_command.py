@@ -4,16 +4,9 @@ import json
 from datetime import datetime, timedelta
 
 import pytest
-from click.testing import CliRunner
 
-from sublet.cli import main
 from sublet.simulation import story
-
-
-def sublet(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+from tests.command import sublet
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +46,7 @@ def add_a_worker(events):
 
 
 def test_the_story_passes(told):
-    assert sublet("audit", *told).startswith("No breach in ")
+    assert sublet("audit", *told).output.startswith("No breach in ")
 
 
 @pytest.mark.parametrize("edit", [move_an_eviction_early, delete_a_notice, delete_an_eviction, add_a_worker])
@@ -64,7 +57,7 @@ def test_an_edited_story_fails_at_that_event(told, edit, tmp_path):
     kept = events[: events.index(culprit) + 1000]
     (edited := tmp_path / "edited.jsonl").write_text("\n".join(["# Edited.", *map(json.dumps, kept)]))
 
-    breach = json.loads(sublet("audit", told[0], edited, "--json", status=1))["breach"]
+    breach = json.loads(sublet("audit", told[0], edited, "--json", status=1).output)["breach"]
 
     assert (breach["line"], breach["id"], breach["rule"]) == (events.index(culprit) + 2, culprit["id"], rule)
 
@@ -79,7 +72,7 @@ def written(tmp_path, name, time="2026-03-02T08:00:00Z", **data):
 def test_a_breach_is_one_line(told, tmp_path):
     growth = {"tenant": "app-a", "pool": "app-a", "previous": 0, "replicas": 1001, "remove": []}
     events = written(tmp_path, "replica-change", **growth)
-    assert sublet("audit", told[0], events, status=1) == (
+    assert sublet("audit", told[0], events, status=1).output == (
         f"{events}:1: replica-change e1 at 2026-03-02T08:00:00.000000Z breaks the rule `capacity`: "
         "Pool app-a grows to 1001, which brings the grid to 1001 cpu of 1000.\n"
     )
@@ -87,7 +80,7 @@ def test_a_breach_is_one_line(told, tmp_path):
 
 def test_the_events_of_another_policy_are_bad_input(told, tmp_path):
     events = written(tmp_path, "replica-change", tenant="x", pool="y", previous=0, replicas=1, remove=[])
-    assert "pools that it does not have: x/y." in sublet("audit", told[0], events, status=2)
+    assert "pools that it does not have: x/y." in sublet("audit", told[0], events, status=2).output
 
 
 @pytest.mark.parametrize(
@@ -95,4 +88,4 @@ def test_the_events_of_another_policy_are_bad_input(told, tmp_path):
 )
 def test_a_file_without_events_is_bad_input(told, tmp_path, text, cause):
     (events := tmp_path / "events.jsonl").write_text(text)
-    assert cause in sublet("audit", told[0], events, status=2)
+    assert cause in sublet("audit", told[0], events, status=2).output

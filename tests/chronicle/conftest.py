@@ -1,23 +1,9 @@
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from sublet.cli import main
 from sublet.contract.envelope import encode
 from tests.chronicle.script import POLICY
-
-
-@pytest.fixture(scope="session")
-def sublet():
-    """Runs a command. Any traceback fails the test."""
-
-    def run(*arguments, status=0):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return run
 
 
 @pytest.fixture

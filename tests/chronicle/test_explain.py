@@ -7,6 +7,7 @@ from sublet.chronicle.model import Chronicle
 from sublet.frame.messages import PlanReport
 from sublet.frame.placing import Delay
 from tests.chronicle.script import START, at, eviction, notice, policy_with, run, worker
+from tests.command import sublet
 
 
 def one_waits():
@@ -25,12 +26,12 @@ def one_waits():
         ([worker(1, "w2")], {}, "The pool has 1 idle worker"),
     ],
 )
-def test_a_waiting_task_is_told_what_it_waits_for(sublet, files, more, policy, sentence):
+def test_a_waiting_task_is_told_what_it_waits_for(files, more, policy, sentence):
     assert sentence not in sublet("explain", "t2", *files(one_waits())).stdout
     assert sentence in sublet("explain", "t2", *files([*one_waits(), *more], policy_with(**policy))).stdout
 
 
-def test_a_hold_waits_for_the_workers_on_its_nodes(sublet, files):
+def test_a_hold_waits_for_the_workers_on_its_nodes(files):
     asked = at(1, "task-submitted", task="h", tenant="b", placement={"exclusive": True})
     flags = files([*one_waits(), asked, at(2, "hold", task="h", tenant="b", nodes=["n1"], state="draining")])
 
@@ -52,7 +53,7 @@ def test_a_placed_task_is_told_the_scalers_reason_only_while_the_scaler_reports(
     assert inquiry.answer(START + 60, ()).endswith("No node matches.")
 
 
-def test_a_worker_tells_who_took_it_and_a_pool_counts_those_that_went_together(sublet, files):
+def test_a_worker_tells_who_took_it_and_a_pool_counts_those_that_went_together(files):
     ends = [
         each
         for name in ("w1", "w2")
@@ -84,7 +85,7 @@ def test_a_worker_tells_who_took_it_and_a_pool_counts_those_that_went_together(s
         (["job", "t1"], "alone or after task, worker, pool or node"),
     ],
 )
-def test_an_unclear_name_is_refused(sublet, files, words, complaint):
+def test_an_unclear_name_is_refused(files, words, complaint):
     flags = files([*one_waits(), *(at(1, "task-submitted", task=name) for name in ("n1", "pricing-7"))])
 
     assert complaint in sublet("explain", *words, *flags, status=2).stderr

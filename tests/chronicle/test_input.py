@@ -6,6 +6,7 @@ import pytest
 
 from sublet.chronicle.text import as_csv
 from tests.chronicle.script import at, eviction, notice, run, worker
+from tests.command import sublet
 
 SHOWN = {
     "<b onclick='x'>&amp;{0}": "<b onclick='x'>&amp;{0}",
@@ -16,7 +17,7 @@ SHOWN = {
 
 
 @pytest.mark.parametrize(("name", "shown"), SHOWN.items())
-def test_a_name_stays_text_in_tables_and_sentences(sublet, files, name, shown):
+def test_a_name_stays_text_in_tables_and_sentences(files, name, shown):
     flags = files(
         [
             *(worker(0, name, node=name, pool=name), *run(name, name, 0, 1), notice(2, name)),
@@ -49,7 +50,7 @@ def test_a_name_stays_one_cell_of_text_in_csv(name, cell):
     assert list(csv.reader(as_csv(["tenant", "used"], [(name, 1.5)]).splitlines()))[1:] == [[cell, "1.5"]]
 
 
-def test_without_a_policy_status_says_what_is_unknown(sublet, files):
+def test_without_a_policy_status_says_what_is_unknown(files):
     events, _ = files([worker(0, "w1"), at(1, "task-submitted", task="t", pool=None)])
 
     status = json.loads(sublet("status", "--json", events).stdout)
@@ -79,7 +80,7 @@ def test_without_a_policy_status_says_what_is_unknown(sublet, files):
         ("record --events=events.jsonl events.jsonl", "would be overwritten"),
     ],
 )
-def test_bad_input_is_named(sublet, files, line, complaint):
+def test_bad_input_is_named(files, line, complaint):
     files([worker(0, "w1"), worker(1, "w1", "gone")])
     Path("comments.jsonl").write_text("# nothing\n")
 

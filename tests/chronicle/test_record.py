@@ -4,13 +4,14 @@ from pathlib import Path
 import pytest
 
 from tests.chronicle.script import at, policy_with, run, worker
+from tests.command import sublet
 
 
 def lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-def test_events_come_in_time_order_each_once_and_within_the_period(sublet, files):
+def test_events_come_in_time_order_each_once_and_within_the_period(files):
     first, second, third, fourth = (at(n, "task-submitted", task=f"t{n}") for n in range(4))
     namesake = at(2.5, "task-submitted", task="other")._replace(id=third.id)
     events, _ = files([third, first, fourth, second, third, namesake])
@@ -21,7 +22,7 @@ def test_events_come_in_time_order_each_once_and_within_the_period(sublet, files
     assert result.stderr == "Wrote 3 events. Left out: 1 repeat.\n"
 
 
-def test_payloads_are_kept_only_when_asked(sublet, files):
+def test_payloads_are_kept_only_when_asked(files):
     letter = at(1, "dead-letter", topic="t", partition=0, offset=0, original="secret")
     events, _ = files([*run("t", "w", 0, 1, 2, payload="secret"), letter])
 
@@ -30,7 +31,7 @@ def test_payloads_are_kept_only_when_asked(sublet, files):
         assert sublet("record", events, *form, "--payloads").stdout.count("secret") == mentions
 
 
-def test_a_workload_has_the_successful_attempt_and_says_what_it_left_out(sublet, files):
+def test_a_workload_has_the_successful_attempt_and_says_what_it_left_out(files):
     events, _ = files(
         [
             *run("t", "w1", 0, 1, 5, "evicted", kind="k", placement={"select": "true"}),
@@ -53,7 +54,7 @@ def test_a_workload_has_the_successful_attempt_and_says_what_it_left_out(sublet,
 
 
 @pytest.mark.parametrize("queue", ["external", "sublet"])
-def test_gangs_and_holds_come_back_from_a_round_trip_with_the_same_figures(sublet, files, queue):
+def test_gangs_and_holds_come_back_from_a_round_trip_with_the_same_figures(files, queue):
     files(
         [], policy_with(a=f"reserved: {{cpu: 2}}, queue: {queue}", b=f"reserved: {{cpu: 6}}, queue: {queue}")
     )

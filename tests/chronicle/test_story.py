@@ -7,12 +7,13 @@ from collections import defaultdict
 import pytest
 
 from sublet.contract.units import format_duration, parse_time
+from tests.command import sublet
 
 B_WAITS = "--at=2026-01-01T00:21:00"
 
 
 @pytest.fixture(scope="module")
-def story(sublet, tmp_path_factory):
+def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("story")
     sublet("demo", "--save", folder)
     played = sublet(
@@ -43,7 +44,7 @@ def standing_notices(events):
     return {worker for worker, state in last.items() if state == "served"} - gone
 
 
-def test_explain_names_who_evicted_a_task_why_and_when_and_what_it_lost(sublet, flags, events):
+def test_explain_names_who_evicted_a_task_why_and_when_and_what_it_lost(flags, events):
     eviction = events["eviction"][0]
     [task] = eviction["tasks"]
     began = next(each["time"] for each in events["task-started"] if each["task"] == task)
@@ -59,7 +60,7 @@ def test_explain_names_who_evicted_a_task_why_and_when_and_what_it_lost(sublet, 
     assert "succeeded" in "".join(lines[-4:])
 
 
-def test_explain_tells_a_waiting_task_what_it_waits_for(sublet, flags, events):
+def test_explain_tells_a_waiting_task_what_it_waits_for(flags, events):
     text = sublet("explain", "task", "b-again-149", *flags, B_WAITS).stdout
 
     assert "it has waited for 1m in pool app-b." in text
@@ -68,7 +69,7 @@ def test_explain_tells_a_waiting_task_what_it_waits_for(sublet, flags, events):
     assert "tasks ahead of it" in text
 
 
-def test_status_shows_the_notices_and_who_borrows(sublet, flags, events):
+def test_status_shows_the_notices_and_who_borrows(flags, events):
     status = json.loads(sublet("status", "--json", *flags, B_WAITS).stdout)
 
     assert {notice["worker"] for notice in status["notices"]} == standing_notices(events) != set()
@@ -76,7 +77,7 @@ def test_status_shows_the_notices_and_who_borrows(sublet, flags, events):
     assert [tenant["borrowed"] > 0 for tenant in status["tenants"]] == [True, False, True]
 
 
-def test_usage_agrees_with_the_simulators_figures(sublet, story, flags, events):
+def test_usage_agrees_with_the_simulators_figures(story, flags, events):
     figures = json.loads((story / "figures.json").read_text())["lending"]
     hours = (events["task-finished"][-1]["time"] - parse_time(figures["start"])) / 3600
 
@@ -90,7 +91,7 @@ def test_usage_agrees_with_the_simulators_figures(sublet, story, flags, events):
     assert lent == pytest.approx(borrowed) != 0
 
 
-def test_a_recorded_workload_simulates_to_the_same_figures(sublet, story):
+def test_a_recorded_workload_simulates_to_the_same_figures(story):
     recorded = sublet("record", story / "again.jsonl", "--workload", "--events", story / "events.jsonl")
 
     again = sublet("simulate", story / "story.yaml", story / "again.jsonl", "--json")

@@ -3,6 +3,7 @@ import csv
 import pytest
 
 from tests.chronicle.script import at, eviction, policy_with, run, worker
+from tests.command import sublet
 
 
 def table(result):
@@ -21,7 +22,7 @@ def two_hours():
     ]
 
 
-def test_a_worked_example(sublet, files):
+def test_a_worked_example(files):
     rows = table(sublet("usage", "--by=hour", "--csv", *files(two_hours())))
 
     # A holds 4 cores for 1.5 h and 2 for 0.5 h. Task t2 runs on 2 cores for half of each hour, in vain.
@@ -34,7 +35,7 @@ def test_a_worked_example(sublet, files):
     ]
 
 
-def test_a_period_cuts_what_began_before_it_and_ended_after(sublet, files):
+def test_a_period_cuts_what_began_before_it_and_ended_after(files):
     flags = "--from=2026-03-02T01:45", "--to=2026-03-02T02:15", "--time-zone=Europe/Paris"
 
     rows = table(sublet("usage", "--csv", *flags, *files(two_hours())))
@@ -42,7 +43,7 @@ def test_a_period_cuts_what_began_before_it_and_ended_after(sublet, files):
     assert rows[0] == ("2026-03-02T01:45:00+01:00", "a", 1, 2, 1.5, 0, 1, 1)
 
 
-def test_a_schedule_changes_what_is_reserved_with_no_event(sublet, files):
+def test_a_schedule_changes_what_is_reserved_with_no_event(files):
     window = "reserved: {cpu: 2}, schedule: [{cron: '30 0 * * *', duration: 1h, reserved: {cpu: 4}}]"
 
     a, _ = table(sublet("usage", "--csv", *files(two_hours(), policy_with(a=window, b="reserved: {cpu: 4}"))))
@@ -50,14 +51,14 @@ def test_a_schedule_changes_what_is_reserved_with_no_event(sublet, files):
     assert (a[2], a[6]) == (0.5 * 2 + 1 * 4 + 0.5 * 2, 0.5 * 2)
 
 
-def test_cores_that_nobody_has_reserved_are_borrowed_first(sublet, files):
+def test_cores_that_nobody_has_reserved_are_borrowed_first(files):
     a, b = table(sublet("usage", "--csv", *files(two_hours(), policy_with(capacity=9))))
 
     assert (a[6], b[5]) == (3, 1.5)
 
 
 @pytest.mark.parametrize(("is_measured", "used"), [(True, 8), (False, 2)])
-def test_a_held_node_counts_whole_where_its_size_is_known(sublet, files, is_measured, used):
+def test_a_held_node_counts_whole_where_its_size_is_known(files, is_measured, used):
     events = [
         *[at(0, "node-metric", node="n1", allocatable={"cpu": 8})] * is_measured,
         *(at(0, "hold", task="h", nodes=["n1"], state="granted"), worker(0, "w1", dedicated=True)),
@@ -70,13 +71,13 @@ def test_a_held_node_counts_whole_where_its_size_is_known(sublet, files, is_meas
     assert ("held node n1 is unknown" in result.stderr) != is_measured
 
 
-def test_a_worker_that_is_older_than_the_events_counts_from_their_start(sublet, files):
+def test_a_worker_that_is_older_than_the_events_counts_from_their_start(files):
     events = [worker(0, "v1", tenant="b"), worker(60, "old", "gone")]
 
     assert table(sublet("usage", "--csv", *files(events)))[0][3] == 2
 
 
-def test_a_day_on_which_the_clocks_change_has_23_hours(sublet, files):
+def test_a_day_on_which_the_clocks_change_has_23_hours(files):
     flags = files([worker(0, "w1"), worker(31 * 1440, "w1", "gone")])
 
     def used(unit):

@@ -1,10 +1,10 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from sublet.cli import main
+from tests import command
 
 POLICY = """\
 apiVersion: sublet.dev/v1alpha1
@@ -45,13 +45,7 @@ def sublet(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("policy.yaml").write_text(POLICY)
     Path("tasks.csv").write_text("\n".join(["id,tenant,submit,duration", *TASKS]))
-
-    def run(line, status=0):
-        result = CliRunner().invoke(main, line, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return run
+    return lambda line, status=0: command.sublet(*shlex.split(line), status=status)
 
 
 @pytest.fixture
