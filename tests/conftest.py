@@ -6,6 +6,8 @@ import pytest
 
 REAL_SERVERS = {"kafka", "secure_kafka", "prometheus", "control_plane"}
 
+pytest.register_assert_rewrite("tests.real.story_checks")
+
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):

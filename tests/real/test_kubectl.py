@@ -17,6 +17,7 @@ from loadtest.support.documents import document
 from loadtest.support.installation import Layout
 from loadtest.support.rig import rigged
 from loadtest.support.topics import seconds
+from tests.real.story_checks import check_story_and_shares
 
 SMALL = Layout({"app-a": 6, "app-b": 4}, grace_s=2)
 
@@ -73,12 +74,7 @@ async def test_the_story_plays_with_an_account_for_each_service(helm_up, control
         await (story := Story(rig)).play()
         operator, recorder = Operator(control_plane, rig), rig.recorder
 
-        reserved, lent, *_, taken_back, lent_again = (held for _, held, _ in story.scenes)
-        assert (reserved, lent, lent_again) == ((50, 20, 30), (60, 0, 40), (60, 0, 40))
-        assert taken_back in [(53, 15, 32), (52, 15, 33)]
-        assert (len(recorder.notices("served")), len(recorder.events["eviction"])) == (15, 10)
-        assert recorder.ended() == recorder.chosen()
-        assert recorder.most_bound == 100
+        check_story_and_shares(story)
 
         await operator.until_shown(
             "tenants", "RESERVED HELD BORROWED", {"app-a": "50 60 10", "app-b": "20 0 0", "app-c": "30 40 10"}

@@ -32,6 +32,7 @@ from sublet.bus.port import Partition
 from sublet.credentials import Tls
 from sublet.runtime.topics import Permission, Topics
 from tests.bus.steps import next_hand, put, take, values
+from tests.real.story_checks import check_story
 
 
 @pytest.fixture(scope="module")
@@ -285,10 +286,6 @@ async def test_the_story_passes_over_scram_and_tls_with_the_least_permissions(
     ) as rig:
         await (story := Story(rig)).play()
 
-    reserved, lent, *_, taken_back, lent_again = (held for _, held, _ in story.scenes)
+    check_story(story)
     logs = "".join(process.log.read_text() for process in rig.installation.processes.values())
-    assert (reserved, lent, taken_back[1], lent_again) == ((50, 20, 30), (60, 0, 40), 15, (60, 0, 40))
-    assert (len(rig.recorder.notices("served")), len(rig.recorder.events["eviction"])) == (15, 10)
-    assert rig.recorder.ended() == rig.recorder.chosen()
-    assert rig.recorder.most_bound == 100
     assert password not in logs

@@ -9,6 +9,7 @@ import pytest
 
 from loadtest.story import TRACEPARENT, Story, layout
 from loadtest.support.topics import seconds
+from tests.real.story_checks import check_story_and_shares
 
 GRACE_S = 12
 
@@ -33,11 +34,7 @@ def workers_in(events):
 
 
 def test_cores_are_reserved_lent_and_taken_back(story):
-    reserved, lent, *_, taken_back, lent_again = (held for _, held, _ in story.scenes)
-
-    assert reserved == (50, 20, 30)
-    assert lent == lent_again == (60, 0, 40)
-    assert taken_back in [(53, 15, 32), (52, 15, 33)]
+    check_story_and_shares(story)
 
 
 def test_noticed_workers_that_finish_hand_over_and_the_rest_are_evicted(recorder):
