@@ -61,6 +61,10 @@ def node(name, size, *, token=None, **fields):
     return Node(name, thousandths({"pods": 110} | _amounts(size)), **fields)
 
 
+def hosts(number, *, size):
+    return [node(f"n{each}", size) for each in range(1, number + 1)]
+
+
 def policy(*tenants, capacity=None, **grid):
     objects = [each for group in tenants for each in group]
     return Policy.model_validate(

@@ -6,7 +6,8 @@ import pytest
 
 from sublet.cluster.kubernetes.calls import perform
 from sublet.cluster.kubernetes.names import GATE
-from sublet.cluster.port import ClusterError, InstallGate, Scale
+from sublet.cluster.port import InstallGate, Scale
+from tests.cluster.crashing import crash_after
 
 WRITES = 4
 """A dry run, the pause, the ReplicaSet, the Deployment."""
@@ -26,14 +27,8 @@ def install(real):
 async def test_it_can_start_again_after_a_crash_at_any_step(real, connection, writes):
     pods = await running(real)
     before = real.replica_sets()
-    patch, made = connection.patch, []
 
-    async def crashing(*args, **query):
-        made.append(await patch(*args, **query))
-        if len(made) == writes:
-            raise ClusterError("Crashed.")
-
-    connection.patch = crashing
+    crash_after(connection, writes)
     assert (await perform(connection, InstallGate(real.namespace, "worker"))).detail == "Crashed."
     assert real.replica_sets() == before
 

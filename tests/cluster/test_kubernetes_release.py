@@ -5,6 +5,7 @@ import pytest
 from sublet.cluster.kubernetes.names import RELEASED
 from sublet.cluster.kubernetes.release import release, taken_over
 from sublet.cluster.port import Anchor, ClusterError, Drain, InstallGate, Scale
+from tests.cluster.crashing import crash_after
 
 WRITES = 8
 """The label, a dry run, the pause, the ReplicaSet, the Deployment, three pods."""
@@ -18,15 +19,8 @@ async def test_it_can_start_again_after_a_crash_at_any_step(real, connection, wr
     await real.outcome(Scale(real.namespace, "worker", 3, 2))
     await real.exactly(1, gated=True)
     before, uids = real.replica_sets(), {pod.uid for pod in real.having()}
-    patch, made = connection.patch, []
 
-    async def crashing(*args, **query):
-        made.append(await patch(*args, **query))
-        if len(made) == writes:
-            raise ClusterError("Crashed.")
-        return made[-1]
-
-    connection.patch = crashing
+    crash_after(connection, writes)
     with pytest.raises(ClusterError, match="Crashed"):
         await release(connection, real.namespace, "worker")
 
