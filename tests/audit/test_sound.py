@@ -14,8 +14,8 @@ A, B = tenant("a", reserved=2), tenant("b", reserved=2)
 POLICY = policy(A, B, capacity=4)
 
 
-def reclaim(a=A, b=B):
-    grid = Scenario(a, b, capacity=4).submit("a", seconds=[150, 900, 900, 900, 40]).run(until=100)
+def reclaim(a=A):
+    grid = Scenario(a, B, capacity=4).submit("a", seconds=[150, 900, 900, 900, 40]).run(until=100)
     return grid.submit("b", 2, seconds=400).run(until=3000)
 
 

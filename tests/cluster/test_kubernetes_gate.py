@@ -13,10 +13,10 @@ WRITES = 4
 """A dry run, the pause, the ReplicaSet, the Deployment."""
 
 
-async def running(real, replicas=2, **options):
+async def running(real):
     await real.node()
-    await real.deployment(replicas, gated=False, **options)
-    return await real.exactly(replicas, ready=True)
+    await real.deployment(2, gated=False)
+    return await real.exactly(2, ready=True)
 
 
 def install(real):

@@ -23,8 +23,8 @@ def policy_of(*tenants):
 
 @pytest.fixture
 def read(write):
-    def read(content, start=None, tenants=("a", "b"), name="w"):
-        return read_workload(write(name, content), policy_of(*tenants), start)
+    def read(content, start=None, tenants=("a", "b")):
+        return read_workload(write("w", content), policy_of(*tenants), start)
 
     return read
 
@@ -37,9 +37,9 @@ def submitted_at(*times):
     return table(*(f't{index},a,"{time}",1' for index, time in enumerate(times)))
 
 
-def job(number=1, submit=0, run=100, processors=1, memory=-1, requested=-1, status=1, user=3, group=4):
+def job(number=1, run=100, processors=1, memory=-1, requested=-1, status=1, user=3, group=4):
     usage = f"{run} {processors} -1 {memory} {requested} 200 -1"
-    return f"{number} {submit} 5 {usage} {status} {user} {group} 7 1 1 -1 -1\n"
+    return f"{number} 0 5 {usage} {status} {user} {group} 7 1 1 -1 -1\n"
 
 
 def test_cpu_is_requested_and_memory_is_kept_from_the_event(read):

@@ -9,8 +9,8 @@ from sublet.frame.placing import Gang, ReserverReport
 from sublet.reserver.service import Reserver
 
 
-def gang(round=0, **placement):  # noqa: A002
-    return Gang("a/a", Placement(**placement), None, 0, 0, 1, Cause("submit"), round)
+def gang(**placement):
+    return Gang("a/a", Placement(**placement), None, 0, 0, 1, Cause("submit"), 0)
 
 
 def gangs(**rows):

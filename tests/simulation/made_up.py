@@ -41,13 +41,13 @@ def story():
     )
 
 
-def restless(name, steps, duration_s=86400):
-    """A tenant whose cores wander around its reservation."""
+def restless(name, steps):
+    """A tenant whose cores wander around its reservation for a day."""
     dice = random.Random(name)
     reserved = cores = dice.choice([4, 50, 400])
     history = []
     for step in range(steps):
         cores = min(max(cores + dice.gauss(0, 5 * reserved / steps**0.5), 0), 2.5 * reserved)
-        history.append((step * duration_s / steps, round(cores)))
+        history.append((step * 86400 / steps, round(cores)))
     notices = [(time_s, 2) for time_s, cores in history[::7] if cores > 1.6 * reserved]
     return tenant(name, reserved, history, notices, notices[::9])

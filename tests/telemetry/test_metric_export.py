@@ -18,12 +18,6 @@ from sublet.runtime.monitoring import monitored
 from sublet.telemetry.metrics import Metric, Sample
 
 
-@pytest.fixture(autouse=True)
-def no_outside_collector(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("OTEL_")]:
-        monkeypatch.delenv(name)
-
-
 @pytest.fixture
 def listener():
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -24,7 +24,7 @@ SPELL = Spell("run", f"00-{'1' * 32}-{'2' * 16}-01", 1, 2, "a", "t", "p", "w", 1
 
 @pytest.fixture(autouse=True)
 def variables(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("OTEL_") or name.lower().endswith("_proxy")]:
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     return lambda **values: [monkeypatch.setenv(f"OTEL_{name}", value) for name, value in values.items()]
 
