@@ -7,7 +7,7 @@ import pytest
 from sublet.audit import EXACT, RECORDED, Auditor, Leeway, Rule, audit
 from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskFinished, TaskStarted, WorkerChanged
 from sublet.contract.policy import Policy
-from tests.rules.test_moves import grid_of, measure
+from tests.rules.hot_nodes import grid_of, measure
 from tests.scenario import Scenario, node, policy, pool, tenant
 
 A, B = tenant("a", reserved=2), tenant("b", reserved=2)

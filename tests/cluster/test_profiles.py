@@ -4,7 +4,7 @@ from sublet.cluster.kubernetes.anchoring import anchoring
 from sublet.cluster.kubernetes.placing import REQUIRED
 from sublet.cluster.kubernetes.reading import read_pod
 from sublet.cluster.kubernetes.seating import admission_patch
-from tests.cluster.test_reading import ADMIT, pod
+from tests.cluster.samples import ADMIT, pod
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 

@@ -7,10 +7,8 @@ from sublet.cluster.kubernetes.names import DELETION_COST
 from sublet.cluster.kubernetes.placing import REQUIRED, read_constraints
 from sublet.cluster.kubernetes.reading import read_deployment, read_node, read_pod
 from sublet.cluster.kubernetes.seating import admission_patch
-from sublet.cluster.port import Admit
 from sublet.frame.resources import UNLIMITED
-
-ADMIT = Admit("apps", "worker-1", "1", "seat-1", "node-1")
+from tests.cluster.samples import ADMIT, pod
 
 
 def container(cpu, name="worker", **fields):
@@ -23,11 +21,6 @@ def sidecar(cpu):
 
 def limited(**resources):
     return {"name": "worker", "resources": {"limits": {"cpu": "4"}, **resources}}
-
-
-def pod(status=None, spec=None, **metadata):
-    metadata = {"namespace": "apps", "name": "worker-1", "uid": "1", **metadata}
-    return {"metadata": metadata, "spec": {"containers": [], **(spec or {})}, "status": status or {}}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from loadtest.support.installation import SUBLET
 from sublet.cli import main
 from tests.client.processes import is_gone
-from tests.embedded.test_laptop import POLICY, changed_policy
+from tests.embedded.policies import POLICY, changed_policy
 
 
 @contextmanager

@@ -2,21 +2,14 @@ import json
 import os
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from sublet.cli import main
 from tests.client.processes import is_gone
+from tests.embedded.policies import POLICY, changed_policy
 from tests.gateway.site import until
-
-POLICY = Path(__file__).parents[2] / "k8s/examples/laptop.yaml"
-
-
-def changed_policy(folder, old, new):
-    (path := folder / "policy.yaml").write_text(POLICY.read_text().replace(old, new))
-    return f"--policy={path}"
 
 
 def pids_of_a_long_task(laptop, mark, *flags):

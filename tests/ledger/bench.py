@@ -99,3 +99,13 @@ class Bench:
     def tables(self):
         """Those that hold a row."""
         return {name for name, rows in self._saved.tables.items() if rows}
+
+
+def change(bench, *pools, **spec):
+    return apply(bench, tenant("a", *pools, **spec))
+
+
+def apply(bench, objects):
+    bench._policy = policy(objects)
+    members = {key: each for key, each in bench._members.items() if each.pool in bench._policy.pool_keyed}
+    return bench.step(ClusterReport(full=True, policy=bench._policy, members=members))

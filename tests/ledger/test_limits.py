@@ -9,10 +9,9 @@ from sublet.frame.requests import Cancel, Keep, Release
 from sublet.ledger import ended, external, peaks, service
 from sublet.ledger.alarms import STALE_ENTRIES
 from sublet.ledger.gangs import register
-from tests.ledger.bench import Bench, evicted, finished, started, submitted
+from tests.ledger.bench import Bench, apply, change, evicted, finished, started, submitted
 from tests.ledger.desk import Desk
 from tests.ledger.gangs import Gangs
-from tests.ledger.test_policy_changes import apply, change
 from tests.scenario import pool, tenant
 
 

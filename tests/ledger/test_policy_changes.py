@@ -3,21 +3,11 @@ from pydantic import ValidationError
 
 from sublet.contract.envelope import Cause
 from sublet.contract.events import LAST_ATTEMPT, QueueDepth, TaskSubmitted
-from sublet.frame.messages import ClusterReport, PlanReport, Seat
+from sublet.frame.messages import PlanReport, Seat
 from sublet.frame.requests import Finish
-from tests.ledger.bench import Bench, evicted, finished, started, submitted
+from tests.ledger.bench import Bench, apply, change, evicted, finished, started, submitted
 from tests.ledger.desk import Desk
-from tests.scenario import policy, pool, tenant
-
-
-def change(bench, *pools, **spec):
-    return apply(bench, tenant("a", *pools, **spec))
-
-
-def apply(bench, objects):
-    bench._policy = policy(objects)
-    members = {key: each for key, each in bench._members.items() if each.pool in bench._policy.pool_keyed}
-    return bench.step(ClusterReport(full=True, policy=bench._policy, members=members))
+from tests.scenario import pool, tenant
 
 
 def depth(waiting, running=None):

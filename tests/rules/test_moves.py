@@ -1,25 +1,8 @@
 """Sublet's own workers on a hot node: busy ones get notice, and their replacements go to the cool node."""
 
 from sublet.contract.events import Eviction, NodeMetric, Notice, PodReading, ReplicaChange
-from tests.scenario import GRACE, Scenario, node, pool, tenant
-
-BALANCE = {"lowThresholds": {"cpu": 40}, "highThresholds": {"cpu": 70}, "samples": 1}
-
-
-def grid_of(*pools, nodes=2, **spec):
-    hosts = [node(f"n{number}", 4) for number in range(1, nodes + 1)]
-    return Scenario(tenant("a", *pools), *spec.pop("others", ()), nodes=hosts, balance=BALANCE, **spec)
-
-
-def measure(grid, until, cores_each=1.0):
-    """A reading of every node each 30 s."""
-    while grid.engine.time < until:
-        for name in grid.cluster.nodes:
-            pods = [pod for pod in grid.cluster.pods.values() if pod.node == name]
-            readings = [PodReading(name=pod.name, usage={"cpu": cores_each}) for pod in pods]
-            grid.tell(NodeMetric(node=name, usage={"cpu": cores_each * len(pods)}, pods=readings))
-        grid.run(until=min(until, grid.engine.time + 30))
-    return grid
+from tests.rules.hot_nodes import grid_of, measure
+from tests.scenario import GRACE, pool, tenant
 
 
 def test_a_busy_worker_gets_the_grids_grace_and_its_task_runs_again_on_the_cool_node():

@@ -3,17 +3,9 @@
 import asyncio
 from dataclasses import replace
 
-from loadtest.support.documents import document
-from sublet.contract.policy import Policy
 from sublet.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
-from tests.runtime.world import World
-
-
-def with_spare_nodes(nodes, world):
-    policy = Policy.model_validate({"headrooms": [document("Headroom", "spare", nodes=nodes)]})
-    world.setting = replace(world.setting, policy=policy)
-    return world
+from tests.runtime.world import World, with_spare_nodes
 
 
 @in_virtual_time

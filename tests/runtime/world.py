@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from loadtest.faults.line import Line
 from loadtest.faults.process import Process
@@ -34,6 +35,12 @@ def policy_of(reserved, **grid):
             ],
         }
     )
+
+
+def with_spare_nodes(nodes, world):
+    policy = Policy.model_validate({"headrooms": [document("Headroom", "spare", nodes=nodes)]})
+    world.setting = replace(world.setting, policy=policy)
+    return world
 
 
 class ScriptedLine(Line):

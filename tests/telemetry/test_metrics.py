@@ -9,9 +9,8 @@ from sublet.bus.port import BusError, Outgoing
 from sublet.telemetry.board import Board
 from sublet.telemetry.metrics import Metric
 from sublet.wiring import SERVICES
-from tests.runtime.test_headroom import with_spare_nodes
 from tests.runtime.virtual_time import clock, in_virtual_time
-from tests.runtime.world import GRACE_S, World, policy_of
+from tests.runtime.world import GRACE_S, World, policy_of, with_spare_nodes
 
 
 class Watched(World):
