@@ -21,9 +21,6 @@ from sublet.telemetry.board import Dials
 from sublet.telemetry.tracing import spans_of
 from sublet.wiring import SERVICES, Service, upstream_of
 
-_QUIET_BEATS = 10
-"""With no input but pulses, there is so little to read again after a restart that this many may pass."""
-
 
 @dataclass
 class Driver:
@@ -39,8 +36,6 @@ class Driver:
     _heard: float = 0
     _asked_at: float = 0
     _beat_due: float = 0
-    _note_due: int = 0
-    """The beats until the journal is told how far the input has been read."""
     _outbox_is_open: bool = False
     """Whether the journal's last entry has events that a successor would publish again."""
     _is_late: bool = False
@@ -68,7 +63,7 @@ class Driver:
         """Returns how far the input has been dealt with."""
         inputs, positions, time = self.inbox.take(), dict(self.inbox.positions), self.setting.clock()
         now = Now(time, min(time, self.inbox.heard_all))
-        self._is_late, self._note_due = False, 0 if inputs else self._note_due
+        self._is_late = False
         commentary.on_sources(self.inbox.heard, time)
         if inputs or now.heard > self._heard:
             outputs = self.core.step(inputs, now)
@@ -82,12 +77,11 @@ class Driver:
             self._heard = now.heard
         if self._is_late:
             return positions
-        if is_beat := self._until_beat_s() <= 0:
-            self._put_off_beat()
-            self._note_due -= 1
+        # Only a write shows that the journal is lost or a successor's, so an idle leader writes too.
         # Under load, the next step's entry closes the outbox at no cost.
-        if (self._outbox_is_open and self.inbox.is_empty) or (is_beat and self._note_due <= 0):
-            self._outbox_is_open, self._note_due = False, _QUIET_BEATS
+        if self._until_beat_s() <= 0 or (self._outbox_is_open and self.inbox.is_empty):
+            self._put_off_beat()
+            self._outbox_is_open = False
             await self.journal.append({}, positions)
         await self.journal.compact(self.store.slices, positions)
         return positions

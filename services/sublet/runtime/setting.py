@@ -22,7 +22,7 @@ class Setting:
     """For the observer, which hands it to the others. Without one, it is in the cluster's sights."""
     skip_lost_records: bool = False
     beat_s: float = 2
-    """How often the sources pulse, and a leader with input notes how far it has read."""
+    """How often a leader proves that it still is one, and says how far it has read."""
     clock: Callable[[], float] = time.time
     hand_over_s: float = 2
     """How long a leader that is stopped may take to finish its step."""
