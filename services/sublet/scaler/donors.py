@@ -69,11 +69,12 @@ class Donors:
             return False
         if pool.replicas > pool.needed:
             return True
-        borrowed = pool.tenant.borrows(pool.size, pool.tenant.used)
+        tenant = pool.tenant
         if right is Right.RESERVATION:
-            return borrowed
-        sibling = receiver is not None and receiver.tenant is pool.tenant
-        return right is Right.SHARE and keeping > pool.share and (borrowed or sibling)
+            return tenant.borrows(pool.size, tenant.used)
+        if right is Right.BACKLOG or keeping <= pool.share:
+            return False
+        return (receiver is not None and receiver.tenant is tenant) or tenant.borrows(pool.size, tenant.used)
 
     def remove(self, worker: Worker, horizon: float, reason: str = "RoomNeeded") -> bool:
         """Send an idle worker away, unless that would break a promise.

@@ -29,10 +29,11 @@ class Search:
 
         Idle workers cost nothing, and may make up the rest. On failure, nobody is taken.
         """
-        if next(iter(candidates()), None) is None:
+        if (best := next(others := iter(candidates()), None)) is None:
             return None
         roomy = self.roomy_node()
-        return self._one(candidates(), take, roomy) or self._several([*idle, *candidates()], take, roomy)
+        node = self._one(chain([best], others), take, roomy)
+        return node or self._several([*idle, *candidates()], take, roomy)
 
     def _lack(self, place: Place) -> Size | None:
         size = self._pool.size

@@ -21,7 +21,7 @@ class Terms(NamedTuple):
 
     def covers(self, size: Size) -> bool:
         """Whether the reservation names anything that this worker requests."""
-        return any(need and amount is not None for need, amount in zip(size, self.reserved, strict=True))
+        return _names_any(self.reserved, size)
 
 
 class Party(NamedTuple):
@@ -134,6 +134,11 @@ def _own(party: Party, capacity: Size, booked: Size, room: Size) -> _Own:
         hand = Hand(asks, hand.counts, plus(used, excess), due.limit, minus(held_back, used))
         borrower = Borrower(hand, _or(reserved, used), capacity, terms.weight)
     return _Own(due, used, held_back, excess, borrower)
+
+
+@lru_cache(maxsize=8192)
+def _names_any(reserved: tuple[int | None, ...], size: Size) -> bool:
+    return any(need and amount is not None for need, amount in zip(size, reserved, strict=True))
 
 
 def _inside(size: Size, reserved: Sequence[int | None]) -> Size:

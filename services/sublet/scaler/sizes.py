@@ -48,4 +48,7 @@ def how_many(size: Size, room: Size) -> int:
 
 def exceeds(used: Size, bound: Size, size: Size) -> bool:
     """Whether `used` is above `bound` in anything that a worker of this size requests."""
-    return any(need and amount > most for need, amount, most in zip(size, used, bound, strict=False))
+    for need, amount, most in zip(size, used, bound, strict=False):  # noqa: SIM110 (as in `fits`)
+        if amount > most and need:
+            return True
+    return False
