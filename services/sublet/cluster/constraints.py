@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 NODE_NAME = "metadata.name"
 """The key of a `Requirement` on the node's name instead of a label."""
@@ -55,24 +56,72 @@ class Requirement:
         return difference > 0 if self.operator == "Gt" else difference < 0
 
 
+LabelSelector = tuple[Requirement, ...]
+"""Every requirement must hold, so an empty selector matches everything."""
+NodeTerms = tuple[tuple[Requirement, ...], ...]
+"""Required node affinity: if there are terms, every requirement of one of them must hold."""
+
+
 @dataclass(frozen=True, slots=True)
 class Constraints:
     node_selector: Mapping[str, str] = field(default_factory=dict)
-    affinity: tuple[tuple[Requirement, ...], ...] = ()
-    """Required node affinity: if there are terms, every requirement of one of them must hold."""
+    affinity: NodeTerms = ()
     tolerations: tuple[Toleration, ...] = ()
 
     def allow(self, name: str, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
-        def holds(term: tuple[Requirement, ...]) -> bool:
-            return bool(term) and all(
-                r.holds_for(name if r.key == NODE_NAME else labels.get(r.key)) for r in term
-            )
+        return self.select(name, labels) and self.tolerate(taints)
 
-        return (
-            selects(self.node_selector, labels)
-            and (not self.affinity or any(map(holds, self.affinity)))
-            and all(any(each.tolerates(taint) for each in self.tolerations) for taint in taints)
+    def select(self, name: str, labels: Mapping[str, str]) -> bool:
+        return selects(self.node_selector, labels) and meets_terms(self.affinity, name, labels)
+
+    def tolerate(self, taints: Iterable[Taint]) -> bool:
+        return all(any(each.tolerates(taint) for each in self.tolerations) for taint in taints)
+
+
+@dataclass(frozen=True, slots=True)
+class TopologyRule:
+    """A required pod affinity or anti-affinity term, or a `DoNotSchedule` topology spread constraint."""
+
+    kind: Literal["affinity", "anti-affinity", "spread"]
+    topology_key: str
+    selector: LabelSelector
+    """With the pod's own values for `matchLabelKeys` and `mismatchLabelKeys` filled in."""
+    namespaces: tuple[str, ...] | None
+    """Where the pods that it counts live. `None` is every namespace."""
+    max_skew: int = 1
+    min_domains: int = 1
+    honors_node_affinity: bool = True
+    honors_taints: bool = False
+    """The last four are for `spread` alone."""
+
+    def counts(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        return (self.namespaces is None or namespace in self.namespaces) and matches(self.selector, labels)
+
+
+@dataclass(frozen=True, slots=True)
+class Dependencies:
+    """What decides a pod's node beside the node's own labels, taints and room."""
+
+    claims: tuple[str, ...] = ()
+    """The names of its PersistentVolumeClaims."""
+    rules: tuple[TopologyRule, ...] = ()
+    host_ports: tuple[str, ...] = ()
+    """As `TCP/8080`."""
+    opaque: bool = False
+    """Whether only the scheduler can tell its node, as with ephemeral volumes and resource claims."""
+
+
+def matches(selector: LabelSelector, labels: Mapping[str, str]) -> bool:
+    return all(each.holds_for(labels.get(each.key)) for each in selector)
+
+
+def meets_terms(terms: NodeTerms, name: str, labels: Mapping[str, str]) -> bool:
+    def holds(term: tuple[Requirement, ...]) -> bool:
+        return bool(term) and all(
+            r.holds_for(name if r.key == NODE_NAME else labels.get(r.key)) for r in term
         )
+
+    return not terms or any(map(holds, terms))
 
 
 def selects(selector: Mapping[str, str], labels: Mapping[str, str]) -> bool:

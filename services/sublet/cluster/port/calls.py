@@ -35,6 +35,14 @@ class DropOutdated:
 
 
 @dataclass(frozen=True, slots=True)
+class RetryPods:
+    """Have a Deployment's ReplicaSet try now to create the pods that it was refused, despite its backoff."""
+
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
 class Admit:
     """Lift a pod's gate and write its seat on it, in one step. A pod that has no gate is `gone`."""
 
@@ -68,7 +76,7 @@ class Drain:
 
 @dataclass(frozen=True, slots=True)
 class Evict:
-    """End a pod if its disruption budget allows, or shorten the grace of one that is terminating."""
+    """End a pod if its disruption budget allows. One that is already terminating keeps the grace it has."""
 
     namespace: str
     name: str
@@ -76,6 +84,8 @@ class Evict:
     grace_s: float
     is_replica: bool = field(default=False, compare=False)
     """Whether it is a Deployment's, so that no other pod has its name and none needs its outcome."""
+    overrides_budget: bool = False
+    """Whether to delete it, with the same grace, if a budget refuses. Kubernetes' own preemption does so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +114,18 @@ class CreateJob:
     tolerations: tuple[Toleration, ...] = ()
     nowhere_else: bool = False
     avoid: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CreateProbe:
+    """Create a Job from a PodTemplate, unless it exists, whose one pod is gated and is never admitted.
+
+    The pod shows what the API server makes of the template. It has no seat, and `DeleteJob` removes it.
+    """
+
+    namespace: str
+    name: str
+    template: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,13 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sublet.cluster.constraints import LOCK, TOKEN, Constraints, Taint, Toleration
+from sublet.cluster.constraints import (
+    LOCK,
+    TOKEN,
+    Constraints,
+    Dependencies,
+    LabelSelector,
+    NodeTerms,
+    Taint,
+    Toleration,
+)
 from sublet.frame.resources import Resources
 
 SYSTEM_CRITICAL = 2_000_000_000
 """The lowest priority of the pods that a cluster cannot do without."""
 PLACEHOLDER_PRIORITY = -10
 """The lowest for which Cluster Autoscaler adds a node."""
+PROGRESS_DEADLINE_S = 600
+"""Kubernetes' default for a Deployment's `progressDeadlineSeconds`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """What went wrong, in the words of the scheduler, the kubelet or the controller that said so."""
+
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +79,10 @@ class Profile:
     priority: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
     constraints: Constraints = field(default_factory=Constraints)
+    """Without what Sublet added to pin it. They are left empty for a DaemonSet's pod and a static one."""
     fixed: str | None = None
     """Why it is never moved, to follow its name in a sentence: `has local storage`."""
+    dependencies: Dependencies = field(default_factory=Dependencies)
 
     @property
     def is_prod(self) -> bool:
@@ -104,7 +125,7 @@ class Pod:
     job: str | None = None
     ended: Literal["succeeded", "failed", "oom"] | None = None
     revision: str | None = None
-    """Which of its Deployment's templates it was made from."""
+    """The `revision` of its Deployment or PodTemplate from which it was made."""
     resident: bool = False
     """Whether it belongs to its node, and stays through a hold: a DaemonSet's, a static one, or so marked."""
     address: str | None = None
@@ -113,6 +134,10 @@ class Pod:
     """For a placeholder, the `name` of its `Placeholders`. It then has no `deployment`."""
     plain_version: str | None = field(default=None, compare=False)
     """Its version, while it is gated and has nothing that `Admit` would have to read first."""
+    failure: Failure | None = None
+    """Why it is unschedulable, why a container cannot start or keeps crashing, or why a Job's pod failed."""
+    crashed: bool = False
+    """Whether its main container has exited and is waiting to be restarted, so that it does no work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +204,10 @@ class Deployment:
     """Whether its rollouts are."""
     released: bool = False
     """Whether it has been handed back, so that Sublet may change neither it nor its pods."""
+    failure: Failure | None = None
+    """Why its ReplicaSet cannot create a pod, as the condition `ReplicaFailure` says."""
+    progress_deadline_s: float = PROGRESS_DEADLINE_S
+    """How long one of its pods may take to become Ready."""
 
     def outdates(self, pod: Pod) -> bool:
         return self.rolling and not self.paused and self.revision not in (None, pod.revision)
@@ -193,6 +222,42 @@ class Template:
     requests: Resources
     constraints: Constraints = field(default_factory=Constraints)
     service_account: str = "default"
+    revision: str | None = None
+    """Changes whenever its template does."""
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeClaim:
+    """A PersistentVolumeClaim."""
+
+    bound: bool = False
+    affinity: NodeTerms = ()
+    """The nodes that can reach its volume, once it is bound."""
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """A PodDisruptionBudget that would allow no eviction even if all its pods were healthy."""
+
+    namespace: str
+    name: str
+    selector: LabelSelector
+
+
+@dataclass(frozen=True, slots=True)
+class WarningEvent:
+    """A Kubernetes Event that tells what no status does: why a pod is stuck, or why a Job has no pod."""
+
+    kind: Literal["Pod", "Job"]
+    namespace: str
+    name: str
+    uid: str
+    """These four name the object that it is about."""
+    failure: Failure
+    at: float
+    """When it was last seen."""
+    lasting: bool = False
+    """Whether waiting will not mend it, as with a volume whose Secret does not exist."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,6 +288,9 @@ class Sight:
     placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
     """By their `name`. They are not among `deployments`, but their pods are among `pods`."""
     rejections: dict[str, Rejection | None] = field(default_factory=dict)
+    claims: dict[str, VolumeClaim | None] = field(default_factory=dict)
+    budgets: dict[str, Budget | None] = field(default_factory=dict)
+    warnings: dict[str, WarningEvent | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
