@@ -9,10 +9,12 @@ from sublet.contract.api import Lease, Refusal
 from sublet.contract.envelope import Cause
 from sublet.contract.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.frame import balancing, messages, placing, requests, warming
+from sublet.frame.tagged import declare_tags
 from sublet.reserver.matcher import FOR_EVER
-from sublet.runtime.parcels import Parcel
+from sublet.runtime.parcels import FormatError, Parcel
 from sublet.runtime.wire import Ask, Pulse, Wired, unwrap, wrap
 from tests.runtime.world import policy_of
+from tests.stored.samples import full_samples
 
 TIME = 1_700_000_000.123456
 CAUSE = Cause("event-1", "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01")
@@ -95,9 +97,8 @@ SAMPLES = [
 
 @pytest.mark.parametrize("kind", get_args(Wired), ids=lambda kind: kind.__name__)
 def test_every_kind_of_message_survives_the_wire(kind):
-    [message] = [sample for sample in SAMPLES if type(sample) is kind]
-
-    assert unwrap(wrap(message, "sender/0", 1)) == message
+    for message in [*(sample for sample in SAMPLES if type(sample) is kind), *full_samples(kind)]:
+        assert unwrap(wrap(message, "sender/0", 1)) == message
 
 
 def test_pods_that_share_a_profile_still_do_after_the_wire():
@@ -105,5 +106,28 @@ def test_pods_that_share_a_profile_still_do_after_the_wire():
     assert first.profile is second.profile
 
 
-def test_a_kind_that_a_later_version_has_added_is_passed_over():
-    assert unwrap(Parcel("Forecast", "scaler/0", 1, b"{}")) is None
+@pytest.mark.parametrize(
+    ("kind", "body", "cause"),
+    [
+        ("Forecast", "{}", "A message from scaler/0 cannot be read: the kind 'Forecast' is unknown"),
+        ("Replies", '{"items": [["1", ["Oracle", {}]]]}', "items.0.1: the kind 'Oracle' is unknown"),
+        ("Setback", '{"key": "a/w", "why": "weather"}', "A Setback message from scaler/0 .* why: Input"),
+    ],
+)
+def test_what_a_later_version_has_added_is_refused(kind, body, cause):
+    with pytest.raises(FormatError, match=f"{cause}.* run that version here too"):
+        unwrap(Parcel(kind, "scaler/0", 1, body.encode()))
+
+
+def test_a_field_that_a_later_version_has_added_is_ignored():
+    assert unwrap(Parcel("Pulse", "scaler/0", 1, b'{"heard": 1, "later": 2}')) == Pulse(1)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [{"a": Pulse}, {"a": Pulse, "b": Ask, "c": Ask}, {"a": Pulse, "b": Ask, "c": Cause}],
+    ids=["missing", "twice", "foreign"],
+)
+def test_each_member_of_a_union_needs_exactly_one_tag(tags):
+    with pytest.raises(TypeError, match="must be in its union, and have one tag"):
+        declare_tags(Pulse | Ask, tags)

@@ -1,4 +1,4 @@
-"""Keeps what this version stores, for later versions to open. Run it for each release that stores more:
+"""Keeps rows and topics as running services write them, beside the samples of `golden.py`. For a release:
 
     pytest -p tests.stored.keeping tests/rules tests/ledger tests/observer tests/balancer tests/warmer
 

@@ -1,7 +1,6 @@
-"""What earlier versions stored opens, whole. The folders here are only ever added to: see `keeping.py`."""
+"""Rows and topics that running services left behind open, whole. `keeping.py` records them."""
 
 import json
-from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter
@@ -10,26 +9,13 @@ from loadtest.support.stores import rows_of
 from sublet.bus.port import Outgoing
 from sublet.cluster.port import Sight
 from sublet.contract.units import parse_time
-from sublet.frame.core import Shard
 from sublet.frame.store import TrackedStore
-from sublet.runtime.parcels import FORMAT
+from sublet.runtime.term import TableTypes
 from sublet.runtime.topics import ready
 from sublet.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
-
-FORMATS = [Path(__file__).parent / f"format-{number}" for number in range(1, FORMAT + 1)]
-
-
-class RowTypes(dict):
-    """Stands in for a service's store, to learn what tables it has."""
-
-    def __init__(self, service):
-        SERVICES[service].core(self, Shard())
-
-    def table(self, name, row_type):
-        self[name] = row_type
-        return {}
+from tests.stored.golden import FORMATS
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
@@ -38,14 +24,8 @@ def test_every_kind_of_row_opens_and_loses_nothing(folder):
         for name, rows in tables.items():
             saved = {str(number): row for number, row in enumerate(rows)}
             store = TrackedStore({name: saved})
-            store.table(name, RowTypes(service)[name])
+            store.table(name, TableTypes(SERVICES[service])[name])
             assert rows_of(store) == {name: saved}, f"The {service}'s {name} do not open whole."
-
-
-@pytest.mark.parametrize("service", SERVICES)
-def test_rows_of_every_table_are_kept(service):
-    kept = json.loads((FORMATS[-1] / "rows.json").read_text()).get(service, {})
-    assert [name for name in RowTypes(service) if not kept.get(name)] == []
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)

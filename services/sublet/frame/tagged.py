@@ -1,10 +1,22 @@
-"""Sends a union with the name of its member, since a `task-started` would pass for a `task-submitted`."""
+"""Writes a member of a union as `[tag, value]`, since a `task-started` would pass for a `task-submitted`."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import CoreSchema, core_schema
+
+TAGS: dict[Any, Mapping[str, type]] = {}
+"""By union, the class that each tag stands for. `runtime/wire.py` declares them."""
+
+
+def declare_tags(union: Any, members: Mapping[str, type]) -> None:
+    """Give each member of a union its tag. Tags are stored in Kafka, so they outlive the classes' names."""
+    for member in {*get_args(union), *members.values()}:
+        if member not in get_args(union) or [*members.values()].count(member) != 1:
+            raise TypeError(f"{member.__name__} must be in its union, and have one tag in runtime/wire.py.")
+    TAGS[union] = members
 
 
 class Tagged:
@@ -12,21 +24,26 @@ class Tagged:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, union: Any, handler: object) -> CoreSchema:
-        members = {member.__name__: member for member in get_args(union)}
+        if union not in TAGS:
+            raise TypeError(f"The union {union} needs a table of tags in runtime/wire.py.")
+        members = TAGS[union]
+        tags = {member: tag for tag, member in members.items()}
 
         def load(pair: tuple[str, object]) -> object:
-            return _adapter(members[pair[0]]).validator.validate_python(pair[1])
+            if (member := members.get(pair[0])) is None:
+                raise ValueError(f"the kind {pair[0]!r} is unknown")
+            return _adapter(member).validator.validate_python(pair[1])
 
-        def dump(value: Any) -> tuple[str, object]:
+        def dump(value: Any, info: core_schema.SerializationInfo) -> tuple[str, object]:
             kind = value.__class__
             if isinstance(value, BaseModel):
                 # A model carries its own serialiser, and so needs no copy on the way.
-                return kind.__name__, value
-            return kind.__name__, _adapter(kind).serializer.to_python(
-                value, mode="json", exclude_defaults=True
+                return tags[kind], value
+            return tags[kind], _adapter(kind).serializer.to_python(
+                value, mode="json", exclude_defaults=info.exclude_defaults
             )
 
-        serialization = core_schema.plain_serializer_function_ser_schema(dump)
+        serialization = core_schema.plain_serializer_function_ser_schema(dump, info_arg=True)
         return core_schema.no_info_plain_validator_function(load, serialization=serialization)
 
 

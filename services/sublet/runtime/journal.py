@@ -11,7 +11,7 @@ So it is dropped as a predecessor's late word for as long as any entry is in fro
 it is the first. A version that knows only whole snapshots reads it in the same way.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -19,7 +19,7 @@ from pydantic_core import to_json
 
 from sublet.bus.port import Bus, BusError, Partition, RecordsLostError
 from sublet.frame.store import Saved
-from sublet.runtime.parcels import Parcel, Unpacker, pack
+from sublet.runtime.parcels import Parcel, Unpacker, pack, unreadable
 
 _COMPACT_AFTER_BYTES = 256 * 1024
 _LEAST_COPIED_BYTES = 512 * 1024
@@ -27,6 +27,7 @@ _LEAST_COPIED_BYTES = 512 * 1024
 _RECORD_OVERHEAD_BYTES = 100
 _PATIENCE_S = 10
 _BOOKMARK_EPOCH = 0
+_ENTRY_KINDS = ("fence", "step", "snapshot")
 
 Letter = tuple[str, str, str]
 """A public event: its topic, key and text."""
@@ -53,6 +54,8 @@ class State:
     """The size of all rows, when they were last written out."""
 
     def apply(self, parcel: Parcel) -> None:
+        if parcel.kind not in _ENTRY_KINDS:
+            raise unreadable(f"The journal of {parcel.sender}", f"the kind {parcel.kind!r} is unknown")
         if parcel.kind == "fence":
             return
         entry = orjson.loads(parcel.body)
@@ -89,17 +92,26 @@ class Journal:
         self._copy: _Copy | None = None
         self.epoch = 0
 
-    async def take_over(self) -> State:
-        """Nothing is written until what is there has proved readable."""
+    async def take_over(self, tables: Collection[str] | None = None) -> State:
+        """Nothing is written until what is there has proved readable, and has rows only in these tables."""
         state, bounds = State(), (await self._bus.bounds([self._partition]))[self._partition]
         self._next = bounds.start
         kinds = await self._restore(state, bounds.stop)
         has_beginning = "snapshot" in kinds or (not bounds.start and kinds[:1] == ["fence"])
         if bounds.stop and not (has_beginning and state.is_whole):
             raise self.loss()
+        self._check_tables(state, tables)
         await self._fence(state)
+        # The previous leader may have written more, up to the fence.
+        self._check_tables(state, tables)
         self._copied_bytes = state.copied_bytes
         return state
+
+    def _check_tables(self, state: State, known: Collection[str] | None) -> None:
+        """The next compaction would drop the rows of a table that the service does not open."""
+        for name, rows in state.rows.items():
+            if rows and known is not None and name not in known:
+                raise unreadable(f"The journal of {self._sender}", f"the table {name!r} is unknown")
 
     async def start_over(self) -> State:
         """In place of `take_over`, where records are gone. What is left of the old state is dropped."""

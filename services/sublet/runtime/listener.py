@@ -18,7 +18,7 @@ from sublet.runtime.parcels import Unpacker
 from sublet.runtime.publisher import Publisher
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import PERISHABLE
-from sublet.runtime.wire import Ask, Pulse, unwrap
+from sublet.runtime.wire import TAG_OF, Ask, Pulse, Wired, unwrap
 from sublet.wiring import SERVICES, Service, upstream_of
 
 _POLL_S = 1
@@ -158,12 +158,14 @@ class Listener:
         log.warning("%s Going on without them.", loss)
 
     async def _poll(self, reader: Reader, timeout_s: float = _POLL_S) -> None:
-        for partition, records in groupby(await reader.poll(timeout_s), key=attrgetter("partition")):
+        polled = await reader.poll(timeout_s)
+        # Decode all before taking any, so that an unreadable message leaves inputs and positions in step.
+        messages = list(self._decode(polled))
+        for partition, records in groupby(polled, key=attrgetter("partition")):
             if (event := self._events.get(partition.topic)) is not None:
                 self._take_events(list(records), event)
-            else:
-                for record in records:
-                    self._take_word(record)
+        for sender, message in messages:
+            self._take_message(sender, message)
         self.positions.update(reader.positions)
         safe: Mapping[Partition, int] = {**self.positions, **self._unpacker.unfinished()}
         self._inbox.positions.update((partition, safe[partition]) for partition in self._resumed)
@@ -174,24 +176,27 @@ class Listener:
         inputs = records if self._service.name == "intake" else _read_events(records, event)
         self._inbox.put(inputs, len(records))
 
-    def _take_word(self, record: Record) -> None:
-        if (parcel := self._unpacker.add(record)) and (
-            self._service.census or parcel.kind != Census.__name__
-        ):
-            match message := unwrap(parcel):
-                case Ask(recap):
-                    self.asked.set()
-                    if self._service.name in recap:
-                        self._inbox.put([Recap()])
-                case Pulse(heard):
-                    if parcel.sender in self._inbox.heard:
-                        self._inbox.vouch(parcel.sender, heard)
-                case None:
-                    pass
-                case _:
-                    if self._completes_recap(message):
-                        self._awaited.discard(parcel.sender)
-                    self._inbox.put([message], len(message.events) if isinstance(message, News) else 1)
+    def _decode(self, records: list[Record]) -> Iterator[tuple[str, Wired]]:
+        """The messages that these records complete, each with its sender."""
+        for record in records:
+            if record.partition.topic in self._events or (parcel := self._unpacker.add(record)) is None:
+                continue
+            if self._service.census or parcel.kind != TAG_OF[Census]:
+                yield parcel.sender, unwrap(parcel)
+
+    def _take_message(self, sender: str, message: Wired) -> None:
+        match message:
+            case Ask(recap):
+                self.asked.set()
+                if self._service.name in recap:
+                    self._inbox.put([Recap()])
+            case Pulse(heard):
+                if sender in self._inbox.heard:
+                    self._inbox.vouch(sender, heard)
+            case _:
+                if self._completes_recap(message):
+                    self._awaited.discard(sender)
+                self._inbox.put([message], len(message.events) if isinstance(message, News) else 1)
 
     def _completes_recap(self, message: Message) -> bool:
         if isinstance(message, Census) and message.full:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from sublet.bus.port import Outgoing, Partition, Record
 
 FORMAT = 1
@@ -13,6 +15,16 @@ _PART_BYTES = 512 * 1024
 
 class FormatError(Exception):
     """A record is not one that this version can read. Trying again would not help."""
+
+
+def unreadable(what: str, cause: str | ValidationError) -> FormatError:
+    """The error for a record of this format that holds something which a later version has added."""
+    if isinstance(cause, ValidationError):
+        first = cause.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
+    return FormatError(
+        f"{what} cannot be read: {cause}. A newer Sublet probably wrote it: run that version here too."
+    )
 
 
 class Parcel(NamedTuple):

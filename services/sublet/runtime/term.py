@@ -4,13 +4,15 @@ There is no recovery inside a term. Any failure ends it, and the next one starts
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import nullcontext, suppress
+
+from pydantic import ValidationError
 
 from sublet.bus.port import Partition
 from sublet.cluster.port import Cluster
-from sublet.frame.core import Recap, Shard
-from sublet.frame.store import TrackedStore
+from sublet.frame.core import Core, Recap, Shard
+from sublet.frame.store import Row, TrackedStore
 from sublet.observer.service import Observer
 from sublet.runtime.commentary import log_of
 from sublet.runtime.driver import Driver
@@ -18,6 +20,7 @@ from sublet.runtime.forerunners import has_spoken
 from sublet.runtime.inbox import Inbox
 from sublet.runtime.journal import Journal, JournalLostError, State
 from sublet.runtime.listener import Listener
+from sublet.runtime.parcels import unreadable
 from sublet.runtime.policy_file import PolicyFile
 from sublet.runtime.progress import show_progress
 from sublet.runtime.publisher import Publisher
@@ -28,6 +31,17 @@ from sublet.wiring import Service, upstream_of
 
 _MANY_ROWS = 50_000
 """To open more would hold the loop for so long that the group might give this member up."""
+
+
+class TableTypes(dict[str, type]):
+    """A service's tables by name, with the type of their rows. It stands in for the store to learn them."""
+
+    def __init__(self, service: Service) -> None:
+        service.core(self, Shard())
+
+    def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
+        self[name] = row_type
+        return {}
 
 
 async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callable[[], None]) -> None:
@@ -42,9 +56,9 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
 
     store, inbox = TrackedStore(state.rows), Inbox(state.positions)
     if sum(map(len, state.rows.values())) > _MANY_ROWS:
-        core = await asyncio.to_thread(service.core, store, shard)
+        core = await asyncio.to_thread(_open, service, store, shard)
     else:
-        core = service.core(store, shard)
+        core = _open(service, store, shard)
     listener = Listener(setting, service, shard, inbox)
     if isinstance(core, Scaler):
         core.is_watched = True
@@ -75,11 +89,18 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
             await Driver(setting, service, core, store, inbox, journal, publisher, tasks, dials).run()
 
 
+def _open(service: Service, store: TrackedStore, shard: Shard) -> Core:
+    try:
+        return service.core(store, shard)
+    except ValidationError as error:
+        raise unreadable(f"A row in the journal of {service.name}/{shard.number}", error) from None
+
+
 async def _take_over(setting: Setting, service: Service, journal: Journal, sender: str) -> State:
     try:
         if await journal.is_blank() and await has_spoken(setting.bus, setting.topics, service, sender):
             raise journal.loss()
-        return await journal.take_over()
+        return await journal.take_over(TableTypes(service))
     except JournalLostError as loss:
         if not setting.skip_lost_records:
             # Epochs may begin again, and a service that has seen a higher one would drop this leader's words.

@@ -1,15 +1,23 @@
-"""Messages between services as bytes, and the two that only the runtime sends."""
+"""Messages between services as bytes, and the two that only the runtime sends.
+
+The tags in the tables below are stored in Kafka. Rename a class freely, but never change or reuse its tag.
+After adding a kind, record it with `python -m tests.stored.golden`.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Self, get_args
+from typing import Any, Self
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from sublet.cluster.port import Pod, Profile
-from sublet.frame.balancing import Census
-from sublet.frame.messages import Message
-from sublet.runtime.parcels import Parcel
+from sublet.contract import api, events
+from sublet.frame import messages, requests
+from sublet.frame.balancing import BalancerReport, Census
+from sublet.frame.placing import ReserverReport
+from sublet.frame.tagged import declare_tags
+from sublet.frame.warming import WarmerReport
+from sublet.runtime.parcels import Parcel, unreadable
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,22 +57,79 @@ class _PackedCensus:
         return census
 
 
-Wired = Message | Pulse | Ask
-_KINDS: dict[str, type[Wired]] = {kind.__name__: kind for kind in get_args(Wired)}
+Wired = messages.Message | Pulse | Ask
+
+MESSAGES: dict[str, type[Wired]] = {
+    "News": messages.News,
+    "ClusterReport": messages.ClusterReport,
+    "DemandReport": messages.DemandReport,
+    "PlanReport": messages.PlanReport,
+    "ReserverReport": ReserverReport,
+    "Census": Census,
+    "BalancerReport": BalancerReport,
+    "WarmerReport": WarmerReport,
+    "Setback": messages.Setback,
+    "Requests": requests.Requests,
+    "Replies": requests.Replies,
+    "Pulse": Pulse,
+    "Ask": Ask,
+}
+_TASK_EVENTS = {
+    "TaskSubmitted": events.TaskSubmitted,
+    "TaskStarted": events.TaskStarted,
+    "TaskFinished": events.TaskFinished,
+}
+_QUESTIONS = {
+    "Tell": requests.Tell,
+    "Watch": requests.Watch,
+    "Cancel": requests.Cancel,
+    "Introduce": requests.Introduce,
+    "Take": requests.Take,
+    "Renew": requests.Renew,
+    "Finish": requests.Finish,
+    "Keep": requests.Keep,
+    "Release": requests.Release,
+    "ListHolds": requests.ListHolds,
+    "Withdraw": requests.Withdraw,
+}
+_ANSWERS = {
+    "TaskStatus": api.TaskStatus,
+    "Cancelled": requests.Cancelled,
+    "WorkerStatus": api.WorkerStatus,
+    "Lease": api.Lease,
+    "Renewal": api.Renewal,
+    "Finished": requests.Finished,
+    "HoldStatus": api.HoldStatus,
+    "HoldList": api.HoldList,
+    "Refusal": api.Refusal,
+}
+
+declare_tags(Wired, MESSAGES)
+declare_tags(events.TaskNews, _TASK_EVENTS)
+declare_tags(events.DemandNews, {**_TASK_EVENTS, "QueueDepth": events.QueueDepth})
+declare_tags(requests.Question, _QUESTIONS)
+declare_tags(requests.Answer, _ANSWERS)
+
+TAG_OF = {kind: tag for tag, kind in MESSAGES.items()}
 
 
 @cache
-def _adapter(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_PackedCensus if _KINDS[kind] is Census else _KINDS[kind])
+def adapter_of(tag: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_PackedCensus if MESSAGES[tag] is Census else MESSAGES[tag])
 
 
 def wrap(message: Wired, sender: str, epoch: int) -> Parcel:
-    kind = type(message).__name__
+    tag = TAG_OF[type(message)]
     body = _PackedCensus.of(message) if isinstance(message, Census) else message
-    return Parcel(kind, sender, epoch, _adapter(kind).dump_json(body, exclude_defaults=True))
+    return Parcel(tag, sender, epoch, adapter_of(tag).dump_json(body, exclude_defaults=True))
 
 
-def unwrap(parcel: Parcel) -> Wired | None:
-    """`None` for a kind that a later version has added."""
-    body = _adapter(parcel.kind).validate_json(parcel.body) if parcel.kind in _KINDS else None
+def unwrap(parcel: Parcel) -> Wired:
+    """Raises `FormatError` for a kind or a value that this version does not know."""
+    if parcel.kind not in MESSAGES:
+        raise unreadable(f"A message from {parcel.sender}", f"the kind {parcel.kind!r} is unknown")
+    try:
+        body: Wired | _PackedCensus = adapter_of(parcel.kind).validate_json(parcel.body)
+    except ValidationError as error:
+        raise unreadable(f"A {parcel.kind} message from {parcel.sender}", error) from None
     return body.unpacked() if isinstance(body, _PackedCensus) else body
