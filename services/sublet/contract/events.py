@@ -223,7 +223,7 @@ class ReplicaChange(Explained):
 
 
 class WorkerChanged(Explained):
-    """A worker has a new state or node. It holds room until it is `gone`."""
+    """A worker has a new state, node, size or failure. It holds room until it is `gone`."""
 
     name = "worker-changed"
 
@@ -234,6 +234,10 @@ class WorkerChanged(Explained):
     state: WorkerState
     dedicated: bool = False
     """Whether it was started for one task, which `task-placed` will name. It is to take no other."""
+    requests: Quantities | None = None
+    """What its pod really requests, after LimitRanges, sidecars and other admission."""
+    failure: str | None = None
+    """Kubernetes' reason, such as `ImagePullBackOff`, while its pod cannot start or keeps crashing."""
 
 
 class Notice(Explained):
@@ -259,7 +263,7 @@ def _as_many_as_fit(names: list[str]) -> list[str]:
 class Eviction(Explained):
     """A worker is taken away although it may be busy.
 
-    If a disruption budget then refuses, its notice is `withdrawn`.
+    If a disruption budget then refuses, its notice is `withdrawn`, and it may be served a second one.
     """
 
     name = "eviction"
@@ -273,8 +277,29 @@ class Eviction(Explained):
     tenant: Name | None = None
     claimant: Name | None = None
     """The tenant that takes its room back."""
+    claimant_pool: Name | None = None
+    claimant_pod: Name | None = None
+    """The claimant's pod that already exists, and that waits for this room."""
     tasks: Annotated[list[Name], AfterValidator(_as_many_as_fit)]
     """Those that it was running, up to 512 KiB of names."""
+
+
+class Reservation(Explained):
+    """How much of a tenant's reservation is in force, and whether it has waited longer than promised for it.
+
+    It is written when any of this changes. While `overduePool` is set, `reason` and `message` say why that
+    pool waits. Otherwise they say why `inForce` differs from `reserved`, or the reason is `Covered`.
+    """
+
+    name = "reservation"
+
+    tenant: Name
+    reserved: Quantities
+    """What the policy asks for now."""
+    in_force: Quantities
+    """What the tenant can take back from borrowers. It borrows whatever it holds beyond this."""
+    overdue_pool: Name | None = None
+    """The pool that has waited longest past the promise for a Ready worker, if any has."""
 
 
 class Hold(Explained, TaskEvent):
@@ -321,6 +346,7 @@ FROM_SUBLET: tuple[type[Event], ...] = (
     WorkerChanged,
     Notice,
     Eviction,
+    Reservation,
     Hold,
     DeadLetter,
 )
