@@ -11,7 +11,7 @@ from sublet.frame.core import STALE_AFTER_S
 from sublet.frame.messages import ClusterReport, DemandReport, PlanReport
 from sublet.runtime.parcels import Unpacker, pack
 from sublet.runtime.topics import Topics
-from sublet.runtime.wire import Ask, unwrap, wrap
+from sublet.runtime.wire import TAG_OF, Ask, unwrap, wrap
 
 POLL_S = 0.5
 
@@ -44,7 +44,7 @@ class Reports:
         return [service for service, senders in self._senders.items() if current.issuperset(senders)]
 
     def take(self, record: Record) -> None:
-        if (parcel := self._unpacker.add(record)) is None or parcel.kind == Census.__name__:
+        if (parcel := self._unpacker.add(record)) is None or parcel.kind == TAG_OF[Census]:
             return
         self._heard_at[parcel.sender] = self._clock()
         if isinstance(report := unwrap(parcel), ClusterReport | DemandReport | PlanReport | BalancerReport):
