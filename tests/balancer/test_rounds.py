@@ -197,3 +197,87 @@ def test_a_node_that_has_gone_is_forgotten():
     del bench.nodes["cool"]
     bench.step(ClusterReport(nodes={"cool": None}))
     assert (bench.read(30), bench.told.heat["hot"].reason) == ([], "NoCoolNode")
+
+
+def with_small_pods(hog, count, cores):
+    bench = Bench(maxEvictionsPerNode=100)
+    bench.put("hog", "hot", hog, fixed="has local storage")
+    for n in range(count):
+        bench.put(f"small-{n}", "hot", cores)
+    return bench
+
+
+@pytest.mark.parametrize(("hog", "cores"), [(90, 0.04), (90, 0.3), (75.1, 0.04)])
+def test_small_pods_stay_beside_a_hog_that_cannot_move(hog, cores):
+    bench = with_small_pods(hog, 8, cores)
+    assert not any(bench.read(at) for at in range(0, 900, 30))
+    heat = bench.told.heat["hot"]
+    assert heat.reason == "NothingHelps"
+    assert "each of 8 pods uses too little to help; one pod has local storage" in heat.message
+
+
+@pytest.mark.parametrize(("hog", "moved"), [(70, 30), (75, 40), (78, 30)])
+def test_small_pods_move_when_together_they_help(hog, moved):
+    assert len(with_small_pods(hog, 40, 0.5).read(0)) == moved
+
+
+@pytest.mark.parametrize("hog", [70, 80], ids=["the node cools", "the node stays hot"])
+def test_small_pods_do_not_go_ahead_of_the_pod_that_makes_the_difference(hog):
+    bench = with_small_pods(hog, 8, 0.04)
+    bench.put("large", "hot", 15, priority=100)
+    assert bench.read(0) == ["large"]
+
+
+def test_small_pods_do_not_count_on_a_large_one_that_fits_nowhere():
+    bench = with_small_pods(60, 8, 0.04)
+    bench.put("large", "hot", 30, requests={"cpu": 101}, priority=100)
+    assert (bench.read(0), bench.told.heat["hot"].reason) == ([], "NothingFits")
+
+
+def test_a_workers_move_is_given_up_when_its_destination_runs_out_of_unmarked_memory():
+    bench = hot(worker=True)
+    bench.change("cool", allocatable=thousandths({"cpu": 100, "memory": 100, "pods": 110}))
+    bench.read(0)
+    assert bench.told.moves
+    bench.time, (source, destination) = 30, bench.readings(30)
+    destination.event.usage["memory"] = 101
+    bench.step(source, destination)
+    assert bench.told.moves == {}
+
+
+def test_readings_that_are_too_far_apart_are_reported_once_and_the_status_does_not_flap():
+    bench = hot(Bench(samples=5))
+    assert bench.read(0) + bench.read(300) == []
+    heat = bench.told.heat["hot"]
+    assert (heat.reason, heat.over, list(bench.told.heat)) == ("ReadingsTooFarApart", True, ["hot"])
+    assert "readings are 5m apart, and a move needs 5 in a row that are less than 3m apart" in heat.message
+    for bench.time in range(310, 1800, 10):
+        bench.step(*bench.readings() * (bench.time % 300 == 0))
+        assert bench.told.heat == {"hot": heat}
+    assert (bench.evictions, [remark.message for remark in bench.remarks]) == ([], [heat.message])
+
+    assert [bench.read(at) for at in range(1800, 1950, 30)] == [[], [], [], [], ["x"]]
+
+
+def test_a_node_that_was_seldom_read_is_no_longer_hot_once_its_readings_stop():
+    bench = hot(Bench(samples=5))
+    bench.read(0)
+    bench.read(300)
+    while (due := bench.balancer.next_deadline()) is not None:
+        bench.time = due
+        bench.step()
+    assert (bench.time, bench.told.heat) == (780, {})
+
+
+def test_readings_count_as_in_a_row_although_each_goes_stale_before_the_next_arrives():
+    bench = hot(Bench(samples=3))
+    for taken in (0, 150, 300):
+        bench.time = taken + 60
+        bench.step(*bench.readings(taken))
+    assert [eviction.worker for eviction in bench.evictions] == ["x"]
+
+
+def test_a_node_without_a_reading_is_named_when_no_node_is_cool():
+    bench = hot()
+    bench.step(bench.readings()[0])
+    assert "and node cool has no usable reading from the last 3m" in bench.told.heat["hot"].message

@@ -105,6 +105,26 @@ def test_a_stale_node_is_no_destination(replay, second, moves):
     assert len(replay(COOL, reading(second, "hot", *HOT))[0]) == moves
 
 
+@pytest.mark.parametrize("in_total", [True, False], ids=["the node's usage", "only its pods' usage"])
+@pytest.mark.parametrize(("marked", "other"), [("cpu", "memory"), ("memory", "cpu")])
+def test_moves_stop_at_allocatable_whatever_the_marks_name(replay, marked, other, in_total):
+    def node(name, count, each):
+        pods = [{"name": f"{name}-{n}", "usage": {marked: 10, other: each}} for n in range(count)]
+        usage = {marked: 10 * count} | ({other: each * count} if in_total else {})
+        return reading(0, name, *pods, usage=usage, allocatable={marked: 100, other: 32})
+
+    marks = {"lowThresholds": {marked: 30}, "highThresholds": {marked: 50}, "prodHighThresholds": {}}
+    evictions, _ = replay(node("cool", 1, 25), node("hot", 9, 3), maxEvictionsPerNode=10, **marks)
+    assert [pod for _, pod, _ in evictions] == ["hot-0", "hot-1"]
+
+
+def test_readings_five_minutes_apart_move_nothing_and_it_says_why(replay):
+    sweeps = [(reading(300 * n, "hot", *HOT), reading(300 * n, "cool")) for n in range(6)]
+    evictions, said = replay(*chain(*sweeps), samples=5)
+    assert evictions == []
+    assert "its last two readings are 5m apart" in said
+
+
 def test_a_high_mark_works_alone(replay):
     nodes = reading(0, "hot", *HOT), reading(0, "warm", batch("c", 55))
     assert len(replay(*nodes, lowThresholds={}, prodHighThresholds={})[0]) == 1

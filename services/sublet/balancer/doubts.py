@@ -43,4 +43,4 @@ def _is_allowed(entry: Entry, worker: str, roster: Roster) -> bool:
 def _is_overfull(host: Host, entry: Entry, pods: Pods) -> bool:
     """With all that is coming, this move included."""
     free = host.free(pods)
-    return bool(overload_of(host.load, host.high)) or any(free[name] < 0 for name in entry.requests)
+    return bool(overload_of(host.load, host.ceiling)) or any(free[name] < 0 for name in entry.requests)

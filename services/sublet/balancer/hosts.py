@@ -29,6 +29,13 @@ class Host:
     def load(self) -> Load:
         return plus(self.reading.load, self.coming)
 
+    @property
+    def ceiling(self) -> Load:
+        """How far moves may fill it: to its high marks, and to allocatable where there is no mark."""
+        return tuple(
+            min(mark, whole or mark) for mark, whole in zip(self.high, self.reading.size, strict=True)
+        )
+
     def expect(self, load: Load, requests: Resources) -> None:
         self.coming = plus(self.coming, load)
         self.booked.append(requests)

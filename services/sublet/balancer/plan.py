@@ -1,25 +1,30 @@
 """One round for one grid: which pods leave which hot nodes, and why the other hot nodes stay so."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from sublet.balancer.candidates import Candidate, Candidates, Ranked
 from sublet.balancer.hosts import Host, closure_of, survey
-from sublet.balancer.load import PART, above, describe, load_of, minus, overload_of, shares_of
+from sublet.balancer.load import PART, Load, above, describe, load_of, minus, overload_of, shares_of
 from sublet.balancer.memory import Entry
 from sublet.balancer.pods import Pods
-from sublet.balancer.readings import Gauge
+from sublet.balancer.readings import Gauge, Reading
+from sublet.balancer.relief import is_small, needless
 from sublet.balancer.vacancies import Vacancies
 from sublet.contract.balance import MEASURED
 from sublet.contract.policy import Grid
+from sublet.contract.units import format_duration
 from sublet.frame.balancing import Heat, Move, Overload
+from sublet.frame.core import FRESH_FOR_S
 from sublet.frame.roster import Roster
 
 MOVING = "Moving"
+TOO_FAR_APART = "ReadingsTooFarApart"
 _REASONS_NAMED = 3
 _BARRED = "is kept off the cool nodes by taints or selectors"
 _TOO_LARGE = "fits on no cool node"
+_TOO_SMALL = "uses too little to help"
 
 
 @dataclass(slots=True)
@@ -36,7 +41,7 @@ class Round:
         self, grid: Grid, gauge: Gauge, roster: Roster, pods: Pods, entries: Mapping[str, Entry], time: float
     ) -> None:
         self._grid, self._balance, self._roster, self._pods = grid, gauge.balance, roster, pods
-        self._time = time
+        self._time, self._expired = time, gauge.expired
         self._hosts = survey(gauge, roster.nodes, entries.values())
         self._candidates = Candidates(gauge.balance, roster, pods, entries, time)
         self._lost: defaultdict[str, list[Entry]] = defaultdict(list)
@@ -60,6 +65,11 @@ class Round:
                 reason, outlook = self._cool(host, overload)
                 message = f"Node {name} is hot ({figures}){outlook}."
                 self._plan.heat[name] = Heat(self._grid.name, reason, message)
+        for name, host in self._hosts.items():
+            reading = host.reading
+            if self._balance.samples > 1 and reading.is_after_gap and overload_of(reading.load, host.high):
+                message = _too_far_apart(reading, host.high, self._balance.samples)
+                self._plan.heat[name] = Heat(self._grid.name, TOO_FAR_APART, message)
         return self._plan
 
     def _cool(self, host: Host, overload: Overload) -> tuple[str, str]:
@@ -74,32 +84,50 @@ class Round:
         load, moves = minus(host.reading.load, leaving), sum(entry.is_pending for entry in lost)
         over = above(load, host.high, overload)
         staying: Counter[str] = Counter()
-        for each in _eviction_order(ranked, over[0]) if over and vacancies.hosts else ():
+        order = _eviction_order(ranked, over[0]) if over and vacancies.hosts else []
+        spared: set[str] | None = None
+        for position, each in enumerate(order):
             if moves >= self._balance.max_evictions_per_node or not over:
                 break
             relief = load_of(each.reading.usage, prod=each.prod)
             if not any(map(relief.__getitem__, over)):
                 continue
-            found = self._candidates.consider(each, relief, host)
-            if why := found if isinstance(found, str) else self._move(found, host, overload, vacancies):
-                staying[why] += 1
-            else:
-                load, moves = minus(load, relief), moves + 1
-                over = above(load, host.high, overload)
+            if isinstance(found := self._place(each, relief, host, vacancies), str):
+                staying[found] += 1
+                continue
+            if spared is None and is_small(relief, host, over):
+                spared = needless(self._movable(order[position:], host, vacancies), load, host, over)
+            if spared and each.key in spared:
+                staying[_TOO_SMALL] += 1
+                continue
+            self._move(found[0], host, vacancies.book(*found), overload)
+            load, moves, spared = minus(load, relief), moves + 1, None
+            over = above(load, host.high, overload)
         if moves or not over:
             return moving
         return _why_none_moves(staying) if vacancies.hosts else ("NoCoolNode", f" and stays so: {lack}")
 
-    def _move(self, candidate: Candidate, host: Host, overload: Overload, vacancies: Vacancies) -> str | None:
-        """Returns why not, if it cannot."""
+    def _place(
+        self, pod: Ranked, relief: Load, host: Host, vacancies: Vacancies
+    ) -> tuple[Candidate, int] | str:
+        """Returns the pod with the vacancy that could take it, or why it cannot move. Nothing is booked."""
+        if isinstance(candidate := self._candidates.consider(pod, relief, host), str):
+            return candidate
         if not (nodes := vacancies.welcoming(candidate)):
             return _BARRED
-        if not (destination := vacancies.book(candidate, nodes)):
-            return _TOO_LARGE
+        vacancy = vacancies.find(candidate, nodes)
+        return _TOO_LARGE if vacancy is None else (candidate, vacancy)
+
+    def _movable(self, pods: list[Ranked], host: Host, vacancies: Vacancies) -> Iterator[Candidate]:
+        for pod in pods:
+            found = self._place(pod, load_of(pod.reading.usage, prod=pod.prod), host, vacancies)
+            if not isinstance(found, str):
+                yield found[0]
+
+    def _move(self, candidate: Candidate, host: Host, destination: Host, overload: Overload) -> None:
         self._candidates.spend(candidate.workload)
         entry = self._plan.moves[candidate.key] = self._entry(candidate, host, destination, overload)
         self._lost[host.node.name].append(entry)
-        return None
 
     def _entry(self, candidate: Candidate, host: Host, destination: Host, overload: Overload) -> Entry:
         named, pod, node, time = candidate.reading, candidate.pod, host.node.name, self._time
@@ -129,9 +157,36 @@ class Round:
             ]
             closures = sorted({closure for host in cool if (closure := closure_of(host.node))})
             lack = f"every cool node is {' or '.join(closures)}" if cool else "no node is under its low marks"
+            lack += self._unread()
             vacancies = Vacancies((h for h in cool if not closure_of(h.node)), self._roster, self._pods)
             self._vacancies[overload, in_cluster] = vacancies, lack
         return self._vacancies[overload, in_cluster]
+
+    def _unread(self) -> str:
+        """A clause that names the grid's nodes which might be cool, if only they had a fresh reading."""
+        roster = self._roster
+        unread = self._expired.keys() | {
+            name
+            for name, node in roster.nodes.items()
+            if name not in self._hosts and (grid := roster.grid_with(node)) and grid.name == self._grid.name
+        }
+        if not unread:
+            return ""
+        which = (
+            f"{len(unread)} nodes, such as {min(unread)}, have"
+            if len(unread) > 1
+            else f"node {min(unread)} has"
+        )
+        return f", and {which} no usable reading from the last {format_duration(FRESH_FOR_S)}"
+
+
+def _too_far_apart(reading: Reading, high: Load, samples: int) -> str:
+    figures, gap = describe(reading.load, high, reading.size), format_duration(reading.gap_s)
+    return (
+        f"Node {reading.node.name} is hot ({figures}) and stays so: its last two readings are {gap} apart, "
+        f"and a move needs {samples} in a row that are less than {format_duration(FRESH_FOR_S)} apart. "
+        "Send readings more often, or set balance.samples to 1."
+    )
 
 
 def _hottest_first(host: Host) -> tuple[int, str]:
@@ -145,8 +200,12 @@ def _eviction_order(ranked: list[Ranked], over: int) -> list[Ranked]:
 
 
 def _why_none_moves(staying: Counter[str]) -> tuple[str, str]:
-    reason = "NothingFits" if staying[_BARRED] or staying[_TOO_LARGE] else "NothingMovable"
-    first = sorted(staying, key=lambda why: (why not in (_BARRED, _TOO_LARGE), -staying[why], why))
+    reason = "NothingHelps" if staying[_TOO_SMALL] else "NothingMovable"
+    if staying[_BARRED] or staying[_TOO_LARGE]:
+        reason = "NothingFits"
+    first = sorted(
+        staying, key=lambda why: (why not in (_BARRED, _TOO_LARGE, _TOO_SMALL), -staying[why], why)
+    )
     whys = [f"each of {staying[why]} pods {why}" if staying[why] > 1 else f"one pod {why}" for why in first]
     said = "; ".join(whys[:_REASONS_NAMED]) or "its reading names no pod that adds to that load"
     return reason, f" and stays so: {said}"

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sublet.balancer.load import NOTHING, Load, Marks, load_of, minus, overload_of, plus, shares_of
 from sublet.balancer.pods import Pods, rank_of
@@ -18,6 +18,8 @@ from sublet.frame.roster import Roster
 
 ABSURD = 2
 """Usage can pass allocatable, by what is kept for the system, but not so many times over."""
+REMEMBERED_FOR_S = 86400
+"""How long a stale reading is kept, to measure the gap to the next one."""
 
 
 @dataclass(slots=True)
@@ -31,8 +33,15 @@ class Reading:
     load: Load
     pods: list[PodReading]
     is_first: bool
-    """Of its node. It may have been judged before the other nodes were in the mean."""
+    """Of its node, or after a gap. It may have been judged before the other nodes were in the mean."""
+    gap_s: float = 0
+    """The time since the node's previous reading, if that is remembered."""
     streak: int = 0
+
+    @property
+    def is_after_gap(self) -> bool:
+        """Whether it came too long after the previous reading for the two to count as in a row."""
+        return self.gap_s >= FRESH_FOR_S
 
     def is_hot(self, marks: Marks) -> bool:
         return overload_of(self.load, marks.high(self.size)) is not None
@@ -45,6 +54,8 @@ class Gauge:
     balance: Balance
     of: OrderedDict[str, Reading] = field(default_factory=OrderedDict)
     """By node, in the order in which they came."""
+    expired: OrderedDict[str, Reading] = field(default_factory=OrderedDict)
+    """The last reading, without its pods, of each node whose reading has gone stale."""
     _shares: Load = NOTHING
 
     def marks(self) -> Marks:
@@ -55,18 +66,22 @@ class Gauge:
         self._shares = plus(self._shares, shares_of(reading.load, reading.size))
 
     def drop(self, node: str) -> None:
+        self.expired.pop(node, None)
         if reading := self.of.pop(node, None):
             self._shares = minus(self._shares, shares_of(reading.load, reading.size))
 
     def drop_stale(self, time: float, *, thoroughly: bool = False) -> None:
         stale = []
-        for node, reading in self.of.items():
+        for reading in self.of.values():
             if reading.at + FRESH_FOR_S <= time:
-                stale.append(node)
+                stale.append(reading)
             elif not thoroughly:
                 break
-        for node in stale:
-            self.drop(node)
+        for reading in stale:
+            self.drop(reading.node.name)
+            self.expired[reading.node.name] = replace(reading, pods=[])
+        while self.expired and next(iter(self.expired.values())).at + REMEMBERED_FOR_S < time:
+            self.expired.popitem(last=False)
 
 
 class Readings:
@@ -109,7 +124,7 @@ class Readings:
         node = self._roster.nodes.get(metric.node, described)
         if not (grid := self._roster.grid_with(node)) or not (gauge := self.gauges.get(grid.name)):
             return None
-        last = gauge.of.get(node.name)
+        last = gauge.of.get(node.name) or gauge.expired.get(node.name)
         if last and last.at == envelope.time:
             return None
         if fault := _untimely(envelope.time, last, time):
@@ -123,8 +138,11 @@ class Readings:
             self._pass_over(node, *fault, time)
             return None
         cause = Cause(envelope.id, envelope.traceparent)
-        reading = Reading(described, grid.name, envelope.time, cause, size, load, metric.pods or [], not last)
-        if last and envelope.time - last.at < FRESH_FOR_S:
+        gap_s = envelope.time - last.at if last else 0
+        follows = last is not None and gap_s < FRESH_FOR_S
+        pods = metric.pods or []
+        reading = Reading(described, grid.name, envelope.time, cause, size, load, pods, not follows, gap_s)
+        if last and follows:
             reading.streak = int(last.is_hot(earlier[grid.name])) if last.is_first else last.streak
         gauge.put(reading)
         return reading
@@ -137,7 +155,10 @@ class Readings:
             for _, reading, pod in self._pods.match(pods if has_prod_marks else [], node)
             if rank_of(reading, pod, balance)[0]
         ]
-        cpu, memory, *_ = load_of(metric.usage, prod=False)
+        # The node's own figure may be left out where no mark names it, but its pods still fill it.
+        unnamed = {name for name in ("cpu", "memory") if name not in metric.usage}
+        of_pods = {name: sum(pod.usage.get(name, 0) for pod in pods) for name in unnamed}
+        cpu, memory, *_ = load_of({**of_pods, **metric.usage}, prod=False)
         count = max(metric.usage.get("pods", 0), len(pods), len(self._pods.on.get(node, ())))
         return (cpu, memory, round(count * ONE), *map(sum, list(zip(NOTHING, *prod, strict=True))[3:]))
 

@@ -7,9 +7,9 @@ from itertools import groupby
 
 from sublet.balancer.doubts import pointless
 from sublet.balancer.memory import Entry, Memory
-from sublet.balancer.plan import MOVING, Round
+from sublet.balancer.plan import MOVING, TOO_FAR_APART, Round
 from sublet.balancer.pods import Pods
-from sublet.balancer.readings import Reading, Readings
+from sublet.balancer.readings import Gauge, Reading, Readings
 from sublet.balancer.remarks import Remarks
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import Eviction
@@ -108,7 +108,7 @@ class Balancer:
     def _call_round(self, reading: Reading, time: float) -> None:
         """A round that moved nothing does not hold up a node that has only now been hot for long enough."""
         rounds, balance = self._rounds[reading.grid], self._readings.gauges[reading.grid].balance
-        is_hot = reading.streak >= balance.samples
+        is_hot = reading.streak >= (1 if reading.is_after_gap else balance.samples)
         if is_hot or rounds.is_unsettled or reading.node.name in rounds.heat:
             last = rounds.moved_at if is_hot and reading.node.name not in rounds.heat else rounds.held_at
             rounds.due = min(rounds.due, max(time, max(last, rounds.moved_at) + balance.interval))
@@ -125,8 +125,10 @@ class Balancer:
         for key, entry in plan.moves.items():
             memory.begin(key, entry)
         lately = [each for each in memory.of_grid(grid.name).values() if time < each.move.at + COOLS_FOR_S]
-        self._tell_heat(rounds, _cooling(lately) | plan.heat, time, report)
-        ends = [gauge.of[node].at + FRESH_FOR_S for node in plan.heat]
+        awaited = _awaited(rounds.heat, gauge, time)
+        kept = {node: rounds.heat[node] for node in awaited}
+        self._tell_heat(rounds, _cooling(lately) | kept | plan.heat, time, report)
+        ends = [gauge.of[node].at + FRESH_FOR_S for node in plan.heat] + [*awaited.values()]
         ends += [entry.move.at + COOLS_FOR_S for entry in lately]
         is_stuck = any(heat.reason != MOVING for heat in plan.heat.values())
         rounds.is_unsettled = is_stuck or any(entry.move.worker for entry in memory.pending.values())
@@ -142,6 +144,16 @@ class Balancer:
                 if new and new.over and new.reason not in (MOVING, old and old.reason):
                     self._remarks.add(node, new.reason, new.message, time)
         rounds.heat = heat
+
+
+def _awaited(heat: dict[str, Heat], gauge: Gauge, time: float) -> dict[str, float]:
+    """The hot nodes that are seldom read, each with the time at which its next reading is overdue.
+
+    They stay hot until then, so that the Grid's status does not flap between two readings.
+    """
+    seldom = [gauge.expired.get(node) for node, each in heat.items() if each.reason == TOO_FAR_APART]
+    overdue = {last.node.name: last.at + last.gap_s + FRESH_FOR_S for last in seldom if last}
+    return {node: at for node, at in overdue.items() if time < at}
 
 
 def _cooling(entries: Sequence[Entry]) -> dict[str, Heat]:

@@ -37,7 +37,7 @@ class Vacancies:
     def __init__(self, hosts: Iterable[Host], roster: Roster, pods: Pods) -> None:
         self.hosts = sorted(hosts, key=lambda h: (max(shares_of(h.load, h.reading.size)), h.node.name))
         self._roster = roster
-        self._room = [minus(host.high, host.load) for host in self.hosts]
+        self._room = [minus(host.ceiling, host.load) for host in self.hosts]
         self._free = [host.free(pods) for host in self.hosts]
         self._labelled: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._tainted: defaultdict[tuple[Taint, ...], int] = defaultdict(int)
@@ -81,8 +81,8 @@ class Vacancies:
             return sum(needs.allow(node.name, node.labels, ()) << at for at, node in places)
         return nodes
 
-    def book(self, candidate: Candidate, nodes: int) -> Host | None:
-        """Take room on the coolest of these nodes that has it, and first on those that were given nothing."""
+    def find(self, candidate: Candidate, nodes: int) -> int | None:
+        """The index of the coolest of these nodes with room for it. Those given nothing yet come first."""
         if self._misses > len(self.hosts):
             self._index()
         for ladder, amount in zip(self._by_room, candidate.load, strict=True):
@@ -93,15 +93,19 @@ class Vacancies:
                 nodes &= self._by_free[name].at_least(amount) if name in self._by_free else 0
         for at in _each(nodes & ~self._given or nodes):
             if self._fits(candidate, at):
-                host = self.hosts[at]
-                host.expect(candidate.load, candidate.requests)
-                self._room[at] = minus(host.high, host.load)
-                for name, amount in candidate.requests.items():
-                    self._free[at][name] = self._free[at].get(name, 0) - amount
-                self._given |= 1 << at
-                return host
+                return at
             self._misses += 1
         return None
+
+    def book(self, candidate: Candidate, at: int) -> Host:
+        """Take the room that `find` found."""
+        host = self.hosts[at]
+        host.expect(candidate.load, candidate.requests)
+        self._room[at] = minus(host.ceiling, host.load)
+        for name, amount in candidate.requests.items():
+            self._free[at][name] = self._free[at].get(name, 0) - amount
+        self._given |= 1 << at
+        return host
 
     def _fits(self, candidate: Candidate, at: int) -> bool:
         return all(map(le, candidate.load, self._room[at])) and all(
