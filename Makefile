@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
-.PHONY: demo test interop lint stack schemas baseline lock
+.PHONY: demo test test-node interop lint stack schemas baseline lock
 
 demo: .venv/run  ## Play the three-application story and write demo.html.
 	$(BIN)/sublet demo --report demo.html
 
-test: .venv/dev  ## Run all tests but `interop`, with Kafka and a Kubernetes control plane that it starts and stops.
+test: .venv/dev  ## Run all tests but `node` and `interop`, with Kafka and a Kubernetes control plane that it starts and stops.
 	$(BIN)/pytest $(ARGS)
+
+test-node: .venv/dev  ## Run the tests on a real kubelet, with the image and the chart. Needs root on Debian.
+	$(BIN)/python -m loadtest.stack.node $(BIN)/pytest -m node -o testpaths=tests/node $(ARGS)
 
 interop: .venv/dev  ## Run the tests that need Go, Node.js, Maven or a browser.
 	$(BIN)/pytest -m interop $(ARGS)

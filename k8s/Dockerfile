@@ -1,16 +1,23 @@
 # From the repository's root: docker build --file k8s/Dockerfile --tag sublet:0.1.0 .
 ARG BASE=python:3.11-slim
 
-FROM ${BASE} AS build
+# The dependencies have a layer of their own, so that a change to the code rebuilds quickly.
+FROM ${BASE} AS dependencies
 WORKDIR /source
-COPY pyproject.toml requirements.lock README.md LICENSE ./
-COPY services services
+COPY pyproject.toml requirements.lock ./
 # The environment has no pip of its own, so the image carries only what runs.
-RUN python -m venv --without-pip /opt/sublet
-RUN python -m pip --python /opt/sublet/bin/python install --no-cache-dir --constraint requirements.lock .
+RUN python -m venv --without-pip /opt/sublet \
+    && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' > requirements.txt \
+    && python -m pip --python /opt/sublet/bin/python install --no-cache-dir --constraint requirements.lock --requirement requirements.txt
+
+FROM dependencies AS code
+COPY README.md LICENSE ./
+COPY services services
+RUN python -m pip --python /opt/sublet/bin/python install --no-cache-dir --no-deps --root /code .
 
 FROM ${BASE}
-COPY --from=build /opt/sublet /opt/sublet
+COPY --from=dependencies /opt/sublet /opt/sublet
+COPY --from=code /code/opt/sublet /opt/sublet
 ENV PATH=/opt/sublet/bin:$PATH PYTHONUNBUFFERED=1
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532

@@ -5,6 +5,7 @@ import os
 import pytest
 
 REAL_SERVERS = {"kafka", "secure_kafka", "prometheus", "control_plane"}
+STACK_SETTINGS = {"SUBLET_STACK_CACHE", "SUBLET_STACK_NODE"}
 
 pytest.register_assert_rewrite("tests.real.story_checks")
 
@@ -31,9 +32,7 @@ def no_outside_settings(tmp_path_factory):
     """A developer's own cluster and broker must be out of reach, for fixtures of every scope."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KUBECONFIG", str(tmp_path_factory.getbasetemp() / "no-such-kubeconfig"))
-        settings = {name for name in os.environ if name.startswith(("SUBLET_", "OTEL_"))} - {
-            "SUBLET_STACK_CACHE"
-        }
+        settings = {name for name in os.environ if name.startswith(("SUBLET_", "OTEL_"))} - STACK_SETTINGS
         for name in (*settings, "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
             patch.delenv(name, raising=False)
         yield
@@ -41,7 +40,7 @@ def no_outside_settings(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks the tests that use a real server, before `-m` selects by marker.
+    """Marks the tests that use a real server or the real node, before `-m` selects by marker.
 
     A fixture that picks its server with `getfixturevalue` is known by its parameter: the server's name.
     """
@@ -50,3 +49,5 @@ def pytest_collection_modifyitems(items):
         names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
         if names & REAL_SERVERS:
             item.add_marker(pytest.mark.real)
+        if "real_node" in names:
+            item.add_marker(pytest.mark.node)

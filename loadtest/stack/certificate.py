@@ -1,6 +1,7 @@
 """A throwaway key and certificate for a server on loopback."""
 
 import ipaddress
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from loadtest.stack.process import LOOPBACK
 
 
-def write_self_signed(certificate: Path, key: Path) -> None:
+def write_self_signed(certificate: Path, key: Path, more_addresses: Sequence[str] = ()) -> None:
+    addresses = [x509.IPAddress(ipaddress.ip_address(each)) for each in (LOOPBACK, *more_addresses)]
     private = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "sublet-stack")])
     now = datetime.now(UTC)
@@ -19,7 +21,7 @@ def write_self_signed(certificate: Path, key: Path) -> None:
         x509.CertificateBuilder(name, name, private.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]), False)
+        .add_extension(x509.SubjectAlternativeName(addresses), False)
         .sign(private, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM

@@ -54,7 +54,7 @@ def installed(name: str, contents: Sequence[str], fill: Callable[[Path], None]) 
         except Exception as error:
             raise InstallError(
                 f"Could not install {', '.join(contents)} into {directory}: {error}\n"
-                "The first run needs to reach conda-forge and Maven Central. Trying again is safe."
+                "The first run needs to reach the package registries. Trying again is safe."
             ) from error
         receipt.write_text(expected)
     return directory

@@ -47,7 +47,7 @@ class ControlPlane:
 
     def kubectl(self, *args: str, stdin: str | None = None) -> str:
         cache = self.kubeconfig.with_name("kubectl-cache")
-        command = [_program("kubectl"), f"--kubeconfig={self.kubeconfig}", f"--cache-dir={cache}", *args]
+        command = [program("kubectl"), f"--kubeconfig={self.kubeconfig}", f"--cache-dir={cache}", *args]
         environment = {**os.environ, "KUBERC": "off"}
         result = subprocess.run(
             command, input=stdin or "", capture_output=True, text=True, timeout=120, env=environment
@@ -131,21 +131,30 @@ class ControlPlane:
 
 @contextmanager
 def control_plane(
-    directory: Path, api_server_options: Sequence[str] = (), controller_options: Sequence[str] = ()
+    directory: Path,
+    api_server_options: Sequence[str] = (),
+    controller_options: Sequence[str] = (),
+    *,
+    addresses: Sequence[str] = (),
+    stand_in_kubelet: bool = True,
 ) -> Iterator[ControlPlane]:
-    """A new cluster with no nodes, which keeps its data, its logs and its kubeconfig in this directory."""
+    """A new cluster with no nodes, which keeps its data, its logs and its kubeconfig in this directory.
+
+    The API server's certificate names these addresses as well as loopback.
+    """
     directory = directory.resolve()
     directory.mkdir(parents=True, exist_ok=True)
     admin = Admin(free_port(), directory / "server.crt", secrets.token_hex(16))
     key = directory / "server.key"
-    write_self_signed(admin.certificate, key)
+    write_self_signed(admin.certificate, key, addresses)
     kubeconfig = admin.write_kubeconfig(directory / "kubeconfig", admin.token)
     etcd_port = free_port()
 
     with ExitStack() as servers:
         servers.enter_context(_etcd(directory, etcd_port))
         api_server = servers.enter_context(_api_server(directory, admin, key, etcd_port, api_server_options))
-        servers.enter_context(_kubelet(directory, kubeconfig))
+        if stand_in_kubelet:
+            servers.enter_context(_kubelet(directory, kubeconfig))
         servers.enter_context(_scheduler(directory, kubeconfig))
         servers.enter_context(_controllers(directory, kubeconfig, admin, key, controller_options))
         yield ControlPlane(kubeconfig, api_server, admin)
@@ -154,7 +163,7 @@ def control_plane(
 def _etcd(directory: Path, port: int) -> Server:
     clients, peers = f"http://{LOOPBACK}:{port}", f"http://{LOOPBACK}:{free_port()}"
     command = [
-        _program("etcd"),
+        program("etcd"),
         f"--data-dir={directory / 'etcd'}",
         f"--listen-client-urls={clients}",
         f"--advertise-client-urls={clients}",
@@ -171,7 +180,7 @@ def _api_server(directory: Path, admin: Admin, key: Path, etcd_port: int, option
     tokens.touch(0o600)
     tokens.write_text(f"{admin.token},admin,admin,system:masters\n")
     command = [
-        _program("kube-apiserver"),
+        program("kube-apiserver"),
         *API_SERVER_OPTIONS,
         *options,
         f"--secure-port={admin.port}",
@@ -188,7 +197,7 @@ def _api_server(directory: Path, admin: Admin, key: Path, etcd_port: int, option
 
 def controller_manager(kubeconfig: Path, *options: str) -> list[str]:
     return [
-        _program("kube-controller-manager"),
+        program("kube-controller-manager"),
         *CONTROLLER_OPTIONS,
         *options,
         f"--kubeconfig={kubeconfig}",
@@ -211,7 +220,7 @@ def _controllers(
 
 
 def _scheduler(directory: Path, kubeconfig: Path) -> Server:
-    command = [_program("kube-scheduler"), *CONTROLLER_OPTIONS, f"--kubeconfig={kubeconfig}"]
+    command = [program("kube-scheduler"), *CONTROLLER_OPTIONS, f"--kubeconfig={kubeconfig}"]
     # Like the kubelet, it serves nothing, and catches up with whatever was made before it started.
     return Server("kube-scheduler", command, log=directory / "scheduler.log", ready=lambda: True)
 
@@ -230,5 +239,5 @@ def _takes_pods(admin: Admin, namespace: str) -> bool:
     return bool(admin.request("GET", f"/api/v1/namespaces/{namespace}/serviceaccounts/default"))
 
 
-def _program(name: str) -> str:
+def program(name: str) -> str:
     return str(conda_prefix("kubernetes", PACKAGES) / "bin" / name)

@@ -36,10 +36,15 @@ def free_port() -> int:
             return port
 
 
-def listens(port: int) -> bool:
+def listens(port: int, address: str = LOOPBACK) -> bool:
     with socket.socket() as probe:
         probe.settimeout(1)
-        return probe.connect_ex((LOOPBACK, port)) == 0
+        return probe.connect_ex((address, port)) == 0
+
+
+def tethered(command: Sequence[str | Path]) -> list[str | Path]:
+    """The same command, made to die with the thread that starts it."""
+    return [*_TETHER, str(os.getpid()), *command]
 
 
 @dataclass
@@ -145,7 +150,7 @@ class Server:
         with self.log.open("ab") as log:
             self._frozen = False
             self._process = subprocess.Popen(
-                [*_TETHER, str(os.getpid()), *self.command],
+                tethered(self.command),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -1,0 +1,55 @@
+"""`python -m loadtest.stack.node COMMAND...` runs a command, such as pytest, in the network of a new node.
+
+That network has no route out, so everything is installed and built first. The command then starts the
+cluster with `loadtest.stack.node.cluster.real_node`.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from loadtest.stack import helm, kubernetes
+from loadtest.stack.install import InstallError, conda_prefix
+from loadtest.stack.java import java
+from loadtest.stack.node.cluster import IMAGES
+from loadtest.stack.node.images import build_images
+from loadtest.stack.node.machine import NodeError, check_host, machine, programs
+from loadtest.stack.process import tethered
+
+
+def install_servers() -> None:
+    java("kafka.Kafka")
+    conda_prefix("kubernetes", kubernetes.PACKAGES)
+    conda_prefix("helm", helm.PACKAGES)
+
+
+def run(command: list[str]) -> int:
+    check_host()
+    # The node's other users, and the image's, must be able to read what is unpacked.
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory(prefix="sublet-images-") as images:
+        began = time.monotonic()
+        with ThreadPoolExecutor() as threads:
+            servers, node_programs = threads.submit(install_servers), threads.submit(programs)
+            build_images(Path(images))
+            servers.result()
+            node_programs.result()
+        print(f"Installing and building the image took {time.monotonic() - began:.0f} s.", file=sys.stderr)
+        with machine({Path(images): IMAGES}) as node:
+            return subprocess.run(tethered(node.in_network(*command))).returncode
+
+
+if __name__ == "__main__":
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except (InstallError, NodeError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

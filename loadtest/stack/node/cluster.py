@@ -1,0 +1,137 @@
+"""A one-node cluster: the stack's control plane and Kafka, with a real kubelet, containerd and kube-proxy."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from loadtest.stack.kafka import SETTINGS, Kafka, kafka
+from loadtest.stack.kubernetes import ControlPlane, control_plane, program
+from loadtest.stack.node import network
+from loadtest.stack.node.images import ARCHIVES, PAUSE
+from loadtest.stack.node.isolation import HOSTNAME
+from loadtest.stack.node.machine import Machine
+from loadtest.stack.node.network import API_SERVICE_IP, DOMAIN, NODE_IP, PODS, SERVICES
+from loadtest.stack.process import Server, listens
+from sublet.cluster.kubernetes.reading import condition
+
+IMAGES = "/images"
+"""Where the machine has the archives of its images."""
+KAFKA_FOR_PODS = f"{NODE_IP}:9092"
+
+API_SERVER_OPTIONS = (
+    # Every address of the node's network, which has no interface to the outside.
+    "--bind-address=0.0.0.0",
+    f"--advertise-address={NODE_IP}",
+    "--endpoint-reconciler-type=lease",
+    f"--service-cluster-ip-range={SERVICES}",
+    "--kubelet-preferred-address-types=InternalIP",
+)
+CONTAINERD = f"""
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{PAUSE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+disable_hugetlb_controller = true
+cni.bin_dir = "/usr/lib/cni"
+"""
+KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "featureGates": {"KubeletInUserNamespace": True},
+    "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+    "cgroupDriver": "cgroupfs",
+    "enforceNodeAllocatable": [],
+    # The host's own use of memory and disk must not evict pods or delete images, which cannot be pulled.
+    "evictionHard": {"memory.available": "1Mi"},
+    "imageGCHighThresholdPercent": 100,
+    "makeIPTablesUtilChains": False,
+    "oomScoreAdj": 0,
+    "failSwapOn": False,
+    "address": NODE_IP,
+    "clusterDNS": [NODE_IP],
+    "clusterDomain": DOMAIN,
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+}
+KUBE_PROXY_OPTIONS = (
+    "--proxy-mode=iptables",
+    f"--cluster-cidr={PODS}",
+    "--iptables-localhost-nodeports=false",
+    # These zeros leave alone the settings that are machine-wide.
+    "--conntrack-max-per-core=0",
+    "--conntrack-tcp-timeout-established=0",
+    "--conntrack-tcp-timeout-close-wait=0",
+    "--oom-score-adj=0",
+)
+
+
+@dataclass(frozen=True)
+class RealNode:
+    name: str
+    plane: ControlPlane
+    machine: Machine
+
+
+@contextmanager
+def real_node(directory: Path) -> Iterator[RealNode]:
+    """Once for each `python -m loadtest.stack.node`. The logs are in this directory."""
+    machine = Machine.from_environment()
+    network.set_up(machine)
+
+    def daemon(name: str, *options: str, ready: Callable[[], bool]) -> Server:
+        return Server(name, machine.inside(name, *options), log=directory / f"{name}.log", ready=ready)
+
+    with ExitStack() as running, ThreadPoolExecutor() as threads:
+        socket = Path(f"/proc/{machine.pid}/root/run/containerd/containerd.sock")
+        machine.write("/etc/containerd/config.toml", CONTAINERD)
+        running.enter_context(daemon("containerd", ready=socket.exists))
+        imported = threads.submit(_import_images, machine)
+        plane = running.enter_context(
+            control_plane(directory, API_SERVER_OPTIONS, addresses=(API_SERVICE_IP,), stand_in_kubelet=False)
+        )
+        running.enter_context(network.cluster_dns(machine, plane.admin, directory / "dnsmasq.log"))
+        kubeconfig = f"--kubeconfig={_join(machine, plane)}"
+        imported.result()
+
+        settings = f"--config={machine.write('/etc/kubernetes/kubelet.json', json.dumps(KUBELET))}"
+        running.enter_context(
+            daemon("kubelet", kubeconfig, settings, f"--node-ip={NODE_IP}", ready=lambda: _is_ready(plane))
+        )
+        running.enter_context(
+            daemon("kube-proxy", kubeconfig, *KUBE_PROXY_OPTIONS, ready=lambda: listens(443, API_SERVICE_IP))
+        )
+        yield RealNode(HOSTNAME, plane, machine)
+
+
+def kafka_for_pods(directory: Path) -> AbstractContextManager[Kafka]:
+    """The stack's Kafka, which also listens on KAFKA_FOR_PODS. The real node must be up."""
+    protocols = "listener.security.protocol.map"
+    return kafka(directory, {"PODS": KAFKA_FOR_PODS}, {protocols: f"{SETTINGS[protocols]},PODS:PLAINTEXT"})
+
+
+def _import_images(machine: Machine) -> None:
+    for archive in ARCHIVES:
+        machine.run("ctr", "--namespace=k8s.io", "images", "import", f"{IMAGES}/{archive}")
+
+
+def _join(machine: Machine, plane: ControlPlane) -> str:
+    """Gives the machine its Kubernetes programs and credentials, and returns its kubeconfig."""
+    for name in ("kubelet", "kube-proxy"):
+        shutil.copyfile(program(name), machine.path(f"/usr/bin/{name}"))
+        machine.path(f"/usr/bin/{name}").chmod(0o755)
+    machine.write("/etc/machine-id", secrets.token_hex(16))
+    kubeconfig = json.loads(plane.kubeconfig.read_text())
+    authority = machine.write("/etc/kubernetes/ca.crt", plane.admin.certificate.read_text())
+    kubeconfig["clusters"][0]["cluster"]["certificate-authority"] = authority
+    return machine.write("/etc/kubernetes/kubeconfig", json.dumps(kubeconfig))
+
+
+def _is_ready(plane: ControlPlane) -> bool:
+    node = plane.admin.request("GET", f"/api/v1/nodes/{HOSTNAME}")
+    return condition(node["status"], "Ready").get("status") == "True" and not node["spec"].get("taints")

@@ -1,0 +1,52 @@
+"""Fixtures for tests on a real kubelet. Run them with `make test-node`, or `make test-node ARGS='-k NAME'`.
+
+A test that uses any of these is marked `node`. It runs in the node's network, where it can reach the address
+of any pod or Service, and nothing else.
+
+`real_node`  The cluster, with one node of 8 cores. `real_node.plane` is the stack's usual `ControlPlane`.
+             The node has two images, `images.SUBLET` (with `sublet`, `python` and `sh`) and `images.PAUSE`.
+             Any other fails to be pulled.
+`release`    The chart, installed once with its defaults, and Kafka. See `Release`.
+`team`       A new namespace and Grid, with helpers that add tenants, pools and tasks. See `Team`.
+             All of it is removed after the test. If the test fails, the pods and Sublet's logs are printed.
+
+    def test_a_task_runs(team):
+        team.grid(cpu=2)
+        team.tenant("alice", cpu=1)
+        team.deployment_pool("alice", tenant="alice")
+        team.submit("alice", "greet", "echo hello")
+        assert team.wait("alice", "greet").result == "hello\\n"
+"""
+
+import pytest
+
+from loadtest.stack.node import cluster
+from tests.node.release import released
+from tests.node.team import new_team
+
+
+@pytest.fixture(scope="session")
+def real_node(tmp_path_factory):
+    with cluster.real_node(tmp_path_factory.mktemp("node")) as node:
+        yield node
+
+
+@pytest.fixture(scope="session")
+def release(real_node, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("kafka")
+    with cluster.kafka_for_pods(directory) as kafka, released(real_node.plane, kafka) as release:
+        yield release
+
+
+@pytest.fixture
+def team(release, tmp_path):
+    with new_team(release, tmp_path) as team:
+        yield team
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call" and "release" in item.funcargs:
+        report.sections.append(("The cluster", item.funcargs["release"].describe()))
+    return report

@@ -1,0 +1,133 @@
+"""What a team does on the real node: apply policy and workers, submit tasks, and look at what happened."""
+
+import json
+import secrets
+import time
+from contextlib import contextmanager
+
+from loadtest.stack import manifests
+from loadtest.stack.node import images
+from sublet.client import Client, RefusedError
+
+PATIENCE_S = 120
+TOKEN = {
+    "name": "token",
+    "projected": {"sources": [{"serviceAccountToken": {"audience": "sublet", "path": "token"}}]},
+}
+
+
+class Team:
+    """Tests call tenants and pools by short names. `named` gives their names in the cluster."""
+
+    def __init__(self, release, directory):
+        self.release = release
+        self.plane = release.plane
+        self.namespace = f"team-{secrets.token_hex(3)}"
+        self.plane.add_namespace(self.namespace)
+        self.apply("v1", "ServiceAccount", "submitter")
+        self.token = self.plane.token_for(self.namespace, "submitter", audiences=["sublet"])
+        (directory / "token").write_text(self.token)
+        self.client = Client(gateway=release.gateway, token_file=directory / "token")
+
+    def named(self, name):
+        return f"{name}-{self.namespace}"
+
+    def kubectl(self, *args, **options):
+        return self.plane.kubectl(f"--namespace={self.namespace}", *args, **options)
+
+    def apply(self, version, kind, name, **fields):
+        metadata = {"name": name, "labels": {"team": self.namespace}}
+        manifest = {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
+        self.kubectl("apply", "--filename=-", stdin=json.dumps(manifest))
+
+    def grid(self, cpu, **spec):
+        """Other keywords, here and below, are fields of the object's spec."""
+        self._policy("Grid", "grid", {"capacity": {"cpu": cpu}, "grace": "5s", "killAfter": "5s", **spec})
+
+    def tenant(self, name, cpu, **spec):
+        own = {"grid": self.named("grid"), "queue": "sublet", "submitters": [f"{self.namespace}/submitter"]}
+        self._policy("Tenant", name, {**own, "reserved": {"cpu": cpu}, **spec})
+
+    def deployment_pool(self, name, tenant, container=None, **spec):
+        """Its workers run each task's payload with `sh`. `container` replaces fields of their container."""
+        worker = {
+            "command": ["sublet", "worker", "--", "sh"],
+            "env": [
+                {"name": "SUBLET_GATEWAY", "value": self.release.gateway_for_pods},
+                {"name": "SUBLET_TOKEN_FILE", "value": "/var/run/sublet/token"},
+            ],
+            "volumeMounts": [{"name": "token", "mountPath": "/var/run/sublet", "readOnly": True}],
+        }
+        template = self._template(name, worker | (container or {}), gated=True, volumes=[TOKEN])
+        deployment = {"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template}
+        self.apply("apps/v1", "Deployment", name, spec=deployment)
+        self._pool(name, tenant, {"targetRef": {"kind": "Deployment", "name": name}, **spec})
+
+    def job_pool(self, name, tenant, container=None, **spec):
+        """Each Job runs its task's payload with `sh`. Call it again to change the template."""
+        task = {"command": ["sh", "-c", 'eval "$SUBLET_PAYLOAD"']}
+        self.apply("v1", "PodTemplate", name, template=self._template(name, task | (container or {})))
+        self._pool(name, tenant, {"templateRef": {"name": name}, **spec})
+
+    def submit(self, tenant, task, script, **options):
+        """Tries again while the ledger has not yet heard of a new tenant or pool."""
+
+        def accepted():
+            try:
+                return self.client.submit(self.named(tenant), task=task, payload=script, **options)
+            except RefusedError as refusal:
+                if refusal.reason not in ("UnknownTenant", "UnknownPool", "NoPool"):
+                    raise
+
+        return self.until(accepted)
+
+    def status(self, tenant, task):
+        return self.client.status(self.named(tenant), task)
+
+    def wait(self, tenant, task):
+        """The task's status, once it has ended."""
+        return self.client.wait(self.named(tenant), task, timeout=PATIENCE_S)
+
+    def events(self, kind, tenant, **fields):
+        """The data of this tenant's events so far that have these fields."""
+        wanted = {"tenant": self.named(tenant), **fields}.items()
+        return [event["data"] for event in self.release.events[kind][:] if wanted <= event["data"].items()]
+
+    def pods(self, pool):
+        path = f"/api/v1/namespaces/{self.namespace}/pods?labelSelector=app={pool}"
+        return self.plane.admin.request("GET", path)["items"]
+
+    def until(self, condition):
+        """Returns the condition's first value that is true."""
+        deadline = time.monotonic() + PATIENCE_S
+        while not (result := condition()):
+            assert time.monotonic() < deadline, f"It did not come true in {PATIENCE_S} s."
+            time.sleep(0.1)
+        return result
+
+    def remove(self):
+        self.client.close()
+        self.kubectl("delete", "pools,tenants,grids", f"--selector=team={self.namespace}", "--wait=false")
+        self.plane.remove_namespace(self.namespace)
+
+    def _template(self, pool, container, **options):
+        self.apply("v1", "ServiceAccount", pool)
+        template = manifests.template(pool, serviceAccountName=pool, **options)
+        template["spec"]["containers"][0] |= {"image": images.SUBLET, **container}
+        return template
+
+    def _pool(self, name, tenant, spec):
+        self._policy("Pool", name, {"tenant": self.named(tenant), **spec})
+        self.kubectl("wait", f"pool/{self.named(name)}", "--for=condition=Accepted", "--timeout=90s")
+
+    def _policy(self, kind, name, spec):
+        self.apply("sublet.dev/v1alpha1", kind, self.named(name), spec=spec)
+
+
+@contextmanager
+def new_team(release, directory):
+    team = Team(release, directory)
+    try:
+        yield team
+    finally:
+        team.remove()
