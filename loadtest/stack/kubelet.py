@@ -9,9 +9,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn
 
+from loadtest.stack.failed_starts import FailedStart, failed_start
 from loadtest.stack.manifests import DEAD, HIDDEN_PODS, IGNORES_SIGTERM, RUNS
 from loadtest.stack.reconciler import Reconciler
-from loadtest.stack.sandbox import POD_IP, Sandbox, new_condition
+from loadtest.stack.sandbox import Sandbox
+from loadtest.stack.statuses import MERGING_CONDITIONS, new_condition, now, pod_status, warning_event
 from sublet.cluster.kubernetes.connection import Connection, Json
 from sublet.cluster.kubernetes.endings import ENDED_PHASES
 from sublet.cluster.kubernetes.paths import node_path, pod_path
@@ -20,13 +22,17 @@ from sublet.cluster.port import ClusterError
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 RENEW_EVERY_S = 10
+RETRY_START_AFTER_S = 1
 
 
 class Kubelet:
     def __init__(self, connection: Connection, directory: Path) -> None:
         self._connection, self._directory = connection, directory
         self._sandboxes: dict[str, Sandbox] = {}
-        """By the pod's UID."""
+        """By the pod's UID, as are the next two."""
+        self._kill_times: dict[str, float] = {}
+        """The first grace is final: a kubelet that is stopping a container does not hear of a shorter one."""
+        self._failed_starts: dict[str, object] = {}
         self._nodes = Reconciler(self._tend_node)
         self._pods = Reconciler(self._tend_pod, self._forget_pod)
 
@@ -79,10 +85,14 @@ class Kubelet:
             if ready:
                 await self._report(path, pod, {"conditions": [new_condition("Ready", "False")]})
         elif killed_at := metadata.get("deletionTimestamp"):
-            left_s = read_time(killed_at) - time.time()
+            left_s = self._kill_times.setdefault(metadata["uid"], read_time(killed_at)) - time.time()
             if sandbox and not sandbox.life.done():
                 sandbox.terminate(left_s)
-            elif left_s > 0 and IGNORES_SIGTERM in metadata.get("annotations", {}):
+            elif (
+                left_s > 0
+                and status["phase"] == "Running"
+                and IGNORES_SIGTERM in metadata.get("annotations", {})
+            ):
                 self._pods.revisit(key, left_s)
             elif metadata.get("deletionGracePeriodSeconds"):
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
@@ -91,21 +101,43 @@ class Kubelet:
             return
         elif rejection := self._rejection(pod):
             await self._report(path, pod, rejection)
-        elif RUNS in metadata.get("annotations", {}):
-            sandbox = self._sandboxes[metadata["uid"]] = Sandbox(self._connection, pod, self._directory)
-            sandbox.life.add_done_callback(lambda _: self._pods.revisit(key))
-        elif not ready:
-            conditions = [new_condition(kind, "True") for kind in ("Initialized", "ContainersReady", "Ready")]
-            await self._report(path, pod, {"phase": "Running", "podIP": POD_IP, "conditions": conditions})
+        elif not ready or RUNS in metadata.get("annotations", {}):
+            await self._start(key, path, pod)
+
+    async def _start(self, key: str, path: str, pod: Json) -> None:
+        uid = pod["metadata"]["uid"]
+        if failure := await failed_start(self._connection, pod):
+            await self._report_failed_start(path, pod, failure)
+            self._pods.revisit(key, RETRY_START_AFTER_S)
+        elif RUNS in pod["metadata"].get("annotations", {}):
+            # Another worker may have started it, or it may have gone, while this one read its Secrets.
+            if uid not in self._sandboxes and self._pods.objects.get(key) is pod:
+                sandbox = self._sandboxes[uid] = Sandbox(self._connection, pod, self._directory)
+                sandbox.life.add_done_callback(lambda _: self._pods.revisit(key))
+        else:
+            running = pod_status(pod, "Running", {"running": {"startedAt": now()}}, ready=True)
+            await self._report(path, pod, running)
+
+    async def _report_failed_start(self, path: str, pod: Json, failure: FailedStart) -> None:
+        """Once for each cause."""
+        uid, cause = pod["metadata"]["uid"], (failure.status["phase"], failure.warnings)
+        if self._failed_starts.get(uid) == cause:
+            return
+        await self._report(path, pod, failure.status)
+        self._failed_starts[uid] = cause
+        events = f"/api/v1/namespaces/{pod['metadata']['namespace']}/events"
+        for reason, message in failure.warnings:
+            await self._connection.request("POST", events, warning_event(pod, reason, message))
 
     def _forget_pod(self, pod: Json) -> None:
+        self._kill_times.pop(pod["metadata"]["uid"], None)
+        self._failed_starts.pop(pod["metadata"]["uid"], None)
         if sandbox := self._sandboxes.pop(pod["metadata"]["uid"], None):
             sandbox.destroy()
 
     async def _report(self, path: str, item: Json, status: Json) -> None:
         patch = {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"]}, "status": status}
-        merging_conditions = "application/strategic-merge-patch+json"
-        await self._connection.request("PATCH", f"{path}/status", patch, content_type=merging_conditions)
+        await self._connection.request("PATCH", f"{path}/status", patch, content_type=MERGING_CONDITIONS)
 
     async def _renew_leases(self) -> NoReturn:
         while True:

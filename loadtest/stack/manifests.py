@@ -16,6 +16,18 @@ DEAD = "stack.sublet.dev/dead"
 HIDDEN_PODS = "stack.sublet.dev/hidden-pods"
 """On a node: how many pods its stand-in kubelet counts against the limit, beside those of the API server."""
 
+MISSING_IMAGE = "localhost/no-such-image:1"
+MISSING_SECRET = "no-such-secret"
+ALWAYS_FAILS = ["false"]
+FAULTS: dict[str, Json] = {
+    "bad image": {"image": MISSING_IMAGE},
+    "missing secret": {"envFrom": [{"secretRef": {"name": MISSING_SECRET}}]},
+    "missing secret volume": {"volumeMounts": [{"name": "secret", "mountPath": "/secret"}]},
+    "crash": {"command": ALWAYS_FAILS},
+    "never ready": {"readinessProbe": {"exec": {"command": ALWAYS_FAILS}, "periodSeconds": 1}},
+}
+"""Fields of a container that keep it from becoming Ready, on the real kubelet and on the stand-in."""
+
 ALLOCATABLE = {"cpu": "100", "memory": "400Gi", "pods": "110"}
 
 
@@ -43,11 +55,12 @@ def template(
     ignores_sigterm: bool = False,
     command: Sequence[str] = (),
     environment: Mapping[str, str] | None = None,
+    fault: str | None = None,
     **spec: Any,
 ) -> Json:
     """Of pods labelled `app`, with one core by default. Other keywords are fields of the pod's spec.
 
-    A command really runs, with the memory that it requests as its limit.
+    A command really runs, with the memory that it requests as its limit. A fault is a key of FAULTS.
     """
     requests = dict(requests or {"cpu": "1"})
     # Kubernetes wants a limit for an extended resource, such as a GPU.
@@ -61,6 +74,11 @@ def template(
     if environment:
         container["env"] = [{"name": name, "value": value} for name, value in environment.items()]
     container["resources"] = {"requests": requests, "limits": limits}
+    if fault:
+        container |= FAULTS[fault]
+    if fault == "missing secret volume":
+        secret = {"name": "secret", "secret": {"secretName": MISSING_SECRET}}
+        spec["volumes"] = [*spec.get("volumes", ()), secret]
     gates = [*spec.pop("schedulingGates", ()), *([{"name": GATE}] if gated else [])]
     return {
         "metadata": {"labels": {"app": app}, "annotations": annotations},
@@ -96,6 +114,15 @@ def pod_template(namespace: str, name: str, **options: Any) -> Json:
         "kind": "PodTemplate",
         "metadata": {"namespace": namespace, "name": name},
         "template": template(name, **options),
+    }
+
+
+def missing_secret(namespace: str) -> Json:
+    """Once it is created, the pods that lacked it start."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"namespace": namespace, "name": MISSING_SECRET},
     }
 
 

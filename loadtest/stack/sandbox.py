@@ -7,11 +7,12 @@ import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
 from subprocess import PIPE
 
+from loadtest.stack.failed_starts import is_never_ready
+from loadtest.stack.statuses import MERGING_CONDITIONS, back_off, exited, now, pod_status
 from sublet.cluster.kubernetes.amounts import read_amounts
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.identity import AUDIENCE
@@ -21,8 +22,8 @@ from sublet.frame.resources import ONE
 
 RESTART_AFTER_S = 1
 RETRY_AFTER_S = 0.5
-POD_IP = "127.0.0.1"
-"""Every pod shares this machine's network."""
+MESSAGE_LINES, MESSAGE_BYTES = 80, 2048
+"""How much of its log a failed container may have as its termination message."""
 
 _CONTAINER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("container.py")))
 _POD_IS_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -33,6 +34,7 @@ class Sandbox:
 
     def __init__(self, connection: Connection, pod: Json, root: Path) -> None:
         self._connection = connection
+        self._pod = pod
         self._metadata, self._spec = pod["metadata"], pod["spec"]
         self._container: Json = self._spec["containers"][0]
         self._directory = root / self._metadata["namespace"] / self._metadata["name"]
@@ -43,11 +45,13 @@ class Sandbox:
         self.life = asyncio.create_task(self._live())
 
     def terminate(self, grace_s: float) -> None:
-        """Calling it again can shorten the grace."""
-        if self._process and not self._terminating:
+        """The first grace is final, so a second call does nothing."""
+        if self._terminating:
+            return
+        self._terminating = True
+        if self._process:
             with suppress(ProcessLookupError):
                 self._process.send_signal(signal.SIGTERM)
-        self._terminating = True
         asyncio.get_running_loop().call_later(grace_s, self._kill)
 
     def destroy(self) -> None:
@@ -64,12 +68,17 @@ class Sandbox:
         await self._write_token()
         while not self._terminating:
             end = await self._run_once()
+            failed = end["terminated"]["exitCode"] != 0
             policy = "Never" if self._terminating else self._spec["restartPolicy"]
-            if policy == "Never" or (policy == "OnFailure" and not end["exitCode"]):
-                await self._report("Failed" if end["exitCode"] else "Succeeded", {"terminated": end})
+            if policy == "Never" or (policy == "OnFailure" and not failed):
+                await self._report("Failed" if failed else "Succeeded", end)
                 return
-            await self._report("Running", {"terminated": end})
-            self._restarts, self._last_state = self._restarts + 1, {"terminated": end}
+            await self._report("Running", end)
+            self._last_state = end
+            # A kubelet backs off from the second exit on, though for longer than this.
+            if self._restarts:
+                await self._report("Running", back_off(self._pod))
+            self._restarts += 1
             await asyncio.sleep(RESTART_AFTER_S)
 
     async def _run_once(self) -> Json:
@@ -87,13 +96,19 @@ class Sandbox:
             )
         if self._terminating:
             self._kill()
-        started_at = _now()
+        started_at = now()
         await self._report("Running", {"running": {"startedAt": started_at}})
         assert process.stdout is not None
         # It says nothing if SIGTERM came before the program had started.
         code, reason = (await process.stdout.read()).decode().split() or ("143", "Error")
         await process.wait()
-        return {"exitCode": int(code), "reason": reason, "startedAt": started_at, "finishedAt": _now()}
+        return exited(int(code), reason, started_at, self._termination_message() if int(code) else "")
+
+    def _termination_message(self) -> str:
+        if self._container["terminationMessagePolicy"] != "FallbackToLogsOnError":
+            return ""
+        end = (self._directory / "log").read_bytes()[-MESSAGE_BYTES:]
+        return b"".join(end.splitlines(keepends=True)[-MESSAGE_LINES:]).decode(errors="replace")
 
     def _environment(self) -> dict[str, str]:
         declared: dict[str, str] = {}
@@ -118,21 +133,17 @@ class Sandbox:
             (self._directory / "token").write_text(answer["status"]["token"])
 
     async def _report(self, phase: str, state: Json) -> None:
-        ready = "running" in state
-        container = {
-            "name": self._container["name"],
-            "image": self._container["image"],
-            "imageID": "",
-            "ready": ready,
-            "restartCount": self._restarts,
-            "state": state,
-            "lastState": self._last_state,
-        }
-        conditions = [new_condition(kind, str(ready)) for kind in ("ContainersReady", "Ready")]
-        status = {"phase": phase, "podIP": POD_IP, "conditions": conditions, "containerStatuses": [container]}
+        status = pod_status(
+            self._pod,
+            phase,
+            state,
+            ready="running" in state and not is_never_ready(self._container),
+            restarts=self._restarts,
+            last_state=self._last_state,
+        )
         path = pod_path(self._metadata["namespace"], self._metadata["name"])
         patch = {"metadata": {"uid": self._metadata["uid"]}, "status": status}
-        await self._insist("PATCH", f"{path}/status", patch, "application/strategic-merge-patch+json")
+        await self._insist("PATCH", f"{path}/status", patch, MERGING_CONDITIONS)
 
     async def _insist(self, method: str, path: str, body: Json, content_type: str) -> Json | None:
         """Fault runs take the API server away, and bring it back."""
@@ -146,14 +157,6 @@ class Sandbox:
             await asyncio.sleep(RETRY_AFTER_S)
 
 
-def new_condition(kind: str, status: str) -> Json:
-    return {"type": kind, "status": status, "lastTransitionTime": _now()}
-
-
 def _expand(text: str, variables: Mapping[str, str]) -> str:
     """As Kubernetes does: `$$` is `$`, and `$(NAME)` is that variable if there is one."""
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)
-
-
-def _now() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -213,9 +213,6 @@ async def test_a_grace_can_be_cut_short_and_counts_from_the_first_signal(world):
     await world.until(lambda: world.pods[pod.name].killed_at != killed_at)
     assert round(killed_at - world.pods[pod.name].killed_at) == 600
 
-    assert await world.evict(pod, 0) == "done"
-    await world.until(lambda: pod.name not in world.pods)
-
 
 async def test_a_pod_on_a_dead_node_stays_terminating_until_the_node_is_back(world):
     [pod] = await world.workers(1)
