@@ -55,9 +55,8 @@ def test_without_a_policy_status_says_what_is_unknown(files):
 
     status = json.loads(sublet("status", "--json", events).stdout)
 
-    assert status["tenants"] == [
-        {"name": "a", "reserved": None, "held": None, "borrowed": None, "waiting": 1}
-    ]
+    unknown = dict.fromkeys(["reserved", "inForce", "held", "borrowed", "overduePool", "reason", "message"])
+    assert status["tenants"] == [{"name": "a", "waiting": 1, **unknown}]
     assert (status["pools"][0]["workers"], status["pools"][0]["waiting"]) == (1, 1)
     assert "No policy is known" in status["unknown"][0]
 

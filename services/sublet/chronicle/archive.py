@@ -10,6 +10,7 @@ from sublet.contract.envelope import Envelope, decode, encode
 from sublet.contract.events import DeadLetter, Explained, TaskSubmitted, WorkerChanged
 from sublet.contract.policy import key_of
 from sublet.frame.messages import Member
+from sublet.frame.resources import ONE
 from sublet.frame.roster import name_of, tenant_of
 
 
@@ -54,9 +55,11 @@ class Archive:
             assert isinstance(event, WorkerChanged)
             unheard.pop(key := key_of(event.tenant, event.worker), None)
             if key not in present and event.state in ("leaving", "gone"):
-                elders.append(_elder(key, event.pool, event.node))
+                elders.append(_elder(key, event.pool, event.node, event.requests))
             (present.discard if event.state == "gone" else present.add)(key)
-        elders += [_elder(key, name_of(member.pool), member.pod.node) for key, member in unheard.items()]
+        for key, member in unheard.items():
+            requests = {name: amount / ONE for name, amount in member.pod.requests.items()}
+            elders.append(_elder(key, name_of(member.pool), member.pod.node, requests))
         made_up = (Envelope("", "", min(self.start, now), elder) for elder in elders)
         return heapq.merge(made_up, self, key=attrgetter("time"))
 
@@ -73,13 +76,14 @@ def without_payload(envelope: Envelope) -> Envelope:
     return envelope
 
 
-def _elder(key: str, pool: str, node: str | None) -> WorkerChanged:
+def _elder(key: str, pool: str, node: str | None, requests: dict[str, float] | None) -> WorkerChanged:
     return WorkerChanged(
         worker=name_of(key),
         pool=pool,
         tenant=tenant_of(key),
         node=node,
         state="ready",
+        requests=requests,
         reason="AlreadyThere",
         message="The worker is older than the first event.",
     )

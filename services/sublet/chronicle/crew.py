@@ -18,6 +18,10 @@ class Worker:
     """When its latest `worker-changed` was written, or 0 while none has come."""
     node: str | None = None
     dedicated: bool = False
+    cpu: float | None = None
+    """What its pod requests, if an event has said."""
+    failure: WorkerChanged | None = None
+    """The event that says why its pod cannot run, while that lasts."""
     notice: Notice | None = None
     """The one that stands."""
     notice_at: float = 0
@@ -43,6 +47,8 @@ class Crew:
         self.known: dict[str, Worker] = {}
         self.sizes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """How many workers hold room, by tenant and pool."""
+        self.cpus: defaultdict[str, Counter[tuple[str, float | None]]] = defaultdict(Counter)
+        """The same, by tenant and then by pool and `Worker.cpu`."""
         self.on_node: defaultdict[str | None, dict[str, Worker]] = defaultdict(dict)
         self._gone: deque[Worker] = deque()
 
@@ -55,13 +61,18 @@ class Crew:
             return
         if worker.holds_room:
             self.sizes[worker.tenant][worker.pool] -= 1
+            self.cpus[worker.tenant] -= Counter([(worker.pool, worker.cpu)])
             del self.on_node[worker.node][worker.key]
             if not self.on_node[worker.node]:
                 del self.on_node[worker.node]
         worker.state, worker.since, worker.pool = event.state, time, event.pool
         worker.node, worker.dedicated = event.node or worker.node, event.dedicated
+        worker.failure = event if event.failure else None
+        if event.requests is not None:
+            worker.cpu = event.requests.get("cpu", 0)
         if worker.holds_room:
             self.sizes[worker.tenant][worker.pool] += 1
+            self.cpus[worker.tenant][worker.pool, worker.cpu] += 1
             self.on_node[worker.node][worker.key] = worker
         else:
             worker.notice = None

@@ -16,9 +16,9 @@ from sublet.contract.events import Event, event_of_topic
 from sublet.runtime.topics import Topics
 
 KINDS: tuple[type[Event], ...] = (
-    *(events.TaskSubmitted, events.QueueDepth, events.NodeMetric, events.TaskRouted, events.ReplicaChange),
-    *(events.Notice, events.Eviction, events.WorkerChanged, events.Hold, events.TaskPlaced),
-    *(events.TaskStarted, events.TaskFinished, events.TaskEnded, events.DeadLetter),
+    *(events.TaskSubmitted, events.QueueDepth, events.NodeMetric, events.TaskRouted, events.Reservation),
+    *(events.ReplicaChange, events.Notice, events.Eviction, events.WorkerChanged, events.Hold),
+    *(events.TaskPlaced, events.TaskStarted, events.TaskFinished, events.TaskEnded, events.DeadLetter),
 )
 """Topics have no order between them, so events of one instant go in this one: causes first."""
 

@@ -2,17 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from typing import TypeVar
 
 from sublet.chronicle.crew import Crew
 from sublet.chronicle.series import Point, Series
 from sublet.chronicle.tasks import Task, Tasks
 from sublet.contract.envelope import Envelope
-from sublet.contract.events import Eviction, Hold, NodeMetric, Notice, QueueDepth, TaskEvent, WorkerChanged
+from sublet.contract.events import (
+    Eviction,
+    Hold,
+    NodeMetric,
+    Notice,
+    QueueDepth,
+    Reservation,
+    TaskEvent,
+    TaskStarted,
+    WorkerChanged,
+)
 from sublet.contract.policy import Policy, key_of
 from sublet.contract.schedule import reserved_at
 from sublet.frame.messages import Message
 from sublet.frame.resources import ONE
 from sublet.frame.roster import Roster, name_of, tenant_of
+
+Latest = TypeVar("Latest")
 
 
 class Chronicle:
@@ -34,8 +47,10 @@ class Chronicle:
         self.reporting: Collection[str] = ()
         """The services whose reports in `roster` are whole and current. Whoever feeds it says which."""
         self._given = policy
-        self._depths: dict[str, tuple[float, int]] = {}
-        self._reservations: dict[str, tuple[float, float, float]] = {}
+        self._depths: dict[str, tuple[float, QueueDepth]] = {}
+        self._pools_with_starts: set[str] = set()
+        self._reservations: dict[str, tuple[float, Reservation]] = {}
+        self._scheduled: dict[str, tuple[float, float, float]] = {}
         self._node_cores: dict[str, float] = {}
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._stirred: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -51,19 +66,21 @@ class Chronicle:
             case Hold():
                 self._hold_changed(event, time)
                 self.tasks.hear(envelope, event)
+            case TaskStarted():
+                self.tasks.hear(envelope, event)
+                self._note_start(key_of(event.tenant, event.worker))
             case TaskEvent():
                 self.tasks.hear(envelope, event)
             case WorkerChanged():
-                self.crew.change(event, time)
-                if self.crew.known[key_of(event.tenant, event.worker)].state == "gone":
-                    self.tasks.interrupt(event.tenant, event.worker, time)
+                self._worker_changed(event, time)
             case Notice():
                 counts["notices"] += self.crew.notify(event, time)
             case Eviction():
                 counts["evictions"] += self.crew.evict(event, time)
             case QueueDepth():
-                if time >= self._depths.get(pool := key_of(event.tenant, event.pool), (0, 0))[0]:
-                    self._depths[pool] = (time, event.waiting)
+                _keep_newest(self._depths, key_of(event.tenant, event.pool), time, event)
+            case Reservation():
+                _keep_newest(self._reservations, event.tenant, time, event)
             case NodeMetric():
                 self._node_read(event, time)
 
@@ -71,7 +88,7 @@ class Chronicle:
         """Take in a service's report."""
         changes = self.roster.read([report])
         if changes.policy:
-            self._reservations.clear()
+            self._scheduled.clear()
         for name in changes.nodes:
             if node := self.roster.nodes.get(name):
                 self._node_cores[name] = node.allocatable.get("cpu", 0) / ONE
@@ -103,17 +120,34 @@ class Chronicle:
         return pools[0] if len(pools) == 1 else task.pool
 
     def reserved(self, tenant: str, time: float) -> float | None:
-        """In cores, as are the next three. `None` is unknown."""
+        """The cores that the tenant asks for. `None` is unknown, here and in the methods below."""
         if (known := self.policy.tenant_named.get(tenant)) is None:
-            return None
-        since, until, cores = self._reservations.get(tenant, (0, 0, 0))
+            return said.reserved.get("cpu", 0) if (said := self.reservation(tenant)) else None
+        since, until, cores = self._scheduled.get(tenant, (0, 0, 0))
         if not since <= time < until:
             reserved, until = reserved_at(known.spec, time)
-            self._reservations[tenant] = (time, until, cores := reserved.get("cpu", 0))
+            self._scheduled[tenant] = (time, until, cores := reserved.get("cpu", 0))
         return cores
 
-    def worker_cores(self, pool: str) -> float | None:
+    def reservation(self, tenant: str) -> Reservation | None:
+        """The scaler's latest word on the tenant's reservation."""
+        return self._reservations[tenant][1] if tenant in self._reservations else None
+
+    def in_force(self, tenant: str, time: float) -> float | None:
+        """The reserved cores that the tenant can take back, which is all unless the scaler has said less."""
+        asked, said = self.reserved(tenant, time), self.reservation(tenant)
+        if asked is None or said is None or said.in_force.get("cpu", 0) >= said.reserved.get("cpu", 0):
+            return asked
+        return min(asked, said.in_force.get("cpu", 0))
+
+    def worker_cores(self, pool: str, requested: float | None = None) -> float | None:
+        """What a worker's pod has `requested`, but no less than the policy sets aside for it.
+
+        Where no event says what the pod requests, the pool's template stands in for it.
+        """
         known = self.policy.pool_keyed.get(pool) or self.roster.policy.pool_keyed.get(pool)
+        if requested is not None:
+            return max(requested, known.spec.worker.requests.get("cpu", 0) if known else 0)
         cpu = self.roster.requests_of(known).get("cpu") if known else None
         return None if cpu is None else cpu / ONE
 
@@ -122,12 +156,30 @@ class Chronicle:
 
     def held(self, tenant: str) -> float:
         """Its workers, and the rest of the nodes that it has been granted, where their sizes are known."""
-        sizes = self.crew.sizes.get(tenant, Counter())
-        cores = sum(n * (self.worker_cores(key_of(tenant, pool)) or 0) for pool, n in sizes.items() if n)
+        cores = sum(
+            workers * (self.worker_cores(key_of(tenant, pool), cpu) or 0)
+            for (pool, cpu), workers in self.crew.cpus.get(tenant, Counter()).items()
+        )
         for _, hold in self.holds.values():
             if hold.tenant == tenant and hold.state == "granted":
                 cores += sum(map(self._beside_workers, hold.nodes))
         return round(cores, 3)
+
+    def unsized_pools(self, tenant: str) -> list[str]:
+        """The names of its pools that have a worker of unknown size."""
+        cpus = self.crew.cpus.get(tenant, Counter())
+        return sorted({pool for pool, cpu in cpus if self.worker_cores(key_of(tenant, pool), cpu) is None})
+
+    def is_presumed_busy(self, pool: str) -> bool:
+        """Whether all its ready workers count as busy, as they do for the scaler without `task-started`."""
+        if "ledger" in self.reporting and (demand := self.roster.demand.get(pool)):
+            is_blind, has_tasks = demand.blind, demand.open > 0
+        else:
+            is_blind = pool not in self._pools_with_starts
+            has_running = pool in self._depths and bool(self._depths[pool][1].running)
+            has_tasks = has_running or self.waiting(tenant_of(pool))[name_of(pool)] > 0
+        known = self.policy.pool_keyed.get(pool)
+        return is_blind and (has_tasks or (known is not None and known.spec.drains_on_sigterm))
 
     def waiting(self, tenant: str) -> Counter[str]:
         """Tasks, by the name of their pool as in `pool_of`."""
@@ -139,9 +191,9 @@ class Chronicle:
         for key, tasks in self.tasks.waiting.items():
             if tenant_of(key) == tenant:
                 waiting[name_of(key) or (pools[0] if len(pools) == 1 else "")] += tasks
-        for key, (_, tasks) in self._depths.items():
+        for key, (_, depth) in self._depths.items():
             if tenant_of(key) == tenant:
-                waiting[name_of(key)] = tasks
+                waiting[name_of(key)] = depth.waiting
         return waiting
 
     def _is_tenant(self, name: str) -> bool:
@@ -149,7 +201,19 @@ class Chronicle:
 
     def _beside_workers(self, node: str) -> float:
         workers = self.crew.on_node.get(node, {}).values()
-        return max(0, (self.node_cores(node) or 0) - sum(self.worker_cores(w.pool_key) or 0 for w in workers))
+        taken = sum(self.worker_cores(worker.pool_key, worker.cpu) or 0 for worker in workers)
+        return max(0, (self.node_cores(node) or 0) - taken)
+
+    def _worker_changed(self, event: WorkerChanged, time: float) -> None:
+        self.crew.change(event, time)
+        self._note_start(key := key_of(event.tenant, event.worker))
+        if self.crew.known[key].state == "gone":
+            self.tasks.interrupt(event.tenant, event.worker, time)
+
+    def _note_start(self, worker: str) -> None:
+        """A start names no pool, and may come before the event that says whose worker it names."""
+        if worker in self.tasks.on_worker and worker in self.crew.known:
+            self._pools_with_starts.add(self.crew.known[worker].pool_key)
 
     def _hold_changed(self, event: Hold, time: float) -> None:
         key = key_of(event.tenant, event.task)
@@ -174,6 +238,11 @@ class Chronicle:
         self.crew.forget(time)
 
     def _sample(self, tenant: str, time: float) -> None:
-        amounts = self.held(tenant), self.reserved(tenant, time) or 0, self.waiting(tenant).total()
+        amounts = self.held(tenant), self.in_force(tenant, time) or 0, self.waiting(tenant).total()
         counts = self._stirred.pop(tenant, Counter())
         self._series[tenant].add(Point(time, *amounts, counts["notices"], counts["evictions"]))
+
+
+def _keep_newest(table: dict[str, tuple[float, Latest]], key: str, time: float, event: Latest) -> None:
+    if key not in table or time >= table[key][0]:
+        table[key] = (time, event)

@@ -44,6 +44,8 @@ def _worker(subject: Subject, chronicle: Chronicle, now: float, zone: tzinfo) ->
     if worker and worker.holds_room:
         node = f", on node {worker.node}" if worker.node else ", with no node yet"
         yield f"it is {worker.state} in pool {worker.pool}{node}."
+        if worker.failure:
+            yield f"It cannot run ({worker.failure.failure}). {worker.failure.message}"
     else:
         yield "no worker-changed speaks of it." if tasks else "it is gone."
     if tasks:
@@ -68,10 +70,11 @@ def _pool(subject: Subject, chronicle: Chronicle, now: float, zone: tzinfo) -> I
         return
     crew = f"{counted(row.workers, 'worker')} ({row.busy:,} busy, {row.noticed:,} under notice)"
     yield f"it has {crew} and {counted(row.waiting, 'waiting task')}."
+    waiting = Waiting(chronicle, row.tenant, row.name, now, zone)
     if row.waiting:
-        yield from Waiting(chronicle, row.tenant, row.name, now, zone).of_pool()
-    elif row.message:
-        yield row.message
+        yield from waiting.of_pool()
+    else:
+        yield from filter(None, [row.message, *waiting.troubles()])
 
 
 def _node(subject: Subject, chronicle: Chronicle, now: float, zone: tzinfo) -> Iterator[str]:

@@ -5,7 +5,7 @@ from datetime import tzinfo
 from typing import Literal, NamedTuple
 
 from sublet.chronicle.model import Chronicle
-from sublet.chronicle.text import counted, listed, moment, number, span
+from sublet.chronicle.text import listed, moment, number, span
 from sublet.contract import events
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import Event, Eviction, Hold, Notice, TaskEvent, WorkerChanged
@@ -46,6 +46,10 @@ def subjects_of(event: Event, chronicle: Chronicle) -> Iterator[Subject]:
         nodes += [known.node] if (known := chronicle.crew.known.get(key)) and known.node else []
     if isinstance(event, Notice | Eviction | events.ReplicaChange | events.QueueDepth) and event.pool:
         yield Subject("pool", tenant, event.pool)
+    if isinstance(event, WorkerChanged) and event.failure:
+        yield Subject("pool", tenant, event.pool)
+    if isinstance(event, events.Reservation) and event.overdue_pool:
+        yield Subject("pool", tenant, event.overdue_pool)
     yield from (Subject("task", tenant, name) for name in dict.fromkeys(tasks))
     yield from (Subject("worker", tenant, name) for name in workers)
     yield from (Subject("node", None, name) for name in dict.fromkeys(nodes))
@@ -123,9 +127,10 @@ class Teller:
     def _of_many(self, event: Event) -> Sentence | None:
         match event:
             case events.ReplicaChange():
-                change, size = event.replicas - event.previous, counted(event.replicas, "worker")
-                plural = f"were {'added' if change > 0 else 'given up'}. {event.message}"
-                text = f"It went from {event.previous:,} to {size}. {event.message}"
+                # Replicas are only asked for: a quota may keep their pods from being made.
+                change = event.replicas - event.previous
+                plural = f"were {'asked for' if change > 0 else 'given up'}. {event.message}"
+                text = f"Its replicas went from {event.previous:,} to {event.replicas:,}. {event.message}"
                 return Sentence(text, plural if change else None, abs(change))
             case Notice():
                 what = self._notice(event)
@@ -136,6 +141,10 @@ class Teller:
                 )
                 who = f"Worker {event.worker}" if event.tenant else f"Pod {event.namespace}/{event.worker}"
                 return Sentence(f"{who} was {_eviction(event)}", many)
+            case events.Reservation():
+                return Sentence(f"It had waited longer than promised ({event.reason}). {event.message}")
+            case WorkerChanged(state="starting" | "ready", failure=str()):
+                return Sentence(f"Worker {event.worker} could not run ({event.failure}). {event.message}")
             case WorkerChanged(state="ready" | "gone"):
                 what = f"of {event.tenant} {'became ready' if event.state == 'ready' else 'went'}."
                 return Sentence(f"Worker {event.worker} {what}", what)
@@ -175,4 +184,5 @@ def _by(event: Eviction) -> str:
 
 
 def _eviction(event: Eviction) -> str:
-    return f"evicted {_by(event)} from node {event.node}. {event.message}"
+    pod = f" for the pod {event.claimant_pod}" if event.claimant_pod else ""
+    return f"evicted {_by(event)} from node {event.node}{pod}. {event.message}"

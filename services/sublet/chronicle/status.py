@@ -13,10 +13,18 @@ from sublet.frame.roster import name_of, tenant_of
 class TenantRow:
     name: str
     reserved: float | None
+    """What the policy asks for."""
+    in_force: float | None
     held: float | None
     borrowed: float | None
+    """What it holds beyond the reservation in force."""
     waiting: int
     """Tasks."""
+    overdue_pool: str | None
+    """The pool that has waited longer than promised, if one has."""
+    reason: str | None
+    """Why that pool waits, or else why a part of the reservation is not in force. So is `message`."""
+    message: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +34,8 @@ class PoolRow:
     workers: int
     """All that hold room, so also those that are starting or leaving."""
     starting: int
+    failing: int
+    """Those whose pods cannot start, or keep crashing."""
     busy: int
     noticed: int
     waiting: int
@@ -95,11 +105,16 @@ def status_of(chronicle: Chronicle, now: float) -> Status:
 
 def tenant_row(chronicle: Chronicle, tenant: str, now: float) -> TenantRow:
     reserved, waiting = chronicle.reserved(tenant, now), chronicle.waiting(tenant).total()
-    pools = +chronicle.crew.sizes.get(tenant, Counter())
-    if reserved is None or any(chronicle.worker_cores(key_of(tenant, pool)) is None for pool in pools):
-        return TenantRow(tenant, reserved, None, None, waiting)
-    held = chronicle.held(tenant)
-    return TenantRow(tenant, reserved, held, round(max(0, held - reserved), 3), waiting)
+    in_force, held, borrowed = chronicle.in_force(tenant, now), None, None
+    if in_force is not None and not chronicle.unsized_pools(tenant):
+        held = chronicle.held(tenant)
+        borrowed = round(max(0, held - in_force), 3)
+    said = chronicle.reservation(tenant)
+    if said is None or (said.overdue_pool is None and said.in_force == said.reserved):
+        return TenantRow(tenant, reserved, in_force, held, borrowed, waiting, None, None, None)
+    return TenantRow(
+        tenant, reserved, in_force, held, borrowed, waiting, said.overdue_pool, said.reason, said.message
+    )
 
 
 def pool_rows(chronicle: Chronicle) -> Iterator[PoolRow]:
@@ -108,6 +123,8 @@ def pool_rows(chronicle: Chronicle) -> Iterator[PoolRow]:
     if "ledger" in chronicle.reporting:
         running = {key for key, activity in chronicle.roster.activity.items() if activity.tasks}
     starting = Counter(worker.pool_key for worker in workers if worker.state == "starting")
+    failing = Counter(worker.pool_key for worker in workers if worker.failure)
+    started = Counter(worker.pool_key for worker in workers if worker.state != "starting")
     busy = Counter(worker.pool_key for worker in workers if worker.key in running)
     noticed = Counter(worker.pool_key for worker in workers if worker.notice and not worker.evicted)
     standings = chronicle.roster.standings if "scaler" in chronicle.reporting else {}
@@ -115,7 +132,12 @@ def pool_rows(chronicle: Chronicle) -> Iterator[PoolRow]:
         waiting, sizes = chronicle.waiting(tenant), chronicle.crew.sizes.get(tenant, Counter())
         for pool in chronicle.pools_of(tenant):
             said = standings.get(key := key_of(tenant, pool))
-            counts = sizes[pool], starting[key], busy[key], noticed[key], waiting[pool]
+            if said:
+                # The Pool's status shows this number too.
+                busy[key] = min(said.busy, sizes[pool])
+            elif chronicle.is_presumed_busy(key):
+                busy[key] = started[key]
+            counts = sizes[pool], starting[key], failing[key], busy[key], noticed[key], waiting[pool]
             verdict = (
                 (said.wanted, said.share, said.reason, said.message) if said else (None, None, None, None)
             )
@@ -135,10 +157,10 @@ def unsized(chronicle: Chronicle) -> Iterator[str]:
     """A sentence for each pool or held node whose cores are left out."""
     if not chronicle.policy.tenants:
         return
-    for tenant, sizes in sorted(chronicle.crew.sizes.items()):
-        for pool in sorted(+sizes):
-            if chronicle.worker_cores(key := key_of(tenant, pool)) is None:
-                yield f"The cores of pool {key} are unknown: the policy gives it no worker.requests.cpu."
+    for tenant in sorted(chronicle.crew.sizes):
+        for pool in chronicle.unsized_pools(tenant):
+            key = key_of(tenant, pool)
+            yield f"The cores of pool {key} are unknown: the policy gives it no worker.requests.cpu."
     for _, hold in chronicle.holds.values():
         for node in hold.nodes:
             if hold.state == "granted" and chronicle.node_cores(node) is None:
@@ -165,7 +187,7 @@ def _holds(chronicle: Chronicle) -> Iterator[OpenHold]:
 
 def _unreported(chronicle: Chronicle) -> Iterator[str]:
     if not chronicle.policy.tenants:
-        yield "No policy is known, and so no reservation and no worker's size. Give one with --policy."
+        yield "No policy is known, so reservations and sizes are only as events say. Give one with --policy."
     if "ledger" not in chronicle.reporting:
         yield "With no report from the ledger, tasks are counted from their events."
     if "scaler" not in chronicle.reporting:

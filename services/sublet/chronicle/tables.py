@@ -20,14 +20,29 @@ def as_tables(status: Status, zone: tzinfo) -> str:
         (n.tenant, n.pool, n.claimant or "-", n.reason, int(n.deadline)) for n in status.notices
     )
     sections: dict[tuple[str, ...], list[tuple[Cell, ...]]] = {
-        ("Tenant", "Reserved cores", "Held", "Borrowed", "Waiting tasks"): [
-            (t.name, t.reserved, t.held, t.borrowed, t.waiting) for t in status.tenants
+        ("Tenant", "Reserved cores", "In force", "Held", "Borrowed", "Waiting tasks"): [
+            (t.name, t.reserved, t.in_force, t.held, t.borrowed, t.waiting) for t in status.tenants
         ],
-        ("Pool", "Workers", "Starting", "Busy", "Noticed", "Wanted", "Share", "Waiting tasks", "Standing"): [
+        ("Reservation", "Overdue pool", "Reason", "Why"): [
+            (t.name, t.overdue_pool or "-", t.reason, t.message) for t in status.tenants if t.reason
+        ],
+        (
+            "Pool",
+            "Workers",
+            "Starting",
+            "Failing",
+            "Busy",
+            "Noticed",
+            "Wanted",
+            "Share",
+            "Waiting tasks",
+            "Standing",
+        ): [
             (
                 f"{p.tenant}/{p.name}",
                 p.workers,
                 p.starting,
+                p.failing,
                 p.busy,
                 p.noticed,
                 p.wanted,

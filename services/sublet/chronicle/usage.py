@@ -1,6 +1,6 @@
 """Core-hours, by tenant and period.
 
-reserved  by the policy and its schedules
+reserved  by the policy and its schedules, as far as that was in force
 used      held by workers, from `starting` until `gone`, and by granted holds
 busy      the part of that in which tasks ran
 borrowed  used beyond the reservation
@@ -18,7 +18,7 @@ from sublet.chronicle.model import Chronicle
 from sublet.chronicle.status import unsized
 from sublet.chronicle.tasks import Stint
 from sublet.contract.envelope import Envelope
-from sublet.contract.events import Hold, WorkerChanged
+from sublet.contract.events import Hold, Reservation, WorkerChanged
 from sublet.contract.policy import Grid, key_of
 from sublet.contract.schedule import reserved_at
 from sublet.frame.resources import ONE
@@ -40,7 +40,6 @@ class Meter:
         self._chronicle, self._policy, self._edges = chronicle, chronicle.policy, edges
         self._core_s: defaultdict[tuple[int, str, str], float] = defaultdict(float)
         self._time = edges[0]
-        self._reserved: dict[str, float] = {}
         self._reserved_until = -math.inf
         self.unknown: dict[str, None] = {}
         """Sentences, on what could not be counted."""
@@ -48,7 +47,7 @@ class Meter:
 
     def hear(self, envelope: Envelope) -> None:
         """The chronicle hears it too."""
-        if isinstance(envelope.event, WorkerChanged | Hold):
+        if isinstance(envelope.event, WorkerChanged | Hold | Reservation):
             self._pass_to(envelope.time)
         self._chronicle.hear(envelope)
 
@@ -68,26 +67,24 @@ class Meter:
             self.unknown.update(dict.fromkeys(unsized(self._chronicle)))
         while self._time < time:
             if self._time >= self._reserved_until:
-                self._look_up_reservations()
+                self._reserved_until = self._next_window()
             until = min(time, self._reserved_until)
             for grid in self._policy.grids:
                 for tenant, measure, cores in self._rates(grid):
                     self._spread(tenant, measure, cores, self._time, until)
             self._time = until
 
-    def _look_up_reservations(self) -> None:
-        self._reserved_until = math.inf
-        for tenant in self._policy.tenants:
-            reserved, until = reserved_at(tenant.spec, self._time)
-            self._reserved[tenant.name] = reserved.get("cpu", 0)
-            self._reserved_until = min(self._reserved_until, until)
+    def _next_window(self) -> float:
+        """When a schedule next changes a reservation."""
+        changes = (reserved_at(tenant.spec, self._time)[1] for tenant in self._policy.tenants)
+        return min(changes, default=math.inf)
 
     def _rates(self, grid: Grid) -> Iterator[tuple[str, str, float]]:
         """Borrowers use what nobody has reserved first, and then each lender's idle cores in proportion."""
         idle, borrowed, unreserved = {}, 0.0, self._capacity(grid)
         for tenant in self._policy.tenants_of(grid):
             name = tenant.name
-            reserved, used = self._reserved[name], self._chronicle.held(name)
+            reserved, used = self._chronicle.in_force(name, self._time) or 0, self._chronicle.held(name)
             beyond = max(0, used - reserved)
             yield from ((name, "reserved", reserved), (name, "used", used), (name, "borrowed", beyond))
             idle[name] = min(max(0, reserved - used), tenant.spec.lend_limit.get("cpu", math.inf))
@@ -113,10 +110,9 @@ class Meter:
         if (pool := self._policy.pool_keyed.get(key)) is None:
             return
         slots = 1 if worker and worker.dedicated else pool.spec.worker.concurrency
+        cores = chronicle.worker_cores(key, worker.cpu if worker else None) or 0
         for measure in ("busy", "lost") if stint.lost else ("busy",):
-            self._spread(
-                task.tenant, measure, (chronicle.worker_cores(key) or 0) / slots, stint.began, stint.ended
-            )
+            self._spread(task.tenant, measure, cores / slots, stint.began, stint.ended)
 
     def _spread(self, tenant: str, measure: str, cores: float, start: float, end: float) -> None:
         edges = self._edges

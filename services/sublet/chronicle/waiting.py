@@ -1,5 +1,6 @@
 """What a waiting task waits for."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import tzinfo
 
@@ -36,10 +37,27 @@ class Waiting:
         yield from self._coming()
         standing = self._chronicle.roster.standings.get(self._key)
         if standing and "scaler" in self._chronicle.reporting:
-            has = f"The pool has {counted(standing.workers, 'worker')}"
+            # The scaler's own count includes replicas that have no pod.
+            has = f"The pool has {counted(len(self._workers), 'worker')}"
             yield f"{has}, wants {standing.wanted:,}, and its share is {standing.share:,}. {standing.message}"
         else:
             yield from self._limits()
+        yield from self.troubles()
+
+    def troubles(self) -> Iterator[str]:
+        """What Kubernetes says of the pool's failing pods, and what the scaler says of its reservation."""
+        failures = [worker.failure for worker in self._workers if worker.failure]
+        for reason, workers in Counter(each.failure for each in failures).items():
+            example = next(each for each in failures if each.failure == reason)
+            yield f"{counted(workers, 'worker')} cannot run ({reason}). {example.message}"
+        row = tenant_row(self._chronicle, self._tenant, self._now)
+        if row.overdue_pool == self._pool:
+            yield f"It has waited longer than promised for its reserved room. {row.message}"
+        if row.reserved is not None and row.in_force is not None and row.in_force < row.reserved:
+            part = (
+                f"{number(row.in_force)} of the {counted(row.reserved, 'core')} that {self._tenant} reserves"
+            )
+            yield f"In force are {part}." + (f" {row.message}" if row.overdue_pool is None else "")
 
     def _line(self, task: Task) -> str:
         chronicle = self._chronicle
@@ -54,7 +72,9 @@ class Waiting:
         return f"{place} by priority and age, though the order is up to the application's queue."
 
     def _coming(self) -> Iterator[str]:
-        if starting := [worker for worker in self._workers if worker.state == "starting"]:
+        if starting := [
+            worker for worker in self._workers if worker.state == "starting" and not worker.failure
+        ]:
             unbound = sum(worker.node is None for worker in starting)
             nodeless = f", {unbound:,} with no node yet" if unbound else ""
             yield f"It waits for {counted(len(starting), 'worker')} to start{nodeless}."
@@ -85,15 +105,17 @@ class Waiting:
         elif site := chronicle.roster.sites.get(task.key):
             yield f"It is to run on {listed(site.hosts)}."
         yield from self._coming()
+        yield from self.troubles()
 
     def _limits(self) -> Iterator[str]:
         """Without the scaler's word, what the policy and the events show."""
         chronicle, policy = self._chronicle, self._chronicle.policy
         row, pool = tenant_row(chronicle, self._tenant, self._now), policy.pool_keyed.get(self._key)
-        if pool is None or row.reserved is None or row.held is None:
+        if pool is None or row.reserved is None or row.in_force is None or row.held is None:
             yield "Its share and its limits are unknown, with no word from the scaler and none in a policy."
             return
-        grid, size = policy.grid_of[self._tenant], chronicle.worker_cores(self._key) or 0
+        newest_cpu = self._workers[-1].cpu if self._workers else None
+        grid, size = policy.grid_of[self._tenant], chronicle.worker_cores(self._key, newest_cpu) or 0
         limit = policy.tenant_named[self._tenant].spec.borrow_limit.get("cpu")
         in_grid = sum(chronicle.held(tenant.name) for tenant in policy.tenants_of(grid))
         yield f"{self._tenant} holds {counted(row.held, 'core')}, and has reserved {number(row.reserved)}."
@@ -101,9 +123,9 @@ class Waiting:
             yield "The pool or its grid is paused."
         elif pool.spec.max_replicas is not None and len(self._workers) >= pool.spec.max_replicas:
             yield f"The pool is at its maxReplicas of {pool.spec.max_replicas:,}."
-        elif limit is not None and row.held + size > row.reserved + limit:
+        elif limit is not None and row.held + size > row.in_force + limit:
             yield f"Another worker would pass its borrowLimit of {counted(limit, 'core')}."
-        elif row.held + size > row.reserved and in_grid + size > grid.spec.capacity.get(
+        elif row.held + size > row.in_force and in_grid + size > grid.spec.capacity.get(
             "cpu", in_grid + size
         ):
             yield "The grid is full, and only reserved room is taken back, so a worker must finish first."

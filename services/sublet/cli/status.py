@@ -66,9 +66,9 @@ def status(
 def _kinds(reporting: Collection[str]) -> Collection[type[Event]]:
     """The tasks' topics are by far the largest, and the ledger's report says what they would."""
     from sublet.chronicle.live import KINDS
-    from sublet.contract.events import Eviction, Hold, Notice, WorkerChanged
+    from sublet.contract.events import Eviction, Hold, Notice, Reservation, WorkerChanged
 
-    return (Notice, Eviction, WorkerChanged, Hold) if "ledger" in reporting else KINDS
+    return (Reservation, Notice, Eviction, WorkerChanged, Hold) if "ledger" in reporting else KINDS
 
 
 def _watch(flags: asking.SourceFlags, chronicle: Chronicle, show: Callable[[float], None]) -> None:

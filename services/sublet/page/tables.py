@@ -9,7 +9,10 @@ from sublet.chronicle.text import span
 Cell = str | float | None
 
 MOST_ROWS = 200
-_FIGURES = {"Reserved", "Held", "Borrowed", "Workers", "Starting", "Busy", "Wanted", "Share", "Waiting tasks"}
+_FIGURES = {
+    *("Reserved", "In force", "Held", "Borrowed", "Waiting tasks"),
+    *("Workers", "Starting", "Failing", "Busy", "Wanted", "Share"),
+}
 
 
 def standing(status: Status) -> Iterator[str]:
@@ -19,9 +22,11 @@ def standing(status: Status) -> Iterator[str]:
             {
                 "Tenant": each.name,
                 "Reserved": each.reserved,
+                "In force": each.in_force,
                 "Held": each.held,
                 "Borrowed": each.borrowed,
                 "Waiting tasks": each.waiting,
+                "Why": each.message,
             }
             for each in status.tenants
         ],
@@ -33,6 +38,7 @@ def standing(status: Status) -> Iterator[str]:
                 "Pool": f"{each.tenant}/{each.name}",
                 "Workers": each.workers,
                 "Starting": each.starting,
+                "Failing": each.failing,
                 "Busy": each.busy,
                 "Wanted": each.wanted,
                 "Share": each.share,
