@@ -202,16 +202,15 @@ async def test_an_eviction_overrides_an_hour_of_termination_grace(world):
     assert await world.until(lambda: pod.name not in world.pods)
 
 
-async def test_a_grace_can_be_cut_short_and_counts_from_the_first_signal(world):
+async def test_the_first_grace_is_final(world):
     [pod] = await world.workers(1, ignores_sigterm=True)
     await world.evict(pod, HOUR_S)
     killed_at = await world.until(lambda: world.pods[pod.name].killed_at)
-    await world.exactly(1, gated=True)
 
-    assert await world.evict(pod, 2 * HOUR_S) == "done"
-    assert await world.evict(pod, HOUR_S - 600) == "done"
-    await world.until(lambda: world.pods[pod.name].killed_at != killed_at)
-    assert round(killed_at - world.pods[pod.name].killed_at) == 600
+    assert [await world.evict(pod, grace_s) for grace_s in (2 * HOUR_S, 600, 0)] == ["done"] * 3
+
+    await world.outcome(Drain(pod.namespace, pod.name, pod.uid))
+    assert await world.exactly(1, draining=True, killed_at=killed_at)
 
 
 async def test_a_pod_on_a_dead_node_stays_terminating_until_the_node_is_back(world):

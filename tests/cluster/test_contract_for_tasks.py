@@ -9,8 +9,9 @@ ONE_CORE = {"cpu": 1000, "pods": 1000}
 
 
 async def test_a_template_is_seen(world):
-    assert await world.template(serviceAccountName="runner") == Template(
-        world.namespace, "big", ONE_CORE, Constraints(world.selector), "runner"
+    seen = await world.template(serviceAccountName="runner")
+    assert seen == Template(
+        world.namespace, "big", ONE_CORE, Constraints(world.selector), "runner", seen.revision
     )
 
 

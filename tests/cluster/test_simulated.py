@@ -1,8 +1,10 @@
 """What the simulated cluster promises beyond the contract: exact times, and what each sight holds."""
 
+from dataclasses import replace
+
 import pytest
 
-from sublet.cluster.port import Admit, Deployment, Evict, Node, Pod, Scale
+from sublet.cluster.port import Admit, Deployment, Evict, Failure, Node, Pod, RetryPods, Scale
 from sublet.cluster.simulated import SimulatedCluster
 
 CORE = {"cpu": 1000}
@@ -95,3 +97,77 @@ def test_a_renamed_pod_takes_the_gated_ones_place_in_its_deployment(cluster):
     assert (pods["apps/w-4"].seat, pods["apps/w-4"].gated) == ("seat", False)
     cluster.apply(Scale("apps", "w", 4, 3), 7)
     assert [pod.name for pod in cluster.pods.values()] == ["w-1", "w-2", "w-4", "w-5"]
+
+
+def test_admission_may_grow_a_pod_or_refuse_it(cluster):
+    cluster.admission = lambda pod: replace(pod, requests={"cpu": 1500})
+    cluster.apply(Scale("apps", "w", 3, 2), 6)
+    assert cluster.pods["apps/w-3"].requests == {"cpu": 1500}
+
+    refusal = Failure("FailedCreate", "denied by a webhook")
+    cluster.admission = lambda pod: refusal
+    cluster.apply(Scale("apps", "w", 4, 3), 7)
+    assert (len(cluster.pods), cluster.deployments["apps/w"].failure) == (3, refusal)
+
+
+def test_a_refused_replica_set_backs_off_until_it_is_told_to_retry(cluster):
+    cluster.put_quota("apps", {"cpu": 2000})
+    cluster.apply(Scale("apps", "w", 3, 2), 10)
+    cluster.advance(1100)
+    cluster.put_quota("apps", None)
+    assert (len(cluster.pods), cluster.next_deadline()) == (2, 2033)
+
+    cluster.apply(RetryPods("apps", "w"), 1100)
+
+    assert (len(cluster.pods), cluster.deployments["apps/w"].failure) == (3, None)
+
+
+@pytest.mark.parametrize("reason", ["ImagePullBackOff", "CrashLoopBackOff", "FailedMount"])
+def test_a_pod_that_cannot_start_says_why_and_starts_once_the_cause_is_gone(cluster, reason):
+    failure = Failure(reason, 'secret "key" not found')
+    cluster.start_failure = lambda pod: failure
+    cluster.kill("apps/w-1", 10)
+    cluster.advance(30)
+    pod, warnings = cluster.pods["apps/w-3"], cluster.everything().warnings.values()
+    assert [pod.failure or each.failure for each in warnings or [None]] == [failure]
+    assert (pod.ready, pod.crashed) == (False, reason == "CrashLoopBackOff")
+
+    cluster.start_failure = lambda pod: None
+    assert cluster.next_deadline() == 45
+    cluster.advance(45)
+
+    assert cluster.pods["apps/w-3"] == replace(pod, ready=True, failure=None, crashed=False)
+
+
+def test_a_pod_is_ready_only_once_its_probe_passes(cluster):
+    cluster.becomes_ready = lambda pod: False
+    cluster.kill("apps/w-1", 10)
+    cluster.advance(1000)
+    assert not cluster.pods["apps/w-3"].ready
+    cluster.becomes_ready = lambda pod: True
+    cluster.advance(1010)
+    assert cluster.pods["apps/w-3"].ready
+
+
+def test_a_crashed_container_is_restarted(cluster):
+    cluster.crash("apps/w-1", 10)
+    assert (cluster.pods["apps/w-1"].crashed, cluster.pods["apps/w-1"].ready) == (True, False)
+    cluster.advance(20)
+    assert (cluster.pods["apps/w-1"].crashed, cluster.pods["apps/w-1"].ready) == (False, True)
+
+
+def test_a_pod_that_the_scheduler_refuses_is_tried_again(cluster):
+    cluster.scheduling_failure = lambda pod: "no device"
+    cluster.kill("apps/w-1", 10)
+    assert cluster.pods["apps/w-3"].failure == Failure("Unschedulable", "no device")
+    cluster.scheduling_failure = lambda pod: None
+    cluster.advance(25)
+    assert (cluster.pods["apps/w-3"].ready, cluster.pods["apps/w-3"].failure) == (True, None)
+
+
+def test_a_deleted_pod_has_its_own_grace_whatever_its_budget_and_a_later_eviction(cluster):
+    cluster.linger = lambda pod: 10_000
+    cluster.protect("apps/w-1")
+    cluster.delete("apps/w-1", 10, grace_s=3600)
+    evict(cluster, "w-1", now=20)
+    assert cluster.next_deadline() == 3610

@@ -106,7 +106,9 @@ def test_each_service_has_only_the_rights_of_its_job(render):
     assert {verb for _, verb, _ in rights(objects, "sublet-observer")} == {"list", "watch"}
     assert rights(objects, "sublet-gateway") == {(None, "create", "tokenreviews")}
     assert (None, "create", "pods/eviction") in rights(objects, "sublet-actuator")
-    assert (None, "delete", "pods") not in rights(objects, "sublet-actuator")
+    # A worker whose disruption budget keeps another tenant's room is deleted. No pod is ever created.
+    assert (None, "delete", "pods") in rights(objects, "sublet-actuator")
+    assert (None, "create", "pods") not in rights(objects, "sublet-actuator")
 
 
 def test_outside_the_worker_namespaces_the_actuator_can_only_report_lock_nodes_and_keep_placeholders(render):

@@ -17,7 +17,7 @@ workers:
   service: actuator
   namespaces: {{ toJson $namespaces }}
   rules:
-    - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
+    - {apiGroups: [""], resources: [pods], verbs: [get, list, patch, delete]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
     - {apiGroups: [apps], resources: [deployments, deployments/scale], verbs: [get, patch]}

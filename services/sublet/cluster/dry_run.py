@@ -13,6 +13,7 @@ from sublet.cluster.port import (
     Call,
     Cluster,
     CreateJob,
+    CreateProbe,
     DeleteJob,
     Deployment,
     Drain,
@@ -23,6 +24,7 @@ from sublet.cluster.port import (
     KeepPlaceholders,
     Lock,
     PostEvent,
+    RetryPods,
     Scale,
     Sight,
     Usage,
@@ -94,15 +96,13 @@ class DryRunCluster:
 def _in_words(call: Call, key: str) -> str:
     if isinstance(call, Admit | Drain | Evict | Anchor):
         return _of_pod(call, key)
+    if isinstance(call, InstallGate | Scale | DropOutdated | RetryPods):
+        return _of_deployment(call, key)
     match call:
-        case InstallGate():
-            words = f"put the scheduling gate in the template of Deployment {key}, with no rollout"
-        case Scale():
-            words = f"scale Deployment {key} from {call.previous} to {call.replicas}"
-        case DropOutdated():
-            words = f"drop the waiting pods of older templates from Deployment {key}"
         case CreateJob():
             words = f"create Job {key} from PodTemplate {call.template}"
+        case CreateProbe():
+            words = f"create Job {key}, whose pod never runs, to see the pods of PodTemplate {call.template}"
         case DeleteJob():
             words = f"delete Job {key}"
         case Lock():
@@ -116,6 +116,19 @@ def _in_words(call: Call, key: str) -> str:
     return words
 
 
+def _of_deployment(call: InstallGate | Scale | DropOutdated | RetryPods, key: str) -> str:
+    match call:
+        case InstallGate():
+            words = f"put the scheduling gate in the template of Deployment {key}, with no rollout"
+        case Scale():
+            words = f"scale Deployment {key} from {call.previous} to {call.replicas}"
+        case DropOutdated():
+            words = f"drop the waiting pods of older templates from Deployment {key}"
+        case RetryPods():
+            words = f"have Deployment {key} try again to create its pods"
+    return words
+
+
 def _of_pod(call: Admit | Drain | Evict | Anchor, key: str) -> str:
     match call:
         case Admit():
@@ -124,6 +137,7 @@ def _of_pod(call: Admit | Drain | Evict | Anchor, key: str) -> str:
             words = f"tell pod {key} to take no new task"
         case Evict():
             words = f"evict pod {key}, with {call.grace_s:g} s to exit"
+            words += ", whatever its disruption budget" if call.overrides_budget else ""
         case Anchor():
             words = f"{'keep node autoscalers off' if call.anchored else 'let go of'} the node of pod {key}"
     return words

@@ -13,6 +13,7 @@ from sublet.cluster.kubernetes.names import LEAVING
 from sublet.cluster.kubernetes.paths import deployment_path, job_path, jobs_path, pod_path, template_path
 from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, Home, keep_placeholders
 from sublet.cluster.kubernetes.reading import has_gate
+from sublet.cluster.kubernetes.replica_sets import retry_pods
 from sublet.cluster.kubernetes.reporting import report
 from sublet.cluster.kubernetes.rollout import drop_outdated
 from sublet.cluster.kubernetes.seating import admission_patch
@@ -23,6 +24,7 @@ from sublet.cluster.port import (
     Call,
     ClusterError,
     CreateJob,
+    CreateProbe,
     DeleteJob,
     Drain,
     DropOutdated,
@@ -31,6 +33,7 @@ from sublet.cluster.port import (
     KeepPlaceholders,
     Lock,
     PostEvent,
+    RetryPods,
     Scale,
     WriteStatus,
 )
@@ -43,40 +46,41 @@ async def perform(
     connection: Connection, call: Call, home: Home = DEFAULT_HOME, retries: int = CONFLICT_RETRIES
 ) -> Answer:
     try:
-        match call:
-            case Scale():
-                return await _scale(connection, call)
-            case InstallGate():
-                await install_gate(connection, call.namespace, call.name)
-                return Answer(call, "done")
-            case DropOutdated():
-                await drop_outdated(connection, call)
-                return Answer(call, "done")
-            case Lock():
-                await lock(connection, call)
-                return Answer(call, "done")
-            case KeepPlaceholders():
-                await keep_placeholders(connection, call, home)
-                return Answer(call, "done")
-            case CreateJob():
-                return await _create_job(connection, call)
-            case DeleteJob():
-                # By default, a Job's pods are left running.
-                options = {"propagationPolicy": "Background"}
-                await connection.request("DELETE", job_path(call.namespace, call.name), options)
-                return Answer(call, "done")
-            case WriteStatus() | PostEvent():
-                await report(connection, call)
-                return Answer(call, "done")
-            case _:
-                change = _change_pod_as_seen if retries == CONFLICT_RETRIES else _change_pod
-                return await change(connection, call)
+        return await _dispatch(connection, call, home, first_try=retries == CONFLICT_RETRIES)
     except StatusError as error:
         if error.code == HTTPStatus.CONFLICT and retries:
             return await perform(connection, call, home, retries - 1)
         return Answer(call, "gone" if error.code == HTTPStatus.NOT_FOUND else "failed", str(error))
     except ClusterError as error:
         return Answer(call, "failed", str(error))
+
+
+async def _dispatch(connection: Connection, call: Call, home: Home, *, first_try: bool) -> Answer:
+    match call:
+        case Scale():
+            return await _scale(connection, call)
+        case InstallGate():
+            await install_gate(connection, call.namespace, call.name)
+        case DropOutdated():
+            await drop_outdated(connection, call)
+        case RetryPods():
+            await retry_pods(connection, call.namespace, call.name)
+        case Lock():
+            await lock(connection, call)
+        case KeepPlaceholders():
+            await keep_placeholders(connection, call, home)
+        case CreateJob() | CreateProbe():
+            return await _create_job(connection, call)
+        case DeleteJob():
+            # By default, a Job's pods are left running.
+            options = {"propagationPolicy": "Background"}
+            await connection.request("DELETE", job_path(call.namespace, call.name), options)
+        case WriteStatus() | PostEvent():
+            await report(connection, call)
+        case _:
+            change = _change_pod_as_seen if first_try else _change_pod
+            return await change(connection, call)
+    return Answer(call, "done")
 
 
 async def _scale(connection: Connection, call: Scale) -> Answer:
@@ -94,7 +98,7 @@ async def _scale(connection: Connection, call: Scale) -> Answer:
     return Answer(call, "done")
 
 
-async def _create_job(connection: Connection, call: CreateJob) -> Answer:
+async def _create_job(connection: Connection, call: CreateJob | CreateProbe) -> Answer:
     template = await connection.get(template_path(call.namespace, call.template))
     try:
         await connection.request("POST", jobs_path(call.namespace), job_manifest(call, template["template"]))
@@ -123,6 +127,9 @@ async def _change_pod(connection: Connection, call: Admit | Anchor | Drain | Evi
     if metadata["uid"] != call.uid or pod["status"].get("phase") in ENDED_PHASES:
         return Answer(call, "gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
     match call:
+        case Evict() if "deletionTimestamp" in metadata:
+            # A shorter grace would change the pod's record, but the kubelet would keep to the first.
+            return Answer(call, "done")
         case Evict():
             return await _evict(connection, call)
         case Admit() if not has_gate(pod["spec"]):
@@ -147,18 +154,21 @@ async def _patch_pod(connection: Connection, call: Admit | Anchor | Drain, patch
 async def _evict(connection: Connection, call: Evict) -> Answer:
     # With no grace at all the pod's record goes at once, while its processes still hold the room.
     grace_s = max(1, math.ceil(call.grace_s))
+    options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": call.uid}}
     eviction: Json = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"namespace": call.namespace, "name": call.name},
-        "deleteOptions": {"gracePeriodSeconds": grace_s, "preconditions": {"uid": call.uid}},
+        "deleteOptions": options,
     }
     try:
         await connection.request("POST", f"{pod_path(call.namespace, call.name)}/eviction", eviction)
     except StatusError as error:
-        if _by_budget(error):
+        if not _by_budget(error):
+            raise
+        if not call.overrides_budget:
             return Answer(call, "refused", str(error))
-        raise
+        await connection.request("DELETE", pod_path(call.namespace, call.name), options)
     return Answer(call, "done")
 
 

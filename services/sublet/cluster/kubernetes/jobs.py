@@ -1,23 +1,29 @@
-"""The Job that runs one attempt of one task."""
+"""The Job that runs one attempt of one task, and the probe that shows what its pod would be."""
 
 from sublet.cluster.kubernetes.anchoring import anchoring
 from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.names import SEAT, TEMPLATE, TRACEPARENT
+from sublet.cluster.kubernetes.names import GATE, REVISION, SEAT, TEMPLATE, TRACEPARENT
 from sublet.cluster.kubernetes.placing import REQUIRED
-from sublet.cluster.kubernetes.reading import other_gates
+from sublet.cluster.kubernetes.reading import other_gates, template_revision
 from sublet.cluster.kubernetes.seating import narrowed_terms, widened_tolerations
-from sublet.cluster.port import CreateJob
+from sublet.cluster.port import CreateJob, CreateProbe
 
 KEEP_ENDED_S = 24 * 3600
 """Sublet deletes a Job as soon as it has the outcome. This is for those that it never comes back for."""
 
 
-def job_manifest(call: CreateJob, template: Json) -> Json:
-    metadata = template.get("metadata", {})
+def job_manifest(call: CreateJob | CreateProbe, template: Json) -> Json:
+    metadata, own = template.get("metadata", {}), template["spec"]
     annotations = metadata.get("annotations", {})
-    marks = {SEAT: call.seat, TEMPLATE: call.template}
-    if call.traceparent:
-        marks[TRACEPARENT] = call.traceparent
+    marks = {TEMPLATE: call.template, REVISION: template_revision(template)}
+    if isinstance(call, CreateProbe):
+        spec = own | {"restartPolicy": "Never", "schedulingGates": [*other_gates(own), {"name": GATE}]}
+    else:
+        spec = _pod_spec(call, own)
+        annotations = annotations | anchoring(annotations)
+        marks[SEAT] = call.seat
+        if call.traceparent:
+            marks[TRACEPARENT] = call.traceparent
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -27,8 +33,8 @@ def job_manifest(call: CreateJob, template: Json) -> Json:
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": KEEP_ENDED_S,
             "template": {
-                "metadata": metadata | {"annotations": annotations | anchoring(annotations) | marks},
-                "spec": _pod_spec(call, template["spec"]),
+                "metadata": metadata | {"annotations": annotations | marks},
+                "spec": spec,
             },
         },
     }

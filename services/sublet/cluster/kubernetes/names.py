@@ -20,6 +20,11 @@ EVICT = "sublet.dev/evict"
 TEMPLATE = "sublet.dev/template"
 """On Sublet's Jobs and their pods: the name of the PodTemplate."""
 
+REVISION = "sublet.dev/revision"
+"""Beside it, a digest of that PodTemplate as it was when the Job was created."""
+RETRIED_AT = "sublet.dev/retried-at"
+"""An annotation on a ReplicaSet, whose change makes its controller try again at once to create pods."""
+
 PLACEHOLDER = "sublet.dev/placeholder"
 """On placeholders and their Deployment: as an annotation their name, and as a label the Deployment's."""
 PLACEHOLDER_CLASS = "sublet-placeholder"

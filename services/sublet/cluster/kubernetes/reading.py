@@ -1,6 +1,9 @@
 """From Kubernetes' JSON to the port's nodes, pods, Deployments and templates."""
 
+import hashlib
 from datetime import datetime
+
+import orjson
 
 from sublet.cluster.constraints import Taint
 from sublet.cluster.kubernetes.amounts import pod_requests, read_amounts
@@ -14,6 +17,7 @@ from sublet.cluster.kubernetes.names import (
     PLACEHOLDER,
     RELEASED,
     RESIDENT,
+    REVISION,
     SEAT,
     TEMPLATE,
     TRACEPARENT,
@@ -79,7 +83,7 @@ def read_pod(pod: Json, home: str | None = None) -> Pod | None:
         template=annotations[TEMPLATE] if job else None,
         job=job,
         ended=ended,
-        revision=metadata.get("labels", {}).get(TEMPLATE_HASH),
+        revision=annotations.get(REVISION) if job else metadata.get("labels", {}).get(TEMPLATE_HASH),
         resident=_is_resident(metadata),
         address=status.get("podIP"),
         profile=read_profile(pod, _workload(metadata)),
@@ -130,7 +134,12 @@ def read_template(template: Json) -> Template:
         requests=pod_requests(spec),
         constraints=read_constraints(spec),
         service_account=_service_account(spec),
+        revision=template_revision(template["template"]),
     )
+
+
+def template_revision(template: Json) -> str:
+    return hashlib.sha256(orjson.dumps(template, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]
 
 
 def read_resource(resource: Json) -> Resource:

@@ -1,11 +1,13 @@
-"""Finds a Deployment's ReplicaSets, and their pods."""
+"""Finds a Deployment's ReplicaSets and their pods, and has them retry."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from sublet.cluster.kubernetes.connection import Connection, Json
 from sublet.cluster.kubernetes.endings import ENDED_PHASES
-from sublet.cluster.kubernetes.paths import pods_path, replica_sets_path
-from sublet.cluster.kubernetes.reading import controller_of
+from sublet.cluster.kubernetes.names import RETRIED_AT
+from sublet.cluster.kubernetes.paths import deployment_path, pods_path, replica_sets_path
+from sublet.cluster.kubernetes.reading import condition, controller_of
 
 
 async def replica_sets_of(connection: Connection, deployment: Json) -> list[Json]:
@@ -22,6 +24,15 @@ async def pods_of(connection: Connection, replica_sets: Sequence[Json]) -> list[
         for pod in await _owned_by(connection, each, pods_path(each["metadata"]["namespace"]))
         if pod["status"].get("phase") not in ENDED_PHASES
     ]
+
+
+async def retry_pods(connection: Connection, namespace: str, name: str) -> None:
+    """A ReplicaSet's backoff grows to 1,000 s, but its controller syncs it at once on any change."""
+    deployment = await connection.get(deployment_path(namespace, name))
+    for replica_set in await replica_sets_of(connection, deployment):
+        if condition(replica_set.get("status", {}), "ReplicaFailure"):
+            annotations = {RETRIED_AT: datetime.now(UTC).isoformat()}
+            await connection.patch(path_of(replica_set), {"metadata": {"annotations": annotations}})
 
 
 def revision_number(replica_set: Json) -> int:

@@ -182,11 +182,13 @@ Call = (
     Scale
     | InstallGate
     | DropOutdated
+    | RetryPods
     | Admit
     | Drain
     | Evict
     | Anchor
     | CreateJob
+    | CreateProbe
     | DeleteJob
     | Lock
     | KeepPlaceholders

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from sublet.cluster.constraints import LOCK, Taint
+from sublet.cluster.constraints import LOCK, Taint, matches
 from sublet.cluster.port import (
     Admit,
     Anchor,
     Answer,
     Call,
     CreateJob,
+    CreateProbe,
     DeleteJob,
     Deployment,
     Drain,
@@ -19,15 +20,16 @@ from sublet.cluster.port import (
     Lock,
     Pod,
     PostEvent,
-    Profile,
+    RetryPods,
     Scale,
     WriteStatus,
 )
-from sublet.cluster.simulated.lifecycle import ANYWHERE, DEFAULT_GRACE_S, Lifecycle
+from sublet.cluster.simulated.filters import profile_of
 from sublet.cluster.simulated.scheduler import Needs
+from sublet.cluster.simulated.workloads import Workloads
 
 
-class SimulatedCluster(Lifecycle):
+class SimulatedCluster(Workloads):
     def apply(self, call: Call, now: float) -> Answer:
         self._now = now
         key = f"{call.namespace}/{call.name}"
@@ -37,19 +39,27 @@ class SimulatedCluster(Lifecycle):
             return self._lock(call)
         if isinstance(call, KeepPlaceholders):
             return self._keep_placeholders(call)
-        if isinstance(call, CreateJob):
+        if isinstance(call, CreateJob | CreateProbe):
             return self._create_job(call, key)
         if isinstance(call, DeleteJob):
             return self._delete_job(call, key)
-        if isinstance(call, Scale | InstallGate | DropOutdated):
-            if (deployment := self.deployments.get(key)) is None:
-                return Answer(call, "gone", f"There is no Deployment {key}.")
-            if isinstance(call, Scale):
-                return self._scale(call, deployment)
-            if isinstance(call, DropOutdated):
-                return self._drop_outdated(call, deployment)
-            return self._install_gate(call, deployment)
+        if isinstance(call, Scale | InstallGate | DropOutdated | RetryPods):
+            return self._change_deployment(call, key)
         return self._change_pod(call, key)
+
+    def _change_deployment(self, call: Scale | InstallGate | DropOutdated | RetryPods, key: str) -> Answer:
+        if (deployment := self.deployments.get(key)) is None:
+            return Answer(call, "gone", f"There is no Deployment {key}.")
+        match call:
+            case Scale():
+                return self._scale(call, deployment)
+            case DropOutdated():
+                return self._drop_outdated(call, deployment)
+            case InstallGate():
+                return self._install_gate(call, deployment)
+            case RetryPods():
+                self._replenish(key)
+                return Answer(call, "done")
 
     def _change_pod(self, call: Admit | Evict | Drain | Anchor, key: str) -> Answer:
         if (pod := self.pods.get(key)) is None or pod.uid != call.uid or pod.ended:
@@ -107,58 +117,44 @@ class SimulatedCluster(Lifecycle):
         if not pod.gated:
             return Answer(call, "gone", f"Pod {key} has no gate.")
         pod = replace(pod, gated=False, seat=call.seat, traceparent=call.traceparent)
-        constraints = ANYWHERE
         if owner := self._owners.get(key):
-            constraints = self._replica_sets[owner].members[key]
             del self._replica_sets[owner].gated[key]
         if self.rename and (name := self.rename(pod)) and f"{pod.namespace}/{name}" not in self.pods:
             self._disown(key)
             self._remove(key)
             key, pod = f"{pod.namespace}/{name}", replace(pod, name=name, uid=next(self._uids))
             if owner:
-                self._adopt(owner, key, pod, constraints)
+                self._adopt(owner, key, pod)
         self._store.put_pod(key, pod)
-        self._schedule(key, Needs.of(call, pod.requests, constraints))
+        self._schedule(key, Needs.of(call, pod))
         return Answer(call, "done")
 
     def _evict(self, call: Evict, key: str, pod: Pod) -> Answer:
-        if pod.killed_at is not None:
-            # Kubernetes counts a shorter grace from the first signal, too.
-            killed_at = max(self._now, self._signals[key].sent_at + call.grace_s)
-            if killed_at < pod.killed_at:
-                self._store.put_pod(key, replace(pod, killed_at=killed_at))
-                self._set_timer(key)
-        elif key in self._protected and pod.node is not None:
-            return Answer(call, "refused", "Its disruption budget allows no eviction now.")
-        else:
+        # The first grace is final: a kubelet that is already stopping a pod ignores a shorter one.
+        if pod.killed_at is None:
+            if self._is_protected(key, pod) and not call.overrides_budget:
+                return Answer(call, "refused", "Its disruption budget allows no eviction now.")
             self._terminate(key, call.grace_s)
         return Answer(call, "done")
 
-    def _create_job(self, call: CreateJob, key: str) -> Answer:
+    def _is_protected(self, key: str, pod: Pod) -> bool:
+        """A budget guards no pod that is still pending."""
+        if key in self._protected:
+            return pod.node is not None
+        return (pod.ready or key in self._started) and any(
+            budget.namespace == pod.namespace and matches(budget.selector, profile_of(pod).labels)
+            for budget in self._store.budgets.values()
+        )
+
+    def _create_job(self, call: CreateJob | CreateProbe, key: str) -> Answer:
         if (template := self.templates.get(f"{call.namespace}/{call.template}")) is None:
             return Answer(call, "gone", f"There is no PodTemplate {call.namespace}/{call.template}.")
         if key not in self._jobs:
-            self._jobs[key] = call
-            pod = Pod(
-                namespace=call.namespace,
-                name=f"{call.name}-0",
-                uid=next(self._uids),
-                requests=template.requests,
-                seat=call.seat,
-                traceparent=call.traceparent,
-                anchored=True,
-                service_account=template.service_account,
-                template=call.template,
-                job=call.name,
-                profile=Profile(f"Job/{call.name}", constraints=template.constraints),
-            )
-            self._store.put_pod(f"{key}-0", pod)
-            self._schedule(f"{key}-0", Needs.of(call, template.requests, template.constraints))
+            self._add_job(key, call, template)
         return Answer(call, "done")
 
     def _delete_job(self, call: DeleteJob, key: str) -> Answer:
-        if self._jobs.pop(key, None) is None:
+        if key not in self._jobs:
             return Answer(call, "gone", f"There is no Job {key}.")
-        if (pod := self.pods.get(f"{key}-0")) and pod.killed_at is None:
-            self._terminate(f"{key}-0", DEFAULT_GRACE_S)
+        self._remove_job(key)
         return Answer(call, "done")

@@ -3,42 +3,43 @@
 import ipaddress
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from sublet.cluster.constraints import Constraints
+from sublet.cluster.constraints import NODE_NAME, Requirement
 from sublet.cluster.port import (
-    CreateJob,
+    Budget,
     Deployment,
+    Failure,
     Node,
     Placeholders,
     Pod,
-    Profile,
     Rejection,
     Sight,
     Template,
+    VolumeClaim,
+    WarningEvent,
 )
+from sublet.cluster.simulated.filters import profile_of
 from sublet.cluster.simulated.placeholders import PlaceholderSets
-from sublet.cluster.simulated.replica_set import ReplicaSet
 from sublet.cluster.simulated.scheduler import Needs, Scheduler
 from sublet.cluster.simulated.store import Store
 from sublet.cluster.simulated.timers import Timers
 
-DEFAULT_GRACE_S = 30
-"""What Kubernetes gives a pod that its ReplicaSet deletes."""
+FIRST_BACKOFF_S = 10
+LONGEST_BACKOFF_S = 300
+"""The kubelet's backoff for image pulls and restarts."""
+PROBE_PERIOD_S = 10
+CRASH_LOOP = "CrashLoopBackOff"
+FAILED_MOUNT = "FailedMount"
 
-ANYWHERE = Constraints()
 _POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 """Set aside for tests, so that no real host has such an address."""
 
 
-class _Signal(NamedTuple):
-    sent_at: float
-    obeyed_at: float
-
-
-class Lifecycle:
+class Lifecycle(ABC):
     """All but nodes go by `namespace/name`. A `now` that is left out is the latest one given."""
 
     def __init__(self, pod_start_s: float) -> None:
@@ -47,6 +48,15 @@ class Lifecycle:
         """How long a pod takes to exit after SIGTERM, if its grace allows."""
         self.rename: Callable[[Pod], str | None] | None = None
         """Given a pod as it is admitted, the name of a pod that is to take its place."""
+        self.scheduling_failure: Callable[[Pod], str | None] = lambda pod: None
+        """The message of a scheduler that refuses a pod for a cause that is not simulated."""
+        self.start_failure: Callable[[Pod], Failure | None] = lambda pod: None
+        """Why a bound pod's container does not start. It is asked again with the kubelet's backoff.
+
+        `FailedMount` shows only as a warning. `CrashLoopBackOff` is a container that exits at once.
+        """
+        self.becomes_ready: Callable[[Pod], bool] = lambda pod: True
+        """The readiness probe of a Deployment's running pod, which is repeated until it passes."""
 
         self._store = Store()
         self.nodes: Mapping[str, Node] = self._store.nodes
@@ -55,15 +65,16 @@ class Lifecycle:
         self.templates: Mapping[str, Template] = self._store.templates
         self.placeholders: Mapping[str, Placeholders] = self._store.placeholders
 
-        self.scheduler = Scheduler(self.nodes)
+        self.scheduler = Scheduler(self._store)
         self._timers = Timers()
-        self._replica_sets: dict[str, ReplicaSet] = {}
-        self._owners: dict[str, str] = {}
-        self._jobs: dict[str, CreateJob] = {}
-        self._signals: dict[str, _Signal] = {}
+        self._refused: dict[str, Needs] = {}
+        self._started: set[str] = set()
+        self._signals: dict[str, float] = {}
+        """When each terminating pod would exit if its grace had no end."""
         self._protected: set[str] = set()
         self._stuck: set[str] = set()
         self._uids = (f"uid-{number}" for number in itertools.count(1))
+        self._revisions = (f"revision-{number}" for number in itertools.count(1))
         self._placeholder_sets = PlaceholderSets(self._store, self._uids)
         self._addresses = map(str, itertools.chain.from_iterable(itertools.repeat(_POD_NETWORK)))
         self._now = 0.0
@@ -85,28 +96,21 @@ class Lifecycle:
         self._store.remove_node(name)
         for key in self.scheduler.pods_on(name):
             self.kill(key, now)
+        self._retry_dependent()
 
-    def put_deployment(self, deployment: Deployment, now: float) -> None:
-        """There is no rollout: a new template is for new pods only."""
+    def put_claim(self, key: str, claim: VolumeClaim | None, now: float, *, on_demand: bool = False) -> None:
+        """`None` deletes it. `on_demand` is `WaitForFirstConsumer`: it is bound on its first pod's node."""
         self._now = now
-        key = f"{deployment.namespace}/{deployment.name}"
-        self._store.put_deployment(key, deployment)
-        replica_set = self._replica_sets.setdefault(key, ReplicaSet())
-        for pod in replica_set.surplus(deployment.replicas, self.pods):
-            self._terminate(pod, DEFAULT_GRACE_S)
-        self._replenish(key)
+        self._store.put_claim(key, claim)
+        demanded = self.scheduler.provisioned_on_demand
+        (demanded.add if on_demand else demanded.discard)(key)
+        self._retry_dependent()
 
-    def remove_deployment(self, key: str, now: float) -> None:
-        self.put_deployment(replace(self.deployments[key], replicas=0), now)
-        self._store.remove_deployment(key)
+    def put_budget(self, budget: Budget) -> None:
+        self._store.put_budget(f"{budget.namespace}/{budget.name}", budget)
 
-    def put_template(self, template: Template, now: float) -> None:
-        self._now = now
-        self._store.put_template(f"{template.namespace}/{template.name}", template)
-
-    def remove_template(self, key: str, now: float) -> None:
-        self._now = now
-        self._store.remove_template(key)
+    def remove_budget(self, key: str) -> None:
+        self._store.put_budget(key, None)
 
     def put_pod(self, pod: Pod, now: float | None = None) -> None:
         """A pod that nothing replaces. One that names a node is there, whether it fits or not."""
@@ -115,13 +119,13 @@ class Lifecycle:
         before = self._remove(key) if key in self.pods else None
         self._store.put_pod(key, pod)
         if pod.killed_at is not None:
-            self._signals[key] = _Signal(self._now, math.inf)
+            self._signals[key] = math.inf
         if pod.node is not None:
             self.scheduler.bind(key, pod.requests, pod.node)
             self._set_timer(key)
             self._displace(pod.node)
         elif not pod.gated:
-            self._schedule(key, Needs(pod.requests, ANYWHERE))
+            self._schedule(key, Needs(pod.requests, profile_of(pod).constraints))
         if before and before.node is not None:
             self._fill(before.node)
 
@@ -135,11 +139,28 @@ class Lifecycle:
         if pod.placeholder is not None:
             self._replenish_placeholders(pod.placeholder)
 
+    def delete(self, pod_key: str, now: float, grace_s: float | None = None) -> None:
+        """As `kubectl delete pod` does: with the pod's own grace by default, and past any budget."""
+        self._now = now
+        if (pod := self.pods[pod_key]).killed_at is None:
+            self._terminate(pod_key, pod.grace_s if grace_s is None else grace_s)
+
+    def crash(self, pod_key: str, now: float, exit_code: int = 1) -> None:
+        """The main container exits. A Deployment's is restarted after a backoff, and a Job's pod fails."""
+        self._now = now
+        pod = self.pods[pod_key]
+        if pod.job is not None:
+            self.end(pod_key, "failed", now, Failure("Error", f"exit code {exit_code}"))
+        elif pod.killed_at is not None:
+            self.kill(pod_key, now)
+        else:
+            self._fail_to_start(pod_key, Failure(CRASH_LOOP, f"Error: exit code {exit_code}"))
+
     def reject(self, pod_key: str, now: float) -> None:
         """The kubelet of a pod that is bound finds no pod slot for it."""
         pod = self.pods[pod_key]
         assert pod.node is not None
-        constraints = pod.profile.constraints if pod.profile else ANYWHERE
+        constraints = profile_of(pod).constraints
         self._store.put_rejection(
             pod_key,
             Rejection(
@@ -151,7 +172,13 @@ class Lifecycle:
         else:
             self.end(pod_key, "failed", now)
 
-    def end(self, pod_key: str, outcome: Literal["succeeded", "failed", "oom"], now: float) -> None:
+    def end(
+        self,
+        pod_key: str,
+        outcome: Literal["succeeded", "failed", "oom"],
+        now: float,
+        failure: Failure | None = None,
+    ) -> None:
         """A Job's pod exits. It frees its room, and stays to be seen unless it was terminating."""
         self._now = now
         pod = self.pods[pod_key]
@@ -160,7 +187,7 @@ class Lifecycle:
             self.kill(pod_key, now)
             return
         oom_at = now if outcome == "oom" else None
-        self._store.put_pod(pod_key, replace(pod, ready=False, ended=outcome, oom_at=oom_at))
+        self._store.put_pod(pod_key, replace(pod, ready=False, ended=outcome, oom_at=oom_at, failure=failure))
         self._timers.cancel(pod_key)
         self.scheduler.unbind(pod_key, pod.node)
         self._fill(pod.node)
@@ -184,11 +211,8 @@ class Lifecycle:
 
     def advance(self, now: float) -> None:
         while (due := self._timers.next_due()) is not None and due <= now:
-            key = self._timers.pop()
-            if key in self._signals:
-                self.kill(key, due)
-            else:
-                self._store.put_pod(key, replace(self.pods[key], ready=True))
+            self._now = due
+            self._on_timer(self._timers.pop())
         self._now = now
 
     def next_deadline(self) -> float | None:
@@ -201,85 +225,119 @@ class Lifecycle:
     def everything(self) -> Sight:
         return self._store.everything()
 
-    def environment_of(self, pod_key: str) -> dict[str, str]:
-        """The variables that `CreateJob` gave the pod."""
-        pod = self.pods[pod_key]
-        job = self._jobs.get(f"{pod.namespace}/{pod.job}") if pod.job else None
-        return dict(job.environment) if job else {}
+    # The pods' owners
 
-    # The controllers
+    @abstractmethod
+    def _disown(self, key: str) -> str | None:
+        """Stop counting the pod towards its Deployment's replicas, and return the Deployment's key."""
 
+    @abstractmethod
     def _replenish(self, owner: str | None) -> None:
-        if owner is None:
-            return
-        deployment, replica_set = self.deployments[owner], self._replica_sets[owner]
-        while len(replica_set.members) < deployment.replicas:
-            replica_set.made += 1
-            if (key := f"{owner}-{replica_set.made}") in self.pods:
-                continue
-            name, uid = f"{deployment.name}-{replica_set.made}", next(self._uids)
-            pod = Pod(
-                namespace=deployment.namespace,
-                name=name,
-                uid=uid,
-                requests=deployment.requests,
-                deployment=deployment.name,
-                gated=deployment.gated,
-                service_account=deployment.service_account,
-                revision=deployment.revision,
-                profile=Profile(f"Deployment/{deployment.name}", constraints=deployment.constraints),
-            )
-            self._adopt(owner, key, pod, deployment.constraints)
-            self._store.put_pod(key, pod)
-            if not pod.gated:
-                self._schedule(key, Needs(pod.requests, deployment.constraints))
+        """Create the pods that a Deployment lacks."""
 
     def _replenish_placeholders(self, name: str) -> None:
         for key, needs in self._placeholder_sets.replenish(name):
             self._schedule(key, needs)
 
-    def _adopt(self, owner: str, key: str, pod: Pod, constraints: Constraints) -> None:
-        self._owners[key] = owner
-        self._replica_sets[owner].members[key] = constraints
-        if pod.gated:
-            self._replica_sets[owner].gated[key] = None
-
-    def _disown(self, key: str) -> str | None:
-        if owner := self._owners.pop(key, None):
-            self._replica_sets[owner].discard(key)
-        return owner
+    # The scheduler
 
     def _schedule(self, key: str, needs: Needs) -> None:
+        if message := self.scheduling_failure(self.pods[key]):
+            self._refused[key] = needs
+            self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+            self._mark_unschedulable(key, message)
+        elif self._place(key, needs):
+            self._retry_dependent()
+
+    def _place(self, key: str, needs: Needs) -> bool:
         if (node := self.scheduler.place(key, needs)) is None:
-            self._store.put_pod(key, replace(self.pods[key], unschedulable=True))
-        else:
-            self._start(key, node)
-            self._displace(node)
+            self._mark_unschedulable(key, self.scheduler.why_waiting(key))
+            return False
+        self._start(key, node)
+        self._displace(node)
+        return True
+
+    def _mark_unschedulable(self, key: str, message: str) -> None:
+        if self.pods[key].failure != (failure := Failure("Unschedulable", message)):
+            self._store.put_pod(key, replace(self.pods[key], unschedulable=True, failure=failure))
+
+    def _retry_dependent(self) -> None:
+        """Each pod that is bound may make a place for another."""
+        waiting = self.scheduler.dependent
+        while waiting and any(key in waiting and self._place(key, waiting[key]) for key in list(waiting)):
+            pass
 
     def _fill(self, node: str) -> None:
         for key in self.scheduler.fill(node):
             self._start(key, node)
         self._displace(node)
+        self._retry_dependent()
 
     def _displace(self, node: str) -> None:
         """One is enough here, since its going fills the node again."""
         if key := self.scheduler.displaced_from(node):
             self.kill(key, self._now)
 
+    # The kubelet
+
     def _start(self, key: str, node: str) -> None:
-        pod = replace(self.pods[key], node=node, unschedulable=False, address=next(self._addresses))
+        address = next(self._addresses)
+        pod = replace(self.pods[key], node=node, unschedulable=False, failure=None, address=address)
         self._store.put_pod(key, pod)
+        for claim in (f"{pod.namespace}/{name}" for name in profile_of(pod).dependencies.claims):
+            if not self._store.claims[claim].bound:
+                self._store.put_claim(claim, VolumeClaim(True, ((Requirement(NODE_NAME, "In", (node,)),),)))
+        self._timers.forget(key)
         self._timers.set(key, self._now + self.pod_start_s)
+
+    def _on_timer(self, key: str) -> None:
+        pod = self.pods[key]
+        if key in self._signals:
+            self.kill(key, self._now)
+        elif key in self._refused:
+            self._schedule(key, self._refused.pop(key))
+        elif pod.placeholder is None and (failure := self.start_failure(pod)):
+            self._fail_to_start(key, failure)
+        else:
+            self._started.add(key)
+            ready = pod.deployment is None or self.becomes_ready(pod)
+            if ready or pod.failure:
+                self._store.put_pod(key, replace(pod, ready=ready, failure=None, crashed=False))
+            if not ready:
+                self._timers.set(key, self._now + PROBE_PERIOD_S)
+
+    def _fail_to_start(self, key: str, failure: Failure) -> None:
+        pod, crashed = self.pods[key], failure.reason == CRASH_LOOP
+        if crashed and pod.job is not None:
+            self.crash(key, self._now)
+            return
+        if crashed:
+            self._started.add(key)
+        if failure.reason == FAILED_MOUNT:
+            self._warn("Pod", key, pod.uid, failure, lasting=failure.message.endswith("not found"))
+        elif pod.failure != failure:
+            self._store.put_pod(key, replace(pod, ready=False, failure=failure, crashed=crashed))
+        self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+
+    def _warn(
+        self, kind: Literal["Pod", "Job"], key: str, uid: str, failure: Failure, *, lasting: bool = False
+    ) -> None:
+        namespace, _, name = key.partition("/")
+        warning = WarningEvent(kind, namespace, name, uid, failure, self._now, lasting)
+        self._store.put_warning(f"{key}.{uid}", warning)
 
     def _terminate(self, key: str, grace_s: float) -> None:
         pod = self.pods[key]
         if pod.node is None or pod.ended or pod.placeholder:
             self.kill(key, self._now)
             return
-        self._signals[key] = _Signal(self._now, self._now + self.linger(pod))
+        # A pod with no running container has nothing to wait for.
+        linger_s = 0 if pod.failure else self.linger(pod)
+        self._signals[key] = self._now + linger_s
         self._store.put_pod(key, replace(pod, killed_at=self._now + grace_s))
         self._set_timer(key)
         self._replenish(self._disown(key))
+        self._retry_dependent()
 
     def _set_timer(self, key: str) -> None:
         pod = self.pods[key]
@@ -287,7 +345,7 @@ class Lifecycle:
         if node and node.down_since is not None:
             self._timers.cancel(key)
         elif pod.killed_at is not None:
-            exits_at = math.inf if key in self._stuck else min(pod.killed_at, self._signals[key].obeyed_at)
+            exits_at = math.inf if key in self._stuck else min(pod.killed_at, self._signals[key])
             self._timers.set(key, max(self._now, exits_at))
         elif not pod.ready:
             self._timers.set(key, self._now + self.pod_start_s)
@@ -298,8 +356,11 @@ class Lifecycle:
         if pod.placeholder is not None:
             self._placeholder_sets.disown(pod.placeholder, key)
         self._store.remove_pod(key)
-        self._timers.cancel(key)
+        self._store.put_warning(f"{key}.{pod.uid}", None)
+        self._timers.forget(key)
         self._signals.pop(key, None)
+        self._refused.pop(key, None)
+        self._started.discard(key)
         self._protected.discard(key)
         self._stuck.discard(key)
         if pod.node is None:

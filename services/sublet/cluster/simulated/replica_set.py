@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from sublet.cluster.constraints import Constraints
 from sublet.cluster.port import Pod
 
 
 @dataclass(slots=True)
 class ReplicaSet:
-    members: dict[str, Constraints] = field(default_factory=dict)
-    """The pods that are not terminating, oldest first, each with the constraints that it was made with."""
+    members: dict[str, None] = field(default_factory=dict)
+    """The pods that are not terminating, oldest first."""
     gated: OrderedDict[str, None] = field(default_factory=OrderedDict)
     made: int = 0
 

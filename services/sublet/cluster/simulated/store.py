@@ -1,8 +1,22 @@
 """The simulated API server's objects, and what has changed in them."""
 
 from collections import deque
+from typing import TypeVar
 
-from sublet.cluster.port import Deployment, Node, Placeholders, Pod, Rejection, Sight, Template
+from sublet.cluster.port import (
+    Budget,
+    Deployment,
+    Node,
+    Placeholders,
+    Pod,
+    Rejection,
+    Sight,
+    Template,
+    VolumeClaim,
+    WarningEvent,
+)
+
+T = TypeVar("T")
 
 
 class Store:
@@ -13,6 +27,9 @@ class Store:
         self.templates: dict[str, Template] = {}
         self.placeholders: dict[str, Placeholders] = {}
         self.rejections: dict[str, Rejection] = {}
+        self.claims: dict[str, VolumeClaim] = {}
+        self.budgets: dict[str, Budget] = {}
+        self.warnings: dict[str, WarningEvent] = {}
         self.behind = False
         """Whether the last call of `changes` left some for the next."""
         self._unseen = deque([Sight()])
@@ -40,11 +57,16 @@ class Store:
         self._unseen[-1].templates[key] = None
 
     def put_placeholders(self, name: str, placeholders: Placeholders | None) -> None:
-        self._unseen[-1].placeholders[name] = placeholders
-        if placeholders is None:
-            del self.placeholders[name]
-        else:
-            self.placeholders[name] = placeholders
+        _put(self.placeholders, self._unseen[-1].placeholders, name, placeholders)
+
+    def put_claim(self, key: str, claim: VolumeClaim | None) -> None:
+        _put(self.claims, self._unseen[-1].claims, key, claim)
+
+    def put_budget(self, key: str, budget: Budget | None) -> None:
+        _put(self.budgets, self._unseen[-1].budgets, key, budget)
+
+    def put_warning(self, key: str, warning: WarningEvent | None) -> None:
+        _put(self.warnings, self._unseen[-1].warnings, key, warning)
 
     def put_rejection(self, key: str, rejection: Rejection) -> None:
         self.rejections[key] = self._unseen[-1].rejections[key] = rejection
@@ -71,6 +93,9 @@ class Store:
             or oldest.templates
             or oldest.placeholders
             or oldest.rejections
+            or oldest.claims
+            or oldest.budgets
+            or oldest.warnings
         ):
             return None
         if not self.behind:
@@ -86,8 +111,18 @@ class Store:
             dict(self.templates),
             placeholders=dict(self.placeholders),
             rejections=dict(self.rejections),
+            claims=dict(self.claims),
+            budgets=dict(self.budgets),
+            warnings=dict(self.warnings),
         )
 
     def _start_sight(self) -> None:
         self._unseen.append(Sight())
         self._newly_terminating.clear()
+
+
+def _put(objects: dict[str, T], unseen: dict[str, T | None], key: str, item: T | None) -> None:
+    if item is not None:
+        objects[key] = unseen[key] = item
+    elif objects.pop(key, None) is not None:
+        unseen[key] = None

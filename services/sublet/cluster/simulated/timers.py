@@ -1,4 +1,4 @@
-"""When simulated pods become ready, and when they exit."""
+"""When simulated pods become ready or exit, and when what has failed is tried again."""
 
 import heapq
 import itertools
@@ -6,12 +6,13 @@ import math
 
 
 class Timers:
-    """One timer for each pod: a starting pod's readiness, or a terminating pod's exit."""
+    """One timer for each pod: its next attempt to start, or its exit. Controllers have one for retries."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, str]] = []
         self._current: dict[str, int] = {}
         self._serials = itertools.count()
+        self._delays: dict[str, float] = {}
 
     def set(self, pod: str, due: float) -> None:
         if due == math.inf:
@@ -22,6 +23,16 @@ class Timers:
 
     def cancel(self, pod: str) -> None:
         self._current.pop(pod, None)
+
+    def back_off(self, key: str, now: float, first_s: float, longest_s: float) -> None:
+        """Set the timer for twice as long as the last time."""
+        self._delays[key] = min(2 * self._delays[key], longest_s) if key in self._delays else first_s
+        self.set(key, now + self._delays[key])
+
+    def forget(self, key: str) -> None:
+        """Cancel the timer, and reset its backoff."""
+        self.cancel(key)
+        self._delays.pop(key, None)
 
     def next_due(self) -> float | None:
         while self._heap:
