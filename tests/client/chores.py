@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -35,6 +36,10 @@ def chore(task):
 
 async def async_chore(task):
     return chore(task)
+
+
+def shell(task):
+    return subprocess.check_output(["sh", "-c", task.payload], text=True)
 
 
 def _wait_for(condition):

@@ -69,6 +69,7 @@ def _run(
     from tempfile import TemporaryDirectory
 
     from sublet.client import AsyncClient
+    from sublet.client.container import ensure_temporary_folder, fork_under_init
     from sublet.client.held_command import HeldCommand
     from sublet.client.warden import Warden
 
@@ -76,6 +77,8 @@ def _run(
         async with AsyncClient(**access) as client:
             return await held.run(client, tenant, wait_s, options)
 
+    fork_under_init()
+    ensure_temporary_folder()
     with TemporaryDirectory(prefix="sublet-") as scratch, Warden() as warden:
         try:
             return asyncio.run(

@@ -29,6 +29,11 @@ def worker(
     notice, the file named in SUBLET_NOTICE_FILE exists and holds the deadline, and exit status 75 hands the
     task back.
     """
+    from sublet.client.container import ensure_temporary_folder, fork_under_init
+
+    # Before the other imports, so that the process that stays behind is small.
+    fork_under_init()
+
     import asyncio
     import logging
     from pathlib import Path
@@ -41,6 +46,8 @@ def worker(
 
     check_command(command, "sublet worker -- python task.py")
     logging.basicConfig(level=logging.WARNING if quiet else logging.INFO, format="%(asctime)s %(message)s")
+    with calling():
+        ensure_temporary_folder()
     with calling(), TemporaryDirectory(prefix="sublet-") as scratch, Warden() as warden:
         slots = Slots(
             Connection(access),

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import orjson
 
+from sublet.client.container import reap_orphans
 from sublet.client.processes import (
     KILL_AFTER_S,
     ending_of,
@@ -52,8 +53,9 @@ class IsolatedRun:
         )
         with sender:
             process.start()
-        assert process.pid
-        self._warden.guard(process.pid)
+        group = process.pid
+        assert group
+        self._warden.guard(group)
         receiving, exiting = in_thread(lambda: _receive(receiver)), in_thread(process.join)
         both: list[asyncio.Future[Any]] = [receiving, exiting]
         try:
@@ -62,8 +64,10 @@ class IsolatedRun:
             self._news[CANCELLED] = True
             await asyncio.wait([exiting], timeout=KILL_AFTER_S)
             process.kill()  # It may not have made its group yet.
-            self._warden.end(process.pid)
+            self._warden.end(group)
             await asyncio.wait(both, timeout=KILL_AFTER_S)
+            if os.getpid() == 1:
+                in_thread(lambda: reap_orphans(group))
         return (receiving.done() and receiving.result()) or ending_of(process.exitcode or 0)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.command import post_notice
+from sublet.client.container import FORWARDED, SIGNALLED
 from sublet.client.errors import SubletError
 from sublet.client.holding import Hold, explained
 from sublet.client.options import HoldOptions
@@ -17,10 +18,6 @@ from sublet.client.processes import KILL_AFTER_S, in_thread
 from sublet.client.warden import Warden, signal_group
 from sublet.contract.api import HoldStatus
 from sublet.contract.units import format_time
-
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_SIGNALLED = 128
-"""A shell adds this to the number of the signal that ended a command."""
 
 
 class _FailedError(Exception):
@@ -51,11 +48,11 @@ class HeldCommand:
             if self._group:
                 signal_group(self._group, number)
             elif self._exit_status is None:
-                self._exit_status = _SIGNALLED + number
+                self._exit_status = SIGNALLED + number
                 holding.cancel()
 
         holding = asyncio.create_task(hold_and_run())
-        for number in _PASSED_ON:
+        for number in FORWARDED:
             if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
                 asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
         with suppress(_FailedError, asyncio.CancelledError):
@@ -87,7 +84,7 @@ class HeldCommand:
             stopping.cancel()
             self._group = None
             self._warden.end(group)
-        return exit_code if exit_code >= 0 else _SIGNALLED - exit_code
+        return exit_code if exit_code >= 0 else SIGNALLED - exit_code
 
     async def _stop_when_lost(self, group: int) -> None:
         await self._is_lost.wait()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Unpack
 
 from sublet.client.connection import Connection
+from sublet.client.container import ensure_temporary_folder
 from sublet.client.functions import Function, IsolatedRun, SharedRun
 from sublet.client.options import Access
 from sublet.client.slots import Slots
@@ -58,6 +59,7 @@ class Worker:
     def _slots(self) -> Iterator[Slots]:
         function, settings = self._function, (self._name, self._grace_s)
         if self._isolated:
+            ensure_temporary_folder()
             with Warden() as warden:
                 yield Slots(
                     self._connection, lambda lease, _: IsolatedRun(function, lease, warden), *settings
