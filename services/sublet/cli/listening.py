@@ -17,20 +17,23 @@ if TYPE_CHECKING:
 
 class Address(NamedTuple):
     host: str
+    """Empty for every address, of both IPv4 and IPv6."""
     port: int
 
 
 def address(text: str) -> Address:
-    host, _, port = text.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 2**16):
-        raise ValueError(f"{text!r} is not HOST:PORT, such as 0.0.0.0:8470")
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 2**16):
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8470, or :8470 for every address")
     return Address(host.strip("[]"), int(port))
 
 
 def bind(where: Address, flag: str = "--listen") -> socket:
-    from socket import AF_INET, AF_INET6, create_server
+    from socket import AF_INET, AF_INET6, create_server, has_dualstack_ipv6
 
     try:
+        if not where.host and has_dualstack_ipv6():
+            return create_server(where, family=AF_INET6, dualstack_ipv6=True)
         return create_server(where, family=AF_INET6 if ":" in where.host else AF_INET)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "There is no such host"

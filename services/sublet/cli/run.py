@@ -94,7 +94,6 @@ def run(
         run_locally(words, policy, listen, page)
         return
 
-    import asyncio
     import time
     from contextlib import AsyncExitStack
     from dataclasses import replace
@@ -102,6 +101,7 @@ def run(
     from sublet.bus.memory import MemoryBus
     from sublet.runtime import leadership
     from sublet.runtime.monitoring import monitored
+    from sublet.runtime.nesting import run_nested
     from sublet.runtime.policy_file import PolicyFile
     from sublet.runtime.rehearsal import rehearsal, relay_readings
     from sublet.runtime.setting import Setting
@@ -140,13 +140,13 @@ def run(
             setting = Setting(unopened, Topics(topic_prefix), cluster, rules, skip_lost_records, board=board)
             setting = await rehearsal(setting) if dry_run else setting
             setting = replace(setting, topics=await ready(setting.bus, setting.topics))
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(leadership.run(setting, [s for s in SERVICES.values() if s.name in names]))
-                if dry_run:
-                    tasks.create_task(relay_readings(unopened, setting))
-                if door:
-                    tasks.create_task(_serve_gateway(setting, *door))
-                started.set()
+            started.set()
+            # The gateway stops first, so that a ledger in this process still answers while it drains.
+            await run_nested(
+                leadership.run(setting, [s for s in SERVICES.values() if s.name in names]),
+                *([relay_readings(unopened, setting)] if dry_run else []),
+                *([_serve_gateway(setting, *door)] if door else []),
+            )
 
     until_stopped(serve())
 

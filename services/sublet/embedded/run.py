@@ -1,12 +1,10 @@
 """Puts the parts of an embedded run together."""
 
-import asyncio
 import logging
 import shlex
 import socket
 import sys
-from collections.abc import Coroutine, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from sublet.bus.memory import MemoryBus
 from sublet.client.warden import Warden
@@ -21,6 +19,7 @@ from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve, url_of
 from sublet.page.server import show
 from sublet.runtime import leadership
+from sublet.runtime.nesting import run_nested
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics, ready
 from sublet.simulation.stage import furnish
@@ -58,22 +57,10 @@ async def run_embedded(
     # With -P, a file in the user's folder cannot stand in for a module that the worker imports.
     worker = [sys.executable, "-P", "-m", "sublet", "worker", "--quiet", "--", *command]
     with Warden() as warden:
-        await _run_nested(
+        await run_nested(
             leadership.run(Setting(bus, topics, cluster, policy), SERVICES.values()),
             serve(Exchange(bus, topics), admit_local, listener),
             narrate(bus, topics, policy),
             *([show(bus, topics, page)] if page else []),
             Kubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, warden).run(),
         )
-
-
-async def _run_nested(*parts: Coroutine[Any, Any, None]) -> None:
-    """Until one fails. They stop last first, so that workers can still reach the ledger as they go."""
-    tasks = [asyncio.create_task(part) for part in parts]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
-        done.pop().result()
-    finally:
-        for task in reversed(tasks):
-            task.cancel()
-            await asyncio.wait([task])

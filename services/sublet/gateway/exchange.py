@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from uuid import uuid4
@@ -33,6 +34,7 @@ LongPoll = Watch | Take | Renew | Keep
 
 _POLL_S = 60
 _RETRY_AFTER_S = 0.5
+_FLUSH_S = 1
 _TRANSIT_S = 0.25
 """How long after the end of a wait its reply may still be on the way."""
 
@@ -65,6 +67,10 @@ class Exchange:
         self._pending: dict[str, _Pending] = {}
         self._unsent: dict[str, _Pending] = {}
         self._has_unsent = asyncio.Event()
+        self._all_sent = asyncio.Event()
+        self._all_sent.set()
+        self._long_polls: set[asyncio.Future[Answer]] = set()
+        self._is_stopping = False
         self.trouble: str | None = "Not connected yet."
         """Why the bus is of no use just now."""
 
@@ -84,15 +90,34 @@ class Exchange:
 
     async def wait(self, tenant: str, question: LongPoll, caller: Identity | None) -> Answer | None:
         """A question that the ledger keeps until it has something to say. `None` if it has not."""
+        if self._is_stopping:
+            return None
         pending = self._open(tenant, question, caller)
+        self._long_polls.add(reply := pending.reply)
         try:
-            is_done = await _is_done_within(pending.reply, max(question.wait_s + _TRANSIT_S, SHORTEST_WAIT_S))
+            await asyncio.wait([reply], timeout=max(question.wait_s + _TRANSIT_S, SHORTEST_WAIT_S))
         except asyncio.CancelledError:
-            self._close(pending)
-            self._post(replace(pending, request=replace(pending.request, question=Withdraw())))
+            self._withdraw(pending)
             raise
+        finally:
+            self._long_polls.remove(reply)
+        if reply.cancelled():
+            self._withdraw(pending)
+            return None
         self._close(pending)
-        return pending.reply.result() if is_done else None
+        return reply.result() if reply.done() else None
+
+    def end_long_polls(self) -> None:
+        """From now on, every `wait` returns as if its time were over."""
+        self._is_stopping = True
+        for reply in self._long_polls:
+            reply.cancel()
+
+    async def flush(self) -> None:
+        """Gives the last withdrawals a moment to reach the bus."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FLUSH_S):
+                await self._all_sent.wait()
 
     async def run(self) -> None:
         """Until cancelled. After any fault of the bus, it starts afresh and sends all that waits again."""
@@ -119,6 +144,8 @@ class Exchange:
             await self._has_unsent.wait()
             self._has_unsent.clear()
             await self._bus.send(list(self._take_unsent()))
+            if not self._has_unsent.is_set():
+                self._all_sent.set()
 
     def _take_unsent(self) -> Iterator[Outgoing]:
         unsent, self._unsent, now = self._unsent, {}, _now()
@@ -162,6 +189,11 @@ class Exchange:
     def _post(self, pending: _Pending) -> None:
         self._unsent[pending.request.id] = pending
         self._has_unsent.set()
+        self._all_sent.clear()
+
+    def _withdraw(self, pending: _Pending) -> None:
+        self._close(pending)
+        self._post(replace(pending, request=replace(pending.request, question=Withdraw())))
 
     def _close(self, pending: _Pending) -> None:
         self._pending.pop(pending.request.id, None)

@@ -15,7 +15,9 @@ from pydantic import BaseModel, ValidationError
 from sublet.contract.api import LARGEST_BODY_BYTES, Health
 from sublet.contract.envelope import UnreadableError, is_sampled, is_traceparent, parse_object
 from sublet.contract.faults import faults_in
+from sublet.gateway.accepting import Acceptor
 from sublet.gateway.authentication import Admission
+from sublet.gateway.draining import Drain
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.line import Line
 from sublet.gateway.openapi import description
@@ -27,9 +29,7 @@ Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 _JSON = "application/json"
 _SHUTDOWN_S = 0.25
-"""Callers repeat what was cut off, so there is no reason to sit out their long polls."""
-_BACKLOG = 4096
-"""Every worker connects at once after a restart."""
+"""For whatever has outlasted the drain."""
 
 log = logging.getLogger("sublet.gateway")
 
@@ -41,27 +41,51 @@ _protocol_log.addFilter(
 
 
 async def serve(
-    exchange: Exchange, admit: Admission, listener: socket.socket, tls: ssl.SSLContext | None = None
+    exchange: Exchange,
+    admit: Admission,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None = None,
+    *,
+    idle_s: float = 2,
 ) -> None:
-    """Until cancelled."""
+    """Until cancelled. Then it answers the requests that it has, and ends long polls early.
+
+    A keep-alive connection then has `idle_s` to bring one more request, before it is closed under its caller.
+    """
+    drain = Drain(idle_s)
     runner = web.AppRunner(
-        _application(exchange, admit),
+        _application(exchange, admit, drain),
         handler_cancellation=True,
         access_log=None,
         logger=_protocol_log,
         shutdown_timeout=_SHUTDOWN_S,
     )
     await runner.setup()
+    server = runner.server
+    assert server is not None
+    acceptor = Acceptor(listener, server, tls)
     carrying = asyncio.create_task(exchange.run())
     try:
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
         log.info("Listening at %s.", url_of(listener, tls))
-        # It outlives the server, to withdraw the claims that are cut off.
+        # The exchange outlives the server, to answer the last requests.
         await asyncio.shield(carrying)
+    except asyncio.CancelledError:
+        acceptor.close()
+        exchange.end_long_polls()
+        await drain.run(lambda: bool(server.connections or acceptor.handshakes))
+        await exchange.flush()
+        raise
     finally:
+        acceptor.close()
+        await _end(*acceptor.handshakes)
         await runner.cleanup()
-        carrying.cancel()
-        await asyncio.wait([carrying])
+        await _end(carrying)
+
+
+async def _end(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def url_of(listener: socket.socket, tls: ssl.SSLContext | None = None) -> str:
@@ -69,7 +93,7 @@ def url_of(listener: socket.socket, tls: ssl.SSLContext | None = None) -> str:
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _application(exchange: Exchange, admit: Admission) -> web.Application:
+def _application(exchange: Exchange, admit: Admission, drain: Drain) -> web.Application:
     described = cache(description)
 
     async def health(_: web.Request) -> web.Response:
@@ -78,7 +102,7 @@ def _application(exchange: Exchange, admit: Admission) -> web.Application:
     async def describe(_: web.Request) -> web.Response:
         return web.json_response(described())
 
-    application = web.Application(client_max_size=LARGEST_BODY_BYTES)
+    application = web.Application(client_max_size=LARGEST_BODY_BYTES, middlewares=[drain.middleware])
     for route in ROUTES:
         application.router.add_route(route.method, route.path, _handler(route, exchange, admit))
     application.router.add_get("/healthz", health)

@@ -14,8 +14,9 @@ _EXPOSITION = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 @asynccontextmanager
 async def probed(listener: socket, scrape: Callable[[], Awaitable[bytes]]) -> AsyncIterator[asyncio.Event]:
-    """`/healthz` answers while the event loop turns, and `/readyz` once the event has been set."""
-    started = asyncio.Event()
+    """`/healthz` answers while the event loop turns, and `/readyz` once the event is set, until a stop."""
+    started, owner = asyncio.Event(), asyncio.current_task()
+    assert owner is not None
 
     # Here, because a service that serves nothing else would pay for it in memory.
     from aiohttp import web
@@ -24,6 +25,8 @@ async def probed(listener: socket, scrape: Callable[[], Awaitable[bytes]]) -> As
         return web.Response(text="ok\n")
 
     async def is_ready(_: web.Request) -> web.Response:
+        if owner.cancelling():
+            return web.Response(status=503, text="stopping\n")
         return web.Response(text="ok\n") if started.is_set() else web.Response(status=503, text="starting\n")
 
     async def metrics(_: web.Request) -> web.Response:

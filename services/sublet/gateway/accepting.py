@@ -1,0 +1,73 @@
+"""Accepts connections, and frees each one as soon as its TLS handshake fails.
+
+asyncio's own server leaves each failed handshake in a reference cycle, through the error's traceback,
+with its buffers. The garbage collector counts objects and not bytes, so a load balancer's TCP checks would
+fill the gateway's memory long before it ran.
+"""
+
+import asyncio
+import logging
+import socket
+import ssl
+from asyncio.sslproto import SSLProtocol
+from collections.abc import Callable
+
+_BACKLOG = 4096
+"""Every worker connects at once after a restart."""
+_BATCH = 100
+"""How many connections are accepted in one turn of the event loop."""
+_RETRY_AFTER_S = 1
+
+# Each TLS connection owns a read buffer of this size, which is one TLS record. At asyncio's 256 KiB, a
+# thousand waiting workers would exceed the chart's memory limit.
+SSLProtocol.max_size = 16 * 1024
+
+log = logging.getLogger("sublet.gateway")
+
+
+class Acceptor:
+    def __init__(
+        self, listener: socket.socket, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
+    ) -> None:
+        self._listener = listener
+        self._protocol = protocol
+        self._tls = tls
+        self._loop = asyncio.get_running_loop()
+        self._is_open = True
+        self.handshakes: set[asyncio.Task[None]] = set()
+        listener.setblocking(False)
+        listener.listen(_BACKLOG)
+        self._resume()
+
+    def close(self) -> None:
+        """Takes the connections that are already queued, which closing the listener would reset."""
+        if self._is_open:
+            self._is_open = False
+            self._accept(_BACKLOG)
+            self._loop.remove_reader(self._listener)
+            self._listener.close()
+
+    def _resume(self) -> None:
+        if self._is_open:
+            self._loop.add_reader(self._listener, self._accept, _BATCH)
+
+    def _accept(self, most: int) -> None:
+        for _ in range(most):
+            try:
+                connection = self._listener.accept()[0]
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                log.warning("Cannot accept a connection: %s.", error.strerror)
+                self._loop.remove_reader(self._listener)
+                self._loop.call_later(_RETRY_AFTER_S, self._resume)
+                return
+            handshake = asyncio.create_task(self._shake_hands(connection))
+            self.handshakes.add(handshake)
+            handshake.add_done_callback(self.handshakes.discard)
+
+    async def _shake_hands(self, connection: socket.socket) -> None:
+        try:
+            await self._loop.connect_accepted_socket(self._protocol, connection, ssl=self._tls)
+        except OSError as error:
+            error.__traceback__ = None
