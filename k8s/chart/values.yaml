@@ -23,20 +23,29 @@ kafka:
   topicPrefix: sublet
   tls:
     enabled: false  # Either Secret turns it on too.
-    caSecret: ""  # With the key ca.crt.
-    clientSecret: ""  # With tls.crt and tls.key, for mutual TLS.
+    caSecret: ""
+    caKey: ca.crt
+    clientSecret: ""  # For mutual TLS.
+    clientCertKey: tls.crt  # In the Secret of a Strimzi KafkaUser, user.crt.
+    clientKeyKey: tls.key  # There, user.key.
   sasl:
     mechanism: ""  # plain, scram-sha-256, scram-sha-512 or oauthbearer.
     username: ""  # With oauthUrl, the client's id.
-    passwordSecret: ""  # With the key password. With oauthUrl, that is the client's secret.
-    tokenSecret: ""  # With the key token, for oauthbearer without oauthUrl.
+    passwordSecret: ""  # With oauthUrl, the password is the client's secret.
+    passwordKey: password
+    tokenSecret: ""  # For oauthbearer without oauthUrl.
+    tokenKey: token
     oauthUrl: ""
     oauthScope: ""
 
 gateway:
   port: 8470
   serviceType: ClusterIP
-  tlsSecret: ""  # With tls.crt and tls.key.
+  tlsSecret: ""
+  tlsCertKey: tls.crt
+  tlsKeyKey: tls.key
+  # How long a pod that is deleted goes on taking connections. Raise it if a load balancer needs longer to drop one.
+  preStopSeconds: 5
 
 rbac:
   create: true
@@ -68,9 +77,7 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
-# Set runAsUser and its like to null where the platform assigns them.
+# No user is named, since OpenShift assigns its own. Elsewhere it is the image's, 65532.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}

@@ -1,5 +1,8 @@
 """What the chart renders. `tests/real/test_kubectl.py` installs it."""
 
+import subprocess
+import sys
+
 import pytest
 import yaml
 
@@ -7,6 +10,7 @@ from loadtest.stack import manifests
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART, helm
 from sublet.cli.run import SERVICE_NAMES, run
+from tests.namespaces import UNSHARE, needs_namespaces
 
 # They need no server, but Helm is installed as the servers are.
 pytestmark = pytest.mark.real
@@ -23,6 +27,17 @@ SECURED = KAFKA | {
         "oauthScope": "kafka",
     },
 }
+CALL_BOTH_FAMILIES = """
+import fcntl, socket, struct, sys
+from sublet.cli.listening import address, bind
+
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+listener = bind(where := address(sys.argv[1]))
+for host in ("127.0.0.1", "::1"):
+    with socket.create_connection((host, where.port)):
+        print(listener.accept()[1][0])
+"""
 
 
 @pytest.fixture
@@ -169,12 +184,52 @@ def test_secrets_are_mounted_where_the_variables_point_and_only_where_needed(ren
         assert len(mounted) == files
 
 
+def test_the_keys_of_every_secret_can_be_set(render):
+    tls = SECURED["tls"] | {"caKey": "root.pem", "clientCertKey": "user.crt", "clientKeyKey": "user.key"}
+    sasl = SECURED["sasl"] | {"passwordKey": "007", "tokenKey": "jwt"}
+    gateway = {"tlsSecret": "door", "tlsCertKey": "both.pem", "tlsKeyKey": "both.pem"}
+    pod = pods(render(kafka=SECURED | {"tls": tls, "sasl": sasl}, gateway=gateway))["sublet"]
+
+    secrets = [volume["secret"] for volume in pod["spec"]["volumes"]]
+    assert {each["secretName"]: [item["key"] for item in each["items"]] for each in secrets} == {
+        "ca": ["root.pem"],
+        "client": ["user.crt", "user.key"],
+        "password": ["007"],
+        "token": ["jwt"],
+        "door": ["both.pem"],
+    }
+    assert variables(pod)["SUBLET_KAFKA_KEY_FILE"] == "/etc/sublet/kafka-client/user.key"
+
+
+def test_a_deleted_gateway_serves_until_proxies_have_dropped_it_and_then_has_time_to_drain(render):
+    rendered = pods(render(layout="split", gateway={"preStopSeconds": 40}))
+    hooks = {name: pod["spec"]["containers"][0].get("lifecycle") for name, pod in rendered.items()}
+    assert {name: hook for name, hook in hooks.items() if hook} == {
+        "sublet-gateway": {"preStop": {"sleep": {"seconds": 40}}}
+    }
+    assert rendered["sublet-gateway"]["spec"]["terminationGracePeriodSeconds"] == 70
+
+
+@needs_namespaces
+@pytest.mark.parametrize("variable", ["SUBLET_LISTEN", "SUBLET_HEALTH"])
+def test_a_pod_listens_on_both_ip_families(render, variable):
+    where = variables(pods(render())["sublet"])[variable]
+    command = [*UNSHARE, "--net", sys.executable, "-c", CALL_BOTH_FAMILIES, where]
+    assert subprocess.check_output(command, text=True).split() == ["::ffff:127.0.0.1", "::1"]
+
+
+def test_no_pod_names_a_user_since_openshift_assigns_its_own(render):
+    context = pods(render())["sublet"]["spec"]["securityContext"]
+    assert context == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
         ({"kafka": {}}, "Set kafka.servers"),
         ({"bus": "memory", "layout": "split"}, "needs layout: single"),
         ({"dryRun": True, "layout": "split"}, "needs layout: single"),
+        ({"kafka": KAFKA | {"tls": {"clientKeyKey": "../key"}}}, "clientKeyKey"),
         ({"replica": 2}, "replica"),
         ({"services": {"scalar": {}}}, "scalar"),
         ({"kafka": KAFKA | {"sasl": {"mechanism": "gssapi"}}}, "mechanism"),

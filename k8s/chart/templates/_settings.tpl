@@ -7,7 +7,7 @@ and the key that each variable is to name. They are files so that no secret is i
 {{- $kafka := $values.kafka }}
 {{- $gateway := and (has (last .) (list "all" "gateway")) (not $values.dryRun) }}
 variables:
-  SUBLET_HEALTH: 0.0.0.0:8471
+  SUBLET_HEALTH: ":8471"
   SUBLET_LOG_FORMAT: {{ $values.logFormat }}
   OTEL_EXPORTER_OTLP_ENDPOINT: {{ quote $values.monitoring.otlpEndpoint }}
   SUBLET_BUS: {{ $values.bus }}
@@ -17,7 +17,7 @@ variables:
   SUBLET_DRY_RUN: "true"
   {{- end }}
   {{- if $gateway }}
-  SUBLET_LISTEN: 0.0.0.0:8470
+  SUBLET_LISTEN: ":8470"
   {{- end }}
   {{- if eq $values.bus "kafka" }}
   SUBLET_KAFKA: {{ required "Set kafka.servers to HOST:PORT, or bus to memory." $kafka.servers | quote }}
@@ -33,19 +33,27 @@ variables:
 secrets:
   {{- if eq $values.bus "kafka" }}
   {{- with $kafka.tls.caSecret }}
-  kafka-ca: {name: {{ quote . }}, keys: {SUBLET_KAFKA_CA_FILE: ca.crt}}
+  kafka-ca: {name: {{ quote . }}, keys: {SUBLET_KAFKA_CA_FILE: {{ quote $kafka.tls.caKey }}}}
   {{- end }}
   {{- with $kafka.tls.clientSecret }}
-  kafka-client: {name: {{ quote . }}, keys: {SUBLET_KAFKA_CERT_FILE: tls.crt, SUBLET_KAFKA_KEY_FILE: tls.key}}
+  kafka-client:
+    name: {{ quote . }}
+    keys:
+      SUBLET_KAFKA_CERT_FILE: {{ quote $kafka.tls.clientCertKey }}
+      SUBLET_KAFKA_KEY_FILE: {{ quote $kafka.tls.clientKeyKey }}
   {{- end }}
   {{- with $kafka.sasl.passwordSecret }}
-  kafka-password: {name: {{ quote . }}, keys: {SUBLET_KAFKA_PASSWORD_FILE: password}}
+  kafka-password: {name: {{ quote . }}, keys: {SUBLET_KAFKA_PASSWORD_FILE: {{ quote $kafka.sasl.passwordKey }}}}
   {{- end }}
   {{- with $kafka.sasl.tokenSecret }}
-  kafka-token: {name: {{ quote . }}, keys: {SUBLET_KAFKA_TOKEN_FILE: token}}
+  kafka-token: {name: {{ quote . }}, keys: {SUBLET_KAFKA_TOKEN_FILE: {{ quote $kafka.sasl.tokenKey }}}}
   {{- end }}
   {{- end }}
   {{- if and $gateway $values.gateway.tlsSecret }}
-  gateway-tls: {name: {{ quote $values.gateway.tlsSecret }}, keys: {SUBLET_TLS_CERT: tls.crt, SUBLET_TLS_KEY: tls.key}}
+  gateway-tls:
+    name: {{ quote $values.gateway.tlsSecret }}
+    keys:
+      SUBLET_TLS_CERT: {{ quote $values.gateway.tlsCertKey }}
+      SUBLET_TLS_KEY: {{ quote $values.gateway.tlsKeyKey }}
   {{- end }}
 {{- end }}

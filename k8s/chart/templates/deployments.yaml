@@ -1,6 +1,8 @@
 {{- range $component, $each := include "sublet.components" . | fromYaml }}
 {{- $settings := include "sublet.settings" (list $ $component) | fromYaml }}
 {{- $selector := include "sublet.selector" (list $ $component) }}
+{{- /* On the memory bus there is no other pod for callers to move to. */}}
+{{- $preStop := and $settings.variables.SUBLET_LISTEN (eq $.Values.bus "kafka") (int $.Values.gateway.preStopSeconds) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -29,6 +31,9 @@ spec:
       automountServiceAccountToken: {{ has $component (list "all" "observer" "actuator" "gateway") }}
       # A Service named sublet-something would otherwise set SUBLET_* variables.
       enableServiceLinks: false
+      {{- with $preStop }}
+      terminationGracePeriodSeconds: {{ add . 30 }}
+      {{- end }}
       securityContext: {{- toYaml $.Values.podSecurityContext | nindent 8 }}
       {{- range $field, $value := pick $.Values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with $value }}
@@ -83,6 +88,12 @@ spec:
             httpGet: {path: /readyz, port: health}
             timeoutSeconds: 5
             periodSeconds: 5
+          {{- with $preStop }}
+          # New connections still arrive until every proxy has heard that the pod is going.
+          lifecycle:
+            preStop:
+              sleep: {seconds: {{ . }}}
+          {{- end }}
           resources: {{- toYaml $each.resources | nindent 12 }}
           securityContext:
             readOnlyRootFilesystem: true
@@ -101,8 +112,8 @@ spec:
             secretName: {{ quote $secret.name }}
             # Only these, since a CA's Secret often holds its private key too.
             items:
-              {{- range $secret.keys }}
-              - {key: {{ . }}, path: {{ . }}}
+              {{- range values $secret.keys | uniq | sortAlpha }}
+              - {key: {{ quote . }}, path: {{ quote . }}}
               {{- end }}
         {{- end }}
       {{- end }}

@@ -7,6 +7,7 @@ metadata:
   labels: {{- include "sublet.labels" . | nindent 4 }}
 spec:
   type: {{ .Values.gateway.serviceType }}
+  ipFamilyPolicy: PreferDualStack
   selector: {{- include "sublet.selector" (list . (include "sublet.componentOf" (list . "gateway"))) | nindent 4 }}
   ports:
     - {name: gateway, port: {{ .Values.gateway.port }}, targetPort: gateway}
