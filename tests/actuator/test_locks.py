@@ -72,3 +72,8 @@ def test_a_lock_is_taken_off_though_its_grid_was_deleted_while_the_actuator_was_
     rig.calls(cluster(host("n1")), plan("n1"))
     restarted = Rig(rows_of(rig.store))
     assert restarted.calls(cluster(host("n1", "one"), rules=Policy()), plan()) == [Lock("n1", None)]
+
+
+def test_the_taint_of_an_earlier_version_is_replaced_while_its_hold_lasts_and_else_taken_off():
+    nodes = [node(name, 4, labels=OURS, taints=(Taint("sublet.dev/hold", "one"),)) for name in ("n1", "n2")]
+    assert Rig().calls(cluster(*nodes), plan("n1")) == [Lock("n1", "one"), Lock("n2", None)]

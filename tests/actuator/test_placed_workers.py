@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sublet.actuator.service import Actuator
-from sublet.cluster.constraints import LOCK, Toleration
+from sublet.cluster.constraints import FULL, LOCK, Toleration
 from sublet.cluster.port import CreateJob, Deployment, Drain, Evict, Pod, PostEvent, Template
 from sublet.contract.envelope import Cause
 from sublet.frame.core import Now, Shard
@@ -60,4 +60,8 @@ def test_a_job_knows_its_index_and_the_hosts_and_may_pass_its_own_lock():
     outputs = Actuator(ForgetfulStore(), Shard()).step(reports, Now(1, 1))
     [job] = [each for each in outputs if isinstance(each, CreateJob)]
     assert {("SUBLET_INDEX", "1"), ("SUBLET_HOSTS", "n1,n2")} <= set(job.environment)
-    assert (job.node, job.nowhere_else, job.tolerations) == ("n2", True, (Toleration(LOCK, "one"),))
+    assert (job.node, job.nowhere_else, job.tolerations) == (
+        "n2",
+        True,
+        (Toleration(LOCK, "one"), Toleration(FULL, "")),
+    )

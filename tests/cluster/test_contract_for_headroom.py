@@ -4,8 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from sublet.cluster.constraints import Toleration
-from sublet.cluster.port import KeepPlaceholders, Placeholders
+from sublet.cluster.constraints import FULL, Taint, Toleration
+from sublet.cluster.port import Evict, KeepPlaceholders, Placeholders, TaintFull
 
 GPU = {"key": "gpu", "effect": "NoSchedule"}
 
@@ -24,6 +24,11 @@ async def keep(world, replicas=1, name="notebooks", **fields):
     return wanted
 
 
+async def taint_full(world, node, full):
+    assert await world.outcome(TaintFull(node, full)) == "done"
+    await world.until(lambda: world.nodes[node].has_full_taint == full)
+
+
 @pytest.mark.parametrize("name", ["pod-slots:1", "a." * 126 + "z"], ids=["slots", "longest"])
 async def test_placeholders_are_seen_as_written_and_go_with_their_pods(world, priority_class, name):
     small = await world.node(taints=[GPU], memory="8Gi", **{"nvidia.com/gpu": "1"})
@@ -31,7 +36,8 @@ async def test_placeholders_are_seen_as_written_and_go_with_their_pods(world, pr
     requests = {"cpu": 7500, "memory": 2**32 * 1000, "nvidia.com/gpu": 1000}
     tolerations = (Toleration("gpu"), Toleration("spot", "", "NoExecute"), Toleration("team", "a"))
 
-    await keep(world, 2, name, requests=tuple(requests.items()), tolerations=tolerations, avoid=("a", large))
+    await taint_full(world, large, True)
+    await keep(world, 2, name, requests=tuple(requests.items()), tolerations=tolerations)
 
     [warm] = await world.exactly(1, placeholder=name, ready=True)
     await world.exactly(1, placeholder=name, unschedulable=True)
@@ -66,13 +72,34 @@ async def test_a_worker_displaces_a_placeholder_which_then_waits_for_a_node(worl
     await world.exactly(1, placeholder="notebooks", unschedulable=True)
 
 
-async def test_an_admitted_pod_and_a_job_keep_off_the_nodes_to_avoid(world):
+async def test_the_taint_of_a_full_node_is_put_on_and_taken_off_beside_others(world):
+    node = await world.node(taints=[GPU])
+    for full in (False, True, True, False):
+        await taint_full(world, node, full)
+        assert world.nodes[node].taints == (Taint("gpu"), *[Taint(FULL)] * full)
+    assert await world.outcome(TaintFull("no-such", True)) == "gone"
+
+
+async def test_a_placeholder_that_is_evicted_from_a_full_node_waits_for_another(world, priority_class):
+    node = await world.node()
+    await keep(world)
+    [pod] = await world.exactly(1, ready=True)
+    await taint_full(world, node, True)
+
+    assert await world.outcome(Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)) == "done"
+
+    [waiting] = await world.exactly(1, placeholder="notebooks", unschedulable=True)
+    assert await world.exactly(1) == [waiting]
+
+
+async def test_an_admitted_pod_and_a_job_keep_off_a_full_node(world):
     large, small = await world.node(cpu=64), await world.node(cpu=2)
     [pod] = await world.deployment(1)
     await world.template()
 
-    await world.admit(pod, None, avoid=("no-such", large))
-    await world.create_job(avoid=(large,))
+    await taint_full(world, large, True)
+    await world.admit(pod, None)
+    await world.create_job()
 
     assert {each.node for each in await world.exactly(2, ready=True)} == {small}
 

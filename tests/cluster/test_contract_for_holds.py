@@ -1,6 +1,8 @@
 """What both sides of the cluster port do for placed tasks: locks, tolerations and pins."""
 
-from sublet.cluster.constraints import LOCK, Taint, Toleration
+import pytest
+
+from sublet.cluster.constraints import FORMER_LOCK, LOCK, Taint, Toleration
 from sublet.cluster.kubernetes.anchoring import KEEP_THIS_NODE
 from sublet.cluster.kubernetes.calls import perform
 from sublet.cluster.kubernetes.names import ANCHORED
@@ -20,6 +22,14 @@ async def test_a_lock_is_put_on_replaced_and_taken_off_beside_other_taints(world
         await lock(world, node, hold)
         assert world.nodes[node].taints == (Taint("gpu"), *([Taint(LOCK, hold)] if hold else []))
     assert await world.outcome(Lock("no-such", "one")) == "gone"
+
+
+@pytest.mark.parametrize("hold", ["one", None])
+async def test_the_taint_of_an_earlier_version_is_a_lock_until_it_is_replaced(world, hold):
+    node = await world.node(taints=[{"key": FORMER_LOCK, "value": "one", "effect": "NoSchedule"}])
+    assert world.nodes[node].lock == "one"
+    assert await world.outcome(Lock(node, hold)) == "done"
+    await world.until(lambda: world.nodes[node].taints == ((Taint(LOCK, hold),) if hold else ()))
 
 
 async def test_only_its_own_pods_pass_a_lock_until_it_is_taken_off(world):

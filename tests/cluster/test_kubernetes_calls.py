@@ -6,7 +6,7 @@ import pytest
 
 from sublet.cluster.kubernetes import KubernetesCluster
 from sublet.cluster.kubernetes.calls import perform
-from sublet.cluster.kubernetes.placing import REQUIRED, keeping_off, node_terms
+from sublet.cluster.kubernetes.placing import REQUIRED, node_terms
 from sublet.cluster.port import Admit, ClusterError, Drain, Evict, InstallGate, Scale
 
 RBAC = {"apiVersion": "rbac.authorization.k8s.io/v1"}
@@ -187,7 +187,13 @@ async def test_a_pod_that_has_changed_since_it_was_seen_is_read_and_seated_only_
         {"schedulingGates": [{"name": "example.com/quota"}]},
         {
             "affinity": {
-                "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchFields": keeping_off("n")}]}}
+                "nodeAffinity": {
+                    REQUIRED: {
+                        "nodeSelectorTerms": [
+                            {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["n"]}]}
+                        ]
+                    }
+                }
             }
         },
         {"affinity": {"podAntiAffinity": {REQUIRED: [{"labelSelector": {}, "topologyKey": "zone"}]}}},

@@ -10,6 +10,7 @@ from loadtest.stack import manifests
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART, helm
 from sublet.cli.run import SERVICE_NAMES, run
+from sublet.cluster.constraints import FULL
 from tests.namespaces import UNSHARE, needs_namespaces
 
 # They need no server, but Helm is installed as the servers are.
@@ -131,6 +132,7 @@ def test_outside_the_worker_namespaces_the_actuator_can_only_report_lock_nodes_a
     assert {each for each in granted if each[0] != "team-a"} == {
         *((None, "patch", f"{kind}/status") for kind in ("grids", "tenants", "pools", "headrooms")),
         *(("sublet", verb, "deployments") for verb in ("create", "update", "delete")),
+        ("sublet", "create", "pods/eviction"),
         (None, "get", "priorityclasses"),
         (None, "create", "events"),
         (None, "get", "nodes"),
@@ -216,6 +218,11 @@ def test_a_pod_listens_on_both_ip_families(render, variable):
     where = variables(pods(render())["sublet"])[variable]
     command = [*UNSHARE, "--net", sys.executable, "-c", CALL_BOTH_FAMILIES, where]
     assert subprocess.check_output(command, text=True).split() == ["::ffff:127.0.0.1", "::1"]
+
+
+def test_sublet_can_start_on_a_node_that_it_has_tainted_as_full(render):
+    tolerations = pods(render(tolerations=[{"key": "system"}]))["sublet"]["spec"]["tolerations"]
+    assert tolerations == [{"key": "system"}, {"key": FULL, "operator": "Exists"}]
 
 
 def test_no_pod_names_a_user_since_openshift_assigns_its_own(render):

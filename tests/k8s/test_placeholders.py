@@ -59,7 +59,18 @@ async def test_they_live_in_the_contexts_namespace_and_belong_to_their_headroom(
     assert made["metadata"]["ownerReferences"] == [
         {"apiVersion": "sublet.dev/v1alpha1", "kind": "Headroom", "name": namespace, "uid": uid}
     ]
-    assert made["spec"]["template"]["spec"]["containers"][0]["image"] == "idle"
+    spec = made["spec"]["template"]["spec"]
+    assert (spec["containers"][0]["image"], spec.get("affinity")) == ("idle", None)
+    assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+
+
+async def test_writing_the_same_template_again_replaces_no_pod(plane, namespace):
+    wanted = Placeholders("spare", 0, (("cpu", 1500), ("memory", 2**30 * 1000)))
+    specs = []
+    for _ in range(2):
+        assert (await keep(plane.kubeconfig, wanted, namespace=namespace)).outcome == "done"
+        specs += [each["spec"] for each in deployments(plane, namespace)]
+    assert specs[0] == specs[1]
 
 
 def test_a_pod_of_another_namespace_cannot_call_itself_a_placeholder():

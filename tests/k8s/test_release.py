@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from loadtest.stack import manifests
 from loadtest.support.documents import document
 from sublet.cli import main
-from sublet.cluster.constraints import LOCK
+from sublet.cluster.constraints import OWN_TAINTS
 from sublet.cluster.kubernetes.names import RELEASED
 
 
@@ -50,7 +50,8 @@ def test_all_means_every_deployment_with_the_gate(plane, namespaces):
 @pytest.mark.parametrize("option", ["--locks", "--all"])
 def test_locks_are_taken_off_and_other_taints_stay(plane, namespaces, option):
     name, own = namespaces[0], {"key": "gpu", "effect": "NoSchedule"}
-    plane.add_node(name, {"cpu": "1"}, {}, [own, {"key": LOCK, "value": "1", "effect": "NoSchedule"}])
+    sublets = [{"key": key, "value": "1", "effect": "NoSchedule"} for key in OWN_TAINTS]
+    plane.add_node(name, {"cpu": "1"}, {}, [own, *sublets])
     try:
         result = release(plane, option)
         taints = plane.admin.request("GET", f"/api/v1/nodes/{name}")["spec"]["taints"]

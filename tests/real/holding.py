@@ -13,7 +13,7 @@ from loadtest.support.rig import rigged
 from loadtest.support.tiers import TieredRig
 from sublet.client import AsyncClient
 
-TOKEN, LOCK = "sublet.dev/token", "sublet.dev/hold"
+TOKEN, LOCK = "sublet.dev/token", "status-taint.cluster-autoscaler.kubernetes.io/sublet-hold"
 """Spelt out, since operators type them: a change to either must fail a test."""
 ON_THE_HOST = {"requests": {"cpu": "1m"}, "tolerations": [{"key": TOKEN, "operator": "Exists"}]}
 

@@ -24,7 +24,7 @@ CONSTRAINTS = Constraints(
 )
 POD = Pod("default", "w", "uid", REQUESTS, "a", "node", ready=True, killed_at=TIME, seat="seat-1")
 MOVABLE = replace(POD, profile=Profile("Deployment/a", 9000, {"app": "a"}, CONSTRAINTS))
-SPARE = Placeholders("spare", 2, (("cpu", 4000),), (("pool", "big"),), CONSTRAINTS.tolerations, avoid=("n",))
+SPARE = Placeholders("spare", 2, (("cpu", 4000),), (("pool", "big"),), CONSTRAINTS.tolerations)
 EVENTS = [
     TaskSubmitted(
         task="t", tenant="a", pool=["x", "y"], requests={"memory": "2Gi"}, max_attempts=5, timeout="3m"

@@ -1,4 +1,4 @@
-from sublet.cluster.constraints import Constraints, Requirement, Toleration
+from sublet.cluster.constraints import FULL, LOCK, Constraints, Requirement, Taint, Toleration
 from sublet.observer.rejections import FULL_FOR_S
 from sublet.warmer.relief import MOST_OF_A_SHAPE, MOST_SHAPES
 from tests.warmer.campus import BOOT, USER, Campus, user_node
@@ -25,8 +25,34 @@ def test_the_placeholder_is_shaped_like_the_pod_but_not_tied_to_its_node():
     needs = Constraints(USER, (term,), (Toleration("dedicated"),))
     campus = Campus(nodes=[user_node("n1")]).run(until=10).turn_away("ada", cpu=2, node="n1", needs=needs)
     (made,) = campus.run(until=11).cluster.placeholders.values()
-    assert (made.requests, made.avoid) == ((("cpu", 2000),), ("n1",))
+    assert made.requests == (("cpu", 2000),)
     assert made.constraints == Constraints(USER | {"purpose": "class"}, tolerations=needs.tolerations)
+
+
+def test_a_full_node_is_tainted_for_a_while_so_that_any_pod_waits_for_another():
+    campus = Campus(nodes=[user_node("n1")]).run(until=10).turn_away("ada", node="n1").run(until=11)
+    campus.start_pod("bob").run(until=5 + FULL_FOR_S)
+    assert (campus.cluster.nodes["n1"].taints, campus.cluster.pods["hub/bob"].node) == ((Taint(FULL),), None)
+    campus.run(until=15 + FULL_FOR_S)
+    assert (campus.cluster.nodes["n1"].taints, campus.cluster.pods["hub/bob"].node) == ((), "n1")
+
+
+def test_a_taint_that_outlived_its_cause_while_sublet_was_down_is_taken_off():
+    campus = Campus(nodes=[user_node("n1", taints=(Taint("gpu"), Taint(FULL)))]).run(until=5)
+    assert campus.cluster.nodes["n1"].taints == (Taint("gpu"),)
+
+
+def test_cluster_autoscaler_leaves_sublets_taints_out_of_its_template_of_a_node():
+    assert {key.partition("/")[0] for key in (LOCK, FULL)} == {
+        "status-taint.cluster-autoscaler.kubernetes.io"
+    }
+
+
+def test_the_placeholder_of_a_pod_that_tolerates_everything_keeps_off_the_full_node():
+    campus = Campus(nodes=[user_node("n1", taints=(Taint("dedicated"),))]).run(until=10)
+    campus.turn_away("ada", node="n1", needs=Constraints(USER, tolerations=(Toleration(),))).run(until=15)
+    (made,) = campus.cluster.placeholders.values()
+    assert (made.tolerations, campus.placeholders) == ((Toleration("dedicated"),), ["waiting"])
 
 
 def test_a_storm_of_rejections_makes_few_placeholders():

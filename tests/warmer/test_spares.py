@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
-from sublet.cluster.constraints import Taint
+from sublet.cluster.constraints import LOCK, Taint, Toleration
+from sublet.cluster.port import KeepPlaceholders
 from tests.warmer.campus import BOOT, GI, MI, Campus, user_node
 
 CLASS = {"cron": "0 1 * * *", "duration": "1h", "nodes": 2}
@@ -108,3 +111,70 @@ def test_a_cordoned_node_is_not_warm_and_its_placeholder_moves_on():
     campus = Campus(least=1).headroom().run(until=10).change_node("user-1", cordoned=True).run(until=15)
     assert campus.figures == (1, 0, 1)
     assert campus.run(until=1000).placeholders == ["user-2"]
+
+
+@pytest.mark.parametrize("closed", [{"cordoned": True}, {"down_since": 10}, {"taints": (Taint(LOCK, "1"),)}])
+def test_only_the_placeholder_of_a_closed_node_moves_and_no_template_changes(closed):
+    campus = Campus(nodes=[user_node(name) for name in ("n1", "n2", "n3")]).headroom(nodes=2).run(until=10)
+    template = campus.cluster.placeholders["spare"]
+    [staying] = [pod for pod in campus.cluster.pods.values() if pod.node == "n2"]
+    campus.change_node("n1", **closed).run(until=15)
+    assert (campus.placeholders, campus.cluster.placeholders["spare"]) == (["n2", "n3"], template)
+    assert staying in campus.cluster.pods.values()
+
+
+def test_a_placeholder_that_would_only_come_back_is_not_evicted():
+    campus = Campus(nodes=[user_node("n1")]).headroom(tolerations=[{"key": LOCK, "operator": "Exists"}])
+    pods = dict(campus.run(until=10).cluster.pods)
+    assert campus.change_node("n1", taints=(Taint(LOCK, "1"),)).run(until=100).cluster.pods == pods
+
+
+def under_admission(campus, admit):
+    """Returns the list to which each write of the placeholders is added."""
+    apply, writes = campus.cluster.apply, []
+
+    def admitting(call, now):
+        if not (isinstance(call, KeepPlaceholders) and call.wanted):
+            return apply(call, now)
+        writes.append(call.wanted)
+        return replace(apply(replace(call, wanted=admit(call.wanted)), now), call=call)
+
+    campus.cluster.apply = admitting
+    return writes
+
+
+def as_autopilot(written):
+    return replace(
+        written,
+        requests=(("cpu", 1250), ("ephemeral-storage", GI * 1000)),
+        node_selector=(("arch", "amd64"), *written.node_selector),
+        tolerations=(*written.tolerations, Toleration("kubernetes.io/arch", "amd64", "NoSchedule")),
+        scheduler_name="gke.io/optimize-utilization-scheduler",
+    )
+
+
+def test_what_admission_adds_to_the_template_causes_no_further_write():
+    campus = Campus(least=1)
+    writes = under_admission(campus, as_autopilot)
+    campus.headroom(requests={"cpu": 1.1}, tolerations=[{"key": "spot"}]).run(until=3600)
+    assert len(writes) == 1
+
+    campus.headroom(requests={"cpu": 1}).run(until=7200)
+    assert [(each.requests, each.tolerations) for each in writes[1:]] == [((("cpu", 1000),), ())]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"replicas": 5}, {"requests": (("cpu", 1),)}, {"node_selector": ()}, {"tolerations": ()}]
+)
+def test_an_edit_of_what_sublet_owns_is_undone(edit):
+    campus = Campus(least=1).headroom(tolerations=[{"key": "spot"}]).run(until=10)
+    wanted = campus.cluster.placeholders["spare"]
+    campus.cluster.apply(KeepPlaceholders("spare", replace(wanted, **edit)), 10)
+    assert campus.run(until=20).cluster.placeholders["spare"] == wanted
+
+
+def test_a_new_leader_writes_the_template_once_so_that_an_upgrade_reaches_it():
+    campus = Campus(least=1).headroom().run(until=10)
+    writes = under_admission(campus, lambda written: written)
+    campus.restart().run(until=3600)
+    assert writes == [campus.cluster.placeholders["spare"]]

@@ -35,7 +35,10 @@ spec:
       terminationGracePeriodSeconds: {{ add . 30 }}
       {{- end }}
       securityContext: {{- toYaml $.Values.podSecurityContext | nindent 8 }}
-      {{- range $field, $value := pick $.Values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      # Only Sublet takes this taint off a node, so it must be able to start there.
+      {{- $full := dict "key" "status-taint.cluster-autoscaler.kubernetes.io/sublet-full" "operator" "Exists" }}
+      tolerations: {{ append ($.Values.tolerations | default list) $full | toJson }}
+      {{- range $field, $value := pick $.Values "nodeSelector" "affinity" "priorityClassName" }}
       {{- with $value }}
       {{ $field }}: {{ toJson . }}
       {{- end }}

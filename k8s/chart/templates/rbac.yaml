@@ -38,6 +38,7 @@ placeholders:
   namespaces: [{{ quote .Release.Namespace }}]
   rules:
     - {apiGroups: [apps], resources: [deployments], verbs: [create, update, delete]}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 priority:
   service: actuator
   rules:

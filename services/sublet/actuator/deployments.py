@@ -190,7 +190,6 @@ class Deployments:
             traceparent=seat.cause.traceparent,
             tolerations=tolerations_for(seat_key, seat),
             nowhere_else=site_of(seat_key) is not None,
-            avoid=roster.avoided_by(seat_key, seat),
             plain_version=pod.plain_version,
         )
 

@@ -115,7 +115,6 @@ class Jobs:
             node_selector=self._roster.selector_of(seat),
             tolerations=tolerations_for(key, seat),
             nowhere_else=site_of(key) is not None,
-            avoid=self._roster.avoided_by(key, seat),
             traceparent=assignment.traceparent,
             environment=tuple(environment.items()),
         )

@@ -1,6 +1,7 @@
 """Keeps a lock on each node of a hold, and on no other."""
 
 from sublet.actuator.attempts import Attempts
+from sublet.cluster.constraints import FORMER_LOCK
 from sublet.cluster.port import Answer, Lock
 from sublet.frame.core import Now
 from sublet.frame.roster import Changes, Roster
@@ -47,7 +48,8 @@ class Locks:
     def _for_node(self, name: str) -> Lock | None:
         node = self._roster.nodes.get(name)
         if (hold := self._hold_on.get(name)) is not None:
-            return Lock(name, hold) if node and node.lock != hold else None
+            is_due = node and (node.lock != hold or any(taint.key == FORMER_LOCK for taint in node.taints))
+            return Lock(name, hold) if is_due else None
         # A lock of ours may be there unseen: it is new, or its node has been written off.
         stray = name in self._ours or (node and node.lock is not None and self._roster.grid_with(node))
         return Lock(name, None) if stray else None

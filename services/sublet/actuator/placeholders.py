@@ -1,16 +1,19 @@
 """Makes the Deployments of placeholders match what the warmer wants."""
 
 from sublet.actuator.attempts import Attempts
-from sublet.cluster.port import Answer, KeepPlaceholders
+from sublet.cluster.port import Answer, KeepPlaceholders, Placeholders
 from sublet.frame.core import Now
 from sublet.frame.roster import Changes, Roster
 
 
 class PlaceholderDeployments:
+    """Each is written once by every leader, since what is seen of it does not include the whole template."""
+
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._calls = Attempts()
         self._names: dict[str, None] = {}
+        self._written: dict[str, Placeholders] = {}
 
     def note(self, changes: Changes) -> None:
         self._names.update(dict.fromkeys(changes.placeholders))
@@ -18,7 +21,12 @@ class PlaceholderDeployments:
             self._names.update(dict.fromkeys([*self._roster.placeholders, *self._roster.warmer.placeholders]))
 
     def answered(self, answer: Answer, now: Now) -> None:
-        self._names[self._calls.answered(answer, now.time)] = None
+        assert isinstance(answer.call, KeepPlaceholders)
+        name = self._calls.answered(answer, now.time)
+        self._names[name] = None
+        self._written.pop(name, None)
+        if answer.call.wanted and answer.outcome != "failed":
+            self._written[name] = answer.call.wanted
 
     def attend(self, now: Now) -> list[KeepPlaceholders]:
         # Until the warmer has spoken, those that exist may all be wanted.
@@ -26,10 +34,25 @@ class PlaceholderDeployments:
             return []
         names, self._names, calls = [*self._names, *self._calls.due(now.heard)], {}, []
         for name in dict.fromkeys(names):
-            call = KeepPlaceholders(name, warmer.placeholders.get(name))
-            is_so = call.wanted == self._roster.placeholders.get(name)
-            calls += self._calls.pursue(name, None if is_so else call)
+            wanted, seen = warmer.placeholders.get(name), self._roster.placeholders.get(name)
+            if wanted and seen:
+                is_so = wanted == self._written.get(name) and _has_all_of(wanted, seen)
+            else:
+                is_so = wanted == seen
+            calls += self._calls.pursue(name, None if is_so else KeepPlaceholders(name, wanted))
         return calls
 
     def next_due(self) -> float | None:
         return self._calls.next_due()
+
+
+def _has_all_of(wanted: Placeholders, seen: Placeholders) -> bool:
+    """Admission may add to a template, and raise its requests, as GKE Autopilot does."""
+    requests = dict(seen.requests)
+    return (
+        (seen.replicas, seen.owner) == (wanted.replicas, wanted.owner)
+        and wanted.scheduler_name in (None, seen.scheduler_name)
+        and set(wanted.node_selector) <= set(seen.node_selector)
+        and set(wanted.tolerations) <= set(seen.tolerations)
+        and all(amount <= requests.get(name, 0) for name, amount in wanted.requests)
+    )

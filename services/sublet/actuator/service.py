@@ -10,12 +10,14 @@ from sublet.actuator.bulletins import bulletins
 from sublet.actuator.departures import Departures
 from sublet.actuator.deployments import Deployments
 from sublet.actuator.forecast import Forecast
+from sublet.actuator.full_nodes import FullNodes
 from sublet.actuator.jobs import Jobs
 from sublet.actuator.locks import Locks
 from sublet.actuator.moves import Moves
 from sublet.actuator.placeholders import PlaceholderDeployments
 from sublet.actuator.rivals import Rivals
 from sublet.actuator.statuses import Statuses
+from sublet.actuator.stranded import StrandedPlaceholders
 from sublet.cluster.port import (
     Admit,
     Anchor,
@@ -29,6 +31,7 @@ from sublet.cluster.port import (
     KeepPlaceholders,
     Lock,
     Scale,
+    TaintFull,
     WriteStatus,
 )
 from sublet.frame.core import Input, Now, Output, Remark, Shard, earliest
@@ -45,6 +48,8 @@ class Actuator:
         self._jobs, self._anchors = Jobs(roster), Anchors(roster)
         self._locks = Locks(roster, store)
         self._placeholders = PlaceholderDeployments(roster)
+        self._full_nodes = FullNodes(roster)
+        self._stranded = StrandedPlaceholders(roster)
         self._begun = False
         self._failing: set[str] = set()
 
@@ -57,6 +62,8 @@ class Actuator:
         self._jobs.note(changes)
         self._locks.note(changes)
         self._placeholders.note(changes)
+        self._full_nodes.note(changes)
+        self._stranded.note(changes)
         self._anchors.note(changes, now)
         self._statuses.note(changes)
         # What the first report holds is not news.
@@ -72,6 +79,8 @@ class Actuator:
         if not now.stale:
             parts = (
                 self._locks,
+                self._full_nodes,
+                self._stranded,
                 self._deployments,
                 self._departures,
                 self._moves,
@@ -92,6 +101,8 @@ class Actuator:
             self._jobs.next_due(),
             self._locks.next_due(),
             self._placeholders.next_due(),
+            self._full_nodes.next_due(),
+            self._stranded.next_due(),
             self._anchors.due,
             self._statuses.due,
         )
@@ -101,6 +112,8 @@ class Actuator:
         match answer.call:
             case Scale() | InstallGate() | DropOutdated() | Admit():
                 self._deployments.answered(answer, now)
+            case Evict() if self._stranded.awaits(answer.call):
+                self._stranded.answered(answer, now)
             case Drain() | Evict():
                 self._departures.answered(answer, now)
                 if answer.outcome == "refused":
@@ -109,6 +122,8 @@ class Actuator:
                 self._jobs.answered(answer, now)
             case Lock():
                 self._locks.answered(answer, now)
+            case TaintFull():
+                self._full_nodes.answered(answer, now)
             case KeepPlaceholders():
                 self._placeholders.answered(answer, now)
             case Anchor():

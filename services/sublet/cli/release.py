@@ -31,7 +31,7 @@ def _namespaced(text: str) -> tuple[str, str]:
 @click.option(
     "--all", "everything", is_flag=True, help="Every gated Deployment, all placeholders, and --locks."
 )
-@click.option("--locks", is_flag=True, help="Take the lock of every hold off its nodes.")
+@click.option("--locks", is_flag=True, help="Take Sublet's taints off all held and full nodes.")
 @setting("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
 def release(
     pools: tuple[str, ...],
@@ -104,12 +104,13 @@ async def _release(
 async def _unlock(connection: "Connection") -> list[str]:
     from sublet.cluster.kubernetes.calls import perform
     from sublet.cluster.kubernetes.locking import locked_nodes
-    from sublet.cluster.port import Lock
+    from sublet.cluster.port import Lock, TaintFull
 
     names, failures = await locked_nodes(connection), []
     for name in names:
-        if (answer := await perform(connection, Lock(name, None))).outcome == "failed":
-            failures.append(f"Could not unlock node {name}: {answer.detail}")
+        answers = [await perform(connection, call) for call in (Lock(name, None), TaintFull(name, False))]
+        if refusals := [answer.detail for answer in answers if answer.outcome == "failed"]:
+            failures.append(f"Could not unlock node {name}: {refusals[0]}")
         else:
             click.echo(f"Node {name} is unlocked.")
     if not names:

@@ -27,6 +27,7 @@ from sublet.cluster.port import (
     RetryPods,
     Scale,
     Sight,
+    TaintFull,
     Usage,
     WriteStatus,
 )
@@ -107,6 +108,10 @@ def _in_words(call: Call, key: str) -> str:
             words = f"delete Job {key}"
         case Lock():
             words = f"lock node {key} for hold {call.hold}" if call.hold else f"unlock node {key}"
+        case TaintFull():
+            words = (
+                f"taint node {key} as full" if call.full else f"take the taint off node {key}, which was full"
+            )
         case KeepPlaceholders():
             words = f"keep {call.wanted.replicas if call.wanted else 'no'} placeholders for {key}"
         case WriteStatus():

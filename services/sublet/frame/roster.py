@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from sublet.cluster.constraints import LOCK, TOKEN, Toleration, selects
+from sublet.cluster.constraints import FULL, LOCK, OWN_TAINTS, TOKEN, Toleration, selects
 from sublet.cluster.port import Deployment, Node, Placeholders, Pod, Rejection
 from sublet.contract.policy import Grid, Policy, Pool, key_of
 from sublet.frame.balancing import BalancerReport, Heat, Move
@@ -140,13 +140,6 @@ class Roster:
         labelled = seat.token is not None and (node is None or TOKEN in node.labels)
         return tuple((labels | {TOKEN: seat.token or ""} if labelled else labels).items())
 
-    def full_nodes(self) -> set[str]:
-        return {each.node for each in self.rejections.values()}
-
-    def avoided_by(self, key: str, seat: Seat) -> tuple[str, ...]:
-        """The scheduler still believes that a full node has a pod slot."""
-        return () if site_of(key) else tuple(sorted(self.full_nodes() - {seat.node}))
-
     def node_token(self, token: str | None) -> str | None:
         """A token that no node carries only tells pools apart."""
         return token if token in self.node_tokens else None
@@ -160,7 +153,7 @@ class Roster:
         """Whether the pool's workers may run tasks with this token there, when the node is open."""
         if (target := self.targets.get(pool.key)) is None or node.token != self.node_token(token):
             return False
-        taints = [taint for taint in node.taints if taint.key not in (TOKEN, LOCK)]
+        taints = [taint for taint in node.taints if taint.key not in (TOKEN, *OWN_TAINTS)]
         return (
             self.grid_with(node) is self.policy.grid_of[pool.spec.tenant]
             and selects(pool.spec.node_selector, node.labels)
@@ -197,8 +190,8 @@ class Roster:
 
 
 def tolerations_for(key: str, seat: Seat) -> tuple[Toleration, ...]:
-    """A worker of a site may pass that site's lock, and no other."""
-    passes = {TOKEN: seat.token, LOCK: site_of(key)}
+    """A worker of a site may pass that site's lock and no other. It needs its node even if that is full."""
+    passes = {TOKEN: seat.token, LOCK: site_of(key), FULL: "" if site_of(key) else None}
     return tuple(Toleration(taint, value) for taint, value in passes.items() if value is not None)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from sublet.cluster.constraints import LOCK
+from sublet.cluster.constraints import OWN_TAINTS
 from sublet.cluster.port import Node
 from sublet.contract.envelope import Cause
 from sublet.contract.events import QueueDepth
@@ -219,6 +219,6 @@ def _has_changed(before: Node | None, node: Node | None) -> bool:
     """In anything that makes a placement possible. A lock does not."""
 
     def essence(node: Node | None) -> object:
-        return node and (node.allocatable, node.labels, [taint for taint in node.taints if taint.key != LOCK])
+        return node and (node.allocatable, node.labels, [t for t in node.taints if t.key not in OWN_TAINTS])
 
     return essence(before) != essence(node)

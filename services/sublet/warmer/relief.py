@@ -4,8 +4,8 @@ import zlib
 from collections import Counter
 from dataclasses import replace
 
-from sublet.cluster.constraints import HOSTNAME, LOCK, NODE_NAME
-from sublet.cluster.port import Placeholders, Rejection
+from sublet.cluster.constraints import HOSTNAME, NODE_NAME, OWN_TAINTS, Taint, Toleration
+from sublet.cluster.port import Node, Placeholders, Rejection
 from sublet.frame.roster import Roster
 
 MOST_SHAPES = 4
@@ -15,15 +15,15 @@ MOST_OF_A_SHAPE = 3
 
 def relief(roster: Roster) -> dict[str, Placeholders]:
     rejections = sorted(roster.rejections.values(), key=lambda each: (each.at, each.uid))
-    shapes = Counter(_shape_of(each) for each in rejections if not each.resident)
-    avoid, wanted = tuple(sorted(roster.full_nodes())), {}
+    shapes = Counter(_shape_of(each, roster.nodes.get(each.node)) for each in rejections if not each.resident)
+    wanted = {}
     for shape, count in list(shapes.items())[:MOST_SHAPES]:
         name = f"pod-slots:{zlib.crc32(repr(shape).encode())}"
-        wanted[name] = replace(shape, name=name, replicas=min(count, MOST_OF_A_SHAPE), avoid=avoid)
+        wanted[name] = replace(shape, name=name, replicas=min(count, MOST_OF_A_SHAPE))
     return wanted
 
 
-def _shape_of(rejection: Rejection) -> Placeholders:
+def _shape_of(rejection: Rejection, node: Node | None) -> Placeholders:
     """Without what ties the pod to one node, or to one hold."""
     needs = rejection.constraints
     labels = dict(needs.node_selector)
@@ -34,5 +34,12 @@ def _shape_of(rejection: Rejection) -> Placeholders:
         replicas=0,
         requests=tuple(sorted(each for each in rejection.requests.items() if each[0] != "pods" and each[1])),
         node_selector=tuple(sorted(each for each in labels.items() if each[0] not in (HOSTNAME, NODE_NAME))),
-        tolerations=tuple(each for each in needs.tolerations if each.key != LOCK),
+        tolerations=_tolerations(needs.tolerations, node.taints if node else ()),
     )
+
+
+def _tolerations(own: tuple[Toleration, ...], taints: tuple[Taint, ...]) -> tuple[Toleration, ...]:
+    """One for any taint would let the placeholder onto the full node, so it gives way to that node's own."""
+    named = [each for each in own if each.key]
+    named += [Toleration(taint.key) for taint in taints if any(not t.key and t.tolerates(taint) for t in own)]
+    return tuple(dict.fromkeys(each for each in named if each.key not in OWN_TAINTS))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from sublet.cluster.constraints import LOCK, Constraints, selects
+from sublet.cluster.constraints import OWN_TAINTS, Constraints, selects
 from sublet.cluster.port import Node
 from sublet.frame.core import Now
 from sublet.frame.resources import ONE, Resources, thousandths
@@ -15,7 +15,7 @@ SHRINK_AFTER_S = 10
 GROW_AFTER_S = 300
 """A node looks larger than it is until its DaemonSets have come, and while one of them is replaced."""
 
-_PASSING_TAINTS = (LOCK, "node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
+_PASSING_TAINTS = (*OWN_TAINTS, "node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
 
 
 class Sizing:

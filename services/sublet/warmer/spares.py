@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sublet.cluster.constraints import Constraints, Toleration
+from sublet.cluster.constraints import Constraints, Toleration, selects
 from sublet.cluster.port import Node, Placeholders
 from sublet.contract.policy import Headroom
 from sublet.frame.core import Now, earliest
@@ -22,7 +22,7 @@ class Spares:
         self.headroom, self._roster = headroom, roster
         self._constraints = _constraints_of(headroom)
         seen = roster.placeholders.get(headroom.name)
-        alike = recall and seen and seen.constraints.node_selector == self._constraints.node_selector
+        alike = recall and seen and selects(self._constraints.node_selector, dict(seen.node_selector))
         last = dict(seen.requests) if seen and alike else {}
         self._sizing = Sizing(self._constraints, headroom.spec.requests, last)
         self._short: tuple[int, float] | None = None
@@ -55,7 +55,6 @@ class Spares:
             node_selector=tuple(sorted(spec.node_selector.items())),
             tolerations=self._constraints.tolerations,
             scheduler_name=None if spec.scheduler_name == "default-scheduler" else spec.scheduler_name,
-            avoid=self._to_avoid(),
             owner=verdict.uid if verdict else None,
         )
 
@@ -92,15 +91,6 @@ class Spares:
             for pod in pods
             if pod.placeholder == self.headroom.name and pod.node and pod.killed_at is None
         ]
-
-    def _to_avoid(self) -> tuple[str, ...]:
-        """Any change makes all its pods anew, so a node that has gone is dropped only along with another."""
-        nodes, seen = self._roster.nodes, self._roster.placeholders.get(self.headroom.name)
-        avoided = seen.avoid if seen else ()
-        full = self._roster.full_nodes() & self._sizing.rooms.keys()
-        suspects = {*avoided, *full, *self._hosts()} & nodes.keys()
-        closed = {name for name in suspects if not _is_open(nodes[name])}
-        return avoided if closed == nodes.keys() & avoided else tuple(sorted(closed))
 
 
 def _constraints_of(headroom: Headroom) -> Constraints:

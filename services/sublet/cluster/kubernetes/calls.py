@@ -8,7 +8,7 @@ from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.endings import ENDED_PHASES
 from sublet.cluster.kubernetes.gate import install_gate
 from sublet.cluster.kubernetes.jobs import job_manifest
-from sublet.cluster.kubernetes.locking import lock
+from sublet.cluster.kubernetes.locking import taint_node
 from sublet.cluster.kubernetes.names import LEAVING
 from sublet.cluster.kubernetes.paths import deployment_path, job_path, jobs_path, pod_path, template_path
 from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, Home, keep_placeholders
@@ -35,6 +35,7 @@ from sublet.cluster.port import (
     PostEvent,
     RetryPods,
     Scale,
+    TaintFull,
     WriteStatus,
 )
 
@@ -65,8 +66,8 @@ async def _dispatch(connection: Connection, call: Call, home: Home, *, first_try
             await drop_outdated(connection, call)
         case RetryPods():
             await retry_pods(connection, call.namespace, call.name)
-        case Lock():
-            await lock(connection, call)
+        case Lock() | TaintFull():
+            await taint_node(connection, call)
         case KeepPlaceholders():
             await keep_placeholders(connection, call, home)
         case CreateJob() | CreateProbe():

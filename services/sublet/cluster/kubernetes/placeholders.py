@@ -9,14 +9,13 @@ from sublet.cluster.kubernetes.amounts import read_amounts
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.names import PLACEHOLDER, PLACEHOLDER_CLASS
 from sublet.cluster.kubernetes.paths import DEPLOYMENTS_PATH, deployment_path, deployments_path
-from sublet.cluster.kubernetes.placing import REQUIRED, keeping_off, read_constraints, written_toleration
+from sublet.cluster.kubernetes.placing import read_constraints, written_toleration
 from sublet.cluster.port import PLACEHOLDER_PRIORITY, ClusterError, KeepPlaceholders, Placeholders
 from sublet.contract.policy import API_VERSION
 
 _CLASS_PATH = f"/apis/scheduling.k8s.io/v1/priorityclasses/{PLACEHOLDER_CLASS}"
 _DEFAULT_SCHEDULER = "default-scheduler"
 _NEED_NO_LIMIT = ("cpu", "memory", "ephemeral-storage")
-_NOBODY = 65535
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,6 @@ def read_placeholders(deployment: Json, namespace: str) -> Placeholders | None:
         node_selector=tuple(sorted(constraints.node_selector.items())),
         tolerations=constraints.tolerations,
         scheduler_name=None if scheduler == _DEFAULT_SCHEDULER else scheduler,
-        avoid=tuple(node for term in constraints.affinity for each in term for node in each.values),
         owner=next((owner["uid"] for owner in metadata.get("ownerReferences", ())), None),
     )
 
@@ -130,24 +128,20 @@ def _manifest(wanted: Placeholders, home: Home) -> Json:
 
 
 def _pod_spec(wanted: Placeholders, image: str) -> Json:
-    """With no anti-affinity: its size keeps each on a node of its own."""
+    """Its size keeps each on a node of its own. It names no node, since Karpenter would then ignore it."""
     requests = {name: f"{thousandths}m" for name, thousandths in wanted.requests}
     limits = {name: amount for name, amount in requests.items() if name not in _NEED_NO_LIMIT}
-    affinity = {
-        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchFields": keeping_off(wanted.avoid)}]}}
-    }
     return {
         "priorityClassName": PLACEHOLDER_CLASS,
         "terminationGracePeriodSeconds": 0,
         "schedulerName": wanted.scheduler_name,
         "nodeSelector": dict(wanted.node_selector),
         "tolerations": list(map(written_toleration, wanted.tolerations)),
-        "affinity": affinity if wanted.avoid else None,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
+        # The user is the image's, or the one that OpenShift assigns.
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": _NOBODY,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [

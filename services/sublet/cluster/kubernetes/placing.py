@@ -1,8 +1,6 @@
 """What a pod's spec says of where it may run."""
 
-from collections.abc import Iterable
-
-from sublet.cluster.constraints import NODE_NAME, Constraints, Requirement, Toleration
+from sublet.cluster.constraints import Constraints, Requirement, Toleration
 from sublet.cluster.kubernetes.connection import Json
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -37,11 +35,6 @@ def written_toleration(toleration: Toleration) -> Json:
         "value": toleration.value,
         "effect": toleration.effect,
     }
-
-
-def keeping_off(nodes: Iterable[str]) -> list[Json]:
-    """For `matchFields`, in which a requirement takes only one value."""
-    return [{"key": NODE_NAME, "operator": "NotIn", "values": [node]} for node in nodes]
 
 
 def node_terms(spec: Json) -> list[Json]:

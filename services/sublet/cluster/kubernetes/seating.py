@@ -5,7 +5,6 @@ from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.names import DELETION_COST, SEAT, TRACEPARENT
 from sublet.cluster.kubernetes.placing import (
     REQUIRED,
-    keeping_off,
     node_terms,
     place_depends_on_others,
     written_toleration,
@@ -33,15 +32,14 @@ def narrowed_terms(call: Admit | CreateJob, spec: Json) -> list[Json]:
     """Labels go here too, and not in `nodeSelector`, where a clash with the pod's own would be an error."""
     labels = [_one_of(label, value) for label, value in call.node_selector]
     pinned = call.nowhere_else or not place_depends_on_others(spec)
-    fields = [_one_of(NODE_NAME, call.node)] if call.node and pinned else keeping_off(call.avoid)
+    fields = [_one_of(NODE_NAME, call.node)] if call.node and pinned else []
     if not labels and not fields:
         return []
 
     def narrowed(term: Json) -> Json:
-        return {
-            "matchExpressions": [*term.get("matchExpressions", ()), *labels],
-            "matchFields": [*term.get("matchFields", ()), *fields],
-        }
+        parts = {"matchExpressions": labels, "matchFields": fields}
+        # Karpenter boots no node for a pod with `matchFields`, so only a pinned one gets any.
+        return term | {name: [*term.get(name, ()), *added] for name, added in parts.items() if added}
 
     # An empty term matches no node, so adding to it would widen it.
     return [term and narrowed(term) for term in node_terms(spec)] or [narrowed({})]

@@ -22,6 +22,7 @@ from sublet.cluster.port.calls import (
     PostEvent,
     RetryPods,
     Scale,
+    TaintFull,
     WriteStatus,
 )
 from sublet.cluster.port.sights import (
@@ -79,6 +80,7 @@ __all__ = [
     "Sample",
     "Scale",
     "Sight",
+    "TaintFull",
     "Template",
     "Usage",
     "VolumeClaim",

@@ -59,8 +59,6 @@ class Admit:
     """Beside its own."""
     nowhere_else: bool = False
     """Whether it must run on `node` whatever its place depends on."""
-    avoid: tuple[str, ...] = ()
-    """The names of nodes that it must keep off, wherever the scheduler chooses."""
     plain_version: str | None = field(default=None, compare=False)
     """The pod's, as it was seen."""
 
@@ -113,7 +111,6 @@ class CreateJob:
     """For every container, to the letter."""
     tolerations: tuple[Toleration, ...] = ()
     nowhere_else: bool = False
-    avoid: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +131,15 @@ class Lock:
 
     name: str
     hold: str | None
+    namespace: ClassVar[str] = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TaintFull:
+    """Put on a node the taint that says it has no pod slot, or take that off."""
+
+    name: str
+    full: bool
     namespace: ClassVar[str] = ""
 
 
@@ -191,6 +197,7 @@ Call = (
     | CreateProbe
     | DeleteJob
     | Lock
+    | TaintFull
     | KeepPlaceholders
     | WriteStatus
     | PostEvent

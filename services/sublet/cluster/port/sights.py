@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sublet.cluster.constraints import (
+    FORMER_LOCK,
+    FULL,
     LOCK,
     TOKEN,
     Constraints,
@@ -60,7 +62,11 @@ class Node:
     @property
     def lock(self) -> str | None:
         """What `Lock` wrote on it."""
-        return self._taint(LOCK)
+        return (self._taint(LOCK) or self._taint(FORMER_LOCK)) if self.taints else None
+
+    @property
+    def has_full_taint(self) -> bool:
+        return self._taint(FULL) is not None
 
     def whole(self, resource: str) -> int:
         """What it has for all pods together."""
@@ -160,7 +166,7 @@ class Rejection:
 class Placeholders:
     """A Deployment of pods that do nothing, with a low priority and no grace. Its namespace is the adapter's.
 
-    A sight shows it equal to what `KeepPlaceholders` last wrote, unless someone else has changed it.
+    A sight shows what `KeepPlaceholders` last wrote, with whatever admission or anyone else has changed.
     A change to anything but `replicas` and `owner` replaces all its pods, the old ones first.
     """
 
@@ -175,13 +181,12 @@ class Placeholders:
     scheduler_name: str | None = None
     """`None` is the default scheduler."""
     avoid: tuple[str, ...] = ()
-    """The names of nodes that its pods must keep off, sorted."""
+    """Found only in stored reports. Taints keep the pods off nodes."""
     owner: str | None = None
     """The uid of the Headroom called `name`, with which Kubernetes is to delete it."""
 
     @property
     def constraints(self) -> Constraints:
-        """Apart from `avoid`."""
         return Constraints(dict(self.node_selector), tolerations=self.tolerations)
 
 

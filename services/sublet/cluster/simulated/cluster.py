@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sublet.cluster.constraints import LOCK, Taint, matches
+from sublet.cluster.constraints import FORMER_LOCK, FULL, LOCK, Taint, matches
 from sublet.cluster.port import (
     Admit,
     Anchor,
@@ -22,6 +22,7 @@ from sublet.cluster.port import (
     PostEvent,
     RetryPods,
     Scale,
+    TaintFull,
     WriteStatus,
 )
 from sublet.cluster.simulated.filters import profile_of
@@ -35,8 +36,8 @@ class SimulatedCluster(Workloads):
         key = f"{call.namespace}/{call.name}"
         if isinstance(call, WriteStatus | PostEvent):
             return Answer(call, "done")
-        if isinstance(call, Lock):
-            return self._lock(call)
+        if isinstance(call, Lock | TaintFull):
+            return self._taint(call)
         if isinstance(call, KeepPlaceholders):
             return self._keep_placeholders(call)
         if isinstance(call, CreateJob | CreateProbe):
@@ -77,12 +78,16 @@ class SimulatedCluster(Workloads):
                     self._store.put_pod(key, replace(pod, anchored=call.anchored))
         return Answer(call, "done")
 
-    def _lock(self, call: Lock) -> Answer:
+    def _taint(self, call: Lock | TaintFull) -> Answer:
         if (node := self.nodes.get(call.name)) is None:
             return Answer(call, "gone", f"There is no node {call.name}.")
-        if node.lock != call.hold:
-            others = tuple(taint for taint in node.taints if taint.key != LOCK)
-            self.put_node(replace(node, taints=(*others, Taint(LOCK, call.hold)) if call.hold else others))
+        if isinstance(call, Lock):
+            keys, added = {LOCK, FORMER_LOCK}, [Taint(LOCK, call.hold)] if call.hold else []
+        else:
+            keys, added = {FULL}, [Taint(FULL)] if call.full else []
+        taints = (*(taint for taint in node.taints if taint.key not in keys), *added)
+        if taints != node.taints:
+            self.put_node(replace(node, taints=taints))
         return Answer(call, "done")
 
     def _keep_placeholders(self, call: KeepPlaceholders) -> Answer:

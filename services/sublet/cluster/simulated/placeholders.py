@@ -42,4 +42,4 @@ class PlaceholderSets:
 
 
 def _needs(wanted: Placeholders) -> Needs:
-    return Needs(dict(wanted.requests, pods=ONE), wanted.constraints, avoid=wanted.avoid, yields=True)
+    return Needs(dict(wanted.requests, pods=ONE), wanted.constraints, yields=True)

@@ -19,7 +19,6 @@ class Needs(NamedTuple):
     constraints: Constraints
     node_selector: tuple[tuple[str, str], ...] = ()
     pin: str | None = None
-    avoid: tuple[str, ...] = ()
     yields: bool = False
     """Whether it is a placeholder, which any other pod displaces."""
 
@@ -29,7 +28,7 @@ class Needs(NamedTuple):
         if call.tolerations:
             own = replace(own, tolerations=(*own.tolerations, *call.tolerations))
         pinned = call.nowhere_else or not (depends.claims or depends.rules or depends.opaque)
-        return cls(pod.requests, own, call.node_selector, call.node if pinned else None, call.avoid)
+        return cls(pod.requests, own, call.node_selector, call.node if pinned else None)
 
     def shape(self) -> Hashable:
         """Equal for pods that fit in the same places."""
@@ -40,7 +39,6 @@ class Needs(NamedTuple):
             selector,
             own.affinity,
             own.tolerations,
-            self.avoid,
             self.yields,
         )
 
@@ -48,17 +46,14 @@ class Needs(NamedTuple):
         for resource, amount in self.requests.items():
             if amount and used.get(resource, 0) + amount > node.allocatable.get(resource, 0):
                 return False
-        return (
-            node.name not in self.avoid
-            and self.constraints.allow(node.name, node.labels, node.taints)
-            and all(node.labels.get(label) == value for label, value in self.node_selector)
+        return self.constraints.allow(node.name, node.labels, node.taints) and all(
+            node.labels.get(label) == value for label, value in self.node_selector
         )
 
     def selects(self, node: Node) -> bool:
         """Whether the node meets the pod's node affinity, of which the pin is a part."""
         return (
             self.pin in (None, node.name)
-            and node.name not in self.avoid
             and self.constraints.select(node.name, node.labels)
             and selects(dict(self.node_selector), node.labels)
         )
