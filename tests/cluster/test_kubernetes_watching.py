@@ -6,8 +6,10 @@ from contextlib import nullcontext
 import pytest
 
 from loadtest.stack import manifests
+from loadtest.stack.statuses import warning_event
 from sublet.cluster.kubernetes import following, watching
 from sublet.cluster.kubernetes.connection import StatusError
+from sublet.cluster.kubernetes.events import EVENTS_PATH
 from sublet.cluster.kubernetes.watching import watch
 
 
@@ -103,3 +105,26 @@ async def test_a_watch_that_is_throttled_at_first_is_tried_again(real, connectio
         await real.deployment(1)
         assert (await sights_until(sights, lambda sight: sight.pods))[-1].pods
     assert not refusals
+
+
+async def test_an_expired_watch_of_events_misses_none_and_causes_no_full_sight(real, connection, monkeypatch):
+    monkeypatch.setattr(following, "WATCH_S", 1)
+    [pod] = await real.workers(1)
+    event = warning_event(real.request("GET", real.path_of(pod)), "FailedMount", "late")
+    stream, watches = connection.stream, []
+
+    def with_a_gap(path, timeout_s, **query):
+        if path == EVENTS_PATH:
+            watches.append(query)
+            if len(watches) == 3:
+                real.request("POST", f"/api/v1/namespaces/{real.namespace}/events", event)
+                return nullcontext(expired())
+        return stream(path, timeout_s, **query)
+
+    connection.stream = with_a_gap
+    async with watch(connection) as sights:
+        await anext(sights)
+        seen = await sights_until(
+            sights, lambda sight: any(w and w.uid == pod.uid for w in sight.warnings.values())
+        )
+    assert not any(sight.full for sight in seen)

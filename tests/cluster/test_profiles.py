@@ -1,5 +1,6 @@
 import pytest
 
+from sublet.cluster.constraints import Dependencies, Requirement, TopologyRule
 from sublet.cluster.kubernetes.anchoring import anchoring
 from sublet.cluster.kubernetes.placing import REQUIRED
 from sublet.cluster.kubernetes.reading import read_pod
@@ -7,6 +8,7 @@ from sublet.cluster.kubernetes.seating import admission_patch
 from tests.cluster.samples import ADMIT, pod
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SPREAD = {"whenUnsatisfiable": "DoNotSchedule", "topologyKey": "zone", "maxSkew": 1}
 
 
 def owned(spec=None, kind="StatefulSet", **metadata):
@@ -28,9 +30,9 @@ def owned(spec=None, kind="StatefulSet", **metadata):
         (owned(annotations={"karpenter.sh/do-not-disrupt": "true"}), "do-not-disrupt"),
         (owned(annotations={"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}), "prefer-no-eviction"),
         (owned({"containers": [{"name": "web", "ports": [{"hostPort": 80}]}]}), "host port"),
-        (owned({"affinity": {"podAntiAffinity": {REQUIRED: [{}]}}}), "other pods"),
-        (owned({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}), "other pods"),
-        (owned({"volumes": [{"persistentVolumeClaim": {}}]}), "claims"),
+        (owned({"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": "zone"}]}}}), "other pods"),
+        (owned({"topologySpreadConstraints": [SPREAD]}), "other pods"),
+        (owned({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}), "claims"),
         (owned({"resourceClaims": [{"name": "gpu"}]}), "claims"),
     ],
 )
@@ -70,3 +72,45 @@ def test_only_the_pin_that_admission_wrote_is_left_out_of_a_pods_constraints():
         after = owned({"affinity": patch["spec"]["affinity"]}, **patch["metadata"])
         assert read_pod(after).profile == read_pod(before).profile
         assert len(read_pod(after).profile.constraints.affinity) == len(terms)
+
+
+def test_a_pod_that_is_never_moved_still_has_its_constraints_unless_it_belongs_to_its_node():
+    spec = {"nodeSelector": {"disk": "fast"}, "volumes": [{"emptyDir": {}}]}
+    assert read_pod(owned(spec)).profile.constraints.node_selector == {"disk": "fast"}
+    assert read_pod(owned(spec, kind="DaemonSet")).profile.constraints.node_selector == {}
+
+
+def dependencies_with_anti_affinity(**term):
+    affinity = {"podAntiAffinity": {REQUIRED: [{"topologyKey": "zone", "labelSelector": {}} | term]}}
+    return read_pod(owned({"affinity": affinity}, labels={"app": "db", "team": "a"})).profile.dependencies
+
+
+@pytest.mark.parametrize(
+    ("term", "namespaces", "opaque"),
+    [
+        ({}, ("apps",), False),
+        ({"namespaces": ["other"]}, ("other",), False),
+        ({"namespaceSelector": {}}, None, False),
+        ({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "other"}}}, ("other",), False),
+        ({"namespaceSelector": {"matchLabels": {"team": "a"}}}, None, True),
+    ],
+)
+def test_an_affinity_term_counts_the_pods_of_the_namespaces_that_it_names(term, namespaces, opaque):
+    rule = TopologyRule("anti-affinity", "zone", (), namespaces)
+    assert dependencies_with_anti_affinity(**term) == Dependencies(rules=(rule,), opaque=opaque)
+
+
+def test_label_keys_take_the_pods_own_values():
+    [rule] = dependencies_with_anti_affinity(matchLabelKeys=["app", "none"], mismatchLabelKeys=["team"]).rules
+    assert rule.selector == (Requirement("app", "In", ("db",)), Requirement("team", "NotIn", ("a",)))
+
+
+@pytest.mark.parametrize("selector", [{}, {"labelSelector": {}}])
+def test_a_spread_constraint_that_names_no_label_counts_no_pod(selector):
+    [rule] = read_pod(owned({"topologySpreadConstraints": [SPREAD | selector]})).profile.dependencies.rules
+    assert not rule.counts("apps", {"app": "db"})
+
+
+@pytest.mark.parametrize("spec", [{"volumes": [{"ephemeral": {}}]}, {"resourceClaims": [{"name": "gpu"}]}])
+def test_only_the_scheduler_can_place_a_pod_whose_claims_are_made_for_it(spec):
+    assert read_pod(owned(spec)).profile.dependencies == Dependencies(opaque=True)

@@ -55,6 +55,19 @@ def test_a_container_that_is_being_shrunk_still_holds_its_old_size():
     assert read_pod(shrinking).requests["cpu"] == 3000
 
 
+@pytest.mark.parametrize(
+    ("status", "millicores"),
+    [
+        ({"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Deferred"}]}, 500_000),
+        ({"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]}, 1000),
+        ({"resize": "Infeasible"}, 1000),
+    ],
+)
+def test_a_resize_counts_unless_it_is_infeasible(status, millicores):
+    growing = pod(status | {"containerStatuses": [container("1")]}, {"containers": [container("500")]})
+    assert read_pod(growing).requests["cpu"] == millicores
+
+
 @pytest.mark.parametrize("phase", ["Succeeded", "Failed"])
 def test_a_pod_that_has_ended_is_gone(phase):
     assert read_pod(pod({"phase": phase})) is None
@@ -145,34 +158,6 @@ def test_a_pod_is_pinned_unless_its_place_depends_on_what_sublet_cannot_see(spec
 def test_an_admitted_pod_costs_more_to_delete_than_its_gated_siblings(own, raised):
     patch = admission_patch(ADMIT, pod(annotations={DELETION_COST: own}))
     assert patch["metadata"]["annotations"][DELETION_COST] == raised
-
-
-def job_pod(status, **metadata):
-    owners = [{"kind": "Job", "name": "job", "controller": True}]
-    return pod(
-        status, **{"ownerReferences": owners, "annotations": {"sublet.dev/template": "big"}} | metadata
-    )
-
-
-@pytest.mark.parametrize(
-    ("why", "ended"),
-    [
-        ({}, "failed"),
-        ({"reason": "DeadlineExceeded"}, "failed"),
-        ({"reason": "Evicted", "message": "Container worker exceeded its storage limit."}, "failed"),
-        ({"reason": "Evicted", "message": "The node was low on resource: memory."}, None),
-        ({"reason": "OutOfpods"}, None),
-        ({"reason": "NodeLost"}, None),
-        ({"conditions": [{"type": "DisruptionTarget", "status": "True"}]}, None),
-    ],
-)
-def test_a_jobs_pod_fails_only_by_its_own_fault(why, ended):
-    seen = read_pod(job_pod({"phase": "Failed", **why}))
-    assert (seen and seen.ended) == ended
-
-
-def test_the_ended_pod_of_somebody_elses_job_is_gone():
-    assert read_pod(job_pod({"phase": "Succeeded"}, annotations={})) is None
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,13 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from loadtest.stack import manifests
-from sublet.cluster.constraints import Taint
+from sublet.cluster.constraints import HOSTNAME, Taint
 from sublet.cluster.kubernetes.amounts import read_amounts
 from sublet.cluster.kubernetes.reading import read_deployment, read_template
 from sublet.cluster.port import Admit, CreateJob, Evict, Identity, Node
 
 PATIENCE_S = 30
+KINDS = ("nodes", "pods", "deployments", "templates", "placeholders", "rejections", "warnings")
 
 
 class World:
@@ -24,7 +25,8 @@ class World:
         self.namespace = namespace
         self.selector = {"world": self.namespace}
         self.nodes, self.pods, self.deployments, self.templates = {}, {}, {}, {}
-        self.placeholders, self.rejections = {}, {}
+        self.placeholders, self.rejections, self.warnings = {}, {}, {}
+        self.claims, self.budgets = {}, {}
         self.history = []
         """Every state that a pod was seen in."""
         self._seen = asyncio.Event()
@@ -40,7 +42,7 @@ class World:
 
     async def _follow(self, sights):
         async for sight in sights:
-            for kind in ("nodes", "pods", "deployments", "templates", "placeholders", "rejections"):
+            for kind in (*KINDS, "claims", "budgets"):
                 known = {} if sight.full else getattr(self, kind)
                 for key, item in getattr(sight, kind).items():
                     if key.startswith(self.namespace) or kind == "placeholders":
@@ -119,6 +121,7 @@ class EmbeddedWorld(World):
         self._simulated = cluster.simulated
 
     def _add_node(self, name, allocatable, labels, taints):
+        labels = {HOSTNAME: name} | labels
         node = Node(name, read_amounts(allocatable), labels, tuple(Taint(**taint) for taint in taints))
         with self.cluster.changing() as now:
             self._simulated.put_node(node, now)

@@ -6,6 +6,9 @@ observer:
   rules:
     - {apiGroups: [""], resources: [nodes, pods, podtemplates], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [list, watch]}
+    # Where a worker's volumes let it run, why it does not start, and which workers no eviction can end.
+    - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, events], verbs: [list, watch]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [sublet.dev], resources: [grids, tenants, pools, headrooms], verbs: [list, watch]}
     - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
 {{- if not .Values.dryRun }}
@@ -17,6 +20,7 @@ workers:
   service: actuator
   namespaces: {{ toJson $namespaces }}
   rules:
+    # A borrowed worker is deleted if its disruption budget still refuses after a second grace.
     - {apiGroups: [""], resources: [pods], verbs: [get, list, patch, delete]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [""], resources: [podtemplates], verbs: [get]}

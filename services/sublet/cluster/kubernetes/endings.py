@@ -1,12 +1,22 @@
 """What a pod's status says of how it, or one of its containers, ended."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sublet.cluster.kubernetes.connection import Json
+from sublet.cluster.kubernetes.failures import account_of_exit, quoted
+from sublet.cluster.port import Failure
 
 ENDED_PHASES = ("Succeeded", "Failed")
+
+StorageEvictions = Callable[[Json], Failure | None]
+"""Given a pod's metadata, what an Event said if the kubelet evicted the pod for passing its storage limit."""
+
+
+class Ending(NamedTuple):
+    outcome: Literal["succeeded", "failed", "oom"]
+    failure: Failure | None = None
 
 
 def last_oom_at(containers: Iterable[Json]) -> float | None:
@@ -17,26 +27,53 @@ def last_oom_at(containers: Iterable[Json]) -> float | None:
     return max((datetime.fromisoformat(time).timestamp() for time in times if time), default=None)
 
 
-def own_ending(pod: Json, containers: Iterable[Json]) -> Literal["succeeded", "failed", "oom"] | None:
-    """Of a pod that has ended. `None` if it was cut short, so that its exit says nothing of its task."""
+def own_ending(pod: Json, evictions: StorageEvictions) -> Ending | None:
+    """Of a Job's ended pod. `None` if it was cut short, so that its exit says nothing of its task."""
     status = pod["status"]
-    if "deletionTimestamp" in pod["metadata"]:
-        # Even a status of 0 may only mean that it obeyed SIGTERM.
+    # Even a status of 0 may only mean that it obeyed SIGTERM.
+    if "deletionTimestamp" in pod["metadata"] or _is_disruption_target(status):
         return None
-    if status["phase"] == "Succeeded":
-        return "succeeded"
-    if _was_disrupted(status):
+    # A pod that has passed its own storage limit or deadline would do so again, and so must use attempts up.
+    if failure := storage_failure(pod, evictions):
+        return Ending("failed", failure)
+    if status.get("reason") == "DeadlineExceeded":
+        return Ending("failed", quoted(status["reason"], status.get("message", "")))
+    # The pod has a reason only if Kubernetes ended or rejected it.
+    if status.get("reason"):
         return None
-    reasons = {each.get("state", {}).get("terminated", {}).get("reason") for each in containers}
-    return "oom" if "OOMKilled" in reasons else "failed"
+    return Ending("succeeded") if status["phase"] == "Succeeded" else _failed_container(pod)
 
 
-def _was_disrupted(status: Json) -> bool:
+def storage_failure(pod: Json, evictions: StorageEvictions) -> Failure | None:
+    """Of a pod that has ended, the kubelet's words if that was for passing its own storage limit."""
+    if is_storage_eviction(status := pod["status"]):
+        return quoted(status["reason"], status["message"])
+    return evictions(pod["metadata"])
+
+
+def is_storage_eviction(status_or_event: Json) -> bool:
+    """An eviction under node pressure has the same reason, but its message begins with the node."""
+    message = status_or_event.get("message", "")
+    return status_or_event.get("reason") == "Evicted" and "limit" in message and "The node " not in message
+
+
+def _is_disruption_target(status: Json) -> bool:
     conditions = status.get("conditions") or ()
-    if any(each["type"] == "DisruptionTarget" and each["status"] == "True" for each in conditions):
-        return True
-    # The pod has a reason only if Kubernetes ended or rejected it. But one that has passed its own deadline
-    # or its own storage limit would do so on every new attempt, and so must use attempts up.
-    reason = status.get("reason")
-    own_fault = reason == "DeadlineExceeded" or (reason == "Evicted" and "limit" in status.get("message", ""))
-    return bool(reason) and not own_fault
+    return any(each["type"] == "DisruptionTarget" and each["status"] == "True" for each in conditions)
+
+
+def _failed_container(pod: Json) -> Ending:
+    """Sidecars come last, since the kubelet stops them once the others have ended."""
+    status, initial = pod["status"], pod["spec"].get("initContainers", ())
+    sidecars = {each["name"] for each in initial if each.get("restartPolicy") == "Always"}
+    ends = [
+        (each["name"], end)
+        for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+        if (end := each.get("state", {}).get("terminated"))
+        and (end.get("exitCode") or end.get("reason") == "OOMKilled")
+    ]
+    if not ends:
+        return Ending("failed")
+    name, end = min(ends, key=lambda each: (each[1].get("reason") != "OOMKilled", each[0] in sidecars))
+    reason = end.get("reason", "Error")
+    return Ending("oom" if reason == "OOMKilled" else "failed", Failure(reason, account_of_exit(name, end)))

@@ -44,7 +44,7 @@ def _pod_spec(call: CreateJob, own: Json) -> Json:
     spec = own | {"restartPolicy": "Never", "schedulingGates": other_gates(own)}
     spec["tolerations"] = widened_tolerations(call, own)
     for kind in ("containers", "initContainers"):
-        spec[kind] = [_with_environment(each, dict(call.environment)) for each in own.get(kind, ())]
+        spec[kind] = [_container(each, dict(call.environment)) for each in own.get(kind, ())]
     if terms := narrowed_terms(call, own):
         affinity = own.get("affinity", {})
         to_nodes = affinity.get("nodeAffinity", {}) | {REQUIRED: {"nodeSelectorTerms": terms}}
@@ -52,9 +52,10 @@ def _pod_spec(call: CreateJob, own: Json) -> Json:
     return spec
 
 
-def _with_environment(container: Json, environment: dict[str, str]) -> Json:
+def _container(container: Json, environment: dict[str, str]) -> Json:
     # Unescaped, a payload of `$(PASSWORD)` would be given the value of that variable.
     ours = [{"name": name, "value": value.replace("$", "$$")} for name, value in environment.items()]
     # Theirs come last, so that they can refer to ours.
     theirs = [each for each in container.get("env", ()) if each["name"] not in environment]
-    return container | {"env": [*ours, *theirs]}
+    # The Job is deleted with its log, so the end of a failed container's log must be in the pod's status.
+    return container | {"env": [*ours, *theirs], "terminationMessagePolicy": "FallbackToLogsOnError"}

@@ -41,9 +41,32 @@ class Mirror(Generic[T]):
         return self._name(item) if self._name else key
 
 
-def follow(
-    connection: Connection, path: str, mirrors: tuple[Mirror[Any], ...], tell: Callable[[], None]
-) -> asyncio.Task[NoReturn]:
+class EventMirror(Mirror[T]):
+    """Reports a new list as changes, so that it causes no full sight.
+
+    The API server does not cache Events, so a quiet watch of them gets no bookmarks and expires in minutes.
+    """
+
+    def __init__(self, read: Callable[[Json], T | None]) -> None:
+        super().__init__(read)
+        self.listed = asyncio.Event()
+
+    def relist(self, objects: dict[str, T]) -> None:
+        if self.objects is None:
+            super().relist(objects)
+            self.listed.set()
+        else:
+            for key in self.objects | objects:
+                self.change(key, objects.get(key))
+
+
+async def follow(
+    connection: Connection,
+    path: str,
+    mirrors: tuple[Mirror[Any], ...],
+    tell: Callable[[], None],
+    field_selector: str = "",
+) -> NoReturn:
     """`tell` is called at any news. Mirrors that share a watch change in the same instant."""
 
     def read(item: Json) -> list[Any]:
@@ -59,6 +82,4 @@ def follow(
             if mirror.change(key, kept[index] if kept else None):
                 tell()
 
-    task = asyncio.create_task(Follower(connection, path, read, listed, changed).run())
-    task.add_done_callback(lambda _: tell())
-    return task
+    await Follower(connection, path, read, listed, changed, field_selector).run()

@@ -1,21 +1,19 @@
 """What a pod's spec says of where it may run."""
 
-from sublet.cluster.constraints import Constraints, Requirement, Toleration
+from collections.abc import Iterable
+
+from sublet.cluster.constraints import Constraints, NodeTerms, Requirement, Toleration
 from sublet.cluster.kubernetes.connection import Json
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+ECHOES = {f"node.kubernetes.io/{name}" for name in ("unschedulable", "not-ready", "unreachable")}
+"""Taints that only repeat, a moment later, what a node's `cordoned` and `down_since` say."""
 
 
 def read_constraints(spec: Json) -> Constraints:
     return Constraints(
         node_selector=spec.get("nodeSelector", {}),
-        affinity=tuple(
-            tuple(
-                Requirement(each["key"], each["operator"], tuple(each.get("values", ())))
-                for each in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
-            )
-            for term in node_terms(spec)
-        ),
+        affinity=read_terms(node_terms(spec)),
         tolerations=tuple(
             Toleration(
                 each.get("key", ""),
@@ -25,6 +23,23 @@ def read_constraints(spec: Json) -> Constraints:
             for each in spec.get("tolerations", ())
         ),
     )
+
+
+def worker_constraints(spec: Json) -> Constraints:
+    """Without tolerations of `ECHOES`, which admission adds to every pod and which decide nothing here."""
+    tolerations = [each for each in spec.get("tolerations", ()) if each.get("key") not in ECHOES]
+    return read_constraints(spec | {"tolerations": tolerations})
+
+
+def read_terms(terms: Iterable[Json]) -> NodeTerms:
+    return tuple(
+        tuple(map(read_requirement, (*term.get("matchExpressions", ()), *term.get("matchFields", ()))))
+        for term in terms
+    )
+
+
+def read_requirement(requirement: Json) -> Requirement:
+    return Requirement(requirement["key"], requirement["operator"], tuple(requirement.get("values", ())))
 
 
 def written_toleration(toleration: Toleration) -> Json:
@@ -43,7 +58,7 @@ def node_terms(spec: Json) -> list[Json]:
 
 
 def place_depends_on_others(spec: Json) -> bool:
-    """Sublet does not model these, so the node that it chose may be one where the pod can never run."""
+    """Such a pod is pinned only if the call insists, since not every node with room will do."""
     affinity, spread = spec.get("affinity", {}), spec.get("topologySpreadConstraints", ())
     return (
         any(affinity.get(kind, {}).get(REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))

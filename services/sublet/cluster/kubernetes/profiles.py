@@ -7,8 +7,14 @@ import orjson
 from sublet.cluster.constraints import NODE_NAME, Constraints
 from sublet.cluster.kubernetes.anchoring import KEEP_NODE, unanchoring
 from sublet.cluster.kubernetes.connection import Json
+from sublet.cluster.kubernetes.dependencies import dependency_fields, read_dependencies
 from sublet.cluster.kubernetes.names import EVICT, SEAT
-from sublet.cluster.kubernetes.placing import REQUIRED, node_terms, place_depends_on_others, read_constraints
+from sublet.cluster.kubernetes.placing import (
+    REQUIRED,
+    node_terms,
+    place_depends_on_others,
+    worker_constraints,
+)
 from sublet.cluster.port import SYSTEM_CRITICAL, Profile
 
 MIRROR = "kubernetes.io/config.mirror"
@@ -22,20 +28,21 @@ def read_profile(pod: Json, workload: str | None) -> Profile:
     annotations = metadata.get("annotations", {})
     fixed = _why_fixed(workload, annotations, spec)
     # A DaemonSet ties each of its pods to one node, so no two would be equal.
-    place = {} if fixed else _own_place(pod)
-    return _shared(
-        orjson.dumps([workload, spec.get("priority", 0), metadata.get("labels", {}), place, fixed])
-    )
+    place = {} if MIRROR in annotations or (workload or "").startswith("DaemonSet/") else _own_place(pod)
+    labels, dependencies = metadata.get("labels", {}), dependency_fields(pod)
+    return _shared(orjson.dumps([workload, spec.get("priority", 0), labels, place, fixed, dependencies]))
 
 
 def read_own_constraints(pod: Json) -> Constraints:
-    return read_constraints(_own_place(pod))
+    return worker_constraints(_own_place(pod))
 
 
 @lru_cache(16384)
 def _shared(facts: bytes) -> Profile:
-    workload, priority, labels, place, fixed = orjson.loads(facts)
-    return Profile(workload, priority, labels, read_constraints(place), fixed)
+    workload, priority, labels, place, fixed, dependencies = orjson.loads(facts)
+    return Profile(
+        workload, priority, labels, worker_constraints(place), fixed, read_dependencies(dependencies, labels)
+    )
 
 
 def _why_fixed(workload: str | None, annotations: Json, spec: Json) -> str | None:

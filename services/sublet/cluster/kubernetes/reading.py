@@ -8,7 +8,8 @@ import orjson
 from sublet.cluster.constraints import Taint
 from sublet.cluster.kubernetes.amounts import pod_requests, read_amounts
 from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.endings import ENDED_PHASES, last_oom_at, own_ending
+from sublet.cluster.kubernetes.endings import ENDED_PHASES, Ending, StorageEvictions, last_oom_at, own_ending
+from sublet.cluster.kubernetes.failures import container_failure, has_crashed, quoted, scheduling_failure
 from sublet.cluster.kubernetes.names import (
     ANCHORED,
     DELETION_COST,
@@ -22,14 +23,20 @@ from sublet.cluster.kubernetes.names import (
     TEMPLATE,
     TRACEPARENT,
 )
-from sublet.cluster.kubernetes.placing import node_terms, place_depends_on_others, read_constraints
+from sublet.cluster.kubernetes.placing import ECHOES, node_terms, place_depends_on_others, worker_constraints
 from sublet.cluster.kubernetes.profiles import MIRROR, read_own_constraints, read_profile
-from sublet.cluster.port import Deployment, Node, Pod, Rejection, Resource, Template
+from sublet.cluster.port import (
+    PROGRESS_DEADLINE_S,
+    Deployment,
+    Failure,
+    Node,
+    Pod,
+    Rejection,
+    Resource,
+    Template,
+)
 
 TEMPLATE_HASH = "pod-template-hash"
-
-# These only repeat, a moment later, what `cordoned` and `down_since` say.
-_ECHOES = {f"node.kubernetes.io/{name}" for name in ("unschedulable", "not-ready", "unreachable")}
 
 
 def read_node(node: Json) -> Node:
@@ -44,7 +51,7 @@ def read_node(node: Json) -> Node:
         taints=tuple(
             Taint(taint["key"], taint.get("value", ""), taint["effect"])
             for taint in spec.get("taints", ())
-            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in _ECHOES
+            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in ECHOES
         ),
         cordoned=spec.get("unschedulable", False),
         down_since=None if is_up else changed_at,
@@ -52,26 +59,36 @@ def read_node(node: Json) -> Node:
     )
 
 
-def read_pod(pod: Json, home: str | None = None) -> Pod | None:
+def read_pod(
+    pod: Json, home: str | None = None, evictions: StorageEvictions = lambda metadata: None
+) -> Pod | None:
     """Only a pod in the namespace `home` can be a placeholder, whatever others say of themselves."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     annotations = metadata.get("annotations", {})
     containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
-    job, ended = _owning_job(metadata), None
-    if status.get("phase") in ENDED_PHASES and not (ended := own_ending(pod, containers) if job else None):
+    job = _owning_job(metadata)
+    ending: Ending | None = None
+    if status.get("phase") in ENDED_PHASES and not (ending := own_ending(pod, evictions) if job else None):
         return None
     node, deleted_at = spec.get("nodeName"), metadata.get("deletionTimestamp")
+    scheduled = condition(status, "PodScheduled")
+    unschedulable = not node and scheduled.get("reason") == "Unschedulable"
+    if ending:
+        failure = ending.failure
+    else:
+        failure = scheduling_failure(scheduled) if unschedulable else container_failure(pod)
     placeholder = annotations.get(PLACEHOLDER) if metadata["namespace"] == home else None
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
-        requests=pod_requests(spec, containers),
+        requests=pod_requests(spec, status),
         deployment=None if placeholder else _owning_deployment(metadata),
         node=node,
         gated=has_gate(spec),
-        ready=condition(status, "Ready").get("status") == "True",
-        unschedulable=not node and condition(status, "PodScheduled").get("reason") == "Unschedulable",
+        # A Job works on its task from the moment that it runs, whatever its readiness probe says.
+        ready=status.get("phase") == "Running" if job else condition(status, "Ready").get("status") == "True",
+        unschedulable=unschedulable,
         killed_at=read_time(deleted_at) if deleted_at else None,
         seat=annotations.get(SEAT),
         traceparent=annotations.get(TRACEPARENT),
@@ -82,13 +99,15 @@ def read_pod(pod: Json, home: str | None = None) -> Pod | None:
         oom_at=last_oom_at(containers),
         template=annotations[TEMPLATE] if job else None,
         job=job,
-        ended=ended,
+        ended=ending.outcome if ending else None,
         revision=annotations.get(REVISION) if job else metadata.get("labels", {}).get(TEMPLATE_HASH),
         resident=_is_resident(metadata),
         address=status.get("podIP"),
         profile=read_profile(pod, _workload(metadata)),
         placeholder=placeholder,
         plain_version=metadata.get("resourceVersion") if _is_plain(spec, annotations) else None,
+        failure=failure,
+        crashed=not (ending or deleted_at) and has_crashed(pod),
     )
 
 
@@ -116,13 +135,15 @@ def read_deployment(deployment: Json) -> Deployment:
         name=metadata["name"],
         replicas=spec.get("replicas", 1),
         requests=pod_requests(template),
-        constraints=read_constraints(template),
+        constraints=worker_constraints(template),
         gated=has_gate(template),
         # Pods of an older template remain. A generation not yet observed proves nothing: scaling makes one.
         rolling=status.get("replicas", 0) > status.get("updatedReplicas", 0),
         service_account=_service_account(template),
         paused=spec.get("paused", False),
         released=RELEASED in metadata.get("labels", {}),
+        failure=_creation_failure(status),
+        progress_deadline_s=spec.get("progressDeadlineSeconds", PROGRESS_DEADLINE_S),
     )
 
 
@@ -132,7 +153,7 @@ def read_template(template: Json) -> Template:
         namespace=metadata["namespace"],
         name=metadata["name"],
         requests=pod_requests(spec),
-        constraints=read_constraints(spec),
+        constraints=worker_constraints(spec),
         service_account=_service_account(spec),
         revision=template_revision(template["template"]),
     )
@@ -173,6 +194,14 @@ def controller_of(metadata: Json) -> Json:
 
 def read_time(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
+
+
+def _creation_failure(status: Json) -> Failure | None:
+    """Why a Deployment cannot create its pods, or even its ReplicaSet."""
+    for kind, reason in (("ReplicaFailure", "FailedCreate"), ("Progressing", "ReplicaSetCreateError")):
+        if (found := condition(status, kind)).get("reason") == reason:
+            return quoted(reason, found.get("message", ""))
+    return None
 
 
 def _is_plain(spec: Json, annotations: Json) -> bool:

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
-from itertools import chain
 from typing import Any, NoReturn
 
+from sublet.cluster.kubernetes.budgets import read_budget
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
-from sublet.cluster.kubernetes.mirror import Mirror, follow
+from sublet.cluster.kubernetes.events import EVENTS_PATH, WARNINGS_ONLY, read_storage_eviction, read_warning
+from sublet.cluster.kubernetes.mirror import EventMirror, Mirror, follow
 from sublet.cluster.kubernetes.paths import DEPLOYMENTS_PATH, NODES_PATH, resources_path
 from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, read_placeholders
 from sublet.cluster.kubernetes.reading import (
@@ -20,11 +21,86 @@ from sublet.cluster.kubernetes.reading import (
     read_template,
 )
 from sublet.cluster.kubernetes.rollout import Revisions, read_revision
-from sublet.cluster.port import ClusterError, Deployment, Placeholders, Resource, Sight
+from sublet.cluster.kubernetes.volumes import join_claims, read_claim, read_volume
+from sublet.cluster.port import ClusterError, Deployment, Failure, Placeholders, Resource, Sight
 
+_PODS_PATH = "/api/v1/pods"
 _POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
 GATHER_FOR_EACH_POD_S, LONGEST_GATHER_S = 0.02, 0.5
 """Pods change in bursts, and each sight wakes every service. So after many, others gather for longer."""
+
+
+class _Mirrors:
+    """One mirror for each thing that is kept of the cluster."""
+
+    def __init__(self, home: str, *, policy: bool) -> None:
+        def read_workload(deployment: Json) -> Deployment | None:
+            return None if read_placeholders(deployment, home) else read_deployment(deployment)
+
+        self.nodes = Mirror(read_node)
+        self.pods = Mirror(lambda pod: read_pod(pod, home, self._storage_eviction_of))
+        self.rejections = Mirror(read_rejection)
+        self.deployments = Mirror(read_workload)
+        self.placeholders = Mirror[Placeholders](lambda each: read_placeholders(each, home), lambda p: p.name)
+        self.replica_sets = Mirror(read_revision)
+        self.templates = Mirror(read_template)
+        self.claims = Mirror(read_claim)
+        self.volumes = Mirror(read_volume)
+        self.budgets = Mirror(read_budget)
+        self.warnings = EventMirror(read_warning)
+        self.evictions = EventMirror(read_storage_eviction)
+        self.resources = {kind: Mirror(read_resource) for kind in _POLICY_KINDS if policy}
+        self.by_path: dict[str, tuple[Mirror[Any], ...]] = {
+            NODES_PATH: (self.nodes,),
+            # Ended pods too. In a watch of their own, a Job's pod could seem gone before its outcome came.
+            _PODS_PATH: (self.pods, self.rejections),
+            DEPLOYMENTS_PATH: (self.deployments, self.placeholders),
+            "/apis/apps/v1/replicasets": (self.replica_sets,),
+            "/api/v1/podtemplates": (self.templates,),
+            "/api/v1/persistentvolumeclaims": (self.claims,),
+            "/api/v1/persistentvolumes": (self.volumes,),
+            "/apis/policy/v1/poddisruptionbudgets": (self.budgets,),
+            EVENTS_PATH: (self.warnings, self.evictions),
+            **{resources_path(kind): (each,) for kind, each in self.resources.items()},
+        }
+        self._all = [mirror for sharing in self.by_path.values() for mirror in sharing]
+        self._revisions = Revisions()
+
+    def take(self) -> Sight | None:
+        """What is new, once every kind has been listed."""
+        if any(mirror.objects is None for mirror in self._all):
+            return None
+        full = any(mirror.relisted for mirror in self._all)
+        self.evictions.take(False)
+        return Sight(
+            full,
+            nodes=self.nodes.take(full),
+            pods=self.pods.take(full),
+            deployments=self._revisions.join(
+                self.deployments.take(full),
+                self.replica_sets.take(full),
+                self.deployments.objects or {},
+                full=full,
+            ),
+            templates=self.templates.take(full),
+            resources=_take_resources(self.resources, full),
+            placeholders=self.placeholders.take(full),
+            rejections=self.rejections.take(full),
+            claims=join_claims(
+                self.claims.take(full),
+                self.volumes.take(full),
+                self.claims.objects or {},
+                self.volumes.objects or {},
+            ),
+            budgets=self.budgets.take(full),
+            warnings=self.warnings.take(full),
+        )
+
+    def _storage_eviction_of(self, metadata: Json) -> Failure | None:
+        for event in (self.evictions.objects or {}).values():
+            if event.uid == metadata["uid"] and event.namespace == metadata["namespace"]:
+                return event.failure
+        return None
 
 
 @asynccontextmanager
@@ -35,36 +111,28 @@ async def watch(
     policy: bool = False,
     hurry: asyncio.Event | None = None,
 ) -> AsyncIterator[AsyncIterator[Sight]]:
-    """`home` is the namespace of the placeholders. `hurry` ends a gathering, as news of all but pods does."""
+    """`home` is the namespace of the placeholders.
 
-    def read_workload(deployment: Json) -> Deployment | None:
-        return None if read_placeholders(deployment, home) else read_deployment(deployment)
-
-    nodes, templates = Mirror(read_node), Mirror(read_template)
-    pods, rejections = Mirror(lambda pod: read_pod(pod, home)), Mirror(read_rejection)
-    deployments, replica_sets, revisions = Mirror(read_workload), Mirror(read_revision), Revisions()
-    placeholders = Mirror[Placeholders](lambda each: read_placeholders(each, home), lambda each: each.name)
-    resources = {kind: Mirror(read_resource) for kind in _POLICY_KINDS if policy}
-    watches: dict[str, tuple[Mirror[Any], ...]] = {
-        NODES_PATH: (nodes,),
-        # Ended pods too. In a watch of their own, a Job's pod could seem gone before its outcome was seen.
-        "/api/v1/pods": (pods, rejections),
-        DEPLOYMENTS_PATH: (deployments, placeholders),
-        "/apis/apps/v1/replicasets": (replica_sets,),
-        "/api/v1/podtemplates": (templates,),
-        **{resources_path(kind): (each,) for kind, each in resources.items()},
-    }
-    mirrors = [*chain.from_iterable(watches.values())]
+    `hurry` ends a gathering, as does news of anything but pods and Events.
+    """
+    mirrors = _Mirrors(home, policy=policy)
     news, haste = asyncio.Event(), hurry or asyncio.Event()
 
     def tell_at_once() -> None:
         news.set()
         haste.set()
 
-    tasks = [
-        follow(connection, path, sharing, news.set if pods in sharing else tell_at_once)
-        for path, sharing in watches.items()
-    ]
+    async def follow_path(path: str) -> NoReturn:
+        if path == _PODS_PATH:
+            # How a pod ended may be known only from an Event.
+            await mirrors.evictions.listed.wait()
+        tell = news.set if path in (_PODS_PATH, EVENTS_PATH) else tell_at_once
+        selector = WARNINGS_ONLY if path == EVENTS_PATH else ""
+        await follow(connection, path, mirrors.by_path[path], tell, selector)
+
+    tasks = [asyncio.create_task(follow_path(path)) for path in mirrors.by_path]
+    for task in tasks:
+        task.add_done_callback(lambda _: tell_at_once())
 
     async def sights() -> AsyncIterator[Sight]:
         while True:
@@ -74,27 +142,13 @@ async def watch(
             for task in tasks:
                 if task.done():
                     _raise_cause(task)
-            if all(mirror.objects is not None for mirror in mirrors):
-                full = any(mirror.relisted for mirror in mirrors)
-                sight = Sight(
-                    full,
-                    nodes.take(full),
-                    pods.take(full),
-                    revisions.join(
-                        deployments.take(full), replica_sets.take(full), deployments.objects or {}, full=full
-                    ),
-                    templates.take(full),
-                    _take_resources(resources, full),
-                    placeholders.take(full),
-                    rejections.take(full),
-                )
-                yield sight
-                if sight.pods and not full:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(
-                            min(GATHER_FOR_EACH_POD_S * len(sight.pods), LONGEST_GATHER_S)
-                        ):
-                            await haste.wait()
+            if (sight := mirrors.take()) is None:
+                continue
+            yield sight
+            if (changes := len(sight.pods) + len(sight.warnings)) and not sight.full:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(GATHER_FOR_EACH_POD_S * changes, LONGEST_GATHER_S)):
+                        await haste.wait()
 
     try:
         yield sights()

@@ -111,6 +111,7 @@ class Pod:
     node: str | None = None
     gated: bool = False
     ready: bool = False
+    """For a pod of `CreateJob`, whether it is running."""
     unschedulable: bool = False
     killed_at: float | None = None
     """For a terminating pod, when its grace runs out."""

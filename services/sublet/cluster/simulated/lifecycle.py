@@ -88,7 +88,9 @@ class Lifecycle(ABC):
         self.scheduler.version += 1
         if before and (before.down_since is None) != (node.down_since is None):
             for key in self.scheduler.pods_on(node.name):
-                self._store.put_pod(key, replace(self.pods[key], ready=False))
+                # A Job's pod counts as ready for as long as its phase is Running.
+                if self.pods[key].job is None:
+                    self._store.put_pod(key, replace(self.pods[key], ready=False))
                 self._set_timer(key)
         self._fill(node.name)
 
@@ -149,12 +151,13 @@ class Lifecycle(ABC):
         """The main container exits. A Deployment's is restarted after a backoff, and a Job's pod fails."""
         self._now = now
         pod = self.pods[pod_key]
+        account = f"Container worker ended with exit code {exit_code} (Error)."
         if pod.job is not None:
-            self.end(pod_key, "failed", now, Failure("Error", f"exit code {exit_code}"))
+            self.end(pod_key, "failed", now, Failure("Error", account))
         elif pod.killed_at is not None:
             self.kill(pod_key, now)
         else:
-            self._fail_to_start(pod_key, Failure(CRASH_LOOP, f"Error: exit code {exit_code}"))
+            self._fail_to_start(pod_key, Failure(CRASH_LOOP, account))
 
     def reject(self, pod_key: str, now: float) -> None:
         """The kubelet of a pod that is bound finds no pod slot for it."""
