@@ -2,13 +2,14 @@
 
     pytest -p tests.stored.keeping tests/rules tests/ledger tests/observer tests/balancer tests/warmer
 
-It adds a row of each shape that those tests make the services write, and never takes one out. A format that
+It adds a row of each shape that those tests make the services write, and never takes one out. A version that
 has no recording of the bus yet also gets that.
 """
 
 import asyncio
 import inspect
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT}"
+RECORDING = FOLDER / f"bus-{version('sublet')}.json"
 _rows = json.loads(path.read_text()) if (path := FOLDER / "rows.json").exists() else {}
 
 
@@ -79,12 +81,12 @@ async def _record_the_bus():
             [*r.partition, r.value.decode(), [(k, v.decode()) for k, v in r.headers]] for r in records
         ],
     }
-    (FOLDER / "bus.json").write_text(json.dumps(recording, separators=(",", ":")) + "\n")
+    RECORDING.write_text(json.dumps(recording, separators=(",", ":")) + "\n")
 
 
 def pytest_sessionfinish():
     FOLDER.mkdir(exist_ok=True)
     services = {name: tables for name, tables in _rows.items() if not name.startswith("test")}
     (FOLDER / "rows.json").write_text(json.dumps(services, separators=(",", ":"), sort_keys=True) + "\n")
-    if not (FOLDER / "bus.json").exists():
+    if not RECORDING.exists():
         _record_the_bus()

@@ -17,6 +17,8 @@ from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 from tests.stored.golden import FORMATS
 
+RECORDINGS = [path for folder in FORMATS for path in sorted(folder.glob("bus*.json"))]
+
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_every_kind_of_row_opens_and_loses_nothing(folder):
@@ -28,10 +30,10 @@ def test_every_kind_of_row_opens_and_loses_nothing(folder):
             assert rows_of(store) == {name: saved}, f"The {service}'s {name} do not open whole."
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 @in_virtual_time
-async def test_a_grid_that_was_left_in_mid_grace_goes_on(folder):
-    world, recording = World(a=1, b=1), json.loads((folder / "bus.json").read_text())
+async def test_a_grid_that_was_left_in_mid_grace_goes_on(path):
+    world, recording = World(a=1, b=1), json.loads(path.read_text())
     await ready(world.bus, world.topics)
     for topic, number, value, headers in recording["records"]:
         headers = [(name, text.encode()) for name, text in headers]
