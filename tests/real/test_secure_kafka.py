@@ -32,6 +32,7 @@ from sublet.bus.port import Partition
 from sublet.credentials import Tls
 from sublet.runtime.topics import Permission, Topics
 from tests.bus.steps import next_hand, put, take, values
+from tests.doctor.running import doctor, kinds_of
 from tests.real.story_checks import check_story
 
 
@@ -218,6 +219,13 @@ async def test_each_permission_is_needed_and_its_lack_gives_one_line_that_names_
     assert result.status == 1
     assert "a permission is missing" in line
     assert (f"group {prefix}.leaders.intake" if lacking[0] == "group" else f"{prefix}.") in line
+
+
+def test_the_doctor_needs_no_more_than_sublets_acls_and_names_their_lack(secure_kafka, made, monkeypatch):
+    monkeypatch.setattr("sublet.doctor.read_kafka.SILENT_AFTER_S", 0.1)
+    flags = ("--kafka-only", *secure_kafka.scram_flags())
+    assert kinds_of(doctor(*flags, f"--topic-prefix={made}")) == ["error NoLeader", "warning NotReplicated"]
+    assert kinds_of(doctor(*flags, "--topic-prefix=forbidden")) == ["error AclMissing"]
 
 
 def test_the_docs_list_the_permissions_that_these_tests_grant():

@@ -21,6 +21,10 @@ EXAMPLES = {
         "sublet completion fish | source",
     ),
     "demo": ("sublet demo --report demo.html --save story",),
+    "doctor": (
+        "sublet doctor --kubeconfig ~/.kube/config --kafka broker:9092",
+        "sublet doctor --kubeconfig ~/.kube/config --policy policy.yaml --json",
+    ),
     "estimate": ("sublet estimate arrivals.csv --node cpu=8,memory=28Gi --pod cpu=1 --boot 5m",),
     "explain": (
         "sublet explain --kafka broker:9092 task price-4711",

@@ -10,7 +10,7 @@ from sublet.bus.port import Outgoing, Partition, Record
 FORMAT = 1
 """Of the journals and the internal topics. A later format must still open this one."""
 
-_PART_BYTES = 512 * 1024
+PART_BYTES = 512 * 1024
 
 
 class FormatError(Exception):
@@ -36,10 +36,10 @@ class Parcel(NamedTuple):
 
 
 def pack(partition: Partition, parcel: Parcel) -> Iterator[Outgoing]:
-    starts = range(0, len(parcel.body) or 1, _PART_BYTES)
+    starts = range(0, len(parcel.body) or 1, PART_BYTES)
     for part, start in enumerate(starts, 1):
         label = f"{FORMAT} {parcel.kind} {parcel.sender} {parcel.epoch} {part} {len(starts)}"
-        value = parcel.body[start : start + _PART_BYTES]
+        value = parcel.body[start : start + PART_BYTES]
         yield Outgoing(
             partition.topic, value, headers=[("sublet", label.encode())], partition=partition.number
         )

@@ -109,7 +109,7 @@ async def prepare(bus: Bus, topics: Topics, *, create: bool) -> tuple[Topics, li
         found = await bus.describe(names)
     internal, findings = topics.internal(), []
     for topic in wanted:
-        fault = _fault(topic, found.get(topic.name), exact=topic in internal)
+        fault = fault_of(topic, found.get(topic.name), exact=topic in internal)
         findings.append(
             Finding(topic.name, fault or ("ok" if topic.name in before else "created"), bool(fault))
         )
@@ -129,7 +129,7 @@ async def ready(bus: Bus, topics: Topics) -> Topics:
     return topics
 
 
-def _fault(wanted: Topic, found: Topic | None, *, exact: bool) -> str | None:
+def fault_of(wanted: Topic, found: Topic | None, *, exact: bool) -> str | None:
     if found is None:
         return "is missing"
     if found.compacted:

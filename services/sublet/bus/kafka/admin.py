@@ -10,10 +10,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TypeVar
 
 from aiokafka.errors import LeaderNotAvailableError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
-from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
+from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from sublet.bus.kafka.clients import SharedClient, Wire
+from sublet.bus.kafka.durability import Durability, durability_of, settings_of
 from sublet.bus.kafka.errors import check, retried
 from sublet.bus.kafka.metadata import Found, look_up
 from sublet.bus.port import BusError, Partition, Topic
@@ -24,7 +25,6 @@ T = TypeVar("T")
 BROKER_DEFAULT = NO_LEADER = NOT_A_REPLICA = UNLIMITED = -1
 EARLIEST, LATEST = -2, -1
 READ_COMMITTED = 1
-TOPIC_RESOURCE = 2
 
 _SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
 """A topic has ten times as many, which the intake would otherwise decode at each beat."""
@@ -63,16 +63,13 @@ class Admin:
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
         async def attempt(wire: Wire) -> dict[str, Topic]:
             found = await self._look_up(wire, names)
-            request = DescribeConfigsRequest([(TOPIC_RESOURCE, name, _SETTINGS) for name in found])
-            response = await wire.send(wire.get_random_node(), request)
-            topics = {}
-            for error_code, message, _, name, entries in response.resources:
-                check(error_code, f"{name}, asked for its settings: {message}")
-                config = {key: value for key, value, *_ in entries}
-                topics[name] = _topic_from(name, found[name], config)
-            return topics
+            settings = await settings_of(wire, found, _SETTINGS)
+            return {name: _topic_from(name, found[name], config) for name, config in settings.items()}
 
         return await self._ask("describe topics", attempt) if names else {}
+
+    async def durability(self, names: Collection[str]) -> dict[str, Durability]:
+        return await self._ask("describe topics", lambda wire: durability_of(wire, names))
 
     async def create(self, topics: Collection[Topic]) -> None:
         wanted = {topic.name: topic for topic in topics}

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer
 from sublet.bus.dealing import Hand
 from sublet.bus.kafka.admin import Admin, topics_of
 from sublet.bus.kafka.clients import Clients, SharedClient
+from sublet.bus.kafka.durability import Durability
 from sublet.bus.kafka.errors import RETRY_PAUSE_S, retried, within
 from sublet.bus.kafka.member import Member
 from sublet.bus.kafka.reader import KafkaReader
@@ -92,6 +93,10 @@ class KafkaBus:
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
         return await self._admin.describe(names)
+
+    async def durability(self, names: Collection[str]) -> dict[str, Durability]:
+        """It is no part of the port, since only Kafka has replicas."""
+        return await self._admin.durability(names)
 
     async def create(self, topics: Collection[Topic]) -> None:
         await self._admin.create(topics)

@@ -20,6 +20,9 @@ class Found(NamedTuple):
     """The broker that leads each partition."""
     identity: int
     """Half of the topic's random ID. It is 0 before Kafka 2.8."""
+    replicas: int
+    in_sync: int
+    """Both are those of the partition that has the fewest."""
 
 
 class _AnswerWithIds(Response):  # type: ignore[misc]
@@ -95,5 +98,9 @@ async def look_up(wire: Wire, names: Collection[str]) -> dict[str, Found]:
         if topic["error_code"] != UnknownTopicOrPartitionError.errno:
             check(topic["error_code"], topic["topic"])
             leaders = {each["partition"]: each["leader"] for each in topic["partitions"]}
-            found[topic["topic"]] = Found(leaders, topic.get("id_low", 0))
+            replicas, in_sync = (
+                min((len(each[brokers]) for each in topic["partitions"]), default=0)
+                for brokers in ("replicas", "isr")
+            )
+            found[topic["topic"]] = Found(leaders, topic.get("id_low", 0), replicas, in_sync)
     return found

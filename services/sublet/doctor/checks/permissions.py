@@ -1,0 +1,71 @@
+"""Lists what each of Sublet's services must be allowed to do, and reports what it may not."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from sublet.cluster.kubernetes.names import PLACEHOLDER_CLASS
+from sublet.contract.policy import Policy
+from sublet.doctor.findings import Finding
+from sublet.doctor.snapshot import POLICY_KINDS, Component, Permission, Snapshot
+
+Rules = dict[str, str]
+"""By resource, the verbs with spaces between them. A test holds these tables to the chart's roles."""
+
+_OWN_RESOURCES = [f"{kind.lower()}s.sublet.dev" for kind in POLICY_KINDS]
+_WATCHED = ("nodes", "pods", "podtemplates", "deployments.apps", "replicasets.apps")
+_CLUSTER_WIDE: dict[str, Rules] = {
+    "observer": dict.fromkeys((*_WATCHED, *_OWN_RESOURCES), "list watch")
+    | {"nodes.metrics.k8s.io": "list", "pods.metrics.k8s.io": "list"},
+    "gateway": {"tokenreviews.authentication.k8s.io": "create"},
+    "actuator": {f"{resource}/status": "patch" for resource in _OWN_RESOURCES}
+    | {"nodes": "get patch", "events": "create"},
+}
+_WORKERS: Rules = {
+    "pods": "get list patch delete",
+    "pods/eviction": "create",
+    "podtemplates": "get",
+    "deployments.apps": "get patch",
+    "deployments.apps/scale": "get patch",
+    "replicasets.apps": "get list patch",
+    "jobs.batch": "create delete",
+}
+_PLACEHOLDERS: Rules = {"deployments.apps": "create update delete", "pods/eviction": "create"}
+_MOVE_ANY_POD = Permission("create", "pods/eviction")
+
+
+def needed_by(component: Component, policy: Policy) -> Iterator[Permission]:
+    services = {"observer"} if component.is_dry_run else component.services
+    for service in sorted(services & _CLUSTER_WIDE.keys()):
+        yield from _each(_CLUSTER_WIDE[service])
+    if "actuator" in services:
+        for namespace in sorted({pool.metadata.namespace for pool in policy.pools}):
+            yield from _each(_WORKERS, namespace)
+        yield from _each(_PLACEHOLDERS, component.namespace)
+        yield Permission("get", "priorityclasses.scheduling.k8s.io", name=PLACEHOLDER_CLASS)
+        if policy.has_balance:
+            yield _MOVE_ANY_POD
+
+
+def check_permissions(snapshot: Snapshot) -> Iterator[Finding]:
+    with_pools = {pool.metadata.namespace for pool in snapshot.policy.pools}
+    for (home, account), denied in sorted(snapshot.denied.items()):
+        subject = f"ServiceAccount {home}/{account}"
+        if _MOVE_ANY_POD in denied:
+            message = "A Grid has `balance`, but this account may not evict pods in every namespace."
+            fix = "Set the chart's rbac.moveAnyPod, or list the others in balance.excludedNamespaces."
+            yield Finding("warning", "CannotMovePods", subject, message, fix)
+        verbs: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for each in sorted(denied - {_MOVE_ANY_POD}):
+            verbs[each.namespace][each.resource].append(each.verb)
+        for namespace, by_resource in verbs.items():
+            what = "; ".join(f"{', '.join(each)} {resource}" for resource, each in by_resource.items())
+            where = f"In the namespace {namespace}" if namespace else "Across the cluster"
+            fix = "Run `helm upgrade` with rbac.create=true, or add these rules to the roles that you keep."
+            if namespace in with_pools:
+                fix = f"Add {namespace} to the chart's rbac.workerNamespaces, or grant these in a Role there."
+            yield Finding("error", "PermissionMissing", subject, f"{where}, it may not: {what}.", fix)
+
+
+def _each(rules: Rules, namespace: str = "") -> Iterator[Permission]:
+    for resource, verbs in rules.items():
+        yield from (Permission(verb, resource, namespace) for verb in verbs.split())
