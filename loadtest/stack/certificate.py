@@ -15,7 +15,7 @@ from loadtest.stack.process import LOOPBACK
 def write_self_signed(certificate: Path, key: Path, more_addresses: Sequence[str] = ()) -> None:
     addresses = [x509.IPAddress(ipaddress.ip_address(each)) for each in (LOOPBACK, *more_addresses)]
     private = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "sublet-stack")])
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"sublet-stack-{certificate.stem}")])
     now = datetime.now(UTC)
     signed = (
         x509.CertificateBuilder(name, name, private.public_key(), x509.random_serial_number())

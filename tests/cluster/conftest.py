@@ -1,7 +1,9 @@
+import json
 import secrets
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
+from aiohttp.test_utils import RawTestServer
 
 from sublet.cluster.embedded import EmbeddedCluster
 from sublet.cluster.kubernetes import KubernetesCluster
@@ -47,3 +49,33 @@ async def connection(control_plane):
     connection = await Connection.open(control_plane.kubeconfig)
     yield connection
     await connection.close()
+
+
+@pytest.fixture
+def kubeconfig(tmp_path):
+    def write(server, authority=None, **user):
+        trust = {"certificate-authority": str(authority)} if authority else {}
+        content = {
+            "clusters": [
+                {"name": "it", "cluster": {"server": server, **trust} if server else {"sever": "a typo"}}
+            ],
+            "users": [{"name": "it", "user": user}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "current-context": "it",
+        }
+        (tmp_path / "kubeconfig").write_text(json.dumps(content))
+        return tmp_path / "kubeconfig"
+
+    return write
+
+
+@pytest.fixture
+async def served_by(kubeconfig):
+    async with AsyncExitStack() as stack:
+
+        async def serve(handler, **user):
+            server = await stack.enter_async_context(RawTestServer(handler.__call__))
+            path = kubeconfig(f"http://127.0.0.1:{server.port}", **user)
+            return await stack.enter_async_context(KubernetesCluster(path))
+
+        yield serve

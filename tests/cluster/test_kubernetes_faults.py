@@ -1,45 +1,16 @@
 """Bad kubeconfigs, and API servers that misbehave. A server of the test's own plays those."""
 
 import asyncio
-import contextlib
-import json
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from loadtest.stack.process import free_port
-from sublet.cluster.kubernetes import KubernetesCluster, cluster, connection, turns
+from sublet.cluster.kubernetes import KubernetesCluster, cluster, turns
 from sublet.cluster.port import ClusterError, Evict, Scale
 
 SCALE = Scale("apps", "worker", 1, 0)
-
-
-@pytest.fixture
-def kubeconfig(tmp_path):
-    def write(server, **user):
-        content = {
-            "clusters": [{"name": "it", "cluster": {"server": server} if server else {"sever": "a typo"}}],
-            "users": [{"name": "it", "user": user}],
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-            "current-context": "it",
-        }
-        (tmp_path / "kubeconfig").write_text(json.dumps(content))
-        return tmp_path / "kubeconfig"
-
-    return write
-
-
-@pytest.fixture
-async def served_by(kubeconfig):
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def serve(handler, **user):
-            server = await stack.enter_async_context(RawTestServer(handler))
-            path = kubeconfig(f"http://127.0.0.1:{server.port}", **user)
-            return await stack.enter_async_context(KubernetesCluster(path))
-
-        yield serve
 
 
 async def refusal(path):
@@ -165,19 +136,3 @@ async def test_a_web_page_is_not_taken_for_an_api_server(served_by):
 
     with pytest.raises(ClusterError, match="is not a Kubernetes API server"):
         await (await served_by(page)).ping()
-
-
-async def test_a_rotated_token_is_read_again(served_by, tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "TOKEN_LIFE_S", -1)
-    presented = []
-
-    async def noting(request):
-        presented.append(request.headers["Authorization"])
-        return web.json_response({})
-
-    (tmp_path / "token").write_text("old\n")
-    kubernetes = await served_by(noting, tokenFile="token")
-    await kubernetes.ping()
-    (tmp_path / "token").write_text("new\n")
-    await kubernetes.ping()
-    assert presented == ["Bearer old", "Bearer new"]

@@ -101,9 +101,9 @@ async def test_a_watch_that_is_throttled_at_first_is_tried_again(real, connectio
     monkeypatch.setattr(connection, "stream", stream_once_ready)
     async with watch(connection) as sights:
         await anext(sights)
-        await sights_until(sights, lambda sight: sight.full)
         await real.deployment(1)
-        assert (await sights_until(sights, lambda sight: sight.pods))[-1].pods
+        seen = await sights_until(sights, lambda sight: sight.pods)
+    assert not any(sight.full for sight in seen)
     assert not refusals
 
 

@@ -60,10 +60,11 @@ class KubernetesCluster:
         await self._connection.get("/version", PING_TIMEOUT_S)
 
     async def ping(self) -> None:
-        # The caller is about to say that it has seen all until now, so no sight may be held back.
+        # The caller is about to say that it has seen all until now, so no watch or sight may be held back.
+        await self._connection.throttle.lifted()
         self._hurry.set()
         # A read that goes to etcd: without it, the API server still answers `/version` while watches starve.
-        await self._connection.get(NODES_PATH, PING_TIMEOUT_S, limit="1")
+        await self._connection.get_patiently(NODES_PATH, PING_TIMEOUT_S, limit="1")
 
     async def usage(self, *, pods: bool) -> Usage:
         return await usage(self._connection, pods=pods)

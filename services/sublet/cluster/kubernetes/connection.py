@@ -1,7 +1,6 @@
 """Requests to the API server: JSON in, JSON out, a deadline on each, and errors of one line."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
@@ -10,24 +9,28 @@ from typing import Any, Self
 
 import aiohttp
 import orjson
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 
-from sublet.cluster.kubernetes.credentials import load_credentials
+from sublet.cluster.kubernetes.credentials import Credentials, load_credentials
+from sublet.cluster.kubernetes.login import Login, Session
+from sublet.cluster.kubernetes.throttling import Throttle
 from sublet.cluster.port import ClusterError
 
 Json = dict[str, Any]
 
 REQUEST_TIMEOUT_S = 10
-TOKEN_LIFE_S = 60
-"""Tokens rotate, and the library reads a kubeconfig's only once."""
+SHORTEST_RETRY_S, LONGEST_RETRY_S = 1, 60
 
 
 class StatusError(ClusterError):
     """The API server has answered no. When it forbids, its message names the verb and the resource."""
 
-    def __init__(self, code: int, status: Json) -> None:
+    def __init__(self, code: int, status: Json, retry_after: str | None = None) -> None:
         self.code = code
+        # An error inside a watch has no header, and says it in its details.
+        asked = retry_after or str((status.get("details") or {}).get("retryAfterSeconds"))
+        self.retry_after_s = min(
+            max(float(asked) if asked.isdecimal() else 0, SHORTEST_RETRY_S), LONGEST_RETRY_S
+        )
         self.reason: str | None = status.get("reason")
         self.causes: list[Json] = (status.get("details") or {}).get("causes") or []
         sentences = [status.get("message"), *(cause.get("message") for cause in self.budget_causes)]
@@ -42,24 +45,31 @@ class StatusError(ClusterError):
 class Connection:
     """Raw bytes and orjson, because the library's models cost five times as much."""
 
-    def __init__(self, kubeconfig: Path | None, configuration: Configuration) -> None:
-        self._kubeconfig = kubeconfig
-        self._host = str(configuration.host)
-        self._client = RESTClientObject(configuration)
-        self._token: str | None = configuration.api_key.get("BearerToken")
-        self._token_read_at = time.monotonic()
+    def __init__(self, kubeconfig: Path | None, credentials: Credentials) -> None:
+        self._host = str(credentials.configuration.host)
+        self._login = Login(kubeconfig, credentials)
+        self.throttle = Throttle()
 
     @classmethod
     async def open(cls, kubeconfig: Path | None) -> Self:
-        configuration = await load_credentials(kubeconfig)
-        try:
-            return cls(kubeconfig, configuration)
-        except OSError as error:
-            source = f"the kubeconfig {kubeconfig}" if kubeconfig else "the service account"
-            raise ClusterError(f"Cannot use the certificates of {source}: {error}") from error
+        return cls(kubeconfig, await load_credentials(kubeconfig))
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._login.close()
+
+    async def get_patiently(self, path: str, timeout_s: float, **query: str) -> Json:
+        """Like `get`, but it waits out every 429."""
+        reader = object()
+        try:
+            while True:
+                try:
+                    return await self.get(path, timeout_s, **query)
+                except StatusError as error:
+                    if error.code != HTTPStatus.TOO_MANY_REQUESTS:
+                        raise
+                    await self.throttle.wait(reader, error.retry_after_s)
+        finally:
+            self.throttle.resumed(reader)
 
     async def get(self, path: str, timeout_s: float = REQUEST_TIMEOUT_S, **query: str) -> Json:
         return await self.request("GET", path, query=query, timeout_s=timeout_s)
@@ -102,29 +112,33 @@ class Connection:
         content_type: str,
         timeout_s: float,
     ) -> aiohttp.ClientResponse:
-        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "sublet"}
-        if token := await self._fresh_token():
-            headers["Authorization"] = token.strip()
-        response: aiohttp.ClientResponse = await self._client.request(
-            method,
-            self._host + path,
-            query,
-            headers,
-            body,
-            _preload_content=False,
-            _request_timeout=timeout_s,
-        )
-        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            async with response:
-                raise StatusError(response.status, _status(await response.read()))
-        return response
+        async def send(session: Session) -> aiohttp.ClientResponse:
+            headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "sublet"}
+            if token := session.credentials.token:
+                headers["Authorization"] = token.strip()
+            response: aiohttp.ClientResponse = await session.client.request(
+                method,
+                self._host + path,
+                query,
+                headers,
+                body,
+                _preload_content=False,
+                _request_timeout=timeout_s,
+            )
+            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                async with response:
+                    status = _status(await response.read())
+                raise StatusError(response.status, status, response.headers.get("Retry-After"))
+            return response
 
-    async def _fresh_token(self) -> str | None:
-        if self._token and time.monotonic() - self._token_read_at > TOKEN_LIFE_S:
-            # Noted first, so that other requests go on with the old token meanwhile.
-            self._token_read_at = time.monotonic()
-            self._token = (await load_credentials(self._kubeconfig)).api_key.get("BearerToken", self._token)
-        return self._token
+        session = await self._login.session()
+        try:
+            return await send(session)
+        except StatusError as error:
+            # A request that was not authenticated has changed nothing, so it is safe to repeat.
+            if error.code == HTTPStatus.UNAUTHORIZED and (renewed := await self._login.renewed(session)):
+                return await send(renewed)
+            raise
 
     @contextmanager
     def _explained(self, timeout_s: float) -> Iterator[None]:

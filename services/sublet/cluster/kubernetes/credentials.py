@@ -1,6 +1,7 @@
 """Where the API server is and who Sublet is to it: from one named file, or from the pod's service account."""
 
 import asyncio
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
@@ -15,7 +16,21 @@ LOGIN_TIMEOUT_S = 20
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-async def load_credentials(kubeconfig: Path | None) -> Configuration:
+@dataclass(frozen=True)
+class Credentials:
+    """Two are equal if they present the same token and the same client certificate."""
+
+    configuration: Configuration = field(compare=False, repr=False)
+    token: str | None = field(repr=False)
+    """As the value of an Authorization header."""
+    certificate: bytes | None = field(default=None, repr=False)
+    expires_at: float | None = field(default=None, compare=False)
+    """As an exec plugin has stated it."""
+    context: str | None = field(default=None, compare=False)
+
+
+async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
+    """With `context`, a later `kubectl config use-context` cannot bring in another cluster's token."""
     configuration = Configuration()
     # A proxy meant for the internet seldom reaches an API server. A kubeconfig's `proxy-url` still counts.
     configuration.trust_env = False
@@ -24,18 +39,25 @@ async def load_credentials(kubeconfig: Path | None) -> Configuration:
             load_incluster_config(configuration, try_refresh_token=False)
         except (ConfigException, OSError) as error:
             raise ClusterError(f"Outside a pod, Sublet needs a kubeconfig: {error}") from error
-        return configuration
+        return Credentials(configuration, configuration.api_key.get("BearerToken"))
 
     try:
-        loader = KubeConfigLoader(_read(kubeconfig), config_base_path=str(kubeconfig.parent))
+        loader = KubeConfigLoader(_read(kubeconfig), context, config_base_path=str(kubeconfig.parent))
         async with asyncio.timeout(LOGIN_TIMEOUT_S):
             await loader.load_and_set(configuration)
         if not hasattr(loader, "host"):
             # The library would go on with localhost.
             raise ValueError("its cluster has no server")
+        expiry = getattr(loader, "exec_plugin_expiry", None)
+        return Credentials(
+            configuration,
+            configuration.api_key.get("BearerToken"),
+            await asyncio.to_thread(Path(file).read_bytes) if (file := configuration.cert_file) else None,
+            expiry.timestamp() if expiry else None,
+            (loader.current_context or {}).get("name"),
+        )
     except Exception as error:  # The loader checks little, and fails on a wrong shape in any way at all.
         raise ClusterError(f"Cannot use the kubeconfig {kubeconfig}: {_reason(error)}") from error
-    return configuration
 
 
 def own_namespace(kubeconfig: Path | None) -> str | None:

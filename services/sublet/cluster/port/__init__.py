@@ -109,7 +109,7 @@ class Cluster(Protocol):
         """A full sight, and then the changes. Raises `ClusterError` when it can no longer follow them."""
 
     async def ping(self) -> None:
-        """Raise `ClusterError` unless the cluster answers within a few seconds."""
+        """Raise `ClusterError` unless the cluster answers within a few seconds. It waits out throttling."""
 
     async def usage(self, *, pods: bool) -> Usage:
         """Of every node that has been measured. Raises `ClusterError` if no metrics API answers."""

@@ -1,0 +1,35 @@
+"""Waits for as long as a 429 asks, and knows whether any watch is behind because of one."""
+
+import asyncio
+import logging
+
+_WARN_AFTER_S = 5
+"""A kind that has only just been defined answers 429 for a moment, until the server has cached it."""
+
+log = logging.getLogger("sublet.cluster")
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._waited_s: dict[object, float] = {}
+        self._has_warned = False
+        self._is_lifted = asyncio.Event()
+        self._is_lifted.set()
+
+    async def wait(self, reader: object, retry_after_s: float) -> None:
+        """The reader counts as behind until it calls `resumed`."""
+        self._is_lifted.clear()
+        waited_s = self._waited_s[reader] = self._waited_s.get(reader, 0) + retry_after_s
+        if waited_s > _WARN_AFTER_S and not self._has_warned:
+            self._has_warned = True
+            log.warning("Kubernetes answers 429. Sublet waits as long as it is asked to, and then reads on.")
+        await asyncio.sleep(retry_after_s)
+
+    def resumed(self, reader: object) -> None:
+        self._waited_s.pop(reader, None)
+        if not self._waited_s:
+            self._has_warned = False
+            self._is_lifted.set()
+
+    async def lifted(self) -> None:
+        await self._is_lifted.wait()
