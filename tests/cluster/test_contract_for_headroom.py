@@ -5,6 +5,8 @@ from contextlib import nullcontext
 import pytest
 
 from sublet.cluster.constraints import FULL, Taint, Toleration
+from sublet.cluster.kubernetes.paths import pod_path
+from sublet.cluster.kubernetes.placing import node_terms
 from sublet.cluster.port import Evict, KeepPlaceholders, Placeholders, TaintFull
 
 GPU = {"key": "gpu", "effect": "NoSchedule"}
@@ -113,3 +115,12 @@ async def test_a_rejected_worker_is_gone_and_its_rejection_says_where_it_may_run
     assert pod.name not in world.pods
     assert (seen.uid, seen.node, seen.requests, seen.resident) == (pod.uid, pod.node, pod.requests, False)
     assert (seen.constraints.node_selector, seen.constraints.affinity) == (world.selector, ())
+
+
+async def test_a_pod_that_may_need_a_new_node_names_no_node_since_karpenter_would_ignore_it(real):
+    await taint_full(real, await real.node(), True)
+    [pod] = await real.deployment(1)
+    await real.admit(pod, None, node_selector=(("pool", "big"),))
+
+    spec = real.request("GET", pod_path(pod.namespace, pod.name))["spec"]
+    assert node_terms(spec) == [{"matchExpressions": [{"key": "pool", "operator": "In", "values": ["big"]}]}]
