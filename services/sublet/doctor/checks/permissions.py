@@ -12,7 +12,10 @@ Rules = dict[str, str]
 """By resource, the verbs with spaces between them. A test holds these tables to the chart's roles."""
 
 _OWN_RESOURCES = [f"{kind.lower()}s.sublet.dev" for kind in POLICY_KINDS]
-_WATCHED = ("nodes", "pods", "podtemplates", "deployments.apps", "replicasets.apps")
+_WATCHED = (
+    *("nodes", "pods", "podtemplates", "deployments.apps", "replicasets.apps"),
+    *("persistentvolumeclaims", "persistentvolumes", "events", "poddisruptionbudgets.policy"),
+)
 _CLUSTER_WIDE: dict[str, Rules] = {
     "observer": dict.fromkeys((*_WATCHED, *_OWN_RESOURCES), "list watch")
     | {"nodes.metrics.k8s.io": "list", "pods.metrics.k8s.io": "list"},
