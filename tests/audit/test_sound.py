@@ -140,6 +140,13 @@ def test_a_lost_node_is_a_recorded_fault():
     assert audit(POLICY, grid.log) is None
 
 
+def test_a_worker_that_passes_its_storage_limit_is_not_sublets_fault():
+    grid = Scenario(A, B, capacity=4).submit("a", 2).run(until=100)
+    grid.cluster.pass_storage_limit(f"default/{grid.worker_of('a:1')}", 100)
+    assert grid.run(until=1000).events(WorkerChanged, reason="StorageLimitExceeded")
+    assert audit(POLICY, grid.log) is None
+
+
 def test_reservations_shrink_with_the_capacity():
     grid = Scenario(A, B, capacity=4, nodes=[node("x", 2), node("y", 2)])
     grid.submit("a", 2).run(until=10).submit("b", 2).run(until=100)

@@ -9,6 +9,7 @@ from sublet.cluster.kubernetes.budgets import read_budget
 from sublet.cluster.kubernetes.placing import REQUIRED
 from sublet.cluster.kubernetes.reading import read_deployment, read_pod
 from sublet.cluster.port import Budget, CreateProbe, DeleteJob, Evict, RetryPods, Scale, VolumeClaim
+from sublet.cluster.simulated.lifecycle import OVER_STORAGE_LIMIT
 from tests.cluster.worlds import EmbeddedWorld
 
 WORKERS = {"matchLabels": {"app": "worker"}}
@@ -163,6 +164,28 @@ async def test_a_budget_that_allows_nothing_is_seen_and_can_be_overridden(world)
     assert await world.outcome(overriding) == "done"
 
     assert await world.until(lambda: world.pods[pod.name].killed_at)
+
+
+async def test_a_worker_that_passes_its_storage_limit_frees_its_room_and_stays_until_it_is_evicted(world):
+    node = await world.node(cpu=1)
+    [pod] = await world.deployment(1)
+    await world.admit(pod, node)
+    await world.exactly(1, ready=True)
+    if isinstance(world, EmbeddedWorld):
+        with world.cluster.changing() as now:
+            world.cluster.simulated.pass_storage_limit(f"{pod.namespace}/{pod.name}", now)
+    else:
+        status = {"phase": "Failed", "reason": "Evicted", "message": OVER_STORAGE_LIMIT.message}
+        world.request("PATCH", f"{world.path_of(pod)}/status", {"status": status})
+
+    [failed] = await world.exactly(1, passed_storage_limit=True, ended="failed", ready=False)
+    [replacement] = await world.exactly(1, gated=True)
+
+    assert failed.failure == OVER_STORAGE_LIMIT
+    assert failed.killed_at is not None
+    assert await start(world, replacement, node) == node
+    assert await world.outcome(Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)) == "done"
+    await world.until(lambda: pod.name not in world.pods)
 
 
 async def test_a_pod_waits_for_its_claim_and_then_goes_where_the_volume_is(world):

@@ -9,6 +9,7 @@ from sublet.actuator.anchors import Anchors
 from sublet.actuator.bulletins import bulletins
 from sublet.actuator.departures import Departures
 from sublet.actuator.deployments import Deployments
+from sublet.actuator.failed_pods import FailedPods
 from sublet.actuator.forecast import Forecast
 from sublet.actuator.full_nodes import FullNodes
 from sublet.actuator.jobs import Jobs
@@ -46,6 +47,7 @@ class Actuator:
         self._deployments = Deployments(roster, Rivals(self._statuses), self._forecast)
         self._departures, self._moves = Departures(roster), Moves(roster)
         self._jobs, self._anchors = Jobs(roster), Anchors(roster)
+        self._failed_pods = FailedPods(roster)
         self._locks = Locks(roster, store)
         self._placeholders = PlaceholderDeployments(roster)
         self._full_nodes = FullNodes(roster)
@@ -60,6 +62,7 @@ class Actuator:
         self._departures.note(changes)
         self._moves.note(changes)
         self._jobs.note(changes)
+        self._failed_pods.note(changes)
         self._locks.note(changes)
         self._placeholders.note(changes)
         self._full_nodes.note(changes)
@@ -87,6 +90,7 @@ class Actuator:
                 self._jobs,
                 self._placeholders,
                 self._anchors,
+                self._failed_pods,
                 self._statuses,
             )
             for part in parts:
@@ -103,6 +107,7 @@ class Actuator:
             self._placeholders.next_due(),
             self._full_nodes.next_due(),
             self._stranded.next_due(),
+            self._failed_pods.next_due(),
             self._anchors.due,
             self._statuses.due,
         )
@@ -114,6 +119,8 @@ class Actuator:
                 self._deployments.answered(answer, now)
             case Evict() if self._stranded.awaits(answer.call):
                 self._stranded.answered(answer, now)
+            case Evict() if self._failed_pods.awaits(answer.call):
+                self._failed_pods.answered(answer, now)
             case Drain() | Evict():
                 self._departures.answered(answer, now)
                 if answer.outcome == "refused":

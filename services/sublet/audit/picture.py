@@ -140,6 +140,7 @@ class Picture:
         worker.node, worker.dedicated, worker.gone = event.node, event.dedicated, gone
         if event.reason == "NodeLost":
             worker.lost, self.node_lost_at = True, self.time
+        worker.lost |= event.reason == "StorageLimitExceeded"
         worker.ending |= gone or event.reason == "Terminating"
         if worker.ending:
             crew.staying.pop(worker.name, None)

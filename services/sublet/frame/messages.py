@@ -41,7 +41,7 @@ class Member:
     pool: str
     pod: Pod
     lost: bool = False
-    """Whether it was written off with a dead node."""
+    """Whether it was written off with a dead node, or has passed its storage limit."""
     strayed: bool = False
     """Whether it has run at some time while Sublet was not following it as a worker of this tenant."""
     was_ready: bool = False

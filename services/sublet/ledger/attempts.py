@@ -32,7 +32,7 @@ class End(NamedTuple):
     peak_memory: float | None = None
     result: Any = None
     shared: bool = False
-    """For `oom`: whether the whole worker was killed, so that any of several tasks may be the cause."""
+    """Whether the whole worker passed a limit, so that any of several tasks may be the cause."""
 
 
 class Attempts:
@@ -135,7 +135,7 @@ class Attempts:
                 return "OutOfMemory", f"{end.message} The task runs again in a bigger pool."
         if end.shared and (pool := clerk.roster.policy.pool_keyed.get(task.pool or "")):
             task.slots = pool.spec.worker.concurrency
-            return "OutOfMemory", f"{end.message} The task runs again with a worker to itself."
+            return end.reason, f"{end.message} The task runs again with a worker to itself."
         ticket.interrupted, ticket.failures = False, ticket.failures + 1
         if ticket.failures >= order.event.max_attempts:
             return None

@@ -56,14 +56,18 @@ class Crew:
         )
 
     def is_being_ended(self, worker: str) -> bool:
-        """Whatever goes wrong on such a worker is not its task's fault."""
         member, departure = self._clerk.roster.members.get(worker), self.departures.get(worker)
         evicted = departure is not None and departure.stage == "evicted"
         return evicted or member is None or member.lost or member.pod.killed_at is not None
 
+    def is_taken_away(self, worker: str) -> bool:
+        """Whatever goes wrong on such a worker is not its task's fault."""
+        member = self._clerk.roster.members.get(worker)
+        return self.is_being_ended(worker) and not (member and member.pod.passed_storage_limit)
+
     def excused(self, key: str, end: End) -> End:
         workers = (key_of(tenant_of(key), name) for name in self._clerk.book.tasks[key].workers)
-        if end.outcome == "failed" and any(map(self.is_being_ended, workers)):
+        if end.outcome == "failed" and any(map(self.is_taken_away, workers)):
             return End("evicted", "Evicted", "Its worker was taken away.")
         return end
 

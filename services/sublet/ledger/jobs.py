@@ -8,18 +8,13 @@ from sublet.frame.core import Shard
 from sublet.frame.messages import Assignment, Member
 from sublet.frame.placing import site_of
 from sublet.frame.roster import Changes, name_of, tenant_of, worker_key
-from sublet.ledger.attempts import Attempts, End
+from sublet.ledger.attempts import Attempts
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.crew import Crew
 from sublet.ledger.order import Order
+from sublet.ledger.pod_ends import end_of_pod
 from sublet.ledger.queue import Queue
 from sublet.ledger.task import Task
-
-POD_ENDS = {
-    "succeeded": End("succeeded", "Succeeded", "Its Job succeeded."),
-    "failed": End("failed", "Failed", "Its Job failed."),
-    "oom": End("oom", "OutOfMemory", "Its Job was killed for memory."),
-}
 
 
 class Jobs:
@@ -47,9 +42,11 @@ class Jobs:
         return min(self._closed_at.values(), default=None)
 
     def is_spent(self, worker: str) -> bool:
-        """Whether it was started for one task, and that is over for it."""
+        """Whether it can run no other task: it was started for one that is over, or its pod has failed."""
         if (member := self._clerk.roster.members.get(worker)) is None:
             return False
+        if member.pod.passed_storage_limit:
+            return True
         if member.pod.job is not None and member.site is None:
             return self.task_of(member) is None
         return bool(spent := self._clerk.register.spent) and member.site in spent
@@ -66,8 +63,14 @@ class Jobs:
         roster, now = self._clerk.roster, self._clerk.now
         for worker in (*changes.members, *stirred):
             member = roster.members.get(worker) or changes.members.get(worker)
-            if member is not None and member.pod.job is not None and self._shard.has(tenant_of(worker)):
-                self._follow_pod(worker, member)
+            if (
+                member is not None
+                and (member.pod.job or member.pod.ended)
+                and self._shard.has(tenant_of(worker))
+            ):
+                self._clerk.book.changed_workers[worker] = None
+                if member.pod.job is not None:
+                    self._follow_pod(worker, member)
         for key in (*changes.seats, *changes.departures):
             given = roster.seats.get(key) or changes.seats.get(key)
             pool = roster.policy.pool_keyed.get(given.pool) if given else None
@@ -101,7 +104,6 @@ class Jobs:
         self._pod_at[seat] = worker
         if worker not in self._clerk.roster.members:
             del self._pod_at[seat]
-        self._clerk.book.changed_workers[worker] = None
         if (key := self.task_at.get(seat)) is None:
             return
         if self._clerk.book.tasks[key].state == "waiting":
@@ -111,7 +113,7 @@ class Jobs:
                 return
             self._attempts.begin(key, worker, None)
         if pod.ended == "succeeded" or (pod.ended and not self._crew.is_being_ended(worker)):
-            self._attempts.finish(key, POD_ENDS[pod.ended])
+            self._attempts.finish(key, end_of_pod(pod))
             self.release([key])
 
     def _unseat(self, seat: str) -> None:

@@ -18,6 +18,7 @@ from sublet.ledger.clerk import Clerk
 from sublet.ledger.depths import Depths
 from sublet.ledger.desk import Desk
 from sublet.ledger.gangs.reports import add_gangs
+from sublet.ledger.pod_ends import end_of_pod
 from sublet.ledger.task import Ending
 
 TASKS_PER_STEP = 5000
@@ -109,9 +110,12 @@ class Ledger:
         desk, running = self._desk, self._book.running.get(worker, {})
         if member is None or member.lost:
             self._clerk.forget(worker)
+            end = End("evicted", "WorkerGone", "Its worker is gone.")
+            if member and member.pod.passed_storage_limit:
+                end = end_of_pod(member.pod)._replace(shared=len(running) > 1)
             for key in list(running):
                 if key in desk.queue.orders:
-                    desk.dispatch.end(key, End("evicted", "WorkerGone", "Its worker is gone."))
+                    desk.dispatch.end(key, end)
                 else:
                     desk.external.lost_its_worker(key, Cause(f"gone:{worker}"))
         elif running and member.is_worker:

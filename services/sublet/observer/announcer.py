@@ -18,6 +18,7 @@ _MESSAGES = {
     "Draining": "The worker is being given up, and is to take no new task.",
     "Terminating": "The worker's pod is terminating.",
     "NodeLost": "The worker has gone with its node.",
+    "StorageLimitExceeded": "The kubelet has evicted the worker for passing its storage limit.",
     "Gone": "The worker's pod is no longer in the pool.",
 }
 
@@ -46,7 +47,10 @@ class Announcer:
         for key, member in members.items():
             if not (member and member.is_worker) and (last := self._announced.pop(key, None)):
                 lost = member is not None or (last.node is not None and last.went_with(nodes.get(last.node)))
-                yield _event(key, last, "gone", "NodeLost" if lost else "Gone")
+                reason = "NodeLost" if lost else "Gone"
+                if member and member.pod.passed_storage_limit:
+                    reason = "StorageLimitExceeded"
+                yield _event(key, last, "gone", reason)
         for key, member in members.items():
             if member and member.is_worker:
                 state, reason = _state_of(member)

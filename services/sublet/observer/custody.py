@@ -26,6 +26,7 @@ class Custody:
 
     def member(self, pool: str, pod: Pod, *, lost: bool) -> Member:
         key = worker_key(pool, pod.name)
+        lost = lost or pod.passed_storage_limit
         if lost:
             self._has_been_ready.pop(key, None)
         elif pod.gated:

@@ -27,15 +27,17 @@ def last_oom_at(containers: Iterable[Json]) -> float | None:
     return max((datetime.fromisoformat(time).timestamp() for time in times if time), default=None)
 
 
-def own_ending(pod: Json, evictions: StorageEvictions) -> Ending | None:
-    """Of a Job's ended pod. `None` if it was cut short, so that its exit says nothing of its task."""
+def own_ending(pod: Json, evictions: StorageEvictions, *, is_job: bool) -> Ending | None:
+    """Of a pod that has ended. `None` if it was cut short, so that its exit says nothing of its tasks."""
     status = pod["status"]
     # Even a status of 0 may only mean that it obeyed SIGTERM.
     if "deletionTimestamp" in pod["metadata"] or _is_disruption_target(status):
         return None
     # A pod that has passed its own storage limit or deadline would do so again, and so must use attempts up.
-    if failure := storage_failure(pod, evictions):
+    if failure := _storage_failure(pod, evictions):
         return Ending("failed", failure)
+    if not is_job:
+        return None
     if status.get("reason") == "DeadlineExceeded":
         return Ending("failed", quoted(status["reason"], status.get("message", "")))
     # The pod has a reason only if Kubernetes ended or rejected it.
@@ -44,7 +46,7 @@ def own_ending(pod: Json, evictions: StorageEvictions) -> Ending | None:
     return Ending("succeeded") if status["phase"] == "Succeeded" else _failed_container(pod)
 
 
-def storage_failure(pod: Json, evictions: StorageEvictions) -> Failure | None:
+def _storage_failure(pod: Json, evictions: StorageEvictions) -> Failure | None:
     """Of a pod that has ended, the kubelet's words if that was for passing its own storage limit."""
     if is_storage_eviction(status := pod["status"]):
         return quoted(status["reason"], status["message"])

@@ -8,7 +8,7 @@ import orjson
 from sublet.cluster.constraints import Taint
 from sublet.cluster.kubernetes.amounts import pod_requests, read_amounts
 from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.endings import ENDED_PHASES, Ending, StorageEvictions, last_oom_at, own_ending
+from sublet.cluster.kubernetes.endings import ENDED_PHASES, StorageEvictions, last_oom_at, own_ending
 from sublet.cluster.kubernetes.failures import container_failure, has_crashed, quoted, scheduling_failure
 from sublet.cluster.kubernetes.names import (
     ANCHORED,
@@ -66,28 +66,30 @@ def read_pod(
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     annotations = metadata.get("annotations", {})
     containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
-    job = _owning_job(metadata)
-    ending: Ending | None = None
-    if status.get("phase") in ENDED_PHASES and not (ending := own_ending(pod, evictions) if job else None):
-        return None
+    placeholder = annotations.get(PLACEHOLDER) if metadata["namespace"] == home else None
+    job, deployment = _owning_job(metadata), None if placeholder else _owning_deployment(metadata)
     node, deleted_at = spec.get("nodeName"), metadata.get("deletionTimestamp")
+    ending = None
+    if status.get("phase") in ENDED_PHASES:
+        if not (job or deployment) or not (ending := own_ending(pod, evictions, is_job=job is not None)):
+            return None
+        if deployment:
+            deleted_at = condition(status, "Ready").get("lastTransitionTime") or metadata["creationTimestamp"]
     scheduled = condition(status, "PodScheduled")
     unschedulable = not node and scheduled.get("reason") == "Unschedulable"
     if ending:
         failure = ending.failure
     else:
         failure = scheduling_failure(scheduled) if unschedulable else container_failure(pod)
-    placeholder = annotations.get(PLACEHOLDER) if metadata["namespace"] == home else None
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
         requests=pod_requests(spec, status),
-        deployment=None if placeholder else _owning_deployment(metadata),
+        deployment=deployment,
         node=node,
         gated=has_gate(spec),
-        # A Job works on its task from the moment that it runs, whatever its readiness probe says.
-        ready=status.get("phase") == "Running" if job else condition(status, "Ready").get("status") == "True",
+        ready=not ending and _is_ready(status, is_job=job is not None),
         unschedulable=unschedulable,
         killed_at=read_time(deleted_at) if deleted_at else None,
         seat=annotations.get(SEAT),
@@ -194,6 +196,11 @@ def controller_of(metadata: Json) -> Json:
 
 def read_time(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
+
+
+def _is_ready(status: Json, *, is_job: bool) -> bool:
+    """A Job works on its task from the moment that it runs, whatever its readiness probe says."""
+    return status.get("phase") == "Running" if is_job else condition(status, "Ready").get("status") == "True"
 
 
 def _creation_failure(status: Json) -> Failure | None:

@@ -99,7 +99,10 @@ class Profile:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A pod that has succeeded or failed is reported as gone, unless it is one of Sublet's own Jobs'."""
+    """A pod that has succeeded or failed is reported as gone, with two exceptions.
+
+    These are the pods of Sublet's own Jobs, and those for which `passed_storage_limit` holds.
+    """
 
     namespace: str
     name: str
@@ -145,6 +148,14 @@ class Pod:
     """Why it is unschedulable, why a container cannot start or keeps crashing, or why a Job's pod failed."""
     crashed: bool = False
     """Whether its main container has exited and is waiting to be restarted, so that it does no work."""
+
+    @property
+    def passed_storage_limit(self) -> bool:
+        """Whether it is a Deployment's, and the kubelet has evicted it for that.
+
+        It shows as failed and as terminating, and holds no room, until an `Evict` with `is_replica`.
+        """
+        return self.ended is not None and self.job is None
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,7 +63,11 @@ class SimulatedCluster(Workloads):
                 return Answer(call, "done")
 
     def _change_pod(self, call: Admit | Evict | Drain | Anchor, key: str) -> Answer:
-        if (pod := self.pods.get(key)) is None or pod.uid != call.uid or pod.ended:
+        pod = self.pods.get(key)
+        if pod and pod.uid == call.uid and pod.ended and isinstance(call, Evict) and call.is_replica:
+            self.kill(key, self._now)
+            return Answer(call, "done")
+        if pod is None or pod.uid != call.uid or pod.ended:
             return Answer(call, "gone", f"There is no pod {key} with that UID.")
         match call:
             case Admit():

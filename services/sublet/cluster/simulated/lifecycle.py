@@ -34,6 +34,9 @@ LONGEST_BACKOFF_S = 300
 PROBE_PERIOD_S = 10
 CRASH_LOOP = "CrashLoopBackOff"
 FAILED_MOUNT = "FailedMount"
+OVER_STORAGE_LIMIT = Failure(
+    "Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 5Mi."
+)
 
 _POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 """Set aside for tests, so that no real host has such an address."""
@@ -185,15 +188,23 @@ class Lifecycle(ABC):
         """A Job's pod exits. It frees its room, and stays to be seen unless it was terminating."""
         self._now = now
         pod = self.pods[pod_key]
-        assert pod.job is not None and pod.node is not None and pod.ended is None
         if pod.killed_at is not None:
             self.kill(pod_key, now)
             return
+        assert pod.job is not None
         oom_at = now if outcome == "oom" else None
-        self._store.put_pod(pod_key, replace(pod, ready=False, ended=outcome, oom_at=oom_at, failure=failure))
-        self._timers.cancel(pod_key)
-        self.scheduler.unbind(pod_key, pod.node)
-        self._fill(pod.node)
+        self._finish(pod_key, replace(pod, ended=outcome, oom_at=oom_at, failure=failure))
+
+    def pass_storage_limit(self, pod_key: str, now: float) -> None:
+        """The kubelet evicts a running pod for that. It frees its room, and stays until it is deleted."""
+        self._now = now
+        pod = self.pods[pod_key]
+        if pod.job is None and pod.killed_at is None:
+            owner = self._disown(pod_key)
+            self._finish(pod_key, replace(pod, ended="failed", failure=OVER_STORAGE_LIMIT, killed_at=now))
+            self._replenish(owner)
+        else:
+            self.end(pod_key, "failed", now, OVER_STORAGE_LIMIT)
 
     def kill_for_memory(self, pod_key: str, now: float) -> None:
         """The container of a Deployment's pod is killed, and restarts in no time."""
@@ -308,6 +319,13 @@ class Lifecycle(ABC):
                 self._store.put_pod(key, replace(pod, ready=ready, failure=None, crashed=False))
             if not ready:
                 self._timers.set(key, self._now + PROBE_PERIOD_S)
+
+    def _finish(self, key: str, ended: Pod) -> None:
+        assert ended.node is not None and self.pods[key].ended is None
+        self._store.put_pod(key, replace(ended, ready=False, crashed=False))
+        self._timers.cancel(key)
+        self.scheduler.unbind(key, ended.node)
+        self._fill(ended.node)
 
     def _fail_to_start(self, key: str, failure: Failure) -> None:
         pod, crashed = self.pods[key], failure.reason == CRASH_LOOP

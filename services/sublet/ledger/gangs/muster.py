@@ -13,7 +13,7 @@ from sublet.ledger.clerk import Clerk
 from sublet.ledger.crew import Crew
 from sublet.ledger.gangs.outcomes import Outcomes
 from sublet.ledger.gangs.register import Progress
-from sublet.ledger.jobs import POD_ENDS
+from sublet.ledger.pod_ends import end_of_pod
 from sublet.ledger.queue import Queue
 
 _SITE_LOST = End("evicted", "SiteLost", "Its nodes were lost or taken back.")
@@ -146,9 +146,12 @@ class Muster:
             clerk.emit(TaskStarted(task=name, tenant=tenant, worker=worker, attempt=attempt), cause)
 
     def _read_pods(self, key: str) -> None:
-        """A Job's outcome is its pod's."""
+        """A Job's outcome is its pod's. In Sublet's own queue, a worker's storage limit fails a task too."""
         for name in self._team_of(key):
             member = self._roster.members.get(worker := key_of(tenant_of(key), name))
-            ended = member.pod.ended if member and self._team_of(key) else None
-            if ended and (ended == "succeeded" or not self._crew.is_being_ended(worker)):
-                self._outcomes.report(key, name, POD_ENDS[ended])
+            if member is None or not (pod := member.pod).ended or not self._team_of(key):
+                continue
+            if pod.passed_storage_limit and key not in self._queue.orders:
+                continue
+            if pod.ended == "succeeded" or not self._crew.is_taken_away(worker):
+                self._outcomes.report(key, name, end_of_pod(pod))
