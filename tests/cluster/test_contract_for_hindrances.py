@@ -9,7 +9,7 @@ from sublet.cluster.kubernetes.budgets import read_budget
 from sublet.cluster.kubernetes.placing import REQUIRED
 from sublet.cluster.kubernetes.reading import read_deployment, read_pod
 from sublet.cluster.port import Budget, CreateProbe, DeleteJob, Evict, RetryPods, Scale, VolumeClaim
-from sublet.cluster.simulated.lifecycle import OVER_STORAGE_LIMIT
+from sublet.cluster.simulated.faults import OVER_STORAGE_LIMIT
 from tests.cluster.worlds import EmbeddedWorld
 
 WORKERS = {"matchLabels": {"app": "worker"}}

@@ -2,8 +2,9 @@
 
 import pytest
 
-from sublet.contract.events import TaskEnded, TaskFinished, TaskSubmitted, WorkerChanged
+from sublet.contract.events import TaskEnded, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.files.workload import Workload, WorkloadTask
+from sublet.frame.requests import Finish
 from sublet.simulation.stage import set_stage
 from sublet.simulation.workers import SimulatedWorkers
 from tests.scenario import Scenario, policy, pool, tenant
@@ -53,6 +54,20 @@ def test_a_task_that_passes_the_storage_limit_fails_with_the_cause_and_leaves_no
     assert [each.outcome for each in grid.events(TaskFinished)] == [ended.outcome] == ["failed"]
     assert "storage usage exceeds the total limit of containers 5Mi" in ended.message
     assert pod not in grid.cluster.pods
+
+
+@pytest.mark.parametrize("placement", [None, {"count": 1}], ids=["plain", "placed"])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_task_that_hands_itself_back_at_the_kubelets_sigterm_fails_too(workers, placement):
+    grid = OwnQueue("t", placement=placement, min_replicas=workers, max_replicas=workers + bool(placement))
+    [started] = grid.run(10).events(TaskStarted)
+    grid.engine.ask("a", Finish(started.worker, "t", 1, "evicted"))
+    assert not grid.run(10.5).events(TaskEnded)
+
+    grid.cluster.pass_storage_limit(f"default/{started.worker}", 10.5)
+
+    [ended] = grid.run(300).events(TaskEnded)
+    assert (ended.outcome, ended.reason) == ("failed", "StorageLimitExceeded")
 
 
 def test_tasks_that_shared_a_full_worker_each_run_alone_before_one_is_blamed():

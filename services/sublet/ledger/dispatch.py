@@ -13,6 +13,7 @@ from sublet.ledger.clerk import Clerk
 from sublet.ledger.crew import Crew
 from sublet.ledger.gangs.muster import Muster
 from sublet.ledger.gangs.outcomes import Outcomes
+from sublet.ledger.hand_backs import HandBacks
 from sublet.ledger.jobs import Jobs
 from sublet.ledger.leases import end_of, lease_lost, lease_on
 from sublet.ledger.queue import Queue
@@ -38,6 +39,7 @@ class Dispatch:
         self._clerk, self._book, self._queue = clerk, clerk.book, queue
         self._attempts, self._crew, self._jobs, self._reply = attempts, crew, jobs, reply
         self._muster, self._outcomes = muster, outcomes
+        self.hand_backs = HandBacks()
         self._takes: WaitingRoom[Take] = WaitingRoom()
         self._renewals: WaitingRoom[Renew] = WaitingRoom()
         self._asking: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -84,6 +86,8 @@ class Dispatch:
         cancelled = task.ending is not None and task.ending.outcome == "cancelled"
         if cancelled or (task.is_open and key not in self._queue.orders):
             return lease_lost(finish)
+        if finish.outcome == "evicted" and task.state == "running" and worker not in self._crew.departures:
+            self.hand_backs.add(worker, key, self._clerk.now.time)
         if task.is_placed:
             if task.state == "running":
                 self._outcomes.report(key, finish.worker, end_of(finish))

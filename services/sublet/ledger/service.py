@@ -110,12 +110,12 @@ class Ledger:
         desk, running = self._desk, self._book.running.get(worker, {})
         if member is None or member.lost:
             self._clerk.forget(worker)
-            end = End("evicted", "WorkerGone", "Its worker is gone.")
+            handed_back = desk.dispatch.hand_backs.take(worker, self._clerk.now.time)
             if member and member.pod.passed_storage_limit:
-                end = end_of_pod(member.pod)._replace(shared=len(running) > 1)
-            for key in list(running):
+                self._passed_storage_limit(member, [*running, *handed_back])
+            for key in list(self._book.running.get(worker, ())):
                 if key in desk.queue.orders:
-                    desk.dispatch.end(key, end)
+                    desk.dispatch.end(key, End("evicted", "WorkerGone", "Its worker is gone."))
                 else:
                     desk.external.lost_its_worker(key, Cause(f"gone:{worker}"))
         elif running and member.is_worker:
@@ -125,6 +125,16 @@ class Ledger:
                 )
             if (oom_at := member.pod.oom_at) is not None and member.pod.job is None:
                 self._killed_for_memory([key for key, task in running.items() if task.at < oom_at + 1])
+
+    def _passed_storage_limit(self, member: Member, keys: list[str]) -> None:
+        """A task that was handed back may have begun another attempt, which then fails instead."""
+        own = [key for key in dict.fromkeys(keys) if key in self._desk.queue.orders]
+        end = end_of_pod(member.pod)._replace(shared=len(own) > 1)
+        for key in own:
+            if self._book.tasks[key].is_placed:
+                self._desk.outcomes.end(key, end)
+            else:
+                self._desk.dispatch.end(key, end)
 
     def _killed_for_memory(self, keys: list[str]) -> None:
         """Kubernetes rounds the time of a kill down to the second."""

@@ -25,12 +25,12 @@ from sublet.cluster.port import (
     TaintFull,
     WriteStatus,
 )
+from sublet.cluster.simulated.faults import Faults
 from sublet.cluster.simulated.filters import profile_of
 from sublet.cluster.simulated.scheduler import Needs
-from sublet.cluster.simulated.workloads import Workloads
 
 
-class SimulatedCluster(Workloads):
+class SimulatedCluster(Faults):
     def apply(self, call: Call, now: float) -> Answer:
         self._now = now
         key = f"{call.namespace}/{call.name}"
