@@ -13,7 +13,7 @@ from sublet.doctor.checks.installation import check_installation
 from sublet.doctor.checks.permissions import needed_by
 from sublet.doctor.checks.platform import OLDEST_KUBERNETES, check_add_ons, check_version
 from sublet.doctor.checks.quotas import check_quotas
-from sublet.doctor.checks.rivals import check_autoscalers, check_budgets
+from sublet.doctor.checks.rivals import check_autoscalers
 from sublet.doctor.checks.topics import KafkaSnapshot, check_durability
 from sublet.doctor.checks.workloads import check_workloads
 from sublet.doctor.snapshot import Permission, Snapshot, Workload
@@ -75,15 +75,6 @@ def test_a_scaled_object_is_blamed_and_not_the_hpa_that_keda_made_for_it():
     keda, vertical = check_autoscalers(snapshot)
     assert (keda.severity, keda.fix) == ("error", "Run `kubectl delete -n x scaledobject queue`.")
     assert (vertical.severity, vertical.message.split()[1]) == ("warning", "evicts")
-
-
-@pytest.mark.parametrize(("least", "blocks"), [(2, False), (3, True), ("60%", False), ("70%", True)])
-def test_min_available_is_compared_with_the_workers_that_run(least, blocks):
-    pods = [Pod("x", f"w{n}", f"w{n}", {}, node="n") for n in range(3)]
-    selector = {"matchExpressions": [{"key": "app", "operator": "Exists"}]}
-    budgets = [named("b", selector=selector, minAvailable=least), named("selects-nothing", maxUnavailable=0)]
-    found = check_budgets(snapshot_with("x", pods=pods, PodDisruptionBudget=budgets))
-    assert kinds_of(found) == ["warning BudgetBlocksEviction"] * blocks
 
 
 @pytest.mark.parametrize(("cores", "findings"), [("2", 0), ("1", 2)])

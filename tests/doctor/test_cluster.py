@@ -284,6 +284,20 @@ def test_budgets_that_stop_evictions_are_named(team, budgets, kinds):
     team.expect(kinds)
 
 
+def test_min_available_is_compared_with_the_number_of_workers(team):
+    spec = {"minAvailable": 2, "selector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}}
+    team.set_up(team.object("policy/v1", "PodDisruptionBudget", "b", spec=spec), replicas=2)
+    team.expect("warning BudgetBlocksEviction")
+    team.set_up(replicas=3)
+    team.expect("")
+
+
+@pytest.mark.parametrize("fault", ["bad image", "crash"])
+def test_a_worker_that_cannot_start_is_quoted(team, fault):
+    team.set_up(replicas=1, gated=False, fault=fault, nodeSelector=NODES)
+    team.expect("error PodsFailing, warning GateMissing", "1 pod that cannot run", "BackOff")
+
+
 def test_of_two_tenants_that_overbook_a_grid_the_one_that_sublet_did_not_accept_is_blamed(team):
     team.set_up(document("Tenant", "0-new", reserved={"cpu": 3}), grid={"capacity": {"cpu": 6}})
     write_conditions(team, "grids/main")

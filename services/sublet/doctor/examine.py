@@ -82,7 +82,8 @@ async def examine_kafka(unopened: KafkaBus | None, prefix: str, components: list
     fix = "Check the address, and the --kafka-* options for TLS and logging in."
     try:
         async with unopened as bus:
-            fix = "Check that every broker is up, and that its advertised.listeners can be reached from here."
+            addresses = ", ".join(await bus.advertised())
+            fix = f"Check that the brokers are up, and reachable at their advertised.listeners: {addresses}."
             snapshot = await read_topics(bus, Topics(prefix))
             findings += [*check_topics(snapshot), *check_durability(snapshot)]
             # A dry run keeps its journals in memory.

@@ -94,6 +94,11 @@ class KafkaBus:
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
         return await self._admin.describe(names)
 
+    async def advertised(self) -> list[str]:
+        """The addresses that the brokers give for themselves, which need not be the bootstrap servers."""
+        async with self._wire.use() as wire:
+            return sorted(f"{broker.host}:{broker.port}" for broker in wire.cluster.brokers())
+
     async def durability(self, names: Collection[str]) -> dict[str, Durability]:
         """It is no part of the port, since only Kafka has replicas."""
         return await self._admin.durability(names)

@@ -1,10 +1,11 @@
 """Finds the other controllers that scale, evict or protect a pool's workers."""
 
-import math
 from collections.abc import Iterator
 
-from sublet.cluster.constraints import Requirement, matches
+from sublet.cluster.constraints import matches
+from sublet.cluster.kubernetes.budgets import read_budget
 from sublet.cluster.kubernetes.connection import Json
+from sublet.cluster.kubernetes.dependencies import read_selector
 from sublet.cluster.kubernetes.reading import controller_of
 from sublet.doctor.findings import Finding, some_of
 from sublet.doctor.snapshot import Snapshot, Workload, subject_of
@@ -34,16 +35,16 @@ def check_budgets(snapshot: Snapshot) -> Iterator[Finding]:
     for workload in snapshot.workloads.values():
         subject, labels = subject_of(workload.pool), workload.template.get("metadata", {}).get("labels", {})
         budgets = {
-            each["metadata"]["name"]: each["spec"]
+            each["metadata"]["name"]: each
             for each in snapshot.all("PodDisruptionBudget", workload.pool.metadata.namespace)
-            if _covers(each["spec"].get("selector"), labels)
+            if matches(read_selector(each["spec"].get("selector")), labels)
         }
         if len(budgets) > 1:
             message = f"The PodDisruptionBudgets {some_of(budgets)} all match its workers."
             message += " Kubernetes refuses to evict a pod that has more than one."
             yield Finding("error", "BudgetsOverlap", subject, message, "Narrow or delete all but one.")
-        for name, spec in budgets.items():
-            if _allows_no_eviction(spec, sum(pod.node is not None for pod in workload.pods)):
+        for name, budget in budgets.items():
+            if read_budget(budget):
                 message = (
                     f"PodDisruptionBudget {name} allows none of its workers to be evicted. A tenant that "
                     "takes its room back then waits one more grace, after which the budget is overridden."
@@ -58,23 +59,3 @@ def _aimed_at(workload: Workload, autoscalers: list[Json], field: str) -> Iterat
         aim = (target.get("kind", "Deployment"), target.get("name"))
         if aim == (workload.pool.target_kind, workload.target["metadata"]["name"]):
             yield each
-
-
-def _covers(selector: Json | None, labels: dict[str, str]) -> bool:
-    """A budget with no selector covers no pod, and one with an empty selector covers all."""
-    if selector is None:
-        return False
-    expressions = selector.get("matchExpressions", ())
-    return selector.get("matchLabels", {}).items() <= labels.items() and matches(
-        tuple(
-            Requirement(each["key"], each["operator"], tuple(each.get("values", ()))) for each in expressions
-        ),
-        labels,
-    )
-
-
-def _allows_no_eviction(spec: Json, workers: int) -> bool:
-    if "maxUnavailable" in spec:
-        return spec["maxUnavailable"] in (0, "0%")
-    least, workers = spec.get("minAvailable", 0), max(workers, 1)
-    return bool(workers <= (least if isinstance(least, int) else math.ceil(workers * int(least[:-1]) / 100)))
