@@ -38,6 +38,10 @@ class Overheard(Scenario):
     def condition(self, kind, name, title):
         return next(each for each in self.status(kind, name)["conditions"] if each["type"] == title)
 
+    def verdict(self, kind, name, title):
+        condition = self.condition(kind, name, title)
+        return condition["status"], condition["reason"]
+
     def told(self, kind, name):
         return [(each.reason, each.message) for each in self.posted if (each.kind, each.name) == (kind, name)]
 
@@ -45,6 +49,6 @@ class Overheard(Scenario):
 class Stored(Overheard):
     def __init__(self, *tenants, **grid):
         super().__init__(*tenants, **grid)
-        self.store("Grid", "main", {"capacity": {"cpu": grid["capacity"]}})
+        self.store("Grid", "main", {"capacity": {"cpu": grid["capacity"]}} if "capacity" in grid else {})
         for each in (each for group in tenants for each in group):
             self.store(each["kind"], each["metadata"]["name"], each["spec"])

@@ -150,9 +150,9 @@ class Scenario:
         self.cluster.put_node(replace(self.cluster.nodes[name], **fields))
         return self
 
-    def change_deployment(self, name, **fields):
-        deployment = self.cluster.deployments[f"default/{name}"]
-        self.cluster.put_deployment(replace(deployment, **fields), self.engine.time)
+    def change_deployment(self, name, *, labels=None, dependencies=None, **fields):
+        deployment = replace(self.cluster.deployments[f"default/{name}"], **fields)
+        self.cluster.put_deployment(deployment, self.engine.time, labels=labels, dependencies=dependencies)
         return self
 
     # What there is to see

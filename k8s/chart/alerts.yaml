@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.service }} is {{ $value }} records behind.
+      - alert: SubletPromiseOverdue
+        expr: max by (grid, tenant) (sublet_promise_overdue_seconds) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Tenant {{ $labels.tenant }} has waited too long for its reserved room. Its status says why.
       - alert: SubletReclaimOverdue
         expr: max by (grid) (sublet_reclaim_overdue_seconds) > 30
         for: 2m

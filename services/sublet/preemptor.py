@@ -2,8 +2,10 @@
 
 The scaler says whose room a claimant needs. The grace is counted here, from the moment that the notice is
 written, so no delay elsewhere can shorten it. A notice that was held up on its way out is served again.
+A reclaim evicts only once the scaler has cleared it, and while a pod of the claimant waits at the gate.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,7 +14,7 @@ from sublet.contract.events import Eviction, Notice
 from sublet.contract.policy import key_of
 from sublet.contract.units import format_duration, to_datetime
 from sublet.frame.core import Emit, Input, Late, Now, Output, Shard
-from sublet.frame.messages import Activity, Claim, PlanReport
+from sublet.frame.messages import Activity, Claim, Member, PlanReport
 from sublet.frame.roster import Roster, name_of, tenant_of
 from sublet.frame.store import Store
 
@@ -57,12 +59,14 @@ class Preemptor:
         self._notices = store.table("notices", Served)
         self._roster = Roster()
         self._due: float | None = None
+        self._held_back = False
+        """Whether a notice has run out that waits for its claimant's pod."""
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
         plans = [each for each in inputs if isinstance(each, PlanReport)]
         pardons = {worker: reason for plan in plans for worker, reason in plan.pardons.items()}
-        workers = dict.fromkeys(changes.departures)
+        workers = dict.fromkeys([*changes.departures, *changes.clearances])
         for worker in self._notices if any(plan.full for plan in plans) else ():
             workers[worker] = None
         # The scaler can speak of a worker before the observer's word on it has arrived here.
@@ -76,7 +80,8 @@ class Preemptor:
         ]
         for late in (each.notice for each in inputs if isinstance(each, Late)):
             outputs += self._start_again(key_of(late.tenant, late.worker), now)
-        if self._due is not None and self._due <= now.heard:
+        may_go_on = self._held_back and bool(changes.clearances or changes.members)
+        if may_go_on or (self._due is not None and self._due <= now.heard):
             outputs += self._evict(now)
         return outputs
 
@@ -130,17 +135,36 @@ class Preemptor:
         }
         overdue = [worker for worker, served in standing.items() if served.deadline <= now.heard]
         self._due = min((s.deadline for s in standing.values() if s.deadline > now.heard), default=None)
+        roster, waiting, evictions = self._roster, self._waiting_pods(overdue), []
         for worker in overdue:
-            self._notices[worker] = replace(standing[worker], evicted=True)
-        return [self._eviction(worker, standing[worker]) for worker in overdue]
+            served = standing[worker]
+            pods = waiting.get(roster.clearances.get(worker, ""), deque())
+            if pods and tenant_of(pods[0].pool) != served.claimant:
+                served = replace(served, claim=replace(served.claim, pool=pods[0].pool))
+            # A worker that has had SIGTERM as its notice ends in any case.
+            if pods or served.claim.reason != "Reclaim" or roster.departures[worker].reason == "Signalled":
+                self._notices[worker] = replace(served, evicted=True)
+                evictions.append(self._eviction(worker, served, pods[0] if pods else None))
+                pods.rotate(-1)
+        self._held_back = len(evictions) < len(overdue)
+        return evictions
+
+    def _waiting_pods(self, victims: list[str]) -> dict[str, deque[Member]]:
+        """By each pool for which one of these is cleared, its gated pods."""
+        roster = self._roster
+        waiting = {roster.clearances[key]: deque[Member]() for key in victims if key in roster.clearances}
+        for member in roster.members.values() if waiting else ():
+            if member.pool in waiting and roster.is_waiting(member):
+                waiting[member.pool].append(member)
+        return waiting
 
     def _is_noticed(self, worker: str) -> bool:
         departure = self._roster.departures.get(worker)
-        return departure is not None and (
-            departure.stage in ("noticed", "displaced") or departure.reason == "Signalled"
-        )
+        if departure is None or departure.stage not in ("noticed", "displaced"):
+            return departure is not None and departure.reason == "Signalled"
+        return worker in self._notices or not self._roster.awaits_clearance(worker)
 
-    def _eviction(self, worker: str, served: Served) -> Emit:
+    def _eviction(self, worker: str, served: Served, waiting: Member | None) -> Emit:
         pod, claimant = self._roster.members[worker].pod, tenant_of(served.claim.pool)
         grace = format_duration(served.claim.grace_s)
         ground = _GROUNDS[served.claim.reason][1].format(claimant=claimant)
@@ -153,6 +177,8 @@ class Preemptor:
             pool=name_of(served.pool),
             tenant=tenant_of(worker),
             claimant=served.claimant,
+            claimant_pool=name_of(waiting.pool) if waiting else None,
+            claimant_pod=waiting.pod.name if waiting else None,
             tasks=list(activity.tasks),
             reason=served.claim.reason,
             message=f"{ground} after a notice of {grace}.",
@@ -170,6 +196,7 @@ def _notice(
         claimant=served.claimant,
         deadline=to_datetime(served.deadline),
         state=state,
+        protected=served.claim.budget_wait_s is not None,
         reason=reason,
         message=message,
     )

@@ -11,17 +11,19 @@ def claimed(kind=Stored, seconds=LONG):
     return grid.submit("a", 10, seconds=seconds).run(until=20).submit("b", 3)
 
 
-def test_victim_and_claimant_are_each_told_once_of_notices_and_once_of_evictions():
+def test_victim_and_claimant_are_each_told_once_of_each_round_of_notices_and_evictions():
     grid = claimed().run(until=400)
 
     for kind in ("Tenant", "Pool"):
         assert grid.told(kind, "a") == [
             ("NoticeServed", "Workers given notice for Tenant b: 3."),
-            ("Evicted", "Workers evicted for Tenant b: 3."),
+            ("Evicted", "Workers evicted for Tenant b: 1."),
+            ("Evicted", "Workers evicted for Tenant b: 2."),
         ]
         assert grid.told(kind, "b") == [
             ("Reclaiming", "Workers of Tenant a given notice: 3."),
-            ("Reclaimed", "Workers of Tenant a evicted: 3."),
+            ("Reclaimed", "Workers of Tenant a evicted: 1."),
+            ("Reclaimed", "Workers of Tenant a evicted: 2."),
         ]
     tenants = {(each.uid, each.warning) for each in grid.posted if each.kind == "Tenant"}
     assert tenants == {("Tenant-a", True), ("Tenant-b", False)}

@@ -3,6 +3,7 @@
 import pytest
 
 from sublet.contract.events import Eviction, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.scaler.health import READY_FOR_S
 from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, node, pool, tenant
 
 DEADLINE = 100 + GRACE
@@ -17,7 +18,7 @@ def all_lent(cores, **grid):
 def test_a_claim_evicts_as_many_as_it_needs_and_only_once():
     grid = Scenario(tenant("a", reserved=10), tenant("b", reserved=10), capacity=20)
     grid.submit("a", 40).run(until=100).submit("b", 5).run(until=5000)
-    assert grid.times(Eviction) == [DEADLINE] * 5
+    assert grid.times(Eviction) == [DEADLINE] + [DEADLINE + POD_START] * 4
     assert grid.workers == {"a": 15, "b": 5}
     assert grid.pods_started() == 25
 
@@ -39,7 +40,8 @@ def test_a_claimant_has_its_cores_at_the_deadline_though_no_event_ever_comes_aga
     grid = all_lent(2).submit("b", 2)
     grid.applications.unsaid = {TaskStarted, TaskFinished}
     assert grid.run(until=DEADLINE - 1).workers == {"a": 2, "b": 0}
-    assert grid.run(until=DEADLINE).workers == {"a": 0, "b": 2}
+    assert grid.run(until=DEADLINE).workers == {"a": 1, "b": 1}
+    assert grid.run(until=DEADLINE + POD_START + READY_FOR_S).workers == {"a": 0, "b": 2}
 
 
 def test_an_evicted_task_is_open_again_though_no_finish_comes():
@@ -109,8 +111,8 @@ def test_a_tenant_claims_nothing_beyond_its_reservation():
 def test_each_of_two_claimants_waits_its_own_grace():
     grid = Scenario(tenant("a"), tenant("b", reserved=2), tenant("c", reserved=2), capacity=4)
     grid.submit("a", 10).run(until=100).submit("b", 2).run(until=200).submit("c", 2).run(until=1000)
-    assert grid.starts("b") == [DEADLINE + POD_START] * 2
-    assert grid.starts("c") == [200 + GRACE + POD_START] * 2
+    assert grid.starts("b") == [DEADLINE + POD_START, DEADLINE + 2 * POD_START]
+    assert grid.starts("c") == [200 + GRACE + POD_START, 200 + GRACE + 2 * POD_START]
     assert (len(grid.served), len(grid.withdrawn)) == (4, 0)
 
 

@@ -57,18 +57,31 @@ def test_a_pool_that_drains_gives_an_equal_borrower_its_share():
     assert grid.run(until=125).workers == {"a": 5, "b": 5}
 
 
+def with_a_proven_claimant(linger_s):
+    grid = Scenario(
+        tenant("a", pool(drains_on_sigterm=True), reserved=2), tenant("b", reserved=8), capacity=10
+    )
+    grid.cluster.linger = lambda pod: linger_s if pod.deployment == "a" else 0
+    return grid.submit("b", seconds=1).run(until=10).tell(depth(10)).run(until=100)
+
+
 def test_its_notice_is_the_signal_and_cannot_be_withdrawn():
-    grid = draining(50, tenant("b", reserved=8)).submit("b", 4).run(until=110)
-    assert grid.times(Notice) == grid.times(WorkerChanged, reason="Terminating") == [100] * 4
+    grid = with_a_proven_claimant(50).submit("b", 4).run(until=110)
+    assert grid.times(Notice) == grid.times(WorkerChanged, tenant="a", reason="Terminating") == [100] * 4
     grid.applications.cancel("b", 4)
-    assert grid.run(until=1000).times(WorkerChanged, state="gone") == [150] * 4
+    assert grid.run(until=1000).times(WorkerChanged, tenant="a", state="gone") == [150] * 4
     assert not grid.withdrawn + grid.evictions
 
 
 def test_a_signalled_worker_that_outlasts_its_grace_is_evicted_and_killed():
-    grid = draining(9999, tenant("b", reserved=8)).submit("b", 4).run(until=1000)
+    grid = with_a_proven_claimant(9999).submit("b", 4).run(until=1000)
     assert grid.times(Eviction) == [100 + GRACE] * 4
-    assert grid.times(WorkerChanged, state="gone") == [100 + GRACE + KILL_AFTER] * 4
+    assert grid.times(WorkerChanged, tenant="a", state="gone") == [100 + GRACE + KILL_AFTER] * 4
+
+
+def test_only_one_worker_is_signalled_until_the_claimant_has_had_a_ready_pod():
+    grid = draining(50, tenant("b", reserved=8)).submit("b", 4).run(until=1000)
+    assert grid.times(WorkerChanged, reason="Terminating") == grid.times(Notice) == [100, 155, 155, 155]
 
 
 def test_a_pool_that_drains_and_reports_its_starts_still_loses_idle_workers_first():

@@ -166,7 +166,7 @@ def test_a_gang_beyond_its_share_does_not_keep_the_grid_empty_behind_one_long_ta
 def test_a_gang_that_waits_for_borrowed_room_lets_its_tenant_have_its_reservation():
     grid = Scenario(tenant("a", reserved=2), tenant("b"), nodes=hosts(2, size=2)).submit("b", 4).run(until=10)
     grid.place("a", count=3).submit("a", 2).run(until=1000)
-    assert grid.starts("a") == [10 + FIRST_TURN_S + GRACE + POD_START] * 2
+    assert grid.starts("a") == [10 + FIRST_TURN_S + GRACE + pods * POD_START for pods in (1, 2)]
 
 
 def test_long_tasks_that_select_one_node_keep_it_full():

@@ -44,8 +44,7 @@ def test_grids_share_nothing_and_keep_their_own_nodes_and_grace():
     )
 
     placed = {(each.event.tenant[0], each.event.node) for each in log if each.event.name == "worker-changed"}
-    evicted = {
-        (each.event.tenant, each.event.claimant, each.time) for each in log if each.event.name == "eviction"
-    }
+    evictions = [each for each in reversed(log) if each.event.name == "eviction"]
+    first_evicted = {(each.event.tenant, each.event.claimant): each.time for each in evictions}
     assert placed == {("e", "east-1"), ("w", "west-1")}
-    assert evicted == {("e1", "e2", 1010), ("w1", "w2", 1100)}
+    assert first_evicted == {("e1", "e2"): 1010, ("w1", "w2"): 1100}

@@ -1,7 +1,5 @@
 """What an operator can change while tasks run: schedules, cores and pauses."""
 
-import pytest
-
 from sublet.contract.events import (
     Notice,
 )
@@ -37,13 +35,16 @@ def test_cores_override_the_reservation_at_once():
     assert grid.run(until=100 + GRACE).workers == {"a": 3, "b": 7}
 
 
-@pytest.mark.parametrize("paused", ["pool", "grid"])
-def test_what_is_paused_neither_grows_nor_shrinks_nor_is_evicted_until_it_resumes(paused):
-    def tenants(**spec):
-        return tenant("a", pool(**spec), reserved=2), tenant("b", reserved=8)
-
-    grid = Scenario(*tenants(), capacity=10).submit("a", seconds=[50] * 2 + [9000] * 8).run(until=20)
-    grid.submit("b", 8).run(until=30)
-    grid.change_policy(*tenants(paused=paused == "pool"), paused=paused == "grid").run(until=1000)
+def test_a_paused_grid_neither_grows_nor_shrinks_nor_evicts_until_it_resumes():
+    tenants = tenant("a", reserved=2), tenant("b", reserved=8)
+    grid = Scenario(*tenants, capacity=10).submit("a", seconds=[50] * 2 + [9000] * 8).run(until=20)
+    grid.submit("b", 8).run(until=30).change_policy(*tenants, paused=True).run(until=1000)
     assert (grid.workers, len(grid.withdrawn), grid.evictions) == ({"a": 10, "b": 0}, 8, [])
-    assert grid.change_policy(*tenants(), paused=False).run(until=1000 + GRACE).workers == {"a": 2, "b": 8}
+    assert grid.change_policy(*tenants, paused=False).run(until=1000 + GRACE).workers == {"a": 2, "b": 8}
+
+
+def test_a_paused_pool_neither_grows_nor_shrinks():
+    grid = Scenario(tenant("a"), capacity=10).submit("a", 4, seconds=50).run(until=20)
+    grid.change_policy(tenant("a", pool(paused=True))).run(until=500)
+    assert grid.workers == {"a": 4}
+    assert grid.submit("a", 8).run(until=1000).workers == {"a": 4}

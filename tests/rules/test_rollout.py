@@ -43,7 +43,8 @@ def test_busy_workers_finish_first():
 def test_a_template_that_never_gets_ready_stops_the_rollout():
     grid = with_eight_idle()
     grid.cluster.pod_start_s = LONG
-    assert revisions(roll(grid).run(until=1000)) == {"old": 6, "new": 2}
+    assert revisions(roll(grid).run(until=600)) == {"old": 6, "new": 2}
+    assert revisions(grid.run(until=1000)) == {"old": 6, "new": 1}
 
 
 def test_no_worker_makes_way_for_one_that_fits_no_node():

@@ -18,11 +18,7 @@ class Deal:
         self.terms, self.asks = zip(*tenants, strict=True)
         self.tenants = range(len(tenants))
         self.counts = [[0] * len(asks) for asks in self.asks]
-        booked = [sum(terms.reserved[r] for terms in self.terms) for r in self.axes]
-        self.reserved = [
-            [terms.reserved[r] * capacity[r] // max(capacity[r], booked[r]) for r in self.axes]
-            for terms in self.terms
-        ]
+        self.reserved = [terms.reserved for terms in self.terms]
 
     def shares(self):
         for t in self.tenants:
@@ -62,6 +58,17 @@ class Deal:
         return max(map(Fraction, amounts, self.capacity))
 
 
+def shrunk_to(capacity, tenants):
+    """A deal begins from the reservations in force."""
+    booked = [sum(axis) for axis in zip(*(terms.reserved for terms, _ in tenants), strict=True)]
+
+    def in_force(terms):
+        axes = zip(terms.reserved, capacity, booked, strict=True)
+        return terms._replace(reserved=tuple(own * most // max(most, total) for own, most, total in axes))
+
+    return [(in_force(terms), asks) for terms, asks in tenants]
+
+
 def random_grid(random):
     capacity = tuple(random.choice([4, 12, 30, 60, 150]) for _ in range(random.randint(1, 3)))
 
@@ -86,6 +93,7 @@ def random_grid(random):
 def test_shares_are_as_if_dealt_one_worker_at_a_time(first_seed):
     for seed in range(first_seed, first_seed + 200):
         capacity, tenants = random_grid(Random(seed))
+        tenants = shrunk_to(capacity, tenants)
         parties = [Party(terms, tuple(asks), (0,) * len(capacity)) for terms, asks in tenants]
         shares = [list(due.shares) for due in divide(capacity, parties)]
         assert shares == Deal(capacity, tenants).shares(), f"seed {seed}"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sublet.actuator.departures import BUDGET_PATIENCE_S
 from sublet.contract.events import Eviction, Notice, TaskFinished, TaskStarted
 from tests.scenario import GRACE, LONG, POD_START, Scenario, node, pool, tenant
 
@@ -140,10 +141,9 @@ def test_an_eviction_that_is_repeated_after_a_budget_has_undone_it_takes_no_work
     assert key in grid.cluster.pods
 
 
-def test_the_only_victim_goes_once_its_disruption_budget_allows():
+def test_the_only_victim_goes_after_a_second_grace_whatever_its_disruption_budget_says():
     grid = Scenario(tenant("a"), tenant("b", reserved=1), capacity=1).submit("a").run(until=100)
     victim = f"default/{grid.worker_of('a:1')}"
     grid.cluster.protect(victim)
-    assert grid.submit("b").run(until=1000).workers == {"a": 1, "b": 0}
-    grid.cluster.protect(victim, protected=False)
-    assert grid.run(until=2000).workers == {"a": 0, "b": 1}
+    assert grid.submit("b").run(until=100 + 2 * GRACE).workers == {"a": 1, "b": 0}
+    assert grid.run(until=100 + 2 * GRACE + BUDGET_PATIENCE_S).workers == {"a": 0, "b": 1}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.bus.port import BusError, Outgoing
+from sublet.scaler.waits import BINDING_S
 from sublet.telemetry.board import Board
 from sublet.telemetry.metrics import Metric
 from sublet.wiring import SERVICES
@@ -149,12 +150,27 @@ async def test_a_refusal_to_show_positions_ends_no_term(caplog):
 
 
 @in_virtual_time
-async def test_claimed_room_is_overdue_while_the_actuator_is_away_and_no_work_is_lost_yet():
+async def test_a_tenant_is_overdue_while_the_actuator_is_away_and_nobody_is_evicted_without_a_pod():
     world = Watched(a=1, b=1)
     async with world.running(*(name for name in SERVICES if name != "actuator")):
         async with world.running("actuator"):
             await world.keep_busy("a", 2)
         await world.say("task-submitted", tenant="b", task="claim")
+        await asyncio.sleep(GRACE_S + BINDING_S)
+        await world.until(lambda: world.values(Metric.PROMISE_OVERDUE, tenant="b")[0] > 10)
+
+        assert world.values(Metric.PROMISE_OVERDUE, tenant="a") == world.values(Metric.OVERDUE) == [0]
+        assert world.values(Metric.EVICTIONS, reason="Reclaim") == [0]
+
+
+@in_virtual_time
+async def test_claimed_room_is_overdue_while_the_actuator_is_away_and_no_work_is_lost_yet():
+    world = Watched(a=1, b=1)
+    async with world.running(*(name for name in SERVICES if name != "actuator")):
+        async with world.running("actuator"):
+            await world.keep_busy("a", 2)
+            await world.say("task-submitted", tenant="b", task="claim")
+            await world.until(lambda: any(pod.gated for pod in world.cluster.simulated.pods.values()))
         await world.until(lambda: world.values(Metric.OVERDUE)[0] > 10)
 
         assert world.values(Metric.EVICTIONS, reason="Reclaim") == [1]

@@ -196,6 +196,14 @@ spec:
                       description: '`Accepted`: this version is in force. `Satisfied`: a pool has the workers that
                         it wants.
 
+                        `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
+                        own.
+
+                        `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
+                        waited longer
+
+                        than promised for reserved room.
+
                         `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
                         is hot.
 
@@ -206,6 +214,9 @@ spec:
                       enum:
                       - Accepted
                       - Satisfied
+                      - PodsHealthy
+                      - ReservationCovered
+                      - PromiseKept
                       - SoleOwner
                       - Balanced
                       - Sized

@@ -26,6 +26,10 @@ spec:
       type: number
       jsonPath: .status.reserved.cpu
       description: In cores.
+    - name: In force
+      type: number
+      jsonPath: .status.inForce.cpu
+      description: In cores.
     - name: Held
       type: number
       jsonPath: .status.held.cpu
@@ -37,6 +41,13 @@ spec:
     - name: Waiting
       type: integer
       jsonPath: .status.waiting
+    - name: Promise
+      type: string
+      jsonPath: .status.conditions[?(@.type=="PromiseKept")].reason
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="PromiseKept")].message
+      priority: 1
     - name: Accepted
       type: string
       jsonPath: .status.conditions[?(@.type=="Accepted")].status
@@ -220,6 +231,14 @@ spec:
                       description: '`Accepted`: this version is in force. `Satisfied`: a pool has the workers that
                         it wants.
 
+                        `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
+                        own.
+
+                        `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
+                        waited longer
+
+                        than promised for reserved room.
+
                         `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
                         is hot.
 
@@ -230,6 +249,9 @@ spec:
                       enum:
                       - Accepted
                       - Satisfied
+                      - PodsHealthy
+                      - ReservationCovered
+                      - PromiseKept
                       - SoleOwner
                       - Balanced
                       - Sized
@@ -266,6 +288,12 @@ spec:
                 additionalProperties:
                   type: number
                 type: object
+                description: What it asks for now.
+              inForce:
+                additionalProperties:
+                  type: number
+                type: object
+                description: What it can take back from borrowers.
               held:
                 additionalProperties:
                   type: number
@@ -274,6 +302,7 @@ spec:
                 additionalProperties:
                   type: number
                 type: object
+                description: What it holds beyond the reservation in force.
               waiting:
                 type: integer
                 description: Tasks.

@@ -11,7 +11,8 @@ EXPECT_EFFECT_WITHIN_S = 5
 
 
 class Attempts:
-    def __init__(self) -> None:
+    def __init__(self, expect_effect_within_s: float = EXPECT_EFFECT_WITHIN_S) -> None:
+        self._expect_effect_within_s = expect_effect_within_s
         self._latest: dict[str, Call] = {}
         self._unanswered: dict[Call, str] = {}
         self._in_flight: set[str] = set()
@@ -24,6 +25,9 @@ class Attempts:
 
     def latest(self, subject: str) -> Call | None:
         return self._latest.get(subject)
+
+    def awaits(self, call: Call) -> bool:
+        return call in self._unanswered
 
     def begin(self, subject: str, call: Call) -> bool:
         """Whether to make this call now."""
@@ -44,7 +48,7 @@ class Attempts:
         subject = self._unanswered.pop(answer.call)
         self._in_flight.remove(subject)
         rebuffed = answer.outcome in ("refused", "failed")
-        self._again_at[subject] = time + (RETRY_AFTER_S if rebuffed else EXPECT_EFFECT_WITHIN_S)
+        self._again_at[subject] = time + (RETRY_AFTER_S if rebuffed else self._expect_effect_within_s)
         return subject
 
     def is_pending(self, subject: str) -> bool:

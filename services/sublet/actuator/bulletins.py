@@ -1,4 +1,4 @@
-"""Kubernetes Events, so that `kubectl describe` tells of a notice, an eviction or a rejection."""
+"""Kubernetes Events, so that `kubectl describe` tells of notices, evictions, failures and broken promises."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sublet.cluster.port import PostEvent
 from sublet.contract.units import to_datetime
-from sublet.frame.messages import Departure, object_key
+from sublet.frame.messages import Claim, Member, object_key
 from sublet.frame.roster import Changes, Roster, name_of, tenant_of
 from sublet.frame.warming import account_of
 
@@ -51,8 +51,35 @@ _MOTIVES = {
 def bulletins(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
     if changes.rejections:
         yield from _of_rejections(changes, roster)
-    if changes.departures:
+    if changes.departures or changes.members:
         yield from _of_departures(changes, roster)
+    if changes.standings or changes.reservations:
+        yield from _of_troubles(changes, roster)
+
+
+def _of_troubles(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+    for pool, before in changes.standings.items():
+        failure = standing.failure if (standing := roster.standings.get(pool)) else None
+        if (
+            standing
+            and failure
+            and not (before and before.failure and before.failure.reason == failure.reason)
+        ):
+            yield from _about(pool, roster, failure.reason, standing.message, warning=True)
+    for tenant, earlier in changes.reservations.items():
+        if (status := roster.reservations.get(tenant)) is None:
+            continue
+        if status.overdue and not (earlier and earlier.overdue):
+            yield from _about(
+                status.overdue.pool, roster, "PromiseOverdue", status.overdue.message, warning=True
+            )
+        verdict = roster.verdicts.get(object_key("Tenant", "", tenant))
+        if (
+            verdict
+            and status.in_force != status.reserved
+            and not (earlier and earlier.reason == status.reason)
+        ):
+            yield PostEvent("Tenant", "", tenant, verdict.uid, status.reason, status.message, warning=True)
 
 
 def _of_rejections(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
@@ -65,13 +92,7 @@ def _of_rejections(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
 def _of_departures(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
     """Both victim and claimant are told."""
     totals: Counter[tuple[str, str, str, str]] = Counter()
-    for key, before in changes.departures.items():
-        departure, member = roster.departures.get(key), roster.members.get(key)
-        if (
-            not (member and departure and (claim := departure.claim))
-            or (reason := _news(before, departure)) is None
-        ):
-            continue
+    for reason, member, claim in (*_notices(changes, roster), *_evictions(changes, roster)):
         totals[reason, member.pool, claim.pool, claim.reason] += 1
         message = _MOTIVES[claim.reason].deed.format(tenant_of(claim.pool))
         if reason == "NoticeServed":
@@ -93,10 +114,23 @@ def _of_departures(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
             yield from _about(claimant, roster, motive.claimant_hears[reason], to_claimant)
 
 
-def _news(before: Departure | None, now: Departure) -> str | None:
-    if now.reason == "Evicted":
-        return None if before and before.reason == "Evicted" else "Evicted"
-    return "NoticeServed" if now.stage in ("noticed", "displaced") and not (before and before.claim) else None
+def _notices(changes: Changes, roster: Roster) -> Iterator[tuple[str, Member, Claim]]:
+    for key, before in changes.departures.items():
+        departure, member = roster.departures.get(key), roster.members.get(key)
+        is_new = departure and departure.stage in ("noticed", "displaced") and not (before and before.claim)
+        if is_new and member and departure and departure.claim:
+            yield "NoticeServed", member, departure.claim
+
+
+def _evictions(changes: Changes, roster: Roster) -> Iterator[tuple[str, Member, Claim]]:
+    """A disruption budget may refuse an eviction, so it is told only once its pod is terminating or gone."""
+    for key, before in changes.members.items():
+        member, departure = roster.members.get(key), roster.departures.get(key) or changes.departures.get(key)
+        ends = (
+            before and before.pod.killed_at is None and (member is None or member.pod.killed_at is not None)
+        )
+        if ends and before and departure and departure.claim and departure.reason == "Evicted":
+            yield "Evicted", before, departure.claim
 
 
 def _about(

@@ -1,12 +1,11 @@
 """Drains and evicts the workers that the scaler sends away, and says so when one has to stay."""
 
-import math
 from collections import defaultdict
 
 from sublet.actuator.attempts import Attempts
-from sublet.cluster.port import Answer, Deployment, Drain, Evict
+from sublet.cluster.port import Answer, Deployment, Drain, Evict, Pod
 from sublet.frame.core import Now, Output, earliest
-from sublet.frame.messages import Activity, Departure, Member, Setback
+from sublet.frame.messages import Activity, Claim, Departure, Member, Setback
 from sublet.frame.roster import Changes, Roster, tenant_of
 
 BUDGET_PATIENCE_S = 5
@@ -34,7 +33,9 @@ class Departures:
             if key not in roster.seats and before != roster.departures.get(key):
                 self._given_up.discard(key)
                 self._pods[key] = None
-        self._pods.update((key, None) for key in changes.activity if key in roster.departures)
+        self._pods.update(
+            (key, None) for key in (*changes.activity, *changes.clearances) if key in roster.departures
+        )
         if any(_terms(before) != _terms(roster.targets.get(key)) for key, before in changes.targets.items()):
             self._pods.update(dict.fromkeys(roster.departures))
 
@@ -78,29 +79,33 @@ class Departures:
         if released and departure.stage in ("removed", "evicted") and pod.killed_at is None:
             # Or a claimant would wait for ever for its room.
             self._set_back(Setback(key, "busy" if departure.stage == "removed" else "budget"))
-        if pod.ended is not None or released or not gated:
+        # A kubelet keeps to the first grace that it is given, so a terminating pod is left alone.
+        if pod.ended is not None or pod.killed_at is not None or released or not gated:
             return None
-        if (
-            pool.spec.drains_on_sigterm
-            and pod.killed_at is None
-            and departure.stage in (*_UNHURRIED, "noticed")
-        ):
-            # Kubernetes counts any later, shorter grace from this signal too, so this one must be the last.
-            until_killed_s = departure.claim.grace_s + grace_s if departure.claim else pod.grace_s
-            return Evict(pod.namespace, pod.name, pod.uid, until_killed_s, is_replica=pod.job is None)
+        if pool.spec.drains_on_sigterm and departure.stage in (*_UNHURRIED, "noticed"):
+            return self._signal(key, pod, departure.claim, grace_s, now)
         warned = departure.stage in _UNHURRIED or (departure.stage == "removed" and self._warns_first(member))
-        if warned and not pod.draining and pod.killed_at is None:
+        if warned and not pod.draining:
             return Drain(pod.namespace, pod.name, pod.uid)
-        if (
-            departure.stage not in ("removed", "evicted")
-            or (pod.killed_at or math.inf) <= now.time + grace_s + 1
-        ):
+        if departure.stage not in ("removed", "evicted"):
             return None
         evicting = isinstance(self._calls.latest(key), Evict) and self._calls.is_pending(key)
         since = max(departure.since, self._heeded_at.get(key, 0)) if warned else departure.since
         if departure.stage == "removed" and not evicting and not self._is_surely_idle(key, since, now):
             return None
-        return Evict(pod.namespace, pod.name, pod.uid, grace_s, is_replica=pod.job is None)
+        return _eviction(pod, grace_s, departure.claim if departure.stage == "evicted" else None)
+
+    def _signal(self, key: str, pod: Pod, claim: Claim | None, kill_after_s: float, now: Now) -> Evict | None:
+        """SIGTERM is the notice, so its grace must cover the notice's and the time to exit."""
+        if claim is None:
+            return _eviction(pod, pod.grace_s, None)
+        if self._roster.awaits_clearance(key):
+            return None
+        wait_s = claim.budget_wait_s or 0
+        if wait_s and now.heard < claim.since + wait_s:
+            self._last_look[key] = claim.since + wait_s
+            return None
+        return _eviction(pod, claim.grace_s - wait_s + kill_after_s, claim)
 
     def _warns_first(self, member: Member) -> bool:
         """A rollout takes idle workers from a pool that has work, so one may get a task at any moment."""
@@ -129,6 +134,13 @@ class Departures:
     def _set_back(self, setback: Setback) -> None:
         self._given_up.add(setback.key)
         self._outputs.append(setback)
+
+
+def _eviction(pod: Pod, grace_s: float, claim: Claim | None) -> Evict:
+    overrides = claim is not None and claim.budget_wait_s is not None
+    return Evict(
+        pod.namespace, pod.name, pod.uid, grace_s, is_replica=pod.job is None, overrides_budget=overrides
+    )
 
 
 def _terms(target: object) -> tuple[bool, bool]:

@@ -3,21 +3,25 @@
 from collections import defaultdict
 
 from sublet.actuator.attempts import Attempts
-from sublet.actuator.forecast import Forecast
 from sublet.actuator.gate import Gate
 from sublet.actuator.rivals import Rivals
-from sublet.cluster.port import Admit, Answer, Deployment, DropOutdated, InstallGate, Scale
+from sublet.cluster.port import Admit, Answer, Deployment, DropOutdated, InstallGate, RetryPods, Scale
 from sublet.frame.core import Now, Output, earliest
 from sublet.frame.messages import Member, Setback
-from sublet.frame.placing import site_of
 from sublet.frame.roster import Changes, Roster, name_of, tolerations_for
+
+RETRY_PODS_EVERY_S = 20
+"""A ReplicaSet whose pods are refused backs off for up to 17 minutes, even once the cause is mended."""
 
 
 class Deployments:
-    def __init__(self, roster: Roster, rivals: Rivals, forecast: Forecast) -> None:
-        self._roster, self._rivals, self._forecast = roster, rivals, forecast
+    def __init__(self, roster: Roster, rivals: Rivals) -> None:
+        self._roster, self._rivals = roster, rivals
         self._gates: defaultdict[str, Gate] = defaultdict(Gate)
         self._changes, self._drops, self._admissions = Attempts(), Attempts(), Attempts()
+        self._retries = Attempts(RETRY_PODS_EVERY_S)
+        self._yielding: set[str] = set()
+        """The pools that are to lose a worker, and so need their gate even while they are paused."""
         self._asked: defaultdict[str, set[int]] = defaultdict(set)
         """By pool, the replicas that Sublet has asked for and not yet seen."""
         self._done: set[str] = set()
@@ -34,6 +38,7 @@ class Deployments:
             self._pools[pool] = None
             if isinstance(before, Deployment) and (deployment := self._in_charge_of(pool)):
                 self._note_author(pool, before, deployment, now)
+        self._pools.update(dict.fromkeys([*changes.pods_ahead, *changes.shapes]))
         self._note_pods(changes)
         self._note_seats(changes)
 
@@ -41,15 +46,17 @@ class Deployments:
         if isinstance(answer.call, Admit):
             self._pods[self._admissions.answered(answer, now.time)] = None
             return
-        attempts = self._drops if isinstance(answer.call, DropOutdated) else self._changes
+        attempts = next(
+            each for each in (self._changes, self._drops, self._retries) if each.awaits(answer.call)
+        )
         self._pools[pool := attempts.answered(answer, now.time)] = None
         call = answer.call
         if isinstance(call, Scale) and answer.outcome == "done" and call.replicas in self._asked[pool]:
             self._done.add(pool)
 
     def attend(self, now: Now) -> list[Output]:
-        due = (*self._changes.due(now.heard), *self._drops.due(now.heard), *self._rivals.due(now.heard))
-        for pool in dict.fromkeys([*self._pools, *due, *self._forecast.take_changed(now)]):
+        parts = (self._changes, self._drops, self._retries, self._rivals)
+        for pool in dict.fromkeys([*self._pools, *(pool for each in parts for pool in each.due(now.heard))]):
             self._attend_pool(pool, now)
         for key in dict.fromkeys([*self._pods, *self._admissions.due(now.heard)]):
             self._outputs += self._admissions.pursue(key, self._admission(key))
@@ -58,16 +65,16 @@ class Deployments:
         return outputs
 
     def next_due(self) -> float | None:
-        parts = (self._changes, self._drops, self._admissions, self._rivals, self._forecast)
+        parts = (self._changes, self._drops, self._admissions, self._rivals, self._retries)
         return earliest([each.next_due() for each in parts])
 
     def _in_charge_of(self, pool: str) -> Deployment | None:
         target = self._roster.targets.get(pool)
-        if isinstance(target, Deployment) and not self._roster.is_paused(
-            self._roster.policy.pool_keyed[pool]
-        ):
-            return target
-        return None
+        if not isinstance(target, Deployment):
+            return None
+        spec = self._roster.policy.pool_keyed[pool]
+        needs_gate = pool in self._yielding and not (target.gated or self._roster.is_frozen(spec))
+        return target if needs_gate or not self._roster.is_paused(spec) else None
 
     def _note_author(self, pool: str, before: Deployment, deployment: Deployment, now: Now) -> None:
         foreign = before.gated and not deployment.gated
@@ -110,6 +117,11 @@ class Deployments:
             self._gates[member.pool].empty_seats.pop(pod.seat, None)
 
     def _note_seats(self, changes: Changes) -> None:
+        for key in changes.departures:
+            member, departure = self._roster.members.get(key), self._roster.departures.get(key)
+            if member and departure and departure.stage in ("noticed", "removed", "evicted"):
+                self._pools[member.pool] = None
+                self._yielding.add(member.pool)
         for key in (*changes.seats, *changes.departures):
             seat = self._roster.seats.get(key)
             if (known := seat or changes.seats.get(key)) is None:
@@ -132,6 +144,8 @@ class Deployments:
         if (deployment := self._in_charge_of(pool)) is None:
             self._changes.settle(pool)
             self._drops.settle(pool)
+            self._retries.settle(pool)
+            self._yielding.discard(pool)
             self._done.discard(pool)
             while gate.empty_seats and self._roster.is_released(pool):
                 self._give_up(gate.empty_seats.popitem()[0])
@@ -140,14 +154,21 @@ class Deployments:
         if not deployment.gated:
             self._change(pool, InstallGate(namespace, name))
             return
+        self._yielding.discard(pool)
         scaling = self._unseen_scale(pool, deployment, now)
-        if not (scaling and scaling.replicas < scaling.previous):
-            for seat, key in gate.pair(deployment):
+        if gate.empty_seats and not (scaling and scaling.replicas < scaling.previous):
+            # A seat that was chosen for another kind of pod waits until the scaler has looked at it again.
+            shape = self._roster.shape_of(pool).fingerprint
+            seats = (key for key in gate.empty_seats if self._roster.seats[key].shape == shape)
+            for seat, key in gate.pair(deployment, seats):
                 self._seat_of[key], self._holder_of[seat] = seat, key
                 self._pods[key] = None
-        replicas = gate.replicas(deployment, self._forecast.seats_for(pool))
+        replicas = gate.replicas(deployment, self._roster.pods_ahead.get(pool, 0))
         if not scaling and replicas != deployment.replicas:
             self._change(pool, Scale(namespace, name, replicas, deployment.replicas))
+        self._outputs += self._retries.pursue(
+            pool, RetryPods(namespace, name) if deployment.failure else None
+        )
         outdated = tuple(map(name_of, gate.outdated(deployment)))
         self._outputs += self._drops.pursue(
             pool, DropOutdated(namespace, name, outdated) if outdated else None
@@ -189,7 +210,7 @@ class Deployments:
             node_selector=roster.selector_of(seat),
             traceparent=seat.cause.traceparent,
             tolerations=tolerations_for(seat_key, seat),
-            nowhere_else=site_of(seat_key) is not None,
+            nowhere_else=roster.pins(seat_key, seat),
             plain_version=pod.plain_version,
         )
 

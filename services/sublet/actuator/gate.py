@@ -8,7 +8,7 @@ In a rollout, the Deployment takes old pods, busy or not, when its replicas are 
 its replicas are available. So neither is allowed then.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from sublet.cluster.port import Deployment, Pod
@@ -31,29 +31,30 @@ class Gate:
         self._entering.discard(key)
         (self._admitted.add if active else self._admitted.discard)(key)
 
-    def pair(self, deployment: Deployment) -> Iterator[tuple[str, str]]:
+    def pair(self, deployment: Deployment, seats: Iterable[str]) -> Iterator[tuple[str, str]]:
         """Give empty seats to waiting pods, unless the ReplicaSet is about to delete some of those."""
         if self._is_shrinking(deployment):
             return
         current: Iterator[str] = (key for key, pod in self._waiting.items() if not deployment.outdates(pod))
         if deployment.rolling:
             current = islice(current, max(0, deployment.replicas - len(self._admitted) - len(self._entering)))
-        for seat, key in list(zip(self.empty_seats, current, strict=False)):
+        for seat, key in list(zip(seats, current, strict=False)):
             del self.empty_seats[seat], self._waiting[key]
             self._entering.add(key)
             yield seat, key
 
-    def replicas(self, deployment: Deployment, seats_to_come: int) -> int:
+    def replicas(self, deployment: Deployment, pods_ahead: int) -> int:
         """What the Deployment's replicas can safely be set to now."""
-        needed = len(self._admitted) + len(self._entering) + len(self.empty_seats)
+        needed = len(self._admitted) + len(self._entering) + len(self.empty_seats) + pods_ahead
         if deployment.rolling:
-            return max(deployment.replicas, needed) if self.empty_seats else deployment.replicas
-        needed += seats_to_come
+            return max(deployment.replicas, needed) if self.empty_seats or pods_ahead else deployment.replicas
         if needed >= deployment.replicas:
             return needed
         if self.empty_seats or self._entering or self._is_shrinking(deployment):
             return deployment.replicas
-        return max(needed, deployment.replicas - len(self._waiting))
+        # Pods that are refused will never be seen, and a ReplicaSet that lacks some deletes none.
+        unmade = deployment.replicas - len(self._admitted) - len(self._waiting) if deployment.failure else 0
+        return max(needed, deployment.replicas - len(self._waiting) - unmade)
 
     def outdated(self, deployment: Deployment) -> list[str]:
         """The waiting pods that will never have a seat, and keep current ones from being made."""

@@ -4,8 +4,8 @@ from sublet.actuator.attempts import Attempts
 from sublet.cluster.port import Answer, CreateJob, DeleteJob
 from sublet.contract.policy import Pool, key_of
 from sublet.frame.core import Now, Output, Remark
+from sublet.frame.jobs import job_name
 from sublet.frame.messages import Assignment, Seat, Setback
-from sublet.frame.placing import site_of
 from sublet.frame.roster import Changes, Roster, name_of, tolerations_for, worker_key
 
 POD_WITHIN_S = 60
@@ -114,12 +114,7 @@ class Jobs:
             node=seat.pinned_to,
             node_selector=self._roster.selector_of(seat),
             tolerations=tolerations_for(key, seat),
-            nowhere_else=site_of(key) is not None,
+            nowhere_else=self._roster.pins(key, seat),
             traceparent=assignment.traceparent,
             environment=tuple(environment.items()),
         )
-
-
-def job_name(pool: Pool, seat: str) -> str:
-    """One seat can have only one Job, however often it is made. The name must fit in a label."""
-    return pool.name[:32].rstrip(".-") + seat.removeprefix("seat")

@@ -10,12 +10,12 @@ from sublet.actuator.bulletins import bulletins
 from sublet.actuator.departures import Departures
 from sublet.actuator.deployments import Deployments
 from sublet.actuator.failed_pods import FailedPods
-from sublet.actuator.forecast import Forecast
 from sublet.actuator.full_nodes import FullNodes
 from sublet.actuator.jobs import Jobs
 from sublet.actuator.locks import Locks
 from sublet.actuator.moves import Moves
 from sublet.actuator.placeholders import PlaceholderDeployments
+from sublet.actuator.probes import Probes
 from sublet.actuator.rivals import Rivals
 from sublet.actuator.statuses import Statuses
 from sublet.actuator.stranded import StrandedPlaceholders
@@ -31,6 +31,7 @@ from sublet.cluster.port import (
     InstallGate,
     KeepPlaceholders,
     Lock,
+    RetryPods,
     Scale,
     TaintFull,
     WriteStatus,
@@ -43,8 +44,8 @@ from sublet.frame.store import Store
 class Actuator:
     def __init__(self, store: Store, shard: Shard) -> None:
         roster = self._roster = Roster()
-        self._statuses, self._forecast = Statuses(roster), Forecast(roster)
-        self._deployments = Deployments(roster, Rivals(self._statuses), self._forecast)
+        self._statuses, self._probes = Statuses(roster), Probes(roster)
+        self._deployments = Deployments(roster, Rivals(self._statuses))
         self._departures, self._moves = Departures(roster), Moves(roster)
         self._jobs, self._anchors = Jobs(roster), Anchors(roster)
         self._failed_pods = FailedPods(roster)
@@ -57,7 +58,7 @@ class Actuator:
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
-        self._forecast.note(changes)
+        self._probes.note(changes)
         self._deployments.note(changes, now)
         self._departures.note(changes)
         self._moves.note(changes)
@@ -76,6 +77,8 @@ class Actuator:
             if isinstance(each, Answer):
                 if self._moves.awaits(each.call):
                     outputs += self._moves.answered(each, now)
+                elif self._probes.awaits(each.call):
+                    self._probes.answered(each, now)
                 else:
                     self._pass_on(each, now)
                 outputs += self._first_failure(each)
@@ -87,6 +90,7 @@ class Actuator:
                 self._deployments,
                 self._departures,
                 self._moves,
+                self._probes,
                 self._jobs,
                 self._placeholders,
                 self._anchors,
@@ -103,6 +107,7 @@ class Actuator:
             self._departures.next_due(),
             self._moves.next_due(),
             self._jobs.next_due(),
+            self._probes.next_due(),
             self._locks.next_due(),
             self._placeholders.next_due(),
             self._full_nodes.next_due(),
@@ -115,7 +120,7 @@ class Actuator:
 
     def _pass_on(self, answer: Answer, now: Now) -> None:
         match answer.call:
-            case Scale() | InstallGate() | DropOutdated() | Admit():
+            case Scale() | InstallGate() | DropOutdated() | RetryPods() | Admit():
                 self._deployments.answered(answer, now)
             case Evict() if self._stranded.awaits(answer.call):
                 self._stranded.answered(answer, now)
@@ -123,8 +128,6 @@ class Actuator:
                 self._failed_pods.answered(answer, now)
             case Drain() | Evict():
                 self._departures.answered(answer, now)
-                if answer.outcome == "refused":
-                    self._forecast.withdraw(now)
             case CreateJob() | DeleteJob():
                 self._jobs.answered(answer, now)
             case Lock():

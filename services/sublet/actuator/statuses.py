@@ -17,12 +17,15 @@ from sublet.contract.status import (
 )
 from sublet.contract.units import to_datetime
 from sublet.frame.core import Now
+from sublet.frame.failures import quote
 from sublet.frame.messages import Verdict, object_key
 from sublet.frame.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.frame.roster import Changes, Roster
 
 _AT_MOST_EVERY_S = 1
 HOT_NODES_NAMED = 10
+_ON_TIME = "OnTime", "It has not waited longer than promised for reserved room."
+_NO_FAILURE = "NoFailure", "None of its pods is refused or fails."
 
 
 class Statuses:
@@ -37,7 +40,8 @@ class Statuses:
         self.due: float | None = None
 
     def note(self, changes: Changes) -> None:
-        if changes.policy or changes.standings or changes.demand or changes.heat or changes.warmer:
+        rows = (changes.standings, changes.reservations, changes.demand, changes.heat)
+        if changes.policy or changes.warmer or any(rows):
             self.refresh()
 
     def refresh(self) -> None:
@@ -138,13 +142,23 @@ class Statuses:
     def _of_tenant(self, key: str, tenant: Tenant, time: float) -> TenantStatus:
         pools = self._roster.policy.pools_of[tenant.name]
         reserved, held = thousandths(tenant.spec.reserved), self._held(pools)
+        conditions, in_force = [self._accepted(key, self._roster.verdicts[key], time)], reserved
+        if (status := self._roster.reservations.get(tenant.name)) is not None:
+            in_force, overdue = status.in_force, status.overdue
+            covered = in_force == status.reserved
+            why = (overdue.reason, overdue.message) if overdue else _ON_TIME
+            conditions += [
+                self._condition(key, "ReservationCovered", covered, status.reason, status.message, time),
+                self._condition(key, "PromiseKept", overdue is None, *why, time),
+            ]
         return TenantStatus(
-            conditions=[self._accepted(key, self._roster.verdicts[key], time)],
+            conditions=conditions,
             cores=reserved.get("cpu", 0) // ONE,
             reserved=_totals(reserved),
+            inForce=_totals(in_force),
             held=_totals(held),
             borrowed=_totals(
-                {name: max(0, held.get(name, 0) - reserved.get(name, 0)) for name in ("cpu", *reserved)}
+                {name: max(0, held.get(name, 0) - in_force.get(name, 0)) for name in ("cpu", *reserved)}
             ),
             waiting=self._waiting(pools),
         )
@@ -156,6 +170,9 @@ class Statuses:
         conditions.append(
             self._condition(key, "Satisfied", standing.satisfied, standing.reason, standing.message, time)
         )
+        failure = standing.failure
+        why = (failure.reason, quote(failure)) if failure else _NO_FAILURE
+        conditions.append(self._condition(key, "PodsHealthy", failure is None, *why, time))
         if pool.spec.target_ref:
             rival = self.rivals.get(pool.key)
             reason, message = (

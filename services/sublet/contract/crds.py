@@ -44,7 +44,14 @@ def _condition(name: str, condition: str, field: str, *, wide: bool = False) -> 
 
 _COLUMNS = {
     Grid: [_cores("Capacity"), _cores("Reserved"), _cores("Held"), _count("Waiting")],
-    Tenant: [_cores("Reserved"), _cores("Held"), _cores("Borrowed"), _count("Waiting")],
+    Tenant: [
+        _cores("Reserved"),
+        _column("In force", "number", ".status.inForce.cpu") | {"description": "In cores."},
+        *map(_cores, ("Held", "Borrowed")),
+        _count("Waiting"),
+        _condition("Promise", "PromiseKept", "reason"),
+        _condition("Message", "PromiseKept", "message", wide=True),
+    ],
     Pool: [
         _column("Tenant", "string", ".spec.tenant"),
         *map(_count, ("Workers", "Busy", "Wanted", "Waiting")),

@@ -252,6 +252,8 @@ class Notice(Explained):
     """The tenant that takes its room back."""
     deadline: AwareDatetime
     state: Literal["served", "withdrawn"]
+    protected: bool = False
+    """Whether a disruption budget has added a second grace to the claimant's wait. It then stops nothing."""
 
 
 def _as_many_as_fit(names: list[str]) -> list[str]:

@@ -10,8 +10,22 @@ Totals = dict[str, int | float]
 
 
 class Condition(Spec):
-    type: Literal["Accepted", "Satisfied", "SoleOwner", "Balanced", "Sized", "Warm", "EnoughPodSlots"]
+    type: Literal[
+        "Accepted",
+        "Satisfied",
+        "PodsHealthy",
+        "ReservationCovered",
+        "PromiseKept",
+        "SoleOwner",
+        "Balanced",
+        "Sized",
+        "Warm",
+        "EnoughPodSlots",
+    ]
     """`Accepted`: this version is in force. `Satisfied`: a pool has the workers that it wants.
+    `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes' own.
+    `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not waited longer
+    than promised for reserved room.
     `SoleOwner`: nothing else sets its Deployment's replicas. `Balanced`: no node of a grid is hot.
     `Sized`: a Headroom's placeholders have a size that fits. `Warm`: all its spare nodes are up.
     `EnoughPodSlots`: its nodes' pod limit does not bind long before their cores do."""
@@ -47,8 +61,12 @@ class TenantStatus(Status):
     cores: int = 0
     """The whole cores that are reserved now, for `kubectl scale`."""
     reserved: Totals | None = None
+    """What it asks for now."""
+    in_force: Totals | None = None
+    """What it can take back from borrowers."""
     held: Totals | None = None
     borrowed: Totals | None = None
+    """What it holds beyond the reservation in force."""
     waiting: int | None = None
     """Tasks."""
 

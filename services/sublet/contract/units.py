@@ -86,6 +86,12 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{amount:.15g}{unit}" for amount, unit in parts if amount) or "0s"
 
 
+def format_quantity(resource: str, amount: float) -> str:
+    """Bytes are shown in GiB, as in `1.5Gi`."""
+    in_bytes = resource in ("memory", "ephemeral-storage")
+    return f"{round(amount / 2**30, 3):.15g}Gi" if in_bytes else f"{amount:.15g}"
+
+
 def to_datetime(seconds: float) -> datetime:
     """The moment that lies `seconds` after the Unix epoch. Inside Sublet, every time is such a number."""
     return datetime.fromtimestamp(seconds, UTC)

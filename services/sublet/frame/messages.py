@@ -8,7 +8,7 @@ Pools and workers go by `tenant/name`.
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from sublet.cluster.port import Deployment, Node, Placeholders, Pod, Rejection, Template
+from sublet.cluster.port import Deployment, Failure, Node, Placeholders, Pod, Rejection, Template
 from sublet.contract.envelope import Cause
 from sublet.contract.events import DemandNews
 from sublet.contract.policy import Policy
@@ -16,6 +16,7 @@ from sublet.frame.balancing import BalancerReport, Census, Overload
 from sublet.frame.placing import Delay, Gang, ReserverReport, Site, site_of
 from sublet.frame.requests import Replies, Requests
 from sublet.frame.resources import Resources
+from sublet.frame.shapes import Peers, Shape
 from sublet.frame.tagged import Tagged
 from sublet.frame.warming import WarmerReport
 
@@ -46,6 +47,10 @@ class Member:
     """Whether it has run at some time while Sublet was not following it as a worker of this tenant."""
     was_ready: bool = False
     """Whether it may ever have been ready. A failing probe does not make a busy worker a starting one."""
+    budget: str | None = None
+    """The name of a PodDisruptionBudget that will never allow its eviction."""
+    warning: Failure | None = None
+    """The latest warning Event about it, which may explain why it does not become Ready."""
 
     @property
     def is_adopted(self) -> bool:
@@ -97,6 +102,12 @@ class ClusterReport:
     """By `namespace/name`. They are in no node's `taken`."""
     rejections: dict[str, Rejection | None] = field(default_factory=dict)
     """Those of the last few minutes, by uid."""
+    shapes: dict[str, Shape | None] = field(default_factory=dict)
+    """By pool, where its real pods show more than its template does."""
+    peers: dict[str, tuple[Peers, ...] | None] = field(default_factory=dict)
+    """By pool, where other pods decide which nodes its own may use."""
+    peaks: dict[str, Resources] = field(default_factory=dict)
+    """With the policy: the most that each tenant with a schedule reserves at any time."""
 
     @property
     def has_news(self) -> bool:
@@ -107,6 +118,8 @@ class ClusterReport:
             self.placeholders,
             self.placeholder_pods,
             self.rejections,
+            self.shapes,
+            self.peers,
         )
         return self.full or any(rows)
 
@@ -178,6 +191,8 @@ class Seat:
     cause: Cause
     token: str | None = None
     """That of its pool or its task, where nodes carry it."""
+    shape: int | None = None
+    """The `fingerprint` of the pod that it was chosen for. No other kind of pod may take it."""
 
     @property
     def pinned_to(self) -> str | None:
@@ -194,6 +209,12 @@ class Claim:
     grace_s: float
     cause: Cause
     reason: Literal["Reclaim", "Hold", Overload] = "Reclaim"
+    budget_wait_s: float | None = None
+    """If no disruption budget can stop the eviction, how much of the grace was added for the budget."""
+
+    @property
+    def deadline(self) -> float:
+        return self.since + self.grace_s
 
     @property
     def is_move(self) -> bool:
@@ -213,7 +234,7 @@ spared    Its notice is withdrawn as soon as an idle worker has really gone in i
 removed   It is idle, and goes unless it has taken a task at the last moment.
 evicted   It goes, busy or not.
 leaving   Its pod is terminating.
-stuck     Its pod should have gone long ago, and nobody counts on its room.
+stuck     Its pod is slow to terminate. It counts against its tenant, and nobody counts on its room.
 """
 
 
@@ -226,7 +247,7 @@ class Departure:
     claim: Claim | None = None
     """The reason for its notice, if it has had one."""
     reason: str = ""
-    """Why it was removed."""
+    """Why it goes, if that is known yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,6 +265,30 @@ class Standing:
     satisfied: bool
     reason: str
     message: str
+    failure: Failure | None = None
+    """What Kubernetes says of a pod of the pool that is not created or cannot run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Overdue:
+    """A pool has waited longer than promised for its tenant's reserved room."""
+
+    pool: str
+    since: float
+    """When the promise ran out."""
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationStatus:
+    """A tenant's. `reason` and `message` say why `in_force` differs from `reserved`, if it does."""
+
+    reserved: Resources
+    in_force: Resources
+    reason: str
+    message: str
+    overdue: Overdue | None = None
 
 
 @dataclass(slots=True)
@@ -258,6 +303,26 @@ class PlanReport:
     standings: dict[str, Standing | None] = field(default_factory=dict)
     sites: dict[str, Site | None] = field(default_factory=dict)
     delays: dict[str, Delay | None] = field(default_factory=dict)
+    pods_ahead: dict[str, int | None] = field(default_factory=dict)
+    """By pool, how many gated pods it is to have beyond its seats, so that they exist before any eviction."""
+    clearances: dict[str, str | None] = field(default_factory=dict)
+    """The workers that may be evicted for a reclaim at their deadline, each with the pool whose pod waits."""
+    reservations: dict[str, ReservationStatus | None] = field(default_factory=dict)
+    """By tenant."""
+
+    @property
+    def has_news(self) -> bool:
+        """Apart from standings."""
+        rows = (
+            self.seats,
+            self.departures,
+            self.sites,
+            self.delays,
+            self.pods_ahead,
+            self.clearances,
+            self.reservations,
+        )
+        return self.full or any(rows)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,3 +13,7 @@ UNLIMITED = 10**24
 def thousandths(quantities: Mapping[str, float]) -> Resources:
     """Round up, as Kubernetes does, but not for the error in a float such as 1.1 * 1000."""
     return {name: math.ceil(round(amount * ONE, 6)) for name, amount in quantities.items()}
+
+
+def quantities(amounts: Resources) -> dict[str, float]:
+    return {name: amount / ONE for name, amount in amounts.items()}

@@ -4,7 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from sublet.cluster.constraints import FULL, LOCK, OWN_TAINTS, TOKEN, Toleration, selects
+from sublet.cluster.constraints import (
+    FULL,
+    LOCK,
+    OWN_TAINTS,
+    TOKEN,
+    NodeTerms,
+    Toleration,
+    meets_terms,
+    selects,
+)
 from sublet.cluster.port import Deployment, Node, Placeholders, Pod, Rejection
 from sublet.contract.policy import Grid, Policy, Pool, key_of
 from sublet.frame.balancing import BalancerReport, Heat, Move
@@ -17,6 +26,7 @@ from sublet.frame.messages import (
     Departure,
     Member,
     PlanReport,
+    ReservationStatus,
     Seat,
     Standing,
     Target,
@@ -24,6 +34,7 @@ from sublet.frame.messages import (
 )
 from sublet.frame.placing import Delay, Gang, Site, site_of
 from sublet.frame.resources import ONE, Resources, thousandths
+from sublet.frame.shapes import Peers, Shape
 from sublet.frame.warming import WarmerReport
 
 Row = TypeVar("Row")
@@ -54,6 +65,11 @@ class Changes:
     placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
     placeholder_pods: dict[str, Pod | None] = field(default_factory=dict)
     rejections: dict[str, Rejection | None] = field(default_factory=dict)
+    shapes: dict[str, Shape | None] = field(default_factory=dict)
+    peers: dict[str, tuple[Peers, ...] | None] = field(default_factory=dict)
+    pods_ahead: dict[str, int | None] = field(default_factory=dict)
+    clearances: dict[str, str | None] = field(default_factory=dict)
+    reservations: dict[str, ReservationStatus | None] = field(default_factory=dict)
     warmer: bool = False
     """Whether the warmer has reported."""
 
@@ -78,6 +94,12 @@ class Roster:
         self.placeholders: dict[str, Placeholders] = {}
         self.placeholder_pods: dict[str, Pod] = {}
         self.rejections: dict[str, Rejection] = {}
+        self.shapes: dict[str, Shape] = {}
+        self.peers: dict[str, tuple[Peers, ...]] = {}
+        self.pods_ahead: dict[str, int] = {}
+        self.clearances: dict[str, str] = {}
+        self.reservations: dict[str, ReservationStatus] = {}
+        self.peaks: dict[str, Resources] = {}
         self.warmer: WarmerReport | None = None
         self.verdicts: dict[str, Verdict] = {}
         self.node_tokens: tuple[str, ...] = ()
@@ -92,19 +114,24 @@ class Roster:
             elif isinstance(report, ClusterReport):
                 if report.policy is not None:
                     self.policy, self.verdicts, changes.policy = report.policy, report.verdicts, True
-                    self.node_tokens = report.tokens
+                    self.node_tokens, self.peaks = report.tokens, report.peaks
                 _merge(self.nodes, report.nodes, changes.nodes, report.full)
                 _merge(self.targets, report.targets, changes.targets, report.full)
                 _merge(self.members, report.members, changes.members, report.full)
                 _merge(self.placeholders, report.placeholders, changes.placeholders, report.full)
                 _merge(self.placeholder_pods, report.placeholder_pods, changes.placeholder_pods, report.full)
                 _merge(self.rejections, report.rejections, changes.rejections, report.full)
+                _merge(self.shapes, report.shapes, changes.shapes, report.full)
+                _merge(self.peers, report.peers, changes.peers, report.full)
             elif isinstance(report, PlanReport):
                 _merge(self.seats, report.seats, changes.seats, report.full)
                 _merge(self.departures, report.departures, changes.departures, report.full)
                 _merge(self.standings, report.standings, changes.standings, report.full)
                 _merge(self.sites, report.sites, changes.sites, report.full)
                 _merge(self.delays, report.delays, changes.delays, report.full)
+                _merge(self.pods_ahead, report.pods_ahead, changes.pods_ahead, report.full)
+                _merge(self.clearances, report.clearances, changes.clearances, report.full)
+                _merge(self.reservations, report.reservations, changes.reservations, report.full)
             elif isinstance(report, BalancerReport):
                 _merge(self.moves, report.moves, changes.moves, report.full)
                 _merge(self.heat, report.heat, changes.heat, report.full)
@@ -112,6 +139,7 @@ class Roster:
                 self.warmer, changes.warmer = report, True
         for key, old in changes.targets.items():
             changes.templates |= _essence(old) != _essence(self.targets.get(key))
+        changes.templates |= any(old != self.shapes.get(key) for key, old in changes.shapes.items())
         return changes
 
     def _read_demand(self, report: DemandReport, changes: Changes) -> None:
@@ -151,13 +179,42 @@ class Roster:
 
     def suits(self, node: Node, pool: Pool, token: str | None) -> bool:
         """Whether the pool's workers may run tasks with this token there, when the node is open."""
-        if (target := self.targets.get(pool.key)) is None or node.token != self.node_token(token):
+        if (pod := self.shapes.get(pool.key) or self.targets.get(pool.key)) is None:
+            return False
+        if node.token != self.node_token(token):
             return False
         taints = [taint for taint in node.taints if taint.key not in (TOKEN, *OWN_TAINTS)]
         return (
             self.grid_with(node) is self.policy.grid_of[pool.spec.tenant]
             and selects(pool.spec.node_selector, node.labels)
-            and target.constraints.allow(node.name, node.labels, taints)
+            and pod.constraints.allow(node.name, node.labels, taints)
+            and all(meets_terms(terms, node.name, node.labels) for terms in _volumes(pod))
+        )
+
+    def shape_of(self, pool: str) -> Shape:
+        if (shape := self.shapes.get(pool)) is not None:
+            return shape
+        target = self.targets.get(pool)
+        return Shape(target.requests, target.constraints) if target else Shape({"pods": ONE})
+
+    def pins(self, key: str, seat: Seat) -> bool:
+        """Whether a seat's pod must run on the seat's node, even if its volumes or other pods have a say."""
+        return site_of(key) is not None or (seat.pool in self.shapes and self.shapes[seat.pool].pinned)
+
+    def is_outdated(self, member: Member) -> bool:
+        return outdates(self.targets.get(member.pool), member.pod)
+
+    def is_waiting(self, member: Member) -> bool:
+        """Whether it is a gated pod of its pool's current template."""
+        return member.pod.gated and member.pod.killed_at is None and not self.is_outdated(member)
+
+    def awaits_clearance(self, key: str) -> bool:
+        """Whether a worker's notice would be a SIGTERM, which ends its work for a pod that may never run."""
+        member, departure = self.members.get(key), self.departures.get(key)
+        if member is None or departure is None or departure.claim is None or key in self.clearances:
+            return False
+        return (
+            departure.claim.reason == "Reclaim" and self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
         )
 
     def is_busy(self, key: str) -> bool:
@@ -165,7 +222,7 @@ class Roster:
         member, activity = self.members[key], self.activity.get(key)
         if activity is not None and activity.tasks:
             return True
-        if member.site is not None:
+        if member.site is not None or member.pod.crashed:
             return False
         if activity is None and member.is_adopted and member.pod.node is not None:
             # It ran before Sublet took over, and no event has named it yet.
@@ -177,16 +234,27 @@ class Roster:
         return demand.open > 0 or self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
 
     def is_paused(self, pool: Pool) -> bool:
-        grid = self.policy.grid_of[pool.spec.tenant]
-        return pool.spec.paused or grid.spec.paused or self.is_released(pool.key)
+        return pool.spec.paused or self.is_frozen(pool)
+
+    def is_frozen(self, pool: Pool) -> bool:
+        """Whether not even a reclaim may touch it."""
+        return self.policy.grid_of[pool.spec.tenant].spec.paused or self.is_released(pool.key)
 
     def is_released(self, pool: str) -> bool:
         return _is_released(self.targets.get(pool))
 
     def requests_of(self, pool: Pool) -> Resources:
         """What a new worker takes: what the policy says, but no less than the scheduler will count."""
-        target = self.targets.get(pool.key)
-        return at_least(target.requests if target else {"pods": ONE}, pool)
+        return at_least(self.shape_of(pool.key).requests, pool)
+
+
+def outdates(target: Target | None, pod: Pod) -> bool:
+    """Whether the pod was made from an earlier template, which is being replaced."""
+    if isinstance(target, Deployment):
+        return target.outdates(pod)
+    return (
+        target is not None and None not in (target.revision, pod.revision) and target.revision != pod.revision
+    )
 
 
 def tolerations_for(key: str, seat: Seat) -> tuple[Toleration, ...]:
@@ -210,6 +278,10 @@ def tenant_of(key: str) -> str:
 
 def name_of(key: str) -> str:
     return key.partition("/")[2]
+
+
+def _volumes(pod: Shape | Target) -> tuple[NodeTerms, ...]:
+    return pod.volumes if isinstance(pod, Shape) else ()
 
 
 def _is_released(target: Target | None) -> bool:

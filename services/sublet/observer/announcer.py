@@ -1,13 +1,15 @@
 """Writes `worker-changed` once for each change, even one that happened while the observer was down."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from sublet.cluster.port import Node
+from sublet.cluster.port import Failure, Node
 from sublet.contract.envelope import Cause
 from sublet.contract.events import WorkerChanged, WorkerState
 from sublet.frame.core import Emit
+from sublet.frame.failures import quote
 from sublet.frame.messages import ClusterReport, Member
+from sublet.frame.resources import Resources, quantities
 from sublet.frame.roster import name_of, tenant_of
 from sublet.frame.store import Store
 
@@ -31,6 +33,8 @@ class Announced:
     cause: Cause
     dedicated: bool
     node_up_since: float = field(default=0, compare=False)
+    requests: Resources | None = None
+    failure: Failure | None = None
 
     def went_with(self, node: Node | None) -> bool:
         """Whether its node is gone or down, or has been down since."""
@@ -57,12 +61,26 @@ class Announcer:
                 pod = member.pod
                 cause = Cause(pod.seat or pod.uid, pod.traceparent)
                 up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
-                latest = Announced(member.pool, reason, pod.node, cause, member.site is not None, up_since)
+                latest = Announced(
+                    member.pool,
+                    reason,
+                    pod.node,
+                    cause,
+                    member.site is not None,
+                    up_since,
+                    pod.requests,
+                    pod.failure,
+                )
                 last = self._announced.get(key)
                 if last != latest or last.node_up_since != up_since:
                     self._announced[key] = latest
-                if last != latest:
+                if last is None or _gist(last) != _gist(latest):
                     yield _event(key, latest, state, reason)
+
+
+def _gist(worker: Announced) -> Announced:
+    """The words of a failure change with every retry, and that is no news."""
+    return replace(worker, failure=Failure(worker.failure.reason, "")) if worker.failure else worker
 
 
 def _state_of(member: Member) -> tuple[WorkerState, str]:
@@ -77,6 +95,7 @@ def _state_of(member: Member) -> tuple[WorkerState, str]:
 
 
 def _event(key: str, worker: Announced, state: WorkerState, reason: str) -> Emit:
+    failure = None if state == "gone" else worker.failure
     event = WorkerChanged(
         worker=name_of(key),
         pool=name_of(worker.pool),
@@ -84,7 +103,9 @@ def _event(key: str, worker: Announced, state: WorkerState, reason: str) -> Emit
         node=worker.node,
         state=state,
         dedicated=worker.dedicated,
+        requests=quantities(worker.requests) if worker.requests else None,
+        failure=failure.reason if failure else None,
         reason=reason,
-        message=_MESSAGES[reason],
+        message=f"{_MESSAGES[reason]} {quote(failure)}" if failure else _MESSAGES[reason],
     )
     return Emit(event, worker.cause)

@@ -4,22 +4,26 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from sublet.cluster.port import Node, Placeholders, Pod, Sight, Usage
+from sublet.cluster.port import Node, Placeholders, Pod, Sight, Template, Usage
 from sublet.contract.balance import Balance
 from sublet.contract.policy import Policy, key_of
 from sublet.contract.schedule import policy_at
 from sublet.frame.core import Input, Now, Output, Recap, Remark, Shard
 from sublet.frame.messages import ClusterReport, Target, Verdict
+from sublet.frame.resources import thousandths
 from sublet.frame.roster import worker_key
 from sublet.frame.store import Store
 from sublet.frame.warming import account_of
 from sublet.observer.announcer import Announcer
 from sublet.observer.census import CensusTaker
 from sublet.observer.custody import Custody
+from sublet.observer.hindrances import Hindrances
 from sublet.observer.keeper import Keeper
 from sublet.observer.meter import Meter
 from sublet.observer.neighbours import Neighbours
+from sublet.observer.peers import PeerCounter
 from sublet.observer.rejections import Rejections
+from sublet.observer.shapes import Shapes
 from sublet.observer.tokens import Tokens
 
 WRITE_OFF_AFTER_S = 60
@@ -40,7 +44,8 @@ class Observer:
         self._placeholders: dict[str, Placeholders] = {}
         self._rejections = Rejections(store)
         self._neighbours, self._census = Neighbours(), CensusTaker()
-        self._meter = Meter(self._census)
+        self._meter, self._shapes = Meter(self._census), Shapes()
+        self._peers, self._hindrances = PeerCounter(self._shapes), Hindrances(self._shapes)
         self._write_off_at: dict[str, float] = {}
         self._written_off: set[str] = set()
 
@@ -55,7 +60,9 @@ class Observer:
         return outputs
 
     def next_deadline(self) -> float | None:
-        due = min([self._policy_holds_until, self._rejections.due, *self._write_off_at.values()])
+        due = min(
+            [self._policy_holds_until, self._rejections.due, self._shapes.due, *self._write_off_at.values()]
+        )
         return None if due == math.inf else due
 
     def balances(self) -> list[Balance]:
@@ -67,7 +74,7 @@ class Observer:
         for each in inputs:
             if isinstance(each, Sight):
                 self._rejections.see(each, self._pods, report, now.time)
-                self._see(each, report)
+                self._see(each, report, now.time)
                 if each.resources is not None:
                     self._keeper.see(each.resources, full=each.full)
             report.full |= isinstance(each, Recap) or (isinstance(each, Sight) and each.full)
@@ -80,10 +87,29 @@ class Observer:
             self._census.start_over(self._pods, wanted=bool(self.balances()))
         for name in report.nodes:
             report.nodes[name] = self._room_on(name)
+        self._report_pools(report, now)
         if not report.has_news:
             return [*self._census.take()]
         # Whoever waits for a full report then has the census too.
         return [*self._announcer.announce(report, self._nodes), *self._census.take(), report]
+
+    def _report_pools(self, report: ClusterReport, now: Now) -> None:
+        """Add what the pools' real pods and the Events of their Jobs have shown."""
+        for pool in self._hindrances.settle_refusals(self._policy):
+            report.targets[pool] = self._target_of(pool)
+        for pool, target in report.targets.items():
+            if isinstance(target, Template):
+                report.targets[pool] = replace(target, failure=self._hindrances.refusal_of(pool))
+        before = self._shapes.settle(self._target_of, now)
+        shapes, peers = self._shapes.of, self._peers.settle(before)
+        report.shapes = {pool: shapes.get(pool) for pool in before if before[pool] != shapes.get(pool)}
+        report.peers = peers
+        if report.full:
+            report.shapes, report.peers = dict(shapes), dict(self._peers.of)
+
+    def _target_of(self, key: str) -> Target | None:
+        pool = self._policy.pool_keyed.get(key)
+        return self._targets.get((pool.target_kind, pool.target)) if pool else None
 
     def _settle_policy(self, inputs: Sequence[Input], now: Now) -> bool:
         """Return whether there is a new policy, or a window has changed something."""
@@ -98,7 +124,7 @@ class Observer:
         windowed = self._policy.tenants, self._policy.headrooms
         return written is not None or windowed != (before.tenants, before.headrooms)
 
-    def _see(self, sight: Sight, report: ClusterReport) -> None:
+    def _see(self, sight: Sight, report: ClusterReport, time: float) -> None:
         if sight.full:
             self._nodes, self._pods, self._targets, self._placeholders = {}, {}, {}, {}
             self._write_off_at, self._written_off = {}, set()
@@ -108,27 +134,50 @@ class Observer:
         self._see_targets("Deployment", sight.deployments, report)
         self._see_targets("PodTemplate", sight.templates, report)
         self._see_placeholders(sight.placeholders, report)
+        self._shapes.see_claims(sight.claims, full=sight.full)
+        self._see_pods(sight, report)
+        for pod in self._hindrances.see(sight, self._pods, time):
+            if pool := self._pool_of(pod):
+                self._report_member(pool, pod, report)
+
+    def _see_pods(self, sight: Sight, report: ClusterReport) -> None:
         for key, pod in sight.pods.items():
             old = self._pods.pop(key, None)
             self._census.follow(key, old, pod)
             if pod is not None:
                 self._pods[key] = pod
             if old and pod and old.profile != pod.profile and replace(old, profile=pod.profile) == pod:
+                self._see_relabelled(old, pod, report)
                 continue
             if old is not None:
                 self._count(old, report, present=False)
             if not sight.full and (known := pod or old) and (pool := self._pool_of(known)):
                 self._custody.follow(pool, old, pod)
+                if old is None and known.job is not None:
+                    self._shapes.see_new_job(pool, known)
             if pod is not None:
                 self._count(pod, report, present=True)
 
+    def _see_relabelled(self, old: Pod, pod: Pod, report: ClusterReport) -> None:
+        if pool := self._pool_of(pod):
+            self._shapes.count(pool, old, present=False)
+            self._shapes.count(pool, pod, present=True)
+            if self._hindrances.budget_of(old) != self._hindrances.budget_of(pod):
+                self._report_member(pool, pod, report)
+        elif pod.placeholder is None and pod.node is not None and pod.ended is None:
+            self._peers.count(old, present=False)
+            self._peers.count(pod, present=True)
+
     def _see_targets(self, kind: str, targets: Mapping[str, Target | None], report: ClusterReport) -> None:
         for key, target in targets.items():
-            self._targets.pop((kind, key), None)
+            before = self._targets.pop((kind, key), None)
             if target is not None:
                 self._targets[kind, key] = target
             if pool := self._pool_of_target.get((kind, key)):
                 report.targets[pool] = target
+                self._shapes.see_target(pool)
+                if target != before:
+                    self._hindrances.forget_refusal(pool)
 
     def _see_placeholders(self, changes: Mapping[str, Placeholders | None], report: ClusterReport) -> None:
         report.placeholders.update(changes)
@@ -166,18 +215,25 @@ class Observer:
     def _report_members_on(self, nodes: Iterable[str], report: ClusterReport) -> None:
         names = set(nodes)
         for pod in self._pods.values():
-            if pod.node in names and self._pool_of(pod):
-                self._count(pod, report, present=True)
+            if pod.node in names and (pool := self._pool_of(pod)):
+                self._report_member(pool, pod, report)
+
+    def _report_member(self, pool: str, pod: Pod, report: ClusterReport) -> None:
+        member = self._custody.member(pool, pod, lost=pod.node in self._written_off)
+        report.members[worker_key(pool, pod.name)] = self._hindrances.describe(member, pod)
 
     def _count(self, pod: Pod, report: ClusterReport, *, present: bool) -> None:
         if pool := self._pool_of(pod):
-            member = self._custody.member(pool, pod, lost=pod.node in self._written_off) if present else None
-            report.members[worker_key(pool, pod.name)] = member
+            self._shapes.count(pool, pod, present=present)
+            report.members[worker_key(pool, pod.name)] = None
+            if present:
+                self._report_member(pool, pod, report)
         elif pod.placeholder is not None:
             key = key_of(pod.namespace, pod.name)
             report.placeholder_pods[key] = replace(pod, profile=None) if present else None
         elif pod.node is not None and pod.ended is None:
             self._neighbours.count(pod, pod.node, present=present)
+            self._peers.count(pod, present=present)
             report.nodes[pod.node] = None
 
     def _pool_of(self, pod: Pod) -> str | None:
@@ -195,12 +251,16 @@ class Observer:
             policy=self._policy,
             verdicts=self._verdicts,
             tokens=self._tokens.carried,
+            peaks={
+                t.name: thousandths(t.spec.reserved_at_most) for t in self._written.tenants if t.spec.schedule
+            },
             nodes=dict.fromkeys(self._nodes),
             placeholders=dict(self._placeholders),
             rejections=dict(self._rejections.recent),
         )
         report.targets = {pool: self._targets.get(target) for target, pool in self._pool_of_target.items()}
-        self._neighbours = Neighbours()
+        self._neighbours, self._peers = Neighbours(), PeerCounter(self._shapes)
+        self._shapes.start_over(report.targets)
         for pod in self._pods.values():
             self._count(pod, report, present=True)
         self._custody.keep_only(report.members)

@@ -43,5 +43,5 @@ def _is_settled(pool: Pool) -> bool:
     return (
         pool.replicas == pool.share <= pool.needed
         and not (pool.idle or pool.claims or pool.loans or pool.noticed or pool.marked or pool.draining)
-        and not (pool.rolling or pool.drains_unseen or pool.replicas < pool.min_replicas)
+        and not (pool.rolling or pool.drains_unseen or pool.replicas < pool.min_replicas or pool.unsettled)
     )

@@ -49,9 +49,15 @@ class Donors:
             if p.idle and p is not receiver and self.yields(p, right, receiver)
         ]
         pools = [pool for pool in pools if not self._would_be_kept(pool.tenant, receiver)]
+        if right is Right.RESERVATION:
+            # Each refusal would cost the claimant a few more seconds.
+            pools = [pool for pool in pools if pool.budget_refused_until <= self._time]
         pools.sort(key=lambda pool: (pool.replicas <= pool.needed, pool.share - pool.staying))
         return (
-            w for pool in pools for w in pool.idle.values() if w.stage in (None, "marked") and self.is_open(w)
+            w
+            for pool in pools
+            for w in pool.idle.values()
+            if w.stage in (None, "marked") and self.is_open(w, right)
         )
 
     def _would_be_kept(self, tenant: Tenant, receiver: Pool) -> bool:
@@ -86,12 +92,12 @@ class Donors:
         self._room.send_off(worker, reason, self._time)
         return self._keeps_promises(worker, horizon, checkpoint)
 
-    def tell(self, worker: Worker) -> bool:
+    def tell(self, worker: Worker, reason: str = "RoomNeeded") -> bool:
         """Have a busy worker finish what it has and take nothing new."""
         if worker.site is not None:
             return False
         checkpoint = self._room.checkpoint()
-        self._room.depart(worker, Departure("draining", self._time, SOMEDAY))
+        self._room.depart(worker, Departure("draining", self._time, SOMEDAY, reason=reason))
         return self._keeps_promises(worker, EVER, checkpoint)
 
     def _keeps_promises(self, worker: Worker, horizon: float, checkpoint: int) -> bool:
@@ -102,12 +108,16 @@ class Donors:
             return False
         return True
 
-    def is_open(self, worker: Worker) -> bool:
+    def is_open(self, worker: Worker, right: Right | None = None) -> bool:
         """Whether it may go for another worker's sake. Room on a held node would be of no use to that one."""
-        return self.may_leave(worker) and not (worker.node and worker.node.held)
+        return self.may_leave(worker, right) and not (worker.node and worker.node.held)
 
-    def may_leave(self, worker: Worker) -> bool:
-        return worker.protected_until <= self._time and not worker.pool.paused
+    def may_leave(self, worker: Worker, right: Right | None = None) -> bool:
+        pool = worker.pool
+        return not ((pool.frozen if right is Right.RESERVATION else pool.paused) or self.is_protected(worker))
+
+    def is_protected(self, worker: Worker) -> bool:
+        return worker.budgeted or worker.protected_until > self._time
 
     def undo(self, checkpoint: int) -> None:
         """Take back the choice of several donors, so that they can be chosen again."""
@@ -120,19 +130,35 @@ class Donors:
     def victims(self, *, above_share: bool) -> Iterator[Worker]:
         """Inside a tenant, lowest priority first. Then, and between tenants, least work lost."""
         tenants = self._room.agenda.tenants if above_share else self._room.tenants
-        tenants = [t for t in tenants if any(self._may_lose(p, above_share) for p in t.pools)]
+        tenants = [t for t in tenants if any(p.busy and self._may_lose(p, above_share) for p in t.pools)]
         queues = [self._unnoticed(tenant, above_share) for tenant in tenants]
         return heapq.merge(*queues, key=self._loss) if len(queues) != 1 else queues[0]
 
     def noticed_after(self, due: float) -> list[Worker]:
         """A claimant with a short grace may need what is left over from another claimant's victim."""
-        return [worker for pool in self._room.agenda.pools for worker in pool.noticed if worker.due > due]
+        noticed = (worker for pool in self._room.agenda.pools for worker in pool.noticed)
+        return [worker for worker in noticed if worker.due > due and not self.is_protected(worker)]
+
+    def protected(self) -> list[Worker]:
+        """The borrowed workers that only a disruption budget keeps from a claimant, idle ones first."""
+        workers = [
+            worker
+            for pool in self._room.pools
+            if not pool.frozen and self._may_lose(pool, above_share=False)
+            for worker in pool.workers.values()
+            if self.is_protected(worker) or (not worker.busy and pool.budget_refused_until > self._time)
+            if _can_be_noticed(worker) and not (worker.node and worker.node.held)
+        ]
+        return sorted(workers, key=lambda worker: (worker.busy, self._eviction_order(worker)))
 
     def notice(self, worker: Worker, claim: Claim, *, above_share: bool) -> bool:
         room, checkpoint = self._room, self._room.checkpoint()
         if worker.stage != "noticed" and not self._may_lose(worker.pool, above_share):
             return False
-        room.depart(worker, under_notice(claim, room))
+        departure = under_notice(claim, room)
+        if worker.killed_at is not None and worker.killed_at > departure.due:
+            return False
+        room.depart(worker, departure)
         if first_unborrowed(worker.pool.tenant) is None:
             return True
         room.undo(checkpoint)
@@ -140,7 +166,7 @@ class Donors:
 
     @staticmethod
     def _may_lose(pool: Pool, above_share: bool) -> bool:
-        if not pool.busy or (pool.replicas - len(pool.noticed) <= pool.minimum and not pool.dedicated):
+        if pool.replicas - len(pool.noticed) <= pool.minimum and not pool.dedicated:
             return False
         tenant = pool.tenant
         keeping = minus(tenant.used, tenant.noticed)
@@ -150,7 +176,8 @@ class Donors:
 
     def _unnoticed(self, tenant: Tenant, above_share: bool) -> Iterator[Worker]:
         if (queue := self._victims.get(tenant)) is None:
-            busy = [w for pool in tenant.pools for w in pool.workers.values() if w.busy and self.is_open(w)]
+            workers = (worker for pool in tenant.pools for worker in pool.workers.values())
+            busy = [worker for worker in workers if worker.busy and self.is_open(worker, Right.RESERVATION)]
             queue = self._victims[tenant] = deque(sorted(busy, key=self._eviction_order))
         while queue and not _can_be_noticed(queue[0]):
             queue.popleft()
@@ -200,6 +227,13 @@ def under_notice(claim: Claim, room: Room) -> Departure:
 
 def displaced(claim: Claim) -> Departure:
     return Departure("displaced", claim.since, SOMEDAY, claim)
+
+
+def reason_for(departure: Departure) -> str:
+    """Why a worker goes that has finished in its own time."""
+    if (claim := departure.claim) is not None and claim.reason != "Reclaim":
+        return "Moved" if claim.is_move else "Held"
+    return departure.reason or "RoomNeeded"
 
 
 def _can_be_noticed(worker: Worker) -> bool:

@@ -29,7 +29,12 @@ class Growth:
 
     def add(self) -> bool:
         """Seat or book one more worker. False if there is no room to be had."""
-        return self._seat() or self._book_soon() or (self._right is not Right.BACKLOG and self._book_late())
+        return (
+            self._seat()
+            or self._book_soon()
+            or (self._right is not Right.BACKLOG and self._book_late())
+            or (self._right is Right.RESERVATION and self._book_despite_budgets())
+        )
 
     def hasten(self, *, thorough: bool) -> int:
         """Bring bookings forward to room that has turned up since. Return how many now have a seat."""
@@ -113,7 +118,7 @@ class Growth:
                 lambda w: donors.mark(w, pool) if w.busy else self._remove(w),
                 idle,
             )
-        claim = Claim(pool.key, self._time, pool.tenant.grace_s, pool.cause)
+        claim = self._claim(budget_wait_s=0 if self._has_waited_for_a_budget else None)
 
         def take(worker: Worker, above_share: bool = False) -> bool:
             if worker.busy or worker.stage == "noticed":
@@ -129,6 +134,32 @@ class Growth:
                 else None
             )
         )
+
+    def _book_despite_budgets(self) -> bool:
+        """Protected workers go when no others would do, and after a second grace."""
+        donors, pool = self._donors, self._pool
+        wait_s = 0 if self._has_waited_for_a_budget else pool.tenant.grace_s
+        search, protected = self._search(self._late + wait_s), donors.protected()
+        if (node := search.spare_node()) is None and protected:
+            idle = list(donors.idle(self._right, pool))
+            despite, plain = self._claim(wait_s), self._claim(0 if self._has_waited_for_a_budget else None)
+
+            def take(worker: Worker) -> bool:
+                if worker in idle:
+                    return self._remove(worker)
+                return donors.notice(worker, despite if worker in protected else plain, above_share=False)
+
+            node = search.among(lambda: [*donors.victims(above_share=False), *protected], take, idle)
+        return self._book(node, self._late + wait_s)
+
+    @property
+    def _has_waited_for_a_budget(self) -> bool:
+        return self._time < self._pool.tenant.overrides_budgets_until
+
+    def _claim(self, budget_wait_s: float | None) -> Claim:
+        pool = self._pool
+        grace_s = pool.tenant.grace_s + (budget_wait_s or 0)
+        return Claim(pool.key, self._time, grace_s, pool.cause, budget_wait_s=budget_wait_s)
 
     def _remove(self, worker: Worker) -> bool:
         return self._donors.yields(worker.pool, self._right, self._pool) and self._donors.remove(

@@ -28,7 +28,9 @@ def lay_out(grid: Grid, roster: Roster) -> Room:
                 along(axes, requests[pool.key]),
                 Cause(f"policy:{pool.key}"),
                 (0,) * len(axes),
-                roster.is_paused(pool),
+                paused=roster.is_paused(pool),
+                frozen=roster.is_frozen(pool),
+                fingerprint=roster.shape_of(pool.key).fingerprint,
             )
             for pool in sorted(policy.pools_of[tenant.name], key=lambda pool: pool.name)
         ]

@@ -1,5 +1,7 @@
 """A notice, or a mark for a borrower's sake, stands only while it is justified and needed."""
 
+from collections.abc import Container
+
 from sublet.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.scaler.parts import Place, Pool, Tenant, Worker
 from sublet.scaler.room import Room
@@ -31,7 +33,7 @@ def drop_unjustified(room: Room, tenant: Tenant, time: float) -> list[Worker]:
     """Pardon the workers that the tenant no longer has to give up, and return them."""
     pardoned = []
     for pool in tenant.pools:
-        while pool.paused and pool.noticed:
+        while pool.frozen and pool.noticed:
             pardoned.append(pool.noticed[-1])
             room.pardon(pool.noticed[-1], time)
         while pool.marked and (pool.paused or pool.staying < pool.share):
@@ -49,10 +51,11 @@ def drop_unneeded(room: Room, time: float, *, notices: bool) -> None:
     _drop(room, time, queues, FOR_CLAIMS if notices else EVER)
 
 
-def drop_own_unneeded(room: Room, claimant: Pool, time: float) -> None:
+def drop_own_unneeded(room: Room, claimant: Pool, time: float, but: Container[str] = ()) -> None:
     """When a claimant needs less, it is its own notices that go, not a later one of another claimant."""
     queues = {
-        p: [w for w in p.noticed if w.claim and w.claim.pool == claimant.key] for p in room.agenda.pools
+        p: [w for w in p.noticed if w.claim and w.claim.pool == claimant.key and w.key not in but]
+        for p in room.agenda.pools
     }
     _drop(room, time, queues, FOR_CLAIMS)
 

@@ -24,6 +24,9 @@ _WHY_FEWER = {
     "Outdated": "A rollout replaces them.",
     "OverLimit": "The pool is beyond a limit.",
     "Unschedulable": "The scheduler would not bind them.",
+    "Reshaped": "Their pods turn out to ask for more, or for other nodes, than their seats have.",
+    "PodFailed": "Their pods could not start, or kept crashing.",
+    "PodRefused": "Kubernetes would not create their pods.",
     "Evicted": "Their notice has run out.",
     "Signalled": "Their room is needed, and they have SIGTERM as their notice.",
     "WorkerLost": "Pods have ended by themselves, or were removed by someone else.",
@@ -43,7 +46,7 @@ class Minutes:
         self._unreported: dict[str, Standing | None] = {}
         self._report = PlanReport()
 
-    def restore(self, survey: Survey) -> None:
+    def restore(self, survey: Survey, time: float) -> None:
         """Put the promises that were made back into a room that has just been laid out."""
         room = survey.room
         for key, departure in self._departures.items():
@@ -51,6 +54,7 @@ class Minutes:
             if worker is not None and departure.stage != "spared":
                 if (seen := worker.departure) is None or seen.stage != "leaving":
                     room.depart(worker, departure)
+                    survey.see_termination(worker, time)
                 elif departure.stage != "draining":
                     due, reason = min(departure.due, seen.due), departure.reason or seen.reason
                     room.depart(worker, replace(departure, stage="leaving", due=due, reason=reason))

@@ -5,18 +5,31 @@ import math
 from sublet.frame.resources import UNLIMITED
 from sublet.scaler.hand import Ask
 from sublet.scaler.parts import Pool, Tenant
+from sublet.scaler.reservations import Reservations
 from sublet.scaler.room import Room
 from sublet.scaler.shares import Due, Party, divide
 from sublet.scaler.sizes import Size, how_many, minus, plus, times
 
 
 def for_tasks(pool: Pool) -> int:
-    """Enough for its open tasks, and at least its busy workers.
-
-    A draining worker takes nothing new, so its empty slots do not count. Dedicated workers come on top.
-    """
+    """The workers that it has a use for, and that it can get to run. Dedicated workers come on top."""
     if pool.paused:
         return pool.replicas - pool.dedicated
+    return max(
+        0, min(max(demanded(pool), pool.retries), min(pool.max_replicas, pool.pod_limit) - pool.dedicated)
+    )
+
+
+def wanted(pool: Pool) -> int:
+    """All the workers that it would have if nothing were in its way."""
+    return max(demanded(pool) + pool.dedicated, min(pool.spec.min_replicas, pool.max_replicas))
+
+
+def demanded(pool: Pool) -> int:
+    """Enough for its open tasks, and at least its busy workers.
+
+    A draining worker takes nothing new, so its empty slots do not count.
+    """
     tasks, draining = pool.open_tasks, 0
     for worker in pool.draining.values():
         if worker.site is None:
@@ -31,8 +44,8 @@ def for_tasks(pool: Pool) -> int:
 class Shares:
     """Keeps the shares of one grid current, and works them out again only when they could differ."""
 
-    def __init__(self, room: Room) -> None:
-        self._room = room
+    def __init__(self, room: Room, reservations: Reservations) -> None:
+        self._room, self._reservations = room, reservations
         self._capacity = room.nothing
         self._recommitted = True
         self._asks = {pool: Ask(pool.size, pool.spec.priority, 0, 0) for pool in room.pools}
@@ -47,8 +60,10 @@ class Shares:
         if tenant.committed != committed:
             tenant.committed, self._recommitted = committed, True
 
-    def update(self) -> None:
+    def update(self, time: float) -> None:
         room = self._room
+        if self._reservations.settle(time):
+            self._recommitted = True
         needs, room.altered = {pool: for_tasks(pool) for pool in room.altered}, {}
         telling = [pool for pool, workers in needs.items() if self._ask(pool, workers)]
         recommitted, self._recommitted = self._recommitted, False

@@ -7,6 +7,7 @@ from sublet.contract.envelope import Cause
 from sublet.contract.policy import PoolSpec
 from sublet.frame.messages import Activity, Claim, Departure, Stage
 from sublet.frame.resources import UNLIMITED
+from sublet.frame.shapes import Peers
 from sublet.scaler.calendar import Calendar
 from sublet.scaler.shares import Due, Terms
 from sublet.scaler.sizes import Size, exceeds
@@ -57,6 +58,8 @@ class Tenant:
     """The changes over time in what that keeps empty for it."""
     limit: Place | None = None
     pools: list["Pool"] = field(default_factory=list)
+    overrides_budgets_until: float = 0
+    """As a claimant that a disruption budget has already cost one grace."""
 
     def borrows(self, size: Size, used: Size) -> bool:
         """Whether a worker of this size is borrowed while the tenant uses that much."""
@@ -92,6 +95,13 @@ class Pool:
     held: Size
     """By all its workers, until they are gone."""
     paused: bool = False
+    """Whether it keeps the workers that it has. A reclaim may still take those that it borrows."""
+    frozen: bool = False
+    """Whether not even a reclaim may."""
+    revision: str | None = None
+    """Of its current template."""
+    fingerprint: int = 0
+    """Of the shape of its next pod."""
     rolling: bool = False
     open_tasks: int = 0
     typical_s: float = 0
@@ -99,6 +109,7 @@ class Pool:
     """Whether all its workers count as busy, because its application reports no starts."""
 
     reach: Reach = field(default_factory=Reach)
+    peers: tuple[Peers, ...] = ()
     filling: Node | None = None
     """Where its last worker went."""
 
@@ -108,6 +119,8 @@ class Pool:
     idle: dict[str, "Worker"] = field(default_factory=dict)
     """Longest idle first. Some may be out."""
     draining: dict[str, "Worker"] = field(default_factory=dict)
+    unbound: dict[str, "Worker"] = field(default_factory=dict)
+    """Its seats, and its pods that have no node yet."""
     noticed: list["Worker"] = field(default_factory=list)
     """Earliest deadline first."""
     marked: list["Worker"] = field(default_factory=list)
@@ -129,10 +142,16 @@ class Pool:
     share: int = 0
     surplus_since: float | None = None
     budget_refused_until: float = 0
+    pod_limit: int = UNLIMITED
+    """The most workers that it can use, while its pods are refused or cannot run."""
+    retries: bool = False
+    """Whether it keeps one failing pod, with or without tasks, to find out when the cause is mended."""
+    unsettled: bool = False
+    """Whether its pods or its wait for reserved room must be looked at in every plan."""
 
     @property
     def min_replicas(self) -> int:
-        return 0 if self.paused else min(self.spec.min_replicas, self.max_replicas)
+        return 0 if self.paused else min(self.spec.min_replicas, self.max_replicas, self.pod_limit)
 
     @property
     def max_replicas(self) -> int:
@@ -166,6 +185,12 @@ class Worker:
     told: bool = False
     """Whether it was told to take no new task, which cannot be taken back."""
     protected_until: float = 0
+    """After a disruption budget has refused its eviction."""
+    budgeted: bool = False
+    """Whether a disruption budget is known to refuse it always."""
+    killed_at: float | None = None
+    """For a terminating pod, when its grace runs out. Nothing can bring that forward."""
+    revision: str | None = None
     site: str | None = None
     """The id of the site that it is dedicated to."""
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from sublet.frame.messages import Claim
 from sublet.scaler.calendar import EVER, FOR_CLAIMS, NOW
-from sublet.scaler.donors import Donors, Right, under_notice
+from sublet.scaler.donors import Donors, Right, reason_for, under_notice
 from sublet.scaler.growth import GiveSeat, Growth
 from sublet.scaler.marks import drop_own_unneeded, drop_unjustified, drop_unneeded
 from sublet.scaler.needs import claimable
@@ -71,6 +71,12 @@ class Plan:
         for place in list(room.booked):
             while broken := list(room.short(place, horizon)):
                 room.unbook(max(broken, key=lambda booking: booking.due))
+        for pool in (pool for pool in room.agenda.pools if pool.peers):
+            for booking in (*pool.loans[::-1], *pool.claims[::-1]):
+                if room.topology and booking.node.name not in room.topology.feasible(
+                    pool, now=False, without=booking
+                ):
+                    room.unbook(booking)
         return room.checkpoint() > checkpoint
 
     def _remove_those_done(self) -> None:
@@ -79,10 +85,17 @@ class Plan:
             if not (pool.idle and pool.staying < pool.replicas):
                 continue
             for worker in [w for w in pool.idle.values() if w.stage in GOING]:
-                if worker.departure is None or not self.donors.is_open(worker):
+                right = Right.RESERVATION if worker.stage == "noticed" else None
+                if worker.departure is None or not self.donors.is_open(worker, right):
                     continue
                 claim = worker.claim
-                if self.donors.remove(worker, FOR_CLAIMS) and claim is not None:
+                if (
+                    claim is not None
+                    and claim.budget_wait_s
+                    and worker.pool.budget_refused_until > self._time
+                ):
+                    continue
+                if self.donors.remove(worker, FOR_CLAIMS, reason_for(worker.departure)) and claim is not None:
                     for claimant in (p for p in self._room.agenda.pools if p.key == claim.pool):
                         self._hasten_claims(claimant, thorough=False)
 
@@ -147,7 +160,7 @@ class Plan:
             if worker.busy and worker.stage == "marked" and not notices:
                 self.donors.tell(worker)
             elif worker.departure is None and not (worker.busy and notices) and (before := marks()):
-                if not (self.donors.is_open(worker) and self.donors.yields(worker.pool, right, None)):
+                if not (self.donors.is_open(worker, right) and self.donors.yields(worker.pool, right, None)):
                     continue
                 checkpoint = room.checkpoint()
                 if self.donors.tell(worker) if worker.busy else self.donors.remove(worker, right.horizon):
@@ -168,7 +181,7 @@ class Plan:
 
         def grows(pool: Pool) -> bool:
             """Where one pool has found no room, nor will its like, unless a limit tells them apart."""
-            has_no_limit = pool.tenant.limit is None and pool.tenant.unlent is None
+            has_no_limit = pool.tenant.limit is None and pool.tenant.unlent is None and not pool.peers
             if has_no_limit and pool.reach in in_vain:
                 return False
             if has_grown := self._growth(pool, Right.BACKLOG).add():
@@ -212,7 +225,8 @@ class Plan:
             if heir := next((booking.pool for short in shorts for booking in short), None):
                 # It has the heir's grace too, unless the heir has already waited and would then wait longer.
                 for grace_s in (max(claim.grace_s, heir.tenant.grace_s), claim.grace_s):
-                    room.depart(worker, under_notice(Claim(heir.key, claim.since, grace_s, heir.cause), room))
+                    inherited = replace(claim, pool=heir.key, grace_s=grace_s, cause=heir.cause)
+                    room.depart(worker, under_notice(inherited, room))
                     if not any(any(room.short(place, FOR_CLAIMS)) for place in worker.places):
                         break
 

@@ -42,4 +42,8 @@ def retire_outdated(pool: Pool, roster: Roster, donors: Donors) -> None:
         if allowed <= 0:
             return
         if donors.is_open(worker):
-            allowed -= donors.tell(worker) if worker.busy else donors.remove(worker, FOR_CLAIMS, "Outdated")
+            allowed -= (
+                donors.tell(worker, "Outdated")
+                if worker.busy
+                else donors.remove(worker, FOR_CLAIMS, "Outdated")
+            )

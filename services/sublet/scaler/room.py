@@ -13,6 +13,7 @@ from sublet.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.scaler.parts import GOING, OUT, Booking, Node, Place, Pool, Tenant, Worker, by_due
 from sublet.scaler.shares import Due
 from sublet.scaler.sizes import Size, fits, minus, plus
+from sublet.scaler.topology import Topology
 from sublet.scaler.vacancies import Vacancies
 
 Dated = TypeVar("Dated", Worker, Booking)
@@ -26,7 +27,11 @@ class Room:
         self.nothing: Size = (0,) * len(axes)
         self.pools = [pool for tenant in tenants for pool in tenant.pools]
         self.grid = Place(self.nothing)
+        self.reservable = self.nothing
+        """The capacity, and the grid's nodes that are merely unused."""
         self.nodes: dict[str, Node] = {}
+        self.topology: Topology | None = None
+        """An elastic grid has none, since the scheduler chooses its nodes."""
         self.booked: dict[Place, None] = {}
         self.gangs: list[Pool] = []
         """Each stands for the workers of one task that waits, and has their bookings."""
@@ -94,7 +99,8 @@ class Room:
         self.depart(worker, Departure("removed", time, time + self.kill_after_s, worker.claim, reason))
 
     def pardon(self, worker: Worker, time: float) -> None:
-        self.depart(worker, Departure("draining", time, SOMEDAY) if worker.told else None)
+        reason = worker.departure.reason if worker.departure and worker.stage == "draining" else ""
+        self.depart(worker, Departure("draining", time, SOMEDAY, reason=reason) if worker.told else None)
 
     def book(self, booking: Booking) -> None:
         self.steps.append((booking, -1))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
+from sublet.scaler.calendar import NOW
 from sublet.scaler.parts import Node, Place, Pool, Worker
 from sublet.scaler.room import Room
 from sublet.scaler.sizes import Size, at_least_zero, fits, minus
@@ -17,6 +18,9 @@ class Search:
 
     def __init__(self, room: Room, pool: Pool, due: float, horizon: float) -> None:
         self._room, self._pool, self._due, self._horizon = room, pool, due, horizon
+        self._nodes = pool.reach.nodes
+        if pool.peers and room.topology is not None:
+            self._nodes = room.topology.feasible(pool, now=due == NOW)
 
     def spare_node(self) -> Node | None:
         """A node where the worker fits with no more departures than are under way."""
@@ -49,15 +53,15 @@ class Search:
         """The fullest node that has room, so that empty nodes stay whole. A hot one only if no other has."""
         pool, last = self._pool, self._pool.filling
         for node, _ in pool.bound_for:
-            if node.name in pool.reach.nodes and not self._lack(node):
+            if node.name in self._nodes and not self._lack(node):
                 return node
-        if last is None or last.hot or last.name not in pool.reach.nodes or self._lack(last):
-            nodes = self._room.vacancies.among(pool.reach.nodes, self._room.booked)
+        if last is None or last.hot or last.name not in self._nodes or self._lack(last):
+            nodes = self._room.vacancies.among(self._nodes, self._room.booked)
             spares = [(node.hot, node.spare(self._due, self._horizon), node.name) for node in nodes]
             enough = {spare for spare in {each[1] for each in spares} if fits(pool.size, spare)}
             if (best := min([each for each in spares if each[1] in enough], default=None)) is None:
                 return None
-            pool.filling = pool.reach.nodes[best[2]]
+            pool.filling = self._nodes[best[2]]
         return pool.filling
 
     def _one(self, candidates: Iterable[Worker], take: Take, roomy: Node | None) -> Node | None:
@@ -66,11 +70,7 @@ class Search:
             if not all(place in worker.places and fits(lack, worker.size) for place, lack in shared.items()):
                 continue
             node = worker.node
-            if (
-                node is None
-                or node.name not in self._pool.reach.nodes
-                or not fits(self._lack(node) or (), worker.size)
-            ):
+            if node is None or node.name not in self._nodes or not fits(self._lack(node) or (), worker.size):
                 node = roomy
             if node is not None and self._suffice([worker], take, node):
                 return node
@@ -98,7 +98,7 @@ class Search:
         for order in orders:
             on_node: defaultdict[Node, list[Worker]] = defaultdict(list)
             for worker in order:
-                if worker.node is not None and worker.node.name in self._pool.reach.nodes:
+                if worker.node is not None and worker.node.name in self._nodes:
                     on_node[worker.node].append(worker)
             for node, workers in on_node.items():
                 if (chosen := _cover(self._lack(node) or (), workers)) is not None:

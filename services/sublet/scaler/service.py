@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import Eviction
-from sublet.contract.policy import key_of
+from sublet.contract.policy import Grid, key_of
 from sublet.frame.balancing import BalancerReport
 from sublet.frame.core import Input, Now, Output, Recap, Remark, Shard, earliest
 from sublet.frame.messages import PlanReport, Seat, Setback
 from sublet.frame.placing import ReserverReport
 from sublet.frame.roster import Changes, Roster
 from sublet.frame.store import Store
+from sublet.scaler.clearance import Clearance
 from sublet.scaler.cooling import Cooling
+from sublet.scaler.health import Record
 from sublet.scaler.minutes import Minutes
 from sublet.scaler.needs import Shares
 from sublet.scaler.obstacles import obstacle
@@ -21,14 +23,21 @@ from sublet.scaler.parts import Node, Pool
 from sublet.scaler.placing.placer import Placer
 from sublet.scaler.placing.sites import Sites
 from sublet.scaler.plan import Plan
+from sublet.scaler.promises import Promises
+from sublet.scaler.reported import Reported
+from sublet.scaler.reservations import Reservations, Seniority
 from sublet.scaler.rollout import retire_outdated
 from sublet.scaler.shrinkage import drain_surplus, remove_long_idle, return_within_limits
-from sublet.scaler.standing import standing_of
+from sublet.scaler.standing import standing_of, why_late
+from sublet.scaler.stockout import Stockout, Stockouts
 from sublet.scaler.survey import Survey
+from sublet.scaler.triage import Triage
 
 
 class _Grid(NamedTuple):
+    policy: Grid
     survey: Survey
+    reservations: Reservations
     shares: Shares
     placer: Placer
     cooling: Cooling
@@ -38,6 +47,12 @@ class Scaler:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._roster = Roster()
         self._minutes, self._sites = Minutes(store), Sites(store)
+        self._triage = Triage(self._roster, store.table("health", Record))
+        self._promises = Promises(store, self._roster, self._triage)
+        self._stockouts = Stockouts(self._roster, store.table("stockouts", Stockout), self._promises.waits)
+        self._seniority = store.table("seniority", Seniority)
+        self._clearances = Reported(store.table("clearances", str))
+        self._pods_ahead = Reported(store.table("pods-ahead", int))
         self._grids: list[_Grid] = []
         self._obstacles: dict[str, Remark | None] = {}
         self._unplanned = self._knows_moves = False
@@ -48,7 +63,8 @@ class Scaler:
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
-        anew = changes.policy or changes.templates
+        anew = changes.policy or changes.templates or any(map(self._has_changed_mode, self._grids))
+        self._unplanned |= self._triage.see(changes, self._pods_ahead.rows, now.time)
         if anew:
             self._survey_anew(now.time)
         for each in inputs:
@@ -58,7 +74,7 @@ class Scaler:
             elif isinstance(each, BalancerReport):
                 self._knows_moves |= each.full
                 self._unplanned |= each.full or bool(each.moves)
-        for survey, _, placer, cooling in self._grids:
+        for _, survey, _, _, placer, cooling in self._grids:
             placer.see(changes.gangs)
             self._unplanned |= (
                 anew | self._follow(survey, changes, now.time) | self._hear(survey, inputs, now.time)
@@ -70,6 +86,7 @@ class Scaler:
             self._unplanned, self._due = False, None
             for grid in self._grids:
                 outputs += self._plan(grid, now)
+            self._clear(now)
             outputs += self._sites.explain([grid.placer.delays for grid in self._grids])
         for grid in self._grids:
             outputs += self._minutes.take(grid.survey, now.time)
@@ -80,7 +97,12 @@ class Scaler:
     def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
         report = self._minutes.report(full=full)
         self._sites.add_to(report)
-        has_news = full or report.seats or report.departures or report.sites or report.delays
+        report.pods_ahead, report.clearances = (
+            self._pods_ahead.take(full=full),
+            self._clearances.take(full=full),
+        )
+        report.reservations = self._promises.statuses.take(full=full)
+        has_news = report.has_news
         # Standings change with every task, and each report wakes five readers. Alone, they wait for a pulse.
         if has_news or now.heard > self._heard or now.heard == now.time:
             report.standings |= self._minutes.take_standings()
@@ -105,7 +127,10 @@ class Scaler:
         for key in [key for key, seat in seats.items() if seat.pool not in roster.policy.pool_keyed]:
             del seats[key]
         filled = {member.pod.seat for member in roster.members.values()}
-        surveys = [Survey(grid, roster, seats) for grid in roster.policy.grids]
+        self._stockouts.forget_the_deleted()
+        surveys = [
+            Survey(grid, roster, seats, elastic=self._is_elastic(grid)) for grid in roster.policy.grids
+        ]
         for survey in surveys:
             for key in survey.pools:
                 survey.see_target(key)
@@ -116,13 +141,27 @@ class Scaler:
             for key in roster.members:
                 survey.see_member(key, time)
             survey.inherit(earlier)
-            self._minutes.restore(survey)
+            self._minutes.restore(survey, time)
+            survey.terrain.measure_capacity()
+            survey.review_seats(time)
         self._minutes.forget_all_but(surveys)
+        self._promises.forget_the_deleted()
+        self._triage.start_over()
+        for name in self._seniority.keys() - roster.policy.tenant_named.keys():
+            del self._seniority[name]
         self._sites.keep_only(roster.policy.pool_keyed, roster.gangs, time)
         self._grids = []
         for grid, survey in zip(roster.policy.grids, surveys, strict=True):
-            shares, cooling = Shares(survey.room), Cooling(survey, roster, grid.spec.grace)
-            self._grids.append(_Grid(survey, shares, Placer(survey, shares, roster, self._sites), cooling))
+            reservations = Reservations(grid, roster, survey.room, self._seniority, time)
+            shares, cooling = Shares(survey.room, reservations), Cooling(survey, roster, grid.spec.grace)
+            placer = Placer(survey, shares, roster, self._sites)
+            self._grids.append(_Grid(grid, survey, reservations, shares, placer, cooling))
+
+    def _is_elastic(self, grid: Grid) -> bool:
+        return grid.spec.elastic and not self._stockouts.has(grid.name)
+
+    def _has_changed_mode(self, grid: _Grid) -> bool:
+        return grid.survey.elastic != self._is_elastic(grid.policy)
 
     def _follow(self, survey: Survey, changes: Changes, time: float) -> bool:
         """Returns whether anything has changed that could alter a decision."""
@@ -139,9 +178,9 @@ class Scaler:
             survey.see_member(key, time)
         for key in changes.activity:
             survey.see_activity(key, time)
-        rolling = [key for key in changes.targets if survey.see_target(key)]
-        return bool(
-            changes.nodes or changes.demand or workers or changes.activity or changes.gangs or rolling
+        rolling = [key for key in (*changes.targets, *changes.peers) if survey.see_target(key)]
+        return any(
+            (changes.nodes, changes.demand, workers, changes.activity, changes.gangs, changes.peers, rolling)
         )
 
     def _hear(self, survey: Survey, inputs: Sequence[Input], time: float) -> bool:
@@ -161,39 +200,70 @@ class Scaler:
                     self._minutes.explain_pardon(each.key, "DisruptionBudget")
         return heard
 
-    def _plan(self, grid: _Grid, now: Now) -> list[Remark]:
-        survey, shares, placer, cooling = grid
+    def _plan(self, grid: _Grid, now: Now) -> list[Output]:
+        _, survey, _, shares, placer, cooling = grid
         room, stirred = survey.room, list(survey.stirred.values())
         survey.stirred.clear()
-        survey.sound_alarms(now.heard, now.time)
+        survey.sound_alarms(now.heard)
+        self._triage.attend(survey, now.heard, now.time)
         survey.terrain.measure_capacity()
         placer.admit(now.time)
-        shares.update()
+        shares.update(now.time)
         plan = Plan(room, partial(self._give_seat, survey, now.time), stirred, now.time)
         cooling.move(plan.donors, now.time, informed=self._knows_moves)
         plan.make(placer.serve)
         freed = placer.settle(plan.donors, {pool: plan.lacking(pool) for pool in plan.unplaced})
         for worker in plan.unborrowed:
             self._minutes.explain_pardon(worker.key, "NotBorrowed")
-        times, remarks = [self._due, survey.next_alarm(), now.time if freed else placer.due], []
+        times = [self._due, survey.next_alarm(), now.time if freed else placer.due, grid.reservations.due]
         for pool in room.agenda.pools:
             if pool.replicas > pool.share and (pool.idle or stirred or pool.drains_unseen):
                 return_within_limits(room, pool, plan.donors, stirred)
                 times.append(remove_long_idle(pool, plan.donors, now.heard))
             if pool.drains_unseen:
                 times.append(drain_surplus(pool, plan.donors, now))
-            retire_outdated(pool, self._roster, plan.donors)
-            remark = obstacle(pool, self._roster, survey.terrain, unplaced=pool in plan.unplaced)
-            if remark is not None and remark != self._obstacles.get(pool.key):
-                remarks.append(remark)
-            self._obstacles[pool.key] = remark
-            if self.is_watched or self._roster.verdicts:
-                self._minutes.note_standing(pool.key, standing_of(pool, room, remark))
+            if pool.rolling and not self._triage.health_of(pool.key).is_failing:
+                retire_outdated(pool, self._roster, plan.donors)
         self._due = earliest(times)
-        return remarks
+        return self._explain(grid, plan.unplaced, now)
+
+    def _explain(self, grid: _Grid, unplaced: list[Pool], now: Now) -> list[Output]:
+        """Say where each pool and tenant stands once the plan is made."""
+        roster, triage, room, outputs = self._roster, self._triage, grid.survey.room, list[Output]()
+        for pool in room.agenda.pools:
+            remark = obstacle(pool, roster, grid.survey, triage, unplaced=pool in unplaced)
+            if remark is not None and remark != self._obstacles.get(pool.key):
+                outputs.append(remark)
+            self._obstacles[pool.key] = remark
+            if self.is_watched or roster.verdicts:
+                self._minutes.note_standing(pool.key, standing_of(pool, room, roster, triage, remark))
+        promised = self._promises.count_waits(room, grid.placer.reserved_waiting(), self._obstacles, now.time)
+        times = [self._due, *(due for due in promised if due > now.heard)]
+        outputs += self._promises.announce(
+            room,
+            grid.reservations.statuses,
+            lambda pool: why_late(pool, roster, triage, self._obstacles[pool.key]),
+            now.heard,
+        )
+        if grid.policy.spec.elastic:
+            times.append(self._stockouts.review(grid.policy.name, grid.survey, now.heard, now.time))
+        self._due = now.time if self._has_changed_mode(grid) else earliest(times)
+        return outputs
+
+    def _clear(self, now: Now) -> None:
+        cleared, ahead = dict[str, str](), dict[str, int]()
+        for grid in self._grids:
+            clearance = Clearance(grid.survey, self._roster, self._triage, self._pods_ahead.rows)
+            cleared |= clearance.cleared(self._clearances.rows, now.time)
+            ahead |= clearance.pods_ahead()
+        self._clearances.replace(cleared)
+        self._pods_ahead.replace(ahead)
+        self._due = earliest([self._due, self._triage.due])
 
     def _give_seat(self, survey: Survey, time: float, pool: Pool, node: Node) -> None:
-        seat = Seat(pool.key, node.name, pool.cause, self._roster.node_token(pool.spec.token))
+        seat = Seat(
+            pool.key, node.name, pool.cause, self._roster.node_token(pool.spec.token), pool.fingerprint
+        )
         if steered := next((each for each in pool.bound_for if each[0] is node), None):
             pool.bound_for.remove(steered)
         survey.give_seat(f"seat-{self._sites.new_id(time)}", seat, time)

@@ -12,7 +12,7 @@ from sublet.scaler.sizes import Size, at_least_zero, fits, minus, plus, total
 
 
 class Terms(NamedTuple):
-    """One tenant's. A reservation is `None` in a resource that it does not name."""
+    """One tenant's. The reservation is the one in force, and `None` in a resource that it does not name."""
 
     reserved: tuple[int | None, ...]
     weight: float
@@ -109,12 +109,7 @@ def _booked(reservations: tuple[tuple[int | None, ...], ...]) -> tuple[Size, lis
 @lru_cache(maxsize=8192)
 def _own(party: Party, capacity: Size, booked: Size, room: Size) -> _Own:
     terms, asks, committed = party
-    # Reservations that add up to more than the capacity shrink in proportion.
-    reserved = [
-        amount and (amount if total <= most else amount * most // total)
-        for amount, total, most in zip(terms.reserved, booked, capacity, strict=True)
-    ]
-    nothing = (0,) * len(capacity)
+    reserved, nothing = terms.reserved, (0,) * len(capacity)
     inside = _inside(committed, reserved)
     room = minus(room, inside)
     hand = Hand(asks, [0] * len(asks), inside, _or(reserved, terms.borrow_limit), nothing)

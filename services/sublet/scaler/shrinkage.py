@@ -33,7 +33,7 @@ def drain_surplus(pool: Pool, donors: Donors, now: Now) -> float | None:
     if (due := pool.surplus_since + pool.spec.idle_after) > now.heard:
         return due
     for worker in [w for w in pool.workers.values() if w.busy and not (w.departure or w.site)][-surplus:]:
-        donors.tell(worker)
+        donors.tell(worker, "Idle")
     pool.surplus_since = None
     return None
 
@@ -46,7 +46,7 @@ def return_within_limits(room: Room, pool: Pool, donors: Donors, stirred: Sequen
     for worker in (*pool.idle.values(), *(w for w in stirred if w.pool is pool and w.busy)):
         if worker.departure is None and donors.is_open(worker):
             if worker.busy:
-                donors.tell(worker)
+                donors.tell(worker, "OverLimit")
             else:
                 donors.remove(worker, FOR_CLAIMS, "OverLimit")
             if not _is_beyond_a_limit(room, pool):

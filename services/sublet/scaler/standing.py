@@ -1,15 +1,19 @@
 """Where a pool stands: what it has, and why it has no more."""
 
 from sublet.frame.core import Remark
+from sublet.frame.failures import quote
 from sublet.frame.messages import Standing
+from sublet.frame.roster import Roster
+from sublet.scaler import needs
 from sublet.scaler.parts import Pool
 from sublet.scaler.room import Room
 from sublet.scaler.sizes import fits, minus
+from sublet.scaler.triage import Triage
 
 
-def standing_of(pool: Pool, room: Room, obstacle: Remark | None) -> Standing:
-    wanted = max(pool.needed, pool.min_replicas)
-    reason, message = obstacle or _why(pool, wanted)
+def standing_of(pool: Pool, room: Room, roster: Roster, triage: Triage, obstacle: Remark | None) -> Standing:
+    wanted = pool.needed if pool.paused else needs.wanted(pool)
+    reason, message = obstacle or _why(pool, wanted, roster, triage)
     return Standing(
         workers=pool.replicas,
         busy=pool.busy,
@@ -21,13 +25,31 @@ def standing_of(pool: Pool, room: Room, obstacle: Remark | None) -> Standing:
         satisfied=reason in ("HasAllItWants", "NoStartEvents"),
         reason=reason,
         message=message,
+        failure=triage.failure_of(pool.key)
+        or (triage.refusal_of(pool.key) if reason == "PodRefused" else None),
     )
 
 
-def _why(pool: Pool, wanted: int) -> tuple[str, str]:
+def why_late(pool: Pool, roster: Roster, triage: Triage, obstacle: Remark | None) -> Remark:
+    """Why a pool still waits for reserved room."""
+    if obstacle is not None and obstacle.reason != "NoStartEvents":
+        return obstacle
+    reason, message = _why(pool, needs.wanted(pool), roster, triage)
+    if reason in ("HasAllItWants", "MaxReplicas"):
+        reason, message = (
+            "Pending",
+            "Its pods have not been bound to nodes, or a task with a placement waits.",
+        )
+    return Remark(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
+
+
+def _why(pool: Pool, wanted: int, roster: Roster, triage: Triage) -> tuple[str, str]:
     tenant = pool.tenant
     if pool.paused:
         return "Paused", "The pool or its grid is paused."
+    pending = (member.pod.failure for key in pool.unbound if (member := roster.members.get(key)))
+    if failure := next(filter(None, pending), None):
+        return "Unschedulable", f"A pod waits for a node. {quote(failure)}"
     if (
         pool.replicas == pool.spec.max_replicas
         and pool.open_tasks > pool.replicas * pool.spec.worker.concurrency
@@ -36,7 +58,10 @@ def _why(pool: Pool, wanted: int) -> tuple[str, str]:
     if pool.replicas >= wanted:
         return "HasAllItWants", "The pool has the workers that its tasks need."
     if pool.claims:
-        return "Reclaiming", f"Reserved room is being taken back for {len(pool.claims)} more."
+        return (
+            "Reclaiming",
+            f"Reserved room is being taken back for {len(pool.claims)} more.{_hitch(pool, triage)}",
+        )
     if pool.loans:
         return (
             "AwaitingShare",
@@ -47,3 +72,14 @@ def _why(pool: Pool, wanted: int) -> tuple[str, str]:
     if pool.replicas >= pool.share:
         return "ShareReached", "The pool has its share, and no other room is free."
     return "NoRoom", "The pool is below its share, but no node has room that it can get."
+
+
+def _hitch(pool: Pool, triage: Triage) -> str:
+    """What makes a reclaim take longer than one grace."""
+    victims = (worker for node in {each.node for each in pool.claims} for worker in node.workers.values())
+    claims = (worker.claim for worker in victims if worker.claim and worker.claim.pool == pool.key)
+    if any(claim.budget_wait_s is not None for claim in claims):
+        return " A disruption budget adds a second grace."
+    if not triage.health_of(pool.key).record.proven and len(pool.claims) + pool.replicas > 1:
+        return " Its template has never had a Ready pod, so one pod is tried first."
+    return ""

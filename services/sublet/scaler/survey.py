@@ -2,36 +2,39 @@
 
 from collections.abc import Mapping, MutableMapping
 from dataclasses import replace
+from functools import reduce
 
-from sublet.cluster.port import Pod
 from sublet.contract.policy import Grid
-from sublet.frame.messages import Activity, Departure, Member, Seat, Setback
+from sublet.frame.messages import ANY_NODE, Activity, Departure, Member, Seat, Setback
 from sublet.frame.placing import site_of
 from sublet.frame.roster import Roster, at_least
 from sublet.scaler.donors import under_notice
 from sublet.scaler.layout import lay_out
-from sublet.scaler.parts import OUT, Node, Pool, Worker
+from sublet.scaler.parts import Node, Pool, Worker
 from sublet.scaler.rollout import is_rolling
-from sublet.scaler.sizes import Size, along
+from sublet.scaler.sizes import Size, along, exceeds, plus
 from sublet.scaler.terrain import ElasticTerrain, Terrain
+from sublet.scaler.topology import Topology
 
-STUCK_AFTER_S = 300
+STUCK_AFTER_S = 30
 """How long past its kill time a pod may linger before claimants look elsewhere."""
-UNSCHEDULABLE_FOR_S = 15
 SHUN_FOR_S = 300
-SIGNAL_LAG_S = 30
 PROTECT_FOR_S = 60
 
 _NO_ACTIVITY = Activity()
 
 
 class Survey:
-    def __init__(self, grid: Grid, roster: Roster, seats: MutableMapping[str, Seat]) -> None:
+    def __init__(
+        self, grid: Grid, roster: Roster, seats: MutableMapping[str, Seat], *, elastic: bool
+    ) -> None:
         self._roster, self._seats = roster, seats
         self.room = lay_out(grid, roster)
-        self.terrain = (ElasticTerrain if grid.spec.elastic else Terrain)(grid, roster, self.room)
-        self._elastic = grid.spec.elastic
+        self.terrain = (ElasticTerrain if elastic else Terrain)(grid, roster, self.room)
+        self.elastic = elastic
         self.pools = {pool.key: pool for pool in self.room.pools}
+        self.room.topology = None if elastic else Topology(roster, self.pools)
+        self._shortest_grace_s = min((tenant.grace_s for tenant in self.room.tenants), default=0)
         self.workers: dict[str, Worker] = {}
         self.stirred: dict[str, Worker] = {}
         self.touched: dict[str, None] = {}
@@ -50,6 +53,36 @@ class Survey:
     def give_seat(self, key: str, seat: Seat, time: float) -> None:
         self._seats[key] = seat
         self.add_seat(key, seat, time)
+
+    def review_seats(self, time: float) -> None:
+        """Keep each empty seat that was chosen for another kind of pod only if this kind fits there too."""
+        for worker in [worker for pool in self.room.pools for worker in pool.unbound.values()][::-1]:
+            pool, seat = worker.pool, self._seats.get(worker.key)
+            is_nowhere = not self.elastic and worker.node is not None and worker.node.name == ANY_NODE
+            if not worker.is_replica or not (is_nowhere or (seat and seat.shape != pool.fingerprint)):
+                continue
+            if seat and self.has_room(worker) and not self._roster.shape_of(pool.key).failure:
+                self._seats[worker.key] = replace(seat, shape=pool.fingerprint)
+                self.touched[worker.key] = None
+            else:
+                self.room.send_off(worker, "Unschedulable" if is_nowhere else "Reshaped", time)
+
+    def has_room(self, worker: Worker) -> bool:
+        """Whether, as far as Sublet can see, this unbound worker can run where it is counted."""
+        room, pool, node = self.room, worker.pool, worker.node
+        if node is None or node.name not in self.terrain.suited(pool, self._token_of(worker)):
+            return False
+        withdrawn = [each for each in pool.unbound.values() if not each.is_replica]
+        for place in worker.places:
+            free = reduce(plus, (each.size for each in withdrawn if place in each.places), place.free)
+            if exceeds(room.nothing, free, worker.size):
+                return False
+        # The rules are checked as each seat is given, so a seat from before they were known is void.
+        return not (pool.peers and worker.key in self._seats and worker.site is None)
+
+    def _token_of(self, worker: Worker) -> str | None:
+        seat = self._seats.get(self._seat_of.get(worker.key, worker.key))
+        return seat.token if seat else None
 
     def inherit(self, earlier: Mapping[str, Worker]) -> None:
         """A new layout keeps the clocks running, or a policy that changes often would stop scale-in."""
@@ -75,7 +108,9 @@ class Survey:
         """Returns whether it is being rolled out."""
         if (pool := self.pools.get(key)) is None:
             return False
-        pool.rolling = is_rolling(self._roster.targets.get(key))
+        target = self._roster.targets.get(key)
+        pool.rolling, pool.revision = is_rolling(target), target.revision if target else None
+        pool.peers = self._roster.peers.get(key, ())
         self.room.agenda.add(pool.tenant)
         return pool.rolling
 
@@ -91,6 +126,7 @@ class Survey:
         if busy != worker.busy:
             self.room.set_busy(worker, busy, time)
         self._remove_if_spent(worker, time)
+        self.see_termination(worker, time)
 
     def _remove_if_spent(self, worker: Worker, time: float) -> None:
         if worker.activity.retired and worker.pool.spec.template_ref and worker.is_replica:
@@ -108,12 +144,17 @@ class Survey:
             worker.ready = True
             if not worker.busy:
                 self.room.set_busy(worker, False, time)
+        worker.killed_at, worker.revision = pod.killed_at, pod.revision
+        # A budget does not count a pod that has yet to start, or that has ended.
+        runs = (pod.ready or member.was_ready) and pod.node is not None and not (pod.killed_at or pod.ended)
+        worker.budgeted = runs and member.budget is not None
+        worker.told = pod.draining or pod.killed_at is not None or worker.stage == "draining"
+        worker.told |= self.terrain.is_another_grids(pod.node or "") and not worker.pool.paused
+        if pod.node is not None:
+            worker.pool.unbound.pop(key, None)
         self.see_activity(key, time)
-        self._see_departure(worker, pod, time)
-        if pod.unschedulable and not self._elastic:
-            self._alarms.setdefault(key, time + UNSCHEDULABLE_FOR_S)
-        elif worker.stage != "leaving" and worker.protected_until <= time:
-            self._alarms.pop(key, None)
+        if worker.told and worker.stage in (None, "marked"):
+            self.room.pardon(worker, time)
 
     def _place(self, key: str, member: Member, time: float) -> Worker:
         """Until a pod is bound, it is counted on the node of its seat."""
@@ -134,25 +175,28 @@ class Survey:
             self._close_seat(seat_key)
         return worker
 
-    def _see_departure(self, worker: Worker, pod: Pod, time: float) -> None:
-        room, departure = self.room, worker.departure
-        # A pod that someone else has ended with a long grace is no different from one that drains.
-        worker.told = pod.draining or pod.killed_at is not None or worker.stage == "draining"
-        worker.told |= self.terrain.is_another_grids(pod.node or "") and not worker.pool.paused
+    def see_termination(self, worker: Worker, time: float) -> None:
+        """A kubelet keeps to the first grace that it is given, so a terminating pod cannot be hurried."""
+        if (killed_at := worker.killed_at) is None or worker.stage == "stuck":
+            return
+        room, departure, claim = self.room, worker.departure, worker.claim
+        left_s = killed_at - time - room.kill_after_s - 1
         # In such a pool the signal is the notice, and there is no taking it back.
-        signalled = worker.stage in ("noticed", "displaced") and worker.pool.spec.drains_on_sigterm
-        if pod.killed_at is not None and pod.killed_at <= (
-            worker.due + SIGNAL_LAG_S if signalled else time + room.kill_after_s + 1
-        ):
-            if worker.stage not in ("leaving", "stuck"):
-                due = min(pod.killed_at, departure.due) if departure else pod.killed_at
-                reason = departure.reason if departure and departure.stage in OUT else "WorkerLost"
-                reason = "Signalled" if signalled else reason
-                room.depart(worker, Departure("leaving", time, due, worker.claim, reason))
-            if worker.stage == "leaving":
-                self._alarms[worker.key] = pod.killed_at + STUCK_AFTER_S
-        elif worker.told and worker.stage in (None, "marked"):
-            room.pardon(worker, time)
+        signalled = worker.pool.spec.drains_on_sigterm and claim is not None and left_s <= claim.grace_s
+        if departure is None or worker.stage != "leaving":
+            reason = departure.reason if departure and departure.reason else "WorkerLost"
+            reason = "Signalled" if signalled and worker.stage in ("noticed", "displaced") else reason
+            if left_s <= 0 or signalled:
+                due = min(killed_at, departure.due) if departure else killed_at
+                room.depart(worker, Departure("leaving", time, due, claim, reason))
+            elif not worker.busy and left_s <= self._shortest_grace_s:
+                room.depart(worker, Departure("leaving", time, killed_at, claim, reason))
+            elif not worker.busy:
+                room.depart(worker, Departure("stuck", time, killed_at, None, reason))
+            elif departure is None or worker.stage == "marked" or departure.due < killed_at:
+                room.pardon(worker, time)
+        if worker.stage == "leaving":
+            self._alarms[worker.key] = killed_at + STUCK_AFTER_S
 
     def see_eviction(self, key: str, time: float) -> None:
         if (worker := self.workers.get(key)) and worker.stage not in ("evicted", "leaving", "stuck"):
@@ -174,19 +218,38 @@ class Survey:
             return
         claim = worker.departure.claim
         if setback.why == "budget":
-            # Long enough for another victim's notice to run.
-            worker.protected_until = self._alarms[worker.key] = (
-                time + PROTECT_FOR_S + (claim.grace_s if claim else 0)
-            )
-            worker.pool.budget_refused_until = worker.protected_until + PROTECT_FOR_S
-            self.room.pardon(worker, time)
+            self._see_refusal(worker, time)
         elif worker.stage == "removed" and claim is not None:
             self.room.depart(worker, under_notice(claim, self.room))
         elif worker.stage == "removed":
             self.room.pardon(worker, time)
         self._remove_if_spent(worker, time)
 
-    def sound_alarms(self, heard: float, time: float) -> None:
+    def _see_refusal(self, worker: Worker, time: float) -> None:
+        """A disruption budget has refused an eviction that Sublet expected it to allow."""
+        pool, claim = worker.pool, worker.claim
+        # Long enough for another victim's notice to run.
+        until = time + PROTECT_FOR_S + (claim.grace_s if claim else 0)
+        pool.budget_refused_until = until + PROTECT_FOR_S
+        if claim is not None and worker.stage == "removed":
+            worker.protected_until = self._alarms[worker.key] = until
+            self.room.depart(worker, under_notice(claim, self.room))
+            return
+        # Those of its pool that wait for their turn would only be refused one after the other.
+        waiting = [
+            w for w in pool.noticed if w.claim and w.claim.budget_wait_s is None and w.claim.deadline <= time
+        ]
+        for each in dict.fromkeys([worker, *waiting]):
+            if (
+                each.claim
+                and each.claim.reason == "Reclaim"
+                and (claimant := self.pools.get(each.claim.pool))
+            ):
+                claimant.tenant.overrides_budgets_until = time + PROTECT_FOR_S
+            each.protected_until = self._alarms[each.key] = until
+            self.room.pardon(each, time)
+
+    def sound_alarms(self, heard: float) -> None:
         for pool, node in [key for key, until in self._shunned_until.items() if until <= heard]:
             del self._shunned_until[pool, node]
             self.terrain.shun(pool, node, False)
@@ -195,11 +258,8 @@ class Survey:
             worker = self.workers[key]
             if worker.departure is not None and worker.stage == "leaving":
                 self.room.depart(worker, replace(worker.departure, stage="stuck"))
-            elif self._roster.members[key].pod.unschedulable and not self._elastic:
-                self._give_up_on(worker, time)
 
-    def _give_up_on(self, worker: Worker, time: float) -> None:
-        self.room.send_off(worker, "Unschedulable", time)
+    def shun_node_of(self, worker: Worker, time: float) -> None:
         # A node that is known not to suit it, such as one that is down, may be used as soon as it does.
         if worker.node is not None and worker.node.name in worker.pool.reach.suited:
             self._shunned_until[worker.pool.key, worker.node.name] = time + SHUN_FOR_S
@@ -208,11 +268,13 @@ class Survey:
     def _add(self, worker: Worker) -> None:
         self.workers[worker.key] = worker
         self.touched[worker.key] = None
+        worker.pool.unbound[worker.key] = worker
         self.room.add(worker)
 
     def _remove(self, key: str) -> Worker | None:
         if (worker := self.workers.pop(key, None)) is not None:
             self.room.remove(worker)
+            worker.pool.unbound.pop(key, None)
             self.touched[key] = None
             self.stirred.pop(key, None)
             self._alarms.pop(key, None)
@@ -225,4 +287,6 @@ class Survey:
 
 def _newcomer(key: str, seat: str, pool: Pool, size: Size, node: Node | None, time: float) -> Worker:
     site = site_of(seat)
-    return Worker(key, pool, size, node, busy=site is not None, idle_since=time, site=site)
+    return Worker(
+        key, pool, size, node, busy=site is not None, idle_since=time, site=site, revision=pool.revision
+    )

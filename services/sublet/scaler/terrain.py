@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable
+from functools import reduce
 
 from sublet.cluster.port import Pod
 from sublet.contract.policy import Grid
@@ -16,8 +17,7 @@ from sublet.scaler.sizes import Size, along, at_least_zero, fits, how_many, minu
 def _share_reaches(room: Room, roster: Roster) -> list[Reach]:
     reaches: defaultdict[Hashable, Reach] = defaultdict(Reach)
     for pool in room.pools:
-        target = roster.targets.get(pool.key)
-        demands = repr((pool.spec.node_selector, target and target.constraints))
+        demands = repr((pool.spec.node_selector, pool.key in roster.targets, pool.fingerprint))
         pool.reach = reaches[pool.size, pool.spec.token, demands]
         pool.reach.pools[pool] = None
     return list(reaches.values())
@@ -28,6 +28,8 @@ class Terrain:
         self._grid, self._roster, self._room = grid, roster, room
         self._declared = along(room.axes, thousandths(grid.spec.capacity), UNLIMITED)
         self._usable = room.nothing
+        self._unused: dict[str, Size] = {}
+        """The grid's nodes that would take a worker, if only some pool selected them."""
         self._unusable: dict[str, Node] = {}
         self._guests: dict[str, tuple[str, Size]] = {}
         self._used_by_guests: dict[str, Size] = {}
@@ -67,6 +69,7 @@ class Terrain:
         suited = [name in reach.suited for reach in self._reaches]
         self.version += suited != suited_before or size != node.size or not any(suited)
         room.resize(node, size)
+        self._unused.pop(name, None)
         if any(suited) or (
             token in self._tokens_asked_for
             and any(self._may_run(reach.any_pool, name, token) for reach in self._reaches)
@@ -74,6 +77,8 @@ class Terrain:
             self._usable = plus(self._usable, size)
         else:
             self._unusable[name] = node
+            if seen and not (seen.taints or seen.cordoned or seen.down_since is not None):
+                self._unused.update({name: size} if self._owner_of(name) is self._grid else {})
 
     def _update(self, reach: Reach, node: Node, size: Size, *, is_open: bool) -> None:
         """The node is about to have this size."""
@@ -155,11 +160,16 @@ class Terrain:
     def measure_capacity(self) -> None:
         """A node where no new worker can run counts only for the workers that it has."""
         room, total = self._room, self._usable
+        unused = reduce(plus, self._unused.values(), room.nothing)
         for name, node in list(self._unusable.items()):
             if not (node.workers or node.held):
                 del self._unusable[name], room.nodes[name]
                 room.vacancies.drop(name)
             total = plus(total, minus(node.size, node.free))
+            unused = minus(unused, minus(node.size, node.free)) if name in self._unused else unused
+        room.reservable = tuple(map(min, plus(total, unused), self._declared))
+        if self._grid.spec.elastic:
+            room.reservable = self._declared
         if (capacity := tuple(map(min, total, self._declared))) != room.grid.size:
             room.resize(room.grid, capacity)
 
@@ -177,6 +187,7 @@ class ElasticTerrain(Terrain):
                 reach.nodes[ANY_NODE] = reach.suited[ANY_NODE] = self._any
                 reach.ceiling = UNLIMITED
         room.resize(room.grid, self._declared)
+        room.reservable = self._declared
 
     def fits_nowhere(self, pool: Pool) -> bool:
         return bool(self._holds_one[pool.reach]) and not any(self._holds_one[pool.reach].values())

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from sublet.cluster.constraints import HOSTNAME, TOKEN, Constraints, Toleration, selects
 from sublet.cluster.port import Deployment, Node, Template
+from sublet.cluster.port.sights import PROGRESS_DEADLINE_S
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import NodeMetric
@@ -82,7 +83,9 @@ def _put_target(
     if pool.spec.template_ref:
         cluster.put_template(Template(namespace, name, requests, constraints), start)
     else:
-        cluster.put_deployment(Deployment(namespace, name, 0, requests, constraints), start)
+        deadline_s = max(PROGRESS_DEADLINE_S, 2 * cluster.pod_start_s)
+        deployment = Deployment(namespace, name, 0, requests, constraints, progress_deadline_s=deadline_s)
+        cluster.put_deployment(deployment, start)
 
 
 def _without_placement(policy: Policy) -> Policy:

@@ -15,7 +15,7 @@ def figures_of(known: Roster, plan: Roster, time: float) -> Iterator[Sample]:
     for grid in known.policy.grids:
         yield from _of_grid(grid, known, plan, time)
         for tenant in known.policy.tenants_of(grid):
-            yield from _of_tenant(tenant, known.policy, plan)
+            yield from _of_tenant(tenant, known.policy, plan, time)
 
 
 def labels_of(pool: Pool, policy: Policy) -> Labels:
@@ -61,23 +61,30 @@ def _of_grid(grid: Grid, known: Roster, plan: Roster, time: float) -> Iterator[S
         departure.due
         for key, departure in plan.departures.items()
         if departure.claim and departure.stage != "spared" and tenant_of(key) in tenants
+        # A notice that is not cleared waits for its claimant's pod, and its worker is not at fault.
+        if departure.stage != "noticed" or key in plan.clearances
     ]
     yield Sample(Metric.OVERDUE, time - min([time, *dues]), labels)
     if standing := next((each for key, each in plan.standings.items() if tenant_of(key) in tenants), None):
         yield from _room(Metric.CAPACITY, standing.capacity, labels)
 
 
-def _of_tenant(tenant: Tenant, policy: Policy, plan: Roster) -> Iterator[Sample]:
+def _of_tenant(tenant: Tenant, policy: Policy, plan: Roster, time: float) -> Iterator[Sample]:
     labels = {"grid": policy.grid_of[tenant.name].name, "tenant": tenant.name}
     reserved = {"cpu": 0, **thousandths(tenant.spec.reserved)}
     held = Counter(dict.fromkeys(reserved, 0))
     for pool in policy.pools_of[tenant.name]:
         if standing := plan.standings.get(pool.key):
             held.update(standing.held)
+    status = plan.reservations.get(tenant.name)
+    in_force = reserved | status.in_force if status else reserved
+    overdue_s = max(0, time - status.overdue.since) if status and status.overdue else 0
+    yield Sample(Metric.PROMISE_OVERDUE, overdue_s, labels)
     yield from _room(Metric.RESERVED, reserved, labels)
+    yield from _room(Metric.IN_FORCE, in_force, labels)
     yield from _room(Metric.HELD, held, labels)
     yield from _room(
-        Metric.BORROWED, {name: max(0, held[name] - reserved[name]) for name in reserved}, labels
+        Metric.BORROWED, {name: max(0, held[name] - in_force[name]) for name in reserved}, labels
     )
 
 

@@ -27,9 +27,13 @@ class Metric(Enum):
     LOST_WORK = "sublet.lost_work", "How long the tasks on evicted workers had run.", "s", "counter"
 
     # By grid, tenant and resource, in cores, bytes or pieces.
-    RESERVED = "sublet.room.reserved", "The tenant's reservation."
+    RESERVED = "sublet.room.reserved", "The reservation that the tenant asks for."
+    IN_FORCE = "sublet.room.in_force", "As much of that reservation as is in force."
     HELD = "sublet.room.held", "What the tenant's workers hold, until they are gone."
-    BORROWED = "sublet.room.borrowed", "What they hold beyond the reservation."
+    BORROWED = "sublet.room.borrowed", "What they hold beyond the reservation in force."
+
+    # By grid and tenant.
+    PROMISE_OVERDUE = "sublet.promise.overdue", "How long past the promise it has waited for its room.", "s"
 
     # By grid.
     CAPACITY = "sublet.room.capacity", "What there is for workers, by `resource`."

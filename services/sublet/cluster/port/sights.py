@@ -241,6 +241,8 @@ class Template:
     service_account: str = "default"
     revision: str | None = None
     """Changes whenever its template does."""
+    failure: Failure | None = None
+    """In the observer's reports, why a Job that was made from it cannot create its pod."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,7 +62,7 @@ class Holds:
             if not worker.busy:
                 donors.remove(worker, FOR_CLAIMS, "Held")
             elif worker.stage in (None, "marked"):
-                donors.tell(worker)
+                donors.tell(worker, "Held")
         if (due := drain_due(site)) is not None and due <= time:
             self._displace(site, [w for w in others if w.busy and donors.may_leave(w)], time)
 

@@ -1,5 +1,6 @@
 """One grid's tasks with a placement, through each round of decisions."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import reduce
@@ -57,7 +58,7 @@ class Placer:
         if roster.node_tokens:
             self._survey.terrain.expect({gang.token for gang in roster.gangs.values() if gang.token})
             self._survey.terrain.measure_capacity()
-        self._shares.update()
+        self._shares.update(time)
         granted = [site for site in self._own_holds().values() if site.seated]
         admission = Admission(room, self._shares.parties(), self._crews.committed(granted))
         allotment = Allotment(room, roster, chain(*map(self._holds.nodes_of, granted)), time)
@@ -77,6 +78,14 @@ class Placer:
         room.gangs = [gang.pool for gang in allotment.gangs]
         for tenant, committed in admission.committed.items():
             self._shares.commit(tenant, committed)
+
+    def reserved_waiting(self) -> Counter[Pool]:
+        """By pool, the workers of its gangs that lie inside the reservation and have no seats yet."""
+        waiting: Counter[Pool] = Counter()
+        for gang in (muster.applicant for muster in self._musters):
+            if gang in self._turns.reserved and self._waitlist.has(gang):
+                waiting[gang.host] += gang.workers
+        return waiting
 
     def serve(self, donors: Donors, right: Right) -> None:
         """A gang for which no eviction would make room still waits for its share."""
@@ -164,7 +173,9 @@ class Placer:
     def _seat(self, applicant: Applicant, site: Site) -> None:
         gang, token = applicant.gang, self._roster.node_token(applicant.gang.token)
         for key, node in zip(site.seats, site.nodes, strict=False):
-            self._survey.give_seat(key, Seat(gang.pool, node, gang.cause, token), self._time)
+            self._survey.give_seat(
+                key, Seat(gang.pool, node, gang.cause, token, applicant.host.fingerprint), self._time
+            )
         applicant.host.awaited -= applicant.workers
         self._sites.put(applicant.key, replace(site, seated=True, at=self._time))
         self._waitlist.see([applicant.key])

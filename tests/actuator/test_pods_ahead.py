@@ -1,9 +1,8 @@
-"""A claimant's pods are made shortly before the deadline, and wait at the gate."""
+"""A claimant's pods are made when its notices are served, and wait at the gate."""
 
-from sublet.actuator.forecast import LEAD_S
 from sublet.cluster.port import Answer, Evict
 from tests.overheard import Stored
-from tests.scenario import LONG, pool, tenant
+from tests.scenario import GRACE, LONG, pool, tenant
 
 DEADLINE = 200
 
@@ -18,11 +17,8 @@ def gated(grid):
     return [pod.gated for pod in grid.cluster.pods.values() if pod.deployment == "b"]
 
 
-def test_they_are_made_only_near_the_deadline_and_are_the_ones_that_run():
-    grid = claimed().run(until=DEADLINE - LEAD_S - 1)
-    assert gated(grid) == []
-
-    grid.run(until=DEADLINE - 1)
+def test_they_are_made_with_the_notices_and_are_the_ones_that_run():
+    grid = claimed().run(until=21)
     waiting = {pod.uid for pod in grid.cluster.pods.values() if pod.gated}
     assert gated(grid) == [True] * 3
 
@@ -41,21 +37,20 @@ def test_they_go_again_if_the_claim_does():
     assert gated(grid) == [True]
 
 
-def test_they_make_way_for_evictions_under_a_budget_that_covers_both_tenants():
+def test_a_budget_that_covers_both_tenants_and_that_they_use_up_costs_one_more_grace():
     grid = claimed()
     cluster, apply = grid.cluster, grid.cluster.apply
 
     def with_at_most_three_unavailable(call, time):
         expected = sum(each.replicas for each in cluster.deployments.values())
         available = sum(pod.ready and pod.killed_at is None for pod in cluster.pods.values())
-        if isinstance(call, Evict) and expected - available >= 3:
+        if isinstance(call, Evict) and not call.overrides_budget and expected - available >= 3:
             return Answer(call, "refused")
         return apply(call, time)
 
     cluster.apply = with_at_most_three_unavailable
 
-    assert grid.run(until=DEADLINE + 10).workers == {"a": 7, "b": 3}
-    assert not grid.withdrawn
+    assert grid.run(until=DEADLINE + GRACE + 20).workers == {"a": 7, "b": 3}
 
 
 def test_a_large_worker_gets_one_pod_for_its_several_victims():

@@ -1,0 +1,100 @@
+"""Which notices may end in an eviction: only those whose room a pod waits for, and one that can run.
+
+A claimant's pods are made, behind the gate, as soon as its notices are served. Until its template has had a
+Ready pod, one pod goes first.
+"""
+
+from collections import Counter
+from collections.abc import Container, Mapping
+
+from sublet.frame.resources import UNLIMITED
+from sublet.frame.roster import Roster
+from sublet.scaler.calendar import FOR_CLAIMS
+from sublet.scaler.marks import drop_own_unneeded, drop_unneeded
+from sublet.scaler.needs import wanted
+from sublet.scaler.parts import Pool, Worker
+from sublet.scaler.survey import Survey
+from sublet.scaler.triage import Triage
+
+
+class Clearance:
+    """Lasts for one plan, and comes after it."""
+
+    def __init__(self, survey: Survey, roster: Roster, triage: Triage, ahead: Container[str]) -> None:
+        self._had_pods_ahead = ahead
+        self._survey, self._room, self._roster, self._triage = survey, survey.room, roster, triage
+        self._claimants = [pool for pool in (*self._room.gangs, *self._room.agenda.pools) if pool.claims]
+        self._has_notices = any(pool.noticed for pool in self._room.agenda.pools)
+        self._held = [
+            (worker, claim.pool)
+            for worker in self._room.dedicated.values()
+            if worker.stage == "displaced" and (claim := worker.claim) and claim.reason == "Reclaim"
+        ]
+        """The workers of borrowed holds that are under notice, each with its claimant."""
+
+    def pods_ahead(self) -> dict[str, int]:
+        ahead = Counter(dict.fromkeys((claimant for _, claimant in self._held), 1))
+        for pool in self._claimants:
+            # Room that idle workers are leaving costs nobody any work, and will soon have a seat.
+            if self._waits_for_notices(pool):
+                ahead[pool.key] += len(pool.claims)
+        for pool in self._room.agenda.pools:
+            if pool.pod_limit < UNLIMITED and not pool.paused and self._asks_again(pool):
+                ahead[pool.key] = max(ahead[pool.key], pool.pod_limit + 1 - pool.replicas)
+        return dict(+ahead)
+
+    def cleared(self, before: Mapping[str, str], time: float) -> dict[str, str]:
+        """By victim, the pool whose pod waits for its room. Those cleared `before` stay so if they can."""
+        room = self._room
+        cleared = {worker.key: pool for worker, pool in self._held if self._can_use(pool, trial=False)}
+        if not self._has_notices:
+            return cleared
+        checkpoint, taken, limited = room.checkpoint(), Counter[str](), list[Pool]()
+        for pool in self._claimants:
+            is_gang = pool is not self._survey.pools[pool.key]
+            usable = max(0, self._can_use(pool.key, trial=not is_gang) - taken[pool.key])
+            if usable < len(pool.claims):
+                limited.append(pool)
+                for booking in pool.claims[0 if is_gang else usable :][::-1]:
+                    room.unbook(booking)
+            taken[pool.key] += len(pool.claims)
+        for pool in limited:
+            drop_own_unneeded(room, pool, time, but=before)
+            drop_own_unneeded(room, pool, time)
+        if limited:
+            drop_unneeded(room, time, notices=True)
+        for worker in (worker for pool in room.agenda.pools for worker in pool.noticed):
+            if (claimant := self._claimant_of(worker, taken)) is not None:
+                cleared[worker.key] = claimant
+        room.undo(checkpoint)
+        return cleared
+
+    def _waits_for_notices(self, claimant: Pool) -> bool:
+        return self._has_notices or claimant.key in self._had_pods_ahead
+
+    def _asks_again(self, pool: Pool) -> bool:
+        """A pool whose pods are refused asks for one more, which shows when the cause is mended."""
+        shape = self._roster.shapes.get(pool.key)
+        is_refused = self._triage.refusal_of(pool.key) or (shape and shape.failure)
+        # A probe would take the quota that a seat's Job waits for.
+        competes = pool.spec.template_ref is not None and self._empty_seats(pool) > 0
+        return bool(is_refused) and wanted(pool) > pool.pod_limit and not competes
+
+    def _can_use(self, key: str, *, trial: bool) -> int:
+        """For how many more workers of this pool others may lose their work."""
+        pool, health = self._survey.pools.get(key), self._triage.health_of(key)
+        if pool is None or health.is_failing or self._roster.shape_of(key).failure:
+            return 0
+        pods = len(health.gated) - (0 if pool.spec.template_ref else self._empty_seats(pool))
+        if trial and not health.record.proven:
+            pods = min(pods, 1 - len(health.starts) - self._empty_seats(pool))
+        return max(0, pods)
+
+    def _empty_seats(self, pool: Pool) -> int:
+        return sum(each.is_replica and each.key not in self._roster.members for each in pool.unbound.values())
+
+    def _claimant_of(self, worker: Worker, claims: Counter[str]) -> str | None:
+        if worker.claim is not None and claims[worker.claim.pool]:
+            return worker.claim.pool
+        shorts = (self._room.short(place, FOR_CLAIMS, worker.due, worker.size) for place in worker.places)
+        return next((booking.pool.key for short in shorts for booking in short), None)

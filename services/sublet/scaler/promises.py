@@ -1,0 +1,91 @@
+"""Says of each tenant what is in force of its reservation, and whether it has waited longer than promised."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from sublet.contract.envelope import Cause
+from sublet.contract.events import Reservation
+from sublet.frame.core import Emit, Remark
+from sublet.frame.messages import Overdue, ReservationStatus
+from sublet.frame.resources import quantities
+from sublet.frame.roster import Roster, name_of
+from sublet.frame.store import Store
+from sublet.scaler.parts import Pool, Tenant
+from sublet.scaler.reported import Reported
+from sublet.scaler.room import Room
+from sublet.scaler.triage import Triage
+from sublet.scaler.waits import BINDING_S, Runs, Waits, missing
+
+
+class Promises:
+    def __init__(self, store: Store, roster: Roster, triage: Triage) -> None:
+        self._roster, self._triage = roster, triage
+        self._runs = store.table("waits", Runs)
+        self.waits = Waits(self._runs)
+        self.statuses = Reported(store.table("reservations", ReservationStatus))
+
+    def forget_the_deleted(self) -> None:
+        policy = self._roster.policy
+        for key in self._runs.keys() - policy.pool_keyed.keys():
+            del self._runs[key]
+        for name in self.statuses.rows.keys() - policy.tenant_named.keys():
+            self.statuses.put(name, None)
+
+    def count_waits(
+        self, room: Room, gangs: Mapping[Pool, int], obstacles: Mapping[str, Remark | None], time: float
+    ) -> Iterator[float]:
+        """Yields when each wait passes the promise."""
+        for tenant in room.agenda.tenants:
+            for pool, workers in missing(tenant, self._triage, gangs).items():
+                is_late = bool(pool.claims) and pool.claims[0].due < time
+                self.waits.count(pool, workers, time, blocked=is_late or obstacles.get(pool.key) is not None)
+                pool.unsettled = workers > 0 or self._triage.is_troubled(pool)
+                if (due := self._promised_by(pool, room)) is not None:
+                    yield due
+
+    def announce(
+        self,
+        room: Room,
+        in_force: Mapping[str, ReservationStatus],
+        why: Callable[[Pool], Remark],
+        heard: float,
+    ) -> Iterator[Emit]:
+        for tenant in room.agenda.tenants:
+            status = replace(in_force[tenant.name], overdue=self._overdue(tenant, room, why, heard))
+            before = self.statuses.rows.get(tenant.name)
+            self.statuses.put(tenant.name, status)
+            if before is None or _gist(before) != _gist(status):
+                yield _event(tenant.name, status)
+
+    def _promised_by(self, pool: Pool, room: Room) -> float | None:
+        since = self.waits.since(pool)
+        return None if since is None else since + pool.tenant.grace_s + room.kill_after_s + BINDING_S
+
+    def _overdue(
+        self, tenant: Tenant, room: Room, why: Callable[[Pool], Remark], heard: float
+    ) -> Overdue | None:
+        late = {
+            p: due for p in tenant.pools if (due := self._promised_by(p, room)) is not None and due <= heard
+        }
+        if not late:
+            return None
+        pool = min(late, key=late.__getitem__)
+        return Overdue(pool.key, late[pool], *why(pool))
+
+
+def _gist(status: ReservationStatus) -> object:
+    overdue = status.overdue and (status.overdue.pool, status.overdue.reason)
+    return status.reserved, status.in_force, status.reason, overdue
+
+
+def _event(tenant: str, status: ReservationStatus) -> Emit:
+    explained = status.overdue or status
+    event = Reservation(
+        tenant=tenant,
+        reserved=quantities(status.reserved),
+        in_force=quantities(status.in_force),
+        overdue_pool=name_of(status.overdue.pool) if status.overdue else None,
+        reason=explained.reason,
+        message=explained.message,
+    )
+    return Emit(event, Cause(f"policy:{tenant}"))

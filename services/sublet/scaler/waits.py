@@ -1,0 +1,58 @@
+"""How long each pool has waited for workers that its tenant's reservation has room for."""
+
+from collections.abc import Mapping, MutableMapping
+
+from sublet.scaler.needs import wanted
+from sublet.scaler.parts import Pool, Tenant
+from sublet.scaler.sizes import how_many, minus, plus, times
+from sublet.scaler.triage import Triage
+
+BINDING_S = 60
+"""The promise allows this much, after the grace and `killAfter`, for a pod to be admitted and bound."""
+
+Runs = list[tuple[float, int]]
+"""Since when how many workers have been missing, oldest first."""
+
+
+def missing(tenant: Tenant, triage: Triage, gangs: Mapping[Pool, int]) -> dict[Pool, int]:
+    """By pool, the reserved workers that are wanted, and have no node or have failed."""
+    left, lacking = tenant.due.reservation, {}
+    for pool in tenant.pools:
+        keys = {*pool.unbound, *triage.health_of(pool.key).failed()}
+        unserved = [worker for key in keys if (worker := pool.workers.get(key)) and worker.is_replica]
+        for worker in unserved:
+            left = plus(left, worker.size)
+        if not pool.spec.paused and tenant.terms.covers(pool.size):
+            lacking[pool] = wanted(pool) - pool.replicas + len(unserved)
+    left, counts = minus(left, tenant.used), dict.fromkeys(tenant.pools, 0)
+    # A pool that has its share has given way to its tenant's other pools, and waits for none of this room.
+    for pool in sorted(lacking, key=lambda pool: (pool.replicas >= pool.share, -pool.spec.priority)):
+        counts[pool] = max(0, min(lacking[pool] + gangs.get(pool, 0), how_many(pool.size, left)))
+        left = minus(left, times(pool.size, counts[pool]))
+    return counts
+
+
+class Waits:
+    def __init__(self, runs: MutableMapping[str, Runs]) -> None:
+        self._runs = runs
+
+    def since(self, pool: Pool) -> float | None:
+        return runs[0][0] if (runs := self._runs.get(pool.key)) else None
+
+    def count(self, pool: Pool, workers: int, time: float, *, blocked: bool) -> None:
+        """The oldest wait ends first. In a `blocked` pool, a new worker only replaces one that has left."""
+        runs = list(self._runs.get(pool.key, ()))
+        if not (surplus := sum(count for _, count in runs) - workers):
+            return
+        if surplus < 0:
+            runs.append((time, -surplus))
+        end = -1 if blocked else 0
+        while surplus > 0:
+            since, count = runs[end]
+            runs[end], surplus = (since, count - surplus), surplus - count
+            if surplus >= 0:
+                del runs[end]
+        if runs:
+            self._runs[pool.key] = runs
+        else:
+            del self._runs[pool.key]

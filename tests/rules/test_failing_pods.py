@@ -1,0 +1,200 @@
+"""A pod that is not made, or that cannot run, costs its neighbours one worker's room at most."""
+
+import pytest
+
+from sublet.cluster.port import Failure
+from sublet.contract.events import Eviction, Notice, Reservation, TaskStarted, WorkerChanged
+from sublet.scaler.triage import PATIENCE_S
+from tests.overheard import Stored
+from tests.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, only_for
+from tests.rules.test_jobs import BIG, Tiers, task
+from tests.scenario import GRACE, KILL_AFTER, POD_START, hosts, pool, tenant
+
+BAD_IMAGE = Failure("ImagePullBackOff", 'Back-off pulling image "wrokr"')
+FAILURES = [
+    BAD_IMAGE,
+    Failure("CreateContainerConfigError", 'secret "token" not found'),
+    Failure("FailedMount", 'MountVolume.SetUp failed for volume "key" : secret "key" not found'),
+    Failure("CrashLoopBackOff", "back-off 10s restarting failed container"),
+]
+
+
+def quota_of(grid, pods):
+    def admit(pod):
+        has = sum(each.deployment == "b" for each in grid.cluster.pods.values())
+        return (
+            Failure("FailedCreate", "exceeded quota: team-b")
+            if pod.deployment == "b" and has >= pods
+            else pod
+        )
+
+    grid.cluster.admission = admit
+
+
+def test_a_template_that_has_never_run_is_tried_with_one_pod_though_all_victims_have_notice():
+    grid = all_lent().submit("b", 4).run(until=HOUR)
+    assert grid.times(Notice) == [CLAIMED_AT] * 4
+    assert grid.times(Eviction) == [DEADLINE] + [DEADLINE + POD_START] * 3
+
+
+def test_a_template_that_has_run_needs_no_trial_until_it_changes():
+    grid = all_lent().submit("b", seconds=10).run(until=1000).submit("b", 3, seconds=10).run(until=2000)
+    assert grid.times(Eviction)[1:] == [1000 + GRACE] * 3
+    grid.change_deployment("b", revision="new").submit("b", 3).run(until=3000)
+    assert grid.times(Eviction)[4:] == [2000 + GRACE] + [2000 + GRACE + POD_START] * 2
+
+
+def test_each_eviction_names_a_pod_that_waits_for_its_room():
+    grid, waiting = all_lent().submit("b", 4), []
+
+    def look(envelope):
+        if isinstance(event := envelope.event, Eviction):
+            waiting.append(grid.cluster.pods[f"default/{event.claimant_pod}"].gated)
+
+    grid.engine.listeners.append(look)
+    assert len({each.claimant_pod for each in grid.run(until=HOUR).evictions}) == 4
+    assert waiting == [True] * 4
+
+
+@pytest.mark.parametrize("failure", FAILURES, ids=lambda failure: failure.reason)
+def test_a_pod_that_cannot_run_costs_one_worker_and_the_status_quotes_kubernetes(failure):
+    grid = all_lent()
+    grid.cluster.start_failure = only_for("b", failure)
+    grid.submit("b", 6).run(until=HOUR)
+    assert len(grid.evictions) == 1
+    assert len(grid.withdrawn) == 5
+    assert grid.workers == {"a": 11, "b": 1}
+    assert grid.verdict("Pool", "b", "Satisfied") == ("False", "PodFailed")
+    assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", failure.reason)
+    assert grid.status("Pool", "b")["busy"] == 0
+    assert failure.message in grid.condition("Tenant", "b", "PromiseKept")["message"]
+    assert failure.reason in dict(grid.told("Pool", "b"))
+
+
+def test_it_recovers_by_itself_when_the_cause_is_mended_outside_the_template():
+    grid = all_lent()
+    grid.cluster.start_failure = only_for("b", FAILURES[1])
+    grid.submit("b", 6).run(until=HOUR).cluster.start_failure = lambda pod: None
+    assert grid.run(until=HOUR + 300 + GRACE + 2 * POD_START).workers == {"a": 6, "b": 6}
+    assert len(grid.evictions) == 6
+    assert grid.verdict("Tenant", "b", "PromiseKept") == ("True", "OnTime")
+    reasons = [each.reason for each in grid.events(Reservation, tenant="b")]
+    assert (reasons[:3], reasons[-1]) == (["Covered", "PodFailed", "Reclaiming"], "Covered")
+
+
+def test_it_recovers_in_the_same_room_when_the_template_is_corrected():
+    grid = all_lent().change_deployment("b", revision="bad")
+    grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.revision == "bad" else None
+    grid.submit("b", 6).run(until=1000).change_deployment("b", revision="good", rolling=True)
+    assert grid.run(until=1000 + POD_START).starts("b") == [1000 + POD_START]
+    assert len(grid.evictions) == 1
+
+
+def test_a_pod_that_never_becomes_ready_fails_at_the_progress_deadline():
+    grid = all_lent()
+    grid.cluster.becomes_ready = lambda pod: pod.deployment != "b"
+    grid.submit("b", 6).run(until=DEADLINE + 500)
+    assert "one pod is tried first" in grid.condition("Tenant", "b", "PromiseKept")["message"]
+    grid.run(until=HOUR)
+    assert (len(grid.evictions), len(grid.withdrawn)) == (1, 5)
+    assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", "ProgressDeadlineExceeded")
+
+
+def test_a_pod_that_is_ready_for_a_moment_before_it_crashes_proves_nothing():
+    grid = all_lent()
+    grid.applications.unsaid = {TaskStarted}
+    grid.submit("b", 6).run(until=DEADLINE + POD_START + 1)
+    grid.cluster.start_failure = only_for("b", FAILURES[3])
+    grid.cluster.crash(f"default/{grid.pods('b')[0].name}", grid.engine.time)
+    assert len(grid.run(until=HOUR).evictions) == 1
+    assert grid.status("Pool", "b")["busy"] == 0
+
+
+def test_a_pod_that_the_scheduler_refuses_everywhere_costs_one_worker():
+    grid = all_lent()
+    grid.cluster.scheduling_failure = only_for("b", "0/3 nodes are available: 3 node(s) had no volume slot.")
+    grid.submit("b", 2).run(until=HOUR)
+    assert len(grid.evictions) == 1
+    assert "had no volume slot" in grid.condition("Pool", "b", "Satisfied")["message"]
+
+
+def test_one_flaky_pod_does_not_stop_a_healthy_pool():
+    grid = all_lent().submit("b").run(until=500)
+    grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.name == "b-2" else None
+    grid.submit("b", 5).run(until=500 + GRACE + PATIENCE_S + 2 * POD_START)
+    assert len(grid.starts("b")) == len(grid.evictions) == 6
+    assert not grid.withdrawn
+
+
+def test_a_pool_whose_new_pods_all_fail_keeps_its_running_workers_and_one_more():
+    grid = all_lent().submit("b", 2).run(until=500)
+    grid.cluster.start_failure = only_for("b", FAILURES[1])
+    grid.submit("b", 4).run(until=1000)
+    evictions = len(grid.evictions)
+    assert grid.run(until=HOUR).workers == {"a": 9, "b": 3}
+    assert len(grid.evictions) == evictions
+
+
+def test_in_free_room_a_failing_pool_keeps_one_pod_and_the_rest_is_lent():
+    grid = Stored(tenant("a"), tenant("b", reserved=6), nodes=hosts(2, size=3))
+    grid.cluster.start_failure = only_for("b", BAD_IMAGE)
+    grid.submit("b", 6).run(until=1).submit("a", 9).run(until=POD_START + PATIENCE_S + 1)
+    assert grid.workers == {"a": 5, "b": 1}
+    assert grid.events(WorkerChanged, failure="ImagePullBackOff")[0].message.endswith(f"{BAD_IMAGE.message}.")
+
+
+def test_a_quota_of_two_costs_two_workers_and_is_named():
+    grid = all_lent()
+    quota_of(grid, 2)
+    grid.submit("b", 6).run(until=HOUR)
+    assert (len(grid.evictions), grid.workers) == (2, {"a": 10, "b": 2})
+    assert grid.times(Notice, state="withdrawn") == [CLAIMED_AT + PATIENCE_S] * 4
+    assert grid.verdict("Pool", "b", "Satisfied") == ("False", "PodRefused")
+    assert "exceeded quota: team-b" in grid.condition("Tenant", "b", "PromiseKept")["message"]
+    quota_of(grid, 6)
+    assert grid.run(until=HOUR + 30 + GRACE).workers == {"a": 6, "b": 6}
+
+
+def test_room_for_a_pod_that_is_never_made_is_lent_again():
+    grid = Stored(tenant("a"), tenant("b", reserved=6), nodes=hosts(2, size=3))
+    quota_of(grid, 2)
+    grid.submit("b", 6).run(until=1).submit("a", 9).run(until=PATIENCE_S + 1)
+    assert grid.workers == {"a": 4, "b": 2}
+    assert not grid.run(until=HOUR).served
+
+
+def test_a_short_grace_evicts_no_more_than_there_are_pods():
+    grid = all_lent().store("Tenant", "b", {"reserved": {"cpu": 6}, "grace": "1s"}, generation=2)
+    quota_of(grid, 2)
+    assert len(grid.submit("b", 6).run(until=HOUR).evictions) == 2
+
+
+def test_the_minimum_of_a_failing_pool_is_one_pod_too():
+    grid = all_lent()
+    grid.cluster.start_failure = only_for("b", BAD_IMAGE)
+    grid.store("Pool", "b", tenant("b", pool(min_replicas=4))[1]["spec"], generation=2).run(until=HOUR)
+    assert (len(grid.evictions), grid.workers) == (1, {"a": 11, "b": 1})
+
+
+def test_a_tenant_that_is_served_in_time_is_never_overdue():
+    grid = all_lent()
+    grid.cluster.linger = lambda pod: KILL_AFTER
+    grid.submit("b", 6, seconds=20).run(until=HOUR)
+    assert [each.reason for each in grid.events(Reservation, tenant="b")] == ["Covered"]
+
+
+def test_jobs_whose_image_cannot_be_pulled_are_made_again_from_the_corrected_template():
+    grid = Tiers(*(task(str(n), kind="big") for n in range(3)), pools=[BIG])
+    template = grid.cluster.templates["default/big"]
+    grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.revision == template.revision else None
+    assert len(grid.run(100).jobs()) == 1
+    grid.cluster.put_template(template, 100, labels={"image": "corrected"})
+    assert grid.run(300).said("task-ended", "outcome") == [("succeeded",)] * 3
+
+
+def test_jobs_beyond_a_quota_wait_for_those_that_run():
+    grid = Tiers(*(task(str(n), kind="big") for n in range(8)), pools=[BIG])
+    grid.cluster.put_quota("default", {"cpu": 4000})
+    assert grid.run(50).said("replica-change", "replicas", "reason")[-1] == (2, "PodRefused")
+    assert grid.run(700).said("task-ended", "outcome") == [("succeeded",)] * 8
+    assert grid.jobs() == []
