@@ -104,6 +104,19 @@ async def test_the_last_part_of_a_process_stops_while_the_others_still_run():
     assert ended == ["gateway", "ledger"]
 
 
+async def test_a_gateway_outlasts_a_part_that_has_no_services_to_run_and_its_failure_is_raised():
+    async def no_services():
+        pass
+
+    async def gateway():
+        for _ in range(10):
+            await asyncio.sleep(0)
+        raise LookupError
+
+    with pytest.raises(LookupError):
+        await run_nested(no_services(), gateway())
+
+
 async def test_a_process_that_is_stopping_is_alive_but_not_ready():
     listener, may_end = socket.create_server(("127.0.0.1", 0)), asyncio.Event()
 
