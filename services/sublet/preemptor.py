@@ -141,8 +141,9 @@ class Preemptor:
             pods = waiting.get(roster.clearances.get(worker, ""), deque())
             if pods and tenant_of(pods[0].pool) != served.claimant:
                 served = replace(served, claim=replace(served.claim, pool=pods[0].pool))
-            # A worker that has had SIGTERM as its notice ends in any case.
-            if pods or served.claim.reason != "Reclaim" or roster.departures[worker].reason == "Signalled":
+            # A hold may be bare, and a worker that has had SIGTERM as its notice ends in any case.
+            is_hold = served.claim.reason == "Hold" and worker in roster.clearances
+            if pods or is_hold or served.claim.is_move or roster.departures[worker].reason == "Signalled":
                 self._notices[worker] = replace(served, evicted=True)
                 evictions.append(self._eviction(worker, served, pods[0] if pods else None))
                 pods.rotate(-1)

@@ -1,5 +1,7 @@
 """Pools that report only the depth of their queue, and so shrink late unless their workers drain."""
 
+import pytest
+
 from sublet.contract.events import (
     Eviction,
     Notice,
@@ -9,7 +11,7 @@ from sublet.contract.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, Scenario, pool, tenant
+from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, POD_START, Scenario, pool, tenant
 
 
 def depth(waiting, running=None):
@@ -89,3 +91,9 @@ def test_a_pool_that_drains_and_reports_its_starts_still_loses_idle_workers_firs
     grid.submit("a", seconds=[10, 10, 900, 900]).run(until=200)
     assert {pod.name for pod in grid.pods("a")} == {each.worker for each in grid.events(TaskStarted)[2:]}
     assert not grid.events(TaskFinished, outcome="evicted")
+
+
+@pytest.mark.xfail(strict=True, reason="SIGTERM cannot be withdrawn, so it waits for the trial pod.")
+def test_a_trial_adds_only_a_pods_start_though_the_victims_notice_is_the_signal():
+    grid = draining(9999, tenant("b", reserved=8)).submit("b", 4).run(until=1000)
+    assert max(grid.starts("b")) <= 100 + GRACE + 2 * (KILL_AFTER + POD_START)

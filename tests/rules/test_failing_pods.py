@@ -198,3 +198,35 @@ def test_jobs_beyond_a_quota_wait_for_those_that_run():
     assert grid.run(50).said("replica-change", "replicas", "reason")[-1] == (2, "PodRefused")
     assert grid.run(700).said("task-ended", "outcome") == [("succeeded",)] * 8
     assert grid.jobs() == []
+
+
+def test_a_claimant_of_jobs_has_probes_before_anyone_is_evicted_and_a_bad_image_costs_one_worker():
+    jobs = pool("jobs", target_ref=None, template_ref={"name": "jobs"})
+    borrowed = [task(f"lent-{n}", seconds=HOUR, tenant="b") for n in range(20)]
+    claims = [task(f"own-{n}", at=CLAIMED_AT) for n in range(4)]
+    grid = Tiers(*borrowed, *claims, pools=[jobs], others=[tenant("b", queue="sublet")])
+    grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.job else None
+    assert [grid.cluster.pods[key].gated for key in grid.run(CLAIMED_AT + 1).jobs()] == [True] * 4
+    [(named,)] = grid.run(2000).said("eviction", "claimant_pod")
+    assert "-probe-" in named
+    assert len(grid.jobs()) == 1
+
+
+def test_a_hold_evicts_nobody_while_its_pods_are_refused():
+    grid = all_lent()
+    quota_of(grid, 0)
+    assert not grid.place("b", exclusive=True, drainTimeout=10).run(until=1000).evictions
+
+
+@pytest.mark.xfail(strict=True, reason="A gang's pods start together, so none of them can be tried first.")
+def test_a_gang_with_a_bad_image_costs_one_worker():
+    grid = all_lent()
+    grid.cluster.start_failure = only_for("b", BAD_IMAGE)
+    assert len(grid.place("b", count=4).run(until=HOUR).evictions) == 1
+
+
+def test_a_gang_with_a_bad_image_evicts_only_once():
+    grid = all_lent()
+    grid.cluster.start_failure = only_for("b", BAD_IMAGE)
+    assert len(grid.place("b", count=4).run(until=HOUR).evictions) == 4
+    assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", BAD_IMAGE.reason)

@@ -17,8 +17,8 @@ BIG = pool(
 
 
 class Tiers:
-    def __init__(self, *tasks, pools=(SMALL, BIG), nodes=None, **grid):
-        rules = policy(tenant("a", *pools, queue="sublet", reserved=20), capacity=20, **grid)
+    def __init__(self, *tasks, pools=(SMALL, BIG), nodes=None, others=(), **grid):
+        rules = policy(tenant("a", *pools, queue="sublet", reserved=20), *others, capacity=20, **grid)
         self.engine = set_stage(rules, nodes and ClusterFile.model_validate({"nodeGroups": nodes}), 5, 0)
         self.cluster, self.log = self.engine.cluster, []
         self._workers = SimulatedWorkers(rules, Workload(0, list(tasks)), self.engine)
@@ -37,8 +37,8 @@ class Tiers:
         return [tuple(getattr(event, field) for field in fields) for event in events]
 
 
-def task(name="t", seconds=100, at=0, **fields):
-    return WorkloadTask(at, seconds, None, TaskSubmitted(task=name, tenant="a", **fields))
+def task(name="t", seconds=100, at=0, tenant="a", **fields):
+    return WorkloadTask(at, seconds, None, TaskSubmitted(task=name, tenant=tenant, **fields))
 
 
 def test_big_tasks_leave_the_small_pool_at_its_minimum_and_their_jobs_go_when_they_end():

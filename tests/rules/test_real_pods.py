@@ -131,3 +131,15 @@ def test_no_victim_is_chosen_beside_a_pod_that_repels_the_claimant(node):
     put_foreign_pod(grid, node, dependencies=Dependencies(rules=(rule("anti-affinity", HOSTNAME),)))
     assert len(grid.submit("b", 6).run(until=HOUR).starts("b")) == len(grid.evictions) == 6
     assert node not in evicted_from(grid)
+
+
+@pytest.mark.parametrize(
+    "needs", [Dependencies(rules=(rule("anti-affinity", HOSTNAME),)), Dependencies(host_ports=("TCP/8080",))]
+)
+def test_a_borrower_that_repels_the_claimant_from_every_node_gives_one_up_though_there_is_room(needs):
+    grid = Stored(tenant("a"), tenant("b", reserved=1), nodes=zoned(3, size=4))
+    grid.change_deployment("a", dependencies=needs).submit("a", 3 if needs.host_ports else 12)
+    grid.change_deployment("b", labels=B, dependencies=Dependencies(host_ports=needs.host_ports))
+    grid.run(until=CLAIMED_AT).submit("b").run(until=HOUR)
+    assert grid.starts("b") == [DEADLINE + POD_START]
+    assert evicted_from(grid) == list(grid.nodes_of("b")) * (1 if needs.host_ports else 4)

@@ -174,3 +174,9 @@ def test_a_worker_that_is_deleted_by_hand_is_reported_as_lost(grace_s):
     grid.cluster.linger = lambda pod: grace_s
     grid.cluster.delete(f"default/{grid.worker_of('a:1')}", 100, grace_s)
     assert [each.reason for each in grid.run(until=110).events(ReplicaChange, replicas=0)] == ["WorkerLost"]
+
+
+@pytest.mark.xfail(strict=True, reason="Its pods have no gate, so a replacement would take a victim's room.")
+def test_a_borrower_that_labels_its_deployment_as_released_still_gives_the_room_back():
+    grid = all_lent().change_deployment("a", released=True, gated=False)
+    assert grid.submit("b", 6).run(until=HOUR).workers == {"a": 6, "b": 6}

@@ -92,7 +92,7 @@ spec:
                   scheduler chooses the nodes. The default is false.'
                 type: boolean
               paused:
-                description: Whether all of its pools are paused. The default is false.
+                description: Whether all of its pools are paused, and no reclaim runs. The default is false.
                 type: boolean
               balance:
                 properties:

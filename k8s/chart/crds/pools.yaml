@@ -176,8 +176,8 @@ spec:
                   The default is false.
                 type: boolean
               paused:
-                description: Whether nothing is added, removed, replaced or evicted, and its Deployment is not written
-                  to. The default is false.
+                description: Whether no worker is added, removed or replaced. A claimant still takes those that
+                  it borrows. The default is false.
                 type: boolean
             required:
             - tenant

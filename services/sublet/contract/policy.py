@@ -62,7 +62,7 @@ class GridSpec(Spec):
     """Whether a node autoscaler adds nodes for pending pods. The whole capacity then counts, and Kubernetes'
     scheduler chooses the nodes."""
     paused: bool = False
-    """Whether all of its pools are paused."""
+    """Whether all of its pools are paused, and no reclaim runs."""
     balance: Balance | None = None
     """Moves pods from hot nodes to cool ones, by what they really use."""
 
@@ -198,7 +198,7 @@ class PoolSpec(Spec):
     drains_on_sigterm: bool = False
     """Whether its workers answer SIGTERM by finishing what they have and taking nothing new."""
     paused: bool = False
-    """Whether nothing is added, removed, replaced or evicted, and its Deployment is not written to."""
+    """Whether no worker is added, removed or replaced. A claimant still takes those that it borrows."""
 
     @model_validator(mode="after")
     def _minimum_within_maximum(self) -> Self:

@@ -306,7 +306,7 @@ class PlanReport:
     pods_ahead: dict[str, int | None] = field(default_factory=dict)
     """By pool, how many gated pods it is to have beyond its seats, so that they exist before any eviction."""
     clearances: dict[str, str | None] = field(default_factory=dict)
-    """The workers that may be evicted for a reclaim at their deadline, each with the pool whose pod waits."""
+    """The workers that may be evicted for a reclaim or a hold, each with the pool that waits for its room."""
     reservations: dict[str, ReservationStatus | None] = field(default_factory=dict)
     """By tenant."""
 

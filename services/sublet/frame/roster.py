@@ -213,9 +213,7 @@ class Roster:
         member, departure = self.members.get(key), self.departures.get(key)
         if member is None or departure is None or departure.claim is None or key in self.clearances:
             return False
-        return (
-            departure.claim.reason == "Reclaim" and self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
-        )
+        return not departure.claim.is_move and self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
 
     def is_busy(self, key: str) -> bool:
         """Whether removing this worker could lose work. In doubt, it could."""

@@ -5,8 +5,10 @@ Ready pod, one pod goes first.
 """
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
+from sublet.frame.messages import Claim
+from sublet.frame.placing import Site
 from sublet.frame.resources import UNLIMITED
 from sublet.frame.roster import Roster
 from sublet.scaler.calendar import FOR_CLAIMS
@@ -20,20 +22,26 @@ from sublet.scaler.triage import Triage
 class Clearance:
     """Lasts for one plan, and comes after it."""
 
-    def __init__(self, survey: Survey, roster: Roster, triage: Triage, ahead: Container[str]) -> None:
+    def __init__(
+        self, survey: Survey, roster: Roster, triage: Triage, sites: Iterable[Site], ahead: Container[str]
+    ) -> None:
         self._had_pods_ahead = ahead
         self._survey, self._room, self._roster, self._triage = survey, survey.room, roster, triage
         self._claimants = [pool for pool in (*self._room.gangs, *self._room.agenda.pools) if pool.claims]
         self._has_notices = any(pool.noticed for pool in self._room.agenda.pools)
-        self._held = [
-            (worker, claim.pool)
-            for worker in self._room.dedicated.values()
-            if worker.stage == "displaced" and (claim := worker.claim) and claim.reason == "Reclaim"
+        self._displaced = [
+            (worker, claim)
+            for pool in self._room.agenda.pools
+            for worker in pool.draining.values()
+            if (claim := worker.claim) and not claim.is_move
         ]
-        """The workers of borrowed holds that are under notice, each with its claimant."""
+        """Those that make way for a hold, and the workers of borrowed holds that are reclaimed."""
+        self._bare = {name for site in sites if site.gang.placement.bare for name in site.hosts}
 
     def pods_ahead(self) -> dict[str, int]:
-        ahead = Counter(dict.fromkeys((claimant for _, claimant in self._held), 1))
+        ahead = Counter(
+            {claim.pool: 1 for worker, claim in self._displaced if self._needs_a_pod(worker, claim)}
+        )
         for pool in self._claimants:
             # Room that idle workers are leaving costs nobody any work, and will soon have a seat.
             if self._waits_for_notices(pool):
@@ -46,7 +54,11 @@ class Clearance:
     def cleared(self, before: Mapping[str, str], time: float) -> dict[str, str]:
         """By victim, the pool whose pod waits for its room. Those cleared `before` stay so if they can."""
         room = self._room
-        cleared = {worker.key: pool for worker, pool in self._held if self._can_use(pool, trial=False)}
+        cleared = {
+            worker.key: claim.pool
+            for worker, claim in self._displaced
+            if self._can_use(claim.pool, trial=False) or not self._needs_a_pod(worker, claim)
+        }
         if not self._has_notices:
             return cleared
         checkpoint, taken, limited = room.checkpoint(), Counter[str](), list[Pool]()
@@ -68,6 +80,10 @@ class Clearance:
                 cleared[worker.key] = claimant
         room.undo(checkpoint)
         return cleared
+
+    def _needs_a_pod(self, worker: Worker, claim: Claim) -> bool:
+        """A bare hold has no pods."""
+        return claim.reason == "Reclaim" or worker.node is None or worker.node.name not in self._bare
 
     def _waits_for_notices(self, claimant: Pool) -> bool:
         return self._has_notices or claimant.key in self._had_pods_ahead

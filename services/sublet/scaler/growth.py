@@ -33,7 +33,10 @@ class Growth:
             self._seat()
             or self._book_soon()
             or (self._right is not Right.BACKLOG and self._book_late())
-            or (self._right is Right.RESERVATION and self._book_despite_budgets())
+            or (
+                self._right is Right.RESERVATION
+                and (self._book_past_repellers() or self._book_despite_budgets())
+            )
         )
 
     def hasten(self, *, thorough: bool) -> int:
@@ -134,6 +137,28 @@ class Growth:
                 else None
             )
         )
+
+    def _book_past_repellers(self) -> bool:
+        """Borrowed workers also go when what is in the way is their anti-affinity or their host port."""
+        room, donors, pool = self._room, self._donors, self._pool
+        if not pool.peers or room.topology is None:
+            return False
+        claim = self._claim(0 if self._has_waited_for_a_budget else None)
+
+        def take(worker: Worker) -> bool:
+            if worker.stage == "noticed" or not worker.is_replica:
+                return True
+            if not donors.is_open(worker, self._right):
+                return False
+            return donors.notice(worker, claim, above_share=False) if worker.busy else self._remove(worker)
+
+        groups = {tuple(room.topology.repellers(pool, node)): None for node in pool.reach.nodes.values()}
+        for group in sorted(filter(None, groups), key=lambda workers: sum(each.busy for each in workers)):
+            checkpoint = room.checkpoint()
+            if all(map(take, group)) and self._book_late():
+                return True
+            donors.undo(checkpoint)
+        return False
 
     def _book_despite_budgets(self) -> bool:
         """Protected workers go when no others would do, and after a second grace."""

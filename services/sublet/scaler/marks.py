@@ -64,15 +64,24 @@ def _drop(room: Room, time: float, queues: dict[Pool, list[Worker]], horizon: fl
     cursors = {pool: len(marks) - 1 for pool, marks in queues.items() if marks}
     # Room that is needed at some time is needed if it comes earlier too, so one refusal answers for the rest.
     tight: set[tuple[Place, Size]] = set()
+    repelling = _repelling(room) if cursors and horizon == FOR_CLAIMS else ()
     while cursors:
         pool = max(cursors, key=lambda pool: (queues[pool][cursors[pool]].due, _shortfall(pool)))
         worker = queues[pool][cursors[pool]]
         needed_at = _needed_at(room, worker, horizon, tight)
-        if needed_at is None:
+        if needed_at is None and worker not in repelling:
             room.pardon(worker, time)
         cursors[pool] -= 1
         if cursors[pool] < 0 or (needed_at is room.grid and worker.size == queues[pool][0].size):
             del cursors[pool]
+
+
+def _repelling(room: Room) -> set[Worker]:
+    """The workers that must go before a claimant's pod may run where it is booked."""
+    if (topology := room.topology) is None:
+        return set()
+    booked = {(pool, each.node) for pool in room.agenda.pools if pool.peers for each in pool.claims}
+    return {worker for pool, node in booked for worker in topology.repellers(pool, node)}
 
 
 def _shortfall(pool: Pool) -> int:

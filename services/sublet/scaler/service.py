@@ -253,7 +253,9 @@ class Scaler:
     def _clear(self, now: Now) -> None:
         cleared, ahead = dict[str, str](), dict[str, int]()
         for grid in self._grids:
-            clearance = Clearance(grid.survey, self._roster, self._triage, self._pods_ahead.rows)
+            clearance = Clearance(
+                grid.survey, self._roster, self._triage, self._sites.of.values(), self._pods_ahead.rows
+            )
             cleared |= clearance.cleared(self._clearances.rows, now.time)
             ahead |= clearance.pods_ahead()
         self._clearances.replace(cleared)

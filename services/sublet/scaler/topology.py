@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from sublet.cluster.constraints import OWN_TAINTS, TopologyRule, selects
 from sublet.frame.roster import Roster
 from sublet.frame.shapes import Peers
-from sublet.scaler.parts import Booking, Node, Pool
+from sublet.scaler.parts import Booking, Node, Pool, Worker
 
 
 class Topology:
@@ -24,6 +24,23 @@ class Topology:
                 nodes = {name: node for name, node in nodes.items() if self._domain(name, key) in allowed}
         return nodes
 
+    def repellers(self, pool: Pool, node: Node) -> list[Worker]:
+        """The workers of other tenants that keep the pool off a node, by an anti-affinity or a host port."""
+        found: dict[Worker, None] = {}
+        for peers in (each for each in pool.peers if each.rule.kind == "anti-affinity"):
+            key = peers.rule.topology_key
+            if (domain := self._domain(node.name, key)) is not None:
+                near = (
+                    w for w in self._workers(peers) if w.node and self._domain(w.node.name, key) == domain
+                )
+                found.update((worker, None) for worker in near if worker.pool.tenant is not pool.tenant)
+        return list(found)
+
+    def _workers(self, peers: Peers) -> Iterator[Worker]:
+        for key, revision in peers.workers:
+            if (pool := self._pools.get(key)) is not None:
+                yield from (worker for worker in pool.workers.values() if worker.revision == revision)
+
     def _domain(self, node: str, key: str) -> str | None:
         return seen.labels.get(key) if (seen := self._roster.nodes.get(node)) else None
 
@@ -39,18 +56,14 @@ class Topology:
 
     def _by_node(self, peers: Peers, planned: bool, without: Booking | None) -> Iterator[tuple[str, int]]:
         yield from peers.others.items()
-        for key, revision in peers.workers:
-            if (pool := self._pools.get(key)) is None:
-                continue
-            for worker in pool.workers.values():
-                going = worker.stage not in (None, "draining", "displaced", "stuck")
-                gone = (planned and going) or (peers.rule.kind == "spread" and worker.killed_at is not None)
-                if worker.node is not None and worker.revision == revision and not gone:
-                    yield worker.node.name, 1
-            if planned and pool.revision == revision:
-                yield from (
-                    (each.node.name, 1) for each in (*pool.claims, *pool.loans) if each is not without
-                )
+        for worker in self._workers(peers):
+            going = planned and worker.stage not in (None, "draining", "displaced", "stuck")
+            if worker.node and not (going or (peers.rule.kind == "spread" and worker.killed_at is not None)):
+                yield worker.node.name, 1
+        for key, revision in peers.workers if planned else ():
+            if (pool := self._pools.get(key)) is not None and pool.revision == revision:
+                bookings = (*pool.claims, *pool.loans)
+                yield from ((each.node.name, 1) for each in bookings if each is not without)
 
     def _allowed(self, pool: Pool, peers: Peers, counts: Counter[str | None]) -> set[str | None]:
         """The domains that the rule allows. `None` stands for the nodes that lack its topology key."""
