@@ -1,6 +1,7 @@
 """The mistakes that teams make every week, on three nodes that one tenant has wholly borrowed."""
 
 import json
+import time
 from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import pytest
 from loadtest.stack import manifests
 from loadtest.support.documents import document
 from loadtest.support.installation import LABEL, Layout
+from sublet.scaler.seniority import TOGETHER_S
 from tests.real.operator import Operator
 
 WORKER = {"cpu": "25"}
@@ -184,6 +186,8 @@ async def test_a_crash_loop_costs_one_eviction_until_the_template_is_corrected(a
 
 async def test_a_borrower_keeps_nothing_by_a_raise_a_pause_or_a_budget(all_lent, control_plane):
     async with all_lent() as (rig, operator):
+        stands_at = time.time() + TOGETHER_S
+        await rig.until("the owner's reservation stands", lambda: time.time() > stands_at)
         await operator.patch("tenant", "borrower", reserved={"cpu": 5000})
         await operator.patch("pool", "borrower", paused=True)
         control_plane.create(manifests.disruption_budget(rig.installation.name, "never", "borrower"))
