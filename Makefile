@@ -11,7 +11,7 @@ test: .venv/dev  ## Run all tests but `node` and `interop`, with Kafka and a Kub
 	$(BIN)/pytest $(ARGS)
 
 test-node: .venv/dev  ## Run the tests on a real kubelet, with the image and the chart. Needs root on Debian.
-	$(BIN)/python -m loadtest.stack.node $(BIN)/pytest -m node -o testpaths=tests/node $(ARGS)
+	$(BIN)/python -m loadtest.stack.node $(BIN)/pytest -m node $(ARGS)
 
 interop: .venv/dev  ## Run the tests that need Go, Node.js, Maven or a browser.
 	$(BIN)/pytest -m interop $(ARGS)

@@ -27,6 +27,14 @@ def control_plane(tmp_path_factory):
         yield plane
 
 
+@pytest.fixture(scope="session")
+def real_node(tmp_path_factory):
+    from loadtest.stack.node.cluster import real_node
+
+    with real_node(tmp_path_factory.mktemp("node")) as node:
+        yield node
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_outside_settings(tmp_path_factory):
     """A developer's own cluster and broker must be out of reach, for fixtures of every scope."""

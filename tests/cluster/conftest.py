@@ -1,6 +1,5 @@
 import json
-import secrets
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 
 import pytest
 from aiohttp.test_utils import RawTestServer
@@ -10,19 +9,7 @@ from sublet.cluster.kubernetes import KubernetesCluster
 from sublet.cluster.kubernetes.connection import Connection
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.cluster.simulated.placeholders import NAMESPACE
-from tests.cluster.worlds import EmbeddedWorld, KubernetesWorld
-
-
-@asynccontextmanager
-async def on_kubernetes(plane):
-    namespace = f"test-{secrets.token_hex(4)}"
-    async with KubernetesCluster(plane.kubeconfig, namespace=namespace) as cluster:
-        world = KubernetesWorld(cluster, plane, namespace)
-        try:
-            async with world.watched():
-                yield world
-        finally:
-            world.clean_up()
+from tests.cluster.worlds import EmbeddedWorld, on_kubernetes
 
 
 @pytest.fixture(params=["embedded", "control_plane"], ids=["embedded", "kubernetes"])

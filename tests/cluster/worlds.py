@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from loadtest.stack import manifests
 from sublet.cluster.constraints import HOSTNAME, Taint
+from sublet.cluster.kubernetes import KubernetesCluster
 from sublet.cluster.kubernetes.amounts import read_amounts
 from sublet.cluster.kubernetes.reading import read_deployment, read_template
 from sublet.cluster.port import Admit, CreateJob, Evict, Identity, Node
@@ -282,3 +283,15 @@ class KubernetesWorld(World):
 
     def poll(self, condition):
         self.plane.api_server.wait_until(condition, PATIENCE_S)
+
+
+@asynccontextmanager
+async def on_kubernetes(plane, kind=KubernetesWorld):
+    namespace = f"test-{secrets.token_hex(4)}"
+    async with KubernetesCluster(plane.kubeconfig, namespace=namespace) as cluster:
+        world = kind(cluster, plane, namespace)
+        try:
+            async with world.watched():
+                yield world
+        finally:
+            world.clean_up()

@@ -26,12 +26,6 @@ from tests.node.team import new_team
 
 
 @pytest.fixture(scope="session")
-def real_node(tmp_path_factory):
-    with cluster.real_node(tmp_path_factory.mktemp("node")) as node:
-        yield node
-
-
-@pytest.fixture(scope="session")
 def release(real_node, tmp_path_factory):
     directory = tmp_path_factory.mktemp("kafka")
     with cluster.kafka_for_pods(directory) as kafka, released(real_node.plane, kafka) as release:
@@ -39,8 +33,8 @@ def release(real_node, tmp_path_factory):
 
 
 @pytest.fixture
-def team(release, tmp_path):
-    with new_team(release, tmp_path) as team:
+def team(real_node, release, tmp_path):
+    with new_team(real_node.machine, release, tmp_path) as team:
         yield team
 
 

@@ -4,6 +4,7 @@ import json
 import secrets
 import time
 from contextlib import contextmanager
+from datetime import datetime
 
 from loadtest.stack import manifests
 from loadtest.stack.node import images
@@ -14,12 +15,19 @@ TOKEN = {
     "name": "token",
     "projected": {"sources": [{"serviceAccountToken": {"audience": "sublet", "path": "token"}}]},
 }
+MOUNTS = [{"name": "token", "mountPath": "/var/run/sublet"}, {"name": "shared", "mountPath": "/shared"}]
+
+
+def limited(cpu=1, **limits):
+    """The fields of a container that requests what it is limited to, as in `limited(memory="64Mi")`."""
+    limits = {name.replace("_", "-"): amount for name, amount in limits.items()}
+    return {"resources": {"requests": {"cpu": cpu, **limits}, "limits": limits}}
 
 
 class Team:
     """Tests call tenants and pools by short names. `named` gives their names in the cluster."""
 
-    def __init__(self, release, directory):
+    def __init__(self, machine, release, directory):
         self.release = release
         self.plane = release.plane
         self.namespace = f"team-{secrets.token_hex(3)}"
@@ -28,6 +36,9 @@ class Team:
         self.token = self.plane.token_for(self.namespace, "submitter", audiences=["sublet"])
         (directory / "token").write_text(self.token)
         self.client = Client(gateway=release.gateway, token_file=directory / "token")
+        self.shared = machine.path(f"/{self.namespace}")
+        """A directory that is /shared in every pod, through which a test and its tasks signal each other."""
+        machine.run("mkdir", "--mode=777", f"/{self.namespace}")
 
     def named(self, name):
         return f"{name}-{self.namespace}"
@@ -56,9 +67,8 @@ class Team:
                 {"name": "SUBLET_GATEWAY", "value": self.release.gateway_for_pods},
                 {"name": "SUBLET_TOKEN_FILE", "value": "/var/run/sublet/token"},
             ],
-            "volumeMounts": [{"name": "token", "mountPath": "/var/run/sublet", "readOnly": True}],
         }
-        template = self._template(name, worker | (container or {}), gated=True, volumes=[TOKEN])
+        template = self._template(name, worker | (container or {}), gated=True)
         deployment = {"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template}
         self.apply("apps/v1", "Deployment", name, spec=deployment)
         self._pool(name, tenant, {"targetRef": {"kind": "Deployment", "name": name}, **spec})
@@ -93,9 +103,36 @@ class Team:
         wanted = {"tenant": self.named(tenant), **fields}.items()
         return [event["data"] for event in self.release.events[kind][:] if wanted <= event["data"].items()]
 
+    def time_of(self, kind, data):
+        [event] = (each for each in self.release.events[kind][:] if each["data"] is data)
+        return datetime.fromisoformat(event["time"])
+
+    def attempts(self, tenant, task):
+        """The outcome of each, once the task has ended."""
+        self.until(lambda: self.events("task-ended", tenant, task=task))
+        begun = self.status(tenant, task).attempt
+        self.until(lambda: len(self.events("task-finished", tenant, task=task)) >= begun)
+        return [each["outcome"] for each in self.events("task-finished", tenant, task=task)]
+
     def pods(self, pool):
         path = f"/api/v1/namespaces/{self.namespace}/pods?labelSelector=app={pool}"
         return self.plane.admin.request("GET", path)["items"]
+
+    def until_condition(self, pool, kind, status):
+        def found():
+            conditions = self.plane.admin.request("GET", path).get("status", {}).get("conditions", ())
+            return next(
+                (each for each in conditions if (each["type"], each["status"]) == (kind, status)), None
+            )
+
+        path = f"/apis/sublet.dev/v1alpha1/namespaces/{self.namespace}/pools/{self.named(pool)}"
+        return self.until(found)
+
+    def warnings(self, pool, reasons):
+        """The pool's Kubernetes Events of that type, with any of these reasons."""
+        about = f"type=Warning,involvedObject.kind=Pool,involvedObject.name={self.named(pool)}"
+        path = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector={about}"
+        return [each for each in self.plane.admin.request("GET", path)["items"] if each["reason"] in reasons]
 
     def until(self, condition):
         """Returns the condition's first value that is true."""
@@ -112,8 +149,9 @@ class Team:
 
     def _template(self, pool, container, **options):
         self.apply("v1", "ServiceAccount", pool)
-        template = manifests.template(pool, serviceAccountName=pool, **options)
-        template["spec"]["containers"][0] |= {"image": images.SUBLET, **container}
+        shared = {"name": "shared", "hostPath": {"path": f"/{self.namespace}"}}
+        template = manifests.template(pool, serviceAccountName=pool, volumes=[TOKEN, shared], **options)
+        template["spec"]["containers"][0] |= {"image": images.SUBLET, "volumeMounts": MOUNTS, **container}
         return template
 
     def _pool(self, name, tenant, spec):
@@ -125,8 +163,8 @@ class Team:
 
 
 @contextmanager
-def new_team(release, directory):
-    team = Team(release, directory)
+def new_team(machine, release, directory):
+    team = Team(machine, release, directory)
     try:
         yield team
     finally:

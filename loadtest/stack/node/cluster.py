@@ -17,11 +17,16 @@ from loadtest.stack.node.isolation import HOSTNAME
 from loadtest.stack.node.machine import Machine
 from loadtest.stack.node.network import API_SERVICE_IP, DOMAIN, NODE_IP, PODS, SERVICES
 from loadtest.stack.process import Server, listens
+from sublet.cluster.kubernetes.connection import Json
+from sublet.cluster.kubernetes.endings import ENDED_PHASES
 from sublet.cluster.kubernetes.reading import condition
 
 IMAGES = "/images"
 """Where the machine has the archives of its images."""
 KAFKA_FOR_PODS = f"{NODE_IP}:9092"
+MAX_PODS = 20
+STATIC_PODS = "/etc/kubernetes/manifests"
+HIDDEN = "no-such-namespace"
 
 API_SERVER_OPTIONS = (
     # Every address of the node's network, which has no interface to the outside.
@@ -45,6 +50,8 @@ KUBELET = {
     "kind": "KubeletConfiguration",
     "featureGates": {"KubeletInUserNamespace": True},
     "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+    "maxPods": MAX_PODS,
+    "staticPodPath": STATIC_PODS,
     "cgroupDriver": "cgroupfs",
     "enforceNodeAllocatable": [],
     # The host's own use of memory and disk must not evict pods or delete images, which cannot be pulled.
@@ -76,6 +83,28 @@ class RealNode:
     name: str
     plane: ControlPlane
     machine: Machine
+
+    @contextmanager
+    def without_pod_slots(self) -> Iterator[None]:
+        """Fills the kubelet with static pods that the scheduler cannot see, as their namespace is missing."""
+
+        def hidden() -> int:
+            return sum(pod["metadata"]["namespace"] == HIDDEN for pod in self._pods())
+
+        free = MAX_PODS - sum(pod["status"]["phase"] not in ENDED_PHASES for pod in self._pods())
+        for number in range(free):
+            self.machine.path(f"{STATIC_PODS}/{number}.json").write_text(json.dumps(_hidden_pod(number)))
+        try:
+            self.plane.api_server.wait_until(lambda: hidden() == free, 60)
+            yield
+        finally:
+            for file in self.machine.path(STATIC_PODS).iterdir():
+                file.unlink()
+            self.plane.api_server.wait_until(lambda: not hidden(), 60)
+
+    def _pods(self) -> list[Json]:
+        """As the kubelet itself lists them."""
+        return self.plane.admin.request("GET", f"/api/v1/nodes/{self.name}/proxy/pods")["items"] or []
 
 
 @contextmanager
@@ -115,6 +144,18 @@ def kafka_for_pods(directory: Path) -> AbstractContextManager[Kafka]:
     return kafka(directory, {"PODS": KAFKA_FOR_PODS}, {protocols: f"{SETTINGS[protocols]},PODS:PLAINTEXT"})
 
 
+def _hidden_pod(number: int) -> Json:
+    """It waits for a volume, so it takes a slot and starts no process."""
+    container = {"name": "pause", "image": PAUSE, "volumeMounts": [{"name": "missing", "mountPath": "/mnt"}]}
+    volume = {"name": "missing", "hostPath": {"path": "/no-such-directory", "type": "Directory"}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"namespace": HIDDEN, "name": f"hidden-{number}"},
+        "spec": {"containers": [container], "volumes": [volume]},
+    }
+
+
 def _import_images(machine: Machine) -> None:
     for archive in ARCHIVES:
         machine.run("ctr", "--namespace=k8s.io", "images", "import", f"{IMAGES}/{archive}")
@@ -125,6 +166,7 @@ def _join(machine: Machine, plane: ControlPlane) -> str:
     for name in ("kubelet", "kube-proxy"):
         shutil.copyfile(program(name), machine.path(f"/usr/bin/{name}"))
         machine.path(f"/usr/bin/{name}").chmod(0o755)
+    machine.run("mkdir", "--parents", STATIC_PODS)
     machine.write("/etc/machine-id", secrets.token_hex(16))
     kubeconfig = json.loads(plane.kubeconfig.read_text())
     authority = machine.write("/etc/kubernetes/ca.crt", plane.admin.certificate.read_text())

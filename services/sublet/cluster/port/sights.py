@@ -160,7 +160,7 @@ class Pod:
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """Any pod that has failed with the reason `OutOfpods`, until it is deleted. It also shows as ended."""
+    """Any pod that has failed with the reason `OutOfpods`, until it is deleted. The pod shows as gone."""
 
     namespace: str
     name: str

@@ -37,10 +37,7 @@ class Faults(Workloads):
                 pod.namespace, pod.name, pod.uid, pod.node, now, pod.requests, constraints, pod.resident
             ),
         )
-        if pod.job is None:
-            self.kill(pod_key, now)
-        else:
-            self.end(pod_key, "failed", now)
+        self.kill(pod_key, now)
 
     def end(
         self,

@@ -278,7 +278,8 @@ class Lifecycle(ABC):
             self.kill(key, self._now)
             return
         # A pod with no running container has nothing to wait for.
-        linger_s = 0 if pod.failure else self.linger(pod)
+        is_running = (pod.ready or key in self._started) and not pod.failure
+        linger_s = self.linger(pod) if is_running else 0
         self._signals[key] = self._now + linger_s
         self._store.put_pod(key, replace(pod, killed_at=self._now + grace_s))
         self._set_timer(key)
