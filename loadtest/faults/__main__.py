@@ -7,8 +7,7 @@ from collections import Counter
 
 import click
 
-from loadtest.faults.storm import KINDS
-from loadtest.faults.trial import Trial, try_seed
+from loadtest.faults.trial import KINDS, Trial, try_seed
 from loadtest.faults.virtual_time import START
 from sublet.runtime.tuning import collect_garbage_seldom
 

@@ -1,7 +1,7 @@
 """What a seed decides before its run begins: the grid, its tenants and their tasks."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple, Self
 
@@ -10,6 +10,8 @@ from sublet.contract.policy import Policy
 
 STORM_S = 60
 """Tasks are submitted and faults begin within this time."""
+KILL_AFTER_S = 3
+GRID = "main"
 
 
 class Burst(NamedTuple):
@@ -31,6 +33,7 @@ class Scenario:
     bursts: list[Burst]
     own_queue: str | None
     """The tenant, if any, that uses Sublet's own queue."""
+    declares_capacity: bool = True
 
     @classmethod
     def draw(cls, random: Random, *, with_own_queue: bool) -> Self:
@@ -57,8 +60,23 @@ class Scenario:
             own_queue=random.choice(tenants[:2]) if with_own_queue else None,
         )
 
-    def policy(self, reserved: Mapping[str, int]) -> Policy:
-        grid = document("Grid", "main", capacity={"cpu": self.capacity}, grace=self.grace_s, killAfter=3)
+    def for_mistakes(self, random: Random) -> Self:
+        """Tasks last for minutes, as mistakes do. Only a grid with no capacity can be overbooked."""
+        bursts = [each._replace(durations_s=[4 * s for s in each.durations_s]) for each in self.bursts]
+        if random.random() < 0.5:
+            return replace(self, bursts=bursts)
+        return replace(self, bursts=bursts, capacity=sum(self.nodes.values()), declares_capacity=False)
+
+    def policy(self, reserved: Mapping[str, int], paused: Collection[str]) -> Policy:
+        """`paused` names pools, or the grid."""
+        grid = document(
+            "Grid",
+            GRID,
+            capacity={"cpu": self.capacity} if self.declares_capacity else {},
+            grace=self.grace_s,
+            killAfter=KILL_AFTER_S,
+            paused=GRID in paused,
+        )
         pools = [
             document(
                 "Pool",
@@ -67,6 +85,7 @@ class Scenario:
                 targetRef={"name": name},
                 worker={"requests": {"cpu": 1}, "concurrency": concurrency},
                 idleAfter=5,
+                paused=name in paused,
             )
             for name, concurrency in self.concurrency.items()
         ]

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from loadtest.faults.virtual_time import clock, until
-from loadtest.faults.world import World
+from loadtest.faults.world import ONE_CORE, World
 
 _PATIENCE_S = 300
+_RETRY_S = 600
+"""Sublet may take this long to try again a pod that was too large or that failed, or a node where one did."""
 
 
-async def settle(world: World) -> str | None:
+async def settle(world: World, *, pods_were_wrong: bool) -> str | None:
     """Returns what did not come about."""
     applications = world.applications
 
@@ -32,7 +34,7 @@ async def settle(world: World) -> str | None:
         return has_reservations() and all(max(borrowed.values()) <= borrowed[each] + 1 for each in hungry)
 
     async def failure(goal: str, condition: Callable[[], bool]) -> str | None:
-        if await until(condition, _PATIENCE_S):
+        if await until(condition, _PATIENCE_S + _RETRY_S * pods_were_wrong):
             return None
         wanted = {tenant: applications.wanted(tenant) for tenant in world.reserved}
         return (
@@ -40,9 +42,19 @@ async def settle(world: World) -> str | None:
             f"with {world.reserved} of {world.scenario.capacity} reserved."
         )
 
+    # The goals below count in workers of one core, so larger ones first finish, and the tasks come again.
+    if not _has_no_grown_pod(world):
+        applications.hurry(clock())
+        if trouble := await failure("every pod that grew is to go", lambda: _has_no_grown_pod(world)):
+            return trouble
+        await world.submit(haste=5)
     applications.pace = "stalled"
     if trouble := await failure(
         "each tenant is to have its reservation, and no room unused", has_reservations
+    ):
+        return trouble
+    if trouble := await failure(
+        "each reservation is to be in force, and not overdue", lambda: _has_true_statuses(world)
     ):
         return trouble
     # Borrowers get even only as tasks end.
@@ -54,3 +66,14 @@ async def settle(world: World) -> str | None:
     return await failure(
         "every task is to end, and every pod to go", lambda: not applications.open and not world.cluster.pods
     )
+
+
+def _has_true_statuses(world: World) -> bool:
+    return all(
+        said.overdue_pool is None and said.in_force.get("cpu", 0) == world.reserved[tenant]
+        for tenant, said in world.reservations.items()
+    )
+
+
+def _has_no_grown_pod(world: World) -> bool:
+    return all(pod.requests == ONE_CORE for pod in world.cluster.pods.values())

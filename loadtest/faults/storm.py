@@ -1,6 +1,7 @@
 """The faults. Each lasts a while and then mends, and is counted only if it really struck."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -18,7 +19,7 @@ from sublet.audit import Leeway
 SKEW_S = 3
 """The most by which two clocks differ."""
 _POINTS = [(moment, effect) for moment in get_args(Moment) for effect in get_args(Effect)]
-KINDS = (
+FAULTS = (
     *(f"{harm} {moment} {effect}" for harm in ("crash", "freeze") for moment, effect in _POINTS),
     *("leader replaced while frozen", "bus away", "API server away", "expired watch", "skewed clock"),
     *("repeated event", "late event", "reordered event", "refused eviction", "dead node"),
@@ -36,6 +37,8 @@ class Storm:
         self.diary: list[str] = []
         self.lingering: list[asyncio.Task[None]] = []
         self.skew_s = SKEW_S if random.random() < 0.3 else 0
+        self.calm_at = math.inf
+        """When its last fault had mended."""
         self._traps: dict[tuple[str, Moment, Effect], Callable[[Copy], None]] = {}
 
     def start(self, service: str) -> None:
@@ -60,6 +63,7 @@ class Storm:
         async with asyncio.TaskGroup() as tasks:
             for fault in self._random.sample(faults, self._random.randint(2, 8)):
                 tasks.create_task(later(fault))
+        self.calm_at = clock()
         return Leeway(
             skew_s=_HOP_S + self.skew_s,
             lag_s=_LATEST_S if self.struck["late event"] else 0,
@@ -175,9 +179,8 @@ class Storm:
         cluster.pod_start_s = _NEVER_S
         await asyncio.sleep(duration_s)
         cluster.pod_start_s = POD_START_S
-        self._delete(
-            "pod never starts", [key for key, pod in cluster.pods.items() if pod.node and not pod.ready]
-        )
+        stalled = [key for key, pod in cluster.pods.items() if pod.node and not pod.ready]
+        self._delete("pod never starts", stalled)
 
     async def _stall_exits(self, duration_s: float) -> None:
         cluster = self._world.cluster

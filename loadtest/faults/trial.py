@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 from random import Random
 
 from loadtest.faults import virtual_time
+from loadtest.faults.mistakes import BROKEN_PODS, GROWS, MISTAKES, Mistakes
+from loadtest.faults.promise import Promise
 from loadtest.faults.scenario import Scenario
 from loadtest.faults.settling import settle
-from loadtest.faults.storm import Storm
+from loadtest.faults.storm import FAULTS, Storm
 from loadtest.faults.witness import Witness
 from loadtest.faults.world import RUNNING, Sent, World
 from sublet.audit import Auditor, Leeway
 from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
+
+KINDS = (*FAULTS, *MISTAKES)
 
 
 @dataclass
@@ -42,22 +46,35 @@ def try_seed(seed: int) -> Trial:
 
 
 async def _run(trial: Trial) -> None:
-    random = Random(trial.seed)
+    random, blunders = Random(trial.seed), Random(f"mistakes {trial.seed}")
+    scenario = Scenario.draw(random, with_own_queue=trial.seed % 4 == 3)
+    has_mistakes = trial.seed % 3 != 0
     async with asyncio.TaskGroup() as tasks:
-        world = World(Scenario.draw(random, with_own_queue=trial.seed % 4 == 3), tasks)
+        world = World(scenario.for_mistakes(blunders) if has_mistakes else scenario, tasks)
         storm = Storm(world, random)
-        witness = Witness(world, storm.skew_s)
+        mistakes = Mistakes(world, blunders, storm.struck, storm.diary)
+        witness, promise = Witness(world, storm.skew_s), Promise(world, storm, mistakes)
         trial.struck, trial.diary, trial.history = storm.struck, storm.diary, world.history
         world.plane.on_answer = witness.see
         await ready(world.bus, world.topics)
         for service in RUNNING:
             storm.start(service)
-        chores = [tasks.create_task(chore) for chore in (world.record(), world.work())]
-        _, leeway = await asyncio.gather(world.submit(), storm.rage())
-        unsettled = await settle(world)
+        watchers = (promise.follow_pods(), promise.follow_waits())
+        chores = [tasks.create_task(chore) for chore in (world.record(), world.work(), *watchers)]
+        making = mistakes.make() if has_mistakes else asyncio.sleep(0)
+        _, leeway, _ = await asyncio.gather(world.submit(), storm.rage(), making)
+        pods_were_wrong = any(kind in (*BROKEN_PODS, GROWS) for kind, _ in mistakes.made)
+        unsettled = await settle(world, pods_were_wrong=pods_were_wrong)
         # The last events are still on their way.
         await asyncio.sleep(1)
-        trial.failures += filter(None, [*witness.breaches, _audit(world, leeway), unsettled])
+        promise.check_evictions()
+        verdicts = [
+            *witness.breaches,
+            *promise.breaches[:1],
+            _audit(world, leeway, mistakes.grown),
+            unsettled,
+        ]
+        trial.failures += filter(None, verdicts)
         trial.unheard = witness.unheard
         for chore in [*chores, *storm.lingering]:
             chore.cancel()
@@ -65,9 +82,11 @@ async def _run(trial: Trial) -> None:
             world.kill(copy)
 
 
-def _audit(world: World, leeway: Leeway) -> str | None:
+def _audit(world: World, leeway: Leeway, grown: dict[str, float]) -> str | None:
     (_, first), *changes = world.policies
     auditor = Auditor(first, leeway)
+    for tenant, cpu in grown.items():
+        auditor.expect(f"{tenant}/{tenant}", {"cpu": cpu})
     for envelope in sorted((each.envelope for each in world.history), key=lambda envelope: envelope.time):
         while changes and changes[0][0] <= envelope.time + leeway.skew_s:
             auditor.adopt(changes.pop(0)[1])

@@ -7,6 +7,7 @@ from loadtest.faults.world import World
 from sublet.cluster.port import Admit, Answer, Evict, Scale
 from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskStarted
 from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S
+from sublet.frame.resources import ONE
 
 
 class Witness:
@@ -22,8 +23,10 @@ class Witness:
         world, call = self._world, answer.call
         if answer.outcome != "done":
             return
-        if isinstance(call, Admit) and (workers := len(world.workers())) > world.scenario.capacity:
-            self._object(f"{call.name} makes {workers} workers, with room for {world.scenario.capacity}.")
+        if isinstance(call, Admit):
+            cores = sum(pod.requests["cpu"] for pod in world.workers()) / ONE
+            if cores > world.scenario.capacity:
+                self._object(f"{call.name} makes {cores:g} cores, with room for {world.scenario.capacity}.")
         if isinstance(call, Evict | Scale):
             for pod in world.cluster.pods.values():
                 if pod.killed_at is not None and pod.name not in self._ended:

@@ -11,13 +11,13 @@ from loadtest.faults.line import Line
 from loadtest.faults.own_queue import OwnQueue
 from loadtest.faults.process import Process
 from loadtest.faults.scenario import Scenario
-from loadtest.faults.virtual_time import START, clock
+from loadtest.faults.virtual_time import clock
 from sublet.bus.memory import MemoryBus
 from sublet.bus.port import Outgoing, Partition
 from sublet.cluster.port import Deployment, Node, Pod
 from sublet.cluster.simulated import SimulatedCluster
 from sublet.contract.envelope import Envelope, decode, encode
-from sublet.contract.events import Event, Notice, TaskEnded
+from sublet.contract.events import Event, Notice, Reservation, TaskEnded
 from sublet.contract.policy import Policy
 from sublet.frame.resources import thousandths
 from sublet.gateway.exchange import Exchange
@@ -29,6 +29,8 @@ from sublet.wiring import SERVICES
 RUNNING = ("intake", "observer", "ledger", "scaler", "preemptor", "actuator")
 """The others have nothing to do in these scenarios."""
 POD_START_S = 2
+PROGRESS_DEADLINE_S = 45
+ONE_CORE = thousandths({"cpu": 1, "pods": 1})
 _WORK_EVERY_S = 0.7
 
 
@@ -57,17 +59,25 @@ class World:
         """For an application's event, how long each of its copies takes to reach the bus."""
         self._ids, self._heard, self._noticed = count(), set[str](), set[str]()
         self.policies: list[tuple[float, Policy]] = []
+        self.reservations: dict[str, Reservation] = {}
+        """By tenant, the latest that Sublet has announced."""
+        self.overbooked: dict[str, int] = {}
+        """What tenants ask for by mistake, in place of what they have in `reserved`."""
+        self.paused = set[str]()
         self.reserve(scenario.reserved)
         with self.plane.changing() as now:
             for name, cpu in scenario.nodes.items():
                 self.cluster.put_node(Node(name, thousandths({"cpu": cpu, "pods": 100})), now)
             for name in scenario.reserved:
-                deployment = Deployment("default", name, 0, thousandths({"cpu": 1, "pods": 1}))
-                self.cluster.put_deployment(deployment, now)
+                deployment = Deployment("default", name, 0, ONE_CORE, progress_deadline_s=PROGRESS_DEADLINE_S)
+                self.cluster.put_deployment(deployment, now, labels={"app": name})
 
     def reserve(self, reserved: dict[str, int]) -> None:
         self.reserved = reserved
-        self.plane.apply_policy(policy := self.scenario.policy(reserved))
+        self.apply_policy()
+
+    def apply_policy(self) -> None:
+        self.plane.apply_policy(policy := self.scenario.policy(self.reserved | self.overbooked, self.paused))
         self.policies.append((clock(), policy))
 
     def start(self, service: str, process: Process) -> None:
@@ -84,15 +94,17 @@ class World:
     def workers(self) -> list[Pod]:
         """The pods that hold room. Those on a node that is down do not."""
         down = {name for name, node in self.cluster.nodes.items() if node.down_since is not None}
-        return [pod for pod in self.cluster.pods.values() if not pod.gated and pod.node not in down]
+        pods = self.cluster.pods.values()
+        return [pod for pod in pods if pod.deployment and not pod.gated and pod.node not in down]
 
     @property
     def is_under_notice(self) -> bool:
         return any(pod.name in self._noticed and pod.killed_at is None for pod in self.workers())
 
-    async def submit(self) -> None:
+    async def submit(self, haste: float = 1) -> None:
+        began = clock()
         for burst in self.scenario.bursts:
-            await asyncio.sleep(START + burst.at_s - clock())
+            await asyncio.sleep(began + burst.at_s / haste - clock())
             for duration_s in burst.durations_s:
                 self.applications.submit(burst.tenant, duration_s)
 
@@ -124,6 +136,8 @@ class World:
         match sent.envelope.event:
             case Notice(worker=worker, state=state):
                 (self._noticed.add if state == "served" else self._noticed.discard)(worker)
+            case Reservation() as reservation:
+                self.reservations[reservation.tenant] = reservation
             case TaskEnded(task=task, outcome="succeeded"):
                 self.applications.end(self.applications.named(task))
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 from sublet.actuator.departures import Departures
-from sublet.audit import Leeway, Rule, audit
+from sublet.audit import Auditor, Leeway, Rule, audit
+from sublet.cluster.port import Failure
 from sublet.contract.envelope import decode
-from sublet.contract.events import EVENTS, Eviction, Notice, TaskFinished, TaskPlaced
+from sublet.contract.events import EVENTS, Eviction, Notice, Reservation, TaskFinished, TaskPlaced
 from sublet.contract.policy import Policy
 from sublet.frame.core import Emit
-from sublet.frame.messages import DemandReport
+from sublet.frame.messages import ClusterReport, DemandReport
+from sublet.frame.roster import Roster
 from sublet.ledger.external import External
 from sublet.preemptor import Preemptor, Served
 from sublet.reserver.holds import Holds
@@ -28,6 +30,8 @@ class Garden:
 
     def __init__(self, patch):
         self._patch = patch
+        self.changes = []
+        """Each later policy, with its time."""
 
     def grow(self, *tenants, nodes=None, **grid):
         self.policy, self.grid = policy(*tenants, **grid), Scenario(*tenants, nodes=nodes, **grid)
@@ -67,6 +71,11 @@ def emits(output, kind):
     return isinstance(output, Emit) and isinstance(output.event, kind)
 
 
+def changed(output, kind, **fields):
+    return output._replace(event=output.event.model_copy(update=fields)) if emits(output, kind) else output
+
+
+BAD_IMAGE = Failure("ImagePullBackOff", "Back-off pulling image")
 FAULTS = []
 
 
@@ -110,6 +119,111 @@ def the_preemptor_loses_its_timer(garden):
     garden.replace(Preemptor, "next_deadline", lambda self: None)
     garden.replace(Preemptor, "_evict", lambda self, now: [])
     garden.reclaim()
+
+
+@caught_as(Rule.POD, "eviction")
+def the_preemptor_evicts_for_no_pod(garden):
+    garden.wrap(
+        Preemptor,
+        "step",
+        lambda step, *given: [changed(o, Eviction, claimant_pod=None) for o in step(*given)],
+    )
+    garden.reclaim()
+
+
+@caught_as(Rule.POD, "eviction")
+def the_preemptor_evicts_for_a_pod_that_is_long_gone(garden):
+    grid = garden.lend().submit("b", seconds=10).run(until=200)
+    gone = grid.worker_of("b:1")
+    garden.garble("preemptor", lambda output: [changed(output, Eviction, claimant_pod=gone)])
+    grid.submit("a", 4).run(until=300).submit("b").run(until=1000)
+
+
+@caught_as(Rule.POD, "eviction")
+def the_scaler_does_not_hear_that_pods_fail(garden):
+    def without_failures(output):
+        if not isinstance(output, ClusterReport):
+            return [output]
+        members = {k: m and replace(m, pod=replace(m.pod, failure=None)) for k, m in output.members.items()}
+        return [replace(output, members=members)]
+
+    grid = garden.grow(tenant("a", reserved=0), tenant("b", reserved=4), capacity=4)
+    garden.garble("observer", without_failures)
+    grid.submit("b").run(until=50)
+    grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.deployment == "b" else None
+    grid.submit("b", 2).submit("a").run(until=100).submit("b").run(until=500)
+
+
+@caught_as(Rule.OVERDUE)
+def the_scaler_does_not_say_that_a_tenant_is_overdue(garden):
+    grid = garden.lend()
+    garden.garble("scaler", lambda o: [] if emits(o, Reservation) and o.event.overdue_pool else [o])
+    grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.deployment == "b" else None
+    grid.submit("a", 4).run(until=100).submit("b", 2).run(until=1000).submit("a")
+
+
+@caught_as(Rule.WAIT)
+def a_paused_borrower_keeps_its_room(garden):
+    garden.replace(Roster, "is_frozen", lambda self, pool: pool.spec.paused)
+    grid = garden.lend().submit("a", 4).run(until=100)
+    paused = tenant("a", pool(paused=True), reserved=2), tenant("b", reserved=2)
+    garden.changes.append((100, policy(*paused, capacity=4)))
+    grid.change_policy(*paused).run(until=110).submit("b", 2).run(until=1000).submit("a")
+
+
+@caught_as(Rule.WAIT, "notice")
+def no_eviction_overrides_a_budget(garden):
+    grid = garden.lend().submit("a", 4).run(until=100)
+    for pod in grid.cluster.pods:
+        grid.cluster.protect(pod)
+    garden.wrap(
+        grid.cluster,
+        "_evict",
+        lambda evict, call, *rest: replace(evict(replace(call, overrides_budget=False), *rest), call=call),
+    )
+    grid.submit("b").run(until=2000)
+
+
+@caught_as(Rule.RESERVATION, "reservation")
+def a_raised_reservation_takes_from_one_that_stands(garden):
+    def in_proportion(output):
+        if not (emits(output, Reservation) and output.event.reserved == {"cpu": 6}):
+            return [output]
+        of_a = changed(output, Reservation, tenant="a", reserved={"cpu": 2}, in_force={"cpu": 1})
+        return [of_a, changed(output, Reservation, in_force={"cpu": 3})]
+
+    grid = garden.grow(tenant("a", reserved=2), tenant("b", reserved=2), nodes=[node("n", 4)]).run(until=100)
+    garden.garble("scaler", in_proportion)
+    raised = tenant("a", reserved=2), tenant("b", reserved=6)
+    garden.changes.append((100, policy(*raised)))
+    grid.change_policy(*raised).run(until=200)
+
+
+@caught_as(Rule.BORROWED, "notice")
+def the_scaler_shrinks_a_reservation_for_no_cause(garden):
+    def excusing(output):
+        is_of_a = emits(output, Reservation) and output.event.tenant == "a"
+        return [changed(output, Reservation, reserved={"cpu": 2}) if is_of_a else output]
+
+    grid = garden.lend()
+    garden.misread(tenant("a", reserved=1), tenant("b", reserved=3), capacity=4)
+    garden.garble("scaler", excusing)
+    grid.submit("a", 2).submit("b", 2).run(until=100).submit("b").run(until=500)
+
+
+@caught_as(Rule.CAPACITY)
+def the_scaler_does_not_hear_that_pods_grow(garden):
+    def shrunk(output):
+        if not isinstance(output, ClusterReport):
+            return [output]
+        members = {k: m and replace(m, pod=replace(m.pod, requests=one)) for k, m in output.members.items()}
+        return [replace(output, members=members, shapes={})]
+
+    grid = garden.grow(tenant("a", reserved=4), capacity=4, nodes=[node("big", 8)])
+    one = grid.cluster.deployments["default/a"].requests
+    grid.cluster.admission = lambda pod: replace(pod, requests=one | {"cpu": 2000})
+    garden.garble("observer", shrunk)
+    grid.submit("a", 4).run(until=100)
 
 
 @caught_as(Rule.BUSY, "worker-changed")
@@ -228,7 +342,12 @@ def the_ledger_starts_part_of_a_gang(garden):
 
 def verdict(fault, patch=None):
     fault(garden := Garden(patch))
-    return audit(garden.policy, garden.grid.log)
+    auditor = Auditor(garden.policy)
+    for envelope in garden.grid.log:
+        while garden.changes and garden.changes[0][0] <= envelope.time:
+            auditor.adopt(garden.changes.pop(0)[1])
+        auditor.hear(envelope)
+    return auditor.finish()
 
 
 @pytest.mark.parametrize(("fault", "rule", "event"), FAULTS)

@@ -12,10 +12,12 @@ import pytest
 from click.testing import CliRunner
 
 from loadtest.faults.__main__ import main
-from loadtest.faults.storm import KINDS
-from loadtest.faults.trial import try_seed
+from loadtest.faults.trial import KINDS, try_seed
+from sublet.contract.events import Eviction
+from sublet.frame.core import Emit
 from sublet.ledger.task import Task
 from sublet.preemptor import Preemptor
+from sublet.scaler.service import Scaler
 
 SHARE = range(12)
 HARD_SEEDS = (17, 25, 65, 179, 253, 298, 560, 704, 1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426)
@@ -73,6 +75,36 @@ def test_a_failure_names_the_seed_that_repeats_it(monkeypatch):
     assert result.exit_code == 1
     assert "after its notice could first be read" in result.output
     assert "--seeds 1:2" in result.output
+
+
+def garbled(monkeypatch, core, change):
+    step = core.step
+
+    def garbled_step(self, inputs, now):
+        outputs = (change(each) if isinstance(each, Emit) else each for each in step(self, inputs, now))
+        return [each for each in outputs if each is not None]
+
+    monkeypatch.setattr(core, "step", garbled_step)
+
+
+def test_an_eviction_for_a_pod_that_the_cluster_never_had_is_caught(monkeypatch):
+    def for_a_ghost(emit):
+        is_eviction = isinstance(emit.event, Eviction)
+        return (
+            emit._replace(event=emit.event.model_copy(update={"claimant_pod": "ghost"}))
+            if is_eviction
+            else emit
+        )
+
+    garbled(monkeypatch, Preemptor, for_a_ghost)
+
+    assert any("ghost, which does not exist" in each for seed in SHARE for each in try_seed(seed).failures)
+
+
+def test_a_wait_that_no_event_explains_is_caught(monkeypatch):
+    garbled(monkeypatch, Scaler, lambda emit: None if getattr(emit.event, "overdue_pool", None) else emit)
+
+    assert any("is not told why" in each for seed in range(60) for each in try_seed(seed).failures)
 
 
 def test_a_ledger_that_misses_the_ends_of_tasks_does_not_settle(monkeypatch):

@@ -8,11 +8,23 @@ from sublet.audit import evictions, placements, room
 from sublet.audit.crews import Crew, Worker
 from sublet.audit.epochs import Epochs
 from sublet.audit.findings import EXACT, Breach, Charge, Leeway
+from sublet.audit.overdue import Overdue
 from sublet.audit.picture import Picture
+from sublet.audit.terms import exact
 from sublet.audit.waits import Waits
 from sublet.contract.envelope import Envelope
-from sublet.contract.events import Event, Eviction, Hold, Notice, ReplicaChange, TaskPlaced, WorkerChanged
+from sublet.contract.events import (
+    Event,
+    Eviction,
+    Hold,
+    Notice,
+    ReplicaChange,
+    Reservation,
+    TaskPlaced,
+    WorkerChanged,
+)
 from sublet.contract.policy import Policy
+from sublet.contract.units import Quantities
 
 
 def audit(policy: Policy, envelopes: Iterable[Envelope], leeway: Leeway = EXACT) -> Breach | None:
@@ -30,6 +42,7 @@ class Auditor:
         self.strangers: set[str] = set()
         """Pools that the policy does not have, whose events are passed over."""
         self._epochs, self._waits = Epochs(leeway.skew_s), Waits(self.picture)
+        self._overdue = Overdue(self.picture)
         self._heard: dict[tuple[str, str, str], Event] = {}
         self._pending: list[tuple[Charge, float, Breach]] = []
         self._position = -1
@@ -37,6 +50,10 @@ class Auditor:
     def adopt(self, policy: Policy) -> None:
         """The policy has changed since the last event."""
         self.picture.adopt(policy)
+
+    def expect(self, pool: str, requests: Quantities) -> None:
+        """The pool's gated pods, which no event describes, may request this much."""
+        self.picture.crews[pool].gated_size = Counter(exact(requests))
 
     def read(self, envelopes: Iterable[Envelope]) -> Breach | None:
         for envelope in envelopes:
@@ -84,6 +101,7 @@ class Auditor:
         picture, event = self.picture, envelope.event
         if envelope.time > picture.time:
             yield from self._waits.until(envelope.time)
+            yield from self._overdue.until(envelope.time)
             yield from placements.until(picture, envelope.time)
             picture.turn_to(envelope.time)
         yield from self._epochs.hear(envelope)
@@ -91,6 +109,8 @@ class Auditor:
         if isinstance(event, Hold):
             picture.hold(event)
             yield from placements.on_hold(picture, event)
+        elif isinstance(event, Reservation):
+            yield from picture.reservations.hear(event, picture.time)
         elif isinstance(event, ReplicaChange | WorkerChanged | Notice | Eviction | TaskPlaced):
             if (crew := picture.crew_in(event)) is not None:
                 yield from self._in_pool(crew, envelope)
@@ -115,6 +135,7 @@ class Auditor:
                 worker, _ = picture.meet(crew, event.worker)
                 yield from evictions.on_notice(picture, worker, event)
                 yield from placements.on_notice(picture, worker, event)
+                yield from self._waits.on_notice(worker, event)
                 picture.warn(worker, event)
             case Eviction():
                 worker, _ = picture.meet(crew, event.worker)
@@ -125,12 +146,17 @@ class Auditor:
 
     def _follow(self, worker: Worker, event: WorkerChanged) -> Iterator[Charge]:
         was_on, was_ending = None if worker.gone else worker.node, worker.ending
+        was_ready = worker.ready
+        if was_on is not None:
+            self._waits.weigh(worker, was_on, -1)
         self.picture.change(worker, event)
-        if was_on != (is_on := None if worker.gone else worker.node):
-            if was_on is not None:
-                self._waits.weigh(worker, was_on, -1)
-            if is_on is not None:
-                self._waits.weigh(worker, is_on, +1)
+        if event.reason == "NodeLost" and was_on is not None:
+            self._waits.forget(was_on)
+        if (is_on := None if worker.gone else worker.node) is not None:
+            self._waits.weigh(worker, is_on, +1)
+            if is_on != was_on:
                 yield from placements.on_binding(self.picture, worker, is_on)
+        if worker.ready and not was_ready:
+            self._overdue.on_ready(event.tenant)
         if worker.ending and not was_ending:
             yield from evictions.on_ending(self.picture, worker)

@@ -1,12 +1,14 @@
 """A busy worker goes only after a whole grace, once, and for a claimant that needs its borrowed room."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sublet.audit.crews import Crew, Task, Worker
 from sublet.audit.findings import Charge, Rule
 from sublet.audit.picture import Measure, Picture, granted, present, staying
-from sublet.audit.terms import excess
+from sublet.audit.terms import Requests, excess
 from sublet.contract.events import Eviction, Notice
+from sublet.contract.policy import key_of
 from sublet.contract.units import format_duration, format_time
 
 ROUNDING_S = 0.002
@@ -52,6 +54,9 @@ def on_eviction(picture: Picture, worker: Worker, event: Eviction) -> Iterator[C
         if lack := _lack_of_claim(picture, tenant, event.claimant):
             message = f"{name} is evicted for {event.claimant or 'nobody'}, which {lack}."
             yield Charge(Rule.CLAIMANT, message, lambda: not _lack_of_claim(picture, tenant, event.claimant))
+        # A history that does not describe the victim's pod does not name the claimant's either.
+        if worker.requests and (lack := _lack_of_pod(picture, event)):
+            yield Charge(Rule.POD, f"{name} is evicted {lack}.", lambda: not _lack_of_pod(picture, event))
 
 
 def on_removal(picture: Picture, worker: Worker) -> Iterator[Charge]:
@@ -103,9 +108,11 @@ def _was_borrowed(picture: Picture, worker: Worker, deed: str) -> Iterator[Charg
     spec, time = worker.pool.spec, picture.time
     was_kept = worker.removed and worker.out and not worker.ending and worker.eviction is None
 
-    def held(crew: Crew) -> int:
+    def held(crew: Crew) -> Counter[Requests]:
         """No event names a worker that stays after all."""
-        return max(granted(crew), staying(crew) + (was_kept and crew is worker.crew))
+        if was_kept and crew is worker.crew and not crew.unseen:
+            return staying(crew) + Counter([worker.requests])
+        return granted(crew)
 
     def excused() -> bool:
         crossed = picture.time <= time + picture.leeway.skew_s and _may_borrow(picture, spec.tenant, held)
@@ -125,17 +132,19 @@ def _may_borrow(picture: Picture, tenant: str, held: Measure) -> bool:
     # Only a simulation is sure to have no workers but those that it names, of the sizes in the policy.
     simulated = picture.is_whole and not picture.leeway.skew_s
     if not simulated and any(
-        crew.replicas is None or not named <= terms.size[crew.pool.key].keys() for crew in crews
+        crew.replicas is None or not (crew.requests or named <= terms.size[crew.pool.key].keys())
+        for crew in crews
     ):
         return True
-    if not all(crew.pool.spec.worker.requests for crew in crews):
+    if not all(crew.is_sized for crew in crews):
         return True
     # Reservations shrink with the capacity, of which only the part that is in use is proven.
-    proven, booked = picture.used(terms.neighbours[tenant], present), terms.booked(tenant)
-    reserved = {
-        name: terms.reserved[tenant].get(name, 0) * min(proven[name], booked[name]) // max(booked[name], 1)
-        for name in named
-    }
+    proven, booked = picture.used(terms.neighbours[tenant], present), picture.reservations.booked(tenant)
+    standing, in_force = picture.reservations.standing(tenant), picture.settled_in_force(tenant) or {}
+    reserved = {}
+    for name in named:
+        floor = standing.get(name, 0) * min(proven[name], booked[name]) // max(booked[name], 1)
+        reserved[name] = max(floor, in_force.get(name, 0))
     return excess(picture.used([tenant], held), reserved) is not None
 
 
@@ -147,7 +156,8 @@ def _lack_of_claim(picture: Picture, victim: str, tenant: str | None) -> str | N
     if not picture.is_whole or _is_unclear(picture, tenant):
         return None
     crews, used = picture.crews_of(tenant), picture.used([tenant], staying)
-    if all(excess(used + terms.size[crew.pool.key], terms.reserved[tenant]) for crew in crews):
+    reserved = picture.settled_in_force(tenant) or terms.reserved[tenant]
+    if all(excess(used + terms.size[crew.pool.key], reserved) for crew in crews):
         return "has no room in its reservation"
     may_have_work = (
         picture.tasks.open[tenant]
@@ -155,6 +165,22 @@ def _lack_of_claim(picture: Picture, victim: str, tenant: str | None) -> str | N
         or any(crew.by_depth or crew.pool.spec.min_replicas for crew in crews)
     )
     return None if may_have_work else "has no open task"
+
+
+def _lack_of_pod(picture: Picture, event: Eviction) -> str | None:
+    """A gated pod is no worker yet, so events can show only that the named one is gone or cannot run."""
+    tenant, name = event.claimant or "", event.claimant_pod
+    crew = picture.crews.get(key_of(tenant, event.claimant_pool or ""))
+    if crew is None or name is None:
+        return f"for {tenant or 'nobody'}, and no pod of its pools is named as waiting for the room"
+    known_by = picture.time - picture.leeway.skew_s - min(picture.leeway.outage_s, STALE_S)
+    if (pod := picture.workers.get(key_of(tenant, name))) and pod.ending_since < known_by:
+        return f"for the pod {name}, which no longer exists"
+    if crew.health.failing_since(picture.time, may_have_run=not picture.is_whole) < known_by:
+        return (
+            f"for pool {crew.pool.name}, though no pod has been Ready since one failed ({crew.health.reason})"
+        )
+    return None
 
 
 def _is_unclear(picture: Picture, tenant: str) -> bool:

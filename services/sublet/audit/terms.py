@@ -8,6 +8,8 @@ from sublet.contract.policy import Policy, Pool
 from sublet.contract.schedule import reserved_at
 
 Amounts = Mapping[str, int]
+Requests = tuple[tuple[str, int], ...]
+"""A pod's, sorted by resource. They are empty where no event has said."""
 
 
 def exact(quantities: Mapping[str, float]) -> dict[str, int]:
@@ -28,13 +30,15 @@ class Terms:
         self.size = {
             pool.key: Counter(exact({**pool.spec.worker.requests, "pods": 1})) for pool in policy.pools
         }
-        """The least that a worker takes: its pod template may ask for more than the policy says."""
+        """The least that a worker takes: its pod may ask for more than the policy says."""
+        self._sizes: dict[tuple[str, Requests], Counter[str]] = {}
         self.neighbours = {
             tenant: [each.name for each in policy.tenants_of(grid)] for tenant, grid in policy.grid_of.items()
         }
         """By tenant, all the tenants of its grid."""
         self.capacity = {tenant: exact(grid.spec.capacity) for tenant, grid in policy.grid_of.items()}
         self.reserved: dict[str, dict[str, int]] = {}
+        """What each tenant asks for now."""
         self.until = -math.inf
 
     def turn_to(self, time: float) -> bool:
@@ -46,12 +50,13 @@ class Terms:
         self.until = min((until for _, until in standing.values()), default=math.inf)
         return bool(before) and before != self.reserved
 
+    def size_of(self, pool: str, requests: Requests) -> Counter[str]:
+        if (pool, requests) not in self._sizes:
+            self._sizes[pool, requests] = self.size[pool] | Counter(dict(requests))
+        return self._sizes[pool, requests]
+
     def grid_pools(self, tenant: str) -> list[Pool]:
         return [pool for each in self.neighbours[tenant] for pool in self.policy.pools_of[each]]
-
-    def booked(self, tenant: str) -> Counter[str]:
-        """All the reservations in its grid."""
-        return sum((Counter(self.reserved[each]) for each in self.neighbours[tenant]), Counter())
 
     def grace_s(self, tenant: str, claimant: str | None) -> float:
         """A balance move has no claimant, and takes the grid's."""
@@ -59,14 +64,14 @@ class Terms:
         own = asker.spec.grace if asker else None
         return self.policy.grid_of[tenant].spec.grace if own is None else own
 
-    def ceiling(self, tenant: str) -> Amounts:
+    def ceiling(self, tenant: str, reserved: Amounts) -> Amounts:
         limit = exact(self.policy.tenant_named[tenant].spec.borrow_limit)
-        return {name: self.reserved[tenant].get(name, 0) + extra for name, extra in limit.items()}
+        return {name: reserved.get(name, 0) + extra for name, extra in limit.items()}
 
-    def unlent(self, tenant: str) -> Counter[str]:
+    def unlent(self, tenant: str, reserved: Amounts) -> Counter[str]:
         """The part of its reservation that no other tenant may use."""
         limit = exact(self.policy.tenant_named[tenant].spec.lend_limit)
-        return +Counter({name: self.reserved[tenant].get(name, 0) - lent for name, lent in limit.items()})
+        return +Counter({name: reserved.get(name, 0) - lent for name, lent in limit.items()})
 
     def is_paused(self, pool: Pool) -> bool:
         return pool.spec.paused or self.policy.grid_of[pool.spec.tenant].spec.paused

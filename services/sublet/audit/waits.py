@@ -2,23 +2,31 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from sublet.audit.crews import Crew, Worker
 from sublet.audit.findings import Charge, Rule
+from sublet.audit.overdue import POD_START_S
 from sublet.audit.picture import Picture, granted, present, staying
 from sublet.audit.room import with_unlent
 from sublet.audit.terms import excess
-from sublet.contract.events import ReplicaChange
+from sublet.contract.events import Notice, ReplicaChange
 from sublet.contract.units import format_time
 
 UNSCHEDULABLE_S = 300
 """For this long a pool avoids a node that would not take its worker."""
+NOT_CREATED = "PodRefused"
+"""The reason with which a tenant is overdue when a quota or admission refuses its pods."""
 
 
 class Waits:
     def __init__(self, picture: Picture) -> None:
         self._picture = picture
         self._since: dict[tuple[Rule, Crew], float] = {}
+        self._refused_at: dict[str, float] = {}
+        """By claimant, when a disruption budget first refused during its present wait."""
+        self._protected: set[str] = set()
+        """The claimants whose present wait has a notice with a budget's second grace."""
         self._load: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._proven: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By node, the most that its workers have taken."""
@@ -26,12 +34,27 @@ class Waits:
     def weigh(self, worker: Worker, node: str, sign: int) -> None:
         """A worker has come to a node, or left it."""
         load, proven = self._load[node], self._proven[node]
-        for name, need in self._picture.terms.size[worker.pool.key].items():
+        for name, need in self._picture.terms.size_of(worker.pool.key, worker.requests).items():
             load[name] += sign * need
-            proven[name] = 0 if worker.lost else max(proven[name], load[name])
+            proven[name] = max(proven[name], load[name])
+
+    def forget(self, node: str) -> None:
+        """The node is lost, and what it has held proves no room."""
+        self._proven.pop(node, None)
+
+    def on_notice(self, worker: Worker, event: Notice) -> Iterator[Charge]:
+        """A disruption budget may add one grace, and no more."""
+        picture, claimant = self._picture, event.claimant or ""
+        if event.protected:
+            self._protected.add(claimant)
+        if event.reason == "DisruptionBudget" and worker.notice and worker.notice.reason == "Reclaim":
+            first_at = self._refused_at.setdefault(claimant, picture.time)
+            if worker.noticed_at >= first_at + picture.leeway.skew_s + picture.leeway.outage_s:
+                yield Charge(Rule.WAIT, f"Disruption budgets keep {claimant} out for a third grace.")
 
     def on_resize(self, crew: Crew, event: ReplicaChange) -> Iterator[Charge]:
         if event.replicas > event.previous:
+            self._refused_at.pop(event.tenant, None)
             for each in self._picture.crews_of(event.tenant):
                 self._since.pop((Rule.WAIT, each), None)
         elif event.replicas == 0 and event.reason == "Idle" and crew.open and not crew.by_depth:
@@ -49,41 +72,55 @@ class Waits:
         waits = [(Rule.WAIT, crew) for crew in lacking if self._is_kept_out(crew)]
         if len(lacking) == 1 and self._sits_beside_room(lacking[0]):
             waits.append((Rule.FORGOTTEN, lacking[0]))
+        waiting = {crew.pool.spec.tenant for crew in lacking}
+        self._protected &= waiting
+        self._refused_at = {tenant: at for tenant, at in self._refused_at.items() if tenant in waiting}
         if picture.node_lost_at == picture.time:
             self._since.clear()
         self._since = {wait: self._since.get(wait, picture.time) for wait in waits}
         for (rule, crew), since in self._since.items():
             tenant = crew.pool.spec.tenant
-            promised_s = terms.grace_s(tenant, tenant) + terms.policy.grid_of[tenant].spec.kill_after
+            graces = 2 if tenant in self._protected else 1
+            promised_s = graces * terms.grace_s(tenant, tenant) + terms.policy.grid_of[tenant].spec.kill_after
             allowed_s = promised_s if rule is Rule.WAIT else max(promised_s, UNSCHEDULABLE_S)
             if min(time, terms.until) > since + allowed_s + picture.patience_s(tenant):
-                yield Charge(rule, _complaint(rule, crew, since))
+                # That its pods are refused shows only once the tenant is overdue.
+                excuse = partial(self._has_no_pods, crew)
+                yield Charge(rule, _complaint(rule, crew, since), excuse, POD_START_S)
         if time >= terms.until:
             self._since.clear()
 
     def _lacks(self, crew: Crew) -> bool:
-        spec, workers = crew.pool.spec, granted(crew)
+        spec, workers = crew.pool.spec, crew.granted
         return (
             len(crew.open) > workers * spec.worker.concurrency
             and (spec.max_replicas is None or workers < spec.max_replicas)
             and (crew.replicas is not None or self._picture.is_whole)
             and not (crew.by_depth or self._picture.terms.is_paused(crew.pool))
+            and not (crew.health.has_failures or self._has_no_pods(crew))
         )
 
+    def _has_no_pods(self, crew: Crew) -> bool:
+        said = self._picture.reservations.said.get(crew.pool.spec.tenant)
+        return said is not None and (said.overdue_pool, said.reason) == (crew.pool.name, NOT_CREATED)
+
     def _is_plain(self, tenant: str) -> bool:
-        """Whether the grid's room is dealt by sizes that the policy states, and by nothing else."""
+        """Whether the grid's room is dealt by sizes that are known, and by nothing else."""
         picture, terms = self._picture, self._picture.terms
         return (
             not (picture.holds or terms.policy.grid_of[tenant].spec.elastic)
             and not any(picture.tasks.placed[each] for each in terms.neighbours[tenant])
-            and all(p.spec.worker.requests and not terms.is_paused(p) for p in terms.grid_pools(tenant))
+            and all(picture.crews[pool.key].is_sized for pool in terms.grid_pools(tenant))
         )
 
     def _is_kept_out(self, crew: Crew) -> bool:
         """Whether its reservation has room for a worker, which borrowers hold where it could run."""
         picture, terms, tenant = self._picture, self._picture.terms, crew.pool.spec.tenant
-        size, reserved = terms.size[crew.pool.key], terms.reserved[tenant]
+        size, reserved = picture.size(crew), picture.reservations.in_force(tenant)
         if not reserved or excess(picture.used([tenant], granted) + size, reserved):
+            return False
+        # Its first pod is a trial, and the others wait until that is Ready.
+        if crew.granted and not crew.health.has_run:
             return False
         pools = terms.grid_pools(tenant)
         if len(terms.policy.pools_of[tenant]) > 1 or not self._is_plain(tenant):
@@ -94,34 +131,37 @@ class Waits:
         all_reserved = all(
             size.keys() - {"pods"} <= terms.reserved[each].keys() for each in terms.neighbours[tenant]
         )
-        if not (all(terms.size[pool.key] == size for pool in pools) or (len(nodes) == 1 and all_reserved)):
+        sizes = [terms.size_of(p.key, each) for p in pools for each in picture.crews[p.key].present or [()]]
+        if not (all(each == size for each in sizes) or (len(nodes) == 1 and all_reserved)):
             return False
         # With less in use, the capacity might have fallen, and the reservations with it.
-        used, booked = picture.used(terms.neighbours[tenant], staying), terms.booked(tenant)
+        used, booked = picture.used(terms.neighbours[tenant], staying), picture.reservations.booked(tenant)
         return all(used[name] >= booked[name] for name in reserved) and not any(
             _is_held_up(picture.crews[pool.key]) for pool in pools
         )
 
     def _sits_beside_room(self, crew: Crew) -> bool:
         picture, terms, spec = self._picture, self._picture.terms, crew.pool.spec
-        if granted(crew) or crew.present or not self._is_plain(spec.tenant):
+        if crew.granted or crew.present or not self._is_plain(spec.tenant):
             return False
-        size, crews = terms.size[crew.pool.key], [picture.crews[p.key] for p in terms.grid_pools(spec.tenant)]
-        if any(each.unseen or each.by_depth or each.pool.spec.min_replicas > granted(each) for each in crews):
+        size, crews = picture.size(crew), [picture.crews[p.key] for p in terms.grid_pools(spec.tenant)]
+        if any(each.unseen or each.by_depth or each.pool.spec.min_replicas > each.granted for each in crews):
             return False
         anywhere = not (spec.node_selector or any(each.pool.spec.token for each in crews))
         nodes = crew.nodes or ({node for each in crews for node in each.nodes} if anywhere else set())
+        taken = with_unlent(picture, spec.tenant, present, terms.reserved.__getitem__)
+        ceiling = terms.ceiling(spec.tenant, picture.reservations.in_force(spec.tenant))
         return (
             picture.is_whole
-            and not excess(with_unlent(picture, spec.tenant, present) + size, terms.capacity[spec.tenant])
-            and not excess(picture.used([spec.tenant], present) + size, terms.ceiling(spec.tenant))
+            and not excess(taken + size, terms.capacity[spec.tenant])
+            and not excess(picture.used([spec.tenant], present) + size, ceiling)
             and any(self._load[node] + size <= self._proven[node] for node in nodes)
         )
 
 
 def _is_held_up(crew: Crew) -> bool:
-    """Whether Kubernetes may be to blame: a pod has yet to end, or a disruption budget has refused."""
-    return crew.present > len(crew.staying) or any(worker.protected for worker in crew.staying.values())
+    """Whether Kubernetes may be to blame: a pod has yet to end."""
+    return crew.present.total() > len(crew.staying)
 
 
 def _complaint(rule: Rule, crew: Crew, since: float) -> str:
