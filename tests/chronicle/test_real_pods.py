@@ -2,14 +2,16 @@
 
 import csv
 import json
+from contextlib import closing
 from datetime import UTC
 
 import pytest
 
+from sublet.chronicle.archive import Archive
 from sublet.chronicle.inquiry import Inquiry
 from sublet.chronicle.model import Chronicle
 from sublet.chronicle.status import status_of
-from sublet.frame.messages import PlanReport, Standing
+from sublet.frame.messages import PlanReport, ReservationStatus, Standing
 from tests.chronicle.script import POLICY, START, at, run, worker
 from tests.command import sublet
 
@@ -138,3 +140,16 @@ def test_busy_is_the_number_that_the_scaler_gives_the_pools_status():
     chronicle.reporting = ["scaler", "ledger"]
 
     assert status_of(chronicle, START).pools[0].busy == 2
+
+
+def test_a_reservation_that_is_older_than_the_events_comes_from_the_scalers_report():
+    chronicle, short = Chronicle(), ReservationStatus({"cpu": 2000}, {"cpu": 1000}, "NodesShort", "It is so.")
+    chronicle.read(PlanReport(full=True, reservations={"a": short, "b": short}))
+    with closing(Archive()) as archive:
+        archive.add(reservation(5, 2, 2, tenant="b"))
+        heard = [
+            (each.event.tenant, each.event.in_force)
+            for each in archive.from_the_start(chronicle.roster, START)
+        ]
+
+    assert heard == [("a", {"cpu": 1}), ("b", {"cpu": 2})]

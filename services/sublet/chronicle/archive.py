@@ -2,16 +2,15 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from operator import attrgetter
 
 from sublet.chronicle.spool import Spool
 from sublet.contract.envelope import Envelope, decode, encode
-from sublet.contract.events import DeadLetter, Explained, TaskSubmitted, WorkerChanged
+from sublet.contract.events import DeadLetter, Event, Explained, Reservation, TaskSubmitted, WorkerChanged
 from sublet.contract.policy import key_of
-from sublet.frame.messages import Member
 from sublet.frame.resources import ONE
-from sublet.frame.roster import name_of, tenant_of
+from sublet.frame.roster import Roster, name_of, tenant_of
 
 
 class Archive:
@@ -42,14 +41,14 @@ class Archive:
     def __iter__(self) -> Iterator[Envelope]:
         return map(decode, self._spool.rows())
 
-    def from_the_start(self, members: Mapping[str, Member], now: float) -> Iterator[Envelope]:
-        """The events, after one for each worker that is older than all of them.
+    def from_the_start(self, roster: Roster, now: float) -> Iterator[Envelope]:
+        """The events, after one for each worker and each reservation that is older than all of them.
 
-        Such a worker is first heard of when it leaves, or else it is among the observer's `members`.
+        Such a worker is first heard of when it leaves, or else it is among the observer's members.
         """
-        unheard = {key: member for key, member in members.items() if member.is_worker}
+        unheard = {key: member for key, member in roster.members.items() if member.is_worker}
         present: set[str] = set()
-        elders = []
+        elders: list[Event] = [*self._older_reservations(roster)]
         for envelope in map(decode, self._spool.rows(WorkerChanged.name)):
             event = envelope.event
             assert isinstance(event, WorkerChanged)
@@ -62,6 +61,11 @@ class Archive:
             elders.append(_elder(key, name_of(member.pool), member.pod.node, requests))
         made_up = (Envelope("", "", min(self.start, now), elder) for elder in elders)
         return heapq.merge(made_up, self, key=attrgetter("time"))
+
+    def _older_reservations(self, roster: Roster) -> Iterator[Reservation]:
+        """The event is written only on a change, so the topic may have dropped the one that stands."""
+        heard = {getattr(decode(row).event, "tenant", "") for row in self._spool.rows(Reservation.name)}
+        return (status.as_event(name) for name, status in roster.reservations.items() if name not in heard)
 
     def close(self) -> None:
         self._spool.close()

@@ -10,12 +10,12 @@ from typing import Annotated, Literal
 
 from sublet.cluster.port import Deployment, Failure, Node, Placeholders, Pod, Rejection, Template
 from sublet.contract.envelope import Cause
-from sublet.contract.events import DemandNews
+from sublet.contract.events import DemandNews, Reservation
 from sublet.contract.policy import Policy
 from sublet.frame.balancing import BalancerReport, Census, Overload
 from sublet.frame.placing import Delay, Gang, ReserverReport, Site, site_of
 from sublet.frame.requests import Replies, Requests
-from sublet.frame.resources import Resources
+from sublet.frame.resources import Resources, quantities
 from sublet.frame.shapes import Peers, Shape
 from sublet.frame.tagged import Tagged
 from sublet.frame.warming import WarmerReport
@@ -289,6 +289,17 @@ class ReservationStatus:
     reason: str
     message: str
     overdue: Overdue | None = None
+
+    def as_event(self, tenant: str) -> Reservation:
+        explained = self.overdue or self
+        return Reservation(
+            tenant=tenant,
+            reserved=quantities(self.reserved),
+            in_force=quantities(self.in_force),
+            overdue_pool=self.overdue.pool.partition("/")[2] if self.overdue else None,
+            reason=explained.reason,
+            message=explained.message,
+        )
 
 
 @dataclass(slots=True)

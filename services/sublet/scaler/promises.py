@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from sublet.contract.envelope import Cause
-from sublet.contract.events import Reservation
 from sublet.frame.core import Emit, Remark
 from sublet.frame.messages import Overdue, ReservationStatus
-from sublet.frame.resources import quantities
-from sublet.frame.roster import Roster, name_of
+from sublet.frame.roster import Roster
 from sublet.frame.store import Store
 from sublet.scaler.parts import Pool, Tenant
 from sublet.scaler.reported import Reported
@@ -55,7 +53,7 @@ class Promises:
             before = self.statuses.rows.get(tenant.name)
             self.statuses.put(tenant.name, status)
             if before is None or _gist(before) != _gist(status):
-                yield _event(tenant.name, status)
+                yield Emit(status.as_event(tenant.name), Cause(f"policy:{tenant.name}"))
 
     def _promised_by(self, pool: Pool, room: Room) -> float | None:
         since = self.waits.since(pool)
@@ -76,16 +74,3 @@ class Promises:
 def _gist(status: ReservationStatus) -> object:
     overdue = status.overdue and (status.overdue.pool, status.overdue.reason)
     return status.reserved, status.in_force, status.reason, overdue
-
-
-def _event(tenant: str, status: ReservationStatus) -> Emit:
-    explained = status.overdue or status
-    event = Reservation(
-        tenant=tenant,
-        reserved=quantities(status.reserved),
-        in_force=quantities(status.in_force),
-        overdue_pool=name_of(status.overdue.pool) if status.overdue else None,
-        reason=explained.reason,
-        message=explained.message,
-    )
-    return Emit(event, Cause(f"policy:{tenant}"))
