@@ -136,11 +136,13 @@ class Preemptor:
         overdue = [worker for worker, served in standing.items() if served.deadline <= now.heard]
         self._due = min((s.deadline for s in standing.values() if s.deadline > now.heard), default=None)
         roster, waiting, evictions = self._roster, self._waiting_pods(overdue), []
+        notices: list[Emit] = []
         for worker in overdue:
             served = standing[worker]
             pods = waiting.get(roster.clearances.get(worker, ""), deque())
             if pods and tenant_of(pods[0].pool) != served.claimant:
                 served = replace(served, claim=replace(served.claim, pool=pods[0].pool))
+                notices.append(self._serve(worker, served, now))
             # A hold may be bare, and a worker that has had SIGTERM as its notice ends in any case.
             is_hold = served.claim.reason == "Hold" and worker in roster.clearances
             if pods or is_hold or served.claim.is_move or roster.departures[worker].reason == "Signalled":
@@ -148,7 +150,7 @@ class Preemptor:
                 evictions.append(self._eviction(worker, served, pods[0] if pods else None))
                 pods.rotate(-1)
         self._held_back = len(evictions) < len(overdue)
-        return evictions
+        return [*notices, *evictions]
 
     def _waiting_pods(self, victims: list[str]) -> dict[str, deque[Member]]:
         """By each pool for which one of these is cleared, its gated pods."""

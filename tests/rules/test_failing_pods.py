@@ -4,11 +4,12 @@ import pytest
 
 from sublet.cluster.port import Failure
 from sublet.contract.events import Eviction, Notice, Reservation, TaskStarted, WorkerChanged
+from sublet.scaler.health import READY_FOR_S
 from sublet.scaler.triage import PATIENCE_S
 from tests.overheard import Stored
 from tests.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, only_for
 from tests.rules.test_jobs import BIG, Tiers, task
-from tests.scenario import GRACE, KILL_AFTER, POD_START, hosts, pool, tenant
+from tests.scenario import GRACE, KILL_AFTER, POD_START, Scenario, hosts, pool, tenant
 
 BAD_IMAGE = Failure("ImagePullBackOff", 'Back-off pulling image "wrokr"')
 FAILURES = [
@@ -230,3 +231,21 @@ def test_a_gang_with_a_bad_image_evicts_only_once():
     grid.cluster.start_failure = only_for("b", BAD_IMAGE)
     assert len(grid.place("b", count=4).run(until=HOUR).evictions) == 4
     assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", BAD_IMAGE.reason)
+
+
+def test_a_pool_that_failed_on_several_nodes_uses_them_all_once_it_is_mended():
+    grid = Scenario(tenant("b", reserved=6), nodes=hosts(3, size=2))
+    grid.cluster.scheduling_failure = only_for("b", "0/3 nodes are available: 3 node(s) had no volume slot.")
+    grid.submit("b", 6).run(until=100)
+    grid.cluster.scheduling_failure = lambda pod: None
+    first, *_, last = grid.run(until=HOUR).starts("b")
+    assert grid.workers == {"b": 6}
+    assert last <= first + READY_FOR_S + POD_START
+
+
+def test_a_pool_that_avoids_a_node_says_so():
+    grid = Stored(tenant("b", reserved=4), nodes=hosts(2, size=2))
+    grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.node == "n2" else None
+    grid.submit("b", 2).run(until=100).submit("b").run(until=200)
+    assert grid.verdict("Pool", "b", "Satisfied") == ("False", "NodeAvoided")
+    assert "avoids node n2" in grid.condition("Pool", "b", "Satisfied")["message"]

@@ -113,3 +113,22 @@ def test_someone_else_may_end_a_noticed_worker_just_as_the_scaler_starts_over():
 
     assert grid.events(ReplicaChange, tenant="a")[-1].reason == "WorkerLost"
     assert grid.workers == {"a": 0, "b": 1}
+
+
+def test_a_notice_that_passes_to_another_claimant_at_the_last_moment_is_served_again():
+    grid = Scenario(tenant("a"), tenant("b", reserved=2), tenant("c", reserved=1), capacity=3)
+    grid.submit("a", 3).run(until=100).submit("b", 2).submit("c").run(until=1000)
+    claimants = {notice.worker: notice.claimant for notice in grid.served}
+    assert {eviction.worker: eviction.claimant for eviction in grid.evictions} == claimants
+    assert len(grid.served) > len(claimants) == 3
+
+
+def test_an_evicted_worker_stays_evicted_when_the_api_servers_clock_is_ahead(monkeypatch):
+    grid = Scenario(tenant("a"), tenant("b", reserved=1), capacity=1)
+    terminate = grid.cluster._terminate
+    monkeypatch.setattr(grid.cluster, "_terminate", lambda key, grace_s: terminate(key, grace_s + 3))
+    grid.cluster.linger = lambda pod: 20
+    grid.applications.unsaid.add(TaskFinished)
+    grid.submit("a").run(until=100).submit("b").run(until=1000)
+    assert (len(grid.served), len(grid.evictions)) == (1, 1)
+    assert not grid.events(ReplicaChange, reason="Kept")

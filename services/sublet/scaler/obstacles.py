@@ -27,6 +27,12 @@ def obstacle(pool: Pool, roster: Roster, survey: Survey, triage: Triage, *, unpl
         reason = "Released"
     elif trouble := _trouble(pool, triage) or (unplaced and _slow_victim(pool, roster, survey)):
         return Remark(trouble.reason, f"Pool {pool.key}: {trouble.message}")
+    elif (unplaced or pool.needed > pool.replicas >= pool.reach.ceiling) and (
+        nodes := survey.shunned_by(pool)
+    ):
+        node = min(nodes, key=nodes.__getitem__)
+        message = f"it avoids node {node} until {format_time(nodes[node])}, since a pod could not run there."
+        return Remark("NodeAvoided", f"Pool {pool.key}: {message}")
     elif pool.needed > pool.replicas and not pool.reach.suited:
         reason = "NoNode"
     elif survey.terrain.fits_nowhere(pool):

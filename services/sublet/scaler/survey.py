@@ -4,6 +4,7 @@ from collections.abc import Mapping, MutableMapping
 from dataclasses import replace
 from functools import reduce
 
+from sublet.contract.events import CLOCK_SKEW_S
 from sublet.contract.policy import Grid
 from sublet.frame.messages import ANY_NODE, Activity, Departure, Member, Seat, Setback
 from sublet.frame.placing import site_of
@@ -180,7 +181,8 @@ class Survey:
         if (killed_at := worker.killed_at) is None or worker.stage == "stuck":
             return
         room, departure, claim = self.room, worker.departure, worker.claim
-        left_s = killed_at - time - room.kill_after_s - 1
+        # The API server dates an eviction, and its clock may be ahead of this one.
+        left_s = killed_at - time - room.kill_after_s - (CLOCK_SKEW_S if worker.stage == "evicted" else 1)
         # In such a pool the signal is the notice, and there is no taking it back.
         signalled = worker.pool.spec.drains_on_sigterm and claim is not None and left_s <= claim.grace_s
         if departure is None or worker.stage != "leaving":
@@ -264,6 +266,15 @@ class Survey:
         if worker.node is not None and worker.node.name in worker.pool.reach.suited:
             self._shunned_until[worker.pool.key, worker.node.name] = time + SHUN_FOR_S
             self.terrain.shun(worker.pool.key, worker.node.name)
+
+    def stop_shunning(self, pool: Pool) -> None:
+        for key, node in [each for each in self._shunned_until if each[0] == pool.key]:
+            del self._shunned_until[key, node]
+            self.terrain.shun(key, node, False)
+
+    def shunned_by(self, pool: Pool) -> dict[str, float]:
+        """The nodes that it avoids, each until when."""
+        return {node: until for (key, node), until in self._shunned_until.items() if key == pool.key}
 
     def _add(self, worker: Worker) -> None:
         self.workers[worker.key] = worker

@@ -29,6 +29,8 @@ class Triage:
         self._health: dict[str, Health] = {}
         self._pods_allowed: dict[str, tuple[int, float | None]] = {}
         """By pool whose pods are refused, how many it can have, and since when it has had fewer."""
+        self._failed_on: dict[str, set[str]] = {}
+        """By pool with no sound pod, the nodes on which its pods have failed."""
         self._due: dict[str, float] = {}
 
     @property
@@ -88,7 +90,7 @@ class Triage:
     def start_over(self) -> None:
         """The pools have been laid out anew."""
         pools = self._roster.policy.pool_keyed
-        for table in (self._health, self._records, self._pods_allowed):
+        for table in (self._health, self._records, self._pods_allowed, self._failed_on):
             for key in table.keys() - pools.keys():
                 del table[key]
         self._due = dict.fromkeys(pools, -math.inf)
@@ -101,6 +103,7 @@ class Triage:
             if pool.spec.template_ref and health.is_failing and not (pool.open_tasks or health.starts):
                 health.forget_failures()
             times.append(health.judge(deadline_s, heard, time))
+            self._clear_nodes_of_blame(survey, pool)
             if not pool.paused:
                 times += self._replace_failed(survey, pool, heard, time)
             times += self._limit(survey, pool, heard, time)
@@ -126,6 +129,17 @@ class Triage:
             else:
                 # Its node has changed since it was chosen, which is no fault of the template.
                 survey.room.send_off(worker, "Unschedulable", time)
+
+    def _clear_nodes_of_blame(self, survey: Survey, pool: Pool) -> None:
+        """Pods that failed on several nodes and ran on none had a fault of their own, which is now mended."""
+        health = self.health_of(pool.key)
+        if health.has_sound_pod:
+            if len(self._failed_on.pop(pool.key, ())) > 1:
+                survey.stop_shunning(pool)
+            return
+        for key in health.failed():
+            if (worker := survey.workers.get(key)) and worker.node:
+                self._failed_on.setdefault(pool.key, set()).add(worker.node.name)
 
     def _replace_failed(self, survey: Survey, pool: Pool, heard: float, time: float) -> Iterable[float]:
         """A failing pool keeps one failed pod. Any other makes way, as does one of an older template."""
