@@ -7,6 +7,7 @@ from sublet.audit import Auditor, Leeway
 from sublet.audit.picture import granted
 from sublet.audit.terms import exact, excess
 from sublet.contract.policy import key_of
+from sublet.scaler.health import READY_FOR_S
 
 
 def size(pool):
@@ -37,6 +38,8 @@ class Referee:
         self.workers, self.submitted, self.open, self.ended = {}, {}, defaultdict(set), set()
         self.ready, self.draining, self.chosen, self.idle_since = set(), set(), set(), {}
         self.seen = Counter()
+        self.proven_at = {}
+        """By pool, when its first pod took a task, or had been Ready for long enough."""
         self.owed_since, self.arrived, self.blocked_since = defaultdict(deque), Counter(), {}
         self.time = world.workload.start
 
@@ -118,6 +121,13 @@ class Referee:
         if self.tenants[event.tenant].queue == "sublet":
             self.open[event.pool].add(event.task)
 
+    def on_task_started(self, event):
+        if worker := self.workers.get(event.worker):
+            self.prove(worker.pool.name, self.time)
+
+    def prove(self, pool, time):
+        self.proven_at[pool] = min(time, self.proven_at.get(pool, math.inf))
+
     def on_task_finished(self, event):
         self.idle_since[event.worker] = self.time
         if event.outcome != "evicted":
@@ -146,6 +156,7 @@ class Referee:
         (self.draining.add if event.reason == "Draining" else self.draining.discard)(name)
         if event.state == "ready" and name not in self.ready:
             self.ready.add(name)
+            self.prove(pool.name, self.time + READY_FOR_S)
             self.idle_since[name] = self.time
 
     def on_replica_change(self, event):
@@ -166,12 +177,17 @@ class Referee:
 
     def on_eviction(self, event):
         worker = self.workers[event.worker]
-        assert not worker.notice or self.time == worker.notice.deadline.timestamp(), "rule 6: not when due"
+        due = worker.notice.deadline.timestamp() if worker.notice else self.time
+        assert self.time == due or due < self.time <= self.trial_ends(event), "rule 6: not when due"
         assert self.borrows(event.tenant), "rule 7: a reserved worker was evicted"
         if self.informed:
             assert sorted(event.tasks) == sorted(worker.tasks), "the eviction names other tasks"
             self.check_needed(event)
         self.chosen.add(worker)
+
+    def trial_ends(self, eviction):
+        """Only one victim goes for a template until its first pod has run."""
+        return self.proven_at.get(eviction.claimant_pool, math.inf)
 
     def drain(self, workers):
         """How many of them are being given up."""
@@ -209,9 +225,10 @@ class Referee:
             self.arrived.clear()
             self.time = time
 
-    def patience_s(self, pool):
-        """Admission is what is timed, so a pod's start is not in this."""
-        return self.grace(pool.spec.tenant) + self.grid.kill_after
+    def promised_by(self, pool, since):
+        """Admission is what is timed, so a pod's start is not in this, unless that pod is a trial."""
+        trial_ends = self.proven_at.get(pool.name, math.inf if self.of(pool=pool) else -math.inf)
+        return max(since + self.grace(pool.spec.tenant), trial_ends) + self.grid.kill_after
 
     def check_claims_are_met(self, pool, owed, until):
         """On one node every claim can fit. A worker ends the oldest wait; demand that falls, the newest."""
@@ -223,7 +240,7 @@ class Referee:
         since.extend([self.time] * (owed - len(since)))
         if since:
             self.seen["claim"] += 1
-            assert until - since[0] <= self.patience_s(pool), (
+            assert until <= self.promised_by(pool, since[0]), (
                 f"rule 6: {pool.name} has waited since {since[0]}"
             )
 
@@ -237,7 +254,7 @@ class Referee:
         if owed and not rivals and any(self.has_room(pool, self.unborrowed(node)) for node in self.nodes):
             self.seen["claim"] += 1
             since = self.blocked_since.setdefault(pool.name, self.time)
-            assert until - since <= self.patience_s(pool), f"rule 6: {pool.name} has waited since {since}"
+            assert until <= self.promised_by(pool, since), f"rule 6: {pool.name} has waited since {since}"
         else:
             self.blocked_since.pop(pool.name, None)
 

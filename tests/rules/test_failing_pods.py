@@ -249,3 +249,13 @@ def test_a_pool_that_avoids_a_node_says_so():
     grid.submit("b", 2).run(until=100).submit("b").run(until=200)
     assert grid.verdict("Pool", "b", "Satisfied") == ("False", "NodeAvoided")
     assert "avoids node n2" in grid.condition("Pool", "b", "Satisfied")["message"]
+
+
+@pytest.mark.parametrize(("later_s", "linger_s"), [(0, 0), (2, 0), (2, 10), (60, 0)])
+@pytest.mark.parametrize("broken", ["b", "c"])
+def test_a_pool_that_cannot_run_does_not_take_the_room_that_is_freed_for_another(broken, later_s, linger_s):
+    grid = Scenario(tenant("a"), tenant("b", reserved=3), tenant("c", reserved=3), capacity=6)
+    grid.cluster.start_failure, grid.cluster.linger = only_for(broken, BAD_IMAGE), lambda pod: linger_s
+    grid.submit("a", 6).run(until=100).submit("b", 3).run(until=100 + later_s).submit("c", 3).run(until=1000)
+    assert grid.workers == {"a": 2, "b": 3, "c": 3, broken: 1}
+    assert len(grid.evictions) == 3 + 1

@@ -1,7 +1,8 @@
 """What becomes of a notice between its serving and its deadline."""
 
-from sublet.cluster.port import Evict
+from sublet.cluster.port import Evict, Failure
 from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskFinished
+from tests.rules.lent import only_for
 from tests.scenario import GRACE, LONG, POD_START, Scenario, tenant
 
 
@@ -116,11 +117,12 @@ def test_someone_else_may_end_a_noticed_worker_just_as_the_scaler_starts_over():
 
 
 def test_a_notice_that_passes_to_another_claimant_at_the_last_moment_is_served_again():
-    grid = Scenario(tenant("a"), tenant("b", reserved=2), tenant("c", reserved=1), capacity=3)
-    grid.submit("a", 3).run(until=100).submit("b", 2).submit("c").run(until=1000)
+    grid = Scenario(tenant("a"), tenant("b", reserved=2), tenant("c", reserved=2), capacity=4)
+    grid.cluster.start_failure = only_for("b", Failure("ImagePullBackOff", "Back-off pulling image"))
+    grid.submit("a", 4).run(until=100).submit("b", 2).submit("c", 2).run(until=1000)
     claimants = {notice.worker: notice.claimant for notice in grid.served}
-    assert {eviction.worker: eviction.claimant for eviction in grid.evictions} == claimants
-    assert len(grid.served) > len(claimants) == 3
+    assert [each.claimant for each in grid.evictions] == [claimants[each.worker] for each in grid.evictions]
+    assert len(grid.served) > len(claimants)
 
 
 def test_an_evicted_worker_stays_evicted_when_the_api_servers_clock_is_ahead(monkeypatch):

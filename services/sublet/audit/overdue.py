@@ -22,14 +22,19 @@ class Overdue:
 
     def on_ready(self, tenant: str) -> None:
         """The wait for its next worker may have begun later than that for this one."""
-        for crew in self._picture.crews_of(tenant):
-            self._since.pop(crew, None)
+        for crew in self._since.keys() & self._picture.crews_of(tenant):
+            self._since[crew] = self._picture.time
 
     def until(self, time: float) -> Iterator[Charge]:
         """Nothing has changed between the picture's time and this."""
         picture, terms = self._picture, self._picture.terms
         crews = (picture.crews[pool.key] for pool in terms.policy.pools)
-        self._since = {crew: self._since.get(crew, picture.time) for crew in crews if self._is_untold(crew)}
+        untold = [crew for crew in crews if self._is_untold(crew)]
+        # A pool that begins to wait may take over the reserved room that its tenant's others waited for.
+        changed = {crew.pool.spec.tenant for crew in self._since.keys() ^ set(untold)}
+        self._since = {
+            crew: picture.time if crew.pool.spec.tenant in changed else self._since[crew] for crew in untold
+        }
         for crew, since in self._since.items():
             tenant = crew.pool.spec.tenant
             grid = terms.policy.grid_of[tenant].spec

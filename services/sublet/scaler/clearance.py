@@ -93,7 +93,7 @@ class Clearance:
         shape = self._roster.shapes.get(pool.key)
         is_refused = self._triage.refusal_of(pool.key) or (shape and shape.failure)
         # A probe would take the quota that a seat's Job waits for.
-        competes = pool.spec.template_ref is not None and self._empty_seats(pool) > 0
+        competes = pool.spec.template_ref is not None and self._triage.empty_seats(pool) > 0
         return bool(is_refused) and wanted(pool) > pool.pod_limit and not competes
 
     def _can_use(self, key: str, *, trial: bool) -> int:
@@ -101,13 +101,10 @@ class Clearance:
         pool, health = self._survey.pools.get(key), self._triage.health_of(key)
         if pool is None or health.is_failing or self._roster.shape_of(key).failure:
             return 0
-        pods = len(health.gated) - (0 if pool.spec.template_ref else self._empty_seats(pool))
-        if trial and not health.record.proven:
-            pods = min(pods, 1 - len(health.starts) - self._empty_seats(pool))
+        pods = len(health.gated) - (0 if pool.spec.template_ref else self._triage.empty_seats(pool))
+        if trial:
+            pods = min(pods, self._triage.seats_to_try(pool))
         return max(0, pods)
-
-    def _empty_seats(self, pool: Pool) -> int:
-        return sum(each.is_replica and each.key not in self._roster.members for each in pool.unbound.values())
 
     def _claimant_of(self, worker: Worker, claims: Counter[str]) -> str | None:
         if worker.claim is not None and claims[worker.claim.pool]:

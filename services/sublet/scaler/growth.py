@@ -39,10 +39,10 @@ class Growth:
             )
         )
 
-    def hasten(self, *, thorough: bool) -> int:
+    def hasten(self, *, thorough: bool, may_go_on: Callable[[], bool] = lambda: True) -> int:
         """Bring bookings forward to room that has turned up since. Return how many now have a seat."""
         replicas = self._pool.replicas
-        while self._bookings and any(map(self._move, self._movable(thorough))):
+        while self._bookings and may_go_on() and any(map(self._move, self._movable(thorough))):
             pass
         return self._pool.replicas - replicas
 

@@ -18,8 +18,16 @@ from sublet.scaler.sizes import fits
 class Plan:
     """`stirred` are the workers that have just fallen idle, or gone from one task to the next."""
 
-    def __init__(self, room: Room, give_seat: GiveSeat, stirred: Sequence[Worker], time: float) -> None:
+    def __init__(
+        self,
+        room: Room,
+        give_seat: GiveSeat,
+        seats_to_try: Callable[[Pool], int],
+        stirred: Sequence[Worker],
+        time: float,
+    ) -> None:
         self._room, self._give_seat, self._stirred, self._time = room, give_seat, stirred, time
+        self._seats_to_try = seats_to_try
         self._claims: Counter[Pool] = Counter()
         self.donors = Donors(room, time)
         self.unborrowed: list[Worker] = []
@@ -105,6 +113,9 @@ class Plan:
         )
         for pool in waiting:
             self._hasten_claims(pool, thorough=bool(self._stirred))
+        # What the others have left, a pool on trial may have after all.
+        for pool in [pool for pool in waiting[:-1] if pool.claims and not self._seats_to_try(pool)]:
+            self._hasten_claims(pool, thorough=bool(self._stirred))
         if waiting and all(len(pool.claims) == self._claims[pool] for pool in waiting):
             drop_unneeded(self._room, self._time, notices=True)
             self._substitute(Right.RESERVATION)
@@ -119,7 +130,19 @@ class Plan:
             drop_unneeded(self._room, self._time, notices=True)
 
     def _hasten_claims(self, pool: Pool, *, thorough: bool) -> None:
-        self._claims[pool] -= self._growth(pool, Right.RESERVATION).hasten(thorough=thorough)
+        growth = self._growth(pool, Right.RESERVATION)
+        self._claims[pool] -= growth.hasten(thorough=thorough, may_go_on=lambda: not self._gives_way(pool))
+
+    def _gives_way(self, pool: Pool) -> bool:
+        """If a pool that may not run took the room freed for another, more would be evicted for that one."""
+        if self._seats_to_try(pool):
+            return False
+        room, soon = self._room, self._time + self._room.kill_after_s
+        rivals = (
+            *room.gangs,
+            *(each for each in room.agenda.pools if each.claims and self._seats_to_try(each)),
+        )
+        return any(rival.claims and rival.claims[0].due <= soon for rival in rivals)
 
     def _serve_shares(self) -> None:
         room = self._room

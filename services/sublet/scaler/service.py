@@ -209,7 +209,9 @@ class Scaler:
         survey.terrain.measure_capacity()
         placer.admit(now.time)
         shares.update(now.time)
-        plan = Plan(room, partial(self._give_seat, survey, now.time), stirred, now.time)
+        plan = Plan(
+            room, partial(self._give_seat, survey, now.time), self._triage.seats_to_try, stirred, now.time
+        )
         cooling.move(plan.donors, now.time, informed=self._knows_moves)
         plan.make(placer.serve)
         freed = placer.settle(plan.donors, {pool: plan.lacking(pool) for pool in plan.unplaced})

@@ -54,6 +54,15 @@ class Triage:
     def is_troubled(self, pool: Pool) -> bool:
         return pool.pod_limit < UNLIMITED or bool(self.refusal_of(pool.key) or self.failure_of(pool.key))
 
+    def seats_to_try(self, pool: Pool) -> int:
+        """How many more of its pods may take room for which others have lost their work."""
+        if (health := self.health_of(pool.key)).is_failing:
+            return 0
+        return UNLIMITED if health.record.proven else max(0, 1 - len(health.starts) - self.empty_seats(pool))
+
+    def empty_seats(self, pool: Pool) -> int:
+        return sum(each.is_replica and each.key not in self._roster.members for each in pool.unbound.values())
+
     def see(self, changes: Changes, awaiting: Container[str], time: float) -> bool:
         """Return whether this calls for a plan. A gated pod does only in a pool that is `awaiting` some."""
         roster, keys = self._roster, dict.fromkeys(changes.members)
