@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterable, MutableMapping
 from dataclasses import replace
 
-from sublet.cluster.port import Deployment, Failure
+from sublet.cluster.port import Deployment, Failure, Template
 from sublet.cluster.port.sights import PROGRESS_DEADLINE_S
 from sublet.frame.messages import Target
 from sublet.frame.resources import UNLIMITED
@@ -49,7 +49,10 @@ class Triage:
         """Why a pod of the pool cannot run."""
         health, shape = self.health_of(pool), self._roster.shapes.get(pool)
         latest = next((start.failure for start in health.starts.values() if start.failure), None)
-        return (shape and shape.failure) or latest or (health.record.failure if health.is_failing else None)
+        # One Job that has failed may only have had a bad task.
+        is_sure = len(health.record.failed) > isinstance(self._roster.targets.get(pool), Template)
+        remembered = health.record.failure if health.is_failing and is_sure else None
+        return (shape and shape.failure) or latest or remembered
 
     def is_troubled(self, pool: Pool) -> bool:
         return pool.pod_limit < UNLIMITED or bool(self.refusal_of(pool.key) or self.failure_of(pool.key))
