@@ -17,6 +17,7 @@ from itertools import count
 from pydantic.alias_generators import to_camel
 
 from loadtest.support.documents import document
+from loadtest.support.stores import SavedRows
 from sublet.cluster.constraints import TOKEN, Taint
 from sublet.cluster.port import Deployment, Node
 from sublet.cluster.simulated import SimulatedCluster
@@ -33,7 +34,9 @@ from sublet.contract.events import (
     WorkerChanged,
 )
 from sublet.contract.policy import Policy
+from sublet.frame.core import Recap, Shard
 from sublet.frame.resources import thousandths
+from sublet.scaler.service import Scaler
 from sublet.simulation.engine import Engine
 
 POD_START, IDLE_AFTER, GRACE, KILL_AFTER = 5, 60, 180, 30
@@ -96,6 +99,8 @@ class Scenario:
             requests = thousandths({"pods": 1} | each.spec.worker.requests)
             self.cluster.put_deployment(Deployment("default", each.name, 0, requests), 0)
         self.engine = Engine(self._policy, self.cluster, 0)
+        self._saved = SavedRows()
+        self.engine.cores["scaler"] = Scaler(self._saved.reopen(), Shard())
         self.applications = Applications(self.engine, self._pool_named)
         self.log = []
         self.engine.listeners += [self.log.append, self.applications.hear]
@@ -139,6 +144,13 @@ class Scenario:
                 pending.pop()(envelope.event)
 
         self.engine.listeners.append(listen)
+
+    def restart_scaler(self):
+        self._saved.save()
+        self.engine.cores["scaler"] = Scaler(self._saved.reopen(), Shard())
+        for inbox in self.engine.inboxes.values():
+            inbox.append(Recap())
+        return self
 
     def change_policy(self, *tenants, **grid):
         self._grid |= grid

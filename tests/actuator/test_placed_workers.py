@@ -24,11 +24,12 @@ POD = Pod("default", "w", "1", {}, deployment="a", node="n1", ready=True, seat="
 DISPLACED = Departure("displaced", 100, 310, Claim("b/b", 100, GRACE, Cause("1"), "Hold"))
 
 
-def calls_for(departure, pod=POD, heard=100, **spec):
+def calls_for(departure, pod=POD, heard=100, cleared=True, **spec):
     actuator, rules = Actuator(ForgetfulStore(), Shard()), policy(tenant("a", pool(**spec)), tenant("b"))
     targets, members = {"a/a": Deployment("default", "a", 1, {})}, {"a/w": Member("a/a", pod)}
     actuator.step([ClusterReport(True, rules, targets=targets, members=members)], Now(99, 99))
-    outputs = actuator.step([PlanReport(departures={"a/w": departure})], Now(100, heard))
+    plan = PlanReport(departures={"a/w": departure}, clearances={"a/w": "b/b"} if cleared else {})
+    outputs = actuator.step([plan], Now(100, heard))
     return [each for each in outputs if isinstance(each, Drain | Evict | PostEvent)]
 
 
@@ -41,6 +42,11 @@ def test_a_displaced_worker_is_told_why_and_is_drained():
 
 def test_a_displaced_worker_that_drains_on_sigterm_has_its_whole_notice_to_exit():
     assert calls_for(DISPLACED, drains_on_sigterm=True)[-1] == Evict("default", "w", "1", GRACE + KILL_AFTER)
+
+
+def test_it_is_not_signalled_until_the_hold_has_a_pod():
+    calls = calls_for(DISPLACED, cleared=False, drains_on_sigterm=True)
+    assert not any(isinstance(each, Evict) for each in calls)
 
 
 def test_only_a_dedicated_worker_goes_before_the_latest_events_are_read():

@@ -1,15 +1,16 @@
 """A pod that is not made, or that cannot run, costs its neighbours one worker's room at most."""
 
+from dataclasses import replace
+
 import pytest
 
 from sublet.cluster.port import Failure
 from sublet.contract.events import Eviction, Notice, Reservation, TaskStarted, WorkerChanged
-from sublet.scaler.health import READY_FOR_S
-from sublet.scaler.triage import PATIENCE_S
+from sublet.scaler.health import PATIENCE_S, READY_FOR_S
 from tests.overheard import Stored
 from tests.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, only_for
 from tests.rules.test_jobs import BIG, Tiers, task
-from tests.scenario import GRACE, KILL_AFTER, POD_START, Scenario, hosts, pool, tenant
+from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, hosts, pool, tenant
 
 BAD_IMAGE = Failure("ImagePullBackOff", 'Back-off pulling image "wrokr"')
 FAILURES = [
@@ -259,3 +260,61 @@ def test_a_pool_that_cannot_run_does_not_take_the_room_that_is_freed_for_another
     grid.submit("a", 6).run(until=100).submit("b", 3).run(until=100 + later_s).submit("c", 3).run(until=1000)
     assert grid.workers == {"a": 2, "b": 3, "c": 3, broken: 1}
     assert len(grid.evictions) == 3 + 1
+
+
+def test_a_failing_gang_keeps_one_pod_and_the_rest_is_lent():
+    grid = all_lent()
+    grid.cluster.start_failure = only_for("b", BAD_IMAGE)
+    assert grid.place("b", count=4).run(until=HOUR).workers == {"a": 11, "b": 1}
+    assert len(grid.served) == len(grid.withdrawn) + 4
+    assert grid.verdict("Tenant", "b", "PromiseKept") == ("False", "PodFailed")
+    grid.cluster.start_failure = lambda pod: None
+    assert len(grid.run(until=2 * HOUR).placed("b:1")) == 1
+
+
+def broken_since_it_ran(*, workers):
+    grid = all_lent().submit("b", seconds=LONG if workers else 10).run(until=1000)
+    grid.cluster.start_failure = only_for("b", FAILURES[1])
+    return grid
+
+
+@pytest.mark.xfail(strict=True, reason="A trial of a template that has run would add to every wait.")
+def test_a_template_that_has_broken_since_it_ran_costs_one_worker():
+    assert len(broken_since_it_ran(workers=0).submit("b", 6).run(until=HOUR).evictions) == 1 + 1
+
+
+def test_once_it_has_failed_a_template_that_ran_before_has_a_trial():
+    grid = broken_since_it_ran(workers=1).submit("b", 5).run(until=1500)
+    grid.applications.cancel("b", 5)
+    before = len(grid.run(until=HOUR).evictions)
+    assert len(grid.submit("b", 5).run(until=2 * HOUR).evictions) == before + 1
+
+
+def test_a_pod_that_is_ready_for_a_moment_and_then_never_again_fails_at_the_deadline():
+    grid = all_lent()
+    grid.applications.unsaid = {TaskStarted}
+    grid.submit("b").run(until=DEADLINE + POD_START + 1)
+    [pod] = grid.pods("b")
+    grid.cluster.becomes_ready = lambda pod: pod.deployment != "b"
+    grid.cluster._store.put_pod(f"default/{pod.name}", replace(pod, ready=False))
+    assert grid.run(until=HOUR).verdict("Pool", "b", "PodsHealthy") == ("False", "ProgressDeadlineExceeded")
+
+
+def test_jobs_that_all_crash_at_once_are_failing_though_their_template_has_run():
+    grid = Tiers(
+        task("first", 10, kind="big"), *(task(str(n), at=100, kind="big") for n in range(3)), pools=[BIG]
+    )
+    grid.run(99).cluster.start_failure = lambda pod: FAILURES[3]
+    assert any(remark.reason == "PodFailed" for remark in grid.run(200).engine.remarks)
+
+
+@pytest.mark.parametrize("cause", ["quota", "image", "secret since it ran"])
+def test_a_restart_of_the_scaler_serves_no_new_notice_for_a_pool_that_is_limited(cause):
+    grid = broken_since_it_ran(workers=1) if cause == "secret since it ran" else all_lent()
+    if cause == "quota":
+        quota_of(grid, 2)
+    elif cause == "image":
+        grid.cluster.start_failure = only_for("b", BAD_IMAGE)
+    before = len(grid.submit("b", 5).run(until=2000).served), grid.workers
+    assert (len(grid.restart_scaler().run(until=HOUR).served), grid.workers) == before
+    assert grid.verdict("Tenant", "b", "PromiseKept")[0] == "False"

@@ -34,6 +34,11 @@ def test_a_raised_reservation_takes_nothing_from_those_that_stand_and_says_how_m
     assert dict(grid.told("Tenant", "b"))["NotCovered"].startswith("Of its 500 cpu, 8 is in force.")
 
 
+def test_a_restart_of_the_scaler_does_not_let_a_raise_stand():
+    grid = reserve(both_full(), "b", 500).run(until=200).restart_scaler().run(until=HOUR)
+    assert (in_force(grid), grid.served) == ({"a": 8, "b": 8}, [])
+
+
 def test_it_is_covered_as_nodes_come_and_as_others_lower_theirs():
     grid = reserve(both_full(), "b", 14).run(until=200)
     grid.cluster.put_node(node("more", 4))

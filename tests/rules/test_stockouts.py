@@ -4,8 +4,10 @@ from sublet.contract.events import Eviction, Reservation, TaskStarted, TaskSubmi
 from sublet.files.cluster import ClusterFile
 from sublet.files.workload import Workload, WorkloadTask
 from sublet.scaler.stockout import NODE_WITHIN_S
+from sublet.simulation.nodes import NodeAutoscaler
 from sublet.simulation.simulate import Conditions, simulate
-from tests.scenario import GRACE, policy, pool, tenant
+from tests.rules.lent import HOUR, only_for
+from tests.scenario import GRACE, Scenario, node, policy, pool, tenant
 
 CLAIMED_AT = 300
 
@@ -48,3 +50,16 @@ def test_its_victims_free_a_place_where_it_fits_and_the_borrowers_pending_pods_d
 
 def test_a_node_that_comes_costs_nobody_any_work():
     assert not of(play(most_nodes=3), Eviction, "b")
+
+
+def test_a_pod_that_no_node_would_take_does_not_keep_the_grid_from_growing_for_others():
+    tenants = tenant("a", reserved=2), tenant("b", reserved=4), tenant("c", reserved=20)
+    grid = Scenario(*tenants, capacity=40, elastic=True, nodes=[node("first", 4)])
+    group = {"name": "n", "min": 0, "max": 10, "startup": "1m", "allocatable": {"cpu": 4}}
+    grid.engine.nodes = NodeAutoscaler(
+        grid.cluster, ClusterFile.model_validate({"nodeGroups": [group]}).node_groups, 0
+    )
+    grid.cluster.scheduling_failure = only_for("b", "pod has unbound immediate PersistentVolumeClaims")
+    grid.submit("a", 8).run(until=100).submit("b").run(until=2000).submit("c", 16).run(until=2 * HOUR)
+    assert grid.workers == {"a": 8, "b": 0, "c": 16}
+    assert len(grid.evictions) <= 1

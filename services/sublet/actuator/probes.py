@@ -49,6 +49,7 @@ class Probes:
             self._made[pool].pop(job, None)
             self._pods[pool].pop(job, None)
             self._calls.settle(job)
+            del self._pool_of[job]
 
     def attend(self, now: Now) -> list[Output]:
         due = [self._pool_of[job] for job in self._calls.due(now.heard)]

@@ -7,5 +7,8 @@ QUOTED_CHARACTERS = 600
 
 
 def quote(failure: Failure) -> str:
-    message = " ".join(failure.message.split())[:QUOTED_CHARACTERS].removesuffix(".")
+    message, half = " ".join(failure.message.split()).removesuffix("."), QUOTED_CHARACTERS // 2
+    if len(message) > QUOTED_CHARACTERS:
+        # It may end with the last lines of a container's output.
+        message = f"{message[:half]} ... {message[-half:]}"
     return f"{failure.reason}: {message}." if message else f"{failure.reason}."

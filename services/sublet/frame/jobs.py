@@ -5,7 +5,8 @@ import zlib
 
 from sublet.contract.policy import Pool
 
-_SEAT = re.compile(r"-[0-9a-f]+-\d+(-w\d+)?")
+_SEAT = re.compile(r"-[0-9a-f]{11}-\d+(-w\d+)?")
+"""What a seat adds to the name: a time in milliseconds, a counter and, in a gang, an index."""
 
 
 def job_name(pool: Pool, seat: str) -> str:

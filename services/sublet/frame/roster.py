@@ -14,7 +14,7 @@ from sublet.cluster.constraints import (
     meets_terms,
     selects,
 )
-from sublet.cluster.port import Deployment, Node, Placeholders, Pod, Rejection
+from sublet.cluster.port import Deployment, Failure, Node, Placeholders, Pod, Rejection
 from sublet.contract.policy import Grid, Policy, Pool, key_of
 from sublet.frame.balancing import BalancerReport, Heat, Move
 from sublet.frame.messages import (
@@ -196,6 +196,10 @@ class Roster:
             return shape
         target = self.targets.get(pool)
         return Shape(target.requests, target.constraints) if target else Shape({"pods": ONE})
+
+    def refusal_of(self, pool: str) -> Failure | None:
+        """Why Kubernetes will not create one of its pods."""
+        return target.failure if (target := self.targets.get(pool)) else None
 
     def pins(self, key: str, seat: Seat) -> bool:
         """Whether a seat's pod must run on the seat's node, even if its volumes or other pods have a say."""

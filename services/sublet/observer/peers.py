@@ -20,7 +20,7 @@ class PeerCounter:
         self._examples: dict[str, list[Pod]] = {}
         self._subjects: dict[str, Pod] = {}
         """By pool, the pod for which the counts were made."""
-        self._choosy: dict[str, Pod] = {}
+        self._constrained: dict[str, Pod] = {}
         """Those of them that have rules or host ports of their own."""
         self._counts: dict[str, defaultdict[TopologyRule, Counter[str]]] = {}
         self._changed: dict[str, None] = {}
@@ -32,14 +32,16 @@ class PeerCounter:
             table.pop(pod.uid, None)
             if present:
                 table[pod.uid] = pod
-        for pool in self._subjects if repels else self._choosy:
+        for pool in self._subjects if repels else self._constrained:
             self._tally(pool, pod, 1 if present else -1)
 
     def settle(self, pools: Iterable[str]) -> dict[str, tuple[Peers, ...] | None]:
         """These pools' pods may have changed in kind. Return the rows that differ."""
         for pool in pools:
             self._see_pool(pool)
-        repellers = [pool for pool in self._choosy if _repels(self._choosy[pool])] if self._changed else []
+        repellers = (
+            [pool for pool in self._constrained if _repels(self._constrained[pool])] if self._changed else []
+        )
         changes: dict[str, tuple[Peers, ...] | None] = {}
         for pool in self._changed:
             peers = self._peers_of(pool, repellers) if pool in self._subjects else ()
@@ -56,18 +58,18 @@ class PeerCounter:
         if [pod.revision for pod in examples] != [pod.revision for pod in before]:
             self._examples[pool] = examples
             repels = any(map(_repels, (*before, *examples)))
-            self._changed.update(dict.fromkeys(self._subjects if repels else self._choosy))
+            self._changed.update(dict.fromkeys(self._subjects if repels else self._constrained))
         if _kind(subject) == _kind(self._subjects.get(pool)):
             return
         self._changed[pool] = None
-        for table in (self._subjects, self._choosy, self._counts):
+        for table in (self._subjects, self._constrained, self._counts):
             table.pop(pool, None)
         if subject is not None:
             self._subjects[pool], self._counts[pool] = subject, defaultdict(Counter)
             needs = profile_of(subject).dependencies
             if needs.rules or needs.host_ports:
-                self._choosy[pool] = subject
-            for pod in (self._others if pool in self._choosy else self._repelling).values():
+                self._constrained[pool] = subject
+            for pod in (self._others if pool in self._constrained else self._repelling).values():
                 self._tally(pool, pod, 1)
 
     def _tally(self, pool: str, pod: Pod, change: int) -> None:
@@ -80,7 +82,7 @@ class PeerCounter:
     def _peers_of(self, pool: str, repellers: list[str]) -> tuple[Peers, ...]:
         subject, counts = self._subjects[pool], self._counts[pool]
         workers: Mapping[TopologyRule, list[tuple[str, str | None]]] = defaultdict(list)
-        for other in self._examples if pool in self._choosy else repellers:
+        for other in self._examples if pool in self._constrained else repellers:
             for pod in self._examples.get(other, ()):
                 for rule in _rules_that_count(subject, pod):
                     workers[rule].append((other, pod.revision))

@@ -15,9 +15,9 @@ from sublet.frame.roster import worker_key
 from sublet.frame.store import Store
 from sublet.frame.warming import account_of
 from sublet.observer.announcer import Announcer
+from sublet.observer.budgets import Budgets
 from sublet.observer.census import CensusTaker
 from sublet.observer.custody import Custody
-from sublet.observer.hindrances import Hindrances
 from sublet.observer.keeper import Keeper
 from sublet.observer.meter import Meter
 from sublet.observer.neighbours import Neighbours
@@ -25,6 +25,7 @@ from sublet.observer.peers import PeerCounter
 from sublet.observer.rejections import Rejections
 from sublet.observer.shapes import Shapes
 from sublet.observer.tokens import Tokens
+from sublet.observer.warnings import Warnings
 
 WRITE_OFF_AFTER_S = 60
 """How long a node may be down before its room and its workers count as gone."""
@@ -45,7 +46,11 @@ class Observer:
         self._rejections = Rejections(store)
         self._neighbours, self._census = Neighbours(), CensusTaker()
         self._meter, self._shapes = Meter(self._census), Shapes()
-        self._peers, self._hindrances = PeerCounter(self._shapes), Hindrances(self._shapes)
+        self._peers, self._warnings, self._budgets = (
+            PeerCounter(self._shapes),
+            Warnings(self._shapes),
+            Budgets(),
+        )
         self._write_off_at: dict[str, float] = {}
         self._written_off: set[str] = set()
 
@@ -95,11 +100,11 @@ class Observer:
 
     def _report_pools(self, report: ClusterReport, now: Now) -> None:
         """Add what the pools' real pods and the Events of their Jobs have shown."""
-        for pool in self._hindrances.settle_refusals(self._policy):
+        for pool in self._warnings.settle_refusals(self._policy):
             report.targets[pool] = self._target_of(pool)
         for pool, target in report.targets.items():
             if isinstance(target, Template):
-                report.targets[pool] = replace(target, failure=self._hindrances.refusal_of(pool))
+                report.targets[pool] = replace(target, failure=self._warnings.refusal_of(pool))
         before = self._shapes.settle(self._target_of, now)
         shapes, peers = self._shapes.of, self._peers.settle(before)
         report.shapes = {pool: shapes.get(pool) for pool in before if before[pool] != shapes.get(pool)}
@@ -136,7 +141,7 @@ class Observer:
         self._see_placeholders(sight.placeholders, report)
         self._shapes.see_claims(sight.claims, full=sight.full)
         self._see_pods(sight, report)
-        for pod in self._hindrances.see(sight, self._pods, time):
+        for pod in (*self._budgets.see(sight, self._pods), *self._warnings.see(sight, self._pods, time)):
             if pool := self._pool_of(pod):
                 self._report_member(pool, pod, report)
 
@@ -162,7 +167,7 @@ class Observer:
         if pool := self._pool_of(pod):
             self._shapes.count(pool, old, present=False)
             self._shapes.count(pool, pod, present=True)
-            if self._hindrances.budget_of(old) != self._hindrances.budget_of(pod):
+            if self._budgets.protecting(old) != self._budgets.protecting(pod):
                 self._report_member(pool, pod, report)
         elif pod.placeholder is None and pod.node is not None and pod.ended is None:
             self._peers.count(old, present=False)
@@ -177,7 +182,7 @@ class Observer:
                 report.targets[pool] = target
                 self._shapes.see_target(pool)
                 if target != before:
-                    self._hindrances.forget_refusal(pool)
+                    self._warnings.forget_refusal(pool)
 
     def _see_placeholders(self, changes: Mapping[str, Placeholders | None], report: ClusterReport) -> None:
         report.placeholders.update(changes)
@@ -220,7 +225,9 @@ class Observer:
 
     def _report_member(self, pool: str, pod: Pod, report: ClusterReport) -> None:
         member = self._custody.member(pool, pod, lost=pod.node in self._written_off)
-        report.members[worker_key(pool, pod.name)] = self._hindrances.describe(member, pod)
+        if (budget := self._budgets.protecting(pod)) is not None:
+            member = replace(member, budget=budget)
+        report.members[worker_key(pool, pod.name)] = self._warnings.describe(member)
 
     def _count(self, pod: Pod, report: ClusterReport, *, present: bool) -> None:
         if pool := self._pool_of(pod):

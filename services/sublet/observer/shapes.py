@@ -32,7 +32,7 @@ class _Alike:
 
 
 @dataclass(slots=True)
-class _Lesson:
+class _Learned:
     template: tuple[Resources, Constraints]
     """What the template said when this was learnt."""
     requests: Resources
@@ -53,7 +53,7 @@ class Shapes:
         self.of: dict[str, Shape] = {}
         """By pool, where it differs from the template."""
         self._pods: defaultdict[str, _Pods] = defaultdict(_Pods)
-        self._lessons: dict[str, _Lesson] = {}
+        self._learned: dict[str, _Learned] = {}
         self._trusted_until: dict[str, float] = {}
         self._claims: dict[str, VolumeClaim] = {}
         self._changed: dict[str, None] = {}
@@ -64,7 +64,7 @@ class Shapes:
 
     def example_of(self, pool: str) -> Pod | None:
         """A pod with the labels and dependencies that the pool's next one will have."""
-        return lesson.example if (lesson := self._lessons.get(pool)) else None
+        return learned.example if (learned := self._learned.get(pool)) else None
 
     def examples_of(self, pool: str) -> list[Pod]:
         """One pod for each revision that the pool has or is about to have."""
@@ -78,7 +78,7 @@ class Shapes:
         """Every pod is about to be counted again."""
         self._pods.clear()
         self._changed = dict.fromkeys(pools)
-        for table in (self.of, self._lessons, self._trusted_until):
+        for table in (self.of, self._learned, self._trusted_until):
             for pool in table.keys() - pools.keys():
                 del table[pool]
 
@@ -92,8 +92,8 @@ class Shapes:
             self._claims.pop(key, None)
             if claim is not None:
                 self._claims[key] = claim
-        for pool, lesson in self._lessons.items() if changes else ():
-            if lesson.example and profile_of(lesson.example).dependencies.claims:
+        for pool, learned in self._learned.items() if changes else ():
+            if learned.example and profile_of(learned.example).dependencies.claims:
                 self._changed[pool] = None
 
     def see_new_job(self, pool: str, pod: Pod) -> None:
@@ -121,7 +121,7 @@ class Shapes:
         self._changed = {}
         for pool in before:
             if (target := target_of(pool)) is None:
-                self._lessons.pop(pool, None)
+                self._learned.pop(pool, None)
                 self._trusted_until.pop(pool, None)
                 continue
             shape = self._shape(self._learn(pool, target, now))
@@ -129,22 +129,22 @@ class Shapes:
                 self.of[pool] = shape
         return before
 
-    def _learn(self, pool: str, target: Target, now: Now) -> _Lesson:
+    def _learn(self, pool: str, target: Target, now: Now) -> _Learned:
         template, pods = (target.requests, target.constraints), self._pods[pool]
-        lesson = self._lessons.get(pool)
-        if lesson is None or lesson.template != template:
-            lesson = self._lessons[pool] = _Lesson(template, *template)
+        learned = self._learned.get(pool)
+        if learned is None or learned.template != template:
+            learned = self._learned[pool] = _Learned(template, *template)
             self._trusted_until.pop(pool, None)
-        if target.revision not in (None, lesson.revision):
-            lesson.example, lesson.revision = None, target.revision
+        if target.revision not in (None, learned.revision):
+            learned.example, learned.revision = None, target.revision
         current = [group.example for group in pods.groups if not outdates(target, group.example)]
         job, pods.newest_job = pods.newest_job, None
         if gated := [pod for pod in current if pod.gated]:
-            lesson.requests, lesson.example = _largest(gated), gated[-1]
-            lesson.constraints = gated[-1].profile.constraints if gated[-1].profile else target.constraints
+            learned.requests, learned.example = _largest(gated), gated[-1]
+            learned.constraints = gated[-1].profile.constraints if gated[-1].profile else target.constraints
             self._trusted_until[pool] = math.inf
         elif job is not None and not outdates(target, job):
-            lesson.requests, lesson.example = job.requests, job
+            learned.requests, learned.example = job.requests, job
             self._trusted_until[pool] = now.time + TRUSTED_FOR_S
         elif self._trusted_until.get(pool) == math.inf:
             self._trusted_until[pool] = now.time + TRUSTED_FOR_S
@@ -152,17 +152,17 @@ class Shapes:
             self._trusted_until.pop(pool, None)
             # Just after a change of template, the running pods may not yet show as outdated.
             running = [pod for pod in current if target.revision in (None, pod.revision)]
-            lesson.constraints = target.constraints
-            if all(pod.requests != lesson.requests for pod in running):
-                lesson.requests = _largest(running) if running else target.requests
-            lesson.example = lesson.example or next(iter(running), None)
-        if (lesson.requests, lesson.constraints) == template:
+            learned.constraints = target.constraints
+            if all(pod.requests != learned.requests for pod in running):
+                learned.requests = _largest(running) if running else target.requests
+            learned.example = learned.example or next(iter(running), None)
+        if (learned.requests, learned.constraints) == template:
             self._trusted_until.pop(pool, None)
-        return lesson
+        return learned
 
-    def _shape(self, lesson: _Lesson) -> Shape:
-        shape = Shape(lesson.requests, lesson.constraints)
-        if (pod := lesson.example) is None:
+    def _shape(self, learned: _Learned) -> Shape:
+        shape = Shape(learned.requests, learned.constraints)
+        if (pod := learned.example) is None:
             return shape
         needs = profile_of(pod).dependencies
         claims = {name: self._claims.get(key_of(pod.namespace, name)) for name in needs.claims}

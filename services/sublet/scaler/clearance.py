@@ -13,20 +13,26 @@ from sublet.frame.resources import UNLIMITED
 from sublet.frame.roster import Roster
 from sublet.scaler.calendar import FOR_CLAIMS
 from sublet.scaler.marks import drop_own_unneeded, drop_unneeded
+from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.needs import wanted
 from sublet.scaler.parts import Pool, Worker
+from sublet.scaler.pod_limits import empty_seats
 from sublet.scaler.survey import Survey
-from sublet.scaler.triage import Triage
 
 
 class Clearance:
     """Lasts for one plan, and comes after it."""
 
     def __init__(
-        self, survey: Survey, roster: Roster, triage: Triage, sites: Iterable[Site], ahead: Container[str]
+        self,
+        survey: Survey,
+        roster: Roster,
+        monitor: HealthMonitor,
+        sites: Iterable[Site],
+        ahead: Container[str],
     ) -> None:
         self._had_pods_ahead = ahead
-        self._survey, self._room, self._roster, self._triage = survey, survey.room, roster, triage
+        self._survey, self._room, self._roster, self._monitor = survey, survey.room, roster, monitor
         self._claimants = [pool for pool in (*self._room.gangs, *self._room.agenda.pools) if pool.claims]
         self._has_notices = any(pool.noticed for pool in self._room.agenda.pools)
         self._displaced = [
@@ -43,8 +49,8 @@ class Clearance:
             {claim.pool: 1 for worker, claim in self._displaced if self._needs_a_pod(worker, claim)}
         )
         for pool in self._claimants:
-            # Room that idle workers are leaving costs nobody any work, and will soon have a seat.
-            if self._waits_for_notices(pool):
+            # While nobody is under notice, a claim costs nobody any work, and will soon have a seat.
+            if self._has_notices or pool.key in self._had_pods_ahead:
                 ahead[pool.key] += len(pool.claims)
         for pool in self._room.agenda.pools:
             if pool.pod_limit < UNLIMITED and not pool.paused and self._asks_again(pool):
@@ -85,25 +91,22 @@ class Clearance:
         """A bare hold has no pods."""
         return claim.reason == "Reclaim" or worker.node is None or worker.node.name not in self._bare
 
-    def _waits_for_notices(self, claimant: Pool) -> bool:
-        return self._has_notices or claimant.key in self._had_pods_ahead
-
     def _asks_again(self, pool: Pool) -> bool:
         """A pool whose pods are refused asks for one more, which shows when the cause is mended."""
         shape = self._roster.shapes.get(pool.key)
-        is_refused = self._triage.refusal_of(pool.key) or (shape and shape.failure)
+        is_refused = self._roster.refusal_of(pool.key) or (shape and shape.failure)
         # A probe would take the quota that a seat's Job waits for.
-        competes = pool.spec.template_ref is not None and self._triage.empty_seats(pool) > 0
+        competes = pool.spec.template_ref is not None and len(empty_seats(pool, self._roster)) > 0
         return bool(is_refused) and wanted(pool) > pool.pod_limit and not competes
 
     def _can_use(self, key: str, *, trial: bool) -> int:
         """For how many more workers of this pool others may lose their work."""
-        pool, health = self._survey.pools.get(key), self._triage.health_of(key)
+        pool, health = self._survey.pools.get(key), self._monitor.health_of(key)
         if pool is None or health.is_failing or self._roster.shape_of(key).failure:
             return 0
-        pods = len(health.gated) - (0 if pool.spec.template_ref else self._triage.empty_seats(pool))
+        pods = len(health.gated) - (0 if pool.spec.template_ref else len(empty_seats(pool, self._roster)))
         if trial:
-            pods = min(pods, self._triage.seats_to_try(pool))
+            pods = min(pods, self._monitor.seats_to_try(pool))
         return max(0, pods)
 
     def _claimant_of(self, worker: Worker, claims: Counter[str]) -> str | None:

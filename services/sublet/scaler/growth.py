@@ -152,8 +152,9 @@ class Growth:
                 return False
             return donors.notice(worker, claim, above_share=False) if worker.busy else self._remove(worker)
 
-        groups = {tuple(room.topology.repellers(pool, node)): None for node in pool.reach.nodes.values()}
-        for group in sorted(filter(None, groups), key=lambda workers: sum(each.busy for each in workers)):
+        repellers = room.topology.repellers(pool)
+        groups = {tuple(workers): None for name, workers in repellers.items() if name in pool.reach.nodes}
+        for group in sorted(groups, key=lambda workers: sum(each.busy for each in workers)):
             checkpoint = room.checkpoint()
             if all(map(take, group)) and self._book_late():
                 return True

@@ -80,8 +80,8 @@ def _repelling(room: Room) -> set[Worker]:
     """The workers that must go before a claimant's pod may run where it is booked."""
     if (topology := room.topology) is None:
         return set()
-    booked = {(pool, each.node) for pool in room.agenda.pools if pool.peers for each in pool.claims}
-    return {worker for pool, node in booked for worker in topology.repellers(pool, node)}
+    repellers = {pool: topology.repellers(pool) for pool in room.agenda.pools if pool.peers and pool.claims}
+    return {w for pool, on in repellers.items() for each in pool.claims for w in on.get(each.node.name, ())}
 
 
 def _shortfall(pool: Pool) -> int:

@@ -16,7 +16,10 @@ def for_tasks(pool: Pool) -> int:
     if pool.paused:
         return pool.replicas - pool.dedicated
     return max(
-        0, min(max(demanded(pool), pool.retries), min(pool.max_replicas, pool.pod_limit) - pool.dedicated)
+        0,
+        min(
+            max(demanded(pool), pool.keeps_retry_pod), min(pool.max_replicas, pool.pod_limit) - pool.dedicated
+        ),
     )
 
 

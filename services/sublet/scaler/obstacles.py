@@ -4,10 +4,10 @@ from sublet.contract.units import format_time
 from sublet.frame.core import Remark
 from sublet.frame.failures import quote
 from sublet.frame.roster import Roster, name_of
+from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.needs import wanted
 from sublet.scaler.parts import Pool
 from sublet.scaler.survey import Survey
-from sublet.scaler.triage import Triage
 
 _MESSAGES = {
     "NoTarget": "there is no {pool.target_kind} {pool.target}.",
@@ -20,12 +20,14 @@ _MESSAGES = {
 }
 
 
-def obstacle(pool: Pool, roster: Roster, survey: Survey, triage: Triage, *, unplaced: bool) -> Remark | None:
+def obstacle(
+    pool: Pool, roster: Roster, survey: Survey, monitor: HealthMonitor, *, unplaced: bool
+) -> Remark | None:
     if pool.key not in roster.targets:
         reason = "NoTarget"
     elif roster.is_released(pool.key):
         reason = "Released"
-    elif trouble := _trouble(pool, triage) or (unplaced and _slow_victim(pool, roster, survey)):
+    elif trouble := _trouble(pool, roster, monitor) or (unplaced and _slow_victim(pool, roster, survey)):
         return Remark(trouble.reason, f"Pool {pool.key}: {trouble.message}")
     elif (unplaced or pool.needed > pool.replicas >= pool.reach.ceiling) and (
         nodes := survey.shunned_by(pool)
@@ -52,10 +54,10 @@ def obstacle(pool: Pool, roster: Roster, survey: Survey, triage: Triage, *, unpl
     )
 
 
-def _trouble(pool: Pool, triage: Triage) -> Remark | None:
-    if failure := triage.failure_of(pool.key):
+def _trouble(pool: Pool, roster: Roster, monitor: HealthMonitor) -> Remark | None:
+    if failure := monitor.failure_of(pool.key):
         return Remark("PodFailed", f"a pod cannot run. {quote(failure)}")
-    if (refusal := triage.refusal_of(pool.key)) and (pool.unbound or wanted(pool) > pool.replicas):
+    if (refusal := roster.refusal_of(pool.key)) and (pool.unbound or wanted(pool) > pool.replicas):
         return Remark("PodRefused", f"a pod cannot be created. {quote(refusal)}")
     return None
 

@@ -144,7 +144,8 @@ class Pool:
     budget_refused_until: float = 0
     pod_limit: int = UNLIMITED
     """The most workers that it can use, while its pods are refused or cannot run."""
-    retries: bool = False
+    is_failing: bool = False
+    keeps_retry_pod: bool = False
     """Whether it keeps one failing pod, with or without tasks, to find out when the cause is mended."""
     unsettled: bool = False
     """Whether its pods or its wait for reserved room must be looked at in every plan."""

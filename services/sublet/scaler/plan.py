@@ -80,11 +80,8 @@ class Plan:
             while broken := list(room.short(place, horizon)):
                 room.unbook(max(broken, key=lambda booking: booking.due))
         for pool in (pool for pool in room.agenda.pools if pool.peers):
-            for booking in (*pool.loans[::-1], *pool.claims[::-1]):
-                if room.topology and booking.node.name not in room.topology.feasible(
-                    pool, now=False, without=booking
-                ):
-                    room.unbook(booking)
+            while room.topology and (booking := room.topology.broken_booking(pool)):
+                room.unbook(booking)
         return room.checkpoint() > checkpoint
 
     def _remove_those_done(self) -> None:

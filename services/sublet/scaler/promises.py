@@ -8,16 +8,16 @@ from sublet.frame.core import Emit, Remark
 from sublet.frame.messages import Overdue, ReservationStatus
 from sublet.frame.roster import Roster
 from sublet.frame.store import Store
+from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.parts import Pool, Tenant
 from sublet.scaler.reported import Reported
 from sublet.scaler.room import Room
-from sublet.scaler.triage import Triage
 from sublet.scaler.waits import BINDING_S, Runs, Waits, missing
 
 
 class Promises:
-    def __init__(self, store: Store, roster: Roster, triage: Triage) -> None:
-        self._roster, self._triage = roster, triage
+    def __init__(self, store: Store, roster: Roster, monitor: HealthMonitor) -> None:
+        self._roster, self._monitor = roster, monitor
         self._runs = store.table("waits", Runs)
         self.waits = Waits(self._runs)
         self.statuses = Reported(store.table("reservations", ReservationStatus))
@@ -34,10 +34,10 @@ class Promises:
     ) -> Iterator[float]:
         """Yields when each wait passes the promise."""
         for tenant in room.agenda.tenants:
-            for pool, workers in missing(tenant, self._triage, gangs).items():
+            for pool, workers in missing(tenant, self._monitor, gangs).items():
                 is_late = bool(pool.claims) and pool.claims[0].due < time
                 self.waits.count(pool, workers, time, blocked=is_late or obstacles.get(pool.key) is not None)
-                pool.unsettled = workers > 0 or self._triage.is_troubled(pool)
+                pool.unsettled = workers > 0 or self._monitor.is_troubled(pool)
                 if (due := self._promised_by(pool, room)) is not None:
                     yield due
 
@@ -49,8 +49,11 @@ class Promises:
         heard: float,
     ) -> Iterator[Emit]:
         for tenant in room.agenda.tenants:
-            status = replace(in_force[tenant.name], overdue=self._overdue(tenant, room, why, heard))
-            before = self.statuses.rows.get(tenant.name)
+            status, before = in_force[tenant.name], self.statuses.rows.get(tenant.name)
+            if self._runs and (overdue := self._overdue(tenant, room, why, heard)):
+                status = replace(status, overdue=overdue)
+            if status is before:
+                continue
             self.statuses.put(tenant.name, status)
             if before is None or _gist(before) != _gist(status):
                 yield Emit(status.as_event(tenant.name), Cause(f"policy:{tenant.name}"))

@@ -15,8 +15,8 @@ from sublet.frame.roster import Changes, Roster
 from sublet.frame.store import Store
 from sublet.scaler.clearance import Clearance
 from sublet.scaler.cooling import Cooling
-from sublet.scaler.health import Record
 from sublet.scaler.minutes import Minutes
+from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.needs import Shares
 from sublet.scaler.obstacles import obstacle
 from sublet.scaler.parts import Node, Pool
@@ -31,7 +31,6 @@ from sublet.scaler.shrinkage import drain_surplus, remove_long_idle, return_with
 from sublet.scaler.standing import standing_of, why_late
 from sublet.scaler.stockout import Stockout, Stockouts
 from sublet.scaler.survey import Survey
-from sublet.scaler.triage import Triage
 
 
 class _Grid(NamedTuple):
@@ -47,8 +46,8 @@ class Scaler:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._roster = Roster()
         self._minutes, self._sites = Minutes(store), Sites(store)
-        self._triage = Triage(self._roster, store.table("health", Record))
-        self._promises = Promises(store, self._roster, self._triage)
+        self._monitor = HealthMonitor(self._roster, store)
+        self._promises = Promises(store, self._roster, self._monitor)
         self._stockouts = Stockouts(self._roster, store.table("stockouts", Stockout), self._promises.waits)
         self._seniority = store.table("seniority", Seniority)
         self._clearances = Reported(store.table("clearances", str))
@@ -64,7 +63,7 @@ class Scaler:
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
         anew = changes.policy or changes.templates or any(map(self._has_changed_mode, self._grids))
-        self._unplanned |= self._triage.see(changes, self._pods_ahead.rows, now.time)
+        self._unplanned |= self._monitor.see(changes, self._pods_ahead.rows, now.time)
         if anew:
             self._survey_anew(now.time)
         for each in inputs:
@@ -145,8 +144,11 @@ class Scaler:
             survey.terrain.measure_capacity()
             survey.review_seats(time)
         self._minutes.forget_all_but(surveys)
+        self._obstacles = {
+            key: each for key, each in self._obstacles.items() if key in roster.policy.pool_keyed
+        }
         self._promises.forget_the_deleted()
-        self._triage.start_over()
+        self._monitor.start_over()
         for name in self._seniority.keys() - roster.policy.tenant_named.keys():
             del self._seniority[name]
         self._sites.keep_only(roster.policy.pool_keyed, roster.gangs, time)
@@ -167,6 +169,8 @@ class Scaler:
         """Returns whether anything has changed that could alter a decision."""
         for name in changes.nodes:
             survey.terrain.see(name)
+        if changes.nodes and survey.room.topology is not None:
+            survey.room.topology.forget_nodes()
         for key in changes.demand:
             survey.see_demand(key, time)
         workers = [
@@ -205,12 +209,12 @@ class Scaler:
         room, stirred = survey.room, list(survey.stirred.values())
         survey.stirred.clear()
         survey.sound_alarms(now.heard)
-        self._triage.attend(survey, now.heard, now.time)
+        self._monitor.attend(survey, now.heard, now.time)
         survey.terrain.measure_capacity()
         placer.admit(now.time)
         shares.update(now.time)
         plan = Plan(
-            room, partial(self._give_seat, survey, now.time), self._triage.seats_to_try, stirred, now.time
+            room, partial(self._give_seat, survey, now.time), self._monitor.seats_to_try, stirred, now.time
         )
         cooling.move(plan.donors, now.time, informed=self._knows_moves)
         plan.make(placer.serve)
@@ -224,27 +228,27 @@ class Scaler:
                 times.append(remove_long_idle(pool, plan.donors, now.heard))
             if pool.drains_unseen:
                 times.append(drain_surplus(pool, plan.donors, now))
-            if pool.rolling and not self._triage.health_of(pool.key).is_failing:
+            if pool.rolling and not self._monitor.health_of(pool.key).is_failing:
                 retire_outdated(pool, self._roster, plan.donors)
         self._due = earliest(times)
         return self._explain(grid, plan.unplaced, now)
 
     def _explain(self, grid: _Grid, unplaced: list[Pool], now: Now) -> list[Output]:
         """Say where each pool and tenant stands once the plan is made."""
-        roster, triage, room, outputs = self._roster, self._triage, grid.survey.room, list[Output]()
+        roster, monitor, room, outputs = self._roster, self._monitor, grid.survey.room, list[Output]()
         for pool in room.agenda.pools:
-            remark = obstacle(pool, roster, grid.survey, triage, unplaced=pool in unplaced)
+            remark = obstacle(pool, roster, grid.survey, monitor, unplaced=pool in unplaced)
             if remark is not None and remark != self._obstacles.get(pool.key):
                 outputs.append(remark)
             self._obstacles[pool.key] = remark
             if self.is_watched or roster.verdicts:
-                self._minutes.note_standing(pool.key, standing_of(pool, room, roster, triage, remark))
+                self._minutes.note_standing(pool.key, standing_of(pool, room, roster, monitor, remark))
         promised = self._promises.count_waits(room, grid.placer.reserved_waiting(), self._obstacles, now.time)
         times = [self._due, *(due for due in promised if due > now.heard)]
         outputs += self._promises.announce(
             room,
             grid.reservations.statuses,
-            lambda pool: why_late(pool, roster, triage, self._obstacles[pool.key]),
+            lambda pool: why_late(pool, roster, monitor, self._obstacles[pool.key]),
             now.heard,
         )
         if grid.policy.spec.elastic:
@@ -256,13 +260,13 @@ class Scaler:
         cleared, ahead = dict[str, str](), dict[str, int]()
         for grid in self._grids:
             clearance = Clearance(
-                grid.survey, self._roster, self._triage, self._sites.of.values(), self._pods_ahead.rows
+                grid.survey, self._roster, self._monitor, self._sites.of.values(), self._pods_ahead.rows
             )
             cleared |= clearance.cleared(self._clearances.rows, now.time)
             ahead |= clearance.pods_ahead()
         self._clearances.replace(cleared)
         self._pods_ahead.replace(ahead)
-        self._due = earliest([self._due, self._triage.due])
+        self._due = earliest([self._due, self._monitor.due])
 
     def _give_seat(self, survey: Survey, time: float, pool: Pool, node: Node) -> None:
         seat = Seat(

@@ -5,15 +5,17 @@ from sublet.frame.failures import quote
 from sublet.frame.messages import Standing
 from sublet.frame.roster import Roster
 from sublet.scaler import needs
+from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.parts import Pool
 from sublet.scaler.room import Room
 from sublet.scaler.sizes import fits, minus
-from sublet.scaler.triage import Triage
 
 
-def standing_of(pool: Pool, room: Room, roster: Roster, triage: Triage, obstacle: Remark | None) -> Standing:
+def standing_of(
+    pool: Pool, room: Room, roster: Roster, monitor: HealthMonitor, obstacle: Remark | None
+) -> Standing:
     wanted = pool.needed if pool.paused else needs.wanted(pool)
-    reason, message = obstacle or _why(pool, wanted, roster, triage)
+    reason, message = obstacle or _why(pool, wanted, roster, monitor)
     return Standing(
         workers=pool.replicas,
         busy=pool.busy,
@@ -25,16 +27,16 @@ def standing_of(pool: Pool, room: Room, roster: Roster, triage: Triage, obstacle
         satisfied=reason in ("HasAllItWants", "NoStartEvents"),
         reason=reason,
         message=message,
-        failure=triage.failure_of(pool.key)
-        or (triage.refusal_of(pool.key) if reason == "PodRefused" else None),
+        failure=monitor.failure_of(pool.key)
+        or (roster.refusal_of(pool.key) if reason == "PodRefused" else None),
     )
 
 
-def why_late(pool: Pool, roster: Roster, triage: Triage, obstacle: Remark | None) -> Remark:
+def why_late(pool: Pool, roster: Roster, monitor: HealthMonitor, obstacle: Remark | None) -> Remark:
     """Why a pool still waits for reserved room."""
     if obstacle is not None and obstacle.reason != "NoStartEvents":
         return obstacle
-    reason, message = _why(pool, needs.wanted(pool), roster, triage)
+    reason, message = _why(pool, needs.wanted(pool), roster, monitor)
     if reason in ("HasAllItWants", "MaxReplicas"):
         reason, message = (
             "Pending",
@@ -43,7 +45,7 @@ def why_late(pool: Pool, roster: Roster, triage: Triage, obstacle: Remark | None
     return Remark(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
 
 
-def _why(pool: Pool, wanted: int, roster: Roster, triage: Triage) -> tuple[str, str]:
+def _why(pool: Pool, wanted: int, roster: Roster, monitor: HealthMonitor) -> tuple[str, str]:
     tenant = pool.tenant
     if pool.paused:
         return "Paused", "The pool or its grid is paused."
@@ -60,7 +62,7 @@ def _why(pool: Pool, wanted: int, roster: Roster, triage: Triage) -> tuple[str, 
     if pool.claims:
         return (
             "Reclaiming",
-            f"Reserved room is being taken back for {len(pool.claims)} more.{_hitch(pool, triage)}",
+            f"Reserved room is being taken back for {len(pool.claims)} more.{_cause_of_delay(pool, monitor)}",
         )
     if pool.loans:
         return (
@@ -74,12 +76,12 @@ def _why(pool: Pool, wanted: int, roster: Roster, triage: Triage) -> tuple[str, 
     return "NoRoom", "The pool is below its share, but no node has room that it can get."
 
 
-def _hitch(pool: Pool, triage: Triage) -> str:
+def _cause_of_delay(pool: Pool, monitor: HealthMonitor) -> str:
     """What makes a reclaim take longer than one grace."""
     victims = (worker for node in {each.node for each in pool.claims} for worker in node.workers.values())
     claims = (worker.claim for worker in victims if worker.claim and worker.claim.pool == pool.key)
     if any(claim.budget_wait_s is not None for claim in claims):
         return " A disruption budget adds a second grace."
-    if not triage.health_of(pool.key).record.proven and len(pool.claims) + pool.replicas > 1:
+    if not monitor.health_of(pool.key).record.proven and len(pool.claims) + pool.replicas > 1:
         return " Its template has never had a Ready pod, so one pod is tried first."
     return ""

@@ -11,6 +11,8 @@ from sublet.scaler.waits import Waits
 
 NODE_WITHIN_S = 600
 AT_LEAST_S = 60
+AT_MOST_S = 900
+"""Beyond two graces. Meanwhile no pod asks for a node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,16 +42,22 @@ class Stockouts:
         """Begin or end one. Return when to look again."""
         latest = self._stored.get(grid)
         if latest is not None and latest.pools:
-            if heard < latest.at + AT_LEAST_S:
-                return latest.at + AT_LEAST_S
-            claimants = filter(None, map(survey.pools.get, latest.pools))
-            if not any(pool.claims or pool.unbound for pool in claimants):
-                self._stored[grid] = Stockout(time)
+            claimants = [
+                pool for key in latest.pools if (pool := survey.pools.get(key)) and not pool.is_failing
+            ]
+            waits_s = [
+                2 * pool.tenant.grace_s + AT_MOST_S for pool in claimants if pool.claims or pool.unbound
+            ]
+            if heard < (ends_at := latest.at + max([AT_LEAST_S, *waits_s])):
+                return ends_at
+            self._stored[grid] = Stockout(time)
             return None
         due = {
             pool: (max(since, latest.at) if latest else since) + NODE_WITHIN_S
             for pool in survey.room.agenda.pools
-            if (since := self._waits.since(pool)) is not None and self._has_pending_pod(pool)
+            if (since := self._waits.since(pool)) is not None
+            and not pool.is_failing
+            and self._has_pending_pod(pool)
         }
         if pools := tuple(p.key for p, at in due.items() if at <= heard and self._could_reclaim(p, survey)):
             self._stored[grid] = Stockout(time, pools)

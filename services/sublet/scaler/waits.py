@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, MutableMapping
 
+from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.needs import wanted
 from sublet.scaler.parts import Pool, Tenant
-from sublet.scaler.sizes import how_many, minus, plus, times
-from sublet.scaler.triage import Triage
+from sublet.scaler.sizes import fits, how_many, minus, plus, times
 
 BINDING_S = 60
 """The promise allows this much, after the grace and `killAfter`, for a pod to be admitted and bound."""
@@ -14,17 +14,22 @@ Runs = list[tuple[float, int]]
 """Since when how many workers have been missing, oldest first."""
 
 
-def missing(tenant: Tenant, triage: Triage, gangs: Mapping[Pool, int]) -> dict[Pool, int]:
+def missing(tenant: Tenant, monitor: HealthMonitor, gangs: Mapping[Pool, int]) -> dict[Pool, int]:
     """By pool, the reserved workers that are wanted, and have no node or have failed."""
-    left, lacking = tenant.due.reservation, {}
+    left, lacking = minus(tenant.due.reservation, tenant.used), {}
     for pool in tenant.pools:
-        keys = {*pool.unbound, *triage.health_of(pool.key).failed()}
-        unserved = [worker for key in keys if (worker := pool.workers.get(key)) and worker.is_replica]
-        for worker in unserved:
-            left = plus(left, worker.size)
+        unserved, failed = 0, monitor.health_of(pool.key).failed
+        for key in pool.unbound.keys() | failed.keys() if pool.unbound or failed else ():
+            if (worker := pool.workers.get(key)) and worker.is_replica:
+                unserved, left = unserved + 1, plus(left, worker.size)
         if not pool.spec.paused and tenant.terms.covers(pool.size):
-            lacking[pool] = wanted(pool) - pool.replicas + len(unserved)
-    left, counts = minus(left, tenant.used), dict.fromkeys(tenant.pools, 0)
+            lacking[pool] = unserved
+    counts = dict.fromkeys(tenant.pools, 0)
+    lacking = {
+        pool: wanted(pool) - pool.replicas + unserved
+        for pool, unserved in lacking.items()
+        if fits(pool.size, left)
+    }
     # A pool that has its share has given way to its tenant's other pools, and waits for none of this room.
     for pool in sorted(lacking, key=lambda pool: (pool.replicas >= pool.share, -pool.spec.priority)):
         counts[pool] = max(0, min(lacking[pool] + gangs.get(pool, 0), how_many(pool.size, left)))
@@ -41,6 +46,8 @@ class Waits:
 
     def count(self, pool: Pool, workers: int, time: float, *, blocked: bool) -> None:
         """The oldest wait ends first. In a `blocked` pool, a new worker only replaces one that has left."""
+        if not (workers or pool.key in self._runs):
+            return
         runs = list(self._runs.get(pool.key, ()))
         if not (surplus := sum(count for _, count in runs) - workers):
             return

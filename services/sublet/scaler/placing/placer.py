@@ -80,11 +80,14 @@ class Placer:
             self._shares.commit(tenant, committed)
 
     def reserved_waiting(self) -> Counter[Pool]:
-        """By pool, the workers of its gangs that lie inside the reservation and have no seats yet."""
+        """By pool, the workers of its gangs that have no seats yet, and may lie inside the reservation."""
         waiting: Counter[Pool] = Counter()
         for gang in (muster.applicant for muster in self._musters):
             if gang in self._turns.reserved and self._waitlist.has(gang):
                 waiting[gang.host] += gang.workers
+        for key, delay in self.delays.items():
+            if delay.reason == "PodFailed" and (failing := self._waitlist.applicants.get(key)):
+                waiting[failing.host] += failing.workers
         return waiting
 
     def serve(self, donors: Donors, right: Right) -> None:

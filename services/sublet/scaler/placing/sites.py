@@ -27,7 +27,7 @@ class Sites:
 
     def new_id(self, time: float) -> str:
         # The time keeps them apart across restarts.
-        return f"{int(time * 1000):x}-{next(self._numbers)}"
+        return f"{int(time * 1000):011x}-{next(self._numbers)}"
 
     def put(self, key: str, site: Site) -> None:
         if site != self.of.get(key):

@@ -9,6 +9,7 @@ from itertools import chain, filterfalse
 from sublet.contract.events import Placement
 from sublet.frame.messages import ANY_NODE
 from sublet.frame.placing import Delay
+from sublet.frame.resources import UNLIMITED
 from sublet.frame.roster import Roster
 from sublet.scaler.parts import Node, Pool
 from sublet.scaler.placing.admission import PATIENCE_S, Admission, Turn
@@ -21,6 +22,7 @@ from sublet.scaler.sizes import Size, plus, times
 
 _WHY = {
     "Paused": "Its pool is paused.",
+    "PodFailed": "Its pool's pods cannot run. It goes on once one of them is Ready.",
     "ElasticGrid": "Its grid has become elastic.",
     "Yielded": "It has given way to other work, and will try again.",
     "NotEvaluated": "The reserver has not yet said which nodes match its select.",
@@ -138,6 +140,8 @@ class Turns:
         host, select, most = applicant.host, applicant.gang.placement.select, applicant.host.spec.max_replicas
         if host.paused:
             return "Paused"
+        if host.is_failing and applicant.workers and host.pod_limit < UNLIMITED:
+            return "PodFailed"
         if ANY_NODE in host.reach.suited and applicant.gang.placement != Placement(
             count=applicant.workers or 1
         ):
