@@ -1,5 +1,6 @@
 """Runs Kafka and a Kubernetes control plane with ten nodes, until Ctrl-C."""
 
+import argparse
 import signal
 import sys
 import tempfile
@@ -28,6 +29,7 @@ def serve(directory: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser("python -m loadtest.stack", description=__doc__).parse_args()
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     try:

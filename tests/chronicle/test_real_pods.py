@@ -153,3 +153,12 @@ def test_a_reservation_that_is_older_than_the_events_comes_from_the_scalers_repo
         ]
 
     assert heard == [("a", {"cpu": 1}), ("b", {"cpu": 2})]
+
+
+def test_a_deleted_tenant_shows_no_reservation(files):
+    last_word = reservation(30, 2, 1, tenant="deleted", reason="NodesShort", message="Nodes are short.")
+    rows = {
+        row["name"]: row for row in status(files([worker(0, "w1", tenant="deleted"), last_word]))["tenants"]
+    }
+
+    assert [rows["deleted"][name] for name in ("reserved", "inForce", "reason")] == [None] * 3

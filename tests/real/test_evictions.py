@@ -16,7 +16,11 @@ async def test_a_disruption_budget_that_refuses_means_another_victim(rig_up, con
         [protected] = [worker for worker, task in a.running.items() if task.name == cheapest["data"]["task"]]
         label = {"metadata": {"labels": {"protected": "yes"}}}
         control_plane.admin.request("PATCH", f"/api/v1/namespaces/{namespace}/pods/{protected}", label)
-        control_plane.create(manifests.disruption_budget(namespace, "budget", "yes", label="protected"))
+        # The budget would allow one eviction, if a pod that never starts did not use it up.
+        unready = manifests.pod(namespace, "unready", gated=True)
+        control_plane.create(unready | {"metadata": unready["metadata"] | {"labels": {"protected": "yes"}}})
+        budget = manifests.disruption_budget(namespace, "budget", "yes", label="protected")
+        control_plane.create(budget | {"spec": {"minAvailable": 1, "selector": budget["spec"]["selector"]}})
         await rig.until_all_is_read()
 
         b.submit(1)

@@ -143,3 +143,15 @@ def test_a_borrower_that_repels_the_claimant_from_every_node_gives_one_up_though
     grid.run(until=CLAIMED_AT).submit("b").run(until=HOUR)
     assert grid.starts("b") == [DEADLINE + POD_START]
     assert evicted_from(grid) == list(grid.nodes_of("b")) * (1 if needs.host_ports else 4)
+
+
+def test_a_pod_that_admission_makes_larger_than_the_reservation_says_that_it_can_only_borrow():
+    grid = all_lent(reserved=2)
+    grid.cluster.admission = with_requests("b", 3000)
+    message = grid.submit("b").run(until=500).condition("Pool", "b", "Satisfied")["message"]
+    assert message.endswith("A pod requests 3 cpu, and only 2 is reserved, so it can only borrow.")
+
+
+def test_a_pool_whose_deployment_is_misspelt_is_overdue():
+    grid = all_lent().store("Pool", "b", {"tenant": "b", "targetRef": {"name": "bb"}}, generation=2)
+    assert grid.submit("b").run(until=HOUR).verdict("Tenant", "b", "PromiseKept") == ("False", "NoTarget")

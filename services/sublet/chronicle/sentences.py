@@ -144,7 +144,7 @@ class Teller:
             case events.Reservation():
                 return Sentence(f"It had waited longer than promised ({event.reason}). {event.message}")
             case WorkerChanged(state="starting" | "ready", failure=str()):
-                return Sentence(f"Worker {event.worker} could not run ({event.failure}). {event.message}")
+                return Sentence(f"Worker {event.worker} could not run. {event.message}")
             case WorkerChanged(state="ready" | "gone"):
                 what = f"of {event.tenant} {'became ready' if event.state == 'ready' else 'went'}."
                 return Sentence(f"Worker {event.worker} {what}", what)

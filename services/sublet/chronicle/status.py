@@ -110,6 +110,9 @@ def tenant_row(chronicle: Chronicle, tenant: str, now: float) -> TenantRow:
         held = chronicle.held(tenant)
         borrowed = round(max(0, held - in_force), 3)
     said = chronicle.reservation(tenant)
+    if chronicle.policy.tenants and tenant not in chronicle.policy.tenant_named:
+        # It has been deleted, and the scaler's last word on it holds no more.
+        return TenantRow(tenant, None, None, held, None, waiting, None, None, None)
     if said is None or (said.overdue_pool is None and said.in_force == said.reserved):
         return TenantRow(tenant, reserved, in_force, held, borrowed, waiting, None, None, None)
     return TenantRow(

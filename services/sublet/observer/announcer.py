@@ -106,6 +106,6 @@ def _event(key: str, worker: Announced, state: WorkerState, reason: str) -> Emit
         requests=quantities(worker.requests) if worker.requests else None,
         failure=failure.reason if failure else None,
         reason=reason,
-        message=f"{_MESSAGES[reason]} {quote(failure)}" if failure else _MESSAGES[reason],
+        message=quote(failure) if failure and state != "leaving" else _MESSAGES[reason],
     )
     return Emit(event, worker.cause)

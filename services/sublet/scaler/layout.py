@@ -28,6 +28,7 @@ def lay_out(grid: Grid, roster: Roster) -> Room:
                 along(axes, requests[pool.key]),
                 Cause(f"policy:{pool.key}"),
                 (0,) * len(axes),
+                has_target=pool.key in roster.targets,
                 paused=roster.is_paused(pool),
                 frozen=roster.is_frozen(pool),
                 fingerprint=roster.shape_of(pool.key).fingerprint,

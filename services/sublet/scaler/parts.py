@@ -94,6 +94,8 @@ class Pool:
     """The latest event that changed its demand."""
     held: Size
     """By all its workers, until they are gone."""
+    has_target: bool = True
+    """Whether its Deployment or PodTemplate exists. If not, its size is unknown."""
     paused: bool = False
     """Whether it keeps the workers that it has. A reclaim may still take those that it borrows."""
     frozen: bool = False

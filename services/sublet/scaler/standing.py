@@ -1,8 +1,10 @@
 """Where a pool stands: what it has, and why it has no more."""
 
+from sublet.contract.units import format_quantity
 from sublet.frame.core import Remark
 from sublet.frame.failures import quote
 from sublet.frame.messages import Standing
+from sublet.frame.resources import ONE
 from sublet.frame.roster import Roster
 from sublet.scaler import needs
 from sublet.scaler.monitor import HealthMonitor
@@ -16,6 +18,8 @@ def standing_of(
 ) -> Standing:
     wanted = pool.needed if pool.paused else needs.wanted(pool)
     reason, message = obstacle or _why(pool, wanted, roster, monitor)
+    if reason in ("ShareReached", "AwaitingShare", "NoRoom"):
+        message += _beyond_reservation(pool, room)
     return Standing(
         workers=pool.replicas,
         busy=pool.busy,
@@ -74,6 +78,14 @@ def _why(pool: Pool, wanted: int, roster: Roster, monitor: HealthMonitor) -> tup
     if pool.replicas >= pool.share:
         return "ShareReached", "The pool has its share, and no other room is free."
     return "NoRoom", "The pool is below its share, but no node has room that it can get."
+
+
+def _beyond_reservation(pool: Pool, room: Room) -> str:
+    for resource, need, reserved in zip(room.axes, pool.size, pool.tenant.terms.reserved, strict=True):
+        if reserved and need > reserved:
+            one, most = (format_quantity(resource, amount / ONE) for amount in (need, reserved))
+            return f" A pod requests {one} {resource}, and only {most} is reserved, so it can only borrow."
+    return ""
 
 
 def _cause_of_delay(pool: Pool, monitor: HealthMonitor) -> str:

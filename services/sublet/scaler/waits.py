@@ -22,7 +22,8 @@ def missing(tenant: Tenant, monitor: HealthMonitor, gangs: Mapping[Pool, int]) -
         for key in pool.unbound.keys() | failed.keys() if pool.unbound or failed else ():
             if (worker := pool.workers.get(key)) and worker.is_replica:
                 unserved, left = unserved + 1, plus(left, worker.size)
-        if not pool.spec.paused and tenant.terms.covers(pool.size):
+        may_be_covered = not pool.has_target and _has_room(tenant)
+        if not pool.spec.paused and (may_be_covered or tenant.terms.covers(pool.size)):
             lacking[pool] = unserved
     counts = dict.fromkeys(tenant.pools, 0)
     lacking = {
@@ -35,6 +36,15 @@ def missing(tenant: Tenant, monitor: HealthMonitor, gangs: Mapping[Pool, int]) -
         counts[pool] = max(0, min(lacking[pool] + gangs.get(pool, 0), how_many(pool.size, left)))
         left = minus(left, times(pool.size, counts[pool]))
     return counts
+
+
+def _has_room(tenant: Tenant) -> bool:
+    named = [
+        (most, used)
+        for most, used in zip(tenant.terms.reserved, tenant.used, strict=True)
+        if most is not None
+    ]
+    return bool(named) and all(used < most for most, used in named)
 
 
 class Waits:

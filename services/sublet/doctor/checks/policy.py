@@ -15,6 +15,8 @@ from sublet.observer.keeper import Keeper
 _ORDINARY = {"Reclaiming", "AwaitingShare", "ShareReached", "BorrowLimit", "MaxReplicas", "Moving", "Booting"}
 """The reasons for which a condition is false while Sublet works as the policy says."""
 _CHECKED_ELSEWHERE = {"Paused", "Released", "NoTarget"}
+_SAID_ELSEWHERE = {"Accepted", "PodsHealthy"}
+"""A pod's failure is also in its Pool's `Satisfied` condition."""
 
 
 def judge(objects: list[Json], time: float) -> tuple[Policy, dict[str, str]]:
@@ -53,7 +55,9 @@ def check_conditions(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("warning", "NoStatus", "Sublet", message, fix)
     for each in filter(_acceptance, objects):
         for found in each["status"]["conditions"]:
-            is_news = found["type"] != "Accepted" and found["reason"] not in _ORDINARY | _CHECKED_ELSEWHERE
+            is_news = (
+                found["type"] not in _SAID_ELSEWHERE and found["reason"] not in _ORDINARY | _CHECKED_ELSEWHERE
+            )
             if found["status"] == "False" and is_news:
                 message = f"{found['type']} is False ({found['reason']}): {sentence(found['message'])}"
                 yield Finding("warning", "ConditionFalse", _subject(each), message, _how_to_look(each))
