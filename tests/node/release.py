@@ -52,6 +52,11 @@ class Release:
             ("get", "tenants,pools", "--all-namespaces", "--output=wide"),
             ("events", "--all-namespaces", "--types=Warning"),
             ("logs", f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=sublet", "--tail=60"),
+            *(
+                ("logs", f"--namespace={NAMESPACE}", pod["metadata"]["name"], "--previous", "--tail=20")
+                for pod in self.pods()
+                if any(each["restartCount"] for each in pod["status"].get("containerStatuses", ()))
+            ),
         ]
         parts = []
         for command in commands:

@@ -33,12 +33,18 @@ def test_a_task_that_is_killed_for_memory_runs_again_as_a_big_job(alice, kind):
 def test_a_job_that_exits_3_fails_with_the_status_and_the_end_of_its_output(alice):
     alice.job_pool("jobs", "alice")
 
-    alice.submit("alice", "broken", "seq 10000; echo 'no such table: shops'; exit 3", max_attempts=1)
+    script = "seq 10000; echo no such table: shops; until [ -e /shared/exit ]; do sleep 0.1; done; exit 3"
+    alice.submit("alice", "broken", script, max_attempts=1)
+    # containerd can lose the last lines of a container that exits before it has read them.
+    worker = alice.until(lambda: alice.status("alice", "broken").worker)
+    alice.until(lambda: "shops" in alice.kubectl("logs", worker, "--tail=1"))
+
+    (alice.shared / "exit").touch()
 
     ended = alice.wait("alice", "broken")
     assert ended.outcome == "failed"
     assert "exit code 3" in ended.message
-    assert "no such table: shops" in ended.message
+    assert ended.message.endswith("9999\n10000\nno such table: shops")
 
 
 def test_a_job_that_the_kubelet_stops_runs_again_although_it_exits_0(alice, real_node):

@@ -1,7 +1,11 @@
-"""Lending idle cores and taking them back, with real workers."""
+"""Lending idle cores and taking them back, with real workers, and with pods that cannot start."""
 
 from datetime import datetime
 
+from loadtest.stack.manifests import MISSING_IMAGE
+from loadtest.stack.node import images
+
+NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")
 # It notes its notice and works on, so only an eviction frees its core.
 STUBBORN = """
 touch /shared/$SUBLET_TASK.started
@@ -47,3 +51,39 @@ def test_a_borrower_gets_a_notice_is_evicted_and_runs_its_task_again(team):
     assert team.wait("borrower", evicted).result == "finished in attempt 2\n"
     assert team.attempts("borrower", evicted) == ["evicted", "succeeded"]
     assert team.attempts("borrower", spared) == ["succeeded"]
+
+
+def test_a_claimant_with_a_bad_image_costs_one_eviction_until_it_is_corrected(team):
+    lend(team, cores=2)
+    team.deployment_pool("owner", "owner", {"image": MISSING_IMAGE})
+
+    for task in ("first", "second"):
+        team.submit("owner", task, "touch /shared/$SUBLET_TASK.served; exec sleep 1000")
+
+    unhealthy = team.until_condition("owner", "PodsHealthy", "False")
+    assert unhealthy["reason"] in NOT_PULLED
+    assert MISSING_IMAGE in unhealthy["message"]
+    [warning, *_] = team.until(lambda: team.warnings("owner", NOT_PULLED))
+    assert MISSING_IMAGE in warning["message"]
+    # The second victim's deadline has long passed when its notice is withdrawn.
+    team.until(lambda: team.events("notice", "borrower", state="withdrawn"))
+    assert len(team.events("eviction", "borrower")) == 1
+
+    team.kubectl("set", "image", "deployment/owner", f"worker={images.SUBLET}")
+
+    team.until(lambda: len(list(team.shared.glob("*.served"))) == 2)
+    team.until_condition("owner", "PodsHealthy", "True")
+    assert len(team.events("eviction", "borrower")) == 2
+
+
+def test_a_job_whose_image_cannot_be_pulled_runs_once_its_template_is_corrected(team):
+    team.grid(cpu=1)
+    team.tenant("alice", cpu=1)
+    team.job_pool("jobs", "alice", {"image": MISSING_IMAGE})
+    team.submit("alice", "patient", "true", max_attempts=1)
+    assert team.until_condition("jobs", "PodsHealthy", "False")["reason"] in NOT_PULLED
+
+    team.job_pool("jobs", "alice")
+
+    assert team.attempts("alice", "patient") == ["succeeded"]
+    team.until(lambda: not team.kubectl("get", "jobs", "--output=name"))

@@ -8,17 +8,15 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from loadtest.stack import helm, kubernetes
 from loadtest.stack.install import InstallError, conda_prefix
 from loadtest.stack.java import java
 from loadtest.stack.node.cluster import IMAGES
 from loadtest.stack.node.images import build_images
-from loadtest.stack.node.machine import NodeError, check_host, machine, programs
+from loadtest.stack.node.machine import NodeError, check_host, machine
 from loadtest.stack.process import tethered
 
 
@@ -32,15 +30,14 @@ def run(command: list[str]) -> int:
     check_host()
     # The node's other users, and the image's, must be able to read what is unpacked.
     os.umask(0o022)
-    with tempfile.TemporaryDirectory(prefix="sublet-images-") as images:
-        began = time.monotonic()
-        with ThreadPoolExecutor() as threads:
-            servers, node_programs = threads.submit(install_servers), threads.submit(programs)
-            build_images(Path(images))
+    began = time.monotonic()
+    with ThreadPoolExecutor() as threads:
+        servers = threads.submit(install_servers)
+        with machine() as node:
+            node.path(IMAGES).mkdir()
+            build_images(node.path(IMAGES))
             servers.result()
-            node_programs.result()
-        print(f"Installing and building the image took {time.monotonic() - began:.0f} s.", file=sys.stderr)
-        with machine({Path(images): IMAGES}) as node:
+            print(f"Installing and building took {time.monotonic() - began:.0f} s.", file=sys.stderr)
             return subprocess.run(tethered(node.in_network(*command))).returncode
 
 
