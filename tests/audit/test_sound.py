@@ -5,7 +5,15 @@ from random import Random
 import pytest
 
 from sublet.audit import EXACT, RECORDED, Auditor, Leeway, Rule, audit
-from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskFinished, TaskStarted, WorkerChanged
+from sublet.contract.events import (
+    Eviction,
+    Notice,
+    ReplicaChange,
+    Reservation,
+    TaskFinished,
+    TaskStarted,
+    WorkerChanged,
+)
 from sublet.contract.policy import Policy
 from tests.rules.hot_nodes import grid_of, measure
 from tests.scenario import Scenario, node, policy, pool, tenant
@@ -173,3 +181,20 @@ def test_the_policy_may_change_on_the_way():
     grid.change_policy(*changed).run(until=1000)
     assert auditor.finish() is None
     assert audit(POLICY, grid.log).rule == Rule.BORROWED
+
+
+def test_a_claimant_may_wait_while_it_avoids_a_node_on_which_its_pod_failed():
+    a, b = tenant("a", reserved=0), tenant("b", reserved=4)
+    grid = Scenario(a, b, capacity=4, grace=20, nodes=[node("x", 2), node("y", 2)])
+    grid.submit("a", 4).run(until=100).submit("b", 2).run(until=200)
+    grid.cluster.scheduling_failure = lambda pod: "No volume slot." if pod.name == "b-3" else None
+    grid.submit("b").run(until=1000)
+    assert grid.events(Reservation, reason="NodeAvoided")
+    assert audit(policy(a, b, capacity=4, grace=20), grid.log) is None
+    for_another_cause = [
+        each._replace(event=each.event.model_copy(update={"reason": "NoVictims"}))
+        if isinstance(each.event, Reservation)
+        else each
+        for each in grid.log
+    ]
+    assert audit(policy(a, b, capacity=4, grace=20), for_another_cause).rule == Rule.WAIT

@@ -20,7 +20,27 @@ from sublet.preemptor import Preemptor
 from sublet.scaler.service import Scaler
 
 SHARE = range(12)
-HARD_SEEDS = (17, 25, 65, 179, 253, 298, 560, 704, 1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426)
+HARD_SEEDS = (
+    17,
+    25,
+    65,
+    179,
+    253,
+    298,
+    560,
+    605,
+    704,
+    1780,
+    2869,
+    2919,
+    4633,
+    5255,
+    5838,
+    6390,
+    7819,
+    8602,
+    9426,
+)
 """Seeds beyond the share that reach rare orders of events."""
 
 tried = cache(try_seed)

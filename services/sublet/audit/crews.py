@@ -38,6 +38,8 @@ class Crew:
     """Where its workers have run."""
     unserved: set["Worker"] = field(default_factory=set)
     """The staying workers that have no node, or whose pod has failed."""
+    unfit_pod_went_at: float = -math.inf
+    """When a worker last went that had failed, or had never been Ready."""
     health: Health = field(default_factory=Health)
 
     @property

@@ -186,6 +186,8 @@ class Picture:
             worker.requests = tuple(sorted(exact(event.requests).items()))
             if event.state == "starting" or not crew.requests:
                 crew.requests = worker.requests
+        if event.state == "gone" and (worker.failure or not worker.has_run):
+            crew.unfit_pod_went_at = self.time
         if worker.failure and worker.failure != event.failure:
             crew.health.note_end_of_failure(worker.name, self.time)
         if is_ready and not worker.ready:

@@ -15,8 +15,6 @@ from sublet.contract.units import format_time
 
 UNSCHEDULABLE_S = 300
 """For this long a pool avoids a node that would not take its worker."""
-NOT_CREATED = "PodRefused"
-"""The reason with which a tenant is overdue when a quota or admission refuses its pods."""
 
 
 class Waits:
@@ -84,8 +82,8 @@ class Waits:
             promised_s = graces * terms.grace_s(tenant, tenant) + terms.policy.grid_of[tenant].spec.kill_after
             allowed_s = promised_s if rule is Rule.WAIT else max(promised_s, UNSCHEDULABLE_S)
             if min(time, terms.until) > since + allowed_s + picture.patience_s(tenant):
-                # That its pods are refused shows only once the tenant is overdue.
-                excuse = partial(self._has_no_pods, crew)
+                # That its own pods are the cause shows only once the tenant is overdue.
+                excuse = partial(self._waits_for_its_own_pods, crew)
                 yield Charge(rule, _complaint(rule, crew, since), excuse, POD_START_S)
         if time >= terms.until:
             self._since.clear()
@@ -97,12 +95,16 @@ class Waits:
             and (spec.max_replicas is None or workers < spec.max_replicas)
             and (crew.replicas is not None or self._picture.is_whole)
             and not (crew.by_depth or self._picture.terms.is_paused(crew.pool))
-            and not (crew.health.has_failures or self._has_no_pods(crew))
+            and not (crew.health.has_failures or self._waits_for_its_own_pods(crew))
         )
 
-    def _has_no_pods(self, crew: Crew) -> bool:
-        said = self._picture.reservations.said.get(crew.pool.spec.tenant)
-        return said is not None and (said.overdue_pool, said.reason) == (crew.pool.name, NOT_CREATED)
+    def _waits_for_its_own_pods(self, crew: Crew) -> bool:
+        """Whether its tenant is told that its pods are refused, or that it avoids a node where one failed."""
+        picture, said = self._picture, self._picture.reservations.said.get(crew.pool.spec.tenant)
+        if said is None or said.overdue_pool != crew.pool.name:
+            return False
+        may_avoid = picture.time <= crew.unfit_pod_went_at + UNSCHEDULABLE_S
+        return said.reason == "PodRefused" or (said.reason == "NodeAvoided" and may_avoid)
 
     def _is_plain(self, tenant: str) -> bool:
         """Whether the grid's room is dealt by sizes that are known, and by nothing else."""
