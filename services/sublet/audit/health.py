@@ -23,8 +23,8 @@ class Health:
         self._mended_at = -math.inf
 
     @property
-    def has_failures(self) -> bool:
-        return bool(self._failed_at or self._failing or self._was_unschedulable)
+    def has_failed_pod(self) -> bool:
+        return bool(self._failing)
 
     def note_ready(self) -> None:
         self.has_run = True

@@ -6,6 +6,7 @@ from functools import partial
 
 from sublet.audit.crews import Crew, Worker
 from sublet.audit.findings import Charge, Rule
+from sublet.audit.health import UNTRIED_AFTER_S
 from sublet.audit.overdue import POD_START_S
 from sublet.audit.picture import Picture, granted, present, staying
 from sublet.audit.room import with_unlent
@@ -84,7 +85,7 @@ class Waits:
             if min(time, terms.until) > since + allowed_s + picture.patience_s(tenant):
                 # That its own pods are the cause shows only once the tenant is overdue.
                 excuse = partial(self._waits_for_its_own_pods, crew)
-                yield Charge(rule, _complaint(rule, crew, since), excuse, POD_START_S)
+                yield Charge(rule, _complaint(rule, crew, since), excuse, time - picture.time + POD_START_S)
         if time >= terms.until:
             self._since.clear()
 
@@ -95,16 +96,18 @@ class Waits:
             and (spec.max_replicas is None or workers < spec.max_replicas)
             and (crew.replicas is not None or self._picture.is_whole)
             and not (crew.by_depth or self._picture.terms.is_paused(crew.pool))
-            and not (crew.health.has_failures or self._waits_for_its_own_pods(crew))
+            and not (crew.health.has_failed_pod or self._waits_for_its_own_pods(crew))
         )
 
     def _waits_for_its_own_pods(self, crew: Crew) -> bool:
-        """Whether its tenant is told that its pods are refused, or that it avoids a node where one failed."""
+        """Whether its tenant is told that its pods are refused, or of a failure that events bear out."""
         picture, said = self._picture, self._picture.reservations.said.get(crew.pool.spec.tenant)
         if said is None or said.overdue_pool != crew.pool.name:
             return False
-        may_avoid = picture.time <= crew.unfit_pod_went_at + UNSCHEDULABLE_S
-        return said.reason == "PodRefused" or (said.reason == "NodeAvoided" and may_avoid)
+        since_s = picture.time - crew.unfit_pod_went_at
+        if said.reason == "PodFailed":
+            return since_s <= UNTRIED_AFTER_S or not all(each.ready for each in crew.staying.values())
+        return said.reason == "PodRefused" or (said.reason == "NodeAvoided" and since_s <= UNSCHEDULABLE_S)
 
     def _is_plain(self, tenant: str) -> bool:
         """Whether the grid's room is dealt by sizes that are known, and by nothing else."""
