@@ -155,3 +155,12 @@ def test_a_pod_that_admission_makes_larger_than_the_reservation_says_that_it_can
 def test_a_pool_whose_deployment_is_misspelt_is_overdue():
     grid = all_lent().store("Pool", "b", {"tenant": "b", "targetRef": {"name": "bb"}}, generation=2)
     assert grid.submit("b").run(until=HOUR).verdict("Tenant", "b", "PromiseKept") == ("False", "NoTarget")
+
+
+@pytest.mark.timeout(20)
+def test_a_pool_does_not_swing_between_two_sizes_when_admission_changes_during_its_claim():
+    grid = all_lent(reserved=4).submit("b", 2).run(until=CLAIMED_AT + 10)
+    grid.cluster.admission = with_requests("b", 2000)
+    grid.submit("b", 2).run(until=CLAIMED_AT + 20)
+    assert len(grid.served) <= 8
+    assert sum(pod.requests["cpu"] for pod in grid.run(until=HOUR).pods("b")) == 4000

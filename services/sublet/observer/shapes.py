@@ -40,6 +40,8 @@ class _Learned:
     example: Pod | None = None
     """A pod of the current template, for its labels and dependencies. It may have gone since."""
     revision: str | None = None
+    gated: set[str] = field(default_factory=set)
+    """The uids of the gated pods that it was last learned from."""
 
 
 @dataclass(slots=True)
@@ -140,8 +142,12 @@ class Shapes:
         current = [group.example for group in pods.groups if not outdates(target, group.example)]
         job, pods.newest_job = pods.newest_job, None
         if gated := [pod for pod in current if pod.gated]:
-            learned.requests, learned.example = _largest(gated), gated[-1]
-            learned.constraints = gated[-1].profile.constraints if gated[-1].profile else target.constraints
+            # The newest counts even once it is scaled away, or the pool would swing between two shapes.
+            if gated[-1].uid not in learned.gated or learned.example is None:
+                learned.example = gated[-1]
+            newest, learned.gated = learned.example, {pod.uid for pod in gated}
+            learned.requests = _largest([*gated, newest])
+            learned.constraints = newest.profile.constraints if newest.profile else target.constraints
             self._trusted_until[pool] = math.inf
         elif job is not None and not outdates(target, job):
             learned.requests, learned.example = job.requests, job
