@@ -15,10 +15,12 @@ from loadtest.faults.storm import FAULTS, Storm
 from loadtest.faults.witness import Witness
 from loadtest.faults.world import RUNNING, Sent, World
 from sublet.audit import Auditor, Leeway
+from sublet.contract.events import Notice
 from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
 
 KINDS = (*FAULTS, *MISTAKES)
+_MOST_NOTICES = 500
 
 
 @dataclass
@@ -74,12 +76,18 @@ async def _run(trial: Trial) -> None:
             _audit(world, leeway, mistakes.grown),
             unsettled,
         ]
-        trial.failures += filter(None, verdicts)
+        trial.failures += filter(None, [*verdicts, _churn(world)])
         trial.unheard = witness.unheard
         for chore in [*chores, *storm.lingering]:
             chore.cancel()
         for copy in list(world.copies):
             world.kill(copy)
+
+
+def _churn(world: World) -> str | None:
+    """Services that go round in circles may keep every rule, and settle once the cause is mended."""
+    notices = sum(isinstance(each.envelope.event, Notice) for each in world.history)
+    return f"It wrote {notices} notices." if notices > _MOST_NOTICES else None
 
 
 def _audit(world: World, leeway: Leeway, grown: dict[str, float]) -> str | None:
