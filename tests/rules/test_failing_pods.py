@@ -318,3 +318,10 @@ def test_a_restart_of_the_scaler_serves_no_new_notice_for_a_pool_that_is_limited
     before = len(grid.submit("b", 5).run(until=2000).served), grid.workers
     assert (len(grid.restart_scaler().run(until=HOUR).served), grid.workers) == before
     assert grid.verdict("Tenant", "b", "PromiseKept")[0] == "False"
+
+
+def test_pods_that_do_not_start_on_a_dead_node_say_nothing_of_their_template():
+    grid = Stored(tenant("b", reserved=4), nodes=hosts(2, size=2))
+    grid.change_deployment("b", progress_deadline_s=30).submit("b", 4).run(until=1)
+    grid.change_node("n2", down_since=1).run(until=50)
+    assert grid.verdict("Pool", "b", "PodsHealthy")[0] == "True"

@@ -4,12 +4,16 @@ A reservation that stands may shrink only in proportion, when nodes are short. T
 floor for itself, so Sublet cannot excuse an eviction by announcing a smaller reservation.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from sublet.audit.findings import Charge, Rule
 from sublet.audit.terms import Amounts, Terms, exact, excess
 from sublet.contract.events import Reservation
+
+TOGETHER_S = 2
+"""Raises that are this close share what is unreserved, so the first may have to give some back."""
 
 
 class Reservations:
@@ -23,6 +27,8 @@ class Reservations:
         """By tenant and resource, what is in force where that is less than was asked."""
         self._caps: defaultdict[str, dict[str, int]] = defaultdict(dict)
         """By tenant and resource, how much stands of a new or raised reservation that is not yet covered."""
+        self._last_raise: dict[str, tuple[float, dict[str, int]]] = {}
+        """By tenant, when more was last covered, and what stood before."""
 
     def adopt(self, terms: Terms) -> None:
         """Both the old and the new terms have been turned to the present."""
@@ -60,7 +66,15 @@ class Reservations:
             # Its reservation may have been raised before the history began.
             self._caps[tenant] = self._withheld[tenant] | self._caps[tenant]
         caps, capacity = self._caps[tenant], self._terms.capacity[tenant]
+        raised_at, stood = self._last_raise.get(tenant, (-math.inf, {}))
+        if time <= raised_at + TOGETHER_S:
+            caps |= {
+                r: max(n, left)
+                for r, n in stood.items()
+                if (left := self._withheld[tenant].get(r)) is not None
+            }
         if raised := {r: in_force[r] for r in caps if r not in capacity and in_force.get(r, 0) > caps[r]}:
+            self._last_raise[tenant] = time, {name: caps[name] for name in raised}
             caps |= raised
             if loser := self._short_neighbour(tenant, raised):
                 message = f"More of the reservation of {tenant} is in force, at the cost of {loser}."

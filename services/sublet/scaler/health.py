@@ -1,9 +1,10 @@
 """Whether one pool's pods can run, as far as those of its current template have shown."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from sublet.cluster.port import Failure, Pod
+from sublet.cluster.port import Failure, Node, Pod
 from sublet.frame.messages import Member
 
 READY_FOR_S = 5
@@ -127,10 +128,10 @@ class Health:
         proven = record.proven and not self.is_failing
         self.record = Record(record.revision, proven, slowest_start_s=record.slowest_start_s)
 
-    def judge(self, deadline_s: float, heard: float, time: float) -> float:
+    def judge(self, deadline_s: float, nodes: Mapping[str, Node], heard: float, time: float) -> float:
         """Let time pass. Return when it must next."""
         deadline_s = max(deadline_s, 2 * self.record.slowest_start_s)
-        times = [self._judge_start(key, deadline_s, heard, time) for key in list(self.starts)]
+        times = [self._judge_start(key, deadline_s, nodes, heard, time) for key in list(self.starts)]
         self._podless_since = _since(self._podless_since, bool(self.record.failed) and not self.starts, time)
         if self._podless_since is not None:
             times.append(self._podless_since + UNTRIED_AFTER_S)
@@ -141,7 +142,9 @@ class Health:
             self.record = replace(self.record, failing_since=None if self.is_failing else time)
         return min((each for each in times if each > heard), default=math.inf)
 
-    def _judge_start(self, key: str, deadline_s: float, heard: float, time: float) -> float:
+    def _judge_start(
+        self, key: str, deadline_s: float, nodes: Mapping[str, Node], heard: float, time: float
+    ) -> float:
         start = self.starts[key]
         if start.ready_since is not None:
             if start.must_stay_ready_s and (due := start.ready_since + start.must_stay_ready_s) > heard:
@@ -150,6 +153,10 @@ class Health:
         elif start.bound_at is not None and start.failure is None and not start.has_task:
             if (due := start.bound_at + deadline_s) > heard:
                 return due
+            if (node := nodes.get(start.member.pod.node or "")) and node.down_since is not None:
+                # No pod starts on a node that is down, which says nothing of its template.
+                start.bound_at = time
+                return time + deadline_s
             self.fail(key, _never_ready(start.member, deadline_s), time)
         return math.inf
 

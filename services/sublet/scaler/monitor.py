@@ -109,7 +109,7 @@ class HealthMonitor:
             # A pool of Jobs retries with its next task, and has none.
             if pool.spec.template_ref and health.is_failing and not (pool.open_tasks or health.starts):
                 health.try_again()
-            times.append(health.judge(deadline_s, heard, time))
+            times.append(health.judge(deadline_s, self._roster.nodes, heard, time))
             if not pool.paused:
                 times += self._replacements[key].replace_failed(survey, pool, heard, time)
             times += self._limits.apply(survey.room, pool, health, heard, time)
