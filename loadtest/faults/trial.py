@@ -15,12 +15,12 @@ from loadtest.faults.storm import FAULTS, Storm
 from loadtest.faults.witness import Witness
 from loadtest.faults.world import RUNNING, Sent, World
 from sublet.audit import Auditor, Leeway
-from sublet.contract.events import Notice
+from sublet.contract.events import Notice, ReplicaChange
 from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
 
 KINDS = (*FAULTS, *MISTAKES)
-_MOST_NOTICES = 500
+_MOST_DECISIONS_A_SECOND = 200
 
 
 @dataclass
@@ -86,8 +86,9 @@ async def _run(trial: Trial) -> None:
 
 def _churn(world: World) -> str | None:
     """Services that go round in circles may keep every rule, and settle once the cause is mended."""
-    notices = sum(isinstance(each.envelope.event, Notice) for each in world.history)
-    return f"It wrote {notices} notices." if notices > _MOST_NOTICES else None
+    decided = (at for at, envelope in world.history if isinstance(envelope.event, Notice | ReplicaChange))
+    most = max(Counter(map(int, decided)).values(), default=0)
+    return f"It made {most} decisions in one second." if most > _MOST_DECISIONS_A_SECOND else None
 
 
 def _audit(world: World, leeway: Leeway, grown: dict[str, float]) -> str | None:

@@ -21,7 +21,7 @@ from sublet.scaler.service import Scaler
 
 SHARE = range(12)
 HARD_SEEDS = (
-    *(14, 17, 25, 65, 119, 179, 253, 298, 560, 605, 704, 776, 1217, 1445),
+    *(14, 17, 25, 65, 119, 179, 253, 298, 560, 605, 704, 776, 1217, 1445, 1651),
     *(1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426),
 )
 """Seeds beyond the share that reach rare orders of events."""

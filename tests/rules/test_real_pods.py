@@ -164,3 +164,13 @@ def test_a_pool_does_not_swing_between_two_sizes_when_admission_changes_during_i
     grid.submit("b", 2).run(until=CLAIMED_AT + 20)
     assert len(grid.served) <= 8
     assert sum(pod.requests["cpu"] for pod in grid.run(until=HOUR).pods("b")) == 4000
+
+
+def test_older_and_larger_workers_do_not_undo_what_a_new_pod_has_shown():
+    grid = all_lent(reserved=4)
+    grid.cluster.admission = with_requests("b", 2000)
+    grid.submit("b").run(until=500)
+    grid.cluster.admission = lambda pod: pod
+    grid.submit("b").run(until=510).applications.cancel("b", 1)
+    assert [pod.requests["cpu"] for pod in grid.run(until=520).pods("b")] == [2000]
+    assert grid.engine.cores["scaler"].roster.shape_of("b/b").requests["cpu"] == 1000

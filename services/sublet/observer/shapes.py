@@ -162,7 +162,9 @@ class Shapes:
             if all(pod.requests != learned.requests for pod in running):
                 learned.requests = _largest(running) if running else target.requests
             learned.example = learned.example or next(iter(running), None)
-        if (learned.requests, learned.constraints) == template:
+        # What a gated pod has shown must outlast that pod, if older ones would otherwise speak against it.
+        is_plain = all(pod.requests == target.requests for pod in current)
+        if is_plain and (learned.requests, learned.constraints) == template:
             self._trusted_until.pop(pool, None)
         return learned
 
