@@ -5,23 +5,48 @@ Ready pod, one pod goes first.
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
-from sublet.frame.messages import Claim
+from sublet.frame.messages import Claim, PlanReport
 from sublet.frame.placing import Site
 from sublet.frame.resources import UNLIMITED
 from sublet.frame.roster import Roster
+from sublet.frame.store import Store
 from sublet.scaler.calendar import FOR_CLAIMS
 from sublet.scaler.marks import drop_own_unneeded, drop_unneeded
 from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.needs import wanted
 from sublet.scaler.parts import Pool, Worker
 from sublet.scaler.pod_limits import empty_seats
+from sublet.scaler.reported import Reported
 from sublet.scaler.survey import Survey
 
 
-class Clearance:
-    """Lasts for one plan, and comes after it."""
+class Clearances:
+    """Both tables are stored, so that a restart neither remakes the pods nor clears other victims."""
+
+    def __init__(self, store: Store, roster: Roster, monitor: HealthMonitor) -> None:
+        self._roster, self._monitor = roster, monitor
+        self._cleared = Reported(store.table("clearances", str))
+        self.pods_ahead = Reported(store.table("pods-ahead", int))
+
+    def review(self, surveys: Iterable[Survey], sites: Collection[Site], time: float) -> None:
+        """Once every grid has been planned."""
+        cleared, ahead = dict[str, str](), dict[str, int]()
+        for survey in surveys:
+            review = _Review(survey, self._roster, self._monitor, sites, self.pods_ahead.rows)
+            cleared |= review.cleared(self._cleared.rows, time)
+            ahead |= review.pods_ahead()
+        self._cleared.replace(cleared)
+        self.pods_ahead.replace(ahead)
+
+    def add_to(self, report: PlanReport) -> None:
+        report.clearances = self._cleared.take(full=report.full)
+        report.pods_ahead = self.pods_ahead.take(full=report.full)
+
+
+class _Review:
+    """Of one grid, after one plan."""
 
     def __init__(
         self,

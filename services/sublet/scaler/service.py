@@ -13,7 +13,7 @@ from sublet.frame.messages import PlanReport, Seat, Setback
 from sublet.frame.placing import ReserverReport
 from sublet.frame.roster import Changes, Roster
 from sublet.frame.store import Store
-from sublet.scaler.clearance import Clearance
+from sublet.scaler.clearance import Clearances
 from sublet.scaler.cooling import Cooling
 from sublet.scaler.minutes import Minutes
 from sublet.scaler.monitor import HealthMonitor
@@ -24,7 +24,6 @@ from sublet.scaler.placing.placer import Placer
 from sublet.scaler.placing.sites import Sites
 from sublet.scaler.plan import Plan
 from sublet.scaler.promises import Promises
-from sublet.scaler.reported import Reported
 from sublet.scaler.reservations import Reservations, Seniority
 from sublet.scaler.rollout import retire_outdated
 from sublet.scaler.shrinkage import drain_surplus, remove_long_idle, return_within_limits
@@ -50,8 +49,7 @@ class Scaler:
         self._promises = Promises(store, self._roster, self._monitor)
         self._stockouts = Stockouts(self._roster, store.table("stockouts", Stockout), self._promises.waits)
         self._seniority = store.table("seniority", Seniority)
-        self._clearances = Reported(store.table("clearances", str))
-        self._pods_ahead = Reported(store.table("pods-ahead", int))
+        self._clearances = Clearances(store, self._roster, self._monitor)
         self._grids: list[_Grid] = []
         self._obstacles: dict[str, Remark | None] = {}
         self._unplanned = self._knows_moves = False
@@ -63,7 +61,7 @@ class Scaler:
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
         anew = changes.policy or changes.templates or any(map(self._has_changed_mode, self._grids))
-        self._unplanned |= self._monitor.see(changes, self._pods_ahead.rows, now.time)
+        self._unplanned |= self._monitor.see(changes, self._clearances.pods_ahead.rows, now.time)
         if anew:
             self._survey_anew(now.time)
         for each in inputs:
@@ -73,7 +71,8 @@ class Scaler:
             elif isinstance(each, BalancerReport):
                 self._knows_moves |= each.full
                 self._unplanned |= each.full or bool(each.moves)
-        for _, survey, _, _, placer, cooling in self._grids:
+        for grid in self._grids:
+            survey, placer, cooling = grid.survey, grid.placer, grid.cooling
             placer.see(changes.gangs)
             self._unplanned |= (
                 anew | self._follow(survey, changes, now.time) | self._hear(survey, inputs, now.time)
@@ -85,7 +84,8 @@ class Scaler:
             self._unplanned, self._due = False, None
             for grid in self._grids:
                 outputs += self._plan(grid, now)
-            self._clear(now)
+            self._clearances.review([grid.survey for grid in self._grids], self._sites.of.values(), now.time)
+            self._due = earliest([self._due, self._monitor.due])
             outputs += self._sites.explain([grid.placer.delays for grid in self._grids])
         for grid in self._grids:
             outputs += self._minutes.take(grid.survey, now.time)
@@ -96,10 +96,7 @@ class Scaler:
     def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
         report = self._minutes.report(full=full)
         self._sites.add_to(report)
-        report.pods_ahead, report.clearances = (
-            self._pods_ahead.take(full=full),
-            self._clearances.take(full=full),
-        )
+        self._clearances.add_to(report)
         report.reservations = self._promises.statuses.take(full=full)
         has_news = report.has_news
         # Standings change with every task, and each report wakes five readers. Alone, they wait for a pulse.
@@ -205,7 +202,7 @@ class Scaler:
         return heard
 
     def _plan(self, grid: _Grid, now: Now) -> list[Output]:
-        _, survey, _, shares, placer, cooling = grid
+        survey, shares, placer, cooling = grid.survey, grid.shares, grid.placer, grid.cooling
         room, stirred = survey.room, list(survey.stirred.values())
         survey.stirred.clear()
         survey.sound_alarms(now.heard)
@@ -255,18 +252,6 @@ class Scaler:
             times.append(self._stockouts.review(grid.policy.name, grid.survey, now.heard, now.time))
         self._due = now.time if self._has_changed_mode(grid) else earliest(times)
         return outputs
-
-    def _clear(self, now: Now) -> None:
-        cleared, ahead = dict[str, str](), dict[str, int]()
-        for grid in self._grids:
-            clearance = Clearance(
-                grid.survey, self._roster, self._monitor, self._sites.of.values(), self._pods_ahead.rows
-            )
-            cleared |= clearance.cleared(self._clearances.rows, now.time)
-            ahead |= clearance.pods_ahead()
-        self._clearances.replace(cleared)
-        self._pods_ahead.replace(ahead)
-        self._due = earliest([self._due, self._monitor.due])
 
     def _give_seat(self, survey: Survey, time: float, pool: Pool, node: Node) -> None:
         seat = Seat(
