@@ -46,7 +46,7 @@ def test_events_are_cloud_events_in_time_order_that_fit_their_schemas(sublet, ev
 
 def test_each_of_sublets_events_has_a_cause_a_reason_and_a_message(sublet, events):
     own = [each for each in events(sublet(f"{SIMULATE} --events -").stdout) if each["source"] != "simulation"]
-    assert len({each["type"] for each in own}) == 4
+    assert len({each["type"] for each in own}) == 5
     for each in own:
         assert each["causationid"]
         assert re.fullmatch(r"([A-Z][a-z]+)+", each["data"]["reason"])

@@ -122,7 +122,8 @@ class Referee:
             self.open[event.pool].add(event.task)
 
     def on_task_started(self, event):
-        if worker := self.workers.get(event.worker):
+        # A Job's task starts with its container, and so proves nothing.
+        if (worker := self.workers.get(event.worker)) and not worker.pool.spec.template_ref:
             self.prove(worker.pool.name, self.time)
 
     def prove(self, pool, time):
