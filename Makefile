@@ -8,7 +8,7 @@ demo: .venv/run  ## Play the three-application story and write demo.html.
 	$(BIN)/sublet demo --report demo.html
 
 test: .venv/dev  ## Run all tests but `node` and `interop`, with Kafka and a Kubernetes control plane that it starts and stops.
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses=2 --dist=loadgroup)
 
 test-node: .venv/dev  ## Run the tests on a real kubelet, with the image and the chart. Needs root on Debian.
 	$(BIN)/python -m loadtest.stack.node $(BIN)/pytest -m node $(ARGS)

@@ -57,5 +57,7 @@ def pytest_collection_modifyitems(items):
         names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
         if names & REAL_SERVERS:
             item.add_marker(pytest.mark.real)
+            # One process runs them all, so that the servers start once. The other has the rest.
+            item.add_marker(pytest.mark.xdist_group("real"))
         if "real_node" in names:
             item.add_marker(pytest.mark.node)
