@@ -17,6 +17,6 @@ def test_lending_shortens_a_real_days_delays_and_costs_little():
     policy = read_policy(TRACES / "lcg-2005.yaml")
     run, _ = simulate(policy, read_workload(TRACES / "lcg-2005.csv", policy), Conditions())
     assert run.outcomes == {"succeeded": 19_206}
-    assert run.total.mean_delay_s <= 9100
+    assert run.total.mean_delay_s <= 9000
     assert run.total.lost_work <= 0.006
-    assert run.total.longest_reserved_wait_s <= 200
+    assert run.total.longest_reserved_wait_s <= 195

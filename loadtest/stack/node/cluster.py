@@ -91,6 +91,8 @@ class RealNode:
         def hidden() -> int:
             return sum(pod["metadata"]["namespace"] == HIDDEN for pod in self._pods())
 
+        # An earlier test's pod that is still on its way out would leave a slot free.
+        self.plane.api_server.wait_until(self._has_only_lasting_pods, 60)
         free = MAX_PODS - sum(pod["status"]["phase"] not in ENDED_PHASES for pod in self._pods())
         for number in range(free):
             self.machine.path(f"{STATIC_PODS}/{number}.json").write_text(json.dumps(_hidden_pod(number)))
@@ -101,6 +103,18 @@ class RealNode:
             for file in self.machine.path(STATIC_PODS).iterdir():
                 file.unlink()
             self.plane.api_server.wait_until(lambda: not hidden(), 60)
+
+    def _has_only_lasting_pods(self) -> bool:
+        def lasting(kind: str) -> list[Json]:
+            objects = (
+                each["metadata"] for each in self.plane.admin.request("GET", f"/api/v1/{kind}")["items"]
+            )
+            return [each for each in objects if "deletionTimestamp" not in each]
+
+        namespaces = {each["name"] for each in lasting("namespaces")}
+        uids = {each["uid"] for each in lasting("pods") if each["namespace"] in namespaces}
+        active = (pod for pod in self._pods() if pod["status"]["phase"] not in ENDED_PHASES)
+        return all(pod["metadata"]["uid"] in uids for pod in active)
 
     def _pods(self) -> list[Json]:
         """As the kubelet itself lists them."""
