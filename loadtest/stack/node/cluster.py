@@ -94,8 +94,9 @@ class RealNode:
         # An earlier test's pod that is still on its way out would leave a slot free.
         self.plane.api_server.wait_until(self._has_only_lasting_pods, 60)
         free = MAX_PODS - sum(pod["status"]["phase"] not in ENDED_PHASES for pod in self._pods())
-        for number in range(free):
-            self.machine.path(f"{STATIC_PODS}/{number}.json").write_text(json.dumps(_hidden_pod(number)))
+        # A static pod that comes back under its old name is not counted until the old one is cleaned up.
+        for name in (secrets.token_hex(4) for _ in range(free)):
+            self.machine.path(f"{STATIC_PODS}/{name}.json").write_text(json.dumps(_hidden_pod(name)))
         try:
             self.plane.api_server.wait_until(lambda: hidden() == free, 60)
             yield
@@ -158,14 +159,14 @@ def kafka_for_pods(directory: Path) -> AbstractContextManager[Kafka]:
     return kafka(directory, {"PODS": KAFKA_FOR_PODS}, {protocols: f"{SETTINGS[protocols]},PODS:PLAINTEXT"})
 
 
-def _hidden_pod(number: int) -> Json:
+def _hidden_pod(name: str) -> Json:
     """It waits for a volume, so it takes a slot and starts no process."""
     container = {"name": "pause", "image": PAUSE, "volumeMounts": [{"name": "missing", "mountPath": "/mnt"}]}
     volume = {"name": "missing", "hostPath": {"path": "/no-such-directory", "type": "Directory"}}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"namespace": HIDDEN, "name": f"hidden-{number}"},
+        "metadata": {"namespace": HIDDEN, "name": f"hidden-{name}"},
         "spec": {"containers": [container], "volumes": [volume]},
     }
 
