@@ -10,7 +10,6 @@ class FailedPods:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._calls = Attempts()
-        self._unanswered: set[Call] = set()
         self._pods: dict[str, None] = {}
 
     def note(self, changes: Changes) -> None:
@@ -19,17 +18,14 @@ class FailedPods:
                 self._pods[key] = None
 
     def awaits(self, call: Call) -> bool:
-        return call in self._unanswered
+        return self._calls.awaits(call)
 
     def answered(self, answer: Answer, now: Now) -> None:
-        self._unanswered.remove(answer.call)
         self._pods[self._calls.answered(answer, now.time)] = None
 
     def attend(self, now: Now) -> list[Evict]:
         self._calls.due(now.heard)
-        calls = [call for key in list(self._pods) for call in self._calls.pursue(key, self._deletion(key))]
-        self._unanswered.update(calls)
-        return calls
+        return [call for key in list(self._pods) for call in self._calls.pursue(key, self._deletion(key))]
 
     def next_due(self) -> float | None:
         return self._calls.next_due()

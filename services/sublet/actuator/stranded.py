@@ -12,17 +12,15 @@ class StrandedPlaceholders:
         self._roster = roster
         self._calls = Attempts()
         self._evicting: dict[str, Evict] = {}
-        self._unanswered: set[Call] = set()
         self._has_news = False
 
     def note(self, changes: Changes) -> None:
         self._has_news |= bool(changes.placeholder_pods or changes.nodes)
 
     def awaits(self, call: Call) -> bool:
-        return call in self._unanswered
+        return self._calls.awaits(call)
 
     def answered(self, answer: Answer, now: Now) -> None:
-        self._unanswered.remove(answer.call)
         self._calls.answered(answer, now.time)
 
     def attend(self, now: Now) -> list[Evict]:
@@ -33,7 +31,6 @@ class StrandedPlaceholders:
         calls = []
         for uid in dict.fromkeys([*before, *due, *self._evicting]):
             calls += self._calls.pursue(uid, self._evicting.get(uid))
-        self._unanswered.update(calls)
         return calls
 
     def next_due(self) -> float | None:
