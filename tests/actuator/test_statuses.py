@@ -100,3 +100,29 @@ def test_an_object_that_is_made_anew_gets_its_status_again(grid):
 def test_a_policy_from_a_file_has_no_status_to_write():
     grid = Overheard(tenant("a", reserved=2), capacity=2).submit("a", 2).run(until=20)
     assert (grid.workers, grid.writes) == ({"a": 2}, [])
+
+
+def test_a_tenant_shows_its_namespaces_even_while_it_is_out_of_force(grid):
+    assert grid.status("Tenant", "a")["namespaces"] == ["default"]
+    grid.store("Grid", "main", None).run(until=30)
+    assert grid.verdict("Tenant", "a", "Accepted") == ("False", "Invalid")
+    assert grid.status("Tenant", "a")["namespaces"] == ["default"]
+
+
+def test_cores_that_override_a_new_reservation_are_reported_until_they_are_removed(grid):
+    def conditions():
+        return {each["type"]: each for each in grid.status("Tenant", "a")["conditions"]}
+
+    grid.store("Tenant", "a", {"reserved": {"cpu": 3}, "cores": 3}, generation=2).run(until=30)
+    assert "ReservedAsWritten" not in conditions()
+    grid.store("Tenant", "a", {"reserved": {"cpu": 5}, "cores": 3}, generation=3).run(until=40)
+    grid.store("Tenant", "b", {"reserved": {"cpu": 2}}, generation=2).run(until=50)
+    message = (
+        "spec.cores (3), which kubectl scale sets, overrides spec.reserved.cpu (5). "
+        "Remove spec.cores to put spec.reserved.cpu in force."
+    )
+    expected = {"status": "False", "reason": "OverriddenByCores", "message": message}
+    assert conditions()["ReservedAsWritten"].items() >= expected.items()
+    assert grid.told("Tenant", "a") == [("OverriddenByCores", message)]
+    grid.store("Tenant", "a", {"reserved": {"cpu": 5}}, generation=4).run(until=60)
+    assert ("ReservedAsWritten" in conditions(), grid.status("Tenant", "a")["cores"]) == (False, 5)

@@ -97,11 +97,12 @@ class Site:
     def __init__(self, setting, session, folder):
         self.setting, self.cluster, self.session, self.folder = setting, setting.cluster, session, folder
         self.bus, self.parts, self.port = TappedBus(setting.bus), {}, 0
+        self.identities = {name: Identity("office", name) for name in ("portal", "stranger")}
 
     async def identify(self, token):
         if pod := self.cluster.simulated.pods.get(token):
             return Identity(pod.namespace, pod.service_account, pod.name, pod.uid)
-        return Identity("office", token) if token in ("portal", "stranger") else None
+        return self.identities.get(token)
 
     def start(self, name):
         self.parts[name] = asyncio.create_task(leadership.run(self.setting, [SERVICES[name]]))
@@ -146,9 +147,10 @@ class Site:
         file.write_text(f"{token}\n")
         return {"gateway": self.url, "token_file": file}
 
-    async def until_known(self, tenant):
+    async def until_known(self, tenant, namespace=None):
+        token = f"{namespace or tenant}/{tenant}-1"
         async with asyncio.timeout(PATIENCE_S):
-            while (await self.call("GET /v1/worker", f"{tenant}/{tenant}-1"))[0] != 200:  # noqa: ASYNC110
+            while (await self.call("GET /v1/worker", token))[0] != 200:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
 
 
@@ -165,7 +167,7 @@ async def site_up(folder, rules=None):
             site.start_gateway()
             for each in rules.pools:
                 if each.spec.min_replicas:
-                    await site.until_known(each.spec.tenant)
+                    await site.until_known(each.spec.tenant, each.metadata.namespace)
             async with AsyncClient(**site.access()) as site.client:
                 yield site
         finally:

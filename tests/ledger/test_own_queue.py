@@ -1,9 +1,9 @@
 import pytest
 
-from sublet.cluster.port import Identity
+from sublet.cluster.port import Identity, Template
 from sublet.contract.envelope import Cause
 from sublet.contract.events import LARGEST_PAYLOAD_BYTES
-from sublet.frame.messages import Claim
+from sublet.frame.messages import Claim, ClusterReport
 from sublet.frame.requests import Cancel, Introduce, Take, Watch, Withdraw
 from tests.ledger.bench import finished, started
 from tests.ledger.desk import Desk
@@ -211,3 +211,14 @@ def test_only_a_listed_service_account_may_act_for_a_tenant():
     desk.submit()
     assert desk.ask(Watch("t"), Identity("portal", "web")).state == "waiting"
     assert desk.ask(Cancel("t"), Identity("portal", "batch")).reason == "Forbidden"
+
+
+def test_a_new_pod_such_as_a_jobs_acts_for_its_tenant_as_soon_as_it_is_seen():
+    desk, caller = Desk(others=[tenant("b", queue="sublet")]), Identity("default", "default", "new", "new")
+    desk.submit()
+    desk.step(ClusterReport(targets={"a/a": Template("default", "a", {})}))
+    assert desk.ask(Watch("t"), caller).reason == "UnknownPod"
+    desk.add_worker("new")
+    desk.change_pod("new", job="job", deployment=None, template="a")
+    assert desk.ask(Watch("t"), caller).state == "waiting"
+    assert desk.ask(Watch("t"), caller, tenant="b").reason == "Forbidden"

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from loadtest.support.stores import rows_of
@@ -8,7 +10,7 @@ from sublet.observer.keeper import Keeper
 
 class Cluster:
     def __init__(self):
-        self._store, self._resources = TrackedStore({}), {}
+        self._store, self._resources, self.time = TrackedStore({}), {}, 0
         self._keeper = Keeper(self._store)
         self.apply("Grid//main", capacity={"cpu": 10})
         self.apply("Tenant//a", reserved={"cpu": 4})
@@ -21,14 +23,26 @@ class Cluster:
     def delete(self, key):
         return self._change({key: None})
 
-    def restart(self):
-        self._keeper = Keeper(TrackedStore(rows_of(self._store)))
+    def join(self, namespace, *, at, tenant="a"):
+        self.time, name = at, f"{tenant}-in-{namespace}"
+        return self.apply(f"Pool/{namespace}/{name}", tenant=tenant, targetRef={"name": name})
+
+    def write_statuses(self):
+        for key, namespaces in self.bound.items():
+            self._resources[key] = replace(self._resources[key], bound_to=namespaces)
+        return self
+
+    def restart(self, *, without=()):
+        """`without` names the tables that the journal lacks."""
+        rows = {name: table for name, table in rows_of(self._store).items() if name not in without}
+        self._keeper = Keeper(TrackedStore(rows))
         return self._change(self._resources)
 
     def _change(self, changes):
         self._resources |= changes
         self._keeper.see(changes, full=False)
-        self.policy, verdicts = self._keeper.judge(0)
+        self.policy, verdicts = self._keeper.judge(self.time)
+        self.bound = {key: verdict.namespaces for key, verdict in verdicts.items() if verdict.namespaces}
         self.faults = {key: verdict.fault for key, verdict in verdicts.items() if verdict.fault}
         return self
 
@@ -109,3 +123,41 @@ def test_deleting_a_grid_takes_all_that_relied_on_it_out_of_force(cluster):
     cluster.delete("Grid//main")
     assert (cluster.cores, cluster.policy.pools, len(cluster.faults)) == ({}, (), 3)
     assert cluster.apply("Grid//main").cores == {"a": 4, "b": 6}
+
+
+def test_a_tenant_is_bound_to_the_namespaces_of_its_first_pools_until_it_lists_others(cluster):
+    assert cluster.join("other", at=60).faults == {
+        "Pool/other/a-in-other": "spec.tenant: Tenant a is bound to the namespaces of its first Pools. "
+        "To allow this one, set its spec.namespaces to [team, other]."
+    }
+    assert ([pool.name for pool in cluster.policy.pools], cluster.bound) == (["a"], {"Tenant//a": ("team",)})
+    cluster.apply("Tenant//a", reserved={"cpu": 4}, namespaces=["team", "other"])
+    assert (cluster.faults, cluster.bound) == ({}, {"Tenant//a": ("other", "team")})
+
+
+def test_pools_that_are_applied_together_are_all_first_however_old_their_tenant_is(cluster):
+    cluster.join("one", at=1000, tenant="b").join("two", at=1002, tenant="b")
+    assert (cluster.faults, cluster.bound["Tenant//b"]) == ({}, ("one", "two"))
+    assert list(cluster.join("three", at=1006, tenant="b").faults) == ["Pool/three/b-in-three"]
+
+
+@pytest.mark.parametrize(
+    "happening",
+    [
+        lambda cluster: cluster.restart(),
+        lambda cluster: cluster.write_statuses().restart(without=("policy", "bindings")),
+        lambda cluster: cluster.delete("Pool/team/a"),
+        lambda cluster: cluster.delete("Pool/team/a").delete("Tenant//a").restart().apply("Tenant//a"),
+        lambda cluster: cluster.apply("Tenant//a", namespaces=["team"]).apply("Tenant//a"),
+    ],
+    ids=["a restart", "a lost journal", "its pools' deletion", "its own deletion", "a list that is removed"],
+)
+def test_a_binding_outlasts(cluster, happening):
+    happening(cluster.join("other", at=60))
+    assert (list(cluster.faults), cluster.bound) == (["Pool/other/a-in-other"], {"Tenant//a": ("team",)})
+
+
+def test_the_pools_that_a_release_without_bindings_had_accepted_stay_in_force(cluster):
+    cluster.join("other", at=1).time = 10_000
+    cluster.restart(without=("bindings",))
+    assert (cluster.faults, cluster.bound) == ({}, {"Tenant//a": ("other", "team")})

@@ -112,9 +112,13 @@ async def test_what_is_invalid_or_unwelcome_is_reported_and_changes_nothing(helm
         pool = document("Pool", "stranger", tenant="app-b", targetRef={"name": "stranger"}, minReplicas=3)
         await operator.kubectl("apply", "--filename=-", stdin=json.dumps(pool))
         assert await operator.verdict("pool", "stranger", accepted=False) == (
-            f"spec.tenant: Tenant app-b does not list the namespace {operator.namespace}. It is not in force."
+            f"spec.tenant: Tenant app-b does not list the namespace {operator.namespace} in spec.namespaces. "
+            "It is not in force."
         )
 
+        bound = await operator.kubectl("get", "tenant", "app-a", "--output=jsonpath={.status.namespaces[*]}")
+        assert bound == operator.namespace
+        await operator.patch("tenant", "app-a", namespaces=["default", operator.namespace])
         # It names the same Deployment, which is not in its own namespace.
         outsider = document("Pool", "outsider", "default", **pool["spec"] | {"tenant": "app-a"})
         control_plane.create(outsider)

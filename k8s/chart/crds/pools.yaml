@@ -205,7 +205,10 @@ spec:
                         `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
                         waited longer
 
-                        than promised for reserved room.
+                        than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores`
+                        overrides
+
+                        another `reserved.cpu`.
 
                         `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
                         is hot.
@@ -220,6 +223,7 @@ spec:
                       - PodsHealthy
                       - ReservationCovered
                       - PromiseKept
+                      - ReservedAsWritten
                       - SoleOwner
                       - Balanced
                       - Sized

@@ -133,7 +133,8 @@ spec:
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                   type: string
                 type: array
-                description: Where its pools may live. The default is anywhere.
+                description: Where its pools may live. The default is the namespaces of its first Pools, which its
+                  status shows.
               tokens:
                 items:
                   maxLength: 253
@@ -197,8 +198,10 @@ spec:
                 description: In Sublet's queue, how long a worker may be silent before its tasks are open again.
                   The default is 30.
               submitters:
-                description: Service accounts, as `namespace/name`, that may act for it at the gateway, beside its
-                  own pools'.
+                description: 'Service accounts, as `namespace/name`, that may act for it at the gateway, beside
+                  its own workers.
+
+                  One that another tenant''s pool runs as does not count.'
                 items:
                   pattern: ^[-a-z0-9]+/[-a-z0-9.]+$
                   type: string
@@ -237,7 +240,10 @@ spec:
                         `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
                         waited longer
 
-                        than promised for reserved room.
+                        than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores`
+                        overrides
+
+                        another `reserved.cpu`.
 
                         `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
                         is hot.
@@ -252,6 +258,7 @@ spec:
                       - PodsHealthy
                       - ReservationCovered
                       - PromiseKept
+                      - ReservedAsWritten
                       - SoleOwner
                       - Balanced
                       - Sized
@@ -284,6 +291,11 @@ spec:
               cores:
                 description: The whole cores that are reserved now, for `kubectl scale`. The default is 0.
                 type: integer
+              namespaces:
+                items:
+                  type: string
+                type: array
+                description: 'Where its Pools may live: those that it lists, or else those of its first Pools.'
               reserved:
                 additionalProperties:
                   type: number

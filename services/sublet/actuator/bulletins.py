@@ -55,6 +55,16 @@ def bulletins(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
         yield from _of_departures(changes, roster)
     if changes.standings or changes.reservations:
         yield from _of_troubles(changes, roster)
+    if changes.verdicts:
+        yield from _of_overrides(changes, roster)
+
+
+def _of_overrides(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+    for key, before in changes.verdicts.items():
+        verdict = roster.verdicts.get(key)
+        if verdict and verdict.override and not (before and before.override == verdict.override):
+            kind, _, name = key.split("/")
+            yield PostEvent(kind, "", name, verdict.uid, "OverriddenByCores", verdict.override, warning=True)
 
 
 def _of_troubles(changes: Changes, roster: Roster) -> Iterator[PostEvent]:

@@ -65,7 +65,7 @@ class Statuses:
         statuses, calls = dict(self._statuses(now.time)), []
         for key, verdict in verdicts.items():
             kind, namespace, name = key.split("/")
-            status = statuses.get(key) or Status(conditions=[self._accepted(key, verdict, now.time)])
+            status = statuses.get(key) or self._out_of_force(key, verdict, now.time)
             call = WriteStatus(kind, namespace, name, status.model_dump_json(exclude_none=True))
             if key in self._in_flight:
                 self.refresh()
@@ -109,6 +109,12 @@ class Statuses:
                 self._of_headroom(key, headroom.name, time),
             )
 
+    def _out_of_force(self, key: str, verdict: Verdict, time: float) -> Status:
+        conditions = [self._accepted(key, verdict, time)]
+        if verdict.namespaces:
+            return TenantStatus(conditions=conditions, namespaces=list(verdict.namespaces))
+        return Status(conditions=conditions)
+
     def _of_headroom(self, key: str, name: str, time: float) -> HeadroomStatus:
         conditions, warmer = [self._accepted(key, self._roster.verdicts[key], time)], self._roster.warmer
         if warmer is None or (warmth := warmer.warmth.get(name)) is None:
@@ -142,7 +148,8 @@ class Statuses:
     def _of_tenant(self, key: str, tenant: Tenant, time: float) -> TenantStatus:
         pools = self._roster.policy.pools_of[tenant.name]
         reserved, held = thousandths(tenant.spec.reserved), self._held(pools)
-        conditions, in_force = [self._accepted(key, self._roster.verdicts[key], time)], reserved
+        verdict = self._roster.verdicts[key]
+        conditions, in_force = [self._accepted(key, verdict, time)], reserved
         if (status := self._roster.reservations.get(tenant.name)) is not None:
             in_force, overdue = status.in_force, status.overdue
             covered = in_force == status.reserved
@@ -151,8 +158,15 @@ class Statuses:
                 self._condition(key, "ReservationCovered", covered, status.reason, status.message, time),
                 self._condition(key, "PromiseKept", overdue is None, *why, time),
             ]
+        if verdict.override:
+            conditions.append(
+                self._condition(key, "ReservedAsWritten", False, "OverriddenByCores", verdict.override, time)
+            )
+        else:
+            self._conditions[key].pop("ReservedAsWritten", None)
         return TenantStatus(
             conditions=conditions,
+            namespaces=list(verdict.namespaces) or None,
             cores=reserved.get("cpu", 0) // ONE,
             reserved=_totals(reserved),
             inForce=_totals(in_force),

@@ -1,10 +1,18 @@
 """`sublet validate`."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from sublet.cli.options import FILE, reading_files, time
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from sublet.contract.policy import Policy, Tenant
 
 
 @click.command()
@@ -21,7 +29,21 @@ def validate(files: tuple[Path, ...], start: float | None) -> None:
 
     with reading_files():
         policy = read_policy(*files, check=lambda policy: overbooked_in_a_year(policy, start or now()))
+    for tenant in policy.tenants:
+        for warning in _warnings(tenant, policy):
+            click.echo(f"Warning: Tenant {tenant.name}: {warning}", err=True)
     counts = {"grid": len(policy.grids), "tenant": len(policy.tenants), "pool": len(policy.pools)}
     if policy.headrooms:
         counts = (counts if policy.grids else {}) | {"headroom": len(policy.headrooms)}
     click.echo("Valid: " + ", ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in counts.items()) + ".")
+
+
+def _warnings(tenant: Tenant, policy: Policy) -> Iterator[str]:
+    if override := tenant.spec.override:
+        yield override
+    namespaces = sorted({pool.metadata.namespace for pool in policy.pools_of[tenant.name]})
+    if tenant.spec.namespaces is None and len(namespaces) > 1:
+        yield (
+            "A cluster binds it to the namespaces of its first Pools, and refuses any that come later. "
+            f"To allow them in any order, set spec.namespaces to [{', '.join(namespaces)}]."
+        )

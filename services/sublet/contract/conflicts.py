@@ -50,7 +50,9 @@ def _unwelcome(pool: Pool, policy: Policy) -> Iterator[Conflict]:
     if (tenant := policy.tenant_named.get(pool.spec.tenant)) is None:
         yield Conflict(pool, ("spec", "tenant"), f"there is no Tenant named {pool.spec.tenant}")
     elif tenant.spec.namespaces is not None and pool.metadata.namespace not in tenant.spec.namespaces:
-        message = f"Tenant {tenant.name} does not list the namespace {pool.metadata.namespace}"
+        message = (
+            f"Tenant {tenant.name} does not list the namespace {pool.metadata.namespace} in spec.namespaces"
+        )
         yield Conflict(pool, ("spec", "tenant"), message)
     elif not tenant.spec.may_use(pool.spec.token):
         message = f"Tenant {tenant.name} does not list the token {pool.spec.token}"

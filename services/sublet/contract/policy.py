@@ -105,7 +105,7 @@ class TenantSpec(Spec):
     schedule: Annotated[tuple[Window, ...], Field(max_length=50)] = ()
     """The first window that is open replaces the reservation."""
     namespaces: tuple[ObjectName, ...] | None = None
-    """Where its pools may live. The default is anywhere."""
+    """Where its pools may live. The default is the namespaces of its first Pools, which its status shows."""
     tokens: tuple[Name, ...] | None = None
     """Those that its tasks and pools may carry. The default is any."""
     weight: float = Field(1, ge=0.001, le=1e6)
@@ -121,7 +121,8 @@ class TenantSpec(Spec):
     lease: Annotated[Duration, Field(ge=1)] = 30
     """In Sublet's queue, how long a worker may be silent before its tasks are open again."""
     submitters: tuple[ServiceAccount, ...] = ()
-    """Service accounts, as `namespace/name`, that may act for it at the gateway, beside its own pools'."""
+    """Service accounts, as `namespace/name`, that may act for it at the gateway, beside its own workers.
+    One that another tenant's pool runs as does not count."""
     task_expiry: Annotated[Duration, Field(gt=0)] = 7 * 86400
     """A task that nothing is heard of for this long ends `expired`, so make it longer than any wait or run.
     In Sublet's queue, a task expires only in a pool where none runs."""
@@ -134,6 +135,16 @@ class TenantSpec(Spec):
     @property
     def outside_windows(self) -> Quantities:
         return self.reserved if self.cores is None else self.reserved | {"cpu": self.cores}
+
+    @property
+    def override(self) -> str | None:
+        """Says that `cores` hides another `reserved.cpu`, as it does when that is changed after a scale."""
+        if self.cores is None or (written := self.reserved.get("cpu", self.cores)) == self.cores:
+            return None
+        return (
+            f"spec.cores ({self.cores}), which kubectl scale sets, overrides spec.reserved.cpu "
+            f"({written:.15g}). Remove spec.cores to put spec.reserved.cpu in force."
+        )
 
     @property
     def reserved_at_most(self) -> Quantities:
@@ -329,6 +340,14 @@ class Policy(Spec):
         pools: dict[str, list[Pool]] = {tenant.name: [] for tenant in self.tenants}
         for pool in self.pools:
             pools.get(pool.spec.tenant, []).append(pool)
+        return pools
+
+    @cached_property
+    def pools_in(self) -> dict[str, list[Pool]]:
+        """By namespace."""
+        pools: dict[str, list[Pool]] = {}
+        for pool in self.pools:
+            pools.setdefault(pool.metadata.namespace, []).append(pool)
         return pools
 
     @cached_property

@@ -16,6 +16,7 @@ class Condition(Spec):
         "PodsHealthy",
         "ReservationCovered",
         "PromiseKept",
+        "ReservedAsWritten",
         "SoleOwner",
         "Balanced",
         "Sized",
@@ -25,7 +26,8 @@ class Condition(Spec):
     """`Accepted`: this version is in force. `Satisfied`: a pool has the workers that it wants.
     `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes' own.
     `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not waited longer
-    than promised for reserved room.
+    than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores` overrides
+    another `reserved.cpu`.
     `SoleOwner`: nothing else sets its Deployment's replicas. `Balanced`: no node of a grid is hot.
     `Sized`: a Headroom's placeholders have a size that fits. `Warm`: all its spare nodes are up.
     `EnoughPodSlots`: its nodes' pod limit does not bind long before their cores do."""
@@ -60,6 +62,8 @@ class GridStatus(Status):
 class TenantStatus(Status):
     cores: int = 0
     """The whole cores that are reserved now, for `kubectl scale`."""
+    namespaces: list[str] | None = None
+    """Where its Pools may live: those that it lists, or else those of its first Pools."""
     reserved: Totals | None = None
     """What it asks for now."""
     in_force: Totals | None = None

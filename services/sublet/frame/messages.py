@@ -75,6 +75,10 @@ class Verdict:
     fault: str | None
     in_force: bool
     """Whether this or an earlier version is."""
+    namespaces: tuple[str, ...] = ()
+    """Of a Tenant, where its Pools may live."""
+    override: str | None = None
+    """Of a Tenant, says that its `cores` hides another `reserved.cpu`."""
 
 
 def object_key(kind: str, namespace: str, name: str) -> str:

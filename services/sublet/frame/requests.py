@@ -133,8 +133,9 @@ class Finished:
 
 Question = Tell | Watch | Cancel | Introduce | Take | Renew | Finish | Keep | Release | ListHolds | Withdraw
 Answer = TaskStatus | Cancelled | WorkerStatus | Lease | Renewal | Finished | HoldStatus | HoldList | Refusal
-"""Refusals: `Forbidden`, `UnknownWorker` (which may only be new), `UnknownTask`, `UnknownTenant`,
-`WrongQueue`, `Retired`, `LeaseLost`. A task that no pool can take is not one: its outcome is `refused`."""
+"""Refusals: `Forbidden`, `UnknownWorker` and `UnknownPod` (which may only be new), `UnknownTask`,
+`UnknownTenant`, `WrongQueue`, `Retired`, `LeaseLost`. A task that no pool can take is not one: its outcome is
+`refused`."""
 
 
 @dataclass(frozen=True, slots=True)

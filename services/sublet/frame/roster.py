@@ -46,6 +46,7 @@ class Changes:
 
     policy: bool = False
     """Whether the observer has reported everything anew."""
+    verdicts: dict[str, Verdict | None] = field(default_factory=dict)
     nodes: dict[str, Node | None] = field(default_factory=dict)
     targets: dict[str, Target | None] = field(default_factory=dict)
     templates: bool = False
@@ -113,7 +114,8 @@ class Roster:
                 self._read_demand(report, changes)
             elif isinstance(report, ClusterReport):
                 if report.policy is not None:
-                    self.policy, self.verdicts, changes.policy = report.policy, report.verdicts, True
+                    self.policy, changes.policy = report.policy, True
+                    _merge(self.verdicts, report.verdicts, changes.verdicts, full=True)
                     self.node_tokens, self.peaks = report.tokens, report.peaks
                 _merge(self.nodes, report.nodes, changes.nodes, report.full)
                 _merge(self.targets, report.targets, changes.targets, report.full)

@@ -19,6 +19,7 @@ STATUS_OF = {
     "ResultTooLarge": 413,
     "WrongContentType": 415,
     "Unavailable": 503,
+    "UnknownPod": 503,
 }
 UNPROCESSABLE = 422
 """For every other reason: a body that is not valid, or a task that no pool can take."""

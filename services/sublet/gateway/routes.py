@@ -45,7 +45,8 @@ async def submit_batch(line: Line, batch: api.Batch) -> api.BatchStatus:
 
     async def status_of(task: TaskSubmitted) -> api.TaskStatus:
         answer = await line.exchange.ask(task.tenant, Tell(task, line.traceparent), line.caller)
-        if isinstance(answer, api.Refusal):
+        # A pod that is only new must try the whole batch again.
+        if isinstance(answer, api.Refusal) and answer.reason != "UnknownPod":
             return api.TaskStatus(
                 task=task.task, tenant=task.tenant, state="ended", outcome="refused", **answer.model_dump()
             )

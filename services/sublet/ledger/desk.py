@@ -114,7 +114,7 @@ class Desk:
 
     def _from_worker(self, request: Request, question: Take | Renew | Finish) -> None:
         roster, worker = self._clerk.roster, key_of(request.tenant, question.worker)
-        if refusal := check_worker(request.caller, question.worker, roster.members.get(worker)):
+        if refusal := check_worker(request.caller, question.worker, roster.members.get(worker), roster):
             self._reply(request.id, refusal)
         elif not roster.policy.uses_sublets_queue(request.tenant) and (
             isinstance(question, Take) or key_of(request.tenant, question.task) not in self.queue.orders
@@ -191,7 +191,7 @@ class Desk:
         member = next(
             (m for m in namesakes if caller is None or speaks_for(caller, m)), next(iter(namesakes), None)
         )
-        if (refusal := check_worker(caller, name, member)) or member is None:
+        if (refusal := check_worker(caller, name, member, roster)) or member is None:
             assert refusal is not None
             return refusal
         pool = roster.policy.pool_keyed[member.pool]

@@ -1,6 +1,7 @@
 """Makes one sound policy of the cluster's objects. An invalid change leaves the last good one in force."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from sublet.contract.policy import API_VERSION, AnyObject, Conflict, Grid, Headr
 from sublet.contract.schedule import overbooked_in_a_year
 from sublet.frame.messages import Verdict, object_key
 from sublet.frame.store import Store
+from sublet.observer.bindings import Bindings
 
 _MODELS: dict[str, type[AnyObject]] = {"Grid": Grid, "Tenant": Tenant, "Pool": Pool, "Headroom": Headroom}
 
@@ -19,6 +21,7 @@ _MODELS: dict[str, type[AnyObject]] = {"Grid": Grid, "Tenant": Tenant, "Pool": P
 class Keeper:
     def __init__(self, store: Store) -> None:
         self._in_force = store.table("policy", dict[str, Any])
+        self._bindings = Bindings(store)
         self._resources: dict[str, Resource] = {}
 
     def see(self, changes: Mapping[str, Resource | None], *, full: bool) -> None:
@@ -40,16 +43,31 @@ class Keeper:
                 faults[key] = " ".join(
                     each.message for each in faults_in(error, _MODELS[manifest["kind"]], manifest)
                 )
+        self._bindings.restore(resources.values())
         # Changes come last, so that of two objects that clash, it is the newcomer that is at fault.
-        while conflicts := _conflicts(policy := _policy(_overlaid(last_good, changed)), time):
+        while conflicts := self._conflicts(policy := _policy(_overlaid(last_good, changed)), time):
             self._back_out(conflicts, last_good, changed, faults)
         for key in self._in_force.keys() - last_good.keys():
             del self._in_force[key]
         self._in_force.update((key, _manifest(resources[key])) for key in changed)
-        return policy, {
-            key: Verdict(each.uid, each.generation, faults.get(key), key in self._in_force)
-            for key, each in resources.items()
-        }
+        self._bindings.record(policy, time)
+        return policy, {key: self._verdict(each, faults.get(key), policy) for key, each in resources.items()}
+
+    def _conflicts(self, policy: Policy, time: float) -> list[Conflict]:
+        conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, time)]
+        return conflicts or list(overbooked_in_a_year(policy, time))
+
+    def _verdict(self, resource: Resource, fault: str | None, policy: Policy) -> Verdict:
+        in_force = object_key(resource.kind, resource.namespace, resource.name) in self._in_force
+        verdict = Verdict(resource.uid, resource.generation, fault, in_force)
+        if resource.kind != "Tenant":
+            return verdict
+        tenant = policy.tenant_named.get(resource.name)
+        return replace(
+            verdict,
+            namespaces=self._bindings.namespaces_of(resource.name),
+            override=tenant.spec.override if tenant else None,
+        )
 
     @staticmethod
     def _back_out(
@@ -94,10 +112,6 @@ def _policy(objects: list[AnyObject]) -> Policy:
         pools=tuple(each for each in objects if isinstance(each, Pool)),
         headrooms=tuple(each for each in objects if isinstance(each, Headroom)),
     )
-
-
-def _conflicts(policy: Policy, time: float) -> list[Conflict]:
-    return list(conflicts_in(policy)) or list(overbooked_in_a_year(policy, time))
 
 
 def _key(each: AnyObject) -> str:

@@ -166,7 +166,7 @@ def template_revision(template: Json) -> str:
 
 
 def read_resource(resource: Json) -> Resource:
-    """Without its status, so that writing that is no change."""
+    """Without the figures in its status, so that writing those is no change."""
     metadata = resource["metadata"]
     return Resource(
         kind=resource["kind"],
@@ -175,6 +175,7 @@ def read_resource(resource: Json) -> Resource:
         uid=metadata["uid"],
         generation=metadata["generation"],
         spec=resource.get("spec", {}),
+        bound_to=tuple(resource.get("status", {}).get("namespaces", ())),
     )
 
 

@@ -290,6 +290,8 @@ class Resource:
     uid: str
     generation: int
     spec: dict[str, Any]
+    bound_to: tuple[str, ...] = ()
+    """Of a Tenant, the namespaces that its status names."""
 
 
 @dataclass(slots=True)

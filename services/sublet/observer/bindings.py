@@ -1,0 +1,66 @@
+"""Binds a Tenant that lists no `namespaces` to those of its first Pools.
+
+Otherwise anyone who may create a Pool could join the tenant, and be given its tasks. A binding is kept when
+its Pools or its Tenant are deleted, and only `spec.namespaces` changes it.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from sublet.cluster.port import Resource
+from sublet.contract.policy import Conflict, Policy
+from sublet.frame.store import Store
+
+TOGETHER_S = 5
+"""Pools that come this soon after the first count as first too: `kubectl apply` sends them one by one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    namespaces: tuple[str, ...]
+    open_until: float = 0
+    """Until then, a Pool in another namespace is added to it."""
+
+
+class Bindings:
+    def __init__(self, store: Store) -> None:
+        self._of_tenant = store.table("bindings", Binding)
+
+    def namespaces_of(self, tenant: str) -> tuple[str, ...]:
+        return binding.namespaces if (binding := self._of_tenant.get(tenant)) else ()
+
+    def restore(self, resources: Iterable[Resource]) -> None:
+        """A Tenant's status keeps its binding where the journal does not, as on a bus in memory."""
+        for each in resources:
+            if each.bound_to and each.name not in self._of_tenant:
+                self._of_tenant[each.name] = Binding(each.bound_to)
+
+    def conflicts(self, policy: Policy, time: float) -> Iterator[Conflict]:
+        for tenant in policy.tenants:
+            binding = self._of_tenant.get(tenant.name)
+            if tenant.spec.namespaces is not None or binding is None or time < binding.open_until:
+                continue
+            for pool in policy.pools_of[tenant.name]:
+                if (namespace := pool.metadata.namespace) not in binding.namespaces:
+                    message = (
+                        f"Tenant {tenant.name} is bound to the namespaces of its first Pools. To allow this "
+                        f"one, set its spec.namespaces to [{', '.join((*binding.namespaces, namespace))}]"
+                    )
+                    yield Conflict(pool, ("spec", "tenant"), message)
+
+    def record(self, policy: Policy, time: float) -> None:
+        """Takes the policy that is in force, and so has no conflict."""
+        for tenant in policy.tenants:
+            before = self._of_tenant.get(tenant.name)
+            in_use = {pool.metadata.namespace for pool in policy.pools_of[tenant.name]}
+            if tenant.spec.namespaces is not None:
+                # Remembered, so that removing the list does not open the tenant to all.
+                binding = Binding(tuple(sorted(set(tenant.spec.namespaces))))
+            elif before is not None:
+                binding = Binding(tuple(sorted(in_use.union(before.namespaces))), before.open_until)
+            elif in_use:
+                binding = Binding(tuple(sorted(in_use)), time + TOGETHER_S)
+            else:
+                continue
+            if binding != before:
+                self._of_tenant[tenant.name] = binding
