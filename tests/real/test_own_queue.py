@@ -4,14 +4,19 @@ import asyncio
 import json
 import os
 import signal
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
+from aiokafka import AIOKafkaConsumer
 
 from loadtest.support.tiers import LEASE_S, SMALL_MEGABYTES, tiered
+from sublet.bus.port import Partition, Record
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import RefusedError
+from sublet.frame.requests import Finish, Requests, Take
+from sublet.runtime.parcels import Unpacker
+from sublet.runtime.wire import unwrap
 
 PATIENCE_S = 60
 
@@ -83,31 +88,35 @@ async def test_the_task_of_a_killed_worker_runs_again(installed, tmp_path):
         assert (status.outcome, status.attempt) == ("succeeded", 2)
 
 
-async def lease_into_a_frozen_gateway(tiers, client):
-    """The name of a task that the ledger has handed out, and that no worker has heard of."""
-    for number in range(5):
-        await run(client, f"warm-up-{number}")
-        task = f"caught-{number}"
-        tiers.gateway.freeze()
-        async with tiers.rig.topics.producer() as producer:
-            data = json.dumps({"task": task, "tenant": "a"}).encode()
-            await producer.send_and_wait(tiers.rig.topics.topic("task-submitted"), data)
-        # The freeze may have come just before the worker's next claim had got through.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LEASE_S):
-                await tiers.rig.until("it is handed out", lambda task=task: tiers.said("task-started", task))
-                return task
-        tiers.gateway.thaw()
-    pytest.fail("No claim was waiting in the ledger.")
+async def until_an_idle_worker_claims(tiers):
+    """Until its long claim is on the bus. The short one that comes with its finish soon runs out."""
+    topics, unpacker, has_finished = tiers.rig.topics, Unpacker(), False
+    consumer = AIOKafkaConsumer(
+        topics.topic("internal.requests"), bootstrap_servers=topics.servers, auto_offset_reset="earliest"
+    )
+    async with asyncio.timeout(PATIENCE_S), consumer:
+        async for each in consumer:
+            record = Record(Partition(each.topic, each.partition), each.offset, 0, each.value, each.headers)
+            if (parcel := unpacker.add(record)) and isinstance(requests := unwrap(parcel), Requests):
+                for question in (request.question for request in requests.items):
+                    has_finished |= isinstance(question, Finish)
+                    if has_finished and isinstance(question, Take) and question.wait_s > 2 * LEASE_S:
+                        return
 
 
 async def test_a_task_that_a_killed_gateway_was_handing_out_still_runs(installed):
     async with installed("a") as (tiers, client):
-        task = await lease_into_a_frozen_gateway(tiers, client)
+        await run(client, "warm-up")
+        async with tiers.rig.topics.producer() as producer:
+            await until_an_idle_worker_claims(tiers)
+            tiers.gateway.freeze()
+            data = json.dumps({"task": "caught", "tenant": "a"}).encode()
+            await producer.send_and_wait(tiers.rig.topics.topic("task-submitted"), data)
+        await tiers.rig.until("it is handed out", lambda: tiers.said("task-started", "caught"))
 
         tiers.gateway.restart()
 
-        assert (await client.wait("a", task, PATIENCE_S)).outcome == "succeeded"
+        assert (await client.wait("a", "caught", PATIENCE_S)).outcome == "succeeded"
 
 
 async def claim(tiers, holder, tenant, worker):
