@@ -3,6 +3,7 @@
 Producers key their records as they like, so one tenant's events can be in any partition.
 """
 
+import re
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from sublet.frame.store import Store
 
 # Base64 adds a third, and the dead letter must itself fit in a record.
 LONGEST_ORIGINAL = 700_000
+_MAY_HOLD_PAYLOAD = re.compile(rb"payload|data_base64", re.IGNORECASE).search
 
 
 class Intake:
@@ -46,12 +48,15 @@ class Intake:
 
 
 def _dead_letter(record: Record, error: UnreadableError) -> DeadLetter:
+    """A record that may hold a payload is pointed to and not quoted, since all tenants share the topic."""
+    is_private = _MAY_HOLD_PAYLOAD(record.value) is not None
+    original = b"" if is_private else record.value[:LONGEST_ORIGINAL]
     return DeadLetter(
         topic=record.partition.topic,
         partition=record.partition.number,
         offset=record.offset,
-        original=b64encode(record.value[:LONGEST_ORIGINAL]).decode(),
-        truncated=len(record.value) > LONGEST_ORIGINAL,
+        original=b64encode(original).decode(),
+        truncated=len(record.value) > len(original),
         reason=error.reason,
-        message=str(error),
+        message=error.without_data if is_private else str(error),
     )

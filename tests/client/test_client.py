@@ -33,7 +33,7 @@ async def test_many_tasks_are_split_by_number_and_by_size(site):
     [
         ({"pool": "nowhere"}, "UnknownPool"),
         ({"timeout": "soon"}, "InvalidData"),
-        ({"payload": 10**30}, "InvalidData"),
+        ({"payload": float("nan")}, "InvalidData"),
         ({"payload": "x" * LARGEST_PAYLOAD_BYTES}, "PayloadTooLarge"),
     ],
 )

@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.cluster.kubernetes.events import read_warning
-from sublet.cluster.kubernetes.failures import LONGEST_MESSAGE
+from sublet.cluster.kubernetes.failures import LONGEST_MESSAGE, container_failure
 from sublet.cluster.kubernetes.reading import read_pod
 from sublet.cluster.port import Failure
 from tests.cluster.samples import pod
@@ -85,8 +85,8 @@ def test_a_failed_job_is_blamed_on_its_own_container_and_not_on_the_sidecar_that
         "containerStatuses": [{"name": "worker", "state": ended(3, message="x" * 4000 + "no such file\n")}],
     }
     seen = read_pod(job_pod(status, {"initContainers": [{"name": "proxy", "restartPolicy": "Always"}]}))
-    account, _, output = seen.failure.message.partition(": ")
-    assert (seen.ended, account) == ("failed", "Container worker ended with exit code 3 (Error)")
+    account, output = seen.failure.message, seen.failure.output
+    assert (seen.ended, account) == ("failed", "Container worker ended with exit code 3 (Error).")
     assert (output.lstrip(".x"), len(output)) == ("no such file", LONGEST_MESSAGE)
 
 
@@ -113,3 +113,11 @@ def test_a_warning_is_kept_only_if_it_can_explain_a_stuck_pod(reason, message, l
     event = {"metadata": metadata, "involvedObject": {"kind": "Pod"}, "reason": reason, "message": message}
     warning = read_warning(event)
     assert (warning and warning.lasting) == lasting
+
+
+@pytest.mark.parametrize(("reason", "is_quoted"), [("Error", False), ("StartError", True)])
+def test_a_crash_loop_quotes_the_runtime_but_not_what_the_worker_wrote(reason, is_quoted):
+    last = {"terminated": {"exitCode": 1, "reason": reason, "message": "last words"}}
+    container = {"name": "worker", "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": last}
+    failure = container_failure({"status": {"containerStatuses": [container]}})
+    assert ("last words" in repr(failure)) == is_quoted

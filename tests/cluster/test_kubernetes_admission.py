@@ -115,5 +115,5 @@ async def test_a_failed_job_keeps_its_exit_code_and_the_end_of_its_output(real):
     await real.template(command=["sh", "-c", "seq 1000; echo no such file >&2; exit 3"])
     await real.create_job(node=await real.node())
     [pod] = await real.exactly(1, ended="failed")
-    assert pod.failure.message.startswith("Container worker ended with exit code 3 (Error): ")
-    assert pod.failure.message.endswith("1000\nno such file")
+    assert pod.failure.message == "Container worker ended with exit code 3 (Error)."
+    assert pod.failure.output.endswith("1000\nno such file")

@@ -1,10 +1,14 @@
 """What becomes of a task whose pod fails, with all the services on the simulated cluster."""
 
+from dataclasses import replace
+
 import pytest
 
-from sublet.contract.events import TaskEnded, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
+from sublet.cluster.port import Failure
+from sublet.contract.events import Event, TaskEnded, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.files.workload import Workload, WorkloadTask
 from sublet.frame.requests import Finish
+from sublet.ledger.pod_ends import end_of_pod
 from sublet.simulation.stage import set_stage
 from sublet.simulation.workers import SimulatedWorkers
 from tests.scenario import Scenario, policy, pool, tenant
@@ -40,6 +44,16 @@ def test_a_failed_jobs_task_quotes_the_kubelet():
     [ended] = grid.run(20).events(TaskEnded)
     assert (ended.outcome, ended.reason) == ("failed", "Failed")
     assert ended.message == "Its Job failed. Container worker ended with exit code 3 (Error)."
+
+
+def test_a_failed_jobs_output_is_for_its_tenant_and_in_no_event():
+    grid, failure = OwnQueue("t", **JOBS).run(10), Failure("Error", "It ended.", "SECRET")
+    pod = grid.cluster.pods[key := grid.running()[0]]
+    grid.cluster.end(key, "failed", 10, failure)
+    assert len(grid.run(20).events(TaskEnded)) == 1
+    assert "SECRET" not in repr(grid.events(Event))
+    end = end_of_pod(replace(pod, ended="failed", failure=failure))
+    assert end.private_message == "Its Job failed. It ended: SECRET"
 
 
 @pytest.mark.parametrize("placement", [None, {"count": 1}], ids=["plain", "placed"])

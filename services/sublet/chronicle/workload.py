@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 
-import orjson
-
 from sublet.chronicle.model import Chronicle
 from sublet.chronicle.tasks import Task
+from sublet.contract import verbatim
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import TaskSubmitted
 from sublet.contract.units import format_time
@@ -59,6 +58,7 @@ def _row(task: Task, submission: TaskSubmitted, duration_s: float) -> bytes:
         "submit": format_time(task.submitted_at),
         "duration": round(duration_s, 6),
         **({} if task.peak_memory is None else {"memory": task.peak_memory}),
-        **submission.model_dump(mode="json", exclude_defaults=True, exclude={"task", "tenant"}),
+        **submission.model_dump(mode="json", exclude_defaults=True, exclude={"task", "tenant", "payload"}),
+        **({} if submission.payload is None else {"payload": submission.payload}),
     }
-    return orjson.dumps(row)
+    return verbatim.dumps(row)

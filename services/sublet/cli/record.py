@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     "--workload", is_flag=True, help="Write the tasks that succeeded, as JSON lines for `simulate`."
 )
 @asking.period_options
-@click.option("--payloads", is_flag=True, help="Keep the tasks' payloads, and what dead letters quote.")
+@click.option(
+    "--payloads", is_flag=True, help="Keep payloads that came over Kafka, and what dead letters quote."
+)
 @asking.zone_option
 @asking.source_options
 def record(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -118,11 +119,11 @@ def cancel(names: tuple[str, ...], job: str | None, tenant: str, **access: Unpac
 
 
 def _parsed(payload: str | None) -> object:
-    import orjson
+    from sublet.contract import verbatim
 
     try:
-        return orjson.loads(payload or "")
-    except orjson.JSONDecodeError as error:
+        return verbatim.loads(os.fsencode(payload or ""))
+    except ValueError as error:
         raise FailureError(f"PAYLOAD is not JSON: {error}.", 2) from None
 
 
@@ -175,14 +176,14 @@ async def _wait_for(client: AsyncClient, tasks: Sequence[TaskStatus], in_json: b
 
 
 def _show(status: TaskStatus, in_json: bool, *, err: bool = False) -> None:
-    import orjson
+    from sublet.contract import verbatim
 
     if in_json:
-        click.echo(status.model_dump_json(exclude_none=True))
+        click.echo(verbatim.dump_model(status, exclude_none=True).decode())
         return
     why = "" if status.outcome == "succeeded" else f" ({status.reason}: {status.message})"
     is_text = isinstance(status.result, str | None)
-    lines = (str(status.result or "") if is_text else orjson.dumps(status.result).decode()).splitlines()
+    lines = (str(status.result or "") if is_text else verbatim.dumps(status.result).decode()).splitlines()
     result = f": {lines[0]}" if len(lines) == 1 else "".join(f"\n    {line}" for line in lines)
     click.echo(f"{status.tenant}/{status.task} {status.outcome}{why}{result}", err=err)
 

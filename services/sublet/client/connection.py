@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.options import Access
+from sublet.contract import verbatim
 from sublet.contract.api import DEFAULT_ADDRESS, Refusal
 from sublet.contract.envelope import is_traceparent
 
@@ -80,7 +81,7 @@ class Connection:
                 method,
                 self.url + path,
                 params=fields.model_dump(exclude_defaults=True) if method == "GET" else None,
-                data=fields.model_dump_json(exclude_defaults=True).encode() if method == "POST" else None,
+                data=verbatim.dump_model(fields, exclude_defaults=True) if method == "POST" else None,
                 headers={"Content-Type": "application/json", **self._authorization(), **_trace()},
                 timeout=aiohttp.ClientTimeout(total=timeout_s, connect=_CONNECT_WITHIN_S),
                 allow_redirects=False,
@@ -95,9 +96,9 @@ class Connection:
         failure = UnavailableError if status in _PASSING_STATUSES else SubletError
         try:
             if status in (200, 204):
-                return expected.model_validate_json(body) if status == 200 else None
+                return expected.model_validate(verbatim.loads(body)) if status == 200 else None
             refusal = Refusal.model_validate_json(body)
-        except ValidationError:
+        except ValueError:
             raise failure(f"{self.url} answered with status {status}, and not as a Sublet gateway.") from None
         if failure is UnavailableError:
             raise failure(refusal.message)

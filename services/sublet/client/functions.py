@@ -25,6 +25,7 @@ from sublet.client.processes import (
 )
 from sublet.client.task import CANCELLED, DEADLINE, Ending, HandBack, Task, outcome_of
 from sublet.client.warden import Warden
+from sublet.contract import verbatim
 from sublet.contract.api import Lease
 
 Function = Callable[[Task], Any]
@@ -133,7 +134,7 @@ def _call(function: Function, task: Task) -> Ending:
 
 def _success(result: object) -> Ending:
     """By way of JSON, so that a result that has no such form fails its task and not the worker."""
-    return Ending("succeeded", orjson.loads(orjson.dumps(result, option=orjson.OPT_NON_STR_KEYS)))
+    return Ending("succeeded", verbatim.loads(verbatim.dumps(result, orjson.OPT_NON_STR_KEYS)))
 
 
 def _failure(task: Task, error: Exception) -> Ending:

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-import orjson
 from pydantic import AwareDatetime, BaseModel, Field, JsonValue, model_validator
 
 from sublet.contract.events import LARGEST_PAYLOAD_BYTES, Attempt, Event, FinalOutcome, TaskSubmitted
 from sublet.contract.units import Duration, Name, Quantity
+from sublet.contract.verbatim import Verbatim, dumps
 
 DEFAULT_ADDRESS = "127.0.0.1:8470"
 LARGEST_BODY_BYTES = 4 * 2**20
@@ -36,7 +36,7 @@ class TaskStatus(Body):
     outcome: FinalOutcome | None = None
     reason: str | None = None
     message: str | None = None
-    result: JsonValue = None
+    result: Verbatim = None
     """What the worker of the last attempt gave."""
 
 
@@ -53,7 +53,7 @@ class Lease(Body):
     kind: str | None = None
     key: str | None = None
     timeout: float | None = None
-    payload: JsonValue = None
+    payload: Verbatim = None
     traceparent: str | None = None
     index: int = 0
     """This worker's, among those of a task with a `placement`."""
@@ -176,7 +176,7 @@ class Report(HeldLease):
     outcome: AttemptOutcome = "succeeded"
     """`evicted` hands the task back, and uses up no attempt."""
     peak_memory: Quantity | None = None
-    result: JsonValue = None
+    result: Verbatim = None
     """At most 64 KiB as JSON."""
     message: str | None = Field(None, max_length=LONGEST_MESSAGE)
     next: NextClaim | None = None
@@ -207,7 +207,7 @@ class HoldRelease(NamedHold):
 
 def why_too_large(field: str, value: JsonValue) -> str | None:
     """For a payload or a result."""
-    if value is None or (size := len(orjson.dumps(value))) <= LARGEST_PAYLOAD_BYTES:
+    if value is None or (size := len(dumps(value))) <= LARGEST_PAYLOAD_BYTES:
         return None
     return (
         f"{field} is {size:,} bytes as JSON, and the limit is {LARGEST_PAYLOAD_BYTES:,}. "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeGuard, TypeVar
 import orjson
 from pydantic import ValidationError
 
+from sublet.contract import verbatim
 from sublet.contract.events import EVENTS, LARGEST_EVENT_BYTES, Event
 from sublet.contract.faults import faults_in
 from sublet.contract.units import format_time, parse_time, quoted
@@ -24,6 +25,8 @@ LEDGER_SOURCE = "sublet/ledger"
 _PREFIX_BYTES = {b"\x00": 1 + 4, b"\x01": 1 + 16}
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _JSON_KEY = re.compile(r'"([\w./-]+)"\s*:')
+_HAS_VERBATIM = re.compile(rb'"(?:[Pp](?i:ayload)"|result"|(?:task|job|kind|key)"\s*:\s*[-0-9])').search
+"""A payload, which a submit file may spell in any case, a result, or a name that is given as a number."""
 _EPOCH = re.compile(r"[0-9]{1,18}")
 # What is read must be written again, inside journals too, and serialisers give up not far beyond this.
 _DEEPEST_NESTING = 64
@@ -61,9 +64,11 @@ class Envelope(NamedTuple):
 class UnreadableError(Exception):
     """A record holds no event. The text is one sentence, and `reason` one CamelCase word."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, *, without_data: str | None = None) -> None:
+        """`without_data` is for a message that may quote a part of a payload."""
         super().__init__(message)
         self.reason = reason
+        self.without_data = without_data or message
 
 
 @cache
@@ -91,7 +96,7 @@ def encode(envelope: Envelope) -> bytes:
         document["traceparent"] = envelope.traceparent
     if envelope.epoch is not None:
         document["subletepoch"] = envelope.epoch
-    document["data"] = orjson.Fragment(event.__pydantic_serializer__.to_json(event, exclude_none=True))
+    document["data"] = orjson.Fragment(verbatim.dump_model(event, exclude_none=True))
     return orjson.dumps(document)
 
 
@@ -146,11 +151,13 @@ def parse_object(value: bytes) -> dict[str, Any]:
     if (first := value[:1]) != b"{":
         value = value[_PREFIX_BYTES.get(first, 0) :].removeprefix(codecs.BOM_UTF8)
     try:
-        document = orjson.loads(value)
+        # Most records are not worth a search for numbers.
+        document = (verbatim.loads if _HAS_VERBATIM(value) else orjson.loads)(value)
     except orjson.JSONDecodeError as error:
-        raise UnreadableError("NotJson", _why_not_json(value, error)) from None
+        unquoted = f"The record is not JSON: {error.msg}." if error.doc else None
+        raise UnreadableError("NotJson", _why_not_json(value, error), without_data=unquoted) from None
     if not isinstance(document, dict):
-        raise UnreadableError("NotAnObject", f"The record should be a JSON object, not {quoted(document)}.")
+        raise _not_an_object("NotAnObject", "The record", document)
     if value.count(b"{") + value.count(b"[") > _DEEPEST_NESTING:
         for field, content in document.items():
             # An envelope adds a level, and what was taken bare must read back inside one.
@@ -158,6 +165,11 @@ def parse_object(value: bytes) -> dict[str, Any]:
                 message = f"{quoted(field)} is nested more than {_DEEPEST_NESTING} levels deep."
                 raise UnreadableError("TooDeep", message)
     return document
+
+
+def _not_an_object(reason: str, what: str, value: object) -> UnreadableError:
+    demand = f"{what} should be a JSON object"
+    return UnreadableError(reason, f"{demand}, not {quoted(value)}.", without_data=f"{demand}.")
 
 
 def _why_not_json(value: bytes, error: orjson.JSONDecodeError) -> str:
@@ -182,7 +194,7 @@ def _data_of(document: dict[str, Any]) -> dict[str, Any]:
     if isinstance(data, dict):
         return data
     if data is not None:
-        raise UnreadableError("InvalidEnvelope", f"data should be a JSON object, not {quoted(data)}.")
+        raise _not_an_object("InvalidEnvelope", "data", data)
     if (encoded := document.get("data_base64")) is None:
         raise UnreadableError("InvalidEnvelope", "data is missing.")
     try:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from sublet.contract.units import Duration, Name, Priority, Quantities, Quantity
+from sublet.contract.verbatim import Verbatim, dumps
 
 LARGEST_EVENT_BYTES = 2**20
 """Of a record's value. Kafka takes about as much by default."""
@@ -100,8 +101,8 @@ class TaskSubmitted(TaskEvent):
     """In Sublet's own queue, how often it may be tried."""
     timeout: Annotated[Duration, Field(gt=0)] | None = None
     """For each attempt."""
-    payload: JsonValue = None
-    """For the worker. At most 64 KiB as JSON."""
+    payload: Verbatim = None
+    """For the worker. At most 64 KiB as JSON. It is left out where Sublet publishes a gateway's task."""
 
 
 class TaskStarted(TaskEvent):
@@ -327,7 +328,7 @@ class DeadLetter(Explained):
     original: str
     """The record's value in Base64."""
     truncated: bool = False
-    """Whether `original` is only the start of a value too large to repeat."""
+    """Whether `original` is cut short. It is empty if the record may hold a payload."""
 
 
 TaskNews = TaskSubmitted | TaskStarted | TaskFinished
@@ -357,7 +358,7 @@ EVENTS = {event.name: event for event in (*FROM_APPLICATIONS, *FROM_SUBLET)}
 
 def payload_text(payload: JsonValue) -> str:
     """As a command or a Job gets it."""
-    return payload if isinstance(payload, str) else "" if payload is None else orjson.dumps(payload).decode()
+    return payload if isinstance(payload, str) else "" if payload is None else dumps(payload).decode()
 
 
 def event_of_topic(topic: str) -> type[Event]:

@@ -54,7 +54,7 @@ def _bounded(number: object, written: object, expected: str, largest: int) -> fl
     if type(number) is int and 0 <= number <= largest:
         return number
     if isinstance(number, float) and 0 <= number <= largest:
-        return int(number) if number.is_integer() else number
+        return int(number) if number.is_integer() else float(number)
     if isinstance(number, bool) or not isinstance(number, int | float) or number != number:
         raise ValueError(f"{quoted(written)} is not {expected}")
     raise ValueError(f"{quoted(written)} is {'negative' if number < 0 else 'too large'}")

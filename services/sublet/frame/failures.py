@@ -9,6 +9,6 @@ QUOTED_CHARACTERS = 600
 def quote(failure: Failure) -> str:
     message, half = " ".join(failure.message.split()).removesuffix("."), QUOTED_CHARACTERS // 2
     if len(message) > QUOTED_CHARACTERS:
-        # It may end with the last lines of a container's output.
+        # The cause is often at the end of a chain of errors.
         message = f"{message[:half]} ... {message[-half:]}"
     return f"{failure.reason}: {message}." if message else f"{failure.reason}."

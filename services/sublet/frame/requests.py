@@ -8,11 +8,10 @@ happens by then there is no reply, and the gateway answers for itself.
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import JsonValue
-
 from sublet.cluster.port import Identity
 from sublet.contract.api import HoldList, HoldStatus, Lease, Refusal, Renewal, TaskStatus, WorkerStatus
 from sublet.contract.events import TaskNews
+from sublet.contract.verbatim import Verbatim
 from sublet.frame.tagged import Tagged
 
 
@@ -80,7 +79,7 @@ class Finish:
     attempt: int
     outcome: Literal["succeeded", "failed", "oom", "evicted"]
     peak_memory: float | None = None
-    result: JsonValue = None
+    result: Verbatim = None
     message: str | None = None
     next_claim: str | None = None
     """Also take the next task under this claim, if one is ready. That halves a busy worker's round trips."""

@@ -7,6 +7,8 @@ from typing import Any, Generic, Protocol, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
+from sublet.contract.verbatim import INTERNAL
+
 Row = TypeVar("Row")
 Saved = dict[str, dict[str, Any]]
 """Rows as JSON, by table and key. Among changes, `None` is a deleted row.
@@ -66,7 +68,8 @@ class _Table(MutableMapping[str, Row], Generic[Row]):
         self.rows: dict[str, Row] = saved
         self.changed: dict[str, Row | None] = {}
         for keys in self.batches():
-            self.rows.update(self._adapter.validate_python({key: _parsed(saved[key]) for key in keys}))
+            rows = {key: _parsed(saved[key]) for key in keys}
+            self.rows.update(self._adapter.validate_python(rows, context=INTERNAL))
 
     def batches(self) -> Iterator[list[str]]:
         """Of the keys that it has now."""
@@ -78,7 +81,9 @@ class _Table(MutableMapping[str, Row], Generic[Row]):
         return self.dump(changed)
 
     def dump(self, rows: object) -> dict[str, Any]:
-        dumped: dict[str, Any] = self._adapter.dump_python(rows, mode="json", exclude_defaults=True)
+        dumped: dict[str, Any] = self._adapter.dump_python(
+            rows, mode="json", exclude_defaults=True, context=INTERNAL
+        )
         return dumped
 
     def __getitem__(self, key: str) -> Row:

@@ -29,10 +29,10 @@ class Tagged:
         members = TAGS[union]
         tags = {member: tag for tag, member in members.items()}
 
-        def load(pair: tuple[str, object]) -> object:
+        def load(pair: tuple[str, object], info: core_schema.ValidationInfo) -> object:
             if (member := members.get(pair[0])) is None:
                 raise ValueError(f"the kind {pair[0]!r} is unknown")
-            return _adapter(member).validator.validate_python(pair[1])
+            return _adapter(member).validator.validate_python(pair[1], context=info.context)
 
         def dump(value: Any, info: core_schema.SerializationInfo) -> tuple[str, object]:
             kind = value.__class__
@@ -40,11 +40,11 @@ class Tagged:
                 # A model carries its own serialiser, and so needs no copy on the way.
                 return tags[kind], value
             return tags[kind], _adapter(kind).serializer.to_python(
-                value, mode="json", exclude_defaults=info.exclude_defaults
+                value, mode="json", exclude_defaults=info.exclude_defaults, context=info.context
             )
 
         serialization = core_schema.plain_serializer_function_ser_schema(dump, info_arg=True)
-        return core_schema.no_info_plain_validator_function(load, serialization=serialization)
+        return core_schema.with_info_plain_validator_function(load, serialization=serialization)
 
 
 @cache

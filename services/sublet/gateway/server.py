@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from sublet.contract.api import LARGEST_BODY_BYTES, Health
 from sublet.contract.envelope import UnreadableError, is_sampled, is_traceparent, parse_object
 from sublet.contract.faults import faults_in
+from sublet.contract.verbatim import dump_model
 from sublet.gateway.accepting import Acceptor
 from sublet.gateway.authentication import Admission
 from sublet.gateway.draining import Drain
@@ -184,6 +185,4 @@ def _refuse(error: RefusedError) -> web.Response:
 
 
 def _respond(body: BaseModel, status: int = 200) -> web.Response:
-    return web.Response(
-        body=body.model_dump_json(exclude_none=True).encode(), status=status, content_type=_JSON
-    )
+    return web.Response(body=dump_model(body, exclude_none=True), status=status, content_type=_JSON)

@@ -3,8 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-import orjson
-
+from sublet.contract import verbatim
 from sublet.contract.envelope import Cause
 from sublet.contract.events import LARGEST_PAYLOAD_BYTES, Outcome, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.contract.policy import key_of
@@ -33,6 +32,8 @@ class End(NamedTuple):
     result: Any = None
     shared: bool = False
     """Whether the whole worker passed a limit, so that any of several tasks may be the cause."""
+    private_message: str | None = None
+    """As in `Ending`."""
 
 
 class Attempts:
@@ -111,7 +112,8 @@ class Attempts:
         if again is None:
             assert end.outcome != "evicted"
             queue.remove(key)
-            clerk.end(key, task, Ending(end.outcome, end.reason, end.message, end.result), order.cause)
+            ending = Ending(end.outcome, end.reason, end.message, end.result, end.private_message)
+            clerk.end(key, task, ending, order.cause)
         else:
             task.state, queue.tickets[key] = "waiting", ticket
             clerk.announce_route(key, task, *again, order.cause)
@@ -171,8 +173,8 @@ class Attempts:
 
 def _unfit_payload(event: TaskSubmitted) -> Route | None:
     try:
-        size = len(orjson.dumps(event.payload))
-    except orjson.JSONEncodeError as error:
+        size = len(verbatim.dumps(event.payload))
+    except TypeError as error:
         return Route(None, "BadPayload", f"The payload cannot be stored: {error}.")
     if size > LARGEST_PAYLOAD_BYTES:
         return Route(

@@ -171,7 +171,7 @@ class Desk:
             return Refusal(reason="EventTooLarge", message=message)
         known = self._book.tasks.get(key)
         if not (isinstance(event, TaskSubmitted) and known and known.submitted and known.state != "dropped"):
-            self._clerk.emit(event, traced(known, cause))
+            self._clerk.emit(_public(event), traced(known, cause))
         self.hear(event, self._clerk.now.time, cause)
         if key not in self._book.tasks:
             message = f"Tenant {event.tenant} has no Pool to count it in, or too many open tasks."
@@ -216,9 +216,15 @@ class Desk:
             worker=task.worker,
             outcome=ending.outcome if ending else None,
             reason=why.reason if why else None,
-            message=why.message if why else None,
+            message=(ending and ending.private_message) or (why.message if why else None),
             result=ending.result if ending else None,
         )
+
+
+def _public(event: TaskNews) -> TaskNews:
+    """All tenants share the event topics, so a payload is left out."""
+    has_payload = isinstance(event, TaskSubmitted) and event.payload is not None
+    return event.model_copy(update={"payload": None}) if has_payload else event
 
 
 def _wrong_queue(tenant: str) -> Refusal:

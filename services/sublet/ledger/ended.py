@@ -4,8 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import orjson
-
+from sublet.contract import verbatim
 from sublet.frame.roster import tenant_of
 from sublet.ledger.task import Task
 
@@ -40,7 +39,7 @@ class Ended:
         label, result = _label(key, task), task.ending.result if task.ending else None
         if (shelf := self._shelves.get(label)) is None:
             shelf = self._shelves[label] = _Shelf()
-        size = shelf.sizes[key] = 0 if result is None else len(orjson.dumps(result))
+        size = shelf.sizes[key] = 0 if result is None else len(verbatim.dumps(result))
         shelf.result_bytes += size
         self._by_age[key], self._grown[label] = task, None
 

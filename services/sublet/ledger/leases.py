@@ -39,7 +39,9 @@ def lease_on(key: str, worker: str, clerk: Clerk, queue: Queue) -> Lease:
 
 def end_of(finish: Finish) -> End:
     reason, message = _REPORTED[finish.outcome]
-    return End(finish.outcome, reason, finish.message or message, finish.peak_memory, finish.result)
+    return End(
+        finish.outcome, reason, message, finish.peak_memory, finish.result, private_message=finish.message
+    )
 
 
 def lease_lost(about: Renew | Finish) -> Refusal:

@@ -8,6 +8,7 @@ from pydantic_core import CoreSchema, core_schema, from_json
 
 from sublet.contract.envelope import Cause
 from sublet.contract.events import TaskSubmitted
+from sublet.contract.verbatim import INTERNAL
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +33,12 @@ class Order:
 
     @classmethod
     def of(cls, event: TaskSubmitted, cause: Cause, number: int) -> Self:
-        text = event.__pydantic_serializer__.to_json(event, exclude_defaults=True)
+        text = event.__pydantic_serializer__.to_json(event, exclude_defaults=True, context=INTERNAL)
         return cls(text, cause, number, event.job, event.timeout)
 
     @property
     def event(self) -> TaskSubmitted:
-        return TaskSubmitted.model_validate_json(self.text)
+        return TaskSubmitted.model_validate_json(self.text, context=INTERNAL)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:

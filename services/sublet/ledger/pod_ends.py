@@ -13,4 +13,6 @@ def end_of_pod(pod: Pod) -> End:
         return End("oom", "OutOfMemory", "Its Job was killed for memory.")
     if pod.ended == "succeeded":
         return End("succeeded", "Succeeded", "Its Job succeeded.")
-    return End("failed", "Failed", f"Its Job failed.{cause}")
+    message, output = f"Its Job failed.{cause}", pod.failure.output if pod.failure else ""
+    with_output = f"{message.removesuffix('.')}: {output}" if output else None
+    return End("failed", "Failed", message, private_message=with_output)

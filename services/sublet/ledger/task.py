@@ -1,9 +1,10 @@
 """One task, and what each event does to it. Events may repeat, come in any order, or never come."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from sublet.contract.events import LAST_ATTEMPT, FinalOutcome, TaskFinished, TaskStarted
+from sublet.contract.verbatim import Verbatim
 from sublet.frame.core import TaskStage
 
 
@@ -12,7 +13,9 @@ class Ending:
     outcome: FinalOutcome
     reason: str | None = None
     message: str | None = None
-    result: Any = None
+    result: Verbatim = None
+    private_message: str | None = None
+    """Replaces `message` for the tenant alone, since it quotes the task. No event may carry it."""
 
 
 @dataclass(frozen=True, slots=True)

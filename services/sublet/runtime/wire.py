@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sublet.cluster.port import Pod, Profile
 from sublet.contract import api, events
+from sublet.contract.verbatim import INTERNAL
 from sublet.frame import messages, requests
 from sublet.frame.balancing import BalancerReport, Census
 from sublet.frame.placing import ReserverReport
@@ -121,7 +122,9 @@ def adapter_of(tag: str) -> TypeAdapter[Any]:
 def wrap(message: Wired, sender: str, epoch: int) -> Parcel:
     tag = TAG_OF[type(message)]
     body = _PackedCensus.of(message) if isinstance(message, Census) else message
-    return Parcel(tag, sender, epoch, adapter_of(tag).dump_json(body, exclude_defaults=True))
+    return Parcel(
+        tag, sender, epoch, adapter_of(tag).dump_json(body, exclude_defaults=True, context=INTERNAL)
+    )
 
 
 def unwrap(parcel: Parcel) -> Wired:
@@ -129,7 +132,7 @@ def unwrap(parcel: Parcel) -> Wired:
     if parcel.kind not in MESSAGES:
         raise unreadable(f"A message from {parcel.sender}", f"the kind {parcel.kind!r} is unknown")
     try:
-        body: Wired | _PackedCensus = adapter_of(parcel.kind).validate_json(parcel.body)
+        body: Wired | _PackedCensus = adapter_of(parcel.kind).validate_json(parcel.body, context=INTERNAL)
     except ValidationError as error:
         raise unreadable(f"A {parcel.kind} message from {parcel.sender}", error) from None
     return body.unpacked() if isinstance(body, _PackedCensus) else body

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.failures import account_of_exit, quoted
+from sublet.cluster.kubernetes.failures import failure_of_exit, quoted
 from sublet.cluster.port import Failure
 
 ENDED_PHASES = ("Succeeded", "Failed")
@@ -77,5 +77,5 @@ def _failed_container(pod: Json) -> Ending:
     if not ends:
         return Ending("failed")
     name, end = min(ends, key=lambda each: (each[1].get("reason") != "OOMKilled", each[0] in sidecars))
-    reason = end.get("reason", "Error")
-    return Ending("oom" if reason == "OOMKilled" else "failed", Failure(reason, account_of_exit(name, end)))
+    failure = failure_of_exit(name, end)
+    return Ending("oom" if failure.reason == "OOMKilled" else "failed", failure)

@@ -36,7 +36,7 @@ def container_failure(pod: Json) -> Failure | None:
             state, last_end = container.get("state", {}), container.get("lastState", {}).get("terminated")
             reason = state.get("waiting", {}).get("reason")
             if reason == CRASH_LOOP and last_end:
-                return Failure(CRASH_LOOP, account_of_exit(container["name"], last_end))
+                return _crash_loop(container["name"], last_end)
             if reason not in _STARTING:
                 return quoted(reason, state["waiting"].get("message", ""))
             # The kubelet may show the exit itself, and not `CrashLoopBackOff`, for much of the backoff.
@@ -44,7 +44,7 @@ def container_failure(pod: Json) -> Failure | None:
             is_done = kind == "initContainerStatuses" and not end.get("exitCode")
             was_stopped = "deletionTimestamp" in pod["metadata"]
             if last_end and not (is_done or was_stopped) and _is_soon_after(end, last_end):
-                return Failure(CRASH_LOOP, account_of_exit(container["name"], end))
+                return _crash_loop(container["name"], end)
     return None
 
 
@@ -59,15 +59,21 @@ def has_crashed(pod: Json) -> bool:
     return False
 
 
-def account_of_exit(container: str, end: Json) -> str:
-    """With the end of its termination message, which may be the end of its log."""
-    account = (
-        f"Container {container} ended with exit code {end.get('exitCode')} ({end.get('reason', 'Error')})"
-    )
-    output = end.get("message", "").strip()
+def failure_of_exit(container: str, end: Json) -> Failure:
+    """Its output is the end of the termination message, which may be the end of the log."""
+    reason, output = end.get("reason", "Error"), end.get("message", "").strip()
     if len(output) > LONGEST_MESSAGE:
         output = f"...{output[3 - LONGEST_MESSAGE :]}"
-    return f"{account}: {output}" if output else f"{account}."
+    message = f"Container {container} ended with exit code {end.get('exitCode')} ({reason})."
+    return Failure(reason, message, output)
+
+
+def _crash_loop(container: str, end: Json) -> Failure:
+    failure = failure_of_exit(container, end)
+    if failure.reason == "StartError":
+        # The program never ran, so these are the container runtime's words.
+        return quoted(CRASH_LOOP, f"{failure.message} {failure.output}")
+    return Failure(CRASH_LOOP, failure.message)
 
 
 def _is_soon_after(end: Json, earlier: Json) -> bool:

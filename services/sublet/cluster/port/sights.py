@@ -32,6 +32,8 @@ class Failure:
 
     reason: str
     message: str
+    output: str = ""
+    """The end of what its container wrote. Only the tenant may read it, so no event or status quotes it."""
 
 
 @dataclass(frozen=True, slots=True)

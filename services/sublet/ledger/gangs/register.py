@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from sublet.contract.envelope import Cause
 from sublet.contract.events import Placement, TaskSubmitted
+from sublet.contract.verbatim import Verbatim
 from sublet.frame.placing import Gang, Site
 from sublet.frame.store import Store
 from sublet.ledger.gangs.admission import takes_any_pool
@@ -23,7 +23,7 @@ class Progress:
     claims: dict[str, str] = field(default_factory=dict)
     addresses: list[str] = field(default_factory=list)
     succeeded: set[str] = field(default_factory=set)
-    result: Any = None
+    result: Verbatim = None
     peak_memory: float | None = None
 
 
