@@ -196,8 +196,11 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Accepted`: this version is in force. `Satisfied`: a pool has the workers that
-                        it wants.
+                      description: '`Accepted`: this version is in force. `Available`: Sublet is making decisions;
+                        in an outage it is
+
+                        false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it
+                        wants.
 
                         `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
                         own.
@@ -219,6 +222,7 @@ spec:
                         `EnoughPodSlots`: its nodes'' pod limit does not bind long before their cores do.'
                       enum:
                       - Accepted
+                      - Available
                       - Satisfied
                       - PodsHealthy
                       - ReservationCovered
@@ -234,6 +238,7 @@ spec:
                       enum:
                       - 'True'
                       - 'False'
+                      - Unknown
                       type: string
                     reason:
                       type: string

@@ -4,7 +4,9 @@ from collections import defaultdict
 
 from sublet.actuator.attempts import Attempts
 from sublet.actuator.gate import Gate
+from sublet.actuator.ownership import Ownership
 from sublet.actuator.rivals import Rivals
+from sublet.actuator.worker_counts import WorkerCounts
 from sublet.cluster.port import Admit, Answer, Deployment, DropOutdated, InstallGate, RetryPods, Scale
 from sublet.frame.core import Now, Output, earliest
 from sublet.frame.messages import Member, Setback
@@ -15,8 +17,11 @@ RETRY_PODS_EVERY_S = 20
 
 
 class Deployments:
-    def __init__(self, roster: Roster, rivals: Rivals) -> None:
-        self._roster, self._rivals = roster, rivals
+    def __init__(self, roster: Roster, ownership: Ownership, rivals: Rivals) -> None:
+        self._roster = roster
+        self._ownership = ownership
+        self._rivals = rivals
+        self._counts = WorkerCounts()
         self._gates: defaultdict[str, Gate] = defaultdict(Gate)
         self._changes, self._drops, self._admissions = Attempts(), Attempts(), Attempts()
         self._retries = Attempts(RETRY_PODS_EVERY_S)
@@ -39,8 +44,22 @@ class Deployments:
             if isinstance(before, Deployment) and (deployment := self._in_charge_of(pool)):
                 self._note_author(pool, before, deployment, now)
         self._pools.update(dict.fromkeys([*changes.pods_ahead, *changes.shapes]))
-        self._note_pods(changes)
+        self._note_pods(changes, now)
         self._note_seats(changes)
+
+    def look_again(self, pool: str) -> None:
+        self._pools[pool] = None
+
+    def unrecorded(self) -> list[tuple[Deployment, int]]:
+        """Each Deployment whose label does not have its count of workers, with that count."""
+        return [
+            (target, count)
+            for pool, count in self._counts.of.items()
+            if isinstance(target := self._roster.targets.get(pool), Deployment)
+            and target.gated
+            and not target.released
+            and target.recorded_workers != count
+        ]
 
     def answered(self, answer: Answer, now: Now) -> None:
         if isinstance(answer.call, Admit):
@@ -55,7 +74,7 @@ class Deployments:
             self._done.add(pool)
 
     def attend(self, now: Now) -> list[Output]:
-        parts = (self._changes, self._drops, self._retries, self._rivals)
+        parts = (self._changes, self._drops, self._retries, self._rivals, self._counts)
         for pool in dict.fromkeys([*self._pools, *(pool for each in parts for pool in each.due(now.heard))]):
             self._attend_pool(pool, now)
         for key in dict.fromkeys([*self._pods, *self._admissions.due(now.heard)]):
@@ -65,7 +84,7 @@ class Deployments:
         return outputs
 
     def next_due(self) -> float | None:
-        parts = (self._changes, self._drops, self._admissions, self._rivals, self._retries)
+        parts = (self._changes, self._drops, self._admissions, self._rivals, self._retries, self._counts)
         return earliest([each.next_due() for each in parts])
 
     def _in_charge_of(self, pool: str) -> Deployment | None:
@@ -77,7 +96,7 @@ class Deployments:
         return target if needs_gate or not self._roster.is_paused(spec) else None
 
     def _note_author(self, pool: str, before: Deployment, deployment: Deployment, now: Now) -> None:
-        foreign = before.gated and not deployment.gated
+        foreign = before.gated and not deployment.gated and deployment.gated_by != "webhook"
         if deployment.replicas != before.replicas:
             foreign |= deployment.replicas not in self._asked[pool]
             self._asked[pool].discard(deployment.replicas)
@@ -88,12 +107,18 @@ class Deployments:
         if foreign:
             self._outputs += self._rivals.note_reset(pool, deployment, now.time)
 
-    def _note_pods(self, changes: Changes) -> None:
+    def _note_pods(self, changes: Changes, now: Now) -> None:
         for key, before in changes.members.items():
             member = self._roster.members.get(key)
             if (known := member or before) is not None and known.pod.job is not None:
                 continue
             self._pods[key] = None
+            if (
+                before is not None
+                and self._is_lost(key, before.pool, member)
+                and key not in changes.departures
+            ):
+                self._counts.note_loss(before.pool, now.time)
             if before is not None and (member is None or member.pool != before.pool):
                 self._gates[before.pool].see(key, None)
                 self._pools[before.pool] = None
@@ -101,6 +126,11 @@ class Deployments:
                 self._gates[member.pool].see(key, member.pod)
                 self._pools[member.pool] = None
             self._note_seat_of(key, member)
+
+    def _is_lost(self, key: str, pool: str, member: Member | None) -> bool:
+        """Whether a worker has just ended that the scaler had not sent away."""
+        has_ended = member is None or member.pod.killed_at is not None
+        return has_ended and self._gates[pool].has_admitted(key) and key not in self._roster.departures
 
     def _note_seat_of(self, key: str, member: Member | None) -> None:
         pod = member.pod if member else None
@@ -141,6 +171,7 @@ class Deployments:
 
     def _attend_pool(self, pool: str, now: Now) -> None:
         gate = self._gates[pool]
+        lost = self._counts.settle(pool, gate.workers, now.heard)
         if (deployment := self._in_charge_of(pool)) is None:
             self._changes.settle(pool)
             self._drops.settle(pool)
@@ -152,7 +183,8 @@ class Deployments:
             return
         namespace, name = deployment.namespace, deployment.name
         if not deployment.gated:
-            self._change(pool, InstallGate(namespace, name))
+            if gating := self._ownership.gating(deployment):
+                self._change(pool, gating)
             return
         self._yielding.discard(pool)
         scaling = self._unseen_scale(pool, deployment, now)
@@ -163,7 +195,7 @@ class Deployments:
             for seat, key in gate.pair(deployment, seats):
                 self._seat_of[key], self._holder_of[seat] = seat, key
                 self._pods[key] = None
-        replicas = gate.replicas(deployment, self._roster.pods_ahead.get(pool, 0))
+        replicas = gate.replicas(deployment, self._roster.pods_ahead.get(pool, 0) + lost)
         if not scaling and replicas != deployment.replicas:
             self._change(pool, Scale(namespace, name, replicas, deployment.replicas))
         self._outputs += self._retries.pursue(
@@ -189,7 +221,9 @@ class Deployments:
         return None
 
     def _change(self, pool: str, call: Scale | InstallGate) -> None:
-        if not self._rivals.holds_off(pool) and self._changes.begin(pool, call):
+        if self._rivals.holds_off(pool) or self._ownership.is_changing(pool):
+            return
+        if self._changes.begin(pool, call):
             self._outputs.append(call)
             if isinstance(call, Scale):
                 self._asked[pool].add(call.replicas)

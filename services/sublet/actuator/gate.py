@@ -21,6 +21,14 @@ class Gate:
         self._entering: set[str] = set()
         self._admitted: set[str] = set()
 
+    @property
+    def workers(self) -> int:
+        """Those that have been admitted, and those that have a seat."""
+        return len(self._admitted) + len(self._entering) + len(self.empty_seats)
+
+    def has_admitted(self, key: str) -> bool:
+        return key in self._admitted
+
     def see(self, key: str, pod: Pod | None) -> None:
         active = pod is not None and pod.killed_at is None
         if active and pod is not None and pod.gated:
@@ -45,7 +53,7 @@ class Gate:
 
     def replicas(self, deployment: Deployment, pods_ahead: int) -> int:
         """What the Deployment's replicas can safely be set to now."""
-        needed = len(self._admitted) + len(self._entering) + len(self.empty_seats) + pods_ahead
+        needed = self.workers + pods_ahead
         if deployment.rolling:
             return max(deployment.replicas, needed) if self.empty_seats or pods_ahead else deployment.replicas
         if needed >= deployment.replicas:

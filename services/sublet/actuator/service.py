@@ -1,6 +1,7 @@
 """The actuator's core: the plan and the pods in, calls to the cluster out.
 
-It stores only which nodes it has locked. All else that it has done is on the pods, or still in the plan.
+It stores only which nodes it has locked and which Deployments it has taken over.
+All else that it has done is on the pods, or still in the plan.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from sublet.actuator.full_nodes import FullNodes
 from sublet.actuator.jobs import Jobs
 from sublet.actuator.locks import Locks
 from sublet.actuator.moves import Moves
+from sublet.actuator.ownership import Ownership
 from sublet.actuator.placeholders import PlaceholderDeployments
 from sublet.actuator.probes import Probes
 from sublet.actuator.rivals import Rivals
@@ -25,6 +27,7 @@ from sublet.cluster.port import (
     Answer,
     CreateJob,
     DeleteJob,
+    Deployment,
     Drain,
     DropOutdated,
     Evict,
@@ -36,7 +39,7 @@ from sublet.cluster.port import (
     TaintFull,
     WriteStatus,
 )
-from sublet.frame.core import Input, Now, Output, Remark, Shard, earliest
+from sublet.frame.core import STALE_AFTER_S, Input, Now, Output, Remark, Shard, earliest
 from sublet.frame.roster import Roster
 from sublet.frame.store import Store
 
@@ -44,8 +47,9 @@ from sublet.frame.store import Store
 class Actuator:
     def __init__(self, store: Store, shard: Shard) -> None:
         roster = self._roster = Roster()
+        self._ownership = Ownership(roster, store)
         self._statuses, self._probes = Statuses(roster), Probes(roster)
-        self._deployments = Deployments(roster, Rivals(self._statuses))
+        self._deployments = Deployments(roster, self._ownership, Rivals(self._statuses))
         self._departures, self._moves = Departures(roster), Moves(roster)
         self._jobs, self._anchors = Jobs(roster), Anchors(roster)
         self._failed_pods = FailedPods(roster)
@@ -55,9 +59,16 @@ class Actuator:
         self._stranded = StrandedPlaceholders(roster)
         self._begun = False
         self._failing: set[str] = set()
+        self.decided_at = 0.0
+        """The watermark of the latest step in which its input was fresh enough to act on."""
+
+    def unrecorded(self) -> list[tuple[Deployment, int]]:
+        """The counts of workers that the failsafe has yet to write on Deployments."""
+        return self._deployments.unrecorded()
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
+        self._ownership.note(inputs, changes, now)
         self._probes.note(changes)
         self._deployments.note(changes, now)
         self._departures.note(changes)
@@ -69,7 +80,7 @@ class Actuator:
         self._full_nodes.note(changes)
         self._stranded.note(changes)
         self._anchors.note(changes, now)
-        self._statuses.note(changes)
+        self._statuses.note(changes, self._ownership.webhook)
         # What the first report holds is not news.
         outputs: list[Output] = [*bulletins(changes, self._roster)] if self._begun else []
         self._begun = True
@@ -79,11 +90,18 @@ class Actuator:
                     outputs += self._moves.answered(each, now)
                 elif self._probes.awaits(each.call):
                     self._probes.answered(each, now)
+                elif self._ownership.awaits(each.call):
+                    if pool := self._ownership.answered(each, now):
+                        self._deployments.look_again(pool)
                 else:
                     self._pass_on(each, now)
                 outputs += self._first_failure(each)
         if not now.stale:
+            if now.heard - self.decided_at > STALE_AFTER_S:
+                self._statuses.resume(now)
+            self.decided_at = now.heard
             parts = (
+                self._ownership,
                 self._locks,
                 self._full_nodes,
                 self._stranded,
@@ -103,6 +121,7 @@ class Actuator:
 
     def next_deadline(self) -> float | None:
         times = (
+            self._ownership.next_due(),
             self._deployments.next_due(),
             self._departures.next_due(),
             self._moves.next_due(),

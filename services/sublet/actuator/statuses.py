@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from sublet.cluster.port import Answer, WriteStatus
+from sublet.cluster.port import Answer, Deployment, WriteStatus
 from sublet.contract.policy import Grid, Pool, Tenant
 from sublet.contract.status import (
     Condition,
@@ -16,14 +16,22 @@ from sublet.contract.status import (
     Totals,
 )
 from sublet.contract.units import to_datetime
-from sublet.frame.core import Now
+from sublet.frame.core import Now, Webhook
 from sublet.frame.failures import quote
-from sublet.frame.messages import Verdict, object_key
+from sublet.frame.messages import Target, Verdict, object_key
 from sublet.frame.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.frame.roster import Changes, Roster
 
 _AT_MOST_EVERY_S = 1
+_REWRITE_AFTER_S = 15
+"""By then every failsafe has seen that an outage is over, and writes no more about it."""
 HOT_NODES_NAMED = 10
+_DECIDING = "Deciding", "Sublet is running, and its input is current."
+_WEBHOOK_AWAY = (
+    "WebhookUnreachable",
+    "The API server does not reach Sublet's webhook. The pool goes on with the gate in its pod template, "
+    "so its lost workers would not be replaced if the rest of Sublet crashed too.",
+)
 _ON_TIME = "OnTime", "It has not waited longer than promised for reserved room."
 _NO_FAILURE = "NoFailure", "None of its pods is refused or fails."
 
@@ -37,12 +45,21 @@ class Statuses:
         self._in_flight: set[str] = set()
         self._conditions: dict[str, dict[str, Condition]] = {}
         self._swept_at = 0.0
+        self._rewrite_at: float | None = None
+        self._webhook = Webhook("down")
         self.due: float | None = None
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: Changes, webhook: Webhook) -> None:
         rows = (changes.standings, changes.reservations, changes.demand, changes.heat)
-        if changes.policy or changes.warmer or any(rows):
+        if changes.policy or changes.warmer or any(rows) or webhook != self._webhook:
             self.refresh()
+        self._webhook = webhook
+
+    def resume(self, now: Now) -> None:
+        """Write every status again, since a failsafe may have written that there is an outage."""
+        self._written.clear()
+        self._rewrite_at = now.time + _REWRITE_AFTER_S
+        self.refresh()
 
     def refresh(self) -> None:
         if self._roster.verdicts:
@@ -57,6 +74,10 @@ class Statuses:
             self.refresh()
 
     def attend(self, now: Now) -> list[WriteStatus]:
+        if self._rewrite_at is not None and self._rewrite_at <= now.heard:
+            self._rewrite_at = None
+            self._written.clear()
+            self.refresh()
         if self.due is None or self.due > now.heard:
             return []
         verdicts, self.due, self._swept_at = self._roster.verdicts, None, now.time
@@ -87,6 +108,7 @@ class Statuses:
             conditions, hot = [self._accepted(key, roster.verdicts[key], time)], self._hot_nodes(grid)
             if grid.spec.balance:
                 conditions.append(self._balanced(key, hot, time))
+            conditions.append(self._available(key, time))
             status = GridStatus(
                 conditions=conditions,
                 hotNodes=hot[:HOT_NODES_NAMED] if grid.spec.balance else None,
@@ -165,8 +187,8 @@ class Statuses:
         else:
             self._conditions[key].pop("ReservedAsWritten", None)
         return TenantStatus(
-            conditions=conditions,
             namespaces=list(verdict.namespaces) or None,
+            conditions=[*conditions, self._available(key, time)],
             cores=reserved.get("cpu", 0) // ONE,
             reserved=_totals(reserved),
             inForce=_totals(in_force),
@@ -194,7 +216,7 @@ class Statuses:
             )
             conditions.append(self._condition(key, "SoleOwner", not rival, reason, message, time))
         return PoolStatus(
-            conditions=conditions,
+            conditions=[*conditions, self._available(key, time, self._roster.targets.get(pool.key))],
             workers=standing.workers,
             busy=standing.busy,
             wanted=standing.wanted,
@@ -202,6 +224,12 @@ class Statuses:
             noticed=standing.noticed,
             waiting=self._waiting([pool]),
         )
+
+    def _available(self, key: str, time: float, target: Target | None = None) -> Condition:
+        needs_webhook = isinstance(target, Deployment) and target.gated_by != "template"
+        if needs_webhook and self._webhook.state == "down":
+            return self._condition(key, "Available", False, *_WEBHOOK_AWAY, time)
+        return self._condition(key, "Available", True, *_DECIDING, time)
 
     def _accepted(self, key: str, verdict: Verdict, time: float) -> Condition:
         if verdict.fault is None:

@@ -31,14 +31,22 @@ def _namespaced(text: str) -> tuple[str, str]:
 @click.option(
     "--all", "everything", is_flag=True, help="Every gated Deployment, all placeholders, and --locks."
 )
+@click.option(
+    "--uninstall",
+    is_flag=True,
+    help="With --all, once Sublet has stopped: leave no label and no Lease behind.",
+)
 @click.option("--locks", is_flag=True, help="Take Sublet's taints off all held and full nodes.")
 @setting("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
+@setting("--namespace", help="With --uninstall, Sublet's. The default is the pod's own, or the context's.")
 def release(
     pools: tuple[str, ...],
     deployments: tuple[tuple[str, str], ...],
     everything: bool,
+    uninstall: bool,
     locks: bool,
     kubeconfig: Path | None,
+    namespace: str | None,
 ) -> None:
     """Hand pools' Deployments back, and leave their workers running.
 
@@ -48,11 +56,14 @@ def release(
     named = bool(pools or deployments)
     if (everything and named) or not (everything or named or locks):
         raise click.UsageError("Either name pools or Deployments, or give --all or --locks.")
+    if uninstall and not everything:
+        raise click.UsageError("--uninstall goes with --all.")
     insist_on_a_cluster(kubeconfig)
 
     import asyncio
 
     from sublet.cluster.kubernetes.connection import Connection
+    from sublet.cluster.kubernetes.credentials import own_namespace
     from sublet.cluster.port import ClusterError
 
     failures: list[str] = []
@@ -60,8 +71,10 @@ def release(
     async def hand_back() -> None:
         connection = await Connection.open(kubeconfig)
         try:
+            if uninstall:
+                await _remove_heartbeats(connection, namespace or own_namespace(kubeconfig) or "default")
             if everything or named:
-                failures.extend(await _release(connection, pools, deployments))
+                failures.extend(await _release(connection, pools, deployments, labelled=not uninstall))
             if everything or locks:
                 failures.extend(await _unlock(connection))
             if everything:
@@ -78,7 +91,11 @@ def release(
 
 
 async def _release(
-    connection: "Connection", pools: tuple[str, ...], deployments: tuple[tuple[str, str], ...]
+    connection: "Connection",
+    pools: tuple[str, ...],
+    deployments: tuple[tuple[str, str], ...],
+    *,
+    labelled: bool,
 ) -> list[str]:
     """Return what went wrong. One that fails does not keep the others from being handed back."""
     from sublet.cluster.kubernetes import release as kubernetes
@@ -87,16 +104,17 @@ async def _release(
 
     named = [*deployments, *[await kubernetes.deployment_of(connection, pool) for pool in pools]]
     targets, failures = dict.fromkeys(named or await kubernetes.taken_over(connection)), []
+    let_go = kubernetes.release if labelled else kubernetes.hand_back
     for namespace, name in targets:
         try:
-            replicas = await kubernetes.release(connection, namespace, name)
+            replicas = await let_go(connection, namespace, name)
         except ClusterError as error:
             failures.append(f"Could not release Deployment {namespace}/{name}: {error}")
         else:
             click.echo(f"Deployment {namespace}/{name} is released, with replicas at {replicas}.")
     if not targets:
         click.echo("No Deployment has Sublet's gate.")
-    elif not failures:
+    elif labelled and not failures:
         click.echo(f"To hand one over again: kubectl label -n NAMESPACE deployment NAME {RELEASED}-")
     return failures
 
@@ -123,3 +141,10 @@ async def _remove_placeholders(connection: "Connection") -> None:
 
     for name in await remove_all_placeholders(connection):
         click.echo(f"The placeholders of Deployment {name} are removed.")
+
+
+async def _remove_heartbeats(connection: "Connection", namespace: str) -> None:
+    from sublet.cluster.kubernetes.heartbeats import heartbeats_in, remove_heartbeat
+
+    for heartbeat in await heartbeats_in(connection, namespace):
+        await remove_heartbeat(connection, namespace, heartbeat.name)

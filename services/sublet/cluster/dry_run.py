@@ -19,6 +19,7 @@ from sublet.cluster.port import (
     Drain,
     DropOutdated,
     Evict,
+    HandBack,
     Identity,
     InstallGate,
     KeepPlaceholders,
@@ -88,7 +89,9 @@ class DryRunCluster:
 
     def _show(self, sight: Sight) -> None:
         deployments = {
-            key: replace(each, gated=True) if each and key in self._gated else each
+            key: replace(each, gated=True, gated_by="template", rolls_safely=True)
+            if each and key in self._gated
+            else each
             for key, each in sight.deployments.items()
         }
         self._sights.put_nowait(replace(sight, deployments=deployments))
@@ -97,7 +100,7 @@ class DryRunCluster:
 def _in_words(call: Call, key: str) -> str:
     if isinstance(call, Admit | Drain | Evict | Anchor):
         return _of_pod(call, key)
-    if isinstance(call, InstallGate | Scale | DropOutdated | RetryPods):
+    if isinstance(call, InstallGate | HandBack | Scale | DropOutdated | RetryPods):
         return _of_deployment(call, key)
     match call:
         case CreateJob():
@@ -121,10 +124,12 @@ def _in_words(call: Call, key: str) -> str:
     return words
 
 
-def _of_deployment(call: InstallGate | Scale | DropOutdated | RetryPods, key: str) -> str:
+def _of_deployment(call: InstallGate | HandBack | Scale | DropOutdated | RetryPods, key: str) -> str:
     match call:
         case InstallGate():
-            words = f"put the scheduling gate in the template of Deployment {key}, with no rollout"
+            words = f"gate the new pods of Deployment {key} and set its maxUnavailable to 0, with no rollout"
+        case HandBack():
+            words = f"hand Deployment {key} back"
         case Scale():
             words = f"scale Deployment {key} from {call.previous} to {call.replicas}"
         case DropOutdated():

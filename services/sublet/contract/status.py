@@ -12,6 +12,7 @@ Totals = dict[str, int | float]
 class Condition(Spec):
     type: Literal[
         "Accepted",
+        "Available",
         "Satisfied",
         "PodsHealthy",
         "ReservationCovered",
@@ -23,7 +24,8 @@ class Condition(Spec):
         "Warm",
         "EnoughPodSlots",
     ]
-    """`Accepted`: this version is in force. `Satisfied`: a pool has the workers that it wants.
+    """`Accepted`: this version is in force. `Available`: Sublet is making decisions; in an outage it is
+    false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it wants.
     `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes' own.
     `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not waited longer
     than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores` overrides
@@ -31,7 +33,7 @@ class Condition(Spec):
     `SoleOwner`: nothing else sets its Deployment's replicas. `Balanced`: no node of a grid is hot.
     `Sized`: a Headroom's placeholders have a size that fits. `Warm`: all its spare nodes are up.
     `EnoughPodSlots`: its nodes' pod limit does not bind long before their cores do."""
-    status: Literal["True", "False"]
+    status: Literal["True", "False", "Unknown"]
     reason: str
     message: str
     last_transition_time: AwareDatetime

@@ -62,6 +62,12 @@ class Late(NamedTuple):
     notice: Notice
 
 
+class Webhook(NamedTuple):
+    """Tells the actuator whether the API server reaches the webhook. It is `unsure` after a short silence."""
+
+    state: Literal["up", "unsure", "down"]
+
+
 class Emit(NamedTuple):
     """A public event to write."""
 
@@ -104,7 +110,7 @@ class Remark(NamedTuple):
     message: str
 
 
-Input = Message | Envelope | Recap | Late | Record | Policy | Sight | Usage | Answer
+Input = Message | Envelope | Recap | Late | Webhook | Record | Policy | Sight | Usage | Answer
 Output = Message | Emit | Reading | Remark | Spell | Call
 
 

@@ -54,7 +54,7 @@ class Member:
 
     @property
     def is_adopted(self) -> bool:
-        return self.strayed or self.pod.seat is None
+        return self.strayed
 
     @property
     def is_worker(self) -> bool:

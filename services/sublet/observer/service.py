@@ -268,6 +268,7 @@ class Observer:
         report.targets = {pool: self._targets.get(target) for target, pool in self._pool_of_target.items()}
         self._neighbours, self._peers = Neighbours(), PeerCounter(self._shapes)
         self._shapes.start_over(report.targets)
+        self._custody.start_over({pool: ":".join(target) for target, pool in self._pool_of_target.items()})
         for pod in self._pods.values():
             self._count(pod, report, present=True)
         self._custody.keep_only(report.members)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sublet.bus.port import Bus
 from sublet.cluster.port import Cluster
 from sublet.contract.policy import Policy
+from sublet.runtime.actuator_link import ActuatorLink
 from sublet.runtime.policy_file import PolicyFile
 from sublet.runtime.topics import Topics
 from sublet.telemetry.board import Board
@@ -28,3 +29,5 @@ class Setting:
     """How long a leader that is stopped may take to finish its step."""
     board: Board | None = None
     """Where leaders show their metrics, if anyone can read them."""
+    failsafe: ActuatorLink | None = None
+    """For the actuator, where a failsafe runs beside it."""

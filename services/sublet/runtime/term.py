@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 
 from pydantic import ValidationError
 
+from sublet.actuator.service import Actuator
 from sublet.bus.port import Partition
 from sublet.cluster.port import Cluster
 from sublet.frame.core import Core, Recap, Shard
@@ -83,7 +84,11 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
             tasks.create_task(_vouch("Kafka", listener.catch_up, setting, inbox, listener.asked))
         tasks.create_task(listener.listen())
         board, group = setting.board, setting.topics.group(service.name)
-        with board.leading(service.name, shard.number, core) if board else nullcontext() as dials:
+        link = setting.failsafe
+        with (
+            board.leading(service.name, shard.number, core) if board else nullcontext() as dials,
+            link.leading(core, inbox) if link and isinstance(core, Actuator) else nullcontext(),
+        ):
             tasks.create_task(show_progress(setting.bus, group, listener.positions, dials))
             on_lead()
             await Driver(setting, service, core, store, inbox, journal, publisher, tasks, dials).run()

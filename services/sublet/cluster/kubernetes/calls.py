@@ -13,6 +13,7 @@ from sublet.cluster.kubernetes.names import LEAVING
 from sublet.cluster.kubernetes.paths import deployment_path, job_path, jobs_path, pod_path, template_path
 from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, Home, keep_placeholders
 from sublet.cluster.kubernetes.reading import has_gate
+from sublet.cluster.kubernetes.release import hand_back
 from sublet.cluster.kubernetes.replica_sets import retry_pods
 from sublet.cluster.kubernetes.reporting import report
 from sublet.cluster.kubernetes.rollout import drop_outdated
@@ -29,6 +30,7 @@ from sublet.cluster.port import (
     Drain,
     DropOutdated,
     Evict,
+    HandBack,
     InstallGate,
     KeepPlaceholders,
     Lock,
@@ -61,7 +63,9 @@ async def _dispatch(connection: Connection, call: Call, home: Home, *, first_try
         case Scale():
             return await _scale(connection, call)
         case InstallGate():
-            await install_gate(connection, call.namespace, call.name)
+            await install_gate(connection, call)
+        case HandBack():
+            await hand_back(connection, call.namespace, call.name)
         case DropOutdated():
             await drop_outdated(connection, call)
         case RetryPods():

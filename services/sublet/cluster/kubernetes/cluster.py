@@ -49,6 +49,16 @@ class KubernetesCluster:
         )
         return self
 
+    @property
+    def connection(self) -> Connection:
+        """For the failsafe and the webhook, which have no use for a cluster but Kubernetes."""
+        return self._connection
+
+    @property
+    def namespace(self) -> str:
+        """Sublet's own."""
+        return self._home.namespace
+
     async def __aexit__(self, *_: object) -> None:
         await self._connection.close()
 

@@ -1,5 +1,6 @@
-"""Puts Sublet's scheduling gate in a Deployment's template, and takes it out, without a rollout.
+"""Has a Deployment's new pods gated, by the webhook or by its template, and undoes that, without a rollout.
 
+The webhook needs only a label. A gate in the template takes more care.
 A Deployment rolls out when none of its ReplicaSets has its template. So the current ReplicaSet gets the
 gate as well, and the Deployment is paused for as long as the two differ. Each step can tell from the
 objects whether it has been done, so whoever comes after a crash just starts again.
@@ -11,24 +12,33 @@ from contextlib import contextmanager
 from http import HTTPStatus
 
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
-from sublet.cluster.kubernetes.names import GATE, PAUSED_FOR_GATE, RELEASED, SUPERSEDED
+from sublet.cluster.kubernetes.names import GATE, GATED_BY, PAUSED_FOR_GATE, RELEASED, SUPERSEDED
+from sublet.cluster.kubernetes.patches import pointer_to, setting_metadata
 from sublet.cluster.kubernetes.paths import deployment_path
 from sublet.cluster.kubernetes.reading import TEMPLATE_HASH, has_gate, other_gates
 from sublet.cluster.kubernetes.replica_sets import path_of, replica_sets_of
-from sublet.cluster.port import ClusterError
+from sublet.cluster.kubernetes.strategy import safe_strategy
+from sublet.cluster.port import ClusterError, InstallGate
 
 _POLL_S = 0.05
 _POLLS = 100
-_MARK = "/metadata/labels/" + PAUSED_FOR_GATE.replace("/", "~1")
 
 
-async def install_gate(connection: Connection, namespace: str, name: str) -> None:
-    path = deployment_path(namespace, name)
+async def install_gate(connection: Connection, call: InstallGate) -> None:
+    path = deployment_path(call.namespace, call.name)
     deployment = await connection.get(path)
-    if _is_gated(deployment):
+    _refuse_if_released(deployment)
+    label = setting_metadata(deployment, "labels", {GATED_BY: "webhook"}) if call.by_webhook else []
+    deployment = await _amend(connection, deployment, [*safe_strategy(deployment), *label])
+    if _is_gated(deployment) != call.by_webhook:
         await _amend(connection, deployment, _resumption(deployment))
-        return
+    elif call.by_webhook:
+        await remove_gate(connection, call.namespace, call.name)
+    else:
+        await _gate_template(connection, path)
 
+
+async def _gate_template(connection: Connection, path: str) -> None:
     deployment = await _observed(connection, path)
     replica_sets = await _with_its_template(connection, deployment)
     if not deployment["spec"].get("paused"):
@@ -91,14 +101,18 @@ def _unless_pruned() -> Iterator[None]:
 
 async def _with_its_template(connection: Connection, deployment: Json) -> list[Json]:
     """Its ReplicaSets that differ from it by the gate at most, the current one first. Fails in a rollout."""
-    if RELEASED in deployment["metadata"].get("labels", {}):
-        raise ClusterError("It has been released.")
+    _refuse_if_released(deployment)
     owned = sorted(await replica_sets_of(connection, deployment), key=_has_pods, reverse=True)
     template = _bare_template(deployment)
     if owned and (_bare_template(owned[0]) != template or any(map(_has_pods, owned[1:]))):
         await _amend(connection, deployment, _resumption(deployment))
         raise ClusterError("A rollout is under way.")
     return [each for each in owned if _bare_template(each) == template]
+
+
+def _refuse_if_released(deployment: Json) -> None:
+    if RELEASED in deployment["metadata"].get("labels", {}):
+        raise ClusterError("It has been released.")
 
 
 async def _observed(connection: Connection, path: str) -> Json:
@@ -111,16 +125,17 @@ async def _observed(connection: Connection, path: str) -> Json:
     raise ClusterError(f"Kubernetes' controllers have not caught up with {item['metadata']['name']}.")
 
 
-async def _amend(connection: Connection, deployment: Json, operations: list[Json]) -> None:
-    if operations:
-        metadata = deployment["metadata"]
-        unchanged = [
-            {"op": "test", "path": f"/metadata/{field}", "value": metadata[field]}
-            for field in ("uid", "generation")
-        ]
-        await connection.patch(
-            deployment_path(metadata["namespace"], metadata["name"]), unchanged + operations
-        )
+async def _amend(connection: Connection, deployment: Json, operations: list[Json]) -> Json:
+    if not operations:
+        return deployment
+    metadata = deployment["metadata"]
+    unchanged = [
+        {"op": "test", "path": f"/metadata/{field}", "value": metadata[field]}
+        for field in ("uid", "generation")
+    ]
+    return await connection.patch(
+        deployment_path(metadata["namespace"], metadata["name"]), unchanged + operations
+    )
 
 
 def _gating(owner: Json) -> list[Json]:
@@ -138,18 +153,16 @@ def _is_gated(owner: Json) -> bool:
 
 
 def _pausing(deployment: Json) -> list[Json]:
-    if "labels" in deployment["metadata"]:
-        marking: Json = {"op": "add", "path": _MARK, "value": "true"}
-    else:
-        marking = {"op": "add", "path": "/metadata/labels", "value": {PAUSED_FOR_GATE: "true"}}
-    return [marking, {"op": "add", "path": "/spec/paused", "value": True}]
+    marking = setting_metadata(deployment, "labels", {PAUSED_FOR_GATE: "true"})
+    return [*marking, {"op": "add", "path": "/spec/paused", "value": True}]
 
 
 def _resumption(deployment: Json) -> list[Json]:
     """Nothing, unless the pause is Sublet's own."""
     if PAUSED_FOR_GATE not in deployment["metadata"].get("labels", {}):
         return []
-    return [{"op": "remove", "path": _MARK}, {"op": "add", "path": "/spec/paused", "value": False}]
+    mark = pointer_to("labels", PAUSED_FOR_GATE)
+    return [{"op": "remove", "path": mark}, {"op": "add", "path": "/spec/paused", "value": False}]
 
 
 def _bare_template(owner: Json) -> Json:

@@ -1,7 +1,9 @@
 """What Sublet writes on Kubernetes objects. Workers and operators read these, so they never change."""
 
 GATE = "sublet.dev/admission"
-"""The scheduling gate in a pool's pod template."""
+"""The scheduling gate on a pool's new pods. The webhook adds it, or else their template has it."""
+GATED_BY = "sublet.dev/gate"
+"""A label on a Deployment. It is `webhook` while the webhook gates its pods."""
 
 SEAT = "sublet.dev/seat"
 TRACEPARENT = "sublet.dev/traceparent"
@@ -38,3 +40,18 @@ RELEASED = "sublet.dev/released"
 
 SUPERSEDED = "sublet.dev/superseded"
 """An annotation in the template of an empty ReplicaSet that must not be taken for the current one."""
+
+ORIGINAL_STRATEGY = "sublet.dev/original-strategy"
+"""An annotation on a Deployment: as JSON, the strategy that it gets back when Sublet lets go of it."""
+
+WORKERS = "sublet.dev/workers"
+INSTALLATION = "sublet.dev/installation"
+"""Labels on a Deployment: how many workers to keep running in an outage, and whose failsafe does so."""
+OWNERS_LABELS = (GATED_BY, WORKERS, INSTALLATION)
+
+HEARTBEAT = "sublet.dev/heartbeat"
+"""A label on the Lease of each running failsafe. Its value is the same as that of `INSTALLATION`."""
+DECIDED_AT = "sublet.dev/decided-at"
+"""An annotation on that Lease: the watermark of the actuator in the same process."""
+SEEN_BY_WEBHOOK = "sublet.dev/seen-by-webhook"
+"""Another, in which the webhook repeats the Lease's `renewTime`."""

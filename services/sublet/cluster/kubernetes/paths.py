@@ -45,6 +45,10 @@ def job_path(namespace: str, name: str) -> str:
     return f"{jobs_path(namespace)}/{_segment(name)}"
 
 
+def leases_path(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{_segment(namespace)}/leases"
+
+
 def events_path(namespace: str) -> str:
     return f"/api/v1/namespaces/{_segment(namespace)}/events"
 

@@ -14,6 +14,7 @@ from sublet.cluster.kubernetes.names import (
     ANCHORED,
     DELETION_COST,
     GATE,
+    GATED_BY,
     LEAVING,
     PLACEHOLDER,
     RELEASED,
@@ -22,9 +23,11 @@ from sublet.cluster.kubernetes.names import (
     SEAT,
     TEMPLATE,
     TRACEPARENT,
+    WORKERS,
 )
 from sublet.cluster.kubernetes.placing import ECHOES, node_terms, place_depends_on_others, worker_constraints
 from sublet.cluster.kubernetes.profiles import MIRROR, read_own_constraints, read_profile
+from sublet.cluster.kubernetes.strategy import rolls_safely
 from sublet.cluster.port import (
     PROGRESS_DEADLINE_S,
     Deployment,
@@ -131,22 +134,32 @@ def read_rejection(pod: Json) -> Rejection | None:
 
 def read_deployment(deployment: Json) -> Deployment:
     metadata, spec, status = deployment["metadata"], deployment["spec"], deployment.get("status", {})
-    template = spec["template"]["spec"]
+    template, labels = spec["template"]["spec"], metadata.get("labels", {})
+    by_webhook, in_template = labels.get(GATED_BY) == "webhook", has_gate(template)
     return Deployment(
         namespace=metadata["namespace"],
         name=metadata["name"],
         replicas=spec.get("replicas", 1),
         requests=pod_requests(template),
         constraints=worker_constraints(template),
-        gated=has_gate(template),
+        gated=by_webhook or in_template,
+        gated_by="template" if not by_webhook else "both" if in_template else "webhook",
+        rolls_safely=rolls_safely(deployment),
+        recorded_workers=recorded_workers(deployment),
         # Pods of an older template remain. A generation not yet observed proves nothing: scaling makes one.
         rolling=status.get("replicas", 0) > status.get("updatedReplicas", 0),
         service_account=_service_account(template),
         paused=spec.get("paused", False),
-        released=RELEASED in metadata.get("labels", {}),
+        released=RELEASED in labels,
         failure=_creation_failure(status),
         progress_deadline_s=spec.get("progressDeadlineSeconds", PROGRESS_DEADLINE_S),
     )
+
+
+def recorded_workers(deployment: Json) -> int | None:
+    count = deployment["metadata"].get("labels", {}).get(WORKERS, "")
+    # No label that Sublet writes is longer, and a larger number would fit in no message.
+    return int(count) if count.isdecimal() and len(count) <= len(str(2**31)) else None
 
 
 def read_template(template: Json) -> Template:

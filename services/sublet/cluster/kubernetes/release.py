@@ -1,4 +1,4 @@
-"""Hands a Deployment back: no gate, no pod that waits for Sublet, and none of its annotations."""
+"""Hands a Deployment back: no gate, no waiting pod, its own strategy, and none of Sublet's marks."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -8,7 +8,10 @@ from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.gate import remove_gate
 from sublet.cluster.kubernetes.names import (
     DELETION_COST,
+    GATED_BY,
     LEAVING,
+    ORIGINAL_STRATEGY,
+    OWNERS_LABELS,
     PAUSED_FOR_GATE,
     RELEASED,
     SEAT,
@@ -17,16 +20,24 @@ from sublet.cluster.kubernetes.names import (
 from sublet.cluster.kubernetes.paths import DEPLOYMENTS_PATH, deployment_path, pod_path, resources_path
 from sublet.cluster.kubernetes.reading import has_gate, other_gates
 from sublet.cluster.kubernetes.replica_sets import pods_of, replica_sets_of
+from sublet.cluster.kubernetes.strategy import original_strategy
 from sublet.cluster.port import ClusterError
 
 _SWEEPS = 10
 
 
 async def release(connection: Connection, namespace: str, name: str) -> int:
-    """Return the replicas that it is left with. Whoever comes after a crash just starts again."""
+    """Like `hand_back`, with a label that keeps Sublet from taking the Deployment over again."""
     # First, so that a running Sublet has let go by the time that it sees the gate gone.
-    label = {"metadata": {"labels": {RELEASED: "true"}}}
-    deployment = await connection.patch(deployment_path(namespace, name), label)
+    await connection.patch(deployment_path(namespace, name), {"metadata": {"labels": {RELEASED: "true"}}})
+    return await hand_back(connection, namespace, name)
+
+
+async def hand_back(connection: Connection, namespace: str, name: str) -> int:
+    """Return the replicas that it is left with. Whoever comes after a crash just starts again."""
+    path = deployment_path(namespace, name)
+    # This stops the webhook, and leaves a trace by which an interrupted hand-back is found.
+    await connection.patch(path, {"metadata": {"labels": {GATED_BY: "none"}}})
     try:
         await remove_gate(connection, namespace, name)
     except StatusError as error:
@@ -34,9 +45,12 @@ async def release(connection: Connection, namespace: str, name: str) -> int:
             raise
         # The Deployment has changed between two steps, as when Sublet's last `Scale` was on its way.
         await remove_gate(connection, namespace, name)
+    deployment = await connection.get(path)
     # A pod may change under a sweep, and a running Sublet may have had one more call on its way.
     for _ in range(_SWEEPS):
         if not await _sweep(connection, deployment):
+            marks = {"labels": dict.fromkeys(OWNERS_LABELS), "annotations": {ORIGINAL_STRATEGY: None}}
+            await connection.patch(path, {"metadata": marks, "spec": original_strategy(deployment)})
             return int(deployment["spec"]["replicas"])
     raise ClusterError("Its pods keep changing. Try again.")
 
@@ -47,7 +61,7 @@ async def taken_over(connection: Connection) -> list[tuple[str, str]]:
         (each["metadata"]["namespace"], each["metadata"]["name"])
         for each in (await connection.get(DEPLOYMENTS_PATH))["items"]
         if has_gate(each["spec"]["template"]["spec"])
-        or each["metadata"].get("labels", {}).keys() & {PAUSED_FOR_GATE, RELEASED}
+        or each["metadata"].get("labels", {}).keys() & {*OWNERS_LABELS, PAUSED_FOR_GATE, RELEASED}
     ]
 
 

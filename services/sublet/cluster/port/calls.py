@@ -19,7 +19,17 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class InstallGate:
-    """Put the scheduling gate in a Deployment's template, and leave its running pods alone."""
+    """Have a Deployment's new pods gated and its strategy made safe, and leave its running pods alone."""
+
+    namespace: str
+    name: str
+    by_webhook: bool = False
+    """Whether the webhook is to add the gate, which then comes out of the template. Otherwise it goes in."""
+
+
+@dataclass(frozen=True, slots=True)
+class HandBack:
+    """Undo `InstallGate`, and let the pods that wait at the gate run."""
 
     namespace: str
     name: str
@@ -187,6 +197,7 @@ class PostEvent:
 Call = (
     Scale
     | InstallGate
+    | HandBack
     | DropOutdated
     | RetryPods
     | Admit

@@ -213,7 +213,7 @@ class Deployment:
     """Of one pod, counted as for `Pod`."""
     constraints: Constraints = field(default_factory=Constraints)
     gated: bool = True
-    """Whether its template carries Sublet's scheduling gate."""
+    """Whether its new pods get Sublet's scheduling gate."""
     rolling: bool = False
     """Whether a rollout is under way, during which lowering `replicas` can take any pod."""
     service_account: str = "default"
@@ -227,6 +227,12 @@ class Deployment:
     """Why its ReplicaSet cannot create a pod, as the condition `ReplicaFailure` says."""
     progress_deadline_s: float = PROGRESS_DEADLINE_S
     """How long one of its pods may take to become Ready."""
+    gated_by: Literal["template", "webhook", "both"] = "template"
+    """`both` is a Deployment of the webhook's whose template has the gate while the webhook is away."""
+    rolls_safely: bool = True
+    """Whether its strategy leaves old pods alone until new ones are available."""
+    recorded_workers: int | None = None
+    """How many workers its label tells the failsafe to keep running."""
 
     def outdates(self, pod: Pod) -> bool:
         return self.rolling and not self.paused and self.revision not in (None, pod.revision)

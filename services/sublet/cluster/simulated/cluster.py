@@ -15,6 +15,7 @@ from sublet.cluster.port import (
     Drain,
     DropOutdated,
     Evict,
+    HandBack,
     InstallGate,
     KeepPlaceholders,
     Lock,
@@ -44,11 +45,13 @@ class SimulatedCluster(Faults):
             return self._create_job(call, key)
         if isinstance(call, DeleteJob):
             return self._delete_job(call, key)
-        if isinstance(call, Scale | InstallGate | DropOutdated | RetryPods):
+        if isinstance(call, Scale | InstallGate | HandBack | DropOutdated | RetryPods):
             return self._change_deployment(call, key)
         return self._change_pod(call, key)
 
-    def _change_deployment(self, call: Scale | InstallGate | DropOutdated | RetryPods, key: str) -> Answer:
+    def _change_deployment(
+        self, call: Scale | InstallGate | HandBack | DropOutdated | RetryPods, key: str
+    ) -> Answer:
         if (deployment := self.deployments.get(key)) is None:
             return Answer(call, "gone", f"There is no Deployment {key}.")
         match call:
@@ -58,6 +61,8 @@ class SimulatedCluster(Faults):
                 return self._drop_outdated(call, deployment)
             case InstallGate():
                 return self._install_gate(call, deployment)
+            case HandBack():
+                return self._hand_back(call, deployment)
             case RetryPods():
                 self._replenish(key)
                 return Answer(call, "done")
@@ -110,11 +115,29 @@ class SimulatedCluster(Faults):
         return Answer(call, "done")
 
     def _install_gate(self, call: InstallGate, deployment: Deployment) -> Answer:
-        if not deployment.gated:
-            if deployment.rolling:
-                return Answer(call, "failed", "A rollout is under way.")
-            self.put_deployment(replace(deployment, gated=True), self._now)
+        gated = replace(deployment, gated=True, rolls_safely=True)
+        if call.by_webhook:
+            gated = replace(gated, gated_by="webhook")
+        elif deployment.rolling and (not deployment.gated or deployment.gated_by == "webhook"):
+            return Answer(call, "failed", "A rollout is under way.")
+        elif deployment.gated_by == "webhook":
+            gated = replace(gated, gated_by="both")
+        if gated != deployment:
+            self.put_deployment(gated, self._now)
         return Answer(call, "done")
+
+    def _hand_back(self, call: HandBack, deployment: Deployment) -> Answer:
+        self.put_deployment(replace(deployment, gated=False, gated_by="template"), self._now)
+        for key in list(self._replica_sets[f"{call.namespace}/{call.name}"].gated):
+            self.lift_gate(key, self._now)
+        return Answer(call, "done")
+
+    def lift_gate(self, key: str, now: float) -> None:
+        """Let a waiting pod run wherever its template allows, with no seat."""
+        self._now, pod = now, replace(self.pods[key], gated=False)
+        del self._replica_sets[self._owners[key]].gated[key]
+        self._store.put_pod(key, pod)
+        self._schedule(key, Needs(pod.requests, profile_of(pod).constraints))
 
     def _drop_outdated(self, call: DropOutdated, deployment: Deployment) -> Answer:
         for key in (f"{call.namespace}/{name}" for name in call.pods):

@@ -1,0 +1,120 @@
+"""The parts of one `sublet run`, in the order in which they start and stop."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, replace
+from socket import socket
+from ssl import SSLContext
+from typing import TYPE_CHECKING
+
+from sublet.bus.port import Bus, BusError
+from sublet.runtime import leadership
+from sublet.runtime.actuator_link import ActuatorLink
+from sublet.runtime.monitoring import monitored
+from sublet.runtime.nesting import run_nested
+from sublet.runtime.policy_file import PolicyFile
+from sublet.runtime.rehearsal import rehearsal, relay_readings
+from sublet.runtime.setting import Setting
+from sublet.runtime.topics import Topics, ready
+from sublet.telemetry.board import Board
+from sublet.wiring import SERVICES
+
+if TYPE_CHECKING:
+    # A service that needs no Kubernetes does not pay for its client in memory.
+    from sublet.cluster.kubernetes import KubernetesCluster
+    from sublet.failsafe.service import Failsafe
+
+log = logging.getLogger("sublet.failsafe")
+
+_RECONNECT_AFTER_S = 2
+
+
+@dataclass
+class Process:
+    names: set[str]
+    topic_prefix: str
+    dry_run: bool
+    skip_lost_records: bool
+    policy_is_file: bool
+    policy: PolicyFile | None = None
+    cluster: "KubernetesCluster | None" = None
+    new_bus: Callable[[], AbstractAsyncContextManager[Bus]] | None = None
+    gateway: tuple[SSLContext | None, socket] | None = None
+    webhook: tuple[SSLContext, socket] | None = None
+    probes: socket | None = None
+
+    async def run(self) -> None:
+        """Until cancelled. The failsafe starts before Kafka is reached, and stops after the actuator."""
+        async with AsyncExitStack() as stack:
+            board, started = await stack.enter_async_context(monitored(self.probes))
+            if self.cluster:
+                await stack.enter_async_context(self.cluster)
+                await (self.cluster.ping() if "observer" in self.names else self.cluster.reach())
+            failsafe = self._failsafe() if "failsafe" in self.names else None
+            if self.new_bus is None:
+                started.set()
+            await run_nested(
+                *([self._serve_webhook(*self.webhook)] if self.webhook else []),
+                *([failsafe.run()] if failsafe else []),
+                *([self._run_on_bus(failsafe, board, started)] if self.new_bus else []),
+            )
+
+    async def _run_on_bus(
+        self, failsafe: "Failsafe | None", board: Board | None, started: asyncio.Event
+    ) -> None:
+        trouble = ""
+        while True:
+            try:
+                await self._connect_and_run(failsafe.link if failsafe else None, board, started)
+            except BusError as error:
+                # A process that cannot start exits with the cause, unless Deployments depend on its failsafe.
+                if started.is_set() or failsafe is None or not await failsafe.is_needed():
+                    raise
+                if trouble != (trouble := str(error)):
+                    log.warning("%s Trying again, and replacing lost workers meanwhile.", trouble)
+            await asyncio.sleep(_RECONNECT_AFTER_S)
+
+    async def _connect_and_run(
+        self, link: ActuatorLink | None, board: Board | None, started: asyncio.Event
+    ) -> None:
+        assert self.new_bus is not None
+        async with self.new_bus() as bus:
+            topics = Topics(self.topic_prefix)
+            setting = Setting(
+                bus, topics, self.cluster, self.policy, self.skip_lost_records, board=board, failsafe=link
+            )
+            setting = await rehearsal(setting) if self.dry_run else setting
+            setting = replace(setting, topics=await ready(setting.bus, topics))
+            started.set()
+            # The gateway stops first, so that a ledger in this process still answers while it drains.
+            await run_nested(
+                leadership.run(setting, [each for each in SERVICES.values() if each.name in self.names]),
+                *([relay_readings(bus, setting)] if self.dry_run else []),
+                *([_serve_gateway(setting, *self.gateway)] if self.gateway else []),
+            )
+
+    def _failsafe(self) -> "Failsafe":
+        from sublet.failsafe.service import Failsafe, installation_named
+
+        assert self.cluster is not None
+        installation = installation_named(self.topic_prefix)
+        return Failsafe(
+            self.cluster.connection, self.cluster.namespace, installation, not self.policy_is_file
+        )
+
+    async def _serve_webhook(self, tls: SSLContext, listener: socket) -> None:
+        from sublet.webhook.server import Hooks, serve
+
+        assert self.cluster is not None
+        await serve(Hooks(self.cluster.connection, self.cluster.namespace), listener, tls)
+
+
+async def _serve_gateway(setting: Setting, tls: SSLContext | None, listener: socket) -> None:
+    from sublet.gateway.authentication import Tokens
+    from sublet.gateway.exchange import Exchange
+    from sublet.gateway.server import serve
+
+    assert setting.cluster is not None
+    await serve(Exchange(setting.bus, setting.topics), Tokens(setting.cluster.identify).admit, listener, tls)

@@ -1,0 +1,1 @@
+"""The mutating admission webhook. It reads Kubernetes, writes nothing to it, and needs no Kafka."""
