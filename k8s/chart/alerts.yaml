@@ -4,7 +4,7 @@ groups:
     rules:
       - alert: SubletServiceMissing
         expr: (count(count by (service) (sublet_leader)) or vector(0)) < 9
-        for: 5m
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: Only {{ $value }} of Sublet's 9 services are being scraped.
@@ -20,6 +20,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The {{ $labels.service }} holds still, because something upstream is away.
+      - alert: SubletWebhookUnreachable
+        expr: max(sublet_pools_without_webhook) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server does not reach the webhook, so {{ $value }} pools have the gate in their templates.
       - alert: SubletFallingBehind
         expr: max by (service) (sublet_lag) > 10000
         for: 5m

@@ -4,7 +4,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from sublet.cluster.constraints import Constraints, Taint
-from sublet.cluster.port import Admit, Deployment, Drain, Evict, InstallGate, Scale
+from sublet.cluster.port import Admit, Deployment, Drain, Evict, HandBack, InstallGate, Scale
 
 ONE_CORE = {"cpu": 1000, "pods": 1000}
 HOUR_S = 3600
@@ -28,7 +28,13 @@ async def test_a_watch_starts_with_everything(world):
     assert sight.pods[f"{world.namespace}/{pod.name}"] == pod
     assert (pod.requests, pod.gated, pod.node, pod.unschedulable) == (ONE_CORE, True, None, False)
     assert sight.deployments[f"{world.namespace}/worker"] == Deployment(
-        world.namespace, "worker", 1, ONE_CORE, Constraints(world.selector), revision=pod.revision
+        world.namespace,
+        "worker",
+        1,
+        ONE_CORE,
+        Constraints(world.selector),
+        revision=pod.revision,
+        rolls_safely=False,
     )
 
 
@@ -261,3 +267,28 @@ async def test_the_gate_is_not_installed_during_a_rollout(world):
     answer = await world.cluster.call(InstallGate(world.namespace, "worker"))
 
     assert (answer.outcome, answer.detail) == ("failed", "A rollout is under way.")
+
+
+async def test_the_gate_moves_between_the_template_and_the_webhook_with_no_new_pod(world):
+    running = await world.workers(2)
+
+    for by_webhook, gated_by in [(True, "webhook"), (False, "both"), (True, "webhook")]:
+        assert await world.outcome(InstallGate(world.namespace, "worker", by_webhook)) == "done"
+        await world.until(lambda now=gated_by: world.deployments["worker"].gated_by == now)
+
+    assert world.deployments["worker"].gated
+    assert world.deployments["worker"].rolls_safely
+    assert {pod.uid for pod in world.history} == {pod.uid for pod in running}
+
+
+async def test_a_deployment_that_is_handed_back_starts_its_pods_and_can_be_taken_over_again(world):
+    await world.workers(1)
+    await scale(world, 2, previous=1)
+    await world.exactly(1, gated=True)
+
+    assert await world.outcome(HandBack(world.namespace, "worker")) == "done"
+
+    await scale(world, 3, previous=2)
+    await world.exactly(3, ready=True)
+    assert len({pod.uid for pod in world.history}) == 3
+    assert await world.outcome(InstallGate(world.namespace, "worker")) == "done"

@@ -9,8 +9,8 @@ from sublet.cluster.kubernetes.names import GATE
 from sublet.cluster.port import InstallGate, Scale
 from tests.cluster.crashing import crash_after
 
-WRITES = 4
-"""A dry run, the pause, the ReplicaSet, the Deployment."""
+WRITES = 5
+"""The strategy, a dry run, the pause, the ReplicaSet, the Deployment."""
 
 
 async def running(real):

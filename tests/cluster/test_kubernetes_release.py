@@ -7,8 +7,8 @@ from sublet.cluster.kubernetes.release import release, taken_over
 from sublet.cluster.port import Anchor, ClusterError, Drain, InstallGate, Scale
 from tests.cluster.crashing import crash_after
 
-WRITES = 8
-"""The label, a dry run, the pause, the ReplicaSet, the Deployment, three pods."""
+WRITES = 9
+"""Two labels, a dry run, the pause, the ReplicaSet, the Deployment, three pods."""
 
 
 @pytest.mark.parametrize("writes", range(1, WRITES + 1))

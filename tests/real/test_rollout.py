@@ -7,21 +7,21 @@ import pytest
 from loadtest.support.installation import SERVICES, Layout
 
 WORKERS = 6
-CAREFUL = {"maxUnavailable": 0}
 
 
 class Rollout:
     def __init__(self, rig, plane):
         self.rig, self.application, self._request = rig, rig.applications["app"], plane.admin.request
+        self._kubectl = plane.kubectl
         self._path = f"/apis/apps/v1/namespaces/{rig.installation.name}/deployments/app"
 
-    async def begin(self, strategy, workers=WORKERS):
+    async def begin(self, workers=WORKERS):
         self.application.submit(workers)
         await self.rig.until_busy({"app": workers})
         await self.rig.until_all_is_read()
         self.old = set(self.application.running)
-        spec = {"strategy": {"rollingUpdate": strategy}, "template": {"metadata": {"labels": {"v": "2"}}}}
-        self._request("PATCH", self._path, {"spec": spec})
+        restart = ("rollout", "restart", f"--namespace={self.rig.installation.name}", "deployment/app")
+        await asyncio.to_thread(self._kubectl, *restart)
 
     def told(self):
         """The busy workers that have been asked to finish."""
@@ -69,24 +69,15 @@ async def rollout(rig_up, control_plane):
     assert rig.recorder.most_bound <= WORKERS
 
 
-@pytest.mark.parametrize("strategy", [{}, {"maxSurge": 0}], ids=["default", "no surge"])
-async def test_a_rollout_completes_on_a_full_grid(rollout, strategy):
-    await rollout.begin(strategy)
-    await rollout.complete(WORKERS)
-    await rollout.rig.until(
-        "no old worker is busy", lambda: rollout.old.isdisjoint(rollout.application.running)
-    )
-
-
-async def test_with_none_unavailable_it_loses_no_task(rollout):
-    await rollout.begin(CAREFUL)
+async def test_a_restart_of_a_deployment_with_the_default_strategy_completes_and_loses_no_task(rollout):
+    await rollout.begin()
     await rollout.complete(WORKERS)
     assert rollout.old.isdisjoint(rollout.application.running)
     assert not rollout.application.interrupted
 
 
 async def test_a_pool_can_grow_in_mid_rollout(rollout):
-    await rollout.begin(CAREFUL, workers=3)
+    await rollout.begin(workers=3)
     await rollout.rig.until("a worker is told to finish", rollout.told)
 
     rollout.application.submit(3)
@@ -98,7 +89,7 @@ async def test_a_pool_can_grow_in_mid_rollout(rollout):
 
 @pytest.mark.parametrize("left", [2, 0])
 async def test_a_pool_can_shrink_in_mid_rollout(rollout, left):
-    await rollout.begin(CAREFUL)
+    await rollout.begin()
     await rollout.rig.until("a worker is told to finish", rollout.told)
 
     rollout.application.finish(sorted(rollout.old)[left:])

@@ -20,7 +20,7 @@ HAND_BACK_AFTER_S = 20
 class Ownership:
     def __init__(self, roster: Roster, store: Store) -> None:
         self._roster = roster
-        self.webhook = Webhook("down")
+        self._webhook = Webhook("down")
         self._owned = store.table("owned", bool)
         """By `namespace/name`. It is stored, since a Pool may be deleted while Sublet is away."""
         self._hand_back_at: dict[str, float] = {}
@@ -29,9 +29,9 @@ class Ownership:
 
     def note(self, inputs: Sequence[Input], changes: Changes, now: Now) -> None:
         """It comes first, because it corrects `gated` in the roster for the other parts."""
-        targets, before = self._roster.targets, self.webhook
-        self.webhook = next((each for each in reversed(inputs) if isinstance(each, Webhook)), before)
-        if self.webhook != before:
+        targets, before = self._roster.targets, self._webhook
+        self._webhook = next((each for each in reversed(inputs) if isinstance(each, Webhook)), before)
+        if self._webhook != before:
             changes.targets = targets | changes.targets
         for pool in changes.targets:
             if isinstance(target := targets.get(pool), Deployment):
@@ -39,7 +39,7 @@ class Ownership:
                 if target.gated and not target.released and (key := _key_of(target)) not in self._owned:
                     self._owned[key] = True
                 if target.gated_by == "webhook":
-                    targets[pool] = replace(target, gated=self.webhook.state == "up")
+                    targets[pool] = replace(target, gated=self._webhook.state == "up")
         if changes.policy:
             named = {pool.target for pool in self._roster.policy.pools if pool.spec.target_ref}
             self._hand_back_at = {
@@ -50,11 +50,18 @@ class Ownership:
 
     def gating(self, deployment: Deployment) -> InstallGate | None:
         """The call that gates a Deployment as it should be. There is none while the webhook may be back."""
-        if self.webhook.state == "unsure" and deployment.gated_by == "webhook":
+        if self._webhook.state == "unsure" and deployment.gated_by == "webhook":
             return None
         if (key := _key_of(deployment)) not in self._owned:
             self._owned[key] = True
-        return InstallGate(deployment.namespace, deployment.name, by_webhook=self.webhook.state == "up")
+        return InstallGate(deployment.namespace, deployment.name, by_webhook=self._webhook.state == "up")
+
+    def lacks_webhook(self, pool: str) -> bool:
+        """Whether the webhook has gated the pool's pods, and is now away."""
+        target = self._roster.targets.get(pool)
+        return (
+            self._webhook.state == "down" and isinstance(target, Deployment) and target.gated_by != "template"
+        )
 
     def is_changing(self, pool: str) -> bool:
         """Whether its Deployment may be paused and differ from its ReplicaSet, so that it must not scale."""
@@ -95,7 +102,7 @@ class Ownership:
         if not isinstance(target, Deployment) or not target.gated or target.released:
             return None
         # A change that was cut short leaves the Deployment paused, and looking as if it rolled out.
-        can_move = self.webhook.state == "up" and (target.paused or not target.rolling)
+        can_move = self._webhook.state == "up" and (target.paused or not target.rolling)
         by_webhook = target.gated_by == "webhook" or can_move
         if target.rolls_safely and by_webhook == (target.gated_by == "webhook"):
             return None

@@ -48,7 +48,7 @@ class Actuator:
     def __init__(self, store: Store, shard: Shard) -> None:
         roster = self._roster = Roster()
         self._ownership = Ownership(roster, store)
-        self._statuses, self._probes = Statuses(roster), Probes(roster)
+        self._statuses, self._probes = Statuses(roster, self._ownership), Probes(roster)
         self._deployments = Deployments(roster, self._ownership, Rivals(self._statuses))
         self._departures, self._moves = Departures(roster), Moves(roster)
         self._jobs, self._anchors = Jobs(roster), Anchors(roster)
@@ -66,6 +66,9 @@ class Actuator:
         """The counts of workers that the failsafe has yet to write on Deployments."""
         return self._deployments.unrecorded()
 
+    def pools_without_webhook(self) -> int:
+        return sum(map(self._ownership.lacks_webhook, self._roster.targets))
+
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
         self._ownership.note(inputs, changes, now)
@@ -80,7 +83,7 @@ class Actuator:
         self._full_nodes.note(changes)
         self._stranded.note(changes)
         self._anchors.note(changes, now)
-        self._statuses.note(changes, self._ownership.webhook)
+        self._statuses.note(changes)
         # What the first report holds is not news.
         outputs: list[Output] = [*bulletins(changes, self._roster)] if self._begun else []
         self._begun = True

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from sublet.cluster.port import Answer, Deployment, WriteStatus
+from sublet.actuator.ownership import Ownership
+from sublet.cluster.port import Answer, WriteStatus
 from sublet.contract.policy import Grid, Pool, Tenant
 from sublet.contract.status import (
     Condition,
@@ -16,9 +17,9 @@ from sublet.contract.status import (
     Totals,
 )
 from sublet.contract.units import to_datetime
-from sublet.frame.core import Now, Webhook
+from sublet.frame.core import Now
 from sublet.frame.failures import quote
-from sublet.frame.messages import Target, Verdict, object_key
+from sublet.frame.messages import Verdict, object_key
 from sublet.frame.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.frame.roster import Changes, Roster
 
@@ -37,8 +38,9 @@ _NO_FAILURE = "NoFailure", "None of its pods is refused or fails."
 
 
 class Statuses:
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, roster: Roster, ownership: Ownership) -> None:
         self._roster = roster
+        self._ownership = ownership
         self.rivals: dict[str, str] = {}
         """By pool, what is known of another controller that sets its replicas."""
         self._written: dict[str, tuple[str, WriteStatus]] = {}
@@ -46,14 +48,12 @@ class Statuses:
         self._conditions: dict[str, dict[str, Condition]] = {}
         self._swept_at = 0.0
         self._rewrite_at: float | None = None
-        self._webhook = Webhook("down")
         self.due: float | None = None
 
-    def note(self, changes: Changes, webhook: Webhook) -> None:
-        rows = (changes.standings, changes.reservations, changes.demand, changes.heat)
-        if changes.policy or changes.warmer or any(rows) or webhook != self._webhook:
+    def note(self, changes: Changes) -> None:
+        rows = (changes.standings, changes.reservations, changes.demand, changes.heat, changes.targets)
+        if changes.policy or changes.warmer or any(rows):
             self.refresh()
-        self._webhook = webhook
 
     def resume(self, now: Now) -> None:
         """Write every status again, since a failsafe may have written that there is an outage."""
@@ -216,7 +216,7 @@ class Statuses:
             )
             conditions.append(self._condition(key, "SoleOwner", not rival, reason, message, time))
         return PoolStatus(
-            conditions=[*conditions, self._available(key, time, self._roster.targets.get(pool.key))],
+            conditions=[*conditions, self._available(key, time, pool)],
             workers=standing.workers,
             busy=standing.busy,
             wanted=standing.wanted,
@@ -225,9 +225,8 @@ class Statuses:
             waiting=self._waiting([pool]),
         )
 
-    def _available(self, key: str, time: float, target: Target | None = None) -> Condition:
-        needs_webhook = isinstance(target, Deployment) and target.gated_by != "template"
-        if needs_webhook and self._webhook.state == "down":
+    def _available(self, key: str, time: float, pool: Pool | None = None) -> Condition:
+        if pool and self._ownership.lacks_webhook(pool.key):
             return self._condition(key, "Available", False, *_WEBHOOK_AWAY, time)
         return self._condition(key, "Available", True, *_DECIDING, time)
 

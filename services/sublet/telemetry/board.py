@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from sublet.actuator.service import Actuator
 from sublet.contract.events import DeadLetter
 from sublet.frame.core import Core, Emit, Input, Now, Output
 from sublet.frame.roster import Roster
@@ -66,6 +67,16 @@ class _ScalerDials(Dials):
         yield from self._losses.samples()
 
 
+class _ActuatorDials(Dials):
+    def __init__(self, actuator: Actuator, began: float) -> None:
+        super().__init__("actuator", 0, began)
+        self._actuator = actuator
+
+    def samples(self, time: float) -> Iterator[Sample]:
+        yield from super().samples(time)
+        yield Sample(Metric.WITHOUT_WEBHOOK, self._actuator.pools_without_webhook(), self._labels)
+
+
 class Board:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -79,9 +90,13 @@ class Board:
     @contextmanager
     def leading(self, service: str, shard: int, core: Core) -> Iterator[Dials]:
         time = self._clock()
-        dials = (
-            _ScalerDials(core, time, self.record) if isinstance(core, Scaler) else Dials(service, shard, time)
-        )
+        match core:
+            case Scaler():
+                dials: Dials = _ScalerDials(core, time, self.record)
+            case Actuator():
+                dials = _ActuatorDials(core, time)
+            case _:
+                dials = Dials(service, shard, time)
         self._dials[service, shard] = dials
         try:
             yield dials

@@ -15,6 +15,7 @@ class Metric(Enum):
     STALENESS = "sublet.staleness", "The age of the newest moment up to which all input is read.", "s"
     LAG = "sublet.lag", "Records on the bus that are still to be read."
     DEAD_LETTERS = "sublet.dead_letters", "Records that could not be read as events.", "", "counter"
+    WITHOUT_WEBHOOK = "sublet.pools.without_webhook", "Pools whose pods the webhook has ceased to gate."
 
     # By grid, tenant and pool.
     WAITING = "sublet.tasks.waiting", "Tasks that wait for a worker."

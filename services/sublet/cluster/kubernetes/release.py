@@ -49,8 +49,7 @@ async def hand_back(connection: Connection, namespace: str, name: str) -> int:
     # A pod may change under a sweep, and a running Sublet may have had one more call on its way.
     for _ in range(_SWEEPS):
         if not await _sweep(connection, deployment):
-            marks = {"labels": dict.fromkeys(OWNERS_LABELS), "annotations": {ORIGINAL_STRATEGY: None}}
-            await connection.patch(path, {"metadata": marks, "spec": original_strategy(deployment)})
+            await _restore(connection, path, original_strategy(deployment))
             return int(deployment["spec"]["replicas"])
     raise ClusterError("Its pods keep changing. Try again.")
 
@@ -82,6 +81,17 @@ async def deployment_of(connection: Connection, pool: str) -> tuple[str, str]:
     if (target := named[homes[0]]["spec"].get("targetRef")) is None:
         raise ClusterError(f"Pool {pool} runs Jobs, so it has no Deployment to hand back.")
     return homes[0], target["name"]
+
+
+async def _restore(connection: Connection, path: str, spec: Json) -> None:
+    marks = {"labels": dict.fromkeys(OWNERS_LABELS), "annotations": {ORIGINAL_STRATEGY: None}}
+    try:
+        await connection.patch(path, {"metadata": marks, "spec": spec})
+    except StatusError as error:
+        # The annotation has been edited into something that is no strategy.
+        if error.code != HTTPStatus.UNPROCESSABLE_ENTITY:
+            raise
+        await connection.patch(path, {"metadata": marks})
 
 
 async def _sweep(connection: Connection, deployment: Json) -> bool:

@@ -22,10 +22,11 @@ def rolls_safely(deployment: Json) -> bool:
 
 def safe_strategy(deployment: Json) -> list[Json]:
     """The JSON patch, which is empty if the strategy is safe already."""
-    if rolls_safely(deployment):
-        return []
-    # Kubernetes refuses a strategy that can neither add a pod nor remove one.
+    # Kubernetes refuses a strategy that can neither add a pod nor remove one, which a merge can leave.
     surge = _rolling_update(deployment).get("maxSurge", 0)
+    if rolls_safely(deployment):
+        surging = {"op": "add", "path": "/spec/strategy/rollingUpdate/maxSurge", "value": _DEFAULT_SURGE}
+        return [surging] if surge in _NONE else []
     rolling = {"maxUnavailable": 0, "maxSurge": _DEFAULT_SURGE if surge in _NONE else surge}
     original = {ORIGINAL_STRATEGY: orjson.dumps(deployment["spec"]["strategy"]).decode()}
     return [

@@ -1,0 +1,165 @@
+"""`sublet run webhook`, called by a real API server."""
+
+import base64
+import ssl
+import time
+
+import aiohttp
+import pytest
+
+from loadtest.stack import manifests
+from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.process import LOOPBACK, Server, free_port
+from loadtest.support.installation import SUBLET
+from sublet.cluster.kubernetes.heartbeats import (
+    EXPIRES_AFTER_S,
+    Heartbeat,
+    remove_heartbeat,
+    renew,
+)
+from sublet.cluster.kubernetes.names import GATE, GATED_BY
+from sublet.cluster.kubernetes.release import release
+from sublet.cluster.port import HandBack, InstallGate, Scale
+
+HOME = "webhook-home"
+CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+RULES = {
+    "pods": ("", "pods", ["CREATE"]),
+    "deployments": ("apps", "deployments", ["UPDATE"]),
+    "heartbeats": ("coordination.k8s.io", "leases", ["CREATE", "UPDATE"]),
+}
+LABELS = {"pods": "pod-template-hash", "deployments": GATED_BY, "heartbeats": "sublet.dev/heartbeat"}
+
+
+def configuration(url, certificate):
+    hooks = [
+        {
+            "name": f"{path}.sublet.dev",
+            "clientConfig": {"url": f"{url}/{path}", "caBundle": base64.b64encode(certificate).decode()},
+            "rules": [
+                {"apiGroups": [group], "apiVersions": ["v1"], "resources": [kind], "operations": verbs}
+            ],
+            "objectSelector": {"matchExpressions": [{"key": LABELS[path], "operator": "Exists"}]},
+            "failurePolicy": "Ignore",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        for path, (group, kind, verbs) in RULES.items()
+    ]
+    return {"metadata": {"name": HOME}, "webhooks": hooks}
+
+
+@pytest.fixture(scope="module")
+def webhook(control_plane, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("webhook"), free_port()
+    certificate, key, log = folder / "tls.crt", folder / "tls.key", folder / "webhook.log"
+    write_self_signed(certificate, key)
+    command = [*SUBLET, "run", "webhook", f"--kubeconfig={control_plane.kubeconfig}", f"--namespace={HOME}"]
+    command += [f"--webhook-listen={LOOPBACK}:{port}", f"--tls-cert={certificate}", f"--tls-key={key}"]
+    control_plane.add_namespace(HOME)
+    with Server("The webhook", command, log=log, ready=lambda: "Listening" in log.read_text()) as server:
+        server.url, server.certificate = f"https://{LOOPBACK}:{port}", certificate
+        control_plane.admin.request(
+            "POST", CONFIGURATIONS, configuration(server.url, certificate.read_bytes())
+        )
+        yield server
+    control_plane.admin.request("DELETE", f"{CONFIGURATIONS}/{HOME}")
+    control_plane.remove_namespace(HOME)
+
+
+def beat(connection, age_s=0):
+    return renew(connection, HOME, Heartbeat("failsafe", "test", time.time() - age_s, 0))
+
+
+@pytest.fixture
+async def held(real, webhook, connection):
+    """One worker runs, the webhook has its Deployment, and a failsafe is alive."""
+    await real.node()
+    await real.deployment(1, gated=False)
+    await real.exactly(1, ready=True)
+    # The API server takes a moment to pick up a new configuration.
+    give_up_at = time.monotonic() + 30
+    while not await beat(connection):
+        assert time.monotonic() < give_up_at
+    assert await real.outcome(InstallGate(real.namespace, "worker", by_webhook=True)) == "done"
+    return real
+
+
+async def next_pod(world):
+    before = set(world.pods)
+    assert await world.outcome(Scale(world.namespace, "worker", len(before) + 1, len(before))) == "done"
+    [name] = await world.until(lambda: world.pods.keys() - before)
+    return world.pods[name]
+
+
+async def test_it_gates_the_pods_of_sublets_deployments_and_no_others(held):
+    assert (await next_pod(held)).gated
+    [other] = await held.deployment(1, "web", gated=False)
+    assert not other.gated
+    assert "schedulingGates" not in held.settled_deployment()["spec"]["template"]["spec"]
+
+
+async def test_it_gates_nothing_while_no_failsafe_is_alive(held, connection):
+    await beat(connection, age_s=EXPIRES_AFTER_S)
+    assert not (await next_pod(held)).gated
+
+    await remove_heartbeat(connection, HOME, "failsafe")
+    assert not (await next_pod(held)).gated
+
+
+async def test_while_it_is_away_pods_start_and_a_heartbeat_shows_it(held, webhook, connection):
+    webhook.kill()
+    try:
+        assert not await beat(connection)
+        assert not (await next_pod(held)).gated
+    finally:
+        webhook.log.unlink()
+        webhook.start()
+
+
+async def test_a_template_that_has_the_gate_too_gives_its_pods_one(held):
+    assert await held.outcome(InstallGate(held.namespace, "worker")) == "done"
+    pod = await next_pod(held)
+    assert held.request("GET", held.path_of(pod))["spec"]["schedulingGates"] == [{"name": GATE}]
+
+
+async def test_a_replaced_manifest_with_a_new_template_and_an_unsafe_strategy_ends_no_worker(held):
+    [worker] = held.having()
+    manifest = manifests.deployment(held.namespace, "worker", 1, gated=False, nodeSelector=held.selector)
+    manifest["spec"]["template"]["metadata"]["labels"]["version"] = "2"
+    manifest["spec"]["strategy"] = {"type": "Recreate"}
+
+    held.request("PUT", f"{held.apps}/deployments/worker", manifest)
+
+    await held.exactly(1, gated=True)
+    assert held.having(gated=False) == [worker]
+    assert await held.outcome(HandBack(held.namespace, "worker")) == "done"
+    assert held.settled_deployment()["spec"]["strategy"] == {"type": "Recreate"}
+
+
+async def test_a_manifest_that_allows_no_surge_can_still_be_applied(held):
+    held.change_deployment({"strategy": {"rollingUpdate": {"maxSurge": 0}}})
+    assert held.settled_deployment()["spec"]["strategy"]["rollingUpdate"] == {
+        "maxUnavailable": 0,
+        "maxSurge": "25%",
+    }
+
+
+async def test_a_manifest_that_still_has_the_gate_starts_no_rollout(held):
+    before = held.replica_sets()
+    held.change_deployment({"template": {"spec": {"schedulingGates": [{"name": GATE}]}}})
+    assert held.replica_sets() == before
+
+
+async def test_a_released_deployment_is_its_owners_again(held, connection):
+    await release(connection, held.namespace, "worker")
+
+    assert not (await next_pod(held)).gated
+    assert held.settled_deployment()["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == "25%"
+
+
+@pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b'{"request": {"uid": "1", "object": null}}'])
+async def test_what_is_no_review_is_refused(webhook, body):
+    trust = ssl.create_default_context(cafile=webhook.certificate)
+    async with aiohttp.request("POST", f"{webhook.url}/pods", data=body, ssl=trust) as response:
+        assert (response.status, "no AdmissionReview" in await response.text()) == (400, True)
