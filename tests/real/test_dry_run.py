@@ -74,7 +74,7 @@ async def test_a_dry_run_says_what_it_would_do_and_writes_nothing(kafka, control
         command = [*SUBLET, "run", "--dry-run", *installation.flags, reader]
         sublet = Server("A dry run", command, log=tmp_path / "dry-run.log", ready=lambda: True)
         sentences = [
-            f"Would put the scheduling gate in the template of Deployment {name}/growing, with no rollout.",
+            f"Would gate the new pods of Deployment {name}/growing and set its maxUnavailable to 0",
             f"Would scale Deployment {name}/growing from 1 to 3.",
             f"Would scale Deployment {name}/starved from 0 to 2.",
         ]
