@@ -63,6 +63,7 @@ class Failsafe:
 
     async def run(self) -> None:
         """Until cancelled. The heartbeat has a task of its own, so that a long round cannot let it expire."""
+        log.info("Running, with the Lease %s/%s.", self.namespace, self._name)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._repeat("renew its Lease", self.beat))
