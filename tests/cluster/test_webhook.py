@@ -137,6 +137,14 @@ async def test_a_replaced_manifest_with_a_new_template_and_an_unsafe_strategy_en
     assert held.settled_deployment()["spec"]["strategy"] == {"type": "Recreate"}
 
 
+async def test_a_manifest_with_fewer_replicas_ends_no_worker_and_sublet_can_still_scale_down(held):
+    held.change_deployment({"replicas": 0})
+    assert held.settled_deployment()["spec"]["replicas"] == 1
+
+    assert await held.outcome(Scale(held.namespace, "worker", 0, 1)) == "done"
+    assert held.settled_deployment()["spec"]["replicas"] == 0
+
+
 async def test_a_manifest_that_allows_no_surge_can_still_be_applied(held):
     held.change_deployment({"strategy": {"rollingUpdate": {"maxSurge": 0}}})
     assert held.settled_deployment()["spec"]["strategy"]["rollingUpdate"] == {

@@ -1,4 +1,6 @@
-"""What the webhook changes in an object that is being admitted, as JSON patches."""
+"""What the webhook changes in an object that is being admitted."""
+
+from dataclasses import dataclass, field
 
 from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.names import (
@@ -12,6 +14,17 @@ from sublet.cluster.kubernetes.names import (
 from sublet.cluster.kubernetes.patches import setting_metadata
 from sublet.cluster.kubernetes.reading import TEMPLATE_HASH, controller_of, has_gate, other_gates
 from sublet.cluster.kubernetes.strategy import safe_strategy
+
+
+@dataclass
+class Mutation:
+    patch: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """kubectl shows these to whoever made the request."""
+
+    def add(self, patch: list[Json], *warnings: str) -> None:
+        self.patch += patch
+        self.warnings += warnings
 
 
 def deployment_to_ask(pod: Json) -> str | None:
@@ -32,36 +45,43 @@ def is_webhooks(deployment: Json) -> bool:
     return labels.get(GATED_BY) == "webhook" and RELEASED not in labels
 
 
-def gating(pod: Json) -> list[Json]:
+def gating(pod: Json) -> Mutation:
     gates = [*other_gates(pod["spec"]), {"name": GATE}]
-    return [{"op": "add", "path": "/spec/schedulingGates", "value": gates}]
+    return Mutation([{"op": "add", "path": "/spec/schedulingGates", "value": gates}])
 
 
-def guarding(old: Json, new: Json) -> list[Json]:
-    """Keeps Sublet's hold on a Deployment through an update, which may itself start a rollout."""
+def guarding(old: Json, new: Json) -> Mutation:
+    """Keeps an update of a Deployment from ending busy workers, and from dropping Sublet's marks."""
     labels = new["metadata"].get("labels", {})
     if not is_webhooks(old) or RELEASED in labels or labels.get(GATED_BY, "webhook") != "webhook":
-        return []
-    template = new["spec"]["template"]["spec"]
+        return Mutation()
+    mutation = Mutation(setting_metadata(new, "labels", _dropped(old, new, "labels", OWNERS_LABELS)))
+    if strategy := safe_strategy(new):
+        mutation.add(strategy, "Sublet keeps maxUnavailable at 0, so that a rollout ends no busy worker.")
+    else:
+        mutation.add(
+            setting_metadata(new, "annotations", _dropped(old, new, "annotations", (ORIGINAL_STRATEGY,)))
+        )
+    # Sublet itself, like `kubectl scale`, goes through the scale subresource, which does not come here.
+    if new["spec"]["replicas"] < (replicas := old["spec"]["replicas"]):
+        warning = (
+            f"Sublet keeps replicas at {replicas}, since workers may be busy. Set the Pool's maxReplicas."
+        )
+        mutation.add([{"op": "add", "path": "/spec/replicas", "value": replicas}], warning)
     # A manifest that still has the gate would start a rollout. Sublet adds it only behind a pause.
-    is_regated = has_gate(template) and not (
-        has_gate(old["spec"]["template"]["spec"]) or old["spec"].get("paused")
-    )
-    ungating = {"op": "add", "path": "/spec/template/spec/schedulingGates", "value": other_gates(template)}
-    return [
-        *setting_metadata(new, "labels", _dropped(old, new, "labels", OWNERS_LABELS)),
-        *(
-            safe_strategy(new)
-            or setting_metadata(new, "annotations", _dropped(old, new, "annotations", (ORIGINAL_STRATEGY,)))
-        ),
-        *([ungating] if is_regated else []),
-    ]
+    before, after = (each["spec"]["template"]["spec"] for each in (old, new))
+    if has_gate(after) and not (has_gate(before) or old["spec"].get("paused")):
+        ungating = {"op": "add", "path": "/spec/template/spec/schedulingGates", "value": other_gates(after)}
+        mutation.add(
+            [ungating], f"Sublet's webhook adds the gate {GATE} to pods. Take it out of the template."
+        )
+    return mutation
 
 
-def stamping(lease: Json) -> list[Json]:
-    return setting_metadata(lease, "annotations", {SEEN_BY_WEBHOOK: lease["spec"]["renewTime"]})
+def stamping(lease: Json) -> Mutation:
+    return Mutation(setting_metadata(lease, "annotations", {SEEN_BY_WEBHOOK: lease["spec"]["renewTime"]}))
 
 
-def _dropped(old: Json, new: Json, field: str, keys: tuple[str, ...]) -> dict[str, str]:
-    before, after = old["metadata"].get(field, {}), new["metadata"].get(field, {})
+def _dropped(old: Json, new: Json, part: str, keys: tuple[str, ...]) -> dict[str, str]:
+    before, after = old["metadata"].get(part, {}), new["metadata"].get(part, {})
     return {key: before[key] for key in keys if key in before and key not in after}

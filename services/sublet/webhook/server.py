@@ -18,45 +18,48 @@ from sublet.cluster.kubernetes.heartbeats import heartbeats_in
 from sublet.cluster.kubernetes.paths import deployment_path
 from sublet.cluster.port import ClusterError
 from sublet.webhook import mutations
+from sublet.webhook.mutations import Mutation
 
 log = logging.getLogger("sublet.webhook")
 
 _LARGEST_REVIEW = 7 * 2**20
 """It holds two objects, and the API server takes none over 3 MiB."""
 
-Hook = Callable[[Json], Awaitable[list[Json]]]
+Hook = Callable[[Json], Awaitable[Mutation]]
 
 
 @dataclass(frozen=True)
 class Hooks:
-    """Each takes the `request` of a review, and returns a JSON patch."""
+    """Each takes the `request` of a review."""
 
     connection: Connection
     namespace: str
     """Where the heartbeats are."""
     clock: Callable[[], float] = time.time
 
-    async def pods(self, request: Json) -> list[Json]:
+    async def pods(self, request: Json) -> Mutation:
         if (name := mutations.deployment_to_ask(request["object"])) is None:
-            return []
+            return Mutation()
         try:
             deployment = await self.connection.get(deployment_path(request["namespace"], name))
         except StatusError as error:
             if error.code != HTTPStatus.NOT_FOUND:
                 raise
-            return []
+            return Mutation()
         if not mutations.is_webhooks(deployment):
-            return []
+            return Mutation()
         # With no failsafe running, nobody would lift the gate.
         heartbeats = await heartbeats_in(self.connection, self.namespace)
         return (
-            mutations.gating(request["object"]) if any(h.is_alive(self.clock()) for h in heartbeats) else []
+            mutations.gating(request["object"])
+            if any(h.is_alive(self.clock()) for h in heartbeats)
+            else Mutation()
         )
 
-    async def deployments(self, request: Json) -> list[Json]:
+    async def deployments(self, request: Json) -> Mutation:
         return mutations.guarding(request["oldObject"], request["object"])
 
-    async def heartbeats(self, request: Json) -> list[Json]:
+    async def heartbeats(self, request: Json) -> Mutation:
         # A webhook that cannot read Kubernetes gates no pod, so it must not pass for one that works.
         await heartbeats_in(self.connection, self.namespace)
         return mutations.stamping(request["object"])
@@ -82,7 +85,7 @@ def _handler_of(hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
         try:
             request = orjson.loads(await call.read())["request"]
             response = {"uid": request["uid"], "allowed": True}
-            patch = await hook(request)
+            mutation = await hook(request)
         except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
             return web.Response(
                 status=HTTPStatus.BAD_REQUEST, text="This is no AdmissionReview for this path.\n"
@@ -90,8 +93,9 @@ def _handler_of(hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
         except ClusterError as error:
             log.warning("An object is admitted as it came: %s", error)
             return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text="Cannot read Kubernetes.\n")
-        if patch:
-            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()}
+        if mutation.patch:
+            patch = base64.b64encode(orjson.dumps(mutation.patch)).decode()
+            response |= {"patchType": "JSONPatch", "patch": patch, "warnings": mutation.warnings}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=orjson.dumps(review), content_type="application/json")
 

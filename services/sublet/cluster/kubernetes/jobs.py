@@ -10,13 +10,17 @@ from sublet.cluster.port import CreateJob, CreateProbe
 
 KEEP_ENDED_S = 24 * 3600
 """Sublet deletes a Job as soon as it has the outcome. This is for those that it never comes back for."""
+PROBE_DEADLINE_S = 24 * 3600
+"""A probe's pod never runs, so nothing else would end one that is left when Sublet is uninstalled."""
 
 
 def job_manifest(call: CreateJob | CreateProbe, template: Json) -> Json:
     metadata, own = template.get("metadata", {}), template["spec"]
     annotations = metadata.get("annotations", {})
     marks = {TEMPLATE: call.template, REVISION: template_revision(template)}
+    limits = {}
     if isinstance(call, CreateProbe):
+        limits = {"activeDeadlineSeconds": PROBE_DEADLINE_S}
         spec = own | {"restartPolicy": "Never", "schedulingGates": [*other_gates(own), {"name": GATE}]}
     else:
         spec = _pod_spec(call, own)
@@ -32,6 +36,7 @@ def job_manifest(call: CreateJob | CreateProbe, template: Json) -> Json:
             # Another attempt is the ledger's to grant, perhaps in another pool.
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": KEEP_ENDED_S,
+            **limits,
             "template": {
                 "metadata": metadata | {"annotations": annotations | marks},
                 "spec": spec,
