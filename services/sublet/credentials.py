@@ -4,6 +4,8 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
+from sublet import utf8
+
 
 class CredentialError(Exception):
     """A credential cannot be had. The text is one line, and never holds any part of a secret."""
@@ -11,13 +13,13 @@ class CredentialError(Exception):
 
 def read_secret(path: Path) -> str:
     try:
-        secret = path.read_text().rstrip("\r\n")
+        secret = utf8.decode(path.read_bytes()).rstrip("\r\n")
     except OSError as error:
         raise CredentialError(f"{path} cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise CredentialError(f"{path} is not text") from None
+    except utf8.NotUtf8Error as error:
+        raise CredentialError(f"{path}: {error}") from None
     if not secret or not secret.isprintable():
-        raise CredentialError(f"{path} must hold one line of text")
+        raise CredentialError(f"{path} must hold one line of text, saved as UTF-8")
     return secret
 
 

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sublet.client.command import TAIL_BYTES, CommandRun
+from sublet.client.command import CommandRun
+from sublet.client.tail import TAIL_BYTES
 from sublet.client.warden import Warden
 from sublet.contract.api import Lease
 from tests.client.processes import is_gone
@@ -49,10 +50,19 @@ async def test_a_command_that_cannot_start_fails_its_task(run_of, tmp_path):
 
 
 async def test_the_result_is_the_tail_and_the_peak_is_measured(run_of):
-    script = "import sys; sys.stdout.buffer.write(b'\\xff' * 10**6 + b'end'); b'x' * 2**29"
+    script = "import sys; sys.stdout.buffer.write(b'\\xe2\\x82\\xac' * 10**6 + b'end'); b'x' * 2**29"
     ending = await run_of(sys.executable, "-c", script).perform()
-    assert (len(ending.result), ending.result[-3:]) == (TAIL_BYTES, "end")
+    kept = "€" * ((TAIL_BYTES - 3) // 3) + "end"
+    assert ending.result == f"[The first 2,991,813 bytes of output are left out.]\n{kept}"
     assert ending.peak_memory > 2**29
+
+
+async def test_output_that_is_not_utf8_says_so_and_loses_no_byte(run_of):
+    ending = await run_of("printf", r"r\351sum\351").perform()
+    assert ending.result.splitlines() == [
+        r"[The output is not UTF-8. Each invalid byte is written as \xNN.]",
+        r"r\xe9sum\xe9",
+    ]
 
 
 async def test_under_notice_it_reads_the_deadline_and_can_hand_its_task_back(run_of, tmp_path):

@@ -7,11 +7,27 @@ from sublet.files.text import read_lines
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
-def test_encoding_and_compression_are_found_from_the_content(write, pack, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_utf8_is_read_with_or_without_its_mark_and_gzip(write, pack, encoding):
     assert read_lines(write("f", pack("café\r\n5 €".encode(encoding)))) == ["café", "5 €"]
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ("résumé.txt\n".encode() + b"caf\xe9\n", "f:2: This line is not UTF-8."),
+        (b"\xef\xbb\xbfa\r\nb\r\xe9", "f:3: This line is not UTF-8."),
+        ("a\nb".encode("utf-16"), "f:1: This line is not UTF-8."),
+        ("a\nb".encode("utf-16-le"), "f:1: This line holds the control character U+0000."),
+    ],
+)
+def test_any_other_encoding_is_refused_with_its_line_and_how_to_save_it(write, refusal, content, problem):
+    advice = 'Save the file as UTF-8, which a spreadsheet calls "CSV UTF-8".'
+    assert refusal(read_lines, write("f", content)) == [f"{problem} {advice}"]
+
+
+def test_only_a_mark_that_begins_a_joined_file_is_dropped(write):
+    assert read_lines(write("f", "\ufeffa\n\ufeffb\ufeffc".encode())) == ["a", "b\ufeffc"]
 
 
 def test_lines_are_those_that_an_editor_shows(write):
@@ -23,8 +39,6 @@ def test_lines_are_those_that_an_editor_shows(write):
     [
         (b"", "The file is empty."),
         (b"\xef\xbb\xbf \r\n", "The file is empty."),
-        (bytes(range(256)), "This is not a text file."),
-        (b"\x7fELF\2\1\1\0", "This is not a text file."),
         (b"PK\3\4", "This is a workbook"),
         (gzip.compress(b"id,tenant\n" * 100, mtime=0)[:-12], "The gzip data is damaged"),
     ],

@@ -127,6 +127,11 @@ def _account(flags: KafkaFlags) -> Account:
     username, password = flags["kafka_username"], flags["kafka_password_file"] or os.environ.get(_PASSWORD)
     if not (username and password):
         raise click.UsageError(f"Give --kafka-username, and --kafka-password-file or {_PASSWORD}.")
+    if isinstance(password, str):
+        try:
+            password.encode()
+        except UnicodeEncodeError:
+            raise click.UsageError(f"{_PASSWORD} is not UTF-8.") from None
     account = Account(username, password)
     account.secret()
     return account

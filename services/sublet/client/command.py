@@ -12,14 +12,13 @@ from tempfile import TemporaryFile
 from uuid import uuid4
 
 from sublet.client.processes import KILL_AFTER_S, ending_of, in_thread, peak_bytes
+from sublet.client.tail import Tail
 from sublet.client.task import Ending
 from sublet.client.warden import Warden, signal_group
 from sublet.contract.api import Lease
 from sublet.contract.events import payload_text
 from sublet.contract.units import format_time
 
-TAIL_BYTES = 8 * 1024
-"""It fits in a result even if JSON spells every byte with six."""
 HAND_BACK_STATUS = os.EX_TEMPFAIL
 
 _DRAIN_S = 1
@@ -76,7 +75,7 @@ def post_notice(file: Path, deadline: datetime | None) -> None:
 async def execute(
     command: Sequence[str], given: bytes, environment: Mapping[str, str], warden: Warden
 ) -> tuple[int, str, int]:
-    """Its exit code, the tail of its output and its peak memory. None of its process group outlives this."""
+    """Its exit code, its output as a result and its peak memory. None of its process group outlives this."""
     # From a file, a command can read as little as it likes, and nothing blocks.
     with TemporaryFile() as stdin:
         stdin.write(given)
@@ -90,7 +89,7 @@ async def execute(
             start_new_session=True,
         )
     warden.guard(process.pid)
-    tail = bytearray()
+    tail = Tail()
     reading, exiting = in_thread(lambda: _read(process, tail)), in_thread(lambda: _reap(process))
     try:
         peak = await asyncio.shield(exiting)
@@ -102,14 +101,14 @@ async def execute(
         warden.end(process.pid)
         # A process that has left the group may hold the pipe open for ever.
         await asyncio.wait([asyncio.gather(reading, exiting)], timeout=_DRAIN_S)
-    return process.returncode, tail.decode(errors="replace"), peak
+    return process.returncode, tail.text(), peak
 
 
-def _read(process: subprocess.Popen[bytes], tail: bytearray) -> None:
+def _read(process: subprocess.Popen[bytes], tail: Tail) -> None:
     assert process.stdout
     with process.stdout as output, suppress(OSError):
         while chunk := os.read(output.fileno(), 2**16):
-            tail[:] = (tail + chunk)[-TAIL_BYTES:]
+            tail.add(chunk)
 
 
 def _reap(process: subprocess.Popen[bytes]) -> int:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
+from sublet import utf8
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.options import Access
 from sublet.contract import verbatim
@@ -109,7 +110,9 @@ class Connection:
         if self._token_file is None:
             return {}
         try:
-            token = self._token_file.read_text(encoding="ascii", errors="replace").strip()
+            token = utf8.decode(self._token_file.read_bytes()).strip()
+        except utf8.NotUtf8Error as error:
+            raise SubletError(f"{self._token_file}: {error}.") from None
         except OSError as error:
             raise SubletError(f"{self._token_file}: {error.strerror}.") from None
         if not (token and token.isascii() and token.isprintable()):

@@ -176,7 +176,7 @@ def _why_not_json(value: bytes, error: orjson.JSONDecodeError) -> str:
     if not value.strip():
         return "The record is empty."
     if not error.doc:
-        return "The record is not UTF-8."
+        return "The record is not UTF-8. Encode it as UTF-8."
     before, after = error.doc[max(error.pos - 200, 0) : error.pos], error.doc[error.pos :][:20]
     field = f" after the field {quoted(fields[-1])}" if (fields := _JSON_KEY.findall(before)) else ""
     return f"The record is not JSON{field}: {error.msg}, at {quoted(after) if after else 'its end'}."
@@ -205,10 +205,18 @@ def _data_of(document: dict[str, Any]) -> dict[str, Any]:
 
 def _binary_attributes(headers: Sequence[tuple[str, bytes]]) -> dict[str, Any]:
     return {
-        name[3:].lower(): value.decode(errors="replace")
+        name[3:].lower(): _header_text(name, value)
         for name, value in headers
         if value and name.startswith(("ce_", "CE_"))
     }
+
+
+def _header_text(name: str, value: bytes) -> str:
+    try:
+        return value.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        message = f"The header {quoted(name)} is not UTF-8. Encode it as UTF-8."
+        raise UnreadableError("InvalidEnvelope", message) from None
 
 
 def _model(written: object, expected: type[Event] | None) -> type[Event]:
@@ -250,7 +258,7 @@ def _traceparent(written: object, headers: Sequence[tuple[str, bytes]]) -> str |
     if isinstance(written, str) and _TRACEPARENT.fullmatch(written):
         return written
     for name, value in headers:
-        if name == "traceparent" and value and _TRACEPARENT.fullmatch(text := value.decode("latin-1")):
+        if name == "traceparent" and value and value.isascii() and is_traceparent(text := value.decode()):
             return text
     return None
 

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -131,13 +132,22 @@ def _handler(route: Route, exchange: Exchange, admit: Admission) -> Handler:
 
     async def carry(request: web.Request, line: Line) -> web.Response:
         try:
-            fields = dict(request.query) if route.method == "GET" else await _body_of(request)
+            fields = _query_of(request) if route.method == "GET" else await _body_of(request)
             answer = await route.handle(line, _validated(model, fields))
         except RefusedError as error:
             return _refuse(error)
         return web.Response(status=204) if answer is None else _respond(answer)
 
     return handle
+
+
+def _query_of(request: web.Request) -> dict[str, Any]:
+    """aiohttp's own `query` replaces what is not UTF-8, and so would name another task."""
+    try:
+        fields = parse_qsl(request.rel_url.raw_query_string, keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError:
+        raise RefusedError("InvalidData", "The query is not UTF-8. Percent-encode it as UTF-8.") from None
+    return dict(reversed(fields))
 
 
 async def _body_of(request: web.Request) -> dict[str, Any]:

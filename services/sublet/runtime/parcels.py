@@ -78,7 +78,8 @@ class Unpacker:
 
 def _label(record: Record) -> tuple[str, str, int, int, int]:
     place = f"Record {record.offset} of {record.partition.topic}, partition {record.partition.number},"
-    match dict(record.headers).get("sublet", b"").decode(errors="replace").split():
+    label = dict(record.headers).get("sublet", b"")
+    match label.decode().split() if label.isascii() else []:
         case [version, *_] if version.isdecimal() and int(version) > FORMAT:
             raise FormatError(
                 f"{place} has format {version}, and this Sublet reads {FORMAT}: run a newer one."

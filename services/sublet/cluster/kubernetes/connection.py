@@ -171,4 +171,9 @@ def _status(body: bytes) -> Json:
         status = orjson.loads(body)
     except orjson.JSONDecodeError:
         status = None
-    return status if isinstance(status, dict) else {"message": body[:200].decode(errors="replace")}
+    if isinstance(status, dict):
+        return status
+    try:
+        return {"message": body.decode()[:200]}
+    except UnicodeDecodeError:
+        return {"message": "The answer is not UTF-8."}

@@ -9,6 +9,7 @@ from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import ConfigException, load_incluster_config
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
+from sublet import utf8
 from sublet.cluster.port import ClusterError
 
 LOGIN_TIMEOUT_S = 20
@@ -63,14 +64,14 @@ async def load_credentials(kubeconfig: Path | None, context: str | None = None) 
 def own_namespace(kubeconfig: Path | None) -> str | None:
     """The pod's, or that of the current context of a kubeconfig that has loaded."""
     if kubeconfig is None:
-        return _NAMESPACE_FILE.read_text().strip() if _NAMESPACE_FILE.exists() else None
+        return utf8.decode(_NAMESPACE_FILE.read_bytes()).strip() if _NAMESPACE_FILE.exists() else None
     current = KubeConfigLoader(_read(kubeconfig)).current_context
     namespace = current and current["context"].get("namespace")
     return str(namespace) if namespace else None
 
 
 def _read(kubeconfig: Path) -> object:
-    content = yaml.safe_load(kubeconfig.read_bytes())
+    content = yaml.safe_load(utf8.decode(kubeconfig.read_bytes()))
     if not isinstance(content, dict):
         raise ValueError("it is not a YAML mapping")
     return content
