@@ -13,7 +13,7 @@ from redis import Redis
 import sublet.celery
 
 app = Celery("shop", broker=os.environ["SHOP_REDIS"])
-app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True, worker_prefetch_multiplier=1)
+app.conf.update(task_reject_on_worker_lost=True, worker_prefetch_multiplier=1)
 app.conf.task_queues = [Queue("celery"), Queue("mail", Exchange("post", "topic"), "out.mail"), Queue("other")]
 sublet.celery.report(app, **json.loads(os.environ["SHOP_REPORT"]))
 

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from celery import Celery, Task, signals, states
 from celery.app.task import Context
+from celery.app.utils import Settings
 from celery.exceptions import Ignore, Reject, TimeLimitExceeded, WorkerLostError
 
 from sublet.celery.outbox import Outbox
@@ -24,8 +25,12 @@ def report(
 ) -> None:
     """Call it once, where the application is made, so that publishers and workers both do.
 
-    `pools` gives the pool for each queue, and other queues are then not reported.
+    `pools` gives the pool for each queue, and other queues are then not reported. It makes `task_acks_late`
+    the application's default.
     """
+    app.on_after_configure.connect(_default_to_late_acks, weak=False)
+    if app.configured:
+        _default_to_late_acks(app.conf)
     relay = Relay(Outbox(access))
     reporter = Reporter(app, tenant, pools, relay)
     signals.worker_init.connect(relay.open, weak=False)
@@ -38,6 +43,14 @@ def report(
     # A prefork child leaves without running exit handlers.
     signals.worker_process_shutdown.connect(relay.flush, weak=False)
     atexit.register(relay.flush)
+
+
+def _default_to_late_acks(source: Settings, **_: object) -> None:
+    """Celery's own default acknowledges a task before it runs, so an eviction would lose it.
+
+    Those defaults are the last of the maps. `add_defaults` would also override `config_from_object`.
+    """
+    source.maps.insert(-1, {"task_acks_late": True})
 
 
 class Reporter:

@@ -14,6 +14,7 @@ from sublet.contract.api import DEFAULT_ADDRESS
 from sublet.contract.policy import Policy
 from sublet.embedded.kubelet import Kubelet
 from sublet.embedded.narration import log, narrate
+from sublet.embedded.owner import KNOWS_CALLERS, only_for_owner
 from sublet.gateway.authentication import admit_local
 from sublet.gateway.exchange import Exchange
 from sublet.gateway.server import serve, url_of
@@ -37,7 +38,7 @@ def greeting(
         f"Sublet is at {url}, for {', '.join(tenants)}.\n"
         f"{shown}It keeps nothing over a restart: tasks, results and what it has learned are all lost.\n"
         f"Each task runs `{shlex.join(command)}` as you, with its payload on standard input. "
-        "Anyone on this machine can submit one:\n\n"
+        f"{'Only you' if KNOWS_CALLERS else 'Anyone on this machine'} can submit one:\n\n"
         f"    {' '.join(['sublet submit', *flags])} --wait PAYLOAD\n\n"
         "Ctrl-C stops it."
     )
@@ -56,10 +57,11 @@ async def run_embedded(
     topics = await ready(bus, Topics(partitions=1, shards=1))
     # With -P, a file in the user's folder cannot stand in for a module that the worker imports.
     worker = [sys.executable, "-P", "-m", "sublet", "worker", "--quiet", "--", *command]
+    guards = [only_for_owner()] if KNOWS_CALLERS else []
     with Warden() as warden:
         await run_nested(
             leadership.run(Setting(bus, topics, cluster, policy), SERVICES.values()),
-            serve(Exchange(bus, topics), admit_local, listener),
+            serve(Exchange(bus, topics), admit_local, listener, guards=guards),
             narrate(bus, topics, policy),
             *([show(bus, topics, page)] if page else []),
             Kubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, warden).run(),

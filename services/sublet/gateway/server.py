@@ -4,13 +4,14 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.typedefs import Middleware
 from pydantic import BaseModel, ValidationError
 
 from sublet.contract.api import LARGEST_BODY_BYTES, Health
@@ -49,6 +50,7 @@ async def serve(
     tls: ssl.SSLContext | None = None,
     *,
     idle_s: float = 2,
+    guards: Sequence[Middleware] = (),
 ) -> None:
     """Until cancelled. Then it answers the requests that it has, and ends long polls early.
 
@@ -56,7 +58,7 @@ async def serve(
     """
     drain = Drain(idle_s)
     runner = web.AppRunner(
-        _application(exchange, admit, drain),
+        _application(exchange, admit, [drain.middleware, *guards]),
         handler_cancellation=True,
         access_log=None,
         logger=_protocol_log,
@@ -95,7 +97,7 @@ def url_of(listener: socket.socket, tls: ssl.SSLContext | None = None) -> str:
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _application(exchange: Exchange, admit: Admission, drain: Drain) -> web.Application:
+def _application(exchange: Exchange, admit: Admission, middlewares: list[Middleware]) -> web.Application:
     described = cache(description)
 
     async def health(_: web.Request) -> web.Response:
@@ -104,7 +106,7 @@ def _application(exchange: Exchange, admit: Admission, drain: Drain) -> web.Appl
     async def describe(_: web.Request) -> web.Response:
         return web.json_response(described())
 
-    application = web.Application(client_max_size=LARGEST_BODY_BYTES, middlewares=[drain.middleware])
+    application = web.Application(client_max_size=LARGEST_BODY_BYTES, middlewares=middlewares)
     for route in ROUTES:
         application.router.add_route(route.method, route.path, _handler(route, exchange, admit))
     application.router.add_get("/healthz", health)
@@ -120,7 +122,7 @@ def _handler(route: Route, exchange: Exchange, admit: Admission) -> Handler:
         try:
             caller = await admit(request.headers)
         except RefusedError as error:
-            return _refuse(error)
+            return refuse(error)
         # Only now, so that no stranger can have spans made.
         traceparent = _traceparent_of(request)
         if spans is None or not is_sampled(traceparent):
@@ -135,7 +137,7 @@ def _handler(route: Route, exchange: Exchange, admit: Admission) -> Handler:
             fields = _query_of(request) if route.method == "GET" else await _body_of(request)
             answer = await route.handle(line, _validated(model, fields))
         except RefusedError as error:
-            return _refuse(error)
+            return refuse(error)
         return web.Response(status=204) if answer is None else _respond(answer)
 
     return handle
@@ -181,13 +183,13 @@ def _validated(model: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
 
 async def _no_route(request: web.Request) -> web.Response:
     if methods := ", ".join(route.method for route in ROUTES if route.path == request.path):
-        response = _refuse(RefusedError("WrongMethod", f"{request.path} takes {methods}."))
+        response = refuse(RefusedError("WrongMethod", f"{request.path} takes {methods}."))
         response.headers["Allow"] = methods
         return response
-    return _refuse(RefusedError("UnknownRoute", "There is no such route. /v1/openapi.json lists them."))
+    return refuse(RefusedError("UnknownRoute", "There is no such route. /v1/openapi.json lists them."))
 
 
-def _refuse(error: RefusedError) -> web.Response:
+def refuse(error: RefusedError) -> web.Response:
     response = _respond(error.refusal, error.status)
     if error.status == web.HTTPUnauthorized.status_code:
         response.headers["WWW-Authenticate"] = "Bearer"
