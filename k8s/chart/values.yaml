@@ -5,13 +5,13 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []  # Names of Secrets.
 
-# single: all services in one Deployment. split: a Deployment and a service account for each.
+# single: one Deployment for the gateway, one for the webhook, and one for all other services.
+# split: one for each service. Every Deployment has a service account of its own.
 layout: single
 # Of each Deployment. One leads each service, and the others stand by.
 replicas: 2
 
-# memory needs no Kafka, runs one pod, and forgets all tasks when that restarts.
-# It is enough for Headroom and for balance.
+# memory is for Headroom and for balance. It needs no Kafka, keeps nothing over a restart, and has no gateway.
 bus: kafka
 # One pod that may only read, has no gateway, and logs what it would do.
 dryRun: false
@@ -41,17 +41,46 @@ kafka:
 gateway:
   port: 8470
   serviceType: ClusterIP
+  # More DNS names or IP addresses for its certificate, such as those of a load balancer.
+  extraHosts: []
+  # A Secret with a certificate of your own, in place of the chart's or cert-manager's.
   tlsSecret: ""
   tlsCertKey: tls.crt
   tlsKeyKey: tls.key
+  tlsCaKey: ca.crt  # The Secret need not have it if clients trust the certificate already.
+  # More namespaces that get a ConfigMap with its CA, beside the release's and rbac.workerNamespaces.
+  caNamespaces: []
+  # Also take plain HTTP, on the same port: behind a mesh that encrypts, or until all callers use https://.
+  allowPlainHttp: false
+  # With bus: memory, run a gateway in the one process, with all its rights. For trials.
+  inProcess: false
   # How long a pod that is deleted goes on taking connections. Raise it if a load balancer needs longer to drop one.
   preStopSeconds: 5
 
+certManager:
+  # With an issuer, as in {kind: ClusterIssuer, name: internal}, cert-manager makes the certificates.
+  issuerRef: {}
+clusterDomain: cluster.local
+
+networkPolicy:
+  enabled: true
+  # Who may reach each port, as in a NetworkPolicy's `from`. The default is anyone.
+  gatewayFrom: []
+  metricsFrom: []
+  webhookFrom: []
+
+# A ValidatingAdmissionPolicy that keeps Sublet out of system namespaces, and to the fields that it needs.
+admissionPolicy: true
+# Beside kube-system, kube-public and kube-node-lease.
+extraSystemNamespaces: []
+# How long `helm uninstall` waits for the Job that hands Deployments and nodes back.
+uninstallDeadlineSeconds: 120
+
 rbac:
   create: true
-  # The only namespaces in which Sublet may change workers. The default is all.
+  # The only namespaces in which Sublet may change workers. The default is all but the system namespaces.
   workerNamespaces: []
-  # With those set, whether Sublet may still evict a pod of any namespace from a hot node.
+  # With those set, whether Sublet may still evict a pod of another namespace from a hot node.
   moveAnyPod: false
 
 serviceAccountAnnotations: {}
@@ -59,7 +88,7 @@ serviceAccountAnnotations: {}
 resources:
   requests: {cpu: 100m, memory: 256Mi}
 
-# In the split layout, `replicas` and `resources` by service, as in `gateway: {replicas: 4}`.
+# `replicas` and `resources` of each service that has its own Deployment, as in `gateway: {replicas: 4}`.
 services: {}
 
 logFormat: text  # Or json.

@@ -12,7 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from loadtest.stack.process import LOOPBACK
 
 
-def write_self_signed(certificate: Path, key: Path, more_addresses: Sequence[str] = ()) -> None:
+def write_self_signed(
+    certificate: Path, key: Path, more_addresses: Sequence[str] = (), names: Sequence[str] = ()
+) -> None:
     addresses = [x509.IPAddress(ipaddress.ip_address(each)) for each in (LOOPBACK, *more_addresses)]
     private = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"sublet-stack-{certificate.stem}")])
@@ -21,7 +23,7 @@ def write_self_signed(certificate: Path, key: Path, more_addresses: Sequence[str
         x509.CertificateBuilder(name, name, private.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName(addresses), False)
+        .add_extension(x509.SubjectAlternativeName([*addresses, *map(x509.DNSName, names)]), False)
         .sign(private, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM

@@ -10,7 +10,7 @@ from loadtest.stack import manifests
 from loadtest.stack.autoscaler import Autoscaler, NodePool, autoscaled
 from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import Server
-from loadtest.support.charted import NAMESPACE, process_of, released
+from loadtest.support.charted import NAMESPACE, RELEASE, process_of, released
 from loadtest.support.documents import document
 from sublet.cluster.kubernetes.connection import Json
 from sublet.cluster.kubernetes.names import PLACEHOLDER
@@ -65,7 +65,7 @@ def running(plane: ControlPlane, directory: Path) -> Iterator[Server]:
     """With the rights of its service account, which may change no workload outside its own namespace."""
     with ExitStack() as undo:
         undo.enter_context(released(plane, {"bus": "memory", "rbac": {"workerNamespaces": [NAMESPACE]}}))
-        (deployment,) = plane.admin.request("GET", deployments_path(NAMESPACE))["items"]
+        deployment = plane.admin.request("GET", f"{deployments_path(NAMESPACE)}/{RELEASE}")
         placeholders = f"{deployments_path(NAMESPACE)}?labelSelector={PLACEHOLDER}"
         undo.callback(plane.admin.request, "DELETE", placeholders)
         yield undo.enter_context(process_of(plane, deployment["spec"]["template"]["spec"], directory))

@@ -4,6 +4,7 @@ The stack's nodes run no images. So each of the chart's Deployments gets a local
 and variables of its container, and no rights but those of its service account.
 """
 
+import base64
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -19,6 +20,7 @@ from loadtest.support.topics import Json
 RELEASE = NAMESPACE = "sublet"
 
 _NODE = "sublet-system"
+_SECRETS = "/etc/sublet"
 _ADDRESSES = ("SUBLET_HEALTH", "SUBLET_LISTEN")
 
 
@@ -40,6 +42,9 @@ def charted(
         deployments = plane.admin.request("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments")
         for deployment in deployments["items"]:
             pod = deployment["spec"]["template"]["spec"]
+            # The API server reaches a webhook through its Service, which this stack lacks.
+            if pod["containers"][0]["args"] == ["run", "webhook"]:
+                continue
             process = process_of(plane, pod, directory)
             undo.callback(process.kill)
             processes |= dict.fromkeys(pod["containers"][0]["args"][1:] or SERVICES, process)
@@ -60,7 +65,8 @@ def released(plane: ControlPlane, values: Mapping[str, object]) -> Iterator[None
         # Helm leaves CRDs behind, and their objects with them.
         undo.callback(plane.kubectl, "delete", "--ignore-not-found", f"--filename={CHART / 'crds'}")
         release = (f"--namespace={NAMESPACE}", RELEASE)
-        undo.callback(helm, plane.kubeconfig, "uninstall", "--ignore-not-found", *release)
+        # The stand-in kubelet would never end the Job that hands everything back.
+        undo.callback(helm, plane.kubeconfig, "uninstall", "--ignore-not-found", "--no-hooks", *release)
         helm(plane.kubeconfig, "install", "--wait", *release, CHART, values={**values, "nodeSelector": place})
         yield
 
@@ -70,7 +76,19 @@ def process_of(plane: ControlPlane, pod: Json, directory: Path) -> Server:
     environment = {each["name"]: each["value"] for each in container["env"]}
     # A pod has a network of its own, which these processes lack.
     environment |= {name: f"{LOOPBACK}:{free_port()}" for name in _ADDRESSES if name in environment}
+    secrets = _mount_secrets(plane, pod, directory / f"{account}.secrets")
+    environment = {name: value.replace(_SECRETS, str(secrets)) for name, value in environment.items()}
     if pod["automountServiceAccountToken"]:
         environment["SUBLET_KUBECONFIG"] = str(plane.kubeconfig_for(NAMESPACE, account))
     command, log = [*SUBLET, *container["args"]], directory / f"{account}.log"
     return Server(account, command, log=log, ready=lambda: True, environment=environment)
+
+
+def _mount_secrets(plane: ControlPlane, pod: Json, root: Path) -> Path:
+    for volume in pod.get("volumes", ()):
+        path = f"/api/v1/namespaces/{NAMESPACE}/secrets/{volume['secret']['secretName']}"
+        data = plane.admin.request("GET", path)["data"]
+        (folder := root / volume["name"]).mkdir(parents=True, exist_ok=True)
+        for item in volume["secret"]["items"]:
+            (folder / item["path"]).write_bytes(base64.b64decode(data[item["key"]]))
+    return root

@@ -29,7 +29,6 @@ def snapshot_with(*namespaces, pods=(), **lists):
     snapshot = Snapshot(0, {}, lists, policy=policy)
     for pool in policy.pools:
         deployment = manifests.deployment(pool.metadata.namespace, "work")
-        deployment["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": "0%"}}
         snapshot.workloads[pool.key] = Workload(pool, deployment, list(pods))
     return snapshot
 
@@ -167,13 +166,21 @@ def test_installations_that_cannot_keep_the_promise_are_named(render):
     assert kinds(*split, *render("second")) == ["error SeveralInstallations"]
     assert kinds(*render(dryRun=True)) == ["warning DryRun"]
     assert kinds(*render(bus="memory")) == ["warning NoKafka"]
+    assert kinds(*render(bus="memory", gateway={"inProcess": True})) == [
+        "warning GatewaySharesAccount",
+        "warning NoKafka",
+    ]
+    assert kinds(*render(gateway={"allowPlainHttp": True})) == ["warning PlainHttp"]
+    assert kinds(*(each for each in render() if each["metadata"]["name"] != "sublet-webhook")) == [
+        "error ServiceMissing"
+    ]
     assert kinds(*render(replicas=1)) == ["warning NoStandby"]
     assert kinds() == ["warning NotInstalled"]
 
 
 @pytest.mark.real
 def test_a_crashing_sublet_is_quoted_by_its_last_log_line(render):
-    [deployment] = deployments(render())
+    [deployment] = deployments(render(dryRun=True))
     container = {
         "state": {
             "waiting": {"reason": "CrashLoopBackOff", "message": "back-off 40s restarting failed container"}
@@ -186,5 +193,5 @@ def test_a_crashing_sublet_is_quoted_by_its_last_log_line(render):
     snapshot = snapshot_with(Deployment=[deployment | {"status": {}}])
     snapshot.own_pods = [{"metadata": metadata, "status": {"containerStatuses": [container]}}]
     found = list(check_installation(snapshot))
-    assert kinds_of(found) == ["error NotReady"]
+    assert kinds_of(found) == ["error NotReady", "warning DryRun"]
     assert "CrashLoopBackOff: Could not connect to broker: there is no such host." in said(found)

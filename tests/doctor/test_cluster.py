@@ -14,7 +14,6 @@ from tests.command import sublet
 from tests.doctor.running import doctor, kinds_of, said
 
 NODES = {"doctor": "nodes"}
-SAFE_ROLLOUT = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}}
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 OWN_DEPLOYMENT = "/apis/apps/v1/namespaces/sublet/deployments/sublet"
 ALWAYS = {"NoStatus", "NotNamed"}
@@ -43,11 +42,8 @@ class Team:
         metadata = {"namespace": self.namespace, "name": name}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
-    def set_up(
-        self, *others, grid=None, tenant=None, pool=None, container=None, strategy=SAFE_ROLLOUT, **pod
-    ):
+    def set_up(self, *others, grid=None, tenant=None, pool=None, container=None, **pod):
         deployment = manifests.deployment(self.namespace, "work", **pod)
-        deployment["spec"]["strategy"] = strategy
         deployment["spec"]["template"]["spec"]["containers"][0] |= container or {}
         self.apply(
             *others,
@@ -153,8 +149,6 @@ def variable(source, key, **more):
         ({"serviceAccountName": "nobody"}, "error PodRefused", 'serviceaccount "nobody" not found'),
         ({"priorityClassName": "hihg"}, "error PodRefused", "no PriorityClass with name hihg"),
         ({"gated": False}, "warning GateMissing", "sublet.dev/admission"),
-        ({"strategy": {}}, "warning RolloutKillsWorkers", "maxUnavailable"),
-        ({"strategy": {"type": "Recreate"}}, "warning RolloutKillsWorkers", "maxUnavailable"),
         ({"grid": {"balance": {"highThresholds": {"cpu": 70}}}}, "warning NoMetrics", "metrics-server"),
     ],
 )

@@ -50,10 +50,11 @@ def test_after_helm_install_it_waits_for_the_services_and_then_finds_no_error(ka
         sublet("doctor", *flags, "--wait=2m")
 
         control_plane.kubectl("wait", "--for=condition=Accepted", "sublet", "--all", "--all-namespaces")
-        gate = "--for=jsonpath={.spec.template.spec.schedulingGates[0].name}"
-        control_plane.kubectl("wait", gate, f"--namespace={installation.name}", "deployment/a")
+        counted = r"--for=jsonpath={.metadata.labels.sublet\.dev/workers}"
+        control_plane.kubectl("wait", counted, f"--namespace={installation.name}", "deployment/a")
         found = doctor(*flags)
-        assert kinds_of(found) == ["warning NotReplicated", "warning RolloutKillsWorkers"], said(found)
+        # This stack has no Services, so its API server reaches no webhook.
+        assert kinds_of(found) == ["warning NotReplicated", "warning WebhookUnused"], said(found)
 
         assert f"Give --topic-prefix {installation.name}." in said(doctor(*cluster, "--topic-prefix=other"))
 

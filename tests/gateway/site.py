@@ -107,12 +107,13 @@ class Site:
     def start(self, name):
         self.parts[name] = asyncio.create_task(leadership.run(self.setting, [SERVICES[name]]))
 
-    def start_gateway(self, tls=None, idle_s=0, **timing):
+    def start_gateway(self, tls=None, idle_s=0, allow_plain_http=False, **timing):
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port, self.url = listener.getsockname()[1], url_of(listener, tls)
         exchange = Exchange(self.bus, self.setting.topics, **timing)
         admit = Tokens(self.identify).admit
-        self.parts["gateway"] = asyncio.create_task(serve(exchange, admit, listener, tls, idle_s=idle_s))
+        serving = serve(exchange, admit, listener, tls, allow_plain_http=allow_plain_http, idle_s=idle_s)
+        self.parts["gateway"] = asyncio.create_task(serving)
 
     async def stop(self, name):
         (part := self.parts.pop(name)).cancel()

@@ -14,17 +14,20 @@ from loadtest.stack.certificate import write_self_signed
 from sublet.cli.listening import tls_context
 from tests.gateway.site import until
 
+TLS_HANDSHAKE = b"\x16"
+
 
 def hangs_up(connection, trusting):
-    pass
+    connection.sendall(TLS_HANDSHAKE)
 
 
 def resets(connection, trusting):
+    connection.sendall(TLS_HANDSHAKE)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
-def speaks_plain_http(connection, trusting):
-    connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+def speaks_no_tls_after_all(connection, trusting):
+    connection.sendall(TLS_HANDSHAKE + b"GET /healthz HTTP/1.1\r\n\r\n")
     with suppress(ConnectionResetError):
         connection.recv(1)
 
@@ -57,15 +60,18 @@ def no_collector():
 
 
 @pytest.mark.parametrize(
-    "caller", [hangs_up, resets, speaks_plain_http, distrusts_the_certificate, only_shakes_hands, asks]
+    "caller", [hangs_up, resets, speaks_no_tls_after_all, distrusts_the_certificate, only_shakes_hands, asks]
 )
-async def test_a_connection_is_freed_however_it_ends(site, tmp_path, no_collector, caller):
+async def test_a_connection_is_freed_however_it_ends(site, tmp_path, no_collector, caller, monkeypatch):
     write_self_signed(certificate := tmp_path / "cert.pem", key := tmp_path / "key.pem")
     await site.restart_gateway(tls=tls_context(certificate, key))
     trusting, before = ssl.create_default_context(cafile=certificate), connections_in_memory()
 
+    made, begin = [], SSLProtocol.connection_made
+    monkeypatch.setattr(SSLProtocol, "connection_made", lambda *args: made.append(begin(*args)))
+
     with socket.create_connection(("127.0.0.1", site.port)) as connection:
-        await until(lambda: connections_in_memory() == before + 1)
         await asyncio.to_thread(caller, connection, trusting)
+        await until(lambda: made)
 
     await until(lambda: connections_in_memory() == before)

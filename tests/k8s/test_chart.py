@@ -1,16 +1,21 @@
 """What the chart renders. `tests/real/test_kubectl.py` installs it."""
 
+import base64
 import subprocess
 import sys
+from ipaddress import ip_address
 
 import pytest
 import yaml
+from cryptography import x509
+from cryptography.x509.verification import PolicyBuilder, Store
 
 from loadtest.stack import manifests
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART, helm
 from sublet.cli.run import SERVICE_NAMES, run
 from sublet.cluster.constraints import FULL
+from sublet.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from tests.namespaces import UNSHARE, needs_namespaces
 
 # They need no server, but Helm is installed as the servers are.
@@ -83,25 +88,39 @@ def test_the_chart_passes_helms_own_checks(tmp_path):
     assert "0 chart(s) failed" in helm(tmp_path / "none", "lint", "--strict", CHART, values={"kafka": KAFKA})
 
 
-def test_by_default_one_deployment_runs_everything_with_a_standby_and_a_budget(render):
+def services_of(objects):
+    return {name: pod["spec"]["containers"][0]["args"][1:] for name, pod in pods(objects).items()}
+
+
+def test_by_default_what_serves_http_is_apart_and_each_deployment_has_a_standby_and_a_budget(render):
     objects = render()
-    ((name, deployment),) = of_kind(objects, "Deployment").items()
-    assert (name, deployment["spec"]["replicas"]) == ("sublet", 2)
-    assert pods(objects)[name]["spec"]["containers"][0]["args"] == ["run"]
-    assert of_kind(objects, "PodDisruptionBudget")[name]["spec"]["selector"] == deployment["spec"]["selector"]
+    services = services_of(objects)
+    assert {*services.pop("sublet"), "intake", "failsafe"} == set(SERVICE_NAMES) - {"gateway"}
+    assert services == {"sublet-gateway": ["gateway"], "sublet-webhook": ["webhook"]}
+    for name, deployment in of_kind(objects, "Deployment").items():
+        spec = deployment["spec"]
+        assert (spec["replicas"], spec["template"]["spec"]["serviceAccountName"]) == (2, name)
+        assert of_kind(objects, "PodDisruptionBudget")[name]["spec"]["selector"] == spec["selector"]
 
 
 def test_split_runs_each_service_apart_with_its_own_replicas(render):
     objects = render(layout="split", services={"gateway": {"replicas": 4}, "scaler": {"replicas": 1}})
     named = {pod["spec"]["containers"][0]["args"][1] for pod in pods(objects).values()}
-    assert named | {"intake"} == set(SERVICE_NAMES)
+    assert named | {"intake"} == {*SERVICE_NAMES, "webhook"}
     assert of_kind(objects, "Deployment")["sublet-gateway"]["spec"]["replicas"] == 4
     assert pods(objects).keys() - of_kind(objects, "PodDisruptionBudget").keys() == {"sublet-scaler"}
 
 
-@pytest.mark.parametrize(("layout", "behind"), [("single", "sublet"), ("split", "sublet-gateway")])
-def test_the_gateway_is_where_the_example_expects_it(render, layout, behind):
-    objects = render(layout=layout, podLabels={"team": "platform"})
+@pytest.mark.parametrize(
+    ("values", "behind"),
+    [
+        ({}, "sublet-gateway"),
+        ({"layout": "split"}, "sublet-gateway"),
+        ({"bus": "memory", "gateway": {"inProcess": True}}, "sublet"),
+    ],
+)
+def test_the_gateway_is_where_the_example_expects_it(render, values, behind):
+    objects = render(**values, podLabels={"team": "platform"})
     service = of_kind(objects, "Service")["sublet-gateway"]["spec"]
     wanted = service["selector"].items()
     assert [name for name, pod in pods(objects).items() if wanted <= pod["metadata"]["labels"].items()] == [
@@ -120,11 +139,21 @@ def test_each_service_has_only_the_rights_of_its_job(render):
         assert rights(objects, name) == set()
         assert pods(objects)[name]["spec"]["automountServiceAccountToken"] is False
     assert {verb for _, verb, _ in rights(objects, "sublet-observer")} == {"list", "watch"}
-    assert rights(objects, "sublet-gateway") == {(None, "create", "tokenreviews")}
     assert (None, "create", "pods/eviction") in rights(objects, "sublet-actuator")
     # A worker whose disruption budget keeps another tenant's room is deleted. No pod is ever created.
     assert (None, "delete", "pods") in rights(objects, "sublet-actuator")
     assert (None, "create", "pods") not in rights(objects, "sublet-actuator")
+
+
+@pytest.mark.parametrize("layout", ["single", "split"])
+def test_what_serves_http_can_write_nothing_but_the_gateways_ca(render, layout):
+    objects = render(layout=layout)
+    assert rights(objects, "sublet-gateway") == {
+        (None, "create", "tokenreviews"),
+        ("sublet", "patch", "configmaps"),
+    }
+    assert of_kind(objects, "Role")["sublet-publish-ca"]["rules"][0]["resourceNames"] == ["sublet-gateway-ca"]
+    assert rights(objects, "sublet-webhook") == {(None, "get", "deployments"), ("sublet", "list", "leases")}
 
 
 def test_outside_the_worker_namespaces_the_actuator_can_only_report_lock_nodes_and_keep_placeholders(render):
@@ -135,8 +164,9 @@ def test_outside_the_worker_namespaces_the_actuator_can_only_report_lock_nodes_a
         ("sublet", "create", "pods/eviction"),
         (None, "get", "priorityclasses"),
         (None, "create", "events"),
-        (None, "get", "nodes"),
-        (None, "patch", "nodes"),
+        *((None, verb, "nodes") for verb in ("get", "list", "patch")),
+        *((None, "list", kind) for kind in ("deployments", "grids", "tenants", "pools")),
+        *(("sublet", verb, "leases") for verb in ("list", "create", "update", "patch", "delete")),
     }
 
 
@@ -159,18 +189,24 @@ def test_two_pods_never_run_on_the_memory_bus(render):
     assert (spec["replicas"], spec["strategy"]) == (1, {"type": "Recreate"})
 
 
+def test_the_memory_bus_has_no_gateway_since_it_would_have_the_actuators_rights(render):
+    objects = render(bus="memory", kafka={})
+    assert "gateway" not in services_of(objects)["sublet"]
+    assert list(of_kind(objects, "Service")) == ["sublet-webhook"]
+
+
 def test_a_dry_run_is_one_pod_that_may_only_read(render):
     objects = render(dryRun=True)
     assert variables(pods(objects)["sublet"])["SUBLET_DRY_RUN"] == "true"
     assert of_kind(objects, "Deployment")["sublet"]["spec"]["replicas"] == 1
     assert {verb for _, verb, _ in rights(objects, "sublet")} == {"list", "watch"}
-    assert of_kind(objects, "Service") == {}
+    assert {each["kind"] for each in objects}.isdisjoint({"Service", "Job", "MutatingWebhookConfiguration"})
 
 
 def test_every_variable_is_one_that_sublet_reads(render):
-    given = variables(
-        pods(render(kafka=SECURED, gateway={"tlsSecret": "door"}, placeholderImage="idle"))["sublet"]
-    )
+    values = {"gateway": {"allowPlainHttp": True}, "extraSystemNamespaces": ["mesh"]}
+    rendered = pods(render(kafka=SECURED, placeholderImage="idle", **values))
+    given = {name: value for pod in rendered.values() for name, value in variables(pod).items()}
     assert (given["SUBLET_NAMESPACE"], given["SUBLET_PLACEHOLDER_IMAGE"]) == ("sublet", "idle")
     assert given.keys() - {option.envvar for option in run.params} == set()
     assert (given["SUBLET_KAFKA_TLS"], given["SUBLET_KAFKA_USERNAME"]) == ("true", "007")
@@ -178,7 +214,7 @@ def test_every_variable_is_one_that_sublet_reads(render):
 
 def test_secrets_are_mounted_where_the_variables_point_and_only_where_needed(render):
     rendered = pods(render(layout="split", kafka=SECURED, gateway={"tlsSecret": "door"}))
-    for name, files in (("sublet-gateway", 7), ("sublet-scaler", 5)):
+    for name, files in (("sublet-gateway", 8), ("sublet-scaler", 5), ("sublet-webhook", 2)):
         spec = rendered[name]["spec"]
         folders = {each["name"]: each["mountPath"] for each in spec["containers"][0]["volumeMounts"]}
         mounted = {f"{folders[v['name']]}/{i['path']}" for v in spec["volumes"] for i in v["secret"]["items"]}
@@ -186,11 +222,18 @@ def test_secrets_are_mounted_where_the_variables_point_and_only_where_needed(ren
         assert len(mounted) == files
 
 
+def test_the_webhook_and_the_failsafe_get_no_login_to_kafka(render):
+    rendered = pods(render(layout="split", kafka=SECURED | {"topicPrefix": "ours"}))
+    for name in ("sublet-webhook", "sublet-failsafe"):
+        assert [each for each in variables(rendered[name]) if "KAFKA" in each] == []
+    assert variables(rendered["sublet-failsafe"])["SUBLET_TOPIC_PREFIX"] == "ours"
+
+
 def test_the_keys_of_every_secret_can_be_set(render):
     tls = SECURED["tls"] | {"caKey": "root.pem", "clientCertKey": "user.crt", "clientKeyKey": "user.key"}
     sasl = SECURED["sasl"] | {"passwordKey": "007", "tokenKey": "jwt"}
-    gateway = {"tlsSecret": "door", "tlsCertKey": "both.pem", "tlsKeyKey": "both.pem"}
-    pod = pods(render(kafka=SECURED | {"tls": tls, "sasl": sasl}, gateway=gateway))["sublet"]
+    gateway = {"tlsSecret": "door", "tlsCertKey": "both.pem", "tlsKeyKey": "both.pem", "tlsCaKey": "both.pem"}
+    pod = pods(render(kafka=SECURED | {"tls": tls, "sasl": sasl}, gateway=gateway))["sublet-gateway"]
 
     secrets = [volume["secret"] for volume in pod["spec"]["volumes"]]
     assert {each["secretName"]: [item["key"] for item in each["items"]] for each in secrets} == {
@@ -207,7 +250,7 @@ def test_a_deleted_gateway_serves_until_proxies_have_dropped_it_and_then_has_tim
     rendered = pods(render(layout="split", gateway={"preStopSeconds": 40}))
     hooks = {name: pod["spec"]["containers"][0].get("lifecycle") for name, pod in rendered.items()}
     assert {name: hook for name, hook in hooks.items() if hook} == {
-        "sublet-gateway": {"preStop": {"sleep": {"seconds": 40}}}
+        name: {"preStop": {"sleep": {"seconds": 40}}} for name in ("sublet-gateway", "sublet-webhook")
     }
     assert rendered["sublet-gateway"]["spec"]["terminationGracePeriodSeconds"] == 70
 
@@ -215,7 +258,7 @@ def test_a_deleted_gateway_serves_until_proxies_have_dropped_it_and_then_has_tim
 @needs_namespaces
 @pytest.mark.parametrize("variable", ["SUBLET_LISTEN", "SUBLET_HEALTH"])
 def test_a_pod_listens_on_both_ip_families(render, variable):
-    where = variables(pods(render())["sublet"])[variable]
+    where = variables(pods(render())["sublet-gateway"])[variable]
     command = [*UNSHARE, "--net", sys.executable, "-c", CALL_BOTH_FAMILIES, where]
     assert subprocess.check_output(command, text=True).split() == ["::ffff:127.0.0.1", "::1"]
 
@@ -237,6 +280,9 @@ def test_no_pod_names_a_user_since_openshift_assigns_its_own(render):
         ({"bus": "memory", "layout": "split"}, "needs layout: single"),
         ({"dryRun": True, "layout": "split"}, "needs layout: single"),
         ({"kafka": KAFKA | {"tls": {"clientKeyKey": "../key"}}}, "clientKeyKey"),
+        ({"gateway": {"inProcess": True}}, "is for bus: memory"),
+        ({"rbac": {"workerNamespaces": ["kube-system"]}}, "kube-system, which is a system namespace"),
+        ({"extraSystemNamespaces": ['a" || true']}, "extraSystemNamespaces"),
         ({"replica": 2}, "replica"),
         ({"services": {"scalar": {}}}, "scalar"),
         ({"kafka": KAFKA | {"sasl": {"mechanism": "gssapi"}}}, "mechanism"),
@@ -263,3 +309,86 @@ def test_monitoring_selects_every_pod_and_carries_the_alerts_as_they_are(render)
         )
         assert variables(pod).items() >= {("OTEL_EXPORTER_OTLP_ENDPOINT", url), ("SUBLET_LOG_FORMAT", "json")}
     assert not {"PodMonitor", "PrometheusRule"} & {each["kind"] for each in render()}
+
+
+def certificates(objects, name):
+    data = of_kind(objects, "Secret")[name]["data"]
+    return [x509.load_pem_x509_certificate(base64.b64decode(data[key])) for key in ("ca.crt", "tls.crt")]
+
+
+def test_one_rendering_with_no_cluster_has_certificates_that_fit_their_hosts_and_the_ca_bundle(render):
+    objects = render(gateway={"extraHosts": ["tasks.example.com", "192.0.2.1"]})
+
+    def verify(secret, *hosts):
+        authority, certificate = certificates(objects, secret)
+        for host in hosts:
+            PolicyBuilder().store(Store([authority])).build_server_verifier(host).verify(certificate, [])
+
+    names = ("sublet-gateway.sublet", "sublet-gateway.sublet.svc.cluster.local", "tasks.example.com")
+    verify("sublet-gateway-self-signed", *map(x509.DNSName, names), x509.IPAddress(ip_address("192.0.2.1")))
+    verify("sublet-webhook-self-signed", x509.DNSName("sublet-webhook.sublet.svc"))
+    hooks = of_kind(objects, "MutatingWebhookConfiguration")["sublet"]["webhooks"]
+    assert {each["clientConfig"]["caBundle"] for each in hooks} == {
+        of_kind(objects, "Secret")["sublet-webhook-self-signed"]["data"]["ca.crt"]
+    }
+
+
+def test_with_cert_manager_every_rendering_is_the_same_and_holds_no_key(render):
+    values = {"certManager": {"issuerRef": {"kind": "ClusterIssuer", "name": "internal"}}}
+    objects = render(**values)
+
+    assert objects == render(**values)
+    assert of_kind(objects, "Secret") == {}
+    for name, certificate in of_kind(objects, "Certificate").items():
+        mounted = {volume["secret"]["secretName"] for volume in pods(objects)[name]["spec"]["volumes"]}
+        assert mounted == {certificate["spec"]["secretName"]}
+        assert f"{name}.sublet.svc" in certificate["spec"]["dnsNames"]
+    assert of_kind(objects, "Certificate").keys() == {"sublet-gateway", "sublet-webhook"}
+    assert of_kind(objects, "MutatingWebhookConfiguration")["sublet"]["metadata"]["annotations"] == {
+        "cert-manager.io/inject-ca-from": "sublet/sublet-webhook"
+    }
+
+
+def test_the_gateway_publishes_its_ca_in_each_namespace_that_is_named(render):
+    objects = render(rbac={"workerNamespaces": ["a", "sublet"]}, gateway={"caNamespaces": ["b"]})
+    made = ["{namespace}/{name}".format_map(e["metadata"]) for e in objects if e["kind"] == "ConfigMap"]
+    assert made == [f"{namespace}/sublet-gateway-ca" for namespace in ("sublet", "a", "b")]
+    assert variables(pods(objects)["sublet-gateway"])["SUBLET_CA_CONFIG_MAP"].split() == made
+
+
+@pytest.mark.parametrize("values", [{}, {"layout": "split"}, {"bus": "memory"}, {"dryRun": True}], ids=str)
+def test_the_network_policy_covers_every_pod_and_admits_only_the_ports_that_they_serve(render, values):
+    objects = render(**values)
+    policy = of_kind(objects, "NetworkPolicy")["sublet"]["spec"]
+    served = set()
+    for pod in pods(objects).values():
+        assert policy["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        served |= {each["containerPort"] for each in pod["spec"]["containers"][0]["ports"]}
+    assert policy["policyTypes"] == ["Ingress"]
+    assert [rule["ports"] for rule in policy["ingress"]] == [
+        [{"port": port, "protocol": "TCP"}] for port in sorted(served)
+    ]
+
+
+def test_the_webhook_fails_open_and_never_sees_a_system_namespace(render):
+    configuration = of_kind(render(extraSystemNamespaces=["mesh"]), "MutatingWebhookConfiguration")["sublet"]
+    hooks = {each["clientConfig"]["service"]["path"]: each for each in configuration["webhooks"]}
+    assert {path: hook["failurePolicy"] for path, hook in hooks.items()} == dict.fromkeys(
+        ["/pods", "/deployments", "/heartbeats"], "Ignore"
+    )
+    for path in ("/pods", "/deployments"):
+        [expression] = hooks[path]["namespaceSelector"]["matchExpressions"]
+        assert (expression["operator"], set(expression["values"])) == ("NotIn", {*SYSTEM_NAMESPACES, "mesh"})
+
+
+def test_with_roles_of_your_own_the_uninstall_job_has_the_actuators(render):
+    objects = render(layout="split", rbac={"create": False})
+    job = of_kind(objects, "Job")["sublet-uninstall"]["spec"]
+    hooks = [each for each in objects if "helm.sh/hook" in each["metadata"].get("annotations", {})]
+    assert [each["kind"] for each in objects if "Role" in each["kind"]] == []
+    assert (
+        [job["template"]["spec"]["serviceAccountName"]]
+        == ["sublet-actuator"]
+        == list(of_kind(hooks, "ServiceAccount"))
+    )
+    assert job["activeDeadlineSeconds"] == 120

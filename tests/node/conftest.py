@@ -4,8 +4,8 @@ A test that uses any of these is marked `node`. It runs in the node's network, w
 of any pod or Service, and nothing else.
 
 `real_node`  The cluster, with one node of 8 cores. `real_node.plane` is the stack's usual `ControlPlane`.
-             The node has two images, `images.SUBLET` (with `sublet`, `python` and `sh`) and `images.PAUSE`.
-             Any other fails to be pulled.
+             The node has `images.SUBLET` (with `sublet`, `python` and `sh`), `images.RELEASED` and
+             `images.PAUSE`. Any other image fails to be pulled.
 `release`    The chart, installed once with its defaults, and Kafka. See `Release`.
 `team`       A new namespace and Grid, with helpers that add tenants, pools and tasks. See `Team`.
              All of it is removed after the test. If the test fails, the pods and Sublet's logs are printed.
@@ -18,18 +18,38 @@ of any pod or Service, and nothing else.
         assert team.wait("alice", "greet").result == "hello\\n"
 """
 
+from pathlib import Path
+
 import pytest
 
 from loadtest.stack.node import cluster
-from tests.node.release import released
+from tests.node.release import prepared
 from tests.node.team import new_team
+
+FIRST, LAST = "test_upgrade.py", "test_outage.py"
+"""The first starts from the last release, and the last uninstalls. So one installation serves them all."""
+
+
+def pytest_collection_modifyitems(items):
+    places = [place for place, item in enumerate(items) if item.path.parent == Path(__file__).parent]
+    ordered = sorted((items[p] for p in places), key=lambda item: {FIRST: -1, LAST: 1}.get(item.path.name, 0))
+    for place, item in zip(places, ordered, strict=True):
+        items[place] = item
 
 
 @pytest.fixture(scope="session")
-def release(real_node, tmp_path_factory):
+def uninstalled(real_node, tmp_path_factory):
+    """The release, which only an earlier test can have installed."""
     directory = tmp_path_factory.mktemp("kafka")
-    with cluster.kafka_for_pods(directory) as kafka, released(real_node.plane, kafka) as release:
+    with cluster.kafka_for_pods(directory) as kafka, prepared(real_node.plane, kafka) as release:
         yield release
+
+
+@pytest.fixture
+def release(uninstalled):
+    if not uninstalled.is_installed:
+        uninstalled.upgrade()
+    return uninstalled
 
 
 @pytest.fixture
@@ -41,6 +61,6 @@ def team(real_node, release, tmp_path):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.failed and call.when == "call" and "release" in item.funcargs:
-        report.sections.append(("The cluster", item.funcargs["release"].describe()))
+    if report.failed and call.when != "teardown" and "uninstalled" in item.funcargs:
+        report.sections.append(("The cluster", item.funcargs["uninstalled"].describe()))
     return report

@@ -1,9 +1,11 @@
 """The chart on the real node, from the image that the repository builds."""
 
 import asyncio
+import socket
 import threading
 from collections import defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from unittest.mock import patch
 
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART, helm
@@ -11,6 +13,7 @@ from loadtest.stack.node.cluster import KAFKA_FOR_PODS
 from loadtest.support.topics import Topics, name_of
 
 NAME = NAMESPACE = "sublet"
+HOST = f"{NAME}-gateway.{NAMESPACE}"
 VALUES = {"kafka": {"servers": KAFKA_FOR_PODS}}
 EVENTS = (
     "task-routed",
@@ -20,28 +23,40 @@ EVENTS = (
     "notice",
     "eviction",
     "replica-change",
+    "worker-changed",
 )
 
 
 class Release:
-    gateway_for_pods = f"http://{NAME}-gateway.{NAMESPACE}:8470"
-
-    def __init__(self, plane, kafka):
+    def __init__(self, plane, kafka, undo):
         self.plane = plane
         self.kafka = kafka
+        self.is_installed = False
         self.events = defaultdict(list)
         """Every CloudEvent so far of the kinds in EVENTS, by kind."""
+        self.gateway = f"https://{HOST}:8470"
+        """For pods and for tests, which both reach it through kube-proxy."""
+        self._undo = undo
+        self._is_recording = False
 
-    @property
-    def gateway(self):
-        """By the Service's address, so through kube-proxy."""
-        service = self.plane.admin.request("GET", f"/api/v1/namespaces/{NAMESPACE}/services/{NAME}-gateway")
-        return f"http://{service['spec']['clusterIP']}:8470"
-
-    def upgrade(self, **values):
+    def upgrade(self, chart=CHART, **values):
         """`helm upgrade --install --wait`, with these values beside Kafka's address."""
-        command = ("upgrade", "--install", "--wait", f"--namespace={NAMESPACE}", NAME, CHART)
+        command = ("upgrade", "--install", "--wait", f"--namespace={NAMESPACE}", NAME, chart)
         helm(self.plane.kubeconfig, *command, values=VALUES | values)
+        self.is_installed = True
+        if not self._is_recording:
+            self._undo.enter_context(_recording(Topics(self.kafka.bootstrap, "sublet"), self.events))
+            self._is_recording = True
+
+    def uninstall(self):
+        self.is_installed = False
+        helm(self.plane.kubeconfig, "uninstall", f"--namespace={NAMESPACE}", NAME)
+
+    def kubectl(self, *args):
+        return self.plane.kubectl(f"--namespace={NAMESPACE}", *args)
+
+    def published_ca(self):
+        return self.kubectl("get", "configmap", f"{NAME}-gateway-ca", r"--output=jsonpath={.data.ca\.crt}")
 
     def pods(self):
         return self.plane.admin.request("GET", f"/api/v1/namespaces/{NAMESPACE}/pods")["items"]
@@ -51,7 +66,13 @@ class Release:
             ("get", "pods,jobs", "--all-namespaces", "--output=wide"),
             ("get", "tenants,pools", "--all-namespaces", "--output=wide"),
             ("events", "--all-namespaces", "--types=Warning"),
-            ("logs", f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=sublet", "--tail=60"),
+            (
+                "logs",
+                f"--namespace={NAMESPACE}",
+                "--selector=app.kubernetes.io/name=sublet",
+                "--tail=60",
+                "--prefix",
+            ),
             *(
                 ("logs", f"--namespace={NAMESPACE}", pod["metadata"]["name"], "--previous", "--tail=20")
                 for pod in self.pods()
@@ -68,17 +89,21 @@ class Release:
 
 
 @contextmanager
-def released(plane, kafka):
-    release = Release(plane, kafka)
+def prepared(plane, kafka):
+    """Sublet's namespace, with nothing in it yet."""
+    resolve = socket.getaddrinfo
+
+    def resolve_gateway(host, *rest, **options):
+        """Tests are in the node's network, but do not have its DNS."""
+        if host == HOST:
+            service = plane.admin.request("GET", f"/api/v1/namespaces/{NAMESPACE}/services/{NAME}-gateway")
+            host = service["spec"]["clusterIP"]
+        return resolve(host, *rest, **options)
+
     plane.add_namespace(NAMESPACE)
     plane.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
-    try:
-        release.upgrade()
-    except RefusalError as error:
-        error.add_note(release.describe())
-        raise
-    with _recording(Topics(kafka.bootstrap, "sublet"), release.events):
-        yield release
+    with ExitStack() as undo, patch("socket.getaddrinfo", resolve_gateway):
+        yield Release(plane, kafka, undo)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from datetime import datetime
 from loadtest.stack import manifests
 from loadtest.stack.node import images
 from sublet.client import Client, RefusedError
+from sublet.cluster.kubernetes.names import GATED_BY
 
 PATIENCE_S = 120
 TOKEN = {
@@ -27,7 +28,8 @@ def limited(cpu=1, **limits):
 class Team:
     """Tests call tenants and pools by short names. `named` gives their names in the cluster."""
 
-    def __init__(self, machine, release, directory):
+    def __init__(self, machine, release, directory, gateway=None, image=images.SUBLET):
+        self.gateway, self.image = gateway or release.gateway, image
         self.release = release
         self.plane = release.plane
         self.namespace = f"team-{secrets.token_hex(3)}"
@@ -35,7 +37,10 @@ class Team:
         self.apply("v1", "ServiceAccount", "submitter")
         self.token = self.plane.token_for(self.namespace, "submitter", audiences=["sublet"])
         (directory / "token").write_text(self.token)
-        self.client = Client(gateway=release.gateway, token_file=directory / "token")
+        self.ca_file = directory / "ca.crt" if self.gateway.startswith("https:") else None
+        if self.ca_file:
+            self.ca_file.write_text(self.until(release.published_ca))
+        self.client = Client(gateway=self.gateway, token_file=directory / "token", ca_file=self.ca_file)
         self.shared = machine.path(f"/{self.namespace}")
         """A directory that is /shared in every pod, through which a test and its tasks signal each other."""
         machine.run("mkdir", "--mode=777", f"/{self.namespace}")
@@ -59,16 +64,16 @@ class Team:
         own = {"grid": self.named("grid"), "queue": "sublet", "submitters": [f"{self.namespace}/submitter"]}
         self._policy("Tenant", name, {**own, "reserved": {"cpu": cpu}, **spec})
 
-    def deployment_pool(self, name, tenant, container=None, **spec):
+    def deployment_pool(self, name, tenant, container=None, *, gated=False, **spec):
         """Its workers run each task's payload with `sh`. `container` replaces fields of their container."""
         worker = {
             "command": ["sublet", "worker", "--", "sh"],
             "env": [
-                {"name": "SUBLET_GATEWAY", "value": self.release.gateway_for_pods},
+                {"name": "SUBLET_GATEWAY", "value": self.gateway},
                 {"name": "SUBLET_TOKEN_FILE", "value": "/var/run/sublet/token"},
             ],
         }
-        template = self._template(name, worker | (container or {}), gated=True)
+        template = self._template(name, worker | (container or {}), gated=gated)
         deployment = {"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template}
         self.apply("apps/v1", "Deployment", name, spec=deployment)
         self._pool(name, tenant, {"targetRef": {"kind": "Deployment", "name": name}, **spec})
@@ -118,6 +123,24 @@ class Team:
         path = f"/api/v1/namespaces/{self.namespace}/pods?labelSelector=app={pool}"
         return self.plane.admin.request("GET", path)["items"]
 
+    def running(self, pool):
+        """The names of the pods that run, and are not being deleted."""
+        staying = (pod for pod in self.pods(pool) if "deletionTimestamp" not in pod["metadata"])
+        return {pod["metadata"]["name"] for pod in staying if pod["status"]["phase"] == "Running"}
+
+    def deployment(self, pool):
+        return self.plane.admin.request(
+            "GET", f"/apis/apps/v1/namespaces/{self.namespace}/deployments/{pool}"
+        )
+
+    def is_gated_by_webhook(self, pool):
+        deployment = self.deployment(pool)
+        return (
+            deployment["metadata"]["labels"].get(GATED_BY) == "webhook"
+            and not deployment["spec"]["template"]["spec"].get("schedulingGates")
+            and not deployment["spec"].get("paused")
+        )
+
     def until_condition(self, pool, kind, status):
         def found():
             conditions = self.plane.admin.request("GET", path).get("status", {}).get("conditions", ())
@@ -134,24 +157,26 @@ class Team:
         path = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector={about}"
         return [each for each in self.plane.admin.request("GET", path)["items"] if each["reason"] in reasons]
 
-    def until(self, condition):
+    def until(self, condition, patience_s=PATIENCE_S):
         """Returns the condition's first value that is true."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + patience_s
         while not (result := condition()):
-            assert time.monotonic() < deadline, f"It did not come true in {PATIENCE_S} s."
+            assert time.monotonic() < deadline, f"It did not come true in {patience_s} s."
             time.sleep(0.1)
         return result
 
     def remove(self):
         self.client.close()
-        self.kubectl("delete", "pools,tenants,grids", f"--selector=team={self.namespace}", "--wait=false")
+        self.kubectl(
+            "delete", "pools,tenants,grids,headrooms", f"--selector=team={self.namespace}", "--wait=false"
+        )
         self.plane.remove_namespace(self.namespace)
 
     def _template(self, pool, container, **options):
         self.apply("v1", "ServiceAccount", pool)
         shared = {"name": "shared", "hostPath": {"path": f"/{self.namespace}"}}
         template = manifests.template(pool, serviceAccountName=pool, volumes=[TOKEN, shared], **options)
-        template["spec"]["containers"][0] |= {"image": images.SUBLET, "volumeMounts": MOUNTS, **container}
+        template["spec"]["containers"][0] |= {"image": self.image, "volumeMounts": MOUNTS, **container}
         return template
 
     def _pool(self, name, tenant, spec):
@@ -163,8 +188,8 @@ class Team:
 
 
 @contextmanager
-def new_team(machine, release, directory):
-    team = Team(machine, release, directory)
+def new_team(machine, release, directory, **options):
+    team = Team(machine, release, directory, **options)
     try:
         yield team
     finally:

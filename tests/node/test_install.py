@@ -17,7 +17,7 @@ def test_a_task_runs_on_a_worker_that_sublet_starts(team):
     assert (ended.outcome, ended.result) == ("succeeded", f"hello from {worker['metadata']['name']}\n")
     assert worker["status"]["containerStatuses"][0]["containerID"].startswith("containerd://")
     restarts = [pod["status"]["containerStatuses"][0]["restartCount"] for pod in team.release.pods()]
-    assert restarts == [0, 0]
+    assert set(restarts) == {0}
 
 
 def test_the_image_has_this_checkouts_code_whatever_layers_were_cached(release):

@@ -17,28 +17,64 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* Takes the root and a service, and gives the component that runs it. */}}
-{{- define "sublet.componentOf" -}}
-{{- eq (first .).Values.layout "split" | ternary (last .) "all" -}}
-{{- end }}
-
-{{/* The Deployments, by component. The ledger's runs the intake too. */}}
+{{/*
+The Deployments, by component. `services` is what each runs: the ledger brings an intake, and the actuator a
+failsafe. Whatever serves HTTP is apart from the actuator, so that it has none of its rights.
+*/}}
 {{- define "sublet.components" -}}
 {{- $name := include "sublet.name" . }}
 {{- $alone := or (eq .Values.bus "memory") .Values.dryRun }}
+{{- $controllers := list "observer" "ledger" "reserver" "balancer" "warmer" "scaler" "preemptor" "actuator" }}
+{{- $apart := .Values.dryRun | ternary list (list "webhook") }}
+{{- $apart = $alone | ternary $apart (append $apart "gateway") }}
+{{- if and .Values.gateway.inProcess (ne .Values.bus "memory") }}
+{{- fail "gateway.inProcess is for bus: memory. With Kafka, the gateway has a Deployment of its own." }}
+{{- end }}
 {{- if eq .Values.layout "single" }}
 all:
   name: {{ $name }}
+  services: {{ and .Values.gateway.inProcess (not .Values.dryRun) | ternary (append $controllers "gateway") $controllers | toJson }}
   replicas: {{ $alone | ternary (min 1 .Values.replicas) .Values.replicas }}
   resources: {{ toJson .Values.resources }}
 {{- else if $alone }}
 {{- fail "bus: memory and dryRun each run one process, which needs layout: single." }}
 {{- else }}
-{{- range list "observer" "ledger" "reserver" "balancer" "warmer" "scaler" "preemptor" "actuator" "gateway" }}
+{{- $apart = concat $apart $controllers (list "failsafe") }}
+{{- end }}
+{{- range $apart }}
 {{ . }}:
   name: {{ $name }}-{{ . }}
-  replicas: {{ dig . "replicas" $.Values.replicas $.Values.services }}
+  services: [{{ . }}]
+  replicas: {{ dig . "replicas" ($alone | ternary (min 1 $.Values.replicas) $.Values.replicas) $.Values.services }}
   resources: {{ dig . "resources" $.Values.resources $.Values.services | toJson }}
 {{- end }}
 {{- end }}
+
+{{/* Takes the root and a service, and gives the component that runs it, if any does. */}}
+{{- define "sublet.componentOf" -}}
+{{- range $component, $each := include "sublet.components" (first .) | fromYaml }}
+{{- if has (last $) $each.services }}{{ $component }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/*
+Not empty while the gateway may be moving out of the controllers' pods, in an upgrade. Those then keep their
+place behind the Service, and their right to review tokens, until they are replaced. `helm template` cannot look
+at the cluster, so gateway.allowPlainHttp, which is set for such an upgrade, counts as well.
+*/}}
+{{- define "sublet.gatewayIsMoving" -}}
+{{- if and (eq .Values.layout "single") (eq (include "sublet.componentOf" (list . "gateway")) "gateway") }}
+{{- $running := lookup "apps/v1" "Deployment" .Release.Namespace (include "sublet.name" .) }}
+{{- $containers := dig "spec" "template" "spec" "containers" list $running | toJson }}
+{{- if or .Values.gateway.allowPlainHttp (contains `"containerPort":8470` $containers) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "sublet.systemNamespaces" -}}
+{{- concat (list "kube-system" "kube-public" "kube-node-lease") .Values.extraSystemNamespaces | uniq | toJson }}
+{{- end }}
+
+{{/* Those that get a ConfigMap with the gateway's CA. */}}
+{{- define "sublet.caNamespaces" -}}
+{{- concat (list .Release.Namespace) .Values.rbac.workerNamespaces .Values.gateway.caNamespaces | uniq | toJson }}
 {{- end }}

@@ -3,25 +3,41 @@ Takes the root and a component. Gives its variables, and its `secrets`: for each
 and the key that each variable is to name. They are files so that no secret is in an environment.
 */}}
 {{- define "sublet.settings" -}}
-{{- $values := (first .).Values }}
+{{- $root := first . }}
+{{- $values := $root.Values }}
+{{- $name := include "sublet.name" $root }}
+{{- $services := (get (include "sublet.components" $root | fromYaml) (last .)).services }}
 {{- $kafka := $values.kafka }}
-{{- $gateway := and (has (last .) (list "all" "gateway")) (not $values.dryRun) }}
+{{- $onBus := not (has (last .) (list "webhook" "failsafe")) }}
+{{- $onKafka := and $onBus (eq $values.bus "kafka") }}
 variables:
   SUBLET_HEALTH: ":8471"
   SUBLET_LOG_FORMAT: {{ $values.logFormat }}
   OTEL_EXPORTER_OTLP_ENDPOINT: {{ quote $values.monitoring.otlpEndpoint }}
+  SUBLET_NAMESPACE: {{ quote $root.Release.Namespace }}
+  {{- if $onBus }}
   SUBLET_BUS: {{ $values.bus }}
-  SUBLET_NAMESPACE: {{ quote (first .).Release.Namespace }}
   SUBLET_PLACEHOLDER_IMAGE: {{ quote $values.placeholderImage }}
+  {{- end }}
+  {{- if has "observer" $services }}
+  SUBLET_SYSTEM_NAMESPACE: {{ join " " $values.extraSystemNamespaces | quote }}
+  {{- end }}
   {{- if $values.dryRun }}
   SUBLET_DRY_RUN: "true"
   {{- end }}
-  {{- if $gateway }}
+  {{- if has "gateway" $services }}
   SUBLET_LISTEN: ":8470"
+  SUBLET_ALLOW_PLAIN_HTTP: {{ $values.gateway.allowPlainHttp | ternary "true" "" | quote }}
+  SUBLET_CA_CONFIG_MAP: "{{ range $i, $namespace := include "sublet.caNamespaces" $root | fromJsonArray }}{{ if $i }} {{ end }}{{ $namespace }}/{{ $name }}-gateway-ca{{ end }}"
   {{- end }}
-  {{- if eq $values.bus "kafka" }}
-  SUBLET_KAFKA: {{ required "Set kafka.servers to HOST:PORT, or bus to memory." $kafka.servers | quote }}
+  {{- if has "webhook" $services }}
+  SUBLET_WEBHOOK_LISTEN: ":8472"
+  {{- else if eq $values.bus "kafka" }}
+  # A failsafe knows its installation's Deployments by this.
   SUBLET_TOPIC_PREFIX: {{ quote $kafka.topicPrefix }}
+  {{- end }}
+  {{- if $onKafka }}
+  SUBLET_KAFKA: {{ required "Set kafka.servers to HOST:PORT, or bus to memory." $kafka.servers | quote }}
   {{- if or $kafka.tls.enabled $kafka.tls.caSecret $kafka.tls.clientSecret }}
   SUBLET_KAFKA_TLS: "true"
   {{- end }}
@@ -31,7 +47,7 @@ variables:
   SUBLET_KAFKA_OAUTH_SCOPE: {{ quote $kafka.sasl.oauthScope }}
   {{- end }}
 secrets:
-  {{- if eq $values.bus "kafka" }}
+  {{- if $onKafka }}
   {{- with $kafka.tls.caSecret }}
   kafka-ca: {name: {{ quote . }}, keys: {SUBLET_KAFKA_CA_FILE: {{ quote $kafka.tls.caKey }}}}
   {{- end }}
@@ -49,11 +65,19 @@ secrets:
   kafka-token: {name: {{ quote . }}, keys: {SUBLET_KAFKA_TOKEN_FILE: {{ quote $kafka.sasl.tokenKey }}}}
   {{- end }}
   {{- end }}
-  {{- if and $gateway $values.gateway.tlsSecret }}
+  {{- if has "gateway" $services }}
+  {{- $keys := dict "tlsCertKey" "tls.crt" "tlsKeyKey" "tls.key" "tlsCaKey" "ca.crt" }}
+  {{- $keys = empty $values.gateway.tlsSecret | ternary $keys $values.gateway }}
+  {{- $secret := $values.gateway.tlsSecret | default (include "sublet.tlsSecret" (list $root "gateway")) }}
   gateway-tls:
-    name: {{ quote $values.gateway.tlsSecret }}
-    keys:
-      SUBLET_TLS_CERT: {{ quote $values.gateway.tlsCertKey }}
-      SUBLET_TLS_KEY: {{ quote $values.gateway.tlsKeyKey }}
+    name: {{ quote $secret }}
+    keys: {SUBLET_TLS_CERT: {{ quote $keys.tlsCertKey }}, SUBLET_TLS_KEY: {{ quote $keys.tlsKeyKey }}}
+  # A public CA's certificate comes without this key.
+  gateway-ca: {name: {{ quote $secret }}, optional: true, keys: {SUBLET_TLS_CA: {{ quote $keys.tlsCaKey }}}}
+  {{- end }}
+  {{- if has "webhook" $services }}
+  webhook-tls:
+    name: {{ include "sublet.tlsSecret" (list $root "webhook") }}
+    keys: {SUBLET_TLS_CERT: tls.crt, SUBLET_TLS_KEY: tls.key}
   {{- end }}
 {{- end }}

@@ -1,8 +1,12 @@
 {{- range $component, $each := include "sublet.components" . | fromYaml }}
 {{- $settings := include "sublet.settings" (list $ $component) | fromYaml }}
 {{- $selector := include "sublet.selector" (list $ $component) }}
-{{- /* On the memory bus there is no other pod for callers to move to. */}}
-{{- $preStop := and $settings.variables.SUBLET_LISTEN (eq $.Values.bus "kafka") (int $.Values.gateway.preStopSeconds) }}
+{{- $preStop := and (has $component (list "gateway" "webhook")) (int $.Values.gateway.preStopSeconds) }}
+{{- $annotations := deepCopy $.Values.podAnnotations }}
+{{- if and (eq $component "webhook") (not $.Values.certManager.issuerRef) }}
+{{- /* The API server trusts a new CA at once, and a kubelet takes a minute to update a mounted Secret. */}}
+{{- $_ := include "sublet.certificate" (list $ "webhook") | sha256sum | set $annotations "checksum/certificate" }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -12,43 +16,32 @@ metadata:
   labels: {{- include "sublet.labels" $ | nindent 4 }}
 spec:
   replicas: {{ $each.replicas }}
-  {{- if eq $.Values.bus "memory" }}
+  {{- if and (eq $.Values.bus "memory") (eq $component "all") }}
   # With no Kafka to pick a leader, two pods would both act.
   strategy: {type: Recreate}
   {{- else }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  {{- end }}
+  {{- if and (eq $component "all") (include "sublet.gatewayIsMoving" $) }}
+  # The gateway's own pods get a head start on the end of the last pod that has one inside.
+  minReadySeconds: 5
   {{- end }}
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
     metadata:
       labels: {{- merge (fromYaml $selector) $.Values.podLabels | toYaml | nindent 8 }}
-      {{- with $.Values.podAnnotations }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ $each.name }}
-      automountServiceAccountToken: {{ has $component (list "all" "observer" "actuator" "gateway") }}
-      # A Service named sublet-something would otherwise set SUBLET_* variables.
-      enableServiceLinks: false
+      automountServiceAccountToken: {{ has $component (list "all" "observer" "actuator" "gateway" "webhook" "failsafe") }}
       {{- with $preStop }}
       terminationGracePeriodSeconds: {{ add . 30 }}
       {{- end }}
-      securityContext: {{- toYaml $.Values.podSecurityContext | nindent 8 }}
-      # Only Sublet takes this taint off a node, so it must be able to start there.
-      {{- $full := dict "key" "status-taint.cluster-autoscaler.kubernetes.io/sublet-full" "operator" "Exists" }}
-      tolerations: {{ append ($.Values.tolerations | default list) $full | toJson }}
-      {{- range $field, $value := pick $.Values "nodeSelector" "affinity" "priorityClassName" }}
-      {{- with $value }}
-      {{ $field }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      {{- with $.Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- /* Only Sublet takes this taint off a node, so it must be able to start there. */}}
+      {{- include "sublet.podFields" (list $ "status-taint.cluster-autoscaler.kubernetes.io/sublet-full") | nindent 6 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -57,9 +50,8 @@ spec:
             matchLabels: {{- $selector | nindent 14 }}
       containers:
         - name: sublet
-          image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
-          imagePullPolicy: {{ $.Values.image.pullPolicy }}
-          args: {{ without (list "run" $component) "all" | toJson }}
+          {{- include "sublet.containerFields" $ | nindent 10 }}
+          args: {{ $.Values.dryRun | ternary (list "run") (prepend $each.services "run") | toJson }}
           env:
             {{- range $name, $value := $settings.variables }}
             {{- with $value }}
@@ -78,6 +70,9 @@ spec:
             - {name: health, containerPort: 8471}
             {{- if $settings.variables.SUBLET_LISTEN }}
             - {name: gateway, containerPort: 8470}
+            {{- end }}
+            {{- if $settings.variables.SUBLET_WEBHOOK_LISTEN }}
+            - {name: webhook, containerPort: 8472}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: health}
@@ -98,11 +93,6 @@ spec:
               sleep: {seconds: {{ . }}}
           {{- end }}
           resources: {{- toYaml $each.resources | nindent 12 }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
       {{- with $settings.secrets }}
           volumeMounts:
             {{- range $folder, $_ := . }}
@@ -113,6 +103,9 @@ spec:
         - name: {{ $folder }}
           secret:
             secretName: {{ quote $secret.name }}
+            {{- if $secret.optional }}
+            optional: true
+            {{- end }}
             # Only these, since a CA's Secret often holds its private key too.
             items:
               {{- range values $secret.keys | uniq | sortAlpha }}

@@ -1,8 +1,8 @@
-{{- /* Each role: the service that has it, its rules, and the namespaces that it is kept to, if any. */}}
+{{- /* Each role: the services that have it, its rules, and the namespaces that it is kept to, if any. */}}
 {{- define "sublet.roles" }}
 {{- $namespaces := .Values.rbac.workerNamespaces }}
 observer:
-  service: observer
+  services: [observer]
   rules:
     - {apiGroups: [""], resources: [nodes, pods, podtemplates], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [list, watch]}
@@ -13,11 +13,44 @@ observer:
     - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
 {{- if not .Values.dryRun }}
 gateway:
-  service: gateway
+  services: [gateway]
   rules:
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+publish-ca:
+  services: [gateway]
+  namespaces: {{ include "sublet.caNamespaces" . }}
+  rules:
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "sublet.name" . }}-gateway-ca], verbs: [patch]}
+webhook:
+  services: [webhook]
+  namespaces: {{ toJson $namespaces }}
+  rules:
+    - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+read-leases:
+  services: [webhook]
+  namespaces: [{{ quote .Release.Namespace }}]
+  rules:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+heartbeats:
+  services: [actuator, failsafe]
+  namespaces: [{{ quote .Release.Namespace }}]
+  rules:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, update, patch, delete]}
+outages:
+  services: [actuator, failsafe]
+  rules:
+    - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+    - {apiGroups: [sublet.dev], resources: [grids, tenants, pools], verbs: [list]}
+    - {apiGroups: [sublet.dev], resources: [grids/status, tenants/status, pools/status], verbs: [patch]}
+failsafe:
+  services: [failsafe]
+  namespaces: {{ toJson $namespaces }}
+  rules:
+    - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+    - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
+    - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
 workers:
-  service: actuator
+  services: [actuator]
   namespaces: {{ toJson $namespaces }}
   rules:
     # A borrowed worker is deleted if its disruption budget still refuses after a second grace.
@@ -28,28 +61,28 @@ workers:
     - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
     - {apiGroups: [batch], resources: [jobs], verbs: [create, delete]}
 locks:
-  service: actuator
+  services: [actuator]
   rules:
-    - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
 statuses:
-  service: actuator
+  services: [actuator]
   rules:
     - {apiGroups: [sublet.dev], resources: [grids/status, tenants/status, pools/status, headrooms/status], verbs: [patch]}
     # A kubelet may reject a pod of any namespace.
     - {apiGroups: [""], resources: [events], verbs: [create]}
 placeholders:
-  service: actuator
+  services: [actuator]
   namespaces: [{{ quote .Release.Namespace }}]
   rules:
     - {apiGroups: [apps], resources: [deployments], verbs: [create, update, delete]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 priority:
-  service: actuator
+  services: [actuator]
   rules:
     - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [sublet-placeholder], verbs: [get]}
 {{- if and $namespaces .Values.rbac.moveAnyPod }}
 moves:
-  service: actuator
+  services: [actuator]
   rules:
     - {apiGroups: [""], resources: [pods], verbs: [get]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -57,35 +90,35 @@ moves:
 {{- end }}
 {{- end }}
 
+{{- range without .Values.rbac.workerNamespaces .Release.Namespace }}
+{{- if has . (include "sublet.systemNamespaces" $ | fromJsonArray) }}
+{{- fail (printf "rbac.workerNamespaces has %s, which is a system namespace. Sublet changes nothing there." .) }}
+{{- end }}
+{{- end }}
+
 {{- if .Values.rbac.create }}
 {{- $components := include "sublet.components" . | fromYaml }}
 {{- range $title, $role := include "sublet.roles" . | fromYaml }}
-{{- $name := printf "%s-%s" (include "sublet.name" $) $title }}
-{{- $account := get $components (include "sublet.componentOf" (list $ $role.service)) }}
-{{- range $namespace := $role.namespaces | default (list "") }}
-{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata:
-  name: {{ $name }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels: {{- include "sublet.labels" $ | nindent 4 }}
-rules: {{- toYaml $role.rules | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: {{ $name }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels: {{- include "sublet.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $account.name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- $holders := list }}
+{{- range $role.services }}
+{{- $holders = append $holders (include "sublet.componentOf" (list $ .)) }}
 {{- end }}
+{{- if and (eq $title "gateway") (include "sublet.gatewayIsMoving" $) }}
+{{- $holders = append $holders "all" }}
+{{- end }}
+{{- $subjects := list }}
+{{- range compact $holders }}
+{{- $subjects = append $subjects (dict "kind" "ServiceAccount" "name" (get $components .).name "namespace" $.Release.Namespace) }}
+{{- end }}
+{{- with $subjects }}
+{{- include "sublet.grant" (list $ $title $role . dict) }}
+{{- end }}
+{{- end }}
+
+{{- if include "sublet.componentOf" (list . "gateway") }}
+{{- /* A CA's certificate is no secret, and any pod may be a client. */}}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (printf "%s-gateway-ca" (include "sublet.name" .))) "verbs" (list "get") }}
+{{- $everyPod := dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" "system:serviceaccounts" }}
+{{- include "sublet.grant" (list . "read-ca" (dict "namespaces" (list .Release.Namespace) "rules" (list $rule)) (list $everyPod) dict) }}
 {{- end }}
 {{- end }}

@@ -1,4 +1,9 @@
-{{- if not .Values.dryRun }}
+{{- if $component := include "sublet.componentOf" (list . "gateway") }}
+{{- $selector := include "sublet.selector" (list . $component) | fromYaml }}
+{{- if include "sublet.gatewayIsMoving" . }}
+{{- /* Of all Sublet's pods, only those that have a port with this name get requests. */}}
+{{- $selector = omit $selector "app.kubernetes.io/component" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -8,7 +13,7 @@ metadata:
 spec:
   type: {{ .Values.gateway.serviceType }}
   ipFamilyPolicy: PreferDualStack
-  selector: {{- include "sublet.selector" (list . (include "sublet.componentOf" (list . "gateway"))) | nindent 4 }}
+  selector: {{- toYaml $selector | nindent 4 }}
   ports:
     - {name: gateway, port: {{ .Values.gateway.port }}, targetPort: gateway}
 {{- end }}

@@ -29,7 +29,7 @@ spec:
           image: example.com/reports:1
           command: [sublet, worker, --, make-report]
           env:
-            - {name: SUBLET_GATEWAY, value: "http://sublet-gateway.sublet:8470"}
+            - {name: SUBLET_GATEWAY, value: "https://sublet-gateway.sublet:8470"}
             - {name: SUBLET_TOKEN_FILE, value: /var/run/sublet/token}
           resources:
             requests: {cpu: 3, memory: 12Gi}

@@ -1,4 +1,4 @@
-"""Builds Sublet's image from k8s/Dockerfile, and the two that the node would otherwise pull.
+"""Builds this checkout's image and the last release's, and the two that the node would otherwise pull.
 
 Builds have no network. A base image of Debian's Python stands in for `python:3.11-slim`, and its pip reads
 wheels from a directory. Layers stay in the stack's cache, so a change under services/ rebuilds only the last.
@@ -9,6 +9,7 @@ import hashlib
 import shutil
 import subprocess
 import sys
+import tarfile
 import tomllib
 from pathlib import Path
 
@@ -23,7 +24,11 @@ from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME
 SUBLET = f"sublet:{yaml.safe_load((CHART / 'Chart.yaml').read_text())['appVersion']}"
 PAUSE = DEFAULT_HOME.image
 """The name by which containerd and Sublet's placeholders ask for it."""
-ARCHIVES = {"sublet.tar": SUBLET, "pause.tar": PAUSE}
+RELEASED = "sublet:released"
+"""The last release, from which an upgrade starts."""
+RELEASED_SOURCE = REPOSITORY / "tests/stored/release-0.1.0.tar.xz"
+"""From `git archive 5563189 services k8s/chart`. It is kept, since a checkout may have no history."""
+ARCHIVES = {"sublet.tar": SUBLET, "released.tar": RELEASED, "pause.tar": PAUSE}
 
 BASE = "localhost/python"
 BASE_PACKAGES = ("python3", "python3-pip", "python-is-python3", "tzdata")
@@ -59,6 +64,11 @@ def build_images(output: Path) -> None:
             _build(builder)
 
 
+def unpack_release(directory: Path) -> None:
+    with tarfile.open(RELEASED_SOURCE) as archive:
+        archive.extractall(directory)
+
+
 def _download_wheels(requirements: list[str], base: Path, cache: Path) -> None:
     version = (base / "usr/bin/python3").readlink().name.removeprefix("python")
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
@@ -85,7 +95,11 @@ def _build(builder: Machine) -> None:
         build(BASE, builder.write("/recipes/base", BASE_RECIPE), "/base")
     _copy_context(builder.path("/source"))
     options = ("--layers", f"--build-arg=BASE={BASE}", "--volume=/cache/wheels:/wheels:ro")
-    build(ARCHIVES["sublet.tar"], "/source/k8s/Dockerfile", "/source", *options)
+    build(SUBLET, "/source/k8s/Dockerfile", "/source", *options)
+    shutil.rmtree(builder.path("/source/services"))
+    unpack_release(builder.path("/source"))
+    give_to_node(builder.path("/source"))
+    build(RELEASED, "/source/k8s/Dockerfile", "/source", *options)
     for archive, name in ARCHIVES.items():
         buildah("push", "--quiet", name, f"docker-archive:/output/{archive}:{name}")
 

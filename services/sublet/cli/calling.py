@@ -17,7 +17,11 @@ def gateway_options(command: Command) -> Command:
     options = (
         setting("--gateway", metavar="URL", default="http://127.0.0.1:8470", help="Where a gateway listens."),
         setting("--token-file", type=FILE, help="The default, inside a pod, is its service account's token."),
-        setting("--ca-file", type=FILE, help="Who may sign the gateway's certificate."),
+        setting(
+            "--ca-file",
+            type=FILE,
+            help="The gateway's CA. Inside a pod, the default is the one that it publishes.",
+        ),
         setting("--patience", type=duration, default="15s", help="How long a gateway may be away."),
     )
     return with_options(options, command)

@@ -41,18 +41,18 @@ def bind(where: Address, flag: str = "--listen") -> socket:
 
 
 def tls_context(certificate: Path | None, key: Path | None) -> SSLContext | None:
+    """It follows the files, so that a renewed certificate needs no restart."""
     import ssl
+
+    from sublet.cli.certificate import ServedCertificate
 
     if certificate is None and key is None:
         return None
     if certificate is None or key is None:
         raise click.UsageError("--tls-cert and --tls-key go together.")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        # With no password given, OpenSSL would ask the terminal for one.
-        context.load_cert_chain(certificate, key, password="")
+        return ServedCertificate(certificate, key).context
     except OSError as error:
         is_unfit = isinstance(error, ssl.SSLError)
         cause = "These are not a certificate and its unencrypted key" if is_unfit else error.strerror
         raise FailureError(f"{certificate}, {key}: {cause}.", 2) from None
-    return context

@@ -56,7 +56,7 @@ EXAMPLES = {
     "usage": ("sublet usage --kafka broker:9092 --from 2026-03-02 --by day --csv > usage.csv",),
     "validate": ("sublet validate grid.yaml tenants.yaml",),
     "wait": ("sublet wait --tenant alice price-4711",),
-    "worker": ("sublet worker --gateway http://sublet-gateway.sublet:8470 -- python price.py",),
+    "worker": ("sublet worker --gateway https://sublet-gateway.sublet:8470 -- python price.py",),
 }
 
 

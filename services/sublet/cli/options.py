@@ -43,6 +43,13 @@ def insist_on_a_cluster(kubeconfig: Path | None) -> None:
         )
 
 
+def namespaced(text: str) -> tuple[str, str]:
+    namespace, _, name = text.partition("/")
+    if not namespace or not name or "/" in name:
+        raise ValueError(f"{text!r} is not NAMESPACE/NAME")
+    return namespace, name
+
+
 def duration(text: str) -> float:
     from sublet.contract.units import parse_duration
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from socket import socket
 from ssl import SSLContext
 from typing import TYPE_CHECKING
@@ -31,6 +32,15 @@ log = logging.getLogger("sublet.failsafe")
 _RECONNECT_AFTER_S = 2
 
 
+@dataclass(frozen=True)
+class Gateway:
+    tls: SSLContext | None
+    listener: socket
+    allow_plain_http: bool
+    ca_file: Path | None
+    ca_config_maps: tuple[tuple[str, str], ...]
+
+
 @dataclass
 class Process:
     names: set[str]
@@ -41,7 +51,7 @@ class Process:
     policy: PolicyFile | None = None
     cluster: "KubernetesCluster | None" = None
     new_bus: Callable[[], AbstractAsyncContextManager[Bus]] | None = None
-    gateway: tuple[SSLContext | None, socket] | None = None
+    gateway: Gateway | None = None
     webhook: tuple[SSLContext, socket] | None = None
     probes: socket | None = None
 
@@ -57,6 +67,7 @@ class Process:
                 started.set()
             await run_nested(
                 *([self._serve_webhook(*self.webhook)] if self.webhook else []),
+                *self._publishing_ca(),
                 *([failsafe.run()] if failsafe else []),
                 *([self._run_on_bus(failsafe, board, started)] if self.new_bus else []),
             )
@@ -92,8 +103,15 @@ class Process:
             await run_nested(
                 leadership.run(setting, [each for each in SERVICES.values() if each.name in self.names]),
                 *([relay_readings(bus, setting)] if self.dry_run else []),
-                *([_serve_gateway(setting, *self.gateway)] if self.gateway else []),
+                *([_serve_gateway(setting, self.gateway)] if self.gateway else []),
             )
+
+    def _publishing_ca(self) -> list[Coroutine[None, None, None]]:
+        if not (self.cluster and self.gateway and self.gateway.ca_file):
+            return []
+        from sublet.cluster.kubernetes.published_ca import publish_ca
+
+        return [publish_ca(self.cluster.connection, self.gateway.ca_file, self.gateway.ca_config_maps)]
 
     def _failsafe(self) -> "Failsafe":
         from sublet.failsafe.service import Failsafe, installation_named
@@ -111,10 +129,16 @@ class Process:
         await serve(Hooks(self.cluster.connection, self.cluster.namespace), listener, tls)
 
 
-async def _serve_gateway(setting: Setting, tls: SSLContext | None, listener: socket) -> None:
+async def _serve_gateway(setting: Setting, gateway: Gateway) -> None:
     from sublet.gateway.authentication import Tokens
     from sublet.gateway.exchange import Exchange
     from sublet.gateway.server import serve
 
     assert setting.cluster is not None
-    await serve(Exchange(setting.bus, setting.topics), Tokens(setting.cluster.identify).admit, listener, tls)
+    await serve(
+        Exchange(setting.bus, setting.topics),
+        Tokens(setting.cluster.identify).admit,
+        gateway.listener,
+        gateway.tls,
+        allow_plain_http=gateway.allow_plain_http,
+    )

@@ -5,17 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sublet.cli.options import FILE, FailureError, insist_on_a_cluster, setting
+from sublet.cli.options import FILE, FailureError, insist_on_a_cluster, namespaced, setting
 
 if TYPE_CHECKING:
     from sublet.cluster.kubernetes.connection import Connection
-
-
-def _namespaced(text: str) -> tuple[str, str]:
-    namespace, _, name = text.partition("/")
-    if not namespace or not name or "/" in name:
-        raise ValueError(f"{text!r} is not NAMESPACE/NAME")
-    return namespace, name
 
 
 @click.command()
@@ -23,7 +16,7 @@ def _namespaced(text: str) -> tuple[str, str]:
 @click.option(
     "--deployment",
     "deployments",
-    type=_namespaced,
+    type=namespaced,
     metavar="NAMESPACE/NAME",
     multiple=True,
     help="For a pool that is not an object in the cluster. May be repeated.",

@@ -10,7 +10,7 @@ import click
 from sublet.cli.brokers import KafkaFlags, kafka_bus, kafka_options
 from sublet.cli.embedded import refuse_beside_embedded, run_locally
 from sublet.cli.listening import Address, address, bind, tls_context
-from sublet.cli.options import FILE, insist_on_a_cluster, reading_files, setting
+from sublet.cli.options import FILE, insist_on_a_cluster, namespaced, reading_files, setting
 from sublet.cli.stopping import log_options, until_stopped
 
 SERVICE_NAMES = (
@@ -41,6 +41,11 @@ _NEED_A_CLUSTER = {"observer", "actuator", "gateway", *_NEED_NO_BUS}
     "--namespace",
     help="For placeholders and Leases. The default is the pod's own, or the kubeconfig context's.",
 )
+@setting(
+    "--system-namespace",
+    multiple=True,
+    help="One to leave alone, like kube-system, kube-public and kube-node-lease. May be repeated.",
+)
 @setting("--placeholder-image", help="One that does nothing. The default is Kubernetes' pause image.")
 @setting(
     "--policy", type=FILE, help="For the observer, which follows it. The default is the cluster's objects."
@@ -54,6 +59,15 @@ _NEED_A_CLUSTER = {"observer", "actuator", "gateway", *_NEED_NO_BUS}
 )
 @setting("--tls-cert", type=FILE, help="The gateway's and the webhook's certificate chain, as PEM.")
 @setting("--tls-key", type=FILE, help="Its private key.")
+@setting("--allow-plain-http", is_flag=True, help="With --tls-cert, let the gateway take plain HTTP as well.")
+@setting("--tls-ca", type=Path, metavar="FILE", help="Who has signed --tls-cert. It need not exist yet.")
+@setting(
+    "--ca-config-map",
+    type=namespaced,
+    metavar="NAMESPACE/NAME",
+    multiple=True,
+    help="Where the gateway publishes --tls-ca for its clients. May be repeated.",
+)
 @setting("--health", type=address, metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
 @log_options
 @setting("--dry-run", is_flag=True, help="Write nothing to Kubernetes or Kafka, and log what would be done.")
@@ -68,6 +82,7 @@ def run(
     bus: str,
     kubeconfig: Path | None,
     namespace: str | None,
+    system_namespace: tuple[str, ...],
     placeholder_image: str | None,
     policy: Path | None,
     skip_lost_records: bool,
@@ -75,6 +90,9 @@ def run(
     webhook_listen: Address,
     tls_cert: Path | None,
     tls_key: Path | None,
+    allow_plain_http: bool,
+    tls_ca: Path | None,
+    ca_config_map: tuple[tuple[str, str], ...],
     health: Address | None,
     dry_run: bool,
     embedded: bool,
@@ -89,11 +107,22 @@ def run(
     """
     if dry_run and (words or embedded):
         raise click.UsageError("--dry-run runs all services in one process: name none, and omit --embedded.")
+    if bool(tls_ca) != bool(ca_config_map):
+        raise click.UsageError("--tls-ca and --ca-config-map go together.")
     if page and not embedded:
         raise click.UsageError("--page goes with --embedded. On Kafka, run `sublet page`.")
     if embedded:
         refuse_beside_embedded(
-            *brokers, "kubeconfig", "namespace", "placeholder_image", "tls_cert", "tls_key", "health"
+            *brokers,
+            "kubeconfig",
+            "namespace",
+            "placeholder_image",
+            "tls_cert",
+            "tls_key",
+            "tls_ca",
+            "ca_config_map",
+            "system_namespace",
+            "health",
         )
         run_locally(words, policy, listen, page)
         return
@@ -101,7 +130,7 @@ def run(
     import time
 
     from sublet.bus.memory import MemoryBus
-    from sublet.cli.process import Process
+    from sublet.cli.process import Gateway, Process
     from sublet.runtime.policy_file import PolicyFile
     from sublet.wiring import SERVICES
 
@@ -118,6 +147,7 @@ def run(
             watch_policy="observer" in names and policy is None,
             namespace=namespace,
             placeholder_image=placeholder_image,
+            more_system_namespaces=system_namespace,
         )
     with reading_files():
         process.policy = PolicyFile(policy, time.time) if policy and "observer" in names else None
@@ -126,7 +156,9 @@ def run(
         # A mistake in the flags shows now, before anything has started.
         process.new_bus()
     if "gateway" in names:
-        process.gateway = tls_context(tls_cert, tls_key), bind(listen)
+        process.gateway = Gateway(
+            tls_context(tls_cert, tls_key), bind(listen), allow_plain_http, tls_ca, ca_config_map
+        )
     if "webhook" in names:
         if (tls := tls_context(tls_cert, tls_key)) is None:
             raise click.UsageError(

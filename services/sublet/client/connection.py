@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import ssl
 import sys
 import time
 from pathlib import Path
@@ -15,6 +14,7 @@ from pydantic import BaseModel
 from sublet import utf8
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.options import Access
+from sublet.client.trust import POD_CREDENTIALS, Trust
 from sublet.contract import verbatim
 from sublet.contract.api import DEFAULT_ADDRESS, Refusal
 from sublet.contract.envelope import is_traceparent
@@ -26,7 +26,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 LONG_POLL_S = 25
 """Under the idle timeout of most proxies."""
-POD_TOKEN_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
+POD_TOKEN_FILE = POD_CREDENTIALS / "token"
 
 _ANSWER_WITHIN_S = 20
 """Beyond any wait. The gateway itself gives up on the ledger sooner."""
@@ -35,16 +35,22 @@ _LONGEST_PAUSE_S = 1
 _PASSING_STATUSES = (429, 502, 503, 504)
 
 
+class _UntrustedError(Exception):
+    pass
+
+
 class Connection:
     def __init__(self, access: Access) -> None:
         self.url = _url(access.get("gateway") or os.environ.get("SUBLET_GATEWAY") or DEFAULT_ADDRESS)
         self._token_file = _token_file(access)
-        self._tls = _tls(access)
+        self._trust = Trust(self.url, access.get("ca_file") or os.environ.get("SUBLET_CA_FILE"))
+        self._has_been_answered = False
         self._patience_s = access.get("patience", 30)
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
         session, self._session = self._session, None
+        self._trust.forget_event_loop()
         if session:
             await session.close()
 
@@ -59,7 +65,7 @@ class Connection:
         pause_s, give_up_at = 0.05, None
         while True:
             try:
-                return self._read(*await self._send(method, path, fields), expected)
+                return self._read(*await self._send_trusting(method, path, fields), expected)
             except UnavailableError:
                 give_up_at = give_up_at or time.monotonic() + self._patience_s
                 if time.monotonic() >= give_up_at:
@@ -68,14 +74,25 @@ class Connection:
             await asyncio.sleep(random.uniform(pause_s / 2, pause_s))
             pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
 
+    async def _send_trusting(self, method: str, path: str, fields: BaseModel) -> tuple[int, bytes]:
+        """A certificate is checked before anything is sent, so the token reaches no stranger."""
+        try:
+            return await self._send(method, path, fields)
+        except _UntrustedError:
+            await self._trust.renew()
+        try:
+            return await self._send(method, path, fields)
+        except _UntrustedError as error:
+            # While a CA is being replaced, the gateways and their clients do not all learn of it at once.
+            may_pass = self._has_been_answered or self._trust.is_published
+            raise (UnavailableError if may_pass else SubletError)(str(error)) from None
+
     async def _send(self, method: str, path: str, fields: BaseModel) -> tuple[int, bytes]:
         # Not at the top: it would double the time and memory that a task's own process needs to start.
         import aiohttp
 
         # Long polls hold their connections, so any limit would let them starve the other calls.
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls)
-        )
+        self._session = self._session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         timeout_s = getattr(fields, "wait", 0) + _ANSWER_WITHIN_S
         try:
             async with self._session.request(
@@ -86,8 +103,12 @@ class Connection:
                 headers={"Content-Type": "application/json", **self._authorization(), **_trace()},
                 timeout=aiohttp.ClientTimeout(total=timeout_s, connect=_CONNECT_WITHIN_S),
                 allow_redirects=False,
+                ssl=self._trust.context,
             ) as response:
+                self._has_been_answered = True
                 return response.status, await response.read()
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise _UntrustedError(f"TLS with {self.url} has failed: {error.certificate_error}") from None
         except aiohttp.ClientSSLError as error:
             raise SubletError(f"TLS with {self.url} has failed: {error.__cause__ or error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -152,11 +173,3 @@ def _token_file(access: Access) -> Path | None:
     if named := access.get("token_file") or os.environ.get("SUBLET_TOKEN_FILE"):
         return Path(named)
     return POD_TOKEN_FILE if "KUBERNETES_SERVICE_HOST" in os.environ and POD_TOKEN_FILE.exists() else None
-
-
-def _tls(access: Access) -> ssl.SSLContext | bool:
-    ca_file = access.get("ca_file") or os.environ.get("SUBLET_CA_FILE")
-    try:
-        return ssl.create_default_context(cafile=ca_file) if ca_file else True
-    except OSError as error:
-        raise SubletError(f"{ca_file}: {error.strerror}.") from None

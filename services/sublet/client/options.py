@@ -54,6 +54,7 @@ class Access(TypedDict, total=False):
     token_file: str | PathLike[str] | None
     """The default is `SUBLET_TOKEN_FILE`, else inside a pod its service account's token."""
     ca_file: str | PathLike[str] | None
-    """Who may sign the gateway's certificate. The default is `SUBLET_CA_FILE`, else the system's list."""
+    """Who may sign the gateway's certificate. The default is `SUBLET_CA_FILE`, else the system's list,
+    and inside a pod the CA that the gateway publishes."""
     patience: float
     """For how many seconds a call is repeated while the gateway is away. The default is 30."""

@@ -14,7 +14,10 @@ from sublet.wiring import SERVICES
 OWN_LABEL = ("app.kubernetes.io/name", "sublet")
 """The chart puts it on Sublet's own Deployments and pods."""
 POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
-ALL_SERVICES = frozenset((*SERVICES, "gateway"))
+DEFAULT_SERVICES = frozenset((*SERVICES, "gateway", "failsafe"))
+"""Those that `sublet run` runs when none is named."""
+ALL_SERVICES = DEFAULT_SERVICES | {"webhook"}
+_BRINGS = {"ledger": "intake", "actuator": "failsafe"}
 
 
 class Reference(NamedTuple):
@@ -69,7 +72,7 @@ class Component:
     @property
     def services(self) -> frozenset[str]:
         named = ALL_SERVICES.intersection(self.container["args"])
-        return (named | {"intake"} if "ledger" in named else named) or ALL_SERVICES
+        return named | {_BRINGS[each] for each in named & _BRINGS.keys()} or DEFAULT_SERVICES
 
     @property
     def is_dry_run(self) -> bool:

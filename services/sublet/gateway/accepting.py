@@ -17,6 +17,9 @@ _BACKLOG = 4096
 _BATCH = 100
 """How many connections are accepted in one turn of the event loop."""
 _RETRY_AFTER_S = 1
+_FIRST_BYTE_WITHIN_S = 60
+_TLS_HANDSHAKE = b"\x16"
+"""The first byte of every TLS connection, and of no HTTP request."""
 
 # Each TLS connection owns a read buffer of this size, which is one TLS record. At asyncio's 256 KiB, a
 # thousand waiting workers would exceed the chart's memory limit.
@@ -67,7 +70,25 @@ class Acceptor:
             handshake.add_done_callback(self.handshakes.discard)
 
     async def _shake_hands(self, connection: socket.socket) -> None:
+        """Plain HTTP is let in too, for the server to allow or to refuse with a reason."""
         try:
-            await self._loop.connect_accepted_socket(self._protocol, connection, ssl=self._tls)
+            tls = self._tls if self._tls and await self._first_byte(connection) == _TLS_HANDSHAKE else None
+            await self._loop.connect_accepted_socket(self._protocol, connection, ssl=tls)
         except OSError as error:
             error.__traceback__ = None
+
+    async def _first_byte(self, connection: socket.socket) -> bytes:
+        """It is left to be read again. A connection that brings none is closed."""
+        readable, first = asyncio.Event(), b""
+        connection.setblocking(False)
+        self._loop.add_reader(connection, readable.set)
+        try:
+            async with asyncio.timeout(_FIRST_BYTE_WITHIN_S):
+                await readable.wait()
+            if not (first := connection.recv(1, socket.MSG_PEEK)):
+                raise ConnectionResetError
+            return first
+        finally:
+            self._loop.remove_reader(connection)
+            if not first:
+                connection.close()

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
 
-from aiohttp import web
+from aiohttp import typedefs, web
 from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Middleware
 from pydantic import BaseModel, ValidationError
@@ -49,6 +49,7 @@ async def serve(
     listener: socket.socket,
     tls: ssl.SSLContext | None = None,
     *,
+    allow_plain_http: bool = False,
     idle_s: float = 2,
     guards: Sequence[Middleware] = (),
 ) -> None:
@@ -57,8 +58,11 @@ async def serve(
     A keep-alive connection then has `idle_s` to bring one more request, before it is closed under its caller.
     """
     drain = Drain(idle_s)
+    middlewares = [drain.middleware, *guards]
+    if tls and not allow_plain_http:
+        middlewares.append(_insist_on_tls)
     runner = web.AppRunner(
-        _application(exchange, admit, [drain.middleware, *guards]),
+        _application(exchange, admit, middlewares),
         handler_cancellation=True,
         access_log=None,
         logger=_protocol_log,
@@ -113,6 +117,14 @@ def _application(exchange: Exchange, admit: Admission, middlewares: list[Middlew
     application.router.add_get("/v1/openapi.json", describe)
     application.router.add_route("*", "/{rest:.*}", _no_route)
     return application
+
+
+@web.middleware
+async def _insist_on_tls(request: web.Request, handler: typedefs.Handler) -> web.StreamResponse:
+    if request.secure:
+        return await handler(request)
+    # Any other refusal would end a worker and its tasks. With this one it waits, and logs the reason.
+    return refuse(RefusedError("Unavailable", "This gateway takes only TLS. Begin its URL with https://."))
 
 
 def _handler(route: Route, exchange: Exchange, admit: Admission) -> Handler:

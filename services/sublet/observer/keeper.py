@@ -16,6 +16,10 @@ from sublet.frame.store import Store
 from sublet.observer.bindings import Bindings
 
 _MODELS: dict[str, type[AnyObject]] = {"Grid": Grid, "Tenant": Tenant, "Pool": Pool, "Headroom": Headroom}
+_IN_SYSTEM_NAMESPACE = (
+    "metadata.namespace: {} is a system namespace, in which Sublet changes nothing. "
+    "Move the Pool and its workers to another."
+)
 
 
 class Keeper:
@@ -36,6 +40,10 @@ class Keeper:
         changed: dict[str, AnyObject] = {}
         faults: dict[str, str] = {}
         for key in sorted(resources):
+            if resources[key].in_system_namespace:
+                faults[key] = _IN_SYSTEM_NAMESPACE.format(resources[key].namespace)
+                last_good.pop(key, None)
+                continue
             try:
                 if (latest := _parse(manifest := _manifest(resources[key]))) != last_good.get(key):
                     changed[key] = latest

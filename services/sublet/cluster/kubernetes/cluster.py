@@ -1,7 +1,7 @@
 """The cluster port, put together from a connection, a watch and the calls."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,7 @@ from sublet.cluster.kubernetes.identity import identify
 from sublet.cluster.kubernetes.metering import usage
 from sublet.cluster.kubernetes.paths import NODES_PATH
 from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, Home
+from sublet.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.cluster.kubernetes.turns import Turns
 from sublet.cluster.kubernetes.watching import watch
 from sublet.cluster.port import Answer, Call, Identity, Sight, Usage
@@ -35,7 +36,9 @@ class KubernetesCluster:
         watch_policy: bool = False,
         namespace: str | None = None,
         placeholder_image: str | None = None,
+        more_system_namespaces: Iterable[str] = (),
     ) -> None:
+        self._system = SYSTEM_NAMESPACES.union(more_system_namespaces)
         self._namespace, self._placeholder_image = namespace, placeholder_image
         self._kubeconfig = kubeconfig
         self._watch_policy = watch_policy
@@ -63,7 +66,13 @@ class KubernetesCluster:
         await self._connection.close()
 
     def watch(self) -> AbstractAsyncContextManager[AsyncIterator[Sight]]:
-        return watch(self._connection, self._home.namespace, policy=self._watch_policy, hurry=self._hurry)
+        return watch(
+            self._connection,
+            self._home.namespace,
+            system=self._system,
+            policy=self._watch_policy,
+            hurry=self._hurry,
+        )
 
     async def reach(self) -> None:
         """Like `ping`, for a service that has no right to list nodes."""

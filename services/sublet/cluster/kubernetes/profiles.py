@@ -23,10 +23,10 @@ _OPT_OUTS = {EVICT: "false", **KEEP_NODE}
 _PREFERS_TO_STAY = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
 
-def read_profile(pod: Json, workload: str | None) -> Profile:
+def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) -> Profile:
     metadata, spec = pod["metadata"], pod["spec"]
     annotations = metadata.get("annotations", {})
-    fixed = _why_fixed(workload, annotations, spec)
+    fixed = "is in a system namespace" if in_system_namespace else _why_fixed(workload, annotations, spec)
     # A DaemonSet ties each of its pods to one node, so no two would be equal.
     place = {} if MIRROR in annotations or (workload or "").startswith("DaemonSet/") else _own_place(pod)
     labels, dependencies = metadata.get("labels", {}), dependency_fields(pod)

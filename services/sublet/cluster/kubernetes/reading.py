@@ -28,6 +28,7 @@ from sublet.cluster.kubernetes.names import (
 from sublet.cluster.kubernetes.placing import ECHOES, node_terms, place_depends_on_others, worker_constraints
 from sublet.cluster.kubernetes.profiles import MIRROR, read_own_constraints, read_profile
 from sublet.cluster.kubernetes.strategy import rolls_safely
+from sublet.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.cluster.port import (
     PROGRESS_DEADLINE_S,
     Deployment,
@@ -63,7 +64,10 @@ def read_node(node: Json) -> Node:
 
 
 def read_pod(
-    pod: Json, home: str | None = None, evictions: StorageEvictions = lambda metadata: None
+    pod: Json,
+    home: str | None = None,
+    evictions: StorageEvictions = lambda metadata: None,
+    system: frozenset[str] = SYSTEM_NAMESPACES,
 ) -> Pod | None:
     """Only a pod in the namespace `home` can be a placeholder, whatever others say of themselves."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
@@ -108,7 +112,7 @@ def read_pod(
         revision=annotations.get(REVISION) if job else metadata.get("labels", {}).get(TEMPLATE_HASH),
         resident=_is_resident(metadata),
         address=status.get("podIP"),
-        profile=read_profile(pod, _workload(metadata)),
+        profile=read_profile(pod, _workload(metadata), in_system_namespace=metadata["namespace"] in system),
         placeholder=placeholder,
         plain_version=metadata.get("resourceVersion") if _is_plain(spec, annotations) else None,
         failure=failure,
@@ -178,7 +182,7 @@ def template_revision(template: Json) -> str:
     return hashlib.sha256(orjson.dumps(template, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]
 
 
-def read_resource(resource: Json) -> Resource:
+def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) -> Resource:
     """Without the figures in its status, so that writing those is no change."""
     metadata = resource["metadata"]
     return Resource(
@@ -189,6 +193,7 @@ def read_resource(resource: Json) -> Resource:
         generation=metadata["generation"],
         spec=resource.get("spec", {}),
         bound_to=tuple(resource.get("status", {}).get("namespaces", ())),
+        in_system_namespace=metadata.get("namespace") in system,
     )
 
 

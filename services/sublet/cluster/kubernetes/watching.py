@@ -21,6 +21,7 @@ from sublet.cluster.kubernetes.reading import (
     read_template,
 )
 from sublet.cluster.kubernetes.rollout import Revisions, read_revision
+from sublet.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.cluster.kubernetes.volumes import join_claims, read_claim, read_volume
 from sublet.cluster.port import ClusterError, Deployment, Failure, Placeholders, Resource, Sight
 
@@ -33,12 +34,12 @@ GATHER_FOR_EACH_POD_S, LONGEST_GATHER_S = 0.02, 0.5
 class _Mirrors:
     """One mirror for each thing that is kept of the cluster."""
 
-    def __init__(self, home: str, *, policy: bool) -> None:
+    def __init__(self, home: str, system: frozenset[str], *, policy: bool) -> None:
         def read_workload(deployment: Json) -> Deployment | None:
             return None if read_placeholders(deployment, home) else read_deployment(deployment)
 
         self.nodes = Mirror(read_node)
-        self.pods = Mirror(lambda pod: read_pod(pod, home, self._storage_eviction_of))
+        self.pods = Mirror(lambda pod: read_pod(pod, home, self._storage_eviction_of, system))
         self.rejections = Mirror(read_rejection)
         self.deployments = Mirror(read_workload)
         self.placeholders = Mirror[Placeholders](lambda each: read_placeholders(each, home), lambda p: p.name)
@@ -49,7 +50,9 @@ class _Mirrors:
         self.budgets = Mirror(read_budget)
         self.warnings = EventMirror(read_warning)
         self.evictions = EventMirror(read_storage_eviction)
-        self.resources = {kind: Mirror(read_resource) for kind in _POLICY_KINDS if policy}
+        self.resources = {
+            kind: Mirror(lambda each: read_resource(each, system)) for kind in _POLICY_KINDS if policy
+        }
         self.by_path: dict[str, tuple[Mirror[Any], ...]] = {
             NODES_PATH: (self.nodes,),
             # Ended pods too. In a watch of their own, a Job's pod could seem gone before its outcome came.
@@ -108,6 +111,7 @@ async def watch(
     connection: Connection,
     home: str = DEFAULT_HOME.namespace,
     *,
+    system: frozenset[str] = SYSTEM_NAMESPACES,
     policy: bool = False,
     hurry: asyncio.Event | None = None,
 ) -> AsyncIterator[AsyncIterator[Sight]]:
@@ -115,7 +119,7 @@ async def watch(
 
     `hurry` ends a gathering, as does news of anything but pods and Events.
     """
-    mirrors = _Mirrors(home, policy=policy)
+    mirrors = _Mirrors(home, system, policy=policy)
     news, haste = asyncio.Event(), hurry or asyncio.Event()
 
     def tell_at_once() -> None:

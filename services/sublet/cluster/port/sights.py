@@ -300,6 +300,7 @@ class Resource:
     spec: dict[str, Any]
     bound_to: tuple[str, ...] = ()
     """Of a Tenant, the namespaces that its status names."""
+    in_system_namespace: bool = False
 
 
 @dataclass(slots=True)

@@ -29,15 +29,22 @@ def check_installation(snapshot: Snapshot) -> Iterator[Finding]:
         message = f"It is installed more than once, by the Deployments {some_of(actuators)}."
         fix = "Uninstall all but one. Grids and Tenants are cluster-wide, so each acts on all of them."
         yield Finding("error", "SeveralInstallations", _SUBLET, message, fix)
-    if absent := ALL_SERVICES.difference(*(each.services for each in components)):
+    # Headroom and balance need no gateway, and a dry run needs no webhook.
+    uses_kafka = all(each.uses_kafka for each in components)
+    has_queue = any(tenant.spec.queue == "sublet" for tenant in snapshot.policy.tenants)
+    optional = {*(() if uses_kafka or has_queue else ["gateway"]), *(() if acting else ["webhook"])}
+    if absent := ALL_SERVICES.difference(optional, *(each.services for each in components)):
         message = f"No Deployment runs these services: {', '.join(sorted(absent))}."
-        yield Finding("error", "ServiceMissing", _SUBLET, message, "Run `helm upgrade` to restore them.")
+        fix = "Run `helm upgrade` to restore them."
+        if "gateway" in absent and not uses_kafka:
+            fix = "Set the chart's bus to kafka, or for a trial its gateway.inProcess."
+        yield Finding("error", "ServiceMissing", _SUBLET, message, fix)
+    for gateway in (each for each in acting if "gateway" in each.services):
+        yield from _exposure(gateway)
     if snapshot.policy.tenants and not all(each.uses_kafka for each in acting):
         message = "It has tenants but no Kafka, so it reads no events, and forgets all tasks at a restart."
         yield Finding("warning", "NoKafka", _SUBLET, message, "Set the chart's bus and kafka.servers.")
-    if alone := [
-        each.name for each in acting if each.uses_kafka and each.deployment["spec"]["replicas"] == 1
-    ]:
+    if alone := [each.name for each in acting if uses_kafka and each.deployment["spec"]["replicas"] == 1]:
         message = (
             f"There is only one replica of {some_of(alone)}, and no room is taken back while it is down."
         )
@@ -45,6 +52,17 @@ def check_installation(snapshot: Snapshot) -> Iterator[Finding]:
     for component in components:
         yield from missing_references(component.subject, component.namespace, component.pod_spec, snapshot)
         yield from _readiness(component, snapshot)
+
+
+def _exposure(gateway: Component) -> Iterator[Finding]:
+    if "actuator" in gateway.services:
+        message = "Its gateway serves HTTP with the actuator's rights to change pods, Deployments and nodes."
+        fix = "Run `helm upgrade` with bus: kafka, which gives the gateway an account of its own."
+        yield Finding("warning", "GatewaySharesAccount", gateway.subject, message, fix)
+    if gateway.setting("SUBLET_ALLOW_PLAIN_HTTP") or not gateway.setting("SUBLET_TLS_CERT"):
+        message = "Its gateway takes plain HTTP, over which a caller's token travels in the clear."
+        fix = "Give every caller an https:// URL, and run `helm upgrade` without gateway.allowPlainHttp."
+        yield Finding("warning", "PlainHttp", gateway.subject, message, fix)
 
 
 def _readiness(component: Component, snapshot: Snapshot) -> Iterator[Finding]:

@@ -21,29 +21,43 @@ _CLUSTER_WIDE: dict[str, Rules] = {
     | {"nodes.metrics.k8s.io": "list", "pods.metrics.k8s.io": "list"},
     "gateway": {"tokenreviews.authentication.k8s.io": "create"},
     "actuator": {f"{resource}/status": "patch" for resource in _OWN_RESOURCES}
-    | {"nodes": "get patch", "events": "create"},
+    | {"nodes": "get list patch", "events": "create"},
+    "failsafe": {"deployments.apps": "list"}
+    | {f"{kind}.sublet.dev": "list" for kind in ("grids", "tenants", "pools")}
+    | {f"{kind}.sublet.dev/status": "patch" for kind in ("grids", "tenants", "pools")},
 }
-_WORKERS: Rules = {
-    "pods": "get list patch delete",
-    "pods/eviction": "create",
-    "podtemplates": "get",
-    "deployments.apps": "get patch",
-    "deployments.apps/scale": "get patch",
-    "replicasets.apps": "get list patch",
-    "jobs.batch": "create delete",
+_WITH_WORKERS: dict[str, Rules] = {
+    "actuator": {
+        "pods": "get list patch delete",
+        "pods/eviction": "create",
+        "podtemplates": "get",
+        "deployments.apps": "get patch",
+        "deployments.apps/scale": "get patch",
+        "replicasets.apps": "get list patch",
+        "jobs.batch": "create delete",
+    },
+    "failsafe": {"pods": "list patch", "deployments.apps": "get patch", "replicasets.apps": "get list patch"},
+    "webhook": {"deployments.apps": "get"},
 }
-_PLACEHOLDERS: Rules = {"deployments.apps": "create update delete", "pods/eviction": "create"}
+_AT_HOME: dict[str, Rules] = {
+    "actuator": {"deployments.apps": "create update delete", "pods/eviction": "create"},
+    "failsafe": {"leases.coordination.k8s.io": "list create update patch delete"},
+    "webhook": {"leases.coordination.k8s.io": "list"},
+}
 _MOVE_ANY_POD = Permission("create", "pods/eviction")
 
 
 def needed_by(component: Component, policy: Policy) -> Iterator[Permission]:
     services = {"observer"} if component.is_dry_run else component.services
-    for service in sorted(services & _CLUSTER_WIDE.keys()):
-        yield from _each(_CLUSTER_WIDE[service])
-    if "actuator" in services:
+    for service in sorted(services):
+        yield from _each(_CLUSTER_WIDE.get(service, {}))
+        yield from _each(_AT_HOME.get(service, {}), component.namespace)
         for namespace in sorted({pool.metadata.namespace for pool in policy.pools}):
-            yield from _each(_WORKERS, namespace)
-        yield from _each(_PLACEHOLDERS, component.namespace)
+            yield from _each(_WITH_WORKERS.get(service, {}), namespace)
+    for config_map in (component.setting("SUBLET_CA_CONFIG_MAP") or "").split():
+        namespace, _, name = config_map.partition("/")
+        yield Permission("patch", "configmaps", namespace, name)
+    if "actuator" in services:
         yield Permission("get", "priorityclasses.scheduling.k8s.io", name=PLACEHOLDER_CLASS)
         if policy.has_balance:
             yield _MOVE_ANY_POD

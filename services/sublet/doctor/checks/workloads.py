@@ -7,7 +7,6 @@ from sublet.cluster.kubernetes.names import GATE, RELEASED
 from sublet.cluster.kubernetes.reading import has_gate, read_deployment
 from sublet.contract.faults import closest, did_you_mean
 from sublet.contract.policy import Pool
-from sublet.contract.units import parse_quantity
 from sublet.doctor.checks.references import missing_references
 from sublet.doctor.findings import Finding, amount_of, counted, sentence
 from sublet.doctor.snapshot import Snapshot, Workload, subject_of
@@ -36,8 +35,8 @@ def check_orphans(snapshot: Snapshot) -> Iterator[Finding]:
         for each in snapshot.all("Pool")
     }
     for deployment in snapshot.all("Deployment"):
-        if has_gate(deployment["spec"]["template"]["spec"]) and (key := key_of(deployment)) not in targets:
-            message = "It has Sublet's scheduling gate but no Pool, so none of its new pods will ever start."
+        if read_deployment(deployment).gated and (key := key_of(deployment)) not in targets:
+            message = "It has Sublet's scheduling gate but no Pool, so its new pods do not start."
             fix = f"Create its Pool, or hand it back with `sublet release --deployment {key}`."
             yield Finding("error", "GatedWithoutPool", f"Deployment {key}", message, fix)
 
@@ -115,14 +114,14 @@ def _deployment(workload: Workload, snapshot: Snapshot) -> Iterator[Finding]:
         return
     # A policy file may be one that is not in force yet.
     if not (deployment.gated or snapshot.policy_is_file or workload.pool.spec.paused):
-        message = f"{what} lacks the scheduling gate {GATE}, so Sublet does not control its pods yet."
-        fix = "Sublet adds it once it runs. If it goes again, make your GitOps tool ignore schedulingGates."
+        message = f"The pods of {what} do not get the gate {GATE}, so Sublet does not control them yet."
+        fix = "Sublet sees to that once it runs. With no webhook, make GitOps tools ignore schedulingGates."
         if deployment.rolling:
             fix = "Finish or undo its rollout. Sublet adds the gate after that."
         yield Finding("warning", "GateMissing", subject, message, fix)
-    unavailable = workload.target["spec"]["strategy"].get("rollingUpdate", {}).get("maxUnavailable", "100%")
-    if parse_quantity(str(unavailable).removesuffix("%")):
-        message = f"In a rollout of {what}, Kubernetes deletes workers whether they are busy or not."
-        patch = '{"spec":{"strategy":{"type":"RollingUpdate","rollingUpdate":{"maxUnavailable":0}}}}'
-        fix = f"Set maxUnavailable to 0: `kubectl patch {where} -p '{patch}'`."
-        yield Finding("warning", "RolloutKillsWorkers", subject, message, fix)
+    has_webhook = any("webhook" in each.services for each in snapshot.components)
+    # The count is recorded only by a Sublet that runs, and so could have used its webhook.
+    if has_webhook and deployment.recorded_workers is not None and deployment.gated_by != "webhook":
+        message = f"{what} has the gate in its template, so no lost worker is replaced while Sublet is down."
+        fix = "If this lasts, the API server cannot reach Sublet's webhook. Let it through to port 8472."
+        yield Finding("warning", "WebhookUnused", subject, message, fix)

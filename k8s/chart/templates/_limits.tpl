@@ -1,0 +1,84 @@
+{{/*
+What Sublet's accounts may not do, although their roles allow it: RBAC can neither leave a namespace out nor
+name a field. Takes the root, the policy's name, the names of the accounts, and annotations.
+*/}}
+{{- define "sublet.limits" }}
+{{- $root := index . 0 }}
+{{- $metadata := dict "name" (index . 1) "labels" (include "sublet.labels" $root | fromYaml) }}
+{{- with index . 3 }}{{ $_ := set $metadata "annotations" . }}{{ end }}
+{{- $users := list }}
+{{- range index . 2 }}
+{{- $users = append $users (printf "system:serviceaccount:%s:%s" $root.Release.Namespace .) }}
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{- toYaml $metadata | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", apps, batch]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [nodes, pods, pods/eviction, deployments, deployments/scale, replicasets, jobs]
+  matchConditions:
+    - name: by-sublet
+      expression: {{ printf "request.userInfo.username in %s" (toJson $users) | quote }}
+  variables:
+    - name: space
+      expression: request.?namespace.orValue("")
+    - name: action
+      expression: request.operation + " " + request.resource.resource + request.?subResource.optMap(s, "/" + s).orValue("")
+    - name: isPlaceholder
+      expression: >-
+        variables.space == {{ quote $root.Release.Namespace }} && request.?name.orValue("").startsWith("placeholder-")
+        && (request.resource.resource == "deployments" || request.?subResource.orValue("") == "eviction")
+    - name: pod
+      expression: 'request.kind.kind == "Pod" ? object.spec : object.spec.template.spec'
+    - name: oldPod
+      expression: 'request.kind.kind == "Pod" ? oldObject.spec : oldObject.spec.template.spec'
+    - name: ownTaints
+      expression: >-
+        ["status-taint.cluster-autoscaler.kubernetes.io/sublet-hold",
+        "status-taint.cluster-autoscaler.kubernetes.io/sublet-full", "sublet.dev/hold"]
+  validations:
+    - expression: >-
+        variables.isPlaceholder || !(variables.space in {{ include "sublet.systemNamespaces" $root }})
+      messageExpression: '"Sublet may change nothing in " + variables.space + ", which is a system namespace."'
+      reason: Forbidden
+    - expression: >-
+        variables.isPlaceholder || !(variables.action in ["CREATE deployments", "DELETE deployments"])
+      message: Sublet may create and delete no Deployments but those of its placeholders.
+      reason: Forbidden
+    - expression: >-
+        !variables.isPlaceholder || !(variables.action in ["CREATE deployments", "UPDATE deployments"])
+        || (variables.pod.?automountServiceAccountToken.orValue(true) == false && !has(variables.pod.volumes)
+        && variables.pod.containers.all(c, !has(c.env) && !has(c.envFrom)))
+      message: A placeholder may have no token, no volume and no variable.
+      reason: Forbidden
+    - expression: >-
+        variables.isPlaceholder || !(variables.action in ["UPDATE pods", "UPDATE deployments", "UPDATE replicasets"])
+        || (variables.pod.containers == variables.oldPod.containers
+        {{- range list "initContainers" "volumes" "serviceAccountName" "automountServiceAccountToken" "securityContext" "hostNetwork" "hostPID" "hostIPC" }}
+        && variables.pod.?{{ . }} == variables.oldPod.?{{ . }}
+        {{- end }})
+      message: Sublet may not change what a pod runs, what it mounts, or whose rights it has.
+      reason: Forbidden
+    - expression: >-
+        variables.action != "UPDATE nodes"
+        || (object.metadata.?labels == oldObject.metadata.?labels
+        && object.spec.?unschedulable == oldObject.spec.?unschedulable
+        && object.spec.?taints.orValue([]).filter(t, !(t.key in variables.ownTaints))
+        == oldObject.spec.?taints.orValue([]).filter(t, !(t.key in variables.ownTaints))
+        && object.spec.?taints.orValue([]).all(t, !(t.key in variables.ownTaints) || t.effect == "NoSchedule"))
+      message: Sublet may not label or cordon a node, and may change no taints but its own.
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{- toYaml $metadata | nindent 2 }}
+spec:
+  policyName: {{ index . 1 }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,7 @@
+{{- if and .Values.admissionPolicy (not .Values.dryRun) }}
+{{- $accounts := list }}
+{{- range include "sublet.components" . | fromYaml }}
+{{- $accounts = append $accounts .name }}
+{{- end }}
+{{- include "sublet.limits" (list . (include "sublet.name" .) $accounts dict) }}
+{{- end }}

@@ -1,0 +1,85 @@
+{{- /*
+After `helm uninstall` has removed Sublet and its rights, a Job hands everything back. Any sooner, and a running
+Sublet would take it over again.
+*/}}
+{{- define "sublet.uninstallRoles" }}
+uninstall:
+  rules:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+    - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+uninstall-workers:
+  namespaces: {{ toJson .Values.rbac.workerNamespaces }}
+  rules:
+    - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+    - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
+    - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
+uninstall-own:
+  namespaces: [{{ quote .Release.Namespace }}]
+  rules:
+    - {apiGroups: [apps], resources: [deployments], verbs: [delete]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, delete]}
+{{- end }}
+
+{{- if not .Values.dryRun }}
+{{- $name := printf "%s-uninstall" (include "sublet.name" .) }}
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+{{- /* Roles that the chart does not make outlast it, so the Job then has those of the actuator's account. */}}
+{{- $actuator := get (include "sublet.components" . | fromYaml) (include "sublet.componentOf" (list . "actuator")) }}
+{{- $account := .Values.rbac.create | ternary $name $actuator.name }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sublet.labels" . | nindent 4 }}
+  annotations: {{- toYaml $hook | nindent 4 }}
+{{- if .Values.rbac.create }}
+{{- $subject := dict "kind" "ServiceAccount" "name" $account "namespace" .Release.Namespace }}
+{{- range $title, $role := include "sublet.uninstallRoles" . | fromYaml }}
+{{- include "sublet.grant" (list $ $title $role (list $subject) $hook) }}
+{{- end }}
+{{- end }}
+{{- if .Values.admissionPolicy }}
+{{- include "sublet.limits" (list . $name (list $account) $hook) }}
+{{- end }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sublet.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/hook: post-delete
+    helm.sh/hook-weight: "1"
+    # One that fails stays for an hour, with its log.
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  # A pod whose image cannot be pulled never fails by itself.
+  activeDeadlineSeconds: {{ .Values.uninstallDeadlineSeconds }}
+  backoffLimit: 2
+  ttlSecondsAfterFinished: 3600
+  template:
+    metadata:
+      labels: {{- merge (include "sublet.selector" (list . "uninstall") | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $account }}
+      automountServiceAccountToken: true
+      restartPolicy: Never
+      {{- /* Every node may be locked. */}}
+      {{- $taint := "status-taint.cluster-autoscaler.kubernetes.io/sublet-%s" }}
+      {{- include "sublet.podFields" (list . (printf $taint "full") (printf $taint "hold")) | nindent 6 }}
+      containers:
+        - name: sublet
+          {{- include "sublet.containerFields" . | nindent 10 }}
+          args: [release, --all, --uninstall]
+          env:
+            - {name: SUBLET_NAMESPACE, value: {{ quote .Release.Namespace }}}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+{{- end }}

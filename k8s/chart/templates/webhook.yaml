@@ -1,0 +1,58 @@
+{{- define "sublet.hooks" }}
+{{- $workers := list (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (include "sublet.systemNamespaces" . | fromJsonArray)) }}
+{{- with .Values.rbac.workerNamespaces }}
+{{- $workers = append $workers (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .) }}
+{{- end }}
+pods:
+  rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
+  namespaceSelector: {matchExpressions: {{ toJson $workers }}}
+  objectSelector: {matchExpressions: [{key: pod-template-hash, operator: Exists}]}
+deployments:
+  rules: [{apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [UPDATE]}]
+  namespaceSelector: {matchExpressions: {{ toJson $workers }}}
+  objectSelector: {matchLabels: {sublet.dev/gate: webhook}}
+heartbeats:
+  rules: [{apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE, UPDATE]}]
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}}
+  objectSelector: {matchExpressions: [{key: sublet.dev/heartbeat, operator: Exists}]}
+{{- end }}
+
+{{- if not .Values.dryRun }}
+{{- $name := printf "%s-webhook" (include "sublet.name" .) }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sublet.labels" . | nindent 4 }}
+spec:
+  ipFamilyPolicy: PreferDualStack
+  selector: {{- include "sublet.selector" (list . "webhook") | nindent 4 }}
+  ports:
+    - {name: webhook, port: 8472, targetPort: webhook}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ include "sublet.name" . }}
+  labels: {{- include "sublet.labels" . | nindent 4 }}
+  {{- if .Values.certManager.issuerRef }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
+  {{- end }}
+webhooks:
+  {{- range $path, $hook := include "sublet.hooks" . | fromYaml }}
+  - name: {{ $path }}.sublet.dev
+    admissionReviewVersions: [v1]
+    # Whatever happens to Sublet, pods are still created.
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: {{ quote $.Release.Namespace }}, name: {{ $name }}, port: 8472, path: /{{ $path }}}
+      {{- if not $.Values.certManager.issuerRef }}
+      caBundle: {{ get (include "sublet.certificate" (list $ "webhook") | fromJson).data "ca.crt" }}
+      {{- end }}
+    {{- toYaml $hook | nindent 4 }}
+  {{- end }}
+{{- end }}

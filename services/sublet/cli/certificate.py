@@ -1,0 +1,37 @@
+"""A server's certificate, which is loaded again when its files change."""
+
+import logging
+import ssl
+from pathlib import Path
+
+log = logging.getLogger("sublet.tls")
+
+
+class ServedCertificate:
+    def __init__(self, certificate: Path, key: Path) -> None:
+        self._files = certificate, key
+        self._versions = self._versions_now()
+        self.context = self._latest = self._load()
+        # OpenSSL calls this at the start of every handshake, whether or not the client names a host.
+        self.context.sni_callback = self._choose
+
+    def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _context: object) -> None:
+        if self._versions != (versions := self._versions_now()):
+            self._versions = versions
+            try:
+                self._latest = self._load()
+            except OSError as error:
+                log.warning("The last certificate stays in use, since %s is unfit: %s", self._files[0], error)
+        connection.context = self._latest
+
+    def _versions_now(self) -> list[tuple[int, int, int]]:
+        try:
+            return [(each.st_ino, each.st_mtime_ns, each.st_size) for each in map(Path.stat, self._files)]
+        except OSError:
+            return []
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        # With no password given, OpenSSL would ask the terminal for one.
+        context.load_cert_chain(*self._files, password="")
+        return context

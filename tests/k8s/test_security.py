@@ -1,0 +1,270 @@
+"""What the chart's accounts, and a team's, can do on the real control plane. Every request is really sent."""
+
+import asyncio
+import json
+import secrets
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from loadtest.stack import manifests
+from loadtest.stack.admin import RefusalError
+from loadtest.stack.helm import CHART, helm
+from loadtest.support.charted import NAMESPACE, RELEASE, released
+from loadtest.support.documents import document
+from sublet.cluster.constraints import LOCK
+from sublet.cluster.kubernetes import KubernetesCluster
+from sublet.cluster.kubernetes.names import GATE, PLACEHOLDER
+from sublet.cluster.kubernetes.system import SYSTEM_NAMESPACES
+from sublet.cluster.port import KeepPlaceholders, Lock, Placeholders, TaintFull
+from sublet.frame.store import ForgetfulStore
+from sublet.observer.keeper import Keeper
+from tests.command import sublet
+
+MESH, TEAM = (f"{each}-{secrets.token_hex(3)}" for each in ("mesh", "team"))
+VALUES = {"kafka": {"servers": "broker.invalid:9092"}, "extraSystemNamespaces": [MESH]}
+NODE = "/api/v1/nodes/guarded"
+NOTE = {"metadata": {"annotations": {"note": "seen"}}}
+
+
+def acting_as(plane, namespace, account):
+    return replace(plane.admin, token=plane.token_for(namespace, account))
+
+
+def refusal(caller, method, path, body=None):
+    """As a dry run, which passes authorization and admission like any other request."""
+    options = {"dryRun": ["All"]} if method == "DELETE" else body
+    try:
+        caller.request(method, f"{path}?dryRun=All", options)
+    except RefusalError as error:
+        return str(error)
+    return None
+
+
+def workloads(plane, namespace):
+    """Each change that Sublet makes to workers, as a request about the pod and the Deployment `work`."""
+    core, apps = (f"/{group}/v1/namespaces/{namespace}" for group in ("api", "apis/apps"))
+    [replica_set] = plane.admin.request("GET", f"{apps}/replicasets?labelSelector=app=work")["items"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "work"}}
+    job = {
+        "metadata": {"name": "work"},
+        "spec": {"template": manifests.template("job", restartPolicy="Never")},
+    }
+    return [
+        ("PATCH", f"{core}/pods/work", NOTE),
+        ("DELETE", f"{core}/pods/work"),
+        ("POST", f"{core}/pods/work/eviction", eviction),
+        ("PATCH", f"{apps}/deployments/work", NOTE),
+        ("PATCH", f"{apps}/deployments/work/scale", {"spec": {"replicas": 1}}),
+        ("PATCH", f"{apps}/replicasets/{replica_set['metadata']['name']}", NOTE),
+        ("POST", f"/apis/batch/v1/namespaces/{namespace}/jobs", job),
+    ]
+
+
+@pytest.fixture(scope="module")
+def plane(control_plane):
+    plane, namespaces = control_plane, (*SYSTEM_NAMESPACES, MESH, TEAM)
+    plane.add_namespace(MESH)
+    plane.add_namespace(TEAM)
+    plane.add_node("guarded", taints=[{"key": "theirs", "effect": "NoSchedule"}])
+    for namespace in namespaces:
+        plane.create(manifests.deployment(namespace, "work"))
+        plane.create(manifests.pod(namespace, "work", gated=True))
+    with released(plane, VALUES):
+        # The API server takes a moment to compile a new policy.
+        actuator = acting_as(plane, NAMESPACE, "sublet")
+        plane.api_server.wait_until(
+            lambda: bool(refusal(actuator, "DELETE", f"/api/v1/namespaces/{MESH}/pods/work")), 30
+        )
+        yield plane
+    for namespace in SYSTEM_NAMESPACES:
+        plane.kubectl("delete", f"--namespace={namespace}", "deployment/work", "pod/work")
+    plane.remove_node("guarded")
+    plane.remove_namespace(MESH)
+    plane.remove_namespace(TEAM)
+
+
+@pytest.fixture(scope="module")
+def actuator(plane):
+    return acting_as(plane, NAMESPACE, "sublet")
+
+
+def test_sublet_can_change_a_teams_workers(plane, actuator):
+    assert {refusal(actuator, *request) for request in workloads(plane, TEAM)} == {None}
+
+
+@pytest.mark.parametrize("namespace", [*sorted(SYSTEM_NAMESPACES), "extra"])
+def test_sublet_can_change_nothing_in_a_system_namespace_where_others_still_can(plane, actuator, namespace):
+    namespace = MESH if namespace == "extra" else namespace
+    for request in workloads(plane, namespace):
+        assert f"nothing in {namespace}, which is a system namespace" in str(refusal(actuator, *request))
+        assert refusal(plane.admin, *request) is None
+
+
+@pytest.mark.parametrize("account", ["sublet-gateway", "sublet-webhook"])
+def test_what_serves_http_can_change_no_workload_and_no_node(plane, account):
+    caller = acting_as(plane, NAMESPACE, account)
+    for request in [*workloads(plane, TEAM), ("PATCH", NODE, NOTE)]:
+        assert f'{account}\\" cannot' in str(refusal(caller, *request))
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"containers": [{"name": "worker", "image": "other"}]},
+        {"initContainers": [{"name": "first", "image": "other"}]},
+        {"serviceAccountName": "other"},
+        {"volumes": [{"name": "root", "hostPath": {"path": "/"}}]},
+        {"hostPID": True},
+    ],
+    ids=lambda spec: next(iter(spec)),
+)
+def test_sublet_cannot_change_what_a_deployment_runs(actuator, spec):
+    path = f"/apis/apps/v1/namespaces/{TEAM}/deployments/work"
+    assert "what a pod runs" in str(refusal(actuator, "PATCH", path, {"spec": {"template": {"spec": spec}}}))
+
+
+def test_in_its_own_namespace_sublet_can_make_only_placeholders_that_have_no_rights(actuator):
+    path = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
+    assert "but those of its placeholders" in str(refusal(actuator, "DELETE", f"{path}/sublet-webhook"))
+    with_a_token = manifests.deployment(NAMESPACE, "placeholder-x")
+    assert "no token" in str(refusal(actuator, "POST", path, with_a_token))
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"metadata": {"labels": {"trusted": "true"}}},
+        {"spec": {"unschedulable": True}},
+        {"spec": {"taints": None}},
+        {
+            "spec": {
+                "taints": [{"key": "theirs", "effect": "NoSchedule"}, {"key": LOCK, "effect": "NoExecute"}]
+            }
+        },
+    ],
+    ids=["label", "cordon", "untaint", "evict"],
+)
+def test_sublet_can_change_nothing_of_a_node_but_its_own_taints(actuator, patch):
+    assert "no taints but its own" in str(refusal(actuator, "PATCH", NODE, patch))
+
+
+@pytest.mark.parametrize("role", ["view", "edit", "admin"])
+def test_a_team_has_its_own_pools_and_no_say_in_its_reservation(plane, role):
+    plane.create(
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": TEAM, "name": role}}
+    )
+    plane.kubectl(
+        "create",
+        "rolebinding",
+        role,
+        f"-n={TEAM}",
+        f"--clusterrole={role}",
+        f"--serviceaccount={TEAM}:{role}",
+    )
+    member, api = acting_as(plane, TEAM, role), "/apis/sublet.dev/v1alpha1"
+    pools, pool = (
+        f"{api}/namespaces/{TEAM}/pools",
+        document("Pool", role, TEAM, tenant=role, targetRef={"name": "work"}),
+    )
+    plane.create(document("Tenant", role, reserved={"cpu": 1}))
+    plane.create(pool)
+
+    plane.api_server.wait_until(lambda: bool(member.request("GET", pools)["items"]), 30)
+
+    change = refusal(member, "PATCH", f"{pools}/{role}", {"spec": {"maxReplicas": 3}})
+    assert "cannot patch" in str(change) if role == "view" else change is None
+    for request in (
+        ("GET", f"{api}/namespaces/default/pools"),
+        ("PATCH", f"{pools}/{role}/status", {"status": {}}),
+        ("PATCH", f"{api}/tenants/{role}", {"spec": {"reserved": {"cpu": 9}}}),
+        ("PATCH", f"{api}/tenants/{role}/scale", {"spec": {"replicas": 9}}),
+        ("POST", f"{api}/tenants", document("Tenant", "more", reserved={"cpu": 9})),
+    ):
+        assert "got 403" in str(refusal(member, *request))
+
+
+def test_any_pod_may_read_the_gateways_ca_and_nothing_else_of_sublets(plane):
+    pod, home = acting_as(plane, TEAM, "default"), f"/api/v1/namespaces/{NAMESPACE}"
+    assert refusal(pod, "GET", f"{home}/configmaps/sublet-gateway-ca") is None
+    assert "got 403" in str(refusal(pod, "PATCH", f"{home}/configmaps/sublet-gateway-ca", NOTE))
+    assert "got 403" in str(refusal(pod, "GET", f"{home}/secrets/sublet-gateway-self-signed"))
+
+
+async def test_no_move_is_planned_in_a_system_namespace_and_a_pool_there_is_told_why_it_cannot_work(plane):
+    plane.create(document("Grid", "main"))
+    plane.create(document("Tenant", "system"))
+    for namespace in ("kube-public", MESH):
+        plane.create(document("Pool", "work", namespace, tenant="system", targetRef={"name": "work"}))
+    cluster = KubernetesCluster(plane.kubeconfig, watch_policy=True, more_system_namespaces=[MESH])
+    async with cluster, cluster.watch() as sights:
+        sight = await anext(sights)
+
+    (keeper := Keeper(ForgetfulStore())).see(sight.resources, full=True)
+    policy, verdicts = keeper.judge(0)
+
+    for namespace in ("kube-public", MESH):
+        assert sight.pods[f"{namespace}/work"].profile.fixed == "is in a system namespace"
+        assert f"{namespace} is a system namespace" in verdicts[f"Pool/{namespace}/work"].fault
+    assert sight.pods[f"{TEAM}/work"].profile.fixed == "has no owner to replace it"
+    assert policy.pools_of["system"] == []
+
+
+def test_an_upgrade_keeps_the_certificates_until_their_hosts_change(plane):
+    def upgraded(**values):
+        helm(plane.kubeconfig, "upgrade", "--reuse-values", f"-n={NAMESPACE}", RELEASE, CHART, values=values)
+        return certificates()
+
+    def certificates():
+        path = f"/api/v1/namespaces/{NAMESPACE}/secrets/sublet-%s-self-signed"
+        return [plane.admin.request("GET", path % each)["data"] for each in ("gateway", "webhook")]
+
+    gateway, webhook = certificates()
+    assert upgraded(logFormat="json") == [gateway, webhook]
+    renewed, kept = upgraded(gateway={"extraHosts": ["tasks.example.com"]})
+    assert (renewed["tls.crt"] != gateway["tls.crt"], kept) == (True, webhook)
+
+
+async def test_with_its_own_rights_alone_the_uninstall_job_undoes_all_that_sublet_may_do(plane):
+    """It comes last, since it uninstalls the chart. The CRDs go first, which is the worst order."""
+    async with KubernetesCluster(plane.kubeconfig_for(NAMESPACE, "sublet"), namespace=NAMESPACE) as cluster:
+        spare = Placeholders("spare", 0, (("cpu", 1000),), (), (), None, None)
+        for call in (
+            Lock("guarded", "hold"),
+            TaintFull("guarded", True),
+            *[KeepPlaceholders("spare", spare)] * 2,
+        ):
+            assert (answer := await cluster.call(call)).outcome == "done", answer.detail
+    plane.kubectl("scale", f"-n={TEAM}", "deployment/work", "--replicas=1")
+    hooks = list(
+        filter(None, yaml.safe_load_all(helm(plane.kubeconfig, "get", "hooks", f"-n={NAMESPACE}", RELEASE)))
+    )
+    [job] = (each["spec"]["template"]["spec"] for each in hooks if each["kind"] == "Job")
+    rights = json.dumps(
+        {"apiVersion": "v1", "kind": "List", "items": [each for each in hooks if each["kind"] != "Job"]}
+    )
+    plane.kubectl("delete", f"--filename={CHART / 'crds'}")
+    helm(plane.kubeconfig, "uninstall", "--no-hooks", f"-n={NAMESPACE}", RELEASE)
+    for namespace in (*SYSTEM_NAMESPACES, MESH):
+        plane.kubectl(
+            "patch",
+            f"-n={namespace}",
+            "deployment/work",
+            '-p={"spec":{"template":{"spec":{"schedulingGates":null}}}}',
+        )
+
+    plane.kubectl("create", "--filename=-", stdin=rights)
+    try:
+        kubeconfig = plane.kubeconfig_for(NAMESPACE, job["serviceAccountName"])
+        flags = f"--kubeconfig={kubeconfig}", f"--namespace={NAMESPACE}"
+        await asyncio.to_thread(sublet, *job["containers"][0]["args"], *flags)
+    finally:
+        plane.kubectl("delete", "--filename=-", stdin=rights)
+
+    assert GATE not in plane.kubectl(
+        "get", f"-n={TEAM}", "deployments,replicasets,pods", "--field-selector=metadata.name!=work", "-o=yaml"
+    )
+    assert GATE not in plane.kubectl("get", f"-n={TEAM}", "deployment/work", "-o=yaml")
+    assert plane.admin.request("GET", NODE)["spec"]["taints"] == [{"key": "theirs", "effect": "NoSchedule"}]
+    assert plane.kubectl("get", "deployments", "-A", f"--selector={PLACEHOLDER}", "-o=name") == ""
