@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from sublet.contract import verbatim
-from sublet.contract.envelope import UnreadableError, decode, encode
+from sublet.contract.envelope import Cause, UnreadableError, decode, encode
 from sublet.contract.events import TaskSubmitted, payload_text
 from sublet.frame.requests import Request, Requests, Tell
+from sublet.ledger.jobs import assignment_of
+from sublet.ledger.order import Order
+from sublet.ledger.task import Task
 from sublet.runtime.wire import unwrap, wrap
 
 NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,4})?", fullmatch=True)
@@ -35,6 +38,12 @@ def test_a_payload_is_passed_on_as_it_was_written(text):
         [request] = unwrap(wrap(message, "gateway/0", 0)).items
         assert payload_text(pickle.loads(pickle.dumps(request.question.event.payload))) == payload
         assert f'"payload":{payload}}}'.encode() in encode(envelope)
+
+
+def test_a_job_is_given_the_same():
+    payload = "[123456789012345678901234567890,1.10]"
+    order = Order.of(submitted(payload).event, Cause("1"), 0)
+    assert assignment_of(Task(None, 0), order).payload == payload
 
 
 def test_python_gets_ordinary_numbers_and_may_give_decimals():

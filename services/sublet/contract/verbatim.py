@@ -27,6 +27,7 @@ _FRAGILE_NUMBER = re.compile(
     rb"(?<![^:,\[\s])(?!-?[1-9]\d{0,17}[,\]}]|0[,\]}])"
     rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?(?=\s*+(?:[,\]}]|\Z))"
 )
+_PLAIN = frozenset({str, int, bool, type(None)})
 _LONGEST_64_BITS = 20
 """In characters."""
 
@@ -111,27 +112,27 @@ def _with_fragments(value: object) -> object:
 
 
 def _checked(value: object) -> object:
-    match value:
-        case Numeral():
-            if value:  # As an int, -0 would lose its sign.
-                with suppress(ValueError):
-                    return int(str(value))
-            return value
-        case None | str() | int():
-            return value
-        case float() if math.isfinite(value):
-            return float(value)
-        case Decimal() if value.is_finite():
-            return _checked(Numeral(str(value)))
-        case list():
-            return [_checked(each) for each in value]
-        case dict() if all(isinstance(key, str) for key in value):
-            return {key: _checked(each) for key, each in value.items()}
-        case dict():
-            raise ValueError("the keys of a JSON object must be strings")
-        case float() | Decimal():
-            raise ValueError(f"JSON has no {value}")
-    raise ValueError(f"a value of type {type(value).__name__} cannot be written as JSON")
+    """A copy of it, as JSON holds it. The common scalars are not worth a call each."""
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise ValueError("the keys of a JSON object must be strings")
+        return {key: each if type(each) in _PLAIN else _checked(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [each if type(each) in _PLAIN else _checked(each) for each in value]
+    if isinstance(value, Numeral):
+        if value:  # As an int, -0 would lose its sign.
+            with suppress(ValueError):
+                return int(str(value))
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Decimal) and value.is_finite():
+        return _checked(Numeral(str(value)))
+    what = value if isinstance(value, float | Decimal) else f"a value of type {type(value).__name__}"
+    raise ValueError(f"{what} cannot be written as JSON")
 
 
 def _read(value: object, info: core_schema.ValidationInfo) -> object:
