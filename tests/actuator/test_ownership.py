@@ -10,7 +10,7 @@ from sublet.contract.events import WorkerChanged
 from sublet.frame.core import Now, Recap, Shard, Webhook
 from sublet.frame.store import TrackedStore
 from tests.overheard import Stored
-from tests.scenario import IDLE_AFTER, Scenario, tenant
+from tests.scenario import IDLE_AFTER, Scenario, pool, tenant
 
 A, B = tenant("a", reserved=4), tenant("b", reserved=4)
 
@@ -91,6 +91,16 @@ def test_the_count_follows_the_workers_and_leaves_out_the_pods_that_wait_for_a_r
     assert (deployment(grid, "b").replicas, counts(grid)) == (2, {"a": 8, "b": 0})
 
     assert counts(grid.run(until=300)) == {"a": 6, "b": 2}
+
+
+def test_the_count_stands_while_a_rollout_retires_a_worker():
+    grid = Stored(tenant("a", pool(min_replicas=2), reserved=2), capacity=2).run(until=20)
+    grid.cluster.linger = lambda pod: 20
+
+    grid.change_deployment("a", rolling=True, revision="next").run(until=30)
+
+    assert [pod.killed_at is None for pod in grid.pods("a")].count(True) == 1
+    assert counts(grid) == {"a": 2}
 
 
 def test_a_count_that_is_on_the_deployment_is_not_written_again(grid):

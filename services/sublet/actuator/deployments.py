@@ -44,6 +44,7 @@ class Deployments:
             if isinstance(before, Deployment) and (deployment := self._in_charge_of(pool)):
                 self._note_author(pool, before, deployment, now)
         self._pools.update(dict.fromkeys([*changes.pods_ahead, *changes.shapes]))
+        self._pools.update((pool, None) for pool in changes.standings if self._is_short(pool))
         self._note_pods(changes, now)
         self._note_seats(changes)
 
@@ -86,6 +87,9 @@ class Deployments:
     def next_due(self) -> float | None:
         parts = (self._changes, self._drops, self._admissions, self._rivals, self._retries, self._counts)
         return earliest([each.next_due() for each in parts])
+
+    def _is_short(self, pool: str) -> bool:
+        return pool in self._gates and self._gates[pool].workers < self._counts.of.get(pool, 0)
 
     def _in_charge_of(self, pool: str) -> Deployment | None:
         target = self._roster.targets.get(pool)
@@ -171,7 +175,9 @@ class Deployments:
 
     def _attend_pool(self, pool: str, now: Now) -> None:
         gate = self._gates[pool]
-        lost = self._counts.settle(pool, gate.workers, now.heard)
+        standing = self._roster.standings.get(pool)
+        due = min(standing.wanted, standing.share) if standing else 0
+        lost = self._counts.settle(pool, gate.workers, due, now.heard)
         if (deployment := self._in_charge_of(pool)) is None:
             self._changes.settle(pool)
             self._drops.settle(pool)

@@ -21,9 +21,12 @@ class WorkerCounts:
     def next_due(self) -> float | None:
         return earliest([times[0] for times in self._lost_at.values()])
 
-    def settle(self, pool: str, workers: int, heard: float) -> int:
-        """Takes the workers that have a pod or a seat, and returns how many lost ones still count."""
+    def settle(self, pool: str, workers: int, due: int, heard: float) -> int:
+        """Takes the workers that have a pod or a seat, and returns how many lost ones still count.
+
+        The count never falls below what the pool is `due`, so it stands while a rollout retires a worker.
+        """
         if unheard := [time for time in self._lost_at.pop(pool, ()) if time > heard]:
             self._lost_at[pool] = unheard
-        self.of[pool] = max(workers, min(self.of.get(pool, 0), workers + len(unheard)))
-        return self.of[pool] - workers
+        self.of[pool] = max(workers, min(self.of.get(pool, 0), max(due, workers + len(unheard))))
+        return min(len(unheard), self.of[pool] - workers)
