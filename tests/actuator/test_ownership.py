@@ -9,6 +9,7 @@ from sublet.cluster.port import Answer, HandBack
 from sublet.contract.events import WorkerChanged
 from sublet.frame.core import Now, Recap, Shard, Webhook
 from sublet.frame.store import TrackedStore
+from sublet.observer.lingering import LINGER_S
 from tests.overheard import Stored
 from tests.scenario import IDLE_AFTER, Scenario, pool, tenant
 
@@ -132,8 +133,8 @@ def test_a_worker_that_has_started_with_no_seat_counts_and_goes_when_it_is_idle(
 def test_a_deployment_is_handed_back_once_its_pool_has_been_gone_for_a_while(grid):
     pods = grid.pods("a")
 
-    assert deployment(grid.change_policy(B).run(until=19 + HAND_BACK_AFTER_S)).gated
-    grid.change_deployment("a", replicas=4).run(until=20 + HAND_BACK_AFTER_S)
+    assert deployment(grid.change_policy(B).run(until=19 + LINGER_S + HAND_BACK_AFTER_S)).gated
+    grid.change_deployment("a", replicas=4).run(until=20 + LINGER_S + HAND_BACK_AFTER_S)
 
     assert (deployment(grid).gated, deployment(grid, "b").gated) == (False, True)
     assert grid.pods("a")[:3] == pods
@@ -141,8 +142,8 @@ def test_a_deployment_is_handed_back_once_its_pool_has_been_gone_for_a_while(gri
 
 
 def test_a_pool_that_comes_back_at_once_keeps_its_deployment(grid):
-    grid.change_policy(B).run(until=23).change_policy(A, B)
-    for time in range(24, 100):
+    grid.change_policy(B).run(until=23 + LINGER_S).change_policy(A, B)
+    for time in range(24 + LINGER_S, 100):
         assert deployment(grid.run(until=time)).gated
 
 
@@ -157,7 +158,7 @@ def test_a_pool_that_was_deleted_while_the_actuator_was_away_is_handed_back(grid
 
     restart_actuator(grid, TrackedStore(rows_of(store)))
 
-    assert not deployment(grid.run(until=31 + HAND_BACK_AFTER_S)).gated
+    assert not deployment(grid.run(until=31 + LINGER_S + HAND_BACK_AFTER_S)).gated
 
 
 def test_a_hand_back_that_fails_is_tried_again(grid):

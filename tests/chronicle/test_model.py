@@ -90,3 +90,16 @@ async def test_following_reads_the_past_and_then_what_comes():
 
     assert (before, counts(chronicle)) == ((1, 1, 0, 0), (1, 1, 0, 1))
     assert chronicle.tasks.known["a/t2"].submission.payload is None
+
+
+def test_a_name_that_is_used_again_is_a_new_task_and_repeats_of_the_old_one_do_not_end_it():
+    first = [worker(0, "w1"), *run("t", "w1", 0, 1, 2)]
+    assert counts(fed([*first, at(3, "task-submitted", task="t"), *first])) == (1, 0, 0, 1)
+    assert counts(fed([*first, *run("t", "w1", 3, 4), *first])) == (1, 1, 0, 0)
+
+
+def test_neither_a_late_failure_nor_the_refusal_of_a_namesake_ends_a_task():
+    events = [worker(0, "w1"), worker(0, "w2"), *run("t", "w1", 0, 1), *run("t", "w2", 0, 3)]
+    events.append(at(4, "task-finished", task="t", worker="w1", outcome="failed"))
+    events.append(at(5, "task-ended", task="t", outcome="refused", reason="NameInUse"))
+    assert counts(fed(events)) == (2, 1, 0, 0)

@@ -108,3 +108,14 @@ def test_importing_the_client_loads_nothing_heavy():
     script = "import sys, sublet.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"aiohttp", "aiokafka", "kubernetes_asyncio", "opentelemetry"}.isdisjoint(loaded)
+
+
+async def test_another_task_under_the_same_name_is_refused(site):
+    await site.client.submit("a", task="report", payload="May")
+    with pytest.raises(RefusedError) as caught:
+        await site.client.submit("a", task="report", payload="June")
+    assert caught.value.reason == "NameInUse"
+    both = await site.client.submit_many(
+        "a", [{"task": "report", "payload": each} for each in ("May", "June")]
+    )
+    assert [(each.state, each.reason) for each in both] == [("waiting", None), ("ended", "NameInUse")]

@@ -121,3 +121,15 @@ def test_a_port_that_is_taken_gives_one_line():
         result = CliRunner().invoke(main, ["run", "--embedded", listen, "--", "sh"])
     [line] = result.output.splitlines()
     assert (result.exit_code, "in use" in line) == (1, True)
+
+
+def test_another_command_under_a_remembered_name_is_refused_and_a_repeat_is_not(laptop_with):
+    laptop = laptop_with()
+    first, other, repeat = (
+        laptop.sublet("submit", "--task=report", "--wait", f"echo {month}")
+        for month in ("May", "June", "May")
+    )
+    assert (first.returncode, first.stdout) == (0, "default/report succeeded: May\n")
+    assert (repeat.returncode, repeat.stdout) == (0, first.stdout)
+    assert other.returncode == 1
+    assert "refused (NameInUse: Task report was not submitted: a different task" in other.stdout

@@ -15,7 +15,7 @@ from loadtest.faults.__main__ import main
 from loadtest.faults.trial import KINDS, try_seed
 from sublet.contract.events import Eviction
 from sublet.frame.core import Emit
-from sublet.ledger.task import Task
+from sublet.ledger import external
 from sublet.preemptor import Preemptor
 from sublet.scaler.service import Scaler
 
@@ -111,7 +111,7 @@ def test_a_wait_that_no_event_explains_is_caught(monkeypatch):
 
 
 def test_a_ledger_that_misses_the_ends_of_tasks_does_not_settle(monkeypatch):
-    monkeypatch.setattr(Task, "is_news", lambda self, event, at: event.name == "task-started")
+    monkeypatch.setattr(external, "is_news", lambda task, event, *_: event.name == "task-started")
 
     assert any("did not settle" in failure for failure in try_seed(0).failures)
 

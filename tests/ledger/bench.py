@@ -65,6 +65,17 @@ class Bench:
             self.step(News(0, [(event, at, Cause(f"{event.name}@{at}"))]))
         return self
 
+    def hear_at(self, time, timed):
+        """An event comes then, whatever its own date."""
+        event, at = timed
+        return self.wait(until=time).step(News(0, [(event, at, Cause(f"{event.name}@{at}"))]))
+
+    def forget_field(self, table, field):
+        """Restarts from rows that an earlier version wrote without it."""
+        for row in self._saved.tables[table].values():
+            del row[field]
+        return self.restart()
+
     def wait(self, *, until):
         while (due := self.ledger.next_deadline()) is not None and due <= until:
             self.time = due
@@ -74,7 +85,7 @@ class Bench:
 
     def add_worker(self, name, pool="a", seat="seat"):
         member = self._members[f"a/{name}"] = Member(
-            f"a/{pool}", Pod("default", name, name, {}, pool, "node", ready=True, seat=seat)
+            f"a/{pool}", Pod("default", name, name, {}, pool, "node", ready=True, seat=seat), strayed=not seat
         )
         return self.step(ClusterReport(members={f"a/{name}": member}))
 
@@ -89,7 +100,13 @@ class Bench:
 
     @property
     def running(self):
-        return {name_of(worker): list(each.tasks) for worker, each in self.reader.activity.items()}
+        activity = self.reader.activity.items()
+        return {name_of(worker): list(each.tasks) for worker, each in activity if not each.unsure}
+
+    @property
+    def unsure(self):
+        """The workers that may run a task whose start was lost."""
+        return {name_of(worker) for worker, each in self.reader.activity.items() if each.unsure}
 
     @property
     def stored_tasks(self):

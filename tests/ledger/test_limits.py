@@ -6,7 +6,7 @@ from sublet.contract.events import TaskEnded
 from sublet.frame.messages import PlanReport
 from sublet.frame.placing import Delay
 from sublet.frame.requests import Cancel, Keep, Release
-from sublet.ledger import ended, external, peaks, service
+from sublet.ledger import early, ended, external, peaks, service
 from sublet.ledger.alarms import STALE_ENTRIES
 from sublet.ledger.gangs import register
 from tests.ledger.bench import Bench, apply, change, evicted, finished, started, submitted
@@ -43,7 +43,7 @@ def test_a_start_beyond_the_limit_still_makes_its_worker_busy_but_not_without_en
 def test_refused_tasks_push_out_only_their_own_kind(monkeypatch):
     monkeypatch.setattr(ended, "MOST_DROPPED", 2)
     bench = Bench(tenant("a", max_open_tasks=1), tenant("b"))
-    bench.hear(finished(task="done", at=0), submitted("open"), submitted(tenant="b", pool="none"))
+    bench.hear(finished(task="done", at=0), submitted("open"), submitted(tenant="b", token="none"))
     bench.hear(*(submitted(f"t{n}") for n in range(10))).step()
     assert bench.stored_tasks == {"a/done", "a/open", "b/t", "a/t8", "a/t9"}
 
@@ -54,7 +54,7 @@ def test_made_up_tenants_share_one_bound_and_leave_nothing_else(monkeypatch):
     for name in "vwxyz":
         bench.hear(submitted(tenant=name, kind="k"), started("w", tenant=name, at=0))
         bench.hear(finished(tenant=name, at=0, peak_memory=1))
-    assert bench.stored_tasks == {"y/t", "z/t"}
+    assert bench.wait(until=early.WAIT_S).step().stored_tasks == {"y/t", "z/t"}
     assert bench.tables == {"tasks"}
 
 

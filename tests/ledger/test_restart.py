@@ -28,7 +28,8 @@ def with_two_pools():
 
 def view(bench):
     workers = {
-        key: (set(each.tasks), each.priority, each.began) for key, each in bench.reader.activity.items()
+        key: (set(each.tasks), each.priority, each.began, each.unsure)
+        for key, each in bench.reader.activity.items()
     }
     return bench.open, {key: each.blind for key, each in bench.reader.demand.items()}, workers, bench.said
 

@@ -3,6 +3,7 @@
 import pytest
 
 from sublet.contract.events import TaskEnded
+from sublet.ledger.early import WAIT_S
 from tests.ledger.bench import Bench, evicted, started, submitted
 from tests.scenario import pool, tenant
 
@@ -49,7 +50,7 @@ def test_a_task_goes_to_the_smallest_slot_that_fits_among_the_pools_that_it_name
     ],
 )
 def test_a_task_that_no_pool_can_take_is_refused_once_with_the_reason(bench, fields, reason, detail):
-    [ended] = bench.hear(submitted(**fields), submitted(**fields)).said
+    [ended] = bench.hear(submitted(**fields), submitted(**fields)).wait(until=WAIT_S).said
     assert isinstance(ended, TaskEnded)
     assert (ended.outcome, ended.reason) == ("refused", reason)
     assert detail in ended.message

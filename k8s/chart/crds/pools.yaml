@@ -205,6 +205,9 @@ spec:
                         `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
                         own.
 
+                        `DemandKnown`: its `queue-depth` has not gone silent, and no task of its is unaccounted
+                        for.
+
                         `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
                         waited longer
 
@@ -225,6 +228,7 @@ spec:
                       - Available
                       - Satisfied
                       - PodsHealthy
+                      - DemandKnown
                       - ReservationCovered
                       - PromiseKept
                       - ReservedAsWritten

@@ -34,6 +34,7 @@ _WEBHOOK_AWAY = (
     "so its lost workers would not be replaced if the rest of Sublet crashed too.",
 )
 _ON_TIME = "OnTime", "It has not waited longer than promised for reserved room."
+_DEMAND_KNOWN = "Reported", "Nothing is known to be missing from what its application reports."
 _NO_FAILURE = "NoFailure", "None of its pods is refused or fails."
 
 
@@ -209,6 +210,9 @@ class Statuses:
         failure = standing.failure
         why = (failure.reason, quote(failure)) if failure else _NO_FAILURE
         conditions.append(self._condition(key, "PodsHealthy", failure is None, *why, time))
+        doubt = demand.uncertainty if (demand := self._roster.demand.get(pool.key)) else None
+        why = (doubt.reason, doubt.message) if doubt else _DEMAND_KNOWN
+        conditions.append(self._condition(key, "DemandKnown", doubt is None, *why, time))
         if pool.spec.target_ref:
             rival = self.rivals.get(pool.key)
             reason, message = (

@@ -114,6 +114,8 @@ class Task:
     ended_at: float | None = None
     cut_at: float = -math.inf
     """When an attempt last ended `evicted`."""
+    former: frozenset[str] = frozenset()
+    """The workers from which a later start has taken it."""
 
     @property
     def is_placed(self) -> bool:

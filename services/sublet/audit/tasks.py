@@ -5,9 +5,12 @@ from collections import defaultdict
 
 from sublet.audit.crews import Crew, Task, Worker
 from sublet.contract.events import (
+    CLOCK_SKEW_S,
+    NAME_IN_USE,
     Event,
     QueueDepth,
     TaskEnded,
+    TaskEvent,
     TaskFinished,
     TaskRouted,
     TaskStarted,
@@ -45,7 +48,11 @@ class Tasks:
             return
         if (tenant := policy.tenant_named.get(event.tenant)) is None:
             return
+        if isinstance(event, TaskEnded) and event.reason == NAME_IN_USE:
+            return
         task = self.named(event.tenant, event.task)
+        if tenant.spec.queue == "external" and _uses_the_name_again(task, event, time):
+            self._reopen(task, event, time)
         match event:
             case TaskSubmitted():
                 self._submit(task, event, time, policy)
@@ -58,6 +65,14 @@ class Tasks:
             case TaskEnded():
                 self._end(task, event.tenant, time)
         self.has_elders |= task.asked is None
+
+    def _reopen(self, task: Task, event: TaskEvent, time: float) -> None:
+        task.attempt, task.finished_attempt, task.former, task.ended_at = 0, -1, frozenset(), None
+        if isinstance(event, TaskSubmitted):
+            task.asked = None
+            self._route(task, None)
+        else:
+            self._open(task, event.tenant, time)
 
     def _submit(self, task: Task, event: TaskSubmitted, time: float, policy: Policy) -> None:
         is_new, task.asked = task.asked is None, task.asked or event
@@ -92,6 +107,8 @@ class Tasks:
             return
         self.open[event.tenant].add(task)
         task.attempt = event.attempt or task.attempt
+        if task.worker is not None and not task.is_placed:
+            task.former = (task.former | {task.worker.name}) - {event.worker}
         self._release(task)
         if (worker := self._workers.get(key := key_of(event.tenant, event.worker))) is None:
             self._early[key] = task, time
@@ -106,6 +123,8 @@ class Tasks:
         self._route(task, worker.crew)
 
     def _finish(self, task: Task, event: TaskFinished, time: float, *, retries: bool) -> None:
+        if event.worker in task.former and task.worker is not None and (event.attempt or 0) <= task.attempt:
+            return
         if event.attempt is not None:
             if event.attempt < task.attempt:
                 return
@@ -129,3 +148,13 @@ class Tasks:
         if task.worker is not None:
             del task.worker.tasks[task.name]
             task.worker = None
+
+
+def _uses_the_name_again(task: Task, event: Event, time: float) -> bool:
+    if task.ended_at is None or time <= task.ended_at:
+        return False
+    if isinstance(event, TaskSubmitted):
+        # A task's first submission may be dated a little after its end, and a hold is never opened again.
+        is_bare = event.placement is not None and event.placement.bare
+        return not is_bare and (task.asked is not None or time > task.ended_at + CLOCK_SKEW_S)
+    return isinstance(event, TaskStarted) and not task.is_placed

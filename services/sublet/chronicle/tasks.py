@@ -1,5 +1,6 @@
 """The tasks that are open, by their events, which may repeat or come late."""
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,6 +9,8 @@ from typing import Literal, NamedTuple
 
 from sublet.contract.envelope import LEDGER_SOURCE, Envelope
 from sublet.contract.events import (
+    CLOCK_SKEW_S,
+    NAME_IN_USE,
     Hold,
     TaskEnded,
     TaskEvent,
@@ -43,6 +46,10 @@ class Task:
     peak_memory: float | None = None
     lost_s: float = 0
     """How long its evicted attempts ran."""
+    former: frozenset[str] = frozenset()
+    """The workers from which a later start has taken it."""
+    previous_end: float = -math.inf
+    """When the last task of this name ended."""
 
     @property
     def key(self) -> str:
@@ -77,11 +84,20 @@ class Tasks:
 
     def hear(self, envelope: Envelope, event: TaskEvent) -> None:
         time = envelope.time
+        if isinstance(event, TaskEnded) and event.reason == NAME_IN_USE:
+            return
         if (task := self.known.get(key := key_of(event.tenant, event.task))) is None:
             if isinstance(event, Hold) and event.state in ("released", "refused"):
                 return
             task = self.known[key] = Task(event.tenant, event.task, next(self._numbers), time)
             self._count(task, +1)
+        elif _uses_the_name_again(task, event, time):
+            self.on_forget(earlier := task)
+            task = self.known[key] = Task(event.tenant, event.task, next(self._numbers), time)
+            task.previous_end = earlier.since
+            self._count(task, +1)
+        elif time <= task.previous_end:
+            return
         self._count(task, -1)
         match event:
             case TaskSubmitted():
@@ -130,6 +146,7 @@ class Tasks:
         elif _is_stale(task, event, time) or event.worker in task.running:
             return
         elif task.state == "running" and not (task.submission and task.submission.placement):
+            task.former = task.former.union(task.running) - {event.worker}
             self._stop(task, list(task.running), time, lost=True)
         if task.state != "running":
             task.state, task.since, task.started_at, task.outcome = "running", time, time, None
@@ -140,6 +157,9 @@ class Tasks:
         is_earlier = event.attempt is not None and event.attempt < task.attempt
         evicted = event.outcome == "evicted"
         if task.state == "ended" or is_earlier or (evicted and time < task.since):
+            return
+        is_late = event.worker in task.former or (bool(task.former) and time < task.since)
+        if task.running and is_late and (event.attempt or 0) <= task.attempt:
             return
         task.attempt = event.attempt or task.attempt
         task.peak_memory = event.peak_memory or task.peak_memory
@@ -162,6 +182,16 @@ class Tasks:
     def _end(self, task: Task, outcome: str, time: float) -> None:
         task.state, task.since, task.outcome = "ended", time, outcome
         self._ended.append((time, task))
+
+
+def _uses_the_name_again(task: Task, event: TaskEvent, time: float) -> bool:
+    """A retry with a higher attempt is still the same task, and so is one that was refused or had expired."""
+    if task.state != "ended" or time <= task.since or _is_bare(task):
+        return False
+    if isinstance(event, TaskSubmitted) and task.outcome not in ("refused", "expired"):
+        # The first submission of a short task may be dated a little after its end.
+        return task.submission is not None or time > task.since + CLOCK_SKEW_S
+    return isinstance(event, TaskStarted) and (event.attempt or 0) <= max(task.attempt, 1)
 
 
 def _is_stale(task: Task, start: TaskStarted, time: float) -> bool:

@@ -40,7 +40,7 @@ class AsyncClient:
         await self._connection.close()
 
     async def submit(self, tenant: str, **options: Unpack[TaskOptions]) -> TaskStatus:
-        """Returns once the task is stored. Submitting a task of the same name again changes nothing."""
+        """Returns once the task is stored. A repeat changes nothing. Another task of its name is refused."""
         return await self._connection.call("POST", "/v1/tasks", _submission(tenant, options), TaskStatus)
 
     async def submit_many(self, tenant: str, tasks: Iterable[TaskOptions]) -> list[TaskStatus]:

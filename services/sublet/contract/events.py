@@ -23,6 +23,8 @@ _FIRST_FAULT = GetPydanticSchema(lambda source, handler: {**handler(source), "fa
 Amounts = Annotated[Quantities, _FIRST_FAULT]
 
 TenantName = Annotated[Name, Field(pattern=r"^[^/]+$")]
+NAME_IN_USE = "NameInUse"
+"""The reason for refusing a submission because another task has its name. That other task goes on."""
 LAST_ATTEMPT = 2**31 - 1
 Attempt = Annotated[int, Field(ge=0, le=LAST_ATTEMPT)]
 Natural = Annotated[int, Field(ge=0, lt=2**63)]
@@ -113,7 +115,7 @@ class TaskStarted(TaskEvent):
     worker: Name
     """The pod's name."""
     attempt: Attempt | None = None
-    """Send it if you retry, so that a late event of one attempt cannot end the next."""
+    """It orders the events of a task that is retried. Without it, their times do."""
 
 
 class TaskFinished(TaskEvent):
@@ -140,7 +142,7 @@ class QueueDepth(Event):
 
 
 CLOCK_SKEW_S = 10
-"""How far ahead a `node-metric` may be dated."""
+"""How far clocks may differ. A `node-metric` that is dated further ahead is ignored."""
 
 
 class PodReading(Data):

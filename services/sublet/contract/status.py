@@ -15,6 +15,7 @@ class Condition(Spec):
         "Available",
         "Satisfied",
         "PodsHealthy",
+        "DemandKnown",
         "ReservationCovered",
         "PromiseKept",
         "ReservedAsWritten",
@@ -27,6 +28,7 @@ class Condition(Spec):
     """`Accepted`: this version is in force. `Available`: Sublet is making decisions; in an outage it is
     false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it wants.
     `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes' own.
+    `DemandKnown`: its `queue-depth` has not gone silent, and no task of its is unaccounted for.
     `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not waited longer
     than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores` overrides
     another `reserved.cpu`.

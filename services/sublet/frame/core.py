@@ -16,6 +16,8 @@ from sublet.frame.messages import Message
 
 STALE_AFTER_S = 10
 LATE_AFTER_S = 3
+IN_TRANSIT_S = 5
+"""How long an application's event may take, before it may be lost."""
 FRESH_FOR_S = 180
 """How long a reading of a node counts."""
 

@@ -129,6 +129,14 @@ class ClusterReport:
 
 
 @dataclass(frozen=True, slots=True)
+class Uncertainty:
+    """Why a pool's demand may be other than it seems."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Demand:
     open: int
     """Slots, for all its tasks but those with a placement."""
@@ -138,6 +146,7 @@ class Demand:
     waiting: int = 0
     typical_s: float = 0
     """How long its latest tasks have run, if any has ended."""
+    uncertainty: Uncertainty | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +164,8 @@ class Activity:
     """Whether Sublet's own queue has given it its last task."""
     traceparents: tuple[str, ...] = ()
     """Of those that are sampled."""
+    unsure: bool = False
+    """Whether it may run a task whose start was lost."""
 
     def work_at(self, time: float) -> float:
         """The seconds of work that these tasks will have lost if the worker is evicted then."""

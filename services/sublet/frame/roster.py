@@ -228,6 +228,8 @@ class Roster:
             return True
         if member.site is not None or member.pod.crashed:
             return False
+        if activity is not None and activity.unsure:
+            return True
         if activity is None and member.is_adopted and member.pod.node is not None:
             # It ran before Sublet took over, and no event has named it yet.
             return True

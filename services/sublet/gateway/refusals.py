@@ -11,6 +11,7 @@ STATUS_OF = {
     "UnknownWorker": 404,
     "WrongMethod": 405,
     "LeaseLost": 409,
+    "NameInUse": 409,
     "Retired": 409,
     "WrongQueue": 409,
     "BodyTooLarge": 413,

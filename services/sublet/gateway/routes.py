@@ -30,7 +30,7 @@ CONTESTED_PAUSE_S = 0.1
 
 
 async def submit(line: Line, task: TaskSubmitted) -> api.TaskStatus:
-    """Submit a task. Submitting the same one again changes nothing."""
+    """Submit a task. A repeat changes nothing, and another task under its name is refused."""
     _check_size("PayloadTooLarge", "payload", task.payload)
     status = await line.ask(task.tenant, Tell(task, line.traceparent), api.TaskStatus)
     if status.outcome == "refused":

@@ -13,6 +13,7 @@ from sublet.frame.roster import name_of, tenant_of
 from sublet.ledger import trail
 from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
+from sublet.ledger.names import digest_of
 from sublet.ledger.order import Order
 from sublet.ledger.queue import Queue, Ticket
 from sublet.ledger.rehoming import Rehoming
@@ -49,6 +50,7 @@ class Attempts:
             return
         task = self._book.take(key) if known else Task(None, clerk.now.time, submitted=True)
         task.priority, task.kind, task.key = event.priority, event.kind, event.key
+        task.digest = digest_of(event)
         trail.begin(task, cause, clerk.now.time)
         clerk.admit(key, task, event, _unfit_payload(event) or clerk.route(event), cause)
         clerk.put(key, task, cause)
@@ -112,6 +114,7 @@ class Attempts:
         if again is None:
             assert end.outcome != "evicted"
             queue.remove(key)
+            task.digest = task.digest or digest_of(order.event)  # Version 0.1.0 stored none.
             ending = Ending(end.outcome, end.reason, end.message, end.result, end.private_message)
             clerk.end(key, task, ending, order.cause)
         else:

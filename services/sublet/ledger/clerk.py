@@ -49,6 +49,12 @@ class Clerk:
         tenant = self.roster.policy.tenant_named.get(tenant_of(key))
         return tenant.spec if tenant else _DEFAULT_TERMS
 
+    def concurrency_of(self, worker: str) -> int:
+        """It is 0 for a worker that is not known."""
+        member = self.roster.members.get(worker)
+        pool = self.roster.policy.pool_keyed.get(member.pool) if member else None
+        return pool.spec.worker.concurrency if pool else 0
+
     def emit(self, event: Event, cause: Cause) -> None:
         self.outputs.append(Emit(event, cause))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sublet.cluster.port import Identity
 from sublet.contract.api import Refusal, TaskStatus, WorkerStatus
 from sublet.contract.envelope import Cause
-from sublet.contract.events import LARGEST_DATA_BYTES, TaskFinished, TaskNews, TaskSubmitted
+from sublet.contract.events import LARGEST_DATA_BYTES, TaskEnded, TaskFinished, TaskNews, TaskSubmitted
 from sublet.contract.policy import key_of
 from sublet.frame.core import Shard
 from sublet.frame.requests import (
@@ -37,13 +37,16 @@ from sublet.ledger.gangs.holds import Holds
 from sublet.ledger.gangs.muster import Muster
 from sublet.ledger.gangs.outcomes import Outcomes
 from sublet.ledger.jobs import Jobs
+from sublet.ledger.names import digest_of, is_bare_hold, refusal_of
 from sublet.ledger.queue import Queue
 from sublet.ledger.rehoming import Rehoming
-from sublet.ledger.task import Ending
+from sublet.ledger.task import Ending, Task
 from sublet.ledger.trail import traced
 from sublet.ledger.waiting import WaitingRoom
 
 _CANCELLED = End("cancelled", "Cancelled", "The task was cancelled.")
+_REPEATED_FOR_S = 30
+"""How long a client repeats a call that has no answer. Such a repeat is dated anew, but is no new task."""
 
 
 class Desk:
@@ -71,7 +74,10 @@ class Desk:
             if known and known.is_open
             else self._clerk.roster.policy.uses_sublets_queue(event.tenant)
         )
-        if isinstance(event, TaskSubmitted) and own:
+        if isinstance(event, TaskSubmitted) and known and (refusal := self._check_name(event, known)):
+            ended = TaskEnded(task=event.task, tenant=event.tenant, outcome="refused", **refusal.model_dump())
+            self._clerk.emit(ended, cause)
+        elif isinstance(event, TaskSubmitted) and own:
             self.attempts.submit(event, cause)
         elif isinstance(event, TaskSubmitted):
             self.external.submitted(event, at, cause)
@@ -79,6 +85,20 @@ class Desk:
             self.external.progressed(event, at, cause)
         elif isinstance(event, TaskFinished) and event.outcome == "cancelled":
             self._cancel([key])
+
+    def _check_name(self, event: TaskSubmitted, known: Task) -> Refusal | None:
+        """An external queue may use a name again, since Sublet only counts its tasks. Holds are Sublet's."""
+        key, policy = key_of(event.tenant, event.task), self._clerk.roster.policy
+        if known.state == "dropped":
+            return None
+        if (order := self.queue.orders.get(key)) is not None:
+            return refusal_of(event, known, known.digest or digest_of(order.event))
+        entry = self._clerk.register.entries.get(key)
+        if entry is not None and is_bare_hold(entry.event):
+            return refusal_of(event, known, known.digest or digest_of(entry.event))
+        if is_bare_hold(event) or policy.uses_sublets_queue(event.tenant):
+            return refusal_of(event, known, known.digest)
+        return None
 
     def ask(self, request: Request) -> None:
         match question := request.question:
@@ -170,13 +190,26 @@ class Desk:
             message = f"The event is {size:,} bytes, and the limit is {LARGEST_DATA_BYTES:,}."
             return Refusal(reason="EventTooLarge", message=message)
         known = self._book.tasks.get(key)
-        if not (isinstance(event, TaskSubmitted) and known and known.submitted and known.state != "dropped"):
-            self._clerk.emit(_public(event), traced(known, cause))
+        if isinstance(event, TaskSubmitted) and known and (refusal := self._check_name(event, known)):
+            return refusal
+        if isinstance(event, TaskSubmitted) and known and self._is_repeat(event, known):
+            if key not in self.queue.orders:
+                self._book.touch(key, self._clerk.now.time)
+            return self._status(key)
+        self._clerk.emit(_public(event), traced(known, cause))
         self.hear(event, self._clerk.now.time, cause)
         if key not in self._book.tasks:
             message = f"Tenant {event.tenant} has no Pool to count it in, or too many open tasks."
             return Refusal(reason="UnknownTask", message=message)
         return self._status(key)
+
+    def _is_repeat(self, event: TaskSubmitted, known: Task) -> bool:
+        """Of a submission through a gateway, whose name has passed `_check_name`."""
+        if not known.submitted or known.state == "dropped":
+            return False
+        if known.is_open or is_bare_hold(event) or self._clerk.roster.policy.uses_sublets_queue(event.tenant):
+            return True
+        return known.submitted_at is not None and self._clerk.now.time < known.submitted_at + _REPEATED_FOR_S
 
     def _cancel(self, keys: list[str]) -> Cancelled:
         for key in (keys := [key for key in keys if key in self.queue.orders]):

@@ -7,7 +7,12 @@ from sublet.frame.messages import Member
 from sublet.frame.store import Store
 from sublet.ledger import trail
 from sublet.ledger.clerk import Clerk
+from sublet.ledger.doubts import Doubts
 from sublet.ledger.gangs.hearsay import concerns_gang
+from sublet.ledger.lost_finishes import LostFinishes
+from sublet.ledger.lost_starts import LostStarts
+from sublet.ledger.names import digest_of, is_bare_hold
+from sublet.ledger.ordering import is_news, is_submitted_again, may_be_running
 from sublet.ledger.task import Task, is_not_an_end
 
 _AGAIN = "The task runs again in the same pool."
@@ -19,6 +24,9 @@ class External:
     def __init__(self, store: Store, clerk: Clerk) -> None:
         self._clerk, self._book = clerk, clerk.book
         self._sighted = store.table("sighted", bool)
+        self.doubts = Doubts(store, clerk)
+        self.lost_starts = LostStarts(store, clerk)
+        self.lost_finishes = LostFinishes(store, clerk)
 
     def is_blind(self, pool: str) -> bool:
         return pool not in self._sighted
@@ -29,18 +37,32 @@ class External:
             self._sighted[pool] = True
             self._book.changed_pools[pool] = None
 
-    def forget_others(self) -> None:
+    def follow_policy(self) -> None:
         for pool in self._sighted.keys() - self._clerk.roster.policy.pool_keyed.keys():
             del self._sighted[pool]
+        self.doubts.follow_policy()
+        self.lost_starts.follow_policy()
+        self.lost_finishes.follow_policy()
 
     def submitted(self, event: TaskSubmitted, at: float, cause: Cause) -> None:
         clerk, key = self._clerk, key_of(event.tenant, event.task)
         known = self._book.tasks.get(key)
-        if known is not None and known.submitted and known.state != "dropped":
-            self._book.touch(key, clerk.now.time)
+        has_ended = known is not None and known.state == "ended" and not is_bare_hold(event)
+        is_again = known is not None and has_ended and is_submitted_again(known, at, clerk.now)
+        if known is not None and known.submitted and known.state != "dropped" and not is_again:
+            if known.is_open:
+                known.note_submission(at, clerk.now.time)
+                self._book.touch(key, clerk.now.time)
             return
         task = self._book.take(key) if known else Task(None, clerk.now.time)
-        task.submitted, task.priority, task.kind, task.key = True, event.priority, event.kind, event.key
+        if is_again:
+            task.reopen()
+        if task.state in ("waiting", "dropped"):
+            task.submitted = False
+            task.digest = digest_of(event) if is_bare_hold(event) else None
+        task.note_submission(at, clerk.now.time)
+        task.priority, task.kind, task.key = event.priority, event.kind, event.key
+        at = min(at, clerk.now.time)
         trail.begin(task, cause, at)
         if task.state in ("waiting", "dropped"):
             clerk.admit(key, task, event, clerk.route(event), cause)
@@ -62,25 +84,82 @@ class External:
         clerk.name(worker)
         if (member := clerk.roster.members.get(worker)) and isinstance(event, TaskStarted):
             self.sight(member.pool)
-        if known is not None and not (
-            known.is_news(event, at)
-            if known.team is None
-            else concerns_gang(event, at, known, clerk.register.entries.get(key), member)
-        ):
-            self._book.touch(key, clerk.now.time)
+        if worker in self.lost_starts.suspects:
+            self._book.changed_workers[worker] = None
+        if known is None or self._counts(key, known, event, at, member):
+            self._apply(key, event, at, cause, member, default)
+        else:
+            self._pass_over(key, known, event, at)
+        if not self.doubts.of:
             return
-        task = self._book.take(key) if known else Task(None, clerk.now.time)
+        if isinstance(event, TaskStarted):
+            self.doubts.started(worker, key, at)
+        else:
+            self.doubts.finished(worker if event.worker else None, key, at)
+
+    def _counts(
+        self, key: str, task: Task, event: TaskStarted | TaskFinished, at: float, member: Member | None
+    ) -> bool:
+        clerk = self._clerk
+        if task.is_placed:
+            return concerns_gang(event, at, clerk.now.time, task, clerk.register.entries.get(key), member)
+        if is_news(task, event, at, clerk.now.time):
+            return True
+        # A worker whose start only seemed old has now done the task.
+        doubt = self.doubts.of.get(key_of(event.tenant, event.worker or ""), {}).get(key)
+        is_success = isinstance(event, TaskFinished) and event.outcome == "succeeded"
+        if doubt is None or not is_success or at < doubt.dated:
+            return False
+        return task.state == "waiting" or (task.state == "running" and at >= task.at)
+
+    def _pass_over(self, key: str, task: Task, event: TaskStarted | TaskFinished, at: float) -> None:
+        """The event leaves the task's state alone, but says something of its worker."""
+        time = self._clerk.now.time
+        if event.worker is not None and not task.is_placed:
+            if isinstance(event, TaskStarted) and may_be_running(task, event, at, time):
+                self.doubts.add(key_of(event.tenant, event.worker), key, at)
+            if event.worker != task.worker:
+                task.note_other(event.worker, at)
+                self._book.tasks[key] = task
+        self._book.touch(key, time)
+
+    def _apply(
+        self,
+        key: str,
+        event: TaskStarted | TaskFinished,
+        dated: float,
+        cause: Cause,
+        member: Member | None,
+        default_pool: str | None,
+    ) -> None:
+        clerk, time, is_known = self._clerk, self._clerk.now.time, key in self._book.tasks
+        task, at = self._book.take(key) if is_known else Task(None, time), min(dated, time)
         if isinstance(event, TaskStarted) or not task.is_open:
             clerk.unplace(key, task)
         elif event.outcome not in ("evicted", "cancelled"):
             clerk.time_run(task, at)
-        task.apply(event, at)
-        task.pool = member.pool if member and task.team is None else task.pool or default
+            self.lost_starts.note_run(task.pool or "", time - task.heard)
+        if isinstance(event, TaskFinished):
+            self.lost_finishes.finished(key, task, dated)
+        elif dated > time and task.state == "running" and task.worker not in (None, event.worker):
+            self._doubt_displaced(key, task, event)
+        task.apply(event, dated, time)
+        task.pool = member.pool if member and task.team is None else task.pool or default_pool
         if task.state == "waiting":
             clerk.announce_route(key, task, "Evicted", _AGAIN, cause)
         elif isinstance(event, TaskFinished) and event.outcome != "cancelled":
             clerk.learn(key, task, event.peak_memory, oom=event.outcome == "oom")
+        again_at = task.history.resubmitted_at
+        if task.state == "ended" and again_at is not None and again_at > at and not task.is_placed:
+            task.reopen()  # Its next submission was read before this end.
         clerk.put(key, task, cause, at)
+        if isinstance(event, TaskStarted):
+            self.lost_finishes.started(key_of(event.tenant, event.worker))
+
+    def _doubt_displaced(self, key: str, task: Task, start: TaskStarted) -> None:
+        """A start that is dated ahead may in truth be older than the one that it displaces."""
+        if (start.attempt or 0) <= (task.attempt or 0):
+            self.doubts.add(key_of(start.tenant, task.worker or ""), key, task.at)
 
     def catch_up(self, worker: str, member: Member, keys: list[str]) -> None:
         """The starts of these tasks can have been read before the observer's word on their worker."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from sublet.cluster.constraints import OWN_TAINTS
 from sublet.cluster.port import Node
 from sublet.contract.envelope import Cause
-from sublet.contract.events import QueueDepth
+from sublet.contract.events import DemandNews, QueueDepth
 from sublet.contract.policy import Policy
 from sublet.contract.units import format_duration
 from sublet.frame.core import Input, Now, Output, Recap, Shard, earliest
@@ -17,6 +17,7 @@ from sublet.ledger.attempts import End
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.depths import Depths
 from sublet.ledger.desk import Desk
+from sublet.ledger.early import EarlyEvents
 from sublet.ledger.gangs.reports import add_gangs
 from sublet.ledger.pod_ends import end_of_pod
 from sublet.ledger.task import Ending
@@ -33,6 +34,7 @@ class Ledger:
         self._book, self._roster = self._clerk.book, self._clerk.roster
         self._desk = Desk(store, self._clerk, shard)
         self._depths = Depths(store, self._clerk)
+        self._early = EarlyEvents(store, self._clerk)
         self._begun = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
@@ -54,13 +56,13 @@ class Ledger:
         stirred = desk.crew.follow(changes, everything=whole_plan)
         desk.jobs.follow(changes, stirred, everything=whole_plan)
         workers: Iterable[str] = changes.members if self._begun else self._begin()
+        for early in self._early.release(now.heard, policy_changed=changes.policy):
+            self._hear(early.event, early.at, early.cause)
         for each in inputs:
             if isinstance(each, News):
                 for event, at, cause in each.events:
-                    if isinstance(event, QueueDepth):
-                        self._depths.hear(event, at, cause)
-                    else:
-                        desk.hear(event, at, cause)
+                    if not self._early.keeps(event, at, cause):
+                        self._hear(event, at, cause)
             elif isinstance(each, Requests):
                 for request in each.items:
                     desk.ask(request)
@@ -71,6 +73,7 @@ class Ledger:
         desk.rehoming.go_on(TASKS_PER_STEP)
         self._keep_time(now.heard, policy_changed=changes.policy)
         replies = desk.attend([*changes.members, *book.changed_workers], [*changes.sites, *changes.delays])
+        desk.external.lost_starts.review([*workers, *changes.members, *changes.departures], self._is_counted)
         outputs, clerk.outputs = clerk.outputs, []
         full = changes.policy or any(isinstance(each, Recap) for each in inputs)
         return [*outputs, *self._report(full), *replies]
@@ -81,6 +84,10 @@ class Ledger:
             self._clerk.expiry_due if self._book.has_open_tasks else None,
             None if desk.rehoming.is_done else self._clerk.now.time + _NEXT_STEP_AFTER_S,
             self._depths.next_due(),
+            self._early.next_due(),
+            desk.external.doubts.next_due(),
+            desk.external.lost_starts.next_due(),
+            desk.external.lost_finishes.next_due(),
             desk.queue.next_due(),
             desk.attempts.next_due(),
             desk.jobs.next_due(),
@@ -88,11 +95,21 @@ class Ledger:
         )
         return earliest(times)
 
+    def _hear(self, event: DemandNews, at: float, cause: Cause) -> None:
+        if isinstance(event, QueueDepth):
+            self._depths.hear(event, at, cause)
+        else:
+            self._desk.hear(event, at, cause)
+
+    def _is_counted(self, pool: str) -> bool:
+        """Whether it is known how many of its tasks run, even if a `task-started` is lost."""
+        return self._roster.policy.uses_sublets_queue(tenant_of(pool)) or self._depths.says_how_many_run(pool)
+
     def _follow_policy(self, before: Policy | None, changes: Changes) -> None:
         self._desk.rehoming.begin(before)
         self._clerk.forget_former_tenants()
         self._depths.follow_policy()
-        self._desk.external.forget_others()
+        self._desk.external.follow_policy()
         # The scaler may have had this policy first, and what it said made no sense here until now.
         changes.seats = dict.fromkeys(self._roster.seats) | changes.seats
         changes.departures = dict.fromkeys(self._roster.departures) | changes.departures
@@ -104,12 +121,14 @@ class Ledger:
             for key, task in running.items():
                 if key in self._desk.queue.orders and not task.is_placed:
                     self._desk.attempts.renew(key)
-        return [*self._book.running, *self._clerk.named]
+        external = self._desk.external
+        return [*self._book.running, *self._clerk.named, *external.doubts.of, *external.lost_starts.suspects]
 
     def _follow(self, worker: str, member: Member | None) -> None:
         desk, running = self._desk, self._book.running.get(worker, {})
         if member is None or member.lost:
             self._clerk.forget(worker)
+            desk.external.doubts.forget(worker)
             handed_back = desk.dispatch.hand_backs.take(worker, self._clerk.now.time)
             if member and member.pod.passed_storage_limit:
                 self._passed_storage_limit(member, [*running, *handed_back])
@@ -150,6 +169,8 @@ class Ledger:
         desk.outcomes.keep_time(heard)
         desk.queue.wake(heard)
         self._depths.expire(heard)
+        desk.external.doubts.expire(heard)
+        desk.external.lost_finishes.expire(heard)
         if policy_changed or clerk.expiry_due is None or clerk.expiry_due <= heard:
             clerk.expiry_due = self._expire_silent(heard)
 
@@ -199,7 +220,10 @@ class Ledger:
             spent = [
                 key for key in roster.members if desk.jobs.is_spent(key) and self._shard.has(tenant_of(key))
             ]
-            workers = dict.fromkeys([*book.running, *self._clerk.named, *desk.crew.departures, *spent])
+            unsure = [*desk.external.doubts.of, *desk.external.lost_starts.suspects]
+            workers = dict.fromkeys(
+                [*book.running, *self._clerk.named, *desk.crew.departures, *spent, *unsure]
+            )
             seats = dict.fromkeys(desk.jobs.task_at)
         report = DemandReport(self._shard.number, full)
         report.pools = {pool: self._demand(pool) for pool in pools}
@@ -209,23 +233,34 @@ class Ledger:
         return [report]
 
     def _demand(self, pool: str) -> Demand:
-        blind = self._desk.external.is_blind(pool) and not self._roster.policy.uses_sublets_queue(
-            tenant_of(pool)
-        )
-        cause = self._clerk.causes.get(pool) or Cause(f"policy:{pool}")
-        unplaced, typical_s = self._book.unplaced[pool], self._clerk.typical_s.get(pool, 0)
-        if depth := self._depths.of.get(pool):
+        book, external, policy = self._book, self._desk.external, self._roster.policy
+        blind = external.is_blind(pool) and not policy.uses_sublets_queue(tenant_of(pool))
+        counted = self._depths.tasks_of(pool)
+        if counted is not None:
             # Starts that were reported once say nothing of tasks that only the count knows of.
-            blind |= self._book.open[pool] - self._book.waiting[pool] < max(1, depth.running or 0)
-            return Demand(
-                depth.waiting + (depth.running or 0), blind, cause, depth.waiting + unplaced, typical_s
-            )
-        return Demand(self._book.open[pool], blind, cause, self._book.waiting[pool] + unplaced, typical_s)
+            blind |= book.open[pool] - book.waiting[pool] < max(1, self._depths.of[pool].running or 0)
+        elif 0 < book.set_aside[pool] == book.open[pool] and (known := policy.pool_keyed.get(pool)):
+            # Workers that drain lose nothing by being asked to finish, so they need not be taken for idle.
+            blind &= known.spec.drains_on_sigterm
+        tasks, waiting = counted or (book.open[pool], book.waiting[pool])
+        return Demand(
+            tasks,
+            blind,
+            self._clerk.causes.get(pool) or Cause(f"policy:{pool}"),
+            waiting + book.unplaced[pool],
+            self._clerk.typical_s.get(pool, 0),
+            self._depths.uncertainty_of(pool) or external.lost_starts.uncertainty_of(pool),
+        )
 
     def _idle(self, worker: str) -> Activity | None:
+        """Of a worker that runs none of the book's tasks."""
         desk = self._desk
         if (worker in desk.crew.departures and desk.crew.is_retired(worker)) or desk.jobs.is_spent(worker):
             return Activity(retired=True)
+        if worker in desk.external.doubts.of:
+            return desk.external.doubts.activity_of(worker)
+        if worker in desk.external.lost_starts.suspects:
+            return Activity(unsure=True)
         return Activity() if worker in self._clerk.named else None
 
 

@@ -1,9 +1,9 @@
 """One task, and what each event does to it. Events may repeat, come in any order, or never come."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from sublet.contract.events import LAST_ATTEMPT, FinalOutcome, TaskFinished, TaskStarted
+from sublet.contract.events import CLOCK_SKEW_S, LAST_ATTEMPT, FinalOutcome, TaskFinished, TaskStarted
 from sublet.contract.verbatim import Verbatim
 from sublet.frame.core import TaskStage
 
@@ -31,6 +31,25 @@ class Trail:
 
     def is_like(self, other: "Trail") -> bool:
         return (self.stage, self.worker, self.attempt) == (other.stage, other.worker, other.attempt)
+
+
+SUPERSEDED = Ending("expired", "Superseded", "Its worker has begun another task, and no finish has come.")
+
+_MOST_OTHER_WORKERS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What it takes to order the events of a task that has run more than once, or that are misdated."""
+
+    dated: float | None = None
+    """The date of its worker's latest event, if that was ahead of the ledger's clock."""
+    others: tuple[tuple[str, float], ...] = ()
+    """The other workers that have reported it, each with its latest date."""
+    previous_end: float | None = None
+    """When the last task of this name ended."""
+    resubmitted_at: float | None = None
+    """The latest of several submissions. If it is later than the task's end, it asks for another run."""
 
 
 @dataclass(slots=True)
@@ -63,6 +82,19 @@ class Task:
     """For an exclusive task, when it was submitted."""
     trail: Trail | None = None
     """While it is open, if it was submitted in a trace that is sampled."""
+    digest: str | None = None
+    """Of its submission: in Sublet's own queue, and for a bare hold."""
+
+    # In an external queue:
+    submitted_at: float | None = None
+    """The date of its latest submission."""
+    anonymous: bool = False
+    """Whether its latest event named no worker."""
+    superseded_at: float | None = None
+    """When its worker, which has one slot, was heard to start another task."""
+    set_aside: bool = False
+    """Whether it has seemed to wait for so long that no worker counts as busy for its sake."""
+    history: History = History()
 
     @property
     def is_placed(self) -> bool:
@@ -80,37 +112,50 @@ class Task:
     def next_attempt(self) -> int:
         return min(1 + (self.interruptions if self.attempt is None else self.attempt), LAST_ATTEMPT)
 
-    def is_news(self, event: TaskStarted | TaskFinished, at: float) -> bool:
-        """Whether the event says something newer than what is known."""
-        if event.attempt is not None and self.attempt is not None and event.attempt != self.attempt:
-            return event.attempt > self.attempt
-        if self.state == "ended":
-            # If its end named no attempt, only the times can tell a retry from a straggler.
-            return self.attempt is None and (event.attempt or 0) > 1 and at > self.at
-        same_worker = event.worker == self.worker
-        if self.state == "waiting" and self.interruptions and is_not_an_end(event):
-            return self._is_of_a_later_attempt(event, at)
-        if isinstance(event, TaskStarted) and same_worker:
-            return self.state != "running" and event.attempt is None and at > self.at
-        if isinstance(event, TaskStarted):
-            return self.state != "running" or at >= self.at
-        if event.outcome == "evicted":
-            # Only the attempt that is running can be interrupted.
-            return self.worker is None or (
-                self.state == "running" and (same_worker or (event.worker is None and at >= self.at))
-            )
-        return same_worker or event.worker is None or self.state != "running" or at >= self.at
+    @property
+    def is_reused(self) -> bool:
+        return self.history.previous_end is not None
 
-    def _is_of_a_later_attempt(self, event: TaskStarted | TaskFinished, at: float) -> bool:
-        """Than the one that was interrupted."""
-        if event.attempt is not None and event.attempt == self.attempt:
-            return False
-        if isinstance(event, TaskFinished):
-            return at > self.at and event.worker not in (None, self.worker)
-        # Two workers' clocks may differ, and to miss a start would make a busy worker look idle.
-        return at > self.at or event.worker != self.worker
+    @property
+    def has_run_before(self) -> bool:
+        return self.interruptions > 0 or self.is_reused or (self.attempt or 0) > 1
 
-    def apply(self, event: TaskStarted | TaskFinished, at: float) -> None:
+    @property
+    def is_superseded(self) -> bool:
+        return self.state == "ended" and self.ending == SUPERSEDED
+
+    def last_date_from(self, worker: str | None) -> float | None:
+        """Of the worker's events about this task, by its own clock."""
+        if worker is not None and worker == self.worker:
+            return self.at if self.history.dated is None else self.history.dated
+        return dict(self.history.others).get(worker or "") if self.history.others else None
+
+    def note_other(self, worker: str, at: float) -> None:
+        others = dict(self.history.others)
+        others[worker] = max(at, others.pop(worker, at))
+        self.history = replace(self.history, others=tuple(others.items())[-_MOST_OTHER_WORKERS:])
+
+    def note_submission(self, at: float, time: float) -> None:
+        last = self.submitted_at
+        # A date in the future must not hide those that follow.
+        self.submitted_at = at if last is None or at <= time < last - CLOCK_SKEW_S else max(at, last)
+        if self.submitted and last is not None and (at > last or (at < last and not self.is_reused)):
+            self.history = replace(self.history, resubmitted_at=min(self.submitted_at, time))
+        self.submitted = True
+
+    def reopen(self) -> None:
+        """Its name is used again."""
+        self.state, self.ending, self.digest = "waiting", None, None
+        self.attempt, self.interruptions, self.lost_s = None, 0, 0
+        self.history = replace(self.history, previous_end=self.at, resubmitted_at=None)
+
+    def apply(self, event: TaskStarted | TaskFinished, dated: float, time: float) -> None:
+        """No producer's clock can put a task's state in the future."""
+        at = min(dated, time)
+        is_retry = (event.attempt or 0) > (1 if self.attempt is None else self.attempt)
+        if self.state == "ended" and isinstance(event, TaskStarted) and not is_retry:
+            self.reopen()
+            self.submitted = False
         if isinstance(event, TaskStarted):
             if self.state == "running":
                 self.interrupt(at)
@@ -119,7 +164,12 @@ class Task:
             self.interrupt(at)
         else:
             self.state, self.ending = "ended", Ending(event.outcome)
-        self.at, self.worker = at, event.worker or self.worker
+        if self.worker is not None and event.worker not in (None, self.worker):
+            self.note_other(self.worker, self.last_date_from(self.worker) or 0)
+        if (ahead := dated if dated > at else None) != self.history.dated:
+            self.history = replace(self.history, dated=ahead)
+        self.at, self.worker, self.anonymous = at, event.worker or self.worker, event.worker is None
+        self.superseded_at = None
         if event.attempt is not None:
             self.attempt = event.attempt
 
@@ -127,7 +177,7 @@ class Task:
         """Its attempt is over and its work is lost."""
         if self.state == "running":
             self.lost_s += max(0, at - self.at)
-        self.state, self.interruptions = "waiting", self.interruptions + 1
+        self.state, self.ending, self.interruptions = "waiting", None, self.interruptions + 1
 
 
 def is_not_an_end(event: TaskStarted | TaskFinished) -> bool:

@@ -19,6 +19,7 @@ from sublet.observer.budgets import Budgets
 from sublet.observer.census import CensusTaker
 from sublet.observer.custody import Custody
 from sublet.observer.keeper import Keeper
+from sublet.observer.lingering import Lingering
 from sublet.observer.meter import Meter
 from sublet.observer.neighbours import Neighbours
 from sublet.observer.peers import PeerCounter
@@ -35,6 +36,9 @@ class Observer:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._announcer = Announcer(store)
         self._keeper, self._custody, self._tokens = Keeper(store), Custody(store), Tokens(store)
+        self._lingering = Lingering(store)
+        self._latest: tuple[Policy, dict[str, Verdict]] = Policy(), {}
+        """Without what lingers."""
         self._written = self._policy = Policy()
         self._policy_holds_until = math.inf
         self._verdicts: dict[str, Verdict] = {}
@@ -65,9 +69,8 @@ class Observer:
         return outputs
 
     def next_deadline(self) -> float | None:
-        due = min(
-            [self._policy_holds_until, self._rejections.due, self._shapes.due, *self._write_off_at.values()]
-        )
+        times = (self._policy_holds_until, self._lingering.due, self._rejections.due, self._shapes.due)
+        due = min([*times, *self._write_off_at.values()])
         return None if due == math.inf else due
 
     def balances(self) -> list[Balance]:
@@ -119,8 +122,12 @@ class Observer:
     def _settle_policy(self, inputs: Sequence[Input], now: Now) -> bool:
         """Return whether there is a new policy, or a window has changed something."""
         written = next((each for each in reversed(inputs) if isinstance(each, Policy)), None)
-        if any(isinstance(each, Sight) and each.resources is not None for each in inputs):
-            written, self._verdicts = self._keeper.judge(now.time)
+        if written is not None:
+            self._latest = written, self._latest[1]
+        if is_judged := any(isinstance(each, Sight) and each.resources is not None for each in inputs):
+            self._latest = self._keeper.judge(now.time)
+        if written is not None or is_judged or self._lingering.due <= now.heard:
+            written, self._verdicts = self._lingering.settle(*self._latest, now.time, now.heard)
         if written is None and self._policy_holds_until > now.heard:
             return False
         self._written, before = written or self._written, self._policy

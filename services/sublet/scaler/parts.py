@@ -106,6 +106,7 @@ class Pool:
     """Of the shape of its next pod."""
     rolling: bool = False
     open_tasks: int = 0
+    has_waiting_tasks: bool = False
     typical_s: float = 0
     presumed_busy: bool = False
     """Whether all its workers count as busy, because its application reports no starts."""

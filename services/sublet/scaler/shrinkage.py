@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sublet.frame.core import Now
+from sublet.frame.core import IN_TRANSIT_S, Now
 from sublet.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.scaler.donors import Donors
 from sublet.scaler.parts import Pool, Worker
@@ -12,11 +12,13 @@ from sublet.scaler.sizes import exceeds
 
 def remove_long_idle(pool: Pool, donors: Donors, heard: float) -> float | None:
     """Remove the idle workers that the pool has not needed for `idleAfter`. Return when the next is due."""
+    # A worker may have taken a task that seems to wait. The ledger needs a moment to miss its start.
+    idle_after_s = pool.spec.idle_after + (IN_TRANSIT_S if pool.has_waiting_tasks else 0)
     for worker in pool.idle.values():
         if pool.replicas <= max(pool.needed, pool.min_replicas) or pool.staying <= pool.minimum:
             break
         if worker.departure is None and donors.is_open(worker):
-            if (due := worker.idle_since + pool.spec.idle_after) > heard:
+            if (due := worker.idle_since + idle_after_s) > heard:
                 return due
             donors.remove(worker, FOR_CLAIMS, "Idle")
     return None

@@ -99,6 +99,7 @@ class Survey:
         if (pool := self.pools.get(key)) and (demand := self._roster.demand.get(key)):
             presumed_busy = demand.blind and (demand.open > 0 or pool.spec.drains_on_sigterm)
             pool.open_tasks, pool.typical_s, pool.cause = demand.open, demand.typical_s, demand.cause
+            pool.has_waiting_tasks = demand.waiting > 0
             self.room.altered[pool] = None
             if presumed_busy != pool.presumed_busy:
                 pool.presumed_busy = presumed_busy

@@ -3,16 +3,24 @@
 from sublet.contract.events import TaskFinished, TaskStarted
 from sublet.frame.messages import Member
 from sublet.ledger.gangs.register import Entry
+from sublet.ledger.ordering import is_news, is_of_an_earlier_use
 from sublet.ledger.task import Task
 
 
 def concerns_gang(
-    event: TaskStarted | TaskFinished, at: float, task: Task, entry: Entry | None, member: Member | None
+    event: TaskStarted | TaskFinished,
+    at: float,
+    time: float,
+    task: Task,
+    entry: Entry | None,
+    member: Member | None,
 ) -> bool:
     """A start counts only where the application has run the task as an ordinary one."""
     running, dedicated = task.state == "running", member is not None and member.site is not None
     if entry is None:
-        return not (dedicated or event.worker in task.workers) and task.is_news(event, at)
+        return not (dedicated or event.worker in task.workers) and is_news(task, event, at, time)
+    if is_of_an_earlier_use(task, event, at):
+        return False
     if entry.gang.placement.bare:
         return isinstance(event, TaskFinished) and event.outcome != "evicted"
     is_over = event.attempt is not None and event.attempt < (task.attempt or 0) + (not running)

@@ -1,0 +1,188 @@
+"""Finds the workers that seem idle while a task seems to wait. Any of them may be running it.
+
+Such a worker is a suspect, and counts as busy until it reports, or the tasks that waited are accounted for.
+The task may also have ended long ago, with its finish lost too. So after a silence far longer than the pool's
+tasks have taken, it is set aside: it keeps a slot, and the pool's other workers may go.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from sublet.contract.units import format_duration
+from sublet.frame.core import IN_TRANSIT_S, Remark, earliest
+from sublet.frame.messages import Uncertainty
+from sublet.frame.roster import name_of
+from sublet.frame.store import Store
+from sublet.ledger.alarms import Alarms
+from sublet.ledger.clerk import Clerk
+
+SET_ASIDE_AFTER_S = 12 * 3600
+TIMES_THE_LONGEST = 4
+"""A pool that has had long tasks waits this many times the longest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Silence:
+    """Of the tasks that waited at a pool's watermark."""
+
+    watermark: float
+    since: float
+    """When there was a suspect's slot for every waiting task, so that they should all have started."""
+
+
+class LostStarts:
+    def __init__(self, store: Store, clerk: Clerk) -> None:
+        self._clerk, self._book = clerk, clerk.book
+        self.suspects = store.table("suspects", str)
+        """The pool of each."""
+        self._silences = store.table("silences", Silence)
+        self._longest_s = store.table("longest", float)
+        self._suspects_in: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._idle_in: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        """The other workers that could take a task, each since when, oldest first."""
+        self._pool_of_idle: dict[str, str] = {}
+        self._alarms = Alarms()
+        for worker, pool in self.suspects.items():
+            self._suspects_in[pool][worker] = None
+        for pool, silence in self._silences.items():
+            self._book.restore_watermark(pool, silence.watermark)
+
+    def note_run(self, pool: str, silent_s: float) -> None:
+        """A task has ended after so long without news."""
+        if silent_s > self._longest_s.get(pool, SET_ASIDE_AFTER_S / TIMES_THE_LONGEST):
+            self._longest_s[pool] = silent_s
+
+    def uncertainty_of(self, pool: str) -> Uncertainty | None:
+        if not (tasks := self._book.set_aside[pool]):
+            return None
+        message = (
+            f"Tasks that have seemed to wait for hours beside workers with room for them: {tasks:,}. "
+            "Their events were probably lost. They keep only their own slots, until they expire."
+        )
+        return Uncertainty("TasksUnaccountedFor", message)
+
+    def follow_policy(self) -> None:
+        known = self._clerk.roster.policy.pool_keyed
+        for pool in self._longest_s.keys() - known.keys():
+            del self._longest_s[pool]
+        for pool in [*self._book.watermarks, *self._suspects_in]:
+            if pool not in known:
+                self._close(pool)
+
+    def next_due(self) -> float | None:
+        return self._alarms.next_due()
+
+    def review(self, changed: Iterable[str], is_counted: Callable[[str], bool]) -> None:
+        """Call it last in a step, with the workers whose pods or departures have changed.
+
+        A pool `is_counted` if something else says how many of its tasks run.
+        """
+        book, pools = self._book, dict(self._book.changed_pools)
+        for worker in list(book.changed_workers):
+            self._see(worker, pools, has_reported=True)
+        for worker in changed:
+            self._see(worker, pools, has_reported=False)
+        while (due := self._alarms.take(self._clerk.now.heard)) is not None:
+            pools[due] = None
+        for pool in pools:
+            if book.waiting[pool] and not is_counted(pool):
+                self._review(pool)
+            elif pool in book.watermarks or self._suspects_in.get(pool):
+                self._close(pool)
+
+    def _see(self, worker: str, pools: dict[str, None], *, has_reported: bool) -> None:
+        roster = self._clerk.roster
+        member = roster.members.get(worker)
+        is_there = member is not None and member.is_worker
+        if worker in self.suspects:
+            if is_there and not has_reported:
+                return
+            pools[self.suspects[worker]] = None
+            self._acquit(worker)
+        could_start = (
+            member is not None
+            and is_there
+            and worker not in self._book.running
+            and worker not in roster.departures
+            and member.pod.ready
+            and not (member.pod.draining or member.pod.killed_at is not None or member.site)
+        )
+        if (has_reported or not could_start) and (pool := self._pool_of_idle.pop(worker, None)):
+            del self._idle_in[pool][worker]
+            pools[pool] = None
+        if member and could_start and worker not in self._pool_of_idle:
+            self._add_idle(worker, member.pool)
+            pools[member.pool] = None
+
+    def _add_idle(self, worker: str, pool: str) -> None:
+        self._pool_of_idle[worker], self._idle_in[pool][worker] = pool, self._clerk.now.time
+
+    def _review(self, pool: str) -> None:
+        book, now = self._book, self._clerk.now
+        idle, suspects = self._idle_in[pool], self._suspects_in[pool]
+        if book.waiting[pool] == book.set_aside[pool]:
+            self._keep_only_their_slots(pool)
+            return
+        if (mark := book.watermarks.get(pool)) is not None and not mark.tasks:
+            # Tasks that came later have yet to show that they start, unless these did so promptly.
+            self._close(pool, keep_suspects=now.time >= mark.time + IN_TRANSIT_S)
+        if not (idle or suspects or pool in self._silences):
+            self._close(pool)
+            return
+        mark = book.watermarks.get(pool) or book.set_watermark(pool, now.time)
+        due = None
+        while idle and due is None:
+            worker = next(iter(idle))
+            if (time := max(idle[worker], mark.time) + IN_TRANSIT_S) > now.heard:
+                due = time
+            else:
+                self._suspect(worker, pool)
+        slots = len(suspects) * self._clerk.concurrency_of(next(iter(suspects), ""))
+        if pool not in self._silences and book.waiting[pool] - book.set_aside[pool] <= slots:
+            self._silences[pool] = Silence(mark.time, now.time)
+        patience_s = max(SET_ASIDE_AFTER_S, TIMES_THE_LONGEST * self._longest_s.get(pool, 0))
+        give_up_at = silence.since + patience_s if (silence := self._silences.get(pool)) else None
+        if give_up_at is not None and give_up_at <= now.heard:
+            self._set_aside(pool, patience_s)
+        elif (due := earliest([due, give_up_at])) is not None:
+            self._alarms.set(pool, due)
+
+    def _set_aside(self, pool: str, patience_s: float) -> None:
+        book = self._book
+        keys = book.set_aside_below_watermark(pool)
+        names = ", ".join(map(name_of, keys[:3])) + (f" and {len(keys) - 3:,} more" if keys[3:] else "")
+        message = (
+            f"Pool {pool}: nothing was heard for {format_duration(round(patience_s))} of {names}, although "
+            "workers had room. It now keeps only as many workers as its open tasks need."
+        )
+        self._clerk.outputs.append(Remark("TasksUnaccountedFor", message))
+        self._review(pool)
+
+    def _keep_only_their_slots(self, pool: str) -> None:
+        """Once the pool has shrunk to what the tasks that are set aside need, those workers count as busy."""
+        idle = list(self._idle_in[pool])
+        workers = [*idle, *self._suspects_in[pool]]
+        slots = self._clerk.concurrency_of(next(iter(workers), ""))
+        has_surplus = (len(workers) - 1) * slots >= self._book.set_aside[pool]
+        self._close(pool, keep_suspects=not has_surplus)
+        for worker in () if has_surplus else idle:
+            self._suspect(worker, pool)
+
+    def _suspect(self, worker: str, pool: str) -> None:
+        del self._idle_in[pool][worker], self._pool_of_idle[worker]
+        self.suspects[worker] = pool
+        self._suspects_in[pool][worker] = self._book.changed_workers[worker] = None
+
+    def _close(self, pool: str, *, keep_suspects: bool = False) -> None:
+        self._book.watermarks.pop(pool, None)
+        self._alarms.clear(pool)
+        if pool in self._silences:
+            del self._silences[pool]
+        for worker in () if keep_suspects else list(self._suspects_in.get(pool, ())):
+            self._acquit(worker)
+            self._see(worker, {}, has_reported=False)
+
+    def _acquit(self, worker: str) -> None:
+        del self._suspects_in[self.suspects.pop(worker)][worker]
+        self._book.changed_workers[worker] = None
