@@ -67,6 +67,16 @@ def test_no_worker_is_removed_while_its_replacement_might_have_no_gate():
     assert webhook_is(grid, "up").run(until=300).workers == {"a": 0}
 
 
+def test_a_pool_goes_on_when_the_webhook_is_lost_in_a_rollout(grid):
+    webhook_is(grid, "up").change_deployment("a", rolling=True, revision="next")
+    assert webhook_is(grid, "down").submit("a", 2).run(until=60).workers["a"] == 5
+
+
+def test_a_pause_that_sublet_has_left_behind_is_ended(grid):
+    webhook_is(grid, "up").change_deployment("a", paused_for_gate=True)
+    assert not deployment(grid.run(until=30)).paused_for_gate
+
+
 def test_the_status_says_when_the_webhook_is_away():
     grid = webhook_is(Stored(A, capacity=8).run(until=5), "up")
     assert grid.verdict("Pool", "a", "Available") == ("True", "Deciding")

@@ -292,3 +292,15 @@ async def test_a_deployment_that_is_handed_back_starts_its_pods_and_can_be_taken
     await world.exactly(3, ready=True)
     assert len({pod.uid for pod in world.history}) == 3
     assert await world.outcome(InstallGate(world.namespace, "worker")) == "done"
+
+
+async def test_the_template_can_stand_in_for_the_webhook_during_a_rollout(world):
+    running = await world.workers(2)
+    world.start_endless_rollout()
+    await world.until(lambda: world.deployments["worker"].rolling)
+
+    for by_webhook, gated_by in [(True, "webhook"), (False, "both")]:
+        assert await world.outcome(InstallGate(world.namespace, "worker", by_webhook)) == "done"
+        await world.until(lambda now=gated_by: world.deployments["worker"].gated_by == now)
+
+    assert world.having(ready=True) == running

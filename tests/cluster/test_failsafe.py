@@ -34,7 +34,7 @@ async def decide(real, failsafe, workers):
     counts = [(real.deployments["worker"], workers)]
     failsafe.link.actuator = SimpleNamespace(decided_at=failsafe.clock(), unrecorded=lambda: counts)
     await failsafe.beat()
-    await failsafe.look()
+    await failsafe.guard()
     await real.until(lambda: real.deployments["worker"].recorded_workers == workers)
 
 
@@ -61,9 +61,15 @@ async def test_in_an_outage_a_lost_worker_is_replaced_and_the_pool_does_not_grow
     clock.time += OUTAGE_AFTER_S + 1
 
     for each in (standby, leader, standby):
-        await each.look()
+        await each.guard()
 
     await real.exactly(2, ready=True, killed_at=None)
+    assert gated(real) == 1
+
+
+async def test_a_process_that_follows_a_crashed_one_does_not_wait_again(real, leader, failsafe, clock):
+    clock.time += OUTAGE_AFTER_S + 1
+    await failsafe().guard()
     assert gated(real) == 1
 
 
@@ -72,16 +78,18 @@ async def test_no_gate_is_lifted_while_an_actuator_decides_in_any_process(real, 
     clock.time += OUTAGE_AFTER_S + 1
     await decide(real, leader, 2)
 
-    await standby.look()
+    await standby.guard()
 
     assert gated(real) == 2
 
 
 async def test_a_leader_that_has_been_replaced_records_no_count(real, leader, failsafe, clock):
     clock.time += 1
-    await decide(real, failsafe(), 1)
+    await decide(real, successor := failsafe(), 1)
 
-    await leader.look()
+    await leader.guard()
+    await successor.leave()
+    await leader.guard()
 
     assert real.settled_deployment()["metadata"]["labels"]["sublet.dev/workers"] == "1"
 
@@ -89,11 +97,11 @@ async def test_a_leader_that_has_been_replaced_records_no_count(real, leader, fa
 async def test_released_deployments_and_other_installations_are_left_alone(real, leader, failsafe, clock):
     other = failsafe("another")
     clock.time += OUTAGE_AFTER_S + 1
-    await other.look()
+    await other.guard()
     assert (gated(real), await other.is_needed(), await leader.is_needed()) == (2, False, True)
 
     real.request("PATCH", f"{real.apps}/deployments/worker", {"metadata": {"labels": {RELEASED: "true"}}})
-    await leader.look()
+    await leader.guard()
 
     assert gated(real) == 2
 
@@ -122,7 +130,7 @@ async def test_the_lease_of_a_process_that_crashed_is_deleted(real, connection, 
     await failsafe().beat()
     clock.time += 10 * EXPIRES_AFTER_S
 
-    await failsafe().look()
+    await failsafe().guard()
 
     assert await heartbeats_in(connection, real.namespace) == []
 

@@ -42,6 +42,22 @@ async def test_it_can_start_again_after_a_crash_at_any_step(real, connection, wr
     assert real.having() == pods
 
 
+@pytest.mark.parametrize("writes", [2, 3], ids=["after the pause", "after the ReplicaSet"])
+async def test_a_fallback_that_was_cut_short_is_undone_when_the_webhook_is_back(real, connection, writes):
+    await running(real)
+    by_webhook = InstallGate(real.namespace, "worker", by_webhook=True)
+    assert await real.outcome(by_webhook) == "done"
+    before = real.replica_sets()
+    crash_after(connection, writes)
+    await perform(connection, InstallGate(real.namespace, "worker"))
+    await real.until(lambda: real.deployments["worker"].paused_for_gate)
+
+    assert await real.outcome(by_webhook) == "done"
+
+    assert not real.settled_deployment()["spec"].get("paused")
+    assert real.replica_sets() == before
+
+
 async def test_a_pause_of_the_users_own_stays(real):
     await running(real)
     real.change_deployment({"paused": True})

@@ -145,6 +145,22 @@ async def test_a_manifest_with_fewer_replicas_ends_no_worker_and_sublet_can_stil
     assert held.settled_deployment()["spec"]["replicas"] == 0
 
 
+async def test_recreate_can_be_merged_into_sublets_strategy_as_a_server_side_apply_does(held):
+    held.change_deployment({"strategy": {"type": "Recreate"}})
+    assert held.settled_deployment()["spec"]["strategy"]["type"] == "RollingUpdate"
+
+    assert await held.outcome(HandBack(held.namespace, "worker")) == "done"
+    assert held.settled_deployment()["spec"]["strategy"] == {"type": "Recreate"}
+
+
+@pytest.mark.xfail(
+    strict=True, reason="A crash shows only when the Lease expires, and no process is left to lift the gate."
+)
+async def test_it_gates_nothing_just_after_the_last_failsafe_has_crashed(held, connection):
+    await beat(connection, age_s=EXPIRES_AFTER_S / 2)
+    assert not (await next_pod(held)).gated
+
+
 async def test_a_manifest_that_allows_no_surge_can_still_be_applied(held):
     held.change_deployment({"strategy": {"rollingUpdate": {"maxSurge": 0}}})
     assert held.settled_deployment()["spec"]["strategy"]["rollingUpdate"] == {

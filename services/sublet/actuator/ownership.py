@@ -97,14 +97,16 @@ class Ownership:
         return earliest([self._upkeep.next_due(), *waiting])
 
     def _correction(self, pool: str) -> InstallGate | None:
-        """For a gated Deployment that has an unsafe strategy, or could do without its template's gate."""
+        """For a gated Deployment with an unsafe strategy, a needless template gate, or a leftover pause."""
         target = self._roster.targets.get(pool)
         if not isinstance(target, Deployment) or not target.gated or target.released:
             return None
-        # A change that was cut short leaves the Deployment paused, and looking as if it rolled out.
-        can_move = self._webhook.state == "up" and (target.paused or not target.rolling)
-        by_webhook = target.gated_by == "webhook" or can_move
-        if target.rolls_safely and by_webhook == (target.gated_by == "webhook"):
+        by_webhook = self._webhook.state == "up"
+        if (
+            target.rolls_safely
+            and not target.paused_for_gate
+            and by_webhook == (target.gated_by == "webhook")
+        ):
             return None
         return InstallGate(target.namespace, target.name, by_webhook)
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option(
     "--uninstall",
     is_flag=True,
-    help="With --all, once Sublet has stopped: leave no label and no Lease behind.",
+    help="With --all, once Sublet has stopped: add no label, and delete its Leases.",
 )
 @click.option("--locks", is_flag=True, help="Take Sublet's taints off all held and full nodes.")
 @setting("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
@@ -64,14 +64,14 @@ def release(
     async def hand_back() -> None:
         connection = await Connection.open(kubeconfig)
         try:
-            if uninstall:
-                await _remove_heartbeats(connection, namespace or own_namespace(kubeconfig) or "default")
             if everything or named:
                 failures.extend(await _release(connection, pools, deployments, labelled=not uninstall))
             if everything or locks:
                 failures.extend(await _unlock(connection))
             if everything:
                 await _remove_placeholders(connection)
+            if uninstall:
+                await _remove_heartbeats(connection, namespace or own_namespace(kubeconfig) or "default")
         finally:
             await connection.close()
 

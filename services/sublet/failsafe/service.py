@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.gate import remove_gate
@@ -33,7 +34,7 @@ MISSES_UNTIL_DOWN = 3
 """Of heartbeats in a row that do not pass through the webhook."""
 _FORGET_AFTER_S = 120
 """When the Lease of a process that crashed is deleted."""
-_LAST_ROUND_S = 5
+_LAST_ROUND_S = 10
 
 
 def installation_named(topic_prefix: str) -> str:
@@ -56,8 +57,10 @@ class Failsafe:
         self._name = f"sublet-{secrets.token_hex(6)}"
         self._misses = 0
         self._has_met_webhook = False
-        self._decided_at = self.clock()
-        """By any actuator. The start counts as such a time, to give one the chance to lead."""
+        self._decided_at = 0.0
+        """By any actuator."""
+        self._guarding_since = self.clock()
+        """From when an actuator has had the chance to lead. Processes that have crashed count too."""
         self._is_outage = False
         self._troubles: dict[str, str] = {}
 
@@ -67,11 +70,12 @@ class Failsafe:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._repeat("renew its Lease", self.beat))
-                tasks.create_task(self._repeat("guard against an outage", self.look))
+                tasks.create_task(self._repeat("guard against an outage", self.guard))
         finally:
-            with suppress(ClusterError, TimeoutError):
-                async with asyncio.timeout(_LAST_ROUND_S):
-                    await self.leave()
+            try:
+                await asyncio.wait_for(self._try("stop cleanly", self.leave()), _LAST_ROUND_S)
+            except TimeoutError:
+                log.warning("Gave up stopping cleanly. If pods stay at their gate, run `sublet release`.")
 
     async def is_needed(self) -> bool:
         """Whether any Deployment is known to depend on this installation."""
@@ -83,14 +87,18 @@ class Failsafe:
         heartbeat = Heartbeat(self._name, self.installation, self.clock(), self._decided_here_at())
         try:
             is_reached = await renew(self.connection, self.namespace, heartbeat)
-        except StatusError:
-            self._note_webhook(is_reached=False)
+        except StatusError as error:
+            # With no Lease the webhook gates nothing. Overload passes, and is no reason to change templates.
+            if error.code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                self._note_webhook(is_reached=False)
             raise
         self._note_webhook(is_reached=is_reached)
 
-    async def look(self) -> None:
-        await self._catch_up()
-        if self.clock() <= self._decided_at + OUTAGE_AFTER_S:
+    async def guard(self) -> None:
+        await self._read_heartbeats()
+        await self._record_counts()
+        silent_since = self._decided_at or self._guarding_since
+        if self.clock() <= max(silent_since, self._guarding_since) + OUTAGE_AFTER_S:
             if self._is_outage:
                 log.info("The outage is over.")
             self._is_outage = False
@@ -98,44 +106,49 @@ class Failsafe:
         if not self._is_outage:
             log.warning("No actuator has decided anything for %d s. Replacing lost workers.", OUTAGE_AFTER_S)
         self._is_outage = True
-        for deployment in await deployments_of(self.connection, self.installation):
-            await self._try(f"replace the workers of {_title(deployment)}", self._replace(deployment))
+        await asyncio.gather(*map(self._replace, await deployments_of(self.connection, self.installation)))
         if self.writes_statuses:
-            await report_outage(self.connection, self._decided_at, self.clock())
+            await report_outage(self.connection, silent_since, self.clock())
 
     async def leave(self) -> None:
         """The last process to stop leaves no worker behind a gate that nobody would lift."""
         await remove_heartbeat(self.connection, self.namespace, self._name)
-        if any(each.is_alive(self.clock()) for each in await self._catch_up()):
-            return
-        for deployment in await deployments_of(self.connection, self.installation):
-            await self._try(f"let go of {_title(deployment)}", self._open_up(deployment))
+        others = await self._read_heartbeats()
+        await self._record_counts()
+        if not any(each.is_alive(self.clock()) for each in others):
+            deployments = await deployments_of(self.connection, self.installation)
+            await asyncio.gather(*map(self._replace, deployments), *map(self._end_fallback, deployments))
 
-    async def _catch_up(self) -> list[Heartbeat]:
-        """Learn when an actuator last decided, and record its counts if it is this process's."""
-        others = []
-        for each in await heartbeats_in(self.connection, self.namespace):
+    async def _read_heartbeats(self) -> list[Heartbeat]:
+        """Return those of this installation's other processes. Those of long ago are deleted."""
+        heartbeats = [h for h in await heartbeats_in(self.connection, self.namespace) if h.name != self._name]
+        others = [each for each in heartbeats if each.installation == self.installation]
+        self._decided_at = max([self._decided_at, self._decided_here_at(), *(h.decided_at for h in others)])
+        self._guarding_since = min([self._guarding_since, *(each.renewed_at for each in others)])
+        for each in heartbeats:
             if each.renewed_at + _FORGET_AFTER_S < self.clock():
                 await remove_heartbeat(self.connection, self.namespace, each.name)
-            elif each.installation == self.installation and each.name != self._name:
-                others.append(each)
-        here, elsewhere = self._decided_here_at(), max((each.decided_at for each in others), default=0)
-        self._decided_at = max(self._decided_at, here, elsewhere)
-        for deployment, count in (
-            self.link.actuator.unrecorded() if self.link.actuator and here > elsewhere else ()
-        ):
-            recording = record_workers(self.connection, self.installation, deployment, count)
-            await self._try(f"label Deployment {deployment.namespace}/{deployment.name}", recording)
         return others
 
-    async def _replace(self, deployment: Json) -> None:
-        for pod in await replace_lost_workers(self.connection, deployment):
-            log.info("Pod %s replaces a lost worker of %s.", pod, _title(deployment))
+    async def _record_counts(self) -> None:
+        """An actuator that has been replaced still has its old counts, which must not be written."""
+        if (actuator := self.link.actuator) is None or actuator.decided_at < self._decided_at:
+            return
+        for deployment, count in actuator.unrecorded():
+            recording = record_workers(self.connection, self.installation, deployment, count)
+            await self._try(f"label Deployment {deployment.namespace}/{deployment.name}", recording)
 
-    async def _open_up(self, deployment: Json) -> None:
+    async def _replace(self, deployment: Json) -> None:
+        async def replace() -> None:
+            for pod in await replace_lost_workers(self.connection, deployment):
+                log.info("Pod %s replaces a lost worker of %s.", pod, _title(deployment))
+
+        await self._try(f"replace the lost workers of {_title(deployment)}", replace())
+
+    async def _end_fallback(self, deployment: Json) -> None:
         if (seen := read_deployment(deployment)).gated_by == "both":
-            await remove_gate(self.connection, seen.namespace, seen.name)
-        await self._replace(deployment)
+            removal = remove_gate(self.connection, seen.namespace, seen.name)
+            await self._try(f"take the gate out of {_title(deployment)}", removal)
 
     def _decided_here_at(self) -> float:
         return self.link.actuator.decided_at if self.link.actuator else 0

@@ -40,7 +40,7 @@ def deployment_to_ask(pod: Json) -> str | None:
     return name if name and suffix == template_hash else None
 
 
-def is_webhooks(deployment: Json) -> bool:
+def is_gated_by_webhook(deployment: Json) -> bool:
     labels = deployment["metadata"].get("labels", {})
     return labels.get(GATED_BY) == "webhook" and RELEASED not in labels
 
@@ -53,7 +53,7 @@ def gating(pod: Json) -> Mutation:
 def guarding(old: Json, new: Json) -> Mutation:
     """Keeps an update of a Deployment from ending busy workers, and from dropping Sublet's marks."""
     labels = new["metadata"].get("labels", {})
-    if not is_webhooks(old) or RELEASED in labels or labels.get(GATED_BY, "webhook") != "webhook":
+    if not is_gated_by_webhook(old) or RELEASED in labels or labels.get(GATED_BY, "webhook") != "webhook":
         return Mutation()
     mutation = Mutation(setting_metadata(new, "labels", _dropped(old, new, "labels", OWNERS_LABELS)))
     if strategy := safe_strategy(new):

@@ -46,7 +46,7 @@ class Hooks:
             if error.code != HTTPStatus.NOT_FOUND:
                 raise
             return Mutation()
-        if not mutations.is_webhooks(deployment):
+        if not mutations.is_gated_by_webhook(deployment):
             return Mutation()
         # With no failsafe running, nobody would lift the gate.
         heartbeats = await heartbeats_in(self.connection, self.namespace)

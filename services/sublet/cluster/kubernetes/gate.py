@@ -30,15 +30,16 @@ async def install_gate(connection: Connection, call: InstallGate) -> None:
     _refuse_if_released(deployment)
     label = setting_metadata(deployment, "labels", {GATED_BY: "webhook"}) if call.by_webhook else []
     deployment = await _amend(connection, deployment, [*safe_strategy(deployment), *label])
-    if _is_gated(deployment) != call.by_webhook:
-        await _amend(connection, deployment, _resumption(deployment))
-    elif call.by_webhook:
-        await remove_gate(connection, call.namespace, call.name)
+    if _is_gated(deployment) != call.by_webhook and not _resumption(deployment):
+        return
+    if _is_gated(deployment) or deployment["metadata"].get("labels", {}).get(GATED_BY) == "webhook":
+        await _set_gate_everywhere(connection, path, gated=not call.by_webhook)
     else:
-        await _gate_template(connection, path)
+        await _take_over(connection, path)
 
 
-async def _gate_template(connection: Connection, path: str) -> None:
+async def _take_over(connection: Connection, path: str) -> None:
+    """The first gate waits for the end of a rollout, since that was not begun on Sublet's terms."""
     deployment = await _observed(connection, path)
     replica_sets = await _with_its_template(connection, deployment)
     if not deployment["spec"].get("paused"):
@@ -56,21 +57,25 @@ async def _gate_template(connection: Connection, path: str) -> None:
 
 
 async def remove_gate(connection: Connection, namespace: str, name: str) -> None:
-    """From older ReplicaSets too, so that a rollout under way can end, and a rollback brings no gate back."""
-    path = deployment_path(namespace, name)
+    await _set_gate_everywhere(connection, deployment_path(namespace, name), gated=False)
+
+
+async def _set_gate_everywhere(connection: Connection, path: str, *, gated: bool) -> None:
+    """In older ReplicaSets too, so that a rollout under way can end, and a rollback changes no gate."""
+    change = _gating if gated else _ungating
     deployment = await _observed(connection, path)
-    if _is_gated(deployment) and not deployment["spec"].get("paused"):
+    if _is_gated(deployment) != gated and not deployment["spec"].get("paused"):
         for replica_set in (await replica_sets_of(connection, deployment))[:1]:
-            await connection.patch(path_of(replica_set), _ungating(replica_set), dryRun="All")
+            await connection.patch(path_of(replica_set), change(replica_set), dryRun="All")
         await _amend(connection, deployment, _pausing(deployment))
         deployment = await _observed(connection, path)
 
     owned, template = await replica_sets_of(connection, deployment), _bare_template(deployment)
     await _supersede(connection, [each for each in owned if _bare_template(each) == template][1:])
-    for replica_set in filter(_is_gated, owned):
-        await _change(connection, replica_set, _ungating(replica_set))
-    ungating = _ungating(deployment) if _is_gated(deployment) else []
-    await _amend(connection, deployment, [*ungating, *_resumption(deployment)])
+    for replica_set in [each for each in owned if _is_gated(each) != gated]:
+        await _change(connection, replica_set, change(replica_set))
+    operations = change(deployment) if _is_gated(deployment) != gated else []
+    await _amend(connection, deployment, [*operations, *_resumption(deployment)])
 
 
 async def _supersede(connection: Connection, twins: list[Json]) -> None:

@@ -16,6 +16,7 @@ from sublet.cluster.kubernetes.names import (
     GATE,
     GATED_BY,
     LEAVING,
+    PAUSED_FOR_GATE,
     PLACEHOLDER,
     RELEASED,
     RESIDENT,
@@ -148,6 +149,7 @@ def read_deployment(deployment: Json) -> Deployment:
         constraints=worker_constraints(template),
         gated=by_webhook or in_template,
         gated_by="template" if not by_webhook else "both" if in_template else "webhook",
+        paused_for_gate=PAUSED_FOR_GATE in labels,
         rolls_safely=rolls_safely(deployment),
         recorded_workers=recorded_workers(deployment),
         # Pods of an older template remain. A generation not yet observed proves nothing: scaling makes one.

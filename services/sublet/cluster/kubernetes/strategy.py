@@ -28,7 +28,8 @@ def safe_strategy(deployment: Json) -> list[Json]:
         surging = {"op": "add", "path": "/spec/strategy/rollingUpdate/maxSurge", "value": _DEFAULT_SURGE}
         return [surging] if surge in _NONE else []
     rolling = {"maxUnavailable": 0, "maxSurge": _DEFAULT_SURGE if surge in _NONE else surge}
-    original = {ORIGINAL_STRATEGY: orjson.dumps(deployment["spec"]["strategy"]).decode()}
+    own = deployment["spec"]["strategy"] if _rolling_update(deployment) else {"type": "Recreate"}
+    original = {ORIGINAL_STRATEGY: orjson.dumps(own).decode()}
     return [
         {"op": "add", "path": "/spec/strategy", "value": {"type": "RollingUpdate", "rollingUpdate": rolling}},
         *setting_metadata(deployment, "annotations", original),
@@ -46,4 +47,6 @@ def original_strategy(deployment: Json) -> Json:
 
 
 def _rolling_update(deployment: Json) -> Json:
-    return deployment["spec"].get("strategy", {}).get("rollingUpdate") or {}
+    """A server-side apply of `Recreate` leaves Sublet's `rollingUpdate` beside it, which means nothing."""
+    strategy = deployment["spec"].get("strategy", {})
+    return {} if strategy.get("type") == "Recreate" else strategy.get("rollingUpdate") or {}

@@ -229,6 +229,8 @@ class Deployment:
     """How long one of its pods may take to become Ready."""
     gated_by: Literal["template", "webhook", "both"] = "template"
     """`both` is a Deployment of the webhook's whose template has the gate while the webhook is away."""
+    paused_for_gate: bool = False
+    """Whether Sublet has paused it to change its gate, and has not finished."""
     rolls_safely: bool = True
     """Whether its strategy leaves old pods alone until new ones are available."""
     recorded_workers: int | None = None

@@ -115,10 +115,10 @@ class SimulatedCluster(Faults):
         return Answer(call, "done")
 
     def _install_gate(self, call: InstallGate, deployment: Deployment) -> Answer:
-        gated = replace(deployment, gated=True, rolls_safely=True)
+        gated = replace(deployment, gated=True, paused_for_gate=False, rolls_safely=True)
         if call.by_webhook:
             gated = replace(gated, gated_by="webhook")
-        elif deployment.rolling and (not deployment.gated or deployment.gated_by == "webhook"):
+        elif deployment.rolling and not deployment.gated:
             return Answer(call, "failed", "A rollout is under way.")
         elif deployment.gated_by == "webhook":
             gated = replace(gated, gated_by="both")
