@@ -1,7 +1,6 @@
 """What the chart's accounts, and a team's, can do on the real control plane. Every request is really sent."""
 
 import asyncio
-import json
 import secrets
 from dataclasses import replace
 
@@ -22,7 +21,7 @@ from sublet.frame.store import ForgetfulStore
 from sublet.observer.keeper import Keeper
 from tests.command import sublet
 
-MESH, TEAM = (f"{each}-{secrets.token_hex(3)}" for each in ("mesh", "team"))
+MESH, TEAM, GONE = (f"{each}-{secrets.token_hex(3)}" for each in ("mesh", "team", "gone"))
 VALUES = {"kafka": {"servers": "broker.invalid:9092"}, "extraSystemNamespaces": [MESH]}
 NODE = "/api/v1/nodes/guarded"
 NOTE = {"metadata": {"annotations": {"note": "seen"}}}
@@ -64,12 +63,12 @@ def workloads(plane, namespace):
 
 @pytest.fixture(scope="module")
 def plane(control_plane):
-    plane, namespaces = control_plane, (*SYSTEM_NAMESPACES, MESH, TEAM)
+    plane, namespaces = control_plane, (*SYSTEM_NAMESPACES, "default", MESH, TEAM)
     plane.add_namespace(MESH)
     plane.add_namespace(TEAM)
     plane.add_node("guarded", taints=[{"key": "theirs", "effect": "NoSchedule"}])
     for namespace in namespaces:
-        plane.create(manifests.deployment(namespace, "work"))
+        plane.create(manifests.deployment(namespace, "work", gated=namespace == TEAM))
         plane.create(manifests.pod(namespace, "work", gated=True))
     with released(plane, VALUES):
         # The API server takes a moment to compile a new policy.
@@ -78,7 +77,7 @@ def plane(control_plane):
             lambda: bool(refusal(actuator, "DELETE", f"/api/v1/namespaces/{MESH}/pods/work")), 30
         )
         yield plane
-    for namespace in SYSTEM_NAMESPACES:
+    for namespace in (*SYSTEM_NAMESPACES, "default"):
         plane.kubectl("delete", f"--namespace={namespace}", "deployment/work", "pod/work")
     plane.remove_node("guarded")
     plane.remove_namespace(MESH)
@@ -226,45 +225,49 @@ def test_an_upgrade_keeps_the_certificates_until_their_hosts_change(plane):
     assert (renewed["tls.crt"] != gateway["tls.crt"], kept) == (True, webhook)
 
 
-async def test_with_its_own_rights_alone_the_uninstall_job_undoes_all_that_sublet_may_do(plane):
-    """It comes last, since it uninstalls the chart. The CRDs go first, which is the worst order."""
+async def take_nodes_and_room(plane):
+    spare = KeepPlaceholders("spare", Placeholders("spare", 0, (("cpu", 1000),)))
     async with KubernetesCluster(plane.kubeconfig_for(NAMESPACE, "sublet"), namespace=NAMESPACE) as cluster:
-        spare = Placeholders("spare", 0, (("cpu", 1000),), (), (), None, None)
-        for call in (
-            Lock("guarded", "hold"),
-            TaintFull("guarded", True),
-            *[KeepPlaceholders("spare", spare)] * 2,
-        ):
-            assert (answer := await cluster.call(call)).outcome == "done", answer.detail
-    plane.kubectl("scale", f"-n={TEAM}", "deployment/work", "--replicas=1")
-    hooks = list(
-        filter(None, yaml.safe_load_all(helm(plane.kubeconfig, "get", "hooks", f"-n={NAMESPACE}", RELEASE)))
-    )
-    [job] = (each["spec"]["template"]["spec"] for each in hooks if each["kind"] == "Job")
-    rights = json.dumps(
-        {"apiVersion": "v1", "kind": "List", "items": [each for each in hooks if each["kind"] != "Job"]}
-    )
-    plane.kubectl("delete", f"--filename={CHART / 'crds'}")
-    helm(plane.kubeconfig, "uninstall", "--no-hooks", f"-n={NAMESPACE}", RELEASE)
-    for namespace in (*SYSTEM_NAMESPACES, MESH):
-        plane.kubectl(
-            "patch",
-            f"-n={namespace}",
-            "deployment/work",
-            '-p={"spec":{"template":{"spec":{"schedulingGates":null}}}}',
-        )
+        # The placeholders are created, and then updated.
+        for call in (Lock("guarded", "hold"), TaintFull("guarded", True), spare, spare):
+            answer = await cluster.call(call)
+            assert answer.outcome == "done", answer.detail
 
+
+def test_uninstalling_undoes_all_that_sublet_may_do_even_after_the_crds_and_a_namespace_are_gone(plane):
+    """It comes last. The stand-in kubelet never ends the Job, like a real one that cannot pull its image."""
+    release = f"--namespace={NAMESPACE}", RELEASE
+    values = {"uninstallDeadlineSeconds": 1, "rbac": {"workerNamespaces": [TEAM, GONE]}}
+    plane.add_namespace(GONE)
+    helm(plane.kubeconfig, "upgrade", "--reuse-values", *release, CHART, values=values)
+    hooks = list(filter(None, yaml.safe_load_all(helm(plane.kubeconfig, "get", "hooks", *release))))
+    asyncio.run(take_nodes_and_room(plane))
+    plane.kubectl("scale", f"-n={TEAM}", "deployment/work", "--replicas=1")
+    plane.kubectl("delete", f"--filename={CHART / 'crds'}")
+    plane.remove_namespace(GONE)
+
+    with pytest.raises(RefusalError, match="DeadlineExceeded"):
+        helm(plane.kubeconfig, "uninstall", *release)
+
+    left = "clusterroles,roles,serviceaccounts,validatingadmissionpolicies,mutatingwebhookconfigurations"
+    assert plane.kubectl("get", left, "-A", "--selector=app.kubernetes.io/name=sublet", "-o=name") == ""
+    plane.kubectl("delete", f"--namespace={NAMESPACE}", "job/sublet-uninstall")
+
+    # Now the Job's command runs as a local process, with the Job's rights.
+    [job] = (each["spec"]["template"]["spec"] for each in hooks if each["kind"] == "Job")
+    rights = yaml.safe_dump_all(each for each in hooks if each["kind"] != "Job")
     plane.kubectl("create", "--filename=-", stdin=rights)
     try:
-        kubeconfig = plane.kubeconfig_for(NAMESPACE, job["serviceAccountName"])
-        flags = f"--kubeconfig={kubeconfig}", f"--namespace={NAMESPACE}"
-        await asyncio.to_thread(sublet, *job["containers"][0]["args"], *flags)
+        hook = acting_as(plane, NAMESPACE, account := job["serviceAccountName"])
+        stranger = "PATCH", "/apis/apps/v1/namespaces/default/deployments/work", NOTE
+        plane.api_server.wait_until(
+            lambda: "not in rbac.workerNamespaces" in str(refusal(hook, *stranger)), 30
+        )
+        flags = f"--kubeconfig={plane.kubeconfig_for(NAMESPACE, account)}", f"--namespace={NAMESPACE}"
+        sublet(*job["containers"][0]["args"], *flags)
     finally:
         plane.kubectl("delete", "--filename=-", stdin=rights)
 
-    assert GATE not in plane.kubectl(
-        "get", f"-n={TEAM}", "deployments,replicasets,pods", "--field-selector=metadata.name!=work", "-o=yaml"
-    )
-    assert GATE not in plane.kubectl("get", f"-n={TEAM}", "deployment/work", "-o=yaml")
+    assert GATE not in plane.kubectl("get", f"-n={TEAM}", "deployments,replicasets", "-o=yaml")
     assert plane.admin.request("GET", NODE)["spec"]["taints"] == [{"key": "theirs", "effect": "NoSchedule"}]
     assert plane.kubectl("get", "deployments", "-A", f"--selector={PLACEHOLDER}", "-o=name") == ""

@@ -2,7 +2,7 @@
 
 import time
 
-from sublet.cluster.kubernetes.names import PLACEHOLDER
+from sublet.cluster.kubernetes.names import PLACEHOLDER, WORKERS
 from tests.node.test_lending import STUBBORN
 
 REPLACED_WITHIN_S = 120
@@ -34,8 +34,9 @@ def restart_busy_workers(team):
     assert team.running("alice") == busy
     (team.shared / "finish").touch()
     assert [team.attempts("alice", task) for task in tasks] == [["succeeded"]] * 2
+    team.until(lambda: len(team.running("alice") - busy) == 2)
     team.kubectl("rollout", "status", "deployment/alice", "--timeout=100s")
-    assert team.running("alice").isdisjoint(busy)
+    team.until(lambda: team.deployment("alice")["metadata"]["labels"].get(WORKERS) == "2")
 
 
 def test_workers_outlast_a_rollout_kafka_sublet_and_its_uninstallation(team):

@@ -28,7 +28,7 @@ hosts change or it has less than a year left. The CA's key is thrown away, so it
 {{- define "sublet.certificate" -}}
 {{- $root := first . }}
 {{- $memo := printf "certificateOf%s" (last .) }}
-{{- /* Several templates need it, and each call of genCA gives another. */}}
+{{- /* Several templates need it, and they must all get the same one. */}}
 {{- if not (hasKey $root $memo) }}
 {{- $hosts := include "sublet.hosts" . | fromJson }}
 {{- $listed := concat $hosts.names $hosts.addresses | join "," }}
@@ -38,8 +38,8 @@ hosts change or it has less than a year left. The CA's key is thrown away, so it
 {{- if and $isCurrent (eq (get $said "sublet.dev/hosts") $listed) }}
 {{- $_ := set $root $memo (dict "annotations" (pick $said "sublet.dev/hosts" "sublet.dev/renew-after") "data" $found.data) }}
 {{- else }}
-{{- $ca := genCA (printf "sublet-%s-ca" (last .)) 3650 }}
-{{- $signed := genSignedCert (printf "sublet-%s" (last .)) $hosts.addresses $hosts.names 3650 $ca }}
+{{- $ca := genCAWithKey (printf "sublet-%s-ca" (last .)) 3650 (genPrivateKey "ecdsa") }}
+{{- $signed := genSignedCertWithKey (printf "sublet-%s" (last .)) $hosts.addresses $hosts.names 3650 $ca (genPrivateKey "ecdsa") }}
 {{- $annotations := dict "sublet.dev/hosts" $listed "sublet.dev/renew-after" (now | dateModify "78840h" | date "2006-01-02") }}
 {{- $data := dict "tls.crt" (b64enc $signed.Cert) "tls.key" (b64enc $signed.Key) "ca.crt" (b64enc $ca.Cert) }}
 {{- $_ := set $root $memo (dict "annotations" $annotations "data" $data) }}

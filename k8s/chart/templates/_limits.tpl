@@ -1,6 +1,7 @@
 {{/*
 What Sublet's accounts may not do, although their roles allow it: RBAC can neither leave a namespace out nor
-name a field. Takes the root, the policy's name, the names of the accounts, and annotations.
+name a field. Takes the root, the policy's name, the names of the accounts, annotations, and the only
+namespaces to allow, if any.
 */}}
 {{- define "sublet.limits" }}
 {{- $root := index . 0 }}
@@ -43,6 +44,12 @@ spec:
         ["status-taint.cluster-autoscaler.kubernetes.io/sublet-hold",
         "status-taint.cluster-autoscaler.kubernetes.io/sublet-full", "sublet.dev/hold"]
   validations:
+    {{- with index . 4 }}
+    - expression: >-
+        variables.isPlaceholder || variables.space in {{ append . "" | toJson }}
+      messageExpression: 'variables.space + " is not in rbac.workerNamespaces."'
+      reason: Forbidden
+    {{- end }}
     - expression: >-
         variables.isPlaceholder || !(variables.space in {{ include "sublet.systemNamespaces" $root }})
       messageExpression: '"Sublet may change nothing in " + variables.space + ", which is a system namespace."'

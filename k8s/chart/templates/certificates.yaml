@@ -22,7 +22,8 @@ spec:
   {{- with $hosts.addresses }}
   ipAddresses: {{ toJson . }}
   {{- end }}
-  usages: [server auth, digital signature, key encipherment]
+  privateKey: {algorithm: ECDSA}
+  usages: [server auth, digital signature]
 {{- else }}
 {{- $certificate := include "sublet.certificate" (list $ $service) | fromJson }}
 apiVersion: v1

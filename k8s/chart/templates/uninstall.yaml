@@ -3,15 +3,13 @@ After `helm uninstall` has removed Sublet and its rights, a Job hands everything
 Sublet would take it over again.
 */}}
 {{- define "sublet.uninstallRoles" }}
+# Helm would give up at a Role for a namespace that has been deleted. So it is the admission policy that keeps
+# this one to rbac.workerNamespaces.
 uninstall:
   rules:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
-    - {apiGroups: [apps], resources: [deployments], verbs: [list]}
-uninstall-workers:
-  namespaces: {{ toJson .Values.rbac.workerNamespaces }}
-  rules:
     - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
-    - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
+    - {apiGroups: [apps], resources: [deployments], verbs: [get, list, patch]}
     - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
 uninstall-own:
   namespaces: [{{ quote .Release.Namespace }}]
@@ -40,7 +38,7 @@ metadata:
 {{- end }}
 {{- end }}
 {{- if .Values.admissionPolicy }}
-{{- include "sublet.limits" (list . $name (list $account) $hook) }}
+{{- include "sublet.limits" (list . $name (list $account) $hook .Values.rbac.workerNamespaces) }}
 {{- end }}
 ---
 apiVersion: batch/v1
