@@ -150,6 +150,20 @@ async def test_the_newest_events_are_kept_until_sublet_is_back(site, monkeypatch
     assert "dropped while Sublet was away: 2." in caplog.text
 
 
+async def test_a_task_whose_pool_is_not_there_yet_is_sent_again_and_holds_up_no_other(site, monkeypatch):
+    def times_sent(task):
+        return sum(each.question.event.task == task for each in site.asked(Tell))
+
+    monkeypatch.setattr(outbox, "POLICY_WAIT_S", 3)
+    box = outbox.Outbox(site.access())
+    box.put(TaskSubmitted(tenant="own", task="early", pool="missing"))
+    await until(lambda: times_sent("early"))
+    box.put(TaskSubmitted(tenant="own", task="other"))
+
+    await until(lambda: times_sent("other") and times_sent("early") > 1)
+    await asyncio.to_thread(box.flush)
+
+
 def test_a_bad_address_fails_at_once():
     with pytest.raises(SubletError, match="is not a gateway's URL"):
         outbox.Outbox({"gateway": "ftp://127.0.0.1"})

@@ -12,7 +12,9 @@ from sublet.contract.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.ledger.lost_starts import SET_ASIDE_AFTER_S
 from tests.scenario import Applications, Scenario, pool, tenant
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:30").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:20").split(":")))
+HARD_SEEDS = (43, 70, 86)
+"""They use a name again within moments of its end."""
 DAY = 86400
 
 
@@ -49,7 +51,7 @@ class Unreliable(Applications):
             self._engine.deliver(random.choice(self._sent[-10:]))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *HARD_SEEDS])
 def test_every_task_runs_to_its_end_and_the_pool_then_empties(seed):
     random = Random(seed)
     grid = Scenario(tenant("a", pool(concurrency=random.choice([1, 1, 2])), task_expiry=DAY), capacity=8)

@@ -69,4 +69,4 @@ def test_it_ends_with_the_workers_next_task(behind):
 
 def test_a_submitter_whose_clock_is_behind_can_use_a_name_again():
     bench = Bench().hear_at(1000, submitted(at=700)).hear(finished("w1", at=1010))
-    assert state(bench.hear_at(1060, submitted(at=760))) == WAITING
+    assert state(bench.hear_at(1011, submitted(at=711))) == WAITING

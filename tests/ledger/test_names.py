@@ -94,6 +94,13 @@ def test_the_second_use_of_a_name_counts_in_whatever_order_the_topics_are_read(w
         assert state(Bench().wait(until=150).hear(*order)) == states[-1], order
 
 
+def test_a_start_with_the_date_of_the_end_is_a_retry_unless_the_task_took_no_time():
+    first = [started("w1", at=1), finished("w1", at=5, outcome="failed")]
+    assert state(Bench().hear(*first, started("w1", at=5), *first)) == running_on("w1")
+    for order in permutations([started("w1", at=5), finished("w1", at=5)]):
+        assert state(Bench().hear(*order, *order)) == ENDED
+
+
 def test_a_submission_that_is_read_and_dated_just_after_the_end_is_the_tasks_own():
     assert state(Bench().hear(started("w1", at=1), finished("w1", at=2), submitted(at=3))) == ENDED
 

@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
@@ -21,9 +22,12 @@ from sublet.contract.events import TaskFinished, TaskNews, TaskStarted, TaskSubm
 
 MOST_KEPT = 10_000
 FLUSH_WITHIN_S = 5
+POLICY_WAIT_S = 60
+"""How long a process waits, once in its life, for its Tenant and Pools to be applied."""
 
 _MOST_AT_ONCE = 200
 _ASK_AGAIN_S = 1
+_NOT_YET_APPLIED = {"UnknownTenant", "UnknownPool", "NoPool", "UnknownTask"}
 _PATHS = {TaskStarted: "/v1/tasks/started", TaskFinished: "/v1/tasks/finished"}
 
 log = logging.getLogger("sublet.celery")
@@ -60,6 +64,7 @@ class _Courier(threading.Thread):
         self._under_way: list[TaskNews] = []
         self._dropped = 0
         self._complaint = ""
+        self._waits_until: float | None = None
 
     def put(self, event: TaskNews) -> None:
         with self._changed:
@@ -102,9 +107,21 @@ class _Courier(threading.Thread):
 
     async def _submit(self, tasks: list[TaskSubmitted]) -> None:
         answer = await self._insist("/v1/tasks/batch", api.Batch(tasks=tasks), api.BatchStatus)
-        for status in answer.tasks if answer else ():
+        early = []
+        for task, status in zip(tasks, answer.tasks, strict=True) if answer else ():
             if status.outcome == "refused":
                 self._complain(f"Sublet refuses a task. {status.message}")
+                early += [task] if self._may_be_early(status.reason) else []
+        if early:
+            await asyncio.sleep(_ASK_AGAIN_S)
+        for task in early:
+            self.put(task)  # Behind the others, which may be for pools that are there.
+
+    def _may_be_early(self, reason: str | None) -> bool:
+        if reason not in _NOT_YET_APPLIED:
+            return False
+        self._waits_until = self._waits_until or time.monotonic() + POLICY_WAIT_S
+        return time.monotonic() < self._waits_until
 
     async def _tell(self, events: Sequence[TaskStarted | TaskFinished]) -> None:
         for event in events:
@@ -117,7 +134,9 @@ class _Courier(threading.Thread):
                 answer = await self._connection.call("POST", path, body, expected)
             except RefusedError as error:
                 self._complain(f"Sublet refuses a task event. {error.message}")
-                return None
+                if not self._may_be_early(error.reason):
+                    return None
+                await asyncio.sleep(_ASK_AGAIN_S)
             except SubletError as error:
                 self._complain(f"Task events are kept until Sublet answers. {error}")
                 is_late = True

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sublet.contract.units import format_duration
 from sublet.frame.core import IN_TRANSIT_S, Remark, earliest
 from sublet.frame.messages import Uncertainty
-from sublet.frame.roster import name_of
+from sublet.frame.roster import name_of, tenant_of
 from sublet.frame.store import Store
 from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
@@ -104,6 +104,7 @@ class LostStarts:
             member is not None
             and is_there
             and worker not in self._book.running
+            and not roster.policy.uses_sublets_queue(tenant_of(worker))
             and worker not in roster.departures
             and member.pod.ready
             and not (member.pod.draining or member.pod.killed_at is not None or member.site)

@@ -58,21 +58,30 @@ def is_submitted_again(task: Task, at: float, now: Now) -> bool:
         return at > task.at
     if at < last and not task.is_reused:  # So there were two, and the later one was read first.
         return task.at < last <= now.time
-    # One that was written well after the end is newer, even if the submitter's clock is behind.
-    return at > last and (at >= task.at or now.heard > task.heard + CLOCK_SKEW_S)
+    # If all was read until well after its date, its submitter's clock may be behind.
+    return at > last and (at >= task.at or at < now.heard - CLOCK_SKEW_S)
 
 
 def _is_old_for_its_worker(task: Task, event: TaskStarted | TaskFinished, at: float, time: float) -> bool:
     last = task.last_date_from(event.worker)
     if last is None or at <= time < last - CLOCK_SKEW_S:  # Its clock was ahead, and has been set right.
         return False
+    if isinstance(event, TaskStarted) and event.worker == task.worker and _ended_after_its_start(task):
+        return at < last
     if isinstance(event, TaskStarted) or event.worker != task.worker:
         return at <= last
+    if task.state == "running" and task.is_reused and task.history.dated is not None:
+        return at <= last  # The end of the earlier use was dated ahead too, so `previous_end` does not tell.
     if task.state == "running":
         return at < last - (0 if task.has_run_before else _ROUNDING_S)
     if task.is_superseded or (task.state == "waiting" and not task.is_reused):
         return at < last
     return at <= last
+
+
+def _ended_after_its_start(task: Task) -> bool:
+    """Then a start with the very date of the end is no repeat, as when a worker retries within the second."""
+    return task.state == "ended" and not (task.instant or task.is_superseded)
 
 
 def _follows_the_end(task: Task, event: TaskStarted | TaskFinished, at: float) -> bool:
@@ -81,6 +90,8 @@ def _follows_the_end(task: Task, event: TaskStarted | TaskFinished, at: float) -
     if isinstance(event, TaskFinished) and event.outcome == "evicted":
         # The worker of a task that was cancelled, or that ran twice, may say this afterwards.
         return task.attempt is None and (event.attempt or 0) > 1 and at > task.at
+    if isinstance(event, TaskStarted) and event.worker == task.worker and _ended_after_its_start(task):
+        return at >= task.at
     return at > task.at
 
 

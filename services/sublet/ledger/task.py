@@ -90,6 +90,8 @@ class Task:
     """The date of its latest submission."""
     anonymous: bool = False
     """Whether its latest event named no worker."""
+    instant: bool = False
+    """Whether it has ended with no start of an earlier date."""
     superseded_at: float | None = None
     """When its worker, which has one slot, was heard to start another task."""
     set_aside: bool = False
@@ -163,6 +165,7 @@ class Task:
         elif event.outcome == "evicted":
             self.interrupt(at)
         else:
+            self.instant = self.state != "running" or dated <= (self.last_date_from(self.worker) or 0)
             self.state, self.ending = "ended", Ending(event.outcome)
         if self.worker is not None and event.worker not in (None, self.worker):
             self.note_other(self.worker, self.last_date_from(self.worker) or 0)
