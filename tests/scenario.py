@@ -40,6 +40,8 @@ from sublet.scaler.service import Scaler
 from sublet.simulation.engine import Engine
 
 POD_START, IDLE_AFTER, GRACE, KILL_AFTER = 5, 60, 180, 30
+HEED, GAP = 1, 2
+"""While tasks wait, how long a worker stays once told to go, or after its last task if told earlier."""
 LONG = 100_000
 """A task that outlasts the test."""
 

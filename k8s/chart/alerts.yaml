@@ -26,6 +26,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API server does not reach the webhook, so {{ $value }} pools have the gate in their templates.
+      - alert: SubletTransactionOpen
+        expr: max by (topic, partition) (sublet_open_transaction_seconds) > 30
+        labels: {severity: warning}
+        annotations:
+          summary: An open transaction hides the events in partition {{ $labels.partition }} of {{ $labels.topic }}.
       - alert: SubletFallingBehind
         expr: max by (service) (sublet_lag) > 10000
         for: 5m

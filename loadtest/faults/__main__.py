@@ -33,10 +33,10 @@ def _story(trial: Trial) -> list[str]:
 )
 @click.option("--verbose", is_flag=True, help="Print every fault and event.")
 def main(seeds: range, verbose: bool) -> None:
-    struck, failed, unheard, began = Counter[str](), 0, 0, time.process_time()
+    struck, failed, late_starts, began = Counter[str](), 0, 0, time.process_time()
     for trial in map(try_seed, seeds):
         struck += trial.struck
-        unheard += trial.unheard
+        late_starts += trial.late_starts
         if verbose:
             click.echo("\n".join(_story(trial)))
         if trial.failures:
@@ -46,7 +46,7 @@ def main(seeds: range, verbose: bool) -> None:
     click.echo("\n| Fault | Times |\n|---|---|")
     for kind in KINDS:
         click.echo(f"| {kind} | {struck[kind]} |")
-    click.echo(f"\nWorkers that were removed as idle just as they had taken a task: {unheard}.")
+    click.echo(f"\nTasks that started just as their worker was removed as idle: {late_starts}.")
     click.echo(f"{failed} of {len(seeds)} seeds failed. Each took {cost_s:.2f} s of CPU time.")
     sys.exit(bool(failed))
 

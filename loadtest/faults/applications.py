@@ -30,6 +30,8 @@ class Applications:
         self.open: list[Task] = []
         self.pace: Literal["free", "stalled", "steady"] = "free"
         """While `stalled` no task ends, and while `steady` a new one comes for each that does."""
+        self.deaf: Callable[[], bool] = lambda: False
+        """Whether workers now ignore warnings, and take their next task only at their next look."""
 
     def submit(self, tenant: str, duration_s: float) -> None:
         self.open.append(task := Task(tenant, f"task-{next(self._numbers)}", duration_s))
@@ -59,6 +61,7 @@ class Applications:
         return max(-(-len(tasks) // self.concurrency[tenant]), len(busy))
 
     def work(self, alive: Mapping[str, Pod], warned: Collection[str], now: float) -> None:
+        is_deaf, were_busy = self.deaf(), {task.worker for task in self.open}
         for task in [task for task in self.open if task.worker and task.tenant != self._own_queue]:
             if task.worker not in alive:
                 self._finish(task, "evicted")
@@ -66,7 +69,9 @@ class Applications:
                 self._finish(task, "succeeded")
                 self.end(task)
         for worker, pod in alive.items():
-            if not pod.draining and worker not in warned and pod.deployment != self._own_queue:
+            is_pausing = is_deaf and worker in were_busy and not self.tasks_on(worker)
+            is_warned = not is_deaf and (pod.draining or worker in warned)
+            if not (is_pausing or is_warned) and pod.deployment != self._own_queue:
                 waiting = [task for task in self.open if task.tenant == pod.deployment and not task.worker]
                 for task in waiting[: self.concurrency[pod.deployment or ""] - len(self.tasks_on(worker))]:
                     task.attempt, task.worker, task.ends_at = task.attempt + 1, worker, now + task.duration_s

@@ -43,6 +43,10 @@ class Line:
         await self._connect()
         return await self._bus.bounds(partitions)
 
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        await self._connect()
+        return await self._bus.high_watermarks(partitions)
+
     async def trim(self, partition: Partition, before: int) -> None:
         await self._connect()
         await self._bus.trim(partition, before)

@@ -10,7 +10,7 @@ from loadtest.faults.storm import Storm
 from loadtest.faults.virtual_time import START, clock
 from loadtest.faults.world import POD_START_S, World
 from sublet.cluster.port import Pod
-from sublet.contract.events import Eviction
+from sublet.contract.events import REMOVED_AS_IDLE, Eviction
 from sublet.frame.core import STALE_AFTER_S
 from sublet.frame.resources import ONE
 
@@ -56,7 +56,7 @@ class Promise:
     def check_evictions(self) -> None:
         """Each may rest on news that was not yet stale."""
         for _, envelope in self._world.history:
-            if isinstance(event := envelope.event, Eviction):
+            if isinstance(event := envelope.event, Eviction) and event.reason != REMOVED_AS_IDLE:
                 latest = envelope.time + self._storm.skew_s
                 known_by = envelope.time - self._storm.skew_s - STALE_AFTER_S
                 created, deleted = self._lives.get(event.claimant_pod or "", (math.inf, math.inf))

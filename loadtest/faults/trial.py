@@ -27,8 +27,8 @@ _MOST_DECISIONS_A_SECOND = 200
 class Trial:
     seed: int
     failures: list[str] = field(default_factory=list)
-    unheard: int = 0
-    """As for `Witness`."""
+    late_starts: int = 0
+    """As for `Witness`. A seed passes only if each is announced."""
     struck: Counter[str] = field(default_factory=Counter)
     diary: list[str] = field(default_factory=list)
     history: list[Sent] = field(default_factory=list)
@@ -57,6 +57,8 @@ async def _run(trial: Trial) -> None:
         mistakes = Mistakes(world, blunders, storm.struck, storm.diary)
         witness, promise = Witness(world, storm.skew_s), Promise(world, storm, mistakes)
         trial.struck, trial.diary, trial.history = storm.struck, storm.diary, world.history
+        if trial.seed % 5 == 2:
+            world.applications.deaf = lambda: virtual_time.clock() < storm.calm_at
         world.plane.on_answer = witness.see
         await ready(world.bus, world.topics)
         for service in RUNNING:
@@ -70,6 +72,7 @@ async def _run(trial: Trial) -> None:
         # The last events are still on their way.
         await asyncio.sleep(1)
         promise.check_evictions()
+        witness.check_announcements()
         verdicts = [
             *witness.breaches,
             *promise.breaches[:1],
@@ -77,7 +80,7 @@ async def _run(trial: Trial) -> None:
             unsettled,
         ]
         trial.failures += filter(None, [*verdicts, _churn(world)])
-        trial.unheard = witness.unheard
+        trial.late_starts = len(witness.late_starts)
         for chore in [*chores, *storm.lingering]:
             chore.cancel()
         for copy in list(world.copies):

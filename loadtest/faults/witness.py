@@ -5,7 +5,7 @@ import math
 from loadtest.faults.virtual_time import START, clock
 from loadtest.faults.world import World
 from sublet.cluster.port import Admit, Answer, Evict, Scale
-from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskStarted
+from sublet.contract.events import REMOVED_AS_IDLE, Eviction, Notice, ReplicaChange, TaskStarted
 from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S
 from sublet.frame.resources import ONE
 
@@ -15,8 +15,8 @@ class Witness:
         self._world, self._skew_s = world, skew_s
         self._least_notice_s = world.scenario.grace_s - LATE_AFTER_S - skew_s
         self.breaches: list[str] = []
-        self.unheard = 0
-        """Busy workers that went as idle ones, since the word of their tasks reached the bus too late."""
+        self.late_starts: list[tuple[str, str]] = []
+        """Workers that went as idle ones, each with a task whose start reached the bus too late."""
         self._ended = set[str]()
 
     def see(self, answer: Answer) -> None:
@@ -36,6 +36,14 @@ class Witness:
                 self._ended.add(call.name)
                 self._see_end(call.name)
 
+    def check_announcements(self) -> None:
+        """Once the run is over."""
+        evictions = (each.event for _, each in self._world.history if isinstance(each.event, Eviction))
+        named = {(event.worker, task) for event in evictions for task in event.tasks}
+        for worker, task in self.late_starts:
+            if (worker, task) not in named:
+                self._object(f"no eviction has named {task}, which {worker} ran when it was removed as idle.")
+
     def _see_end(self, worker: str) -> None:
         world = self._world
         if not (tasks := world.applications.tasks_on(worker)):
@@ -43,14 +51,13 @@ class Witness:
         about = [
             (at, each.event) for at, each in world.history if getattr(each.event, "worker", "") == worker
         ]
-        if not any(isinstance(event, Eviction) for _, event in about):
+        if not any(isinstance(event, Eviction) and event.reason != REMOVED_AS_IDLE for _, event in about):
             heard = self._last_look(worker)
             starts = {(e.task, e.attempt) for at, e in about if isinstance(e, TaskStarted) and at < heard}
             own_queue = world.scenario.own_queue
             if known := [t for t in tasks if t.tenant == own_queue or (t.name, t.attempt) in starts]:
                 self._object(f"{worker} is ended with no eviction while it runs {known[0].name}.")
-            else:
-                self.unheard += 1
+            self.late_starts += [(worker, task.name) for task in tasks]
             return
         served_at = min(at for at, event in about if isinstance(event, Notice))
         if (stood_s := clock() - served_at) < self._least_notice_s:

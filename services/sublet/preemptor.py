@@ -20,7 +20,7 @@ from sublet.frame.store import Store
 
 _PARDONS = {
     "NotNeeded": "{claimant} no longer needs this worker's room.",
-    "NotMoved": "The worker is no longer to be moved.",
+    "NotMoved": "The worker is no longer to be moved or replaced.",
     "NotBorrowed": "The worker is no longer borrowed.",
     "DisruptionBudget": "A disruption budget protects the worker.",
 }
@@ -29,6 +29,7 @@ _PARDONS = {
 _GROUNDS = {
     "Reclaim": ("{claimant} takes back its reserved room", "{claimant} still needs its reserved room"),
     "Hold": ("{claimant} holds this node for an exclusive task", "{claimant} still waits to hold this node"),
+    "Rollout": ("A rollout replaces this worker", "A rollout replaces this worker, which may be busy,"),
     "NodeOverloaded": ("Its node is over a high mark", "Its node is still over a high mark"),
     "ProdOverloaded": (
         "Its node is over a high mark for prod",
@@ -51,7 +52,7 @@ class Served:
 
     @property
     def claimant(self) -> str | None:
-        return None if self.claim.is_move else tenant_of(self.claim.pool)
+        return tenant_of(self.claim.pool) if self.claim.has_claimant else None
 
 
 class Preemptor:
@@ -61,6 +62,7 @@ class Preemptor:
         self._due: float | None = None
         self._held_back = False
         """Whether a notice has run out that waits for its claimant's pod."""
+        self._awaits_transaction = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
@@ -80,7 +82,9 @@ class Preemptor:
         ]
         for late in (each.notice for each in inputs if isinstance(each, Late)):
             outputs += self._start_again(key_of(late.tenant, late.worker), now)
-        may_go_on = self._held_back and bool(changes.clearances or changes.members)
+        may_go_on = self._awaits_transaction or (
+            self._held_back and bool(changes.clearances or changes.members)
+        )
         if may_go_on or (self._due is not None and self._due <= now.heard):
             outputs += self._evict(now)
         return outputs
@@ -102,7 +106,7 @@ class Preemptor:
             del self._notices[worker]
             staying = departure is None or departure.stage in ("draining", "noticed", "displaced")
             if lives and staying and not is_doomed:
-                pardon = "NotMoved" if served.claim.is_move and pardon == "NotNeeded" else pardon
+                pardon = "NotMoved" if served.claimant is None and pardon == "NotNeeded" else pardon
                 message = _PARDONS[pardon].format(claimant=tenant_of(served.claim.pool))
                 yield _notice(worker, served, "withdrawn", pardon, message)
             served = None
@@ -133,8 +137,10 @@ class Preemptor:
             for worker, served in self._notices.items()
             if not served.evicted and worker in self._roster.members and self._is_noticed(worker)
         }
-        overdue = [worker for worker, served in standing.items() if served.deadline <= now.heard]
-        self._due = min((s.deadline for s in standing.values() if s.deadline > now.heard), default=None)
+        due = {worker: _due(served, now) for worker, served in standing.items()}
+        overdue = [worker for worker, time in due.items() if time <= now.heard]
+        self._due = min((time for time in due.values() if time > now.heard), default=None)
+        self._awaits_transaction = any(standing[worker].deadline < time for worker, time in due.items())
         roster, waiting, evictions = self._roster, self._waiting_pods(overdue), []
         notices: list[Emit] = []
         for worker in overdue:
@@ -145,7 +151,7 @@ class Preemptor:
                 notices.append(self._serve(worker, served, now))
             # A hold may be bare, and a worker that has had SIGTERM as its notice ends in any case.
             is_hold = served.claim.reason == "Hold" and worker in roster.clearances
-            if pods or is_hold or served.claim.is_move or roster.departures[worker].reason == "Signalled":
+            if pods or is_hold or served.claimant is None or roster.departures[worker].reason == "Signalled":
                 self._notices[worker] = replace(served, evicted=True)
                 evictions.append(self._eviction(worker, served, pods[0] if pods else None))
                 pods.rotate(-1)
@@ -187,6 +193,12 @@ class Preemptor:
             message=f"{ground} after a notice of {grace}.",
         )
         return Emit(event, served.claim.cause, activity.traceparents)
+
+
+def _due(served: Served, now: Now) -> float:
+    """An open transaction may hide that the worker has finished. That is worth one more grace."""
+    is_hidden = now.stable < served.deadline <= now.heard
+    return served.deadline + (served.claim.grace_s - (served.claim.budget_wait_s or 0) if is_hidden else 0)
 
 
 def _notice(

@@ -38,16 +38,6 @@ async def test_only_committed_records_are_read_and_positions_pass_the_markers(ka
     assert [(record.offset, record.value) for record in records] == [(2, b"kept")]
 
 
-async def test_bounds_stop_at_an_open_transaction(kafka, bus, name, partition):
-    await put(bus, partition, b"before")
-    producer = AIOKafkaProducer(bootstrap_servers=kafka.bootstrap, transactional_id=name)
-    async with producer, producer.transaction():
-        await producer.send_and_wait(name, b"open", partition=0)
-        await put(bus, partition, b"behind it")
-        assert await bus.bounds([partition]) == {partition: range(1)}
-        assert values(await stored(bus, partition)) == [b"before"]
-
-
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
 async def test_compressed_records_are_read(kafka, bus, name, partition, codec):
     async with AIOKafkaProducer(bootstrap_servers=kafka.bootstrap, compression_type=codec) as producer:

@@ -1,13 +1,18 @@
 """The auditor, and what can be asked besides of a run whose nodes are known and whose clock is exact."""
 
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 
 from sublet.audit import Auditor, Leeway
 from sublet.audit.picture import granted
 from sublet.audit.terms import exact, excess
+from sublet.contract.events import REMOVED_AS_IDLE
 from sublet.contract.policy import key_of
+from sublet.frame.messages import HEED_S
 from sublet.scaler.health import READY_FOR_S
+
+OWN_GRACE_S = 30
 
 
 def size(pool):
@@ -41,6 +46,8 @@ class Referee:
         self.proven_at = {}
         """By pool, when its first pod took a task, or had been Ready for long enough."""
         self.owed_since, self.arrived, self.blocked_since = defaultdict(deque), Counter(), {}
+        self.removed_at = []
+        """When idle workers were chosen to go."""
         self.time = world.workload.start
 
     # What is so
@@ -169,6 +176,7 @@ class Referee:
             assert event.replicas <= most, "rule 1: more workers than it wants"
         for name in event.remove:
             self.chosen.add(self.workers[name])
+            self.removed_at.append(self.time)
             if self.informed and event.reason == "Idle":
                 assert self.time >= self.idle_since[name] + pool.spec.idle_after, "rule 1: before idleAfter"
 
@@ -177,6 +185,9 @@ class Referee:
         assert event.state != "served" or self.borrows(event.tenant), "rule 5: notice to a reserved worker"
 
     def on_eviction(self, event):
+        if event.reason == REMOVED_AS_IDLE:
+            assert not self.informed, "rule 4: a busy worker was removed as idle"
+            return
         worker = self.workers[event.worker]
         due = worker.notice.deadline.timestamp() if worker.notice else self.time
         assert self.time == due or due < self.time <= self.trial_ends(event), "rule 6: not when due"
@@ -229,7 +240,10 @@ class Referee:
     def promised_by(self, pool, since):
         """Admission is what is timed, so a pod's start is not in this, unless that pod is a trial."""
         trial_ends = self.proven_at.get(pool.name, math.inf if self.of(pool=pool) else -math.inf)
-        return max(since + self.grace(pool.spec.tenant), trial_ends) + self.grid.kill_after
+        promised = max(since + self.grace(pool.spec.tenant), trial_ends) + self.grid.kill_after
+        # A pod that was already on its way out keeps its own grace.
+        earlier = self.removed_at[: bisect_right(self.removed_at, since)][-1:]
+        return max([promised, *(at + HEED_S + min(self.world.linger_s, OWN_GRACE_S) for at in earlier)])
 
     def check_claims_are_met(self, pool, owed, until):
         """On one node every claim can fit. A worker ends the oldest wait; demand that falls, the newest."""

@@ -4,7 +4,7 @@ import pytest
 
 from sublet.contract.events import Eviction, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.scaler.health import READY_FOR_S
-from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, node, pool, tenant
+from tests.scenario import GAP, GRACE, KILL_AFTER, LONG, POD_START, Scenario, node, pool, tenant
 
 DEADLINE = 100 + GRACE
 
@@ -82,7 +82,7 @@ def test_a_victims_replacement_never_takes_the_room():
 def test_freed_cores_are_collected_for_a_claimants_larger_worker():
     grid = Scenario(tenant("a"), tenant("b", pool(size=2), reserved=2), capacity=2)
     grid.submit("a", seconds=[50] + [100] * 100).run(until=60).submit("b").run(until=1000)
-    assert grid.starts("b") == [155 + POD_START]
+    assert grid.starts("b") == [155 + GAP + POD_START]
     assert not grid.evictions
 
 

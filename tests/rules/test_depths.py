@@ -11,6 +11,7 @@ from sublet.contract.events import (
     TaskSubmitted,
     WorkerChanged,
 )
+from sublet.frame.core import Recap
 from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, POD_START, Scenario, pool, tenant
 
 
@@ -97,3 +98,15 @@ def test_a_pool_that_drains_and_reports_its_starts_still_loses_idle_workers_firs
 def test_a_trial_adds_only_a_pods_start_though_the_victims_notice_is_the_signal():
     grid = draining(9999, tenant("b", reserved=8)).submit("b", 4).run(until=1000)
     assert max(grid.starts("b")) <= 100 + GRACE + 2 * (KILL_AFTER + POD_START)
+
+
+@pytest.mark.parametrize("disturbance", ["status", "policy"])
+def test_neither_asking_nor_another_tenants_change_keeps_a_pool_that_drains_from_shrinking(disturbance):
+    grid, own = draining(20).tell(depth(3)), tenant("a", pool(drains_on_sigterm=True), reserved=2)
+    for time in range(130, 100 + IDLE_AFTER + 20, 30):
+        grid.run(until=time)
+        if disturbance == "policy":
+            grid.change_policy(own, tenant("b", weight=time))
+        for inbox in grid.engine.inboxes.values():
+            inbox.append(Recap())
+    assert grid.run(until=100 + IDLE_AFTER + 20).workers["a"] == 3

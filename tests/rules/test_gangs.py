@@ -4,7 +4,7 @@ from sublet.cluster.constraints import ZONE
 from sublet.contract.events import Eviction, ReplicaChange, TaskPlaced, WorkerChanged
 from sublet.scaler.placing.admission import PATIENCE_S
 from sublet.scaler.placing.applicant import FIRST_TURN_S
-from tests.scenario import GRACE, POD_START, Scenario, hosts, node, pool, tenant
+from tests.scenario import GRACE, HEED, POD_START, Scenario, hosts, node, pool, tenant
 
 
 def test_a_token_works_both_ways_on_nodes():
@@ -140,7 +140,7 @@ def test_a_gang_is_not_starved_on_a_token_node_by_its_own_pool():
     )
     grid.submit("a", 200, seconds=30, token="db").run(until=10)
     grid.place("a", token="db", count=2).run(until=1000)
-    assert (grid.times(TaskPlaced), grid.pods_started()) == ([35 + POD_START], 6)
+    assert (grid.times(TaskPlaced), grid.pods_started()) == ([35 + HEED + POD_START], 6)
 
 
 def test_max_replicas_counts_a_gang():

@@ -5,7 +5,7 @@ import pytest
 from sublet.cluster.port import Pod
 from sublet.contract.events import Eviction, Hold, TaskPlaced, TaskStarted
 from sublet.reserver.holds import SETTLING_S
-from tests.scenario import GRACE, KILL_AFTER, POD_START, Scenario, hosts, node, pool, tenant
+from tests.scenario import GAP, GRACE, HEED, KILL_AFTER, POD_START, Scenario, hosts, node, pool, tenant
 
 
 def test_small_tasks_stay_off_a_locked_host_and_the_holder_starts_when_its_three_end():
@@ -17,7 +17,7 @@ def test_small_tasks_stay_off_a_locked_host_and_the_holder_starts_when_its_three
     assert grid.locked == ["db"]
     grid.run(until=1000)
 
-    granted = 305
+    granted = 305 + GAP
     assert grid.holds("a:4") == [
         ("draining", 50),
         ("granted", granted),
@@ -38,7 +38,7 @@ def test_the_node_that_will_be_free_soonest_is_taken():
     fuller = grid.nodes_of("a").most_common(1)[0][0]
     grid.place("a", exclusive=True).run(until=300)
     assert grid.placed("a:6") == [[fuller]]
-    assert grid.holds("a:6")[1] == ("granted", 205)
+    assert grid.holds("a:6")[1] == ("granted", 205 + GAP)
 
 
 def test_a_hold_moves_to_a_node_that_falls_empty_first():
@@ -130,7 +130,7 @@ def test_a_hold_waits_until_its_tenant_is_within_its_borrow_limit():
     grid.submit("a", 4, seconds=500).run(until=10)
     empty = ({"n1", "n2"} - grid.nodes_of("a").keys()).pop()
     grid.place("a", exclusive=True, select=f"node.name == '{empty}'").run(until=1000)
-    assert grid.holds("a:5")[1] == ("granted", 505)
+    assert grid.holds("a:5")[1] == ("granted", 505 + HEED)
 
 
 def test_a_claimant_takes_a_borrowed_hold_back_after_its_grace():
@@ -187,7 +187,7 @@ def test_a_hold_outlives_a_change_of_policy():
     grid = Scenario(tenant("a"), nodes=hosts(1, size=4)).submit("a", seconds=100).run(until=10)
     grid.place("a", exclusive=True).run(until=50).change_policy(tenant("a", weight=2)).run(until=200)
     grid.change_policy(tenant("a")).submit("a").run(until=300)
-    assert (grid.holds("a:2"), grid.workers) == ([("draining", 10), ("granted", 105)], {"a": 1})
+    assert (grid.holds("a:2"), grid.workers) == ([("draining", 10), ("granted", 105 + GAP)], {"a": 1})
 
 
 @pytest.mark.parametrize(("nodes", "capacity"), [(1, {}), (2, 4)], ids=["its nodes", "the capacity"])

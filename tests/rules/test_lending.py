@@ -1,7 +1,7 @@
 """Who gets the room that its owner does not use."""
 
 from sublet.contract.events import TaskFinished, WorkerChanged
-from tests.scenario import POD_START, Scenario, pool, tenant
+from tests.scenario import HEED, POD_START, Scenario, pool, tenant
 
 GPU = "nvidia.com/gpu"
 
@@ -66,7 +66,7 @@ def test_a_tenants_pools_go_by_priority_and_then_evenly():
 def test_a_pool_of_higher_priority_gets_its_siblings_workers_as_they_finish():
     grid = Scenario(tenant("a", pool("high", priority=1), pool("low"), reserved=2), capacity=2)
     grid.submit("low", 20, seconds=500).run(until=100).submit("high", 2).run(until=1000)
-    assert grid.starts("high") == [505 + POD_START] * 2
+    assert grid.starts("high") == [505 + HEED + POD_START] * 2
     assert not grid.served
 
 
@@ -86,7 +86,7 @@ def test_fairness_among_borrowers_evicts_nobody():
 def test_a_pool_above_its_share_gives_up_workers_as_they_finish():
     grid = Scenario(tenant("a"), tenant("b"), capacity=4).submit("a", seconds=[100, 200, 300, 400] * 10)
     grid.run(until=50).submit("b", 10).run(until=1000)
-    assert grid.starts("b") == [105 + POD_START, 205 + POD_START]
+    assert grid.starts("b") == [105 + HEED + POD_START, 205 + HEED + POD_START]
     assert grid.workers == {"a": 2, "b": 2}
     assert not grid.events(TaskFinished, outcome="evicted")
 
@@ -111,14 +111,14 @@ def test_a_worker_that_never_falls_idle_is_drained_and_handed_over():
 def test_room_is_collected_for_the_larger_worker_of_a_pool_below_its_share():
     grid = Scenario(tenant("a"), tenant("b", pool(size=2)), capacity=4)
     grid.submit("a", seconds=[25, 50, 75] + [100] * 100).run(until=10).submit("b").run(until=1000)
-    assert grid.starts("b") == [55 + POD_START]
+    assert grid.starts("b") == [55 + HEED + POD_START]
 
 
 def test_workers_beyond_a_lowered_borrow_limit_go_as_they_finish():
     grid = Scenario(tenant("a", borrow_limit=10), capacity=10)
     grid.submit("a", seconds=list(range(100, 1100, 100)) + [2000] * 50).run(until=50)
     grid.change_policy(tenant("a", borrow_limit=4)).run(until=3000)
-    assert grid.times(WorkerChanged, state="gone") == [105, 205, 305, 405, 505, 605]
+    assert grid.times(WorkerChanged, state="gone") == [each + HEED for each in range(105, 606, 100)]
     assert grid.workers == {"a": 4}
     assert not grid.served
 

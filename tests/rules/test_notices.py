@@ -3,7 +3,7 @@
 from sublet.cluster.port import Evict, Failure
 from sublet.contract.events import Eviction, Notice, ReplicaChange, TaskFinished
 from tests.rules.lent import only_for
-from tests.scenario import GRACE, LONG, POD_START, Scenario, tenant
+from tests.scenario import GAP, GRACE, HEED, LONG, POD_START, Scenario, tenant
 
 
 def borrowed(*tasks, reserving=("b",)):
@@ -27,7 +27,7 @@ def test_a_notice_goes_out_at_once_and_names_the_claimant_and_the_deadline():
 
 def test_a_noticed_worker_that_falls_idle_hands_over_at_once_despite_its_backlog():
     grid = borrowed(150).submit("a", 5).submit("b").run(until=1000)
-    assert grid.starts("b") == [150 + POD_START]
+    assert grid.starts("b") == [150 + GAP + POD_START]
     assert not grid.evictions
 
 
@@ -46,7 +46,7 @@ def test_a_noticed_worker_goes_to_its_own_claimant():
 def test_any_borrowed_worker_that_falls_idle_spares_the_notice_with_the_latest_deadline():
     grid = borrowed(LONG, LONG, 200).submit("a", 5).submit("b").run(until=150).submit("b").run(until=1000)
     assert [notice.deadline.timestamp() for notice in grid.withdrawn] == [150 + GRACE]
-    assert grid.starts("b") == [200 + POD_START, 100 + GRACE + POD_START]
+    assert grid.starts("b") == [200 + HEED + POD_START, 100 + GRACE + POD_START]
     assert grid.evicted_tasks == ["a:1"]
 
 

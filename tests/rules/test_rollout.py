@@ -2,9 +2,12 @@
 
 from collections import Counter
 
-from sublet.contract.events import TaskFinished, WorkerChanged
+import pytest
+
+from sublet.cluster.port import Failure
+from sublet.contract.events import QueueDepth, TaskFinished, WorkerChanged
 from sublet.frame.resources import thousandths
-from tests.scenario import LONG, Scenario, pool, tenant
+from tests.scenario import GRACE, LONG, POD_START, Scenario, pool, tenant
 
 
 def roll(grid, **fields):
@@ -54,3 +57,47 @@ def test_no_worker_makes_way_for_one_that_fits_no_node():
 
 def test_a_paused_rollout_retires_nobody():
     assert revisions(roll(with_eight_idle(), paused=True).run(until=1000)) == {"old": 8}
+
+
+def with_only_a_depth(**spec):
+    grid = Scenario(tenant("a", pool(**spec), reserved=8), capacity=8)
+    return grid.tell(QueueDepth(tenant="a", pool="a", waiting=50)).run(until=100)
+
+
+def test_workers_that_are_never_seen_idle_are_replaced_after_a_notice_and_their_own_grace():
+    grid = with_only_a_depth()
+    grid.cluster.linger = lambda pod: LONG
+    grid.change_policy(tenant("a", reserved=8), kill_after=5)
+    assert revisions(roll(grid).run(until=100 + GRACE + 29)) == {"old": 8}
+    assert revisions(grid.run(until=100 + GRACE + 30)) == {"old": 6, "new": 2}
+    assert revisions(grid.run(until=1000)) == {"new": 8}
+    assert [each.reason for each in grid.served + grid.evictions] == ["Rollout"] * 16
+
+
+def test_those_that_drain_on_sigterm_need_no_notice():
+    grid = roll(with_only_a_depth(drains_on_sigterm=True))
+    assert revisions(grid.run(until=200)) == {"new": 8}
+    assert not grid.served + grid.evictions
+
+
+def test_pausing_the_pool_withdraws_a_rollouts_notices():
+    grid = roll(with_only_a_depth()).run(until=150).change_policy(tenant("a", pool(paused=True), reserved=8))
+    assert revisions(grid.run(until=1000)) == {"old": 8}
+    assert len(grid.withdrawn) == 2
+    assert revisions(grid.change_policy(tenant("a", reserved=8)).run(until=2000)) == {"new": 8}
+
+
+@pytest.mark.parametrize("drains", [False, True])
+@pytest.mark.parametrize("ready_first", [False, True])
+def test_the_undo_of_a_crashing_rollout_completes_with_only_a_depth(drains, ready_first):
+    grid = with_only_a_depth(drains_on_sigterm=drains).change_deployment("a", revision="good", rolling=True)
+    grid.run(until=1000).change_deployment("a", revision="bad")
+    if ready_first:
+        grid.run(until=1000 + (0 if drains else GRACE) + POD_START + 1)
+    crash = Failure("CrashLoopBackOff", "back-off 10s restarting failed container")
+    grid.cluster.start_failure = lambda pod: crash if pod.revision == "bad" else None
+    for pod in [pod for pod in grid.pods("a") if pod.revision == "bad"]:
+        grid.cluster.crash(f"default/{pod.name}", grid.engine.time)
+    assert revisions(grid.run(until=1300))["good"] == 6
+    assert revisions(grid.change_deployment("a", revision="good").run(until=1330)) == {"good": 8}
+    assert all(pod.ready and not pod.draining for pod in grid.pods("a"))

@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.contract.events import Eviction, Notice, TaskFinished
-from tests.scenario import GRACE, POD_START, Scenario, tenant
+from tests.scenario import GRACE, HEED, POD_START, Scenario, tenant
 
 B_RETURNS = 1000
 
@@ -30,7 +30,7 @@ def test_cores_are_lent_and_taken_back(story):
 def test_those_that_finish_hand_over_at_once_and_the_rest_are_evicted_at_the_deadline(story):
     grid, _ = story
     assert grid.times(Notice, state="served") == [B_RETURNS] * 150
-    assert grid.starts("b")[200:] == [1105 + POD_START] * 40 + [B_RETURNS + GRACE + POD_START] * 110
+    assert grid.starts("b")[200:] == [1105 + HEED + POD_START] * 40 + [B_RETURNS + GRACE + POD_START] * 110
     assert grid.times(Eviction) == [B_RETURNS + GRACE] * 110
 
 

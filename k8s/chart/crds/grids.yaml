@@ -77,8 +77,8 @@ spec:
                   maximum: 0
                   exclusiveMaximum: true
                   maxLength: 0
-                description: From SIGTERM to SIGKILL for every worker that Sublet removes, whatever its pod asks
-                  for. The default is 30.
+                description: From SIGTERM to SIGKILL for a worker whose notice runs out. An idle one has its pod's
+                  own grace. The default is 30.
               nodeSelector:
                 additionalProperties:
                   type: string

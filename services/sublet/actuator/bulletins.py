@@ -44,6 +44,7 @@ _MOTIVES = {
         "Tenant {} needs this node for a hold",
         {"NoticeServed": "Draining", "Evicted": "Drained"},
     ),
+    "Rollout": _Motive("a rollout", "A rollout replaces this worker"),
     **{why: _Motive("a move off a hot node", f"This node {state}") for why, state in OVERLOADS.items()},
 }
 

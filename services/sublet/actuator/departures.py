@@ -1,17 +1,16 @@
 """Drains and evicts the workers that the scaler sends away, and says so when one has to stay."""
 
+import math
 from collections import defaultdict
 
 from sublet.actuator.attempts import Attempts
 from sublet.cluster.port import Answer, Deployment, Drain, Evict, Pod
 from sublet.frame.core import Now, Output, earliest
-from sublet.frame.messages import Activity, Claim, Departure, Member, Setback
+from sublet.frame.messages import HEED_S, Activity, Claim, Departure, Member, Setback
 from sublet.frame.roster import Changes, Roster, tenant_of
 
 BUDGET_PATIENCE_S = 5
 """A budget that is only used up for the moment recovers as soon as replicas are lowered."""
-HEED_S = 1
-"""For an application to hear that a worker is leaving, and to report a task that it has just given it."""
 _UNHURRIED = ("draining", "displaced")
 
 
@@ -74,7 +73,7 @@ class Departures:
 
     def _send_off(self, key: str, member: Member, departure: Departure, now: Now) -> Drain | Evict | None:
         pod, pool = member.pod, self._roster.policy.pool_keyed[member.pool]
-        grace_s = self._roster.policy.grid_of[pool.spec.tenant].spec.kill_after
+        kill_after_s = self._roster.policy.grid_of[pool.spec.tenant].spec.kill_after
         gated, released = _terms(self._roster.targets.get(member.pool))
         if released and departure.stage in ("removed", "evicted") and pod.killed_at is None:
             # Or a claimant would wait for ever for its room.
@@ -83,17 +82,31 @@ class Departures:
         if pod.ended is not None or pod.killed_at is not None or released or not gated:
             return None
         if pool.spec.drains_on_sigterm and departure.stage in (*_UNHURRIED, "noticed"):
-            return self._signal(key, pod, departure.claim, grace_s, now)
-        warned = departure.stage in _UNHURRIED or (departure.stage == "removed" and self._warns_first(member))
-        if warned and not pod.draining:
+            return self._signal(key, pod, departure.claim, kill_after_s, now)
+        if departure.stage in _UNHURRIED and not pod.draining:
             return Drain(pod.namespace, pod.name, pod.uid)
-        if departure.stage not in ("removed", "evicted"):
-            return None
-        evicting = isinstance(self._calls.latest(key), Evict) and self._calls.is_pending(key)
-        since = max(departure.since, self._heeded_at.get(key, 0)) if warned else departure.since
-        if departure.stage == "removed" and not evicting and not self._is_surely_idle(key, since, now):
-            return None
-        return _eviction(pod, grace_s, departure.claim if departure.stage == "evicted" else None)
+        if departure.stage == "evicted":
+            return _eviction(pod, _grace_s(pod, departure, kill_after_s, now), departure.claim)
+        return (
+            self._remove(key, member, departure, kill_after_s, now) if departure.stage == "removed" else None
+        )
+
+    def _remove(
+        self, key: str, member: Member, departure: Departure, kill_after_s: float, now: Now
+    ) -> Drain | Evict | None:
+        pod, since = member.pod, departure.since
+        if not self._is_evicting(key):
+            if departure.claim is None and self._warns_first(key, member) and not self._roster.is_busy(key):
+                if not pod.draining:
+                    return Drain(pod.namespace, pod.name, pod.uid)
+                latest = math.inf if departure.kill_by is None else departure.kill_by - kill_after_s
+                since = max(since, min(self._heeded_at[key], latest))
+            if not self._is_surely_idle(key, since, now):
+                return None
+        return _eviction(pod, _grace_s(pod, departure, kill_after_s, now), None)
+
+    def _is_evicting(self, key: str) -> bool:
+        return isinstance(self._calls.latest(key), Evict) and self._calls.is_pending(key)
 
     def _signal(self, key: str, pod: Pod, claim: Claim | None, kill_after_s: float, now: Now) -> Evict | None:
         """SIGTERM is the notice, so its grace must cover the notice's and the time to exit."""
@@ -107,12 +120,11 @@ class Departures:
             return None
         return _eviction(pod, claim.grace_s - wait_s + kill_after_s, claim)
 
-    def _warns_first(self, member: Member) -> bool:
-        """A rollout takes idle workers from a pool that has work, so one may get a task at any moment."""
-        target = self._roster.targets.get(member.pool)
-        outdated = isinstance(target, Deployment) and target.outdates(member.pod)
-        takes_tasks = member.pod.ready and member.site is None
-        return outdated and takes_tasks and not self._roster.policy.uses_sublets_queue(tenant_of(member.pool))
+    def _warns_first(self, key: str, member: Member) -> bool:
+        """While tasks wait, or in a rollout, a worker that seems idle may get a task at any moment."""
+        roster, demand = self._roster, self._roster.demand.get(member.pool)
+        has_work = roster.is_outdated(member) or (demand is not None and demand.waiting > 0)
+        return has_work and member.pod.ready and roster.takes_external_tasks(key)
 
     def _is_surely_idle(self, key: str, since: float, now: Now) -> bool:
         """The last look: all that was said until the worker was chosen, or warned, must have been read.
@@ -129,11 +141,20 @@ class Departures:
         if self._roster.is_busy(key):
             self._set_back(Setback(key, "busy"))
             return False
+        if now.stable < since and self._roster.takes_external_tasks(key):
+            self._last_look[key] = since
+            return False
         return not own_queue
 
     def _set_back(self, setback: Setback) -> None:
         self._given_up.add(setback.key)
         self._outputs.append(setback)
+
+
+def _grace_s(pod: Pod, departure: Departure, kill_after_s: float, now: Now) -> float:
+    if departure.kill_by is None:
+        return kill_after_s
+    return min(pod.grace_s, max(kill_after_s, math.floor(departure.kill_by - now.time)))
 
 
 def _eviction(pod: Pod, grace_s: float, claim: Claim | None) -> Evict:

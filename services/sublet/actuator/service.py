@@ -71,6 +71,7 @@ class Actuator:
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._roster.read(inputs)
+        self._roster.events_hidden = now.events_hidden
         self._ownership.note(inputs, changes, now)
         self._probes.note(changes)
         self._deployments.note(changes, now)

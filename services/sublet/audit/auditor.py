@@ -14,6 +14,7 @@ from sublet.audit.terms import exact
 from sublet.audit.waits import Waits
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import (
+    REMOVED_AS_IDLE,
     Event,
     Eviction,
     Hold,
@@ -137,6 +138,8 @@ class Auditor:
                 yield from placements.on_notice(picture, worker, event)
                 yield from self._waits.on_notice(worker, event)
                 picture.warn(worker, event)
+            case Eviction() if event.reason == REMOVED_AS_IDLE:
+                yield from evictions.on_late_start(picture.meet(crew, event.worker)[0], event)
             case Eviction():
                 worker, _ = picture.meet(crew, event.worker)
                 yield from evictions.on_eviction(picture, worker, event)

@@ -85,6 +85,8 @@ class Worker:
     removed: bool = False
     """Whether scale-in has named it."""
     eviction: Envelope | None = None
+    announced: set[str] = field(default_factory=set)
+    """The tasks that it is said to have held when it was removed as idle."""
     ending_since: float = math.inf
     gone: bool = False
     lost: bool = False

@@ -1,5 +1,6 @@
 """A busy worker goes only after a whole grace, once, and for a claimant that needs its borrowed room."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -81,6 +82,30 @@ def on_ending(picture: Picture, worker: Worker) -> Iterator[Charge]:
 
         message = f"{worker.name} goes with no eviction or recorded fault, while it runs task {task.name}."
         yield Charge(Rule.BUSY, message, excused, WRITE_OFF_S)
+    if may_race and not (worker.pool.spec.drains_on_sigterm or _is_accounted_for(worker)):
+        yield from _is_announced(picture, worker)
+
+
+def on_late_start(worker: Worker, event: Eviction) -> Iterator[Charge]:
+    """This excuses no task that Sublet must have known of."""
+    worker.announced.update(event.tasks)
+    if not (worker.removed or worker.elder):
+        yield Charge(Rule.NOTICE, f"{worker.name} is said to have been removed as idle, and never was.")
+
+
+def _is_announced(picture: Picture, worker: Worker) -> Iterator[Charge]:
+    """A task that started too late to keep its worker must be named in an eviction."""
+    time, tenant = picture.time, worker.pool.spec.tenant
+    wait_s = WRITE_OFF_S + picture.leeway.outage_s + picture.lag_s(tenant)
+    # Where events may be lost, Sublet may never hear of it.
+    for task in [picture.tasks.named(tenant, name) for name in worker.tasks if wait_s < math.inf]:
+
+        def excused(task: Task = task) -> bool:
+            was_done = task.worker is not worker and task.ended_at is not None and task.cut_at < time
+            return task.name in worker.announced or was_done or _is_accounted_for(worker)
+
+        message = f"{worker.name} is removed as idle while it runs task {task.name}, which no eviction names."
+        yield Charge(Rule.BUSY, message, excused, wait_s)
 
 
 def _surely_run_by(picture: Picture, worker: Worker, *, may_be_stale: bool) -> list[Task]:

@@ -45,6 +45,11 @@ class DryRunBus(MemoryBus):
         own = await super().bounds(set(partitions) - theirs)
         return own | await self._real.bounds(theirs) if theirs else own
 
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        theirs = {each for each in partitions if each.topic in self._overheard}
+        own = await super().high_watermarks(set(partitions) - theirs)
+        return own | await self._real.high_watermarks(theirs) if theirs else own
+
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
         own, theirs = await super().describe(names), self._overheard.intersection(names)
         return own | await self._real.describe(theirs) if theirs else own

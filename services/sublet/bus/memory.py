@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Self
 
 from sublet.bus.bell import Bell
@@ -55,6 +56,9 @@ class MemoryBus:
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         return {partition: self._log(partition).bounds for partition in partitions}
 
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return {partition: self._log(partition).high_watermark for partition in partitions}
+
     async def trim(self, partition: Partition, before: int) -> None:
         self._log(partition).trim(before)
 
@@ -87,6 +91,11 @@ class MemoryBus:
             for number in range(topic.partitions):
                 partition = Partition(topic.name, number)
                 self._logs[partition] = _Log(topic, partition)
+
+    def begin_transaction(self, record: Outgoing) -> Callable[[bool], None]:
+        """As if an application had written it in a transaction. Call the result with whether that commits."""
+        log = self._log(self._choose_partition(record))
+        return partial(log.end_transaction, log.append(record, self._clock(), in_transaction=True))
 
     def recreate(self, name: str) -> None:
         """As if someone had deleted the topic and made it again."""
@@ -122,12 +131,14 @@ class _Log:
     def __init__(self, topic: Topic, partition: Partition) -> None:
         self.partition = partition
         self.bounds = range(0)
+        self.high_watermark = 0
+        self._uncommitted: set[int] = set()
         self.watchers: list[Bell] = []
         self._topic = topic
         self._records: list[Record] = []
         self._tidy_due = 0.0
 
-    def append(self, outgoing: Outgoing, now: float) -> int:
+    def append(self, outgoing: Outgoing, now: float, *, in_transaction: bool = False) -> int:
         size_bytes = len(outgoing.value) + len(outgoing.key or b"")
         size_bytes += sum(len(name) + len(value) for name, value in outgoing.headers)
         if size_bytes >= MAX_RECORD_BYTES:
@@ -135,18 +146,31 @@ class _Log:
         if now >= self._tidy_due:
             self._tidy(now)
 
-        offset = self.bounds.stop
+        offset = self.high_watermark
         record = Record(self.partition, offset, now, outgoing.value, tuple(outgoing.headers))
         self._records.append(record)
-        self.bounds = range(self.bounds.start, offset + 1)
-        self._ring()
+        if in_transaction:
+            self._uncommitted.add(offset)
+        self._advance()
         return offset
+
+    def end_transaction(self, offset: int, commits: bool) -> None:
+        """Its marker takes an offset, and is no record."""
+        self._uncommitted.remove(offset)
+        if not commits:
+            del self._records[self._index(offset)]
+        self._advance()
+
+    def _advance(self) -> None:
+        self.high_watermark += 1
+        self.bounds = range(self.bounds.start, min(self._uncommitted, default=self.high_watermark))
+        self._ring()
 
     def since(self, offset: int) -> list[Record]:
         if not self.bounds.start <= offset <= self.bounds.stop:
             raise self._outside(offset)
         first = self._index(offset)
-        return self._records[first : first + MAX_POLL_RECORDS]
+        return self._records[first : min(first + MAX_POLL_RECORDS, self._index(self.bounds.stop))]
 
     def trim(self, before: int) -> None:
         if before > self.bounds.stop:
@@ -155,7 +179,8 @@ class _Log:
         self.bounds = range(max(before, self.bounds.start), self.bounds.stop)
 
     def clear(self) -> None:
-        self._records, self.bounds = [], range(0)
+        self._records, self.bounds, self.high_watermark = [], range(0), 0
+        self._uncommitted.clear()
         self._ring()
 
     def _ring(self) -> None:
@@ -168,7 +193,7 @@ class _Log:
         if self._topic.retention_s is not None:
             oldest = now - self._topic.retention_s
             fresh = (record.offset for record in self._records if record.time >= oldest)
-            self.trim(next(fresh, self.bounds.stop))
+            self.trim(min(next(fresh, self.bounds.stop), self.bounds.stop))
 
     def _index(self, offset: int) -> int:
         return bisect_left(self._records, offset, key=lambda record: record.offset)
@@ -196,7 +221,11 @@ class _Reader:
 
     def _take(self) -> list[Record]:
         unread = [log for log in self._logs if log.bounds.stop != self.positions[log.partition]]
-        records = [record for log in unread for record in log.since(self.positions[log.partition])]
-        self.positions = self.positions | {record.partition: record.offset + 1 for record in records}
+        records, positions = list[Record](), dict(self.positions)
+        for log in unread:
+            records += (batch := log.since(positions[log.partition]))
+            is_partial = len(batch) == MAX_POLL_RECORDS
+            positions[log.partition] = batch[-1].offset + 1 if is_partial else log.bounds.stop
+        self.positions = positions
         self.news.has_rung = len(records) >= MAX_POLL_RECORDS
         return records

@@ -84,7 +84,10 @@ class Bus(Protocol):
         """Read these partitions from these offsets."""
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
-        """The offsets that a reader can get from each partition now."""
+        """The offsets that a reader can get from each partition now. They stop at an open transaction."""
+
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The offset of each partition's next record. Only an open transaction puts it beyond `bounds`."""
 
     async def trim(self, partition: Partition, before: int) -> None:
         """Drop the records below an offset."""

@@ -7,7 +7,7 @@ from datetime import tzinfo
 from sublet.chronicle.model import Chronicle
 from sublet.chronicle.sentences import Subject
 from sublet.chronicle.status import pool_rows
-from sublet.chronicle.text import counted, listed, moment, number, span
+from sublet.chronicle.text import author_of, counted, listed, moment, number, span
 from sublet.chronicle.waiting import Waiting
 from sublet.contract.policy import key_of
 
@@ -59,7 +59,7 @@ def _peril(key: str, who: str, chronicle: Chronicle, now: float, zone: tzinfo) -
     if worker.evicted:
         yield f"{who} is being evicted."
     else:
-        due, source = notice.deadline.timestamp(), notice.claimant or "the balancer"
+        due, source = notice.deadline.timestamp(), author_of(notice)
         yield f"{who} has notice from {source}: {span(due - now)} is left, until {moment(due, zone)}."
 
 

@@ -5,7 +5,7 @@ from datetime import tzinfo
 from typing import Literal, NamedTuple
 
 from sublet.chronicle.model import Chronicle
-from sublet.chronicle.text import listed, moment, number, span
+from sublet.chronicle.text import author_of, listed, moment, number, span
 from sublet.contract import events
 from sublet.contract.envelope import Envelope
 from sublet.contract.events import Event, Eviction, Hold, Notice, TaskEvent, WorkerChanged
@@ -180,7 +180,7 @@ def _placing(event: Event) -> str | None:
 
 
 def _by(event: Eviction) -> str:
-    return f"by {event.claimant} ({event.reason})" if event.claimant else f"by the balancer ({event.reason})"
+    return f"by {author_of(event)} ({event.reason})"
 
 
 def _eviction(event: Eviction) -> str:

@@ -4,8 +4,11 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
+from typing import get_args
 
+from sublet.contract.events import Eviction, Notice
 from sublet.contract.units import format_duration
+from sublet.frame.balancing import Overload
 
 Cell = str | float | None
 
@@ -70,3 +73,8 @@ def _shown(cell: Cell, decimals: int | None) -> str:
 
 def _defused(text: str) -> str:
     return f"'{plain(text)}" if text.lstrip().startswith(_FORMULA_SIGNS) else plain(text)
+
+
+def author_of(event: Notice | Eviction) -> str:
+    """For whom, or by whom, a worker is taken away."""
+    return event.claimant or ("the balancer" if event.reason in get_args(Overload) else "Sublet")

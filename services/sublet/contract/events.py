@@ -265,8 +265,13 @@ def _as_many_as_fit(names: list[str]) -> list[str]:
     return names[: bisect(list(sizes), LARGEST_DATA_BYTES)]
 
 
+REMOVED_AS_IDLE = "RemovedAsIdle"
+
+
 class Eviction(Explained):
     """A worker is taken away although it may be busy.
+
+    With the reason `RemovedAsIdle` it had no notice: its pod was ending before Sublet heard of its task.
 
     If a disruption budget then refuses, its notice is `withdrawn`, and it may be served a second one.
     """

@@ -55,7 +55,7 @@ class GridSpec(Spec):
     grace: Duration = 180
     """How long a borrowed worker has between its notice and its eviction."""
     kill_after: Duration = 30
-    """From SIGTERM to SIGKILL for every worker that Sublet removes, whatever its pod asks for."""
+    """From SIGTERM to SIGKILL for a worker whose notice runs out. An idle one has its pod's own grace."""
     node_selector: dict[str, str] = {}
     """Labels that a node needs to belong to this grid. It belongs to the first grid that selects it."""
     elastic: bool = False

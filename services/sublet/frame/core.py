@@ -18,6 +18,7 @@ STALE_AFTER_S = 10
 LATE_AFTER_S = 3
 IN_TRANSIT_S = 5
 """How long an application's event may take, before it may be lost."""
+TRANSACTION_PATIENCE_S = 5
 FRESH_FOR_S = 180
 """How long a reading of a node counts."""
 
@@ -31,9 +32,22 @@ class Now(NamedTuple):
     can never be mistaken for idleness.
     """
 
+    hidden_since: float | None = None
+    """While an open Kafka transaction hides events, the time up to which all have been read."""
+
     @property
     def stale(self) -> bool:
         return self.time - self.heard > STALE_AFTER_S
+
+    @property
+    def stable(self) -> float:
+        """Like `heard`, but it also stops at an open transaction, as Kafka's last stable offset does."""
+        return self.heard if self.hidden_since is None else min(self.heard, self.hidden_since)
+
+    @property
+    def events_hidden(self) -> bool:
+        """Whether a transaction has been open for too long to wait for it."""
+        return self.heard - self.stable > TRANSACTION_PATIENCE_S
 
 
 def earliest(times: Iterable[float | None]) -> float | None:

@@ -25,6 +25,9 @@ Target = Deployment | Template
 
 ANY_NODE = "*"
 """The node of a seat in an elastic grid."""
+HEED_S = 1
+"""For an application to hear that a worker is leaving, and to report a task that it has just given it."""
+INTERRUPTIONS_KEPT_S = 600
 
 
 @dataclass(slots=True)
@@ -195,6 +198,8 @@ class DemandReport:
     assignments: dict[str, Assignment | None] = field(default_factory=dict)
     """By `tenant/seat`."""
     gangs: dict[str, Gang | None] = field(default_factory=dict)
+    interruptions: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By worker, the external tasks that were lately cut short on it, each with when that was heard of."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,11 +224,11 @@ class Claim:
     """Why a busy worker must go."""
 
     pool: str
-    """The claimant's. A move has no claimant, and this is the worker's own."""
+    """The claimant's. A move or a rollout has no claimant, and this is the worker's own."""
     since: float
     grace_s: float
     cause: Cause
-    reason: Literal["Reclaim", "Hold", Overload] = "Reclaim"
+    reason: Literal["Reclaim", "Hold", "Rollout", Overload] = "Reclaim"
     budget_wait_s: float | None = None
     """If no disruption budget can stop the eviction, how much of the grace was added for the budget."""
 
@@ -232,8 +237,12 @@ class Claim:
         return self.since + self.grace_s
 
     @property
+    def has_claimant(self) -> bool:
+        return self.reason in ("Reclaim", "Hold")
+
+    @property
     def is_move(self) -> bool:
-        return self.reason not in ("Reclaim", "Hold")
+        return not self.has_claimant and self.reason != "Rollout"
 
 
 Stage = Literal[
@@ -244,7 +253,7 @@ Stage = Literal[
 marked    It goes when it falls idle, unless another does first. It is neither stored nor reported.
 draining  It is told to take no new task, and goes when it falls idle.
 noticed   It goes when it falls idle, or at its deadline.
-displaced Like `noticed`, but for a hold or a move, and nobody counts on its room by any time.
+displaced Like `noticed`, but for a hold, a move or a rollout, and nobody counts on its room by any time.
 spared    Its notice is withdrawn as soon as an idle worker has really gone in its place.
 removed   It is idle, and goes unless it has taken a task at the last moment.
 evicted   It goes, busy or not.
@@ -263,6 +272,8 @@ class Departure:
     """The reason for its notice, if it has had one."""
     reason: str = ""
     """Why it goes, if that is known yet."""
+    kill_by: float | None = None
+    """It has its own termination grace, as far as that ends by this time. With `None` it has `killAfter`."""
 
 
 @dataclass(frozen=True, slots=True)

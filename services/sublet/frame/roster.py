@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import partial
+from typing import Protocol, TypeVar
 
 from sublet.cluster.constraints import (
     FULL,
@@ -40,12 +41,18 @@ from sublet.frame.warming import WarmerReport
 Row = TypeVar("Row")
 
 
+class _Merge(Protocol):
+    def __call__(
+        self, table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
+    ) -> None: ...
+
+
 @dataclass(slots=True)
 class Changes:
     """The keys of the rows that some reports have changed, each with the row as it was before."""
 
     policy: bool = False
-    """Whether the observer has reported everything anew."""
+    """Whether the policy is new. A full report that only repeats what is known changes nothing."""
     verdicts: dict[str, Verdict | None] = field(default_factory=dict)
     nodes: dict[str, Node | None] = field(default_factory=dict)
     targets: dict[str, Target | None] = field(default_factory=dict)
@@ -104,39 +111,42 @@ class Roster:
         self.warmer: WarmerReport | None = None
         self.verdicts: dict[str, Verdict] = {}
         self.node_tokens: tuple[str, ...] = ()
+        self.events_hidden = False
+        """As `Now.events_hidden`. A service that takes workers for idle keeps it current."""
+        self._has_policy = False
         self._shard_of: dict[str, int] = {}
 
     def read(self, inputs: Iterable[object]) -> Changes:
         """Apply the reports among the inputs."""
         changes = Changes()
+        merge_all = partial(_merge_all, changes)
         for report in inputs:
+            merge: _Merge = merge_all if getattr(report, "full", False) else _merge
             if isinstance(report, DemandReport):
                 self._read_demand(report, changes)
             elif isinstance(report, ClusterReport):
                 if report.policy is not None:
-                    self.policy, changes.policy = report.policy, True
-                    _merge(self.verdicts, report.verdicts, changes.verdicts, full=True)
-                    self.node_tokens, self.peaks = report.tokens, report.peaks
-                _merge(self.nodes, report.nodes, changes.nodes, report.full)
-                _merge(self.targets, report.targets, changes.targets, report.full)
-                _merge(self.members, report.members, changes.members, report.full)
-                _merge(self.placeholders, report.placeholders, changes.placeholders, report.full)
-                _merge(self.placeholder_pods, report.placeholder_pods, changes.placeholder_pods, report.full)
-                _merge(self.rejections, report.rejections, changes.rejections, report.full)
-                _merge(self.shapes, report.shapes, changes.shapes, report.full)
-                _merge(self.peers, report.peers, changes.peers, report.full)
+                    self._read_policy(report.policy, report, changes)
+                merge(self.nodes, report.nodes, changes.nodes)
+                merge(self.targets, report.targets, changes.targets)
+                merge(self.members, report.members, changes.members)
+                merge(self.placeholders, report.placeholders, changes.placeholders)
+                merge(self.placeholder_pods, report.placeholder_pods, changes.placeholder_pods)
+                merge(self.rejections, report.rejections, changes.rejections)
+                merge(self.shapes, report.shapes, changes.shapes)
+                merge(self.peers, report.peers, changes.peers)
             elif isinstance(report, PlanReport):
-                _merge(self.seats, report.seats, changes.seats, report.full)
-                _merge(self.departures, report.departures, changes.departures, report.full)
-                _merge(self.standings, report.standings, changes.standings, report.full)
-                _merge(self.sites, report.sites, changes.sites, report.full)
-                _merge(self.delays, report.delays, changes.delays, report.full)
-                _merge(self.pods_ahead, report.pods_ahead, changes.pods_ahead, report.full)
-                _merge(self.clearances, report.clearances, changes.clearances, report.full)
-                _merge(self.reservations, report.reservations, changes.reservations, report.full)
+                merge(self.seats, report.seats, changes.seats)
+                merge(self.departures, report.departures, changes.departures)
+                merge(self.standings, report.standings, changes.standings)
+                merge(self.sites, report.sites, changes.sites)
+                merge(self.delays, report.delays, changes.delays)
+                merge(self.pods_ahead, report.pods_ahead, changes.pods_ahead)
+                merge(self.clearances, report.clearances, changes.clearances)
+                merge(self.reservations, report.reservations, changes.reservations)
             elif isinstance(report, BalancerReport):
-                _merge(self.moves, report.moves, changes.moves, report.full)
-                _merge(self.heat, report.heat, changes.heat, report.full)
+                merge(self.moves, report.moves, changes.moves)
+                merge(self.heat, report.heat, changes.heat)
             elif isinstance(report, WarmerReport):
                 self.warmer, changes.warmer = report, True
         for key, old in changes.targets.items():
@@ -144,22 +154,32 @@ class Roster:
         changes.templates |= any(old != self.shapes.get(key) for key, old in changes.shapes.items())
         return changes
 
+    def _read_policy(self, policy: Policy, report: ClusterReport, changes: Changes) -> None:
+        known = (self.policy, self.verdicts, self.node_tokens, self.peaks)
+        if self._has_policy and known == (policy, report.verdicts, report.tokens, report.peaks):
+            return
+        self._has_policy = changes.policy = True
+        self.policy, self.node_tokens, self.peaks = policy, report.tokens, report.peaks
+        _merge_all(changes, self.verdicts, report.verdicts, changes.verdicts)
+
     def _read_demand(self, report: DemandReport, changes: Changes) -> None:
         for pool in report.pools:
             if pool not in self.demand:
                 self._shard_of[tenant_of(pool)] = report.shard
-        if report.full:
-            _merge(self.demand, self._rows_of(report.shard, self.demand), changes.demand)
-            _merge(self.activity, self._rows_of(report.shard, self.activity), changes.activity)
-            _merge(self.assignments, self._rows_of(report.shard, self.assignments), changes.assignments)
-            _merge(self.gangs, self._rows_of(report.shard, self.gangs), changes.gangs)
-        _merge(self.demand, report.pools, changes.demand)
-        _merge(self.activity, report.workers, changes.activity)
-        _merge(self.assignments, report.assignments, changes.assignments)
-        _merge(self.gangs, report.gangs, changes.gangs)
 
-    def _rows_of(self, shard: int, keys: Iterable[str]) -> dict[str, None]:
-        return {key: None for key in keys if self._shard_of.get(tenant_of(key)) == shard}
+        def merge(
+            table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
+        ) -> None:
+            if report.full:
+                own = (key for key in table if self._shard_of.get(tenant_of(key)) == report.shard)
+                rows = {**dict.fromkeys(own), **rows}
+                rows = rows if changes.policy else _differing(table, rows)
+            _merge(table, rows, before)
+
+        merge(self.demand, report.pools, changes.demand)
+        merge(self.activity, report.workers, changes.activity)
+        merge(self.assignments, report.assignments, changes.assignments)
+        merge(self.gangs, report.gangs, changes.gangs)
 
     def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
         """The labels that the policy asks of a worker's node."""
@@ -219,7 +239,7 @@ class Roster:
         member, departure = self.members.get(key), self.departures.get(key)
         if member is None or departure is None or departure.claim is None or key in self.clearances:
             return False
-        return not departure.claim.is_move and self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
+        return departure.claim.has_claimant and self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
 
     def is_busy(self, key: str) -> bool:
         """Whether removing this worker could lose work. In doubt, it could."""
@@ -230,6 +250,8 @@ class Roster:
             return False
         if activity is not None and activity.unsure:
             return True
+        if self.events_hidden and self.takes_external_tasks(key):
+            return True
         if activity is None and member.is_adopted and member.pod.node is not None:
             # It ran before Sublet took over, and no event has named it yet.
             return True
@@ -238,6 +260,12 @@ class Roster:
             return False
         # A count of waiting tasks says nothing of those that run, so such a worker is asked to finish.
         return demand.open > 0 or self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
+
+    def takes_external_tasks(self, key: str) -> bool:
+        """Whether an application's own queue may give this worker a task, without asking Sublet."""
+        member = self.members[key]
+        has_run = member.pod.node is not None and (member.pod.ready or member.was_ready)
+        return has_run and member.site is None and not self.policy.uses_sublets_queue(tenant_of(key))
 
     def is_paused(self, pool: Pool) -> bool:
         return pool.spec.paused or self.is_frozen(pool)
@@ -298,13 +326,19 @@ def _essence(target: Target | None) -> object:
     return target and (target.requests, target.constraints, _is_released(target))
 
 
-def _merge(
-    table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None], full: bool = False
+def _differing(table: Mapping[str, Row], rows: Mapping[str, Row | None]) -> dict[str, Row | None]:
+    return {key: row for key, row in rows.items() if row != table.get(key)}
+
+
+def _merge_all(
+    changes: Changes, table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
 ) -> None:
-    if full:
-        rows = {**dict.fromkeys(table), **rows}
-    elif not rows:
-        return
+    """Under a new policy, even a row that is as it was may mean something else."""
+    rows = {**dict.fromkeys(table), **rows}
+    _merge(table, rows if changes.policy else _differing(table, rows), before)
+
+
+def _merge(table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]) -> None:
     for key, row in rows.items():
         before.setdefault(key, table.get(key))
         if row is None:

@@ -4,11 +4,13 @@ from sublet.contract.envelope import Cause
 from sublet.contract.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.contract.policy import key_of
 from sublet.frame.messages import Member
+from sublet.frame.roster import name_of, tenant_of
 from sublet.frame.store import Store
 from sublet.ledger import trail
 from sublet.ledger.clerk import Clerk
 from sublet.ledger.doubts import Doubts
 from sublet.ledger.gangs.hearsay import concerns_gang
+from sublet.ledger.interruptions import Interruptions
 from sublet.ledger.lost_finishes import LostFinishes
 from sublet.ledger.lost_starts import LostStarts
 from sublet.ledger.names import digest_of, is_bare_hold
@@ -23,6 +25,7 @@ LEEWAY = 100_000
 class External:
     def __init__(self, store: Store, clerk: Clerk) -> None:
         self._clerk, self._book = clerk, clerk.book
+        self.interruptions = Interruptions(store, clerk)
         self._sighted = store.table("sighted", bool)
         self.doubts = Doubts(store, clerk)
         self.lost_starts = LostStarts(store, clerk)
@@ -81,6 +84,7 @@ class External:
             return
         if not (known and known.is_open) and is_not_an_end(event) and clerk.room_for(key) <= -LEEWAY:
             return
+        self.interruptions.hear(event)
         clerk.name(worker)
         if (member := clerk.roster.members.get(worker)) and isinstance(event, TaskStarted):
             self.sight(member.pool)
@@ -173,6 +177,7 @@ class External:
 
     def lost_its_worker(self, key: str, cause: Cause) -> None:
         task = self._book.take(key)
+        self.interruptions.note(key_of(tenant_of(key), task.worker or ""), name_of(key))
         task.interrupt(self._clerk.now.time)
         self._clerk.announce_route(key, task, "WorkerGone", _AGAIN, cause)
         self._clerk.put(key, task, cause)

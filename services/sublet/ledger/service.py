@@ -212,7 +212,8 @@ class Ledger:
     def _report(self, full: bool) -> list[DemandReport]:
         book, desk, roster = self._book, self._desk, self._roster
         pools, workers, seats = book.changed_pools, book.changed_workers, desk.jobs.changed
-        if not (full or pools or workers or seats or self._clerk.register.changed or desk.queue.rested):
+        interruptions, gangs = desk.external.interruptions.take(full=full), self._clerk.register.changed
+        if not (full or pools or workers or seats or gangs or desk.queue.rested or interruptions):
             return []
         book.changed_pools, book.changed_workers, desk.jobs.changed = {}, {}, {}
         if full:
@@ -225,7 +226,7 @@ class Ledger:
                 [*book.running, *self._clerk.named, *desk.crew.departures, *spent, *unsure]
             )
             seats = dict.fromkeys(desk.jobs.task_at)
-        report = DemandReport(self._shard.number, full)
+        report = DemandReport(self._shard.number, full, interruptions=interruptions)
         report.pools = {pool: self._demand(pool) for pool in pools}
         report.workers = {worker: book.activity_of(worker) or self._idle(worker) for worker in workers}
         report.assignments = {seat: desk.jobs.assignment(seat) for seat in seats}

@@ -62,7 +62,7 @@ class Driver:
     async def _take_turn(self, commentary: Commentary, is_awaited: bool) -> Mapping[Partition, int]:
         """Returns how far the input has been dealt with."""
         inputs, positions, time = self.inbox.take(), dict(self.inbox.positions), self.setting.clock()
-        now = Now(time, min(time, self.inbox.heard_all))
+        now = Now(time, min(time, self.inbox.heard_all), self.inbox.hidden_since)
         self._is_late = False
         commentary.on_sources(self.inbox.heard, time)
         if inputs or now.heard > self._heard:
@@ -71,7 +71,7 @@ class Driver:
                 self.dials.on_step(inputs, outputs, now)
             if spans := spans_of(self.service.name):
                 outputs = spans.trace(outputs, time, self.setting.clock(), self.setting.topics.of_event)
-            pulse = [Pulse(now.heard)] if is_awaited and now.heard > self._heard else []
+            pulse = [Pulse(now.heard, now.hidden_since)] if is_awaited and now.heard > self._heard else []
             await self._carry_out([*outputs, *pulse], positions, now)
             commentary.on_outputs(outputs)
             self._heard = now.heard

@@ -18,6 +18,8 @@ class Inbox:
         """Where reading would resume once all the inputs so far are dealt with."""
         self.heard: dict[str, float] = {}
         """By source, the time up to which all that it said is among the inputs so far."""
+        self._stable: dict[str, float] = {}
+        """The same, but an open transaction holds it back."""
         self.changed, self._has_space = Bell(), asyncio.Event()
         self._has_space.set()
         self._was_taken = asyncio.Event()
@@ -29,8 +31,10 @@ class Inbox:
         if self._weight >= _FULL:
             self._has_space.clear()
 
-    def vouch(self, source: str, heard: float) -> None:
+    def vouch(self, source: str, heard: float, hidden_since: float | None = None) -> None:
         before = self.heard_all
+        stable = heard if hidden_since is None else hidden_since
+        self._stable[source] = max(stable, self._stable.get(source, 0))
         self.heard[source] = max(heard, self.heard[source])
         if self.heard_all > before:
             self.changed.ring()
@@ -38,6 +42,11 @@ class Inbox:
     @property
     def heard_all(self) -> float:
         return min(self.heard.values(), default=0)
+
+    @property
+    def hidden_since(self) -> float | None:
+        stable = min(self._stable.values(), default=0)
+        return stable if stable < self.heard_all else None
 
     @property
     def is_empty(self) -> bool:

@@ -18,6 +18,7 @@ from sublet.runtime.parcels import Unpacker
 from sublet.runtime.publisher import Publisher
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import PERISHABLE
+from sublet.runtime.transactions import OpenTransactions
 from sublet.runtime.wire import TAG_OF, Ask, Pulse, Wired, unwrap
 from sublet.wiring import SERVICES, Service, upstream_of
 
@@ -53,6 +54,7 @@ class Listener:
         inbox.heard.update((sender, 0) for other in upstream_of(service) for sender in self._senders(other))
         self._lacks_census = service.census
         self.asked = asyncio.Event()
+        self.transactions = OpenTransactions()
 
     def _senders(self, service: Service) -> list[str]:
         return [f"{service.name}/{number}" for number in range(self._setting.topics.shards_of(service))]
@@ -99,13 +101,18 @@ class Listener:
                 await self._inbox.space()
                 await self._poll(reader, timeout_s)
 
-    async def catch_up(self) -> None:
-        """Return once all that applications have written so far is in the inbox."""
+    async def catch_up(self) -> float | None:
+        """Wait until all that can be read so far is in the inbox. Return since when records are hidden."""
+        began = self._setting.clock()
         await self._check_topics()
+        # These come first, so that the bounds fall short of them only at an open transaction.
+        high_watermarks = await self._setting.bus.high_watermarks(self._resumed)
         for partition, bounds in (await self._setting.bus.bounds(self._resumed)).items():
             while self.positions[partition] < bounds.stop:
                 self._progress.clear()
                 await self._progress.wait()
+        self.transactions.see(high_watermarks, self.positions, began)
+        return self.transactions.hidden_since
 
     async def _look_at_topics(self) -> dict[str, _Shape]:
         """Those of which nothing may be missed."""
@@ -190,9 +197,9 @@ class Listener:
                 self.asked.set()
                 if self._service.name in recap:
                     self._inbox.put([Recap()])
-            case Pulse(heard):
+            case Pulse(heard, hidden_since):
                 if sender in self._inbox.heard:
-                    self._inbox.vouch(sender, heard)
+                    self._inbox.vouch(sender, heard, hidden_since)
             case _:
                 if self._completes_recap(message):
                     self._awaited.discard(sender)

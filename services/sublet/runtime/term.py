@@ -89,6 +89,8 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
             board.leading(service.name, shard.number, core) if board else nullcontext() as dials,
             link.leading(core, inbox) if link and isinstance(core, Actuator) else nullcontext(),
         ):
+            if dials:
+                dials.hidden_partitions = listener.transactions.seen_at
             tasks.create_task(show_progress(setting.bus, group, listener.positions, dials))
             on_lead()
             await Driver(setting, service, core, store, inbox, journal, publisher, tasks, dials).run()
@@ -124,15 +126,19 @@ async def _watch(cluster: Cluster, inbox: Inbox, watching: asyncio.Event) -> Non
 
 
 async def _vouch(
-    source: str, check: Callable[[], Awaitable[None]], setting: Setting, inbox: Inbox, asked: asyncio.Event
+    source: str,
+    check: Callable[[], Awaitable[float | None]],
+    setting: Setting,
+    inbox: Inbox,
+    asked: asyncio.Event,
 ) -> None:
     """Where there is no service upstream, `Now.heard` starts from a look at the source itself."""
     inbox.heard[source] = 0
     while True:
         asked.clear()
         began = setting.clock()
-        await check()
-        inbox.vouch(source, began)
+        hidden_since = await check()
+        inbox.vouch(source, began, hidden_since)
         with suppress(TimeoutError):
             # All sources beat together, so that the services downstream wake once.
             async with asyncio.timeout(setting.beat_s - setting.clock() % setting.beat_s):

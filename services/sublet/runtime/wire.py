@@ -26,6 +26,8 @@ class Pulse:
     """The sender has passed on everything that was said up to this time."""
 
     heard: float
+    hidden_since: float | None = None
+    """As in `Now`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,7 +64,7 @@ class _Review:
             (worker, claim)
             for pool in self._room.agenda.pools
             for worker in pool.draining.values()
-            if (claim := worker.claim) and not claim.is_move
+            if (claim := worker.claim) and claim.has_claimant
         ]
         """Those that make way for a hold, and the workers of borrowed holds that are reclaimed."""
         self._bare = {name for site in sites if site.gang.placement.bare for name in site.hosts}

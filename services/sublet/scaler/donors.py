@@ -82,15 +82,21 @@ class Donors:
             return False
         return (receiver is not None and receiver.tenant is tenant) or tenant.borrows(pool.size, tenant.used)
 
-    def remove(self, worker: Worker, horizon: float, reason: str = "RoomNeeded") -> bool:
+    def remove(
+        self, worker: Worker, horizon: float, reason: str = "RoomNeeded", *, claimed: bool = False
+    ) -> bool:
         """Send an idle worker away, unless that would break a promise.
 
         It would if its tenant then borrowed too little for a notice that a claimant relies on elsewhere.
         That claimant would have to begin its grace again, so the idle worker waits for the deadline instead.
         """
         checkpoint = self._room.checkpoint()
-        self._room.send_off(worker, reason, self._time)
+        self._room.send_off_idle(worker, reason, self._time, claimed=claimed or worker.stage == "noticed")
         return self._keeps_promises(worker, horizon, checkpoint)
+
+    def give_up(self, worker: Worker, right: Right) -> bool:
+        """Remove an idle worker for one that is asked for with this right."""
+        return self.remove(worker, right.horizon, claimed=right is Right.RESERVATION)
 
     def tell(self, worker: Worker, reason: str = "RoomNeeded") -> bool:
         """Have a busy worker finish what it has and take nothing new."""
@@ -232,7 +238,7 @@ def displaced(claim: Claim) -> Departure:
 def reason_for(departure: Departure) -> str:
     """Why a worker goes that has finished in its own time."""
     if (claim := departure.claim) is not None and claim.reason != "Reclaim":
-        return "Moved" if claim.is_move else "Held"
+        return {"Hold": "Held", "Rollout": "Outdated"}.get(claim.reason, "Moved")
     return departure.reason or "RoomNeeded"
 
 

@@ -188,8 +188,8 @@ class Growth:
         return Claim(pool.key, self._time, grace_s, pool.cause, budget_wait_s=budget_wait_s)
 
     def _remove(self, worker: Worker) -> bool:
-        return self._donors.yields(worker.pool, self._right, self._pool) and self._donors.remove(
-            worker, self._right.horizon
+        return self._donors.yields(worker.pool, self._right, self._pool) and self._donors.give_up(
+            worker, self._right
         )
 
     def _search(self, due: float) -> Search:

@@ -58,6 +58,7 @@ class Minutes:
                 elif departure.stage != "draining":
                     due, reason = min(departure.due, seen.due), departure.reason or seen.reason
                     room.depart(worker, replace(departure, stage="leaving", due=due, reason=reason))
+                    survey.see_termination(worker, time)
         for pool in room.pools:
             self._replicas.setdefault(pool.key, pool.replicas)
             for name, due in self._claims.pop(pool.key, ()):

@@ -194,6 +194,8 @@ class Worker:
     """Whether a disruption budget is known to refuse it always."""
     killed_at: float | None = None
     """For a terminating pod, when its grace runs out. Nothing can bring that forward."""
+    grace_s: float | None = None
+    """The termination grace that its pod asks for, once that is bound."""
     revision: str | None = None
     site: str | None = None
     """The id of the site that it is dedicated to."""

@@ -183,7 +183,7 @@ class Plan:
                 if not (self.donors.is_open(worker, right) and self.donors.yields(worker.pool, right, None)):
                     continue
                 checkpoint = room.checkpoint()
-                if self.donors.tell(worker) if worker.busy else self.donors.remove(worker, right.horizon):
+                if self.donors.tell(worker) if worker.busy else self.donors.give_up(worker, right):
                     drop_unneeded(room, self._time, notices=notices)
                 if marks() == before:
                     room.undo(checkpoint)

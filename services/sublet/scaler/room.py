@@ -24,6 +24,7 @@ Step = tuple[Worker, Departure | None] | tuple[Booking, int]
 class Room:
     def __init__(self, axes: Sequence[str], tenants: Sequence[Tenant], kill_after_s: float) -> None:
         self.axes, self.tenants, self.kill_after_s = axes, tenants, kill_after_s
+        self.shortest_grace_s = min((tenant.grace_s for tenant in tenants), default=0)
         self.nothing: Size = (0,) * len(axes)
         self.pools = [pool for tenant in tenants for pool in tenant.pools]
         self.grid = Place(self.nothing)
@@ -97,6 +98,22 @@ class Room:
 
     def send_off(self, worker: Worker, reason: str, time: float) -> None:
         self.depart(worker, Departure("removed", time, time + self.kill_after_s, worker.claim, reason))
+
+    def send_off_idle(self, worker: Worker, reason: str, time: float, *, claimed: bool) -> None:
+        """It may have taken a task unseen, so it has its own termination grace.
+
+        If its room is `claimed`, that grace ends in time for every claimant, and the room is expected after
+        `killAfter`, since a worker that really is idle exits at once.
+        """
+        if worker.grace_s is None or worker.site is not None:
+            self.send_off(worker, reason, time)
+            return
+        due, kill_by = time + worker.grace_s, SOMEDAY
+        if claimed:
+            due = time + self.kill_after_s
+            notices = (pool.noticed[0].due for pool in self.agenda.pools if pool.noticed)
+            kill_by = min(due + self.shortest_grace_s, *notices, SOMEDAY)
+        self.depart(worker, Departure("removed", time, due, worker.claim, reason, kill_by))
 
     def pardon(self, worker: Worker, time: float) -> None:
         reason = worker.departure.reason if worker.departure and worker.stage == "draining" else ""

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sublet.contract.envelope import Envelope
-from sublet.contract.events import Eviction
+from sublet.contract.events import REMOVED_AS_IDLE, Eviction
 from sublet.contract.policy import Grid, key_of
 from sublet.frame.balancing import BalancerReport
 from sublet.frame.core import Input, Now, Output, Recap, Remark, Shard, earliest
@@ -15,6 +15,8 @@ from sublet.frame.roster import Changes, Roster
 from sublet.frame.store import Store
 from sublet.scaler.clearance import Clearances
 from sublet.scaler.cooling import Cooling
+from sublet.scaler.gaps import Gaps
+from sublet.scaler.late_starts import LateStarts
 from sublet.scaler.minutes import Minutes
 from sublet.scaler.monitor import HealthMonitor
 from sublet.scaler.needs import Shares
@@ -25,7 +27,7 @@ from sublet.scaler.placing.sites import Sites
 from sublet.scaler.plan import Plan
 from sublet.scaler.promises import Promises
 from sublet.scaler.reservations import Reservations, Seniority
-from sublet.scaler.rollout import retire_outdated
+from sublet.scaler.rollout import retire_outdated, serve_rollout_notices
 from sublet.scaler.shrinkage import drain_surplus, remove_long_idle, return_within_limits
 from sublet.scaler.standing import standing_of, why_late
 from sublet.scaler.stockout import Stockout, Stockouts
@@ -50,6 +52,7 @@ class Scaler:
         self._stockouts = Stockouts(self._roster, store.table("stockouts", Stockout), self._promises.waits)
         self._seniority = store.table("seniority", Seniority)
         self._clearances = Clearances(store, self._roster, self._monitor)
+        self._gaps, self._late_starts = Gaps(self._roster), LateStarts(store, self._roster)
         self._grids: list[_Grid] = []
         self._obstacles: dict[str, Remark | None] = {}
         self._unplanned = self._knows_moves = False
@@ -62,6 +65,7 @@ class Scaler:
         changes = self._roster.read(inputs)
         anew = changes.policy or changes.templates or any(map(self._has_changed_mode, self._grids))
         self._unplanned |= self._monitor.see(changes, self._clearances.pods_ahead.rows, now.time)
+        reconsidered = self._reconsider_idleness(changes, now)
         if anew:
             self._survey_anew(now.time)
         for each in inputs:
@@ -74,11 +78,13 @@ class Scaler:
         for grid in self._grids:
             survey, placer, cooling = grid.survey, grid.placer, grid.cooling
             placer.see(changes.gangs)
+            for key in reconsidered:
+                survey.see_activity(key, now.time)
             self._unplanned |= (
                 anew | self._follow(survey, changes, now.time) | self._hear(survey, inputs, now.time)
             )
             cooling.see([*changes.heat, *changes.nodes] if self._roster.heat else changes.heat)
-        outputs: list[Output] = []
+        outputs: list[Output] = [*self._late_starts.announce(inputs, changes, now)]
         is_due = self._unplanned or (self._due is not None and self._due <= now.heard)
         if plans := is_due and not now.stale:
             self._unplanned, self._due = False, None
@@ -93,8 +99,20 @@ class Scaler:
                 grid.survey.room.agenda.drop_settled()
         return [*outputs, *self._report(now, full=anew or any(isinstance(each, Recap) for each in inputs))]
 
+    def _reconsider_idleness(self, changes: Changes, now: Now) -> list[str]:
+        """Return the workers that may have become busy or idle with no event of their own."""
+        for grid in self._grids:
+            self._gaps.see(changes, grid.survey.workers, now.time)
+        workers = self._gaps.take_ended(now.heard)
+        if self._roster.events_hidden != now.events_hidden:
+            self._roster.events_hidden = now.events_hidden
+            workers = list(self._roster.members)
+        self._unplanned |= bool(workers)
+        return workers
+
     def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
         report = self._minutes.report(full=full)
+        self._late_starts.see_plan(report, now.time)
         self._sites.add_to(report)
         self._clearances.add_to(report)
         report.reservations = self._promises.statuses.take(full=full)
@@ -115,17 +133,17 @@ class Scaler:
         return {pool.key: len(pool.claims) for pool in pools if pool.claims}
 
     def next_deadline(self) -> float | None:
-        return self._due
+        return earliest([self._due, self._gaps.due])
 
     def _survey_anew(self, time: float) -> None:
         roster, seats = self._roster, self._minutes.seats
-        earlier = {key: worker for grid in self._grids for key, worker in grid.survey.workers.items()}
         for key in [key for key, seat in seats.items() if seat.pool not in roster.policy.pool_keyed]:
             del seats[key]
         filled = {member.pod.seat for member in roster.members.values()}
         self._stockouts.forget_the_deleted()
         surveys = [
-            Survey(grid, roster, seats, elastic=self._is_elastic(grid)) for grid in roster.policy.grids
+            Survey(grid, roster, seats, self._gaps, elastic=self._is_elastic(grid))
+            for grid in roster.policy.grids
         ]
         for survey in surveys:
             for key in survey.pools:
@@ -136,7 +154,8 @@ class Scaler:
                     survey.add_seat(key, seat, time)
             for key in roster.members:
                 survey.see_member(key, time)
-            survey.inherit(earlier)
+            for earlier in self._grids:
+                survey.inherit(earlier.survey)
             self._minutes.restore(survey, time)
             survey.terrain.measure_capacity()
             survey.review_seats(time)
@@ -187,7 +206,11 @@ class Scaler:
     def _hear(self, survey: Survey, inputs: Sequence[Input], time: float) -> bool:
         heard = False
         for each in inputs:
-            if isinstance(each, Envelope) and isinstance(each.event, Eviction):
+            if (
+                isinstance(each, Envelope)
+                and isinstance(each.event, Eviction)
+                and each.event.reason != REMOVED_AS_IDLE
+            ):
                 heard = True
                 key = key_of(each.event.tenant or "", each.event.worker)
                 is_there = (member := self._roster.members.get(key)) and member.pod.uid == each.event.uid
@@ -225,8 +248,10 @@ class Scaler:
                 times.append(remove_long_idle(pool, plan.donors, now.heard))
             if pool.drains_unseen:
                 times.append(drain_surplus(pool, plan.donors, now))
-            if pool.rolling and not self._monitor.health_of(pool.key).is_failing:
-                retire_outdated(pool, self._roster, plan.donors)
+            if pool.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:
+                retire_outdated(pool, self._roster, plan.donors, health.starts)
+            if pool.draining:
+                serve_rollout_notices(room, pool, self._roster, grid.policy.spec.grace, now.time)
         self._due = earliest(times)
         return self._explain(grid, plan.unplaced, now)
 

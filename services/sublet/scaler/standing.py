@@ -46,6 +46,8 @@ def why_late(pool: Pool, roster: Roster, monitor: HealthMonitor, obstacle: Remar
             "Pending",
             "Its pods have not been bound to nodes, or a task with a placement waits.",
         )
+    if roster.events_hidden and pool.claims:
+        message += " An open Kafka transaction hides events, which adds up to one more grace."
     return Remark(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
 
 

@@ -1,6 +1,6 @@
 """Keeps one grid's workers in step with what the other services report."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from dataclasses import replace
 from functools import reduce
 
@@ -9,7 +9,9 @@ from sublet.contract.policy import Grid
 from sublet.frame.messages import ANY_NODE, Activity, Departure, Member, Seat, Setback
 from sublet.frame.placing import site_of
 from sublet.frame.roster import Roster, at_least
+from sublet.scaler.calendar import SOMEDAY
 from sublet.scaler.donors import under_notice
+from sublet.scaler.gaps import Gaps
 from sublet.scaler.layout import lay_out
 from sublet.scaler.parts import Node, Pool, Worker
 from sublet.scaler.rollout import is_rolling
@@ -27,15 +29,14 @@ _NO_ACTIVITY = Activity()
 
 class Survey:
     def __init__(
-        self, grid: Grid, roster: Roster, seats: MutableMapping[str, Seat], *, elastic: bool
+        self, grid: Grid, roster: Roster, seats: MutableMapping[str, Seat], gaps: Gaps, *, elastic: bool
     ) -> None:
-        self._roster, self._seats = roster, seats
+        self._roster, self._seats, self._gaps = roster, seats, gaps
         self.room = lay_out(grid, roster)
         self.terrain = (ElasticTerrain if elastic else Terrain)(grid, roster, self.room)
         self.elastic = elastic
         self.pools = {pool.key: pool for pool in self.room.pools}
         self.room.topology = None if elastic else Topology(roster, self.pools)
-        self._shortest_grace_s = min((tenant.grace_s for tenant in self.room.tenants), default=0)
         self.workers: dict[str, Worker] = {}
         self.stirred: dict[str, Worker] = {}
         self.touched: dict[str, None] = {}
@@ -85,10 +86,21 @@ class Survey:
         seat = self._seats.get(self._seat_of.get(worker.key, worker.key))
         return seat.token if seat else None
 
-    def inherit(self, earlier: Mapping[str, Worker]) -> None:
+    def inherit(self, earlier: "Survey") -> None:
         """A new layout keeps the clocks running, or a policy that changes often would stop scale-in."""
+        for key, pool in self.pools.items():
+            if before := earlier.pools.get(key):
+                pool.surplus_since, pool.budget_refused_until = (
+                    before.surplus_since,
+                    before.budget_refused_until,
+                )
+                pool.tenant.overrides_budgets_until = before.tenant.overrides_budgets_until
+        for (key, node), until in earlier._shunned_until.items():
+            if key in self.pools and self.pools[key].fingerprint == earlier.pools[key].fingerprint:
+                self._shunned_until[key, node] = until
+                self.terrain.shun(key, node)
         for key, worker in self.workers.items():
-            if (old := earlier.get(key)) and (old.busy, old.ready) == (worker.busy, worker.ready):
+            if (old := earlier.workers.get(key)) and (old.busy, old.ready) == (worker.busy, worker.ready):
                 worker.idle_since = old.idle_since
             if old and old.protected_until > worker.idle_since and key in self._roster.members:
                 worker.protected_until = self._alarms[key] = old.protected_until
@@ -119,8 +131,8 @@ class Survey:
     def see_activity(self, key: str, time: float) -> None:
         if (worker := self.workers.get(key)) is None or key not in self._roster.members:
             return
-        busy, before = worker.site is not None or self._roster.is_busy(key), worker.activity
-        worker.activity = self._roster.activity.get(key, _NO_ACTIVITY)
+        before, worker.activity = worker.activity, self._roster.activity.get(key, _NO_ACTIVITY)
+        busy = worker.site is not None or key in self._gaps.ends_at or self._roster.is_busy(key)
         moved_on = before.tasks and before.tasks != worker.activity.tasks and worker.site is None
         if (worker.busy and not busy) or moved_on:
             self.stirred[key] = worker
@@ -147,6 +159,7 @@ class Survey:
             if not worker.busy:
                 self.room.set_busy(worker, False, time)
         worker.killed_at, worker.revision = pod.killed_at, pod.revision
+        worker.grace_s = pod.grace_s if pod.node is not None else None
         # A budget does not count a pod that has yet to start, or that has ended.
         runs = (pod.ready or member.was_ready) and pod.node is not None and not (pod.killed_at or pod.ended)
         worker.budgeted = runs and member.budget is not None
@@ -186,26 +199,36 @@ class Survey:
         left_s = killed_at - time - room.kill_after_s - (CLOCK_SKEW_S if worker.stage == "evicted" else 1)
         # In such a pool the signal is the notice, and there is no taking it back.
         signalled = worker.pool.spec.drains_on_sigterm and claim is not None and left_s <= claim.grace_s
-        if departure is None or worker.stage != "leaving":
+        if departure is not None and departure.kill_by is not None and worker.stage in ("removed", "evicted"):
+            room.depart(
+                worker, replace(departure, stage="leaving", since=time, due=min(killed_at, departure.due))
+            )
+        elif departure is None or worker.stage != "leaving":
             reason = departure.reason if departure and departure.reason else "WorkerLost"
             reason = "Signalled" if signalled and worker.stage in ("noticed", "displaced") else reason
             if left_s <= 0 or signalled:
                 due = min(killed_at, departure.due) if departure else killed_at
                 room.depart(worker, Departure("leaving", time, due, claim, reason))
-            elif not worker.busy and left_s <= self._shortest_grace_s:
+            elif not worker.busy and left_s <= room.shortest_grace_s:
                 room.depart(worker, Departure("leaving", time, killed_at, claim, reason))
             elif not worker.busy:
                 room.depart(worker, Departure("stuck", time, killed_at, None, reason))
             elif departure is None or worker.stage == "marked" or departure.due < killed_at:
                 room.pardon(worker, time)
-        if worker.stage == "leaving":
-            self._alarms[worker.key] = killed_at + STUCK_AFTER_S
+        if (departure := worker.departure) is not None and departure.stage == "leaving":
+            # One that went as idle should exit at once. If it does not, no claimant can wait out its grace.
+            longest_s = room.shortest_grace_s + room.kill_after_s
+            is_slow = departure.kill_by == SOMEDAY and killed_at - departure.since > longest_s
+            self._alarms[worker.key] = (departure.since if is_slow else killed_at) + STUCK_AFTER_S
 
     def see_eviction(self, key: str, time: float) -> None:
         if (worker := self.workers.get(key)) and worker.stage not in ("evicted", "leaving", "stuck"):
             departure, due = worker.departure, time + self.room.kill_after_s
             due, claim = (min(due, departure.due), departure.claim) if departure else (due, None)
-            self.room.depart(worker, Departure("evicted", time, due, claim, "Evicted"))
+            kill_by = None
+            if claim is not None and claim.reason == "Rollout" and worker.grace_s is not None:
+                due, kill_by = time + worker.grace_s, SOMEDAY
+            self.room.depart(worker, Departure("evicted", time, due, claim, "Evicted", kill_by))
 
     def see_setback(self, setback: Setback, time: float) -> None:
         if setback.why == "empty":

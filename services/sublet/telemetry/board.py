@@ -1,9 +1,10 @@
 """What the leaders in this process have to show. A step only leaves notes here, which a scrape works out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from sublet.actuator.service import Actuator
+from sublet.bus.port import Partition
 from sublet.contract.events import DeadLetter
 from sublet.frame.core import Core, Emit, Input, Now, Output
 from sublet.frame.roster import Roster
@@ -24,6 +25,8 @@ class Dials:
         self._dead_letters = 0
         self._warmth: dict[str, Warmth] = {}
         self.lag: int | None = None
+        self.hidden_partitions: Callable[[], Mapping[Partition, float]] = dict
+        """Those in which an open transaction hides records, each since when."""
 
     def on_step(self, inputs: Sequence[Input], outputs: Sequence[Output], now: Now) -> None:
         self._heard = max(self._heard, now.heard)
@@ -37,6 +40,9 @@ class Dials:
         yield Sample(Metric.STALENESS, max(0, time - self._heard), self._labels)
         if self.lag is not None:
             yield Sample(Metric.LAG, self.lag, self._labels)
+        for (topic, number), since in self.hidden_partitions().items():
+            labels = {"topic": topic, "partition": str(number)}
+            yield Sample(Metric.OPEN_TRANSACTION, max(0, time - since), labels)
         if self._service == "intake":
             yield Sample(Metric.DEAD_LETTERS, self._dead_letters, self._labels)
         for name, warmth in self._warmth.items():

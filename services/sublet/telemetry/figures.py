@@ -58,7 +58,7 @@ def _of_grid(grid: Grid, known: Roster, plan: Roster, time: float) -> Iterator[S
     hot = sum(heat.over and heat.grid == grid.name for heat in known.heat.values())
     yield Sample(Metric.HOT_NODES, hot, labels)
     dues = [
-        departure.due
+        max(departure.due, departure.kill_by or 0)
         for key, departure in plan.departures.items()
         if departure.claim and departure.stage != "spared" and tenant_of(key) in tenants
         # A notice that is not cleared waits for its claimant's pod, and its worker is not at fault.

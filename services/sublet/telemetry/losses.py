@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
 from sublet.contract.envelope import Envelope
-from sublet.contract.events import Eviction
+from sublet.contract.events import REMOVED_AS_IDLE, Eviction
 from sublet.contract.policy import key_of
 from sublet.frame.balancing import Overload
 from sublet.frame.core import Input
@@ -15,7 +15,7 @@ from sublet.scaler.parts import OUT
 from sublet.telemetry.figures import labels_of
 from sublet.telemetry.metrics import Metric, Sample
 
-_REASONS = ("Reclaim", "Hold", *get_args(Overload))
+_REASONS = ("Reclaim", "Hold", "Rollout", REMOVED_AS_IDLE, *get_args(Overload))
 
 
 class Losses:

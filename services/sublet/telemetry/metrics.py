@@ -17,6 +17,9 @@ class Metric(Enum):
     DEAD_LETTERS = "sublet.dead_letters", "Records that could not be read as events.", "", "counter"
     WITHOUT_WEBHOOK = "sublet.pools.without_webhook", "Pools whose pods the webhook has ceased to gate."
 
+    # By topic and partition.
+    OPEN_TRANSACTION = "sublet.open_transaction", "How long an open transaction has hidden events.", "s"
+
     # By grid, tenant and pool.
     WAITING = "sublet.tasks.waiting", "Tasks that wait for a worker."
     RUNNING = "sublet.tasks.running", "Tasks that a worker has taken."

@@ -24,7 +24,7 @@ T = TypeVar("T")
 # Numbers that Kafka's protocol gives a meaning.
 BROKER_DEFAULT = NO_LEADER = NOT_A_REPLICA = UNLIMITED = -1
 EARLIEST, LATEST = -2, -1
-READ_COMMITTED = 1
+READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 
 _SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
 """A topic has ten times as many, which the intake would otherwise decode at each beat."""
@@ -49,6 +49,15 @@ class Admin:
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         action = f"get the bounds of {topics_of(partitions)}"
         return await self._ask(action, lambda wire: self._bounds(wire, partitions))
+
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        async def attempt(wire: Wire) -> dict[Partition, int]:
+            ends: dict[Partition, int] = {}
+            for leader, led in (await self._by_leader(wire, partitions)).items():
+                ends |= await _offsets(wire, leader, led, LATEST, READ_UNCOMMITTED)
+            return ends
+
+        return await self._ask(f"get the high watermarks of {topics_of(partitions)}", attempt)
 
     async def trim(self, partition: Partition, before: int) -> None:
         async def attempt(wire: Wire) -> None:
@@ -151,11 +160,13 @@ def topics_of(partitions: Collection[Partition]) -> str:
     return ", ".join(sorted({partition.topic for partition in partitions}))
 
 
-async def _offsets(wire: Wire, leader: int, partitions: set[Partition], end: int) -> dict[Partition, int]:
+async def _offsets(
+    wire: Wire, leader: int, partitions: set[Partition], end: int, isolation: int = READ_COMMITTED
+) -> dict[Partition, int]:
     wanted = defaultdict(list)
     for topic, number in partitions:
         wanted[topic].append((number, end))
-    response = await wire.send(leader, OffsetRequest(NOT_A_REPLICA, READ_COMMITTED, list(wanted.items())))
+    response = await wire.send(leader, OffsetRequest(NOT_A_REPLICA, isolation, list(wanted.items())))
     offsets = {}
     for topic, answers in response.topics:
         for number, error_code, _, offset in answers:

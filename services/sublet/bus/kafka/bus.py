@@ -77,6 +77,9 @@ class KafkaBus:
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         return await self._admin.bounds(partitions)
 
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return await self._admin.high_watermarks(partitions)
+
     async def trim(self, partition: Partition, before: int) -> None:
         await self._admin.trim(partition, before)
 

@@ -162,4 +162,4 @@ class _GangGrowth(Growth):
 
     def _ask(self, worker: Worker) -> bool:
         self.asked.append(worker)
-        return self._donors.tell(worker) if worker.busy else self._donors.remove(worker, self._right.horizon)
+        return self._donors.tell(worker) if worker.busy else self._donors.give_up(worker, self._right)
