@@ -28,6 +28,7 @@ class Applications:
         self._own_queue = own_queue
         self.concurrency, self._say, self._numbers = concurrency, say, count()
         self.open: list[Task] = []
+        self._alive: Mapping[str, Pod] = {}
         self.pace: Literal["free", "stalled", "steady"] = "free"
         """While `stalled` no task ends, and while `steady` a new one comes for each that does."""
         self.deaf: Callable[[], bool] = lambda: False
@@ -61,6 +62,7 @@ class Applications:
         return max(-(-len(tasks) // self.concurrency[tenant]), len(busy))
 
     def work(self, alive: Mapping[str, Pod], warned: Collection[str], now: float) -> None:
+        self._alive = alive
         is_deaf, were_busy = self.deaf(), {task.worker for task in self.open}
         for task in [task for task in self.open if task.worker and task.tenant != self._own_queue]:
             if task.worker not in alive:
@@ -74,10 +76,18 @@ class Applications:
             if not (is_pausing or is_warned) and pod.deployment != self._own_queue:
                 waiting = [task for task in self.open if task.tenant == pod.deployment and not task.worker]
                 for task in waiting[: self.concurrency[pod.deployment or ""] - len(self.tasks_on(worker))]:
-                    task.attempt, task.worker, task.ends_at = task.attempt + 1, worker, now + task.duration_s
-                    self._say(
-                        TaskStarted(tenant=task.tenant, task=task.name, worker=worker, attempt=task.attempt)
-                    )
+                    self._start(task, worker, now)
+
+    def race(self, worker: str, now: float) -> None:
+        """A deaf worker that is idle takes a new task in the very instant in which its pod is evicted."""
+        tenant = pod.deployment if (pod := self._alive.get(worker)) else None
+        if self.deaf() and tenant and tenant != self._own_queue and not self.tasks_on(worker):
+            self.submit(tenant, _RENEWED_S)
+            self._start(self.open[-1], worker, now)
+
+    def _start(self, task: Task, worker: str, now: float) -> None:
+        task.attempt, task.worker, task.ends_at = task.attempt + 1, worker, now + task.duration_s
+        self._say(TaskStarted(tenant=task.tenant, task=task.name, worker=worker, attempt=task.attempt))
 
     def _finish(self, task: Task, outcome: Literal["succeeded", "evicted"]) -> None:
         worker, task.worker = task.worker, None

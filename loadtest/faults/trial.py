@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
 from loadtest.faults import virtual_time
@@ -15,6 +16,7 @@ from loadtest.faults.storm import FAULTS, Storm
 from loadtest.faults.witness import Witness
 from loadtest.faults.world import RUNNING, Sent, World
 from sublet.audit import Auditor, Leeway
+from sublet.cluster.port import Answer, Evict
 from sublet.contract.events import Notice, ReplicaChange
 from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
@@ -59,7 +61,7 @@ async def _run(trial: Trial) -> None:
         trial.struck, trial.diary, trial.history = storm.struck, storm.diary, world.history
         if trial.seed % 5 == 2:
             world.applications.deaf = lambda: virtual_time.clock() < storm.calm_at
-        world.plane.on_answer = witness.see
+        world.plane.on_answer = partial(_see_answer, world, witness)
         await ready(world.bus, world.topics)
         for service in RUNNING:
             storm.start(service)
@@ -85,6 +87,12 @@ async def _run(trial: Trial) -> None:
             chore.cancel()
         for copy in list(world.copies):
             world.kill(copy)
+
+
+def _see_answer(world: World, witness: Witness, answer: Answer) -> None:
+    if isinstance(answer.call, Evict) and answer.outcome == "done":
+        world.applications.race(answer.call.name, virtual_time.clock())
+    witness.see(answer)
 
 
 def _churn(world: World) -> str | None:

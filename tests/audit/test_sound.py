@@ -6,6 +6,7 @@ import pytest
 
 from sublet.audit import EXACT, RECORDED, Auditor, Leeway, Rule, audit
 from sublet.contract.events import (
+    REMOVED_AS_IDLE,
     Eviction,
     Notice,
     ReplicaChange,
@@ -68,13 +69,29 @@ def test_an_application_may_leave_events_unsaid(kind):
     assert audit(POLICY, grid.log) is None
 
 
+def announced(history, start):
+    """With the eviction that names a task which started too late to keep its worker."""
+    event = Eviction(
+        worker=start.worker,
+        namespace="default",
+        node="only",
+        pool="a",
+        tenant="a",
+        tasks=[start.task],
+        reason=REMOVED_AS_IDLE,
+        message="",
+    )
+    return [*history, history[-1]._replace(id="announcement", event=event)]
+
+
 def test_a_start_that_sublet_had_not_yet_heard_of_is_excused_by_the_lag():
     grid = Scenario(A, B, capacity=4).submit("a", seconds=10).run(until=200)
     [removal] = [each for each in grid.log if isinstance(each.event, ReplicaChange) and each.event.remove]
     start = TaskStarted(task="late", tenant="a", worker=removal.event.remove[0])
     history = by_time([*grid.log, removal._replace(id="late", time=removal.time - 20, event=start)])
-    assert audit(POLICY, history, Leeway(lag_s=30)) is None
-    assert audit(POLICY, history, Leeway(lag_s=10)).rule == Rule.BUSY
+    assert audit(POLICY, history, Leeway(lag_s=30)).rule == Rule.BUSY
+    assert audit(POLICY, announced(history, start), Leeway(lag_s=30)) is None
+    assert audit(POLICY, announced(history, start), Leeway(lag_s=10)).rule == Rule.BUSY
 
 
 @pytest.mark.parametrize(
@@ -86,7 +103,7 @@ def test_a_removal_may_be_held_up_for_ten_seconds_while_the_worker_takes_a_task(
     start = TaskStarted(task="late", tenant="a", worker=log[at].event.remove[0])
     held_up = [each._replace(time=each.time + 1 + ran_s) for each in log[at + 1 :]]
     history = [*log[: at + 1], log[at]._replace(id="late", time=log[at].time + 1, event=start), *held_up]
-    breach = audit(POLICY, history, Leeway(outage_s=outage_s))
+    breach = audit(POLICY, announced(history, start), Leeway(outage_s=outage_s))
     assert (breach and breach.rule) == rule
 
 

@@ -104,6 +104,15 @@ def test_an_eviction_for_a_pod_that_the_cluster_never_had_is_caught(monkeypatch)
     assert any("ghost, which does not exist" in each for seed in SHARE for each in try_seed(seed).failures)
 
 
+def test_a_worker_that_is_removed_with_a_task_and_no_announcement_is_caught(monkeypatch):
+    seed = next(seed for seed in range(2, 100, 5) if tried(seed).late_starts)
+    assert not tried(seed).failures, str(tried(seed))
+
+    garbled(monkeypatch, Scaler, lambda emit: None if isinstance(emit.event, Eviction) else emit)
+
+    assert any("no eviction has named" in each for each in try_seed(seed).failures)
+
+
 def test_a_wait_that_no_event_explains_is_caught(monkeypatch):
     garbled(monkeypatch, Scaler, lambda emit: None if getattr(emit.event, "overdue_pool", None) else emit)
 
