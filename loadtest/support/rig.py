@@ -114,7 +114,8 @@ async def rigged(
 
 
 def _all_lead(installation: Installation) -> bool:
+    leaderless = {"gateway": "Listening", "failsafe": "Running"}
     return all(
-        f"sublet.{service}: {'Listening' if service == 'gateway' else 'Leading'}" in process.log.read_text()
+        f"sublet.{service}: {leaderless.get(service, 'Leading')}" in process.log.read_text()
         for service, process in installation.processes.items()
     )

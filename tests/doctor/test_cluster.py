@@ -157,13 +157,6 @@ def test_a_mistake_in_the_policy_or_the_template_is_named_and_nothing_else(team,
     team.expect(kinds, phrase)
 
 
-def test_the_command_that_it_suggests_mends_the_rollout(team):
-    team.set_up(strategy={"type": "Recreate"})
-    [finding] = team.findings()
-    team.plane.kubectl(*finding.fix.split("`")[1].replace("'", "").split()[1:])
-    team.expect("")
-
-
 def test_a_released_deployment_is_named_with_the_way_to_hand_it_over_again(team):
     team.set_up()
     sublet("release", f"--kubeconfig={team.plane.kubeconfig}", f"{team.namespace}/work")

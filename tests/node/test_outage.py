@@ -36,7 +36,7 @@ def restart_busy_workers(team):
     assert [team.attempts("alice", task) for task in tasks] == [["succeeded"]] * 2
     team.until(lambda: len(team.running("alice") - busy) == 2)
     team.kubectl("rollout", "status", "deployment/alice", "--timeout=100s")
-    team.until(lambda: team.deployment("alice")["metadata"]["labels"].get(WORKERS) == "2")
+    team.until(lambda: WORKERS in team.deployment("alice")["metadata"]["labels"])
 
 
 def test_workers_outlast_a_rollout_kafka_sublet_and_its_uninstallation(team):

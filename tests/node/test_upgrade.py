@@ -14,7 +14,7 @@ from loadtest.stack.helm import CHART
 from loadtest.stack.node import images
 from tests.command import sublet
 from tests.node.release import HOST
-from tests.node.team import new_team
+from tests.node.team import TOKEN, new_team
 from tests.node.test_lending import STUBBORN
 
 PAUSE_S = 0.1
@@ -92,6 +92,24 @@ def upgrade_under_load(team, reconnects_for_s=0, **values):
     assert outcomes == dict.fromkeys(["first", *answers], "succeeded")
 
 
+def run_a_task_with_only_a_projected_token(team):
+    """As docs/security.md shows. It is here since its namespace must be named in an upgrade."""
+    team.tenant("bob", cpu=1)
+    team.deployment_pool("bob", "bob")
+    sources = [*TOKEN["projected"]["sources"], {"configMap": {"name": "sublet-gateway-ca"}}]
+    pod = {
+        "automountServiceAccountToken": False,
+        "containers": [
+            {"name": "worker", "env": [{"name": "SUBLET_CA_FILE", "value": "/var/run/sublet/ca.crt"}]}
+        ],
+        "volumes": [{"name": TOKEN["name"], "projected": {"sources": sources}}],
+    }
+    team.kubectl("patch", "deployment/bob", f"--patch={json.dumps({'spec': {'template': {'spec': pod}}})}")
+    team.submit("bob", "look", "ls /var/run/sublet; test ! -e /var/run/secrets")
+    ended = team.wait("bob", "look")
+    assert (ended.outcome, ended.result) == ("succeeded", "ca.crt\ntoken\n")
+
+
 def test_the_changelogs_steps_from_the_last_release_lose_nothing_and_restart_no_worker(
     real_node, uninstalled, tmp_path
 ):
@@ -140,12 +158,15 @@ def test_the_changelogs_steps_from_the_last_release_lose_nothing_and_restart_no_
 
 def test_an_upgrade_under_load_refuses_no_request_and_loses_no_task(team):
     """After the test above, this is also the step that turns plain HTTP off."""
-    team.grid(cpu=2)
+    team.grid(cpu=3)
     team.tenant("alice", cpu=2)
     team.deployment_pool("alice", tenant="alice", worker={"concurrency": 4})
 
-    upgrade_under_load(team, podAnnotations={"upgraded-for": team.namespace})
+    upgrade_under_load(
+        team, podAnnotations={"upgraded-for": team.namespace}, gateway={"caNamespaces": [team.namespace]}
+    )
 
     with closing(http.client.HTTPConnection(HOST, 8470, timeout=60)) as plain:
         plain.request("GET", "/healthz")
         assert b"takes only TLS" in plain.getresponse().read()
+    run_a_task_with_only_a_projected_token(team)
