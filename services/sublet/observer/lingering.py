@@ -54,6 +54,8 @@ class Lingering:
         for key in sorted(self._deleted, key=lambda key: (key.startswith("Pool/"), key)):
             [each] = _objects_in(self._deleted[key].policy).values()
             is_over = key in present or self._deleted[key].until <= heard or _tenant_of(each) in replacing
+            # Where the policy is in the cluster, the actuator expects a verdict on every object in force.
+            is_over |= bool(verdicts) and self._deleted[key].verdict is None
             if is_over or any(conflicts_in(wider := _with(policy, [each]))):
                 del self._deleted[key]
             else:
