@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sublet.contract.units import format_duration
 from sublet.frame.core import IN_TRANSIT_S, Remark, earliest
 from sublet.frame.messages import Uncertainty
-from sublet.frame.roster import name_of, tenant_of
+from sublet.frame.roster import name_of
 from sublet.frame.store import Store
 from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
@@ -92,32 +92,29 @@ class LostStarts:
                 self._close(pool)
 
     def _see(self, worker: str, pools: dict[str, None], *, has_reported: bool) -> None:
-        roster = self._clerk.roster
-        member = roster.members.get(worker)
-        is_there = member is not None and member.is_worker
-        if worker in self.suspects:
-            if is_there and not has_reported:
+        pool = None if worker in self._book.running else self._pool_if_free(worker)
+        if (suspect_in := self.suspects.get(worker)) is not None:
+            member = self._clerk.roster.members.get(worker)
+            if member is not None and member.is_worker and not has_reported:
                 return
-            pools[self.suspects[worker]] = None
+            pools[suspect_in] = None
             self._acquit(worker)
-        could_start = (
-            member is not None
-            and is_there
-            and worker not in self._book.running
-            and not roster.policy.uses_sublets_queue(tenant_of(worker))
-            and worker not in roster.departures
-            and member.pod.ready
-            and not (member.pod.draining or member.pod.killed_at is not None or member.site)
-        )
-        if (has_reported or not could_start) and (pool := self._pool_of_idle.pop(worker, None)):
-            del self._idle_in[pool][worker]
+        if (has_reported or pool is None) and (was_in := self._pool_of_idle.pop(worker, None)):
+            del self._idle_in[was_in][worker]
+            pools[was_in] = None
+        if pool is not None and worker not in self._pool_of_idle:
+            self._pool_of_idle[worker], self._idle_in[pool][worker] = pool, self._clerk.now.time
             pools[pool] = None
-        if member and could_start and worker not in self._pool_of_idle:
-            self._add_idle(worker, member.pool)
-            pools[member.pool] = None
 
-    def _add_idle(self, worker: str, pool: str) -> None:
-        self._pool_of_idle[worker], self._idle_in[pool][worker] = pool, self._clerk.now.time
+    def _pool_if_free(self, worker: str) -> str | None:
+        """Its pool, if its application may give it a task."""
+        roster = self._clerk.roster
+        if (member := roster.members.get(worker)) is None or worker in roster.departures:
+            return None
+        pod = member.pod
+        if not pod.ready or pod.draining or pod.killed_at is not None or member.lost or member.site:
+            return None
+        return member.pool
 
     def _review(self, pool: str) -> None:
         book, now = self._book, self._clerk.now

@@ -14,6 +14,8 @@ _ROUNDING_S = 1
 
 
 def is_news(task: Task, event: TaskStarted | TaskFinished, at: float, time: float) -> bool:
+    if task.worker is None and task.state == "waiting" and not (task.interruptions or task.is_reused):
+        return True  # Nothing but its submission is known.
     if is_of_an_earlier_use(task, event, at):
         return False
     is_old = _is_old_for_its_worker(task, event, at, time)

@@ -38,7 +38,8 @@ SUPERSEDED = Ending("expired", "Superseded", "Its worker has begun another task,
 _MOST_OTHER_WORKERS = 8
 
 
-@dataclass(frozen=True, slots=True)
+# Every row that is journalled is compared with the default, and comparing by identity is much cheaper.
+@dataclass(frozen=True, slots=True, eq=False)
 class History:
     """What it takes to order the events of a task that has run more than once, or that are misdated."""
 
