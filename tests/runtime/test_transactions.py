@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
+
 from loadtest.faults.virtual_time import clock
 from sublet.bus.port import Outgoing
 from sublet.telemetry.board import Board
@@ -81,3 +83,16 @@ async def test_short_transactions_that_always_overlap_hold_nothing_up():
             await asyncio.sleep(0.5)
             earlier(False)
         assert not world.workers("a")
+
+
+@pytest.mark.xfail(strict=True, reason="A read-committed reader cannot pass an open transaction.")
+@in_virtual_time
+async def test_a_claimant_whose_own_submission_is_hidden_waits_one_more_grace_at_most():
+    world = World(a=1, b=1)
+    async with world.running():
+        await world.keep_busy("a", 2)
+        begin(world, "task-submitted")
+        await world.say("task-submitted", tenant="b", task=0)
+        await asyncio.sleep(3 * GRACE_S + 10)
+        workers = world.workers("b")
+    assert workers
