@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file k8s/Dockerfile --tag sublet:0.1.0 .
+# From the repository's root: docker build --file k8s/Dockerfile --tag sublet:0.2.0 .
 ARG BASE=python:3.11-slim
 
 # The dependencies have a layer of their own, so that a change to the code rebuilds quickly.

@@ -18,7 +18,8 @@ from sublet.frame.store import Store
 
 # Base64 adds a third, and the dead letter must itself fit in a record.
 LONGEST_ORIGINAL = 700_000
-_MAY_HOLD_PAYLOAD = re.compile(rb"payload|data_base64", re.IGNORECASE).search
+_MAY_HOLD_PAYLOAD = re.compile(rb"payload|data_base64|\x00", re.IGNORECASE).search
+"""A NUL is the sign of a record whose words cannot be searched, such as one in UTF-16, gzip or Avro."""
 
 
 class Intake:

@@ -102,6 +102,7 @@ async def test_a_dead_letter_points_to_a_payload_and_does_not_quote_it(site):
         '{"task": "t", "payload": "SECRET"}',
         '{"payload": {"SECRET": SECRET}}',
         json.dumps('{"payload": "SECRET"}'),
+        '{"payload": "SECRET"}'.encode("utf-16-le").decode(),
         json.dumps({"specversion": "1.0", "data": '{"payload": "SECRET"}'}),
     ]
     for record in records:

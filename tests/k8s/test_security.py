@@ -127,8 +127,25 @@ def test_sublet_cannot_change_what_a_deployment_runs(actuator, spec):
 def test_in_its_own_namespace_sublet_can_make_only_placeholders_that_have_no_rights(actuator):
     path = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
     assert "but those of its placeholders" in str(refusal(actuator, "DELETE", f"{path}/sublet-webhook"))
-    with_a_token = manifests.deployment(NAMESPACE, "placeholder-x")
-    assert "no token" in str(refusal(actuator, "POST", path, with_a_token))
+    manifest = manifests.deployment(NAMESPACE, "placeholder-x")
+    assert "no token" in str(refusal(actuator, "POST", path, manifest))
+
+    plain = {"name": "pause", "image": "pause", "securityContext": {"allowPrivilegeEscalation": False}}
+    escalating = plain | {"securityContext": {}}
+    refused = []
+    for more in (
+        {},
+        {"initContainers": [plain | {"name": "first"}]},
+        {"hostPID": True},
+        {"containers": [escalating]},
+    ):
+        manifest["spec"]["template"]["spec"] = {
+            "automountServiceAccountToken": False,
+            "containers": [plain],
+            **more,
+        }
+        refused.append("A placeholder may" in str(refusal(actuator, "POST", path, manifest)))
+    assert refused == [False, True, True, True]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ class Cluster:
         self.apply("Pool/team/a", tenant="a", targetRef={"name": "worker"})
 
     def apply(self, key, **spec):
-        return self._change({key: Resource(*key.split("/"), "uid", 1, spec)})
+        return self._change({key: Resource(*key.split("/"), "uid", 1, spec, created_at=self.time)})
 
     def delete(self, key):
         return self._change({key: None})
@@ -133,6 +133,15 @@ def test_a_tenant_is_bound_to_the_namespaces_of_its_first_pools_until_it_lists_o
     assert ([pool.name for pool in cluster.policy.pools], cluster.bound) == (["a"], {"Tenant//a": ("team",)})
     cluster.apply("Tenant//a", reserved={"cpu": 4}, namespaces=["team", "other"])
     assert (cluster.faults, cluster.bound) == ({}, {"Tenant//a": ("other", "team")})
+
+
+def test_a_pool_that_has_lain_in_wait_for_a_tenant_does_not_join_it(cluster):
+    cluster.join("other", at=0, tenant="pay").join("pay", at=86_400, tenant="pay").apply("Tenant//pay")
+
+    assert cluster.bound["Tenant//pay"] == ("pay",)
+    assert list(cluster.faults) == ["Pool/other/pay-in-other"]
+    assert "created long before it" in cluster.faults["Pool/other/pay-in-other"]
+    assert cluster.apply("Tenant//pay", namespaces=["pay", "other"]).faults == {}
 
 
 def test_pools_that_are_applied_together_are_all_first_however_old_their_tenant_is(cluster):

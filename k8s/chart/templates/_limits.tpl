@@ -61,8 +61,13 @@ spec:
     - expression: >-
         !variables.isPlaceholder || !(variables.action in ["CREATE deployments", "UPDATE deployments"])
         || (variables.pod.?automountServiceAccountToken.orValue(true) == false && !has(variables.pod.volumes)
-        && variables.pod.containers.all(c, !has(c.env) && !has(c.envFrom)))
-      message: A placeholder may have no token, no volume and no variable.
+        && !has(variables.pod.initContainers)
+        {{- range list "hostNetwork" "hostPID" "hostIPC" }}
+        && !variables.pod.?{{ . }}.orValue(false)
+        {{- end }}
+        && variables.pod.containers.all(c, !has(c.env) && !has(c.envFrom) && !has(c.command) && !has(c.args)
+        && !c.?securityContext.?allowPrivilegeEscalation.orValue(true) && !c.?securityContext.?capabilities.?add.hasValue()))
+      message: A placeholder may have no token, volume, variable, command, init container or privilege.
       reason: Forbidden
     - expression: >-
         variables.isPlaceholder || !(variables.action in ["UPDATE pods", "UPDATE deployments", "UPDATE replicasets"])

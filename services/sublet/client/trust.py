@@ -69,7 +69,8 @@ class Trust:
         except OSError:
             raise SubletError(
                 "This pod has no credentials for the Kubernetes API, so it cannot read the gateway's CA. "
-                f"Mount the ConfigMap {name}, and set SUBLET_CA_FILE to its ca.crt."
+                f"Mount the ConfigMap {name}, and set SUBLET_CA_FILE to its ca.crt. "
+                "The chart's value gateway.caNamespaces puts a copy in this namespace."
             ) from None
         host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
         server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"

@@ -31,7 +31,7 @@ def check_submitter(caller: Identity | None, tenant: str, roster: Roster) -> Ref
         # It may be a worker that the observer has yet to report, so its client should ask again.
         message = (
             f"Pod {caller.pod} is in no Pool of Tenant {tenant}, or not yet. A pod that is not a worker "
-            "needs a service account of its own, listed under spec.submitters."
+            "needs a service account listed under spec.submitters, which no other tenant's workers use."
         )
         return Refusal(reason="UnknownPod", message=message)
     if is_listed or tenant in users:

@@ -4,15 +4,18 @@ Otherwise anyone who may create a Pool could join the tenant, and be given its t
 its Pools or its Tenant are deleted, and only `spec.namespaces` changes it.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from sublet.cluster.port import Resource
-from sublet.contract.policy import Conflict, Policy
+from sublet.contract.policy import Conflict, Policy, Pool
 from sublet.frame.store import Store
 
 TOGETHER_S = 5
 """Pools that come this soon after the first count as first too: `kubectl apply` sends them one by one."""
+EARLIEST_S = 300
+"""A Pool that is older than its Tenant by more than this may be anyone's, and so binds nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +38,22 @@ class Bindings:
             if each.bound_to and each.name not in self._of_tenant:
                 self._of_tenant[each.name] = Binding(each.bound_to)
 
-    def conflicts(self, policy: Policy, time: float) -> Iterator[Conflict]:
+    def conflicts(self, policy: Policy, lead_s: Callable[[Pool], float], time: float) -> Iterator[Conflict]:
+        """`lead_s` says how long before its Tenant a Pool was created, unless it is in force already."""
         for tenant in policy.tenants:
-            binding = self._of_tenant.get(tenant.name)
-            if tenant.spec.namespaces is not None or binding is None or time < binding.open_until:
-                continue
-            for pool in policy.pools_of[tenant.name]:
-                if (namespace := pool.metadata.namespace) not in binding.namespaces:
-                    message = (
-                        f"Tenant {tenant.name} is bound to the namespaces of its first Pools. To allow this "
-                        f"one, set its spec.namespaces to [{', '.join((*binding.namespaces, namespace))}]"
-                    )
-                    yield Conflict(pool, ("spec", "tenant"), message)
+            binding = self._of_tenant.get(tenant.name, Binding((), math.inf))
+            for pool in policy.pools_of[tenant.name] if tenant.spec.namespaces is None else ():
+                if (namespace := pool.metadata.namespace) in binding.namespaces:
+                    continue
+                if time >= binding.open_until:
+                    cause = f"Tenant {tenant.name} is bound to the namespaces of its first Pools"
+                elif lead_s(pool) > EARLIEST_S:
+                    cause = f"Tenant {tenant.name} is not bound by a Pool that was created long before it"
+                else:
+                    continue
+                allowed = ", ".join((*binding.namespaces, namespace))
+                message = f"{cause}. To allow this one, set its spec.namespaces to [{allowed}]"
+                yield Conflict(pool, ("spec", "tenant"), message)
 
     def record(self, policy: Policy, time: float) -> None:
         """Takes the policy that is in force, and so has no conflict."""

@@ -53,7 +53,7 @@ class Keeper:
                 )
         self._bindings.restore(resources.values())
         # Changes come last, so that of two objects that clash, it is the newcomer that is at fault.
-        while conflicts := self._conflicts(policy := _policy(_overlaid(last_good, changed)), time):
+        while conflicts := self._conflicts(policy := _policy(_overlaid(last_good, changed)), resources, time):
             self._back_out(conflicts, last_good, changed, faults)
         for key in self._in_force.keys() - last_good.keys():
             del self._in_force[key]
@@ -61,8 +61,12 @@ class Keeper:
         self._bindings.record(policy, time)
         return policy, {key: self._verdict(each, faults.get(key), policy) for key, each in resources.items()}
 
-    def _conflicts(self, policy: Policy, time: float) -> list[Conflict]:
-        conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, time)]
+    def _conflicts(self, policy: Policy, resources: Mapping[str, Resource], time: float) -> list[Conflict]:
+        def lead_s(pool: Pool) -> float:
+            tenant = resources[object_key("Tenant", "", pool.spec.tenant)]
+            return 0 if _key(pool) in self._in_force else tenant.created_at - resources[_key(pool)].created_at
+
+        conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, lead_s, time)]
         return conflicts or list(overbooked_in_a_year(policy, time))
 
     def _verdict(self, resource: Resource, fault: str | None, policy: Policy) -> Verdict:

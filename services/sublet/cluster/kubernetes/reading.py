@@ -196,6 +196,7 @@ def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) ->
         spec=resource.get("spec", {}),
         bound_to=tuple(resource.get("status", {}).get("namespaces", ())),
         in_system_namespace=metadata.get("namespace") in system,
+        created_at=read_time(created) if (created := metadata.get("creationTimestamp")) else 0,
     )
 
 

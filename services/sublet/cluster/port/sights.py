@@ -303,6 +303,7 @@ class Resource:
     bound_to: tuple[str, ...] = ()
     """Of a Tenant, the namespaces that its status names."""
     in_system_namespace: bool = False
+    created_at: float = 0
 
 
 @dataclass(slots=True)
