@@ -6,9 +6,11 @@ import time
 
 import aiohttp
 import pytest
+import yaml
 
 from loadtest.stack import manifests
 from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.helm import CHART, helm
 from loadtest.stack.process import LOOPBACK, Server, free_port
 from loadtest.support.installation import SUBLET
 from sublet.cluster.kubernetes.heartbeats import (
@@ -17,36 +19,23 @@ from sublet.cluster.kubernetes.heartbeats import (
     remove_heartbeat,
     renew,
 )
-from sublet.cluster.kubernetes.names import GATE, GATED_BY
+from sublet.cluster.kubernetes.names import GATE
 from sublet.cluster.kubernetes.release import release
 from sublet.cluster.port import HandBack, InstallGate, Scale
 
 HOME = "webhook-home"
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-RULES = {
-    "pods": ("", "pods", ["CREATE"]),
-    "deployments": ("apps", "deployments", ["UPDATE"]),
-    "heartbeats": ("coordination.k8s.io", "leases", ["CREATE", "UPDATE"]),
-}
-LABELS = {"pods": "pod-template-hash", "deployments": GATED_BY, "heartbeats": "sublet.dev/heartbeat"}
 
 
-def configuration(url, certificate):
-    hooks = [
-        {
-            "name": f"{path}.sublet.dev",
-            "clientConfig": {"url": f"{url}/{path}", "caBundle": base64.b64encode(certificate).decode()},
-            "rules": [
-                {"apiGroups": [group], "apiVersions": ["v1"], "resources": [kind], "operations": verbs}
-            ],
-            "objectSelector": {"matchExpressions": [{"key": LABELS[path], "operator": "Exists"}]},
-            "failurePolicy": "Ignore",
-            "sideEffects": "None",
-            "admissionReviewVersions": ["v1"],
-        }
-        for path, (group, kind, verbs) in RULES.items()
-    ]
-    return {"metadata": {"name": HOME}, "webhooks": hooks}
+def configuration(plane, url, certificate):
+    """The chart's, with this address in place of its Service."""
+    options = f"--namespace={HOME}", "--show-only=templates/webhook.yaml", "--kube-version=1.34.0"
+    rendered = helm(plane.kubeconfig, "template", *options, HOME, CHART, values={"bus": "memory"})
+    [found] = [each for each in yaml.safe_load_all(rendered) if "webhooks" in each]
+    for hook in found["webhooks"]:
+        path = hook["clientConfig"]["service"]["path"]
+        hook["clientConfig"] = {"url": url + path, "caBundle": base64.b64encode(certificate).decode()}
+    return found | {"metadata": {"name": HOME}}
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +49,7 @@ def webhook(control_plane, tmp_path_factory):
     with Server("The webhook", command, log=log, ready=lambda: "Listening" in log.read_text()) as server:
         server.url, server.certificate = f"https://{LOOPBACK}:{port}", certificate
         control_plane.admin.request(
-            "POST", CONFIGURATIONS, configuration(server.url, certificate.read_bytes())
+            "POST", CONFIGURATIONS, configuration(control_plane, server.url, certificate.read_bytes())
         )
         yield server
     control_plane.admin.request("DELETE", f"{CONFIGURATIONS}/{HOME}")
@@ -142,6 +131,16 @@ async def test_a_manifest_with_fewer_replicas_ends_no_worker_and_sublet_can_stil
     assert held.settled_deployment()["spec"]["replicas"] == 1
 
     assert await held.outcome(Scale(held.namespace, "worker", 0, 1)) == "done"
+    assert held.settled_deployment()["spec"]["replicas"] == 0
+
+
+async def test_kubectl_scale_or_an_hpa_ends_no_worker_while_sublet_runs(held, connection):
+    to_zero = ("scale", f"--namespace={held.namespace}", "deployment/worker", "--replicas=0")
+    held.plane.kubectl(*to_zero)
+    assert held.settled_deployment()["spec"]["replicas"] == 1
+
+    await remove_heartbeat(connection, HOME, "failsafe")
+    held.plane.kubectl(*to_zero)
     assert held.settled_deployment()["spec"]["replicas"] == 0
 
 

@@ -284,6 +284,10 @@ def test_no_pod_names_a_user_since_openshift_assigns_its_own(render):
         ({"rbac": {"workerNamespaces": ["kube-system"]}}, "kube-system, which is a system namespace"),
         ({"extraSystemNamespaces": ['a" || true']}, "extraSystemNamespaces"),
         ({"replica": 2}, "replica"),
+        ({"image": {"repository": "/sublet"}}, "repository"),
+        ({"image": {"repository": "example.invalid:5000/sublet:1"}}, "repository"),
+        ({"networkPolicy": {"gatewayFrom": [{"namespaceSelector": {"team": "a"}}]}}, "team"),
+        ({"kafka": KAFKA | {"sasl": {"username": "sublet"}}}, "needs kafka.sasl.mechanism"),
         ({"services": {"scalar": {}}}, "scalar"),
         ({"kafka": KAFKA | {"sasl": {"mechanism": "gssapi"}}}, "mechanism"),
     ],
@@ -374,9 +378,9 @@ def test_the_webhook_fails_open_and_never_sees_a_system_namespace(render):
     configuration = of_kind(render(extraSystemNamespaces=["mesh"]), "MutatingWebhookConfiguration")["sublet"]
     hooks = {each["clientConfig"]["service"]["path"]: each for each in configuration["webhooks"]}
     assert {path: hook["failurePolicy"] for path, hook in hooks.items()} == dict.fromkeys(
-        ["/pods", "/deployments", "/heartbeats"], "Ignore"
+        ["/pods", "/deployments", "/scales", "/heartbeats"], "Ignore"
     )
-    for path in ("/pods", "/deployments"):
+    for path in ("/pods", "/deployments", "/scales"):
         [expression] = hooks[path]["namespaceSelector"]["matchExpressions"]
         assert (expression["operator"], set(expression["values"])) == ("NotIn", {*SYSTEM_NAMESPACES, "mesh"})
 

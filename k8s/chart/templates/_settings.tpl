@@ -41,6 +41,9 @@ variables:
   {{- if or $kafka.tls.enabled $kafka.tls.caSecret $kafka.tls.clientSecret }}
   SUBLET_KAFKA_TLS: "true"
   {{- end }}
+  {{- if and (or $kafka.sasl.username $kafka.sasl.passwordSecret $kafka.sasl.tokenSecret) (not $kafka.sasl.mechanism) }}
+  {{- fail "A username, a password or a token needs kafka.sasl.mechanism." }}
+  {{- end }}
   SUBLET_KAFKA_SASL: {{ quote $kafka.sasl.mechanism }}
   SUBLET_KAFKA_USERNAME: {{ quote $kafka.sasl.username }}
   SUBLET_KAFKA_OAUTH_URL: {{ quote $kafka.sasl.oauthUrl }}

@@ -11,6 +11,13 @@ deployments:
   rules: [{apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [UPDATE]}]
   namespaceSelector: {matchExpressions: {{ toJson $workers }}}
   objectSelector: {matchLabels: {sublet.dev/gate: webhook}}
+scales:
+  rules: [{apiGroups: [apps], apiVersions: [v1], resources: [deployments/scale], operations: [UPDATE]}]
+  namespaceSelector: {matchExpressions: {{ toJson $workers }}}
+  # A Scale has no labels to select by.
+  matchConditions:
+    - {name: lowers, expression: 'object.spec.?replicas.orValue(0) < oldObject.spec.?replicas.orValue(0)'}
+    - {name: not-by-sublet, expression: 'request.?options.?fieldManager.orValue("") != "sublet"'}
 heartbeats:
   rules: [{apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE, UPDATE]}]
   namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}}

@@ -26,6 +26,9 @@ class Mutation:
         self.patch += patch
         self.warnings += warnings
 
+    def extend(self, other: "Mutation") -> None:
+        self.add(other.patch, *other.warnings)
+
 
 def deployment_to_ask(pod: Json) -> str | None:
     """The name of the Deployment that says whether a new pod gets the gate, if it could have one."""
@@ -62,12 +65,7 @@ def guarding(old: Json, new: Json) -> Mutation:
         mutation.add(
             setting_metadata(new, "annotations", _dropped(old, new, "annotations", (ORIGINAL_STRATEGY,)))
         )
-    # Sublet itself, like `kubectl scale`, goes through the scale subresource, which does not come here.
-    if new["spec"]["replicas"] < (replicas := old["spec"]["replicas"]):
-        warning = (
-            f"Sublet keeps replicas at {replicas}, since workers may be busy. Set the Pool's maxReplicas."
-        )
-        mutation.add([{"op": "add", "path": "/spec/replicas", "value": replicas}], warning)
+    mutation.extend(keeping_replicas(old, new))
     # A manifest that still has the gate would start a rollout. Sublet adds it only behind a pause.
     before, after = (each["spec"]["template"]["spec"] for each in (old, new))
     if has_gate(after) and not (has_gate(before) or old["spec"].get("paused")):
@@ -76,6 +74,16 @@ def guarding(old: Json, new: Json) -> Mutation:
             [ungating], f"Sublet's webhook adds the gate {GATE} to pods. Take it out of the template."
         )
     return mutation
+
+
+def keeping_replicas(old: Json, new: Json) -> Mutation:
+    """For a Deployment or its Scale. A ReplicaSet that shrinks cannot tell which of its pods are busy."""
+    if new["spec"].get("replicas", 0) >= (replicas := old["spec"].get("replicas", 0)):
+        return Mutation()
+    warning = (
+        f"Sublet keeps replicas at {replicas} for busy workers. Set maxReplicas, or use `sublet release`."
+    )
+    return Mutation([{"op": "add", "path": "/spec/replicas", "value": replicas}], [warning])
 
 
 def stamping(lease: Json) -> Mutation:

@@ -15,6 +15,7 @@ from aiohttp import web
 
 from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.cluster.kubernetes.heartbeats import heartbeats_in
+from sublet.cluster.kubernetes.names import FIELD_MANAGER
 from sublet.cluster.kubernetes.paths import deployment_path
 from sublet.cluster.port import ClusterError
 from sublet.webhook import mutations
@@ -38,23 +39,16 @@ class Hooks:
     clock: Callable[[], float] = time.time
 
     async def pods(self, request: Json) -> Mutation:
-        if (name := mutations.deployment_to_ask(request["object"])) is None:
+        name = mutations.deployment_to_ask(request["object"])
+        if name is None or not await self._is_managed(request["namespace"], name):
             return Mutation()
-        try:
-            deployment = await self.connection.get(deployment_path(request["namespace"], name))
-        except StatusError as error:
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
+        return mutations.gating(request["object"])
+
+    async def scales(self, request: Json) -> Mutation:
+        by_sublet = request["options"].get("fieldManager") == FIELD_MANAGER
+        if by_sublet or not await self._is_managed(request["namespace"], request["name"]):
             return Mutation()
-        if not mutations.is_gated_by_webhook(deployment):
-            return Mutation()
-        # With no failsafe running, nobody would lift the gate.
-        heartbeats = await heartbeats_in(self.connection, self.namespace)
-        return (
-            mutations.gating(request["object"])
-            if any(h.is_alive(self.clock()) for h in heartbeats)
-            else Mutation()
-        )
+        return mutations.keeping_replicas(request["oldObject"], request["object"])
 
     async def deployments(self, request: Json) -> Mutation:
         return mutations.guarding(request["oldObject"], request["object"])
@@ -64,11 +58,23 @@ class Hooks:
         await heartbeats_in(self.connection, self.namespace)
         return mutations.stamping(request["object"])
 
+    async def _is_managed(self, namespace: str, deployment: str) -> bool:
+        """With no failsafe running, nobody would lift a gate, and the Deployment is left to its owner."""
+        try:
+            found = await self.connection.get(deployment_path(namespace, deployment))
+        except StatusError as error:
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        return mutations.is_gated_by_webhook(found) and any(
+            each.is_alive(self.clock()) for each in await heartbeats_in(self.connection, self.namespace)
+        )
+
 
 async def serve(hooks: Hooks, listener: socket, tls: SSLContext) -> None:
     """Until cancelled."""
     application = web.Application(client_max_size=_LARGEST_REVIEW)
-    for hook in (hooks.pods, hooks.deployments, hooks.heartbeats):
+    for hook in (hooks.pods, hooks.deployments, hooks.scales, hooks.heartbeats):
         application.router.add_post(f"/{hook.__name__}", _handler_of(hook))
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=3)
     await runner.setup()

@@ -9,7 +9,7 @@ from sublet.cluster.kubernetes.endings import ENDED_PHASES
 from sublet.cluster.kubernetes.gate import install_gate
 from sublet.cluster.kubernetes.jobs import job_manifest
 from sublet.cluster.kubernetes.locking import taint_node
-from sublet.cluster.kubernetes.names import LEAVING
+from sublet.cluster.kubernetes.names import FIELD_MANAGER, LEAVING
 from sublet.cluster.kubernetes.paths import deployment_path, job_path, jobs_path, pod_path, template_path
 from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME, Home, keep_placeholders
 from sublet.cluster.kubernetes.reading import has_gate
@@ -97,9 +97,8 @@ async def _scale(connection: Connection, call: Scale) -> Answer:
             return Answer(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
         # A resource version would not do as the condition: it changes whenever a pod becomes ready.
         unchanged = {"op": "test", "path": "/spec", "value": spec}
-        await connection.patch(
-            path, [unchanged, {"op": "add", "path": "/spec/replicas", "value": call.replicas}]
-        )
+        scaling = {"op": "add", "path": "/spec/replicas", "value": call.replicas}
+        await connection.patch(path, [unchanged, scaling], fieldManager=FIELD_MANAGER)
     return Answer(call, "done")
 
 

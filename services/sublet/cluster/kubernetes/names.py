@@ -55,3 +55,6 @@ DECIDED_AT = "sublet.dev/decided-at"
 """An annotation on that Lease: the watermark of the actuator in the same process."""
 SEEN_BY_WEBHOOK = "sublet.dev/seen-by-webhook"
 """Another, in which the webhook repeats the Lease's `renewTime`."""
+
+FIELD_MANAGER = "sublet"
+"""By this the webhook tells Sublet's own changes of `replicas` from those of others."""
