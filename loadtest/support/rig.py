@@ -73,7 +73,7 @@ class Rig:
                 await application.flush()
                 for partition in await producer.partitions_for(topic):
                     probes.add(task := f"probe-{uuid4().hex}")
-                    data = {"task": task, "tenant": tenant, "token": "no-such-token"}
+                    data = {"task": task, "tenant": tenant, "placement": {"bare": True}}
                     await producer.send_and_wait(topic, json.dumps(data).encode(), partition=partition)
         await self.until("all is read", lambda: probes <= {event["data"]["task"] for event in refusals})
 

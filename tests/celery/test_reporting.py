@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -88,6 +89,8 @@ async def test_every_way_that_a_task_can_go_is_reported(shop):
         "revoked": "cancelled",
     }
     assert {status.worker for status in ends.values()} == {"own-1"}
+    assert {event.concurrency for event in shop.told("succeed") if isinstance(event, TaskStarted)} == {1}
+    assert 2800 < shop.told("later")[0].not_before.timestamp() - time.time() <= 3000
     runs = [event for event in shop.told("retry") if not isinstance(event, TaskSubmitted)]
     assert [(event.attempt, getattr(event, "outcome", "started")) for event in runs] == [
         *((1, "started"), (1, "evicted"), (2, "started"), (2, "succeeded"))

@@ -28,7 +28,7 @@ def test_a_start_that_is_dated_ahead_does_not_outrank_the_redelivery():
 
 def test_a_late_start_that_is_dated_ahead_leaves_both_workers_busy():
     bench = Bench().hear(started("w2", at=30)).hear_at(31, started("w1", at=310))
-    assert bench.running == {"w1": ["t"], "w2": ["t"]}
+    assert (bench.running, bench.unsure) == ({"w1": ["t"]}, {"w2"})
 
 
 def test_a_finish_counts_though_its_start_was_dated_ahead():

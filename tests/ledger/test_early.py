@@ -49,3 +49,22 @@ def test_what_waits_is_bounded_for_each_tenant_and_for_all(monkeypatch):
     for name in "xy":
         bench.hear(*(submitted(f"{name}{n}", tenant=name, payload="p" * 10_000) for n in range(3))).restart()
     assert [event.task for event in bench.said] == ["x2", "y1", "y2"]
+
+
+@pytest.mark.parametrize("queue", ["external", "sublet"])
+@pytest.mark.parametrize(
+    ("fields", "first", "second"),
+    [
+        ({"requests": {"cpu": 4}}, {}, {"size": 4}),
+        ({"token": "x"}, {}, {"token": "x"}),
+        ({}, {"token": "x"}, {}),
+    ],
+)
+def test_a_task_waits_for_a_pool_that_can_take_it(queue, fields, first, second):
+    bench = Bench(tenant("a", pool("first", **first), queue=queue)).hear(submitted(**fields)).wait(until=2)
+    assert change(bench, pool("first", **first), pool("second", **second), queue=queue).open == {"second": 1}
+    assert [event.name for event in bench.said] == ["task-routed"]
+
+
+def test_a_task_that_no_new_pool_could_take_is_refused_at_once():
+    assert [event.outcome for event in Bench().hear(submitted(placement={"bare": True})).said] == ["refused"]

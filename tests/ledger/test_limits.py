@@ -43,7 +43,9 @@ def test_a_start_beyond_the_limit_still_makes_its_worker_busy_but_not_without_en
 def test_refused_tasks_push_out_only_their_own_kind(monkeypatch):
     monkeypatch.setattr(ended, "MOST_DROPPED", 2)
     bench = Bench(tenant("a", max_open_tasks=1), tenant("b"))
-    bench.hear(finished(task="done", at=0), submitted("open"), submitted(tenant="b", token="none"))
+    bench.hear(
+        finished(task="done", at=0), submitted("open"), submitted(tenant="b", placement={"bare": True})
+    )
     bench.hear(*(submitted(f"t{n}") for n in range(10))).step()
     assert bench.stored_tasks == {"a/done", "a/open", "b/t", "a/t8", "a/t9"}
 

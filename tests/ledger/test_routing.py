@@ -58,7 +58,7 @@ def test_a_task_that_no_pool_can_take_is_refused_once_with_the_reason(bench, fie
 
 
 def test_a_task_that_is_too_large_is_measured_against_the_pool_that_comes_closest(bench):
-    [ended] = bench.hear(submitted(requests={"cpu": 5})).said
+    [ended] = bench.hear(submitted(requests={"cpu": 5})).wait(until=WAIT_S).said
     assert ended.message == "The task requests 5 cpu, and a slot of Pool big has 4."
 
 

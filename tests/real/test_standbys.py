@@ -43,7 +43,7 @@ async def test_sigterm_in_the_middle_of_a_stream_loses_no_event_and_repeats_none
         async with topics.producer() as producer:
             while not until.done():
                 sent.append(task := f"stream-{len(sent)}")
-                data = {"task": task, "tenant": TENANT, "token": "no-such-token"}
+                data = {"task": task, "tenant": TENANT, "placement": {"bare": True}}
                 await producer.send(topic, json.dumps(data).encode())
                 await producer.send_and_wait(topic, task.encode())
 

@@ -1,5 +1,7 @@
 """No busy worker is taken for idle, and none is kept for a week, because an event was lost or misdated."""
 
+import pytest
+
 from sublet.contract.events import (
     QueueDepth,
     ReplicaChange,
@@ -8,10 +10,11 @@ from sublet.contract.events import (
     TaskStarted,
     TaskSubmitted,
 )
+from sublet.contract.units import to_datetime
 from sublet.ledger.depths import SILENT_AFTER_S
 from sublet.ledger.lost_starts import SET_ASIDE_AFTER_S
 from tests.overheard import Stored
-from tests.scenario import GRACE, IDLE_AFTER, Scenario, pool, tenant
+from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, Scenario, pool, tenant
 
 
 def interrupted(grid):
@@ -83,6 +86,66 @@ def test_workers_that_turn_out_to_run_several_tasks_are_believed_from_then_on():
     grid.run(until=100).applications.give(worker, 10)
     assert grid.run(until=509).workers == {"a": 1}
     assert "ConcurrencyTooLow" in grid.remarks
+
+
+def with_a_short_task_beside_a_long_one(**fields):
+    grid = Scenario(tenant("a", pool(max_replicas=1)), capacity=1).submit("a", seconds=3600).run(until=10)
+    short = {"task": "short", "tenant": "a", "worker": grid.worker_of("a:1")}
+    return grid.tell(TaskStarted(**short, **fields)).run(until=20).tell(TaskFinished(**short)).run(until=200)
+
+
+def test_a_worker_that_says_it_has_two_slots_keeps_its_long_task():
+    grid = with_a_short_task_beside_a_long_one(concurrency=2)
+    assert (interrupted(grid), grid.remarks) == ([], {"ConcurrencyTooLow"})
+
+
+@pytest.mark.xfail(strict=True, reason="Its events are exactly those of a lost finish.")
+def test_so_does_one_that_has_two_slots_and_does_not_say_so():
+    assert not interrupted(with_a_short_task_beside_a_long_one())
+
+
+@pytest.mark.xfail(strict=True, reason="Its events are exactly those of a long task, until taskExpiry.")
+def test_a_lost_finish_does_not_keep_a_worker_with_two_slots():
+    assert with_a_lost_finish(pool(concurrency=2)).run(until=86400).workers == {"a": 0}
+
+
+def test_a_worker_whose_task_is_handed_out_again_runs_it_to_its_end():
+    grid = Scenario(tenant("a"), capacity=2).submit("a", seconds=[3600, 20]).run(until=40)
+    grid.tell(TaskStarted(task="a:1", tenant="a", worker=grid.worker_of("a:2")))
+    assert (grid.run(until=3500).workers, interrupted(grid)) == ({"a": 2}, [])
+    assert grid.run(until=3700).workers == {"a": 1}
+
+
+@pytest.mark.parametrize(("says_when_due", "rounds"), [(True, 2), (False, 16)])
+def test_tasks_with_a_countdown_do_not_keep_the_workers_of_a_burst(says_when_due, rounds):
+    grid = Scenario(tenant("a"), capacity=8).submit("a", 8, seconds=30)
+    for number in range(rounds):
+        time = 20 + number * 600
+        due = to_datetime(time + 900) if says_when_due else None
+        grid.run(until=time).tell(TaskSubmitted(task=f"d{number}", tenant="a", not_before=due))
+        if number:
+            pod = next(pod for pod in grid.run(until=time + 300).pods("a") if not pod.draining)
+            about = {"task": f"d{number - 1}", "tenant": "a", "worker": pod.name}
+            grid.tell(TaskStarted(**about)).run(until=time + 301).tell(TaskFinished(**about))
+    assert grid.workers["a"] <= 2
+    # A worker that was asked to finish for nothing would have to be replaced.
+    assert all(change.replicas <= 2 for change in grid.events(ReplicaChange, reason="TasksOpen")[1:])
+
+
+def test_a_claimant_that_comes_just_after_a_lost_start_gives_notice():
+    grid = Scenario(tenant("a"), tenant("b", reserved=1), capacity=1).submit("a", seconds=10).run(until=20)
+    grid.applications.unsaid = {TaskStarted}
+    grid.submit("a", seconds=1000).run(until=21).applications.unsaid = set()
+    assert len(grid.submit("b").run(until=22).served) == 1
+    assert not interrupted(grid.run(until=20 + GRACE))
+    assert grid.run(until=22 + GRACE + KILL_AFTER + 5).workers == {"a": 0, "b": 1}
+
+
+@pytest.mark.xfail(strict=True, reason="It looks like any worker that hands over between two tasks.")
+def test_so_does_one_that_comes_just_after_a_lost_start_in_a_backlog():
+    grid = Scenario(tenant("a"), tenant("b", reserved=1), capacity=1).submit("a", seconds=[10, 1000])
+    losing(grid.run(until=9), TaskStarted, until=16).submit("b")
+    assert (len(grid.run(until=30).served), interrupted(grid)) == (1, [])
 
 
 def blind_with_a_lost_finish(seconds):

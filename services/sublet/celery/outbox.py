@@ -18,7 +18,7 @@ from sublet.client.connection import Answer, Connection
 from sublet.client.errors import RefusedError, SubletError
 from sublet.client.options import Access
 from sublet.contract import api
-from sublet.contract.events import TaskFinished, TaskNews, TaskStarted, TaskSubmitted
+from sublet.contract.events import CURED_BY_A_POOL, TaskFinished, TaskNews, TaskStarted, TaskSubmitted
 
 MOST_KEPT = 10_000
 FLUSH_WITHIN_S = 5
@@ -27,7 +27,7 @@ POLICY_WAIT_S = 60
 
 _MOST_AT_ONCE = 200
 _ASK_AGAIN_S = 1
-_NOT_YET_APPLIED = {"UnknownTenant", "UnknownPool", "NoPool", "UnknownTask"}
+_NOT_YET_APPLIED = {*CURED_BY_A_POOL, "UnknownTask"}
 _PATHS = {TaskStarted: "/v1/tasks/started", TaskFinished: "/v1/tasks/finished"}
 
 log = logging.getLogger("sublet.celery")

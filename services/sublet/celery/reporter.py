@@ -4,12 +4,15 @@ import atexit
 import os
 import socket
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Unpack
 
 from celery import Celery, Task, signals, states
 from celery.app.task import Context
 from celery.app.utils import Settings
 from celery.exceptions import Ignore, Reject, TimeLimitExceeded, WorkerLostError
+from celery.utils.time import maybe_make_aware
+from celery.worker import WorkController
 
 from sublet.celery.outbox import Outbox
 from sublet.celery.relay import Relay
@@ -34,6 +37,7 @@ def report(
     relay = Relay(Outbox(access))
     reporter = Reporter(app, tenant, pools, relay)
     signals.worker_init.connect(relay.open, weak=False)
+    signals.worker_init.connect(reporter.note_worker, weak=False)
     signals.worker_process_init.connect(relay.join, weak=False)
     signals.after_task_publish.connect(reporter.published, weak=False)
     signals.task_prerun.connect(reporter.started, weak=False)
@@ -57,9 +61,13 @@ class Reporter:
     def __init__(self, app: Celery, tenant: str, pools: Mapping[str, str] | None, relay: Relay) -> None:
         self._app, self._tenant, self._pools, self._relay = app, tenant, pools, relay
         self._worker = os.environ.get("SUBLET_WORKER") or socket.gethostname()
+        self._controller: WorkController | None = None
         for pool in pools.values() if pools else [None]:
             # A bad name should fail now, and not with every task.
             TaskSubmitted(tenant=tenant, task="any", pool=pool)
+
+    def note_worker(self, sender: WorkController, **_: object) -> None:
+        self._controller = sender
 
     def published(
         self, sender: str, headers: Mapping[str, Any], body: Any, exchange: Any, routing_key: str, **_: object
@@ -68,11 +76,15 @@ class Reporter:
         pool = self._pool_of(getattr(exchange, "name", exchange), routing_key)
         if pool or self._pools is None:
             task = headers.get("id") or body["id"]
-            self._relay.put(TaskSubmitted(tenant=self._tenant, task=task, pool=pool, kind=sender))
+            due = self._time_of(headers.get("eta") if "id" in headers else body.get("eta"))
+            self._relay.put(
+                TaskSubmitted(tenant=self._tenant, task=task, pool=pool, kind=sender, not_before=due)
+            )
 
     def started(self, task: Task, **_: object) -> None:
         if self._concerns(task.request):
-            self._relay.put(TaskStarted(**self._about(task.request.id), attempt=_attempt(task.request)))
+            about, attempt = self._about(task.request.id), _attempt(task.request)
+            self._relay.put(TaskStarted(**about, attempt=attempt, concurrency=self._concurrency()))
 
     def returned(self, task: Task, state: str | None, retval: object, **_: object) -> None:
         if self._concerns(request := task.request):
@@ -89,6 +101,15 @@ class Reporter:
     def revoked(self, request: Context, **_: object) -> None:
         if self._concerns(request):
             self._relay.put(TaskFinished(**self._about(request.id), outcome="cancelled"))
+
+    def _concurrency(self) -> int | None:
+        """With `--autoscale`, the limit of Celery's pool is only its minimum."""
+        controller = self._controller
+        return None if controller is None else controller.max_concurrency or controller.pool.limit
+
+    def _time_of(self, eta: str | None) -> datetime | None:
+        """A worker reads an ETA with no zone as UTC, and so does `maybe_make_aware`."""
+        return maybe_make_aware(datetime.fromisoformat(eta)) if eta else None
 
     def _about(self, task: str) -> dict[str, Any]:
         return {"tenant": self._tenant, "task": task, "worker": self._worker}

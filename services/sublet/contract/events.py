@@ -25,6 +25,10 @@ Amounts = Annotated[Quantities, _FIRST_FAULT]
 TenantName = Annotated[Name, Field(pattern=r"^[^/]+$")]
 NAME_IN_USE = "NameInUse"
 """The reason for refusing a submission because another task has its name. That other task goes on."""
+CURED_BY_A_POOL = frozenset(
+    {"UnknownTenant", "NoPool", "UnknownPool", "NoPoolWithToken", "TokenNeeded", "TooLarge", "TooManyWorkers"}
+)
+"""The reasons for refusing a submission that may only have come before its Pool."""
 LAST_ATTEMPT = 2**31 - 1
 Attempt = Annotated[int, Field(ge=0, le=LAST_ATTEMPT)]
 Natural = Annotated[int, Field(ge=0, lt=2**63)]
@@ -103,6 +107,8 @@ class TaskSubmitted(TaskEvent):
     """In Sublet's own queue, how often it may be tried."""
     timeout: Annotated[Duration, Field(gt=0)] | None = None
     """For each attempt."""
+    not_before: AwareDatetime | None = None
+    """When an external queue will first hand it out. Sublet's own queue refuses a task that has this."""
     payload: Verbatim = None
     """For the worker. At most 64 KiB as JSON. It is left out where Sublet publishes a gateway's task."""
 
@@ -116,6 +122,8 @@ class TaskStarted(TaskEvent):
     """The pod's name."""
     attempt: Attempt | None = None
     """It orders the events of a task that is retried. Without it, their times do."""
+    concurrency: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """How many tasks this worker runs at once. The default is its Pool's `worker.concurrency`."""
 
 
 class TaskFinished(TaskEvent):

@@ -168,7 +168,9 @@ class Activity:
     traceparents: tuple[str, ...] = ()
     """Of those that are sampled."""
     unsure: bool = False
-    """Whether it may run a task whose start was lost."""
+    """Whether it may run a task whose start was lost, or that another worker has started too."""
+    passed_over: bool = False
+    """Whether it is `unsure` only because new tasks keep waiting, while the earlier ones went elsewhere."""
 
     def work_at(self, time: float) -> float:
         """The seconds of work that these tasks will have lost if the worker is evicted then."""

@@ -33,6 +33,8 @@ class Book:
         """The running tasks, with a placement or without."""
         self.set_aside: Counter[str] = Counter()
         """Among the waiting tasks."""
+        self.delayed: Counter[str] = Counter()
+        """Among the waiting tasks, those that are not due yet. None of them is set aside."""
         self.watermarks: dict[str, Watermark] = {}
         self._recent: dict[str, tuple[float, dict[str, Task]]] = {}
         """For some pools, a time, and the open tasks that were submitted after it."""
@@ -95,7 +97,9 @@ class Book:
             self.open[task.pool] += change * task.slots
             if task.state == "waiting":
                 self.waiting[task.pool] += change
-                if task.set_aside:
+                if task.not_before is not None:
+                    self.delayed[task.pool] += change
+                elif task.set_aside:
                     self.set_aside[task.pool] += change
                 elif (mark := self.watermarks.get(task.pool)) and task.heard <= mark.time:
                     mark.tasks += change
@@ -109,9 +113,13 @@ class Book:
             self.under_way[task.pool] += change
         self.changed_pools[task.pool] = None
 
+    def due(self, pool: str) -> int:
+        """How many of its waiting tasks a worker could have taken."""
+        return self.waiting[pool] - self.delayed[pool]
+
     def set_watermark(self, pool: str, time: float) -> Watermark:
         """No task may have been heard of after this time."""
-        mark = self.watermarks[pool] = Watermark(time, self.waiting[pool] - self.set_aside[pool])
+        mark = self.watermarks[pool] = Watermark(time, self.due(pool) - self.set_aside[pool])
         return mark
 
     def restore_watermark(self, pool: str, time: float) -> None:
@@ -131,6 +139,7 @@ class Book:
             key
             for key, task in old
             if task.pool == pool and task.state == "waiting" and not (task.is_placed or task.set_aside)
+            if task.not_before is None
         ]
 
     def count_from(self, pool: str, time: float) -> None:

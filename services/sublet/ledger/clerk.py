@@ -82,6 +82,9 @@ class Clerk:
         return self.terms_of(key).max_open_tasks - self.book.count_open(tenant_of(key))
 
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:
+        if event.not_before is not None and self.roster.policy.uses_sublets_queue(event.tenant):
+            message = "Sublet's own queue cannot hold a task until its notBefore. Submit it when it is due."
+            return Route(None, "WrongQueue", message)
         expected = self._peaks.expected(event.tenant, event.key, event.kind)
         slots, memory = self.slots.get(event.tenant), max(expected or 0, least_memory) or expected
         if slots is None or (event.placement is None and event.token is None):

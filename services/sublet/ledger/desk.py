@@ -194,7 +194,7 @@ class Desk:
             return refusal
         if isinstance(event, TaskSubmitted) and known and self._is_repeat(event, known):
             if key not in self.queue.orders:
-                self._book.touch(key, self._clerk.now.time)
+                self.external.repeated(key, event)
             return self._status(key)
         self._clerk.emit(_public(event), traced(known, cause))
         self.hear(event, self._clerk.now.time, cause)

@@ -1,9 +1,11 @@
 """Workers that have reported a start which other events seem to have overtaken.
 
 A start that comes late looks just like one from a worker whose clock is behind. The task's state goes by the
-dates, but the worker counts as busy until it says otherwise.
+dates, but the worker counts as busy until it says otherwise. So does a worker that another has displaced:
+a queue hands a task out again when its visibility timeout passes, although the first worker may still run it.
 """
 
+import math
 from dataclasses import dataclass
 
 from sublet.frame.messages import Activity
@@ -11,6 +13,7 @@ from sublet.frame.roster import name_of
 from sublet.frame.store import Store
 from sublet.ledger.alarms import Alarms
 from sublet.ledger.clerk import Clerk
+from sublet.ledger.concurrency import Concurrency
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,23 +21,26 @@ class Doubt:
     dated: float
     """By the worker's clock."""
     heard: float
+    displaced_until: float | None = None
+    """For a worker that was displaced, when it is taken to have dropped the task."""
 
 
 class Doubts:
-    def __init__(self, store: Store, clerk: Clerk) -> None:
+    def __init__(self, store: Store, clerk: Clerk, concurrency: Concurrency) -> None:
         self._clerk = clerk
+        self._concurrency = concurrency
         self.of = store.table("doubts", dict[str, Doubt])
         """By worker and task."""
         self._expiries = Alarms()
 
-    def add(self, worker: str, key: str, dated: float) -> None:
-        if slots := self._clerk.concurrency_of(worker):
-            doubts = self.of.get(worker, {}) | {key: Doubt(dated, self._clerk.now.time)}
+    def add(self, worker: str, key: str, dated: float, displaced_until: float | None = None) -> None:
+        if slots := self._concurrency.of(worker):
+            doubts = self.of.get(worker, {}) | {key: Doubt(dated, self._clerk.now.time, displaced_until)}
             self._set(worker, dict(sorted(doubts.items(), key=lambda each: each[1].dated)[-slots:]))
 
     def started(self, worker: str, key: str, at: float) -> None:
         """A worker with one slot has ended whatever it started earlier."""
-        if (doubts := self.of.get(worker)) and self._clerk.concurrency_of(worker) == 1:
+        if (doubts := self.of.get(worker)) and self._concurrency.of(worker) == 1:
             self._set(worker, {k: doubt for k, doubt in doubts.items() if k == key or doubt.dated >= at})
 
     def finished(self, worker: str | None, key: str, at: float) -> None:
@@ -52,7 +58,8 @@ class Doubts:
         if (doubts := self.of.get(worker)) is None:
             return None
         times = [doubt.heard for doubt in doubts.values()]
-        return Activity(tuple(map(name_of, doubts)), began=sum(times), since=min(times))
+        unsure = all(doubt.displaced_until is not None for doubt in doubts.values())
+        return Activity(tuple(map(name_of, doubts)), began=sum(times), since=min(times), unsure=unsure)
 
     def follow_policy(self) -> None:
         for worker, doubts in list(self.of.items()):
@@ -69,8 +76,9 @@ class Doubts:
         self._clerk.book.changed_workers[worker] = None
         if doubts:
             self.of[worker] = doubts
-            latest = max(doubt.heard for doubt in doubts.values())
-            self._expiries.set(worker, latest + self._clerk.terms_of(worker).task_expiry)
+            expiry_s = self._clerk.terms_of(worker).task_expiry
+            ends = (min(each.heard + expiry_s, each.displaced_until or math.inf) for each in doubts.values())
+            self._expiries.set(worker, max(ends))
         else:
             del self.of[worker]
             self._expiries.clear(worker)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sublet.contract.envelope import Cause
-from sublet.contract.events import EVENTS, DemandNews, QueueDepth, TaskSubmitted
+from sublet.contract.events import CURED_BY_A_POOL, EVENTS, DemandNews, QueueDepth, TaskSubmitted
 from sublet.contract.policy import key_of
 from sublet.contract.verbatim import INTERNAL
 from sublet.frame.store import Store
@@ -85,10 +85,9 @@ class EarlyEvents:
         policy = self._clerk.roster.policy
         if isinstance(event, QueueDepth):
             return key_of(event.tenant, event.pool) not in policy.pool_keyed
-        has_pools = bool(policy.pools_of.get(event.tenant))
         if isinstance(event, TaskSubmitted):
-            names = [event.pool] if isinstance(event.pool, str) else event.pool or ()
-            return not has_pools or any(key_of(event.tenant, name) not in policy.pool_keyed for name in names)
+            return self._lacks_a_pool(event)
+        has_pools = bool(policy.pools_of.get(event.tenant))
         if has_pools and not self._submissions:
             return False
         # A cancellation must not overtake its submission.
@@ -96,6 +95,16 @@ class EarlyEvents:
         if key in self._submissions and policy.uses_sublets_queue(event.tenant):
             return True
         return not has_pools and not ((task := self._clerk.book.tasks.get(key)) and task.is_open)
+
+    def _lacks_a_pool(self, event: TaskSubmitted) -> bool:
+        if not (slots := self._clerk.slots.get(event.tenant)):
+            return True
+        if event.token is None and event.placement is None and not event.requests:
+            # Most tasks are like this, and need not be routed twice.
+            plain = (slot.pool for slot in slots if slot.pool.spec.token is None)
+            if any(event.pool in (None, pool.name) for pool in plain):
+                return False
+        return self._clerk.route(event).reason in CURED_BY_A_POOL
 
     def _count(self, early: Early, change: int) -> None:
         event = early.event

@@ -8,6 +8,8 @@ from sublet.frame.roster import name_of, tenant_of
 from sublet.frame.store import Store
 from sublet.ledger import trail
 from sublet.ledger.clerk import Clerk
+from sublet.ledger.concurrency import Concurrency
+from sublet.ledger.delays import Delays
 from sublet.ledger.doubts import Doubts
 from sublet.ledger.gangs.hearsay import concerns_gang
 from sublet.ledger.interruptions import Interruptions
@@ -27,9 +29,11 @@ class External:
         self._clerk, self._book = clerk, clerk.book
         self.interruptions = Interruptions(store, clerk)
         self._sighted = store.table("sighted", bool)
-        self.doubts = Doubts(store, clerk)
+        self.concurrency = Concurrency(store, clerk)
+        self.delays = Delays(clerk)
+        self.doubts = Doubts(store, clerk, self.concurrency)
         self.lost_starts = LostStarts(store, clerk)
-        self.lost_finishes = LostFinishes(store, clerk)
+        self.lost_finishes = LostFinishes(clerk, self.concurrency)
 
     def is_blind(self, pool: str) -> bool:
         return pool not in self._sighted
@@ -45,7 +49,7 @@ class External:
             del self._sighted[pool]
         self.doubts.follow_policy()
         self.lost_starts.follow_policy()
-        self.lost_finishes.follow_policy()
+        self.concurrency.follow_policy()
 
     def submitted(self, event: TaskSubmitted, at: float, cause: Cause) -> None:
         clerk, key = self._clerk, key_of(event.tenant, event.task)
@@ -55,7 +59,7 @@ class External:
         if known is not None and known.submitted and known.state != "dropped" and not is_again:
             if known.is_open:
                 known.note_submission(at, clerk.now.time)
-                self._book.touch(key, clerk.now.time)
+                self.repeated(key, event)
             return
         task = self._book.take(key) if known else Task(None, clerk.now.time)
         if is_again:
@@ -73,7 +77,17 @@ class External:
             # Its start came first and named an unknown worker, so its pool was only a guess.
             pool = clerk.route(event).pool
             task.pool = pool.key if pool else task.pool
+        if event.not_before is not None or task.not_before is not None:
+            self.delays.note(key, task, event)
         clerk.put(key, task, cause, task.at if task.state == "ended" else at)
+
+    def repeated(self, key: str, event: TaskSubmitted) -> None:
+        """A known task is submitted again, as for a retry that is due later."""
+        if event.not_before is not None and self._book.tasks[key].is_open:
+            self.delays.note(key, task := self._book.take(key), event)
+            self._book.put(key, task, self._clerk.now.time)
+        else:
+            self._book.touch(key, self._clerk.now.time)
 
     def progressed(self, event: TaskStarted | TaskFinished, at: float, cause: Cause) -> None:
         clerk = self._clerk
@@ -84,10 +98,12 @@ class External:
             return
         if not (known and known.is_open) and is_not_an_end(event) and clerk.room_for(key) <= -LEEWAY:
             return
-        self.interruptions.hear(event)
+        self.interruptions.hear(event, worker)
         clerk.name(worker)
         if (member := clerk.roster.members.get(worker)) and isinstance(event, TaskStarted):
             self.sight(member.pool)
+            if event.concurrency is not None:
+                self.concurrency.hear(worker, member.pool, event.concurrency)
         if worker in self.lost_starts.suspects:
             self._book.changed_workers[worker] = None
         if known is None or self._counts(key, known, event, at, member):
@@ -112,7 +128,7 @@ class External:
         # A worker whose start only seemed old has now done the task.
         doubt = self.doubts.of.get(key_of(event.tenant, event.worker or ""), {}).get(key)
         is_success = isinstance(event, TaskFinished) and event.outcome == "succeeded"
-        if doubt is None or not is_success or at < doubt.dated:
+        if doubt is None or doubt.displaced_until is not None or not is_success or at < doubt.dated:
             return False
         return task.state == "waiting" or (task.state == "running" and at >= task.at)
 
@@ -138,15 +154,17 @@ class External:
     ) -> None:
         clerk, time, is_known = self._clerk, self._clerk.now.time, key in self._book.tasks
         task, at = self._book.take(key) if is_known else Task(None, time), min(dated, time)
+        was_placed = task.is_placed
         if isinstance(event, TaskStarted) or not task.is_open:
             clerk.unplace(key, task)
         elif event.outcome not in ("evicted", "cancelled"):
             clerk.time_run(task, at)
             self.lost_starts.note_run(task.pool or "", time - task.heard)
         if isinstance(event, TaskFinished):
-            self.lost_finishes.finished(key, task, dated)
-        elif dated > time and task.state == "running" and task.worker not in (None, event.worker):
-            self._doubt_displaced(key, task, event)
+            self.lost_finishes.finished(key, task, event.worker, dated)
+        if task.state == "running" and event.worker not in (None, task.worker) and not was_placed:
+            until = time + self.lost_starts.patience_of(task.pool or "")
+            self.doubts.add(key_of(event.tenant, task.worker or ""), key, task.at, until)
         task.apply(event, dated, time)
         task.pool = member.pool if member and task.team is None else task.pool or default_pool
         if task.state == "waiting":
@@ -159,11 +177,6 @@ class External:
         clerk.put(key, task, cause, at)
         if isinstance(event, TaskStarted):
             self.lost_finishes.started(key_of(event.tenant, event.worker))
-
-    def _doubt_displaced(self, key: str, task: Task, start: TaskStarted) -> None:
-        """A start that is dated ahead may in truth be older than the one that it displaces."""
-        if (start.attempt or 0) <= (task.attempt or 0):
-            self.doubts.add(key_of(start.tenant, task.worker or ""), key, task.at)
 
     def catch_up(self, worker: str, member: Member, keys: list[str]) -> None:
         """The starts of these tasks can have been read before the observer's word on their worker."""

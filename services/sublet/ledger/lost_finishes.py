@@ -5,18 +5,20 @@ from itertools import islice
 from sublet.contract.envelope import Cause
 from sublet.contract.events import CLOCK_SKEW_S
 from sublet.contract.policy import key_of
-from sublet.frame.core import IN_TRANSIT_S, Remark
+from sublet.frame.core import IN_TRANSIT_S
 from sublet.frame.roster import tenant_of
-from sublet.frame.store import Store
 from sublet.ledger.clerk import Clerk
+from sublet.ledger.concurrency import Concurrency
 from sublet.ledger.task import SUPERSEDED, Task
+
+_HANDOVER_S = 2
+"""A finish that is dated this soon after the next start may only have been written late."""
 
 
 class LostFinishes:
-    def __init__(self, store: Store, clerk: Clerk) -> None:
+    def __init__(self, clerk: Clerk, concurrency: Concurrency) -> None:
         self._clerk, self._book = clerk, clerk.book
-        self._overlapping = store.table("overlapping", bool)
-        """The pools whose workers have turned out to run more tasks at once than the policy says."""
+        self._concurrency = concurrency
         running = [(key, task) for tasks in self._book.running.values() for key, task in tasks.items()]
         times = {key: task.superseded_at for key, task in running if task.superseded_at is not None}
         self._superseded = dict(sorted(times.items(), key=lambda each: each[1]))
@@ -24,7 +26,7 @@ class LostFinishes:
 
     def started(self, worker: str) -> None:
         running = self._book.running.get(worker, {})
-        if len(running) < 2 or self._clerk.concurrency_of(worker) != 1:
+        if len(running) < 2 or self._concurrency.of(worker) != 1:
             return
         (key, task), (other_key, other) = islice(reversed(running.items()), 2)
         if other.at < task.at:
@@ -32,21 +34,18 @@ class LostFinishes:
         if task.at < other.at and task.superseded_at is None and not task.is_placed:
             self._superseded.pop(key, None)
             task.superseded_at = self._superseded[key] = self._clerk.now.time
+            task.next_start_at = other.last_date_from(other.worker)
             self._book.tasks[key] = task
 
-    def finished(self, key: str, task: Task, at: float) -> None:
+    def finished(self, key: str, task: Task, worker: str | None, at: float) -> None:
         """Call it before the finish is applied."""
         self._superseded.pop(key, None)
-        if task.is_superseded and at > task.heard + CLOCK_SKEW_S and (pool := task.pool):
-            if pool not in self._overlapping:
-                message = f"Pool {pool}: a worker has run two tasks at once, so raise its worker.concurrency."
-                self._clerk.outputs.append(Remark("ConcurrencyTooLow", message))
-            self._overlapping[pool] = True
-
-    def follow_policy(self) -> None:
-        pools = self._clerk.roster.policy.pool_keyed
-        for key in [k for k in self._overlapping if k not in pools or pools[k].spec.worker.concurrency > 1]:
-            del self._overlapping[key]
+        if task.next_start_at is not None and worker == task.worker:
+            overlapped = at > task.next_start_at + _HANDOVER_S  # Both dates are by the worker's clock.
+        else:
+            overlapped = task.is_superseded and at > task.heard + CLOCK_SKEW_S
+        if overlapped and task.pool is not None:
+            self._concurrency.note_overlap(task.pool)
 
     def next_due(self) -> float | None:
         return next((time + IN_TRANSIT_S for time in self._superseded.values()), None)
@@ -57,7 +56,7 @@ class LostFinishes:
             task = self._book.tasks.get(key)
             if task is None or task.state != "running" or task.superseded_at != time:
                 continue
-            if task.pool not in self._overlapping:
+            if self._concurrency.of(key_of(tenant_of(key), task.worker or "")) == 1:
                 self._end(key)
 
     def _end(self, key: str) -> None:

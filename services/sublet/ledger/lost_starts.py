@@ -3,6 +3,9 @@
 Such a worker is a suspect, and counts as busy until it reports, or the tasks that waited are accounted for.
 The task may also have ended long ago, with its finish lost too. So after a silence far longer than the pool's
 tasks have taken, it is set aside: it keeps a slot, and the pool's other workers may go.
+
+Where some task always waits, new tasks would keep a worker suspect for ever. So the scaler asks the surplus
+suspects to take no more tasks, and each is cleared once the tasks that waited until then are accounted for.
 """
 
 from collections import defaultdict
@@ -42,6 +45,10 @@ class LostStarts:
         self._idle_in: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """The other workers that could take a task, each since when, oldest first."""
         self._pool_of_idle: dict[str, str] = {}
+        self.passed_over: set[str] = set()
+        """The suspects beside which tasks have waited, only to start elsewhere or end."""
+        self._draining_since: dict[str, float] = {}
+        """Of suspects."""
         self._alarms = Alarms()
         for worker, pool in self.suspects.items():
             self._suspects_in[pool][worker] = None
@@ -52,6 +59,10 @@ class LostStarts:
         """A task has ended after so long without news."""
         if silent_s > self._longest_s.get(pool, SET_ASIDE_AFTER_S / TIMES_THE_LONGEST):
             self._longest_s[pool] = silent_s
+
+    def patience_of(self, pool: str) -> float:
+        """How long a worker of the pool may be silent and yet be running a task."""
+        return max(SET_ASIDE_AFTER_S, TIMES_THE_LONGEST * self._longest_s.get(pool, 0))
 
     def uncertainty_of(self, pool: str) -> Uncertainty | None:
         if not (tasks := self._book.set_aside[pool]):
@@ -86,7 +97,7 @@ class LostStarts:
         while (due := self._alarms.take(self._clerk.now.heard)) is not None:
             pools[due] = None
         for pool in pools:
-            if book.waiting[pool] and not is_counted(pool):
+            if book.due(pool) and not is_counted(pool):
                 self._review(pool)
             elif pool in book.watermarks or self._suspects_in.get(pool):
                 self._close(pool)
@@ -96,15 +107,31 @@ class LostStarts:
         if (suspect_in := self.suspects.get(worker)) is not None:
             member = self._clerk.roster.members.get(worker)
             if member is not None and member.is_worker and not has_reported:
+                if member.pod.draining or member.pod.killed_at is not None:
+                    self._draining_since.setdefault(worker, self._clerk.now.time)
                 return
             pools[suspect_in] = None
             self._acquit(worker)
-        if (has_reported or pool is None) and (was_in := self._pool_of_idle.pop(worker, None)):
+        if not has_reported and self._is_sent_away_unheard(worker):
+            pools[was_idle_in := self._pool_of_idle[worker]] = None
+            self._suspect(worker, was_idle_in)
+        elif (has_reported or pool is None) and (was_in := self._pool_of_idle.pop(worker, None)):
             del self._idle_in[was_in][worker]
             pools[was_in] = None
         if pool is not None and worker not in self._pool_of_idle:
             self._pool_of_idle[worker], self._idle_in[pool][worker] = pool, self._clerk.now.time
             pools[pool] = None
+
+    def _is_sent_away_unheard(self, worker: str) -> bool:
+        """Whether it was chosen as idle just after a task came that it may have taken.
+
+        There is no time to wait for the start. The actuator's last look finds it busy, so it gets a notice.
+        """
+        departure, pool = self._clerk.roster.departures.get(worker), self._pool_of_idle.get(worker)
+        if departure is None or pool is None or (mark := self._book.watermarks.get(pool)) is None:
+            return False
+        # In a backlog every worker finishes beside waiting tasks, so to doubt those would stop all handovers.
+        return mark.tasks > 0 and self._idle_in[pool][worker] < mark.time
 
     def _pool_if_free(self, worker: str) -> str | None:
         """Its pool, if its application may give it a task."""
@@ -119,12 +146,13 @@ class LostStarts:
     def _review(self, pool: str) -> None:
         book, now = self._book, self._clerk.now
         idle, suspects = self._idle_in[pool], self._suspects_in[pool]
-        if book.waiting[pool] == book.set_aside[pool]:
+        if book.due(pool) == book.set_aside[pool]:
             self._keep_only_their_slots(pool)
             return
         if (mark := book.watermarks.get(pool)) is not None and not mark.tasks:
             # Tasks that came later have yet to show that they start, unless these did so promptly.
             self._close(pool, keep_suspects=now.time >= mark.time + IN_TRANSIT_S)
+            self._pass_over(pool, mark.time)
         if not (idle or suspects or pool in self._silences):
             self._close(pool)
             return
@@ -137,14 +165,23 @@ class LostStarts:
             else:
                 self._suspect(worker, pool)
         slots = len(suspects) * self._clerk.concurrency_of(next(iter(suspects), ""))
-        if pool not in self._silences and book.waiting[pool] - book.set_aside[pool] <= slots:
+        if pool not in self._silences and book.due(pool) - book.set_aside[pool] <= slots:
             self._silences[pool] = Silence(mark.time, now.time)
-        patience_s = max(SET_ASIDE_AFTER_S, TIMES_THE_LONGEST * self._longest_s.get(pool, 0))
+        patience_s = self.patience_of(pool)
         give_up_at = silence.since + patience_s if (silence := self._silences.get(pool)) else None
         if give_up_at is not None and give_up_at <= now.heard:
             self._set_aside(pool, patience_s)
         elif (due := earliest([due, give_up_at])) is not None:
             self._alarms.set(pool, due)
+
+    def _pass_over(self, pool: str, watermark: float) -> None:
+        """None of the tasks that waited at the watermark was on a suspect."""
+        for worker in list(self._suspects_in[pool]):
+            if self._draining_since.get(worker, watermark) + IN_TRANSIT_S <= watermark:
+                self._acquit(worker)
+            elif worker not in self.passed_over:
+                self.passed_over.add(worker)
+                self._book.changed_workers[worker] = None
 
     def _set_aside(self, pool: str, patience_s: float) -> None:
         book = self._book
@@ -183,4 +220,6 @@ class LostStarts:
 
     def _acquit(self, worker: str) -> None:
         del self._suspects_in[self.suspects.pop(worker)][worker]
+        self.passed_over.discard(worker)
+        self._draining_since.pop(worker, None)
         self._book.changed_workers[worker] = None

@@ -56,7 +56,8 @@ class Ledger:
         stirred = desk.crew.follow(changes, everything=whole_plan)
         desk.jobs.follow(changes, stirred, everything=whole_plan)
         workers: Iterable[str] = changes.members if self._begun else self._begin()
-        for early in self._early.release(now.heard, policy_changed=changes.policy):
+        desk.external.interruptions.follow(changes, self._shard)
+        for early in self._early.release(now.heard, policy_changed=changes.policy or bool(changes.templates)):
             self._hear(early.event, early.at, early.cause)
         for each in inputs:
             if isinstance(each, News):
@@ -85,6 +86,7 @@ class Ledger:
             None if desk.rehoming.is_done else self._clerk.now.time + _NEXT_STEP_AFTER_S,
             self._depths.next_due(),
             self._early.next_due(),
+            desk.external.delays.next_due(),
             desk.external.doubts.next_due(),
             desk.external.lost_starts.next_due(),
             desk.external.lost_finishes.next_due(),
@@ -122,13 +124,15 @@ class Ledger:
                 if key in self._desk.queue.orders and not task.is_placed:
                     self._desk.attempts.renew(key)
         external = self._desk.external
-        return [*self._book.running, *self._clerk.named, *external.doubts.of, *external.lost_starts.suspects]
+        doubted = [*external.doubts.of, *external.lost_starts.suspects]
+        return [*self._book.running, *self._clerk.named, *doubted, *external.concurrency.stated]
 
     def _follow(self, worker: str, member: Member | None) -> None:
         desk, running = self._desk, self._book.running.get(worker, {})
         if member is None or member.lost:
             self._clerk.forget(worker)
             desk.external.doubts.forget(worker)
+            desk.external.concurrency.forget(worker)
             handed_back = desk.dispatch.hand_backs.take(worker, self._clerk.now.time)
             if member and member.pod.passed_storage_limit:
                 self._passed_storage_limit(member, [*running, *handed_back])
@@ -169,6 +173,7 @@ class Ledger:
         desk.outcomes.keep_time(heard)
         desk.queue.wake(heard)
         self._depths.expire(heard)
+        desk.external.delays.expire(heard)
         desk.external.doubts.expire(heard)
         desk.external.lost_finishes.expire(heard)
         if policy_changed or clerk.expiry_due is None or clerk.expiry_due <= heard:
@@ -261,7 +266,7 @@ class Ledger:
         if worker in desk.external.doubts.of:
             return desk.external.doubts.activity_of(worker)
         if worker in desk.external.lost_starts.suspects:
-            return Activity(unsure=True)
+            return Activity(unsure=True, passed_over=worker in desk.external.lost_starts.passed_over)
         return Activity() if worker in self._clerk.named else None
 
 

@@ -95,6 +95,10 @@ class Task:
     """Whether it has ended with no start of an earlier date."""
     superseded_at: float | None = None
     """When its worker, which has one slot, was heard to start another task."""
+    next_start_at: float | None = None
+    """The date of that start, by the worker's clock."""
+    not_before: float | None = None
+    """When it is due, until that time has come."""
     set_aside: bool = False
     """Whether it has seemed to wait for so long that no worker counts as busy for its sake."""
     history: History = History()
@@ -150,6 +154,7 @@ class Task:
         """Its name is used again."""
         self.state, self.ending, self.digest = "waiting", None, None
         self.attempt, self.interruptions, self.lost_s = None, 0, 0
+        self.next_start_at = None
         self.history = replace(self.history, previous_end=self.at, resubmitted_at=None)
 
     def apply(self, event: TaskStarted | TaskFinished, dated: float, time: float) -> None:
@@ -173,7 +178,7 @@ class Task:
         if (ahead := dated if dated > at else None) != self.history.dated:
             self.history = replace(self.history, dated=ahead)
         self.at, self.worker, self.anonymous = at, event.worker or self.worker, event.worker is None
-        self.superseded_at = None
+        self.superseded_at = self.next_start_at = None
         if event.attempt is not None:
             self.attempt = event.attempt
 

@@ -28,7 +28,7 @@ from sublet.scaler.plan import Plan
 from sublet.scaler.promises import Promises
 from sublet.scaler.reservations import Reservations, Seniority
 from sublet.scaler.rollout import retire_outdated, serve_rollout_notices
-from sublet.scaler.shrinkage import drain_surplus, remove_long_idle, return_within_limits
+from sublet.scaler.shrinkage import drain_passed_over, drain_surplus, remove_long_idle, return_within_limits
 from sublet.scaler.standing import standing_of, why_late
 from sublet.scaler.stockout import Stockout, Stockouts
 from sublet.scaler.survey import Survey
@@ -246,6 +246,7 @@ class Scaler:
             if pool.replicas > pool.share and (pool.idle or stirred or pool.drains_unseen):
                 return_within_limits(room, pool, plan.donors, stirred)
                 times.append(remove_long_idle(pool, plan.donors, now.heard))
+            drain_passed_over(pool, plan.donors)
             if pool.drains_unseen:
                 times.append(drain_surplus(pool, plan.donors, now))
             if pool.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:

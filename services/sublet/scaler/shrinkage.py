@@ -1,5 +1,6 @@
 """Workers that go although nobody has asked for their room: idle for long enough, or beyond a limit."""
 
+import math
 from collections.abc import Sequence
 
 from sublet.frame.core import IN_TRANSIT_S, Now
@@ -22,6 +23,19 @@ def remove_long_idle(pool: Pool, donors: Donors, heard: float) -> float | None:
                 return due
             donors.remove(worker, FOR_CLAIMS, "Idle")
     return None
+
+
+def drain_passed_over(pool: Pool, donors: Donors) -> None:
+    """Such a worker can be known to be idle only once it takes no new task."""
+    if pool.presumed_busy or not pool.has_waiting_tasks:
+        return
+    # `needed` counts these workers as busy. The margin is because a drain cannot be taken back.
+    kept = max(2 * math.ceil(pool.open_tasks / pool.spec.worker.concurrency), pool.min_replicas, pool.minimum)
+    for worker in list(pool.workers.values()) if pool.staying > kept else ():
+        if worker.activity.passed_over and worker.departure is None and donors.is_open(worker):
+            donors.tell(worker, "Idle")
+            if pool.staying <= kept:
+                return
 
 
 def drain_surplus(pool: Pool, donors: Donors, now: Now) -> float | None:
