@@ -3,7 +3,6 @@
 import pytest
 
 from sublet.contract.units import to_datetime
-from sublet.ledger.lost_starts import SET_ASIDE_AFTER_S
 from tests.ledger.bench import Bench, evicted, finished, started, submitted
 from tests.scenario import tenant
 
@@ -13,9 +12,14 @@ def displaced(request):
     return Bench().hear_at(1, started("w1", at=request.param)).hear(started("w2", at=61)).restart()
 
 
-def test_a_displaced_worker_is_doubted_for_a_bounded_time(displaced):
-    assert displaced.hear(finished("w2", at=70)).wait(until=SET_ASIDE_AFTER_S).unsure == {"w1"}
-    assert displaced.wait(until=61 + SET_ASIDE_AFTER_S).unsure == set()
+def test_a_displaced_worker_is_doubted_for_four_times_as_long_as_it_had_run(displaced):
+    assert displaced.wait(until=61 + 239).unsure == {"w1"}
+    assert (displaced.wait(until=61 + 240).unsure, displaced.running) == (set(), {"w2": ["t"]})
+
+
+def test_a_task_that_is_redelivered_again_and_again_gets_ever_more_time():
+    bench = Bench().hear(submitted(at=1), started("w1", at=1), started("w2", at=61), started("w3", at=121))
+    assert bench.wait(until=121 + 479).unsure == {"w2"}
 
 
 def test_its_finish_frees_it_and_not_the_other(displaced):

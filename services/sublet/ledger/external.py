@@ -14,7 +14,7 @@ from sublet.ledger.doubts import Doubts
 from sublet.ledger.gangs.hearsay import concerns_gang
 from sublet.ledger.interruptions import Interruptions
 from sublet.ledger.lost_finishes import LostFinishes
-from sublet.ledger.lost_starts import LostStarts
+from sublet.ledger.lost_starts import TIMES_THE_LONGEST, LostStarts
 from sublet.ledger.names import digest_of, is_bare_hold
 from sublet.ledger.ordering import is_news, is_submitted_again, may_be_running
 from sublet.ledger.task import Task, is_not_an_end
@@ -163,7 +163,7 @@ class External:
         if isinstance(event, TaskFinished):
             self.lost_finishes.finished(key, task, event.worker, dated)
         if task.state == "running" and event.worker not in (None, task.worker) and not was_placed:
-            until = time + self.lost_starts.patience_of(task.pool or "")
+            until = time + self._may_run_on_for(task, time)
             self.doubts.add(key_of(event.tenant, task.worker or ""), key, task.at, until)
         task.apply(event, dated, time)
         task.pool = member.pool if member and task.team is None else task.pool or default_pool
@@ -177,6 +177,14 @@ class External:
         clerk.put(key, task, cause, at)
         if isinstance(event, TaskStarted):
             self.lost_finishes.started(key_of(event.tenant, event.worker))
+
+    def _may_run_on_for(self, task: Task, time: float) -> float:
+        """For a worker that is displaced. It grows with each redelivery, so that some copy gets to finish."""
+        since = min(task.at, task.submitted_at or task.at) if task.history.others else task.at
+        usual_s = self._clerk.typical_s.get(task.pool or "", 0)
+        return min(
+            TIMES_THE_LONGEST * max(time - since, usual_s), self.lost_starts.patience_of(task.pool or "")
+        )
 
     def catch_up(self, worker: str, member: Member, keys: list[str]) -> None:
         """The starts of these tasks can have been read before the observer's word on their worker."""
