@@ -157,3 +157,12 @@ def test_a_node_that_was_down_while_a_pod_waited_for_it_is_used_as_soon_as_it_is
     monkeypatch.setattr(grid.cluster, "apply", go_down_at_the_first_admission)
     grid.submit("a").run(until=30).change_node("n1", down_since=None).run(until=60)
     assert len(grid.starts("a")) == 1
+
+
+def test_a_node_that_was_drained_and_is_back_gets_no_more_workers_than_fit():
+    grid = Scenario(tenant("a"), nodes=[node("first", 2), node("second", 3)])
+    grid.submit("a", seconds=10).run(until=10).change_node("first", cordoned=True).run(until=200)
+
+    grid.change_node("first", cordoned=False).submit("a", 5).run(until=210)
+
+    assert grid.nodes_of("a") == {"first": 2, "second": 3}

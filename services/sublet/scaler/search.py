@@ -53,9 +53,10 @@ class Search:
         """The fullest node that has room, so that empty nodes stay whole. A hot one only if no other has."""
         pool, last = self._pool, self._pool.filling
         for node, _ in pool.bound_for:
-            if node.name in self._nodes and not self._lack(node):
+            if self._nodes.get(node.name) is node and not self._lack(node):
                 return node
-        if last is None or last.hot or last.name not in self._nodes or self._lack(last):
+        # A node that was empty and unusable comes back as another object, and the old one is never full.
+        if last is None or last.hot or self._nodes.get(last.name) is not last or self._lack(last):
             nodes = self._room.vacancies.among(self._nodes, self._room.booked)
             spares = [(node.hot, node.spare(self._due, self._horizon), node.name) for node in nodes]
             enough = {spare for spare in {each[1] for each in spares} if fits(pool.size, spare)}
