@@ -46,6 +46,7 @@ async def leader(real, failsafe):
     await decide(real, leader := failsafe(), 2)
     real.request("DELETE", real.path_of(first))
     await real.exactly(2, gated=True)
+    real.poll(lambda: real.settled_deployment()["status"].get("readyReplicas") == 1)
     return leader
 
 

@@ -26,7 +26,8 @@ class Holders(Layout):
     external_tenants = ("b",)
 
     def tenants_and_pools(self, namespace):
-        yield document("Tenant", "a", reserved={"cpu": self.reserved["a"]}, queue="sublet", lease=10)
+        own_queue = {"queue": "sublet", "lease": 10, "submitters": [f"{namespace}/portal"]}
+        yield document("Tenant", "a", reserved={"cpu": self.reserved["a"]}, **own_queue)
         yield document("Tenant", "b", reserved={"cpu": self.reserved["b"]})
         yield document("Pool", "db", namespace, tenant="a", targetRef={"name": "db"}, token="db", idleAfter=1)
         for name in "ab":
@@ -34,6 +35,11 @@ class Holders(Layout):
 
     def workloads(self, namespace):
         worker = {"command": [*SUBLET, "worker", "--", "sh"], "environment": {"SUBLET_GATEWAY": self.gateway}}
+        yield {
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"namespace": namespace, "name": "portal"},
+        }
         yield manifests.deployment(namespace, "a", **worker)
         yield manifests.deployment(namespace, "db", **worker)
         yield manifests.deployment(namespace, "b")
@@ -106,7 +112,7 @@ async def _installed(kafka, plane, directory):
         log = directory / "gateway.log"
         with Server("Sublet's gateway", command, log=log, ready=lambda: listens(port)) as gateway:
             tiers = TieredRig(rig, plane, gateway, layout.gateway)
-            async with AsyncClient(gateway=tiers.url, token_file=tiers.token_file("default")) as client:
+            async with AsyncClient(gateway=tiers.url, token_file=tiers.token_file("portal")) as client:
                 yield Grid(tiers, client)
 
 

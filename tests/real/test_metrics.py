@@ -10,6 +10,7 @@ from pathlib import Path
 
 import aiohttp
 import yaml
+from aiokafka import AIOKafkaProducer
 
 from loadtest.stack.java import java
 from loadtest.stack.process import LOOPBACK, free_port
@@ -102,8 +103,16 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
             names = {
                 name for each in [*alerts().values(), *panels()] for name in re.findall(r"sublet_\w+", each)
             }
-            for expression in [*names, *panels()]:
-                await until(partial(ask, url, expression))
+            # One series exists only while a transaction is open.
+            producer = AIOKafkaProducer(
+                bootstrap_servers=kafka.bootstrap, transactional_id=rig.installation.name
+            )
+            async with producer, producer.transaction():
+                await producer.send_and_wait(
+                    rig.topics.topic("task-finished"), b'{"task": "t", "tenant": "app-a"}'
+                )
+                for expression in [*names, *panels()]:
+                    await until(partial(ask, url, expression))
             answers = {name: await ask(url, expression) for name, expression in alerts().items()}
             assert answers["SubletServiceMissing"] == answers["SubletDeadLetters"] == []
 

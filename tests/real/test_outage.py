@@ -60,6 +60,8 @@ async def test_a_lost_worker_is_replaced_without_kafka_and_a_deleted_tenant_gets
         assert len(rig.recorder.ended()) == 1
 
         await operator.kubectl("delete", "tenant", "app")
+        handed_back = "--for=jsonpath={.spec.strategy.rollingUpdate.maxUnavailable}=25%"
+        await operator.kubectl("wait", "deployment/app", handed_back, "--timeout=58s")
         await operator.kubectl("scale", "deployment/app", "--replicas=5")
         await operator.until_bound({"app": 5})
         assert len(rig.recorder.ended()) == 1
