@@ -13,6 +13,8 @@ def test_a_task_runs_on_a_worker_that_sublet_starts(team):
     team.submit("alice", "greet", 'echo "hello from $(cat /etc/hostname)"')
     ended = team.wait("alice", "greet")
 
+    # A short task can end before the kubelet has reported its container.
+    team.until(lambda: team.pods("alice")[0]["status"]["phase"] == "Running")
     [worker] = team.pods("alice")
     assert (ended.outcome, ended.result) == ("succeeded", f"hello from {worker['metadata']['name']}\n")
     assert worker["status"]["containerStatuses"][0]["containerID"].startswith("containerd://")
