@@ -14,17 +14,17 @@ import click
 
 from loadtest.support.documents import document
 from loadtest.support.spread import spread
-from sublet.balancer.service import Balancer
-from sublet.cluster.constraints import Constraints
-from sublet.cluster.port import Node, Pod, Profile
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import NodeMetric, PodReading
-from sublet.contract.policy import Policy
-from sublet.frame.balancing import BalancerReport, Census
-from sublet.frame.core import Now, Shard
-from sublet.frame.messages import ClusterReport
-from sublet.frame.resources import thousandths
-from sublet.frame.store import TrackedStore
+from sublet.api.envelope import Envelope
+from sublet.api.events import NodeMetric, PodReading
+from sublet.api.policy import Policy
+from sublet.controllers.balancer.service import Balancer
+from sublet.controllers.framework.balancing import BalancerReport, Census
+from sublet.controllers.framework.cluster import Node, Pod, Profile
+from sublet.controllers.framework.constraints import Constraints
+from sublet.controllers.framework.controller import Now, Shard
+from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.framework.store import TrackedStore
 from sublet.runtime.tuning import collect_garbage_seldom
 
 PODS_PER_NODE = 30

@@ -37,7 +37,7 @@ def main(arrivals: int, repeats: int) -> None:
     with TemporaryDirectory() as scratch:
         for count in (arrivals // 10, arrivals):
             (file := Path(scratch, "arrivals.csv")).write_text(month_of(count))
-            command = (sys.executable, "-m", "sublet", "estimate", file, *OPTIONS)
+            command = (sys.executable, "-m", "sublet.cli", "estimate", file, *OPTIONS)
             printed, times, cpu_times, _ = zip(*(timed(command) for _ in range(repeats)), strict=True)
             peak = max(trial["peakNodes"] for trial in json.loads(printed[0])["trials"])
             click.echo(f"| {count:,} | {peak} | {spread(times)} | {spread(cpu_times)} |")

@@ -24,16 +24,16 @@ from loadtest.stack.kafka import kafka
 from loadtest.stack.process import LOOPBACK, Server, cpu_s_of, free_port, listens
 from loadtest.support.documents import document
 from loadtest.support.grid import ledger_process, other_services
-from sublet.bus.kafka import KafkaBus, KafkaSettings
-from sublet.cluster.embedded import EmbeddedCluster
-from sublet.cluster.port import Identity
-from sublet.contract.api import LARGEST_BATCH
-from sublet.contract.policy import Policy
-from sublet.gateway.authentication import Tokens
-from sublet.gateway.exchange import Exchange
-from sublet.gateway.server import serve
+from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
+from sublet.adapters.cluster.embedded import EmbeddedCluster
+from sublet.api.api import LARGEST_BATCH
+from sublet.api.policy import Policy
+from sublet.controllers.framework.cluster import Identity
 from sublet.runtime.topics import Topics, ready
 from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.servers.gateway.authentication import Tokens
+from sublet.servers.gateway.exchange import Exchange
+from sublet.servers.gateway.server import serve
 
 TENANT = "bench"
 

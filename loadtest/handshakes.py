@@ -22,11 +22,11 @@ COUNTS = (1, 560, 10_000, 50_000)
 
 def run_gateway(listener: socket.socket, certificate: Path, key: Path) -> None:
     # Here, since importing the gateway changes the size of asyncio's TLS buffers for the baseline too.
-    from sublet.bus.memory import MemoryBus
-    from sublet.gateway.authentication import admit_local
-    from sublet.gateway.exchange import Exchange
-    from sublet.gateway.server import serve
+    from sublet.adapters.bus.memory import MemoryBus
     from sublet.runtime.topics import Topics, ready
+    from sublet.servers.gateway.authentication import admit_local
+    from sublet.servers.gateway.exchange import Exchange
+    from sublet.servers.gateway.server import serve
 
     async def run() -> None:
         exchange = Exchange(bus := MemoryBus(), await ready(bus, Topics()))

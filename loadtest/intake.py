@@ -16,14 +16,14 @@ from aiokafka import AIOKafkaConsumer
 from loadtest.support.floods import flooder, pour, submissions
 from loadtest.support.grid import broker
 from loadtest.support.spread import spread
-from sublet.bus.kafka import KafkaBus, KafkaSettings
-from sublet.bus.port import Outgoing
-from sublet.contract.envelope import decode
-from sublet.contract.events import TaskSubmitted
+from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
+from sublet.api.envelope import decode
+from sublet.api.events import TaskSubmitted
+from sublet.controllers.framework.bus import Outgoing
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics, ready
-from sublet.wiring import SERVICES
 
 
 class WatchedBus(KafkaBus):

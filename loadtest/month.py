@@ -14,18 +14,18 @@ import orjson
 
 from loadtest.support.documents import document
 from loadtest.support.stores import rows_of
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import Eviction, Placement, TaskSubmitted
-from sublet.contract.policy import Policy
-from sublet.files.workload import Workload, WorkloadTask
-from sublet.frame.core import Shard
-from sublet.frame.store import TrackedStore
+from sublet.adapters.files.workload import Workload, WorkloadTask
+from sublet.api.envelope import Envelope
+from sublet.api.events import Eviction, Placement, TaskSubmitted
+from sublet.api.policy import Policy
+from sublet.controllers.framework.controller import Shard
+from sublet.controllers.framework.store import TrackedStore
+from sublet.controllers.wiring import SERVICES
 from sublet.simulation.applications import SimulatedApplications
 from sublet.simulation.placed import PlacedTasks
 from sublet.simulation.simulate import Together
 from sublet.simulation.stage import set_stage
 from sublet.simulation.workers import SimulatedWorkers
-from sublet.wiring import SERVICES
 
 DAY_S = 86400
 QUEUES = {"a": "external", "b": "sublet", "c": "external"}

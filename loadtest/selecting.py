@@ -10,11 +10,11 @@ import click
 
 from loadtest.support.documents import document
 from loadtest.support.spread import spread
-from sublet.cluster.port import Node
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.events import NodeMetric, Placement, TaskSubmitted
-from sublet.contract.policy import Policy
-from sublet.frame.resources import thousandths
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.events import NodeMetric, Placement, TaskSubmitted
+from sublet.api.policy import Policy
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.resources import thousandths
 from sublet.simulation.engine import Engine
 from sublet.simulation.stage import furnish
 

@@ -16,16 +16,16 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from loadtest.stack.span_receiver import span_receiver
 from loadtest.support.topics import cloud_event
-from sublet.bus.port import Partition, Record
-from sublet.frame.core import Now, Shard
-from sublet.frame.messages import News
-from sublet.frame.store import ForgetfulStore
-from sublet.intake import Intake
-from sublet.runtime.parcels import pack
+from sublet.controllers.framework.bus import Partition, Record
+from sublet.controllers.framework.controller import Now, Shard
+from sublet.controllers.framework.messages import News
+from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.intake import Intake
+from sublet.runtime.framing import pack
+from sublet.runtime.telemetry.tracing import spans_of, spans_to
 from sublet.runtime.topics import Topics
 from sublet.runtime.tuning import collect_garbage_seldom
 from sublet.runtime.wire import wrap
-from sublet.telemetry.tracing import spans_of, spans_to
 
 MOST_UNSAMPLED_SHARE = 0.1
 OFF, UNSAMPLED, SAMPLED = "Off", "On, not sampled", "On, sampled and exported"

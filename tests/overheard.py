@@ -2,7 +2,7 @@
 
 import json
 
-from sublet.cluster.port import Answer, PostEvent, Resource, Sight, WriteStatus
+from sublet.controllers.framework.cluster import Answer, PostEvent, Resource, Sight, WriteStatus
 from tests.scenario import Scenario
 
 

@@ -18,10 +18,8 @@ from pydantic.alias_generators import to_camel
 
 from loadtest.support.documents import document
 from loadtest.support.stores import SavedRows
-from sublet.cluster.constraints import TOKEN, Taint
-from sublet.cluster.port import Deployment, Node
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.events import (
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.events import (
     Eviction,
     Hold,
     NodeMetric,
@@ -33,10 +31,12 @@ from sublet.contract.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.contract.policy import Policy
-from sublet.frame.core import Recap, Shard
-from sublet.frame.resources import thousandths
-from sublet.scaler.service import Scaler
+from sublet.api.policy import Policy
+from sublet.controllers.framework.cluster import Deployment, Node
+from sublet.controllers.framework.constraints import TOKEN, Taint
+from sublet.controllers.framework.controller import Recap, Shard
+from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.scaler.service import Scaler
 from sublet.simulation.engine import Engine
 
 POD_START, IDLE_AFTER, GRACE, KILL_AFTER = 5, 60, 180, 30

@@ -17,7 +17,7 @@ from loadtest.crashes.trial import Recovery, try_faults
 from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.stack.kafka import Kafka, replicated_kafka
 from loadtest.stack.kubernetes import ControlPlane
-from sublet.chronicle.text import table
+from sublet.history.text import table
 
 
 def _in_words(recovery: Recovery) -> str:

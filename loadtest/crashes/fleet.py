@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from loadtest.stack.process import Server
 from loadtest.support.installation import HEALTH, Installation, new_health_address
-from sublet.frame.core import STALE_AFTER_S
+from sublet.controllers.framework.controller import STALE_AFTER_S
 
 Post = tuple[str, str]
 """A service, and one of its shards."""

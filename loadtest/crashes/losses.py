@@ -16,7 +16,7 @@ from loadtest.support.installation import SERVICES, Layout
 from loadtest.support.recreating import recreate
 from loadtest.support.rig import Rig, StalledError, rigged
 from loadtest.support.topics import seconds
-from sublet.bus.kafka import KafkaBus, KafkaSettings
+from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 
 Damage = Callable[[Rig, Server], Awaitable[None]]
 

@@ -11,7 +11,7 @@ from loadtest.support.application import Application
 from loadtest.support.installation import SUBLET, Layout
 from loadtest.support.recorder import Life, Recorder
 from loadtest.support.topics import Json, Topics, seconds
-from sublet.frame.core import STALE_AFTER_S
+from sublet.controllers.framework.controller import STALE_AFTER_S
 
 
 def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Application]) -> Iterator[str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Literal
 
-from sublet.cluster.port import Pod
-from sublet.contract.events import Event, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.events import Event, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.controllers.framework.cluster import Pod
 
 _RENEWED_S, _ATTEMPTS = 4, 100
 

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from loadtest.faults.process import Process
 from loadtest.faults.virtual_time import clock
-from sublet.cluster.embedded import EmbeddedCluster
-from sublet.cluster.port import (
+from sublet.adapters.cluster.embedded import EmbeddedCluster
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.policy import Grid, Policy, Pool, Tenant
+from sublet.controllers.framework.cluster import (
     Admit,
     Answer,
     Call,
@@ -20,8 +22,6 @@ from sublet.cluster.port import (
     Sight,
     Usage,
 )
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.policy import Grid, Policy, Pool, Tenant
 
 _DEADLINE_S, _RELIST_S = 5, 1
 _AWAY = "The API server did not answer."

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from itertools import groupby
 
 from loadtest.faults.process import Effect, Process
-from sublet.bus.dealing import Hand
-from sublet.bus.port import Bus, BusError, Outgoing, Partition, Reader, Record, Topic
+from sublet.adapters.bus.dealing import Hand
+from sublet.controllers.framework.bus import Bus, BusError, Outgoing, Partition, Reader, Record, Topic
 
 DEADLINE_S, LAPSE_S = 10, 9
 """When calls fail, and when a silent member loses its partitions."""

@@ -10,12 +10,12 @@ from random import Random
 from loadtest.faults.scenario import GRID
 from loadtest.faults.virtual_time import START, clock, until
 from loadtest.faults.world import ONE_CORE, World
-from sublet.cluster.constraints import Requirement
-from sublet.cluster.port import Budget, Failure, Pod
-from sublet.cluster.simulated.admission import quota_refusal
-from sublet.contract.events import Notice
-from sublet.frame.resources import ONE
-from sublet.scaler.seniority import TOGETHER_S
+from sublet.adapters.cluster.simulated.admission import quota_refusal
+from sublet.api.events import Notice
+from sublet.controllers.framework.cluster import Budget, Failure, Pod
+from sublet.controllers.framework.constraints import Requirement
+from sublet.controllers.framework.resources import ONE
+from sublet.controllers.scaler.seniority import TOGETHER_S
 
 NOT_CREATED, NOT_SCHEDULED, NOT_PULLED = "pod not created", "pod not scheduled", "image not pulled"
 CRASHES, NEVER_READY, GROWS = "pod crash-loops", "pod never Ready", "pod grows at admission"

@@ -7,11 +7,11 @@ from itertools import count
 
 from loadtest.faults.applications import Applications, Task
 from loadtest.faults.virtual_time import clock
-from sublet.cluster.port import Pod
-from sublet.contract.api import Lease, Refusal
-from sublet.frame.requests import Answer, Finish, Question, Renew, Take
-from sublet.gateway.exchange import Exchange
-from sublet.gateway.refusals import RefusedError
+from sublet.api.api import Lease, Refusal
+from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.requests import Answer, Finish, Question, Renew, Take
+from sublet.servers.gateway.exchange import Exchange
+from sublet.servers.gateway.refusals import RefusedError
 
 _WAIT_S, _RENEW_EVERY_S = 5, 3
 

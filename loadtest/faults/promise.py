@@ -9,10 +9,10 @@ from loadtest.faults.scenario import GRID, KILL_AFTER_S
 from loadtest.faults.storm import Storm
 from loadtest.faults.virtual_time import START, clock
 from loadtest.faults.world import POD_START_S, World
-from sublet.cluster.port import Pod
-from sublet.contract.events import REMOVED_AS_IDLE, Eviction
-from sublet.frame.core import STALE_AFTER_S
-from sublet.frame.resources import ONE
+from sublet.api.events import REMOVED_AS_IDLE, Eviction
+from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.controller import STALE_AFTER_S
+from sublet.controllers.framework.resources import ONE
 
 _LOOK_EVERY_S = 1
 _RECOVERY_S = 15

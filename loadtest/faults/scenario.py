@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple, Self
 
 from loadtest.support.documents import document
-from sublet.contract.policy import Policy
+from sublet.api.policy import Policy
 
 STORM_S = 60
 """Tasks are submitted and faults begin within this time."""

@@ -14,7 +14,7 @@ from loadtest.faults.process import Effect, Moment, Process
 from loadtest.faults.scenario import STORM_S
 from loadtest.faults.virtual_time import START, clock, until
 from loadtest.faults.world import POD_START_S, RUNNING, Copy, World
-from sublet.audit import Leeway
+from sublet.history.audit import Leeway
 
 SKEW_S = 3
 """The most by which two clocks differ."""

@@ -15,9 +15,9 @@ from loadtest.faults.settling import settle
 from loadtest.faults.storm import FAULTS, Storm
 from loadtest.faults.witness import Witness
 from loadtest.faults.world import RUNNING, Sent, World
-from sublet.audit import Auditor, Leeway
-from sublet.cluster.port import Answer, Evict
-from sublet.contract.events import Notice, ReplicaChange
+from sublet.api.events import Notice, ReplicaChange
+from sublet.controllers.framework.cluster import Answer, Evict
+from sublet.history.audit import Auditor, Leeway
 from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
 

@@ -4,10 +4,10 @@ import math
 
 from loadtest.faults.virtual_time import START, clock
 from loadtest.faults.world import World
-from sublet.cluster.port import Admit, Answer, Evict, Scale
-from sublet.contract.events import REMOVED_AS_IDLE, Eviction, Notice, ReplicaChange, TaskStarted
-from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S
-from sublet.frame.resources import ONE
+from sublet.api.events import REMOVED_AS_IDLE, Eviction, Notice, ReplicaChange, TaskStarted
+from sublet.controllers.framework.cluster import Admit, Answer, Evict, Scale
+from sublet.controllers.framework.controller import LATE_AFTER_S, STALE_AFTER_S
+from sublet.controllers.framework.resources import ONE
 
 
 class Witness:

@@ -12,19 +12,19 @@ from loadtest.faults.own_queue import OwnQueue
 from loadtest.faults.process import Process
 from loadtest.faults.scenario import Scenario
 from loadtest.faults.virtual_time import clock
-from sublet.bus.memory import MemoryBus
-from sublet.bus.port import Outgoing, Partition
-from sublet.cluster.port import Deployment, Node, Pod
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.envelope import Envelope, decode, encode
-from sublet.contract.events import Event, Notice, Reservation, TaskEnded
-from sublet.contract.policy import Policy
-from sublet.frame.resources import thousandths
-from sublet.gateway.exchange import Exchange
+from sublet.adapters.bus.memory import MemoryBus
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.envelope import Envelope, decode, encode
+from sublet.api.events import Event, Notice, Reservation, TaskEnded
+from sublet.api.policy import Policy
+from sublet.controllers.framework.bus import Outgoing, Partition
+from sublet.controllers.framework.cluster import Deployment, Node, Pod
+from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics
-from sublet.wiring import SERVICES
+from sublet.servers.gateway.exchange import Exchange
 
 RUNNING = ("intake", "observer", "ledger", "scaler", "preemptor", "actuator")
 """The others have nothing to do in these scenarios."""

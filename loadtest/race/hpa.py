@@ -20,7 +20,7 @@ from loadtest.stack.kubernetes import ControlPlane, controller_manager
 from loadtest.stack.process import Server
 from loadtest.support.installation import Layout
 from loadtest.support.topics import Json
-from sublet.cluster.kubernetes.reading import condition
+from sublet.adapters.cluster.kubernetes.reading import condition
 
 Result = TypeVar("Result")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from loadtest.stack.reconciler import keep_following
 from loadtest.support.rig import StalledError
-from sublet.cluster.kubernetes.connection import Connection, Json
-from sublet.cluster.kubernetes.following import Follower
-from sublet.cluster.kubernetes.names import ANCHORED
-from sublet.cluster.kubernetes.reading import has_gate
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json
+from sublet.adapters.cluster.kubernetes.following import Follower
+from sublet.adapters.cluster.kubernetes.names import ANCHORED
+from sublet.adapters.cluster.kubernetes.reading import has_gate
 
 _PATIENCE_S = 240
 

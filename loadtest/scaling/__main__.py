@@ -11,9 +11,9 @@ import click
 
 from loadtest.scaling.grid import Grid
 from loadtest.support.spread import percentile, spread
-from sublet.frame.core import Core, Input, Now, Output
+from sublet.controllers.framework.controller import Core, Input, Now, Output
+from sublet.controllers.scaler.service import Scaler
 from sublet.runtime.tuning import collect_garbage_seldom
-from sublet.scaler.service import Scaler
 
 _WARM_UP_S, _REPEAT_S = 5, 2
 

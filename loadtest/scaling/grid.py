@@ -11,12 +11,12 @@ from itertools import count
 from random import Random
 
 from loadtest.support.documents import document
-from sublet.cluster.port import Node
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import DemandNews, Notice, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
-from sublet.contract.policy import Policy
-from sublet.frame.resources import thousandths
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.envelope import Envelope
+from sublet.api.events import DemandNews, Notice, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
+from sublet.api.policy import Policy
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.resources import thousandths
 from sublet.simulation.engine import Engine
 from sublet.simulation.stage import furnish
 

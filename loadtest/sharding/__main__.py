@@ -27,12 +27,12 @@ from loadtest.stack.process import Server, free_port
 from loadtest.support.floods import flooder, pour
 from loadtest.support.grid import broker, ledger_process, other_services, policy_of
 from loadtest.support.spread import spread
-from sublet.bus.port import Partition
-from sublet.contract.events import Event, TaskFinished, TaskSubmitted
-from sublet.frame.messages import DemandReport
-from sublet.frame.roster import name_of
+from sublet.api.events import Event, TaskFinished, TaskSubmitted
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.cache import name_of
+from sublet.controllers.framework.messages import DemandReport
+from sublet.runtime.framing import Unpacker
 from sublet.runtime.leadership import first_of
-from sublet.runtime.parcels import Unpacker
 from sublet.runtime.setting import Setting
 from sublet.runtime.wire import Pulse, unwrap
 

@@ -7,9 +7,9 @@ nothing since then has one right count, in that shard's every report. Nothing is
 import math
 from collections.abc import Iterable
 
-from sublet.frame.core import Shard
-from sublet.frame.messages import DemandReport
-from sublet.frame.roster import tenant_of
+from sublet.controllers.framework.cache import tenant_of
+from sublet.controllers.framework.controller import Shard
+from sublet.controllers.framework.messages import DemandReport
 
 
 class Counts:

@@ -1,6 +1,6 @@
 """Why a real kubelet could not start a pod, and the status and Events in which it would say so.
 
-`tests/cluster/test_kubelet.py` compares these with the real kubelet's.
+`tests/adapters/cluster/test_kubelet.py` compares these with the real kubelet's.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from loadtest.stack.manifests import ALWAYS_FAILS, MISSING_IMAGE, RUNS
 from loadtest.stack.statuses import back_off, exited, now, pod_status
-from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
 
 
 @dataclass(frozen=True)

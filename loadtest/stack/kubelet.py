@@ -14,11 +14,11 @@ from loadtest.stack.manifests import DEAD, HIDDEN_PODS, IGNORES_SIGTERM, RUNS
 from loadtest.stack.reconciler import Reconciler
 from loadtest.stack.sandbox import Sandbox
 from loadtest.stack.statuses import MERGING_CONDITIONS, new_condition, now, pod_status, warning_event
-from sublet.cluster.kubernetes.connection import Connection, Json
-from sublet.cluster.kubernetes.endings import ENDED_PHASES
-from sublet.cluster.kubernetes.paths import node_path, pod_path
-from sublet.cluster.kubernetes.reading import condition, read_time
-from sublet.cluster.port import ClusterError
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json
+from sublet.adapters.cluster.kubernetes.endings import ENDED_PHASES
+from sublet.adapters.cluster.kubernetes.paths import node_path, pod_path
+from sublet.adapters.cluster.kubernetes.reading import condition, read_time
+from sublet.controllers.framework.cluster import ClusterError
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 RENEW_EVERY_S = 10

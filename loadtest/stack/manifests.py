@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.names import GATE, PLACEHOLDER_CLASS
-from sublet.cluster.port import PLACEHOLDER_PRIORITY
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER_CLASS
+from sublet.controllers.framework.cluster import PLACEHOLDER_PRIORITY
 
 IGNORES_SIGTERM = "stack.sublet.dev/ignores-sigterm"
 """The stand-in kubelet lets a pod with this annotation use all its grace."""

@@ -7,8 +7,8 @@ from functools import partial
 
 from loadtest.stack.aggregation import aggregated_api
 from loadtest.stack.kubernetes import ControlPlane
-from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.paths import METRICS_PATH, NODES_PATH
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.paths import METRICS_PATH, NODES_PATH
 
 Meter = Callable[[Json], float]
 """The cores that a running pod uses."""

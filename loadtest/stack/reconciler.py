@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from sublet.cluster.kubernetes.connection import Connection, Json
-from sublet.cluster.kubernetes.following import Follower
-from sublet.cluster.port import ClusterError
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json
+from sublet.adapters.cluster.kubernetes.following import Follower
+from sublet.controllers.framework.cluster import ClusterError
 
 RETRY_AFTER_S = 0.5
 CONCURRENT_REQUESTS = 8

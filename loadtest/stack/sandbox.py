@@ -13,12 +13,12 @@ from subprocess import PIPE
 
 from loadtest.stack.failed_starts import is_never_ready
 from loadtest.stack.statuses import MERGING_CONDITIONS, back_off, exited, now, pod_status
-from sublet.cluster.kubernetes.amounts import read_amounts
-from sublet.cluster.kubernetes.connection import Connection, Json, StatusError
-from sublet.cluster.kubernetes.identity import AUDIENCE
-from sublet.cluster.kubernetes.paths import pod_path
-from sublet.cluster.port import ClusterError
-from sublet.frame.resources import ONE
+from sublet.adapters.cluster.kubernetes.amounts import read_amounts
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.identity import AUDIENCE
+from sublet.adapters.cluster.kubernetes.paths import pod_path
+from sublet.controllers.framework.cluster import ClusterError
+from sublet.controllers.framework.resources import ONE
 
 RESTART_AFTER_S = 1
 RETRY_AFTER_S = 0.5

@@ -17,7 +17,7 @@ from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.java import java
 from loadtest.stack.kafka import Kafka, kafka
 from loadtest.stack.process import LOOPBACK, free_port
-from sublet.bus.kafka.errors import check
+from sublet.adapters.bus.kafka.errors import check
 from sublet.runtime.topics import Permission, Topics
 
 USER = "sublet"

@@ -12,9 +12,9 @@ from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import Server
 from loadtest.support.charted import NAMESPACE, RELEASE, process_of, released
 from loadtest.support.documents import document
-from sublet.cluster.kubernetes.connection import Json
-from sublet.cluster.kubernetes.names import PLACEHOLDER
-from sublet.cluster.kubernetes.paths import deployments_path, pod_path, pods_path, resource_path
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER
+from sublet.adapters.cluster.kubernetes.paths import deployments_path, pod_path, pods_path, resource_path
 
 NODE = {"cpu": "4", "memory": "16Gi", "pods": "17"}
 PATIENCE_S = 60

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sublet.contract.policy import API_VERSION
+from sublet.api.policy import API_VERSION
 
 
 def document(kind: str, title: str, namespace: str | None = None, **spec: object) -> dict[str, Any]:

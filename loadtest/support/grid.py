@@ -16,16 +16,16 @@ from loadtest.support.documents import document
 from loadtest.support.floods import flooder, pour
 from loadtest.support.installation import SUBLET
 from loadtest.support.topics import Json
-from sublet.bus.kafka import KafkaBus, KafkaSettings
-from sublet.cluster.embedded import EmbeddedCluster
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.policy import Policy
+from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
+from sublet.adapters.cluster.embedded import EmbeddedCluster
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.policy import Policy
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics, ready
 from sublet.runtime.tuning import collect_garbage_seldom
 from sublet.simulation.stage import furnish
-from sublet.wiring import SERVICES
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from loadtest.stack.kubernetes import ControlPlane
 from loadtest.stack.process import LOOPBACK, Server, ServerError, free_port
 from loadtest.support.documents import document
 from loadtest.support.topics import Json
-from sublet import wiring
+from sublet.controllers import wiring
 
-SUBLET = (sys.executable, "-m", "sublet")
+SUBLET = (sys.executable, "-m", "sublet.cli")
 SERVICES = tuple(wiring.SERVICES)
 
 LABEL = "stack.sublet.dev/installation"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from loadtest.stack.reconciler import keep_following
 from loadtest.support.topics import Json, Topics, name_of
-from sublet.cluster.kubernetes.connection import Connection
-from sublet.cluster.kubernetes.following import Follower
+from sublet.adapters.cluster.kubernetes.connection import Connection
+from sublet.adapters.cluster.kubernetes.following import Follower
 
 
 @dataclass

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from aiokafka.admin import AIOKafkaAdminClient
 
-from sublet.bus.port import Bus, BusError, Topic
+from sublet.controllers.framework.bus import Bus, BusError, Topic
 
 
 async def recreate(bus: Bus, admin: AIOKafkaAdminClient, name: str) -> Topic:

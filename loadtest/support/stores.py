@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from sublet.frame.store import Saved, TrackedStore
+from sublet.controllers.framework.store import Saved, TrackedStore
 
 
 def rows_of(store: TrackedStore) -> Saved:

@@ -13,12 +13,12 @@ from redis import Redis
 
 from loadtest.stack.process import Server
 from loadtest.stack.redis import redis
+from sublet.api.events import TaskStarted, TaskSubmitted
 from sublet.celery import outbox
 from sublet.client import RefusedError, SubletError
-from sublet.contract.events import TaskStarted, TaskSubmitted
-from sublet.frame.requests import Tell
-from tests.gateway.conftest import site
-from tests.gateway.site import PATIENCE_S, until
+from sublet.controllers.framework.requests import Tell
+from tests.servers.gateway.conftest import site
+from tests.servers.gateway.site import PATIENCE_S, until
 
 __all__ = ["site"]
 pytestmark = pytest.mark.real

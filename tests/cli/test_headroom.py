@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sublet.contract.units import parse_time
+from sublet.api.units import parse_time
 from tests.cli.conftest import POLICY
 
 CLUSTER = "nodeGroups: [{name: user, max: 4, startup: 5m, allocatable: {cpu: 4}, labels: {pool: user}}]"

@@ -13,8 +13,7 @@ import pytest
 from sublet.cli import main
 from sublet.cli.manual import EXAMPLES
 from sublet.cli.reference import reference_files
-
-ROOT = Path(__file__).parents[2]
+from tests.repository import ROOT
 
 IMPORTS_OF_HELP = """
 import sys

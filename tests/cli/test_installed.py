@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-ROOT = Path(__file__).parents[2]
+from tests.repository import ROOT
 
 
 def run(*command, cwd):

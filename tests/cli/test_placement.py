@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sublet.contract.units import parse_time
+from sublet.api.units import parse_time
 from tests.cli.conftest import POLICY
 
 CLUSTER = """\

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from jsonschema import Draft202012Validator
 
-SCHEMAS = Path(__file__).parents[2] / "schemas/events"
+from tests.repository import ROOT
+
+SCHEMAS = ROOT / "schemas/events"
 SIMULATE = "simulate policy.yaml tasks.csv"
 
 
@@ -96,7 +98,7 @@ def test_workers_run_on_the_nodes_of_a_cluster_file(sublet, events):
 
 def test_the_same_seed_gives_the_same_bytes_in_any_process(sublet):
     def run(seed, hash_seed):
-        line = f"-m sublet {SIMULATE} --events - --json --report page.html --seed {seed}"
+        line = f"-m sublet.cli {SIMULATE} --events - --json --report page.html --seed {seed}"
         done = subprocess.run(
             [sys.executable, *line.split()],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},

@@ -1,3 +1,3 @@
-from tests.gateway.conftest import site
+from tests.servers.gateway.conftest import site
 
 __all__ = ["site"]

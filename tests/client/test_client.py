@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
+from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.client import AsyncClient, Client, RefusedError, UnavailableError, connection
-from sublet.contract.events import LARGEST_PAYLOAD_BYTES
-from sublet.frame.requests import Watch
-from tests.gateway.site import until
+from sublet.controllers.framework.requests import Watch
+from tests.servers.gateway.site import until
 
 
 async def test_the_synchronous_client_submits_waits_and_cancels(site):

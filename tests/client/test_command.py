@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from sublet.api.api import Lease
 from sublet.client.command import CommandRun
 from sublet.client.tail import TAIL_BYTES
 from sublet.client.warden import Warden
-from sublet.contract.api import Lease
 from tests.client.processes import is_gone
-from tests.gateway.site import until
+from tests.servers.gateway.site import until
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from sublet.frame.requests import Renew
-from tests.gateway.site import until
+from sublet.controllers.framework.requests import Renew
 from tests.namespaces import UNSHARE, needs_namespaces
+from tests.repository import ROOT
+from tests.servers.gateway.site import until
 
 CONTAINER = (*UNSHARE, "--pid", "--mount-proc", "--kill-child")
 READ_ONLY = """
@@ -22,7 +23,7 @@ done
 exec "$@"
 """
 TEMPORARY_FOLDERS = "/tmp /var/tmp /usr/tmp"
-COMMAND = (sys.executable, "-m", "sublet", "worker", "--", "sh")
+COMMAND = (sys.executable, "-m", "sublet.cli", "worker", "--", "sh")
 LIBRARY = (
     sys.executable,
     "-c",
@@ -37,7 +38,7 @@ either_worker = pytest.mark.parametrize("worker", [COMMAND, LIBRARY], ids=["comm
 async def contained(site, command, read_only=TEMPORARY_FOLDERS):
     environment = {
         "PATH": os.environ["PATH"],
-        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PYTHONPATH": str(ROOT),
         "FOLDERS": read_only,
         "SUBLET_GATEWAY": site.url,
         "SUBLET_TOKEN_FILE": str(site.access("a/a-1")["token_file"]),

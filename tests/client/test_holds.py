@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 from loadtest.support.documents import document
+from sublet.api.policy import Policy
 from sublet.client import Client, HoldLostError, RefusedError
-from sublet.contract.policy import Policy
-from sublet.frame.requests import Keep
-from tests.gateway.site import pool, site_up, until
+from sublet.controllers.framework.requests import Keep
+from tests.servers.gateway.site import pool, site_up, until
 
 
 @asynccontextmanager

@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from sublet.client import RefusedError, Worker
-from sublet.frame.requests import Finish, Renew, Take
+from sublet.controllers.framework.requests import Finish, Renew, Take
 from tests.client.chores import async_chore, chore
-from tests.gateway.site import until
+from tests.servers.gateway.site import until
 
 MIB = 2**20
 

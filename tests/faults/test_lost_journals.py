@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.bus.port import Partition
+from sublet.controllers.framework.bus import Partition
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, World
 

@@ -6,18 +6,18 @@ import subprocess
 import sys
 from collections import Counter
 from functools import cache
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from loadtest.faults.__main__ import main
 from loadtest.faults.trial import KINDS, try_seed
-from sublet.contract.events import Eviction
-from sublet.frame.core import Emit
-from sublet.ledger import external
-from sublet.preemptor import Preemptor
-from sublet.scaler.service import Scaler
+from sublet.api.events import Eviction
+from sublet.controllers.framework.controller import Emit
+from sublet.controllers.ledger import external
+from sublet.controllers.preemptor import Preemptor
+from sublet.controllers.scaler.service import Scaler
+from tests.repository import ROOT
 
 SHARE = range(12)
 HARD_SEEDS = (
@@ -57,7 +57,7 @@ def test_a_seed_runs_alike_in_any_process():
     for hash_seed in ("1", "2"):
         printed = subprocess.check_output(
             [sys.executable, "-c", program],
-            cwd=Path(__file__).parents[2],
+            cwd=ROOT,
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
             stderr=subprocess.DEVNULL,
             text=True,

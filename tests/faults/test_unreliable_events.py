@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from sublet.contract.events import TaskFinished, TaskStarted, TaskSubmitted
-from sublet.ledger.lost_starts import SET_ASIDE_AFTER_S
+from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
+from sublet.controllers.ledger.lost_starts import SET_ASIDE_AFTER_S
 from tests.scenario import Applications, Scenario, pool, tenant
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:20").split(":")))

@@ -2,12 +2,13 @@
 
 import json
 import os
-from pathlib import Path
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-EXAMPLES = Path(__file__).parents[2] / "schemas" / "examples"
+from tests.repository import ROOT
+
+EXAMPLES = ROOT / "schemas" / "examples"
 _ASKED_FOR = int(os.environ.get("FUZZ_EXAMPLES", "0"))
 
 fuzz = settings(

@@ -10,13 +10,13 @@ import yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from sublet.files.arrivals import read_arrivals
-from sublet.files.cluster import read_cluster
-from sublet.files.errors import BadInputError
-from sublet.files.events import read_events
-from sublet.files.policy import read_policy
-from sublet.files.tasks import read_tasks
-from sublet.files.workload import read_workload
+from sublet.adapters.files.arrivals import read_arrivals
+from sublet.adapters.files.cluster import read_cluster
+from sublet.adapters.files.errors import BadInputError
+from sublet.adapters.files.events import read_events
+from sublet.adapters.files.policy import read_policy
+from sublet.adapters.files.tasks import read_tasks
+from sublet.adapters.files.workload import read_workload
 from tests.fuzz.inputs import EXAMPLES, altered, fuzz, mangled
 from tests.scenario import policy, tenant
 

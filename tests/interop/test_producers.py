@@ -4,15 +4,15 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from loadtest.stack.install import conda_prefix
 from loadtest.stack.java import java
 from loadtest.support.installation import SERVICES, Layout, installed
+from tests.repository import ROOT
 
-PRODUCERS = Path(__file__).parents[2] / "schemas/producers"
+PRODUCERS = ROOT / "schemas/producers"
 PATIENCE_S = 120
 
 # As in the manual, with the brokers, the tenant and the task as $1, $2 and $3.

@@ -13,9 +13,9 @@ from cryptography.x509.verification import PolicyBuilder, Store
 from loadtest.stack import manifests
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART, helm
+from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.cli.run import SERVICE_NAMES, run
-from sublet.cluster.constraints import FULL
-from sublet.cluster.kubernetes.system import SYSTEM_NAMESPACES
+from sublet.controllers.framework.constraints import FULL
 from tests.namespaces import UNSHARE, needs_namespaces
 
 # They need no server, but Helm is installed as the servers are.

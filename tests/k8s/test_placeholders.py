@@ -9,13 +9,13 @@ from click.testing import CliRunner
 
 from loadtest.stack import manifests
 from loadtest.support.documents import document
+from sublet.adapters.cluster.kubernetes import KubernetesCluster
+from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER
+from sublet.adapters.cluster.kubernetes.paths import deployments_path
+from sublet.adapters.cluster.kubernetes.placeholders import read_placeholders
+from sublet.adapters.cluster.kubernetes.reading import read_pod
 from sublet.cli import main
-from sublet.cluster.kubernetes import KubernetesCluster
-from sublet.cluster.kubernetes.names import PLACEHOLDER
-from sublet.cluster.kubernetes.paths import deployments_path
-from sublet.cluster.kubernetes.placeholders import read_placeholders
-from sublet.cluster.kubernetes.reading import read_pod
-from sublet.cluster.port import KeepPlaceholders, Placeholders
+from sublet.controllers.framework.cluster import KeepPlaceholders, Placeholders
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 
 from loadtest.stack import manifests
 from loadtest.support.documents import document
-from sublet.cluster.kubernetes import KubernetesCluster
-from sublet.cluster.kubernetes.reading import read_pod
-from sublet.cluster.port import PostEvent, WriteStatus
+from sublet.adapters.cluster.kubernetes import KubernetesCluster
+from sublet.adapters.cluster.kubernetes.reading import read_pod
+from sublet.controllers.framework.cluster import PostEvent, WriteStatus
 
 
 @pytest.fixture

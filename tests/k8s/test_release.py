@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 from loadtest.stack import manifests
 from loadtest.support.documents import document
+from sublet.adapters.cluster.kubernetes.names import RELEASED
 from sublet.cli import main
-from sublet.cluster.constraints import OWN_TAINTS
-from sublet.cluster.kubernetes.names import RELEASED
+from sublet.controllers.framework.constraints import OWN_TAINTS
 
 
 @pytest.fixture

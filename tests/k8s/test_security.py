@@ -12,13 +12,13 @@ from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART, helm
 from loadtest.support.charted import NAMESPACE, RELEASE, released
 from loadtest.support.documents import document
-from sublet.cluster.constraints import LOCK
-from sublet.cluster.kubernetes import KubernetesCluster
-from sublet.cluster.kubernetes.names import GATE, PLACEHOLDER
-from sublet.cluster.kubernetes.system import SYSTEM_NAMESPACES
-from sublet.cluster.port import KeepPlaceholders, Lock, Placeholders, TaintFull
-from sublet.frame.store import ForgetfulStore
-from sublet.observer.keeper import Keeper
+from sublet.adapters.cluster.kubernetes import KubernetesCluster
+from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER
+from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
+from sublet.controllers.framework.cluster import KeepPlaceholders, Lock, Placeholders, TaintFull
+from sublet.controllers.framework.constraints import LOCK
+from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.observer.keeper import Keeper
 from tests.command import sublet
 
 MESH, TEAM, GONE = (f"{each}-{secrets.token_hex(3)}" for each in ("mesh", "team", "gone"))

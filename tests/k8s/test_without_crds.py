@@ -1,7 +1,7 @@
 import pytest
 
-from sublet.cluster.kubernetes import KubernetesCluster
-from sublet.cluster.port import ClusterError
+from sublet.adapters.cluster.kubernetes import KubernetesCluster
+from sublet.controllers.framework.cluster import ClusterError
 
 
 async def test_missing_crds_are_named_in_one_line(control_plane):

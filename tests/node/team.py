@@ -8,8 +8,8 @@ from datetime import datetime
 
 from loadtest.stack import manifests
 from loadtest.stack.node import images
+from sublet.adapters.cluster.kubernetes.names import GATED_BY
 from sublet.client import Client, RefusedError
-from sublet.cluster.kubernetes.names import GATED_BY
 
 PATIENCE_S = 120
 TOKEN = {

@@ -2,7 +2,7 @@
 
 import time
 
-from sublet.cluster.kubernetes.names import PLACEHOLDER, WORKERS
+from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER, WORKERS
 from tests.node.test_lending import STUBBORN
 
 REPLACED_WITHIN_S = 120

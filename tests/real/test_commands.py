@@ -9,8 +9,8 @@ import pytest
 
 from loadtest.stack.process import LOOPBACK, Server, free_port
 from loadtest.support.installation import SERVICES, SUBLET, Layout
-from sublet.bus.kafka import KafkaBus, KafkaSettings
-from sublet.bus.port import Topic
+from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
+from sublet.controllers.framework.bus import Topic
 
 
 def sublet(*arguments):

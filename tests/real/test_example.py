@@ -1,16 +1,16 @@
 """The two-tier example's manifests, on a real API server."""
 
 import asyncio
-from pathlib import Path
 
 import pytest
 import yaml
 
-from sublet.cluster.kubernetes import KubernetesCluster
-from sublet.cluster.kubernetes.amounts import read_amounts
-from sublet.cluster.port import CreateJob
+from sublet.adapters.cluster.kubernetes import KubernetesCluster
+from sublet.adapters.cluster.kubernetes.amounts import read_amounts
+from sublet.controllers.framework.cluster import CreateJob
+from tests.repository import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "k8s/examples/two-tier"
+EXAMPLE = ROOT / "k8s/examples/two-tier"
 
 
 def documents(name):

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 import pytest_asyncio
 
-from sublet.reserver.holds import SETTLING_S
+from sublet.controllers.reserver.holds import SETTLING_S
 from tests.real.holding import shared_grid
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

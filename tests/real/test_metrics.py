@@ -6,7 +6,6 @@ import re
 import subprocess
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import aiohttp
 import yaml
@@ -18,8 +17,9 @@ from loadtest.stack.prometheus import prometheus
 from loadtest.support.documents import document
 from loadtest.support.installation import SERVICES, Layout, installed
 from loadtest.support.rig import rigged
+from tests.repository import ROOT
 
-MONITORING = Path(__file__).parents[2] / "k8s/monitoring"
+MONITORING = ROOT / "k8s/monitoring"
 PROCESSES = [("intake", "ledger"), ("scaler",), ("observer", "actuator"), SERVICES[4:8]]
 PATIENCE_S = 120
 

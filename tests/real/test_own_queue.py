@@ -11,11 +11,11 @@ import pytest
 from aiokafka import AIOKafkaConsumer
 
 from loadtest.support.tiers import LEASE_S, SMALL_MEGABYTES, tiered
-from sublet.bus.port import Partition, Record
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import RefusedError
-from sublet.frame.requests import Finish, Requests, Take
-from sublet.runtime.parcels import Unpacker
+from sublet.controllers.framework.bus import Partition, Record
+from sublet.controllers.framework.requests import Finish, Requests, Take
+from sublet.runtime.framing import Unpacker
 from sublet.runtime.wire import unwrap
 
 PATIENCE_S = 60

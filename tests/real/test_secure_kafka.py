@@ -9,7 +9,6 @@ import secrets
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from pathlib import Path
 from subprocess import PIPE
 from types import SimpleNamespace
 
@@ -25,15 +24,16 @@ from loadtest.stack.secure_kafka import SESSION_S, SPARE_USER, USER
 from loadtest.story import Story, layout
 from loadtest.support.installation import SUBLET
 from loadtest.support.rig import rigged
-from sublet.bus.kafka import KafkaBus, KafkaSettings
-from sublet.bus.kafka.oauth import ClientCredentials
-from sublet.bus.kafka.settings import Account, PasswordLogin, TokenLogin
-from sublet.bus.port import Partition
-from sublet.credentials import Tls
+from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
+from sublet.adapters.bus.kafka.oauth import ClientCredentials
+from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogin
+from sublet.adapters.credentials import Tls
+from sublet.controllers.framework.bus import Partition
 from sublet.runtime.topics import Permission, Topics
-from tests.bus.steps import next_hand, put, take, values
-from tests.doctor.running import doctor, kinds_of
+from tests.adapters.bus.steps import next_hand, put, take, values
+from tests.cli.doctor.running import doctor, kinds_of
 from tests.real.story_checks import check_story
+from tests.repository import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -222,14 +222,14 @@ async def test_each_permission_is_needed_and_its_lack_gives_one_line_that_names_
 
 
 def test_the_doctor_needs_no_more_than_sublets_acls_and_names_their_lack(secure_kafka, made, monkeypatch):
-    monkeypatch.setattr("sublet.doctor.read_kafka.SILENT_AFTER_S", 0.1)
+    monkeypatch.setattr("sublet.cli.doctor.read_kafka.SILENT_AFTER_S", 0.1)
     flags = ("--kafka-only", *secure_kafka.scram_flags())
     assert kinds_of(doctor(*flags, f"--topic-prefix={made}")) == ["error NoLeader", "warning NotReplicated"]
     assert kinds_of(doctor(*flags, "--topic-prefix=forbidden")) == ["error AclMissing"]
 
 
 def test_the_docs_list_the_permissions_that_these_tests_grant():
-    page = (Path(__file__).parents[2] / "docs" / "kafka.md").read_text()
+    page = (ROOT / "docs" / "kafka.md").read_text()
 
     rows = re.findall(r"^\| (Topic|Group) \| `(.+?)` \| (.+?) \|", page, re.MULTILINE)
 

@@ -11,7 +11,7 @@ import pytest
 from loadtest.stack.process import Server
 from loadtest.support.installation import SERVICES, Layout
 from loadtest.support.pair import TENANT, Pair, layout_apart
-from sublet.contract.events import EVENTS, FROM_APPLICATIONS
+from sublet.api.events import EVENTS, FROM_APPLICATIONS
 
 FROZEN = ("scaler", "actuator")
 SUBLETS_EVENTS = [name for name, event in EVENTS.items() if event not in FROM_APPLICATIONS]

@@ -3,13 +3,13 @@
 import asyncio
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from loadtest.story import TRACEPARENT, Story, layout
 from loadtest.support.topics import seconds
 from tests.real.story_checks import check_story_and_shares
+from tests.repository import ROOT
 
 GRACE_S = 12
 
@@ -90,4 +90,4 @@ def test_notices_and_evictions_carry_the_claimants_trace_and_cause(story, record
 def test_the_application_imports_nothing_of_sublet():
     code = "import sys, loadtest.support.application; print('sublet' in sys.modules)"
 
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]) == b"False\n"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT) == b"False\n"

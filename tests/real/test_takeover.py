@@ -7,7 +7,7 @@ import pytest
 
 from loadtest.stack import manifests
 from loadtest.support.installation import SERVICES, SUBLET, Layout
-from sublet.cluster.kubernetes.names import GATE, RELEASED
+from sublet.adapters.cluster.kubernetes.names import GATE, RELEASED
 
 BUSY = 40
 

@@ -1,3 +1,3 @@
-from tests.bus.conftest import bus, name, partition, partitions, unopened_bus
+from tests.adapters.bus.conftest import bus, name, partition, partitions, unopened_bus
 
 __all__ = ["bus", "name", "partition", "partitions", "unopened_bus"]

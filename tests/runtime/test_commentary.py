@@ -2,11 +2,11 @@ import logging
 
 import pytest
 
-from sublet.contract.envelope import Cause
-from sublet.contract.events import DeadLetter, Hold, TaskEnded
-from sublet.frame.core import Emit, Remark
+from sublet.api.envelope import Cause
+from sublet.api.events import DeadLetter, Hold, TaskEnded
+from sublet.controllers.framework.controller import Emit, Remark
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime.commentary import COMPLAINTS_WINDOW_S, MOST_COMPLAINTS, Commentary
-from sublet.wiring import SERVICES
 
 WHY = {"reason": "Why", "message": "Because."}
 COMPLAINTS = [

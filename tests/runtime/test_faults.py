@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.bus.port import Partition
-from sublet.cluster.port import Admit, Evict, Scale
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.cluster import Admit, Evict, Scale
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, IDLE_AFTER_S, World
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from loadtest.faults.line import DEADLINE_S
-from sublet.bus.port import Outgoing
+from sublet.controllers.framework.bus import Outgoing
 from tests.runtime.virtual_time import clock, in_virtual_time
 from tests.runtime.world import World
 

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from sublet.wiring import SERVICES
+from sublet.controllers.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World, with_spare_nodes
 

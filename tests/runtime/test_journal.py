@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from sublet.bus.port import Outgoing, Partition
-from sublet.frame.store import TrackedStore
+from sublet.controllers.framework.bus import Outgoing, Partition
+from sublet.controllers.framework.store import TrackedStore
+from sublet.runtime.framing import FORMAT, FormatError, Parcel, pack
 from sublet.runtime.journal import DeposedError, Journal, JournalLostError, State
-from sublet.runtime.parcels import FORMAT, FormatError, Parcel, pack
 
 SENDER = "ledger/0"
 INPUT = Partition("input", 3)

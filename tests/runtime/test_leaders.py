@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.bus.port import BusError, Outgoing, Partition
+from sublet.controllers.framework.bus import BusError, Outgoing, Partition
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
+from sublet.runtime.framing import FORMAT, FormatError
 from sublet.runtime.journal import Journal
-from sublet.runtime.parcels import FORMAT, FormatError
 from sublet.runtime.topics import ready
-from sublet.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, World
 

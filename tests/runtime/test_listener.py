@@ -9,14 +9,14 @@ from aiokafka.admin import NewPartitions
 
 from loadtest.support import topics as public
 from loadtest.support.recreating import recreate
-from sublet.bus.kafka import KafkaBus, KafkaSettings
-from sublet.bus.port import BusError, Outgoing, Partition, RecordsLostError, Topic
-from sublet.frame.core import Shard
+from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
+from sublet.controllers.framework.bus import BusError, Outgoing, Partition, RecordsLostError, Topic
+from sublet.controllers.framework.controller import Shard
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import listener
 from sublet.runtime.inbox import Inbox
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics
-from sublet.wiring import SERVICES
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
-from sublet.bus.memory import MemoryBus
-from sublet.frame.messages import News
+from sublet.adapters.bus.memory import MemoryBus
+from sublet.controllers.framework.messages import News
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import publisher
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics
-from sublet.wiring import SERVICES
 
 
 class Sends(MemoryBus):

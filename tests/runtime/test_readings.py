@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.bus.port import Partition
-from sublet.frame.placing import ReserverReport
-from sublet.scaler.service import Scaler
-from sublet.wiring import SERVICES
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.gangs import ReserverReport
+from sublet.controllers.scaler.service import Scaler
+from sublet.controllers.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 

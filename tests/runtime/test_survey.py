@@ -3,11 +3,11 @@
 import asyncio
 from dataclasses import replace
 
-from sublet.cluster.port import ClusterError
-from sublet.frame.balancing import Census
-from sublet.runtime.rehearsal import relay_readings
+from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.cluster import ClusterError
+from sublet.controllers.wiring import SERVICES
+from sublet.runtime.dry_run import relay_readings
 from sublet.runtime.topics import ready
-from sublet.wiring import SERVICES
 from tests.runtime.virtual_time import clock, in_virtual_time
 from tests.runtime.world import World, policy_of
 

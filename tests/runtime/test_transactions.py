@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from loadtest.faults.virtual_time import clock
-from sublet.bus.port import Outgoing
-from sublet.telemetry.board import Board
-from sublet.telemetry.metrics import Metric
+from sublet.controllers.framework.bus import Outgoing
+from sublet.runtime.telemetry.board import Board
+from sublet.runtime.telemetry.metrics import Metric
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, IDLE_AFTER_S, World
 

@@ -3,15 +3,23 @@ from typing import get_args
 
 import pytest
 
-from sublet.cluster.constraints import Constraints, Requirement, Taint, Toleration
-from sublet.cluster.port import Deployment, Identity, Node, Placeholders, Pod, Profile, Rejection
-from sublet.contract.api import Lease, Refusal
-from sublet.contract.envelope import Cause
-from sublet.contract.events import TaskFinished, TaskStarted, TaskSubmitted
-from sublet.frame import balancing, messages, placing, requests, warming
-from sublet.frame.tagged import declare_tags
-from sublet.reserver.matcher import FOR_EVER
-from sublet.runtime.parcels import FormatError, Parcel
+from sublet.api.api import Lease, Refusal
+from sublet.api.envelope import Cause
+from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
+from sublet.controllers.framework import balancing, gangs, headroom, messages, requests
+from sublet.controllers.framework.cluster import (
+    Deployment,
+    Identity,
+    Node,
+    Placeholders,
+    Pod,
+    Profile,
+    Rejection,
+)
+from sublet.controllers.framework.constraints import Constraints, Requirement, Taint, Toleration
+from sublet.controllers.framework.tagged import declare_tags
+from sublet.controllers.reserver.matcher import FOR_EVER
+from sublet.runtime.framing import FormatError, Parcel
 from sublet.runtime.wire import Ask, Pulse, Wired, unwrap, wrap
 from tests.runtime.world import policy_of
 from tests.stored.samples import full_samples
@@ -44,9 +52,9 @@ SAMPLES = [
         placeholders={"spare": SPARE, "gone": None},
         rejections={"uid": Rejection("default", "w", "uid", "node", TIME, REQUESTS, CONSTRAINTS)},
     ),
-    warming.WarmerReport(
+    headroom.WarmerReport(
         {"spare": SPARE},
-        {"spare": warming.Warmth(2, 1, 1, REQUESTS, (warming.Finding("Warm", False, "Booting", "Soon."),))},
+        {"spare": headroom.Warmth(2, 1, 1, REQUESTS, (headroom.Finding("Warm", False, "Booting", "Soon."),))},
     ),
     messages.DemandReport(
         shard=1,
@@ -62,7 +70,7 @@ SAMPLES = [
         },
         pardons={"a/spared": "NotNeeded"},
     ),
-    placing.ReserverReport(
+    gangs.ReserverReport(
         matches={"true": {"node": FOR_EVER, "probed": TIME, "gone": None}, "false": {}, "unused": None},
         grants={"a/t": "site-1", "a/ended": None},
     ),

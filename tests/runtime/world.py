@@ -9,17 +9,17 @@ from loadtest.faults.line import Line
 from loadtest.faults.process import Process
 from loadtest.faults.virtual_time import clock, until
 from loadtest.support.documents import document
-from sublet.bus.memory import MemoryBus
-from sublet.bus.port import BusError, Outgoing, Partition
-from sublet.cluster.embedded import EmbeddedCluster
-from sublet.cluster.port import Deployment, Node
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.policy import Policy
-from sublet.frame.resources import thousandths
+from sublet.adapters.bus.memory import MemoryBus
+from sublet.adapters.cluster.embedded import EmbeddedCluster
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.policy import Policy
+from sublet.controllers.framework.bus import BusError, Outgoing, Partition
+from sublet.controllers.framework.cluster import Deployment, Node
+from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics, ready
-from sublet.wiring import SERVICES
 
 GRACE_S, IDLE_AFTER_S = 30, 5
 

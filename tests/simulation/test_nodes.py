@@ -1,9 +1,9 @@
 import pytest
 
-from sublet.cluster.constraints import Constraints, Toleration
-from sublet.cluster.port import CreateJob, Lock, Template
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.files.cluster import NodeGroup
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.files.cluster import NodeGroup
+from sublet.controllers.framework.cluster import CreateJob, Lock, Template
+from sublet.controllers.framework.constraints import Constraints, Toleration
 from sublet.simulation.nodes import NodeAutoscaler
 from sublet.simulation.outcome import NodeGroupHours
 

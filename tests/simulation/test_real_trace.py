@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from sublet.files.policy import read_policy
-from sublet.files.workload import read_workload
+from sublet.adapters.files.policy import read_policy
+from sublet.adapters.files.workload import read_workload
 from sublet.simulation.simulate import Conditions, simulate
 
 TRACES = Path(os.environ.get("SUBLET_TRACES", ""))

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sublet.charts.cores import bands_of
+from sublet.simulation.charts.cores import bands_of
 from sublet.simulation.report import as_html
 from tests.simulation.made_up import comparison, restless, story, tenant
 

@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).parents[2] / "k8s/examples/two-tier"
+from tests.repository import ROOT
+
+EXAMPLE = ROOT / "k8s/examples/two-tier"
 
 
 def simulate(*options):

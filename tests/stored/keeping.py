@@ -1,6 +1,6 @@
 """Keeps rows and topics as running services write them, beside the samples of `golden.py`. For a release:
 
-    pytest -p tests.stored.keeping tests/rules tests/ledger tests/observer tests/balancer tests/warmer
+    pytest -p tests.stored.keeping tests/controllers
 
 It adds a row of each shape that those tests make the services write, and never takes one out. A version that
 has no recording of the bus yet also gets that.
@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from sublet.bus.port import Partition
-from sublet.cluster.port import Sight
-from sublet.frame import store
-from sublet.runtime.parcels import FORMAT
+from sublet.controllers.framework import store
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.cluster import Sight
+from sublet.runtime.framing import FORMAT
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 

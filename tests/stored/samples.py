@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import AwareDatetime, BaseModel, JsonValue
 from pydantic_core import PydanticUndefined
 
-from sublet.contract.balance import Balance
-from sublet.contract.policy import PoolSpec, TolerationSpec
-from sublet.ledger import order
+from sublet.api.balance import Balance
+from sublet.api.policy import PoolSpec, TolerationSpec
+from sublet.controllers.ledger import order
 
 REQUIRED = object()
 SCALARS = {

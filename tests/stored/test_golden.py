@@ -7,12 +7,12 @@ import json
 
 import pytest
 
-from sublet.frame.store import TrackedStore
-from sublet.frame.tagged import TAGS
-from sublet.runtime.parcels import Parcel
+from sublet.controllers.framework.store import TrackedStore
+from sublet.controllers.framework.tagged import TAGS
+from sublet.controllers.wiring import SERVICES
+from sublet.runtime.framing import Parcel
 from sublet.runtime.term import TableTypes
 from sublet.runtime.wire import MESSAGES, Wired, unwrap
-from sublet.wiring import SERVICES
 from tests.stored.golden import FORMATS, leaves, message_record, records_in, row_record
 
 ADVICE = "Record them with `python -m tests.stored.golden`."

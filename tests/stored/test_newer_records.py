@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from sublet.bus.port import Partition
-from sublet.frame.messages import News
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.messages import News
 from sublet.runtime import publisher, wire
+from sublet.runtime.framing import FormatError, Parcel, pack
 from sublet.runtime.journal import Journal
-from sublet.runtime.parcels import FormatError, Parcel, pack
 from sublet.runtime.topics import ready
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World

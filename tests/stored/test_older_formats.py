@@ -6,13 +6,13 @@ import pytest
 from pydantic import TypeAdapter
 
 from loadtest.support.stores import rows_of
-from sublet.bus.port import Outgoing
-from sublet.cluster.port import Sight
-from sublet.contract.units import parse_time
-from sublet.frame.store import TrackedStore
+from sublet.api.units import parse_time
+from sublet.controllers.framework.bus import Outgoing
+from sublet.controllers.framework.cluster import Sight
+from sublet.controllers.framework.store import TrackedStore
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime.term import TableTypes
 from sublet.runtime.topics import ready
-from sublet.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 from tests.stored.golden import FORMATS

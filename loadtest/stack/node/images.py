@@ -19,7 +19,7 @@ from loadtest.stack.helm import CHART
 from loadtest.stack.install import InstallError, cache_directory, installed
 from loadtest.stack.node.debian import give_to_node, root_filesystem
 from loadtest.stack.node.machine import REPOSITORY, Machine, machine
-from sublet.cluster.kubernetes.placeholders import DEFAULT_HOME
+from sublet.adapters.cluster.kubernetes.placeholders import DEFAULT_HOME
 
 SUBLET = f"sublet:{yaml.safe_load((CHART / 'Chart.yaml').read_text())['appVersion']}"
 PAUSE = DEFAULT_HOME.image

@@ -14,11 +14,11 @@ from typing import Any
 import aiohttp  # noqa: F401
 from pydantic import BaseModel
 
+from sublet.api import api
+from sublet.api.events import CURED_BY_A_POOL, TaskFinished, TaskNews, TaskStarted, TaskSubmitted
 from sublet.client.connection import Answer, Connection
 from sublet.client.errors import RefusedError, SubletError
 from sublet.client.options import Access
-from sublet.contract import api
-from sublet.contract.events import CURED_BY_A_POOL, TaskFinished, TaskNews, TaskStarted, TaskSubmitted
 
 MOST_KEPT = 10_000
 FLUSH_WITHIN_S = 5

@@ -8,8 +8,8 @@ import pickle
 import socket
 import threading
 
+from sublet.api.events import TaskNews
 from sublet.celery.outbox import Outbox
-from sublet.contract.events import TaskNews
 
 _LARGEST_EVENT_BYTES = 2**16
 

@@ -14,10 +14,10 @@ from celery.exceptions import Ignore, Reject, TimeLimitExceeded, WorkerLostError
 from celery.utils.time import maybe_make_aware
 from celery.worker import WorkController
 
+from sublet.api.events import Outcome, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.celery.outbox import Outbox
 from sublet.celery.relay import Relay
 from sublet.client.options import Access
-from sublet.contract.events import Outcome, TaskFinished, TaskStarted, TaskSubmitted
 
 _REPLACED = "Replaced by new task"
 """Celery's only sign that `Task.replace` has passed the task's id on."""

@@ -6,7 +6,6 @@ from sublet.cli import (
     audit,
     bridge,
     completion,
-    doctor,
     estimate,
     explain,
     hold,
@@ -22,6 +21,7 @@ from sublet.cli import (
     validate,
     worker,
 )
+from sublet.cli.doctor.command import doctor
 from sublet.cli.manual import Manual
 
 
@@ -37,7 +37,7 @@ def main() -> None:
 
 for command in (
     *(simulate.demo, validate.validate, simulate.simulate, simulate.replay, estimate.estimate),
-    *(run.run, doctor.doctor, page.page, topics.topics, bridge.bridge),
+    *(run.run, doctor, page.page, topics.topics, bridge.bridge),
     *(status.status, explain.explain, usage.usage, record.record, audit.audit),
     release.release,
     *(tasks.submit, tasks.wait, tasks.cancel, hold.hold, worker.worker),

@@ -17,10 +17,10 @@ from sublet.cli.stopping import until_stopped
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-    from sublet.chronicle.archive import Archive
-    from sublet.chronicle.model import Chronicle
-    from sublet.contract.envelope import Envelope
-    from sublet.contract.events import Event
+    from sublet.api.envelope import Envelope
+    from sublet.api.events import Event
+    from sublet.history.archive import Archive
+    from sublet.history.model import Chronicle
 
     Kinds = Callable[[Collection[str]], Collection[type[Event]]]
 
@@ -70,7 +70,7 @@ def period_options(command: Command) -> Command:
 
 
 def time_in(zone: tzinfo, flag: str, text: str | None) -> float | None:
-    from sublet.contract.units import parse_time
+    from sublet.api.units import parse_time
 
     try:
         return None if text is None else parse_time(text, assumed_zone=zone)
@@ -87,8 +87,8 @@ def period_in(zone: tzinfo, start: str | None, end: str | None) -> tuple[float, 
 
 
 def new_chronicle(policy: Path | None) -> Chronicle:
-    from sublet.chronicle.model import Chronicle
-    from sublet.files.policy import read_policy
+    from sublet.adapters.files.policy import read_policy
+    from sublet.history.model import Chronicle
 
     with reading_files():
         return Chronicle(read_policy(policy) if policy else None)
@@ -106,7 +106,7 @@ class Source:
         """The events up to `at`. After the last, reports count if they are of the same moment."""
         from itertools import takewhile
 
-        from sublet.contract.units import format_time
+        from sublet.api.units import format_time
 
         if at is not None and at < self.archive.first < float("inf"):
             raise FailureError(f"--at is before the first event, at {format_time(self.archive.first)}.", 2)
@@ -120,7 +120,7 @@ def opened(
     flags: SourceFlags, chronicle: Chronicle | None, kinds: Kinds | None = None, *, payloads: bool = False
 ) -> Iterator[Source]:
     """An installation's reports go to the `chronicle`. `kinds` picks the topics, given who has answered."""
-    from sublet.chronicle.archive import Archive
+    from sublet.history.archive import Archive
 
     with _room_to_sort(), closing(Archive(payloads=payloads)) as archive:
         if flags["events"]:
@@ -142,7 +142,7 @@ def _room_to_sort() -> Iterator[None]:
 
 
 def _from_file(path: Path, archive: Archive) -> Source:
-    from sublet.files.events import events_in
+    from sublet.adapters.files.events import events_in
 
     if click.get_current_context().get_parameter_source("kafka") == click.core.ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --kafka or --events, and not both.")
@@ -159,8 +159,8 @@ def _from_kafka(
 ) -> Source:
     from time import time as now
 
-    from sublet.chronicle.live import KINDS, copy
-    from sublet.chronicle.reports import Reports
+    from sublet.history.live import KINDS, copy
+    from sublet.history.reports import Reports
     from sublet.runtime.topics import Topics
 
     unopened, topics, read = kafka_bus(flags), Topics(flags["topic_prefix"]), []

@@ -12,7 +12,7 @@ import click
 from sublet.cli.options import FILE, FailureError, duration, reading_files
 
 if TYPE_CHECKING:
-    from sublet.audit import Auditor, Breach
+    from sublet.history.audit import Auditor, Breach
 
 
 @click.command()
@@ -42,10 +42,10 @@ def audit(
 
     EVENTS comes from `record`, or from `simulate --events`, for which every default is 0. A breach exits 1.
     """
-    from sublet.audit import EXACT, RECORDED, Auditor, Leeway
-    from sublet.chronicle.text import plain
-    from sublet.files.events import events_in
-    from sublet.files.policy import read_policy
+    from sublet.adapters.files.events import events_in
+    from sublet.adapters.files.policy import read_policy
+    from sublet.history.audit import EXACT, RECORDED, Auditor, Leeway
+    from sublet.history.text import plain
 
     with reading_files():
         policy, envelopes = read_policy(policy_file), list(events_in(events_file))
@@ -77,8 +77,8 @@ def audit(
 
 
 def _line_of(path: Path, index: int) -> int:
-    from sublet.files.records import records_in
-    from sublet.files.text import read_lines
+    from sublet.adapters.files.records import records_in
+    from sublet.adapters.files.text import read_lines
 
     # A pipe cannot be read again, and what Sublet writes into one has an event on every line.
     with reading_files():
@@ -87,7 +87,7 @@ def _line_of(path: Path, index: int) -> int:
 
 
 def _described(breach: Breach, line: int) -> dict[str, object]:
-    from sublet.contract.units import format_time
+    from sublet.api.units import format_time
 
     return {
         "line": line,
@@ -100,7 +100,7 @@ def _described(breach: Breach, line: int) -> dict[str, object]:
 
 
 def _summary(auditor: Auditor) -> str:
-    from sublet.chronicle.text import counted, listed
+    from sublet.history.text import counted, listed
 
     seen, picture = auditor.seen, auditor.picture
     counts = {

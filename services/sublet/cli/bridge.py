@@ -13,7 +13,7 @@ from sublet.cli.stopping import log_options, until_stopped
 def _name(text: str) -> str:
     from pydantic import TypeAdapter, ValidationError
 
-    from sublet.contract.units import Name
+    from sublet.api.units import Name
 
     try:
         return TypeAdapter(Name).validate_python(text)
@@ -55,10 +55,10 @@ def bridge(
 
     Each query must give one number. While one does not, nothing is published.
     """
-    from sublet.bridge.prometheus import Prometheus
-    from sublet.bridge.relay import Relay
-    from sublet.credentials import Tls
+    from sublet.adapters.credentials import Tls
+    from sublet.adapters.sources.prometheus import Prometheus
     from sublet.runtime.topics import Topics
+    from sublet.servers.bridge import Relay
 
     unopened = kafka_bus(brokers)
     with reading_credentials():

@@ -11,9 +11,9 @@ import click
 from sublet.cli.options import FILE, Command, reading_credentials, setting, url, with_options
 
 if TYPE_CHECKING:
-    from sublet.bus.kafka import KafkaBus
-    from sublet.bus.kafka.settings import Account, PasswordLogin, TokenLogin
-    from sublet.credentials import Tls
+    from sublet.adapters.bus.kafka import KafkaBus
+    from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogin
+    from sublet.adapters.credentials import Tls
 
 _MECHANISMS = click.Choice(["plain", "scram-sha-256", "scram-sha-512", "oauthbearer"], case_sensitive=False)
 _PASSWORD = "SUBLET_KAFKA_PASSWORD"
@@ -68,7 +68,7 @@ def kafka_options(command: Command) -> Command:
 
 
 def kafka_bus(flags: KafkaFlags) -> KafkaBus:
-    from sublet.bus.kafka import KafkaBus, KafkaSettings
+    from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 
     if not flags["kafka"]:
         raise click.UsageError("Name the brokers with --kafka HOST:PORT.")
@@ -77,7 +77,7 @@ def kafka_bus(flags: KafkaFlags) -> KafkaBus:
 
 
 def _tls(flags: KafkaFlags) -> Tls | None:
-    from sublet.credentials import Tls
+    from sublet.adapters.credentials import Tls
 
     tls = Tls(flags["kafka_ca_file"], flags["kafka_cert_file"], flags["kafka_key_file"])
     if (tls.cert_file is None) != (tls.key_file is None):
@@ -89,7 +89,7 @@ def _tls(flags: KafkaFlags) -> Tls | None:
 
 
 def _login(flags: KafkaFlags) -> PasswordLogin | TokenLogin | None:
-    from sublet.bus.kafka.settings import PasswordLogin
+    from sublet.adapters.bus.kafka.settings import PasswordLogin
 
     mechanism = flags["kafka_sasl"]
     if mechanism == "oauthbearer":
@@ -106,15 +106,15 @@ def _login(flags: KafkaFlags) -> PasswordLogin | TokenLogin | None:
 def _token_login(flags: KafkaFlags) -> TokenLogin:
     import asyncio
 
-    from sublet.bus.kafka.settings import TokenLogin
-    from sublet.credentials import read_secret
+    from sublet.adapters.bus.kafka.settings import TokenLogin
+    from sublet.adapters.credentials import read_secret
 
     file, server = flags["kafka_token_file"], flags["kafka_oauth_url"]
     if file and not server:
         read_secret(file)
         return TokenLogin(lambda: asyncio.to_thread(read_secret, file))
     if server and not file:
-        from sublet.bus.kafka.oauth import ClientCredentials
+        from sublet.adapters.bus.kafka.oauth import ClientCredentials
 
         grant = ClientCredentials(server, _account(flags), flags["kafka_oauth_scope"], flags["kafka_ca_file"])
         return TokenLogin(grant.token)
@@ -122,7 +122,7 @@ def _token_login(flags: KafkaFlags) -> TokenLogin:
 
 
 def _account(flags: KafkaFlags) -> Account:
-    from sublet.bus.kafka.settings import Account
+    from sublet.adapters.bus.kafka.settings import Account
 
     username, password = flags["kafka_username"], flags["kafka_password_file"] or os.environ.get(_PASSWORD)
     if not (username and password):

@@ -9,8 +9,8 @@ from sublet.cli.options import FILE, FailureError, duration, reading_files, writ
 
 
 def size(text: str) -> dict[str, float]:
-    from sublet.contract.units import parse_quantity, quoted
-    from sublet.files.arrivals.history import parse_memory_size
+    from sublet.adapters.files.arrivals.history import parse_memory_size
+    from sublet.api.units import parse_quantity, quoted
 
     amounts: dict[str, float] = {}
     for pair in text.split(","):
@@ -70,9 +70,9 @@ def estimate(
 
     FILE is a JupyterHub log, or CSV with the columns arrival and duration, and optionally cpu and memory.
     """
-    from sublet.files.arrivals import read_arrivals
-    from sublet.files.cluster import NodeGroup
-    from sublet.files.errors import Problem
+    from sublet.adapters.files.arrivals import read_arrivals
+    from sublet.adapters.files.cluster import NodeGroup
+    from sublet.adapters.files.errors import Problem
     from sublet.simulation.estimate.outcome import Terms
     from sublet.simulation.estimate.report import as_html
     from sublet.simulation.estimate.summary import as_json, as_table

@@ -35,8 +35,8 @@ def explain(
 
     The kind is needed only when several things have the name.
     """
-    from sublet.chronicle.inquiry import Inquiry, UnclearError
-    from sublet.chronicle.sentences import Kind
+    from sublet.history.inquiry import Inquiry, UnclearError
+    from sublet.history.sentences import Kind
 
     kind = next((each for each in get_args(Kind) if words[:-1] == (each,)), None)
     if len(words) > 1 and kind is None:

@@ -51,7 +51,7 @@ def namespaced(text: str) -> tuple[str, str]:
 
 
 def duration(text: str) -> float:
-    from sublet.contract.units import parse_duration
+    from sublet.api.units import parse_duration
 
     return parse_duration(text)
 
@@ -59,7 +59,7 @@ def duration(text: str) -> float:
 def time(text: str) -> float:
     from datetime import UTC
 
-    from sublet.contract.units import parse_time
+    from sublet.api.units import parse_time
 
     return parse_time(text, assumed_zone=UTC)
 
@@ -78,7 +78,7 @@ def url(text: str) -> str:
 
 @contextmanager
 def reading_credentials() -> Iterator[None]:
-    from sublet.credentials import CredentialError
+    from sublet.adapters.credentials import CredentialError
 
     try:
         yield
@@ -88,7 +88,7 @@ def reading_credentials() -> Iterator[None]:
 
 @contextmanager
 def reading_files() -> Iterator[None]:
-    from sublet.files.errors import BadInputError
+    from sublet.adapters.files.errors import BadInputError
 
     try:
         yield

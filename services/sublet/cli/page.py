@@ -26,8 +26,8 @@ from sublet.cli.stopping import log_options, until_stopped
 @log_options
 def page(topic_prefix: str, listen: Address, policy: Path | None, **brokers: Unpack[KafkaFlags]) -> None:
     """Serve a live page of tenants, pools, notices, holds and hot nodes."""
-    from sublet.files.policy import read_policy
-    from sublet.page.server import show
+    from sublet.adapters.files.policy import read_policy
+    from sublet.history.page.server import show
     from sublet.runtime.topics import Topics
 
     with reading_files():

@@ -10,22 +10,22 @@ from socket import socket
 from ssl import SSLContext
 from typing import TYPE_CHECKING
 
-from sublet.bus.port import Bus, BusError
+from sublet.controllers.framework.bus import Bus, BusError
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.actuator_link import ActuatorLink
+from sublet.runtime.dry_run import rehearsal, relay_readings
 from sublet.runtime.monitoring import monitored
 from sublet.runtime.nesting import run_nested
 from sublet.runtime.policy_file import PolicyFile
-from sublet.runtime.rehearsal import rehearsal, relay_readings
 from sublet.runtime.setting import Setting
+from sublet.runtime.telemetry.board import Board
 from sublet.runtime.topics import Topics, ready
-from sublet.telemetry.board import Board
-from sublet.wiring import SERVICES
 
 if TYPE_CHECKING:
     # A service that needs no Kubernetes does not pay for its client in memory.
-    from sublet.cluster.kubernetes import KubernetesCluster
-    from sublet.failsafe.service import Failsafe
+    from sublet.adapters.cluster.kubernetes import KubernetesCluster
+    from sublet.servers.failsafe.service import Failsafe
 
 log = logging.getLogger("sublet.failsafe")
 
@@ -109,12 +109,12 @@ class Process:
     def _publishing_ca(self) -> list[Coroutine[None, None, None]]:
         if not (self.cluster and self.gateway and self.gateway.ca_file):
             return []
-        from sublet.cluster.kubernetes.published_ca import publish_ca
+        from sublet.adapters.cluster.kubernetes.published_ca import publish_ca
 
         return [publish_ca(self.cluster.connection, self.gateway.ca_file, self.gateway.ca_config_maps)]
 
     def _failsafe(self) -> "Failsafe":
-        from sublet.failsafe.service import Failsafe, installation_named
+        from sublet.servers.failsafe.service import Failsafe, installation_named
 
         assert self.cluster is not None
         installation = installation_named(self.topic_prefix)
@@ -123,16 +123,16 @@ class Process:
         )
 
     async def _serve_webhook(self, tls: SSLContext, listener: socket) -> None:
-        from sublet.webhook.server import Hooks, serve
+        from sublet.servers.webhook.server import Hooks, serve
 
         assert self.cluster is not None
         await serve(Hooks(self.cluster.connection, self.cluster.namespace), listener, tls)
 
 
 async def _serve_gateway(setting: Setting, gateway: Gateway) -> None:
-    from sublet.gateway.authentication import Tokens
-    from sublet.gateway.exchange import Exchange
-    from sublet.gateway.server import serve
+    from sublet.servers.gateway.authentication import Tokens
+    from sublet.servers.gateway.exchange import Exchange
+    from sublet.servers.gateway.server import serve
 
     assert setting.cluster is not None
     await serve(

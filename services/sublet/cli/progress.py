@@ -3,8 +3,8 @@
 import sys
 import time
 
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import TaskFinished
+from sublet.api.envelope import Envelope
+from sublet.api.events import TaskFinished
 
 _QUIET_FOR_S = 2
 

@@ -15,7 +15,7 @@ from sublet.cli.options import FILE, FailureError, writing
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-    from sublet.chronicle.archive import Archive
+    from sublet.history.archive import Archive
 
 
 @click.command()
@@ -56,8 +56,8 @@ def record(
 
 
 def _write_events(archive: Archive, since: float, until: float, output: IO[bytes]) -> tuple[int, str]:
-    from sublet.chronicle.text import counted
-    from sublet.contract.envelope import encode
+    from sublet.api.envelope import encode
+    from sublet.history.text import counted
 
     written = 0
     for envelope in archive:
@@ -71,9 +71,9 @@ def _write_events(archive: Archive, since: float, until: float, output: IO[bytes
 
 
 def _write_workload(archive: Archive, since: float, until: float, output: IO[bytes]) -> tuple[int, str]:
-    from sublet.chronicle.spool import Spool
-    from sublet.chronicle.text import counted
-    from sublet.chronicle.workload import Harvest
+    from sublet.history.spool import Spool
+    from sublet.history.text import counted
+    from sublet.history.workload import Harvest
 
     with closing(Spool()) as spool:
         harvest = Harvest(since, until, spool.add)

@@ -8,7 +8,7 @@ import click
 from sublet.cli.options import FILE, FailureError, insist_on_a_cluster, namespaced, setting
 
 if TYPE_CHECKING:
-    from sublet.cluster.kubernetes.connection import Connection
+    from sublet.adapters.cluster.kubernetes.connection import Connection
 
 
 @click.command()
@@ -55,9 +55,9 @@ def release(
 
     import asyncio
 
-    from sublet.cluster.kubernetes.connection import Connection
-    from sublet.cluster.kubernetes.credentials import own_namespace
-    from sublet.cluster.port import ClusterError
+    from sublet.adapters.cluster.kubernetes.connection import Connection
+    from sublet.adapters.cluster.kubernetes.credentials import own_namespace
+    from sublet.controllers.framework.cluster import ClusterError
 
     failures: list[str] = []
 
@@ -91,9 +91,9 @@ async def _release(
     labelled: bool,
 ) -> list[str]:
     """Return what went wrong. One that fails does not keep the others from being handed back."""
-    from sublet.cluster.kubernetes import release as kubernetes
-    from sublet.cluster.kubernetes.names import RELEASED
-    from sublet.cluster.port import ClusterError
+    from sublet.adapters.cluster.kubernetes import release as kubernetes
+    from sublet.adapters.cluster.kubernetes.names import RELEASED
+    from sublet.controllers.framework.cluster import ClusterError
 
     named = [*deployments, *[await kubernetes.deployment_of(connection, pool) for pool in pools]]
     targets, failures = dict.fromkeys(named or await kubernetes.taken_over(connection)), []
@@ -113,9 +113,9 @@ async def _release(
 
 
 async def _unlock(connection: "Connection") -> list[str]:
-    from sublet.cluster.kubernetes.calls import perform
-    from sublet.cluster.kubernetes.locking import locked_nodes
-    from sublet.cluster.port import Lock, TaintFull
+    from sublet.adapters.cluster.kubernetes.calls import perform
+    from sublet.adapters.cluster.kubernetes.locking import locked_nodes
+    from sublet.controllers.framework.cluster import Lock, TaintFull
 
     names, failures = await locked_nodes(connection), []
     for name in names:
@@ -130,14 +130,14 @@ async def _unlock(connection: "Connection") -> list[str]:
 
 
 async def _remove_placeholders(connection: "Connection") -> None:
-    from sublet.cluster.kubernetes.placeholders import remove_all_placeholders
+    from sublet.adapters.cluster.kubernetes.placeholders import remove_all_placeholders
 
     for name in await remove_all_placeholders(connection):
         click.echo(f"The placeholders of Deployment {name} are removed.")
 
 
 async def _remove_heartbeats(connection: "Connection", namespace: str) -> None:
-    from sublet.cluster.kubernetes.heartbeats import heartbeats_in, remove_heartbeat
+    from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in, remove_heartbeat
 
     for heartbeat in await heartbeats_in(connection, namespace):
         await remove_heartbeat(connection, namespace, heartbeat.name)

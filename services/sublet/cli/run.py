@@ -8,7 +8,7 @@ from typing import Unpack
 import click
 
 from sublet.cli.brokers import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.embedded import refuse_beside_embedded, run_locally
+from sublet.cli.embedded.command import refuse_beside_embedded, run_locally
 from sublet.cli.listening import Address, address, bind, tls_context
 from sublet.cli.options import FILE, insist_on_a_cluster, namespaced, reading_files, setting
 from sublet.cli.stopping import log_options, until_stopped
@@ -129,10 +129,10 @@ def run(
 
     import time
 
-    from sublet.bus.memory import MemoryBus
+    from sublet.adapters.bus.memory import MemoryBus
     from sublet.cli.process import Gateway, Process
+    from sublet.controllers.wiring import SERVICES
     from sublet.runtime.policy_file import PolicyFile
-    from sublet.wiring import SERVICES
 
     names = set(SERVICES) if dry_run else _services_named(words)
     if bus == "memory" and names - _NEED_NO_BUS and not names >= SERVICES.keys():
@@ -140,7 +140,7 @@ def run(
     process = Process(names, topic_prefix, dry_run, skip_lost_records, policy_is_file=policy is not None)
     if names & _NEED_A_CLUSTER:
         insist_on_a_cluster(kubeconfig)
-        from sublet.cluster.kubernetes import KubernetesCluster
+        from sublet.adapters.cluster.kubernetes import KubernetesCluster
 
         process.cluster = KubernetesCluster(
             kubeconfig,

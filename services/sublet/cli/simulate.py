@@ -14,9 +14,9 @@ from sublet.cli.options import FILE, FailureError, duration, reading_files, time
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-    from sublet.contract.policy import Policy
-    from sublet.files.workload import Workload
-    from sublet.frame.core import Remark
+    from sublet.adapters.files.workload import Workload
+    from sublet.api.policy import Policy
+    from sublet.controllers.framework.controller import Remark
     from sublet.simulation.outcome import Comparison
     from sublet.simulation.simulate import Conditions, Listener
 
@@ -37,8 +37,8 @@ def demo(report: Path | None, save: Path | None) -> None:
     """Play the story of three applications on 1,000 cores."""
     from tempfile import TemporaryDirectory
 
-    from sublet.files.policy import read_policy
-    from sublet.files.workload import read_workload
+    from sublet.adapters.files.policy import read_policy
+    from sublet.adapters.files.workload import read_workload
     from sublet.simulation import story
     from sublet.simulation.report import as_html
     from sublet.simulation.simulate import Conditions
@@ -89,8 +89,8 @@ def simulate(
     WORKLOAD is CSV with the columns id, tenant, submit and duration, or JSON lines, or a Standard Workload
     Format log.
     """
-    from sublet.contract.envelope import encode
-    from sublet.files.workload import read_workload
+    from sublet.adapters.files.workload import read_workload
+    from sublet.api.envelope import encode
     from sublet.simulation.report import as_html
     from sublet.simulation.summary import as_json, as_table
 
@@ -126,9 +126,9 @@ def replay(
     policy_file: Path, events_file: Path, until: float | None, pod_start: float, cluster: Path | None
 ) -> None:
     """Feed events, one CloudEvent a line, to the services, and print Sublet's own the same way."""
-    from sublet.contract.envelope import encode
-    from sublet.contract.units import format_time
-    from sublet.files.events import read_events
+    from sublet.adapters.files.events import read_events
+    from sublet.api.envelope import encode
+    from sublet.api.units import format_time
     from sublet.simulation.replay import replay
 
     with reading_files():
@@ -143,8 +143,8 @@ def replay(
 def _read_setup(
     policy: Path, cluster: Path | None, pod_start_s: float, seed: int = 0
 ) -> tuple[Policy, Conditions]:
-    from sublet.files.cluster import read_cluster
-    from sublet.files.policy import read_policy
+    from sublet.adapters.files.cluster import read_cluster
+    from sublet.adapters.files.policy import read_policy
     from sublet.simulation.simulate import Conditions
     from sublet.simulation.stage import what_simulation_lacks
 

@@ -17,8 +17,8 @@ from sublet.cli.stopping import until_stopped
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-    from sublet.chronicle.model import Chronicle
-    from sublet.contract.events import Event
+    from sublet.api.events import Event
+    from sublet.history.model import Chronicle
 
 _WATCH_EVERY_S = 2
 
@@ -39,8 +39,8 @@ def status(
     **flags: Unpack[asking.SourceFlags],
 ) -> None:
     """Show the tenants, pools, open notices, holds and hot nodes."""
-    from sublet.chronicle.status import status_of
-    from sublet.chronicle.tables import as_json, as_tables
+    from sublet.history.status import status_of
+    from sublet.history.tables import as_json, as_tables
 
     then, chronicle = asking.time_in(zone, "--at", at), asking.new_chronicle(policy)
 
@@ -65,8 +65,8 @@ def status(
 
 def _kinds(reporting: Collection[str]) -> Collection[type[Event]]:
     """The tasks' topics are by far the largest, and the ledger's report says what they would."""
-    from sublet.chronicle.live import KINDS
-    from sublet.contract.events import Eviction, Hold, Notice, Reservation, WorkerChanged
+    from sublet.api.events import Eviction, Hold, Notice, Reservation, WorkerChanged
+    from sublet.history.live import KINDS
 
     return (Reservation, Notice, Eviction, WorkerChanged, Hold) if "ledger" in reporting else KINDS
 
@@ -75,7 +75,7 @@ def _watch(flags: asking.SourceFlags, chronicle: Chronicle, show: Callable[[floa
     import asyncio
     from time import time as now
 
-    from sublet.chronicle.live import follow
+    from sublet.history.live import follow
     from sublet.runtime.topics import Topics
 
     unopened = kafka_bus(flags)

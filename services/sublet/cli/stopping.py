@@ -29,14 +29,14 @@ def until_stopped(
     import logging
     import signal
 
-    from sublet.bus.port import BusError
-    from sublet.cluster.port import ClusterError
+    from sublet.controllers.framework.bus import BusError
+    from sublet.controllers.framework.cluster import ClusterError
+    from sublet.runtime.framing import FormatError
     from sublet.runtime.leadership import first_of
-    from sublet.runtime.parcels import FormatError
+    from sublet.runtime.telemetry.logs import JsonLines, TextLines
+    from sublet.runtime.telemetry.otlp import VariableError
+    from sublet.runtime.telemetry.tracing import tracing
     from sublet.runtime.tuning import collect_garbage_seldom
-    from sublet.telemetry.logs import JsonLines, TextLines
-    from sublet.telemetry.otlp import VariableError
-    from sublet.telemetry.tracing import tracing
 
     collect_garbage_seldom()
     handler, as_json = logging.StreamHandler(), click.get_current_context().meta.get(_LOG_FORMAT) == "json"

@@ -15,9 +15,9 @@ from sublet.cli.options import FILE, FailureError, reading_files
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from sublet.api.events import TaskSubmitted
     from sublet.client import AsyncClient, TaskOptions, TaskStatus
     from sublet.client.options import Access
-    from sublet.contract.events import TaskSubmitted
 
 _MOST_WAITS = 200
 """Each holds a connection."""
@@ -119,7 +119,7 @@ def cancel(names: tuple[str, ...], job: str | None, tenant: str, **access: Unpac
 
 
 def _parsed(payload: str | None) -> object:
-    from sublet.contract import verbatim
+    from sublet.api import verbatim
 
     try:
         return verbatim.loads(os.fsencode(payload or ""))
@@ -128,7 +128,7 @@ def _parsed(payload: str | None) -> object:
 
 
 def _tasks_from(file: Path | None, flags: dict[str, Any]) -> list[TaskSubmitted]:
-    from sublet.files.tasks import read_tasks, task_from
+    from sublet.adapters.files.tasks import read_tasks, task_from
 
     if file and flags["task"] is not None:
         raise click.UsageError("--task names one task. In a file, each has its own field task.")
@@ -176,7 +176,7 @@ async def _wait_for(client: AsyncClient, tasks: Sequence[TaskStatus], in_json: b
 
 
 def _show(status: TaskStatus, in_json: bool, *, err: bool = False) -> None:
-    from sublet.contract import verbatim
+    from sublet.api import verbatim
 
     if in_json:
         click.echo(verbatim.dump_model(status, exclude_none=True).decode())

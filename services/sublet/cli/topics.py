@@ -60,7 +60,7 @@ def topics(
 def _order_for(wanted: Topics) -> str:
     import yaml
 
-    from sublet.bus.kafka.admin import config_of
+    from sublet.adapters.bus.kafka.admin import config_of
 
     order = {
         "topics": [

@@ -13,9 +13,9 @@ from sublet.cli.options import FailureError
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-    from sublet.chronicle.periods import Unit
-    from sublet.chronicle.text import Cell
-    from sublet.chronicle.usage import Row
+    from sublet.history.periods import Unit
+    from sublet.history.text import Cell
+    from sublet.history.usage import Row
 
 _TODAYS_POLICY = "Today's reservations stand for the whole time. To follow schedules, give --policy."
 
@@ -37,9 +37,9 @@ def usage(
     **flags: Unpack[asking.SourceFlags],
 ) -> None:
     """Count each tenant's reserved, used, busy, lent, borrowed and lost core-hours."""
-    from sublet.chronicle.periods import edges
-    from sublet.chronicle.text import moment, plain
-    from sublet.chronicle.usage import Meter
+    from sublet.history.periods import edges
+    from sublet.history.text import moment, plain
+    from sublet.history.usage import Meter
 
     (since, until), chronicle = asking.period_in(zone, start, end), asking.new_chronicle(policy)
     with asking.opened(flags, chronicle) as source:
@@ -67,8 +67,8 @@ def usage(
 
 
 def _as_table(rows: list[Row], zone: tzinfo) -> str:
-    from sublet.chronicle.text import moment, table
-    from sublet.chronicle.usage import MEASURES
+    from sublet.history.text import moment, table
+    from sublet.history.usage import MEASURES
 
     cells: list[tuple[Cell, ...]] = [
         (moment(row.start, zone), row.tenant, *row.core_hours.values()) for row in rows
@@ -80,8 +80,8 @@ def _as_table(rows: list[Row], zone: tzinfo) -> str:
 def _as_csv(rows: list[Row], zone: tzinfo) -> str:
     from datetime import datetime
 
-    from sublet.chronicle.text import as_csv
-    from sublet.chronicle.usage import MEASURES
+    from sublet.history.text import as_csv
+    from sublet.history.usage import MEASURES
 
     def stamp(time: float) -> str:
         return datetime.fromtimestamp(time, zone).isoformat(timespec="seconds")

@@ -12,7 +12,7 @@ from sublet.cli.options import FILE, reading_files, time
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from sublet.contract.policy import Policy, Tenant
+    from sublet.api.policy import Policy, Tenant
 
 
 @click.command()
@@ -24,8 +24,8 @@ def validate(files: tuple[Path, ...], start: float | None) -> None:
     """Check policy files, taken together as one policy, and that their schedules never overbook a grid."""
     from time import time as now
 
-    from sublet.contract.schedule import overbooked_in_a_year
-    from sublet.files.policy import read_policy
+    from sublet.adapters.files.policy import read_policy
+    from sublet.api.schedule import overbooked_in_a_year
 
     with reading_files():
         policy = read_policy(*files, check=lambda policy: overbooked_in_a_year(policy, start or now()))

@@ -1,5 +1,6 @@
 """Sublet's Python client: submit tasks, wait for them, and run them as a worker."""
 
+from sublet.api.api import HoldStatus, TaskStatus
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import HoldLostError, RefusedError, SubletError, UnavailableError
 from sublet.client.holding import Hold
@@ -7,7 +8,6 @@ from sublet.client.options import HoldOptions, PlacementOptions, TaskOptions
 from sublet.client.synchronous import Client
 from sublet.client.task import HandBack, Task
 from sublet.client.worker import Worker
-from sublet.contract.api import HoldStatus, TaskStatus
 
 __all__ = [
     "AsyncClient",

@@ -11,15 +11,15 @@ from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
+from sublet.api import api
+from sublet.api.api import HoldStatus, TaskStatus
+from sublet.api.events import Outcome, Placement, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.faults import faults_in
 from sublet.client.connection import LONG_POLL_S, Connection
 from sublet.client.errors import RefusedError
 from sublet.client.holding import Hold, Keeper, OnChange
 from sublet.client.options import Access, HoldOptions, PlacementOptions, TaskOptions
 from sublet.client.task import outcome_of
-from sublet.contract import api
-from sublet.contract.api import HoldStatus, TaskStatus
-from sublet.contract.events import Outcome, Placement, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.contract.faults import faults_in
 
 Model = TypeVar("Model", bound=BaseModel)
 

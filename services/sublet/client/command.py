@@ -11,13 +11,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from uuid import uuid4
 
+from sublet.api.api import Lease
+from sublet.api.events import payload_text
+from sublet.api.units import format_time
 from sublet.client.processes import KILL_AFTER_S, ending_of, in_thread, peak_bytes
 from sublet.client.tail import Tail
 from sublet.client.task import Ending
 from sublet.client.warden import Warden, signal_group
-from sublet.contract.api import Lease
-from sublet.contract.events import payload_text
-from sublet.contract.units import format_time
 
 HAND_BACK_STATUS = os.EX_TEMPFAIL
 

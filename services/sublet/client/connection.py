@@ -11,13 +11,12 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from sublet import utf8
+from sublet.api import utf8, verbatim
+from sublet.api.api import DEFAULT_ADDRESS, Refusal
+from sublet.api.envelope import is_traceparent
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.options import Access
 from sublet.client.trust import POD_CREDENTIALS, Trust
-from sublet.contract import verbatim
-from sublet.contract.api import DEFAULT_ADDRESS, Refusal
-from sublet.contract.envelope import is_traceparent
 
 if TYPE_CHECKING:
     import aiohttp

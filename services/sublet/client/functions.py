@@ -14,6 +14,8 @@ from typing import Any, cast
 
 import orjson
 
+from sublet.api import verbatim
+from sublet.api.api import Lease
 from sublet.client.container import reap_orphans
 from sublet.client.processes import (
     KILL_AFTER_S,
@@ -25,8 +27,6 @@ from sublet.client.processes import (
 )
 from sublet.client.task import CANCELLED, DEADLINE, Ending, HandBack, Task, outcome_of
 from sublet.client.warden import Warden
-from sublet.contract import verbatim
-from sublet.contract.api import Lease
 
 Function = Callable[[Task], Any]
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from sublet.api.api import HoldStatus
+from sublet.api.units import format_time
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.command import post_notice
 from sublet.client.container import FORWARDED, SIGNALLED
@@ -16,8 +18,6 @@ from sublet.client.holding import Hold, explained
 from sublet.client.options import HoldOptions
 from sublet.client.processes import KILL_AFTER_S, in_thread
 from sublet.client.warden import Warden, signal_group
-from sublet.contract.api import HoldStatus
-from sublet.contract.units import format_time
 
 
 class _FailedError(Exception):

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from sublet.api.api import SHORTEST_WAIT_S, HoldRelease, HoldRenewal, HoldStatus, ReleaseOutcome
+from sublet.api.events import TaskSubmitted
 from sublet.client.connection import LONG_POLL_S, Connection
 from sublet.client.errors import HoldLostError, RefusedError, SubletError, UnavailableError
-from sublet.contract.api import SHORTEST_WAIT_S, HoldRelease, HoldRenewal, HoldStatus, ReleaseOutcome
-from sublet.contract.events import TaskSubmitted
 
 OnChange = Callable[[HoldStatus], object]
 """Is told of each change in a hold until its holder lets go, so `ended` means that it is lost."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, TypedDict
 
-from sublet.contract.events import Topology
+from sublet.api.events import Topology
 
 
 class _Where(TypedDict, total=False):

@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from sublet.api import api
 from sublet.client.connection import Connection
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.task import Ending, Run
-from sublet.contract import api
 
 Result = TypeVar("Result")
 

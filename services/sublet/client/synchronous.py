@@ -8,10 +8,10 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
+from sublet.api.api import HoldStatus, TaskStatus
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.holding import Hold, OnChange
 from sublet.client.options import Access, HoldOptions, TaskOptions
-from sublet.contract.api import HoldStatus, TaskStatus
 
 Result = TypeVar("Result")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sublet.actuator.service import Actuator
-from sublet.frame.core import Webhook
+from sublet.controllers.actuator.service import Actuator
+from sublet.controllers.framework.controller import Webhook
 from sublet.runtime.inbox import Inbox
 
 

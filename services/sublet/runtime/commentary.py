@@ -4,10 +4,10 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from sublet.contract.events import DeadLetter, Event, Hold, TaskEnded, TaskEvent, WorkerChanged
-from sublet.frame.core import Emit, Now, Output, Remark
-from sublet.telemetry.logs import about
-from sublet.wiring import Service
+from sublet.api.events import DeadLetter, Event, Hold, TaskEnded, TaskEvent, WorkerChanged
+from sublet.controllers.framework.controller import Emit, Now, Output, Remark
+from sublet.controllers.wiring import Service
+from sublet.runtime.telemetry.logs import about
 
 STALE = "Input is stale, so holding still: %s"
 MOST_COMPLAINTS, COMPLAINTS_WINDOW_S = 50, 10

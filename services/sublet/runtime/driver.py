@@ -5,21 +5,29 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sublet.bus.port import Partition
-from sublet.bus.ticks import until_tick_s
-from sublet.cluster.port import Admit, Answer, Call, Evict, Scale
-from sublet.frame.core import LATE_AFTER_S, STALE_AFTER_S, Core, Emit, Now, Output, Reading
-from sublet.frame.messages import Message
-from sublet.frame.store import TrackedStore
+from sublet.adapters.bus.ticks import until_tick_s
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.cluster import Admit, Answer, Call, Evict, Scale
+from sublet.controllers.framework.controller import (
+    LATE_AFTER_S,
+    STALE_AFTER_S,
+    Core,
+    Emit,
+    Now,
+    Output,
+    Reading,
+)
+from sublet.controllers.framework.messages import Message
+from sublet.controllers.framework.store import TrackedStore
+from sublet.controllers.wiring import SERVICES, Service, upstream_of
 from sublet.runtime.commentary import Commentary
 from sublet.runtime.inbox import Inbox
 from sublet.runtime.journal import Journal
 from sublet.runtime.publisher import Publisher
 from sublet.runtime.setting import Setting
+from sublet.runtime.telemetry.board import Dials
+from sublet.runtime.telemetry.tracing import spans_of
 from sublet.runtime.wire import Ask, Pulse
-from sublet.telemetry.board import Dials
-from sublet.telemetry.tracing import spans_of
-from sublet.wiring import SERVICES, Service, upstream_of
 
 
 @dataclass

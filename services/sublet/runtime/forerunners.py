@@ -1,9 +1,9 @@
 """An empty journal is a first start, unless the shard has left words elsewhere. Then it was made anew."""
 
-from sublet.bus.port import Bus, BusError, Partition
-from sublet.runtime.parcels import Unpacker
+from sublet.controllers.framework.bus import Bus, BusError, Partition
+from sublet.controllers.wiring import Service, listeners_of
+from sublet.runtime.framing import Unpacker
 from sublet.runtime.topics import Topics
-from sublet.wiring import Service, listeners_of
 
 _PATIENCE_S = 10
 

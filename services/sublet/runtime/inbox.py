@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from sublet.bus.bell import Bell
-from sublet.bus.port import Partition
-from sublet.frame.core import Input
+from sublet.adapters.bus.bell import Bell
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.controller import Input
 
 _FULL = 5000
 

@@ -17,9 +17,9 @@ from dataclasses import dataclass, field
 import orjson
 from pydantic_core import to_json
 
-from sublet.bus.port import Bus, BusError, Partition, RecordsLostError
-from sublet.frame.store import Saved
-from sublet.runtime.parcels import Parcel, Unpacker, pack, unreadable
+from sublet.controllers.framework.bus import Bus, BusError, Partition, RecordsLostError
+from sublet.controllers.framework.store import Saved
+from sublet.runtime.framing import Parcel, Unpacker, pack, unreadable
 
 _COMPACT_AFTER_BYTES = 256 * 1024
 _LEAST_COPIED_BYTES = 512 * 1024

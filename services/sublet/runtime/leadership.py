@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Coroutine, Iterable
 
-from sublet.bus.port import BusError, ForbiddenError, Partition
-from sublet.cluster.port import ClusterError
-from sublet.frame.core import Shard
+from sublet.controllers.framework.bus import BusError, ForbiddenError, Partition
+from sublet.controllers.framework.cluster import ClusterError
+from sublet.controllers.framework.controller import Shard
+from sublet.controllers.wiring import Service
 from sublet.runtime.commentary import STALE, log_of
 from sublet.runtime.journal import DeposedError
 from sublet.runtime.setting import Setting
 from sublet.runtime.term import lead
-from sublet.wiring import Service
 
 _RETRY_AFTER_S = 1
 _DEPOSED_FOR_S = 10

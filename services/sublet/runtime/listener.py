@@ -7,20 +7,20 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from sublet.bus.port import BusError, Partition, Reader, Record, RecordsLostError
-from sublet.contract.envelope import UnreadableError, decode
-from sublet.contract.events import FROM_APPLICATIONS, Event
-from sublet.frame.balancing import Census
-from sublet.frame.core import Input, Recap, Shard
-from sublet.frame.messages import ClusterReport, DemandReport, Message, News, PlanReport
+from sublet.api.envelope import UnreadableError, decode
+from sublet.api.events import FROM_APPLICATIONS, Event
+from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.bus import BusError, Partition, Reader, Record, RecordsLostError
+from sublet.controllers.framework.controller import Input, Recap, Shard
+from sublet.controllers.framework.messages import ClusterReport, DemandReport, Message, News, PlanReport
+from sublet.controllers.wiring import SERVICES, Service, upstream_of
+from sublet.runtime.framing import Unpacker
 from sublet.runtime.inbox import Inbox
-from sublet.runtime.parcels import Unpacker
 from sublet.runtime.publisher import Publisher
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import PERISHABLE
 from sublet.runtime.transactions import OpenTransactions
 from sublet.runtime.wire import TAG_OF, Ask, Pulse, Wired, unwrap
-from sublet.wiring import SERVICES, Service, upstream_of
 
 _POLL_S = 1
 _IDLE_POLL_S = 60

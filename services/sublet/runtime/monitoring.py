@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, nullcontext
 from socket import socket
 
 from sublet.runtime.health import probed
-from sublet.telemetry.board import Board
-from sublet.telemetry.otlp import exporter_named
+from sublet.runtime.telemetry.board import Board
+from sublet.runtime.telemetry.otlp import exporter_named
 
 
 @asynccontextmanager
@@ -19,7 +19,7 @@ async def monitored(listener: socket | None) -> AsyncIterator[tuple[Board | None
         yield None, asyncio.Event()
         return
 
-    from sublet.telemetry.meter import Meter
+    from sublet.runtime.telemetry.meter import Meter
 
     board = Board(time.time)
     async with (

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from sublet.contract.policy import Policy
-from sublet.contract.schedule import overbooked_in_a_year
-from sublet.files.errors import BadInputError
-from sublet.files.policy import read_policy
+from sublet.adapters.files.errors import BadInputError
+from sublet.adapters.files.policy import read_policy
+from sublet.api.policy import Policy
+from sublet.api.schedule import overbooked_in_a_year
 
 _LOOK_EVERY_S = 0.5
 

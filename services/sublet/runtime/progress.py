@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sublet.bus.port import Bus, BusError, Partition
-from sublet.bus.ticks import until_tick_s
-from sublet.telemetry.board import Dials
+from sublet.adapters.bus.ticks import until_tick_s
+from sublet.controllers.framework.bus import Bus, BusError, Partition
+from sublet.runtime.telemetry.board import Dials
 
 _EVERY_S = 5
 

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from itertools import count
 
-from sublet.bus.port import Outgoing, Partition
-from sublet.contract.envelope import CONTENT_TYPE, Envelope, decode, encode
-from sublet.contract.events import Event, NodeMetric, Notice
-from sublet.frame.core import LATE_AFTER_S, Emit, Late, Reading
-from sublet.frame.messages import Message, News
-from sublet.frame.requests import Replies
+from sublet.api.envelope import CONTENT_TYPE, Envelope, decode, encode
+from sublet.api.events import Event, NodeMetric, Notice
+from sublet.controllers.framework.bus import Outgoing, Partition
+from sublet.controllers.framework.controller import LATE_AFTER_S, Emit, Late, Reading
+from sublet.controllers.framework.messages import Message, News
+from sublet.controllers.framework.requests import Replies
+from sublet.controllers.wiring import Service
+from sublet.runtime.framing import pack
 from sublet.runtime.journal import Letter
-from sublet.runtime.parcels import pack
 from sublet.runtime.setting import Setting
 from sublet.runtime.wire import Ask, Pulse, wrap
-from sublet.wiring import Service
 
 _RECORDS_PER_SEND = 2000
 """A send has a deadline, which all the events of a large step might miss at every try."""

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sublet.bus.port import Bus
-from sublet.cluster.port import Cluster
-from sublet.contract.policy import Policy
+from sublet.api.policy import Policy
+from sublet.controllers.framework.bus import Bus
+from sublet.controllers.framework.cluster import Cluster
 from sublet.runtime.actuator_link import ActuatorLink
 from sublet.runtime.policy_file import PolicyFile
+from sublet.runtime.telemetry.board import Board
 from sublet.runtime.topics import Topics
-from sublet.telemetry.board import Board
 
 
 @dataclass(frozen=True, slots=True)

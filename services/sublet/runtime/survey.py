@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from itertools import islice
 
-from sublet.cluster.port import Cluster, ClusterError, Usage
-from sublet.contract.balance import Balance
-from sublet.observer.meter import checked
+from sublet.api.balance import Balance
+from sublet.controllers.framework.cluster import Cluster, ClusterError, Usage
+from sublet.controllers.observer.meter import checked
 from sublet.runtime.inbox import Inbox
 
 INTERVAL_S = 30

@@ -9,26 +9,26 @@ from contextlib import nullcontext, suppress
 
 from pydantic import ValidationError
 
-from sublet.actuator.service import Actuator
-from sublet.bus.port import Partition
-from sublet.cluster.port import Cluster
-from sublet.frame.core import Core, Recap, Shard
-from sublet.frame.store import Row, TrackedStore
-from sublet.observer.service import Observer
+from sublet.controllers.actuator.service import Actuator
+from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.cluster import Cluster
+from sublet.controllers.framework.controller import Core, Recap, Shard
+from sublet.controllers.framework.store import Row, TrackedStore
+from sublet.controllers.observer.service import Observer
+from sublet.controllers.scaler.service import Scaler
+from sublet.controllers.wiring import Service, upstream_of
 from sublet.runtime.commentary import log_of
 from sublet.runtime.driver import Driver
 from sublet.runtime.forerunners import has_spoken
+from sublet.runtime.framing import unreadable
 from sublet.runtime.inbox import Inbox
 from sublet.runtime.journal import Journal, JournalLostError, State
 from sublet.runtime.listener import Listener
-from sublet.runtime.parcels import unreadable
 from sublet.runtime.policy_file import PolicyFile
 from sublet.runtime.progress import show_progress
 from sublet.runtime.publisher import Publisher
 from sublet.runtime.setting import Setting
 from sublet.runtime.survey import survey
-from sublet.scaler.service import Scaler
-from sublet.wiring import Service, upstream_of
 
 _MANY_ROWS = 50_000
 """To open more would hold the loop for so long that the group might give this member up."""

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from sublet.bus.port import Bus, BusError, Partition, Topic
-from sublet.contract.events import EVENTS, Event, NodeMetric
-from sublet.wiring import SERVICES, Service, listeners_of
+from sublet.api.events import EVENTS, Event, NodeMetric
+from sublet.controllers.framework.bus import Bus, BusError, Partition, Topic
+from sublet.controllers.wiring import SERVICES, Service, listeners_of
 
 _DAY_S = 86400
 

@@ -8,7 +8,7 @@ a time once the reader has passed the high watermark of that time.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sublet.bus.port import Partition
+from sublet.controllers.framework.bus import Partition
 
 
 class _Hidden(NamedTuple):

@@ -10,15 +10,15 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from sublet.cluster.port import Pod, Profile
-from sublet.contract import api, events
-from sublet.contract.verbatim import INTERNAL
-from sublet.frame import messages, requests
-from sublet.frame.balancing import BalancerReport, Census
-from sublet.frame.placing import ReserverReport
-from sublet.frame.tagged import declare_tags
-from sublet.frame.warming import WarmerReport
-from sublet.runtime.parcels import Parcel, unreadable
+from sublet.api import api, events
+from sublet.api.verbatim import INTERNAL
+from sublet.controllers.framework import messages, requests
+from sublet.controllers.framework.balancing import BalancerReport, Census
+from sublet.controllers.framework.cluster import Pod, Profile
+from sublet.controllers.framework.gangs import ReserverReport
+from sublet.controllers.framework.headroom import WarmerReport
+from sublet.controllers.framework.tagged import declare_tags
+from sublet.runtime.framing import Parcel, unreadable
 
 
 @dataclass(frozen=True, slots=True)

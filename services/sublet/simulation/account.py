@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sublet.charts.cores import Steps
-from sublet.contract.events import Placement, TaskEnded, TaskFinished, TaskSubmitted
-from sublet.contract.policy import Pool, Tenant
-from sublet.frame.resources import thousandths
+from sublet.api.events import Placement, TaskEnded, TaskFinished, TaskSubmitted
+from sublet.api.policy import Pool, Tenant
+from sublet.controllers.framework.resources import thousandths
 from sublet.simulation.applications import is_placed
+from sublet.simulation.charts.cores import Steps
 from sublet.simulation.waits import ReservedWaits, Team
 
 

@@ -9,8 +9,9 @@ from itertools import count
 from random import Random
 from typing import Literal
 
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import (
+from sublet.adapters.files.workload import Workload, WorkloadTask
+from sublet.api.envelope import Envelope
+from sublet.api.events import (
     Notice,
     Outcome,
     Placement,
@@ -22,8 +23,7 @@ from sublet.contract.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.contract.policy import Policy, Pool, key_of
-from sublet.files.workload import Workload, WorkloadTask
+from sublet.api.policy import Policy, Pool, key_of
 
 
 @dataclass(eq=False, slots=True)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
-from sublet.contract.policy import Policy
-from sublet.files.workload import Workload
+from sublet.adapters.files.workload import Workload
+from sublet.api.policy import Policy
 from sublet.simulation.outcome import Run
 from sublet.simulation.simulate import Conditions, simulate
 from sublet.simulation.stage import without_lending

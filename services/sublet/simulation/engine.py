@@ -5,18 +5,28 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Protocol
 
-from sublet.cluster.port import Call
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.envelope import Cause, Envelope
-from sublet.contract.events import EVENTS, DemandNews, Event, NodeMetric
-from sublet.contract.policy import Policy
-from sublet.frame.balancing import Census
-from sublet.frame.core import Core, Emit, Input, Now, Reading, Recap, Remark, Shard, Spell
-from sublet.frame.messages import News
-from sublet.frame.requests import Question, Replies, Request, Requests
-from sublet.frame.store import ForgetfulStore
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.envelope import Cause, Envelope
+from sublet.api.events import EVENTS, DemandNews, Event, NodeMetric
+from sublet.api.policy import Policy
+from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.cluster import Call
+from sublet.controllers.framework.controller import (
+    Core,
+    Emit,
+    Input,
+    Now,
+    Reading,
+    Recap,
+    Remark,
+    Shard,
+    Spell,
+)
+from sublet.controllers.framework.messages import News
+from sublet.controllers.framework.requests import Question, Replies, Request, Requests
+from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.wiring import SERVICES, listeners_of
 from sublet.simulation.nodes import NodeAutoscaler
-from sublet.wiring import SERVICES, listeners_of
 
 _FOR_THE_RUNTIME = Replies | Reading | Spell
 

@@ -2,16 +2,16 @@
 
 import math
 
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import NodeMetric, Placement, TaskEnded, TaskFinished, TaskSubmitted
-from sublet.contract.phrase import READINGS
-from sublet.contract.policy import Policy, key_of
-from sublet.contract.selection import Selection, compiled
-from sublet.frame.core import FRESH_FOR_S
-from sublet.frame.resources import ONE
-from sublet.frame.store import ForgetfulStore
-from sublet.reserver.matcher import Matcher
-from sublet.reserver.readings import Readings
+from sublet.api.envelope import Envelope
+from sublet.api.events import NodeMetric, Placement, TaskEnded, TaskFinished, TaskSubmitted
+from sublet.api.phrase import READINGS
+from sublet.api.policy import Policy, key_of
+from sublet.api.selection import Selection, compiled
+from sublet.controllers.framework.controller import FRESH_FOR_S
+from sublet.controllers.framework.resources import ONE
+from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.reserver.matcher import Matcher
+from sublet.controllers.reserver.readings import Readings
 from sublet.simulation.account import is_last_word
 from sublet.simulation.engine import Engine
 

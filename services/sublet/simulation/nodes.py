@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from sublet.cluster.constraints import HOSTNAME, Taint
-from sublet.cluster.port import Node
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.cluster.simulated.scheduler import Needs
-from sublet.files.cluster import NodeGroup
-from sublet.frame.resources import ONE, Resources, thousandths
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.cluster.simulated.scheduler import Needs
+from sublet.adapters.files.cluster import NodeGroup
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.constraints import HOSTNAME, Taint
+from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.simulation.outcome import NodeGroupHours
 
 HOUR_S = 3600

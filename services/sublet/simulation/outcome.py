@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sublet.charts.cores import Stretch
+from sublet.simulation.charts.cores import Stretch
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,19 +3,11 @@
 import heapq
 from itertools import count
 
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import (
-    Hold,
-    Outcome,
-    TaskEnded,
-    TaskFinished,
-    TaskPlaced,
-    TaskStarted,
-    WorkerChanged,
-)
-from sublet.contract.policy import Policy, key_of
-from sublet.files.workload import Workload
-from sublet.frame.requests import Release
+from sublet.adapters.files.workload import Workload
+from sublet.api.envelope import Envelope
+from sublet.api.events import Hold, Outcome, TaskEnded, TaskFinished, TaskPlaced, TaskStarted, WorkerChanged
+from sublet.api.policy import Policy, key_of
+from sublet.controllers.framework.requests import Release
 from sublet.simulation.applications import outcome_in
 from sublet.simulation.engine import Engine
 

@@ -3,9 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
-from sublet.cluster.port import Pod
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import (
+from sublet.api.envelope import Envelope
+from sublet.api.events import (
     Explained,
     Placement,
     TaskEnded,
@@ -15,11 +14,12 @@ from sublet.contract.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.contract.policy import Policy, Pool, key_of
-from sublet.frame.core import Remark
-from sublet.frame.requests import Release
-from sublet.frame.roster import at_least
-from sublet.ledger.routing import route, slots_in
+from sublet.api.policy import Policy, Pool, key_of
+from sublet.controllers.framework.cache import at_least
+from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.requests import Release
+from sublet.controllers.ledger.routing import route, slots_in
 from sublet.simulation.engine import Engine
 from sublet.simulation.simulate import Conditions, Listener
 from sublet.simulation.stage import in_its_grid, set_stage

@@ -5,8 +5,8 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from sublet.charts.sheet import count_of, plots, style
-from sublet.contract.units import format_duration, to_datetime
+from sublet.api.units import format_duration, to_datetime
+from sublet.simulation.charts.sheet import count_of, plots, style
 from sublet.simulation.outcome import Comparison, Figures, Run
 from sublet.simulation.summary import (
     MEASURES,

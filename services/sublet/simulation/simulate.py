@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sublet.contract.envelope import Envelope
-from sublet.contract.policy import Policy
-from sublet.files.cluster import ClusterFile
-from sublet.files.workload import Workload
-from sublet.frame.core import Remark, earliest
-from sublet.frame.resources import ONE
+from sublet.adapters.files.cluster import ClusterFile
+from sublet.adapters.files.workload import Workload
+from sublet.api.envelope import Envelope
+from sublet.api.policy import Policy
+from sublet.controllers.framework.controller import Remark, earliest
+from sublet.controllers.framework.resources import ONE
 from sublet.simulation.applications import SimulatedApplications
 from sublet.simulation.engine import Applications
 from sublet.simulation.monitor import Monitor

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from sublet.cluster.constraints import HOSTNAME, TOKEN, Constraints, Toleration, selects
-from sublet.cluster.port import Deployment, Node, Template
-from sublet.cluster.port.sights import PROGRESS_DEADLINE_S
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import NodeMetric
-from sublet.contract.policy import Conflict, Grid, Policy, Pool, Tenant
-from sublet.files.cluster import ClusterFile
-from sublet.frame.resources import ONE, UNLIMITED, Resources, thousandths
-from sublet.frame.roster import at_least, name_of
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.files.cluster import ClusterFile
+from sublet.api.envelope import Envelope
+from sublet.api.events import NodeMetric
+from sublet.api.policy import Conflict, Grid, Policy, Pool, Tenant
+from sublet.controllers.framework.cache import at_least, name_of
+from sublet.controllers.framework.cluster import Deployment, Node, Template
+from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
+from sublet.controllers.framework.constraints import HOSTNAME, TOKEN, Constraints, Toleration, selects
+from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.simulation.engine import Engine
 from sublet.simulation.nodes import NodeAutoscaler
 

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import Eviction, Notice, TaskFinished
+from sublet.api.envelope import Envelope
+from sublet.api.events import Eviction, Notice, TaskFinished
 from sublet.simulation.outcome import Run
 
 _RESERVED = {"app-a": 500, "app-b": 200, "app-c": 300}

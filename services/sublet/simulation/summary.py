@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 from pydantic.alias_generators import to_camel
 
-from sublet.contract.units import format_time
+from sublet.api.units import format_time
 from sublet.simulation.outcome import Comparison, Figures, NodeGroupHours, Run
 
 _WIDTH = 100

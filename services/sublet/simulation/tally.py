@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from itertools import pairwise
 from statistics import fmean
 
-from sublet.charts.cores import Steps
-from sublet.cluster.port import Node
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import (
+from sublet.api.envelope import Envelope
+from sublet.api.events import (
     Eviction,
     Hold,
     Notice,
@@ -22,11 +20,13 @@ from sublet.contract.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.contract.policy import Policy, key_of
-from sublet.contract.schedule import reserved_at
-from sublet.frame.core import Remark
-from sublet.frame.resources import thousandths
+from sublet.api.policy import Policy, key_of
+from sublet.api.schedule import reserved_at
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.resources import thousandths
 from sublet.simulation.account import Account, OpenTask
+from sublet.simulation.charts.cores import Steps
 from sublet.simulation.outcome import Figures, Run, TenantHistory
 from sublet.simulation.waits import ReservedWaits
 

@@ -5,8 +5,8 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from itertools import chain
 
-from sublet.contract.policy import Pool
-from sublet.frame.resources import Resources, thousandths
+from sublet.api.policy import Pool
+from sublet.controllers.framework.resources import Resources, thousandths
 
 
 @dataclass(slots=True)

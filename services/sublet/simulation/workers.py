@@ -5,12 +5,12 @@ import math
 from collections import deque
 from itertools import count
 
-from sublet.contract.envelope import Envelope
-from sublet.contract.events import TaskEnded, TaskFinished, TaskStarted, WorkerChanged
-from sublet.contract.policy import Policy, Pool, key_of
-from sublet.files.workload import Workload, WorkloadTask
-from sublet.frame.requests import Finish, Take
-from sublet.frame.roster import name_of, tenant_of
+from sublet.adapters.files.workload import Workload, WorkloadTask
+from sublet.api.envelope import Envelope
+from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, WorkerChanged
+from sublet.api.policy import Policy, Pool, key_of
+from sublet.controllers.framework.cache import name_of, tenant_of
+from sublet.controllers.framework.requests import Finish, Take
 from sublet.simulation.applications import outcome_in
 from sublet.simulation.engine import Engine
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sublet.files.cluster import NodeGroup
+from sublet.adapters.files.cluster import NodeGroup
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,15 +8,15 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from sublet.cluster.constraints import Constraints
-from sublet.cluster.port import KeepPlaceholders, Node, Placeholders, Pod
-from sublet.cluster.simulated import SimulatedCluster
-from sublet.files.arrivals import Arrival
-from sublet.frame.core import Now
-from sublet.frame.resources import ONE, thousandths
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.files.arrivals import Arrival
+from sublet.controllers.framework.cluster import KeepPlaceholders, Node, Placeholders, Pod
+from sublet.controllers.framework.constraints import Constraints
+from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.resources import ONE, thousandths
+from sublet.controllers.warmer.sizing import Sizing
 from sublet.simulation.estimate.outcome import Terms, Trial
 from sublet.simulation.nodes import NodeAutoscaler, node_of
-from sublet.warmer.sizing import Sizing
 
 _NAMESPACE, _NAME = "past", "spare"
 

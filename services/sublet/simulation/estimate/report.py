@@ -6,8 +6,8 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from sublet.charts.cores import round_step
-from sublet.charts.sheet import style
+from sublet.simulation.charts.cores import round_step
+from sublet.simulation.charts.sheet import style
 from sublet.simulation.estimate.advice import advise
 from sublet.simulation.estimate.outcome import Estimate, Trial
 from sublet.simulation.estimate.summary import NOTE, PEAK, Measure, measures, rows, scope, verdict

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 from pydantic.alias_generators import to_camel
 
-from sublet.contract.units import format_duration
+from sublet.api.units import format_duration
 from sublet.simulation.estimate.advice import MOST_PAST_TIMEOUT, advise
 from sublet.simulation.estimate.outcome import Estimate, Terms, Trial
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import starmap
 
-from sublet.files.arrivals import Arrival, History
+from sublet.adapters.files.arrivals import Arrival, History
 from sublet.simulation.estimate.outcome import Estimate, Terms
 from sublet.simulation.estimate.play import play
 

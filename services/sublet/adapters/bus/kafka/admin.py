@@ -1,0 +1,198 @@
+"""Questions and orders about topics.
+
+They are made by hand, because aiokafka's admin client cannot leave the replication factor to the broker, and
+creates a topic by asking about it wherever brokers create topics on first use.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import TypeVar
+
+from aiokafka.errors import LeaderNotAvailableError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
+from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest
+from aiokafka.protocol.offset import OffsetRequest
+
+from sublet.adapters.bus.kafka.clients import SharedClient, Wire
+from sublet.adapters.bus.kafka.durability import Durability, durability_of, settings_of
+from sublet.adapters.bus.kafka.errors import check, retried
+from sublet.adapters.bus.kafka.metadata import Found, look_up
+from sublet.controllers.framework.bus import BusError, Partition, Topic
+
+T = TypeVar("T")
+
+# Numbers that Kafka's protocol gives a meaning.
+BROKER_DEFAULT = NO_LEADER = NOT_A_REPLICA = UNLIMITED = -1
+EARLIEST, LATEST = -2, -1
+READ_UNCOMMITTED, READ_COMMITTED = 0, 1
+
+_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
+"""A topic has ten times as many, which the intake would otherwise decode at each beat."""
+
+
+class Admin:
+    def __init__(self, wire: SharedClient, deadline_s: float) -> None:
+        self._wire = wire
+        self._deadline_s = deadline_s
+        self._leaders: dict[str, dict[int, int]] = {}
+        """The broker that leads each partition of each topic, as last heard."""
+
+    async def require(self, partitions: Collection[Partition]) -> None:
+        """Raises unless they all exist. It costs no request for those that have been seen before."""
+        if not all(map(self._knows, partitions)):
+            await self._ask(f"find {topics_of(partitions)}", lambda wire: self._find(wire, partitions))
+
+    def forget(self) -> None:
+        """After a failure, a topic may be gone or its leaders may have moved."""
+        self._leaders = {}
+
+    async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
+        action = f"get the bounds of {topics_of(partitions)}"
+        return await self._ask(action, lambda wire: self._bounds(wire, partitions))
+
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        async def attempt(wire: Wire) -> dict[Partition, int]:
+            ends: dict[Partition, int] = {}
+            for leader, led in (await self._by_leader(wire, partitions)).items():
+                ends |= await _offsets(wire, leader, led, LATEST, READ_UNCOMMITTED)
+            return ends
+
+        return await self._ask(f"get the high watermarks of {topics_of(partitions)}", attempt)
+
+    async def trim(self, partition: Partition, before: int) -> None:
+        async def attempt(wire: Wire) -> None:
+            [leader] = await self._by_leader(wire, [partition])
+            # Kafka takes -1 to mean everything.
+            offsets = [(partition.topic, [(partition.number, max(before, 0))])]
+            response = await wire.send(leader, DeleteRecordsRequest(offsets, round(self._deadline_s * 1000)))
+            check(response.to_object()["topics"][0]["partitions"][0]["error_code"])
+
+        await self._ask(f"trim partition {partition.number} of {partition.topic} to {before}", attempt)
+
+    async def describe(self, names: Collection[str]) -> dict[str, Topic]:
+        async def attempt(wire: Wire) -> dict[str, Topic]:
+            found = await self._look_up(wire, names)
+            settings = await settings_of(wire, found, _SETTINGS)
+            return {name: _topic_from(name, found[name], config) for name, config in settings.items()}
+
+        return await self._ask("describe topics", attempt) if names else {}
+
+    async def durability(self, names: Collection[str]) -> dict[str, Durability]:
+        return await self._ask("describe topics", lambda wire: durability_of(wire, names))
+
+    async def create(self, topics: Collection[Topic]) -> None:
+        wanted = {topic.name: topic for topic in topics}
+
+        async def attempt(wire: Wire) -> None:
+            # Asking first lets Sublet run without the right to create topics that are there already.
+            found = await self._look_up(wire, wanted)
+            if missing := [topic for name, topic in wanted.items() if name not in found]:
+                await self._create(wire, missing)
+                found = await self._look_up(wire, wanted)
+            # Brokers hear of a new topic a moment after it is made. It is ready once its leaders answer.
+            if unheard := wanted.keys() - found.keys():
+                raise UnknownTopicOrPartitionError(min(unheard))
+            await self._bounds(
+                wire, [Partition(name, number) for name in found for number in found[name].leaders]
+            )
+
+        if wanted:
+            await self._ask("create topics", attempt)
+
+    async def _ask(self, action: str, question: Callable[[Wire], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            async with self._wire.use() as wire:
+                try:
+                    return await question(wire)
+                except BaseException:
+                    self.forget()
+                    raise
+
+        return await retried(self._deadline_s, action, attempt)
+
+    async def _create(self, wire: Wire, topics: Collection[Topic]) -> None:
+        entries = [
+            (each.name, each.partitions, BROKER_DEFAULT, (), [*config_of(each).items()]) for each in topics
+        ]
+        request = CreateTopicsRequest(entries, round(self._deadline_s * 1000), validate_only=False)
+        broker = wire.cluster.controller.nodeId if wire.cluster.controller else wire.get_random_node()
+        for name, error_code, message in (await wire.send(broker, request)).topic_errors:
+            if error_code != TopicAlreadyExistsError.errno:
+                check(error_code, f"{name}: {message}")
+
+    async def _bounds(self, wire: Wire, partitions: Collection[Partition]) -> dict[Partition, range]:
+        bounds: dict[Partition, range] = {}
+        for leader, led in (await self._by_leader(wire, partitions)).items():
+            starts = await _offsets(wire, leader, led, EARLIEST)
+            stops = await _offsets(wire, leader, led, LATEST)
+            bounds |= {partition: range(starts[partition], stops[partition]) for partition in led}
+        return bounds
+
+    async def _by_leader(self, wire: Wire, partitions: Collection[Partition]) -> dict[int, set[Partition]]:
+        await self._find(wire, partitions)
+        led = defaultdict(set)
+        for partition in partitions:
+            led[self._leaders[partition.topic][partition.number]].add(partition)
+        if NO_LEADER in led:
+            raise LeaderNotAvailableError(topics_of(led[NO_LEADER]))
+        return led
+
+    async def _find(self, wire: Wire, partitions: Collection[Partition]) -> None:
+        if all(map(self._knows, partitions)):
+            return
+        found = await self._look_up(wire, {partition.topic for partition in partitions})
+        for topic, number in partitions:
+            if topic not in found:
+                raise BusError(f"Topic {topic} does not exist.")
+            if number not in found[topic].leaders:
+                raise BusError(f"Topic {topic} has no partition {number}.")
+
+    async def _look_up(self, wire: Wire, names: Collection[str]) -> dict[str, Found]:
+        found = await look_up(wire, names)
+        self._leaders |= {name: topic.leaders for name, topic in found.items()}
+        return found
+
+    def _knows(self, partition: Partition) -> bool:
+        return partition.number in self._leaders.get(partition.topic, ())
+
+
+def topics_of(partitions: Collection[Partition]) -> str:
+    return ", ".join(sorted({partition.topic for partition in partitions}))
+
+
+async def _offsets(
+    wire: Wire, leader: int, partitions: set[Partition], end: int, isolation: int = READ_COMMITTED
+) -> dict[Partition, int]:
+    wanted = defaultdict(list)
+    for topic, number in partitions:
+        wanted[topic].append((number, end))
+    response = await wire.send(leader, OffsetRequest(NOT_A_REPLICA, isolation, list(wanted.items())))
+    offsets = {}
+    for topic, answers in response.topics:
+        for number, error_code, _, offset in answers:
+            check(error_code, topic)
+            offsets[Partition(topic, number)] = offset
+    return offsets
+
+
+def config_of(topic: Topic) -> dict[str, str]:
+    # Kafka refuses to trim a topic whose policy lacks "delete".
+    config: dict[str, object] = {"cleanup.policy": "compact,delete" if topic.compacted else "delete"}
+    if topic.retention_s is None:
+        config |= {"retention.ms": UNLIMITED, "retention.bytes": UNLIMITED}
+    else:
+        config["retention.ms"] = (
+            UNLIMITED if math.isinf(topic.retention_s) else round(topic.retention_s * 1000)
+        )
+    return {key: str(value) for key, value in config.items()}
+
+
+def _topic_from(name: str, found: Found, config: Mapping[str, str]) -> Topic:
+    policy, retention_ms = config["cleanup.policy"], int(config["retention.ms"])
+    retention_s: float | None = None
+    if "delete" in policy and retention_ms != UNLIMITED:
+        retention_s = retention_ms / 1000
+    elif "delete" in policy and int(config["retention.bytes"]) >= 0:
+        # No age is too great, but size can still drop records, which `None` would deny.
+        retention_s = math.inf
+    return Topic(name, len(found.leaders), retention_s, "compact" in policy, found.identity)

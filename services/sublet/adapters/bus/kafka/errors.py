@@ -1,0 +1,94 @@
+"""Turns aiokafka's many failures, and its silences, into one line each."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import TypeVar
+
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    GroupAuthorizationFailedError,
+    IllegalSaslStateError,
+    KafkaConnectionError,
+    KafkaError,
+    OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
+
+from sublet.controllers.framework.bus import BusError, ForbiddenError, RecordsLostError
+
+T = TypeVar("T")
+
+RETRY_PAUSE_S = 0.1
+SILENCE = "Kafka did not answer"
+
+_FORBIDDEN = (TopicAuthorizationFailedError, GroupAuthorizationFailedError, ClusterAuthorizationFailedError)
+
+
+class NotConnectedError(KafkaConnectionError):  # type: ignore[misc]
+    """With its cause in words. It passes as an outage does, since credentials can be mended in place."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+def check(error_code: int, detail: str | None = None) -> None:
+    """Kafka reports most refusals as a code inside a response that otherwise looks like success."""
+    if error_code:
+        raise for_code(error_code)(detail) if detail else for_code(error_code)()
+
+
+def is_passing(error: Exception) -> bool:
+    # It is the answer to any request on a connection whose token was refused. The next token may do.
+    if isinstance(error, IllegalSaslStateError):
+        return True
+    return error.retriable if isinstance(error, KafkaError) else isinstance(error, OSError)
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except BusError:
+        raise
+    except _FORBIDDEN as error:
+        raise ForbiddenError(f"Could not {action}: a permission is missing. {_one_line(error)}") from error
+    # Not only KafkaError: aiokafka also fails with assertions, and with errors from sockets and codecs.
+    except Exception as error:
+        kind = RecordsLostError if isinstance(error, OffsetOutOfRangeError) else BusError
+        raise kind(f"Could not {action}: {_one_line(error)}") from error
+
+
+@asynccontextmanager
+async def within(deadline_s: float, action: str) -> AsyncIterator[None]:
+    with explained(action):
+        try:
+            async with asyncio.timeout(deadline_s):
+                yield
+        except TimeoutError:
+            raise BusError(f"Could not {action} within {deadline_s:g} s: {SILENCE}") from None
+
+
+async def retried(deadline_s: float, action: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Rides out what passes by itself, such as the election of a partition's leader."""
+    cause = SILENCE
+    with explained(action), suppress(TimeoutError):
+        async with asyncio.timeout(deadline_s):
+            while True:
+                try:
+                    return await attempt()
+                except Exception as error:
+                    if not is_passing(error):
+                        raise
+                    cause = _one_line(error)
+                await asyncio.sleep(RETRY_PAUSE_S)
+    raise BusError(f"Could not {action} within {deadline_s:g} s: {cause}")
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, NotConnectedError):
+        return error.cause
+    name, text = type(error).__name__, " ".join(str(error).split())
+    return text if name in text else f"{name} {text}".rstrip()

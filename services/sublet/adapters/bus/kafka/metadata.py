@@ -1,0 +1,106 @@
+"""Asks for topics' leaders and IDs. aiokafka's own request is of a version from before topics had IDs."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from aiokafka.errors import UnknownTopicOrPartitionError
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.metadata import MetadataRequest_v4
+from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema
+
+from sublet.adapters.bus.kafka.clients import Wire
+from sublet.adapters.bus.kafka.errors import check
+
+_TEXT = CompactString("utf-8")
+_ID = (("id_high", Int64), ("id_low", Int64))
+
+
+class Found(NamedTuple):
+    leaders: dict[int, int]
+    """The broker that leads each partition."""
+    identity: int
+    """Half of the topic's random ID. It is 0 before Kafka 2.8."""
+    replicas: int
+    in_sync: int
+    """Both are those of the partition that has the fewest."""
+
+
+class _AnswerWithIds(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        (
+            "brokers",
+            CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), tagged_fields=()),
+        ),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        (
+            "topics",
+            CompactArray(
+                ("error_code", Int16),
+                ("topic", _TEXT),
+                *_ID,
+                ("is_internal", Boolean),
+                (
+                    "partitions",
+                    CompactArray(
+                        ("error_code", Int16),
+                        ("partition", Int32),
+                        ("leader", Int32),
+                        ("leader_epoch", Int32),
+                        ("replicas", CompactArray(Int32)),
+                        ("isr", CompactArray(Int32)),
+                        ("offline_replicas", CompactArray(Int32)),
+                        tagged_fields=(),
+                    ),
+                ),
+                ("authorized_operations", Int32),
+                tagged_fields=(),
+            ),
+        ),
+        ("authorized_operations", Int32),
+        tagged_fields=(),
+    )
+
+
+class _QuestionWithIds(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    RESPONSE_TYPE = _AnswerWithIds
+    SCHEMA = Schema(
+        ("topics", CompactArray(*_ID, ("topic", _TEXT), tagged_fields=())),
+        ("allow_auto_topic_creation", Boolean),
+        ("include_cluster_authorized_operations", Boolean),
+        ("include_topic_authorized_operations", Boolean),
+        tagged_fields=(),
+    )
+
+
+class _Question(Request[MetadataRequest_v4 | _QuestionWithIds]):  # type: ignore[misc]
+    """It goes in the later version if the broker speaks that. It never creates a topic."""
+
+    API_KEY = 3
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = list(set(names))
+
+    def build(self, version: Any) -> Any:
+        if version is _QuestionWithIds:
+            return version([(0, 0, name) for name in self._names], False, False, False)
+        return version(self._names, False)
+
+
+async def look_up(wire: Wire, names: Collection[str]) -> dict[str, Found]:
+    """Those of the topics that exist."""
+    answer = await wire.send(wire.get_random_node(), _Question(names))
+    found = {}
+    for topic in answer.to_object()["topics"]:
+        if topic["error_code"] != UnknownTopicOrPartitionError.errno:
+            check(topic["error_code"], topic["topic"])
+            leaders = {each["partition"]: each["leader"] for each in topic["partitions"]}
+            replicas, in_sync = (
+                min((len(each[brokers]) for each in topic["partitions"]), default=0)
+                for brokers in ("replicas", "isr")
+            )
+            found[topic["topic"]] = Found(leaders, topic.get("id_low", 0), replicas, in_sync)
+    return found

@@ -1,0 +1,239 @@
+"""The bus inside one process, for embedded runs, dry runs and tests. It refuses what Kafka refuses."""
+
+import asyncio
+import itertools
+import time
+import zlib
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Self
+
+from sublet.adapters.bus.bell import Bell
+from sublet.adapters.bus.dealing import Hand, deal
+from sublet.controllers.framework.bus import (
+    BusError,
+    Outgoing,
+    Partition,
+    Reader,
+    Record,
+    RecordsLostError,
+    Topic,
+)
+
+MAX_RECORD_BYTES = 2**20
+MAX_POLL_RECORDS = 10_000
+TIDY_INTERVAL_S = 60
+
+
+class MemoryBus:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
+        self._topics: dict[str, Topic] = {}
+        self._logs: dict[Partition, _Log] = {}
+        self._groups: defaultdict[tuple[str, str], dict[str, Hand]] = defaultdict(dict)
+        self._serial = itertools.count()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Nothing is held open. Being a context manager lets it stand wherever `KafkaBus` does."""
+
+    async def send(self, records: Sequence[Outgoing]) -> list[int]:
+        now = self._clock()
+        offsets = [self._log(self._choose_partition(record)).append(record, now) for record in records]
+        # A task that only sends would otherwise never let the readers run.
+        await asyncio.sleep(0)
+        return offsets
+
+    @asynccontextmanager
+    async def read(self, positions: Mapping[Partition, int]) -> AsyncIterator[Reader]:
+        logs = [self._log(partition) for partition in positions]
+        reader = _Reader(logs, positions)
+        for log in logs:
+            log.watchers.append(reader.news)
+        try:
+            yield reader
+        finally:
+            for log in logs:
+                log.watchers.remove(reader.news)
+
+    async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
+        return {partition: self._log(partition).bounds for partition in partitions}
+
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return {partition: self._log(partition).high_watermark for partition in partitions}
+
+    async def trim(self, partition: Partition, before: int) -> None:
+        self._log(partition).trim(before)
+
+    @asynccontextmanager
+    async def share(self, group: str, topic: str) -> AsyncIterator[Hand]:
+        partitions = self._topic(topic).partitions
+        members = self._groups[group, topic]
+        member = f"member-{next(self._serial)}"
+        members[member] = Hand()
+        _deal_again(partitions, members)
+        try:
+            yield members[member]
+        finally:
+            del members[member]
+            _deal_again(partitions, members)
+
+    async def show(self, group: str, positions: Mapping[Partition, int]) -> None:
+        """No tool can look into this bus."""
+
+    async def describe(self, names: Collection[str]) -> dict[str, Topic]:
+        return {name: self._topics[name] for name in names if name in self._topics}
+
+    async def create(self, topics: Collection[Topic]) -> None:
+        for topic in topics:
+            if topic.name in self._topics:
+                continue
+            if topic.partitions < 1:
+                raise BusError(f"Topic {topic.name} needs at least one partition.")
+            self._topics[topic.name] = topic
+            for number in range(topic.partitions):
+                partition = Partition(topic.name, number)
+                self._logs[partition] = _Log(topic, partition)
+
+    def begin_transaction(self, record: Outgoing) -> Callable[[bool], None]:
+        """As if an application had written it in a transaction. Call the result with whether that commits."""
+        log = self._log(self._choose_partition(record))
+        return partial(log.end_transaction, log.append(record, self._clock(), in_transaction=True))
+
+    def recreate(self, name: str) -> None:
+        """As if someone had deleted the topic and made it again."""
+        for number in range(self._topic(name).partitions):
+            self._logs[Partition(name, number)].clear()
+
+    def _choose_partition(self, record: Outgoing) -> Partition:
+        if record.partition is not None:
+            return Partition(record.topic, record.partition)
+        spread = next(self._serial) if record.key is None else zlib.crc32(record.key)
+        return Partition(record.topic, spread % self._topic(record.topic).partitions)
+
+    def _topic(self, name: str) -> Topic:
+        if name not in self._topics:
+            raise BusError(f"Topic {name} does not exist.")
+        return self._topics[name]
+
+    def _log(self, partition: Partition) -> "_Log":
+        if partition not in self._logs:
+            raise BusError(f"Topic {self._topic(partition.topic).name} has no partition {partition.number}.")
+        return self._logs[partition]
+
+
+def _deal_again(partitions: int, members: Mapping[str, Hand]) -> None:
+    had = {member: hand.partitions or () for member, hand in members.items()}
+    for member, numbers in deal(partitions, had).items():
+        members[member].hold(numbers)
+
+
+class _Log:
+    """One partition's records."""
+
+    def __init__(self, topic: Topic, partition: Partition) -> None:
+        self.partition = partition
+        self.bounds = range(0)
+        self.high_watermark = 0
+        self._uncommitted: set[int] = set()
+        self.watchers: list[Bell] = []
+        self._topic = topic
+        self._records: list[Record] = []
+        self._tidy_due = 0.0
+
+    def append(self, outgoing: Outgoing, now: float, *, in_transaction: bool = False) -> int:
+        size_bytes = len(outgoing.value) + len(outgoing.key or b"")
+        size_bytes += sum(len(name) + len(value) for name, value in outgoing.headers)
+        if size_bytes >= MAX_RECORD_BYTES:
+            raise BusError(f"A record of {size_bytes} bytes is too large for {outgoing.topic}.")
+        if now >= self._tidy_due:
+            self._tidy(now)
+
+        offset = self.high_watermark
+        record = Record(self.partition, offset, now, outgoing.value, tuple(outgoing.headers))
+        self._records.append(record)
+        if in_transaction:
+            self._uncommitted.add(offset)
+        self._advance()
+        return offset
+
+    def end_transaction(self, offset: int, commits: bool) -> None:
+        """Its marker takes an offset, and is no record."""
+        self._uncommitted.remove(offset)
+        if not commits:
+            del self._records[self._index(offset)]
+        self._advance()
+
+    def _advance(self) -> None:
+        self.high_watermark += 1
+        self.bounds = range(self.bounds.start, min(self._uncommitted, default=self.high_watermark))
+        self._ring()
+
+    def since(self, offset: int) -> list[Record]:
+        if not self.bounds.start <= offset <= self.bounds.stop:
+            raise self._outside(offset)
+        first = self._index(offset)
+        return self._records[first : min(first + MAX_POLL_RECORDS, self._index(self.bounds.stop))]
+
+    def trim(self, before: int) -> None:
+        if before > self.bounds.stop:
+            raise self._outside(before)
+        del self._records[: self._index(before)]
+        self.bounds = range(max(before, self.bounds.start), self.bounds.stop)
+
+    def clear(self) -> None:
+        self._records, self.bounds, self.high_watermark = [], range(0), 0
+        self._uncommitted.clear()
+        self._ring()
+
+    def _ring(self) -> None:
+        for watcher in self.watchers:
+            watcher.ring()
+
+    def _tidy(self, now: float) -> None:
+        """Only now and then, as Kafka does. A log grows only when it is written, so it needs no timer."""
+        self._tidy_due = now + TIDY_INTERVAL_S
+        if self._topic.retention_s is not None:
+            oldest = now - self._topic.retention_s
+            fresh = (record.offset for record in self._records if record.time >= oldest)
+            self.trim(min(next(fresh, self.bounds.stop), self.bounds.stop))
+
+    def _index(self, offset: int) -> int:
+        return bisect_left(self._records, offset, key=lambda record: record.offset)
+
+    def _outside(self, offset: int) -> RecordsLostError:
+        topic, number = self.partition
+        return RecordsLostError(f"Offset {offset} is outside what partition {number} of {topic} holds.")
+
+
+class _Reader:
+    def __init__(self, logs: Sequence[_Log], positions: Mapping[Partition, int]) -> None:
+        self.positions = dict(positions)
+        self.news = Bell()
+        self.news.ring()
+        self._logs = logs
+
+    async def poll(self, timeout_s: float) -> list[Record]:
+        if self.news.has_rung:
+            # A task that always finds records would otherwise never let another run.
+            await asyncio.sleep(0)
+            if records := self._take():
+                return records
+        await self.news.wait(timeout_s)
+        return self._take()
+
+    def _take(self) -> list[Record]:
+        unread = [log for log in self._logs if log.bounds.stop != self.positions[log.partition]]
+        records, positions = list[Record](), dict(self.positions)
+        for log in unread:
+            records += (batch := log.since(positions[log.partition]))
+            is_partial = len(batch) == MAX_POLL_RECORDS
+            positions[log.partition] = batch[-1].offset + 1 if is_partial else log.bounds.stop
+        self.positions = positions
+        self.news.has_rung = len(records) >= MAX_POLL_RECORDS
+        return records

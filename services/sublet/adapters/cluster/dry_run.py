@@ -1,0 +1,153 @@
+"""A cluster that is only read. Each call is logged in place of being made."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from sublet.controllers.framework.cluster import (
+    Admit,
+    Anchor,
+    Answer,
+    Call,
+    Cluster,
+    CreateJob,
+    CreateProbe,
+    DeleteJob,
+    Deployment,
+    Drain,
+    DropOutdated,
+    Evict,
+    HandBack,
+    Identity,
+    InstallGate,
+    KeepPlaceholders,
+    Lock,
+    PostEvent,
+    RetryPods,
+    Scale,
+    Sight,
+    TaintFull,
+    Usage,
+    WriteStatus,
+)
+
+log = logging.getLogger("sublet.dry-run")
+
+
+class DryRunCluster:
+    """It pretends one thing, that a gate has gone in, because the actuator does nothing else until then."""
+
+    def __init__(self, real: Cluster) -> None:
+        self._real = real
+        self._said: dict[tuple[type, str], str] = {}
+        self._deployments: dict[str, Deployment | None] = {}
+        self._gated: set[str] = set()
+        self._sights: asyncio.Queue[Sight] = asyncio.Queue()
+
+    @asynccontextmanager
+    async def watch(self) -> AsyncIterator[AsyncIterator[Sight]]:
+        queue = self._sights = asyncio.Queue()
+
+        async def follow() -> None:
+            async with self._real.watch() as real_sights:
+                async for sight in real_sights:
+                    self._deployments = ({} if sight.full else self._deployments) | sight.deployments
+                    self._show(sight)
+                    await queue.join()
+
+        async def sights() -> AsyncIterator[Sight]:
+            while True:
+                yield await queue.get()
+                queue.task_done()
+
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(follow())
+            yield sights()
+            following.cancel()
+
+    async def ping(self) -> None:
+        await self._real.ping()
+
+    async def usage(self, *, pods: bool) -> Usage:
+        return await self._real.usage(pods=pods)
+
+    async def identify(self, token: str) -> Identity | None:
+        return await self._real.identify(token)
+
+    async def call(self, call: Call) -> Answer:
+        key = f"{call.namespace}/{call.name}".removeprefix("/")
+        # The actuator repeats a call until it sees the effect, which here it never does.
+        if self._said.get((type(call), key)) != (deed := _in_words(call, key)):
+            self._said[type(call), key] = deed
+            log.info("Would %s.", deed)
+        if isinstance(call, InstallGate) and key in self._deployments:
+            self._gated.add(key)
+            self._show(Sight(deployments={key: self._deployments[key]}))
+        return Answer(call, "skipped")
+
+    def _show(self, sight: Sight) -> None:
+        deployments = {
+            key: replace(each, gated=True, gated_by="template", rolls_safely=True)
+            if each and key in self._gated
+            else each
+            for key, each in sight.deployments.items()
+        }
+        self._sights.put_nowait(replace(sight, deployments=deployments))
+
+
+def _in_words(call: Call, key: str) -> str:
+    if isinstance(call, Admit | Drain | Evict | Anchor):
+        return _of_pod(call, key)
+    if isinstance(call, InstallGate | HandBack | Scale | DropOutdated | RetryPods):
+        return _of_deployment(call, key)
+    match call:
+        case CreateJob():
+            words = f"create Job {key} from PodTemplate {call.template}"
+        case CreateProbe():
+            words = f"create Job {key}, whose pod never runs, to see the pods of PodTemplate {call.template}"
+        case DeleteJob():
+            words = f"delete Job {key}"
+        case Lock():
+            words = f"lock node {key} for hold {call.hold}" if call.hold else f"unlock node {key}"
+        case TaintFull():
+            words = (
+                f"taint node {key} as full" if call.full else f"take the taint off node {key}, which was full"
+            )
+        case KeepPlaceholders():
+            words = f"keep {call.wanted.replicas if call.wanted else 'no'} placeholders for {key}"
+        case WriteStatus():
+            words = f"keep the status of {call.kind} {key} current"
+        case PostEvent():
+            words = f"post an Event on {call.kind} {key}: {call.message.removesuffix('.')}"
+    return words
+
+
+def _of_deployment(call: InstallGate | HandBack | Scale | DropOutdated | RetryPods, key: str) -> str:
+    match call:
+        case InstallGate():
+            words = f"gate the new pods of Deployment {key} and set its maxUnavailable to 0, with no rollout"
+        case HandBack():
+            words = f"hand Deployment {key} back"
+        case Scale():
+            words = f"scale Deployment {key} from {call.previous} to {call.replicas}"
+        case DropOutdated():
+            words = f"drop the waiting pods of older templates from Deployment {key}"
+        case RetryPods():
+            words = f"have Deployment {key} try again to create its pods"
+    return words
+
+
+def _of_pod(call: Admit | Drain | Evict | Anchor, key: str) -> str:
+    match call:
+        case Admit():
+            words = f"let pod {key} run on {call.node or 'any node'}"
+        case Drain():
+            words = f"tell pod {key} to take no new task"
+        case Evict():
+            words = f"evict pod {key}, with {call.grace_s:g} s to exit"
+            words += ", whatever its disruption budget" if call.overrides_budget else ""
+        case Anchor():
+            words = f"{'keep node autoscalers off' if call.anchored else 'let go of'} the node of pod {key}"
+    return words

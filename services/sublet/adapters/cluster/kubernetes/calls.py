@@ -1,0 +1,189 @@
+"""Each call of the port as requests. Every write is conditional on the state that it was decided from."""
+
+import math
+from http import HTTPStatus
+
+from sublet.adapters.cluster.kubernetes.anchoring import anchoring, unanchoring
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.endings import ENDED_PHASES
+from sublet.adapters.cluster.kubernetes.gate import install_gate
+from sublet.adapters.cluster.kubernetes.jobs import job_manifest
+from sublet.adapters.cluster.kubernetes.locking import taint_node
+from sublet.adapters.cluster.kubernetes.names import FIELD_MANAGER, LEAVING
+from sublet.adapters.cluster.kubernetes.paths import (
+    deployment_path,
+    job_path,
+    jobs_path,
+    pod_path,
+    template_path,
+)
+from sublet.adapters.cluster.kubernetes.placeholders import DEFAULT_HOME, Home, keep_placeholders
+from sublet.adapters.cluster.kubernetes.reading import has_gate
+from sublet.adapters.cluster.kubernetes.release import hand_back
+from sublet.adapters.cluster.kubernetes.replica_sets import retry_pods
+from sublet.adapters.cluster.kubernetes.reporting import report
+from sublet.adapters.cluster.kubernetes.rollout import drop_outdated
+from sublet.adapters.cluster.kubernetes.seating import admission_patch
+from sublet.controllers.framework.cluster import (
+    Admit,
+    Anchor,
+    Answer,
+    Call,
+    ClusterError,
+    CreateJob,
+    CreateProbe,
+    DeleteJob,
+    Drain,
+    DropOutdated,
+    Evict,
+    HandBack,
+    InstallGate,
+    KeepPlaceholders,
+    Lock,
+    PostEvent,
+    RetryPods,
+    Scale,
+    TaintFull,
+    WriteStatus,
+)
+
+CONFLICT_RETRIES = 3
+_PLAIN_POD: Json = {"metadata": {}, "spec": {}}
+
+
+async def perform(
+    connection: Connection, call: Call, home: Home = DEFAULT_HOME, retries: int = CONFLICT_RETRIES
+) -> Answer:
+    try:
+        return await _dispatch(connection, call, home, first_try=retries == CONFLICT_RETRIES)
+    except StatusError as error:
+        if error.code == HTTPStatus.CONFLICT and retries:
+            return await perform(connection, call, home, retries - 1)
+        return Answer(call, "gone" if error.code == HTTPStatus.NOT_FOUND else "failed", str(error))
+    except ClusterError as error:
+        return Answer(call, "failed", str(error))
+
+
+async def _dispatch(connection: Connection, call: Call, home: Home, *, first_try: bool) -> Answer:
+    match call:
+        case Scale():
+            return await _scale(connection, call)
+        case InstallGate():
+            await install_gate(connection, call)
+        case HandBack():
+            await hand_back(connection, call.namespace, call.name)
+        case DropOutdated():
+            await drop_outdated(connection, call)
+        case RetryPods():
+            await retry_pods(connection, call.namespace, call.name)
+        case Lock() | TaintFull():
+            await taint_node(connection, call)
+        case KeepPlaceholders():
+            await keep_placeholders(connection, call, home)
+        case CreateJob() | CreateProbe():
+            return await _create_job(connection, call)
+        case DeleteJob():
+            # By default, a Job's pods are left running.
+            options = {"propagationPolicy": "Background"}
+            await connection.request("DELETE", job_path(call.namespace, call.name), options)
+        case WriteStatus() | PostEvent():
+            await report(connection, call)
+        case _:
+            change = _change_pod_as_seen if first_try else _change_pod
+            return await change(connection, call)
+    return Answer(call, "done")
+
+
+async def _scale(connection: Connection, call: Scale) -> Answer:
+    path = f"{deployment_path(call.namespace, call.name)}/scale"
+    spec = (await connection.get(path))["spec"]
+    replicas = spec.get("replicas", 0)
+    if replicas != call.replicas:
+        if replicas != call.previous and call.replicas < max(replicas, call.previous):
+            return Answer(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
+        # A resource version would not do as the condition: it changes whenever a pod becomes ready.
+        unchanged = {"op": "test", "path": "/spec", "value": spec}
+        scaling = {"op": "add", "path": "/spec/replicas", "value": call.replicas}
+        await connection.patch(path, [unchanged, scaling], fieldManager=FIELD_MANAGER)
+    return Answer(call, "done")
+
+
+async def _create_job(connection: Connection, call: CreateJob | CreateProbe) -> Answer:
+    template = await connection.get(template_path(call.namespace, call.template))
+    try:
+        await connection.request("POST", jobs_path(call.namespace), job_manifest(call, template["template"]))
+    except StatusError as error:
+        # A quota that is being updated answers with a conflict too.
+        if error.reason != "AlreadyExists":
+            raise
+    return Answer(call, "done")
+
+
+async def _change_pod_as_seen(connection: Connection, call: Admit | Anchor | Drain | Evict) -> Answer:
+    """Admissions and evictions come in bursts, and most need no read first."""
+    match call:
+        case Admit(plain_version=str(version), tolerations=()):
+            await _patch_pod(connection, call, admission_patch(call, _PLAIN_POD), version)
+            return Answer(call, "done")
+        case Evict(is_replica=True):
+            return await _evict(connection, call)
+    return await _change_pod(connection, call)
+
+
+async def _change_pod(connection: Connection, call: Admit | Anchor | Drain | Evict) -> Answer:
+    # An eviction has its own precondition, but one that fails on it has already used up the budget.
+    pod = await connection.get(pod_path(call.namespace, call.name))
+    metadata = pod["metadata"]
+    if metadata["uid"] != call.uid or pod["status"].get("phase") in ENDED_PHASES:
+        return Answer(call, "gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
+    match call:
+        case Evict() if "deletionTimestamp" in metadata:
+            # A shorter grace would change the pod's record, but the kubelet would keep to the first.
+            return Answer(call, "done")
+        case Evict():
+            return await _evict(connection, call)
+        case Admit() if not has_gate(pod["spec"]):
+            return Answer(call, "gone", f"Pod {call.namespace}/{call.name} has no gate.")
+        case Admit():
+            patch = admission_patch(call, pod)
+        case Drain():
+            patch = {"metadata": {"annotations": {LEAVING: "true"}}}
+        case Anchor():
+            change = anchoring if call.anchored else unanchoring
+            patch = {"metadata": {"annotations": change(metadata.get("annotations", {}))}}
+    await _patch_pod(connection, call, patch, metadata["resourceVersion"])
+    return Answer(call, "done")
+
+
+async def _patch_pod(connection: Connection, call: Admit | Anchor | Drain, patch: Json, version: str) -> None:
+    # No other pod of this name, and no other state of this pod, has the same version.
+    patch["metadata"]["resourceVersion"] = version
+    await connection.patch(pod_path(call.namespace, call.name), patch)
+
+
+async def _evict(connection: Connection, call: Evict) -> Answer:
+    # With no grace at all the pod's record goes at once, while its processes still hold the room.
+    grace_s = max(1, math.ceil(call.grace_s))
+    options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": call.uid}}
+    eviction: Json = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": call.namespace, "name": call.name},
+        "deleteOptions": options,
+    }
+    try:
+        await connection.request("POST", f"{pod_path(call.namespace, call.name)}/eviction", eviction)
+    except StatusError as error:
+        if not _by_budget(error):
+            raise
+        if not call.overrides_budget:
+            return Answer(call, "refused", str(error))
+        await connection.request("DELETE", pod_path(call.namespace, call.name), options)
+    return Answer(call, "done")
+
+
+def _by_budget(error: StatusError) -> bool:
+    """Throttling answers 429 too, and any fault 500, so the code alone does not tell."""
+    if error.code == HTTPStatus.TOO_MANY_REQUESTS:
+        return bool(error.budget_causes)
+    return error.code == HTTPStatus.INTERNAL_SERVER_ERROR and "PodDisruptionBudget" in str(error)

@@ -1,0 +1,81 @@
+"""The Leases by which Sublet's processes learn of each other without Kafka.
+
+Each failsafe renews one of its own. From them the webhook knows that someone would lift a gate, and the other
+failsafes know whether an actuator is making decisions.
+"""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NamedTuple
+
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.names import DECIDED_AT, HEARTBEAT, SEEN_BY_WEBHOOK
+from sublet.adapters.cluster.kubernetes.paths import leases_path
+
+RENEW_EVERY_S = 5
+EXPIRES_AFTER_S = 20
+
+
+class Heartbeat(NamedTuple):
+    name: str
+    installation: str
+    renewed_at: float
+    decided_at: float
+
+    def is_alive(self, time: float) -> bool:
+        return time < self.renewed_at + EXPIRES_AFTER_S
+
+
+async def renew(connection: Connection, namespace: str, heartbeat: Heartbeat) -> bool:
+    """Return whether the request has passed through the webhook."""
+    lease = {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {
+            "name": heartbeat.name,
+            "labels": {HEARTBEAT: heartbeat.installation},
+            "annotations": {DECIDED_AT: _micro_time(heartbeat.decided_at)},
+        },
+        "spec": {"renewTime": _micro_time(heartbeat.renewed_at), "leaseDurationSeconds": EXPIRES_AFTER_S},
+    }
+    try:
+        stored = await connection.patch(f"{leases_path(namespace)}/{heartbeat.name}", lease)
+    except StatusError as error:
+        if error.code != HTTPStatus.NOT_FOUND:
+            raise
+        stored = await connection.request("POST", leases_path(namespace), lease)
+    return bool(stored["metadata"]["annotations"].get(SEEN_BY_WEBHOOK) == stored["spec"]["renewTime"])
+
+
+async def heartbeats_in(connection: Connection, namespace: str) -> list[Heartbeat]:
+    return list(map(_read, (await connection.get(leases_path(namespace), labelSelector=HEARTBEAT))["items"]))
+
+
+async def remove_heartbeat(connection: Connection, namespace: str, name: str) -> None:
+    try:
+        await connection.request("DELETE", f"{leases_path(namespace)}/{name}")
+    except StatusError as error:
+        if error.code != HTTPStatus.NOT_FOUND:
+            raise
+
+
+def _read(lease: Json) -> Heartbeat:
+    metadata = lease["metadata"]
+    return Heartbeat(
+        name=metadata["name"],
+        installation=metadata["labels"][HEARTBEAT],
+        renewed_at=_seconds(lease["spec"].get("renewTime", "")),
+        decided_at=_seconds(metadata.get("annotations", {}).get(DECIDED_AT, "")),
+    )
+
+
+def _micro_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _seconds(text: str) -> float:
+    """A time that someone has spoilt counts as long ago."""
+    with suppress(ValueError):
+        return datetime.fromisoformat(text).timestamp()
+    return 0

@@ -1,0 +1,317 @@
+"""The life of a simulated pod: made, admitted, bound, ready, terminating, gone."""
+
+import ipaddress
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Literal
+
+from sublet.adapters.cluster.simulated.filters import profile_of
+from sublet.adapters.cluster.simulated.placeholders import PlaceholderSets
+from sublet.adapters.cluster.simulated.scheduler import Needs, Scheduler
+from sublet.adapters.cluster.simulated.store import Store
+from sublet.adapters.cluster.simulated.timers import Timers
+from sublet.controllers.framework.cluster import (
+    Budget,
+    Deployment,
+    Failure,
+    Node,
+    Placeholders,
+    Pod,
+    Sight,
+    Template,
+    VolumeClaim,
+    WarningEvent,
+)
+from sublet.controllers.framework.constraints import NODE_NAME, Requirement
+
+FIRST_BACKOFF_S = 10
+LONGEST_BACKOFF_S = 300
+"""The kubelet's backoff for image pulls and restarts."""
+PROBE_PERIOD_S = 10
+CRASH_LOOP = "CrashLoopBackOff"
+FAILED_MOUNT = "FailedMount"
+
+_POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
+"""Set aside for tests, so that no real host has such an address."""
+
+
+class Lifecycle(ABC):
+    """All but nodes go by `namespace/name`. A `now` that is left out is the latest one given."""
+
+    def __init__(self, pod_start_s: float) -> None:
+        self.pod_start_s = pod_start_s
+        self.linger: Callable[[Pod], float] = lambda pod: 0
+        """How long a pod takes to exit after SIGTERM, if its grace allows."""
+        self.rename: Callable[[Pod], str | None] | None = None
+        """Given a pod as it is admitted, the name of a pod that is to take its place."""
+        self.scheduling_failure: Callable[[Pod], str | None] = lambda pod: None
+        """The message of a scheduler that refuses a pod for a cause that is not simulated."""
+        self.start_failure: Callable[[Pod], Failure | None] = lambda pod: None
+        """Why a bound pod's container does not start. It is asked again with the kubelet's backoff.
+
+        `FailedMount` shows only as a warning. `CrashLoopBackOff` is a container that exits at once.
+        """
+        self.becomes_ready: Callable[[Pod], bool] = lambda pod: True
+        """The readiness probe of a Deployment's running pod, which is repeated until it passes."""
+
+        self._store = Store()
+        self.nodes: Mapping[str, Node] = self._store.nodes
+        self.pods: Mapping[str, Pod] = self._store.pods
+        self.deployments: Mapping[str, Deployment] = self._store.deployments
+        self.templates: Mapping[str, Template] = self._store.templates
+        self.placeholders: Mapping[str, Placeholders] = self._store.placeholders
+
+        self.scheduler = Scheduler(self._store)
+        self._timers = Timers()
+        self._refused: dict[str, Needs] = {}
+        self._started: set[str] = set()
+        self._signals: dict[str, float] = {}
+        """When each terminating pod would exit if its grace had no end."""
+        self._protected: set[str] = set()
+        self._stuck: set[str] = set()
+        self._uids = (f"uid-{number}" for number in itertools.count(1))
+        self._revisions = (f"revision-{number}" for number in itertools.count(1))
+        self._placeholder_sets = PlaceholderSets(self._store, self._uids)
+        self._addresses = map(str, itertools.chain.from_iterable(itertools.repeat(_POD_NETWORK)))
+        self._now = 0.0
+
+    # What happens to a cluster
+
+    def put_node(self, node: Node, now: float | None = None) -> None:
+        self._now = self._now if now is None else now
+        before = self.nodes.get(node.name)
+        self._store.put_node(node)
+        self.scheduler.version += 1
+        if before and (before.down_since is None) != (node.down_since is None):
+            for key in self.scheduler.pods_on(node.name):
+                # A Job's pod counts as ready for as long as its phase is Running.
+                if self.pods[key].job is None:
+                    self._store.put_pod(key, replace(self.pods[key], ready=False))
+                self._set_timer(key)
+        self._fill(node.name)
+
+    def remove_node(self, name: str, now: float) -> None:
+        self._store.remove_node(name)
+        for key in self.scheduler.pods_on(name):
+            self.kill(key, now)
+        self._retry_dependent()
+
+    def put_claim(self, key: str, claim: VolumeClaim | None, now: float, *, on_demand: bool = False) -> None:
+        """`None` deletes it. `on_demand` is `WaitForFirstConsumer`: it is bound on its first pod's node."""
+        self._now = now
+        self._store.put_claim(key, claim)
+        demanded = self.scheduler.provisioned_on_demand
+        (demanded.add if on_demand else demanded.discard)(key)
+        self._retry_dependent()
+
+    def put_budget(self, budget: Budget) -> None:
+        self._store.put_budget(f"{budget.namespace}/{budget.name}", budget)
+
+    def remove_budget(self, key: str) -> None:
+        self._store.put_budget(key, None)
+
+    def put_pod(self, pod: Pod, now: float | None = None) -> None:
+        """A pod that nothing replaces. One that names a node is there, whether it fits or not."""
+        self._now = self._now if now is None else now
+        key = f"{pod.namespace}/{pod.name}"
+        before = self._remove(key) if key in self.pods else None
+        self._store.put_pod(key, pod)
+        if pod.killed_at is not None:
+            self._signals[key] = math.inf
+        if pod.node is not None:
+            self.scheduler.bind(key, pod.requests, pod.node)
+            self._set_timer(key)
+            self._displace(pod.node)
+        elif not pod.gated:
+            self._schedule(key, Needs(pod.requests, profile_of(pod).constraints))
+        if before and before.node is not None:
+            self._fill(before.node)
+
+    def kill(self, pod_key: str, now: float) -> None:
+        """The pod is gone at once, even a stuck one."""
+        self._now = now
+        owner = self._disown(pod_key)
+        if (pod := self._remove(pod_key)).node is not None:
+            self._fill(pod.node)
+        self._replenish(owner)
+        if pod.placeholder is not None:
+            self._replenish_placeholders(pod.placeholder)
+
+    def delete(self, pod_key: str, now: float, grace_s: float | None = None) -> None:
+        """As `kubectl delete pod` does: with the pod's own grace by default, and past any budget."""
+        self._now = now
+        if (pod := self.pods[pod_key]).killed_at is None:
+            self._terminate(pod_key, pod.grace_s if grace_s is None else grace_s)
+
+    # Time, and what there is to see
+
+    def advance(self, now: float) -> None:
+        while (due := self._timers.next_due()) is not None and due <= now:
+            self._now = due
+            self._on_timer(self._timers.pop())
+        self._now = now
+
+    def next_deadline(self) -> float | None:
+        return self._now if self._store.behind else self._timers.next_due()
+
+    def changes(self) -> Sight | None:
+        """What is new, up to the end of a pod not yet seen terminating: the next call has that."""
+        return self._store.changes()
+
+    def everything(self) -> Sight:
+        return self._store.everything()
+
+    # The pods' owners
+
+    @abstractmethod
+    def _disown(self, key: str) -> str | None:
+        """Stop counting the pod towards its Deployment's replicas, and return the Deployment's key."""
+
+    @abstractmethod
+    def _replenish(self, owner: str | None) -> None:
+        """Create the pods that a Deployment lacks."""
+
+    def _replenish_placeholders(self, name: str) -> None:
+        for key, needs in self._placeholder_sets.replenish(name):
+            self._schedule(key, needs)
+
+    # The scheduler
+
+    def _schedule(self, key: str, needs: Needs) -> None:
+        if message := self.scheduling_failure(self.pods[key]):
+            self._refused[key] = needs
+            self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+            self._mark_unschedulable(key, message)
+        elif self._place(key, needs):
+            self._retry_dependent()
+
+    def _place(self, key: str, needs: Needs) -> bool:
+        if (node := self.scheduler.place(key, needs)) is None:
+            self._mark_unschedulable(key, self.scheduler.why_waiting(key))
+            return False
+        self._start(key, node)
+        self._displace(node)
+        return True
+
+    def _mark_unschedulable(self, key: str, message: str) -> None:
+        if self.pods[key].failure != (failure := Failure("Unschedulable", message)):
+            self._store.put_pod(key, replace(self.pods[key], unschedulable=True, failure=failure))
+
+    def _retry_dependent(self) -> None:
+        """Each pod that is bound may make a place for another."""
+        waiting = self.scheduler.dependent
+        while waiting and any(key in waiting and self._place(key, waiting[key]) for key in list(waiting)):
+            pass
+
+    def _fill(self, node: str) -> None:
+        for key in self.scheduler.fill(node):
+            self._start(key, node)
+        self._displace(node)
+        self._retry_dependent()
+
+    def _displace(self, node: str) -> None:
+        """One is enough here, since its going fills the node again."""
+        if key := self.scheduler.displaced_from(node):
+            self.kill(key, self._now)
+
+    # The kubelet
+
+    def _start(self, key: str, node: str) -> None:
+        address = next(self._addresses)
+        pod = replace(self.pods[key], node=node, unschedulable=False, failure=None, address=address)
+        self._store.put_pod(key, pod)
+        for claim in (f"{pod.namespace}/{name}" for name in profile_of(pod).dependencies.claims):
+            if not self._store.claims[claim].bound:
+                self._store.put_claim(claim, VolumeClaim(True, ((Requirement(NODE_NAME, "In", (node,)),),)))
+        self._timers.forget(key)
+        self._timers.set(key, self._now + self.pod_start_s)
+
+    def _on_timer(self, key: str) -> None:
+        pod = self.pods[key]
+        if key in self._signals:
+            self.kill(key, self._now)
+        elif key in self._refused:
+            self._schedule(key, self._refused.pop(key))
+        elif pod.placeholder is None and (failure := self.start_failure(pod)):
+            self._fail_to_start(key, failure)
+        else:
+            self._started.add(key)
+            ready = pod.deployment is None or self.becomes_ready(pod)
+            if ready or pod.failure:
+                self._store.put_pod(key, replace(pod, ready=ready, failure=None, crashed=False))
+            if not ready:
+                self._timers.set(key, self._now + PROBE_PERIOD_S)
+
+    def _finish(self, key: str, ended: Pod) -> None:
+        assert ended.node is not None and self.pods[key].ended is None
+        self._store.put_pod(key, replace(ended, ready=False, crashed=False))
+        self._timers.cancel(key)
+        self.scheduler.unbind(key, ended.node)
+        self._fill(ended.node)
+
+    def _fail_to_start(self, key: str, failure: Failure) -> None:
+        pod, crashed = self.pods[key], failure.reason == CRASH_LOOP
+        if crashed and pod.job is not None:
+            self._finish(key, replace(pod, ended="failed", failure=Failure("Error", failure.message)))
+            return
+        if crashed:
+            self._started.add(key)
+        if failure.reason == FAILED_MOUNT:
+            self._warn("Pod", key, pod.uid, failure, lasting=failure.message.endswith("not found"))
+        elif pod.failure != failure:
+            self._store.put_pod(key, replace(pod, ready=False, failure=failure, crashed=crashed))
+        self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+
+    def _warn(
+        self, kind: Literal["Pod", "Job"], key: str, uid: str, failure: Failure, *, lasting: bool = False
+    ) -> None:
+        namespace, _, name = key.partition("/")
+        warning = WarningEvent(kind, namespace, name, uid, failure, self._now, lasting)
+        self._store.put_warning(f"{key}.{uid}", warning)
+
+    def _terminate(self, key: str, grace_s: float) -> None:
+        pod = self.pods[key]
+        if pod.node is None or pod.ended or pod.placeholder:
+            self.kill(key, self._now)
+            return
+        # A pod with no running container has nothing to wait for.
+        is_running = (pod.ready or key in self._started) and not pod.failure
+        linger_s = self.linger(pod) if is_running else 0
+        self._signals[key] = self._now + linger_s
+        self._store.put_pod(key, replace(pod, killed_at=self._now + grace_s))
+        self._set_timer(key)
+        self._replenish(self._disown(key))
+        self._retry_dependent()
+
+    def _set_timer(self, key: str) -> None:
+        pod = self.pods[key]
+        node = self.nodes.get(pod.node or "")
+        if node and node.down_since is not None:
+            self._timers.cancel(key)
+        elif pod.killed_at is not None:
+            exits_at = math.inf if key in self._stuck else min(pod.killed_at, self._signals[key])
+            self._timers.set(key, max(self._now, exits_at))
+        elif not pod.ready:
+            self._timers.set(key, self._now + self.pod_start_s)
+
+    def _remove(self, key: str) -> Pod:
+        pod = self.pods[key]
+        self._disown(key)
+        if pod.placeholder is not None:
+            self._placeholder_sets.disown(pod.placeholder, key)
+        self._store.remove_pod(key)
+        self._store.put_warning(f"{key}.{pod.uid}", None)
+        self._timers.forget(key)
+        self._signals.pop(key, None)
+        self._refused.pop(key, None)
+        self._started.discard(key)
+        self._protected.discard(key)
+        self._stuck.discard(key)
+        if pod.node is None:
+            self.scheduler.withdraw(key)
+        elif not pod.ended:
+            self.scheduler.unbind(key, pod.node)
+        return pod

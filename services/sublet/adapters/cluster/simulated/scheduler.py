@@ -1,0 +1,251 @@
+"""Which node each simulated pod gets, and which pods wait for one."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+from sublet.adapters.cluster.simulated.filters import INDEPENDENT, Filters, profile_of, rules_of
+from sublet.adapters.cluster.simulated.store import Store
+from sublet.controllers.framework.cluster import Admit, CreateJob, Node, Pod
+from sublet.controllers.framework.constraints import Constraints, Taint, TopologyRule, selects
+from sublet.controllers.framework.resources import Resources
+
+_UNREACHABLE = Taint("node.kubernetes.io/unreachable")
+
+
+class Needs(NamedTuple):
+    requests: Resources
+    constraints: Constraints
+    node_selector: tuple[tuple[str, str], ...] = ()
+    pin: str | None = None
+    yields: bool = False
+    """Whether it is a placeholder, which any other pod displaces."""
+
+    @classmethod
+    def of(cls, call: Admit | CreateJob, pod: Pod) -> Self:
+        own, depends = profile_of(pod).constraints, profile_of(pod).dependencies
+        if call.tolerations:
+            own = replace(own, tolerations=(*own.tolerations, *call.tolerations))
+        pinned = call.nowhere_else or not (depends.claims or depends.rules or depends.opaque)
+        return cls(pod.requests, own, call.node_selector, call.node if pinned else None)
+
+    def shape(self) -> Hashable:
+        """Equal for pods that fit in the same places."""
+        own = self.constraints
+        selector = (*own.node_selector.items(), *self.node_selector)
+        return (
+            tuple(self.requests.items()),
+            selector,
+            own.affinity,
+            own.tolerations,
+            self.yields,
+        )
+
+    def met_by(self, node: Node, used: Resources) -> bool:
+        for resource, amount in self.requests.items():
+            if amount and used.get(resource, 0) + amount > node.allocatable.get(resource, 0):
+                return False
+        return self.constraints.allow(node.name, node.labels, node.taints) and all(
+            node.labels.get(label) == value for label, value in self.node_selector
+        )
+
+    def selects(self, node: Node) -> bool:
+        """Whether the node meets the pod's node affinity, of which the pin is a part."""
+        return (
+            self.pin in (None, node.name)
+            and self.constraints.select(node.name, node.labels)
+            and selects(dict(self.node_selector), node.labels)
+        )
+
+    def in_spread(self, rule: TopologyRule, node: Node) -> bool:
+        return (not rule.honors_node_affinity or self.selects(node)) and (
+            not rule.honors_taints or self.constraints.tolerate(node.taints)
+        )
+
+
+class Scheduler:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._nodes = store.nodes
+        self.provisioned_on_demand: set[str] = set()
+        """The claims whose storage class binds a volume only once a pod has been scheduled."""
+        self.dependent: dict[str, Needs] = {}
+        """The waiting pods that a change on any node may help. They are in no queue."""
+        self._repelling: set[str] = set()
+        """The bound pods that have anti-affinity."""
+        self._used: dict[str, Resources] = {}
+        self._bound: dict[str, dict[str, Resources]] = {}
+        self._yielding: dict[str, dict[str, Resources]] = {}
+        self.waiting: dict[str, Needs] = {}
+        self.version = 0
+        """Rises whenever a pod starts or stops waiting, or is bound or unbound, or a node changes."""
+        self.shuffles = 0
+        """How many of those changes only bound or unbound a pod beside others, and left no node empty."""
+        # By pin and then by shape, so that freed room costs a look at each shape and not at each pod.
+        self._queues: dict[str | None, dict[Hashable, OrderedDict[str, Needs]]] = {}
+
+    def pods_on(self, node: str) -> list[str]:
+        return list(self._bound.get(node, ()))
+
+    def used_on(self, node: str) -> Resources:
+        return self._used.get(node, {})
+
+    def load_on(self, node: str) -> Resources:
+        """What is used there by all but placeholders."""
+        used = self.used_on(node)
+        for requests in self._yielding.get(node, {}).values():
+            used = {name: amount - requests.get(name, 0) for name, amount in used.items()}
+        return used
+
+    def displaced_from(self, node: str) -> str | None:
+        """A placeholder that no longer fits there."""
+        if node in self._yielding and node in self._nodes:
+            used, whole = self._used[node], self._nodes[node].allocatable
+            for pod, requests in reversed(self._yielding[node].items()):
+                if any(amount and used[name] > whole.get(name, 0) for name, amount in requests.items()):
+                    return pod
+        return None
+
+    def is_empty(self, node: str) -> bool:
+        return not self._bound.get(node)
+
+    def place(self, pod: str, needs: Needs) -> str | None:
+        """Bind the pod to the first node that fits, or else in a placeholder's room, or else have it wait."""
+        if (node := self._choose(pod, needs)) is not None:
+            self.withdraw(pod)
+            self.bind(pod, needs.requests, node, yields=needs.yields)
+        elif pod not in self.waiting:
+            self._enqueue(pod, needs, dependent=self._has_dependencies(pod))
+        return node
+
+    def why_waiting(self, pod: str) -> str:
+        """The message of the condition `PodScheduled`, without what kube-scheduler adds about preemption."""
+        if not self._nodes:
+            return "no nodes available to schedule pods"
+        needs, filters = self.waiting[pod], self._filters(pod, self.waiting[pod])
+        nodes = [self._nodes[name] for name in self._candidates(needs) if name in self._nodes]
+        counts = Counter(reason for node in nodes for reason in self._objections(needs, node, filters))
+        counts["node(s) didn't satisfy plugin(s) [NodeAffinity]"] = len(self._nodes) - len(nodes)
+        reasons = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items() if count))
+        return f"0/{len(self._nodes)} nodes are available: {self._missing_volume(pod) or reasons}."
+
+    def fill(self, node: str) -> Iterator[str]:
+        """Bind the waiting pods that now fit on the node, and name them."""
+        queues = [queue for pin in (node, None) for queue in self._queues.get(pin, {}).values()]
+        for queue in sorted(queues, key=lambda queue: next(iter(queue.values())).yields):
+            while queue:
+                pod, needs = next(iter(queue.items()))
+                if not self._fits(needs, node, displacing=not needs.yields):
+                    break
+                self.withdraw(pod)
+                if (filters := self._filters(pod, needs)) and filters.objection(self._nodes[node]):
+                    self._enqueue(pod, needs, dependent=True)
+                    continue
+                self.bind(pod, needs.requests, node, yields=needs.yields)
+                yield pod
+
+    def withdraw(self, pod: str) -> None:
+        if needs := self.waiting.pop(pod, None):
+            self.version += 1
+            if self.dependent.pop(pod, None):
+                return
+            queues, shape = self._queues[needs.pin], needs.shape()
+            del queues[shape][pod]
+            if not queues[shape]:
+                del queues[shape]
+
+    def bind(self, pod: str, requests: Resources, node: str, *, yields: bool = False) -> None:
+        self.version += 1
+        self.shuffles += not self.is_empty(node)
+        if rules_of(self._store.pods[pod], "anti-affinity"):
+            self._repelling.add(pod)
+        if yields:
+            self._yielding.setdefault(node, {})[pod] = requests
+        self._bound.setdefault(node, {})[pod] = requests
+        used = self._used.setdefault(node, {})
+        for name, amount in requests.items():
+            used[name] = used.get(name, 0) + amount
+
+    def unbind(self, pod: str, node: str) -> None:
+        self.version += 1
+        self._repelling.discard(pod)
+        if node in self._yielding and self._yielding[node].pop(pod, False) and not self._yielding[node]:
+            del self._yielding[node]
+        used = self._used[node]
+        for name, amount in self._bound[node].pop(pod).items():
+            used[name] -= amount
+        self.shuffles += not self.is_empty(node)
+
+    def _fits(self, needs: Needs, name: str, *, displacing: bool) -> bool:
+        node = self._nodes.get(name)
+        if node is None or node.cordoned or node.down_since is not None:
+            return False
+        return needs.met_by(node, self.load_on(name) if displacing else self.used_on(name))
+
+    def _enqueue(self, pod: str, needs: Needs, *, dependent: bool) -> None:
+        self.version += 1
+        self.waiting[pod] = needs
+        if dependent:
+            self.dependent[pod] = needs
+        else:
+            self._queues.setdefault(needs.pin, {}).setdefault(needs.shape(), OrderedDict())[pod] = needs
+
+    def _choose(self, pod: str, needs: Needs) -> str | None:
+        if self._missing_volume(pod):
+            return None
+        filters = self._filters(pod, needs)
+        for displacing in (False, True) if self._yielding and not needs.yields else (False,):
+            for name in self._candidates(needs):
+                if self._fits(needs, name, displacing=displacing):
+                    node = self._nodes[name]
+                    if not (filters and (filters.port_conflict(node) or filters.objection(node))):
+                        return name
+        return None
+
+    def _candidates(self, needs: Needs) -> Iterable[str]:
+        return self._nodes if needs.pin is None else (needs.pin,)
+
+    def _has_dependencies(self, pod: str) -> bool:
+        return bool(self._repelling) or profile_of(self._store.pods[pod]).dependencies != INDEPENDENT
+
+    def _claims_of(self, pod: str) -> dict[str, str]:
+        """The key of each claim, by its name."""
+        own = self._store.pods[pod]
+        return {name: f"{own.namespace}/{name}" for name in profile_of(own).dependencies.claims}
+
+    def _missing_volume(self, pod: str) -> str | None:
+        for name, key in self._claims_of(pod).items():
+            if (claim := self._store.claims.get(key)) is None:
+                return f'persistentvolumeclaim "{name}" not found'
+            if not claim.bound and key not in self.provisioned_on_demand:
+                return "pod has unbound immediate PersistentVolumeClaims"
+        return None
+
+    def _filters(self, pod: str, needs: Needs) -> Filters | None:
+        if not self._has_dependencies(pod):
+            return None
+        pods, claims = self._store.pods, self._store.claims
+        bound = ((pods[key], node) for node in self._nodes.values() for key in self.pods_on(node.name))
+        volumes = (claims[key] for key in self._claims_of(pod).values() if key in claims)
+        return Filters(pods[pod], self._nodes, bound, volumes, needs.in_spread)
+
+    def _objections(self, needs: Needs, node: Node, filters: Filters | None) -> list[str]:
+        """Those of the first plugin that rejects the node, in kube-scheduler's order."""
+        if node.cordoned:
+            return ["node(s) were unschedulable"]
+        for taint in node.taints if node.down_since is None else (_UNREACHABLE,):
+            if taint is _UNREACHABLE or not needs.constraints.tolerate((taint,)):
+                return [f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"]
+        if not needs.selects(node):
+            return ["node(s) didn't match Pod's node affinity/selector"]
+        if filters and (conflict := filters.port_conflict(node)):
+            return [conflict]
+        used = self.used_on(node.name)
+        short = [
+            "Too many pods" if name == "pods" else f"Insufficient {name}"
+            for name, amount in needs.requests.items()
+            if amount and used.get(name, 0) + amount > node.allocatable.get(name, 0)
+        ]
+        objection = None if short or filters is None else filters.objection(node)
+        return [objection] if objection else short

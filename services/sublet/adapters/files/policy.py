@@ -1,0 +1,102 @@
+"""Policy files: the YAML that `kubectl apply` takes and `kubectl get` prints."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import get_args
+
+from sublet.adapters.files.documents import Document, read_documents
+from sublet.adapters.files.errors import BadInputError, Problem, Problems
+from sublet.api.conflicts import conflicts_in
+from sublet.api.faults import closest, did_you_mean, dotted
+from sublet.api.policy import API_VERSION, Conflict, Object, Policy
+from sublet.api.units import quoted
+
+_MODEL_IN: dict[str, type[Object]] = {
+    info.alias or field: get_args(info.annotation)[0] for field, info in Policy.model_fields.items()
+}
+_MODEL_OF_KIND = {model.__name__: model for model in _MODEL_IN.values()}
+_GROUP = API_VERSION.partition("/")[0]
+
+
+def read_policy(*paths: Path, check: Callable[[Policy], Iterable[Conflict]] | None = None) -> Policy:
+    """The policy that the files make up together.
+
+    `check` adds a command's own demands. It is only ever given a policy that is sound otherwise.
+    """
+    found: list[tuple[Object, Document]] = []
+    with Problems() as problems:
+        for document in _unlisted(_documents_in(paths, problems)):
+            with problems.collected():
+                if model := _model_for(document):
+                    found.append((document.read_as(model, f"{_title(document)}: "), document))
+    if not found:
+        message = f"There is no {API_VERSION} object here. A policy has a Grid, Tenants and Pools."
+        raise BadInputError(*(Problem(path, None, message) for path in paths))
+
+    policy = Policy.model_validate(
+        {field: [each for each, _ in found if type(each) is model] for field, model in _MODEL_IN.items()}
+    )
+    # Duplicates are equal, so only identity tells which one a conflict means.
+    document_of = {id(each): document for each, document in found}
+    conflicts: Iterable[Conflict] = list(conflicts_in(policy)) or (check(policy) if check else ())
+    with Problems() as problems:
+        for culprit, field, message in conflicts:
+            document = document_of[id(culprit)]
+            place = f"{dotted(field)}: " if field else ""
+            problems.add(*document.problem(field, f"{_title(document)}: {place}{message.rstrip('.')}."))
+    return policy
+
+
+def _documents_in(paths: Iterable[Path], problems: Problems) -> Iterator[Document]:
+    for path in paths:
+        with problems.collected():
+            yield from read_documents(path)
+
+
+def _unlisted(documents: Iterable[Document]) -> Iterator[Document]:
+    """The documents, with each `List` replaced by its items."""
+    for document in documents:
+        match document.value:
+            case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
+                yield from _unlisted(document.part("items", index) for index in range(len(items)))
+            case _:
+                yield document
+
+
+def _model_for(document: Document) -> type[Object] | None:
+    """`None` for someone else's object. One that was meant for Sublet must never be skipped for a typo."""
+    if not isinstance(document.value, dict):
+        message = f"Expected an object with apiVersion and kind, not {quoted(document.value)}."
+        raise BadInputError(document.problem((), message))
+    for field in ("apiVersion", "kind"):
+        if not isinstance(document.value.get(field), str):
+            if written := closest(field, document.value.keys() - {field}):
+                message = f"{dotted((written,))} is not a field.{did_you_mean(field)}"
+                raise BadInputError(document.problem((written,), message))
+            raise BadInputError(document.problem((field,), f"{field} is missing."))
+    version, kind = document.value["apiVersion"], document.value["kind"]
+    if version == API_VERSION:
+        if kind in _MODEL_OF_KIND:
+            return _MODEL_OF_KIND[kind]
+        hint = did_you_mean(closest(kind, _MODEL_OF_KIND))
+        message = f"kind {quoted(kind)} is not one of {', '.join(_MODEL_OF_KIND)}.{hint}"
+        raise BadInputError(document.problem(("kind",), message))
+    if _is_meant_for_sublet(version, kind):
+        message = f'{_title(document)}: apiVersion should be "{API_VERSION}", not {quoted(version)}.'
+        raise BadInputError(document.problem(("apiVersion",), message))
+    return None
+
+
+def _is_meant_for_sublet(version: str, kind: str) -> bool:
+    group = version.partition("/")[0].lower()
+    if group.startswith("sublet") or closest(group, [_GROUP], likeness=0.8):
+        return True
+    # Other projects have Tenants and Pools too, but always in a group that is a domain name.
+    return "." not in group and closest(kind, _MODEL_OF_KIND, likeness=0.8) is not None
+
+
+def _title(document: Document) -> str:
+    match document.value:
+        case {"kind": kind, "metadata": {"name": str(name)}} if name:
+            return f"{quoted(kind)[1:-1]} {quoted(name)[1:-1]}"
+    return quoted(document.value["kind"])[1:-1]

@@ -1,0 +1,83 @@
+"""What keeps a policy's objects, each valid alone, from working together."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from sublet.api.policy import AnyObject, Conflict, Grid, Policy, Pool, Tenant
+from sublet.api.units import Quantities
+
+
+def conflicts_in(policy: Policy) -> Iterator[Conflict]:
+    yield from _duplicates(policy)
+    yield from _without_a_grid(policy)
+    for pool in policy.pools:
+        yield from _unwelcome(pool, policy)
+    for grid in policy.grids:
+        if conflict := overbooking(grid, [(t, t.spec.reserved_at_least) for t in policy.tenants_of(grid)]):
+            yield conflict
+
+
+def _duplicates(policy: Policy) -> Iterator[Conflict]:
+    taken: set[tuple[str, str]] = set()
+    objects: tuple[AnyObject, ...] = (*policy.grids, *policy.tenants, *policy.pools, *policy.headrooms)
+    for each in objects:
+        scopes: list[str] = [each.kind]
+        if isinstance(each, Pool):
+            scopes = [f"Pool of {each.spec.tenant}", f"Pool in {each.metadata.namespace}"]
+        if clash := next((scope for scope in scopes if (scope, each.name) in taken), None):
+            yield Conflict(each, ("metadata", "name"), f"another {clash} is already named {each.name}")
+        taken.update((scope, each.name) for scope in scopes)
+    owners: dict[tuple[str, str], Pool] = {}
+    for pool in policy.pools:
+        if (owner := owners.setdefault((pool.target_kind, pool.target), pool)).key != pool.key:
+            message = f"{pool.target_kind} {pool.target} already belongs to Pool {owner.name}"
+            yield Conflict(
+                pool, ("spec", "targetRef" if pool.spec.target_ref else "templateRef", "name"), message
+            )
+
+
+def _without_a_grid(policy: Policy) -> Iterator[Conflict]:
+    grids = [grid.name for grid in policy.grids]
+    for tenant in policy.tenants:
+        if tenant.spec.grid is None and len(grids) != 1:
+            message = f"name one of the grids: {', '.join(grids)}" if grids else "there is no Grid"
+            yield Conflict(tenant, ("spec", "grid"), message)
+        elif tenant.spec.grid not in (None, *grids):
+            yield Conflict(tenant, ("spec", "grid"), f"there is no Grid named {tenant.spec.grid}")
+
+
+def _unwelcome(pool: Pool, policy: Policy) -> Iterator[Conflict]:
+    if (tenant := policy.tenant_named.get(pool.spec.tenant)) is None:
+        yield Conflict(pool, ("spec", "tenant"), f"there is no Tenant named {pool.spec.tenant}")
+    elif tenant.spec.namespaces is not None and pool.metadata.namespace not in tenant.spec.namespaces:
+        message = (
+            f"Tenant {tenant.name} does not list the namespace {pool.metadata.namespace} in spec.namespaces"
+        )
+        yield Conflict(pool, ("spec", "tenant"), message)
+    elif not tenant.spec.may_use(pool.spec.token):
+        message = f"Tenant {tenant.name} does not list the token {pool.spec.token}"
+        yield Conflict(pool, ("spec", "token"), message)
+    elif pool.spec.template_ref and tenant.spec.queue != "sublet":
+        message = f"needs queue: sublet in Tenant {tenant.name}, to know each Job's task"
+        yield Conflict(pool, ("spec", "templateRef"), message)
+    elif pool.spec.drains_on_sigterm and tenant.spec.queue == "sublet":
+        message = "is for an external queue: Sublet's own tells its workers of a notice"
+        yield Conflict(pool, ("spec", "drainsOnSigterm"), message)
+
+
+def overbooking(grid: Grid, reservations: Iterable[tuple[Tenant, Quantities]]) -> Conflict | None:
+    """Blames the first tenant with which the reservations pass the capacity."""
+    booked: Counter[str] = Counter()
+    for tenant, reserved in reservations:
+        for resource, amount in reserved.items():
+            booked[resource] += round(amount * 1000)
+            capacity = grid.spec.capacity.get(resource)
+            if capacity is not None and booked[resource] > round(capacity * 1000):
+                scaled = resource == "cpu" and tenant.spec.cores is not None
+                return Conflict(
+                    tenant,
+                    ("spec", "cores") if scaled else ("spec", "reserved", resource),
+                    f"brings the reservations to {booked[resource] / 1000:.15g}, "
+                    f"above the capacity of Grid {grid.name} ({capacity:.15g})",
+                )
+    return None

@@ -1,0 +1,271 @@
+"""Events on the wire. Sublet writes structured CloudEvents, and reads whatever a producer finds easiest."""
+
+import base64
+import codecs
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeGuard, TypeVar
+
+import orjson
+from pydantic import ValidationError
+
+from sublet.api import verbatim
+from sublet.api.events import EVENTS, LARGEST_EVENT_BYTES, Event
+from sublet.api.faults import faults_in
+from sublet.api.units import format_time, parse_time, quoted
+
+AnyEvent = TypeVar("AnyEvent", bound=Event)
+
+CONTENT_TYPE = ("content-type", b"application/cloudevents+json; charset=UTF-8")
+LEDGER_SOURCE = "sublet/ledger"
+"""Of the task events that Sublet publishes itself, for its own queue and for its gateways."""
+
+# A Schema Registry serialiser puts a magic byte, and then a schema's number or GUID, before the JSON.
+_PREFIX_BYTES = {b"\x00": 1 + 4, b"\x01": 1 + 16}
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_JSON_KEY = re.compile(r'"([\w./-]+)"\s*:')
+_HAS_VERBATIM = re.compile(rb'"(?:[Pp](?i:ayload)"|result"|(?:task|job|kind|key)"\s*:\s*[-0-9])').search
+"""A payload, which a submit file may spell in any case, a result, or a name that is given as a number."""
+_EPOCH = re.compile(r"[0-9]{1,18}")
+# What is read must be written again, inside journals too, and serialisers give up not far beyond this.
+_DEEPEST_NESTING = 64
+_LONGEST_ATTRIBUTE = 1024
+
+
+class Cause(NamedTuple):
+    """The event that led to another, and the trace that both belong to."""
+
+    id: str
+    traceparent: str | None = None
+
+
+def is_traceparent(text: str) -> bool:
+    return _TRACEPARENT.fullmatch(text) is not None
+
+
+def is_sampled(traceparent: str | None) -> TypeGuard[str]:
+    """Whether its producer records the trace, which the lowest bit of the flags says."""
+    return traceparent is not None and traceparent[-1] in "13579bdf"
+
+
+class Envelope(NamedTuple):
+    id: str
+    source: str
+    time: float
+    event: Event
+    cause: str | None = None
+    """The `id` of the event that led to this one."""
+    traceparent: str | None = None
+    epoch: int | None = None
+    """Of the leader that wrote it."""
+
+
+class UnreadableError(Exception):
+    """A record holds no event. The text is one sentence, and `reason` one CamelCase word."""
+
+    def __init__(self, reason: str, message: str, *, without_data: str | None = None) -> None:
+        """`without_data` is for a message that may quote a part of a payload."""
+        super().__init__(message)
+        self.reason = reason
+        self.without_data = without_data or message
+
+
+@cache
+def type_of(event: type[Event]) -> str:
+    return f"dev.sublet.{event.name}.v1"
+
+
+_EVENT_OF_TYPE = {type_of(event): event for event in EVENTS.values()}
+
+
+def encode(envelope: Envelope) -> bytes:
+    """A structured CloudEvent, on one line."""
+    event = envelope.event
+    document: dict[str, object] = {
+        "specversion": "1.0",
+        "type": type_of(type(event)),
+        "source": envelope.source,
+        "id": envelope.id,
+        "time": format_time(envelope.time),
+        "datacontenttype": "application/json",
+    }
+    if envelope.cause is not None:
+        document["causationid"] = envelope.cause
+    if envelope.traceparent is not None:
+        document["traceparent"] = envelope.traceparent
+    if envelope.epoch is not None:
+        document["subletepoch"] = envelope.epoch
+    document["data"] = orjson.Fragment(verbatim.dump_model(event, exclude_none=True))
+    return orjson.dumps(document)
+
+
+def decode(
+    value: bytes,
+    headers: Sequence[tuple[str, bytes]] = (),
+    *,
+    expected: type[Event] | None = None,
+    id: str = "",  # noqa: A002
+    time: float | None = None,
+) -> Envelope:
+    """Read a record in structured mode, in binary mode, or as bare data. Raises only `UnreadableError`.
+
+    `expected` is the topic's type; `id` and `time` are the record's, and serve where the event has none.
+    """
+    if len(value) > LARGEST_EVENT_BYTES:
+        message = f"The event is {len(value):,} bytes, and the limit is {LARGEST_EVENT_BYTES:,}."
+        raise UnreadableError("EventTooLarge", message)
+    document = parse_object(value)
+    if "specversion" in document:
+        attributes, data = document, _data_of(document)
+    else:
+        attributes, data = _binary_attributes(headers), document
+    if attributes.get("specversion", "1.0") != "1.0":
+        version = quoted(attributes["specversion"])
+        raise UnreadableError("InvalidEnvelope", f'specversion should be "1.0", not {version}.')
+    model = _model(attributes.get("type"), expected)
+    return Envelope(
+        _text(attributes, "id") or id,
+        _text(attributes, "source") or "",
+        _time(attributes.get("time"), time),
+        validate(model, data),
+        _text(attributes, "causationid"),
+        _traceparent(attributes.get("traceparent"), headers),
+        _epoch(attributes.get("subletepoch")),
+    )
+
+
+def validate(model: type[AnyEvent], data: dict[str, Any]) -> AnyEvent:
+    """The event with this data. Many serialisers write `null` for a field that was left out."""
+    try:
+        event: AnyEvent = model.__pydantic_validator__.validate_python(data)
+    except ValidationError as error:
+        if None in data.values():
+            return validate(model, {field: value for field, value in data.items() if value is not None})
+        raise UnreadableError("InvalidData", faults_in(error, model, data)[0].message) from None
+    return event
+
+
+def parse_object(value: bytes) -> dict[str, Any]:
+    """The JSON object in a record, after any prefix."""
+    if (first := value[:1]) != b"{":
+        value = value[_PREFIX_BYTES.get(first, 0) :].removeprefix(codecs.BOM_UTF8)
+    try:
+        # Most records are not worth a search for numbers.
+        document = (verbatim.loads if _HAS_VERBATIM(value) else orjson.loads)(value)
+    except orjson.JSONDecodeError as error:
+        unquoted = f"The record is not JSON: {error.msg}." if error.doc else None
+        raise UnreadableError("NotJson", _why_not_json(value, error), without_data=unquoted) from None
+    if not isinstance(document, dict):
+        raise _not_an_object("NotAnObject", "The record", document)
+    if value.count(b"{") + value.count(b"[") > _DEEPEST_NESTING:
+        for field, content in document.items():
+            # An envelope adds a level, and what was taken bare must read back inside one.
+            if _is_deeper(content, _DEEPEST_NESTING + (field == "data")):
+                message = f"{quoted(field)} is nested more than {_DEEPEST_NESTING} levels deep."
+                raise UnreadableError("TooDeep", message)
+    return document
+
+
+def _not_an_object(reason: str, what: str, value: object) -> UnreadableError:
+    demand = f"{what} should be a JSON object"
+    return UnreadableError(reason, f"{demand}, not {quoted(value)}.", without_data=f"{demand}.")
+
+
+def _why_not_json(value: bytes, error: orjson.JSONDecodeError) -> str:
+    if not value.strip():
+        return "The record is empty."
+    if not error.doc:
+        return "The record is not UTF-8. Encode it as UTF-8."
+    before, after = error.doc[max(error.pos - 200, 0) : error.pos], error.doc[error.pos :][:20]
+    field = f" after the field {quoted(fields[-1])}" if (fields := _JSON_KEY.findall(before)) else ""
+    return f"The record is not JSON{field}: {error.msg}, at {quoted(after) if after else 'its end'}."
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, (dict, list)):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
+
+
+def _data_of(document: dict[str, Any]) -> dict[str, Any]:
+    data = document.get("data")
+    if isinstance(data, dict):
+        return data
+    if data is not None:
+        raise _not_an_object("InvalidEnvelope", "data", data)
+    if (encoded := document.get("data_base64")) is None:
+        raise UnreadableError("InvalidEnvelope", "data is missing.")
+    try:
+        return parse_object(base64.b64decode(encoded, validate=True))
+    except (TypeError, ValueError):
+        raise UnreadableError("InvalidEnvelope", "data_base64 is not Base64.") from None
+
+
+def _binary_attributes(headers: Sequence[tuple[str, bytes]]) -> dict[str, Any]:
+    return {
+        name[3:].lower(): _header_text(name, value)
+        for name, value in headers
+        if value and name.startswith(("ce_", "CE_"))
+    }
+
+
+def _header_text(name: str, value: bytes) -> str:
+    try:
+        return value.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        message = f"The header {quoted(name)} is not UTF-8. Encode it as UTF-8."
+        raise UnreadableError("InvalidEnvelope", message) from None
+
+
+def _model(written: object, expected: type[Event] | None) -> type[Event]:
+    if expected is not None:
+        if written is None or written == type_of(expected):
+            return expected
+        message = f"type should be {type_of(expected)} on this topic, not {quoted(written)}."
+        raise UnreadableError("WrongType", message)
+    if written is None:
+        raise UnreadableError("InvalidEnvelope", "specversion or type is missing, so this is no CloudEvent.")
+    if not isinstance(written, str) or written not in _EVENT_OF_TYPE:
+        raise UnreadableError("UnknownType", f"type {quoted(written)} is not one of Sublet's events.")
+    return _EVENT_OF_TYPE[written]
+
+
+def _text(attributes: dict[str, Any], name: str) -> str | None:
+    value = attributes.get(name)
+    if value is None or (isinstance(value, str) and len(value) <= _LONGEST_ATTRIBUTE):
+        return value
+    if type(value) is int:
+        return str(value)
+    message = f"{name} should be a string of at most {_LONGEST_ATTRIBUTE} characters, not {quoted(value)}."
+    raise UnreadableError("InvalidEnvelope", message)
+
+
+def _time(written: object, record_time: float | None) -> float:
+    if written is None:
+        if record_time is None:
+            raise UnreadableError("InvalidEnvelope", "time is missing.")
+        return record_time
+    try:
+        return parse_time(written)
+    except ValueError as error:
+        raise UnreadableError("InvalidEnvelope", f"time: {error}.") from None
+
+
+def _traceparent(written: object, headers: Sequence[tuple[str, bytes]]) -> str | None:
+    """A broken trace is no reason to lose a task, so what is malformed is dropped."""
+    if isinstance(written, str) and _TRACEPARENT.fullmatch(written):
+        return written
+    for name, value in headers:
+        if name == "traceparent" and value and value.isascii() and is_traceparent(text := value.decode()):
+            return text
+    return None
+
+
+def _epoch(written: object) -> int | None:
+    if written is None or (type(written) is int and written >= 0):
+        return written
+    if isinstance(written, str) and _EPOCH.fullmatch(written):
+        return int(written)
+    raise UnreadableError("InvalidEnvelope", f"subletepoch should be a whole number, not {quoted(written)}.")

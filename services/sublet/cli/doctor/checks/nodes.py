@@ -1,0 +1,125 @@
+"""Checks that the nodes cover the reservations, and that each pool's workers have a node to run on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from sublet.adapters.cluster.kubernetes.placing import read_constraints
+from sublet.adapters.cluster.kubernetes.reading import read_node
+from sublet.api.policy import Grid
+from sublet.api.schedule import reserved_at
+from sublet.cli.doctor.findings import Finding, amount_of, counted, some_of
+from sublet.cli.doctor.snapshot import Snapshot, Workload, subject_of
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.constraints import OWN_TAINTS, TOKEN, selects
+from sublet.controllers.framework.resources import thousandths
+
+Room = dict[str, Counter[str]]
+"""By node, its allocatable less the requests of the pods that are not workers."""
+
+
+def check_nodes(snapshot: Snapshot) -> Iterator[Finding]:
+    if "Node" not in snapshot.lists:
+        return
+    policy, nodes = snapshot.policy, [read_node(each) for each in snapshot.all("Node")]
+    room, nodes_of = _room(nodes, snapshot), defaultdict(list)
+    for node in nodes:
+        if grid := next((g for g in policy.grids if selects(g.spec.node_selector, node.labels)), None):
+            nodes_of[grid.name].append(node)
+    # An elastic grid's nodes come when pods wait for them.
+    for grid in (grid for grid in policy.grids if not grid.spec.elastic):
+        if not (own := nodes_of[grid.name]):
+            yield _without_nodes(grid, nodes)
+            continue
+        yield from _overbooking(grid, [room[node.name] for node in own if _is_open(node)], snapshot)
+        for workload in snapshot.workloads.values():
+            if policy.grid_of[workload.pool.spec.tenant] is grid:
+                yield from _without_a_node(workload, own, room)
+
+
+def _room(nodes: list[Node], snapshot: Snapshot) -> Room:
+    room = {node.name: Counter(node.allocatable) for node in nodes}
+    workers = {pod.uid for workload in snapshot.workloads.values() for pod in workload.pods}
+    for pod in snapshot.pods:
+        if pod.node in room and not (pod.uid in workers or pod.seat or pod.placeholder or pod.ended):
+            room[pod.node] -= Counter(pod.requests)
+    return room
+
+
+def _is_open(node: Node) -> bool:
+    return node.down_since is None and not node.cordoned
+
+
+def _without_nodes(grid: Grid, nodes: list[Node]) -> Finding:
+    selector = grid.spec.node_selector
+    message = f"No node has the labels {_labels(selector)}." if selector else "The cluster has no nodes."
+    if any(selects(selector, node.labels) for node in nodes):
+        message = "Each node that it selects belongs to an earlier Grid, in the order of their names."
+    fix = "Correct the Grids' nodeSelector or label the nodes. If an autoscaler adds them, set elastic."
+    return Finding("error", "NoNodes", f"Grid {grid.name}", message, fix)
+
+
+def _overbooking(grid: Grid, rooms: list[Counter[str]], snapshot: Snapshot) -> Iterator[Finding]:
+    free = sum(rooms, Counter[str]())
+    reserved = {
+        tenant.name: Counter(thousandths(reserved_at(tenant.spec, snapshot.time)[0]))
+        for tenant in snapshot.policy.tenants_of(grid)
+    }
+    for resource, total in sum(reserved.values(), Counter[str]()).items():
+        if total > free[resource]:
+            largest = max(reserved, key=lambda tenant: reserved[tenant][resource])
+            message = (
+                f"Its tenants reserve {amount_of(resource, total)}, but its Ready, uncordoned nodes have "
+                f"{amount_of(resource, free[resource])} beside the pods that are not workers. "
+                f"Tenant {largest} reserves the most: {amount_of(resource, reserved[largest][resource])}."
+            )
+            fix = "Add nodes, move other pods off them, or lower the reservations."
+            yield Finding("error", "Overbooked", f"Grid {grid.name}", message, fix)
+
+
+def _without_a_node(workload: Workload, nodes: list[Node], room: Room) -> Iterator[Finding]:
+    """Narrows the grid's nodes step by step, and names the step that leaves none."""
+    spec, needs, size = workload.pool.spec, read_constraints(workload.spec), workload.size
+    # A token that no node carries only tells pools apart.
+    has_token_nodes = spec.token is not None and any(node.token == spec.token for node in nodes)
+    wanted = ", ".join(amount_of(name, amount) for name, amount in size.items() if name != "pods")
+    steps: list[tuple[Callable[[Node], bool], str, str]] = [
+        (
+            lambda node: selects(spec.node_selector, node.labels),
+            f"has the labels {_labels(spec.node_selector)}",
+            "Correct the Pool's nodeSelector, or label the nodes.",
+        ),
+        (
+            lambda node: needs.select(node.name, node.labels),
+            "meets the nodeSelector and node affinity of its pod template",
+            "Correct the pod template, or label the nodes.",
+        ),
+        (
+            lambda node: node.token == spec.token or not has_token_nodes,
+            f"carries its token {spec.token}",
+            "Correct the Pool's token or its selectors.",
+        ),
+        (
+            lambda node: needs.tolerate(each for each in node.taints if each.key not in (TOKEN, *OWN_TAINTS)),
+            "is free of taints that its pods do not tolerate",
+            "Add a toleration to the pod template.",
+        ),
+        (_is_open, "is Ready and uncordoned", "Mend or uncordon those nodes."),
+        (
+            lambda node: Counter(size) <= room[node.name],
+            f"has room for one worker ({wanted}) beside the pods that are not workers",
+            "Lower the workers' requests, or add a larger node.",
+        ),
+    ]
+    if any(all(keeps(node) for keeps, _, _ in steps) for node in nodes):
+        return
+    for keeps, needed, fix in steps:
+        if not (kept := list(filter(keeps, nodes))):
+            tried = f"{counted(len(nodes), 'candidate node')} ({some_of(node.name for node in nodes)})"
+            message = f"Its workers can run nowhere. Of {tried}, none {needed}."
+            yield Finding("error", "NoNodeFits", subject_of(workload.pool), message, fix)
+            return
+        nodes = kept
+
+
+def _labels(selector: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in selector.items())

@@ -1,0 +1,88 @@
+"""Lists what each of Sublet's services must be allowed to do, and reports what it may not."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER_CLASS
+from sublet.api.policy import Policy
+from sublet.cli.doctor.findings import Finding
+from sublet.cli.doctor.snapshot import POLICY_KINDS, Component, Permission, Snapshot
+
+Rules = dict[str, str]
+"""By resource, the verbs with spaces between them. A test holds these tables to the chart's roles."""
+
+_OWN_RESOURCES = [f"{kind.lower()}s.sublet.dev" for kind in POLICY_KINDS]
+_WATCHED = (
+    *("nodes", "pods", "podtemplates", "deployments.apps", "replicasets.apps"),
+    *("persistentvolumeclaims", "persistentvolumes", "events", "poddisruptionbudgets.policy"),
+)
+_CLUSTER_WIDE: dict[str, Rules] = {
+    "observer": dict.fromkeys((*_WATCHED, *_OWN_RESOURCES), "list watch")
+    | {"nodes.metrics.k8s.io": "list", "pods.metrics.k8s.io": "list"},
+    "gateway": {"tokenreviews.authentication.k8s.io": "create"},
+    "actuator": {f"{resource}/status": "patch" for resource in _OWN_RESOURCES}
+    | {"nodes": "get list patch", "events": "create"},
+    "failsafe": {"deployments.apps": "list"}
+    | {f"{kind}.sublet.dev": "list" for kind in ("grids", "tenants", "pools")}
+    | {f"{kind}.sublet.dev/status": "patch" for kind in ("grids", "tenants", "pools")},
+}
+_WITH_WORKERS: dict[str, Rules] = {
+    "actuator": {
+        "pods": "get list patch delete",
+        "pods/eviction": "create",
+        "podtemplates": "get",
+        "deployments.apps": "get patch",
+        "deployments.apps/scale": "get patch",
+        "replicasets.apps": "get list patch",
+        "jobs.batch": "create delete",
+    },
+    "failsafe": {"pods": "list patch", "deployments.apps": "get patch", "replicasets.apps": "get list patch"},
+    "webhook": {"deployments.apps": "get"},
+}
+_AT_HOME: dict[str, Rules] = {
+    "actuator": {"deployments.apps": "create update delete", "pods/eviction": "create"},
+    "failsafe": {"leases.coordination.k8s.io": "list create update patch delete"},
+    "webhook": {"leases.coordination.k8s.io": "list"},
+}
+_MOVE_ANY_POD = Permission("create", "pods/eviction")
+
+
+def needed_by(component: Component, policy: Policy) -> Iterator[Permission]:
+    services = {"observer"} if component.is_dry_run else component.services
+    for service in sorted(services):
+        yield from _each(_CLUSTER_WIDE.get(service, {}))
+        yield from _each(_AT_HOME.get(service, {}), component.namespace)
+        for namespace in sorted({pool.metadata.namespace for pool in policy.pools}):
+            yield from _each(_WITH_WORKERS.get(service, {}), namespace)
+    for config_map in (component.setting("SUBLET_CA_CONFIG_MAP") or "").split():
+        namespace, _, name = config_map.partition("/")
+        yield Permission("patch", "configmaps", namespace, name)
+    if "actuator" in services:
+        yield Permission("get", "priorityclasses.scheduling.k8s.io", name=PLACEHOLDER_CLASS)
+        if policy.has_balance:
+            yield _MOVE_ANY_POD
+
+
+def check_permissions(snapshot: Snapshot) -> Iterator[Finding]:
+    with_pools = {pool.metadata.namespace for pool in snapshot.policy.pools}
+    for (home, account), denied in sorted(snapshot.denied.items()):
+        subject = f"ServiceAccount {home}/{account}"
+        if _MOVE_ANY_POD in denied:
+            message = "A Grid has `balance`, but this account may not evict pods in every namespace."
+            fix = "Set the chart's rbac.moveAnyPod, or list the others in balance.excludedNamespaces."
+            yield Finding("warning", "CannotMovePods", subject, message, fix)
+        verbs: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for each in sorted(denied - {_MOVE_ANY_POD}):
+            verbs[each.namespace][each.resource].append(each.verb)
+        for namespace, by_resource in verbs.items():
+            what = "; ".join(f"{', '.join(each)} {resource}" for resource, each in by_resource.items())
+            where = f"In the namespace {namespace}" if namespace else "Across the cluster"
+            fix = "Run `helm upgrade` with rbac.create=true, or add these rules to the roles that you keep."
+            if namespace in with_pools:
+                fix = f"Add {namespace} to the chart's rbac.workerNamespaces, or grant these in a Role there."
+            yield Finding("error", "PermissionMissing", subject, f"{where}, it may not: {what}.", fix)
+
+
+def _each(rules: Rules, namespace: str = "") -> Iterator[Permission]:
+    for resource, verbs in rules.items():
+        yield from (Permission(verb, resource, namespace) for verb in verbs.split())

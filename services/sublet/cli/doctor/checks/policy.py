@@ -1,0 +1,107 @@
+"""Checks the Grids, Tenants, Pools and Headrooms: their validity, and the conditions that Sublet wrote."""
+
+from collections.abc import Iterator
+
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.following import key_of
+from sublet.adapters.cluster.kubernetes.reading import condition, read_resource
+from sublet.api.policy import Policy
+from sublet.cli.doctor.findings import Finding, sentence, some_of
+from sublet.cli.doctor.snapshot import POLICY_KINDS, Snapshot, subject_of
+from sublet.controllers.framework.messages import object_key
+from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.observer.keeper import Keeper
+
+_ORDINARY = {"Reclaiming", "AwaitingShare", "ShareReached", "BorrowLimit", "MaxReplicas", "Moving", "Booting"}
+"""The reasons for which a condition is false while Sublet works as the policy says."""
+_CHECKED_ELSEWHERE = {"Paused", "Released", "NoTarget"}
+_SAID_ELSEWHERE = {"Accepted", "PodsHealthy"}
+"""A pod's failure is also in its Pool's `Satisfied` condition."""
+
+
+def judge(objects: list[Json], time: float) -> tuple[Policy, dict[str, str]]:
+    """Returns the valid policy, and the fault of each other object by `object_key`.
+
+    What Sublet has accepted is judged first, so that of two objects that clash the same one is blamed.
+    """
+    keeper = Keeper(ForgetfulStore())
+    for batch in ([each for each in objects if _acceptance(each).get("status") == "True"], objects):
+        keeper.see({_key(each): read_resource(each) for each in batch}, full=True)
+        policy, verdicts = keeper.judge(time)
+    return policy, {key: verdict.fault for key, verdict in verdicts.items() if verdict.fault}
+
+
+def check_validity(snapshot: Snapshot) -> Iterator[Finding]:
+    objects = snapshot.policy_objects
+    _, faults = judge(objects, snapshot.time)
+    # Sublet keeps the last good version of a refused object, which others may still rely on.
+    may_rely_on_older = any(_acceptance(each).get("status") == "False" for each in objects)
+    for each in objects:
+        acceptance, fault = _acceptance(each), faults.get(_key(each))
+        if acceptance.get("status") == "False":
+            fault = acceptance["message"]
+        elif acceptance and may_rely_on_older:
+            continue
+        if fault:
+            fix = "Correct that field and apply it again. `sublet validate` checks files beforehand."
+            yield Finding("error", "Invalid", _subject(each), sentence(fault), fix)
+
+
+def check_conditions(snapshot: Snapshot) -> Iterator[Finding]:
+    objects = snapshot.policy_objects
+    if unseen := [_subject(each) for each in objects if not _acceptance(each)]:
+        message = f"It has written no status for the latest version of {some_of(unseen)}."
+        fix = "If this lasts, Sublet is down or cannot reach Kafka or Kubernetes. Its log says which."
+        yield Finding("warning", "NoStatus", "Sublet", message, fix)
+    for each in filter(_acceptance, objects):
+        for found in each["status"]["conditions"]:
+            is_news = (
+                found["type"] not in _SAID_ELSEWHERE and found["reason"] not in _ORDINARY | _CHECKED_ELSEWHERE
+            )
+            if found["status"] == "False" and is_news:
+                message = f"{found['type']} is False ({found['reason']}): {sentence(found['message'])}"
+                yield Finding("warning", "ConditionFalse", _subject(each), message, _how_to_look(each))
+
+
+def check_use(snapshot: Snapshot) -> Iterator[Finding]:
+    """Finds what is valid, but keeps a tenant from having workers."""
+    policy = snapshot.policy
+    if snapshot.lists.keys() >= set(POLICY_KINDS) and not snapshot.policy_objects:
+        message = "The cluster has no Grid, Tenant, Pool or Headroom, so Sublet does nothing."
+        fix = "Apply a policy. If Sublet reads its policy from a file, name that with --policy."
+        yield Finding("warning", "NoPolicy", "Sublet", message, fix)
+    for grid in policy.grids:
+        if grid.spec.paused:
+            message = "It is paused, so no worker starts and no tenant gets its room back."
+            yield Finding("warning", "Paused", f"Grid {grid.name}", message, "Set spec.paused to false.")
+    for pool in policy.pools:
+        if pool.spec.paused:
+            message = "It is paused, so it gets no new workers."
+            yield Finding("warning", "Paused", subject_of(pool), message, "Set spec.paused to false.")
+    named = {each.get("spec", {}).get("tenant") for each in snapshot.all("Pool")}
+    for tenant, pools in policy.pools_of.items():
+        if not pools and tenant not in named:
+            message = "It has no Pool, so its tasks get no workers."
+            fix = f"Create a Pool whose spec.tenant is {tenant}."
+            yield Finding("warning", "NoPool", f"Tenant {tenant}", message, fix)
+
+
+def _acceptance(item: Json) -> Json:
+    """Its `Accepted` condition, if that is about its latest version."""
+    accepted = condition(item.get("status", {}), "Accepted")
+    return accepted if accepted.get("observedGeneration") == item["metadata"]["generation"] else {}
+
+
+def _key(item: Json) -> str:
+    return object_key(item["kind"], item["metadata"].get("namespace", ""), item["metadata"]["name"])
+
+
+def _subject(item: Json) -> str:
+    return f"{item['kind']} {key_of(item)}"
+
+
+def _how_to_look(item: Json) -> str:
+    metadata = item["metadata"]
+    scope = f" -n {metadata['namespace']}" if "namespace" in metadata else ""
+    command = f"kubectl describe{scope} {item['kind'].lower()} {metadata['name']}"
+    return f"Mend what the message names, and the condition clears by itself. `{command}` has the Events."

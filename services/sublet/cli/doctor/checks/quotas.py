@@ -1,0 +1,93 @@
+"""Finds the ResourceQuotas that keep a tenant from using its reservation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sublet.adapters.cluster.kubernetes.amounts import read_amounts
+from sublet.api.policy import Tenant
+from sublet.cli.doctor.findings import Finding, amount_of, counted
+from sublet.cli.doctor.snapshot import Snapshot, Workload
+from sublet.controllers.framework.resources import ONE, thousandths
+
+
+class _Limit(NamedTuple):
+    workers: int
+    """How many of a pool's workers it has room for."""
+    quota: str
+    item: str
+    """As in `requests.cpu`."""
+    hard: int
+    by_others: int
+
+
+def check_quotas(snapshot: Snapshot) -> Iterator[Finding]:
+    for tenant in snapshot.policy.tenants:
+        pools = snapshot.policy.pools_of[tenant.name]
+        workloads = [snapshot.workloads[pool.key] for pool in pools if pool.key in snapshot.workloads]
+        # Pools in different namespaces can each hold a part of the reservation.
+        parts: defaultdict[str, float] = defaultdict(float)
+        findings = []
+        for workload in workloads:
+            namespace, wanted = workload.pool.metadata.namespace, _reserved_workers(workload, tenant)
+            limit = min(_limits(workload, workloads, snapshot), default=None)
+            if limit and limit.workers < wanted:
+                parts[namespace] = max(parts[namespace], limit.workers / wanted)
+                findings.append(_finding(workload, wanted, limit))
+            elif wanted:
+                parts[namespace] = 1
+        if sum(parts.values()) < 1:
+            yield from findings
+
+
+def _reserved_workers(workload: Workload, tenant: Tenant) -> int:
+    """How many of the pool's workers the tenant's largest reservation covers."""
+    size, most = workload.size, workload.pool.spec.max_replicas
+    reserved = thousandths(tenant.spec.reserved_at_most)
+    covered = min((amount // size[name] for name, amount in reserved.items() if size.get(name)), default=0)
+    return covered if most is None else min(covered, most)
+
+
+def _limits(workload: Workload, siblings: list[Workload], snapshot: Snapshot) -> Iterator[_Limit]:
+    namespace, charge = workload.pool.metadata.namespace, _charge(workload)
+    for quota in snapshot.all("ResourceQuota", namespace):
+        spec, used = quota["spec"], read_amounts(quota.get("status", {}).get("used"))
+        if spec.get("scopes") or spec.get("scopeSelector"):
+            continue
+        for item, hard in read_amounts(spec.get("hard")).items():
+            if charge[item]:
+                own = sum(
+                    _charge(each)[item] * sum(not pod.ended for pod in each.pods)
+                    for each in siblings
+                    if each.pool.metadata.namespace == namespace
+                )
+                # If pods could not be listed, all that is used may be the workers'.
+                by_others = max(used.get(item, 0) - own, 0) if snapshot.pods else 0
+                workers = max(hard - by_others, 0) // charge[item]
+                yield _Limit(workers, quota["metadata"]["name"], item, hard, by_others)
+
+
+def _charge(workload: Workload) -> Counter[str]:
+    """What one worker adds to each item that a quota can have."""
+    charge = Counter(workload.requests | {"count/pods": ONE})
+    charge.update({f"requests.{name}": amount for name, amount in workload.requests.items()})
+    sidecars = [each for each in workload.spec.get("initContainers", ()) if each.get("restartPolicy")]
+    for container in (*workload.spec["containers"], *sidecars):
+        limits = read_amounts(container.get("resources", {}).get("limits"))
+        charge.update({f"limits.{name}": amount for name, amount in limits.items()})
+    if workload.pool.spec.template_ref:
+        charge["count/jobs.batch"] = ONE
+    return charge
+
+
+def _finding(workload: Workload, wanted: int, limit: _Limit) -> Finding:
+    pool, resource = workload.pool, limit.item.removeprefix("requests.").removeprefix("limits.")
+    others = f", of which other pods use {amount_of(resource, limit.by_others)}" if limit.by_others else ""
+    message = (
+        f"Its reservation covers {counted(wanted, 'worker')} of Pool {pool.name}, but ResourceQuota "
+        f"{pool.metadata.namespace}/{limit.quota} has room for {limit.workers}: its {limit.item} allows "
+        f"{amount_of(resource, limit.hard)}{others}."
+    )
+    needed = amount_of(resource, limit.by_others + wanted * _charge(workload)[limit.item])
+    fix = f"Raise that quota to at least {needed}, and further for borrowing, or lower the reservation."
+    return Finding("error", "QuotaBelowReservation", f"Tenant {pool.spec.tenant}", message, fix)

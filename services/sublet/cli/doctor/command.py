@@ -1,0 +1,72 @@
+"""`sublet doctor`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+import click
+
+from sublet.cli.brokers import KafkaFlags, kafka_bus, kafka_options
+from sublet.cli.options import FILE, duration, insist_on_a_cluster, reading_files, setting
+
+if TYPE_CHECKING:
+    from sublet.cli.doctor.findings import Finding
+
+_AGAIN_AFTER_S = 2
+
+
+@click.command()
+@setting("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
+@kafka_options
+@setting(
+    "--policy", type=FILE, help="Check this file against the cluster, in place of the cluster's objects."
+)
+@click.option("--kafka-only", is_flag=True, help="Leave the cluster and the policy out.")
+@click.option("--wait", type=duration, default="0s", help="While it would fail, check again for this long.")
+@click.option("--strict", is_flag=True, help="Fail on warnings and skipped checks too.")
+@click.option("--json", "prints_json", is_flag=True, help="Print the findings as JSON.")
+def doctor(
+    kubeconfig: Path | None,
+    topic_prefix: str,
+    policy: Path | None,
+    kafka_only: bool,
+    wait: float,
+    strict: bool,
+    prints_json: bool,
+    **brokers: Unpack[KafkaFlags],
+) -> None:
+    """Check the cluster, Kafka and the policy, and say how to mend each finding.
+
+    It changes nothing. The exit status is 1 if it finds an error, or cannot reach Kubernetes or Kafka.
+    """
+    if not kafka_only:
+        insist_on_a_cluster(kubeconfig)
+
+    import asyncio
+    import logging
+    import time
+
+    from sublet.adapters.files.policy import read_policy
+    from sublet.cli.doctor.examine import examine_cluster, examine_kafka
+    from sublet.cli.doctor.report import as_json, as_text
+
+    # It logs every retry, where one finding says the same.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    with reading_files():
+        file = read_policy(policy) if policy and not kafka_only else None
+
+    def examine() -> list[Finding]:
+        bus = kafka_bus(brokers) if brokers["kafka"] or kafka_only else None
+        findings, components = ([], []) if kafka_only else asyncio.run(examine_cluster(kubeconfig, file))
+        return findings + asyncio.run(examine_kafka(bus, topic_prefix, components))
+
+    deadline = time.monotonic() + wait
+    while True:
+        findings = examine()
+        fails = any(strict or each.severity == "error" for each in findings)
+        if not fails or time.monotonic() >= deadline:
+            break
+        time.sleep(_AGAIN_AFTER_S)
+    click.echo(as_json(findings) if prints_json else as_text(findings))
+    click.get_current_context().exit(int(fails))

@@ -1,0 +1,117 @@
+"""Reads the cluster and Kafka, and runs every check. Either is still checked when the other is away."""
+
+import time
+from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
+
+from sublet.adapters.bus.kafka import KafkaBus
+from sublet.adapters.cluster.kubernetes.connection import Connection, StatusError
+from sublet.api.policy import Policy
+from sublet.cli.doctor.checks import (
+    installation,
+    nodes,
+    permissions,
+    platform,
+    policy,
+    quotas,
+    rivals,
+    workloads,
+)
+from sublet.cli.doctor.checks.topics import check_durability, check_leaders, check_topics
+from sublet.cli.doctor.findings import Finding, sentence
+from sublet.cli.doctor.read_cluster import ClusterReader
+from sublet.cli.doctor.read_kafka import read_topics, silent_services
+from sublet.cli.doctor.snapshot import Component, Snapshot
+from sublet.controllers.framework.bus import BusError, ForbiddenError
+from sublet.controllers.framework.cluster import ClusterError
+from sublet.runtime.topics import Topics
+
+CLUSTER_CHECKS = (
+    platform.check_version,
+    platform.check_crds,
+    platform.check_add_ons,
+    installation.check_installation,
+    permissions.check_permissions,
+    policy.check_validity,
+    policy.check_use,
+    nodes.check_nodes,
+    workloads.check_workloads,
+    workloads.check_orphans,
+    quotas.check_quotas,
+    rivals.check_autoscalers,
+    rivals.check_budgets,
+    policy.check_conditions,
+)
+
+
+async def examine_cluster(
+    kubeconfig: Path | None, file: Policy | None
+) -> tuple[list[Finding], list[Component]]:
+    """Returns Sublet's own Deployments too, since their settings say what to expect of Kafka."""
+    try:
+        connection = await Connection.open(kubeconfig)
+        try:
+            reader = ClusterReader(connection)
+            snapshot = await reader.read(file, time.time())
+        finally:
+            await connection.close()
+    except ClusterError as error:
+        fix = "Check that `kubectl get nodes` works from here with the same kubeconfig."
+        return [Finding("error", "Unreachable", "Kubernetes", sentence(error), fix)], []
+    findings = [finding for check in CLUSTER_CHECKS for finding in check(snapshot)]
+    return [*findings, *_refusals(reader.refused, snapshot)], snapshot.components
+
+
+def _refusals(refused: dict[str, StatusError], snapshot: Snapshot) -> Iterator[Finding]:
+    """One finding for each status code. With no policy nearly nothing is checked, so that is an error."""
+    has_policy = snapshot.policy_is_file or "Pool" in snapshot.lists
+    for code in sorted({error.code for error in refused.values()}):
+        actions = sorted(action for action, error in refused.items() if error.code == code)
+        message = f"The doctor could not {'; '.join(actions)}. {sentence(refused[actions[0]])}"
+        fix = "Run it as a user who may, such as a cluster administrator."
+        if code != HTTPStatus.FORBIDDEN:
+            fix = "Run it again once the API server answers those requests."
+        yield Finding("skipped" if has_policy else "error", "Refused", "Kubernetes", message, fix)
+
+
+async def examine_kafka(unopened: KafkaBus | None, prefix: str, components: list[Component]) -> list[Finding]:
+    """It connects only to the brokers that the user named, and never to an address found in the cluster."""
+    users = [each for each in components if each.uses_kafka]
+    if unopened is None:
+        return [_kafka_not_named(users)] if users or not components else []
+    findings = []
+    if users and prefix not in (
+        prefixes := [each.setting("SUBLET_TOPIC_PREFIX") or "sublet" for each in users]
+    ):
+        message = f"Sublet is installed with the topic prefix {prefixes[0]}, but {prefix} was checked."
+        findings.append(
+            Finding("error", "WrongPrefix", "Kafka", message, f"Give --topic-prefix {prefixes[0]}.")
+        )
+    fix = "Check the address, and the --kafka-* options for TLS and logging in."
+    try:
+        async with unopened as bus:
+            addresses = ", ".join(await bus.advertised())
+            fix = f"Check that the brokers are up, and reachable at their advertised.listeners: {addresses}."
+            snapshot = await read_topics(bus, Topics(prefix))
+            findings += [*check_topics(snapshot), *check_durability(snapshot)]
+            # A dry run keeps its journals in memory.
+            if not (users and all(each.is_dry_run for each in users)):
+                snapshot.silent = await silent_services(bus, snapshot)
+                findings += check_leaders(snapshot)
+    except ForbiddenError as error:
+        fix = "Grant this Kafka user the ACLs that `sublet topics --print` lists."
+        findings.append(Finding("error", "AclMissing", "Kafka", sentence(error), fix))
+    except BusError as error:
+        findings.append(Finding("error", "Unreachable", "Kafka", sentence(error), fix))
+    return findings
+
+
+def _kafka_not_named(users: list[Component]) -> Finding:
+    fix = "Name the brokers with --kafka HOST:PORT."
+    if users:
+        command = (
+            f"kubectl exec -n {users[0].namespace} deployment/{users[0].name} -- sublet doctor --kafka-only"
+        )
+        fix += f" To check with Sublet's own settings and network, run `{command}`."
+    return Finding("skipped", "NotNamed", "Kafka", "No brokers were named, so Kafka was not checked.", fix)

@@ -1,0 +1,156 @@
+"""What the doctor has read of a cluster. Objects are kept as Kubernetes' JSON."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sublet.adapters.cluster.kubernetes.amounts import pod_requests
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.api.policy import Policy, Pool
+from sublet.controllers.framework.cache import at_least
+from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.resources import Resources
+from sublet.controllers.wiring import SERVICES
+
+OWN_LABEL = ("app.kubernetes.io/name", "sublet")
+"""The chart puts it on Sublet's own Deployments and pods."""
+POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
+DEFAULT_SERVICES = frozenset((*SERVICES, "gateway", "failsafe"))
+"""Those that `sublet run` runs when none is named."""
+ALL_SERVICES = DEFAULT_SERVICES | {"webhook"}
+_BRINGS = {"ledger": "intake", "actuator": "failsafe"}
+
+
+class Reference(NamedTuple):
+    """An object that a pod's spec names."""
+
+    kind: str
+    namespace: str
+    name: str
+
+
+class Permission(NamedTuple):
+    verb: str
+    resource: str
+    """As kubectl writes it: `deployments.apps/scale`."""
+    namespace: str = ""
+    """Empty for the whole cluster."""
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Component:
+    """A Deployment that runs some of Sublet's services."""
+
+    deployment: Json
+
+    @property
+    def namespace(self) -> str:
+        return str(self.deployment["metadata"]["namespace"])
+
+    @property
+    def name(self) -> str:
+        return str(self.deployment["metadata"]["name"])
+
+    @property
+    def subject(self) -> str:
+        return f"Deployment {self.namespace}/{self.name}"
+
+    @property
+    def pod_spec(self) -> Json:
+        spec: Json = self.deployment["spec"]["template"]["spec"]
+        return spec
+
+    @property
+    def account(self) -> str:
+        return str(self.pod_spec.get("serviceAccountName") or "default")
+
+    @property
+    def container(self) -> Json:
+        """The one that runs `sublet run`, or nothing."""
+        return next((each for each in self.pod_spec["containers"] if each.get("args", [])[:1] == ["run"]), {})
+
+    @property
+    def services(self) -> frozenset[str]:
+        named = ALL_SERVICES.intersection(self.container["args"])
+        return named | {_BRINGS[each] for each in named & _BRINGS.keys()} or DEFAULT_SERVICES
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self.setting("SUBLET_DRY_RUN") == "true"
+
+    @property
+    def uses_kafka(self) -> bool:
+        return self.setting("SUBLET_BUS") != "memory"
+
+    def setting(self, variable: str) -> str | None:
+        return {each["name"]: each.get("value") for each in self.container.get("env", ())}.get(variable)
+
+
+@dataclass(slots=True)
+class Workload:
+    """A pool whose Deployment or PodTemplate exists."""
+
+    pool: Pool
+    target: Json
+    pods: list[Pod]
+    admitted: Json | None = None
+    """The spec of the pod that the API server made from the template in a dry run."""
+    refusal: str | None = None
+    """Why the API server would make none."""
+
+    @property
+    def template(self) -> Json:
+        template: Json = (self.target["spec"] if self.pool.spec.target_ref else self.target)["template"]
+        return template
+
+    @property
+    def spec(self) -> Json:
+        return self.admitted or self.template["spec"]
+
+    @property
+    def requests(self) -> Resources:
+        """What one pod requests after admission. Without a dry run, an existing pod shows that best."""
+        return self.pods[-1].requests if self.pods and not self.admitted else pod_requests(self.spec)
+
+    @property
+    def size(self) -> Resources:
+        """What one worker counts for against its tenant's reservation."""
+        return at_least(self.requests, self.pool)
+
+
+@dataclass(slots=True)
+class Snapshot:
+    time: float
+    version: Json
+    lists: dict[str, list[Json]] = field(default_factory=dict)
+    """By kind. A kind that could not be read is left out, so that no check takes its objects for missing."""
+    pods: list[Pod] = field(default_factory=list)
+    own_pods: list[Json] = field(default_factory=list)
+    policy: Policy = field(default_factory=Policy)
+    """The valid objects of the cluster, or the policy of a file."""
+    policy_is_file: bool = False
+    workloads: dict[str, Workload] = field(default_factory=dict)
+    """By the pool's key."""
+    referenced: dict[Reference, Json | None] = field(default_factory=dict)
+    """`None` for one that does not exist. Of a Secret or ConfigMap, only the names of its keys are kept."""
+    denied: dict[tuple[str, str], set[Permission]] = field(default_factory=dict)
+    """By the namespace and name of each of Sublet's service accounts, what it needs and may not do."""
+    metrics_fault: str | None = None
+    """Why the metrics API cannot be read, if some grid needs it."""
+
+    def all(self, kind: str, namespace: str | None = None) -> list[Json]:
+        objects = self.lists.get(kind, [])
+        return [each for each in objects if namespace in (None, each["metadata"].get("namespace"))]
+
+    @property
+    def policy_objects(self) -> list[Json]:
+        return [each for kind in POLICY_KINDS for each in self.all(kind)]
+
+    @property
+    def components(self) -> list[Component]:
+        labelled = (d for d in self.all("Deployment") if OWN_LABEL in d["metadata"].get("labels", {}).items())
+        return [component for component in map(Component, labelled) if component.container]
+
+
+def subject_of(pool: Pool) -> str:
+    return f"Pool {pool.metadata.namespace}/{pool.name}"

@@ -1,0 +1,85 @@
+"""Runs a process for each ready pod of the embedded cluster. A pod is gone when its process is."""
+
+import asyncio
+import math
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from sublet.adapters.cluster.embedded import EmbeddedCluster
+from sublet.client.processes import KILL_AFTER_S
+from sublet.client.warden import Warden, signal_group
+from sublet.controllers.framework.cluster import Pod
+
+_RESTART_AFTER_S = 1
+
+
+class Kubelet:
+    def __init__(
+        self, cluster: EmbeddedCluster, command: Sequence[str], environment: Mapping[str, str], warden: Warden
+    ) -> None:
+        self._cluster, self._command, self._environment, self._warden = cluster, command, environment, warden
+        self._news: dict[str, asyncio.Event] = {}
+        # The cluster then removes a terminating pod at its kill time, unless told that it has exited.
+        cluster.simulated.linger = lambda pod: math.inf if f"{pod.namespace}/{pod.name}" in self._news else 0
+
+    async def run(self) -> None:
+        """Until cancelled. It returns only when every process has ended."""
+        async with self._cluster.watch() as sights, asyncio.TaskGroup() as lives:
+            async for sight in sights:
+                for key in sight.pods:
+                    if key in self._news:
+                        self._news[key].set()
+                    elif (pod := self._running(key)) and pod.ready:
+                        self._news[key] = asyncio.Event()
+                        lives.create_task(self._live(key, pod))
+
+    def _running(self, key: str) -> Pod | None:
+        pod = self._cluster.simulated.pods.get(key)
+        return pod if pod and pod.killed_at is None else None
+
+    async def _live(self, key: str, pod: Pod) -> None:
+        exit_code = await self._run_process(key, pod)
+        if self._running(key) and pod.job is None:
+            # Its replacement comes at once, and may crash in the same way.
+            await asyncio.sleep(_RESTART_AFTER_S)
+        del self._news[key]
+        with self._cluster.changing() as now:
+            if self._running(key) and pod.job:
+                self._cluster.simulated.end(key, "failed" if exit_code else "succeeded", now)
+            elif key in self._cluster.simulated.pods:
+                self._cluster.simulated.kill(key, now)
+
+    async def _run_process(self, key: str, pod: Pod) -> int:
+        process = await asyncio.create_subprocess_exec(
+            *self._command,
+            stdin=asyncio.subprocess.DEVNULL,
+            env={**os.environ, **self._environment, "SUBLET_WORKER": pod.name},
+            start_new_session=True,
+        )
+        self._warden.guard(process.pid)
+        signalling = asyncio.create_task(self._signal(key, process.pid))
+        try:
+            return await process.wait()
+        except asyncio.CancelledError:
+            signal_group(process.pid, signal.SIGINT)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), KILL_AFTER_S + 1)
+            raise
+        finally:
+            signalling.cancel()
+            self._warden.end(process.pid)
+            await process.wait()
+
+    async def _signal(self, key: str, group: int) -> None:
+        while self._running(key):
+            await self._next_news(key)
+        signal_group(group, signal.SIGTERM)
+        while key in self._cluster.simulated.pods:
+            await self._next_news(key)
+        signal_group(group, signal.SIGKILL)
+
+    async def _next_news(self, key: str) -> None:
+        await self._news[key].wait()
+        self._news[key].clear()

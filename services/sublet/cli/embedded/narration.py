@@ -1,0 +1,53 @@
+"""Tells a person who holds how many workers, who borrows, and who takes room back."""
+
+import logging
+
+from sublet.api.envelope import decode
+from sublet.api.events import Event, Eviction, Notice, ReplicaChange
+from sublet.api.policy import Policy, key_of
+from sublet.controllers.framework.bus import Bus, Partition
+from sublet.runtime.topics import Topics
+
+_POLL_S = 60
+
+log = logging.getLogger("sublet.embedded")
+
+
+async def narrate(bus: Bus, topics: Topics, policy: Policy) -> None:
+    kinds: dict[str, type[Event]] = {
+        topics.of_event(kind): kind for kind in (ReplicaChange, Notice, Eviction)
+    }
+    replicas = dict.fromkeys(policy.pool_keyed, 0)
+    async with bus.read(
+        {Partition(name, n): 0 for name in kinds for n in range(topics.partitions)}
+    ) as reader:
+        while True:
+            records = sorted(await reader.poll(_POLL_S), key=lambda record: record.time)
+            before = dict(replicas)
+            for record in records:
+                match decode(record.value, record.headers, expected=kinds[record.partition.topic]).event:
+                    case ReplicaChange() as change:
+                        replicas[key_of(change.tenant, change.pool)] = change.replicas
+                    case Notice(state="served") | Eviction() as event:
+                        log.info("%s for %s: %s", event.name.capitalize(), event.worker, event.message)
+            if replicas != before:
+                log.info(
+                    "Workers: %s", ", ".join(_holding(name, policy, replicas) for name in policy.tenant_named)
+                )
+
+
+def _holding(tenant: str, policy: Policy, replicas: dict[str, int]) -> str:
+    pools = policy.pools_of[tenant]
+    reserved = policy.tenant_named[tenant].spec.reserved or {"cpu": 0}
+    borrowed = [
+        f"{excess:g} {resource}"
+        for resource, amount in reserved.items()
+        if (
+            excess := round(
+                sum(replicas[p.key] * p.spec.worker.requests.get(resource, 0) for p in pools) - amount, 3
+            )
+        )
+        > 0
+    ]
+    workers = sum(replicas[pool.key] for pool in pools)
+    return f"{tenant} {workers}" + (f" (borrows {' and '.join(borrowed)})" if borrowed else "")

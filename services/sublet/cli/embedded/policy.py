@@ -1,0 +1,39 @@
+"""The policy of an embedded run."""
+
+import os
+from collections.abc import Iterator
+
+from sublet.api.policy import API_VERSION, Conflict, Policy
+from sublet.simulation.stage import what_simulation_lacks, whole_capacity
+
+
+def whole_machine() -> Policy:
+    """One tenant, `default`, with a worker for each core that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+    def one(kind: str, **spec: object) -> list[object]:
+        return [{"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "default"}, "spec": spec}]
+
+    return Policy.model_validate(
+        {
+            "grids": one("Grid", capacity={"cpu": cores}),
+            "tenants": one("Tenant", reserved={"cpu": cores}, queue="sublet"),
+            "pools": one(
+                "Pool", tenant="default", targetRef={"name": "worker"}, worker={"requests": {"cpu": 1}}
+            ),
+        }
+    )
+
+
+def what_embedded_lacks(policy: Policy) -> Iterator[Conflict]:
+    yield from what_simulation_lacks(policy)
+    for tenant in policy.tenants:
+        if tenant.spec.queue != "sublet":
+            message = "must be sublet here, where workers get their tasks from the gateway"
+            yield Conflict(tenant, ("spec", "queue"), message)
+    for pool in policy.pools:
+        limited = whole_capacity(policy.grid_of[pool.spec.tenant], policy).keys()
+        asked = {"pods", *(name for name, amount in pool.spec.worker.requests.items() if amount)}
+        if pool.spec.max_replicas is None and not limited & asked:
+            message = "names nothing that the Grid's capacity limits, so every task would start a process"
+            yield Conflict(pool, ("spec", "worker", "requests"), message)

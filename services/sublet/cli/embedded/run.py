@@ -1,0 +1,68 @@
+"""Puts the parts of an embedded run together."""
+
+import logging
+import shlex
+import socket
+import sys
+from collections.abc import Sequence
+
+from sublet.adapters.bus.memory import MemoryBus
+from sublet.adapters.cluster.embedded import EmbeddedCluster
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.api import DEFAULT_ADDRESS
+from sublet.api.policy import Policy
+from sublet.cli.embedded.kubelet import Kubelet
+from sublet.cli.embedded.narration import log, narrate
+from sublet.cli.embedded.owner import KNOWS_CALLERS, only_for_owner
+from sublet.client.warden import Warden
+from sublet.controllers.wiring import SERVICES
+from sublet.history.page.server import show
+from sublet.runtime import leadership
+from sublet.runtime.nesting import run_nested
+from sublet.runtime.setting import Setting
+from sublet.runtime.topics import Topics, ready
+from sublet.servers.gateway.authentication import admit_local
+from sublet.servers.gateway.exchange import Exchange
+from sublet.servers.gateway.server import serve, url_of
+from sublet.simulation.stage import furnish
+
+
+def greeting(
+    policy: Policy, command: Sequence[str], listener: socket.socket, page: socket.socket | None
+) -> str:
+    url, tenants = url_of(listener), list(policy.tenant_named)
+    flags = [f"--gateway {url}"] if url != f"http://{DEFAULT_ADDRESS}" else []
+    flags += [f"--tenant {tenants[0]}"] if tenants and "default" not in tenants else []
+    shown = f"Its live page is at {url_of(page)}.\n" if page else ""
+    return (
+        f"Sublet is at {url}, for {', '.join(tenants)}.\n"
+        f"{shown}It keeps nothing over a restart: tasks, results and what it has learned are all lost.\n"
+        f"Each task runs `{shlex.join(command)}` as you, with its payload on standard input. "
+        f"{'Only you' if KNOWS_CALLERS else 'Anyone on this machine'} can submit one:\n\n"
+        f"    {' '.join(['sublet submit', *flags])} --wait PAYLOAD\n\n"
+        "Ctrl-C stops it."
+    )
+
+
+async def run_embedded(
+    policy: Policy, command: Sequence[str], listener: socket.socket, page: socket.socket | None
+) -> None:
+    """Until cancelled."""
+    # The narration says in a few words what the services would log at length.
+    logging.getLogger("sublet").setLevel(logging.WARNING)
+    log.setLevel(logging.INFO)
+    bus, cluster = MemoryBus(), EmbeddedCluster(SimulatedCluster(pod_start_s=0))
+    with cluster.changing() as now:
+        policy = furnish(cluster.simulated, policy, now, node_per_grid=True)
+    topics = await ready(bus, Topics(partitions=1, shards=1))
+    # With -P, a file in the user's folder cannot stand in for a module that the worker imports.
+    worker = [sys.executable, "-P", "-m", "sublet", "worker", "--quiet", "--", *command]
+    guards = [only_for_owner()] if KNOWS_CALLERS else []
+    with Warden() as warden:
+        await run_nested(
+            leadership.run(Setting(bus, topics, cluster, policy), SERVICES.values()),
+            serve(Exchange(bus, topics), admit_local, listener, guards=guards),
+            narrate(bus, topics, policy),
+            *([show(bus, topics, page)] if page else []),
+            Kubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, warden).run(),
+        )

@@ -1,5 +1,0 @@
-"""A cluster in memory, with no clock and no I/O, that the contract tests hold to the ways of Kubernetes."""
-
-from sublet.cluster.simulated.cluster import SimulatedCluster
-
-__all__ = ["SimulatedCluster"]

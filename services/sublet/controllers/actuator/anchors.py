@@ -1,0 +1,57 @@
+"""Keeps node autoscalers from removing a node under a long task, and lets them once its worker is idle."""
+
+from sublet.controllers.framework.cache import Changes, Roster
+from sublet.controllers.framework.cluster import Anchor, Answer
+from sublet.controllers.framework.controller import Now
+
+LONG_S = 30
+SWEEP_S = 10
+"""Looking only now and then spares a write for every short task, and for every gap between two."""
+
+
+class Anchors:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._unsettled: dict[str, None] = {}
+        self._asked: dict[Anchor, str] = {}
+        self.due: float | None = None
+
+    def note(self, changes: Changes, now: Now) -> None:
+        for key in self._roster.members if changes.policy else changes.activity:
+            self._look_again(key, now)
+        for key, before in changes.members.items():
+            # The call may have waited for so long that it is no longer right.
+            if (
+                before
+                and (member := self._roster.members.get(key))
+                and member.pod.anchored != before.pod.anchored
+            ):
+                self._look_again(key, now)
+
+    def answered(self, answer: Answer, now: Now) -> None:
+        assert isinstance(answer.call, Anchor)
+        if (key := self._asked.pop(answer.call, None)) and answer.outcome == "failed":
+            self._look_again(key, now)
+
+    def attend(self, now: Now) -> list[Anchor]:
+        if self.due is None or self.due > now.heard:
+            return []
+        keys, self._unsettled, self.due = self._unsettled, {}, None
+        calls = []
+        for key in keys:
+            member, activity = self._roster.members.get(key), self._roster.activity.get(key)
+            if member is None or (pod := member.pod).job is not None or pod.killed_at is not None:
+                continue
+            if self._roster.is_released(member.pool):
+                continue
+            busy = activity is not None and bool(activity.tasks)
+            if activity is not None and busy and not pod.anchored and activity.since + LONG_S > now.time:
+                self._look_again(key, now)
+            elif busy != pod.anchored:
+                calls.append(Anchor(pod.namespace, pod.name, pod.uid, busy))
+                self._asked[calls[-1]] = key
+        return calls
+
+    def _look_again(self, key: str, now: Now) -> None:
+        self._unsettled[key] = None
+        self.due = self.due or now.time + SWEEP_S

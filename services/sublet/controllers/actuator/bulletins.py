@@ -1,0 +1,162 @@
+"""Kubernetes Events, so that `kubectl describe` tells of notices, evictions, failures and broken promises."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sublet.api.units import to_datetime
+from sublet.controllers.framework.cache import Changes, Roster, name_of, tenant_of
+from sublet.controllers.framework.cluster import PostEvent
+from sublet.controllers.framework.headroom import account_of
+from sublet.controllers.framework.messages import Claim, Member, object_key
+
+_WORDS = {
+    "NoticeServed": (
+        "Workers given notice for {claimant}: {count}.",
+        "Workers of Tenant {victim} given notice: {count}.",
+    ),
+    "Evicted": (
+        "Workers evicted for {claimant}: {count}.",
+        "Workers of Tenant {victim} evicted: {count}.",
+    ),
+}
+
+OVERLOADS = {
+    "NodeOverloaded": "is over its high mark",
+    "ProdOverloaded": "is over its high mark for prod pods",
+}
+
+
+class _Motive(NamedTuple):
+    whom: str
+    deed: str
+    claimant_hears: dict[str, str] | None = None
+
+
+_MOTIVES = {
+    "Reclaim": _Motive(
+        "Tenant {}",
+        "Tenant {} takes back its reserved room",
+        {"NoticeServed": "Reclaiming", "Evicted": "Reclaimed"},
+    ),
+    "Hold": _Motive(
+        "a hold of Tenant {}",
+        "Tenant {} needs this node for a hold",
+        {"NoticeServed": "Draining", "Evicted": "Drained"},
+    ),
+    "Rollout": _Motive("a rollout", "A rollout replaces this worker"),
+    **{why: _Motive("a move off a hot node", f"This node {state}") for why, state in OVERLOADS.items()},
+}
+
+
+def bulletins(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+    if changes.rejections:
+        yield from _of_rejections(changes, roster)
+    if changes.departures or changes.members:
+        yield from _of_departures(changes, roster)
+    if changes.standings or changes.reservations:
+        yield from _of_troubles(changes, roster)
+    if changes.verdicts:
+        yield from _of_overrides(changes, roster)
+
+
+def _of_overrides(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+    for key, before in changes.verdicts.items():
+        verdict = roster.verdicts.get(key)
+        if verdict and verdict.override and not (before and before.override == verdict.override):
+            kind, _, name = key.split("/")
+            yield PostEvent(kind, "", name, verdict.uid, "OverriddenByCores", verdict.override, warning=True)
+
+
+def _of_troubles(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+    for pool, before in changes.standings.items():
+        failure = standing.failure if (standing := roster.standings.get(pool)) else None
+        if (
+            standing
+            and failure
+            and not (before and before.failure and before.failure.reason == failure.reason)
+        ):
+            yield from _about(pool, roster, failure.reason, standing.message, warning=True)
+    for tenant, earlier in changes.reservations.items():
+        if (status := roster.reservations.get(tenant)) is None:
+            continue
+        if status.overdue and not (earlier and earlier.overdue):
+            yield from _about(
+                status.overdue.pool, roster, "PromiseOverdue", status.overdue.message, warning=True
+            )
+        verdict = roster.verdicts.get(object_key("Tenant", "", tenant))
+        if (
+            verdict
+            and status.in_force != status.reserved
+            and not (earlier and earlier.reason == status.reason)
+        ):
+            yield PostEvent("Tenant", "", tenant, verdict.uid, status.reason, status.message, warning=True)
+
+
+def _of_rejections(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+    for uid, before in changes.rejections.items():
+        if before is None and (pod := roster.rejections.get(uid)):
+            message = account_of(pod, roster.nodes.get(pod.node))
+            yield PostEvent("Pod", pod.namespace, pod.name, uid, "OutOfPodSlots", message, warning=True)
+
+
+def _of_departures(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+    """Both victim and claimant are told."""
+    totals: Counter[tuple[str, str, str, str]] = Counter()
+    for reason, member, claim in (*_notices(changes, roster), *_evictions(changes, roster)):
+        totals[reason, member.pool, claim.pool, claim.reason] += 1
+        message = _MOTIVES[claim.reason].deed.format(tenant_of(claim.pool))
+        if reason == "NoticeServed":
+            deadline = to_datetime(claim.since + claim.grace_s)
+            message += f": finish by {deadline:%Y-%m-%d %H:%M:%S} UTC or be evicted"
+        yield PostEvent(
+            "Pod", member.pod.namespace, member.pod.name, member.pod.uid, reason, f"{message}.", warning=True
+        )
+    for (reason, victim, claimant, why), count in totals.items():
+        motive = _MOTIVES[why]
+        to_victim, to_claimant = (
+            words.format(
+                victim=tenant_of(victim), claimant=motive.whom.format(tenant_of(claimant)), count=count
+            )
+            for words in _WORDS[reason]
+        )
+        yield from _about(victim, roster, reason, to_victim, warning=True)
+        if motive.claimant_hears:
+            yield from _about(claimant, roster, motive.claimant_hears[reason], to_claimant)
+
+
+def _notices(changes: Changes, roster: Roster) -> Iterator[tuple[str, Member, Claim]]:
+    for key, before in changes.departures.items():
+        departure, member = roster.departures.get(key), roster.members.get(key)
+        is_new = departure and departure.stage in ("noticed", "displaced") and not (before and before.claim)
+        if is_new and member and departure and departure.claim:
+            yield "NoticeServed", member, departure.claim
+
+
+def _evictions(changes: Changes, roster: Roster) -> Iterator[tuple[str, Member, Claim]]:
+    """A disruption budget may refuse an eviction, so it is told only once its pod is terminating or gone."""
+    for key, before in changes.members.items():
+        member, departure = roster.members.get(key), roster.departures.get(key) or changes.departures.get(key)
+        ends = (
+            before and before.pod.killed_at is None and (member is None or member.pod.killed_at is not None)
+        )
+        if ends and before and departure and departure.claim and departure.reason == "Evicted":
+            yield "Evicted", before, departure.claim
+
+
+def _about(
+    pool_key: str, roster: Roster, reason: str, message: str, *, warning: bool = False
+) -> Iterator[PostEvent]:
+    """On the Pool and its Tenant, or on the pool's target where the policy is a file."""
+    if (pool := roster.policy.pool_keyed.get(pool_key)) is None:
+        return
+    if not roster.verdicts:
+        yield PostEvent(
+            pool.target_kind, pool.metadata.namespace, name_of(pool.target), None, reason, message, warning
+        )
+    for kind, namespace, name in (
+        ("Pool", pool.metadata.namespace, pool.name),
+        ("Tenant", "", pool.spec.tenant),
+    ):
+        if verdict := roster.verdicts.get(object_key(kind, namespace, name)):
+            yield PostEvent(kind, namespace, name, verdict.uid, reason, message, warning)

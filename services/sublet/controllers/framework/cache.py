@@ -1,0 +1,347 @@
+"""A service's copy of what the services that it listens to have reported."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol, TypeVar
+
+from sublet.api.policy import Grid, Policy, Pool, key_of
+from sublet.controllers.framework.balancing import BalancerReport, Heat, Move
+from sublet.controllers.framework.cluster import Deployment, Failure, Node, Placeholders, Pod, Rejection
+from sublet.controllers.framework.constraints import (
+    FULL,
+    LOCK,
+    OWN_TAINTS,
+    TOKEN,
+    NodeTerms,
+    Toleration,
+    meets_terms,
+    selects,
+)
+from sublet.controllers.framework.gangs import Delay, Gang, Site, site_of
+from sublet.controllers.framework.headroom import WarmerReport
+from sublet.controllers.framework.messages import (
+    Activity,
+    Assignment,
+    ClusterReport,
+    Demand,
+    DemandReport,
+    Departure,
+    Member,
+    PlanReport,
+    ReservationStatus,
+    Seat,
+    Standing,
+    Target,
+    Verdict,
+)
+from sublet.controllers.framework.resources import ONE, Resources, thousandths
+from sublet.controllers.framework.shapes import Peers, Shape
+
+Row = TypeVar("Row")
+
+
+class _Merge(Protocol):
+    def __call__(
+        self, table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
+    ) -> None: ...
+
+
+@dataclass(slots=True)
+class Changes:
+    """The keys of the rows that some reports have changed, each with the row as it was before."""
+
+    policy: bool = False
+    """Whether the policy is new. A full report that only repeats what is known changes nothing."""
+    verdicts: dict[str, Verdict | None] = field(default_factory=dict)
+    nodes: dict[str, Node | None] = field(default_factory=dict)
+    targets: dict[str, Target | None] = field(default_factory=dict)
+    templates: bool = False
+    """Whether a target has come or gone, or been released or taken back, or its new pods would differ."""
+    members: dict[str, Member | None] = field(default_factory=dict)
+    demand: dict[str, Demand | None] = field(default_factory=dict)
+    activity: dict[str, Activity | None] = field(default_factory=dict)
+    assignments: dict[str, Assignment | None] = field(default_factory=dict)
+    seats: dict[str, Seat | None] = field(default_factory=dict)
+    departures: dict[str, Departure | None] = field(default_factory=dict)
+    standings: dict[str, Standing | None] = field(default_factory=dict)
+    gangs: dict[str, Gang | None] = field(default_factory=dict)
+    sites: dict[str, Site | None] = field(default_factory=dict)
+    delays: dict[str, Delay | None] = field(default_factory=dict)
+    moves: dict[str, Move | None] = field(default_factory=dict)
+    heat: dict[str, Heat | None] = field(default_factory=dict)
+    placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
+    placeholder_pods: dict[str, Pod | None] = field(default_factory=dict)
+    rejections: dict[str, Rejection | None] = field(default_factory=dict)
+    shapes: dict[str, Shape | None] = field(default_factory=dict)
+    peers: dict[str, tuple[Peers, ...] | None] = field(default_factory=dict)
+    pods_ahead: dict[str, int | None] = field(default_factory=dict)
+    clearances: dict[str, str | None] = field(default_factory=dict)
+    reservations: dict[str, ReservationStatus | None] = field(default_factory=dict)
+    warmer: bool = False
+    """Whether the warmer has reported."""
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.policy = Policy()
+        self.nodes: dict[str, Node] = {}
+        self.targets: dict[str, Target] = {}
+        self.members: dict[str, Member] = {}
+        self.demand: dict[str, Demand] = {}
+        self.activity: dict[str, Activity] = {}
+        self.assignments: dict[str, Assignment] = {}
+        self.seats: dict[str, Seat] = {}
+        self.departures: dict[str, Departure] = {}
+        self.standings: dict[str, Standing] = {}
+        self.gangs: dict[str, Gang] = {}
+        self.sites: dict[str, Site] = {}
+        self.delays: dict[str, Delay] = {}
+        self.moves: dict[str, Move] = {}
+        self.heat: dict[str, Heat] = {}
+        self.placeholders: dict[str, Placeholders] = {}
+        self.placeholder_pods: dict[str, Pod] = {}
+        self.rejections: dict[str, Rejection] = {}
+        self.shapes: dict[str, Shape] = {}
+        self.peers: dict[str, tuple[Peers, ...]] = {}
+        self.pods_ahead: dict[str, int] = {}
+        self.clearances: dict[str, str] = {}
+        self.reservations: dict[str, ReservationStatus] = {}
+        self.peaks: dict[str, Resources] = {}
+        self.warmer: WarmerReport | None = None
+        self.verdicts: dict[str, Verdict] = {}
+        self.node_tokens: tuple[str, ...] = ()
+        self.events_hidden = False
+        """As `Now.events_hidden`. A service that takes workers for idle keeps it current."""
+        self._has_policy = False
+        self._shard_of: dict[str, int] = {}
+
+    def read(self, inputs: Iterable[object]) -> Changes:
+        """Apply the reports among the inputs."""
+        changes = Changes()
+        merge_all = partial(_merge_all, changes)
+        for report in inputs:
+            merge: _Merge = merge_all if getattr(report, "full", False) else _merge
+            if isinstance(report, DemandReport):
+                self._read_demand(report, changes)
+            elif isinstance(report, ClusterReport):
+                if report.policy is not None:
+                    self._read_policy(report.policy, report, changes)
+                merge(self.nodes, report.nodes, changes.nodes)
+                merge(self.targets, report.targets, changes.targets)
+                merge(self.members, report.members, changes.members)
+                merge(self.placeholders, report.placeholders, changes.placeholders)
+                merge(self.placeholder_pods, report.placeholder_pods, changes.placeholder_pods)
+                merge(self.rejections, report.rejections, changes.rejections)
+                merge(self.shapes, report.shapes, changes.shapes)
+                merge(self.peers, report.peers, changes.peers)
+            elif isinstance(report, PlanReport):
+                merge(self.seats, report.seats, changes.seats)
+                merge(self.departures, report.departures, changes.departures)
+                merge(self.standings, report.standings, changes.standings)
+                merge(self.sites, report.sites, changes.sites)
+                merge(self.delays, report.delays, changes.delays)
+                merge(self.pods_ahead, report.pods_ahead, changes.pods_ahead)
+                merge(self.clearances, report.clearances, changes.clearances)
+                merge(self.reservations, report.reservations, changes.reservations)
+            elif isinstance(report, BalancerReport):
+                merge(self.moves, report.moves, changes.moves)
+                merge(self.heat, report.heat, changes.heat)
+            elif isinstance(report, WarmerReport):
+                self.warmer, changes.warmer = report, True
+        for key, old in changes.targets.items():
+            changes.templates |= _essence(old) != _essence(self.targets.get(key))
+        changes.templates |= any(old != self.shapes.get(key) for key, old in changes.shapes.items())
+        return changes
+
+    def _read_policy(self, policy: Policy, report: ClusterReport, changes: Changes) -> None:
+        known = (self.policy, self.verdicts, self.node_tokens, self.peaks)
+        if self._has_policy and known == (policy, report.verdicts, report.tokens, report.peaks):
+            return
+        self._has_policy = changes.policy = True
+        self.policy, self.node_tokens, self.peaks = policy, report.tokens, report.peaks
+        _merge_all(changes, self.verdicts, report.verdicts, changes.verdicts)
+
+    def _read_demand(self, report: DemandReport, changes: Changes) -> None:
+        for pool in report.pools:
+            if pool not in self.demand:
+                self._shard_of[tenant_of(pool)] = report.shard
+
+        def merge(
+            table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
+        ) -> None:
+            if report.full:
+                own = (key for key in table if self._shard_of.get(tenant_of(key)) == report.shard)
+                rows = {**dict.fromkeys(own), **rows}
+                rows = rows if changes.policy else _differing(table, rows)
+            _merge(table, rows, before)
+
+        merge(self.demand, report.pools, changes.demand)
+        merge(self.activity, report.workers, changes.activity)
+        merge(self.assignments, report.assignments, changes.assignments)
+        merge(self.gangs, report.gangs, changes.gangs)
+
+    def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
+        """The labels that the policy asks of a worker's node."""
+        pool = self.policy.pool_keyed[seat.pool]
+        labels = self.policy.grid_of[pool.spec.tenant].spec.node_selector | pool.spec.node_selector
+        node = self.nodes.get(seat.node)
+        # A node that has only the taint would never meet the label.
+        labelled = seat.token is not None and (node is None or TOKEN in node.labels)
+        return tuple((labels | {TOKEN: seat.token or ""} if labelled else labels).items())
+
+    def node_token(self, token: str | None) -> str | None:
+        """A token that no node carries only tells pools apart."""
+        return token if token in self.node_tokens else None
+
+    def grid_with(self, node: Node) -> Grid | None:
+        return next(
+            (grid for grid in self.policy.grids if selects(grid.spec.node_selector, node.labels)), None
+        )
+
+    def suits(self, node: Node, pool: Pool, token: str | None) -> bool:
+        """Whether the pool's workers may run tasks with this token there, when the node is open."""
+        if (pod := self.shapes.get(pool.key) or self.targets.get(pool.key)) is None:
+            return False
+        if node.token != self.node_token(token):
+            return False
+        taints = [taint for taint in node.taints if taint.key not in (TOKEN, *OWN_TAINTS)]
+        return (
+            self.grid_with(node) is self.policy.grid_of[pool.spec.tenant]
+            and selects(pool.spec.node_selector, node.labels)
+            and pod.constraints.allow(node.name, node.labels, taints)
+            and all(meets_terms(terms, node.name, node.labels) for terms in _volumes(pod))
+        )
+
+    def shape_of(self, pool: str) -> Shape:
+        if (shape := self.shapes.get(pool)) is not None:
+            return shape
+        target = self.targets.get(pool)
+        return Shape(target.requests, target.constraints) if target else Shape({"pods": ONE})
+
+    def refusal_of(self, pool: str) -> Failure | None:
+        """Why Kubernetes will not create one of its pods."""
+        return target.failure if (target := self.targets.get(pool)) else None
+
+    def pins(self, key: str, seat: Seat) -> bool:
+        """Whether a seat's pod must run on the seat's node, even if its volumes or other pods have a say."""
+        return site_of(key) is not None or (seat.pool in self.shapes and self.shapes[seat.pool].pinned)
+
+    def is_outdated(self, member: Member) -> bool:
+        return outdates(self.targets.get(member.pool), member.pod)
+
+    def is_waiting(self, member: Member) -> bool:
+        """Whether it is a gated pod of its pool's current template."""
+        return member.pod.gated and member.pod.killed_at is None and not self.is_outdated(member)
+
+    def awaits_clearance(self, key: str) -> bool:
+        """Whether a worker's notice would be a SIGTERM, which ends its work for a pod that may never run."""
+        member, departure = self.members.get(key), self.departures.get(key)
+        if member is None or departure is None or departure.claim is None or key in self.clearances:
+            return False
+        return departure.claim.has_claimant and self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
+
+    def is_busy(self, key: str) -> bool:
+        """Whether removing this worker could lose work. In doubt, it could."""
+        member, activity = self.members[key], self.activity.get(key)
+        if activity is not None and activity.tasks:
+            return True
+        if member.site is not None or member.pod.crashed:
+            return False
+        if activity is not None and activity.unsure:
+            return True
+        if self.events_hidden and self.takes_external_tasks(key):
+            return True
+        if activity is None and member.is_adopted and member.pod.node is not None:
+            # It ran before Sublet took over, and no event has named it yet.
+            return True
+        demand = self.demand.get(member.pool)
+        if demand is None or not (demand.blind and (member.pod.ready or member.was_ready)):
+            return False
+        # A count of waiting tasks says nothing of those that run, so such a worker is asked to finish.
+        return demand.open > 0 or self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
+
+    def takes_external_tasks(self, key: str) -> bool:
+        """Whether an application's own queue may give this worker a task, without asking Sublet."""
+        member = self.members[key]
+        has_run = member.pod.node is not None and (member.pod.ready or member.was_ready)
+        return has_run and member.site is None and not self.policy.uses_sublets_queue(tenant_of(key))
+
+    def is_paused(self, pool: Pool) -> bool:
+        return pool.spec.paused or self.is_frozen(pool)
+
+    def is_frozen(self, pool: Pool) -> bool:
+        """Whether not even a reclaim may touch it."""
+        return self.policy.grid_of[pool.spec.tenant].spec.paused or self.is_released(pool.key)
+
+    def is_released(self, pool: str) -> bool:
+        return _is_released(self.targets.get(pool))
+
+    def requests_of(self, pool: Pool) -> Resources:
+        """What a new worker takes: what the policy says, but no less than the scheduler will count."""
+        return at_least(self.shape_of(pool.key).requests, pool)
+
+
+def outdates(target: Target | None, pod: Pod) -> bool:
+    """Whether the pod was made from an earlier template, which is being replaced."""
+    if isinstance(target, Deployment):
+        return target.outdates(pod)
+    return (
+        target is not None and None not in (target.revision, pod.revision) and target.revision != pod.revision
+    )
+
+
+def tolerations_for(key: str, seat: Seat) -> tuple[Toleration, ...]:
+    """A worker of a site may pass that site's lock and no other. It needs its node even if that is full."""
+    passes = {TOKEN: seat.token, LOCK: site_of(key), FULL: "" if site_of(key) else None}
+    return tuple(Toleration(taint, value) for taint, value in passes.items() if value is not None)
+
+
+def at_least(requests: Resources, pool: Pool) -> Resources:
+    stated = thousandths(pool.spec.worker.requests)
+    return requests | {name: max(amount, requests.get(name, 0)) for name, amount in stated.items()}
+
+
+def worker_key(pool: str, pod_name: str) -> str:
+    return key_of(tenant_of(pool), pod_name)
+
+
+def tenant_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def name_of(key: str) -> str:
+    return key.partition("/")[2]
+
+
+def _volumes(pod: Shape | Target) -> tuple[NodeTerms, ...]:
+    return pod.volumes if isinstance(pod, Shape) else ()
+
+
+def _is_released(target: Target | None) -> bool:
+    return isinstance(target, Deployment) and target.released
+
+
+def _essence(target: Target | None) -> object:
+    return target and (target.requests, target.constraints, _is_released(target))
+
+
+def _differing(table: Mapping[str, Row], rows: Mapping[str, Row | None]) -> dict[str, Row | None]:
+    return {key: row for key, row in rows.items() if row != table.get(key)}
+
+
+def _merge_all(
+    changes: Changes, table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
+) -> None:
+    """Under a new policy, even a row that is as it was may mean something else."""
+    rows = {**dict.fromkeys(table), **rows}
+    _merge(table, rows if changes.policy else _differing(table, rows), before)
+
+
+def _merge(table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]) -> None:
+    for key, row in rows.items():
+        before.setdefault(key, table.get(key))
+        if row is None:
+            table.pop(key, None)
+        else:
+            table[key] = row

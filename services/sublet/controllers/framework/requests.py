@@ -1,0 +1,160 @@
+"""What gateways ask the ledger, and its replies.
+
+A gateway keeps nothing and decides nothing. Every request can be repeated without harm, and a reply is sent
+only once its effect is in the journal. Some requests wait in the ledger for up to `wait_s`. If nothing
+happens by then there is no reply, and the gateway answers for itself.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from sublet.api.api import HoldList, HoldStatus, Lease, Refusal, Renewal, TaskStatus, WorkerStatus
+from sublet.api.events import TaskNews
+from sublet.api.verbatim import Verbatim
+from sublet.controllers.framework.cluster import Identity
+from sublet.controllers.framework.tagged import Tagged
+
+
+@dataclass(frozen=True, slots=True)
+class Tell:
+    """A task event, which the ledger also publishes. Replies with the `TaskStatus`."""
+
+    event: Annotated[TaskNews, Tagged]
+    traceparent: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """Replies with the `TaskStatus`: at once if `wait_s` is zero, else once the task has ended."""
+
+    task: str
+    wait_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """One task, or all of a job. Replies with `Cancelled`."""
+
+    task: str | None = None
+    job: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Introduce:
+    """Replies with the caller's `WorkerStatus`. Any shard knows it, so this needs no tenant."""
+
+    worker: str | None = None
+    """Needed only if the caller's token is not bound to a pod."""
+
+
+@dataclass(frozen=True, slots=True)
+class Take:
+    """Replies with a `Lease`, or refuses with `Retired`. The same `claim` gets the same lease again."""
+
+    worker: str
+    claim: str
+    wait_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Renew:
+    """Extends a lease at once. Replies with a `Renewal` once the worker's deadline is not the one given.
+
+    With no `wait_s` it replies in any case. It refuses with `LeaseLost` as soon as the attempt is over.
+    """
+
+    worker: str
+    task: str
+    attempt: int
+    deadline: float | None = None
+    wait_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """Replies with `Finished`, or refuses with `LeaseLost`. `evicted` hands the task back unharmed."""
+
+    worker: str
+    task: str
+    attempt: int
+    outcome: Literal["succeeded", "failed", "oom", "evicted"]
+    peak_memory: float | None = None
+    result: Verbatim = None
+    message: str | None = None
+    next_claim: str | None = None
+    """Also take the next task under this claim, if one is ready. That halves a busy worker's round trips."""
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    """Renews a bare hold, which `Tell` asked for. Replies with its `HoldStatus` once it is not `known`.
+
+    With no `wait_s` it replies in any case.
+    """
+
+    task: str
+    known: HoldStatus | None = None
+    wait_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """Ends an exclusive task, in either kind of queue. Replies with its `HoldStatus`.
+
+    `cancelled` breaks any hold. The other outcomes are a bare hold's own word.
+    """
+
+    task: str
+    outcome: Literal["succeeded", "failed", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class ListHolds:
+    """Replies with the tenant's `HoldList`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Withdraw:
+    """The caller of the waiting request with this id has hung up. There is no reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cancelled:
+    tasks: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    contested: bool = False
+    """Whether a claimant waits, so that the scaler should see this worker idle before it claims again."""
+    next: Lease | None = None
+
+
+Question = Tell | Watch | Cancel | Introduce | Take | Renew | Finish | Keep | Release | ListHolds | Withdraw
+Answer = TaskStatus | Cancelled | WorkerStatus | Lease | Renewal | Finished | HoldStatus | HoldList | Refusal
+"""Refusals: `Forbidden`, `UnknownWorker` and `UnknownPod` (which may only be new), `UnknownTask`,
+`UnknownTenant`, `WrongQueue`, `Retired`, `LeaseLost`. A task that no pool can take is not one: its outcome is
+`refused`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    id: str
+    """Unique among all gateways."""
+    tenant: str
+    question: Annotated[Question, Tagged]
+    caller: Identity | None = None
+    """`None` where the gateway trusts everyone."""
+
+
+@dataclass(slots=True)
+class Requests:
+    shard: int
+    items: list[Request]
+
+
+@dataclass(slots=True)
+class Replies:
+    items: list[tuple[str, Annotated[Answer, Tagged]]] = field(default_factory=list)
+    restarted: int | None = None
+    """A shard that has a new leader, which knows nothing of the requests that were waiting."""

@@ -1,0 +1,63 @@
+"""The intake reads what applications write, and sorts it by tenant for the shards of the ledger.
+
+Producers key their records as they like, so one tenant's events can be in any partition.
+"""
+
+import re
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+from sublet.api.envelope import LEDGER_SOURCE, Cause, UnreadableError, decode
+from sublet.api.events import DeadLetter, DemandNews, event_of_topic
+from sublet.controllers.framework.bus import Record
+from sublet.controllers.framework.controller import Emit, Input, Now, Output, Shard
+from sublet.controllers.framework.messages import News
+from sublet.controllers.framework.store import Store
+
+# Base64 adds a third, and the dead letter must itself fit in a record.
+LONGEST_ORIGINAL = 700_000
+_MAY_HOLD_PAYLOAD = re.compile(rb"payload|data_base64|\x00", re.IGNORECASE).search
+"""A NUL is the sign of a record whose words cannot be searched, such as one in UTF-16, gzip or Avro."""
+
+
+class Intake:
+    def __init__(self, store: Store, shard: Shard) -> None:
+        self._event_of, self._shard_of = cache(event_of_topic), lru_cache(10_000)(shard.number_for)
+
+    def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        outputs: list[Output] = []
+        news: defaultdict[int, list[tuple[DemandNews, float, Cause]]] = defaultdict(list)
+        for record in inputs:
+            if not isinstance(record, Record):
+                continue
+            expected = self._event_of(record.partition.topic)
+            try:
+                envelope = decode(record.value, record.headers, expected=expected, time=record.time)
+            except UnreadableError as error:
+                outputs.append(Emit(_dead_letter(record, error), Cause(record.place)))
+                continue
+            # The ledger publishes what it hears from gateways, and need not hear that again.
+            if isinstance(event := envelope.event, DemandNews) and envelope.source != LEDGER_SOURCE:
+                cause = Cause(envelope.id or record.place, envelope.traceparent)
+                news[self._shard_of(event.tenant)].append((event, envelope.time, cause))
+        return [*outputs, *(News(shard, events) for shard, events in news.items())]
+
+    def next_deadline(self) -> None:
+        return None
+
+
+def _dead_letter(record: Record, error: UnreadableError) -> DeadLetter:
+    """A record that may hold a payload is pointed to and not quoted, since all tenants share the topic."""
+    is_private = _MAY_HOLD_PAYLOAD(record.value) is not None
+    original = b"" if is_private else record.value[:LONGEST_ORIGINAL]
+    return DeadLetter(
+        topic=record.partition.topic,
+        partition=record.partition.number,
+        offset=record.offset,
+        original=b64encode(original).decode(),
+        truncated=len(record.value) > len(original),
+        reason=error.reason,
+        message=error.without_data if is_private else str(error),
+    )

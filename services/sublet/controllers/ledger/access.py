@@ -1,0 +1,89 @@
+"""Who may ask what of the ledger. A gateway has already proved who the caller is.
+
+A service account does not name a tenant, since the workers of several can run as one, such as a namespace's
+`default`. So a pool's pod is known by its name and UID. Any other caller is known by its service account,
+which counts only if no other tenant's pool runs as it.
+"""
+
+from sublet.api.api import Refusal
+from sublet.api.policy import key_of
+from sublet.controllers.framework.cache import Roster, tenant_of
+from sublet.controllers.framework.cluster import Identity
+from sublet.controllers.framework.messages import Member
+
+
+def check_submitter(caller: Identity | None, tenant: str, roster: Roster) -> Refusal | None:
+    """A tenant's own workers and its `submitters` may act for it. Another tenant's workers never may."""
+    known = roster.policy.tenant_named.get(tenant)
+    if known is None:
+        return Refusal(reason="UnknownTenant", message=f"There is no Tenant named {tenant}.")
+    if caller is None or _is_pod_of(caller, tenant, roster):
+        return None
+    neighbours = {pool.spec.tenant for pool in roster.policy.pools_in.get(caller.namespace, ())}
+    if any(_is_pod_of(caller, other, roster) for other in neighbours):
+        message = f"Pod {caller.pod} is another tenant's worker, so it may not act for Tenant {tenant}."
+        return Refusal(reason="Forbidden", message=message)
+    account, users = _account_of(caller), _tenants_running_as(caller, roster)
+    is_listed, is_shared = account in known.spec.submitters, bool(users - {tenant})
+    if not is_shared and (is_listed or (tenant in users and caller.pod is None)):
+        return None
+    if tenant in users and caller.pod is not None:
+        # It may be a worker that the observer has yet to report, so its client should ask again.
+        message = (
+            f"Pod {caller.pod} is in no Pool of Tenant {tenant}, or not yet. A pod that is not a worker "
+            "needs a service account listed under spec.submitters, which no other tenant's workers use."
+        )
+        return Refusal(reason="UnknownPod", message=message)
+    if is_listed or tenant in users:
+        return _shared_account(account, tenant)
+    message = f"Service account {account} may not act for Tenant {tenant}: list it under spec.submitters."
+    return Refusal(reason="Forbidden", message=message)
+
+
+def check_worker(caller: Identity | None, name: str, member: Member | None, roster: Roster) -> Refusal | None:
+    """A token that is bound to a pod speaks for that pod alone."""
+    if caller is not None and caller.pod not in (None, name):
+        return Refusal(reason="Forbidden", message=f"The token is pod {caller.pod}'s, and not {name}'s.")
+    if member is None or not member.is_worker:
+        return Refusal(
+            reason="UnknownWorker", message=f"Pod {name} is not a worker of that tenant, or not yet."
+        )
+    if caller is None:
+        return None
+    if not speaks_for(caller, member):
+        message = f"This token of {_account_of(caller)} is not worker {name}'s."
+        return Refusal(reason="Forbidden", message=message)
+    if caller.pod is None and _tenants_running_as(caller, roster) - {tenant := tenant_of(member.pool)}:
+        return _shared_account(_account_of(caller), tenant)
+    return None
+
+
+def speaks_for(caller: Identity, member: Member) -> bool:
+    pod = member.pod
+    same_account = (caller.namespace, caller.service_account) == (pod.namespace, pod.service_account)
+    return same_account and caller.pod_uid in (None, pod.uid)
+
+
+def _is_pod_of(caller: Identity, tenant: str, roster: Roster) -> bool:
+    member = roster.members.get(key_of(tenant, caller.pod)) if caller.pod else None
+    return member is not None and speaks_for(caller, member)
+
+
+def _tenants_running_as(caller: Identity, roster: Roster) -> set[str]:
+    return {
+        pool.spec.tenant
+        for pool in roster.policy.pools_in.get(caller.namespace, ())
+        if (target := roster.targets.get(pool.key)) and target.service_account == caller.service_account
+    }
+
+
+def _account_of(caller: Identity) -> str:
+    return key_of(caller.namespace, caller.service_account)
+
+
+def _shared_account(account: str, tenant: str) -> Refusal:
+    message = (
+        f"Another tenant's workers run as service account {account}, so it may not act for Tenant {tenant}. "
+        "Use a worker's own token, or list a separate service account under spec.submitters."
+    )
+    return Refusal(reason="Forbidden", message=message)

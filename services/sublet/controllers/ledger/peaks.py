@@ -1,0 +1,59 @@
+"""How much memory a task is expected to need, from the peaks of those that ended before it."""
+
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Container
+from dataclasses import dataclass
+
+from sublet.controllers.framework.cache import tenant_of
+from sublet.controllers.framework.store import Store
+
+PEAKS_KEPT = {"key": 3, "kind": 20}
+NAMES_KEPT = {"key": 20_000, "kind": 2_000}
+"""For each tenant. The one that has gone longest without a task is forgotten first."""
+KEPT_WITHOUT_TENANT_S = 7 * 86400
+"""A Tenant that is gone may only be being applied again."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    peaks: tuple[int, ...]
+    at: float
+
+
+class Peaks:
+    """Histories go by `tenant/key/name` or `tenant/kind/name`, in thousandths of a byte."""
+
+    def __init__(self, store: Store) -> None:
+        self._histories = store.table("peaks", History)
+        self._by_age: defaultdict[tuple[str, str], OrderedDict[str, None]] = defaultdict(OrderedDict)
+        for name in sorted(self._histories, key=lambda name: self._histories[name].at):
+            self._by_age[tenant_of(name), name.split("/")[1]][name] = None
+
+    def expected(self, tenant: str, key: str | None, kind: str | None) -> int | None:
+        """The 90th percentile: the highest of a few peaks, but one outlier in many does not count."""
+        for scope, name in (("key", key), ("kind", kind)):
+            if name is not None and (history := self._histories.get(f"{tenant}/{scope}/{name}")):
+                return sorted(history.peaks)[math.ceil(0.9 * len(history.peaks)) - 1]
+        return None
+
+    def forget_all_but(self, tenants: Container[str], time: float) -> None:
+        for (tenant, scope), rows in list(self._by_age.items()):
+            if (
+                tenant not in tenants
+                and self._histories[next(reversed(rows))].at + KEPT_WITHOUT_TENANT_S < time
+            ):
+                for row in self._by_age.pop((tenant, scope)):
+                    del self._histories[row]
+
+    def learn(self, tenant: str, key: str | None, kind: str | None, peak: int, time: float) -> None:
+        for scope, name in (("key", key), ("kind", kind)):
+            if name is None:
+                continue
+            row, by_age = f"{tenant}/{scope}/{name}", self._by_age[tenant, scope]
+            earlier = self._histories.get(row, History((), time)).peaks
+            self._histories[row] = History((*earlier, min(peak, 2**63 - 1))[-PEAKS_KEPT[scope] :], time)
+            by_age[row] = None
+            by_age.move_to_end(row)
+            if len(by_age) > NAMES_KEPT[scope]:
+                del self._histories[by_age.popitem(last=False)[0]]

@@ -1,0 +1,218 @@
+"""The preemptor alone takes busy workers away. It serves the notices, keeps their deadlines, and evicts.
+
+The scaler says whose room a claimant needs. The grace is counted here, from the moment that the notice is
+written, so no delay elsewhere can shorten it. A notice that was held up on its way out is served again.
+A reclaim evicts only once the scaler has cleared it, and while a pod of the claimant waits at the gate.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sublet.api.events import Eviction, Notice
+from sublet.api.policy import key_of
+from sublet.api.units import format_duration, to_datetime
+from sublet.controllers.framework.cache import Roster, name_of, tenant_of
+from sublet.controllers.framework.controller import Emit, Input, Late, Now, Output, Shard
+from sublet.controllers.framework.messages import Activity, Claim, Member, PlanReport
+from sublet.controllers.framework.store import Store
+
+_PARDONS = {
+    "NotNeeded": "{claimant} no longer needs this worker's room.",
+    "NotMoved": "The worker is no longer to be moved or replaced.",
+    "NotBorrowed": "The worker is no longer borrowed.",
+    "DisruptionBudget": "A disruption budget protects the worker.",
+}
+
+
+_GROUNDS = {
+    "Reclaim": ("{claimant} takes back its reserved room", "{claimant} still needs its reserved room"),
+    "Hold": ("{claimant} holds this node for an exclusive task", "{claimant} still waits to hold this node"),
+    "Rollout": ("A rollout replaces this worker", "A rollout replaces this worker, which may be busy,"),
+    "NodeOverloaded": ("Its node is over a high mark", "Its node is still over a high mark"),
+    "ProdOverloaded": (
+        "Its node is over a high mark for prod",
+        "Its node is still over a high mark for prod",
+    ),
+}
+"""By a claim's reason, the words of its notice and of its eviction."""
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    pool: str
+    claim: Claim
+    at: float
+    evicted: bool = False
+
+    @property
+    def deadline(self) -> float:
+        return self.at + self.claim.grace_s
+
+    @property
+    def claimant(self) -> str | None:
+        return tenant_of(self.claim.pool) if self.claim.has_claimant else None
+
+
+class Preemptor:
+    def __init__(self, store: Store, shard: Shard) -> None:
+        self._notices = store.table("notices", Served)
+        self._roster = Roster()
+        self._due: float | None = None
+        self._held_back = False
+        """Whether a notice has run out that waits for its claimant's pod."""
+        self._awaits_transaction = False
+
+    def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        changes = self._roster.read(inputs)
+        plans = [each for each in inputs if isinstance(each, PlanReport)]
+        pardons = {worker: reason for plan in plans for worker, reason in plan.pardons.items()}
+        workers = dict.fromkeys([*changes.departures, *changes.clearances])
+        for worker in self._notices if any(plan.full for plan in plans) else ():
+            workers[worker] = None
+        # The scaler can speak of a worker before the observer's word on it has arrived here.
+        workers.update(
+            (worker, None)
+            for worker in changes.members
+            if worker in self._roster.departures or worker in self._notices
+        )
+        outputs: list[Output] = [
+            emit for worker in workers for emit in self._follow(worker, pardons.get(worker, "NotNeeded"), now)
+        ]
+        for late in (each.notice for each in inputs if isinstance(each, Late)):
+            outputs += self._start_again(key_of(late.tenant, late.worker), now)
+        may_go_on = self._awaits_transaction or (
+            self._held_back and bool(changes.clearances or changes.members)
+        )
+        if may_go_on or (self._due is not None and self._due <= now.heard):
+            outputs += self._evict(now)
+        return outputs
+
+    def next_deadline(self) -> float | None:
+        return self._due
+
+    def _follow(self, worker: str, pardon: str, now: Now) -> Iterator[Emit]:
+        """Bring a worker's notice in line with what the scaler now says of it."""
+        departure, member = self._roster.departures.get(worker), self._roster.members.get(worker)
+        claim = departure.claim if departure else None
+        served = self._notices.get(worker)
+        if served is not None and (claim is None or claim.since != served.claim.since):
+            lives = member is not None and member.is_worker and member.pod.killed_at is None
+            # The scaler may not have read of an eviction yet. Only a budget can undo one.
+            is_doomed = served.evicted and pardon != "DisruptionBudget"
+            if lives and is_doomed and claim is None:
+                return
+            del self._notices[worker]
+            staying = departure is None or departure.stage in ("draining", "noticed", "displaced")
+            if lives and staying and not is_doomed:
+                pardon = "NotMoved" if served.claimant is None and pardon == "NotNeeded" else pardon
+                message = _PARDONS[pardon].format(claimant=tenant_of(served.claim.pool))
+                yield _notice(worker, served, "withdrawn", pardon, message)
+            served = None
+        if claim is None or member is None or not self._is_noticed(worker):
+            return
+        if served is None or (served.claim != claim and not served.evicted):
+            served = Served(member.pool, claim, served.at if served else now.time)
+            yield self._serve(worker, served, now)
+        self._due = served.deadline if self._due is None else min(self._due, served.deadline)
+
+    def _start_again(self, worker: str, now: Now) -> Iterator[Emit]:
+        served = self._notices.get(worker)
+        if served and not served.evicted and served.at < now.time:
+            # A worker that is spared for the moment may yet have to go.
+            served = self._notices[worker] = replace(served, at=now.time)
+            if self._is_noticed(worker):
+                yield self._serve(worker, served, now)
+
+    def _serve(self, worker: str, served: Served, now: Now) -> Emit:
+        self._notices[worker], reason = served, served.claim.reason
+        ground = _GROUNDS[reason][0].format(claimant=tenant_of(served.claim.pool))
+        left = format_duration(max(0, served.deadline - now.time))
+        return _notice(worker, served, "served", reason, f"{ground}: finish within {left} or be evicted.")
+
+    def _evict(self, now: Now) -> list[Emit]:
+        standing = {
+            worker: served
+            for worker, served in self._notices.items()
+            if not served.evicted and worker in self._roster.members and self._is_noticed(worker)
+        }
+        due = {worker: _due(served, now) for worker, served in standing.items()}
+        overdue = [worker for worker, time in due.items() if time <= now.heard]
+        self._due = min((time for time in due.values() if time > now.heard), default=None)
+        self._awaits_transaction = any(standing[worker].deadline < time for worker, time in due.items())
+        roster, waiting, evictions = self._roster, self._waiting_pods(overdue), []
+        notices: list[Emit] = []
+        for worker in overdue:
+            served = standing[worker]
+            pods = waiting.get(roster.clearances.get(worker, ""), deque())
+            if pods and tenant_of(pods[0].pool) != served.claimant:
+                served = replace(served, claim=replace(served.claim, pool=pods[0].pool))
+                notices.append(self._serve(worker, served, now))
+            # A hold may be bare, and a worker that has had SIGTERM as its notice ends in any case.
+            is_hold = served.claim.reason == "Hold" and worker in roster.clearances
+            if pods or is_hold or served.claimant is None or roster.departures[worker].reason == "Signalled":
+                self._notices[worker] = replace(served, evicted=True)
+                evictions.append(self._eviction(worker, served, pods[0] if pods else None))
+                pods.rotate(-1)
+        self._held_back = len(evictions) < len(overdue)
+        return [*notices, *evictions]
+
+    def _waiting_pods(self, victims: list[str]) -> dict[str, deque[Member]]:
+        """By each pool for which one of these is cleared, its gated pods."""
+        roster = self._roster
+        waiting = {roster.clearances[key]: deque[Member]() for key in victims if key in roster.clearances}
+        for member in roster.members.values() if waiting else ():
+            if member.pool in waiting and roster.is_waiting(member):
+                waiting[member.pool].append(member)
+        return waiting
+
+    def _is_noticed(self, worker: str) -> bool:
+        departure = self._roster.departures.get(worker)
+        if departure is None or departure.stage not in ("noticed", "displaced"):
+            return departure is not None and departure.reason == "Signalled"
+        return worker in self._notices or not self._roster.awaits_clearance(worker)
+
+    def _eviction(self, worker: str, served: Served, waiting: Member | None) -> Emit:
+        pod, claimant = self._roster.members[worker].pod, tenant_of(served.claim.pool)
+        grace = format_duration(served.claim.grace_s)
+        ground = _GROUNDS[served.claim.reason][1].format(claimant=claimant)
+        activity = self._roster.activity.get(worker, Activity())
+        event = Eviction(
+            worker=pod.name,
+            namespace=pod.namespace,
+            uid=pod.uid,
+            node=pod.node or "unbound",
+            pool=name_of(served.pool),
+            tenant=tenant_of(worker),
+            claimant=served.claimant,
+            claimant_pool=name_of(waiting.pool) if waiting else None,
+            claimant_pod=waiting.pod.name if waiting else None,
+            tasks=list(activity.tasks),
+            reason=served.claim.reason,
+            message=f"{ground} after a notice of {grace}.",
+        )
+        return Emit(event, served.claim.cause, activity.traceparents)
+
+
+def _due(served: Served, now: Now) -> float:
+    """An open transaction may hide that the worker has finished. That is worth one more grace."""
+    is_hidden = now.stable < served.deadline <= now.heard
+    return served.deadline + (served.claim.grace_s - (served.claim.budget_wait_s or 0) if is_hidden else 0)
+
+
+def _notice(
+    worker: str, served: Served, state: Literal["served", "withdrawn"], reason: str, message: str
+) -> Emit:
+    event = Notice(
+        worker=name_of(worker),
+        pool=name_of(served.pool),
+        tenant=tenant_of(worker),
+        claimant=served.claimant,
+        deadline=to_datetime(served.deadline),
+        state=state,
+        protected=served.claim.budget_wait_s is not None,
+        reason=reason,
+        message=message,
+    )
+    return Emit(event, served.claim.cause)

@@ -1,0 +1,71 @@
+"""The reserver's core."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from sublet.api.envelope import Envelope
+from sublet.api.events import NodeMetric
+from sublet.api.selection import Selection, compiled
+from sublet.controllers.framework.cache import Changes, Roster
+from sublet.controllers.framework.controller import Input, Now, Output, Recap, Shard
+from sublet.controllers.framework.gangs import ReserverReport
+from sublet.controllers.framework.store import Store
+from sublet.controllers.reserver.holds import Holds
+from sublet.controllers.reserver.matcher import FOR_EVER, Matcher
+from sublet.controllers.reserver.readings import Readings
+
+
+class Reserver:
+    def __init__(self, store: Store, shard: Shard) -> None:
+        self._roster = Roster()
+        self._readings = Readings(store)
+        self._holds = Holds(store, self._roster)
+        self._gangs_with: Counter[str] = Counter()
+        self._matchers: dict[str, Matcher] = {}
+
+    def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        changes = self._roster.read(inputs)
+        report, nodes = ReserverReport(), dict.fromkeys(changes.nodes)
+        for each in inputs:
+            if isinstance(each, Recap):
+                report.full = True
+            elif isinstance(each, Envelope) and isinstance(each.event, NodeMetric):
+                self._readings.take(each.event, each.time, now.time)
+                nodes[each.event.node] = None
+        if nodes or report.full:
+            self._readings.prune([*self._readings.of] if report.full else nodes, self._roster.nodes)
+        self._match(changes, nodes, now, report)
+        outputs: list[Output] = [*self._holds.review(changes, now, everything=report.full)]
+        report.grants = self._holds.take_grants(everything=report.full)
+        return [*outputs, report] if report.full or report.matches or report.grants else outputs
+
+    def next_deadline(self) -> float | None:
+        due = min([self._holds.due, *(matcher.due for matcher in self._matchers.values())])
+        return due if due < FOR_EVER else None
+
+    def _match(self, changes: Changes, nodes: Iterable[str], now: Now, report: ReserverReport) -> None:
+        for select in self._count_selects(changes):
+            if self._gangs_with[select] == 0:
+                del self._gangs_with[select]
+                if self._matchers.pop(select, None) is not None and not report.full:
+                    report.matches[select] = None
+            elif select not in self._matchers and isinstance(selection := compiled(select), Selection):
+                self._matchers[select] = Matcher(selection, self._roster.nodes, self._readings.of)
+                report.matches[select] = {}
+        for select, matcher in self._matchers.items():
+            is_new = select in report.matches
+            news = matcher.review(self._roster.nodes if is_new else nodes, now.time)
+            if report.full:
+                report.matches[select] = dict(matcher.matches)
+            elif news:
+                report.matches[select] = news
+
+    def _count_selects(self, changes: Changes) -> dict[str, None]:
+        """Returns those whose count may have changed."""
+        selects: dict[str, None] = {}
+        for task, old in changes.gangs.items():
+            for gang, change in ((old, -1), (self._roster.gangs.get(task), 1)):
+                if gang is not None and (select := gang.placement.select) is not None:
+                    self._gangs_with[select] += change
+                    selects[select] = None
+        return selects

@@ -1,0 +1,62 @@
+"""How much room a place has now, and at each moment to come.
+
+A worker that is on its way out adds its room at the time when it will be gone at the latest. A booking takes
+room at the time when it is due. Nobody may take room if that leaves a later moment short, which is the
+whole of the promise to a claimant. With 1 core free, a victim of 1 core due at 210, and a claimant's worker
+of 2 cores booked for 210:
+
+    time    now   210
+    level     1     0     spare from now on: 0, so the free core is being collected
+"""
+
+import math
+import operator
+from bisect import bisect_left, bisect_right
+from itertools import accumulate, islice
+
+from sublet.controllers.scaler.sizes import Size
+
+NOW = -math.inf
+AFTER_CLAIMS = 1e18
+"""When a borrower's booking is due if its room is on the way. It comes after any claimant's."""
+SOMEDAY = 2e18
+"""When a worker goes that is never evicted, and when a booking is due that waits for it."""
+
+EVER = math.inf
+FOR_CLAIMS = AFTER_CLAIMS / 2
+"""The two horizons: a claimant looks no further than claims, and so overrules borrowers."""
+
+
+class Calendar:
+    def __init__(self, free: Size) -> None:
+        self._times = [NOW]
+        self._changes = [[amount] for amount in free]
+        self.free = free
+
+    def add(self, time: float, size: Size, sign: int) -> None:
+        at = bisect_left(self._times, time)
+        if at == len(self._times) or self._times[at] != time:
+            self._times.insert(at, time)
+            for axis in self._changes:
+                axis.insert(at, 0)
+        for axis, amount in zip(self._changes, size, strict=False):
+            axis[at] += sign * amount
+        if not at:
+            self.free = tuple([axis[0] for axis in self._changes])
+        elif not any([axis[at] for axis in self._changes]):  # noqa: C419
+            del self._times[at]
+            for axis in self._changes:
+                del axis[at]
+
+    def spare(self, start: float, end: float) -> Size:
+        """The least that is free at any moment from `start` to `end`, both included."""
+        if len(self._times) == 1:
+            return self.free
+        first, last = bisect_right(self._times, start) - 1, bisect_right(self._times, end)
+        return tuple([min(islice(accumulate(axis), first, last)) for axis in self._changes])
+
+    def above_zero(self) -> list[tuple[float, Size]]:
+        """The changes that make up this calendar's level where it is positive."""
+        levels = [[max(0, level) for level in accumulate(axis, initial=0)] for axis in self._changes]
+        changes = zip(*[map(operator.sub, axis[1:], axis) for axis in levels], strict=False)
+        return [(time, change) for time, change in zip(self._times, changes, strict=False) if any(change)]

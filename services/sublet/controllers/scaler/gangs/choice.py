@@ -1,0 +1,71 @@
+"""Which nodes a hold takes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from heapq import nsmallest
+from typing import NamedTuple
+
+from sublet.controllers.framework.cache import Roster
+from sublet.controllers.scaler.gangs.applicant import Nodes
+from sublet.controllers.scaler.parts import OUT, Node, Pool, Tenant, Worker
+from sublet.controllers.scaler.room import Room
+from sublet.controllers.scaler.sizes import Size, how_many
+
+
+class Wait(NamedTuple):
+    """What stands between a node and its being empty. Less is sooner."""
+
+    is_anothers: bool
+    """Whether a hold that goes later has it."""
+    has_lodgers: bool
+    """Pods that are not workers may never end."""
+    seconds: float
+    busy: int
+
+
+_NONE = Wait(False, False, 0, 0)
+
+
+def wait_for(node: Node, roster: Roster, time: float) -> Wait:
+    if not (node.workers or node.held or roster.nodes[node.name].lodgers):
+        return _NONE
+    left = [_seconds_left(w, time) for w in node.workers.values() if w.busy and w.stage not in OUT]
+    return Wait(node.held, bool(roster.nodes[node.name].lodgers), max(left, default=0), len(left))
+
+
+def _seconds_left(worker: Worker, time: float) -> float:
+    """A task is taken to last as long as its pool's usually do. One that is late, to be as late again."""
+    typical_s, tasks = worker.pool.typical_s, len(worker.activity.tasks)
+    return abs(typical_s - (time - worker.activity.since)) if typical_s and tasks else typical_s
+
+
+def soonest_free(domains: Sequence[Nodes], hosts: int, wait: Callable[[Node], Wait]) -> list[Node] | None:
+    """Of two that are as free, the smaller, which costs the tenant less of its share."""
+    return _best(domains, hosts, lambda node: (wait(node), node.size, len(node.workers), node.name))
+
+
+def smallest(domains: Sequence[Nodes], hosts: int, wait: Callable[[Node], Wait]) -> list[Node] | None:
+    return _best(domains, hosts, lambda node: (node.size, wait(node), len(node.workers), node.name))
+
+
+def _best(
+    domains: Sequence[Nodes], hosts: int, rank: Callable[[Node], tuple[Wait | Size, Wait | Size, int, str]]
+) -> list[Node] | None:
+    """A choice is as good as its worst node."""
+    choices = [nsmallest(hosts, domain.values(), key=rank) for domain in domains]
+    return min(choices, key=lambda nodes: rank(nodes[-1]), default=None)
+
+
+def crowded_out(room: Room, holder: Tenant, nodes: Iterable[Node], held: Iterable[Node]) -> list[Pool]:
+    """The other tenants' pools whose reserved workers would have nowhere to run without these nodes too."""
+    wanted, crowded = set(nodes), []
+    for pool in room.pools:
+        tenant = pool.tenant
+        if tenant is holder or not tenant.terms.covers(pool.size):
+            continue
+        lost = {n: how_many(pool.size, n.size) for n in (*held, *wanted) if n.name in pool.reach.suited}
+        reserved = min(
+            pool.needed - pool.dedicated, pool.reach.ceiling, how_many(pool.size, tenant.due.reservation)
+        )
+        if any(lost.get(node) for node in wanted) and pool.reach.ceiling - sum(lost.values()) < reserved:
+            crowded.append(pool)
+    return crowded

@@ -1,0 +1,111 @@
+"""The nodes that holds have: closed to new workers, counted as their tenant's, and emptied.
+
+Whatever is free on such a node is set aside for its hold, and so is all that its workers free as they go.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+from sublet.controllers.framework.gangs import Site
+from sublet.controllers.framework.messages import Claim
+from sublet.controllers.scaler.calendar import FOR_CLAIMS
+from sublet.controllers.scaler.donors import Donors, displaced
+from sublet.controllers.scaler.parts import Node, Pool, Worker
+from sublet.controllers.scaler.sizes import Size, at_least_zero, exceeds, minus, plus
+from sublet.controllers.scaler.survey import Survey
+
+
+@dataclass(slots=True)
+class _Held:
+    pool: Pool
+    node: Node
+    set_aside: Size
+
+
+class Holds:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._room = survey, survey.room
+        self._held: dict[str, _Held] = {}
+
+    def nodes_of(self, site: Site) -> list[Node]:
+        return [self._survey.terrain.node(name) for name in site.hosts]
+
+    def size_of(self, site: Site) -> Size:
+        return reduce(plus, [node.size for node in self.nodes_of(site)])
+
+    def follow(self, sites: list[Site]) -> None:
+        """Hold the nodes of these sites, and no others."""
+        room, terrain = self._room, self._survey.terrain
+        pool_on = {name: self._survey.pools[site.gang.pool] for site in sites for name in site.hosts}
+        before, self._held = self._held, {}
+        for held in before.values():
+            room.set_aside(held.pool, held.node, held.set_aside, -1)
+        for name in (*pool_on, *before):
+            if (node := terrain.node(name)).held != (name in pool_on):
+                node.held = name in pool_on
+                terrain.see(name)
+        for name, pool in pool_on.items():
+            node = terrain.node(name)
+            held = self._held[name] = _Held(pool, node, at_least_zero(node.free))
+            room.set_aside(pool, node, held.set_aside, +1)
+
+    def would_break_a_claim(self, nodes: list[Node]) -> bool:
+        """Where the nodes have more than the capacity, what is free on one may be promised on another."""
+        free = reduce(plus, [at_least_zero(node.free) for node in nodes if not node.held], self._room.nothing)
+        return any(free) and any(self._room.short(self._room.grid, FOR_CLAIMS, without=free))
+
+    def drain(self, site: Site, donors: Donors, time: float) -> None:
+        """Idle workers go at once, and busy ones as they finish or, after a `drainTimeout`, by a deadline."""
+        others = list(self._others(site))
+        for worker in filter(donors.may_leave, others):
+            if not worker.busy:
+                donors.remove(worker, FOR_CLAIMS, "Held")
+            elif worker.stage in (None, "marked"):
+                donors.tell(worker, "Held")
+        if (due := drain_due(site)) is not None and due <= time:
+            self._displace(site, [w for w in others if w.busy and donors.may_leave(w)], time)
+
+    def _displace(self, site: Site, workers: list[Worker], time: float) -> None:
+        holder = self._survey.pools[site.gang.pool].tenant
+        keeping = {w.pool.tenant: minus(w.pool.tenant.used, w.pool.tenant.noticed) for w in workers}
+        # Those under notice first, then as any victims: a tenant loses only as many as it borrows.
+        workers.sort(key=lambda w: (w.stage != "displaced", w.activity.priority, w.activity.work_at(time)))
+        for worker in workers:
+            tenant = worker.pool.tenant
+            # Placed tasks come first in a reservation.
+            used = tenant.committed if worker.site else keeping[tenant]
+            if tenant is holder or tenant.borrows(worker.size, used):
+                keeping[tenant] = minus(keeping[tenant], worker.size)
+                if worker.stage != "displaced":
+                    claim = Claim(site.gang.pool, time, holder.grace_s, site.gang.cause, "Hold")
+                    self._room.depart(worker, displaced(claim))
+            elif worker.stage == "displaced":
+                self._room.pardon(worker, time)
+
+    def pardon_others(self, sites: list[Site], time: float) -> None:
+        """Withdraw the notices that none of these holds has served."""
+        since = {name: due for site in sites for name in site.hosts if (due := drain_due(site)) is not None}
+        for worker in [worker for pool in self._room.pools for worker in pool.draining.values()]:
+            claim, node = worker.claim, worker.node
+            if claim and claim.reason == "Hold" and not (node and since.get(node.name, time + 1) <= time):
+                self._room.pardon(worker, time)
+
+    def is_clear(self, site: Site) -> bool:
+        """Whether its nodes are empty, and its tenant's other workers have left it the room for them."""
+        room, pool, size = self._room, self._survey.pools[site.gang.pool], self.size_of(site)
+        if any(worker.site != site.id for node in self.nodes_of(site) for worker in node.workers.values()):
+            return False
+        if any(exceeds(room.nothing, place.free, size) for place in room.places(pool, None)):
+            return False
+        others_wait = any(p.loans or p.claims for p in room.pools if p.tenant is not pool.tenant)
+        return not (others_wait and exceeds(pool.tenant.used, pool.tenant.share, size))
+
+    def _others(self, site: Site) -> Iterator[Worker]:
+        for node in self.nodes_of(site):
+            yield from (w for w in node.workers.values() if w.site != site.id and w.is_replica)
+
+
+def drain_due(site: Site) -> float | None:
+    timeout = site.gang.placement.drain_timeout
+    return None if timeout is None or site.seated else site.at + timeout

@@ -1,0 +1,165 @@
+"""Collects room for all of a gang's workers, and names their nodes once it is all free.
+
+A gang has a booking for every worker, or for none. Its bookings wait only for workers that are on their way
+out, so two gangs can never each hold a part of what the other needs.
+"""
+
+from collections.abc import Iterator
+from heapq import nlargest
+from itertools import islice
+
+from sublet.controllers.framework.cache import Roster
+from sublet.controllers.scaler.calendar import NOW
+from sublet.controllers.scaler.donors import Donors, Right
+from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
+from sublet.controllers.scaler.growth import Growth
+from sublet.controllers.scaler.parts import Booking, Node, Pool, Worker
+from sublet.controllers.scaler.room import Room
+from sublet.controllers.scaler.search import Search
+from sublet.controllers.scaler.sizes import fits, how_many, times
+
+DOMAINS_TRIED = 16
+"""Of the hosts or zones that could hold a gang, in one plan. The emptiest come first."""
+
+
+class Muster:
+    """Lasts for one plan."""
+
+    def __init__(self, applicant: Applicant, nodes: Nodes, room: Room, roster: Roster, time: float) -> None:
+        self.applicant, self._room, self._time = applicant, room, time
+        nodes = {name: node for name, node in nodes.items() if not node.held}
+        applicant.pool.reach.nodes = nodes
+        self.domains = applicant.domains(nodes, roster)
+        for booking in bookings_of(applicant):
+            if nodes.get(booking.node.name) is not booking.node:
+                room.unbook(booking)
+
+    def free_nodes(self, right: Right) -> list[Node] | None:
+        """A node for each worker, if all can be seated now. Its bookings are then given up."""
+        room, pool, checkpoint = self._room, self.applicant.pool, self._room.checkpoint()
+        give_up_bookings(self.applicant, room)
+        whole = times(pool.size, self.applicant.workers)
+        spares = (room.spare(place, pool.tenant, NOW, right.horizon) for place in room.places(pool, None))
+        if all(fits(whole, spare) for spare in spares):
+            seatings = filter(None, (self._seating(domain, right.horizon) for domain in self.domains))
+            if fullest := min(seatings, key=lambda nodes: nodes[0].free, default=None):
+                return fullest
+        room.undo(checkpoint)
+        return None
+
+    def _seating(self, domain: Nodes, horizon: float) -> list[Node] | None:
+        """The fullest nodes first, so that empty ones stay whole."""
+        applicant, size = self.applicant, self.applicant.pool.size
+        spares = sorted((n.spare(NOW, horizon), name) for name, n in domain.items() if fits(size, n.free))
+        seats = (domain[name] for spare, name in spares for _ in range(applicant.room_for(spare)))
+        nodes = list(islice(seats, applicant.workers))
+        return nodes if len(nodes) == applicant.workers else None
+
+    def book(self, donors: Donors, right: Right) -> bool:
+        """See that every worker has a booking with this right, or else leave all as it was."""
+        applicant, room, checkpoint = self.applicant, self._room, self._room.checkpoint()
+        own = self._bookings(right)
+        begun = next((each for each in self.domains if own[0].node.name in each), None) if own else None
+        if begun and self._book_in(begun, donors, right, insist=bool(applicant.made_way)):
+            return True
+        emptiest = nlargest(DOMAINS_TRIED, self.domains, key=self._free_seats)
+        for insist in (False, True) if right is Right.SHARE else (False,):
+            for domain in emptiest:
+                give_up_bookings(applicant, room)
+                if self._book_in(domain, donors, right, insist=insist):
+                    return True
+        donors.undo(checkpoint)
+        return False
+
+    def give_up(self, right: Right) -> None:
+        for booking in list(self._bookings(right)):
+            self._room.unbook(booking)
+
+    def _bookings(self, right: Right) -> list[Booking]:
+        return self.applicant.pool.claims if right is Right.RESERVATION else self.applicant.pool.loans
+
+    def _free_seats(self, domain: Nodes) -> int:
+        return sum(self.applicant.room_for(node.free) for node in domain.values())
+
+    def _book_in(self, domain: Nodes, donors: Donors, right: Right, *, insist: bool) -> bool:
+        applicant, checkpoint = self.applicant, self._room.checkpoint()
+        insist = insist and applicant.insists_from <= self._time
+        growth = _GangGrowth(self._room, donors, applicant, domain, right, self._time, insist)
+        growth.hasten(thorough=True)
+        if all(growth.add() for _ in range(applicant.workers - len(bookings_of(applicant)))):
+            pools = {worker.pool.key for worker in growth.asked if worker.departure}
+            applicant.made_way |= {
+                (pool, each.node.name) for pool in pools for each in bookings_of(applicant)
+            }
+            if growth.asked:
+                applicant.has_insisted(self._time)
+            return True
+        donors.undo(checkpoint)
+        return False
+
+
+def bookings_of(applicant: Applicant) -> list[Booking]:
+    return [*applicant.pool.claims, *applicant.pool.loans]
+
+
+def give_up_bookings(applicant: Applicant, room: Room) -> None:
+    for booking in bookings_of(applicant):
+        room.unbook(booking)
+
+
+class _GangGrowth(Growth):
+    """Books as for any pool, within a topology, and never seats one worker alone.
+
+    If it `insists`, workers that are within their share also make way, as they finish, to run elsewhere.
+    """
+
+    def __init__(
+        self,
+        room: Room,
+        donors: Donors,
+        gang: Applicant,
+        nodes: Nodes,
+        right: Right,
+        time: float,
+        insists: bool,
+    ) -> None:
+        super().__init__(room, donors, lambda pool, node: None, gang.pool, right, time)
+        self._applicant, self._domain, self._insists = gang, nodes, insists
+        self.asked: list[Worker] = []
+
+    def _seat(self, *, its_own: bool = False) -> bool:
+        return False
+
+    def _search(self, due: float) -> Search:
+        self._pool.reach.nodes = self._domain
+        if self._applicant.gang.placement.topology == "DifferentHosts":
+            taken = {booking.node for booking in self._bookings}
+            self._pool.reach.nodes = {name: node for name, node in self._domain.items() if node not in taken}
+        return super()._search(due)
+
+    def _from_busy_workers(self, search: Search) -> Node | None:
+        node = super()._from_busy_workers(search)
+        # If it is only the grid that lacks room, those who moved would just take it back.
+        if node is None and self._insists and search.roomy_node() is None:
+            return search.among(self._movable_workers, self._ask)
+        return node
+
+    def _movable_workers(self) -> Iterator[Worker]:
+        workers = [
+            worker
+            for node in self._pool.reach.nodes.values()
+            for worker in node.workers.values()
+            if not (worker.departure or worker.site) and self._may_move(worker.pool, node)
+        ]
+        workers.sort(key=lambda w: (w.busy, w.pool.tenant is not self._pool.tenant, w.activity.since))
+        return filter(self._donors.is_open, workers)
+
+    def _may_move(self, pool: Pool, node: Node) -> bool:
+        tenant, elsewhere = pool.tenant, pool.reach.ceiling - how_many(pool.size, node.size)
+        return (
+            tenant is self._pool.tenant or tenant.borrows(pool.size, tenant.used) or elsewhere >= pool.share
+        )
+
+    def _ask(self, worker: Worker) -> bool:
+        self.asked.append(worker)
+        return self._donors.tell(worker) if worker.busy else self._donors.give_up(worker, self._right)

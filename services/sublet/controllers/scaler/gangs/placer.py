@@ -1,0 +1,214 @@
+"""One grid's tasks with a placement, through each round of decisions."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import reduce
+from itertools import chain
+
+from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.gangs import Delay, Site
+from sublet.controllers.framework.messages import Seat
+from sublet.controllers.scaler.donors import Donors, Right
+from sublet.controllers.scaler.gangs.admission import Admission
+from sublet.controllers.scaler.gangs.allotment import Allotment
+from sublet.controllers.scaler.gangs.applicant import FIRST_REST_S, Applicant
+from sublet.controllers.scaler.gangs.candidates import Candidates
+from sublet.controllers.scaler.gangs.crews import Crews
+from sublet.controllers.scaler.gangs.holds import Holds, drain_due
+from sublet.controllers.scaler.gangs.muster import Muster, bookings_of
+from sublet.controllers.scaler.gangs.reclaim import holds_in_the_way, holds_to_reclaim, unclaimed
+from sublet.controllers.scaler.gangs.sites import Sites
+from sublet.controllers.scaler.gangs.turns import Turns
+from sublet.controllers.scaler.gangs.waitlist import Waitlist
+from sublet.controllers.scaler.needs import Shares
+from sublet.controllers.scaler.parts import Node, Pool
+from sublet.controllers.scaler.sizes import fits, plus
+from sublet.controllers.scaler.survey import Survey
+
+REST_S = 60
+"""After yielding to a claimant, so that the claimant has the room before it is asked for again."""
+_COLLECTING = Delay("Collecting", "Its room is being collected, as other workers finish or are evicted.")
+_NO_ROOM = Delay("NoRoom", "The workers on the nodes that suit it cannot be asked to make way.")
+
+
+class Placer:
+    """`admit` comes before a plan, `serve` inside it, and `settle` after it."""
+
+    def __init__(self, survey: Survey, shares: Shares, roster: Roster, sites: Sites) -> None:
+        self._survey, self._room, self._shares = survey, survey.room, shares
+        self._roster, self._sites = roster, sites
+        self._holds, self._crews = Holds(survey), Crews(survey, roster)
+        self._waitlist, self._candidates = Waitlist(survey, roster, sites), Candidates(survey.terrain, sites)
+        self._musters: list[Muster] = []
+        self._turns: Turns
+        self._is_at_rest, self._time = False, 0.0
+        self.delays: dict[str, Delay] = {}
+        self.due: float | None = None
+
+    def see(self, gangs: Collection[str]) -> None:
+        self._waitlist.see(gangs)
+        self._is_at_rest &= not gangs
+
+    def admit(self, time: float) -> None:
+        if self._is_at_rest:
+            return
+        room, roster, waitlist, self._time = self._room, self._roster, self._waitlist, time
+        self._drop_broken_sites()
+        if roster.node_tokens:
+            self._survey.terrain.expect({gang.token for gang in roster.gangs.values() if gang.token})
+            self._survey.terrain.measure_capacity()
+        self._shares.update(time)
+        granted = [site for site in self._own_holds().values() if site.seated]
+        admission = Admission(room, self._shares.parties(), self._crews.committed(granted))
+        allotment = Allotment(room, roster, chain(*map(self._holds.nodes_of, granted)), time)
+        turns = Turns(roster, self._sites, self._holds, self._candidates, admission, allotment, time)
+        turns.take(waitlist.lines, waitlist.having_turns)
+        self._turns, self.delays = turns, turns.delays
+        for pool in room.pools:
+            if pool.awaited != turns.awaited[pool]:
+                pool.awaited, room.altered[pool] = turns.awaited[pool], None
+        holding = {hold: nodes for hold, nodes in allotment.holds.items() if self._may_take(hold, nodes)}
+        turns.wake_at += waitlist.give_turns([*holding, *allotment.gangs], time)
+        for hold, nodes in holding.items():
+            if (site := self._sites.of.get(hold.key)) is None or self._holds.nodes_of(site) != nodes:
+                self._open_site(hold, nodes * max(1, hold.per_host))
+        self._holds.follow(list(self._own_holds().values()))
+        self._musters = [Muster(gang, nodes, room, roster, time) for gang, nodes in allotment.gangs.items()]
+        room.gangs = [gang.pool for gang in allotment.gangs]
+        for tenant, committed in admission.committed.items():
+            self._shares.commit(tenant, committed)
+
+    def reserved_waiting(self) -> Counter[Pool]:
+        """By pool, the workers of its gangs that have no seats yet, and may lie inside the reservation."""
+        waiting: Counter[Pool] = Counter()
+        for gang in (muster.applicant for muster in self._musters):
+            if gang in self._turns.reserved and self._waitlist.has(gang):
+                waiting[gang.host] += gang.workers
+        for key, delay in self.delays.items():
+            if delay.reason == "PodFailed" and (failing := self._waitlist.applicants.get(key)):
+                waiting[failing.host] += failing.workers
+        return waiting
+
+    def serve(self, donors: Donors, right: Right) -> None:
+        """A gang for which no eviction would make room still waits for its share."""
+        stuck_lines = set[str]()
+        for muster in self._musters:
+            gang = muster.applicant
+            if right is Right.RESERVATION and gang not in self._turns.reserved:
+                muster.give_up(right)
+            elif self._waitlist.has(gang) and not (right is Right.SHARE and gang.pool.claims):
+                if gang.line not in stuck_lines or bookings_of(gang):
+                    self._serve(muster, donors, right)
+                stuck_lines.update([gang.line] if gang.found_no_room else [])
+        self._waitlist.follow_bookings()
+
+    def settle(self, donors: Donors, lacking: Mapping[Pool, int]) -> bool:
+        """`lacking` are the claimants left short. Returns whether room has come free for another plan."""
+        if self._is_at_rest:
+            return False
+        room, time, sites_before = self._room, self._time, len(self._sites.of)
+        self._reclaim(lacking)
+        self._drop_broken_sites()
+        for key, site in self._own_holds().items():
+            if not site.seated:
+                self._holds.drain(site, donors, time)
+                self._grant(self._waitlist.applicants[key], site)
+        holds, gangs = list(self._own_holds().values()), [muster.applicant for muster in self._musters]
+        self._holds.follow(holds)
+        self._holds.pardon_others(holds, time)
+        self._waitlist.follow_bookings()
+        borrowing = [gang for gang in gangs if gang.pool.loans or self._waits_in_vain(gang)]
+        overstayed = [gang for gang in borrowing if gang.overstays(time)]
+        times = (
+            *self._turns.wake_at,
+            *(gang.turn_ends for gang in borrowing),
+            *(gang.insists_from for gang in gangs if not gang.pool.loans),
+            *map(drain_due, holds),
+        )
+        self.due = min((due for due in times if due is not None and due > time), default=None)
+        if not self._waitlist.applicants:
+            self._candidates.forget()
+            self._is_at_rest = not (room.dedicated or holds or any(any(t.committed) for t in room.tenants))
+        return len(self._sites.of) < sites_before or bool(overstayed)
+
+    def _serve(self, muster: Muster, donors: Donors, right: Right) -> None:
+        gang = muster.applicant
+        gang.found_no_room = False
+        if gang.has_replicas and (nodes := muster.free_nodes(right)):
+            self.delays.pop(gang.key, None)
+            self._seat(gang, self._open_site(gang, nodes))
+        elif muster.book(donors, right):
+            self.delays[gang.key] = _COLLECTING
+        else:
+            self.delays[gang.key], gang.found_no_room = _NO_ROOM, True
+            muster.give_up(right)
+
+    def _waits_in_vain(self, gang: Applicant) -> bool:
+        """Placed tasks on its nodes will end. Whatever else cannot be asked to make way may stay for ever."""
+        nodes = (worker.node.name for worker in self._room.dedicated.values() if worker.node)
+        return gang.found_no_room and gang.pool.reach.suited.keys().isdisjoint(nodes)
+
+    def _own(self) -> dict[str, Site]:
+        return {key: site for key, site in self._sites.of.items() if site.gang.pool in self._survey.pools}
+
+    def _own_holds(self) -> dict[str, Site]:
+        return {key: site for key, site in self._own().items() if site.gang.placement.exclusive}
+
+    def _may_take(self, hold: Applicant, nodes: list[Node]) -> bool:
+        """It does not go straight on from nodes that it has only just taken."""
+        site = self._sites.of.get(hold.key)
+        return site is None or site.at + FIRST_REST_S <= self._time or self._holds.nodes_of(site) == nodes
+
+    def _open_site(self, applicant: Applicant, nodes: list[Node]) -> Site:
+        site_id, names = self._sites.new_id(self._time), tuple(node.name for node in nodes)
+        site = Site(site_id, names, applicant.gang, self._time, beyond_share=applicant.beyond_share)
+        self._sites.put(applicant.key, site)
+        return site
+
+    def _grant(self, hold: Applicant, site: Site) -> None:
+        """Once the reserver has spoken, there is no going back on it."""
+        if self._sites.grants.get(hold.key) == site.id:
+            self._seat(hold, replace(site, cleared=True))
+        else:
+            self._sites.put(hold.key, replace(site, cleared=hold.has_replicas and self._holds.is_clear(site)))
+
+    def _seat(self, applicant: Applicant, site: Site) -> None:
+        gang, token = applicant.gang, self._roster.node_token(applicant.gang.token)
+        for key, node in zip(site.seats, site.nodes, strict=False):
+            self._survey.give_seat(
+                key, Seat(gang.pool, node, gang.cause, token, applicant.host.fingerprint), self._time
+            )
+        applicant.host.awaited -= applicant.workers
+        self._sites.put(applicant.key, replace(site, seated=True, at=self._time))
+        self._waitlist.see([applicant.key])
+
+    def _drop_broken_sites(self) -> None:
+        for key, for_a_claimant in self._crews.broken(self._own(), self._time).items():
+            self._drop(key, rest=for_a_claimant)
+
+    def _drop(self, key: str, *, rest: bool) -> None:
+        self._sites.drop(key, self._time)
+        self._waitlist.see([key])
+        if rest and (applicant := self._waitlist.applicants.get(key)):
+            applicant.rest(self._time, REST_S)
+
+    def _reclaim(self, lacking: Mapping[Pool, int]) -> None:
+        """A hold whose task runs gets notice. Any other yields at once."""
+        if not (holds := self._own_holds()):
+            return
+        gangs = [muster.applicant for muster in self._musters if muster.applicant in self._turns.reserved]
+        short = {gang.pool: unclaimed(gang, self._room) for gang in gangs if self._waitlist.has(gang)}
+        claimants = holds_to_reclaim(holds, {**lacking, **short}, self._survey.pools, self._holds)
+        for applicant, nodes in self._turns.locked_out.items():
+            in_the_way = holds_in_the_way(applicant, nodes, holds, self._survey.pools, self._roster)
+            claimants = dict.fromkeys(in_the_way, applicant.pool) | claimants
+        # A reserved task that comes late in its tenant's line has its turn after others have had theirs.
+        committed = reduce(plus, [tenant.committed for tenant in self._room.tenants])
+        overbooked = not fits(committed, self._room.grid.size) and any(self._turns.reserved)
+        for key, site in holds.items():
+            borrows = not site.seated and self._waitlist.applicants.get(key) not in self._turns.reserved
+            if (key in claimants and not self._roster.gangs[key].running) or (overbooked and borrows):
+                self._drop(key, rest=True)
+            elif (key in claimants) != (site.deadline is not None):
+                self._sites.put(key, self._crews.under_notice(site, claimants.get(key), self._time))

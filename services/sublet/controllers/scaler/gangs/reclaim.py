@@ -1,0 +1,76 @@
+"""Chooses the borrowed holds that must end, for claimants that no other eviction would make room for."""
+
+from collections.abc import Mapping
+from functools import reduce
+
+from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.gangs import Site
+from sublet.controllers.scaler.calendar import FOR_CLAIMS
+from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
+from sublet.controllers.scaler.gangs.holds import Holds
+from sublet.controllers.scaler.parts import Pool, Tenant
+from sublet.controllers.scaler.room import Room
+from sublet.controllers.scaler.sizes import Size, fits, how_many, minus, plus, times
+
+
+def holds_to_reclaim(
+    sites: Mapping[str, Site], lacking: Mapping[Pool, int], pools: Mapping[str, Pool], holds: Holds
+) -> dict[str, Pool]:
+    """By hold, its claimant. `lacking` is how many workers each is short of."""
+    chosen: dict[str, Pool] = {}
+    keeping, order = _keeping(pools), _in_order(sites)
+    for claimant, workers in lacking.items():
+        for key in order:
+            holder, size = pools[sites[key].gang.pool].tenant, holds.size_of(sites[key])
+            if workers <= 0 or key in chosen or holder is claimant.tenant:
+                continue
+            if holder.borrows(claimant.size, keeping[holder]) and (
+                gain := _gain(claimant, sites[key], holds)
+            ):
+                chosen[key], keeping[holder], workers = claimant, minus(keeping[holder], size), workers - gain
+    return chosen
+
+
+def holds_in_the_way(
+    gang: Applicant, candidates: Nodes, sites: Mapping[str, Site], pools: Mapping[str, Pool], roster: Roster
+) -> list[str]:
+    """The borrowed holds without which a gang would have enough nodes. None, if even all would not do."""
+    chosen: list[str] = []
+    keeping = _keeping(pools)
+    nodes = {name: node for name, node in candidates.items() if not node.held}
+    for key in _in_order(sites):
+        holder = pools[sites[key].gang.pool].tenant
+        if gang.domains(nodes, roster):
+            break
+        freed = {name: candidates[name] for name in sites[key].hosts if name in candidates}
+        if freed and holder is not gang.host.tenant and holder.borrows(gang.host.size, keeping[holder]):
+            chosen.append(key)
+            nodes |= freed
+            keeping[holder] = reduce(minus, [node.size for node in freed.values()], keeping[holder])
+    return chosen if gang.domains(nodes, roster) else []
+
+
+def unclaimed(gang: Applicant, room: Room) -> int:
+    """How many workers of a reserved gang the grid has no room for, if no eviction makes it either."""
+    pool, tenant = gang.pool, gang.pool.tenant
+    if pool.claims or tenant.borrows(pool.size, plus(tenant.used, times(pool.size, gang.workers))):
+        return 0
+    return gang.workers - how_many(pool.size, room.spare(room.grid, tenant, FOR_CLAIMS, FOR_CLAIMS))
+
+
+def _keeping(pools: Mapping[str, Pool]) -> dict[Tenant, Size]:
+    return {pool.tenant: minus(pool.tenant.used, pool.tenant.noticed) for pool in pools.values()}
+
+
+def _in_order(sites: Mapping[str, Site]) -> list[str]:
+    """Those under notice first, then those that would lose least work."""
+    return sorted(sites, key=lambda key: (sites[key].deadline is None, sites[key].seated, -sites[key].at))
+
+
+def _gain(claimant: Pool, site: Site, holds: Holds) -> int:
+    """How many more workers the claimant could have: on these nodes, or on others within the capacity."""
+    suited = [node for node in holds.nodes_of(site) if node.name in claimant.reach.suited]
+    if there := sum(how_many(claimant.size, node.size) for node in suited):
+        return there
+    has_a_node = any(fits(claimant.size, node.free) for node in claimant.reach.nodes.values())
+    return how_many(claimant.size, holds.size_of(site)) if has_a_node else 0

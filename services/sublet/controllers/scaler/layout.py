@@ -1,0 +1,60 @@
+"""Lays out a grid's room from the policy."""
+
+from sublet.api.envelope import Cause
+from sublet.api.policy import Grid, TenantSpec
+from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.resources import UNLIMITED, thousandths
+from sublet.controllers.scaler.calendar import Calendar
+from sublet.controllers.scaler.parts import Place, Pool, Tenant
+from sublet.controllers.scaler.room import Room
+from sublet.controllers.scaler.shares import Due, Terms
+from sublet.controllers.scaler.sizes import along
+
+
+def lay_out(grid: Grid, roster: Roster) -> Room:
+    """With its tenants and pools, and as yet no nodes or workers."""
+    policy = roster.policy
+    # By name, so that ties fall the same way in whatever order the policy was written.
+    members = sorted(policy.tenants_of(grid), key=lambda tenant: tenant.name)
+    requests = {pool.key: roster.requests_of(pool) for each in members for pool in policy.pools_of[each.name]}
+    axes = sorted({"pods"}.union(*requests.values()))
+    tenants = [_tenant(each.name, each.spec, grid, axes) for each in members]
+    for tenant in tenants:
+        tenant.pools += [
+            Pool(
+                pool.key,
+                pool.spec,
+                tenant,
+                along(axes, requests[pool.key]),
+                Cause(f"policy:{pool.key}"),
+                (0,) * len(axes),
+                has_target=pool.key in roster.targets,
+                paused=roster.is_paused(pool),
+                frozen=roster.is_frozen(pool),
+                fingerprint=roster.shape_of(pool.key).fingerprint,
+            )
+            for pool in sorted(policy.pools_of[tenant.name], key=lambda pool: pool.name)
+        ]
+    return Room(axes, tenants, grid.spec.kill_after)
+
+
+def _tenant(name: str, spec: TenantSpec, grid: Grid, axes: list[str]) -> Tenant:
+    nothing = (0,) * len(axes)
+    terms = Terms(
+        reserved=tuple(map(thousandths(spec.reserved).get, axes)),
+        weight=spec.weight,
+        borrow_limit=along(axes, thousandths(spec.borrow_limit), UNLIMITED),
+        lend_limit=along(axes, thousandths(spec.lend_limit), UNLIMITED),
+    )
+    return Tenant(
+        name,
+        terms,
+        grace_s=grid.spec.grace if spec.grace is None else spec.grace,
+        due=Due([], [], nothing, nothing, nothing),
+        used=nothing,
+        noticed=nothing,
+        share=nothing,
+        committed=nothing,
+        unlent=Calendar(nothing) if spec.lend_limit else None,
+        limit=Place(nothing) if spec.borrow_limit else None,
+    )

@@ -1,0 +1,125 @@
+"""Follows the health of every pool's pods, and has those that fail replaced and their pools limited."""
+
+import math
+from collections.abc import Container
+
+from sublet.controllers.framework.cache import Changes, Roster
+from sublet.controllers.framework.cluster import Deployment, Failure, Template
+from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
+from sublet.controllers.framework.messages import Target
+from sublet.controllers.framework.resources import UNLIMITED
+from sublet.controllers.framework.store import Store
+from sublet.controllers.scaler.health import Health, Record
+from sublet.controllers.scaler.parts import Pool
+from sublet.controllers.scaler.pod_limits import Allowance, PodLimits, empty_seats
+from sublet.controllers.scaler.replacements import Replacements
+from sublet.controllers.scaler.survey import Survey
+
+
+class HealthMonitor:
+    """Outlives every layout."""
+
+    def __init__(self, roster: Roster, store: Store) -> None:
+        self._roster, self._records = roster, store.table("health", Record)
+        self._limits = PodLimits(roster, store.table("allowances", Allowance))
+        self._health: dict[str, Health] = {}
+        self._replacements: dict[str, Replacements] = {}
+        self._due: dict[str, float] = {}
+
+    @property
+    def due(self) -> float | None:
+        return min(self._due.values(), default=None)
+
+    def health_of(self, pool: str) -> Health:
+        if pool not in self._health:
+            health = self._health[pool] = Health(self._records.get(pool) or Record(None))
+            self._replacements[pool] = Replacements(self._roster, health)
+        return self._health[pool]
+
+    def failure_of(self, pool: str) -> Failure | None:
+        """Why a pod of the pool cannot run."""
+        health, shape = self.health_of(pool), self._roster.shapes.get(pool)
+        if shape is not None and shape.failure is not None:
+            return shape.failure
+        if health.failed:
+            return next(iter(health.failed.values())).failure
+        # One Job that has failed may only have had a bad task.
+        doubted = 1 if isinstance(self._roster.targets.get(pool), Template) else 0
+        return health.record.failure if health.is_failing and len(health.record.failed) > doubted else None
+
+    def is_troubled(self, pool: Pool) -> bool:
+        return pool.pod_limit < UNLIMITED or bool(
+            self._roster.refusal_of(pool.key) or self.failure_of(pool.key)
+        )
+
+    def seats_to_try(self, pool: Pool) -> int:
+        """How many more of its pods may take room for which others have lost their work."""
+        if (health := self.health_of(pool.key)).is_failing:
+            return 0
+        if health.record.proven:
+            return UNLIMITED
+        return max(0, 1 - len(health.starts) - len(empty_seats(pool, self._roster)))
+
+    def see(self, changes: Changes, awaiting: Container[str], time: float) -> bool:
+        """Return whether this calls for a plan. A gated pod does only in a pool that is `awaiting` some."""
+        roster, keys = self._roster, dict.fromkeys(changes.members)
+        if renewed := {pool for pool, before in changes.targets.items() if self._see_target(pool, before)}:
+            keys.update((key, None) for key, member in roster.members.items() if member.pool in renewed)
+        pools = set(renewed)
+        for key in keys:
+            member, earlier = roster.members.get(key), changes.members.get(key)
+            if earlier and earlier.pool in self._health and (member is None or member.pool != earlier.pool):
+                self._health[earlier.pool].see(key, None, time)
+                pools.add(earlier.pool)
+            if member is not None:
+                current = member.pod.killed_at is None and not roster.is_outdated(member)
+                self.health_of(member.pool).see(key, member if current else None, time)
+                pools.add(member.pool)
+        for key in (*changes.activity, *keys):
+            member, activity = roster.members.get(key), roster.activity.get(key)
+            start = self.health_of(member.pool).starts.get(key) if member else None
+            if start and start.has_task != bool(activity and activity.tasks):
+                start.has_task = not start.has_task
+                pools.add(start.member.pool)
+        self._due.update(dict.fromkeys(pools, -math.inf))
+        return bool(renewed) or any(pool in awaiting or pool in self._limits.allowances for pool in pools)
+
+    def _see_target(self, pool: str, before: Target | None) -> bool:
+        """Return whether its pods must all be looked at again."""
+        if (target := self._roster.targets.get(pool)) is None:
+            return False
+        is_new = self.health_of(pool).see_revision(target.revision)
+        return (
+            is_new or before is None or (_rolls(before), before.failure) != (_rolls(target), target.failure)
+        )
+
+    def start_over(self) -> None:
+        """The pools have been laid out anew."""
+        pools = self._roster.policy.pool_keyed
+        for table in (self._health, self._replacements, self._records, self._limits.allowances):
+            for key in table.keys() - pools.keys():
+                del table[key]
+        self._due = dict.fromkeys(pools, -math.inf)
+
+    def attend(self, survey: Survey, heard: float, time: float) -> None:
+        for key in [key for key, due in self._due.items() if due <= heard and key in survey.pools]:
+            pool, health, target = survey.pools[key], self.health_of(key), self._roster.targets.get(key)
+            deadline_s = target.progress_deadline_s if isinstance(target, Deployment) else PROGRESS_DEADLINE_S
+            times = [*self._replacements[key].judge_unschedulable(survey, pool, heard, time)]
+            # A pool of Jobs retries with its next task, and has none.
+            if pool.spec.template_ref and health.is_failing and not (pool.open_tasks or health.starts):
+                health.try_again()
+            times.append(health.judge(deadline_s, self._roster.nodes, heard, time))
+            if not pool.paused:
+                times += self._replacements[key].replace_failed(survey, pool, heard, time)
+            times += self._limits.apply(survey.room, pool, health, heard, time)
+            if health.record != self._records.get(key):
+                self._records[key] = health.record
+            self._due[key] = min((each for each in times if each > heard), default=math.inf)
+            if self._due[key] == math.inf:
+                del self._due[key]
+            survey.room.altered[pool] = None
+
+
+def _rolls(target: Target) -> bool:
+    return isinstance(target, Deployment) and target.rolling and not target.paused

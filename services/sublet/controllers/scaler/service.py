@@ -1,0 +1,293 @@
+"""The scaler's core: demand and the cluster in; seats, departures and `replica-change` out."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from sublet.api.envelope import Envelope
+from sublet.api.events import REMOVED_AS_IDLE, Eviction
+from sublet.api.policy import Grid, key_of
+from sublet.controllers.framework.balancing import BalancerReport
+from sublet.controllers.framework.cache import Changes, Roster
+from sublet.controllers.framework.controller import Input, Now, Output, Recap, Remark, Shard, earliest
+from sublet.controllers.framework.gangs import ReserverReport
+from sublet.controllers.framework.messages import PlanReport, Seat, Setback
+from sublet.controllers.framework.store import Store
+from sublet.controllers.scaler.clearance import Clearances
+from sublet.controllers.scaler.cooling import Cooling
+from sublet.controllers.scaler.gangs.placer import Placer
+from sublet.controllers.scaler.gangs.sites import Sites
+from sublet.controllers.scaler.gaps import Gaps
+from sublet.controllers.scaler.late_starts import LateStarts
+from sublet.controllers.scaler.minutes import Minutes
+from sublet.controllers.scaler.monitor import HealthMonitor
+from sublet.controllers.scaler.needs import Shares
+from sublet.controllers.scaler.obstacles import obstacle
+from sublet.controllers.scaler.parts import Node, Pool
+from sublet.controllers.scaler.plan import Plan
+from sublet.controllers.scaler.promises import Promises
+from sublet.controllers.scaler.reservations import Reservations, Seniority
+from sublet.controllers.scaler.rollout import retire_outdated, serve_rollout_notices
+from sublet.controllers.scaler.shrinkage import (
+    drain_passed_over,
+    drain_surplus,
+    remove_long_idle,
+    return_within_limits,
+)
+from sublet.controllers.scaler.standing import standing_of, why_late
+from sublet.controllers.scaler.stockout import Stockout, Stockouts
+from sublet.controllers.scaler.survey import Survey
+
+
+class _Grid(NamedTuple):
+    policy: Grid
+    survey: Survey
+    reservations: Reservations
+    shares: Shares
+    placer: Placer
+    cooling: Cooling
+
+
+class Scaler:
+    def __init__(self, store: Store, shard: Shard) -> None:
+        self._roster = Roster()
+        self._minutes, self._sites = Minutes(store), Sites(store)
+        self._monitor = HealthMonitor(self._roster, store)
+        self._promises = Promises(store, self._roster, self._monitor)
+        self._stockouts = Stockouts(self._roster, store.table("stockouts", Stockout), self._promises.waits)
+        self._seniority = store.table("seniority", Seniority)
+        self._clearances = Clearances(store, self._roster, self._monitor)
+        self._gaps, self._late_starts = Gaps(self._roster), LateStarts(store, self._roster)
+        self._grids: list[_Grid] = []
+        self._obstacles: dict[str, Remark | None] = {}
+        self._unplanned = self._knows_moves = False
+        self._due: float | None = None
+        self._heard = 0.0
+        self.is_watched = False
+        """Whether people may ask where a pool stands. In a simulation nobody can, which saves the work."""
+
+    def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        changes = self._roster.read(inputs)
+        anew = changes.policy or changes.templates or any(map(self._has_changed_mode, self._grids))
+        self._unplanned |= self._monitor.see(changes, self._clearances.pods_ahead.rows, now.time)
+        reconsidered = self._reconsider_idleness(changes, now)
+        if anew:
+            self._survey_anew(now.time)
+        for each in inputs:
+            if isinstance(each, ReserverReport):
+                self._sites.hear(each)
+                self._unplanned |= bool(self._roster.gangs)
+            elif isinstance(each, BalancerReport):
+                self._knows_moves |= each.full
+                self._unplanned |= each.full or bool(each.moves)
+        for grid in self._grids:
+            survey, placer, cooling = grid.survey, grid.placer, grid.cooling
+            placer.see(changes.gangs)
+            for key in reconsidered:
+                survey.see_activity(key, now.time)
+            self._unplanned |= (
+                anew | self._follow(survey, changes, now.time) | self._hear(survey, inputs, now.time)
+            )
+            cooling.see([*changes.heat, *changes.nodes] if self._roster.heat else changes.heat)
+        outputs: list[Output] = [*self._late_starts.announce(inputs, changes, now)]
+        is_due = self._unplanned or (self._due is not None and self._due <= now.heard)
+        if plans := is_due and not now.stale:
+            self._unplanned, self._due = False, None
+            for grid in self._grids:
+                outputs += self._plan(grid, now)
+            self._clearances.review([grid.survey for grid in self._grids], self._sites.of.values(), now.time)
+            self._due = earliest([self._due, self._monitor.due])
+            outputs += self._sites.explain([grid.placer.delays for grid in self._grids])
+        for grid in self._grids:
+            outputs += self._minutes.take(grid.survey, now.time)
+            if plans:
+                grid.survey.room.agenda.drop_settled()
+        return [*outputs, *self._report(now, full=anew or any(isinstance(each, Recap) for each in inputs))]
+
+    def _reconsider_idleness(self, changes: Changes, now: Now) -> list[str]:
+        """Return the workers that may have become busy or idle with no event of their own."""
+        for grid in self._grids:
+            self._gaps.see(changes, grid.survey.workers, now.time)
+        workers = self._gaps.take_ended(now.heard)
+        if self._roster.events_hidden != now.events_hidden:
+            self._roster.events_hidden = now.events_hidden
+            workers = list(self._roster.members)
+        self._unplanned |= bool(workers)
+        return workers
+
+    def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
+        report = self._minutes.report(full=full)
+        self._late_starts.see_plan(report, now.time)
+        self._sites.add_to(report)
+        self._clearances.add_to(report)
+        report.reservations = self._promises.statuses.take(full=full)
+        has_news = report.has_news
+        # Standings change with every task, and each report wakes five readers. Alone, they wait for a pulse.
+        if has_news or now.heard > self._heard or now.heard == now.time:
+            report.standings |= self._minutes.take_standings()
+        self._heard = now.heard
+        return [report] if has_news or report.standings else []
+
+    @property
+    def roster(self) -> Roster:
+        return self._roster
+
+    def claims(self) -> dict[str, int]:
+        """By pool, how many workers wait for reserved room to be taken back."""
+        pools = (pool for grid in self._grids for pool in grid.survey.room.agenda.pools)
+        return {pool.key: len(pool.claims) for pool in pools if pool.claims}
+
+    def next_deadline(self) -> float | None:
+        return earliest([self._due, self._gaps.due])
+
+    def _survey_anew(self, time: float) -> None:
+        roster, seats = self._roster, self._minutes.seats
+        for key in [key for key, seat in seats.items() if seat.pool not in roster.policy.pool_keyed]:
+            del seats[key]
+        filled = {member.pod.seat for member in roster.members.values()}
+        self._stockouts.forget_the_deleted()
+        surveys = [
+            Survey(grid, roster, seats, self._gaps, elastic=self._is_elastic(grid))
+            for grid in roster.policy.grids
+        ]
+        for survey in surveys:
+            for key in survey.pools:
+                survey.see_target(key)
+                survey.see_demand(key, time)
+            for key, seat in seats.items():
+                if seat.pool in survey.pools and key not in filled:
+                    survey.add_seat(key, seat, time)
+            for key in roster.members:
+                survey.see_member(key, time)
+            for earlier in self._grids:
+                survey.inherit(earlier.survey)
+            self._minutes.restore(survey, time)
+            survey.terrain.measure_capacity()
+            survey.review_seats(time)
+        self._minutes.forget_all_but(surveys)
+        self._obstacles = {
+            key: each for key, each in self._obstacles.items() if key in roster.policy.pool_keyed
+        }
+        self._promises.forget_the_deleted()
+        self._monitor.start_over()
+        for name in self._seniority.keys() - roster.policy.tenant_named.keys():
+            del self._seniority[name]
+        self._sites.keep_only(roster.policy.pool_keyed, roster.gangs, time)
+        self._grids = []
+        for grid, survey in zip(roster.policy.grids, surveys, strict=True):
+            reservations = Reservations(grid, roster, survey.room, self._seniority, time)
+            shares, cooling = Shares(survey.room, reservations), Cooling(survey, roster, grid.spec.grace)
+            placer = Placer(survey, shares, roster, self._sites)
+            self._grids.append(_Grid(grid, survey, reservations, shares, placer, cooling))
+
+    def _is_elastic(self, grid: Grid) -> bool:
+        return grid.spec.elastic and not self._stockouts.has(grid.name)
+
+    def _has_changed_mode(self, grid: _Grid) -> bool:
+        return grid.survey.elastic != self._is_elastic(grid.policy)
+
+    def _follow(self, survey: Survey, changes: Changes, time: float) -> bool:
+        """Returns whether anything has changed that could alter a decision."""
+        for name in changes.nodes:
+            survey.terrain.see(name)
+        if changes.nodes and survey.room.topology is not None:
+            survey.room.topology.forget_nodes()
+        for key in changes.demand:
+            survey.see_demand(key, time)
+        workers = [
+            key
+            for key, before in changes.members.items()
+            if any(member and member.is_worker for member in (before, self._roster.members.get(key)))
+        ]
+        for key in workers:
+            survey.see_member(key, time)
+        for key in changes.activity:
+            survey.see_activity(key, time)
+        rolling = [key for key in (*changes.targets, *changes.peers) if survey.see_target(key)]
+        return any(
+            (changes.nodes, changes.demand, workers, changes.activity, changes.gangs, changes.peers, rolling)
+        )
+
+    def _hear(self, survey: Survey, inputs: Sequence[Input], time: float) -> bool:
+        heard = False
+        for each in inputs:
+            if (
+                isinstance(each, Envelope)
+                and isinstance(each.event, Eviction)
+                and each.event.reason != REMOVED_AS_IDLE
+            ):
+                heard = True
+                key = key_of(each.event.tenant or "", each.event.worker)
+                is_there = (member := self._roster.members.get(key)) and member.pod.uid == each.event.uid
+                if is_there and key in survey.workers and self._minutes.note_eviction(key, each.time):
+                    survey.see_eviction(key, time)
+            elif isinstance(each, Setback):
+                heard = True
+                survey.see_setback(each, time)
+                self._minutes.reinstate(survey)
+                if each.why == "budget":
+                    self._minutes.explain_pardon(each.key, "DisruptionBudget")
+        return heard
+
+    def _plan(self, grid: _Grid, now: Now) -> list[Output]:
+        survey, shares, placer, cooling = grid.survey, grid.shares, grid.placer, grid.cooling
+        room, stirred = survey.room, list(survey.stirred.values())
+        survey.stirred.clear()
+        survey.sound_alarms(now.heard)
+        self._monitor.attend(survey, now.heard, now.time)
+        survey.terrain.measure_capacity()
+        placer.admit(now.time)
+        shares.update(now.time)
+        plan = Plan(
+            room, partial(self._give_seat, survey, now.time), self._monitor.seats_to_try, stirred, now.time
+        )
+        cooling.move(plan.donors, now.time, informed=self._knows_moves)
+        plan.make(placer.serve)
+        freed = placer.settle(plan.donors, {pool: plan.lacking(pool) for pool in plan.unplaced})
+        for worker in plan.unborrowed:
+            self._minutes.explain_pardon(worker.key, "NotBorrowed")
+        times = [self._due, survey.next_alarm(), now.time if freed else placer.due, grid.reservations.due]
+        for pool in room.agenda.pools:
+            if pool.replicas > pool.share and (pool.idle or stirred or pool.drains_unseen):
+                return_within_limits(room, pool, plan.donors, stirred)
+                times.append(remove_long_idle(pool, plan.donors, now.heard))
+            drain_passed_over(pool, plan.donors)
+            if pool.drains_unseen:
+                times.append(drain_surplus(pool, plan.donors, now))
+            if pool.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:
+                retire_outdated(pool, self._roster, plan.donors, health.starts)
+            if pool.draining:
+                serve_rollout_notices(room, pool, self._roster, grid.policy.spec.grace, now.time)
+        self._due = earliest(times)
+        return self._explain(grid, plan.unplaced, now)
+
+    def _explain(self, grid: _Grid, unplaced: list[Pool], now: Now) -> list[Output]:
+        """Say where each pool and tenant stands once the plan is made."""
+        roster, monitor, room, outputs = self._roster, self._monitor, grid.survey.room, list[Output]()
+        for pool in room.agenda.pools:
+            remark = obstacle(pool, roster, grid.survey, monitor, unplaced=pool in unplaced)
+            if remark is not None and remark != self._obstacles.get(pool.key):
+                outputs.append(remark)
+            self._obstacles[pool.key] = remark
+            if self.is_watched or roster.verdicts:
+                self._minutes.note_standing(pool.key, standing_of(pool, room, roster, monitor, remark))
+        promised = self._promises.count_waits(room, grid.placer.reserved_waiting(), self._obstacles, now.time)
+        times = [self._due, *(due for due in promised if due > now.heard)]
+        outputs += self._promises.announce(
+            room,
+            grid.reservations.statuses,
+            lambda pool: why_late(pool, roster, monitor, self._obstacles[pool.key]),
+            now.heard,
+        )
+        if grid.policy.spec.elastic:
+            times.append(self._stockouts.review(grid.policy.name, grid.survey, now.heard, now.time))
+        self._due = now.time if self._has_changed_mode(grid) else earliest(times)
+        return outputs
+
+    def _give_seat(self, survey: Survey, time: float, pool: Pool, node: Node) -> None:
+        seat = Seat(
+            pool.key, node.name, pool.cause, self._roster.node_token(pool.spec.token), pool.fingerprint
+        )
+        if steered := next((each for each in pool.bound_for if each[0] is node), None):
+            pool.bound_for.remove(steered)
+        survey.give_seat(f"seat-{self._sites.new_id(time)}", seat, time)

@@ -1,0 +1,54 @@
+"""Amounts along one grid's axes: the resources that its workers request, in a fixed order."""
+
+import operator
+from collections.abc import Iterable, Sequence
+
+from sublet.controllers.framework.resources import UNLIMITED, Resources
+
+Size = tuple[int, ...]
+
+
+def along(axes: Sequence[str], resources: Resources, default: int = 0) -> Size:
+    return tuple([resources.get(axis, default) for axis in axes])
+
+
+def plus(a: Size, b: Size) -> Size:
+    return tuple(map(operator.add, a, b))
+
+
+def minus(a: Size, b: Size) -> Size:
+    return tuple(map(operator.sub, a, b))
+
+
+def times(size: Size, count: int) -> Size:
+    return tuple([amount * count for amount in size])
+
+
+def total(sizes: Iterable[Size], axes: int) -> Size:
+    return tuple(map(sum, zip((0,) * axes, *sizes, strict=True)))
+
+
+def at_least_zero(size: Size) -> Size:
+    return tuple([amount if amount > 0 else 0 for amount in size])
+
+
+def fits(size: Size, room: Size) -> bool:
+    """A shortage of something that the worker does not request is no obstacle."""
+    for need, have in zip(size, room, strict=False):  # noqa: SIM110 (the hottest loop of a plan)
+        if need > have and need:
+            return False
+    return True
+
+
+def how_many(size: Size, room: Size) -> int:
+    return max(
+        0, min([have // need for need, have in zip(size, room, strict=False) if need], default=UNLIMITED)
+    )
+
+
+def exceeds(used: Size, bound: Size, size: Size) -> bool:
+    """Whether `used` is above `bound` in anything that a worker of this size requests."""
+    for need, amount, most in zip(size, used, bound, strict=False):  # noqa: SIM110 (as in `fits`)
+        if amount > most and need:
+            return True
+    return False

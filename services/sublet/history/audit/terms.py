@@ -1,0 +1,77 @@
+"""The policy in the auditor's own arithmetic: whole thousandths, so that sums are exact."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from sublet.api.policy import Policy, Pool
+from sublet.api.schedule import reserved_at
+
+Amounts = Mapping[str, int]
+Requests = tuple[tuple[str, int], ...]
+"""A pod's, sorted by resource. They are empty where no event has said."""
+
+
+def exact(quantities: Mapping[str, float]) -> dict[str, int]:
+    return {name: round(amount * 1000) for name, amount in quantities.items()}
+
+
+def excess(used: Amounts, bound: Amounts) -> str | None:
+    """In words, the first resource that is beyond a bound that names it."""
+    for name, most in bound.items():
+        if used.get(name, 0) > most:
+            return f"{used[name] / 1000:.15g} {name} of {most / 1000:.15g}"
+    return None
+
+
+class Terms:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.size = {
+            pool.key: Counter(exact({**pool.spec.worker.requests, "pods": 1})) for pool in policy.pools
+        }
+        """The least that a worker takes: its pod may ask for more than the policy says."""
+        self._sizes: dict[tuple[str, Requests], Counter[str]] = {}
+        self.neighbours = {
+            tenant: [each.name for each in policy.tenants_of(grid)] for tenant, grid in policy.grid_of.items()
+        }
+        """By tenant, all the tenants of its grid."""
+        self.capacity = {tenant: exact(grid.spec.capacity) for tenant, grid in policy.grid_of.items()}
+        self.reserved: dict[str, dict[str, int]] = {}
+        """What each tenant asks for now."""
+        self.until = -math.inf
+
+    def turn_to(self, time: float) -> bool:
+        """Follow the schedules, and say whether a reservation has changed."""
+        if time < self.until:
+            return False
+        standing = {tenant.name: reserved_at(tenant.spec, time) for tenant in self.policy.tenants}
+        before, self.reserved = self.reserved, {name: exact(each) for name, (each, _) in standing.items()}
+        self.until = min((until for _, until in standing.values()), default=math.inf)
+        return bool(before) and before != self.reserved
+
+    def size_of(self, pool: str, requests: Requests) -> Counter[str]:
+        if (pool, requests) not in self._sizes:
+            self._sizes[pool, requests] = self.size[pool] | Counter(dict(requests))
+        return self._sizes[pool, requests]
+
+    def grid_pools(self, tenant: str) -> list[Pool]:
+        return [pool for each in self.neighbours[tenant] for pool in self.policy.pools_of[each]]
+
+    def grace_s(self, tenant: str, claimant: str | None) -> float:
+        """A balance move has no claimant, and takes the grid's."""
+        asker = self.policy.tenant_named.get(claimant or "")
+        own = asker.spec.grace if asker else None
+        return self.policy.grid_of[tenant].spec.grace if own is None else own
+
+    def ceiling(self, tenant: str, reserved: Amounts) -> Amounts:
+        limit = exact(self.policy.tenant_named[tenant].spec.borrow_limit)
+        return {name: reserved.get(name, 0) + extra for name, extra in limit.items()}
+
+    def unlent(self, tenant: str, reserved: Amounts) -> Counter[str]:
+        """The part of its reservation that no other tenant may use."""
+        limit = exact(self.policy.tenant_named[tenant].spec.lend_limit)
+        return +Counter({name: reserved.get(name, 0) - lent for name, lent in limit.items()})
+
+    def is_paused(self, pool: Pool) -> bool:
+        return pool.spec.paused or self.policy.grid_of[pool.spec.tenant].spec.paused

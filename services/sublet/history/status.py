@@ -1,0 +1,199 @@
+"""How things stand. Amounts are cores, times are seconds since the epoch, and `None` is unknown."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sublet.api.policy import key_of
+from sublet.controllers.framework.cache import name_of, tenant_of
+from sublet.history.model import Chronicle
+
+
+@dataclass(frozen=True, slots=True)
+class TenantRow:
+    name: str
+    reserved: float | None
+    """What the policy asks for."""
+    in_force: float | None
+    held: float | None
+    borrowed: float | None
+    """What it holds beyond the reservation in force."""
+    waiting: int
+    """Tasks."""
+    overdue_pool: str | None
+    """The pool that has waited longer than promised, if one has."""
+    reason: str | None
+    """Why that pool waits, or else why a part of the reservation is not in force. So is `message`."""
+    message: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class PoolRow:
+    tenant: str
+    name: str
+    workers: int
+    """All that hold room, so also those that are starting or leaving."""
+    starting: int
+    failing: int
+    """Those whose pods cannot start, or keep crashing."""
+    busy: int
+    noticed: int
+    waiting: int
+    """Tasks."""
+    wanted: int | None
+    """Workers. This and the next three are the scaler's word."""
+    share: int | None
+    reason: str | None
+    message: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class OpenNotice:
+    tenant: str
+    pool: str
+    worker: str
+    claimant: str | None
+    reason: str
+    deadline: float
+
+
+@dataclass(frozen=True, slots=True)
+class OpenHold:
+    tenant: str
+    task: str
+    state: str
+    """`waiting`, `draining` or `granted`."""
+    nodes: list[str]
+    since: float
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class HotNode:
+    name: str
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    time: float
+    tenants: list[TenantRow]
+    pools: list[PoolRow]
+    notices: list[OpenNotice]
+    """The earliest deadline first."""
+    holds: list[OpenHold]
+    hot_nodes: list[HotNode]
+    unknown: list[str]
+    """One sentence for each thing that could not be found out."""
+
+
+def status_of(chronicle: Chronicle, now: float) -> Status:
+    heat = chronicle.roster.heat if "balancer" in chronicle.reporting else {}
+    return Status(
+        time=now,
+        tenants=[tenant_row(chronicle, tenant, now) for tenant in chronicle.tenants()],
+        pools=list(pool_rows(chronicle)),
+        notices=open_notices(chronicle),
+        holds=sorted(_holds(chronicle), key=lambda hold: hold.since),
+        hot_nodes=[
+            HotNode(name, each.reason, each.message) for name, each in sorted(heat.items()) if each.over
+        ],
+        unknown=[*_unreported(chronicle), *unsized(chronicle)],
+    )
+
+
+def tenant_row(chronicle: Chronicle, tenant: str, now: float) -> TenantRow:
+    reserved, waiting = chronicle.reserved(tenant, now), chronicle.waiting(tenant).total()
+    in_force, held, borrowed = chronicle.in_force(tenant, now), None, None
+    if in_force is not None and not chronicle.unsized_pools(tenant):
+        held = chronicle.held(tenant)
+        borrowed = round(max(0, held - in_force), 3)
+    said = chronicle.reservation(tenant)
+    if chronicle.policy.tenants and tenant not in chronicle.policy.tenant_named:
+        # It has been deleted, and the scaler's last word on it holds no more.
+        return TenantRow(tenant, None, None, held, None, waiting, None, None, None)
+    if said is None or (said.overdue_pool is None and said.in_force == said.reserved):
+        return TenantRow(tenant, reserved, in_force, held, borrowed, waiting, None, None, None)
+    return TenantRow(
+        tenant, reserved, in_force, held, borrowed, waiting, said.overdue_pool, said.reason, said.message
+    )
+
+
+def pool_rows(chronicle: Chronicle) -> Iterator[PoolRow]:
+    workers = chronicle.crew.present()
+    running = set(chronicle.tasks.on_worker)
+    if "ledger" in chronicle.reporting:
+        running = {key for key, activity in chronicle.roster.activity.items() if activity.tasks}
+    starting = Counter(worker.pool_key for worker in workers if worker.state == "starting")
+    failing = Counter(worker.pool_key for worker in workers if worker.failure)
+    started = Counter(worker.pool_key for worker in workers if worker.state != "starting")
+    busy = Counter(worker.pool_key for worker in workers if worker.key in running)
+    noticed = Counter(worker.pool_key for worker in workers if worker.notice and not worker.evicted)
+    standings = chronicle.roster.standings if "scaler" in chronicle.reporting else {}
+    for tenant in chronicle.tenants():
+        waiting, sizes = chronicle.waiting(tenant), chronicle.crew.sizes.get(tenant, Counter())
+        for pool in chronicle.pools_of(tenant):
+            said = standings.get(key := key_of(tenant, pool))
+            if said:
+                # The Pool's status shows this number too.
+                busy[key] = min(said.busy, sizes[pool])
+            elif chronicle.is_presumed_busy(key):
+                busy[key] = started[key]
+            counts = sizes[pool], starting[key], failing[key], busy[key], noticed[key], waiting[pool]
+            verdict = (
+                (said.wanted, said.share, said.reason, said.message) if said else (None, None, None, None)
+            )
+            yield PoolRow(tenant, pool, *counts, *verdict)
+
+
+def open_notices(chronicle: Chronicle) -> list[OpenNotice]:
+    notices = [
+        OpenNotice(each.tenant, each.pool, each.worker, each.claimant, each.reason, each.deadline.timestamp())
+        for worker in chronicle.crew.present()
+        if (each := worker.notice) and not worker.evicted
+    ]
+    return sorted(notices, key=lambda notice: (notice.deadline, notice.tenant, notice.worker))
+
+
+def unsized(chronicle: Chronicle) -> Iterator[str]:
+    """A sentence for each pool or held node whose cores are left out."""
+    if not chronicle.policy.tenants:
+        return
+    for tenant in sorted(chronicle.crew.sizes):
+        for pool in chronicle.unsized_pools(tenant):
+            key = key_of(tenant, pool)
+            yield f"The cores of pool {key} are unknown: the policy gives it no worker.requests.cpu."
+    for _, hold in chronicle.holds.values():
+        for node in hold.nodes:
+            if hold.state == "granted" and chronicle.node_cores(node) is None:
+                yield f"The size of the held node {node} is unknown, so only its workers count."
+
+
+def _holds(chronicle: Chronicle) -> Iterator[OpenHold]:
+    for since, hold in chronicle.holds.values():
+        yield OpenHold(hold.tenant, hold.task, hold.state, hold.nodes, since, hold.message)
+    if "ledger" in chronicle.reporting:
+        asked = {key: gang.since for key, gang in chronicle.roster.gangs.items() if gang.placement.exclusive}
+    else:
+        asked = {
+            key: task.since
+            for key, task in chronicle.tasks.known.items()
+            if task.state == "waiting" and task.submission and task.submission.placement
+            if task.submission.placement.exclusive
+        }
+    delays = chronicle.roster.delays if "scaler" in chronicle.reporting else {}
+    for key in sorted(asked.keys() - chronicle.holds.keys()):
+        why = delays[key].message if key in delays else "It has no nodes yet."
+        yield OpenHold(tenant_of(key), name_of(key), "waiting", [], asked[key], why)
+
+
+def _unreported(chronicle: Chronicle) -> Iterator[str]:
+    if not chronicle.policy.tenants:
+        yield "No policy is known, so reservations and sizes are only as events say. Give one with --policy."
+    if "ledger" not in chronicle.reporting:
+        yield "With no report from the ledger, tasks are counted from their events."
+    if "scaler" not in chronicle.reporting:
+        yield "With no report from the scaler, the pools' shares are unknown."
+    if "balancer" not in chronicle.reporting and chronicle.policy.has_balance:
+        yield "With no report from the balancer, hot nodes are unknown."

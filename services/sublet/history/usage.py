@@ -1,0 +1,124 @@
+"""Core-hours, by tenant and period.
+
+reserved  by the policy and its schedules, as far as that was in force
+used      held by workers, from `starting` until `gone`, and by granted holds
+busy      the part of that in which tasks ran
+borrowed  used beyond the reservation
+lent      the part of the reservation that others used
+lost      the part of `busy` that went to attempts which were evicted, or lost their worker
+"""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sublet.api.envelope import Envelope
+from sublet.api.events import Hold, Reservation, WorkerChanged
+from sublet.api.policy import Grid, key_of
+from sublet.api.schedule import reserved_at
+from sublet.controllers.framework.resources import ONE
+from sublet.history.model import Chronicle
+from sublet.history.status import unsized
+from sublet.history.tasks import Stint
+
+MEASURES = ("reserved", "used", "busy", "lent", "borrowed", "lost")
+
+
+class Row(NamedTuple):
+    start: float
+    end: float
+    tenant: str
+    core_hours: dict[str, float]
+    """In the order of `MEASURES`."""
+
+
+class Meter:
+    def __init__(self, chronicle: Chronicle, edges: Sequence[float]) -> None:
+        """Each period lies between two `edges`. It must hear the events in time order."""
+        self._chronicle, self._policy, self._edges = chronicle, chronicle.policy, edges
+        self._core_s: defaultdict[tuple[int, str, str], float] = defaultdict(float)
+        self._time = edges[0]
+        self._reserved_until = -math.inf
+        self.unknown: dict[str, None] = {}
+        """Sentences, on what could not be counted."""
+        chronicle.tasks.on_stint = self._count
+
+    def hear(self, envelope: Envelope) -> None:
+        """The chronicle hears it too."""
+        if isinstance(envelope.event, WorkerChanged | Hold | Reservation):
+            self._pass_to(envelope.time)
+        self._chronicle.hear(envelope)
+
+    def close(self, now: float) -> list[Row]:
+        self._pass_to(self._edges[-1])
+        for task in self._chronicle.tasks.known.values():
+            for worker, began in task.running.items():
+                self._count(Stint(task, worker, began, now, lost=False))
+        return [
+            Row(start, end, tenant, {each: self._core_s[period, tenant, each] / 3600 for each in MEASURES})
+            for period, (start, end) in enumerate(zip(self._edges, self._edges[1:], strict=False))
+            for tenant in self._policy.tenant_named
+        ]
+
+    def _pass_to(self, time: float) -> None:
+        if self._time < (time := min(time, self._edges[-1])):
+            self.unknown.update(dict.fromkeys(unsized(self._chronicle)))
+        while self._time < time:
+            if self._time >= self._reserved_until:
+                self._reserved_until = self._next_window()
+            until = min(time, self._reserved_until)
+            for grid in self._policy.grids:
+                for tenant, measure, cores in self._rates(grid):
+                    self._spread(tenant, measure, cores, self._time, until)
+            self._time = until
+
+    def _next_window(self) -> float:
+        """When a schedule next changes a reservation."""
+        changes = (reserved_at(tenant.spec, self._time)[1] for tenant in self._policy.tenants)
+        return min(changes, default=math.inf)
+
+    def _rates(self, grid: Grid) -> Iterator[tuple[str, str, float]]:
+        """Borrowers use what nobody has reserved first, and then each lender's idle cores in proportion."""
+        idle, borrowed, unreserved = {}, 0.0, self._capacity(grid)
+        for tenant in self._policy.tenants_of(grid):
+            name = tenant.name
+            reserved, used = self._chronicle.in_force(name, self._time) or 0, self._chronicle.held(name)
+            beyond = max(0, used - reserved)
+            yield from ((name, "reserved", reserved), (name, "used", used), (name, "borrowed", beyond))
+            idle[name] = min(max(0, reserved - used), tenant.spec.lend_limit.get("cpu", math.inf))
+            borrowed, unreserved = borrowed + beyond, unreserved - reserved
+        if all_idle := sum(idle.values()):
+            part = min(1, max(0, borrowed - max(0, unreserved)) / all_idle)
+            yield from ((name, "lent", cores * part) for name, cores in idle.items())
+
+    def _capacity(self, grid: Grid) -> float:
+        """With none stated or reported, all that is borrowed is taken to be somebody's reservation."""
+        if "cpu" in grid.spec.capacity:
+            return grid.spec.capacity["cpu"]
+        pools = (
+            pool for tenant in self._policy.tenants_of(grid) for pool in self._policy.pools_of[tenant.name]
+        )
+        standings = filter(None, (self._chronicle.roster.standings.get(pool.key) for pool in pools))
+        return next((standing.capacity.get("cpu", 0) / ONE for standing in standings), 0)
+
+    def _count(self, stint: Stint) -> None:
+        chronicle, task = self._chronicle, stint.task
+        worker = chronicle.crew.known.get(key_of(task.tenant, stint.worker))
+        key = worker.pool_key if worker else key_of(task.tenant, chronicle.pool_of(task))
+        if (pool := self._policy.pool_keyed.get(key)) is None:
+            return
+        slots = 1 if worker and worker.dedicated else pool.spec.worker.concurrency
+        cores = chronicle.worker_cores(key, worker.cpu if worker else None) or 0
+        for measure in ("busy", "lost") if stint.lost else ("busy",):
+            self._spread(task.tenant, measure, cores / slots, stint.began, stint.ended)
+
+    def _spread(self, tenant: str, measure: str, cores: float, start: float, end: float) -> None:
+        edges = self._edges
+        for period in range(max(0, bisect_right(edges, start) - 1), len(edges) - 1):
+            if not cores or edges[period] >= end:
+                return
+            self._core_s[period, tenant, measure] += cores * (
+                min(end, edges[period + 1]) - max(start, edges[period])
+            )

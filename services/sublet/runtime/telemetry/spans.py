@@ -1,0 +1,158 @@
+"""Makes one service's spans from what its core puts out. What is not sampled costs one look at a flag.
+
+A span holds names, reasons and counts, and never a payload or a result.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, get_current_span
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from sublet.api.envelope import Cause, is_sampled
+from sublet.api.events import Event
+from sublet.controllers.framework.controller import Emit, Output, Spell
+from sublet.controllers.framework.messages import News
+
+TopicOf = Callable[[type[Event]], str]
+
+_SHOWN = {
+    *("tenant", "task", "pool", "worker", "node", "attempt", "state", "outcome"),
+    *("replicas", "previous", "claimant", "tasks", "reason"),
+}
+"""An event's `message` is not among them, since it can quote what a task wrote."""
+_FAILURES = ("failed", "oom", "refused", "expired")
+_PROPAGATOR = TraceContextTextMapPropagator()
+
+
+class Step(NamedTuple):
+    began: float
+    ended: float
+    topic_of: TopicOf
+
+
+class Served:
+    """A request that the gateway is answering."""
+
+    def __init__(self, span: Span) -> None:
+        self._span, self.traceparent = span, _traceparent_of(span)
+
+    def answered(self, status: int) -> None:
+        self._span.set_attribute("http.response.status_code", status)
+        if status >= 500:
+            self._span.set_attribute("error.type", str(status))
+            self._span.set_status(StatusCode.ERROR)
+
+
+class Spans:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+
+    def trace(self, outputs: Sequence[Output], began: float, ended: float, topic_of: TopicOf) -> list[Output]:
+        """One step's outputs, in which each sampled cause has the `traceparent` of its new span."""
+        step = Step(began, ended, topic_of)
+        return [self._traced(output, step) for output in outputs]
+
+    @contextmanager
+    def serving(self, traceparent: str, scheme: str, method: str, route: str) -> Iterator[Served]:
+        attributes = {
+            "http.request.method": method,
+            "http.route": route,
+            "url.path": route,
+            "url.scheme": scheme,
+        }
+        span = self._tracer.start_span(
+            f"{method} {route}", _context(traceparent), SpanKind.SERVER, attributes
+        )
+        try:
+            yield Served(span)
+        finally:
+            span.end()
+
+    def _traced(self, output: Output, step: Step) -> Output:
+        if isinstance(output, News):
+            for index, (event, at, cause) in enumerate(output.events):
+                if is_sampled(cause.traceparent):
+                    output.events[index] = event, at, self._process(event, cause, step)
+        elif isinstance(output, Emit):
+            return self._create(output, step)
+        elif isinstance(output, Spell):
+            self._spell(output)
+        return output
+
+    def _process(self, event: Event, cause: Cause, step: Step) -> Cause:
+        assert cause.traceparent
+        span = self._message("process", SpanKind.CONSUMER, event, cause.traceparent, step)
+        span.set_attribute("messaging.message.id", cause.id)
+        span.end(_nanoseconds(step.ended))
+        return Cause(cause.id, _traceparent_of(span))
+
+    def _create(self, emit: Emit, step: Step) -> Emit:
+        """An event whose cause is not sampled still shows in the trace of a task that it bears on."""
+        traces = [each for each in (emit.cause.traceparent, *emit.bears_on) if each]
+        if (parent := next(filter(is_sampled, traces), None)) is None:
+            return emit
+        linked = traces if emit.bears_on else ()
+        span = self._message("create", SpanKind.PRODUCER, emit.event, parent, step, linked)
+        span.end(_nanoseconds(step.ended))
+        return emit._replace(cause=Cause(emit.cause.id, _traceparent_of(span)))
+
+    def _message(
+        self,
+        operation: str,
+        kind: SpanKind,
+        event: Event,
+        parent: str,
+        step: Step,
+        linked: Sequence[str] = (),
+    ) -> Span:
+        topic = step.topic_of(type(event))
+        attributes = {
+            "messaging.system": "kafka",
+            "messaging.operation.name": operation,
+            "messaging.operation.type": operation,
+            "messaging.destination.name": topic,
+            **_shown(vars(event)),
+        }
+        links = [_link(each, is_parent=each == parent) for each in linked]
+        return self._tracer.start_span(
+            f"{operation} {topic}", _context(parent), kind, attributes, links, _nanoseconds(step.began)
+        )
+
+    def _spell(self, spell: Spell) -> None:
+        span = self._tracer.start_span(
+            spell.stage,
+            _context(spell.traceparent),
+            attributes=_shown(spell._asdict()),
+            start_time=_nanoseconds(spell.since),
+        )
+        if spell.outcome in _FAILURES:
+            span.set_attribute("error.type", spell.outcome)
+            span.set_status(StatusCode.ERROR)
+        span.end(_nanoseconds(spell.until))
+
+
+def _shown(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"sublet.{name}": value for name, value in fields.items() if name in _SHOWN and value is not None}
+
+
+def _link(traceparent: str, *, is_parent: bool) -> Link:
+    """Jaeger lets a link to a span's parent replace the parenthood, unless the link says that too."""
+    context = get_current_span(_context(traceparent)).get_span_context()
+    return Link(context, {"opentracing.ref_type": "child_of" if is_parent else "follows_from"})
+
+
+def _context(traceparent: str) -> Context:
+    return _PROPAGATOR.extract({"traceparent": traceparent})
+
+
+def _traceparent_of(span: Span) -> str:
+    context = span.get_span_context()
+    return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
+
+
+def _nanoseconds(time: float) -> int:
+    """Producers date their own events, and one time that OTLP cannot hold would spoil a whole batch."""
+    return min(max(round(time * 1e9), 0), 2**63 - 1)

@@ -1,0 +1,58 @@
+"""Records each pool's count of workers on its Deployment, and lifts gates until that many run."""
+
+from http import HTTPStatus
+
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.names import INSTALLATION, RELEASED, WORKERS
+from sublet.adapters.cluster.kubernetes.paths import DEPLOYMENTS_PATH, deployment_path, pod_path
+from sublet.adapters.cluster.kubernetes.reading import has_gate, other_gates, recorded_workers
+from sublet.adapters.cluster.kubernetes.replica_sets import pods_of, replica_sets_of
+from sublet.controllers.framework.cluster import Deployment
+
+
+async def record_workers(
+    connection: Connection, installation: str, deployment: Deployment, count: int
+) -> None:
+    labels = {WORKERS: str(count), INSTALLATION: installation}
+    await connection.patch(
+        deployment_path(deployment.namespace, deployment.name), {"metadata": {"labels": labels}}
+    )
+
+
+async def deployments_of(connection: Connection, installation: str) -> list[Json]:
+    selector = f"{INSTALLATION}={installation},!{RELEASED}"
+    return list((await connection.get(DEPLOYMENTS_PATH, labelSelector=selector))["items"])
+
+
+async def replace_lost_workers(connection: Connection, deployment: Json) -> list[str]:
+    """Return the names of the pods that may now run."""
+    count = recorded_workers(deployment) or 0
+    if deployment["status"].get("readyReplicas", 0) >= count:
+        return []
+    # The oldest template goes first, since it is known to work, and an outage is no time for a rollout.
+    replica_sets = [
+        each for each in await replica_sets_of(connection, deployment) if each["spec"]["replicas"]
+    ]
+    lifted = []
+    for pod in replacements_among(await pods_of(connection, replica_sets[::-1]), count):
+        metadata = pod["metadata"]
+        patch = {
+            "metadata": {"resourceVersion": metadata["resourceVersion"]},
+            "spec": {"schedulingGates": other_gates(pod["spec"]) or None},
+        }
+        try:
+            await connection.patch(pod_path(metadata["namespace"], metadata["name"]), patch)
+        except StatusError as error:
+            # Another failsafe has been quicker, or the pod is gone. The next round counts again.
+            if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+        else:
+            lifted.append(metadata["name"])
+    return lifted
+
+
+def replacements_among(pods: list[Json], count: int) -> list[Json]:
+    """Failsafes that see the same pods choose the same ones, so that together they start no more."""
+    staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+    gated = [pod for pod in staying if has_gate(pod["spec"])]
+    return gated[: max(0, count - (len(staying) - len(gated)))]

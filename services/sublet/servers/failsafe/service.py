@@ -1,0 +1,185 @@
+"""The failsafe's loop. Any number may run at once, and none needs to lead."""
+
+import asyncio
+import hashlib
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.gate import remove_gate
+from sublet.adapters.cluster.kubernetes.heartbeats import (
+    RENEW_EVERY_S,
+    Heartbeat,
+    heartbeats_in,
+    remove_heartbeat,
+    renew,
+)
+from sublet.adapters.cluster.kubernetes.reading import read_deployment
+from sublet.controllers.framework.cluster import ClusterError
+from sublet.controllers.framework.controller import Webhook
+from sublet.runtime.actuator_link import ActuatorLink
+from sublet.servers.failsafe.replacements import deployments_of, record_workers, replace_lost_workers
+from sublet.servers.failsafe.statuses import report_outage
+
+log = logging.getLogger("sublet.failsafe")
+
+OUTAGE_AFTER_S = 30
+"""Longer than a change of leader takes."""
+MISSES_UNTIL_DOWN = 3
+"""Of heartbeats in a row that do not pass through the webhook."""
+_FORGET_AFTER_S = 120
+"""When the Lease of a process that crashed is deleted."""
+_LAST_ROUND_S = 10
+
+
+def installation_named(topic_prefix: str) -> str:
+    """A label value that tells apart the installations on one cluster."""
+    return hashlib.sha256(topic_prefix.encode()).hexdigest()[:16]
+
+
+@dataclass
+class Failsafe:
+    connection: Connection
+    namespace: str
+    """Where the Leases are."""
+    installation: str
+    writes_statuses: bool
+    """Whether the policy is in the cluster, and not in a file."""
+    link: ActuatorLink = field(default_factory=ActuatorLink)
+    clock: Callable[[], float] = time.time
+
+    def __post_init__(self) -> None:
+        self._name = f"sublet-{secrets.token_hex(6)}"
+        self._misses = 0
+        self._has_met_webhook = False
+        self._decided_at = 0.0
+        """By any actuator."""
+        self._guarding_since = self.clock()
+        """From when an actuator has had the chance to lead. Processes that have crashed count too."""
+        self._is_outage = False
+        self._troubles: dict[str, str] = {}
+
+    async def run(self) -> None:
+        """Until cancelled. The heartbeat has a task of its own, so that a long round cannot let it expire."""
+        log.info("Running, with the Lease %s/%s.", self.namespace, self._name)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._repeat("renew its Lease", self.beat))
+                tasks.create_task(self._repeat("guard against an outage", self.guard))
+        finally:
+            try:
+                await asyncio.wait_for(self._try("stop cleanly", self.leave()), _LAST_ROUND_S)
+            except TimeoutError:
+                log.warning("Gave up stopping cleanly. If pods stay at their gate, run `sublet release`.")
+
+    async def is_needed(self) -> bool:
+        """Whether any Deployment is known to depend on this installation."""
+        with suppress(ClusterError):
+            return bool(await deployments_of(self.connection, self.installation))
+        return False
+
+    async def beat(self) -> None:
+        heartbeat = Heartbeat(self._name, self.installation, self.clock(), self._decided_here_at())
+        try:
+            is_reached = await renew(self.connection, self.namespace, heartbeat)
+        except StatusError as error:
+            # With no Lease the webhook gates nothing. Overload passes, and is no reason to change templates.
+            if error.code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                self._note_webhook(is_reached=False)
+            raise
+        self._note_webhook(is_reached=is_reached)
+
+    async def guard(self) -> None:
+        await self._read_heartbeats()
+        await self._record_counts()
+        silent_since = self._decided_at or self._guarding_since
+        if self.clock() <= max(silent_since, self._guarding_since) + OUTAGE_AFTER_S:
+            if self._is_outage:
+                log.info("The outage is over.")
+            self._is_outage = False
+            return
+        if not self._is_outage:
+            log.warning("No actuator has decided anything for %d s. Replacing lost workers.", OUTAGE_AFTER_S)
+        self._is_outage = True
+        await asyncio.gather(*map(self._replace, await deployments_of(self.connection, self.installation)))
+        if self.writes_statuses:
+            await report_outage(self.connection, silent_since, self.clock())
+
+    async def leave(self) -> None:
+        """The last process to stop leaves no worker behind a gate that nobody would lift."""
+        await remove_heartbeat(self.connection, self.namespace, self._name)
+        others = await self._read_heartbeats()
+        await self._record_counts()
+        if not any(each.is_alive(self.clock()) for each in others):
+            deployments = await deployments_of(self.connection, self.installation)
+            await asyncio.gather(*map(self._replace, deployments), *map(self._end_fallback, deployments))
+
+    async def _read_heartbeats(self) -> list[Heartbeat]:
+        """Return those of this installation's other processes. Those of long ago are deleted."""
+        heartbeats = [h for h in await heartbeats_in(self.connection, self.namespace) if h.name != self._name]
+        others = [each for each in heartbeats if each.installation == self.installation]
+        self._decided_at = max([self._decided_at, self._decided_here_at(), *(h.decided_at for h in others)])
+        self._guarding_since = min([self._guarding_since, *(each.renewed_at for each in others)])
+        for each in heartbeats:
+            if each.renewed_at + _FORGET_AFTER_S < self.clock():
+                await remove_heartbeat(self.connection, self.namespace, each.name)
+        return others
+
+    async def _record_counts(self) -> None:
+        """An actuator that has been replaced still has its old counts, which must not be written."""
+        if (actuator := self.link.actuator) is None or actuator.decided_at < self._decided_at:
+            return
+        for deployment, count in actuator.unrecorded():
+            recording = record_workers(self.connection, self.installation, deployment, count)
+            await self._try(f"label Deployment {deployment.namespace}/{deployment.name}", recording)
+
+    async def _replace(self, deployment: Json) -> None:
+        async def replace() -> None:
+            for pod in await replace_lost_workers(self.connection, deployment):
+                log.info("Pod %s replaces a lost worker of %s.", pod, _title(deployment))
+
+        await self._try(f"replace the lost workers of {_title(deployment)}", replace())
+
+    async def _end_fallback(self, deployment: Json) -> None:
+        if (seen := read_deployment(deployment)).gated_by == "both":
+            removal = remove_gate(self.connection, seen.namespace, seen.name)
+            await self._try(f"take the gate out of {_title(deployment)}", removal)
+
+    def _decided_here_at(self) -> float:
+        return self.link.actuator.decided_at if self.link.actuator else 0
+
+    def _note_webhook(self, *, is_reached: bool) -> None:
+        if is_reached and (self._misses >= MISSES_UNTIL_DOWN or not self._has_met_webhook):
+            log.info("The API server reaches the webhook.")
+        self._misses = 0 if is_reached else self._misses + 1
+        self._has_met_webhook |= is_reached
+        if self._misses == MISSES_UNTIL_DOWN and self._has_met_webhook:
+            log.warning("The API server no longer reaches the webhook. Pod templates get the gate meanwhile.")
+        self.link.tell(
+            Webhook("up" if is_reached else "unsure" if self._misses < MISSES_UNTIL_DOWN else "down")
+        )
+
+    async def _repeat(self, what: str, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await self._try(what, work())
+            await asyncio.sleep(RENEW_EVERY_S)
+
+    async def _try(self, what: str, work: Awaitable[None]) -> None:
+        """A failure is logged once, and keeps nothing else from being done."""
+        try:
+            await work
+        except ClusterError as error:
+            if self._troubles.get(what) != str(error):
+                log.warning("Cannot %s: %s", what, error)
+            self._troubles[what] = str(error)
+        else:
+            self._troubles.pop(what, None)
+
+
+def _title(deployment: Json) -> str:
+    return "Deployment {namespace}/{name}".format_map(deployment["metadata"])

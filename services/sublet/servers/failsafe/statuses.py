@@ -1,0 +1,48 @@
+"""Says in the status of each Grid, Tenant and Pool that there is an outage. The actuator undoes that."""
+
+from http import HTTPStatus
+
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.paths import resource_path, resources_path
+from sublet.api.units import format_time
+
+_REASON = "Outage"
+_MESSAGE = (
+    "Sublet has made no decision since {since}, because Kafka or a service is away or far behind. Lost "
+    "workers are replaced, but no pool grows, nothing is evicted, and the numbers here are from that time."
+)
+
+
+async def report_outage(connection: Connection, since: float, time: float) -> None:
+    for kind in ("Grid", "Tenant", "Pool"):
+        for item in (await connection.get(resources_path(kind)))["items"]:
+            if (conditions := conditions_in_outage(item, since, time)) is None:
+                continue
+            metadata = item["metadata"]
+            path = resource_path(kind, metadata.get("namespace", ""), metadata["name"])
+            # The version keeps this from overwriting what an actuator that is back has just written.
+            unchanged = {"resourceVersion": metadata["resourceVersion"]}
+            try:
+                await connection.patch(
+                    f"{path}/status", {"metadata": unchanged, "status": {"conditions": conditions}}
+                )
+            except StatusError as error:
+                if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                    raise
+
+
+def conditions_in_outage(item: Json, since: float, time: float) -> list[Json] | None:
+    """`None` if the object says so already. `Accepted` stays, since it names its own generation."""
+    conditions = {each["type"]: each for each in item.get("status", {}).get("conditions", ())}
+    if conditions.get("Available", {}).get("reason") == _REASON:
+        return None
+    outage = {
+        "reason": _REASON,
+        "message": _MESSAGE.format(since=format_time(int(since))),
+        "lastTransitionTime": format_time(int(time)),
+        "observedGeneration": item["metadata"]["generation"],
+    }
+    for kind in conditions.keys() - {"Accepted"}:
+        conditions[kind] = {"type": kind, "status": "Unknown", **outage}
+    conditions["Available"] = {"type": "Available", "status": "False", **outage}
+    return list(conditions.values())

@@ -1,0 +1,33 @@
+"""Each reason for saying no, with its HTTP status."""
+
+from sublet.api.api import Refusal
+
+STATUS_OF = {
+    "Unauthenticated": 401,
+    "Forbidden": 403,
+    "UnknownRoute": 404,
+    "UnknownTask": 404,
+    "UnknownTenant": 404,
+    "UnknownWorker": 404,
+    "WrongMethod": 405,
+    "LeaseLost": 409,
+    "NameInUse": 409,
+    "Retired": 409,
+    "WrongQueue": 409,
+    "BodyTooLarge": 413,
+    "EventTooLarge": 413,
+    "PayloadTooLarge": 413,
+    "ResultTooLarge": 413,
+    "WrongContentType": 415,
+    "Unavailable": 503,
+    "UnknownPod": 503,
+}
+UNPROCESSABLE = 422
+"""For every other reason: a body that is not valid, or a task that no pool can take."""
+
+
+class RefusedError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.refusal = Refusal(reason=reason, message=message)
+        self.status = STATUS_OF.get(reason, UNPROCESSABLE)

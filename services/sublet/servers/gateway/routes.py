@@ -1,0 +1,190 @@
+"""What can be asked over HTTP. The server and the OpenAPI description are both made from `ROUTES`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, JsonValue
+
+from sublet.api import api
+from sublet.api.events import Placement, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.controllers.framework.requests import (
+    Cancel,
+    Cancelled,
+    Finish,
+    Finished,
+    Introduce,
+    Keep,
+    ListHolds,
+    Release,
+    Renew,
+    Take,
+    Tell,
+    Watch,
+)
+from sublet.servers.gateway.line import Line, cut, unless_refused
+from sublet.servers.gateway.refusals import RefusedError
+
+CONTESTED_PAUSE_S = 0.1
+"""Long enough for the scaler to see a worker idle, and hand its room to a claimant."""
+
+
+async def submit(line: Line, task: TaskSubmitted) -> api.TaskStatus:
+    """Submit a task. A repeat changes nothing, and another task under its name is refused."""
+    _check_size("PayloadTooLarge", "payload", task.payload)
+    status = await line.ask(task.tenant, Tell(task, line.traceparent), api.TaskStatus)
+    if status.outcome == "refused":
+        raise RefusedError(status.reason or "Refused", status.message or "No pool can take this task.")
+    return status
+
+
+async def submit_batch(line: Line, batch: api.Batch) -> api.BatchStatus:
+    """Submit many tasks. If one is not valid, none is submitted."""
+    for index, task in enumerate(batch.tasks):
+        _check_size("PayloadTooLarge", f"tasks[{index}].payload", task.payload)
+
+    async def status_of(task: TaskSubmitted) -> api.TaskStatus:
+        answer = await line.exchange.ask(task.tenant, Tell(task, line.traceparent), line.caller)
+        # A pod that is only new must try the whole batch again.
+        if isinstance(answer, api.Refusal) and answer.reason != "UnknownPod":
+            return api.TaskStatus(
+                task=task.task, tenant=task.tenant, state="ended", outcome="refused", **answer.model_dump()
+            )
+        return unless_refused(answer, api.TaskStatus)
+
+    return api.BatchStatus(tasks=await asyncio.gather(*map(status_of, batch.tasks)))
+
+
+async def status(line: Line, query: api.TaskQuery) -> api.TaskStatus:
+    """How a task stands: at once, or when it has ended or the wait is over."""
+    watch = Watch(query.task, cut(query.wait))
+    ended = await line.wait(query.tenant, watch, api.TaskStatus) if query.wait else None
+    return ended or await line.ask(query.tenant, Watch(query.task), api.TaskStatus)
+
+
+async def cancel(line: Line, wish: api.Cancellation) -> api.CancelledTasks:
+    """Cancel a task, or every open task of a job."""
+    cancelled = await line.ask(wish.tenant, Cancel(wish.task, wish.job), Cancelled)
+    return api.CancelledTasks(tasks=cancelled.tasks)
+
+
+async def started(line: Line, event: TaskStarted) -> api.TaskStatus:
+    """For an application with its own queue: a worker has taken a task."""
+    return await line.ask(event.tenant, Tell(event, line.traceparent), api.TaskStatus)
+
+
+async def finished(line: Line, event: TaskFinished) -> api.TaskStatus:
+    """For an application with its own queue: an attempt is over."""
+    return await line.ask(event.tenant, Tell(event, line.traceparent), api.TaskStatus)
+
+
+async def who_am_i(line: Line, query: api.WorkerQuery) -> api.WorkerStatus:
+    """The calling worker's name, tenant, pool and concurrency."""
+    return await line.ask("", Introduce(query.worker), api.WorkerStatus)
+
+
+async def claim(line: Line, wish: api.Claim) -> api.Lease | None:
+    """Take the next task of the worker's pool. After any answer but a lease, ask again with the same id."""
+    return await line.wait(wish.tenant, Take(wish.worker, wish.claim, cut(wish.wait)), api.Lease)
+
+
+async def renew(line: Line, held: api.RenewalRequest) -> api.Renewal:
+    """Extend a lease at once, and answer when the worker's deadline changes or the wait is over."""
+    attempt = (held.worker, held.task, held.attempt)
+    deadline = held.deadline.timestamp() if held.deadline else None
+    watch = Renew(*attempt, deadline, cut(held.wait))
+    news = await line.wait(held.tenant, watch, api.Renewal) if held.wait else None
+    # Silence does not prove that the lease still stands.
+    return news or await line.ask(held.tenant, Renew(*attempt), api.Renewal)
+
+
+async def finish(line: Line, report: api.Report) -> api.Receipt:
+    """End an attempt, and optionally claim the next task."""
+    _check_size("ResultTooLarge", "result", report.result)
+    question = Finish(
+        report.worker,
+        report.task,
+        report.attempt,
+        report.outcome,
+        report.peak_memory,
+        report.result,
+        report.message,
+        report.next.claim if report.next else None,
+    )
+    finished = await line.ask(report.tenant, question, Finished)
+    if finished.contested:
+        await asyncio.sleep(CONTESTED_PAUSE_S)
+    if report.next is None or finished.next is not None:
+        return api.Receipt(next=finished.next)
+    take = Take(report.worker, report.next.claim, cut(report.next.wait))
+    answer = await line.exchange.wait(report.tenant, take, line.caller)
+    # A refusal would hide that the report was taken. The worker meets it when it claims again.
+    return api.Receipt(next=answer if isinstance(answer, api.Lease) else None)
+
+
+async def hold(line: Line, task: TaskSubmitted) -> api.HoldStatus:
+    """Ask for whole nodes, with no worker on them. The hold lasts while it is renewed."""
+    placement = (task.placement or Placement()).model_copy(update={"exclusive": True, "bare": True})
+    # A second attempt would give the holder other nodes than those on which it is at work.
+    await submit(line, task.model_copy(update={"placement": placement, "max_attempts": 1}))
+    return await line.ask(task.tenant, Keep(task.task), api.HoldStatus)
+
+
+async def renew_hold(line: Line, held: api.HoldRenewal) -> api.HoldStatus:
+    """Extend a hold's lease at once, and answer when the hold changes or the wait is over."""
+    watch = Keep(held.task, held.known, cut(held.wait))
+    news = await line.wait(held.tenant, watch, api.HoldStatus) if held.wait else None
+    return news or await line.ask(held.tenant, Keep(held.task), api.HoldStatus)
+
+
+async def release_hold(line: Line, held: api.HoldRelease) -> api.HoldStatus:
+    """Give the nodes back, or stop waiting for them."""
+    return await line.ask(held.tenant, Release(held.task, held.outcome), api.HoldStatus)
+
+
+async def break_hold(line: Line, held: api.NamedHold) -> api.HoldStatus:
+    """End any hold of the tenant's, and cancel its task."""
+    return await line.ask(held.tenant, Release(held.task, "cancelled"), api.HoldStatus)
+
+
+async def holds(line: Line, query: api.HoldQuery) -> api.HoldList:
+    """The tenant's holds that have not ended, those of exclusive tasks too."""
+    return await line.ask(query.tenant, ListHolds(), api.HoldList)
+
+
+class Route(NamedTuple):
+    method: Literal["GET", "POST"]
+    """`GET` takes its fields from the query, since a name need not be fit for a path."""
+    path: str
+    handle: Callable[[Line, Any], Awaitable[BaseModel | None]]
+    """Its annotations give the models of the request and the answer."""
+
+
+ROUTES = (
+    Route("POST", "/v1/tasks", submit),
+    Route("POST", "/v1/tasks/batch", submit_batch),
+    Route("GET", "/v1/tasks", status),
+    Route("POST", "/v1/tasks/cancel", cancel),
+    Route("POST", "/v1/tasks/started", started),
+    Route("POST", "/v1/tasks/finished", finished),
+    Route("GET", "/v1/worker", who_am_i),
+    Route("POST", "/v1/leases/claim", claim),
+    Route("POST", "/v1/leases/renew", renew),
+    Route("POST", "/v1/leases/finish", finish),
+    Route("POST", "/v1/holds", hold),
+    Route("GET", "/v1/holds", holds),
+    Route("POST", "/v1/holds/renew", renew_hold),
+    Route("POST", "/v1/holds/release", release_hold),
+    Route("POST", "/v1/holds/break", break_hold),
+)
+
+
+def model_of(route: Route) -> type[BaseModel]:
+    _line, model, _answer = route.handle.__annotations__.values()
+    assert issubclass(model, BaseModel)
+    return model  # type: ignore[no-any-return]
+
+
+def _check_size(reason: str, field: str, value: JsonValue) -> None:
+    if complaint := api.why_too_large(field, value):
+        raise RefusedError(reason, complaint)

@@ -1,0 +1,95 @@
+"""What the webhook changes in an object that is being admitted."""
+
+from dataclasses import dataclass, field
+
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.names import (
+    GATE,
+    GATED_BY,
+    ORIGINAL_STRATEGY,
+    OWNERS_LABELS,
+    RELEASED,
+    SEEN_BY_WEBHOOK,
+)
+from sublet.adapters.cluster.kubernetes.patches import setting_metadata
+from sublet.adapters.cluster.kubernetes.reading import TEMPLATE_HASH, controller_of, has_gate, other_gates
+from sublet.adapters.cluster.kubernetes.strategy import safe_strategy
+
+
+@dataclass
+class Mutation:
+    patch: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """kubectl shows these to whoever made the request."""
+
+    def add(self, patch: list[Json], *warnings: str) -> None:
+        self.patch += patch
+        self.warnings += warnings
+
+    def extend(self, other: "Mutation") -> None:
+        self.add(other.patch, *other.warnings)
+
+
+def deployment_to_ask(pod: Json) -> str | None:
+    """The name of the Deployment that says whether a new pod gets the gate, if it could have one."""
+    owner, template_hash = (
+        controller_of(pod["metadata"]),
+        pod["metadata"].get("labels", {}).get(TEMPLATE_HASH),
+    )
+    # The API server would refuse a pod that has both a node and a gate, or the same gate twice.
+    if owner.get("kind") != "ReplicaSet" or pod["spec"].get("nodeName") or has_gate(pod["spec"]):
+        return None
+    name, _, suffix = owner["name"].rpartition("-")
+    return name if name and suffix == template_hash else None
+
+
+def is_gated_by_webhook(deployment: Json) -> bool:
+    labels = deployment["metadata"].get("labels", {})
+    return labels.get(GATED_BY) == "webhook" and RELEASED not in labels
+
+
+def gating(pod: Json) -> Mutation:
+    gates = [*other_gates(pod["spec"]), {"name": GATE}]
+    return Mutation([{"op": "add", "path": "/spec/schedulingGates", "value": gates}])
+
+
+def guarding(old: Json, new: Json) -> Mutation:
+    """Keeps an update of a Deployment from ending busy workers, and from dropping Sublet's marks."""
+    labels = new["metadata"].get("labels", {})
+    if not is_gated_by_webhook(old) or RELEASED in labels or labels.get(GATED_BY, "webhook") != "webhook":
+        return Mutation()
+    mutation = Mutation(setting_metadata(new, "labels", _dropped(old, new, "labels", OWNERS_LABELS)))
+    if strategy := safe_strategy(new):
+        mutation.add(strategy, "Sublet keeps maxUnavailable at 0, so that a rollout ends no busy worker.")
+    else:
+        mutation.add(
+            setting_metadata(new, "annotations", _dropped(old, new, "annotations", (ORIGINAL_STRATEGY,)))
+        )
+    mutation.extend(keeping_replicas(old, new))
+    # A manifest that still has the gate would start a rollout. Sublet adds it only behind a pause.
+    before, after = (each["spec"]["template"]["spec"] for each in (old, new))
+    if has_gate(after) and not (has_gate(before) or old["spec"].get("paused")):
+        ungating = {"op": "add", "path": "/spec/template/spec/schedulingGates", "value": other_gates(after)}
+        mutation.add(
+            [ungating], f"Sublet's webhook adds the gate {GATE} to pods. Take it out of the template."
+        )
+    return mutation
+
+
+def keeping_replicas(old: Json, new: Json) -> Mutation:
+    """For a Deployment or its Scale. A ReplicaSet that shrinks cannot tell which of its pods are busy."""
+    if new["spec"].get("replicas", 0) >= (replicas := old["spec"].get("replicas", 0)):
+        return Mutation()
+    warning = (
+        f"Sublet keeps replicas at {replicas} for busy workers. Set maxReplicas, or use `sublet release`."
+    )
+    return Mutation([{"op": "add", "path": "/spec/replicas", "value": replicas}], [warning])
+
+
+def stamping(lease: Json) -> Mutation:
+    return Mutation(setting_metadata(lease, "annotations", {SEEN_BY_WEBHOOK: lease["spec"]["renewTime"]}))
+
+
+def _dropped(old: Json, new: Json, part: str, keys: tuple[str, ...]) -> dict[str, str]:
+    before, after = old["metadata"].get(part, {}), new["metadata"].get(part, {})
+    return {key: before[key] for key in keys if key in before and key not in after}

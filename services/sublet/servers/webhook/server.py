@@ -1,0 +1,108 @@
+"""Answers AdmissionReviews. It never denies one, and an error here leaves the object as it came."""
+
+import asyncio
+import base64
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from socket import socket
+from ssl import SSLContext
+
+import orjson
+from aiohttp import web
+
+from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in
+from sublet.adapters.cluster.kubernetes.names import FIELD_MANAGER
+from sublet.adapters.cluster.kubernetes.paths import deployment_path
+from sublet.controllers.framework.cluster import ClusterError
+from sublet.servers.webhook import mutations
+from sublet.servers.webhook.mutations import Mutation
+
+log = logging.getLogger("sublet.webhook")
+
+_LARGEST_REVIEW = 7 * 2**20
+"""It holds two objects, and the API server takes none over 3 MiB."""
+
+Hook = Callable[[Json], Awaitable[Mutation]]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Each takes the `request` of a review."""
+
+    connection: Connection
+    namespace: str
+    """Where the heartbeats are."""
+    clock: Callable[[], float] = time.time
+
+    async def pods(self, request: Json) -> Mutation:
+        name = mutations.deployment_to_ask(request["object"])
+        if name is None or not await self._is_managed(request["namespace"], name):
+            return Mutation()
+        return mutations.gating(request["object"])
+
+    async def scales(self, request: Json) -> Mutation:
+        by_sublet = request["options"].get("fieldManager") == FIELD_MANAGER
+        if by_sublet or not await self._is_managed(request["namespace"], request["name"]):
+            return Mutation()
+        return mutations.keeping_replicas(request["oldObject"], request["object"])
+
+    async def deployments(self, request: Json) -> Mutation:
+        return mutations.guarding(request["oldObject"], request["object"])
+
+    async def heartbeats(self, request: Json) -> Mutation:
+        # A webhook that cannot read Kubernetes gates no pod, so it must not pass for one that works.
+        await heartbeats_in(self.connection, self.namespace)
+        return mutations.stamping(request["object"])
+
+    async def _is_managed(self, namespace: str, deployment: str) -> bool:
+        """With no failsafe running, nobody would lift a gate, and the Deployment is left to its owner."""
+        try:
+            found = await self.connection.get(deployment_path(namespace, deployment))
+        except StatusError as error:
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        return mutations.is_gated_by_webhook(found) and any(
+            each.is_alive(self.clock()) for each in await heartbeats_in(self.connection, self.namespace)
+        )
+
+
+async def serve(hooks: Hooks, listener: socket, tls: SSLContext) -> None:
+    """Until cancelled."""
+    application = web.Application(client_max_size=_LARGEST_REVIEW)
+    for hook in (hooks.pods, hooks.deployments, hooks.scales, hooks.heartbeats):
+        application.router.add_post(f"/{hook.__name__}", _handler_of(hook))
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=3)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, ssl_context=tls).start()
+        log.info("Listening on port %d.", listener.getsockname()[1])
+        await asyncio.Future()
+    finally:
+        await runner.cleanup()
+
+
+def _handler_of(hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(call: web.Request) -> web.Response:
+        try:
+            request = orjson.loads(await call.read())["request"]
+            response = {"uid": request["uid"], "allowed": True}
+            mutation = await hook(request)
+        except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
+            return web.Response(
+                status=HTTPStatus.BAD_REQUEST, text="This is no AdmissionReview for this path.\n"
+            )
+        except ClusterError as error:
+            log.warning("An object is admitted as it came: %s", error)
+            return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text="Cannot read Kubernetes.\n")
+        if mutation.patch:
+            patch = base64.b64encode(orjson.dumps(mutation.patch)).decode()
+            response |= {"patchType": "JSONPatch", "patch": patch, "warnings": mutation.warnings}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        return web.Response(body=orjson.dumps(review), content_type="application/json")
+
+    return handle

@@ -1,0 +1,73 @@
+"""Sharing a topic's partitions, the same on both buses."""
+
+import asyncio
+import random
+
+import pytest
+
+from sublet.adapters.bus.dealing import deal
+from sublet.controllers.framework.bus import Topic
+from tests.adapters.bus.steps import joined, next_hand
+
+ALL = {0, 1, 2, 3}
+
+
+async def test_members_split_the_partitions_and_one_that_leaves_hands_its_own_on(bus, name, partitions):
+    async with joined(bus, name) as (first, alone):
+        assert alone == ALL
+        async with joined(bus, name) as (_, given):
+            assert len(given) == 2
+            assert await next_hand(first) == ALL - given
+        assert await next_hand(first) == ALL
+
+
+async def test_a_member_keeps_what_it_has_where_it_can(bus, name, partitions):
+    async with joined(bus, name) as (first, _), joined(bus, name) as (second, second_had):
+        had = {first: await next_hand(first), second: second_had}
+        async with joined(bus, name) as (_, given):
+            [giver] = [member for member in had if given < had[member]]
+            assert await next_hand(giver) == had[giver] - given
+        assert await next_hand(giver) == had[giver]
+
+
+async def test_a_newcomer_does_not_disturb_the_holder_of_the_only_partition(bus, name):
+    await bus.create([Topic(name, 1, None)])
+    async with joined(bus, name) as (leader, held):
+        assert held == {0}
+        for _ in range(3):
+            async with joined(bus, name) as (_, given):
+                assert given == set()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(leader), 0.3)
+
+
+async def test_a_member_still_hears_of_changes_after_a_cancelled_wait(bus, name, partitions):
+    async with joined(bus, name) as (first, _):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(first), 0.01)
+        async with joined(bus, name) as (_, given):
+            assert await next_hand(first) == ALL - given
+
+
+async def test_each_group_deals_for_itself(bus, name, partitions):
+    async with bus.share(f"{name}.a", name) as one, bus.share(f"{name}.b", name) as other:
+        assert await next_hand(one) == await next_hand(other) == ALL
+
+
+def test_a_deal_is_whole_and_even_and_no_member_both_gains_and_loses():
+    chance = random.Random(1)
+    for partitions in range(1, 13):
+        hands = {}
+        for _ in range(50):
+            had = {
+                member: hands.get(member, set()) for member in chance.sample("abcdef", chance.randint(1, 6))
+            }
+            hands = deal(partitions, had)
+            sizes = [len(hand) for hand in hands.values()]
+            assert sorted(number for hand in hands.values() for number in hand) == list(range(partitions))
+            assert max(sizes) - min(sizes) <= 1
+            assert all(hand <= had[member] or hand >= had[member] for member, hand in hands.items())
+
+
+def test_of_two_claims_to_a_partition_the_first_wins():
+    assert deal(1, {"present": [0], "returning": [0]}) == {"present": {0}, "returning": set()}

@@ -1,0 +1,68 @@
+import json
+from contextlib import AsyncExitStack
+
+import pytest
+from aiohttp.test_utils import RawTestServer
+
+from sublet.adapters.cluster.embedded import EmbeddedCluster
+from sublet.adapters.cluster.kubernetes import KubernetesCluster
+from sublet.adapters.cluster.kubernetes.connection import Connection
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.cluster.simulated.placeholders import NAMESPACE
+from tests.adapters.cluster.worlds import EmbeddedWorld, on_kubernetes
+
+
+@pytest.fixture(params=["embedded", "control_plane"], ids=["embedded", "kubernetes"])
+def plane(request):
+    return None if request.param == "embedded" else request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+async def world(plane):
+    """Each side of the port in turn."""
+    embedded = EmbeddedWorld(EmbeddedCluster(SimulatedCluster(pod_start_s=0.001)), NAMESPACE)
+    async with on_kubernetes(plane) if plane else embedded.watched() as world:
+        yield world
+
+
+@pytest.fixture
+async def real(control_plane):
+    async with on_kubernetes(control_plane) as world:
+        yield world
+
+
+@pytest.fixture
+async def connection(control_plane):
+    connection = await Connection.open(control_plane.kubeconfig)
+    yield connection
+    await connection.close()
+
+
+@pytest.fixture
+def kubeconfig(tmp_path):
+    def write(server, authority=None, **user):
+        trust = {"certificate-authority": str(authority)} if authority else {}
+        content = {
+            "clusters": [
+                {"name": "it", "cluster": {"server": server, **trust} if server else {"sever": "a typo"}}
+            ],
+            "users": [{"name": "it", "user": user}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "current-context": "it",
+        }
+        (tmp_path / "kubeconfig").write_text(json.dumps(content))
+        return tmp_path / "kubeconfig"
+
+    return write
+
+
+@pytest.fixture
+async def served_by(kubeconfig):
+    async with AsyncExitStack() as stack:
+
+        async def serve(handler, **user):
+            server = await stack.enter_async_context(RawTestServer(handler.__call__))
+            path = kubeconfig(f"http://127.0.0.1:{server.port}", **user)
+            return await stack.enter_async_context(KubernetesCluster(path))
+
+        yield serve

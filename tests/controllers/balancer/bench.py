@@ -1,0 +1,91 @@
+"""A balancer over a cluster of 100-core nodes, whose pods use what the test says."""
+
+from dataclasses import replace
+
+from loadtest.support.documents import document
+from loadtest.support.stores import rows_of
+from sublet.api.envelope import Envelope
+from sublet.api.events import NodeMetric, PodReading
+from sublet.api.policy import Policy
+from sublet.controllers.balancer.service import Balancer
+from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cluster import Deployment, Node, Pod, Profile
+from sublet.controllers.framework.controller import Emit, Now, Recap, Remark, Shard
+from sublet.controllers.framework.messages import ClusterReport, Member
+from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.framework.store import TrackedStore
+
+MARKS = {"lowThresholds": {"cpu": 45}, "highThresholds": {"cpu": 75}, "samples": 1}
+
+
+def policy_with(balance, paused=False):
+    return Policy(
+        grids=[document("Grid", "main", balance=balance)],
+        tenants=[document("Tenant", "a")],
+        pools=[document("Pool", "p", tenant="a", targetRef={"name": "p"}, paused=paused)],
+    )
+
+
+class Bench:
+    def __init__(self, nodes=("hot", "cool"), **balance):
+        self.policy, self.time = policy_with(MARKS | balance), 0
+        self.nodes = {name: Node(name, thousandths({"cpu": 100, "pods": 110})) for name in nodes}
+        self.pods, self.cores, self.members = {}, {}, {}
+        self.evictions, self.remarks, self.told = [], [], Roster()
+        self._store = TrackedStore({})
+        self.restart()
+
+    def restart(self):
+        self._store = TrackedStore(rows_of(self._store))
+        self.balancer = Balancer(self._store, Shard())
+        self.report(Recap())
+
+    def report(self, *more):
+        targets = {"a/p": Deployment("default", "p", 1, thousandths({"pods": 1}))}
+        nodes, members = dict(self.nodes), dict(self.members)
+        report = ClusterReport(True, self.policy, nodes=nodes, targets=targets, members=members)
+        self.step(Census(True, dict(self.pods)), report, *more)
+
+    def change(self, node, **fields):
+        self.nodes[node] = replace(self.nodes[node], **fields)
+        self.step(ClusterReport(nodes={node: self.nodes[node]}))
+
+    def put(self, name, node, cores, requests=None, worker=False, pod=None, **profile):
+        asked = thousandths({"pods": 1} | (requests or {}))
+        profile = Profile(**{"workload": f"Deployment/{name}"} | profile)
+        made = Pod("default", name, f"uid-{name}", asked, node=node, profile=profile, **(pod or {}))
+        self.pods[f"default/{name}"], self.cores[name] = made, cores
+        members = {f"a/{name}": Member("a/p", made)} if worker else {}
+        self.members |= members
+        self.step(Census(pods={f"default/{name}": made}), ClusterReport(members=members))
+
+    def remove(self, name):
+        del self.pods[f"default/{name}"]
+        self.members.pop(f"a/{name}", None)
+        self.step(Census(pods={f"default/{name}": None}), ClusterReport(members={f"a/{name}": None}))
+
+    def readings(self, at=None):
+        def of(node):
+            here = [pod for pod in self.pods.values() if pod.node == node]
+            pods = [PodReading(name=p.name, uid=p.uid, usage={"cpu": self.cores[p.name]}) for p in here]
+            return NodeMetric(node=node, usage={"cpu": sum(self.cores[p.name] for p in here)}, pods=pods)
+
+        return [Envelope(node, "test", self.time if at is None else at, of(node)) for node in self.nodes]
+
+    def read(self, at):
+        """Every node is read at that time. Returns the names of the pods that are evicted up to then."""
+        before = len(self.evictions)
+        while (due := self.balancer.next_deadline()) is not None and due < at:
+            self.time = due
+            self.step()
+        self.time = at
+        self.step(*self.readings())
+        return [eviction.worker for eviction in self.evictions[before:]]
+
+    def step(self, *inputs, heard=None):
+        outputs = self.balancer.step(inputs, Now(self.time, self.time if heard is None else heard))
+        self.told.read(outputs)
+        self.evictions += [each.event for each in outputs if isinstance(each, Emit)]
+        self.remarks += [each for each in outputs if isinstance(each, Remark)]
+        return outputs

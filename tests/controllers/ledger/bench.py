@@ -1,0 +1,128 @@
+"""A ledger by itself, with a reader of its reports."""
+
+from loadtest.support.stores import SavedRows
+from sublet.api.envelope import Cause
+from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
+from sublet.controllers.framework.cache import Roster, name_of
+from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.controller import Emit, Now, Shard
+from sublet.controllers.framework.messages import ClusterReport, Member, News
+from sublet.controllers.ledger.service import Ledger
+from tests.scenario import policy, tenant
+
+
+def submitted(task="t", *, at=0, **fields):
+    return TaskSubmitted(**{"task": task, "tenant": "a"} | fields), at
+
+
+def started(worker, *, at, task="t", **fields):
+    return TaskStarted(**{"task": task, "tenant": "a", "worker": worker} | fields), at
+
+
+def finished(worker=None, *, at, task="t", **fields):
+    return TaskFinished(**{"task": task, "tenant": "a", "worker": worker} | fields), at
+
+
+def evicted(worker=None, **fields):
+    return finished(worker, outcome="evicted", **fields)
+
+
+class Bench:
+    """By default there is one tenant, `a`, whose one pool has the workers w1, w2 and w3."""
+
+    def __init__(self, *tenants):
+        self.time, self.said = 0, []
+        self._policy = policy(*tenants or [tenant("a")])
+        self._members, self._saved = {}, SavedRows()
+        self.restart()
+        for worker in () if tenants else ("w1", "w2", "w3"):
+            self.add_worker(worker)
+
+    def restart(self, *, without=()):
+        """From what was journalled. The workers in `without` have gone in the meantime."""
+        for worker in without:
+            del self._members[f"a/{worker}"]
+        self.ledger, self.reader = Ledger(self._saved.reopen(), Shard()), Roster()
+        return self.step(self.cluster())
+
+    def cluster(self):
+        return ClusterReport(full=True, policy=self._policy, members=dict(self._members))
+
+    def step(self, *inputs, heard=None):
+        outputs = self.ledger.step(inputs, Now(self.time, self.time if heard is None else heard))
+        self.took(outputs)
+        self._saved.save()
+        return self
+
+    def took(self, outputs):
+        self.reader.read(outputs)
+        self.said += [each.event for each in outputs if isinstance(each, Emit)]
+
+    def hear(self, *events):
+        """One step for each. The clock never goes back, so an event from before it comes late."""
+        for event, at in events:
+            self.time = max(self.time, at)
+            self.step(News(0, [(event, at, Cause(f"{event.name}@{at}"))]))
+        return self
+
+    def hear_at(self, time, timed):
+        """An event comes then, whatever its own date."""
+        event, at = timed
+        return self.wait(until=time).step(News(0, [(event, at, Cause(f"{event.name}@{at}"))]))
+
+    def forget_field(self, table, field):
+        """Restarts from rows that an earlier version wrote without it."""
+        for row in self._saved.tables[table].values():
+            del row[field]
+        return self.restart()
+
+    def wait(self, *, until):
+        while (due := self.ledger.next_deadline()) is not None and due <= until:
+            self.time = due
+            self.step()
+        self.time = until
+        return self
+
+    def add_worker(self, name, pool="a", seat="seat"):
+        member = self._members[f"a/{name}"] = Member(
+            f"a/{pool}", Pod("default", name, name, {}, pool, "node", ready=True, seat=seat), strayed=not seat
+        )
+        return self.step(ClusterReport(members={f"a/{name}": member}))
+
+    def remove_worker(self, name):
+        del self._members[f"a/{name}"]
+        return self.step(ClusterReport(members={f"a/{name}": None}))
+
+    @property
+    def open(self):
+        """How many tasks, by pool, where there are any."""
+        return {name_of(pool): demand.open for pool, demand in self.reader.demand.items() if demand.open}
+
+    @property
+    def running(self):
+        activity = self.reader.activity.items()
+        return {name_of(worker): list(each.tasks) for worker, each in activity if not each.unsure}
+
+    @property
+    def unsure(self):
+        """The workers that may run a task whose start was lost."""
+        return {name_of(worker) for worker, each in self.reader.activity.items() if each.unsure}
+
+    @property
+    def stored_tasks(self):
+        return set(self._saved.tables["tasks"])
+
+    @property
+    def tables(self):
+        """Those that hold a row."""
+        return {name for name, rows in self._saved.tables.items() if rows}
+
+
+def change(bench, *pools, **spec):
+    return apply(bench, tenant("a", *pools, **spec))
+
+
+def apply(bench, objects):
+    bench._policy = policy(objects)
+    members = {key: each for key, each in bench._members.items() if each.pool in bench._policy.pool_keyed}
+    return bench.step(ClusterReport(full=True, policy=bench._policy, members=members))

@@ -1,0 +1,61 @@
+"""A ledger by itself, as the gateways see it."""
+
+from dataclasses import replace
+from itertools import count
+
+from sublet.api.events import TaskSubmitted
+from sublet.controllers.framework.messages import ClusterReport, Departure, PlanReport
+from sublet.controllers.framework.requests import Finish, Renew, Replies, Request, Requests, Take, Tell, Watch
+from tests.controllers.ledger.bench import Bench
+from tests.scenario import pool, tenant
+
+GIB = 2**30
+TIERS = (pool("small", size={"memory": 2 * GIB}, concurrency=2), pool("big", size={"memory": 8 * GIB}))
+
+
+class Desk(Bench):
+    """Tenant `a` uses Sublet's queue. By default it has one pool, with the workers w1 and w2."""
+
+    def __init__(self, *pools, others=(), **terms):
+        self.replies, self._ids = {}, map(str, count())
+        super().__init__(tenant("a", *pools, queue="sublet", **terms), *others)
+        for worker in () if pools else ("w1", "w2"):
+            self.add_worker(worker)
+
+    def ask(self, question, caller=None, tenant="a"):
+        """The reply, or `None` while the request waits. `self.last` is its id."""
+        self.last = next(self._ids)
+        self.step(Requests(0, [Request(self.last, tenant, question, caller)]))
+        return self.replies.get(self.last)
+
+    def took(self, outputs):
+        super().took(outputs)
+        self.replies.update(item for each in outputs if isinstance(each, Replies) for item in each.items)
+
+    def submit(self, task="t", **fields):
+        return self.ask(Tell(TaskSubmitted(task=task, tenant="a", **fields)))
+
+    def take(self, worker, claim=None, wait_s=0):
+        return self.ask(Take(worker, claim or f"claim-{next(self._ids)}", wait_s))
+
+    def renew(self, worker, lease, **fields):
+        return self.ask(Renew(worker, lease.task, lease.attempt, **fields))
+
+    def finish(self, worker, lease, outcome="succeeded", **fields):
+        return self.ask(Finish(worker, lease.task, lease.attempt, outcome, **fields))
+
+    def run(self, worker, outcome="succeeded", **fields):
+        self.finish(worker, lease := self.take(worker), outcome, **fields)
+        return lease
+
+    def status(self, task="t"):
+        return self.ask(Watch(task))
+
+    def plan(self, worker, stage, claim=None):
+        departure = stage and Departure(stage, self.time, self.time + 30, claim)
+        return self.step(PlanReport(departures={f"a/{worker}": departure}))
+
+    def change_pod(self, worker, **fields):
+        member = self._members[f"a/{worker}"]
+        member = self._members[f"a/{worker}"] = replace(member, pod=replace(member.pod, **fields))
+        return self.step(ClusterReport(members={f"a/{worker}": member}))

@@ -1,0 +1,85 @@
+"""A ledger by itself, with the scaler's part in placing a task played by hand."""
+
+from dataclasses import replace
+
+from sublet.api.events import Placement
+from sublet.controllers.framework.cluster import Deployment, Pod
+from sublet.controllers.framework.gangs import Site
+from sublet.controllers.framework.messages import ClusterReport, Member, PlanReport
+from tests.controllers.ledger.desk import Desk
+from tests.scenario import node, policy, pool, tenant
+
+NODES = tuple(node(f"n{number}", 4) for number in range(3))
+
+
+class Gangs(Desk):
+    """Tenant `a` has three nodes of four cores. A site's workers are named after it: s0, s1 and so on."""
+
+    def __init__(self, *pools, nodes=NODES, grid=None, queue="sublet", **terms):
+        self._nodes = {each.name: each for each in nodes}
+        super().__init__(*(pools := pools or [pool()]))
+        self.apply(*pools, grid=grid, queue=queue, **terms)
+
+    def apply(self, *pools, grid=None, **terms):
+        self._policy = policy(tenant("a", *pools, **terms), **grid or {})
+        return self.step(self.cluster())
+
+    def cluster(self):
+        targets = {each.key: Deployment("default", each.name, 0, {}) for each in self._policy.pools}
+        tokens = tuple(each.token for each in self._nodes.values() if each.token)
+        return replace(super().cluster(), nodes=dict(self._nodes), targets=targets, tokens=tokens)
+
+    def place(self, task="t", *, fields=None, **placement):
+        return self.submit(task, placement=Placement(**placement), **fields or {})
+
+    def hold(self, task="t", **fields):
+        return self.place(task, exclusive=True, bare=True, fields=fields)
+
+    def gang(self, task="t"):
+        return self.reader.gangs.get(f"a/{task}")
+
+    def choose(self, name="s", *, seated=True, **fields):
+        gang = self.gang()
+        nodes = tuple(f"n{index}" for index in range(gang.placement.count))
+        self.site = Site(name, nodes, gang, self.time, seated=seated, **fields)
+        return self.step(PlanReport(sites={"a/t": self.site}))
+
+    def lose_site(self):
+        return self.step(PlanReport(sites={"a/t": None}))
+
+    def start_worker(self, index, site="s", **fields):
+        name, seat = f"{site}{index}", f"seat-{site}-w{index}"
+        pod = Pod("default", name, name, {}, ready=True, seat=seat, address=f"10.0.0.{index}", **fields)
+        member = self._members[f"a/{name}"] = Member("a/a", pod)
+        return self.step(ClusterReport(members={f"a/{name}": member}))
+
+    def seat(self, site="s", **fields):
+        self.choose(site)
+        for index in range(len(self.site.nodes)):
+            self.start_worker(index, site, **fields)
+        return self
+
+    def begin(self, site="s"):
+        """Return each worker's lease."""
+        self.seat(site)
+        asked = [self.waiting_take(f"{site}{index}") for index in range(len(self.site.nodes))]
+        return [self.replies[request] for request in asked]
+
+    def waiting_take(self, worker):
+        self.take(worker, f"claim-{worker}", wait_s=60)
+        return self.last
+
+    def events(self, name):
+        return [event for event in self.said if event.name == name]
+
+    @property
+    def busy(self):
+        return {worker for worker, tasks in self.running.items() if tasks}
+
+    @property
+    def retired(self):
+        return {key.removeprefix("a/") for key, each in self.reader.activity.items() if each.retired}
+
+    @property
+    def workers(self):
+        return {key.removeprefix("a/") for key in self._members}

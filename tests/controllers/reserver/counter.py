@@ -1,0 +1,49 @@
+"""A reserver that is given scripted reports, and whose state goes through JSON when it restarts."""
+
+from loadtest.support.stores import SavedRows
+from sublet.api.envelope import Cause, Envelope
+from sublet.api.events import NodeMetric, Placement
+from sublet.controllers.framework.controller import Emit, Now, Recap, Remark, Shard
+from sublet.controllers.framework.gangs import Gang, ReserverReport
+from sublet.controllers.framework.messages import ClusterReport, Demand, DemandReport, PlanReport
+from sublet.controllers.reserver.service import Reserver
+
+
+def gang(**placement):
+    return Gang("a/a", Placement(**placement), None, 0, 0, 1, Cause("submit"), 0)
+
+
+def gangs(**rows):
+    pools = {"a/a": Demand(0, False, Cause("submit"))}
+    return DemandReport(0, pools=pools, gangs={f"a/{task}": row for task, row in rows.items()})
+
+
+def sites(**rows):
+    return PlanReport(sites={f"a/{task}": row for task, row in rows.items()})
+
+
+def nodes(*rows):
+    return ClusterReport(nodes={node.name: node for node in rows})
+
+
+def metric(node, at, usage=None, **values):
+    return Envelope("id", "probe", at, NodeMetric(node=node, usage=usage or {}, values=values))
+
+
+class Counter:
+    def __init__(self, *reports):
+        self.time, self.saved, self.holds, self.remarks = 0, SavedRows(), [], []
+        self.restart(*reports)
+
+    def restart(self, *reports):
+        self.core = Reserver(self.saved.reopen(), Shard())
+        return self.step(*reports, Recap())
+
+    def step(self, *inputs, at=None, heard=None):
+        """Returns the report, or an empty one."""
+        self.time = self.time if at is None else at
+        outputs = self.core.step(inputs, Now(self.time, self.time if heard is None else heard))
+        self.saved.save()
+        self.holds += [(each.event.state, each.event.reason) for each in outputs if isinstance(each, Emit)]
+        self.remarks += [each.message for each in outputs if isinstance(each, Remark)]
+        return next((each for each in outputs if isinstance(each, ReserverReport)), ReserverReport())

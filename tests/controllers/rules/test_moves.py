@@ -1,0 +1,49 @@
+"""Sublet's own workers on a hot node: busy ones get notice, and their replacements go to the cool node."""
+
+from sublet.api.events import Eviction, NodeMetric, Notice, PodReading, ReplicaChange
+from tests.controllers.rules.hot_nodes import grid_of, measure
+from tests.scenario import GRACE, pool, tenant
+
+
+def test_a_busy_worker_gets_the_grids_grace_and_its_task_runs_again_on_the_cool_node():
+    grid = measure(grid_of().submit("a", 3).run(until=10), until=1000)
+    (notice,), (eviction,) = grid.served, grid.evictions
+    assert (notice.reason, notice.claimant, eviction.reason, eviction.claimant) == (
+        "NodeOverloaded",
+        None,
+    ) * 2
+    assert grid.times(Eviction) == [grid.times(Notice)[0] + GRACE]
+    assert (grid.nodes_of("a"), len(grid.starts("a"))) == ({"n1": 2, "n2": 1}, 4)
+
+
+def test_a_worker_that_finishes_in_time_moves_with_no_eviction():
+    grid = measure(grid_of(pool(max_replicas=3)).submit("a", 99, seconds=100).run(until=10), until=1000)
+    assert (len(grid.served), grid.evictions, grid.nodes_of("a")) == (1, [], {"n1": 2, "n2": 1})
+
+
+def test_an_idle_worker_moves_at_once():
+    grid = measure(grid_of(pool(min_replicas=3)).run(until=10), until=100)
+    assert (grid.served, grid.nodes_of("a")) == ([], {"n1": 2, "n2": 1})
+
+
+def test_the_replacement_goes_to_the_cool_node_and_not_to_the_fullest():
+    others = [tenant("b", pool(size=2, node_selector={"warm": "yes"}, min_replicas=1))]
+    grid = grid_of(nodes=3, others=others).change_node("n3", labels={"warm": "yes"}, cordoned=True)
+    grid.submit("a", 3).run(until=5).change_node("n3", cordoned=False).run(until=20)
+    for _ in range(20):
+        grid.tell(NodeMetric(node="n3", usage={"cpu": 2.4}), NodeMetric(node="n2", usage={"cpu": 0}))
+        pods = [PodReading(name=pod.name, usage={"cpu": 1}) for pod in grid.pods("a") if pod.node == "n1"]
+        grid.tell(NodeMetric(node="n1", usage={"cpu": len(pods)}, pods=pods)).run(until=grid.engine.time + 30)
+    assert grid.nodes_of("a") == {"n1": 2, "n2": 1}
+
+
+def test_the_notice_is_withdrawn_when_the_node_cools_by_itself():
+    grid = measure(grid_of().submit("a", 3).run(until=10), until=60)
+    measure(grid, until=1000, cores_each=0.5)
+    assert ([notice.reason for notice in grid.withdrawn], grid.evictions) == (["NotMoved"], [])
+
+
+def test_new_workers_keep_off_a_hot_node():
+    grid = measure(grid_of().submit("a", 3).run(until=10), until=60).submit("a").run(until=70)
+    assert grid.nodes_of("a") == {"n1": 3, "n2": 1}
+    assert grid.events(ReplicaChange)[-1].replicas == 4

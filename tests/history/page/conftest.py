@@ -1,0 +1,61 @@
+"""The page of an installation that runs in the test's own loop."""
+
+import asyncio
+import socket
+import time
+from uuid import uuid4
+
+import pytest
+
+from sublet.api.envelope import Envelope, encode
+from sublet.api.events import Hold, Notice, WorkerChanged
+from sublet.api.units import to_datetime
+from sublet.controllers.framework.bus import Outgoing
+from sublet.history.page.server import show
+from sublet.servers.gateway.server import url_of
+from tests.servers.gateway.conftest import site
+from tests.servers.gateway.site import PATIENCE_S
+
+__all__ = ["site"]
+
+HOSTILE = (
+    '<img src=x onerror="document.title=1">',
+    "\"'><script>document.title=1;",
+    "=SUM(A1:A9) $time",
+    "two\nlines",
+)
+
+
+class Shown:
+    def __init__(self, site):
+        self.site, listener = site, socket.create_server(("127.0.0.1", 0))
+        self.url = url_of(listener)
+        site.parts["page"] = asyncio.create_task(show(site.setting.bus, site.setting.topics, listener))
+
+    async def html_with(self, text):
+        async with asyncio.timeout(PATIENCE_S):
+            while True:
+                async with self.site.session.get(self.url) as response:
+                    if text in (html := await response.text()):
+                        return html
+                await asyncio.sleep(0.05)
+
+    async def name_everything(self, name):
+        """A tenant, pool, worker, claimant, node and task."""
+        why = {"tenant": name, "reason": name, "message": name}
+        worker = {"worker": name, "pool": name, **why}
+        for event in (
+            WorkerChanged(node=name, state="ready", **worker),
+            Notice(claimant=name, deadline=to_datetime(time.time() + 600), state="served", **worker),
+            Hold(task=name, nodes=[name], state="draining", **why),
+        ):
+            value = encode(Envelope(id=uuid4().hex, source="test", time=time.time(), event=event))
+            topic = self.site.setting.topics.of_event(type(event))
+            await self.site.setting.bus.send([Outgoing(topic=topic, partition=0, value=value)])
+
+
+@pytest.fixture
+async def shown(site):
+    page = Shown(site)
+    await page.html_with(">Live<")
+    return page

@@ -1,0 +1,164 @@
+"""Status, explain and usage go by what the cluster says, and not by what the policy assumes."""
+
+import csv
+import json
+from contextlib import closing
+from datetime import UTC
+
+import pytest
+
+from sublet.controllers.framework.messages import PlanReport, ReservationStatus, Standing
+from sublet.history.archive import Archive
+from sublet.history.inquiry import Inquiry
+from sublet.history.model import Chronicle
+from sublet.history.status import status_of
+from tests.command import sublet
+from tests.history.script import POLICY, START, at, run, worker
+
+UNSIZED = POLICY.replace("worker: {requests: {cpu: 2}}, ", "")
+QUOTA = 'pods "p-3" is forbidden: exceeded quota: two-pods'
+
+
+def status(flags):
+    return json.loads(sublet("status", "--json", *flags).stdout)
+
+
+def usage(flags):
+    rows = csv.DictReader(sublet("usage", "--csv", *flags).stdout.splitlines())
+    return {row["tenant"]: {name: float(row[name]) for name in list(row)[3:]} for row in rows}
+
+
+def reservation(minute, reserved, in_force, **data):
+    return at(minute, "reservation", reserved={"cpu": reserved}, in_force={"cpu": in_force}, **data)
+
+
+def standing(workers, busy, message):
+    said = Standing(workers, busy, 6, 6, 0, {}, {}, False, "Reason", message)
+    return PlanReport(full=True, standings={"a/p": said})
+
+
+@pytest.mark.parametrize(("policy", "cpu", "cores"), [(UNSIZED, 3, 3), (POLICY, 3, 3), (POLICY, 1, 2)])
+def test_a_worker_counts_what_its_pod_requests_and_at_least_what_the_policy_says(files, policy, cpu, cores):
+    flags = files([worker(0, "w1", requests={"cpu": cpu}), *run("t", "w1", 0, 0, 60)], policy)
+
+    assert status(flags)["tenants"][0]["held"] == cores
+    assert [usage(flags)["a"][name] for name in ("used", "busy", "borrowed")] == [cores, cores, cores - 2]
+
+
+def test_a_resized_worker_is_billed_at_each_size_for_its_time(files):
+    events = [
+        worker(0, "w1", requests={"cpu": 2}),
+        worker(30, "w1", requests={"cpu": 4}),
+        worker(60, "w1", "gone", requests={"cpu": 4}),
+    ]
+
+    assert usage(files(events))["a"]["used"] == 3
+    assert status(files(events))["tenants"][0]["held"] == 0
+
+
+def test_a_worker_that_is_older_than_the_events_has_its_real_size(files):
+    events = [worker(0, "v1", tenant="b"), worker(60, "old", "gone", requests={"cpu": 5})]
+
+    assert usage(files(events))["a"]["used"] == 5
+
+
+def test_status_shows_the_reservation_in_force_and_why_it_differs(files):
+    why = "Pods that are not Sublet's take 4 cpu."
+    short = reservation(30, 2, 1, reason="NodesShort", message=why)
+    events = [worker(0, "w1"), short, at(60, "task-submitted", task="t")]
+
+    a, b = status(files(events))["tenants"]
+
+    assert (a["reserved"], a["inForce"], a["borrowed"], a["reason"]) == (2, 1, 1, "NodesShort")
+    assert (b["reserved"], b["inForce"], b["reason"]) == (6, 6, None)
+    assert why in sublet("status", *files(events)).stdout
+    assert f"1 of the 2 cores that a reserves. {why}" in sublet("explain", "t", *files(events)).stdout
+    assert [usage(files(events))["a"][name] for name in ("reserved", "borrowed")] == [1.5, 0.5]
+    assert why not in sublet("status", *files([*events, reservation(61, 2, 2, reason="Covered")])).stdout
+
+
+def test_an_overdue_pool_is_named_with_its_cause(files):
+    overdue = reservation(5, 2, 2, overdue_pool="p", reason="FailedCreate", message=QUOTA)
+    flags = files([at(0, "task-submitted", task="t"), overdue])
+
+    assert status(flags)["tenants"][0]["overduePool"] == "p"
+    assert QUOTA in sublet("status", *flags).stdout
+    assert f"longer than promised for its reserved room. {QUOTA}" in sublet("explain", "t", *flags).stdout
+
+
+@pytest.mark.parametrize("name", ["t", "p", "w1"])
+def test_explain_quotes_why_a_pod_cannot_run_until_it_does(files, name):
+    why = 'Back-off pulling image "rendr:1"'
+    events = [
+        at(0, "task-submitted", task="t"),
+        worker(1, "w1", "starting", failure="ImagePullBackOff", message=why),
+    ]
+
+    def present(events):
+        return sublet("explain", name, "--tenant=a", *files(events)).stdout.partition("\nAt ")[2]
+
+    assert f"cannot run (ImagePullBackOff). {why}" in present(events)
+    assert status(files(events))["pools"][0]["failing"] == 1
+    assert why not in present([*events, worker(2, "w1")])
+
+
+def test_explain_counts_only_the_workers_that_exist():
+    chronicle = Chronicle()
+    chronicle.read(standing(workers=6, busy=0, message=QUOTA))
+    inquiry = Inquiry(chronicle, "p", "pool", "a", UTC, 10)
+    grown = at(0, "replica-change", previous=0, replicas=6, remove=[])
+    for envelope in (at(0, "task-submitted", task="t", pool="p"), grown, worker(1, "w1"), worker(1, "w2")):
+        inquiry.hear(envelope)
+    chronicle.reporting = ["scaler"]
+
+    answer = inquiry.answer(START + 120, ())
+
+    assert f"The pool has 2 workers, wants 6, and its share is 6. {QUOTA}" in answer
+    assert "6 workers" not in answer
+
+
+@pytest.mark.parametrize(
+    ("demand", "busy"),
+    [
+        ([], 0),
+        ([at(1, "task-submitted", task="t")], 2),
+        ([at(1, "queue-depth", waiting=0, running=1)], 2),
+        ([*run("done", "w1", 1, 1, 2), at(3, "task-submitted", task="t")], 0),
+    ],
+)
+def test_without_task_started_ready_workers_are_busy_while_a_task_is_open(files, demand, busy):
+    events = [worker(0, "w1"), worker(0, "w2"), worker(0, "w3", "starting"), *demand]
+
+    assert status(files(events))["pools"][0]["busy"] == busy
+
+
+def test_busy_is_the_number_that_the_scaler_gives_the_pools_status():
+    chronicle = Chronicle()
+    chronicle.read(standing(workers=2, busy=2, message="It is so."))
+    chronicle.hear(worker(0, "w1"))
+    chronicle.hear(worker(0, "w2"))
+    chronicle.reporting = ["scaler", "ledger"]
+
+    assert status_of(chronicle, START).pools[0].busy == 2
+
+
+def test_a_reservation_that_is_older_than_the_events_comes_from_the_scalers_report():
+    chronicle, short = Chronicle(), ReservationStatus({"cpu": 2000}, {"cpu": 1000}, "NodesShort", "It is so.")
+    chronicle.read(PlanReport(full=True, reservations={"a": short, "b": short}))
+    with closing(Archive()) as archive:
+        archive.add(reservation(5, 2, 2, tenant="b"))
+        heard = [
+            (each.event.tenant, each.event.in_force)
+            for each in archive.from_the_start(chronicle.roster, START)
+        ]
+
+    assert heard == [("a", {"cpu": 1}), ("b", {"cpu": 2})]
+
+
+def test_a_deleted_tenant_shows_no_reservation(files):
+    last_word = reservation(30, 2, 1, tenant="deleted", reason="NodesShort", message="Nodes are short.")
+    rows = {
+        row["name"]: row for row in status(files([worker(0, "w1", tenant="deleted"), last_word]))["tenants"]
+    }
+
+    assert [rows["deleted"][name] for name in ("reserved", "inForce", "reason")] == [None] * 3

@@ -1,0 +1,116 @@
+"""What a task is given and gives back arrives unchanged, and reaches no one but its tenant."""
+
+import asyncio
+import json
+import logging
+
+import pytest
+
+from sublet.api.events import EVENTS, DeadLetter, TaskSubmitted
+from sublet.client import Worker
+from sublet.controllers.framework.bus import Outgoing, Partition
+from tests.client.chores import chore
+from tests.command import sublet
+
+NUMBERS = "[123456789012345678901234567890,0.1000000000000000000001,1.10,1E400,1e-400]"
+TASK = f'{{"tenant": "a", "task": "t", "payload": {NUMBERS}}}'
+
+
+async def post(site, path, body, token="portal"):
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    async with site.session.post(site.url + path, data=body, headers=headers) as response:
+        return await response.text()
+
+
+async def command(site, *words):
+    options = (f"--{name.replace('_', '-')}={value}" for name, value in site.access().items())
+    return (await asyncio.to_thread(sublet, *words, "--tenant=a", *options)).stdout
+
+
+async def produce(site, value):
+    await site.setting.bus.send([Outgoing(site.setting.topics.of_event(TaskSubmitted), value.encode())])
+
+
+async def submit_a_file(site):
+    (file := site.folder / "tasks.jsonl").write_text(TASK)
+    await command(site, "submit", "--file", file)
+
+
+async def published(site, *events):
+    bus, values = site.setting.bus, []
+    topics = [site.setting.topics.of_event(event) for event in events]
+    for name, topic in (await bus.describe(topics)).items():
+        for partition, offsets in (
+            await bus.bounds([Partition(name, n) for n in range(topic.partitions)])
+        ).items():
+            async with bus.read({partition: offsets.start}) as reader:
+                values += [record.value.decode() for record in (await reader.poll(1) if offsets else ())]
+    return values
+
+
+async def restart_the_ledger(site):
+    await site.stop("ledger")
+    site.start("ledger")
+
+
+WAYS_IN = {
+    "HTTP": lambda site: post(site, "/v1/tasks", TASK),
+    "Kafka": lambda site: produce(site, TASK),
+    "an argument": lambda site: command(site, "submit", "--task=t", "--json-payload", NUMBERS),
+    "a file": submit_a_file,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_IN)
+async def test_numbers_reach_a_worker_over_http_as_they_were_sent(site, way):
+    await WAYS_IN[way](site)
+    claim = json.dumps({"tenant": "a", "worker": "a-1", "claim": "c", "wait": 20})
+    assert f'"payload":{NUMBERS}' in await post(site, "/v1/leases/claim", claim, "a/a-1")
+
+
+async def test_numbers_outlast_the_journal_and_a_python_worker(site):
+    await post(site, "/v1/tasks", TASK)
+    await restart_the_ledger(site)
+    working = asyncio.create_task(Worker(chore, **site.access("a/a-1")).serve())
+    try:
+        await site.client.wait("a", "t")
+    finally:
+        working.cancel()
+        await asyncio.wait([working])
+    await restart_the_ledger(site)
+    assert await command(site, "wait", "t") == f"a/t succeeded: {NUMBERS}\n"
+    assert f'"result":{NUMBERS}' in await command(site, "wait", "t", "--json")
+
+
+async def test_no_event_or_log_holds_a_payload_a_result_or_a_workers_message(site, caplog):
+    caplog.set_level(logging.DEBUG, "sublet")
+    await site.client.submit("a", task="t", payload="SECRET payload", max_attempts=1)
+    await site.client.submit("own", task="t", payload="SECRET payload")
+    await site.as_worker("claim", claim="c", wait=20)
+    ending = {"outcome": "failed", "result": "SECRET result", "message": "SECRET message"}
+    await site.as_worker("finish", task="t", attempt=1, **ending)
+    await restart_the_ledger(site)
+    status = await site.client.status("a", "t")
+    assert (status.result, status.message) == ("SECRET result", "SECRET message")
+    events = "".join(await published(site, *EVENTS.values()))
+    assert all(f"dev.sublet.task-{name}.v1" in events for name in ("submitted", "finished", "ended"))
+    assert "SECRET" not in events + caplog.text
+
+
+async def test_a_dead_letter_points_to_a_payload_and_does_not_quote_it(site):
+    records = [
+        '{"task": "t", "payload": "SECRET"}',
+        '{"payload": {"SECRET": SECRET}}',
+        json.dumps('{"payload": "SECRET"}'),
+        '{"payload": "SECRET"}'.encode("utf-16-le").decode(),
+        json.dumps({"specversion": "1.0", "data": '{"payload": "SECRET"}'}),
+    ]
+    for record in records:
+        await produce(site, record)
+    async with asyncio.timeout(30):
+        while len(letters := await published(site, DeadLetter)) < len(records):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    assert "SECRET" not in "".join(letters)
+    data = [json.loads(letter)["data"] for letter in letters]
+    assert {(each["original"], each["truncated"]) for each in data} == {("", True)}
+    assert "tenant is missing." in [each["message"] for each in data]
