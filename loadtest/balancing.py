@@ -18,8 +18,8 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric, PodReading
 from sublet.api.policy import Policy
 from sublet.controllers.balancer.service import Balancer
-from sublet.controllers.framework.balancing import BalancerReport, Census
-from sublet.controllers.framework.cluster import Node, Pod, Profile
+from sublet.controllers.framework.balancing import BalancerReport, PodInventory
+from sublet.controllers.framework.cluster import Node, Pod, PodProfile
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now, Shard
 from sublet.controllers.framework.messages import ClusterReport
@@ -51,12 +51,12 @@ CASES = {
 """In the last, most cool nodes have cpu or memory to spare but not both, so nearly every pod is tried."""
 
 
-def cluster_of(nodes: int, case: Case) -> tuple[ClusterReport, Census, list[Envelope]]:
-    random, census, readings = Random(0), Census(full=True), []
+def cluster_of(nodes: int, case: Case) -> tuple[ClusterReport, PodInventory, list[Envelope]]:
+    random, inventory, readings = Random(0), PodInventory(full=True), []
     policy = Policy.model_validate({"grids": [document("Grid", "g", balance=BALANCE)]})
     report = ClusterReport(full=True, policy=policy)
     profiles = [
-        Profile(
+        PodProfile(
             f"Deployment/app-{n}",
             priority=random.choice((0, 100, 9500)),
             constraints=Constraints({"zone": str(n % 3)} if n % 2 else {}),
@@ -71,19 +71,21 @@ def cluster_of(nodes: int, case: Case) -> tuple[ClusterReport, Census, list[Enve
         for name in (f"pod-{n}-{each}" for each in range(PODS_PER_NODE)):
             used = {kind: total / PODS_PER_NODE * random.uniform(0.5, 1.5) for kind, total in usage.items()}
             requests, profile = thousandths({"cpu": 1, "memory": 2**30, "pods": 1}), random.choice(profiles)
-            census.pods[f"default/{name}"] = Pod("default", name, name, requests, node=node, profile=profile)
+            inventory.pods[f"default/{name}"] = Pod(
+                "default", name, name, requests, node=node, profile=profile
+            )
             pods.append(PodReading(name=name, uid=name, usage=used))
         readings.append(Envelope(node, "loadtest", 0, NodeMetric(node=node, usage=usage, pods=pods)))
-    return report, census, readings
+    return report, inventory, readings
 
 
 def measure(nodes: int, case: Case, repeats: int) -> str:
     collect_garbage_seldom()
-    report, census, readings = cluster_of(nodes, case)
+    report, inventory, readings = cluster_of(nodes, case)
     times = []
     for _ in range(repeats):
         balancer = Balancer(TrackedStore({}), Shard())
-        balancer.step([report, census], Now(0, 0))
+        balancer.step([report, inventory], Now(0, 0))
         began = time.process_time()
         outputs = balancer.step(readings, Now(0, 0))
         times.append(time.process_time() - began)

@@ -86,9 +86,9 @@ async def measure(
         aclosing(grid.topics.read(["notice", "eviction"])) as events,
     ):
         await grid.submit(submissions(["borrower"]), cores)
-        async with asyncio.timeout(_PATIENCE_S), grid.cluster.watch() as sights:
+        async with asyncio.timeout(_PATIENCE_S), grid.cluster.watch() as deltas:
             while sum(pod.ready for pod in grid.cluster.simulated.pods.values()) < cores:
-                await anext(sights)
+                await anext(deltas)
         owner = Owner(grid, events)
         await owner.reclaim()
         reclaims = {"None": [await owner.reclaim() for _ in range(repeats)]}

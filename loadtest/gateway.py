@@ -169,9 +169,9 @@ async def _trial(bootstrap: str, broker_pid: int, directory: Path, tasks: int, w
 
 
 async def _ready_workers(cluster: EmbeddedCluster, workers: int) -> list[str]:
-    async with asyncio.timeout(120), cluster.watch() as sights:
+    async with asyncio.timeout(120), cluster.watch() as deltas:
         while len(names := [pod.name for pod in cluster.simulated.pods.values() if pod.ready]) < workers:
-            await anext(sights)
+            await anext(deltas)
     return names
 
 

@@ -18,8 +18,8 @@ from loadtest.stack.span_receiver import span_receiver
 from loadtest.support.topics import cloud_event
 from sublet.controllers.framework.bus import Partition, Record
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages import News
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.messages import TaskEventBatch
+from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.intake import Intake
 from sublet.runtime.framing import pack
 from sublet.runtime.telemetry.tracing import spans_of, spans_to
@@ -43,13 +43,13 @@ def records_of(events: int, flags: str) -> list[Record]:
 
 
 def microseconds_each(records: list[Record], processor: SpanProcessor | None) -> float:
-    intake, topics, now = Intake(ForgetfulStore(), Shard()), Topics(), time.time()
+    intake, topics, now = Intake(MemoryStore(), Shard()), Topics(), time.time()
     with spans_to(processor) if processor else nullcontext():
         spans, began = spans_of("intake"), time.process_time()
         for first in range(0, len(records), _BATCH):
             outputs = intake.step(records[first : first + _BATCH], Now(now, now))
             [news] = spans.trace(outputs, now, now, topics.of_event) if spans else outputs
-            assert isinstance(news, News)
+            assert isinstance(news, TaskEventBatch)
             list(pack(Partition(topics.reports("intake"), 0), wrap(news, "intake/0", 0)))
         if processor:
             processor.force_flush()

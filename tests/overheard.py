@@ -2,7 +2,13 @@
 
 import json
 
-from sublet.controllers.framework.cluster import Answer, PostEvent, Resource, Sight, WriteStatus
+from sublet.controllers.framework.cluster import (
+    CallResult,
+    ClusterDelta,
+    PolicyObject,
+    PostEvent,
+    WriteStatus,
+)
 from tests.scenario import Scenario
 
 
@@ -17,14 +23,16 @@ class Overheard(Scenario):
         """Puts a policy object in the cluster, or deletes it if `spec` is None."""
         namespace = "default" if kind == "Pool" else ""
         key, uid = f"{kind}/{namespace}/{name}", uid or f"{kind}-{name}"
-        self.objects[key] = None if spec is None else Resource(kind, namespace, name, uid, generation, spec)
-        self.engine.inboxes["observer"].append(Sight(resources={key: self.objects[key]}))
+        self.objects[key] = (
+            None if spec is None else PolicyObject(kind, namespace, name, uid, generation, spec)
+        )
+        self.engine.inboxes["observer"].append(ClusterDelta(resources={key: self.objects[key]}))
         return self
 
     def _overhear(self, call, time):
         if isinstance(call, WriteStatus):
             if self.refusing:
-                return Answer(call, "failed", "Not now.")
+                return CallResult(call, "failed", "Not now.")
             self.writes.append((time, call))
         elif isinstance(call, PostEvent):
             self.posted.append(call)

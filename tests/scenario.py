@@ -34,7 +34,7 @@ from sublet.api.events import (
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Deployment, Node
 from sublet.controllers.framework.constraints import TOKEN, Taint
-from sublet.controllers.framework.controller import Recap, Shard
+from sublet.controllers.framework.controller import Resync, Shard
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.scaler.service import Scaler
 from sublet.simulation.engine import Engine
@@ -151,7 +151,7 @@ class Scenario:
         self._saved.save()
         self.engine.cores["scaler"] = Scaler(self._saved.reopen(), Shard())
         for inbox in self.engine.inboxes.values():
-            inbox.append(Recap())
+            inbox.append(Resync())
         return self
 
     def change_policy(self, *tenants, **grid):

@@ -12,14 +12,14 @@ from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.policy import Grid, Policy, Pool, Tenant
 from sublet.controllers.framework.cluster import (
     Admit,
-    Answer,
     Call,
+    CallResult,
+    ClusterDelta,
     ClusterError,
     Evict,
     Identity,
-    Resource,
+    PolicyObject,
     Scale,
-    Sight,
     Usage,
 )
 
@@ -30,10 +30,10 @@ _AWAY = "The API server did not answer."
 class ControlPlane(EmbeddedCluster):
     def __init__(self, simulated: SimulatedCluster) -> None:
         super().__init__(simulated, clock)
-        self.resources: dict[str, Resource | None] = {}
+        self.resources: dict[str, PolicyObject | None] = {}
         self.is_away = False
         self.compactions = self.refusals = self._generation = 0
-        self.on_answer: Callable[[Answer], None] = lambda answer: None
+        self.on_answer: Callable[[CallResult], None] = lambda answer: None
 
     def apply_policy(self, policy: Policy) -> None:
         self._generation += 1
@@ -42,16 +42,16 @@ class ControlPlane(EmbeddedCluster):
             namespace = "default" if document.kind == "Pool" else ""
             key = f"{document.kind}/{namespace}/{document.name}"
             spec = document.spec.model_dump(mode="json", by_alias=True, exclude_unset=True)
-            self.resources[key] = Resource(
+            self.resources[key] = PolicyObject(
                 document.kind, namespace, document.name, key, self._generation, spec
             )
-        self._show(Sight(resources=dict(self.resources)))
+        self._show(ClusterDelta(resources=dict(self.resources)))
 
     def expire_watches(self) -> None:
         self.compactions += 1
-        self._show(Sight())
+        self._show(ClusterDelta())
 
-    async def call(self, call: Call) -> Answer:
+    async def call(self, call: Call) -> CallResult:
         self.on_answer(answer := await super().call(call))
         self.refusals += answer.outcome == "refused"
         return answer
@@ -62,21 +62,21 @@ class Connection:
         self._plane, self._process = plane, process
 
     @asynccontextmanager
-    async def watch(self) -> AsyncIterator[AsyncIterator[Sight]]:
-        async with aclosing(self._sights()) as sights:
-            yield sights
+    async def watch(self) -> AsyncIterator[AsyncIterator[ClusterDelta]]:
+        async with aclosing(self._deltas()) as deltas:
+            yield deltas
 
-    async def _sights(self) -> AsyncGenerator[Sight, None]:
+    async def _deltas(self) -> AsyncGenerator[ClusterDelta, None]:
         plane = self._plane
         while True:
             await self.ping()
             compactions = plane.compactions
-            async with plane.watch() as sights:
-                async for sight in sights:
+            async with plane.watch() as deltas:
+                async for delta in deltas:
                     await self._process.proceed()
                     if plane.is_away or plane.compactions != compactions:
                         break
-                    yield replace(sight, resources=dict(plane.resources)) if sight.full else sight
+                    yield replace(delta, resources=dict(plane.resources)) if delta.full else delta
             await asyncio.sleep(_RELIST_S)
 
     async def ping(self) -> None:
@@ -93,7 +93,7 @@ class Connection:
         await self.ping()
         return await self._plane.identify(token)
 
-    async def call(self, call: Call) -> Answer:
+    async def call(self, call: Call) -> CallResult:
         decisive = isinstance(call, Admit | Evict | Scale)
         try:
             await self._process.reach("before", "call", decisive=decisive)
@@ -102,5 +102,5 @@ class Connection:
             await self._process.reach("after", "call", decisive=decisive)
             await self.ping()
         except ClusterError as error:
-            return Answer(call, "failed", str(error))
+            return CallResult(call, "failed", str(error))
         return answer

@@ -12,7 +12,7 @@ from loadtest.faults.virtual_time import START, clock, until
 from loadtest.faults.world import ONE_CORE, World
 from sublet.adapters.cluster.simulated.admission import quota_refusal
 from sublet.api.events import Notice
-from sublet.controllers.framework.cluster import Budget, Failure, Pod
+from sublet.controllers.framework.cluster import BlockingBudget, Failure, Pod
 from sublet.controllers.framework.constraints import Requirement
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.scaler.seniority import TOGETHER_S
@@ -129,7 +129,7 @@ class Mistakes:
     async def _protect(self, tenant: str, duration_s: float) -> None:
         cluster, plane = self._world.cluster, self._world.plane
         with plane.changing():
-            cluster.put_budget(Budget("default", tenant, (Requirement("app", "In", (tenant,)),)))
+            cluster.put_budget(BlockingBudget("default", tenant, (Requirement("app", "In", (tenant,)),)))
         await self._count_if_noticed(BUDGET, tenant, duration_s)
         with plane.changing():
             cluster.remove_budget(f"default/{tenant}")

@@ -9,7 +9,7 @@ from loadtest.faults.applications import Applications, Task
 from loadtest.faults.virtual_time import clock
 from sublet.api.api import Lease, Refusal
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.requests import Answer, Finish, Question, Renew, Take
+from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, RenewLease, ReplyBody, RequestBody
 from sublet.servers.gateway.exchange import Exchange
 from sublet.servers.gateway.refusals import RefusedError
 
@@ -31,11 +31,11 @@ class OwnQueue:
 
     async def _serve(self, worker: str, slot: int) -> None:
         for number in count():
-            take = Take(worker, f"{worker}-{slot}-{number}", _WAIT_S)
+            take = ClaimTask(worker, f"{worker}-{slot}-{number}", _WAIT_S)
             while not isinstance(lease := await self._exchange.wait(self._tenant, take, None), Lease):  # noqa: ASYNC110
                 await asyncio.sleep(1)
             if await self._run(self._applications.named(lease.task), worker, lease.attempt):
-                await self._ask(Finish(worker, lease.task, lease.attempt, "succeeded"))
+                await self._ask(FinishAttempt(worker, lease.task, lease.attempt, "succeeded"))
 
     async def _run(self, task: Task, worker: str, attempt: int) -> bool:
         """Whether it kept its lease to the end."""
@@ -43,14 +43,14 @@ class OwnQueue:
         try:
             while clock() < task.ends_at or self._applications.pace == "stalled":
                 await asyncio.sleep(_RENEW_EVERY_S)
-                if isinstance(await self._ask(Renew(worker, task.name, attempt)), Refusal):
+                if isinstance(await self._ask(RenewLease(worker, task.name, attempt)), Refusal):
                     return False
             return True
         finally:
             if task.worker == worker:
                 task.worker = None
 
-    async def _ask(self, question: Question) -> Answer:
+    async def _ask(self, question: RequestBody) -> ReplyBody:
         while True:
             with suppress(RefusedError):
                 return await self._exchange.ask(self._tenant, question, None)

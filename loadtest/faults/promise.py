@@ -36,9 +36,9 @@ class Promise:
         self._untold_since: dict[str, float] = {}
 
     async def follow_pods(self) -> None:
-        async with self._world.plane.watch() as sights:
-            async for sight in sights:
-                for key, pod in sight.pods.items():
+        async with self._world.plane.watch() as deltas:
+            async for delta in deltas:
+                for key, pod in delta.pods.items():
                     created, deleted = self._lives.get(name := key.partition("/")[2], (clock(), math.inf))
                     is_deleted = pod is None or pod.killed_at is not None
                     self._lives[name] = created, min(deleted, clock()) if is_deleted else deleted

@@ -16,7 +16,7 @@ from loadtest.faults.storm import FAULTS, Storm
 from loadtest.faults.witness import Witness
 from loadtest.faults.world import RUNNING, Sent, World
 from sublet.api.events import Notice, ReplicaChange
-from sublet.controllers.framework.cluster import Answer, Evict
+from sublet.controllers.framework.cluster import CallResult, Evict
 from sublet.history.audit import Auditor, Leeway
 from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
@@ -89,7 +89,7 @@ async def _run(trial: Trial) -> None:
             world.kill(copy)
 
 
-def _see_answer(world: World, witness: Witness, answer: Answer) -> None:
+def _see_answer(world: World, witness: Witness, answer: CallResult) -> None:
     if isinstance(answer.call, Evict) and answer.outcome == "done":
         world.applications.race(answer.call.name, virtual_time.clock())
     witness.see(answer)

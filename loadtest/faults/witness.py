@@ -5,7 +5,7 @@ import math
 from loadtest.faults.virtual_time import START, clock
 from loadtest.faults.world import World
 from sublet.api.events import REMOVED_AS_IDLE, Eviction, Notice, ReplicaChange, TaskStarted
-from sublet.controllers.framework.cluster import Admit, Answer, Evict, Scale
+from sublet.controllers.framework.cluster import Admit, CallResult, Evict, Scale
 from sublet.controllers.framework.controller import LATE_AFTER_S, STALE_AFTER_S
 from sublet.controllers.framework.resources import ONE
 
@@ -19,7 +19,7 @@ class Witness:
         """Workers that went as idle ones, each with a task whose start reached the bus too late."""
         self._ended = set[str]()
 
-    def see(self, answer: Answer) -> None:
+    def see(self, answer: CallResult) -> None:
         world, call = self._world, answer.call
         if answer.outcome != "done":
             return

@@ -11,7 +11,7 @@ import click
 
 from loadtest.scaling.grid import Grid
 from loadtest.support.spread import percentile, spread
-from sublet.controllers.framework.controller import Core, Input, Now, Output
+from sublet.controllers.framework.controller import Controller, Input, Now, Output
 from sublet.controllers.scaler.service import Scaler
 from sublet.runtime.tuning import collect_garbage_seldom
 
@@ -20,7 +20,7 @@ _WARM_UP_S, _REPEAT_S = 5, 2
 
 @dataclass
 class Timed:
-    core: Core
+    core: Controller
     steps_s: list[float] = field(default_factory=list)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:

@@ -13,7 +13,7 @@ from random import Random
 from loadtest.support.documents import document
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.envelope import Envelope
-from sublet.api.events import DemandNews, Notice, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
+from sublet.api.events import DemandEvent, Notice, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.resources import thousandths
@@ -104,7 +104,7 @@ class Grid:
         if tenant not in self._light:
             self._submit(tenant)
 
-    def _tell(self, event: DemandNews) -> None:
+    def _tell(self, event: DemandEvent) -> None:
         self.events += 1
         self.engine.tell(event)
 

@@ -34,7 +34,7 @@ from sublet.controllers.framework.messages import DemandReport
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.leadership import first_of
 from sublet.runtime.setting import Setting
-from sublet.runtime.wire import Pulse, unwrap
+from sublet.runtime.wire import Watermark, unwrap
 
 SHARDS = 6
 TENANTS = [f"tenant-{number}" for number in range(100)]
@@ -83,13 +83,13 @@ class Trial:
         unpacker, reports = Unpacker(), Partition(self._setting.topics.reports("ledger"), 0)
         async with self._setting.bus.read({reports: 0}) as reader:
             while True:
-                for parcel in filter(None, map(unpacker.add, await reader.poll(1))):
-                    self._terms.add((parcel.sender, parcel.epoch))
-                    match unwrap(parcel):
+                for frame in filter(None, map(unpacker.add, await reader.poll(1))):
+                    self._terms.add((frame.sender, frame.epoch))
+                    match unwrap(frame):
                         case DemandReport() as report:
                             self.counts.take_report(report)
-                        case Pulse(heard):
-                            self.counts.take_pulse(int(name_of(parcel.sender)), heard)
+                        case Watermark(heard):
+                            self.counts.take_pulse(int(name_of(frame.sender)), heard)
 
     async def catch_up(self) -> None:
         """Until every shard has counted all that has been written so far."""

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from sublet.api import verbatim
 from sublet.api.envelope import Cause, UnreadableError, decode, encode
 from sublet.api.events import TaskSubmitted, payload_text
-from sublet.controllers.framework.requests import Request, Requests, Tell
+from sublet.controllers.framework.requests import PublishEvent, Request, Requests
 from sublet.controllers.ledger.jobs import assignment_of
 from sublet.controllers.ledger.order import Order
 from sublet.controllers.ledger.task import Task
@@ -34,7 +34,7 @@ def submitted(payload, more=""):
 def test_a_payload_is_passed_on_as_it_was_written(text):
     for payload in (f'[{text},{{"n":{text}}}]', *([] if text.startswith('"') else [text])):
         envelope = submitted(payload)
-        message = Requests(0, [Request("1", "a", Tell(envelope.event))])
+        message = Requests(0, [Request("1", "a", PublishEvent(envelope.event))])
         [request] = unwrap(wrap(message, "gateway/0", 0)).items
         assert payload_text(pickle.loads(pickle.dumps(request.question.event.payload))) == payload
         assert f'"payload":{payload}}}'.encode() in encode(envelope)

@@ -16,7 +16,7 @@ from loadtest.stack.redis import redis
 from sublet.api.events import TaskStarted, TaskSubmitted
 from sublet.celery import outbox
 from sublet.client import RefusedError, SubletError
-from sublet.controllers.framework.requests import Tell
+from sublet.controllers.framework.requests import PublishEvent
 from tests.servers.gateway.conftest import site
 from tests.servers.gateway.site import PATIENCE_S, until
 
@@ -56,7 +56,7 @@ class Shop:
         return Server("Celery", command, log=log, ready=lambda: True, environment=self.environment())
 
     def told(self, task):
-        events = [each.question.event for each in self.site.asked(Tell)]
+        events = [each.question.event for each in self.site.asked(PublishEvent)]
         return [event for event in events if event.task == task]
 
     async def ended(self, task):
@@ -142,7 +142,7 @@ async def test_the_newest_events_are_kept_until_sublet_is_back(site, monkeypatch
         box.put(TaskSubmitted(tenant="own", task=task))
 
     site.start_gateway()
-    await until(lambda: "4" in {each.question.event.task for each in site.asked(Tell)})
+    await until(lambda: "4" in {each.question.event.task for each in site.asked(PublishEvent)})
     await asyncio.to_thread(box.flush)
 
     known = []
@@ -155,7 +155,7 @@ async def test_the_newest_events_are_kept_until_sublet_is_back(site, monkeypatch
 
 async def test_a_task_whose_pool_is_not_there_yet_is_sent_again_and_holds_up_no_other(site, monkeypatch):
     def times_sent(task):
-        return sum(each.question.event.task == task for each in site.asked(Tell))
+        return sum(each.question.event.task == task for each in site.asked(PublishEvent))
 
     monkeypatch.setattr(outbox, "POLICY_WAIT_S", 3)
     box = outbox.Outbox(site.access())

@@ -7,7 +7,7 @@ import pytest
 
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.client import AsyncClient, Client, RefusedError, UnavailableError, connection
-from sublet.controllers.framework.requests import Watch
+from sublet.controllers.framework.requests import WatchTask
 from tests.servers.gateway.site import until
 
 
@@ -70,7 +70,7 @@ async def test_a_block_is_reported_as_running_and_then_by_how_it_ends(site, erro
 async def test_a_wait_rides_out_a_restart_of_the_gateway(site):
     await site.client.submit("a", task="t")
     waiting = asyncio.create_task(site.client.wait("a", "t"))
-    await until(lambda: site.asked(Watch))
+    await until(lambda: site.asked(WatchTask))
     await site.restart_gateway()
     await site.client.cancel("a", "t")
     assert (await waiting).outcome == "cancelled"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sublet.controllers.framework.requests import Renew
+from sublet.controllers.framework.requests import RenewLease
 from tests.namespaces import UNSHARE, needs_namespaces
 from tests.repository import ROOT
 from tests.servers.gateway.site import until
@@ -92,7 +92,7 @@ async def test_sigterm_reaches_the_running_task_as_a_notice(site):
     script = 'until [ -e "$SUBLET_NOTICE_FILE" ]; do sleep 0.01; done; echo warned'
     async with contained(site, COMMAND) as container:
         await site.client.submit("a", task="t", payload=script)
-        await until(lambda: site.asked(Renew))
+        await until(lambda: site.asked(RenewLease))
         os.kill(*children_of(container.pid), signal.SIGTERM)
         assert await container.wait() == 0
     assert (await site.client.status("a", "t")).result == "warned\n"

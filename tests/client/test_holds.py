@@ -9,7 +9,7 @@ import pytest
 from loadtest.support.documents import document
 from sublet.api.policy import Policy
 from sublet.client import Client, HoldLostError, RefusedError
-from sublet.controllers.framework.requests import Keep
+from sublet.controllers.framework.requests import RenewHold
 from tests.servers.gateway.site import pool, site_up, until
 
 
@@ -108,8 +108,8 @@ async def test_a_hold_outlasts_a_gateway_but_not_a_lease_of_silence(tmp_path):
         with pytest.raises(HoldLostError, match="could not be renewed for 5 s"):
             async with site.client.hold("a") as hold:
                 await site.restart_gateway()
-                sent = len(site.asked(Keep))
-                await until(lambda: len(site.asked(Keep)) > sent + 1)
+                sent = len(site.asked(RenewHold))
+                await until(lambda: len(site.asked(RenewHold)) > sent + 1)
                 assert hold.lost is None
 
                 await site.stop("gateway")

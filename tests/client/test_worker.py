@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from sublet.client import RefusedError, Worker
-from sublet.controllers.framework.requests import Finish, Renew, Take
+from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, RenewLease
 from tests.client.chores import async_chore, chore
 from tests.servers.gateway.site import until
 
@@ -63,7 +63,9 @@ async def test_each_task_has_its_own_peak(site, isolated):
     async with working(site, chore, isolated=isolated):
         for size in (200 * MIB, 0):
             await outcome_of(site, {"allocate": size})
-    large, small = {each.question.task: each.question.peak_memory for each in site.asked(Finish)}.values()
+    large, small = {
+        each.question.task: each.question.peak_memory for each in site.asked(FinishAttempt)
+    }.values()
     assert 150 * MIB < large - small < 250 * MIB
 
 
@@ -76,7 +78,7 @@ async def test_tasks_that_share_a_process_run_together_and_report_no_peak(site):
     async with working(site, meet, "duo", isolated=False):
         ended = await asyncio.gather(outcome_of(site, 1, "duo"), outcome_of(site, 2, "duo"))
     assert {status.result for status in ended} == {0, 1}
-    assert {each.question.peak_memory for each in site.asked(Finish)} == {None}
+    assert {each.question.peak_memory for each in site.asked(FinishAttempt)} == {None}
 
 
 @either_way
@@ -84,7 +86,7 @@ async def test_a_task_hears_that_it_is_cancelled_across_a_restart_of_the_gateway
     mark = tmp_path / "mark"
     async with working(site, chore, isolated=isolated):
         await site.client.submit("a", task="t", payload={"until": "cancelled", "mark": str(mark)})
-        await until(lambda: site.asked(Renew))
+        await until(lambda: site.asked(RenewLease))
         await site.restart_gateway()
         await site.client.cancel("a", "t")
         await until(says(mark, "cancelled"))
@@ -113,15 +115,15 @@ async def test_a_worker_that_stops_gives_notice_and_hands_its_task_back(site, tm
             "a", task="t", payload={"until": waits_for, "mark": str(mark)}, max_attempts=1
         )
         await until(says(mark, "running"))
-    assert {each.question.outcome for each in site.asked(Finish)} == {"evicted"}
+    assert {each.question.outcome for each in site.asked(FinishAttempt)} == {"evicted"}
     assert (await site.client.status("a", "t")).state == "waiting"
 
 
 async def test_a_claim_that_was_cut_off_is_made_again_under_its_id(site):
     async with working(site, chore, isolated=False):
-        await until(lambda: site.asked(Take))
+        await until(lambda: site.asked(ClaimTask))
         await site.restart_gateway()
-        first, *_, last = await until(lambda: site.asked(Take)[1:] and site.asked(Take))
+        first, *_, last = await until(lambda: site.asked(ClaimTask)[1:] and site.asked(ClaimTask))
     assert first.question.claim == last.question.claim
 
 

@@ -2,7 +2,7 @@ from datetime import UTC
 
 import pytest
 
-from sublet.controllers.framework.gangs import Delay
+from sublet.controllers.framework.gangs import GangDelay
 from sublet.controllers.framework.messages import PlanReport
 from sublet.history.inquiry import Inquiry
 from sublet.history.model import Chronicle
@@ -42,7 +42,7 @@ def test_a_hold_waits_for_the_workers_on_its_nodes(files):
 
 def test_a_placed_task_is_told_the_scalers_reason_only_while_the_scaler_reports():
     chronicle = Chronicle()
-    chronicle.read(PlanReport(full=True, delays={"a/t": Delay("NoMatch", "No node matches.")}))
+    chronicle.read(PlanReport(full=True, delays={"a/t": GangDelay("NoMatch", "No node matches.")}))
     inquiry = Inquiry(chronicle, "t", None, None, UTC, 10)
     inquiry.hear(at(0, "task-submitted", task="t", placement={"select": "false"}))
 

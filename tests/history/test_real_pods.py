@@ -7,7 +7,7 @@ from datetime import UTC
 
 import pytest
 
-from sublet.controllers.framework.messages import PlanReport, ReservationStatus, Standing
+from sublet.controllers.framework.messages import PlanReport, PoolSummary, ReservationStatus
 from sublet.history.archive import Archive
 from sublet.history.inquiry import Inquiry
 from sublet.history.model import Chronicle
@@ -33,8 +33,8 @@ def reservation(minute, reserved, in_force, **data):
 
 
 def standing(workers, busy, message):
-    said = Standing(workers, busy, 6, 6, 0, {}, {}, False, "Reason", message)
-    return PlanReport(full=True, standings={"a/p": said})
+    said = PoolSummary(workers, busy, 6, 6, 0, {}, {}, False, "Reason", message)
+    return PlanReport(full=True, pool_summaries={"a/p": said})
 
 
 @pytest.mark.parametrize(("policy", "cpu", "cores"), [(UNSIZED, 3, 3), (POLICY, 3, 3), (POLICY, 1, 2)])
@@ -149,7 +149,7 @@ def test_a_reservation_that_is_older_than_the_events_comes_from_the_scalers_repo
         archive.add(reservation(5, 2, 2, tenant="b"))
         heard = [
             (each.event.tenant, each.event.in_force)
-            for each in archive.from_the_start(chronicle.roster, START)
+            for each in archive.from_the_start(chronicle.cache, START)
         ]
 
     assert heard == [("a", {"cpu": 1}), ("b", {"cpu": 2})]

@@ -19,12 +19,12 @@ async def cluster(plane):
     plane.kubectl("delete", "sublet", "--all")
 
 
-async def next_changes(sights, known):
+async def next_changes(deltas, known):
     """The watch of a kind that has just been defined may start again, and then shows everything anew."""
     async with asyncio.timeout(30):
-        async for sight in sights:
-            changes = sight.resources or {}
-            if sight.full:
+        async for delta in deltas:
+            changes = delta.resources or {}
+            if delta.full:
                 everything = dict.fromkeys(known) | changes
                 changes = {key: each for key, each in everything.items() if each != known.get(key)}
             if changes:
@@ -37,29 +37,29 @@ def status(tenant, **fields):
 
 
 async def test_objects_are_seen_as_they_come_and_go(plane, cluster):
-    async with cluster.watch() as sights:
-        assert (await anext(sights)).resources == {}
+    async with cluster.watch() as deltas:
+        assert (await anext(deltas)).resources == {}
 
         plane.create(document("Pool", "p", "default", tenant="a", targetRef={"name": "w"}))
-        pool = (await next_changes(sights, {}))["Pool/default/p"]
+        pool = (await next_changes(deltas, {}))["Pool/default/p"]
         assert (pool.kind, pool.generation, pool.spec["tenant"]) == ("Pool", 1, "a")
 
         plane.kubectl("delete", "pool", "p")
-        assert await next_changes(sights, {"Pool/default/p": pool}) == {"Pool/default/p": None}
+        assert await next_changes(deltas, {"Pool/default/p": pool}) == {"Pool/default/p": None}
 
 
 async def test_a_new_status_is_no_change(plane, cluster):
     plane.create(document("Tenant", "a"))
-    async with cluster.watch() as sights:
-        assert (known := (await anext(sights)).resources).keys() == {"Tenant//a"}
+    async with cluster.watch() as deltas:
+        assert (known := (await anext(deltas)).resources).keys() == {"Tenant//a"}
         assert (await cluster.call(status("a", cores=1))).outcome == "done"
         plane.create(document("Tenant", "b"))
-        assert (await next_changes(sights, known)).keys() == {"Tenant//b"}
+        assert (await next_changes(deltas, known)).keys() == {"Tenant//b"}
 
 
 async def test_objects_are_not_watched_unless_asked_for(plane):
-    async with KubernetesCluster(plane.kubeconfig) as cluster, cluster.watch() as sights:
-        assert (await anext(sights)).resources is None
+    async with KubernetesCluster(plane.kubeconfig) as cluster, cluster.watch() as deltas:
+        assert (await anext(deltas)).resources is None
 
 
 async def test_a_status_replaces_the_one_before(plane, cluster):

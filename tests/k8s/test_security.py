@@ -17,7 +17,7 @@ from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER
 from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.controllers.framework.cluster import KeepPlaceholders, Lock, Placeholders, TaintFull
 from sublet.controllers.framework.constraints import LOCK
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.observer.keeper import Keeper
 from tests.command import sublet
 
@@ -214,16 +214,16 @@ async def test_no_move_is_planned_in_a_system_namespace_and_a_pool_there_is_told
     for namespace in ("kube-public", MESH):
         plane.create(document("Pool", "work", namespace, tenant="system", targetRef={"name": "work"}))
     cluster = KubernetesCluster(plane.kubeconfig, watch_policy=True, more_system_namespaces=[MESH])
-    async with cluster, cluster.watch() as sights:
-        sight = await anext(sights)
+    async with cluster, cluster.watch() as deltas:
+        delta = await anext(deltas)
 
-    (keeper := Keeper(ForgetfulStore())).see(sight.resources, full=True)
+    (keeper := Keeper(MemoryStore())).see(delta.resources, full=True)
     policy, verdicts = keeper.judge(0)
 
     for namespace in ("kube-public", MESH):
-        assert sight.pods[f"{namespace}/work"].profile.fixed == "is in a system namespace"
+        assert delta.pods[f"{namespace}/work"].profile.fixed == "is in a system namespace"
         assert f"{namespace} is a system namespace" in verdicts[f"Pool/{namespace}/work"].fault
-    assert sight.pods[f"{TEAM}/work"].profile.fixed == "has no owner to replace it"
+    assert delta.pods[f"{TEAM}/work"].profile.fixed == "has no owner to replace it"
     assert policy.pools_of["system"] == []
 
 

@@ -41,12 +41,12 @@ async def test_the_workers_are_as_the_policy_says_and_a_job_runs_on_a_big_node(e
     async with (
         asyncio.timeout(30),
         KubernetesCluster(example.kubeconfig) as cluster,
-        cluster.watch() as sights,
+        cluster.watch() as deltas,
     ):
-        first = await anext(sights)
+        first = await anext(deltas)
         assert (await cluster.call(job)).outcome == "done"
         nodes = (
-            pod.node async for sight in sights for pod in sight.pods.values() if pod and pod.job and pod.node
+            pod.node async for delta in deltas for pod in delta.pods.values() if pod and pod.job and pod.node
         )
         assert await anext(nodes) == "big-1"
 

@@ -14,7 +14,7 @@ from loadtest.support.tiers import LEASE_S, SMALL_MEGABYTES, tiered
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import RefusedError
 from sublet.controllers.framework.bus import Partition, Record
-from sublet.controllers.framework.requests import Finish, Requests, Take
+from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, Requests
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.wire import unwrap
 
@@ -97,10 +97,10 @@ async def until_an_idle_worker_claims(tiers):
     async with asyncio.timeout(PATIENCE_S), consumer:
         async for each in consumer:
             record = Record(Partition(each.topic, each.partition), each.offset, 0, each.value, each.headers)
-            if (parcel := unpacker.add(record)) and isinstance(requests := unwrap(parcel), Requests):
+            if (frame := unpacker.add(record)) and isinstance(requests := unwrap(frame), Requests):
                 for question in (request.question for request in requests.items):
-                    has_finished |= isinstance(question, Finish)
-                    if has_finished and isinstance(question, Take) and question.wait_s > 2 * LEASE_S:
+                    has_finished |= isinstance(question, FinishAttempt)
+                    if has_finished and isinstance(question, ClaimTask) and question.wait_s > 2 * LEASE_S:
                         return
 
 

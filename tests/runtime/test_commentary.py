@@ -4,13 +4,13 @@ import pytest
 
 from sublet.api.envelope import Cause
 from sublet.api.events import DeadLetter, Hold, TaskEnded
-from sublet.controllers.framework.controller import Emit, Remark
+from sublet.controllers.framework.controller import Emit, OperatorWarning
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.commentary import COMPLAINTS_WINDOW_S, MOST_COMPLAINTS, Commentary
 
 WHY = {"reason": "Why", "message": "Because."}
 COMPLAINTS = [
-    Remark(**WHY),
+    OperatorWarning(**WHY),
     Emit(TaskEnded(task="t", tenant="a", outcome="refused", **WHY), Cause("1")),
     Emit(Hold(task="t", tenant="a", nodes=[], state="refused", **WHY), Cause("1")),
     Emit(DeadLetter(topic="t", partition=0, offset=0, original="", **WHY), Cause("1")),
@@ -24,7 +24,7 @@ def test_a_flood_of_one_complaint_is_counted_and_hides_no_other(caplog, complain
 
     commentary.on_outputs([complaint] * (MOST_COMPLAINTS + 6))
     commentary.on_sources({}, COMPLAINTS_WINDOW_S - 1)
-    commentary.on_outputs([complaint, Remark("Other", "Something else.")])
+    commentary.on_outputs([complaint, OperatorWarning("Other", "Something else.")])
     commentary.on_sources({}, COMPLAINTS_WINDOW_S)
     commentary.on_outputs([complaint])
 

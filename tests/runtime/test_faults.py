@@ -20,7 +20,7 @@ async def test_after_a_restart_nothing_shrinks_or_is_evicted_until_the_node_data
         await asyncio.sleep(GRACE_S - 5)
     changes = await world.events("replica-change")
 
-    world.cluster.first_sight_after_s = 20
+    world.cluster.first_delta_after_s = 20
     async with world.running():
         await asyncio.sleep(19)
         assert world.workers("a") == workers

@@ -4,7 +4,7 @@ import pytest
 
 from sublet.controllers.framework.bus import Outgoing, Partition
 from sublet.controllers.framework.store import TrackedStore
-from sublet.runtime.framing import FORMAT, FormatError, Parcel, pack
+from sublet.runtime.framing import FORMAT, FormatError, Frame, pack
 from sublet.runtime.journal import DeposedError, Journal, JournalLostError, State
 
 SENDER = "ledger/0"
@@ -145,7 +145,7 @@ async def test_a_predecessors_entry_right_behind_the_bookmark_never_counts(
     old, _ = await take_over()
     new, _ = await take_over()
     await new.append(rows := {"table": {"large": LARGER_THAN_A_RECORD}}, {})
-    late = Parcel(
+    late = Frame(
         "step", SENDER, old.epoch, b'{"rows": {"table": {"late": 1}}, "positions": [], "outbox": []}'
     )
 
@@ -200,7 +200,7 @@ async def test_a_leader_learns_that_it_is_deposed_although_the_fence_has_been_tr
 async def test_an_entry_that_was_cut_short_counts_for_nothing(bus, partition, take_over):
     journal, _ = await take_over()
     await journal.append({"table": {"whole": 1}}, {})
-    *written, _ = pack(partition, Parcel("snapshot", SENDER, journal.epoch, LARGER_THAN_A_RECORD.encode()))
+    *written, _ = pack(partition, Frame("snapshot", SENDER, journal.epoch, LARGER_THAN_A_RECORD.encode()))
     await bus.send(written)
 
     assert rows_of((await take_over())[1]) == {"table": {"whole": 1}}

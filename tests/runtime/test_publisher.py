@@ -1,5 +1,5 @@
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.controllers.framework.messages import News
+from sublet.controllers.framework.messages import TaskEventBatch
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import publisher
 from sublet.runtime.setting import Setting
@@ -20,6 +20,6 @@ async def test_a_large_step_is_published_in_several_sends_in_order(monkeypatch):
     bus, topics = Sends(), Topics()
     intake = publisher.Publisher(Setting(bus, topics), SERVICES["intake"], "intake/0", 1)
 
-    await intake.publish([(topic, "key", "text") for topic in "abcd"], [News(0, [])])
+    await intake.publish([(topic, "key", "text") for topic in "abcd"], [TaskEventBatch(0, [])])
 
     assert bus.topics == [["a", "b"], ["c", "d"], [topics.reports("intake")]]

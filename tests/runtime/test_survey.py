@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.dry_run import relay_readings
@@ -69,7 +69,7 @@ async def test_only_the_balancer_gets_the_census_and_before_its_first_step(monke
     def overheard(service):
         class Overheard(service.core):
             def step(self, inputs, now):
-                steps[service.name].append([each.full for each in inputs if isinstance(each, Census)])
+                steps[service.name].append([each.full for each in inputs if isinstance(each, PodInventory)])
                 return super().step(inputs, now)
 
         return replace(service, core=Overheard)

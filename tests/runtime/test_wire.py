@@ -13,14 +13,14 @@ from sublet.controllers.framework.cluster import (
     Node,
     Placeholders,
     Pod,
-    Profile,
-    Rejection,
+    PodProfile,
+    PodRejection,
 )
 from sublet.controllers.framework.constraints import Constraints, Requirement, Taint, Toleration
 from sublet.controllers.framework.tagged import declare_tags
 from sublet.controllers.reserver.matcher import FOR_EVER
-from sublet.runtime.framing import FormatError, Parcel
-from sublet.runtime.wire import Ask, Pulse, Wired, unwrap, wrap
+from sublet.runtime.framing import FormatError, Frame
+from sublet.runtime.wire import ResyncRequest, Watermark, WireMessage, unwrap, wrap
 from tests.runtime.world import policy_of
 from tests.stored.samples import full_samples
 
@@ -31,7 +31,7 @@ CONSTRAINTS = Constraints(
     {"pool": "big"}, ((Requirement("zone", "In", ("a", "b")),), ()), (Toleration(), Toleration("token", ""))
 )
 POD = Pod("default", "w", "uid", REQUESTS, "a", "node", ready=True, killed_at=TIME, seat="seat-1")
-MOVABLE = replace(POD, profile=Profile("Deployment/a", 9000, {"app": "a"}, CONSTRAINTS))
+MOVABLE = replace(POD, profile=PodProfile("Deployment/a", 9000, {"app": "a"}, CONSTRAINTS))
 SPARE = Placeholders("spare", 2, (("cpu", 4000),), (("pool", "big"),), CONSTRAINTS.tolerations)
 EVENTS = [
     TaskSubmitted(
@@ -42,19 +42,23 @@ EVENTS = [
     TaskFinished(task="t", tenant="a", outcome="oom", peak_memory="1Gi"),
 ]
 SAMPLES = [
-    messages.News(1, [(event, TIME, CAUSE) for event in EVENTS]),
+    messages.TaskEventBatch(1, [(event, TIME, CAUSE) for event in EVENTS]),
     messages.ClusterReport(
         full=True,
         policy=policy_of({"a": 1, "b": 0.5}),
         nodes={"node": Node("node", REQUESTS, {"pool": "big"}, (Taint("token"),), True, TIME), "gone": None},
         targets={"a/a": Deployment("default", "a", 3, REQUESTS, CONSTRAINTS, gated=False), "b/b": None},
-        members={"a/w": messages.Member("a/a", POD, lost=True), "a/gone": None},
+        worker_pods={"a/w": messages.WorkerPod("a/a", POD, lost=True), "a/gone": None},
         placeholders={"spare": SPARE, "gone": None},
-        rejections={"uid": Rejection("default", "w", "uid", "node", TIME, REQUESTS, CONSTRAINTS)},
+        rejections={"uid": PodRejection("default", "w", "uid", "node", TIME, REQUESTS, CONSTRAINTS)},
     ),
     headroom.WarmerReport(
         {"spare": SPARE},
-        {"spare": headroom.Warmth(2, 1, 1, REQUESTS, (headroom.Finding("Warm", False, "Booting", "Soon."),))},
+        {
+            "spare": headroom.HeadroomSummary(
+                2, 1, 1, REQUESTS, (headroom.HeadroomCondition("Warm", False, "Booting", "Soon."),)
+            )
+        },
     ),
     messages.DemandReport(
         shard=1,
@@ -64,30 +68,34 @@ SAMPLES = [
     messages.PlanReport(
         seats={"seat-1": messages.Seat("a/a", "node", CAUSE), "seat-2": None},
         departures={
-            "a/w": messages.Departure("noticed", TIME, TIME + 210, messages.Claim("b/b", TIME, 180, CAUSE)),
+            "a/w": messages.Departure(
+                "noticed", TIME, TIME + 210, messages.RoomClaim("b/b", TIME, 180, CAUSE)
+            ),
             "a/draining": messages.Departure("draining", TIME, 2e18),
             "a/spared": None,
         },
-        pardons={"a/spared": "NotNeeded"},
+        withdrawn_notices={"a/spared": "NotNeeded"},
     ),
     gangs.ReserverReport(
         matches={"true": {"node": FOR_EVER, "probed": TIME, "gone": None}, "false": {}, "unused": None},
         grants={"a/t": "site-1", "a/ended": None},
     ),
-    balancing.Census(True, {"default/w": MOVABLE, "default/bare": POD, "default/gone": None}),
+    balancing.PodInventory(True, {"default/w": MOVABLE, "default/bare": POD, "default/gone": None}),
     balancing.BalancerReport(
         moves={"default/w": balancing.Move("default", "w", "uid", "a", "b", "NodeOverloaded", TIME, CAUSE)},
-        heat={"a": balancing.Heat("main", "Moving", "One pod is leaving."), "b": None},
+        heat={"a": balancing.NodeLoad("main", "Moving", "One pod is leaving."), "b": None},
     ),
-    messages.Setback("a/w", "budget"),
+    messages.ActuationFailure("a/w", "budget"),
     requests.Requests(
         1,
         [
             requests.Request(
-                "1", "a", requests.Tell(EVENTS[1], CAUSE.traceparent), Identity("team", "worker")
+                "1", "a", requests.PublishEvent(EVENTS[1], CAUSE.traceparent), Identity("team", "worker")
             ),
-            requests.Request("2", "a", requests.Finish("w", "t", 1, "oom", 2**30, {"rows": [1, None]})),
-            requests.Request("3", "a", requests.Withdraw()),
+            requests.Request(
+                "2", "a", requests.FinishAttempt("w", "t", 1, "oom", 2**30, {"rows": [1, None]})
+            ),
+            requests.Request("3", "a", requests.CancelRequest()),
         ],
     ),
     requests.Replies(
@@ -98,19 +106,21 @@ SAMPLES = [
         ],
         restarted=0,
     ),
-    Pulse(TIME),
-    Ask(("observer", "ledger")),
+    Watermark(TIME),
+    ResyncRequest(("observer", "ledger")),
 ]
 
 
-@pytest.mark.parametrize("kind", get_args(Wired), ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", get_args(WireMessage), ids=lambda kind: kind.__name__)
 def test_every_kind_of_message_survives_the_wire(kind):
     for message in [*(sample for sample in SAMPLES if type(sample) is kind), *full_samples(kind)]:
         assert unwrap(wrap(message, "sender/0", 1)) == message
 
 
 def test_pods_that_share_a_profile_still_do_after_the_wire():
-    first, second = unwrap(wrap(balancing.Census(pods={"a": MOVABLE, "b": MOVABLE}), "s/0", 1)).pods.values()
+    first, second = unwrap(
+        wrap(balancing.PodInventory(pods={"a": MOVABLE, "b": MOVABLE}), "s/0", 1)
+    ).pods.values()
     assert first.profile is second.profile
 
 
@@ -124,18 +134,22 @@ def test_pods_that_share_a_profile_still_do_after_the_wire():
 )
 def test_what_a_later_version_has_added_is_refused(kind, body, cause):
     with pytest.raises(FormatError, match=f"{cause}.* run that version here too"):
-        unwrap(Parcel(kind, "scaler/0", 1, body.encode()))
+        unwrap(Frame(kind, "scaler/0", 1, body.encode()))
 
 
 def test_a_field_that_a_later_version_has_added_is_ignored():
-    assert unwrap(Parcel("Pulse", "scaler/0", 1, b'{"heard": 1, "later": 2}')) == Pulse(1)
+    assert unwrap(Frame("Pulse", "scaler/0", 1, b'{"heard": 1, "later": 2}')) == Watermark(1)
 
 
 @pytest.mark.parametrize(
     "tags",
-    [{"a": Pulse}, {"a": Pulse, "b": Ask, "c": Ask}, {"a": Pulse, "b": Ask, "c": Cause}],
+    [
+        {"a": Watermark},
+        {"a": Watermark, "b": ResyncRequest, "c": ResyncRequest},
+        {"a": Watermark, "b": ResyncRequest, "c": Cause},
+    ],
     ids=["missing", "twice", "foreign"],
 )
 def test_each_member_of_a_union_needs_exactly_one_tag(tags):
     with pytest.raises(TypeError, match="must be in its union, and have one tag"):
-        declare_tags(Pulse | Ask, tags)
+        declare_tags(Watermark | ResyncRequest, tags)

@@ -62,7 +62,7 @@ class ScriptedLine(Line):
 
 
 class SlowCluster(EmbeddedCluster):
-    first_sight_after_s = 0
+    first_delta_after_s = 0
     slow_calls = ()
 
     async def call(self, call):
@@ -72,9 +72,9 @@ class SlowCluster(EmbeddedCluster):
 
     @asynccontextmanager
     async def watch(self):
-        await asyncio.sleep(self.first_sight_after_s)
-        async with super().watch() as sights:
-            yield sights
+        await asyncio.sleep(self.first_delta_after_s)
+        async with super().watch() as deltas:
+            yield deltas
 
 
 class World:

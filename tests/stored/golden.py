@@ -37,16 +37,16 @@ def leaves(value, path=()):
 
 
 def message_record(message):
-    parcel = wire.wrap(message, "sender/0", 1)
-    adapter = wire.adapter_of(parcel.kind)
-    means = adapter.dump_python(adapter.validate_json(parcel.body), mode="json")
-    return {"written": json.loads(parcel.body), "means": means}
+    frame = wire.wrap(message, "sender/0", 1)
+    adapter = wire.adapter_of(frame.kind)
+    means = adapter.dump_python(adapter.validate_json(frame.body), mode="json", by_alias=True)
+    return {"written": json.loads(frame.body), "means": means}
 
 
 def row_record(row_type, row):
     store = TrackedStore({})
     store.table("table", row_type)["key"] = row
-    means = TypeAdapter(row_type).dump_python(row, mode="json")
+    means = TypeAdapter(row_type).dump_python(row, mode="json", by_alias=True)
     return {"written": store.take_changes()["table"]["key"], "means": means}
 
 

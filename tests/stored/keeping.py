@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from sublet.controllers.framework import store
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.cluster import Sight
+from sublet.controllers.framework.cluster import ClusterDelta
 from sublet.runtime.framing import FORMAT
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
@@ -59,7 +59,7 @@ def _watch_tables(monkeypatch):
         return _Watched(row_type, {})
 
     monkeypatch.setattr(store, "_Table", _Watched)
-    monkeypatch.setattr(store.ForgetfulStore, "table", table)
+    monkeypatch.setattr(store.MemoryStore, "table", table)
 
 
 @in_virtual_time
@@ -76,7 +76,9 @@ async def _record_the_bus():
         async with world.bus.read({Partition(topic.name, n): 0 for n in range(topic.partitions)}) as reader:
             records += await reader.poll(0)
     recording = {
-        "cluster": TypeAdapter(Sight).dump_python(world.cluster.simulated.everything(), mode="json"),
+        "cluster": TypeAdapter(ClusterDelta).dump_python(
+            world.cluster.simulated.everything(), mode="json", by_alias=True
+        ),
         "records": [
             [*r.partition, r.value.decode(), [(k, v.decode()) for k, v in r.headers]] for r in records
         ],

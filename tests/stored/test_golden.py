@@ -10,9 +10,9 @@ import pytest
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.framework.tagged import TAGS
 from sublet.controllers.wiring import SERVICES
-from sublet.runtime.framing import Parcel
+from sublet.runtime.framing import Frame
 from sublet.runtime.term import TableTypes
-from sublet.runtime.wire import MESSAGES, Wired, unwrap
+from sublet.runtime.wire import MESSAGES, WireMessage, unwrap
 from tests.stored.golden import FORMATS, leaves, message_record, records_in, row_record
 
 ADVICE = "Record them with `python -m tests.stored.golden`."
@@ -32,7 +32,7 @@ def assert_same(golden, again):
 @each_file("messages/*.jsonl")
 def test_a_stored_message_is_read_whole(path):
     for golden in records_in(path):
-        message = unwrap(Parcel(path.stem, "sender/0", 1, json.dumps(golden["written"]).encode()))
+        message = unwrap(Frame(path.stem, "sender/0", 1, json.dumps(golden["written"]).encode()))
         assert_same(golden, message_record(message))
 
 
@@ -55,7 +55,7 @@ def test_every_member_of_a_tagged_union_has_a_golden_record():
     for path in FORMATS[-1].glob("messages/*.jsonl"):
         for place, value in (leaf for golden in records_in(path) for leaf in leaves(golden["written"])):
             found.setdefault((path.stem, place), set()).add(value)
-    unions = [set(members) for union, members in TAGS.items() if union != Wired]
+    unions = [set(members) for union, members in TAGS.items() if union != WireMessage]
     assert [tags for tags in unions if tags not in found.values()] == [], ADVICE
 
 

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.messages import News
+from sublet.controllers.framework.messages import TaskEventBatch
 from sublet.runtime import publisher, wire
-from sublet.runtime.framing import FormatError, Parcel, pack
+from sublet.runtime.framing import FormatError, Frame, pack
 from sublet.runtime.journal import Journal
 from sublet.runtime.topics import ready
 from tests.runtime.virtual_time import in_virtual_time
@@ -47,7 +47,7 @@ async def test_an_unknown_table_stops_the_service_before_it_writes():
 @in_virtual_time
 async def test_an_unknown_kind_of_journal_entry_stops_the_service_before_it_writes():
     world, journal = await world_with_rows()
-    await world.bus.send(list(pack(JOURNAL, Parcel("delta", "scaler/0", journal.epoch, b"{}"))))
+    await world.bus.send(list(pack(JOURNAL, Frame("delta", "scaler/0", journal.epoch, b"{}"))))
     await assert_stops_without_writing(world, "journal of scaler/0 .* the kind 'delta' is unknown")
 
 
@@ -72,8 +72,8 @@ async def test_a_message_of_an_unknown_kind_waits_for_the_version_that_knows_it(
     world = World(a=1)
 
     def wrap_as_a_later_intake(message, *label):
-        parcel = wire.wrap(message, *label)
-        return parcel._replace(kind="Forecast") if isinstance(message, News) else parcel
+        frame = wire.wrap(message, *label)
+        return frame._replace(kind="Forecast") if isinstance(message, TaskEventBatch) else frame
 
     monkeypatch.setattr(publisher, "wrap", wrap_as_a_later_intake)
 
@@ -84,6 +84,6 @@ async def test_a_message_of_an_unknown_kind_waits_for_the_version_that_knows_it(
             await asyncio.sleep(60)
     assert not world.workers("a")
 
-    monkeypatch.setitem(wire.MESSAGES, "Forecast", News)
+    monkeypatch.setitem(wire.MESSAGES, "Forecast", TaskEventBatch)
     async with world.running():
         await world.until(lambda: world.workers("a"))

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from loadtest.support.stores import rows_of
 from sublet.api.units import parse_time
 from sublet.controllers.framework.bus import Outgoing
-from sublet.controllers.framework.cluster import Sight
+from sublet.controllers.framework.cluster import ClusterDelta
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.term import TableTypes
@@ -38,11 +38,11 @@ async def test_a_grid_that_was_left_in_mid_grace_goes_on(path):
     for topic, number, value, headers in recording["records"]:
         headers = [(name, text.encode()) for name, text in headers]
         await world.bus.send([Outgoing(topic, value.encode(), headers=headers, partition=number)])
-    sight = TypeAdapter(Sight).validate_python(recording["cluster"])
+    delta = TypeAdapter(ClusterDelta).validate_python(recording["cluster"])
     with world.cluster.changing() as now:
-        for pod in sight.pods.values():
+        for pod in delta.pods.values():
             world.cluster.simulated.put_pod(pod, now)
-        for deployment in sight.deployments.values():
+        for deployment in delta.deployments.values():
             world.cluster.simulated.put_deployment(deployment, now)
 
     async with world.running():

@@ -346,8 +346,8 @@ class DeadLetter(Explained):
     """Whether `original` is cut short. It is empty if the record may hold a payload."""
 
 
-TaskNews = TaskSubmitted | TaskStarted | TaskFinished
-DemandNews = TaskNews | QueueDepth
+AnyTaskEvent = TaskSubmitted | TaskStarted | TaskFinished
+DemandEvent = AnyTaskEvent | QueueDepth
 
 FROM_APPLICATIONS: tuple[type[Event], ...] = (
     TaskSubmitted,

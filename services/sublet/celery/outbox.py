@@ -15,7 +15,7 @@ import aiohttp  # noqa: F401
 from pydantic import BaseModel
 
 from sublet.api import api
-from sublet.api.events import CURED_BY_A_POOL, TaskFinished, TaskNews, TaskStarted, TaskSubmitted
+from sublet.api.events import CURED_BY_A_POOL, AnyTaskEvent, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.client.connection import Answer, Connection
 from sublet.client.errors import RefusedError, SubletError
 from sublet.client.options import Access
@@ -42,7 +42,7 @@ class Outbox:
         # A child keeps its parent's too: collecting that one would close sockets that both have.
         self._couriers: dict[int, _Courier] = {}
 
-    def put(self, event: TaskNews) -> None:
+    def put(self, event: AnyTaskEvent) -> None:
         if (pid := os.getpid()) not in self._couriers:
             new = _Courier(Connection(self._access))
             if self._couriers.setdefault(pid, new) is new:
@@ -60,13 +60,13 @@ class _Courier(threading.Thread):
         self._connection = connection
         self._changed = threading.Condition()
         # The oldest go first, since what comes later about a task makes up for them.
-        self._waiting: deque[TaskNews] = deque(maxlen=MOST_KEPT)
-        self._under_way: list[TaskNews] = []
+        self._waiting: deque[AnyTaskEvent] = deque(maxlen=MOST_KEPT)
+        self._under_way: list[AnyTaskEvent] = []
         self._dropped = 0
         self._complaint = ""
         self._waits_until: float | None = None
 
-    def put(self, event: TaskNews) -> None:
+    def put(self, event: AnyTaskEvent) -> None:
         with self._changed:
             self._dropped += len(self._waiting) == MOST_KEPT
             self._waiting.append(event)
@@ -83,7 +83,7 @@ class _Courier(threading.Thread):
             while True:
                 runner.run(self._deliver(self._take()))
 
-    def _take(self) -> list[TaskNews]:
+    def _take(self) -> list[AnyTaskEvent]:
         with self._changed:
             if self._dropped:
                 log.warning("Task events dropped while Sublet was away: %d.", self._dropped)
@@ -93,7 +93,7 @@ class _Courier(threading.Thread):
             self._under_way = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_AT_ONCE))]
             return self._under_way
 
-    async def _deliver(self, events: Sequence[TaskNews]) -> None:
+    async def _deliver(self, events: Sequence[AnyTaskEvent]) -> None:
         """Order matters only among the starts and finishes of one task."""
         submitted, by_task = [], defaultdict(list)
         for event in events:

@@ -8,7 +8,7 @@ import pickle
 import socket
 import threading
 
-from sublet.api.events import TaskNews
+from sublet.api.events import AnyTaskEvent
 from sublet.celery.outbox import Outbox
 
 _LARGEST_EVENT_BYTES = 2**16
@@ -32,7 +32,7 @@ class Relay:
         if self._main not in (None, os.getpid()):
             self._child = os.getpid()
 
-    def put(self, event: TaskNews) -> None:
+    def put(self, event: AnyTaskEvent) -> None:
         if self._child != os.getpid() or not self._pass_on(event):
             self._outbox.put(event)
 
@@ -42,7 +42,7 @@ class Relay:
             self._reader.join()
         self._outbox.flush()
 
-    def _pass_on(self, event: TaskNews) -> bool:
+    def _pass_on(self, event: AnyTaskEvent) -> bool:
         try:
             self._inlet.send(pickle.dumps(event), socket.MSG_DONTWAIT)
         except OSError:

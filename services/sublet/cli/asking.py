@@ -110,7 +110,7 @@ class Source:
 
         if at is not None and at < self.archive.first < float("inf"):
             raise FailureError(f"--at is before the first event, at {format_time(self.archive.first)}.", 2)
-        events = self.archive.from_the_start(chronicle.roster, self.now)
+        events = self.archive.from_the_start(chronicle.cache, self.now)
         yield from takewhile(lambda envelope: at is None or envelope.time <= at, events)
         chronicle.reporting = self.answered if at is None else ()
 

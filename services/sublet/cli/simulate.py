@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from sublet.adapters.files.workload import Workload
     from sublet.api.policy import Policy
-    from sublet.controllers.framework.controller import Remark
+    from sublet.controllers.framework.controller import OperatorWarning
     from sublet.simulation.outcome import Comparison
     from sublet.simulation.simulate import Conditions, Listener
 
@@ -173,6 +173,6 @@ def _compare(
     return comparison
 
 
-def _say(remarks: Iterable[Remark]) -> None:
+def _say(remarks: Iterable[OperatorWarning]) -> None:
     for remark in remarks:
         click.echo(remark.message, err=True)

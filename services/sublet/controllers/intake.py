@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from sublet.api.envelope import LEDGER_SOURCE, Cause, UnreadableError, decode
-from sublet.api.events import DeadLetter, DemandNews, event_of_topic
+from sublet.api.events import DeadLetter, DemandEvent, event_of_topic
 from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.controller import Emit, Input, Now, Output, Shard
-from sublet.controllers.framework.messages import News
+from sublet.controllers.framework.messages import TaskEventBatch
 from sublet.controllers.framework.store import Store
 
 # Base64 adds a third, and the dead letter must itself fit in a record.
@@ -28,7 +28,7 @@ class Intake:
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         outputs: list[Output] = []
-        news: defaultdict[int, list[tuple[DemandNews, float, Cause]]] = defaultdict(list)
+        news: defaultdict[int, list[tuple[DemandEvent, float, Cause]]] = defaultdict(list)
         for record in inputs:
             if not isinstance(record, Record):
                 continue
@@ -39,10 +39,10 @@ class Intake:
                 outputs.append(Emit(_dead_letter(record, error), Cause(record.place)))
                 continue
             # The ledger publishes what it hears from gateways, and need not hear that again.
-            if isinstance(event := envelope.event, DemandNews) and envelope.source != LEDGER_SOURCE:
+            if isinstance(event := envelope.event, DemandEvent) and envelope.source != LEDGER_SOURCE:
                 cause = Cause(envelope.id or record.place, envelope.traceparent)
                 news[self._shard_of(event.tenant)].append((event, envelope.time, cause))
-        return [*outputs, *(News(shard, events) for shard, events in news.items())]
+        return [*outputs, *(TaskEventBatch(shard, events) for shard, events in news.items())]
 
     def next_deadline(self) -> None:
         return None

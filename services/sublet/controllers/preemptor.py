@@ -13,9 +13,9 @@ from typing import Literal
 from sublet.api.events import Eviction, Notice
 from sublet.api.policy import key_of
 from sublet.api.units import format_duration, to_datetime
-from sublet.controllers.framework.cache import Roster, name_of, tenant_of
-from sublet.controllers.framework.controller import Emit, Input, Late, Now, Output, Shard
-from sublet.controllers.framework.messages import Activity, Claim, Member, PlanReport
+from sublet.controllers.framework.cache import Cache, name_of, tenant_of
+from sublet.controllers.framework.controller import Emit, Input, LateNotice, Now, Output, Shard
+from sublet.controllers.framework.messages import Activity, PlanReport, RoomClaim, WorkerPod
 from sublet.controllers.framework.store import Store
 
 _PARDONS = {
@@ -42,7 +42,7 @@ _GROUNDS = {
 @dataclass(frozen=True, slots=True)
 class Served:
     pool: str
-    claim: Claim
+    claim: RoomClaim
     at: float
     evicted: bool = False
 
@@ -58,34 +58,38 @@ class Served:
 class Preemptor:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._notices = store.table("notices", Served)
-        self._roster = Roster()
+        self._cache = Cache()
         self._due: float | None = None
         self._held_back = False
         """Whether a notice has run out that waits for its claimant's pod."""
         self._awaits_transaction = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        changes = self._roster.read(inputs)
+        changes = self._cache.read(inputs)
         plans = [each for each in inputs if isinstance(each, PlanReport)]
-        pardons = {worker: reason for plan in plans for worker, reason in plan.pardons.items()}
+        withdrawn_notices = {
+            worker: reason for plan in plans for worker, reason in plan.withdrawn_notices.items()
+        }
         workers = dict.fromkeys([*changes.departures, *changes.clearances])
         for worker in self._notices if any(plan.full for plan in plans) else ():
             workers[worker] = None
         # The scaler can speak of a worker before the observer's word on it has arrived here.
         workers.update(
             (worker, None)
-            for worker in changes.members
-            if worker in self._roster.departures or worker in self._notices
+            for worker in changes.worker_pods
+            if worker in self._cache.departures or worker in self._notices
         )
         outputs: list[Output] = [
-            emit for worker in workers for emit in self._follow(worker, pardons.get(worker, "NotNeeded"), now)
+            emit
+            for worker in workers
+            for emit in self._follow(worker, withdrawn_notices.get(worker, "NotNeeded"), now)
         ]
-        for late in (each.notice for each in inputs if isinstance(each, Late)):
+        for late in (each.notice for each in inputs if isinstance(each, LateNotice)):
             outputs += self._start_again(key_of(late.tenant, late.worker), now)
         may_go_on = self._awaits_transaction or (
-            self._held_back and bool(changes.clearances or changes.members)
+            self._held_back and bool(changes.clearances or changes.worker_pods)
         )
-        if may_go_on or (self._due is not None and self._due <= now.heard):
+        if may_go_on or (self._due is not None and self._due <= now.watermark):
             outputs += self._evict(now)
         return outputs
 
@@ -94,11 +98,11 @@ class Preemptor:
 
     def _follow(self, worker: str, pardon: str, now: Now) -> Iterator[Emit]:
         """Bring a worker's notice in line with what the scaler now says of it."""
-        departure, member = self._roster.departures.get(worker), self._roster.members.get(worker)
+        departure, worker_pod = self._cache.departures.get(worker), self._cache.worker_pods.get(worker)
         claim = departure.claim if departure else None
         served = self._notices.get(worker)
         if served is not None and (claim is None or claim.since != served.claim.since):
-            lives = member is not None and member.is_worker and member.pod.killed_at is None
+            lives = worker_pod is not None and worker_pod.is_worker and worker_pod.pod.killed_at is None
             # The scaler may not have read of an eviction yet. Only a budget can undo one.
             is_doomed = served.evicted and pardon != "DisruptionBudget"
             if lives and is_doomed and claim is None:
@@ -110,10 +114,10 @@ class Preemptor:
                 message = _PARDONS[pardon].format(claimant=tenant_of(served.claim.pool))
                 yield _notice(worker, served, "withdrawn", pardon, message)
             served = None
-        if claim is None or member is None or not self._is_noticed(worker):
+        if claim is None or worker_pod is None or not self._is_noticed(worker):
             return
         if served is None or (served.claim != claim and not served.evicted):
-            served = Served(member.pool, claim, served.at if served else now.time)
+            served = Served(worker_pod.pool, claim, served.at if served else now.time)
             yield self._serve(worker, served, now)
         self._due = served.deadline if self._due is None else min(self._due, served.deadline)
 
@@ -135,49 +139,49 @@ class Preemptor:
         standing = {
             worker: served
             for worker, served in self._notices.items()
-            if not served.evicted and worker in self._roster.members and self._is_noticed(worker)
+            if not served.evicted and worker in self._cache.worker_pods and self._is_noticed(worker)
         }
         due = {worker: _due(served, now) for worker, served in standing.items()}
-        overdue = [worker for worker, time in due.items() if time <= now.heard]
-        self._due = min((time for time in due.values() if time > now.heard), default=None)
+        overdue = [worker for worker, time in due.items() if time <= now.watermark]
+        self._due = min((time for time in due.values() if time > now.watermark), default=None)
         self._awaits_transaction = any(standing[worker].deadline < time for worker, time in due.items())
-        roster, waiting, evictions = self._roster, self._waiting_pods(overdue), []
+        cache, waiting, evictions = self._cache, self._waiting_pods(overdue), []
         notices: list[Emit] = []
         for worker in overdue:
             served = standing[worker]
-            pods = waiting.get(roster.clearances.get(worker, ""), deque())
+            pods = waiting.get(cache.clearances.get(worker, ""), deque())
             if pods and tenant_of(pods[0].pool) != served.claimant:
                 served = replace(served, claim=replace(served.claim, pool=pods[0].pool))
                 notices.append(self._serve(worker, served, now))
             # A hold may be bare, and a worker that has had SIGTERM as its notice ends in any case.
-            is_hold = served.claim.reason == "Hold" and worker in roster.clearances
-            if pods or is_hold or served.claimant is None or roster.departures[worker].reason == "Signalled":
+            is_hold = served.claim.reason == "Hold" and worker in cache.clearances
+            if pods or is_hold or served.claimant is None or cache.departures[worker].reason == "Signalled":
                 self._notices[worker] = replace(served, evicted=True)
                 evictions.append(self._eviction(worker, served, pods[0] if pods else None))
                 pods.rotate(-1)
         self._held_back = len(evictions) < len(overdue)
         return [*notices, *evictions]
 
-    def _waiting_pods(self, victims: list[str]) -> dict[str, deque[Member]]:
+    def _waiting_pods(self, victims: list[str]) -> dict[str, deque[WorkerPod]]:
         """By each pool for which one of these is cleared, its gated pods."""
-        roster = self._roster
-        waiting = {roster.clearances[key]: deque[Member]() for key in victims if key in roster.clearances}
-        for member in roster.members.values() if waiting else ():
-            if member.pool in waiting and roster.is_waiting(member):
-                waiting[member.pool].append(member)
+        cache = self._cache
+        waiting = {cache.clearances[key]: deque[WorkerPod]() for key in victims if key in cache.clearances}
+        for worker_pod in cache.worker_pods.values() if waiting else ():
+            if worker_pod.pool in waiting and cache.is_waiting(worker_pod):
+                waiting[worker_pod.pool].append(worker_pod)
         return waiting
 
     def _is_noticed(self, worker: str) -> bool:
-        departure = self._roster.departures.get(worker)
+        departure = self._cache.departures.get(worker)
         if departure is None or departure.stage not in ("noticed", "displaced"):
             return departure is not None and departure.reason == "Signalled"
-        return worker in self._notices or not self._roster.awaits_clearance(worker)
+        return worker in self._notices or not self._cache.awaits_clearance(worker)
 
-    def _eviction(self, worker: str, served: Served, waiting: Member | None) -> Emit:
-        pod, claimant = self._roster.members[worker].pod, tenant_of(served.claim.pool)
+    def _eviction(self, worker: str, served: Served, waiting: WorkerPod | None) -> Emit:
+        pod, claimant = self._cache.worker_pods[worker].pod, tenant_of(served.claim.pool)
         grace = format_duration(served.claim.grace_s)
         ground = _GROUNDS[served.claim.reason][1].format(claimant=claimant)
-        activity = self._roster.activity.get(worker, Activity())
+        activity = self._cache.activity.get(worker, Activity())
         event = Eviction(
             worker=pod.name,
             namespace=pod.namespace,
@@ -197,7 +201,7 @@ class Preemptor:
 
 def _due(served: Served, now: Now) -> float:
     """An open transaction may hide that the worker has finished. That is worth one more grace."""
-    is_hidden = now.stable < served.deadline <= now.heard
+    is_hidden = now.stable < served.deadline <= now.watermark
     return served.deadline + (served.claim.grace_s - (served.claim.budget_wait_s or 0) if is_hidden else 0)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sublet.api.events import FROM_APPLICATIONS, Event, Eviction, NodeMetric
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.balancer.service import Balancer
-from sublet.controllers.framework.controller import Core, Shard
+from sublet.controllers.framework.controller import Controller, Shard
 from sublet.controllers.framework.store import Store
 from sublet.controllers.intake import Intake
 from sublet.controllers.ledger.service import Ledger
@@ -20,7 +20,7 @@ from sublet.controllers.warmer.service import Warmer
 @dataclass(frozen=True, slots=True)
 class Service:
     name: str
-    core: Callable[[Store, Shard], Core]
+    core: Callable[[Store, Shard], Controller]
     follows: tuple[str, ...] = ()
     """The services whose reports it keeps a copy of. It starts from a full report by each."""
     resumes: tuple[str, ...] = ()
@@ -29,12 +29,12 @@ class Service:
     """The public events that it reads in that way."""
     overhears: tuple[str, ...] = ()
     """The services further down whose reports it keeps a copy of, but never waits for."""
-    census: bool = False
+    inventory: bool = False
     """Whether it reads the observer's `Census`."""
     sharded: bool = False
 
 
-# Upstream first. A service's `Now.heard` waits for those above it that it listens to.
+# Upstream first. A service's `Now.watermark` waits for those above it that it listens to.
 SERVICES = {
     service.name: service
     for service in (
@@ -52,7 +52,7 @@ SERVICES = {
             overhears=("reserver", "balancer"),
         ),
         Service("reserver", Reserver, follows=("observer", "ledger", "scaler"), events=(NodeMetric,)),
-        Service("balancer", Balancer, follows=("observer",), events=(NodeMetric,), census=True),
+        Service("balancer", Balancer, follows=("observer",), events=(NodeMetric,), inventory=True),
         Service("warmer", Warmer, follows=("observer",)),
         Service("preemptor", Preemptor, follows=("observer", "ledger", "scaler")),
         Service(

@@ -8,7 +8,7 @@ from operator import attrgetter
 from sublet.api.envelope import Envelope, decode, encode
 from sublet.api.events import DeadLetter, Event, Explained, Reservation, TaskSubmitted, WorkerChanged
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Roster, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, name_of, tenant_of
 from sublet.controllers.framework.resources import ONE
 from sublet.history.spool import Spool
 
@@ -41,14 +41,14 @@ class Archive:
     def __iter__(self) -> Iterator[Envelope]:
         return map(decode, self._spool.rows())
 
-    def from_the_start(self, roster: Roster, now: float) -> Iterator[Envelope]:
+    def from_the_start(self, cache: Cache, now: float) -> Iterator[Envelope]:
         """The events, after one for each worker and each reservation that is older than all of them.
 
         Such a worker is first heard of when it leaves, or else it is among the observer's members.
         """
-        unheard = {key: member for key, member in roster.members.items() if member.is_worker}
+        unheard = {key: worker_pod for key, worker_pod in cache.worker_pods.items() if worker_pod.is_worker}
         present: set[str] = set()
-        elders: list[Event] = [*self._older_reservations(roster)]
+        elders: list[Event] = [*self._older_reservations(cache)]
         for envelope in map(decode, self._spool.rows(WorkerChanged.name)):
             event = envelope.event
             assert isinstance(event, WorkerChanged)
@@ -56,16 +56,16 @@ class Archive:
             if key not in present and event.state in ("leaving", "gone"):
                 elders.append(_elder(key, event.pool, event.node, event.requests))
             (present.discard if event.state == "gone" else present.add)(key)
-        for key, member in unheard.items():
-            requests = {name: amount / ONE for name, amount in member.pod.requests.items()}
-            elders.append(_elder(key, name_of(member.pool), member.pod.node, requests))
+        for key, worker_pod in unheard.items():
+            requests = {name: amount / ONE for name, amount in worker_pod.pod.requests.items()}
+            elders.append(_elder(key, name_of(worker_pod.pool), worker_pod.pod.node, requests))
         made_up = (Envelope("", "", min(self.start, now), elder) for elder in elders)
         return heapq.merge(made_up, self, key=attrgetter("time"))
 
-    def _older_reservations(self, roster: Roster) -> Iterator[Reservation]:
+    def _older_reservations(self, cache: Cache) -> Iterator[Reservation]:
         """The event is written only on a change, so the topic may have dropped the one that stands."""
         heard = {getattr(decode(row).event, "tenant", "") for row in self._spool.rows(Reservation.name)}
-        return (status.as_event(name) for name, status in roster.reservations.items() if name not in heard)
+        return (status.as_event(name) for name, status in cache.reservations.items() if name not in heard)
 
     def close(self) -> None:
         self._spool.close()

@@ -92,7 +92,7 @@ class Inquiry:
 
     def _reported(self) -> Iterator[Subject]:
         yield from (Subject("pool", pool.spec.tenant, pool.name) for pool in self._chronicle.policy.pools)
-        yield from (Subject("node", None, name) for name in self._chronicle.roster.nodes)
+        yield from (Subject("node", None, name) for name in self._chronicle.cache.nodes)
 
     def _is_in_scope(self, subject: Subject) -> bool:
         return self._kind in (None, subject.kind) and self._tenant in (None, subject.tenant)

@@ -42,7 +42,7 @@ async def follow(
     answered = await reports.gather()
     with closing(Archive()) as archive:
         ends = await copy(bus, topics, KINDS, archive, clock)
-        for number, envelope in enumerate(archive.from_the_start(chronicle.roster, clock())):
+        for number, envelope in enumerate(archive.from_the_start(chronicle.cache, clock())):
             chronicle.hear(envelope)
             if not number % _EVENTS_AT_ONCE:
                 await asyncio.sleep(0)

@@ -18,7 +18,7 @@ from sublet.api.events import (
 )
 from sublet.api.policy import Policy, key_of
 from sublet.api.schedule import reserved_at
-from sublet.controllers.framework.cache import Roster, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, name_of, tenant_of
 from sublet.controllers.framework.messages import Message
 from sublet.controllers.framework.resources import ONE
 from sublet.history.crew import Crew
@@ -39,13 +39,13 @@ class Chronicle:
         """`policy` is from a file. It goes before the observer's, which has no schedules."""
         self.time = 0.0
         """Of the latest event."""
-        self.tasks, self.crew, self.roster = Tasks(), Crew(), Roster()
+        self.tasks, self.crew, self.cache = Tasks(), Crew(), Cache()
         self.holds: dict[str, tuple[float, Hold]] = {}
         """The latest word on each hold that is draining or granted, by task."""
         self.readings: dict[str, tuple[float, NodeMetric]] = {}
         """The latest of each node."""
         self.reporting: Collection[str] = ()
-        """The services whose reports in `roster` are whole and current. Whoever feeds it says which."""
+        """The services whose reports in `cache` are whole and current. Whoever feeds it says which."""
         self._given = policy
         self._depths: dict[str, tuple[float, QueueDepth]] = {}
         self._pools_with_starts: set[str] = set()
@@ -86,11 +86,11 @@ class Chronicle:
 
     def read(self, report: Message) -> None:
         """Take in a service's report."""
-        changes = self.roster.read([report])
+        changes = self.cache.read([report])
         if changes.policy:
             self._scheduled.clear()
         for name in changes.nodes:
-            if node := self.roster.nodes.get(name):
+            if node := self.cache.nodes.get(name):
                 self._node_cores[name] = node.allocatable.get("cpu", 0) / ONE
 
     def series(self, now: float) -> dict[str, list[Point]]:
@@ -102,7 +102,7 @@ class Chronicle:
     @property
     def policy(self) -> Policy:
         """Empty while it is unknown."""
-        return self._given or self.roster.policy
+        return self._given or self.cache.policy
 
     def tenants(self) -> list[str]:
         return sorted({*self.policy.tenant_named, *self.crew.sizes, *self._series, *self._stirred})
@@ -145,10 +145,10 @@ class Chronicle:
 
         Where no event says what the pod requests, the pool's template stands in for it.
         """
-        known = self.policy.pool_keyed.get(pool) or self.roster.policy.pool_keyed.get(pool)
+        known = self.policy.pool_keyed.get(pool) or self.cache.policy.pool_keyed.get(pool)
         if requested is not None:
             return max(requested, known.spec.worker.requests.get("cpu", 0) if known else 0)
-        cpu = self.roster.requests_of(known).get("cpu") if known else None
+        cpu = self.cache.requests_of(known).get("cpu") if known else None
         return None if cpu is None else cpu / ONE
 
     def node_cores(self, node: str) -> float | None:
@@ -172,7 +172,7 @@ class Chronicle:
 
     def is_presumed_busy(self, pool: str) -> bool:
         """Whether all its ready workers count as busy, as they do for the scaler without `task-started`."""
-        if "ledger" in self.reporting and (demand := self.roster.demand.get(pool)):
+        if "ledger" in self.reporting and (demand := self.cache.demand.get(pool)):
             is_blind, has_tasks = demand.blind, demand.open > 0
         else:
             is_blind = pool not in self._pools_with_starts
@@ -185,7 +185,7 @@ class Chronicle:
         """Tasks, by the name of their pool as in `pool_of`."""
         pools = self.pools_of(tenant)
         if "ledger" in self.reporting:
-            demand = self.roster.demand
+            demand = self.cache.demand
             return Counter({name_of(key): demand[key].waiting for key in demand if tenant_of(key) == tenant})
         waiting: Counter[str] = Counter()
         for key, tasks in self.tasks.waiting.items():

@@ -78,12 +78,12 @@ def _pool(subject: Subject, chronicle: Chronicle, now: float, zone: tzinfo) -> I
 
 
 def _node(subject: Subject, chronicle: Chronicle, now: float, zone: tzinfo) -> Iterator[str]:
-    name, roster = subject.name, chronicle.roster
+    name, cache = subject.name, chronicle.cache
     tenants = Counter(worker.tenant for worker in chronicle.crew.on_node.get(name, {}).values())
     crews = (f"{counted(workers, 'worker')} of {tenant}" for tenant, workers in sorted(tenants.items()))
     yield f"it has {listed(crews) or 'no workers'}."
     if "observer" in chronicle.reporting:
-        if (node := roster.nodes.get(name)) is None:
+        if (node := cache.nodes.get(name)) is None:
             yield "It is not in the cluster."
         elif node.down_since is not None:
             yield f"It has not been Ready since {moment(node.down_since, zone)}."
@@ -100,5 +100,5 @@ def _node(subject: Subject, chronicle: Chronicle, now: float, zone: tzinfo) -> I
             for what, used in reading.usage.items()
         )
         yield f"It used {listed(uses)} when it was last measured, {span(now - time)} ago."
-    if "balancer" in chronicle.reporting and (heat := roster.heat.get(name)):
+    if "balancer" in chronicle.reporting and (heat := cache.heat.get(name)):
         yield f"{'It is hot. ' * heat.over}{heat.message}"

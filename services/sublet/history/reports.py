@@ -4,14 +4,14 @@ import asyncio
 import math
 from contextlib import suppress
 
-from sublet.controllers.framework.balancing import BalancerReport, Census
+from sublet.controllers.framework.balancing import BalancerReport, PodInventory
 from sublet.controllers.framework.bus import Bus, ForbiddenError, Partition, Record
 from sublet.controllers.framework.controller import STALE_AFTER_S
 from sublet.controllers.framework.messages import ClusterReport, DemandReport, PlanReport
 from sublet.history.model import Chronicle
 from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics
-from sublet.runtime.wire import TAG_OF, Ask, unwrap, wrap
+from sublet.runtime.wire import TAG_OF, ResyncRequest, unwrap, wrap
 
 POLL_S = 0.5
 
@@ -44,12 +44,12 @@ class Reports:
         return [service for service, senders in self._senders.items() if current.issuperset(senders)]
 
     def take(self, record: Record) -> None:
-        if (parcel := self._unpacker.add(record)) is None or parcel.kind == TAG_OF[Census]:
+        if (frame := self._unpacker.add(record)) is None or frame.kind == TAG_OF[PodInventory]:
             return
-        self._heard_at[parcel.sender] = self._clock()
-        if isinstance(report := unwrap(parcel), ClusterReport | DemandReport | PlanReport | BalancerReport):
+        self._heard_at[frame.sender] = self._clock()
+        if isinstance(report := unwrap(frame), ClusterReport | DemandReport | PlanReport | BalancerReport):
             if report.full:
-                self._whole.add(parcel.sender)
+                self._whole.add(frame.sender)
             self._chronicle.read(report)
 
     async def remind(self) -> None:
@@ -73,7 +73,9 @@ class Reports:
             self.positions = dict(reader.positions)
 
     async def _ask(self) -> None:
-        await self._bus.send(list(pack(Partition(self._topics.asks, 0), wrap(Ask(_SERVICES), "reader/0", 0))))
+        await self._bus.send(
+            list(pack(Partition(self._topics.asks, 0), wrap(ResyncRequest(_SERVICES), "reader/0", 0)))
+        )
         self._asked_at = self._clock()
 
     def _alive(self) -> set[str]:

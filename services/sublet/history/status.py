@@ -89,7 +89,7 @@ class Status:
 
 
 def status_of(chronicle: Chronicle, now: float) -> Status:
-    heat = chronicle.roster.heat if "balancer" in chronicle.reporting else {}
+    heat = chronicle.cache.heat if "balancer" in chronicle.reporting else {}
     return Status(
         time=now,
         tenants=[tenant_row(chronicle, tenant, now) for tenant in chronicle.tenants()],
@@ -124,17 +124,17 @@ def pool_rows(chronicle: Chronicle) -> Iterator[PoolRow]:
     workers = chronicle.crew.present()
     running = set(chronicle.tasks.on_worker)
     if "ledger" in chronicle.reporting:
-        running = {key for key, activity in chronicle.roster.activity.items() if activity.tasks}
+        running = {key for key, activity in chronicle.cache.activity.items() if activity.tasks}
     starting = Counter(worker.pool_key for worker in workers if worker.state == "starting")
     failing = Counter(worker.pool_key for worker in workers if worker.failure)
     started = Counter(worker.pool_key for worker in workers if worker.state != "starting")
     busy = Counter(worker.pool_key for worker in workers if worker.key in running)
     noticed = Counter(worker.pool_key for worker in workers if worker.notice and not worker.evicted)
-    standings = chronicle.roster.standings if "scaler" in chronicle.reporting else {}
+    pool_summaries = chronicle.cache.pool_summaries if "scaler" in chronicle.reporting else {}
     for tenant in chronicle.tenants():
         waiting, sizes = chronicle.waiting(tenant), chronicle.crew.sizes.get(tenant, Counter())
         for pool in chronicle.pools_of(tenant):
-            said = standings.get(key := key_of(tenant, pool))
+            said = pool_summaries.get(key := key_of(tenant, pool))
             if said:
                 # The Pool's status shows this number too.
                 busy[key] = min(said.busy, sizes[pool])
@@ -174,7 +174,7 @@ def _holds(chronicle: Chronicle) -> Iterator[OpenHold]:
     for since, hold in chronicle.holds.values():
         yield OpenHold(hold.tenant, hold.task, hold.state, hold.nodes, since, hold.message)
     if "ledger" in chronicle.reporting:
-        asked = {key: gang.since for key, gang in chronicle.roster.gangs.items() if gang.placement.exclusive}
+        asked = {key: gang.since for key, gang in chronicle.cache.gangs.items() if gang.placement.exclusive}
     else:
         asked = {
             key: task.since
@@ -182,7 +182,7 @@ def _holds(chronicle: Chronicle) -> Iterator[OpenHold]:
             if task.state == "waiting" and task.submission and task.submission.placement
             if task.submission.placement.exclusive
         }
-    delays = chronicle.roster.delays if "scaler" in chronicle.reporting else {}
+    delays = chronicle.cache.delays if "scaler" in chronicle.reporting else {}
     for key in sorted(asked.keys() - chronicle.holds.keys()):
         why = delays[key].message if key in delays else "It has no nodes yet."
         yield OpenHold(tenant_of(key), name_of(key), "waiting", [], asked[key], why)

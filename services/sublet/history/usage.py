@@ -100,8 +100,8 @@ class Meter:
         pools = (
             pool for tenant in self._policy.tenants_of(grid) for pool in self._policy.pools_of[tenant.name]
         )
-        standings = filter(None, (self._chronicle.roster.standings.get(pool.key) for pool in pools))
-        return next((standing.capacity.get("cpu", 0) / ONE for standing in standings), 0)
+        pool_summaries = filter(None, (self._chronicle.cache.pool_summaries.get(pool.key) for pool in pools))
+        return next((standing.capacity.get("cpu", 0) / ONE for standing in pool_summaries), 0)
 
     def _count(self, stint: Stint) -> None:
         chronicle, task = self._chronicle, stint.task

@@ -35,7 +35,7 @@ class Waiting:
             if idle := sum(worker.key not in busy and not worker.dedicated for worker in ready):
                 yield f"The pool has {counted(idle, 'idle worker')}, to which its queue has given nothing."
         yield from self._coming()
-        standing = self._chronicle.roster.standings.get(self._key)
+        standing = self._chronicle.cache.pool_summaries.get(self._key)
         if standing and "scaler" in self._chronicle.reporting:
             # The scaler's own count includes replicas that have no pod.
             has = f"The pool has {counted(len(self._workers), 'worker')}"
@@ -100,10 +100,10 @@ class Waiting:
         elif "scaler" not in chronicle.reporting:
             nodes = f"nodes that match {placement.select}" if placement.select else "nodes"
             yield f"It needs room of its own on {nodes}. Only a running scaler can say what is in the way."
-        elif delay := chronicle.roster.delays.get(task.key):
+        elif delay := chronicle.cache.delays.get(task.key):
             yield delay.message
-        elif site := chronicle.roster.sites.get(task.key):
-            yield f"It is to run on {listed(site.hosts)}."
+        elif allocation := chronicle.cache.allocations.get(task.key):
+            yield f"It is to run on {listed(allocation.hosts)}."
         yield from self._coming()
         yield from self.troubles()
 

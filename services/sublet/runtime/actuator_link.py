@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sublet.controllers.actuator.service import Actuator
-from sublet.controllers.framework.controller import Webhook
+from sublet.controllers.framework.controller import WebhookState
 from sublet.runtime.inbox import Inbox
 
 
@@ -12,7 +12,7 @@ class ActuatorLink:
     def __init__(self) -> None:
         self.actuator: Actuator | None = None
         """The one that has led here most recently."""
-        self.webhook = Webhook("unsure")
+        self.webhook = WebhookState("unsure")
         self._inbox: Inbox | None = None
 
     @contextmanager
@@ -25,7 +25,7 @@ class ActuatorLink:
             if self._inbox is inbox:
                 self._inbox = None
 
-    def tell(self, webhook: Webhook) -> None:
+    def tell(self, webhook: WebhookState) -> None:
         if webhook != self.webhook and self._inbox is not None:
             self._inbox.put([webhook])
         self.webhook = webhook

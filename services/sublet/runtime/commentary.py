@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from sublet.api.events import DeadLetter, Event, Hold, TaskEnded, TaskEvent, WorkerChanged
-from sublet.controllers.framework.controller import Emit, Now, Output, Remark
+from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Output
 from sublet.controllers.wiring import Service
 from sublet.runtime.telemetry.logs import about
 
@@ -42,7 +42,7 @@ class Commentary:
                 self._complaints[reason] += 1
                 if self._complaints[reason] > MOST_COMPLAINTS:
                     continue
-            if isinstance(each, Remark):
+            if isinstance(each, OperatorWarning):
                 self._log.warning("%s", each.message, extra=about(reason=each.reason))
             elif isinstance(each, Emit):
                 self._on_event(each.event, each.cause.traceparent)
@@ -71,7 +71,7 @@ def _complaint_in(output: Output) -> str | None:
     match output:
         case Emit(TaskEnded(outcome="refused") | Hold(state="refused") | DeadLetter() as event):
             return event.reason
-        case Remark(reason):
+        case OperatorWarning(reason):
             return reason
     return None
 

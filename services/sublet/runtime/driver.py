@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from sublet.adapters.bus.ticks import until_tick_s
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.cluster import Admit, Answer, Call, Evict, Scale
+from sublet.controllers.framework.cluster import Admit, Call, CallResult, Evict, Scale
 from sublet.controllers.framework.controller import (
     LATE_AFTER_S,
     STALE_AFTER_S,
-    Core,
+    Controller,
     Emit,
+    NodeReading,
     Now,
     Output,
-    Reading,
 )
 from sublet.controllers.framework.messages import Message
 from sublet.controllers.framework.store import TrackedStore
@@ -27,14 +27,14 @@ from sublet.runtime.publisher import Publisher
 from sublet.runtime.setting import Setting
 from sublet.runtime.telemetry.board import Dials
 from sublet.runtime.telemetry.tracing import spans_of
-from sublet.runtime.wire import Ask, Pulse
+from sublet.runtime.wire import ResyncRequest, Watermark
 
 
 @dataclass
 class Driver:
     setting: Setting
     service: Service
-    core: Core
+    core: Controller
     store: TrackedStore
     inbox: Inbox
     journal: Journal
@@ -73,16 +73,20 @@ class Driver:
         now = Now(time, min(time, self.inbox.heard_all), self.inbox.hidden_since)
         self._is_late = False
         commentary.on_sources(self.inbox.heard, time)
-        if inputs or now.heard > self._heard:
+        if inputs or now.watermark > self._heard:
             outputs = self.core.step(inputs, now)
             if self.dials:
                 self.dials.on_step(inputs, outputs, now)
             if spans := spans_of(self.service.name):
                 outputs = spans.trace(outputs, time, self.setting.clock(), self.setting.topics.of_event)
-            pulse = [Pulse(now.heard, now.hidden_since)] if is_awaited and now.heard > self._heard else []
+            pulse = (
+                [Watermark(now.watermark, now.hidden_since)]
+                if is_awaited and now.watermark > self._heard
+                else []
+            )
             await self._carry_out([*outputs, *pulse], positions, now)
             commentary.on_outputs(outputs)
-            self._heard = now.heard
+            self._heard = now.watermark
         if self._is_late:
             return positions
         # Only a write shows that the journal is lost or a successor's, so an idle leader writes too.
@@ -109,11 +113,11 @@ class Driver:
                 await turns
 
     async def _carry_out(
-        self, outputs: list[Output | Pulse], positions: Mapping[Partition, int], now: Now
+        self, outputs: list[Output | Watermark], positions: Mapping[Partition, int], now: Now
     ) -> None:
         rows = self.store.take_changes()
         letters = [self.publisher.letter(each, now.time) for each in outputs if isinstance(each, Emit)]
-        readings = [self.publisher.reading(each) for each in outputs if isinstance(each, Reading)]
+        readings = [self.publisher.reading(each) for each in outputs if isinstance(each, NodeReading)]
         calls = [each for each in outputs if isinstance(each, Call)]
         # A step that changed no row can simply be taken again, so its place is only noted at the next beat.
         if rows:
@@ -122,9 +126,9 @@ class Driver:
             # Services drop a deposed leader's messages, but applications and Kubernetes would obey it.
             await self.journal.confirm()
         for call in calls:
-            self.tasks.create_task(self._call(call, now.heard))
+            self.tasks.create_task(self._call(call, now.watermark))
         await self.publisher.publish(
-            [*letters, *readings], [each for each in outputs if isinstance(each, Message | Pulse)]
+            [*letters, *readings], [each for each in outputs if isinstance(each, Message | Watermark)]
         )
         if rows:
             self._outbox_is_open = bool(letters)
@@ -137,7 +141,7 @@ class Driver:
         assert self.setting.cluster is not None
         is_perishable = isinstance(call, Admit | Evict | Scale)
         left_s = heard + STALE_AFTER_S - self.setting.clock() if is_perishable else None
-        answer = Answer(call, "failed", "It was held up until what it rests on was stale.")
+        answer = CallResult(call, "failed", "It was held up until what it rests on was stale.")
         if left_s is None or left_s > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left_s):
@@ -150,7 +154,7 @@ class Driver:
         if deadline is not None and deadline > max(self._heard, self._asked_at):
             if deadline <= time:
                 self._asked_at = time
-                await self.publisher.ask(Ask())
+                await self.publisher.ask(ResyncRequest())
             else:
                 wait_s = min(wait_s, deadline - time)
         await self.inbox.changed.wait(0 if self.journal.is_compacting else wait_s)

@@ -18,6 +18,6 @@ async def has_spoken(bus: Bus, topics: Topics, service: Service, sender: str) ->
         while any(reader.positions[partition] < offsets.stop for partition, offsets in written.items()):
             if not (records := await reader.poll(_PATIENCE_S)):
                 raise BusError(f"Reading {' and '.join(places)} stalled.")
-            if any(parcel and parcel.sender == sender for parcel in map(unpacker.add, records)):
+            if any(frame and frame.sender == sender for frame in map(unpacker.add, records)):
                 return True
     return False

@@ -27,7 +27,7 @@ def unreadable(what: str, cause: str | ValidationError) -> FormatError:
     )
 
 
-class Parcel(NamedTuple):
+class Frame(NamedTuple):
     kind: str
     sender: str
     """`service/shard`."""
@@ -35,24 +35,24 @@ class Parcel(NamedTuple):
     body: bytes
 
 
-def pack(partition: Partition, parcel: Parcel) -> Iterator[Outgoing]:
-    starts = range(0, len(parcel.body) or 1, PART_BYTES)
+def pack(partition: Partition, frame: Frame) -> Iterator[Outgoing]:
+    starts = range(0, len(frame.body) or 1, PART_BYTES)
     for part, start in enumerate(starts, 1):
-        label = f"{FORMAT} {parcel.kind} {parcel.sender} {parcel.epoch} {part} {len(starts)}"
-        value = parcel.body[start : start + PART_BYTES]
+        label = f"{FORMAT} {frame.kind} {frame.sender} {frame.epoch} {part} {len(starts)}"
+        value = frame.body[start : start + PART_BYTES]
         yield Outgoing(
             partition.topic, value, headers=[("sublet", label.encode())], partition=partition.number
         )
 
 
 class Unpacker:
-    """Puts parcels together again, and drops those of a leader that had been replaced."""
+    """Puts frames together again, and drops those of a leader that had been replaced."""
 
     def __init__(self) -> None:
         self._epochs: dict[tuple[Partition, str], int] = {}
         self._parts: dict[tuple[Partition, str], list[Record]] = {}
 
-    def add(self, record: Record) -> Parcel | None:
+    def add(self, record: Record) -> Frame | None:
         kind, sender, epoch, part, parts = _label(record)
         if kind == "fence":
             # A leader's epoch is the offset of its fence, so no two leaders have the same.
@@ -68,10 +68,10 @@ class Unpacker:
         if part < parts:
             self._parts[source] = records
             return None
-        return Parcel(kind, sender, epoch, b"".join(each.value for each in records))
+        return Frame(kind, sender, epoch, b"".join(each.value for each in records))
 
     def unfinished(self) -> dict[Partition, int]:
-        """Where the parcels that are not whole yet begin."""
+        """Where the frames that are not whole yet begin."""
         firsts = sorted((records[0] for records in self._parts.values()), key=lambda first: -first.offset)
         return {first.partition: first.offset for first in firsts}
 

@@ -19,7 +19,7 @@ from pydantic_core import to_json
 
 from sublet.controllers.framework.bus import Bus, BusError, Partition, RecordsLostError
 from sublet.controllers.framework.store import Saved
-from sublet.runtime.framing import Parcel, Unpacker, pack, unreadable
+from sublet.runtime.framing import Frame, Unpacker, pack, unreadable
 
 _COMPACT_AFTER_BYTES = 256 * 1024
 _LEAST_COPIED_BYTES = 512 * 1024
@@ -53,14 +53,14 @@ class State:
     copied_bytes: int = 0
     """The size of all rows, when they were last written out."""
 
-    def apply(self, parcel: Parcel) -> None:
-        if parcel.kind not in _ENTRY_KINDS:
-            raise unreadable(f"The journal of {parcel.sender}", f"the kind {parcel.kind!r} is unknown")
-        if parcel.kind == "fence":
+    def apply(self, frame: Frame) -> None:
+        if frame.kind not in _ENTRY_KINDS:
+            raise unreadable(f"The journal of {frame.sender}", f"the kind {frame.kind!r} is unknown")
+        if frame.kind == "fence":
             return
-        entry = orjson.loads(parcel.body)
-        if parcel.kind == "snapshot":
-            self.rows, self.is_whole, self.copied_bytes = {}, "bookmark" not in entry, len(parcel.body)
+        entry = orjson.loads(frame.body)
+        if frame.kind == "snapshot":
+            self.rows, self.is_whole, self.copied_bytes = {}, "bookmark" not in entry, len(frame.body)
         if "copied" in entry:
             self.is_whole, self.copied_bytes = True, entry["copied"]
         for name, changes in entry["rows"].items():
@@ -133,7 +133,7 @@ class Journal:
 
     async def _fence(self, state: State) -> None:
         (self.epoch,) = await self._bus.send(
-            list(pack(self._partition, Parcel("fence", self._sender, 0, b"")))
+            list(pack(self._partition, Frame("fence", self._sender, 0, b"")))
         )
         await self._restore(state, self.epoch + 1)
         if self.epoch == _BOOKMARK_EPOCH:
@@ -143,10 +143,10 @@ class Journal:
         """Returns the kind of each entry."""
         kinds = []
 
-        def take(parcel: Parcel) -> None:
-            kinds.append(parcel.kind)
-            state.apply(parcel)
-            self._held_bytes += _weight(parcel)
+        def take(frame: Frame) -> None:
+            kinds.append(frame.kind)
+            state.apply(frame)
+            self._held_bytes += _weight(frame)
 
         await self._read(end, take)
         return kinds
@@ -195,7 +195,7 @@ class Journal:
             self._copy, self._copied_bytes = None, copy.size_bytes
             await self._bus.trim(self._partition, copy.bookmark)
 
-    async def _write_behind_bookmark(self, entries: Sequence[Parcel]) -> int | None:
+    async def _write_behind_bookmark(self, entries: Sequence[Frame]) -> int | None:
         """Returns its offset, unless a predecessor's entry is right behind it: that would come to count."""
         bookmark = self._entry({}, {}, kind="snapshot", bookmark=True)._replace(epoch=_BOOKMARK_EPOCH)
         held_bytes = self._held_bytes
@@ -212,12 +212,12 @@ class Journal:
         outbox: Sequence[Letter] = (),
         kind: str = "step",
         **notes: int,
-    ) -> Parcel:
+    ) -> Frame:
         places = [(*partition, offset) for partition, offset in positions.items()]
         body = orjson.dumps({"rows": rows, "positions": places, "outbox": outbox, **notes})
-        return Parcel(kind, self._sender, self.epoch, body)
+        return Frame(kind, self._sender, self.epoch, body)
 
-    async def _write(self, entries: Sequence[Parcel]) -> list[int]:
+    async def _write(self, entries: Sequence[Frame]) -> list[int]:
         offsets = await self._bus.send([record for each in entries for record in pack(self._partition, each)])
         if offsets[0] < self._next:
             raise self.loss()
@@ -231,7 +231,7 @@ class Journal:
         """Somebody else has written. It may only have been a predecessor, late."""
         deposed = DeposedError(f"A later epoch has replaced this leader's, {self.epoch}.")
 
-        def check(other: Parcel) -> None:
+        def check(other: Frame) -> None:
             if other.epoch > self.epoch:
                 raise deposed
 
@@ -241,7 +241,7 @@ class Journal:
             # Only a leader trims.
             raise deposed from None
 
-    async def _read(self, end: int, take: Callable[[Parcel], None]) -> None:
+    async def _read(self, end: int, take: Callable[[Frame], None]) -> None:
         if self._next >= end:
             return
         async with self._bus.read({self._partition: self._next}) as reader:
@@ -251,10 +251,10 @@ class Journal:
                         f"Reading {self._partition.topic} stalled at offset {self._next} of {end}."
                     )
                 for record in records:
-                    if record.offset < end and (parcel := self._unpacker.add(record)):
-                        take(parcel)
+                    if record.offset < end and (frame := self._unpacker.add(record)):
+                        take(frame)
                 self._next = min(end, records[-1].offset + 1)
 
 
-def _weight(entry: Parcel) -> int:
+def _weight(entry: Frame) -> int:
     return len(entry.body) + _RECORD_OVERHEAD_BYTES

@@ -9,10 +9,16 @@ from typing import NamedTuple
 
 from sublet.api.envelope import UnreadableError, decode
 from sublet.api.events import FROM_APPLICATIONS, Event
-from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.bus import BusError, Partition, Reader, Record, RecordsLostError
-from sublet.controllers.framework.controller import Input, Recap, Shard
-from sublet.controllers.framework.messages import ClusterReport, DemandReport, Message, News, PlanReport
+from sublet.controllers.framework.controller import Input, Resync, Shard
+from sublet.controllers.framework.messages import (
+    ClusterReport,
+    DemandReport,
+    Message,
+    PlanReport,
+    TaskEventBatch,
+)
 from sublet.controllers.wiring import SERVICES, Service, upstream_of
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.inbox import Inbox
@@ -20,7 +26,7 @@ from sublet.runtime.publisher import Publisher
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import PERISHABLE
 from sublet.runtime.transactions import OpenTransactions
-from sublet.runtime.wire import TAG_OF, Ask, Pulse, Wired, unwrap
+from sublet.runtime.wire import TAG_OF, ResyncRequest, Watermark, WireMessage, unwrap
 
 _POLL_S = 1
 _IDLE_POLL_S = 60
@@ -52,14 +58,14 @@ class Listener:
         self._progress = asyncio.Event()
         self._awaited = {sender for name in service.follows for sender in self._senders(SERVICES[name])}
         inbox.heard.update((sender, 0) for other in upstream_of(service) for sender in self._senders(other))
-        self._lacks_census = service.census
+        self._lacks_inventory = service.inventory
         self.asked = asyncio.Event()
         self.transactions = OpenTransactions()
 
     def _senders(self, service: Service) -> list[str]:
         return [f"{service.name}/{number}" for number in range(self._setting.topics.shards_of(service))]
 
-    async def recap(self, publisher: Publisher) -> None:
+    async def resync(self, publisher: Publisher) -> None:
         """Wait for a full report from each service followed. Reports from before now are of no use."""
         bus, topics = self._setting.bus, self._setting.topics
         reporters = (*self._service.follows, *self._service.overhears)
@@ -67,7 +73,7 @@ class Listener:
         if self._service.name == "ledger":
             live.append(Partition(topics.requests, self._shard.number))
         self.positions = {partition: bounds.stop for partition, bounds in (await bus.bounds(live)).items()}
-        await publisher.ask(Ask(reporters))
+        await publisher.ask(ResyncRequest(reporters))
         clock = asyncio.get_running_loop().time
         give_up_at = clock() + _RECAP_PATIENCE_S
         async with bus.read(self.positions) as reader:
@@ -183,32 +189,32 @@ class Listener:
         inputs = records if self._service.name == "intake" else _read_events(records, event)
         self._inbox.put(inputs, len(records))
 
-    def _decode(self, records: list[Record]) -> Iterator[tuple[str, Wired]]:
+    def _decode(self, records: list[Record]) -> Iterator[tuple[str, WireMessage]]:
         """The messages that these records complete, each with its sender."""
         for record in records:
-            if record.partition.topic in self._events or (parcel := self._unpacker.add(record)) is None:
+            if record.partition.topic in self._events or (frame := self._unpacker.add(record)) is None:
                 continue
-            if self._service.census or parcel.kind != TAG_OF[Census]:
-                yield parcel.sender, unwrap(parcel)
+            if self._service.inventory or frame.kind != TAG_OF[PodInventory]:
+                yield frame.sender, unwrap(frame)
 
-    def _take_message(self, sender: str, message: Wired) -> None:
+    def _take_message(self, sender: str, message: WireMessage) -> None:
         match message:
-            case Ask(recap):
+            case ResyncRequest(resync):
                 self.asked.set()
-                if self._service.name in recap:
-                    self._inbox.put([Recap()])
-            case Pulse(heard, hidden_since):
+                if self._service.name in resync:
+                    self._inbox.put([Resync()])
+            case Watermark(heard, hidden_since):
                 if sender in self._inbox.heard:
                     self._inbox.vouch(sender, heard, hidden_since)
             case _:
-                if self._completes_recap(message):
+                if self._completes_resync(message):
                     self._awaited.discard(sender)
-                self._inbox.put([message], len(message.events) if isinstance(message, News) else 1)
+                self._inbox.put([message], len(message.events) if isinstance(message, TaskEventBatch) else 1)
 
-    def _completes_recap(self, message: Message) -> bool:
-        if isinstance(message, Census) and message.full:
-            self._lacks_census = False
-        elif isinstance(message, ClusterReport) and message.policy and self._lacks_census:
+    def _completes_resync(self, message: Message) -> bool:
+        if isinstance(message, PodInventory) and message.full:
+            self._lacks_inventory = False
+        elif isinstance(message, ClusterReport) and message.policy and self._lacks_inventory:
             # Reading may have begun between a census and the report that follows it.
             return not message.policy.has_balance
         return isinstance(message, ClusterReport | DemandReport | PlanReport) and message.full

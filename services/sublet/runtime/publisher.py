@@ -7,14 +7,14 @@ from itertools import count
 from sublet.api.envelope import CONTENT_TYPE, Envelope, decode, encode
 from sublet.api.events import Event, NodeMetric, Notice
 from sublet.controllers.framework.bus import Outgoing, Partition
-from sublet.controllers.framework.controller import LATE_AFTER_S, Emit, Late, Reading
-from sublet.controllers.framework.messages import Message, News
+from sublet.controllers.framework.controller import LATE_AFTER_S, Emit, LateNotice, NodeReading
+from sublet.controllers.framework.messages import Message, TaskEventBatch
 from sublet.controllers.framework.requests import Replies
 from sublet.controllers.wiring import Service
 from sublet.runtime.framing import pack
 from sublet.runtime.journal import Letter
 from sublet.runtime.setting import Setting
-from sublet.runtime.wire import Ask, Pulse, wrap
+from sublet.runtime.wire import ResyncRequest, Watermark, wrap
 
 _RECORDS_PER_SEND = 2000
 """A send has a deadline, which all the events of a large step might miss at every try."""
@@ -32,7 +32,7 @@ class Publisher:
     def letter(self, emit: Emit, time: float) -> Letter:
         return self._letter(emit.event, time, *emit.cause)
 
-    def reading(self, reading: Reading) -> Letter:
+    def reading(self, reading: NodeReading) -> Letter:
         return self._letter(reading.event, reading.time)
 
     def _letter(
@@ -43,7 +43,7 @@ class Publisher:
         )
         return self._topics.of_event(type(event)), _key(event), encode(envelope).decode()
 
-    async def publish(self, letters: Iterable[Letter], messages: Iterable[Message | Pulse] = ()) -> None:
+    async def publish(self, letters: Iterable[Letter], messages: Iterable[Message | Watermark] = ()) -> None:
         records = [
             Outgoing(topic, text.encode(), key.encode(), [CONTENT_TYPE]) for topic, key, text in letters
         ]
@@ -51,25 +51,25 @@ class Publisher:
         for first in range(0, len(records), _RECORDS_PER_SEND):
             await self._bus.send(records[first : first + _RECORDS_PER_SEND])
 
-    def late(self, published: Iterable[Letter]) -> dict[Letter, Late]:
+    def late(self, published: Iterable[Letter]) -> dict[Letter, LateNotice]:
         """The notices among these that were written a while ago, and so would give less than their grace."""
         topic, since = self._topics.of_event(Notice), self._clock() - LATE_AFTER_S
         envelopes = {letter: decode(letter[2].encode()) for letter in published if letter[0] == topic}
         return {
-            letter: Late(each.event)
+            letter: LateNotice(each.event)
             for letter, each in envelopes.items()
             if isinstance(each.event, Notice) and each.event.state == "served" and each.time < since
         }
 
-    def _records(self, message: Message | Pulse) -> Iterator[Outgoing]:
-        parcel = wrap(message, self._sender, self._epoch)
+    def _records(self, message: Message | Watermark) -> Iterator[Outgoing]:
+        frame = wrap(message, self._sender, self._epoch)
         if isinstance(message, Replies):
-            yield from pack(Partition(self._topics.replies, 0), parcel)
+            yield from pack(Partition(self._topics.replies, 0), frame)
             return
-        for lane in [message.shard] if isinstance(message, News) else self._lanes:
-            yield from pack(Partition(self._topics.reports(self._service.name), lane), parcel)
+        for lane in [message.shard] if isinstance(message, TaskEventBatch) else self._lanes:
+            yield from pack(Partition(self._topics.reports(self._service.name), lane), frame)
 
-    async def ask(self, ask: Ask) -> None:
+    async def ask(self, ask: ResyncRequest) -> None:
         await self._bus.send(
             list(pack(Partition(self._topics.asks, 0), wrap(ask, self._sender, self._epoch)))
         )

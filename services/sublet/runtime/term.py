@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.cluster import Cluster
-from sublet.controllers.framework.controller import Core, Recap, Shard
+from sublet.controllers.framework.controller import Controller, Resync, Shard
 from sublet.controllers.framework.store import Row, TrackedStore
 from sublet.controllers.observer.service import Observer
 from sublet.controllers.scaler.service import Scaler
@@ -63,9 +63,9 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
     listener = Listener(setting, service, shard, inbox)
     if isinstance(core, Scaler):
         core.is_watched = True
-    await listener.recap(publisher)
+    await listener.resync(publisher)
     await listener.resume()
-    inbox.put([Recap(), *late.values()])
+    inbox.put([Resync(), *late.values()])
     async with asyncio.TaskGroup() as tasks:
         if service.name == "observer":
             assert setting.cluster is not None
@@ -96,7 +96,7 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
             await Driver(setting, service, core, store, inbox, journal, publisher, tasks, dials).run()
 
 
-def _open(service: Service, store: TrackedStore, shard: Shard) -> Core:
+def _open(service: Service, store: TrackedStore, shard: Shard) -> Controller:
     try:
         return service.core(store, shard)
     except ValidationError as error:
@@ -118,9 +118,9 @@ async def _take_over(setting: Setting, service: Service, journal: Journal, sende
 
 
 async def _watch(cluster: Cluster, inbox: Inbox, watching: asyncio.Event) -> None:
-    async with cluster.watch() as sights:
-        async for sight in sights:
-            inbox.put([sight])
+    async with cluster.watch() as deltas:
+        async for delta in deltas:
+            inbox.put([delta])
             watching.set()
             await inbox.space()
 
@@ -132,7 +132,7 @@ async def _vouch(
     inbox: Inbox,
     asked: asyncio.Event,
 ) -> None:
-    """Where there is no service upstream, `Now.heard` starts from a look at the source itself."""
+    """Where there is no service upstream, `Now.watermark` starts from a look at the source itself."""
     inbox.heard[source] = 0
     while True:
         asked.clear()

@@ -6,76 +6,79 @@ After adding a kind, record it with `python -m tests.stored.golden`.
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
 from sublet.api import api, events
 from sublet.api.verbatim import INTERNAL
 from sublet.controllers.framework import messages, requests
-from sublet.controllers.framework.balancing import BalancerReport, Census
-from sublet.controllers.framework.cluster import Pod, Profile
+from sublet.controllers.framework.balancing import BalancerReport, PodInventory
+from sublet.controllers.framework.cluster import Pod, PodProfile
 from sublet.controllers.framework.gangs import ReserverReport
 from sublet.controllers.framework.headroom import WarmerReport
+from sublet.controllers.framework.stored_names import stored_as
 from sublet.controllers.framework.tagged import declare_tags
-from sublet.runtime.framing import Parcel, unreadable
+from sublet.runtime.framing import Frame, unreadable
 
 
 @dataclass(frozen=True, slots=True)
-class Pulse:
+class Watermark:
     """The sender has passed on everything that was said up to this time."""
 
-    heard: float
+    watermark: Annotated[float, stored_as("heard")]
     hidden_since: float | None = None
     """As in `Now`."""
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class ResyncRequest:
     """Asks for a pulse now rather than at the next beat, and for full reports from these services."""
 
-    recap: tuple[str, ...] = ()
+    resync: Annotated[tuple[str, ...], stored_as("recap")] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class _PackedCensus:
+class _PackedInventory:
     """Each profile is written once, so that pods which share one still do when they are read."""
 
     full: bool
     gone: list[str]
-    groups: list[tuple[Profile | None, dict[str, Pod]]]
+    groups: list[tuple[PodProfile | None, dict[str, Pod]]]
 
     @classmethod
-    def of(cls, census: Census) -> Self:
-        groups: dict[int, tuple[Profile | None, dict[str, Pod]]] = {}
-        for key, pod in census.pods.items():
+    def of(cls, inventory: PodInventory) -> Self:
+        groups: dict[int, tuple[PodProfile | None, dict[str, Pod]]] = {}
+        for key, pod in inventory.pods.items():
             if pod is not None:
                 groups.setdefault(id(pod.profile), (pod.profile, {}))[1][key] = replace(pod, profile=None)
-        return cls(census.full, [key for key, pod in census.pods.items() if pod is None], [*groups.values()])
+        return cls(
+            inventory.full, [key for key, pod in inventory.pods.items() if pod is None], [*groups.values()]
+        )
 
-    def unpacked(self) -> Census:
-        census = Census(self.full, dict.fromkeys(self.gone))
+    def unpacked(self) -> PodInventory:
+        inventory = PodInventory(self.full, dict.fromkeys(self.gone))
         for profile, pods in self.groups:
-            census.pods.update((key, replace(pod, profile=profile)) for key, pod in pods.items())
-        return census
+            inventory.pods.update((key, replace(pod, profile=profile)) for key, pod in pods.items())
+        return inventory
 
 
-Wired = messages.Message | Pulse | Ask
+WireMessage = messages.Message | Watermark | ResyncRequest
 
-MESSAGES: dict[str, type[Wired]] = {
-    "News": messages.News,
+MESSAGES: dict[str, type[WireMessage]] = {
+    "News": messages.TaskEventBatch,
     "ClusterReport": messages.ClusterReport,
     "DemandReport": messages.DemandReport,
     "PlanReport": messages.PlanReport,
     "ReserverReport": ReserverReport,
-    "Census": Census,
+    "Census": PodInventory,
     "BalancerReport": BalancerReport,
     "WarmerReport": WarmerReport,
-    "Setback": messages.Setback,
+    "Setback": messages.ActuationFailure,
     "Requests": requests.Requests,
     "Replies": requests.Replies,
-    "Pulse": Pulse,
-    "Ask": Ask,
+    "Pulse": Watermark,
+    "Ask": ResyncRequest,
 }
 _TASK_EVENTS = {
     "TaskSubmitted": events.TaskSubmitted,
@@ -83,17 +86,17 @@ _TASK_EVENTS = {
     "TaskFinished": events.TaskFinished,
 }
 _QUESTIONS = {
-    "Tell": requests.Tell,
-    "Watch": requests.Watch,
-    "Cancel": requests.Cancel,
-    "Introduce": requests.Introduce,
-    "Take": requests.Take,
-    "Renew": requests.Renew,
-    "Finish": requests.Finish,
-    "Keep": requests.Keep,
-    "Release": requests.Release,
+    "Tell": requests.PublishEvent,
+    "Watch": requests.WatchTask,
+    "Cancel": requests.CancelTasks,
+    "Introduce": requests.IdentifyWorker,
+    "Take": requests.ClaimTask,
+    "Renew": requests.RenewLease,
+    "Finish": requests.FinishAttempt,
+    "Keep": requests.RenewHold,
+    "Release": requests.ReleaseHold,
     "ListHolds": requests.ListHolds,
-    "Withdraw": requests.Withdraw,
+    "Withdraw": requests.CancelRequest,
 }
 _ANSWERS = {
     "TaskStatus": api.TaskStatus,
@@ -107,34 +110,39 @@ _ANSWERS = {
     "Refusal": api.Refusal,
 }
 
-declare_tags(Wired, MESSAGES)
-declare_tags(events.TaskNews, _TASK_EVENTS)
-declare_tags(events.DemandNews, {**_TASK_EVENTS, "QueueDepth": events.QueueDepth})
-declare_tags(requests.Question, _QUESTIONS)
-declare_tags(requests.Answer, _ANSWERS)
+declare_tags(WireMessage, MESSAGES)
+declare_tags(events.AnyTaskEvent, _TASK_EVENTS)
+declare_tags(events.DemandEvent, {**_TASK_EVENTS, "QueueDepth": events.QueueDepth})
+declare_tags(requests.RequestBody, _QUESTIONS)
+declare_tags(requests.ReplyBody, _ANSWERS)
 
 TAG_OF = {kind: tag for tag, kind in MESSAGES.items()}
 
 
 @cache
 def adapter_of(tag: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_PackedCensus if MESSAGES[tag] is Census else MESSAGES[tag])
+    return TypeAdapter(_PackedInventory if MESSAGES[tag] is PodInventory else MESSAGES[tag])
 
 
-def wrap(message: Wired, sender: str, epoch: int) -> Parcel:
+def wrap(message: WireMessage, sender: str, epoch: int) -> Frame:
     tag = TAG_OF[type(message)]
-    body = _PackedCensus.of(message) if isinstance(message, Census) else message
-    return Parcel(
-        tag, sender, epoch, adapter_of(tag).dump_json(body, exclude_defaults=True, context=INTERNAL)
+    body = _PackedInventory.of(message) if isinstance(message, PodInventory) else message
+    return Frame(
+        tag,
+        sender,
+        epoch,
+        adapter_of(tag).dump_json(body, by_alias=True, exclude_defaults=True, context=INTERNAL),
     )
 
 
-def unwrap(parcel: Parcel) -> Wired:
+def unwrap(frame: Frame) -> WireMessage:
     """Raises `FormatError` for a kind or a value that this version does not know."""
-    if parcel.kind not in MESSAGES:
-        raise unreadable(f"A message from {parcel.sender}", f"the kind {parcel.kind!r} is unknown")
+    if frame.kind not in MESSAGES:
+        raise unreadable(f"A message from {frame.sender}", f"the kind {frame.kind!r} is unknown")
     try:
-        body: Wired | _PackedCensus = adapter_of(parcel.kind).validate_json(parcel.body, context=INTERNAL)
+        body: WireMessage | _PackedInventory = adapter_of(frame.kind).validate_json(
+            frame.body, context=INTERNAL
+        )
     except ValidationError as error:
-        raise unreadable(f"A {parcel.kind} message from {parcel.sender}", error) from None
-    return body.unpacked() if isinstance(body, _PackedCensus) else body
+        raise unreadable(f"A {frame.kind} message from {frame.sender}", error) from None
+    return body.unpacked() if isinstance(body, _PackedInventory) else body

@@ -12,12 +12,12 @@ from typing import Literal
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.envelope import Envelope
 from sublet.api.events import (
+    AnyTaskEvent,
     Notice,
     Outcome,
     Placement,
     TaskEnded,
     TaskFinished,
-    TaskNews,
     TaskRouted,
     TaskStarted,
     TaskSubmitted,
@@ -54,7 +54,7 @@ class _Worker:
 
 class SimulatedApplications:
     def __init__(
-        self, policy: Policy, workload: Workload, tell: Callable[[TaskNews], None], seed: int
+        self, policy: Policy, workload: Workload, tell: Callable[[AnyTaskEvent], None], seed: int
     ) -> None:
         self._policy, self._start, self._tell, self._random = policy, workload.start, tell, Random(seed)
         self._tenants = {tenant.name for tenant in policy.tenants if tenant.spec.queue == "external"}

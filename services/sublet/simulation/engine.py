@@ -7,28 +7,28 @@ from typing import Protocol
 
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.envelope import Cause, Envelope
-from sublet.api.events import EVENTS, DemandNews, Event, NodeMetric
+from sublet.api.events import EVENTS, DemandEvent, Event, NodeMetric
 from sublet.api.policy import Policy
-from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import Call
 from sublet.controllers.framework.controller import (
-    Core,
+    Controller,
     Emit,
     Input,
+    NodeReading,
     Now,
-    Reading,
-    Recap,
-    Remark,
+    OperatorWarning,
+    Resync,
     Shard,
-    Spell,
+    TaskSpan,
 )
-from sublet.controllers.framework.messages import News
-from sublet.controllers.framework.requests import Question, Replies, Request, Requests
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.messages import TaskEventBatch
+from sublet.controllers.framework.requests import Replies, Request, RequestBody, Requests
+from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.wiring import SERVICES, listeners_of
 from sublet.simulation.nodes import NodeAutoscaler
 
-_FOR_THE_RUNTIME = Replies | Reading | Spell
+_FOR_THE_RUNTIME = Replies | NodeReading | TaskSpan
 
 
 class Applications(Protocol):
@@ -50,15 +50,15 @@ class Engine:
         """Each is given every public event, in order."""
         self.nodes_changed_at = start
         self._windows_since_event = 0
-        self.remarks: dict[Remark, None] = {}
+        self.remarks: dict[OperatorWarning, None] = {}
         # Events arrive here as models, so the intake has nothing to do.
         services = [service for service in SERVICES.values() if service.name != "intake"]
-        self.cores: dict[str, Core] = {
-            service.name: service.core(ForgetfulStore(), Shard()) for service in services
+        self.cores: dict[str, Controller] = {
+            service.name: service.core(MemoryStore(), Shard()) for service in services
         }
-        self.inboxes: dict[str, list[Input]] = {service.name: [Recap()] for service in services}
+        self.inboxes: dict[str, list[Input]] = {service.name: [Resync()] for service in services}
         self._audiences = {s.name: [self.inboxes[other.name] for other in listeners_of(s)] for s in services}
-        self._census_readers = [self.inboxes[service.name] for service in services if service.census]
+        self._inventory_readers = [self.inboxes[service.name] for service in services if service.inventory]
         self._readers = {
             event: [self.inboxes[service.name] for service in services if event in service.events]
             for event in EVENTS.values()
@@ -74,7 +74,7 @@ class Engine:
         for name in services:
             del self.cores[name]
             unread = self.inboxes.pop(name)
-            for inboxes in (*self._audiences.values(), self._census_readers, *self._readers.values()):
+            for inboxes in (*self._audiences.values(), self._inventory_readers, *self._readers.values()):
                 inboxes[:] = [inbox for inbox in inboxes if inbox is not unread]
 
     def run(self, applications: Applications, until: float = math.inf) -> None:
@@ -108,19 +108,19 @@ class Engine:
             return math.inf
         return min(*lasting, *passing, due["observer"])
 
-    def tell(self, event: DemandNews | NodeMetric) -> None:
+    def tell(self, event: DemandEvent | NodeMetric) -> None:
         """An application writes an event."""
         self.deliver(self.record("simulation", event))
 
-    def ask(self, tenant: str, question: Question) -> None:
+    def ask(self, tenant: str, question: RequestBody) -> None:
         """A worker calls the gateway. The ledger's events say all that its reply would."""
         self.inboxes["ledger"].append(Requests(0, [Request(next(self._requests), tenant, question)]))
 
     def deliver(self, envelope: Envelope) -> None:
-        if isinstance(envelope.event, DemandNews):
+        if isinstance(envelope.event, DemandEvent):
             inbox = self.inboxes["ledger"]
-            if not (inbox and isinstance(news := inbox[-1], News)):
-                inbox.append(news := News(0, []))
+            if not (inbox and isinstance(news := inbox[-1], TaskEventBatch)):
+                inbox.append(news := TaskEventBatch(0, []))
             news.events.append((envelope.event, envelope.time, Cause(envelope.id, envelope.traceparent)))
         elif isinstance(envelope.event, NodeMetric):
             self._pass_on(envelope)
@@ -147,16 +147,16 @@ class Engine:
         """A node that has just come or gone is still to be seen in this instant."""
         if self.nodes is None:
             return None
-        if sight := self.cluster.changes():
-            self.inboxes["observer"].append(sight)
-        return self.time if sight else self.nodes.next_time()
+        if delta := self.cluster.changes():
+            self.inboxes["observer"].append(delta)
+        return self.time if delta else self.nodes.next_time()
 
     def settle(self) -> None:
         """The service furthest upstream always goes first, so each decides on all that is known."""
         now = Now(self.time, self.time)
         while True:
-            while sight := self.cluster.changes():
-                self.inboxes["observer"].append(sight)
+            while delta := self.cluster.changes():
+                self.inboxes["observer"].append(delta)
             for name, inbox in self.inboxes.items():
                 if inbox or self._deadlines[name] <= now.time:
                     self._step(name, inbox, now)
@@ -170,12 +170,14 @@ class Engine:
         for output in core.step(inputs, now):
             if isinstance(output, Emit):
                 self._pass_on(self.record(f"sublet/{name}", output.event, output.cause))
-            elif isinstance(output, Remark):
+            elif isinstance(output, OperatorWarning):
                 self.remarks[output] = None
             elif isinstance(output, Call):
                 inbox.append(self.cluster.apply(output, now.time))
             elif not isinstance(output, _FOR_THE_RUNTIME):
-                for audience in self._census_readers if isinstance(output, Census) else self._audiences[name]:
+                for audience in (
+                    self._inventory_readers if isinstance(output, PodInventory) else self._audiences[name]
+                ):
                     audience.append(output)
         deadline = core.next_deadline()
         self._deadlines[name] = math.inf if deadline is None else deadline

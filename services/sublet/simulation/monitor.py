@@ -9,7 +9,7 @@ from sublet.api.policy import Policy, key_of
 from sublet.api.selection import Selection, compiled
 from sublet.controllers.framework.controller import FRESH_FOR_S
 from sublet.controllers.framework.resources import ONE
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.reserver.matcher import Matcher
 from sublet.controllers.reserver.readings import Readings
 from sublet.simulation.account import is_last_word
@@ -35,7 +35,7 @@ class Monitor:
     def advance(self, time: float) -> None:
         if self._engine.nodes is None or (due := self.next_time()) is None or due > time:
             return
-        cluster, readings = self._engine.cluster, Readings(ForgetfulStore())
+        cluster, readings = self._engine.cluster, Readings(MemoryStore())
         for node, values in self._engine.nodes.values():
             used = cluster.scheduler.load_on(node.name)
             usage = {name: used.get(name, 0) / ONE for name in node.allocatable}

@@ -7,7 +7,7 @@ from sublet.adapters.files.workload import Workload
 from sublet.api.envelope import Envelope
 from sublet.api.events import Hold, Outcome, TaskEnded, TaskFinished, TaskPlaced, TaskStarted, WorkerChanged
 from sublet.api.policy import Policy, key_of
-from sublet.controllers.framework.requests import Release
+from sublet.controllers.framework.requests import ReleaseHold
 from sublet.simulation.applications import outcome_in
 from sublet.simulation.engine import Engine
 
@@ -34,7 +34,7 @@ class PlacedTasks:
         while (due := self.next_time()) is not None and due <= time:
             _, _, key, begun = heapq.heappop(self._finishes)
             if isinstance(begun, Hold):
-                self._engine.ask(begun.tenant, Release(begun.task, "succeeded"))
+                self._engine.ask(begun.tenant, ReleaseHold(begun.task, "succeeded"))
             else:
                 given, pool = self._given[key], self._policy.pool_keyed[key_of(begun.tenant, begun.pool)]
                 self._report(key, outcome_in(pool, given), given.memory)

@@ -17,8 +17,8 @@ from sublet.api.events import (
 from sublet.api.policy import Policy, Pool, key_of
 from sublet.controllers.framework.cache import at_least
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.controller import Remark
-from sublet.controllers.framework.requests import Release
+from sublet.controllers.framework.controller import OperatorWarning
+from sublet.controllers.framework.requests import ReleaseHold
 from sublet.controllers.ledger.routing import route, slots_in
 from sublet.simulation.engine import Engine
 from sublet.simulation.simulate import Conditions, Listener
@@ -33,7 +33,7 @@ def replay(
     conditions: Conditions,
     until: float | None,
     listener: Listener,
-) -> list[Remark]:
+) -> list[OperatorWarning]:
     """The events come in time order. Sublet's own among them are not fed to the services."""
     if not events:
         return []
@@ -75,7 +75,7 @@ class _Recording:
                 self._bare_holds.add(key_of(event.tenant, event.task))
             case TaskEnded(outcome="succeeded" | "failed" | "cancelled" as outcome):
                 if key_of(event.tenant, event.task) in self._bare_holds:
-                    self._engine.ask(event.tenant, Release(event.task, outcome))
+                    self._engine.ask(event.tenant, ReleaseHold(event.task, outcome))
 
     def _is_due(self, time: float) -> bool:
         return bool(self._events) and self._events[0].time <= time

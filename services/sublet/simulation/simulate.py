@@ -9,7 +9,7 @@ from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload
 from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy
-from sublet.controllers.framework.controller import Remark, earliest
+from sublet.controllers.framework.controller import OperatorWarning, earliest
 from sublet.controllers.framework.resources import ONE
 from sublet.simulation.applications import SimulatedApplications
 from sublet.simulation.engine import Applications
@@ -32,7 +32,7 @@ class Conditions:
 
 def simulate(
     policy: Policy, workload: Workload, conditions: Conditions, listeners: Sequence[Listener] = ()
-) -> tuple[Run, list[Remark]]:
+) -> tuple[Run, list[OperatorWarning]]:
     queues = {tenant.spec.queue for tenant in policy.tenants}
     has_placed = any(task.event.placement or task.event.token for task in workload.tasks)
     # Each part hears of every event and every instant, so one that has nothing to do is left out.

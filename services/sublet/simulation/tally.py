@@ -23,7 +23,7 @@ from sublet.api.events import (
 from sublet.api.policy import Policy, key_of
 from sublet.api.schedule import reserved_at
 from sublet.controllers.framework.cluster import Node
-from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.resources import thousandths
 from sublet.simulation.account import Account, OpenTask
 from sublet.simulation.charts.cores import Steps
@@ -39,7 +39,7 @@ class Tally:
         self._accounts = {t.name: Account(t, ReservedWaits(policy.pools_of[t.name])) for t in policy.tenants}
         self._states: dict[str, str] = {}
         self._stirred: dict[str, ReservedWaits] = {}
-        self.remarks: dict[str, Remark] = {}
+        self.remarks: dict[str, OperatorWarning] = {}
         """Why tasks with a placement never ran, with one task for each cause."""
         self._time = self._last_finish = 0.0
         self._heard_at = -math.inf
@@ -113,7 +113,7 @@ class Tally:
             event.outcome == "refused" or (placement and event.outcome == "expired")
         ):
             sentence = f"Task {key_of(event.tenant, event.task)} ended {event.outcome}: {event.message}"
-            self.remarks.setdefault(event.message, Remark(event.reason, sentence))
+            self.remarks.setdefault(event.message, OperatorWarning(event.reason, sentence))
 
     def _worker_changed(self, account: Account, event: WorkerChanged) -> None:
         key, pool = (

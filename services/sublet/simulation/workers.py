@@ -10,7 +10,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, WorkerChanged
 from sublet.api.policy import Policy, Pool, key_of
 from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.requests import Finish, Take
+from sublet.controllers.framework.requests import ClaimTask, FinishAttempt
 from sublet.simulation.applications import outcome_in
 from sublet.simulation.engine import Engine
 
@@ -44,7 +44,7 @@ class SimulatedWorkers:
                 given = self._open[key_of(tenant_of(worker), task)]
                 outcome = outcome_in(self._pool_of[worker], given)
                 self._engine.ask(
-                    tenant_of(worker), Finish(name_of(worker), task, attempt, outcome, given.memory)
+                    tenant_of(worker), FinishAttempt(name_of(worker), task, attempt, outcome, given.memory)
                 )
         while self._to_submit and self._start + self._to_submit[0].submit <= time:
             given = self._to_submit.popleft()
@@ -54,7 +54,9 @@ class SimulatedWorkers:
     def hand_out(self, time: float) -> bool:
         free_slots, self._free_slots = [worker for worker in self._free_slots if worker in self._ready], []
         for worker in free_slots:
-            self._engine.ask(tenant_of(worker), Take(name_of(worker), str(next(self._numbers)), math.inf))
+            self._engine.ask(
+                tenant_of(worker), ClaimTask(name_of(worker), str(next(self._numbers)), math.inf)
+            )
         return bool(free_slots)
 
     def hear(self, envelope: Envelope) -> None:
@@ -88,7 +90,7 @@ class SimulatedWorkers:
             self._ready.discard(worker)
         if event.reason == "Terminating":
             for task, attempt in running.items():
-                self._engine.ask(event.tenant, Finish(event.worker, task, attempt, "evicted"))
+                self._engine.ask(event.tenant, FinishAttempt(event.worker, task, attempt, "evicted"))
         if event.state == "gone":
             del self._pool_of[worker], self._running[worker]
 

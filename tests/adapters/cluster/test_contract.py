@@ -3,7 +3,15 @@
 from dataclasses import replace
 from ipaddress import ip_address
 
-from sublet.controllers.framework.cluster import Admit, Deployment, Drain, Evict, HandBack, InstallGate, Scale
+from sublet.controllers.framework.cluster import (
+    Admit,
+    Deployment,
+    Evict,
+    InstallGate,
+    MarkDraining,
+    ReleaseDeployment,
+    Scale,
+)
 from sublet.controllers.framework.constraints import Constraints, Taint
 
 ONE_CORE = {"cpu": 1000, "pods": 1000}
@@ -19,15 +27,15 @@ async def test_a_watch_starts_with_everything(world):
     [pod] = await world.deployment(1)
     await world.cluster.ping()
 
-    async with world.cluster.watch() as sights:
-        sight = await anext(sights)
+    async with world.cluster.watch() as deltas:
+        delta = await anext(deltas)
 
-    assert sight.full
-    assert sight.nodes[node].allocatable == {"cpu": 4000, "pods": 110_000}
-    assert sight.nodes[node].taints == (Taint("gpu", "yes"),)
-    assert sight.pods[f"{world.namespace}/{pod.name}"] == pod
+    assert delta.full
+    assert delta.nodes[node].allocatable == {"cpu": 4000, "pods": 110_000}
+    assert delta.nodes[node].taints == (Taint("gpu", "yes"),)
+    assert delta.pods[f"{world.namespace}/{pod.name}"] == pod
     assert (pod.requests, pod.gated, pod.node, pod.unschedulable) == (ONE_CORE, True, None, False)
-    assert sight.deployments[f"{world.namespace}/worker"] == Deployment(
+    assert delta.deployments[f"{world.namespace}/worker"] == Deployment(
         world.namespace,
         "worker",
         1,
@@ -50,7 +58,7 @@ async def test_a_call_for_another_pod_of_that_name_changes_nothing(world):
     [pod] = await world.deployment(1)
     for name, uid in [(pod.name, "another"), ("nobody", pod.uid)]:
         target = (world.namespace, name, uid)
-        for call in (Admit(*target, "seat-0", None), Drain(*target), Evict(*target, 1)):
+        for call in (Admit(*target, "seat-0", None), MarkDraining(*target), Evict(*target, 1)):
             assert await world.outcome(call) == "gone"
 
     assert await world.admit(pod, None) == "done"
@@ -144,7 +152,7 @@ async def test_a_cordon_keeps_a_pod_off_until_it_is_lifted(world):
 
 async def test_draining_marks_a_pod_and_leaves_it_running(world):
     [pod] = await world.workers(1)
-    drain = Drain(pod.namespace, pod.name, pod.uid)
+    drain = MarkDraining(pod.namespace, pod.name, pod.uid)
     assert [await world.outcome(drain) for _ in range(2)] == ["done", "done"]
     assert await world.exactly(1, draining=True) == [replace(pod, draining=True)]
 
@@ -192,7 +200,7 @@ async def test_a_budget_refuses_an_eviction(world):
 
     assert answer.outcome == "refused"
     assert "disruption budget" in answer.detail
-    await world.outcome(Drain(pod.namespace, pod.name, pod.uid))
+    await world.outcome(MarkDraining(pod.namespace, pod.name, pod.uid))
     assert await world.exactly(1, draining=True, killed_at=None)
 
 
@@ -215,7 +223,7 @@ async def test_the_first_grace_is_final(world):
 
     assert [await world.evict(pod, grace_s) for grace_s in (2 * HOUR_S, 600, 0)] == ["done"] * 3
 
-    await world.outcome(Drain(pod.namespace, pod.name, pod.uid))
+    await world.outcome(MarkDraining(pod.namespace, pod.name, pod.uid))
     assert await world.exactly(1, draining=True, killed_at=killed_at)
 
 
@@ -286,7 +294,7 @@ async def test_a_deployment_that_is_handed_back_starts_its_pods_and_can_be_taken
     await scale(world, 2, previous=1)
     await world.exactly(1, gated=True)
 
-    assert await world.outcome(HandBack(world.namespace, "worker")) == "done"
+    assert await world.outcome(ReleaseDeployment(world.namespace, "worker")) == "done"
 
     await scale(world, 3, previous=2)
     await world.exactly(3, ready=True)

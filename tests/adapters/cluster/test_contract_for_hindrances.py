@@ -9,7 +9,7 @@ from sublet.adapters.cluster.kubernetes.placing import REQUIRED
 from sublet.adapters.cluster.kubernetes.reading import read_deployment, read_pod
 from sublet.adapters.cluster.simulated.faults import OVER_STORAGE_LIMIT
 from sublet.controllers.framework.cluster import (
-    Budget,
+    BlockingBudget,
     CreateProbe,
     DeleteJob,
     Evict,
@@ -165,7 +165,7 @@ async def test_a_budget_that_allows_nothing_is_seen_and_can_be_overridden(world)
     else:
         world.protect_workers()
     budget = await world.until(lambda: world.budgets.get("budget"))
-    assert budget == Budget(world.namespace, "budget", (Requirement("app", "In", ("worker",)),))
+    assert budget == BlockingBudget(world.namespace, "budget", (Requirement("app", "In", ("worker",)),))
     assert await world.evict(pod) == "refused"
 
     overriding = Evict(pod.namespace, pod.name, pod.uid, 600, is_replica=True, overrides_budget=True)

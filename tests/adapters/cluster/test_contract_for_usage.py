@@ -10,7 +10,7 @@ from loadtest.stack.metrics import metrics_api
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.metering import read_samples
 from sublet.adapters.cluster.kubernetes.paths import METRICS_PATH
-from sublet.controllers.framework.cluster import Anchor, ClusterError, Sample
+from sublet.controllers.framework.cluster import Anchor, ClusterError, UsageSample
 
 GOOD = {
     "metadata": {"name": "good"},
@@ -84,7 +84,7 @@ async def test_an_anchored_worker_may_still_be_moved_to_another_node(world):
     ],
 )
 def test_a_sample_that_makes_no_sense_is_passed_over_and_named_if_there_is_no_other(bad):
-    assert read_samples({"items": [GOOD, bad]}) == {"good": Sample(60, {"cpu": 1, "memory": 1024})}
+    assert read_samples({"items": [GOOD, bad]}) == {"good": UsageSample(60, {"cpu": 1, "memory": 1024})}
     with pytest.raises(ClusterError, match="no sample that can be read"):
         read_samples({"items": [bad]})
 

@@ -107,8 +107,8 @@ async def test_only_an_event_tells_that_a_job_which_exits_0_passed_its_storage_l
 
     [seen] = await real.exactly(1, ended=outcome)
     assert (seen.failure and seen.failure.message) == (message if from_its_namespace else None)
-    async with real.cluster.watch() as sights:
-        assert (await anext(sights)).pods[f"{pod.namespace}/{pod.name}"] == seen
+    async with real.cluster.watch() as deltas:
+        assert (await anext(deltas)).pods[f"{pod.namespace}/{pod.name}"] == seen
 
 
 async def test_a_failed_job_keeps_its_exit_code_and_the_end_of_its_output(real):

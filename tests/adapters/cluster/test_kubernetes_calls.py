@@ -7,7 +7,7 @@ import pytest
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.calls import perform
 from sublet.adapters.cluster.kubernetes.placing import REQUIRED, node_terms
-from sublet.controllers.framework.cluster import Admit, ClusterError, Drain, Evict, InstallGate, Scale
+from sublet.controllers.framework.cluster import Admit, ClusterError, Evict, InstallGate, MarkDraining, Scale
 
 RBAC = {"apiVersion": "rbac.authorization.k8s.io/v1"}
 
@@ -124,7 +124,7 @@ async def test_these_rights_are_enough_for_every_call(real):
         answers = [await cluster.call(call) for call in calls]
         [pod] = await real.exactly(1, gated=True)
         target = (pod.namespace, pod.name, pod.uid)
-        calls = [Admit(*target, "seat-1", None), Drain(*target), Evict(*target, 1)]
+        calls = [Admit(*target, "seat-1", None), MarkDraining(*target), Evict(*target, 1)]
         answers += [await cluster.call(call) for call in calls]
     assert [answer.outcome for answer in answers] == ["done"] * 5
 
@@ -135,8 +135,8 @@ async def test_a_missing_right_is_named_and_leaves_nothing_paused(real):
     async with KubernetesCluster(kubeconfig) as cluster:
         answer = await cluster.call(InstallGate(real.namespace, "worker"))
         with pytest.raises(ClusterError, match="cannot list resource"):
-            async with cluster.watch() as sights:
-                await anext(sights)
+            async with cluster.watch() as deltas:
+                await anext(deltas)
 
     assert answer.outcome == "failed"
     assert 'cannot patch resource "replicasets"' in answer.detail

@@ -60,12 +60,12 @@ async def test_a_server_that_goes_away_fails_the_watch_the_ping_and_the_call(kub
 
     async with RawTestServer(empty) as server:
         address = f"http://127.0.0.1:{server.port}"
-        async with KubernetesCluster(kubeconfig(address)) as kubernetes, kubernetes.watch() as sights:
-            assert (await anext(sights)).full
+        async with KubernetesCluster(kubeconfig(address)) as kubernetes, kubernetes.watch() as deltas:
+            assert (await anext(deltas)).full
             watching.set()
             await server.close()
 
-            for attempt in (anext(sights), kubernetes.ping()):
+            for attempt in (anext(deltas), kubernetes.ping()):
                 with pytest.raises(ClusterError, match=f"^Cannot reach Kubernetes at {address}: .*$"):
                     await attempt
             assert (await kubernetes.call(SCALE)).outcome == "failed"

@@ -4,7 +4,7 @@ import pytest
 
 from sublet.adapters.cluster.kubernetes.names import RELEASED
 from sublet.adapters.cluster.kubernetes.release import release, taken_over
-from sublet.controllers.framework.cluster import Anchor, ClusterError, Drain, InstallGate, Scale
+from sublet.controllers.framework.cluster import Anchor, ClusterError, InstallGate, MarkDraining, Scale
 from tests.adapters.cluster.crashing import crash_after
 
 WRITES = 9
@@ -15,7 +15,7 @@ WRITES = 9
 async def test_it_can_start_again_after_a_crash_at_any_step(real, connection, writes):
     first, second = await real.workers(2)
     await real.outcome(Anchor(real.namespace, first.name, first.uid, True))
-    await real.outcome(Drain(real.namespace, second.name, second.uid))
+    await real.outcome(MarkDraining(real.namespace, second.name, second.uid))
     await real.outcome(Scale(real.namespace, "worker", 3, 2))
     await real.exactly(1, gated=True)
     before, uids = real.replica_sets(), {pod.uid for pod in real.having()}

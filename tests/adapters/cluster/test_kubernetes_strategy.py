@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.adapters.cluster.kubernetes.names import ORIGINAL_STRATEGY
-from sublet.controllers.framework.cluster import HandBack, InstallGate
+from sublet.controllers.framework.cluster import InstallGate, ReleaseDeployment
 
 
 def rolling(**limits):
@@ -28,7 +28,7 @@ async def test_no_pod_may_be_unavailable_until_the_deployment_is_handed_back(rea
     assert await real.outcome(InstallGate(real.namespace, "worker", by_webhook)) == "done"
     assert real.settled_deployment()["spec"]["strategy"] == rolling(maxUnavailable=0, maxSurge=surge)
 
-    assert await real.outcome(HandBack(real.namespace, "worker")) == "done"
+    assert await real.outcome(ReleaseDeployment(real.namespace, "worker")) == "done"
     deployment = real.settled_deployment()
     assert deployment["spec"]["strategy"] == own
     assert "sublet" not in str([deployment["metadata"].get(name) for name in ("labels", "annotations")])
@@ -41,6 +41,6 @@ async def test_a_spoilt_record_of_the_strategy_does_not_stop_the_hand_back(real,
     annotations = {"annotations": {ORIGINAL_STRATEGY: spoilt}}
     real.request("PATCH", f"{real.apps}/deployments/worker", {"metadata": annotations})
 
-    assert await real.outcome(HandBack(real.namespace, "worker")) == "done"
+    assert await real.outcome(ReleaseDeployment(real.namespace, "worker")) == "done"
 
     await real.until(lambda: not real.deployments["worker"].gated)

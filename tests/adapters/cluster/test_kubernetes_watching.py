@@ -23,30 +23,30 @@ async def expired():
     yield [{"type": "ERROR", "object": {"code": 410, "reason": "Expired", "message": "too old"}}]
 
 
-async def sights_until(sights, condition):
+async def deltas_until(deltas, condition):
     seen = []
     async with asyncio.timeout(30):
         while not seen or not condition(seen[-1]):
-            seen.append(await anext(sights))
+            seen.append(await anext(deltas))
     return seen
 
 
 async def test_a_list_comes_whole_through_many_pages(real, connection, monkeypatch):
     pods = await real.deployment(7)
     monkeypatch.setattr(following, "PAGE_SIZE", 2)
-    async with watch(connection) as sights:
-        sight = await anext(sights)
-    assert [pod for pod in sight.pods.values() if pod.namespace == real.namespace] == pods
+    async with watch(connection) as deltas:
+        delta = await anext(deltas)
+    assert [pod for pod in delta.pods.values() if pod.namespace == real.namespace] == pods
 
 
 async def test_a_change_that_sublet_cannot_see_is_not_passed_on(real, connection):
     first, second = await real.deployment(2)
-    async with watch(connection) as sights:
-        await anext(sights)
+    async with watch(connection) as deltas:
+        await anext(deltas)
         real.request("PATCH", real.path_of(first), {"metadata": {"annotations": {"colour": "red"}}})
         await real.admit(second, None)
-        seen = await sights_until(sights, lambda sight: f"{real.namespace}/{second.name}" in sight.pods)
-    assert not any(f"{real.namespace}/{first.name}" in sight.pods for sight in seen)
+        seen = await deltas_until(deltas, lambda delta: f"{real.namespace}/{second.name}" in delta.pods)
+    assert not any(f"{real.namespace}/{first.name}" in delta.pods for delta in seen)
 
 
 @pytest.mark.parametrize("by_deployment", [False, True])
@@ -55,17 +55,17 @@ async def test_pods_gather_only_until_a_deployment_changes_or_the_reader_is_in_a
 ):
     monkeypatch.setattr(watching, "GATHER_FOR_EACH_POD_S", 3600)
     monkeypatch.setattr(watching, "LONGEST_GATHER_S", 3600)
-    async with watch(connection, hurry=(hurry := asyncio.Event())) as sights:
-        await anext(sights)
+    async with watch(connection, hurry=(hurry := asyncio.Event())) as deltas:
+        await anext(deltas)
         real.plane.create(manifests.pod(real.namespace, "first", gated=True))
-        await sights_until(sights, lambda sight: f"{real.namespace}/first" in sight.pods)
+        await deltas_until(deltas, lambda delta: f"{real.namespace}/first" in delta.pods)
         if by_deployment:
             real.plane.create(manifests.deployment(real.namespace, "next"))
         else:
             real.plane.create(manifests.pod(real.namespace, "next", gated=True))
             hurry.set()
-        seen = await sights_until(
-            sights, lambda sight: f"{real.namespace}/next" in {**sight.pods, **sight.deployments}
+        seen = await deltas_until(
+            deltas, lambda delta: f"{real.namespace}/next" in {**delta.pods, **delta.deployments}
         )
     assert not seen[-1].full
 
@@ -84,9 +84,9 @@ async def test_nothing_is_missed_between_two_watches(real, connection, short_wat
         return stream(path, timeout_s, **query)
 
     connection.stream = with_a_gap
-    async with watch(connection) as sights:
-        await anext(sights)
-        seen = await sights_until(sights, lambda sight: f"{real.namespace}/late" in sight.pods)
+    async with watch(connection) as deltas:
+        await anext(deltas)
+        seen = await deltas_until(deltas, lambda delta: f"{real.namespace}/late" in delta.pods)
     assert seen[-1].full == history_lost
 
 
@@ -99,11 +99,11 @@ async def test_a_watch_that_is_throttled_at_first_is_tried_again(real, connectio
         return stream(path, *arguments, **query)
 
     monkeypatch.setattr(connection, "stream", stream_once_ready)
-    async with watch(connection) as sights:
-        await anext(sights)
+    async with watch(connection) as deltas:
+        await anext(deltas)
         await real.deployment(1)
-        seen = await sights_until(sights, lambda sight: sight.pods)
-    assert not any(sight.full for sight in seen)
+        seen = await deltas_until(deltas, lambda delta: delta.pods)
+    assert not any(delta.full for delta in seen)
     assert not refusals
 
 
@@ -122,9 +122,9 @@ async def test_an_expired_watch_of_events_misses_none_and_causes_no_full_sight(r
         return stream(path, timeout_s, **query)
 
     connection.stream = with_a_gap
-    async with watch(connection) as sights:
-        await anext(sights)
-        seen = await sights_until(
-            sights, lambda sight: any(w and w.uid == pod.uid for w in sight.warnings.values())
+    async with watch(connection) as deltas:
+        await anext(deltas)
+        seen = await deltas_until(
+            deltas, lambda delta: any(w and w.uid == pod.uid for w in delta.warnings.values())
         )
-    assert not any(sight.full for sight in seen)
+    assert not any(delta.full for delta in seen)

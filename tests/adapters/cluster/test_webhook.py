@@ -16,7 +16,7 @@ from loadtest.support.installation import SUBLET
 from sublet.adapters.cluster.kubernetes.heartbeats import EXPIRES_AFTER_S, Heartbeat, remove_heartbeat, renew
 from sublet.adapters.cluster.kubernetes.names import GATE
 from sublet.adapters.cluster.kubernetes.release import release
-from sublet.controllers.framework.cluster import HandBack, InstallGate, Scale
+from sublet.controllers.framework.cluster import InstallGate, ReleaseDeployment, Scale
 
 HOME = "webhook-home"
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -117,7 +117,7 @@ async def test_a_replaced_manifest_with_a_new_template_and_an_unsafe_strategy_en
 
     await held.exactly(1, gated=True)
     assert held.having(gated=False) == [worker]
-    assert await held.outcome(HandBack(held.namespace, "worker")) == "done"
+    assert await held.outcome(ReleaseDeployment(held.namespace, "worker")) == "done"
     assert held.settled_deployment()["spec"]["strategy"] == {"type": "Recreate"}
 
 
@@ -143,7 +143,7 @@ async def test_recreate_can_be_merged_into_sublets_strategy_as_a_server_side_app
     held.change_deployment({"strategy": {"type": "Recreate"}})
     assert held.settled_deployment()["spec"]["strategy"]["type"] == "RollingUpdate"
 
-    assert await held.outcome(HandBack(held.namespace, "worker")) == "done"
+    assert await held.outcome(ReleaseDeployment(held.namespace, "worker")) == "done"
     assert held.settled_deployment()["spec"]["strategy"] == {"type": "Recreate"}
 
 

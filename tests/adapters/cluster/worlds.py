@@ -34,22 +34,22 @@ class World:
 
     @asynccontextmanager
     async def watched(self):
-        async with self.cluster.watch() as sights:
-            follower = asyncio.create_task(self._follow(sights))
+        async with self.cluster.watch() as deltas:
+            follower = asyncio.create_task(self._follow(deltas))
             yield self
             follower.cancel()
             with suppress(asyncio.CancelledError):
                 await follower
 
-    async def _follow(self, sights):
-        async for sight in sights:
+    async def _follow(self, deltas):
+        async for delta in deltas:
             for kind in (*KINDS, "claims", "budgets"):
-                known = {} if sight.full else getattr(self, kind)
-                for key, item in getattr(sight, kind).items():
+                known = {} if delta.full else getattr(self, kind)
+                for key, item in getattr(delta, kind).items():
                     if key.startswith(self.namespace) or kind == "placeholders":
                         known[key.rpartition("/")[2]] = item
                 setattr(self, kind, {name: item for name, item in known.items() if item})
-            self.history += [pod for pod in sight.pods.values() if pod and pod.namespace == self.namespace]
+            self.history += [pod for pod in delta.pods.values() if pod and pod.namespace == self.namespace]
             self._seen.set()
 
     async def until(self, condition):

@@ -1,5 +1,5 @@
 from sublet.controllers.actuator.anchors import LONG_S, SWEEP_S
-from sublet.controllers.framework.cluster import Anchor, Answer
+from sublet.controllers.framework.cluster import Anchor, CallResult
 from tests.scenario import Scenario, pool, tenant
 
 
@@ -10,7 +10,7 @@ def test_a_worker_is_anchored_again_if_letting_it_go_took_until_its_next_task_ra
     def slow_to_let_go(call, time):
         if isinstance(call, Anchor) and not call.anchored:
             held_up.append(call)
-            return Answer(call, "done")
+            return CallResult(call, "done")
         return apply(call, time)
 
     cluster.apply = slow_to_let_go

@@ -1,6 +1,6 @@
 from sublet.controllers.actuator.service import Actuator
-from sublet.controllers.framework.controller import Recap, Shard
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.controller import Resync, Shard
+from sublet.controllers.framework.store import MemoryStore
 from tests.overheard import Overheard, Stored
 from tests.scenario import LONG, tenant
 
@@ -59,9 +59,9 @@ def test_a_new_actuator_does_not_repeat_the_notices_that_stand():
     grid = claimed().run(until=30)
     grid.posted.clear()
 
-    grid.engine.cores["actuator"] = Actuator(ForgetfulStore(), Shard())
+    grid.engine.cores["actuator"] = Actuator(MemoryStore(), Shard())
     for inbox in grid.engine.inboxes.values():
-        inbox.append(Recap())
+        inbox.append(Resync())
     grid.run(until=400)
 
     assert {each.reason for each in grid.posted} == {"Evicted", "Reclaimed"}

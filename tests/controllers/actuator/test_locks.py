@@ -3,10 +3,10 @@ from sublet.api.envelope import Cause
 from sublet.api.events import Placement
 from sublet.api.policy import Policy
 from sublet.controllers.actuator.service import Actuator
-from sublet.controllers.framework.cluster import Answer, Lock
+from sublet.controllers.framework.cluster import CallResult, Lock
 from sublet.controllers.framework.constraints import LOCK, Taint
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.gangs import Gang, Site
+from sublet.controllers.framework.gangs import Gang, GangAllocation
 from sublet.controllers.framework.messages import ClusterReport, PlanReport
 from sublet.controllers.framework.store import TrackedStore
 from tests.scenario import node, policy, tenant
@@ -25,7 +25,7 @@ def cluster(*nodes, rules=POLICY):
 
 def plan(*nodes, exclusive=True):
     gang = Gang("a/a", Placement(exclusive=exclusive), None, 0, 0, 0, Cause("1"))
-    return PlanReport(full=True, sites={"a/t": Site("one", nodes, gang, 0)} if nodes else {})
+    return PlanReport(full=True, allocations={"a/t": GangAllocation("one", nodes, gang, 0)} if nodes else {})
 
 
 class Rig:
@@ -42,14 +42,14 @@ class Rig:
 def test_a_lock_is_asked_for_until_it_is_seen_and_again_if_someone_takes_it_off():
     rig, call = Rig(), Lock("n1", "one")
     assert rig.calls(cluster(host("n1"), host("n2")), plan("n1", "n1")) == [call]
-    assert rig.calls(Answer(call, "failed")) == []
+    assert rig.calls(CallResult(call, "failed")) == []
     assert rig.calls(after=1) == [call]
-    assert rig.calls(Answer(call, "done"), cluster(host("n1", "one"))) == []
+    assert rig.calls(CallResult(call, "done"), cluster(host("n1", "one"))) == []
     assert rig.calls(after=60) == []
     assert rig.calls(cluster(host("n1"))) == [call]
 
 
-def test_a_site_that_is_not_exclusive_locks_nothing():
+def test_a_allocation_that_is_not_exclusive_locks_nothing():
     assert Rig().calls(cluster(host("n1")), plan("n1", exclusive=False)) == []
 
 
@@ -57,8 +57,8 @@ def test_a_lock_that_was_never_seen_is_taken_off_when_its_hold_ends():
     rig, unlock = Rig(), Lock("n1", None)
     [call] = rig.calls(cluster(host("n1")), plan("n1"))
     assert rig.calls(plan()) == []
-    assert rig.calls(Answer(call, "done")) == [unlock]
-    assert rig.calls(Answer(unlock, "done")) == rig.calls(after=60) == []
+    assert rig.calls(CallResult(call, "done")) == [unlock]
+    assert rig.calls(CallResult(unlock, "done")) == rig.calls(after=60) == []
     assert rows_of(rig.store)["locked"] == {}
 
 

@@ -5,11 +5,11 @@ import pytest
 from sublet.api.envelope import Cause
 from sublet.controllers.actuator.moves import GOOD_FOR_S
 from sublet.controllers.actuator.service import Actuator
-from sublet.controllers.framework.balancing import BalancerReport, Heat, Move
-from sublet.controllers.framework.cluster import Answer, Evict, PostEvent
+from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad
+from sublet.controllers.framework.cluster import CallResult, Evict, PostEvent
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages import Claim, Departure, PlanReport
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.messages import Departure, PlanReport, RoomClaim
+from sublet.controllers.framework.store import MemoryStore
 from tests.overheard import Overheard, Stored
 from tests.scenario import tenant
 
@@ -19,7 +19,7 @@ EVICT = Evict("shop", "web", "uid", 45)
 
 @pytest.fixture
 def step():
-    actuator = Actuator(ForgetfulStore(), Shard())
+    actuator = Actuator(MemoryStore(), Shard())
     return lambda time, *inputs, heard=None: actuator.step(inputs, Now(time, heard or time))
 
 
@@ -30,7 +30,7 @@ def asked(move=MOVE):
 def test_a_move_is_one_eviction_and_one_event(step):
     assert step(100, asked()) == [EVICT]
     why = "Node hot is over its high mark for prod pods, and cool has room for this pod."
-    assert step(101, Answer(EVICT, "done")) == [
+    assert step(101, CallResult(EVICT, "done")) == [
         PostEvent("Pod", "shop", "web", "uid", "ProdOverloaded", why, warning=True)
     ]
     assert step(150, asked()) == []
@@ -38,16 +38,16 @@ def test_a_move_is_one_eviction_and_one_event(step):
 
 def test_a_budget_has_the_last_word(step):
     step(100, asked())
-    [remark] = step(101, Answer(EVICT, "refused", "Its budget says no."))
+    [remark] = step(101, CallResult(EVICT, "refused", "Its budget says no."))
     assert remark.message == "Pod shop/web stays on hot. Its budget says no."
     assert step(150, asked()) == []
 
 
 def test_a_failure_is_tried_again_while_the_move_is_good(step):
     step(100, asked())
-    assert EVICT not in step(101, Answer(EVICT, "failed"))
+    assert EVICT not in step(101, CallResult(EVICT, "failed"))
     assert step(110) == [EVICT]
-    step(111, Answer(EVICT, "failed"))
+    step(111, CallResult(EVICT, "failed"))
     assert step(101 + GOOD_FOR_S) == []
 
 
@@ -64,7 +64,7 @@ def test_a_worker_is_left_to_the_scaler_and_a_pod_with_no_uid_alone(step):
 def test_the_events_of_a_moved_worker_name_no_claimant():
     grid = Overheard(tenant("a", reserved=1), capacity=1).submit("a", 1).run(until=20)
     [worker] = grid.cluster.pods.values()
-    claim = Claim("a/a", 20, 180, MOVE.cause, "NodeOverloaded")
+    claim = RoomClaim("a/a", 20, 180, MOVE.cause, "NodeOverloaded")
     plan = PlanReport(departures={f"a/{worker.name}": Departure("displaced", 20, 230, claim)})
     grid.engine.inboxes["actuator"].append(plan)
     grid.run(until=21)
@@ -80,7 +80,7 @@ def test_a_grid_names_its_first_hot_nodes_and_says_why_they_stay_so():
     grid.store("Grid", "main", {"balance": {"highThresholds": {"cpu": 75}}}, generation=2).run(until=5)
     assert grid.condition("Grid", "main", "Balanced")["status"] == "True"
 
-    heat = {f"n{n:02}": Heat("main", "NoRoom", "No node has room.", over=n > 0) for n in range(13)}
+    heat = {f"n{n:02}": NodeLoad("main", "NoRoom", "No node has room.", over=n > 0) for n in range(13)}
     grid.engine.inboxes["actuator"].append(BalancerReport(heat=heat))
     grid.run(until=10)
 

@@ -6,8 +6,8 @@ from loadtest.support.stores import rows_of
 from sublet.api.events import WorkerChanged
 from sublet.controllers.actuator.ownership import HAND_BACK_AFTER_S
 from sublet.controllers.actuator.service import Actuator
-from sublet.controllers.framework.cluster import Answer, HandBack
-from sublet.controllers.framework.controller import Now, Recap, Shard, Webhook
+from sublet.controllers.framework.cluster import CallResult, ReleaseDeployment
+from sublet.controllers.framework.controller import Now, Resync, Shard, WebhookState
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.observer.lingering import LINGER_S
 from tests.overheard import Stored
@@ -21,7 +21,7 @@ def deployment(grid, name="a"):
 
 
 def webhook_is(grid, state):
-    grid.engine.inboxes["actuator"].append(Webhook(state))
+    grid.engine.inboxes["actuator"].append(WebhookState(state))
     return grid.run(until=grid.engine.time + 1)
 
 
@@ -32,7 +32,7 @@ def counts(grid):
 def restart_actuator(grid, store):
     grid.engine.cores["actuator"] = Actuator(store, Shard())
     for inbox in grid.engine.inboxes.values():
-        inbox.append(Recap())
+        inbox.append(Resync())
 
 
 @pytest.fixture
@@ -173,7 +173,9 @@ def test_a_pool_that_was_deleted_while_the_actuator_was_away_is_handed_back(grid
 
 def test_a_hand_back_that_fails_is_tried_again(grid):
     apply = grid.cluster.apply
-    grid.cluster.apply = lambda c, now: Answer(c, "failed") if isinstance(c, HandBack) else apply(c, now)
+    grid.cluster.apply = lambda c, now: (
+        CallResult(c, "failed") if isinstance(c, ReleaseDeployment) else apply(c, now)
+    )
     assert deployment(grid.change_policy(B).run(until=100)).gated
 
     grid.cluster.apply = apply

@@ -1,6 +1,6 @@
 """A claimant's pods are made when its notices are served, and wait at the gate."""
 
-from sublet.controllers.framework.cluster import Answer, Evict
+from sublet.controllers.framework.cluster import CallResult, Evict
 from tests.overheard import Stored
 from tests.scenario import GRACE, LONG, pool, tenant
 
@@ -45,7 +45,7 @@ def test_a_budget_that_covers_both_tenants_and_that_they_use_up_costs_one_more_g
         expected = sum(each.replicas for each in cluster.deployments.values())
         available = sum(pod.ready and pod.killed_at is None for pod in cluster.pods.values())
         if isinstance(call, Evict) and not call.overrides_budget and expected - available >= 3:
-            return Answer(call, "refused")
+            return CallResult(call, "refused")
         return apply(call, time)
 
     cluster.apply = with_at_most_three_unavailable

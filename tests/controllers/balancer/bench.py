@@ -8,11 +8,11 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric, PodReading
 from sublet.api.policy import Policy
 from sublet.controllers.balancer.service import Balancer
-from sublet.controllers.framework.balancing import Census
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.cluster import Deployment, Node, Pod, Profile
-from sublet.controllers.framework.controller import Emit, Now, Recap, Remark, Shard
-from sublet.controllers.framework.messages import ClusterReport, Member
+from sublet.controllers.framework.balancing import PodInventory
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cluster import Deployment, Node, Pod, PodProfile
+from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Resync, Shard
+from sublet.controllers.framework.messages import ClusterReport, WorkerPod
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import TrackedStore
 
@@ -31,21 +31,21 @@ class Bench:
     def __init__(self, nodes=("hot", "cool"), **balance):
         self.policy, self.time = policy_with(MARKS | balance), 0
         self.nodes = {name: Node(name, thousandths({"cpu": 100, "pods": 110})) for name in nodes}
-        self.pods, self.cores, self.members = {}, {}, {}
-        self.evictions, self.remarks, self.told = [], [], Roster()
+        self.pods, self.cores, self.worker_pods = {}, {}, {}
+        self.evictions, self.remarks, self.told = [], [], Cache()
         self._store = TrackedStore({})
         self.restart()
 
     def restart(self):
         self._store = TrackedStore(rows_of(self._store))
         self.balancer = Balancer(self._store, Shard())
-        self.report(Recap())
+        self.report(Resync())
 
     def report(self, *more):
         targets = {"a/p": Deployment("default", "p", 1, thousandths({"pods": 1}))}
-        nodes, members = dict(self.nodes), dict(self.members)
-        report = ClusterReport(True, self.policy, nodes=nodes, targets=targets, members=members)
-        self.step(Census(True, dict(self.pods)), report, *more)
+        nodes, worker_pods = dict(self.nodes), dict(self.worker_pods)
+        report = ClusterReport(True, self.policy, nodes=nodes, targets=targets, worker_pods=worker_pods)
+        self.step(PodInventory(True, dict(self.pods)), report, *more)
 
     def change(self, node, **fields):
         self.nodes[node] = replace(self.nodes[node], **fields)
@@ -53,17 +53,19 @@ class Bench:
 
     def put(self, name, node, cores, requests=None, worker=False, pod=None, **profile):
         asked = thousandths({"pods": 1} | (requests or {}))
-        profile = Profile(**{"workload": f"Deployment/{name}"} | profile)
+        profile = PodProfile(**{"workload": f"Deployment/{name}"} | profile)
         made = Pod("default", name, f"uid-{name}", asked, node=node, profile=profile, **(pod or {}))
         self.pods[f"default/{name}"], self.cores[name] = made, cores
-        members = {f"a/{name}": Member("a/p", made)} if worker else {}
-        self.members |= members
-        self.step(Census(pods={f"default/{name}": made}), ClusterReport(members=members))
+        worker_pods = {f"a/{name}": WorkerPod("a/p", made)} if worker else {}
+        self.worker_pods |= worker_pods
+        self.step(PodInventory(pods={f"default/{name}": made}), ClusterReport(worker_pods=worker_pods))
 
     def remove(self, name):
         del self.pods[f"default/{name}"]
-        self.members.pop(f"a/{name}", None)
-        self.step(Census(pods={f"default/{name}": None}), ClusterReport(members={f"a/{name}": None}))
+        self.worker_pods.pop(f"a/{name}", None)
+        self.step(
+            PodInventory(pods={f"default/{name}": None}), ClusterReport(worker_pods={f"a/{name}": None})
+        )
 
     def readings(self, at=None):
         def of(node):
@@ -87,5 +89,5 @@ class Bench:
         outputs = self.balancer.step(inputs, Now(self.time, self.time if heard is None else heard))
         self.told.read(outputs)
         self.evictions += [each.event for each in outputs if isinstance(each, Emit)]
-        self.remarks += [each for each in outputs if isinstance(each, Remark)]
+        self.remarks += [each for each in outputs if isinstance(each, OperatorWarning)]
         return outputs

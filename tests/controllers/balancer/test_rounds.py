@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.constraints import LOCK, TOKEN, Constraints, Requirement, Taint, Toleration
 from sublet.controllers.framework.messages import ClusterReport
 from sublet.controllers.framework.resources import thousandths
@@ -76,7 +76,7 @@ def test_a_held_node_loses_no_pods():
 
 def test_a_namesake_of_the_pod_that_was_measured_stays():
     bench = hot()
-    bench.step(Census(pods={"default/x": replace(bench.pods["default/x"], uid="new")}))
+    bench.step(PodInventory(pods={"default/x": replace(bench.pods["default/x"], uid="new")}))
     assert bench.read(0) == []
 
 

@@ -3,10 +3,10 @@
 from loadtest.support.stores import SavedRows
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.framework.cache import Roster, name_of
+from sublet.controllers.framework.cache import Cache, name_of
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.controller import Emit, Now, Shard
-from sublet.controllers.framework.messages import ClusterReport, Member, News
+from sublet.controllers.framework.messages import ClusterReport, TaskEventBatch, WorkerPod
 from sublet.controllers.ledger.service import Ledger
 from tests.scenario import policy, tenant
 
@@ -33,7 +33,7 @@ class Bench:
     def __init__(self, *tenants):
         self.time, self.said = 0, []
         self._policy = policy(*tenants or [tenant("a")])
-        self._members, self._saved = {}, SavedRows()
+        self._worker_pods, self._saved = {}, SavedRows()
         self.restart()
         for worker in () if tenants else ("w1", "w2", "w3"):
             self.add_worker(worker)
@@ -41,12 +41,12 @@ class Bench:
     def restart(self, *, without=()):
         """From what was journalled. The workers in `without` have gone in the meantime."""
         for worker in without:
-            del self._members[f"a/{worker}"]
-        self.ledger, self.reader = Ledger(self._saved.reopen(), Shard()), Roster()
+            del self._worker_pods[f"a/{worker}"]
+        self.ledger, self.reader = Ledger(self._saved.reopen(), Shard()), Cache()
         return self.step(self.cluster())
 
     def cluster(self):
-        return ClusterReport(full=True, policy=self._policy, members=dict(self._members))
+        return ClusterReport(full=True, policy=self._policy, worker_pods=dict(self._worker_pods))
 
     def step(self, *inputs, heard=None):
         outputs = self.ledger.step(inputs, Now(self.time, self.time if heard is None else heard))
@@ -62,13 +62,13 @@ class Bench:
         """One step for each. The clock never goes back, so an event from before it comes late."""
         for event, at in events:
             self.time = max(self.time, at)
-            self.step(News(0, [(event, at, Cause(f"{event.name}@{at}"))]))
+            self.step(TaskEventBatch(0, [(event, at, Cause(f"{event.name}@{at}"))]))
         return self
 
     def hear_at(self, time, timed):
         """An event comes then, whatever its own date."""
         event, at = timed
-        return self.wait(until=time).step(News(0, [(event, at, Cause(f"{event.name}@{at}"))]))
+        return self.wait(until=time).step(TaskEventBatch(0, [(event, at, Cause(f"{event.name}@{at}"))]))
 
     def forget_field(self, table, field):
         """Restarts from rows that an earlier version wrote without it."""
@@ -84,14 +84,16 @@ class Bench:
         return self
 
     def add_worker(self, name, pool="a", seat="seat"):
-        member = self._members[f"a/{name}"] = Member(
-            f"a/{pool}", Pod("default", name, name, {}, pool, "node", ready=True, seat=seat), strayed=not seat
+        worker_pod = self._worker_pods[f"a/{name}"] = WorkerPod(
+            f"a/{pool}",
+            Pod("default", name, name, {}, pool, "node", ready=True, seat=seat),
+            untracked=not seat,
         )
-        return self.step(ClusterReport(members={f"a/{name}": member}))
+        return self.step(ClusterReport(worker_pods={f"a/{name}": worker_pod}))
 
     def remove_worker(self, name):
-        del self._members[f"a/{name}"]
-        return self.step(ClusterReport(members={f"a/{name}": None}))
+        del self._worker_pods[f"a/{name}"]
+        return self.step(ClusterReport(worker_pods={f"a/{name}": None}))
 
     @property
     def open(self):
@@ -124,5 +126,7 @@ def change(bench, *pools, **spec):
 
 def apply(bench, objects):
     bench._policy = policy(objects)
-    members = {key: each for key, each in bench._members.items() if each.pool in bench._policy.pool_keyed}
-    return bench.step(ClusterReport(full=True, policy=bench._policy, members=members))
+    worker_pods = {
+        key: each for key, each in bench._worker_pods.items() if each.pool in bench._policy.pool_keyed
+    }
+    return bench.step(ClusterReport(full=True, policy=bench._policy, worker_pods=worker_pods))

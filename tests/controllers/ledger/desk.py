@@ -5,7 +5,16 @@ from itertools import count
 
 from sublet.api.events import TaskSubmitted
 from sublet.controllers.framework.messages import ClusterReport, Departure, PlanReport
-from sublet.controllers.framework.requests import Finish, Renew, Replies, Request, Requests, Take, Tell, Watch
+from sublet.controllers.framework.requests import (
+    ClaimTask,
+    FinishAttempt,
+    PublishEvent,
+    RenewLease,
+    Replies,
+    Request,
+    Requests,
+    WatchTask,
+)
 from tests.controllers.ledger.bench import Bench
 from tests.scenario import pool, tenant
 
@@ -33,29 +42,31 @@ class Desk(Bench):
         self.replies.update(item for each in outputs if isinstance(each, Replies) for item in each.items)
 
     def submit(self, task="t", **fields):
-        return self.ask(Tell(TaskSubmitted(task=task, tenant="a", **fields)))
+        return self.ask(PublishEvent(TaskSubmitted(task=task, tenant="a", **fields)))
 
     def take(self, worker, claim=None, wait_s=0):
-        return self.ask(Take(worker, claim or f"claim-{next(self._ids)}", wait_s))
+        return self.ask(ClaimTask(worker, claim or f"claim-{next(self._ids)}", wait_s))
 
     def renew(self, worker, lease, **fields):
-        return self.ask(Renew(worker, lease.task, lease.attempt, **fields))
+        return self.ask(RenewLease(worker, lease.task, lease.attempt, **fields))
 
     def finish(self, worker, lease, outcome="succeeded", **fields):
-        return self.ask(Finish(worker, lease.task, lease.attempt, outcome, **fields))
+        return self.ask(FinishAttempt(worker, lease.task, lease.attempt, outcome, **fields))
 
     def run(self, worker, outcome="succeeded", **fields):
         self.finish(worker, lease := self.take(worker), outcome, **fields)
         return lease
 
     def status(self, task="t"):
-        return self.ask(Watch(task))
+        return self.ask(WatchTask(task))
 
     def plan(self, worker, stage, claim=None):
         departure = stage and Departure(stage, self.time, self.time + 30, claim)
         return self.step(PlanReport(departures={f"a/{worker}": departure}))
 
     def change_pod(self, worker, **fields):
-        member = self._members[f"a/{worker}"]
-        member = self._members[f"a/{worker}"] = replace(member, pod=replace(member.pod, **fields))
-        return self.step(ClusterReport(members={f"a/{worker}": member}))
+        worker_pod = self._worker_pods[f"a/{worker}"]
+        worker_pod = self._worker_pods[f"a/{worker}"] = replace(
+            worker_pod, pod=replace(worker_pod.pod, **fields)
+        )
+        return self.step(ClusterReport(worker_pods={f"a/{worker}": worker_pod}))

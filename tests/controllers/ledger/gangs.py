@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from sublet.api.events import Placement
 from sublet.controllers.framework.cluster import Deployment, Pod
-from sublet.controllers.framework.gangs import Site
-from sublet.controllers.framework.messages import ClusterReport, Member, PlanReport
+from sublet.controllers.framework.gangs import GangAllocation
+from sublet.controllers.framework.messages import ClusterReport, PlanReport, WorkerPod
 from tests.controllers.ledger.desk import Desk
 from tests.scenario import node, policy, pool, tenant
 
@@ -13,7 +13,7 @@ NODES = tuple(node(f"n{number}", 4) for number in range(3))
 
 
 class Gangs(Desk):
-    """Tenant `a` has three nodes of four cores. A site's workers are named after it: s0, s1 and so on."""
+    """Tenant `a` has three nodes of four cores. A gang's workers are named s0, s1 and so on."""
 
     def __init__(self, *pools, nodes=NODES, grid=None, queue="sublet", **terms):
         self._nodes = {each.name: each for each in nodes}
@@ -41,28 +41,28 @@ class Gangs(Desk):
     def choose(self, name="s", *, seated=True, **fields):
         gang = self.gang()
         nodes = tuple(f"n{index}" for index in range(gang.placement.count))
-        self.site = Site(name, nodes, gang, self.time, seated=seated, **fields)
-        return self.step(PlanReport(sites={"a/t": self.site}))
+        self.allocation = GangAllocation(name, nodes, gang, self.time, seated=seated, **fields)
+        return self.step(PlanReport(allocations={"a/t": self.allocation}))
 
-    def lose_site(self):
-        return self.step(PlanReport(sites={"a/t": None}))
+    def lose_allocation(self):
+        return self.step(PlanReport(allocations={"a/t": None}))
 
-    def start_worker(self, index, site="s", **fields):
-        name, seat = f"{site}{index}", f"seat-{site}-w{index}"
+    def start_worker(self, index, allocation="s", **fields):
+        name, seat = f"{allocation}{index}", f"seat-{allocation}-w{index}"
         pod = Pod("default", name, name, {}, ready=True, seat=seat, address=f"10.0.0.{index}", **fields)
-        member = self._members[f"a/{name}"] = Member("a/a", pod)
-        return self.step(ClusterReport(members={f"a/{name}": member}))
+        worker_pod = self._worker_pods[f"a/{name}"] = WorkerPod("a/a", pod)
+        return self.step(ClusterReport(worker_pods={f"a/{name}": worker_pod}))
 
-    def seat(self, site="s", **fields):
-        self.choose(site)
-        for index in range(len(self.site.nodes)):
-            self.start_worker(index, site, **fields)
+    def seat(self, allocation="s", **fields):
+        self.choose(allocation)
+        for index in range(len(self.allocation.nodes)):
+            self.start_worker(index, allocation, **fields)
         return self
 
-    def begin(self, site="s"):
+    def begin(self, allocation="s"):
         """Return each worker's lease."""
-        self.seat(site)
-        asked = [self.waiting_take(f"{site}{index}") for index in range(len(self.site.nodes))]
+        self.seat(allocation)
+        asked = [self.waiting_take(f"{allocation}{index}") for index in range(len(self.allocation.nodes))]
         return [self.replies[request] for request in asked]
 
     def waiting_take(self, worker):
@@ -82,4 +82,4 @@ class Gangs(Desk):
 
     @property
     def workers(self):
-        return {key.removeprefix("a/") for key in self._members}
+        return {key.removeprefix("a/") for key in self._worker_pods}

@@ -5,7 +5,7 @@ import pytest
 from sublet.api.events import Placement
 from sublet.controllers.framework.constraints import TOKEN, ZONE
 from sublet.controllers.framework.messages import ClusterReport
-from sublet.controllers.framework.requests import Keep
+from sublet.controllers.framework.requests import RenewHold
 from tests.controllers.ledger.gangs import NODES, Gangs
 from tests.scenario import node, pool
 
@@ -53,7 +53,7 @@ def test_a_placement_that_makes_no_sense_is_refused(placement, grid, reason):
 def test_a_refused_hold_says_why_and_may_be_asked_for_again():
     desk = Gangs(nodes=WITH_DATABASE, tokens=["gpu"])
     desk.hold(token="db")
-    assert desk.ask(Keep("t")).reason == "ForbiddenToken"
+    assert desk.ask(RenewHold("t")).reason == "ForbiddenToken"
     assert desk.hold().state == "waiting"
 
 

@@ -15,7 +15,7 @@ from sublet.api.events import (
 )
 from sublet.controllers.framework.bus import Partition, Record
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.intake import Intake
 from tests.scenario import GRACE, Scenario, tenant
 
@@ -54,7 +54,7 @@ def test_poison_costs_one_dead_letter_each_and_holds_up_nothing_behind_it():
         Record(partition=partition, offset=offset, time=0, value=value, headers=())
         for offset, value in enumerate([*poison, b'{"task": "t", "tenant": "b"}'])
     ]
-    *letters, news = Intake(ForgetfulStore(), Shard()).step(records, Now(0, 0))
+    *letters, news = Intake(MemoryStore(), Shard()).step(records, Now(0, 0))
     assert [type(each.event) for each in letters] == [DeadLetter] * len(poison)
     assert letters[-1].event.reason == "EventTooLarge"
     assert [event.tenant for event, _, _ in news.events] == ["b"]

@@ -4,9 +4,9 @@ import pytest
 
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement
-from sublet.controllers.framework.gangs import Delay
-from sublet.controllers.framework.messages import Claim, PlanReport, Seat
-from sublet.controllers.framework.requests import Cancel
+from sublet.controllers.framework.gangs import GangDelay
+from sublet.controllers.framework.messages import PlanReport, RoomClaim, Seat
+from sublet.controllers.framework.requests import CancelTasks
 from tests.controllers.ledger.bench import evicted, finished, started, submitted
 from tests.controllers.ledger.gangs import Gangs
 from tests.scenario import pool
@@ -24,7 +24,7 @@ def test_it_takes_no_slot_and_no_ordinary_worker():
     desk = pair().add_worker("w1")
     assert desk.take("w1") is None
     assert (desk.open, desk.reader.demand["a/a"].waiting, desk.gang().placement.count) == ({}, 1, 2)
-    desk.step(PlanReport(delays={"a/t": Delay("NoRoom", "There is no room.")}))
+    desk.step(PlanReport(delays={"a/t": GangDelay("NoRoom", "There is no room.")}))
     assert desk.status().reason == "NoRoom"
 
 
@@ -42,7 +42,7 @@ def test_it_begins_only_when_every_worker_asks():
     assert [each.worker for each in desk.events("task-started")] == ["s0", "s1"]
 
 
-def test_a_worker_that_is_seen_before_its_site_waits():
+def test_a_worker_that_is_seen_before_its_allocation_waits():
     desk = Gangs()
     desk.place(select="true")
     request = desk.start_worker(0).waiting_take("s0")
@@ -70,10 +70,10 @@ def test_it_succeeds_when_all_have_with_the_first_ones_result():
         (lambda desk, lease: desk.finish("s1", lease, "failed"), "failed"),
         (lambda desk, lease: desk.change_pod("s1", oom_at=20), "oom"),
         (lambda desk, lease: desk.wait(until=30), "failed"),
-        (lambda desk, lease: desk.ask(Cancel(job="j")), "cancelled"),
+        (lambda desk, lease: desk.ask(CancelTasks(job="j")), "cancelled"),
         (lambda desk, lease: desk.finish("s1", lease, "evicted"), None),
         (lambda desk, lease: desk.remove_worker("s1"), None),
-        (lambda desk, lease: desk.lose_site(), None),
+        (lambda desk, lease: desk.lose_allocation(), None),
     ],
     ids=["fails", "oom", "silent", "cancelled", "handed back", "gone", "site lost"],
 )
@@ -88,7 +88,7 @@ def test_what_ends_one_workers_part_ends_all(mishap, outcome):
     assert (desk.gang() and desk.gang().round) == (None if outcome else 1)
 
 
-def test_a_failure_backs_off_once_and_runs_on_a_new_site():
+def test_a_failure_backs_off_once_and_runs_on_a_new_allocation():
     desk = pair()
     lease = desk.begin()[0]
     desk.finish("s0", lease, "failed")
@@ -99,14 +99,14 @@ def test_a_failure_backs_off_once_and_runs_on_a_new_site():
     assert (desk.busy, desk.retired) == ({"u0", "u1"}, {"s0", "s1"})
 
 
-def test_a_site_that_goes_before_the_attempt_costs_nothing():
-    desk = pair().seat().lose_site().wait(until=1000)
+def test_a_allocation_that_goes_before_the_attempt_costs_nothing():
+    desk = pair().seat().lose_allocation().wait(until=1000)
     assert (desk.gang().round, desk.retired) == (0, {"s0", "s1"})
     assert desk.begin("u")[0].attempt == 1
 
 
 @pytest.mark.parametrize(("queue", "outcome"), [("sublet", "failed"), ("external", "expired")])
-def test_workers_that_never_come_hold_no_site_for_ever(queue, outcome):
+def test_workers_that_never_come_hold_no_allocation_for_ever(queue, outcome):
     desk = pair(fields={"max_attempts": 1}, queue=queue).choose().start_worker(0)
     assert desk.wait(until=599).status().state == "waiting"
     status = desk.wait(until=600).status()
@@ -116,7 +116,7 @@ def test_workers_that_never_come_hold_no_site_for_ever(queue, outcome):
 def test_workers_have_time_to_ask_again_after_a_long_outage():
     desk = pair(fields={"max_attempts": 1}).seat()
     desk.time = 1000
-    desk.restart().step(PlanReport(full=True, sites={"a/t": desk.site})).waiting_take("s0")
+    desk.restart().step(PlanReport(full=True, allocations={"a/t": desk.allocation})).waiting_take("s0")
     assert desk.take("s1").attempt == 1
 
 
@@ -125,11 +125,11 @@ def test_one_workers_notice_reaches_all(stage):
     desk = pair()
     desk.renew("s0", desk.begin()[0], wait_s=20)
     renewal = desk.last
-    desk.plan("s1", stage, Claim("b/b", 0, 180, Cause("claim")))
+    desk.plan("s1", stage, RoomClaim("b/b", 0, 180, Cause("claim")))
     assert desk.replies[renewal].deadline.timestamp() == 180
 
 
-def test_an_attempt_outlives_a_restart_until_the_scaler_says_that_its_site_is_gone():
+def test_an_attempt_outlives_a_restart_until_the_scaler_says_that_its_allocation_is_gone():
     desk = pair()
     leases, gang = desk.begin(), desk.gang()
     desk.wait(until=25).restart().wait(until=50)
@@ -141,7 +141,9 @@ def test_an_attempt_outlives_a_restart_until_the_scaler_says_that_its_site_is_go
 def test_each_job_has_its_index_and_all_must_succeed():
     desk = pair(JOBS)
     desk.submit("ordinary")
-    desk.choose().step(PlanReport(seats=dict.fromkeys(desk.site.seats, Seat("a/a", "n0", Cause("seat")))))
+    desk.choose().step(
+        PlanReport(seats=dict.fromkeys(desk.allocation.seats, Seat("a/a", "n0", Cause("seat"))))
+    )
     given = {seat: (each.task, each.index, each.hosts) for seat, each in desk.reader.assignments.items()}
     assert given == {f"a/seat-s-w{index}": ("t", index, ("n0", "n1")) for index in (0, 1)}
     desk.start_worker(0, job="j0", ended="succeeded")

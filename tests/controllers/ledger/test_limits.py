@@ -3,9 +3,9 @@
 import pytest
 
 from sublet.api.events import TaskEnded
-from sublet.controllers.framework.gangs import Delay
+from sublet.controllers.framework.gangs import GangDelay
 from sublet.controllers.framework.messages import PlanReport
-from sublet.controllers.framework.requests import Cancel, Keep, Release
+from sublet.controllers.framework.requests import CancelTasks, ReleaseHold, RenewHold
 from sublet.controllers.ledger import early, ended, external, peaks, service
 from sublet.controllers.ledger.alarms import STALE_ENTRIES
 from sublet.controllers.ledger.gangs import register
@@ -81,10 +81,10 @@ def test_a_hold_may_be_forgotten_while_its_submitter_waits_for_news(monkeypatch)
     monkeypatch.setattr(ended, "MOST_DROPPED", 1)
     desk = Desk()
     desk.submit("hold", pool="none", placement={"exclusive": True})
-    desk.ask(Keep("hold", known=desk.ask(Release("hold", "cancelled")), wait_s=60))
+    desk.ask(RenewHold("hold", known=desk.ask(ReleaseHold("hold", "cancelled")), wait_s=60))
     desk.submit("other", pool="none")
-    desk.step(PlanReport(delays={"a/hold": Delay("Waiting", "It waits.")}))
-    assert desk.ask(Keep("hold")).reason == "UnknownTask"
+    desk.step(PlanReport(delays={"a/hold": GangDelay("Waiting", "It waits.")}))
+    assert desk.ask(RenewHold("hold")).reason == "UnknownTask"
 
 
 def test_an_event_that_would_not_fit_in_a_record_is_not_published():
@@ -98,7 +98,7 @@ def test_cancelled_tasks_leave_a_line_that_no_worker_comes_to():
     desk.submit("first", priority=1)
     for n in range(3 * STALE_ENTRIES):
         desk.submit(f"t{n}")
-        desk.ask(Cancel(f"t{n}"))
+        desk.ask(CancelTasks(f"t{n}"))
     desk.submit("last")
     assert len(desk.ledger._desk.queue._ready["a/a"]) < 2 * STALE_ENTRIES
     assert [desk.run("w1").task for _ in range(2)] == ["first", "last"]
@@ -144,8 +144,8 @@ def test_a_task_that_is_placed_again_and_again_keeps_only_its_latest_workers(mon
     monkeypatch.setattr(register, "MOST_FORMER_WORKERS", 3)
     desk = Gangs()
     desk.place(count=2)
-    for site in "rst":
-        desk.finish(f"{site}0", desk.begin(site)[0], "evicted")
+    for allocation in "rst":
+        desk.finish(f"{allocation}0", desk.begin(allocation)[0], "evicted")
     assert desk.ledger._clerk.register.entries["a/t"].former == ("s1", "t0", "t1")
 
 

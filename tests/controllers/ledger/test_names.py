@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.framework.requests import Release, Tell
+from sublet.controllers.framework.requests import PublishEvent, ReleaseHold
 from sublet.controllers.ledger.ended import REMEMBER_S
 from tests.controllers.ledger.bench import Bench, change, finished, started, submitted
 from tests.controllers.ledger.desk import Desk
@@ -58,7 +58,7 @@ def test_another_hold_under_the_name_of_one_is_refused(queue):
     desk.hold()
     assert desk.hold().state == "waiting"
     assert desk.hold(timeout=5).reason == desk.submit().reason == "NameInUse"
-    desk.ask(Release("t", "cancelled"))
+    desk.ask(ReleaseHold("t", "cancelled"))
     assert desk.wait(until=100).hold().outcome == "cancelled"
     assert desk.hold(timeout=5).reason == "NameInUse"
     desk.submit("ordinary")
@@ -108,8 +108,8 @@ def test_a_submission_that_is_read_and_dated_just_after_the_end_is_the_tasks_own
 def test_a_name_is_used_again_through_the_gateway_but_a_repeated_call_opens_nothing():
     desk, about = change(Desk()), {"task": "t", "tenant": "a", "worker": "w1"}
     desk.submit()
-    desk.wait(until=1).ask(Tell(TaskStarted(**about)))
-    desk.wait(until=2).ask(Tell(TaskFinished(**about)))
+    desk.wait(until=1).ask(PublishEvent(TaskStarted(**about)))
+    desk.wait(until=2).ask(PublishEvent(TaskFinished(**about)))
     assert desk.wait(until=10).submit().state == "ended"
     assert desk.wait(until=40).submit().state == "waiting"
     assert sum(isinstance(event, TaskSubmitted) for event in desk.said) == 2

@@ -3,8 +3,14 @@ import pytest
 from sublet.api.envelope import Cause
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.controllers.framework.cluster import Identity, Template
-from sublet.controllers.framework.messages import Claim, ClusterReport
-from sublet.controllers.framework.requests import Cancel, Introduce, Take, Watch, Withdraw
+from sublet.controllers.framework.messages import ClusterReport, RoomClaim
+from sublet.controllers.framework.requests import (
+    CancelRequest,
+    CancelTasks,
+    ClaimTask,
+    IdentifyWorker,
+    WatchTask,
+)
 from tests.controllers.ledger.bench import finished, started
 from tests.controllers.ledger.desk import Desk
 from tests.scenario import tenant
@@ -52,7 +58,7 @@ def test_a_waiting_claim_gets_the_next_task_and_a_waiting_submitter_its_result(d
     assert desk.take("w1", wait_s=20) is None
     claim = desk.last
     desk.submit(payload={"n": 1})
-    assert desk.ask(Watch("t", wait_s=20)) is None
+    assert desk.ask(WatchTask("t", wait_s=20)) is None
     watch, lease = desk.last, desk.replies[claim]
     desk.finish("w1", lease, result=[2])
     assert (lease.payload, desk.replies[watch].result) == ({"n": 1}, [2])
@@ -61,7 +67,7 @@ def test_a_waiting_claim_gets_the_next_task_and_a_waiting_submitter_its_result(d
 def test_a_claim_whose_caller_has_hung_up_gets_nothing(desk):
     desk.take("w1", wait_s=20)
     desk._ids = iter([desk.last, "next"])
-    desk.ask(Withdraw())
+    desk.ask(CancelRequest())
     assert desk.submit().state == "waiting"
 
 
@@ -81,7 +87,7 @@ def test_a_finish_can_take_the_next_task_and_gets_the_same_one_if_it_is_repeated
 
 def test_a_finish_takes_no_task_while_a_claimant_waits(desk):
     desk.submit("first"), desk.submit("second")
-    lease = desk.plan("w2", "noticed", Claim("b/b", 0, 180, Cause(""))).take("w1")
+    lease = desk.plan("w2", "noticed", RoomClaim("b/b", 0, 180, Cause(""))).take("w1")
     reply = desk.finish("w1", lease, next_claim="claim")
     assert (reply.contested, reply.next) == (True, None)
 
@@ -135,7 +141,7 @@ def test_cancelling_a_job_ends_its_tasks_and_tells_their_workers_at_once(desk):
         desk.submit(name, job=job)
     desk.renew("w1", desk.take("w1"), wait_s=10)
     renewal = desk.last
-    assert desk.ask(Cancel(job="j")).tasks == 2
+    assert desk.ask(CancelTasks(job="j")).tasks == 2
     assert desk.replies[renewal].reason == "LeaseLost"
     assert desk.take("w1").task == "other"
 
@@ -149,7 +155,7 @@ def test_a_lease_carries_the_notice_and_its_withdrawal(desk):
     desk.submit()
     lease = desk.take("w1")
     desk.renew("w1", lease, wait_s=10)
-    desk.plan("w1", "noticed", Claim("b/b", 1000, 180, Cause("")))
+    desk.plan("w1", "noticed", RoomClaim("b/b", 1000, 180, Cause("")))
     assert desk.replies[desk.last].deadline.timestamp() == 1180
     desk.renew("w1", lease, deadline=1180, wait_s=10)
     assert desk.plan("w1", None).replies[desk.last].deadline is None
@@ -197,28 +203,28 @@ def test_a_payload_over_the_limit_is_refused(desk):
 )
 def test_a_token_speaks_for_no_other_worker(desk, caller):
     desk.submit()
-    assert desk.ask(Take("w1", "claim", 0), caller).reason == "Forbidden"
+    assert desk.ask(ClaimTask("w1", "claim", 0), caller).reason == "Forbidden"
 
 
 def test_a_pods_token_is_enough_to_learn_its_pool_and_reaches_no_other_tenant():
     desk, caller = Desk(others=[tenant("b", queue="sublet")]), Identity("default", "default", "w1", "w1")
-    assert desk.ask(Introduce(), caller).pool == "a"
-    assert desk.ask(Take("w1", "claim", 0), caller, tenant="b").reason == "UnknownWorker"
+    assert desk.ask(IdentifyWorker(), caller).pool == "a"
+    assert desk.ask(ClaimTask("w1", "claim", 0), caller, tenant="b").reason == "UnknownWorker"
 
 
 def test_only_a_listed_service_account_may_act_for_a_tenant():
     desk = Desk(submitters=["portal/web"])
     desk.submit()
-    assert desk.ask(Watch("t"), Identity("portal", "web")).state == "waiting"
-    assert desk.ask(Cancel("t"), Identity("portal", "batch")).reason == "Forbidden"
+    assert desk.ask(WatchTask("t"), Identity("portal", "web")).state == "waiting"
+    assert desk.ask(CancelTasks("t"), Identity("portal", "batch")).reason == "Forbidden"
 
 
 def test_a_new_pod_such_as_a_jobs_acts_for_its_tenant_as_soon_as_it_is_seen():
     desk, caller = Desk(others=[tenant("b", queue="sublet")]), Identity("default", "default", "new", "new")
     desk.submit()
     desk.step(ClusterReport(targets={"a/a": Template("default", "a", {})}))
-    assert desk.ask(Watch("t"), caller).reason == "UnknownPod"
+    assert desk.ask(WatchTask("t"), caller).reason == "UnknownPod"
     desk.add_worker("new")
     desk.change_pod("new", job="job", deployment=None, template="a")
-    assert desk.ask(Watch("t"), caller).state == "waiting"
-    assert desk.ask(Watch("t"), caller, tenant="b").reason == "Forbidden"
+    assert desk.ask(WatchTask("t"), caller).state == "waiting"
+    assert desk.ask(WatchTask("t"), caller, tenant="b").reason == "Forbidden"

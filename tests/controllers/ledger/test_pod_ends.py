@@ -7,7 +7,7 @@ import pytest
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import Event, TaskEnded, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.controllers.framework.cluster import Failure
-from sublet.controllers.framework.requests import Finish
+from sublet.controllers.framework.requests import FinishAttempt
 from sublet.controllers.ledger.pod_ends import end_of_pod
 from sublet.simulation.stage import set_stage
 from sublet.simulation.workers import SimulatedWorkers
@@ -75,7 +75,7 @@ def test_a_task_that_passes_the_storage_limit_fails_with_the_cause_and_leaves_no
 def test_a_task_that_hands_itself_back_at_the_kubelets_sigterm_fails_too(workers, placement):
     grid = OwnQueue("t", placement=placement, min_replicas=workers, max_replicas=workers + bool(placement))
     [started] = grid.run(10).events(TaskStarted)
-    grid.engine.ask("a", Finish(started.worker, "t", 1, "evicted"))
+    grid.engine.ask("a", FinishAttempt(started.worker, "t", 1, "evicted"))
     assert not grid.run(10.5).events(TaskEnded)
 
     grid.cluster.pass_storage_limit(f"default/{started.worker}", 10.5)

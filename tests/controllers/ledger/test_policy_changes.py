@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from sublet.api.envelope import Cause
 from sublet.api.events import LAST_ATTEMPT, QueueDepth, TaskSubmitted
 from sublet.controllers.framework.messages import PlanReport, Seat
-from sublet.controllers.framework.requests import Finish
+from sublet.controllers.framework.requests import FinishAttempt
 from tests.controllers.ledger.bench import Bench, apply, change, evicted, finished, started, submitted
 from tests.controllers.ledger.desk import Desk
 from tests.scenario import pool, tenant
@@ -54,7 +54,7 @@ def test_a_change_of_queue_refuses_what_waits_and_takes_it_again(old, new):
 
 def test_a_worker_cannot_finish_at_the_gateway_what_began_in_an_external_queue():
     desk = change(change(Desk()).hear(started("w1", at=0, attempt=1)), queue="sublet")
-    assert desk.ask(Finish("w1", "t", 1, "succeeded")).reason == "LeaseLost"
+    assert desk.ask(FinishAttempt("w1", "t", 1, "succeeded")).reason == "LeaseLost"
 
 
 def test_an_old_depth_does_not_hide_sublets_own_queue():

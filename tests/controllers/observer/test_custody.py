@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from loadtest.support.stores import rows_of
-from sublet.controllers.framework.cluster import Pod, Sight
+from sublet.controllers.framework.cluster import ClusterDelta, Pod
 from sublet.controllers.framework.controller import Now, Shard
 from sublet.controllers.framework.messages import ClusterReport
 from sublet.controllers.framework.store import TrackedStore
@@ -18,10 +18,10 @@ ADMITTED = replace(GATED, gated=False, seat="seat-1")
 
 def start(store, *pods, of=None):
     """What an observer that begins with this store makes of these pods."""
-    sight = Sight(True, pods={f"default/{pod.name}": pod for pod in pods})
-    outputs = Observer(store, Shard()).step([policy(of or tenant("a")), sight], Now(0, 0))
+    delta = ClusterDelta(True, pods={f"default/{pod.name}": pod for pod in pods})
+    outputs = Observer(store, Shard()).step([policy(of or tenant("a")), delta], Now(0, 0))
     [report] = [each for each in outputs if isinstance(each, ClusterReport)]
-    return list(report.members.values())
+    return list(report.worker_pods.values())
 
 
 def test_a_pod_that_ran_before_its_pool_was_followed_stays_adopted_after_a_restart():
@@ -37,16 +37,16 @@ def test_a_pod_that_ran_before_its_pool_was_followed_stays_adopted_after_a_resta
 def test_a_pod_that_started_while_the_observer_was_away_is_not_adopted(seen, seat):
     start(store := TrackedStore({}), *seen)
 
-    [member] = start(TrackedStore(rows_of(store)), replace(ADMITTED, seat=seat))
+    [worker_pod] = start(TrackedStore(rows_of(store)), replace(ADMITTED, seat=seat))
 
-    assert not member.is_adopted
-    assert member.was_ready == (not seen)
+    assert not worker_pod.is_adopted
+    assert worker_pod.was_ready == (not seen)
 
 
 def test_the_pods_of_a_pools_new_target_are_adopted():
     start(store := TrackedStore({}))
     retargeted = tenant("a", pool(target_ref={"name": "other"}))
 
-    [member] = start(TrackedStore(rows_of(store)), replace(ADMITTED, deployment="other"), of=retargeted)
+    [worker_pod] = start(TrackedStore(rows_of(store)), replace(ADMITTED, deployment="other"), of=retargeted)
 
-    assert member.is_adopted
+    assert worker_pod.is_adopted

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from loadtest.support.stores import rows_of
-from sublet.controllers.framework.cluster import Resource
+from sublet.controllers.framework.cluster import PolicyObject
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.observer.keeper import Keeper
 
@@ -18,7 +18,7 @@ class Cluster:
         self.apply("Pool/team/a", tenant="a", targetRef={"name": "worker"})
 
     def apply(self, key, **spec):
-        return self._change({key: Resource(*key.split("/"), "uid", 1, spec, created_at=self.time)})
+        return self._change({key: PolicyObject(*key.split("/"), "uid", 1, spec, created_at=self.time)})
 
     def delete(self, key):
         return self._change({key: None})

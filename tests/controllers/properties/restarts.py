@@ -3,7 +3,7 @@
 from random import Random
 
 from loadtest.support.stores import SavedRows
-from sublet.controllers.framework.controller import Recap, Shard
+from sublet.controllers.framework.controller import Resync, Shard
 from sublet.controllers.wiring import SERVICES
 
 
@@ -23,7 +23,7 @@ class Restarts:
         self._saved[name].save()
         self._start(name)
         for each in (name, *SERVICES[name].follows, *SERVICES[name].overhears):
-            engine.inboxes[each].append(Recap())
+            engine.inboxes[each].append(Resync())
         if name == "observer":
             engine.inboxes[name] += [self._policy, engine.cluster.everything()]
         return name

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sublet.controllers.framework.controller import Recap
+from sublet.controllers.framework.controller import Resync
 from tests.controllers.properties.worlds import SEEDS, START, Post, random_world
 
 
@@ -22,7 +22,7 @@ class Asked(Post):
         if self._times and self._times[0] <= time:
             del self._times[0]
             for inbox in self.engine.inboxes.values():
-                inbox.append(Recap())
+                inbox.append(Resync())
         super().advance(time)
 
 

@@ -3,7 +3,7 @@
 from loadtest.support.stores import SavedRows
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import NodeMetric, Placement
-from sublet.controllers.framework.controller import Emit, Now, Recap, Remark, Shard
+from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Resync, Shard
 from sublet.controllers.framework.gangs import Gang, ReserverReport
 from sublet.controllers.framework.messages import ClusterReport, Demand, DemandReport, PlanReport
 from sublet.controllers.reserver.service import Reserver
@@ -18,8 +18,8 @@ def gangs(**rows):
     return DemandReport(0, pools=pools, gangs={f"a/{task}": row for task, row in rows.items()})
 
 
-def sites(**rows):
-    return PlanReport(sites={f"a/{task}": row for task, row in rows.items()})
+def allocations(**rows):
+    return PlanReport(allocations={f"a/{task}": row for task, row in rows.items()})
 
 
 def nodes(*rows):
@@ -37,7 +37,7 @@ class Counter:
 
     def restart(self, *reports):
         self.core = Reserver(self.saved.reopen(), Shard())
-        return self.step(*reports, Recap())
+        return self.step(*reports, Resync())
 
     def step(self, *inputs, at=None, heard=None):
         """Returns the report, or an empty one."""
@@ -45,5 +45,5 @@ class Counter:
         outputs = self.core.step(inputs, Now(self.time, self.time if heard is None else heard))
         self.saved.save()
         self.holds += [(each.event.state, each.event.reason) for each in outputs if isinstance(each, Emit)]
-        self.remarks += [each.message for each in outputs if isinstance(each, Remark)]
+        self.remarks += [each.message for each in outputs if isinstance(each, OperatorWarning)]
         return next((each for each in outputs if isinstance(each, ReserverReport)), ReserverReport())

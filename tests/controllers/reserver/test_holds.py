@@ -4,12 +4,12 @@ import pytest
 
 from sublet.controllers.framework.cluster import Node, Pod
 from sublet.controllers.framework.constraints import LOCK, Taint
-from sublet.controllers.framework.gangs import Site
-from sublet.controllers.framework.messages import ClusterReport, Member
-from tests.controllers.reserver.counter import Counter, gang, gangs, nodes, sites
+from sublet.controllers.framework.gangs import GangAllocation
+from sublet.controllers.framework.messages import ClusterReport, WorkerPod
+from tests.controllers.reserver.counter import Counter, allocations, gang, gangs, nodes
 
 GANG = gang(exclusive=True, count=2, drain_timeout="5m")
-SITE = Site("s1", ("a", "b"), GANG, 0, cleared=True)
+SITE = GangAllocation("s1", ("a", "b"), GANG, 0, cleared=True)
 DRAINING, GRANTED = ("draining", "Locking"), ("granted", "Empty")
 
 
@@ -19,15 +19,15 @@ def locked(name, hold="s1", **fields):
 
 def worker(node, seat=None):
     pod = Pod("default", "w", "uid", {}, node=node, seat=seat)
-    return ClusterReport(members={"b/w": Member("b/b", pod) if node else None})
+    return ClusterReport(worker_pods={"b/w": WorkerPod("b/b", pod) if node else None})
 
 
 def reports():
-    return nodes(locked("a"), locked("b")), gangs(t=GANG), sites(t=SITE)
+    return nodes(locked("a"), locked("b")), gangs(t=GANG), allocations(t=SITE)
 
 
 def test_a_hold_is_granted_once_all_its_locks_have_settled():
-    counter = Counter(nodes(locked("a"), locked("b", "other")), gangs(t=GANG), sites(t=SITE))
+    counter = Counter(nodes(locked("a"), locked("b", "other")), gangs(t=GANG), allocations(t=SITE))
     assert counter.core.next_deadline() is None
     counter.step(nodes(locked("b")), at=10, heard=9)
     assert counter.core.next_deadline() == 12
@@ -58,7 +58,7 @@ def test_settling_starts_again_after_a_lapse(lapse):
 
 
 def test_lodgers_are_named_once_and_waited_for():
-    counter = Counter(*reports(), lodged := nodes(locked("a", lodgers=("shop/web",))))
+    counter = Counter(*reports(), lodged := nodes(locked("a", blocking_pods=("shop/web",))))
     assert counter.step(at=2).grants == counter.step(lodged, at=3).grants == {}
     assert counter.remarks == ["The hold of a/t waits for these pods to end: shop/web."]
     assert counter.step(nodes(locked("a"))).grants == {"a/t": "s1"}
@@ -77,14 +77,14 @@ def test_lodgers_are_named_once_and_waited_for():
 def test_a_release_says_why_even_if_the_scaler_is_heard_first(news, reason):
     counter = Counter(*reports())
     counter.step(at=2)
-    counter.step(sites(t=None), at=3, heard=2)
+    counter.step(allocations(t=None), at=3, heard=2)
     assert counter.step(news, heard=3).grants == {"a/t": None}
     assert counter.holds == [DRAINING, GRANTED, ("released", reason)]
 
 
-def test_a_new_site_is_a_new_hold():
+def test_a_new_allocation_is_a_new_hold():
     counter = Counter(*reports())
-    counter.step(sites(t=replace(SITE, id="s2")), at=1)
+    counter.step(allocations(t=replace(SITE, id="s2")), at=1)
     assert counter.step(at=9).grants == {}
     assert counter.holds == [DRAINING, ("released", "Yielded"), DRAINING]
 
@@ -99,7 +99,7 @@ def test_each_event_is_written_once_across_restarts():
     assert counter.holds == [DRAINING, GRANTED, ("released", "Ended")]
 
 
-def test_a_site_that_is_not_exclusive_is_no_hold():
-    counter = Counter(*reports()[:2], sites(t=replace(SITE, gang=gang(count=2))))
+def test_a_allocation_that_is_not_exclusive_is_no_hold():
+    counter = Counter(*reports()[:2], allocations(t=replace(SITE, gang=gang(count=2))))
     assert counter.step(at=9).grants == {}
     assert counter.holds == []

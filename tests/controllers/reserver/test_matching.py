@@ -1,7 +1,7 @@
 import pytest
 
 from sublet.controllers.framework.cluster import Node
-from sublet.controllers.framework.controller import Recap
+from sublet.controllers.framework.controller import Resync
 from sublet.controllers.framework.messages import ClusterReport
 from sublet.controllers.reserver.matcher import FOR_EVER
 from sublet.controllers.reserver.readings import MOST_READINGS, MOST_STRANGERS
@@ -58,7 +58,7 @@ def test_a_select_is_reported_from_its_first_gang_to_its_last():
 def test_only_changes_are_reported_until_a_recap():
     counter = asking(NEAR, metric("a", 0, latency=1))
     assert counter.step(metric("b", 5, latency=1), at=5).matches == {NEAR: {"b": 185}}
-    assert counter.step(Recap()).matches == {NEAR: {"a": 180, "b": 185}}
+    assert counter.step(Resync()).matches == {NEAR: {"a": 180, "b": 185}}
     assert counter.step(metric("b", 6, latency=7), at=6).matches == {NEAR: {"b": None}}
     assert counter.step(ClusterReport(nodes={"a": None})).matches == {NEAR: {"a": None}}
 

@@ -11,7 +11,7 @@ from sublet.api.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.controllers.framework.controller import Recap
+from sublet.controllers.framework.controller import Resync
 from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, POD_START, Scenario, pool, tenant
 
 
@@ -108,5 +108,5 @@ def test_neither_asking_nor_another_tenants_change_keeps_a_pool_that_drains_from
         if disturbance == "policy":
             grid.change_policy(own, tenant("b", weight=time))
         for inbox in grid.engine.inboxes.values():
-            inbox.append(Recap())
+            inbox.append(Resync())
     assert grid.run(until=100 + IDLE_AFTER + 20).workers["a"] == 3

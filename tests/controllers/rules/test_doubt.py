@@ -1,7 +1,7 @@
 """What Sublet does when it cannot know: workers that say nothing, input that stops, nodes that die."""
 
 from sublet.api.events import Eviction, ReplicaChange, TaskFinished, TaskStarted, WorkerChanged
-from sublet.controllers.framework.controller import Now, Recap
+from sublet.controllers.framework.controller import Now, Resync
 from tests.scenario import GRACE, IDLE_AFTER, LONG, POD_START, Scenario, node, tenant
 
 
@@ -65,10 +65,10 @@ def outage(grid, *, until, meanwhile=()):
     healthy, since = dict(engine.cores), engine.time
     engine.cores.update({name: CutOff(core, since) for name, core in healthy.items()})
     for time in range(since + 20, until + 1, 20):
-        engine.inboxes["observer"].append(Recap())
+        engine.inboxes["observer"].append(Resync())
         grid.run(until=time)
     engine.cores.update(healthy)
-    engine.inboxes["observer"].append(Recap())
+    engine.inboxes["observer"].append(Resync())
     return grid.tell(*meanwhile)
 
 

@@ -3,8 +3,8 @@
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted
-from sublet.controllers.framework.messages import Setback
-from sublet.controllers.framework.requests import Cancel
+from sublet.controllers.framework.messages import ActuationFailure
+from sublet.controllers.framework.requests import CancelTasks
 from sublet.simulation.stage import set_stage
 from sublet.simulation.workers import SimulatedWorkers
 from tests.scenario import policy, pool, tenant
@@ -87,7 +87,7 @@ def test_a_job_that_has_ended_goes_even_if_the_actuator_once_took_it_for_busy():
     def object_once(envelope):
         if getattr(envelope.event, "reason", None) == "JobEnded" and object_once in engine.listeners:
             engine.listeners[engine.listeners.index(object_once)] = lambda envelope: None
-            engine.inboxes["scaler"].append(Setback(worker, "busy"))
+            engine.inboxes["scaler"].append(ActuationFailure(worker, "busy"))
 
     engine.listeners.append(object_once)
     grid.cluster.end(job, "succeeded", 10)
@@ -103,7 +103,7 @@ def test_a_job_whose_pod_is_taken_away_runs_again_with_no_attempt_used():
 def test_a_cancelled_task_loses_its_job_whether_it_is_starting_or_running():
     for time in (1, 10):
         grid = Tiers(task(kind="big")).run(time)
-        grid.engine.ask("a", Cancel("t"))
+        grid.engine.ask("a", CancelTasks("t"))
         assert grid.run(time + 1).jobs() == []
         assert grid.said("replica-change", "pool", "replicas")[-1] == ("big", 0)
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sublet.api.events import TaskFinished, TaskStarted
-from sublet.controllers.framework.cluster import Sight
+from sublet.controllers.framework.cluster import ClusterDelta
 from tests.scenario import GRACE, Scenario, tenant
 
 A, B = tenant("a", reserved=2), tenant("b", reserved=2)
@@ -34,6 +34,6 @@ def test_a_failing_probe_does_not_make_a_busy_worker_a_starting_one():
     grid.applications.unsaid = {TaskStarted}
     grid.submit("a", 4).run(until=10)
     unready = {key: replace(pod, ready=False) for key, pod in grid.cluster.pods.items()}
-    grid.engine.inboxes["observer"].append(Sight(pods=unready))
+    grid.engine.inboxes["observer"].append(ClusterDelta(pods=unready))
     grid.submit("b", 2).run(until=10 + GRACE - 1)
     assert (grid.workers["a"], len(grid.served)) == (4, 2)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.api.events import WorkerChanged
-from sublet.controllers.framework.cluster import Pod, Profile, VolumeClaim
+from sublet.controllers.framework.cluster import Pod, PodProfile, VolumeClaim
 from sublet.controllers.framework.constraints import (
     HOSTNAME,
     ZONE,
@@ -122,7 +122,9 @@ def test_workers_that_cannot_share_a_node_cost_one_eviction_on_each(needs):
 
 
 def put_foreign_pod(grid, node, **profile):
-    pod = Pod("default", "db-0", "db-uid", {"pods": 1000}, node=node, ready=True, profile=Profile(**profile))
+    pod = Pod(
+        "default", "db-0", "db-uid", {"pods": 1000}, node=node, ready=True, profile=PodProfile(**profile)
+    )
     grid.cluster.put_pod(pod, grid.engine.time)
 
 
@@ -180,4 +182,4 @@ def test_older_and_larger_workers_do_not_undo_what_a_new_pod_has_shown():
     grid.cluster.admission = lambda pod: pod
     grid.submit("b").run(until=510).applications.cancel("b", 1)
     assert [pod.requests["cpu"] for pod in grid.run(until=520).pods("b")] == [2000]
-    assert grid.engine.cores["scaler"].roster.shape_of("b/b").requests["cpu"] == 1000
+    assert grid.engine.cores["scaler"].cache.shape_of("b/b").requests["cpu"] == 1000

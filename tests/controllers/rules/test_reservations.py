@@ -4,7 +4,7 @@ import pytest
 
 from sublet.api.events import Eviction, ReplicaChange, Reservation, TaskFinished
 from sublet.controllers.actuator.departures import BUDGET_PATIENCE_S
-from sublet.controllers.framework.cluster import Budget, Pod
+from sublet.controllers.framework.cluster import BlockingBudget, Pod
 from sublet.controllers.framework.constraints import Requirement
 from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent
 from tests.overheard import Stored
@@ -116,7 +116,7 @@ def with_a_budget(*, seconds):
     """Pool A1 has the workers that would lose least, and a budget of `maxUnavailable: 0`."""
     grid = Stored(tenant("a", pool("a1"), pool("a2")), tenant("b", reserved=4), capacity=4)
     grid.change_deployment("a1", labels={"app": "a1"})
-    grid.cluster.put_budget(Budget("default", "never", (Requirement("app", "In", ("a1",)),)))
+    grid.cluster.put_budget(BlockingBudget("default", "never", (Requirement("app", "In", ("a1",)),)))
     return grid.submit("a2", 2).run(until=50).submit("a1", 2, seconds=seconds).run(until=CLAIMED_AT)
 
 

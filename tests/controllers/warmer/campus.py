@@ -1,7 +1,7 @@
 """A cluster with Headrooms and, if a test wants, tenants and a node autoscaler."""
 
 from sublet.adapters.files.cluster import NodeGroup
-from sublet.controllers.framework.cluster import Pod, Profile, Sight
+from sublet.controllers.framework.cluster import ClusterDelta, Pod, PodProfile
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.resources import ONE, thousandths
 from sublet.simulation.engine import Engine
@@ -39,12 +39,12 @@ class Campus(Overheard):
     def restart(self):
         """With nothing stored, as on the memory bus."""
         self.engine = Engine(self._policy, self.cluster, self.engine.time, self.engine.nodes)
-        self.engine.inboxes["observer"].append(Sight(resources=dict(self.objects)))
+        self.engine.inboxes["observer"].append(ClusterDelta(resources=dict(self.objects)))
         return self
 
     def start_pod(self, name, cpu=1, memory=0, *, needs=None, **fields):
         requests = thousandths({"cpu": cpu, "memory": memory, "pods": 1})
-        profile = Profile(constraints=needs or Constraints(USER))
+        profile = PodProfile(constraints=needs or Constraints(USER))
         self.cluster.put_pod(
             Pod("hub", name, f"uid-{name}", requests, profile=profile, **fields), self.engine.time
         )

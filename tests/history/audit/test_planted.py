@@ -9,7 +9,7 @@ from sublet.api.envelope import decode
 from sublet.api.events import EVENTS, Eviction, Notice, Reservation, TaskFinished, TaskPlaced
 from sublet.api.policy import Policy
 from sublet.controllers.actuator.departures import Departures
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.messages import ClusterReport, DemandReport
@@ -90,7 +90,7 @@ def caught_as(rule, event=None):
 @caught_as(Rule.GRACE, "eviction")
 def the_preemptor_evicts_a_second_early(garden):
     garden.wrap(
-        Preemptor, "step", lambda step, self, i, now: step(self, i, now._replace(heard=now.heard + 1))
+        Preemptor, "step", lambda step, self, i, now: step(self, i, now._replace(heard=now.watermark + 1))
     )
     garden.wrap(Preemptor, "next_deadline", lambda due, self: due(self) and due(self) - 1)
     garden.reclaim()
@@ -164,7 +164,7 @@ def the_scaler_does_not_say_that_a_tenant_is_overdue(garden):
 
 @caught_as(Rule.WAIT)
 def a_paused_borrower_keeps_its_room(garden):
-    garden.replace(Roster, "is_frozen", lambda self, pool: pool.spec.paused)
+    garden.replace(Cache, "is_frozen", lambda self, pool: pool.spec.paused)
     grid = garden.lend().submit("a", 4).run(until=100)
     paused = tenant("a", pool(paused=True), reserved=2), tenant("b", reserved=2)
     garden.changes.append((100, policy(*paused, capacity=4)))
@@ -314,9 +314,11 @@ def the_observer_overstates_a_reservation(garden):
 @caught_as(Rule.HOLD, "hold")
 def the_reserver_grants_a_node_that_is_in_use(garden):
     garden.wrap(
-        Holds, "_grant", lambda grant, self, t, site, now: grant(self, t, replace(site, cleared=True), now)
+        Holds,
+        "_grant",
+        lambda grant, self, t, allocation, now: grant(self, t, replace(allocation, cleared=True), now),
     )
-    garden.replace(Holds, "_has_workers", lambda self, site: False)
+    garden.replace(Holds, "_has_workers", lambda self, allocation: False)
     grid = garden.grow(tenant("a", reserved=4), capacity=4)
     grid.submit("a", seconds=300).run(until=100).place("a", seconds=50, exclusive=True).run(until=150)
 

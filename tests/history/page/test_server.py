@@ -8,7 +8,7 @@ import pytest
 from loadtest.stack.process import LOOPBACK, Server, free_port
 from loadtest.support.installation import SUBLET
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.controllers.framework.balancing import Heat
+from sublet.controllers.framework.balancing import NodeLoad
 from sublet.controllers.framework.bus import BusError
 from sublet.history import reports
 from sublet.history.model import Chronicle
@@ -61,7 +61,9 @@ async def test_names_stay_text(shown):
 def test_it_lists_hot_nodes_up_to_a_limit():
     chronicle = Chronicle()
     chronicle.reporting = ["balancer"]
-    chronicle.roster.heat |= {f"<n{n:03}>": Heat("main", "NoRoom", "No node has room.") for n in range(205)}
+    chronicle.cache.heat |= {
+        f"<n{n:03}>": NodeLoad("main", "NoRoom", "No node has room.") for n in range(205)
+    }
 
     texts = Parsed(as_html(chronicle, None, 1e9, "1h")).texts
 

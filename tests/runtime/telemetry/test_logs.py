@@ -11,7 +11,7 @@ import pytest
 from sublet.api.envelope import Cause
 from sublet.api.events import ReplicaChange, TaskEnded
 from sublet.api.units import parse_time
-from sublet.controllers.framework.controller import Emit, Remark
+from sublet.controllers.framework.controller import Emit, OperatorWarning
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.commentary import Commentary
 from sublet.runtime.telemetry.logs import JsonLines, TextLines
@@ -20,7 +20,7 @@ NAME = "<b>=1+1\n2026 ERROR forged\r\x1b[2J\x7f\x85\u2028é"
 TRACE, SPAN = "1" * 32, "2" * 16
 WHY = {"reason": "Why", "message": f"Because of {NAME}."}
 OUTPUTS = [
-    Remark(**WHY),
+    OperatorWarning(**WHY),
     Emit(TaskEnded(task=NAME, tenant=NAME, outcome="refused", **WHY), Cause("1")),
     Emit(
         ReplicaChange(pool="p", tenant=NAME, replicas=1, previous=0, remove=[], **WHY),

@@ -12,13 +12,13 @@ import pytest
 from opentelemetry.sdk.trace import ReadableSpan
 
 from loadtest.stack.span_receiver import span_receiver
-from sublet.controllers.framework.controller import Spell
+from sublet.controllers.framework.controller import TaskSpan
 from sublet.runtime.telemetry.otlp import VariableError
 from sublet.runtime.telemetry.tracing import spans_of, tracing
 from sublet.runtime.topics import Topics
 from tests.repository import ROOT
 
-SPELL = Spell("run", f"00-{'1' * 32}-{'2' * 16}-01", 1, 2, "a", "t", "p", "w", 1, "succeeded")
+SPELL = TaskSpan("run", f"00-{'1' * 32}-{'2' * 16}-01", 1, 2, "a", "t", "p", "w", 1, "succeeded")
 
 
 @pytest.fixture(autouse=True)

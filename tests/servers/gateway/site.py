@@ -88,8 +88,8 @@ class TappedBus:
         unpacker = Unpacker()
         for each, offset in zip(records, offsets, strict=True):
             record = Record(Partition(each.topic, each.partition), offset, 0, each.value, each.headers)
-            if parcel := unpacker.add(record):
-                self.requests += unwrap(parcel).items
+            if frame := unpacker.add(record):
+                self.requests += unwrap(frame).items
         return offsets
 
 

@@ -1,15 +1,15 @@
 import asyncio
 
-from sublet.controllers.framework.requests import Take, Tell, Withdraw
+from sublet.controllers.framework.requests import CancelRequest, ClaimTask, PublishEvent
 from tests.servers.gateway.site import until
 
 
 async def test_a_claim_whose_caller_hangs_up_gets_no_task(site):
     claiming = asyncio.create_task(site.as_worker("claim", claim="c", wait=60))
-    [take] = await until(lambda: site.asked(Take))
+    [take] = await until(lambda: site.asked(ClaimTask))
 
     claiming.cancel()
-    [withdrawal] = await until(lambda: site.asked(Withdraw))
+    [withdrawal] = await until(lambda: site.asked(CancelRequest))
     await site.client.submit("a", task="t")
 
     assert withdrawal.id == take.id
@@ -26,7 +26,7 @@ async def test_a_lease_whose_answer_was_lost_comes_again_through_another_gateway
 
 async def test_a_waiting_claim_outlasts_its_ledger(site):
     claiming = asyncio.create_task(site.as_worker("claim", claim="c", wait=60))
-    await until(lambda: site.asked(Take))
+    await until(lambda: site.asked(ClaimTask))
 
     await site.stop("ledger")
     site.start("ledger")
@@ -54,4 +54,4 @@ async def test_an_outage_gives_503_with_its_cause_and_then_passes(site):
 
     assert (status, refusal["reason"], health) == (503, "Unavailable", (200, {"bus": False}))
     assert "The broker is away" in refusal["message"]
-    assert {request.question.event.task for request in site.asked(Tell)} == {"before", "after"}
+    assert {request.question.event.task for request in site.asked(PublishEvent)} == {"before", "after"}

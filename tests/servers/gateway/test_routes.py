@@ -5,7 +5,7 @@ import pytest
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
-from sublet.controllers.framework.requests import Take, Watch
+from sublet.controllers.framework.requests import ClaimTask, WatchTask
 from tests.repository import ROOT
 from tests.servers.gateway.site import until
 
@@ -19,7 +19,7 @@ async def test_a_task_of_any_name_goes_from_submitter_to_worker_and_back(site, n
         "POST /v1/tasks", headers={"traceparent": TRACE}, tenant="a", task=name, payload=[1, None]
     )
     waiting = asyncio.create_task(site.call("GET /v1/tasks", tenant="a", task=name, wait="1m"))
-    await until(lambda: site.asked(Watch))
+    await until(lambda: site.asked(WatchTask))
 
     _, lease = await site.as_worker("claim", claim="c")
     await site.as_worker("finish", task=name, attempt=lease["attempt"], result={"none": None})
@@ -54,7 +54,7 @@ async def test_finishing_can_claim_the_next_task_and_can_be_repeated(site):
 
 async def test_a_waiting_claim_gets_a_task_that_comes_later(site):
     claiming = asyncio.create_task(site.as_worker("claim", claim="c", wait=60))
-    await until(lambda: site.asked(Take))
+    await until(lambda: site.asked(ClaimTask))
     await site.call("POST /v1/tasks", tenant="a", task="t", payload=AT_THE_LIMIT)
     assert (await claiming)[1]["payload"] == AT_THE_LIMIT
 

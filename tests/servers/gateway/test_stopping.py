@@ -7,7 +7,7 @@ import socket
 import aiohttp
 import pytest
 
-from sublet.controllers.framework.requests import Take, Tell, Watch, Withdraw
+from sublet.controllers.framework.requests import CancelRequest, ClaimTask, PublishEvent, WatchTask
 from sublet.runtime.health import probed
 from sublet.runtime.nesting import run_nested
 from tests.servers.gateway.site import until
@@ -22,7 +22,7 @@ def submission(task):
 async def begin_to_stop(site):
     """Returns once the gateway has closed its listener, which ends a long poll in the same step."""
     polling = asyncio.create_task(site.as_worker("claim", claim="c", wait=60))
-    await until(lambda: site.asked(Take))
+    await until(lambda: site.asked(ClaimTask))
     stopping = asyncio.create_task(site.stop("gateway"))
     assert await polling == (204, None)
     return stopping
@@ -31,7 +31,7 @@ async def begin_to_stop(site):
 async def test_a_request_that_waits_for_the_ledger_is_answered(site):
     await site.stop("ledger")
     submitting = asyncio.create_task(site.call("POST /v1/tasks", tenant="own", task="t"))
-    await until(lambda: site.asked(Tell))
+    await until(lambda: site.asked(PublishEvent))
 
     stopping = await begin_to_stop(site)
     site.start("ledger")
@@ -42,13 +42,13 @@ async def test_a_request_that_waits_for_the_ledger_is_answered(site):
 
 async def test_a_waiting_claim_ends_early_and_is_withdrawn(site):
     await (await begin_to_stop(site))
-    assert [each.id for each in site.asked(Withdraw)] == [each.id for each in site.asked(Take)]
+    assert [each.id for each in site.asked(CancelRequest)] == [each.id for each in site.asked(ClaimTask)]
 
 
 async def test_a_wait_for_a_task_ends_early_with_its_status(site):
     await site.client.submit("own", task="t")
     waiting = asyncio.create_task(site.call("GET /v1/tasks", tenant="own", task="t", wait=60))
-    await until(lambda: site.asked(Watch))
+    await until(lambda: site.asked(WatchTask))
 
     await site.stop("gateway")
 

@@ -9,25 +9,25 @@ from dataclasses import replace
 from sublet.controllers.framework.cluster import (
     Admit,
     Anchor,
-    Answer,
     Call,
+    CallResult,
     Cluster,
+    ClusterDelta,
     CreateJob,
     CreateProbe,
     DeleteJob,
     Deployment,
-    Drain,
     DropOutdated,
     Evict,
-    HandBack,
     Identity,
     InstallGate,
     KeepPlaceholders,
     Lock,
+    MarkDraining,
     PostEvent,
+    ReleaseDeployment,
     RetryPods,
     Scale,
-    Sight,
     TaintFull,
     Usage,
     WriteStatus,
@@ -44,27 +44,27 @@ class DryRunCluster:
         self._said: dict[tuple[type, str], str] = {}
         self._deployments: dict[str, Deployment | None] = {}
         self._gated: set[str] = set()
-        self._sights: asyncio.Queue[Sight] = asyncio.Queue()
+        self._deltas: asyncio.Queue[ClusterDelta] = asyncio.Queue()
 
     @asynccontextmanager
-    async def watch(self) -> AsyncIterator[AsyncIterator[Sight]]:
-        queue = self._sights = asyncio.Queue()
+    async def watch(self) -> AsyncIterator[AsyncIterator[ClusterDelta]]:
+        queue = self._deltas = asyncio.Queue()
 
         async def follow() -> None:
-            async with self._real.watch() as real_sights:
-                async for sight in real_sights:
-                    self._deployments = ({} if sight.full else self._deployments) | sight.deployments
-                    self._show(sight)
+            async with self._real.watch() as real_deltas:
+                async for delta in real_deltas:
+                    self._deployments = ({} if delta.full else self._deployments) | delta.deployments
+                    self._show(delta)
                     await queue.join()
 
-        async def sights() -> AsyncIterator[Sight]:
+        async def deltas() -> AsyncIterator[ClusterDelta]:
             while True:
                 yield await queue.get()
                 queue.task_done()
 
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(follow())
-            yield sights()
+            yield deltas()
             following.cancel()
 
     async def ping(self) -> None:
@@ -76,7 +76,7 @@ class DryRunCluster:
     async def identify(self, token: str) -> Identity | None:
         return await self._real.identify(token)
 
-    async def call(self, call: Call) -> Answer:
+    async def call(self, call: Call) -> CallResult:
         key = f"{call.namespace}/{call.name}".removeprefix("/")
         # The actuator repeats a call until it sees the effect, which here it never does.
         if self._said.get((type(call), key)) != (deed := _in_words(call, key)):
@@ -84,23 +84,23 @@ class DryRunCluster:
             log.info("Would %s.", deed)
         if isinstance(call, InstallGate) and key in self._deployments:
             self._gated.add(key)
-            self._show(Sight(deployments={key: self._deployments[key]}))
-        return Answer(call, "skipped")
+            self._show(ClusterDelta(deployments={key: self._deployments[key]}))
+        return CallResult(call, "skipped")
 
-    def _show(self, sight: Sight) -> None:
+    def _show(self, delta: ClusterDelta) -> None:
         deployments = {
             key: replace(each, gated=True, gated_by="template", rolls_safely=True)
             if each and key in self._gated
             else each
-            for key, each in sight.deployments.items()
+            for key, each in delta.deployments.items()
         }
-        self._sights.put_nowait(replace(sight, deployments=deployments))
+        self._deltas.put_nowait(replace(delta, deployments=deployments))
 
 
 def _in_words(call: Call, key: str) -> str:
-    if isinstance(call, Admit | Drain | Evict | Anchor):
+    if isinstance(call, Admit | MarkDraining | Evict | Anchor):
         return _of_pod(call, key)
-    if isinstance(call, InstallGate | HandBack | Scale | DropOutdated | RetryPods):
+    if isinstance(call, InstallGate | ReleaseDeployment | Scale | DropOutdated | RetryPods):
         return _of_deployment(call, key)
     match call:
         case CreateJob():
@@ -124,11 +124,11 @@ def _in_words(call: Call, key: str) -> str:
     return words
 
 
-def _of_deployment(call: InstallGate | HandBack | Scale | DropOutdated | RetryPods, key: str) -> str:
+def _of_deployment(call: InstallGate | ReleaseDeployment | Scale | DropOutdated | RetryPods, key: str) -> str:
     match call:
         case InstallGate():
             words = f"gate the new pods of Deployment {key} and set its maxUnavailable to 0, with no rollout"
-        case HandBack():
+        case ReleaseDeployment():
             words = f"hand Deployment {key} back"
         case Scale():
             words = f"scale Deployment {key} from {call.previous} to {call.replicas}"
@@ -139,11 +139,11 @@ def _of_deployment(call: InstallGate | HandBack | Scale | DropOutdated | RetryPo
     return words
 
 
-def _of_pod(call: Admit | Drain | Evict | Anchor, key: str) -> str:
+def _of_pod(call: Admit | MarkDraining | Evict | Anchor, key: str) -> str:
     match call:
         case Admit():
             words = f"let pod {key} run on {call.node or 'any node'}"
-        case Drain():
+        case MarkDraining():
             words = f"tell pod {key} to take no new task"
         case Evict():
             words = f"evict pod {key}, with {call.grace_s:g} s to exit"

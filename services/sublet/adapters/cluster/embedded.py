@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager, contextmanager
 
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.controllers.framework.cluster import (
-    Answer,
     Call,
+    CallResult,
+    ClusterDelta,
     ClusterError,
     Identity,
     Pod,
-    Sample,
-    Sight,
     Usage,
+    UsageSample,
 )
 
 
@@ -25,7 +25,7 @@ class EmbeddedCluster:
         self.meter: Callable[[Pod], dict[str, float]] | None = None
         """What a pod uses, in cores and bytes. Without it, this is a cluster with no metrics API."""
         self._clock = clock
-        self._watchers: list[asyncio.Queue[Sight]] = []
+        self._watchers: list[asyncio.Queue[ClusterDelta]] = []
         self._identities: dict[str, Identity] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -40,10 +40,10 @@ class EmbeddedCluster:
             self._publish(now)
 
     @asynccontextmanager
-    async def watch(self) -> AsyncIterator[AsyncIterator[Sight]]:
-        queue: asyncio.Queue[Sight] = asyncio.Queue()
+    async def watch(self) -> AsyncIterator[AsyncIterator[ClusterDelta]]:
+        queue: asyncio.Queue[ClusterDelta] = asyncio.Queue()
 
-        async def sights() -> AsyncIterator[Sight]:
+        async def deltas() -> AsyncIterator[ClusterDelta]:
             while True:
                 yield await queue.get()
 
@@ -51,7 +51,7 @@ class EmbeddedCluster:
         queue.put_nowait(self.simulated.everything())
         self._watchers.append(queue)
         try:
-            yield sights()
+            yield deltas()
         finally:
             self._watchers.remove(queue)
 
@@ -62,10 +62,10 @@ class EmbeddedCluster:
         if self.meter is None:
             raise ClusterError("The cluster has no metrics API.")
         now, of_pods = self._clock(), {}
-        of_nodes = {name: Sample(now, {"cpu": 0, "memory": 0}) for name in self.simulated.nodes}
+        of_nodes = {name: UsageSample(now, {"cpu": 0, "memory": 0}) for name in self.simulated.nodes}
         for key, pod in self.simulated.pods.items():
             if pod.node in of_nodes and pod.ended is None and pod.placeholder is None:
-                of_pods[key] = Sample(now, self.meter(pod))
+                of_pods[key] = UsageSample(now, self.meter(pod))
                 for name, amount in of_pods[key].used.items():
                     of_nodes[pod.node].used[name] += amount
         return Usage(of_nodes, of_pods if pods else None)
@@ -81,7 +81,7 @@ class EmbeddedCluster:
         identity = self._identities.get(token)
         return identity if identity and self._exists(identity) else None
 
-    async def call(self, call: Call) -> Answer:
+    async def call(self, call: Call) -> CallResult:
         with self.changing() as now:
             return self.simulated.apply(call, now)
 
@@ -96,13 +96,13 @@ class EmbeddedCluster:
         self.simulated.advance(now)
         self._publish(now)
 
-    def _show(self, sight: Sight) -> None:
+    def _show(self, delta: ClusterDelta) -> None:
         for queue in self._watchers:
-            queue.put_nowait(sight)
+            queue.put_nowait(delta)
 
     def _publish(self, now: float) -> None:
-        while sight := self.simulated.changes():
-            self._show(sight)
+        while delta := self.simulated.changes():
+            self._show(delta)
         if self._timer:
             self._timer.cancel()
         if (deadline := self.simulated.next_deadline()) is not None:

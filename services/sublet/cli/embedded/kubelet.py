@@ -26,9 +26,9 @@ class Kubelet:
 
     async def run(self) -> None:
         """Until cancelled. It returns only when every process has ended."""
-        async with self._cluster.watch() as sights, asyncio.TaskGroup() as lives:
-            async for sight in sights:
-                for key in sight.pods:
+        async with self._cluster.watch() as deltas, asyncio.TaskGroup() as lives:
+            async for delta in deltas:
+                for key in delta.pods:
                     if key in self._news:
                         self._news[key].set()
                     elif (pod := self._running(key)) and pod.ready:

@@ -1,7 +1,7 @@
 """Keeps node autoscalers from removing a node under a long task, and lets them once its worker is idle."""
 
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.cluster import Anchor, Answer
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import Anchor, CallResult
 from sublet.controllers.framework.controller import Now
 
 LONG_S = 30
@@ -10,39 +10,39 @@ SWEEP_S = 10
 
 
 class Anchors:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._unsettled: dict[str, None] = {}
         self._asked: dict[Anchor, str] = {}
         self.due: float | None = None
 
     def note(self, changes: Changes, now: Now) -> None:
-        for key in self._roster.members if changes.policy else changes.activity:
+        for key in self._cache.worker_pods if changes.policy else changes.activity:
             self._look_again(key, now)
-        for key, before in changes.members.items():
+        for key, before in changes.worker_pods.items():
             # The call may have waited for so long that it is no longer right.
             if (
                 before
-                and (member := self._roster.members.get(key))
-                and member.pod.anchored != before.pod.anchored
+                and (worker_pod := self._cache.worker_pods.get(key))
+                and worker_pod.pod.anchored != before.pod.anchored
             ):
                 self._look_again(key, now)
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         assert isinstance(answer.call, Anchor)
         if (key := self._asked.pop(answer.call, None)) and answer.outcome == "failed":
             self._look_again(key, now)
 
     def attend(self, now: Now) -> list[Anchor]:
-        if self.due is None or self.due > now.heard:
+        if self.due is None or self.due > now.watermark:
             return []
         keys, self._unsettled, self.due = self._unsettled, {}, None
         calls = []
         for key in keys:
-            member, activity = self._roster.members.get(key), self._roster.activity.get(key)
-            if member is None or (pod := member.pod).job is not None or pod.killed_at is not None:
+            worker_pod, activity = self._cache.worker_pods.get(key), self._cache.activity.get(key)
+            if worker_pod is None or (pod := worker_pod.pod).job is not None or pod.killed_at is not None:
                 continue
-            if self._roster.is_released(member.pool):
+            if self._cache.is_released(worker_pod.pool):
                 continue
             busy = activity is not None and bool(activity.tasks)
             if activity is not None and busy and not pod.anchored and activity.since + LONG_S > now.time:

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from sublet.controllers.framework.cluster import Answer, Call
+from sublet.controllers.framework.cluster import Call, CallResult
 
 AnyCall = TypeVar("AnyCall", bound=Call)
 
@@ -44,7 +44,7 @@ class Attempts:
             self.settle(subject)
         return [call] if call is not None and self.begin(subject, call) else []
 
-    def answered(self, answer: Answer, time: float) -> str:
+    def answered(self, answer: CallResult, time: float) -> str:
         subject = self._unanswered.pop(answer.call)
         self._in_flight.remove(subject)
         rebuffed = answer.outcome in ("refused", "failed")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sublet.api.units import to_datetime
-from sublet.controllers.framework.cache import Changes, Roster, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, Changes, name_of, tenant_of
 from sublet.controllers.framework.cluster import PostEvent
-from sublet.controllers.framework.headroom import account_of
-from sublet.controllers.framework.messages import Claim, Member, object_key
+from sublet.controllers.framework.headroom import describe_rejection
+from sublet.controllers.framework.messages import RoomClaim, WorkerPod, object_key
 
 _WORDS = {
     "NoticeServed": (
@@ -49,42 +49,42 @@ _MOTIVES = {
 }
 
 
-def bulletins(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+def bulletins(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
     if changes.rejections:
-        yield from _of_rejections(changes, roster)
-    if changes.departures or changes.members:
-        yield from _of_departures(changes, roster)
-    if changes.standings or changes.reservations:
-        yield from _of_troubles(changes, roster)
+        yield from _of_rejections(changes, cache)
+    if changes.departures or changes.worker_pods:
+        yield from _of_departures(changes, cache)
+    if changes.pool_summaries or changes.reservations:
+        yield from _of_troubles(changes, cache)
     if changes.verdicts:
-        yield from _of_overrides(changes, roster)
+        yield from _of_overrides(changes, cache)
 
 
-def _of_overrides(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+def _of_overrides(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
     for key, before in changes.verdicts.items():
-        verdict = roster.verdicts.get(key)
+        verdict = cache.verdicts.get(key)
         if verdict and verdict.override and not (before and before.override == verdict.override):
             kind, _, name = key.split("/")
             yield PostEvent(kind, "", name, verdict.uid, "OverriddenByCores", verdict.override, warning=True)
 
 
-def _of_troubles(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
-    for pool, before in changes.standings.items():
-        failure = standing.failure if (standing := roster.standings.get(pool)) else None
+def _of_troubles(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+    for pool, before in changes.pool_summaries.items():
+        failure = standing.failure if (standing := cache.pool_summaries.get(pool)) else None
         if (
             standing
             and failure
             and not (before and before.failure and before.failure.reason == failure.reason)
         ):
-            yield from _about(pool, roster, failure.reason, standing.message, warning=True)
+            yield from _about(pool, cache, failure.reason, standing.message, warning=True)
     for tenant, earlier in changes.reservations.items():
-        if (status := roster.reservations.get(tenant)) is None:
+        if (status := cache.reservations.get(tenant)) is None:
             continue
         if status.overdue and not (earlier and earlier.overdue):
             yield from _about(
-                status.overdue.pool, roster, "PromiseOverdue", status.overdue.message, warning=True
+                status.overdue.pool, cache, "PromiseOverdue", status.overdue.message, warning=True
             )
-        verdict = roster.verdicts.get(object_key("Tenant", "", tenant))
+        verdict = cache.verdicts.get(object_key("Tenant", "", tenant))
         if (
             verdict
             and status.in_force != status.reserved
@@ -93,24 +93,30 @@ def _of_troubles(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
             yield PostEvent("Tenant", "", tenant, verdict.uid, status.reason, status.message, warning=True)
 
 
-def _of_rejections(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+def _of_rejections(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
     for uid, before in changes.rejections.items():
-        if before is None and (pod := roster.rejections.get(uid)):
-            message = account_of(pod, roster.nodes.get(pod.node))
+        if before is None and (pod := cache.rejections.get(uid)):
+            message = describe_rejection(pod, cache.nodes.get(pod.node))
             yield PostEvent("Pod", pod.namespace, pod.name, uid, "OutOfPodSlots", message, warning=True)
 
 
-def _of_departures(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
+def _of_departures(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
     """Both victim and claimant are told."""
     totals: Counter[tuple[str, str, str, str]] = Counter()
-    for reason, member, claim in (*_notices(changes, roster), *_evictions(changes, roster)):
-        totals[reason, member.pool, claim.pool, claim.reason] += 1
+    for reason, worker_pod, claim in (*_notices(changes, cache), *_evictions(changes, cache)):
+        totals[reason, worker_pod.pool, claim.pool, claim.reason] += 1
         message = _MOTIVES[claim.reason].deed.format(tenant_of(claim.pool))
         if reason == "NoticeServed":
             deadline = to_datetime(claim.since + claim.grace_s)
             message += f": finish by {deadline:%Y-%m-%d %H:%M:%S} UTC or be evicted"
         yield PostEvent(
-            "Pod", member.pod.namespace, member.pod.name, member.pod.uid, reason, f"{message}.", warning=True
+            "Pod",
+            worker_pod.pod.namespace,
+            worker_pod.pod.name,
+            worker_pod.pod.uid,
+            reason,
+            f"{message}.",
+            warning=True,
         )
     for (reason, victim, claimant, why), count in totals.items():
         motive = _MOTIVES[why]
@@ -120,37 +126,42 @@ def _of_departures(changes: Changes, roster: Roster) -> Iterator[PostEvent]:
             )
             for words in _WORDS[reason]
         )
-        yield from _about(victim, roster, reason, to_victim, warning=True)
+        yield from _about(victim, cache, reason, to_victim, warning=True)
         if motive.claimant_hears:
-            yield from _about(claimant, roster, motive.claimant_hears[reason], to_claimant)
+            yield from _about(claimant, cache, motive.claimant_hears[reason], to_claimant)
 
 
-def _notices(changes: Changes, roster: Roster) -> Iterator[tuple[str, Member, Claim]]:
+def _notices(changes: Changes, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
     for key, before in changes.departures.items():
-        departure, member = roster.departures.get(key), roster.members.get(key)
+        departure, worker_pod = cache.departures.get(key), cache.worker_pods.get(key)
         is_new = departure and departure.stage in ("noticed", "displaced") and not (before and before.claim)
-        if is_new and member and departure and departure.claim:
-            yield "NoticeServed", member, departure.claim
+        if is_new and worker_pod and departure and departure.claim:
+            yield "NoticeServed", worker_pod, departure.claim
 
 
-def _evictions(changes: Changes, roster: Roster) -> Iterator[tuple[str, Member, Claim]]:
+def _evictions(changes: Changes, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
     """A disruption budget may refuse an eviction, so it is told only once its pod is terminating or gone."""
-    for key, before in changes.members.items():
-        member, departure = roster.members.get(key), roster.departures.get(key) or changes.departures.get(key)
+    for key, before in changes.worker_pods.items():
+        worker_pod, departure = (
+            cache.worker_pods.get(key),
+            cache.departures.get(key) or changes.departures.get(key),
+        )
         ends = (
-            before and before.pod.killed_at is None and (member is None or member.pod.killed_at is not None)
+            before
+            and before.pod.killed_at is None
+            and (worker_pod is None or worker_pod.pod.killed_at is not None)
         )
         if ends and before and departure and departure.claim and departure.reason == "Evicted":
             yield "Evicted", before, departure.claim
 
 
 def _about(
-    pool_key: str, roster: Roster, reason: str, message: str, *, warning: bool = False
+    pool_key: str, cache: Cache, reason: str, message: str, *, warning: bool = False
 ) -> Iterator[PostEvent]:
     """On the Pool and its Tenant, or on the pool's target where the policy is a file."""
-    if (pool := roster.policy.pool_keyed.get(pool_key)) is None:
+    if (pool := cache.policy.pool_keyed.get(pool_key)) is None:
         return
-    if not roster.verdicts:
+    if not cache.verdicts:
         yield PostEvent(
             pool.target_kind, pool.metadata.namespace, name_of(pool.target), None, reason, message, warning
         )
@@ -158,5 +169,5 @@ def _about(
         ("Pool", pool.metadata.namespace, pool.name),
         ("Tenant", "", pool.spec.tenant),
     ):
-        if verdict := roster.verdicts.get(object_key(kind, namespace, name)):
+        if verdict := cache.verdicts.get(object_key(kind, namespace, name)):
             yield PostEvent(kind, namespace, name, verdict.uid, reason, message, warning)

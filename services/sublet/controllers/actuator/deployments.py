@@ -7,10 +7,10 @@ from sublet.controllers.actuator.gate import Gate
 from sublet.controllers.actuator.ownership import Ownership
 from sublet.controllers.actuator.rivals import Rivals
 from sublet.controllers.actuator.worker_counts import WorkerCounts
-from sublet.controllers.framework.cache import Changes, Roster, name_of, tolerations_for
+from sublet.controllers.framework.cache import Cache, Changes, name_of, tolerations_for
 from sublet.controllers.framework.cluster import (
     Admit,
-    Answer,
+    CallResult,
     Deployment,
     DropOutdated,
     InstallGate,
@@ -18,15 +18,15 @@ from sublet.controllers.framework.cluster import (
     Scale,
 )
 from sublet.controllers.framework.controller import Now, Output, earliest
-from sublet.controllers.framework.messages import Member, Setback
+from sublet.controllers.framework.messages import ActuationFailure, WorkerPod
 
 RETRY_PODS_EVERY_S = 20
 """A ReplicaSet whose pods are refused backs off for up to 17 minutes, even once the cause is mended."""
 
 
 class Deployments:
-    def __init__(self, roster: Roster, ownership: Ownership, rivals: Rivals) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache, ownership: Ownership, rivals: Rivals) -> None:
+        self._cache = cache
         self._ownership = ownership
         self._rivals = rivals
         self._counts = WorkerCounts()
@@ -52,7 +52,7 @@ class Deployments:
             if isinstance(before, Deployment) and (deployment := self._in_charge_of(pool)):
                 self._note_author(pool, before, deployment, now)
         self._pools.update(dict.fromkeys([*changes.pods_ahead, *changes.shapes]))
-        self._pools.update((pool, None) for pool in changes.standings if self._is_short(pool))
+        self._pools.update((pool, None) for pool in changes.pool_summaries if self._is_short(pool))
         self._note_pods(changes, now)
         self._note_seats(changes)
 
@@ -64,13 +64,13 @@ class Deployments:
         return [
             (target, count)
             for pool, count in self._counts.of.items()
-            if isinstance(target := self._roster.targets.get(pool), Deployment)
+            if isinstance(target := self._cache.targets.get(pool), Deployment)
             and target.gated
             and not target.released
             and target.recorded_workers != count
         ]
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         if isinstance(answer.call, Admit):
             self._pods[self._admissions.answered(answer, now.time)] = None
             return
@@ -84,9 +84,11 @@ class Deployments:
 
     def attend(self, now: Now) -> list[Output]:
         parts = (self._changes, self._drops, self._retries, self._rivals, self._counts)
-        for pool in dict.fromkeys([*self._pools, *(pool for each in parts for pool in each.due(now.heard))]):
+        for pool in dict.fromkeys(
+            [*self._pools, *(pool for each in parts for pool in each.due(now.watermark))]
+        ):
             self._attend_pool(pool, now)
-        for key in dict.fromkeys([*self._pods, *self._admissions.due(now.heard)]):
+        for key in dict.fromkeys([*self._pods, *self._admissions.due(now.watermark)]):
             self._outputs += self._admissions.pursue(key, self._admission(key))
         self._pools, self._pods = {}, {}
         outputs, self._outputs = self._outputs, []
@@ -100,12 +102,12 @@ class Deployments:
         return pool in self._gates and self._gates[pool].workers < self._counts.of.get(pool, 0)
 
     def _in_charge_of(self, pool: str) -> Deployment | None:
-        target = self._roster.targets.get(pool)
+        target = self._cache.targets.get(pool)
         if not isinstance(target, Deployment):
             return None
-        spec = self._roster.policy.pool_keyed[pool]
-        needs_gate = pool in self._yielding and not (target.gated or self._roster.is_frozen(spec))
-        return target if needs_gate or not self._roster.is_paused(spec) else None
+        spec = self._cache.policy.pool_keyed[pool]
+        needs_gate = pool in self._yielding and not (target.gated or self._cache.is_frozen(spec))
+        return target if needs_gate or not self._cache.is_paused(spec) else None
 
     def _note_author(self, pool: str, before: Deployment, deployment: Deployment, now: Now) -> None:
         foreign = before.gated and not deployment.gated and deployment.gated_by != "webhook"
@@ -120,55 +122,55 @@ class Deployments:
             self._outputs += self._rivals.note_reset(pool, deployment, now.time)
 
     def _note_pods(self, changes: Changes, now: Now) -> None:
-        for key, before in changes.members.items():
-            member = self._roster.members.get(key)
-            if (known := member or before) is not None and known.pod.job is not None:
+        for key, before in changes.worker_pods.items():
+            worker_pod = self._cache.worker_pods.get(key)
+            if (known := worker_pod or before) is not None and known.pod.job is not None:
                 continue
             self._pods[key] = None
             if (
                 before is not None
-                and self._is_lost(key, before.pool, member)
+                and self._is_lost(key, before.pool, worker_pod)
                 and key not in changes.departures
             ):
                 self._counts.note_loss(before.pool, now.time)
-            if before is not None and (member is None or member.pool != before.pool):
+            if before is not None and (worker_pod is None or worker_pod.pool != before.pool):
                 self._gates[before.pool].see(key, None)
                 self._pools[before.pool] = None
-            if member is not None:
-                self._gates[member.pool].see(key, member.pod)
-                self._pools[member.pool] = None
-            self._note_seat_of(key, member)
+            if worker_pod is not None:
+                self._gates[worker_pod.pool].see(key, worker_pod.pod)
+                self._pools[worker_pod.pool] = None
+            self._note_seat_of(key, worker_pod)
 
-    def _is_lost(self, key: str, pool: str, member: Member | None) -> bool:
+    def _is_lost(self, key: str, pool: str, worker_pod: WorkerPod | None) -> bool:
         """Whether a worker has just ended that the scaler had not sent away."""
-        has_ended = member is None or member.pod.killed_at is not None
-        return has_ended and self._gates[pool].has_admitted(key) and key not in self._roster.departures
+        has_ended = worker_pod is None or worker_pod.pod.killed_at is not None
+        return has_ended and self._gates[pool].has_admitted(key) and key not in self._cache.departures
 
-    def _note_seat_of(self, key: str, member: Member | None) -> None:
-        pod = member.pod if member else None
+    def _note_seat_of(self, key: str, worker_pod: WorkerPod | None) -> None:
+        pod = worker_pod.pod if worker_pod else None
         if pod is not None and pod.gated and pod.killed_at is None:
             return
         if (seat := self._seat_of.get(key)) is not None and (pod is None or pod.seat != seat):
             # A seat is filled only once: the scaler may already have counted this pod come and go.
             del self._seat_of[key], self._holder_of[seat]
-            if seat in self._roster.seats:
+            if seat in self._cache.seats:
                 self._give_up(seat)
-        if member is not None and pod is not None and pod.seat is not None:
+        if worker_pod is not None and pod is not None and pod.seat is not None:
             self._seat_of.pop(self._holder_of.get(pod.seat, key), None)
             self._seat_of[key], self._holder_of[pod.seat] = pod.seat, key
-            self._gates[member.pool].empty_seats.pop(pod.seat, None)
+            self._gates[worker_pod.pool].empty_seats.pop(pod.seat, None)
 
     def _note_seats(self, changes: Changes) -> None:
         for key in changes.departures:
-            member, departure = self._roster.members.get(key), self._roster.departures.get(key)
-            if member and departure and departure.stage in ("noticed", "removed", "evicted"):
-                self._pools[member.pool] = None
-                self._yielding.add(member.pool)
+            worker_pod, departure = self._cache.worker_pods.get(key), self._cache.departures.get(key)
+            if worker_pod and departure and departure.stage in ("noticed", "removed", "evicted"):
+                self._pools[worker_pod.pool] = None
+                self._yielding.add(worker_pod.pool)
         for key in (*changes.seats, *changes.departures):
-            seat = self._roster.seats.get(key)
+            seat = self._cache.seats.get(key)
             if (known := seat or changes.seats.get(key)) is None:
                 continue
-            if (pool := self._roster.policy.pool_keyed.get(known.pool)) and pool.spec.template_ref:
+            if (pool := self._cache.policy.pool_keyed.get(known.pool)) and pool.spec.template_ref:
                 continue
             self._pools[known.pool] = None
             empty_seats = self._gates[known.pool].empty_seats
@@ -177,22 +179,22 @@ class Deployments:
                 self._given_up.discard(key)
             elif key not in self._holder_of and key not in self._given_up:
                 empty_seats[key] = None
-                if key in self._roster.departures:
+                if key in self._cache.departures:
                     del empty_seats[key]
                     self._give_up(key)
 
     def _attend_pool(self, pool: str, now: Now) -> None:
         gate = self._gates[pool]
-        standing = self._roster.standings.get(pool)
+        standing = self._cache.pool_summaries.get(pool)
         due = min(standing.wanted, standing.share) if standing else 0
-        lost = self._counts.settle(pool, gate.workers, due, now.heard)
+        lost = self._counts.settle(pool, gate.workers, due, now.watermark)
         if (deployment := self._in_charge_of(pool)) is None:
             self._changes.settle(pool)
             self._drops.settle(pool)
             self._retries.settle(pool)
             self._yielding.discard(pool)
             self._done.discard(pool)
-            while gate.empty_seats and self._roster.is_released(pool):
+            while gate.empty_seats and self._cache.is_released(pool):
                 self._give_up(gate.empty_seats.popitem()[0])
             return
         namespace, name = deployment.namespace, deployment.name
@@ -204,12 +206,12 @@ class Deployments:
         scaling = self._unseen_scale(pool, deployment, now)
         if gate.empty_seats and not (scaling and scaling.replicas < scaling.previous):
             # A seat that was chosen for another kind of pod waits until the scaler has looked at it again.
-            shape = self._roster.shape_of(pool).fingerprint
-            seats = (key for key in gate.empty_seats if self._roster.seats[key].shape == shape)
+            shape = self._cache.shape_of(pool).fingerprint
+            seats = (key for key in gate.empty_seats if self._cache.seats[key].shape == shape)
             for seat, key in gate.pair(deployment, seats):
                 self._seat_of[key], self._holder_of[seat] = seat, key
                 self._pods[key] = None
-        replicas = gate.replicas(deployment, self._roster.pods_ahead.get(pool, 0) + lost)
+        replicas = gate.replicas(deployment, self._cache.pods_ahead.get(pool, 0) + lost)
         if not scaling and replicas != deployment.replicas:
             self._change(pool, Scale(namespace, name, replicas, deployment.replicas))
         self._outputs += self._retries.pursue(
@@ -243,11 +245,16 @@ class Deployments:
                 self._asked[pool].add(call.replicas)
 
     def _admission(self, key: str) -> Admit | None:
-        roster, seat_key = self._roster, self._seat_of.get(key, "")
-        member, seat = roster.members.get(key), roster.seats.get(seat_key)
-        if member is None or seat is None or not (pod := member.pod).gated or roster.is_released(member.pool):
+        cache, seat_key = self._cache, self._seat_of.get(key, "")
+        worker_pod, seat = cache.worker_pods.get(key), cache.seats.get(seat_key)
+        if (
+            worker_pod is None
+            or seat is None
+            or not (pod := worker_pod.pod).gated
+            or cache.is_released(worker_pod.pool)
+        ):
             return None
-        if seat.pool != member.pool:
+        if seat.pool != worker_pod.pool:
             return None
         return Admit(
             namespace=pod.namespace,
@@ -255,13 +262,13 @@ class Deployments:
             uid=pod.uid,
             seat=seat_key,
             node=seat.pinned_to,
-            node_selector=roster.selector_of(seat),
+            node_selector=cache.selector_of(seat),
             traceparent=seat.cause.traceparent,
             tolerations=tolerations_for(seat_key, seat),
-            nowhere_else=roster.pins(seat_key, seat),
+            nowhere_else=cache.pins(seat_key, seat),
             plain_version=pod.plain_version,
         )
 
     def _give_up(self, seat: str) -> None:
         self._given_up.add(seat)
-        self._outputs.append(Setback(seat, "empty"))
+        self._outputs.append(ActuationFailure(seat, "empty"))

@@ -1,14 +1,14 @@
 """Keeps a taint on each node whose kubelet has lately rejected a pod, since the scheduler still sees room."""
 
 from sublet.controllers.actuator.attempts import Attempts
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.cluster import Answer, TaintFull
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import CallResult, TaintFull
 from sublet.controllers.framework.controller import Now
 
 
 class FullNodes:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._calls = Attempts()
         self._nodes: dict[str, None] = {}
 
@@ -16,15 +16,15 @@ class FullNodes:
         if changes.nodes:
             self._nodes.update(dict.fromkeys(changes.nodes))
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         self._nodes[self._calls.answered(answer, now.time)] = None
 
     def attend(self, now: Now) -> list[TaintFull]:
         if not self._nodes and self._calls.is_idle:
             return []
-        names, self._nodes, calls = [*self._nodes, *self._calls.due(now.heard)], {}, []
+        names, self._nodes, calls = [*self._nodes, *self._calls.due(now.watermark)], {}, []
         for name in dict.fromkeys(names):
-            node = self._roster.nodes.get(name)
+            node = self._cache.nodes.get(name)
             call = TaintFull(name, node.full) if node and node.full != node.has_full_taint else None
             calls += self._calls.pursue(name, call)
         return calls

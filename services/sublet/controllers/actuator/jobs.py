@@ -2,18 +2,18 @@
 
 from sublet.api.policy import Pool, key_of
 from sublet.controllers.actuator.attempts import Attempts
-from sublet.controllers.framework.cache import Changes, Roster, name_of, tolerations_for, worker_key
-from sublet.controllers.framework.cluster import Answer, CreateJob, DeleteJob
-from sublet.controllers.framework.controller import Now, Output, Remark
+from sublet.controllers.framework.cache import Cache, Changes, name_of, tolerations_for, worker_key
+from sublet.controllers.framework.cluster import CallResult, CreateJob, DeleteJob
+from sublet.controllers.framework.controller import Now, OperatorWarning, Output
 from sublet.controllers.framework.job_names import job_name
-from sublet.controllers.framework.messages import Assignment, Seat, Setback
+from sublet.controllers.framework.messages import ActuationFailure, JobTask, Seat
 
 POD_WITHIN_S = 60
 
 
 class Jobs:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._calls = Attempts()
         self._seats: dict[str, None] = {}
         self._filled: set[str] = set()
@@ -24,34 +24,34 @@ class Jobs:
         self._outputs: list[Output] = []
 
     def makes(self, pool: str) -> bool:
-        known = self._roster.policy.pool_keyed.get(pool)
+        known = self._cache.policy.pool_keyed.get(pool)
         return known is not None and known.spec.template_ref is not None
 
     def next_due(self) -> float | None:
         return self._calls.next_due()
 
     def note(self, changes: Changes) -> None:
-        roster = self._roster
-        for key in (*changes.members, *changes.departures):
-            member = roster.members.get(key) or changes.members.get(key)
-            if member is None or (pod := member.pod).job is None or pod.seat is None:
+        cache = self._cache
+        for key in (*changes.worker_pods, *changes.departures):
+            worker_pod = cache.worker_pods.get(key) or changes.worker_pods.get(key)
+            if worker_pod is None or (pod := worker_pod.pod).job is None or pod.seat is None:
                 continue
             self._seats[pod.seat] = None
-            gone, departure = key not in roster.members, roster.departures.get(key)
+            gone, departure = key not in cache.worker_pods, cache.departures.get(key)
             (self._filled.discard if gone else self._filled.add)(pod.seat)
             # The ledger has its outcome by the time that the scaler removes it.
             if gone or (pod.ended and departure and departure.stage in ("removed", "evicted")):
                 self._to_delete[pod.seat] = DeleteJob(pod.namespace, pod.job)
         for key in (*changes.seats, *changes.departures, *map(name_of, changes.assignments)):
-            if (seat := roster.seats.get(key) or changes.seats.get(key)) and self.makes(seat.pool):
+            if (seat := cache.seats.get(key) or changes.seats.get(key)) and self.makes(seat.pool):
                 self._seats[key] = None
         for key, before in changes.assignments.items():
-            seat = roster.seats.get(name_of(key))
-            if seat and before and key not in roster.assignments and name_of(key) not in self._filled:
+            seat = cache.seats.get(name_of(key))
+            if seat and before and key not in cache.assignments and name_of(key) not in self._filled:
                 # Its task was cancelled, and a seat is never used for a second one.
                 self._abandoned.add(name_of(key))
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         key = self._calls.answered(answer, now.time)
         self._seats[key] = None
         if answer.outcome == "failed":
@@ -63,13 +63,13 @@ class Jobs:
             self._calls.settle(key)
             del self._seats[key]
             self._made_at.pop(key, None)
-            if key in self._roster.seats and key not in self._filled:
-                self._outputs.append(Setback(key, "empty"))
+            if key in self._cache.seats and key not in self._filled:
+                self._outputs.append(ActuationFailure(key, "empty"))
 
     def attend(self, now: Now) -> list[Output]:
         if not (self._seats or self._outputs) and self._calls.is_idle:
             return []
-        keys, self._seats = [*self._seats, *self._calls.due(now.heard)], {}
+        keys, self._seats = [*self._seats, *self._calls.due(now.watermark)], {}
         for key in dict.fromkeys(keys):
             if (call := self._to_delete.get(key) or self._for_seat(key, now)) is None:
                 self._calls.settle(key)
@@ -80,22 +80,22 @@ class Jobs:
         return outputs
 
     def _for_seat(self, key: str, now: Now) -> CreateJob | DeleteJob | None:
-        roster, seat = self._roster, self._roster.seats.get(key)
+        cache, seat = self._cache, self._cache.seats.get(key)
         abandoned = key in self._abandoned
         self._abandoned.discard(key)
         if seat is None or key in self._filled or not self.makes(seat.pool):
             return None
-        pool = roster.policy.pool_keyed[seat.pool]
+        pool = cache.policy.pool_keyed[seat.pool]
         namespace, name = pool.metadata.namespace, job_name(pool, key)
         if late := self._made_at.get(key, now.time) + POD_WITHIN_S < now.time:
             message = f"Job {key_of(namespace, name)} has had no pod for {POD_WITHIN_S} s: see its events."
-            self._outputs.append(Remark("JobHasNoPod", message))
-        if late or abandoned or key in roster.departures:
+            self._outputs.append(OperatorWarning("JobHasNoPod", message))
+        if late or abandoned or key in cache.departures:
             return self._to_delete.setdefault(key, DeleteJob(namespace, name))
-        assignment = roster.assignments.get(worker_key(seat.pool, key))
+        assignment = cache.assignments.get(worker_key(seat.pool, key))
         return self._creation(pool, key, seat, assignment) if assignment else None
 
-    def _creation(self, pool: Pool, key: str, seat: Seat, assignment: Assignment) -> CreateJob:
+    def _creation(self, pool: Pool, key: str, seat: Seat, assignment: JobTask) -> CreateJob:
         environment = {
             "SUBLET_TASK": assignment.task,
             "SUBLET_TENANT": pool.spec.tenant,
@@ -112,9 +112,9 @@ class Jobs:
             template=name_of(pool.target),
             seat=key,
             node=seat.pinned_to,
-            node_selector=self._roster.selector_of(seat),
+            node_selector=self._cache.selector_of(seat),
             tolerations=tolerations_for(key, seat),
-            nowhere_else=self._roster.pins(key, seat),
+            nowhere_else=self._cache.pins(key, seat),
             traceparent=assignment.traceparent,
             environment=tuple(environment.items()),
         )

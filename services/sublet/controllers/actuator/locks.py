@@ -1,16 +1,16 @@
 """Keeps a lock on each node of a hold, and on no other."""
 
 from sublet.controllers.actuator.attempts import Attempts
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.cluster import Answer, Lock
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import CallResult, Lock
 from sublet.controllers.framework.constraints import FORMER_LOCK
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.store import Store
 
 
 class Locks:
-    def __init__(self, roster: Roster, store: Store) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache, store: Store) -> None:
+        self._cache = cache
         self._calls = Attempts()
         self._hold_on: dict[str, str] = {}
         self._ours = store.table("locked", bool)
@@ -20,12 +20,19 @@ class Locks:
     def note(self, changes: Changes) -> None:
         if changes.nodes:
             self._nodes.update(dict.fromkeys(changes.nodes))
-        if changes.sites:
-            holds = [site for site in self._roster.sites.values() if site.gang.placement.exclusive]
-            before, self._hold_on = self._hold_on, {host: site.id for site in holds for host in site.hosts}
+        if changes.allocations:
+            holds = [
+                allocation
+                for allocation in self._cache.allocations.values()
+                if allocation.gang.placement.exclusive
+            ]
+            before, self._hold_on = (
+                self._hold_on,
+                {host: allocation.id for allocation in holds for host in allocation.hosts},
+            )
             self._nodes.update(dict.fromkeys([*before, *self._hold_on]))
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         assert isinstance(answer.call, Lock)
         name = self._calls.answered(answer, now.time)
         self._nodes[name] = None
@@ -35,7 +42,7 @@ class Locks:
     def attend(self, now: Now) -> list[Lock]:
         if not self._nodes and self._calls.is_idle:
             return []
-        names, self._nodes, calls = [*self._nodes, *self._calls.due(now.heard)], {}, []
+        names, self._nodes, calls = [*self._nodes, *self._calls.due(now.watermark)], {}, []
         for name in dict.fromkeys(names):
             if name in self._hold_on and name not in self._ours:
                 self._ours[name] = True
@@ -46,10 +53,10 @@ class Locks:
         return self._calls.next_due()
 
     def _for_node(self, name: str) -> Lock | None:
-        node = self._roster.nodes.get(name)
+        node = self._cache.nodes.get(name)
         if (hold := self._hold_on.get(name)) is not None:
             is_due = node and (node.lock != hold or any(taint.key == FORMER_LOCK for taint in node.taints))
             return Lock(name, hold) if is_due else None
         # A lock of ours may be there unseen: it is new, or its node has been written off.
-        stray = name in self._ours or (node and node.lock is not None and self._roster.grid_with(node))
+        stray = name in self._ours or (node and node.lock is not None and self._cache.grid_with(node))
         return Lock(name, None) if stray else None

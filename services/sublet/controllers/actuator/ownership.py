@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sublet.controllers.actuator.attempts import Attempts
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.cluster import Answer, Call, Deployment, HandBack, InstallGate
-from sublet.controllers.framework.controller import Input, Now, Webhook, earliest
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import Call, CallResult, Deployment, InstallGate, ReleaseDeployment
+from sublet.controllers.framework.controller import Input, Now, WebhookState, earliest
 from sublet.controllers.framework.store import Store
 
 HAND_BACK_AFTER_S = 20
@@ -18,9 +18,9 @@ HAND_BACK_AFTER_S = 20
 
 
 class Ownership:
-    def __init__(self, roster: Roster, store: Store) -> None:
-        self._roster = roster
-        self._webhook = Webhook("down")
+    def __init__(self, cache: Cache, store: Store) -> None:
+        self._cache = cache
+        self._webhook = WebhookState("down")
         self._owned = store.table("owned", bool)
         """By `namespace/name`. It is stored, since a Pool may be deleted while Sublet is away."""
         self._hand_back_at: dict[str, float] = {}
@@ -28,9 +28,9 @@ class Ownership:
         self._pools: dict[str, None] = {}
 
     def note(self, inputs: Sequence[Input], changes: Changes, now: Now) -> None:
-        """It comes first, because it corrects `gated` in the roster for the other parts."""
-        targets, before = self._roster.targets, self._webhook
-        self._webhook = next((each for each in reversed(inputs) if isinstance(each, Webhook)), before)
+        """It comes first, because it corrects `gated` in the cache for the other parts."""
+        targets, before = self._cache.targets, self._webhook
+        self._webhook = next((each for each in reversed(inputs) if isinstance(each, WebhookState)), before)
         if self._webhook != before:
             changes.targets = targets | changes.targets
         for pool in changes.targets:
@@ -41,7 +41,7 @@ class Ownership:
                 if target.gated_by == "webhook":
                     targets[pool] = replace(target, gated=self._webhook.state == "up")
         if changes.policy:
-            named = {pool.target for pool in self._roster.policy.pools if pool.spec.target_ref}
+            named = {pool.target for pool in self._cache.policy.pools if pool.spec.target_ref}
             self._hand_back_at = {
                 key: self._hand_back_at.get(key, now.time + HAND_BACK_AFTER_S)
                 for key in self._owned
@@ -58,7 +58,7 @@ class Ownership:
 
     def lacks_webhook(self, pool: str) -> bool:
         """Whether the webhook has gated the pool's pods, and is now away."""
-        target = self._roster.targets.get(pool)
+        target = self._cache.targets.get(pool)
         return (
             self._webhook.state == "down" and isinstance(target, Deployment) and target.gated_by != "template"
         )
@@ -70,7 +70,7 @@ class Ownership:
     def awaits(self, call: Call) -> bool:
         return self._upkeep.awaits(call) or self._hand_backs.awaits(call)
 
-    def answered(self, answer: Answer, now: Now) -> str | None:
+    def answered(self, answer: CallResult, now: Now) -> str | None:
         """Return the pool that `is_changing` no longer."""
         if isinstance(answer.call, InstallGate):
             self._pools[pool := self._upkeep.answered(answer, now.time)] = None
@@ -85,11 +85,11 @@ class Ownership:
 
     def attend(self, now: Now) -> list[Call]:
         calls: list[Call] = []
-        pools, self._pools = [*self._pools, *self._upkeep.due(now.heard)], {}
+        pools, self._pools = [*self._pools, *self._upkeep.due(now.watermark)], {}
         for pool in dict.fromkeys(pools):
             calls += self._upkeep.pursue(pool, self._correction(pool))
-        for key in [key for key, due in self._hand_back_at.items() if due <= now.heard]:
-            calls += self._hand_backs.pursue(key, HandBack(*key.split("/")))
+        for key in [key for key, due in self._hand_back_at.items() if due <= now.watermark]:
+            calls += self._hand_backs.pursue(key, ReleaseDeployment(*key.split("/")))
         return calls
 
     def next_due(self) -> float | None:
@@ -98,7 +98,7 @@ class Ownership:
 
     def _correction(self, pool: str) -> InstallGate | None:
         """For a gated Deployment with an unsafe strategy, a needless template gate, or a leftover pause."""
-        target = self._roster.targets.get(pool)
+        target = self._cache.targets.get(pool)
         if not isinstance(target, Deployment) or not target.gated or target.released:
             return None
         by_webhook = self._webhook.state == "up"

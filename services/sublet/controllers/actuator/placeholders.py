@@ -1,26 +1,26 @@
 """Makes the Deployments of placeholders match what the warmer wants."""
 
 from sublet.controllers.actuator.attempts import Attempts
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.cluster import Answer, KeepPlaceholders, Placeholders
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import CallResult, KeepPlaceholders, Placeholders
 from sublet.controllers.framework.controller import Now
 
 
 class PlaceholderDeployments:
     """Each is written once by every leader, since what is seen of it does not include the whole template."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._calls = Attempts()
         self._names: dict[str, None] = {}
         self._written: dict[str, Placeholders] = {}
 
     def note(self, changes: Changes) -> None:
         self._names.update(dict.fromkeys(changes.placeholders))
-        if changes.warmer and self._roster.warmer:
-            self._names.update(dict.fromkeys([*self._roster.placeholders, *self._roster.warmer.placeholders]))
+        if changes.warmer and self._cache.warmer:
+            self._names.update(dict.fromkeys([*self._cache.placeholders, *self._cache.warmer.placeholders]))
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         assert isinstance(answer.call, KeepPlaceholders)
         name = self._calls.answered(answer, now.time)
         self._names[name] = None
@@ -30,11 +30,11 @@ class PlaceholderDeployments:
 
     def attend(self, now: Now) -> list[KeepPlaceholders]:
         # Until the warmer has spoken, those that exist may all be wanted.
-        if (warmer := self._roster.warmer) is None or (not self._names and self._calls.is_idle):
+        if (warmer := self._cache.warmer) is None or (not self._names and self._calls.is_idle):
             return []
-        names, self._names, calls = [*self._names, *self._calls.due(now.heard)], {}, []
+        names, self._names, calls = [*self._names, *self._calls.due(now.watermark)], {}, []
         for name in dict.fromkeys(names):
-            wanted, seen = warmer.placeholders.get(name), self._roster.placeholders.get(name)
+            wanted, seen = warmer.placeholders.get(name), self._cache.placeholders.get(name)
             if wanted and seen:
                 is_so = wanted == self._written.get(name) and _has_all_of(wanted, seen)
             else:

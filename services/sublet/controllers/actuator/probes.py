@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from sublet.api.policy import key_of
 from sublet.controllers.actuator.attempts import Attempts
-from sublet.controllers.framework.cache import Changes, Roster, name_of
-from sublet.controllers.framework.cluster import Answer, Call, CreateProbe, DeleteJob
+from sublet.controllers.framework.cache import Cache, Changes, name_of
+from sublet.controllers.framework.cluster import Call, CallResult, CreateProbe, DeleteJob
 from sublet.controllers.framework.controller import Now, Output, earliest
 from sublet.controllers.framework.job_names import probe_name
 
@@ -14,8 +14,8 @@ POD_WITHIN_S = 20
 
 
 class Probes:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._calls = Attempts()
         self._pods: defaultdict[str, dict[str, str]] = defaultdict(dict)
         """By pool and by the `namespace/name` of each probe, its pod."""
@@ -29,20 +29,20 @@ class Probes:
         self._pools.update(
             dict.fromkeys([*changes.pods_ahead, *(p for p in changes.targets if p in self._made)])
         )
-        for key, before in changes.members.items():
-            member = self._roster.members.get(key) or before
-            if member is None or not member.pod.gated or member.pod.job is None:
+        for key, before in changes.worker_pods.items():
+            worker_pod = self._cache.worker_pods.get(key) or before
+            if worker_pod is None or not worker_pod.pod.gated or worker_pod.pod.job is None:
                 continue
-            job, self._pools[member.pool] = key_of(member.pod.namespace, member.pod.job), None
-            if key in self._roster.members and member.pod.killed_at is None:
-                self._pods[member.pool][job] = key
-            elif self._pods[member.pool].get(job) == key:
-                del self._pods[member.pool][job]
+            job, self._pools[worker_pod.pool] = key_of(worker_pod.pod.namespace, worker_pod.pod.job), None
+            if key in self._cache.worker_pods and worker_pod.pod.killed_at is None:
+                self._pods[worker_pod.pool][job] = key
+            elif self._pods[worker_pod.pool].get(job) == key:
+                del self._pods[worker_pod.pool][job]
 
     def awaits(self, call: Call) -> bool:
         return self._calls.awaits(call)
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         job = self._calls.answered(answer, now.time)
         self._pools[pool := self._pool_of[job]] = None
         if isinstance(answer.call, DeleteJob) and answer.outcome != "failed":
@@ -52,8 +52,8 @@ class Probes:
             del self._pool_of[job]
 
     def attend(self, now: Now) -> list[Output]:
-        due = [self._pool_of[job] for job in self._calls.due(now.heard)]
-        due += [pool for pool, at in self._look_at.items() if at <= now.heard]
+        due = [self._pool_of[job] for job in self._calls.due(now.watermark)]
+        due += [pool for pool, at in self._look_at.items() if at <= now.watermark]
         pools, self._pools = dict.fromkeys([*self._pools, *due]), {}
         return [call for pool in pools for call in self._attend_pool(pool, now)]
 
@@ -61,20 +61,22 @@ class Probes:
         return earliest([self._calls.next_due(), *self._look_at.values()])
 
     def _attend_pool(self, key: str, now: Now) -> list[Call]:
-        roster, wanted, calls = self._roster, dict[str, CreateProbe](), list[Call]()
+        cache, wanted, calls = self._cache, dict[str, CreateProbe](), list[Call]()
         self._look_at.pop(key, None)
-        if (pool := roster.policy.pool_keyed.get(key)) is not None and pool.spec.template_ref is not None:
-            for number in range(roster.pods_ahead.get(key, 0)):
+        if (pool := cache.policy.pool_keyed.get(key)) is not None and pool.spec.template_ref is not None:
+            for number in range(cache.pods_ahead.get(key, 0)):
                 probe = CreateProbe(pool.metadata.namespace, probe_name(pool, number), name_of(pool.target))
                 wanted[key_of(probe.namespace, probe.name)] = probe
         pods, made = self._pods[key], self._made[key]
         for job in dict.fromkeys([*made, *pods, *wanted]):
-            self._pool_of[job], member = key, roster.members.get(pods.get(job, ""))
+            self._pool_of[job], worker_pod = key, cache.worker_pods.get(pods.get(job, ""))
             remake_at = made.setdefault(job, now.time) + POD_WITHIN_S
             call: Call | None = None
-            if job not in wanted or (roster.is_outdated(member) if member else remake_at <= now.heard):
+            if job not in wanted or (
+                cache.is_outdated(worker_pod) if worker_pod else remake_at <= now.watermark
+            ):
                 call = DeleteJob(job.partition("/")[0], name_of(job))
-            elif member is None:
+            elif worker_pod is None:
                 call, self._look_at[key] = wanted[job], min(remake_at, self._look_at.get(key, remake_at))
             calls += self._calls.pursue(job, call)
         if not made:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sublet.controllers.actuator.statuses import Statuses
 from sublet.controllers.framework.cluster import Deployment
-from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.controller import OperatorWarning
 
 PUT_RIGHT_TIMES = 2
 HOLD_OFF_S = 600
@@ -24,7 +24,7 @@ class Rivals:
         self._statuses = statuses
         self._disputes: dict[str, _Dispute] = {}
 
-    def note_reset(self, pool: str, deployment: Deployment, time: float) -> list[Remark]:
+    def note_reset(self, pool: str, deployment: Deployment, time: float) -> list[OperatorWarning]:
         dispute = self._disputes.setdefault(pool, _Dispute())
         dispute.resets, dispute.forgotten_at = dispute.resets + 1, time + FORGET_AFTER_S
         if dispute.resets <= PUT_RIGHT_TIMES:
@@ -39,7 +39,7 @@ class Rivals:
             "after each such change before it puts it right."
         )
         self._statuses.refresh()
-        return [Remark("ReplicasReset", f"Pool {pool}: {sentence}")]
+        return [OperatorWarning("ReplicasReset", f"Pool {pool}: {sentence}")]
 
     def holds_off(self, pool: str) -> bool:
         return pool in self._disputes and self._disputes[pool].held_until is not None

@@ -21,42 +21,50 @@ from sublet.controllers.actuator.probes import Probes
 from sublet.controllers.actuator.rivals import Rivals
 from sublet.controllers.actuator.statuses import Statuses
 from sublet.controllers.actuator.stranded import StrandedPlaceholders
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import (
     Admit,
     Anchor,
-    Answer,
+    CallResult,
     CreateJob,
     DeleteJob,
     Deployment,
-    Drain,
     DropOutdated,
     Evict,
     InstallGate,
     KeepPlaceholders,
     Lock,
+    MarkDraining,
     RetryPods,
     Scale,
     TaintFull,
     WriteStatus,
 )
-from sublet.controllers.framework.controller import STALE_AFTER_S, Input, Now, Output, Remark, Shard, earliest
+from sublet.controllers.framework.controller import (
+    STALE_AFTER_S,
+    Input,
+    Now,
+    OperatorWarning,
+    Output,
+    Shard,
+    earliest,
+)
 from sublet.controllers.framework.store import Store
 
 
 class Actuator:
     def __init__(self, store: Store, shard: Shard) -> None:
-        roster = self._roster = Roster()
-        self._ownership = Ownership(roster, store)
-        self._statuses, self._probes = Statuses(roster, self._ownership), Probes(roster)
-        self._deployments = Deployments(roster, self._ownership, Rivals(self._statuses))
-        self._departures, self._moves = Departures(roster), Moves(roster)
-        self._jobs, self._anchors = Jobs(roster), Anchors(roster)
-        self._failed_pods = FailedPods(roster)
-        self._locks = Locks(roster, store)
-        self._placeholders = PlaceholderDeployments(roster)
-        self._full_nodes = FullNodes(roster)
-        self._stranded = StrandedPlaceholders(roster)
+        cache = self._cache = Cache()
+        self._ownership = Ownership(cache, store)
+        self._statuses, self._probes = Statuses(cache, self._ownership), Probes(cache)
+        self._deployments = Deployments(cache, self._ownership, Rivals(self._statuses))
+        self._departures, self._moves = Departures(cache), Moves(cache)
+        self._jobs, self._anchors = Jobs(cache), Anchors(cache)
+        self._failed_pods = FailedPods(cache)
+        self._locks = Locks(cache, store)
+        self._placeholders = PlaceholderDeployments(cache)
+        self._full_nodes = FullNodes(cache)
+        self._stranded = StrandedPlaceholders(cache)
         self._begun = False
         self._failing: set[str] = set()
         self.decided_at = 0.0
@@ -67,11 +75,11 @@ class Actuator:
         return self._deployments.unrecorded()
 
     def pools_without_webhook(self) -> int:
-        return sum(map(self._ownership.lacks_webhook, self._roster.targets))
+        return sum(map(self._ownership.lacks_webhook, self._cache.targets))
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        changes = self._roster.read(inputs)
-        self._roster.events_hidden = now.events_hidden
+        changes = self._cache.read(inputs)
+        self._cache.events_hidden = now.events_hidden
         self._ownership.note(inputs, changes, now)
         self._probes.note(changes)
         self._deployments.note(changes, now)
@@ -86,10 +94,10 @@ class Actuator:
         self._anchors.note(changes, now)
         self._statuses.note(changes)
         # What the first report holds is not news.
-        outputs: list[Output] = [*bulletins(changes, self._roster)] if self._begun else []
+        outputs: list[Output] = [*bulletins(changes, self._cache)] if self._begun else []
         self._begun = True
         for each in inputs:
-            if isinstance(each, Answer):
+            if isinstance(each, CallResult):
                 if self._moves.awaits(each.call):
                     outputs += self._moves.answered(each, now)
                 elif self._probes.awaits(each.call):
@@ -101,9 +109,9 @@ class Actuator:
                     self._pass_on(each, now)
                 outputs += self._first_failure(each)
         if not now.stale:
-            if now.heard - self.decided_at > STALE_AFTER_S:
+            if now.watermark - self.decided_at > STALE_AFTER_S:
                 self._statuses.resume(now)
-            self.decided_at = now.heard
+            self.decided_at = now.watermark
             parts = (
                 self._ownership,
                 self._locks,
@@ -141,7 +149,7 @@ class Actuator:
         )
         return earliest(times)
 
-    def _pass_on(self, answer: Answer, now: Now) -> None:
+    def _pass_on(self, answer: CallResult, now: Now) -> None:
         match answer.call:
             case Scale() | InstallGate() | DropOutdated() | RetryPods() | Admit():
                 self._deployments.answered(answer, now)
@@ -149,7 +157,7 @@ class Actuator:
                 self._stranded.answered(answer, now)
             case Evict() if self._failed_pods.awaits(answer.call):
                 self._failed_pods.answered(answer, now)
-            case Drain() | Evict():
+            case MarkDraining() | Evict():
                 self._departures.answered(answer, now)
             case CreateJob() | DeleteJob():
                 self._jobs.answered(answer, now)
@@ -164,11 +172,11 @@ class Actuator:
             case WriteStatus():
                 self._statuses.answered(answer)
 
-    def _first_failure(self, answer: Answer) -> list[Remark]:
+    def _first_failure(self, answer: CallResult) -> list[OperatorWarning]:
         what = f"{type(answer.call).__name__} in {answer.call.namespace or 'the cluster'}"
         if answer.outcome != "failed":
             self._failing.discard(what)
         elif what not in self._failing:
             self._failing.add(what)
-            return [Remark("CallFailed", f"{what} failed for {answer.call.name}: {answer.detail}")]
+            return [OperatorWarning("CallFailed", f"{what} failed for {answer.call.name}: {answer.detail}")]
         return []

@@ -16,11 +16,11 @@ from sublet.api.status import (
 )
 from sublet.api.units import to_datetime
 from sublet.controllers.actuator.ownership import Ownership
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.cluster import Answer, WriteStatus
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import CallResult, WriteStatus
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.failures import quote
-from sublet.controllers.framework.messages import Verdict, object_key
+from sublet.controllers.framework.messages import ValidationResult, object_key
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
 
 _AT_MOST_EVERY_S = 1
@@ -39,8 +39,8 @@ _NO_FAILURE = "NoFailure", "None of its pods is refused or fails."
 
 
 class Statuses:
-    def __init__(self, roster: Roster, ownership: Ownership) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache, ownership: Ownership) -> None:
+        self._cache = cache
         self._ownership = ownership
         self.rivals: dict[str, str] = {}
         """By pool, what is known of another controller that sets its replicas."""
@@ -52,7 +52,7 @@ class Statuses:
         self.due: float | None = None
 
     def note(self, changes: Changes) -> None:
-        rows = (changes.standings, changes.reservations, changes.demand, changes.heat, changes.targets)
+        rows = (changes.pool_summaries, changes.reservations, changes.demand, changes.heat, changes.targets)
         if changes.policy or changes.warmer or any(rows):
             self.refresh()
 
@@ -63,10 +63,10 @@ class Statuses:
         self.refresh()
 
     def refresh(self) -> None:
-        if self._roster.verdicts:
+        if self._cache.verdicts:
             self.due = self._swept_at + _AT_MOST_EVERY_S
 
-    def answered(self, answer: Answer) -> None:
+    def answered(self, answer: CallResult) -> None:
         call = answer.call
         assert isinstance(call, WriteStatus)
         self._in_flight.discard(key := object_key(call.kind, call.namespace, call.name))
@@ -75,13 +75,13 @@ class Statuses:
             self.refresh()
 
     def attend(self, now: Now) -> list[WriteStatus]:
-        if self._rewrite_at is not None and self._rewrite_at <= now.heard:
+        if self._rewrite_at is not None and self._rewrite_at <= now.watermark:
             self._rewrite_at = None
             self._written.clear()
             self.refresh()
-        if self.due is None or self.due > now.heard:
+        if self.due is None or self.due > now.watermark:
             return []
-        verdicts, self.due, self._swept_at = self._roster.verdicts, None, now.time
+        verdicts, self.due, self._swept_at = self._cache.verdicts, None, now.time
         self._written = {key: each for key, each in self._written.items() if key in verdicts}
         self._conditions = {key: self._conditions.get(key, {}) for key in verdicts}
         statuses, calls = dict(self._statuses(now.time)), []
@@ -99,14 +99,14 @@ class Statuses:
 
     def _statuses(self, time: float) -> Iterator[tuple[str, Status]]:
         """Of the objects that are in force."""
-        roster, policy = self._roster, self._roster.policy
+        cache, policy = self._cache, self._cache.policy
         for grid in policy.grids:
             key, tenants = object_key("Grid", "", grid.name), policy.tenants_of(grid)
             pools = [pool for tenant in tenants for pool in policy.pools_of[tenant.name]]
             standing = next(
-                (roster.standings[pool.key] for pool in pools if pool.key in roster.standings), None
+                (cache.pool_summaries[pool.key] for pool in pools if pool.key in cache.pool_summaries), None
             )
-            conditions, hot = [self._accepted(key, roster.verdicts[key], time)], self._hot_nodes(grid)
+            conditions, hot = [self._accepted(key, cache.verdicts[key], time)], self._hot_nodes(grid)
             if grid.spec.balance:
                 conditions.append(self._balanced(key, hot, time))
             conditions.append(self._available(key, time))
@@ -132,32 +132,32 @@ class Statuses:
                 self._of_headroom(key, headroom.name, time),
             )
 
-    def _out_of_force(self, key: str, verdict: Verdict, time: float) -> Status:
+    def _out_of_force(self, key: str, verdict: ValidationResult, time: float) -> Status:
         conditions = [self._accepted(key, verdict, time)]
         if verdict.namespaces:
             return TenantStatus(conditions=conditions, namespaces=list(verdict.namespaces))
         return Status(conditions=conditions)
 
     def _of_headroom(self, key: str, name: str, time: float) -> HeadroomStatus:
-        conditions, warmer = [self._accepted(key, self._roster.verdicts[key], time)], self._roster.warmer
-        if warmer is None or (warmth := warmer.warmth.get(name)) is None:
+        conditions, warmer = [self._accepted(key, self._cache.verdicts[key], time)], self._cache.warmer
+        if warmer is None or (headroom_summaries := warmer.headroom_summaries.get(name)) is None:
             return HeadroomStatus(conditions=conditions)
         conditions += [
             self._condition(key, each.kind, each.holds, each.reason, each.message, time)
-            for each in warmth.findings
+            for each in headroom_summaries.findings
         ]
         return HeadroomStatus(
             conditions=conditions,
-            wanted=warmth.wanted,
-            warm=warmth.warm,
-            booting=warmth.booting,
-            size=_totals(warmth.size) if warmth.size else None,
+            wanted=headroom_summaries.wanted,
+            warm=headroom_summaries.warm,
+            booting=headroom_summaries.booting,
+            size=_totals(headroom_summaries.size) if headroom_summaries.size else None,
         )
 
     def _hot_nodes(self, grid: Grid) -> list[HotNode]:
         return [
             HotNode(name=name, reason=heat.reason, message=heat.message)
-            for name, heat in sorted(self._roster.heat.items())
+            for name, heat in sorted(self._cache.heat.items())
             if heat.over and heat.grid == grid.name
         ]
 
@@ -169,11 +169,11 @@ class Statuses:
         return self._condition(key, "Balanced", False, hot[0].reason, message, time)
 
     def _of_tenant(self, key: str, tenant: Tenant, time: float) -> TenantStatus:
-        pools = self._roster.policy.pools_of[tenant.name]
+        pools = self._cache.policy.pools_of[tenant.name]
         reserved, held = thousandths(tenant.spec.reserved), self._held(pools)
-        verdict = self._roster.verdicts[key]
+        verdict = self._cache.verdicts[key]
         conditions, in_force = [self._accepted(key, verdict, time)], reserved
-        if (status := self._roster.reservations.get(tenant.name)) is not None:
+        if (status := self._cache.reservations.get(tenant.name)) is not None:
             in_force, overdue = status.in_force, status.overdue
             covered = in_force == status.reserved
             why = (overdue.reason, overdue.message) if overdue else _ON_TIME
@@ -201,8 +201,8 @@ class Statuses:
         )
 
     def _of_pool(self, key: str, pool: Pool, time: float) -> PoolStatus:
-        conditions = [self._accepted(key, self._roster.verdicts[key], time)]
-        if (standing := self._roster.standings.get(pool.key)) is None:
+        conditions = [self._accepted(key, self._cache.verdicts[key], time)]
+        if (standing := self._cache.pool_summaries.get(pool.key)) is None:
             return PoolStatus(conditions=conditions)
         conditions.append(
             self._condition(key, "Satisfied", standing.satisfied, standing.reason, standing.message, time)
@@ -210,7 +210,7 @@ class Statuses:
         failure = standing.failure
         why = (failure.reason, quote(failure)) if failure else _NO_FAILURE
         conditions.append(self._condition(key, "PodsHealthy", failure is None, *why, time))
-        doubt = demand.uncertainty if (demand := self._roster.demand.get(pool.key)) else None
+        doubt = demand.uncertainty if (demand := self._cache.demand.get(pool.key)) else None
         why = (doubt.reason, doubt.message) if doubt else _DEMAND_KNOWN
         conditions.append(self._condition(key, "DemandKnown", doubt is None, *why, time))
         if pool.spec.target_ref:
@@ -234,7 +234,7 @@ class Statuses:
             return self._condition(key, "Available", False, *_WEBHOOK_AWAY, time)
         return self._condition(key, "Available", True, *_DECIDING, time)
 
-    def _accepted(self, key: str, verdict: Verdict, time: float) -> Condition:
+    def _accepted(self, key: str, verdict: ValidationResult, time: float) -> Condition:
         if verdict.fault is None:
             return self._condition(key, "Accepted", True, "Valid", "This version is in force.", time)
         effect = "Its last good version stays in force." if verdict.in_force else "It is not in force."
@@ -253,16 +253,16 @@ class Statuses:
                 "lastTransitionTime": earlier.last_transition_time
                 if earlier and earlier.status == status
                 else to_datetime(int(time)),
-                "observedGeneration": self._roster.verdicts[key].generation,
+                "observedGeneration": self._cache.verdicts[key].generation,
             }
         )
         return condition
 
     def _held(self, pools: list[Pool]) -> Resources:
-        return _sum(standing.held for pool in pools if (standing := self._roster.standings.get(pool.key)))
+        return _sum(standing.held for pool in pools if (standing := self._cache.pool_summaries.get(pool.key)))
 
     def _waiting(self, pools: list[Pool]) -> int:
-        return sum(demand.waiting for pool in pools if (demand := self._roster.demand.get(pool.key)))
+        return sum(demand.waiting for pool in pools if (demand := self._cache.demand.get(pool.key)))
 
 
 def _sum(amounts: Iterable[Resources]) -> Resources:

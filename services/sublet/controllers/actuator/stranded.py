@@ -1,15 +1,15 @@
 """Evicts each placeholder whose node takes no more pods. Its replacement waits, and so brings a node."""
 
 from sublet.controllers.actuator.attempts import Attempts
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.cluster import Answer, Call, Evict, Node
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import Call, CallResult, Evict, Node
 from sublet.controllers.framework.constraints import CORDON, FULL, LOCK, NOT_READY, Taint
 from sublet.controllers.framework.controller import Now
 
 
 class StrandedPlaceholders:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._calls = Attempts()
         self._evicting: dict[str, Evict] = {}
         self._has_news = False
@@ -20,11 +20,11 @@ class StrandedPlaceholders:
     def awaits(self, call: Call) -> bool:
         return self._calls.awaits(call)
 
-    def answered(self, answer: Answer, now: Now) -> None:
+    def answered(self, answer: CallResult, now: Now) -> None:
         self._calls.answered(answer, now.time)
 
     def attend(self, now: Now) -> list[Evict]:
-        due = self._calls.due(now.heard)
+        due = self._calls.due(now.watermark)
         if not (self._has_news or due):
             return []
         before, self._evicting, self._has_news = self._evicting, self._stranded(), False
@@ -38,9 +38,9 @@ class StrandedPlaceholders:
 
     def _stranded(self) -> dict[str, Evict]:
         evictions = {}
-        for pod in self._roster.placeholder_pods.values():
-            node = self._roster.nodes.get(pod.node or "")
-            template = self._roster.placeholders.get(pod.placeholder or "")
+        for pod in self._cache.placeholder_pods.values():
+            node = self._cache.nodes.get(pod.node or "")
+            template = self._cache.placeholders.get(pod.placeholder or "")
             if node is None or template is None or pod.killed_at is not None:
                 continue
             # If it tolerates what closes the node, its replacement would only come back.

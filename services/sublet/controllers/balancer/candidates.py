@@ -11,7 +11,7 @@ from sublet.controllers.balancer.hosts import ONE_SLOT, Host
 from sublet.controllers.balancer.load import NOTHING, Load, load_of, plus
 from sublet.controllers.balancer.memory import PATIENCE_S, Entry
 from sublet.controllers.balancer.pods import Pods, rank_of, workload_of
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, Pod
 from sublet.controllers.framework.resources import Resources
 
@@ -42,11 +42,11 @@ class Candidate:
 
 class Candidates:
     def __init__(
-        self, balance: Balance, roster: Roster, pods: Pods, entries: Mapping[str, Entry], time: float
+        self, balance: Balance, cache: Cache, pods: Pods, entries: Mapping[str, Entry], time: float
     ) -> None:
-        self._balance, self._roster, self._pods = balance, roster, pods
+        self._balance, self._cache, self._pods = balance, cache, pods
         self._entries, self._time = entries, time
-        self._workers = {key_of(m.pod.namespace, m.pod.name): key for key, m in roster.members.items()}
+        self._workers = {key_of(m.pod.namespace, m.pod.name): key for key, m in cache.worker_pods.items()}
         self._spent = Counter(
             entry.workload
             for entry in entries.values()
@@ -71,11 +71,11 @@ class Candidates:
         """Or why it cannot be moved, to follow `it`."""
         key, pod, worker = ranked.key, ranked.pod, self._workers.get(ranked.key)
         if why := self._fixed(key, ranked.reading, pod, host) or (
-            worker and fixed_worker(self._roster, worker)
+            worker and fixed_worker(self._cache, worker)
         ):
             return why
         requests, workload = (pod.requests, workload_of(pod)) if pod else (ONE_SLOT, None)
-        pool = pool_of(self._roster, worker) if worker else None
+        pool = pool_of(self._cache, worker) if worker else None
         candidate = Candidate(key, ranked.reading, load, requests, pod, workload, worker, pool)
         return self._held_back(workload, host.node.name) or candidate
 
@@ -142,12 +142,12 @@ class Candidates:
         return None if pod.profile and pod.profile.workload else "has no owner"
 
 
-def pool_of(roster: Roster, worker: str) -> Pool:
-    return roster.policy.pool_keyed[roster.members[worker].pool]
+def pool_of(cache: Cache, worker: str) -> Pool:
+    return cache.policy.pool_keyed[cache.worker_pods[worker].pool]
 
 
-def fixed_worker(roster: Roster, worker: str) -> str | None:
-    member = roster.members[worker]
-    if member.site is not None or member.pod.job is not None:
+def fixed_worker(cache: Cache, worker: str) -> str | None:
+    worker_pod = cache.worker_pods[worker]
+    if worker_pod.allocation is not None or worker_pod.pod.job is not None:
         return "was started for one task"
-    return "is in a paused pool" if roster.is_paused(pool_of(roster, worker)) else None
+    return "is in a paused pool" if cache.is_paused(pool_of(cache, worker)) else None

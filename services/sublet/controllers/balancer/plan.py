@@ -24,8 +24,8 @@ from sublet.controllers.balancer.pods import Pods
 from sublet.controllers.balancer.readings import Gauge, Reading
 from sublet.controllers.balancer.relief import is_small, needless
 from sublet.controllers.balancer.vacancies import Vacancies
-from sublet.controllers.framework.balancing import Heat, Move, Overload
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.balancing import Move, NodeLoad, Overload
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import FRESH_FOR_S
 
 MOVING = "Moving"
@@ -42,17 +42,17 @@ class Plan:
     """By the pod's `namespace/name`."""
     figures: dict[str, str] = field(default_factory=dict)
     """For each hot node, which mark it is above."""
-    heat: dict[str, Heat] = field(default_factory=dict)
+    heat: dict[str, NodeLoad] = field(default_factory=dict)
 
 
 class Round:
     def __init__(
-        self, grid: Grid, gauge: Gauge, roster: Roster, pods: Pods, entries: Mapping[str, Entry], time: float
+        self, grid: Grid, gauge: Gauge, cache: Cache, pods: Pods, entries: Mapping[str, Entry], time: float
     ) -> None:
-        self._grid, self._balance, self._roster, self._pods = grid, gauge.balance, roster, pods
+        self._grid, self._balance, self._cache, self._pods = grid, gauge.balance, cache, pods
         self._time, self._expired = time, gauge.expired
-        self._hosts = survey(gauge, roster.nodes, entries.values())
-        self._candidates = Candidates(gauge.balance, roster, pods, entries, time)
+        self._hosts = survey(gauge, cache.nodes, entries.values())
+        self._candidates = Candidates(gauge.balance, cache, pods, entries, time)
         self._lost: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries.values():
             self._lost[entry.move.node].append(entry)
@@ -73,12 +73,12 @@ class Round:
                 self._plan.figures[name] = figures = describe(reading.load, host.high, reading.size)
                 reason, outlook = self._cool(host, overload)
                 message = f"Node {name} is hot ({figures}){outlook}."
-                self._plan.heat[name] = Heat(self._grid.name, reason, message)
+                self._plan.heat[name] = NodeLoad(self._grid.name, reason, message)
         for name, host in self._hosts.items():
             reading = host.reading
             if self._balance.samples > 1 and reading.is_after_gap and overload_of(reading.load, host.high):
                 message = _too_far_apart(reading, host.high, self._balance.samples)
-                self._plan.heat[name] = Heat(self._grid.name, TOO_FAR_APART, message)
+                self._plan.heat[name] = NodeLoad(self._grid.name, TOO_FAR_APART, message)
         return self._plan
 
     def _cool(self, host: Host, overload: Overload) -> tuple[str, str]:
@@ -167,17 +167,17 @@ class Round:
             closures = sorted({closure for host in cool if (closure := closure_of(host.node))})
             lack = f"every cool node is {' or '.join(closures)}" if cool else "no node is under its low marks"
             lack += self._unread()
-            vacancies = Vacancies((h for h in cool if not closure_of(h.node)), self._roster, self._pods)
+            vacancies = Vacancies((h for h in cool if not closure_of(h.node)), self._cache, self._pods)
             self._vacancies[overload, in_cluster] = vacancies, lack
         return self._vacancies[overload, in_cluster]
 
     def _unread(self) -> str:
         """A clause that names the grid's nodes which might be cool, if only they had a fresh reading."""
-        roster = self._roster
+        cache = self._cache
         unread = self._expired.keys() | {
             name
-            for name, node in roster.nodes.items()
-            if name not in self._hosts and (grid := roster.grid_with(node)) and grid.name == self._grid.name
+            for name, node in cache.nodes.items()
+            if name not in self._hosts and (grid := cache.grid_with(node)) and grid.name == self._grid.name
         }
         if not unread:
             return ""

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from sublet.api.balance import Balance
 from sublet.api.events import PodReading
 from sublet.api.policy import key_of
-from sublet.controllers.framework.balancing import Census
-from sublet.controllers.framework.cluster import Pod, Profile
+from sublet.controllers.framework.balancing import PodInventory
+from sublet.controllers.framework.cluster import Pod, PodProfile
 from sublet.controllers.framework.constraints import selects
 
-_UNKNOWN = Profile()
+_UNKNOWN = PodProfile()
 
 
 class Pods:
@@ -20,11 +20,11 @@ class Pods:
         self.in_workload: Counter[str | None] = Counter()
         self.is_complete = False
 
-    def read(self, census: Census) -> None:
-        if census.full:
+    def read(self, inventory: PodInventory) -> None:
+        if inventory.full:
             self.keyed, self.on, self.in_workload = {}, defaultdict(dict), Counter()
             self.is_complete = True
-        for key, pod in census.pods.items():
+        for key, pod in inventory.pods.items():
             if old := self.keyed.pop(key, None):
                 self._forget(key, old)
             if pod:
@@ -55,7 +55,7 @@ def rank_of(reading: PodReading, pod: Pod | None, balance: Balance) -> tuple[boo
     """Whether it is prod, and its priority."""
     profile = (pod and pod.profile) or _UNKNOWN
     if (priority := reading.priority) is not None and priority != profile.priority:
-        profile = Profile(priority=priority, labels=profile.labels)
+        profile = PodProfile(priority=priority, labels=profile.labels)
     if (prod := reading.prod) is None:
         selector = balance.prod_selector
         prod = profile.is_prod or (bool(selector) and selects(selector, profile.labels))

@@ -20,7 +20,7 @@ from sublet.controllers.balancer.load import (
 )
 from sublet.controllers.balancer.pods import Pods, rank_of
 from sublet.controllers.balancer.remarks import Remarks
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.controller import FRESH_FOR_S
 from sublet.controllers.framework.resources import ONE, thousandths
@@ -94,8 +94,8 @@ class Gauge:
 
 
 class Readings:
-    def __init__(self, roster: Roster, pods: Pods, remarks: Remarks) -> None:
-        self._roster, self._pods, self._remarks = roster, pods, remarks
+    def __init__(self, cache: Cache, pods: Pods, remarks: Remarks) -> None:
+        self._cache, self._pods, self._remarks = cache, pods, remarks
         self.gauges: dict[str, Gauge] = {}
         """By the name of a grid that has `balance`."""
 
@@ -104,7 +104,7 @@ class Readings:
         old = self.gauges
         self.gauges = {
             grid.name: old[grid.name] if grid.name in old and old[grid.name].balance == new else Gauge(new)
-            for grid in self._roster.policy.grids
+            for grid in self._cache.policy.grids
             if (new := grid.spec.balance)
         }
 
@@ -130,8 +130,8 @@ class Readings:
         described = Node(
             metric.node, thousandths(metric.allocatable), metric.labels or {}, (), bool(metric.unschedulable)
         )
-        node = self._roster.nodes.get(metric.node, described)
-        if not (grid := self._roster.grid_with(node)) or not (gauge := self.gauges.get(grid.name)):
+        node = self._cache.nodes.get(metric.node, described)
+        if not (grid := self._cache.grid_with(node)) or not (gauge := self.gauges.get(grid.name)):
             return None
         last = gauge.of.get(node.name) or gauge.expired.get(node.name)
         if last and last.at == envelope.time:

@@ -1,6 +1,6 @@
 """Keeps what is said of single nodes from flooding the log."""
 
-from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.controller import OperatorWarning
 
 QUIET_FOR_S = 600
 MOST_NODES = 10
@@ -11,7 +11,7 @@ class Remarks:
 
     def __init__(self) -> None:
         self._said: dict[str, tuple[float, set[str]]] = {}
-        self._waiting: list[Remark] = []
+        self._waiting: list[OperatorWarning] = []
 
     def add(self, node: str, reason: str, message: str, time: float) -> None:
         if reason not in self._said or self._said[reason][0] <= time:
@@ -20,8 +20,8 @@ class Remarks:
         if node not in nodes and len(nodes) < MOST_NODES:
             nodes.add(node)
             last = " No more such nodes are named for a while." * (len(nodes) == MOST_NODES)
-            self._waiting.append(Remark(reason, message + last))
+            self._waiting.append(OperatorWarning(reason, message + last))
 
-    def take(self) -> list[Remark]:
+    def take(self) -> list[OperatorWarning]:
         taken, self._waiting = self._waiting, []
         return taken

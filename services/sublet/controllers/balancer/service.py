@@ -14,9 +14,9 @@ from sublet.controllers.balancer.plan import MOVING, TOO_FAR_APART, Round
 from sublet.controllers.balancer.pods import Pods
 from sublet.controllers.balancer.readings import Gauge, Reading, Readings
 from sublet.controllers.balancer.remarks import Remarks
-from sublet.controllers.framework.balancing import BalancerReport, Census, Heat, Move
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.controller import FRESH_FOR_S, Emit, Input, Now, Output, Recap, Shard
+from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad, PodInventory
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import FRESH_FOR_S, Emit, Input, Now, Output, Resync, Shard
 from sublet.controllers.framework.messages import ClusterReport
 from sublet.controllers.framework.store import Store
 
@@ -36,32 +36,32 @@ class _Rounds:
     held_at: float = -math.inf
     is_unsettled: bool = False
     """Whether a cool node's reading matters: a hot node has nowhere to send pods, or a worker has notice."""
-    heat: dict[str, Heat] = field(default_factory=dict)
+    heat: dict[str, NodeLoad] = field(default_factory=dict)
 
 
 class Balancer:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._roster, self._pods, self._remarks = Roster(), Pods(), Remarks()
-        self._readings = Readings(self._roster, self._pods, self._remarks)
+        self._cache, self._pods, self._remarks = Cache(), Pods(), Remarks()
+        self._readings = Readings(self._cache, self._pods, self._remarks)
         self._memory = Memory(store)
         self._rounds: dict[str, _Rounds] = {}
         self._patience_ends = math.inf
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        report = BalancerReport(full=any(isinstance(each, Recap) for each in inputs))
+        report = BalancerReport(full=any(isinstance(each, Resync) for each in inputs))
         for each in inputs:
-            if isinstance(each, Census):
+            if isinstance(each, PodInventory):
                 self._pods.read(each)
         # A policy comes with a full report, so until one asks for balance no other needs reading.
         if not (self._rounds or any(isinstance(each, ClusterReport) and each.policy for each in inputs)):
             return [report] if report.full else []
         self._read(inputs, now, report)
-        self._patience_ends = self._memory.follow(self._pods, now.heard)
+        self._patience_ends = self._memory.follow(self._pods, now.watermark)
         outputs: list[Output] = []
-        for grid in self._roster.policy.grids:
-            if grid.name in self._rounds and self._rounds[grid.name].due <= now.heard and not now.stale:
+        for grid in self._cache.policy.grids:
+            if grid.name in self._rounds and self._rounds[grid.name].due <= now.watermark and not now.stale:
                 outputs += self._hold_round(grid, now.time, report)
-                self._patience_ends = self._memory.follow(self._pods, now.heard)
+                self._patience_ends = self._memory.follow(self._pods, now.watermark)
         report.moves = self._memory.take_news(everything=report.full)
         if report.full:
             report.heat = {node: heat for each in self._rounds.values() for node, heat in each.heat.items()}
@@ -73,11 +73,11 @@ class Balancer:
         return None if due == math.inf else due
 
     def _read(self, inputs: Sequence[Input], now: Now, report: BalancerReport) -> None:
-        changes = self._roster.read(inputs)
+        changes = self._cache.read(inputs)
         if changes.policy:
             self._follow_policy(now.time, report)
         for name, old in changes.nodes.items():
-            if old and name not in self._roster.nodes:
+            if old and name not in self._cache.nodes:
                 self._readings.drop(name)
         envelopes = (each for each in inputs if isinstance(each, Envelope))
         read = {
@@ -119,9 +119,9 @@ class Balancer:
         rounds, gauge, memory = self._rounds[grid.name], self._readings.gauges[grid.name], self._memory
         gauge.drop_stale(time, thoroughly=True)
         memory.forget_old(time)
-        for key in pointless(gauge, self._roster, self._pods, memory.of_grid(grid.name)):
+        for key in pointless(gauge, self._cache, self._pods, memory.of_grid(grid.name)):
             memory.end(key, time, stayed=True)
-        plan = Round(grid, gauge, self._roster, self._pods, memory.of_grid(grid.name), time).plan()
+        plan = Round(grid, gauge, self._cache, self._pods, memory.of_grid(grid.name), time).plan()
         for key, entry in plan.moves.items():
             memory.begin(key, entry)
         lately = [each for each in memory.of_grid(grid.name).values() if time < each.move.at + COOLS_FOR_S]
@@ -137,7 +137,9 @@ class Balancer:
         moves = [entry.move for entry in plan.moves.values()]
         return [_eviction(move, plan.figures[move.node]) for move in moves if move.worker is None]
 
-    def _tell_heat(self, rounds: _Rounds, heat: dict[str, Heat], time: float, report: BalancerReport) -> None:
+    def _tell_heat(
+        self, rounds: _Rounds, heat: dict[str, NodeLoad], time: float, report: BalancerReport
+    ) -> None:
         for node, old in (dict.fromkeys(heat) | rounds.heat).items():
             if (new := heat.get(node)) != old:
                 report.heat[node] = new
@@ -146,7 +148,7 @@ class Balancer:
         rounds.heat = heat
 
 
-def _awaited(heat: dict[str, Heat], gauge: Gauge, time: float) -> dict[str, float]:
+def _awaited(heat: dict[str, NodeLoad], gauge: Gauge, time: float) -> dict[str, float]:
     """The hot nodes that are seldom read, each with the time at which its next reading is overdue.
 
     They stay hot until then, so that the Grid's status does not flap between two readings.
@@ -156,10 +158,10 @@ def _awaited(heat: dict[str, Heat], gauge: Gauge, time: float) -> dict[str, floa
     return {node: at for node, at in overdue.items() if time < at}
 
 
-def _cooling(entries: Sequence[Entry]) -> dict[str, Heat]:
+def _cooling(entries: Sequence[Entry]) -> dict[str, NodeLoad]:
     grids = {entry.move.node: entry.grid for entry in entries if not entry.stayed}
     return {
-        node: Heat(grid, "Cooling", f"Node {node} has lately lost pods for its load.", over=False)
+        node: NodeLoad(grid, "Cooling", f"Node {node} has lately lost pods for its load.", over=False)
         for node, grid in grids.items()
     }
 

@@ -14,7 +14,7 @@ from sublet.controllers.balancer.candidates import Candidate
 from sublet.controllers.balancer.hosts import Host
 from sublet.controllers.balancer.load import minus, shares_of
 from sublet.controllers.balancer.pods import Pods
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import TOKEN, Constraints, Taint
 
@@ -34,9 +34,9 @@ class _Ladder:
 
 
 class Vacancies:
-    def __init__(self, hosts: Iterable[Host], roster: Roster, pods: Pods) -> None:
+    def __init__(self, hosts: Iterable[Host], cache: Cache, pods: Pods) -> None:
         self.hosts = sorted(hosts, key=lambda h: (max(shares_of(h.load, h.reading.size)), h.node.name))
-        self._roster = roster
+        self._cache = cache
         self._room = [minus(host.ceiling, host.load) for host in self.hosts]
         self._free = [host.free(pods) for host in self.hosts]
         self._labelled: defaultdict[tuple[str, str], int] = defaultdict(int)
@@ -64,7 +64,7 @@ class Vacancies:
         kind = pool.key if pool else (tuple(needs.node_selector.items()), needs.affinity, needs.tolerations)
         if (nodes := self._welcome.get(kind)) is None:
             if pool:
-                suits = self._roster.suits
+                suits = self._cache.suits
                 nodes = sum(suits(h.node, pool, pool.spec.token) << at for at, h in enumerate(self.hosts))
             else:
                 nodes = self._allowing(needs)

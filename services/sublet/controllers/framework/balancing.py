@@ -10,7 +10,7 @@ Overload = Literal["NodeOverloaded", "ProdOverloaded"]
 
 
 @dataclass(slots=True)
-class Census:
+class PodInventory:
     """From the observer, while some grid has `balance`: every bound pod, by `namespace/name`.
 
     Only the services that ask for it read it, since it can be large.
@@ -42,7 +42,7 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True)
-class Heat:
+class NodeLoad:
     """Of a node that is over a high mark, or has lost pods so lately that it should get no new ones."""
 
     grid: str
@@ -57,5 +57,5 @@ class BalancerReport:
     full: bool = False
     moves: dict[str, Move | None] = field(default_factory=dict)
     """By `namespace/name`, until the pod has gone or the move is given up."""
-    heat: dict[str, Heat | None] = field(default_factory=dict)
+    heat: dict[str, NodeLoad | None] = field(default_factory=dict)
     """By node."""

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from sublet.api.policy import Grid, Policy, Pool, key_of
-from sublet.controllers.framework.balancing import BalancerReport, Heat, Move
-from sublet.controllers.framework.cluster import Deployment, Failure, Node, Placeholders, Pod, Rejection
+from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad
+from sublet.controllers.framework.cluster import Deployment, Failure, Node, Placeholders, Pod, PodRejection
 from sublet.controllers.framework.constraints import (
     FULL,
     LOCK,
@@ -18,25 +18,25 @@ from sublet.controllers.framework.constraints import (
     meets_terms,
     selects,
 )
-from sublet.controllers.framework.gangs import Delay, Gang, Site, site_of
+from sublet.controllers.framework.gangs import Gang, GangAllocation, GangDelay, allocation_of
 from sublet.controllers.framework.headroom import WarmerReport
 from sublet.controllers.framework.messages import (
     Activity,
-    Assignment,
     ClusterReport,
     Demand,
     DemandReport,
     Departure,
-    Member,
+    JobTask,
     PlanReport,
+    PoolSummary,
     ReservationStatus,
     Seat,
-    Standing,
     Target,
-    Verdict,
+    ValidationResult,
+    WorkerPod,
 )
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
-from sublet.controllers.framework.shapes import Peers, Shape
+from sublet.controllers.framework.shapes import PodShape, TopologyPeers
 
 Row = TypeVar("Row")
 
@@ -53,28 +53,28 @@ class Changes:
 
     policy: bool = False
     """Whether the policy is new. A full report that only repeats what is known changes nothing."""
-    verdicts: dict[str, Verdict | None] = field(default_factory=dict)
+    verdicts: dict[str, ValidationResult | None] = field(default_factory=dict)
     nodes: dict[str, Node | None] = field(default_factory=dict)
     targets: dict[str, Target | None] = field(default_factory=dict)
     templates: bool = False
     """Whether a target has come or gone, or been released or taken back, or its new pods would differ."""
-    members: dict[str, Member | None] = field(default_factory=dict)
+    worker_pods: dict[str, WorkerPod | None] = field(default_factory=dict)
     demand: dict[str, Demand | None] = field(default_factory=dict)
     activity: dict[str, Activity | None] = field(default_factory=dict)
-    assignments: dict[str, Assignment | None] = field(default_factory=dict)
+    assignments: dict[str, JobTask | None] = field(default_factory=dict)
     seats: dict[str, Seat | None] = field(default_factory=dict)
     departures: dict[str, Departure | None] = field(default_factory=dict)
-    standings: dict[str, Standing | None] = field(default_factory=dict)
+    pool_summaries: dict[str, PoolSummary | None] = field(default_factory=dict)
     gangs: dict[str, Gang | None] = field(default_factory=dict)
-    sites: dict[str, Site | None] = field(default_factory=dict)
-    delays: dict[str, Delay | None] = field(default_factory=dict)
+    allocations: dict[str, GangAllocation | None] = field(default_factory=dict)
+    delays: dict[str, GangDelay | None] = field(default_factory=dict)
     moves: dict[str, Move | None] = field(default_factory=dict)
-    heat: dict[str, Heat | None] = field(default_factory=dict)
+    heat: dict[str, NodeLoad | None] = field(default_factory=dict)
     placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
     placeholder_pods: dict[str, Pod | None] = field(default_factory=dict)
-    rejections: dict[str, Rejection | None] = field(default_factory=dict)
-    shapes: dict[str, Shape | None] = field(default_factory=dict)
-    peers: dict[str, tuple[Peers, ...] | None] = field(default_factory=dict)
+    rejections: dict[str, PodRejection | None] = field(default_factory=dict)
+    shapes: dict[str, PodShape | None] = field(default_factory=dict)
+    peers: dict[str, tuple[TopologyPeers, ...] | None] = field(default_factory=dict)
     pods_ahead: dict[str, int | None] = field(default_factory=dict)
     clearances: dict[str, str | None] = field(default_factory=dict)
     reservations: dict[str, ReservationStatus | None] = field(default_factory=dict)
@@ -82,34 +82,34 @@ class Changes:
     """Whether the warmer has reported."""
 
 
-class Roster:
+class Cache:
     def __init__(self) -> None:
         self.policy = Policy()
         self.nodes: dict[str, Node] = {}
         self.targets: dict[str, Target] = {}
-        self.members: dict[str, Member] = {}
+        self.worker_pods: dict[str, WorkerPod] = {}
         self.demand: dict[str, Demand] = {}
         self.activity: dict[str, Activity] = {}
-        self.assignments: dict[str, Assignment] = {}
+        self.assignments: dict[str, JobTask] = {}
         self.seats: dict[str, Seat] = {}
         self.departures: dict[str, Departure] = {}
-        self.standings: dict[str, Standing] = {}
+        self.pool_summaries: dict[str, PoolSummary] = {}
         self.gangs: dict[str, Gang] = {}
-        self.sites: dict[str, Site] = {}
-        self.delays: dict[str, Delay] = {}
+        self.allocations: dict[str, GangAllocation] = {}
+        self.delays: dict[str, GangDelay] = {}
         self.moves: dict[str, Move] = {}
-        self.heat: dict[str, Heat] = {}
+        self.heat: dict[str, NodeLoad] = {}
         self.placeholders: dict[str, Placeholders] = {}
         self.placeholder_pods: dict[str, Pod] = {}
-        self.rejections: dict[str, Rejection] = {}
-        self.shapes: dict[str, Shape] = {}
-        self.peers: dict[str, tuple[Peers, ...]] = {}
+        self.rejections: dict[str, PodRejection] = {}
+        self.shapes: dict[str, PodShape] = {}
+        self.peers: dict[str, tuple[TopologyPeers, ...]] = {}
         self.pods_ahead: dict[str, int] = {}
         self.clearances: dict[str, str] = {}
         self.reservations: dict[str, ReservationStatus] = {}
         self.peaks: dict[str, Resources] = {}
         self.warmer: WarmerReport | None = None
-        self.verdicts: dict[str, Verdict] = {}
+        self.verdicts: dict[str, ValidationResult] = {}
         self.node_tokens: tuple[str, ...] = ()
         self.events_hidden = False
         """As `Now.events_hidden`. A service that takes workers for idle keeps it current."""
@@ -129,7 +129,7 @@ class Roster:
                     self._read_policy(report.policy, report, changes)
                 merge(self.nodes, report.nodes, changes.nodes)
                 merge(self.targets, report.targets, changes.targets)
-                merge(self.members, report.members, changes.members)
+                merge(self.worker_pods, report.worker_pods, changes.worker_pods)
                 merge(self.placeholders, report.placeholders, changes.placeholders)
                 merge(self.placeholder_pods, report.placeholder_pods, changes.placeholder_pods)
                 merge(self.rejections, report.rejections, changes.rejections)
@@ -138,8 +138,8 @@ class Roster:
             elif isinstance(report, PlanReport):
                 merge(self.seats, report.seats, changes.seats)
                 merge(self.departures, report.departures, changes.departures)
-                merge(self.standings, report.standings, changes.standings)
-                merge(self.sites, report.sites, changes.sites)
+                merge(self.pool_summaries, report.pool_summaries, changes.pool_summaries)
+                merge(self.allocations, report.allocations, changes.allocations)
                 merge(self.delays, report.delays, changes.delays)
                 merge(self.pods_ahead, report.pods_ahead, changes.pods_ahead)
                 merge(self.clearances, report.clearances, changes.clearances)
@@ -213,11 +213,11 @@ class Roster:
             and all(meets_terms(terms, node.name, node.labels) for terms in _volumes(pod))
         )
 
-    def shape_of(self, pool: str) -> Shape:
+    def shape_of(self, pool: str) -> PodShape:
         if (shape := self.shapes.get(pool)) is not None:
             return shape
         target = self.targets.get(pool)
-        return Shape(target.requests, target.constraints) if target else Shape({"pods": ONE})
+        return PodShape(target.requests, target.constraints) if target else PodShape({"pods": ONE})
 
     def refusal_of(self, pool: str) -> Failure | None:
         """Why Kubernetes will not create one of its pods."""
@@ -225,47 +225,49 @@ class Roster:
 
     def pins(self, key: str, seat: Seat) -> bool:
         """Whether a seat's pod must run on the seat's node, even if its volumes or other pods have a say."""
-        return site_of(key) is not None or (seat.pool in self.shapes and self.shapes[seat.pool].pinned)
+        return allocation_of(key) is not None or (seat.pool in self.shapes and self.shapes[seat.pool].pinned)
 
-    def is_outdated(self, member: Member) -> bool:
-        return outdates(self.targets.get(member.pool), member.pod)
+    def is_outdated(self, worker_pod: WorkerPod) -> bool:
+        return outdates(self.targets.get(worker_pod.pool), worker_pod.pod)
 
-    def is_waiting(self, member: Member) -> bool:
+    def is_waiting(self, worker_pod: WorkerPod) -> bool:
         """Whether it is a gated pod of its pool's current template."""
-        return member.pod.gated and member.pod.killed_at is None and not self.is_outdated(member)
+        return worker_pod.pod.gated and worker_pod.pod.killed_at is None and not self.is_outdated(worker_pod)
 
     def awaits_clearance(self, key: str) -> bool:
         """Whether a worker's notice would be a SIGTERM, which ends its work for a pod that may never run."""
-        member, departure = self.members.get(key), self.departures.get(key)
-        if member is None or departure is None or departure.claim is None or key in self.clearances:
+        worker_pod, departure = self.worker_pods.get(key), self.departures.get(key)
+        if worker_pod is None or departure is None or departure.claim is None or key in self.clearances:
             return False
-        return departure.claim.has_claimant and self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
+        return departure.claim.has_claimant and self.policy.pool_keyed[worker_pod.pool].spec.drains_on_sigterm
 
     def is_busy(self, key: str) -> bool:
         """Whether removing this worker could lose work. In doubt, it could."""
-        member, activity = self.members[key], self.activity.get(key)
+        worker_pod, activity = self.worker_pods[key], self.activity.get(key)
         if activity is not None and activity.tasks:
             return True
-        if member.site is not None or member.pod.crashed:
+        if worker_pod.allocation is not None or worker_pod.pod.crashed:
             return False
         if activity is not None and activity.unsure:
             return True
         if self.events_hidden and self.takes_external_tasks(key):
             return True
-        if activity is None and member.is_adopted and member.pod.node is not None:
+        if activity is None and worker_pod.is_adopted and worker_pod.pod.node is not None:
             # It ran before Sublet took over, and no event has named it yet.
             return True
-        demand = self.demand.get(member.pool)
-        if demand is None or not (demand.blind and (member.pod.ready or member.was_ready)):
+        demand = self.demand.get(worker_pod.pool)
+        if demand is None or not (demand.blind and (worker_pod.pod.ready or worker_pod.was_ready)):
             return False
         # A count of waiting tasks says nothing of those that run, so such a worker is asked to finish.
-        return demand.open > 0 or self.policy.pool_keyed[member.pool].spec.drains_on_sigterm
+        return demand.open > 0 or self.policy.pool_keyed[worker_pod.pool].spec.drains_on_sigterm
 
     def takes_external_tasks(self, key: str) -> bool:
         """Whether an application's own queue may give this worker a task, without asking Sublet."""
-        member = self.members[key]
-        has_run = member.pod.node is not None and (member.pod.ready or member.was_ready)
-        return has_run and member.site is None and not self.policy.uses_sublets_queue(tenant_of(key))
+        worker_pod = self.worker_pods[key]
+        has_run = worker_pod.pod.node is not None and (worker_pod.pod.ready or worker_pod.was_ready)
+        return (
+            has_run and worker_pod.allocation is None and not self.policy.uses_sublets_queue(tenant_of(key))
+        )
 
     def is_paused(self, pool: Pool) -> bool:
         return pool.spec.paused or self.is_frozen(pool)
@@ -292,8 +294,8 @@ def outdates(target: Target | None, pod: Pod) -> bool:
 
 
 def tolerations_for(key: str, seat: Seat) -> tuple[Toleration, ...]:
-    """A worker of a site may pass that site's lock and no other. It needs its node even if that is full."""
-    passes = {TOKEN: seat.token, LOCK: site_of(key), FULL: "" if site_of(key) else None}
+    """A gang's worker tolerates its own lock and no other. It needs its node even if that is full."""
+    passes = {TOKEN: seat.token, LOCK: allocation_of(key), FULL: "" if allocation_of(key) else None}
     return tuple(Toleration(taint, value) for taint, value in passes.items() if value is not None)
 
 
@@ -314,8 +316,8 @@ def name_of(key: str) -> str:
     return key.partition("/")[2]
 
 
-def _volumes(pod: Shape | Target) -> tuple[NodeTerms, ...]:
-    return pod.volumes if isinstance(pod, Shape) else ()
+def _volumes(pod: PodShape | Target) -> tuple[NodeTerms, ...]:
+    return pod.volumes if isinstance(pod, PodShape) else ()
 
 
 def _is_released(target: Target | None) -> bool:

@@ -11,7 +11,7 @@ from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import Event, NodeMetric, Notice
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Record
-from sublet.controllers.framework.cluster import Answer, Call, Sight, Usage
+from sublet.controllers.framework.cluster import Call, CallResult, ClusterDelta, Usage
 from sublet.controllers.framework.messages import Message
 
 STALE_AFTER_S = 10
@@ -25,7 +25,7 @@ FRESH_FOR_S = 180
 
 class Now(NamedTuple):
     time: float
-    heard: float
+    watermark: float
     """Everything that was said up to this time has been read.
 
     Deadlines pass on this clock. It stops while Kafka, Kubernetes or a service upstream is away, so silence
@@ -37,17 +37,17 @@ class Now(NamedTuple):
 
     @property
     def stale(self) -> bool:
-        return self.time - self.heard > STALE_AFTER_S
+        return self.time - self.watermark > STALE_AFTER_S
 
     @property
     def stable(self) -> float:
-        """Like `heard`, but it also stops at an open transaction, as Kafka's last stable offset does."""
-        return self.heard if self.hidden_since is None else min(self.heard, self.hidden_since)
+        """Like `watermark`, but it also stops at an open transaction, as Kafka's last stable offset does."""
+        return self.watermark if self.hidden_since is None else min(self.watermark, self.hidden_since)
 
     @property
     def events_hidden(self) -> bool:
         """Whether a transaction has been open for too long to wait for it."""
-        return self.heard - self.stable > TRANSACTION_PATIENCE_S
+        return self.watermark - self.stable > TRANSACTION_PATIENCE_S
 
 
 def earliest(times: Iterable[float | None]) -> float | None:
@@ -68,17 +68,17 @@ class Shard(NamedTuple):
         return self.number_for(tenant) == self.number
 
 
-class Recap:
+class Resync:
     """Asks for a full report: this service, or one that follows it, has just started."""
 
 
-class Late(NamedTuple):
+class LateNotice(NamedTuple):
     """This service's own notice may have taken more than `LATE_AFTER_S` to reach the bus."""
 
     notice: Notice
 
 
-class Webhook(NamedTuple):
+class WebhookState(NamedTuple):
     """Tells the actuator whether the API server reaches the webhook. It is `unsure` after a short silence."""
 
     state: Literal["up", "unsure", "down"]
@@ -96,7 +96,7 @@ class Emit(NamedTuple):
 TaskStage = Literal["route", "wait", "run"]
 
 
-class Spell(NamedTuple):
+class TaskSpan(NamedTuple):
     """A stretch of a sampled task's life that is over. It becomes a span, and goes nowhere else."""
 
     stage: TaskStage
@@ -112,27 +112,38 @@ class Spell(NamedTuple):
     reason: str | None = None
 
 
-class Reading(NamedTuple):
+class NodeReading(NamedTuple):
     """A `node-metric` to write, dated by its sample. It is never journalled, since the next one will do."""
 
     event: NodeMetric
     time: float
 
 
-class Remark(NamedTuple):
+class OperatorWarning(NamedTuple):
     """Something that an operator should know."""
 
     reason: str
     message: str
 
 
-Input = Message | Envelope | Recap | Late | Webhook | Record | Policy | Sight | Usage | Answer
-Output = Message | Emit | Reading | Remark | Spell | Call
+Input = (
+    Message
+    | Envelope
+    | Resync
+    | LateNotice
+    | WebhookState
+    | Record
+    | Policy
+    | ClusterDelta
+    | Usage
+    | CallResult
+)
+Output = Message | Emit | NodeReading | OperatorWarning | TaskSpan | Call
 
 
-class Core(Protocol):
+class Controller(Protocol):
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         """Read all the inputs, then decide. The first step has a full report from each service followed."""
 
     def next_deadline(self) -> float | None:
-        """The value of `Now.heard` at which there is something to do without any input."""
+        """The value of `Now.watermark` at which there is something to do without any input."""

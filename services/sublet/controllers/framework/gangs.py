@@ -1,8 +1,8 @@
-"""What services tell each other of tasks that have a placement.
+"""What controllers report to each other about tasks that have a `placement`.
 
-The ledger reports such a task as a gang, and the scaler finds it a site: a node for each of its workers. For
-a hold, the actuator locks those nodes and the reserver grants them once they are empty. Then the site has
-seats, and the ledger begins the attempt when all their workers are ready. Both go by `tenant/task`.
+The ledger reports such a task as a gang, and the scaler allocates a node for each of its workers. For a hold,
+the actuator locks those nodes and the reserver grants them once they are empty. The allocation then gets its
+seats, and the ledger begins the attempt when all their workers are ready. Both are keyed by `tenant/task`.
 """
 
 from dataclasses import dataclass, field
@@ -25,19 +25,19 @@ class Gang:
     """Orders those of one tenant and instant."""
     cause: Cause
     round: int = 0
-    """Goes up whenever the ledger is done with a site."""
+    """Goes up whenever the ledger is done with an allocation."""
     running: bool = False
     any_pool: bool = False
     """For a bare hold: whether the nodes of all the tenant's pools will do."""
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class GangAllocation:
     id: str
     nodes: tuple[str, ...]
     """Each worker's, by index."""
     gang: Gang
-    """As it was when the site was chosen."""
+    """As it was when the allocation was chosen."""
     at: float
     cleared: bool = False
     """For a hold: whether the scaler has all the room that it counts for, so that it may be granted."""
@@ -67,14 +67,14 @@ class Site:
         return [f"seat-{self.id}-w{index}" for index in range(count)]
 
 
-def site_of(seat: str | None) -> str | None:
-    """The id of the site that has this seat, if one has."""
+def allocation_of(seat: str | None) -> str | None:
+    """The id of the allocation that has this seat, if one has."""
     return seat.removeprefix("seat-").rpartition("-w")[0] or None if seat else None
 
 
 @dataclass(frozen=True, slots=True)
-class Delay:
-    """Why a gang has no site."""
+class GangDelay:
+    """Why a gang has no allocation."""
 
     reason: str
     message: str
@@ -86,4 +86,4 @@ class ReserverReport:
     matches: dict[str, dict[str, float | None] | None] = field(default_factory=dict)
     """By each `select` that a gang has, the nodes that match it, each until when its readings are fresh."""
     grants: dict[str, str | None] = field(default_factory=dict)
-    """By task, the id of its site, once that is locked and empty."""
+    """By task, the id of its allocation, once that is locked and empty."""

@@ -1,14 +1,15 @@
 """What the warmer asks for, and what it has found."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from sublet.controllers.framework.cluster import Node, Placeholders, Rejection
+from sublet.controllers.framework.cluster import Node, Placeholders, PodRejection
 from sublet.controllers.framework.resources import ONE, Resources
+from sublet.controllers.framework.stored_names import stored_as
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class HeadroomCondition:
     """A condition of a Headroom."""
 
     kind: Literal["Sized", "Warm", "EnoughPodSlots"]
@@ -18,7 +19,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Warmth:
+class HeadroomSummary:
     """A Headroom's, for its status."""
 
     wanted: int
@@ -26,7 +27,7 @@ class Warmth:
     booting: int
     size: Resources
     """Empty while none is known."""
-    findings: tuple[Finding, ...]
+    findings: tuple[HeadroomCondition, ...]
 
 
 @dataclass(slots=True)
@@ -35,11 +36,13 @@ class WarmerReport:
 
     placeholders: dict[str, Placeholders] = field(default_factory=dict)
     """All that there should be, by name."""
-    warmth: dict[str, Warmth] = field(default_factory=dict)
+    headroom_summaries: Annotated[dict[str, HeadroomSummary], stored_as("warmth")] = field(
+        default_factory=dict
+    )
     """By Headroom."""
 
 
-def account_of(rejection: Rejection, node: Node | None) -> str:
+def describe_rejection(rejection: PodRejection, node: Node | None) -> str:
     limit = f"its limit of {node.whole('pods') // ONE} pods" if node else "its limit of pods"
     pod = f"{rejection.namespace}/{rejection.name}"
     return f"Node {rejection.node} turned away pod {pod} (OutOfpods): its kubelet found it at {limit}."

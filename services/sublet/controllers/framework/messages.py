@@ -9,23 +9,24 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from sublet.api.envelope import Cause
-from sublet.api.events import DemandNews, Reservation
+from sublet.api.events import DemandEvent, Reservation
 from sublet.api.policy import Policy
-from sublet.controllers.framework.balancing import BalancerReport, Census, Overload
+from sublet.controllers.framework.balancing import BalancerReport, Overload, PodInventory
 from sublet.controllers.framework.cluster import (
     Deployment,
     Failure,
     Node,
     Placeholders,
     Pod,
-    Rejection,
+    PodRejection,
     Template,
 )
-from sublet.controllers.framework.gangs import Delay, Gang, ReserverReport, Site, site_of
+from sublet.controllers.framework.gangs import Gang, GangAllocation, GangDelay, ReserverReport, allocation_of
 from sublet.controllers.framework.headroom import WarmerReport
 from sublet.controllers.framework.requests import Replies, Requests
 from sublet.controllers.framework.resources import Resources, quantities
-from sublet.controllers.framework.shapes import Peers, Shape
+from sublet.controllers.framework.shapes import PodShape, TopologyPeers
+from sublet.controllers.framework.stored_names import stored_as
 from sublet.controllers.framework.tagged import Tagged
 
 Target = Deployment | Template
@@ -39,22 +40,22 @@ INTERRUPTIONS_KEPT_S = 600
 
 
 @dataclass(slots=True)
-class News:
+class TaskEventBatch:
     """From the intake to one shard of the ledger: valid task events, each with its time."""
 
     shard: int
-    events: list[tuple[Annotated[DemandNews, Tagged], float, Cause]]
+    events: list[tuple[Annotated[DemandEvent, Tagged], float, Cause]]
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class WorkerPod:
     """A pod of a pool's Deployment, or of one of its Jobs."""
 
     pool: str
     pod: Pod
     lost: bool = False
     """Whether it was written off with a dead node, or has passed its storage limit."""
-    strayed: bool = False
+    untracked: Annotated[bool, stored_as("strayed")] = False
     """Whether it has run at some time while Sublet was not following it as a worker of this tenant."""
     was_ready: bool = False
     """Whether it may ever have been ready. A failing probe does not make a busy worker a starting one."""
@@ -65,20 +66,20 @@ class Member:
 
     @property
     def is_adopted(self) -> bool:
-        return self.strayed
+        return self.untracked
 
     @property
     def is_worker(self) -> bool:
         return not (self.pod.gated or self.lost)
 
     @property
-    def site(self) -> str | None:
+    def allocation(self) -> str | None:
         """Its id, for a worker that was started for one task."""
-        return site_of(self.pod.seat)
+        return allocation_of(self.pod.seat)
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ValidationResult:
     """On the latest version of a Grid, Tenant, Pool or Headroom in the cluster."""
 
     uid: str
@@ -103,7 +104,7 @@ class ClusterReport:
     full: bool = False
     policy: Policy | None = None
     """In every full report, and only there. Its reservations and spare nodes are those of the moment."""
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    verdicts: dict[str, ValidationResult] = field(default_factory=dict)
     """With the policy, unless that is from a file. By `object_key`."""
     tokens: tuple[str, ...] = ()
     """With the policy: those that nodes carry, or have carried since the policy has named them."""
@@ -111,15 +112,15 @@ class ClusterReport:
     """Each with only what other pods leave for workers as its `allocatable`."""
     targets: dict[str, Target | None] = field(default_factory=dict)
     """By pool."""
-    members: dict[str, Member | None] = field(default_factory=dict)
+    worker_pods: Annotated[dict[str, WorkerPod | None], stored_as("members")] = field(default_factory=dict)
     placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
     placeholder_pods: dict[str, Pod | None] = field(default_factory=dict)
     """By `namespace/name`. They are in no node's `taken`."""
-    rejections: dict[str, Rejection | None] = field(default_factory=dict)
+    rejections: dict[str, PodRejection | None] = field(default_factory=dict)
     """Those of the last few minutes, by uid."""
-    shapes: dict[str, Shape | None] = field(default_factory=dict)
+    shapes: dict[str, PodShape | None] = field(default_factory=dict)
     """By pool, where its real pods show more than its template does."""
-    peers: dict[str, tuple[Peers, ...] | None] = field(default_factory=dict)
+    peers: dict[str, tuple[TopologyPeers, ...] | None] = field(default_factory=dict)
     """By pool, where other pods decide which nodes its own may use."""
     peaks: dict[str, Resources] = field(default_factory=dict)
     """With the policy: the most that each tenant with a schedule reserves at any time."""
@@ -129,7 +130,7 @@ class ClusterReport:
         rows = (
             self.nodes,
             self.targets,
-            self.members,
+            self.worker_pods,
             self.placeholders,
             self.placeholder_pods,
             self.rejections,
@@ -186,7 +187,7 @@ class Activity:
 
 
 @dataclass(frozen=True, slots=True)
-class Assignment:
+class JobTask:
     """The task for which a seat's Job is to be made."""
 
     task: str
@@ -205,7 +206,7 @@ class DemandReport:
     full: bool = False
     pools: dict[str, Demand] = field(default_factory=dict)
     workers: dict[str, Activity | None] = field(default_factory=dict)
-    assignments: dict[str, Assignment | None] = field(default_factory=dict)
+    assignments: dict[str, JobTask | None] = field(default_factory=dict)
     """By `tenant/seat`."""
     gangs: dict[str, Gang | None] = field(default_factory=dict)
     interruptions: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -230,7 +231,7 @@ class Seat:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class RoomClaim:
     """Why a busy worker must go."""
 
     pool: str
@@ -278,7 +279,7 @@ class Departure:
     since: float
     due: float
     """When its room is free at the latest."""
-    claim: Claim | None = None
+    claim: RoomClaim | None = None
     """The reason for its notice, if it has had one."""
     reason: str = ""
     """Why it goes, if that is known yet."""
@@ -287,7 +288,7 @@ class Departure:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class PoolSummary:
     """A pool's, for its status."""
 
     workers: int
@@ -345,11 +346,13 @@ class PlanReport:
     full: bool = False
     seats: dict[str, Seat | None] = field(default_factory=dict)
     departures: dict[str, Departure | None] = field(default_factory=dict)
-    pardons: dict[str, str] = field(default_factory=dict)
+    withdrawn_notices: Annotated[dict[str, str], stored_as("pardons")] = field(default_factory=dict)
     """By worker, the reason why a notice no longer stands."""
-    standings: dict[str, Standing | None] = field(default_factory=dict)
-    sites: dict[str, Site | None] = field(default_factory=dict)
-    delays: dict[str, Delay | None] = field(default_factory=dict)
+    pool_summaries: Annotated[dict[str, PoolSummary | None], stored_as("standings")] = field(
+        default_factory=dict
+    )
+    allocations: Annotated[dict[str, GangAllocation | None], stored_as("sites")] = field(default_factory=dict)
+    delays: dict[str, GangDelay | None] = field(default_factory=dict)
     pods_ahead: dict[str, int | None] = field(default_factory=dict)
     """By pool, how many gated pods it is to have beyond its seats, so that they exist before any eviction."""
     clearances: dict[str, str | None] = field(default_factory=dict)
@@ -363,7 +366,7 @@ class PlanReport:
         rows = (
             self.seats,
             self.departures,
-            self.sites,
+            self.allocations,
             self.delays,
             self.pods_ahead,
             self.clearances,
@@ -373,7 +376,7 @@ class PlanReport:
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
+class ActuationFailure:
     """From the actuator: a seat stays empty, or a worker stays."""
 
     key: str
@@ -381,15 +384,15 @@ class Setback:
 
 
 Message = (
-    News
+    TaskEventBatch
     | ClusterReport
     | DemandReport
     | PlanReport
     | ReserverReport
-    | Census
+    | PodInventory
     | BalancerReport
     | WarmerReport
-    | Setback
+    | ActuationFailure
     | Requests
     | Replies
 )

@@ -9,22 +9,22 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from sublet.api.api import HoldList, HoldStatus, Lease, Refusal, Renewal, TaskStatus, WorkerStatus
-from sublet.api.events import TaskNews
+from sublet.api.events import AnyTaskEvent
 from sublet.api.verbatim import Verbatim
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.tagged import Tagged
 
 
 @dataclass(frozen=True, slots=True)
-class Tell:
+class PublishEvent:
     """A task event, which the ledger also publishes. Replies with the `TaskStatus`."""
 
-    event: Annotated[TaskNews, Tagged]
+    event: Annotated[AnyTaskEvent, Tagged]
     traceparent: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Watch:
+class WatchTask:
     """Replies with the `TaskStatus`: at once if `wait_s` is zero, else once the task has ended."""
 
     task: str
@@ -32,7 +32,7 @@ class Watch:
 
 
 @dataclass(frozen=True, slots=True)
-class Cancel:
+class CancelTasks:
     """One task, or all of a job. Replies with `Cancelled`."""
 
     task: str | None = None
@@ -40,7 +40,7 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
-class Introduce:
+class IdentifyWorker:
     """Replies with the caller's `WorkerStatus`. Any shard knows it, so this needs no tenant."""
 
     worker: str | None = None
@@ -48,7 +48,7 @@ class Introduce:
 
 
 @dataclass(frozen=True, slots=True)
-class Take:
+class ClaimTask:
     """Replies with a `Lease`, or refuses with `Retired`. The same `claim` gets the same lease again."""
 
     worker: str
@@ -57,7 +57,7 @@ class Take:
 
 
 @dataclass(frozen=True, slots=True)
-class Renew:
+class RenewLease:
     """Extends a lease at once. Replies with a `Renewal` once the worker's deadline is not the one given.
 
     With no `wait_s` it replies in any case. It refuses with `LeaseLost` as soon as the attempt is over.
@@ -71,7 +71,7 @@ class Renew:
 
 
 @dataclass(frozen=True, slots=True)
-class Finish:
+class FinishAttempt:
     """Replies with `Finished`, or refuses with `LeaseLost`. `evicted` hands the task back unharmed."""
 
     worker: str
@@ -86,8 +86,8 @@ class Finish:
 
 
 @dataclass(frozen=True, slots=True)
-class Keep:
-    """Renews a bare hold, which `Tell` asked for. Replies with its `HoldStatus` once it is not `known`.
+class RenewHold:
+    """Renews a bare hold. Replies with its `HoldStatus` as soon as that differs from `known`.
 
     With no `wait_s` it replies in any case.
     """
@@ -98,7 +98,7 @@ class Keep:
 
 
 @dataclass(frozen=True, slots=True)
-class Release:
+class ReleaseHold:
     """Ends an exclusive task, in either kind of queue. Replies with its `HoldStatus`.
 
     `cancelled` breaks any hold. The other outcomes are a bare hold's own word.
@@ -114,7 +114,7 @@ class ListHolds:
 
 
 @dataclass(frozen=True, slots=True)
-class Withdraw:
+class CancelRequest:
     """The caller of the waiting request with this id has hung up. There is no reply."""
 
 
@@ -130,8 +130,22 @@ class Finished:
     next: Lease | None = None
 
 
-Question = Tell | Watch | Cancel | Introduce | Take | Renew | Finish | Keep | Release | ListHolds | Withdraw
-Answer = TaskStatus | Cancelled | WorkerStatus | Lease | Renewal | Finished | HoldStatus | HoldList | Refusal
+RequestBody = (
+    PublishEvent
+    | WatchTask
+    | CancelTasks
+    | IdentifyWorker
+    | ClaimTask
+    | RenewLease
+    | FinishAttempt
+    | RenewHold
+    | ReleaseHold
+    | ListHolds
+    | CancelRequest
+)
+ReplyBody = (
+    TaskStatus | Cancelled | WorkerStatus | Lease | Renewal | Finished | HoldStatus | HoldList | Refusal
+)
 """Refusals: `Forbidden`, `UnknownWorker` and `UnknownPod` (which may only be new), `UnknownTask`,
 `UnknownTenant`, `WrongQueue`, `Retired`, `LeaseLost`. A task that no pool can take is not one: its outcome is
 `refused`."""
@@ -142,7 +156,7 @@ class Request:
     id: str
     """Unique among all gateways."""
     tenant: str
-    question: Annotated[Question, Tagged]
+    question: Annotated[RequestBody, Tagged]
     caller: Identity | None = None
     """`None` where the gateway trusts everyone."""
 
@@ -155,6 +169,6 @@ class Requests:
 
 @dataclass(slots=True)
 class Replies:
-    items: list[tuple[str, Annotated[Answer, Tagged]]] = field(default_factory=list)
+    items: list[tuple[str, Annotated[ReplyBody, Tagged]]] = field(default_factory=list)
     restarted: int | None = None
     """A shard that has a new leader, which knows nothing of the requests that were waiting."""

@@ -9,7 +9,7 @@ from sublet.controllers.framework.resources import Resources
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class PodShape:
     """A pool's next pod, after LimitRanges, sidecars, overhead and other admission."""
 
     requests: Resources
@@ -31,7 +31,7 @@ class Shape:
 
 
 @dataclass(frozen=True, slots=True)
-class Peers:
+class TopologyPeers:
     """The pods that one topology rule of a pool counts.
 
     Another pod's anti-affinity and a clash of host ports both show as an anti-affinity rule of the pool.

@@ -24,7 +24,7 @@ class Store(Protocol):
         """The table as it was left. A row that is changed in place must be assigned again."""
 
 
-class ForgetfulStore:
+class MemoryStore:
     """For a run that is never restarted."""
 
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
@@ -82,7 +82,7 @@ class _Table(MutableMapping[str, Row], Generic[Row]):
 
     def dump(self, rows: object) -> dict[str, Any]:
         dumped: dict[str, Any] = self._adapter.dump_python(
-            rows, mode="json", exclude_defaults=True, context=INTERNAL
+            rows, mode="json", by_alias=True, exclude_defaults=True, context=INTERNAL
         )
         return dumped
 

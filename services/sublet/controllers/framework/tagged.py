@@ -40,7 +40,11 @@ class Tagged:
                 # A model carries its own serialiser, and so needs no copy on the way.
                 return tags[kind], value
             return tags[kind], _adapter(kind).serializer.to_python(
-                value, mode="json", exclude_defaults=info.exclude_defaults, context=info.context
+                value,
+                mode="json",
+                by_alias=True,
+                exclude_defaults=info.exclude_defaults,
+                context=info.context,
             )
 
         serialization = core_schema.plain_serializer_function_ser_schema(dump, info_arg=True)

@@ -7,23 +7,23 @@ which counts only if no other tenant's pool runs as it.
 
 from sublet.api.api import Refusal
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Roster, tenant_of
+from sublet.controllers.framework.cache import Cache, tenant_of
 from sublet.controllers.framework.cluster import Identity
-from sublet.controllers.framework.messages import Member
+from sublet.controllers.framework.messages import WorkerPod
 
 
-def check_submitter(caller: Identity | None, tenant: str, roster: Roster) -> Refusal | None:
+def check_submitter(caller: Identity | None, tenant: str, cache: Cache) -> Refusal | None:
     """A tenant's own workers and its `submitters` may act for it. Another tenant's workers never may."""
-    known = roster.policy.tenant_named.get(tenant)
+    known = cache.policy.tenant_named.get(tenant)
     if known is None:
         return Refusal(reason="UnknownTenant", message=f"There is no Tenant named {tenant}.")
-    if caller is None or _is_pod_of(caller, tenant, roster):
+    if caller is None or _is_pod_of(caller, tenant, cache):
         return None
-    neighbours = {pool.spec.tenant for pool in roster.policy.pools_in.get(caller.namespace, ())}
-    if any(_is_pod_of(caller, other, roster) for other in neighbours):
+    neighbours = {pool.spec.tenant for pool in cache.policy.pools_in.get(caller.namespace, ())}
+    if any(_is_pod_of(caller, other, cache) for other in neighbours):
         message = f"Pod {caller.pod} is another tenant's worker, so it may not act for Tenant {tenant}."
         return Refusal(reason="Forbidden", message=message)
-    account, users = _account_of(caller), _tenants_running_as(caller, roster)
+    account, users = _account_of(caller), _tenants_running_as(caller, cache)
     is_listed, is_shared = account in known.spec.submitters, bool(users - {tenant})
     if not is_shared and (is_listed or (tenant in users and caller.pod is None)):
         return None
@@ -40,40 +40,42 @@ def check_submitter(caller: Identity | None, tenant: str, roster: Roster) -> Ref
     return Refusal(reason="Forbidden", message=message)
 
 
-def check_worker(caller: Identity | None, name: str, member: Member | None, roster: Roster) -> Refusal | None:
+def check_worker(
+    caller: Identity | None, name: str, worker_pod: WorkerPod | None, cache: Cache
+) -> Refusal | None:
     """A token that is bound to a pod speaks for that pod alone."""
     if caller is not None and caller.pod not in (None, name):
         return Refusal(reason="Forbidden", message=f"The token is pod {caller.pod}'s, and not {name}'s.")
-    if member is None or not member.is_worker:
+    if worker_pod is None or not worker_pod.is_worker:
         return Refusal(
             reason="UnknownWorker", message=f"Pod {name} is not a worker of that tenant, or not yet."
         )
     if caller is None:
         return None
-    if not speaks_for(caller, member):
+    if not speaks_for(caller, worker_pod):
         message = f"This token of {_account_of(caller)} is not worker {name}'s."
         return Refusal(reason="Forbidden", message=message)
-    if caller.pod is None and _tenants_running_as(caller, roster) - {tenant := tenant_of(member.pool)}:
+    if caller.pod is None and _tenants_running_as(caller, cache) - {tenant := tenant_of(worker_pod.pool)}:
         return _shared_account(_account_of(caller), tenant)
     return None
 
 
-def speaks_for(caller: Identity, member: Member) -> bool:
-    pod = member.pod
+def speaks_for(caller: Identity, worker_pod: WorkerPod) -> bool:
+    pod = worker_pod.pod
     same_account = (caller.namespace, caller.service_account) == (pod.namespace, pod.service_account)
     return same_account and caller.pod_uid in (None, pod.uid)
 
 
-def _is_pod_of(caller: Identity, tenant: str, roster: Roster) -> bool:
-    member = roster.members.get(key_of(tenant, caller.pod)) if caller.pod else None
-    return member is not None and speaks_for(caller, member)
+def _is_pod_of(caller: Identity, tenant: str, cache: Cache) -> bool:
+    worker_pod = cache.worker_pods.get(key_of(tenant, caller.pod)) if caller.pod else None
+    return worker_pod is not None and speaks_for(caller, worker_pod)
 
 
-def _tenants_running_as(caller: Identity, roster: Roster) -> set[str]:
+def _tenants_running_as(caller: Identity, cache: Cache) -> set[str]:
     return {
         pool.spec.tenant
-        for pool in roster.policy.pools_in.get(caller.namespace, ())
-        if (target := roster.targets.get(pool.key)) and target.service_account == caller.service_account
+        for pool in cache.policy.pools_in.get(caller.namespace, ())
+        if (target := cache.targets.get(pool.key)) and target.service_account == caller.service_account
     }
 
 

@@ -122,7 +122,7 @@ class Attempts:
             clerk.announce_route(key, task, *again, order.cause)
         clerk.put(key, task, order.cause)
         if again is not None:
-            queue.line_up(key, clerk.now.heard)
+            queue.line_up(key, clerk.now.watermark)
 
     def _what_follows(self, task: Task, ticket: Ticket, order: Order, end: End) -> tuple[str, str] | None:
         """Why the task runs again, if it does. Only its own failures count against `maxAttempts`."""
@@ -138,7 +138,7 @@ class Attempts:
             if bigger and (placement is not None) == task.is_placed and clerk.slot_memory(bigger.key) > slot:
                 task.pool, task.slots, ticket.least_memory = bigger.key, 1, slot + 1
                 return "OutOfMemory", f"{end.message} The task runs again in a bigger pool."
-        if end.shared and (pool := clerk.roster.policy.pool_keyed.get(task.pool or "")):
+        if end.shared and (pool := clerk.cache.policy.pool_keyed.get(task.pool or "")):
             task.slots = pool.spec.worker.concurrency
             return end.reason, f"{end.message} The task runs again with a worker to itself."
         ticket.interrupted, ticket.failures = False, ticket.failures + 1

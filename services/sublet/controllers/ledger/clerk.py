@@ -5,7 +5,7 @@ from collections.abc import KeysView
 from sublet.api.envelope import Cause
 from sublet.api.events import Event, Hold, TaskEnded, TaskRouted, TaskSubmitted
 from sublet.api.policy import TenantSpec
-from sublet.controllers.framework.cache import Roster, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, name_of, tenant_of
 from sublet.controllers.framework.controller import Emit, Now, Output
 from sublet.controllers.framework.resources import ONE, UNLIMITED
 from sublet.controllers.framework.store import Store
@@ -23,8 +23,8 @@ _WEIGHT_OF_LATEST_RUN = 0.2
 
 class Clerk:
     def __init__(self, store: Store) -> None:
-        self.book, self.roster = Book(store), Roster()
-        self.register, self.admission = Register(store), Admission(self.roster)
+        self.book, self.cache = Book(store), Cache()
+        self.register, self.admission = Register(store), Admission(self.cache)
         self.now = Now(0, 0)
         self.outputs: list[Output] = []
         self.slots: dict[str, list[Slot]] = {}
@@ -40,19 +40,19 @@ class Clerk:
         self._named = store.table("named", bool)
 
     def measure_slots(self) -> None:
-        self.slots = slots_in(self.roster.policy, self.roster.requests_of)
+        self.slots = slots_in(self.cache.policy, self.cache.requests_of)
 
     def forget_former_tenants(self) -> None:
-        self._peaks.forget_all_but(self.roster.policy.tenant_named, self.now.time)
+        self._peaks.forget_all_but(self.cache.policy.tenant_named, self.now.time)
 
     def terms_of(self, key: str) -> TenantSpec:
-        tenant = self.roster.policy.tenant_named.get(tenant_of(key))
+        tenant = self.cache.policy.tenant_named.get(tenant_of(key))
         return tenant.spec if tenant else _DEFAULT_TERMS
 
     def concurrency_of(self, worker: str) -> int:
         """It is 0 for a worker that is not known."""
-        member = self.roster.members.get(worker)
-        pool = self.roster.policy.pool_keyed.get(member.pool) if member else None
+        worker_pod = self.cache.worker_pods.get(worker)
+        pool = self.cache.policy.pool_keyed.get(worker_pod.pool) if worker_pod else None
         return pool.spec.worker.concurrency if pool else 0
 
     def emit(self, event: Event, cause: Cause) -> None:
@@ -82,7 +82,7 @@ class Clerk:
         return self.terms_of(key).max_open_tasks - self.book.count_open(tenant_of(key))
 
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:
-        if event.not_before is not None and self.roster.policy.uses_sublets_queue(event.tenant):
+        if event.not_before is not None and self.cache.policy.uses_sublets_queue(event.tenant):
             message = "Sublet's own queue cannot hold a task until its notBefore. Submit it when it is due."
             return Route(None, "WrongQueue", message)
         expected = self._peaks.expected(event.tenant, event.key, event.kind)
@@ -196,8 +196,8 @@ class Clerk:
         return self._named.keys()
 
     def name(self, worker: str) -> None:
-        member = self.roster.members.get(worker)
-        if member is not None and member.is_adopted and worker not in self._named:
+        worker_pod = self.cache.worker_pods.get(worker)
+        if worker_pod is not None and worker_pod.is_adopted and worker not in self._named:
             self._named[worker] = True
             self.book.changed_workers[worker] = None
 

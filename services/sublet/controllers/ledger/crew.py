@@ -26,11 +26,11 @@ class Crew:
 
     def follow(self, changes: Changes, *, everything: bool) -> list[str]:
         """Return the workers whose standing has changed."""
-        roster, changed = self._clerk.roster, []
+        cache, changed = self._clerk.cache, []
         for key in dict.fromkeys([*changes.departures, *(self.departures if everything else ())]):
-            tenant, old, new = tenant_of(key), self.departures.get(key), roster.departures.get(key)
+            tenant, old, new = tenant_of(key), self.departures.get(key), cache.departures.get(key)
             if old == new or not (
-                old or (roster.policy.uses_sublets_queue(tenant) and self._shard.has(tenant))
+                old or (cache.policy.uses_sublets_queue(tenant) and self._shard.has(tenant))
             ):
                 continue
             self._notices[tenant] += (new is not None and new.stage == "noticed") - (
@@ -48,22 +48,24 @@ class Crew:
         return self._notices[tenant_of(worker)] > 0
 
     def takes_tasks(self, worker: str) -> bool:
-        member = self._clerk.roster.members.get(worker)
+        worker_pod = self._clerk.cache.worker_pods.get(worker)
         return (
-            member is not None
-            and member.is_worker
-            and not (worker in self.departures or member.pod.draining or member.pod.killed_at is not None)
+            worker_pod is not None
+            and worker_pod.is_worker
+            and not (
+                worker in self.departures or worker_pod.pod.draining or worker_pod.pod.killed_at is not None
+            )
         )
 
     def is_being_ended(self, worker: str) -> bool:
-        member, departure = self._clerk.roster.members.get(worker), self.departures.get(worker)
+        worker_pod, departure = self._clerk.cache.worker_pods.get(worker), self.departures.get(worker)
         evicted = departure is not None and departure.stage == "evicted"
-        return evicted or member is None or member.lost or member.pod.killed_at is not None
+        return evicted or worker_pod is None or worker_pod.lost or worker_pod.pod.killed_at is not None
 
     def is_taken_away(self, worker: str) -> bool:
         """Whatever goes wrong on such a worker is not its task's fault."""
-        member = self._clerk.roster.members.get(worker)
-        return self.is_being_ended(worker) and not (member and member.pod.passed_storage_limit)
+        worker_pod = self._clerk.cache.worker_pods.get(worker)
+        return self.is_being_ended(worker) and not (worker_pod and worker_pod.pod.passed_storage_limit)
 
     def excused(self, key: str, end: End) -> End:
         workers = (key_of(tenant_of(key), name) for name in self._clerk.book.tasks[key].workers)
@@ -78,7 +80,7 @@ class Crew:
 
     def deadline(self, worker: str) -> float | None:
         """The preemptor counts the grace from a moment later, so the true deadline is never earlier."""
-        departure, member = self.departures.get(worker), self._clerk.roster.members.get(worker)
+        departure, worker_pod = self.departures.get(worker), self._clerk.cache.worker_pods.get(worker)
         if departure is not None and departure.claim is not None:
             return round(departure.claim.since + departure.claim.grace_s, 3)
-        return member.pod.killed_at if member else None
+        return worker_pod.pod.killed_at if worker_pod else None

@@ -7,7 +7,7 @@ from sublet.api.events import QueueDepth
 from sublet.api.policy import key_of
 from sublet.api.units import format_time
 from sublet.controllers.framework.cache import tenant_of
-from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.messages import Uncertainty
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.alarms import Alarms
@@ -46,7 +46,7 @@ class Depths:
             if self._warned_of != pool:
                 self._warned_of = pool
                 message = f"A queue-depth for {pool!r} is ignored: that is no pool with an external queue."
-                clerk.outputs.append(Remark("UnknownPool", message))
+                clerk.outputs.append(OperatorWarning("UnknownPool", message))
             return
         # A time in the future would shut out every count until then.
         at, known = min(at, clerk.now.time), self.of.get(pool)
@@ -59,12 +59,14 @@ class Depths:
         if before != (event.waiting, event.running, False, clerk.book.recent(pool)):
             clerk.book.changed_pools[pool], clerk.causes[pool] = None, cause
         if event.running == 0 and (known is None or known.running != 0):
-            for worker in [key for key, member in clerk.roster.members.items() if member.pool == pool]:
+            for worker in [
+                key for key, worker_pod in clerk.cache.worker_pods.items() if worker_pod.pool == pool
+            ]:
                 clerk.name(worker)
 
     def _is_external(self, pool: str) -> bool:
-        roster = self._clerk.roster
-        return pool in roster.policy.pool_keyed and not roster.policy.uses_sublets_queue(tenant_of(pool))
+        cache = self._clerk.cache
+        return pool in cache.policy.pool_keyed and not cache.policy.uses_sublets_queue(tenant_of(pool))
 
     def follow_policy(self) -> None:
         for pool in list(self.of):
@@ -109,7 +111,7 @@ class Depths:
             if depth.heard + clerk.terms_of(pool).task_expiry <= heard:
                 self.of[pool] = replace(depth, waiting=0, running=None, silent=True)
             if not depth.silent and (why := self.uncertainty_of(pool)):
-                clerk.outputs.append(Remark(why.reason, f"Pool {pool}: {why.message}"))
+                clerk.outputs.append(OperatorWarning(why.reason, f"Pool {pool}: {why.message}"))
             clerk.book.changed_pools[pool] = None
             self._watch(pool)
 

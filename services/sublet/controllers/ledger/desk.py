@@ -4,27 +4,27 @@ from collections.abc import Iterable
 
 from sublet.api.api import Refusal, TaskStatus, WorkerStatus
 from sublet.api.envelope import Cause
-from sublet.api.events import LARGEST_DATA_BYTES, TaskEnded, TaskFinished, TaskNews, TaskSubmitted
+from sublet.api.events import LARGEST_DATA_BYTES, AnyTaskEvent, TaskEnded, TaskFinished, TaskSubmitted
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import name_of, tenant_of
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.framework.requests import (
-    Answer,
-    Cancel,
     Cancelled,
-    Finish,
-    Introduce,
-    Keep,
+    CancelRequest,
+    CancelTasks,
+    ClaimTask,
+    FinishAttempt,
+    IdentifyWorker,
     ListHolds,
-    Release,
-    Renew,
+    PublishEvent,
+    ReleaseHold,
+    RenewHold,
+    RenewLease,
     Replies,
+    ReplyBody,
     Request,
-    Take,
-    Tell,
-    Watch,
-    Withdraw,
+    WatchTask,
 )
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.access import check_submitter, check_worker, speaks_for
@@ -62,17 +62,17 @@ class Desk:
             clerk, self.queue, self.attempts, self.crew, self.jobs, self.muster, self.outcomes, self._reply
         )
         self._holds = Holds(clerk, self.outcomes, self._reply)
-        self._watches: WaitingRoom[Watch] = WaitingRoom()
+        self._watches: WaitingRoom[WatchTask] = WaitingRoom()
         self._replies = Replies(restarted=shard.number)
 
-    def hear(self, event: TaskNews, at: float, cause: Cause) -> None:
+    def hear(self, event: AnyTaskEvent, at: float, cause: Cause) -> None:
         key = key_of(event.tenant, event.task)
         # A task stays with the queue that it began in, even if its tenant changes over.
         known = self._book.tasks.get(key)
         own = (
             key in self.queue.orders
             if known and known.is_open
-            else self._clerk.roster.policy.uses_sublets_queue(event.tenant)
+            else self._clerk.cache.policy.uses_sublets_queue(event.tenant)
         )
         if isinstance(event, TaskSubmitted) and known and (refusal := self._check_name(event, known)):
             ended = TaskEnded(task=event.task, tenant=event.tenant, outcome="refused", **refusal.model_dump())
@@ -88,7 +88,7 @@ class Desk:
 
     def _check_name(self, event: TaskSubmitted, known: Task) -> Refusal | None:
         """An external queue may use a name again, since Sublet only counts its tasks. Holds are Sublet's."""
-        key, policy = key_of(event.tenant, event.task), self._clerk.roster.policy
+        key, policy = key_of(event.tenant, event.task), self._clerk.cache.policy
         if known.state == "dropped":
             return None
         if (order := self.queue.orders.get(key)) is not None:
@@ -102,16 +102,16 @@ class Desk:
 
     def ask(self, request: Request) -> None:
         match question := request.question:
-            case Withdraw():
+            case CancelRequest():
                 self._watches.remove(request.id)
                 self._holds.withdraw(request.id)
                 self.dispatch.withdraw(request.id)
-            case Introduce():
+            case IdentifyWorker():
                 self._reply(request.id, self._introduce(request.caller, question.worker))
-            case Take() | Renew() | Finish():
+            case ClaimTask() | RenewLease() | FinishAttempt():
                 self._from_worker(request, question)
             case _:
-                refusal = check_submitter(request.caller, request.tenant, self._clerk.roster)
+                refusal = check_submitter(request.caller, request.tenant, self._clerk.cache)
                 if answer := refusal or self._from_submitter(request, question):
                     self._reply(request.id, answer)
 
@@ -129,35 +129,37 @@ class Desk:
         replies, self._replies = self._replies, Replies()
         return [replies]
 
-    def _reply(self, request: str, answer: Answer) -> None:
+    def _reply(self, request: str, answer: ReplyBody) -> None:
         self._replies.items.append((request, answer))
 
-    def _from_worker(self, request: Request, question: Take | Renew | Finish) -> None:
-        roster, worker = self._clerk.roster, key_of(request.tenant, question.worker)
-        if refusal := check_worker(request.caller, question.worker, roster.members.get(worker), roster):
+    def _from_worker(self, request: Request, question: ClaimTask | RenewLease | FinishAttempt) -> None:
+        cache, worker = self._clerk.cache, key_of(request.tenant, question.worker)
+        if refusal := check_worker(request.caller, question.worker, cache.worker_pods.get(worker), cache):
             self._reply(request.id, refusal)
-        elif not roster.policy.uses_sublets_queue(request.tenant) and (
-            isinstance(question, Take) or key_of(request.tenant, question.task) not in self.queue.orders
+        elif not cache.policy.uses_sublets_queue(request.tenant) and (
+            isinstance(question, ClaimTask) or key_of(request.tenant, question.task) not in self.queue.orders
         ):
             self._reply(request.id, _wrong_queue(request.tenant))
-        elif isinstance(question, Take):
+        elif isinstance(question, ClaimTask):
             self.dispatch.take(request.id, worker, question)
-        elif isinstance(question, Renew):
+        elif isinstance(question, RenewLease):
             self.dispatch.renew(request.id, worker, question)
         else:
             self.dispatch.finish(request.id, worker, question)
 
     def _from_submitter(
-        self, request: Request, question: Tell | Watch | Cancel | Keep | Release | ListHolds
-    ) -> Answer | None:
+        self,
+        request: Request,
+        question: PublishEvent | WatchTask | CancelTasks | RenewHold | ReleaseHold | ListHolds,
+    ) -> ReplyBody | None:
         tenant = request.tenant
-        if isinstance(question, Keep | Release | ListHolds):
+        if isinstance(question, RenewHold | ReleaseHold | ListHolds):
             return self._holds.ask(request.id, tenant, question)
-        if isinstance(question, Tell):
+        if isinstance(question, PublishEvent):
             return self._tell(request, question)
-        if isinstance(question, Cancel) and not self._clerk.roster.policy.uses_sublets_queue(tenant):
+        if isinstance(question, CancelTasks) and not self._clerk.cache.policy.uses_sublets_queue(tenant):
             return _wrong_queue(tenant)
-        if isinstance(question, Cancel) and question.task is None:
+        if isinstance(question, CancelTasks) and question.task is None:
             orders = ((key, self.queue.orders.get(key)) for key in self._book.open_of(tenant))
             return self._cancel(
                 [key for key, order in orders if order and question.job and order.job == question.job]
@@ -165,23 +167,21 @@ class Desk:
         if (task := self._book.tasks.get(key := key_of(tenant, question.task or ""))) is None:
             message = f"Tenant {tenant} has no task {question.task}. One that has ended is kept for an hour."
             return Refusal(reason="UnknownTask", message=message)
-        if isinstance(question, Cancel):
+        if isinstance(question, CancelTasks):
             return self._cancel([key])
         if task.is_open and question.wait_s:
             self._watches.add(request.id, key, question, self._clerk.now.time, question.wait_s)
             return None
         return self._status(key)
 
-    def _tell(self, request: Request, tell: Tell) -> Answer:
+    def _tell(self, request: Request, tell: PublishEvent) -> ReplyBody:
         event, cause = tell.event, Cause(request.id, tell.traceparent)
         key = key_of(event.tenant, event.task)
         if event.tenant != request.tenant:
             return Refusal(
                 reason="Forbidden", message=f"The event is of Tenant {event.tenant}, not {request.tenant}."
             )
-        if not isinstance(event, TaskSubmitted) and self._clerk.roster.policy.uses_sublets_queue(
-            event.tenant
-        ):
+        if not isinstance(event, TaskSubmitted) and self._clerk.cache.policy.uses_sublets_queue(event.tenant):
             message = (
                 f"Tenant {event.tenant} uses Sublet's own queue, whose workers claim and finish their tasks."
             )
@@ -207,7 +207,7 @@ class Desk:
         """Of a submission through a gateway, whose name has passed `_check_name`."""
         if not known.submitted or known.state == "dropped":
             return False
-        if known.is_open or is_bare_hold(event) or self._clerk.roster.policy.uses_sublets_queue(event.tenant):
+        if known.is_open or is_bare_hold(event) or self._clerk.cache.policy.uses_sublets_queue(event.tenant):
             return True
         return known.submitted_at is not None and self._clerk.now.time < known.submitted_at + _REPEATED_FOR_S
 
@@ -216,30 +216,30 @@ class Desk:
             self.dispatch.end(key, _CANCELLED)
         return Cancelled(len(keys))
 
-    def _introduce(self, caller: Identity | None, name: str | None) -> Answer:
-        roster, name = self._clerk.roster, name or (caller and caller.pod) or ""
+    def _introduce(self, caller: Identity | None, name: str | None) -> ReplyBody:
+        cache, name = self._clerk.cache, name or (caller and caller.pod) or ""
         namesakes = [
-            m for tenant in roster.policy.tenant_named if (m := roster.members.get(key_of(tenant, name)))
+            m for tenant in cache.policy.tenant_named if (m := cache.worker_pods.get(key_of(tenant, name)))
         ]
-        member = next(
+        worker_pod = next(
             (m for m in namesakes if caller is None or speaks_for(caller, m)), next(iter(namesakes), None)
         )
-        if (refusal := check_worker(caller, name, member, roster)) or member is None:
+        if (refusal := check_worker(caller, name, worker_pod, cache)) or worker_pod is None:
             assert refusal is not None
             return refusal
-        pool = roster.policy.pool_keyed[member.pool]
+        pool = cache.policy.pool_keyed[worker_pod.pool]
         return WorkerStatus(
             worker=name,
             tenant=pool.spec.tenant,
             pool=pool.name,
             concurrency=pool.spec.worker.concurrency,
-            single_task=member.pod.job is not None,
+            single_task=worker_pod.pod.job is not None,
         )
 
     def _status(self, key: str) -> TaskStatus:
         task = self._book.tasks[key]
         ending: Ending | None = None if task.is_open else task.ending
-        why = ending or (self._clerk.roster.delays.get(key) if task.state == "waiting" else None)
+        why = ending or (self._clerk.cache.delays.get(key) if task.state == "waiting" else None)
         return TaskStatus(
             task=name_of(key),
             tenant=tenant_of(key),
@@ -254,7 +254,7 @@ class Desk:
         )
 
 
-def _public(event: TaskNews) -> TaskNews:
+def _public(event: AnyTaskEvent) -> AnyTaskEvent:
     """All tenants share the event topics, so a payload is left out."""
     has_payload = isinstance(event, TaskSubmitted) and event.payload is not None
     return event.model_copy(update={"payload": None}) if has_payload else event

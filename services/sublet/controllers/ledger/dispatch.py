@@ -7,7 +7,7 @@ from sublet.api.api import Lease, Refusal, Renewal
 from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.requests import Answer, Finish, Finished, Renew, Take
+from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, Finished, RenewLease, ReplyBody
 from sublet.controllers.ledger.attempts import Attempts, End
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.crew import Crew
@@ -34,14 +34,14 @@ class Dispatch:
         jobs: Jobs,
         muster: Muster,
         outcomes: Outcomes,
-        reply: Callable[[str, Answer], None],
+        reply: Callable[[str, ReplyBody], None],
     ) -> None:
         self._clerk, self._book, self._queue = clerk, clerk.book, queue
         self._attempts, self._crew, self._jobs, self._reply = attempts, crew, jobs, reply
         self._muster, self._outcomes = muster, outcomes
         self.hand_backs = HandBacks()
-        self._takes: WaitingRoom[Take] = WaitingRoom()
-        self._renewals: WaitingRoom[Renew] = WaitingRoom()
+        self._takes: WaitingRoom[ClaimTask] = WaitingRoom()
+        self._renewals: WaitingRoom[RenewLease] = WaitingRoom()
         self._asking: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """By pool, the workers that may have a claim waiting. The last to ask is served first."""
         self._stirred: dict[str, None] = {}
@@ -52,16 +52,16 @@ class Dispatch:
         self._takes.remove(request)
         self._renewals.remove(request)
 
-    def take(self, request: str, worker: str, take: Take) -> None:
+    def take(self, request: str, worker: str, take: ClaimTask) -> None:
         self._clerk.name(worker)
         for earlier, other in self._takes.about(worker, self._clerk.now.time):
             if other.claim == take.claim:
                 self._takes.remove(earlier)
         self._takes.add(request, worker, take, self._clerk.now.time, take.wait_s)
-        self._muster.stir(self._clerk.roster.members[worker])
+        self._muster.stir(self._clerk.cache.worker_pods[worker])
         self._stirred[worker] = None
 
-    def renew(self, request: str, worker: str, renew: Renew) -> None:
+    def renew(self, request: str, worker: str, renew: RenewLease) -> None:
         if self._holds(worker, renew):
             if self._book.tasks[key := key_of(tenant_of(worker), renew.task)].is_placed:
                 self._outcomes.renew(key, renew.worker)
@@ -70,15 +70,15 @@ class Dispatch:
         self._renewals.add(request, worker, renew, self._clerk.now.time, renew.wait_s)
         self._stirred[worker] = None
 
-    def finish(self, request: str, worker: str, finish: Finish) -> None:
+    def finish(self, request: str, worker: str, finish: FinishAttempt) -> None:
         answer = self._take_outcome(worker, finish)
         if finish.next_claim is None or answer != Finished():
             self._reply(request, answer)
         else:
             self._finishing[request] = None
-            self.take(request, worker, Take(finish.worker, finish.next_claim, 0))
+            self.take(request, worker, ClaimTask(finish.worker, finish.next_claim, 0))
 
-    def _take_outcome(self, worker: str, finish: Finish) -> Answer:
+    def _take_outcome(self, worker: str, finish: FinishAttempt) -> ReplyBody:
         key = key_of(tenant_of(worker), finish.task)
         task = self._book.tasks.get(key)
         if task is None or task.attempt != finish.attempt or finish.worker not in task.workers:
@@ -114,7 +114,7 @@ class Dispatch:
         for worker in dict.fromkeys([*workers, *stirred, *self._muster.attend(self._claim_of)]):
             if worker in self._renewals:
                 self._answer_renewals(worker)
-            if worker in self._takes or worker not in self._clerk.roster.members:
+            if worker in self._takes or worker not in self._clerk.cache.worker_pods:
                 self._answer_takes(worker)
         while self._queue.stirred:
             pool = self._queue.stirred.popitem()[0]
@@ -151,25 +151,25 @@ class Dispatch:
             self._renewals.remove(request)
 
     def _answer_takes(self, worker: str) -> None:
-        if (member := self._clerk.roster.members.get(worker)) is None:
-            for pool in self._clerk.roster.policy.pools_of.get(tenant_of(worker), ()):
+        if (worker_pod := self._clerk.cache.worker_pods.get(worker)) is None:
+            for pool in self._clerk.cache.policy.pools_of.get(tenant_of(worker), ()):
                 self._asking[pool.key].pop(worker, None)
         for request, take in self._takes.about(worker, self._clerk.now.time):
             running = [key for key in self._book.running.get(worker, ()) if key in self._queue.tickets]
             # A Job's worker has its one task already. And a reply may have been lost.
-            claims = (take.claim, None) if member and member.pod.job else (take.claim,)
+            claims = (take.claim, None) if worker_pod and worker_pod.pod.job else (take.claim,)
             if key := next((key for key in running if self._claim_on(key, worker) in claims), None):
                 self._answer_take(request, lease_on(key, worker, self._clerk, self._queue))
             elif (
-                member is None
-                or member.pod.draining
+                worker_pod is None
+                or worker_pod.pod.draining
                 or self._crew.is_retired(worker)
                 or self._jobs.is_spent(worker)
             ):
                 self._answer_take(request, _RETIRED)
-            elif member.pod.job is None and member.site is None:
-                self._asking[member.pool].pop(worker, None)
-                self._asking[member.pool][worker] = self._queue.stirred[member.pool] = None
+            elif worker_pod.pod.job is None and worker_pod.allocation is None:
+                self._asking[worker_pod.pool].pop(worker, None)
+                self._asking[worker_pod.pool][worker] = self._queue.stirred[worker_pod.pool] = None
 
     def _claim_on(self, key: str, worker: str) -> str | None:
         """Empty for a worker that has done its part, so that it is not given the task again."""
@@ -180,7 +180,7 @@ class Dispatch:
         )
 
     def _hand_out(self, pool: str) -> None:
-        asking, known = self._asking[pool], self._clerk.roster.policy.pool_keyed.get(pool)
+        asking, known = self._asking[pool], self._clerk.cache.policy.pool_keyed.get(pool)
         too_full: list[str] = []
         while known and asking and (key := self._attempts.next_in(pool)):
             worker = next(reversed(asking))
@@ -196,7 +196,7 @@ class Dispatch:
             self._answer_take(request, lease_on(key, worker, self._clerk, self._queue))
         asking.update(dict.fromkeys(too_full))
 
-    def _holds(self, worker: str, renew: Renew) -> bool:
+    def _holds(self, worker: str, renew: RenewLease) -> bool:
         key = key_of(tenant_of(worker), renew.task)
         task = self._book.running.get(worker, {}).get(key)
         return task is not None and task.attempt == renew.attempt and key in self._queue.orders

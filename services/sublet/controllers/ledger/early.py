@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sublet.api.envelope import Cause
-from sublet.api.events import CURED_BY_A_POOL, EVENTS, DemandNews, QueueDepth, TaskSubmitted
+from sublet.api.events import CURED_BY_A_POOL, EVENTS, DemandEvent, QueueDepth, TaskSubmitted
 from sublet.api.policy import key_of
 from sublet.api.verbatim import INTERNAL
 from sublet.controllers.framework.store import Store
@@ -28,9 +28,9 @@ class Early:
     until: float
 
     @property
-    def event(self) -> DemandNews:
+    def event(self) -> DemandEvent:
         event = EVENTS[self.name].model_validate_json(self.text, context=INTERNAL)
-        assert isinstance(event, DemandNews)
+        assert isinstance(event, DemandEvent)
         return event
 
     @property
@@ -52,7 +52,7 @@ class EarlyEvents:
         for early in self._waiting.values():
             self._count(early, +1)
 
-    def keeps(self, event: DemandNews, at: float, cause: Cause) -> bool:
+    def keeps(self, event: DemandEvent, at: float, cause: Cause) -> bool:
         if not self._must_wait(event):
             return False
         text = event.model_dump_json(exclude_defaults=True, context=INTERNAL)
@@ -81,8 +81,8 @@ class EarlyEvents:
             elif not policy_changed:
                 return
 
-    def _must_wait(self, event: DemandNews) -> bool:
-        policy = self._clerk.roster.policy
+    def _must_wait(self, event: DemandEvent) -> bool:
+        policy = self._clerk.cache.policy
         if isinstance(event, QueueDepth):
             return key_of(event.tenant, event.pool) not in policy.pool_keyed
         if isinstance(event, TaskSubmitted):

@@ -4,7 +4,7 @@ from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.messages import Member
+from sublet.controllers.framework.messages import WorkerPod
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger import trail
 from sublet.controllers.ledger.clerk import Clerk
@@ -38,14 +38,14 @@ class External:
     def is_blind(self, pool: str) -> bool:
         return pool not in self._sighted
 
-    def sight(self, pool: str) -> None:
+    def delta(self, pool: str) -> None:
         """The pool's application has been seen to report its starts, under the names of its pods."""
         if pool not in self._sighted:
             self._sighted[pool] = True
             self._book.changed_pools[pool] = None
 
     def follow_policy(self) -> None:
-        for pool in self._sighted.keys() - self._clerk.roster.policy.pool_keyed.keys():
+        for pool in self._sighted.keys() - self._clerk.cache.policy.pool_keyed.keys():
             del self._sighted[pool]
         self.doubts.follow_policy()
         self.lost_starts.follow_policy()
@@ -73,7 +73,9 @@ class External:
         trail.begin(task, cause, at)
         if task.state in ("waiting", "dropped"):
             clerk.admit(key, task, event, clerk.route(event), cause)
-        elif task.state == "running" and key_of(event.tenant, task.worker or "") not in clerk.roster.members:
+        elif (
+            task.state == "running" and key_of(event.tenant, task.worker or "") not in clerk.cache.worker_pods
+        ):
             # Its start came first and named an unknown worker, so its pool was only a guess.
             pool = clerk.route(event).pool
             task.pool = pool.key if pool else task.pool
@@ -100,14 +102,14 @@ class External:
             return
         self.interruptions.hear(event, worker)
         clerk.name(worker)
-        if (member := clerk.roster.members.get(worker)) and isinstance(event, TaskStarted):
-            self.sight(member.pool)
+        if (worker_pod := clerk.cache.worker_pods.get(worker)) and isinstance(event, TaskStarted):
+            self.delta(worker_pod.pool)
             if event.concurrency is not None:
-                self.concurrency.hear(worker, member.pool, event.concurrency)
+                self.concurrency.hear(worker, worker_pod.pool, event.concurrency)
         if worker in self.lost_starts.suspects:
             self._book.changed_workers[worker] = None
-        if known is None or self._counts(key, known, event, at, member):
-            self._apply(key, event, at, cause, member, default)
+        if known is None or self._counts(key, known, event, at, worker_pod):
+            self._apply(key, event, at, cause, worker_pod, default)
         else:
             self._pass_over(key, known, event, at)
         if not self.doubts.of:
@@ -118,11 +120,11 @@ class External:
             self.doubts.finished(worker if event.worker else None, key, at)
 
     def _counts(
-        self, key: str, task: Task, event: TaskStarted | TaskFinished, at: float, member: Member | None
+        self, key: str, task: Task, event: TaskStarted | TaskFinished, at: float, worker_pod: WorkerPod | None
     ) -> bool:
         clerk = self._clerk
         if task.is_placed:
-            return concerns_gang(event, at, clerk.now.time, task, clerk.register.entries.get(key), member)
+            return concerns_gang(event, at, clerk.now.time, task, clerk.register.entries.get(key), worker_pod)
         if is_news(task, event, at, clerk.now.time):
             return True
         # A worker whose start only seemed old has now done the task.
@@ -149,7 +151,7 @@ class External:
         event: TaskStarted | TaskFinished,
         dated: float,
         cause: Cause,
-        member: Member | None,
+        worker_pod: WorkerPod | None,
         default_pool: str | None,
     ) -> None:
         clerk, time, is_known = self._clerk, self._clerk.now.time, key in self._book.tasks
@@ -166,7 +168,7 @@ class External:
             until = time + self._may_run_on_for(task, time)
             self.doubts.add(key_of(event.tenant, task.worker or ""), key, task.at, until)
         task.apply(event, dated, time)
-        task.pool = member.pool if member and task.team is None else task.pool or default_pool
+        task.pool = worker_pod.pool if worker_pod and task.team is None else task.pool or default_pool
         if task.state == "waiting":
             clerk.announce_route(key, task, "Evicted", _AGAIN, cause)
         elif isinstance(event, TaskFinished) and event.outcome != "cancelled":
@@ -186,15 +188,15 @@ class External:
             TIMES_THE_LONGEST * max(time - since, usual_s), self.lost_starts.patience_of(task.pool or "")
         )
 
-    def catch_up(self, worker: str, member: Member, keys: list[str]) -> None:
+    def catch_up(self, worker: str, worker_pod: WorkerPod, keys: list[str]) -> None:
         """The starts of these tasks can have been read before the observer's word on their worker."""
-        self.sight(member.pool)
+        self.delta(worker_pod.pool)
         self._clerk.name(worker)
         for key in keys:
-            if self._book.tasks[key].pool != member.pool:
+            if self._book.tasks[key].pool != worker_pod.pool:
                 task = self._book.take(key)
-                task.pool = member.pool
-                self._clerk.put(key, task, Cause(member.pod.uid))
+                task.pool = worker_pod.pool
+                self._clerk.put(key, task, Cause(worker_pod.pod.uid))
 
     def lost_its_worker(self, key: str, cause: Cause) -> None:
         task = self._book.take(key)

@@ -33,14 +33,14 @@ class Interruptions:
 
     def follow(self, changes: Changes, shard: Shard) -> None:
         """Call it before the step's events are heard."""
-        roster, time, order = self._clerk.roster, self._clerk.now.time, self._leavers_in_order
-        for worker in (*changes.members, *changes.departures):
-            member, tenant = roster.members.get(worker), tenant_of(worker)
-            if member is None:
-                is_leaving = changes.members.get(worker) is not None
+        cache, time, order = self._clerk.cache, self._clerk.now.time, self._leavers_in_order
+        for worker in (*changes.worker_pods, *changes.departures):
+            worker_pod, tenant = cache.worker_pods.get(worker), tenant_of(worker)
+            if worker_pod is None:
+                is_leaving = changes.worker_pods.get(worker) is not None
             else:
-                is_leaving = member.pod.killed_at is not None or worker in roster.departures
-            if is_leaving and shard.has(tenant) and not roster.policy.uses_sublets_queue(tenant):
+                is_leaving = worker_pod.pod.killed_at is not None or worker in cache.departures
+            if is_leaving and shard.has(tenant) and not cache.policy.uses_sublets_queue(tenant):
                 self._leavers[worker] = order[worker] = time
                 order.move_to_end(worker)
         while order and next(iter(order.values())) < time - INTERRUPTIONS_KEPT_S:
@@ -50,7 +50,7 @@ class Interruptions:
     def hear(self, event: TaskStarted | TaskFinished, worker: str) -> None:
         if isinstance(event, TaskFinished):
             is_cut_short = event.outcome == "evicted"
-        elif (member := self._clerk.roster.members.get(worker)) and member.pod.killed_at is None:
+        elif (worker_pod := self._clerk.cache.worker_pods.get(worker)) and worker_pod.pod.killed_at is None:
             return
         else:
             task = self._clerk.book.tasks.get(key_of(event.tenant, event.task))
@@ -61,7 +61,7 @@ class Interruptions:
     def note(self, worker: str, task: str) -> None:
         """Events may name anything as their worker, but only a pod of a pool can have been removed."""
         clerk, time, is_leaving = self._clerk, self._clerk.now.time, worker in self._leavers
-        if not (is_leaving or worker in clerk.roster.members):
+        if not (is_leaving or worker in clerk.cache.worker_pods):
             return
         most = MOST_PER_WORKER if is_leaving else MOST_WHILE_STAYING + clerk.concurrency_of(worker)
         before = self._rows.get(worker, {})

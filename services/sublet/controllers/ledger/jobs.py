@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from sublet.api.events import payload_text
 from sublet.controllers.framework.cache import Changes, name_of, tenant_of, worker_key
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.gangs import site_of
-from sublet.controllers.framework.messages import Assignment, Member
+from sublet.controllers.framework.gangs import allocation_of
+from sublet.controllers.framework.messages import JobTask, WorkerPod
 from sublet.controllers.ledger.attempts import Attempts
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.crew import Crew
@@ -43,66 +43,71 @@ class Jobs:
 
     def is_spent(self, worker: str) -> bool:
         """Whether it can run no other task: it was started for one that is over, or its pod has failed."""
-        if (member := self._clerk.roster.members.get(worker)) is None:
+        if (worker_pod := self._clerk.cache.worker_pods.get(worker)) is None:
             return False
-        if member.pod.passed_storage_limit:
+        if worker_pod.pod.passed_storage_limit:
             return True
-        if member.pod.job is not None and member.site is None:
-            return self.task_of(member) is None
-        return bool(spent := self._clerk.register.spent) and member.site in spent
+        if worker_pod.pod.job is not None and worker_pod.allocation is None:
+            return self.task_of(worker_pod) is None
+        return bool(spent := self._clerk.register.spent) and worker_pod.allocation in spent
 
-    def task_of(self, member: Member) -> str | None:
-        return self.task_at.get(worker_key(member.pool, member.pod.seat or ""))
+    def task_of(self, worker_pod: WorkerPod) -> str | None:
+        return self.task_at.get(worker_key(worker_pod.pool, worker_pod.pod.seat or ""))
 
-    def assignment(self, seat: str) -> Assignment | None:
+    def assignment(self, seat: str) -> JobTask | None:
         if (key := self.task_at.get(seat)) is None:
             return None
         return assignment_of(self._clerk.book.tasks[key], self._queue.orders[key])
 
     def follow(self, changes: Changes, stirred: list[str], *, everything: bool) -> None:
-        roster, now = self._clerk.roster, self._clerk.now
-        for worker in (*changes.members, *stirred):
-            member = roster.members.get(worker) or changes.members.get(worker)
+        cache, now = self._clerk.cache, self._clerk.now
+        for worker in (*changes.worker_pods, *stirred):
+            worker_pod = cache.worker_pods.get(worker) or changes.worker_pods.get(worker)
             if (
-                member is not None
-                and (member.pod.job or member.pod.ended)
+                worker_pod is not None
+                and (worker_pod.pod.job or worker_pod.pod.ended)
                 and self._shard.has(tenant_of(worker))
             ):
                 self._clerk.book.changed_workers[worker] = None
-                if member.pod.job is not None:
-                    self._follow_pod(worker, member)
+                if worker_pod.pod.job is not None:
+                    self._follow_pod(worker, worker_pod)
         for key in (*changes.seats, *changes.departures):
-            given = roster.seats.get(key) or changes.seats.get(key)
-            pool = roster.policy.pool_keyed.get(given.pool) if given else None
-            if pool and pool.spec.template_ref and self._shard.has(pool.spec.tenant) and not site_of(key):
+            given = cache.seats.get(key) or changes.seats.get(key)
+            pool = cache.policy.pool_keyed.get(given.pool) if given else None
+            if (
+                pool
+                and pool.spec.template_ref
+                and self._shard.has(pool.spec.tenant)
+                and not allocation_of(key)
+            ):
                 self._follow_seat(worker_key(pool.key, key), pool.key)
         for seat in self.task_at if everything else ():
-            if name_of(seat) not in roster.seats:
+            if name_of(seat) not in cache.seats:
                 self._closed_at.setdefault(seat, now.time)
         # A seat closes when its pod is bound, and the scaler's word on that can overtake the observer's.
         for seat in [
-            seat for seat, time in self._closed_at.items() if time <= now.heard or seat in self._pod_at
+            seat for seat, time in self._closed_at.items() if time <= now.watermark or seat in self._pod_at
         ]:
             del self._closed_at[seat]
             if seat not in self._pod_at:
                 self._unseat(seat)
 
     def _follow_seat(self, seat: str, pool: str) -> None:
-        roster, name = self._clerk.roster, name_of(seat)
+        cache, name = self._clerk.cache, name_of(seat)
         self._vacant[pool].pop(seat, None)
-        if seat in self.task_at and name not in roster.seats:
+        if seat in self.task_at and name not in cache.seats:
             self._closed_at[seat] = self._clerk.now.time
-        elif name in roster.seats and not (
-            seat in self.task_at or seat in self._pod_at or name in roster.departures
+        elif name in cache.seats and not (
+            seat in self.task_at or seat in self._pod_at or name in cache.departures
         ):
             self._vacant[pool][seat] = None
             self._queue.stirred[pool] = None
 
-    def _follow_pod(self, worker: str, member: Member) -> None:
-        seat, pod = worker_key(member.pool, member.pod.seat or ""), member.pod
-        self._vacant[member.pool].pop(seat, None)
+    def _follow_pod(self, worker: str, worker_pod: WorkerPod) -> None:
+        seat, pod = worker_key(worker_pod.pool, worker_pod.pod.seat or ""), worker_pod.pod
+        self._vacant[worker_pod.pool].pop(seat, None)
         self._pod_at[seat] = worker
-        if worker not in self._clerk.roster.members:
+        if worker not in self._clerk.cache.worker_pods:
             del self._pod_at[seat]
         if (key := self.task_at.get(seat)) is None:
             return
@@ -122,7 +127,7 @@ class Jobs:
         if key is not None and self._clerk.book.tasks[key].state == "waiting":
             ticket = self._queue.tickets[key]
             ticket.seat, self._queue.tickets[key] = None, ticket
-            self._queue.line_up(key, self._clerk.now.heard)
+            self._queue.line_up(key, self._clerk.now.watermark)
             self.release([key])
 
     def release(self, keys: Iterable[str]) -> None:
@@ -145,7 +150,7 @@ class Jobs:
             self.task_at[seat], self._seat_of[key], self.changed[seat] = key, seat, None
 
 
-def assignment_of(task: Task, order: Order) -> Assignment:
+def assignment_of(task: Task, order: Order) -> JobTask:
     attempt = (task.attempt or 0) + (task.state == "waiting")
     event = order.event
-    return Assignment(event.task, attempt, payload_text(event.payload), order.cause.traceparent)
+    return JobTask(event.task, attempt, payload_text(event.payload), order.cause.traceparent)

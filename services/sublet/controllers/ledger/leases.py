@@ -2,7 +2,7 @@
 
 from sublet.api.api import Lease, Refusal
 from sublet.controllers.framework.cache import name_of
-from sublet.controllers.framework.requests import Finish, Renew
+from sublet.controllers.framework.requests import FinishAttempt, RenewLease
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.queue import Queue
@@ -31,20 +31,20 @@ def lease_on(key: str, worker: str, clerk: Clerk, queue: Queue) -> Lease:
         payload=event.payload,
         traceparent=order.cause.traceparent,
     )
-    if (entry := clerk.register.entries.get(key)) is None or entry.site is None:
+    if (entry := clerk.register.entries.get(key)) is None or entry.allocation is None:
         return lease
-    index, hosts = task.workers.index(name_of(worker)), list(entry.site.nodes)
+    index, hosts = task.workers.index(name_of(worker)), list(entry.allocation.nodes)
     return lease.model_copy(update={"index": index, "hosts": hosts, "addresses": entry.progress.addresses})
 
 
-def end_of(finish: Finish) -> End:
+def end_of(finish: FinishAttempt) -> End:
     reason, message = _REPORTED[finish.outcome]
     return End(
         finish.outcome, reason, message, finish.peak_memory, finish.result, private_message=finish.message
     )
 
 
-def lease_lost(about: Renew | Finish) -> Refusal:
+def lease_lost(about: RenewLease | FinishAttempt) -> Refusal:
     message = (
         f"Attempt {about.attempt} of task {about.task} is over: it was cancelled, or given to another worker."
     )

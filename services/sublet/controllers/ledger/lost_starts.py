@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from sublet.api.units import format_duration
 from sublet.controllers.framework.cache import name_of
-from sublet.controllers.framework.controller import IN_TRANSIT_S, Remark, earliest
+from sublet.controllers.framework.controller import IN_TRANSIT_S, OperatorWarning, earliest
 from sublet.controllers.framework.messages import Uncertainty
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.alarms import Alarms
@@ -74,7 +74,7 @@ class LostStarts:
         return Uncertainty("TasksUnaccountedFor", message)
 
     def follow_policy(self) -> None:
-        known = self._clerk.roster.policy.pool_keyed
+        known = self._clerk.cache.policy.pool_keyed
         for pool in self._longest_s.keys() - known.keys():
             del self._longest_s[pool]
         for pool in [*self._book.watermarks, *self._suspects_in]:
@@ -94,7 +94,7 @@ class LostStarts:
             self._see(worker, pools, has_reported=True)
         for worker in changed:
             self._see(worker, pools, has_reported=False)
-        while (due := self._alarms.take(self._clerk.now.heard)) is not None:
+        while (due := self._alarms.take(self._clerk.now.watermark)) is not None:
             pools[due] = None
         for pool in pools:
             if book.due(pool) and not is_counted(pool):
@@ -105,9 +105,9 @@ class LostStarts:
     def _see(self, worker: str, pools: dict[str, None], *, has_reported: bool) -> None:
         pool = None if worker in self._book.running else self._pool_if_free(worker)
         if (suspect_in := self.suspects.get(worker)) is not None:
-            member = self._clerk.roster.members.get(worker)
-            if member is not None and member.is_worker and not has_reported:
-                if member.pod.draining or member.pod.killed_at is not None:
+            worker_pod = self._clerk.cache.worker_pods.get(worker)
+            if worker_pod is not None and worker_pod.is_worker and not has_reported:
+                if worker_pod.pod.draining or worker_pod.pod.killed_at is not None:
                     self._draining_since.setdefault(worker, self._clerk.now.time)
                 return
             pools[suspect_in] = None
@@ -127,7 +127,7 @@ class LostStarts:
 
         There is no time to wait for the start. The actuator's last look finds it busy, so it gets a notice.
         """
-        departure, pool = self._clerk.roster.departures.get(worker), self._pool_of_idle.get(worker)
+        departure, pool = self._clerk.cache.departures.get(worker), self._pool_of_idle.get(worker)
         if departure is None or pool is None or (mark := self._book.watermarks.get(pool)) is None:
             return False
         # In a backlog every worker finishes beside waiting tasks, so to doubt those would stop all handovers.
@@ -135,13 +135,19 @@ class LostStarts:
 
     def _pool_if_free(self, worker: str) -> str | None:
         """Its pool, if its application may give it a task."""
-        roster = self._clerk.roster
-        if (member := roster.members.get(worker)) is None or worker in roster.departures:
+        cache = self._clerk.cache
+        if (worker_pod := cache.worker_pods.get(worker)) is None or worker in cache.departures:
             return None
-        pod = member.pod
-        if not pod.ready or pod.draining or pod.killed_at is not None or member.lost or member.site:
+        pod = worker_pod.pod
+        if (
+            not pod.ready
+            or pod.draining
+            or pod.killed_at is not None
+            or worker_pod.lost
+            or worker_pod.allocation
+        ):
             return None
-        return member.pool
+        return worker_pod.pool
 
     def _review(self, pool: str) -> None:
         book, now = self._book, self._clerk.now
@@ -160,7 +166,7 @@ class LostStarts:
         due = None
         while idle and due is None:
             worker = next(iter(idle))
-            if (time := max(idle[worker], mark.time) + IN_TRANSIT_S) > now.heard:
+            if (time := max(idle[worker], mark.time) + IN_TRANSIT_S) > now.watermark:
                 due = time
             else:
                 self._suspect(worker, pool)
@@ -169,7 +175,7 @@ class LostStarts:
             self._silences[pool] = Silence(mark.time, now.time)
         patience_s = self.patience_of(pool)
         give_up_at = silence.since + patience_s if (silence := self._silences.get(pool)) else None
-        if give_up_at is not None and give_up_at <= now.heard:
+        if give_up_at is not None and give_up_at <= now.watermark:
             self._set_aside(pool, patience_s)
         elif (due := earliest([due, give_up_at])) is not None:
             self._alarms.set(pool, due)
@@ -191,7 +197,7 @@ class LostStarts:
             f"Pool {pool}: nothing was heard for {format_duration(round(patience_s))} of {names}, although "
             "workers had room. It now keeps only as many workers as its open tasks need."
         )
-        self._clerk.outputs.append(Remark("TasksUnaccountedFor", message))
+        self._clerk.outputs.append(OperatorWarning("TasksUnaccountedFor", message))
         self._review(pool)
 
     def _keep_only_their_slots(self, pool: str) -> None:

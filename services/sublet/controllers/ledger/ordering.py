@@ -61,7 +61,7 @@ def is_submitted_again(task: Task, at: float, now: Now) -> bool:
     if at < last and not task.is_reused:  # So there were two, and the later one was read first.
         return task.at < last <= now.time
     # If all was read until well after its date, its submitter's clock may be behind.
-    return at > last and (at >= task.at or at < now.heard - CLOCK_SKEW_S)
+    return at > last and (at >= task.at or at < now.watermark - CLOCK_SKEW_S)
 
 
 def _is_old_for_its_worker(task: Task, event: TaskStarted | TaskFinished, at: float, time: float) -> bool:

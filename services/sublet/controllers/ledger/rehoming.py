@@ -32,7 +32,7 @@ class Rehoming:
 
     def begin(self, before: Policy | None) -> None:
         """`before` is `None` when the ledger has just started, and anything may have changed."""
-        policy, book = self._clerk.roster.policy, self._clerk.book
+        policy, book = self._clerk.cache.policy, self._clerk.book
         for name in {*self._left, *self._heirs} - policy.tenant_named.keys():
             self._finish(name)
         for tenant in policy.tenants:
@@ -61,7 +61,7 @@ class Rehoming:
         clerk, tenant = self._clerk, tenant_of(key)
         if tenant not in self._left or key not in clerk.book.tasks:
             return False
-        heir = clerk.roster.policy.pool_keyed.get(self._heirs.get(tenant, ""))
+        heir = clerk.cache.policy.pool_keyed.get(self._heirs.get(tenant, ""))
         to_heir = Route(heir, "PoolReplaced", "Its pool is gone, and this one is new.")
         if route := _new_route(key, clerk, self._queue, to_heir):
             _move(key, route, clerk, self._queue)
@@ -87,12 +87,12 @@ def _new_route(key: str, clerk: Clerk, queue: Queue, to_added_pool: Route) -> Ro
     task, order = clerk.book.tasks[key], queue.orders.get(key)
     if task.state != "waiting" or (order and queue.tickets[key].seat):
         return None
-    if (order is not None) != clerk.roster.policy.uses_sublets_queue(tenant_of(key)):
+    if (order is not None) != clerk.cache.policy.uses_sublets_queue(tenant_of(key)):
         return _QUEUE_CHANGED
-    pool_is_gone = task.pool not in clerk.roster.policy.pool_keyed
+    pool_is_gone = task.pool not in clerk.cache.policy.pool_keyed
     if (event := _submission(key, clerk, queue)) is None:
         return to_added_pool if pool_is_gone and to_added_pool.pool else None
-    if task.is_placed and clerk.register.entries[key].site and not pool_is_gone:
+    if task.is_placed and clerk.register.entries[key].allocation and not pool_is_gone:
         return None
     route = clerk.route(event, queue.tickets[key].least_memory if order else 0)
     if route.pool is None:
@@ -111,4 +111,4 @@ def _move(key: str, route: Route, clerk: Clerk, queue: Queue) -> None:
     if key in queue.orders and route.pool is None:
         queue.remove(key)
     elif key in queue.orders:
-        queue.line_up(key, clerk.now.heard)
+        queue.line_up(key, clerk.now.watermark)

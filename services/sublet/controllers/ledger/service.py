@@ -3,14 +3,21 @@
 from collections.abc import Iterable, Sequence
 
 from sublet.api.envelope import Cause
-from sublet.api.events import DemandNews, QueueDepth
+from sublet.api.events import DemandEvent, QueueDepth
 from sublet.api.policy import Policy
 from sublet.api.units import format_duration
 from sublet.controllers.framework.cache import Changes, tenant_of
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import OWN_TAINTS
-from sublet.controllers.framework.controller import Input, Now, Output, Recap, Shard, earliest
-from sublet.controllers.framework.messages import Activity, Demand, DemandReport, Member, News, PlanReport
+from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard, earliest
+from sublet.controllers.framework.messages import (
+    Activity,
+    Demand,
+    DemandReport,
+    PlanReport,
+    TaskEventBatch,
+    WorkerPod,
+)
 from sublet.controllers.framework.requests import Requests
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.attempts import End
@@ -31,7 +38,7 @@ class Ledger:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._shard = shard
         self._clerk = Clerk(store)
-        self._book, self._roster = self._clerk.book, self._clerk.roster
+        self._book, self._cache = self._clerk.book, self._clerk.cache
         self._desk = Desk(store, self._clerk, shard)
         self._depths = Depths(store, self._clerk)
         self._early = EarlyEvents(store, self._clerk)
@@ -39,28 +46,30 @@ class Ledger:
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         clerk, desk, book = self._clerk, self._desk, self._book
-        before = self._roster.policy if self._begun else None
-        clerk.now, changes = now, self._roster.read(inputs)
+        before = self._cache.policy if self._begun else None
+        clerk.now, changes = now, self._cache.read(inputs)
         if changes.policy or changes.templates:
             clerk.measure_slots()
         if (
             changes.policy
             or changes.templates
-            or any(_has_changed(n, self._roster.nodes.get(name)) for name, n in changes.nodes.items())
+            or any(_has_changed(n, self._cache.nodes.get(name)) for name, n in changes.nodes.items())
         ):
             clerk.admission.forget()
         if changes.policy:
             self._follow_policy(before, changes)
-        book.forget_ended(now.heard, TASKS_PER_STEP)
+        book.forget_ended(now.watermark, TASKS_PER_STEP)
         whole_plan = any(isinstance(each, PlanReport) and each.full for each in inputs)
         stirred = desk.crew.follow(changes, everything=whole_plan)
         desk.jobs.follow(changes, stirred, everything=whole_plan)
-        workers: Iterable[str] = changes.members if self._begun else self._begin()
+        workers: Iterable[str] = changes.worker_pods if self._begun else self._begin()
         desk.external.interruptions.follow(changes, self._shard)
-        for early in self._early.release(now.heard, policy_changed=changes.policy or bool(changes.templates)):
+        for early in self._early.release(
+            now.watermark, policy_changed=changes.policy or bool(changes.templates)
+        ):
             self._hear(early.event, early.at, early.cause)
         for each in inputs:
-            if isinstance(each, News):
+            if isinstance(each, TaskEventBatch):
                 for event, at, cause in each.events:
                     if not self._early.keeps(event, at, cause):
                         self._hear(event, at, cause)
@@ -69,14 +78,18 @@ class Ledger:
                     desk.ask(request)
         desk.muster.follow(changes, stirred, everything=whole_plan)
         for worker in workers:
-            self._follow(worker, self._roster.members.get(worker))
+            self._follow(worker, self._cache.worker_pods.get(worker))
         # After the workers, since a pool that is gone leaves the tasks that it ran waiting too.
         desk.rehoming.go_on(TASKS_PER_STEP)
-        self._keep_time(now.heard, policy_changed=changes.policy)
-        replies = desk.attend([*changes.members, *book.changed_workers], [*changes.sites, *changes.delays])
-        desk.external.lost_starts.review([*workers, *changes.members, *changes.departures], self._is_counted)
+        self._keep_time(now.watermark, policy_changed=changes.policy)
+        replies = desk.attend(
+            [*changes.worker_pods, *book.changed_workers], [*changes.allocations, *changes.delays]
+        )
+        desk.external.lost_starts.review(
+            [*workers, *changes.worker_pods, *changes.departures], self._is_counted
+        )
         outputs, clerk.outputs = clerk.outputs, []
-        full = changes.policy or any(isinstance(each, Recap) for each in inputs)
+        full = changes.policy or any(isinstance(each, Resync) for each in inputs)
         return [*outputs, *self._report(full), *replies]
 
     def next_deadline(self) -> float | None:
@@ -97,7 +110,7 @@ class Ledger:
         )
         return earliest(times)
 
-    def _hear(self, event: DemandNews, at: float, cause: Cause) -> None:
+    def _hear(self, event: DemandEvent, at: float, cause: Cause) -> None:
         if isinstance(event, QueueDepth):
             self._depths.hear(event, at, cause)
         else:
@@ -105,7 +118,7 @@ class Ledger:
 
     def _is_counted(self, pool: str) -> bool:
         """Whether it is known how many of its tasks run, even if a `task-started` is lost."""
-        return self._roster.policy.uses_sublets_queue(tenant_of(pool)) or self._depths.says_how_many_run(pool)
+        return self._cache.policy.uses_sublets_queue(tenant_of(pool)) or self._depths.says_how_many_run(pool)
 
     def _follow_policy(self, before: Policy | None, changes: Changes) -> None:
         self._desk.rehoming.begin(before)
@@ -113,8 +126,8 @@ class Ledger:
         self._depths.follow_policy()
         self._desk.external.follow_policy()
         # The scaler may have had this policy first, and what it said made no sense here until now.
-        changes.seats = dict.fromkeys(self._roster.seats) | changes.seats
-        changes.departures = dict.fromkeys(self._roster.departures) | changes.departures
+        changes.seats = dict.fromkeys(self._cache.seats) | changes.seats
+        changes.departures = dict.fromkeys(self._cache.departures) | changes.departures
 
     def _begin(self) -> list[str]:
         """Return every worker that is known, since any may have gone while the ledger was down."""
@@ -127,32 +140,32 @@ class Ledger:
         doubted = [*external.doubts.of, *external.lost_starts.suspects]
         return [*self._book.running, *self._clerk.named, *doubted, *external.concurrency.stated]
 
-    def _follow(self, worker: str, member: Member | None) -> None:
+    def _follow(self, worker: str, worker_pod: WorkerPod | None) -> None:
         desk, running = self._desk, self._book.running.get(worker, {})
-        if member is None or member.lost:
+        if worker_pod is None or worker_pod.lost:
             self._clerk.forget(worker)
             desk.external.doubts.forget(worker)
             desk.external.concurrency.forget(worker)
             handed_back = desk.dispatch.hand_backs.take(worker, self._clerk.now.time)
-            if member and member.pod.passed_storage_limit:
-                self._passed_storage_limit(member, [*running, *handed_back])
+            if worker_pod and worker_pod.pod.passed_storage_limit:
+                self._passed_storage_limit(worker_pod, [*running, *handed_back])
             for key in list(self._book.running.get(worker, ())):
                 if key in desk.queue.orders:
                     desk.dispatch.end(key, End("evicted", "WorkerGone", "Its worker is gone."))
                 else:
                     desk.external.lost_its_worker(key, Cause(f"gone:{worker}"))
-        elif running and member.is_worker:
-            if member.site is None:
+        elif running and worker_pod.is_worker:
+            if worker_pod.allocation is None:
                 desk.external.catch_up(
-                    worker, member, [key for key in running if key not in desk.queue.orders]
+                    worker, worker_pod, [key for key in running if key not in desk.queue.orders]
                 )
-            if (oom_at := member.pod.oom_at) is not None and member.pod.job is None:
+            if (oom_at := worker_pod.pod.oom_at) is not None and worker_pod.pod.job is None:
                 self._killed_for_memory([key for key, task in running.items() if task.at < oom_at + 1])
 
-    def _passed_storage_limit(self, member: Member, keys: list[str]) -> None:
+    def _passed_storage_limit(self, worker_pod: WorkerPod, keys: list[str]) -> None:
         """A task that was handed back may have begun another attempt, which then fails instead."""
         own = [key for key in dict.fromkeys(keys) if key in self._desk.queue.orders]
-        end = end_of_pod(member.pod)._replace(shared=len(own) > 1)
+        end = end_of_pod(worker_pod.pod)._replace(shared=len(own) > 1)
         for key in own:
             if self._book.tasks[key].is_placed:
                 self._desk.outcomes.end(key, end)
@@ -206,7 +219,7 @@ class Ledger:
         if not (key in queue.orders and line_moves):
             silence = format_duration(clerk.terms_of(key).task_expiry)
             message = f"Nothing was heard of it for {silence}."
-            if delay := self._roster.delays.get(key):
+            if delay := self._cache.delays.get(key):
                 message = f"It has waited for {silence}. {delay.message}"
             clerk.end(key, task, Ending("expired", "Silent", message), cause)
             if key in queue.orders:
@@ -215,16 +228,18 @@ class Ledger:
         clerk.put(key, task, cause)
 
     def _report(self, full: bool) -> list[DemandReport]:
-        book, desk, roster = self._book, self._desk, self._roster
+        book, desk, cache = self._book, self._desk, self._cache
         pools, workers, seats = book.changed_pools, book.changed_workers, desk.jobs.changed
         interruptions, gangs = desk.external.interruptions.take(full=full), self._clerk.register.changed
         if not (full or pools or workers or seats or gangs or desk.queue.rested or interruptions):
             return []
         book.changed_pools, book.changed_workers, desk.jobs.changed = {}, {}, {}
         if full:
-            pools = {pool.key: None for pool in roster.policy.pools if self._shard.has(pool.spec.tenant)}
+            pools = {pool.key: None for pool in cache.policy.pools if self._shard.has(pool.spec.tenant)}
             spent = [
-                key for key in roster.members if desk.jobs.is_spent(key) and self._shard.has(tenant_of(key))
+                key
+                for key in cache.worker_pods
+                if desk.jobs.is_spent(key) and self._shard.has(tenant_of(key))
             ]
             unsure = [*desk.external.doubts.of, *desk.external.lost_starts.suspects]
             workers = dict.fromkeys(
@@ -239,7 +254,7 @@ class Ledger:
         return [report]
 
     def _demand(self, pool: str) -> Demand:
-        book, external, policy = self._book, self._desk.external, self._roster.policy
+        book, external, policy = self._book, self._desk.external, self._cache.policy
         blind = external.is_blind(pool) and not policy.uses_sublets_queue(tenant_of(pool))
         counted = self._depths.tasks_of(pool)
         if counted is not None:

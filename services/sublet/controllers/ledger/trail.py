@@ -2,7 +2,7 @@
 
 from sublet.api.envelope import Cause, is_sampled
 from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.controller import Spell
+from sublet.controllers.framework.controller import TaskSpan
 from sublet.controllers.ledger.task import Task, Trail
 
 
@@ -15,11 +15,11 @@ def traced(task: Task | None, cause: Cause) -> Cause:
     return Cause(cause.id, task.trail.traceparent) if task and task.trail else cause
 
 
-def routed(key: str, task: Task, trail: Trail, reason: str, at: float) -> Spell:
+def routed(key: str, task: Task, trail: Trail, reason: str, at: float) -> TaskSpan:
     return _spell(key, task, Trail(trail.traceparent, "route", at), at)._replace(reason=reason)
 
 
-def advance(key: str, task: Task, trail: Trail, at: float) -> list[Spell]:
+def advance(key: str, task: Task, trail: Trail, at: float) -> list[TaskSpan]:
     """Bring the trail up to the task's state, and return the spell that this ends."""
     # A start is dated by the worker's clock, and can be read before the submission.
     at = max(trail.since, task.at if task.state == "running" else at)
@@ -34,9 +34,9 @@ def advance(key: str, task: Task, trail: Trail, at: float) -> list[Spell]:
     return [_spell(key, task, trail, at, outcome)]
 
 
-def _spell(key: str, task: Task, trail: Trail, until: float, outcome: str | None = None) -> Spell:
+def _spell(key: str, task: Task, trail: Trail, until: float, outcome: str | None = None) -> TaskSpan:
     pool = trail.pool or task.pool
-    return Spell(
+    return TaskSpan(
         trail.stage,
         trail.traceparent,
         trail.since,

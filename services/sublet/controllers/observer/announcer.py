@@ -9,7 +9,7 @@ from sublet.controllers.framework.cache import name_of, tenant_of
 from sublet.controllers.framework.cluster import Failure, Node
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.failures import quote
-from sublet.controllers.framework.messages import ClusterReport, Member
+from sublet.controllers.framework.messages import ClusterReport, WorkerPod
 from sublet.controllers.framework.resources import Resources, quantities
 from sublet.controllers.framework.store import Store
 
@@ -46,27 +46,31 @@ class Announcer:
         self._announced = store.table("announced", Announced)
 
     def announce(self, report: ClusterReport, nodes: Mapping[str, Node]) -> Iterator[Emit]:
-        members = dict.fromkeys(self._announced) | report.members if report.full else report.members
+        worker_pods = (
+            dict.fromkeys(self._announced) | report.worker_pods if report.full else report.worker_pods
+        )
         # Room is handed on only when a worker is gone, so readers should learn of that first.
-        for key, member in members.items():
-            if not (member and member.is_worker) and (last := self._announced.pop(key, None)):
-                lost = member is not None or (last.node is not None and last.went_with(nodes.get(last.node)))
+        for key, worker_pod in worker_pods.items():
+            if not (worker_pod and worker_pod.is_worker) and (last := self._announced.pop(key, None)):
+                lost = worker_pod is not None or (
+                    last.node is not None and last.went_with(nodes.get(last.node))
+                )
                 reason = "NodeLost" if lost else "Gone"
-                if member and member.pod.passed_storage_limit:
+                if worker_pod and worker_pod.pod.passed_storage_limit:
                     reason = "StorageLimitExceeded"
                 yield _event(key, last, "gone", reason)
-        for key, member in members.items():
-            if member and member.is_worker:
-                state, reason = _state_of(member)
-                pod = member.pod
+        for key, worker_pod in worker_pods.items():
+            if worker_pod and worker_pod.is_worker:
+                state, reason = _state_of(worker_pod)
+                pod = worker_pod.pod
                 cause = Cause(pod.seat or pod.uid, pod.traceparent)
                 up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
                 latest = Announced(
-                    member.pool,
+                    worker_pod.pool,
                     reason,
                     pod.node,
                     cause,
-                    member.site is not None,
+                    worker_pod.allocation is not None,
                     up_since,
                     pod.requests,
                     pod.failure,
@@ -83,8 +87,8 @@ def _gist(worker: Announced) -> Announced:
     return replace(worker, failure=Failure(worker.failure.reason, "")) if worker.failure else worker
 
 
-def _state_of(member: Member) -> tuple[WorkerState, str]:
-    pod = member.pod
+def _state_of(worker_pod: WorkerPod) -> tuple[WorkerState, str]:
+    pod = worker_pod.pod
     if pod.killed_at is not None:
         return "leaving", "Terminating"
     if pod.draining:

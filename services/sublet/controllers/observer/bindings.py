@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from sublet.api.policy import Conflict, Policy, Pool
-from sublet.controllers.framework.cluster import Resource
+from sublet.controllers.framework.cluster import PolicyObject
 from sublet.controllers.framework.store import Store
 
 TOGETHER_S = 5
@@ -32,7 +32,7 @@ class Bindings:
     def namespaces_of(self, tenant: str) -> tuple[str, ...]:
         return binding.namespaces if (binding := self._of_tenant.get(tenant)) else ()
 
-    def restore(self, resources: Iterable[Resource]) -> None:
+    def restore(self, resources: Iterable[PolicyObject]) -> None:
         """A Tenant's status keeps its binding where the journal does not, as on a bus in memory."""
         for each in resources:
             if each.bound_to and each.name not in self._of_tenant:

@@ -3,25 +3,25 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from sublet.controllers.framework.cluster import Budget, Pod, Sight
+from sublet.controllers.framework.cluster import BlockingBudget, ClusterDelta, Pod
 from sublet.controllers.framework.constraints import matches
 from sublet.controllers.observer.shapes import profile_of
 
 
 class Budgets:
     def __init__(self) -> None:
-        self._in_namespace: defaultdict[str, dict[str, Budget]] = defaultdict(dict)
+        self._in_namespace: defaultdict[str, dict[str, BlockingBudget]] = defaultdict(dict)
 
-    def see(self, sight: Sight, pods: Mapping[str, Pod]) -> list[Pod]:
+    def see(self, delta: ClusterDelta, pods: Mapping[str, Pod]) -> list[Pod]:
         """Return the pods whose protection may have changed."""
-        if sight.full:
+        if delta.full:
             self._in_namespace.clear()
-        for key, budget in sight.budgets.items():
+        for key, budget in delta.budgets.items():
             budgets = self._in_namespace[key.partition("/")[0]]
             budgets.pop(key, None)
             if budget is not None:
                 budgets[key] = budget
-        namespaces = {key.partition("/")[0] for key in sight.budgets}
+        namespaces = {key.partition("/")[0] for key in delta.budgets}
         return [pod for pod in pods.values() if pod.namespace in namespaces] if namespaces else []
 
     def protecting(self, pod: Pod) -> str | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from sublet.controllers.framework.cache import worker_key
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.messages import Member
+from sublet.controllers.framework.messages import WorkerPod
 from sublet.controllers.framework.store import Store
 
 
@@ -43,7 +43,7 @@ class Custody:
         elif pod is not None and before is None:
             self._has_been_ready.setdefault(worker_key(pool, pod.name), False)
 
-    def member(self, pool: str, pod: Pod, *, lost: bool) -> Member:
+    def worker_pod(self, pool: str, pod: Pod, *, lost: bool) -> WorkerPod:
         key = worker_key(pool, pod.name)
         lost = lost or pod.passed_storage_limit
         if lost:
@@ -59,10 +59,10 @@ class Custody:
             self._adopted[key] = True
         if pod.ready and was_ready is False:
             self._has_been_ready[key] = True
-        return Member(
+        return WorkerPod(
             pool,
             replace(pod, profile=None),
             lost,
-            strayed=was_ready is None,
+            untracked=was_ready is None,
             was_ready=was_ready is not False,
         )

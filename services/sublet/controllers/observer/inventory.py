@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from sublet.controllers.framework.balancing import Census
+from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import Pod
 
 
 class CensusTaker:
     def __init__(self) -> None:
         self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
-        self._news = Census()
+        self._news = PodInventory()
         self._wanted = False
 
     def pods_on(self, node: str) -> Mapping[str, Pod]:
@@ -18,7 +18,7 @@ class CensusTaker:
 
     def start_over(self, pods: Mapping[str, Pod], *, wanted: bool) -> None:
         self._on_node.clear()
-        self._news, self._wanted = Census(full=wanted), wanted
+        self._news, self._wanted = PodInventory(full=wanted), wanted
         for key, pod in pods.items():
             self.follow(key, None, pod)
 
@@ -32,6 +32,6 @@ class CensusTaker:
         if pod and pod.node and pod.ended is None and pod.placeholder is None:
             self._on_node[pod.node][key] = self._news.pods[key] = pod
 
-    def take(self) -> list[Census]:
-        news, self._news = self._news, Census()
+    def take(self) -> list[PodInventory]:
+        news, self._news = self._news, PodInventory()
         return [news] if news.full or news.pods else []

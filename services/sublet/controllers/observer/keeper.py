@@ -10,8 +10,8 @@ from sublet.api.conflicts import conflicts_in
 from sublet.api.faults import dotted, faults_in
 from sublet.api.policy import API_VERSION, AnyObject, Conflict, Grid, Headroom, Policy, Pool, Tenant
 from sublet.api.schedule import overbooked_in_a_year
-from sublet.controllers.framework.cluster import Resource
-from sublet.controllers.framework.messages import Verdict, object_key
+from sublet.controllers.framework.cluster import PolicyObject
+from sublet.controllers.framework.messages import ValidationResult, object_key
 from sublet.controllers.framework.store import Store
 from sublet.controllers.observer.bindings import Bindings
 
@@ -26,13 +26,13 @@ class Keeper:
     def __init__(self, store: Store) -> None:
         self._in_force = store.table("policy", dict[str, Any])
         self._bindings = Bindings(store)
-        self._resources: dict[str, Resource] = {}
+        self._resources: dict[str, PolicyObject] = {}
 
-    def see(self, changes: Mapping[str, Resource | None], *, full: bool) -> None:
+    def see(self, changes: Mapping[str, PolicyObject | None], *, full: bool) -> None:
         merged = {**({} if full else self._resources), **changes}
         self._resources = {key: resource for key, resource in merged.items() if resource is not None}
 
-    def judge(self, time: float) -> tuple[Policy, dict[str, Verdict]]:
+    def judge(self, time: float) -> tuple[Policy, dict[str, ValidationResult]]:
         resources = {
             object_key(each.kind, each.namespace, each.name): each for each in self._resources.values()
         }
@@ -61,7 +61,9 @@ class Keeper:
         self._bindings.record(policy, time)
         return policy, {key: self._verdict(each, faults.get(key), policy) for key, each in resources.items()}
 
-    def _conflicts(self, policy: Policy, resources: Mapping[str, Resource], time: float) -> list[Conflict]:
+    def _conflicts(
+        self, policy: Policy, resources: Mapping[str, PolicyObject], time: float
+    ) -> list[Conflict]:
         def lead_s(pool: Pool) -> float:
             tenant = resources[object_key("Tenant", "", pool.spec.tenant)]
             return 0 if _key(pool) in self._in_force else tenant.created_at - resources[_key(pool)].created_at
@@ -69,9 +71,9 @@ class Keeper:
         conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, lead_s, time)]
         return conflicts or list(overbooked_in_a_year(policy, time))
 
-    def _verdict(self, resource: Resource, fault: str | None, policy: Policy) -> Verdict:
+    def _verdict(self, resource: PolicyObject, fault: str | None, policy: Policy) -> ValidationResult:
         in_force = object_key(resource.kind, resource.namespace, resource.name) in self._in_force
-        verdict = Verdict(resource.uid, resource.generation, fault, in_force)
+        verdict = ValidationResult(resource.uid, resource.generation, fault, in_force)
         if resource.kind != "Tenant":
             return verdict
         tenant = policy.tenant_named.get(resource.name)
@@ -130,7 +132,7 @@ def _key(each: AnyObject) -> str:
     return object_key(each.kind, each.metadata.namespace, each.name)
 
 
-def _manifest(resource: Resource) -> dict[str, Any]:
+def _manifest(resource: PolicyObject) -> dict[str, Any]:
     metadata = {"name": resource.name, "namespace": resource.namespace or "default"}
     return {"apiVersion": API_VERSION, "kind": resource.kind, "metadata": metadata, "spec": resource.spec}
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sublet.api.conflicts import conflicts_in
 from sublet.api.policy import Grid, Policy, Pool, Tenant
-from sublet.controllers.framework.messages import Verdict, object_key
+from sublet.controllers.framework.messages import ValidationResult, object_key
 from sublet.controllers.framework.store import Store
 
 LINGER_S = 15
@@ -20,7 +20,7 @@ LINGER_S = 15
 class Deleted:
     policy: Policy
     """Has the one object."""
-    verdict: Verdict | None
+    verdict: ValidationResult | None
     until: float
 
 
@@ -28,15 +28,15 @@ class Lingering:
     def __init__(self, store: Store) -> None:
         self._deleted = store.table("lingering", Deleted)
         self._in_force: dict[str, Grid | Tenant | Pool] | None = None
-        self._verdicts: dict[str, Verdict] = {}
+        self._verdicts: dict[str, ValidationResult] = {}
 
     @property
     def due(self) -> float:
         return min((each.until for each in self._deleted.values()), default=math.inf)
 
     def settle(
-        self, written: Policy, verdicts: dict[str, Verdict], time: float, heard: float
-    ) -> tuple[Policy, dict[str, Verdict]]:
+        self, written: Policy, verdicts: dict[str, ValidationResult], time: float, heard: float
+    ) -> tuple[Policy, dict[str, ValidationResult]]:
         """What is written, and what lingers beside it. Whatever is written comes first in a conflict."""
         present = _objects_in(written)
         before = present if self._in_force is None else self._in_force

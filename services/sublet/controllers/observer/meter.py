@@ -3,38 +3,40 @@
 from collections.abc import Iterator, Mapping
 
 from sublet.api.events import NodeMetric, PodReading
-from sublet.controllers.framework.cluster import Node, Pod, Profile, Sample, Usage
-from sublet.controllers.framework.controller import FRESH_FOR_S, Reading, Remark
+from sublet.controllers.framework.cluster import Node, Pod, PodProfile, Usage, UsageSample
+from sublet.controllers.framework.controller import FRESH_FOR_S, NodeReading, OperatorWarning
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.observer.inventory import CensusTaker
 
 
 class Meter:
-    def __init__(self, census: CensusTaker) -> None:
-        self._census = census
+    def __init__(self, inventory: CensusTaker) -> None:
+        self._inventory = inventory
         self._published: dict[str, float] = {}
         self._said: str | None = None
 
-    def read(self, usage: Usage, nodes: Mapping[str, Node], time: float) -> Iterator[Reading]:
+    def read(self, usage: Usage, nodes: Mapping[str, Node], time: float) -> Iterator[NodeReading]:
         for name, sample in usage.nodes.items():
             if name in nodes and _is_fresh(sample, time) and sample.at > self._published.get(name, 0):
                 self._published[name] = sample.at
                 event = self._event(nodes[name], sample, usage.pods, time)
                 # Dated by the sample, or one taken before an eviction would pass for one taken after it.
-                yield Reading(event, min(sample.at, time))
+                yield NodeReading(event, min(sample.at, time))
 
     def forget(self, node: str) -> None:
         self._published.pop(node, None)
 
-    def remark_on(self, trouble: str | None) -> Iterator[Remark]:
+    def remark_on(self, trouble: str | None) -> Iterator[OperatorWarning]:
         if trouble is None:
             self._said = None
         elif self._said != trouble:
             self._said = trouble
-            yield Remark("NoMetrics", f"{trouble} Only `node-metric` events from others can move a pod.")
+            yield OperatorWarning(
+                "NoMetrics", f"{trouble} Only `node-metric` events from others can move a pod."
+            )
 
     def _event(
-        self, node: Node, sample: Sample, pods: Mapping[str, Sample] | None, time: float
+        self, node: Node, sample: UsageSample, pods: Mapping[str, UsageSample] | None, time: float
     ) -> NodeMetric:
         return NodeMetric.model_construct(
             node=node.name,
@@ -46,7 +48,7 @@ class Meter:
             if pods is None
             else [
                 _of_pod(pod, pods[key])
-                for key, pod in self._census.pods_on(node.name).items()
+                for key, pod in self._inventory.pods_on(node.name).items()
                 if key in pods and _is_fresh(pods[key], time)
             ],
         )
@@ -61,12 +63,12 @@ def checked(usage: Usage, time: float) -> Usage:
     )
 
 
-def _is_fresh(sample: Sample, time: float) -> bool:
+def _is_fresh(sample: UsageSample, time: float) -> bool:
     return abs(time - sample.at) <= FRESH_FOR_S
 
 
-def _of_pod(pod: Pod, sample: Sample) -> PodReading:
-    profile = pod.profile or Profile()
+def _of_pod(pod: Pod, sample: UsageSample) -> PodReading:
+    profile = pod.profile or PodProfile()
     return PodReading(
         name=pod.name,
         namespace=pod.namespace,

@@ -14,17 +14,17 @@ class Neighbours:
     def __init__(self) -> None:
         self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._residents: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._lodgers: defaultdict[str, set[str]] = defaultdict(set)
+        self._blocking_pods: defaultdict[str, set[str]] = defaultdict(set)
 
     def count(self, pod: Pod, node: str, *, present: bool) -> None:
-        used, lodgers = self._used[node], self._lodgers[node]
+        used, blocking_pods = self._used[node], self._blocking_pods[node]
         (used.update if present else used.subtract)(pod.requests)
         if pod.resident:
             (self._residents[node].update if present else self._residents[node].subtract)(pod.requests)
         else:
-            (lodgers.add if present else lodgers.discard)(key_of(pod.namespace, pod.name))
-        if not (lodgers or any(used.values())):
-            del self._used[node], self._lodgers[node]
+            (blocking_pods.add if present else blocking_pods.discard)(key_of(pod.namespace, pod.name))
+        if not (blocking_pods or any(used.values())):
+            del self._used[node], self._blocking_pods[node]
             self._residents.pop(node, None)
 
     def room_on(self, node: Node) -> Node:
@@ -36,5 +36,5 @@ class Neighbours:
             allocatable={name: total - taken.get(name, 0) for name, total in node.allocatable.items()},
             taken=taken,
             residents=dict(+self._residents[node.name]),
-            lodgers=tuple(heapq.nsmallest(LODGERS_NAMED, self._lodgers[node.name])),
+            blocking_pods=tuple(heapq.nsmallest(LODGERS_NAMED, self._blocking_pods[node.name])),
         )

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.constraints import HOSTNAME, TopologyRule
-from sublet.controllers.framework.shapes import Peers
+from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.observer.shapes import Shapes, profile_of
 
 
 class PeerCounter:
     def __init__(self, shapes: Shapes) -> None:
-        self.of: dict[str, tuple[Peers, ...]] = {}
+        self.of: dict[str, tuple[TopologyPeers, ...]] = {}
         self._shapes = shapes
         self._others: dict[str, Pod] = {}
         """By uid, every bound pod that is not a worker."""
@@ -35,14 +35,14 @@ class PeerCounter:
         for pool in self._subjects if repels else self._constrained:
             self._tally(pool, pod, 1 if present else -1)
 
-    def settle(self, pools: Iterable[str]) -> dict[str, tuple[Peers, ...] | None]:
+    def settle(self, pools: Iterable[str]) -> dict[str, tuple[TopologyPeers, ...] | None]:
         """These pools' pods may have changed in kind. Return the rows that differ."""
         for pool in pools:
             self._see_pool(pool)
         repellers = (
             [pool for pool in self._constrained if _repels(self._constrained[pool])] if self._changed else []
         )
-        changes: dict[str, tuple[Peers, ...] | None] = {}
+        changes: dict[str, tuple[TopologyPeers, ...] | None] = {}
         for pool in self._changed:
             peers = self._peers_of(pool, repellers) if pool in self._subjects else ()
             if peers != self.of.pop(pool, ()):
@@ -79,7 +79,7 @@ class PeerCounter:
                 self._counts[pool][rule][pod.node] += change
                 self._changed[pool] = None
 
-    def _peers_of(self, pool: str, repellers: list[str]) -> tuple[Peers, ...]:
+    def _peers_of(self, pool: str, repellers: list[str]) -> tuple[TopologyPeers, ...]:
         subject, counts = self._subjects[pool], self._counts[pool]
         workers: Mapping[TopologyRule, list[tuple[str, str | None]]] = defaultdict(list)
         for other in self._examples if pool in self._constrained else repellers:
@@ -89,7 +89,7 @@ class PeerCounter:
         own = set(_rules_that_count(subject, subject))
         rules = [*profile_of(subject).dependencies.rules, *workers, *(r for r in counts if +counts[r])]
         return tuple(
-            Peers(rule, dict(+counts[rule]), tuple(workers[rule]), rule in own)
+            TopologyPeers(rule, dict(+counts[rule]), tuple(workers[rule]), rule in own)
             for rule in dict.fromkeys(rules)
         )
 

@@ -8,10 +8,10 @@ from sublet.api.balance import Balance
 from sublet.api.policy import Policy, key_of
 from sublet.api.schedule import policy_at
 from sublet.controllers.framework.cache import worker_key
-from sublet.controllers.framework.cluster import Node, Placeholders, Pod, Sight, Template, Usage
-from sublet.controllers.framework.controller import Input, Now, Output, Recap, Remark, Shard
-from sublet.controllers.framework.headroom import account_of
-from sublet.controllers.framework.messages import ClusterReport, Target, Verdict
+from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, Template, Usage
+from sublet.controllers.framework.controller import Input, Now, OperatorWarning, Output, Resync, Shard
+from sublet.controllers.framework.headroom import describe_rejection
+from sublet.controllers.framework.messages import ClusterReport, Target, ValidationResult
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import Store
 from sublet.controllers.observer.announcer import Announcer
@@ -37,19 +37,19 @@ class Observer:
         self._announcer = Announcer(store)
         self._keeper, self._custody, self._tokens = Keeper(store), Custody(store), Tokens(store)
         self._lingering = Lingering(store)
-        self._latest: tuple[Policy, dict[str, Verdict]] = Policy(), {}
+        self._latest: tuple[Policy, dict[str, ValidationResult]] = Policy(), {}
         """Without what lingers."""
         self._written = self._policy = Policy()
         self._policy_holds_until = math.inf
-        self._verdicts: dict[str, Verdict] = {}
+        self._verdicts: dict[str, ValidationResult] = {}
         self._pool_of_target: dict[tuple[str, str], str] = {}
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, Pod] = {}
         self._targets: dict[tuple[str, str], Target] = {}
         self._placeholders: dict[str, Placeholders] = {}
         self._rejections = Rejections(store)
-        self._neighbours, self._census = Neighbours(), CensusTaker()
-        self._meter, self._shapes = Meter(self._census), Shapes()
+        self._neighbours, self._inventory = Neighbours(), CensusTaker()
+        self._meter, self._shapes = Meter(self._inventory), Shapes()
         self._peers, self._warnings, self._budgets = (
             PeerCounter(self._shapes),
             Warnings(self._shapes),
@@ -61,7 +61,9 @@ class Observer:
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         outputs = self._report(inputs, now)
         for each in self._rejections.take_news():
-            outputs.append(Remark("OutOfPodSlots", account_of(each, self._nodes.get(each.node))))
+            outputs.append(
+                OperatorWarning("OutOfPodSlots", describe_rejection(each, self._nodes.get(each.node)))
+            )
         for usage in (each for each in inputs if isinstance(each, Usage)):
             outputs += self._meter.read(usage, self._nodes, now.time)
             if self.balances():
@@ -80,26 +82,26 @@ class Observer:
     def _report(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         report = ClusterReport()
         for each in inputs:
-            if isinstance(each, Sight):
+            if isinstance(each, ClusterDelta):
                 self._rejections.see(each, self._pods, report, now.time)
                 self._see(each, report, now.time)
                 if each.resources is not None:
                     self._keeper.see(each.resources, full=each.full)
-            report.full |= isinstance(each, Recap) or (isinstance(each, Sight) and each.full)
+            report.full |= isinstance(each, Resync) or (isinstance(each, ClusterDelta) and each.full)
         report.full |= self._settle_policy(inputs, now)
         report.full |= self._tokens.settle(self._policy)
         self._write_off(now, report)
         self._rejections.expire(report, now)
         if report.full:
             report = self._everything()
-            self._census.start_over(self._pods, wanted=bool(self.balances()))
+            self._inventory.start_over(self._pods, wanted=bool(self.balances()))
         for name in report.nodes:
             report.nodes[name] = self._room_on(name)
         self._report_pools(report, now)
         if not report.has_news:
-            return [*self._census.take()]
+            return [*self._inventory.take()]
         # Whoever waits for a full report then has the census too.
-        return [*self._announcer.announce(report, self._nodes), *self._census.take(), report]
+        return [*self._announcer.announce(report, self._nodes), *self._inventory.take(), report]
 
     def _report_pools(self, report: ClusterReport, now: Now) -> None:
         """Add what the pools' real pods and the Events of their Jobs have shown."""
@@ -124,11 +126,11 @@ class Observer:
         written = next((each for each in reversed(inputs) if isinstance(each, Policy)), None)
         if written is not None:
             self._latest = written, self._latest[1]
-        if is_judged := any(isinstance(each, Sight) and each.resources is not None for each in inputs):
+        if is_judged := any(isinstance(each, ClusterDelta) and each.resources is not None for each in inputs):
             self._latest = self._keeper.judge(now.time)
-        if written is not None or is_judged or self._lingering.due <= now.heard:
-            written, self._verdicts = self._lingering.settle(*self._latest, now.time, now.heard)
-        if written is None and self._policy_holds_until > now.heard:
+        if written is not None or is_judged or self._lingering.due <= now.watermark:
+            written, self._verdicts = self._lingering.settle(*self._latest, now.time, now.watermark)
+        if written is None and self._policy_holds_until > now.watermark:
             return False
         self._written, before = written or self._written, self._policy
         self._policy, self._policy_holds_until = policy_at(self._written, now.time)
@@ -136,26 +138,26 @@ class Observer:
         windowed = self._policy.tenants, self._policy.headrooms
         return written is not None or windowed != (before.tenants, before.headrooms)
 
-    def _see(self, sight: Sight, report: ClusterReport, time: float) -> None:
-        if sight.full:
+    def _see(self, delta: ClusterDelta, report: ClusterReport, time: float) -> None:
+        if delta.full:
             self._nodes, self._pods, self._targets, self._placeholders = {}, {}, {}, {}
             self._write_off_at, self._written_off = {}, set()
             self._tokens.of_node.clear()
-        for name, node in sight.nodes.items():
+        for name, node in delta.nodes.items():
             self._see_node(name, node, report)
-        self._see_targets("Deployment", sight.deployments, report)
-        self._see_targets("PodTemplate", sight.templates, report)
-        self._see_placeholders(sight.placeholders, report)
-        self._shapes.see_claims(sight.claims, full=sight.full)
-        self._see_pods(sight, report)
-        for pod in (*self._budgets.see(sight, self._pods), *self._warnings.see(sight, self._pods, time)):
+        self._see_targets("Deployment", delta.deployments, report)
+        self._see_targets("PodTemplate", delta.templates, report)
+        self._see_placeholders(delta.placeholders, report)
+        self._shapes.see_claims(delta.claims, full=delta.full)
+        self._see_pods(delta, report)
+        for pod in (*self._budgets.see(delta, self._pods), *self._warnings.see(delta, self._pods, time)):
             if pool := self._pool_of(pod):
-                self._report_member(pool, pod, report)
+                self._report_worker_pod(pool, pod, report)
 
-    def _see_pods(self, sight: Sight, report: ClusterReport) -> None:
-        for key, pod in sight.pods.items():
+    def _see_pods(self, delta: ClusterDelta, report: ClusterReport) -> None:
+        for key, pod in delta.pods.items():
             old = self._pods.pop(key, None)
-            self._census.follow(key, old, pod)
+            self._inventory.follow(key, old, pod)
             if pod is not None:
                 self._pods[key] = pod
             if old and pod and old.profile != pod.profile and replace(old, profile=pod.profile) == pod:
@@ -163,7 +165,7 @@ class Observer:
                 continue
             if old is not None:
                 self._count(old, report, present=False)
-            if not sight.full and (known := pod or old) and (pool := self._pool_of(known)):
+            if not delta.full and (known := pod or old) and (pool := self._pool_of(known)):
                 self._custody.follow(pool, old, pod)
                 if old is None and known.job is not None:
                     self._shapes.see_new_job(pool, known)
@@ -175,7 +177,7 @@ class Observer:
             self._shapes.count(pool, old, present=False)
             self._shapes.count(pool, pod, present=True)
             if self._budgets.protecting(old) != self._budgets.protecting(pod):
-                self._report_member(pool, pod, report)
+                self._report_worker_pod(pool, pod, report)
         elif pod.placeholder is None and pod.node is not None and pod.ended is None:
             self._peers.count(old, present=False)
             self._peers.count(pod, present=True)
@@ -214,34 +216,34 @@ class Observer:
                 self._write_off_at[name] = node.down_since + WRITE_OFF_AFTER_S
         elif name in self._written_off:
             self._written_off.remove(name)
-            self._report_members_on([name], report)
+            self._report_worker_pods_on([name], report)
 
     def _write_off(self, now: Now, report: ClusterReport) -> None:
-        if dead := [name for name, time in self._write_off_at.items() if time <= now.heard]:
+        if dead := [name for name, time in self._write_off_at.items() if time <= now.watermark]:
             for name in dead:
                 del self._write_off_at[name]
                 self._written_off.add(name)
                 report.nodes[name] = None
-            self._report_members_on(dead, report)
+            self._report_worker_pods_on(dead, report)
 
-    def _report_members_on(self, nodes: Iterable[str], report: ClusterReport) -> None:
+    def _report_worker_pods_on(self, nodes: Iterable[str], report: ClusterReport) -> None:
         names = set(nodes)
         for pod in self._pods.values():
             if pod.node in names and (pool := self._pool_of(pod)):
-                self._report_member(pool, pod, report)
+                self._report_worker_pod(pool, pod, report)
 
-    def _report_member(self, pool: str, pod: Pod, report: ClusterReport) -> None:
-        member = self._custody.member(pool, pod, lost=pod.node in self._written_off)
+    def _report_worker_pod(self, pool: str, pod: Pod, report: ClusterReport) -> None:
+        worker_pod = self._custody.worker_pod(pool, pod, lost=pod.node in self._written_off)
         if (budget := self._budgets.protecting(pod)) is not None:
-            member = replace(member, budget=budget)
-        report.members[worker_key(pool, pod.name)] = self._warnings.describe(member)
+            worker_pod = replace(worker_pod, budget=budget)
+        report.worker_pods[worker_key(pool, pod.name)] = self._warnings.describe(worker_pod)
 
     def _count(self, pod: Pod, report: ClusterReport, *, present: bool) -> None:
         if pool := self._pool_of(pod):
             self._shapes.count(pool, pod, present=present)
-            report.members[worker_key(pool, pod.name)] = None
+            report.worker_pods[worker_key(pool, pod.name)] = None
             if present:
-                self._report_member(pool, pod, report)
+                self._report_worker_pod(pool, pod, report)
         elif pod.placeholder is not None:
             key = key_of(pod.namespace, pod.name)
             report.placeholder_pods[key] = replace(pod, profile=None) if present else None
@@ -278,5 +280,5 @@ class Observer:
         self._custody.start_over({pool: ":".join(target) for target, pool in self._pool_of_target.items()})
         for pod in self._pods.values():
             self._count(pod, report, present=True)
-        self._custody.keep_only(report.members)
+        self._custody.keep_only(report.worker_pods)
         return report

@@ -10,17 +10,17 @@ from dataclasses import dataclass, field, replace
 
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import outdates
-from sublet.controllers.framework.cluster import Failure, Pod, Profile, VolumeClaim
+from sublet.controllers.framework.cluster import Failure, Pod, PodProfile, VolumeClaim
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.messages import Target
 from sublet.controllers.framework.resources import Resources
-from sublet.controllers.framework.shapes import Shape
+from sublet.controllers.framework.shapes import PodShape
 
 TRUSTED_FOR_S = 600
 """Admission can change while a template does not. So a pod that was too large to run is tried again."""
 
-_NO_PROFILE = Profile()
+_NO_PROFILE = PodProfile()
 
 
 @dataclass(slots=True)
@@ -52,7 +52,7 @@ class _Pods:
 
 class Shapes:
     def __init__(self) -> None:
-        self.of: dict[str, Shape] = {}
+        self.of: dict[str, PodShape] = {}
         """By pool, where it differs from the template."""
         self._pods: defaultdict[str, _Pods] = defaultdict(_Pods)
         self._learned: dict[str, _Learned] = {}
@@ -116,9 +116,9 @@ class Shapes:
                 groups.remove(group)
                 self._changed[pool] = None
 
-    def settle(self, target_of: Callable[[str], Target | None], now: Now) -> dict[str, Shape | None]:
+    def settle(self, target_of: Callable[[str], Target | None], now: Now) -> dict[str, PodShape | None]:
         """Return the pools whose pods have changed in kind, each with its shape as it was before."""
-        expired = [pool for pool, until in self._trusted_until.items() if until <= now.heard]
+        expired = [pool for pool, until in self._trusted_until.items() if until <= now.watermark]
         before = {pool: self.of.pop(pool, None) for pool in dict.fromkeys([*self._changed, *expired])}
         self._changed = {}
         for pool in before:
@@ -127,7 +127,7 @@ class Shapes:
                 self._trusted_until.pop(pool, None)
                 continue
             shape = self._shape(self._learn(pool, target, now))
-            if shape != Shape(target.requests, target.constraints):
+            if shape != PodShape(target.requests, target.constraints):
                 self.of[pool] = shape
         return before
 
@@ -154,7 +154,7 @@ class Shapes:
             self._trusted_until[pool] = now.time + TRUSTED_FOR_S
         elif self._trusted_until.get(pool) == math.inf:
             self._trusted_until[pool] = now.time + TRUSTED_FOR_S
-        elif self._trusted_until.get(pool, -math.inf) <= now.heard:
+        elif self._trusted_until.get(pool, -math.inf) <= now.watermark:
             self._trusted_until.pop(pool, None)
             # Just after a change of template, the running pods may not yet show as outdated.
             running = [pod for pod in current if target.revision in (None, pod.revision)]
@@ -168,8 +168,8 @@ class Shapes:
             self._trusted_until.pop(pool, None)
         return learned
 
-    def _shape(self, learned: _Learned) -> Shape:
-        shape = Shape(learned.requests, learned.constraints)
+    def _shape(self, learned: _Learned) -> PodShape:
+        shape = PodShape(learned.requests, learned.constraints)
         if (pod := learned.example) is None:
             return shape
         needs = profile_of(pod).dependencies
@@ -186,7 +186,7 @@ class Shapes:
         )
 
 
-def profile_of(pod: Pod) -> Profile:
+def profile_of(pod: Pod) -> PodProfile:
     return pod.profile or _NO_PROFILE
 
 

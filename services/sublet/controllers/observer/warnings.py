@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sublet.api.policy import Policy, key_of
-from sublet.controllers.framework.cluster import Failure, Pod, Sight, WarningEvent
+from sublet.controllers.framework.cluster import ClusterDelta, Failure, Pod, WarningEvent
 from sublet.controllers.framework.job_names import may_be_job_of
-from sublet.controllers.framework.messages import Member
+from sublet.controllers.framework.messages import WorkerPod
 from sublet.controllers.observer.shapes import Shapes
 
 FRESH_FOR_S = 120
@@ -22,30 +22,30 @@ class Warnings:
         self._refusals: dict[str, tuple[Failure, int]] = {}
         """By pool, why a Job could not create its pod, and how many pods the pool then had."""
 
-    def see(self, sight: Sight, pods: Mapping[str, Pod], time: float) -> list[Pod]:
+    def see(self, delta: ClusterDelta, pods: Mapping[str, Pod], time: float) -> list[Pod]:
         """Return the pods of which there is something new to say."""
-        if sight.full:
+        if delta.full:
             self._warnings.clear()
-        for key, pod in sight.pods.items() if self._warnings else ():
+        for key, pod in delta.pods.items() if self._warnings else ():
             if pod is None or pod.ready:
                 self._warnings.pop(key, None)
         concerned = []
-        for warning in sorted(filter(None, sight.warnings.values()), key=lambda each: each.at):
+        for warning in sorted(filter(None, delta.warnings.values()), key=lambda each: each.at):
             pod = pods.get(key := key_of(warning.namespace, warning.name))
             if warning.kind == "Job":
-                self._job_warnings += [warning] if not sight.full or time < warning.at + FRESH_FOR_S else []
+                self._job_warnings += [warning] if not delta.full or time < warning.at + FRESH_FOR_S else []
             elif pod is not None and pod.uid == warning.uid and not pod.ready:
                 self._warnings[key] = warning
                 concerned.append(pod)
         return concerned
 
-    def describe(self, member: Member) -> Member:
-        pod = member.pod
+    def describe(self, worker_pod: WorkerPod) -> WorkerPod:
+        pod = worker_pod.pod
         if self._warnings and (warning := self._warnings.get(key_of(pod.namespace, pod.name))):
-            member = replace(member, warning=warning.failure)
-            if warning.lasting and pod.failure is None and not (member.was_ready or pod.ended):
-                member = replace(member, pod=replace(member.pod, failure=warning.failure))
-        return member
+            worker_pod = replace(worker_pod, warning=warning.failure)
+            if warning.lasting and pod.failure is None and not (worker_pod.was_ready or pod.ended):
+                worker_pod = replace(worker_pod, pod=replace(worker_pod.pod, failure=warning.failure))
+        return worker_pod
 
     def refusal_of(self, pool: str) -> Failure | None:
         return self._refusals[pool][0] if pool in self._refusals else None

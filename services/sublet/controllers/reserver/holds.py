@@ -1,16 +1,17 @@
-"""Follows each hold from its site to its grant and its release."""
+"""Follows each hold from its allocation to its grant and its release."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from sublet.api.events import Hold
-from sublet.controllers.framework.cache import Changes, Roster, name_of, tenant_of
-from sublet.controllers.framework.controller import Emit, Now, Remark
-from sublet.controllers.framework.gangs import Site
+from sublet.controllers.framework.cache import Cache, Changes, name_of, tenant_of
+from sublet.controllers.framework.controller import Emit, Now, OperatorWarning
+from sublet.controllers.framework.gangs import GangAllocation
 from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.stored_names import stored_as
 
 SETTLING_S = 2
 """A pod that the scheduler placed before it saw the lock is bound, and seen, within this time."""
@@ -27,15 +28,15 @@ _MESSAGES = {
 
 @dataclass(frozen=True, slots=True)
 class Kept:
-    site: Site
+    allocation: Annotated[GangAllocation, stored_as("site")]
     granted: bool = False
 
 
 class Holds:
-    def __init__(self, store: Store, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, store: Store, cache: Cache) -> None:
+        self._cache = cache
         self._kept = store.table("holds", Kept)
-        self._members_on: defaultdict[str, set[str]] = defaultdict(set)
+        self._worker_pods_on: defaultdict[str, set[str]] = defaultdict(set)
         self._waiting_for: defaultdict[str, set[str]] = defaultdict(set)
         """By node, the tasks whose holds there are not yet granted."""
         self._settled_at: dict[str, float] = {}
@@ -43,11 +44,11 @@ class Holds:
         self._alarms: dict[str, float] = {}
         """By task, when to look at it again."""
         self._dropped_at: dict[str, float] = {}
-        self._remarks: dict[str, Remark] = {}
+        self._remarks: dict[str, OperatorWarning] = {}
         self._news: dict[str, str | None] = {}
         for task, kept in self._kept.items():
             if not kept.granted:
-                self._wait(task, kept.site)
+                self._wait(task, kept.allocation)
 
     @property
     def due(self) -> float:
@@ -57,44 +58,46 @@ class Holds:
         """Those that have changed since the last call, or all."""
         news, self._news = self._news, {}
         return (
-            {task: kept.site.id for task, kept in self._kept.items() if kept.granted} if everything else news
+            {task: kept.allocation.id for task, kept in self._kept.items() if kept.granted}
+            if everything
+            else news
         )
 
-    def review(self, changes: Changes, now: Now, *, everything: bool) -> Iterator[Emit | Remark]:
-        nodes = self._move_members(changes)
-        tasks = {*changes.sites, *(self._kept if everything else ())}
+    def review(self, changes: Changes, now: Now, *, everything: bool) -> Iterator[Emit | OperatorWarning]:
+        nodes = self._move_worker_pods(changes)
+        tasks = {*changes.allocations, *(self._kept if everything else ())}
         if self._waiting_for:
             tasks.update(
                 task for node in (*nodes, *changes.nodes) for task in self._waiting_for.get(node, ())
             )
         if self._alarms:
-            tasks.update(task for task, time in self._alarms.items() if time <= now.heard)
+            tasks.update(task for task, time in self._alarms.items() if time <= now.watermark)
         # Releases first, so that a reader who adds up what is held never passes the capacity.
         for task in sorted(tasks, key=lambda task: (not self._has_gone(task), task)):
             yield from self._follow(task, now)
 
-    def _move_members(self, changes: Changes) -> list[str]:
+    def _move_worker_pods(self, changes: Changes) -> list[str]:
         """Returns the nodes whose members have changed."""
         nodes = []
-        for key, old in changes.members.items():
+        for key, old in changes.worker_pods.items():
             if old is not None and (node := old.pod.node) is not None:
-                self._members_on[node].discard(key)
-                if not self._members_on[node]:
-                    del self._members_on[node]
+                self._worker_pods_on[node].discard(key)
+                if not self._worker_pods_on[node]:
+                    del self._worker_pods_on[node]
                 nodes.append(node)
-            if (new := self._roster.members.get(key)) is not None and new.pod.node is not None:
-                self._members_on[new.pod.node].add(key)
+            if (new := self._cache.worker_pods.get(key)) is not None and new.pod.node is not None:
+                self._worker_pods_on[new.pod.node].add(key)
         return nodes
 
     def _has_gone(self, task: str) -> bool:
-        kept, site = self._kept.get(task), self._roster.sites.get(task)
-        return kept is not None and (site is None or site.id != kept.site.id)
+        kept, allocation = self._kept.get(task), self._cache.allocations.get(task)
+        return kept is not None and (allocation is None or allocation.id != kept.allocation.id)
 
-    def _follow(self, task: str, now: Now) -> Iterator[Emit | Remark]:
-        kept, site = self._kept.get(task), self._roster.sites.get(task)
+    def _follow(self, task: str, now: Now) -> Iterator[Emit | OperatorWarning]:
+        kept, allocation = self._kept.get(task), self._cache.allocations.get(task)
         self._alarms.pop(task, None)
         if kept is not None and self._has_gone(task):
-            reason = self._why_released(task, kept.site)
+            reason = self._why_released(task, kept.allocation)
             # The scaler's word can arrive here before the news that it acted on.
             if reason == "Yielded" and not self._has_come(
                 task, self._dropped_at.setdefault(task, now.time), now
@@ -104,37 +107,45 @@ class Holds:
             if kept.granted:
                 self._news[task] = None
             else:
-                self._stop_waiting(task, kept.site)
+                self._stop_waiting(task, kept.allocation)
             del self._kept[task]
-            yield _hold(task, kept.site, "released", reason)
+            yield _hold(task, kept.allocation, "released", reason)
             kept = None
-        if site is None or not site.gang.placement.exclusive:
+        if allocation is None or not allocation.gang.placement.exclusive:
             return
         if kept is None:
-            kept = self._kept[task] = Kept(site)
-            self._wait(task, site)
-            yield _hold(task, site, "draining", "Locking")
+            kept = self._kept[task] = Kept(allocation)
+            self._wait(task, allocation)
+            yield _hold(task, allocation, "draining", "Locking")
         if not kept.granted:
-            yield from self._grant(task, site, now)
+            yield from self._grant(task, allocation, now)
 
-    def _grant(self, task: str, site: Site, now: Now) -> Iterator[Emit | Remark]:
-        if not self._has_settled(task, site, now) or self._has_workers(site) or not site.cleared:
+    def _grant(self, task: str, allocation: GangAllocation, now: Now) -> Iterator[Emit | OperatorWarning]:
+        if (
+            not self._has_settled(task, allocation, now)
+            or self._has_workers(allocation)
+            or not allocation.cleared
+        ):
             return
-        if lodgers := [pod for host in site.hosts for pod in self._roster.nodes[host].lodgers]:
-            remark = Remark(
-                "Lodgers", f"The hold of {task} waits for these pods to end: {', '.join(lodgers)}."
+        if blocking_pods := [
+            pod for host in allocation.hosts for pod in self._cache.nodes[host].blocking_pods
+        ]:
+            remark = OperatorWarning(
+                "Lodgers", f"The hold of {task} waits for these pods to end: {', '.join(blocking_pods)}."
             )
             if self._remarks.get(task) != remark:
                 self._remarks[task] = remark
                 yield remark
             return
-        self._kept[task] = Kept(site, granted=True)
-        self._news[task] = site.id
-        self._stop_waiting(task, site)
-        yield _hold(task, site, "granted", "Empty")
+        self._kept[task] = Kept(allocation, granted=True)
+        self._news[task] = allocation.id
+        self._stop_waiting(task, allocation)
+        yield _hold(task, allocation, "granted", "Empty")
 
-    def _has_settled(self, task: str, site: Site, now: Now) -> bool:
-        if self._has_lost_node(site) or any(self._roster.nodes[host].lock != site.id for host in site.hosts):
+    def _has_settled(self, task: str, allocation: GangAllocation, now: Now) -> bool:
+        if self._has_lost_node(allocation) or any(
+            self._cache.nodes[host].lock != allocation.id for host in allocation.hosts
+        ):
             self._settled_at.pop(task, None)
             return False
         # From `time`, since `heard` may still lie before the moment of the lock.
@@ -142,32 +153,40 @@ class Holds:
 
     def _has_come(self, task: str, time: float, now: Now) -> bool:
         """If it has not, the task is looked at again then."""
-        if time > now.heard:
+        if time > now.watermark:
             self._alarms[task] = time
-        return time <= now.heard
+        return time <= now.watermark
 
-    def _has_workers(self, site: Site) -> bool:
-        members = (self._roster.members[key] for host in site.hosts for key in self._members_on.get(host, ()))
-        return any(member.site != site.id and member.pod.ended is None for member in members)
-
-    def _has_lost_node(self, site: Site) -> bool:
+    def _has_workers(self, allocation: GangAllocation) -> bool:
+        worker_pods = (
+            self._cache.worker_pods[key]
+            for host in allocation.hosts
+            for key in self._worker_pods_on.get(host, ())
+        )
         return any(
-            node is None or node.down_since is not None for node in map(self._roster.nodes.get, site.hosts)
+            worker_pod.allocation != allocation.id and worker_pod.pod.ended is None
+            for worker_pod in worker_pods
         )
 
-    def _why_released(self, task: str, site: Site) -> str:
-        if self._has_lost_node(site):
-            return "NodeLost"
-        if (gang := self._roster.gangs.get(task)) is None:
-            return "Ended"
-        return "Yielded" if site.is_for(gang) else "Retry"
+    def _has_lost_node(self, allocation: GangAllocation) -> bool:
+        return any(
+            node is None or node.down_since is not None
+            for node in map(self._cache.nodes.get, allocation.hosts)
+        )
 
-    def _wait(self, task: str, site: Site) -> None:
-        for host in site.hosts:
+    def _why_released(self, task: str, allocation: GangAllocation) -> str:
+        if self._has_lost_node(allocation):
+            return "NodeLost"
+        if (gang := self._cache.gangs.get(task)) is None:
+            return "Ended"
+        return "Yielded" if allocation.is_for(gang) else "Retry"
+
+    def _wait(self, task: str, allocation: GangAllocation) -> None:
+        for host in allocation.hosts:
             self._waiting_for[host].add(task)
 
-    def _stop_waiting(self, task: str, site: Site) -> None:
-        for host in site.hosts:
+    def _stop_waiting(self, task: str, allocation: GangAllocation) -> None:
+        for host in allocation.hosts:
             self._waiting_for[host].remove(task)
             if not self._waiting_for[host]:
                 del self._waiting_for[host]
@@ -175,13 +194,15 @@ class Holds:
         self._remarks.pop(task, None)
 
 
-def _hold(task: str, site: Site, state: Literal["draining", "granted", "released"], reason: str) -> Emit:
+def _hold(
+    task: str, allocation: GangAllocation, state: Literal["draining", "granted", "released"], reason: str
+) -> Emit:
     event = Hold(
         task=name_of(task),
         tenant=tenant_of(task),
-        nodes=site.hosts,
+        nodes=allocation.hosts,
         state=state,
         reason=reason,
         message=_MESSAGES[reason],
     )
-    return Emit(event, site.gang.cause)
+    return Emit(event, allocation.gang.cause)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric
 from sublet.api.selection import Selection, compiled
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.controller import Input, Now, Output, Recap, Shard
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard
 from sublet.controllers.framework.gangs import ReserverReport
 from sublet.controllers.framework.store import Store
 from sublet.controllers.reserver.holds import Holds
@@ -17,23 +17,23 @@ from sublet.controllers.reserver.readings import Readings
 
 class Reserver:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._roster = Roster()
+        self._cache = Cache()
         self._readings = Readings(store)
-        self._holds = Holds(store, self._roster)
+        self._holds = Holds(store, self._cache)
         self._gangs_with: Counter[str] = Counter()
         self._matchers: dict[str, Matcher] = {}
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        changes = self._roster.read(inputs)
+        changes = self._cache.read(inputs)
         report, nodes = ReserverReport(), dict.fromkeys(changes.nodes)
         for each in inputs:
-            if isinstance(each, Recap):
+            if isinstance(each, Resync):
                 report.full = True
             elif isinstance(each, Envelope) and isinstance(each.event, NodeMetric):
                 self._readings.take(each.event, each.time, now.time)
                 nodes[each.event.node] = None
         if nodes or report.full:
-            self._readings.prune([*self._readings.of] if report.full else nodes, self._roster.nodes)
+            self._readings.prune([*self._readings.of] if report.full else nodes, self._cache.nodes)
         self._match(changes, nodes, now, report)
         outputs: list[Output] = [*self._holds.review(changes, now, everything=report.full)]
         report.grants = self._holds.take_grants(everything=report.full)
@@ -50,11 +50,11 @@ class Reserver:
                 if self._matchers.pop(select, None) is not None and not report.full:
                     report.matches[select] = None
             elif select not in self._matchers and isinstance(selection := compiled(select), Selection):
-                self._matchers[select] = Matcher(selection, self._roster.nodes, self._readings.of)
+                self._matchers[select] = Matcher(selection, self._cache.nodes, self._readings.of)
                 report.matches[select] = {}
         for select, matcher in self._matchers.items():
             is_new = select in report.matches
-            news = matcher.review(self._roster.nodes if is_new else nodes, now.time)
+            news = matcher.review(self._cache.nodes if is_new else nodes, now.time)
             if report.full:
                 report.matches[select] = dict(matcher.matches)
             elif news:
@@ -64,7 +64,7 @@ class Reserver:
         """Returns those whose count may have changed."""
         selects: dict[str, None] = {}
         for task, old in changes.gangs.items():
-            for gang, change in ((old, -1), (self._roster.gangs.get(task), 1)):
+            for gang, change in ((old, -1), (self._cache.gangs.get(task), 1)):
                 if gang is not None and (select := gang.placement.select) is not None:
                     self._gangs_with[select] += change
                     selects[select] = None

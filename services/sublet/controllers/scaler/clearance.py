@@ -7,9 +7,9 @@ Ready pod, one pod goes first.
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Mapping
 
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.gangs import Site
-from sublet.controllers.framework.messages import Claim, PlanReport
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.gangs import GangAllocation
+from sublet.controllers.framework.messages import PlanReport, RoomClaim
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
@@ -25,16 +25,16 @@ from sublet.controllers.scaler.survey import Survey
 class Clearances:
     """Both tables are stored, so that a restart neither remakes the pods nor clears other victims."""
 
-    def __init__(self, store: Store, roster: Roster, monitor: HealthMonitor) -> None:
-        self._roster, self._monitor = roster, monitor
+    def __init__(self, store: Store, cache: Cache, monitor: HealthMonitor) -> None:
+        self._cache, self._monitor = cache, monitor
         self._cleared = Reported(store.table("clearances", str))
         self.pods_ahead = Reported(store.table("pods-ahead", int))
 
-    def review(self, surveys: Iterable[Survey], sites: Collection[Site], time: float) -> None:
+    def review(self, surveys: Iterable[Survey], allocations: Collection[GangAllocation], time: float) -> None:
         """Once every grid has been planned."""
         cleared, ahead = dict[str, str](), dict[str, int]()
         for survey in surveys:
-            review = _Review(survey, self._roster, self._monitor, sites, self.pods_ahead.rows)
+            review = _Review(survey, self._cache, self._monitor, allocations, self.pods_ahead.rows)
             cleared |= review.cleared(self._cleared.rows, time)
             ahead |= review.pods_ahead()
         self._cleared.replace(cleared)
@@ -51,13 +51,13 @@ class _Review:
     def __init__(
         self,
         survey: Survey,
-        roster: Roster,
+        cache: Cache,
         monitor: HealthMonitor,
-        sites: Iterable[Site],
+        allocations: Iterable[GangAllocation],
         ahead: Container[str],
     ) -> None:
         self._had_pods_ahead = ahead
-        self._survey, self._room, self._roster, self._monitor = survey, survey.room, roster, monitor
+        self._survey, self._room, self._cache, self._monitor = survey, survey.room, cache, monitor
         self._claimants = [pool for pool in (*self._room.gangs, *self._room.agenda.pools) if pool.claims]
         self._has_notices = any(pool.noticed for pool in self._room.agenda.pools)
         self._displaced = [
@@ -67,7 +67,9 @@ class _Review:
             if (claim := worker.claim) and claim.has_claimant
         ]
         """Those that make way for a hold, and the workers of borrowed holds that are reclaimed."""
-        self._bare = {name for site in sites if site.gang.placement.bare for name in site.hosts}
+        self._bare = {
+            name for allocation in allocations if allocation.gang.placement.bare for name in allocation.hosts
+        }
 
     def pods_ahead(self) -> dict[str, int]:
         ahead = Counter(
@@ -112,24 +114,24 @@ class _Review:
         room.undo(checkpoint)
         return cleared
 
-    def _needs_a_pod(self, worker: Worker, claim: Claim) -> bool:
+    def _needs_a_pod(self, worker: Worker, claim: RoomClaim) -> bool:
         """A bare hold has no pods."""
         return claim.reason == "Reclaim" or worker.node is None or worker.node.name not in self._bare
 
     def _asks_again(self, pool: Pool) -> bool:
         """A pool whose pods are refused asks for one more, which shows when the cause is mended."""
-        shape = self._roster.shapes.get(pool.key)
-        is_refused = self._roster.refusal_of(pool.key) or (shape and shape.failure)
+        shape = self._cache.shapes.get(pool.key)
+        is_refused = self._cache.refusal_of(pool.key) or (shape and shape.failure)
         # A probe would take the quota that a seat's Job waits for.
-        competes = pool.spec.template_ref is not None and len(empty_seats(pool, self._roster)) > 0
+        competes = pool.spec.template_ref is not None and len(empty_seats(pool, self._cache)) > 0
         return bool(is_refused) and wanted(pool) > pool.pod_limit and not competes
 
     def _can_use(self, key: str, *, trial: bool) -> int:
         """For how many more workers of this pool others may lose their work."""
         pool, health = self._survey.pools.get(key), self._monitor.health_of(key)
-        if pool is None or health.is_failing or self._roster.shape_of(key).failure:
+        if pool is None or health.is_failing or self._cache.shape_of(key).failure:
             return 0
-        pods = len(health.gated) - (0 if pool.spec.template_ref else len(empty_seats(pool, self._roster)))
+        pods = len(health.gated) - (0 if pool.spec.template_ref else len(empty_seats(pool, self._cache)))
         if trial:
             pods = min(pods, self._monitor.seats_to_try(pool))
         return max(0, pods)

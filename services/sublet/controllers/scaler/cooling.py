@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from sublet.controllers.framework.balancing import Move
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.messages import Claim
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.messages import RoomClaim
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.donors import Donors, displaced
 from sublet.controllers.scaler.parts import OUT, Pool, Worker
@@ -15,27 +15,27 @@ HEED_WITHIN_S = 120
 
 
 class Cooling:
-    def __init__(self, survey: Survey, roster: Roster, grace_s: float) -> None:
-        self._survey, self._room, self._roster, self._grace_s = survey, survey.room, roster, grace_s
+    def __init__(self, survey: Survey, cache: Cache, grace_s: float) -> None:
+        self._survey, self._room, self._cache, self._grace_s = survey, survey.room, cache, grace_s
         self._begun: dict[str, tuple[Pool, Move]] = {}
         """By worker, the moves whose replacements are yet to be steered."""
         self._steered: set[Move] = set()
         self._under_notice = {key: None for key, worker in survey.workers.items() if _is_moving(worker)}
-        self.see(roster.heat)
+        self.see(cache.heat)
 
     def see(self, names: Iterable[str]) -> None:
         """The heat of these nodes has changed."""
         for name in names:
             if node := self._room.nodes.get(name):
-                node.hot = name in self._roster.heat
-            for pool in () if name in self._roster.heat else self._room.pools:
+                node.hot = name in self._cache.heat
+            for pool in () if name in self._cache.heat else self._room.pools:
                 pool.bound_for = [each for each in pool.bound_for if each[1] != name]
 
     def move(self, donors: Donors, time: float, *, informed: bool) -> None:
         """Until the scaler is `informed` of all moves, the lack of one withdraws no notice."""
-        if not (self._roster.moves or self._under_notice or self._begun):
+        if not (self._cache.moves or self._under_notice or self._begun):
             return
-        moves = {move.worker: move for move in self._roster.moves.values() if move.worker}
+        moves = {move.worker: move for move in self._cache.moves.values() if move.worker}
         for key in list(self._under_notice):
             worker = self._survey.workers.get(key)
             if worker is None or not _is_moving(worker):
@@ -53,15 +53,15 @@ class Cooling:
         """Returns whether it is on its way out for this move."""
         if _is_moving(worker):
             return True
-        member = self._roster.members[worker.key]
-        if move.uid not in (None, member.pod.uid) or move.at + HEED_WITHIN_S < time or worker.site:
+        worker_pod = self._cache.worker_pods[worker.key]
+        if move.uid not in (None, worker_pod.pod.uid) or move.at + HEED_WITHIN_S < time or worker.allocation:
             return False
         if worker.stage not in (None, "marked", "draining") or not donors.is_open(worker):
             return False
         if not worker.busy:
             return donors.remove(worker, FOR_CLAIMS, "Moved")
         self._room.depart(
-            worker, displaced(Claim(worker.pool.key, time, self._grace_s, move.cause, move.reason))
+            worker, displaced(RoomClaim(worker.pool.key, time, self._grace_s, move.cause, move.reason))
         )
         self._under_notice[worker.key] = None
         return True

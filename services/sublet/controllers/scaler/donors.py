@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
 
-from sublet.controllers.framework.messages import Claim, Departure
+from sublet.controllers.framework.messages import Departure, RoomClaim
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS, SOMEDAY
 from sublet.controllers.scaler.marks import drop_unjustified, first_unborrowed
 from sublet.controllers.scaler.parts import Pool, Tenant, Worker
@@ -37,7 +37,7 @@ class Donors:
     @cached_property
     def _crew_sizes(self) -> Counter[str | None]:
         """To evict one worker of a gang ends them all."""
-        return Counter(worker.site for worker in self._room.dedicated.values())
+        return Counter(worker.allocation for worker in self._room.dedicated.values())
 
     # Idle workers
 
@@ -100,7 +100,7 @@ class Donors:
 
     def tell(self, worker: Worker, reason: str = "RoomNeeded") -> bool:
         """Have a busy worker finish what it has and take nothing new."""
-        if worker.site is not None:
+        if worker.allocation is not None:
             return False
         checkpoint = self._room.checkpoint()
         self._room.depart(worker, Departure("draining", self._time, SOMEDAY, reason=reason))
@@ -157,7 +157,7 @@ class Donors:
         ]
         return sorted(workers, key=lambda worker: (worker.busy, self._eviction_order(worker)))
 
-    def notice(self, worker: Worker, claim: Claim, *, above_share: bool) -> bool:
+    def notice(self, worker: Worker, claim: RoomClaim, *, above_share: bool) -> bool:
         room, checkpoint = self._room, self._room.checkpoint()
         if worker.stage != "noticed" and not self._may_lose(worker.pool, above_share):
             return False
@@ -200,8 +200,8 @@ class Donors:
         work_s = (
             worker.activity.work_at(self._time) if worker.activity.tasks else self._time - worker.idle_since
         )
-        if worker.site is not None:
-            work_s *= self._crew_sizes[worker.site]
+        if worker.allocation is not None:
+            work_s *= self._crew_sizes[worker.allocation]
         return worker.pool.budget_refused_until > self._time, work_s
 
     # Busy workers, for a pool below its share
@@ -225,13 +225,13 @@ class Donors:
         return pool.staying > pool.share and pool is not receiver and self.yields(pool, Right.SHARE, receiver)
 
 
-def under_notice(claim: Claim, room: Room) -> Departure:
+def under_notice(claim: RoomClaim, room: Room) -> Departure:
     if claim.reason != "Reclaim":
         return displaced(claim)
     return Departure("noticed", claim.since, claim.since + claim.grace_s + room.kill_after_s, claim)
 
 
-def displaced(claim: Claim) -> Departure:
+def displaced(claim: RoomClaim) -> Departure:
     return Departure("displaced", claim.since, SOMEDAY, claim)
 
 

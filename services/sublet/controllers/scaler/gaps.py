@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sublet.controllers.framework.cache import Changes, Roster
+from sublet.controllers.framework.cache import Cache, Changes
 from sublet.controllers.framework.messages import HEED_S
 from sublet.controllers.scaler.parts import Worker
 
@@ -30,8 +30,8 @@ class _Habits:
 class Gaps:
     """Outlives every layout."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self.ends_at: dict[str, float] = {}
         """By worker that is between two tasks, when it counts as idle."""
         self._began_at: dict[str, float] = {}
@@ -43,22 +43,26 @@ class Gaps:
 
     def see(self, changes: Changes, workers: Mapping[str, Worker], time: float) -> None:
         """`workers` are as they were before these changes."""
-        roster = self._roster
+        cache = self._cache
         for key in changes.activity:
-            worker, activity = workers.get(key), roster.activity.get(key)
-            if worker is None or key not in roster.members or worker.pool.key not in roster.policy.pool_keyed:
+            worker, activity = workers.get(key), cache.activity.get(key)
+            if (
+                worker is None
+                or key not in cache.worker_pods
+                or worker.pool.key not in cache.policy.pool_keyed
+            ):
                 continue
-            if worker.killed_at is not None or not roster.takes_external_tasks(key):
+            if worker.killed_at is not None or not cache.takes_external_tasks(key):
                 continue
             before, tasks = worker.activity.tasks, activity.tasks if activity else ()
             if before and not tasks:
                 self._see_last_finish(worker, time)
             elif not set(tasks) <= set(before):
                 self._see_start(worker, time)
-        for key in changes.members:
-            if (member := roster.members.get(key)) is None or member.pod.killed_at is not None:
+        for key in changes.worker_pods:
+            if (worker_pod := cache.worker_pods.get(key)) is None or worker_pod.pod.killed_at is not None:
                 self._forget(key)
-        for pool in self._habits.keys() - roster.policy.pool_keyed.keys() if changes.policy else ():
+        for pool in self._habits.keys() - cache.policy.pool_keyed.keys() if changes.policy else ():
             del self._habits[pool]
 
     def _see_start(self, worker: Worker, time: float) -> None:
@@ -72,7 +76,7 @@ class Gaps:
     def _see_last_finish(self, worker: Worker, time: float) -> None:
         habits = self._habits.setdefault(worker.pool.key, _Habits())
         ignores_warnings = time < habits.ignores_warnings_until
-        demand = self._roster.demand.get(worker.pool.key)
+        demand = self._cache.demand.get(worker.pool.key)
         if not (ignores_warnings or (demand is not None and demand.waiting > 0)):
             return
         self._began_at[worker.key] = time

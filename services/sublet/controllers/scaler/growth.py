@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
-from sublet.controllers.framework.messages import Claim
+from sublet.controllers.framework.messages import RoomClaim
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.donors import Donors, Right
 from sublet.controllers.scaler.parts import Booking, Node, Pool, Worker
@@ -182,10 +182,10 @@ class Growth:
     def _has_waited_for_a_budget(self) -> bool:
         return self._time < self._pool.tenant.overrides_budgets_until
 
-    def _claim(self, budget_wait_s: float | None) -> Claim:
+    def _claim(self, budget_wait_s: float | None) -> RoomClaim:
         pool = self._pool
         grace_s = pool.tenant.grace_s + (budget_wait_s or 0)
-        return Claim(pool.key, self._time, grace_s, pool.cause, budget_wait_s=budget_wait_s)
+        return RoomClaim(pool.key, self._time, grace_s, pool.cause, budget_wait_s=budget_wait_s)
 
     def _remove(self, worker: Worker) -> bool:
         return self._donors.yields(worker.pool, self._right, self._pool) and self._donors.give_up(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sublet.controllers.framework.cluster import Failure, Node, Pod
-from sublet.controllers.framework.messages import Member
+from sublet.controllers.framework.messages import WorkerPod
 
 READY_FOR_S = 5
 """How long a pod must stay Ready, unless it starts a task: with no probe, it is Ready before each crash."""
@@ -39,7 +39,7 @@ class Record:
 class Start:
     """One pod that is not known to be sound."""
 
-    member: Member
+    worker_pod: WorkerPod
     has_run: bool
     """Whether it was Ready before this start was seen. Such a pod says little of how new ones will fare."""
     failures: int = 0
@@ -55,7 +55,7 @@ class Start:
     def must_stay_ready_s(self) -> float:
         if self.failures > 1:
             return FORGIVEN_AFTER_S
-        return 0 if self.has_task and not (self.failures or self.member.pod.job) else READY_FOR_S
+        return 0 if self.has_task and not (self.failures or self.worker_pod.pod.job) else READY_FOR_S
 
 
 class Health:
@@ -87,22 +87,22 @@ class Health:
             self.starts, self.failed, self._sound = {}, {}, {}
         return is_new
 
-    def see(self, key: str, member: Member | None, time: float) -> None:
+    def see(self, key: str, worker_pod: WorkerPod | None, time: float) -> None:
         """`None` is a pod that has gone, is terminating or is outdated."""
         was_gated = key in self.gated
-        (self.gated.add if member and member.pod.gated else self.gated.discard)(key)
-        if member is None or not member.is_worker or member.pod.ended:
-            self._see_end(key, member.pod if member and member.pod.ended else None, time)
+        (self.gated.add if worker_pod and worker_pod.pod.gated else self.gated.discard)(key)
+        if worker_pod is None or not worker_pod.is_worker or worker_pod.pod.ended:
+            self._see_end(key, worker_pod.pod if worker_pod and worker_pod.pod.ended else None, time)
             return
-        pod, start = member.pod, self.starts.get(key)
+        pod, start = worker_pod.pod, self.starts.get(key)
         is_well = pod.ready and pod.failure is None
         if start is None:
             has_run = key in self._sound or (is_well and not was_gated)
             if has_run and is_well and self.record.proven and pod.uid not in self.record.failed:
                 self._sound.setdefault(key, 0)
                 return
-            start = self.starts[key] = Start(member, has_run, self._sound.pop(key, 0))
-        start.member = member
+            start = self.starts[key] = Start(worker_pod, has_run, self._sound.pop(key, 0))
+        start.worker_pod = worker_pod
         start.bound_at = _since(start.bound_at, pod.node is not None, time)
         start.unschedulable_since = _since(start.unschedulable_since, pod.unschedulable, time)
         start.ready_since = _since(start.ready_since, is_well, time)
@@ -113,7 +113,7 @@ class Health:
         start = self.failed[key] = self.starts[key]
         if start.failure is None:
             start.failed_at, start.failures = time, start.failures + 1
-        start.failure, record, uid = failure, self.record, start.member.pod.uid
+        start.failure, record, uid = failure, self.record, start.worker_pod.pod.uid
         # A worker that has run may have crashed on one bad task, which says nothing of the template.
         if not (start.has_run and self._sound):
             failed = record.failed if uid in record.failed else (*record.failed[-1:], uid)
@@ -153,11 +153,11 @@ class Health:
         elif start.bound_at is not None and start.failure is None and not start.has_task:
             if (due := start.bound_at + deadline_s) > heard:
                 return due
-            if (node := nodes.get(start.member.pod.node or "")) and node.down_since is not None:
+            if (node := nodes.get(start.worker_pod.pod.node or "")) and node.down_since is not None:
                 # No pod starts on a node that is down, which says nothing of its template.
                 start.bound_at = time
                 return time + deadline_s
-            self.fail(key, _never_ready(start.member, deadline_s), time)
+            self.fail(key, _never_ready(start.worker_pod, deadline_s), time)
         return math.inf
 
     def _see_end(self, key: str, ended: Pod | None, time: float) -> None:
@@ -178,7 +178,7 @@ class Health:
         start, record = self.starts.pop(key), self.record
         self.failed.pop(key, None)
         self._sound[key] = start.failures
-        if start.has_run and record.failed and start.member.pod.uid not in record.failed:
+        if start.has_run and record.failed and start.worker_pod.pod.uid not in record.failed:
             return
         # A start that passed its deadline was slow and no failure, and the next ones may take as long.
         is_timed = not start.has_run and (start.failure is None or start.failure.reason == _TOO_SLOW)
@@ -189,10 +189,10 @@ class Health:
         self.record = Record(self.record.revision, proven=True, slowest_start_s=slowest_s)
 
 
-def _never_ready(member: Member, deadline_s: float) -> Failure:
-    message = f"pod {member.pod.name} has not become Ready in {deadline_s:g} s"
-    if member.warning is not None:
-        message += f" ({member.warning.reason}: {member.warning.message})"
+def _never_ready(worker_pod: WorkerPod, deadline_s: float) -> Failure:
+    message = f"pod {worker_pod.pod.name} has not become Ready in {deadline_s:g} s"
+    if worker_pod.warning is not None:
+        message += f" ({worker_pod.warning.reason}: {worker_pod.warning.message})"
     return Failure(_TOO_SLOW, message)
 
 

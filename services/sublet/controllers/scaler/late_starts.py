@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import CLOCK_SKEW_S, REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Changes, Roster, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, Changes, name_of, tenant_of
 from sublet.controllers.framework.controller import STALE_AFTER_S, Emit, Input, Now
-from sublet.controllers.framework.messages import INTERRUPTIONS_KEPT_S, DemandReport, Member, PlanReport
+from sublet.controllers.framework.messages import INTERRUPTIONS_KEPT_S, DemandReport, PlanReport, WorkerPod
 from sublet.controllers.framework.store import Store
 
 _IN_FLIGHT_S = 3 * STALE_AFTER_S
@@ -35,20 +35,22 @@ class Removal:
 
 
 class LateStarts:
-    def __init__(self, store: Store, roster: Roster) -> None:
-        self._roster, self._removals = roster, store.table("removals", Removal)
+    def __init__(self, store: Store, cache: Cache) -> None:
+        self._cache, self._removals = cache, store.table("removals", Removal)
         self._unchecked = dict.fromkeys(self._removals)
         self._tidy_due = 0.0
 
     def see_plan(self, report: PlanReport, time: float) -> None:
         for key, departure in report.departures.items():
-            member, removal = self._roster.members.get(key), self._removals.get(key)
-            if member is None or member.pod.killed_at is not None:
+            worker_pod, removal = self._cache.worker_pods.get(key), self._removals.get(key)
+            if worker_pod is None or worker_pod.pod.killed_at is not None:
                 continue
             if departure is not None and departure.stage == "removed":
-                if self._may_take_a_task(key, member):
-                    pod = member.pod
-                    removal = removal or Removal(member.pool, pod.namespace, pod.uid, pod.node or "", time)
+                if self._may_take_a_task(key, worker_pod):
+                    pod = worker_pod.pod
+                    removal = removal or Removal(
+                        worker_pod.pool, pod.namespace, pod.uid, pod.node or "", time
+                    )
                     self._removals[key] = replace(removal, expires_at=None)
             elif removal is not None and removal.expires_at is None:
                 self._removals[key] = replace(removal, expires_at=time + _IN_FLIGHT_S)
@@ -58,7 +60,7 @@ class LateStarts:
         if not removals:
             return
         keys = self._unchecked | {
-            key: None for key in (*changes.members, *changes.activity) if key in removals
+            key: None for key in (*changes.worker_pods, *changes.activity) if key in removals
         }
         self._unchecked = {}
         for each in inputs:
@@ -74,16 +76,16 @@ class LateStarts:
                     removals[key] = replace(removals[key], announced=announced)
         for key in keys:
             yield from self._check(key, now.time)
-        if self._tidy_due <= now.heard:
-            self._tidy_due = now.heard + _TIDY_EVERY_S
-            for key in [key for key, row in removals.items() if _has_expired(row, now.heard)]:
+        if self._tidy_due <= now.watermark:
+            self._tidy_due = now.watermark + _TIDY_EVERY_S
+            for key in [key for key, row in removals.items() if _has_expired(row, now.watermark)]:
                 del removals[key]
 
-    def _may_take_a_task(self, key: str, member: Member) -> bool:
+    def _may_take_a_task(self, key: str, worker_pod: WorkerPod) -> bool:
         """A worker that drains on SIGTERM finishes it, so nothing is lost."""
-        if member.pod.crashed or not self._roster.takes_external_tasks(key):
+        if worker_pod.pod.crashed or not self._cache.takes_external_tasks(key):
             return False
-        return not self._roster.policy.pool_keyed[member.pool].spec.drains_on_sigterm
+        return not self._cache.policy.pool_keyed[worker_pod.pool].spec.drains_on_sigterm
 
     def _note_interruptions(self, key: str, interruptions: dict[str, float]) -> None:
         removal = self._removals[key]
@@ -93,18 +95,18 @@ class LateStarts:
         )
 
     def _check(self, key: str, time: float) -> Iterator[Emit]:
-        removal, member = self._removals[key], self._roster.members.get(key)
-        if member is not None and member.pod.killed_at is None and not member.lost:
+        removal, worker_pod = self._removals[key], self._cache.worker_pods.get(key)
+        if worker_pod is not None and worker_pod.pod.killed_at is None and not worker_pod.lost:
             return
         if not removal.is_ending:
-            departure_was_void = _has_expired(removal, time) or (member is not None and member.lost)
+            departure_was_void = _has_expired(removal, time) or (worker_pod is not None and worker_pod.lost)
             if departure_was_void:
                 del self._removals[key]
                 return
             removal = replace(removal, is_ending=True, expires_at=None)
-        if member is None and removal.expires_at is None:
+        if worker_pod is None and removal.expires_at is None:
             removal = replace(removal, expires_at=time + INTERRUPTIONS_KEPT_S)
-        activity = self._roster.activity.get(key)
+        activity = self._cache.activity.get(key)
         held = dict.fromkeys((*(activity.tasks if activity else ()), *removal.interrupted))
         tasks = [task for task in held if task not in removal.announced]
         self._removals[key] = replace(removal, announced=(*removal.announced, *tasks))

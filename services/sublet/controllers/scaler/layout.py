@@ -2,7 +2,7 @@
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import Grid, TenantSpec
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.resources import UNLIMITED, thousandths
 from sublet.controllers.scaler.calendar import Calendar
 from sublet.controllers.scaler.parts import Place, Pool, Tenant
@@ -11,14 +11,16 @@ from sublet.controllers.scaler.shares import Due, Terms
 from sublet.controllers.scaler.sizes import along
 
 
-def lay_out(grid: Grid, roster: Roster) -> Room:
+def lay_out(grid: Grid, cache: Cache) -> Room:
     """With its tenants and pools, and as yet no nodes or workers."""
-    policy = roster.policy
+    policy = cache.policy
     # By name, so that ties fall the same way in whatever order the policy was written.
-    members = sorted(policy.tenants_of(grid), key=lambda tenant: tenant.name)
-    requests = {pool.key: roster.requests_of(pool) for each in members for pool in policy.pools_of[each.name]}
+    worker_pods = sorted(policy.tenants_of(grid), key=lambda tenant: tenant.name)
+    requests = {
+        pool.key: cache.requests_of(pool) for each in worker_pods for pool in policy.pools_of[each.name]
+    }
     axes = sorted({"pods"}.union(*requests.values()))
-    tenants = [_tenant(each.name, each.spec, grid, axes) for each in members]
+    tenants = [_tenant(each.name, each.spec, grid, axes) for each in worker_pods]
     for tenant in tenants:
         tenant.pools += [
             Pool(
@@ -28,10 +30,10 @@ def lay_out(grid: Grid, roster: Roster) -> Room:
                 along(axes, requests[pool.key]),
                 Cause(f"policy:{pool.key}"),
                 (0,) * len(axes),
-                has_target=pool.key in roster.targets,
-                paused=roster.is_paused(pool),
-                frozen=roster.is_frozen(pool),
-                fingerprint=roster.shape_of(pool.key).fingerprint,
+                has_target=pool.key in cache.targets,
+                paused=cache.is_paused(pool),
+                frozen=cache.is_frozen(pool),
+                fingerprint=cache.shape_of(pool.key).fingerprint,
             )
             for pool in sorted(policy.pools_of[tenant.name], key=lambda pool: pool.name)
         ]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from sublet.api.events import ReplicaChange
 from sublet.controllers.framework.cache import name_of
 from sublet.controllers.framework.controller import Emit
-from sublet.controllers.framework.messages import Departure, PlanReport, Seat, Standing
+from sublet.controllers.framework.messages import Departure, PlanReport, PoolSummary, Seat
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.donors import under_notice
 from sublet.controllers.scaler.parts import OUT, Booking, Pool, Worker
@@ -42,8 +42,8 @@ class Minutes:
         self._evicted_at = store.table("evictions", float)
         self._spared = {key: None for key, row in self._departures.items() if row.stage == "spared"}
         self._removed = {key: None for key, row in self._departures.items() if row.stage == "removed"}
-        self._standings: dict[str, Standing] = {}
-        self._unreported: dict[str, Standing | None] = {}
+        self._pool_summaries: dict[str, PoolSummary] = {}
+        self._unreported: dict[str, PoolSummary | None] = {}
         self._report = PlanReport()
 
     def restore(self, survey: Survey, time: float) -> None:
@@ -69,7 +69,7 @@ class Minutes:
         known = {key for survey in surveys for key in (*survey.pools, *survey.workers)}
         for key in [key for key in self._departures if key not in known]:
             self._write(key, None)
-        for table in (self._claims, self._replicas, self._standings, self._unreported, self._evicted_at):
+        for table in (self._claims, self._replicas, self._pool_summaries, self._unreported, self._evicted_at):
             for key in table.keys() - known:
                 del table[key]
 
@@ -86,18 +86,18 @@ class Minutes:
             self._evicted_at[key] = time
         return is_news
 
-    def note_standing(self, pool: str, standing: Standing) -> None:
-        if self._standings.get(pool) != standing:
-            self._standings[pool] = self._unreported[pool] = standing
+    def note_standing(self, pool: str, standing: PoolSummary) -> None:
+        if self._pool_summaries.get(pool) != standing:
+            self._pool_summaries[pool] = self._unreported[pool] = standing
 
-    def take_standings(self) -> dict[str, Standing | None]:
+    def take_pool_summaries(self) -> dict[str, PoolSummary | None]:
         """Those that have changed."""
-        standings, self._unreported = self._unreported, {}
-        return standings
+        pool_summaries, self._unreported = self._unreported, {}
+        return pool_summaries
 
     def explain_pardon(self, key: str, reason: str) -> None:
         if (row := self._departures.get(key)) is not None and (row.claim or row.stage == "evicted"):
-            self._report.pardons[key] = reason
+            self._report.withdrawn_notices[key] = reason
 
     def take(self, survey: Survey, time: float) -> list[Emit]:
         """Write down all that has changed in a grid, and announce the pools whose size has."""
@@ -215,7 +215,11 @@ class Minutes:
         if not full:
             return report
         # Only a budget undoes an eviction, and the preemptor may have been away when it did.
-        pardons = {key: "DisruptionBudget" for key in self._evicted_at if not self._was_out(key)}
+        withdrawn_notices = {key: "DisruptionBudget" for key in self._evicted_at if not self._was_out(key)}
         return PlanReport(
-            True, dict(self.seats), dict(self._departures), pardons | report.pardons, dict(self._standings)
+            True,
+            dict(self.seats),
+            dict(self._departures),
+            withdrawn_notices | report.withdrawn_notices,
+            dict(self._pool_summaries),
         )

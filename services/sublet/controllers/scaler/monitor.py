@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container
 
-from sublet.controllers.framework.cache import Changes, Roster
+from sublet.controllers.framework.cache import Cache, Changes
 from sublet.controllers.framework.cluster import Deployment, Failure, Template
 from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
 from sublet.controllers.framework.messages import Target
@@ -19,9 +19,9 @@ from sublet.controllers.scaler.survey import Survey
 class HealthMonitor:
     """Outlives every layout."""
 
-    def __init__(self, roster: Roster, store: Store) -> None:
-        self._roster, self._records = roster, store.table("health", Record)
-        self._limits = PodLimits(roster, store.table("allowances", Allowance))
+    def __init__(self, cache: Cache, store: Store) -> None:
+        self._cache, self._records = cache, store.table("health", Record)
+        self._limits = PodLimits(cache, store.table("allowances", Allowance))
         self._health: dict[str, Health] = {}
         self._replacements: dict[str, Replacements] = {}
         self._due: dict[str, float] = {}
@@ -33,23 +33,23 @@ class HealthMonitor:
     def health_of(self, pool: str) -> Health:
         if pool not in self._health:
             health = self._health[pool] = Health(self._records.get(pool) or Record(None))
-            self._replacements[pool] = Replacements(self._roster, health)
+            self._replacements[pool] = Replacements(self._cache, health)
         return self._health[pool]
 
     def failure_of(self, pool: str) -> Failure | None:
         """Why a pod of the pool cannot run."""
-        health, shape = self.health_of(pool), self._roster.shapes.get(pool)
+        health, shape = self.health_of(pool), self._cache.shapes.get(pool)
         if shape is not None and shape.failure is not None:
             return shape.failure
         if health.failed:
             return next(iter(health.failed.values())).failure
         # One Job that has failed may only have had a bad task.
-        doubted = 1 if isinstance(self._roster.targets.get(pool), Template) else 0
+        doubted = 1 if isinstance(self._cache.targets.get(pool), Template) else 0
         return health.record.failure if health.is_failing and len(health.record.failed) > doubted else None
 
     def is_troubled(self, pool: Pool) -> bool:
         return pool.pod_limit < UNLIMITED or bool(
-            self._roster.refusal_of(pool.key) or self.failure_of(pool.key)
+            self._cache.refusal_of(pool.key) or self.failure_of(pool.key)
         )
 
     def seats_to_try(self, pool: Pool) -> int:
@@ -58,35 +58,41 @@ class HealthMonitor:
             return 0
         if health.record.proven:
             return UNLIMITED
-        return max(0, 1 - len(health.starts) - len(empty_seats(pool, self._roster)))
+        return max(0, 1 - len(health.starts) - len(empty_seats(pool, self._cache)))
 
     def see(self, changes: Changes, awaiting: Container[str], time: float) -> bool:
         """Return whether this calls for a plan. A gated pod does only in a pool that is `awaiting` some."""
-        roster, keys = self._roster, dict.fromkeys(changes.members)
+        cache, keys = self._cache, dict.fromkeys(changes.worker_pods)
         if renewed := {pool for pool, before in changes.targets.items() if self._see_target(pool, before)}:
-            keys.update((key, None) for key, member in roster.members.items() if member.pool in renewed)
+            keys.update(
+                (key, None) for key, worker_pod in cache.worker_pods.items() if worker_pod.pool in renewed
+            )
         pools = set(renewed)
         for key in keys:
-            member, earlier = roster.members.get(key), changes.members.get(key)
-            if earlier and earlier.pool in self._health and (member is None or member.pool != earlier.pool):
+            worker_pod, earlier = cache.worker_pods.get(key), changes.worker_pods.get(key)
+            if (
+                earlier
+                and earlier.pool in self._health
+                and (worker_pod is None or worker_pod.pool != earlier.pool)
+            ):
                 self._health[earlier.pool].see(key, None, time)
                 pools.add(earlier.pool)
-            if member is not None:
-                current = member.pod.killed_at is None and not roster.is_outdated(member)
-                self.health_of(member.pool).see(key, member if current else None, time)
-                pools.add(member.pool)
+            if worker_pod is not None:
+                current = worker_pod.pod.killed_at is None and not cache.is_outdated(worker_pod)
+                self.health_of(worker_pod.pool).see(key, worker_pod if current else None, time)
+                pools.add(worker_pod.pool)
         for key in (*changes.activity, *keys):
-            member, activity = roster.members.get(key), roster.activity.get(key)
-            start = self.health_of(member.pool).starts.get(key) if member else None
+            worker_pod, activity = cache.worker_pods.get(key), cache.activity.get(key)
+            start = self.health_of(worker_pod.pool).starts.get(key) if worker_pod else None
             if start and start.has_task != bool(activity and activity.tasks):
                 start.has_task = not start.has_task
-                pools.add(start.member.pool)
+                pools.add(start.worker_pod.pool)
         self._due.update(dict.fromkeys(pools, -math.inf))
         return bool(renewed) or any(pool in awaiting or pool in self._limits.allowances for pool in pools)
 
     def _see_target(self, pool: str, before: Target | None) -> bool:
         """Return whether its pods must all be looked at again."""
-        if (target := self._roster.targets.get(pool)) is None:
+        if (target := self._cache.targets.get(pool)) is None:
             return False
         is_new = self.health_of(pool).see_revision(target.revision)
         return (
@@ -95,7 +101,7 @@ class HealthMonitor:
 
     def start_over(self) -> None:
         """The pools have been laid out anew."""
-        pools = self._roster.policy.pool_keyed
+        pools = self._cache.policy.pool_keyed
         for table in (self._health, self._replacements, self._records, self._limits.allowances):
             for key in table.keys() - pools.keys():
                 del table[key]
@@ -103,13 +109,13 @@ class HealthMonitor:
 
     def attend(self, survey: Survey, heard: float, time: float) -> None:
         for key in [key for key, due in self._due.items() if due <= heard and key in survey.pools]:
-            pool, health, target = survey.pools[key], self.health_of(key), self._roster.targets.get(key)
+            pool, health, target = survey.pools[key], self.health_of(key), self._cache.targets.get(key)
             deadline_s = target.progress_deadline_s if isinstance(target, Deployment) else PROGRESS_DEADLINE_S
             times = [*self._replacements[key].judge_unschedulable(survey, pool, heard, time)]
             # A pool of Jobs retries with its next task, and has none.
             if pool.spec.template_ref and health.is_failing and not (pool.open_tasks or health.starts):
                 health.try_again()
-            times.append(health.judge(deadline_s, self._roster.nodes, heard, time))
+            times.append(health.judge(deadline_s, self._cache.nodes, heard, time))
             if not pool.paused:
                 times += self._replacements[key].replace_failed(survey, pool, heard, time)
             times += self._limits.apply(survey.room, pool, health, heard, time)

@@ -35,7 +35,7 @@ def demanded(pool: Pool) -> int:
     """
     tasks, draining = pool.open_tasks, 0
     for worker in pool.draining.values():
-        if worker.site is None:
+        if worker.allocation is None:
             tasks, draining = tasks - len(worker.activity.tasks), draining + worker.busy
     workers = max(
         draining + math.ceil(max(0, tasks) / pool.spec.worker.concurrency),

@@ -1,8 +1,8 @@
 """Why a pool does not have the workers that its tasks call for, where waiting will not change that."""
 
 from sublet.api.units import format_time
-from sublet.controllers.framework.cache import Roster, name_of
-from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.cache import Cache, name_of
+from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.failures import quote
 from sublet.controllers.scaler.monitor import HealthMonitor
 from sublet.controllers.scaler.needs import wanted
@@ -21,20 +21,20 @@ _MESSAGES = {
 
 
 def obstacle(
-    pool: Pool, roster: Roster, survey: Survey, monitor: HealthMonitor, *, unplaced: bool
-) -> Remark | None:
-    if pool.key not in roster.targets:
+    pool: Pool, cache: Cache, survey: Survey, monitor: HealthMonitor, *, unplaced: bool
+) -> OperatorWarning | None:
+    if pool.key not in cache.targets:
         reason = "NoTarget"
-    elif roster.is_released(pool.key):
+    elif cache.is_released(pool.key):
         reason = "Released"
-    elif trouble := _trouble(pool, roster, monitor) or (unplaced and _slow_victim(pool, roster, survey)):
-        return Remark(trouble.reason, f"Pool {pool.key}: {trouble.message}")
+    elif trouble := _trouble(pool, cache, monitor) or (unplaced and _slow_victim(pool, cache, survey)):
+        return OperatorWarning(trouble.reason, f"Pool {pool.key}: {trouble.message}")
     elif (unplaced or pool.needed > pool.replicas >= pool.reach.ceiling) and (
         nodes := survey.shunned_by(pool)
     ):
         node = min(nodes, key=nodes.__getitem__)
         message = f"it avoids node {node} until {format_time(nodes[node])}, since a pod could not run there."
-        return Remark("NodeAvoided", f"Pool {pool.key}: {message}")
+        return OperatorWarning("NodeAvoided", f"Pool {pool.key}: {message}")
     elif pool.needed > pool.replicas and not pool.reach.suited:
         reason = "NoNode"
     elif survey.terrain.fits_nowhere(pool):
@@ -49,20 +49,20 @@ def obstacle(
         reason = "NoStartEvents"
     else:
         return None
-    return Remark(
-        reason, f"Pool {pool.key}: " + _MESSAGES[reason].format(pool=roster.policy.pool_keyed[pool.key])
+    return OperatorWarning(
+        reason, f"Pool {pool.key}: " + _MESSAGES[reason].format(pool=cache.policy.pool_keyed[pool.key])
     )
 
 
-def _trouble(pool: Pool, roster: Roster, monitor: HealthMonitor) -> Remark | None:
+def _trouble(pool: Pool, cache: Cache, monitor: HealthMonitor) -> OperatorWarning | None:
     if failure := monitor.failure_of(pool.key):
-        return Remark("PodFailed", f"a pod cannot run. {quote(failure)}")
-    if (refusal := roster.refusal_of(pool.key)) and (pool.unbound or wanted(pool) > pool.replicas):
-        return Remark("PodRefused", f"a pod cannot be created. {quote(refusal)}")
+        return OperatorWarning("PodFailed", f"a pod cannot run. {quote(failure)}")
+    if (refusal := cache.refusal_of(pool.key)) and (pool.unbound or wanted(pool) > pool.replicas):
+        return OperatorWarning("PodRefused", f"a pod cannot be created. {quote(refusal)}")
     return None
 
 
-def _slow_victim(claimant: Pool, roster: Roster, survey: Survey) -> Remark | None:
+def _slow_victim(claimant: Pool, cache: Cache, survey: Survey) -> OperatorWarning | None:
     """The borrowed worker that will be the first to free room that nothing can hurry."""
     slow = [
         (worker.killed_at, worker.key)
@@ -75,7 +75,7 @@ def _slow_victim(claimant: Pool, roster: Roster, survey: Survey) -> Remark | Non
     if not slow:
         return None
     killed_at, key = min(slow)
-    pod = f"{roster.members[key].pod.namespace}/{name_of(key)}"
-    return Remark(
+    pod = f"{cache.worker_pods[key].pod.namespace}/{name_of(key)}"
+    return OperatorWarning(
         "Terminating", f"it waits for pod {pod}, whose termination grace ends at {format_time(killed_at)}."
     )

@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import PoolSpec
-from sublet.controllers.framework.messages import Activity, Claim, Departure, Stage
+from sublet.controllers.framework.messages import Activity, Departure, RoomClaim, Stage
 from sublet.controllers.framework.resources import UNLIMITED
-from sublet.controllers.framework.shapes import Peers
+from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.scaler.calendar import Calendar
 from sublet.controllers.scaler.shares import Due, Terms
 from sublet.controllers.scaler.sizes import Size, exceeds
@@ -112,7 +112,7 @@ class Pool:
     """Whether all its workers count as busy, because its application reports no starts."""
 
     reach: Reach = field(default_factory=Reach)
-    peers: tuple[Peers, ...] = ()
+    peers: tuple[TopologyPeers, ...] = ()
     filling: Node | None = None
     """Where its last worker went."""
 
@@ -197,8 +197,8 @@ class Worker:
     grace_s: float | None = None
     """The termination grace that its pod asks for, once that is bound."""
     revision: str | None = None
-    site: str | None = None
-    """The id of the site that it is dedicated to."""
+    allocation: str | None = None
+    """The id of the allocation that it is dedicated to."""
 
     @property
     def stage(self) -> Stage | None:
@@ -209,7 +209,7 @@ class Worker:
         return self.departure is None or self.departure.stage in GOING
 
     @property
-    def claim(self) -> Claim | None:
+    def claim(self) -> RoomClaim | None:
         return self.departure.claim if self.departure else None
 
     @property

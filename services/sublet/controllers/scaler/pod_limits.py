@@ -3,7 +3,7 @@
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.health import PATIENCE_S, Health
 from sublet.controllers.scaler.parts import Pool, Worker
@@ -20,29 +20,29 @@ class Allowance:
 
 
 class PodLimits:
-    def __init__(self, roster: Roster, allowances: MutableMapping[str, Allowance]) -> None:
-        self._roster, self.allowances = roster, allowances
+    def __init__(self, cache: Cache, allowances: MutableMapping[str, Allowance]) -> None:
+        self._cache, self.allowances = cache, allowances
 
     def apply(self, room: Room, pool: Pool, health: Health, heard: float, time: float) -> Iterator[float]:
         """Set the pool's limit, and take back its seats beyond that. Yields when the limit may fall."""
-        roster = self._roster
+        cache = self._cache
         pool.pod_limit, pool.keeps_retry_pod = UNLIMITED, False
         pool.is_failing = health.is_failing
         if (since := health.record.failing_since) is not None:
             yield since + PATIENCE_S
             if since + PATIENCE_S <= heard:
                 bound = [w.key for w in pool.workers.values() if w.is_replica and w.key not in pool.unbound]
-                pool.pod_limit = 1 + sum(key not in health.starts or roster.is_busy(key) for key in bound)
+                pool.pod_limit = 1 + sum(key not in health.starts or cache.is_busy(key) for key in bound)
                 pool.keeps_retry_pod = not (health.has_sound_pod or pool.spec.template_ref)
-        is_refused, is_hopeless = roster.refusal_of(pool.key), roster.shape_of(pool.key).failure
-        seats = empty_seats(pool, roster) if is_refused or is_hopeless or pool.is_failing else []
+        is_refused, is_hopeless = cache.refusal_of(pool.key), cache.shape_of(pool.key).failure
+        seats = empty_seats(pool, cache) if is_refused or is_hopeless or pool.is_failing else []
         if is_hopeless:
             pool.pod_limit, pool.keeps_retry_pod = min(pool.pod_limit, pool.replicas - len(seats)), False
         if is_refused:
             yield from self._limit_to(pool.replicas - len(seats) + len(health.gated), pool, heard, time)
         else:
             self.allowances.pop(pool.key, None)
-        for seat in [seat for seat in seats[::-1] if seat.site is None][
+        for seat in [seat for seat in seats[::-1] if seat.allocation is None][
             : max(0, pool.replicas - pool.pod_limit)
         ]:
             room.send_off(seat, "PodRefused" if is_refused else "PodFailed", time)
@@ -62,5 +62,5 @@ class PodLimits:
             pool.pod_limit = min(pool.pod_limit, allowance.pods)
 
 
-def empty_seats(pool: Pool, roster: Roster) -> list[Worker]:
-    return [each for each in pool.unbound.values() if each.is_replica and each.key not in roster.members]
+def empty_seats(pool: Pool, cache: Cache) -> list[Worker]:
+    return [each for each in pool.unbound.values() if each.is_replica and each.key not in cache.worker_pods]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from sublet.api.envelope import Cause
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.controller import Emit, Remark
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import Emit, OperatorWarning
 from sublet.controllers.framework.messages import Overdue, ReservationStatus
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.monitor import HealthMonitor
@@ -16,21 +16,25 @@ from sublet.controllers.scaler.waits import BINDING_S, Runs, Waits, missing
 
 
 class Promises:
-    def __init__(self, store: Store, roster: Roster, monitor: HealthMonitor) -> None:
-        self._roster, self._monitor = roster, monitor
+    def __init__(self, store: Store, cache: Cache, monitor: HealthMonitor) -> None:
+        self._cache, self._monitor = cache, monitor
         self._runs = store.table("waits", Runs)
         self.waits = Waits(self._runs)
         self.statuses = Reported(store.table("reservations", ReservationStatus))
 
     def forget_the_deleted(self) -> None:
-        policy = self._roster.policy
+        policy = self._cache.policy
         for key in self._runs.keys() - policy.pool_keyed.keys():
             del self._runs[key]
         for name in self.statuses.rows.keys() - policy.tenant_named.keys():
             self.statuses.put(name, None)
 
     def count_waits(
-        self, room: Room, gangs: Mapping[Pool, int], obstacles: Mapping[str, Remark | None], time: float
+        self,
+        room: Room,
+        gangs: Mapping[Pool, int],
+        obstacles: Mapping[str, OperatorWarning | None],
+        time: float,
     ) -> Iterator[float]:
         """Yields when each wait passes the promise."""
         for tenant in room.agenda.tenants:
@@ -45,7 +49,7 @@ class Promises:
         self,
         room: Room,
         in_force: Mapping[str, ReservationStatus],
-        why: Callable[[Pool], Remark],
+        why: Callable[[Pool], OperatorWarning],
         heard: float,
     ) -> Iterator[Emit]:
         for tenant in room.agenda.tenants:
@@ -63,7 +67,7 @@ class Promises:
         return None if since is None else since + pool.tenant.grace_s + room.kill_after_s + BINDING_S
 
     def _overdue(
-        self, tenant: Tenant, room: Room, why: Callable[[Pool], Remark], heard: float
+        self, tenant: Tenant, room: Room, why: Callable[[Pool], OperatorWarning], heard: float
     ) -> Overdue | None:
         late = {
             p: due for p in tenant.pools if (due := self._promised_by(p, room)) is not None and due <= heard

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.scaler.calendar import EVER, NOW
 from sublet.controllers.scaler.health import PATIENCE_S, Health, Start
@@ -18,8 +18,8 @@ RETRY_AFTER_S, RETRY_ALONE_AFTER_S, LONGEST_RETRY_S = 60, 300, 3600
 class Replacements:
     """Of one pool. Its methods yield the times at which there will be more to do."""
 
-    def __init__(self, roster: Roster, health: Health) -> None:
-        self._roster, self._health = roster, health
+    def __init__(self, cache: Cache, health: Health) -> None:
+        self._cache, self._health = cache, health
         self._failed_on: set[str] = set()
         """The nodes on which its pods have failed, while it has no sound one."""
 
@@ -31,7 +31,9 @@ class Replacements:
                 continue
             yield (due := start.unschedulable_since + UNSCHEDULABLE_FOR_S)
             if due <= heard and survey.has_room(worker):
-                self._health.fail(worker.key, start.member.pod.failure or Failure("Unschedulable", ""), time)
+                self._health.fail(
+                    worker.key, start.worker_pod.pod.failure or Failure("Unschedulable", ""), time
+                )
             elif due <= heard:
                 # Its node has changed since it was chosen, which is no fault of the template.
                 survey.room.send_off(worker, "Unschedulable", time)
@@ -47,7 +49,9 @@ class Replacements:
             for key, start in health.failed.items()
             if (each := survey.workers.get(key)) and each.is_replica and start.ready_since is None
             # A gang of Jobs has no other pod to retry with, and to place it again would evict again.
-            if not (self._roster.is_busy(key) or (each.site and pool.spec.template_ref and health.is_failing))
+            if not (
+                self._cache.is_busy(key) or (each.allocation and pool.spec.template_ref and health.is_failing)
+            )
         }
         kept = min(failed, key=lambda w: failed[w].failed_at) if health.is_failing and failed else None
         for worker, start in failed.items():
@@ -58,11 +62,11 @@ class Replacements:
                     survey.shun_node_of(worker, time)
                 if worker is kept:
                     health.note_retry()
-                reason = "Unschedulable" if start.member.pod.unschedulable else "PodFailed"
+                reason = "Unschedulable" if start.worker_pod.pod.unschedulable else "PodFailed"
                 survey.room.send_off(worker, reason, time)
 
     def _wait_s(self, start: Start, *, is_kept: bool, moves: bool) -> float:
-        health, unschedulable = self._health, start.member.pod.unschedulable
+        health, unschedulable = self._health, start.worker_pod.pod.unschedulable
         if not is_kept:
             return 0 if unschedulable and not health.is_failing else PATIENCE_S
         if unschedulable and moves:
@@ -81,13 +85,15 @@ class Replacements:
         self._failed_on.clear()
 
     def _outdated_and_failed(self, pool: Pool) -> list[Worker]:
-        roster = self._roster
+        cache = self._cache
         return [
             worker
             for worker in (pool.workers.values() if pool.rolling or pool.spec.template_ref else ())
-            if worker.is_replica and (member := roster.members.get(worker.key)) and member.pod.failure
-            if not (member.pod.ready or member.pod.ended or roster.is_busy(worker.key))
-            and roster.is_outdated(member)
+            if worker.is_replica
+            and (worker_pod := cache.worker_pods.get(worker.key))
+            and worker_pod.pod.failure
+            if not (worker_pod.pod.ready or worker_pod.pod.ended or cache.is_busy(worker.key))
+            and cache.is_outdated(worker_pod)
         ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sublet.api.policy import Grid
 from sublet.api.units import format_quantity
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages import ReservationStatus
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.controllers.scaler import seniority
@@ -25,11 +25,11 @@ class Seniority:
 
 class Reservations:
     def __init__(
-        self, grid: Grid, roster: Roster, room: Room, stored: MutableMapping[str, Seniority], time: float
+        self, grid: Grid, cache: Cache, room: Room, stored: MutableMapping[str, Seniority], time: float
     ) -> None:
-        self._grid, self._roster, self._room, self._stored = grid, roster, room, stored
-        self._reserved = {t.name: thousandths(t.spec.reserved) for t in roster.policy.tenants_of(grid)}
-        peaks = {name: roster.peaks.get(name, reserved) for name, reserved in self._reserved.items()}
+        self._grid, self._cache, self._room, self._stored = grid, cache, room, stored
+        self._reserved = {t.name: thousandths(t.spec.reserved) for t in cache.policy.tenants_of(grid)}
+        peaks = {name: cache.peaks.get(name, reserved) for name, reserved in self._reserved.items()}
         rows = {name: row for name in peaks if (row := stored.get(name)) and row.grid == grid.name}
         self._tiers: dict[str, Tiers] = {
             resource: seniority.ask(
@@ -88,7 +88,7 @@ class Reservations:
             f"Grid {self._grid.name} has {words(totals[resource])} for workers, "
             f"and its tenants reserve {words(booked)}"
         )
-        nodes = (node for node in self._roster.nodes.values() if self._roster.grid_with(node) is self._grid)
+        nodes = (node for node in self._cache.nodes.values() if self._cache.grid_with(node) is self._grid)
         if taken := sum(node.taken.get(resource, 0) for node in nodes):
             message += f". Pods that are not Sublet's take another {words(taken)}"
         if in_force[resource] < min(reserved[resource], seniority.standing(self._tiers[resource][tenant])):

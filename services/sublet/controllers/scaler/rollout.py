@@ -7,9 +7,9 @@ gives new pods no seat. So the scaler retires outdated workers itself, and their
 import math
 from collections.abc import Container
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Deployment
-from sublet.controllers.framework.messages import Claim, Departure, Target
+from sublet.controllers.framework.messages import Departure, RoomClaim, Target
 from sublet.controllers.scaler.calendar import FOR_CLAIMS, SOMEDAY
 from sublet.controllers.scaler.donors import Donors, displaced
 from sublet.controllers.scaler.parts import Pool, Worker
@@ -23,18 +23,18 @@ def is_rolling(target: Target | None) -> bool:
     return isinstance(target, Deployment) and target.rolling and target.gated
 
 
-def retire_outdated(pool: Pool, roster: Roster, donors: Donors, unproven: Container[str]) -> None:
+def retire_outdated(pool: Pool, cache: Cache, donors: Donors, unproven: Container[str]) -> None:
     """Idle workers go at once, and busy ones when they have finished. None goes if no new one could run.
 
     A new pod is `unproven` until it has stayed Ready, since one with no probe is Ready before each crash.
     """
     if not (
-        pool.rolling and pool.reach.ceiling and isinstance(target := roster.targets[pool.key], Deployment)
+        pool.rolling and pool.reach.ceiling and isinstance(target := cache.targets[pool.key], Deployment)
     ):
         return
     outdated, changing = [], 0
     for key, worker in pool.workers.items():
-        if (member := roster.members.get(key)) is None or not target.outdates(member.pod):
+        if (worker_pod := cache.worker_pods.get(key)) is None or not target.outdates(worker_pod.pod):
             changing += not worker.ready or key in unproven
         elif worker.departure is None:
             outdated.append(worker)
@@ -54,21 +54,21 @@ def retire_outdated(pool: Pool, roster: Roster, donors: Donors, unproven: Contai
             )
 
 
-def serve_rollout_notices(room: Room, pool: Pool, roster: Roster, grace_s: float, time: float) -> None:
+def serve_rollout_notices(room: Room, pool: Pool, cache: Cache, grace_s: float, time: float) -> None:
     """Where no start is reported, a worker is never seen to finish. So an outdated one gets a deadline."""
     is_halted = pool.paused or pool.is_failing
     is_blind = pool.presumed_busy and not (is_halted or pool.drains_unseen)
     for worker in list(pool.draining.values()):
         if is_halted and worker.claim is not None and worker.claim.reason == "Rollout":
             room.depart(worker, Departure("draining", time, SOMEDAY, reason="Outdated"))
-        elif is_blind and _awaits_notice(worker, roster, time):
-            room.depart(worker, displaced(Claim(pool.key, time, grace_s, pool.cause, "Rollout")))
+        elif is_blind and _awaits_notice(worker, cache, time):
+            room.depart(worker, displaced(RoomClaim(pool.key, time, grace_s, pool.cause, "Rollout")))
 
 
-def _awaits_notice(worker: Worker, roster: Roster, time: float) -> bool:
+def _awaits_notice(worker: Worker, cache: Cache, time: float) -> bool:
     """One that was told to finish takes no more tasks, and so it goes even if the rollout is undone."""
     if worker.departure is None or worker.stage != "draining" or worker.killed_at is not None:
         return False
     if not worker.busy or worker.activity.tasks or worker.budgeted or worker.protected_until > time:
         return False
-    return worker.departure.reason == "Outdated" or roster.is_outdated(roster.members[worker.key])
+    return worker.departure.reason == "Outdated" or cache.is_outdated(cache.worker_pods[worker.key])

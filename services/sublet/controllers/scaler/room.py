@@ -105,7 +105,7 @@ class Room:
         If its room is `claimed`, that grace ends in time for every claimant, and the room is expected after
         `killAfter`, since a worker that really is idle exits at once.
         """
-        if worker.grace_s is None or worker.site is not None:
+        if worker.grace_s is None or worker.allocation is not None:
             self.send_off(worker, reason, time)
             return
         due, kill_by = time + worker.grace_s, SOMEDAY
@@ -134,7 +134,7 @@ class Room:
         worker.pool.workers[worker.key] = worker
         if not worker.busy:
             worker.pool.idle[worker.key] = worker
-        if worker.site is not None:
+        if worker.allocation is not None:
             self.dedicated[worker.key] = worker
         if worker.node is not None:
             worker.node.workers[worker.key] = worker
@@ -219,7 +219,7 @@ class Room:
         if worker.is_replica:
             pool.replicas += sign
             pool.busy += sign * worker.busy
-            pool.dedicated += sign * (worker.site is not None)
+            pool.dedicated += sign * (worker.allocation is not None)
         if stage is not None and stage != "stuck":
             self._count(worker.places, tenant, worker.due, worker.size, sign)
             if worker.node is not None:

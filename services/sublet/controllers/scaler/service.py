@@ -8,10 +8,18 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import Grid, key_of
 from sublet.controllers.framework.balancing import BalancerReport
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.controller import Input, Now, Output, Recap, Remark, Shard, earliest
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.controller import (
+    Input,
+    Now,
+    OperatorWarning,
+    Output,
+    Resync,
+    Shard,
+    earliest,
+)
 from sublet.controllers.framework.gangs import ReserverReport
-from sublet.controllers.framework.messages import PlanReport, Seat, Setback
+from sublet.controllers.framework.messages import ActuationFailure, PlanReport, Seat
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.clearance import Clearances
 from sublet.controllers.scaler.cooling import Cooling
@@ -50,16 +58,16 @@ class _Grid(NamedTuple):
 
 class Scaler:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._roster = Roster()
-        self._minutes, self._sites = Minutes(store), Sites(store)
-        self._monitor = HealthMonitor(self._roster, store)
-        self._promises = Promises(store, self._roster, self._monitor)
-        self._stockouts = Stockouts(self._roster, store.table("stockouts", Stockout), self._promises.waits)
+        self._cache = Cache()
+        self._minutes, self._allocations = Minutes(store), Sites(store)
+        self._monitor = HealthMonitor(self._cache, store)
+        self._promises = Promises(store, self._cache, self._monitor)
+        self._stockouts = Stockouts(self._cache, store.table("stockouts", Stockout), self._promises.waits)
         self._seniority = store.table("seniority", Seniority)
-        self._clearances = Clearances(store, self._roster, self._monitor)
-        self._gaps, self._late_starts = Gaps(self._roster), LateStarts(store, self._roster)
+        self._clearances = Clearances(store, self._cache, self._monitor)
+        self._gaps, self._late_starts = Gaps(self._cache), LateStarts(store, self._cache)
         self._grids: list[_Grid] = []
-        self._obstacles: dict[str, Remark | None] = {}
+        self._obstacles: dict[str, OperatorWarning | None] = {}
         self._unplanned = self._knows_moves = False
         self._due: float | None = None
         self._heard = 0.0
@@ -67,7 +75,7 @@ class Scaler:
         """Whether people may ask where a pool stands. In a simulation nobody can, which saves the work."""
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        changes = self._roster.read(inputs)
+        changes = self._cache.read(inputs)
         anew = changes.policy or changes.templates or any(map(self._has_changed_mode, self._grids))
         self._unplanned |= self._monitor.see(changes, self._clearances.pods_ahead.rows, now.time)
         reconsidered = self._reconsider_idleness(changes, now)
@@ -75,8 +83,8 @@ class Scaler:
             self._survey_anew(now.time)
         for each in inputs:
             if isinstance(each, ReserverReport):
-                self._sites.hear(each)
-                self._unplanned |= bool(self._roster.gangs)
+                self._allocations.hear(each)
+                self._unplanned |= bool(self._cache.gangs)
             elif isinstance(each, BalancerReport):
                 self._knows_moves |= each.full
                 self._unplanned |= each.full or bool(each.moves)
@@ -88,49 +96,51 @@ class Scaler:
             self._unplanned |= (
                 anew | self._follow(survey, changes, now.time) | self._hear(survey, inputs, now.time)
             )
-            cooling.see([*changes.heat, *changes.nodes] if self._roster.heat else changes.heat)
+            cooling.see([*changes.heat, *changes.nodes] if self._cache.heat else changes.heat)
         outputs: list[Output] = [*self._late_starts.announce(inputs, changes, now)]
-        is_due = self._unplanned or (self._due is not None and self._due <= now.heard)
+        is_due = self._unplanned or (self._due is not None and self._due <= now.watermark)
         if plans := is_due and not now.stale:
             self._unplanned, self._due = False, None
             for grid in self._grids:
                 outputs += self._plan(grid, now)
-            self._clearances.review([grid.survey for grid in self._grids], self._sites.of.values(), now.time)
+            self._clearances.review(
+                [grid.survey for grid in self._grids], self._allocations.of.values(), now.time
+            )
             self._due = earliest([self._due, self._monitor.due])
-            outputs += self._sites.explain([grid.placer.delays for grid in self._grids])
+            outputs += self._allocations.explain([grid.placer.delays for grid in self._grids])
         for grid in self._grids:
             outputs += self._minutes.take(grid.survey, now.time)
             if plans:
                 grid.survey.room.agenda.drop_settled()
-        return [*outputs, *self._report(now, full=anew or any(isinstance(each, Recap) for each in inputs))]
+        return [*outputs, *self._report(now, full=anew or any(isinstance(each, Resync) for each in inputs))]
 
     def _reconsider_idleness(self, changes: Changes, now: Now) -> list[str]:
         """Return the workers that may have become busy or idle with no event of their own."""
         for grid in self._grids:
             self._gaps.see(changes, grid.survey.workers, now.time)
-        workers = self._gaps.take_ended(now.heard)
-        if self._roster.events_hidden != now.events_hidden:
-            self._roster.events_hidden = now.events_hidden
-            workers = list(self._roster.members)
+        workers = self._gaps.take_ended(now.watermark)
+        if self._cache.events_hidden != now.events_hidden:
+            self._cache.events_hidden = now.events_hidden
+            workers = list(self._cache.worker_pods)
         self._unplanned |= bool(workers)
         return workers
 
     def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
         report = self._minutes.report(full=full)
         self._late_starts.see_plan(report, now.time)
-        self._sites.add_to(report)
+        self._allocations.add_to(report)
         self._clearances.add_to(report)
         report.reservations = self._promises.statuses.take(full=full)
         has_news = report.has_news
         # Standings change with every task, and each report wakes five readers. Alone, they wait for a pulse.
-        if has_news or now.heard > self._heard or now.heard == now.time:
-            report.standings |= self._minutes.take_standings()
-        self._heard = now.heard
-        return [report] if has_news or report.standings else []
+        if has_news or now.watermark > self._heard or now.watermark == now.time:
+            report.pool_summaries |= self._minutes.take_pool_summaries()
+        self._heard = now.watermark
+        return [report] if has_news or report.pool_summaries else []
 
     @property
-    def roster(self) -> Roster:
-        return self._roster
+    def cache(self) -> Cache:
+        return self._cache
 
     def claims(self) -> dict[str, int]:
         """By pool, how many workers wait for reserved room to be taken back."""
@@ -141,14 +151,14 @@ class Scaler:
         return earliest([self._due, self._gaps.due])
 
     def _survey_anew(self, time: float) -> None:
-        roster, seats = self._roster, self._minutes.seats
-        for key in [key for key, seat in seats.items() if seat.pool not in roster.policy.pool_keyed]:
+        cache, seats = self._cache, self._minutes.seats
+        for key in [key for key, seat in seats.items() if seat.pool not in cache.policy.pool_keyed]:
             del seats[key]
-        filled = {member.pod.seat for member in roster.members.values()}
+        filled = {worker_pod.pod.seat for worker_pod in cache.worker_pods.values()}
         self._stockouts.forget_the_deleted()
         surveys = [
-            Survey(grid, roster, seats, self._gaps, elastic=self._is_elastic(grid))
-            for grid in roster.policy.grids
+            Survey(grid, cache, seats, self._gaps, elastic=self._is_elastic(grid))
+            for grid in cache.policy.grids
         ]
         for survey in surveys:
             for key in survey.pools:
@@ -157,8 +167,8 @@ class Scaler:
             for key, seat in seats.items():
                 if seat.pool in survey.pools and key not in filled:
                     survey.add_seat(key, seat, time)
-            for key in roster.members:
-                survey.see_member(key, time)
+            for key in cache.worker_pods:
+                survey.see_worker_pod(key, time)
             for earlier in self._grids:
                 survey.inherit(earlier.survey)
             self._minutes.restore(survey, time)
@@ -166,18 +176,18 @@ class Scaler:
             survey.review_seats(time)
         self._minutes.forget_all_but(surveys)
         self._obstacles = {
-            key: each for key, each in self._obstacles.items() if key in roster.policy.pool_keyed
+            key: each for key, each in self._obstacles.items() if key in cache.policy.pool_keyed
         }
         self._promises.forget_the_deleted()
         self._monitor.start_over()
-        for name in self._seniority.keys() - roster.policy.tenant_named.keys():
+        for name in self._seniority.keys() - cache.policy.tenant_named.keys():
             del self._seniority[name]
-        self._sites.keep_only(roster.policy.pool_keyed, roster.gangs, time)
+        self._allocations.keep_only(cache.policy.pool_keyed, cache.gangs, time)
         self._grids = []
-        for grid, survey in zip(roster.policy.grids, surveys, strict=True):
-            reservations = Reservations(grid, roster, survey.room, self._seniority, time)
-            shares, cooling = Shares(survey.room, reservations), Cooling(survey, roster, grid.spec.grace)
-            placer = Placer(survey, shares, roster, self._sites)
+        for grid, survey in zip(cache.policy.grids, surveys, strict=True):
+            reservations = Reservations(grid, cache, survey.room, self._seniority, time)
+            shares, cooling = Shares(survey.room, reservations), Cooling(survey, cache, grid.spec.grace)
+            placer = Placer(survey, shares, cache, self._allocations)
             self._grids.append(_Grid(grid, survey, reservations, shares, placer, cooling))
 
     def _is_elastic(self, grid: Grid) -> bool:
@@ -196,11 +206,14 @@ class Scaler:
             survey.see_demand(key, time)
         workers = [
             key
-            for key, before in changes.members.items()
-            if any(member and member.is_worker for member in (before, self._roster.members.get(key)))
+            for key, before in changes.worker_pods.items()
+            if any(
+                worker_pod and worker_pod.is_worker
+                for worker_pod in (before, self._cache.worker_pods.get(key))
+            )
         ]
         for key in workers:
-            survey.see_member(key, time)
+            survey.see_worker_pod(key, time)
         for key in changes.activity:
             survey.see_activity(key, time)
         rolling = [key for key in (*changes.targets, *changes.peers) if survey.see_target(key)]
@@ -218,12 +231,14 @@ class Scaler:
             ):
                 heard = True
                 key = key_of(each.event.tenant or "", each.event.worker)
-                is_there = (member := self._roster.members.get(key)) and member.pod.uid == each.event.uid
+                is_there = (
+                    worker_pod := self._cache.worker_pods.get(key)
+                ) and worker_pod.pod.uid == each.event.uid
                 if is_there and key in survey.workers and self._minutes.note_eviction(key, each.time):
                     survey.see_eviction(key, time)
-            elif isinstance(each, Setback):
+            elif isinstance(each, ActuationFailure):
                 heard = True
-                survey.see_setback(each, time)
+                survey.see_actuation_failure(each, time)
                 self._minutes.reinstate(survey)
                 if each.why == "budget":
                     self._minutes.explain_pardon(each.key, "DisruptionBudget")
@@ -233,8 +248,8 @@ class Scaler:
         survey, shares, placer, cooling = grid.survey, grid.shares, grid.placer, grid.cooling
         room, stirred = survey.room, list(survey.stirred.values())
         survey.stirred.clear()
-        survey.sound_alarms(now.heard)
-        self._monitor.attend(survey, now.heard, now.time)
+        survey.sound_alarms(now.watermark)
+        self._monitor.attend(survey, now.watermark, now.time)
         survey.terrain.measure_capacity()
         placer.admit(now.time)
         shares.update(now.time)
@@ -250,44 +265,44 @@ class Scaler:
         for pool in room.agenda.pools:
             if pool.replicas > pool.share and (pool.idle or stirred or pool.drains_unseen):
                 return_within_limits(room, pool, plan.donors, stirred)
-                times.append(remove_long_idle(pool, plan.donors, now.heard))
+                times.append(remove_long_idle(pool, plan.donors, now.watermark))
             drain_passed_over(pool, plan.donors)
             if pool.drains_unseen:
                 times.append(drain_surplus(pool, plan.donors, now))
             if pool.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:
-                retire_outdated(pool, self._roster, plan.donors, health.starts)
+                retire_outdated(pool, self._cache, plan.donors, health.starts)
             if pool.draining:
-                serve_rollout_notices(room, pool, self._roster, grid.policy.spec.grace, now.time)
+                serve_rollout_notices(room, pool, self._cache, grid.policy.spec.grace, now.time)
         self._due = earliest(times)
         return self._explain(grid, plan.unplaced, now)
 
     def _explain(self, grid: _Grid, unplaced: list[Pool], now: Now) -> list[Output]:
         """Say where each pool and tenant stands once the plan is made."""
-        roster, monitor, room, outputs = self._roster, self._monitor, grid.survey.room, list[Output]()
+        cache, monitor, room, outputs = self._cache, self._monitor, grid.survey.room, list[Output]()
         for pool in room.agenda.pools:
-            remark = obstacle(pool, roster, grid.survey, monitor, unplaced=pool in unplaced)
+            remark = obstacle(pool, cache, grid.survey, monitor, unplaced=pool in unplaced)
             if remark is not None and remark != self._obstacles.get(pool.key):
                 outputs.append(remark)
             self._obstacles[pool.key] = remark
-            if self.is_watched or roster.verdicts:
-                self._minutes.note_standing(pool.key, standing_of(pool, room, roster, monitor, remark))
+            if self.is_watched or cache.verdicts:
+                self._minutes.note_standing(pool.key, standing_of(pool, room, cache, monitor, remark))
         promised = self._promises.count_waits(room, grid.placer.reserved_waiting(), self._obstacles, now.time)
-        times = [self._due, *(due for due in promised if due > now.heard)]
+        times = [self._due, *(due for due in promised if due > now.watermark)]
         outputs += self._promises.announce(
             room,
             grid.reservations.statuses,
-            lambda pool: why_late(pool, roster, monitor, self._obstacles[pool.key]),
-            now.heard,
+            lambda pool: why_late(pool, cache, monitor, self._obstacles[pool.key]),
+            now.watermark,
         )
         if grid.policy.spec.elastic:
-            times.append(self._stockouts.review(grid.policy.name, grid.survey, now.heard, now.time))
+            times.append(self._stockouts.review(grid.policy.name, grid.survey, now.watermark, now.time))
         self._due = now.time if self._has_changed_mode(grid) else earliest(times)
         return outputs
 
     def _give_seat(self, survey: Survey, time: float, pool: Pool, node: Node) -> None:
         seat = Seat(
-            pool.key, node.name, pool.cause, self._roster.node_token(pool.spec.token), pool.fingerprint
+            pool.key, node.name, pool.cause, self._cache.node_token(pool.spec.token), pool.fingerprint
         )
         if steered := next((each for each in pool.bound_for if each[0] is node), None):
             pool.bound_for.remove(steered)
-        survey.give_seat(f"seat-{self._sites.new_id(time)}", seat, time)
+        survey.give_seat(f"seat-{self._allocations.new_id(time)}", seat, time)

@@ -46,9 +46,11 @@ def drain_surplus(pool: Pool, donors: Donors, now: Now) -> float | None:
         return None
     if pool.surplus_since is None:
         pool.surplus_since = now.time
-    if (due := pool.surplus_since + pool.spec.idle_after) > now.heard:
+    if (due := pool.surplus_since + pool.spec.idle_after) > now.watermark:
         return due
-    for worker in [w for w in pool.workers.values() if w.busy and not (w.departure or w.site)][-surplus:]:
+    for worker in [w for w in pool.workers.values() if w.busy and not (w.departure or w.allocation)][
+        -surplus:
+    ]:
         donors.tell(worker, "Idle")
     pool.surplus_since = None
     return None

@@ -1,10 +1,10 @@
 """Where a pool stands: what it has, and why it has no more."""
 
 from sublet.api.units import format_quantity
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.controller import Remark
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.failures import quote
-from sublet.controllers.framework.messages import Standing
+from sublet.controllers.framework.messages import PoolSummary
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.scaler import needs
 from sublet.controllers.scaler.monitor import HealthMonitor
@@ -14,13 +14,13 @@ from sublet.controllers.scaler.sizes import fits, minus
 
 
 def standing_of(
-    pool: Pool, room: Room, roster: Roster, monitor: HealthMonitor, obstacle: Remark | None
-) -> Standing:
+    pool: Pool, room: Room, cache: Cache, monitor: HealthMonitor, obstacle: OperatorWarning | None
+) -> PoolSummary:
     wanted = pool.needed if pool.paused else needs.wanted(pool)
-    reason, message = obstacle or _why(pool, wanted, roster, monitor)
+    reason, message = obstacle or _why(pool, wanted, cache, monitor)
     if reason in ("ShareReached", "AwaitingShare", "NoRoom"):
         message += _beyond_reservation(pool, room)
-    return Standing(
+    return PoolSummary(
         workers=pool.replicas,
         busy=pool.busy,
         wanted=wanted,
@@ -32,30 +32,32 @@ def standing_of(
         reason=reason,
         message=message,
         failure=monitor.failure_of(pool.key)
-        or (roster.refusal_of(pool.key) if reason == "PodRefused" else None),
+        or (cache.refusal_of(pool.key) if reason == "PodRefused" else None),
     )
 
 
-def why_late(pool: Pool, roster: Roster, monitor: HealthMonitor, obstacle: Remark | None) -> Remark:
+def why_late(
+    pool: Pool, cache: Cache, monitor: HealthMonitor, obstacle: OperatorWarning | None
+) -> OperatorWarning:
     """Why a pool still waits for reserved room."""
     if obstacle is not None and obstacle.reason != "NoStartEvents":
         return obstacle
-    reason, message = _why(pool, needs.wanted(pool), roster, monitor)
+    reason, message = _why(pool, needs.wanted(pool), cache, monitor)
     if reason in ("HasAllItWants", "MaxReplicas"):
         reason, message = (
             "Pending",
             "Its pods have not been bound to nodes, or a task with a placement waits.",
         )
-    if roster.events_hidden and pool.claims:
+    if cache.events_hidden and pool.claims:
         message += " An open Kafka transaction hides events, which adds up to one more grace."
-    return Remark(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
+    return OperatorWarning(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
 
 
-def _why(pool: Pool, wanted: int, roster: Roster, monitor: HealthMonitor) -> tuple[str, str]:
+def _why(pool: Pool, wanted: int, cache: Cache, monitor: HealthMonitor) -> tuple[str, str]:
     tenant = pool.tenant
     if pool.paused:
         return "Paused", "The pool or its grid is paused."
-    pending = (member.pod.failure for key in pool.unbound if (member := roster.members.get(key)))
+    pending = (worker_pod.pod.failure for key in pool.unbound if (worker_pod := cache.worker_pods.get(key)))
     if failure := next(filter(None, pending), None):
         return "Unschedulable", f"A pod waits for a node. {quote(failure)}"
     if (

@@ -3,7 +3,7 @@
 from collections.abc import MutableMapping
 from dataclasses import dataclass
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.scaler.parts import Pool
 from sublet.controllers.scaler.sizes import minus, total
 from sublet.controllers.scaler.survey import Survey
@@ -26,15 +26,15 @@ class Stockout:
 
 
 class Stockouts:
-    def __init__(self, roster: Roster, stored: MutableMapping[str, Stockout], waits: Waits) -> None:
-        self._roster, self._stored, self._waits = roster, stored, waits
+    def __init__(self, cache: Cache, stored: MutableMapping[str, Stockout], waits: Waits) -> None:
+        self._cache, self._stored, self._waits = cache, stored, waits
 
     def has(self, grid: str) -> bool:
         return grid in self._stored and bool(self._stored[grid].pools)
 
     def forget_the_deleted(self) -> None:
         for name in self._stored.keys() - {
-            grid.name for grid in self._roster.policy.grids if grid.spec.elastic
+            grid.name for grid in self._cache.policy.grids if grid.spec.elastic
         }:
             del self._stored[name]
 
@@ -65,20 +65,20 @@ class Stockouts:
 
     def _has_pending_pod(self, pool: Pool) -> bool:
         return any(
-            member and member.pod.unschedulable for member in map(self._roster.members.get, pool.unbound)
+            worker_pod and worker_pod.pod.unschedulable
+            for worker_pod in map(self._cache.worker_pods.get, pool.unbound)
         )
 
     def _could_reclaim(self, claimant: Pool, survey: Survey) -> bool:
         """Whether another tenant borrows on a node that suits it."""
-        roster, spec = self._roster, self._roster.policy.pool_keyed[claimant.key]
+        cache, spec = self._cache, self._cache.policy.pool_keyed[claimant.key]
         for tenant in (tenant for tenant in survey.room.tenants if tenant is not claimant.tenant):
             unbound = [w.size for pool in tenant.pools for w in pool.unbound.values() if w.is_replica]
             used = minus(tenant.used, total(unbound, len(tenant.used)))
             keys = (key for pool in tenant.pools if tenant.borrows(pool.size, used) for key in pool.workers)
-            names = {member.pod.node or "" for key in keys if (member := roster.members.get(key))}
+            names = {worker_pod.pod.node or "" for key in keys if (worker_pod := cache.worker_pods.get(key))}
             if any(
-                roster.suits(roster.nodes[name], spec, spec.spec.token)
-                for name in names & roster.nodes.keys()
+                cache.suits(cache.nodes[name], spec, spec.spec.token) for name in names & cache.nodes.keys()
             ):
                 return True
         return False

@@ -6,9 +6,16 @@ from functools import reduce
 
 from sublet.api.events import CLOCK_SKEW_S
 from sublet.api.policy import Grid
-from sublet.controllers.framework.cache import Roster, at_least
-from sublet.controllers.framework.gangs import site_of
-from sublet.controllers.framework.messages import ANY_NODE, Activity, Departure, Member, Seat, Setback
+from sublet.controllers.framework.cache import Cache, at_least
+from sublet.controllers.framework.gangs import allocation_of
+from sublet.controllers.framework.messages import (
+    ANY_NODE,
+    Activity,
+    ActuationFailure,
+    Departure,
+    Seat,
+    WorkerPod,
+)
 from sublet.controllers.scaler.calendar import SOMEDAY
 from sublet.controllers.scaler.donors import under_notice
 from sublet.controllers.scaler.gaps import Gaps
@@ -29,14 +36,14 @@ _NO_ACTIVITY = Activity()
 
 class Survey:
     def __init__(
-        self, grid: Grid, roster: Roster, seats: MutableMapping[str, Seat], gaps: Gaps, *, elastic: bool
+        self, grid: Grid, cache: Cache, seats: MutableMapping[str, Seat], gaps: Gaps, *, elastic: bool
     ) -> None:
-        self._roster, self._seats, self._gaps = roster, seats, gaps
-        self.room = lay_out(grid, roster)
-        self.terrain = (ElasticTerrain if elastic else Terrain)(grid, roster, self.room)
+        self._cache, self._seats, self._gaps = cache, seats, gaps
+        self.room = lay_out(grid, cache)
+        self.terrain = (ElasticTerrain if elastic else Terrain)(grid, cache, self.room)
         self.elastic = elastic
         self.pools = {pool.key: pool for pool in self.room.pools}
-        self.room.topology = None if elastic else Topology(roster, self.pools)
+        self.room.topology = None if elastic else Topology(cache, self.pools)
         self.workers: dict[str, Worker] = {}
         self.stirred: dict[str, Worker] = {}
         self.touched: dict[str, None] = {}
@@ -63,7 +70,7 @@ class Survey:
             is_nowhere = not self.elastic and worker.node is not None and worker.node.name == ANY_NODE
             if not worker.is_replica or not (is_nowhere or (seat and seat.shape != pool.fingerprint)):
                 continue
-            if seat and self.has_room(worker) and not self._roster.shape_of(pool.key).failure:
+            if seat and self.has_room(worker) and not self._cache.shape_of(pool.key).failure:
                 self._seats[worker.key] = replace(seat, shape=pool.fingerprint)
                 self.touched[worker.key] = None
             else:
@@ -80,7 +87,7 @@ class Survey:
             if exceeds(room.nothing, free, worker.size):
                 return False
         # The rules are checked as each seat is given, so a seat from before they were known is void.
-        return not (pool.peers and worker.key in self._seats and worker.site is None)
+        return not (pool.peers and worker.key in self._seats and worker.allocation is None)
 
     def _token_of(self, worker: Worker) -> str | None:
         seat = self._seats.get(self._seat_of.get(worker.key, worker.key))
@@ -102,13 +109,13 @@ class Survey:
         for key, worker in self.workers.items():
             if (old := earlier.workers.get(key)) and (old.busy, old.ready) == (worker.busy, worker.ready):
                 worker.idle_since = old.idle_since
-            if old and old.protected_until > worker.idle_since and key in self._roster.members:
+            if old and old.protected_until > worker.idle_since and key in self._cache.worker_pods:
                 worker.protected_until = self._alarms[key] = old.protected_until
         for pool in self.room.pools:
             pool.idle = dict(sorted(pool.idle.items(), key=lambda item: item[1].idle_since))
 
     def see_demand(self, key: str, time: float) -> None:
-        if (pool := self.pools.get(key)) and (demand := self._roster.demand.get(key)):
+        if (pool := self.pools.get(key)) and (demand := self._cache.demand.get(key)):
             presumed_busy = demand.blind and (demand.open > 0 or pool.spec.drains_on_sigterm)
             pool.open_tasks, pool.typical_s, pool.cause = demand.open, demand.typical_s, demand.cause
             pool.has_waiting_tasks = demand.waiting > 0
@@ -122,18 +129,18 @@ class Survey:
         """Returns whether it is being rolled out."""
         if (pool := self.pools.get(key)) is None:
             return False
-        target = self._roster.targets.get(key)
+        target = self._cache.targets.get(key)
         pool.rolling, pool.revision = is_rolling(target), target.revision if target else None
-        pool.peers = self._roster.peers.get(key, ())
+        pool.peers = self._cache.peers.get(key, ())
         self.room.agenda.add(pool.tenant)
         return pool.rolling
 
     def see_activity(self, key: str, time: float) -> None:
-        if (worker := self.workers.get(key)) is None or key not in self._roster.members:
+        if (worker := self.workers.get(key)) is None or key not in self._cache.worker_pods:
             return
-        before, worker.activity = worker.activity, self._roster.activity.get(key, _NO_ACTIVITY)
-        busy = worker.site is not None or key in self._gaps.ends_at or self._roster.is_busy(key)
-        moved_on = before.tasks and before.tasks != worker.activity.tasks and worker.site is None
+        before, worker.activity = worker.activity, self._cache.activity.get(key, _NO_ACTIVITY)
+        busy = worker.allocation is not None or key in self._gaps.ends_at or self._cache.is_busy(key)
+        moved_on = before.tasks and before.tasks != worker.activity.tasks and worker.allocation is None
         if (worker.busy and not busy) or moved_on:
             self.stirred[key] = worker
         self.room.altered[worker.pool] = None
@@ -146,14 +153,14 @@ class Survey:
         if worker.activity.retired and worker.pool.spec.template_ref and worker.is_replica:
             self.room.send_off(worker, "JobEnded", time)
 
-    def see_member(self, key: str, time: float) -> None:
-        member = self._roster.members.get(key)
-        if member is None or not member.is_worker or member.pool not in self.pools:
+    def see_worker_pod(self, key: str, time: float) -> None:
+        worker_pod = self._cache.worker_pods.get(key)
+        if worker_pod is None or not worker_pod.is_worker or worker_pod.pool not in self.pools:
             self._close_seat(self._seat_of.pop(key, ""))
             self._remove(key)
-            self.terrain.see_guest(key, member.pod if member and member.is_worker else None)
+            self.terrain.see_guest(key, worker_pod.pod if worker_pod and worker_pod.is_worker else None)
             return
-        pod, worker = member.pod, self._place(key, member, time)
+        pod, worker = worker_pod.pod, self._place(key, worker_pod, time)
         if pod.ready and not worker.ready:
             worker.ready = True
             if not worker.busy:
@@ -161,8 +168,10 @@ class Survey:
         worker.killed_at, worker.revision = pod.killed_at, pod.revision
         worker.grace_s = pod.grace_s if pod.node is not None else None
         # A budget does not count a pod that has yet to start, or that has ended.
-        runs = (pod.ready or member.was_ready) and pod.node is not None and not (pod.killed_at or pod.ended)
-        worker.budgeted = runs and member.budget is not None
+        runs = (
+            (pod.ready or worker_pod.was_ready) and pod.node is not None and not (pod.killed_at or pod.ended)
+        )
+        worker.budgeted = runs and worker_pod.budget is not None
         worker.told = pod.draining or pod.killed_at is not None or worker.stage == "draining"
         worker.told |= self.terrain.is_another_grids(pod.node or "") and not worker.pool.paused
         if pod.node is not None:
@@ -171,13 +180,13 @@ class Survey:
         if worker.told and worker.stage in (None, "marked"):
             self.room.pardon(worker, time)
 
-    def _place(self, key: str, member: Member, time: float) -> Worker:
+    def _place(self, key: str, worker_pod: WorkerPod, time: float) -> Worker:
         """Until a pod is bound, it is counted on the node of its seat."""
-        pod, pool, seat_key = member.pod, self.pools[member.pool], member.pod.seat or ""
+        pod, pool, seat_key = worker_pod.pod, self.pools[worker_pod.pool], worker_pod.pod.seat or ""
         seat = self._seats.get(seat_key)
         name = pod.node or (seat and seat.node)
         node = self.terrain.node(name) if name else None
-        size = along(self.room.axes, at_least(pod.requests, self._roster.policy.pool_keyed[pool.key]))
+        size = along(self.room.axes, at_least(pod.requests, self._cache.policy.pool_keyed[pool.key]))
         worker = self.workers.get(key)
         if worker is None or worker.node is not node or worker.size != size:
             earlier = self._remove(key) or self._remove(seat_key)
@@ -230,12 +239,12 @@ class Survey:
                 due, kill_by = time + worker.grace_s, SOMEDAY
             self.room.depart(worker, Departure("evicted", time, due, claim, "Evicted", kill_by))
 
-    def see_setback(self, setback: Setback, time: float) -> None:
-        if setback.why == "empty":
-            if self._remove(setback.key):
-                self._close_seat(setback.key)
+    def see_actuation_failure(self, actuation_failure: ActuationFailure, time: float) -> None:
+        if actuation_failure.why == "empty":
+            if self._remove(actuation_failure.key):
+                self._close_seat(actuation_failure.key)
             return
-        worker = self.workers.get(setback.key)
+        worker = self.workers.get(actuation_failure.key)
         if (
             worker is None
             or worker.departure is None
@@ -243,7 +252,7 @@ class Survey:
         ):
             return
         claim = worker.departure.claim
-        if setback.why == "budget":
+        if actuation_failure.why == "budget":
             self._see_refusal(worker, time)
         elif worker.stage == "removed" and claim is not None:
             self.room.depart(worker, under_notice(claim, self.room))
@@ -321,7 +330,14 @@ class Survey:
 
 
 def _newcomer(key: str, seat: str, pool: Pool, size: Size, node: Node | None, time: float) -> Worker:
-    site = site_of(seat)
+    allocation = allocation_of(seat)
     return Worker(
-        key, pool, size, node, busy=site is not None, idle_since=time, site=site, revision=pool.revision
+        key,
+        pool,
+        size,
+        node,
+        busy=allocation is not None,
+        idle_since=time,
+        allocation=allocation,
+        revision=pool.revision,
     )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable
 from functools import reduce
 
 from sublet.api.policy import Grid
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.messages import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED, thousandths
@@ -14,18 +14,18 @@ from sublet.controllers.scaler.room import Room
 from sublet.controllers.scaler.sizes import Size, along, at_least_zero, fits, how_many, minus, plus
 
 
-def _share_reaches(room: Room, roster: Roster) -> list[Reach]:
+def _share_reaches(room: Room, cache: Cache) -> list[Reach]:
     reaches: defaultdict[Hashable, Reach] = defaultdict(Reach)
     for pool in room.pools:
-        demands = repr((pool.spec.node_selector, pool.key in roster.targets, pool.fingerprint))
+        demands = repr((pool.spec.node_selector, pool.key in cache.targets, pool.fingerprint))
         pool.reach = reaches[pool.size, pool.spec.token, demands]
         pool.reach.pools[pool] = None
     return list(reaches.values())
 
 
 class Terrain:
-    def __init__(self, grid: Grid, roster: Roster, room: Room) -> None:
-        self._grid, self._roster, self._room = grid, roster, room
+    def __init__(self, grid: Grid, cache: Cache, room: Room) -> None:
+        self._grid, self._cache, self._room = grid, cache, room
         self._declared = along(room.axes, thousandths(grid.spec.capacity), UNLIMITED)
         self._usable = room.nothing
         self._unused: dict[str, Size] = {}
@@ -40,8 +40,8 @@ class Terrain:
         self._closed: Collection[tuple[str, str]] = ()
         self._carrying: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._tokens_asked_for: Collection[str] = ()
-        self._reaches = _share_reaches(room, roster)
-        for name in roster.nodes:
+        self._reaches = _share_reaches(room, cache)
+        for name in cache.nodes:
             self.see(name)
 
     def fits_nowhere(self, pool: Pool) -> bool:
@@ -55,7 +55,7 @@ class Terrain:
         return self._room.nodes[name]
 
     def see(self, name: str) -> None:
-        room, node, seen = self._room, self.node(name), self._roster.nodes.get(name)
+        room, node, seen = self._room, self.node(name), self._cache.nodes.get(name)
         size = along(room.axes, seen.allocatable) if seen else room.nothing
         size = at_least_zero(minus(size, self._used_by_guests.get(name, room.nothing)))
         if self._unusable.pop(name, None) is None:
@@ -143,18 +143,18 @@ class Terrain:
             self.see(name)
 
     def is_another_grids(self, name: str) -> bool:
-        return len(self._roster.policy.grids) > 1 and self._owner_of(name) not in (None, self._grid)
+        return len(self._cache.policy.grids) > 1 and self._owner_of(name) not in (None, self._grid)
 
     def _owner_of(self, name: str) -> Grid | None:
-        node = self._roster.nodes.get(name)
-        return self._roster.grid_with(node) if node else None
+        node = self._cache.nodes.get(name)
+        return self._cache.grid_with(node) if node else None
 
     def _may_run(self, pool: Pool, name: str, token: str | None) -> bool:
-        roster, node = self._roster, self._roster.nodes.get(name)
+        cache, node = self._cache, self._cache.nodes.get(name)
         if node is None or node.cordoned or node.full or node.down_since is not None:
             return False
-        return (pool.key, name) not in self._shunned and roster.suits(
-            node, roster.policy.pool_keyed[pool.key], token
+        return (pool.key, name) not in self._shunned and cache.suits(
+            node, cache.policy.pool_keyed[pool.key], token
         )
 
     def measure_capacity(self) -> None:
@@ -177,13 +177,13 @@ class Terrain:
 class ElasticTerrain(Terrain):
     """A node autoscaler brings whatever nodes the pods need, so they count as one that has no limit."""
 
-    def __init__(self, grid: Grid, roster: Roster, room: Room) -> None:
+    def __init__(self, grid: Grid, cache: Cache, room: Room) -> None:
         self._any = room.nodes[ANY_NODE] = Node(ANY_NODE, room.nothing)
         room.resize(self._any, (UNLIMITED,) * len(room.axes))
         self._holds_one: defaultdict[Reach, dict[str, bool]] = defaultdict(dict)
-        super().__init__(grid, roster, room)
+        super().__init__(grid, cache, room)
         for reach in self._reaches:
-            if reach.any_pool.key in roster.targets:
+            if reach.any_pool.key in cache.targets:
                 reach.nodes[ANY_NODE] = reach.suited[ANY_NODE] = self._any
                 reach.ceiling = UNLIMITED
         room.resize(room.grid, self._declared)
@@ -204,9 +204,7 @@ class ElasticTerrain(Terrain):
             self._room.altered.update(reach.pools)
             holds_one.pop(name, None)
             if self._may_run(pool, name, pool.spec.token):
-                holds_one[name] = fits(
-                    pool.size, along(self._room.axes, self._roster.nodes[name].allocatable)
-                )
+                holds_one[name] = fits(pool.size, along(self._room.axes, self._cache.nodes[name].allocatable))
 
     def close(self, closed: set[tuple[str, str]]) -> None:
         """No node is ever in a gang's way."""

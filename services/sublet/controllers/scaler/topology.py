@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import OWN_TAINTS, TopologyRule, selects
-from sublet.controllers.framework.shapes import Peers
+from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.scaler.parts import Booking, Node, Pool, Worker
 
 Domains = dict[str, str]
@@ -15,7 +15,7 @@ Domains = dict[str, str]
 class _Tally:
     """How many of one rule's pods each domain has."""
 
-    def __init__(self, peers: Peers, domains: Domains, pods: Iterator[tuple[str, int]]) -> None:
+    def __init__(self, peers: TopologyPeers, domains: Domains, pods: Iterator[tuple[str, int]]) -> None:
         self._peers, self._domains = peers, domains
         self._counts = Counter(dict.fromkeys(domains.values(), 0))
         for node, count in pods:
@@ -42,8 +42,8 @@ class _Tally:
 
 
 class Topology:
-    def __init__(self, roster: Roster, pools: Mapping[str, Pool]) -> None:
-        self._roster, self._pools = roster, pools
+    def __init__(self, cache: Cache, pools: Mapping[str, Pool]) -> None:
+        self._cache, self._pools = cache, pools
         self._domains: dict[tuple[str, TopologyRule], Domains] = {}
 
     def forget_nodes(self) -> None:
@@ -87,12 +87,12 @@ class Topology:
             _Tally(each, self._domains_of(pool, each.rule), self._pods(each, planned)) for each in pool.peers
         ]
 
-    def _workers(self, peers: Peers) -> Iterator[Worker]:
+    def _workers(self, peers: TopologyPeers) -> Iterator[Worker]:
         for key, revision in peers.workers:
             if (pool := self._pools.get(key)) is not None:
                 yield from (worker for worker in pool.workers.values() if worker.revision == revision)
 
-    def _pods(self, peers: Peers, planned: bool) -> Iterator[tuple[str, int]]:
+    def _pods(self, peers: TopologyPeers, planned: bool) -> Iterator[tuple[str, int]]:
         """Nodes, each with a number of the pods that the rule counts."""
         yield from peers.others.items()
         for worker in self._workers(peers):
@@ -107,7 +107,7 @@ class Topology:
         if (pool.key, rule) not in self._domains:
             self._domains[pool.key, rule] = {
                 name: node.labels[rule.topology_key]
-                for name, node in self._roster.nodes.items()
+                for name, node in self._cache.nodes.items()
                 if rule.topology_key in node.labels and self._takes_part(pool, rule, name)
             }
         return self._domains[pool.key, rule]
@@ -116,8 +116,8 @@ class Topology:
         """A spread leaves out the nodes that its policies tell it to."""
         if rule.kind != "spread":
             return True
-        node, constraints = self._roster.nodes[name], self._roster.shape_of(pool.key).constraints
-        selector = self._roster.policy.grid_of[pool.tenant.name].spec.node_selector | pool.spec.node_selector
+        node, constraints = self._cache.nodes[name], self._cache.shape_of(pool.key).constraints
+        selector = self._cache.policy.grid_of[pool.tenant.name].spec.node_selector | pool.spec.node_selector
         selected = selects(selector, node.labels) and constraints.select(name, node.labels)
         tolerated = constraints.tolerate(taint for taint in node.taints if taint.key not in OWN_TAINTS)
         return (selected or not rule.honors_node_affinity) and (tolerated or not rule.honors_taints)

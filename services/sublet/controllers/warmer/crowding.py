@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Container, Iterator
 
-from sublet.controllers.framework.cache import Changes, Roster
-from sublet.controllers.framework.controller import Remark
-from sublet.controllers.framework.headroom import Finding
-from sublet.controllers.framework.messages import Member
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.controller import OperatorWarning
+from sublet.controllers.framework.headroom import HeadroomCondition
+from sublet.controllers.framework.messages import WorkerPod
 from sublet.controllers.framework.resources import ONE
 
 SLOTS_TAKEN = 0.9
@@ -14,27 +14,27 @@ CORES_TAKEN = 0.5
 
 
 class Crowding:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._workers: Counter[str] = Counter()
         self._cores: Counter[str] = Counter()
         self._crowded: dict[str, str] = {}
         self._warned_of: set[tuple[int, int]] = set()
         self.changed = False
 
-    def note(self, changes: Changes) -> Iterator[Remark]:
+    def note(self, changes: Changes) -> Iterator[OperatorWarning]:
         """Warns once for each kind of node."""
         names, self.changed = dict.fromkeys(changes.nodes), False
-        for key, before in changes.members.items():
-            member = self._roster.members.get(key)
-            if _host(before) != _host(member):
+        for key, before in changes.worker_pods.items():
+            worker_pod = self._cache.worker_pods.get(key)
+            if _host(before) != _host(worker_pod):
                 self._count(before, -1, names)
-                self._count(member, +1, names)
+                self._count(worker_pod, +1, names)
         for name in names:
             if not self._is_crowded(name):
                 self.changed |= self._crowded.pop(name, None) is not None
             elif name not in self._crowded:
-                node, self.changed = self._roster.nodes[name], True
+                node, self.changed = self._cache.nodes[name], True
                 slots, cores = kind = node.whole("pods"), node.whole("cpu")
                 self._crowded[name] = message = (
                     f"Node {name} is near its limit of {slots // ONE} pods with over half of its "
@@ -42,25 +42,25 @@ class Crowding:
                 )
                 if kind not in self._warned_of:
                     self._warned_of.add(kind)
-                    yield Remark("PodLimitBinds", message)
+                    yield OperatorWarning("PodLimitBinds", message)
 
-    def finding(self, selected: Container[str]) -> Finding:
+    def finding(self, selected: Container[str]) -> HeadroomCondition:
         if name := min((name for name in self._crowded if name in selected), default=None):
-            return Finding("EnoughPodSlots", False, "PodLimitBinds", self._crowded[name])
-        return Finding(
+            return HeadroomCondition("EnoughPodSlots", False, "PodLimitBinds", self._crowded[name])
+        return HeadroomCondition(
             "EnoughPodSlots", True, "SlotsLeft", "No node runs out of pod slots long before cores."
         )
 
-    def _count(self, member: Member | None, sign: int, names: dict[str, None]) -> None:
-        if member and (name := _host(member)):
+    def _count(self, worker_pod: WorkerPod | None, sign: int, names: dict[str, None]) -> None:
+        if worker_pod and (name := _host(worker_pod)):
             names[name] = None
             self._workers[name] += sign * ONE
-            self._cores[name] += sign * member.pod.requests.get("cpu", 0)
+            self._cores[name] += sign * worker_pod.pod.requests.get("cpu", 0)
             if not self._workers[name]:
                 del self._workers[name], self._cores[name]
 
     def _is_crowded(self, name: str) -> bool:
-        if (node := self._roster.nodes.get(name)) is None:
+        if (node := self._cache.nodes.get(name)) is None:
             return False
         pods, cores = (
             node.taken.get("pods", 0) + self._workers[name],
@@ -69,5 +69,5 @@ class Crowding:
         return pods >= SLOTS_TAKEN * node.whole("pods") > 0 and cores < CORES_TAKEN * node.whole("cpu")
 
 
-def _host(member: Member | None) -> str | None:
-    return member.pod.node if member and member.pod.ended is None else None
+def _host(worker_pod: WorkerPod | None) -> str | None:
+    return worker_pod.pod.node if worker_pod and worker_pod.pod.ended is None else None

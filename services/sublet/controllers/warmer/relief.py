@@ -4,8 +4,8 @@ import zlib
 from collections import Counter
 from dataclasses import replace
 
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.cluster import Node, Placeholders, Rejection
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cluster import Node, Placeholders, PodRejection
 from sublet.controllers.framework.constraints import HOSTNAME, NODE_NAME, OWN_TAINTS, Taint, Toleration
 
 MOST_SHAPES = 4
@@ -13,9 +13,9 @@ MOST_OF_A_SHAPE = 3
 """A ReplicaSet can have thousands of pods turned away in a minute, each in place of the last."""
 
 
-def relief(roster: Roster) -> dict[str, Placeholders]:
-    rejections = sorted(roster.rejections.values(), key=lambda each: (each.at, each.uid))
-    shapes = Counter(_shape_of(each, roster.nodes.get(each.node)) for each in rejections if not each.resident)
+def relief(cache: Cache) -> dict[str, Placeholders]:
+    rejections = sorted(cache.rejections.values(), key=lambda each: (each.at, each.uid))
+    shapes = Counter(_shape_of(each, cache.nodes.get(each.node)) for each in rejections if not each.resident)
     wanted = {}
     for shape, count in list(shapes.items())[:MOST_SHAPES]:
         name = f"pod-slots:{zlib.crc32(repr(shape).encode())}"
@@ -23,7 +23,7 @@ def relief(roster: Roster) -> dict[str, Placeholders]:
     return wanted
 
 
-def _shape_of(rejection: Rejection, node: Node | None) -> Placeholders:
+def _shape_of(rejection: PodRejection, node: Node | None) -> Placeholders:
     """Without what ties the pod to one node, or to one hold."""
     needs = rejection.constraints
     labels = dict(needs.node_selector)

@@ -5,9 +5,17 @@ It stores nothing. A size that must outlast its nodes is read back from the plac
 
 from collections.abc import Iterator, Sequence
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Placeholders
-from sublet.controllers.framework.controller import Input, Now, Output, Recap, Remark, Shard, earliest
+from sublet.controllers.framework.controller import (
+    Input,
+    Now,
+    OperatorWarning,
+    Output,
+    Resync,
+    Shard,
+    earliest,
+)
 from sublet.controllers.framework.headroom import WarmerReport
 from sublet.controllers.framework.store import Store
 from sublet.controllers.warmer.crowding import Crowding
@@ -19,30 +27,30 @@ _CAUSES = ("NoNodeMatches", "UntoleratedTaint", "RequestsFitNoNode", "NoNodeCame
 
 class Warmer:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._roster = Roster()
-        self._crowding = Crowding(self._roster)
+        self._cache = Cache()
+        self._crowding = Crowding(self._cache)
         self._spares: dict[str, Spares] = {}
         self._relief: dict[str, Placeholders] = {}
         self._reported: WarmerReport | None = None
         self._troubles: set[tuple[str, str]] = set()
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        changes = self._roster.read(inputs)
+        changes = self._cache.read(inputs)
         outputs: list[Output] = [*self._crowding.note(changes)]
-        asked = any(isinstance(each, Recap) for each in inputs)
+        asked = any(isinstance(each, Resync) for each in inputs)
         due = self.next_deadline()
         news = changes.nodes or changes.placeholders or changes.placeholder_pods or self._crowding.changed
-        is_due = due is not None and due <= now.heard
+        is_due = due is not None and due <= now.watermark
         if not (asked or changes.policy or changes.rejections or is_due or (news and self._spares)):
             return outputs
         if changes.policy:
             self._follow_policy(now)
         if changes.rejections:
-            self._relief = relief(self._roster)
+            self._relief = relief(self._cache)
         report = WarmerReport(dict(self._relief))
         for name, spares in self._spares.items():
             spares.see(changes.nodes, now)
-            report.warmth[name] = spares.warmth(self._crowding, now)
+            report.headroom_summaries[name] = spares.headroom_summaries(self._crowding, now)
             if placeholders := spares.placeholders():
                 report.placeholders[name] = placeholders
         if asked or report != self._reported:
@@ -55,23 +63,23 @@ class Warmer:
 
     def _follow_policy(self, now: Now) -> None:
         before, self._spares = self._spares, {}
-        for headroom in self._roster.policy.headrooms:
+        for headroom in self._cache.policy.headrooms:
             spares = before.get(headroom.name)
             if spares is None or not spares.suits(headroom):
                 # Stated requests are no measure of a node.
                 recall = spares is None or not spares.headroom.spec.requests
-                spares = Spares(headroom, self._roster, now, recall=recall)
+                spares = Spares(headroom, self._cache, now, recall=recall)
             spares.headroom = headroom
             self._spares[headroom.name] = spares
 
-    def _remarks(self, report: WarmerReport) -> Iterator[Remark]:
+    def _remarks(self, report: WarmerReport) -> Iterator[OperatorWarning]:
         troubles = {
             (name, finding.reason): finding.message
-            for name, warmth in report.warmth.items()
-            for finding in warmth.findings
+            for name, headroom_summaries in report.headroom_summaries.items()
+            for finding in headroom_summaries.findings
             if finding.reason in _CAUSES
         }
         said, self._troubles = self._troubles, set(troubles)
         for (name, reason), message in troubles.items():
             if (name, reason) not in said:
-                yield Remark(reason, f"Headroom {name}: {message}")
+                yield OperatorWarning(reason, f"Headroom {name}: {message}")

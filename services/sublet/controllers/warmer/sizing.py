@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import OWN_TAINTS, Constraints, selects
 from sublet.controllers.framework.controller import Now
-from sublet.controllers.framework.headroom import Finding
+from sublet.controllers.framework.headroom import HeadroomCondition
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 
 MEBIBYTE = 2**20 * ONE
@@ -45,13 +45,15 @@ class Sizing:
             self._fits = not self.rooms or any(_holds(room, self._stated) for room in self.rooms.values())
         elif changed:
             self._measure(now.time)
-        if self._measured and (not self.size or (self.due is not None and self.due <= now.heard)):
+        if self._measured and (not self.size or (self.due is not None and self.due <= now.watermark)):
             self.size, self.due = self._measured, None
 
-    def finding(self) -> Finding:
+    def finding(self) -> HeadroomCondition:
         if not self.size:
             message = f"{self.lack()}, so a placeholder's size is unknown. Correct that, or state requests."
-            return Finding("Sized", False, "UntoleratedTaint" if self._tainted else "NoNodeMatches", message)
+            return HeadroomCondition(
+                "Sized", False, "UntoleratedTaint" if self._tainted else "NoNodeMatches", message
+            )
         if not self._fits:
             name, room = max(
                 self.rooms.items(), key=lambda each: [each[1].get(name, 0) for name in self.size]
@@ -60,9 +62,9 @@ class Sizing:
             message = (
                 f"Its requests ({_in_words(self.size)}) fit no selected node: {name} has room for {has}."
             )
-            return Finding("Sized", False, "RequestsFitNoNode", message)
+            return HeadroomCondition("Sized", False, "RequestsFitNoNode", message)
         reason = "Stated" if self._stated else "Measured" if self.rooms else "Remembered"
-        return Finding("Sized", True, reason, f"A placeholder requests {_in_words(self.size)}.")
+        return HeadroomCondition("Sized", True, reason, f"A placeholder requests {_in_words(self.size)}.")
 
     def lack(self) -> str:
         """Why there are no `rooms`."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from sublet.api.policy import Headroom
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node, Placeholders
 from sublet.controllers.framework.constraints import Constraints, Toleration, selects
 from sublet.controllers.framework.controller import Now, earliest
-from sublet.controllers.framework.headroom import Finding, Warmth
+from sublet.controllers.framework.headroom import HeadroomCondition, HeadroomSummary
 from sublet.controllers.framework.messages import object_key
 from sublet.controllers.warmer.crowding import Crowding
 from sublet.controllers.warmer.sizing import Sizing
@@ -17,18 +17,18 @@ PATIENCE_S = 900
 
 
 class Spares:
-    def __init__(self, headroom: Headroom, roster: Roster, now: Now, *, recall: bool) -> None:
+    def __init__(self, headroom: Headroom, cache: Cache, now: Now, *, recall: bool) -> None:
         """With `recall`, it starts from the size of the placeholders that it already has."""
-        self.headroom, self._roster = headroom, roster
+        self.headroom, self._cache = headroom, cache
         self._constraints = _constraints_of(headroom)
-        seen = roster.placeholders.get(headroom.name)
+        seen = cache.placeholders.get(headroom.name)
         alike = recall and seen and selects(self._constraints.node_selector, dict(seen.node_selector))
         last = dict(seen.requests) if seen and alike else {}
         self._sizing = Sizing(self._constraints, headroom.spec.requests, last)
         self._short: tuple[int, float] | None = None
         """How many were warm, while that is too few, and when to say that no more are coming."""
         self._overdue = False
-        self.see(roster.nodes, now)
+        self.see(cache.nodes, now)
 
     def suits(self, headroom: Headroom) -> bool:
         """Whether this version of the Headroom has placeholders of the same size."""
@@ -36,7 +36,7 @@ class Spares:
         return same_requests and _constraints_of(headroom) == self._constraints
 
     def see(self, nodes: Iterable[str], now: Now) -> None:
-        self._sizing.see(nodes, self._roster.nodes, now)
+        self._sizing.see(nodes, self._cache.nodes, now)
 
     def next_due(self) -> float | None:
         times = (self._sizing.due, self._short[1] if self._short and not self._overdue else None)
@@ -47,7 +47,7 @@ class Spares:
         if not self._sizing.size:
             return None
         name, spec = self.headroom.name, self.headroom.spec
-        verdict = self._roster.verdicts.get(object_key("Headroom", "", name))
+        verdict = self._cache.verdicts.get(object_key("Headroom", "", name))
         return Placeholders(
             name=name,
             replicas=spec.nodes,
@@ -58,34 +58,34 @@ class Spares:
             owner=verdict.uid if verdict else None,
         )
 
-    def warmth(self, crowding: Crowding, now: Now) -> Warmth:
+    def headroom_summaries(self, crowding: Crowding, now: Now) -> HeadroomSummary:
         wanted, sized = self.headroom.spec.nodes, self._sizing.finding()
-        hosts = map(self._roster.nodes.get, self._hosts())
+        hosts = map(self._cache.nodes.get, self._hosts())
         warm = min(wanted, sum(node is not None and _is_open(node) for node in hosts))
         booting = wanted - warm if self._sizing.size else 0
         if not (booting and sized.holds):
             self._short = None
         elif self._short is None or self._short[0] != warm:
             self._short = warm, now.time + PATIENCE_S
-        self._overdue = self._short is not None and self._short[1] <= now.heard
+        self._overdue = self._short is not None and self._short[1] <= now.watermark
         findings = (sized, self._finding(wanted, warm, sized), crowding.finding(self._sizing.rooms))
-        return Warmth(wanted, warm, booting, self._sizing.size, findings)
+        return HeadroomSummary(wanted, warm, booting, self._sizing.size, findings)
 
-    def _finding(self, wanted: int, warm: int, sized: Finding) -> Finding:
+    def _finding(self, wanted: int, warm: int, sized: HeadroomCondition) -> HeadroomCondition:
         tally = f"Spare nodes that are warm: {warm} of {wanted}."
         if warm == wanted:
-            return Finding("Warm", True, "Warm" if wanted else "NoneWanted", tally)
+            return HeadroomCondition("Warm", True, "Warm" if wanted else "NoneWanted", tally)
         if not sized.holds:
-            return Finding("Warm", False, sized.reason, sized.message)
+            return HeadroomCondition("Warm", False, sized.reason, sized.message)
         if not self._overdue:
-            return Finding("Warm", False, "Booting", tally)
+            return HeadroomCondition("Warm", False, "Booting", tally)
         cause = "The node pool may be at its maximum" if self._sizing.rooms else self._sizing.lack()
-        return Finding(
+        return HeadroomCondition(
             "Warm", False, "NoNodeCame", f"No spare node came in {PATIENCE_S // 60} minutes. {cause}."
         )
 
     def _hosts(self) -> list[str]:
-        pods = self._roster.placeholder_pods.values()
+        pods = self._cache.placeholder_pods.values()
         return [
             pod.node
             for pod in pods

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from sublet.api.events import DeadLetter
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.controller import Core, Emit, Input, Now, Output
-from sublet.controllers.framework.headroom import WarmerReport, Warmth
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import Controller, Emit, Input, Now, Output
+from sublet.controllers.framework.headroom import HeadroomSummary, WarmerReport
 from sublet.controllers.scaler.service import Scaler
 from sublet.runtime.telemetry.figures import figures_of
 from sublet.runtime.telemetry.losses import Losses
@@ -23,16 +23,16 @@ class Dials:
         self._service, self._labels = service, _labels(service, shard)
         self._heard = began
         self._dead_letters = 0
-        self._warmth: dict[str, Warmth] = {}
+        self._headroom_summaries: dict[str, HeadroomSummary] = {}
         self.lag: int | None = None
         self.hidden_partitions: Callable[[], Mapping[Partition, float]] = dict
         """Those in which an open transaction hides records, each since when."""
 
     def on_step(self, inputs: Sequence[Input], outputs: Sequence[Output], now: Now) -> None:
-        self._heard = max(self._heard, now.heard)
+        self._heard = max(self._heard, now.watermark)
         for each in outputs:
             if isinstance(each, WarmerReport):
-                self._warmth = each.warmth
+                self._headroom_summaries = each.headroom_summaries
             elif isinstance(each, Emit) and isinstance(each.event, DeadLetter):
                 self._dead_letters += 1
 
@@ -45,9 +45,9 @@ class Dials:
             yield Sample(Metric.OPEN_TRANSACTION, max(0, time - since), labels)
         if self._service == "intake":
             yield Sample(Metric.DEAD_LETTERS, self._dead_letters, self._labels)
-        for name, warmth in self._warmth.items():
-            yield Sample(Metric.WARM_NODES, warmth.warm, {"headroom": name})
-            yield Sample(Metric.WARM_WANTED, warmth.wanted, {"headroom": name})
+        for name, headroom_summaries in self._headroom_summaries.items():
+            yield Sample(Metric.WARM_NODES, headroom_summaries.warm, {"headroom": name})
+            yield Sample(Metric.WARM_WANTED, headroom_summaries.wanted, {"headroom": name})
 
 
 class _ScalerDials(Dials):
@@ -55,14 +55,14 @@ class _ScalerDials(Dials):
 
     def __init__(self, scaler: Scaler, began: float, record: Callable[[Sample], None]) -> None:
         super().__init__("scaler", 0, began)
-        self._known, self._plan = scaler.roster, Roster()
-        self._losses, self._reclaims = Losses(scaler.roster), Reclaims(scaler, record)
+        self._known, self._plan = scaler.cache, Cache()
+        self._losses, self._reclaims = Losses(scaler.cache), Reclaims(scaler, record)
 
     def on_step(self, inputs: Sequence[Input], outputs: Sequence[Output], now: Now) -> None:
         super().on_step(inputs, outputs, now)
         changes = self._plan.read(outputs)
         self._losses.on_step(inputs, self._plan.departures, now.time)
-        if changes.standings or changes.seats:
+        if changes.pool_summaries or changes.seats:
             seats = self._plan.seats
             new = [seats[key] for key, before in changes.seats.items() if before is None and key in seats]
             self._reclaims.on_plan(new, now.time)
@@ -94,7 +94,7 @@ class Board:
         self._dials.update(((service, shard), None) for shard in range(shards))
 
     @contextmanager
-    def leading(self, service: str, shard: int, core: Core) -> Iterator[Dials]:
+    def leading(self, service: str, shard: int, core: Controller) -> Iterator[Dials]:
         time = self._clock()
         match core:
             case Scaler():

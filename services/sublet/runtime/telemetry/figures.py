@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from sublet.api.policy import Grid, Policy, Pool, Tenant
-from sublet.controllers.framework.cache import Roster, tenant_of
+from sublet.controllers.framework.cache import Cache, tenant_of
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.runtime.telemetry.metrics import Labels, Metric, Sample
 
 
-def figures_of(known: Roster, plan: Roster, time: float) -> Iterator[Sample]:
+def figures_of(known: Cache, plan: Cache, time: float) -> Iterator[Sample]:
     yield from _tasks(known)
     yield from _workers(known, plan)
     for grid in known.policy.grids:
@@ -22,11 +22,11 @@ def labels_of(pool: Pool, policy: Policy) -> Labels:
     return {"grid": policy.grid_of[pool.spec.tenant].name, "tenant": pool.spec.tenant, "pool": pool.name}
 
 
-def _tasks(known: Roster) -> Iterator[Sample]:
+def _tasks(known: Cache) -> Iterator[Sample]:
     started: defaultdict[str, set[str]] = defaultdict(set)
     for key, activity in known.activity.items():
-        if member := known.members.get(key):
-            started[member.pool].update(activity.tasks)
+        if worker_pod := known.worker_pods.get(key):
+            started[worker_pod.pool].update(activity.tasks)
     for pool in known.policy.pools:
         if demand := known.demand.get(pool.key):
             labels = labels_of(pool, known.policy)
@@ -35,25 +35,25 @@ def _tasks(known: Roster) -> Iterator[Sample]:
             yield Sample(Metric.RUNNING, max(len(started[pool.key]), demand.open - demand.waiting), labels)
 
 
-def _workers(known: Roster, plan: Roster) -> Iterator[Sample]:
+def _workers(known: Cache, plan: Cache) -> Iterator[Sample]:
     notices = Counter(
-        known.members[key].pool
+        known.worker_pods[key].pool
         for key, departure in plan.departures.items()
-        if departure.stage in ("noticed", "displaced", "spared") and key in known.members
+        if departure.stage in ("noticed", "displaced", "spared") and key in known.worker_pods
     )
-    holds = Counter((s.gang.pool, s.seated) for s in plan.sites.values() if s.gang.placement.exclusive)
+    holds = Counter((s.gang.pool, s.seated) for s in plan.allocations.values() if s.gang.placement.exclusive)
     for pool in known.policy.pools:
         labels = labels_of(pool, known.policy)
         yield Sample(Metric.NOTICES, notices[pool.key], labels)
         yield Sample(Metric.HOLDS, holds[pool.key, False], {**labels, "state": "draining"})
         yield Sample(Metric.HOLDS, holds[pool.key, True], {**labels, "state": "granted"})
-        if standing := plan.standings.get(pool.key):
+        if standing := plan.pool_summaries.get(pool.key):
             yield Sample(Metric.WORKERS, standing.workers, labels)
             yield Sample(Metric.WANTED, standing.wanted, labels)
             yield Sample(Metric.STANDING, 1, {**labels, "reason": standing.reason})
 
 
-def _of_grid(grid: Grid, known: Roster, plan: Roster, time: float) -> Iterator[Sample]:
+def _of_grid(grid: Grid, known: Cache, plan: Cache, time: float) -> Iterator[Sample]:
     labels, tenants = {"grid": grid.name}, {tenant.name for tenant in known.policy.tenants_of(grid)}
     hot = sum(heat.over and heat.grid == grid.name for heat in known.heat.values())
     yield Sample(Metric.HOT_NODES, hot, labels)
@@ -65,16 +65,18 @@ def _of_grid(grid: Grid, known: Roster, plan: Roster, time: float) -> Iterator[S
         if departure.stage != "noticed" or key in plan.clearances
     ]
     yield Sample(Metric.OVERDUE, time - min([time, *dues]), labels)
-    if standing := next((each for key, each in plan.standings.items() if tenant_of(key) in tenants), None):
+    if standing := next(
+        (each for key, each in plan.pool_summaries.items() if tenant_of(key) in tenants), None
+    ):
         yield from _room(Metric.CAPACITY, standing.capacity, labels)
 
 
-def _of_tenant(tenant: Tenant, policy: Policy, plan: Roster, time: float) -> Iterator[Sample]:
+def _of_tenant(tenant: Tenant, policy: Policy, plan: Cache, time: float) -> Iterator[Sample]:
     labels = {"grid": policy.grid_of[tenant.name].name, "tenant": tenant.name}
     reserved = {"cpu": 0, **thousandths(tenant.spec.reserved)}
     held = Counter(dict.fromkeys(reserved, 0))
     for pool in policy.pools_of[tenant.name]:
-        if standing := plan.standings.get(pool.key):
+        if standing := plan.pool_summaries.get(pool.key):
             held.update(standing.held)
     status = plan.reservations.get(tenant.name)
     in_force = reserved | status.in_force if status else reserved

@@ -8,7 +8,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import key_of
 from sublet.controllers.framework.balancing import Overload
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Input
 from sublet.controllers.framework.messages import Departure
 from sublet.controllers.scaler.parts import OUT
@@ -19,7 +19,7 @@ _REASONS = ("Reclaim", "Hold", "Rollout", REMOVED_AS_IDLE, *get_args(Overload))
 
 
 class Losses:
-    def __init__(self, known: Roster) -> None:
+    def __init__(self, known: Cache) -> None:
         self._known = known
         self._evictions: Counter[tuple[str, str]] = Counter()
         self._lost_s: defaultdict[str, float] = defaultdict(float)
@@ -31,8 +31,8 @@ class Losses:
             if isinstance(each, Envelope) and isinstance(each.event, Eviction):
                 self._on_eviction(each.event, time)
         for key, (pool, work_s) in list(self._at_stake.items()):
-            member = self._known.members.get(key)
-            if member is None or member.pod.killed_at is not None:
+            worker_pod = self._known.worker_pods.get(key)
+            if worker_pod is None or worker_pod.pod.killed_at is not None:
                 self._lost_s[pool] += work_s
             elif key in departures and departures[key].stage in OUT:
                 continue
@@ -45,10 +45,10 @@ class Losses:
         if grid is not None and eviction.reason in _REASONS:
             self._evictions[grid.name, eviction.reason] += 1
         key = key_of(eviction.tenant or "", eviction.worker)
-        if (member := known.members.get(key)) and (activity := known.activity.get(key)):
+        if (worker_pod := known.worker_pods.get(key)) and (activity := known.activity.get(key)):
             # Either can be too much: one includes earlier losses, and one takes all tasks for the oldest.
             work_s = min(activity.work_at(time), len(activity.tasks) * (time - activity.since))
-            self._at_stake[key] = member.pool, max(0, work_s)
+            self._at_stake[key] = worker_pod.pool, max(0, work_s)
 
     def samples(self) -> Iterator[Sample]:
         policy = self._known.policy

@@ -17,7 +17,7 @@ class Reclaims:
     def on_plan(self, new_seats: Iterable[Seat], time: float) -> None:
         for seat in new_seats:
             if since := self._since.get(seat.pool):
-                grid = self._scaler.roster.policy.grid_of[tenant_of(seat.pool)]
+                grid = self._scaler.cache.policy.grid_of[tenant_of(seat.pool)]
                 self._record(Sample(Metric.RECLAIM, max(0, time - since.popleft()), {"grid": grid.name}))
         self._since = {
             pool: deque([*self._since.get(pool, ()), *[time] * count][:count])

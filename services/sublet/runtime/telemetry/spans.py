@@ -13,8 +13,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from sublet.api.envelope import Cause, is_sampled
 from sublet.api.events import Event
-from sublet.controllers.framework.controller import Emit, Output, Spell
-from sublet.controllers.framework.messages import News
+from sublet.controllers.framework.controller import Emit, Output, TaskSpan
+from sublet.controllers.framework.messages import TaskEventBatch
 
 TopicOf = Callable[[type[Event]], str]
 
@@ -72,13 +72,13 @@ class Spans:
             span.end()
 
     def _traced(self, output: Output, step: Step) -> Output:
-        if isinstance(output, News):
+        if isinstance(output, TaskEventBatch):
             for index, (event, at, cause) in enumerate(output.events):
                 if is_sampled(cause.traceparent):
                     output.events[index] = event, at, self._process(event, cause, step)
         elif isinstance(output, Emit):
             return self._create(output, step)
-        elif isinstance(output, Spell):
+        elif isinstance(output, TaskSpan):
             self._spell(output)
         return output
 
@@ -121,7 +121,7 @@ class Spans:
             f"{operation} {topic}", _context(parent), kind, attributes, links, _nanoseconds(step.began)
         )
 
-    def _spell(self, spell: Spell) -> None:
+    def _spell(self, spell: TaskSpan) -> None:
         span = self._tracer.start_span(
             spell.stage,
             _context(spell.traceparent),

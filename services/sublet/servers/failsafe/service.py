@@ -21,7 +21,7 @@ from sublet.adapters.cluster.kubernetes.heartbeats import (
 )
 from sublet.adapters.cluster.kubernetes.reading import read_deployment
 from sublet.controllers.framework.cluster import ClusterError
-from sublet.controllers.framework.controller import Webhook
+from sublet.controllers.framework.controller import WebhookState
 from sublet.runtime.actuator_link import ActuatorLink
 from sublet.servers.failsafe.replacements import deployments_of, record_workers, replace_lost_workers
 from sublet.servers.failsafe.statuses import report_outage
@@ -161,7 +161,7 @@ class Failsafe:
         if self._misses == MISSES_UNTIL_DOWN and self._has_met_webhook:
             log.warning("The API server no longer reaches the webhook. Pod templates get the gate meanwhile.")
         self.link.tell(
-            Webhook("up" if is_reached else "unsure" if self._misses < MISSES_UNTIL_DOWN else "down")
+            WebhookState("up" if is_reached else "unsure" if self._misses < MISSES_UNTIL_DOWN else "down")
         )
 
     async def _repeat(self, what: str, work: Callable[[], Awaitable[None]]) -> None:

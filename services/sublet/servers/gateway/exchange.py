@@ -14,23 +14,23 @@ from sublet.controllers.framework.bus import Bus, BusError, ForbiddenError, Outg
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.framework.requests import (
-    Answer,
-    Keep,
-    Question,
-    Renew,
+    CancelRequest,
+    ClaimTask,
+    RenewHold,
+    RenewLease,
     Replies,
+    ReplyBody,
     Request,
+    RequestBody,
     Requests,
-    Take,
-    Watch,
-    Withdraw,
+    WatchTask,
 )
 from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics
 from sublet.runtime.wire import unwrap, wrap
 from sublet.servers.gateway.refusals import RefusedError
 
-LongPoll = Watch | Take | Renew | Keep
+LongPoll = WatchTask | ClaimTask | RenewLease | RenewHold
 
 _POLL_S = 60
 _RETRY_AFTER_S = 0.5
@@ -46,7 +46,7 @@ class _Pending:
     request: Request
     shard: int
     asked_at: float
-    reply: asyncio.Future[Answer]
+    reply: asyncio.Future[ReplyBody]
 
     def as_of(self, now: float) -> Request:
         """A request that is sent late or again waits only for what is left of its time."""
@@ -69,12 +69,12 @@ class Exchange:
         self._has_unsent = asyncio.Event()
         self._all_sent = asyncio.Event()
         self._all_sent.set()
-        self._long_polls: set[asyncio.Future[Answer]] = set()
+        self._long_polls: set[asyncio.Future[ReplyBody]] = set()
         self._is_stopping = False
         self.trouble: str | None = "Not connected yet."
         """Why the bus is of no use just now."""
 
-    async def ask(self, tenant: str, question: Question, caller: Identity | None) -> Answer:
+    async def ask(self, tenant: str, question: RequestBody, caller: Identity | None) -> ReplyBody:
         """A question that the ledger answers at once. It is repeated until it does, or patience ends."""
         pending = self._open(tenant, question, caller)
         try:
@@ -88,7 +88,7 @@ class Exchange:
         finally:
             self._close(pending)
 
-    async def wait(self, tenant: str, question: LongPoll, caller: Identity | None) -> Answer | None:
+    async def wait(self, tenant: str, question: LongPoll, caller: Identity | None) -> ReplyBody | None:
         """A question that the ledger keeps until it has something to say. `None` if it has not."""
         if self._is_stopping:
             return None
@@ -153,8 +153,8 @@ class Exchange:
         for pending in unsent.values():
             by_shard[pending.shard].append(pending.as_of(now))
         for shard, requests in by_shard.items():
-            parcel = wrap(Requests(shard, requests), f"gateway/{self._name}", 0)
-            yield from pack(Partition(self._topics.requests, shard), parcel)
+            frame = wrap(Requests(shard, requests), f"gateway/{self._name}", 0)
+            yield from pack(Partition(self._topics.requests, shard), frame)
 
     async def _receive(self, partition: Partition, start: int) -> None:
         unpacker = Unpacker()
@@ -162,7 +162,7 @@ class Exchange:
             self.trouble = None
             while True:
                 for record in await reader.poll(_POLL_S):
-                    if (parcel := unpacker.add(record)) and isinstance(replies := unwrap(parcel), Replies):
+                    if (frame := unpacker.add(record)) and isinstance(replies := unwrap(frame), Replies):
                         self._deliver(replies)
 
     def _deliver(self, replies: Replies) -> None:
@@ -177,7 +177,7 @@ class Exchange:
             if pending.shard in shards:
                 self._post(pending)
 
-    def _open(self, tenant: str, question: Question, caller: Identity | None) -> _Pending:
+    def _open(self, tenant: str, question: RequestBody, caller: Identity | None) -> _Pending:
         request = Request(f"{self._name}-{next(self._numbers)}", tenant, question, caller)
         reply = asyncio.get_running_loop().create_future()
         pending = self._pending[request.id] = _Pending(
@@ -193,14 +193,14 @@ class Exchange:
 
     def _withdraw(self, pending: _Pending) -> None:
         self._close(pending)
-        self._post(replace(pending, request=replace(pending.request, question=Withdraw())))
+        self._post(replace(pending, request=replace(pending.request, question=CancelRequest())))
 
     def _close(self, pending: _Pending) -> None:
         self._pending.pop(pending.request.id, None)
         self._unsent.pop(pending.request.id, None)
 
 
-async def _is_done_within(reply: asyncio.Future[Answer], timeout_s: float) -> bool:
+async def _is_done_within(reply: asyncio.Future[ReplyBody], timeout_s: float) -> bool:
     await asyncio.wait([reply], timeout=timeout_s)
     return reply.done()
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sublet.api import api
 from sublet.controllers.framework.cluster import Identity
-from sublet.controllers.framework.requests import Answer, Question
+from sublet.controllers.framework.requests import ReplyBody, RequestBody
 from sublet.servers.gateway.exchange import Exchange, LongPoll
 from sublet.servers.gateway.refusals import RefusedError
 
@@ -20,7 +20,7 @@ class Line:
     caller: Identity | None
     traceparent: str | None
 
-    async def ask(self, tenant: str, question: Question, expected: type[Expected]) -> Expected:
+    async def ask(self, tenant: str, question: RequestBody, expected: type[Expected]) -> Expected:
         return unless_refused(await self.exchange.ask(tenant, question, self.caller), expected)
 
     async def wait(self, tenant: str, question: LongPoll, expected: type[Expected]) -> Expected | None:
@@ -28,7 +28,7 @@ class Line:
         return None if answer is None else unless_refused(answer, expected)
 
 
-def unless_refused(answer: Answer, expected: type[Expected]) -> Expected:
+def unless_refused(answer: ReplyBody, expected: type[Expected]) -> Expected:
     if isinstance(answer, api.Refusal):
         raise RefusedError(answer.reason, answer.message)
     assert isinstance(answer, expected)

@@ -9,18 +9,18 @@ from pydantic import BaseModel, JsonValue
 from sublet.api import api
 from sublet.api.events import Placement, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.requests import (
-    Cancel,
     Cancelled,
-    Finish,
+    CancelTasks,
+    ClaimTask,
+    FinishAttempt,
     Finished,
-    Introduce,
-    Keep,
+    IdentifyWorker,
     ListHolds,
-    Release,
-    Renew,
-    Take,
-    Tell,
-    Watch,
+    PublishEvent,
+    ReleaseHold,
+    RenewHold,
+    RenewLease,
+    WatchTask,
 )
 from sublet.servers.gateway.line import Line, cut, unless_refused
 from sublet.servers.gateway.refusals import RefusedError
@@ -32,7 +32,7 @@ CONTESTED_PAUSE_S = 0.1
 async def submit(line: Line, task: TaskSubmitted) -> api.TaskStatus:
     """Submit a task. A repeat changes nothing, and another task under its name is refused."""
     _check_size("PayloadTooLarge", "payload", task.payload)
-    status = await line.ask(task.tenant, Tell(task, line.traceparent), api.TaskStatus)
+    status = await line.ask(task.tenant, PublishEvent(task, line.traceparent), api.TaskStatus)
     if status.outcome == "refused":
         raise RefusedError(status.reason or "Refused", status.message or "No pool can take this task.")
     return status
@@ -44,7 +44,7 @@ async def submit_batch(line: Line, batch: api.Batch) -> api.BatchStatus:
         _check_size("PayloadTooLarge", f"tasks[{index}].payload", task.payload)
 
     async def status_of(task: TaskSubmitted) -> api.TaskStatus:
-        answer = await line.exchange.ask(task.tenant, Tell(task, line.traceparent), line.caller)
+        answer = await line.exchange.ask(task.tenant, PublishEvent(task, line.traceparent), line.caller)
         # A pod that is only new must try the whole batch again.
         if isinstance(answer, api.Refusal) and answer.reason != "UnknownPod":
             return api.TaskStatus(
@@ -57,51 +57,51 @@ async def submit_batch(line: Line, batch: api.Batch) -> api.BatchStatus:
 
 async def status(line: Line, query: api.TaskQuery) -> api.TaskStatus:
     """How a task stands: at once, or when it has ended or the wait is over."""
-    watch = Watch(query.task, cut(query.wait))
+    watch = WatchTask(query.task, cut(query.wait))
     ended = await line.wait(query.tenant, watch, api.TaskStatus) if query.wait else None
-    return ended or await line.ask(query.tenant, Watch(query.task), api.TaskStatus)
+    return ended or await line.ask(query.tenant, WatchTask(query.task), api.TaskStatus)
 
 
 async def cancel(line: Line, wish: api.Cancellation) -> api.CancelledTasks:
     """Cancel a task, or every open task of a job."""
-    cancelled = await line.ask(wish.tenant, Cancel(wish.task, wish.job), Cancelled)
+    cancelled = await line.ask(wish.tenant, CancelTasks(wish.task, wish.job), Cancelled)
     return api.CancelledTasks(tasks=cancelled.tasks)
 
 
 async def started(line: Line, event: TaskStarted) -> api.TaskStatus:
     """For an application with its own queue: a worker has taken a task."""
-    return await line.ask(event.tenant, Tell(event, line.traceparent), api.TaskStatus)
+    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), api.TaskStatus)
 
 
 async def finished(line: Line, event: TaskFinished) -> api.TaskStatus:
     """For an application with its own queue: an attempt is over."""
-    return await line.ask(event.tenant, Tell(event, line.traceparent), api.TaskStatus)
+    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), api.TaskStatus)
 
 
 async def who_am_i(line: Line, query: api.WorkerQuery) -> api.WorkerStatus:
     """The calling worker's name, tenant, pool and concurrency."""
-    return await line.ask("", Introduce(query.worker), api.WorkerStatus)
+    return await line.ask("", IdentifyWorker(query.worker), api.WorkerStatus)
 
 
 async def claim(line: Line, wish: api.Claim) -> api.Lease | None:
     """Take the next task of the worker's pool. After any answer but a lease, ask again with the same id."""
-    return await line.wait(wish.tenant, Take(wish.worker, wish.claim, cut(wish.wait)), api.Lease)
+    return await line.wait(wish.tenant, ClaimTask(wish.worker, wish.claim, cut(wish.wait)), api.Lease)
 
 
 async def renew(line: Line, held: api.RenewalRequest) -> api.Renewal:
     """Extend a lease at once, and answer when the worker's deadline changes or the wait is over."""
     attempt = (held.worker, held.task, held.attempt)
     deadline = held.deadline.timestamp() if held.deadline else None
-    watch = Renew(*attempt, deadline, cut(held.wait))
+    watch = RenewLease(*attempt, deadline, cut(held.wait))
     news = await line.wait(held.tenant, watch, api.Renewal) if held.wait else None
     # Silence does not prove that the lease still stands.
-    return news or await line.ask(held.tenant, Renew(*attempt), api.Renewal)
+    return news or await line.ask(held.tenant, RenewLease(*attempt), api.Renewal)
 
 
 async def finish(line: Line, report: api.Report) -> api.Receipt:
     """End an attempt, and optionally claim the next task."""
     _check_size("ResultTooLarge", "result", report.result)
-    question = Finish(
+    question = FinishAttempt(
         report.worker,
         report.task,
         report.attempt,
@@ -116,7 +116,7 @@ async def finish(line: Line, report: api.Report) -> api.Receipt:
         await asyncio.sleep(CONTESTED_PAUSE_S)
     if report.next is None or finished.next is not None:
         return api.Receipt(next=finished.next)
-    take = Take(report.worker, report.next.claim, cut(report.next.wait))
+    take = ClaimTask(report.worker, report.next.claim, cut(report.next.wait))
     answer = await line.exchange.wait(report.tenant, take, line.caller)
     # A refusal would hide that the report was taken. The worker meets it when it claims again.
     return api.Receipt(next=answer if isinstance(answer, api.Lease) else None)
@@ -127,24 +127,24 @@ async def hold(line: Line, task: TaskSubmitted) -> api.HoldStatus:
     placement = (task.placement or Placement()).model_copy(update={"exclusive": True, "bare": True})
     # A second attempt would give the holder other nodes than those on which it is at work.
     await submit(line, task.model_copy(update={"placement": placement, "max_attempts": 1}))
-    return await line.ask(task.tenant, Keep(task.task), api.HoldStatus)
+    return await line.ask(task.tenant, RenewHold(task.task), api.HoldStatus)
 
 
 async def renew_hold(line: Line, held: api.HoldRenewal) -> api.HoldStatus:
     """Extend a hold's lease at once, and answer when the hold changes or the wait is over."""
-    watch = Keep(held.task, held.known, cut(held.wait))
+    watch = RenewHold(held.task, held.known, cut(held.wait))
     news = await line.wait(held.tenant, watch, api.HoldStatus) if held.wait else None
-    return news or await line.ask(held.tenant, Keep(held.task), api.HoldStatus)
+    return news or await line.ask(held.tenant, RenewHold(held.task), api.HoldStatus)
 
 
 async def release_hold(line: Line, held: api.HoldRelease) -> api.HoldStatus:
     """Give the nodes back, or stop waiting for them."""
-    return await line.ask(held.tenant, Release(held.task, held.outcome), api.HoldStatus)
+    return await line.ask(held.tenant, ReleaseHold(held.task, held.outcome), api.HoldStatus)
 
 
 async def break_hold(line: Line, held: api.NamedHold) -> api.HoldStatus:
     """End any hold of the tenant's, and cancel its task."""
-    return await line.ask(held.tenant, Release(held.task, "cancelled"), api.HoldStatus)
+    return await line.ask(held.tenant, ReleaseHold(held.task, "cancelled"), api.HoldStatus)
 
 
 async def holds(line: Line, query: api.HoldQuery) -> api.HoldList:

@@ -50,8 +50,8 @@ class _Pods:
     def note_bindings(self, time: float) -> None:
         """Readiness follows a binding by a fixed time, so the cluster's own timers need not run."""
         ready_at = time + self._cluster.pod_start_s
-        while sight := self._cluster.changes():
-            for key, pod in sight.pods.items():
+        while delta := self._cluster.changes():
+            for key, pod in delta.pods.items():
                 if pod and pod.node and (arrival := self._unbound.pop(key, None)):
                     self.waits_s.append(round(ready_at - arrival.time, 3))
                     heapq.heappush(self._ends, (ready_at + arrival.duration, key))

@@ -2,10 +2,10 @@
 
 from sublet.adapters.cluster.kubernetes.connection import Json
 from sublet.adapters.cluster.kubernetes.dependencies import read_selector
-from sublet.controllers.framework.cluster import Budget
+from sublet.controllers.framework.cluster import BlockingBudget
 
 
-def read_budget(budget: Json) -> Budget | None:
+def read_budget(budget: Json) -> BlockingBudget | None:
     """`None` for one that allows an eviction once its pods are healthy, or that selects no pod."""
     metadata, spec, status = budget["metadata"], budget.get("spec", {}), budget.get("status", {})
     allows_none = (
@@ -15,4 +15,4 @@ def read_budget(budget: Json) -> Budget | None:
     )
     if not allows_none or "selector" not in spec:
         return None
-    return Budget(metadata["namespace"], metadata["name"], read_selector(spec["selector"]))
+    return BlockingBudget(metadata["namespace"], metadata["name"], read_selector(spec["selector"]))

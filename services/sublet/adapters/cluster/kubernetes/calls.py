@@ -27,20 +27,20 @@ from sublet.adapters.cluster.kubernetes.seating import admission_patch
 from sublet.controllers.framework.cluster import (
     Admit,
     Anchor,
-    Answer,
     Call,
+    CallResult,
     ClusterError,
     CreateJob,
     CreateProbe,
     DeleteJob,
-    Drain,
     DropOutdated,
     Evict,
-    HandBack,
     InstallGate,
     KeepPlaceholders,
     Lock,
+    MarkDraining,
     PostEvent,
+    ReleaseDeployment,
     RetryPods,
     Scale,
     TaintFull,
@@ -53,24 +53,24 @@ _PLAIN_POD: Json = {"metadata": {}, "spec": {}}
 
 async def perform(
     connection: Connection, call: Call, home: Home = DEFAULT_HOME, retries: int = CONFLICT_RETRIES
-) -> Answer:
+) -> CallResult:
     try:
         return await _dispatch(connection, call, home, first_try=retries == CONFLICT_RETRIES)
     except StatusError as error:
         if error.code == HTTPStatus.CONFLICT and retries:
             return await perform(connection, call, home, retries - 1)
-        return Answer(call, "gone" if error.code == HTTPStatus.NOT_FOUND else "failed", str(error))
+        return CallResult(call, "gone" if error.code == HTTPStatus.NOT_FOUND else "failed", str(error))
     except ClusterError as error:
-        return Answer(call, "failed", str(error))
+        return CallResult(call, "failed", str(error))
 
 
-async def _dispatch(connection: Connection, call: Call, home: Home, *, first_try: bool) -> Answer:
+async def _dispatch(connection: Connection, call: Call, home: Home, *, first_try: bool) -> CallResult:
     match call:
         case Scale():
             return await _scale(connection, call)
         case InstallGate():
             await install_gate(connection, call)
-        case HandBack():
+        case ReleaseDeployment():
             await hand_back(connection, call.namespace, call.name)
         case DropOutdated():
             await drop_outdated(connection, call)
@@ -91,24 +91,24 @@ async def _dispatch(connection: Connection, call: Call, home: Home, *, first_try
         case _:
             change = _change_pod_as_seen if first_try else _change_pod
             return await change(connection, call)
-    return Answer(call, "done")
+    return CallResult(call, "done")
 
 
-async def _scale(connection: Connection, call: Scale) -> Answer:
+async def _scale(connection: Connection, call: Scale) -> CallResult:
     path = f"{deployment_path(call.namespace, call.name)}/scale"
     spec = (await connection.get(path))["spec"]
     replicas = spec.get("replicas", 0)
     if replicas != call.replicas:
         if replicas != call.previous and call.replicas < max(replicas, call.previous):
-            return Answer(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
+            return CallResult(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
         # A resource version would not do as the condition: it changes whenever a pod becomes ready.
         unchanged = {"op": "test", "path": "/spec", "value": spec}
         scaling = {"op": "add", "path": "/spec/replicas", "value": call.replicas}
         await connection.patch(path, [unchanged, scaling], fieldManager=FIELD_MANAGER)
-    return Answer(call, "done")
+    return CallResult(call, "done")
 
 
-async def _create_job(connection: Connection, call: CreateJob | CreateProbe) -> Answer:
+async def _create_job(connection: Connection, call: CreateJob | CreateProbe) -> CallResult:
     template = await connection.get(template_path(call.namespace, call.template))
     try:
         await connection.request("POST", jobs_path(call.namespace), job_manifest(call, template["template"]))
@@ -116,52 +116,56 @@ async def _create_job(connection: Connection, call: CreateJob | CreateProbe) -> 
         # A quota that is being updated answers with a conflict too.
         if error.reason != "AlreadyExists":
             raise
-    return Answer(call, "done")
+    return CallResult(call, "done")
 
 
-async def _change_pod_as_seen(connection: Connection, call: Admit | Anchor | Drain | Evict) -> Answer:
+async def _change_pod_as_seen(
+    connection: Connection, call: Admit | Anchor | MarkDraining | Evict
+) -> CallResult:
     """Admissions and evictions come in bursts, and most need no read first."""
     match call:
         case Admit(plain_version=str(version), tolerations=()):
             await _patch_pod(connection, call, admission_patch(call, _PLAIN_POD), version)
-            return Answer(call, "done")
+            return CallResult(call, "done")
         case Evict(is_replica=True):
             return await _evict(connection, call)
     return await _change_pod(connection, call)
 
 
-async def _change_pod(connection: Connection, call: Admit | Anchor | Drain | Evict) -> Answer:
+async def _change_pod(connection: Connection, call: Admit | Anchor | MarkDraining | Evict) -> CallResult:
     # An eviction has its own precondition, but one that fails on it has already used up the budget.
     pod = await connection.get(pod_path(call.namespace, call.name))
     metadata = pod["metadata"]
     if metadata["uid"] != call.uid or pod["status"].get("phase") in ENDED_PHASES:
-        return Answer(call, "gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
+        return CallResult(call, "gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
     match call:
         case Evict() if "deletionTimestamp" in metadata:
             # A shorter grace would change the pod's record, but the kubelet would keep to the first.
-            return Answer(call, "done")
+            return CallResult(call, "done")
         case Evict():
             return await _evict(connection, call)
         case Admit() if not has_gate(pod["spec"]):
-            return Answer(call, "gone", f"Pod {call.namespace}/{call.name} has no gate.")
+            return CallResult(call, "gone", f"Pod {call.namespace}/{call.name} has no gate.")
         case Admit():
             patch = admission_patch(call, pod)
-        case Drain():
+        case MarkDraining():
             patch = {"metadata": {"annotations": {LEAVING: "true"}}}
         case Anchor():
             change = anchoring if call.anchored else unanchoring
             patch = {"metadata": {"annotations": change(metadata.get("annotations", {}))}}
     await _patch_pod(connection, call, patch, metadata["resourceVersion"])
-    return Answer(call, "done")
+    return CallResult(call, "done")
 
 
-async def _patch_pod(connection: Connection, call: Admit | Anchor | Drain, patch: Json, version: str) -> None:
+async def _patch_pod(
+    connection: Connection, call: Admit | Anchor | MarkDraining, patch: Json, version: str
+) -> None:
     # No other pod of this name, and no other state of this pod, has the same version.
     patch["metadata"]["resourceVersion"] = version
     await connection.patch(pod_path(call.namespace, call.name), patch)
 
 
-async def _evict(connection: Connection, call: Evict) -> Answer:
+async def _evict(connection: Connection, call: Evict) -> CallResult:
     # With no grace at all the pod's record goes at once, while its processes still hold the room.
     grace_s = max(1, math.ceil(call.grace_s))
     options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": call.uid}}
@@ -177,9 +181,9 @@ async def _evict(connection: Connection, call: Evict) -> Answer:
         if not _by_budget(error):
             raise
         if not call.overrides_budget:
-            return Answer(call, "refused", str(error))
+            return CallResult(call, "refused", str(error))
         await connection.request("DELETE", pod_path(call.namespace, call.name), options)
-    return Answer(call, "done")
+    return CallResult(call, "done")
 
 
 def _by_budget(error: StatusError) -> bool:

@@ -16,7 +16,7 @@ from sublet.adapters.cluster.kubernetes.placeholders import DEFAULT_HOME, Home
 from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.adapters.cluster.kubernetes.turns import Turns
 from sublet.adapters.cluster.kubernetes.watching import watch
-from sublet.controllers.framework.cluster import Answer, Call, Identity, Sight, Usage
+from sublet.controllers.framework.cluster import Call, CallResult, ClusterDelta, Identity, Usage
 
 CALL_TIMEOUT_S = 30
 """With the wait for its turn."""
@@ -65,7 +65,7 @@ class KubernetesCluster:
     async def __aexit__(self, *_: object) -> None:
         await self._connection.close()
 
-    def watch(self) -> AbstractAsyncContextManager[AsyncIterator[Sight]]:
+    def watch(self) -> AbstractAsyncContextManager[AsyncIterator[ClusterDelta]]:
         return watch(
             self._connection,
             self._home.namespace,
@@ -91,9 +91,9 @@ class KubernetesCluster:
     async def identify(self, token: str) -> Identity | None:
         return await identify(self._connection, token)
 
-    async def call(self, call: Call) -> Answer:
+    async def call(self, call: Call) -> CallResult:
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S), self._turns.of(call):
                 return await perform(self._connection, call, self._home)
         except TimeoutError:
-            return Answer(call, "failed", f"Kubernetes did not get it done in {CALL_TIMEOUT_S} s.")
+            return CallResult(call, "failed", f"Kubernetes did not get it done in {CALL_TIMEOUT_S} s.")

@@ -9,7 +9,7 @@ from sublet.adapters.cluster.kubernetes.following import PAGE_TIMEOUT_S, key_of
 from sublet.adapters.cluster.kubernetes.paths import METRICS_PATH
 from sublet.adapters.cluster.kubernetes.reading import read_time
 from sublet.api.units import parse_quantity
-from sublet.controllers.framework.cluster import ClusterError, Sample, Usage
+from sublet.controllers.framework.cluster import ClusterError, Usage, UsageSample
 
 
 async def usage(connection: Connection, *, pods: bool) -> Usage:
@@ -21,7 +21,7 @@ async def usage(connection: Connection, *, pods: bool) -> Usage:
         return Usage(nodes, trouble=str(error))
 
 
-async def _samples(connection: Connection, kind: str) -> dict[str, Sample]:
+async def _samples(connection: Connection, kind: str) -> dict[str, UsageSample]:
     try:
         listed = await connection.get(f"{METRICS_PATH}/{kind}", PAGE_TIMEOUT_S)
     except StatusError as error:
@@ -32,7 +32,7 @@ async def _samples(connection: Connection, kind: str) -> dict[str, Sample]:
     return await asyncio.to_thread(read_samples, listed)
 
 
-def read_samples(listed: Json) -> dict[str, Sample]:
+def read_samples(listed: Json) -> dict[str, UsageSample]:
     """Any server may stand behind this API, and Kubernetes does not check what it says."""
     samples, fault = {}, None
     items = listed.get("items") if isinstance(listed, dict) else None
@@ -48,8 +48,10 @@ def read_samples(listed: Json) -> dict[str, Sample]:
     return samples
 
 
-def _sample(item: Json) -> Sample:
+def _sample(item: Json) -> UsageSample:
     used: Counter[str] = Counter()
     for part in item.get("containers", [item]):
         used.update({name: parse_quantity(part["usage"][name]) for name in ("cpu", "memory")})
-    return Sample(read_time(item["timestamp"]), {name: parse_quantity(total) for name, total in used.items()})
+    return UsageSample(
+        read_time(item["timestamp"]), {name: parse_quantity(total) for name, total in used.items()}
+    )

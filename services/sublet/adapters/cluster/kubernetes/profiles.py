@@ -14,7 +14,7 @@ from sublet.adapters.cluster.kubernetes.placing import (
     place_depends_on_others,
     worker_constraints,
 )
-from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, Profile
+from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, PodProfile
 from sublet.controllers.framework.constraints import NODE_NAME, Constraints
 
 MIRROR = "kubernetes.io/config.mirror"
@@ -23,7 +23,7 @@ _OPT_OUTS = {EVICT: "false", **KEEP_NODE}
 _PREFERS_TO_STAY = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
 
-def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) -> Profile:
+def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) -> PodProfile:
     metadata, spec = pod["metadata"], pod["spec"]
     annotations = metadata.get("annotations", {})
     fixed = "is in a system namespace" if in_system_namespace else _why_fixed(workload, annotations, spec)
@@ -38,9 +38,9 @@ def read_own_constraints(pod: Json) -> Constraints:
 
 
 @lru_cache(16384)
-def _shared(facts: bytes) -> Profile:
+def _shared(facts: bytes) -> PodProfile:
     workload, priority, labels, place, fixed, dependencies = orjson.loads(facts)
-    return Profile(
+    return PodProfile(
         workload, priority, labels, worker_constraints(place), fixed, read_dependencies(dependencies, labels)
     )
 

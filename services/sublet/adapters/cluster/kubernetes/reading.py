@@ -45,8 +45,8 @@ from sublet.controllers.framework.cluster import (
     Failure,
     Node,
     Pod,
-    Rejection,
-    Resource,
+    PodRejection,
+    PolicyObject,
     Template,
 )
 from sublet.controllers.framework.constraints import Taint
@@ -131,11 +131,11 @@ def read_pod(
     )
 
 
-def read_rejection(pod: Json) -> Rejection | None:
+def read_rejection(pod: Json) -> PodRejection | None:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     if status.get("reason") != "OutOfpods" or "nodeName" not in spec:
         return None
-    return Rejection(
+    return PodRejection(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
@@ -194,10 +194,10 @@ def template_revision(template: Json) -> str:
     return hashlib.sha256(orjson.dumps(template, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]
 
 
-def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) -> Resource:
+def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) -> PolicyObject:
     """Without the figures in its status, so that writing those is no change."""
     metadata = resource["metadata"]
-    return Resource(
+    return PolicyObject(
         kind=resource["kind"],
         namespace=metadata.get("namespace", ""),
         name=metadata["name"],

@@ -29,12 +29,12 @@ from sublet.adapters.cluster.kubernetes.rollout import Revisions, read_revision
 from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.adapters.cluster.kubernetes.volumes import join_claims, read_claim, read_volume
 from sublet.controllers.framework.cluster import (
+    ClusterDelta,
     ClusterError,
     Deployment,
     Failure,
     Placeholders,
-    Resource,
-    Sight,
+    PolicyObject,
 )
 
 _PODS_PATH = "/api/v1/pods"
@@ -81,13 +81,13 @@ class _Mirrors:
         self._all = [mirror for sharing in self.by_path.values() for mirror in sharing]
         self._revisions = Revisions()
 
-    def take(self) -> Sight | None:
+    def take(self) -> ClusterDelta | None:
         """What is new, once every kind has been listed."""
         if any(mirror.objects is None for mirror in self._all):
             return None
         full = any(mirror.relisted for mirror in self._all)
         self.evictions.take(False)
-        return Sight(
+        return ClusterDelta(
             full,
             nodes=self.nodes.take(full),
             pods=self.pods.take(full),
@@ -126,7 +126,7 @@ async def watch(
     system: frozenset[str] = SYSTEM_NAMESPACES,
     policy: bool = False,
     hurry: asyncio.Event | None = None,
-) -> AsyncIterator[AsyncIterator[Sight]]:
+) -> AsyncIterator[AsyncIterator[ClusterDelta]]:
     """`home` is the namespace of the placeholders.
 
     `hurry` ends a gathering, as does news of anything but pods and Events.
@@ -150,7 +150,7 @@ async def watch(
     for task in tasks:
         task.add_done_callback(lambda _: tell_at_once())
 
-    async def sights() -> AsyncIterator[Sight]:
+    async def deltas() -> AsyncIterator[ClusterDelta]:
         while True:
             await news.wait()
             news.clear()
@@ -158,23 +158,25 @@ async def watch(
             for task in tasks:
                 if task.done():
                     _raise_cause(task)
-            if (sight := mirrors.take()) is None:
+            if (delta := mirrors.take()) is None:
                 continue
-            yield sight
-            if (changes := len(sight.pods) + len(sight.warnings)) and not sight.full:
+            yield delta
+            if (changes := len(delta.pods) + len(delta.warnings)) and not delta.full:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(GATHER_FOR_EACH_POD_S * changes, LONGEST_GATHER_S)):
                         await haste.wait()
 
     try:
-        yield sights()
+        yield deltas()
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _take_resources(mirrors: dict[str, Mirror[Resource]], full: bool) -> dict[str, Resource | None] | None:
+def _take_resources(
+    mirrors: dict[str, Mirror[PolicyObject]], full: bool
+) -> dict[str, PolicyObject | None] | None:
     changes = {
         f"{kind}/{key}" if "/" in key else f"{kind}//{key}": resource
         for kind, mirror in mirrors.items()

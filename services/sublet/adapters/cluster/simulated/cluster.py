@@ -8,21 +8,21 @@ from sublet.adapters.cluster.simulated.scheduler import Needs
 from sublet.controllers.framework.cluster import (
     Admit,
     Anchor,
-    Answer,
     Call,
+    CallResult,
     CreateJob,
     CreateProbe,
     DeleteJob,
     Deployment,
-    Drain,
     DropOutdated,
     Evict,
-    HandBack,
     InstallGate,
     KeepPlaceholders,
     Lock,
+    MarkDraining,
     Pod,
     PostEvent,
+    ReleaseDeployment,
     RetryPods,
     Scale,
     TaintFull,
@@ -32,11 +32,11 @@ from sublet.controllers.framework.constraints import FORMER_LOCK, FULL, LOCK, Ta
 
 
 class SimulatedCluster(Faults):
-    def apply(self, call: Call, now: float) -> Answer:
+    def apply(self, call: Call, now: float) -> CallResult:
         self._now = now
         key = f"{call.namespace}/{call.name}"
         if isinstance(call, WriteStatus | PostEvent):
-            return Answer(call, "done")
+            return CallResult(call, "done")
         if isinstance(call, Lock | TaintFull):
             return self._taint(call)
         if isinstance(call, KeepPlaceholders):
@@ -45,15 +45,15 @@ class SimulatedCluster(Faults):
             return self._create_job(call, key)
         if isinstance(call, DeleteJob):
             return self._delete_job(call, key)
-        if isinstance(call, Scale | InstallGate | HandBack | DropOutdated | RetryPods):
+        if isinstance(call, Scale | InstallGate | ReleaseDeployment | DropOutdated | RetryPods):
             return self._change_deployment(call, key)
         return self._change_pod(call, key)
 
     def _change_deployment(
-        self, call: Scale | InstallGate | HandBack | DropOutdated | RetryPods, key: str
-    ) -> Answer:
+        self, call: Scale | InstallGate | ReleaseDeployment | DropOutdated | RetryPods, key: str
+    ) -> CallResult:
         if (deployment := self.deployments.get(key)) is None:
-            return Answer(call, "gone", f"There is no Deployment {key}.")
+            return CallResult(call, "gone", f"There is no Deployment {key}.")
         match call:
             case Scale():
                 return self._scale(call, deployment)
@@ -61,35 +61,35 @@ class SimulatedCluster(Faults):
                 return self._drop_outdated(call, deployment)
             case InstallGate():
                 return self._install_gate(call, deployment)
-            case HandBack():
+            case ReleaseDeployment():
                 return self._hand_back(call, deployment)
             case RetryPods():
                 self._replenish(key)
-                return Answer(call, "done")
+                return CallResult(call, "done")
 
-    def _change_pod(self, call: Admit | Evict | Drain | Anchor, key: str) -> Answer:
+    def _change_pod(self, call: Admit | Evict | MarkDraining | Anchor, key: str) -> CallResult:
         pod = self.pods.get(key)
         if pod and pod.uid == call.uid and pod.ended and isinstance(call, Evict) and call.is_replica:
             self.kill(key, self._now)
-            return Answer(call, "done")
+            return CallResult(call, "done")
         if pod is None or pod.uid != call.uid or pod.ended:
-            return Answer(call, "gone", f"There is no pod {key} with that UID.")
+            return CallResult(call, "gone", f"There is no pod {key} with that UID.")
         match call:
             case Admit():
                 return self._admit(call, key, pod)
             case Evict():
                 return self._evict(call, key, pod)
-            case Drain():
+            case MarkDraining():
                 if not pod.draining:
                     self._store.put_pod(key, replace(pod, draining=True))
             case Anchor():
                 if pod.anchored != call.anchored:
                     self._store.put_pod(key, replace(pod, anchored=call.anchored))
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _taint(self, call: Lock | TaintFull) -> Answer:
+    def _taint(self, call: Lock | TaintFull) -> CallResult:
         if (node := self.nodes.get(call.name)) is None:
-            return Answer(call, "gone", f"There is no node {call.name}.")
+            return CallResult(call, "gone", f"There is no node {call.name}.")
         if isinstance(call, Lock):
             keys, added = {LOCK, FORMER_LOCK}, [Taint(LOCK, call.hold)] if call.hold else []
         else:
@@ -97,40 +97,40 @@ class SimulatedCluster(Faults):
         taints = (*(taint for taint in node.taints if taint.key not in keys), *added)
         if taints != node.taints:
             self.put_node(replace(node, taints=taints))
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _keep_placeholders(self, call: KeepPlaceholders) -> Answer:
+    def _keep_placeholders(self, call: KeepPlaceholders) -> CallResult:
         gone = [self._remove(key) for key in self._placeholder_sets.keep(call.name, call.wanted)]
         for node in [pod.node for pod in gone if pod.node is not None]:
             self._fill(node)
         self._replenish_placeholders(call.name)
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _scale(self, call: Scale, deployment: Deployment) -> Answer:
+    def _scale(self, call: Scale, deployment: Deployment) -> CallResult:
         replicas = deployment.replicas
         if replicas != call.replicas:
             if replicas != call.previous and call.replicas < max(replicas, call.previous):
-                return Answer(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
+                return CallResult(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
             self.put_deployment(replace(deployment, replicas=call.replicas), self._now)
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _install_gate(self, call: InstallGate, deployment: Deployment) -> Answer:
+    def _install_gate(self, call: InstallGate, deployment: Deployment) -> CallResult:
         gated = replace(deployment, gated=True, paused_for_gate=False, rolls_safely=True)
         if call.by_webhook:
             gated = replace(gated, gated_by="webhook")
         elif deployment.rolling and not deployment.gated:
-            return Answer(call, "failed", "A rollout is under way.")
+            return CallResult(call, "failed", "A rollout is under way.")
         elif deployment.gated_by == "webhook":
             gated = replace(gated, gated_by="both")
         if gated != deployment:
             self.put_deployment(gated, self._now)
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _hand_back(self, call: HandBack, deployment: Deployment) -> Answer:
+    def _hand_back(self, call: ReleaseDeployment, deployment: Deployment) -> CallResult:
         self.put_deployment(replace(deployment, gated=False, gated_by="template"), self._now)
         for key in list(self._replica_sets[f"{call.namespace}/{call.name}"].gated):
             self.lift_gate(key, self._now)
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
     def lift_gate(self, key: str, now: float) -> None:
         """Let a waiting pod run wherever its template allows, with no seat."""
@@ -139,15 +139,15 @@ class SimulatedCluster(Faults):
         self._store.put_pod(key, pod)
         self._schedule(key, Needs(pod.requests, profile_of(pod).constraints))
 
-    def _drop_outdated(self, call: DropOutdated, deployment: Deployment) -> Answer:
+    def _drop_outdated(self, call: DropOutdated, deployment: Deployment) -> CallResult:
         for key in (f"{call.namespace}/{name}" for name in call.pods):
             if (pod := self.pods.get(key)) and pod.gated and deployment.outdates(pod):
                 self.kill(key, self._now)
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _admit(self, call: Admit, key: str, pod: Pod) -> Answer:
+    def _admit(self, call: Admit, key: str, pod: Pod) -> CallResult:
         if not pod.gated:
-            return Answer(call, "gone", f"Pod {key} has no gate.")
+            return CallResult(call, "gone", f"Pod {key} has no gate.")
         pod = replace(pod, gated=False, seat=call.seat, traceparent=call.traceparent)
         if owner := self._owners.get(key):
             del self._replica_sets[owner].gated[key]
@@ -159,15 +159,15 @@ class SimulatedCluster(Faults):
                 self._adopt(owner, key, pod)
         self._store.put_pod(key, pod)
         self._schedule(key, Needs.of(call, pod))
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _evict(self, call: Evict, key: str, pod: Pod) -> Answer:
+    def _evict(self, call: Evict, key: str, pod: Pod) -> CallResult:
         # The first grace is final: a kubelet that is already stopping a pod ignores a shorter one.
         if pod.killed_at is None:
             if self._is_protected(key, pod) and not call.overrides_budget:
-                return Answer(call, "refused", "Its disruption budget allows no eviction now.")
+                return CallResult(call, "refused", "Its disruption budget allows no eviction now.")
             self._terminate(key, call.grace_s)
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
     def _is_protected(self, key: str, pod: Pod) -> bool:
         """A budget guards no pod that is still pending."""
@@ -178,15 +178,15 @@ class SimulatedCluster(Faults):
             for budget in self._store.budgets.values()
         )
 
-    def _create_job(self, call: CreateJob | CreateProbe, key: str) -> Answer:
+    def _create_job(self, call: CreateJob | CreateProbe, key: str) -> CallResult:
         if (template := self.templates.get(f"{call.namespace}/{call.template}")) is None:
-            return Answer(call, "gone", f"There is no PodTemplate {call.namespace}/{call.template}.")
+            return CallResult(call, "gone", f"There is no PodTemplate {call.namespace}/{call.template}.")
         if key not in self._jobs:
             self._add_job(key, call, template)
-        return Answer(call, "done")
+        return CallResult(call, "done")
 
-    def _delete_job(self, call: DeleteJob, key: str) -> Answer:
+    def _delete_job(self, call: DeleteJob, key: str) -> CallResult:
         if key not in self._jobs:
-            return Answer(call, "gone", f"There is no Job {key}.")
+            return CallResult(call, "gone", f"There is no Job {key}.")
         self._remove_job(key)
-        return Answer(call, "done")
+        return CallResult(call, "done")

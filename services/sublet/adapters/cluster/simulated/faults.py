@@ -6,7 +6,7 @@ from typing import Literal
 from sublet.adapters.cluster.simulated.filters import profile_of
 from sublet.adapters.cluster.simulated.lifecycle import CRASH_LOOP
 from sublet.adapters.cluster.simulated.workloads import Workloads
-from sublet.controllers.framework.cluster import Failure, Rejection
+from sublet.controllers.framework.cluster import Failure, PodRejection
 
 OVER_STORAGE_LIMIT = Failure(
     "Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 5Mi."
@@ -33,7 +33,7 @@ class Faults(Workloads):
         constraints = profile_of(pod).constraints
         self._store.put_rejection(
             pod_key,
-            Rejection(
+            PodRejection(
                 pod.namespace, pod.name, pod.uid, pod.node, now, pod.requests, constraints, pod.resident
             ),
         )

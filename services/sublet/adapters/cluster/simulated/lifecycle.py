@@ -14,13 +14,13 @@ from sublet.adapters.cluster.simulated.scheduler import Needs, Scheduler
 from sublet.adapters.cluster.simulated.store import Store
 from sublet.adapters.cluster.simulated.timers import Timers
 from sublet.controllers.framework.cluster import (
-    Budget,
+    BlockingBudget,
+    ClusterDelta,
     Deployment,
     Failure,
     Node,
     Placeholders,
     Pod,
-    Sight,
     Template,
     VolumeClaim,
     WarningEvent,
@@ -107,7 +107,7 @@ class Lifecycle(ABC):
         (demanded.add if on_demand else demanded.discard)(key)
         self._retry_dependent()
 
-    def put_budget(self, budget: Budget) -> None:
+    def put_budget(self, budget: BlockingBudget) -> None:
         self._store.put_budget(f"{budget.namespace}/{budget.name}", budget)
 
     def remove_budget(self, key: str) -> None:
@@ -157,11 +157,11 @@ class Lifecycle(ABC):
     def next_deadline(self) -> float | None:
         return self._now if self._store.behind else self._timers.next_due()
 
-    def changes(self) -> Sight | None:
+    def changes(self) -> ClusterDelta | None:
         """What is new, up to the end of a pod not yet seen terminating: the next call has that."""
         return self._store.changes()
 
-    def everything(self) -> Sight:
+    def everything(self) -> ClusterDelta:
         return self._store.everything()
 
     # The pods' owners

@@ -5,7 +5,7 @@ from itertools import count
 
 from sublet.adapters.cluster.simulated.scheduler import Needs
 from sublet.adapters.cluster.simulated.store import Store
-from sublet.controllers.framework.cluster import PLACEHOLDER_PRIORITY, Placeholders, Pod, Profile
+from sublet.controllers.framework.cluster import PLACEHOLDER_PRIORITY, Placeholders, Pod, PodProfile
 from sublet.controllers.framework.resources import ONE
 
 NAMESPACE = "sublet"
@@ -31,7 +31,7 @@ class PlaceholderSets:
         """Make the pods that are missing. They are yet to be scheduled."""
         while (wanted := self._store.placeholders.get(name)) and len(self._pods[name]) < wanted.replicas:
             needs, pod_name = _needs(wanted), f"placeholder-{next(self._numbers)}"
-            profile = Profile(priority=PLACEHOLDER_PRIORITY, constraints=needs.constraints)
+            profile = PodProfile(priority=PLACEHOLDER_PRIORITY, constraints=needs.constraints)
             uid, key = next(self._uids), f"{NAMESPACE}/{pod_name}"
             self._store.put_pod(
                 key,

@@ -4,13 +4,13 @@ from collections import deque
 from typing import TypeVar
 
 from sublet.controllers.framework.cluster import (
-    Budget,
+    BlockingBudget,
+    ClusterDelta,
     Deployment,
     Node,
     Placeholders,
     Pod,
-    Rejection,
-    Sight,
+    PodRejection,
     Template,
     VolumeClaim,
     WarningEvent,
@@ -26,13 +26,13 @@ class Store:
         self.deployments: dict[str, Deployment] = {}
         self.templates: dict[str, Template] = {}
         self.placeholders: dict[str, Placeholders] = {}
-        self.rejections: dict[str, Rejection] = {}
+        self.rejections: dict[str, PodRejection] = {}
         self.claims: dict[str, VolumeClaim] = {}
-        self.budgets: dict[str, Budget] = {}
+        self.budgets: dict[str, BlockingBudget] = {}
         self.warnings: dict[str, WarningEvent] = {}
         self.behind = False
         """Whether the last call of `changes` left some for the next."""
-        self._unseen = deque([Sight()])
+        self._unseen = deque([ClusterDelta()])
         self._newly_terminating: set[str] = set()
 
     def put_node(self, node: Node) -> None:
@@ -62,13 +62,13 @@ class Store:
     def put_claim(self, key: str, claim: VolumeClaim | None) -> None:
         _put(self.claims, self._unseen[-1].claims, key, claim)
 
-    def put_budget(self, key: str, budget: Budget | None) -> None:
+    def put_budget(self, key: str, budget: BlockingBudget | None) -> None:
         _put(self.budgets, self._unseen[-1].budgets, key, budget)
 
     def put_warning(self, key: str, warning: WarningEvent | None) -> None:
         _put(self.warnings, self._unseen[-1].warnings, key, warning)
 
-    def put_rejection(self, key: str, rejection: Rejection) -> None:
+    def put_rejection(self, key: str, rejection: PodRejection) -> None:
         self.rejections[key] = self._unseen[-1].rejections[key] = rejection
 
     def put_pod(self, key: str, pod: Pod) -> None:
@@ -79,11 +79,11 @@ class Store:
     def remove_pod(self, key: str) -> None:
         if key in self._newly_terminating:
             # In the same sight, the pod's end would hide that it was ever terminating.
-            self._start_sight()
+            self._start_delta()
         del self.pods[key]
         self._unseen[-1].pods[key] = None
 
-    def changes(self) -> Sight | None:
+    def changes(self) -> ClusterDelta | None:
         self.behind = len(self._unseen) > 1
         oldest = self._unseen[0]
         if not (
@@ -99,11 +99,11 @@ class Store:
         ):
             return None
         if not self.behind:
-            self._start_sight()
+            self._start_delta()
         return self._unseen.popleft()
 
-    def everything(self) -> Sight:
-        return Sight(
+    def everything(self) -> ClusterDelta:
+        return ClusterDelta(
             True,
             dict(self.nodes),
             dict(self.pods),
@@ -116,8 +116,8 @@ class Store:
             warnings=dict(self.warnings),
         )
 
-    def _start_sight(self) -> None:
-        self._unseen.append(Sight())
+    def _start_delta(self) -> None:
+        self._unseen.append(ClusterDelta())
         self._newly_terminating.clear()
 
 

@@ -14,7 +14,7 @@ from sublet.controllers.framework.cluster import (
     Deployment,
     Failure,
     Pod,
-    Profile,
+    PodProfile,
     Template,
 )
 from sublet.controllers.framework.constraints import Dependencies
@@ -42,7 +42,7 @@ class Workloads(Lifecycle):
         self._replica_sets: dict[str, ReplicaSet] = {}
         self._owners: dict[str, str] = {}
         self._jobs: dict[str, Job] = {}
-        self._profiles: dict[str, Profile] = {}
+        self._profiles: dict[str, PodProfile] = {}
 
     def put_deployment(
         self,
@@ -110,7 +110,7 @@ class Workloads(Lifecycle):
     ) -> None:
         before = self._profiles.get(workload, PLAIN)
         if workload not in self._profiles or labels is not None or dependencies is not None:
-            self._profiles[workload] = Profile(
+            self._profiles[workload] = PodProfile(
                 labels=before.labels if labels is None else labels,
                 dependencies=dependencies or before.dependencies,
             )
@@ -164,7 +164,7 @@ class Workloads(Lifecycle):
                 gated=deployment.gated,
                 service_account=deployment.service_account,
                 revision=deployment.revision,
-                profile=Profile(
+                profile=PodProfile(
                     f"Deployment/{deployment.name}",
                     labels=described.labels,
                     constraints=deployment.constraints,

@@ -9,7 +9,7 @@ from sublet.api.policy import Policy
 from sublet.cli.doctor.findings import Finding, sentence, some_of
 from sublet.cli.doctor.snapshot import POLICY_KINDS, Snapshot, subject_of
 from sublet.controllers.framework.messages import object_key
-from sublet.controllers.framework.store import ForgetfulStore
+from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.observer.keeper import Keeper
 
 _ORDINARY = {"Reclaiming", "AwaitingShare", "ShareReached", "BorrowLimit", "MaxReplicas", "Moving", "Booting"}
@@ -24,7 +24,7 @@ def judge(objects: list[Json], time: float) -> tuple[Policy, dict[str, str]]:
 
     What Sublet has accepted is judged first, so that of two objects that clash the same one is blamed.
     """
-    keeper = Keeper(ForgetfulStore())
+    keeper = Keeper(MemoryStore())
     for batch in ([each for each in objects if _acceptance(each).get("status") == "True"], objects):
         keeper.see({_key(each): read_resource(each) for each in batch}, full=True)
         policy, verdicts = keeper.judge(time)

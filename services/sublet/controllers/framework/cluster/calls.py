@@ -28,7 +28,7 @@ class InstallGate:
 
 
 @dataclass(frozen=True, slots=True)
-class HandBack:
+class ReleaseDeployment:
     """Undo `InstallGate`, and let the pods that wait at the gate run."""
 
     namespace: str
@@ -74,7 +74,7 @@ class Admit:
 
 
 @dataclass(frozen=True, slots=True)
-class Drain:
+class MarkDraining:
     """Write on a pod that it is to take no new task."""
 
     namespace: str
@@ -197,11 +197,11 @@ class PostEvent:
 Call = (
     Scale
     | InstallGate
-    | HandBack
+    | ReleaseDeployment
     | DropOutdated
     | RetryPods
     | Admit
-    | Drain
+    | MarkDraining
     | Evict
     | Anchor
     | CreateJob
@@ -216,7 +216,7 @@ Call = (
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class CallResult:
     call: Call
     outcome: Literal["done", "gone", "refused", "failed", "skipped"]
     """`gone`: no such object, or not that one. `refused`: by a disruption budget. `failed`: try again.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from sublet.controllers.framework.constraints import (
     FORMER_LOCK,
@@ -17,6 +17,7 @@ from sublet.controllers.framework.constraints import (
     Toleration,
 )
 from sublet.controllers.framework.resources import Resources
+from sublet.controllers.framework.stored_names import stored_as
 
 SYSTEM_CRITICAL = 2_000_000_000
 """The lowest priority of the pods that a cluster cannot do without."""
@@ -50,7 +51,7 @@ class Node:
     """When it last became Ready, which tells of an outage that nobody saw."""
     taken: Resources = field(default_factory=dict)
     """In the observer's reports, what it has taken off `allocatable` for pods that are not workers."""
-    lodgers: tuple[str, ...] = ()
+    blocking_pods: Annotated[tuple[str, ...], stored_as("lodgers")] = ()
     """There too, the first few of those pods that a hold must wait for, as `namespace/name`."""
     residents: Resources = field(default_factory=dict)
     """There too, what the pods that belong to it take."""
@@ -79,7 +80,7 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Profile:
+class PodProfile:
     """What decides whether and where a pod can be moved. A workload's pods mostly share one."""
 
     workload: str | None = None
@@ -141,7 +142,7 @@ class Pod:
     resident: bool = False
     """Whether it belongs to its node, and stays through a hold: a DaemonSet's, a static one, or so marked."""
     address: str | None = None
-    profile: Profile | None = None
+    profile: PodProfile | None = None
     placeholder: str | None = None
     """For a placeholder, the `name` of its `Placeholders`. It then has no `deployment`."""
     plain_version: str | None = field(default=None, compare=False)
@@ -161,7 +162,7 @@ class Pod:
 
 
 @dataclass(frozen=True, slots=True)
-class Rejection:
+class PodRejection:
     """Any pod that has failed with the reason `OutOfpods`, until it is deleted. The pod shows as gone."""
 
     namespace: str
@@ -265,7 +266,7 @@ class VolumeClaim:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class BlockingBudget:
     """A PodDisruptionBudget that would allow no eviction even if all its pods were healthy."""
 
     namespace: str
@@ -290,7 +291,7 @@ class WarningEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class Resource:
+class PolicyObject:
     """A Grid, Tenant, Pool or Headroom as it is stored, valid or not."""
 
     kind: str
@@ -307,7 +308,7 @@ class Resource:
 
 
 @dataclass(slots=True)
-class Sight:
+class ClusterDelta:
     """What has changed, with `None` for what is gone. All but nodes go by `namespace/name`."""
 
     full: bool = False
@@ -316,18 +317,18 @@ class Sight:
     pods: dict[str, Pod | None] = field(default_factory=dict)
     deployments: dict[str, Deployment | None] = field(default_factory=dict)
     templates: dict[str, Template | None] = field(default_factory=dict)
-    resources: dict[str, Resource | None] | None = None
+    resources: dict[str, PolicyObject | None] | None = None
     """By `kind/namespace/name`. `None` where none has changed, or the policy is not read from the cluster."""
     placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
     """By their `name`. They are not among `deployments`, but their pods are among `pods`."""
-    rejections: dict[str, Rejection | None] = field(default_factory=dict)
+    rejections: dict[str, PodRejection | None] = field(default_factory=dict)
     claims: dict[str, VolumeClaim | None] = field(default_factory=dict)
-    budgets: dict[str, Budget | None] = field(default_factory=dict)
+    budgets: dict[str, BlockingBudget | None] = field(default_factory=dict)
     warnings: dict[str, WarningEvent | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class UsageSample:
     at: float
     used: dict[str, float]
     """Cores and bytes."""
@@ -337,8 +338,8 @@ class Sample:
 class Usage:
     """The latest samples that the cluster has of some nodes, by name."""
 
-    nodes: Mapping[str, Sample] = field(default_factory=dict)
-    pods: Mapping[str, Sample] | None = None
+    nodes: Mapping[str, UsageSample] = field(default_factory=dict)
+    pods: Mapping[str, UsageSample] | None = None
     """Of all pods, by `namespace/name`, if they were asked for."""
     trouble: str | None = None
     """Why some or all are missing."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.policy import Pool
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.ledger.gangs import limits
 from sublet.controllers.ledger.routing import Route, Slot, able_slots, choose, route
 
@@ -19,8 +19,8 @@ class _Prospect(NamedTuple):
 
 
 class Admission:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._prospects: dict[tuple[str, str | None, Placement, bool], _Prospect] = {}
 
     def forget(self) -> None:
@@ -28,7 +28,7 @@ class Admission:
         self._prospects.clear()
 
     def route(self, task: TaskSubmitted, slots: Sequence[Slot], memory: int | None) -> Route:
-        policy, placement = self._roster.policy, task.placement or _ANYWHERE
+        policy, placement = self._cache.policy, task.placement or _ANYWHERE
         if not policy.tenant_named[task.tenant].spec.may_use(task.token):
             return Route(None, "ForbiddenToken", f"Tenant {task.tenant} may not use the token {task.token}.")
         of_nodes = self._only_nodes_have_the_token(task, slots)
@@ -47,7 +47,7 @@ class Admission:
 
     def _only_nodes_have_the_token(self, task: TaskSubmitted, slots: Sequence[Slot]) -> bool:
         names = [task.pool] if isinstance(task.pool, str) else task.pool
-        return self._roster.node_token(task.token) is not None and not any(
+        return self._cache.node_token(task.token) is not None and not any(
             slot.pool.spec.token == task.token and (names is None or slot.pool.name in names)
             for slot in slots
         )
@@ -63,15 +63,15 @@ class Admission:
         return self._prospects[case]
 
     def _judge(self, task: TaskSubmitted, placement: Placement, pool: Pool) -> _Prospect:
-        roster, policy = self._roster, self._roster.policy
+        cache, policy = self._cache, self._cache.policy
         grid, terms = policy.grid_of[task.tenant].spec, policy.tenant_named[task.tenant].spec
         pools = policy.pools_of[task.tenant] if takes_any_pool(task) else [pool]
         nodes = [
             node
-            for node in (() if grid.elastic else roster.nodes.values())
-            if any(roster.suits(node, each, task.token) for each in pools)
+            for node in (() if grid.elastic else cache.nodes.values())
+            if any(cache.suits(node, each, task.token) for each in pools)
         ]
-        worker = roster.requests_of(pool)
+        worker = cache.requests_of(pool)
         obstacle = (
             limits.in_pool(placement, pool)
             or limits.on_nodes(placement, worker, nodes)

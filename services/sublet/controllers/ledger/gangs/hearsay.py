@@ -1,7 +1,7 @@
 """Which of an application's events count for a task with a placement, whose workers each write their own."""
 
 from sublet.api.events import TaskFinished, TaskStarted
-from sublet.controllers.framework.messages import Member
+from sublet.controllers.framework.messages import WorkerPod
 from sublet.controllers.ledger.gangs.register import Entry
 from sublet.controllers.ledger.ordering import is_news, is_of_an_earlier_use
 from sublet.controllers.ledger.task import Task
@@ -13,10 +13,10 @@ def concerns_gang(
     time: float,
     task: Task,
     entry: Entry | None,
-    member: Member | None,
+    worker_pod: WorkerPod | None,
 ) -> bool:
     """A start counts only where the application has run the task as an ordinary one."""
-    running, dedicated = task.state == "running", member is not None and member.site is not None
+    running, dedicated = task.state == "running", worker_pod is not None and worker_pod.allocation is not None
     if entry is None:
         return not (dedicated or event.worker in task.workers) and is_news(task, event, at, time)
     if is_of_an_earlier_use(task, event, at):

@@ -7,7 +7,7 @@ from sublet.api.api import HoldList, HoldStatus, Refusal
 from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.requests import Answer, Keep, ListHolds, Release
+from sublet.controllers.framework.requests import ListHolds, ReleaseHold, RenewHold, ReplyBody
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.gangs.outcomes import SUBMITTER, Outcomes
@@ -21,23 +21,25 @@ _RELEASES = {
 
 
 class Holds:
-    def __init__(self, clerk: Clerk, outcomes: Outcomes, reply: Callable[[str, Answer], None]) -> None:
+    def __init__(self, clerk: Clerk, outcomes: Outcomes, reply: Callable[[str, ReplyBody], None]) -> None:
         self._clerk, self._book, self._entries = clerk, clerk.book, clerk.register.entries
         self._outcomes, self._reply = outcomes, reply
-        self._keeps: WaitingRoom[Keep] = WaitingRoom()
+        self._keeps: WaitingRoom[RenewHold] = WaitingRoom()
         self._stirred: dict[str, None] = {}
 
     def withdraw(self, request: str) -> None:
         self._keeps.remove(request)
 
-    def ask(self, request: str, tenant: str, question: Keep | Release | ListHolds) -> Answer | None:
+    def ask(
+        self, request: str, tenant: str, question: RenewHold | ReleaseHold | ListHolds
+    ) -> ReplyBody | None:
         if isinstance(question, ListHolds):
             return self._list(tenant)
         task = self._book.tasks.get(key := key_of(tenant, question.task))
         if task is None or task.hold_since is None:
             message = f"Tenant {tenant} has no hold {question.task}. One that has ended is kept for an hour."
             return Refusal(reason="UnknownTask", message=message)
-        if isinstance(question, Release):
+        if isinstance(question, ReleaseHold):
             return self._release(key, question)
         self._outcomes.renew(key, SUBMITTER)
         self._book.touch(key, self._clerk.now.time)
@@ -53,7 +55,7 @@ class Holds:
                     self._keeps.remove(request)
                     self._reply(request, status)
 
-    def _release(self, key: str, release: Release) -> Answer:
+    def _release(self, key: str, release: ReleaseHold) -> ReplyBody:
         if entry := self._entries.get(key):
             if release.outcome != "cancelled" and not entry.gang.placement.bare:
                 message = f"The outcome of task {release.task} is its workers' to give. It can be cancelled."
@@ -70,23 +72,25 @@ class Holds:
         return HoldList(holds=[self._status(key) for *_, key in places])
 
     def _status(self, key: str) -> HoldStatus:
-        task, entry, roster = self._book.tasks[key], self._entries.get(key), self._clerk.roster
-        site, chosen = entry.site if entry else None, roster.sites.get(key)
-        state: Literal["waiting", "draining", "granted", "ended"] = "granted" if site else "waiting"
+        task, entry, cache = self._book.tasks[key], self._entries.get(key), self._clerk.cache
+        allocation, chosen = entry.allocation if entry else None, cache.allocations.get(key)
+        state: Literal["waiting", "draining", "granted", "ended"] = "granted" if allocation else "waiting"
         if entry is None:
             state = "ended"
-        elif site is None and chosen and chosen.is_for(entry.gang):
-            state, site = "draining", chosen
+        elif allocation is None and chosen and chosen.is_for(entry.gang):
+            state, allocation = "draining", chosen
         ending = None if entry else task.ending
-        why = ending or (None if state == "granted" else roster.delays.get(key))
+        why = ending or (None if state == "granted" else cache.delays.get(key))
         return HoldStatus(
             task=name_of(key),
             tenant=tenant_of(key),
             state=state,
-            nodes=site.hosts if site else [],
+            nodes=allocation.hosts if allocation else [],
             since=to_datetime(task.hold_since or 0),
             lease=self._clerk.terms_of(key).lease,
-            deadline=to_datetime(site.deadline) if site and site.deadline is not None else None,
+            deadline=to_datetime(allocation.deadline)
+            if allocation and allocation.deadline is not None
+            else None,
             outcome=ending.outcome if ending else None,
             reason=why.reason if why else None,
             message=why.message if why else None,

@@ -111,17 +111,20 @@ class Outcomes:
     def _time_limits(self, key: str) -> Iterable[tuple[float, End]]:
         if (entry := self._register.entries.get(key)) is None:
             return
-        site, gang, timeout = entry.site, entry.gang, entry.event.timeout
+        allocation, gang, timeout = entry.allocation, entry.gang, entry.event.timeout
         if gang.running and timeout:
             message = f"The attempt ran for more than {format_duration(timeout)}."
             yield self._book.tasks[key].at + timeout, End("failed", "TimedOut", message)
-        if site and not gang.running:
+        if allocation and not gang.running:
             message = f"Its workers were not all ready within {format_duration(READY_WITHIN_S)}."
             # After a restart, its workers need time to ask again.
             earliest = (self._started_at or 0) + min(self._clerk.terms_of(key).lease, READY_WITHIN_S)
             yield max(entry.seated_at + READY_WITHIN_S, earliest), End("failed", "WorkersNotReady", message)
-        if site and site.deadline is not None and gang.placement.bare:
-            yield site.deadline, End("failed", "Reclaimed", "Its nodes were borrowed, and are taken back.")
+        if allocation and allocation.deadline is not None and gang.placement.bare:
+            yield (
+                allocation.deadline,
+                End("failed", "Reclaimed", "Its nodes were borrowed, and are taken back."),
+            )
         if leases := self._leases.get(key):
             holder, until = next(iter(leases.items()))
             who = "Its submitter" if holder == SUBMITTER else f"Worker {holder}"

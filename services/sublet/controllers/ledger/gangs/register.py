@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.verbatim import Verbatim
-from sublet.controllers.framework.gangs import Gang, Site
+from sublet.controllers.framework.gangs import Gang, GangAllocation
 from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.stored_names import stored_as
 from sublet.controllers.ledger.gangs.admission import takes_any_pool
 from sublet.controllers.ledger.task import Task
 
@@ -32,7 +34,7 @@ class Entry:
     gang: Gang
     event: TaskSubmitted
     """Without its payload."""
-    site: Site | None = None
+    allocation: Annotated[GangAllocation | None, stored_as("site")] = None
     """Once it is seated."""
     seated_at: float = 0
     progress: Progress = field(default_factory=Progress)
@@ -44,13 +46,13 @@ class Register:
     def __init__(self, store: Store) -> None:
         self.entries = store.table("gangs", Entry)
         self.spent = store.table("spent", bool)
-        """The ids of the sites that the ledger is done with, while anything is left of them."""
-        self.task_at = {entry.site.id: key for key, entry in self.entries.items() if entry.site}
-        """By the id of its site."""
+        """The ids of the allocations that the ledger is done with, while anything is left of them."""
+        self.task_at = {entry.allocation.id: key for key, entry in self.entries.items() if entry.allocation}
+        """By the id of its allocation."""
         self.changed: dict[str, None] = {}
         """The tasks whose entries have been written since the last report."""
-        self.moved: list[tuple[str, Site]] = []
-        """The sites that they have taken or left since then."""
+        self.moved: list[tuple[str, GangAllocation]] = []
+        """The allocations that they have taken or left since then."""
         self._last_number = max((entry.gang.number for entry in self.entries.values()), default=0)
         self._selects: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By tenant, how many entries have each."""
@@ -83,7 +85,7 @@ class Register:
 
     def remove(self, key: str) -> None:
         if key in self.entries:
-            self.leave_site(key)
+            self.leave_allocation(key)
             self._count_select(self.entries.pop(key), -1)
 
     def follow(self, key: str, task: Task) -> None:
@@ -99,24 +101,24 @@ class Register:
         entry.gang = replace(entry.gang, pool=task.pool, running=running)
         self.save(key, entry)
 
-    def take_site(self, key: str, site: Site, time: float) -> None:
+    def take_allocation(self, key: str, allocation: GangAllocation, time: float) -> None:
         entry = self.entries[key]
-        if entry.site is None:
-            entry.seated_at, self.task_at[site.id] = time, key
-            self.moved.append((key, site))
-        entry.site = site
+        if entry.allocation is None:
+            entry.seated_at, self.task_at[allocation.id] = time, key
+            self.moved.append((key, allocation))
+        entry.allocation = allocation
         self.save(key, entry)
 
-    def leave_site(self, key: str) -> None:
+    def leave_allocation(self, key: str) -> None:
         entry = self.entries[key]
-        if (site := entry.site) is not None:
-            del self.task_at[site.id]
-            self.spent[site.id] = True
-            self.moved.append((key, site))
-        entry.site, entry.progress = None, Progress()
+        if (allocation := entry.allocation) is not None:
+            del self.task_at[allocation.id]
+            self.spent[allocation.id] = True
+            self.moved.append((key, allocation))
+        entry.allocation, entry.progress = None, Progress()
         self.save(key, entry)
 
     def next_round(self, key: str) -> None:
         entry = self.entries[key]
         entry.gang = replace(entry.gang, round=entry.gang.round + 1)
-        self.leave_site(key)
+        self.leave_allocation(key)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import tenant_of
-from sublet.controllers.framework.gangs import Gang, Site
-from sublet.controllers.framework.messages import Assignment, DemandReport
+from sublet.controllers.framework.gangs import Gang, GangAllocation
+from sublet.controllers.framework.messages import DemandReport, JobTask
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.jobs import assignment_of
 from sublet.controllers.ledger.queue import Queue
@@ -13,28 +13,30 @@ from sublet.controllers.ledger.queue import Queue
 
 def add_gangs(report: DemandReport, clerk: Clerk, queue: Queue) -> None:
     register = clerk.register
-    keys, sites = register.changed | queue.rested, register.moved
+    keys, allocations = register.changed | queue.rested, register.moved
     register.changed, queue.rested, register.moved = {}, {}, []
     if report.full:
         keys = dict.fromkeys(register.entries)
-        sites = [(key, entry.site) for key, entry in register.entries.items() if entry.site]
+        allocations = [(key, entry.allocation) for key, entry in register.entries.items() if entry.allocation]
     report.gangs = {key: _gang(key, clerk, queue) for key in keys}
-    for key, site in sites:
-        report.assignments |= _assignments(key, site, clerk, queue)
+    for key, allocation in allocations:
+        report.assignments |= _assignments(key, allocation, clerk, queue)
 
 
 def _gang(key: str, clerk: Clerk, queue: Queue) -> Gang | None:
     entry, ticket = clerk.register.entries.get(key), queue.tickets.get(key)
-    backs_off = ticket is not None and ticket.not_before > clerk.now.heard
-    return entry.gang if entry and (entry.site or not backs_off) else None
+    backs_off = ticket is not None and ticket.not_before > clerk.now.watermark
+    return entry.gang if entry and (entry.allocation or not backs_off) else None
 
 
-def _assignments(key: str, site: Site, clerk: Clerk, queue: Queue) -> dict[str, Assignment | None]:
-    seats = [key_of(tenant_of(key), seat) for seat in site.seats]
-    pool = clerk.roster.policy.pool_keyed.get(site.gang.pool)
+def _assignments(
+    key: str, allocation: GangAllocation, clerk: Clerk, queue: Queue
+) -> dict[str, JobTask | None]:
+    seats = [key_of(tenant_of(key), seat) for seat in allocation.seats]
+    pool = clerk.cache.policy.pool_keyed.get(allocation.gang.pool)
     if pool and pool.spec.template_ref is None:
         return {}
-    if not (pool and site.id in clerk.register.task_at and key in queue.orders):
+    if not (pool and allocation.id in clerk.register.task_at and key in queue.orders):
         return dict.fromkeys(seats)
     whole = assignment_of(clerk.book.tasks[key], queue.orders[key])
-    return {seat: replace(whole, index=index, hosts=site.nodes) for index, seat in enumerate(seats)}
+    return {seat: replace(whole, index=index, hosts=allocation.nodes) for index, seat in enumerate(seats)}

@@ -46,33 +46,33 @@ class Admission:
         inside = all(not need or named is None or used <= most for need, used, named, most in axes)
         return inside and tenant.terms.covers(size) and not exceeds(total, tenant.due.limit, size)
 
-    def judge(self, tenant: Tenant, member: Size, count: int, *, overdue: bool, has_turn: bool) -> Turn:
+    def judge(self, tenant: Tenant, worker_pod: Size, count: int, *, overdue: bool, has_turn: bool) -> Turn:
         """A tenant has a turn beyond its share for one gang alone, with nothing else committed."""
-        whole, committed = times(member, count), self.committed[tenant]
+        whole, committed = times(worker_pod, count), self.committed[tenant]
         if self.is_reserved(tenant, whole):
             return Turn.RESERVED
-        turn = self._turn(tenant, member, count, committed, has_turn or (overdue and not any(committed)))
+        turn = self._turn(tenant, worker_pod, count, committed, has_turn or (overdue and not any(committed)))
         if turn is Turn.NOT_YET and any(committed):
-            alone = self._turn(tenant, member, count, self._room.nothing, overdue)
+            alone = self._turn(tenant, worker_pod, count, self._room.nothing, overdue)
             return Turn.NOT_YET if alone is Turn.NOT_YET else Turn.BEHIND
         return turn
 
-    def _turn(self, tenant: Tenant, member: Size, count: int, committed: Size, overdue: bool) -> Turn:
+    def _turn(self, tenant: Tenant, worker_pod: Size, count: int, committed: Size, overdue: bool) -> Turn:
         room, index = self._room, self._room.tenants.index(tenant)
-        total = plus(committed, times(member, count))
+        total = plus(committed, times(worker_pod, count))
         parties = [party._replace(committed=self.committed[each]) for each, party in self._parties.items()]
         parties[index] = Party(tenant.terms, (), total)
         unreserved, excesses = leeway(room.grid.size, parties)
-        if exceeds(total, tenant.due.limit, member) or not fits(excesses[index], unreserved):
+        if exceeds(total, tenant.due.limit, worker_pod) or not fits(excesses[index], unreserved):
             return Turn.NOT_YET
         # What the others' gangs borrow is left out of this deal: they have their turn before or after.
         parties = [
             p._replace(committed=minus(p.committed, e)) for p, e in zip(parties, excesses, strict=True)
         ]
-        parties[index] = Party(tenant.terms, (Ask(member, 0, 0, count),), committed)
+        parties[index] = Party(tenant.terms, (Ask(worker_pod, 0, 0, count),), committed)
         fair = divide(room.grid.size, parties)[index].shares[0] == count
         if not (fair or overdue):
             return Turn.NOT_YET
-        if exceeds(reduce(plus, excesses), unreserved, member):
+        if exceeds(reduce(plus, excesses), unreserved, worker_pod):
             return Turn.NEXT
         return Turn.SHARE if fair else Turn.OVERDUE

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.choice import crowded_out, smallest, soonest_free, wait_for
@@ -13,9 +13,9 @@ from sublet.controllers.scaler.room import Room
 
 
 class Allotment:
-    def __init__(self, room: Room, roster: Roster, granted: Iterable[Node], time: float) -> None:
-        self._room, self._roster = room, roster
-        self._wait = partial(wait_for, roster=roster, time=time)
+    def __init__(self, room: Room, cache: Cache, granted: Iterable[Node], time: float) -> None:
+        self._room, self._cache = room, cache
+        self._wait = partial(wait_for, cache=cache, time=time)
         self._held = dict.fromkeys(granted)
         self._spoken_for = {w.node for w in room.dedicated.values() if not (w.ready or w.departure)}
         """By a task that goes first, or by a gang that is starting there."""
@@ -25,13 +25,13 @@ class Allotment:
 
     def give_to_gang(self, gang: Applicant, candidates: Nodes) -> bool:
         """If holds leave it too few, no later one gets any of them."""
-        seen = self._roster.nodes
+        seen = self._cache.nodes
         unlocked = {
             name: node
             for name, node in candidates.items()
             if not (node.held or node in self._held or (name in seen and seen[name].lock))
         }
-        if not gang.domains(unlocked, self._roster):
+        if not gang.domains(unlocked, self._cache):
             self.speak_for(candidates.values())
             return False
         self.speak_for(booking.node for booking in bookings_of(gang))
@@ -64,10 +64,10 @@ class Allotment:
                 free = {
                     name: node for name, node in available().items() if _is_idle(node) and not any(wait(node))
                 }
-                yield from filter(None, [soonest_free(hold.domains(free, self._roster), hosts, wait)])
+                yield from filter(None, [soonest_free(hold.domains(free, self._cache), hosts, wait)])
             yield kept
         for choose in (soonest_free, soonest_free, smallest):
-            yield from filter(None, [choose(hold.domains(available(), self._roster), hosts, wait)])
+            yield from filter(None, [choose(hold.domains(available(), self._cache), hosts, wait)])
 
     def needed_by_reservations(self, holder: Tenant, nodes: list[Node]) -> set[str]:
         """If other tenants' reserved workers could not do without these nodes, all that they can run on."""
@@ -79,13 +79,13 @@ class Allotment:
         """Likewise for the gangs that go first."""
         lost, needed = {*nodes, *self._held}, set[str]()
         for gang, candidates in self.gangs.items():
-            if not gang.domains({name: n for name, n in candidates.items() if n not in lost}, self._roster):
+            if not gang.domains({name: n for name, n in candidates.items() if n not in lost}, self._cache):
                 needed.update(candidates)
         return needed
 
     def would_crowd_out(self, hold: Applicant, candidates: Nodes) -> bool:
         """Whether reservations would be in its way even if all its candidates were available."""
-        domains, hosts = hold.domains(candidates, self._roster), hold.gang.placement.hosts or 1
+        domains, hosts = hold.domains(candidates, self._cache), hold.gang.placement.hosts or 1
         return bool(crowded_out(self._room, hold.host.tenant, smallest(domains, hosts, self._wait) or [], ()))
 
     def _is_available(self, node: Node) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.framework.gangs import Gang
 from sublet.controllers.scaler.parts import Node, Pool
@@ -93,7 +93,7 @@ class Applicant:
             return True
         return False
 
-    def domains(self, nodes: Nodes, roster: Roster) -> list[Nodes]:
+    def domains(self, nodes: Nodes, cache: Cache) -> list[Nodes]:
         """The groups of these nodes within which it must stay, and that could hold it if they were empty."""
         topology = self.gang.placement.topology
         if topology == "SingleHost":
@@ -102,7 +102,7 @@ class Applicant:
         if topology == "SameZone":
             zones: defaultdict[str, Nodes] = defaultdict(dict)
             for name, node in nodes.items():
-                zones[roster.nodes[name].labels.get(ZONE, "")][name] = node
+                zones[cache.nodes[name].labels.get(ZONE, "")][name] = node
             groups = list(zones.values())
         return [group for group in groups if self._could_hold(node.size for node in group.values())]
 

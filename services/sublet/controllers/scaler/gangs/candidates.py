@@ -17,13 +17,13 @@ class Found(NamedTuple):
 
 
 class Candidates:
-    def __init__(self, terrain: Terrain, sites: Sites) -> None:
-        self._terrain, self._sites = terrain, sites
+    def __init__(self, terrain: Terrain, allocations: Sites) -> None:
+        self._terrain, self._allocations = terrain, allocations
         self._found: dict[Hashable, Found] = {}
         self._versions = (-1, -1)
 
     def of(self, applicant: Applicant, time: float, *, selected: bool = True) -> Found:
-        if self._versions != (versions := (self._terrain.version, self._sites.matches_version)):
+        if self._versions != (versions := (self._terrain.version, self._allocations.matches_version)):
             self._versions, self._found = versions, {}
         select = applicant.gang.placement.select if selected else None
         gang = applicant.gang
@@ -44,7 +44,7 @@ class Candidates:
         else:
             nodes, matches = (
                 self.of(applicant, time, selected=False).nodes,
-                self._sites.matches.get(select, {}),
+                self._allocations.matches.get(select, {}),
             )
             nodes = {name: nodes[name] for name, fresh in matches.items() if fresh > time and name in nodes}
             until = min(map(matches.__getitem__, nodes), default=until)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from heapq import nsmallest
 from typing import NamedTuple
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.scaler.gangs.applicant import Nodes
 from sublet.controllers.scaler.parts import OUT, Node, Pool, Tenant, Worker
 from sublet.controllers.scaler.room import Room
@@ -16,7 +16,7 @@ class Wait(NamedTuple):
 
     is_anothers: bool
     """Whether a hold that goes later has it."""
-    has_lodgers: bool
+    has_blocking_pods: bool
     """Pods that are not workers may never end."""
     seconds: float
     busy: int
@@ -25,11 +25,11 @@ class Wait(NamedTuple):
 _NONE = Wait(False, False, 0, 0)
 
 
-def wait_for(node: Node, roster: Roster, time: float) -> Wait:
-    if not (node.workers or node.held or roster.nodes[node.name].lodgers):
+def wait_for(node: Node, cache: Cache, time: float) -> Wait:
+    if not (node.workers or node.held or cache.nodes[node.name].blocking_pods):
         return _NONE
     left = [_seconds_left(w, time) for w in node.workers.values() if w.busy and w.stage not in OUT]
-    return Wait(node.held, bool(roster.nodes[node.name].lodgers), max(left, default=0), len(left))
+    return Wait(node.held, bool(cache.nodes[node.name].blocking_pods), max(left, default=0), len(left))
 
 
 def _seconds_left(worker: Worker, time: float) -> float:

@@ -1,12 +1,12 @@
-"""The dedicated workers of the sites that have seats."""
+"""The dedicated workers of the allocations that have seats."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.gangs import Site
-from sublet.controllers.framework.messages import ANY_NODE, Claim
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.gangs import GangAllocation
+from sublet.controllers.framework.messages import ANY_NODE, RoomClaim
 from sublet.controllers.scaler.donors import displaced
 from sublet.controllers.scaler.parts import Pool, Tenant, Worker
 from sublet.controllers.scaler.sizes import Size, minus, plus, times
@@ -14,60 +14,61 @@ from sublet.controllers.scaler.survey import Survey
 
 
 class Crews:
-    def __init__(self, survey: Survey, roster: Roster) -> None:
-        self._survey, self._room, self._roster = survey, survey.room, roster
+    def __init__(self, survey: Survey, cache: Cache) -> None:
+        self._survey, self._room, self._cache = survey, survey.room, cache
 
-    def committed(self, granted: Iterable[Site]) -> dict[Tenant, Size]:
+    def committed(self, granted: Iterable[GangAllocation]) -> dict[Tenant, Size]:
         """What each tenant has for them. A hold has its whole nodes, with its workers on them."""
         committed = dict.fromkeys(self._room.tenants, self._room.nothing)
         for pool in self._room.pools:
             committed[pool.tenant] = plus(committed[pool.tenant], times(pool.size, pool.dedicated))
-        for site in granted:
-            pool = self._survey.pools[site.gang.pool]
-            for node in map(self._survey.terrain.node, site.hosts):
+        for allocation in granted:
+            pool = self._survey.pools[allocation.gang.pool]
+            for node in map(self._survey.terrain.node, allocation.hosts):
                 workers = sum(
-                    worker.site == site.id and worker.is_replica for worker in node.workers.values()
+                    worker.allocation == allocation.id and worker.is_replica
+                    for worker in node.workers.values()
                 )
                 committed[pool.tenant] = plus(
                     committed[pool.tenant], minus(node.size, times(pool.size, workers))
                 )
         return committed
 
-    def broken(self, sites: Mapping[str, Site], time: float) -> dict[str, bool]:
-        """The sites that no longer stand, each with whether a claimant is the cause.
+    def broken(self, allocations: Mapping[str, GangAllocation], time: float) -> dict[str, bool]:
+        """The allocations that no longer stand, each with whether a claimant is the cause.
 
-        A worker that has no site goes as soon as the ledger has taken its task from it.
+        A worker that has no allocation goes as soon as the ledger has taken its task from it.
         """
         crews, broken = defaultdict[str | None, list[Worker]](list), {}
         for worker in (each for each in self._room.dedicated.values() if each.is_replica):
-            crews[worker.site].append(worker)
-        for key, site in sites.items():
-            if self._stands(key, site, crews[site.id]):
-                del crews[site.id]
+            crews[worker.allocation].append(worker)
+        for key, allocation in allocations.items():
+            if self._stands(key, allocation, crews[allocation.id]):
+                del crews[allocation.id]
             else:
-                broken[key] = any(worker.claim for worker in crews[site.id])
+                broken[key] = any(worker.claim for worker in crews[allocation.id])
         for worker in [worker for crew in crews.values() for worker in crew]:
-            busy = worker.key in self._roster.members and self._roster.is_busy(worker.key)
+            busy = worker.key in self._cache.worker_pods and self._cache.is_busy(worker.key)
             if not busy and worker.protected_until <= time:
                 self._room.send_off(worker, "SiteGone", time)
         return broken
 
-    def _stands(self, key: str, site: Site, crew: list[Worker]) -> bool:
-        gang = self._roster.gangs.get(key)
-        if gang is None or not site.is_for(gang) or gang.pool != site.gang.pool:
+    def _stands(self, key: str, allocation: GangAllocation, crew: list[Worker]) -> bool:
+        gang = self._cache.gangs.get(key)
+        if gang is None or not allocation.is_for(gang) or gang.pool != allocation.gang.pool:
             return False
-        if any(name != ANY_NODE and name not in self._roster.nodes for name in site.nodes):
+        if any(name != ANY_NODE and name not in self._cache.nodes for name in allocation.nodes):
             return False
         if gang.placement.exclusive and ANY_NODE in self._room.nodes:
             return False
-        if gang.running or not site.seated:
-            return gang.running == site.seated
+        if gang.running or not allocation.seated:
+            return gang.running == allocation.seated
         # Until the task runs, its workers yield like any that are starting, and then none of them is of use.
-        return len(crew) == len(site.seats) and not any(worker.claim or worker.told for worker in crew)
+        return len(crew) == len(allocation.seats) and not any(worker.claim or worker.told for worker in crew)
 
-    def under_notice(self, hold: Site, claimant: Pool | None, time: float) -> Site:
+    def under_notice(self, hold: GangAllocation, claimant: Pool | None, time: float) -> GangAllocation:
         """Serve notice on a hold's workers, or withdraw it if there is no claimant."""
-        claim = Claim(claimant.key, time, claimant.tenant.grace_s, claimant.cause) if claimant else None
-        for worker in [w for w in self._room.dedicated.values() if w.site == hold.id and w.is_replica]:
+        claim = RoomClaim(claimant.key, time, claimant.tenant.grace_s, claimant.cause) if claimant else None
+        for worker in [w for w in self._room.dedicated.values() if w.allocation == hold.id and w.is_replica]:
             self._room.depart(worker, displaced(claim) if claim else None)
         return replace(hold, deadline=time + claim.grace_s if claim else None)

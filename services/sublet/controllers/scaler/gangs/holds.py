@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from sublet.controllers.framework.gangs import Site
-from sublet.controllers.framework.messages import Claim
+from sublet.controllers.framework.gangs import GangAllocation
+from sublet.controllers.framework.messages import RoomClaim
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.donors import Donors, displaced
 from sublet.controllers.scaler.parts import Node, Pool, Worker
@@ -28,16 +28,20 @@ class Holds:
         self._survey, self._room = survey, survey.room
         self._held: dict[str, _Held] = {}
 
-    def nodes_of(self, site: Site) -> list[Node]:
-        return [self._survey.terrain.node(name) for name in site.hosts]
+    def nodes_of(self, allocation: GangAllocation) -> list[Node]:
+        return [self._survey.terrain.node(name) for name in allocation.hosts]
 
-    def size_of(self, site: Site) -> Size:
-        return reduce(plus, [node.size for node in self.nodes_of(site)])
+    def size_of(self, allocation: GangAllocation) -> Size:
+        return reduce(plus, [node.size for node in self.nodes_of(allocation)])
 
-    def follow(self, sites: list[Site]) -> None:
-        """Hold the nodes of these sites, and no others."""
+    def follow(self, allocations: list[GangAllocation]) -> None:
+        """Hold the nodes of these allocations, and no others."""
         room, terrain = self._room, self._survey.terrain
-        pool_on = {name: self._survey.pools[site.gang.pool] for site in sites for name in site.hosts}
+        pool_on = {
+            name: self._survey.pools[allocation.gang.pool]
+            for allocation in allocations
+            for name in allocation.hosts
+        }
         before, self._held = self._held, {}
         for held in before.values():
             room.set_aside(held.pool, held.node, held.set_aside, -1)
@@ -55,57 +59,68 @@ class Holds:
         free = reduce(plus, [at_least_zero(node.free) for node in nodes if not node.held], self._room.nothing)
         return any(free) and any(self._room.short(self._room.grid, FOR_CLAIMS, without=free))
 
-    def drain(self, site: Site, donors: Donors, time: float) -> None:
+    def drain(self, allocation: GangAllocation, donors: Donors, time: float) -> None:
         """Idle workers go at once, and busy ones as they finish or, after a `drainTimeout`, by a deadline."""
-        others = list(self._others(site))
+        others = list(self._others(allocation))
         for worker in filter(donors.may_leave, others):
             if not worker.busy:
                 donors.remove(worker, FOR_CLAIMS, "Held")
             elif worker.stage in (None, "marked"):
                 donors.tell(worker, "Held")
-        if (due := drain_due(site)) is not None and due <= time:
-            self._displace(site, [w for w in others if w.busy and donors.may_leave(w)], time)
+        if (due := drain_due(allocation)) is not None and due <= time:
+            self._displace(allocation, [w for w in others if w.busy and donors.may_leave(w)], time)
 
-    def _displace(self, site: Site, workers: list[Worker], time: float) -> None:
-        holder = self._survey.pools[site.gang.pool].tenant
+    def _displace(self, allocation: GangAllocation, workers: list[Worker], time: float) -> None:
+        holder = self._survey.pools[allocation.gang.pool].tenant
         keeping = {w.pool.tenant: minus(w.pool.tenant.used, w.pool.tenant.noticed) for w in workers}
         # Those under notice first, then as any victims: a tenant loses only as many as it borrows.
         workers.sort(key=lambda w: (w.stage != "displaced", w.activity.priority, w.activity.work_at(time)))
         for worker in workers:
             tenant = worker.pool.tenant
             # Placed tasks come first in a reservation.
-            used = tenant.committed if worker.site else keeping[tenant]
+            used = tenant.committed if worker.allocation else keeping[tenant]
             if tenant is holder or tenant.borrows(worker.size, used):
                 keeping[tenant] = minus(keeping[tenant], worker.size)
                 if worker.stage != "displaced":
-                    claim = Claim(site.gang.pool, time, holder.grace_s, site.gang.cause, "Hold")
+                    claim = RoomClaim(
+                        allocation.gang.pool, time, holder.grace_s, allocation.gang.cause, "Hold"
+                    )
                     self._room.depart(worker, displaced(claim))
             elif worker.stage == "displaced":
                 self._room.pardon(worker, time)
 
-    def pardon_others(self, sites: list[Site], time: float) -> None:
+    def pardon_others(self, allocations: list[GangAllocation], time: float) -> None:
         """Withdraw the notices that none of these holds has served."""
-        since = {name: due for site in sites for name in site.hosts if (due := drain_due(site)) is not None}
+        since = {
+            name: due
+            for allocation in allocations
+            for name in allocation.hosts
+            if (due := drain_due(allocation)) is not None
+        }
         for worker in [worker for pool in self._room.pools for worker in pool.draining.values()]:
             claim, node = worker.claim, worker.node
             if claim and claim.reason == "Hold" and not (node and since.get(node.name, time + 1) <= time):
                 self._room.pardon(worker, time)
 
-    def is_clear(self, site: Site) -> bool:
+    def is_clear(self, allocation: GangAllocation) -> bool:
         """Whether its nodes are empty, and its tenant's other workers have left it the room for them."""
-        room, pool, size = self._room, self._survey.pools[site.gang.pool], self.size_of(site)
-        if any(worker.site != site.id for node in self.nodes_of(site) for worker in node.workers.values()):
+        room, pool, size = self._room, self._survey.pools[allocation.gang.pool], self.size_of(allocation)
+        if any(
+            worker.allocation != allocation.id
+            for node in self.nodes_of(allocation)
+            for worker in node.workers.values()
+        ):
             return False
         if any(exceeds(room.nothing, place.free, size) for place in room.places(pool, None)):
             return False
         others_wait = any(p.loans or p.claims for p in room.pools if p.tenant is not pool.tenant)
         return not (others_wait and exceeds(pool.tenant.used, pool.tenant.share, size))
 
-    def _others(self, site: Site) -> Iterator[Worker]:
-        for node in self.nodes_of(site):
-            yield from (w for w in node.workers.values() if w.site != site.id and w.is_replica)
+    def _others(self, allocation: GangAllocation) -> Iterator[Worker]:
+        for node in self.nodes_of(allocation):
+            yield from (w for w in node.workers.values() if w.allocation != allocation.id and w.is_replica)
 
 
-def drain_due(site: Site) -> float | None:
-    timeout = site.gang.placement.drain_timeout
-    return None if timeout is None or site.seated else site.at + timeout
+def drain_due(allocation: GangAllocation) -> float | None:
+    timeout = allocation.gang.placement.drain_timeout
+    return None if timeout is None or allocation.seated else allocation.at + timeout

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from heapq import nlargest
 from itertools import islice
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.scaler.calendar import NOW
 from sublet.controllers.scaler.donors import Donors, Right
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
@@ -25,11 +25,11 @@ DOMAINS_TRIED = 16
 class Muster:
     """Lasts for one plan."""
 
-    def __init__(self, applicant: Applicant, nodes: Nodes, room: Room, roster: Roster, time: float) -> None:
+    def __init__(self, applicant: Applicant, nodes: Nodes, room: Room, cache: Cache, time: float) -> None:
         self.applicant, self._room, self._time = applicant, room, time
         nodes = {name: node for name, node in nodes.items() if not node.held}
         applicant.pool.reach.nodes = nodes
-        self.domains = applicant.domains(nodes, roster)
+        self.domains = applicant.domains(nodes, cache)
         for booking in bookings_of(applicant):
             if nodes.get(booking.node.name) is not booking.node:
                 room.unbook(booking)
@@ -149,7 +149,7 @@ class _GangGrowth(Growth):
             worker
             for node in self._pool.reach.nodes.values()
             for worker in node.workers.values()
-            if not (worker.departure or worker.site) and self._may_move(worker.pool, node)
+            if not (worker.departure or worker.allocation) and self._may_move(worker.pool, node)
         ]
         workers.sort(key=lambda w: (w.busy, w.pool.tenant is not self._pool.tenant, w.activity.since))
         return filter(self._donors.is_open, workers)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.gangs import Delay, Site
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.gangs import GangAllocation, GangDelay
 from sublet.controllers.framework.messages import Seat
 from sublet.controllers.scaler.donors import Donors, Right
 from sublet.controllers.scaler.gangs.admission import Admission
@@ -28,22 +28,25 @@ from sublet.controllers.scaler.survey import Survey
 
 REST_S = 60
 """After yielding to a claimant, so that the claimant has the room before it is asked for again."""
-_COLLECTING = Delay("Collecting", "Its room is being collected, as other workers finish or are evicted.")
-_NO_ROOM = Delay("NoRoom", "The workers on the nodes that suit it cannot be asked to make way.")
+_COLLECTING = GangDelay("Collecting", "Its room is being collected, as other workers finish or are evicted.")
+_NO_ROOM = GangDelay("NoRoom", "The workers on the nodes that suit it cannot be asked to make way.")
 
 
 class Placer:
     """`admit` comes before a plan, `serve` inside it, and `settle` after it."""
 
-    def __init__(self, survey: Survey, shares: Shares, roster: Roster, sites: Sites) -> None:
+    def __init__(self, survey: Survey, shares: Shares, cache: Cache, allocations: Sites) -> None:
         self._survey, self._room, self._shares = survey, survey.room, shares
-        self._roster, self._sites = roster, sites
-        self._holds, self._crews = Holds(survey), Crews(survey, roster)
-        self._waitlist, self._candidates = Waitlist(survey, roster, sites), Candidates(survey.terrain, sites)
+        self._cache, self._allocations = cache, allocations
+        self._holds, self._crews = Holds(survey), Crews(survey, cache)
+        self._waitlist, self._candidates = (
+            Waitlist(survey, cache, allocations),
+            Candidates(survey.terrain, allocations),
+        )
         self._musters: list[Muster] = []
         self._turns: Turns
         self._is_at_rest, self._time = False, 0.0
-        self.delays: dict[str, Delay] = {}
+        self.delays: dict[str, GangDelay] = {}
         self.due: float | None = None
 
     def see(self, gangs: Collection[str]) -> None:
@@ -53,16 +56,16 @@ class Placer:
     def admit(self, time: float) -> None:
         if self._is_at_rest:
             return
-        room, roster, waitlist, self._time = self._room, self._roster, self._waitlist, time
-        self._drop_broken_sites()
-        if roster.node_tokens:
-            self._survey.terrain.expect({gang.token for gang in roster.gangs.values() if gang.token})
+        room, cache, waitlist, self._time = self._room, self._cache, self._waitlist, time
+        self._drop_broken_allocations()
+        if cache.node_tokens:
+            self._survey.terrain.expect({gang.token for gang in cache.gangs.values() if gang.token})
             self._survey.terrain.measure_capacity()
         self._shares.update(time)
-        granted = [site for site in self._own_holds().values() if site.seated]
+        granted = [allocation for allocation in self._own_holds().values() if allocation.seated]
         admission = Admission(room, self._shares.parties(), self._crews.committed(granted))
-        allotment = Allotment(room, roster, chain(*map(self._holds.nodes_of, granted)), time)
-        turns = Turns(roster, self._sites, self._holds, self._candidates, admission, allotment, time)
+        allotment = Allotment(room, cache, chain(*map(self._holds.nodes_of, granted)), time)
+        turns = Turns(cache, self._allocations, self._holds, self._candidates, admission, allotment, time)
         turns.take(waitlist.lines, waitlist.having_turns)
         self._turns, self.delays = turns, turns.delays
         for pool in room.pools:
@@ -71,10 +74,12 @@ class Placer:
         holding = {hold: nodes for hold, nodes in allotment.holds.items() if self._may_take(hold, nodes)}
         turns.wake_at += waitlist.give_turns([*holding, *allotment.gangs], time)
         for hold, nodes in holding.items():
-            if (site := self._sites.of.get(hold.key)) is None or self._holds.nodes_of(site) != nodes:
-                self._open_site(hold, nodes * max(1, hold.per_host))
+            if (allocation := self._allocations.of.get(hold.key)) is None or self._holds.nodes_of(
+                allocation
+            ) != nodes:
+                self._open_allocation(hold, nodes * max(1, hold.per_host))
         self._holds.follow(list(self._own_holds().values()))
-        self._musters = [Muster(gang, nodes, room, roster, time) for gang, nodes in allotment.gangs.items()]
+        self._musters = [Muster(gang, nodes, room, cache, time) for gang, nodes in allotment.gangs.items()]
         room.gangs = [gang.pool for gang in allotment.gangs]
         for tenant, committed in admission.committed.items():
             self._shares.commit(tenant, committed)
@@ -107,13 +112,13 @@ class Placer:
         """`lacking` are the claimants left short. Returns whether room has come free for another plan."""
         if self._is_at_rest:
             return False
-        room, time, sites_before = self._room, self._time, len(self._sites.of)
+        room, time, allocations_before = self._room, self._time, len(self._allocations.of)
         self._reclaim(lacking)
-        self._drop_broken_sites()
-        for key, site in self._own_holds().items():
-            if not site.seated:
-                self._holds.drain(site, donors, time)
-                self._grant(self._waitlist.applicants[key], site)
+        self._drop_broken_allocations()
+        for key, allocation in self._own_holds().items():
+            if not allocation.seated:
+                self._holds.drain(allocation, donors, time)
+                self._grant(self._waitlist.applicants[key], allocation)
         holds, gangs = list(self._own_holds().values()), [muster.applicant for muster in self._musters]
         self._holds.follow(holds)
         self._holds.pardon_others(holds, time)
@@ -130,14 +135,14 @@ class Placer:
         if not self._waitlist.applicants:
             self._candidates.forget()
             self._is_at_rest = not (room.dedicated or holds or any(any(t.committed) for t in room.tenants))
-        return len(self._sites.of) < sites_before or bool(overstayed)
+        return len(self._allocations.of) < allocations_before or bool(overstayed)
 
     def _serve(self, muster: Muster, donors: Donors, right: Right) -> None:
         gang = muster.applicant
         gang.found_no_room = False
         if gang.has_replicas and (nodes := muster.free_nodes(right)):
             self.delays.pop(gang.key, None)
-            self._seat(gang, self._open_site(gang, nodes))
+            self._seat(gang, self._open_allocation(gang, nodes))
         elif muster.book(donors, right):
             self.delays[gang.key] = _COLLECTING
         else:
@@ -149,46 +154,60 @@ class Placer:
         nodes = (worker.node.name for worker in self._room.dedicated.values() if worker.node)
         return gang.found_no_room and gang.pool.reach.suited.keys().isdisjoint(nodes)
 
-    def _own(self) -> dict[str, Site]:
-        return {key: site for key, site in self._sites.of.items() if site.gang.pool in self._survey.pools}
+    def _own(self) -> dict[str, GangAllocation]:
+        return {
+            key: allocation
+            for key, allocation in self._allocations.of.items()
+            if allocation.gang.pool in self._survey.pools
+        }
 
-    def _own_holds(self) -> dict[str, Site]:
-        return {key: site for key, site in self._own().items() if site.gang.placement.exclusive}
+    def _own_holds(self) -> dict[str, GangAllocation]:
+        return {
+            key: allocation for key, allocation in self._own().items() if allocation.gang.placement.exclusive
+        }
 
     def _may_take(self, hold: Applicant, nodes: list[Node]) -> bool:
         """It does not go straight on from nodes that it has only just taken."""
-        site = self._sites.of.get(hold.key)
-        return site is None or site.at + FIRST_REST_S <= self._time or self._holds.nodes_of(site) == nodes
+        allocation = self._allocations.of.get(hold.key)
+        return (
+            allocation is None
+            or allocation.at + FIRST_REST_S <= self._time
+            or self._holds.nodes_of(allocation) == nodes
+        )
 
-    def _open_site(self, applicant: Applicant, nodes: list[Node]) -> Site:
-        site_id, names = self._sites.new_id(self._time), tuple(node.name for node in nodes)
-        site = Site(site_id, names, applicant.gang, self._time, beyond_share=applicant.beyond_share)
-        self._sites.put(applicant.key, site)
-        return site
+    def _open_allocation(self, applicant: Applicant, nodes: list[Node]) -> GangAllocation:
+        allocation_id, names = self._allocations.new_id(self._time), tuple(node.name for node in nodes)
+        allocation = GangAllocation(
+            allocation_id, names, applicant.gang, self._time, beyond_share=applicant.beyond_share
+        )
+        self._allocations.put(applicant.key, allocation)
+        return allocation
 
-    def _grant(self, hold: Applicant, site: Site) -> None:
+    def _grant(self, hold: Applicant, allocation: GangAllocation) -> None:
         """Once the reserver has spoken, there is no going back on it."""
-        if self._sites.grants.get(hold.key) == site.id:
-            self._seat(hold, replace(site, cleared=True))
+        if self._allocations.grants.get(hold.key) == allocation.id:
+            self._seat(hold, replace(allocation, cleared=True))
         else:
-            self._sites.put(hold.key, replace(site, cleared=hold.has_replicas and self._holds.is_clear(site)))
+            self._allocations.put(
+                hold.key, replace(allocation, cleared=hold.has_replicas and self._holds.is_clear(allocation))
+            )
 
-    def _seat(self, applicant: Applicant, site: Site) -> None:
-        gang, token = applicant.gang, self._roster.node_token(applicant.gang.token)
-        for key, node in zip(site.seats, site.nodes, strict=False):
+    def _seat(self, applicant: Applicant, allocation: GangAllocation) -> None:
+        gang, token = applicant.gang, self._cache.node_token(applicant.gang.token)
+        for key, node in zip(allocation.seats, allocation.nodes, strict=False):
             self._survey.give_seat(
                 key, Seat(gang.pool, node, gang.cause, token, applicant.host.fingerprint), self._time
             )
         applicant.host.awaited -= applicant.workers
-        self._sites.put(applicant.key, replace(site, seated=True, at=self._time))
+        self._allocations.put(applicant.key, replace(allocation, seated=True, at=self._time))
         self._waitlist.see([applicant.key])
 
-    def _drop_broken_sites(self) -> None:
+    def _drop_broken_allocations(self) -> None:
         for key, for_a_claimant in self._crews.broken(self._own(), self._time).items():
             self._drop(key, rest=for_a_claimant)
 
     def _drop(self, key: str, *, rest: bool) -> None:
-        self._sites.drop(key, self._time)
+        self._allocations.drop(key, self._time)
         self._waitlist.see([key])
         if rest and (applicant := self._waitlist.applicants.get(key)):
             applicant.rest(self._time, REST_S)
@@ -201,14 +220,16 @@ class Placer:
         short = {gang.pool: unclaimed(gang, self._room) for gang in gangs if self._waitlist.has(gang)}
         claimants = holds_to_reclaim(holds, {**lacking, **short}, self._survey.pools, self._holds)
         for applicant, nodes in self._turns.locked_out.items():
-            in_the_way = holds_in_the_way(applicant, nodes, holds, self._survey.pools, self._roster)
+            in_the_way = holds_in_the_way(applicant, nodes, holds, self._survey.pools, self._cache)
             claimants = dict.fromkeys(in_the_way, applicant.pool) | claimants
         # A reserved task that comes late in its tenant's line has its turn after others have had theirs.
         committed = reduce(plus, [tenant.committed for tenant in self._room.tenants])
         overbooked = not fits(committed, self._room.grid.size) and any(self._turns.reserved)
-        for key, site in holds.items():
-            borrows = not site.seated and self._waitlist.applicants.get(key) not in self._turns.reserved
-            if (key in claimants and not self._roster.gangs[key].running) or (overbooked and borrows):
+        for key, allocation in holds.items():
+            borrows = not allocation.seated and self._waitlist.applicants.get(key) not in self._turns.reserved
+            if (key in claimants and not self._cache.gangs[key].running) or (overbooked and borrows):
                 self._drop(key, rest=True)
-            elif (key in claimants) != (site.deadline is not None):
-                self._sites.put(key, self._crews.under_notice(site, claimants.get(key), self._time))
+            elif (key in claimants) != (allocation.deadline is not None):
+                self._allocations.put(
+                    key, self._crews.under_notice(allocation, claimants.get(key), self._time)
+                )

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import reduce
 
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.gangs import Site
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.gangs import GangAllocation
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.holds import Holds
@@ -14,40 +14,47 @@ from sublet.controllers.scaler.sizes import Size, fits, how_many, minus, plus, t
 
 
 def holds_to_reclaim(
-    sites: Mapping[str, Site], lacking: Mapping[Pool, int], pools: Mapping[str, Pool], holds: Holds
+    allocations: Mapping[str, GangAllocation],
+    lacking: Mapping[Pool, int],
+    pools: Mapping[str, Pool],
+    holds: Holds,
 ) -> dict[str, Pool]:
     """By hold, its claimant. `lacking` is how many workers each is short of."""
     chosen: dict[str, Pool] = {}
-    keeping, order = _keeping(pools), _in_order(sites)
+    keeping, order = _keeping(pools), _in_order(allocations)
     for claimant, workers in lacking.items():
         for key in order:
-            holder, size = pools[sites[key].gang.pool].tenant, holds.size_of(sites[key])
+            holder, size = pools[allocations[key].gang.pool].tenant, holds.size_of(allocations[key])
             if workers <= 0 or key in chosen or holder is claimant.tenant:
                 continue
             if holder.borrows(claimant.size, keeping[holder]) and (
-                gain := _gain(claimant, sites[key], holds)
+                gain := _gain(claimant, allocations[key], holds)
             ):
                 chosen[key], keeping[holder], workers = claimant, minus(keeping[holder], size), workers - gain
     return chosen
 
 
 def holds_in_the_way(
-    gang: Applicant, candidates: Nodes, sites: Mapping[str, Site], pools: Mapping[str, Pool], roster: Roster
+    gang: Applicant,
+    candidates: Nodes,
+    allocations: Mapping[str, GangAllocation],
+    pools: Mapping[str, Pool],
+    cache: Cache,
 ) -> list[str]:
     """The borrowed holds without which a gang would have enough nodes. None, if even all would not do."""
     chosen: list[str] = []
     keeping = _keeping(pools)
     nodes = {name: node for name, node in candidates.items() if not node.held}
-    for key in _in_order(sites):
-        holder = pools[sites[key].gang.pool].tenant
-        if gang.domains(nodes, roster):
+    for key in _in_order(allocations):
+        holder = pools[allocations[key].gang.pool].tenant
+        if gang.domains(nodes, cache):
             break
-        freed = {name: candidates[name] for name in sites[key].hosts if name in candidates}
+        freed = {name: candidates[name] for name in allocations[key].hosts if name in candidates}
         if freed and holder is not gang.host.tenant and holder.borrows(gang.host.size, keeping[holder]):
             chosen.append(key)
             nodes |= freed
             keeping[holder] = reduce(minus, [node.size for node in freed.values()], keeping[holder])
-    return chosen if gang.domains(nodes, roster) else []
+    return chosen if gang.domains(nodes, cache) else []
 
 
 def unclaimed(gang: Applicant, room: Room) -> int:
@@ -62,15 +69,18 @@ def _keeping(pools: Mapping[str, Pool]) -> dict[Tenant, Size]:
     return {pool.tenant: minus(pool.tenant.used, pool.tenant.noticed) for pool in pools.values()}
 
 
-def _in_order(sites: Mapping[str, Site]) -> list[str]:
+def _in_order(allocations: Mapping[str, GangAllocation]) -> list[str]:
     """Those under notice first, then those that would lose least work."""
-    return sorted(sites, key=lambda key: (sites[key].deadline is None, sites[key].seated, -sites[key].at))
+    return sorted(
+        allocations,
+        key=lambda key: (allocations[key].deadline is None, allocations[key].seated, -allocations[key].at),
+    )
 
 
-def _gain(claimant: Pool, site: Site, holds: Holds) -> int:
+def _gain(claimant: Pool, allocation: GangAllocation, holds: Holds) -> int:
     """How many more workers the claimant could have: on these nodes, or on others within the capacity."""
-    suited = [node for node in holds.nodes_of(site) if node.name in claimant.reach.suited]
+    suited = [node for node in holds.nodes_of(allocation) if node.name in claimant.reach.suited]
     if there := sum(how_many(claimant.size, node.size) for node in suited):
         return there
     has_a_node = any(fits(claimant.size, node.free) for node in claimant.reach.nodes.values())
-    return how_many(claimant.size, holds.size_of(site)) if has_a_node else 0
+    return how_many(claimant.size, holds.size_of(allocation)) if has_a_node else 0

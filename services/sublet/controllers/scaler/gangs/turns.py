@@ -7,8 +7,8 @@ from functools import reduce
 from itertools import chain, filterfalse
 
 from sublet.api.events import Placement
-from sublet.controllers.framework.cache import Roster
-from sublet.controllers.framework.gangs import Delay
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.gangs import GangDelay
 from sublet.controllers.framework.messages import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.gangs.admission import PATIENCE_S, Admission, Turn
@@ -43,15 +43,15 @@ class Turns:
 
     def __init__(
         self,
-        roster: Roster,
-        sites: Sites,
+        cache: Cache,
+        allocations: Sites,
         holds: Holds,
         candidates: Candidates,
         admission: Admission,
         allotment: Allotment,
         time: float,
     ) -> None:
-        self._roster, self._sites, self._holds, self._candidates = roster, sites, holds, candidates
+        self._cache, self._allocations, self._holds, self._candidates = cache, allocations, holds, candidates
         self._admission, self._allotment, self._time = admission, allotment, time
         self._stuck_lines: set[str] = set()
         self.awaited: Counter[Pool] = Counter()
@@ -59,7 +59,7 @@ class Turns:
         self.locked_out: dict[Applicant, Nodes] = {}
         """The candidates of each gang that is inside its reservation, and for which holds leave too few."""
         self.reserved: set[Applicant] = set()
-        self.delays: dict[str, Delay] = {}
+        self.delays: dict[str, GangDelay] = {}
         self.wake_at: list[float] = []
 
     def take(self, lines: Iterable[list[Applicant]], having_turns: Iterable[Applicant]) -> None:
@@ -82,12 +82,12 @@ class Turns:
                 heapq.heappush(heads, head)
 
     def _is_pressing(self, applicant: Applicant) -> bool:
-        site = self._sites.of.get(applicant.key)
-        return site is not None and (due := drain_due(site)) is not None and due <= self._time
+        allocation = self._allocations.of.get(applicant.key)
+        return allocation is not None and (due := drain_due(allocation)) is not None and due <= self._time
 
     def _explain(self, applicant: Applicant, reason: str | None) -> None:
         if reason is not None:
-            self.delays[applicant.key] = Delay(reason, _WHY[reason])
+            self.delays[applicant.key] = GangDelay(reason, _WHY[reason])
             self._stuck_lines.update([applicant.line] if reason != "Yielded" else [])
         elif applicant.found_no_room:
             self._stuck_lines.add(applicant.line)
@@ -103,7 +103,7 @@ class Turns:
 
     def _overdue_at(self, applicant: Applicant) -> float:
         return max(
-            applicant.gang.since + PATIENCE_S, self._sites.owed_until.get(applicant.host.tenant.name, 0)
+            applicant.gang.since + PATIENCE_S, self._allocations.owed_until.get(applicant.host.tenant.name, 0)
         )
 
     def _is_overdue(self, applicant: Applicant) -> bool:
@@ -123,10 +123,10 @@ class Turns:
         """Give it its turn, or say why not."""
         host, exclusive = applicant.host, applicant.gang.placement.exclusive
         if (reason := self._obstacle(applicant)) is None:
-            member, count = self._least(applicant)
-            turn = self._judge(applicant, member, count)
+            worker_pod, count = self._least(applicant)
+            turn = self._judge(applicant, worker_pod, count)
             if turn is Turn.NEXT:
-                self._admission.commit(host.tenant, times(member, count))
+                self._admission.commit(host.tenant, times(worker_pod, count))
             reason = _REASONS.get(turn)
         if reason is None:
             reason = (self._lock if exclusive else self._muster)(applicant, turn)
@@ -149,19 +149,19 @@ class Turns:
         if applicant.rests_until > self._time:
             self.wake_at.append(applicant.rests_until)
             return "Yielded"
-        if self._kept(applicant) is None and not applicant.domains(self._nodes_for(applicant), self._roster):
+        if self._kept(applicant) is None and not applicant.domains(self._nodes_for(applicant), self._cache):
             unselected = self._nodes_for(applicant, selected=False)
-            if select is None or not applicant.domains(unselected, self._roster):
+            if select is None or not applicant.domains(unselected, self._cache):
                 return "NoNode"
-            return "NoMatch" if select in self._sites.matches else "NotEvaluated"
+            return "NoMatch" if select in self._allocations.matches else "NotEvaluated"
         if most is not None and host.dedicated + self.awaited[host] + applicant.workers > most:
             return "MaxReplicas"
         return None
 
-    def _judge(self, applicant: Applicant, member: Size, count: int) -> Turn:
+    def _judge(self, applicant: Applicant, worker_pod: Size, count: int) -> Turn:
         overdue = self._is_overdue(applicant)
         return self._admission.judge(
-            applicant.host.tenant, member, count, overdue=overdue, has_turn=applicant.has_turn
+            applicant.host.tenant, worker_pod, count, overdue=overdue, has_turn=applicant.has_turn
         )
 
     def _grant_turn(self, applicant: Applicant, turn: Turn, whole: Size) -> None:
@@ -214,7 +214,11 @@ class Turns:
 
     def _kept(self, applicant: Applicant) -> list[Node] | None:
         """The nodes that it has locked. Its own draining changes their readings, so `select` is not asked."""
-        if (site := self._sites.of.get(applicant.key)) is None:
+        if (allocation := self._allocations.of.get(applicant.key)) is None:
             return None
         suited = self._nodes_for(applicant, selected=False)
-        return [suited[name] for name in site.hosts] if all(name in suited for name in site.hosts) else None
+        return (
+            [suited[name] for name in allocation.hosts]
+            if all(name in suited for name in allocation.hosts)
+            else None
+        )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from sublet.controllers.framework.cache import Roster
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.scaler.gangs.applicant import Applicant
 from sublet.controllers.scaler.gangs.muster import bookings_of, give_up_bookings
 from sublet.controllers.scaler.gangs.sites import Sites
@@ -12,27 +12,29 @@ from sublet.controllers.scaler.survey import Survey
 
 
 class Waitlist:
-    def __init__(self, survey: Survey, roster: Roster, sites: Sites) -> None:
-        self._survey, self._roster, self._sites = survey, roster, sites
+    def __init__(self, survey: Survey, cache: Cache, allocations: Sites) -> None:
+        self._survey, self._cache, self._allocations = survey, cache, allocations
         self.applicants: dict[str, Applicant] = {}
         self._seated: dict[str, Applicant] = {}
         """Until they run, since one that loses its seats must rest for longer each time."""
         self._lines: list[list[Applicant]] | None = None
-        self.see(roster.gangs)
-        self._had_turns = [a for key, a in self.applicants.items() if key in sites.of or key in sites.claims]
+        self.see(cache.gangs)
+        self._had_turns = [
+            a for key, a in self.applicants.items() if key in allocations.of or key in allocations.claims
+        ]
         for applicant in self._had_turns:
             applicant.has_turn = True
-            for name, due in sites.claims.get(applicant.key, ()):
+            for name, due in allocations.claims.get(applicant.key, ()):
                 survey.room.book(Booking(applicant.pool, survey.terrain.node(name), due))
 
     def see(self, keys: Iterable[str]) -> None:
-        """These gangs, or their sites, have changed."""
+        """These gangs, or their allocations, have changed."""
         for key in keys:
-            gang, site = self._roster.gangs.get(key), self._sites.of.get(key)
+            gang, allocation = self._cache.gangs.get(key), self._allocations.of.get(key)
             host = self._survey.pools.get(gang.pool) if gang else None
             known = self.applicants.pop(key, None) or self._seated.pop(key, None)
             if gang is not None and host is not None and not gang.running:
-                seated = site is not None and site.seated and site.is_for(gang)
+                seated = allocation is not None and allocation.seated and allocation.is_for(gang)
                 applicant = known if known and known.gang == gang else Applicant(key, gang, host)
                 (self._seated if seated else self.applicants)[key] = applicant
             self._lines = None
@@ -60,9 +62,9 @@ class Waitlist:
         for applicant in [each for each in self._had_turns if each not in having]:
             applicant.has_turn = False
             give_up_bookings(applicant, self._survey.room)
-            site = self._sites.of.get(applicant.key)
-            if site is not None and not site.seated:
-                self._sites.drop(applicant.key, time)
+            allocation = self._allocations.of.get(applicant.key)
+            if allocation is not None and not allocation.seated:
+                self._allocations.drop(applicant.key, time)
                 applicant.rest(time)
                 rested_at.append(applicant.rests_until)
         self.follow_bookings()
@@ -79,7 +81,7 @@ class Waitlist:
                 applicant.made_way = {(pool, node) for pool, node in applicant.made_way if node in booked}
             claims = [(booking.node.name, booking.due) for booking in applicant.pool.claims]
             if not claims:
-                self._sites.claims.pop(applicant.key, None)
-            elif claims != self._sites.claims.get(applicant.key):
-                self._sites.claims[applicant.key] = claims
+                self._allocations.claims.pop(applicant.key, None)
+            elif claims != self._allocations.claims.get(applicant.key):
+                self._allocations.claims[applicant.key] = claims
         self._survey.terrain.close({pair for applicant in self._had_turns for pair in applicant.made_way})
