@@ -2,9 +2,9 @@
 
 import pytest
 
-from sublet.controllers.framework.job_names import job_name, may_be_job_of, probe_name
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.scaler.gangs.sites import Sites
+from sublet.controllers.workloads.jobs.names import job_name, may_be_job_of, probe_name
 from tests.scenario import policy, pool, tenant
 
 [ETL] = policy(tenant("a", pool("etl", target_ref=None, template_ref={"name": "etl"}), queue="sublet")).pools

@@ -5,8 +5,8 @@ from sublet.controllers.actuator.attempts import Attempts
 from sublet.controllers.framework.cache import Cache, Changes, name_of, tolerations_for, worker_key
 from sublet.controllers.framework.cluster import CallResult, CreateJob, DeleteJob
 from sublet.controllers.framework.controller import Now, OperatorWarning, Output
-from sublet.controllers.framework.job_names import job_name
 from sublet.controllers.framework.messages import ActuationFailure, JobTask, Seat
+from sublet.controllers.workloads.jobs.names import job_name
 
 POD_WITHIN_S = 60
 

@@ -7,7 +7,7 @@ from sublet.controllers.actuator.attempts import Attempts
 from sublet.controllers.framework.cache import Cache, Changes, name_of
 from sublet.controllers.framework.cluster import Call, CallResult, CreateProbe, DeleteJob
 from sublet.controllers.framework.controller import Now, Output, earliest
-from sublet.controllers.framework.job_names import probe_name
+from sublet.controllers.workloads.jobs.names import probe_name
 
 POD_WITHIN_S = 20
 """A Job whose pod is refused backs off for long, so a probe that has none after this is made again."""

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from sublet.api.policy import Grid, Policy, Pool, key_of
 from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad
-from sublet.controllers.framework.cluster import Deployment, Failure, Node, Placeholders, Pod, PodRejection
+from sublet.controllers.framework.cluster import Failure, Node, Placeholders, Pod, PodRejection
 from sublet.controllers.framework.constraints import (
     FULL,
     LOCK,
@@ -228,7 +228,8 @@ class Cache:
         return allocation_of(key) is not None or (seat.pool in self.shapes and self.shapes[seat.pool].pinned)
 
     def is_outdated(self, worker_pod: WorkerPod) -> bool:
-        return outdates(self.targets.get(worker_pod.pool), worker_pod.pod)
+        target = self.targets.get(worker_pod.pool)
+        return target is not None and target.outdates(worker_pod.pod)
 
     def is_waiting(self, worker_pod: WorkerPod) -> bool:
         """Whether it is a gated pod of its pool's current template."""
@@ -277,20 +278,11 @@ class Cache:
         return self.policy.grid_of[pool.spec.tenant].spec.paused or self.is_released(pool.key)
 
     def is_released(self, pool: str) -> bool:
-        return _is_released(self.targets.get(pool))
+        return pool in self.targets and self.targets[pool].released
 
     def requests_of(self, pool: Pool) -> Resources:
         """What a new worker takes: what the policy says, but no less than the scheduler will count."""
         return at_least(self.shape_of(pool.key).requests, pool)
-
-
-def outdates(target: Target | None, pod: Pod) -> bool:
-    """Whether the pod was made from an earlier template, which is being replaced."""
-    if isinstance(target, Deployment):
-        return target.outdates(pod)
-    return (
-        target is not None and None not in (target.revision, pod.revision) and target.revision != pod.revision
-    )
 
 
 def tolerations_for(key: str, seat: Seat) -> tuple[Toleration, ...]:
@@ -320,12 +312,8 @@ def _volumes(pod: PodShape | Target) -> tuple[NodeTerms, ...]:
     return pod.volumes if isinstance(pod, PodShape) else ()
 
 
-def _is_released(target: Target | None) -> bool:
-    return isinstance(target, Deployment) and target.released
-
-
 def _essence(target: Target | None) -> object:
-    return target and (target.requests, target.constraints, _is_released(target))
+    return target and (target.requests, target.constraints, target.released)
 
 
 def _differing(table: Mapping[str, Row], rows: Mapping[str, Row | None]) -> dict[str, Row | None]:

@@ -15,6 +15,7 @@ from sublet.controllers.ledger.order import Order
 from sublet.controllers.ledger.pod_ends import end_of_pod
 from sublet.controllers.ledger.queue import Queue
 from sublet.controllers.ledger.task import Task
+from sublet.controllers.workloads import kind_of
 
 
 class Jobs:
@@ -76,7 +77,7 @@ class Jobs:
             pool = cache.policy.pool_keyed.get(given.pool) if given else None
             if (
                 pool
-                and pool.spec.template_ref
+                and kind_of(pool.spec).one_task_per_pod
                 and self._shard.has(pool.spec.tenant)
                 and not allocation_of(key)
             ):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import outdates
 from sublet.controllers.framework.cluster import Failure, Pod, PodProfile, VolumeClaim
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now
@@ -139,7 +138,7 @@ class Shapes:
             self._trusted_until.pop(pool, None)
         if target.revision not in (None, learned.revision):
             learned.example, learned.revision = None, target.revision
-        current = [group.example for group in pods.groups if not outdates(target, group.example)]
+        current = [group.example for group in pods.groups if not target.outdates(group.example)]
         job, pods.newest_job = pods.newest_job, None
         if gated := [pod for pod in current if pod.gated]:
             # The newest counts even once it is scaled away, or the pool would swing between two shapes.
@@ -149,7 +148,7 @@ class Shapes:
             learned.requests = _largest([*gated, newest])
             learned.constraints = newest.profile.constraints if newest.profile else target.constraints
             self._trusted_until[pool] = math.inf
-        elif job is not None and not outdates(target, job):
+        elif job is not None and not target.outdates(job):
             learned.requests, learned.example = job.requests, job
             self._trusted_until[pool] = now.time + TRUSTED_FOR_S
         elif self._trusted_until.get(pool) == math.inf:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from sublet.api.policy import Policy, key_of
 from sublet.controllers.framework.cluster import ClusterDelta, Failure, Pod, WarningEvent
-from sublet.controllers.framework.job_names import may_be_job_of
 from sublet.controllers.framework.messages import WorkerPod
 from sublet.controllers.observer.shapes import Shapes
+from sublet.controllers.workloads.jobs.names import may_be_job_of
 
 FRESH_FOR_S = 120
 """An Event is kept for an hour, long after its Job has gone."""

@@ -20,6 +20,7 @@ from sublet.controllers.scaler.parts import Pool, Worker
 from sublet.controllers.scaler.pod_limits import empty_seats
 from sublet.controllers.scaler.reported import Reported
 from sublet.controllers.scaler.survey import Survey
+from sublet.controllers.workloads import kind_of
 
 
 class Clearances:
@@ -123,7 +124,7 @@ class _Review:
         shape = self._cache.shapes.get(pool.key)
         is_refused = self._cache.refusal_of(pool.key) or (shape and shape.failure)
         # A probe would take the quota that a seat's Job waits for.
-        competes = pool.spec.template_ref is not None and len(empty_seats(pool, self._cache)) > 0
+        competes = not kind_of(pool.spec).admits_gated_pods and len(empty_seats(pool, self._cache)) > 0
         return bool(is_refused) and wanted(pool) > pool.pod_limit and not competes
 
     def _can_use(self, key: str, *, trial: bool) -> int:
@@ -131,7 +132,9 @@ class _Review:
         pool, health = self._survey.pools.get(key), self._monitor.health_of(key)
         if pool is None or health.is_failing or self._cache.shape_of(key).failure:
             return 0
-        pods = len(health.gated) - (0 if pool.spec.template_ref else len(empty_seats(pool, self._cache)))
+        pods = len(health.gated) - (
+            len(empty_seats(pool, self._cache)) if kind_of(pool.spec).admits_gated_pods else 0
+        )
         if trial:
             pods = min(pods, self._monitor.seats_to_try(pool))
         return max(0, pods)

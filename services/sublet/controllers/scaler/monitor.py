@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 
 from sublet.controllers.framework.cache import Cache, Changes
-from sublet.controllers.framework.cluster import Deployment, Failure, Template
+from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
 from sublet.controllers.framework.messages import Target
 from sublet.controllers.framework.resources import UNLIMITED
@@ -14,6 +14,7 @@ from sublet.controllers.scaler.parts import Pool
 from sublet.controllers.scaler.pod_limits import Allowance, PodLimits, empty_seats
 from sublet.controllers.scaler.replacements import Replacements
 from sublet.controllers.scaler.survey import Survey
+from sublet.controllers.workloads import kind_of
 
 
 class HealthMonitor:
@@ -44,7 +45,8 @@ class HealthMonitor:
         if health.failed:
             return next(iter(health.failed.values())).failure
         # One Job that has failed may only have had a bad task.
-        doubted = 1 if isinstance(self._cache.targets.get(pool), Template) else 0
+        known = self._cache.policy.pool_keyed.get(pool) if pool in self._cache.targets else None
+        doubted = 1 if known and kind_of(known.spec).one_task_per_pod else 0
         return health.record.failure if health.is_failing and len(health.record.failed) > doubted else None
 
     def is_troubled(self, pool: Pool) -> bool:
@@ -110,10 +112,14 @@ class HealthMonitor:
     def attend(self, survey: Survey, heard: float, time: float) -> None:
         for key in [key for key, due in self._due.items() if due <= heard and key in survey.pools]:
             pool, health, target = survey.pools[key], self.health_of(key), self._cache.targets.get(key)
-            deadline_s = target.progress_deadline_s if isinstance(target, Deployment) else PROGRESS_DEADLINE_S
+            deadline_s = target.progress_deadline_s if target else PROGRESS_DEADLINE_S
             times = [*self._replacements[key].judge_unschedulable(survey, pool, heard, time)]
             # A pool of Jobs retries with its next task, and has none.
-            if pool.spec.template_ref and health.is_failing and not (pool.open_tasks or health.starts):
+            if (
+                kind_of(pool.spec).one_task_per_pod
+                and health.is_failing
+                and not (pool.open_tasks or health.starts)
+            ):
                 health.try_again()
             times.append(health.judge(deadline_s, self._cache.nodes, heard, time))
             if not pool.paused:
@@ -128,4 +134,4 @@ class HealthMonitor:
 
 
 def _rolls(target: Target) -> bool:
-    return isinstance(target, Deployment) and target.rolling and not target.paused
+    return target.rolling and not target.paused

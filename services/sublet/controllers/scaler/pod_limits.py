@@ -8,6 +8,7 @@ from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.health import PATIENCE_S, Health
 from sublet.controllers.scaler.parts import Pool, Worker
 from sublet.controllers.scaler.room import Room
+from sublet.controllers.workloads import kind_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class PodLimits:
             if since + PATIENCE_S <= heard:
                 bound = [w.key for w in pool.workers.values() if w.is_replica and w.key not in pool.unbound]
                 pool.pod_limit = 1 + sum(key not in health.starts or cache.is_busy(key) for key in bound)
-                pool.keeps_retry_pod = not (health.has_sound_pod or pool.spec.template_ref)
+                pool.keeps_retry_pod = not (health.has_sound_pod or kind_of(pool.spec).one_task_per_pod)
         is_refused, is_hopeless = cache.refusal_of(pool.key), cache.shape_of(pool.key).failure
         seats = empty_seats(pool, cache) if is_refused or is_hopeless or pool.is_failing else []
         if is_hopeless:

@@ -9,6 +9,7 @@ from sublet.controllers.scaler.health import PATIENCE_S, Health, Start
 from sublet.controllers.scaler.parts import Pool, Worker
 from sublet.controllers.scaler.sizes import fits
 from sublet.controllers.scaler.survey import Survey
+from sublet.controllers.workloads import kind_of
 
 UNSCHEDULABLE_FOR_S = 15
 RETRY_AFTER_S, RETRY_ALONE_AFTER_S, LONGEST_RETRY_S = 60, 300, 3600
@@ -50,7 +51,8 @@ class Replacements:
             if (each := survey.workers.get(key)) and each.is_replica and start.ready_since is None
             # A gang of Jobs has no other pod to retry with, and to place it again would evict again.
             if not (
-                self._cache.is_busy(key) or (each.allocation and pool.spec.template_ref and health.is_failing)
+                self._cache.is_busy(key)
+                or (each.allocation and kind_of(pool.spec).one_task_per_pod and health.is_failing)
             )
         }
         kept = min(failed, key=lambda w: failed[w].failed_at) if health.is_failing and failed else None
@@ -88,7 +90,9 @@ class Replacements:
         cache = self._cache
         return [
             worker
-            for worker in (pool.workers.values() if pool.rolling or pool.spec.template_ref else ())
+            for worker in (
+                pool.workers.values() if pool.rolling or not kind_of(pool.spec).has_rollouts else ()
+            )
             if worker.is_replica
             and (worker_pod := cache.worker_pods.get(worker.key))
             and worker_pod.pod.failure

@@ -20,7 +20,7 @@ AT_A_TIME = 0.25
 
 
 def is_rolling(target: Target | None) -> bool:
-    return isinstance(target, Deployment) and target.rolling and target.gated
+    return target is not None and target.rolling and target.gated
 
 
 def retire_outdated(pool: Pool, cache: Cache, donors: Donors, unproven: Container[str]) -> None:

@@ -25,6 +25,7 @@ from sublet.controllers.scaler.rollout import is_rolling
 from sublet.controllers.scaler.sizes import Size, along, exceeds, plus
 from sublet.controllers.scaler.terrain import ElasticTerrain, Terrain
 from sublet.controllers.scaler.topology import Topology
+from sublet.controllers.workloads import kind_of
 
 STUCK_AFTER_S = 30
 """How long past its kill time a pod may linger before claimants look elsewhere."""
@@ -150,7 +151,7 @@ class Survey:
         self.see_termination(worker, time)
 
     def _remove_if_spent(self, worker: Worker, time: float) -> None:
-        if worker.activity.retired and worker.pool.spec.template_ref and worker.is_replica:
+        if worker.activity.retired and kind_of(worker.pool.spec).one_task_per_pod and worker.is_replica:
             self.room.send_off(worker, "JobEnded", time)
 
     def see_worker_pod(self, key: str, time: float) -> None:

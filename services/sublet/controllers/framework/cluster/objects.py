@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from sublet.controllers.framework.constraints import (
     FORMER_LOCK,
@@ -254,6 +254,16 @@ class Template:
     """Changes whenever its template does."""
     failure: Failure | None = None
     """In the observer's reports, why a Job that was made from it cannot create its pod."""
+
+    # A PodTemplate answers the same questions as a Deployment, so that no controller has to tell them apart.
+    gated: ClassVar[bool] = True
+    rolling: ClassVar[bool] = False
+    paused: ClassVar[bool] = False
+    released: ClassVar[bool] = False
+    progress_deadline_s: ClassVar[float] = PROGRESS_DEADLINE_S
+
+    def outdates(self, pod: Pod) -> bool:
+        return None not in (self.revision, pod.revision) and self.revision != pod.revision
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from sublet.controllers.framework.messages import DemandReport, JobTask
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.jobs import assignment_of
 from sublet.controllers.ledger.queue import Queue
+from sublet.controllers.workloads import kind_of
 
 
 def add_gangs(report: DemandReport, clerk: Clerk, queue: Queue) -> None:
@@ -34,7 +35,7 @@ def _assignments(
 ) -> dict[str, JobTask | None]:
     seats = [key_of(tenant_of(key), seat) for seat in allocation.seats]
     pool = clerk.cache.policy.pool_keyed.get(allocation.gang.pool)
-    if pool and pool.spec.template_ref is None:
+    if pool and not kind_of(pool.spec).one_task_per_pod:
         return {}
     if not (pool and allocation.id in clerk.register.task_at and key in queue.orders):
         return dict.fromkeys(seats)

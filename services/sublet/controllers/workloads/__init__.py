@@ -1,0 +1,15 @@
+"""The kinds of workload that a Pool can run: a Deployment's replicas, or one Job for each task."""
+
+from sublet.api.policy import PoolSpec
+from sublet.controllers.workloads.deployments.kind import DeploymentKind
+from sublet.controllers.workloads.interface import WorkloadKind
+from sublet.controllers.workloads.jobs.kind import JobKind
+
+KINDS: tuple[WorkloadKind, ...] = (DeploymentKind(), JobKind())
+
+
+def kind_of(spec: PoolSpec) -> WorkloadKind:
+    for kind in KINDS:
+        if kind.manages(spec):
+            return kind
+    raise LookupError(f"No kind of workload manages a Pool of Tenant {spec.tenant}.")

@@ -1,0 +1,1 @@
+"""Pools whose workers are the replicas of a Deployment."""

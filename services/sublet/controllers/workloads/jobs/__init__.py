@@ -1,0 +1,1 @@
+"""Pools that run one Job for each task."""
