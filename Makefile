@@ -26,14 +26,10 @@ stack: .venv/dev  ## Run Kafka and a Kubernetes control plane on loopback until 
 	$(BIN)/python -m loadtest.stack
 
 schemas: .venv/run  ## Write schemas/, docs/reference/ and the chart's CRDs again from the models.
-	$(BIN)/python -m sublet.api.schemas schemas
-	$(BIN)/python -m sublet.api.crds k8s/chart/crds
-	$(BIN)/python -m sublet.servers.gateway.openapi > schemas/openapi.json
-	$(BIN)/python -m sublet.api.asyncapi > schemas/asyncapi.json
-	$(BIN)/python -m sublet.cli.reference docs/reference
+	$(BIN)/python -m schemas.generate
 
 baseline: .venv/run  ## Promise today's events and policy fields, so that no later change may break them.
-	$(BIN)/python -m sublet.api.baseline schemas/baseline
+	$(BIN)/python -m schemas.generate.baseline schemas/baseline
 
 lock: .venv/dev  ## Pin whatever pyproject.toml newly needs.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

@@ -26,7 +26,7 @@ from loadtest.support.documents import document
 from loadtest.support.grid import ledger_process, other_services
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.cluster.embedded import EmbeddedCluster
-from sublet.api.api import LARGEST_BATCH
+from sublet.api.gateway import LARGEST_BATCH
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Identity
 from sublet.runtime.topics import Topics, ready

@@ -14,7 +14,7 @@ import click
 
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.process import LOOPBACK
-from sublet.cli.listening import tls_context
+from sublet.cli.shared.listeners import tls_context
 from sublet.runtime.tuning import collect_garbage_seldom
 
 COUNTS = (1, 560, 10_000, 50_000)

@@ -7,7 +7,7 @@ from itertools import count
 
 from loadtest.faults.applications import Applications, Task
 from loadtest.faults.virtual_time import clock
-from sublet.api.api import Lease, Refusal
+from sublet.api.gateway import Lease, Refusal
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, RenewLease, ReplyBody, RequestBody
 from sublet.servers.gateway.exchange import Exchange

@@ -2,8 +2,8 @@ import pytest
 from pydantic import ValidationError
 
 from loadtest.support.documents import document
-from sublet.api.conflicts import conflicts_in
 from sublet.api.policy import Policy
+from sublet.api.policy.conflicts import conflicts_in
 
 
 def grid(name="main", **spec):

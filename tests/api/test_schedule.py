@@ -5,9 +5,9 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from sublet.api.conflicts import conflicts_in
 from sublet.api.policy import TenantSpec
-from sublet.api.schedule import overbooked_in_a_year, reserved_at
+from sublet.api.policy.conflicts import conflicts_in
+from sublet.api.policy.schedule import overbooked_in_a_year, reserved_at
 from sublet.api.units import format_time, parse_time
 from tests.scenario import policy, tenant
 

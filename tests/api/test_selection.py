@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from sublet.api.selection import fault_in
+from sublet.api.selection import select_error
 
 REFUSED = {
     " ": "is empty",
@@ -38,7 +38,7 @@ REFUSED = {
 
 @pytest.mark.parametrize(("select", "cause"), REFUSED.items(), ids=range(len(REFUSED)))
 def test_a_bad_select_is_refused_with_its_cause(select, cause):
-    assert cause in fault_in(select)
+    assert cause in select_error(select)
 
 
 def test_any_jumble_is_accepted_or_refused_in_one_line_and_nothing_is_printed(capfd):
@@ -57,7 +57,7 @@ def test_any_jumble_is_accepted_or_refused_in_one_line_and_nothing_is_printed(ca
         *('"a"', '"["', "r'\\'", "1", "1e999", "9" * 30, "&&", "==", "//", *"()[].,?:!+-/<\"'\\\n{`é\ud800"),
     ]
     dice = random.Random(1)
-    faults = [fault_in("".join(dice.choices(words, k=dice.randint(1, 7)))) for _ in range(3000)]
+    faults = [select_error("".join(dice.choices(words, k=dice.randint(1, 7)))) for _ in range(3000)]
 
     assert None in faults
     assert [fault for fault in faults if fault and not (fault.isprintable() and fault.endswith("."))] == []

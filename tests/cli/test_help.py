@@ -11,8 +11,7 @@ import click
 import pytest
 
 from sublet.cli import main
-from sublet.cli.manual import EXAMPLES
-from sublet.cli.reference import reference_files
+from sublet.cli.examples import EXAMPLES
 from tests.repository import ROOT
 
 IMPORTS_OF_HELP = """
@@ -86,8 +85,3 @@ def test_a_shell_completes_an_option(shell, tmp_path):
         text=True,
     )
     assert re.findall(r"^--\w+", offered.stdout, re.MULTILINE) == ["--cluster"], offered.stderr
-
-
-def test_the_references_are_up_to_date():
-    written = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs/reference").iterdir()}
-    assert written == reference_files(), "Run make schemas."

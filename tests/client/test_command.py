@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sublet.api.api import Lease
+from sublet.api.gateway import Lease
 from sublet.client.command import CommandRun
 from sublet.client.tail import TAIL_BYTES
 from sublet.client.warden import Warden

@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from sublet.api.cron import window_at
 from sublet.api.envelope import UnreadableError, decode, encode
 from sublet.api.events import EVENTS, TaskSubmitted
 from sublet.api.policy import Opening
+from sublet.api.policy.cron import window_at
 from sublet.api.selection import compiled
 from sublet.api.units import format_duration, format_time, parse_duration, parse_quantity, parse_time
 from tests.fuzz.inputs import EXAMPLES, altered, fuzz, phrases, values, words

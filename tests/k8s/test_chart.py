@@ -14,7 +14,7 @@ from loadtest.stack import manifests
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART, helm
 from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
-from sublet.cli.run import SERVICE_NAMES, run
+from sublet.cli.commands.run import SERVICE_NAMES, run
 from sublet.controllers.framework.constraints import FULL
 from tests.namespaces import UNSHARE, needs_namespaces
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from loadtest.stack.admin import RefusalError
 from loadtest.stack.helm import CHART
 from loadtest.support.documents import document
-from sublet.api.crds import crd_files
+from schemas.generate.crds import crd_files
 from sublet.api.policy import Grid, Headroom, Pool, Tenant
 
 MODELS = {"Grid": Grid, "Tenant": Tenant, "Pool": Pool, "Headroom": Headroom}

@@ -3,9 +3,9 @@ from typing import get_args
 
 import pytest
 
-from sublet.api.api import Lease, Refusal
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.gateway import Lease, Refusal
 from sublet.controllers.framework import balancing, gangs, headroom, messages, requests
 from sublet.controllers.framework.cluster import (
     Deployment,

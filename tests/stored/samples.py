@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import AwareDatetime, BaseModel, JsonValue
 from pydantic_core import PydanticUndefined
 
-from sublet.api.balance import Balance
 from sublet.api.policy import PoolSpec, TolerationSpec
+from sublet.api.policy.balance import Balance
 from sublet.controllers.ledger import order
 
 REQUIRED = object()

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeGuard, TypeVar
 import orjson
 from pydantic import ValidationError
 
-from sublet.api import verbatim
+from sublet.api import exact_json
 from sublet.api.events import EVENTS, LARGEST_EVENT_BYTES, Event
-from sublet.api.faults import faults_in
 from sublet.api.units import format_time, parse_time, quoted
+from sublet.api.validation import field_errors
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 
@@ -96,7 +96,7 @@ def encode(envelope: Envelope) -> bytes:
         document["traceparent"] = envelope.traceparent
     if envelope.epoch is not None:
         document["subletepoch"] = envelope.epoch
-    document["data"] = orjson.Fragment(verbatim.dump_model(event, exclude_none=True))
+    document["data"] = orjson.Fragment(exact_json.dump_model(event, exclude_none=True))
     return orjson.dumps(document)
 
 
@@ -142,7 +142,7 @@ def validate(model: type[AnyEvent], data: dict[str, Any]) -> AnyEvent:
     except ValidationError as error:
         if None in data.values():
             return validate(model, {field: value for field, value in data.items() if value is not None})
-        raise UnreadableError("InvalidData", faults_in(error, model, data)[0].message) from None
+        raise UnreadableError("InvalidData", field_errors(error, model, data)[0].message) from None
     return event
 
 
@@ -152,7 +152,7 @@ def parse_object(value: bytes) -> dict[str, Any]:
         value = value[_PREFIX_BYTES.get(first, 0) :].removeprefix(codecs.BOM_UTF8)
     try:
         # Most records are not worth a search for numbers.
-        document = (verbatim.loads if _HAS_VERBATIM(value) else orjson.loads)(value)
+        document = (exact_json.loads if _HAS_VERBATIM(value) else orjson.loads)(value)
     except orjson.JSONDecodeError as error:
         unquoted = f"The record is not JSON: {error.msg}." if error.doc else None
         raise UnreadableError("NotJson", _why_not_json(value, error), without_data=unquoted) from None

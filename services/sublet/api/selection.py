@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from sublet.api.phrase import MAPS, PLAIN_AMOUNTS, SelectError, Use, patterns_in, tokens_of, uses_in
+from sublet.api.selection_tokens import MAPS, PLAIN_AMOUNTS, SelectError, Use, patterns_in, tokens_of, uses_in
 from sublet.api.units import quoted
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Selection:
             return False
 
 
-def fault_in(expression: str) -> str | None:
+def select_error(expression: str) -> str | None:
     """One sentence on why the expression is refused, if it is."""
     outcome = compiled(expression)
     return outcome if isinstance(outcome, str) else None

@@ -14,7 +14,7 @@ from typing import Any
 import aiohttp  # noqa: F401
 from pydantic import BaseModel
 
-from sublet.api import api
+from sublet.api import gateway
 from sublet.api.events import CURED_BY_A_POOL, AnyTaskEvent, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.client.connection import Answer, Connection
 from sublet.client.errors import RefusedError, SubletError
@@ -106,7 +106,7 @@ class _Courier(threading.Thread):
         await asyncio.gather(*map(self._tell, by_task.values()))
 
     async def _submit(self, tasks: list[TaskSubmitted]) -> None:
-        answer = await self._insist("/v1/tasks/batch", api.Batch(tasks=tasks), api.BatchStatus)
+        answer = await self._insist("/v1/tasks/batch", gateway.Batch(tasks=tasks), gateway.BatchStatus)
         early = []
         for task, status in zip(tasks, answer.tasks, strict=True) if answer else ():
             if status.outcome == "refused":
@@ -125,7 +125,7 @@ class _Courier(threading.Thread):
 
     async def _tell(self, events: Sequence[TaskStarted | TaskFinished]) -> None:
         for event in events:
-            await self._insist(_PATHS[type(event)], event, api.TaskStatus)
+            await self._insist(_PATHS[type(event)], event, gateway.TaskStatus)
 
     async def _insist(self, path: str, body: BaseModel, expected: type[Answer]) -> Answer | None:
         is_late = False

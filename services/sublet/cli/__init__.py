@@ -2,7 +2,7 @@
 
 import click
 
-from sublet.cli import (
+from sublet.cli.commands import (
     audit,
     bridge,
     completion,
@@ -22,10 +22,12 @@ from sublet.cli import (
     worker,
 )
 from sublet.cli.doctor.command import doctor
-from sublet.cli.manual import Manual
+from sublet.cli.examples import GroupWithExamples
 
 
-@click.group(cls=Manual, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=GroupWithExamples, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="sublet", message="sublet %(version)s")
 def main() -> None:
     """Applications share one Kubernetes grid: each keeps its reserved cores, lends them while idle, and gets

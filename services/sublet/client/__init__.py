@@ -1,6 +1,6 @@
 """Sublet's Python client: submit tasks, wait for them, and run them as a worker."""
 
-from sublet.api.api import HoldStatus, TaskStatus
+from sublet.api.gateway import HoldStatus, TaskStatus
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import HoldLostError, RefusedError, SubletError, UnavailableError
 from sublet.client.holding import Hold

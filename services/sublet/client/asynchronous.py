@@ -11,10 +11,10 @@ from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
-from sublet.api import api
-from sublet.api.api import HoldStatus, TaskStatus
+from sublet.api import gateway
 from sublet.api.events import Outcome, Placement, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.api.faults import faults_in
+from sublet.api.gateway import HoldStatus, TaskStatus
+from sublet.api.validation import field_errors
 from sublet.client.connection import LONG_POLL_S, Connection
 from sublet.client.errors import RefusedError
 from sublet.client.holding import Hold, Keeper, OnChange
@@ -47,11 +47,13 @@ class AsyncClient:
         """All are checked first. One that Sublet then refuses comes back with the outcome `refused`."""
         statuses = []
         for batch in _batches([_submission(tenant, options) for options in tasks]):
-            statuses += (await self._connection.call("POST", "/v1/tasks/batch", batch, api.BatchStatus)).tasks
+            statuses += (
+                await self._connection.call("POST", "/v1/tasks/batch", batch, gateway.BatchStatus)
+            ).tasks
         return statuses
 
     async def status(self, tenant: str, task: str) -> TaskStatus:
-        query = _checked(api.TaskQuery, tenant=tenant, task=task)
+        query = _checked(gateway.TaskQuery, tenant=tenant, task=task)
         return await self._connection.call("GET", "/v1/tasks", query, TaskStatus)
 
     async def wait(self, tenant: str, task: str, timeout: float | None = None) -> TaskStatus:
@@ -59,7 +61,7 @@ class AsyncClient:
         give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             wait_s = round(max(min(give_up_at - time.monotonic(), LONG_POLL_S), 0), 3)
-            query = _checked(api.TaskQuery, tenant=tenant, task=task, wait=wait_s)
+            query = _checked(gateway.TaskQuery, tenant=tenant, task=task, wait=wait_s)
             status = await self._connection.call("GET", "/v1/tasks", query, TaskStatus)
             if status.state == "ended":
                 return status
@@ -68,8 +70,8 @@ class AsyncClient:
 
     async def cancel(self, tenant: str, task: str | None = None, *, job: str | None = None) -> int:
         """Cancel a task or a whole job. Returns how many tasks were open."""
-        wish = _checked(api.Cancellation, tenant=tenant, task=task, job=job)
-        return (await self._connection.call("POST", "/v1/tasks/cancel", wish, api.CancelledTasks)).tasks
+        wish = _checked(gateway.Cancellation, tenant=tenant, task=task, job=job)
+        return (await self._connection.call("POST", "/v1/tasks/cancel", wish, gateway.CancelledTasks)).tasks
 
     @asynccontextmanager
     async def running(
@@ -113,26 +115,26 @@ class AsyncClient:
 
     async def holds(self, tenant: str) -> list[HoldStatus]:
         """Those that have not ended, in the order in which they are served."""
-        query = _checked(api.HoldQuery, tenant=tenant)
-        return (await self._connection.call("GET", "/v1/holds", query, api.HoldList)).holds
+        query = _checked(gateway.HoldQuery, tenant=tenant)
+        return (await self._connection.call("GET", "/v1/holds", query, gateway.HoldList)).holds
 
     async def break_hold(self, tenant: str, task: str) -> HoldStatus:
         """End a hold, whoever asked for it, and cancel its task."""
-        wish = _checked(api.NamedHold, tenant=tenant, task=task)
+        wish = _checked(gateway.NamedHold, tenant=tenant, task=task)
         return await self._connection.call("POST", "/v1/holds/break", wish, HoldStatus)
 
 
-def _batches(tasks: Iterable[TaskSubmitted]) -> Iterator[api.Batch]:
+def _batches(tasks: Iterable[TaskSubmitted]) -> Iterator[gateway.Batch]:
     batch: list[TaskSubmitted] = []
     size_bytes = 0
     for task in tasks:
         batch.append(task)
         size_bytes += len(task.model_dump_json(exclude_defaults=True).encode())
-        if len(batch) == api.LARGEST_BATCH or size_bytes > api.LARGEST_BODY_BYTES // 2:
-            yield api.Batch(tasks=batch)
+        if len(batch) == gateway.LARGEST_BATCH or size_bytes > gateway.LARGEST_BODY_BYTES // 2:
+            yield gateway.Batch(tasks=batch)
             batch, size_bytes = [], 0
     if batch:
-        yield api.Batch(tasks=batch)
+        yield gateway.Batch(tasks=batch)
 
 
 def _submission(tenant: str, options: Mapping[str, Any]) -> TaskSubmitted:
@@ -142,7 +144,7 @@ def _submission(tenant: str, options: Mapping[str, Any]) -> TaskSubmitted:
     # Named here and not by the gateway, so that a call that is repeated submits the same task.
     task = _checked(TaskSubmitted, **{"tenant": tenant, "task": uuid4().hex, **options})
     try:
-        complaint = api.why_too_large("payload", task.payload)
+        complaint = gateway.why_too_large("payload", task.payload)
     except TypeError as error:
         raise RefusedError("InvalidData", f"payload cannot be written as JSON: {error}.") from None
     if complaint:
@@ -173,4 +175,4 @@ def _checked(model: type[Model], **fields: object) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise RefusedError("InvalidData", faults_in(error, model, fields)[0].message) from None
+        raise RefusedError("InvalidData", field_errors(error, model, fields)[0].message) from None

@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from uuid import uuid4
 
-from sublet.api.api import Lease
 from sublet.api.events import payload_text
+from sublet.api.gateway import Lease
 from sublet.api.units import format_time
 from sublet.client.processes import KILL_AFTER_S, ending_of, in_thread, peak_bytes
 from sublet.client.tail import Tail

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from sublet.api import utf8, verbatim
-from sublet.api.api import DEFAULT_ADDRESS, Refusal
+from sublet.api import exact_json, utf8
 from sublet.api.envelope import is_traceparent
+from sublet.api.gateway import DEFAULT_ADDRESS, Refusal
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.options import Access
 from sublet.client.trust import POD_CREDENTIALS, Trust
@@ -98,7 +98,7 @@ class Connection:
                 method,
                 self.url + path,
                 params=fields.model_dump(exclude_defaults=True) if method == "GET" else None,
-                data=verbatim.dump_model(fields, exclude_defaults=True) if method == "POST" else None,
+                data=exact_json.dump_model(fields, exclude_defaults=True) if method == "POST" else None,
                 headers={"Content-Type": "application/json", **self._authorization(), **_trace()},
                 timeout=aiohttp.ClientTimeout(total=timeout_s, connect=_CONNECT_WITHIN_S),
                 allow_redirects=False,
@@ -117,7 +117,7 @@ class Connection:
         failure = UnavailableError if status in _PASSING_STATUSES else SubletError
         try:
             if status in (200, 204):
-                return expected.model_validate(verbatim.loads(body)) if status == 200 else None
+                return expected.model_validate(exact_json.loads(body)) if status == 200 else None
             refusal = Refusal.model_validate_json(body)
         except ValueError:
             raise failure(f"{self.url} answered with status {status}, and not as a Sublet gateway.") from None

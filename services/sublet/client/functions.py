@@ -14,8 +14,8 @@ from typing import Any, cast
 
 import orjson
 
-from sublet.api import verbatim
-from sublet.api.api import Lease
+from sublet.api import exact_json
+from sublet.api.gateway import Lease
 from sublet.client.container import reap_orphans
 from sublet.client.processes import (
     KILL_AFTER_S,
@@ -134,7 +134,7 @@ def _call(function: Function, task: Task) -> Ending:
 
 def _success(result: object) -> Ending:
     """By way of JSON, so that a result that has no such form fails its task and not the worker."""
-    return Ending("succeeded", verbatim.loads(verbatim.dumps(result, orjson.OPT_NON_STR_KEYS)))
+    return Ending("succeeded", exact_json.loads(exact_json.dumps(result, orjson.OPT_NON_STR_KEYS)))
 
 
 def _failure(task: Task, error: Exception) -> Ending:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sublet.api.api import HoldStatus
+from sublet.api.gateway import HoldStatus
 from sublet.api.units import format_time
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.command import post_notice

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from sublet.api.api import SHORTEST_WAIT_S, HoldRelease, HoldRenewal, HoldStatus, ReleaseOutcome
 from sublet.api.events import TaskSubmitted
+from sublet.api.gateway import SHORTEST_WAIT_S, HoldRelease, HoldRenewal, HoldStatus, ReleaseOutcome
 from sublet.client.connection import LONG_POLL_S, Connection
 from sublet.client.errors import HoldLostError, RefusedError, SubletError, UnavailableError
 

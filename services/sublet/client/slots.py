@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from sublet.api import api
+from sublet.api import gateway
 from sublet.client.connection import Connection
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.task import Ending, Run
@@ -31,7 +31,11 @@ log = logging.getLogger("sublet.worker")
 
 class Slots:
     def __init__(
-        self, connection: Connection, begin: Callable[[api.Lease, int], Run], name: str | None, grace_s: float
+        self,
+        connection: Connection,
+        begin: Callable[[gateway.Lease, int], Run],
+        name: str | None,
+        grace_s: float,
     ) -> None:
         """`begin` is also told how many tasks the worker runs at once."""
         self._connection, self._begin, self._grace_s = connection, begin, grace_s
@@ -59,9 +63,11 @@ class Slots:
 
     async def run(self) -> None:
         """Until stopped, or until the gateway refuses the worker for good."""
-        query = api.WorkerQuery(worker=self._name)
+        query = gateway.WorkerQuery(worker=self._name)
         try:
-            asking = self._insist(lambda: self._connection.call("GET", "/v1/worker", query, api.WorkerStatus))
+            asking = self._insist(
+                lambda: self._connection.call("GET", "/v1/worker", query, gateway.WorkerStatus)
+            )
             if me := await _unless(self._stopping, asking):
                 log.info(
                     "Worker %s of %s/%s runs %d at a time.", me.worker, me.tenant, me.pool, me.concurrency
@@ -77,10 +83,10 @@ class Slots:
             await self._connection.close()
         raise failure
 
-    async def _fill(self, me: api.WorkerStatus) -> None:
+    async def _fill(self, me: gateway.WorkerStatus) -> None:
         # The id lasts until it brings a lease, so a lease whose answer was lost is picked up again.
         claim = uuid4().hex
-        lease: api.Lease | None = None
+        lease: gateway.Lease | None = None
         while lease := lease or await _unless(self._stopping, self._claim(me, claim)):
             claim = uuid4().hex
             ending = Ending("evicted") if self._stopping.is_set() else await self._attempt(me, lease)
@@ -91,15 +97,15 @@ class Slots:
             # A Job's pod that exits quietly would pass for a task that has succeeded.
             raise SubletError("The worker was stopped before its task began.")
 
-    async def _claim(self, me: api.WorkerStatus, claim: str) -> api.Lease:
-        wish = api.Claim(tenant=me.tenant, worker=me.worker, claim=claim, wait=_CLAIM_WAIT_S)
+    async def _claim(self, me: gateway.WorkerStatus, claim: str) -> gateway.Lease:
+        wish = gateway.Claim(tenant=me.tenant, worker=me.worker, claim=claim, wait=_CLAIM_WAIT_S)
         while True:
             if lease := await self._insist(
-                lambda: self._connection.poll("POST", "/v1/leases/claim", wish, api.Lease)
+                lambda: self._connection.poll("POST", "/v1/leases/claim", wish, gateway.Lease)
             ):
                 return lease
 
-    async def _attempt(self, me: api.WorkerStatus, lease: api.Lease) -> Ending | None:
+    async def _attempt(self, me: gateway.WorkerStatus, lease: gateway.Lease) -> Ending | None:
         """`None` if the lease is lost, so that there is nothing to report."""
         run = self._begin(lease, me.concurrency)
         self._notices[run] = None
@@ -125,10 +131,10 @@ class Slots:
             Ending("evicted") if done else Ending("failed", message=f"It ran for over {lease.timeout:g} s.")
         )
 
-    async def _keep(self, me: api.WorkerStatus, lease: api.Lease, run: Run) -> str:
+    async def _keep(self, me: gateway.WorkerStatus, lease: gateway.Lease, run: Run) -> str:
         """Renews the lease until it is lost, and says why it was. A gateway that is away loses nothing."""
         await asyncio.sleep(_FIRST_RENEWAL_S)
-        wish = api.RenewalRequest(
+        wish = gateway.RenewalRequest(
             tenant=me.tenant,
             worker=me.worker,
             task=lease.task,
@@ -137,7 +143,7 @@ class Slots:
         )
         while True:
             try:
-                renewal = await self._connection.call("POST", "/v1/leases/renew", wish, api.Renewal)
+                renewal = await self._connection.call("POST", "/v1/leases/renew", wish, gateway.Renewal)
             except SubletError as error:
                 if isinstance(error, RefusedError) and error.reason != "Unauthenticated":
                     return error.message
@@ -153,13 +159,13 @@ class Slots:
         run.warn(min(filter(None, (deadline, self._stop_by)), default=None))
 
     async def _report(
-        self, me: api.WorkerStatus, lease: api.Lease, ending: Ending, claim: str
-    ) -> api.Lease | None:
+        self, me: gateway.WorkerStatus, lease: gateway.Lease, ending: Ending, claim: str
+    ) -> gateway.Lease | None:
         """Returns the next lease, if one came with the receipt."""
-        if complaint := api.why_too_large("The result", ending.result):
+        if complaint := gateway.why_too_large("The result", ending.result):
             ending = Ending("failed", None, complaint, ending.peak_memory)
         is_last = me.single_task or self._stopping.is_set()
-        report = api.Report(
+        report = gateway.Report(
             tenant=me.tenant,
             worker=me.worker,
             task=lease.task,
@@ -168,11 +174,11 @@ class Slots:
             peak_memory=ending.peak_memory,
             result=ending.result,
             message=ending.message
-            and ending.message.encode(errors="replace").decode()[: api.LONGEST_MESSAGE],
-            next=None if is_last else api.NextClaim(claim=claim, wait=_NEXT_WAIT_S),
+            and ending.message.encode(errors="replace").decode()[: gateway.LONGEST_MESSAGE],
+            next=None if is_last else gateway.NextClaim(claim=claim, wait=_NEXT_WAIT_S),
         )
         reporting = self._insist(
-            lambda: self._connection.call("POST", "/v1/leases/finish", report, api.Receipt)
+            lambda: self._connection.call("POST", "/v1/leases/finish", report, gateway.Receipt)
         )
         try:
             receipt = await _unless(self._out_of_time, reporting, _LAST_REPORT_S)

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
-from sublet.api.api import HoldStatus, TaskStatus
+from sublet.api.gateway import HoldStatus, TaskStatus
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.holding import Hold, OnChange
 from sublet.client.options import Access, HoldOptions, TaskOptions

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pydantic import JsonValue
 
-from sublet.api.api import AttemptOutcome, Lease
+from sublet.api.gateway import AttemptOutcome, Lease
 
 DEADLINE, CANCELLED = range(2)
 

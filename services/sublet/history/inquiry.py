@@ -7,7 +7,7 @@ from datetime import tzinfo
 from itertools import chain, islice
 
 from sublet.api.envelope import Envelope
-from sublet.api.faults import closest, did_you_mean
+from sublet.api.validation import closest, did_you_mean
 from sublet.history.model import Chronicle
 from sublet.history.present import present_of
 from sublet.history.sentences import Kind, Sentence, Subject, Teller, subjects_of

@@ -17,7 +17,7 @@ from sublet.api.events import (
     WorkerChanged,
 )
 from sublet.api.policy import Policy, key_of
-from sublet.api.schedule import reserved_at
+from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.cache import Cache, name_of, tenant_of
 from sublet.controllers.framework.messages import Message
 from sublet.controllers.framework.resources import ONE

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from sublet.api.envelope import Envelope
 from sublet.api.events import Hold, Reservation, WorkerChanged
 from sublet.api.policy import Grid, key_of
-from sublet.api.schedule import reserved_at
+from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.resources import ONE
 from sublet.history.model import Chronicle
 from sublet.history.status import unsized

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from sublet.api import verbatim
+from sublet.api import exact_json
 from sublet.api.envelope import Envelope
 from sublet.api.events import TaskSubmitted
 from sublet.api.units import format_time
@@ -61,4 +61,4 @@ def _row(task: Task, submission: TaskSubmitted, duration_s: float) -> bytes:
         **submission.model_dump(mode="json", exclude_defaults=True, exclude={"task", "tenant", "payload"}),
         **({} if submission.payload is None else {"payload": submission.payload}),
     }
-    return verbatim.dumps(row)
+    return exact_json.dumps(row)

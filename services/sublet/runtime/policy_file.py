@@ -8,7 +8,7 @@ from pathlib import Path
 from sublet.adapters.files.errors import BadInputError
 from sublet.adapters.files.policy import read_policy
 from sublet.api.policy import Policy
-from sublet.api.schedule import overbooked_in_a_year
+from sublet.api.policy.schedule import overbooked_in_a_year
 
 _LOOK_EVERY_S = 0.5
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from itertools import islice
 
-from sublet.api.balance import Balance
+from sublet.api.policy.balance import Balance
 from sublet.controllers.framework.cluster import Cluster, ClusterError, Usage
 from sublet.controllers.observer.meter import checked
 from sublet.runtime.inbox import Inbox

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from sublet.api import api, events
-from sublet.api.verbatim import INTERNAL
+from sublet.api import events, gateway
+from sublet.api.exact_json import INTERNAL
 from sublet.controllers.framework import messages, requests
 from sublet.controllers.framework.balancing import BalancerReport, PodInventory
 from sublet.controllers.framework.cluster import Pod, PodProfile
@@ -99,15 +99,15 @@ _QUESTIONS = {
     "Withdraw": requests.CancelRequest,
 }
 _ANSWERS = {
-    "TaskStatus": api.TaskStatus,
+    "TaskStatus": gateway.TaskStatus,
     "Cancelled": requests.Cancelled,
-    "WorkerStatus": api.WorkerStatus,
-    "Lease": api.Lease,
-    "Renewal": api.Renewal,
+    "WorkerStatus": gateway.WorkerStatus,
+    "Lease": gateway.Lease,
+    "Renewal": gateway.Renewal,
     "Finished": requests.Finished,
-    "HoldStatus": api.HoldStatus,
-    "HoldList": api.HoldList,
-    "Refusal": api.Refusal,
+    "HoldStatus": gateway.HoldStatus,
+    "HoldList": gateway.HoldList,
+    "Refusal": gateway.Refusal,
 }
 
 declare_tags(WireMessage, MESSAGES)

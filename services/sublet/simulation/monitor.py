@@ -4,9 +4,9 @@ import math
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric, Placement, TaskEnded, TaskFinished, TaskSubmitted
-from sublet.api.phrase import READINGS
 from sublet.api.policy import Policy, key_of
 from sublet.api.selection import Selection, compiled
+from sublet.api.selection_tokens import READINGS
 from sublet.controllers.framework.controller import FRESH_FOR_S
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.framework.store import MemoryStore

@@ -21,7 +21,7 @@ from sublet.api.events import (
     WorkerChanged,
 )
 from sublet.api.policy import Policy, key_of
-from sublet.api.schedule import reserved_at
+from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.resources import thousandths

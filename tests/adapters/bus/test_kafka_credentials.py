@@ -10,7 +10,7 @@ from sublet.adapters.bus.kafka.oauth import ClientCredentials
 from sublet.adapters.bus.kafka.settings import Account, PasswordLogin
 from sublet.adapters.credentials import CredentialError
 from sublet.cli import main
-from sublet.cli.brokers import KafkaFlags, _login
+from sublet.cli.shared.kafka import KafkaFlags, _login
 from tests.runtime.virtual_time import in_virtual_time
 
 SECRET = "open-sesame"
@@ -34,7 +34,9 @@ SECRET = "open-sesame"
 )
 def test_unfit_settings_are_bad_input_and_no_secret_is_quoted(flags, complaint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sublet.cli.topics.until_stopped", lambda _: pytest.fail("It went on to connect."))
+    monkeypatch.setattr(
+        "sublet.cli.commands.topics.until_stopped", lambda _: pytest.fail("It went on to connect.")
+    )
     (tmp_path / "one-line").write_text(SECRET)
     (tmp_path / "two-lines").write_text(f"{SECRET}\n{SECRET}\n")
 

@@ -9,9 +9,9 @@ from random import Random
 from loadtest.support.documents import document
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
-from sublet.api.conflicts import conflicts_in
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy
+from sublet.api.policy.conflicts import conflicts_in
 from sublet.simulation.applications import SimulatedApplications
 from sublet.simulation.placed import PlacedTasks
 from sublet.simulation.stage import set_stage

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from loadtest.stack.certificate import write_self_signed
-from sublet.cli.listening import tls_context
+from sublet.cli.shared.listeners import tls_context
 from tests.servers.gateway.site import until
 
 TLS_HANDSHAKE = b"\x16"

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from loadtest.stack.certificate import write_self_signed
 from sublet.adapters.cluster.kubernetes.published_ca import publish_ca
-from sublet.cli.listening import tls_context
+from sublet.cli.shared.listeners import tls_context
 from sublet.client import AsyncClient, SubletError, UnavailableError, trust
 from tests.servers.gateway.site import until
 

@@ -8,7 +8,7 @@ from pydantic import Field, FiniteFloat, model_validator
 from sublet.adapters.files.documents import read_documents
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
 from sublet.api.policy import Amounts
-from sublet.api.spec import Count, ObjectName, Spec
+from sublet.api.policy.base import Count, ObjectName, Spec
 from sublet.api.units import Duration, Name
 
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from sublet.adapters.files.errors import BadInputError, Problem
 from sublet.adapters.files.text import read_lines
-from sublet.api.faults import FieldPath, dotted, faults_in
 from sublet.api.units import quoted
+from sublet.api.validation import FieldPath, dotted, field_errors
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -47,7 +47,7 @@ class Document:
         try:
             return model.model_validate(self.value)
         except ValidationError as error:
-            faults = faults_in(error, model, self.value)
+            faults = field_errors(error, model, self.value)
         raise BadInputError(*sorted(self.problem(path, prefix + message) for path, message in faults))
 
 

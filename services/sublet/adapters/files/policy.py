@@ -6,10 +6,10 @@ from typing import get_args
 
 from sublet.adapters.files.documents import Document, read_documents
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
-from sublet.api.conflicts import conflicts_in
-from sublet.api.faults import closest, did_you_mean, dotted
 from sublet.api.policy import API_VERSION, Conflict, Object, Policy
+from sublet.api.policy.conflicts import conflicts_in
 from sublet.api.units import quoted
+from sublet.api.validation import closest, did_you_mean, dotted
 
 _MODEL_IN: dict[str, type[Object]] = {
     info.alias or field: get_args(info.annotation)[0] for field, info in Policy.model_fields.items()

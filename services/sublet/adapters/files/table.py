@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from sublet.adapters.files.headers import possible_headers
 from sublet.adapters.files.notation import Notation
-from sublet.api.faults import closest
 from sublet.api.units import quoted
+from sublet.api.validation import closest
 
 Refuse = Callable[[int, str], None]
 

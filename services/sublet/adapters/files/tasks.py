@@ -13,11 +13,11 @@ from sublet.adapters.files.notation import Notation
 from sublet.adapters.files.records import NOT_ONE_A_LINE, opens_a_document, records_in
 from sublet.adapters.files.text import read_lines
 from sublet.adapters.files.workload import json_lines
-from sublet.api.api import why_too_large
 from sublet.api.envelope import UnreadableError, parse_object, validate
 from sublet.api.events import Placement, TaskSubmitted
-from sublet.api.faults import closest, did_you_mean
+from sublet.api.gateway import why_too_large
 from sublet.api.units import quoted
+from sublet.api.validation import closest, did_you_mean
 
 Row = dict[str, Any]
 Refuse = Callable[[int, str], None]

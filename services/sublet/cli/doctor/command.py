@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Unpack
 
 import click
 
-from sublet.cli.brokers import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.options import FILE, duration, insist_on_a_cluster, reading_files, setting
+from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
+from sublet.cli.shared.options import FILE, duration, env_option, reading_files, require_cluster
 
 if TYPE_CHECKING:
     from sublet.cli.doctor.findings import Finding
@@ -17,9 +17,9 @@ _AGAIN_AFTER_S = 2
 
 
 @click.command()
-@setting("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
+@env_option("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
 @kafka_options
-@setting(
+@env_option(
     "--policy", type=FILE, help="Check this file against the cluster, in place of the cluster's objects."
 )
 @click.option("--kafka-only", is_flag=True, help="Leave the cluster and the policy out.")
@@ -41,7 +41,7 @@ def doctor(
     It changes nothing. The exit status is 1 if it finds an error, or cannot reach Kubernetes or Kafka.
     """
     if not kafka_only:
-        insist_on_a_cluster(kubeconfig)
+        require_cluster(kubeconfig)
 
     import asyncio
     import logging

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from sublet.cli.listening import Address, bind
-from sublet.cli.options import reading_files
-from sublet.cli.stopping import until_stopped
-from sublet.cli.worker import check_command
+from sublet.cli.commands.worker import check_command
+from sublet.cli.shared.event_loop import until_stopped
+from sublet.cli.shared.listeners import Address, bind
+from sublet.cli.shared.options import reading_files
 
 
 def refuse_beside_embedded(*names: str) -> None:

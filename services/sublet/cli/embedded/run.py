@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
-from sublet.api.api import DEFAULT_ADDRESS
+from sublet.api.gateway import DEFAULT_ADDRESS
 from sublet.api.policy import Policy
 from sublet.cli.embedded.kubelet import Kubelet
 from sublet.cli.embedded.narration import log, narrate

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from sublet.api.policy import Grid, Pool, Tenant
-from sublet.api.status import (
+from sublet.api.policy.status import (
     Condition,
     GridStatus,
     HeadroomStatus,

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from sublet.api.balance import Balance
 from sublet.api.events import PodReading
 from sublet.api.policy import Pool, key_of
+from sublet.api.policy.balance import Balance
 from sublet.controllers.balancer.hosts import ONE_SLOT, Host
 from sublet.controllers.balancer.load import NOTHING, Load, load_of, plus
 from sublet.controllers.balancer.memory import PATIENCE_S, Entry

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from sublet.api.balance import Balance
+from sublet.api.policy.balance import Balance
 from sublet.controllers.balancer.load import NOTHING, Load, above, overload_of, plus
 from sublet.controllers.balancer.memory import Entry
 from sublet.controllers.balancer.pods import Pods

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from operator import add, sub
 
-from sublet.api.balance import MEASURED, Balance
+from sublet.api.policy.balance import MEASURED, Balance
 from sublet.controllers.framework.balancing import Overload
 from sublet.controllers.framework.resources import ONE, UNLIMITED
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from sublet.api.balance import MEASURED
 from sublet.api.policy import Grid
+from sublet.api.policy.balance import MEASURED
 from sublet.api.units import format_duration
 from sublet.controllers.balancer.candidates import Candidate, Candidates, Ranked
 from sublet.controllers.balancer.hosts import Host, closure_of, survey

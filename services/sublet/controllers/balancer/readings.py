@@ -4,9 +4,9 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from sublet.api.balance import MEASURED, Balance
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import CLOCK_SKEW_S, NodeMetric, PodReading
+from sublet.api.policy.balance import MEASURED, Balance
 from sublet.api.units import format_duration
 from sublet.controllers.balancer.load import (
     NOTHING,

@@ -8,9 +8,9 @@ happens by then there is no reply, and the gateway answers for itself.
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from sublet.api.api import HoldList, HoldStatus, Lease, Refusal, Renewal, TaskStatus, WorkerStatus
 from sublet.api.events import AnyTaskEvent
-from sublet.api.verbatim import Verbatim
+from sublet.api.exact_json import ExactJson
+from sublet.api.gateway import HoldList, HoldStatus, Lease, Refusal, Renewal, TaskStatus, WorkerStatus
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.tagged import Tagged
 
@@ -79,7 +79,7 @@ class FinishAttempt:
     attempt: int
     outcome: Literal["succeeded", "failed", "oom", "evicted"]
     peak_memory: float | None = None
-    result: Verbatim = None
+    result: ExactJson = None
     message: str | None = None
     next_claim: str | None = None
     """Also take the next task under this claim, if one is ready. That halves a busy worker's round trips."""

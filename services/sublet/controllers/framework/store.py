@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
-from sublet.api.verbatim import INTERNAL
+from sublet.api.exact_json import INTERNAL
 
 Row = TypeVar("Row")
 Saved = dict[str, dict[str, Any]]

@@ -5,7 +5,7 @@ A service account does not name a tenant, since the workers of several can run a
 which counts only if no other tenant's pool runs as it.
 """
 
-from sublet.api.api import Refusal
+from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache, tenant_of
 from sublet.controllers.framework.cluster import Identity

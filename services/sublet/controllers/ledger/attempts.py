@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from sublet.api import verbatim
+from sublet.api import exact_json
 from sublet.api.envelope import Cause
 from sublet.api.events import LARGEST_PAYLOAD_BYTES, Outcome, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.policy import key_of
@@ -176,7 +176,7 @@ class Attempts:
 
 def _unfit_payload(event: TaskSubmitted) -> Route | None:
     try:
-        size = len(verbatim.dumps(event.payload))
+        size = len(exact_json.dumps(event.payload))
     except TypeError as error:
         return Route(None, "BadPayload", f"The payload cannot be stored: {error}.")
     if size > LARGEST_PAYLOAD_BYTES:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from sublet.api.api import Refusal, TaskStatus, WorkerStatus
 from sublet.api.envelope import Cause
 from sublet.api.events import LARGEST_DATA_BYTES, AnyTaskEvent, TaskEnded, TaskFinished, TaskSubmitted
+from sublet.api.gateway import Refusal, TaskStatus, WorkerStatus
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import name_of, tenant_of
 from sublet.controllers.framework.cluster import Identity

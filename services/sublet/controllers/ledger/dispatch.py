@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from sublet.api.api import Lease, Refusal, Renewal
+from sublet.api.gateway import Lease, Refusal, Renewal
 from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import name_of, tenant_of

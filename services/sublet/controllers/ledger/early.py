@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from sublet.api.envelope import Cause
 from sublet.api.events import CURED_BY_A_POOL, EVENTS, DemandEvent, QueueDepth, TaskSubmitted
+from sublet.api.exact_json import INTERNAL
 from sublet.api.policy import key_of
-from sublet.api.verbatim import INTERNAL
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.clerk import Clerk
 

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sublet.api import verbatim
+from sublet.api import exact_json
 from sublet.controllers.framework.cache import tenant_of
 from sublet.controllers.ledger.task import Task
 
@@ -39,7 +39,7 @@ class Ended:
         label, result = _label(key, task), task.ending.result if task.ending else None
         if (shelf := self._shelves.get(label)) is None:
             shelf = self._shelves[label] = _Shelf()
-        size = shelf.sizes[key] = 0 if result is None else len(verbatim.dumps(result))
+        size = shelf.sizes[key] = 0 if result is None else len(exact_json.dumps(result))
         shelf.result_bytes += size
         self._by_age[key], self._grown[label] = task, None
 

@@ -1,6 +1,6 @@
 """What a worker is told of its attempt, and what its report of one means."""
 
-from sublet.api.api import Lease, Refusal
+from sublet.api.gateway import Lease, Refusal
 from sublet.controllers.framework.cache import name_of
 from sublet.controllers.framework.requests import FinishAttempt, RenewLease
 from sublet.controllers.ledger.attempts import End

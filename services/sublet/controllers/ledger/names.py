@@ -4,16 +4,16 @@ from hashlib import blake2b
 
 import orjson
 
-from sublet.api import verbatim
-from sublet.api.api import Refusal
+from sublet.api import exact_json
 from sublet.api.events import NAME_IN_USE, TaskSubmitted
+from sublet.api.gateway import Refusal
 from sublet.controllers.ledger.ended import REMEMBER_S
 from sublet.controllers.ledger.task import Task
 
 
 def digest_of(event: TaskSubmitted) -> str:
     """The order of an object's keys makes no difference, nor does spelling out a default."""
-    text = verbatim.dumps(event.model_dump(exclude_defaults=True), orjson.OPT_SORT_KEYS)
+    text = exact_json.dumps(event.model_dump(exclude_defaults=True), orjson.OPT_SORT_KEYS)
     return blake2b(text, digest_size=8).hexdigest()
 
 

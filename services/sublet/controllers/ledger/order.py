@@ -8,7 +8,7 @@ from pydantic_core import CoreSchema, core_schema, from_json
 
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
-from sublet.api.verbatim import INTERNAL
+from sublet.api.exact_json import INTERNAL
 
 
 @dataclass(frozen=True, slots=True)

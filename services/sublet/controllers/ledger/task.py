@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from sublet.api.events import CLOCK_SKEW_S, LAST_ATTEMPT, FinalOutcome, TaskFinished, TaskStarted
-from sublet.api.verbatim import Verbatim
+from sublet.api.exact_json import ExactJson
 from sublet.controllers.framework.controller import TaskStage
 
 
@@ -13,7 +13,7 @@ class Ending:
     outcome: FinalOutcome
     reason: str | None = None
     message: str | None = None
-    result: Verbatim = None
+    result: ExactJson = None
     private_message: str | None = None
     """Replaces `message` for the tenant alone, since it quotes the task. No event may carry it."""
 

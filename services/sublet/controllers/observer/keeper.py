@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sublet.api.conflicts import conflicts_in
-from sublet.api.faults import dotted, faults_in
 from sublet.api.policy import API_VERSION, AnyObject, Conflict, Grid, Headroom, Policy, Pool, Tenant
-from sublet.api.schedule import overbooked_in_a_year
+from sublet.api.policy.conflicts import conflicts_in
+from sublet.api.policy.schedule import overbooked_in_a_year
+from sublet.api.validation import dotted, field_errors
 from sublet.controllers.framework.cluster import PolicyObject
 from sublet.controllers.framework.messages import ValidationResult, object_key
 from sublet.controllers.framework.store import Store
@@ -49,7 +49,7 @@ class Keeper:
                     changed[key] = latest
             except ValidationError as error:
                 faults[key] = " ".join(
-                    each.message for each in faults_in(error, _MODELS[manifest["kind"]], manifest)
+                    each.message for each in field_errors(error, _MODELS[manifest["kind"]], manifest)
                 )
         self._bindings.restore(resources.values())
         # Changes come last, so that of two objects that clash, it is the newcomer that is at fault.

@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sublet.api.conflicts import conflicts_in
 from sublet.api.policy import Grid, Policy, Pool, Tenant
+from sublet.api.policy.conflicts import conflicts_in
 from sublet.controllers.framework.messages import ValidationResult, object_key
 from sublet.controllers.framework.store import Store
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from sublet.api.balance import Balance
 from sublet.api.policy import Policy, key_of
-from sublet.api.schedule import policy_at
+from sublet.api.policy.balance import Balance
+from sublet.api.policy.schedule import policy_at
 from sublet.controllers.framework.cache import worker_key
 from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, Template, Usage
 from sublet.controllers.framework.controller import Input, Now, OperatorWarning, Output, Resync, Shard

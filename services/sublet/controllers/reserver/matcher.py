@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sublet.api.phrase import READINGS
 from sublet.api.selection import Selection
+from sublet.api.selection_tokens import READINGS
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.reserver.readings import Gauges

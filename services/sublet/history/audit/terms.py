@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sublet.api.policy import Policy, Pool
-from sublet.api.schedule import reserved_at
+from sublet.api.policy.schedule import reserved_at
 
 Amounts = Mapping[str, int]
 Requests = tuple[tuple[str, int], ...]

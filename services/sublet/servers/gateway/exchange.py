@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from uuid import uuid4
 
-from sublet.api.api import SHORTEST_WAIT_S
+from sublet.api.gateway import SHORTEST_WAIT_S
 from sublet.controllers.framework.bus import Bus, BusError, ForbiddenError, Outgoing, Partition
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.controller import Shard

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sublet.api import api
+from sublet.api import gateway
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.requests import ReplyBody, RequestBody
 from sublet.servers.gateway.exchange import Exchange, LongPoll
@@ -29,11 +29,11 @@ class Line:
 
 
 def unless_refused(answer: ReplyBody, expected: type[Expected]) -> Expected:
-    if isinstance(answer, api.Refusal):
+    if isinstance(answer, gateway.Refusal):
         raise RefusedError(answer.reason, answer.message)
     assert isinstance(answer, expected)
     return answer
 
 
 def cut(wait_s: float) -> float:
-    return min(wait_s, api.LONGEST_WAIT_S)
+    return min(wait_s, gateway.LONGEST_WAIT_S)

@@ -1,18 +1,22 @@
-"""The gateway's OpenAPI description: `python -m sublet.servers.gateway.openapi` prints it."""
+"""The OpenAPI document that the gateway serves. `make schemas` also writes it to schemas/openapi.json."""
 
-import json
 from types import NoneType
 from typing import Any, get_args
 
 from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from sublet.api.api import Health, Refusal
-from sublet.api.schemas import Untitled
+from sublet.api.gateway import Health, Refusal
 from sublet.servers.gateway.refusals import STATUS_OF, UNPROCESSABLE
 from sublet.servers.gateway.routes import ROUTES, Route, model_of
 
 _SCHEMAS = "#/components/schemas/"
+
+
+class Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        """A title would only repeat the field's name."""
+        return False
 
 
 def description() -> dict[str, Any]:
@@ -81,7 +85,3 @@ def _content(model: type[BaseModel]) -> dict[str, Any]:
 def _refusals() -> str:
     reasons = ", ".join(f"{status} `{reason}`" for reason, status in STATUS_OF.items())
     return f"{reasons}, or {UNPROCESSABLE} for a body that is not valid or a task that no pool can take."
-
-
-if __name__ == "__main__":
-    print(json.dumps(description(), indent=2))

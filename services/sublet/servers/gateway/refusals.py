@@ -1,6 +1,6 @@
 """Each reason for saying no, with its HTTP status."""
 
-from sublet.api.api import Refusal
+from sublet.api.gateway import Refusal
 
 STATUS_OF = {
     "Unauthenticated": 401,

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, JsonValue
 
-from sublet.api import api
+from sublet.api import gateway
 from sublet.api.events import Placement, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.requests import (
     Cancelled,
@@ -29,76 +29,76 @@ CONTESTED_PAUSE_S = 0.1
 """Long enough for the scaler to see a worker idle, and hand its room to a claimant."""
 
 
-async def submit(line: Line, task: TaskSubmitted) -> api.TaskStatus:
+async def submit(line: Line, task: TaskSubmitted) -> gateway.TaskStatus:
     """Submit a task. A repeat changes nothing, and another task under its name is refused."""
     _check_size("PayloadTooLarge", "payload", task.payload)
-    status = await line.ask(task.tenant, PublishEvent(task, line.traceparent), api.TaskStatus)
+    status = await line.ask(task.tenant, PublishEvent(task, line.traceparent), gateway.TaskStatus)
     if status.outcome == "refused":
         raise RefusedError(status.reason or "Refused", status.message or "No pool can take this task.")
     return status
 
 
-async def submit_batch(line: Line, batch: api.Batch) -> api.BatchStatus:
+async def submit_batch(line: Line, batch: gateway.Batch) -> gateway.BatchStatus:
     """Submit many tasks. If one is not valid, none is submitted."""
     for index, task in enumerate(batch.tasks):
         _check_size("PayloadTooLarge", f"tasks[{index}].payload", task.payload)
 
-    async def status_of(task: TaskSubmitted) -> api.TaskStatus:
+    async def status_of(task: TaskSubmitted) -> gateway.TaskStatus:
         answer = await line.exchange.ask(task.tenant, PublishEvent(task, line.traceparent), line.caller)
         # A pod that is only new must try the whole batch again.
-        if isinstance(answer, api.Refusal) and answer.reason != "UnknownPod":
-            return api.TaskStatus(
+        if isinstance(answer, gateway.Refusal) and answer.reason != "UnknownPod":
+            return gateway.TaskStatus(
                 task=task.task, tenant=task.tenant, state="ended", outcome="refused", **answer.model_dump()
             )
-        return unless_refused(answer, api.TaskStatus)
+        return unless_refused(answer, gateway.TaskStatus)
 
-    return api.BatchStatus(tasks=await asyncio.gather(*map(status_of, batch.tasks)))
+    return gateway.BatchStatus(tasks=await asyncio.gather(*map(status_of, batch.tasks)))
 
 
-async def status(line: Line, query: api.TaskQuery) -> api.TaskStatus:
+async def status(line: Line, query: gateway.TaskQuery) -> gateway.TaskStatus:
     """How a task stands: at once, or when it has ended or the wait is over."""
     watch = WatchTask(query.task, cut(query.wait))
-    ended = await line.wait(query.tenant, watch, api.TaskStatus) if query.wait else None
-    return ended or await line.ask(query.tenant, WatchTask(query.task), api.TaskStatus)
+    ended = await line.wait(query.tenant, watch, gateway.TaskStatus) if query.wait else None
+    return ended or await line.ask(query.tenant, WatchTask(query.task), gateway.TaskStatus)
 
 
-async def cancel(line: Line, wish: api.Cancellation) -> api.CancelledTasks:
+async def cancel(line: Line, wish: gateway.Cancellation) -> gateway.CancelledTasks:
     """Cancel a task, or every open task of a job."""
     cancelled = await line.ask(wish.tenant, CancelTasks(wish.task, wish.job), Cancelled)
-    return api.CancelledTasks(tasks=cancelled.tasks)
+    return gateway.CancelledTasks(tasks=cancelled.tasks)
 
 
-async def started(line: Line, event: TaskStarted) -> api.TaskStatus:
+async def started(line: Line, event: TaskStarted) -> gateway.TaskStatus:
     """For an application with its own queue: a worker has taken a task."""
-    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), api.TaskStatus)
+    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), gateway.TaskStatus)
 
 
-async def finished(line: Line, event: TaskFinished) -> api.TaskStatus:
+async def finished(line: Line, event: TaskFinished) -> gateway.TaskStatus:
     """For an application with its own queue: an attempt is over."""
-    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), api.TaskStatus)
+    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), gateway.TaskStatus)
 
 
-async def who_am_i(line: Line, query: api.WorkerQuery) -> api.WorkerStatus:
+async def who_am_i(line: Line, query: gateway.WorkerQuery) -> gateway.WorkerStatus:
     """The calling worker's name, tenant, pool and concurrency."""
-    return await line.ask("", IdentifyWorker(query.worker), api.WorkerStatus)
+    return await line.ask("", IdentifyWorker(query.worker), gateway.WorkerStatus)
 
 
-async def claim(line: Line, wish: api.Claim) -> api.Lease | None:
+async def claim(line: Line, wish: gateway.Claim) -> gateway.Lease | None:
     """Take the next task of the worker's pool. After any answer but a lease, ask again with the same id."""
-    return await line.wait(wish.tenant, ClaimTask(wish.worker, wish.claim, cut(wish.wait)), api.Lease)
+    return await line.wait(wish.tenant, ClaimTask(wish.worker, wish.claim, cut(wish.wait)), gateway.Lease)
 
 
-async def renew(line: Line, held: api.RenewalRequest) -> api.Renewal:
+async def renew(line: Line, held: gateway.RenewalRequest) -> gateway.Renewal:
     """Extend a lease at once, and answer when the worker's deadline changes or the wait is over."""
     attempt = (held.worker, held.task, held.attempt)
     deadline = held.deadline.timestamp() if held.deadline else None
     watch = RenewLease(*attempt, deadline, cut(held.wait))
-    news = await line.wait(held.tenant, watch, api.Renewal) if held.wait else None
+    news = await line.wait(held.tenant, watch, gateway.Renewal) if held.wait else None
     # Silence does not prove that the lease still stands.
-    return news or await line.ask(held.tenant, RenewLease(*attempt), api.Renewal)
+    return news or await line.ask(held.tenant, RenewLease(*attempt), gateway.Renewal)
 
 
-async def finish(line: Line, report: api.Report) -> api.Receipt:
+async def finish(line: Line, report: gateway.Report) -> gateway.Receipt:
     """End an attempt, and optionally claim the next task."""
     _check_size("ResultTooLarge", "result", report.result)
     question = FinishAttempt(
@@ -115,41 +115,41 @@ async def finish(line: Line, report: api.Report) -> api.Receipt:
     if finished.contested:
         await asyncio.sleep(CONTESTED_PAUSE_S)
     if report.next is None or finished.next is not None:
-        return api.Receipt(next=finished.next)
+        return gateway.Receipt(next=finished.next)
     take = ClaimTask(report.worker, report.next.claim, cut(report.next.wait))
     answer = await line.exchange.wait(report.tenant, take, line.caller)
     # A refusal would hide that the report was taken. The worker meets it when it claims again.
-    return api.Receipt(next=answer if isinstance(answer, api.Lease) else None)
+    return gateway.Receipt(next=answer if isinstance(answer, gateway.Lease) else None)
 
 
-async def hold(line: Line, task: TaskSubmitted) -> api.HoldStatus:
+async def hold(line: Line, task: TaskSubmitted) -> gateway.HoldStatus:
     """Ask for whole nodes, with no worker on them. The hold lasts while it is renewed."""
     placement = (task.placement or Placement()).model_copy(update={"exclusive": True, "bare": True})
     # A second attempt would give the holder other nodes than those on which it is at work.
     await submit(line, task.model_copy(update={"placement": placement, "max_attempts": 1}))
-    return await line.ask(task.tenant, RenewHold(task.task), api.HoldStatus)
+    return await line.ask(task.tenant, RenewHold(task.task), gateway.HoldStatus)
 
 
-async def renew_hold(line: Line, held: api.HoldRenewal) -> api.HoldStatus:
+async def renew_hold(line: Line, held: gateway.HoldRenewal) -> gateway.HoldStatus:
     """Extend a hold's lease at once, and answer when the hold changes or the wait is over."""
     watch = RenewHold(held.task, held.known, cut(held.wait))
-    news = await line.wait(held.tenant, watch, api.HoldStatus) if held.wait else None
-    return news or await line.ask(held.tenant, RenewHold(held.task), api.HoldStatus)
+    news = await line.wait(held.tenant, watch, gateway.HoldStatus) if held.wait else None
+    return news or await line.ask(held.tenant, RenewHold(held.task), gateway.HoldStatus)
 
 
-async def release_hold(line: Line, held: api.HoldRelease) -> api.HoldStatus:
+async def release_hold(line: Line, held: gateway.HoldRelease) -> gateway.HoldStatus:
     """Give the nodes back, or stop waiting for them."""
-    return await line.ask(held.tenant, ReleaseHold(held.task, held.outcome), api.HoldStatus)
+    return await line.ask(held.tenant, ReleaseHold(held.task, held.outcome), gateway.HoldStatus)
 
 
-async def break_hold(line: Line, held: api.NamedHold) -> api.HoldStatus:
+async def break_hold(line: Line, held: gateway.NamedHold) -> gateway.HoldStatus:
     """End any hold of the tenant's, and cancel its task."""
-    return await line.ask(held.tenant, ReleaseHold(held.task, "cancelled"), api.HoldStatus)
+    return await line.ask(held.tenant, ReleaseHold(held.task, "cancelled"), gateway.HoldStatus)
 
 
-async def holds(line: Line, query: api.HoldQuery) -> api.HoldList:
+async def holds(line: Line, query: gateway.HoldQuery) -> gateway.HoldList:
     """The tenant's holds that have not ended, those of exclusive tasks too."""
-    return await line.ask(query.tenant, ListHolds(), api.HoldList)
+    return await line.ask(query.tenant, ListHolds(), gateway.HoldList)
 
 
 class Route(NamedTuple):
@@ -186,5 +186,5 @@ def model_of(route: Route) -> type[BaseModel]:
 
 
 def _check_size(reason: str, field: str, value: JsonValue) -> None:
-    if complaint := api.why_too_large(field, value):
+    if complaint := gateway.why_too_large(field, value):
         raise RefusedError(reason, complaint)

@@ -14,10 +14,10 @@ from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Middleware
 from pydantic import BaseModel, ValidationError
 
-from sublet.api.api import LARGEST_BODY_BYTES, Health
 from sublet.api.envelope import UnreadableError, is_sampled, is_traceparent, parse_object
-from sublet.api.faults import faults_in
-from sublet.api.verbatim import dump_model
+from sublet.api.exact_json import dump_model
+from sublet.api.gateway import LARGEST_BODY_BYTES, Health
+from sublet.api.validation import field_errors
 from sublet.runtime.telemetry.tracing import spans_of
 from sublet.servers.gateway.accepting import Acceptor
 from sublet.servers.gateway.authentication import Admission
@@ -190,7 +190,7 @@ def _validated(model: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        raise RefusedError("InvalidData", faults_in(error, model, given)[0].message) from None
+        raise RefusedError("InvalidData", field_errors(error, model, given)[0].message) from None
 
 
 async def _no_route(request: web.Request) -> web.Response:

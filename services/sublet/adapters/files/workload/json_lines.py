@@ -7,8 +7,8 @@ from sublet.adapters.files.table import misspellings
 from sublet.adapters.files.workload.tasks import COLUMNS, TaskList
 from sublet.api.envelope import UnreadableError, parse_object
 from sublet.api.events import TaskSubmitted
-from sublet.api.faults import did_you_mean
 from sublet.api.units import quoted
+from sublet.api.validation import did_you_mean
 
 _FIELDS = (*COLUMNS, *(field.alias or name for name, field in TaskSubmitted.model_fields.items()))
 

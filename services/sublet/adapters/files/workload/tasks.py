@@ -11,9 +11,9 @@ from sublet.adapters.files.cells import Timestamp, parse_memory, parse_moment, t
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
 from sublet.api.envelope import UnreadableError, validate
 from sublet.api.events import TaskSubmitted
-from sublet.api.faults import closest, did_you_mean
 from sublet.api.policy import Policy
 from sublet.api.units import format_time, parse_duration, parse_quantity, quoted
+from sublet.api.validation import closest, did_you_mean
 
 DEFAULT_START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 

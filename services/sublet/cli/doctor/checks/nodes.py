@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from sublet.adapters.cluster.kubernetes.placing import read_constraints
 from sublet.adapters.cluster.kubernetes.reading import read_node
 from sublet.api.policy import Grid
-from sublet.api.schedule import reserved_at
+from sublet.api.policy.schedule import reserved_at
 from sublet.cli.doctor.findings import Finding, amount_of, counted, some_of
 from sublet.cli.doctor.snapshot import Snapshot, Workload, subject_of
 from sublet.controllers.framework.cluster import Node

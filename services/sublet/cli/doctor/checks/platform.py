@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
-import yaml
+from pydantic import TypeAdapter, create_model
 
 from sublet.adapters.cluster.kubernetes.connection import Json
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER_CLASS
-from sublet.api.crds import crd_files
+from sublet.api.policy.status import STATUS_MODELS
 from sublet.cli.doctor.findings import Finding, sentence, some_of
 from sublet.cli.doctor.snapshot import Snapshot
 
@@ -28,12 +29,12 @@ def check_crds(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.policy_is_file or "CustomResourceDefinition" not in snapshot.lists:
         return
     installed = {each["metadata"]["name"]: each for each in snapshot.all("CustomResourceDefinition")}
-    wanted = {each["metadata"]["name"]: each for each in map(yaml.safe_load, crd_files().values())}
+    wanted = required_crd_fields()
     if missing := wanted.keys() - installed.keys():
         message = f"These CRDs are not installed: {', '.join(sorted(missing))}."
         yield Finding("error", "CrdMissing", "Kubernetes", message, _APPLY_CRDS)
     for name in sorted(wanted.keys() & installed.keys()):
-        if lacking := _fields_of(wanted[name]) - _fields_of(installed[name]):
+        if lacking := wanted[name] - fields_of_crd(installed[name]):
             message = f"It is older than this version of Sublet, and lacks {some_of(lacking)}."
             yield Finding("error", "CrdOutdated", f"CRD {name}", message, _APPLY_CRDS)
 
@@ -50,16 +51,29 @@ def check_add_ons(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("error", "PriorityClassMissing", "Kubernetes", message, fix)
 
 
-def _fields_of(crd: Json) -> set[str]:
-    served = (each for each in crd["spec"]["versions"] if each["served"])
-    return {field for each in served for field in _fields_in(each["schema"]["openAPIV3Schema"], "")}
+def fields_of_crd(crd: Json) -> set[str]:
+    schemas = (each["schema"]["openAPIV3Schema"] for each in crd["spec"]["versions"] if each["served"])
+    return {field for schema in schemas for field in _fields_in(schema, "", {})}
 
 
-def _fields_in(schema: Json, path: str) -> Iterator[str]:
+def required_crd_fields() -> dict[str, set[str]]:
+    """The fields that this version's models have, by the name of the CRD that must have them too."""
+    required = {}
+    for kind, status in STATUS_MODELS.items():
+        parts: dict[str, Any] = {"spec": kind.model_fields["spec"].annotation, "status": status}
+        schema = TypeAdapter(create_model(kind.__name__, **parts)).json_schema()
+        required[f"{kind.__name__.lower()}s.sublet.dev"] = set(_fields_in(schema, "", schema["$defs"]))
+    return required
+
+
+def _fields_in(schema: Json, path: str, definitions: Json) -> Iterator[str]:
     """Each field's dotted path, and each value of an enum. The API server drops or refuses all others."""
-    yield from (f"{path}={value}" for value in schema.get("enum", ()))
-    if "items" in schema:
-        yield from _fields_in(schema["items"], path)
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    for value in [schema["const"]] if "const" in schema else schema.get("enum", ()):
+        yield f"{path}={value}"
+    for inner in [schema["items"]] if "items" in schema else schema.get("anyOf", ()):
+        yield from _fields_in(inner, path, definitions)
     for name, inner in schema.get("properties", {}).items():
         yield (field := f"{path}.{name}".lstrip("."))
-        yield from _fields_in(inner, field)
+        yield from _fields_in(inner, field, definitions)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from sublet.adapters.cluster.kubernetes.following import key_of
 from sublet.adapters.cluster.kubernetes.names import GATE, RELEASED
 from sublet.adapters.cluster.kubernetes.reading import has_gate, read_deployment
-from sublet.api.faults import closest, did_you_mean
 from sublet.api.policy import Pool
+from sublet.api.validation import closest, did_you_mean
 from sublet.cli.doctor.checks.references import missing_references
 from sublet.cli.doctor.findings import Finding, amount_of, counted, sentence
 from sublet.cli.doctor.snapshot import Snapshot, Workload, subject_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from sublet.api.api import HoldList, HoldStatus, Refusal
+from sublet.api.gateway import HoldList, HoldStatus, Refusal
 from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import name_of, tenant_of

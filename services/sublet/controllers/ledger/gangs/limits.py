@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sublet.api.events import Placement
 from sublet.api.policy import GridSpec, Pool, TenantSpec
-from sublet.api.selection import fault_in
+from sublet.api.selection import select_error
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
@@ -29,7 +29,7 @@ def in_itself(placement: Placement, grid: GridSpec) -> Obstacle | None:
         return Obstacle(
             "TooManyWorkers", f"The count is {placement.count:,}, and the limit is {MOST_WORKERS:,}."
         )
-    if placement.select is not None and (fault := fault_in(placement.select)):
+    if placement.select is not None and (fault := select_error(placement.select)):
         return Obstacle("BadSelect", f"The select expression cannot be used: {fault.rstrip('.')}.")
     if grid.elastic and placement != Placement(count=placement.count):
         message = "Sublet chooses no nodes in an elastic grid, so a placement there can have only a count."

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement, TaskSubmitted
-from sublet.api.verbatim import Verbatim
+from sublet.api.exact_json import ExactJson
 from sublet.controllers.framework.gangs import Gang, GangAllocation
 from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.stored_names import stored_as
@@ -25,7 +25,7 @@ class Progress:
     claims: dict[str, str] = field(default_factory=dict)
     addresses: list[str] = field(default_factory=list)
     succeeded: set[str] = field(default_factory=set)
-    result: Verbatim = None
+    result: ExactJson = None
     peak_memory: float | None = None
 
 

@@ -1,0 +1,135 @@
+"""The chart's CustomResourceDefinitions, generated from the models: `python -m schemas.generate.crds DIR`."""
+
+import json
+from typing import Any
+
+import yaml
+
+from schemas.generate.structural import Schema, structural
+from sublet.api.policy import (
+    API_VERSION,
+    AnyObject,
+    Grid,
+    GridSpec,
+    Headroom,
+    HeadroomSpec,
+    Pool,
+    PoolSpec,
+    Tenant,
+    TenantSpec,
+)
+from sublet.api.policy.status import STATUS_MODELS
+
+_HEADER = "# Generated from the models by `make schemas`.\n"
+
+
+def _column(name: str, kind: str, path: str, *, wide: bool = False) -> dict[str, Any]:
+    return {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+def _cores(name: str) -> dict[str, Any]:
+    return _column(name, "number", f".status.{name.lower()}.cpu") | {"description": "In cores."}
+
+
+def _count(name: str, *, wide: bool = False) -> dict[str, Any]:
+    return _column(name, "integer", f".status.{name.lower()}", wide=wide)
+
+
+def _condition(name: str, condition: str, field: str, *, wide: bool = False) -> dict[str, Any]:
+    return _column(name, "string", f'.status.conditions[?(@.type=="{condition}")].{field}', wide=wide)
+
+
+_COLUMNS = {
+    Grid: [_cores("Capacity"), _cores("Reserved"), _cores("Held"), _count("Waiting")],
+    Tenant: [
+        _cores("Reserved"),
+        _column("In force", "number", ".status.inForce.cpu") | {"description": "In cores."},
+        *map(_cores, ("Held", "Borrowed")),
+        _count("Waiting"),
+        _condition("Promise", "PromiseKept", "reason"),
+        _condition("Message", "PromiseKept", "message", wide=True),
+    ],
+    Pool: [
+        _column("Tenant", "string", ".spec.tenant"),
+        *map(_count, ("Workers", "Busy", "Wanted", "Waiting")),
+        *(_count(name, wide=True) for name in ("Share", "Noticed")),
+        _condition("Reason", "Satisfied", "reason"),
+        _condition("Message", "Satisfied", "message", wide=True),
+    ],
+    Headroom: [
+        *map(_count, ("Wanted", "Warm", "Booting")),
+        _cores("Size"),
+        _condition("Reason", "Warm", "reason"),
+        _condition("Message", "Warm", "message", wide=True),
+    ],
+}
+
+# CEL cannot see a field that is a number or a string, so this check is not a rule.
+_ELASTIC_WITHIN_A_CAPACITY = [
+    {"required": ["capacity"], "properties": {"capacity": {"minProperties": 1}}},
+    {"not": {"required": ["elastic"], "properties": {"elastic": {"enum": [True]}}}},
+]
+_POOL_RULES = {
+    "needs either targetRef or templateRef, and not both": "has(self.targetRef) != has(self.templateRef)",
+    "minReplicas is above maxReplicas": (
+        "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas"
+    ),
+    "templateRef makes a Job for each task, so minReplicas and concurrency do not apply": (
+        "!has(self.templateRef) || ((!has(self.minReplicas) || self.minReplicas == 0)"
+        " && (!has(self.worker) || !has(self.worker.concurrency) || self.worker.concurrency == 1))"
+    ),
+}
+
+
+def crd_files() -> dict[str, str]:
+    """The text of every definition, by the name of its file."""
+    rules = [{"rule": rule, "message": message} for message, rule in _POOL_RULES.items()]
+    scale = {"specReplicasPath": ".spec.cores", "statusReplicasPath": ".status.cores"}
+    definitions = (
+        _definition(Grid, structural(GridSpec) | {"anyOf": _ELASTIC_WITHIN_A_CAPACITY}),
+        _definition(Tenant, structural(TenantSpec), scale=scale),
+        _definition(Pool, structural(PoolSpec) | {"x-kubernetes-validations": rules}),
+        _definition(Headroom, structural(HeadroomSpec)),
+    )
+    return {f"{each['spec']['names']['plural']}.yaml": _as_yaml(each) for each in definitions}
+
+
+def _definition(model: type[AnyObject], spec: Schema, **subresources: object) -> dict[str, Any]:
+    kind, plural = model.__name__, f"{model.__name__.lower()}s"
+    group, version = API_VERSION.split("/")
+    schema = {
+        "type": "object",
+        "description": model.__doc__,
+        **({"required": ["spec"]} if model.model_fields["spec"].is_required() else {}),
+        "properties": {"spec": spec, "status": structural(STATUS_MODELS[model])},
+    }
+    columns = [
+        *_COLUMNS[model],
+        _condition("Accepted", "Accepted", "status"),
+        _column("Age", "date", ".metadata.creationTimestamp"),
+    ]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "categories": ["sublet"]},
+            "scope": "Namespaced" if model is Pool else "Cluster",
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}, **subresources},
+                    "additionalPrinterColumns": columns,
+                    "schema": {"openAPIV3Schema": schema},
+                }
+            ],
+        },
+    }
+
+
+def _as_yaml(definition: dict[str, Any]) -> str:
+    # By way of JSON, so that a part that is used twice is not written as an alias.
+    return _HEADER + yaml.safe_dump(json.loads(json.dumps(definition)), sort_keys=False, width=110)

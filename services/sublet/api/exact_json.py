@@ -1,0 +1,169 @@
+"""Payloads and results as JSON, with every number as it was written.
+
+orjson reads a number into 64 bits, and neither it nor pydantic can write a decimal that a float does not
+hold. So a number that would change is read as a `ExactNumber`, which remembers its text. Sublet's internal
+topics and journals keep a value that holds one as a string, `{"sublet.dev/json": "[1.10]"}`, which any JSON
+library passes on unharmed.
+"""
+
+import json
+import math
+import re
+from contextlib import suppress
+from decimal import Decimal
+from typing import Annotated, Any, Self
+
+import orjson
+from pydantic import BaseModel, GetPydanticSchema, JsonValue
+from pydantic_core import core_schema
+
+INTERNAL = "internal"
+"""The pydantic `context` for reading and writing what only Sublet reads."""
+
+_WRAPPER = "sublet.dev/json"
+_WRAPPED = re.compile(rb'("(?:payload|result)":)\{"sublet\.dev/json":("(?:[^"\\]++|\\.)*+")\}')
+# Any number but a short whole one. It can also match inside a string, which only costs time.
+_FRAGILE_NUMBER = re.compile(
+    rb"(?<![^:,\[\s])(?!-?[1-9]\d{0,17}[,\]}]|0[,\]}])"
+    rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?(?=\s*+(?:[,\]}]|\Z))"
+)
+_PLAIN = frozenset({str, int, bool, type(None)})
+_LONGEST_64_BITS = 20
+"""In characters."""
+
+
+class ExactNumber(float):
+    """The float nearest to a JSON number. `str` gives the number as it was written."""
+
+    __slots__ = ("_text",)
+    _text: str
+
+    def __new__(cls, text: str) -> Self:
+        self = super().__new__(cls, text)
+        self._text = text
+        return self
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self._text,)
+
+
+def loads(text: bytes) -> Any:
+    """Raises `orjson.JSONDecodeError`."""
+    # orjson judges the syntax, but has no hook for numbers, and refuses one beyond a float's range.
+    without_numbers, count = _FRAGILE_NUMBER.subn(b"0", text)
+    value = orjson.loads(without_numbers)
+    if not count:
+        return value
+    try:
+        return json.loads(text.decode(), parse_float=_read_decimal, parse_int=_read_whole)
+    except RecursionError:
+        raise orjson.JSONDecodeError("it is nested too deeply", text.decode(), 0) from None
+
+
+def dumps(value: object, option: int | None = None) -> bytes:
+    """Raises `TypeError`, as orjson does."""
+    try:
+        return orjson.dumps(value, option=option)
+    except TypeError:
+        try:
+            return orjson.dumps(_with_fragments(value), option=option)
+        except (RecursionError, ValueError) as error:
+            raise TypeError(str(error)) from None
+
+
+def dump_model(model: BaseModel, *, exclude_none: bool = False, exclude_defaults: bool = False) -> bytes:
+    """An event, a request or an answer, for a reader outside Sublet."""
+    text = model.__pydantic_serializer__.to_json(
+        model, exclude_none=exclude_none, exclude_defaults=exclude_defaults, context=INTERNAL
+    )
+    if _WRAPPER.encode() not in text:
+        return text
+    return _WRAPPED.sub(lambda found: found[1] + orjson.loads(found[2]).encode(), text)
+
+
+def _read_decimal(text: str) -> float:
+    # orjson and pydantic spell exponents and very small numbers in other ways than Python does.
+    is_kept = "e" not in text and repr(number := float(text)) == text
+    return number if is_kept else ExactNumber(text)
+
+
+def _read_whole(text: str) -> float:
+    """Only `ExactJson` makes a long one an `int`, so other fields meet no larger one than orjson gives."""
+    fits = len(text) <= _LONGEST_64_BITS and -(2**63) <= int(text) < 2**64 and text != "-0"
+    return int(text) if fits else ExactNumber(text)
+
+
+def _with_fragments(value: object) -> object:
+    match value:
+        case dict():
+            return {key: _with_fragments(each) for key, each in value.items()}
+        case list() | tuple():
+            return [_with_fragments(each) for each in value]
+        case ExactNumber():
+            return orjson.Fragment(str(value))
+        case Decimal() if value.is_finite():
+            return orjson.Fragment(str(value))
+        case int() if type(value) is int:
+            return orjson.Fragment(str(value))
+    return value
+
+
+def _checked(value: object) -> object:
+    """A copy of it, as JSON holds it. The common scalars are not worth a call each."""
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise ValueError("the keys of a JSON object must be strings")
+        return {key: each if type(each) in _PLAIN else _checked(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [each if type(each) in _PLAIN else _checked(each) for each in value]
+    if isinstance(value, ExactNumber):
+        if value:  # As an int, -0 would lose its sign.
+            with suppress(ValueError):
+                return int(str(value))
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Decimal) and value.is_finite():
+        return _checked(ExactNumber(str(value)))
+    what = value if isinstance(value, float | Decimal) else f"a value of type {type(value).__name__}"
+    raise ValueError(f"{what} cannot be written as JSON")
+
+
+def _read(value: object, info: core_schema.ValidationInfo) -> object:
+    if info.context == INTERNAL and isinstance(value, dict) and _WRAPPER in value:
+        value = loads(value[_WRAPPER].encode())
+    try:
+        return _checked(value)
+    except RecursionError:
+        raise ValueError("it is nested too deeply, or contains itself") from None
+
+
+def _write(value: object, info: core_schema.SerializationInfo) -> object:
+    if info.context != INTERNAL or not isinstance(value, dict | list | int | float):
+        return value
+    with suppress(TypeError):
+        # A value that only looks wrapped is wrapped too, so that none is mistaken for one that is.
+        if _WRAPPER.encode() not in orjson.dumps(value):
+            return value
+    return {_WRAPPER: dumps(value).decode()}
+
+
+ExactJson = Annotated[
+    JsonValue,
+    GetPydanticSchema(
+        lambda source, handler: core_schema.with_info_plain_validator_function(
+            _read,
+            json_schema_input_schema=handler(source),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                _write, info_arg=True, when_used="json"
+            ),
+        ),
+    ),
+]
+"""Any JSON value. A whole number is an `int`, and a `Decimal` is taken as a number."""

@@ -1,0 +1,80 @@
+"""What a policy's schedules make of it at a given time."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from sublet.api.policy import Conflict, Grid, HeadroomSpec, Opening, Policy, Tenant, TenantSpec
+from sublet.api.policy.conflicts import overbooking
+from sublet.api.policy.cron import window_at
+from sublet.api.units import Quantities, format_time
+
+_YEAR_S = 366 * 86400
+AnyWindow = TypeVar("AnyWindow", bound=Opening)
+
+
+def reserved_at(tenant: TenantSpec, time: float) -> tuple[Quantities, float]:
+    """Its reservation, and until when that is sure to hold."""
+    window, until = _first_open(tenant.schedule, time)
+    return window.reserved if window else tenant.outside_windows, until
+
+
+def spare_at(headroom: HeadroomSpec, time: float) -> tuple[int, float]:
+    """Its spare nodes, and until when that is sure to hold."""
+    window, until = _first_open(headroom.schedule, time)
+    return (window or headroom).nodes, until
+
+
+def _first_open(schedule: Iterable[AnyWindow], time: float) -> tuple[AnyWindow | None, float]:
+    until = math.inf
+    for window in schedule:
+        is_open, changes = window_at(window.cron, window.time_zone, window.duration, time)
+        until = min(until, changes)
+        if is_open:
+            return window, until
+    return None, until
+
+
+def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
+    """The policy with every `reserved` and `nodes` as it then stands, and until when that is sure to hold."""
+    tenants, until = [], math.inf
+    for tenant in policy.tenants:
+        reserved, changes = reserved_at(tenant.spec, time)
+        spec = tenant.spec.model_copy(update={"reserved": reserved, "schedule": (), "cores": None})
+        tenants.append(tenant.model_copy(update={"spec": spec}))
+        until = min(until, changes)
+    headrooms = []
+    for headroom in policy.headrooms:
+        nodes, changes = spare_at(headroom.spec, time)
+        spare = headroom.spec.model_copy(update={"nodes": nodes, "schedule": ()})
+        headrooms.append(headroom.model_copy(update={"spec": spare}))
+        until = min(until, changes)
+    return Policy(
+        grids=policy.grids, tenants=tuple(tenants), pools=policy.pools, headrooms=tuple(headrooms)
+    ), until
+
+
+def overbooked_in_a_year(policy: Policy, start: float) -> Iterator[Conflict]:
+    """For each grid, the first moment at which the reservations pass its capacity."""
+    for grid in policy.grids:
+        tenants = policy.tenants_of(grid)
+        if overbooking(grid, [(tenant, tenant.spec.reserved_at_most) for tenant in tenants]):
+            yield from _first_overbooking(grid, tenants, start)
+
+
+def _first_overbooking(grid: Grid, tenants: list[Tenant], start: float) -> Iterator[Conflict]:
+    changes = [(start, number) for number in range(len(tenants))]
+    reservations: dict[int, Quantities] = {}
+    while (time := changes[0][0]) < start + _YEAR_S:
+        while changes[0][0] == time:
+            number = changes[0][1]
+            reservations.pop(number, None)
+            reservations[number], until = reserved_at(tenants[number].spec, time)
+            heapq.heapreplace(changes, (until, number))
+        # Whoever changed last is last, and so takes the blame.
+        if conflict := overbooking(grid, [(tenants[number], each) for number, each in reservations.items()]):
+            assert isinstance(conflict.culprit, Tenant)
+            field = ("spec", "schedule") if conflict.culprit.spec.schedule else conflict.field
+            yield conflict._replace(field=field, message=f"at {format_time(time)}, {conflict.message}")
+            return

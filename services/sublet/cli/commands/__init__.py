@@ -1,0 +1,1 @@
+"""The subcommands, one module for each command or small family. `sublet.cli` registers them."""

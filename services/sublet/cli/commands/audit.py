@@ -1,0 +1,121 @@
+"""`sublet audit`."""
+
+from __future__ import annotations
+
+import json
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sublet.cli.shared.options import FILE, CommandError, duration, reading_files
+
+if TYPE_CHECKING:
+    from sublet.history.audit import Auditor, Breach
+
+
+@click.command()
+@click.argument("policy_file", metavar="POLICY", type=FILE)
+@click.argument("events_file", metavar="EVENTS", type=FILE)
+@click.option("--skew", type=duration, help="How far clocks may differ. For a recording, the default is 5s.")
+@click.option(
+    "--lag",
+    type=duration,
+    help="How late an application's event may have reached Sublet. For a recording, the default is 30s.",
+)
+@click.option(
+    "--outage",
+    type=duration,
+    help="How long Sublet, Kafka or Kubernetes may have been away. For a recording, the default is 10m.",
+)
+@click.option("--json", "in_json", is_flag=True, help="Print the verdict as JSON.")
+def audit(
+    policy_file: Path,
+    events_file: Path,
+    skew: float | None,
+    lag: float | None,
+    outage: float | None,
+    in_json: bool,
+) -> None:
+    """Check a history against the rules, and name the first event that breaks one.
+
+    EVENTS comes from `record`, or from `simulate --events`, for which every default is 0. A breach exits 1.
+    """
+    from sublet.adapters.files.events import events_in
+    from sublet.adapters.files.policy import read_policy
+    from sublet.history.audit import EXACT, RECORDED, Auditor, Leeway
+    from sublet.history.text import plain
+
+    with reading_files():
+        policy, envelopes = read_policy(policy_file), list(events_in(events_file))
+    # Only a leader on a real bus has an epoch.
+    usual = RECORDED if any(envelope.epoch is not None for envelope in envelopes) else EXACT
+    leeway = Leeway(
+        *(u if given is None else given for given, u in zip((skew, lag, outage), usual, strict=True))
+    )
+    order = sorted(range(len(envelopes)), key=lambda index: envelopes[index].time)
+    auditor = Auditor(policy, leeway)
+    breach = auditor.read(envelopes[index] for index in order)
+    if auditor.strangers:
+        pools = plain(", ".join(sorted(auditor.strangers)))
+        raise CommandError(f"{policy_file}: The events name pools that it does not have: {pools}.", 2)
+    if not envelopes:
+        raise CommandError(f"{events_file}: The file holds no events.", 2)
+    found = _described(breach, _line_of(events_file, order[breach.position])) if breach else None
+    if in_json:
+        allowed = {"skew": leeway.skew_s, "lag": leeway.lag_s, "outage": leeway.outage_s}
+        verdict = {"breach": found, "checked": auditor.seen, "repeats": auditor.repeats, "allowed": allowed}
+        click.echo(json.dumps(verdict, indent=2))
+    elif found:
+        where = "{line}: {event} {id} at {time} breaks the rule `{rule}`: {message}".format_map(found)
+        click.echo(plain(f"{events_file}:{where}"))
+    else:
+        click.echo(_summary(auditor))
+    if found:
+        raise SystemExit(1)
+
+
+def _line_of(path: Path, index: int) -> int:
+    from sublet.adapters.files.records import records_in
+    from sublet.adapters.files.text import read_lines
+
+    # A pipe cannot be read again, and what Sublet writes into one has an event on every line.
+    with reading_files():
+        lines = (line for line, _ in records_in(read_lines(path) if path.is_file() else []))
+    return next(islice(lines, index, None), index + 1)
+
+
+def _described(breach: Breach, line: int) -> dict[str, object]:
+    from sublet.api.units import format_time
+
+    return {
+        "line": line,
+        "id": breach.envelope.id,
+        "time": format_time(breach.envelope.time),
+        "event": breach.envelope.event.name,
+        "rule": breach.rule,
+        "message": breach.message,
+    }
+
+
+def _summary(auditor: Auditor) -> str:
+    from sublet.history.text import counted, listed
+
+    seen, picture = auditor.seen, auditor.picture
+    counts = {
+        "task": len(picture.tasks.all),
+        "worker": len(picture.workers),
+        "replica change": seen["replica-change"],
+        "notice": seen["notice"],
+        "eviction": seen["eviction"],
+    }
+    subjects = listed(counted(count, noun) for noun, count in counts.items())
+    lines = [f"No breach in {counted(seen.total(), 'event')}: {subjects}."]
+    if still_open := sum(map(len, picture.tasks.open.values())):
+        lines.append(f"Still open at the end: {counted(still_open, 'task')}.")
+    if not picture.is_whole:
+        lines.append("The history begins in mid-flight, so what depends on earlier events was not judged.")
+    if unsized := [pool.name for pool in picture.terms.policy.pools if not pool.spec.worker.requests]:
+        lines.append(f"The policy states no size for {listed(unsized)}, whose room was not judged.")
+    return "\n".join(lines)

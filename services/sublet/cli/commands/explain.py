@@ -1,0 +1,52 @@
+"""`sublet explain`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack, get_args
+
+import click
+
+from sublet.cli.shared import event_source
+from sublet.cli.shared.options import CommandError
+
+if TYPE_CHECKING:
+    from datetime import tzinfo
+
+
+@click.command()
+@click.argument("words", metavar="[task|worker|pool|node] NAME", nargs=-1, required=True)
+@click.option("--tenant", metavar="NAME", help="Whose it is, when several have one of that name.")
+@click.option("--last", type=click.IntRange(1), default=40, show_default=True, help="Lines of its past.")
+@event_source.at_option
+@event_source.zone_option
+@event_source.policy_option
+@event_source.source_options
+def explain(
+    words: tuple[str, ...],
+    tenant: str | None,
+    last: int,
+    at: str | None,
+    zone: tzinfo,
+    policy: Path | None,
+    **flags: Unpack[event_source.SourceFlags],
+) -> None:
+    """Tell what has happened to a task, worker, pool or node, and why, and where it stands.
+
+    The kind is needed only when several things have the name.
+    """
+    from sublet.history.inquiry import Inquiry, UnclearError
+    from sublet.history.sentences import Kind
+
+    kind = next((each for each in get_args(Kind) if words[:-1] == (each,)), None)
+    if len(words) > 1 and kind is None:
+        raise click.UsageError("Give one name, alone or after task, worker, pool or node.")
+    then, chronicle = event_source.time_in(zone, "--at", at), event_source.new_chronicle(policy)
+    with event_source.opened(flags, chronicle) as source:
+        inquiry = Inquiry(chronicle, words[-1], kind, tenant, zone, last)
+        for envelope in source.history(chronicle, then):
+            inquiry.hear(envelope)
+        try:
+            click.echo(inquiry.answer(source.now if then is None else then, source.history(chronicle, then)))
+        except UnclearError as error:
+            raise CommandError(error, 2) from None

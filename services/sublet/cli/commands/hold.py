@@ -1,0 +1,105 @@
+"""`sublet hold`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from sublet.cli.commands.worker import check_command
+from sublet.cli.shared.gateway import calling_gateway, gateway_options, placement_options, tenant_option
+from sublet.cli.shared.options import CommandError, duration
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from sublet.client import HoldOptions, HoldStatus
+    from sublet.client.options import Access
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", metavar="-- COMMAND...", nargs=-1)
+@tenant_option
+@placement_options
+@click.option("--token", metavar="NAME", help="Take nodes that have this token.")
+@click.option("--pool", metavar="NAME", multiple=True, help="Take nodes on which this pool can run.")
+@click.option("--priority", type=int, help="Higher is served first.")
+@click.option("--timeout", metavar="DURATION", help="The longest that the nodes are held.")
+@click.option("--wait", "wait_s", type=duration, help="The longest to wait for them.")
+@click.option("--list", "lists", is_flag=True, help="Print the tenant's holds instead.")
+@click.option("--json", "in_json", is_flag=True, help="With --list, print each as a line of JSON.")
+@click.option("--break", "broken", metavar="TASK", help="End this hold instead, whoever asked for it.")
+@gateway_options
+def hold(
+    command: tuple[str, ...], tenant: str, lists: bool, in_json: bool, broken: str | None, **flags: Any
+) -> None:
+    """Wait for whole nodes, run COMMAND here while they are held, and release them however it ends.
+
+    The nodes are in SUBLET_HOSTS, with commas between them. Signals go to the command, and its exit status
+    is this one's. If the hold is lost, the command is stopped and the status is 1.
+    """
+    from sublet.client import Client
+    from sublet.client.options import Access
+
+    access = cast(Access, {name: flags.pop(name) for name in Access.__annotations__})
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    if lists + (broken is not None) + bool(command or given) > 1:
+        raise click.UsageError("--list and --break go with no command, no wish for nodes, and not together.")
+    if in_json and not lists:
+        raise click.UsageError("--json goes with --list.")
+    with calling_gateway():
+        if not lists and broken is None:
+            check_command(command, "sublet hold --count 2 -- ./benchmark.sh")
+            wait_s = given.pop("wait_s", None)
+            sys.exit(_run(command, tenant, wait_s, cast("HoldOptions", given), access))
+        with Client(**access) as client:
+            if broken is None:
+                _show(client.holds(tenant), in_json)
+            else:
+                click.echo(f"{tenant}/{broken} {client.break_hold(tenant, broken).outcome}")
+
+
+def _run(
+    command: Sequence[str], tenant: str, wait_s: float | None, options: HoldOptions, access: Access
+) -> int:
+    import asyncio
+    from functools import partial
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from sublet.client import AsyncClient
+    from sublet.client.container import ensure_temporary_folder, fork_under_init
+    from sublet.client.held_command import HeldCommand
+    from sublet.client.warden import Warden
+
+    async def run(held: HeldCommand) -> int:
+        async with AsyncClient(**access) as client:
+            return await held.run(client, tenant, wait_s, options)
+
+    fork_under_init()
+    ensure_temporary_folder()
+    with TemporaryDirectory(prefix="sublet-") as scratch, Warden() as warden:
+        try:
+            return asyncio.run(
+                run(HeldCommand(command, warden, Path(scratch), partial(click.echo, err=True)))
+            )
+        except TimeoutError as error:
+            raise CommandError(error) from None
+
+
+def _show(holds: Sequence[HoldStatus], in_json: bool) -> None:
+    from sublet.history.text import table
+
+    if in_json:
+        for each in holds:
+            click.echo(each.model_dump_json(exclude_none=True))
+        return
+    click.echo(table(("TASK", "STATE", "NODES", "SINCE", "DEADLINE", "WHY"), map(_row_of, holds)))
+
+
+def _row_of(status: HoldStatus) -> tuple[str, ...]:
+    since, deadline = (
+        time.isoformat(timespec="seconds") if time else "-" for time in (status.since, status.deadline)
+    )
+    return status.task, status.state, ",".join(status.nodes) or "-", since, deadline, status.message or "-"

@@ -1,0 +1,89 @@
+"""`sublet record`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Unpack
+
+import click
+
+from sublet.cli.shared import event_source
+from sublet.cli.shared.options import FILE, CommandError, writing
+
+if TYPE_CHECKING:
+    from datetime import tzinfo
+
+    from sublet.history.archive import Archive
+
+
+@click.command()
+@click.argument("file", type=FILE, default="-")
+@click.option(
+    "--workload", is_flag=True, help="Write the tasks that succeeded, as JSON lines for `simulate`."
+)
+@event_source.period_options
+@click.option(
+    "--payloads", is_flag=True, help="Keep payloads that came over Kafka, and what dead letters quote."
+)
+@event_source.zone_option
+@event_source.source_options
+def record(
+    file: Path,
+    workload: bool,
+    start: str | None,
+    end: str | None,
+    payloads: bool,
+    zone: tzinfo,
+    **flags: Unpack[event_source.SourceFlags],
+) -> None:
+    """Write an installation's events for `replay`, or its tasks for `simulate`.
+
+    FILE is standard output by default. The events are in time order, each once.
+    """
+    since, until = event_source.period_in(zone, start, end)
+    with (
+        # The source comes first, so that a wrong one does not empty an earlier recording.
+        event_source.opened(flags, None, payloads=payloads) as source,
+        nullcontext() if file == Path("-") else writing(file, inputs=(flags["events"],)) as output,
+    ):
+        write = _write_workload if workload else _write_events
+        written, summary = write(source.archive, since, until, output or sys.stdout.buffer)
+    if not written:
+        raise CommandError(summary)
+    click.echo(summary, err=True)
+
+
+def _write_events(archive: Archive, since: float, until: float, output: IO[bytes]) -> tuple[int, str]:
+    from sublet.api.envelope import encode
+    from sublet.history.text import counted
+
+    written = 0
+    for envelope in archive:
+        if since <= envelope.time < until:
+            output.writelines((encode(envelope), b"\n"))
+            written += 1
+    dropped = {"repeat": archive.repeats, "unreadable record": archive.unreadable}
+    return written, _summary(
+        counted(written, "event"), [counted(n, what) for what, n in dropped.items() if n]
+    )
+
+
+def _write_workload(archive: Archive, since: float, until: float, output: IO[bytes]) -> tuple[int, str]:
+    from sublet.history.spool import Spool
+    from sublet.history.text import counted
+    from sublet.history.workload import Harvest
+
+    with closing(Spool()) as spool:
+        harvest = Harvest(since, until, spool.add)
+        for envelope in archive:
+            harvest.hear(envelope)
+        harvest.close()
+        output.writelines(row + b"\n" for row in spool.rows())
+    left_out = [f"{counted(tasks, 'task')} {why}" for why, tasks in harvest.left_out.most_common()]
+    return harvest.kept, _summary(counted(harvest.kept, "task"), left_out)
+
+
+def _summary(written: str, left_out: list[str]) -> str:
+    return f"Wrote {written}." + (f" Left out: {', '.join(left_out)}." if left_out else "")

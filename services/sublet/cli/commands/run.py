@@ -1,0 +1,183 @@
+"""`sublet run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Unpack
+
+import click
+
+from sublet.cli.embedded.command import refuse_beside_embedded, run_locally
+from sublet.cli.shared.event_loop import log_options, until_stopped
+from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
+from sublet.cli.shared.listeners import Address, address, bind, tls_context
+from sublet.cli.shared.options import FILE, env_option, namespaced, reading_files, require_cluster
+
+SERVICE_NAMES = (
+    "intake",
+    "observer",
+    "ledger",
+    "scaler",
+    "reserver",
+    "balancer",
+    "warmer",
+    "preemptor",
+    "actuator",
+    "gateway",
+    "failsafe",
+)
+_NEED_NO_BUS = {"failsafe", "webhook"}
+_NEED_A_CLUSTER = {"observer", "actuator", "gateway", *_NEED_NO_BUS}
+
+
+@click.command()
+@click.argument("words", metavar="[SERVICE]... | --embedded -- COMMAND...", nargs=-1)
+@kafka_options
+@env_option(
+    "--bus", type=click.Choice(["kafka", "memory"]), default="kafka", help="memory serves one process only."
+)
+@env_option("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
+@env_option(
+    "--namespace",
+    help="For placeholders and Leases. The default is the pod's own, or the kubeconfig context's.",
+)
+@env_option(
+    "--system-namespace",
+    multiple=True,
+    help="One to leave alone, like kube-system, kube-public and kube-node-lease. May be repeated.",
+)
+@env_option("--placeholder-image", help="One that does nothing. The default is Kubernetes' pause image.")
+@env_option(
+    "--policy", type=FILE, help="For the observer, which follows it. The default is the cluster's objects."
+)
+@env_option(
+    "--skip-lost-records", is_flag=True, help="Go on where Kafka has dropped records that were not yet read."
+)
+@env_option("--listen", type=address, metavar="HOST:PORT", default="127.0.0.1:8470", help="For the gateway.")
+@env_option(
+    "--webhook-listen", type=address, metavar="HOST:PORT", default="127.0.0.1:8472", help="For the webhook."
+)
+@env_option("--tls-cert", type=FILE, help="The gateway's and the webhook's certificate chain, as PEM.")
+@env_option("--tls-key", type=FILE, help="Its private key.")
+@env_option(
+    "--allow-plain-http", is_flag=True, help="With --tls-cert, let the gateway take plain HTTP as well."
+)
+@env_option("--tls-ca", type=Path, metavar="FILE", help="Who has signed --tls-cert. It need not exist yet.")
+@env_option(
+    "--ca-config-map",
+    type=namespaced,
+    metavar="NAMESPACE/NAME",
+    multiple=True,
+    help="Where the gateway publishes --tls-ca for its clients. May be repeated.",
+)
+@env_option("--health", type=address, metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
+@log_options
+@env_option(
+    "--dry-run", is_flag=True, help="Write nothing to Kubernetes or Kafka, and log what would be done."
+)
+@env_option(
+    "--embedded", is_flag=True, help="No Kafka and no Kubernetes: local workers run COMMAND for each task."
+)
+@env_option("--page", type=address, metavar="HOST:PORT", help="With --embedded: serve the live page here.")
+def run(
+    words: tuple[str, ...],
+    *,
+    topic_prefix: str,
+    bus: str,
+    kubeconfig: Path | None,
+    namespace: str | None,
+    system_namespace: tuple[str, ...],
+    placeholder_image: str | None,
+    policy: Path | None,
+    skip_lost_records: bool,
+    listen: Address,
+    webhook_listen: Address,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    allow_plain_http: bool,
+    tls_ca: Path | None,
+    ca_config_map: tuple[tuple[str, str], ...],
+    health: Address | None,
+    dry_run: bool,
+    embedded: bool,
+    page: Address | None,
+    **brokers: Unpack[KafkaFlags],
+) -> None:
+    """Run services until stopped: all but the webhook, when none is named.
+
+    The services are intake, observer, ledger, scaler, reserver, balancer, warmer, preemptor, actuator,
+    gateway, failsafe and webhook. Naming the ledger also runs an intake, and naming the actuator a failsafe.
+    Only the observer, the actuator and the last three need Kubernetes, and the last two need no Kafka.
+    """
+    if dry_run and (words or embedded):
+        raise click.UsageError("--dry-run runs all services in one process: name none, and omit --embedded.")
+    if bool(tls_ca) != bool(ca_config_map):
+        raise click.UsageError("--tls-ca and --ca-config-map go together.")
+    if page and not embedded:
+        raise click.UsageError("--page goes with --embedded. On Kafka, run `sublet page`.")
+    if embedded:
+        refuse_beside_embedded(
+            *brokers,
+            "kubeconfig",
+            "namespace",
+            "placeholder_image",
+            "tls_cert",
+            "tls_key",
+            "tls_ca",
+            "ca_config_map",
+            "system_namespace",
+            "health",
+        )
+        run_locally(words, policy, listen, page)
+        return
+
+    import time
+
+    from sublet.adapters.bus.memory import MemoryBus
+    from sublet.cli.process import Gateway, Process
+    from sublet.controllers.wiring import SERVICES
+    from sublet.runtime.policy_file import PolicyFile
+
+    names = set(SERVICES) if dry_run else _services_named(words)
+    if bus == "memory" and names - _NEED_NO_BUS and not names >= SERVICES.keys():
+        raise click.UsageError("With --bus memory, all services must run in one process: name none.")
+    process = Process(names, topic_prefix, dry_run, skip_lost_records, policy_is_file=policy is not None)
+    if names & _NEED_A_CLUSTER:
+        require_cluster(kubeconfig)
+        from sublet.adapters.cluster.kubernetes import KubernetesCluster
+
+        process.cluster = KubernetesCluster(
+            kubeconfig,
+            watch_policy="observer" in names and policy is None,
+            namespace=namespace,
+            placeholder_image=placeholder_image,
+            more_system_namespaces=system_namespace,
+        )
+    with reading_files():
+        process.policy = PolicyFile(policy, time.time) if policy and "observer" in names else None
+    if names - _NEED_NO_BUS:
+        process.new_bus = MemoryBus if bus == "memory" else lambda: kafka_bus(brokers)
+        # A mistake in the flags shows now, before anything has started.
+        process.new_bus()
+    if "gateway" in names:
+        process.gateway = Gateway(
+            tls_context(tls_cert, tls_key), bind(listen), allow_plain_http, tls_ca, ca_config_map
+        )
+    if "webhook" in names:
+        if (tls := tls_context(tls_cert, tls_key)) is None:
+            raise click.UsageError(
+                "The API server calls a webhook only over TLS: give --tls-cert and --tls-key."
+            )
+        process.webhook = tls, bind(webhook_listen, "--webhook-listen")
+    process.probes = bind(health, "--health") if health else None
+    until_stopped(process.run())
+
+
+def _services_named(words: tuple[str, ...]) -> set[str]:
+    for word in words:
+        if word not in (known := (*SERVICE_NAMES, "webhook")):
+            raise click.UsageError(
+                f"{word!r} is not one of {', '.join(known)}. To run a command, add --embedded."
+            )
+    implied = {"ledger": "intake", "actuator": "failsafe"}
+    return {*(words or SERVICE_NAMES), *(implied[word] for word in words if word in implied)}

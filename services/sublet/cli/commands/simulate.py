@@ -1,0 +1,178 @@
+"""The commands that play a policy in virtual time."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sublet.cli.shared.options import FILE, CommandError, duration, reading_files, time, writing
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from sublet.adapters.files.workload import Workload
+    from sublet.api.policy import Policy
+    from sublet.controllers.framework.controller import OperatorWarning
+    from sublet.simulation.outcome import Comparison
+    from sublet.simulation.simulate import Conditions, Listener
+
+_report = click.option(
+    "--report", type=FILE, help="Write a self-contained HTML page with each tenant's cores."
+)
+_cluster = click.option("--cluster", type=FILE, help="Node groups. The default is one node for each grid.")
+
+
+@click.command()
+@_report
+@click.option(
+    "--save",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also write the story's policy and workload to this folder, for `sublet simulate`.",
+)
+def demo(report: Path | None, save: Path | None) -> None:
+    """Play the story of three applications on 1,000 cores."""
+    from tempfile import TemporaryDirectory
+
+    from sublet.adapters.files.policy import read_policy
+    from sublet.adapters.files.workload import read_workload
+    from sublet.simulation import story
+    from sublet.simulation.report import as_html
+    from sublet.simulation.simulate import Conditions
+    from sublet.simulation.summary import as_table
+
+    with TemporaryDirectory() as scratch:
+        try:
+            policy_file, workload_file = story.write(save or Path(scratch))
+        except OSError as error:
+            raise CommandError(f"{error.filename}: Cannot be written: {error.strerror}.", 2) from None
+        policy = read_policy(policy_file)
+        workload, narrator = read_workload(workload_file, policy), story.Narrator()
+    with writing(report, inputs=(policy_file, workload_file)) as page:
+        comparison = _compare(policy, workload, Conditions(), [narrator.hear])
+        click.echo(f"{narrator.tell(comparison.lending)}\n\n{as_table(comparison)}")
+        if page:
+            page.write(as_html(comparison, "Three applications share 1,000 cores").encode())
+            click.echo(f"\nOpen {report} to see it plotted.")
+    if save:
+        click.echo(f"\nTry your own: sublet simulate {policy_file} {workload_file}")
+
+
+@click.command()
+@click.argument("policy_file", metavar="POLICY", type=FILE)
+@click.argument("workload_file", metavar="WORKLOAD", type=FILE)
+@click.option(
+    "--events", type=FILE, help="Write every event, as one CloudEvent a line. - is standard output."
+)
+@click.option("--json", "in_json", is_flag=True, help="Print the figures as JSON.")
+@_report
+@click.option("--start", type=time, help="The time of submit 0, such as 2026-03-02T08:00:00Z.")
+@click.option("--pod-start", type=duration, default="5s", show_default=True, help="From bound to ready.")
+@_cluster
+@click.option("--seed", default=0, show_default=True, help="Decides which idle worker gets a task.")
+def simulate(
+    policy_file: Path,
+    workload_file: Path,
+    events: Path | None,
+    in_json: bool,
+    report: Path | None,
+    start: float | None,
+    pod_start: float,
+    cluster: Path | None,
+    seed: int,
+) -> None:
+    """Run a workload through the services in virtual time, beside the same with lending off.
+
+    WORKLOAD is CSV with the columns id, tenant, submit and duration, or JSON lines, or a Standard Workload
+    Format log.
+    """
+    from sublet.adapters.files.workload import read_workload
+    from sublet.api.envelope import encode
+    from sublet.simulation.report import as_html
+    from sublet.simulation.summary import as_json, as_table
+
+    with reading_files():
+        policy, conditions = _read_setup(policy_file, cluster, pod_start, seed)
+        workload = read_workload(workload_file, policy, start)
+    if workload.skipped:
+        click.echo(f"{workload_file}: {workload.skipped:,} jobs that never ran are left out.", err=True)
+    inputs = (policy_file, workload_file, cluster)
+    piped = events == Path("-")
+    if events and report and events.resolve() == report.resolve():
+        raise CommandError(f"{report}: --events and --report need a file each.", 2)
+    with (
+        nullcontext(sys.stdout.buffer) if piped else writing(events, inputs=inputs) as log,
+        writing(report, inputs=inputs) as page,
+    ):
+        listeners: list[Listener] = [lambda each: log.writelines((encode(each), b"\n"))] if log else []
+        comparison = _compare(policy, workload, conditions, listeners)
+        if page:
+            page.write(as_html(comparison, workload_file.name).encode())
+    click.echo(as_json(comparison) if in_json else as_table(comparison), nl=not in_json, err=piped)
+
+
+@click.command()
+@click.argument("policy_file", metavar="POLICY", type=FILE)
+@click.argument("events_file", metavar="EVENTS", type=FILE)
+@click.option(
+    "--until", type=time, help="Such as 2026-03-02T09:00:00Z. The default is a minute after the last event."
+)
+@click.option("--pod-start", type=duration, default="0s", show_default=True, help="From bound to ready.")
+@_cluster
+def replay(
+    policy_file: Path, events_file: Path, until: float | None, pod_start: float, cluster: Path | None
+) -> None:
+    """Feed events, one CloudEvent a line, to the services, and print Sublet's own the same way."""
+    from sublet.adapters.files.events import read_events
+    from sublet.api.envelope import encode
+    from sublet.api.units import format_time
+    from sublet.simulation.replay import replay
+
+    with reading_files():
+        policy, conditions = _read_setup(policy_file, cluster, pod_start)
+        events = read_events(events_file)
+    if until is not None and events and until < events[0].time:
+        first = format_time(events[0].time)
+        raise CommandError(f"{events_file}: --until is before the first event, which is at {first}.", 2)
+    _say(replay(policy, events, conditions, until, lambda each: click.echo(encode(each))))
+
+
+def _read_setup(
+    policy: Path, cluster: Path | None, pod_start_s: float, seed: int = 0
+) -> tuple[Policy, Conditions]:
+    from sublet.adapters.files.cluster import read_cluster
+    from sublet.adapters.files.policy import read_policy
+    from sublet.simulation.simulate import Conditions
+    from sublet.simulation.stage import what_simulation_lacks
+
+    rules = read_policy(policy, check=what_simulation_lacks)
+    if rules.headrooms and cluster is None:
+        click.echo(f"{policy}: Without --cluster no node boots, so its Headrooms are left out.", err=True)
+    return rules, Conditions(read_cluster(cluster) if cluster else None, pod_start_s, seed)
+
+
+def _compare(
+    policy: Policy, workload: Workload, conditions: Conditions, listeners: Sequence[Listener]
+) -> Comparison:
+    from sublet.cli.progress import Progress
+    from sublet.runtime.tuning import collect_garbage_seldom
+    from sublet.simulation.baseline import baseline
+    from sublet.simulation.outcome import Comparison
+    from sublet.simulation.simulate import simulate
+
+    collect_garbage_seldom()
+    progress = Progress(len(workload.tasks))
+    with baseline(policy, workload, conditions) as with_lending_off:
+        lending, remarks = simulate(policy, workload, conditions, [*listeners, progress.hear])
+        comparison = Comparison(lending, with_lending_off())
+    progress.clear()
+    _say(remarks)
+    return comparison
+
+
+def _say(remarks: Iterable[OperatorWarning]) -> None:
+    for remark in remarks:
+        click.echo(remark.message, err=True)

@@ -1,0 +1,95 @@
+"""`sublet status`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+import click
+
+from sublet.cli.shared import event_source
+from sublet.cli.shared.event_loop import until_stopped
+from sublet.cli.shared.kafka import kafka_bus
+
+if TYPE_CHECKING:
+    from datetime import tzinfo
+
+    from sublet.api.events import Event
+    from sublet.history.model import Chronicle
+
+_WATCH_EVERY_S = 2
+
+
+@click.command()
+@click.option("--watch", is_flag=True, help=f"Show it anew every {_WATCH_EVERY_S} s, until interrupted.")
+@click.option("--json", "in_json", is_flag=True, help="Print it as one line of JSON.")
+@event_source.at_option
+@event_source.zone_option
+@event_source.policy_option
+@event_source.source_options
+def status(
+    watch: bool,
+    in_json: bool,
+    at: str | None,
+    zone: tzinfo,
+    policy: Path | None,
+    **flags: Unpack[event_source.SourceFlags],
+) -> None:
+    """Show the tenants, pools, open notices, holds and hot nodes."""
+    from sublet.history.status import status_of
+    from sublet.history.tables import as_json, as_tables
+
+    then, chronicle = event_source.time_in(zone, "--at", at), event_source.new_chronicle(policy)
+
+    def show(now: float) -> None:
+        found = status_of(chronicle, now)
+        if watch and not in_json and sys.stdout.isatty():
+            click.clear()
+        click.echo(as_json(found) if in_json else as_tables(found, zone) + "\n" * watch)
+
+    if watch:
+        if at or flags["events"]:
+            raise click.UsageError(
+                "--watch follows an installation, so it goes with neither --at nor --events."
+            )
+        _watch(flags, chronicle, show)
+        return
+    with event_source.opened(flags, chronicle, lambda answered: _kinds(() if at else answered)) as source:
+        for envelope in source.history(chronicle, then):
+            chronicle.hear(envelope)
+        show(source.now if then is None else then)
+
+
+def _kinds(reporting: Collection[str]) -> Collection[type[Event]]:
+    """The tasks' topics are by far the largest, and the ledger's report says what they would."""
+    from sublet.api.events import Eviction, Hold, Notice, Reservation, WorkerChanged
+    from sublet.history.live import KINDS
+
+    return (Reservation, Notice, Eviction, WorkerChanged, Hold) if "ledger" in reporting else KINDS
+
+
+def _watch(flags: event_source.SourceFlags, chronicle: Chronicle, show: Callable[[float], None]) -> None:
+    import asyncio
+    from time import time as now
+
+    from sublet.history.live import follow
+    from sublet.runtime.topics import Topics
+
+    unopened = kafka_bus(flags)
+
+    async def keep_showing() -> None:
+        caught_up = asyncio.Event()
+        async with unopened as bus, asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(follow(bus, Topics(flags["topic_prefix"]), chronicle, caught_up))
+            await caught_up.wait()
+            # Whoever reads the output may have had enough, as `head` does.
+            with suppress(BrokenPipeError):
+                while True:
+                    show(now())
+                    await asyncio.sleep(_WATCH_EVERY_S)
+            following.cancel()
+
+    until_stopped(keep_showing())

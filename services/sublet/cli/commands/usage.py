@@ -1,0 +1,98 @@
+"""`sublet usage`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+import click
+
+from sublet.cli.shared import event_source
+from sublet.cli.shared.options import CommandError
+
+if TYPE_CHECKING:
+    from datetime import tzinfo
+
+    from sublet.history.periods import Unit
+    from sublet.history.text import Cell
+    from sublet.history.usage import Row
+
+_TODAYS_POLICY = "Today's reservations stand for the whole time. To follow schedules, give --policy."
+
+
+@click.command()
+@event_source.period_options
+@click.option("--by", type=click.Choice(["hour", "day", "month"]), help="The default is one period.")
+@click.option("--csv", "in_csv", is_flag=True, help="Print CSV.")
+@event_source.zone_option
+@event_source.policy_option
+@event_source.source_options
+def usage(
+    start: str | None,
+    end: str | None,
+    by: Unit | None,
+    in_csv: bool,
+    zone: tzinfo,
+    policy: Path | None,
+    **flags: Unpack[event_source.SourceFlags],
+) -> None:
+    """Count each tenant's reserved, used, busy, lent, borrowed and lost core-hours."""
+    from sublet.history.periods import edges
+    from sublet.history.text import moment, plain
+    from sublet.history.usage import Meter
+
+    (since, until), chronicle = event_source.period_in(zone, start, end), event_source.new_chronicle(policy)
+    with event_source.opened(flags, chronicle) as source:
+        if not chronicle.policy.tenants:
+            raise CommandError(
+                "No policy with tenants is known, and so no reservation. Give --policy FILE.", 2
+            )
+        first = min(source.archive.start, source.now)
+        covered = f"The events cover {moment(first, zone)} to {moment(source.now, zone)}"
+        if max(since, first) >= min(until, source.now):
+            raise CommandError(f"{covered}, which leaves no time to count.", 2)
+        try:
+            meter = Meter(chronicle, edges(max(since, first), min(until, source.now), by, zone))
+        except ValueError as error:
+            raise CommandError(error, 2) from None
+        for envelope in source.history(chronicle, None):
+            meter.hear(envelope)
+        rows = meter.close(source.now)
+    click.echo(_as_csv(rows, zone) if in_csv else _as_table(rows, zone), nl=not in_csv)
+    notes = [*meter.unknown, *([] if policy else [_TODAYS_POLICY])]
+    if (start and since < first) or (end and until > source.now):
+        notes.append(f"{covered}, and no other time is counted.")
+    for note in notes:
+        click.echo(plain(note), err=True)
+
+
+def _as_table(rows: list[Row], zone: tzinfo) -> str:
+    from sublet.history.text import moment, table
+    from sublet.history.usage import MEASURES
+
+    cells: list[tuple[Cell, ...]] = [
+        (moment(row.start, zone), row.tenant, *row.core_hours.values()) for row in rows
+    ]
+    headings = ["From", "Tenant", *map(str.capitalize, MEASURES)]
+    return f"Core-hours until {moment(rows[-1].end, zone)}\n\n{table(headings, cells, decimals=2)}"
+
+
+def _as_csv(rows: list[Row], zone: tzinfo) -> str:
+    from datetime import datetime
+
+    from sublet.history.text import as_csv
+    from sublet.history.usage import MEASURES
+
+    def stamp(time: float) -> str:
+        return datetime.fromtimestamp(time, zone).isoformat(timespec="seconds")
+
+    cells: list[tuple[Cell, ...]] = [
+        (
+            stamp(row.start),
+            stamp(row.end),
+            row.tenant,
+            *(round(hours, 6) for hours in row.core_hours.values()),
+        )
+        for row in rows
+    ]
+    return as_csv(["from", "to", "tenant", *MEASURES], cells)

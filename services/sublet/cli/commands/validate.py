@@ -1,0 +1,49 @@
+"""`sublet validate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sublet.cli.shared.options import FILE, reading_files, time
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from sublet.api.policy import Policy, Tenant
+
+
+@click.command()
+@click.argument("files", metavar="POLICY...", nargs=-1, required=True, type=FILE)
+@click.option(
+    "--start", type=time, help="When the year begins in which schedules are checked. The default is now."
+)
+def validate(files: tuple[Path, ...], start: float | None) -> None:
+    """Check policy files, taken together as one policy, and that their schedules never overbook a grid."""
+    from time import time as now
+
+    from sublet.adapters.files.policy import read_policy
+    from sublet.api.policy.schedule import overbooked_in_a_year
+
+    with reading_files():
+        policy = read_policy(*files, check=lambda policy: overbooked_in_a_year(policy, start or now()))
+    for tenant in policy.tenants:
+        for warning in _warnings(tenant, policy):
+            click.echo(f"Warning: Tenant {tenant.name}: {warning}", err=True)
+    counts = {"grid": len(policy.grids), "tenant": len(policy.tenants), "pool": len(policy.pools)}
+    if policy.headrooms:
+        counts = (counts if policy.grids else {}) | {"headroom": len(policy.headrooms)}
+    click.echo("Valid: " + ", ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in counts.items()) + ".")
+
+
+def _warnings(tenant: Tenant, policy: Policy) -> Iterator[str]:
+    if override := tenant.spec.override:
+        yield override
+    namespaces = sorted({pool.metadata.namespace for pool in policy.pools_of[tenant.name]})
+    if tenant.spec.namespaces is None and len(namespaces) > 1:
+        yield (
+            "A cluster binds it to the namespaces of its first Pools, and refuses any that come later. "
+            f"To allow them in any order, set spec.namespaces to [{', '.join(namespaces)}]."
+        )

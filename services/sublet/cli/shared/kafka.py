@@ -1,0 +1,137 @@
+"""What the commands that reach Kafka have in common."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+import click
+
+from sublet.cli.shared.options import FILE, Command, env_option, reading_credentials, url, with_options
+
+if TYPE_CHECKING:
+    from sublet.adapters.bus.kafka import KafkaBus
+    from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogin
+    from sublet.adapters.credentials import Tls
+
+_MECHANISMS = click.Choice(["plain", "scram-sha-256", "scram-sha-512", "oauthbearer"], case_sensitive=False)
+_PASSWORD = "SUBLET_KAFKA_PASSWORD"
+"""It has no flag, because anyone on a machine can read a command line."""
+
+
+class KafkaFlags(TypedDict):
+    kafka: str | None
+    kafka_tls: bool
+    kafka_ca_file: Path | None
+    kafka_cert_file: Path | None
+    kafka_key_file: Path | None
+    kafka_sasl: str | None
+    kafka_username: str | None
+    kafka_password_file: Path | None
+    kafka_token_file: Path | None
+    kafka_oauth_url: str | None
+    kafka_oauth_scope: str | None
+
+
+def _prefix(text: str) -> str:
+    import re
+
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", text):
+        raise ValueError("a topic's name has only letters, digits, dots, dashes and underscores")
+    return text
+
+
+def kafka_options(command: Command) -> Command:
+    """They arrive as `topic_prefix` and the keywords of `KafkaFlags`."""
+    options = (
+        env_option("--kafka", metavar="HOST:PORT,...", help="Bootstrap servers."),
+        env_option(
+            "--topic-prefix",
+            type=_prefix,
+            metavar="TEXT",
+            default="sublet",
+            help="Keeps installations apart.",
+        ),
+        env_option("--kafka-tls", is_flag=True, help="Each of the next three implies it."),
+        env_option("--kafka-ca-file", type=FILE, help="Who may sign the brokers' certificates."),
+        env_option("--kafka-cert-file", type=FILE, help="A client certificate, for mutual TLS."),
+        env_option("--kafka-key-file", type=FILE, help="Its private key."),
+        env_option("--kafka-sasl", type=_MECHANISMS, help="How to log in. The default is not to."),
+        env_option("--kafka-username", metavar="NAME", help="Or the OAuth client's ID."),
+        env_option("--kafka-password-file", type=FILE, help=f"Or set {_PASSWORD}."),
+        env_option("--kafka-token-file", type=FILE, help="For oauthbearer. Read for each connection."),
+        env_option("--kafka-oauth-url", type=url, help="For oauthbearer. Trades the password for tokens."),
+        env_option("--kafka-oauth-scope", help="What to ask that server for."),
+    )
+    return with_options(options, command)
+
+
+def kafka_bus(flags: KafkaFlags) -> KafkaBus:
+    from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
+
+    if not flags["kafka"]:
+        raise click.UsageError("Name the brokers with --kafka HOST:PORT.")
+    with reading_credentials():
+        return KafkaBus(KafkaSettings(flags["kafka"], _tls(flags), _login(flags)))
+
+
+def _tls(flags: KafkaFlags) -> Tls | None:
+    from sublet.adapters.credentials import Tls
+
+    tls = Tls(flags["kafka_ca_file"], flags["kafka_cert_file"], flags["kafka_key_file"])
+    if (tls.cert_file is None) != (tls.key_file is None):
+        raise click.UsageError("--kafka-cert-file and --kafka-key-file go together.")
+    if not flags["kafka_tls"] and tls == Tls():
+        return None
+    tls.context()
+    return tls
+
+
+def _login(flags: KafkaFlags) -> PasswordLogin | TokenLogin | None:
+    from sublet.adapters.bus.kafka.settings import PasswordLogin
+
+    mechanism = flags["kafka_sasl"]
+    if mechanism == "oauthbearer":
+        return _token_login(flags)
+    if flags["kafka_token_file"] or flags["kafka_oauth_url"]:
+        raise click.UsageError("--kafka-token-file and --kafka-oauth-url need --kafka-sasl oauthbearer.")
+    if mechanism:
+        return PasswordLogin(mechanism.upper(), _account(flags))
+    if flags["kafka_username"] or flags["kafka_password_file"] or os.environ.get(_PASSWORD):
+        raise click.UsageError("A username or a password needs --kafka-sasl, to name the mechanism.")
+    return None
+
+
+def _token_login(flags: KafkaFlags) -> TokenLogin:
+    import asyncio
+
+    from sublet.adapters.bus.kafka.settings import TokenLogin
+    from sublet.adapters.credentials import read_secret
+
+    file, server = flags["kafka_token_file"], flags["kafka_oauth_url"]
+    if file and not server:
+        read_secret(file)
+        return TokenLogin(lambda: asyncio.to_thread(read_secret, file))
+    if server and not file:
+        from sublet.adapters.bus.kafka.oauth import ClientCredentials
+
+        grant = ClientCredentials(server, _account(flags), flags["kafka_oauth_scope"], flags["kafka_ca_file"])
+        return TokenLogin(grant.token)
+    raise click.UsageError("--kafka-sasl oauthbearer needs either --kafka-token-file or --kafka-oauth-url.")
+
+
+def _account(flags: KafkaFlags) -> Account:
+    from sublet.adapters.bus.kafka.settings import Account
+
+    username, password = flags["kafka_username"], flags["kafka_password_file"] or os.environ.get(_PASSWORD)
+    if not (username and password):
+        raise click.UsageError(f"Give --kafka-username, and --kafka-password-file or {_PASSWORD}.")
+    if isinstance(password, str):
+        try:
+            password.encode()
+        except UnicodeEncodeError:
+            raise click.UsageError(f"{_PASSWORD} is not UTF-8.") from None
+    account = Account(username, password)
+    account.secret()
+    return account

@@ -1,0 +1,58 @@
+"""Where a command listens. A port is taken before anything starts, so that a clash fails at once."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from sublet.cli.shared.options import CommandError
+
+if TYPE_CHECKING:
+    from socket import socket
+    from ssl import SSLContext
+
+
+class Address(NamedTuple):
+    host: str
+    """Empty for every address, of both IPv4 and IPv6."""
+    port: int
+
+
+def address(text: str) -> Address:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 2**16):
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8470, or :8470 for every address")
+    return Address(host.strip("[]"), int(port))
+
+
+def bind(where: Address, flag: str = "--listen") -> socket:
+    from socket import AF_INET, AF_INET6, create_server, has_dualstack_ipv6
+
+    try:
+        if not where.host and has_dualstack_ipv6():
+            return create_server(where, family=AF_INET6, dualstack_ipv6=True)
+        return create_server(where, family=AF_INET6 if ":" in where.host else AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "There is no such host"
+        raise CommandError(f"Cannot listen on {where.host}:{where.port}: {cause}. See {flag}.") from None
+
+
+def tls_context(certificate: Path | None, key: Path | None) -> SSLContext | None:
+    """It follows the files, so that a renewed certificate needs no restart."""
+    import ssl
+
+    from sublet.cli.shared.certificate import ServedCertificate
+
+    if certificate is None and key is None:
+        return None
+    if certificate is None or key is None:
+        raise click.UsageError("--tls-cert and --tls-key go together.")
+    try:
+        return ServedCertificate(certificate, key).context
+    except OSError as error:
+        is_unfit = isinstance(error, ssl.SSLError)
+        cause = "These are not a certificate and its unencrypted key" if is_unfit else error.strerror
+        raise CommandError(f"{certificate}, {key}: {cause}.", 2) from None
