@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("tests.real.story_checks")
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     # Imported here, so that a run that needs no server does not load what installs one.
-    from loadtest.stack.kafka import kafka
+    from loadtest.stack.servers.kafka import kafka
 
     with kafka(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker
@@ -21,7 +21,7 @@ def kafka(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory):
-    from loadtest.stack.kubernetes import control_plane
+    from loadtest.stack.kubernetes.control_plane import control_plane
 
     with control_plane(tmp_path_factory.mktemp("kubernetes")) as plane:
         yield plane

@@ -16,8 +16,8 @@ from itertools import count
 
 from pydantic.alias_generators import to_camel
 
-from loadtest.support.documents import document
-from loadtest.support.stores import SavedRows
+from loadtest.stack.documents import document
+from loadtest.stack.rigs.stores import SavedRows
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.events import (
     Eviction,

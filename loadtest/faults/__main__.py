@@ -7,8 +7,8 @@ from collections import Counter
 
 import click
 
-from loadtest.faults.trial import KINDS, Trial, try_seed
-from loadtest.faults.virtual_time import START
+from loadtest.faults.simulated.trial import KINDS, Trial, try_seed
+from loadtest.stack.virtual_time import START
 from sublet.runtime.tuning import collect_garbage_seldom
 
 

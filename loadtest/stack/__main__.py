@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from loadtest.stack.install import InstallError
-from loadtest.stack.kafka import kafka
-from loadtest.stack.kubernetes import control_plane
+from loadtest.stack.kubernetes.control_plane import control_plane
 from loadtest.stack.process import ServerError
+from loadtest.stack.servers.kafka import kafka
 
 NODES = 10
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from loadtest.stack.kafka import Kafka, kafka
-from loadtest.stack.kubernetes import ControlPlane, control_plane
+from loadtest.stack.kubernetes.control_plane import ControlPlane, control_plane
+from loadtest.stack.servers.kafka import Kafka, kafka
 
 
 def log_directory(command: str) -> Path:

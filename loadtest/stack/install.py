@@ -11,13 +11,15 @@ from pathlib import Path
 
 import rattler
 
+from loadtest.stack import REPOSITORY
+
 
 class InstallError(Exception):
     """A program could not be installed. The text says which, why, and what to do."""
 
 
 def cache_directory() -> Path:
-    return Path(os.environ.get("SUBLET_STACK_CACHE") or Path(__file__).parents[2] / ".stack").resolve()
+    return Path(os.environ.get("SUBLET_STACK_CACHE") or REPOSITORY / ".stack").resolve()
 
 
 def conda_prefix(name: str, specs: Sequence[str]) -> Path:

@@ -15,7 +15,7 @@ from typing import Self
 
 LOOPBACK = "127.0.0.1"
 
-_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")))
+_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("die_with_parent.py")))
 # Linux ties a tethered child to the thread that started it, so all start from one that lasts.
 _parent_thread = ThreadPoolExecutor(1, thread_name_prefix="servers")
 _ports_given: set[int] = set()
@@ -42,7 +42,7 @@ def listens(port: int, address: str = LOOPBACK) -> bool:
         return probe.connect_ex((address, port)) == 0
 
 
-def tethered(command: Sequence[str | Path]) -> list[str | Path]:
+def dying_with_parent(command: Sequence[str | Path]) -> list[str | Path]:
     """The same command, made to die with the thread that starts it."""
     return [*_TETHER, str(os.getpid()), *command]
 
@@ -150,7 +150,7 @@ class Server:
         with self.log.open("ab") as log:
             self._frozen = False
             self._process = subprocess.Popen(
-                tethered(self.command),
+                dying_with_parent(self.command),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.api.policy import Policy
 from sublet.api.policy.conflicts import conflicts_in
 

@@ -12,7 +12,7 @@ import pytest
 from redis import Redis
 
 from loadtest.stack.process import Server
-from loadtest.stack.redis import redis
+from loadtest.stack.servers.redis import redis
 from sublet.api.events import TaskStarted, TaskSubmitted
 from sublet.celery import outbox
 from sublet.client import RefusedError, SubletError

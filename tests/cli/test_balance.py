@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 
 MARKS = {"lowThresholds": {"cpu": 45}, "highThresholds": {"cpu": 75}, "prodHighThresholds": {"cpu": 50}}
 

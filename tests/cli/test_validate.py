@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 
 
 def validate(sublet, *namespaces, **spec):

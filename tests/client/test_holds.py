@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.api.policy import Policy
 from sublet.client import Client, HoldLostError, RefusedError
 from sublet.controllers.framework.requests import RenewHold

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from loadtest.faults.__main__ import main
-from loadtest.faults.trial import KINDS, try_seed
+from loadtest.faults.simulated.trial import KINDS, try_seed
 from sublet.api.events import Eviction
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.ledger import external
@@ -53,7 +53,7 @@ def test_every_kind_of_fault_strikes_and_does_no_harm():
 
 
 def test_a_seed_runs_alike_in_any_process():
-    program = "from loadtest.faults.trial import try_seed; print(repr(try_seed(3)))"
+    program = "from loadtest.faults.simulated.trial import try_seed; print(repr(try_seed(3)))"
     for hash_seed in ("1", "2"):
         printed = subprocess.check_output(
             [sys.executable, "-c", program],

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from loadtest.stack.install import conda_prefix
-from loadtest.stack.java import java
-from loadtest.support.installation import SERVICES, Layout, installed
+from loadtest.stack.rigs.installation import SERVICES, Layout, installed
+from loadtest.stack.servers.java import java
 from tests.repository import ROOT
 
 PRODUCERS = ROOT / "schemas/producers"

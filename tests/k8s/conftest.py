@@ -1,6 +1,6 @@
 import pytest
 
-from loadtest.stack.helm import CHART
+from loadtest.stack.kubernetes.helm import CHART
 
 
 @pytest.fixture(scope="module")

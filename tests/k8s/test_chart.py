@@ -11,8 +11,8 @@ from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
 
 from loadtest.stack import manifests
-from loadtest.stack.admin import RefusalError
-from loadtest.stack.helm import CHART, helm
+from loadtest.stack.kubernetes.admin import RefusalError
+from loadtest.stack.kubernetes.helm import CHART, helm
 from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
 from sublet.cli.commands.run import SERVICE_NAMES, run
 from sublet.controllers.framework.constraints import FULL

@@ -6,9 +6,9 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from loadtest.stack.admin import RefusalError
-from loadtest.stack.helm import CHART
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
+from loadtest.stack.kubernetes.admin import RefusalError
+from loadtest.stack.kubernetes.helm import CHART
 from schemas.generate.crds import crd_files
 from sublet.api.policy import Grid, Headroom, Pool, Tenant
 

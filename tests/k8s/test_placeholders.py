@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from loadtest.stack import manifests
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER
 from sublet.adapters.cluster.kubernetes.paths import deployments_path

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.reading import read_pod
 from sublet.controllers.framework.cluster import PostEvent, WriteStatus

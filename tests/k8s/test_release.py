@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from loadtest.stack import manifests
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.adapters.cluster.kubernetes.names import RELEASED
 from sublet.cli import main
 from sublet.controllers.framework.constraints import OWN_TAINTS

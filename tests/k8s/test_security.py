@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from loadtest.stack import manifests
-from loadtest.stack.admin import RefusalError
-from loadtest.stack.helm import CHART, helm
-from loadtest.support.charted import NAMESPACE, RELEASE, released
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
+from loadtest.stack.kubernetes.admin import RefusalError
+from loadtest.stack.kubernetes.helm import CHART, helm
+from loadtest.stack.rigs.chart import NAMESPACE, RELEASE, helm_release
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER
 from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
@@ -70,7 +70,7 @@ def plane(control_plane):
     for namespace in namespaces:
         plane.create(manifests.deployment(namespace, "work", gated=namespace == TEAM))
         plane.create(manifests.pod(namespace, "work", gated=True))
-    with released(plane, VALUES):
+    with helm_release(plane, VALUES):
         # The API server takes a moment to compile a new policy.
         actuator = acting_as(plane, NAMESPACE, "sublet")
         plane.api_server.wait_until(

@@ -1,8 +1,8 @@
-"""The check of `python -m loadtest.sharding` can fail."""
+"""The check of `python -m loadtest.benchmarks.sharding` can fail."""
 
 import pytest
 
-from loadtest.sharding.counts import Counts
+from loadtest.benchmarks.sharding.counts import Counts
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.messages import Demand, DemandReport
 

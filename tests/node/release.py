@@ -7,10 +7,10 @@ from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from unittest.mock import patch
 
-from loadtest.stack.admin import RefusalError
-from loadtest.stack.helm import CHART, helm
+from loadtest.stack.kubernetes.admin import RefusalError
+from loadtest.stack.kubernetes.helm import CHART, helm
 from loadtest.stack.node.cluster import KAFKA_FOR_PODS
-from loadtest.support.topics import Topics, name_of
+from loadtest.stack.rigs.topics import Topics, name_of
 
 NAME = NAMESPACE = "sublet"
 HOST = f"{NAME}-gateway.{NAMESPACE}"

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from loadtest.stack.node.machine import REPOSITORY
+from loadtest.stack import REPOSITORY
 
 
 def test_a_task_runs_on_a_worker_that_sublet_starts(team):

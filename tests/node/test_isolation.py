@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from loadtest.stack import REPOSITORY
 from loadtest.stack.node.isolation import ROOT_ID
-from loadtest.stack.node.machine import REPOSITORY, Machine
+from loadtest.stack.node.machine import Machine
 from loadtest.stack.node.network import PODS, SERVICES
 
 HOLDS_A_MACHINE = """

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from itertools import count
 from urllib.parse import urlsplit
 
-from loadtest.stack.helm import CHART
+from loadtest.stack.kubernetes.helm import CHART
 from loadtest.stack.node import images
 from tests.command import sublet
 from tests.node.release import HOST

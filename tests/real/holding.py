@@ -5,12 +5,12 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
 from loadtest.stack import manifests
-from loadtest.stack.admin import RefusalError
+from loadtest.stack.documents import document
+from loadtest.stack.kubernetes.admin import RefusalError
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.support.documents import document
-from loadtest.support.installation import SERVICES, SUBLET, Layout
-from loadtest.support.rig import rigged
-from loadtest.support.tiers import TieredRig
+from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.rigs.own_queue import OwnQueueRig
+from loadtest.stack.rigs.rig import running_rig
 from sublet.client import AsyncClient
 
 TOKEN, LOCK = "sublet.dev/token", "status-taint.cluster-autoscaler.kubernetes.io/sublet-hold"
@@ -107,11 +107,11 @@ async def _installed(kafka, plane, directory):
         recorded=("hold", "notice", "task-placed", "task-started"),
         gateway=f"http://{address}",
     )
-    async with rigged(kafka, plane, layout, directory) as rig:
+    async with running_rig(kafka, plane, layout, directory) as rig:
         command = [*SUBLET, "run", "gateway", f"--listen={address}", *rig.installation.flags]
         log = directory / "gateway.log"
         with Server("Sublet's gateway", command, log=log, ready=lambda: listens(port)) as gateway:
-            tiers = TieredRig(rig, plane, gateway, layout.gateway)
+            tiers = OwnQueueRig(rig, plane, gateway, layout.gateway)
             async with AsyncClient(gateway=tiers.url, token_file=tiers.token_file("portal")) as client:
                 yield Grid(tiers, client)
 

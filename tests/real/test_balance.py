@@ -3,9 +3,9 @@
 from collections import Counter
 
 from loadtest.stack import manifests
-from loadtest.stack.metrics import metrics_api
+from loadtest.stack.kubernetes.metrics_server import metrics_api
 from loadtest.stack.process import Server
-from loadtest.support.installation import LABEL, SERVICES, SUBLET, Layout, installed
+from loadtest.stack.rigs.installation import LABEL, SERVICES, SUBLET, Layout, installed
 
 PATIENCE_S = 60
 CORES_A_POD, PODS_A_NODE, QUIET_ROUNDS = 10, 6, 10

@@ -10,10 +10,10 @@ from pathlib import Path
 from redis import Redis
 
 from loadtest.stack import manifests
+from loadtest.stack.documents import document
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.stack.redis import redis
-from loadtest.support.documents import document
-from loadtest.support.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.servers.redis import redis
 
 WORKER = (sys.executable, "-m", "celery", "-A", "shop", "worker", "--concurrency=1", "--without-mingle")
 TASKS = [f"order-{number}" for number in range(8)]

@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 import pytest
 
 from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.support.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.controllers.framework.bus import Topic
 

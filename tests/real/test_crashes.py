@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from loadtest.support.installation import SERVICES, Layout
-from loadtest.support.topics import seconds
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.rigs.topics import seconds
 
 VICTIMS = ("preemptor", "scaler", "ledger")
 GRACE_S = 20

@@ -6,8 +6,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from loadtest.stack import manifests
 from loadtest.stack.process import Server
-from loadtest.support.installation import SUBLET, Layout, installed
-from loadtest.support.topics import Topics, cloud_event
+from loadtest.stack.rigs.installation import SUBLET, Layout, installed
+from loadtest.stack.rigs.topics import Topics, cloud_event
 
 PATIENCE_S = 60
 RBAC = "rbac.authorization.k8s.io"

@@ -1,8 +1,8 @@
 """What Kubernetes can put in the way of a claimant."""
 
 from loadtest.stack import manifests
-from loadtest.support.installation import SERVICES, Layout
-from loadtest.support.topics import seconds
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.rigs.topics import seconds
 
 RESERVED = {"app-a": 2, "app-b": 2}
 

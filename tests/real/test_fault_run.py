@@ -1,8 +1,8 @@
-"""A short run of `python -m loadtest.crashes`, on one broker, with all services in one process."""
+"""A short run of `python -m loadtest.faults.crashes`, on one broker, with all services in one process."""
 
-from loadtest.crashes.schedule import BROKER, TOPIC, Fault
-from loadtest.crashes.trial import try_faults
-from loadtest.support.installation import SERVICES
+from loadtest.faults.crashes.schedule import BROKER, TOPIC, Fault
+from loadtest.faults.crashes.trial import try_faults
+from loadtest.stack.rigs.installation import SERVICES
 
 FAULTS = [
     Fault("scaler", "SIGKILL", after_s=1, lasts_s=1, pick=0),

@@ -5,18 +5,18 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loadtest.support.campus import NODE, campus_of, running
+from loadtest.stack.rigs.headroom import NODE, headroom_installation, headroom_rig
 
 
 @pytest.fixture(scope="module")
 def sublet(control_plane, tmp_path_factory):
-    with running(control_plane, tmp_path_factory.mktemp("sublet")) as process:
+    with headroom_installation(control_plane, tmp_path_factory.mktemp("sublet")) as process:
         yield process
 
 
 @pytest.fixture
 def campus(control_plane, sublet):
-    with campus_of(control_plane, sublet, boot_s=1, empty_for_s=3) as campus:
+    with headroom_rig(control_plane, sublet, boot_s=1, empty_for_s=3) as campus:
         yield campus
 
 

@@ -1,8 +1,8 @@
 import base64
 import json
 
-from loadtest.support.installation import SERVICES, Layout
-from loadtest.support.topics import cloud_event
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.rigs.topics import cloud_event
 
 STRUCTURED = [("content-type", b"application/cloudevents+json")]
 BINARY = [

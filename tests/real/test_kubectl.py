@@ -6,11 +6,11 @@ import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from loadtest.benchmarks.story import Story, layout
 from loadtest.stack import manifests
-from loadtest.story import Story, layout
-from loadtest.support.documents import document
-from loadtest.support.installation import Layout
-from loadtest.support.topics import seconds
+from loadtest.stack.documents import document
+from loadtest.stack.rigs.installation import Layout
+from loadtest.stack.rigs.topics import seconds
 from tests.real.operator import Operator
 from tests.real.story_checks import check_story_and_shares
 

@@ -11,12 +11,12 @@ import aiohttp
 import yaml
 from aiokafka import AIOKafkaProducer
 
-from loadtest.stack.java import java
+from loadtest.stack.documents import document
 from loadtest.stack.process import LOOPBACK, free_port
-from loadtest.stack.prometheus import prometheus
-from loadtest.support.documents import document
-from loadtest.support.installation import SERVICES, Layout, installed
-from loadtest.support.rig import rigged
+from loadtest.stack.rigs.installation import SERVICES, Layout, installed
+from loadtest.stack.rigs.rig import running_rig
+from loadtest.stack.servers.java import java
+from loadtest.stack.servers.prometheus import prometheus
 from tests.repository import ROOT
 
 MONITORING = ROOT / "k8s/monitoring"
@@ -87,7 +87,7 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
             await until(partial(ask, url, expression), lambda found: found == [value])
 
         install = partial(installed_with_ports, ports)
-        async with rigged(kafka, control_plane, layout, tmp_path / "sublet", install) as rig:
+        async with running_rig(kafka, control_plane, layout, tmp_path / "sublet", install) as rig:
             a, b = rig.applications.values()
             await until_is("sum(sublet_evictions_total)", 0)
             a.submit(4)

@@ -3,10 +3,10 @@
 import socket
 from contextlib import contextmanager
 
-from loadtest.stack.helm import CHART
+from loadtest.stack.kubernetes.helm import CHART
 from loadtest.stack.process import LOOPBACK
-from loadtest.support.installation import SERVICES, Layout, installed
-from loadtest.support.rig import rigged
+from loadtest.stack.rigs.installation import SERVICES, Layout, installed
+from loadtest.stack.rigs.rig import running_rig
 from tests.real.operator import Operator
 
 
@@ -29,7 +29,7 @@ async def test_a_lost_worker_is_replaced_without_kafka_and_a_deleted_tenant_gets
     kafka, control_plane, tmp_path
 ):
     layout = Layout({"app": 4}, grace_s=1, processes=[SERVICES])
-    async with rigged(kafka, control_plane, layout, tmp_path, with_only_the_crds) as rig:
+    async with running_rig(kafka, control_plane, layout, tmp_path, with_only_the_crds) as rig:
         operator, application = Operator(control_plane, rig), rig.applications["app"]
         sublet = rig.installation.processes["actuator"]
         application.submit(2)

@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 from aiokafka import AIOKafkaConsumer
 
-from loadtest.support.tiers import LEASE_S, SMALL_MEGABYTES, tiered
+from loadtest.stack.rigs.own_queue import LEASE_S, SMALL_MEGABYTES, own_queue_rig
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import RefusedError
 from sublet.controllers.framework.bus import Partition, Record
@@ -28,7 +28,7 @@ def installed(kafka, control_plane, tmp_path):
     @asynccontextmanager
     async def install(*tenants):
         async with (
-            tiered(kafka, control_plane, tenants, tmp_path / "sublet") as tiers,
+            own_queue_rig(kafka, control_plane, tenants, tmp_path / "sublet") as tiers,
             client_of(tiers, "a") as client,
         ):
             yield tiers, client

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.support.documents import document
-from loadtest.support.installation import LABEL, Layout
+from loadtest.stack.documents import document
+from loadtest.stack.rigs.installation import LABEL, Layout
 from sublet.controllers.scaler.seniority import TOGETHER_S
 from tests.real.operator import Operator
 

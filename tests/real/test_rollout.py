@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from loadtest.support.installation import SERVICES, Layout
+from loadtest.stack.rigs.installation import SERVICES, Layout
 
 WORKERS = 6
 

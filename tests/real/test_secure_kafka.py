@@ -18,12 +18,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from loadtest.stack import secure_kafka as stack
+from loadtest.benchmarks.story import Story, layout
 from loadtest.stack.process import LOOPBACK
-from loadtest.stack.secure_kafka import SESSION_S, SPARE_USER, USER
-from loadtest.story import Story, layout
-from loadtest.support.installation import SUBLET
-from loadtest.support.rig import rigged
+from loadtest.stack.rigs.installation import SUBLET
+from loadtest.stack.rigs.rig import running_rig
+from loadtest.stack.servers import secure_kafka as stack
+from loadtest.stack.servers.secure_kafka import SESSION_S, SPARE_USER, USER
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.kafka.oauth import ClientCredentials
 from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogin
@@ -289,7 +289,7 @@ async def test_the_story_passes_over_scram_and_tls_with_the_least_permissions(
     secure_kafka, control_plane, password, tmp_path
 ):
     # The grace outlasts a session, so every connection is ended in the middle of it.
-    async with rigged(
+    async with running_rig(
         secure_kafka, control_plane, layout(cores=100, grace_s=2 * SESSION_S + 2), tmp_path
     ) as rig:
         await (story := Story(rig)).play()

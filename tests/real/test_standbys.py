@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from loadtest.stack.process import Server
-from loadtest.support.installation import SERVICES, Layout
-from loadtest.support.pair import TENANT, Pair, layout_apart
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.rigs.standby import TENANT, LeaderAndStandby, layout_with_own_process
 from sublet.api.events import EVENTS, FROM_APPLICATIONS
 
 FROZEN = ("scaler", "actuator")
@@ -18,8 +18,8 @@ SUBLETS_EVENTS = [name for name, event in EVENTS.items() if event not in FROM_AP
 
 
 async def test_a_standby_goes_on_from_where_a_killed_scaler_stopped(rig_up):
-    async with rig_up(layout_apart("scaler", cores=3)) as rig:
-        with Pair(rig, "scaler") as pair:
+    async with rig_up(layout_with_own_process("scaler", cores=3)) as rig:
+        with LeaderAndStandby(rig, "scaler") as pair:
             await pair.stand_by()
             rig.applications[TENANT].submit(1)
             await rig.until_busy({TENANT: 1})
@@ -53,7 +53,7 @@ async def test_sigterm_in_the_middle_of_a_stream_loses_no_event_and_repeats_none
 
     async with rig_up(Layout({TENANT: 1}, grace_s=1, processes=[SERVICES])) as rig:
         events = rig.recorder.events
-        with Pair(rig, "scaler") as pair:
+        with LeaderAndStandby(rig, "scaler") as pair:
             await pair.stand_by()
             await rig.until_all_is_read()
 
@@ -78,14 +78,14 @@ def all_that_was_ordered(plane, namespace):
 
 
 async def freeze_and_thaw(rig_up, control_plane, service):
-    async with rig_up(replace(layout_apart(service, cores=4), recorded=SUBLETS_EVENTS)) as rig:
+    async with rig_up(replace(layout_with_own_process(service, cores=4), recorded=SUBLETS_EVENTS)) as rig:
         application, events = rig.applications[TENANT], rig.recorder.events
 
         def snapshot():
             said = {name: len(events[name]) for name in SUBLETS_EVENTS if name != "task-ended"}
             return said, all_that_was_ordered(control_plane, rig.installation.name)
 
-        with Pair(rig, service) as pair:
+        with LeaderAndStandby(rig, service) as pair:
             await pair.stand_by()
             application.submit(1)
             await rig.until_busy({TENANT: 1})

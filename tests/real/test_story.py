@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from loadtest.story import TRACEPARENT, Story, layout
-from loadtest.support.topics import seconds
+from loadtest.benchmarks.story import TRACEPARENT, Story, layout
+from loadtest.stack.rigs.topics import seconds
 from tests.real.story_checks import check_story_and_shares
 from tests.repository import ROOT
 
@@ -88,6 +88,6 @@ def test_notices_and_evictions_carry_the_claimants_trace_and_cause(story, record
 
 
 def test_the_application_imports_nothing_of_sublet():
-    code = "import sys, loadtest.support.application; print('sublet' in sys.modules)"
+    code = "import sys, loadtest.stack.rigs.application; print('sublet' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT) == b"False\n"

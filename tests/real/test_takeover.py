@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.support.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
 from sublet.adapters.cluster.kubernetes.names import GATE, RELEASED
 
 BUSY = 40

@@ -7,8 +7,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from loadtest.stack.jaeger import jaeger
-from loadtest.support.installation import Layout
+from loadtest.stack.rigs.installation import Layout
+from loadtest.stack.servers.jaeger import jaeger
 
 pytestmark = [pytest.mark.interop, pytest.mark.timeout(3600)]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from loadtest.faults.line import DEADLINE_S
+from loadtest.faults.simulated.bus_connection import DEADLINE_S
 from sublet.controllers.framework.bus import Outgoing
 from tests.runtime.virtual_time import clock, in_virtual_time
 from tests.runtime.world import World

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from aiokafka.admin import NewPartitions
 
-from loadtest.support import topics as public
-from loadtest.support.recreating import recreate
+from loadtest.stack.rigs import topics as public
+from loadtest.stack.rigs.recreating import recreate
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.controllers.framework.bus import BusError, Outgoing, Partition, RecordsLostError, Topic
 from sublet.controllers.framework.controller import Shard

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from loadtest.faults.virtual_time import clock
+from loadtest.stack.virtual_time import clock
 from sublet.controllers.framework.bus import Outgoing
 from sublet.runtime.telemetry.board import Board
 from sublet.runtime.telemetry.metrics import Metric

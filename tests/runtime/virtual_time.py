@@ -1,6 +1,6 @@
 import functools
 
-from loadtest.faults.virtual_time import clock, run
+from loadtest.stack.virtual_time import clock, run
 
 __all__ = ["clock", "in_virtual_time"]
 

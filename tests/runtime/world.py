@@ -5,10 +5,10 @@ import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from loadtest.faults.line import Line
-from loadtest.faults.process import Process
-from loadtest.faults.virtual_time import clock, until
-from loadtest.support.documents import document
+from loadtest.faults.simulated.bus_connection import BusConnection
+from loadtest.faults.simulated.process import Process
+from loadtest.stack.documents import document
+from loadtest.stack.virtual_time import clock, until
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
@@ -43,7 +43,7 @@ def with_spare_nodes(nodes, world):
     return world
 
 
-class ScriptedLine(Line):
+class ScriptedLine(BusConnection):
     """One connection for all the services. Records that they do not send are out of its reach."""
 
     def __init__(self, bus):

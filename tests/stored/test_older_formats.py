@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import TypeAdapter
 
-from loadtest.support.stores import rows_of
+from loadtest.stack.rigs.stores import rows_of
 from sublet.api.units import parse_time
 from sublet.controllers.framework.bus import Outgoing
 from sublet.controllers.framework.cluster import ClusterDelta

@@ -11,18 +11,18 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from loadtest.stack import helm, kubernetes
 from loadtest.stack.install import InstallError, conda_prefix
-from loadtest.stack.java import java
+from loadtest.stack.kubernetes import control_plane, helm
 from loadtest.stack.node.cluster import IMAGES
 from loadtest.stack.node.images import build_images
 from loadtest.stack.node.machine import NodeError, check_host, machine
-from loadtest.stack.process import tethered
+from loadtest.stack.process import dying_with_parent
+from loadtest.stack.servers.java import java
 
 
 def install_servers() -> None:
     java("kafka.Kafka")
-    conda_prefix("kubernetes", kubernetes.PACKAGES)
+    conda_prefix("kubernetes", control_plane.PACKAGES)
     conda_prefix("helm", helm.PACKAGES)
 
 
@@ -38,7 +38,7 @@ def run(command: list[str]) -> int:
             build_images(node.path(IMAGES))
             servers.result()
             print(f"Installing and building took {time.monotonic() - began:.0f} s.", file=sys.stderr)
-            return subprocess.run(tethered(node.in_network(*command))).returncode
+            return subprocess.run(dying_with_parent(node.in_network(*command))).returncode
 
 
 if __name__ == "__main__":

@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadtest.stack.kafka import SETTINGS, Kafka, kafka
-from loadtest.stack.kubernetes import ControlPlane, control_plane, program
+from loadtest.stack.kubernetes.control_plane import ControlPlane, control_plane, program
 from loadtest.stack.node import network
 from loadtest.stack.node.images import ARCHIVES, PAUSE
 from loadtest.stack.node.isolation import HOSTNAME
 from loadtest.stack.node.machine import Machine
 from loadtest.stack.node.network import API_SERVICE_IP, DOMAIN, NODE_IP, PODS, SERVICES
 from loadtest.stack.process import Server, listens
+from loadtest.stack.servers.kafka import SETTINGS, Kafka, kafka
 from sublet.adapters.cluster.kubernetes.connection import Json
 from sublet.adapters.cluster.kubernetes.endings import ENDED_PHASES
 from sublet.adapters.cluster.kubernetes.reading import condition

@@ -15,10 +15,11 @@ from pathlib import Path
 
 import yaml
 
-from loadtest.stack.helm import CHART
+from loadtest.stack import REPOSITORY
 from loadtest.stack.install import InstallError, cache_directory, installed
+from loadtest.stack.kubernetes.helm import CHART
 from loadtest.stack.node.debian import give_to_node, root_filesystem
-from loadtest.stack.node.machine import REPOSITORY, Machine, machine
+from loadtest.stack.node.machine import Machine, machine
 from sublet.adapters.cluster.kubernetes.placeholders import DEFAULT_HOME
 
 SUBLET = f"sublet:{yaml.safe_load((CHART / 'Chart.yaml').read_text())['appVersion']}"

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
+from loadtest.stack import REPOSITORY
 from loadtest.stack.node import cgroups
 from loadtest.stack.node.debian import root_filesystem
 from loadtest.stack.node.isolation import ROOT_ID
@@ -23,7 +24,6 @@ PACKAGES = (
 HOST_PROGRAMS = {"apt-get": "apt", "dpkg-deb": "dpkg", "nsenter": "util-linux", "tar": "tar"}
 VARIABLE = "SUBLET_STACK_NODE"
 """Tells a command that runs in the machine's network where the machine is."""
-REPOSITORY = Path(__file__).parents[3]
 
 _JOIN_CGROUPS = 'while [ "$1" != -- ]; do echo 0 > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
 

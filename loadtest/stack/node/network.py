@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path
 
-from loadtest.stack.admin import Admin
+from loadtest.stack.kubernetes.admin import Admin
 from loadtest.stack.node.isolation import HOSTNAME
 from loadtest.stack.node.machine import Machine
 from loadtest.stack.process import Server, listens

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from loadtest.stack.metrics import metrics_api
+from loadtest.stack.kubernetes.metrics_server import metrics_api
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.metering import read_samples
 from sublet.adapters.cluster.kubernetes.paths import METRICS_PATH

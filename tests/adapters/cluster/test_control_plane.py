@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.stack.admin import RefusalError
+from loadtest.stack.kubernetes.admin import RefusalError
 
 
 async def test_kubectl_applies_from_its_input_and_reports_a_refusal(real):

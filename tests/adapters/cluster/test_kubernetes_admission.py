@@ -5,7 +5,7 @@ import time
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.stack.statuses import warning_event
+from loadtest.stack.kubelet.statuses import warning_event
 from sublet.controllers.framework.cluster import CreateProbe
 
 

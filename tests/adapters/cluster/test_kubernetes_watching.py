@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.stack.statuses import warning_event
+from loadtest.stack.kubelet.statuses import warning_event
 from sublet.adapters.cluster.kubernetes import following, watching
 from sublet.adapters.cluster.kubernetes.connection import StatusError
 from sublet.adapters.cluster.kubernetes.events import EVENTS_PATH

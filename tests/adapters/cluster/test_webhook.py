@@ -10,9 +10,9 @@ import yaml
 
 from loadtest.stack import manifests
 from loadtest.stack.certificate import write_self_signed
-from loadtest.stack.helm import CHART, helm
+from loadtest.stack.kubernetes.helm import CHART, helm
 from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.support.installation import SUBLET
+from loadtest.stack.rigs.installation import SUBLET
 from sublet.adapters.cluster.kubernetes.heartbeats import EXPIRES_AFTER_S, Heartbeat, remove_heartbeat, renew
 from sublet.adapters.cluster.kubernetes.names import GATE
 from sublet.adapters.cluster.kubernetes.release import release

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.adapters.files.workload import read_workload
 from sublet.api.policy import Policy
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from loadtest.stack import manifests
-from loadtest.stack.helm import CHART, helm
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
+from loadtest.stack.kubernetes.helm import CHART, helm
 from sublet.adapters.bus.kafka.durability import Durability
 from sublet.api.policy import Policy
 from sublet.cli.doctor.checks.installation import check_installation

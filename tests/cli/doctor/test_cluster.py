@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.stack.helm import CHART
-from loadtest.support.charted import released
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
+from loadtest.stack.kubernetes.helm import CHART
+from loadtest.stack.rigs.chart import helm_release
 from tests.cli.doctor.running import doctor, kinds_of, said
 from tests.command import sublet
 
@@ -21,7 +21,7 @@ ALWAYS = {"NoStatus", "NotNamed"}
 
 @pytest.fixture(scope="module")
 def plane(control_plane):
-    with released(control_plane, {"kafka": {"servers": "broker.invalid:9092"}}):
+    with helm_release(control_plane, {"kafka": {"servers": "broker.invalid:9092"}}):
         control_plane.add_node("doctor-0", {"cpu": "8", "memory": "32Gi", "pods": "110"}, NODES)
         yield control_plane
         control_plane.remove_node("doctor-0")

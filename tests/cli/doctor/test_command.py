@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 from loadtest.stack.process import LOOPBACK, free_port
-from loadtest.support.charted import charted
-from loadtest.support.installation import Layout
+from loadtest.stack.rigs.chart import installed_by_chart
+from loadtest.stack.rigs.installation import Layout
 from tests.cli.doctor.running import doctor, kinds_of, said
 from tests.command import sublet
 from tests.repository import ROOT
@@ -43,7 +43,7 @@ def test_each_server_that_cannot_be_reached_is_one_finding_and_nothing_else_is_p
 
 
 def test_after_helm_install_it_waits_for_the_services_and_then_finds_no_error(kafka, control_plane, tmp_path):
-    with charted(kafka, control_plane, Layout({"a": 2}, grace_s=5), tmp_path) as installation:
+    with installed_by_chart(kafka, control_plane, Layout({"a": 2}, grace_s=5), tmp_path) as installation:
         cluster = f"--kubeconfig={control_plane.kubeconfig}", f"--kafka={kafka.bootstrap}"
         flags = (*cluster, f"--topic-prefix={installation.name}")
         installation.processes["scaler"].start()

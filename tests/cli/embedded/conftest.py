@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.support.installation import SUBLET
+from loadtest.stack.rigs.installation import SUBLET
 
 
 @dataclass

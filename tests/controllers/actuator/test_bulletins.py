@@ -1,11 +1,11 @@
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.controller import Resync, Shard
 from sublet.controllers.framework.store import MemoryStore
-from tests.overheard import Overheard, Stored
 from tests.scenario import LONG, tenant
+from tests.status_scenario import StatusScenario, StoredPolicyScenario
 
 
-def claimed(kind=Stored, seconds=LONG):
+def claimed(kind=StoredPolicyScenario, seconds=LONG):
     """At 20 s, B asks for three of the cores that A has borrowed."""
     grid = kind(tenant("a", reserved=6), tenant("b", reserved=4), capacity=10)
     return grid.submit("a", 10, seconds=seconds).run(until=20).submit("b", 3)
@@ -49,7 +49,7 @@ def test_a_worker_that_finishes_in_time_is_not_said_to_be_evicted():
 
 
 def test_with_a_policy_from_a_file_the_deployments_are_told():
-    grid = claimed(Overheard).run(until=30)
+    grid = claimed(StatusScenario).run(until=30)
 
     assert {each.kind for each in grid.posted} == {"Pod", "Deployment"}
     assert grid.told("Deployment", "b") == [("Reclaiming", "Workers of Tenant a given notice: 3.")]

@@ -1,4 +1,4 @@
-from loadtest.support.stores import rows_of
+from loadtest.stack.rigs.stores import rows_of
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement
 from sublet.api.policy import Policy

@@ -10,8 +10,8 @@ from sublet.controllers.framework.cluster import CallResult, Evict, PostEvent
 from sublet.controllers.framework.controller import Now, Shard
 from sublet.controllers.framework.messages import Departure, PlanReport, RoomClaim
 from sublet.controllers.framework.store import MemoryStore
-from tests.overheard import Overheard, Stored
 from tests.scenario import tenant
+from tests.status_scenario import StatusScenario, StoredPolicyScenario
 
 MOVE = Move("shop", "web", "uid", "hot", "cool", "ProdOverloaded", 100, Cause("reading"), grace_s=45)
 EVICT = Evict("shop", "web", "uid", 45)
@@ -62,7 +62,7 @@ def test_a_worker_is_left_to_the_scaler_and_a_pod_with_no_uid_alone(step):
 
 
 def test_the_events_of_a_moved_worker_name_no_claimant():
-    grid = Overheard(tenant("a", reserved=1), capacity=1).submit("a", 1).run(until=20)
+    grid = StatusScenario(tenant("a", reserved=1), capacity=1).submit("a", 1).run(until=20)
     [worker] = grid.cluster.pods.values()
     claim = RoomClaim("a/a", 20, 180, MOVE.cause, "NodeOverloaded")
     plan = PlanReport(departures={f"a/{worker.name}": Departure("displaced", 20, 230, claim)})
@@ -76,7 +76,7 @@ def test_the_events_of_a_moved_worker_name_no_claimant():
 
 
 def test_a_grid_names_its_first_hot_nodes_and_says_why_they_stay_so():
-    grid = Stored(tenant("a"), capacity=10)
+    grid = StoredPolicyScenario(tenant("a"), capacity=10)
     grid.store("Grid", "main", {"balance": {"highThresholds": {"cpu": 75}}}, generation=2).run(until=5)
     assert grid.condition("Grid", "main", "Balanced")["status"] == "True"
 

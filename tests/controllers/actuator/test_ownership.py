@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadtest.support.stores import rows_of
+from loadtest.stack.rigs.stores import rows_of
 from sublet.api.events import WorkerChanged
 from sublet.controllers.actuator.ownership import HAND_BACK_AFTER_S
 from sublet.controllers.actuator.service import Actuator
@@ -10,8 +10,8 @@ from sublet.controllers.framework.cluster import CallResult, ReleaseDeployment
 from sublet.controllers.framework.controller import Now, Resync, Shard, WebhookState
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.observer.lingering import LINGER_S
-from tests.overheard import Stored
 from tests.scenario import IDLE_AFTER, Scenario, pool, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 A, B = tenant("a", reserved=4), tenant("b", reserved=4)
 
@@ -78,7 +78,7 @@ def test_a_pause_that_sublet_has_left_behind_is_ended(grid):
 
 
 def test_the_status_says_when_the_webhook_is_away():
-    grid = webhook_is(Stored(A, capacity=8).run(until=5), "up")
+    grid = webhook_is(StoredPolicyScenario(A, capacity=8).run(until=5), "up")
     assert grid.verdict("Pool", "a", "Available") == ("True", "Deciding")
 
     webhook_is(grid, "down").run(until=10)
@@ -105,7 +105,7 @@ def test_the_count_follows_the_workers_and_leaves_out_the_pods_that_wait_for_a_r
 
 
 def test_the_count_stands_while_a_rollout_retires_a_worker():
-    grid = Stored(tenant("a", pool(min_replicas=2), reserved=2), capacity=2).run(until=20)
+    grid = StoredPolicyScenario(tenant("a", pool(min_replicas=2), reserved=2), capacity=2).run(until=20)
     grid.cluster.linger = lambda pod: 20
 
     grid.change_deployment("a", rolling=True, revision="next").run(until=30)

@@ -1,14 +1,16 @@
 """A claimant's pods are made when its notices are served, and wait at the gate."""
 
 from sublet.controllers.framework.cluster import CallResult, Evict
-from tests.overheard import Stored
 from tests.scenario import GRACE, LONG, pool, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 DEADLINE = 200
 
 
 def claimed(size=1):
-    grid = Stored(tenant("a", reserved=6), tenant("b", pool(size=size), reserved=4), capacity=10)
+    grid = StoredPolicyScenario(
+        tenant("a", reserved=6), tenant("b", pool(size=size), reserved=4), capacity=10
+    )
     return grid.submit("a", 10, seconds=LONG).run(until=20).submit("b", 3)
 
 

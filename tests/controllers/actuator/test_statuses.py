@@ -2,14 +2,18 @@ from itertools import pairwise
 
 import pytest
 
-from tests.overheard import Overheard, Stored
 from tests.scenario import pool, tenant
+from tests.status_scenario import StatusScenario, StoredPolicyScenario
 
 
 @pytest.fixture
 def grid():
     """A has borrowed all of B's room."""
-    return Stored(tenant("a", reserved=6), tenant("b", reserved=4), capacity=10).submit("a", 13).run(until=20)
+    return (
+        StoredPolicyScenario(tenant("a", reserved=6), tenant("b", reserved=4), capacity=10)
+        .submit("a", 13)
+        .run(until=20)
+    )
 
 
 def figures(status):
@@ -32,7 +36,11 @@ def test_a_grid_adds_up_its_tenants(grid):
 
 
 def test_parts_of_a_core_are_shown():
-    grid = Stored(tenant("a", pool(size=0.25), reserved=0.5), capacity=10).submit("a", 5).run(until=20)
+    grid = (
+        StoredPolicyScenario(tenant("a", pool(size=0.25), reserved=0.5), capacity=10)
+        .submit("a", 5)
+        .run(until=20)
+    )
     assert cores(grid.status("Tenant", "a"), "reserved", "held", "borrowed") == [0.5, 1.25, 0.75]
 
 
@@ -98,7 +106,7 @@ def test_an_object_that_is_made_anew_gets_its_status_again(grid):
 
 
 def test_a_policy_from_a_file_has_no_status_to_write():
-    grid = Overheard(tenant("a", reserved=2), capacity=2).submit("a", 2).run(until=20)
+    grid = StatusScenario(tenant("a", reserved=2), capacity=2).submit("a", 2).run(until=20)
     assert (grid.workers, grid.writes) == ({"a": 2}, [])
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from loadtest.support.documents import document
-from loadtest.support.stores import rows_of
+from loadtest.stack.documents import document
+from loadtest.stack.rigs.stores import rows_of
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric, PodReading
 from sublet.api.policy import Policy

@@ -1,6 +1,6 @@
 """A ledger by itself, with a reader of its reports."""
 
-from loadtest.support.stores import SavedRows
+from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.cache import Cache, name_of

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from loadtest.support.stores import rows_of
+from loadtest.stack.rigs.stores import rows_of
 from sublet.controllers.framework.cluster import ClusterDelta, Pod
 from sublet.controllers.framework.controller import Now, Shard
 from sublet.controllers.framework.messages import ClusterReport

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from loadtest.support.stores import rows_of
+from loadtest.stack.rigs.stores import rows_of
 from sublet.controllers.framework.cluster import PolicyObject
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.observer.keeper import Keeper

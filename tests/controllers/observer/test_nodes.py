@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from loadtest.support.stores import rows_of
+from loadtest.stack.rigs.stores import rows_of
 from sublet.controllers.framework.cluster import ClusterDelta, Deployment, Pod
 from sublet.controllers.framework.constraints import TOKEN, Taint
 from sublet.controllers.framework.controller import Emit, Now, Shard

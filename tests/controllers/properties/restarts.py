@@ -2,7 +2,7 @@
 
 from random import Random
 
-from loadtest.support.stores import SavedRows
+from loadtest.stack.rigs.stores import SavedRows
 from sublet.controllers.framework.controller import Resync, Shard
 from sublet.controllers.wiring import SERVICES
 

@@ -1,6 +1,6 @@
 """A reserver that is given scripted reports, and whose state goes through JSON when it restarts."""
 
-from loadtest.support.stores import SavedRows
+from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import NodeMetric, Placement
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Resync, Shard

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from sublet.controllers.framework.constraints import HOSTNAME, ZONE
-from tests.overheard import Stored
 from tests.scenario import GRACE, node, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 CLAIMED_AT = 100
 DEADLINE = CLAIMED_AT + GRACE
@@ -18,7 +18,9 @@ def zoned(number, *, size):
 
 def all_lent(*claimants_pools, reserved=6):
     """Tenant A borrows all of three 4-core nodes, and has more tasks. Tenant B wants nothing yet."""
-    grid = Stored(tenant("a"), tenant("b", *claimants_pools, reserved=reserved), nodes=zoned(3, size=4))
+    grid = StoredPolicyScenario(
+        tenant("a"), tenant("b", *claimants_pools, reserved=reserved), nodes=zoned(3, size=4)
+    )
     return grid.submit("a", 100).run(until=CLAIMED_AT)
 
 

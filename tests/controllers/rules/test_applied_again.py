@@ -2,12 +2,12 @@
 
 import pytest
 
-from loadtest.support.stores import SavedRows
+from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.events import ReplicaChange, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.controllers.framework.requests import ClaimTask, RenewLease
 from sublet.controllers.observer.lingering import LINGER_S, Lingering
-from tests.overheard import Stored
 from tests.scenario import GRACE, Scenario, hosts, policy, pool, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 each_kind = pytest.mark.parametrize(("kind", "name"), [("Tenant", "a"), ("Pool", "a"), ("Grid", "main")])
 
@@ -21,7 +21,7 @@ def delete(grid, kind, name):
 
 @each_kind
 def test_a_task_in_sublets_queue_keeps_its_lease_and_the_others_their_places(kind, name):
-    grid = Stored(tenant("a", queue="sublet", lease=60), capacity=1)
+    grid = StoredPolicyScenario(tenant("a", queue="sublet", lease=60), capacity=1)
     grid.tell(*(TaskSubmitted(task=task, tenant="a") for task in "xy")).run(until=10)
     [worker] = (pod.name for pod in grid.pods("a"))
     grid.engine.ask("a", ClaimTask(worker, "claim", 0))
@@ -35,7 +35,7 @@ def test_a_task_in_sublets_queue_keeps_its_lease_and_the_others_their_places(kin
 
 @each_kind
 def test_workers_notices_and_holds_see_no_gap(kind, name):
-    grid = Stored(tenant("a", reserved=2), tenant("b", reserved=2), nodes=hosts(2, size=2))
+    grid = StoredPolicyScenario(tenant("a", reserved=2), tenant("b", reserved=2), nodes=hosts(2, size=2))
     grid.place("a", exclusive=True).run(until=20).submit("a", 2).run(until=50).submit("b", 2).run(until=100)
     seen, apply_again = len(grid.log), delete(grid, kind, name)
     grid.run(until=103)
@@ -45,7 +45,7 @@ def test_workers_notices_and_holds_see_no_gap(kind, name):
 
 
 def test_a_deletion_takes_effect_a_little_later():
-    grid = Stored(tenant("a"), capacity=2).submit("a", 2).run(until=100)
+    grid = StoredPolicyScenario(tenant("a"), capacity=2).submit("a", 2).run(until=100)
     delete(grid, "Tenant", "a")
     assert grid.run(until=200).times(WorkerChanged, state="gone") == [100 + LINGER_S] * 2
 

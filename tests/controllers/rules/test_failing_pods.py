@@ -9,8 +9,8 @@ from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.scaler.health import PATIENCE_S, READY_FOR_S
 from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, only_for
 from tests.controllers.rules.test_jobs import BIG, Tiers, task
-from tests.overheard import Stored
 from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, hosts, pool, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 BAD_IMAGE = Failure("ImagePullBackOff", 'Back-off pulling image "wrokr"')
 FAILURES = [
@@ -138,7 +138,7 @@ def test_a_pool_whose_new_pods_all_fail_keeps_its_running_workers_and_one_more()
 
 
 def test_in_free_room_a_failing_pool_keeps_one_pod_and_the_rest_is_lent():
-    grid = Stored(tenant("a"), tenant("b", reserved=6), nodes=hosts(2, size=3))
+    grid = StoredPolicyScenario(tenant("a"), tenant("b", reserved=6), nodes=hosts(2, size=3))
     grid.cluster.start_failure = only_for("b", BAD_IMAGE)
     grid.submit("b", 6).run(until=1).submit("a", 9).run(until=POD_START + PATIENCE_S + 1)
     assert grid.workers == {"a": 5, "b": 1}
@@ -158,7 +158,7 @@ def test_a_quota_of_two_costs_two_workers_and_is_named():
 
 
 def test_room_for_a_pod_that_is_never_made_is_lent_again():
-    grid = Stored(tenant("a"), tenant("b", reserved=6), nodes=hosts(2, size=3))
+    grid = StoredPolicyScenario(tenant("a"), tenant("b", reserved=6), nodes=hosts(2, size=3))
     quota_of(grid, 2)
     grid.submit("b", 6).run(until=1).submit("a", 9).run(until=PATIENCE_S + 1)
     assert grid.workers == {"a": 4, "b": 2}
@@ -245,7 +245,7 @@ def test_a_pool_that_failed_on_several_nodes_uses_them_all_once_it_is_mended():
 
 
 def test_a_pool_that_avoids_a_node_says_so():
-    grid = Stored(tenant("b", reserved=4), nodes=hosts(2, size=2))
+    grid = StoredPolicyScenario(tenant("b", reserved=4), nodes=hosts(2, size=2))
     grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.node == "n2" else None
     grid.submit("b", 2).run(until=100).submit("b").run(until=200)
     assert grid.verdict("Pool", "b", "Satisfied") == ("False", "NodeAvoided")
@@ -321,7 +321,7 @@ def test_a_restart_of_the_scaler_serves_no_new_notice_for_a_pool_that_is_limited
 
 
 def test_pods_that_do_not_start_on_a_dead_node_say_nothing_of_their_template():
-    grid = Stored(tenant("b", reserved=4), nodes=hosts(2, size=2))
+    grid = StoredPolicyScenario(tenant("b", reserved=4), nodes=hosts(2, size=2))
     grid.change_deployment("b", progress_deadline_s=30).submit("b", 4).run(until=1)
     grid.change_node("n2", down_since=1).run(until=50)
     assert grid.verdict("Pool", "b", "PodsHealthy")[0] == "True"

@@ -1,4 +1,4 @@
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted

@@ -6,8 +6,8 @@ from sublet.api.events import QueueDepth, ReplicaChange, TaskEnded, TaskFinished
 from sublet.api.units import to_datetime
 from sublet.controllers.ledger.depths import SILENT_AFTER_S
 from sublet.controllers.ledger.lost_starts import SET_ASIDE_AFTER_S
-from tests.overheard import Stored
 from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, Scenario, pool, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 
 def interrupted(grid):
@@ -148,7 +148,7 @@ def test_so_does_one_that_comes_just_after_a_lost_start_in_a_backlog():
 
 
 def blind_with_a_lost_finish(seconds):
-    grid = Stored(tenant("a"), capacity=8)
+    grid = StoredPolicyScenario(tenant("a"), capacity=8)
     grid.applications.unsaid = {TaskStarted}
     return grid.submit("a", 7, seconds=seconds).tell(TaskSubmitted(task="lost", tenant="a"))
 
@@ -195,7 +195,7 @@ def test_tasks_that_come_after_a_count_are_added_to_it_until_the_next():
 
 
 def test_a_count_that_has_gone_silent_is_reported_and_hides_no_task():
-    grid = Stored(tenant("a"), capacity=8).tell(depth(0)).run(until=SILENT_AFTER_S - 1)
+    grid = StoredPolicyScenario(tenant("a"), capacity=8).tell(depth(0)).run(until=SILENT_AFTER_S - 1)
     assert grid.verdict("Pool", "a", "DemandKnown") == ("True", "Reported")
     assert grid.run(until=3600).verdict("Pool", "a", "DemandKnown") == ("False", "DepthSilent")
     assert "DepthSilent" in grid.remarks
@@ -204,7 +204,7 @@ def test_a_count_that_has_gone_silent_is_reported_and_hides_no_task():
 
 
 def test_a_silent_count_keeps_its_workers_until_it_expires_and_is_reported_until_the_next():
-    grid = Stored(tenant("a", task_expiry=1000), capacity=8).tell(depth(0, 2))
+    grid = StoredPolicyScenario(tenant("a", task_expiry=1000), capacity=8).tell(depth(0, 2))
     assert grid.run(until=999).workers == {"a": 2}
     assert grid.run(until=1100).workers == {"a": 0}
     assert grid.verdict("Pool", "a", "DemandKnown") == ("False", "DepthSilent")

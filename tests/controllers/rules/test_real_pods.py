@@ -16,8 +16,8 @@ from sublet.controllers.framework.constraints import (
 )
 from sublet.controllers.observer.shapes import TRUSTED_FOR_S
 from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, with_requests, zoned
-from tests.overheard import Stored
 from tests.scenario import GRACE, POD_START, hosts, pool, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 B = {"app": "b"}
 
@@ -31,7 +31,7 @@ def evicted_from(grid):
 
 
 def test_a_borrower_whose_requests_come_from_a_limit_range_is_counted_at_its_real_size():
-    grid = Stored(tenant("a", pool(size={})), tenant("b", reserved=4), nodes=hosts(2, size=4))
+    grid = StoredPolicyScenario(tenant("a", pool(size={})), tenant("b", reserved=4), nodes=hosts(2, size=4))
     grid.cluster.admission = with_requests("a", 1000)
     assert grid.submit("a", 50).run(until=100).workers == {"a": 8, "b": 0}
     assert {each.requests["cpu"] for each in grid.events(WorkerChanged)} == {1}
@@ -106,7 +106,7 @@ def test_four_workers_that_must_spread_cost_four_evictions(key):
 
 
 def test_workers_spread_in_free_room_too():
-    grid = Stored(tenant("b"), nodes=zoned(3, size=8))
+    grid = StoredPolicyScenario(tenant("b"), nodes=zoned(3, size=8))
     grid.change_deployment("b", labels=B, dependencies=Dependencies(rules=(rule("spread", ZONE),)))
     assert grid.submit("b", 9).run(until=100).nodes_of("b") == {"n1": 3, "n2": 3, "n3": 3}
     assert grid.starts("b") == [POD_START] * 9
@@ -146,7 +146,7 @@ def test_no_victim_is_chosen_beside_a_pod_that_repels_the_claimant(node):
     "needs", [Dependencies(rules=(rule("anti-affinity", HOSTNAME),)), Dependencies(host_ports=("TCP/8080",))]
 )
 def test_a_borrower_that_repels_the_claimant_from_every_node_gives_one_up_though_there_is_room(needs):
-    grid = Stored(tenant("a"), tenant("b", reserved=1), nodes=zoned(3, size=4))
+    grid = StoredPolicyScenario(tenant("a"), tenant("b", reserved=1), nodes=zoned(3, size=4))
     grid.change_deployment("a", dependencies=needs).submit("a", 3 if needs.host_ports else 12)
     grid.change_deployment("b", labels=B, dependencies=Dependencies(host_ports=needs.host_ports))
     grid.run(until=CLAIMED_AT).submit("b").run(until=HOUR)

@@ -7,8 +7,8 @@ from sublet.controllers.actuator.departures import BUDGET_PATIENCE_S
 from sublet.controllers.framework.cluster import BlockingBudget, Pod
 from sublet.controllers.framework.constraints import Requirement
 from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent
-from tests.overheard import Stored
 from tests.scenario import GRACE, KILL_AFTER, POD_START, Scenario, hosts, node, pool, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 
 def in_force(grid):
@@ -16,7 +16,7 @@ def in_force(grid):
 
 
 def both_full():
-    grid = Stored(tenant("a", reserved=8), tenant("b", reserved=8), nodes=hosts(4, size=4))
+    grid = StoredPolicyScenario(tenant("a", reserved=8), tenant("b", reserved=8), nodes=hosts(4, size=4))
     return grid.submit("a", 50).submit("b", 50).run(until=100)
 
 
@@ -48,24 +48,24 @@ def test_it_is_covered_as_nodes_come_and_as_others_lower_theirs():
 
 
 def test_a_new_tenant_is_covered_from_what_is_unreserved():
-    grid = Stored(tenant("a", reserved=12), nodes=hosts(4, size=4)).run(until=100)
+    grid = StoredPolicyScenario(tenant("a", reserved=12), nodes=hosts(4, size=4)).run(until=100)
     assert in_force(reserve(grid, "late", 12).run(until=200)) == {"a": 12, "late": 4}
 
 
 def test_reservations_that_arrive_together_shrink_in_proportion():
-    grid = Stored(tenant("a", reserved=24), nodes=hosts(4, size=4)).run(until=1)
+    grid = StoredPolicyScenario(tenant("a", reserved=24), nodes=hosts(4, size=4)).run(until=1)
     assert in_force(reserve(grid, "b", 8).run(until=100)) == {"a": 12, "b": 4}
 
 
 def test_those_that_stand_shrink_in_proportion_when_nodes_go_and_a_raise_gets_nothing():
-    grid = Stored(tenant("a", reserved=8), nodes=hosts(4, size=4)).run(until=100)
+    grid = StoredPolicyScenario(tenant("a", reserved=8), nodes=hosts(4, size=4)).run(until=100)
     reserve(reserve(grid, "b", 8).run(until=200), "b", 500).run(until=300).cluster.remove_node("n4", 300)
     assert in_force(grid.run(until=400)) == {"a": 6, "b": 6}
     assert grid.verdict("Tenant", "a", "ReservationCovered") == ("False", "NodesShort")
 
 
 def test_reservations_that_fit_a_declared_capacity_all_stand():
-    grid = Stored(tenant("a", reserved=8), nodes=hosts(2, size=4), capacity=16).run(until=100)
+    grid = StoredPolicyScenario(tenant("a", reserved=8), nodes=hosts(2, size=4), capacity=16).run(until=100)
     assert in_force(reserve(grid, "b", 8).run(until=200)) == {"a": 4, "b": 4}
 
 
@@ -81,7 +81,7 @@ def test_a_window_that_opens_is_no_raise():
 
 
 def test_pods_that_are_not_sublets_shrink_reservations_in_sight():
-    grid = Stored(tenant("a", reserved=8), tenant("b", reserved=8), nodes=hosts(4, size=4))
+    grid = StoredPolicyScenario(tenant("a", reserved=8), tenant("b", reserved=8), nodes=hosts(4, size=4))
     grid.cluster.put_pod(Pod("other", "db", "db-uid", {"cpu": 4000, "pods": 1000}, node="n1", ready=True), 0)
     grid.submit("a", 8).run(until=100)
     status = grid.status("Tenant", "a")
@@ -92,7 +92,7 @@ def test_pods_that_are_not_sublets_shrink_reservations_in_sight():
 def test_nodes_that_no_pool_selects_still_count():
     nodes = [node("used", 8, labels={"disk": "ssd"}), node("unused", 8)]
     picky = pool(node_selector={"disk": "ssd"})
-    grid = Stored(tenant("a", picky, reserved=8), tenant("b", picky, reserved=8), nodes=nodes)
+    grid = StoredPolicyScenario(tenant("a", picky, reserved=8), tenant("b", picky, reserved=8), nodes=nodes)
     grid.submit("a", 8).run(until=100).submit("b", 8).run(until=HOUR)
     assert (in_force(grid), grid.served) == ({"a": 8, "b": 8}, [])
     assert grid.verdict("Tenant", "b", "PromiseKept")[0] == "False"
@@ -114,7 +114,7 @@ def test_a_paused_grid_stops_a_reclaim_and_the_claimant_is_told():
 
 def with_a_budget(*, seconds):
     """Pool A1 has the workers that would lose least, and a budget of `maxUnavailable: 0`."""
-    grid = Stored(tenant("a", pool("a1"), pool("a2")), tenant("b", reserved=4), capacity=4)
+    grid = StoredPolicyScenario(tenant("a", pool("a1"), pool("a2")), tenant("b", reserved=4), capacity=4)
     grid.change_deployment("a1", labels={"app": "a1"})
     grid.cluster.put_budget(BlockingBudget("default", "never", (Requirement("app", "In", ("a1",)),)))
     return grid.submit("a2", 2).run(until=50).submit("a1", 2, seconds=seconds).run(until=CLAIMED_AT)
@@ -141,7 +141,9 @@ def test_a_budget_that_refuses_by_surprise_costs_one_grace_and_no_event_tells_of
 
 def terminating_for_an_hour(borrowed, *, busy, at=CLAIMED_AT - 10):
     """Someone deletes the worker that would otherwise be the victim."""
-    grid = Stored(tenant("a", pool(max_replicas=borrowed)), tenant("b", reserved=1), capacity=borrowed)
+    grid = StoredPolicyScenario(
+        tenant("a", pool(max_replicas=borrowed)), tenant("b", reserved=1), capacity=borrowed
+    )
     grid.submit("a", borrowed - 1).run(until=20).submit("a").run(until=50)
     slow = grid.worker_of(f"a:{borrowed}")
     grid.cluster.linger = lambda pod: HOUR if pod.name == slow else 0

@@ -1,8 +1,8 @@
 """Another controller that sets a pool's replicas, or takes its gate out."""
 
 from sublet.controllers.actuator.rivals import FORGET_AFTER_S, HOLD_OFF_S
-from tests.overheard import Stored
 from tests.scenario import Scenario, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 
 def with_four_busy():
@@ -81,7 +81,7 @@ def test_the_pools_condition_tells_of_a_rival_until_it_has_been_quiet():
     def sole_owner():
         return grid.condition("Pool", "a", "SoleOwner")["status"]
 
-    grid = Stored(tenant("a", reserved=10), capacity=10).submit("a", 4).run(until=100)
+    grid = StoredPolicyScenario(tenant("a", reserved=10), capacity=10).submit("a", 4).run(until=100)
     assert sole_owner() == "True"
     reset_at(grid, [110, 120, 130], replicas=9)
     assert sole_owner() == "False"

@@ -6,8 +6,8 @@ from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.resources import ONE, thousandths
 from sublet.simulation.engine import Engine
 from sublet.simulation.nodes import NodeAutoscaler
-from tests.overheard import Overheard
 from tests.scenario import node
+from tests.status_scenario import StatusScenario
 
 GI, MI = 2**30, 2**20
 USER = {"pool": "user"}
@@ -18,7 +18,7 @@ def user_node(name, cpu=4, memory=16 * GI, pods=110, **fields):
     return node(name, {"cpu": cpu, "memory": memory, "pods": pods}, **{"labels": USER} | fields)
 
 
-class Campus(Overheard):
+class Campus(StatusScenario):
     """Its policy is objects in the cluster. With `least`, nodes of 4 cores boot for pods that wait."""
 
     def __init__(self, *tenants, nodes=(), least=None, **grid):

@@ -6,7 +6,7 @@ from urllib.request import urlopen
 import pytest
 
 from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.support.installation import SUBLET
+from loadtest.stack.rigs.installation import SUBLET
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.balancing import NodeLoad
 from sublet.controllers.framework.bus import BusError

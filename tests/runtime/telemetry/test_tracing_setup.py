@@ -11,7 +11,7 @@ from subprocess import PIPE
 import pytest
 from opentelemetry.sdk.trace import ReadableSpan
 
-from loadtest.stack.span_receiver import span_receiver
+from loadtest.stack.servers.span_receiver import span_receiver
 from sublet.controllers.framework.controller import TaskSpan
 from sublet.runtime.telemetry.otlp import VariableError
 from sublet.runtime.telemetry.tracing import spans_of, tracing

@@ -9,11 +9,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from loadtest.stack import prometheus as stack
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.process import LOOPBACK, Server
-from loadtest.support.installation import SUBLET
-from loadtest.support.topics import Topics as PublicTopics
+from loadtest.stack.rigs.installation import SUBLET
+from loadtest.stack.rigs.topics import Topics as PublicTopics
+from loadtest.stack.servers import prometheus as stack
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.credentials import Tls

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadtest.support.documents import document
+from loadtest.stack.documents import document
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Identity
 from sublet.servers.gateway.routes import ROUTES

@@ -1,0 +1,109 @@
+"""A shard with a million open tasks, or a tenth, is killed and restored.
+
+The memory is the peak of the whole process, with its intake, before or after. A stall is the longest that
+its health probe took. With `--submissions 3` the journal is compacted with all tasks in it.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+import click
+
+from loadtest.benchmarks.ledger_rig import LedgerRig, broker, ledger_rig, policy_of
+from loadtest.benchmarks.measuring import spread
+from loadtest.stack.process import LOOPBACK
+from loadtest.stack.rigs.bulk_events import submissions
+from loadtest.stack.rigs.topics import Json
+
+_PATIENCE_S = 600
+_PROBE_EVERY_S = 0.02
+_PARTITIONS = 6
+
+
+def _peak_bytes(pid: int) -> int:
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) * 1024
+
+
+class Cost(NamedTuple):
+    taken_in_s: float
+    restored_s: float
+    stall_s: float
+    peak_mb: float
+
+
+class Gauge:
+    def __init__(self, grid: LedgerRig, endings: AsyncIterator[Json]) -> None:
+        self._grid, self._endings, self._strays = grid, endings, submissions(["nobody"])
+        self.stall_s = self.peak_mb = 0.0
+
+    async def caught_up(self) -> None:
+        """The ledger has refused a task that came last in each partition."""
+        await self._grid.submit(self._strays, _PARTITIONS)
+        async with asyncio.timeout(_PATIENCE_S):
+            for _ in range(_PARTITIONS):
+                if (data := (await anext(self._endings))["data"])["tenant"] != "nobody":
+                    raise click.ClickException(f"A task has ended: {data}")
+
+    async def time_s(self, work: Awaitable[None]) -> float:
+        """Until the ledger has dealt with all of it."""
+        began = time.monotonic()
+        async with asyncio.TaskGroup() as tasks:
+            probing = tasks.create_task(self._probe())
+            await work
+            await self.caught_up()
+            probing.cancel()
+        self.peak_mb = max(self.peak_mb, _peak_bytes(self._grid.ledger.pid) / 1e6)
+        return time.monotonic() - began
+
+    async def _probe(self) -> None:
+        async with aiohttp.ClientSession() as session:
+            while True:
+                began = time.monotonic()
+                async with session.get(f"http://{LOOPBACK}:{self._grid.health_port}/healthz"):
+                    self.stall_s = max(self.stall_s, time.monotonic() - began)
+                await asyncio.sleep(_PROBE_EVERY_S)
+
+
+async def measure(servers: str, directory: Path, tasks: int, tenants: int, queue: str, times: int) -> Cost:
+    names = [f"tenant-{number}" for number in range(tenants)]
+    policy = policy_of({name: {"queue": queue} for name in names}, {}, capacity={"cpu": 1})
+    async with (
+        ledger_rig(servers, directory, policy) as grid,
+        aclosing(grid.topics.read(["task-ended"])) as endings,
+    ):
+        gauge = Gauge(grid, endings)
+        await gauge.caught_up()
+        taken_in_s, *_ = [await gauge.time_s(grid.submit(submissions(names), tasks)) for _ in range(times)]
+        await asyncio.to_thread(grid.ledger.restart)
+        return Cost(taken_in_s, await gauge.time_s(asyncio.sleep(0)), gauge.stall_s, gauge.peak_mb)
+
+
+@click.command(help=__doc__)
+@click.option("--tasks", type=click.IntRange(10), default=1_000_000, show_default=True)
+@click.option("--tenants", type=click.IntRange(1), default=1000, show_default=True)
+@click.option("--queue", type=click.Choice(["external", "sublet"]), default="external", show_default=True)
+@click.option(
+    "--submissions", "times", type=click.IntRange(1), default=1, show_default=True, help="Of each task."
+)
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
+def main(tasks: int, tenants: int, queue: str, times: int, repeats: int) -> None:
+    def cost_of(size: int) -> Cost:
+        with broker() as (servers, directory):
+            return asyncio.run(measure(servers, directory, size, tenants, queue, times))
+
+    click.echo("| Open tasks | Taken in | Restored | Longest stall | Peak memory |\n" + "|---" * 5 + "|")
+    for size in (tasks // 10, tasks):
+        *spans_s, peaks_mb = zip(*(cost_of(size) for _ in range(repeats)), strict=True)
+        cells = (f"{size:,}", *(spread(each, "{:.1f} s") for each in spans_s), spread(peaks_mb, "{:,.0f} MB"))
+        click.echo(f"| {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

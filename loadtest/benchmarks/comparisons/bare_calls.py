@@ -1,0 +1,52 @@
+"""The least that Kubernetes must be asked: one call for each change, with no decision and no check."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from loadtest.benchmarks.comparisons.watch import Watch
+from loadtest.stack import manifests
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.paths import deployment_path, pod_path
+from sublet.adapters.cluster.kubernetes.turns import CONCURRENT_CALLS
+
+
+class BareCalls:
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._connection, self._namespace = watch, watch.connection, watch.namespace
+        # With no limit it would spend its time on TLS handshakes.
+        self._turns = asyncio.Semaphore(CONCURRENT_CALLS)
+
+    async def create(self, deployment: str) -> None:
+        """With a gate, and no replicas."""
+        path = f"/apis/apps/v1/namespaces/{self._namespace}/deployments"
+        await self._connection.request("POST", path, manifests.deployment(self._namespace, deployment))
+
+    async def scale(self, deployment: str, replicas: int) -> None:
+        path = f"{deployment_path(self._namespace, deployment)}/scale"
+        await self._connection.patch(path, {"spec": {"replicas": replicas}})
+
+    async def lift_gates(self, deployment: str, count: int, room: Callable[[], int] | None = None) -> None:
+        """Of so many pods, each as soon as it is seen. `room` says how many may have been let in by now."""
+        gated, lifted = self._watch.pods[deployment].gated, set[str]()
+
+        def due() -> list[str]:
+            return [*(gated - lifted)][: min(count, room() if room else count) - len(lifted)]
+
+        async with asyncio.TaskGroup() as tasks:
+            while len(lifted) < count:
+                await self._watch.until(f"another pod of {deployment} can be let in", due)
+                for pod in due():
+                    lifted.add(pod)
+                    tasks.create_task(self._lift(pod))
+
+    async def evict(self, pods: Iterable[str]) -> None:
+        await asyncio.gather(*map(self._evict, pods))
+
+    async def _lift(self, pod: str) -> None:
+        async with self._turns:
+            await self._connection.patch(pod_path(self._namespace, pod), {"spec": {"schedulingGates": None}})
+
+    async def _evict(self, pod: str) -> None:
+        eviction: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        async with self._turns:
+            await self._connection.request("POST", f"{pod_path(self._namespace, pod)}/eviction", eviction)

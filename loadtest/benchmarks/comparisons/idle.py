@@ -1,0 +1,117 @@
+"""What all services in one process cost while nothing happens.
+
+The tuned HPA looks after as many Deployments. The cluster has a metrics API.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from loadtest.benchmarks.comparisons.audit_log import Caller
+from loadtest.benchmarks.comparisons.hpa import TUNED, hpas
+from loadtest.benchmarks.comparisons.testbed import Table, Testbed, run, settle
+from loadtest.benchmarks.measuring import spread
+from loadtest.stack.kubernetes.control_plane import ControlPlane
+from loadtest.stack.kubernetes.metrics_server import metrics_api
+from loadtest.stack.process import LOOPBACK, Server, free_port
+from loadtest.stack.rigs.installation import SERVICES, Installation, Layout, installed
+from loadtest.stack.servers.kafka import Kafka
+
+TENANTS = ("app-a", "app-b", "app-c")
+WORKERS = 10
+"""Of each."""
+_CALM_AFTER_S = 5
+_HPA_SHARE = 6
+"""Its calls come so often that a window this many times shorter will do."""
+
+
+class Cost(NamedTuple):
+    cores: float
+    resident_bytes: int
+    calls_a_minute: dict[str, float]
+
+
+async def cost(program: Server, caller: Caller, window_s: float) -> Cost:
+    before, began, used_s = caller.calls(), time.monotonic(), program.cpu_s
+    await asyncio.sleep(window_s)
+    used_s, took_s = program.cpu_s - used_s, time.monotonic() - began
+    calls = {kind: count * 60 / took_s for kind, count in (caller.calls() - before).items()}
+    return Cost(used_s / took_s, program.resident_bytes, calls)
+
+
+async def of_sublet(track: Testbed, layout: Layout, window_s: float, repeats: int) -> list[Cost]:
+    caller = Caller(track.plane, track.directory, "sublet")
+
+    @contextmanager
+    def install(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path) -> Iterator[Installation]:
+        with installed(kafka, replace(plane, kubeconfig=caller.kubeconfig), layout, directory) as made:
+            made.processes["gateway"].environment = {"SUBLET_LISTEN": f"{LOOPBACK}:{free_port()}"}
+            yield made
+
+    with metrics_api(track.plane, lambda pod: 0.5):
+        async with track.with_sublet(layout, install) as (rig, watch):
+            for name in TENANTS:
+                await watch.until_running(name, WORKERS)
+            await asyncio.sleep(_CALM_AFTER_S)
+            return [
+                await cost(rig.installation.processes["scaler"], caller, window_s) for _ in range(repeats)
+            ]
+
+
+async def of_hpa(track: Testbed, layout: Layout, window_s: float, repeats: int) -> list[Cost]:
+    caller = Caller(track.plane, track.directory, "hpa")
+    async with hpas(track, layout, TUNED, TENANTS, caller.kubeconfig) as each:
+        for name in TENANTS:
+            each.queues[name] = WORKERS
+            await each.watch.until_running(name, WORKERS)
+        await settle()
+        return [await cost(each.controller, caller, window_s) for _ in range(repeats)]
+
+
+async def race(track: Testbed, window_s: float, repeats: int) -> list[Table]:
+    layout = Layout(
+        dict.fromkeys(TENANTS, WORKERS),
+        grace_s=1,
+        processes=[(*SERVICES, "gateway")],
+        recorded=["dead-letter"],
+        pool_options={name: {"minReplicas": WORKERS} for name in TENANTS},
+    )
+    costs = {
+        "Sublet": await of_sublet(track, layout, window_s, repeats),
+        TUNED.title: await of_hpa(track, layout, window_s / _HPA_SHARE, repeats),
+    }
+    totals = [(f"At rest, with {len(TENANTS)} Deployments", "Of a core", "Memory", "API calls a minute")]
+    kinds = [("Caller", "Call", "A minute")]
+    for title, windows in costs.items():
+        totals.append(
+            (
+                title,
+                spread((100 * each.cores for each in windows), "{:.1f}%"),
+                spread((each.resident_bytes / 1e6 for each in windows), "{:.0f} MB"),
+                spread((sum(each.calls_a_minute.values()) for each in windows), "{:,.0f}"),
+            )
+        )
+        for kind in sorted({kind for each in windows for kind in each.calls_a_minute}):
+            rates = (each.calls_a_minute.get(kind, 0) for each in windows)
+            kinds.append((title, f"`{kind}`", spread(rates, "{:,.0f}")))
+    return [totals, kinds]
+
+
+@click.command(help=__doc__)
+@click.option(
+    "--window", type=click.FloatRange(1), default=30, show_default=True, help="Seconds of each repeat."
+)
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
+def main(window: float, repeats: int) -> None:
+    run(partial(race, window_s=window, repeats=repeats))
+
+
+if __name__ == "__main__":
+    main()

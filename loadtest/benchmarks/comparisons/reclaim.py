@@ -1,0 +1,116 @@
+"""From a deadline until the claimant's pods are bound.
+
+A borrower has the whole grid, and none of its workers finishes within the grace. Each contestant has one
+more reclaim first, which warms up and is not counted.
+"""
+
+import asyncio
+import time
+from functools import partial
+
+import click
+
+from loadtest.benchmarks.comparisons.bare_calls import BareCalls
+from loadtest.benchmarks.comparisons.stopwatch import Stopwatch, Timing, comparison_table
+from loadtest.benchmarks.comparisons.testbed import Table, Testbed, run, settle
+from loadtest.benchmarks.comparisons.watch import Watch
+from loadtest.stack.rigs.installation import Layout
+from loadtest.stack.rigs.topics import seconds
+
+BORROWER, OWNER = "borrower", "owner"
+GRACE_S = 10
+
+
+async def by_sublet(track: Testbed, layout: Layout, repeats: int) -> list[Timing]:
+    workers, claimed, laps = layout.capacity, layout.reserved[OWNER], []
+    async with track.with_sublet(layout) as (rig, watch):
+        owner = rig.applications[OWNER]
+        rig.applications[BORROWER].submit(workers)
+        for number in range(1 + repeats):
+            await watch.until_running(BORROWER, workers)
+            await rig.until_busy({BORROWER: workers, OWNER: 0})
+            if number == 1:
+                # Within a real grace, Sublet is long done with this write to each busy pod.
+                await watch.until("all are anchored", lambda: len(watch.pods[BORROWER].anchored) == workers)
+            # Or a worker that has only just taken its task would pass for idle.
+            await rig.until_all_is_read()
+            rig.recorder.events["notice"].clear()
+            owner.submit(claimed)
+            notice, *_ = await rig.until("notice is served", lambda: rig.recorder.notices("served"))
+            await asyncio.sleep((deadline := seconds(notice["data"]["deadline"])) - time.time())
+            stopwatch = Stopwatch(track, rig)
+            stopwatch.began = deadline
+            laps.append(stopwatch.lap(await _until_bound(watch, claimed)))
+            await rig.until_busy({OWNER: claimed})
+            owner.finish(owner.running)
+    return laps[1:]
+
+
+async def by_bare_calls(track: Testbed, layout: Layout, repeats: int) -> dict[str, list[Timing]]:
+    workers, claimed = layout.capacity, layout.reserved[OWNER]
+    async with track.without_sublet(layout) as watch:
+        bare, borrower, owner = BareCalls(watch), watch.pods[BORROWER], watch.pods[OWNER]
+
+        async def shrink() -> None:
+            await watch.until("the replacements wait", lambda: len(borrower.gated) == claimed)
+            await bare.scale(BORROWER, workers - claimed)
+            await watch.until_running(BORROWER, workers - claimed)
+
+        async def reclaim(*, rescaling: bool) -> Timing:
+            """One of the claimant's pods is let in for each of the borrower's that is gone."""
+            await bare.scale(BORROWER, workers)
+            await bare.lift_gates(BORROWER, workers - len(borrower.bound))
+            await watch.until_running(BORROWER, workers)
+            if not rescaling:
+                await bare.scale(OWNER, claimed)
+                await watch.until("the claimant's pods wait", lambda: len(owner.gated) == claimed)
+            await settle()
+            stopwatch = Stopwatch(track)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(bare.evict([*borrower.bound][:claimed]))
+                tasks.create_task(bare.lift_gates(OWNER, claimed, lambda: workers - len(borrower.bound)))
+                if rescaling:
+                    tasks.create_task(bare.scale(OWNER, claimed))
+                    tasks.create_task(shrink())
+                lap = stopwatch.lap(await _until_bound(watch, claimed))
+            await bare.scale(OWNER, 0)
+            await watch.until_running(OWNER, 0)
+            return lap
+
+        for name in layout.reserved:
+            await bare.create(name)
+        await reclaim(rescaling=False)
+        return {
+            title: [await reclaim(rescaling=rescaling) for _ in range(repeats)]
+            for title, rescaling in (
+                ("Bare evictions and gate removals, of pods made beforehand", False),
+                ("The same, with both Deployments scaled after the deadline", True),
+            )
+        }
+
+
+async def _until_bound(watch: Watch, claimed: int) -> float:
+    return await watch.until("the claimant's pods are bound", lambda: len(watch.pods[OWNER].bound) == claimed)
+
+
+async def race(track: Testbed, workers: int, claimed: int, repeats: int) -> list[Table]:
+    layout = Layout({BORROWER: workers - claimed, OWNER: claimed}, GRACE_S, recorded=["notice", "task-ended"])
+    laps = await by_bare_calls(track, layout, repeats)
+    laps["Sublet"] = await by_sublet(track, layout, repeats)
+    return [comparison_table(f"From the deadline until {claimed:,} of {workers:,} are bound", laps)]
+
+
+@click.command(help=__doc__)
+@click.option("--workers", type=click.IntRange(2), default=1000, show_default=True)
+@click.option("--claimed", type=click.IntRange(1), default=150, show_default=True)
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
+def main(workers: int, claimed: int, repeats: int) -> None:
+    if claimed >= workers:
+        raise click.BadParameter(
+            f"{claimed} is not fewer than the {workers} workers.", param_hint="--claimed"
+        )
+    run(partial(race, workers=workers, claimed=claimed, repeats=repeats))
+
+
+if __name__ == "__main__":
+    main()

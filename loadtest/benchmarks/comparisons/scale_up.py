@@ -1,0 +1,87 @@
+"""From 1 running worker to many, when all the tasks come at once.
+
+Sublet and the bare calls each have one more climb first, which warms up and is not counted.
+"""
+
+from functools import partial
+
+import click
+
+from loadtest.benchmarks.comparisons.bare_calls import BareCalls
+from loadtest.benchmarks.comparisons.hpa import DEFAULTS, hpas
+from loadtest.benchmarks.comparisons.stopwatch import Stopwatch, Timing, comparison_table
+from loadtest.benchmarks.comparisons.testbed import Table, Testbed, run, settle
+from loadtest.stack.rigs.installation import Layout
+
+APP = "app"
+
+
+async def by_sublet(track: Testbed, layout: Layout, repeats: int) -> list[Timing]:
+    workers, laps = layout.capacity, []
+    async with track.with_sublet(layout) as (rig, watch):
+        application = rig.applications[APP]
+        application.submit(1)
+        for _ in range(1 + repeats):
+            await rig.until_busy({APP: 1})
+            await watch.until_running(APP, 1)
+            await settle()
+            stopwatch = Stopwatch(track, rig)
+            application.submit(workers - 1)
+            laps.append(stopwatch.lap(await watch.until_running(APP, workers)))
+            await rig.until_busy({APP: workers})
+            application.finish([*application.running][1:])
+    return laps[1:]
+
+
+async def by_bare_calls(track: Testbed, layout: Layout, repeats: int) -> list[Timing]:
+    workers, laps = layout.capacity, []
+    async with track.without_sublet(layout) as watch:
+        await (bare := BareCalls(watch)).create(APP)
+        await bare.scale(APP, 1)
+        await bare.lift_gates(APP, 1)
+        for _ in range(1 + repeats):
+            await watch.until_running(APP, 1)
+            await settle()
+            stopwatch = Stopwatch(track)
+            await bare.scale(APP, workers)
+            await bare.lift_gates(APP, workers - 1)
+            laps.append(stopwatch.lap(await watch.until_running(APP, workers)))
+            await bare.scale(APP, 1)
+    return laps[1:]
+
+
+async def by_hpa(track: Testbed, workers: int, repeats: int) -> list[Timing]:
+    """Side by side. Their steps are seconds apart, so they do not hold each other up.
+
+    The API server's CPU is then that of all of them, and of its own chores meanwhile.
+    """
+    layout = Layout({f"{APP}-{number}": workers for number in range(repeats)}, grace_s=0)
+    async with hpas(track, layout, DEFAULTS, [*layout.reserved]) as each:
+
+        async def climb(name: str) -> Timing:
+            stopwatch = Stopwatch(track)
+            each.queues[name] = workers
+            return stopwatch.lap(await each.watch.until_running(name, workers))
+
+        return await each.try_each(climb)
+
+
+async def race(track: Testbed, workers: int, repeats: int) -> list[Table]:
+    layout = Layout({APP: workers}, grace_s=1, pool_options={APP: {"idleAfter": 1}}, recorded=["dead-letter"])
+    laps = {
+        "A bare `/scale`, with gates lifted at once": await by_bare_calls(track, layout, repeats),
+        "Sublet": await by_sublet(track, layout, repeats),
+        DEFAULTS.title: await by_hpa(track, workers, repeats),
+    }
+    return [comparison_table(f"1 to {workers} running workers", laps)]
+
+
+@click.command(help=__doc__)
+@click.option("--workers", type=click.IntRange(2), default=200, show_default=True)
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
+def main(workers: int, repeats: int) -> None:
+    run(partial(race, workers=workers, repeats=repeats))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Times one change of many pods, and says whose CPU it took."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from loadtest.benchmarks.comparisons.testbed import Table, Testbed
+from loadtest.benchmarks.measuring import spread
+from loadtest.stack.rigs.rig import Rig
+
+
+class Timing(NamedTuple):
+    took_s: float
+    api_server_cpu_s: float
+    sublet_cpu_s: float
+
+
+class Stopwatch:
+    """It runs from when it is made."""
+
+    def __init__(self, track: Testbed, rig: Rig | None = None) -> None:
+        self._api_server = track.plane.api_server
+        self._services = [*rig.installation.processes.values()] if rig else []
+        self._used = self._cpu_s()
+        self.began = time.time()
+
+    def lap(self, ended: float) -> Timing:
+        return Timing(
+            ended - self.began, *(now - then for now, then in zip(self._cpu_s(), self._used, strict=True))
+        )
+
+    def _cpu_s(self) -> tuple[float, float]:
+        return self._api_server.cpu_s, sum(each.cpu_s for each in self._services)
+
+
+def comparison_table(what: str, laps: Mapping[str, Sequence[Timing]]) -> Table:
+    table = [(what, "Time", "As a multiple of the first", "The API server's CPU", "Sublet's CPU")]
+    first_s = statistics.median(lap.took_s for lap in next(iter(laps.values())))
+    for title, each in laps.items():
+        times, api_server, sublet = zip(*each, strict=True)
+        multiple = f"{statistics.median(times) / first_s:.2f}"
+        table.append(
+            (title, spread(times), multiple, spread(api_server), spread(sublet) if any(sublet) else "")
+        )
+    return table

@@ -1,0 +1,75 @@
+"""The stack that a race is run on."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from loadtest.benchmarks.comparisons.audit_log import audit_options
+from loadtest.benchmarks.comparisons.watch import Watch, watching
+from loadtest.stack.fresh import fresh_stack, log_directory
+from loadtest.stack.kubernetes.control_plane import ControlPlane, control_plane
+from loadtest.stack.rigs.installation import Layout, installed, nodes_and_namespace
+from loadtest.stack.rigs.rig import Installer, Rig, running_rig
+from loadtest.stack.servers.kafka import Kafka
+
+HPA_CONTROLLER = "horizontal-pod-autoscaler-controller"
+
+Table = Sequence[Sequence[str]]
+"""With its head."""
+
+_SETTLE_S = 1.5
+
+
+@dataclass(frozen=True)
+class Testbed:
+    kafka: Kafka
+    plane: ControlPlane
+    directory: Path
+
+    @asynccontextmanager
+    async def with_sublet(
+        self, layout: Layout, install: Installer = installed
+    ) -> AsyncIterator[tuple[Rig, Watch]]:
+        async with (
+            running_rig(self.kafka, self.plane, layout, self.directory / "sublet", install) as rig,
+            watching(self.plane.kubeconfig, rig.installation.name) as watch,
+        ):
+            yield rig, watch
+
+    @asynccontextmanager
+    async def without_sublet(self, layout: Layout) -> AsyncIterator[Watch]:
+        """The same nodes, and an empty namespace."""
+        name = f"baseline-{secrets.token_hex(4)}"
+        with nodes_and_namespace(self.plane, layout, name):
+            async with watching(self.plane.kubeconfig, name) as watch:
+                yield watch
+
+
+async def settle() -> None:
+    """Kubernetes' controllers go on for a moment after the last change that a race waits for."""
+    await asyncio.sleep(_SETTLE_S)
+
+
+def run(race: Callable[[Testbed], Awaitable[Iterable[Table]]]) -> None:
+    """On a new stack, whose HPA controller is left for the race to start."""
+
+    async def report(track: Testbed) -> None:
+        click.echo("\n\n".join(map(markdown, await race(track))))
+
+    directory = log_directory("race")
+
+    def start_plane(files: Path) -> AbstractContextManager[ControlPlane]:
+        return control_plane(files, audit_options(directory), [f"--controllers=*,-{HPA_CONTROLLER}"])
+
+    with fresh_stack(directory, start_plane=start_plane) as (broker, plane):
+        asyncio.run(report(Testbed(broker, plane, directory)))
+
+
+def markdown(table: Table) -> str:
+    head, *rows = (f"| {' | '.join(row)} |" for row in table)
+    return "\n".join([head, "|---" * len(table[0]) + "|", *rows])

@@ -1,0 +1,80 @@
+"""What decisions and events cost with a million open tasks, and with a tenth.
+
+It counts the CPU time of the services' cores, without the bus. A decision is one step of the scaler.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import click
+
+from loadtest.benchmarks.large_grid.grid import Grid
+from loadtest.benchmarks.measuring import percentile, spread
+from sublet.controllers.framework.controller import Controller, Input, Now, Output
+from sublet.controllers.scaler.service import Scaler
+from sublet.runtime.tuning import collect_garbage_seldom
+
+_WARM_UP_S, _REPEAT_S = 5, 2
+
+
+@dataclass
+class Timed:
+    core: Controller
+    steps_s: list[float] = field(default_factory=list)
+
+    def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        began = time.process_time()
+        outputs = self.core.step(inputs, now)
+        self.steps_s.append(time.process_time() - began)
+        return outputs
+
+    def next_deadline(self) -> float | None:
+        return self.core.next_deadline()
+
+
+def measure(tenants: int, repeats: int) -> dict[str, str]:
+    began, grid = time.process_time(), Grid(tenants)
+    engine = grid.engine
+    scaler = engine.cores["scaler"]
+    assert isinstance(scaler, Scaler)
+    scaler.is_watched = True
+    engine.run(grid, until=_WARM_UP_S)
+    filled_s = time.process_time() - began
+    cores = {name: Timed(core) for name, core in engine.cores.items()}
+    engine.cores.update(cores)
+
+    def spent_s() -> float:
+        return sum(sum(each.steps_s) for each in cores.values())
+
+    costs_s, first_event = [], grid.events
+    for _ in range(repeats):
+        before_s, events = spent_s(), grid.events
+        engine.run(grid, until=engine.time + _REPEAT_S)
+        costs_s.append((spent_s() - before_s) / (grid.events - events))
+    decisions_ms = [each * 1000 for each in cores["scaler"].steps_s]
+    return {
+        "Open tasks": f"{grid.open_tasks:,}",
+        "Workers": f"{sum(pod.node is not None for pod in engine.cluster.pods.values()):,}",
+        "Events a second": f"{(grid.events - first_event) / (repeats * _REPEAT_S):,.0f}",
+        "To fill it from nothing": f"{filled_s:.0f} s",
+        "A decision": spread(decisions_ms, "{:.1f} ms"),
+        "Its p99": f"{percentile(decisions_ms, 99):.1f} ms",
+        "An event, in all services": spread((each * 1e6 for each in costs_s), "{:.0f} µs"),
+        "The scaler's part of that": f"{sum(cores['scaler'].steps_s) / spent_s():.0%}",
+    }
+
+
+@click.command(help=__doc__)
+@click.option("--tenants", type=click.IntRange(10), default=1000, show_default=True)
+@click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
+def main(tenants: int, repeats: int) -> None:
+    collect_garbage_seldom()
+    tenth, whole = measure(tenants // 10, repeats), measure(tenants, repeats)
+    click.echo(f"| | {tenants // 10:,} tenants | {tenants:,} tenants |\n|---|---|---|")
+    for name in whole:
+        click.echo(f"| {name} | {tenth[name]} | {whole[name]} |")
+
+
+if __name__ == "__main__":
+    main()

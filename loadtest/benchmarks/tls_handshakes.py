@@ -1,0 +1,85 @@
+"""The gateway's peak memory as connections close before the TLS handshake.
+
+A load balancer's TCP check does that. The baseline is aiohttp's own server, with the same garbage collector.
+"""
+
+import asyncio
+import multiprocessing
+import re
+import socket
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.process import LOOPBACK
+from sublet.cli.shared.listeners import tls_context
+from sublet.runtime.tuning import collect_garbage_seldom
+
+COUNTS = (1, 560, 10_000, 50_000)
+
+
+def run_gateway(listener: socket.socket, certificate: Path, key: Path) -> None:
+    # Here, since importing the gateway changes the size of asyncio's TLS buffers for the baseline too.
+    from sublet.adapters.bus.memory import MemoryBus
+    from sublet.runtime.topics import Topics, ready
+    from sublet.servers.gateway.authentication import admit_local
+    from sublet.servers.gateway.exchange import Exchange
+    from sublet.servers.gateway.server import serve
+
+    async def run() -> None:
+        exchange = Exchange(bus := MemoryBus(), await ready(bus, Topics()))
+        await serve(exchange, admit_local, listener, tls_context(certificate, key))
+
+    collect_garbage_seldom()
+    asyncio.run(run())
+
+
+def run_baseline(listener: socket.socket, certificate: Path, key: Path) -> None:
+    from aiohttp import web
+
+    collect_garbage_seldom()
+    web.run_app(web.Application(), sock=listener, ssl_context=tls_context(certificate, key), print=None)
+
+
+def hang_up(port: int) -> None:
+    """Returns when the server has closed its side too."""
+    with socket.create_connection((LOOPBACK, port), timeout=60) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        while connection.recv(1024):
+            pass
+
+
+def peak_megabytes(pid: int | None) -> float:
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    assert found
+    return int(found[1]) * 1024 / 1e6
+
+
+@click.command(help=__doc__)
+def main() -> None:
+    click.echo(
+        f"| Peak memory after | {' | '.join(f'{count:,}' for count in COUNTS)} |\n|---|{'---|' * len(COUNTS)}"
+    )
+    for title, run in {"The gateway": run_gateway, "aiohttp's own server": run_baseline}.items():
+        with TemporaryDirectory() as folder, socket.create_server((LOOPBACK, 0)) as listener:
+            write_self_signed(certificate := Path(folder, "tls.crt"), key := Path(folder, "tls.key"))
+            server = multiprocessing.get_context("spawn").Process(
+                target=run, args=(listener, certificate, key)
+            )
+            server.start()
+            peaks = []
+            try:
+                for count in range(1, COUNTS[-1] + 1):
+                    hang_up(listener.getsockname()[1])
+                    if count in COUNTS:
+                        peaks.append(f"{peak_megabytes(server.pid):.0f} MB")
+            finally:
+                server.kill()
+                server.join()
+        click.echo(f"| {title} | {' | '.join(peaks)} |")
+
+
+if __name__ == "__main__":
+    main()

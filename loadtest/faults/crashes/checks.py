@@ -1,0 +1,95 @@
+"""Holds Sublet's events against the applications' own books, and the pods as Kubernetes showed them."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from pathlib import Path
+
+from loadtest.stack.rigs.application import Application
+from loadtest.stack.rigs.installation import SUBLET, Layout
+from loadtest.stack.rigs.recorder import PodLifetime, Recorder
+from loadtest.stack.rigs.topics import Json, Topics, seconds
+from sublet.controllers.framework.controller import STALE_AFTER_S
+
+
+def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Application]) -> Iterator[str]:
+    if (most := most_bound(layout, recorder)) > layout.capacity:
+        yield f"{most} workers were bound at once, and the capacity is {layout.capacity}."
+    for uid in recorder.ended() - recorder.chosen():
+        yield f"{recorder.lives[uid].name} ended, and Sublet had neither evicted nor removed it."
+    for worker, times in Counter(event["data"]["worker"] for event in evictions(recorder)).items():
+        if times > 1:
+            yield f"{worker} was evicted {times} times."
+    for event in evictions(recorder):
+        if lack := _lack_of_cause(event, layout, recorder):
+            yield f"{event['data']['worker']} was evicted {lack}."
+    for worker, known_s in removed_while_busy(recorder, applications).items():
+        # Sublet acts on nothing older than this.
+        if known_s > STALE_AFTER_S:
+            yield f"{worker} was removed as idle, {known_s:.1f} s after Kafka had its task-started."
+    for event in (*recorder.events["task-ended"], *recorder.events["dead-letter"]):
+        yield f"Sublet gave up a task or an event: {event['data']['message']}"
+
+
+def evictions(recorder: Recorder) -> list[Json]:
+    """A new leader may publish one again, with the same ID."""
+    return list({event["id"]: event for event in recorder.events["eviction"]}.values())
+
+
+def most_bound(layout: Layout, recorder: Recorder) -> int:
+    lives = [life for life in recorder.lives.values() if life.tenant in layout.reserved]
+    steps = [step for life in lives for step in ((life.bound_at, +1), (life.gone_at or math.inf, -1))]
+    return max(accumulate(change for _, change in sorted(steps)), default=0)
+
+
+def removed_while_busy(recorder: Recorder, applications: Mapping[str, Application]) -> dict[str, float]:
+    """By worker, how long Kafka had had its `task-started` when its pod was told to stop."""
+    evicted = {event["data"]["worker"] for event in evictions(recorder)}
+    stopped_at = {life.name: life.terminating_at or life.gone_at for life in recorder.lives.values()}
+    return {
+        worker: time - application.busy_told_at.get(worker, math.inf)
+        for application in applications.values()
+        for worker in application.cut_short
+        if worker not in evicted and (time := stopped_at.get(worker))
+    }
+
+
+def _lack_of_cause(eviction: Json, layout: Layout, recorder: Recorder) -> str | None:
+    data, time = eviction["data"], seconds(eviction["time"])
+    notices = [
+        event
+        for event in sorted(recorder.events["notice"], key=lambda event: seconds(event["time"]))
+        if event["data"]["worker"] == data["worker"] and seconds(event["time"]) <= time
+    ]
+    if not notices or notices[-1]["data"]["state"] != "served":
+        return "with no notice standing"
+    life = recorder.lives.get(data["uid"])
+    if min(time, (life and life.terminating_at) or math.inf) < seconds(notices[-1]["data"]["deadline"]):
+        return "before its deadline"
+    held = _held(recorder.lives.values(), data["tenant"], time)
+    if held <= layout.reserved[data["tenant"]]:
+        return f"though {data['tenant']} held only {held} workers, which it has reserved"
+    return None
+
+
+def _held(lives: Iterable[PodLifetime], tenant: str, time: float) -> int:
+    return sum(life.tenant == tenant and life.bound_at <= time < (life.gone_at or math.inf) for life in lives)
+
+
+async def audit(topics: Topics, directory: Path) -> tuple[bool, str]:
+    """Whether `sublet audit` passes what `sublet record` finds, and its words."""
+    events = directory / "events.jsonl"
+    for arguments in (
+        ("record", f"--kafka={topics.servers}", f"--topic-prefix={topics.prefix}", events),
+        # All clocks are one here, and the usual skew is longer than the grace.
+        ("audit", "--skew=1s", directory / "policy.yaml", events),
+    ):
+        command = await asyncio.create_subprocess_exec(
+            *SUBLET, *arguments, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+        )
+        words, _ = await command.communicate()
+        if command.returncode:
+            break
+    return not command.returncode, f"sublet {arguments[0]}: {words.decode().strip()}"

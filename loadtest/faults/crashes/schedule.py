@@ -1,0 +1,72 @@
+"""Which faults strike, and together with which. The seed decides all that, though not what they run into."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from random import Random
+from typing import Literal, NamedTuple
+
+from loadtest.stack.rigs.installation import SERVICES
+
+Action = Literal["SIGKILL", "short SIGSTOP", "long SIGSTOP", "more partitions"]
+
+BROKER, API_SERVER, TOPIC = "broker", "API server", "topic"
+GROWING = ("task-submitted", "eviction", "task-started", "task-finished", "worker-changed", "notice")
+"""The topics that gain partitions."""
+
+_SIGNALS: tuple[Action, ...] = ("SIGKILL", "short SIGSTOP", "long SIGSTOP")
+_DECK: Sequence[tuple[str, Action]] = [
+    *((target, blow) for target in (*SERVICES, *[BROKER] * 3, *[API_SERVER] * 2) for blow in _SIGNALS),
+    *((TOPIC, "more partitions") for _ in range(4)),
+]
+_LASTS_S: dict[Action, tuple[float, float]] = {
+    "SIGKILL": (0, 3),
+    "short SIGSTOP": (0.5, 3),
+    # Beyond a group's session, and on either side of the deadline of Sublet's calls.
+    "long SIGSTOP": (7, 12),
+    "more partitions": (0, 0),
+}
+_SPREAD_S = 3
+
+
+class Fault(NamedTuple):
+    target: str
+    blow: Action
+    after_s: float
+    """From the start of its round."""
+    lasts_s: float
+    pick: int
+    """Chooses among the brokers, the topics or a service's leaders."""
+
+    def __str__(self) -> str:
+        return f"{self.target}: {self.blow}"
+
+    @property
+    def outlasts_recovery(self) -> bool:
+        """Whether its target stays frozen until the others have taken over. There is only one API server."""
+        return self.blow == "long SIGSTOP" and self.target != API_SERVER
+
+    @property
+    def kind(self) -> str:
+        return f"{'service' if self.target in SERVICES else self.target}: {self.blow}"
+
+
+def rounds(faults: int, seed: int, together: int = 4) -> Iterator[list[Fault]]:
+    """The faults of a round overlap. No two have one target, so two brokers and a standby are always left."""
+    random = Random(seed)
+    waiting = list(islice(_dealt(random), faults))
+    while waiting:
+        size, chosen = max(random.randint(1, together), random.randint(1, together)), dict[str, Fault]()
+        for fault in waiting:
+            if len(chosen) < size:
+                # A ledger's process runs an intake too.
+                chosen.setdefault("ledger" if fault.target == "intake" else fault.target, fault)
+        waiting = [fault for fault in waiting if fault not in chosen.values()]
+        yield list(chosen.values())
+
+
+def _dealt(random: Random) -> Iterator[Fault]:
+    """From a shuffled deck, so that every blow has hit every target before the deck is used again."""
+    while True:
+        for target, blow in random.sample(_DECK, len(_DECK)):
+            after_s, lasts_s = random.uniform(0, _SPREAD_S), random.uniform(*_LASTS_S[blow])
+            yield Fault(target, blow, after_s, lasts_s, random.getrandbits(16))

@@ -1,0 +1,106 @@
+"""Two copies of each of Sublet's processes, which are started again when they end, as Kubernetes would."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from loadtest.stack.process import Server
+from loadtest.stack.rigs.installation import HEALTH, Installation, new_health_address
+from sublet.controllers.framework.controller import STALE_AFTER_S
+
+ServiceShard = tuple[str, str]
+"""A service, and one of its shards."""
+
+_LOOK_EVERY_S = 0.25
+_SCRAPE_TIMEOUT_S = 2
+
+
+class Supervisor:
+    def __init__(self, installation: Installation, session: aiohttp.ClientSession) -> None:
+        firsts = {process.name: process for process in installation.processes.values()}.values()
+        self.processes = [*firsts, *map(_second, firsts)]
+        self.away: set[str] = set()
+        """The names of those that a fault has killed or frozen, and is not yet done with."""
+        self.exits: list[str] = []
+        """The last words of those that ended by themselves."""
+        self._session = session
+        self._posts: set[ServiceShard] = set()
+        self._led: dict[str, set[ServiceShard]] = {}
+        """By the name of each process that answered, what it leads with current input."""
+        self._looking, self._looked_at = asyncio.Lock(), 0.0
+
+    def leaders_of(self, service: str) -> list[Server]:
+        return [it for it in self.processes if any(led == service for led, _ in self._led.get(it.name, ()))]
+
+    def leads_all(self) -> bool:
+        led = {post for name, posts in self._led.items() if name not in self.away for post in posts}
+        return led >= self._posts
+
+    def is_whole(self) -> bool:
+        return len(self._led) == len(self.processes) and self.leads_all()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """By what the processes' metrics say after this call. They are asked only while someone waits."""
+        since = time.monotonic()
+        while True:
+            async with self._looking:
+                if self._looked_at < since:
+                    await asyncio.sleep(self._looked_at + _LOOK_EVERY_S - time.monotonic())
+                    self._looked_at = time.monotonic()
+                    await self._look()
+                if condition():
+                    return
+                since = time.monotonic()
+
+    async def supervise(self) -> None:
+        while True:
+            for process in self.processes:
+                if not (process.running or process.name in self.away):
+                    if process.exit_status is not None:
+                        self.exits.append(f"{process.name}: {process.log.read_text().splitlines()[-1]}")
+                    process.start()
+            await asyncio.sleep(1)
+
+    async def _look(self) -> None:
+        present = [process for process in self.processes if process.name not in self.away]
+        answers = zip(present, await asyncio.gather(*map(self._ask, present)), strict=True)
+        self._led = {process.name: posts for process, posts in answers if posts is not None}
+
+    async def _ask(self, process: Server) -> set[ServiceShard] | None:
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with self._session.get(f"http://{process.environment[HEALTH]}/metrics") as response:
+                families = {
+                    it.name: it.samples for it in text_string_to_metric_families(await response.text())
+                }
+            if "sublet_leader" in families:
+                self._posts |= {
+                    (it.labels["service"], it.labels["shard"]) for it in families["sublet_leader"]
+                }
+                ages = families.get("sublet_staleness_seconds", ())
+                return {(it.labels["service"], it.labels["shard"]) for it in ages if it.value < STALE_AFTER_S}
+        return None
+
+
+@asynccontextmanager
+async def with_standbys(installation: Installation) -> AsyncIterator[Supervisor]:
+    """The layout must be `monitored`."""
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SCRAPE_TIMEOUT_S)) as session:
+        fleet = Supervisor(installation, session)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                supervising = tasks.create_task(fleet.supervise())
+                yield fleet
+                supervising.cancel()
+        finally:
+            for process in fleet.processes:
+                process.kill()
+
+
+def _second(first: Server) -> Server:
+    log = first.log.with_suffix(".second.log")
+    return replace(first, name=f"{first.name} (second)", log=log, environment=new_health_address())

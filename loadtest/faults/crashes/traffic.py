@@ -1,0 +1,78 @@
+"""A small grid on which room changes hands all the time, and a second grid for the probes."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from loadtest.stack import manifests
+from loadtest.stack.documents import document
+from loadtest.stack.rigs.application import Application
+from loadtest.stack.rigs.installation import LABEL, Layout
+from loadtest.stack.rigs.topics import Json
+
+BORROWER, PROBE = "app-a", "probe"
+
+_TICK_S = 0.1
+_LONG_TASK_S, _SHORT_TASK_S, _LULL_S = 30, 1, 2
+"""Means. Most of the borrower's tasks outlast a grace."""
+
+
+@dataclass(frozen=True)
+class CrashLayout(Layout):
+    probes: int = 0
+    """Room for this many. On the same grid, it would hide a worker too many."""
+
+    @property
+    def external_tenants(self) -> Sequence[str]:
+        return [*self.reserved, PROBE]
+
+    def nodes(self, installation: str) -> Iterator[Mapping[str, str]]:
+        yield from super().nodes(installation)
+        yield from self._annex.nodes(f"{installation}.{PROBE}")
+
+    def grids(self, installation: str) -> Iterator[Json]:
+        yield from super().grids(installation)
+        yield document("Grid", PROBE, nodeSelector={LABEL: f"{installation}.{PROBE}"})
+
+    def tenants_and_pools(self, namespace: str) -> Iterator[Json]:
+        for grid, reserved in (("main", self.reserved), (PROBE, self._annex.reserved)):
+            for tenant, cores in reserved.items():
+                yield document("Tenant", tenant, grid=grid, reserved={"cpu": cores})
+                # The auditor judges room only by sizes that the policy states.
+                pool = {"targetRef": {"name": tenant}, "worker": {"requests": {"cpu": 1}}, "idleAfter": 1}
+                yield document("Pool", tenant, namespace, tenant=tenant, **pool)
+
+    def workloads(self, namespace: str) -> Iterator[Json]:
+        yield from super().workloads(namespace)
+        yield manifests.deployment(namespace, PROBE, gated=False)
+
+    @property
+    def _annex(self) -> Layout:
+        return Layout({PROBE: self.probes}, self.grace_s)
+
+
+def crash_layout(probes: int, processes: Sequence[Sequence[str]] = Layout.processes) -> CrashLayout:
+    """Its pods take a second to end, in which a successor that came too soon would show."""
+    layout = CrashLayout({BORROWER: 2, "app-b": 3, "app-c": 3}, grace_s=2, kill_after_s=1, probes=probes)
+    return replace(layout, pod_options={"ignores_sigterm": True}, processes=processes, monitored=True)
+
+
+async def generate_load(applications: Mapping[str, Application], layout: Layout, seed: int) -> None:
+    """Until cancelled. One tenant always wants the whole grid, and the others claim theirs in bursts."""
+    random = Random(seed)
+
+    def is_time(mean_s: float) -> bool:
+        return random.random() < _TICK_S / mean_s
+
+    while True:
+        for tenant, cores in layout.reserved.items():
+            application = applications[tenant]
+            task_s = _LONG_TASK_S if tenant == BORROWER else _SHORT_TASK_S
+            application.finish([worker for worker in application.running if is_time(task_s)])
+            still_open = len(application.waiting) + len(application.running)
+            if tenant == BORROWER:
+                application.submit(layout.capacity + 2 - still_open)
+            elif not still_open and is_time(_LULL_S):
+                application.submit(random.randint(1, cores))
+        await asyncio.sleep(_TICK_S)

@@ -1,0 +1,120 @@
+"""One process's connection to the bus. It keeps to the port's contract, and takes the liberties in it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from itertools import groupby
+
+from loadtest.faults.simulated.process import Effect, Process
+from sublet.adapters.bus.dealing import Hand
+from sublet.controllers.framework.bus import Bus, BusError, Outgoing, Partition, Reader, Record, Topic
+
+DEADLINE_S, SESSION_TIMEOUT_S = 10, 9
+"""When calls fail, and when a silent member loses its partitions."""
+_HEARTBEAT_S = 1
+
+
+class BusConnection:
+    def __init__(self, bus: Bus, process: Process) -> None:
+        self._bus, self.process = bus, process
+        self.is_cut = False
+
+    async def send(self, records: Sequence[Outgoing]) -> list[int]:
+        """Topic by topic, so that a fault can fall in the middle."""
+        offsets: list[int] = []
+        for topic, group in groupby(records, lambda record: record.topic):
+            batch = list(group)
+            effect: Effect = "journal" if ".journal." in topic else "publish"
+            decisive = any(map(_is_decisive, batch))
+            await self.process.reach("before", effect, decisive=decisive)
+            await self._connect()
+            offsets += await self._bus.send(batch)
+            await self.process.reach("after", effect, decisive=decisive)
+            await self._connect()
+        return offsets
+
+    @asynccontextmanager
+    async def read(self, positions: Mapping[Partition, int]) -> AsyncIterator[Reader]:
+        await self._connect()
+        async with self._bus.read(positions) as reader:
+            yield _Reader(self, reader)
+
+    async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
+        await self._connect()
+        return await self._bus.bounds(partitions)
+
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        await self._connect()
+        return await self._bus.high_watermarks(partitions)
+
+    async def trim(self, partition: Partition, before: int) -> None:
+        await self._connect()
+        await self._bus.trim(partition, before)
+
+    async def show(self, group: str, positions: Mapping[Partition, int]) -> None:
+        await self._connect()
+
+    async def describe(self, names: Collection[str]) -> dict[str, Topic]:
+        await self._connect()
+        return await self._bus.describe(names)
+
+    async def create(self, topics: Collection[Topic]) -> None:
+        await self._connect()
+        await self._bus.create(topics)
+
+    @asynccontextmanager
+    async def share(self, group: str, topic: str) -> AsyncIterator[Hand]:
+        hand = Hand()
+        membership = asyncio.create_task(self._belong(group, topic, hand))
+        try:
+            yield hand
+        finally:
+            asyncio.get_running_loop().call_later(
+                SESSION_TIMEOUT_S if self.process.is_dead else 0, membership.cancel
+            )
+
+    async def _belong(self, group: str, topic: str, hand: Hand) -> None:
+        async def pass_on(deals: AsyncIterator[frozenset[int]]) -> None:
+            async for numbers in deals:
+                await self.process.proceed()
+                hand.hold(numbers)
+
+        while True:
+            async with self._bus.share(group, topic) as deals, asyncio.TaskGroup() as tasks:
+                passing, silent_s = tasks.create_task(pass_on(deals)), 0
+                while silent_s < SESSION_TIMEOUT_S:
+                    await asyncio.sleep(_HEARTBEAT_S)
+                    silent_s = silent_s + _HEARTBEAT_S if self.is_cut or self.process.is_stopped else 0
+                passing.cancel()
+            if self.process.is_stopped:
+                # It believes that it leads until its next heartbeat is answered.
+                await self.process.proceed()
+                await asyncio.sleep(_HEARTBEAT_S)
+            hand.hold(frozenset())
+            while self.is_cut:  # noqa: ASYNC110
+                await asyncio.sleep(_HEARTBEAT_S)
+
+    async def _connect(self) -> None:
+        await self.process.proceed()
+        if self.is_cut:
+            await asyncio.sleep(DEADLINE_S)
+            raise BusError("The bus did not answer.")
+
+
+class _Reader:
+    def __init__(self, line: BusConnection, reader: Reader) -> None:
+        self._line, self._reader = line, reader
+        self._fetched: list[Record] = []
+        self.positions = reader.positions
+
+    async def poll(self, timeout_s: float) -> list[Record]:
+        if self._line.is_cut:
+            return await asyncio.sleep(timeout_s, [])
+        self._fetched = self._fetched or await self._reader.poll(timeout_s)
+        await self._line.process.proceed()
+        records, self._fetched, self.positions = self._fetched, [], self._reader.positions
+        return records
+
+
+def _is_decisive(record: Outgoing) -> bool:
+    return not record.value.startswith((b'{"rows":{}', b'{"heard"', b"{}"))

@@ -1,0 +1,76 @@
+"""Checks each call to the cluster against what is really so, which the events alone cannot show."""
+
+import math
+
+from loadtest.faults.simulated.world import World
+from loadtest.stack.virtual_time import START, clock
+from sublet.api.events import REMOVED_AS_IDLE, Eviction, Notice, ReplicaChange, TaskStarted
+from sublet.controllers.framework.cluster import Admit, CallResult, Evict, Scale
+from sublet.controllers.framework.controller import LATE_AFTER_S, STALE_AFTER_S
+from sublet.controllers.framework.resources import ONE
+
+
+class CallChecker:
+    def __init__(self, world: World, skew_s: float) -> None:
+        self._world, self._skew_s = world, skew_s
+        self._least_notice_s = world.scenario.grace_s - LATE_AFTER_S - skew_s
+        self.breaches: list[str] = []
+        self.late_starts: list[tuple[str, str]] = []
+        """Workers that went as idle ones, each with a task whose start reached the bus too late."""
+        self._ended = set[str]()
+
+    def see(self, answer: CallResult) -> None:
+        world, call = self._world, answer.call
+        if answer.outcome != "done":
+            return
+        if isinstance(call, Admit):
+            cores = sum(pod.requests["cpu"] for pod in world.workers()) / ONE
+            if cores > world.scenario.capacity:
+                self._object(f"{call.name} makes {cores:g} cores, with room for {world.scenario.capacity}.")
+        if isinstance(call, Evict | Scale):
+            for pod in world.cluster.pods.values():
+                if pod.killed_at is not None and pod.name not in self._ended:
+                    self._ended.add(pod.name)
+                    self._see_end(pod.name)
+            if isinstance(call, Evict) and call.name not in self._ended:
+                self._ended.add(call.name)
+                self._see_end(call.name)
+
+    def check_announcements(self) -> None:
+        """Once the run is over."""
+        evictions = (each.event for _, each in self._world.history if isinstance(each.event, Eviction))
+        named = {(event.worker, task) for event in evictions for task in event.tasks}
+        for worker, task in self.late_starts:
+            if (worker, task) not in named:
+                self._object(f"no eviction has named {task}, which {worker} ran when it was removed as idle.")
+
+    def _see_end(self, worker: str) -> None:
+        world = self._world
+        if not (tasks := world.applications.tasks_on(worker)):
+            return
+        about = [
+            (at, each.event) for at, each in world.history if getattr(each.event, "worker", "") == worker
+        ]
+        if not any(isinstance(event, Eviction) and event.reason != REMOVED_AS_IDLE for _, event in about):
+            heard = self._last_look(worker)
+            starts = {(e.task, e.attempt) for at, e in about if isinstance(e, TaskStarted) and at < heard}
+            own_queue = world.scenario.own_queue
+            if known := [t for t in tasks if t.tenant == own_queue or (t.name, t.attempt) in starts]:
+                self._object(f"{worker} is ended with no eviction while it runs {known[0].name}.")
+            self.late_starts += [(worker, task.name) for task in tasks]
+            return
+        served_at = min(at for at, event in about if isinstance(event, Notice))
+        if (stood_s := clock() - served_at) < self._least_notice_s:
+            self._object(f"{worker} is ended {stood_s:.1f} s after its notice could first be read.")
+
+    def _last_look(self, worker: str) -> float:
+        """All that was said until a worker was chosen must be heeded, and all that is no longer fresh."""
+        chosen = [
+            each.time
+            for _, each in self._world.history
+            if isinstance(each.event, ReplicaChange) and worker in each.event.remove
+        ]
+        return max(*chosen, clock() - STALE_AFTER_S) - self._skew_s if chosen else math.inf
+
+    def _object(self, breach: str) -> None:
+        self.breaches.append(f"At {clock() - START:.2f} s, {breach}")

@@ -1,0 +1,79 @@
+"""What must come about once the faults have stopped. It shares no code with the services."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from loadtest.faults.simulated.world import ONE_CORE, World
+from loadtest.stack.virtual_time import clock, until
+
+_PATIENCE_S = 300
+_RETRY_S = 600
+"""Sublet may take this long to try again a pod that was too large or that failed, or a node where one did."""
+
+
+async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | None:
+    """Returns what did not come about."""
+    applications = world.applications
+
+    def held() -> Counter[str | None]:
+        """While tasks come and go, a tenant's last worker may yield time and again before it is ready."""
+        staying = [pod for pod in world.workers() if pod.killed_at is None]
+        return Counter(pod.deployment for pod in staying if pod.ready or applications.pace == "steady")
+
+    def has_reservations() -> bool:
+        workers, wanted = held(), {tenant: applications.wanted(tenant) for tenant in world.reserved}
+        return workers.total() == min(world.scenario.capacity, sum(wanted.values())) and all(
+            min(wanted[tenant], cpu) <= workers[tenant] <= wanted[tenant]
+            for tenant, cpu in world.reserved.items()
+        )
+
+    def has_shares() -> bool:
+        workers = held()
+        borrowed = {tenant: workers[tenant] - cpu for tenant, cpu in world.reserved.items()}
+        hungry = [tenant for tenant in borrowed if workers[tenant] < applications.wanted(tenant)]
+        return has_reservations() and all(max(borrowed.values()) <= borrowed[each] + 1 for each in hungry)
+
+    async def failure(goal: str, condition: Callable[[], bool]) -> str | None:
+        if await until(condition, _PATIENCE_S + _RETRY_S * pods_were_wrong):
+            return None
+        wanted = {tenant: applications.wanted(tenant) for tenant in world.reserved}
+        return (
+            f"It did not settle: {goal}. Tenants want {wanted} and hold {dict(held())}, "
+            f"with {world.reserved} of {world.scenario.capacity} reserved."
+        )
+
+    # The goals below count in workers of one core, so larger ones first finish, and the tasks come again.
+    if not _has_no_grown_pod(world):
+        applications.hurry(clock())
+        if trouble := await failure("every pod that grew is to go", lambda: _has_no_grown_pod(world)):
+            return trouble
+        await world.submit(haste=5)
+    applications.pace = "stalled"
+    if trouble := await failure(
+        "each tenant is to have its reservation, and no room unused", has_reservations
+    ):
+        return trouble
+    if trouble := await failure(
+        "each reservation is to be in force, and not overdue", lambda: _has_true_statuses(world)
+    ):
+        return trouble
+    # Borrowers get even only as tasks end.
+    applications.pace = "steady"
+    applications.hurry(clock())
+    if trouble := await failure("what is lent is to be split evenly", has_shares):
+        return trouble
+    applications.pace = "free"
+    return await failure(
+        "every task is to end, and every pod to go", lambda: not applications.open and not world.cluster.pods
+    )
+
+
+def _has_true_statuses(world: World) -> bool:
+    return all(
+        said.overdue_pool is None and said.in_force.get("cpu", 0) == world.reserved[tenant]
+        for tenant, said in world.reservations.items()
+    )
+
+
+def _has_no_grown_pod(world: World) -> bool:
+    return all(pod.requests == ONE_CORE for pod in world.cluster.pods.values())

@@ -1,0 +1,101 @@
+"""What a seed decides before its run begins: the grid, its tenants and their tasks."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from random import Random
+from typing import NamedTuple, Self
+
+from loadtest.stack.documents import document
+from sublet.api.policy import Policy
+
+FAULT_WINDOW_S = 60
+"""Tasks are submitted and faults begin within this time."""
+KILL_AFTER_S = 3
+GRID = "main"
+
+
+class Burst(NamedTuple):
+    at_s: float
+    tenant: str
+    durations_s: list[float]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Each tenant has one pool of one-core workers, which is named after it."""
+
+    nodes: dict[str, int]
+    capacity: int
+    reserved: dict[str, int]
+    concurrency: dict[str, int]
+    grace_s: int
+    shards: int
+    bursts: list[Burst]
+    own_queue: str | None
+    """The tenant, if any, that uses Sublet's own queue."""
+    declares_capacity: bool = True
+
+    @classmethod
+    def draw(cls, random: Random, *, with_own_queue: bool) -> Self:
+        nodes = {f"node-{number}": random.randint(2, 4) for number in range(random.randint(2, 3))}
+        # With cores to spare, only Sublet keeps the workers within the capacity.
+        capacity = sum(nodes.values()) - random.randint(0, 1)
+        tenants = random.sample("abcd", random.randint(2, 3))
+        owners = [*tenants, *random.choices([*tenants, None], k=capacity - len(tenants))]
+        # The first tenant borrows all that it can, so that the others have to take their room back.
+        bursts = [Burst(0, tenants[0], [random.uniform(30, 70) for _ in range(capacity + 2)])]
+        for at_s in sorted(random.uniform(8, FAULT_WINDOW_S) for _ in range(random.randint(3, 6))):
+            durations_s = [random.uniform(1, 30) for _ in range(random.randint(1, 5))]
+            bursts.append(
+                Burst(at_s, random.choice(tenants[1:] if len(bursts) == 1 else tenants), durations_s)
+            )
+        return cls(
+            nodes,
+            capacity,
+            reserved={tenant: owners.count(tenant) for tenant in tenants},
+            concurrency={tenant: random.choice((1, 1, 1, 2)) for tenant in tenants},
+            grace_s=random.choice((8, 12, 20)),
+            shards=random.choice((1, 1, 2)),
+            bursts=bursts,
+            own_queue=random.choice(tenants[:2]) if with_own_queue else None,
+        )
+
+    def for_mistakes(self, random: Random) -> Self:
+        """Tasks last for minutes, as mistakes do. Only a grid with no capacity can be overbooked."""
+        bursts = [each._replace(durations_s=[4 * s for s in each.durations_s]) for each in self.bursts]
+        if random.random() < 0.5:
+            return replace(self, bursts=bursts)
+        return replace(self, bursts=bursts, capacity=sum(self.nodes.values()), declares_capacity=False)
+
+    def policy(self, reserved: Mapping[str, int], paused: Collection[str]) -> Policy:
+        """`paused` names pools, or the grid."""
+        grid = document(
+            "Grid",
+            GRID,
+            capacity={"cpu": self.capacity} if self.declares_capacity else {},
+            grace=self.grace_s,
+            killAfter=KILL_AFTER_S,
+            paused=GRID in paused,
+        )
+        pools = [
+            document(
+                "Pool",
+                name,
+                tenant=name,
+                targetRef={"name": name},
+                worker={"requests": {"cpu": 1}, "concurrency": concurrency},
+                idleAfter=5,
+                paused=name in paused,
+            )
+            for name, concurrency in self.concurrency.items()
+        ]
+        tenants = [
+            document(
+                "Tenant",
+                name,
+                reserved={"cpu": cpu},
+                queue="sublet" if name == self.own_queue else "external",
+            )
+            for name, cpu in reserved.items()
+        ]
+        return Policy.model_validate({"grids": [grid], "tenants": tenants, "pools": pools})

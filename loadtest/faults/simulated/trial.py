@@ -1,0 +1,117 @@
+"""One seed, from its first task to its verdict."""
+
+import asyncio
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+from random import Random
+
+from loadtest.faults.simulated.call_checker import CallChecker
+from loadtest.faults.simulated.convergence import check_convergence
+from loadtest.faults.simulated.guarantee_checker import GuaranteeChecker
+from loadtest.faults.simulated.injector import FAULTS, FaultInjector
+from loadtest.faults.simulated.mistakes import BROKEN_PODS, GROWS, MISTAKES, Mistakes
+from loadtest.faults.simulated.scenario import Scenario
+from loadtest.faults.simulated.world import RUNNING, Sent, World
+from loadtest.stack import virtual_time
+from sublet.api.events import Notice, ReplicaChange
+from sublet.controllers.framework.cluster import CallResult, Evict
+from sublet.history.audit import Auditor, Leeway
+from sublet.runtime.leadership import first_of
+from sublet.runtime.topics import ready
+
+KINDS = (*FAULTS, *MISTAKES)
+_MOST_DECISIONS_A_SECOND = 200
+
+
+@dataclass
+class Trial:
+    seed: int
+    failures: list[str] = field(default_factory=list)
+    late_starts: int = 0
+    """As for `CallChecker`. A seed passes only if each is announced."""
+    struck: Counter[str] = field(default_factory=Counter)
+    diary: list[str] = field(default_factory=list)
+    history: list[Sent] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        again = f"python -m loadtest.faults --seeds {self.seed}:{self.seed + 1} --verbose"
+        return f"Seed {self.seed} fails. {self.failures[0]} Repeat it with `{again}`."
+
+
+def try_seed(seed: int) -> Trial:
+    trial = Trial(seed)
+    try:
+        virtual_time.run(_run(trial))
+    except ExceptionGroup as errors:
+        trial.failures.append("".join(traceback.format_exception(first_of(errors))))
+    return trial
+
+
+async def _run(trial: Trial) -> None:
+    random, blunders = Random(trial.seed), Random(f"mistakes {trial.seed}")
+    scenario = Scenario.draw(random, with_own_queue=trial.seed % 4 == 3)
+    has_mistakes = trial.seed % 3 != 0
+    async with asyncio.TaskGroup() as tasks:
+        world = World(scenario.for_mistakes(blunders) if has_mistakes else scenario, tasks)
+        storm = FaultInjector(world, random)
+        mistakes = Mistakes(world, blunders, storm.struck, storm.diary)
+        witness, promise = CallChecker(world, storm.skew_s), GuaranteeChecker(world, storm, mistakes)
+        trial.struck, trial.diary, trial.history = storm.struck, storm.diary, world.history
+        if trial.seed % 5 == 2:
+            world.applications.deaf = lambda: virtual_time.clock() < storm.calm_at
+        world.plane.on_answer = partial(_see_answer, world, witness)
+        await ready(world.bus, world.topics)
+        for service in RUNNING:
+            storm.start(service)
+        watchers = (promise.follow_pods(), promise.follow_waits())
+        chores = [tasks.create_task(chore) for chore in (world.record(), world.work(), *watchers)]
+        making = mistakes.make() if has_mistakes else asyncio.sleep(0)
+        _, leeway, _ = await asyncio.gather(world.submit(), storm.rage(), making)
+        pods_were_wrong = any(kind in (*BROKEN_PODS, GROWS) for kind, _ in mistakes.made)
+        unsettled = await check_convergence(world, pods_were_wrong=pods_were_wrong)
+        # The last events are still on their way.
+        await asyncio.sleep(1)
+        promise.check_evictions()
+        witness.check_announcements()
+        verdicts = [
+            *witness.breaches,
+            *promise.breaches[:1],
+            _audit(world, leeway, mistakes.grown),
+            unsettled,
+        ]
+        trial.failures += filter(None, [*verdicts, _churn(world)])
+        trial.late_starts = len(witness.late_starts)
+        for chore in [*chores, *storm.lingering]:
+            chore.cancel()
+        for copy in list(world.copies):
+            world.kill(copy)
+
+
+def _see_answer(world: World, witness: CallChecker, answer: CallResult) -> None:
+    if isinstance(answer.call, Evict) and answer.outcome == "done":
+        world.applications.race(answer.call.name, virtual_time.clock())
+    witness.see(answer)
+
+
+def _churn(world: World) -> str | None:
+    """Services that go round in circles may keep every rule, and settle once the cause is mended."""
+    decided = (at for at, envelope in world.history if isinstance(envelope.event, Notice | ReplicaChange))
+    most = max(Counter(map(int, decided)).values(), default=0)
+    return f"It made {most} decisions in one second." if most > _MOST_DECISIONS_A_SECOND else None
+
+
+def _audit(world: World, leeway: Leeway, grown: dict[str, float]) -> str | None:
+    (_, first), *changes = world.policies
+    auditor = Auditor(first, leeway)
+    for tenant, cpu in grown.items():
+        auditor.expect(f"{tenant}/{tenant}", {"cpu": cpu})
+    for envelope in sorted((each.envelope for each in world.history), key=lambda envelope: envelope.time):
+        while changes and changes[0][0] <= envelope.time + leeway.skew_s:
+            auditor.adopt(changes.pop(0)[1])
+        auditor.hear(envelope)
+    if (breach := auditor.finish()) is None:
+        return None
+    at_s = breach.envelope.time - virtual_time.START
+    return f"At {at_s:.2f} s, the auditor finds a breach of `{breach.rule}`: {breach.message}"

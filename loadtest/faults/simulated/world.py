@@ -1,0 +1,153 @@
+"""A scenario, running: the bus, the cluster, the applications, and each service in a process of its own."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+from loadtest.faults.simulated.api_server import ApiServer, ApiServerConnection
+from loadtest.faults.simulated.applications import Applications
+from loadtest.faults.simulated.bus_connection import BusConnection
+from loadtest.faults.simulated.own_queue import OwnQueue
+from loadtest.faults.simulated.process import Process
+from loadtest.faults.simulated.scenario import Scenario
+from loadtest.stack.virtual_time import clock
+from sublet.adapters.bus.memory import MemoryBus
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.api.envelope import Envelope, decode, encode
+from sublet.api.events import Event, Notice, Reservation, TaskEnded
+from sublet.api.policy import Policy
+from sublet.controllers.framework.bus import Outgoing, Partition
+from sublet.controllers.framework.cluster import Deployment, Node, Pod
+from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.wiring import SERVICES
+from sublet.runtime import leadership
+from sublet.runtime.setting import Setting
+from sublet.runtime.topics import Topics
+from sublet.servers.gateway.exchange import Exchange
+
+RUNNING = ("intake", "observer", "ledger", "scaler", "preemptor", "actuator")
+"""The others have nothing to do in these scenarios."""
+POD_START_S = 2
+PROGRESS_DEADLINE_S = 45
+ONE_CORE = thousandths({"cpu": 1, "pods": 1})
+_WORK_EVERY_S = 0.7
+
+
+class Replica(NamedTuple):
+    service: str
+    line: BusConnection
+    task: asyncio.Task[None]
+
+
+class Sent(NamedTuple):
+    at: float
+    """When it reached the bus, by the true clock."""
+    envelope: Envelope
+
+
+class World:
+    def __init__(self, scenario: Scenario, tasks: asyncio.TaskGroup) -> None:
+        self.scenario, self.tasks = scenario, tasks
+        self.bus, self.topics = MemoryBus(clock), Topics(partitions=2, shards=scenario.shards)
+        self.cluster = SimulatedCluster(POD_START_S)
+        self.plane = ApiServer(self.cluster)
+        self.applications = Applications(scenario.concurrency, scenario.own_queue, self._say)
+        self.copies: list[Replica] = []
+        self.history: list[Sent] = []
+        self.delays_s: Callable[[], list[float]] = lambda: [0]
+        """For an application's event, how long each of its copies takes to reach the bus."""
+        self._ids, self._heard, self._noticed = count(), set[str](), set[str]()
+        self.policies: list[tuple[float, Policy]] = []
+        self.reservations: dict[str, Reservation] = {}
+        """By tenant, the latest that Sublet has announced."""
+        self.overbooked: dict[str, int] = {}
+        """What tenants ask for by mistake, in place of what they have in `reserved`."""
+        self.paused = set[str]()
+        self.reserve(scenario.reserved)
+        with self.plane.changing() as now:
+            for name, cpu in scenario.nodes.items():
+                self.cluster.put_node(Node(name, thousandths({"cpu": cpu, "pods": 100})), now)
+            for name in scenario.reserved:
+                deployment = Deployment("default", name, 0, ONE_CORE, progress_deadline_s=PROGRESS_DEADLINE_S)
+                self.cluster.put_deployment(deployment, now, labels={"app": name})
+
+    def reserve(self, reserved: dict[str, int]) -> None:
+        self.reserved = reserved
+        self.apply_policy()
+
+    def apply_policy(self) -> None:
+        self.plane.apply_policy(policy := self.scenario.policy(self.reserved | self.overbooked, self.paused))
+        self.policies.append((clock(), policy))
+
+    def start(self, service: str, process: Process) -> None:
+        line = BusConnection(self.bus, process)
+        setting = Setting(line, self.topics, ApiServerConnection(self.plane, process), clock=process.clock)
+        task = self.tasks.create_task(leadership.run(setting, [SERVICES[service]]))
+        self.copies.append(Replica(service, line, task))
+
+    def kill(self, copy: Replica) -> None:
+        copy.line.process.is_dead = True
+        copy.task.cancel()
+        self.copies.remove(copy)
+
+    def workers(self) -> list[Pod]:
+        """The pods that hold room. Those on a node that is down do not."""
+        down = {name for name, node in self.cluster.nodes.items() if node.down_since is not None}
+        pods = self.cluster.pods.values()
+        return [pod for pod in pods if pod.deployment and not pod.gated and pod.node not in down]
+
+    @property
+    def is_under_notice(self) -> bool:
+        return any(pod.name in self._noticed and pod.killed_at is None for pod in self.workers())
+
+    async def submit(self, haste: float = 1) -> None:
+        began = clock()
+        for burst in self.scenario.bursts:
+            await asyncio.sleep(began + burst.at_s / haste - clock())
+            for duration_s in burst.durations_s:
+                self.applications.submit(burst.tenant, duration_s)
+
+    async def work(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            own_queue = None
+            if tenant := self.scenario.own_queue:
+                own_queue = OwnQueue(tenant, exchange := Exchange(self.bus, self.topics), self.applications)
+                tasks.create_task(exchange.run())
+            while True:
+                await asyncio.sleep(_WORK_EVERY_S)
+                alive = {pod.name: pod for pod in self.workers() if pod.ready and pod.killed_at is None}
+                self.applications.work(alive, self._noticed, clock())
+                if own_queue:
+                    own_queue.follow(alive, tasks)
+
+    async def record(self) -> None:
+        starts = {Partition(each.name, n): 0 for each in self.topics.public() for n in range(each.partitions)}
+        async with self.bus.read(starts) as reader:
+            while True:
+                for record in sorted(await reader.poll(60), key=lambda record: record.time):
+                    self._hear(Sent(record.time, decode(record.value)))
+
+    def _hear(self, sent: Sent) -> None:
+        self.history.append(sent)
+        if sent.envelope.id in self._heard:
+            return
+        self._heard.add(sent.envelope.id)
+        match sent.envelope.event:
+            case Notice(worker=worker, state=state):
+                (self._noticed.add if state == "served" else self._noticed.discard)(worker)
+            case Reservation() as reservation:
+                self.reservations[reservation.tenant] = reservation
+            case TaskEnded(task=task, outcome="succeeded"):
+                self.applications.end(self.applications.named(task))
+
+    def _say(self, event: Event) -> None:
+        envelope = Envelope(f"event-{next(self._ids)}", "application", clock(), event)
+        record = Outgoing(self.topics.of_event(type(event)), encode(envelope))
+
+        async def send(delay_s: float) -> None:
+            await asyncio.sleep(delay_s)
+            await self.bus.send([record])
+
+        for delay_s in self.delays_s():
+            self.tasks.create_task(send(delay_s))

@@ -1,0 +1,120 @@
+"""Stands in for a node autoscaler with one node pool, whose nodes are slow to boot."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+from loadtest.stack.kubernetes.control_plane import ControlPlane
+from sublet.adapters.cluster.kubernetes.amounts import pod_requests, read_amounts
+from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.placing import read_constraints
+from sublet.adapters.cluster.kubernetes.reading import condition
+
+POOL = "stack.sublet.dev/node-pool"
+LOOK_EVERY_S = 0.2
+LOWEST_PRIORITY = -10
+"""As for Cluster Autoscaler, a pod below this neither brings a node nor keeps one."""
+
+_UNENDED_PODS = "/api/v1/pods?fieldSelector=status.phase!=Failed,status.phase!=Succeeded"
+
+
+@dataclass(frozen=True)
+class NodePool:
+    name: str
+    allocatable: Mapping[str, str]
+    boot_s: float
+    empty_for_s: float
+    """After which a node is removed."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {POOL: self.name}
+
+    def nodes_for(self, specs: Iterable[Json]) -> int:
+        """By first fit, for those of the pods that a new node could run."""
+        whole = Counter(read_amounts(self.allocatable))
+        rooms: list[Counter[str]] = []
+        for spec in specs:
+            requests = Counter(pod_requests(spec))
+            if requests <= whole and read_constraints(spec).allow("", self.labels, ()):
+                if not any(requests <= room for room in rooms):
+                    rooms.append(whole.copy())
+                next(room for room in rooms if requests <= room).subtract(requests)
+        return len(rooms)
+
+
+class Autoscaler:
+    def __init__(self, plane: ControlPlane, pool: NodePool) -> None:
+        self.booted: list[str] = []
+        """Every node that it has added, in order."""
+        self.used_at: dict[str, float] = {}
+        """For each of its nodes, when it was last needed."""
+        self._plane, self._pool = plane, pool
+        self._names = (f"{pool.name}-{number}" for number in itertools.count())
+        self._booting: list[float] = []
+        """When each will be up."""
+        self._turn = threading.Lock()
+
+    def stalled(self) -> AbstractContextManager[object]:
+        """No node comes or goes inside the block, however long it takes."""
+        return self._turn
+
+    def run(self, stop: threading.Event) -> None:
+        try:
+            while not stop.wait(LOOK_EVERY_S):
+                with self._turn:
+                    self._look()
+        finally:
+            for name in self.used_at:
+                self._plane.remove_node(name)
+
+    def _look(self) -> None:
+        listed = self._plane.admin.request("GET", _UNENDED_PODS)["items"]
+        pods = [pod for pod in listed if pod["spec"].get("priority", 0) >= LOWEST_PRIORITY]
+        now, used = time.monotonic(), {pod["spec"].get("nodeName") for pod in pods}
+        needed = self._pool.nodes_for(pod["spec"] for pod in pods if _waits_for_a_node(pod))
+        # The scheduler may have yet to try the waiting pods on a node that is empty.
+        awaited = [name for name in self.used_at if name not in used][:needed]
+        self._shrink({*used, *awaited}, now)
+        self._booting += [now + self._pool.boot_s] * (needed - len(awaited) - len(self._booting))
+        self._finish_booting(now)
+
+    def _shrink(self, used: set[str | None], now: float) -> None:
+        for name, used_at in list(self.used_at.items()):
+            if name in used:
+                self.used_at[name] = now
+            elif now - used_at > self._pool.empty_for_s:
+                self._plane.remove_node(name)
+                del self.used_at[name]
+
+    def _finish_booting(self, now: float) -> None:
+        while self._booting and self._booting[0] <= now:
+            del self._booting[0]
+            self.booted.append(name := next(self._names))
+            self._plane.add_node(name, self._pool.allocatable, self._pool.labels)
+            self.used_at[name] = now
+
+
+def _waits_for_a_node(pod: Json) -> bool:
+    """One that is nominated has displaced others, and waits only for them to go."""
+    status = pod["status"]
+    unschedulable = condition(status, "PodScheduled").get("reason") == "Unschedulable"
+    return unschedulable and not pod["spec"].get("nodeName") and not status.get("nominatedNodeName")
+
+
+@contextmanager
+def autoscaled(plane: ControlPlane, pool: NodePool) -> Iterator[Autoscaler]:
+    """The pool starts with no node, and its nodes go at the end."""
+    autoscaler, stop = Autoscaler(plane, pool), threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(autoscaler.run, stop)
+        try:
+            yield autoscaler
+        finally:
+            stop.set()
+            running.result()

@@ -1,0 +1,110 @@
+"""An installation with Sublet's own queue: a gateway, and real processes behind the pods."""
+
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from loadtest.stack import manifests
+from loadtest.stack.documents import document
+from loadtest.stack.kubernetes.control_plane import ControlPlane
+from loadtest.stack.process import LOOPBACK, Server, free_port, listens
+from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.rigs.rig import Rig, running_rig
+from loadtest.stack.rigs.topics import Json
+from loadtest.stack.servers.kafka import Kafka
+
+SMALL_MEGABYTES, BIG_MEGABYTES = 200, 1000
+LEASE_S = 5
+
+_ERRAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("sample_task.py")))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnQueueLayout(Layout):
+    """Each tenant has a pool `<tenant>-small` of one worker, and `<tenant>-big` of Jobs.
+
+    They run as the service account `<tenant>`.
+    """
+
+    gateway: str
+
+    @property
+    def external_tenants(self) -> Sequence[str]:
+        return ()
+
+    def tenants_and_pools(self, namespace: str) -> Iterator[Json]:
+        for tenant, cores in self.reserved.items():
+            small, big = f"{tenant}-small", f"{tenant}-big"
+            yield document("Tenant", tenant, reserved={"cpu": cores}, queue="sublet", lease=LEASE_S)
+            yield document("Pool", small, namespace, tenant=tenant, targetRef={"name": small}, maxReplicas=1)
+            yield document("Pool", big, namespace, tenant=tenant, templateRef={"name": big})
+
+    def workloads(self, namespace: str) -> Iterator[Json]:
+        for tenant in self.reserved:
+            yield {
+                "apiVersion": "v1",
+                "kind": "ServiceAccount",
+                "metadata": {"namespace": namespace, "name": tenant},
+            }
+            yield manifests.deployment(
+                namespace,
+                f"{tenant}-small",
+                requests={"cpu": "1", "memory": f"{SMALL_MEGABYTES}Mi"},
+                command=[*SUBLET, "worker", "--", *_ERRAND],
+                environment={"SUBLET_GATEWAY": self.gateway},
+                serviceAccountName=tenant,
+            )
+            yield manifests.pod_template(
+                namespace,
+                f"{tenant}-big",
+                requests={"cpu": "1", "memory": f"{BIG_MEGABYTES}Mi"},
+                command=_ERRAND,
+                serviceAccountName=tenant,
+            )
+
+
+@dataclass(frozen=True)
+class OwnQueueRig:
+    rig: Rig
+    plane: ControlPlane
+    gateway: Server
+    url: str
+
+    def token_file(self, service_account: str) -> Path:
+        file = self.gateway.log.with_name(f"{service_account}.token")
+        file.touch(0o600)
+        file.write_text(self.plane.token_for(self.rig.installation.name, service_account))
+        return file
+
+    def token_file_of(self, pod: str) -> Path:
+        """The one that the stand-in kubelet gave it."""
+        return self.plane.kubeconfig.with_name("pods") / self.rig.installation.name / pod / "token"
+
+    def jobs(self) -> list[Json]:
+        path = f"/apis/batch/v1/namespaces/{self.rig.installation.name}/jobs"
+        return list(self.plane.admin.request("GET", path)["items"])
+
+    def said(self, event: str, task: str) -> list[Json]:
+        return [each["data"] for each in self.rig.recorder.events[event] if each["data"]["task"] == task]
+
+
+@asynccontextmanager
+async def own_queue_rig(
+    kafka: Kafka, plane: ControlPlane, tenants: Sequence[str], directory: Path
+) -> AsyncIterator[OwnQueueRig]:
+    port = free_port()
+    layout = OwnQueueLayout(
+        reserved=dict.fromkeys(tenants, 2),
+        grace_s=10,
+        processes=[SERVICES],
+        recorded=("task-routed", "task-started", "task-finished", "task-ended"),
+        gateway=f"http://{LOOPBACK}:{port}",
+    )
+    async with running_rig(kafka, plane, layout, directory) as rig:
+        command = [*SUBLET, "run", "gateway", f"--listen={LOOPBACK}:{port}", *rig.installation.flags]
+        with Server(
+            "Sublet's gateway", command, log=directory / "gateway.log", ready=lambda: listens(port)
+        ) as gateway:
+            yield OwnQueueRig(rig, plane, gateway, layout.gateway)

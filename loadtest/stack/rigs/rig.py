@@ -1,0 +1,121 @@
+"""A running installation with an application for each tenant and a recorder: what every trial starts from."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from uuid import uuid4
+
+from loadtest.stack.kubernetes.control_plane import ControlPlane
+from loadtest.stack.rigs.application import Application
+from loadtest.stack.rigs.installation import Installation, Layout, installed
+from loadtest.stack.rigs.recorder import Recorder
+from loadtest.stack.rigs.topics import Topics
+from loadtest.stack.servers.kafka import Kafka
+
+Found = TypeVar("Found")
+Installer = Callable[[Kafka, ControlPlane, Layout, Path], AbstractContextManager[Installation]]
+
+_PATIENCE_S = 60
+_POLL_S = 0.02
+
+
+class StalledError(Exception):
+    """What a trial waited for did not happen. The text says how things stood."""
+
+
+@dataclass(frozen=True)
+class Rig:
+    layout: Layout
+    installation: Installation
+    topics: Topics
+    applications: Mapping[str, Application]
+    """By tenant."""
+    recorder: Recorder
+    supervised: bool = False
+    """Whether something starts the processes again, so that one may end."""
+
+    async def until(
+        self, what: str, condition: Callable[[], Found], patience_s: float = _PATIENCE_S
+    ) -> Found:
+        """Returns what it found. It may take a whole grace, and fails at once if a service ends by itself."""
+        give_up_at = time.monotonic() + self.layout.grace_s + patience_s
+        while not (found := condition()):
+            for process in self.installation.processes.values():
+                if not (process.running or self.supervised):
+                    raise process.failure(f"exited with status {process.exit_status}")
+            if time.monotonic() > give_up_at:
+                raise StalledError(f"Gave up waiting until {what}. {self.standing()}")
+            await asyncio.sleep(_POLL_S)
+        return found
+
+    async def until_busy(self, workers: Mapping[str, int]) -> None:
+        """Until these tenants have just so many pods bound, each with a task."""
+
+        def is_so() -> bool:
+            bound = self.recorder.bound()
+            return all(
+                bound[name] == len(self.applications[name].running) == n for name, n in workers.items()
+            )
+
+        await self.until(f"the busy workers are {dict(workers)}", is_so)
+
+    async def until_all_is_read(self) -> None:
+        """Sublet answers only a task that it refuses, so one such goes behind all the others, everywhere."""
+        topic, refusals = self.topics.topic("task-submitted"), self.recorder.events["task-ended"]
+        probes = set()
+        async with self.topics.producer() as producer:
+            for tenant, application in self.applications.items():
+                await application.flush()
+                for partition in await producer.partitions_for(topic):
+                    probes.add(task := f"probe-{uuid4().hex}")
+                    data = {"task": task, "tenant": tenant, "placement": {"bare": True}}
+                    await producer.send_and_wait(topic, json.dumps(data).encode(), partition=partition)
+        await self.until("all is read", lambda: probes <= {event["data"]["task"] for event in refusals})
+
+    def standing(self) -> str:
+        bound = self.recorder.bound()
+        tenants = [
+            f"{name} has {bound[name]} bound, {len(each.running)} running and {len(each.waiting)} waiting."
+            for name, each in self.applications.items()
+        ]
+        return " ".join([*tenants, f"The logs are in {self.installation.processes['scaler'].log.parent}."])
+
+
+@asynccontextmanager
+async def running_rig(
+    kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path, install: Installer = installed
+) -> AsyncIterator[Rig]:
+    """Ready once every service has a leader. Several can run side by side."""
+    undo = ExitStack()
+    try:
+        # In a thread, or the recorders of the other rigs would see things late.
+        installation = await asyncio.to_thread(undo.enter_context, install(kafka, plane, layout, directory))
+        topics = Topics(kafka.bootstrap, installation.name)
+        applications = {tenant: Application(tenant, topics) for tenant in layout.external_tenants}
+        recorder = Recorder(topics, plane.kubeconfig, installation.name)
+        rig = Rig(layout, installation, topics, applications, recorder)
+        for process in installation.processes.values():
+            if not process.running:
+                process.start()
+        async with asyncio.TaskGroup() as tasks:
+            running = [tasks.create_task(recorder.run(layout.recorded))]
+            running += [tasks.create_task(application.run()) for application in applications.values()]
+            await rig.until("every service leads", lambda: _all_lead(installation))
+            yield rig
+            for task in running:
+                task.cancel()
+    finally:
+        await asyncio.to_thread(undo.close)
+
+
+def _all_lead(installation: Installation) -> bool:
+    leaderless = {"gateway": "Listening", "failsafe": "Running"}
+    return all(
+        f"sublet.{service}: {leaderless.get(service, 'Leading')}" in process.log.read_text()
+        for service, process in installation.processes.items()
+    )
