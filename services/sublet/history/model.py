@@ -23,7 +23,7 @@ from sublet.controllers.framework.messages import Message
 from sublet.controllers.framework.resources import ONE
 from sublet.history.crew import Crew
 from sublet.history.series import Point, Series
-from sublet.history.tasks import Task, Tasks
+from sublet.history.tasks import TaskTracker, TrackedTask
 
 Latest = TypeVar("Latest")
 
@@ -39,7 +39,7 @@ class Chronicle:
         """`policy` is from a file. It goes before the observer's, which has no schedules."""
         self.time = 0.0
         """Of the latest event."""
-        self.tasks, self.crew, self.cache = Tasks(), Crew(), Cache()
+        self.tasks, self.crew, self.cache = TaskTracker(), Crew(), Cache()
         self.holds: dict[str, tuple[float, Hold]] = {}
         """The latest word on each hold that is draining or granted, by task."""
         self.readings: dict[str, tuple[float, NodeMetric]] = {}
@@ -114,7 +114,7 @@ class Chronicle:
             return sorted(seen)
         return sorted({*(pool.name for pool in self.policy.pools_of[tenant]), *+seen})
 
-    def pool_of(self, task: Task) -> str:
+    def pool_of(self, task: TrackedTask) -> str:
         """Empty if no event names it, and its tenant has not just one."""
         pools = () if task.pool else self.pools_of(task.tenant)
         return pools[0] if len(pools) == 1 else task.pool

@@ -26,7 +26,7 @@ REMEMBERED_S = 3600
 
 
 @dataclass(slots=True)
-class Task:
+class TrackedTask:
     tenant: str
     name: str
     number: int
@@ -60,26 +60,26 @@ class Task:
         return self.submission.priority if self.submission else 0
 
 
-class Stint(NamedTuple):
+class WorkerRun(NamedTuple):
     """One attempt on one worker, now over."""
 
-    task: Task
+    task: TrackedTask
     worker: str
     began: float
     ended: float
     lost: bool
 
 
-class Tasks:
+class TaskTracker:
     def __init__(self) -> None:
-        self.known: dict[str, Task] = {}
+        self.known: dict[str, TrackedTask] = {}
         self.waiting: Counter[str] = Counter()
-        """By `tenant/pool`, with the pool as in `Task`."""
-        self.on_worker: defaultdict[str, dict[str, Task]] = defaultdict(dict)
+        """By `tenant/pool`, with the pool as in `TrackedTask`."""
+        self.on_worker: defaultdict[str, dict[str, TrackedTask]] = defaultdict(dict)
         """Has busy workers only."""
-        self.on_stint: Callable[[Stint], None] = lambda stint: None
-        self.on_forget: Callable[[Task], None] = lambda task: None
-        self._ended: deque[tuple[float, Task]] = deque()
+        self.on_run_end: Callable[[WorkerRun], None] = lambda stint: None
+        self.on_forget: Callable[[TrackedTask], None] = lambda task: None
+        self._ended: deque[tuple[float, TrackedTask]] = deque()
         self._numbers = count()
 
     def hear(self, envelope: Envelope, event: TaskEvent) -> None:
@@ -89,11 +89,11 @@ class Tasks:
         if (task := self.known.get(key := key_of(event.tenant, event.task))) is None:
             if isinstance(event, Hold) and event.state in ("released", "refused"):
                 return
-            task = self.known[key] = Task(event.tenant, event.task, next(self._numbers), time)
+            task = self.known[key] = TrackedTask(event.tenant, event.task, next(self._numbers), time)
             self._count(task, +1)
         elif _uses_the_name_again(task, event, time):
             self.on_forget(earlier := task)
-            task = self.known[key] = Task(event.tenant, event.task, next(self._numbers), time)
+            task = self.known[key] = TrackedTask(event.tenant, event.task, next(self._numbers), time)
             task.previous_end = earlier.since
             self._count(task, +1)
         elif time <= task.previous_end:
@@ -127,20 +127,20 @@ class Tasks:
             if (task.state, task.since) == ("ended", ended_at) and self.known.get(task.key) is task:
                 self.on_forget(self.known.pop(task.key))
 
-    def _count(self, task: Task, change: int) -> None:
+    def _count(self, task: TrackedTask, change: int) -> None:
         if task.state == "waiting":
             self.waiting[key := key_of(task.tenant, task.pool)] += change
             if not self.waiting[key]:
                 del self.waiting[key]
 
-    def _submitted(self, task: Task, event: TaskSubmitted, time: float) -> None:
+    def _submitted(self, task: TrackedTask, event: TaskSubmitted, time: float) -> None:
         if task.outcome in ("refused", "expired") and time > task.since:
             task.state, task.since, task.outcome, task.submission = "waiting", time, None, None
         if task.submission is None:
             task.submission, task.submitted_at = event, time
             task.pool = task.pool or (event.pool if isinstance(event.pool, str) else "")
 
-    def _started(self, task: Task, event: TaskStarted, time: float) -> None:
+    def _started(self, task: TrackedTask, event: TaskStarted, time: float) -> None:
         if (event.attempt or 0) > task.attempt:
             self._stop(task, list(task.running), time, lost=True)
         elif _is_stale(task, event, time) or event.worker in task.running:
@@ -153,7 +153,7 @@ class Tasks:
         task.attempt, task.running[event.worker] = event.attempt or task.attempt, time
         self.on_worker[key_of(task.tenant, event.worker)][task.name] = task
 
-    def _finished(self, task: Task, event: TaskFinished, time: float, *, may_retry: bool) -> None:
+    def _finished(self, task: TrackedTask, event: TaskFinished, time: float, *, may_retry: bool) -> None:
         is_earlier = event.attempt is not None and event.attempt < task.attempt
         evicted = event.outcome == "evicted"
         if task.state == "ended" or is_earlier or (evicted and time < task.since):
@@ -168,10 +168,10 @@ class Tasks:
         if not (task.running or evicted or may_retry):
             self._end(task, event.outcome, time)
 
-    def _stop(self, task: Task, workers: list[str], time: float, *, lost: bool) -> None:
+    def _stop(self, task: TrackedTask, workers: list[str], time: float, *, lost: bool) -> None:
         for worker in workers:
             began = task.running.pop(worker)
-            self.on_stint(Stint(task, worker, began, max(began, time), lost))
+            self.on_run_end(WorkerRun(task, worker, began, max(began, time), lost))
             del self.on_worker[key := key_of(task.tenant, worker)][task.name]
             if not self.on_worker[key]:
                 del self.on_worker[key]
@@ -179,12 +179,12 @@ class Tasks:
             task.lost_s += max(0, time - task.since) * lost
             task.state, task.since = "waiting", time
 
-    def _end(self, task: Task, outcome: str, time: float) -> None:
+    def _end(self, task: TrackedTask, outcome: str, time: float) -> None:
         task.state, task.since, task.outcome = "ended", time, outcome
         self._ended.append((time, task))
 
 
-def _uses_the_name_again(task: Task, event: TaskEvent, time: float) -> bool:
+def _uses_the_name_again(task: TrackedTask, event: TaskEvent, time: float) -> bool:
     """A retry with a higher attempt is still the same task, and so is one that was refused or had expired."""
     if task.state != "ended" or time <= task.since or _is_bare(task):
         return False
@@ -194,7 +194,7 @@ def _uses_the_name_again(task: Task, event: TaskEvent, time: float) -> bool:
     return isinstance(event, TaskStarted) and (event.attempt or 0) <= max(task.attempt, 1)
 
 
-def _is_stale(task: Task, start: TaskStarted, time: float) -> bool:
+def _is_stale(task: TrackedTask, start: TaskStarted, time: float) -> bool:
     """Whether a start with no higher attempt belongs to one that is over."""
     if task.state == "ended" or time < task.since:
         return True
@@ -205,5 +205,5 @@ def _is_stale(task: Task, start: TaskStarted, time: float) -> bool:
     )
 
 
-def _is_bare(task: Task) -> bool:
+def _is_bare(task: TrackedTask) -> bool:
     return bool(task.submission and task.submission.placement and task.submission.placement.bare)

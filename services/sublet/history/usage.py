@@ -21,7 +21,7 @@ from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.resources import ONE
 from sublet.history.model import Chronicle
 from sublet.history.status import unsized
-from sublet.history.tasks import Stint
+from sublet.history.tasks import WorkerRun
 
 MEASURES = ("reserved", "used", "busy", "lent", "borrowed", "lost")
 
@@ -43,7 +43,7 @@ class Meter:
         self._reserved_until = -math.inf
         self.unknown: dict[str, None] = {}
         """Sentences, on what could not be counted."""
-        chronicle.tasks.on_stint = self._count
+        chronicle.tasks.on_run_end = self._count
 
     def hear(self, envelope: Envelope) -> None:
         """The chronicle hears it too."""
@@ -55,7 +55,7 @@ class Meter:
         self._pass_to(self._edges[-1])
         for task in self._chronicle.tasks.known.values():
             for worker, began in task.running.items():
-                self._count(Stint(task, worker, began, now, lost=False))
+                self._count(WorkerRun(task, worker, began, now, lost=False))
         return [
             Row(start, end, tenant, {each: self._core_s[period, tenant, each] / 3600 for each in MEASURES})
             for period, (start, end) in enumerate(zip(self._edges, self._edges[1:], strict=False))
@@ -103,7 +103,7 @@ class Meter:
         pool_summaries = filter(None, (self._chronicle.cache.pool_summaries.get(pool.key) for pool in pools))
         return next((standing.capacity.get("cpu", 0) / ONE for standing in pool_summaries), 0)
 
-    def _count(self, stint: Stint) -> None:
+    def _count(self, stint: WorkerRun) -> None:
         chronicle, task = self._chronicle, stint.task
         worker = chronicle.crew.known.get(key_of(task.tenant, stint.worker))
         key = worker.pool_key if worker else key_of(task.tenant, chronicle.pool_of(task))

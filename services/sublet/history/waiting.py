@@ -8,7 +8,7 @@ from sublet.api.events import Placement
 from sublet.api.policy import key_of
 from sublet.history.model import Chronicle
 from sublet.history.status import open_notices, tenant_row
-from sublet.history.tasks import Task
+from sublet.history.tasks import TrackedTask
 from sublet.history.text import counted, listed, moment, number, span
 
 
@@ -18,7 +18,7 @@ class Waiting:
         self._key = key_of(tenant, pool)
         self._workers = [worker for worker in chronicle.crew.present() if worker.pool_key == self._key]
 
-    def of_task(self, task: Task) -> Iterator[str]:
+    def of_task(self, task: TrackedTask) -> Iterator[str]:
         if task.submission and task.submission.placement:
             yield from self._placing(task, task.submission.placement)
         elif not self._pool:
@@ -59,7 +59,7 @@ class Waiting:
             )
             yield f"In force are {part}." + (f" {row.message}" if row.overdue_pool is None else "")
 
-    def _line(self, task: Task) -> str:
+    def _line(self, task: TrackedTask) -> str:
         chronicle = self._chronicle
         ahead = sum(
             _turn(other) < _turn(task) and chronicle.pool_of(other) == self._pool
@@ -89,7 +89,7 @@ class Waiting:
         if going := sum(notice is not None and notice.claimant == self._tenant for notice in evicted):
             yield f"It waits for {counted(going, 'evicted worker')} to go."
 
-    def _placing(self, task: Task, placement: Placement) -> Iterator[str]:
+    def _placing(self, task: TrackedTask, placement: Placement) -> Iterator[str]:
         chronicle = self._chronicle
         _, hold = chronicle.holds.get(task.key, (0, None))
         if hold and hold.state == "draining":
@@ -131,6 +131,6 @@ class Waiting:
             yield "The grid is full, and only reserved room is taken back, so a worker must finish first."
 
 
-def _turn(task: Task) -> tuple[bool, int, int]:
+def _turn(task: TrackedTask) -> tuple[bool, int, int]:
     """A task that was interrupted goes first."""
     return (task.started_at is None, -task.priority, task.number)

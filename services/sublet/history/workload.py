@@ -8,7 +8,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import TaskSubmitted
 from sublet.api.units import format_time
 from sublet.history.model import Chronicle
-from sublet.history.tasks import Task
+from sublet.history.tasks import TrackedTask
 
 Keep = Callable[[bytes, float, int, bytes], bool]
 """Takes a row's identity, time, place among those of that time, and JSON. Returns whether it is new."""
@@ -32,7 +32,7 @@ class Harvest:
         for task in self._chronicle.tasks.known.values():
             self._take(task)
 
-    def _take(self, task: Task) -> None:
+    def _take(self, task: TrackedTask) -> None:
         if not self._start <= (task.submitted_at if task.submission else task.since) < self._end:
             return
         if task.submission is None:
@@ -51,7 +51,7 @@ class Harvest:
                 self.left_out["whose id an earlier task has"] += 1
 
 
-def _row(task: Task, submission: TaskSubmitted, duration_s: float) -> bytes:
+def _row(task: TrackedTask, submission: TaskSubmitted, duration_s: float) -> bytes:
     row = {
         "id": task.name,
         "tenant": task.tenant,
