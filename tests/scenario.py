@@ -102,10 +102,10 @@ class Scenario:
             self.cluster.put_deployment(Deployment("default", each.name, 0, requests), 0)
         self.engine = Engine(self._policy, self.cluster, 0)
         self._saved = SavedRows()
-        self.engine.cores["scaler"] = Scaler(self._saved.reopen(), Shard())
+        self.engine.controllers["scaler"] = Scaler(self._saved.reopen(), Shard())
         self.applications = Applications(self.engine, self._pool_named)
         self.log = []
-        self.engine.listeners += [self.log.append, self.applications.hear]
+        self.engine.listeners += [self.log.append, self.applications.on_event]
 
     # What happens
 
@@ -134,7 +134,7 @@ class Scenario:
     def tell(self, *events):
         """Events that the simulated applications know nothing of."""
         for event in events:
-            self.engine.tell(event)
+            self.engine.publish(event)
         return self
 
     def once(self, kind, action, **fields):
@@ -149,7 +149,7 @@ class Scenario:
 
     def restart_scaler(self):
         self._saved.save()
-        self.engine.cores["scaler"] = Scaler(self._saved.reopen(), Shard())
+        self.engine.controllers["scaler"] = Scaler(self._saved.reopen(), Shard())
         for inbox in self.engine.inboxes.values():
             inbox.append(Resync())
         return self
@@ -233,7 +233,7 @@ class Scenario:
 
     @property
     def remarks(self):
-        return {remark.reason for remark in self.engine.remarks}
+        return {remark.reason for remark in self.engine.warnings}
 
     def _pool_named(self, name):
         return next(each for each in self._policy.pools if each.name == name)
@@ -301,7 +301,7 @@ class Applications:
                 worker.tasks.remove(task)
                 self._say(TaskFinished, task, worker=name, attempt=task.attempt)
 
-    def hand_out(self, time):
+    def dispatch(self, time):
         began = False
         for name, worker in self._workers.items():
             if (
@@ -314,7 +314,7 @@ class Applications:
                     began = True
         return began
 
-    def hear(self, envelope):
+    def on_event(self, envelope):
         match event := envelope.event:
             case Notice():
                 self._workers[event.worker].noticed = event.state == "served"
@@ -351,4 +351,4 @@ class Applications:
 
     def _say(self, kind, task, **fields):
         if kind not in self.unsaid:
-            self._engine.tell(kind(task=task.name, tenant=task.tenant, **fields))
+            self._engine.publish(kind(task=task.name, tenant=task.tenant, **fields))

@@ -25,7 +25,7 @@ from sublet.runtime import leadership
 from sublet.runtime.setting import Setting
 from sublet.runtime.topics import Topics, ready
 from sublet.runtime.tuning import collect_garbage_seldom
-from sublet.simulation.stage import furnish
+from sublet.simulation.cluster_setup import populate_cluster
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ async def other_services(
     """All but the intake and the ledger, on a new embedded cluster."""
     cluster = EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
-        policy = furnish(cluster.simulated, policy, now, node_per_grid=True)
+        policy = populate_cluster(cluster.simulated, policy, now, node_per_grid=True)
     others = [service for service in SERVICES.values() if not service.sharded]
     async with KafkaBus(KafkaSettings(servers)) as bus, asyncio.TaskGroup() as tasks:
         setting = Setting(bus, await ready(bus, Topics(shards=shards)), cluster, policy)

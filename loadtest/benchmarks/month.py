@@ -21,11 +21,11 @@ from sublet.api.policy import Policy
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.wiring import SERVICES
-from sublet.simulation.applications import SimulatedApplications
-from sublet.simulation.placed import PlacedTasks
-from sublet.simulation.simulate import Together
-from sublet.simulation.stage import set_stage
-from sublet.simulation.workers import SimulatedWorkers
+from sublet.simulation.actors.external_queue import SimulatedApplications
+from sublet.simulation.actors.own_queue import SimulatedWorkers
+from sublet.simulation.actors.placed_tasks import PlacedTasks
+from sublet.simulation.cluster_setup import build_engine
+from sublet.simulation.simulate import ActorGroup
 
 DAY_S = 86400
 QUEUES = {"a": "external", "b": "sublet", "c": "external"}
@@ -77,24 +77,24 @@ def restart_ms(snapshots: dict[str, bytes]) -> float:
 @click.option("--days", default=30, show_default=True)
 def main(days: int) -> None:
     rules, tasks, evictions = policy(), workload(days + 1), 0
-    engine = set_stage(rules, None, 5, 0)
-    stores = {name: TrackedStore({}) for name in engine.cores}
-    engine.cores.update({name: SERVICES[name].core(store, Shard()) for name, store in stores.items()})
-    applications = SimulatedApplications(rules, tasks, engine.tell, 0)
+    engine = build_engine(rules, None, 5, 0)
+    stores = {name: TrackedStore({}) for name in engine.controllers}
+    engine.controllers.update({name: SERVICES[name].core(store, Shard()) for name, store in stores.items()})
+    applications = SimulatedApplications(rules, tasks, engine.publish, 0)
     workers, placed = SimulatedWorkers(rules, tasks, engine), PlacedTasks(rules, tasks, engine)
 
     def count(envelope: Envelope) -> None:
         nonlocal evictions
         evictions += isinstance(envelope.event, Eviction)
 
-    engine.listeners += [count, applications.hear, workers.hear, placed.hear]
+    engine.listeners += [count, applications.on_event, workers.on_event, placed.on_event]
     click.echo("| Day | Evictions so far | Memory | Stored | Restart |\n|---|---|---|---|---|")
     for day in sorted({1, *range(5, days + 1, 5)}):
-        engine.run(Together((applications, workers, placed)), day * DAY_S)
+        engine.run(ActorGroup((applications, workers, placed)), day * DAY_S)
         for store in stores.values():
             store.take_changes()
         snapshots = {name: orjson.dumps(rows_of(store)) for name, store in stores.items()}
-        memory, stored = bytes_under(engine.cores) / 1000, sum(map(len, snapshots.values())) / 1000
+        memory, stored = bytes_under(engine.controllers) / 1000, sum(map(len, snapshots.values())) / 1000
         restart = min(restart_ms(snapshots) for _ in range(5))
         click.echo(f"| {day} | {evictions:,} | {memory:,.0f} kB | {stored:,.0f} kB | {restart:.0f} ms |")
 

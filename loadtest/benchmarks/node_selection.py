@@ -15,8 +15,8 @@ from sublet.api.events import NodeMetric, Placement, TaskSubmitted
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.resources import thousandths
+from sublet.simulation.cluster_setup import populate_cluster
 from sublet.simulation.engine import Engine
-from sublet.simulation.stage import furnish
 
 CASES = {
     "No placement": None,
@@ -45,10 +45,10 @@ def grid_of(nodes: int) -> Engine:
         cluster.put_node(
             Node(f"node-{n}", thousandths({"cpu": 16, "pods": 110}), {"rack": f"rack-{n % 100}"})
         )
-    engine = Engine(furnish(cluster, policy, 0, node_per_grid=False), cluster, 0)
+    engine = Engine(populate_cluster(cluster, policy, 0, node_per_grid=False), cluster, 0)
     for name in cluster.nodes:
         usage, values = {"cpu": random.uniform(0, 16)}, {"latency": random.uniform(1, 100)}
-        engine.tell(NodeMetric(node=name, usage=usage, values=values))
+        engine.publish(NodeMetric(node=name, usage=usage, values=values))
     engine.settle()
     return engine
 
@@ -59,7 +59,7 @@ def milliseconds_to_place(engine: Engine, task: TaskSubmitted) -> float:
         return bound + sum(node.lock is not None for node in engine.cluster.nodes.values())
 
     before, began = taken(), time.process_time()
-    engine.tell(task)
+    engine.publish(task)
     engine.settle()
     spent = time.process_time() - began
     if taken() == before:

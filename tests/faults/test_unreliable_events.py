@@ -55,7 +55,7 @@ class Unreliable(Applications):
 def test_every_task_runs_to_its_end_and_the_pool_then_empties(seed):
     random = Random(seed)
     grid = Scenario(tenant("a", pool(concurrency=random.choice([1, 1, 2])), task_expiry=DAY), capacity=8)
-    grid.engine.listeners.remove(grid.applications.hear)
+    grid.engine.listeners.remove(grid.applications.on_event)
     application = grid.applications = Unreliable(grid, random)
     grid.engine.listeners.append(application.hear)
     time, tasks = 1000, 0

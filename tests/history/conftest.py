@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sublet.api.envelope import encode
-from tests.history.script import POLICY
+from tests.history.events import POLICY
 
 
 @pytest.fixture

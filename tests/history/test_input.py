@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from sublet.history.text import as_csv
+from sublet.adapters.display.tables import as_csv
 from tests.command import sublet
-from tests.history.script import at, eviction, notice, run, worker
+from tests.history.events import at, eviction, notice, run, worker
 
 SHOWN = {
     "<b onclick='x'>&amp;{0}": "<b onclick='x'>&amp;{0}",

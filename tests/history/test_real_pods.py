@@ -8,12 +8,12 @@ from datetime import UTC
 import pytest
 
 from sublet.controllers.framework.messages import PlanReport, PoolSummary, ReservationStatus
-from sublet.history.archive import Archive
-from sublet.history.inquiry import Inquiry
-from sublet.history.model import Chronicle
+from sublet.history.explain.explainer import Explainer
+from sublet.history.reading.archive import Archive
+from sublet.history.state.view import InstallationView
 from sublet.history.status import status_of
 from tests.command import sublet
-from tests.history.script import POLICY, START, at, run, worker
+from tests.history.events import POLICY, START, at, run, worker
 
 UNSIZED = POLICY.replace("worker: {requests: {cpu: 2}}, ", "")
 QUOTA = 'pods "p-3" is forbidden: exceeded quota: two-pods'
@@ -103,15 +103,15 @@ def test_explain_quotes_why_a_pod_cannot_run_until_it_does(files, name):
 
 
 def test_explain_counts_only_the_workers_that_exist():
-    chronicle = Chronicle()
-    chronicle.read(standing(workers=6, busy=0, message=QUOTA))
-    inquiry = Inquiry(chronicle, "p", "pool", "a", UTC, 10)
+    view = InstallationView()
+    view.on_report(standing(workers=6, busy=0, message=QUOTA))
+    explainer = Explainer(view, "p", "pool", "a", UTC, 10)
     grown = at(0, "replica-change", previous=0, replicas=6, remove=[])
     for envelope in (at(0, "task-submitted", task="t", pool="p"), grown, worker(1, "w1"), worker(1, "w2")):
-        inquiry.hear(envelope)
-    chronicle.reporting = ["scaler"]
+        explainer.on_event(envelope)
+    view.reporting = ["scaler"]
 
-    answer = inquiry.answer(START + 120, ())
+    answer = explainer.answer(START + 120, ())
 
     assert f"The pool has 2 workers, wants 6, and its share is 6. {QUOTA}" in answer
     assert "6 workers" not in answer
@@ -133,23 +133,25 @@ def test_without_task_started_ready_workers_are_busy_while_a_task_is_open(files,
 
 
 def test_busy_is_the_number_that_the_scaler_gives_the_pools_status():
-    chronicle = Chronicle()
-    chronicle.read(standing(workers=2, busy=2, message="It is so."))
-    chronicle.hear(worker(0, "w1"))
-    chronicle.hear(worker(0, "w2"))
-    chronicle.reporting = ["scaler", "ledger"]
+    view = InstallationView()
+    view.on_report(standing(workers=2, busy=2, message="It is so."))
+    view.on_event(worker(0, "w1"))
+    view.on_event(worker(0, "w2"))
+    view.reporting = ["scaler", "ledger"]
 
-    assert status_of(chronicle, START).pools[0].busy == 2
+    assert status_of(view, START).pools[0].busy == 2
 
 
 def test_a_reservation_that_is_older_than_the_events_comes_from_the_scalers_report():
-    chronicle, short = Chronicle(), ReservationStatus({"cpu": 2000}, {"cpu": 1000}, "NodesShort", "It is so.")
-    chronicle.read(PlanReport(full=True, reservations={"a": short, "b": short}))
+    view, short = (
+        InstallationView(),
+        ReservationStatus({"cpu": 2000}, {"cpu": 1000}, "NodesShort", "It is so."),
+    )
+    view.on_report(PlanReport(full=True, reservations={"a": short, "b": short}))
     with closing(Archive()) as archive:
         archive.add(reservation(5, 2, 2, tenant="b"))
         heard = [
-            (each.event.tenant, each.event.in_force)
-            for each in archive.from_the_start(chronicle.cache, START)
+            (each.event.tenant, each.event.in_force) for each in archive.with_initial_state(view.cache, START)
         ]
 
     assert heard == [("a", {"cpu": 1}), ("b", {"cpu": 2})]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.command import sublet
-from tests.history.script import at, policy_with, run, worker
+from tests.history.events import at, policy_with, run, worker
 
 
 def lines(result):

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from tests.command import sublet
-from tests.history.script import at, eviction, policy_with, run, worker
+from tests.history.events import at, eviction, policy_with, run, worker
 
 
 def table(result):

@@ -36,13 +36,13 @@ class Timed:
 def measure(tenants: int, repeats: int) -> dict[str, str]:
     began, grid = time.process_time(), Grid(tenants)
     engine = grid.engine
-    scaler = engine.cores["scaler"]
+    scaler = engine.controllers["scaler"]
     assert isinstance(scaler, Scaler)
     scaler.is_watched = True
     engine.run(grid, until=_WARM_UP_S)
     filled_s = time.process_time() - began
-    cores = {name: Timed(core) for name, core in engine.cores.items()}
-    engine.cores.update(cores)
+    cores = {name: Timed(core) for name, core in engine.controllers.items()}
+    engine.controllers.update(cores)
 
     def spent_s() -> float:
         return sum(sum(each.steps_s) for each in cores.values())

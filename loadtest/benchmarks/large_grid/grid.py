@@ -17,8 +17,8 @@ from sublet.api.events import DemandEvent, Notice, TaskFinished, TaskStarted, Ta
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.resources import thousandths
+from sublet.simulation.cluster_setup import populate_cluster
 from sublet.simulation.engine import Engine
-from sublet.simulation.stage import furnish
 
 TICK_S = 0.1
 """The events of this long reach the services together."""
@@ -40,7 +40,9 @@ def _stage(tenants: list[str]) -> Engine:
     cluster = SimulatedCluster(pod_start_s=2)
     for number in range(_NODES * len(tenants)):
         cluster.put_node(Node(f"node-{number}", thousandths({"cpu": _CORES // _NODES, "pods": 110})))
-    return Engine(furnish(cluster, Policy.model_validate(policy), 0, node_per_grid=False), cluster, 0)
+    return Engine(
+        populate_cluster(cluster, Policy.model_validate(policy), 0, node_per_grid=False), cluster, 0
+    )
 
 
 class Grid:
@@ -79,7 +81,7 @@ class Grid:
             self._arrival += self._random.expovariate(len(self._light) * _LIGHT_TASKS / _TASK_S)
             self._submit(self._random.choice(list(self._light)))
 
-    def hand_out(self, time: float) -> bool:
+    def dispatch(self, time: float) -> bool:
         events, stirred, self._stirred = self.events, self._stirred, {}
         for tenant in stirred:
             waiting = self._waiting[tenant]
@@ -106,7 +108,7 @@ class Grid:
 
     def _tell(self, event: DemandEvent) -> None:
         self.events += 1
-        self.engine.tell(event)
+        self.engine.publish(event)
 
     def _hear(self, envelope: Envelope) -> None:
         match envelope.event:

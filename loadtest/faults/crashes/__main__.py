@@ -17,7 +17,7 @@ from loadtest.faults.crashes.trial import Recovery, try_faults
 from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.servers.kafka import Kafka, replicated_kafka
-from sublet.history.text import table
+from sublet.adapters.display.tables import table
 
 
 def _in_words(recovery: Recovery) -> str:

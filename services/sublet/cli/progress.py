@@ -15,7 +15,7 @@ class Progress:
         self._on_terminal = sys.stderr.isatty()
         self._next_at = time.monotonic() + _QUIET_FOR_S
 
-    def hear(self, envelope: Envelope) -> None:
+    def on_event(self, envelope: Envelope) -> None:
         if isinstance(envelope.event, TaskFinished) and envelope.event.outcome != "evicted":
             self._done += 1
             if (now := time.monotonic()) >= self._next_at:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.history.model import Chronicle
+from sublet.history.state.view import InstallationView
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class PoolRow:
 
 
 @dataclass(frozen=True, slots=True)
-class OpenNotice:
+class NoticeRow:
     tenant: str
     pool: str
     worker: str
@@ -58,7 +58,7 @@ class OpenNotice:
 
 
 @dataclass(frozen=True, slots=True)
-class OpenHold:
+class HoldRow:
     tenant: str
     task: str
     state: str
@@ -69,48 +69,48 @@ class OpenHold:
 
 
 @dataclass(frozen=True, slots=True)
-class HotNode:
+class HotNodeRow:
     name: str
     reason: str
     message: str
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class InstallationStatus:
     time: float
     tenants: list[TenantRow]
     pools: list[PoolRow]
-    notices: list[OpenNotice]
+    notices: list[NoticeRow]
     """The earliest deadline first."""
-    holds: list[OpenHold]
-    hot_nodes: list[HotNode]
+    holds: list[HoldRow]
+    hot_nodes: list[HotNodeRow]
     unknown: list[str]
     """One sentence for each thing that could not be found out."""
 
 
-def status_of(chronicle: Chronicle, now: float) -> Status:
-    heat = chronicle.cache.heat if "balancer" in chronicle.reporting else {}
-    return Status(
+def status_of(view: InstallationView, now: float) -> InstallationStatus:
+    heat = view.cache.heat if "balancer" in view.reporting else {}
+    return InstallationStatus(
         time=now,
-        tenants=[tenant_row(chronicle, tenant, now) for tenant in chronicle.tenants()],
-        pools=list(pool_rows(chronicle)),
-        notices=open_notices(chronicle),
-        holds=sorted(_holds(chronicle), key=lambda hold: hold.since),
+        tenants=[tenant_row(view, tenant, now) for tenant in view.tenants()],
+        pools=list(pool_rows(view)),
+        notices=open_notices(view),
+        holds=sorted(_holds(view), key=lambda hold: hold.since),
         hot_nodes=[
-            HotNode(name, each.reason, each.message) for name, each in sorted(heat.items()) if each.over
+            HotNodeRow(name, each.reason, each.message) for name, each in sorted(heat.items()) if each.over
         ],
-        unknown=[*_unreported(chronicle), *unsized(chronicle)],
+        unknown=[*_unreported(view), *unsized(view)],
     )
 
 
-def tenant_row(chronicle: Chronicle, tenant: str, now: float) -> TenantRow:
-    reserved, waiting = chronicle.reserved(tenant, now), chronicle.waiting(tenant).total()
-    in_force, held, borrowed = chronicle.in_force(tenant, now), None, None
-    if in_force is not None and not chronicle.unsized_pools(tenant):
-        held = chronicle.held(tenant)
+def tenant_row(view: InstallationView, tenant: str, now: float) -> TenantRow:
+    reserved, waiting = view.reserved(tenant, now), view.waiting(tenant).total()
+    in_force, held, borrowed = view.in_force(tenant, now), None, None
+    if in_force is not None and not view.unsized_pools(tenant):
+        held = view.held(tenant)
         borrowed = round(max(0, held - in_force), 3)
-    said = chronicle.reservation(tenant)
-    if chronicle.policy.tenants and tenant not in chronicle.policy.tenant_named:
+    said = view.reservation(tenant)
+    if view.policy.tenants and tenant not in view.policy.tenant_named:
         # It has been deleted, and the scaler's last word on it holds no more.
         return TenantRow(tenant, None, None, held, None, waiting, None, None, None)
     if said is None or (said.overdue_pool is None and said.in_force == said.reserved):
@@ -120,25 +120,25 @@ def tenant_row(chronicle: Chronicle, tenant: str, now: float) -> TenantRow:
     )
 
 
-def pool_rows(chronicle: Chronicle) -> Iterator[PoolRow]:
-    workers = chronicle.crew.present()
-    running = set(chronicle.tasks.on_worker)
-    if "ledger" in chronicle.reporting:
-        running = {key for key, activity in chronicle.cache.activity.items() if activity.tasks}
+def pool_rows(view: InstallationView) -> Iterator[PoolRow]:
+    workers = view.workers.present()
+    running = set(view.tasks.on_worker)
+    if "ledger" in view.reporting:
+        running = {key for key, activity in view.cache.activity.items() if activity.tasks}
     starting = Counter(worker.pool_key for worker in workers if worker.state == "starting")
     failing = Counter(worker.pool_key for worker in workers if worker.failure)
     started = Counter(worker.pool_key for worker in workers if worker.state != "starting")
     busy = Counter(worker.pool_key for worker in workers if worker.key in running)
     noticed = Counter(worker.pool_key for worker in workers if worker.notice and not worker.evicted)
-    pool_summaries = chronicle.cache.pool_summaries if "scaler" in chronicle.reporting else {}
-    for tenant in chronicle.tenants():
-        waiting, sizes = chronicle.waiting(tenant), chronicle.crew.sizes.get(tenant, Counter())
-        for pool in chronicle.pools_of(tenant):
+    pool_summaries = view.cache.pool_summaries if "scaler" in view.reporting else {}
+    for tenant in view.tenants():
+        waiting, sizes = view.waiting(tenant), view.workers.sizes.get(tenant, Counter())
+        for pool in view.pools_of(tenant):
             said = pool_summaries.get(key := key_of(tenant, pool))
             if said:
                 # The Pool's status shows this number too.
                 busy[key] = min(said.busy, sizes[pool])
-            elif chronicle.is_presumed_busy(key):
+            elif view.is_presumed_busy(key):
                 busy[key] = started[key]
             counts = sizes[pool], starting[key], failing[key], busy[key], noticed[key], waiting[pool]
             verdict = (
@@ -147,53 +147,53 @@ def pool_rows(chronicle: Chronicle) -> Iterator[PoolRow]:
             yield PoolRow(tenant, pool, *counts, *verdict)
 
 
-def open_notices(chronicle: Chronicle) -> list[OpenNotice]:
+def open_notices(view: InstallationView) -> list[NoticeRow]:
     notices = [
-        OpenNotice(each.tenant, each.pool, each.worker, each.claimant, each.reason, each.deadline.timestamp())
-        for worker in chronicle.crew.present()
+        NoticeRow(each.tenant, each.pool, each.worker, each.claimant, each.reason, each.deadline.timestamp())
+        for worker in view.workers.present()
         if (each := worker.notice) and not worker.evicted
     ]
     return sorted(notices, key=lambda notice: (notice.deadline, notice.tenant, notice.worker))
 
 
-def unsized(chronicle: Chronicle) -> Iterator[str]:
+def unsized(view: InstallationView) -> Iterator[str]:
     """A sentence for each pool or held node whose cores are left out."""
-    if not chronicle.policy.tenants:
+    if not view.policy.tenants:
         return
-    for tenant in sorted(chronicle.crew.sizes):
-        for pool in chronicle.unsized_pools(tenant):
+    for tenant in sorted(view.workers.sizes):
+        for pool in view.unsized_pools(tenant):
             key = key_of(tenant, pool)
             yield f"The cores of pool {key} are unknown: the policy gives it no worker.requests.cpu."
-    for _, hold in chronicle.holds.values():
+    for _, hold in view.holds.values():
         for node in hold.nodes:
-            if hold.state == "granted" and chronicle.node_cores(node) is None:
+            if hold.state == "granted" and view.node_cores(node) is None:
                 yield f"The size of the held node {node} is unknown, so only its workers count."
 
 
-def _holds(chronicle: Chronicle) -> Iterator[OpenHold]:
-    for since, hold in chronicle.holds.values():
-        yield OpenHold(hold.tenant, hold.task, hold.state, hold.nodes, since, hold.message)
-    if "ledger" in chronicle.reporting:
-        asked = {key: gang.since for key, gang in chronicle.cache.gangs.items() if gang.placement.exclusive}
+def _holds(view: InstallationView) -> Iterator[HoldRow]:
+    for since, hold in view.holds.values():
+        yield HoldRow(hold.tenant, hold.task, hold.state, hold.nodes, since, hold.message)
+    if "ledger" in view.reporting:
+        asked = {key: gang.since for key, gang in view.cache.gangs.items() if gang.placement.exclusive}
     else:
         asked = {
             key: task.since
-            for key, task in chronicle.tasks.known.items()
+            for key, task in view.tasks.known.items()
             if task.state == "waiting" and task.submission and task.submission.placement
             if task.submission.placement.exclusive
         }
-    delays = chronicle.cache.delays if "scaler" in chronicle.reporting else {}
-    for key in sorted(asked.keys() - chronicle.holds.keys()):
+    delays = view.cache.delays if "scaler" in view.reporting else {}
+    for key in sorted(asked.keys() - view.holds.keys()):
         why = delays[key].message if key in delays else "It has no nodes yet."
-        yield OpenHold(tenant_of(key), name_of(key), "waiting", [], asked[key], why)
+        yield HoldRow(tenant_of(key), name_of(key), "waiting", [], asked[key], why)
 
 
-def _unreported(chronicle: Chronicle) -> Iterator[str]:
-    if not chronicle.policy.tenants:
+def _unreported(view: InstallationView) -> Iterator[str]:
+    if not view.policy.tenants:
         yield "No policy is known, so reservations and sizes are only as events say. Give one with --policy."
-    if "ledger" not in chronicle.reporting:
+    if "ledger" not in view.reporting:
         yield "With no report from the ledger, tasks are counted from their events."
-    if "scaler" not in chronicle.reporting:
+    if "scaler" not in view.reporting:
         yield "With no report from the scaler, the pools' shares are unknown."
-    if "balancer" not in chronicle.reporting and chronicle.policy.has_balance:
+    if "balancer" not in view.reporting and view.policy.has_balance:
         yield "With no report from the balancer, hot nodes are unknown."

@@ -19,14 +19,14 @@ from sublet.api.events import Hold, Reservation, WorkerChanged
 from sublet.api.policy import Grid, key_of
 from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.resources import ONE
-from sublet.history.model import Chronicle
+from sublet.history.state.tasks import WorkerRun
+from sublet.history.state.view import InstallationView
 from sublet.history.status import unsized
-from sublet.history.tasks import WorkerRun
 
 MEASURES = ("reserved", "used", "busy", "lent", "borrowed", "lost")
 
 
-class Row(NamedTuple):
+class UsageRow(NamedTuple):
     start: float
     end: float
     tenant: str
@@ -34,37 +34,39 @@ class Row(NamedTuple):
     """In the order of `MEASURES`."""
 
 
-class Meter:
-    def __init__(self, chronicle: Chronicle, edges: Sequence[float]) -> None:
+class UsageCounter:
+    def __init__(self, view: InstallationView, edges: Sequence[float]) -> None:
         """Each period lies between two `edges`. It must hear the events in time order."""
-        self._chronicle, self._policy, self._edges = chronicle, chronicle.policy, edges
+        self._view, self._policy, self._edges = view, view.policy, edges
         self._core_s: defaultdict[tuple[int, str, str], float] = defaultdict(float)
         self._time = edges[0]
         self._reserved_until = -math.inf
         self.unknown: dict[str, None] = {}
         """Sentences, on what could not be counted."""
-        chronicle.tasks.on_run_end = self._count
+        view.tasks.on_run_end = self._count
 
-    def hear(self, envelope: Envelope) -> None:
+    def on_event(self, envelope: Envelope) -> None:
         """The chronicle hears it too."""
         if isinstance(envelope.event, WorkerChanged | Hold | Reservation):
             self._pass_to(envelope.time)
-        self._chronicle.hear(envelope)
+        self._view.on_event(envelope)
 
-    def close(self, now: float) -> list[Row]:
+    def close(self, now: float) -> list[UsageRow]:
         self._pass_to(self._edges[-1])
-        for task in self._chronicle.tasks.known.values():
+        for task in self._view.tasks.known.values():
             for worker, began in task.running.items():
                 self._count(WorkerRun(task, worker, began, now, lost=False))
         return [
-            Row(start, end, tenant, {each: self._core_s[period, tenant, each] / 3600 for each in MEASURES})
+            UsageRow(
+                start, end, tenant, {each: self._core_s[period, tenant, each] / 3600 for each in MEASURES}
+            )
             for period, (start, end) in enumerate(zip(self._edges, self._edges[1:], strict=False))
             for tenant in self._policy.tenant_named
         ]
 
     def _pass_to(self, time: float) -> None:
         if self._time < (time := min(time, self._edges[-1])):
-            self.unknown.update(dict.fromkeys(unsized(self._chronicle)))
+            self.unknown.update(dict.fromkeys(unsized(self._view)))
         while self._time < time:
             if self._time >= self._reserved_until:
                 self._reserved_until = self._next_window()
@@ -84,7 +86,7 @@ class Meter:
         idle, borrowed, unreserved = {}, 0.0, self._capacity(grid)
         for tenant in self._policy.tenants_of(grid):
             name = tenant.name
-            reserved, used = self._chronicle.in_force(name, self._time) or 0, self._chronicle.held(name)
+            reserved, used = self._view.in_force(name, self._time) or 0, self._view.held(name)
             beyond = max(0, used - reserved)
             yield from ((name, "reserved", reserved), (name, "used", used), (name, "borrowed", beyond))
             idle[name] = min(max(0, reserved - used), tenant.spec.lend_limit.get("cpu", math.inf))
@@ -100,17 +102,17 @@ class Meter:
         pools = (
             pool for tenant in self._policy.tenants_of(grid) for pool in self._policy.pools_of[tenant.name]
         )
-        pool_summaries = filter(None, (self._chronicle.cache.pool_summaries.get(pool.key) for pool in pools))
+        pool_summaries = filter(None, (self._view.cache.pool_summaries.get(pool.key) for pool in pools))
         return next((standing.capacity.get("cpu", 0) / ONE for standing in pool_summaries), 0)
 
     def _count(self, stint: WorkerRun) -> None:
-        chronicle, task = self._chronicle, stint.task
-        worker = chronicle.crew.known.get(key_of(task.tenant, stint.worker))
-        key = worker.pool_key if worker else key_of(task.tenant, chronicle.pool_of(task))
+        view, task = self._view, stint.task
+        worker = view.workers.known.get(key_of(task.tenant, stint.worker))
+        key = worker.pool_key if worker else key_of(task.tenant, view.pool_of(task))
         if (pool := self._policy.pool_keyed.get(key)) is None:
             return
         slots = 1 if worker and worker.dedicated else pool.spec.worker.concurrency
-        cores = chronicle.worker_cores(key, worker.cpu if worker else None) or 0
+        cores = view.worker_cores(key, worker.cpu if worker else None) or 0
         for measure in ("busy", "lost") if stint.lost else ("busy",):
             self._spread(task.tenant, measure, cores / slots, stint.began, stint.ended)
 

@@ -7,14 +7,14 @@ from sublet.api import exact_json
 from sublet.api.envelope import Envelope
 from sublet.api.events import TaskSubmitted
 from sublet.api.units import format_time
-from sublet.history.model import Chronicle
-from sublet.history.tasks import TrackedTask
+from sublet.history.state.tasks import TrackedTask
+from sublet.history.state.view import InstallationView
 
 Keep = Callable[[bytes, float, int, bytes], bool]
 """Takes a row's identity, time, place among those of that time, and JSON. Returns whether it is new."""
 
 
-class Harvest:
+class WorkloadExtractor:
     """Takes the tasks that were submitted from `start` until before `end`, whenever they ended."""
 
     def __init__(self, start: float, end: float, keep: Keep) -> None:
@@ -22,14 +22,14 @@ class Harvest:
         self.kept = 0
         self.left_out: Counter[str] = Counter()
         """By why."""
-        self._chronicle = Chronicle()
-        self._chronicle.tasks.on_forget = self._take
+        self._view = InstallationView()
+        self._view.tasks.on_forget = self._take
 
-    def hear(self, envelope: Envelope) -> None:
-        self._chronicle.hear(envelope)
+    def on_event(self, envelope: Envelope) -> None:
+        self._view.on_event(envelope)
 
     def close(self) -> None:
-        for task in self._chronicle.tasks.known.values():
+        for task in self._view.tasks.known.values():
             self._take(task)
 
     def _take(self, task: TrackedTask) -> None:

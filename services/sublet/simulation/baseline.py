@@ -9,15 +9,17 @@ from multiprocessing.connection import Connection
 
 from sublet.adapters.files.workload import Workload
 from sublet.api.policy import Policy
-from sublet.simulation.outcome import Run
-from sublet.simulation.simulate import Conditions, simulate
-from sublet.simulation.stage import without_lending
+from sublet.simulation.cluster_setup import without_lending
+from sublet.simulation.results.model import RunResult
+from sublet.simulation.simulate import SimulationOptions, simulate
 
 _WORTH_A_PROCESS_TASKS = 5000
 
 
 @contextmanager
-def baseline(policy: Policy, workload: Workload, conditions: Conditions) -> Iterator[Callable[[], Run]]:
+def baseline(
+    policy: Policy, workload: Workload, conditions: SimulationOptions
+) -> Iterator[Callable[[], RunResult]]:
     """Yields a function that waits for the run."""
     policy = without_lending(policy)
     if len(workload.tasks) < _WORTH_A_PROCESS_TASKS:
@@ -44,11 +46,11 @@ def baseline(policy: Policy, workload: Workload, conditions: Conditions) -> Iter
 
 
 def _send_run(
-    far_end: "Connection[None, Run]",
-    pipe: "Connection[Run, None]",
+    far_end: "Connection[None, RunResult]",
+    pipe: "Connection[RunResult, None]",
     policy: Policy,
     workload: Workload,
-    conditions: Conditions,
+    conditions: SimulationOptions,
 ) -> None:
     # Ctrl-C reaches both processes, and the first one ends this.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -26,18 +26,18 @@ from sublet.controllers.framework.messages import TaskEventBatch
 from sublet.controllers.framework.requests import Replies, Request, RequestBody, Requests
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.wiring import SERVICES, listeners_of
-from sublet.simulation.nodes import NodeAutoscaler
+from sublet.simulation.node_autoscaler import NodeAutoscaler
 
 _FOR_THE_RUNTIME = Replies | NodeReading | TaskSpan
 
 
-class Applications(Protocol):
+class Actor(Protocol):
     def next_time(self) -> float | None: ...
 
     def advance(self, time: float) -> None:
         """Say all that happens at this instant. No decision is made before."""
 
-    def hand_out(self, time: float) -> bool:
+    def dispatch(self, time: float) -> bool:
         """Let workers take tasks, now that they know who is to leave. Return whether any did."""
 
 
@@ -50,10 +50,10 @@ class Engine:
         """Each is given every public event, in order."""
         self.nodes_changed_at = start
         self._windows_since_event = 0
-        self.remarks: dict[OperatorWarning, None] = {}
+        self.warnings: dict[OperatorWarning, None] = {}
         # Events arrive here as models, so the intake has nothing to do.
         services = [service for service in SERVICES.values() if service.name != "intake"]
-        self.cores: dict[str, Controller] = {
+        self.controllers: dict[str, Controller] = {
             service.name: service.core(MemoryStore(), Shard()) for service in services
         }
         self.inboxes: dict[str, list[Input]] = {service.name: [Resync()] for service in services}
@@ -63,7 +63,7 @@ class Engine:
             event: [self.inboxes[service.name] for service in services if event in service.events]
             for event in EVENTS.values()
         }
-        self._deadlines = dict.fromkeys(self.cores, math.inf)
+        self._deadlines = dict.fromkeys(self.controllers, math.inf)
         self._events, self._requests = 0, map(str, count())
         while cluster.changes():
             pass
@@ -72,12 +72,12 @@ class Engine:
     def leave_out(self, services: Iterable[str]) -> None:
         """Before the run."""
         for name in services:
-            del self.cores[name]
+            del self.controllers[name]
             unread = self.inboxes.pop(name)
             for inboxes in (*self._audiences.values(), self._inventory_readers, *self._readers.values()):
                 inboxes[:] = [inbox for inbox in inboxes if inbox is not unread]
 
-    def run(self, applications: Applications, until: float = math.inf) -> None:
+    def run(self, applications: Actor, until: float = math.inf) -> None:
         """Until then, or until nothing more will ever happen."""
         time = self.time
         while time <= until and time != math.inf:
@@ -87,7 +87,7 @@ class Engine:
             self._scale_nodes()
             applications.advance(time)
             self.settle()
-            while applications.hand_out(time):
+            while applications.dispatch(time):
                 self.settle()
             self._scale_nodes()
             times = (self.cluster.next_deadline(), self._nodes_due())
@@ -108,11 +108,11 @@ class Engine:
             return math.inf
         return min(*lasting, *passing, due["observer"])
 
-    def tell(self, event: DemandEvent | NodeMetric) -> None:
+    def publish(self, event: DemandEvent | NodeMetric) -> None:
         """An application writes an event."""
         self.deliver(self.record("simulation", event))
 
-    def ask(self, tenant: str, question: RequestBody) -> None:
+    def request(self, tenant: str, question: RequestBody) -> None:
         """A worker calls the gateway. The ledger's events say all that its reply would."""
         self.inboxes["ledger"].append(Requests(0, [Request(next(self._requests), tenant, question)]))
 
@@ -165,13 +165,13 @@ class Engine:
                 return
 
     def _step(self, name: str, inbox: list[Input], now: Now) -> None:
-        core, inputs = self.cores[name], inbox.copy()
+        core, inputs = self.controllers[name], inbox.copy()
         inbox.clear()
         for output in core.step(inputs, now):
             if isinstance(output, Emit):
                 self._pass_on(self.record(f"sublet/{name}", output.event, output.cause))
             elif isinstance(output, OperatorWarning):
-                self.remarks[output] = None
+                self.warnings[output] = None
             elif isinstance(output, Call):
                 inbox.append(self.cluster.apply(output, now.time))
             elif not isinstance(output, _FOR_THE_RUNTIME):

@@ -20,9 +20,9 @@ from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.requests import ReleaseHold
 from sublet.controllers.ledger.routing import route, slots_in
+from sublet.simulation.cluster_setup import build_engine, with_grid_label
 from sublet.simulation.engine import Engine
-from sublet.simulation.simulate import Conditions, Listener
-from sublet.simulation.stage import in_its_grid, set_stage
+from sublet.simulation.simulate import Listener, SimulationOptions
 
 _AFTERMATH_S = 60
 
@@ -30,7 +30,7 @@ _AFTERMATH_S = 60
 def replay(
     policy: Policy,
     events: Sequence[Envelope],
-    conditions: Conditions,
+    conditions: SimulationOptions,
     until: float | None,
     listener: Listener,
 ) -> list[OperatorWarning]:
@@ -38,12 +38,12 @@ def replay(
     if not events:
         return []
     if conditions.nodes is None:
-        events = [in_its_grid(envelope, policy) for envelope in events]
-    engine = set_stage(policy, conditions.nodes, conditions.pod_start_s, events[0].time)
+        events = [with_grid_label(envelope, policy) for envelope in events]
+    engine = build_engine(policy, conditions.nodes, conditions.pod_start_s, events[0].time)
     engine.cluster.rename = _Names(policy, events, engine).next_for
     engine.listeners.append(listener)
     engine.run(_Recording(events, engine), events[-1].time + _AFTERMATH_S if until is None else until)
-    return list(engine.remarks)
+    return list(engine.warnings)
 
 
 class _Recording:
@@ -60,7 +60,7 @@ class _Recording:
         while self._is_due(time) and not _shows_a_decision(self._events[0]):
             self._deliver(self._events.popleft())
 
-    def hand_out(self, time: float) -> bool:
+    def dispatch(self, time: float) -> bool:
         due = self._is_due(time)
         while self._is_due(time) and _shows_a_decision(self._events[0]):
             self._deliver(self._events.popleft())
@@ -75,7 +75,7 @@ class _Recording:
                 self._bare_holds.add(key_of(event.tenant, event.task))
             case TaskEnded(outcome="succeeded" | "failed" | "cancelled" as outcome):
                 if key_of(event.tenant, event.task) in self._bare_holds:
-                    self._engine.ask(event.tenant, ReleaseHold(event.task, outcome))
+                    self._engine.request(event.tenant, ReleaseHold(event.task, outcome))
 
     def _is_due(self, time: float) -> bool:
         return bool(self._events) and self._events[0].time <= time

@@ -11,53 +11,55 @@ from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy
 from sublet.controllers.framework.controller import OperatorWarning, earliest
 from sublet.controllers.framework.resources import ONE
-from sublet.simulation.applications import SimulatedApplications
-from sublet.simulation.engine import Applications
-from sublet.simulation.monitor import Monitor
-from sublet.simulation.outcome import Run
-from sublet.simulation.placed import PlacedTasks
-from sublet.simulation.stage import set_stage, whole_capacity
-from sublet.simulation.tally import Tally
-from sublet.simulation.workers import SimulatedWorkers
+from sublet.simulation.actors.external_queue import SimulatedApplications
+from sublet.simulation.actors.node_monitor import NodeMonitor
+from sublet.simulation.actors.own_queue import SimulatedWorkers
+from sublet.simulation.actors.placed_tasks import PlacedTasks
+from sublet.simulation.cluster_setup import build_engine, whole_capacity
+from sublet.simulation.engine import Actor
+from sublet.simulation.results.collector import ResultCollector
+from sublet.simulation.results.model import RunResult
 
 Listener = Callable[[Envelope], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Conditions:
+class SimulationOptions:
     nodes: ClusterFile | None = None
     pod_start_s: float = 5
     seed: int = 0
 
 
 def simulate(
-    policy: Policy, workload: Workload, conditions: Conditions, listeners: Sequence[Listener] = ()
-) -> tuple[Run, list[OperatorWarning]]:
+    policy: Policy, workload: Workload, conditions: SimulationOptions, listeners: Sequence[Listener] = ()
+) -> tuple[RunResult, list[OperatorWarning]]:
     queues = {tenant.spec.queue for tenant in policy.tenants}
     has_placed = any(task.event.placement or task.event.token for task in workload.tasks)
     # Each part hears of every event and every instant, so one that has nothing to do is left out.
-    engine = set_stage(policy, conditions.nodes, conditions.pod_start_s, workload.start)
+    engine = build_engine(policy, conditions.nodes, conditions.pod_start_s, workload.start)
     has_work = {"reserver": has_placed, "balancer": policy.has_balance, "warmer": policy.headrooms}
     engine.leave_out([service for service, work in has_work.items() if not work])
-    applications = [SimulatedApplications(policy, workload, engine.tell, conditions.seed)]
+    applications = [SimulatedApplications(policy, workload, engine.publish, conditions.seed)]
     workers = [SimulatedWorkers(policy, workload, engine)] if "sublet" in queues else []
     placed = [PlacedTasks(policy, workload, engine)] if has_placed else []
-    monitor = [Monitor(policy, engine)] if has_placed else []
-    tally = Tally(policy, workload.start, engine.cluster.nodes)
+    monitor = [NodeMonitor(policy, engine)] if has_placed else []
+    collector = ResultCollector(policy, workload.start, engine.cluster.nodes)
     # The applications come last, since they may answer an event with one of their own.
-    engine.listeners += [*listeners, tally.hear]
-    engine.listeners += [part.hear for parts in (monitor, applications, workers, placed) for part in parts]
-    engine.run(Together((*applications, *workers, *placed, *monitor)))
-    run = tally.result(_capacity_cores(policy, conditions.nodes))
+    engine.listeners += [*listeners, collector.on_event]
+    engine.listeners += [
+        part.on_event for parts in (monitor, applications, workers, placed) for part in parts
+    ]
+    engine.run(ActorGroup((*applications, *workers, *placed, *monitor)))
+    run = collector.result(_capacity_cores(policy, conditions.nodes))
     if engine.nodes is not None:
         run = replace(
             run, node_groups=engine.nodes.summary(max(run.start + run.duration_s, engine.nodes_changed_at))
         )
-    return run, [*engine.remarks, *tally.remarks.values()]
+    return run, [*engine.warnings, *collector.warnings.values()]
 
 
-class Together(NamedTuple):
-    parts: Sequence[Applications]
+class ActorGroup(NamedTuple):
+    parts: Sequence[Actor]
 
     def next_time(self) -> float | None:
         return earliest([part.next_time() for part in self.parts])
@@ -66,8 +68,8 @@ class Together(NamedTuple):
         for part in self.parts:
             part.advance(time)
 
-    def hand_out(self, time: float) -> bool:
-        return sum(part.hand_out(time) for part in self.parts) > 0
+    def dispatch(self, time: float) -> bool:
+        return sum(part.dispatch(time) for part in self.parts) > 0
 
 
 def _capacity_cores(policy: Policy, nodes: ClusterFile | None) -> float:

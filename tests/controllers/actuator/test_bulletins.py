@@ -59,7 +59,7 @@ def test_a_new_actuator_does_not_repeat_the_notices_that_stand():
     grid = claimed().run(until=30)
     grid.posted.clear()
 
-    grid.engine.cores["actuator"] = Actuator(MemoryStore(), Shard())
+    grid.engine.controllers["actuator"] = Actuator(MemoryStore(), Shard())
     for inbox in grid.engine.inboxes.values():
         inbox.append(Resync())
     grid.run(until=400)

@@ -26,11 +26,11 @@ def webhook_is(grid, state):
 
 
 def counts(grid):
-    return {each.name: count for each, count in grid.engine.cores["actuator"].unrecorded()}
+    return {each.name: count for each, count in grid.engine.controllers["actuator"].unrecorded()}
 
 
 def restart_actuator(grid, store):
-    grid.engine.cores["actuator"] = Actuator(store, Shard())
+    grid.engine.controllers["actuator"] = Actuator(store, Shard())
     for inbox in grid.engine.inboxes.values():
         inbox.append(Resync())
 
@@ -84,7 +84,7 @@ def test_the_status_says_when_the_webhook_is_away():
     webhook_is(grid, "down").run(until=10)
 
     assert grid.verdict("Pool", "a", "Available") == ("False", "WebhookUnreachable")
-    assert grid.engine.cores["actuator"].pools_without_webhook() == 1
+    assert grid.engine.controllers["actuator"].pools_without_webhook() == 1
 
 
 def test_an_unsafe_strategy_is_put_right_as_often_as_it_comes_back(grid):
@@ -121,10 +121,10 @@ def test_a_count_that_is_on_the_deployment_is_not_written_again(grid):
 def test_a_worker_that_is_lost_while_the_scaler_is_away_keeps_its_place(grid):
     engine, lost = grid.engine, grid.pods("a")[0]
     grid.cluster.kill(f"default/{lost.name}", 21)
-    reports = engine.cores["observer"].step([grid.cluster.changes()], Now(21, 21))
+    reports = engine.controllers["observer"].step([grid.cluster.changes()], Now(21, 21))
 
     # The watermark stands where the scaler has left it, and is not stale yet.
-    calls = engine.cores["actuator"].step(reports, Now(21, 20))
+    calls = engine.controllers["actuator"].step(reports, Now(21, 20))
 
     assert (calls, counts(grid)["a"]) == ([], 3)
 

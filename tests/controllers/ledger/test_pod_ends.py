@@ -9,8 +9,8 @@ from sublet.api.events import Event, TaskEnded, TaskFinished, TaskStarted, TaskS
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.requests import FinishAttempt
 from sublet.controllers.ledger.pod_ends import end_of_pod
-from sublet.simulation.stage import set_stage
-from sublet.simulation.workers import SimulatedWorkers
+from sublet.simulation.actors.own_queue import SimulatedWorkers
+from sublet.simulation.cluster_setup import build_engine
 from tests.scenario import Scenario, policy, pool, tenant
 
 JOBS = {"target_ref": None, "template_ref": {"name": "a"}}
@@ -20,11 +20,11 @@ class OwnQueue:
     def __init__(self, *tasks, placement=None, **pool_spec):
         rules = policy(tenant("a", pool(**pool_spec), queue="sublet", reserved=4), capacity=4)
         events = [TaskSubmitted(task=each, tenant="a", max_attempts=1, placement=placement) for each in tasks]
-        self.engine = set_stage(rules, None, 5, 0)
+        self.engine = build_engine(rules, None, 5, 0)
         self.cluster, self._log = self.engine.cluster, []
         workload = Workload(0, [WorkloadTask(0, 100, None, event) for event in events])
         self._workers = SimulatedWorkers(rules, workload, self.engine)
-        self.engine.listeners += [self._log.append, self._workers.hear]
+        self.engine.listeners += [self._log.append, self._workers.on_event]
 
     def run(self, until):
         self.engine.run(self._workers, until)
@@ -75,7 +75,7 @@ def test_a_task_that_passes_the_storage_limit_fails_with_the_cause_and_leaves_no
 def test_a_task_that_hands_itself_back_at_the_kubelets_sigterm_fails_too(workers, placement):
     grid = OwnQueue("t", placement=placement, min_replicas=workers, max_replicas=workers + bool(placement))
     [started] = grid.run(10).events(TaskStarted)
-    grid.engine.ask("a", FinishAttempt(started.worker, "t", 1, "evicted"))
+    grid.engine.request("a", FinishAttempt(started.worker, "t", 1, "evicted"))
     assert not grid.run(10.5).events(TaskEnded)
 
     grid.cluster.pass_storage_limit(f"default/{started.worker}", 10.5)

@@ -11,8 +11,8 @@ class Restarts:
     def __init__(self, engine, seed):
         self._engine, self._random = engine, Random(seed)
         self._policy = engine.inboxes["observer"][1]
-        self._saved = {name: SavedRows() for name in engine.cores}
-        for name in engine.cores:
+        self._saved = {name: SavedRows() for name in engine.controllers}
+        for name in engine.controllers:
             self._start(name)
 
     def maybe(self):
@@ -29,7 +29,7 @@ class Restarts:
         return name
 
     def _start(self, name):
-        self._engine.cores[name] = SERVICES[name].core(self._saved[name].reopen(), Shard())
+        self._engine.controllers[name] = SERVICES[name].core(self._saved[name].reopen(), Shard())
 
 
 def ask_again(workers):

@@ -12,10 +12,10 @@ from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy
 from sublet.api.policy.conflicts import conflicts_in
-from sublet.simulation.applications import SimulatedApplications
-from sublet.simulation.placed import PlacedTasks
-from sublet.simulation.stage import set_stage
-from sublet.simulation.workers import SimulatedWorkers
+from sublet.simulation.actors.external_queue import SimulatedApplications
+from sublet.simulation.actors.own_queue import SimulatedWorkers
+from sublet.simulation.actors.placed_tasks import PlacedTasks
+from sublet.simulation.cluster_setup import build_engine
 from tests.controllers.properties.restarts import Restarts, ask_again
 
 START = 1_000_000.0
@@ -135,12 +135,12 @@ class Post:
     """Carries an external queue's events to the ledger. Each may be repeated, late or lost."""
 
     def __init__(self, world, faults):
-        self.engine = set_stage(world.policy, world.nodes, world.pod_start_s, START)
+        self.engine = build_engine(world.policy, world.nodes, world.pod_start_s, START)
         self.engine.cluster.linger = lambda pod: world.linger_s
         self.applications = SimulatedApplications(world.policy, world.workload, self._send, world.seed)
         self.workers = SimulatedWorkers(world.policy, world.workload, self.engine)
         self._placed = PlacedTasks(world.policy, world.workload, self.engine)
-        self.listeners = [self.applications.hear, self.workers.hear, self._placed.hear]
+        self.listeners = [self.applications.on_event, self.workers.on_event, self._placed.on_event]
         self._restarts = Restarts(self.engine, world.seed) if "restarts" in faults else None
         self.on_delivery = lambda envelope: None
         self._random, self._faults = Random(world.seed), faults
@@ -183,5 +183,5 @@ class Post:
         self.workers.advance(time)
         self._placed.advance(time)
 
-    def hand_out(self, time):
-        return self.applications.hand_out(time) | self.workers.hand_out(time) | self._placed.hand_out(time)
+    def dispatch(self, time):
+        return self.applications.dispatch(time) | self.workers.dispatch(time) | self._placed.dispatch(time)

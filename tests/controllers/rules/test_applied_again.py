@@ -24,9 +24,9 @@ def test_a_task_in_sublets_queue_keeps_its_lease_and_the_others_their_places(kin
     grid = StoredPolicyScenario(tenant("a", queue="sublet", lease=60), capacity=1)
     grid.tell(*(TaskSubmitted(task=task, tenant="a") for task in "xy")).run(until=10)
     [worker] = (pod.name for pod in grid.pods("a"))
-    grid.engine.ask("a", ClaimTask(worker, "claim", 0))
+    grid.engine.request("a", ClaimTask(worker, "claim", 0))
     apply_again = delete(grid.run(until=20), kind, name)
-    grid.run(until=22).engine.ask("a", RenewLease(worker, "x", 1))
+    grid.run(until=22).engine.request("a", RenewLease(worker, "x", 1))
     grid.run(until=23)
     apply_again().run(until=81)  # The lease stands only if that renewal counted.
     assert (len(grid.events(TaskStarted)), grid.events(TaskFinished)) == (1, [])

@@ -62,12 +62,12 @@ class CutOff:
 def outage(grid, *, until, meanwhile=()):
     """Steps every core now and then with stale input. The events of `meanwhile` are read when it is over."""
     engine = grid.engine
-    healthy, since = dict(engine.cores), engine.time
-    engine.cores.update({name: CutOff(core, since) for name, core in healthy.items()})
+    healthy, since = dict(engine.controllers), engine.time
+    engine.controllers.update({name: CutOff(core, since) for name, core in healthy.items()})
     for time in range(since + 20, until + 1, 20):
         engine.inboxes["observer"].append(Resync())
         grid.run(until=time)
-    engine.cores.update(healthy)
+    engine.controllers.update(healthy)
     engine.inboxes["observer"].append(Resync())
     return grid.tell(*meanwhile)
 

@@ -305,7 +305,7 @@ def test_jobs_that_all_crash_at_once_are_failing_though_their_template_has_run()
         task("first", 10, kind="big"), *(task(str(n), at=100, kind="big") for n in range(3)), pools=[BIG]
     )
     grid.run(99).cluster.start_failure = lambda pod: FAILURES[3]
-    assert any(remark.reason == "PodFailed" for remark in grid.run(200).engine.remarks)
+    assert any(remark.reason == "PodFailed" for remark in grid.run(200).engine.warnings)
 
 
 @pytest.mark.parametrize("cause", ["quota", "image", "secret since it ran"])

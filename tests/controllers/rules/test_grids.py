@@ -3,7 +3,7 @@ from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy
-from sublet.simulation.simulate import Conditions, simulate
+from sublet.simulation.simulate import SimulationOptions, simulate
 from tests.scenario import tenant
 
 
@@ -39,7 +39,7 @@ def test_grids_share_nothing_and_keep_their_own_nodes_and_grace():
     simulate(
         policy,
         Workload(0, tasks),
-        Conditions(ClusterFile.model_validate({"nodeGroups": groups})),
+        SimulationOptions(ClusterFile.model_validate({"nodeGroups": groups})),
         [log.append],
     )
 

@@ -163,7 +163,7 @@ def test_the_auditor_insists_on_the_announcement():
     grid.run(until=16 + IDLE_AFTER).engine.deliver(start)
     history, policy, leeway = (
         grid.run(until=1000).log,
-        grid.engine.cores["scaler"].cache.policy,
+        grid.engine.controllers["scaler"].cache.policy,
         Leeway(lag_s=2),
     )
     assert audit(policy, history, leeway) is None

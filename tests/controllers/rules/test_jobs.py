@@ -5,8 +5,8 @@ from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted
 from sublet.controllers.framework.messages import ActuationFailure
 from sublet.controllers.framework.requests import CancelTasks
-from sublet.simulation.stage import set_stage
-from sublet.simulation.workers import SimulatedWorkers
+from sublet.simulation.actors.own_queue import SimulatedWorkers
+from sublet.simulation.cluster_setup import build_engine
 from tests.scenario import policy, pool, tenant
 
 GIB = 2**30
@@ -19,10 +19,10 @@ BIG = pool(
 class Tiers:
     def __init__(self, *tasks, pools=(SMALL, BIG), nodes=None, others=(), **grid):
         rules = policy(tenant("a", *pools, queue="sublet", reserved=20), *others, capacity=20, **grid)
-        self.engine = set_stage(rules, nodes and ClusterFile.model_validate({"nodeGroups": nodes}), 5, 0)
+        self.engine = build_engine(rules, nodes and ClusterFile.model_validate({"nodeGroups": nodes}), 5, 0)
         self.cluster, self.log = self.engine.cluster, []
         self._workers = SimulatedWorkers(rules, Workload(0, list(tasks)), self.engine)
-        self.engine.listeners += [self.log.append, self._workers.hear]
+        self.engine.listeners += [self.log.append, self._workers.on_event]
 
     def run(self, until):
         self.engine.run(self._workers, until)
@@ -103,7 +103,7 @@ def test_a_job_whose_pod_is_taken_away_runs_again_with_no_attempt_used():
 def test_a_cancelled_task_loses_its_job_whether_it_is_starting_or_running():
     for time in (1, 10):
         grid = Tiers(task(kind="big")).run(time)
-        grid.engine.ask("a", CancelTasks("t"))
+        grid.engine.request("a", CancelTasks("t"))
         assert grid.run(time + 1).jobs() == []
         assert grid.said("replica-change", "pool", "replicas")[-1] == ("big", 0)
 
@@ -126,4 +126,4 @@ def test_an_elastic_grid_makes_pods_that_no_node_has_room_for_yet():
 def test_a_worker_that_fits_no_node_is_reported_in_an_elastic_grid_too():
     nodes = [{"name": "n", "min": 1, "max": 4, "allocatable": {"cpu": 2, "memory": "7Gi"}}]
     grid = Tiers(pools=[BIG], nodes=nodes, elastic=True).run(1)
-    assert [remark.reason for remark in grid.engine.remarks] == ["TooLarge"]
+    assert [remark.reason for remark in grid.engine.warnings] == ["TooLarge"]

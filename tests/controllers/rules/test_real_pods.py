@@ -182,4 +182,4 @@ def test_older_and_larger_workers_do_not_undo_what_a_new_pod_has_shown():
     grid.cluster.admission = lambda pod: pod
     grid.submit("b").run(until=510).applications.cancel("b", 1)
     assert [pod.requests["cpu"] for pod in grid.run(until=520).pods("b")] == [2000]
-    assert grid.engine.cores["scaler"].cache.shape_of("b/b").requests["cpu"] == 1000
+    assert grid.engine.controllers["scaler"].cache.shape_of("b/b").requests["cpu"] == 1000

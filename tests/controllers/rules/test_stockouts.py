@@ -4,8 +4,8 @@ from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import Eviction, Reservation, TaskStarted, TaskSubmitted
 from sublet.controllers.scaler.stockout import NODE_WITHIN_S
-from sublet.simulation.nodes import NodeAutoscaler
-from sublet.simulation.simulate import Conditions, simulate
+from sublet.simulation.node_autoscaler import NodeAutoscaler
+from sublet.simulation.simulate import SimulationOptions, simulate
 from tests.controllers.rules.lent import HOUR, only_for
 from tests.scenario import GRACE, Scenario, node, policy, pool, tenant
 
@@ -23,7 +23,7 @@ def play(*, most_nodes, size=1, borrowed=8):
         for number, (name, at, seconds) in enumerate(arrivals)
     ]
     log, cluster = [], ClusterFile.model_validate({"nodeGroups": [group]})
-    simulate(rules, Workload(0, tasks), Conditions(cluster, pod_start_s=5), [log.append])
+    simulate(rules, Workload(0, tasks), SimulationOptions(cluster, pod_start_s=5), [log.append])
     return log
 
 

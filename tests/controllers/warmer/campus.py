@@ -5,7 +5,7 @@ from sublet.controllers.framework.cluster import ClusterDelta, Pod, PodProfile
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.resources import ONE, thousandths
 from sublet.simulation.engine import Engine
-from sublet.simulation.nodes import NodeAutoscaler
+from sublet.simulation.node_autoscaler import NodeAutoscaler
 from tests.scenario import node
 from tests.status_scenario import StatusScenario
 
@@ -76,4 +76,4 @@ class Campus(StatusScenario):
         return condition["reason"], condition["message"]
 
     def said(self, reason):
-        return [remark.message for remark in self.engine.remarks if remark.reason == reason]
+        return [remark.message for remark in self.engine.warnings if remark.reason == reason]

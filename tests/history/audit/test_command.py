@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from sublet.simulation import story
+from sublet.simulation import demo_story
 from tests.command import sublet
 
 
 @pytest.fixture(scope="module")
 def told(tmp_path_factory):
-    policy, workload = story.write(folder := tmp_path_factory.mktemp("story"))
+    policy, workload = demo_story.write(folder := tmp_path_factory.mktemp("story"))
     sublet("simulate", policy, workload, "--events", folder / "events.jsonl")
     return policy, folder / "events.jsonl"
 

@@ -54,14 +54,14 @@ class Garden:
 
     def garble(self, service, change):
         """The service puts out what `change` makes of each of its outputs."""
-        core = self.grid.engine.cores[service]
+        core = self.grid.engine.controllers[service]
         self.wrap(core, "step", lambda step, *given: [new for old in step(*given) for new in change(old)])
 
     def misread(self, *tenants, **grid):
         """The observer tells the other services of this policy, and not of the true one."""
         wrong = policy(*tenants, **grid)
         self.wrap(
-            self.grid.engine.cores["observer"],
+            self.grid.engine.controllers["observer"],
             "step",
             lambda step, inputs, now: step([wrong if isinstance(i, Policy) else i for i in inputs], now),
         )

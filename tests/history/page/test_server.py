@@ -10,11 +10,11 @@ from loadtest.stack.rigs.installation import SUBLET
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.balancing import NodeLoad
 from sublet.controllers.framework.bus import BusError
-from sublet.history import reports
-from sublet.history.model import Chronicle
-from sublet.history.page import watch
-from sublet.history.page.view import as_html
-from sublet.history.series import Point
+from sublet.history.page import follower
+from sublet.history.page.render import as_html
+from sublet.history.reading import reports
+from sublet.history.state.series import Point
+from sublet.history.state.view import InstallationView
 from sublet.runtime.topics import Topics
 from tests.cli.embedded.conftest import laptop_with
 from tests.history.page.conftest import HOSTILE
@@ -59,24 +59,22 @@ async def test_names_stay_text(shown):
 
 
 def test_it_lists_hot_nodes_up_to_a_limit():
-    chronicle = Chronicle()
-    chronicle.reporting = ["balancer"]
-    chronicle.cache.heat |= {
-        f"<n{n:03}>": NodeLoad("main", "NoRoom", "No node has room.") for n in range(205)
-    }
+    view = InstallationView()
+    view.reporting = ["balancer"]
+    view.cache.heat |= {f"<n{n:03}>": NodeLoad("main", "NoRoom", "No node has room.") for n in range(205)}
 
-    texts = Parsed(as_html(chronicle, None, 1e9, "1h")).texts
+    texts = Parsed(as_html(view, None, 1e9, "1h")).texts
 
     assert {"<n000>", "<n199>", "No node has room.", "And 5 more."} <= set(texts)
     assert "<n200>" not in texts
 
 
 def test_a_plot_begins_with_what_held_at_its_start(monkeypatch):
-    chronicle, now = Chronicle(), 86400
+    view, now = InstallationView(), 86400
     points = [Point(now - 2000, 9, 2, 0, evictions=1), Point(now - 900, 4, 2, 0), Point(now - 60, 1, 2, 0, 3)]
-    monkeypatch.setattr(chronicle, "series", lambda _: {"a": points})
+    monkeypatch.setattr(view, "series", lambda _: {"a": points})
 
-    short, long = (set(Parsed(as_html(chronicle, None, now, span)).texts) for span in ("10m", "1h"))
+    short, long = (set(Parsed(as_html(view, None, now, span)).texts) for span in ("10m", "1h"))
 
     assert {"peak 4", "3 notices at 23:59:00", "23:52"} <= short
     assert "1 eviction" not in short
@@ -95,29 +93,29 @@ async def test_it_is_stale_while_a_service_is_silent(shown, monkeypatch):
 async def test_it_keeps_what_it_knew_while_the_bus_is_away(monkeypatch):
     outage = asyncio.Event()
 
-    async def follow(bus, topics, chronicle, caught_up):
+    async def follow(bus, topics, view, caught_up):
         if not outage.is_set():
             caught_up.set()
         await outage.wait()
         raise BusError("The broker is away.")
 
-    monkeypatch.setattr(watch, "follow", follow)
-    watching = watch.Watch(MemoryBus(), Topics(), None)
+    monkeypatch.setattr(follower, "follow", follow)
+    watching = follower.ViewFollower(MemoryBus(), Topics(), None)
     running = asyncio.create_task(watching.run())
-    known = await until(lambda: watching.chronicle)
+    known = await until(lambda: watching.view)
 
     outage.set()
     await until(lambda: watching.doubt == "The topics cannot be read just now.")
-    assert watching.chronicle is known
+    assert watching.view is known
 
     outage.clear()
-    await until(lambda: watching.chronicle is not known)
+    await until(lambda: watching.view is not known)
     running.cancel()
 
 
 async def test_it_gives_up_on_topics_that_were_never_there():
     with pytest.raises(BusError, match="--topic-prefix"):
-        await watch.Watch(MemoryBus(), Topics(), None).run()
+        await follower.ViewFollower(MemoryBus(), Topics(), None).run()
 
 
 async def test_it_answers_only_a_get_of_its_own_files_under_a_loopback_name(shown):

@@ -23,7 +23,7 @@ from sublet.runtime.wire import unwrap
 from sublet.servers.gateway.authentication import Tokens
 from sublet.servers.gateway.exchange import Exchange
 from sublet.servers.gateway.server import serve, url_of
-from sublet.simulation.stage import furnish
+from sublet.simulation.cluster_setup import populate_cluster
 
 PATIENCE_S = 30
 
@@ -159,7 +159,7 @@ class Site:
 async def site_up(folder, rules=None):
     bus, cluster = MemoryBus(), EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
-        rules = furnish(cluster.simulated, rules or policy(), now, node_per_grid=True)
+        rules = populate_cluster(cluster.simulated, rules or policy(), now, node_per_grid=True)
     async with aiohttp.ClientSession() as session:
         site = Site(Setting(bus, await ready(bus, Topics()), cluster, rules, beat_s=0.2), session, folder)
         try:

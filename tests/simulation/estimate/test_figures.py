@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sublet.simulation.estimate import trials
+from sublet.simulation.estimate import sweep
 
 THREE = "arrival,duration,cpu\n0,1000,1\n100,1000,1\n400,1000,1\n"
 WORKED_EXAMPLE = ("--pod-start", "10s", "--timeout", "4m", "--price", "3.6", "--up-to", "2")
@@ -79,7 +79,7 @@ def test_pods_and_nodes_that_take_no_time_still_end(estimate):
 
 def test_processes_give_the_same_figures(estimate, monkeypatch):
     alone = estimate(THREE, *WORKED_EXAMPLE, "--json").stdout
-    monkeypatch.setattr(trials, "_WORTH_PROCESSES_ARRIVALS", 0)
+    monkeypatch.setattr(sweep, "_WORTH_PROCESSES_ARRIVALS", 0)
     assert estimate(THREE, *WORKED_EXAMPLE, "--json").stdout == alone
 
 

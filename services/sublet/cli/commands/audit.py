@@ -42,10 +42,10 @@ def audit(
 
     EVENTS comes from `record`, or from `simulate --events`, for which every default is 0. A breach exits 1.
     """
+    from sublet.adapters.display.text import printable
     from sublet.adapters.files.events import events_in
     from sublet.adapters.files.policy import read_policy
     from sublet.history.audit import EXACT, RECORDED, Auditor, Leeway
-    from sublet.history.text import plain
 
     with reading_files():
         policy, envelopes = read_policy(policy_file), list(events_in(events_file))
@@ -58,7 +58,7 @@ def audit(
     auditor = Auditor(policy, leeway)
     breach = auditor.read(envelopes[index] for index in order)
     if auditor.strangers:
-        pools = plain(", ".join(sorted(auditor.strangers)))
+        pools = printable(", ".join(sorted(auditor.strangers)))
         raise CommandError(f"{policy_file}: The events name pools that it does not have: {pools}.", 2)
     if not envelopes:
         raise CommandError(f"{events_file}: The file holds no events.", 2)
@@ -69,7 +69,7 @@ def audit(
         click.echo(json.dumps(verdict, indent=2))
     elif found:
         where = "{line}: {event} {id} at {time} breaks the rule `{rule}`: {message}".format_map(found)
-        click.echo(plain(f"{events_file}:{where}"))
+        click.echo(printable(f"{events_file}:{where}"))
     else:
         click.echo(_summary(auditor))
     if found:
@@ -100,7 +100,7 @@ def _described(breach: Breach, line: int) -> dict[str, object]:
 
 
 def _summary(auditor: Auditor) -> str:
-    from sublet.history.text import counted, listed
+    from sublet.adapters.display.text import counted, listed
 
     seen, picture = auditor.seen, auditor.picture
     counts = {

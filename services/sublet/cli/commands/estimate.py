@@ -73,10 +73,10 @@ def estimate(
     from sublet.adapters.files.arrivals import read_arrivals
     from sublet.adapters.files.cluster import NodeGroup
     from sublet.adapters.files.errors import Problem
-    from sublet.simulation.estimate.outcome import Terms
+    from sublet.simulation.estimate.model import EstimateOptions
     from sublet.simulation.estimate.report import as_html
     from sublet.simulation.estimate.summary import as_json, as_table
-    from sublet.simulation.estimate.trials import misfits, run_trials
+    from sublet.simulation.estimate.sweep import run_trials, unschedulable_arrivals
 
     if not (node.get("cpu") or node.get("memory")):
         raise CommandError("--node needs cpu or memory, by which a placeholder is sized.", 2)
@@ -84,14 +84,14 @@ def estimate(
         raise CommandError("--target is below --pod-start, which even a pod on a warm node waits for.", 2)
     with reading_files():
         history = read_arrivals(file, pod or {})
-    if misfit := min(misfits(history.arrivals, node), default=None):
+    if misfit := min(unschedulable_arrivals(history.arrivals, node), default=None):
         raise CommandError(Problem(file, *misfit), 2)
     allocatable = node | {"pods": max_pods}
     nodes = NodeGroup.model_validate(
         {"name": "node", "max": max_nodes, "startup": boot, "emptyFor": empty_for, "allocatable": allocatable}
     )
     with writing(report, inputs=(file,)) as page:
-        found = run_trials(history, Terms(nodes, pod_start, timeout, target, hourly), up_to)
+        found = run_trials(history, EstimateOptions(nodes, pod_start, timeout, target, hourly), up_to)
         if page:
             page.write(as_html(found, file.name).encode(errors="replace"))
     click.echo(as_json(found) if in_json else as_table(found), nl=not in_json)

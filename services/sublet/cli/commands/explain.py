@@ -35,18 +35,18 @@ def explain(
 
     The kind is needed only when several things have the name.
     """
-    from sublet.history.inquiry import Inquiry, UnclearError
-    from sublet.history.sentences import Kind
+    from sublet.history.explain.explainer import Explainer, UnresolvedNameError
+    from sublet.history.explain.past_events import SubjectKind
 
-    kind = next((each for each in get_args(Kind) if words[:-1] == (each,)), None)
+    kind = next((each for each in get_args(SubjectKind) if words[:-1] == (each,)), None)
     if len(words) > 1 and kind is None:
         raise click.UsageError("Give one name, alone or after task, worker, pool or node.")
-    then, chronicle = event_source.time_in(zone, "--at", at), event_source.new_chronicle(policy)
-    with event_source.opened(flags, chronicle) as source:
-        inquiry = Inquiry(chronicle, words[-1], kind, tenant, zone, last)
-        for envelope in source.history(chronicle, then):
-            inquiry.hear(envelope)
+    then, view = event_source.time_in(zone, "--at", at), event_source.new_view(policy)
+    with event_source.opened(flags, view) as source:
+        explainer = Explainer(view, words[-1], kind, tenant, zone, last)
+        for envelope in source.history(view, then):
+            explainer.on_event(envelope)
         try:
-            click.echo(inquiry.answer(source.now if then is None else then, source.history(chronicle, then)))
-        except UnclearError as error:
+            click.echo(explainer.answer(source.now if then is None else then, source.history(view, then)))
+        except UnresolvedNameError as error:
             raise CommandError(error, 2) from None

@@ -89,7 +89,7 @@ def _run(
 
 
 def _show(holds: Sequence[HoldStatus], in_json: bool) -> None:
-    from sublet.history.text import table
+    from sublet.adapters.display.tables import table
 
     if in_json:
         for each in holds:

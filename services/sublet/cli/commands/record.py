@@ -15,7 +15,7 @@ from sublet.cli.shared.options import FILE, CommandError, writing
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-    from sublet.history.archive import Archive
+    from sublet.history.reading.archive import Archive
 
 
 @click.command()
@@ -56,8 +56,8 @@ def record(
 
 
 def _write_events(archive: Archive, since: float, until: float, output: IO[bytes]) -> tuple[int, str]:
+    from sublet.adapters.display.text import counted
     from sublet.api.envelope import encode
-    from sublet.history.text import counted
 
     written = 0
     for envelope in archive:
@@ -71,18 +71,18 @@ def _write_events(archive: Archive, since: float, until: float, output: IO[bytes
 
 
 def _write_workload(archive: Archive, since: float, until: float, output: IO[bytes]) -> tuple[int, str]:
-    from sublet.history.spool import Spool
-    from sublet.history.text import counted
-    from sublet.history.workload import Harvest
+    from sublet.adapters.display.text import counted
+    from sublet.history.reading.disk_sorter import DiskSorter
+    from sublet.history.workload import WorkloadExtractor
 
-    with closing(Spool()) as spool:
-        harvest = Harvest(since, until, spool.add)
+    with closing(DiskSorter()) as sorter:
+        extractor = WorkloadExtractor(since, until, sorter.add)
         for envelope in archive:
-            harvest.hear(envelope)
-        harvest.close()
-        output.writelines(row + b"\n" for row in spool.rows())
-    left_out = [f"{counted(tasks, 'task')} {why}" for why, tasks in harvest.left_out.most_common()]
-    return harvest.kept, _summary(counted(harvest.kept, "task"), left_out)
+            extractor.on_event(envelope)
+        extractor.close()
+        output.writelines(row + b"\n" for row in sorter.rows())
+    left_out = [f"{counted(tasks, 'task')} {why}" for why, tasks in extractor.left_out.most_common()]
+    return extractor.kept, _summary(counted(extractor.kept, "task"), left_out)
 
 
 def _summary(written: str, left_out: list[str]) -> str:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from sublet.adapters.files.workload import Workload
     from sublet.api.policy import Policy
     from sublet.controllers.framework.controller import OperatorWarning
-    from sublet.simulation.outcome import Comparison
-    from sublet.simulation.simulate import Conditions, Listener
+    from sublet.simulation.results.model import Comparison
+    from sublet.simulation.simulate import Listener, SimulationOptions
 
 _report = click.option(
     "--report", type=FILE, help="Write a self-contained HTML page with each tenant's cores."
@@ -39,20 +39,20 @@ def demo(report: Path | None, save: Path | None) -> None:
 
     from sublet.adapters.files.policy import read_policy
     from sublet.adapters.files.workload import read_workload
-    from sublet.simulation import story
-    from sublet.simulation.report import as_html
-    from sublet.simulation.simulate import Conditions
-    from sublet.simulation.summary import as_table
+    from sublet.simulation import demo_story
+    from sublet.simulation.results.report import as_html
+    from sublet.simulation.results.summary import as_table
+    from sublet.simulation.simulate import SimulationOptions
 
     with TemporaryDirectory() as scratch:
         try:
-            policy_file, workload_file = story.write(save or Path(scratch))
+            policy_file, workload_file = demo_story.write(save or Path(scratch))
         except OSError as error:
             raise CommandError(f"{error.filename}: Cannot be written: {error.strerror}.", 2) from None
         policy = read_policy(policy_file)
-        workload, narrator = read_workload(workload_file, policy), story.Narrator()
+        workload, narrator = read_workload(workload_file, policy), demo_story.Narrator()
     with writing(report, inputs=(policy_file, workload_file)) as page:
-        comparison = _compare(policy, workload, Conditions(), [narrator.hear])
+        comparison = _compare(policy, workload, SimulationOptions(), [narrator.on_event])
         click.echo(f"{narrator.tell(comparison.lending)}\n\n{as_table(comparison)}")
         if page:
             page.write(as_html(comparison, "Three applications share 1,000 cores").encode())
@@ -91,8 +91,8 @@ def simulate(
     """
     from sublet.adapters.files.workload import read_workload
     from sublet.api.envelope import encode
-    from sublet.simulation.report import as_html
-    from sublet.simulation.summary import as_json, as_table
+    from sublet.simulation.results.report import as_html
+    from sublet.simulation.results.summary import as_json, as_table
 
     with reading_files():
         policy, conditions = _read_setup(policy_file, cluster, pod_start, seed)
@@ -142,37 +142,37 @@ def replay(
 
 def _read_setup(
     policy: Path, cluster: Path | None, pod_start_s: float, seed: int = 0
-) -> tuple[Policy, Conditions]:
+) -> tuple[Policy, SimulationOptions]:
     from sublet.adapters.files.cluster import read_cluster
     from sublet.adapters.files.policy import read_policy
-    from sublet.simulation.simulate import Conditions
-    from sublet.simulation.stage import what_simulation_lacks
+    from sublet.simulation.cluster_setup import missing_worker_requests
+    from sublet.simulation.simulate import SimulationOptions
 
-    rules = read_policy(policy, check=what_simulation_lacks)
+    rules = read_policy(policy, check=missing_worker_requests)
     if rules.headrooms and cluster is None:
         click.echo(f"{policy}: Without --cluster no node boots, so its Headrooms are left out.", err=True)
-    return rules, Conditions(read_cluster(cluster) if cluster else None, pod_start_s, seed)
+    return rules, SimulationOptions(read_cluster(cluster) if cluster else None, pod_start_s, seed)
 
 
 def _compare(
-    policy: Policy, workload: Workload, conditions: Conditions, listeners: Sequence[Listener]
+    policy: Policy, workload: Workload, conditions: SimulationOptions, listeners: Sequence[Listener]
 ) -> Comparison:
     from sublet.cli.progress import Progress
     from sublet.runtime.tuning import collect_garbage_seldom
     from sublet.simulation.baseline import baseline
-    from sublet.simulation.outcome import Comparison
+    from sublet.simulation.results.model import Comparison
     from sublet.simulation.simulate import simulate
 
     collect_garbage_seldom()
     progress = Progress(len(workload.tasks))
     with baseline(policy, workload, conditions) as with_lending_off:
-        lending, remarks = simulate(policy, workload, conditions, [*listeners, progress.hear])
+        lending, warnings = simulate(policy, workload, conditions, [*listeners, progress.on_event])
         comparison = Comparison(lending, with_lending_off())
     progress.clear()
-    _say(remarks)
+    _say(warnings)
     return comparison
 
 
-def _say(remarks: Iterable[OperatorWarning]) -> None:
-    for remark in remarks:
-        click.echo(remark.message, err=True)
+def _say(warnings: Iterable[OperatorWarning]) -> None:
+    for warning in warnings:
+        click.echo(warning.message, err=True)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from datetime import tzinfo
 
     from sublet.api.events import Event
-    from sublet.history.model import Chronicle
+    from sublet.history.state.view import InstallationView
 
 _WATCH_EVERY_S = 2
 
@@ -40,12 +40,12 @@ def status(
 ) -> None:
     """Show the tenants, pools, open notices, holds and hot nodes."""
     from sublet.history.status import status_of
-    from sublet.history.tables import as_json, as_tables
+    from sublet.history.status_output import as_json, as_tables
 
-    then, chronicle = event_source.time_in(zone, "--at", at), event_source.new_chronicle(policy)
+    then, view = event_source.time_in(zone, "--at", at), event_source.new_view(policy)
 
     def show(now: float) -> None:
-        found = status_of(chronicle, now)
+        found = status_of(view, now)
         if watch and not in_json and sys.stdout.isatty():
             click.clear()
         click.echo(as_json(found) if in_json else as_tables(found, zone) + "\n" * watch)
@@ -55,27 +55,27 @@ def status(
             raise click.UsageError(
                 "--watch follows an installation, so it goes with neither --at nor --events."
             )
-        _watch(flags, chronicle, show)
+        _watch(flags, view, show)
         return
-    with event_source.opened(flags, chronicle, lambda answered: _kinds(() if at else answered)) as source:
-        for envelope in source.history(chronicle, then):
-            chronicle.hear(envelope)
+    with event_source.opened(flags, view, lambda answered: _kinds(() if at else answered)) as source:
+        for envelope in source.history(view, then):
+            view.on_event(envelope)
         show(source.now if then is None else then)
 
 
 def _kinds(reporting: Collection[str]) -> Collection[type[Event]]:
     """The tasks' topics are by far the largest, and the ledger's report says what they would."""
     from sublet.api.events import Eviction, Hold, Notice, Reservation, WorkerChanged
-    from sublet.history.live import KINDS
+    from sublet.history.reading.topics import KINDS
 
     return (Reservation, Notice, Eviction, WorkerChanged, Hold) if "ledger" in reporting else KINDS
 
 
-def _watch(flags: event_source.SourceFlags, chronicle: Chronicle, show: Callable[[float], None]) -> None:
+def _watch(flags: event_source.SourceFlags, view: InstallationView, show: Callable[[float], None]) -> None:
     import asyncio
     from time import time as now
 
-    from sublet.history.live import follow
+    from sublet.history.reading.topics import follow
     from sublet.runtime.topics import Topics
 
     unopened = kafka_bus(flags)
@@ -83,7 +83,7 @@ def _watch(flags: event_source.SourceFlags, chronicle: Chronicle, show: Callable
     async def keep_showing() -> None:
         caught_up = asyncio.Event()
         async with unopened as bus, asyncio.TaskGroup() as tasks:
-            following = tasks.create_task(follow(bus, Topics(flags["topic_prefix"]), chronicle, caught_up))
+            following = tasks.create_task(follow(bus, Topics(flags["topic_prefix"]), view, caught_up))
             await caught_up.wait()
             # Whoever reads the output may have had enough, as `head` does.
             with suppress(BrokenPipeError):

@@ -13,9 +13,9 @@ from sublet.cli.shared.options import CommandError
 if TYPE_CHECKING:
     from datetime import tzinfo
 
+    from sublet.adapters.display.tables import Cell
     from sublet.history.periods import Unit
-    from sublet.history.text import Cell
-    from sublet.history.usage import Row
+    from sublet.history.usage import UsageRow
 
 _TODAYS_POLICY = "Today's reservations stand for the whole time. To follow schedules, give --policy."
 
@@ -37,50 +37,51 @@ def usage(
     **flags: Unpack[event_source.SourceFlags],
 ) -> None:
     """Count each tenant's reserved, used, busy, lent, borrowed and lost core-hours."""
+    from sublet.adapters.display.text import printable, timestamp
     from sublet.history.periods import edges
-    from sublet.history.text import moment, plain
-    from sublet.history.usage import Meter
+    from sublet.history.usage import UsageCounter
 
-    (since, until), chronicle = event_source.period_in(zone, start, end), event_source.new_chronicle(policy)
-    with event_source.opened(flags, chronicle) as source:
-        if not chronicle.policy.tenants:
+    (since, until), view = event_source.period_in(zone, start, end), event_source.new_view(policy)
+    with event_source.opened(flags, view) as source:
+        if not view.policy.tenants:
             raise CommandError(
                 "No policy with tenants is known, and so no reservation. Give --policy FILE.", 2
             )
         first = min(source.archive.start, source.now)
-        covered = f"The events cover {moment(first, zone)} to {moment(source.now, zone)}"
+        covered = f"The events cover {timestamp(first, zone)} to {timestamp(source.now, zone)}"
         if max(since, first) >= min(until, source.now):
             raise CommandError(f"{covered}, which leaves no time to count.", 2)
         try:
-            meter = Meter(chronicle, edges(max(since, first), min(until, source.now), by, zone))
+            meter = UsageCounter(view, edges(max(since, first), min(until, source.now), by, zone))
         except ValueError as error:
             raise CommandError(error, 2) from None
-        for envelope in source.history(chronicle, None):
-            meter.hear(envelope)
+        for envelope in source.history(view, None):
+            meter.on_event(envelope)
         rows = meter.close(source.now)
     click.echo(_as_csv(rows, zone) if in_csv else _as_table(rows, zone), nl=not in_csv)
     notes = [*meter.unknown, *([] if policy else [_TODAYS_POLICY])]
     if (start and since < first) or (end and until > source.now):
         notes.append(f"{covered}, and no other time is counted.")
     for note in notes:
-        click.echo(plain(note), err=True)
+        click.echo(printable(note), err=True)
 
 
-def _as_table(rows: list[Row], zone: tzinfo) -> str:
-    from sublet.history.text import moment, table
+def _as_table(rows: list[UsageRow], zone: tzinfo) -> str:
+    from sublet.adapters.display.tables import table
+    from sublet.adapters.display.text import timestamp
     from sublet.history.usage import MEASURES
 
     cells: list[tuple[Cell, ...]] = [
-        (moment(row.start, zone), row.tenant, *row.core_hours.values()) for row in rows
+        (timestamp(row.start, zone), row.tenant, *row.core_hours.values()) for row in rows
     ]
     headings = ["From", "Tenant", *map(str.capitalize, MEASURES)]
-    return f"Core-hours until {moment(rows[-1].end, zone)}\n\n{table(headings, cells, decimals=2)}"
+    return f"Core-hours until {timestamp(rows[-1].end, zone)}\n\n{table(headings, cells, decimals=2)}"
 
 
-def _as_csv(rows: list[Row], zone: tzinfo) -> str:
+def _as_csv(rows: list[UsageRow], zone: tzinfo) -> str:
     from datetime import datetime
 
-    from sublet.history.text import as_csv
+    from sublet.adapters.display.tables import as_csv
     from sublet.history.usage import MEASURES
 
     def stamp(time: float) -> str:

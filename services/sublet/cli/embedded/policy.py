@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from sublet.api.policy import API_VERSION, Conflict, Policy
-from sublet.simulation.stage import what_simulation_lacks, whole_capacity
+from sublet.simulation.cluster_setup import missing_worker_requests, whole_capacity
 
 
 def whole_machine() -> Policy:
@@ -26,7 +26,7 @@ def whole_machine() -> Policy:
 
 
 def what_embedded_lacks(policy: Policy) -> Iterator[Conflict]:
-    yield from what_simulation_lacks(policy)
+    yield from missing_worker_requests(policy)
     for tenant in policy.tenants:
         if tenant.spec.queue != "sublet":
             message = "must be sublet here, where workers get their tasks from the gateway"

@@ -24,7 +24,7 @@ from sublet.runtime.topics import Topics, ready
 from sublet.servers.gateway.authentication import admit_local
 from sublet.servers.gateway.exchange import Exchange
 from sublet.servers.gateway.server import serve, url_of
-from sublet.simulation.stage import furnish
+from sublet.simulation.cluster_setup import populate_cluster
 
 
 def greeting(
@@ -53,7 +53,7 @@ async def run_embedded(
     log.setLevel(logging.INFO)
     bus, cluster = MemoryBus(), EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
-        policy = furnish(cluster.simulated, policy, now, node_per_grid=True)
+        policy = populate_cluster(cluster.simulated, policy, now, node_per_grid=True)
     topics = await ready(bus, Topics(partitions=1, shards=1))
     # With -P, a file in the user's folder cannot stand in for a module that the worker imports.
     worker = [sys.executable, "-P", "-m", "sublet", "worker", "--quiet", "--", *command]

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
     from sublet.api.envelope import Envelope
     from sublet.api.events import Event
-    from sublet.history.archive import Archive
-    from sublet.history.model import Chronicle
+    from sublet.history.reading.archive import Archive
+    from sublet.history.state.view import InstallationView
 
     Kinds = Callable[[Collection[str]], Collection[type[Event]]]
 
@@ -86,12 +86,12 @@ def period_in(zone: tzinfo, start: str | None, end: str | None) -> tuple[float, 
     return period
 
 
-def new_chronicle(policy: Path | None) -> Chronicle:
+def new_view(policy: Path | None) -> InstallationView:
     from sublet.adapters.files.policy import read_policy
-    from sublet.history.model import Chronicle
+    from sublet.history.state.view import InstallationView
 
     with reading_files():
-        return Chronicle(read_policy(policy) if policy else None)
+        return InstallationView(read_policy(policy) if policy else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ class Source:
     answered: Collection[str] = ()
     """The services that have reported."""
 
-    def history(self, chronicle: Chronicle, at: float | None) -> Iterator[Envelope]:
+    def history(self, view: InstallationView, at: float | None) -> Iterator[Envelope]:
         """The events up to `at`. After the last, reports count if they are of the same moment."""
         from itertools import takewhile
 
@@ -110,23 +110,23 @@ class Source:
 
         if at is not None and at < self.archive.first < float("inf"):
             raise CommandError(f"--at is before the first event, at {format_time(self.archive.first)}.", 2)
-        events = self.archive.from_the_start(chronicle.cache, self.now)
+        events = self.archive.with_initial_state(view.cache, self.now)
         yield from takewhile(lambda envelope: at is None or envelope.time <= at, events)
-        chronicle.reporting = self.answered if at is None else ()
+        view.reporting = self.answered if at is None else ()
 
 
 @contextmanager
 def opened(
-    flags: SourceFlags, chronicle: Chronicle | None, kinds: Kinds | None = None, *, payloads: bool = False
+    flags: SourceFlags, view: InstallationView | None, kinds: Kinds | None = None, *, payloads: bool = False
 ) -> Iterator[Source]:
     """An installation's reports go to the `chronicle`. `kinds` picks the topics, given who has answered."""
-    from sublet.history.archive import Archive
+    from sublet.history.reading.archive import Archive
 
     with _room_to_sort(), closing(Archive(payloads=payloads)) as archive:
         if flags["events"]:
             yield _from_file(flags["events"], archive)
         elif flags["kafka"]:
-            yield _from_kafka(flags, archive, chronicle, kinds)
+            yield _from_kafka(flags, archive, view, kinds)
         else:
             raise click.UsageError("Name an installation with --kafka HOST:PORT, or a file with --events.")
 
@@ -155,19 +155,19 @@ def _from_file(path: Path, archive: Archive) -> Source:
 
 
 def _from_kafka(
-    flags: SourceFlags, archive: Archive, chronicle: Chronicle | None, kinds: Kinds | None
+    flags: SourceFlags, archive: Archive, view: InstallationView | None, kinds: Kinds | None
 ) -> Source:
     from time import time as now
 
-    from sublet.history.live import KINDS, copy
-    from sublet.history.reports import Reports
+    from sublet.history.reading.reports import ReportReader
+    from sublet.history.reading.topics import KINDS, copy
     from sublet.runtime.topics import Topics
 
     unopened, topics, read = kafka_bus(flags), Topics(flags["topic_prefix"]), []
 
     async def read_all() -> None:
         async with unopened as bus:
-            answered = await Reports(bus, topics, chronicle).gather() if chronicle else []
+            answered = await ReportReader(bus, topics, view).gather() if view else []
             await copy(bus, topics, kinds(answered) if kinds else KINDS, archive)
             read.append(Source(archive, now(), answered))
 

@@ -10,8 +10,8 @@ from aiohttp.typedefs import Handler
 
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Bus
-from sublet.history.page.view import DEFAULT_SPAN, SPANS_S, as_html
-from sublet.history.page.watch import Watch
+from sublet.history.page.follower import ViewFollower
+from sublet.history.page.render import DEFAULT_SPAN, SPANS_S, as_html
 from sublet.runtime.topics import Topics
 from sublet.servers.gateway.authentication import admit_local, is_loopback
 from sublet.servers.gateway.refusals import RefusedError
@@ -35,7 +35,7 @@ log = logging.getLogger("sublet.page")
 
 async def show(bus: Bus, topics: Topics, listener: socket.socket, policy: Policy | None = None) -> None:
     """Until cancelled."""
-    watch = Watch(bus, topics, policy)
+    watch = ViewFollower(bus, topics, policy)
     is_local = is_loopback(listener.getsockname()[0])
     runner = web.AppRunner(_application(watch, is_local), access_log=None, shutdown_timeout=_SHUTDOWN_S)
     await runner.setup()
@@ -49,7 +49,7 @@ async def show(bus: Bus, topics: Topics, listener: socket.socket, policy: Policy
         await runner.cleanup()
 
 
-def _application(watch: Watch, is_local: bool) -> web.Application:
+def _application(watch: ViewFollower, is_local: bool) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
@@ -65,7 +65,7 @@ def _application(watch: Watch, is_local: bool) -> web.Application:
     async def page(request: web.Request) -> web.Response:
         if (span := request.query.get("span", DEFAULT_SPAN)) not in SPANS_S:
             raise web.HTTPBadRequest(text=f"span must be one of {', '.join(SPANS_S)}.")
-        html = as_html(watch.chronicle, watch.doubt, time.time(), span)
+        html = as_html(watch.view, watch.doubt, time.time(), span)
         return web.Response(body=html.encode(errors="replace"), content_type="text/html", charset="utf-8")
 
     application = web.Application(middlewares=[guard])

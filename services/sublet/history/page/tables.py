@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
-from sublet.history.status import Status
-from sublet.history.text import span
+from sublet.adapters.display.text import duration
+from sublet.history.status import InstallationStatus
 
 Cell = str | float | None
 
@@ -15,7 +15,7 @@ _FIGURES = {
 }
 
 
-def standing(status: Status) -> Iterator[str]:
+def standing(status: InstallationStatus) -> Iterator[str]:
     yield _section(
         "Tenants",
         [
@@ -50,7 +50,7 @@ def standing(status: Status) -> Iterator[str]:
     )
 
 
-def under_way(status: Status) -> Iterator[str]:
+def under_way(status: InstallationStatus) -> Iterator[str]:
     yield _section(
         "Open notices",
         [
@@ -59,7 +59,7 @@ def under_way(status: Status) -> Iterator[str]:
                 "Pool": f"{each.tenant}/{each.pool}",
                 "Claimant": each.claimant,
                 "Reason": each.reason,
-                "Time left": span(each.deadline - status.time),
+                "Time left": duration(each.deadline - status.time),
             }
             for each in status.notices
         ],
@@ -71,7 +71,7 @@ def under_way(status: Status) -> Iterator[str]:
                 "Task": each.task,
                 "Tenant": each.tenant,
                 "State": each.state,
-                "For": span(status.time - each.since),
+                "For": duration(status.time - each.since),
                 "Nodes": ", ".join(each.nodes),
                 "Why": each.message,
             }

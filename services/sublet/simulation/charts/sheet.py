@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from sublet.simulation.charts.cores import Stretch, bands_of, draw
+from sublet.adapters.display.charts import TenantTimeline, bands_of, draw
 
 # Charts compare best on one scale, unless that flattens the smallest tenant by more than this.
 _WIDEST_SHARED_SCALE = 3
@@ -12,10 +12,10 @@ _MOST_WIDE_CHARTS = 6
 
 
 def style() -> str:
-    return _file("style.css")
+    return files("sublet.adapters.display").joinpath("style.css").read_text(encoding="utf-8")
 
 
-def plots(tenants: Sequence[Stretch], duration_s: float, start: float | None = None) -> str:
+def plots(tenants: Sequence[TenantTimeline], duration_s: float, start: float | None = None) -> str:
     """A legend, and a chart for each tenant."""
     layout = "wide" if len(tenants) <= _MOST_WIDE_CHARTS else "tiled"
     charts = "\n".join(_charts(tenants, duration_s, start))
@@ -26,7 +26,7 @@ def _file(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _charts(tenants: Sequence[Stretch], duration_s: float, start: float | None) -> Iterator[str]:
+def _charts(tenants: Sequence[TenantTimeline], duration_s: float, start: float | None) -> Iterator[str]:
     all_bands = [bands_of(tenant, duration_s) for tenant in tenants]
     scales = [max(*bands.tops, 1) for bands in all_bands]
     if scales and max(scales) <= _WIDEST_SHARED_SCALE * min(scales):
@@ -38,7 +38,7 @@ def _charts(tenants: Sequence[Stretch], duration_s: float, start: float | None) 
         )
 
 
-def _caption(tenant: Stretch) -> str:
+def _caption(tenant: TenantTimeline) -> str:
     reserved = sorted({cores for _, cores in tenant.reserved}) or [0]
     least = f"{reserved[0]:,.10g} to " if len(reserved) > 1 else ""
     facts = [

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sublet.simulation.estimate.outcome import Estimate, Trial
+from sublet.simulation.estimate.model import Estimate, Trial
 
 MOST_PAST_TIMEOUT = 0.01
 

@@ -6,10 +6,10 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from sublet.simulation.charts.cores import round_step
+from sublet.adapters.display.charts import round_step
 from sublet.simulation.charts.sheet import style
 from sublet.simulation.estimate.advice import advise
-from sublet.simulation.estimate.outcome import Estimate, Trial
+from sublet.simulation.estimate.model import Estimate, Trial
 from sublet.simulation.estimate.summary import NOTE, PEAK, Measure, measures, rows, scope, verdict
 
 _PLOT_TOP_PX, _PLOT_HEIGHT_PX, _AXIS_HEIGHT_PX = 22, 130, 22

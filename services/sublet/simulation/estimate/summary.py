@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from sublet.api.units import format_duration
 from sublet.simulation.estimate.advice import MOST_PAST_TIMEOUT, advise
-from sublet.simulation.estimate.outcome import Estimate, Terms, Trial
+from sublet.simulation.estimate.model import Estimate, EstimateOptions, Trial
 
 _WIDTH = 100
 _DAY_S = 86400
@@ -37,7 +37,7 @@ NODE_HOURS = Measure("Node-hours", lambda trial: trial.node_hours, "{:,.1f}")
 PEAK = Measure("Peak nodes", lambda trial: trial.peak_nodes, "{:,}")
 
 
-def measures(terms: Terms) -> list[Measure]:
+def measures(terms: EstimateOptions) -> list[Measure]:
     price = terms.price
     cost = [] if price is None else [Measure("Cost", lambda trial: trial.node_hours * price, "{:,.2f}")]
     return [MEDIAN, P95, PAST_TIMEOUT, PEAK, NODE_HOURS, *cost]

@@ -1,0 +1,106 @@
+"""Where a task, a worker, a pool or a node stands now. The first sentence follows "At 08:00, "."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import tzinfo
+
+from sublet.adapters.display.text import counted, duration, listed, number, timestamp
+from sublet.api.policy import key_of
+from sublet.history.explain.past_events import Subject, author_of
+from sublet.history.explain.wait_reasons import WaitReasons
+from sublet.history.state.view import InstallationView
+from sublet.history.status import pool_rows
+
+_OVER = "it is over."
+
+
+def describe_current_state(
+    subject: Subject, view: InstallationView, now: float, zone: tzinfo
+) -> Iterator[str]:
+    tell = {"task": _task, "worker": _worker, "pool": _pool, "node": _node}[subject.kind]
+    return tell(subject, view, now, zone)
+
+
+def _task(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
+    task = view.tasks.known.get(subject.key)
+    if task is None:
+        yield _OVER
+        return
+    if task.state == "ended":
+        yield f"{_OVER[:-1]}: {task.outcome}."
+    elif task.state == "running":
+        where = f"run on {listed(task.running)}" if task.running else "had its nodes"
+        yield f"it has {where} for {duration(now - task.since)}."
+        for name in task.running:
+            yield from _peril(key_of(task.tenant, name), f"Worker {name}", view, now, zone)
+    else:
+        pool = view.pool_of(task)
+        yield f"it has waited for {duration(now - task.since)}{f' in pool {pool}' if pool else ''}."
+        yield from WaitReasons(view, task.tenant, pool, now, zone).of_task(task)
+    if task.lost_s:
+        yield f"In all, it has lost {duration(task.lost_s)} of work."
+
+
+def _worker(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
+    worker, tasks = view.workers.known.get(subject.key), view.tasks.on_worker.get(subject.key, {})
+    if worker and worker.holds_room:
+        node = f", on node {worker.node}" if worker.node else ", with no node yet"
+        yield f"it is {worker.state} in pool {worker.pool}{node}."
+        if worker.failure:
+            yield f"It cannot run ({worker.failure.failure}). {worker.failure.message}"
+    else:
+        yield "no worker-changed speaks of it." if tasks else "it is gone."
+    if tasks:
+        yield f"It runs {listed(tasks)}."
+    yield from _peril(subject.key, "It", view, now, zone)
+
+
+def _peril(key: str, who: str, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
+    if (worker := view.workers.known.get(key)) is None or (notice := worker.notice) is None:
+        return
+    if worker.evicted:
+        yield f"{who} is being evicted."
+    else:
+        due, source = notice.deadline.timestamp(), author_of(notice)
+        yield f"{who} has notice from {source}: {duration(due - now)} is left, until {timestamp(due, zone)}."
+
+
+def _pool(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
+    row = next((row for row in pool_rows(view) if key_of(row.tenant, row.name) == subject.key), None)
+    if row is None:
+        yield "it has no workers, and is in no policy that is known."
+        return
+    workers = f"{counted(row.workers, 'worker')} ({row.busy:,} busy, {row.noticed:,} under notice)"
+    yield f"it has {workers} and {counted(row.waiting, 'waiting task')}."
+    waiting = WaitReasons(view, row.tenant, row.name, now, zone)
+    if row.waiting:
+        yield from waiting.of_pool()
+    else:
+        yield from filter(None, [row.message, *waiting.troubles()])
+
+
+def _node(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
+    name, cache = subject.name, view.cache
+    tenants = Counter(worker.tenant for worker in view.workers.on_node.get(name, {}).values())
+    crews = (f"{counted(workers, 'worker')} of {tenant}" for tenant, workers in sorted(tenants.items()))
+    yield f"it has {listed(crews) or 'no workers'}."
+    if "observer" in view.reporting:
+        if (node := cache.nodes.get(name)) is None:
+            yield "It is not in the cluster."
+        elif node.down_since is not None:
+            yield f"It has not been Ready since {timestamp(node.down_since, zone)}."
+        elif node.cordoned:
+            yield "It is cordoned."
+    for _, hold in view.holds.values():
+        if name in hold.nodes:
+            yield f"It is locked for {hold.tenant}/{hold.task}, whose hold is {hold.state}."
+    if name in view.readings:
+        time, reading = view.readings[name]
+        whole = reading.allocatable
+        uses = (
+            f"{used / whole[what]:.0%} of its {what}" if whole.get(what) else f"{number(used)} {what}"
+            for what, used in reading.usage.items()
+        )
+        yield f"It used {listed(uses)} when it was last measured, {duration(now - time)} ago."
+    if "balancer" in view.reporting and (heat := cache.heat.get(name)):
+        yield f"{'It is hot. ' * heat.over}{heat.message}"

@@ -1,0 +1,1 @@
+"""The state of an installation, rebuilt from its events and reports."""

@@ -1,0 +1,109 @@
+"""The workers that hold room, and the notices that stand, by their events."""
+
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
+
+from sublet.api.events import Eviction, Notice, WorkerChanged, WorkerState
+from sublet.api.policy import key_of
+from sublet.history.state.tasks import REMEMBERED_S
+
+
+@dataclass(slots=True)
+class TrackedWorker:
+    tenant: str
+    name: str
+    pool: str
+    state: WorkerState = "starting"
+    since: float = 0
+    """When its latest `worker-changed` was written, or 0 while none has come."""
+    node: str | None = None
+    dedicated: bool = False
+    cpu: float | None = None
+    """What its pod requests, if an event has said."""
+    failure: WorkerChanged | None = None
+    """The event that says why its pod cannot run, while that lasts."""
+    notice: Notice | None = None
+    """The one that stands."""
+    notice_at: float = 0
+    """When its latest notice was served or withdrawn."""
+    evicted: bool = False
+    """Whether that notice has run out."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.tenant, self.name)
+
+    @property
+    def pool_key(self) -> str:
+        return key_of(self.tenant, self.pool)
+
+    @property
+    def holds_room(self) -> bool:
+        return self.state != "gone" and self.since > 0
+
+
+class WorkerTracker:
+    def __init__(self) -> None:
+        self.known: dict[str, TrackedWorker] = {}
+        self.sizes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """How many workers hold room, by tenant and pool."""
+        self.cpus: defaultdict[str, Counter[tuple[str, float | None]]] = defaultdict(Counter)
+        """The same, by tenant and then by pool and `TrackedWorker.cpu`."""
+        self.on_node: defaultdict[str | None, dict[str, TrackedWorker]] = defaultdict(dict)
+        self._gone: deque[TrackedWorker] = deque()
+
+    def present(self) -> list[TrackedWorker]:
+        return [worker for worker in self.known.values() if worker.holds_room]
+
+    def change(self, event: WorkerChanged, time: float) -> None:
+        worker = self._worker(event.tenant, event.worker, event.pool)
+        if time < worker.since:
+            return
+        if worker.holds_room:
+            self.sizes[worker.tenant][worker.pool] -= 1
+            self.cpus[worker.tenant] -= Counter([(worker.pool, worker.cpu)])
+            del self.on_node[worker.node][worker.key]
+            if not self.on_node[worker.node]:
+                del self.on_node[worker.node]
+        worker.state, worker.since, worker.pool = event.state, time, event.pool
+        worker.node, worker.dedicated = event.node or worker.node, event.dedicated
+        worker.failure = event if event.failure else None
+        if event.requests is not None:
+            worker.cpu = event.requests.get("cpu", 0)
+        if worker.holds_room:
+            self.sizes[worker.tenant][worker.pool] += 1
+            self.cpus[worker.tenant][worker.pool, worker.cpu] += 1
+            self.on_node[worker.node][worker.key] = worker
+        else:
+            worker.notice = None
+            self._gone.append(worker)
+
+    def notify(self, event: Notice, time: float) -> bool:
+        """Returns whether it is a new notice."""
+        worker = self._worker(event.tenant, event.worker, event.pool)
+        if time < worker.notice_at or worker.state == "gone":
+            return False
+        before, worker.notice_at = worker.notice, time
+        worker.notice = event if event.state == "served" else None
+        worker.evicted &= before is not None and worker.notice is not None
+        return before is None and worker.notice is not None
+
+    def evict(self, event: Eviction, time: float) -> bool:
+        """Returns whether it is a new eviction of a worker."""
+        if event.tenant is None or event.pool is None:
+            return False
+        worker = self._worker(event.tenant, event.worker, event.pool)
+        if worker.evicted or time < worker.notice_at:
+            return False
+        worker.evicted = True
+        return True
+
+    def forget(self, time: float) -> None:
+        while self._gone and self._gone[0].since < time - REMEMBERED_S:
+            if (worker := self._gone.popleft()).state == "gone" and self.known.get(worker.key) is worker:
+                del self.known[worker.key]
+
+    def _worker(self, tenant: str, name: str, pool: str) -> TrackedWorker:
+        if (key := key_of(tenant, name)) not in self.known:
+            self.known[key] = TrackedWorker(tenant, name, pool)
+        return self.known[key]

@@ -1,0 +1,98 @@
+"""Simulated submitters and workers of Sublet's own queue. They learn of their tasks from its events."""
+
+import heapq
+import math
+from collections import deque
+from itertools import count
+
+from sublet.adapters.files.workload import Workload, WorkloadTask
+from sublet.api.envelope import Envelope
+from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, WorkerChanged
+from sublet.api.policy import Policy, Pool, key_of
+from sublet.controllers.framework.cache import name_of, tenant_of
+from sublet.controllers.framework.requests import ClaimTask, FinishAttempt
+from sublet.simulation.actors.external_queue import outcome_in
+from sublet.simulation.engine import Engine
+
+
+class SimulatedWorkers:
+    def __init__(self, policy: Policy, workload: Workload, engine: Engine) -> None:
+        self._policy, self._start, self._engine = policy, workload.start, engine
+        self._tenants = {tenant.name for tenant in policy.tenants if tenant.spec.queue == "sublet"}
+        self._to_submit = deque(task for task in workload.tasks if task.event.tenant in self._tenants)
+        self._open: dict[str, WorkloadTask] = {}
+        self._pool_of: dict[str, Pool] = {}
+        self._running: dict[str, dict[str, int]] = {}
+        """By worker, each of its tasks with its attempt."""
+        self._ready: set[str] = set()
+        self._free_slots: list[str] = []
+        self._finishes: list[tuple[float, int, str, str, int]] = []
+        self._numbers = count()
+
+    def next_time(self) -> float | None:
+        while self._finishes and not self._runs(*self._finishes[0][2:]):
+            heapq.heappop(self._finishes)
+        times = [finish[0] for finish in self._finishes[:1]]
+        if self._to_submit:
+            times.append(self._start + self._to_submit[0].submit)
+        return min(times, default=None)
+
+    def advance(self, time: float) -> None:
+        while self._finishes and self._finishes[0][0] <= time:
+            _, _, worker, task, attempt = heapq.heappop(self._finishes)
+            if self._runs(worker, task, attempt):
+                given = self._open[key_of(tenant_of(worker), task)]
+                outcome = outcome_in(self._pool_of[worker], given)
+                self._engine.request(
+                    tenant_of(worker), FinishAttempt(name_of(worker), task, attempt, outcome, given.memory)
+                )
+        while self._to_submit and self._start + self._to_submit[0].submit <= time:
+            given = self._to_submit.popleft()
+            self._open[key_of(given.event.tenant, given.event.task)] = given
+            self._engine.publish(given.event)
+
+    def dispatch(self, time: float) -> bool:
+        free_slots, self._free_slots = [worker for worker in self._free_slots if worker in self._ready], []
+        for worker in free_slots:
+            self._engine.request(
+                tenant_of(worker), ClaimTask(name_of(worker), str(next(self._numbers)), math.inf)
+            )
+        return bool(free_slots)
+
+    def on_event(self, envelope: Envelope) -> None:
+        event = envelope.event
+        if getattr(event, "tenant", None) not in self._tenants:
+            return
+        match event:
+            case WorkerChanged():
+                self._worker_changed(key_of(event.tenant, event.worker), event)
+            case TaskStarted(attempt=int(attempt)):
+                worker, given = (
+                    key_of(event.tenant, event.worker),
+                    self._open[key_of(event.tenant, event.task)],
+                )
+                self._running[worker][event.task] = attempt
+                finish = (envelope.time + given.duration, next(self._numbers), worker, event.task, attempt)
+                heapq.heappush(self._finishes, finish)
+            case TaskFinished(worker=str(name)):
+                self._running.get(worker := key_of(event.tenant, name), {}).pop(event.task, None)
+                self._free_slots.append(worker)
+            case TaskEnded():
+                del self._open[key_of(event.tenant, event.task)]
+
+    def _worker_changed(self, worker: str, event: WorkerChanged) -> None:
+        pool = self._pool_of[worker] = self._policy.pool_keyed[key_of(event.tenant, event.pool)]
+        running = self._running.setdefault(worker, {})
+        if event.state == "ready" and pool.spec.target_ref and worker not in self._ready:
+            self._ready.add(worker)
+            self._free_slots += [worker] * (1 if event.dedicated else pool.spec.worker.concurrency)
+        if event.state in ("leaving", "gone"):
+            self._ready.discard(worker)
+        if event.reason == "Terminating":
+            for task, attempt in running.items():
+                self._engine.request(event.tenant, FinishAttempt(event.worker, task, attempt, "evicted"))
+        if event.state == "gone":
+            del self._pool_of[worker], self._running[worker]
+
+    def _runs(self, worker: str, task: str, attempt: int) -> bool:
+        return self._running.get(worker, {}).get(task) == attempt

@@ -1,0 +1,93 @@
+"""The tasks that begin when Sublet says so: an application's on their own workers, and bare holds."""
+
+import heapq
+from itertools import count
+
+from sublet.adapters.files.workload import Workload
+from sublet.api.envelope import Envelope
+from sublet.api.events import Hold, Outcome, TaskEnded, TaskFinished, TaskPlaced, TaskStarted, WorkerChanged
+from sublet.api.policy import Policy, key_of
+from sublet.controllers.framework.requests import ReleaseHold
+from sublet.simulation.actors.external_queue import outcome_in
+from sublet.simulation.engine import Engine
+
+
+class PlacedTasks:
+    def __init__(self, policy: Policy, workload: Workload, engine: Engine) -> None:
+        self._policy, self._engine = policy, engine
+        self._given = {
+            key_of(task.event.tenant, task.event.task): task
+            for task in workload.tasks
+            if task.event.placement or task.event.token
+        }
+        self._running: dict[str, TaskPlaced | Hold] = {}
+        self._task_on: dict[str, str] = {}
+        self._finishes: list[tuple[float, int, str, TaskPlaced | Hold]] = []
+        self._numbers = count()
+
+    def next_time(self) -> float | None:
+        while self._finishes and self._running.get(self._finishes[0][2]) is not self._finishes[0][3]:
+            heapq.heappop(self._finishes)
+        return self._finishes[0][0] if self._finishes else None
+
+    def advance(self, time: float) -> None:
+        while (due := self.next_time()) is not None and due <= time:
+            _, _, key, begun = heapq.heappop(self._finishes)
+            if isinstance(begun, Hold):
+                self._engine.request(begun.tenant, ReleaseHold(begun.task, "succeeded"))
+            else:
+                given, pool = self._given[key], self._policy.pool_keyed[key_of(begun.tenant, begun.pool)]
+                self._report(key, outcome_in(pool, given), given.memory)
+
+    def dispatch(self, time: float) -> bool:
+        return False
+
+    def on_event(self, envelope: Envelope) -> None:
+        match event := envelope.event:
+            case TaskPlaced() if self._policy.tenant_named[event.tenant].spec.queue == "external":
+                # Sublet may have given an attempt up before any of its workers has gone.
+                self._report(key_of(event.tenant, event.task), "evicted")
+                self._begin(event, envelope.time)
+                for worker in event.workers:
+                    self._task_on[key_of(event.tenant, worker)] = key_of(event.tenant, event.task)
+                    self._engine.publish(
+                        TaskStarted(
+                            task=event.task, tenant=event.tenant, worker=worker, attempt=event.attempt
+                        )
+                    )
+            case Hold(state="granted"):
+                if (
+                    placement := self._given[key_of(event.tenant, event.task)].event.placement
+                ) and placement.bare:
+                    self._begin(event, envelope.time)
+            case WorkerChanged(dedicated=True) if event.state == "gone" or event.reason == "Terminating":
+                if key := self._task_on.get(key_of(event.tenant, event.worker)):
+                    self._report(key, "evicted")
+            case TaskEnded():
+                self._stop(key_of(event.tenant, event.task))
+
+    def _begin(self, event: TaskPlaced | Hold, time: float) -> None:
+        self._running[key := key_of(event.tenant, event.task)] = event
+        heapq.heappush(self._finishes, (time + self._given[key].duration, next(self._numbers), key, event))
+
+    def _stop(self, key: str) -> TaskPlaced | None:
+        if not isinstance(begun := self._running.pop(key, None), TaskPlaced):
+            return None
+        for worker in begun.workers:
+            del self._task_on[key_of(begun.tenant, worker)]
+        return begun
+
+    def _report(self, key: str, outcome: Outcome, peak: float | None = None) -> None:
+        if (placed := self._stop(key)) is None:
+            return
+        for worker in placed.workers:
+            self._engine.publish(
+                TaskFinished(
+                    task=placed.task,
+                    tenant=placed.tenant,
+                    outcome=outcome,
+                    worker=worker,
+                    attempt=placed.attempt,
+                    peak_memory=peak,
+                )
+            )

@@ -1,0 +1,97 @@
+"""One trial: past arrivals as plain pods on the simulated cluster, under its node autoscaler.
+
+No service is stepped. The pods have no tenant, and a Headroom with no schedule always wants the same.
+"""
+
+import heapq
+import math
+import statistics
+from collections.abc import Sequence
+
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.files.arrivals import Arrival
+from sublet.controllers.framework.cluster import KeepPlaceholders, Node, Placeholders, Pod
+from sublet.controllers.framework.constraints import Constraints
+from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.resources import ONE, thousandths
+from sublet.controllers.warmer.sizing import Sizing
+from sublet.simulation.estimate.model import EstimateOptions, Trial
+from sublet.simulation.node_autoscaler import NodeAutoscaler, node_of
+
+_NAMESPACE, _NAME = "past", "spare"
+
+
+class _Pods:
+    """Makes a pod for each arrival, and ends it once it has been ready for its duration."""
+
+    def __init__(self, cluster: SimulatedCluster, arrivals: Sequence[Arrival]) -> None:
+        self.waits_s: list[float] = []
+        self.last_end = 0.0
+        self._cluster = cluster
+        self._coming = list(reversed(arrivals))
+        self._unbound: dict[str, Arrival] = {}
+        self._ends: list[tuple[float, str]] = []
+
+    def next_time(self) -> float:
+        return min(
+            self._coming[-1].time if self._coming else math.inf, self._ends[0][0] if self._ends else math.inf
+        )
+
+    def advance(self, time: float) -> None:
+        while self._ends and self._ends[0][0] <= time:
+            self.last_end, key = heapq.heappop(self._ends)
+            self._cluster.kill(key, time)
+        while self._coming and self._coming[-1].time <= time:
+            name, arrival = str(len(self._coming)), self._coming.pop()
+            self._unbound[f"{_NAMESPACE}/{name}"] = arrival
+            requests = thousandths(arrival.requests) | {"pods": ONE}
+            self._cluster.put_pod(Pod(_NAMESPACE, name, name, requests), time)
+
+    def note_bindings(self, time: float) -> None:
+        """Readiness follows a binding by a fixed time, so the cluster's own timers need not run."""
+        ready_at = time + self._cluster.pod_start_s
+        while delta := self._cluster.changes():
+            for key, pod in delta.pods.items():
+                if pod and pod.node and (arrival := self._unbound.pop(key, None)):
+                    self.waits_s.append(round(ready_at - arrival.time, 3))
+                    heapq.heappush(self._ends, (ready_at + arrival.duration, key))
+
+
+def run_trial(arrivals: Sequence[Arrival], terms: EstimateOptions, spare_nodes: int, min_nodes: int) -> Trial:
+    """Spare nodes are warm by the first arrival. The bill runs from then until the pool is at rest."""
+    group, start = terms.nodes.model_copy(update={"min": min_nodes}), -terms.nodes.startup
+    cluster = SimulatedCluster(terms.pod_start_s)
+    nodes, pods = NodeAutoscaler(cluster, [group], start), _Pods(cluster, arrivals)
+    cluster.apply(KeepPlaceholders(_NAME, _placeholders(node_of(group, 1), spare_nodes)), start)
+    nodes.advance(start)
+    hours_before = sum(nodes.node_hours(0).values())
+
+    rests_at = 0.0
+    while (time := min(pods.next_time(), _due(nodes))) < math.inf:
+        if _due(nodes) <= time:
+            nodes.advance(time)
+        pods.advance(time)
+        nodes.advance(time)
+        pods.note_bindings(time)
+        rests_at = max(time, pods.last_end + group.empty_for)
+
+    (used,), waits_s = nodes.summary(rests_at), sorted(pods.waits_s)
+    return Trial(
+        spare_nodes,
+        min_nodes,
+        median_wait_s=statistics.median(waits_s),
+        p95_wait_s=waits_s[math.ceil(0.95 * len(waits_s)) - 1],
+        past_timeout=sum(wait_s > terms.timeout_s for wait_s in waits_s) / len(waits_s),
+        node_hours=round(used.node_hours - hours_before, 6),
+        peak_nodes=used.peak_nodes,
+    )
+
+
+def _placeholders(node: Node, spare_nodes: int) -> Placeholders:
+    sizing = Sizing(Constraints(), requests={}, last={})
+    sizing.see([node.name], {node.name: node}, Now(0, 0))
+    return Placeholders(_NAME, spare_nodes, tuple(sorted(sizing.size.items())))
+
+
+def _due(nodes: NodeAutoscaler) -> float:
+    return math.inf if (time := nodes.next_time()) is None else time
