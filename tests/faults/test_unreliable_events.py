@@ -57,7 +57,7 @@ def test_every_task_runs_to_its_end_and_the_pool_then_empties(seed):
     grid = Scenario(tenant("a", pool(concurrency=random.choice([1, 1, 2])), task_expiry=DAY), capacity=8)
     grid.engine.listeners.remove(grid.applications.on_event)
     application = grid.applications = Unreliable(grid, random)
-    grid.engine.listeners.append(application.hear)
+    grid.engine.listeners.append(application.on_event)
     time, tasks = 1000, 0
     for _ in range(20):
         seconds = [random.choice([3, 20, 100, 700]) for _ in range(random.choice([1, 1, 2, 5]))]
