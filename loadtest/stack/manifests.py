@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER_CLASS
 from sublet.controllers.framework.cluster import PLACEHOLDER_PRIORITY
 

@@ -13,7 +13,7 @@ from cryptography.x509.verification import PolicyBuilder, Store
 from loadtest.stack import manifests
 from loadtest.stack.kubernetes.admin import RefusalError
 from loadtest.stack.kubernetes.helm import CHART, helm
-from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
+from sublet.adapters.cluster.kubernetes.names import SYSTEM_NAMESPACES
 from sublet.cli.commands.run import SERVICE_NAMES, run
 from sublet.controllers.framework.constraints import FULL
 from tests.namespaces import UNSHARE, needs_namespaces

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
+from sublet.adapters.cluster.kubernetes.http.paths import deployments_path
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER
-from sublet.adapters.cluster.kubernetes.paths import deployments_path
-from sublet.adapters.cluster.kubernetes.placeholders import read_placeholders
-from sublet.adapters.cluster.kubernetes.reading import read_pod
+from sublet.adapters.cluster.kubernetes.read.objects import read_pod
+from sublet.adapters.cluster.kubernetes.write.placeholders import read_placeholders
 from sublet.cli import main
 from sublet.controllers.framework.cluster import KeepPlaceholders, Placeholders
 

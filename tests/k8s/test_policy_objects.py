@@ -8,7 +8,7 @@ import pytest
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.reading import read_pod
+from sublet.adapters.cluster.kubernetes.read.objects import read_pod
 from sublet.controllers.framework.cluster import PostEvent, WriteStatus
 
 

@@ -13,12 +13,11 @@ from loadtest.stack.kubernetes.admin import RefusalError
 from loadtest.stack.kubernetes.helm import CHART, helm
 from loadtest.stack.rigs.chart import NAMESPACE, RELEASE, helm_release
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER
-from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
+from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER, SYSTEM_NAMESPACES
 from sublet.controllers.framework.cluster import KeepPlaceholders, Lock, Placeholders, TaintFull
 from sublet.controllers.framework.constraints import LOCK
 from sublet.controllers.framework.store import MemoryStore
-from sublet.controllers.observer.keeper import Keeper
+from sublet.controllers.observer.policy.validator import PolicyValidator
 from tests.command import sublet
 
 MESH, TEAM, GONE = (f"{each}-{secrets.token_hex(3)}" for each in ("mesh", "team", "gone"))
@@ -217,7 +216,7 @@ async def test_no_move_is_planned_in_a_system_namespace_and_a_pool_there_is_told
     async with cluster, cluster.watch() as deltas:
         delta = await anext(deltas)
 
-    (keeper := Keeper(MemoryStore())).see(delta.resources, full=True)
+    (keeper := PolicyValidator(MemoryStore())).see(delta.resources, full=True)
     policy, verdicts = keeper.judge(0)
 
     for namespace in ("kube-public", MESH):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.amounts import read_amounts
+from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.controllers.framework.cluster import CreateJob
 from tests.repository import ROOT
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 from loadtest.benchmarks.comparisons.watch import Watch
 from loadtest.stack import manifests
-from sublet.adapters.cluster.kubernetes.connection import Json
-from sublet.adapters.cluster.kubernetes.paths import deployment_path, pod_path
-from sublet.adapters.cluster.kubernetes.turns import CONCURRENT_CALLS
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.http.paths import deployment_path, pod_path
+from sublet.adapters.cluster.kubernetes.write.limiter import CONCURRENT_CALLS
 
 
 class BareCalls:

@@ -20,7 +20,7 @@ from loadtest.stack.kubernetes.control_plane import ControlPlane, controller_man
 from loadtest.stack.process import Server
 from loadtest.stack.rigs.installation import Layout
 from loadtest.stack.rigs.topics import Json
-from sublet.adapters.cluster.kubernetes.reading import condition
+from sublet.adapters.cluster.kubernetes.read.objects import condition
 
 Result = TypeVar("Result")
 

@@ -31,7 +31,9 @@ async def by_sublet(track: Testbed, layout: Layout, repeats: int) -> list[Timing
             await rig.until_busy({BORROWER: workers, OWNER: 0})
             if number == 1:
                 # Within a real grace, Sublet is long done with this write to each busy pod.
-                await watch.until("all are anchored", lambda: len(watch.pods[BORROWER].anchored) == workers)
+                await watch.until(
+                    "all are anchored", lambda: len(watch.pods[BORROWER].protects_node) == workers
+                )
             # Or a worker that has only just taken its task would pass for idle.
             await rig.until_all_is_read()
             rig.recorder.events["notice"].clear()

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from loadtest.stack.kubelet.reconciler import keep_following
 from loadtest.stack.rigs.rig import StalledError
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json
-from sublet.adapters.cluster.kubernetes.following import Follower
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.names import ANCHORED
-from sublet.adapters.cluster.kubernetes.reading import has_gate
+from sublet.adapters.cluster.kubernetes.read.objects import has_gate
+from sublet.adapters.cluster.kubernetes.watch.reflector import Reflector
 
 _PATIENCE_S = 240
 
@@ -25,7 +25,7 @@ class Pods:
         self.gated: set[str] = set()
         self.bound: set[str] = set()
         self.running: set[str] = set()
-        self.anchored: set[str] = set()
+        self.protects_node: set[str] = set()
 
     def see(self, name: str, pod: Json | None) -> None:
         for names, belongs in (
@@ -33,13 +33,13 @@ class Pods:
             (self.gated, pod and has_gate(pod["spec"])),
             (self.bound, pod and pod["spec"].get("nodeName")),
             (self.running, pod and pod["status"]["phase"] == "Running"),
-            (self.anchored, pod and ANCHORED in pod["metadata"].get("annotations", {})),
+            (self.protects_node, pod and ANCHORED in pod["metadata"].get("annotations", {})),
         ):
             (names.add if belongs else names.discard)(name)
 
 
 class Watch:
-    def __init__(self, connection: Connection, namespace: str) -> None:
+    def __init__(self, connection: ApiConnection, namespace: str) -> None:
         self.connection, self.namespace = connection, namespace
         self.replicas: dict[str, int] = {}
         """By Deployment, as its spec has them."""
@@ -90,7 +90,7 @@ class Watch:
             for key, item in (dict.fromkeys(known) | items).items():
                 changed(key, item)
 
-        await keep_following(Follower(self.connection, path, lambda item: item, listed, changed))
+        await keep_following(Reflector(self.connection, path, lambda item: item, listed, changed))
 
     def _see_pod(self, name: str, pod: Json | None) -> None:
         if pod:
@@ -108,7 +108,7 @@ class Watch:
 
 @asynccontextmanager
 async def watching(kubeconfig: Path, namespace: str) -> AsyncIterator[Watch]:
-    watch = Watch(await Connection.open(kubeconfig), namespace)
+    watch = Watch(await ApiConnection.open(kubeconfig), namespace)
     try:
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(watch.run())

@@ -14,10 +14,10 @@ from loadtest.stack.kubelet.reconciler import Reconciler
 from loadtest.stack.kubelet.sandbox import Sandbox
 from loadtest.stack.kubelet.statuses import MERGING_CONDITIONS, new_condition, now, pod_status, warning_event
 from loadtest.stack.manifests import DEAD, HIDDEN_PODS, IGNORES_SIGTERM, RUNS
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json
-from sublet.adapters.cluster.kubernetes.endings import ENDED_PHASES
-from sublet.adapters.cluster.kubernetes.paths import node_path, pod_path
-from sublet.adapters.cluster.kubernetes.reading import condition, read_time
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
+from sublet.adapters.cluster.kubernetes.http.paths import node_path, pod_path
+from sublet.adapters.cluster.kubernetes.read.exits import ENDED_PHASES
+from sublet.adapters.cluster.kubernetes.read.objects import condition, read_time
 from sublet.controllers.framework.cluster import ClusterError
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
@@ -26,7 +26,7 @@ RETRY_START_AFTER_S = 1
 
 
 class Kubelet:
-    def __init__(self, connection: Connection, directory: Path) -> None:
+    def __init__(self, connection: ApiConnection, directory: Path) -> None:
         self._connection, self._directory = connection, directory
         self._sandboxes: dict[str, Sandbox] = {}
         """By the pod's UID, as are the next two."""
@@ -165,7 +165,7 @@ class Kubelet:
 
 
 async def _main(kubeconfig: Path) -> None:
-    await Kubelet(await Connection.open(kubeconfig), kubeconfig.with_name("pods")).run()
+    await Kubelet(await ApiConnection.open(kubeconfig), kubeconfig.with_name("pods")).run()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from loadtest.stack.kubelet.statuses import back_off, exited, now, pod_status
 from loadtest.stack.manifests import ALWAYS_FAILS, MISSING_IMAGE, RUNS
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class FailedStart:
     """The reason and message of each Event."""
 
 
-async def failed_start(connection: Connection, pod: Json) -> FailedStart | None:
+async def failed_start(connection: ApiConnection, pod: Json) -> FailedStart | None:
     """In the order in which a kubelet meets them. Only the first container is considered."""
     container = pod["spec"]["containers"][0]
 
@@ -78,7 +78,7 @@ def _secrets_in_environment(container: Json) -> list[str]:
     return [each["name"] for each in references if each and not each.get("optional")]
 
 
-async def _exists(connection: Connection, pod: Json, secret: str) -> bool:
+async def _exists(connection: ApiConnection, pod: Json, secret: str) -> bool:
     try:
         await connection.request("GET", f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets/{secret}")
     except StatusError as error:

@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json
-from sublet.adapters.cluster.kubernetes.following import Follower
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
+from sublet.adapters.cluster.kubernetes.watch.reflector import Reflector
 from sublet.controllers.framework.cluster import ClusterError
 
 RETRY_AFTER_S = 0.5
 CONCURRENT_REQUESTS = 8
 
 
-async def keep_following(follower: Follower[Json]) -> NoReturn:
+async def keep_following(follower: Reflector[Json]) -> NoReturn:
     """Fault runs take the API server away, and bring it back."""
     while True:
         with suppress(ClusterError):
@@ -33,8 +33,8 @@ class Reconciler:
         self._queue: asyncio.Queue[str] = asyncio.Queue()
         self._queued: set[str] = set()
 
-    async def run(self, connection: Connection, path: str, field_selector: str = "") -> None:
-        follower = Follower(connection, path, lambda item: item, self._listed, self._changed, field_selector)
+    async def run(self, connection: ApiConnection, path: str, field_selector: str = "") -> None:
+        follower = Reflector(connection, path, lambda item: item, self._listed, self._changed, field_selector)
         await asyncio.gather(keep_following(follower), *(self._work() for _ in range(CONCURRENT_REQUESTS)))
 
     def revisit(self, key: str, after_s: float = 0) -> None:

@@ -13,10 +13,10 @@ from subprocess import PIPE
 
 from loadtest.stack.kubelet.failed_starts import is_never_ready
 from loadtest.stack.kubelet.statuses import MERGING_CONDITIONS, back_off, exited, now, pod_status
-from sublet.adapters.cluster.kubernetes.amounts import read_amounts
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
-from sublet.adapters.cluster.kubernetes.identity import AUDIENCE
-from sublet.adapters.cluster.kubernetes.paths import pod_path
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import pod_path
+from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
+from sublet.adapters.cluster.kubernetes.token_review import AUDIENCE
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.controllers.framework.resources import ONE
 
@@ -32,7 +32,7 @@ _POD_IS_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSA
 class Sandbox:
     """Its token and its log are in a directory of its own, which is also where it runs."""
 
-    def __init__(self, connection: Connection, pod: Json, root: Path) -> None:
+    def __init__(self, connection: ApiConnection, pod: Json, root: Path) -> None:
         self._connection = connection
         self._pod = pod
         self._metadata, self._spec = pod["metadata"], pod["spec"]

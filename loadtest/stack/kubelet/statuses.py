@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 
 POD_IP = "127.0.0.1"
 """Every pod shares this machine's network."""

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from loadtest.stack.process import LOOPBACK
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 
 
 class RefusalError(OSError):

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.process import LOOPBACK
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 
 Answerer = Callable[[str], Json | None]
 """Of a GET, by its path. `None` is a 404."""

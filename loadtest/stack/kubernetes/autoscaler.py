@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from loadtest.stack.kubernetes.control_plane import ControlPlane
-from sublet.adapters.cluster.kubernetes.amounts import pod_requests, read_amounts
-from sublet.adapters.cluster.kubernetes.connection import Json
-from sublet.adapters.cluster.kubernetes.placing import read_constraints
-from sublet.adapters.cluster.kubernetes.reading import condition
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.read.constraints import read_constraints
+from sublet.adapters.cluster.kubernetes.read.objects import condition
+from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_amounts
 
 POOL = "stack.sublet.dev/node-pool"
 LOOK_EVERY_S = 0.2

@@ -14,7 +14,7 @@ from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.install import conda_prefix
 from loadtest.stack.kubernetes.admin import Admin, RefusalError
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 
 PACKAGES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16")
 

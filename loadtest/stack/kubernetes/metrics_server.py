@@ -7,8 +7,8 @@ from functools import partial
 
 from loadtest.stack.kubernetes.aggregated_api import aggregated_api
 from loadtest.stack.kubernetes.control_plane import ControlPlane
-from sublet.adapters.cluster.kubernetes.connection import Json
-from sublet.adapters.cluster.kubernetes.paths import METRICS_PATH, NODES_PATH
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.http.paths import METRICS_PATH, NODES_PATH
 
 Meter = Callable[[Json], float]
 """The cores that a running pod uses."""

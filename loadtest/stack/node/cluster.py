@@ -17,9 +17,9 @@ from loadtest.stack.node.machine import Machine
 from loadtest.stack.node.network import API_SERVICE_IP, DOMAIN, NODE_IP, PODS, SERVICES
 from loadtest.stack.process import Server, listens
 from loadtest.stack.servers.kafka import SETTINGS, Kafka, kafka
-from sublet.adapters.cluster.kubernetes.connection import Json
-from sublet.adapters.cluster.kubernetes.endings import ENDED_PHASES
-from sublet.adapters.cluster.kubernetes.reading import condition
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.read.exits import ENDED_PHASES
+from sublet.adapters.cluster.kubernetes.read.objects import condition
 
 IMAGES = "/images"
 """Where the machine has the archives of its images."""

@@ -20,10 +20,10 @@ from loadtest.stack.install import InstallError, cache_directory, installed
 from loadtest.stack.kubernetes.helm import CHART
 from loadtest.stack.node.debian import give_to_node, root_filesystem
 from loadtest.stack.node.machine import Machine, machine
-from sublet.adapters.cluster.kubernetes.placeholders import DEFAULT_HOME
+from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS
 
 SUBLET = f"sublet:{yaml.safe_load((CHART / 'Chart.yaml').read_text())['appVersion']}"
-PAUSE = DEFAULT_HOME.image
+PAUSE = DEFAULT_PLACEHOLDERS.image
 """The name by which containerd and Sublet's placeholders ask for it."""
 RELEASED = "sublet:released"
 """The last release, from which an upgrade starts."""

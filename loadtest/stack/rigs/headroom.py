@@ -12,9 +12,9 @@ from loadtest.stack.kubernetes.autoscaler import Autoscaler, NodePool, autoscale
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.process import Server
 from loadtest.stack.rigs.chart import NAMESPACE, RELEASE, helm_release, process_of
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.http.paths import deployments_path, pod_path, pods_path, resource_path
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER
-from sublet.adapters.cluster.kubernetes.paths import deployments_path, pod_path, pods_path, resource_path
 
 NODE = {"cpu": "4", "memory": "16Gi", "pods": "17"}
 PATIENCE_S = 60

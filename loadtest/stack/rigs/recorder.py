@@ -9,8 +9,8 @@ from pathlib import Path
 
 from loadtest.stack.kubelet.reconciler import keep_following
 from loadtest.stack.rigs.topics import Json, Topics, name_of
-from sublet.adapters.cluster.kubernetes.connection import Connection
-from sublet.adapters.cluster.kubernetes.following import Follower
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
+from sublet.adapters.cluster.kubernetes.watch.reflector import Reflector
 
 
 @dataclass
@@ -60,10 +60,10 @@ class Recorder:
         return [event for event in self.events["notice"] if event["data"]["state"] == state]
 
     async def _follow_pods(self) -> None:
-        connection = await Connection.open(self._kubeconfig)
+        connection = await ApiConnection.open(self._kubeconfig)
         try:
             path = f"/api/v1/namespaces/{self._namespace}/pods"
-            await keep_following(Follower(connection, path, lambda pod: pod, self._see_all, self._see))
+            await keep_following(Reflector(connection, path, lambda pod: pod, self._see_all, self._see))
         finally:
             await connection.close()
 

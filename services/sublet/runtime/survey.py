@@ -6,7 +6,7 @@ from itertools import islice
 
 from sublet.api.policy.balance import Balance
 from sublet.controllers.framework.cluster import Cluster, ClusterError, Usage
-from sublet.controllers.observer.meter import checked
+from sublet.controllers.observer.nodes.metrics import require_fresh_sample
 from sublet.runtime.inbox import Inbox
 
 INTERVAL_S = 30
@@ -25,7 +25,7 @@ async def survey(
     while True:
         began, wanted = clock(), balances()
         try:
-            usage = checked(await cluster.usage(pods=bool(wanted)), clock())
+            usage = require_fresh_sample(await cluster.usage(pods=bool(wanted)), clock())
         except ClusterError as error:
             usage = Usage(trouble=str(error))
         await _hand_in(usage, inbox)

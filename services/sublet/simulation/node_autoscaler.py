@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from sublet.adapters.cluster.simulated import SimulatedCluster
-from sublet.adapters.cluster.simulated.scheduler import Needs
+from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.adapters.files.cluster import NodeGroup
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import HOSTNAME, Taint
@@ -148,10 +148,10 @@ class NodeAutoscaler:
                 for name, amount in needs.requests.items():
                     used[name] = used.get(name, 0) + amount
 
-    def _fleet_for(self, needs: Needs) -> _Fleet | None:
+    def _fleet_for(self, needs: SchedulingNeeds) -> _Fleet | None:
         growable = (fleet for fleet in self._fleets if len(fleet.machines) < fleet.group.max)
         return next((fleet for fleet in growable if needs.met_by(fleet.next_node(), {})), None)
 
 
-def _size(needs: Needs) -> tuple[int, int]:
+def _size(needs: SchedulingNeeds) -> tuple[int, int]:
     return (needs.requests.get("cpu", 0), needs.requests.get("memory", 0))

@@ -6,9 +6,9 @@ from aiohttp.test_utils import RawTestServer
 
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.connection import Connection
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.adapters.cluster.simulated.placeholders import NAMESPACE
+from tests.adapters.cluster.fixtures import connection, real  # noqa: F401
 from tests.adapters.cluster.worlds import EmbeddedWorld, on_kubernetes
 
 
@@ -23,19 +23,6 @@ async def world(plane):
     embedded = EmbeddedWorld(EmbeddedCluster(SimulatedCluster(pod_start_s=0.001)), NAMESPACE)
     async with on_kubernetes(plane) if plane else embedded.watched() as world:
         yield world
-
-
-@pytest.fixture
-async def real(control_plane):
-    async with on_kubernetes(control_plane) as world:
-        yield world
-
-
-@pytest.fixture
-async def connection(control_plane):
-    connection = await Connection.open(control_plane.kubeconfig)
-    yield connection
-    await connection.close()
 
 
 @pytest.fixture

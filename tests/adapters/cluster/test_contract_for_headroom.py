@@ -4,8 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from sublet.adapters.cluster.kubernetes.paths import pod_path
-from sublet.adapters.cluster.kubernetes.placing import node_terms
+from sublet.adapters.cluster.kubernetes.http.paths import pod_path
+from sublet.adapters.cluster.kubernetes.read.constraints import node_terms
 from sublet.controllers.framework.cluster import Evict, KeepPlaceholders, Placeholders, TaintFull
 from sublet.controllers.framework.constraints import FULL, Taint, Toleration
 

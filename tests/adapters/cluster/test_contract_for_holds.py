@@ -2,9 +2,9 @@
 
 import pytest
 
-from sublet.adapters.cluster.kubernetes.anchoring import KEEP_THIS_NODE
-from sublet.adapters.cluster.kubernetes.calls import perform
 from sublet.adapters.cluster.kubernetes.names import ANCHORED
+from sublet.adapters.cluster.kubernetes.write.calls import perform
+from sublet.adapters.cluster.kubernetes.write.node_protection import KEEP_THIS_NODE
 from sublet.controllers.framework.cluster import Lock
 from sublet.controllers.framework.constraints import FORMER_LOCK, LOCK, Taint, Toleration
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sublet.controllers.framework.cluster import Anchor, DeleteJob, Identity, Template
+from sublet.controllers.framework.cluster import DeleteJob, Identity, ProtectNode, Template
 from sublet.controllers.framework.constraints import Constraints
 
 ONE_CORE = {"cpu": 1000, "pods": 1000}
@@ -24,7 +24,7 @@ async def test_a_job_runs_one_marked_pod_where_it_was_sent_however_often_it_is_m
 
     [pod] = await world.exactly(1, ready=True)
     assert (pod.job, pod.template, pod.seat, pod.traceparent) == ("job", "big", "seat-1", "trace")
-    assert (pod.node, pod.anchored, pod.deployment, pod.ended) == (small, True, None, None)
+    assert (pod.node, pod.protects_node, pod.deployment, pod.ended) == (small, True, None, None)
     assert {each.uid for each in world.history} == {pod.uid}
 
 
@@ -79,10 +79,10 @@ async def test_a_worker_that_is_killed_for_memory_stays_and_says_when(world):
 
 async def test_an_anchor_is_put_on_and_taken_off(world):
     [pod] = await world.workers(1)
-    for anchored in (False, True, True, False):
-        assert await world.outcome(Anchor(pod.namespace, pod.name, pod.uid, anchored)) == "done"
-        await world.exactly(1, anchored=anchored)
-    assert await world.outcome(Anchor(pod.namespace, pod.name, "another", True)) == "gone"
+    for protects_node in (False, True, True, False):
+        assert await world.outcome(ProtectNode(pod.namespace, pod.name, pod.uid, protects_node)) == "done"
+        await world.exactly(1, protects_node=protects_node)
+    assert await world.outcome(ProtectNode(pod.namespace, pod.name, "another", True)) == "gone"
 
 
 async def test_a_token_names_its_service_account_and_its_pod(world):

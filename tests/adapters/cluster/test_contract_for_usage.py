@@ -8,9 +8,9 @@ import pytest
 
 from loadtest.stack.kubernetes.metrics_server import metrics_api
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.metering import read_samples
-from sublet.adapters.cluster.kubernetes.paths import METRICS_PATH
-from sublet.controllers.framework.cluster import Anchor, ClusterError, UsageSample
+from sublet.adapters.cluster.kubernetes.http.paths import METRICS_PATH
+from sublet.adapters.cluster.kubernetes.metrics import read_samples
+from sublet.controllers.framework.cluster import ClusterError, ProtectNode, UsageSample
 
 GOOD = {
     "metadata": {"name": "good"},
@@ -64,8 +64,8 @@ async def test_a_right_that_is_missing_is_named_and_the_nodes_are_read_without_t
 
 async def test_an_anchored_worker_may_still_be_moved_to_another_node(world):
     [pod] = await world.workers(1)
-    assert await world.outcome(Anchor(pod.namespace, pod.name, pod.uid, True)) == "done"
-    [pod] = await world.exactly(1, anchored=True)
+    assert await world.outcome(ProtectNode(pod.namespace, pod.name, pod.uid, True)) == "done"
+    [pod] = await world.exactly(1, protects_node=True)
 
     assert (pod.profile.workload, pod.profile.fixed) == ("Deployment/worker", None)
     assert pod.profile.constraints.allow("another", world.selector, ())

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from loadtest.stack import manifests
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.amounts import read_amounts
-from sublet.adapters.cluster.kubernetes.reading import read_deployment, read_template
+from sublet.adapters.cluster.kubernetes.read.objects import read_deployment, read_template
+from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.controllers.framework.cluster import Admit, CreateJob, Evict, Identity, Node
 from sublet.controllers.framework.constraints import HOSTNAME, Taint
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.api.envelope import Cause
-from sublet.controllers.actuator.moves import GOOD_FOR_S
+from sublet.controllers.actuator.pods.moves import GOOD_FOR_S
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad
 from sublet.controllers.framework.cluster import CallResult, Evict, PostEvent

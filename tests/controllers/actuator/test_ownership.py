@@ -4,12 +4,12 @@ import pytest
 
 from loadtest.stack.rigs.stores import rows_of
 from sublet.api.events import WorkerChanged
-from sublet.controllers.actuator.ownership import HAND_BACK_AFTER_S
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.cluster import CallResult, ReleaseDeployment
 from sublet.controllers.framework.controller import Now, Resync, Shard, WebhookState
 from sublet.controllers.framework.store import TrackedStore
-from sublet.controllers.observer.lingering import LINGER_S
+from sublet.controllers.observer.policy.deletion_delay import DELETION_DELAY_S
+from sublet.controllers.workloads.deployments.ownership import HAND_BACK_AFTER_S
 from tests.scenario import IDLE_AFTER, Scenario, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
@@ -143,8 +143,8 @@ def test_a_worker_that_has_started_with_no_seat_counts_and_goes_when_it_is_idle(
 def test_a_deployment_is_handed_back_once_its_pool_has_been_gone_for_a_while(grid):
     pods = grid.pods("a")
 
-    assert deployment(grid.change_policy(B).run(until=19 + LINGER_S + HAND_BACK_AFTER_S)).gated
-    grid.change_deployment("a", replicas=4).run(until=20 + LINGER_S + HAND_BACK_AFTER_S)
+    assert deployment(grid.change_policy(B).run(until=19 + DELETION_DELAY_S + HAND_BACK_AFTER_S)).gated
+    grid.change_deployment("a", replicas=4).run(until=20 + DELETION_DELAY_S + HAND_BACK_AFTER_S)
 
     assert (deployment(grid).gated, deployment(grid, "b").gated) == (False, True)
     assert grid.pods("a")[:3] == pods
@@ -152,8 +152,8 @@ def test_a_deployment_is_handed_back_once_its_pool_has_been_gone_for_a_while(gri
 
 
 def test_a_pool_that_comes_back_at_once_keeps_its_deployment(grid):
-    grid.change_policy(B).run(until=23 + LINGER_S).change_policy(A, B)
-    for time in range(24 + LINGER_S, 100):
+    grid.change_policy(B).run(until=23 + DELETION_DELAY_S).change_policy(A, B)
+    for time in range(24 + DELETION_DELAY_S, 100):
         assert deployment(grid.run(until=time)).gated
 
 
@@ -168,7 +168,7 @@ def test_a_pool_that_was_deleted_while_the_actuator_was_away_is_handed_back(grid
 
     restart_actuator(grid, TrackedStore(rows_of(store)))
 
-    assert not deployment(grid.run(until=31 + LINGER_S + HAND_BACK_AFTER_S)).gated
+    assert not deployment(grid.run(until=31 + DELETION_DELAY_S + HAND_BACK_AFTER_S)).gated
 
 
 def test_a_hand_back_that_fails_is_tried_again(grid):

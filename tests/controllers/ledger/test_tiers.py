@@ -82,7 +82,7 @@ def test_with_no_bigger_pool_each_suspect_runs_alone():
 
 def test_an_earlier_kill_is_not_blamed_on_a_later_task(desk):
     desk.change_pod("s", oom_at=0).wait(until=10).submit(), desk.take("s")
-    assert desk.change_pod("s", anchored=True).status().state == "running"
+    assert desk.change_pod("s", protects_node=True).status().state == "running"
 
 
 def test_a_token_works_both_ways():

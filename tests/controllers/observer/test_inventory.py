@@ -7,7 +7,7 @@ from sublet.controllers.framework.cluster import ClusterDelta, Pod, PodProfile, 
 from sublet.controllers.framework.controller import NodeReading, Now, OperatorWarning, Resync, Shard
 from sublet.controllers.framework.messages import ClusterReport
 from sublet.controllers.framework.store import TrackedStore
-from sublet.controllers.observer.meter import checked
+from sublet.controllers.observer.nodes.metrics import require_fresh_sample
 from sublet.controllers.observer.service import Observer
 from tests.scenario import node, policy, tenant
 
@@ -87,5 +87,5 @@ def test_trouble_is_said_once_and_only_where_there_is_balance():
 
 
 def test_samples_that_are_all_stale_are_trouble():
-    assert checked(usage(NOW), NOW) == usage(NOW)
-    assert "within 180 s of now" in checked(usage(NOW - 181), NOW).trouble
+    assert require_fresh_sample(usage(NOW), NOW) == usage(NOW)
+    assert "within 180 s of now" in require_fresh_sample(usage(NOW - 181), NOW).trouble

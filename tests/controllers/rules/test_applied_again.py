@@ -5,7 +5,7 @@ import pytest
 from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.events import ReplicaChange, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.controllers.framework.requests import ClaimTask, RenewLease
-from sublet.controllers.observer.lingering import LINGER_S, Lingering
+from sublet.controllers.observer.policy.deletion_delay import DELETION_DELAY_S, DeletionDelay
 from tests.scenario import GRACE, Scenario, hosts, policy, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
@@ -47,7 +47,7 @@ def test_workers_notices_and_holds_see_no_gap(kind, name):
 def test_a_deletion_takes_effect_a_little_later():
     grid = StoredPolicyScenario(tenant("a"), capacity=2).submit("a", 2).run(until=100)
     delete(grid, "Tenant", "a")
-    assert grid.run(until=200).times(WorkerChanged, state="gone") == [100 + LINGER_S] * 2
+    assert grid.run(until=200).times(WorkerChanged, state="gone") == [100 + DELETION_DELAY_S] * 2
 
 
 def test_a_pool_that_is_replaced_goes_at_once():
@@ -58,7 +58,7 @@ def test_a_pool_that_is_replaced_goes_at_once():
 
 
 def test_what_is_deleted_does_not_stand_in_the_way_of_what_is_written():
-    lingering = Lingering(SavedRows().reopen())
+    lingering = DeletionDelay(SavedRows().reopen())
     lingering.settle(policy(tenant("a", reserved=4), capacity=4), {}, 0, 0)
     renamed = policy(tenant("b", reserved=4), capacity=4)
     assert lingering.settle(renamed, {}, 1, 1)[0] == renamed
@@ -66,10 +66,10 @@ def test_what_is_deleted_does_not_stand_in_the_way_of_what_is_written():
 
 def test_it_lingers_over_a_restart():
     saved, whole, without = SavedRows(), policy(tenant("a")), policy()
-    lingering = Lingering(saved.reopen())
+    lingering = DeletionDelay(saved.reopen())
     lingering.settle(whole, {}, 0, 0)
     lingering.settle(without, {}, 10, 10)
     saved.save()
-    lingering = Lingering(saved.reopen())
+    lingering = DeletionDelay(saved.reopen())
     assert lingering.settle(without, {}, 12, 12)[0] == whole
-    assert lingering.settle(without, {}, 10 + LINGER_S, 10 + LINGER_S)[0] == without
+    assert lingering.settle(without, {}, 10 + DELETION_DELAY_S, 10 + DELETION_DELAY_S)[0] == without

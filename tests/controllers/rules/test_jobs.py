@@ -110,10 +110,10 @@ def test_a_cancelled_task_loses_its_job_whether_it_is_starting_or_running():
 
 def test_a_worker_keeps_its_node_only_while_it_runs_a_long_task():
     grid = Tiers(task("short", 20), task("long", 100, at=100), pools=[SMALL])
-    anchored = [
-        any(pod.anchored for pod in grid.run(time).cluster.pods.values()) for time in (24, 120, 145, 215)
+    protects_node = [
+        any(pod.protects_node for pod in grid.run(time).cluster.pods.values()) for time in (24, 120, 145, 215)
     ]
-    assert anchored == [False, False, True, False]
+    assert protects_node == [False, False, True, False]
 
 
 def test_an_elastic_grid_makes_pods_that_no_node_has_room_for_yet():

@@ -14,7 +14,7 @@ from sublet.controllers.framework.constraints import (
     Requirement,
     TopologyRule,
 )
-from sublet.controllers.observer.shapes import TRUSTED_FOR_S
+from sublet.controllers.observer.workers.shapes import TRUSTED_FOR_S
 from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, with_requests, zoned
 from tests.scenario import GRACE, POD_START, hosts, pool, tenant
 from tests.status_scenario import StoredPolicyScenario

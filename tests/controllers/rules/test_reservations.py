@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.api.events import Eviction, ReplicaChange, Reservation, TaskFinished
-from sublet.controllers.actuator.departures import BUDGET_PATIENCE_S
+from sublet.controllers.actuator.pods.departures import BUDGET_PATIENCE_S
 from sublet.controllers.framework.cluster import BlockingBudget, Pod
 from sublet.controllers.framework.constraints import Requirement
 from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent

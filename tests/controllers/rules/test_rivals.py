@@ -1,6 +1,6 @@
 """Another controller that sets a pool's replicas, or takes its gate out."""
 
-from sublet.controllers.actuator.rivals import FORGET_AFTER_S, HOLD_OFF_S
+from sublet.controllers.workloads.deployments.conflicts import FORGET_AFTER_S, HOLD_OFF_S
 from tests.scenario import Scenario, tenant
 from tests.status_scenario import StoredPolicyScenario
 

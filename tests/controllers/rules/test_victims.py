@@ -3,7 +3,7 @@
 from collections import Counter
 
 from sublet.api.events import Eviction, Notice, TaskFinished, TaskStarted
-from sublet.controllers.actuator.departures import BUDGET_PATIENCE_S
+from sublet.controllers.actuator.pods.departures import BUDGET_PATIENCE_S
 from tests.scenario import GRACE, LONG, POD_START, Scenario, node, pool, tenant
 
 

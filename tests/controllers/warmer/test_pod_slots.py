@@ -1,5 +1,5 @@
 from sublet.controllers.framework.constraints import FULL, LOCK, Constraints, Requirement, Taint, Toleration
-from sublet.controllers.observer.rejections import FULL_FOR_S
+from sublet.controllers.observer.nodes.rejections import FULL_FOR_S
 from sublet.controllers.warmer.relief import MOST_OF_A_SHAPE, MOST_SHAPES
 from tests.controllers.warmer.campus import BOOT, USER, Campus, user_node
 

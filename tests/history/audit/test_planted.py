@@ -8,7 +8,7 @@ import pytest
 from sublet.api.envelope import decode
 from sublet.api.events import EVENTS, Eviction, Notice, Reservation, TaskFinished, TaskPlaced
 from sublet.api.policy import Policy
-from sublet.controllers.actuator.departures import Departures
+from sublet.controllers.actuator.pods.departures import DepartureReconciler
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.controller import Emit
@@ -232,7 +232,7 @@ def the_actuator_takes_a_notice_for_an_eviction(garden):
         stage = "evicted" if departure.stage == "noticed" else departure.stage
         return send_off(self, key, member, replace(departure, stage=stage), now)
 
-    garden.wrap(Departures, "_send_off", hasty)
+    garden.wrap(DepartureReconciler, "_send_off", hasty)
     garden.reclaim()
 
 

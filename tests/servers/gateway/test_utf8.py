@@ -3,7 +3,7 @@
 import pytest
 from yarl import URL
 
-from sublet.adapters.cluster.kubernetes.credentials import load_credentials
+from sublet.adapters.cluster.kubernetes.http.credentials import load_credentials
 from sublet.adapters.credentials import CredentialError, read_secret
 from sublet.api.envelope import UnreadableError, decode
 from sublet.api.events import TaskSubmitted

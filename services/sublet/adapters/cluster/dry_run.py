@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from sublet.controllers.framework.cluster import (
     Admit,
-    Anchor,
     Call,
     CallResult,
     Cluster,
@@ -25,6 +24,7 @@ from sublet.controllers.framework.cluster import (
     Lock,
     MarkDraining,
     PostEvent,
+    ProtectNode,
     ReleaseDeployment,
     RetryPods,
     Scale,
@@ -98,7 +98,7 @@ class DryRunCluster:
 
 
 def _in_words(call: Call, key: str) -> str:
-    if isinstance(call, Admit | MarkDraining | Evict | Anchor):
+    if isinstance(call, Admit | MarkDraining | Evict | ProtectNode):
         return _of_pod(call, key)
     if isinstance(call, InstallGate | ReleaseDeployment | Scale | DropOutdated | RetryPods):
         return _of_deployment(call, key)
@@ -139,7 +139,7 @@ def _of_deployment(call: InstallGate | ReleaseDeployment | Scale | DropOutdated 
     return words
 
 
-def _of_pod(call: Admit | MarkDraining | Evict | Anchor, key: str) -> str:
+def _of_pod(call: Admit | MarkDraining | Evict | ProtectNode, key: str) -> str:
     match call:
         case Admit():
             words = f"let pod {key} run on {call.node or 'any node'}"
@@ -148,6 +148,8 @@ def _of_pod(call: Admit | MarkDraining | Evict | Anchor, key: str) -> str:
         case Evict():
             words = f"evict pod {key}, with {call.grace_s:g} s to exit"
             words += ", whatever its disruption budget" if call.overrides_budget else ""
-        case Anchor():
-            words = f"{'keep node autoscalers off' if call.anchored else 'let go of'} the node of pod {key}"
+        case ProtectNode():
+            words = (
+                f"{'keep node autoscalers off' if call.protects_node else 'let go of'} the node of pod {key}"
+            )
     return words

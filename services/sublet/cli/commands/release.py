@@ -8,7 +8,7 @@ import click
 from sublet.cli.shared.options import FILE, CommandError, env_option, namespaced, require_cluster
 
 if TYPE_CHECKING:
-    from sublet.adapters.cluster.kubernetes.connection import Connection
+    from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
 
 
 @click.command()
@@ -55,14 +55,14 @@ def release(
 
     import asyncio
 
-    from sublet.adapters.cluster.kubernetes.connection import Connection
-    from sublet.adapters.cluster.kubernetes.credentials import own_namespace
+    from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
+    from sublet.adapters.cluster.kubernetes.http.credentials import own_namespace
     from sublet.controllers.framework.cluster import ClusterError
 
     failures: list[str] = []
 
     async def hand_back() -> None:
-        connection = await Connection.open(kubeconfig)
+        connection = await ApiConnection.open(kubeconfig)
         try:
             if everything or named:
                 failures.extend(await _release(connection, pools, deployments, labelled=not uninstall))
@@ -84,14 +84,14 @@ def release(
 
 
 async def _release(
-    connection: "Connection",
+    connection: "ApiConnection",
     pools: tuple[str, ...],
     deployments: tuple[tuple[str, str], ...],
     *,
     labelled: bool,
 ) -> list[str]:
     """Return what went wrong. One that fails does not keep the others from being handed back."""
-    from sublet.adapters.cluster.kubernetes import release as kubernetes
+    from sublet.adapters.cluster.kubernetes.deployments import release as kubernetes
     from sublet.adapters.cluster.kubernetes.names import RELEASED
     from sublet.controllers.framework.cluster import ClusterError
 
@@ -112,9 +112,9 @@ async def _release(
     return failures
 
 
-async def _unlock(connection: "Connection") -> list[str]:
-    from sublet.adapters.cluster.kubernetes.calls import perform
-    from sublet.adapters.cluster.kubernetes.locking import locked_nodes
+async def _unlock(connection: "ApiConnection") -> list[str]:
+    from sublet.adapters.cluster.kubernetes.write.calls import perform
+    from sublet.adapters.cluster.kubernetes.write.taints import locked_nodes
     from sublet.controllers.framework.cluster import Lock, TaintFull
 
     names, failures = await locked_nodes(connection), []
@@ -129,14 +129,14 @@ async def _unlock(connection: "Connection") -> list[str]:
     return failures
 
 
-async def _remove_placeholders(connection: "Connection") -> None:
-    from sublet.adapters.cluster.kubernetes.placeholders import remove_all_placeholders
+async def _remove_placeholders(connection: "ApiConnection") -> None:
+    from sublet.adapters.cluster.kubernetes.write.placeholders import remove_all_placeholders
 
     for name in await remove_all_placeholders(connection):
         click.echo(f"The placeholders of Deployment {name} are removed.")
 
 
-async def _remove_heartbeats(connection: "Connection", namespace: str) -> None:
+async def _remove_heartbeats(connection: "ApiConnection", namespace: str) -> None:
     from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in, remove_heartbeat
 
     for heartbeat in await heartbeats_in(connection, namespace):

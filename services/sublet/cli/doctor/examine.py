@@ -6,7 +6,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from sublet.adapters.bus.kafka import KafkaBus
-from sublet.adapters.cluster.kubernetes.connection import Connection, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, StatusError
 from sublet.api.policy import Policy
 from sublet.cli.doctor.checks import (
     installation,
@@ -50,7 +50,7 @@ async def examine_cluster(
 ) -> tuple[list[Finding], list[Component]]:
     """Returns Sublet's own Deployments too, since their settings say what to expect of Kafka."""
     try:
-        connection = await Connection.open(kubeconfig)
+        connection = await ApiConnection.open(kubeconfig)
         try:
             reader = ClusterReader(connection)
             snapshot = await reader.read(file, time.time())

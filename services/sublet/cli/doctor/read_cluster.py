@@ -9,17 +9,17 @@ from collections.abc import AsyncIterator, Awaitable, Iterable
 from http import HTTPStatus
 from urllib.parse import quote
 
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
-from sublet.adapters.cluster.kubernetes.following import PAGE_SIZE, PAGE_TIMEOUT_S, key_of
-from sublet.adapters.cluster.kubernetes.names import GATE
-from sublet.adapters.cluster.kubernetes.paths import (
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import (
     DEPLOYMENTS_PATH,
     METRICS_PATH,
     NODES_PATH,
     pods_path,
     resources_path,
 )
-from sublet.adapters.cluster.kubernetes.reading import other_gates, read_pod
+from sublet.adapters.cluster.kubernetes.names import GATE
+from sublet.adapters.cluster.kubernetes.read.objects import other_gates, read_pod
+from sublet.adapters.cluster.kubernetes.watch.reflector import PAGE_SIZE, PAGE_TIMEOUT_S, key_of
 from sublet.api.policy import Policy
 from sublet.cli.doctor.checks.permissions import needed_by
 from sublet.cli.doctor.checks.policy import judge
@@ -47,7 +47,7 @@ _AT_ONCE = 8
 class ClusterReader:
     """A refusal skips only what needed the answer. Any other failure raises `ClusterError`."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ApiConnection) -> None:
         self._connection = connection
         self.refused: dict[str, StatusError] = {}
         """By what could not be done, as in `list Node objects`, the first refusal."""

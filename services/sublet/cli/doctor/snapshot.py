@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.amounts import pod_requests
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.read.requests import pod_requests
 from sublet.api.policy import Policy, Pool
 from sublet.controllers.framework.cache import at_least
 from sublet.controllers.framework.cluster import Pod

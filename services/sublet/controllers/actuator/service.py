@@ -6,25 +6,17 @@ All else that it has done is on the pods, or still in the plan.
 
 from collections.abc import Sequence
 
-from sublet.controllers.actuator.anchors import Anchors
-from sublet.controllers.actuator.bulletins import bulletins
-from sublet.controllers.actuator.departures import Departures
-from sublet.controllers.actuator.deployments import Deployments
-from sublet.controllers.actuator.failed_pods import FailedPods
-from sublet.controllers.actuator.full_nodes import FullNodes
-from sublet.controllers.actuator.jobs import Jobs
-from sublet.controllers.actuator.locks import Locks
-from sublet.controllers.actuator.moves import Moves
-from sublet.controllers.actuator.ownership import Ownership
-from sublet.controllers.actuator.placeholders import PlaceholderDeployments
-from sublet.controllers.actuator.probes import Probes
-from sublet.controllers.actuator.rivals import Rivals
+from sublet.controllers.actuator.event_recorder import kubernetes_events
+from sublet.controllers.actuator.nodes.placeholders import PlaceholderDeployments, StrandedPlaceholders
+from sublet.controllers.actuator.nodes.taints import FullNodes, Locks
+from sublet.controllers.actuator.pods.departures import DepartureReconciler
+from sublet.controllers.actuator.pods.failed_pods import FailedPods
+from sublet.controllers.actuator.pods.moves import Moves
+from sublet.controllers.actuator.pods.node_protection import NodeProtection
 from sublet.controllers.actuator.statuses import Statuses
-from sublet.controllers.actuator.stranded import StrandedPlaceholders
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import (
     Admit,
-    Anchor,
     CallResult,
     CreateJob,
     DeleteJob,
@@ -35,6 +27,7 @@ from sublet.controllers.framework.cluster import (
     KeepPlaceholders,
     Lock,
     MarkDraining,
+    ProtectNode,
     RetryPods,
     Scale,
     TaintFull,
@@ -50,6 +43,11 @@ from sublet.controllers.framework.controller import (
     earliest,
 )
 from sublet.controllers.framework.store import Store
+from sublet.controllers.workloads.deployments.conflicts import ConflictDetector
+from sublet.controllers.workloads.deployments.ownership import Ownership
+from sublet.controllers.workloads.deployments.replicas import ReplicaReconciler
+from sublet.controllers.workloads.jobs.probes import Probes
+from sublet.controllers.workloads.jobs.task_jobs import TaskJobs
 
 
 class Actuator:
@@ -57,9 +55,9 @@ class Actuator:
         cache = self._cache = Cache()
         self._ownership = Ownership(cache, store)
         self._statuses, self._probes = Statuses(cache, self._ownership), Probes(cache)
-        self._deployments = Deployments(cache, self._ownership, Rivals(self._statuses))
-        self._departures, self._moves = Departures(cache), Moves(cache)
-        self._jobs, self._anchors = Jobs(cache), Anchors(cache)
+        self._deployments = ReplicaReconciler(cache, self._ownership, ConflictDetector(self._statuses))
+        self._departures, self._moves = DepartureReconciler(cache), Moves(cache)
+        self._jobs, self._anchors = TaskJobs(cache), NodeProtection(cache)
         self._failed_pods = FailedPods(cache)
         self._locks = Locks(cache, store)
         self._placeholders = PlaceholderDeployments(cache)
@@ -94,7 +92,7 @@ class Actuator:
         self._anchors.note(changes, now)
         self._statuses.note(changes)
         # What the first report holds is not news.
-        outputs: list[Output] = [*bulletins(changes, self._cache)] if self._begun else []
+        outputs: list[Output] = [*kubernetes_events(changes, self._cache)] if self._begun else []
         self._begun = True
         for each in inputs:
             if isinstance(each, CallResult):
@@ -167,7 +165,7 @@ class Actuator:
                 self._full_nodes.answered(answer, now)
             case KeepPlaceholders():
                 self._placeholders.answered(answer, now)
-            case Anchor():
+            case ProtectNode():
                 self._anchors.answered(answer, now)
             case WriteStatus():
                 self._statuses.answered(answer)

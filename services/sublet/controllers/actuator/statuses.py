@@ -15,13 +15,13 @@ from sublet.api.policy.status import (
     Totals,
 )
 from sublet.api.units import to_datetime
-from sublet.controllers.actuator.ownership import Ownership
 from sublet.controllers.framework.cache import Cache, Changes
 from sublet.controllers.framework.cluster import CallResult, WriteStatus
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.failures import quote
 from sublet.controllers.framework.messages import ValidationResult, object_key
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
+from sublet.controllers.workloads.deployments.ownership import Ownership
 
 _AT_MOST_EVERY_S = 1
 _REWRITE_AFTER_S = 15

@@ -14,19 +14,19 @@ from sublet.controllers.framework.headroom import describe_rejection
 from sublet.controllers.framework.messages import ClusterReport, Target, ValidationResult
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import Store
-from sublet.controllers.observer.announcer import Announcer
-from sublet.controllers.observer.budgets import Budgets
-from sublet.controllers.observer.custody import Custody
-from sublet.controllers.observer.inventory import CensusTaker
-from sublet.controllers.observer.keeper import Keeper
-from sublet.controllers.observer.lingering import Lingering
-from sublet.controllers.observer.meter import Meter
-from sublet.controllers.observer.neighbours import Neighbours
-from sublet.controllers.observer.peers import PeerCounter
-from sublet.controllers.observer.rejections import Rejections
-from sublet.controllers.observer.shapes import Shapes
-from sublet.controllers.observer.tokens import Tokens
-from sublet.controllers.observer.warnings import Warnings
+from sublet.controllers.observer.nodes.inventory import InventoryTracker
+from sublet.controllers.observer.nodes.metrics import NodeMetricWriter
+from sublet.controllers.observer.nodes.other_pods import OtherPods
+from sublet.controllers.observer.nodes.rejections import Rejections
+from sublet.controllers.observer.policy.deletion_delay import DeletionDelay
+from sublet.controllers.observer.policy.tokens import NodeTokens
+from sublet.controllers.observer.policy.validator import PolicyValidator
+from sublet.controllers.observer.workers.adoption import PodAdoption
+from sublet.controllers.observer.workers.budgets import Budgets
+from sublet.controllers.observer.workers.events import WorkerEventWriter
+from sublet.controllers.observer.workers.peers import PeerCounter
+from sublet.controllers.observer.workers.shapes import Shapes
+from sublet.controllers.observer.workers.warnings import Warnings
 
 WRITE_OFF_AFTER_S = 60
 """How long a node may be down before its room and its workers count as gone."""
@@ -34,9 +34,13 @@ WRITE_OFF_AFTER_S = 60
 
 class Observer:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._announcer = Announcer(store)
-        self._keeper, self._custody, self._tokens = Keeper(store), Custody(store), Tokens(store)
-        self._lingering = Lingering(store)
+        self._announcer = WorkerEventWriter(store)
+        self._keeper, self._custody, self._tokens = (
+            PolicyValidator(store),
+            PodAdoption(store),
+            NodeTokens(store),
+        )
+        self._lingering = DeletionDelay(store)
         self._latest: tuple[Policy, dict[str, ValidationResult]] = Policy(), {}
         """Without what lingers."""
         self._written = self._policy = Policy()
@@ -48,8 +52,8 @@ class Observer:
         self._targets: dict[tuple[str, str], Target] = {}
         self._placeholders: dict[str, Placeholders] = {}
         self._rejections = Rejections(store)
-        self._neighbours, self._inventory = Neighbours(), CensusTaker()
-        self._meter, self._shapes = Meter(self._inventory), Shapes()
+        self._neighbours, self._inventory = OtherPods(), InventoryTracker()
+        self._meter, self._shapes = NodeMetricWriter(self._inventory), Shapes()
         self._peers, self._warnings, self._budgets = (
             PeerCounter(self._shapes),
             Warnings(self._shapes),
@@ -275,7 +279,7 @@ class Observer:
             rejections=dict(self._rejections.recent),
         )
         report.targets = {pool: self._targets.get(target) for target, pool in self._pool_of_target.items()}
-        self._neighbours, self._peers = Neighbours(), PeerCounter(self._shapes)
+        self._neighbours, self._peers = OtherPods(), PeerCounter(self._shapes)
         self._shapes.start_over(report.targets)
         self._custody.start_over({pool: ":".join(target) for target, pool in self._pool_of_target.items()})
         for pod in self._pods.values():

@@ -7,7 +7,7 @@ from sublet.api.policy import PoolSpec
 
 class WorkloadKind(Protocol):
     one_task_per_pod: bool
-    """Whether each pod is created for one task, which the ledger assigns to its seat, and ends with that task.
+    """Whether each pod is created for the one task that the ledger assigns to its seat.
 
     Otherwise a pod is a long-lived worker that takes one task after another.
     """

@@ -2,16 +2,16 @@
 
 from http import HTTPStatus
 
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.deployments.replica_sets import pods_of, replica_sets_of
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, deployment_path, pod_path
 from sublet.adapters.cluster.kubernetes.names import INSTALLATION, RELEASED, WORKERS
-from sublet.adapters.cluster.kubernetes.paths import DEPLOYMENTS_PATH, deployment_path, pod_path
-from sublet.adapters.cluster.kubernetes.reading import has_gate, other_gates, recorded_workers
-from sublet.adapters.cluster.kubernetes.replica_sets import pods_of, replica_sets_of
+from sublet.adapters.cluster.kubernetes.read.objects import has_gate, other_gates, recorded_workers
 from sublet.controllers.framework.cluster import Deployment
 
 
 async def record_workers(
-    connection: Connection, installation: str, deployment: Deployment, count: int
+    connection: ApiConnection, installation: str, deployment: Deployment, count: int
 ) -> None:
     labels = {WORKERS: str(count), INSTALLATION: installation}
     await connection.patch(
@@ -19,12 +19,12 @@ async def record_workers(
     )
 
 
-async def deployments_of(connection: Connection, installation: str) -> list[Json]:
+async def deployments_of(connection: ApiConnection, installation: str) -> list[Json]:
     selector = f"{INSTALLATION}={installation},!{RELEASED}"
     return list((await connection.get(DEPLOYMENTS_PATH, labelSelector=selector))["items"])
 
 
-async def replace_lost_workers(connection: Connection, deployment: Json) -> list[str]:
+async def replace_lost_workers(connection: ApiConnection, deployment: Json) -> list[str]:
     """Return the names of the pods that may now run."""
     count = recorded_workers(deployment) or 0
     if deployment["status"].get("readyReplicas", 0) >= count:

@@ -10,8 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
-from sublet.adapters.cluster.kubernetes.gate import remove_gate
+from sublet.adapters.cluster.kubernetes.deployments.gate import remove_gate
 from sublet.adapters.cluster.kubernetes.heartbeats import (
     RENEW_EVERY_S,
     Heartbeat,
@@ -19,7 +18,8 @@ from sublet.adapters.cluster.kubernetes.heartbeats import (
     remove_heartbeat,
     renew,
 )
-from sublet.adapters.cluster.kubernetes.reading import read_deployment
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.read.objects import read_deployment
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.controllers.framework.controller import WebhookState
 from sublet.runtime.actuator_link import ActuatorLink
@@ -44,7 +44,7 @@ def installation_named(topic_prefix: str) -> str:
 
 @dataclass
 class Failsafe:
-    connection: Connection
+    connection: ApiConnection
     namespace: str
     """Where the Leases are."""
     installation: str

@@ -2,8 +2,8 @@
 
 from http import HTTPStatus
 
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
-from sublet.adapters.cluster.kubernetes.paths import resource_path, resources_path
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import resource_path, resources_path
 from sublet.api.units import format_time
 
 _REASON = "Outage"
@@ -13,7 +13,7 @@ _MESSAGE = (
 )
 
 
-async def report_outage(connection: Connection, since: float, time: float) -> None:
+async def report_outage(connection: ApiConnection, since: float, time: float) -> None:
     for kind in ("Grid", "Tenant", "Pool"):
         for item in (await connection.get(resources_path(kind)))["items"]:
             if (conditions := conditions_in_outage(item, since, time)) is None:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.deployments.strategy import safe_strategy
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.http.patches import setting_metadata
 from sublet.adapters.cluster.kubernetes.names import (
     GATE,
     GATED_BY,
@@ -11,9 +13,12 @@ from sublet.adapters.cluster.kubernetes.names import (
     RELEASED,
     SEEN_BY_WEBHOOK,
 )
-from sublet.adapters.cluster.kubernetes.patches import setting_metadata
-from sublet.adapters.cluster.kubernetes.reading import TEMPLATE_HASH, controller_of, has_gate, other_gates
-from sublet.adapters.cluster.kubernetes.strategy import safe_strategy
+from sublet.adapters.cluster.kubernetes.read.objects import (
+    TEMPLATE_HASH,
+    controller_of,
+    has_gate,
+    other_gates,
+)
 
 
 @dataclass

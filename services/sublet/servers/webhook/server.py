@@ -13,10 +13,10 @@ from ssl import SSLContext
 import orjson
 from aiohttp import web
 
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
 from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import deployment_path
 from sublet.adapters.cluster.kubernetes.names import FIELD_MANAGER
-from sublet.adapters.cluster.kubernetes.paths import deployment_path
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.servers.webhook import mutations
 from sublet.servers.webhook.mutations import Mutation
@@ -33,7 +33,7 @@ Hook = Callable[[Json], Awaitable[Mutation]]
 class Hooks:
     """Each takes the `request` of a review."""
 
-    connection: Connection
+    connection: ApiConnection
     namespace: str
     """Where the heartbeats are."""
     clock: Callable[[], float] = time.time

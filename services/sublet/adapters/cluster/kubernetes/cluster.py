@@ -6,16 +6,16 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
 
-from sublet.adapters.cluster.kubernetes.calls import perform
-from sublet.adapters.cluster.kubernetes.connection import Connection
-from sublet.adapters.cluster.kubernetes.credentials import own_namespace
-from sublet.adapters.cluster.kubernetes.identity import identify
-from sublet.adapters.cluster.kubernetes.metering import usage
-from sublet.adapters.cluster.kubernetes.paths import NODES_PATH
-from sublet.adapters.cluster.kubernetes.placeholders import DEFAULT_HOME, Home
-from sublet.adapters.cluster.kubernetes.system import SYSTEM_NAMESPACES
-from sublet.adapters.cluster.kubernetes.turns import Turns
-from sublet.adapters.cluster.kubernetes.watching import watch
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
+from sublet.adapters.cluster.kubernetes.http.credentials import own_namespace
+from sublet.adapters.cluster.kubernetes.http.paths import NODES_PATH
+from sublet.adapters.cluster.kubernetes.metrics import usage
+from sublet.adapters.cluster.kubernetes.names import SYSTEM_NAMESPACES
+from sublet.adapters.cluster.kubernetes.token_review import identify
+from sublet.adapters.cluster.kubernetes.watch.deltas import watch
+from sublet.adapters.cluster.kubernetes.write.calls import perform
+from sublet.adapters.cluster.kubernetes.write.limiter import CallLimiter
+from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS, PlaceholderSettings
 from sublet.controllers.framework.cluster import Call, CallResult, ClusterDelta, Identity, Usage
 
 CALL_TIMEOUT_S = 30
@@ -26,8 +26,8 @@ PING_TIMEOUT_S = 3
 class KubernetesCluster:
     """Use it in `async with`. No kubeconfig means the pod's service account, and never a default file."""
 
-    _connection: Connection
-    _home: Home
+    _connection: ApiConnection
+    _home: PlaceholderSettings
 
     def __init__(
         self,
@@ -42,18 +42,18 @@ class KubernetesCluster:
         self._namespace, self._placeholder_image = namespace, placeholder_image
         self._kubeconfig = kubeconfig
         self._watch_policy = watch_policy
-        self._turns, self._hurry = Turns(), asyncio.Event()
+        self._turns, self._hurry = CallLimiter(), asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        self._connection = await Connection.open(self._kubeconfig)
-        self._home = Home(
-            self._namespace or own_namespace(self._kubeconfig) or DEFAULT_HOME.namespace,
-            self._placeholder_image or DEFAULT_HOME.image,
+        self._connection = await ApiConnection.open(self._kubeconfig)
+        self._home = PlaceholderSettings(
+            self._namespace or own_namespace(self._kubeconfig) or DEFAULT_PLACEHOLDERS.namespace,
+            self._placeholder_image or DEFAULT_PLACEHOLDERS.image,
         )
         return self
 
     @property
-    def connection(self) -> Connection:
+    def connection(self) -> ApiConnection:
         """For the failsafe and the webhook, which have no use for a cluster but Kubernetes."""
         return self._connection
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.connection import Connection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import leases_path
 from sublet.adapters.cluster.kubernetes.names import DECIDED_AT, HEARTBEAT, SEEN_BY_WEBHOOK
-from sublet.adapters.cluster.kubernetes.paths import leases_path
 
 RENEW_EVERY_S = 5
 EXPIRES_AFTER_S = 20
@@ -27,7 +27,7 @@ class Heartbeat(NamedTuple):
         return time < self.renewed_at + EXPIRES_AFTER_S
 
 
-async def renew(connection: Connection, namespace: str, heartbeat: Heartbeat) -> bool:
+async def renew(connection: ApiConnection, namespace: str, heartbeat: Heartbeat) -> bool:
     """Return whether the request has passed through the webhook."""
     lease = {
         "apiVersion": "coordination.k8s.io/v1",
@@ -48,11 +48,11 @@ async def renew(connection: Connection, namespace: str, heartbeat: Heartbeat) ->
     return bool(stored["metadata"]["annotations"].get(SEEN_BY_WEBHOOK) == stored["spec"]["renewTime"])
 
 
-async def heartbeats_in(connection: Connection, namespace: str) -> list[Heartbeat]:
+async def heartbeats_in(connection: ApiConnection, namespace: str) -> list[Heartbeat]:
     return list(map(_read, (await connection.get(leases_path(namespace), labelSelector=HEARTBEAT))["items"]))
 
 
-async def remove_heartbeat(connection: Connection, namespace: str, name: str) -> None:
+async def remove_heartbeat(connection: ApiConnection, namespace: str, name: str) -> None:
     try:
         await connection.request("DELETE", f"{leases_path(namespace)}/{name}")
     except StatusError as error:

@@ -58,3 +58,6 @@ SEEN_BY_WEBHOOK = "sublet.dev/seen-by-webhook"
 
 FIELD_MANAGER = "sublet"
 """By this the webhook tells Sublet's own changes of `replicas` from those of others."""
+
+
+SYSTEM_NAMESPACES = frozenset({"kube-system", "kube-public", "kube-node-lease"})

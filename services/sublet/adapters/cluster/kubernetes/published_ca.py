@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from sublet.adapters.cluster.kubernetes.connection import Connection
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
 from sublet.controllers.framework.cluster import ClusterError
 
 log = logging.getLogger("sublet.gateway")
@@ -21,7 +21,7 @@ _OVERLAP_S = 600
 """How long a replaced CA stays, for the gateways whose kubelets have yet to update the Secret."""
 
 
-async def publish_ca(connection: Connection, file: Path, config_maps: Sequence[tuple[str, str]]) -> None:
+async def publish_ca(connection: ApiConnection, file: Path, config_maps: Sequence[tuple[str, str]]) -> None:
     """Until cancelled. A file that does not exist leaves the ConfigMaps as they are."""
     current = previous = published = ""
     replaced_at = 0.0

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from sublet.adapters.cluster.simulated.faults import Faults
 from sublet.adapters.cluster.simulated.filters import profile_of
-from sublet.adapters.cluster.simulated.scheduler import Needs
+from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.controllers.framework.cluster import (
     Admit,
-    Anchor,
     Call,
     CallResult,
     CreateJob,
@@ -22,6 +21,7 @@ from sublet.controllers.framework.cluster import (
     MarkDraining,
     Pod,
     PostEvent,
+    ProtectNode,
     ReleaseDeployment,
     RetryPods,
     Scale,
@@ -67,7 +67,7 @@ class SimulatedCluster(Faults):
                 self._replenish(key)
                 return CallResult(call, "done")
 
-    def _change_pod(self, call: Admit | Evict | MarkDraining | Anchor, key: str) -> CallResult:
+    def _change_pod(self, call: Admit | Evict | MarkDraining | ProtectNode, key: str) -> CallResult:
         pod = self.pods.get(key)
         if pod and pod.uid == call.uid and pod.ended and isinstance(call, Evict) and call.is_replica:
             self.kill(key, self._now)
@@ -82,9 +82,9 @@ class SimulatedCluster(Faults):
             case MarkDraining():
                 if not pod.draining:
                     self._store.put_pod(key, replace(pod, draining=True))
-            case Anchor():
-                if pod.anchored != call.anchored:
-                    self._store.put_pod(key, replace(pod, anchored=call.anchored))
+            case ProtectNode():
+                if pod.protects_node != call.protects_node:
+                    self._store.put_pod(key, replace(pod, protects_node=call.protects_node))
         return CallResult(call, "done")
 
     def _taint(self, call: Lock | TaintFull) -> CallResult:
@@ -137,7 +137,7 @@ class SimulatedCluster(Faults):
         self._now, pod = now, replace(self.pods[key], gated=False)
         del self._replica_sets[self._owners[key]].gated[key]
         self._store.put_pod(key, pod)
-        self._schedule(key, Needs(pod.requests, profile_of(pod).constraints))
+        self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
 
     def _drop_outdated(self, call: DropOutdated, deployment: Deployment) -> CallResult:
         for key in (f"{call.namespace}/{name}" for name in call.pods):
@@ -158,7 +158,7 @@ class SimulatedCluster(Faults):
             if owner:
                 self._adopt(owner, key, pod)
         self._store.put_pod(key, pod)
-        self._schedule(key, Needs.of(call, pod))
+        self._schedule(key, SchedulingNeeds.of(call, pod))
         return CallResult(call, "done")
 
     def _evict(self, call: Evict, key: str, pod: Pod) -> CallResult:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Literal
 
 from sublet.adapters.cluster.simulated.filters import profile_of
+from sublet.adapters.cluster.simulated.objects import ObjectStore
 from sublet.adapters.cluster.simulated.placeholders import PlaceholderSets
-from sublet.adapters.cluster.simulated.scheduler import Needs, Scheduler
-from sublet.adapters.cluster.simulated.store import Store
-from sublet.adapters.cluster.simulated.timers import Timers
+from sublet.adapters.cluster.simulated.scheduler import Scheduler, SchedulingNeeds
+from sublet.adapters.cluster.simulated.timers import BackoffTimers
 from sublet.controllers.framework.cluster import (
     BlockingBudget,
     ClusterDelta,
@@ -57,7 +57,7 @@ class Lifecycle(ABC):
         self.becomes_ready: Callable[[Pod], bool] = lambda pod: True
         """The readiness probe of a Deployment's running pod, which is repeated until it passes."""
 
-        self._store = Store()
+        self._store = ObjectStore()
         self.nodes: Mapping[str, Node] = self._store.nodes
         self.pods: Mapping[str, Pod] = self._store.pods
         self.deployments: Mapping[str, Deployment] = self._store.deployments
@@ -65,8 +65,8 @@ class Lifecycle(ABC):
         self.placeholders: Mapping[str, Placeholders] = self._store.placeholders
 
         self.scheduler = Scheduler(self._store)
-        self._timers = Timers()
-        self._refused: dict[str, Needs] = {}
+        self._timers = BackoffTimers()
+        self._refused: dict[str, SchedulingNeeds] = {}
         self._started: set[str] = set()
         self._signals: dict[str, float] = {}
         """When each terminating pod would exit if its grace had no end."""
@@ -126,7 +126,7 @@ class Lifecycle(ABC):
             self._set_timer(key)
             self._displace(pod.node)
         elif not pod.gated:
-            self._schedule(key, Needs(pod.requests, profile_of(pod).constraints))
+            self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
         if before and before.node is not None:
             self._fill(before.node)
 
@@ -180,7 +180,7 @@ class Lifecycle(ABC):
 
     # The scheduler
 
-    def _schedule(self, key: str, needs: Needs) -> None:
+    def _schedule(self, key: str, needs: SchedulingNeeds) -> None:
         if message := self.scheduling_failure(self.pods[key]):
             self._refused[key] = needs
             self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
@@ -188,7 +188,7 @@ class Lifecycle(ABC):
         elif self._place(key, needs):
             self._retry_dependent()
 
-    def _place(self, key: str, needs: Needs) -> bool:
+    def _place(self, key: str, needs: SchedulingNeeds) -> bool:
         if (node := self.scheduler.place(key, needs)) is None:
             self._mark_unschedulable(key, self.scheduler.why_waiting(key))
             return False

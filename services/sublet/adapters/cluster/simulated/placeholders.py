@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import count
 
-from sublet.adapters.cluster.simulated.scheduler import Needs
-from sublet.adapters.cluster.simulated.store import Store
+from sublet.adapters.cluster.simulated.objects import ObjectStore
+from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.controllers.framework.cluster import PLACEHOLDER_PRIORITY, Placeholders, Pod, PodProfile
 from sublet.controllers.framework.resources import ONE
 
@@ -12,7 +12,7 @@ NAMESPACE = "sublet"
 
 
 class PlaceholderSets:
-    def __init__(self, store: Store, uids: Iterator[str]) -> None:
+    def __init__(self, store: ObjectStore, uids: Iterator[str]) -> None:
         self._store, self._uids, self._numbers = store, uids, count(1)
         self._pods: dict[str, dict[str, None]] = {}
 
@@ -27,7 +27,7 @@ class PlaceholderSets:
     def disown(self, name: str, key: str) -> None:
         self._pods.get(name, {}).pop(key, None)
 
-    def replenish(self, name: str) -> Iterator[tuple[str, Needs]]:
+    def replenish(self, name: str) -> Iterator[tuple[str, SchedulingNeeds]]:
         """Make the pods that are missing. They are yet to be scheduled."""
         while (wanted := self._store.placeholders.get(name)) and len(self._pods[name]) < wanted.replicas:
             needs, pod_name = _needs(wanted), f"placeholder-{next(self._numbers)}"
@@ -41,5 +41,5 @@ class PlaceholderSets:
             yield key, needs
 
 
-def _needs(wanted: Placeholders) -> Needs:
-    return Needs(dict(wanted.requests, pods=ONE), wanted.constraints, yields=True)
+def _needs(wanted: Placeholders) -> SchedulingNeeds:
+    return SchedulingNeeds(dict(wanted.requests, pods=ONE), wanted.constraints, yields=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from sublet.adapters.cluster.simulated.filters import INDEPENDENT, Filters, profile_of, rules_of
-from sublet.adapters.cluster.simulated.store import Store
+from sublet.adapters.cluster.simulated.objects import ObjectStore
 from sublet.controllers.framework.cluster import Admit, CreateJob, Node, Pod
 from sublet.controllers.framework.constraints import Constraints, Taint, TopologyRule, selects
 from sublet.controllers.framework.resources import Resources
@@ -14,7 +14,7 @@ from sublet.controllers.framework.resources import Resources
 _UNREACHABLE = Taint("node.kubernetes.io/unreachable")
 
 
-class Needs(NamedTuple):
+class SchedulingNeeds(NamedTuple):
     requests: Resources
     constraints: Constraints
     node_selector: tuple[tuple[str, str], ...] = ()
@@ -65,25 +65,25 @@ class Needs(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ObjectStore) -> None:
         self._store = store
         self._nodes = store.nodes
         self.provisioned_on_demand: set[str] = set()
         """The claims whose storage class binds a volume only once a pod has been scheduled."""
-        self.dependent: dict[str, Needs] = {}
+        self.dependent: dict[str, SchedulingNeeds] = {}
         """The waiting pods that a change on any node may help. They are in no queue."""
         self._repelling: set[str] = set()
         """The bound pods that have anti-affinity."""
         self._used: dict[str, Resources] = {}
         self._bound: dict[str, dict[str, Resources]] = {}
         self._yielding: dict[str, dict[str, Resources]] = {}
-        self.waiting: dict[str, Needs] = {}
+        self.waiting: dict[str, SchedulingNeeds] = {}
         self.version = 0
         """Rises whenever a pod starts or stops waiting, or is bound or unbound, or a node changes."""
         self.shuffles = 0
         """How many of those changes only bound or unbound a pod beside others, and left no node empty."""
         # By pin and then by shape, so that freed room costs a look at each shape and not at each pod.
-        self._queues: dict[str | None, dict[Hashable, OrderedDict[str, Needs]]] = {}
+        self._queues: dict[str | None, dict[Hashable, OrderedDict[str, SchedulingNeeds]]] = {}
 
     def pods_on(self, node: str) -> list[str]:
         return list(self._bound.get(node, ()))
@@ -110,7 +110,7 @@ class Scheduler:
     def is_empty(self, node: str) -> bool:
         return not self._bound.get(node)
 
-    def place(self, pod: str, needs: Needs) -> str | None:
+    def place(self, pod: str, needs: SchedulingNeeds) -> str | None:
         """Bind the pod to the first node that fits, or else in a placeholder's room, or else have it wait."""
         if (node := self._choose(pod, needs)) is not None:
             self.withdraw(pod)
@@ -177,13 +177,13 @@ class Scheduler:
             used[name] -= amount
         self.shuffles += not self.is_empty(node)
 
-    def _fits(self, needs: Needs, name: str, *, displacing: bool) -> bool:
+    def _fits(self, needs: SchedulingNeeds, name: str, *, displacing: bool) -> bool:
         node = self._nodes.get(name)
         if node is None or node.cordoned or node.down_since is not None:
             return False
         return needs.met_by(node, self.load_on(name) if displacing else self.used_on(name))
 
-    def _enqueue(self, pod: str, needs: Needs, *, dependent: bool) -> None:
+    def _enqueue(self, pod: str, needs: SchedulingNeeds, *, dependent: bool) -> None:
         self.version += 1
         self.waiting[pod] = needs
         if dependent:
@@ -191,7 +191,7 @@ class Scheduler:
         else:
             self._queues.setdefault(needs.pin, {}).setdefault(needs.shape(), OrderedDict())[pod] = needs
 
-    def _choose(self, pod: str, needs: Needs) -> str | None:
+    def _choose(self, pod: str, needs: SchedulingNeeds) -> str | None:
         if self._missing_volume(pod):
             return None
         filters = self._filters(pod, needs)
@@ -203,7 +203,7 @@ class Scheduler:
                         return name
         return None
 
-    def _candidates(self, needs: Needs) -> Iterable[str]:
+    def _candidates(self, needs: SchedulingNeeds) -> Iterable[str]:
         return self._nodes if needs.pin is None else (needs.pin,)
 
     def _has_dependencies(self, pod: str) -> bool:
@@ -222,7 +222,7 @@ class Scheduler:
                 return "pod has unbound immediate PersistentVolumeClaims"
         return None
 
-    def _filters(self, pod: str, needs: Needs) -> Filters | None:
+    def _filters(self, pod: str, needs: SchedulingNeeds) -> Filters | None:
         if not self._has_dependencies(pod):
             return None
         pods, claims = self._store.pods, self._store.claims
@@ -230,7 +230,7 @@ class Scheduler:
         volumes = (claims[key] for key in self._claims_of(pod).values() if key in claims)
         return Filters(pods[pod], self._nodes, bound, volumes, needs.in_spread)
 
-    def _objections(self, needs: Needs, node: Node, filters: Filters | None) -> list[str]:
+    def _objections(self, needs: SchedulingNeeds, node: Node, filters: Filters | None) -> list[str]:
         """Those of the first plugin that rejects the node, in kube-scheduler's order."""
         if node.cordoned:
             return ["node(s) were unschedulable"]

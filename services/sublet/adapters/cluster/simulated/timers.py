@@ -5,7 +5,7 @@ import itertools
 import math
 
 
-class Timers:
+class BackoffTimers:
     """One timer for each pod: its next attempt to start, or its exit. Controllers have one for retries."""
 
     def __init__(self) -> None:

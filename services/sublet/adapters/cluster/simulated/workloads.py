@@ -7,7 +7,7 @@ from sublet.adapters.cluster.simulated.admission import Webhook, quota_refusal
 from sublet.adapters.cluster.simulated.filters import PLAIN, profile_of
 from sublet.adapters.cluster.simulated.lifecycle import Lifecycle
 from sublet.adapters.cluster.simulated.replica_set import ReplicaSet
-from sublet.adapters.cluster.simulated.scheduler import Needs
+from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.controllers.framework.cluster import (
     CreateJob,
     CreateProbe,
@@ -177,7 +177,7 @@ class Workloads(Lifecycle):
         self._adopt(owner, key, pod)
         self._store.put_pod(key, pod)
         if not pod.gated:
-            self._schedule(key, Needs(pod.requests, profile_of(pod).constraints))
+            self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
         return None
 
     def _adopt(self, owner: str, key: str, pod: Pod) -> None:
@@ -208,7 +208,7 @@ class Workloads(Lifecycle):
             profile=replace(described, workload=f"Job/{call.name}", constraints=template.constraints),
         )
         if isinstance(call, CreateJob):
-            pod = replace(pod, gated=False, seat=call.seat, traceparent=call.traceparent, anchored=True)
+            pod = replace(pod, gated=False, seat=call.seat, traceparent=call.traceparent, protects_node=True)
         self._jobs[key] = Job(call, f"job-{pod.uid}", pod)
         self._create_pod_of_job(key)
 
@@ -221,7 +221,7 @@ class Workloads(Lifecycle):
             return
         self._store.put_pod(f"{key}-0", pod)
         if isinstance(job.call, CreateJob):
-            self._schedule(f"{key}-0", Needs.of(job.call, pod))
+            self._schedule(f"{key}-0", SchedulingNeeds.of(job.call, pod))
 
     def _remove_job(self, key: str) -> None:
         self._store.put_warning(f"{key}.{self._jobs.pop(key).uid}", None)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from sublet.adapters.cluster.kubernetes.connection import Json
-from sublet.adapters.cluster.kubernetes.reading import condition
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.read.objects import condition
 from sublet.cli.doctor.checks.references import missing_references
 from sublet.cli.doctor.findings import Finding, counted, sentence, some_of
 from sublet.cli.doctor.snapshot import ALL_SERVICES, Component, Snapshot

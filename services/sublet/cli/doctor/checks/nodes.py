@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from sublet.adapters.cluster.kubernetes.placing import read_constraints
-from sublet.adapters.cluster.kubernetes.reading import read_node
+from sublet.adapters.cluster.kubernetes.read.constraints import read_constraints
+from sublet.adapters.cluster.kubernetes.read.objects import read_node
 from sublet.api.policy import Grid
 from sublet.api.policy.schedule import reserved_at
 from sublet.cli.doctor.findings import Finding, amount_of, counted, some_of

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, create_model
 
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER_CLASS
 from sublet.api.policy.status import STATUS_MODELS
 from sublet.cli.doctor.findings import Finding, sentence, some_of

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from sublet.adapters.cluster.kubernetes.connection import Json
-from sublet.adapters.cluster.kubernetes.following import key_of
-from sublet.adapters.cluster.kubernetes.reading import condition, read_resource
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.read.objects import condition, read_resource
+from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
 from sublet.api.policy import Policy
 from sublet.cli.doctor.findings import Finding, sentence, some_of
 from sublet.cli.doctor.snapshot import POLICY_KINDS, Snapshot, subject_of
 from sublet.controllers.framework.messages import object_key
 from sublet.controllers.framework.store import MemoryStore
-from sublet.controllers.observer.keeper import Keeper
+from sublet.controllers.observer.policy.validator import PolicyValidator
 
 _ORDINARY = {"Reclaiming", "AwaitingShare", "ShareReached", "BorrowLimit", "MaxReplicas", "Moving", "Booting"}
 """The reasons for which a condition is false while Sublet works as the policy says."""
@@ -24,7 +24,7 @@ def judge(objects: list[Json], time: float) -> tuple[Policy, dict[str, str]]:
 
     What Sublet has accepted is judged first, so that of two objects that clash the same one is blamed.
     """
-    keeper = Keeper(MemoryStore())
+    keeper = PolicyValidator(MemoryStore())
     for batch in ([each for each in objects if _acceptance(each).get("status") == "True"], objects):
         keeper.see({_key(each): read_resource(each) for each in batch}, full=True)
         policy, verdicts = keeper.judge(time)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.amounts import read_amounts
+from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.api.policy import Tenant
 from sublet.cli.doctor.findings import Finding, amount_of, counted
 from sublet.cli.doctor.snapshot import Snapshot, Workload

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sublet.adapters.cluster.kubernetes.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.api.validation import closest, did_you_mean
 from sublet.cli.doctor.findings import Finding
 from sublet.cli.doctor.snapshot import Reference, Snapshot

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from sublet.adapters.cluster.kubernetes.budgets import read_budget
-from sublet.adapters.cluster.kubernetes.connection import Json
-from sublet.adapters.cluster.kubernetes.dependencies import read_selector
-from sublet.adapters.cluster.kubernetes.reading import controller_of
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.read.dependencies import read_budget, read_selector
+from sublet.adapters.cluster.kubernetes.read.objects import controller_of
 from sublet.cli.doctor.findings import Finding, some_of
 from sublet.cli.doctor.snapshot import Snapshot, Workload, subject_of
 from sublet.controllers.framework.constraints import matches

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sublet.adapters.cluster.kubernetes.following import key_of
 from sublet.adapters.cluster.kubernetes.names import GATE, RELEASED
-from sublet.adapters.cluster.kubernetes.reading import has_gate, read_deployment
+from sublet.adapters.cluster.kubernetes.read.objects import has_gate, read_deployment
+from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
 from sublet.api.policy import Pool
 from sublet.api.validation import closest, did_you_mean
 from sublet.cli.doctor.checks.references import missing_references

@@ -7,7 +7,6 @@ from typing import Protocol
 
 from sublet.controllers.framework.cluster.calls import (
     Admit,
-    Anchor,
     Call,
     CallResult,
     CreateJob,
@@ -20,6 +19,7 @@ from sublet.controllers.framework.cluster.calls import (
     Lock,
     MarkDraining,
     PostEvent,
+    ProtectNode,
     ReleaseDeployment,
     RetryPods,
     Scale,
@@ -52,7 +52,6 @@ __all__ = [
     "PROGRESS_DEADLINE_S",
     "SYSTEM_CRITICAL",
     "Admit",
-    "Anchor",
     "BlockingBudget",
     "Call",
     "CallResult",
@@ -78,6 +77,7 @@ __all__ = [
     "PodRejection",
     "PolicyObject",
     "PostEvent",
+    "ProtectNode",
     "ReleaseDeployment",
     "RetryPods",
     "Scale",

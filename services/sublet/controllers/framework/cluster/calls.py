@@ -97,13 +97,13 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
-class Anchor:
+class ProtectNode:
     """Write on a pod that node autoscalers must keep its node, or take that off."""
 
     namespace: str
     name: str
     uid: str
-    anchored: bool
+    protects_node: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,7 +203,7 @@ Call = (
     | Admit
     | MarkDraining
     | Evict
-    | Anchor
+    | ProtectNode
     | CreateJob
     | CreateProbe
     | DeleteJob

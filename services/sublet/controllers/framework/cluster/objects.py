@@ -126,7 +126,7 @@ class Pod:
     traceparent: str | None = None
     draining: bool = False
     """What `Drain` wrote on it."""
-    anchored: bool = False
+    protects_node: Annotated[bool, stored_as("anchored")] = False
     """Whether `Anchor` keeps its node."""
     service_account: str = "default"
     grace_s: float = 30

@@ -1,0 +1,179 @@
+"""Requests to the API server: JSON in, JSON out, a deadline on each, and errors of one line."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, Self
+
+import aiohttp
+import orjson
+
+from sublet.adapters.cluster.kubernetes.http.credentials import Credentials, load_credentials
+from sublet.adapters.cluster.kubernetes.http.login import Login, Session
+from sublet.adapters.cluster.kubernetes.http.throttling import Throttle
+from sublet.controllers.framework.cluster import ClusterError
+
+Json = dict[str, Any]
+
+REQUEST_TIMEOUT_S = 10
+SHORTEST_RETRY_S, LONGEST_RETRY_S = 1, 60
+
+
+class StatusError(ClusterError):
+    """The API server has answered no. When it forbids, its message names the verb and the resource."""
+
+    def __init__(self, code: int, status: Json, retry_after: str | None = None) -> None:
+        self.code = code
+        # An error inside a watch has no header, and says it in its details.
+        asked = retry_after or str((status.get("details") or {}).get("retryAfterSeconds"))
+        self.retry_after_s = min(
+            max(float(asked) if asked.isdecimal() else 0, SHORTEST_RETRY_S), LONGEST_RETRY_S
+        )
+        self.reason: str | None = status.get("reason")
+        self.causes: list[Json] = (status.get("details") or {}).get("causes") or []
+        sentences = [status.get("message"), *(cause.get("message") for cause in self.budget_causes)]
+        message = " ".join(" ".join(filter(None, sentences)).split())
+        super().__init__(f"Kubernetes answered {code}: {message}")
+
+    @property
+    def budget_causes(self) -> list[Json]:
+        return [cause for cause in self.causes if cause.get("reason") == "DisruptionBudget"]
+
+
+class ApiConnection:
+    """Raw bytes and orjson, because the library's models cost five times as much."""
+
+    def __init__(self, kubeconfig: Path | None, credentials: Credentials) -> None:
+        self._host = str(credentials.configuration.host)
+        self._login = Login(kubeconfig, credentials)
+        self.throttle = Throttle()
+
+    @classmethod
+    async def open(cls, kubeconfig: Path | None) -> Self:
+        return cls(kubeconfig, await load_credentials(kubeconfig))
+
+    async def close(self) -> None:
+        await self._login.close()
+
+    async def get_patiently(self, path: str, timeout_s: float, **query: str) -> Json:
+        """Like `get`, but it waits out every 429."""
+        reader = object()
+        try:
+            while True:
+                try:
+                    return await self.get(path, timeout_s, **query)
+                except StatusError as error:
+                    if error.code != HTTPStatus.TOO_MANY_REQUESTS:
+                        raise
+                    await self.throttle.wait(reader, error.retry_after_s)
+        finally:
+            self.throttle.resumed(reader)
+
+    async def get(self, path: str, timeout_s: float = REQUEST_TIMEOUT_S, **query: str) -> Json:
+        return await self.request("GET", path, query=query, timeout_s=timeout_s)
+
+    async def patch(self, path: str, patch: Json | list[Json], **query: str) -> Json:
+        """A list is a JSON patch, and a mapping a merge patch."""
+        kind = "json-patch" if isinstance(patch, list) else "merge-patch"
+        return await self.request("PATCH", path, patch, query=query, content_type=f"application/{kind}+json")
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: dict[str, str] | None = None,
+        content_type: str = "application/json",
+        timeout_s: float = REQUEST_TIMEOUT_S,
+    ) -> Json:
+        with self._explained(timeout_s):
+            async with await self._send(method, path, query, body, content_type, timeout_s) as response:
+                answer: Json = orjson.loads(await response.read())
+                return answer
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, timeout_s: float, **query: str
+    ) -> AsyncIterator[AsyncIterator[list[Json]]]:
+        """The lines of a long answer, in the batches that they come in. A broken connection just ends it."""
+        with self._explained(timeout_s):
+            async with await self._send("GET", path, query, None, "application/json", timeout_s) as response:
+                yield _batches(response)
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None,
+        body: object,
+        content_type: str,
+        timeout_s: float,
+    ) -> aiohttp.ClientResponse:
+        async def send(session: Session) -> aiohttp.ClientResponse:
+            headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "sublet"}
+            if token := session.credentials.token:
+                headers["Authorization"] = token.strip()
+            response: aiohttp.ClientResponse = await session.client.request(
+                method,
+                self._host + path,
+                query,
+                headers,
+                body,
+                _preload_content=False,
+                _request_timeout=timeout_s,
+            )
+            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                async with response:
+                    status = _status(await response.read())
+                raise StatusError(response.status, status, response.headers.get("Retry-After"))
+            return response
+
+        session = await self._login.session()
+        try:
+            return await send(session)
+        except StatusError as error:
+            # A request that was not authenticated has changed nothing, so it is safe to repeat.
+            if error.code == HTTPStatus.UNAUTHORIZED and (renewed := await self._login.renewed(session)):
+                return await send(renewed)
+            raise
+
+    @contextmanager
+    def _explained(self, timeout_s: float) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError as error:
+            raise ClusterError(f"Kubernetes at {self._host} gave no answer in {timeout_s:g} s.") from error
+        except (aiohttp.ClientError, OSError) as error:
+            cause = " ".join(str(getattr(error, "os_error", error)).split())
+            raise ClusterError(f"Cannot reach Kubernetes at {self._host}: {cause}") from error
+        except orjson.JSONDecodeError as error:
+            raise ClusterError(f"What answers at {self._host} is not a Kubernetes API server.") from error
+
+
+async def _batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[Json]]:
+    rest = b""
+    try:
+        async for chunk in response.content.iter_any():
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield [orjson.loads(line) for line in lines if line]
+            # Buffered chunks come without a wait, and a long backlog would starve every other task.
+            await asyncio.sleep(0)
+    except (aiohttp.ClientPayloadError, aiohttp.ClientOSError):
+        return
+
+
+def _status(body: bytes) -> Json:
+    """Throttling and proxies answer in plain text."""
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        status = None
+    if isinstance(status, dict):
+        return status
+    try:
+        return {"message": body.decode()[:200]}
+    except UnicodeDecodeError:
+        return {"message": "The answer is not UTF-8."}

@@ -1,0 +1,19 @@
+"""Pieces of JSON patches that both the actuator and the webhook need."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+
+
+def setting_metadata(
+    item: Json, field: Literal["labels", "annotations"], values: Mapping[str, str]
+) -> list[Json]:
+    """Adds these labels or annotations, and leaves the object's others as they are."""
+    if values and not item["metadata"].get(field):
+        return [{"op": "add", "path": f"/metadata/{field}", "value": dict(values)}]
+    return [{"op": "add", "path": pointer_to(field, key), "value": value} for key, value in values.items()]
+
+
+def pointer_to(field: Literal["labels", "annotations"], key: str) -> str:
+    return f"/metadata/{field}/{key.replace('/', '~1')}"

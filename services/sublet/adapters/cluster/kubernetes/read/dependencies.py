@@ -1,0 +1,115 @@
+"""Reads a pod's volume claims, host ports, pod affinity and topology spread."""
+
+from collections.abc import Iterator, Mapping
+
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.read.constraints import REQUIRED, read_requirement
+from sublet.controllers.framework.cluster import BlockingBudget
+from sublet.controllers.framework.constraints import Dependencies, LabelSelector, Requirement, TopologyRule
+
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_NOTHING: LabelSelector = (Requirement("", "In"),)
+
+
+def dependency_fields(pod: Json) -> Json:
+    """The parts of a pod that `read_dependencies` needs. They are equal for the pods of one template."""
+    spec = pod["spec"]
+    affinity, volumes = spec.get("affinity", {}), spec.get("volumes", ())
+    sidecars = (each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always")
+    fields = {
+        "claims": [v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v],
+        "affinity": affinity.get("podAffinity", {}).get(REQUIRED),
+        "anti-affinity": affinity.get("podAntiAffinity", {}).get(REQUIRED),
+        "spread": [
+            each
+            for each in spec.get("topologySpreadConstraints", ())
+            if each["whenUnsatisfiable"] == "DoNotSchedule"
+        ],
+        "ports": [
+            f"{port.get('protocol', 'TCP')}/{port['hostPort']}"
+            for container in (*spec["containers"], *sidecars)
+            for port in container.get("ports", ())
+            if port.get("hostPort")
+        ],
+        "opaque": bool(spec.get("resourceClaims")) or any("ephemeral" in each for each in volumes),
+    }
+    present = {name: value for name, value in fields.items() if value}
+    return present and present | {"namespace": pod["metadata"]["namespace"]}
+
+
+def read_dependencies(fields: Json, labels: Mapping[str, str]) -> Dependencies:
+    terms = (*fields.get("affinity", ()), *fields.get("anti-affinity", ()))
+    return Dependencies(
+        claims=tuple(fields.get("claims", ())),
+        rules=tuple(_rules(fields, labels)),
+        host_ports=tuple(fields.get("ports", ())),
+        # Sublet does not watch namespaces, so it cannot tell which of them have a label.
+        opaque=fields.get("opaque", False) or any(map(_selects_namespaces_by_label, terms)),
+    )
+
+
+def read_selector(selector: Json | None) -> LabelSelector:
+    """An empty selector matches everything, and a missing one nothing."""
+    if selector is None:
+        return _NOTHING
+    return (
+        *(Requirement(key, "In", (value,)) for key, value in selector.get("matchLabels", {}).items()),
+        *map(read_requirement, selector.get("matchExpressions", ())),
+    )
+
+
+def _rules(fields: Json, labels: Mapping[str, str]) -> Iterator[TopologyRule]:
+    for kind in ("affinity", "anti-affinity"):
+        for term in fields.get(kind, ()):
+            namespaces = _namespaces(term, fields["namespace"])
+            yield TopologyRule(kind, term["topologyKey"], _pod_selector(term, labels), namespaces)
+    for constraint in fields.get("spread", ()):
+        yield TopologyRule(
+            "spread",
+            constraint["topologyKey"],
+            # Here the scheduler counts no pod for an empty selector.
+            _pod_selector(constraint, labels) or _NOTHING,
+            (fields["namespace"],),
+            max_skew=constraint["maxSkew"],
+            min_domains=constraint.get("minDomains", 1),
+            honors_node_affinity=constraint.get("nodeAffinityPolicy") != "Ignore",
+            honors_taints=constraint.get("nodeTaintsPolicy") == "Honor",
+        )
+
+
+def _pod_selector(term: Json, labels: Mapping[str, str]) -> LabelSelector:
+    """Newer API servers have already merged the label keys into the selector, so duplicates are dropped."""
+    own_values = (
+        Requirement(key, operator, (labels[key],))
+        for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn"))
+        for key in term.get(field, ())
+        if key in labels
+    )
+    return tuple(dict.fromkeys([*read_selector(term.get("labelSelector")), *own_values]))
+
+
+def _namespaces(term: Json, own: str) -> tuple[str, ...] | None:
+    listed = term.get("namespaces", ())
+    if "namespaceSelector" not in term:
+        return tuple(listed) or (own,)
+    match read_selector(term["namespaceSelector"]):
+        case (Requirement(key, "In", names),) if key == _NAMESPACE_NAME:
+            return (*listed, *names)
+    return None
+
+
+def _selects_namespaces_by_label(term: Json) -> bool:
+    return bool(term.get("namespaceSelector")) and _namespaces(term, "") is None
+
+
+def read_budget(budget: Json) -> BlockingBudget | None:
+    """`None` for one that allows an eviction once its pods are healthy, or that selects no pod."""
+    metadata, spec, status = budget["metadata"], budget.get("spec", {}), budget.get("status", {})
+    allows_none = (
+        spec.get("maxUnavailable") in (0, "0%")
+        or spec.get("minAvailable") == "100%"
+        or 0 < status.get("expectedPods", 0) <= status.get("desiredHealthy", 0)
+    )
+    if not allows_none or "selector" not in spec:
+        return None
+    return BlockingBudget(metadata["namespace"], metadata["name"], read_selector(spec["selector"]))

@@ -1,0 +1,291 @@
+"""From Kubernetes' JSON to the port's nodes, pods, Deployments and templates."""
+
+import hashlib
+from datetime import datetime
+
+import orjson
+
+from sublet.adapters.cluster.kubernetes.deployments.strategy import rolls_safely
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.names import (
+    ANCHORED,
+    DELETION_COST,
+    GATE,
+    GATED_BY,
+    LEAVING,
+    PAUSED_FOR_GATE,
+    PLACEHOLDER,
+    RELEASED,
+    RESIDENT,
+    REVISION,
+    SEAT,
+    SYSTEM_NAMESPACES,
+    TEMPLATE,
+    TRACEPARENT,
+    WORKERS,
+)
+from sublet.adapters.cluster.kubernetes.read.constraints import (
+    CONDITION_TAINTS,
+    node_terms,
+    place_depends_on_others,
+    worker_constraints,
+)
+from sublet.adapters.cluster.kubernetes.read.exits import (
+    ENDED_PHASES,
+    StorageEvictions,
+    last_oom_at,
+    read_exit,
+)
+from sublet.adapters.cluster.kubernetes.read.failures import (
+    container_failure,
+    has_crashed,
+    quoted,
+    scheduling_failure,
+)
+from sublet.adapters.cluster.kubernetes.read.profiles import MIRROR_POD, read_own_constraints, read_profile
+from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_amounts
+from sublet.controllers.framework.cluster import (
+    PROGRESS_DEADLINE_S,
+    Deployment,
+    Failure,
+    Node,
+    Pod,
+    PodRejection,
+    PolicyObject,
+    Template,
+)
+from sublet.controllers.framework.constraints import Taint
+
+TEMPLATE_HASH = "pod-template-hash"
+
+
+def read_node(node: Json) -> Node:
+    metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
+    ready = condition(status, "Ready")
+    changed_at = read_time(ready.get("lastTransitionTime") or metadata["creationTimestamp"])
+    is_up = ready.get("status") == "True"
+    return Node(
+        name=metadata["name"],
+        allocatable=read_amounts(status.get("allocatable")),
+        labels=metadata.get("labels", {}),
+        taints=tuple(
+            Taint(taint["key"], taint.get("value", ""), taint["effect"])
+            for taint in spec.get("taints", ())
+            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in CONDITION_TAINTS
+        ),
+        cordoned=spec.get("unschedulable", False),
+        down_since=None if is_up else changed_at,
+        up_since=changed_at if is_up else 0,
+    )
+
+
+def read_pod(
+    pod: Json,
+    home: str | None = None,
+    evictions: StorageEvictions = lambda metadata: None,
+    system: frozenset[str] = SYSTEM_NAMESPACES,
+) -> Pod | None:
+    """Only a pod in the namespace `home` can be a placeholder, whatever others say of themselves."""
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    annotations = metadata.get("annotations", {})
+    containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
+    placeholder = annotations.get(PLACEHOLDER) if metadata["namespace"] == home else None
+    job, deployment = _owning_job(metadata), None if placeholder else _owning_deployment(metadata)
+    node, deleted_at = spec.get("nodeName"), metadata.get("deletionTimestamp")
+    ending = None
+    if status.get("phase") in ENDED_PHASES:
+        if not (job or deployment) or not (ending := read_exit(pod, evictions, is_job=job is not None)):
+            return None
+        if deployment:
+            deleted_at = condition(status, "Ready").get("lastTransitionTime") or metadata["creationTimestamp"]
+    scheduled = condition(status, "PodScheduled")
+    unschedulable = not node and scheduled.get("reason") == "Unschedulable"
+    if ending:
+        failure = ending.failure
+    else:
+        failure = scheduling_failure(scheduled) if unschedulable else container_failure(pod)
+    return Pod(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        requests=pod_requests(spec, status),
+        deployment=deployment,
+        node=node,
+        gated=has_gate(spec),
+        ready=not ending and _is_ready(status, is_job=job is not None),
+        unschedulable=unschedulable,
+        killed_at=read_time(deleted_at) if deleted_at else None,
+        seat=annotations.get(SEAT),
+        traceparent=annotations.get(TRACEPARENT),
+        draining=LEAVING in annotations,
+        protects_node=ANCHORED in annotations,
+        service_account=_service_account(spec),
+        grace_s=spec.get("terminationGracePeriodSeconds", 30),
+        oom_at=last_oom_at(containers),
+        template=annotations[TEMPLATE] if job else None,
+        job=job,
+        ended=ending.outcome if ending else None,
+        revision=annotations.get(REVISION) if job else metadata.get("labels", {}).get(TEMPLATE_HASH),
+        resident=_is_resident(metadata),
+        address=status.get("podIP"),
+        profile=read_profile(pod, _workload(metadata), in_system_namespace=metadata["namespace"] in system),
+        placeholder=placeholder,
+        plain_version=metadata.get("resourceVersion") if _is_plain(spec, annotations) else None,
+        failure=failure,
+        crashed=not (ending or deleted_at) and has_crashed(pod),
+    )
+
+
+def read_rejection(pod: Json) -> PodRejection | None:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    if status.get("reason") != "OutOfpods" or "nodeName" not in spec:
+        return None
+    return PodRejection(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        node=spec["nodeName"],
+        at=read_time(status.get("startTime") or metadata["creationTimestamp"]),
+        requests=pod_requests(spec),
+        constraints=read_own_constraints(pod),
+        resident=_is_resident(metadata),
+    )
+
+
+def read_deployment(deployment: Json) -> Deployment:
+    metadata, spec, status = deployment["metadata"], deployment["spec"], deployment.get("status", {})
+    template, labels = spec["template"]["spec"], metadata.get("labels", {})
+    by_webhook, in_template = labels.get(GATED_BY) == "webhook", has_gate(template)
+    return Deployment(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        replicas=spec.get("replicas", 1),
+        requests=pod_requests(template),
+        constraints=worker_constraints(template),
+        gated=by_webhook or in_template,
+        gated_by="template" if not by_webhook else "both" if in_template else "webhook",
+        paused_for_gate=PAUSED_FOR_GATE in labels,
+        rolls_safely=rolls_safely(deployment),
+        recorded_workers=recorded_workers(deployment),
+        # Pods of an older template remain. A generation not yet observed proves nothing: scaling makes one.
+        rolling=status.get("replicas", 0) > status.get("updatedReplicas", 0),
+        service_account=_service_account(template),
+        paused=spec.get("paused", False),
+        released=RELEASED in labels,
+        failure=_creation_failure(status),
+        progress_deadline_s=spec.get("progressDeadlineSeconds", PROGRESS_DEADLINE_S),
+    )
+
+
+def recorded_workers(deployment: Json) -> int | None:
+    count = deployment["metadata"].get("labels", {}).get(WORKERS, "")
+    # No label that Sublet writes is longer, and a larger number would fit in no message.
+    return int(count) if count.isdecimal() and len(count) <= len(str(2**31)) else None
+
+
+def read_template(template: Json) -> Template:
+    metadata, spec = template["metadata"], template["template"]["spec"]
+    return Template(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        requests=pod_requests(spec),
+        constraints=worker_constraints(spec),
+        service_account=_service_account(spec),
+        revision=template_revision(template["template"]),
+    )
+
+
+def template_revision(template: Json) -> str:
+    return hashlib.sha256(orjson.dumps(template, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]
+
+
+def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) -> PolicyObject:
+    """Without the figures in its status, so that writing those is no change."""
+    metadata = resource["metadata"]
+    return PolicyObject(
+        kind=resource["kind"],
+        namespace=metadata.get("namespace", ""),
+        name=metadata["name"],
+        uid=metadata["uid"],
+        generation=metadata["generation"],
+        spec=resource.get("spec", {}),
+        bound_to=tuple(resource.get("status", {}).get("namespaces", ())),
+        in_system_namespace=metadata.get("namespace") in system,
+        created_at=read_time(created) if (created := metadata.get("creationTimestamp")) else 0,
+    )
+
+
+def has_gate(spec: Json) -> bool:
+    return {"name": GATE} in spec.get("schedulingGates", ())
+
+
+def other_gates(spec: Json) -> list[Json]:
+    return [gate for gate in spec.get("schedulingGates", ()) if gate["name"] != GATE]
+
+
+def condition(status: Json, kind: str) -> Json:
+    return next((each for each in status.get("conditions") or () if each["type"] == kind), {})
+
+
+def controller_of(metadata: Json) -> Json:
+    return next((owner for owner in metadata.get("ownerReferences", ()) if owner.get("controller")), {})
+
+
+def read_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def _is_ready(status: Json, *, is_job: bool) -> bool:
+    """A Job works on its task from the moment that it runs, whatever its readiness probe says."""
+    return status.get("phase") == "Running" if is_job else condition(status, "Ready").get("status") == "True"
+
+
+def _creation_failure(status: Json) -> Failure | None:
+    """Why a Deployment cannot create its pods, or even its ReplicaSet."""
+    for kind, reason in (("ReplicaFailure", "FailedCreate"), ("Progressing", "ReplicaSetCreateError")):
+        if (found := condition(status, kind)).get("reason") == reason:
+            return quoted(reason, found.get("message", ""))
+    return None
+
+
+def _is_plain(spec: Json, annotations: Json) -> bool:
+    """Whether it waits at the gate, and has nothing that the patch which admits it depends on."""
+    return has_gate(spec) and not (
+        other_gates(spec) or node_terms(spec) or place_depends_on_others(spec) or DELETION_COST in annotations
+    )
+
+
+def _service_account(spec: Json) -> str:
+    return spec.get("serviceAccountName") or "default"
+
+
+def _is_resident(metadata: Json) -> bool:
+    annotations = metadata.get("annotations", {})
+    return (
+        controller_of(metadata).get("kind") == "DaemonSet"
+        or MIRROR_POD in annotations
+        or annotations.get(RESIDENT) == "true"
+    )
+
+
+def _workload(metadata: Json) -> str | None:
+    if deployment := _owning_deployment(metadata):
+        return f"Deployment/{deployment}"
+    return f"{owner['kind']}/{owner['name']}" if (owner := controller_of(metadata)) else None
+
+
+def _owning_job(metadata: Json) -> str | None:
+    """Only if it is one of Sublet's."""
+    owner = controller_of(metadata)
+    return (
+        owner["name"] if owner.get("kind") == "Job" and TEMPLATE in metadata.get("annotations", {}) else None
+    )
+
+
+def _owning_deployment(metadata: Json) -> str | None:
+    """A Deployment names each ReplicaSet `<its name>-<hash>`, which saves following ReplicaSets too."""
+    owner = controller_of(metadata)
+    if owner.get("kind") != "ReplicaSet":
+        return None
+    name, _, suffix = owner["name"].rpartition("-")
+    return name if suffix == metadata.get("labels", {}).get(TEMPLATE_HASH) else None

@@ -1,0 +1,92 @@
+"""Whether a pod may be moved, and where to."""
+
+from functools import lru_cache
+
+import orjson
+
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.names import EVICT, SEAT
+from sublet.adapters.cluster.kubernetes.read.constraints import (
+    REQUIRED,
+    node_terms,
+    place_depends_on_others,
+    worker_constraints,
+)
+from sublet.adapters.cluster.kubernetes.read.dependencies import dependency_fields, read_dependencies
+from sublet.adapters.cluster.kubernetes.write.node_protection import KEEP_NODE, protection_removal
+from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, PodProfile
+from sublet.controllers.framework.constraints import NODE_NAME, Constraints
+
+MIRROR_POD = "kubernetes.io/config.mirror"
+
+_OPT_OUTS = {EVICT: "false", **KEEP_NODE}
+_PREFERS_TO_STAY = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+
+
+def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) -> PodProfile:
+    metadata, spec = pod["metadata"], pod["spec"]
+    annotations = metadata.get("annotations", {})
+    fixed = "is in a system namespace" if in_system_namespace else _why_fixed(workload, annotations, spec)
+    # A DaemonSet ties each of its pods to one node, so no two would be equal.
+    place = {} if MIRROR_POD in annotations or (workload or "").startswith("DaemonSet/") else _own_place(pod)
+    labels, dependencies = metadata.get("labels", {}), dependency_fields(pod)
+    return _shared(orjson.dumps([workload, spec.get("priority", 0), labels, place, fixed, dependencies]))
+
+
+def read_own_constraints(pod: Json) -> Constraints:
+    return worker_constraints(_own_place(pod))
+
+
+@lru_cache(16384)
+def _shared(facts: bytes) -> PodProfile:
+    workload, priority, labels, place, fixed, dependencies = orjson.loads(facts)
+    return PodProfile(
+        workload, priority, labels, worker_constraints(place), fixed, read_dependencies(dependencies, labels)
+    )
+
+
+def _why_fixed(workload: str | None, annotations: Json, spec: Json) -> str | None:
+    containers = (*spec["containers"], *spec.get("initContainers", ()))
+    opt_out = _opt_out(annotations)
+    reasons = {
+        "is a static pod": MIRROR_POD in annotations,
+        "has no owner to replace it": workload is None,
+        "belongs to a DaemonSet": (workload or "").startswith("DaemonSet/"),
+        "is system-critical": spec.get("priority", 0) >= SYSTEM_CRITICAL,
+        f"has the annotation {opt_out}": opt_out is not None,
+        "has local storage": any(
+            "hostPath" in volume or "emptyDir" in volume for volume in spec.get("volumes", ())
+        ),
+        "has a host port": any(port.get("hostPort") for each in containers for port in each.get("ports", ())),
+        "has a place that depends on other pods or on claims": place_depends_on_others(spec),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _opt_out(annotations: Json) -> str | None:
+    if _PREFERS_TO_STAY in annotations:
+        return _PREFERS_TO_STAY
+    sublets_own = protection_removal(annotations)
+    return next(
+        (name for name, no in _OPT_OUTS.items() if annotations.get(name) == no and name not in sublets_own),
+        None,
+    )
+
+
+def _own_place(pod: Json) -> Json:
+    """The fields that say where it may run, less the one by which Sublet pinned it to its seat."""
+    spec, admitted = pod["spec"], SEAT in pod["metadata"].get("annotations", {})
+    terms = [_unpinned(term) if admitted else term for term in node_terms(spec)]
+    return {
+        "nodeSelector": spec.get("nodeSelector", {}),
+        "tolerations": spec.get("tolerations", ()),
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [] if None in terms else terms}}},
+    }
+
+
+def _unpinned(term: Json) -> Json | None:
+    """`None` for one that was nothing but the pin, which admission writes last."""
+    match term.get("matchFields"):
+        case [*own, {"key": key, "operator": "In"}] if key == NODE_NAME:
+            return term | {"matchFields": own} if own or term.get("matchExpressions") else None
+    return term

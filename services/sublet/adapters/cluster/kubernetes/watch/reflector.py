@@ -1,0 +1,101 @@
+"""Follows one kind of object: lists it, then watches from there, and lists again if history runs out."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Generic, NoReturn, TypeVar
+
+from sublet.adapters.cluster.kubernetes.http.connection import (
+    REQUEST_TIMEOUT_S,
+    ApiConnection,
+    Json,
+    StatusError,
+)
+
+T = TypeVar("T")
+
+PAGE_SIZE = 500
+PAGE_TIMEOUT_S = 30
+WATCH_S = 30
+"""The server is asked to end each watch this soon, so that a silent connection is known to be dead."""
+RESUME_AFTER_S = 0.1
+
+
+@dataclass(eq=False)
+class Reflector(Generic[T]):
+    connection: ApiConnection
+    path: str
+    read: Callable[[Json], T | None]
+    """What is kept of an object. `None` counts as gone."""
+    listed: Callable[[dict[str, T]], None]
+    changed: Callable[[str, T | None], None]
+    field_selector: str = ""
+    _version: str = field(default="", init=False)
+
+    async def run(self) -> NoReturn:
+        """Until the API server cannot be reached or refuses, which raises `ClusterError`."""
+        try:
+            while True:
+                try:
+                    await self._list()
+                    await self._keep_watching()
+                except StatusError as error:
+                    if error.code != HTTPStatus.GONE:
+                        raise
+                    await asyncio.sleep(RESUME_AFTER_S)
+        finally:
+            self.connection.throttle.resumed(self)
+
+    async def _keep_watching(self) -> NoReturn:
+        while True:
+            try:
+                await self._watch()
+                await asyncio.sleep(RESUME_AFTER_S)
+            except StatusError as error:
+                if error.code != HTTPStatus.TOO_MANY_REQUESTS:
+                    raise
+                # A new list would only add to the load of a server that has too much.
+                await self.connection.throttle.wait(self, error.retry_after_s)
+
+    async def _list(self) -> None:
+        objects: dict[str, T] = {}
+        async for page in self._pages():
+            self._version = page["metadata"]["resourceVersion"]
+            for item in page["items"] or ():
+                if (kept := self.read(item)) is not None:
+                    objects[key_of(item)] = kept
+        self.listed(objects)
+
+    async def _pages(self) -> AsyncIterator[Json]:
+        query = {"limit": str(PAGE_SIZE), "fieldSelector": self.field_selector}
+        while True:
+            yield (page := await self.connection.get_patiently(self.path, PAGE_TIMEOUT_S, **query))
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def _watch(self) -> None:
+        async with self.connection.stream(
+            self.path,
+            WATCH_S + REQUEST_TIMEOUT_S,
+            watch="true",
+            resourceVersion=self._version,
+            allowWatchBookmarks="true",
+            timeoutSeconds=str(WATCH_S),
+            fieldSelector=self.field_selector,
+        ) as batches:
+            self.connection.throttle.resumed(self)
+            async for batch in batches:
+                for event in batch:
+                    kind, item = event["type"], event["object"]
+                    if kind == "ERROR":
+                        raise StatusError(item["code"], item)
+                    self._version = item["metadata"]["resourceVersion"]
+                    if kind != "BOOKMARK":
+                        self.changed(key_of(item), None if kind == "DELETED" else self.read(item))
+
+
+def key_of(item: Json) -> str:
+    metadata: dict[str, str] = item["metadata"]
+    return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else metadata["name"]

@@ -1,0 +1,54 @@
+"""The patch that lets a gated pod be scheduled, and tells the scheduler where."""
+
+from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.names import DELETION_COST, SEAT, TRACEPARENT
+from sublet.adapters.cluster.kubernetes.read.constraints import (
+    REQUIRED,
+    node_terms,
+    place_depends_on_others,
+    written_toleration,
+)
+from sublet.adapters.cluster.kubernetes.read.objects import other_gates
+from sublet.controllers.framework.cluster import Admit, CreateJob
+from sublet.controllers.framework.constraints import NODE_NAME
+
+_HIGHEST_COST = 2**31 - 1
+
+
+def admission_patch(call: Admit, pod: Json) -> Json:
+    spec: Json = {"schedulingGates": other_gates(pod["spec"]) or None}
+    if terms := narrowed_terms(call, pod["spec"]):
+        spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+    if call.tolerations:
+        spec["tolerations"] = widened_tolerations(call, pod["spec"])
+    # Until it is bound, a ReplicaSet that shrinks has only the cost to tell this pod from its gated siblings.
+    siblings_cost = int(pod["metadata"].get("annotations", {}).get(DELETION_COST, 0))
+    cost = min(max(siblings_cost, 0) + 1, _HIGHEST_COST)
+    annotations = {SEAT: call.seat, TRACEPARENT: call.traceparent, DELETION_COST: str(cost)}
+    return {"metadata": {"annotations": annotations}, "spec": spec}
+
+
+def narrowed_terms(call: Admit | CreateJob, spec: Json) -> list[Json]:
+    """Labels go here too, and not in `nodeSelector`, where a clash with the pod's own would be an error."""
+    labels = [_one_of(label, value) for label, value in call.node_selector]
+    pinned = call.nowhere_else or not place_depends_on_others(spec)
+    fields = [_one_of(NODE_NAME, call.node)] if call.node and pinned else []
+    if not labels and not fields:
+        return []
+
+    def narrowed(term: Json) -> Json:
+        parts = {"matchExpressions": labels, "matchFields": fields}
+        # Karpenter boots no node for a pod with `matchFields`, so only a pinned one gets any.
+        return term | {name: [*term.get(name, ()), *added] for name, added in parts.items() if added}
+
+    # An empty term matches no node, so adding to it would widen it.
+    return [term and narrowed(term) for term in node_terms(spec)] or [narrowed({})]
+
+
+def widened_tolerations(call: Admit | CreateJob, spec: Json) -> list[Json]:
+    """A pod's own must stay as they are: Kubernetes allows only additions."""
+    return [*spec.get("tolerations", ()), *map(written_toleration, call.tolerations)]
+
+
+def _one_of(key: str, value: str) -> Json:
+    return {"key": key, "operator": "In", "values": [value]}

@@ -1,0 +1,168 @@
+"""Placeholders as a Deployment in Sublet's own namespace: written, read back, and removed."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, deployment_path, deployments_path
+from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER, PLACEHOLDER_CLASS
+from sublet.adapters.cluster.kubernetes.read.constraints import read_constraints, written_toleration
+from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
+from sublet.api.policy import API_VERSION
+from sublet.controllers.framework.cluster import (
+    PLACEHOLDER_PRIORITY,
+    ClusterError,
+    KeepPlaceholders,
+    Placeholders,
+)
+
+_CLASS_PATH = f"/apis/scheduling.k8s.io/v1/priorityclasses/{PLACEHOLDER_CLASS}"
+_DEFAULT_SCHEDULER = "default-scheduler"
+_NEED_NO_LIMIT = ("cpu", "memory", "ephemeral-storage")
+
+
+@dataclass(frozen=True)
+class PlaceholderSettings:
+    """Where placeholders live, and what they run."""
+
+    namespace: str
+    image: str
+
+
+DEFAULT_PLACEHOLDERS = PlaceholderSettings("default", "registry.k8s.io/pause:3.10")
+
+
+async def keep_placeholders(
+    connection: ApiConnection, call: KeepPlaceholders, home: PlaceholderSettings
+) -> None:
+    path = deployment_path(home.namespace, _deployment_name(call.name))
+    if call.wanted is None:
+        await _if_found(connection, "DELETE", path)
+        return
+    if call.wanted.replicas:
+        await _check_priority_class(connection)
+    manifest = _manifest(call.wanted, home)
+    # It is replaced whole, since a patch would leave in whatever someone else has added.
+    if not (
+        await _if_found(connection, "PUT", path, manifest)
+        or await _if_found(connection, "POST", deployments_path(home.namespace), manifest)
+    ):
+        raise ClusterError(f"There is no namespace {home.namespace}: create it, or change --namespace.")
+
+
+async def remove_all_placeholders(connection: ApiConnection) -> list[str]:
+    """In any namespace. Return the `namespace/name` of each Deployment."""
+    removed = []
+    for each in (await connection.get(DEPLOYMENTS_PATH, labelSelector=PLACEHOLDER))["items"]:
+        namespace, name = each["metadata"]["namespace"], each["metadata"]["name"]
+        if read_placeholders(each, namespace):
+            await _if_found(connection, "DELETE", deployment_path(namespace, name))
+            removed.append(f"{namespace}/{name}")
+    return removed
+
+
+def read_placeholders(deployment: Json, namespace: str) -> Placeholders | None:
+    """`None` for any Deployment but one that Sublet keeps in this namespace."""
+    metadata, spec = deployment["metadata"], deployment["spec"]["template"]["spec"]
+    name = metadata.get("annotations", {}).get(PLACEHOLDER)
+    if not name or (metadata["namespace"], metadata["name"]) != (namespace, _deployment_name(name)):
+        return None
+    constraints, scheduler = read_constraints(spec), spec["schedulerName"]
+    return Placeholders(
+        name=name,
+        replicas=deployment["spec"]["replicas"],
+        requests=tuple(sorted(read_amounts(spec["containers"][0]["resources"].get("requests")).items())),
+        node_selector=tuple(sorted(constraints.node_selector.items())),
+        tolerations=constraints.tolerations,
+        scheduler_name=None if scheduler == _DEFAULT_SCHEDULER else scheduler,
+        owner=next((owner["uid"] for owner in metadata.get("ownerReferences", ())), None),
+    )
+
+
+async def _check_priority_class(connection: ApiConnection) -> None:
+    """Kubernetes would accept the Deployment without it, and then silently make no pod."""
+    found = await _if_found(connection, "GET", _CLASS_PATH)
+    if found is None or found["value"] != PLACEHOLDER_PRIORITY:
+        raise ClusterError(
+            f"Placeholders need the PriorityClass {PLACEHOLDER_CLASS} with the value {PLACEHOLDER_PRIORITY}. "
+            "Install the chart, or create it as docs/running.md shows."
+        )
+
+
+async def _if_found(
+    connection: ApiConnection, method: str, path: str, body: Json | None = None
+) -> Json | None:
+    try:
+        return await connection.request(method, path, body)
+    except StatusError as error:
+        if error.code != HTTPStatus.NOT_FOUND:
+            raise
+        return None
+
+
+def _deployment_name(name: str) -> str:
+    """Short enough for a label's value. The digest tells apart the names that are cut down alike."""
+    readable = re.sub("[^a-z0-9]+", "-", name)[:30].strip("-")
+    return f"placeholder-{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _manifest(wanted: Placeholders, home: PlaceholderSettings) -> Json:
+    name = _deployment_name(wanted.name)
+    labels, annotations = {PLACEHOLDER: name}, {PLACEHOLDER: wanted.name}
+    owner = {"apiVersion": API_VERSION, "kind": "Headroom", "name": wanted.name, "uid": wanted.owner}
+    evictable = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {
+            "name": name,
+            "labels": labels,
+            "annotations": annotations,
+            "ownerReferences": [owner] if wanted.owner else [],
+        },
+        "spec": {
+            "replicas": wanted.replicas,
+            # A rolling update would boot a node for each pod that it adds.
+            "strategy": {"type": "Recreate"},
+            "revisionHistoryLimit": 0,
+            "selector": {"matchLabels": labels},
+            "template": {
+                "metadata": {"labels": labels, "annotations": annotations | evictable},
+                "spec": _pod_spec(wanted, home.image),
+            },
+        },
+    }
+
+
+def _pod_spec(wanted: Placeholders, image: str) -> Json:
+    """Its size keeps each on a node of its own. It names no node, since Karpenter would then ignore it."""
+    requests = {name: f"{thousandths}m" for name, thousandths in wanted.requests}
+    limits = {name: amount for name, amount in requests.items() if name not in _NEED_NO_LIMIT}
+    return {
+        "priorityClassName": PLACEHOLDER_CLASS,
+        "terminationGracePeriodSeconds": 0,
+        "schedulerName": wanted.scheduler_name,
+        "nodeSelector": dict(wanted.node_selector),
+        "tolerations": list(map(written_toleration, wanted.tolerations)),
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        # The user is the image's, or the one that OpenShift assigns.
+        "securityContext": {
+            "runAsNonRoot": True,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [
+            {
+                "name": "pause",
+                "image": image,
+                "resources": {"requests": requests, "limits": limits},
+                "securityContext": {
+                    "readOnlyRootFilesystem": True,
+                    "allowPrivilegeEscalation": False,
+                    "capabilities": {"drop": ["ALL"]},
+                },
+            }
+        ],
+    }

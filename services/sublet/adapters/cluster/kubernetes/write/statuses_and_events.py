@@ -1,0 +1,62 @@
+"""What Sublet tells the people who use kubectl: the status of its objects, and Events."""
+
+import secrets
+import time
+
+import orjson
+
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
+from sublet.adapters.cluster.kubernetes.http.paths import (
+    deployment_path,
+    events_path,
+    resource_path,
+    template_path,
+)
+from sublet.api.policy import API_VERSION
+from sublet.api.units import format_time
+from sublet.controllers.framework.cluster import PostEvent, WriteStatus
+
+_API_VERSIONS = {"Node": "v1", "Pod": "v1", "PodTemplate": "v1", "Deployment": "apps/v1"}
+_TARGET_PATHS = {"Deployment": deployment_path, "PodTemplate": template_path}
+_LONGEST_PREFIX = 230
+
+
+async def report(connection: ApiConnection, call: WriteStatus | PostEvent) -> None:
+    if isinstance(call, WriteStatus):
+        # A merge patch would leave behind the amounts that the new status no longer names.
+        patch = [{"op": "add", "path": "/status", "value": orjson.loads(call.status)}]
+        await connection.patch(f"{resource_path(call.kind, call.namespace, call.name)}/status", patch)
+    else:
+        event = _event(call, call.uid or await _uid_of_target(connection, call))
+        # That is where kubectl looks for the Events of a cluster-wide object.
+        await connection.request("POST", events_path(call.namespace or "default"), event)
+
+
+async def _uid_of_target(connection: ApiConnection, call: PostEvent) -> str | None:
+    """`kubectl describe` shows only the Events that name their object's UID."""
+    if (path := _TARGET_PATHS.get(call.kind)) is None:
+        return None
+    return str((await connection.get(path(call.namespace, call.name)))["metadata"]["uid"])
+
+
+def _event(call: PostEvent, uid: str | None) -> Json:
+    now = format_time(time.time())
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": f"{call.name[:_LONGEST_PREFIX].rstrip('.-')}.{secrets.token_hex(8)}"},
+        "involvedObject": {
+            "apiVersion": _API_VERSIONS.get(call.kind, API_VERSION),
+            "kind": call.kind,
+            "namespace": call.namespace,
+            "name": call.name,
+            "uid": uid,
+        },
+        "type": "Warning" if call.warning else "Normal",
+        "reason": call.reason,
+        "message": call.message,
+        "source": {"component": "sublet"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }

@@ -1,0 +1,128 @@
+"""The simulated API server's objects, and what has changed in them."""
+
+from collections import deque
+from typing import TypeVar
+
+from sublet.controllers.framework.cluster import (
+    BlockingBudget,
+    ClusterDelta,
+    Deployment,
+    Node,
+    Placeholders,
+    Pod,
+    PodRejection,
+    Template,
+    VolumeClaim,
+    WarningEvent,
+)
+
+T = TypeVar("T")
+
+
+class ObjectStore:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.pods: dict[str, Pod] = {}
+        self.deployments: dict[str, Deployment] = {}
+        self.templates: dict[str, Template] = {}
+        self.placeholders: dict[str, Placeholders] = {}
+        self.rejections: dict[str, PodRejection] = {}
+        self.claims: dict[str, VolumeClaim] = {}
+        self.budgets: dict[str, BlockingBudget] = {}
+        self.warnings: dict[str, WarningEvent] = {}
+        self.behind = False
+        """Whether the last call of `changes` left some for the next."""
+        self._unseen = deque([ClusterDelta()])
+        self._newly_terminating: set[str] = set()
+
+    def put_node(self, node: Node) -> None:
+        self.nodes[node.name] = self._unseen[-1].nodes[node.name] = node
+
+    def remove_node(self, name: str) -> None:
+        del self.nodes[name]
+        self._unseen[-1].nodes[name] = None
+
+    def put_deployment(self, key: str, deployment: Deployment) -> None:
+        self.deployments[key] = self._unseen[-1].deployments[key] = deployment
+
+    def remove_deployment(self, key: str) -> None:
+        del self.deployments[key]
+        self._unseen[-1].deployments[key] = None
+
+    def put_template(self, key: str, template: Template) -> None:
+        self.templates[key] = self._unseen[-1].templates[key] = template
+
+    def remove_template(self, key: str) -> None:
+        del self.templates[key]
+        self._unseen[-1].templates[key] = None
+
+    def put_placeholders(self, name: str, placeholders: Placeholders | None) -> None:
+        _put(self.placeholders, self._unseen[-1].placeholders, name, placeholders)
+
+    def put_claim(self, key: str, claim: VolumeClaim | None) -> None:
+        _put(self.claims, self._unseen[-1].claims, key, claim)
+
+    def put_budget(self, key: str, budget: BlockingBudget | None) -> None:
+        _put(self.budgets, self._unseen[-1].budgets, key, budget)
+
+    def put_warning(self, key: str, warning: WarningEvent | None) -> None:
+        _put(self.warnings, self._unseen[-1].warnings, key, warning)
+
+    def put_rejection(self, key: str, rejection: PodRejection) -> None:
+        self.rejections[key] = self._unseen[-1].rejections[key] = rejection
+
+    def put_pod(self, key: str, pod: Pod) -> None:
+        if pod.killed_at is not None and self.pods.get(key, pod).killed_at is None:
+            self._newly_terminating.add(key)
+        self.pods[key] = self._unseen[-1].pods[key] = pod
+
+    def remove_pod(self, key: str) -> None:
+        if key in self._newly_terminating:
+            # In the same sight, the pod's end would hide that it was ever terminating.
+            self._start_delta()
+        del self.pods[key]
+        self._unseen[-1].pods[key] = None
+
+    def changes(self) -> ClusterDelta | None:
+        self.behind = len(self._unseen) > 1
+        oldest = self._unseen[0]
+        if not (
+            oldest.pods
+            or oldest.nodes
+            or oldest.deployments
+            or oldest.templates
+            or oldest.placeholders
+            or oldest.rejections
+            or oldest.claims
+            or oldest.budgets
+            or oldest.warnings
+        ):
+            return None
+        if not self.behind:
+            self._start_delta()
+        return self._unseen.popleft()
+
+    def everything(self) -> ClusterDelta:
+        return ClusterDelta(
+            True,
+            dict(self.nodes),
+            dict(self.pods),
+            dict(self.deployments),
+            dict(self.templates),
+            placeholders=dict(self.placeholders),
+            rejections=dict(self.rejections),
+            claims=dict(self.claims),
+            budgets=dict(self.budgets),
+            warnings=dict(self.warnings),
+        )
+
+    def _start_delta(self) -> None:
+        self._unseen.append(ClusterDelta())
+        self._newly_terminating.clear()
+
+
+def _put(objects: dict[str, T], unseen: dict[str, T | None], key: str, item: T | None) -> None:
+    if item is not None:
+        objects[key] = unseen[key] = item
+    elif objects.pop(key, None) is not None:
+        unseen[key] = None

@@ -1,0 +1,173 @@
+"""Kubernetes Events, so that `kubectl describe` tells of notices, evictions, failures and broken promises."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sublet.api.units import to_datetime
+from sublet.controllers.framework.cache import Cache, Changes, name_of, tenant_of
+from sublet.controllers.framework.cluster import PostEvent
+from sublet.controllers.framework.headroom import describe_rejection
+from sublet.controllers.framework.messages import RoomClaim, WorkerPod, object_key
+
+_WORDS = {
+    "NoticeServed": (
+        "Workers given notice for {claimant}: {count}.",
+        "Workers of Tenant {victim} given notice: {count}.",
+    ),
+    "Evicted": (
+        "Workers evicted for {claimant}: {count}.",
+        "Workers of Tenant {victim} evicted: {count}.",
+    ),
+}
+
+OVERLOADS = {
+    "NodeOverloaded": "is over its high mark",
+    "ProdOverloaded": "is over its high mark for prod pods",
+}
+
+
+class _Motive(NamedTuple):
+    whom: str
+    deed: str
+    claimant_hears: dict[str, str] | None = None
+
+
+_MOTIVES = {
+    "Reclaim": _Motive(
+        "Tenant {}",
+        "Tenant {} takes back its reserved room",
+        {"NoticeServed": "Reclaiming", "Evicted": "Reclaimed"},
+    ),
+    "Hold": _Motive(
+        "a hold of Tenant {}",
+        "Tenant {} needs this node for a hold",
+        {"NoticeServed": "Draining", "Evicted": "Drained"},
+    ),
+    "Rollout": _Motive("a rollout", "A rollout replaces this worker"),
+    **{why: _Motive("a move off a hot node", f"This node {state}") for why, state in OVERLOADS.items()},
+}
+
+
+def kubernetes_events(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+    if changes.rejections:
+        yield from _of_rejections(changes, cache)
+    if changes.departures or changes.worker_pods:
+        yield from _of_departures(changes, cache)
+    if changes.pool_summaries or changes.reservations:
+        yield from _of_troubles(changes, cache)
+    if changes.verdicts:
+        yield from _of_overrides(changes, cache)
+
+
+def _of_overrides(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+    for key, before in changes.verdicts.items():
+        verdict = cache.verdicts.get(key)
+        if verdict and verdict.override and not (before and before.override == verdict.override):
+            kind, _, name = key.split("/")
+            yield PostEvent(kind, "", name, verdict.uid, "OverriddenByCores", verdict.override, warning=True)
+
+
+def _of_troubles(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+    for pool, before in changes.pool_summaries.items():
+        failure = standing.failure if (standing := cache.pool_summaries.get(pool)) else None
+        if (
+            standing
+            and failure
+            and not (before and before.failure and before.failure.reason == failure.reason)
+        ):
+            yield from _about(pool, cache, failure.reason, standing.message, warning=True)
+    for tenant, earlier in changes.reservations.items():
+        if (status := cache.reservations.get(tenant)) is None:
+            continue
+        if status.overdue and not (earlier and earlier.overdue):
+            yield from _about(
+                status.overdue.pool, cache, "PromiseOverdue", status.overdue.message, warning=True
+            )
+        verdict = cache.verdicts.get(object_key("Tenant", "", tenant))
+        if (
+            verdict
+            and status.in_force != status.reserved
+            and not (earlier and earlier.reason == status.reason)
+        ):
+            yield PostEvent("Tenant", "", tenant, verdict.uid, status.reason, status.message, warning=True)
+
+
+def _of_rejections(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+    for uid, before in changes.rejections.items():
+        if before is None and (pod := cache.rejections.get(uid)):
+            message = describe_rejection(pod, cache.nodes.get(pod.node))
+            yield PostEvent("Pod", pod.namespace, pod.name, uid, "OutOfPodSlots", message, warning=True)
+
+
+def _of_departures(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+    """Both victim and claimant are told."""
+    totals: Counter[tuple[str, str, str, str]] = Counter()
+    for reason, worker_pod, claim in (*_notices(changes, cache), *_evictions(changes, cache)):
+        totals[reason, worker_pod.pool, claim.pool, claim.reason] += 1
+        message = _MOTIVES[claim.reason].deed.format(tenant_of(claim.pool))
+        if reason == "NoticeServed":
+            deadline = to_datetime(claim.since + claim.grace_s)
+            message += f": finish by {deadline:%Y-%m-%d %H:%M:%S} UTC or be evicted"
+        yield PostEvent(
+            "Pod",
+            worker_pod.pod.namespace,
+            worker_pod.pod.name,
+            worker_pod.pod.uid,
+            reason,
+            f"{message}.",
+            warning=True,
+        )
+    for (reason, victim, claimant, why), count in totals.items():
+        motive = _MOTIVES[why]
+        to_victim, to_claimant = (
+            words.format(
+                victim=tenant_of(victim), claimant=motive.whom.format(tenant_of(claimant)), count=count
+            )
+            for words in _WORDS[reason]
+        )
+        yield from _about(victim, cache, reason, to_victim, warning=True)
+        if motive.claimant_hears:
+            yield from _about(claimant, cache, motive.claimant_hears[reason], to_claimant)
+
+
+def _notices(changes: Changes, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
+    for key, before in changes.departures.items():
+        departure, worker_pod = cache.departures.get(key), cache.worker_pods.get(key)
+        is_new = departure and departure.stage in ("noticed", "displaced") and not (before and before.claim)
+        if is_new and worker_pod and departure and departure.claim:
+            yield "NoticeServed", worker_pod, departure.claim
+
+
+def _evictions(changes: Changes, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
+    """A disruption budget may refuse an eviction, so it is told only once its pod is terminating or gone."""
+    for key, before in changes.worker_pods.items():
+        worker_pod, departure = (
+            cache.worker_pods.get(key),
+            cache.departures.get(key) or changes.departures.get(key),
+        )
+        ends = (
+            before
+            and before.pod.killed_at is None
+            and (worker_pod is None or worker_pod.pod.killed_at is not None)
+        )
+        if ends and before and departure and departure.claim and departure.reason == "Evicted":
+            yield "Evicted", before, departure.claim
+
+
+def _about(
+    pool_key: str, cache: Cache, reason: str, message: str, *, warning: bool = False
+) -> Iterator[PostEvent]:
+    """On the Pool and its Tenant, or on the pool's target where the policy is a file."""
+    if (pool := cache.policy.pool_keyed.get(pool_key)) is None:
+        return
+    if not cache.verdicts:
+        yield PostEvent(
+            pool.target_kind, pool.metadata.namespace, name_of(pool.target), None, reason, message, warning
+        )
+    for kind, namespace, name in (
+        ("Pool", pool.metadata.namespace, pool.name),
+        ("Tenant", "", pool.spec.tenant),
+    ):
+        if verdict := cache.verdicts.get(object_key(kind, namespace, name)):
+            yield PostEvent(kind, namespace, name, verdict.uid, reason, message, warning)

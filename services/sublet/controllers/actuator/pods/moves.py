@@ -1,0 +1,58 @@
+"""Evicts the pods that the balancer moves, once each. Workers are the scaler's to send away."""
+
+from collections.abc import Iterator
+
+from sublet.controllers.actuator.event_recorder import OVERLOADS
+from sublet.controllers.framework.balancing import Move
+from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cluster import Call, CallResult, Evict, PostEvent
+from sublet.controllers.framework.controller import Now, OperatorWarning, Output
+
+GOOD_FOR_S = 120
+"""After this, the loads that a move was planned from may be long gone."""
+RETRY_AFTER_S = 5
+
+
+class Moves:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._due_at: dict[str, float] = {}
+        self._unanswered: dict[Call, tuple[str, Move]] = {}
+
+    def note(self, changes: Changes) -> None:
+        for key, before in changes.moves.items():
+            if (move := self._cache.moves.get(key)) is None or move.worker is not None:
+                self._due_at.pop(key, None)
+            elif move != before:
+                self._due_at[key] = 0
+
+    def awaits(self, call: Call) -> bool:
+        return call in self._unanswered
+
+    def answered(self, answer: CallResult, now: Now) -> Iterator[Output]:
+        key, move = self._unanswered.pop(answer.call)
+        if answer.outcome == "failed" and self._cache.moves.get(key) == move:
+            self._due_at[key] = now.time + RETRY_AFTER_S
+        elif answer.outcome == "refused":
+            yield OperatorWarning("DisruptionBudget", f"Pod {key} stays on {move.node}. {answer.detail}")
+        elif answer.outcome in ("done", "skipped"):
+            why = f"Node {move.node} {OVERLOADS[move.reason]}, and {move.destination} has room for this pod."
+            yield PostEvent("Pod", move.namespace, move.name, move.uid, move.reason, why, warning=True)
+
+    def attend(self, now: Now) -> Iterator[Output]:
+        for key in [key for key, due_at in self._due_at.items() if due_at <= now.watermark]:
+            del self._due_at[key]
+            move = self._cache.moves[key]
+            if move.uid is None:
+                message = (
+                    f"Pod {key} is known only from readings that give no uid, so Kubernetes is not called."
+                )
+                yield OperatorWarning("UnknownPod", message)
+            elif now.time - move.at <= GOOD_FOR_S:
+                call = Evict(move.namespace, move.name, move.uid, move.grace_s)
+                if call not in self._unanswered:
+                    yield call
+                self._unanswered[call] = key, move
+
+    def next_due(self) -> float | None:
+        return min(filter(None, self._due_at.values()), default=None) if self._due_at else None

@@ -1,0 +1,37 @@
+"""Every pod on a node but placeholders. It is kept, and reported, only while some grid has `balance`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from sublet.controllers.framework.balancing import PodInventory
+from sublet.controllers.framework.cluster import Pod
+
+
+class InventoryTracker:
+    def __init__(self) -> None:
+        self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
+        self._news = PodInventory()
+        self._wanted = False
+
+    def pods_on(self, node: str) -> Mapping[str, Pod]:
+        return self._on_node.get(node, {})
+
+    def start_over(self, pods: Mapping[str, Pod], *, wanted: bool) -> None:
+        self._on_node.clear()
+        self._news, self._wanted = PodInventory(full=wanted), wanted
+        for key, pod in pods.items():
+            self.follow(key, None, pod)
+
+    def follow(self, key: str, before: Pod | None, pod: Pod | None) -> None:
+        if not self._wanted:
+            return
+        if before and before.node and self._on_node.get(before.node, {}).pop(key, None):
+            self._news.pods[key] = None
+            if not self._on_node[before.node]:
+                del self._on_node[before.node]
+        if pod and pod.node and pod.ended is None and pod.placeholder is None:
+            self._on_node[pod.node][key] = self._news.pods[key] = pod
+
+    def take(self) -> list[PodInventory]:
+        news, self._news = self._news, PodInventory()
+        return [news] if news.full or news.pods else []

@@ -1,0 +1,84 @@
+"""Keeps a deleted Grid, Tenant or Pool in force for a moment, since it may only be being applied again.
+
+`kubectl replace --force` and a GitOps tool's replace do that. No other service then sees a gap, so leases,
+holds, notices and seniority all stand.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sublet.api.policy import Grid, Policy, Pool, Tenant
+from sublet.api.policy.conflicts import conflicts_in
+from sublet.controllers.framework.messages import ValidationResult, object_key
+from sublet.controllers.framework.store import Store
+
+DELETION_DELAY_S = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted:
+    policy: Policy
+    """Has the one object."""
+    verdict: ValidationResult | None
+    until: float
+
+
+class DeletionDelay:
+    def __init__(self, store: Store) -> None:
+        self._deleted = store.table("lingering", Deleted)
+        self._in_force: dict[str, Grid | Tenant | Pool] | None = None
+        self._verdicts: dict[str, ValidationResult] = {}
+
+    @property
+    def due(self) -> float:
+        return min((each.until for each in self._deleted.values()), default=math.inf)
+
+    def settle(
+        self, written: Policy, verdicts: dict[str, ValidationResult], time: float, heard: float
+    ) -> tuple[Policy, dict[str, ValidationResult]]:
+        """What is written, and what lingers beside it. Whatever is written comes first in a conflict."""
+        present = _objects_in(written)
+        before = present if self._in_force is None else self._in_force
+        for key in before.keys() - present.keys() - self._deleted.keys():
+            self._deleted[key] = Deleted(
+                _with(Policy(), [before[key]]), self._verdicts.get(key), time + DELETION_DELAY_S
+            )
+        # A tenant that gains a pool has replaced the deleted one, and its tasks should move at once.
+        replacing = {
+            each.spec.tenant
+            for key, each in present.items()
+            if isinstance(each, Pool) and (key not in before or _tenant_of(before[key]) != each.spec.tenant)
+        }
+        policy = written
+        for key in sorted(self._deleted, key=lambda key: (key.startswith("Pool/"), key)):
+            [each] = _objects_in(self._deleted[key].policy).values()
+            is_over = key in present or self._deleted[key].until <= heard or _tenant_of(each) in replacing
+            # Where the policy is in the cluster, the actuator expects a verdict on every object in force.
+            is_over |= bool(verdicts) and self._deleted[key].verdict is None
+            if is_over or any(conflicts_in(wider := _with(policy, [each]))):
+                del self._deleted[key]
+            else:
+                policy = wider
+        kept = {key: each.verdict for key, each in self._deleted.items() if each.verdict}
+        self._in_force, self._verdicts = _objects_in(policy), kept | verdicts
+        return policy, self._verdicts
+
+
+def _tenant_of(each: Grid | Tenant | Pool) -> str | None:
+    return each.spec.tenant if isinstance(each, Pool) else None
+
+
+def _objects_in(policy: Policy) -> dict[str, Grid | Tenant | Pool]:
+    objects: tuple[Grid | Tenant | Pool, ...] = (*policy.grids, *policy.tenants, *policy.pools)
+    return {object_key(each.kind, each.metadata.namespace, each.name): each for each in objects}
+
+
+def _with(policy: Policy, objects: Sequence[Grid | Tenant | Pool]) -> Policy:
+    grids = (*policy.grids, *(each for each in objects if isinstance(each, Grid)))
+    return Policy(
+        grids=tuple(sorted(grids, key=lambda grid: grid.name)),
+        tenants=(*policy.tenants, *(each for each in objects if isinstance(each, Tenant))),
+        pools=(*policy.pools, *(each for each in objects if isinstance(each, Pool))),
+        headrooms=policy.headrooms,
+    )

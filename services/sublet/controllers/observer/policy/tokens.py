@@ -1,0 +1,28 @@
+"""Which tokens belong to nodes. Any other only tells pools apart."""
+
+from sublet.api.policy import Policy
+from sublet.controllers.framework.store import Store
+
+
+class NodeTokens:
+    """One that the policy names is remembered, or its tasks would run anywhere while its node is away."""
+
+    def __init__(self, store: Store) -> None:
+        self._remembered = store.table("tokens", bool)
+        self.of_node: dict[str, str] = {}
+        self.carried: tuple[str, ...] = ()
+
+    def settle(self, policy: Policy) -> bool:
+        """Return whether `carried` has changed."""
+        on_nodes = set(self.of_node.values())
+        if not (on_nodes or self._remembered or self.carried):
+            return False
+        named = {pool.spec.token for pool in policy.pools}
+        named.update(token for tenant in policy.tenants for token in tenant.spec.tokens or ())
+        for token in [token for token in self._remembered if token not in named]:
+            del self._remembered[token]
+        for token in sorted(on_nodes):
+            if token in named and token not in self._remembered:
+                self._remembered[token] = True
+        before, self.carried = self.carried, tuple(sorted(on_nodes.union(self._remembered)))
+        return self.carried != before

@@ -1,0 +1,141 @@
+"""Makes one sound policy of the cluster's objects. An invalid change leaves the last good one in force."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from sublet.api.policy import API_VERSION, AnyObject, Conflict, Grid, Headroom, Policy, Pool, Tenant
+from sublet.api.policy.conflicts import conflicts_in
+from sublet.api.policy.schedule import overbooked_in_a_year
+from sublet.api.validation import dotted, field_errors
+from sublet.controllers.framework.cluster import PolicyObject
+from sublet.controllers.framework.messages import ValidationResult, object_key
+from sublet.controllers.framework.store import Store
+from sublet.controllers.observer.policy.bindings import Bindings
+
+_MODELS: dict[str, type[AnyObject]] = {"Grid": Grid, "Tenant": Tenant, "Pool": Pool, "Headroom": Headroom}
+_IN_SYSTEM_NAMESPACE = (
+    "metadata.namespace: {} is a system namespace, in which Sublet changes nothing. "
+    "Move the Pool and its workers to another."
+)
+
+
+class PolicyValidator:
+    def __init__(self, store: Store) -> None:
+        self._in_force = store.table("policy", dict[str, Any])
+        self._bindings = Bindings(store)
+        self._resources: dict[str, PolicyObject] = {}
+
+    def see(self, changes: Mapping[str, PolicyObject | None], *, full: bool) -> None:
+        merged = {**({} if full else self._resources), **changes}
+        self._resources = {key: resource for key, resource in merged.items() if resource is not None}
+
+    def judge(self, time: float) -> tuple[Policy, dict[str, ValidationResult]]:
+        resources = {
+            object_key(each.kind, each.namespace, each.name): each for each in self._resources.values()
+        }
+        last_good = {key: _parse(self._in_force[key]) for key in resources if key in self._in_force}
+        changed: dict[str, AnyObject] = {}
+        faults: dict[str, str] = {}
+        for key in sorted(resources):
+            if resources[key].in_system_namespace:
+                faults[key] = _IN_SYSTEM_NAMESPACE.format(resources[key].namespace)
+                last_good.pop(key, None)
+                continue
+            try:
+                if (latest := _parse(manifest := _manifest(resources[key]))) != last_good.get(key):
+                    changed[key] = latest
+            except ValidationError as error:
+                faults[key] = " ".join(
+                    each.message for each in field_errors(error, _MODELS[manifest["kind"]], manifest)
+                )
+        self._bindings.restore(resources.values())
+        # Changes come last, so that of two objects that clash, it is the newcomer that is at fault.
+        while conflicts := self._conflicts(policy := _policy(_overlaid(last_good, changed)), resources, time):
+            self._back_out(conflicts, last_good, changed, faults)
+        for key in self._in_force.keys() - last_good.keys():
+            del self._in_force[key]
+        self._in_force.update((key, _manifest(resources[key])) for key in changed)
+        self._bindings.record(policy, time)
+        return policy, {key: self._verdict(each, faults.get(key), policy) for key, each in resources.items()}
+
+    def _conflicts(
+        self, policy: Policy, resources: Mapping[str, PolicyObject], time: float
+    ) -> list[Conflict]:
+        def lead_s(pool: Pool) -> float:
+            tenant = resources[object_key("Tenant", "", pool.spec.tenant)]
+            return 0 if _key(pool) in self._in_force else tenant.created_at - resources[_key(pool)].created_at
+
+        conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, lead_s, time)]
+        return conflicts or list(overbooked_in_a_year(policy, time))
+
+    def _verdict(self, resource: PolicyObject, fault: str | None, policy: Policy) -> ValidationResult:
+        in_force = object_key(resource.kind, resource.namespace, resource.name) in self._in_force
+        verdict = ValidationResult(resource.uid, resource.generation, fault, in_force)
+        if resource.kind != "Tenant":
+            return verdict
+        tenant = policy.tenant_named.get(resource.name)
+        return replace(
+            verdict,
+            namespaces=self._bindings.namespaces_of(resource.name),
+            override=tenant.spec.override if tenant else None,
+        )
+
+    @staticmethod
+    def _back_out(
+        conflicts: list[Conflict],
+        last_good: dict[str, AnyObject],
+        changed: dict[str, AnyObject],
+        faults: dict[str, str],
+    ) -> None:
+        """Tenants are settled before pools, whose conflicts may only follow from theirs."""
+        grids = [key for key, each in changed.items() if isinstance(each, Grid)]
+        first = [each for each in conflicts if not isinstance(each.culprit, Pool)] or conflicts
+        for key, (culprit, field, message) in {_key(each.culprit): each for each in first}.items():
+            fault = f"{dotted(field)}: {message}."
+            if key in changed:
+                del changed[key]
+            elif isinstance(culprit, Tenant) and (rivals := grids or _rivals(field, changed)):
+                key, fault = rivals[-1], f"It does not suit Tenant {culprit.name}: {fault}"
+                changed.pop(key, None)
+            else:
+                # What it relied on was deleted, or now excludes it.
+                del last_good[key]
+            faults.setdefault(key, fault)
+
+
+def _rivals(field: tuple[str, ...], changed: Mapping[str, AnyObject]) -> list[str]:
+    """A schedule can be overbooked by another tenant's change."""
+    return (
+        []
+        if field == ("spec", "grid")
+        else [key for key, each in changed.items() if isinstance(each, Tenant)]
+    )
+
+
+def _overlaid(last_good: Mapping[str, AnyObject], changed: Mapping[str, AnyObject]) -> list[AnyObject]:
+    return [*(each for key, each in last_good.items() if key not in changed), *changed.values()]
+
+
+def _policy(objects: list[AnyObject]) -> Policy:
+    return Policy(
+        grids=tuple(sorted((each for each in objects if isinstance(each, Grid)), key=lambda grid: grid.name)),
+        tenants=tuple(each for each in objects if isinstance(each, Tenant)),
+        pools=tuple(each for each in objects if isinstance(each, Pool)),
+        headrooms=tuple(each for each in objects if isinstance(each, Headroom)),
+    )
+
+
+def _key(each: AnyObject) -> str:
+    return object_key(each.kind, each.metadata.namespace, each.name)
+
+
+def _manifest(resource: PolicyObject) -> dict[str, Any]:
+    metadata = {"name": resource.name, "namespace": resource.namespace or "default"}
+    return {"apiVersion": API_VERSION, "kind": resource.kind, "metadata": metadata, "spec": resource.spec}
+
+
+def _parse(manifest: dict[str, Any]) -> AnyObject:
+    return _MODELS[manifest["kind"]].model_validate(manifest)

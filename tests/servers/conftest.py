@@ -1,0 +1,1 @@
+from tests.adapters.cluster.fixtures import connection, real  # noqa: F401
