@@ -5,7 +5,6 @@ as many.
 """
 
 import json
-import sys
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -14,6 +13,7 @@ import click
 
 from loadtest.benchmarks.measuring import spread
 from loadtest.benchmarks.timing import timed
+from loadtest.stack.servers.sublet import SUBLET
 
 HOUR_S, DAY_S = 3600, 86400
 OPTIONS = ("--node", "cpu=16,memory=64Gi", "--boot", "5m", "--json")
@@ -37,7 +37,7 @@ def main(arrivals: int, repeats: int) -> None:
     with TemporaryDirectory() as scratch:
         for count in (arrivals // 10, arrivals):
             (file := Path(scratch, "arrivals.csv")).write_text(month_of(count))
-            command = (sys.executable, "-m", "sublet.cli", "estimate", file, *OPTIONS)
+            command = (*SUBLET, "estimate", file, *OPTIONS)
             printed, times, cpu_times, _ = zip(*(timed(command) for _ in range(repeats)), strict=True)
             peak = max(trial["peakNodes"] for trial in json.loads(printed[0])["trials"])
             click.echo(f"| {count:,} | {peak} | {spread(times)} | {spread(cpu_times)} |")

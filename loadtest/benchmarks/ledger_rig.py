@@ -13,9 +13,9 @@ from loadtest.stack.documents import document
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
 from loadtest.stack.rigs import topics
 from loadtest.stack.rigs.bulk_events import bulk_producer, produce
-from loadtest.stack.rigs.installation import SUBLET
 from loadtest.stack.rigs.topics import Json
 from loadtest.stack.servers.kafka import kafka
+from loadtest.stack.servers.sublet import sublet_server
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
@@ -67,8 +67,8 @@ def broker() -> Iterator[tuple[str, Path]]:
 
 def ledger_process(servers: str, log: Path, health_port: int) -> Server:
     """It runs an intake too."""
-    command = [*SUBLET, "run", "ledger", f"--kafka={servers}", f"--health={LOOPBACK}:{health_port}"]
-    return Server(log.stem, command, log=log, ready=lambda: listens(health_port))
+    flags = f"--kafka={servers}", f"--health={LOOPBACK}:{health_port}"
+    return sublet_server("run", "ledger", *flags, log=log, ready=lambda: listens(health_port))
 
 
 @asynccontextmanager

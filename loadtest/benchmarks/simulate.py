@@ -24,8 +24,8 @@ import orjson
 from loadtest.benchmarks.measuring import spread
 from loadtest.benchmarks.timing import timed
 from loadtest.stack.documents import document
-from loadtest.stack.rigs.installation import SUBLET
 from loadtest.stack.rigs.topics import Json
+from loadtest.stack.servers.sublet import SUBLET
 
 
 class Habit(NamedTuple):

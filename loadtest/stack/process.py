@@ -5,13 +5,14 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Self
+
+from loadtest.stack.waiting import PATIENCE_S, StalledError, wait_until
 
 LOOPBACK = "127.0.0.1"
 
@@ -36,6 +37,14 @@ def free_port() -> int:
             return port
 
 
+@contextmanager
+def refusing_address() -> Iterator[str]:
+    """A `host:port` that refuses connections. The port stays bound, so that no other server can take it."""
+    with socket.socket() as bound:
+        bound.bind((LOOPBACK, 0))
+        yield f"{LOOPBACK}:{bound.getsockname()[1]}"
+
+
 def listens(port: int, address: str = LOOPBACK) -> bool:
     with socket.socket() as probe:
         probe.settimeout(1)
@@ -55,9 +64,8 @@ class Server:
     command: Sequence[str | Path]
     _: KW_ONLY
     log: Path
-    ready: Callable[[], bool]
-    """Asked until it says yes. An `OSError`, such as a refused connection, means not yet."""
-    start_timeout_s: float = 120
+    ready: Callable[[], object] = lambda: True
+    """`start` waits until this is true."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Added to this process's own."""
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False, repr=False)
@@ -99,21 +107,25 @@ class Server:
             raise ServerError(f"{self.name} is running already.")
         try:
             _parent_thread.submit(self._spawn).result()
-            self.wait_until(self.ready, self.start_timeout_s)
+            self.wait_until(self.ready)
         except BaseException:
             self.kill()
             raise
 
-    def wait_until(self, condition: Callable[[], bool], timeout_s: float) -> None:
-        deadline = time.monotonic() + timeout_s
-        while self.running:
+    def wait_until(self, condition: Callable[[], object], patience_s: float = PATIENCE_S) -> None:
+        """Fail at once if the server exits. An `OSError`, such as a refused connection, means not yet."""
+
+        def holds() -> object:
+            if not self.running:
+                raise self.failure(f"exited with status {self.exit_status}")
             with suppress(OSError):
-                if condition():
-                    return
-            if time.monotonic() > deadline:
-                raise self.failure(f"was not ready after {timeout_s:g} s")
-            time.sleep(0.05)
-        raise self.failure(f"exited with status {self.exit_status}")
+                return condition()
+            return False
+
+        try:
+            wait_until(holds, patience_s, every_s=0.05)
+        except StalledError:
+            raise self.failure(f"was not ready after {patience_s:g} s") from None
 
     def stop(self, grace_s: float = 30) -> None:
         """Ask it to shut down, and kill it if that takes longer than the grace."""

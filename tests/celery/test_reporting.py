@@ -12,13 +12,14 @@ import pytest
 from redis import Redis
 
 from loadtest.stack.process import Server
+from loadtest.stack.servers.celery import celery_worker
 from loadtest.stack.servers.redis import redis
+from loadtest.stack.waiting import PATIENCE_S, until
 from sublet.api.events import TaskStarted, TaskSubmitted
 from sublet.celery import outbox
 from sublet.client import RefusedError, SubletError
 from sublet.controllers.framework.requests import PublishEvent
 from tests.servers.gateway.conftest import site
-from tests.servers.gateway.site import PATIENCE_S, until
 
 __all__ = ["site"]
 pytestmark = pytest.mark.real
@@ -51,9 +52,8 @@ class Shop:
         return logged.decode()
 
     def worker(self):
-        command = [sys.executable, "-m", "celery", "-A", "shop", "worker", "-c", "1", "--without-mingle"]
         log = self.folder / "worker.log"
-        return Server("Celery", command, log=log, ready=lambda: True, environment=self.environment())
+        return Server("Celery", celery_worker("shop"), log=log, environment=self.environment())
 
     def told(self, task):
         events = [each.question.event for each in self.site.asked(PublishEvent)]
@@ -71,12 +71,14 @@ def shop(site, tmp_path):
 
 async def test_every_way_that_a_task_can_go_is_reported(shop):
     hows = ("succeed", "fail", "retry", "requeue", "die", "replace", "nest")
+    publishing_from = time.time()
     logged = await shop.publish(
         f"for how in {hows}: act.apply_async([how], task_id=how)",
         "crash.apply_async(task_id='crash')",
         "act.apply_async(['succeed'], task_id='revoked', expires=-1)",
         "act.apply_async(['succeed'], task_id='later', countdown=3000)",
     )
+    published_by = time.time()
     assert "Sublet" not in logged
     assert (await shop.site.client.status("own", "succeed")).state == "waiting"
 
@@ -90,7 +92,7 @@ async def test_every_way_that_a_task_can_go_is_reported(shop):
     }
     assert {status.worker for status in ends.values()} == {"own-1"}
     assert {event.concurrency for event in shop.told("succeed") if isinstance(event, TaskStarted)} == {1}
-    assert 2800 < shop.told("later")[0].not_before.timestamp() - time.time() <= 3000
+    assert publishing_from <= shop.told("later")[0].not_before.timestamp() - 3000 <= published_by
     runs = [event for event in shop.told("retry") if not isinstance(event, TaskSubmitted)]
     assert [(event.attempt, getattr(event, "outcome", "started")) for event in runs] == [
         *((1, "started"), (1, "evicted"), (2, "started"), (2, "succeeded"))

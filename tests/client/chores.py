@@ -3,9 +3,9 @@
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
+from loadtest.stack.waiting import wait_until
 from sublet.client import HandBack
 
 
@@ -15,11 +15,11 @@ def chore(task):
             return len(b"x" * size)
         case {"until": "cancelled", "mark": mark}:
             Path(mark).write_text("running")
-            _wait_for(lambda: task.cancelled)
+            wait_until(lambda: task.cancelled)
             Path(mark).write_text("cancelled")
         case {"until": "notice", "mark": mark} if task.attempt == 1:
             Path(mark).write_text("running")
-            Path(mark).write_text(_wait_for(lambda: task.deadline).isoformat())
+            Path(mark).write_text(wait_until(lambda: task.deadline).isoformat())
             raise HandBack
         case "raise":
             raise KeyError("lost")
@@ -40,9 +40,3 @@ async def async_chore(task):
 
 def shell(task):
     return subprocess.check_output(["sh", "-c", task.payload], text=True)
-
-
-def _wait_for(condition):
-    while not (value := condition()):
-        time.sleep(0.01)
-    return value

@@ -1,14 +1,14 @@
 import asyncio
-import socket
 import subprocess
 import sys
 
 import pytest
 
+from loadtest.stack.process import refusing_address
+from loadtest.stack.waiting import until
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.client import AsyncClient, Client, RefusedError, UnavailableError, connection
 from sublet.controllers.framework.requests import WatchTask
-from tests.servers.gateway.site import until
 
 
 async def test_the_synchronous_client_submits_waits_and_cancels(site):
@@ -97,11 +97,12 @@ async def test_the_pods_token_is_the_default_only_inside_a_pod(site, monkeypatch
 
 
 def test_a_gateway_that_stays_away_is_named():
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        with Client(gateway=address, patience=0.1) as client, pytest.raises(UnavailableError, match=address):
-            client.submit("a")
+    with (
+        refusing_address() as address,
+        Client(gateway=address, patience=0.1) as client,
+        pytest.raises(UnavailableError, match=address),
+    ):
+        client.submit("a")
 
 
 def test_importing_the_client_loads_nothing_heavy():

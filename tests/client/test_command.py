@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from loadtest.stack.waiting import until
 from sublet.api.gateway import Lease
 from sublet.client.command import CommandRun
 from sublet.client.tail import TAIL_BYTES
 from sublet.client.warden import Warden
 from tests.client.processes import is_gone
-from tests.servers.gateway.site import until
 
 
 @pytest.fixture

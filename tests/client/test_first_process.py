@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from loadtest.stack.waiting import until
 from sublet.controllers.framework.requests import RenewLease
 from tests.namespaces import UNSHARE, needs_namespaces
 from tests.repository import ROOT
-from tests.servers.gateway.site import until
 
 CONTAINER = (*UNSHARE, "--pid", "--mount-proc", "--kill-child")
 READ_ONLY = """

@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 import pytest
 
 from loadtest.stack.documents import document
+from loadtest.stack.waiting import until
 from sublet.api.policy import Policy
 from sublet.client import Client, HoldLostError, RefusedError
 from sublet.controllers.framework.requests import RenewHold
-from tests.servers.gateway.site import pool, site_up, until
+from tests.servers.gateway.site import pool, site_up
 
 
 @asynccontextmanager

@@ -3,10 +3,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from loadtest.stack.waiting import until
 from sublet.client import RefusedError, Worker
 from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, RenewLease
 from tests.client.chores import async_chore, chore
-from tests.servers.gateway.site import until
 
 MIB = 2**20
 

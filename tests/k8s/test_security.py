@@ -73,7 +73,7 @@ def plane(control_plane):
         # The API server takes a moment to compile a new policy.
         actuator = acting_as(plane, NAMESPACE, "sublet")
         plane.api_server.wait_until(
-            lambda: bool(refusal(actuator, "DELETE", f"/api/v1/namespaces/{MESH}/pods/work")), 30
+            lambda: refusal(actuator, "DELETE", f"/api/v1/namespaces/{MESH}/pods/work")
         )
         yield plane
     for namespace in (*SYSTEM_NAMESPACES, "default"):
@@ -186,7 +186,7 @@ def test_a_team_has_its_own_pools_and_no_say_in_its_reservation(plane, role):
     plane.create(document("Tenant", role, reserved={"cpu": 1}))
     plane.create(pool)
 
-    plane.api_server.wait_until(lambda: bool(member.request("GET", pools)["items"]), 30)
+    plane.api_server.wait_until(lambda: member.request("GET", pools)["items"])
 
     change = refusal(member, "PATCH", f"{pools}/{role}", {"spec": {"maxReplicas": 3}})
     assert "cannot patch" in str(change) if role == "view" else change is None
@@ -276,9 +276,7 @@ def test_uninstalling_undoes_all_that_sublet_may_do_even_after_the_crds_and_a_na
     try:
         hook = acting_as(plane, NAMESPACE, account := job["serviceAccountName"])
         stranger = "PATCH", "/apis/apps/v1/namespaces/default/deployments/work", NOTE
-        plane.api_server.wait_until(
-            lambda: "not in rbac.workerNamespaces" in str(refusal(hook, *stranger)), 30
-        )
+        plane.api_server.wait_until(lambda: "not in rbac.workerNamespaces" in str(refusal(hook, *stranger)))
         flags = f"--kubeconfig={plane.kubeconfig_for(NAMESPACE, account)}", f"--namespace={NAMESPACE}"
         sublet(*job["containers"][0]["args"], *flags)
     finally:

@@ -2,16 +2,15 @@
 
 import json
 import secrets
-import time
 from contextlib import contextmanager
 from datetime import datetime
 
 from loadtest.stack import manifests
 from loadtest.stack.node import images
+from loadtest.stack.waiting import PATIENCE_S, wait_until
 from sublet.adapters.cluster.kubernetes.names import GATED_BY
 from sublet.client import Client, RefusedError
 
-PATIENCE_S = 120
 TOKEN = {
     "name": "token",
     "projected": {"sources": [{"serviceAccountToken": {"audience": "sublet", "path": "token"}}]},
@@ -158,12 +157,7 @@ class Team:
         return [each for each in self.plane.admin.request("GET", path)["items"] if each["reason"] in reasons]
 
     def until(self, condition, patience_s=PATIENCE_S):
-        """Returns the condition's first value that is true."""
-        deadline = time.monotonic() + patience_s
-        while not (result := condition()):
-            assert time.monotonic() < deadline, f"It did not come true in {patience_s} s."
-            time.sleep(0.1)
-        return result
+        return wait_until(condition, patience_s, every_s=0.1)
 
     def remove(self):
         self.client.close()

@@ -2,7 +2,12 @@
 
 import pytest
 
-PROCESS_STATES = "sleep 1; cut -d ' ' -f 3 /proc/[0-9]*/stat"
+# A process is a zombie for a moment even under a sound init, so this waits up to 30 s for none.
+PROCESS_STATES = """
+states() { cut -d ' ' -f 3 /proc/[0-9]*/stat; }
+for _ in $(seq 300); do case $(states) in *Z*) sleep 0.1;; *) break;; esac; done
+states
+"""
 
 
 @pytest.fixture

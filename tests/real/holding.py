@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
 from loadtest.stack.kubernetes.admin import RefusalError
-from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.process import LOOPBACK, free_port
+from loadtest.stack.rigs.installation import SERVICES, Layout
 from loadtest.stack.rigs.own_queue import OwnQueueRig
 from loadtest.stack.rigs.rig import running_rig
+from loadtest.stack.servers.sublet import SUBLET, gateway
 from sublet.client import AsyncClient
 
 TOKEN, LOCK = "sublet.dev/token", "status-taint.cluster-autoscaler.kubernetes.io/sublet-hold"
@@ -99,19 +100,17 @@ class Grid:
 
 @asynccontextmanager
 async def _installed(kafka, plane, directory):
-    address = f"{LOOPBACK}:{(port := free_port())}"
+    port = free_port()
     layout = Holders(
         reserved={"a": 4, "b": 4},
         grace_s=60,
         processes=[["reserver"], [service for service in SERVICES if service != "reserver"]],
         recorded=("hold", "notice", "task-placed", "task-started"),
-        gateway=f"http://{address}",
+        gateway=f"http://{LOOPBACK}:{port}",
     )
     async with running_rig(kafka, plane, layout, directory) as rig:
-        command = [*SUBLET, "run", "gateway", f"--listen={address}", *rig.installation.flags]
-        log = directory / "gateway.log"
-        with Server("Sublet's gateway", command, log=log, ready=lambda: listens(port)) as gateway:
-            tiers = OwnQueueRig(rig, plane, gateway, layout.gateway)
+        with gateway(port, *rig.installation.flags, directory=directory) as server:
+            tiers = OwnQueueRig(rig, plane, server, layout.gateway)
             async with AsyncClient(gateway=tiers.url, token_file=tiers.token_file("portal")) as client:
                 yield Grid(tiers, client)
 

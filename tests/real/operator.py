@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-import time
+
+from loadtest.stack.waiting import until
 
 
 class Operator:
@@ -17,9 +18,13 @@ class Operator:
 
     async def until_shown(self, kind, columns, rows):
         """Until `kubectl get` has these values in these columns, by name."""
-        give_up_at = time.monotonic() + 60
-        while (shown := await self._table(kind, columns.split())) != rows:
-            assert time.monotonic() < give_up_at, shown
+        shown = {}
+
+        async def matches():
+            nonlocal shown
+            return (shown := await self._table(kind, columns.split())) == rows
+
+        await until(matches, explain=lambda: f"It shows {shown}.")
 
     async def _table(self, kind, columns):
         head, *lines = (await self.kubectl("get", kind)).splitlines()
@@ -40,9 +45,13 @@ class Operator:
         return await self.kubectl("get", kind, name, f"--output=jsonpath={field % 'message'}")
 
     async def until_described(self, kind, name, *words):
-        give_up_at = time.monotonic() + 60
-        while not set(words) <= set((text := await self.kubectl("describe", kind, name)).split()):
-            assert time.monotonic() < give_up_at, text
+        text = ""
+
+        async def matches():
+            nonlocal text
+            return set(words) <= set((text := await self.kubectl("describe", kind, name)).split())
+
+        await until(matches, explain=lambda: text)
 
     async def until_bound(self, workers):
         await self.rig.until(f"the workers are {workers}", lambda: self.rig.recorder.bound() == workers)

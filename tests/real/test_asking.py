@@ -5,7 +5,8 @@ import csv
 import json
 from asyncio.subprocess import PIPE
 
-from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.servers.sublet import SUBLET
 
 
 async def test_the_commands_answer_from_a_live_installation_and_when_it_is_down(rig_up, kafka, tmp_path):

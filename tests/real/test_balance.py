@@ -4,10 +4,9 @@ from collections import Counter
 
 from loadtest.stack import manifests
 from loadtest.stack.kubernetes.metrics_server import metrics_api
-from loadtest.stack.process import Server
-from loadtest.stack.rigs.installation import LABEL, SERVICES, SUBLET, Layout, installed
+from loadtest.stack.rigs.installation import LABEL, SERVICES, Layout, installed
+from loadtest.stack.servers.sublet import sublet_server
 
-PATIENCE_S = 60
 CORES_A_POD, PODS_A_NODE, QUIET_ROUNDS = 10, 6, 10
 BALANCE = {
     "lowThresholds": {"cpu": 85},
@@ -43,13 +42,13 @@ class Lopsided:
         )
         made["spec"]["template"]["metadata"]["labels"] |= labels
         self.plane.create(made)
-        self.plane.api_server.wait_until(lambda: self.spread(app).total() == PODS_A_NODE, PATIENCE_S)
+        self.plane.api_server.wait_until(lambda: self.spread(app).total() == PODS_A_NODE)
 
     def _cordon(self, cordoned):
         self.plane.admin.request("PATCH", f"/api/v1/nodes/{self.cool}", {"spec": {"unschedulable": cordoned}})
         path = f"/api/v1/nodes/{self.cool}"
         self.plane.api_server.wait_until(
-            lambda: ("taints" in self.plane.admin.request("GET", path)["spec"]) == cordoned, PATIENCE_S
+            lambda: ("taints" in self.plane.admin.request("GET", path)["spec"]) == cordoned
         )
 
     def listed(self, kind, query=""):
@@ -120,12 +119,11 @@ async def test_a_disruption_budget_keeps_a_node_hot(rig_up, control_plane):
 def test_a_dry_run_shows_the_moves_and_makes_none(kafka, control_plane, tmp_path):
     with installed(kafka, control_plane, layout(), tmp_path) as installation:
         nodes = Lopsided(control_plane, installation.name)
-        command = [*SUBLET, "run", "--dry-run", *installation.flags]
-        sublet = Server("A dry run", command, log=tmp_path / "dry-run.log", ready=lambda: True)
+        sublet = sublet_server("run", "--dry-run", *installation.flags, log=tmp_path / "dry-run.log")
         why = f"Node {nodes.hot} is over its high mark for prod pods, and {nodes.cool} has room for this pod."
 
         with nodes.measured(), sublet:
-            sublet.wait_until(lambda: sublet.log.read_text().count(why) >= 2, PATIENCE_S)
+            sublet.wait_until(lambda: sublet.log.read_text().count(why) >= 2)
 
         assert f"Would evict pod {nodes.name}/prod-" in sublet.log.read_text()
         assert nodes.uids() == nodes.first

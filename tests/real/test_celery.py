@@ -11,11 +11,13 @@ from redis import Redis
 
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
-from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.process import LOOPBACK, free_port
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.servers.celery import celery_worker
 from loadtest.stack.servers.redis import redis
+from loadtest.stack.servers.sublet import gateway
 
-WORKER = (sys.executable, "-m", "celery", "-A", "shop", "worker", "--concurrency=1", "--without-mingle")
+WORKER = celery_worker("shop")
 TASKS = [f"order-{number}" for number in range(8)]
 
 
@@ -65,8 +67,7 @@ async def test_celery_grows_from_zero_and_gives_cores_back_by_warm_shutdown(rig_
             environment=environment,
         )
         async with rig_up(layout) as rig:
-            command = [*SUBLET, "run", "gateway", f"--listen={LOOPBACK}:{port}", *rig.installation.flags]
-            with Server("Gateway", command, log=tmp_path / "gateway.log", ready=lambda: listens(port)):
+            with gateway(port, *rig.installation.flags, directory=tmp_path):
                 (token := tmp_path / "token").write_text(
                     control_plane.token_for(rig.installation.name, "shop")
                 )

@@ -1,14 +1,14 @@
 import asyncio
 import secrets
-import socket
 import subprocess
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
 import pytest
 
-from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.process import LOOPBACK, free_port, refusing_address
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.servers.sublet import SUBLET, sublet_server
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.controllers.framework.bus import Topic
 
@@ -58,9 +58,7 @@ def test_a_compacted_topic_is_reported_and_nothing_runs_on_it(kafka, bus, prefix
 
 @pytest.mark.parametrize("command", [["run", "scaler"], ["topics"]], ids=" ".join)
 def test_an_unreachable_kafka_gives_one_line_and_status_1(command):
-    with socket.socket() as deaf:
-        deaf.bind((LOOPBACK, 0))
-        address = f"{LOOPBACK}:{deaf.getsockname()[1]}"
+    with refusing_address() as address:
         result = sublet(*command, f"--kafka={address}")
 
     [line] = result.stderr.splitlines()
@@ -82,16 +80,17 @@ async def test_sigterm_ends_it_quietly_with_status_0_and_leaves_the_workers(rig_
 
 
 def status_of(port, path):
-    with closing(HTTPConnection(LOOPBACK, port, timeout=10)) as connection:
+    with closing(HTTPConnection(LOOPBACK, port, timeout=60)) as connection:
         connection.request("GET", path)
         return connection.getresponse().status
 
 
 def test_probes_say_alive_throughout_and_ready_once_started_on_a_standby_too(kafka, bus, tmp_path):
     def scaler(port):
-        command = [*SUBLET, "run", "scaler", *bus, f"--health={LOOPBACK}:{port}"]
-        log = tmp_path / f"{port}.log"
-        return Server("The scaler", command, log=log, ready=lambda: status_of(port, "/healthz") == 200)
+        health, log = f"--health={LOOPBACK}:{port}", tmp_path / f"scaler-{port}.log"
+        return sublet_server(
+            "run", "scaler", *bus, health, log=log, ready=lambda: status_of(port, "/healthz") == 200
+        )
 
     def statuses():
         return {status_of(port, path) for port in ports for path in ("/healthz", "/readyz")}
@@ -104,11 +103,11 @@ def test_probes_say_alive_throughout_and_ready_once_started_on_a_standby_too(kaf
         assert status_of(ports[0], "/readyz") == 503
 
         kafka.server.thaw()
-        first.wait_until(lambda: status_of(ports[0], "/readyz") == 200, 60)
+        first.wait_until(lambda: status_of(ports[0], "/readyz") == 200)
         second = undo.enter_context(scaler(ports[1]))
-        second.wait_until(lambda: "Standing by" in first.log.read_text() + second.log.read_text(), 60)
+        second.wait_until(lambda: "Standing by" in first.log.read_text() + second.log.read_text())
         assert statuses() == {200}
 
         kafka.server.freeze()
-        second.wait_until(lambda: "Input is stale" in first.log.read_text() + second.log.read_text(), 60)
+        second.wait_until(lambda: "Input is stale" in first.log.read_text() + second.log.read_text())
         assert statuses() == {200}

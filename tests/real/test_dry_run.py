@@ -5,11 +5,10 @@ import json
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from loadtest.stack import manifests
-from loadtest.stack.process import Server
-from loadtest.stack.rigs.installation import SUBLET, Layout, installed
+from loadtest.stack.rigs.installation import Layout, installed
 from loadtest.stack.rigs.topics import Topics, cloud_event
+from loadtest.stack.servers.sublet import sublet_server
 
-PATIENCE_S = 60
 RBAC = "rbac.authorization.k8s.io"
 
 
@@ -65,24 +64,19 @@ async def test_a_dry_run_says_what_it_would_do_and_writes_nothing(kafka, control
         control_plane.api_server.wait_until(
             lambda: (
                 sum(each["status"].get("availableReplicas", 0) for each in objects(control_plane, name)) == 2
-            ),
-            PATIENCE_S,
+            )
         )
         before = versions(control_plane, name), await ends(topics)
 
         reader = f"--kubeconfig={reader_of(control_plane, name)}"
-        command = [*SUBLET, "run", "--dry-run", *installation.flags, reader]
-        sublet = Server("A dry run", command, log=tmp_path / "dry-run.log", ready=lambda: True)
+        sublet = sublet_server("run", "--dry-run", *installation.flags, reader, log=tmp_path / "dry-run.log")
         sentences = [
             f"Would gate the new pods of Deployment {name}/growing and set its maxUnavailable to 0",
             f"Would scale Deployment {name}/growing from 1 to 3.",
             f"Would scale Deployment {name}/starved from 0 to 2.",
         ]
-        sublet.start()
-        try:
-            sublet.wait_until(lambda: all(each in sublet.log.read_text() for each in sentences), PATIENCE_S)
-        finally:
-            sublet.kill()
+        with sublet:
+            sublet.wait_until(lambda: all(each in sublet.log.read_text() for each in sentences))
 
         assert (versions(control_plane, name), await ends(topics)) == before
         assert "forbidden" not in sublet.log.read_text()

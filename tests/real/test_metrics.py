@@ -17,11 +17,11 @@ from loadtest.stack.rigs.installation import SERVICES, Layout, installed
 from loadtest.stack.rigs.rig import running_rig
 from loadtest.stack.servers.java import java
 from loadtest.stack.servers.prometheus import prometheus
+from loadtest.stack.waiting import PATIENCE_S, until
 from tests.repository import ROOT
 
 MONITORING = ROOT / "k8s/monitoring"
 PROCESSES = [("intake", "ledger"), ("scaler",), ("observer", "actuator"), SERVICES[4:8]]
-PATIENCE_S = 120
 
 
 class WithHeadroom(Layout):
@@ -58,13 +58,6 @@ async def ask(url, expression):
     return [float(each["value"][1]) for each in answer["data"]["result"]]
 
 
-async def until(look, is_so=bool):
-    give_up_at = asyncio.get_running_loop().time() + PATIENCE_S
-    while not is_so(found := await look()):
-        assert asyncio.get_running_loop().time() < give_up_at, (look, found)
-        await asyncio.sleep(0.2)
-
-
 def lags(kafka, prefix):
     """By service and topic, for the partitions that have an offset."""
     tool = java("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand")
@@ -84,7 +77,10 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
     with prometheus(tmp_path, ports, [MONITORING / "alerts.yaml"]) as url:
 
         async def until_is(expression, value):
-            await until(partial(ask, url, expression), lambda found: found == [value])
+            async def matches():
+                return await ask(url, expression) == [value]
+
+            await until(matches, every_s=0.2, explain=lambda: f"{expression} is not {value}.")
 
         install = partial(installed_with_ports, ports)
         async with running_rig(kafka, control_plane, layout, tmp_path / "sublet", install) as rig:
@@ -112,15 +108,17 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
                     rig.topics.topic("task-finished"), b'{"task": "t", "tenant": "app-a"}'
                 )
                 for expression in [*names, *panels()]:
-                    await until(partial(ask, url, expression))
+                    await until(partial(ask, url, expression), every_s=0.2, explain=partial(str, expression))
             answers = {name: await ask(url, expression) for name, expression in alerts().items()}
             assert answers["SubletServiceMissing"] == answers["SubletDeadLetters"] == []
 
             look = partial(asyncio.to_thread, lags, kafka, rig.installation.name)
-            await until(
-                look,
-                lambda found: found.keys() == set(SERVICES) and found["intake"]["task-submitted"] == [0] * 3,
-            )
+
+            async def has_caught_up():
+                found = await look()
+                return found.keys() == set(SERVICES) and found["intake"]["task-submitted"] == [0] * 3
+
+            await until(has_caught_up)
             await asyncio.to_thread(rig.installation.processes["intake"].stop)
             b.submit(3)
             await b.flush()

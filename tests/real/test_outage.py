@@ -1,10 +1,9 @@
 """With only the CRDs installed: an outage of Kafka, the return from it, and leaving."""
 
-import socket
 from contextlib import contextmanager
 
 from loadtest.stack.kubernetes.helm import CHART
-from loadtest.stack.process import LOOPBACK
+from loadtest.stack.process import refusing_address
 from loadtest.stack.rigs.installation import SERVICES, Layout, installed
 from loadtest.stack.rigs.rig import running_rig
 from tests.real.operator import Operator
@@ -38,10 +37,9 @@ async def test_a_lost_worker_is_replaced_without_kafka_and_a_deleted_tenant_gets
         await operator.kubectl("wait", "deployment/app", count, "--timeout=55s")
 
         # Sublet starts again, and the port that it has for Kafka refuses every connection.
-        with socket.socket() as closed:
-            closed.bind((LOOPBACK, 0))
+        with refusing_address() as address:
             command = sublet.command
-            sublet.command = [*command, f"--kafka={LOOPBACK}:{closed.getsockname()[1]}"]
+            sublet.command = [*command, f"--kafka={address}"]
             sublet.restart()
             application.submit(2)
             await operator.kubectl("delete", "pod", min(application.running))

@@ -15,15 +15,14 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from aiohttp import web
-from aiohttp.test_utils import TestServer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from loadtest.benchmarks.story import Story, layout
-from loadtest.stack.process import LOOPBACK
-from loadtest.stack.rigs.installation import SUBLET
 from loadtest.stack.rigs.rig import running_rig
 from loadtest.stack.servers import secure_kafka as stack
+from loadtest.stack.servers.http import http_stand_in
 from loadtest.stack.servers.secure_kafka import SESSION_S, SPARE_USER, USER
+from loadtest.stack.servers.sublet import SUBLET
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.kafka.oauth import ClientCredentials
 from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogin
@@ -128,10 +127,8 @@ async def token_server(password, lifetime_s):
         issued.append(jwt(lifetime_s))
         return web.json_response({"access_token": issued[-1], "expires_in": lifetime_s})
 
-    application = web.Application()
-    application.router.add_post("/token", issue)
-    async with TestServer(application, host=LOOPBACK) as server:
-        yield str(server.make_url("/token")), issued
+    async with http_stand_in(issue, "POST /token") as url:
+        yield f"{url}/token", issued
 
 
 @pytest.mark.parametrize(

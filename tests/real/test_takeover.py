@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from loadtest.stack import manifests
-from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.rigs.installation import SERVICES, Layout
+from loadtest.stack.servers.sublet import SUBLET
 from sublet.adapters.cluster.kubernetes.names import GATE, RELEASED
 
 BUSY = 40

@@ -11,8 +11,9 @@ import yaml
 from loadtest.stack import manifests
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.kubernetes.helm import CHART, helm
-from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.stack.rigs.installation import SUBLET
+from loadtest.stack.process import LOOPBACK, free_port
+from loadtest.stack.servers.sublet import sublet_server
+from loadtest.stack.waiting import until
 from sublet.adapters.cluster.kubernetes.deployments.release import release
 from sublet.adapters.cluster.kubernetes.heartbeats import EXPIRES_AFTER_S, Heartbeat, remove_heartbeat, renew
 from sublet.adapters.cluster.kubernetes.names import GATE
@@ -38,10 +39,12 @@ def webhook(control_plane, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("webhook"), free_port()
     certificate, key, log = folder / "tls.crt", folder / "tls.key", folder / "webhook.log"
     write_self_signed(certificate, key)
-    command = [*SUBLET, "run", "webhook", f"--kubeconfig={control_plane.kubeconfig}", f"--namespace={HOME}"]
-    command += [f"--webhook-listen={LOOPBACK}:{port}", f"--tls-cert={certificate}", f"--tls-key={key}"]
+    flags = [f"--kubeconfig={control_plane.kubeconfig}", f"--namespace={HOME}"]
+    flags += [f"--webhook-listen={LOOPBACK}:{port}", f"--tls-cert={certificate}", f"--tls-key={key}"]
     control_plane.add_namespace(HOME)
-    with Server("The webhook", command, log=log, ready=lambda: "Listening" in log.read_text()) as server:
+    with sublet_server(
+        "run", "webhook", *flags, log=log, ready=lambda: "Listening" in log.read_text()
+    ) as server:
         server.url, server.certificate = f"https://{LOOPBACK}:{port}", certificate
         control_plane.admin.request(
             "POST", CONFIGURATIONS, configuration(control_plane, server.url, certificate.read_bytes())
@@ -62,9 +65,7 @@ async def held(real, webhook, connection):
     await real.deployment(1, gated=False)
     await real.exactly(1, ready=True)
     # The API server takes a moment to pick up a new configuration.
-    give_up_at = time.monotonic() + 30
-    while not await beat(connection):
-        assert time.monotonic() < give_up_at
+    await until(lambda: beat(connection))
     assert await real.outcome(InstallGate(real.namespace, "worker", by_webhook=True)) == "done"
     return real
 

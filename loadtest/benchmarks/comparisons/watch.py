@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from loadtest.stack.kubelet.reconciler import keep_following
-from loadtest.stack.rigs.rig import StalledError
+from loadtest.stack.waiting import StalledError
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.names import ANCHORED
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate

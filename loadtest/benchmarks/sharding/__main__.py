@@ -27,6 +27,7 @@ from loadtest.benchmarks.measuring import spread
 from loadtest.benchmarks.sharding.counts import Counts
 from loadtest.stack.process import Server, free_port
 from loadtest.stack.rigs.bulk_events import bulk_producer, produce
+from loadtest.stack.waiting import StalledError, until
 from sublet.api.events import Event, TaskFinished, TaskSubmitted
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.cache import name_of
@@ -41,7 +42,6 @@ TENANTS = [f"tenant-{number}" for number in range(100)]
 _TURN_S = 0.2
 """So a tenant is quiet for 20 s, which is longer than it takes to replace a process that was killed."""
 _LOOK_EVERY_S = 0.05
-_PATIENCE_S = 90
 
 
 class Phase(NamedTuple):
@@ -94,12 +94,12 @@ class Trial:
     async def catch_up(self) -> None:
         """Until every shard has counted all that has been written so far."""
         now = time.time()
-        await _until(lambda: self.counts.heard > now, "Not every shard has caught up")
+        await until(lambda: self.counts.heard > now, explain=lambda: "Not every shard has caught up.")
 
     async def hand_over(self, change: Callable[[], None]) -> None:
         terms = len(self._terms)
         await asyncio.to_thread(change)
-        await _until(lambda: len(self._terms) > terms, "No shard has changed hands")
+        await until(lambda: len(self._terms) > terms, explain=lambda: "No shard has changed hands.")
 
     async def phase(self, work: Awaitable[None]) -> Phase:
         events, terms, compared, lag_s = self._events, len(self._terms), self.counts.compared, 0.0
@@ -116,14 +116,6 @@ class Trial:
             await self.catch_up()
             watching.cancel()
         return Phase(self._events - events, len(self._terms) - terms, self.counts.compared - compared, lag_s)
-
-
-async def _until(condition: Callable[[], bool], otherwise: str) -> None:
-    give_up_at = time.monotonic() + _PATIENCE_S
-    while not condition():
-        if time.monotonic() > give_up_at:
-            raise click.ClickException(f"{otherwise} in {_PATIENCE_S} s.")
-        await asyncio.sleep(_LOOK_EVERY_S)
 
 
 async def measure(
@@ -172,8 +164,8 @@ def main(rate: int, repeats: int) -> None:
     try:
         with broker() as (servers, directory):
             phases, counts = asyncio.run(measure(servers, directory, rate, repeats))
-    except* click.ClickException as errors:
-        raise first_of(errors) from None
+    except* StalledError as errors:
+        raise click.ClickException(str(first_of(errors))) from None
     click.echo(
         "| Change | Events written | Ledger shards moved | Counts compared | Longest lag |\n"
         + "|---" * 5

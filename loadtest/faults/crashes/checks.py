@@ -8,9 +8,10 @@ from itertools import accumulate
 from pathlib import Path
 
 from loadtest.stack.rigs.application import Application
-from loadtest.stack.rigs.installation import SUBLET, Layout
+from loadtest.stack.rigs.installation import Layout
 from loadtest.stack.rigs.recorder import PodLifetime, Recorder
 from loadtest.stack.rigs.topics import Json, Topics, seconds
+from loadtest.stack.servers.sublet import SUBLET
 from sublet.controllers.framework.controller import STALE_AFTER_S
 
 

@@ -13,9 +13,10 @@ from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.process import Server
 from loadtest.stack.rigs.installation import SERVICES, Layout
 from loadtest.stack.rigs.recreating import recreate
-from loadtest.stack.rigs.rig import Rig, StalledError, running_rig
+from loadtest.stack.rigs.rig import Rig, running_rig
 from loadtest.stack.rigs.topics import seconds
 from loadtest.stack.servers.kafka import Kafka
+from loadtest.stack.waiting import StalledError
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 
 Damage = Callable[[Rig, Server], Awaitable[None]]

@@ -18,8 +18,9 @@ from loadtest.faults.crashes.supervisor import with_standbys
 from loadtest.faults.crashes.traffic import BORROWER, PROBE, crash_layout, generate_load
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.rigs.installation import Layout
-from loadtest.stack.rigs.rig import Rig, StalledError, running_rig
+from loadtest.stack.rigs.rig import Rig, running_rig
 from loadtest.stack.servers.kafka import Kafka
+from loadtest.stack.waiting import StalledError
 
 _ROUND_PATIENCE_S = 180
 
@@ -94,7 +95,7 @@ class _Trial:
         except TimeoutError:
             names = ", ".join(map(str, faults))
             raise StalledError(
-                f"No recovery in {_ROUND_PATIENCE_S} s from {names}. {self.rig.standing()}"
+                f"No recovery in {_ROUND_PATIENCE_S} s from {names}. {self.rig.describe()}"
             ) from None
 
     async def _strike(self, fault: Fault, faults: Sequence[Fault], tasks: asyncio.TaskGroup) -> None:

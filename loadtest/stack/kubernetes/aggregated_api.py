@@ -2,24 +2,20 @@
 
 import json
 import ssl
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.process import LOOPBACK
+from loadtest.stack.servers.http import threaded_http_stand_in
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 
 Answerer = Callable[[str], Json | None]
 """Of a GET, by its path. `None` is a 404."""
 
 _API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
-_PATIENCE_S = 60
 
 
 @contextmanager
@@ -61,7 +57,7 @@ def aggregated_api(
         }
         plane.admin.request("POST", _API_SERVICES, {"metadata": {"name": f"{version}.{group}"}, "spec": spec})
         undo.callback(_withdraw, plane, group, version)
-        plane.api_server.wait_until(lambda: bool(plane.admin.request("GET", root)), _PATIENCE_S)
+        plane.api_server.wait_until(lambda: plane.admin.request("GET", root))
         yield
 
 
@@ -70,41 +66,15 @@ def _withdraw(plane: ControlPlane, group: str, version: str) -> None:
         return all(each["name"] != group for each in plane.admin.request("GET", "/apis")["groups"])
 
     plane.admin.request("DELETE", f"{_API_SERVICES}/{version}.{group}")
-    plane.api_server.wait_until(is_gone, _PATIENCE_S)
+    plane.api_server.wait_until(is_gone)
 
 
-@contextmanager
-def _server(files: Path, answer: Answerer) -> Iterator[int]:
-    class Handler(BaseHTTPRequestHandler):
-        # Or each answer would wait for a handshake or an acknowledgement, and a benchmark would time that.
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def do_GET(self) -> None:
-            found = answer(urlsplit(self.path).path)
-            body = json.dumps(found or {}).encode()
-            self.send_response(HTTPStatus.OK if found else HTTPStatus.NOT_FOUND)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def handle(self) -> None:
-            with suppress(ConnectionError):
-                super().handle()
-
-        def log_message(self, *_: object) -> None:
-            """Its requests are of no interest."""
+def _server(files: Path, answer: Answerer) -> AbstractContextManager[int]:
+    def respond(path: str, _body: bytes) -> bytes | None:
+        return json.dumps(found).encode() if (found := answer(path)) else None
 
     certificate, key = files.with_suffix(".crt"), files.with_suffix(".key")
     write_self_signed(certificate, key)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
-        # Each handshake is left to its own thread, so that a silent client holds up no other.
-        server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+    return threaded_http_stand_in(respond, tls=tls)

@@ -66,7 +66,7 @@ class ControlPlane:
     def add_namespace(self, name: str) -> None:
         """Returns once it takes pods."""
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-        self.api_server.wait_until(lambda: _takes_pods(self.admin, name), 30)
+        self.api_server.wait_until(lambda: _takes_pods(self.admin, name))
 
     def remove_namespace(self, name: str) -> None:
         """Its Deployments, Jobs and pods go at once, and the rest in Kubernetes' own time."""
@@ -222,7 +222,7 @@ def _controllers(
 def _scheduler(directory: Path, kubeconfig: Path) -> Server:
     command = [program("kube-scheduler"), *CONTROLLER_OPTIONS, f"--kubeconfig={kubeconfig}"]
     # Like the kubelet, it serves nothing, and catches up with whatever was made before it started.
-    return Server("kube-scheduler", command, log=directory / "scheduler.log", ready=lambda: True)
+    return Server("kube-scheduler", command, log=directory / "scheduler.log")
 
 
 def _kubelet(directory: Path, kubeconfig: Path) -> Server:
@@ -230,7 +230,6 @@ def _kubelet(directory: Path, kubeconfig: Path) -> Server:
         "The stand-in kubelet",
         [sys.executable, "-m", "loadtest.stack.kubelet", kubeconfig],
         log=directory / "kubelet.log",
-        ready=lambda: True,
         environment={"PYTHONPATH": str(REPOSITORY)},
     )
 

@@ -13,9 +13,10 @@ from pathlib import Path
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.kubernetes.helm import CHART, helm
 from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.stack.rigs.installation import SERVICES, SUBLET, Installation, Layout, installed
+from loadtest.stack.rigs.installation import SERVICES, Installation, Layout, installed
 from loadtest.stack.rigs.topics import Json
 from loadtest.stack.servers.kafka import Kafka
+from loadtest.stack.servers.sublet import sublet_server
 
 RELEASE = NAMESPACE = "sublet"
 
@@ -80,8 +81,7 @@ def process_of(plane: ControlPlane, pod: Json, directory: Path) -> Server:
     environment = {name: value.replace(_SECRETS, str(secrets)) for name, value in environment.items()}
     if pod["automountServiceAccountToken"]:
         environment["SUBLET_KUBECONFIG"] = str(plane.kubeconfig_for(NAMESPACE, account))
-    command, log = [*SUBLET, *container["args"]], directory / f"{account}.log"
-    return Server(account, command, log=log, ready=lambda: True, environment=environment)
+    return sublet_server(*container["args"], log=directory / f"{account}.log", environment=environment)
 
 
 def _mount_secrets(plane: ControlPlane, pod: Json, root: Path) -> Path:

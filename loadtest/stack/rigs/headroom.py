@@ -17,7 +17,6 @@ from sublet.adapters.cluster.kubernetes.http.paths import deployments_path, pod_
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER
 
 NODE = {"cpu": "4", "memory": "16Gi", "pods": "17"}
-PATIENCE_S = 60
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class HeadroomRig:
         return self.pool.name
 
     def until(self, condition: Callable[[], object]) -> None:
-        self.sublet.wait_until(lambda: bool(condition()), PATIENCE_S)
+        self.sublet.wait_until(condition)
 
     def keep_warm(self, **spec: object) -> None:
         self.plane.create(document("Headroom", self.name, None, nodeSelector=self.pool.labels, **spec))

@@ -3,7 +3,6 @@
 import math
 import secrets
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -18,9 +17,9 @@ from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.process import LOOPBACK, Server, ServerError, free_port
 from loadtest.stack.rigs.topics import Json
 from loadtest.stack.servers.kafka import Kafka
+from loadtest.stack.servers.sublet import SUBLET, sublet_server
 from sublet.controllers import wiring
 
-SUBLET = (sys.executable, "-m", "sublet.cli")
 SERVICES = tuple(wiring.SERVICES)
 
 LABEL = "stack.sublet.dev/installation"
@@ -118,9 +117,7 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
 
         processes: dict[str, Server] = {}
         for services in layout.processes:
-            title = "+".join(services)
-            command = [*SUBLET, "run", *services, *flags]
-            process = Server(f"Sublet's {title}", command, log=directory / f"{title}.log", ready=lambda: True)
+            process = sublet_server("run", *services, *flags, log=directory / f"{'+'.join(services)}.log")
             if layout.monitored:
                 process.environment = new_health_address()
             undo.callback(process.kill)

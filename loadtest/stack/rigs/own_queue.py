@@ -9,11 +9,12 @@ from pathlib import Path
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
 from loadtest.stack.kubernetes.control_plane import ControlPlane
-from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.stack.rigs.installation import SERVICES, SUBLET, Layout
+from loadtest.stack.process import LOOPBACK, Server, free_port
+from loadtest.stack.rigs.installation import SERVICES, Layout
 from loadtest.stack.rigs.rig import Rig, running_rig
 from loadtest.stack.rigs.topics import Json
 from loadtest.stack.servers.kafka import Kafka
+from loadtest.stack.servers.sublet import SUBLET, gateway
 
 SMALL_MEGABYTES, BIG_MEGABYTES = 200, 1000
 LEASE_S = 5
@@ -103,8 +104,5 @@ async def own_queue_rig(
         gateway=f"http://{LOOPBACK}:{port}",
     )
     async with running_rig(kafka, plane, layout, directory) as rig:
-        command = [*SUBLET, "run", "gateway", f"--listen={LOOPBACK}:{port}", *rig.installation.flags]
-        with Server(
-            "Sublet's gateway", command, log=directory / "gateway.log", ready=lambda: listens(port)
-        ) as gateway:
-            yield OwnQueueRig(rig, plane, gateway, layout.gateway)
+        with gateway(port, *rig.installation.flags, directory=directory) as server:
+            yield OwnQueueRig(rig, plane, server, layout.gateway)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -16,16 +15,10 @@ from loadtest.stack.rigs.installation import Installation, Layout, installed
 from loadtest.stack.rigs.recorder import Recorder
 from loadtest.stack.rigs.topics import Topics
 from loadtest.stack.servers.kafka import Kafka
+from loadtest.stack.waiting import PATIENCE_S, until
 
 Found = TypeVar("Found")
 Installer = Callable[[Kafka, ControlPlane, Layout, Path], AbstractContextManager[Installation]]
-
-_PATIENCE_S = 60
-_POLL_S = 0.02
-
-
-class StalledError(Exception):
-    """What a trial waited for did not happen. The text says how things stood."""
 
 
 @dataclass(frozen=True)
@@ -39,19 +32,19 @@ class Rig:
     supervised: bool = False
     """Whether something starts the processes again, so that one may end."""
 
-    async def until(
-        self, what: str, condition: Callable[[], Found], patience_s: float = _PATIENCE_S
-    ) -> Found:
-        """Returns what it found. It may take a whole grace, and fails at once if a service ends by itself."""
-        give_up_at = time.monotonic() + self.layout.grace_s + patience_s
-        while not (found := condition()):
-            for process in self.installation.processes.values():
-                if not (process.running or self.supervised):
-                    raise process.failure(f"exited with status {process.exit_status}")
-            if time.monotonic() > give_up_at:
-                raise StalledError(f"Gave up waiting until {what}. {self.standing()}")
-            await asyncio.sleep(_POLL_S)
-        return found
+    async def until(self, what: str, condition: Callable[[], Found], patience_s: float = PATIENCE_S) -> Found:
+        """Return the condition's first true value. Allow an extra grace, and fail if a service exits."""
+
+        def holds() -> Found:
+            if not (found := condition()) and not self.supervised:
+                for process in self.installation.processes.values():
+                    if not process.running:
+                        raise process.failure(f"exited with status {process.exit_status}")
+            return found
+
+        return await until(
+            holds, self.layout.grace_s + patience_s, explain=lambda: f"Expected: {what}. {self.describe()}"
+        )
 
     async def until_busy(self, workers: Mapping[str, int]) -> None:
         """Until these tenants have just so many pods bound, each with a task."""
@@ -77,7 +70,7 @@ class Rig:
                     await producer.send_and_wait(topic, json.dumps(data).encode(), partition=partition)
         await self.until("all is read", lambda: probes <= {event["data"]["task"] for event in refusals})
 
-    def standing(self) -> str:
+    def describe(self) -> str:
         bound = self.recorder.bound()
         tenants = [
             f"{name} has {bound[name]} bound, {len(each.running)} running and {len(each.waiting)} waiting."

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from loadtest.stack.process import LOOPBACK
+from loadtest.stack.servers.http import threaded_http_stand_in
 
 
 @dataclass(frozen=True)
@@ -34,17 +33,10 @@ class SpanReceiver:
 def span_receiver() -> Iterator[SpanReceiver]:
     bodies: list[bytes] = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            if self.path == "/v1/traces":
-                bodies.append(body)
-            self.send_response_only(200)
-            self.end_headers()
+    def receive(path: str, body: bytes) -> bytes:
+        if path == "/v1/traces":
+            bodies.append(body)
+        return b""
 
-    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
-        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield SpanReceiver(f"http://{LOOPBACK}:{server.server_port}", bodies)
-        finally:
-            server.shutdown()
+    with threaded_http_stand_in(receive, "application/x-protobuf") as port:
+        yield SpanReceiver(f"http://{LOOPBACK}:{port}", bodies)

@@ -2,8 +2,8 @@ import json
 from contextlib import AsyncExitStack
 
 import pytest
-from aiohttp.test_utils import RawTestServer
 
+from loadtest.stack.servers.http import http_stand_in
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
@@ -48,8 +48,8 @@ async def served_by(kubeconfig):
     async with AsyncExitStack() as stack:
 
         async def serve(handler, **user):
-            server = await stack.enter_async_context(RawTestServer(handler.__call__))
-            path = kubeconfig(f"http://127.0.0.1:{server.port}", **user)
+            url = await stack.enter_async_context(http_stand_in(handler.__call__))
+            path = kubeconfig(url, **user)
             return await stack.enter_async_context(KubernetesCluster(path))
 
         yield serve

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
-from loadtest.stack.rigs.installation import SUBLET
+from loadtest.stack.servers.sublet import SUBLET, sublet_server
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Laptop:
         return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120)
 
     def until(self, condition):
-        self.server.wait_until(condition, 60)
+        self.server.wait_until(condition)
 
     @property
     def log(self):
@@ -29,8 +29,8 @@ class Laptop:
 def laptop_with(tmp_path):
     def start(*flags):
         port = free_port()
-        command = [*SUBLET, "run", "--embedded", f"--listen={LOOPBACK}:{port}", *flags, "--", "sh"]
-        server = Server("Sublet", command, log=tmp_path / "run.log", ready=lambda: listens(port))
+        arguments = "run", "--embedded", f"--listen={LOOPBACK}:{port}", *flags, "--", "sh"
+        server = sublet_server(*arguments, log=tmp_path / "run.log", ready=lambda: listens(port))
         return Laptop(servers.enter_context(server), f"http://{LOOPBACK}:{port}")
 
     with ExitStack() as servers:

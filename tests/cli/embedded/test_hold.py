@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from click.testing import CliRunner
 
-from loadtest.stack.rigs.installation import SUBLET
+from loadtest.stack.servers.sublet import SUBLET
 from sublet.cli import main
 from tests.cli.embedded.policies import POLICY, changed_policy
 from tests.client.processes import is_gone

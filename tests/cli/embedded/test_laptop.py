@@ -6,10 +6,10 @@ import socket
 import pytest
 from click.testing import CliRunner
 
+from loadtest.stack.waiting import until
 from sublet.cli import main
 from tests.cli.embedded.policies import POLICY, changed_policy
 from tests.client.processes import is_gone
-from tests.servers.gateway.site import until
 
 
 def pids_of_a_long_task(laptop, mark, *flags):

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import pytest
 
+from loadtest.stack.waiting import until
 from sublet.api.envelope import Envelope, encode
 from sublet.api.events import Hold, Notice, WorkerChanged
 from sublet.api.units import to_datetime
@@ -14,7 +15,6 @@ from sublet.controllers.framework.bus import Outgoing
 from sublet.history.page.server import show
 from sublet.servers.gateway.server import url_of
 from tests.servers.gateway.conftest import site
-from tests.servers.gateway.site import PATIENCE_S
 
 __all__ = ["site"]
 
@@ -33,12 +33,11 @@ class Shown:
         site.parts["page"] = asyncio.create_task(show(site.setting.bus, site.setting.topics, listener))
 
     async def html_with(self, text):
-        async with asyncio.timeout(PATIENCE_S):
-            while True:
-                async with self.site.session.get(self.url) as response:
-                    if text in (html := await response.text()):
-                        return html
-                await asyncio.sleep(0.05)
+        async def matching_html():
+            async with self.site.session.get(self.url) as response:
+                return html if text in (html := await response.text()) else None
+
+        return await until(matching_html)
 
     async def name_everything(self, name):
         """A tenant, pool, worker, claimant, node and task."""

@@ -5,8 +5,9 @@ from urllib.request import urlopen
 
 import pytest
 
-from loadtest.stack.process import LOOPBACK, Server, free_port
-from loadtest.stack.rigs.installation import SUBLET
+from loadtest.stack.process import LOOPBACK, free_port
+from loadtest.stack.servers.sublet import SUBLET, sublet_server
+from loadtest.stack.waiting import until
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.balancing import NodeLoad
 from sublet.controllers.framework.bus import BusError
@@ -18,7 +19,6 @@ from sublet.history.state.view import InstallationView
 from sublet.runtime.topics import Topics
 from tests.cli.embedded.conftest import laptop_with
 from tests.history.page.conftest import HOSTILE
-from tests.servers.gateway.site import until
 
 __all__ = ["laptop_with"]
 
@@ -155,6 +155,6 @@ def test_the_command_reads_kafka_and_says_that_no_service_runs(kafka, tmp_path):
     def html():
         return urlopen(f"http://{where}", timeout=30).read().decode()
 
-    command = [*SUBLET, "page", *flags, f"--listen={where}"]
-    with Server("The page", command, log=tmp_path / "page.log", ready=lambda: "Tenants" in html()):
+    arguments = "page", *flags, f"--listen={where}"
+    with sublet_server(*arguments, log=tmp_path / "page.log", ready=lambda: "Tenants" in html()):
         assert "Stale. Nothing is heard from the observer or the ledger or the scaler." in html()

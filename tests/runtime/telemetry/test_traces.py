@@ -9,12 +9,13 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
+from loadtest.stack.waiting import until
 from sublet.client import Client
 from sublet.controllers.framework.bus import Outgoing
 from sublet.runtime.telemetry.tracing import spans_to
 from tests.runtime.virtual_time import clock, in_virtual_time
 from tests.runtime.world import GRACE_S, World
-from tests.servers.gateway.site import site_up, until
+from tests.servers.gateway.site import site_up
 
 PRODUCER = 0xB7AD
 

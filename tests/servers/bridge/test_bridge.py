@@ -1,19 +1,18 @@
 import asyncio
 import json
 import secrets
-import socket
 import ssl
 from contextlib import aclosing, asynccontextmanager
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer
 
 from loadtest.stack.certificate import write_self_signed
-from loadtest.stack.process import LOOPBACK, Server
-from loadtest.stack.rigs.installation import SUBLET
+from loadtest.stack.process import refusing_address
 from loadtest.stack.rigs.topics import Topics as PublicTopics
 from loadtest.stack.servers import prometheus as stack
+from loadtest.stack.servers.http import http_stand_in
+from loadtest.stack.servers.sublet import sublet_server
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.credentials import Tls
@@ -40,12 +39,9 @@ async def count(url, query, ca_file=None):
 
 
 @asynccontextmanager
-async def answering(handler, **options):
-    application = web.Application()
-    application.router.add_post("/api/v1/query", handler)
-    await (server := TestServer(application, host=LOOPBACK)).start_server(**options)
-    async with server:
-        yield str(server.make_url("/"))
+async def answering(handler, ssl=None):
+    async with http_stand_in(handler, "POST /api/v1/query", ssl) as url:
+        yield f"{url}/"
 
 
 @pytest.mark.parametrize(
@@ -80,9 +76,8 @@ async def test_anything_else_is_no_count(prometheus, query, why):
 
 
 async def test_a_server_that_is_away_is_no_count():
-    with socket.socket() as deaf, pytest.raises(NoCountError, match="did not answer"):
-        deaf.bind((LOOPBACK, 0))
-        await count(f"http://{LOOPBACK}:{deaf.getsockname()[1]}", "up")
+    with refusing_address() as address, pytest.raises(NoCountError, match="did not answer"):
+        await count(f"http://{address}", "up")
 
 
 @pytest.mark.parametrize(
@@ -167,9 +162,7 @@ async def test_the_command_carries_counts_from_prometheus_to_the_topic(kafka, pr
         "--interval=0.1s",
     )
 
-    with Server(
-        "The bridge", [*SUBLET, "bridge", *flags, *counts], log=tmp_path / "log", ready=lambda: True
-    ) as bridge:
+    with sublet_server("bridge", *flags, *counts, log=tmp_path / "bridge.log") as bridge:
         async with asyncio.timeout(60), aclosing(topics.read(["queue-depth"])) as events:
             first, second = await anext(events), await anext(events)
         bridge.stop()

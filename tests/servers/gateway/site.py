@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 
 from loadtest.stack.documents import document
+from loadtest.stack.waiting import until
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
@@ -24,8 +25,6 @@ from sublet.servers.gateway.authentication import Tokens
 from sublet.servers.gateway.exchange import Exchange
 from sublet.servers.gateway.server import serve, url_of
 from sublet.simulation.cluster_setup import populate_cluster
-
-PATIENCE_S = 30
 
 
 def pool(name, concurrency=1, minimum=1):
@@ -62,13 +61,6 @@ def policy():
             ],
         }
     )
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_S):
-        while not (value := condition()):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-    return value
 
 
 class TappedBus:
@@ -150,9 +142,11 @@ class Site:
 
     async def until_known(self, tenant, namespace=None):
         token = f"{namespace or tenant}/{tenant}-1"
-        async with asyncio.timeout(PATIENCE_S):
-            while (await self.call("GET /v1/worker", token))[0] != 200:  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
+
+        async def is_known():
+            return (await self.call("GET /v1/worker", token))[0] == 200
+
+        await until(is_known)
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ import logging
 
 import pytest
 
+from loadtest.stack.waiting import until
 from sublet.api.events import EVENTS, DeadLetter, TaskSubmitted
 from sublet.client import Worker
 from sublet.controllers.framework.bus import Outgoing, Partition
@@ -107,9 +108,11 @@ async def test_a_dead_letter_points_to_a_payload_and_does_not_quote_it(site):
     ]
     for record in records:
         await produce(site, record)
-    async with asyncio.timeout(30):
-        while len(letters := await published(site, DeadLetter)) < len(records):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+
+    async def all_dead_letters():
+        return letters if len(letters := await published(site, DeadLetter)) >= len(records) else None
+
+    letters = await until(all_dead_letters)
     assert "SECRET" not in "".join(letters)
     data = [json.loads(letter)["data"] for letter in letters]
     assert {(each["original"], each["truncated"]) for each in data} == {("", True)}

@@ -4,10 +4,10 @@ import json
 import pytest
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
+from loadtest.stack.waiting import until
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.controllers.framework.requests import ClaimTask, WatchTask
 from tests.repository import ROOT
-from tests.servers.gateway.site import until
 
 TRACE = f"00-{'1' * 32}-{'2' * 16}-01"
 AT_THE_LIMIT = "x" * (LARGEST_PAYLOAD_BYTES - len('""'))

@@ -7,10 +7,10 @@ import socket
 import aiohttp
 import pytest
 
+from loadtest.stack.waiting import until
 from sublet.controllers.framework.requests import CancelRequest, ClaimTask, PublishEvent, WatchTask
 from sublet.runtime.health import probed
 from sublet.runtime.nesting import run_nested
-from tests.servers.gateway.site import until
 
 
 def submission(task):

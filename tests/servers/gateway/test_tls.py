@@ -11,8 +11,8 @@ from contextlib import suppress
 import pytest
 
 from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.waiting import until
 from sublet.cli.shared.listeners import tls_context
-from tests.servers.gateway.site import until
 
 TLS_HANDSHAKE = b"\x16"
 

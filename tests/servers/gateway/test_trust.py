@@ -9,10 +9,11 @@ import pytest
 from aiohttp import web
 
 from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.servers.http import http_stand_in
+from loadtest.stack.waiting import until
 from sublet.adapters.cluster.kubernetes.published_ca import publish_ca
 from sublet.cli.shared.listeners import tls_context
 from sublet.client import AsyncClient, SubletError, UnavailableError, trust
-from tests.servers.gateway.site import until
 
 HOST = "sublet-gateway.grid"
 CONFIG_MAP = "/api/v1/namespaces/grid/configmaps/sublet-gateway-ca"
@@ -46,17 +47,12 @@ async def pod(site, files, tmp_path, monkeypatch):
     pod.folder.mkdir()
     write_self_signed(pod.folder / "ca.crt", tmp_path / "server.key")
     (pod.folder / "token").write_text("of-the-pod")
-    application = web.Application()
-    application.router.add_get("/{path:.*}", get)
-    await (runner := web.AppRunner(application)).setup()
-    await web.TCPSite(
-        runner, "127.0.0.1", 0, ssl_context=tls_context(pod.folder / "ca.crt", tmp_path / "server.key")
-    ).start()
-    monkeypatch.setattr(trust, "POD_CREDENTIALS", pod.folder)
-    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(runner.addresses[0][1]))
-    yield pod
-    await runner.cleanup()
+    tls = tls_context(pod.folder / "ca.crt", tmp_path / "server.key")
+    async with http_stand_in(get, "GET /{path:.*}", tls) as url:
+        monkeypatch.setattr(trust, "POD_CREDENTIALS", pod.folder)
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", url.rpartition(":")[2])
+        yield pod
 
 
 async def test_plain_http_is_refused_with_the_reason_unless_it_is_allowed(site, files):

@@ -1,12 +1,13 @@
 """Bad kubeconfigs, and API servers that misbehave. A server of the test's own plays those."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 
 from loadtest.stack.process import free_port
+from loadtest.stack.servers.http import http_stand_in
 from sublet.adapters.cluster.kubernetes import KubernetesCluster, cluster
 from sublet.adapters.cluster.kubernetes.write import limiter
 from sublet.controllers.framework.cluster import ClusterError, Evict, Scale
@@ -59,12 +60,12 @@ async def test_a_server_that_goes_away_fails_the_watch_the_ping_and_the_call(kub
         request.transport.abort()
         return response
 
-    async with RawTestServer(empty) as server:
-        address = f"http://127.0.0.1:{server.port}"
+    async with AsyncExitStack() as server:
+        address = await server.enter_async_context(http_stand_in(empty))
         async with KubernetesCluster(kubeconfig(address)) as kubernetes, kubernetes.watch() as deltas:
             assert (await anext(deltas)).full
             watching.set()
-            await server.close()
+            await server.aclose()
 
             for attempt in (anext(deltas), kubernetes.ping()):
                 with pytest.raises(ClusterError, match=f"^Cannot reach Kubernetes at {address}: .*$"):

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 
 from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.servers.http import http_stand_in
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.http import login
 from sublet.controllers.framework.cluster import ClusterError
@@ -163,9 +163,10 @@ async def test_a_plugins_client_certificate_is_replaced_after_a_401(kubeconfig, 
         return web.json_response({}, status=200 if is_new else 401)
 
     issue("old")
-    await (server := RawTestServer(takes_only_the_new_one)).start_server(ssl=tls)
-    path = kubeconfig(f"https://127.0.0.1:{server.port}", authority=pairs["server"][0], **plugin.user)
-    async with server, KubernetesCluster(path) as kubernetes:
+    async with (
+        http_stand_in(takes_only_the_new_one, tls=tls) as url,
+        KubernetesCluster(kubeconfig(url, authority=pairs["server"][0], **plugin.user)) as kubernetes,
+    ):
         with pytest.raises(ClusterError, match="answered 401"):
             await kubernetes.ping()
         issue("new")
