@@ -18,11 +18,11 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric, PodReading
 from sublet.api.policy import Policy
 from sublet.controllers.balancer.service import Balancer
-from sublet.controllers.framework.balancing import BalancerReport, PodInventory
 from sublet.controllers.framework.cluster import Node, Pod, PodProfile
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import TrackedStore
 from sublet.runtime.tuning import collect_garbage_seldom

@@ -69,7 +69,7 @@ def bytes_under(root: object) -> int:
 def restart_ms(snapshots: dict[str, bytes]) -> float:
     began = time.process_time()
     for name, snapshot in snapshots.items():
-        SERVICES[name].core(TrackedStore(orjson.loads(snapshot)), Shard())
+        SERVICES[name].controller(TrackedStore(orjson.loads(snapshot)), Shard())
     return (time.process_time() - began) * 1000
 
 
@@ -79,7 +79,9 @@ def main(days: int) -> None:
     rules, tasks, evictions = policy(), workload(days + 1), 0
     engine = build_engine(rules, None, 5, 0)
     stores = {name: TrackedStore({}) for name in engine.controllers}
-    engine.controllers.update({name: SERVICES[name].core(store, Shard()) for name, store in stores.items()})
+    engine.controllers.update(
+        {name: SERVICES[name].controller(store, Shard()) for name, store in stores.items()}
+    )
     applications = SimulatedApplications(rules, tasks, engine.publish, 0)
     workers, placed = SimulatedWorkers(rules, tasks, engine), PlacedTasks(rules, tasks, engine)
 

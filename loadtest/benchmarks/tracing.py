@@ -18,7 +18,7 @@ from loadtest.stack.rigs.topics import cloud_event
 from loadtest.stack.servers.span_receiver import span_receiver
 from sublet.controllers.framework.bus import Partition, Record
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages import TaskEventBatch
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.intake import Intake
 from sublet.runtime.framing import pack

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from sublet.api import exact_json
 from sublet.api.envelope import Cause, UnreadableError, decode, encode
 from sublet.api.events import TaskSubmitted, payload_text
-from sublet.controllers.framework.requests import PublishEvent, Request, Requests
+from sublet.controllers.framework.messages.requests import PublishEvent, Request, Requests
 from sublet.controllers.ledger.jobs import assignment_of
 from sublet.controllers.ledger.order import Order
 from sublet.controllers.ledger.task import Task

@@ -18,7 +18,7 @@ from loadtest.stack.waiting import PATIENCE_S, until
 from sublet.api.events import TaskStarted, TaskSubmitted
 from sublet.celery import outbox
 from sublet.client import RefusedError, SubletError
-from sublet.controllers.framework.requests import PublishEvent
+from sublet.controllers.framework.messages.requests import PublishEvent
 from tests.servers.gateway.conftest import site
 
 __all__ = ["site"]

@@ -8,7 +8,7 @@ from loadtest.stack.process import refusing_address
 from loadtest.stack.waiting import until
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.client import AsyncClient, Client, RefusedError, UnavailableError, connection
-from sublet.controllers.framework.requests import WatchTask
+from sublet.controllers.framework.messages.requests import WatchTask
 
 
 async def test_the_synchronous_client_submits_waits_and_cancels(site):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from loadtest.stack.waiting import until
-from sublet.controllers.framework.requests import RenewLease
+from sublet.controllers.framework.messages.requests import RenewLease
 from tests.namespaces import UNSHARE, needs_namespaces
 from tests.repository import ROOT
 

@@ -10,7 +10,7 @@ from loadtest.stack.documents import document
 from loadtest.stack.waiting import until
 from sublet.api.policy import Policy
 from sublet.client import Client, HoldLostError, RefusedError
-from sublet.controllers.framework.requests import RenewHold
+from sublet.controllers.framework.messages.requests import RenewHold
 from tests.servers.gateway.site import pool, site_up
 
 

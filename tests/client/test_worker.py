@@ -5,7 +5,7 @@ import pytest
 
 from loadtest.stack.waiting import until
 from sublet.client import RefusedError, Worker
-from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, RenewLease
+from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt, RenewLease
 from tests.client.chores import async_chore, chore
 
 MIB = 2**20

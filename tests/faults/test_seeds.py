@@ -69,7 +69,7 @@ def test_a_failure_names_the_seed_that_repeats_it(monkeypatch):
     step = Preemptor.step
 
     def hasty(self, inputs, now):
-        return step(self, inputs, now._replace(heard=now.watermark + 20))
+        return step(self, inputs, now._replace(watermark=now.watermark + 20))
 
     monkeypatch.setattr(Preemptor, "step", hasty)
 

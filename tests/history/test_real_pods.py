@@ -7,7 +7,7 @@ from datetime import UTC
 
 import pytest
 
-from sublet.controllers.framework.messages import PlanReport, PoolSummary, ReservationStatus
+from sublet.controllers.framework.messages.scaler import PlanReport, PoolSummary, ReservationStatus
 from sublet.history.explain.explainer import Explainer
 from sublet.history.reading.archive import Archive
 from sublet.history.state.view import InstallationView

@@ -4,11 +4,11 @@ import pytest
 
 from loadtest.benchmarks.sharding.counts import Counts
 from sublet.api.envelope import Cause
-from sublet.controllers.framework.messages import Demand, DemandReport
+from sublet.controllers.framework.messages.ledger import Demand, DemandReport
 
 
 def report(open_tasks):
-    return DemandReport(0, pools={"a/a": Demand(open_tasks, False, Cause("test"))})
+    return DemandReport(0, demand={"a/a": Demand(open_tasks, False, Cause("test"))})
 
 
 @pytest.fixture

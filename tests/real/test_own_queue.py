@@ -14,7 +14,7 @@ from loadtest.stack.rigs.own_queue import LEASE_S, SMALL_MEGABYTES, own_queue_ri
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import RefusedError
 from sublet.controllers.framework.bus import Partition, Record
-from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, Requests
+from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt, Requests
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.wire import unwrap
 

@@ -1,5 +1,5 @@
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.controllers.framework.messages import TaskEventBatch
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import publisher
 from sublet.runtime.setting import Setting

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.gangs import ReserverReport
+from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.scaler.service import Scaler
 from sublet.controllers.wiring import SERVICES
 from tests.runtime.virtual_time import in_virtual_time
@@ -42,7 +42,7 @@ async def test_the_scaler_is_told_all_matches_whichever_of_the_two_restarts(late
             told.extend(each for each in inputs if isinstance(each, ReserverReport))
             return super().step(inputs, now)
 
-    monkeypatch.setitem(SERVICES, "scaler", replace(SERVICES["scaler"], core=Overheard))
+    monkeypatch.setitem(SERVICES, "scaler", replace(SERVICES["scaler"], controller=Overheard))
     world = World(a=1)
     async with world.running(*(name for name in SERVICES if name != late)):
         await world.say("node-metric", node="node", values={"latency": 1})

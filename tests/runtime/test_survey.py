@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import replace
 
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import ClusterError
+from sublet.controllers.framework.messages.balancer import PodInventory
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.dry_run import relay_readings
 from sublet.runtime.topics import ready
@@ -67,12 +67,12 @@ async def test_only_the_balancer_gets_the_census_and_before_its_first_step(monke
     steps = {"balancer": [], "scaler": []}
 
     def overheard(service):
-        class Overheard(service.core):
+        class Overheard(service.controller):
             def step(self, inputs, now):
                 steps[service.name].append([each.full for each in inputs if isinstance(each, PodInventory)])
                 return super().step(inputs, now)
 
-        return replace(service, core=Overheard)
+        return replace(service, controller=Overheard)
 
     for name in steps:
         monkeypatch.setitem(SERVICES, name, overheard(SERVICES[name]))

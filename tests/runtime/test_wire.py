@@ -6,7 +6,6 @@ import pytest
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.gateway import Lease, Refusal
-from sublet.controllers.framework import balancing, gangs, headroom, messages, requests
 from sublet.controllers.framework.cluster import (
     Deployment,
     Identity,
@@ -17,7 +16,12 @@ from sublet.controllers.framework.cluster import (
     PodRejection,
 )
 from sublet.controllers.framework.constraints import Constraints, Requirement, Taint, Toleration
-from sublet.controllers.framework.tagged import declare_tags
+from sublet.controllers.framework.messages import balancer, gangs, requests, warmer
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim
+from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport, TaskEventBatch
+from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
+from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport, Seat
+from sublet.controllers.framework.serialization import declare_tags
 from sublet.controllers.reserver.matcher import FOR_EVER
 from sublet.runtime.framing import FormatError, Frame
 from sublet.runtime.wire import ResyncRequest, Watermark, WireMessage, unwrap, wrap
@@ -42,36 +46,34 @@ EVENTS = [
     TaskFinished(task="t", tenant="a", outcome="oom", peak_memory="1Gi"),
 ]
 SAMPLES = [
-    messages.TaskEventBatch(1, [(event, TIME, CAUSE) for event in EVENTS]),
-    messages.ClusterReport(
+    TaskEventBatch(1, [(event, TIME, CAUSE) for event in EVENTS]),
+    ClusterReport(
         full=True,
         policy=policy_of({"a": 1, "b": 0.5}),
         nodes={"node": Node("node", REQUESTS, {"pool": "big"}, (Taint("token"),), True, TIME), "gone": None},
         targets={"a/a": Deployment("default", "a", 3, REQUESTS, CONSTRAINTS, gated=False), "b/b": None},
-        worker_pods={"a/w": messages.WorkerPod("a/a", POD, lost=True), "a/gone": None},
+        worker_pods={"a/w": WorkerPod("a/a", POD, lost=True), "a/gone": None},
         placeholders={"spare": SPARE, "gone": None},
         rejections={"uid": PodRejection("default", "w", "uid", "node", TIME, REQUESTS, CONSTRAINTS)},
     ),
-    headroom.WarmerReport(
+    warmer.WarmerReport(
         {"spare": SPARE},
         {
-            "spare": headroom.HeadroomSummary(
-                2, 1, 1, REQUESTS, (headroom.HeadroomCondition("Warm", False, "Booting", "Soon."),)
+            "spare": warmer.HeadroomSummary(
+                2, 1, 1, REQUESTS, (warmer.HeadroomCondition("Warm", False, "Booting", "Soon."),)
             )
         },
     ),
-    messages.DemandReport(
+    DemandReport(
         shard=1,
-        pools={"a/a": messages.Demand(2, False, Cause("event-2"))},
-        workers={"a/w": messages.Activity(("t",), -1, TIME), "a/idle": messages.Activity(), "a/gone": None},
+        demand={"a/a": Demand(2, False, Cause("event-2"))},
+        activity={"a/w": Activity(("t",), -1, TIME), "a/idle": Activity(), "a/gone": None},
     ),
-    messages.PlanReport(
-        seats={"seat-1": messages.Seat("a/a", "node", CAUSE), "seat-2": None},
+    PlanReport(
+        seats={"seat-1": Seat("a/a", "node", CAUSE), "seat-2": None},
         departures={
-            "a/w": messages.Departure(
-                "noticed", TIME, TIME + 210, messages.RoomClaim("b/b", TIME, 180, CAUSE)
-            ),
-            "a/draining": messages.Departure("draining", TIME, 2e18),
+            "a/w": Departure("noticed", TIME, TIME + 210, RoomClaim("b/b", TIME, 180, CAUSE)),
+            "a/draining": Departure("draining", TIME, 2e18),
             "a/spared": None,
         },
         withdrawn_notices={"a/spared": "NotNeeded"},
@@ -80,12 +82,12 @@ SAMPLES = [
         matches={"true": {"node": FOR_EVER, "probed": TIME, "gone": None}, "false": {}, "unused": None},
         grants={"a/t": "site-1", "a/ended": None},
     ),
-    balancing.PodInventory(True, {"default/w": MOVABLE, "default/bare": POD, "default/gone": None}),
-    balancing.BalancerReport(
-        moves={"default/w": balancing.Move("default", "w", "uid", "a", "b", "NodeOverloaded", TIME, CAUSE)},
-        heat={"a": balancing.NodeLoad("main", "Moving", "One pod is leaving."), "b": None},
+    balancer.PodInventory(True, {"default/w": MOVABLE, "default/bare": POD, "default/gone": None}),
+    balancer.BalancerReport(
+        moves={"default/w": balancer.Move("default", "w", "uid", "a", "b", "NodeOverloaded", TIME, CAUSE)},
+        node_loads={"a": balancer.NodeLoad("main", "Moving", "One pod is leaving."), "b": None},
     ),
-    messages.ActuationFailure("a/w", "budget"),
+    ActuationFailure("a/w", "budget"),
     requests.Requests(
         1,
         [
@@ -119,7 +121,7 @@ def test_every_kind_of_message_survives_the_wire(kind):
 
 def test_pods_that_share_a_profile_still_do_after_the_wire():
     first, second = unwrap(
-        wrap(balancing.PodInventory(pods={"a": MOVABLE, "b": MOVABLE}), "s/0", 1)
+        wrap(balancer.PodInventory(pods={"a": MOVABLE, "b": MOVABLE}), "s/0", 1)
     ).pods.values()
     assert first.profile is second.profile
 

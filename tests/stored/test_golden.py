@@ -7,8 +7,8 @@ import json
 
 import pytest
 
+from sublet.controllers.framework.serialization import TAGS
 from sublet.controllers.framework.store import TrackedStore
-from sublet.controllers.framework.tagged import TAGS
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.framing import Frame
 from sublet.runtime.term import TableTypes

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.messages import TaskEventBatch
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.runtime import publisher, wire
 from sublet.runtime.framing import FormatError, Frame, pack
 from sublet.runtime.journal import Journal

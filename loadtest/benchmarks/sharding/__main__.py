@@ -30,8 +30,8 @@ from loadtest.stack.rigs.bulk_events import bulk_producer, produce
 from loadtest.stack.waiting import StalledError, until
 from sublet.api.events import Event, TaskFinished, TaskSubmitted
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.cache import name_of
-from sublet.controllers.framework.messages import DemandReport
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.ledger import DemandReport
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.leadership import first_of
 from sublet.runtime.setting import Setting

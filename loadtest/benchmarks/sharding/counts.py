@@ -7,9 +7,9 @@ nothing since then has one right count, in that shard's every report. Nothing is
 import math
 from collections.abc import Iterable
 
-from sublet.controllers.framework.cache import tenant_of
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.messages import DemandReport
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.ledger import DemandReport
 
 
 class Counts:
@@ -34,8 +34,8 @@ class Counts:
         self._written[tenant], self._written_at[tenant] = open_tasks, time
 
     def take_report(self, report: DemandReport) -> None:
-        self._reported.update((tenant_of(pool), demand.open) for pool, demand in report.pools.items())
-        self._compare(report.shard, map(tenant_of, report.pools))
+        self._reported.update((tenant_of(pool), demand.open) for pool, demand in report.demand.items())
+        self._compare(report.shard, map(tenant_of, report.demand))
 
     def take_pulse(self, shard: int, heard: float) -> None:
         """A new leader's first pulse may be older than the last one's, but it must have lost nothing."""

@@ -9,7 +9,13 @@ from loadtest.faults.simulated.applications import Applications, Task
 from loadtest.stack.virtual_time import clock
 from sublet.api.gateway import Lease, Refusal
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, RenewLease, ReplyBody, RequestBody
+from sublet.controllers.framework.messages.requests import (
+    ClaimTask,
+    FinishAttempt,
+    RenewLease,
+    ReplyBody,
+    RequestBody,
+)
 from sublet.servers.gateway.exchange import Exchange
 from sublet.servers.gateway.refusals import RefusedError
 

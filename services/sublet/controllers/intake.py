@@ -13,7 +13,7 @@ from sublet.api.envelope import LEDGER_SOURCE, Cause, UnreadableError, decode
 from sublet.api.events import DeadLetter, DemandEvent, event_of_topic
 from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.controller import Emit, Input, Now, Output, Shard
-from sublet.controllers.framework.messages import TaskEventBatch
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.store import Store
 
 # Base64 adds a third, and the dead letter must itself fit in a record.

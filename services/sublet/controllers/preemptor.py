@@ -13,9 +13,13 @@ from typing import Literal
 from sublet.api.events import Eviction, Notice
 from sublet.api.policy import key_of
 from sublet.api.units import format_duration, to_datetime
-from sublet.controllers.framework.cache import Cache, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Input, LateNotice, Now, Output, Shard
-from sublet.controllers.framework.messages import Activity, PlanReport, RoomClaim, WorkerPod
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.ledger import Activity
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import Store
 
 _PARDONS = {

@@ -20,16 +20,16 @@ from sublet.controllers.warmer.service import Warmer
 @dataclass(frozen=True, slots=True)
 class Service:
     name: str
-    core: Callable[[Store, Shard], Controller]
-    follows: tuple[str, ...] = ()
+    controller: Callable[[Store, Shard], Controller]
+    watches: tuple[str, ...] = ()
     """The services whose reports it keeps a copy of. It starts from a full report by each."""
-    resumes: tuple[str, ...] = ()
+    consumes: tuple[str, ...] = ()
     """The services of which it must miss no message. It reads on from where it stopped."""
     events: tuple[type[Event], ...] = ()
     """The public events that it reads in that way."""
-    overhears: tuple[str, ...] = ()
+    watches_downstream: tuple[str, ...] = ()
     """The services further down whose reports it keeps a copy of, but never waits for."""
-    inventory: bool = False
+    reads_inventory: bool = False
     """Whether it reads the observer's `Census`."""
     sharded: bool = False
 
@@ -41,22 +41,30 @@ SERVICES = {
         Service("intake", Intake, events=FROM_APPLICATIONS, sharded=True),
         Service("observer", Observer),
         Service(
-            "ledger", Ledger, follows=("observer",), resumes=("intake",), overhears=("scaler",), sharded=True
+            "ledger",
+            Ledger,
+            watches=("observer",),
+            consumes=("intake",),
+            watches_downstream=("scaler",),
+            sharded=True,
         ),
         Service(
             "scaler",
             Scaler,
-            follows=("observer", "ledger"),
-            resumes=("actuator",),
+            watches=("observer", "ledger"),
+            consumes=("actuator",),
             events=(Eviction,),
-            overhears=("reserver", "balancer"),
+            watches_downstream=("reserver", "balancer"),
         ),
-        Service("reserver", Reserver, follows=("observer", "ledger", "scaler"), events=(NodeMetric,)),
-        Service("balancer", Balancer, follows=("observer",), events=(NodeMetric,), inventory=True),
-        Service("warmer", Warmer, follows=("observer",)),
-        Service("preemptor", Preemptor, follows=("observer", "ledger", "scaler")),
+        Service("reserver", Reserver, watches=("observer", "ledger", "scaler"), events=(NodeMetric,)),
+        Service("balancer", Balancer, watches=("observer",), events=(NodeMetric,), reads_inventory=True),
+        Service("warmer", Warmer, watches=("observer",)),
+        Service("preemptor", Preemptor, watches=("observer", "ledger", "scaler")),
         Service(
-            "actuator", Actuator, follows=("observer", "ledger", "scaler"), overhears=("balancer", "warmer")
+            "actuator",
+            Actuator,
+            watches=("observer", "ledger", "scaler"),
+            watches_downstream=("balancer", "warmer"),
         ),
     )
 }
@@ -64,8 +72,8 @@ SERVICES = {
 
 def upstream_of(service: Service) -> list[Service]:
     above = list(SERVICES.values())[: list(SERVICES).index(service.name)]
-    return [other for other in above if other.name in (*service.follows, *service.resumes)]
+    return [other for other in above if other.name in (*service.watches, *service.consumes)]
 
 
 def listeners_of(service: Service) -> list[Service]:
-    return [s for s in SERVICES.values() if service.name in (*s.follows, *s.resumes, *s.overhears)]
+    return [s for s in SERVICES.values() if service.name in (*s.watches, *s.consumes, *s.watches_downstream)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import name_of, tenant_of
+from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.history.state.view import InstallationView
 
 
@@ -89,7 +89,7 @@ class InstallationStatus:
 
 
 def status_of(view: InstallationView, now: float) -> InstallationStatus:
-    heat = view.cache.heat if "balancer" in view.reporting else {}
+    heat = view.cache.node_loads if "balancer" in view.reporting else {}
     return InstallationStatus(
         time=now,
         tenants=[tenant_row(view, tenant, now) for tenant in view.tenants()],

@@ -13,11 +13,11 @@ from sublet.controllers.framework.controller import (
     STALE_AFTER_S,
     Controller,
     Emit,
+    Message,
     NodeReading,
     Now,
     Output,
 )
-from sublet.controllers.framework.messages import Message
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.wiring import SERVICES, Service, upstream_of
 from sublet.runtime.commentary import Commentary

@@ -9,16 +9,12 @@ from typing import NamedTuple
 
 from sublet.api.envelope import UnreadableError, decode
 from sublet.api.events import FROM_APPLICATIONS, Event
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.bus import BusError, Partition, Reader, Record, RecordsLostError
-from sublet.controllers.framework.controller import Input, Resync, Shard
-from sublet.controllers.framework.messages import (
-    ClusterReport,
-    DemandReport,
-    Message,
-    PlanReport,
-    TaskEventBatch,
-)
+from sublet.controllers.framework.controller import Input, Message, Resync, Shard
+from sublet.controllers.framework.messages.balancer import PodInventory
+from sublet.controllers.framework.messages.ledger import DemandReport, TaskEventBatch
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.wiring import SERVICES, Service, upstream_of
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.inbox import Inbox
@@ -56,9 +52,9 @@ class Listener:
         self._shapes: dict[str, _Shape] = {}
         """By topic, as it was when reading resumed."""
         self._progress = asyncio.Event()
-        self._awaited = {sender for name in service.follows for sender in self._senders(SERVICES[name])}
+        self._awaited = {sender for name in service.watches for sender in self._senders(SERVICES[name])}
         inbox.heard.update((sender, 0) for other in upstream_of(service) for sender in self._senders(other))
-        self._lacks_inventory = service.inventory
+        self._lacks_inventory = service.reads_inventory
         self.asked = asyncio.Event()
         self.transactions = OpenTransactions()
 
@@ -68,7 +64,7 @@ class Listener:
     async def resync(self, publisher: Publisher) -> None:
         """Wait for a full report from each service followed. Reports from before now are of no use."""
         bus, topics = self._setting.bus, self._setting.topics
-        reporters = (*self._service.follows, *self._service.overhears)
+        reporters = (*self._service.watches, *self._service.watches_downstream)
         live = [Partition(topics.asks, 0), *(Partition(topics.reports(name), 0) for name in reporters)]
         if self._service.name == "ledger":
             live.append(Partition(topics.requests, self._shard.number))
@@ -88,7 +84,7 @@ class Listener:
         """Find the place where the last leader stopped, in all of which nothing may be missed."""
         topics, shard = self._setting.topics, self._shard
         self._shapes = await self._look_at_topics()
-        self._resumed = [Partition(topics.reports(name), shard.number) for name in self._service.resumes]
+        self._resumed = [Partition(topics.reports(name), shard.number) for name in self._service.consumes]
         for name, shape in self._shapes.items():
             self._recognise(name, shape.identity)
             if name in self._events:
@@ -122,7 +118,7 @@ class Listener:
 
     async def _look_at_topics(self) -> dict[str, _Shape]:
         """Those of which nothing may be missed."""
-        names = [*map(self._setting.topics.reports, self._service.resumes), *self._events]
+        names = [*map(self._setting.topics.reports, self._service.consumes), *self._events]
         found = await self._setting.bus.describe(names)
         for name in names:
             if name not in found:
@@ -194,7 +190,7 @@ class Listener:
         for record in records:
             if record.partition.topic in self._events or (frame := self._unpacker.add(record)) is None:
                 continue
-            if self._service.inventory or frame.kind != TAG_OF[PodInventory]:
+            if self._service.reads_inventory or frame.kind != TAG_OF[PodInventory]:
                 yield frame.sender, unwrap(frame)
 
     def _take_message(self, sender: str, message: WireMessage) -> None:

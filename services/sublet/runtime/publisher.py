@@ -7,9 +7,9 @@ from itertools import count
 from sublet.api.envelope import CONTENT_TYPE, Envelope, decode, encode
 from sublet.api.events import Event, NodeMetric, Notice
 from sublet.controllers.framework.bus import Outgoing, Partition
-from sublet.controllers.framework.controller import LATE_AFTER_S, Emit, LateNotice, NodeReading
-from sublet.controllers.framework.messages import Message, TaskEventBatch
-from sublet.controllers.framework.requests import Replies
+from sublet.controllers.framework.controller import LATE_AFTER_S, Emit, LateNotice, Message, NodeReading
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
+from sublet.controllers.framework.messages.requests import Replies
 from sublet.controllers.wiring import Service
 from sublet.runtime.framing import pack
 from sublet.runtime.journal import Letter

@@ -38,7 +38,7 @@ class TableTypes(dict[str, type]):
     """A service's tables by name, with the type of their rows. It stands in for the store to learn them."""
 
     def __init__(self, service: Service) -> None:
-        service.core(self, Shard())
+        service.controller(self, Shard())
 
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
         self[name] = row_type
@@ -98,7 +98,7 @@ async def lead(setting: Setting, service: Service, shard: Shard, on_lead: Callab
 
 def _open(service: Service, store: TrackedStore, shard: Shard) -> Controller:
     try:
-        return service.core(store, shard)
+        return service.controller(store, shard)
     except ValidationError as error:
         raise unreadable(f"A row in the journal of {service.name}/{shard.number}", error) from None
 

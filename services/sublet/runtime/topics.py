@@ -57,7 +57,7 @@ class Topics:
 
     def lanes(self, sender: Service) -> int:
         """What a sharded service resumes has a partition for each of its shards."""
-        resuming = [other for other in listeners_of(sender) if sender.name in other.resumes]
+        resuming = [other for other in listeners_of(sender) if sender.name in other.consumes]
         return max(map(self.shards_of, resuming), default=1)
 
     def public(self) -> list[Topic]:
@@ -75,7 +75,7 @@ class Topics:
         for service in SERVICES.values():
             topics.append(Topic(self.journal(service.name), self.shards_of(service), None))
             if listeners := listeners_of(service):
-                resumed = any(service.name in other.resumes for other in listeners)
+                resumed = any(service.name in other.consumes for other in listeners)
                 topics.append(
                     Topic(self.reports(service.name), self.lanes(service), 7 * _DAY_S if resumed else 3600)
                 )

@@ -12,13 +12,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from sublet.api import events, gateway
 from sublet.api.exact_json import INTERNAL
-from sublet.controllers.framework import messages, requests
-from sublet.controllers.framework.balancing import BalancerReport, PodInventory
 from sublet.controllers.framework.cluster import Pod, PodProfile
-from sublet.controllers.framework.gangs import ReserverReport
-from sublet.controllers.framework.headroom import WarmerReport
-from sublet.controllers.framework.stored_names import stored_as
-from sublet.controllers.framework.tagged import declare_tags
+from sublet.controllers.framework.controller import Message
+from sublet.controllers.framework.messages import requests
+from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
+from sublet.controllers.framework.messages.gangs import ReserverReport
+from sublet.controllers.framework.messages.ledger import DemandReport, TaskEventBatch
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport
+from sublet.controllers.framework.messages.warmer import WarmerReport
+from sublet.controllers.framework.serialization import declare_tags, stored_as
 from sublet.runtime.framing import Frame, unreadable
 
 
@@ -63,18 +66,18 @@ class _PackedInventory:
         return inventory
 
 
-WireMessage = messages.Message | Watermark | ResyncRequest
+WireMessage = Message | Watermark | ResyncRequest
 
 MESSAGES: dict[str, type[WireMessage]] = {
-    "News": messages.TaskEventBatch,
-    "ClusterReport": messages.ClusterReport,
-    "DemandReport": messages.DemandReport,
-    "PlanReport": messages.PlanReport,
+    "News": TaskEventBatch,
+    "ClusterReport": ClusterReport,
+    "DemandReport": DemandReport,
+    "PlanReport": PlanReport,
     "ReserverReport": ReserverReport,
     "Census": PodInventory,
     "BalancerReport": BalancerReport,
     "WarmerReport": WarmerReport,
-    "Setback": messages.ActuationFailure,
+    "Setback": ActuationFailure,
     "Requests": requests.Requests,
     "Replies": requests.Replies,
     "Pulse": Watermark,

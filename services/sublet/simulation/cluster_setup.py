@@ -8,10 +8,11 @@ from sublet.adapters.files.cluster import ClusterFile
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric
 from sublet.api.policy import Conflict, Grid, Policy, Pool, Tenant
-from sublet.controllers.framework.cache import at_least, name_of
+from sublet.controllers.framework.cache import at_least
 from sublet.controllers.framework.cluster import Deployment, Node, Template
 from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
 from sublet.controllers.framework.constraints import HOSTNAME, TOKEN, Constraints, Toleration, selects
+from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.simulation.engine import Engine
 from sublet.simulation.node_autoscaler import NodeAutoscaler

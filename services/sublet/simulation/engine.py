@@ -9,7 +9,6 @@ from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import EVENTS, DemandEvent, Event, NodeMetric
 from sublet.api.policy import Policy
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import Call
 from sublet.controllers.framework.controller import (
     Controller,
@@ -22,8 +21,9 @@ from sublet.controllers.framework.controller import (
     Shard,
     TaskSpan,
 )
-from sublet.controllers.framework.messages import TaskEventBatch
-from sublet.controllers.framework.requests import Replies, Request, RequestBody, Requests
+from sublet.controllers.framework.messages.balancer import PodInventory
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
+from sublet.controllers.framework.messages.requests import Replies, Request, RequestBody, Requests
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.wiring import SERVICES, listeners_of
 from sublet.simulation.node_autoscaler import NodeAutoscaler
@@ -54,11 +54,13 @@ class Engine:
         # Events arrive here as models, so the intake has nothing to do.
         services = [service for service in SERVICES.values() if service.name != "intake"]
         self.controllers: dict[str, Controller] = {
-            service.name: service.core(MemoryStore(), Shard()) for service in services
+            service.name: service.controller(MemoryStore(), Shard()) for service in services
         }
         self.inboxes: dict[str, list[Input]] = {service.name: [Resync()] for service in services}
         self._audiences = {s.name: [self.inboxes[other.name] for other in listeners_of(s)] for s in services}
-        self._inventory_readers = [self.inboxes[service.name] for service in services if service.inventory]
+        self._inventory_readers = [
+            self.inboxes[service.name] for service in services if service.reads_inventory
+        ]
         self._readers = {
             event: [self.inboxes[service.name] for service in services if event in service.events]
             for event in EVENTS.values()

@@ -6,8 +6,9 @@ from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.cluster import CallResult, Lock
 from sublet.controllers.framework.constraints import LOCK, Taint
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.gangs import Gang, GangAllocation
-from sublet.controllers.framework.messages import ClusterReport, PlanReport
+from sublet.controllers.framework.messages.gangs import Gang, GangAllocation
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import TrackedStore
 from tests.scenario import node, policy, tenant
 

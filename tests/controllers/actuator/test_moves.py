@@ -5,10 +5,11 @@ import pytest
 from sublet.api.envelope import Cause
 from sublet.controllers.actuator.pods.moves import GOOD_FOR_S
 from sublet.controllers.actuator.service import Actuator
-from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad
 from sublet.controllers.framework.cluster import CallResult, Evict, PostEvent
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages import Departure, PlanReport, RoomClaim
+from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import MemoryStore
 from tests.scenario import tenant
 from tests.status_scenario import StatusScenario, StoredPolicyScenario
@@ -81,7 +82,7 @@ def test_a_grid_names_its_first_hot_nodes_and_says_why_they_stay_so():
     assert grid.condition("Grid", "main", "Balanced")["status"] == "True"
 
     heat = {f"n{n:02}": NodeLoad("main", "NoRoom", "No node has room.", over=n > 0) for n in range(13)}
-    grid.engine.inboxes["actuator"].append(BalancerReport(heat=heat))
+    grid.engine.inboxes["actuator"].append(BalancerReport(node_loads=heat))
     grid.run(until=10)
 
     condition = grid.condition("Grid", "main", "Balanced")

@@ -15,16 +15,10 @@ from sublet.controllers.framework.cluster import (
 )
 from sublet.controllers.framework.constraints import FULL, LOCK, Toleration
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages import (
-    ClusterReport,
-    DemandReport,
-    Departure,
-    JobTask,
-    PlanReport,
-    RoomClaim,
-    Seat,
-    WorkerPod,
-)
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim
+from sublet.controllers.framework.messages.ledger import DemandReport, JobTask
+from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
+from sublet.controllers.framework.messages.scaler import PlanReport, Seat
 from sublet.controllers.framework.store import MemoryStore
 from tests.scenario import GRACE, KILL_AFTER, policy, pool, tenant
 
@@ -68,7 +62,7 @@ def test_a_job_knows_its_index_and_the_hosts_and_may_pass_its_own_lock():
     assignment = JobTask("t", 1, "", None, 1, ("n1", "n2"))
     reports = [
         ClusterReport(True, rules, targets={"a/a": Template("default", "a", {})}),
-        DemandReport(0, assignments={"a/seat-one-w1": assignment}),
+        DemandReport(0, job_tasks={"a/seat-one-w1": assignment}),
         PlanReport(seats={"seat-one-w1": Seat("a/a", "n2", Cause("1"))}),
     ]
     outputs = Actuator(MemoryStore(), Shard()).step(reports, Now(1, 1))

@@ -8,11 +8,11 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric, PodReading
 from sublet.api.policy import Policy
 from sublet.controllers.balancer.service import Balancer
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Deployment, Node, Pod, PodProfile
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Resync, Shard
-from sublet.controllers.framework.messages import ClusterReport, WorkerPod
+from sublet.controllers.framework.messages.balancer import PodInventory
+from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import TrackedStore
 

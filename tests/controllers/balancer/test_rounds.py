@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.constraints import LOCK, TOKEN, Constraints, Requirement, Taint, Toleration
-from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.messages.balancer import PodInventory
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.resources import thousandths
 from tests.controllers.balancer.bench import MARKS, Bench, policy_with
 
@@ -27,9 +27,9 @@ def test_a_move_is_reported_until_its_pod_has_gone_and_then_all_falls_quiet():
     bench.remove("x")
     assert bench.told.moves == {}
     bench.read(30)
-    assert not bench.told.heat["hot"].over
+    assert not bench.told.node_loads["hot"].over
     bench.read(400)
-    assert (bench.told.heat, bench.balancer.next_deadline()) == ({}, None)
+    assert (bench.told.node_loads, bench.balancer.next_deadline()) == ({}, None)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_node_that_stays_hot_says_why_once(node, pod, why):
     bench.change("cool", **node)
     assert bench.read(0) + bench.read(30) + bench.read(60) == []
     assert bench.told.moves == {}
-    heat = bench.told.heat["hot"]
+    heat = bench.told.node_loads["hot"]
     assert heat.over and "Node hot is hot" in heat.message and why in heat.message
     assert [remark.message for remark in bench.remarks] == [heat.message]
 
@@ -71,7 +71,7 @@ def test_a_pod_goes_where_its_tolerations_and_selector_allow():
 def test_a_held_node_loses_no_pods():
     bench = hot()
     bench.change("hot", taints=(Taint(LOCK, "1"),))
-    assert (bench.read(0), bench.told.heat["hot"].reason) == ([], "Held")
+    assert (bench.read(0), bench.told.node_loads["hot"].reason) == ([], "Held")
 
 
 def test_a_namesake_of_the_pod_that_was_measured_stays():
@@ -87,7 +87,7 @@ def test_a_reading_of_an_unknown_node_cannot_evict_the_clusters_pods():
         for each in bench.readings()
     ]
     bench.step(*renamed)
-    assert (bench.evictions, bench.told.heat["hothot"].reason) == ([], "NothingMovable")
+    assert (bench.evictions, bench.told.node_loads["hothot"].reason) == ([], "NothingMovable")
 
 
 @pytest.mark.parametrize("labels", [{"koordinator.sh/priority-class": "koord-prod"}, {"tier": "web"}])
@@ -130,7 +130,7 @@ def test_a_workload_that_comes_back_is_not_chased():
     bench.remove("x")
     bench.put("x2", "hot", 10, workload="Deployment/x")
     assert not any(bench.read(at) for at in range(30, 3000, 30))
-    assert "came back" in bench.told.heat["hot"].message
+    assert "came back" in bench.told.node_loads["hot"].message
 
 
 def test_a_restart_repeats_no_eviction_and_keeps_the_move():
@@ -196,7 +196,7 @@ def test_a_node_that_has_gone_is_forgotten():
     bench.read(0)
     del bench.nodes["cool"]
     bench.step(ClusterReport(nodes={"cool": None}))
-    assert (bench.read(30), bench.told.heat["hot"].reason) == ([], "NoCoolNode")
+    assert (bench.read(30), bench.told.node_loads["hot"].reason) == ([], "NoCoolNode")
 
 
 def with_small_pods(hog, count, cores):
@@ -211,7 +211,7 @@ def with_small_pods(hog, count, cores):
 def test_small_pods_stay_beside_a_hog_that_cannot_move(hog, cores):
     bench = with_small_pods(hog, 8, cores)
     assert not any(bench.read(at) for at in range(0, 900, 30))
-    heat = bench.told.heat["hot"]
+    heat = bench.told.node_loads["hot"]
     assert heat.reason == "NothingHelps"
     assert "each of 8 pods uses too little to help; one pod has local storage" in heat.message
 
@@ -231,7 +231,7 @@ def test_small_pods_do_not_go_ahead_of_the_pod_that_makes_the_difference(hog):
 def test_small_pods_do_not_count_on_a_large_one_that_fits_nowhere():
     bench = with_small_pods(60, 8, 0.04)
     bench.put("large", "hot", 30, requests={"cpu": 101}, priority=100)
-    assert (bench.read(0), bench.told.heat["hot"].reason) == ([], "NothingFits")
+    assert (bench.read(0), bench.told.node_loads["hot"].reason) == ([], "NothingFits")
 
 
 def test_a_workers_move_is_given_up_when_its_destination_runs_out_of_unmarked_memory():
@@ -248,12 +248,12 @@ def test_a_workers_move_is_given_up_when_its_destination_runs_out_of_unmarked_me
 def test_readings_that_are_too_far_apart_are_reported_once_and_the_status_does_not_flap():
     bench = hot(Bench(samples=5))
     assert bench.read(0) + bench.read(300) == []
-    heat = bench.told.heat["hot"]
-    assert (heat.reason, heat.over, list(bench.told.heat)) == ("ReadingsTooFarApart", True, ["hot"])
+    heat = bench.told.node_loads["hot"]
+    assert (heat.reason, heat.over, list(bench.told.node_loads)) == ("ReadingsTooFarApart", True, ["hot"])
     assert "readings are 5m apart, and a move needs 5 in a row that are less than 3m apart" in heat.message
     for bench.time in range(310, 1800, 10):
         bench.step(*bench.readings() * (bench.time % 300 == 0))
-        assert bench.told.heat == {"hot": heat}
+        assert bench.told.node_loads == {"hot": heat}
     assert (bench.evictions, [remark.message for remark in bench.remarks]) == ([], [heat.message])
 
     assert [bench.read(at) for at in range(1800, 1950, 30)] == [[], [], [], [], ["x"]]
@@ -266,7 +266,7 @@ def test_a_node_that_was_seldom_read_is_no_longer_hot_once_its_readings_stop():
     while (due := bench.balancer.next_deadline()) is not None:
         bench.time = due
         bench.step()
-    assert (bench.time, bench.told.heat) == (780, {})
+    assert (bench.time, bench.told.node_loads) == (780, {})
 
 
 def test_readings_count_as_in_a_row_although_each_goes_stale_before_the_next_arrives():
@@ -280,4 +280,4 @@ def test_readings_count_as_in_a_row_although_each_goes_stale_before_the_next_arr
 def test_a_node_without_a_reading_is_named_when_no_node_is_cool():
     bench = hot()
     bench.step(bench.readings()[0])
-    assert "and node cool has no usable reading from the last 3m" in bench.told.heat["hot"].message
+    assert "and node cool has no usable reading from the last 3m" in bench.told.node_loads["hot"].message

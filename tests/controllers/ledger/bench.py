@@ -3,10 +3,12 @@
 from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.framework.cache import Cache, name_of
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.controller import Emit, Now, Shard
-from sublet.controllers.framework.messages import ClusterReport, TaskEventBatch, WorkerPod
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
+from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.ledger.service import Ledger
 from tests.scenario import policy, tenant
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from itertools import count
 
 from sublet.api.events import TaskSubmitted
-from sublet.controllers.framework.messages import ClusterReport, Departure, PlanReport
-from sublet.controllers.framework.requests import (
+from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.requests import (
     ClaimTask,
     FinishAttempt,
     PublishEvent,
@@ -15,6 +16,7 @@ from sublet.controllers.framework.requests import (
     Requests,
     WatchTask,
 )
+from sublet.controllers.framework.messages.scaler import PlanReport
 from tests.controllers.ledger.bench import Bench
 from tests.scenario import pool, tenant
 

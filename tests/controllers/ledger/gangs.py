@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from sublet.api.events import Placement
 from sublet.controllers.framework.cluster import Deployment, Pod
-from sublet.controllers.framework.gangs import GangAllocation
-from sublet.controllers.framework.messages import ClusterReport, PlanReport, WorkerPod
+from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
+from sublet.controllers.framework.messages.scaler import PlanReport
 from tests.controllers.ledger.desk import Desk
 from tests.scenario import node, policy, pool, tenant
 

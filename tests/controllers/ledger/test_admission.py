@@ -4,8 +4,8 @@ import pytest
 
 from sublet.api.events import Placement
 from sublet.controllers.framework.constraints import TOKEN, ZONE
-from sublet.controllers.framework.messages import ClusterReport
-from sublet.controllers.framework.requests import RenewHold
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.requests import RenewHold
 from tests.controllers.ledger.gangs import NODES, Gangs
 from tests.scenario import node, pool
 

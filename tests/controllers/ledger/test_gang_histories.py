@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from sublet.controllers.framework.messages import PlanReport
-from sublet.controllers.framework.requests import FinishAttempt, ReleaseHold
+from sublet.controllers.framework.messages.requests import FinishAttempt, ReleaseHold
+from sublet.controllers.framework.messages.scaler import PlanReport
 from tests.controllers.ledger.bench import finished, started
 from tests.controllers.ledger.gangs import Gangs
 from tests.scenario import pool

@@ -4,9 +4,10 @@ import pytest
 
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement
-from sublet.controllers.framework.gangs import GangDelay
-from sublet.controllers.framework.messages import PlanReport, RoomClaim, Seat
-from sublet.controllers.framework.requests import CancelTasks
+from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.gangs import GangDelay
+from sublet.controllers.framework.messages.requests import CancelTasks
+from sublet.controllers.framework.messages.scaler import PlanReport, Seat
 from tests.controllers.ledger.bench import evicted, finished, started, submitted
 from tests.controllers.ledger.gangs import Gangs
 from tests.scenario import pool
@@ -144,13 +145,13 @@ def test_each_job_has_its_index_and_all_must_succeed():
     desk.choose().step(
         PlanReport(seats=dict.fromkeys(desk.allocation.seats, Seat("a/a", "n0", Cause("seat"))))
     )
-    given = {seat: (each.task, each.index, each.hosts) for seat, each in desk.reader.assignments.items()}
+    given = {seat: (each.task, each.index, each.hosts) for seat, each in desk.reader.job_tasks.items()}
     assert given == {f"a/seat-s-w{index}": ("t", index, ("n0", "n1")) for index in (0, 1)}
     desk.start_worker(0, job="j0", ended="succeeded")
     assert (desk.busy, desk.retired) == (set(), set())
     assert desk.start_worker(1, job="j1").wait(until=100).busy == {"s0", "s1"}
     desk.change_pod("s1", ended="succeeded")
-    assert (desk.status().outcome, desk.reader.assignments, desk.retired) == ("succeeded", {}, {"s0", "s1"})
+    assert (desk.status().outcome, desk.reader.job_tasks, desk.retired) == ("succeeded", {}, {"s0", "s1"})
 
 
 def test_a_policy_change_moves_it_and_a_task_that_is_never_placed_expires():

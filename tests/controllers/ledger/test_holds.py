@@ -3,9 +3,9 @@
 import pytest
 
 from sublet.controllers.framework.cluster import Identity
-from sublet.controllers.framework.gangs import GangDelay
-from sublet.controllers.framework.messages import PlanReport
-from sublet.controllers.framework.requests import ListHolds, ReleaseHold, RenewHold
+from sublet.controllers.framework.messages.gangs import GangDelay
+from sublet.controllers.framework.messages.requests import ListHolds, ReleaseHold, RenewHold
+from sublet.controllers.framework.messages.scaler import PlanReport
 from tests.controllers.ledger.gangs import Gangs
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from sublet.api.events import TaskEnded
-from sublet.controllers.framework.gangs import GangDelay
-from sublet.controllers.framework.messages import PlanReport
-from sublet.controllers.framework.requests import CancelTasks, ReleaseHold, RenewHold
+from sublet.controllers.framework.messages.gangs import GangDelay
+from sublet.controllers.framework.messages.requests import CancelTasks, ReleaseHold, RenewHold
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.ledger import early, ended, external, peaks, service
 from sublet.controllers.ledger.alarms import STALE_ENTRIES
 from sublet.controllers.ledger.gangs import register

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.framework.requests import PublishEvent, ReleaseHold
+from sublet.controllers.framework.messages.requests import PublishEvent, ReleaseHold
 from sublet.controllers.ledger.ended import REMEMBER_S
 from tests.controllers.ledger.bench import Bench, change, finished, started, submitted
 from tests.controllers.ledger.desk import Desk

@@ -3,8 +3,9 @@ import pytest
 from sublet.api.envelope import Cause
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.controllers.framework.cluster import Identity, Template
-from sublet.controllers.framework.messages import ClusterReport, RoomClaim
-from sublet.controllers.framework.requests import (
+from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.requests import (
     CancelRequest,
     CancelTasks,
     ClaimTask,

@@ -7,7 +7,7 @@ import pytest
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import Event, TaskEnded, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.controllers.framework.cluster import Failure
-from sublet.controllers.framework.requests import FinishAttempt
+from sublet.controllers.framework.messages.requests import FinishAttempt
 from sublet.controllers.ledger.pod_ends import end_of_pod
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.cluster_setup import build_engine

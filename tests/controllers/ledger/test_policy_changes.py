@@ -3,8 +3,8 @@ from pydantic import ValidationError
 
 from sublet.api.envelope import Cause
 from sublet.api.events import LAST_ATTEMPT, QueueDepth, TaskSubmitted
-from sublet.controllers.framework.messages import PlanReport, Seat
-from sublet.controllers.framework.requests import FinishAttempt
+from sublet.controllers.framework.messages.requests import FinishAttempt
+from sublet.controllers.framework.messages.scaler import PlanReport, Seat
 from tests.controllers.ledger.bench import Bench, apply, change, evicted, finished, started, submitted
 from tests.controllers.ledger.desk import Desk
 from tests.scenario import pool, tenant
@@ -70,7 +70,7 @@ def test_a_pool_that_once_reported_starts_is_blind_to_what_only_a_depth_counts()
 def test_a_seat_that_is_heard_of_before_its_pool_still_gets_a_task():
     desk = Desk().step(PlanReport(seats={"seat-1": Seat("a/jobs", "node", Cause(""))}))
     change(desk, pool("jobs", target_ref=None, template_ref={"name": "jobs"}), queue="sublet").submit()
-    assert desk.reader.assignments["a/seat-1"].task == "t"
+    assert desk.reader.job_tasks["a/seat-1"].task == "t"
 
 
 def test_a_tenants_name_cannot_reach_into_another_tenant():

@@ -7,7 +7,7 @@ import pytest
 from loadtest.stack.rigs.stores import rows_of
 from sublet.controllers.framework.cluster import ClusterDelta, Pod
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.observer.service import Observer
 from tests.scenario import policy, pool, tenant

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import ClusterDelta, Pod, PodProfile, Usage, UsageSample
 from sublet.controllers.framework.controller import NodeReading, Now, OperatorWarning, Resync, Shard
-from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.messages.balancer import PodInventory
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.observer.nodes.metrics import require_fresh_sample
 from sublet.controllers.observer.service import Observer

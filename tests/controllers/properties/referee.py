@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 
 from sublet.api.events import REMOVED_AS_IDLE
 from sublet.api.policy import key_of
-from sublet.controllers.framework.messages import HEED_S
+from sublet.controllers.framework.messages.departures import HEED_S
 from sublet.controllers.scaler.health import READY_FOR_S
 from sublet.history.audit import Auditor, Leeway
 from sublet.history.audit.picture import granted

@@ -22,14 +22,14 @@ class Restarts:
         engine, name = self._engine, self._random.choice(list(self._saved))
         self._saved[name].save()
         self._start(name)
-        for each in (name, *SERVICES[name].follows, *SERVICES[name].overhears):
+        for each in (name, *SERVICES[name].watches, *SERVICES[name].watches_downstream):
             engine.inboxes[each].append(Resync())
         if name == "observer":
             engine.inboxes[name] += [self._policy, engine.cluster.everything()]
         return name
 
     def _start(self, name):
-        self._engine.controllers[name] = SERVICES[name].core(self._saved[name].reopen(), Shard())
+        self._engine.controllers[name] = SERVICES[name].controller(self._saved[name].reopen(), Shard())
 
 
 def ask_again(workers):

@@ -4,8 +4,10 @@ from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import NodeMetric, Placement
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Resync, Shard
-from sublet.controllers.framework.gangs import Gang, ReserverReport
-from sublet.controllers.framework.messages import ClusterReport, Demand, DemandReport, PlanReport
+from sublet.controllers.framework.messages.gangs import Gang, ReserverReport
+from sublet.controllers.framework.messages.ledger import Demand, DemandReport
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.reserver.service import Reserver
 
 
@@ -15,7 +17,7 @@ def gang(**placement):
 
 def gangs(**rows):
     pools = {"a/a": Demand(0, False, Cause("submit"))}
-    return DemandReport(0, pools=pools, gangs={f"a/{task}": row for task, row in rows.items()})
+    return DemandReport(0, demand=pools, gangs={f"a/{task}": row for task, row in rows.items()})
 
 
 def allocations(**rows):

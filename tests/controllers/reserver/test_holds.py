@@ -4,8 +4,8 @@ import pytest
 
 from sublet.controllers.framework.cluster import Node, Pod
 from sublet.controllers.framework.constraints import LOCK, Taint
-from sublet.controllers.framework.gangs import GangAllocation
-from sublet.controllers.framework.messages import ClusterReport, WorkerPod
+from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from tests.controllers.reserver.counter import Counter, allocations, gang, gangs, nodes
 
 GANG = gang(exclusive=True, count=2, drain_timeout="5m")

@@ -2,7 +2,7 @@ import pytest
 
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.controller import Resync
-from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.reserver.matcher import FOR_EVER
 from sublet.controllers.reserver.readings import MOST_READINGS, MOST_STRANGERS
 from tests.controllers.reserver.counter import Counter, gang, gangs, metric, nodes

@@ -4,7 +4,7 @@ import pytest
 
 from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.events import ReplicaChange, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
-from sublet.controllers.framework.requests import ClaimTask, RenewLease
+from sublet.controllers.framework.messages.requests import ClaimTask, RenewLease
 from sublet.controllers.observer.policy.deletion_delay import DELETION_DELAY_S, DeletionDelay
 from tests.scenario import GRACE, Scenario, hosts, policy, pool, tenant
 from tests.status_scenario import StoredPolicyScenario

@@ -3,8 +3,8 @@
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted
-from sublet.controllers.framework.messages import ActuationFailure
-from sublet.controllers.framework.requests import CancelTasks
+from sublet.controllers.framework.messages.requests import CancelTasks
+from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.cluster_setup import build_engine
 from tests.scenario import policy, pool, tenant

@@ -12,7 +12,8 @@ from sublet.controllers.actuator.pods.departures import DepartureReconciler
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.controller import Emit
-from sublet.controllers.framework.messages import ClusterReport, DemandReport
+from sublet.controllers.framework.messages.ledger import DemandReport
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.ledger.external import External
 from sublet.controllers.preemptor import Preemptor, Served
 from sublet.controllers.reserver.holds import Holds
@@ -90,7 +91,7 @@ def caught_as(rule, event=None):
 @caught_as(Rule.GRACE, "eviction")
 def the_preemptor_evicts_a_second_early(garden):
     garden.wrap(
-        Preemptor, "step", lambda step, self, i, now: step(self, i, now._replace(heard=now.watermark + 1))
+        Preemptor, "step", lambda step, self, i, now: step(self, i, now._replace(watermark=now.watermark + 1))
     )
     garden.wrap(Preemptor, "next_deadline", lambda due, self: due(self) and due(self) - 1)
     garden.reclaim()

@@ -2,8 +2,8 @@ from datetime import UTC
 
 import pytest
 
-from sublet.controllers.framework.gangs import GangDelay
-from sublet.controllers.framework.messages import PlanReport
+from sublet.controllers.framework.messages.gangs import GangDelay
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.history.explain.explainer import Explainer
 from sublet.history.state.view import InstallationView
 from tests.command import sublet

@@ -9,8 +9,8 @@ from loadtest.stack.process import LOOPBACK, free_port
 from loadtest.stack.servers.sublet import SUBLET, sublet_server
 from loadtest.stack.waiting import until
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.controllers.framework.balancing import NodeLoad
 from sublet.controllers.framework.bus import BusError
+from sublet.controllers.framework.messages.balancer import NodeLoad
 from sublet.history.page import follower
 from sublet.history.page.render import as_html
 from sublet.history.reading import reports
@@ -61,7 +61,9 @@ async def test_names_stay_text(shown):
 def test_it_lists_hot_nodes_up_to_a_limit():
     view = InstallationView()
     view.reporting = ["balancer"]
-    view.cache.heat |= {f"<n{n:03}>": NodeLoad("main", "NoRoom", "No node has room.") for n in range(205)}
+    view.cache.node_loads |= {
+        f"<n{n:03}>": NodeLoad("main", "NoRoom", "No node has room.") for n in range(205)
+    }
 
     texts = Parsed(as_html(view, None, 1e9, "1h")).texts
 

@@ -1,7 +1,7 @@
 import asyncio
 
 from loadtest.stack.waiting import until
-from sublet.controllers.framework.requests import CancelRequest, ClaimTask, PublishEvent
+from sublet.controllers.framework.messages.requests import CancelRequest, ClaimTask, PublishEvent
 
 
 async def test_a_claim_whose_caller_hangs_up_gets_no_task(site):

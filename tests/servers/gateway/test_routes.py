@@ -6,7 +6,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from loadtest.stack.waiting import until
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
-from sublet.controllers.framework.requests import ClaimTask, WatchTask
+from sublet.controllers.framework.messages.requests import ClaimTask, WatchTask
 from tests.repository import ROOT
 
 TRACE = f"00-{'1' * 32}-{'2' * 16}-01"

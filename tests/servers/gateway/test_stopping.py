@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from loadtest.stack.waiting import until
-from sublet.controllers.framework.requests import CancelRequest, ClaimTask, PublishEvent, WatchTask
+from sublet.controllers.framework.messages.requests import CancelRequest, ClaimTask, PublishEvent, WatchTask
 from sublet.runtime.health import probed
 from sublet.runtime.nesting import run_nested
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sublet.api.units import to_datetime
-from sublet.controllers.framework.cache import Cache, Changes, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import PostEvent
-from sublet.controllers.framework.headroom import describe_rejection
-from sublet.controllers.framework.messages import RoomClaim, WorkerPod, object_key
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.observer import WorkerPod, object_key
+from sublet.controllers.framework.messages.warmer import describe_rejection
 
 _WORDS = {
     "NoticeServed": (
@@ -49,26 +51,26 @@ _MOTIVES = {
 }
 
 
-def kubernetes_events(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+def kubernetes_events(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     if changes.rejections:
         yield from _of_rejections(changes, cache)
     if changes.departures or changes.worker_pods:
         yield from _of_departures(changes, cache)
     if changes.pool_summaries or changes.reservations:
         yield from _of_troubles(changes, cache)
-    if changes.verdicts:
+    if changes.validations:
         yield from _of_overrides(changes, cache)
 
 
-def _of_overrides(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
-    for key, before in changes.verdicts.items():
-        verdict = cache.verdicts.get(key)
+def _of_overrides(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
+    for key, before in changes.validations.items():
+        verdict = cache.validations.get(key)
         if verdict and verdict.override and not (before and before.override == verdict.override):
             kind, _, name = key.split("/")
             yield PostEvent(kind, "", name, verdict.uid, "OverriddenByCores", verdict.override, warning=True)
 
 
-def _of_troubles(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+def _of_troubles(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     for pool, before in changes.pool_summaries.items():
         failure = standing.failure if (standing := cache.pool_summaries.get(pool)) else None
         if (
@@ -84,7 +86,7 @@ def _of_troubles(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
             yield from _about(
                 status.overdue.pool, cache, "PromiseOverdue", status.overdue.message, warning=True
             )
-        verdict = cache.verdicts.get(object_key("Tenant", "", tenant))
+        verdict = cache.validations.get(object_key("Tenant", "", tenant))
         if (
             verdict
             and status.in_force != status.reserved
@@ -93,14 +95,14 @@ def _of_troubles(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
             yield PostEvent("Tenant", "", tenant, verdict.uid, status.reason, status.message, warning=True)
 
 
-def _of_rejections(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+def _of_rejections(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     for uid, before in changes.rejections.items():
         if before is None and (pod := cache.rejections.get(uid)):
             message = describe_rejection(pod, cache.nodes.get(pod.node))
             yield PostEvent("Pod", pod.namespace, pod.name, uid, "OutOfPodSlots", message, warning=True)
 
 
-def _of_departures(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
+def _of_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     """Both victim and claimant are told."""
     totals: Counter[tuple[str, str, str, str]] = Counter()
     for reason, worker_pod, claim in (*_notices(changes, cache), *_evictions(changes, cache)):
@@ -131,7 +133,7 @@ def _of_departures(changes: Changes, cache: Cache) -> Iterator[PostEvent]:
             yield from _about(claimant, cache, motive.claimant_hears[reason], to_claimant)
 
 
-def _notices(changes: Changes, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
+def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
     for key, before in changes.departures.items():
         departure, worker_pod = cache.departures.get(key), cache.worker_pods.get(key)
         is_new = departure and departure.stage in ("noticed", "displaced") and not (before and before.claim)
@@ -139,7 +141,7 @@ def _notices(changes: Changes, cache: Cache) -> Iterator[tuple[str, WorkerPod, R
             yield "NoticeServed", worker_pod, departure.claim
 
 
-def _evictions(changes: Changes, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
+def _evictions(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
     """A disruption budget may refuse an eviction, so it is told only once its pod is terminating or gone."""
     for key, before in changes.worker_pods.items():
         worker_pod, departure = (
@@ -161,7 +163,7 @@ def _about(
     """On the Pool and its Tenant, or on the pool's target where the policy is a file."""
     if (pool := cache.policy.pool_keyed.get(pool_key)) is None:
         return
-    if not cache.verdicts:
+    if not cache.validations:
         yield PostEvent(
             pool.target_kind, pool.metadata.namespace, name_of(pool.target), None, reason, message, warning
         )
@@ -169,5 +171,5 @@ def _about(
         ("Pool", pool.metadata.namespace, pool.name),
         ("Tenant", "", pool.spec.tenant),
     ):
-        if verdict := cache.verdicts.get(object_key(kind, namespace, name)):
+        if verdict := cache.validations.get(object_key(kind, namespace, name)):
             yield PostEvent(kind, namespace, name, verdict.uid, reason, message, warning)

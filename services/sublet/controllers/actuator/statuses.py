@@ -15,11 +15,11 @@ from sublet.api.policy.status import (
     Totals,
 )
 from sublet.api.units import to_datetime
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import CallResult, WriteStatus
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.failures import quote
-from sublet.controllers.framework.messages import ValidationResult, object_key
+from sublet.controllers.framework.messages.observer import ValidationResult, object_key
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.controllers.workloads.deployments.ownership import Ownership
 
@@ -51,8 +51,14 @@ class Statuses:
         self._rewrite_at: float | None = None
         self.due: float | None = None
 
-    def note(self, changes: Changes) -> None:
-        rows = (changes.pool_summaries, changes.reservations, changes.demand, changes.heat, changes.targets)
+    def note(self, changes: CacheChanges) -> None:
+        rows = (
+            changes.pool_summaries,
+            changes.reservations,
+            changes.demand,
+            changes.node_loads,
+            changes.targets,
+        )
         if changes.policy or changes.warmer or any(rows):
             self.refresh()
 
@@ -63,7 +69,7 @@ class Statuses:
         self.refresh()
 
     def refresh(self) -> None:
-        if self._cache.verdicts:
+        if self._cache.validations:
             self.due = self._swept_at + _AT_MOST_EVERY_S
 
     def answered(self, answer: CallResult) -> None:
@@ -81,7 +87,7 @@ class Statuses:
             self.refresh()
         if self.due is None or self.due > now.watermark:
             return []
-        verdicts, self.due, self._swept_at = self._cache.verdicts, None, now.time
+        verdicts, self.due, self._swept_at = self._cache.validations, None, now.time
         self._written = {key: each for key, each in self._written.items() if key in verdicts}
         self._conditions = {key: self._conditions.get(key, {}) for key in verdicts}
         statuses, calls = dict(self._statuses(now.time)), []
@@ -106,7 +112,7 @@ class Statuses:
             standing = next(
                 (cache.pool_summaries[pool.key] for pool in pools if pool.key in cache.pool_summaries), None
             )
-            conditions, hot = [self._accepted(key, cache.verdicts[key], time)], self._hot_nodes(grid)
+            conditions, hot = [self._accepted(key, cache.validations[key], time)], self._hot_nodes(grid)
             if grid.spec.balance:
                 conditions.append(self._balanced(key, hot, time))
             conditions.append(self._available(key, time))
@@ -139,7 +145,7 @@ class Statuses:
         return Status(conditions=conditions)
 
     def _of_headroom(self, key: str, name: str, time: float) -> HeadroomStatus:
-        conditions, warmer = [self._accepted(key, self._cache.verdicts[key], time)], self._cache.warmer
+        conditions, warmer = [self._accepted(key, self._cache.validations[key], time)], self._cache.warmer
         if warmer is None or (headroom_summaries := warmer.headroom_summaries.get(name)) is None:
             return HeadroomStatus(conditions=conditions)
         conditions += [
@@ -157,7 +163,7 @@ class Statuses:
     def _hot_nodes(self, grid: Grid) -> list[HotNode]:
         return [
             HotNode(name=name, reason=heat.reason, message=heat.message)
-            for name, heat in sorted(self._cache.heat.items())
+            for name, heat in sorted(self._cache.node_loads.items())
             if heat.over and heat.grid == grid.name
         ]
 
@@ -171,7 +177,7 @@ class Statuses:
     def _of_tenant(self, key: str, tenant: Tenant, time: float) -> TenantStatus:
         pools = self._cache.policy.pools_of[tenant.name]
         reserved, held = thousandths(tenant.spec.reserved), self._held(pools)
-        verdict = self._cache.verdicts[key]
+        verdict = self._cache.validations[key]
         conditions, in_force = [self._accepted(key, verdict, time)], reserved
         if (status := self._cache.reservations.get(tenant.name)) is not None:
             in_force, overdue = status.in_force, status.overdue
@@ -201,7 +207,7 @@ class Statuses:
         )
 
     def _of_pool(self, key: str, pool: Pool, time: float) -> PoolStatus:
-        conditions = [self._accepted(key, self._cache.verdicts[key], time)]
+        conditions = [self._accepted(key, self._cache.validations[key], time)]
         if (standing := self._cache.pool_summaries.get(pool.key)) is None:
             return PoolStatus(conditions=conditions)
         conditions.append(
@@ -253,7 +259,7 @@ class Statuses:
                 "lastTransitionTime": earlier.last_transition_time
                 if earlier and earlier.status == status
                 else to_datetime(int(time)),
-                "observedGeneration": self._cache.verdicts[key].generation,
+                "observedGeneration": self._cache.validations[key].generation,
             }
         )
         return condition

@@ -8,8 +8,8 @@ from sublet.controllers.balancer.load import NOTHING, Load, above, overload_of, 
 from sublet.controllers.balancer.memory import Entry
 from sublet.controllers.balancer.pods import Pods
 from sublet.controllers.balancer.readings import Gauge, Reading
-from sublet.controllers.framework.balancing import Overload
 from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.messages.balancer import Overload
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources
 
 

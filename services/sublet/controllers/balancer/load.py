@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from operator import add, sub
 
 from sublet.api.policy.balance import MEASURED, Balance
-from sublet.controllers.framework.balancing import Overload
+from sublet.controllers.framework.messages.balancer import Overload
 from sublet.controllers.framework.resources import ONE, UNLIMITED
 
 Load = tuple[int, ...]

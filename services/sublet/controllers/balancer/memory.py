@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sublet.controllers.balancer.load import Load
 from sublet.controllers.balancer.pods import Pods
-from sublet.controllers.framework.balancing import Move
+from sublet.controllers.framework.messages.balancer import Move
 from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.store import Store
 

@@ -24,9 +24,9 @@ from sublet.controllers.balancer.pods import Pods
 from sublet.controllers.balancer.readings import Gauge, Reading
 from sublet.controllers.balancer.relief import is_small, needless
 from sublet.controllers.balancer.vacancies import Vacancies
-from sublet.controllers.framework.balancing import Move, NodeLoad, Overload
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import FRESH_FOR_S
+from sublet.controllers.framework.messages.balancer import Move, NodeLoad, Overload
 
 MOVING = "Moving"
 TOO_FAR_APART = "ReadingsTooFarApart"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from sublet.api.events import PodReading
 from sublet.api.policy import key_of
 from sublet.api.policy.balance import Balance
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import Pod, PodProfile
 from sublet.controllers.framework.constraints import selects
+from sublet.controllers.framework.messages.balancer import PodInventory
 
 _UNKNOWN = PodProfile()
 

@@ -14,10 +14,10 @@ from sublet.controllers.balancer.plan import MOVING, TOO_FAR_APART, Round
 from sublet.controllers.balancer.pods import Pods
 from sublet.controllers.balancer.readings import Gauge, Reading, Readings
 from sublet.controllers.balancer.remarks import Remarks
-from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad, PodInventory
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import FRESH_FOR_S, Emit, Input, Now, Output, Resync, Shard
-from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad, PodInventory
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.store import Store
 
 COOLS_FOR_S = 300
@@ -64,9 +64,11 @@ class Balancer:
                 self._patience_ends = self._memory.follow(self._pods, now.watermark)
         report.moves = self._memory.take_news(everything=report.full)
         if report.full:
-            report.heat = {node: heat for each in self._rounds.values() for node, heat in each.heat.items()}
+            report.node_loads = {
+                node: heat for each in self._rounds.values() for node, heat in each.heat.items()
+            }
         outputs += self._remarks.take()
-        return [*outputs, report] if report.full or report.moves or report.heat else outputs
+        return [*outputs, report] if report.full or report.moves or report.node_loads else outputs
 
     def next_deadline(self) -> float | None:
         due = min([self._patience_ends, *(rounds.due for rounds in self._rounds.values())])
@@ -95,7 +97,7 @@ class Balancer:
         self._readings.follow_policy()
         gauges = self._readings.gauges
         for grid in self._rounds.keys() - gauges.keys():
-            report.heat |= dict.fromkeys(self._rounds.pop(grid).heat)
+            report.node_loads |= dict.fromkeys(self._rounds.pop(grid).heat)
         for grid in gauges.keys() - self._rounds.keys():
             times = [entry.move.at for entry in self._memory.of_grid(grid).values()]
             moved_at = max(times, default=-math.inf)
@@ -142,7 +144,7 @@ class Balancer:
     ) -> None:
         for node, old in (dict.fromkeys(heat) | rounds.heat).items():
             if (new := heat.get(node)) != old:
-                report.heat[node] = new
+                report.node_loads[node] = new
                 if new and new.over and new.reason not in (MOVING, old and old.reason):
                     self._remarks.add(node, new.reason, new.message, time)
         rounds.heat = heat

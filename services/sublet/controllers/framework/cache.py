@@ -1,12 +1,10 @@
 """A service's copy of what the services that it listens to have reported."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, field, fields
+from typing import Any
 
-from sublet.api.policy import Grid, Policy, Pool, key_of
-from sublet.controllers.framework.balancing import BalancerReport, Move, NodeLoad
+from sublet.api.policy import Grid, Policy, Pool
 from sublet.controllers.framework.cluster import Failure, Node, Placeholders, Pod, PodRejection
 from sublet.controllers.framework.constraints import (
     FULL,
@@ -18,68 +16,60 @@ from sublet.controllers.framework.constraints import (
     meets_terms,
     selects,
 )
-from sublet.controllers.framework.gangs import Gang, GangAllocation, GangDelay, allocation_of
-from sublet.controllers.framework.headroom import WarmerReport
-from sublet.controllers.framework.messages import (
-    Activity,
-    ClusterReport,
-    Demand,
-    DemandReport,
-    Departure,
-    JobTask,
-    PlanReport,
-    PoolSummary,
-    ReservationStatus,
-    Seat,
-    Target,
-    ValidationResult,
-    WorkerPod,
-)
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad
+from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.framework.messages.gangs import Gang, GangAllocation, GangDelay, allocation_of
+from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport, JobTask
+from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult, WorkerPod
+from sublet.controllers.framework.messages.scaler import PlanReport, PoolSummary, ReservationStatus, Seat
+from sublet.controllers.framework.messages.warmer import WarmerReport
+from sublet.controllers.framework.replication import Delta, apply_delta
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.controllers.framework.shapes import PodShape, TopologyPeers
 
-Row = TypeVar("Row")
-
-
-class _Merge(Protocol):
-    def __call__(
-        self, table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
-    ) -> None: ...
-
 
 @dataclass(slots=True)
-class Changes:
+class CacheChanges:
     """The keys of the rows that some reports have changed, each with the row as it was before."""
 
     policy: bool = False
     """Whether the policy is new. A full report that only repeats what is known changes nothing."""
-    verdicts: dict[str, ValidationResult | None] = field(default_factory=dict)
-    nodes: dict[str, Node | None] = field(default_factory=dict)
-    targets: dict[str, Target | None] = field(default_factory=dict)
+    validations: Delta[ValidationResult] = field(default_factory=dict)
+    nodes: Delta[Node] = field(default_factory=dict)
+    targets: Delta[Target] = field(default_factory=dict)
     templates: bool = False
     """Whether a target has come or gone, or been released or taken back, or its new pods would differ."""
-    worker_pods: dict[str, WorkerPod | None] = field(default_factory=dict)
-    demand: dict[str, Demand | None] = field(default_factory=dict)
-    activity: dict[str, Activity | None] = field(default_factory=dict)
-    assignments: dict[str, JobTask | None] = field(default_factory=dict)
-    seats: dict[str, Seat | None] = field(default_factory=dict)
-    departures: dict[str, Departure | None] = field(default_factory=dict)
-    pool_summaries: dict[str, PoolSummary | None] = field(default_factory=dict)
-    gangs: dict[str, Gang | None] = field(default_factory=dict)
-    allocations: dict[str, GangAllocation | None] = field(default_factory=dict)
-    delays: dict[str, GangDelay | None] = field(default_factory=dict)
-    moves: dict[str, Move | None] = field(default_factory=dict)
-    heat: dict[str, NodeLoad | None] = field(default_factory=dict)
-    placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
-    placeholder_pods: dict[str, Pod | None] = field(default_factory=dict)
-    rejections: dict[str, PodRejection | None] = field(default_factory=dict)
-    shapes: dict[str, PodShape | None] = field(default_factory=dict)
-    peers: dict[str, tuple[TopologyPeers, ...] | None] = field(default_factory=dict)
-    pods_ahead: dict[str, int | None] = field(default_factory=dict)
-    clearances: dict[str, str | None] = field(default_factory=dict)
-    reservations: dict[str, ReservationStatus | None] = field(default_factory=dict)
+    worker_pods: Delta[WorkerPod] = field(default_factory=dict)
+    demand: Delta[Demand] = field(default_factory=dict)
+    activity: Delta[Activity] = field(default_factory=dict)
+    job_tasks: Delta[JobTask] = field(default_factory=dict)
+    seats: Delta[Seat] = field(default_factory=dict)
+    departures: Delta[Departure] = field(default_factory=dict)
+    pool_summaries: Delta[PoolSummary] = field(default_factory=dict)
+    gangs: Delta[Gang] = field(default_factory=dict)
+    allocations: Delta[GangAllocation] = field(default_factory=dict)
+    delays: Delta[GangDelay] = field(default_factory=dict)
+    moves: Delta[Move] = field(default_factory=dict)
+    node_loads: Delta[NodeLoad] = field(default_factory=dict)
+    placeholders: Delta[Placeholders] = field(default_factory=dict)
+    placeholder_pods: Delta[Pod] = field(default_factory=dict)
+    rejections: Delta[PodRejection] = field(default_factory=dict)
+    shapes: Delta[PodShape] = field(default_factory=dict)
+    peers: Delta[tuple[TopologyPeers, ...]] = field(default_factory=dict)
+    pods_ahead: Delta[int] = field(default_factory=dict)
+    clearances: Delta[str] = field(default_factory=dict)
+    reservations: Delta[ReservationStatus] = field(default_factory=dict)
     warmer: bool = False
     """Whether the warmer has reported."""
+
+
+_TABLES = {each.name for each in fields(CacheChanges) if each.default_factory is dict} - {"validations"}
+_TABLES_OF = {
+    report: [each.name for each in fields(report) if each.name in _TABLES]
+    for report in (ClusterReport, DemandReport, PlanReport, BalancerReport)
+}
+"""A report's field is replicated into the cache's table of the same name, if there is one."""
 
 
 class Cache:
@@ -90,7 +80,7 @@ class Cache:
         self.worker_pods: dict[str, WorkerPod] = {}
         self.demand: dict[str, Demand] = {}
         self.activity: dict[str, Activity] = {}
-        self.assignments: dict[str, JobTask] = {}
+        self.job_tasks: dict[str, JobTask] = {}
         self.seats: dict[str, Seat] = {}
         self.departures: dict[str, Departure] = {}
         self.pool_summaries: dict[str, PoolSummary] = {}
@@ -98,7 +88,7 @@ class Cache:
         self.allocations: dict[str, GangAllocation] = {}
         self.delays: dict[str, GangDelay] = {}
         self.moves: dict[str, Move] = {}
-        self.heat: dict[str, NodeLoad] = {}
+        self.node_loads: dict[str, NodeLoad] = {}
         self.placeholders: dict[str, Placeholders] = {}
         self.placeholder_pods: dict[str, Pod] = {}
         self.rejections: dict[str, PodRejection] = {}
@@ -109,77 +99,72 @@ class Cache:
         self.reservations: dict[str, ReservationStatus] = {}
         self.peaks: dict[str, Resources] = {}
         self.warmer: WarmerReport | None = None
-        self.verdicts: dict[str, ValidationResult] = {}
+        self.validations: dict[str, ValidationResult] = {}
         self.node_tokens: tuple[str, ...] = ()
         self.events_hidden = False
         """As `Now.events_hidden`. A service that takes workers for idle keeps it current."""
         self._has_policy = False
         self._shard_of: dict[str, int] = {}
 
-    def read(self, inputs: Iterable[object]) -> Changes:
-        """Apply the reports among the inputs."""
-        changes = Changes()
-        merge_all = partial(_merge_all, changes)
+    def read(self, inputs: Iterable[object]) -> CacheChanges:
+        """Apply the reports among the inputs, and return what they changed."""
+        changes = CacheChanges()
         for report in inputs:
-            merge: _Merge = merge_all if getattr(report, "full", False) else _merge
-            if isinstance(report, DemandReport):
-                self._read_demand(report, changes)
-            elif isinstance(report, ClusterReport):
-                if report.policy is not None:
-                    self._read_policy(report.policy, report, changes)
-                merge(self.nodes, report.nodes, changes.nodes)
-                merge(self.targets, report.targets, changes.targets)
-                merge(self.worker_pods, report.worker_pods, changes.worker_pods)
-                merge(self.placeholders, report.placeholders, changes.placeholders)
-                merge(self.placeholder_pods, report.placeholder_pods, changes.placeholder_pods)
-                merge(self.rejections, report.rejections, changes.rejections)
-                merge(self.shapes, report.shapes, changes.shapes)
-                merge(self.peers, report.peers, changes.peers)
-            elif isinstance(report, PlanReport):
-                merge(self.seats, report.seats, changes.seats)
-                merge(self.departures, report.departures, changes.departures)
-                merge(self.pool_summaries, report.pool_summaries, changes.pool_summaries)
-                merge(self.allocations, report.allocations, changes.allocations)
-                merge(self.delays, report.delays, changes.delays)
-                merge(self.pods_ahead, report.pods_ahead, changes.pods_ahead)
-                merge(self.clearances, report.clearances, changes.clearances)
-                merge(self.reservations, report.reservations, changes.reservations)
-            elif isinstance(report, BalancerReport):
-                merge(self.moves, report.moves, changes.moves)
-                merge(self.heat, report.heat, changes.heat)
+            if isinstance(report, ClusterReport | DemandReport | PlanReport | BalancerReport):
+                self._apply(report, changes)
             elif isinstance(report, WarmerReport):
-                self.warmer, changes.warmer = report, True
+                self.warmer = report
+                changes.warmer = True
         for key, old in changes.targets.items():
             changes.templates |= _essence(old) != _essence(self.targets.get(key))
         changes.templates |= any(old != self.shapes.get(key) for key, old in changes.shapes.items())
         return changes
 
-    def _read_policy(self, policy: Policy, report: ClusterReport, changes: Changes) -> None:
-        known = (self.policy, self.verdicts, self.node_tokens, self.peaks)
-        if self._has_policy and known == (policy, report.verdicts, report.tokens, report.peaks):
+    def _apply(
+        self, report: ClusterReport | DemandReport | PlanReport | BalancerReport, changes: CacheChanges
+    ) -> None:
+        shard = None
+        if isinstance(report, DemandReport):
+            shard = report.shard
+            for pool in report.demand:
+                if pool not in self.demand:
+                    self._shard_of[tenant_of(pool)] = shard
+        elif isinstance(report, ClusterReport) and report.policy is not None:
+            self._apply_policy(report.policy, report, changes)
+        for name in _TABLES_OF[type(report)]:
+            delta = getattr(report, name)
+            if report.full:
+                delta = self._resync_delta(getattr(self, name), delta, changes, shard)
+            if delta:
+                self._merge(name, delta, changes)
+
+    def _apply_policy(self, policy: Policy, report: ClusterReport, changes: CacheChanges) -> None:
+        known = (self.policy, self.validations, self.node_tokens, self.peaks)
+        if self._has_policy and known == (policy, report.validations, report.tokens, report.peaks):
             return
         self._has_policy = changes.policy = True
-        self.policy, self.node_tokens, self.peaks = policy, report.tokens, report.peaks
-        _merge_all(changes, self.verdicts, report.verdicts, changes.verdicts)
+        self.policy = policy
+        self.node_tokens = report.tokens
+        self.peaks = report.peaks
+        self._merge("validations", self._resync_delta(self.validations, report.validations, changes), changes)
 
-    def _read_demand(self, report: DemandReport, changes: Changes) -> None:
-        for pool in report.pools:
-            if pool not in self.demand:
-                self._shard_of[tenant_of(pool)] = report.shard
+    def _resync_delta(
+        self,
+        table: Mapping[str, Any],
+        rows: Mapping[str, Any],
+        changes: CacheChanges,
+        shard: int | None = None,
+    ) -> Delta[Any]:
+        """Turn a full report into a delta. A shard's report deletes only the rows of its own tenants."""
+        owned = (key for key in table if shard is None or self._shard_of.get(tenant_of(key)) == shard)
+        delta = {**dict.fromkeys(owned), **rows}
+        # Under a new policy an unchanged row may mean something else, so every row counts as changed.
+        return delta if changes.policy else {key: row for key, row in delta.items() if row != table.get(key)}
 
-        def merge(
-            table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
-        ) -> None:
-            if report.full:
-                own = (key for key in table if self._shard_of.get(tenant_of(key)) == report.shard)
-                rows = {**dict.fromkeys(own), **rows}
-                rows = rows if changes.policy else _differing(table, rows)
-            _merge(table, rows, before)
-
-        merge(self.demand, report.pools, changes.demand)
-        merge(self.activity, report.workers, changes.activity)
-        merge(self.assignments, report.assignments, changes.assignments)
-        merge(self.gangs, report.gangs, changes.gangs)
+    def _merge(self, name: str, delta: Delta[Any], changes: CacheChanges) -> None:
+        previous, earlier = apply_delta(getattr(self, name), delta), getattr(changes, name)
+        for key, row in previous.items():
+            earlier.setdefault(key, row)
 
     def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
         """The labels that the policy asks of a worker's node."""
@@ -296,42 +281,9 @@ def at_least(requests: Resources, pool: Pool) -> Resources:
     return requests | {name: max(amount, requests.get(name, 0)) for name, amount in stated.items()}
 
 
-def worker_key(pool: str, pod_name: str) -> str:
-    return key_of(tenant_of(pool), pod_name)
-
-
-def tenant_of(key: str) -> str:
-    return key.partition("/")[0]
-
-
-def name_of(key: str) -> str:
-    return key.partition("/")[2]
-
-
 def _volumes(pod: PodShape | Target) -> tuple[NodeTerms, ...]:
     return pod.volumes if isinstance(pod, PodShape) else ()
 
 
 def _essence(target: Target | None) -> object:
     return target and (target.requests, target.constraints, target.released)
-
-
-def _differing(table: Mapping[str, Row], rows: Mapping[str, Row | None]) -> dict[str, Row | None]:
-    return {key: row for key, row in rows.items() if row != table.get(key)}
-
-
-def _merge_all(
-    changes: Changes, table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]
-) -> None:
-    """Under a new policy, even a row that is as it was may mean something else."""
-    rows = {**dict.fromkeys(table), **rows}
-    _merge(table, rows if changes.policy else _differing(table, rows), before)
-
-
-def _merge(table: dict[str, Row], rows: Mapping[str, Row | None], before: dict[str, Row | None]) -> None:
-    for key, row in rows.items():
-        before.setdefault(key, table.get(key))
-        if row is None:
-            table.pop(key, None)
-        else:
-            table[key] = row

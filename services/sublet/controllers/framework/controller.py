@@ -12,7 +12,13 @@ from sublet.api.events import Event, NodeMetric, Notice
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.cluster import Call, CallResult, ClusterDelta, Usage
-from sublet.controllers.framework.messages import Message
+from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
+from sublet.controllers.framework.messages.gangs import ReserverReport
+from sublet.controllers.framework.messages.ledger import DemandReport, TaskEventBatch
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.requests import Replies, Requests
+from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport
+from sublet.controllers.framework.messages.warmer import WarmerReport
 
 STALE_AFTER_S = 10
 LATE_AFTER_S = 3
@@ -89,7 +95,7 @@ class Emit(NamedTuple):
 
     event: Event
     cause: Cause
-    bears_on: tuple[str, ...] = ()
+    linked_traces: tuple[str, ...] = ()
     """The `traceparent` of each sampled task that it strikes, such as an eviction's victims."""
 
 
@@ -126,6 +132,19 @@ class OperatorWarning(NamedTuple):
     message: str
 
 
+Message = (
+    TaskEventBatch
+    | ClusterReport
+    | DemandReport
+    | PlanReport
+    | ReserverReport
+    | PodInventory
+    | BalancerReport
+    | WarmerReport
+    | ActuationFailure
+    | Requests
+    | Replies
+)
 Input = (
     Message
     | Envelope

@@ -7,9 +7,10 @@ which counts only if no other tenant's pool runs as it.
 
 from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Cache, tenant_of
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Identity
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.observer import WorkerPod
 
 
 def check_submitter(caller: Identity | None, tenant: str, cache: Cache) -> Refusal | None:

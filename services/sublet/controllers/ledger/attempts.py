@@ -8,7 +8,7 @@ from sublet.api.envelope import Cause
 from sublet.api.events import LARGEST_PAYLOAD_BYTES, Outcome, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.policy import key_of
 from sublet.api.units import format_duration
-from sublet.controllers.framework.cache import name_of, tenant_of
+from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.ledger import trail
 from sublet.controllers.ledger.alarms import Alarms

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.messages import Activity
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.ended import Ended
 from sublet.controllers.ledger.task import Task

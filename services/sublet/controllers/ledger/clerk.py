@@ -5,8 +5,9 @@ from collections.abc import KeysView
 from sublet.api.envelope import Cause
 from sublet.api.events import Event, Hold, TaskEnded, TaskRouted, TaskSubmitted
 from sublet.api.policy import TenantSpec
-from sublet.controllers.framework.cache import Cache, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Now, Output
+from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import ONE, UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger import trail

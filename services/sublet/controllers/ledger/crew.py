@@ -7,9 +7,10 @@ worker only once it is reported retired. So a worker cannot take a task between 
 from collections import Counter
 
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Changes, tenant_of
+from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.messages import Departure
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
@@ -24,7 +25,7 @@ class Crew:
             tenant_of(key) for key, row in self.departures.items() if row.stage == "noticed"
         )
 
-    def follow(self, changes: Changes, *, everything: bool) -> list[str]:
+    def follow(self, changes: CacheChanges, *, everything: bool) -> list[str]:
         """Return the workers whose standing has changed."""
         cache, changed = self._clerk.cache, []
         for key in dict.fromkeys([*changes.departures, *(self.departures if everything else ())]):

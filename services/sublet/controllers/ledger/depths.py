@@ -6,9 +6,9 @@ from sublet.api.envelope import Cause
 from sublet.api.events import QueueDepth
 from sublet.api.policy import key_of
 from sublet.api.units import format_time
-from sublet.controllers.framework.cache import tenant_of
 from sublet.controllers.framework.controller import OperatorWarning
-from sublet.controllers.framework.messages import Uncertainty
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.alarms import Alarms
 from sublet.controllers.ledger.clerk import Clerk

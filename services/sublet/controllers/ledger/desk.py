@@ -6,10 +6,10 @@ from sublet.api.envelope import Cause
 from sublet.api.events import LARGEST_DATA_BYTES, AnyTaskEvent, TaskEnded, TaskFinished, TaskSubmitted
 from sublet.api.gateway import Refusal, TaskStatus, WorkerStatus
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import name_of, tenant_of
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.requests import (
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.requests import (
     Cancelled,
     CancelRequest,
     CancelTasks,

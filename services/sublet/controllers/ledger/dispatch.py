@@ -6,8 +6,14 @@ from collections.abc import Callable, Iterable
 from sublet.api.gateway import Lease, Refusal, Renewal
 from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
-from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.requests import ClaimTask, FinishAttempt, Finished, RenewLease, ReplyBody
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.requests import (
+    ClaimTask,
+    FinishAttempt,
+    Finished,
+    RenewLease,
+    ReplyBody,
+)
 from sublet.controllers.ledger.attempts import Attempts, End
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.crew import Crew

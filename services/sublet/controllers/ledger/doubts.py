@@ -8,8 +8,8 @@ a queue hands a task out again when its visibility timeout passes, although the 
 import math
 from dataclasses import dataclass
 
-from sublet.controllers.framework.cache import name_of
-from sublet.controllers.framework.messages import Activity
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.alarms import Alarms
 from sublet.controllers.ledger.clerk import Clerk

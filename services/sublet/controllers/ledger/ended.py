@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sublet.api import exact_json
-from sublet.controllers.framework.cache import tenant_of
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.ledger.task import Task
 
 REMEMBER_S = 3600

@@ -3,8 +3,8 @@
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger import trail
 from sublet.controllers.ledger.clerk import Clerk

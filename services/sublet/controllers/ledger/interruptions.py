@@ -8,9 +8,10 @@ from collections import OrderedDict
 
 from sublet.api.events import TaskFinished, TaskStarted
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Changes, tenant_of
+from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.messages import INTERRUPTIONS_KEPT_S
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.ledger import INTERRUPTIONS_KEPT_S
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.clerk import Clerk
 
@@ -31,7 +32,7 @@ class Interruptions:
         self._leavers_in_order = OrderedDict(sorted(self._leavers.items(), key=lambda each: each[1]))
         self.changed: dict[str, None] = {}
 
-    def follow(self, changes: Changes, shard: Shard) -> None:
+    def follow(self, changes: CacheChanges, shard: Shard) -> None:
         """Call it before the step's events are heard."""
         cache, time, order = self._clerk.cache, self._clerk.now.time, self._leavers_in_order
         for worker in (*changes.worker_pods, *changes.departures):

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sublet.api.events import payload_text
-from sublet.controllers.framework.cache import Changes, name_of, tenant_of, worker_key
+from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.gangs import allocation_of
-from sublet.controllers.framework.messages import JobTask, WorkerPod
+from sublet.controllers.framework.keys import name_of, tenant_of, worker_key
+from sublet.controllers.framework.messages.gangs import allocation_of
+from sublet.controllers.framework.messages.ledger import JobTask
+from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.ledger.attempts import Attempts
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.crew import Crew
@@ -60,7 +62,7 @@ class Jobs:
             return None
         return assignment_of(self._clerk.book.tasks[key], self._queue.orders[key])
 
-    def follow(self, changes: Changes, stirred: list[str], *, everything: bool) -> None:
+    def follow(self, changes: CacheChanges, stirred: list[str], *, everything: bool) -> None:
         cache, now = self._clerk.cache, self._clerk.now
         for worker in (*changes.worker_pods, *stirred):
             worker_pod = cache.worker_pods.get(worker) or changes.worker_pods.get(worker)

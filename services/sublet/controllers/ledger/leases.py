@@ -1,8 +1,8 @@
 """What a worker is told of its attempt, and what its report of one means."""
 
 from sublet.api.gateway import Lease, Refusal
-from sublet.controllers.framework.cache import name_of
-from sublet.controllers.framework.requests import FinishAttempt, RenewLease
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.requests import FinishAttempt, RenewLease
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.queue import Queue

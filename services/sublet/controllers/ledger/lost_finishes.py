@@ -5,8 +5,8 @@ from itertools import islice
 from sublet.api.envelope import Cause
 from sublet.api.events import CLOCK_SKEW_S
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import tenant_of
 from sublet.controllers.framework.controller import IN_TRANSIT_S
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.concurrency import Concurrency
 from sublet.controllers.ledger.task import SUPERSEDED, Task

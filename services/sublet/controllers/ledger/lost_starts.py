@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from sublet.api.units import format_duration
-from sublet.controllers.framework.cache import name_of
 from sublet.controllers.framework.controller import IN_TRANSIT_S, OperatorWarning, earliest
-from sublet.controllers.framework.messages import Uncertainty
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.alarms import Alarms
 from sublet.controllers.ledger.clerk import Clerk

@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
 
-from sublet.controllers.framework.cache import tenant_of
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.store import Store
 
 PEAKS_KEPT = {"key": 3, "kind": 20}

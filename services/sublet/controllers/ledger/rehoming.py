@@ -6,7 +6,7 @@ from itertools import islice
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy, Tenant
-from sublet.controllers.framework.cache import tenant_of
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.queue import Queue

@@ -6,19 +6,15 @@ from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent, QueueDepth
 from sublet.api.policy import Policy
 from sublet.api.units import format_duration
-from sublet.controllers.framework.cache import Changes, tenant_of
+from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import OWN_TAINTS
 from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard, earliest
-from sublet.controllers.framework.messages import (
-    Activity,
-    Demand,
-    DemandReport,
-    PlanReport,
-    TaskEventBatch,
-    WorkerPod,
-)
-from sublet.controllers.framework.requests import Requests
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport, TaskEventBatch
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.requests import Requests
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
@@ -120,7 +116,7 @@ class Ledger:
         """Whether it is known how many of its tasks run, even if a `task-started` is lost."""
         return self._cache.policy.uses_sublets_queue(tenant_of(pool)) or self._depths.says_how_many_run(pool)
 
-    def _follow_policy(self, before: Policy | None, changes: Changes) -> None:
+    def _follow_policy(self, before: Policy | None, changes: CacheChanges) -> None:
         self._desk.rehoming.begin(before)
         self._clerk.forget_former_tenants()
         self._depths.follow_policy()
@@ -247,9 +243,9 @@ class Ledger:
             )
             seats = dict.fromkeys(desk.jobs.task_at)
         report = DemandReport(self._shard.number, full, interruptions=interruptions)
-        report.pools = {pool: self._demand(pool) for pool in pools}
-        report.workers = {worker: book.activity_of(worker) or self._idle(worker) for worker in workers}
-        report.assignments = {seat: desk.jobs.assignment(seat) for seat in seats}
+        report.demand = {pool: self._demand(pool) for pool in pools}
+        report.activity = {worker: book.activity_of(worker) or self._idle(worker) for worker in workers}
+        report.job_tasks = {seat: desk.jobs.assignment(seat) for seat in seats}
         add_gangs(report, self._clerk, desk.queue)
         return [report]
 

@@ -1,8 +1,8 @@
 """Follows a task whose trace is sampled, to say how long it waited and ran. No event tells that."""
 
 from sublet.api.envelope import Cause, is_sampled
-from sublet.controllers.framework.cache import name_of, tenant_of
 from sublet.controllers.framework.controller import TaskSpan
+from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.ledger.task import Task, Trail
 
 

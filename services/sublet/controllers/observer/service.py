@@ -7,11 +7,11 @@ from dataclasses import replace
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.schedule import policy_at
-from sublet.controllers.framework.cache import worker_key
 from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, Template, Usage
 from sublet.controllers.framework.controller import Input, Now, OperatorWarning, Output, Resync, Shard
-from sublet.controllers.framework.headroom import describe_rejection
-from sublet.controllers.framework.messages import ClusterReport, Target, ValidationResult
+from sublet.controllers.framework.keys import worker_key
+from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult
+from sublet.controllers.framework.messages.warmer import describe_rejection
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import Store
 from sublet.controllers.observer.nodes.inventory import InventoryTracker
@@ -102,7 +102,7 @@ class Observer:
         for name in report.nodes:
             report.nodes[name] = self._room_on(name)
         self._report_pools(report, now)
-        if not report.has_news:
+        if not report.has_changes:
             return [*self._inventory.take()]
         # Whoever waits for a full report then has the census too.
         return [*self._announcer.announce(report, self._nodes), *self._inventory.take(), report]
@@ -269,7 +269,7 @@ class Observer:
         report = ClusterReport(
             full=True,
             policy=self._policy,
-            verdicts=self._verdicts,
+            validations=self._verdicts,
             tokens=self._tokens.carried,
             peaks={
                 t.name: thousandths(t.spec.reserved_at_most) for t in self._written.tenants if t.spec.schedule

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from sublet.api.events import Hold
-from sublet.controllers.framework.cache import Cache, Changes, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning
-from sublet.controllers.framework.gangs import GangAllocation
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
-from sublet.controllers.framework.stored_names import stored_as
 
 SETTLING_S = 2
 """A pod that the scheduler placed before it saw the lock is bound, and seen, within this time."""
@@ -63,7 +64,9 @@ class Holds:
             else news
         )
 
-    def review(self, changes: Changes, now: Now, *, everything: bool) -> Iterator[Emit | OperatorWarning]:
+    def review(
+        self, changes: CacheChanges, now: Now, *, everything: bool
+    ) -> Iterator[Emit | OperatorWarning]:
         nodes = self._move_worker_pods(changes)
         tasks = {*changes.allocations, *(self._kept if everything else ())}
         if self._waiting_for:
@@ -76,7 +79,7 @@ class Holds:
         for task in sorted(tasks, key=lambda task: (not self._has_gone(task), task)):
             yield from self._follow(task, now)
 
-    def _move_worker_pods(self, changes: Changes) -> list[str]:
+    def _move_worker_pods(self, changes: CacheChanges) -> list[str]:
         """Returns the nodes whose members have changed."""
         nodes = []
         for key, old in changes.worker_pods.items():

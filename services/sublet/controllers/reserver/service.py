@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric
 from sublet.api.selection import Selection, compiled
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard
-from sublet.controllers.framework.gangs import ReserverReport
+from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.store import Store
 from sublet.controllers.reserver.holds import Holds
 from sublet.controllers.reserver.matcher import FOR_EVER, Matcher
@@ -43,7 +43,7 @@ class Reserver:
         due = min([self._holds.due, *(matcher.due for matcher in self._matchers.values())])
         return due if due < FOR_EVER else None
 
-    def _match(self, changes: Changes, nodes: Iterable[str], now: Now, report: ReserverReport) -> None:
+    def _match(self, changes: CacheChanges, nodes: Iterable[str], now: Now, report: ReserverReport) -> None:
         for select in self._count_selects(changes):
             if self._gangs_with[select] == 0:
                 del self._gangs_with[select]
@@ -60,7 +60,7 @@ class Reserver:
             elif news:
                 report.matches[select] = news
 
-    def _count_selects(self, changes: Changes) -> dict[str, None]:
+    def _count_selects(self, changes: CacheChanges) -> dict[str, None]:
         """Returns those whose count may have changed."""
         selects: dict[str, None] = {}
         for task, old in changes.gangs.items():

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Collection, Container, Iterable, Mapping
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.gangs import GangAllocation
-from sublet.controllers.framework.messages import PlanReport, RoomClaim
+from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.calendar import FOR_CLAIMS

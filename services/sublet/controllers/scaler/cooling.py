@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from sublet.controllers.framework.balancing import Move
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.messages import RoomClaim
+from sublet.controllers.framework.messages.balancer import Move
+from sublet.controllers.framework.messages.departures import RoomClaim
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.donors import Donors, displaced
 from sublet.controllers.scaler.parts import OUT, Pool, Worker
@@ -21,14 +21,14 @@ class Cooling:
         """By worker, the moves whose replacements are yet to be steered."""
         self._steered: set[Move] = set()
         self._under_notice = {key: None for key, worker in survey.workers.items() if _is_moving(worker)}
-        self.see(cache.heat)
+        self.see(cache.node_loads)
 
     def see(self, names: Iterable[str]) -> None:
         """The heat of these nodes has changed."""
         for name in names:
             if node := self._room.nodes.get(name):
-                node.hot = name in self._cache.heat
-            for pool in () if name in self._cache.heat else self._room.pools:
+                node.hot = name in self._cache.node_loads
+            for pool in () if name in self._cache.node_loads else self._room.pools:
                 pool.bound_for = [each for each in pool.bound_for if each[1] != name]
 
     def move(self, donors: Donors, time: float, *, informed: bool) -> None:

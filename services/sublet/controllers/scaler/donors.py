@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
 
-from sublet.controllers.framework.messages import Departure, RoomClaim
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS, SOMEDAY
 from sublet.controllers.scaler.marks import drop_unjustified, first_unborrowed
 from sublet.controllers.scaler.parts import Pool, Tenant, Worker

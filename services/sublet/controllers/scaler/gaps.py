@@ -8,8 +8,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sublet.controllers.framework.cache import Cache, Changes
-from sublet.controllers.framework.messages import HEED_S
+from sublet.controllers.framework.cache import Cache, CacheChanges
+from sublet.controllers.framework.messages.departures import HEED_S
 from sublet.controllers.scaler.parts import Worker
 
 SHORTEST_WAIT_S, LONGEST_WAIT_S = 2, 30
@@ -41,7 +41,7 @@ class Gaps:
     def due(self) -> float | None:
         return min(self.ends_at.values(), default=None)
 
-    def see(self, changes: Changes, workers: Mapping[str, Worker], time: float) -> None:
+    def see(self, changes: CacheChanges, workers: Mapping[str, Worker], time: float) -> None:
         """`workers` are as they were before these changes."""
         cache = self._cache
         for key in changes.activity:

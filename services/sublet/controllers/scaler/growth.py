@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
-from sublet.controllers.framework.messages import RoomClaim
+from sublet.controllers.framework.messages.departures import RoomClaim
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.donors import Donors, Right
 from sublet.controllers.scaler.parts import Booking, Node, Pool, Worker

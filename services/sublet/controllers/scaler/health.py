@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sublet.controllers.framework.cluster import Failure, Node, Pod
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.messages.observer import WorkerPod
 
 READY_FOR_S = 5
 """How long a pod must stay Ready, unless it starts a task: with no probe, it is Ready before each crash."""

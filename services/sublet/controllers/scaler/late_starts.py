@@ -10,9 +10,12 @@ from dataclasses import dataclass, replace
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import CLOCK_SKEW_S, REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Cache, Changes, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import STALE_AFTER_S, Emit, Input, Now
-from sublet.controllers.framework.messages import INTERRUPTIONS_KEPT_S, DemandReport, PlanReport, WorkerPod
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.ledger import INTERRUPTIONS_KEPT_S, DemandReport
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import Store
 
 _IN_FLIGHT_S = 3 * STALE_AFTER_S
@@ -55,7 +58,7 @@ class LateStarts:
             elif removal is not None and removal.expires_at is None:
                 self._removals[key] = replace(removal, expires_at=time + _IN_FLIGHT_S)
 
-    def announce(self, inputs: Sequence[Input], changes: Changes, now: Now) -> Iterator[Emit]:
+    def announce(self, inputs: Sequence[Input], changes: CacheChanges, now: Now) -> Iterator[Emit]:
         removals = self._removals
         if not removals:
             return

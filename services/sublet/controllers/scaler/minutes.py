@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sublet.api.events import ReplicaChange
-from sublet.controllers.framework.cache import name_of
 from sublet.controllers.framework.controller import Emit
-from sublet.controllers.framework.messages import Departure, PlanReport, PoolSummary, Seat
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.framework.messages.scaler import PlanReport, PoolSummary, Seat
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.donors import under_notice
 from sublet.controllers.scaler.parts import OUT, Booking, Pool, Worker

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Container
 
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
-from sublet.controllers.framework.messages import Target
+from sublet.controllers.framework.messages.observer import Target
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.health import Health, Record
@@ -62,7 +62,7 @@ class HealthMonitor:
             return UNLIMITED
         return max(0, 1 - len(health.starts) - len(empty_seats(pool, self._cache)))
 
-    def see(self, changes: Changes, awaiting: Container[str], time: float) -> bool:
+    def see(self, changes: CacheChanges, awaiting: Container[str], time: float) -> bool:
         """Return whether this calls for a plan. A gated pod does only in a pool that is `awaiting` some."""
         cache, keys = self._cache, dict.fromkeys(changes.worker_pods)
         if renewed := {pool for pool, before in changes.targets.items() if self._see_target(pool, before)}:

@@ -1,9 +1,10 @@
 """Why a pool does not have the workers that its tasks call for, where waiting will not change that."""
 
 from sublet.api.units import format_time
-from sublet.controllers.framework.cache import Cache, name_of
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.failures import quote
+from sublet.controllers.framework.keys import name_of
 from sublet.controllers.scaler.monitor import HealthMonitor
 from sublet.controllers.scaler.needs import wanted
 from sublet.controllers.scaler.parts import Pool

@@ -5,7 +5,8 @@ from operator import attrgetter
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import PoolSpec
-from sublet.controllers.framework.messages import Activity, Departure, RoomClaim, Stage
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Stage
+from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.scaler.calendar import Calendar

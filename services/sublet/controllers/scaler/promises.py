@@ -6,7 +6,7 @@ from dataclasses import replace
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, OperatorWarning
-from sublet.controllers.framework.messages import Overdue, ReservationStatus
+from sublet.controllers.framework.messages.scaler import Overdue, ReservationStatus
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.monitor import HealthMonitor
 from sublet.controllers.scaler.parts import Pool, Tenant

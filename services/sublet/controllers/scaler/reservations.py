@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sublet.api.policy import Grid
 from sublet.api.units import format_quantity
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.messages import ReservationStatus
+from sublet.controllers.framework.messages.scaler import ReservationStatus
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.controllers.scaler import seniority
 from sublet.controllers.scaler.room import Room

@@ -9,7 +9,8 @@ from collections.abc import Container
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Deployment
-from sublet.controllers.framework.messages import Departure, RoomClaim, Target
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim
+from sublet.controllers.framework.messages.observer import Target
 from sublet.controllers.scaler.calendar import FOR_CLAIMS, SOMEDAY
 from sublet.controllers.scaler.donors import Donors, displaced
 from sublet.controllers.scaler.parts import Pool, Worker

@@ -7,7 +7,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from sublet.controllers.framework.messages import Departure
+from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.scaler.agenda import Agenda
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.parts import GOING, OUT, Booking, Node, Place, Pool, Tenant, Worker, by_due

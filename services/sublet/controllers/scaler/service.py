@@ -7,8 +7,7 @@ from typing import NamedTuple
 from sublet.api.envelope import Envelope
 from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import Grid, key_of
-from sublet.controllers.framework.balancing import BalancerReport
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import (
     Input,
     Now,
@@ -18,8 +17,9 @@ from sublet.controllers.framework.controller import (
     Shard,
     earliest,
 )
-from sublet.controllers.framework.gangs import ReserverReport
-from sublet.controllers.framework.messages import ActuationFailure, PlanReport, Seat
+from sublet.controllers.framework.messages.balancer import BalancerReport
+from sublet.controllers.framework.messages.gangs import ReserverReport
+from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport, Seat
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.clearance import Clearances
 from sublet.controllers.scaler.cooling import Cooling
@@ -96,7 +96,9 @@ class Scaler:
             self._unplanned |= (
                 anew | self._follow(survey, changes, now.time) | self._hear(survey, inputs, now.time)
             )
-            cooling.see([*changes.heat, *changes.nodes] if self._cache.heat else changes.heat)
+            cooling.see(
+                [*changes.node_loads, *changes.nodes] if self._cache.node_loads else changes.node_loads
+            )
         outputs: list[Output] = [*self._late_starts.announce(inputs, changes, now)]
         is_due = self._unplanned or (self._due is not None and self._due <= now.watermark)
         if plans := is_due and not now.stale:
@@ -114,7 +116,7 @@ class Scaler:
                 grid.survey.room.agenda.drop_settled()
         return [*outputs, *self._report(now, full=anew or any(isinstance(each, Resync) for each in inputs))]
 
-    def _reconsider_idleness(self, changes: Changes, now: Now) -> list[str]:
+    def _reconsider_idleness(self, changes: CacheChanges, now: Now) -> list[str]:
         """Return the workers that may have become busy or idle with no event of their own."""
         for grid in self._grids:
             self._gaps.see(changes, grid.survey.workers, now.time)
@@ -131,12 +133,12 @@ class Scaler:
         self._allocations.add_to(report)
         self._clearances.add_to(report)
         report.reservations = self._promises.statuses.take(full=full)
-        has_news = report.has_news
+        has_changes = report.has_changes
         # Standings change with every task, and each report wakes five readers. Alone, they wait for a pulse.
-        if has_news or now.watermark > self._heard or now.watermark == now.time:
+        if has_changes or now.watermark > self._heard or now.watermark == now.time:
             report.pool_summaries |= self._minutes.take_pool_summaries()
         self._heard = now.watermark
-        return [report] if has_news or report.pool_summaries else []
+        return [report] if has_changes or report.pool_summaries else []
 
     @property
     def cache(self) -> Cache:
@@ -196,7 +198,7 @@ class Scaler:
     def _has_changed_mode(self, grid: _Grid) -> bool:
         return grid.survey.elastic != self._is_elastic(grid.policy)
 
-    def _follow(self, survey: Survey, changes: Changes, time: float) -> bool:
+    def _follow(self, survey: Survey, changes: CacheChanges, time: float) -> bool:
         """Returns whether anything has changed that could alter a decision."""
         for name in changes.nodes:
             survey.terrain.see(name)
@@ -284,7 +286,7 @@ class Scaler:
             if remark is not None and remark != self._obstacles.get(pool.key):
                 outputs.append(remark)
             self._obstacles[pool.key] = remark
-            if self.is_watched or cache.verdicts:
+            if self.is_watched or cache.validations:
                 self._minutes.note_standing(pool.key, standing_of(pool, room, cache, monitor, remark))
         promised = self._promises.count_waits(room, grid.placer.reserved_waiting(), self._obstacles, now.time)
         times = [self._due, *(due for due in promised if due > now.watermark)]

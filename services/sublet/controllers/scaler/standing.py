@@ -4,7 +4,7 @@ from sublet.api.units import format_quantity
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.failures import quote
-from sublet.controllers.framework.messages import PoolSummary
+from sublet.controllers.framework.messages.scaler import PoolSummary
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.scaler import needs
 from sublet.controllers.scaler.monitor import HealthMonitor

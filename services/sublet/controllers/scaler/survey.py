@@ -7,15 +7,11 @@ from functools import reduce
 from sublet.api.events import CLOCK_SKEW_S
 from sublet.api.policy import Grid
 from sublet.controllers.framework.cache import Cache, at_least
-from sublet.controllers.framework.gangs import allocation_of
-from sublet.controllers.framework.messages import (
-    ANY_NODE,
-    Activity,
-    ActuationFailure,
-    Departure,
-    Seat,
-    WorkerPod,
-)
+from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.framework.messages.gangs import allocation_of
+from sublet.controllers.framework.messages.ledger import Activity
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.scaler import ANY_NODE, ActuationFailure, Seat
 from sublet.controllers.scaler.calendar import SOMEDAY
 from sublet.controllers.scaler.donors import under_notice
 from sublet.controllers.scaler.gaps import Gaps

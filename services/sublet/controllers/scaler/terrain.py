@@ -7,7 +7,7 @@ from functools import reduce
 from sublet.api.policy import Grid
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.messages import ANY_NODE
+from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED, thousandths
 from sublet.controllers.scaler.parts import Node, Pool, Reach
 from sublet.controllers.scaler.room import Room

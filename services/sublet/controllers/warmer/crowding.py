@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Container, Iterator
 
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import OperatorWarning
-from sublet.controllers.framework.headroom import HeadroomCondition
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.warmer import HeadroomCondition
 from sublet.controllers.framework.resources import ONE
 
 SLOTS_TAKEN = 0.9
@@ -22,7 +22,7 @@ class Crowding:
         self._warned_of: set[tuple[int, int]] = set()
         self.changed = False
 
-    def note(self, changes: Changes) -> Iterator[OperatorWarning]:
+    def note(self, changes: CacheChanges) -> Iterator[OperatorWarning]:
         """Warns once for each kind of node."""
         names, self.changed = dict.fromkeys(changes.nodes), False
         for key, before in changes.worker_pods.items():

@@ -16,7 +16,7 @@ from sublet.controllers.framework.controller import (
     Shard,
     earliest,
 )
-from sublet.controllers.framework.headroom import WarmerReport
+from sublet.controllers.framework.messages.warmer import WarmerReport
 from sublet.controllers.framework.store import Store
 from sublet.controllers.warmer.crowding import Crowding
 from sublet.controllers.warmer.relief import relief

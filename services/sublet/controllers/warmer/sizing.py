@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import OWN_TAINTS, Constraints, selects
 from sublet.controllers.framework.controller import Now
-from sublet.controllers.framework.headroom import HeadroomCondition
+from sublet.controllers.framework.messages.warmer import HeadroomCondition
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 
 MEBIBYTE = 2**20 * ONE

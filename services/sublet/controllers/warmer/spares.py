@@ -7,8 +7,8 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node, Placeholders
 from sublet.controllers.framework.constraints import Constraints, Toleration, selects
 from sublet.controllers.framework.controller import Now, earliest
-from sublet.controllers.framework.headroom import HeadroomCondition, HeadroomSummary
-from sublet.controllers.framework.messages import object_key
+from sublet.controllers.framework.messages.observer import object_key
+from sublet.controllers.framework.messages.warmer import HeadroomCondition, HeadroomSummary
 from sublet.controllers.warmer.crowding import Crowding
 from sublet.controllers.warmer.sizing import Sizing
 
@@ -47,7 +47,7 @@ class Spares:
         if not self._sizing.size:
             return None
         name, spec = self.headroom.name, self.headroom.spec
-        verdict = self._cache.verdicts.get(object_key("Headroom", "", name))
+        verdict = self._cache.validations.get(object_key("Headroom", "", name))
         return Placeholders(
             name=name,
             replicas=spec.nodes,

@@ -102,5 +102,5 @@ def _node(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
             for what, used in reading.usage.items()
         )
         yield f"It used {listed(uses)} when it was last measured, {duration(now - time)} ago."
-    if "balancer" in view.reporting and (heat := cache.heat.get(name)):
+    if "balancer" in view.reporting and (heat := cache.node_loads.get(name)):
         yield f"{'It is hot. ' * heat.over}{heat.message}"

@@ -9,7 +9,7 @@ from sublet.api import events
 from sublet.api.envelope import Envelope
 from sublet.api.events import Event, Eviction, Hold, Notice, TaskEvent, WorkerChanged
 from sublet.api.policy import key_of
-from sublet.controllers.framework.balancing import Overload
+from sublet.controllers.framework.messages.balancer import Overload
 from sublet.history.state.view import InstallationView
 
 SubjectKind = Literal["task", "worker", "pool", "node"]

@@ -8,7 +8,8 @@ from operator import attrgetter
 from sublet.api.envelope import Envelope, decode, encode
 from sublet.api.events import DeadLetter, Event, Explained, Reservation, TaskSubmitted, WorkerChanged
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Cache, name_of, tenant_of
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import ONE
 from sublet.history.reading.disk_sorter import DiskSorter
 

@@ -4,10 +4,12 @@ import asyncio
 import math
 from contextlib import suppress
 
-from sublet.controllers.framework.balancing import BalancerReport, PodInventory
 from sublet.controllers.framework.bus import Bus, ForbiddenError, Partition, Record
 from sublet.controllers.framework.controller import STALE_AFTER_S
-from sublet.controllers.framework.messages import ClusterReport, DemandReport, PlanReport
+from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
+from sublet.controllers.framework.messages.ledger import DemandReport
+from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.history.state.view import InstallationView
 from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics

@@ -18,8 +18,9 @@ from sublet.api.events import (
 )
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.schedule import reserved_at
-from sublet.controllers.framework.cache import Cache, name_of, tenant_of
-from sublet.controllers.framework.messages import Message
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import Message
+from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import ONE
 from sublet.history.state.series import Point, Series
 from sublet.history.state.tasks import TaskTracker, TrackedTask

@@ -8,7 +8,7 @@ from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Controller, Emit, Input, Now, Output
-from sublet.controllers.framework.headroom import HeadroomSummary, WarmerReport
+from sublet.controllers.framework.messages.warmer import HeadroomSummary, WarmerReport
 from sublet.controllers.scaler.service import Scaler
 from sublet.runtime.telemetry.figures import figures_of
 from sublet.runtime.telemetry.losses import Losses

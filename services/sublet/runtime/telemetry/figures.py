@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from sublet.api.policy import Grid, Policy, Pool, Tenant
-from sublet.controllers.framework.cache import Cache, tenant_of
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.runtime.telemetry.metrics import Labels, Metric, Sample
 
@@ -55,7 +56,7 @@ def _workers(known: Cache, plan: Cache) -> Iterator[Sample]:
 
 def _of_grid(grid: Grid, known: Cache, plan: Cache, time: float) -> Iterator[Sample]:
     labels, tenants = {"grid": grid.name}, {tenant.name for tenant in known.policy.tenants_of(grid)}
-    hot = sum(heat.over and heat.grid == grid.name for heat in known.heat.values())
+    hot = sum(heat.over and heat.grid == grid.name for heat in known.node_loads.values())
     yield Sample(Metric.HOT_NODES, hot, labels)
     dues = [
         max(departure.due, departure.kill_by or 0)

@@ -7,10 +7,10 @@ from typing import get_args
 from sublet.api.envelope import Envelope
 from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import key_of
-from sublet.controllers.framework.balancing import Overload
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Input
-from sublet.controllers.framework.messages import Departure
+from sublet.controllers.framework.messages.balancer import Overload
+from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.scaler.parts import OUT
 from sublet.runtime.telemetry.figures import labels_of
 from sublet.runtime.telemetry.metrics import Metric, Sample

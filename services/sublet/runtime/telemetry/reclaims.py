@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from sublet.controllers.framework.cache import tenant_of
-from sublet.controllers.framework.messages import Seat
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.scaler import Seat
 from sublet.controllers.scaler.service import Scaler
 from sublet.runtime.telemetry.metrics import Metric, Sample
 

@@ -14,7 +14,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from sublet.api.envelope import Cause, is_sampled
 from sublet.api.events import Event
 from sublet.controllers.framework.controller import Emit, Output, TaskSpan
-from sublet.controllers.framework.messages import TaskEventBatch
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 
 TopicOf = Callable[[type[Event]], str]
 
@@ -91,10 +91,10 @@ class Spans:
 
     def _create(self, emit: Emit, step: Step) -> Emit:
         """An event whose cause is not sampled still shows in the trace of a task that it bears on."""
-        traces = [each for each in (emit.cause.traceparent, *emit.bears_on) if each]
+        traces = [each for each in (emit.cause.traceparent, *emit.linked_traces) if each]
         if (parent := next(filter(is_sampled, traces), None)) is None:
             return emit
-        linked = traces if emit.bears_on else ()
+        linked = traces if emit.linked_traces else ()
         span = self._message("create", SpanKind.PRODUCER, emit.event, parent, step, linked)
         span.end(_nanoseconds(step.ended))
         return emit._replace(cause=Cause(emit.cause.id, _traceparent_of(span)))

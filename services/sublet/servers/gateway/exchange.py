@@ -13,7 +13,7 @@ from sublet.api.gateway import SHORTEST_WAIT_S
 from sublet.controllers.framework.bus import Bus, BusError, ForbiddenError, Outgoing, Partition
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.requests import (
+from sublet.controllers.framework.messages.requests import (
     CancelRequest,
     ClaimTask,
     RenewHold,

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sublet.api import gateway
 from sublet.controllers.framework.cluster import Identity
-from sublet.controllers.framework.requests import ReplyBody, RequestBody
+from sublet.controllers.framework.messages.requests import ReplyBody, RequestBody
 from sublet.servers.gateway.exchange import Exchange, LongPoll
 from sublet.servers.gateway.refusals import RefusedError
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, JsonValue
 
 from sublet.api import gateway
 from sublet.api.events import Placement, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.framework.requests import (
+from sublet.controllers.framework.messages.requests import (
     Cancelled,
     CancelTasks,
     ClaimTask,

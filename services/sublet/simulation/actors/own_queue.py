@@ -9,8 +9,8 @@ from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.envelope import Envelope
 from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, WorkerChanged
 from sublet.api.policy import Policy, Pool, key_of
-from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.requests import ClaimTask, FinishAttempt
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt
 from sublet.simulation.actors.external_queue import outcome_in
 from sublet.simulation.engine import Engine
 

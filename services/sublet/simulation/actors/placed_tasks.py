@@ -7,7 +7,7 @@ from sublet.adapters.files.workload import Workload
 from sublet.api.envelope import Envelope
 from sublet.api.events import Hold, Outcome, TaskEnded, TaskFinished, TaskPlaced, TaskStarted, WorkerChanged
 from sublet.api.policy import Policy, key_of
-from sublet.controllers.framework.requests import ReleaseHold
+from sublet.controllers.framework.messages.requests import ReleaseHold
 from sublet.simulation.actors.external_queue import outcome_in
 from sublet.simulation.engine import Engine
 

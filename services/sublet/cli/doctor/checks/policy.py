@@ -8,7 +8,7 @@ from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
 from sublet.api.policy import Policy
 from sublet.cli.doctor.findings import Finding, sentence, some_of
 from sublet.cli.doctor.snapshot import POLICY_KINDS, Snapshot, subject_of
-from sublet.controllers.framework.messages import object_key
+from sublet.controllers.framework.messages.observer import object_key
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.observer.policy.validator import PolicyValidator
 

@@ -1,6 +1,6 @@
 """Makes the Deployments of placeholders match what the warmer wants."""
 
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import Call, CallResult, Evict, KeepPlaceholders, Node, Placeholders
 from sublet.controllers.framework.constraints import CORDON, FULL, LOCK, NOT_READY, Taint
@@ -16,7 +16,7 @@ class PlaceholderDeployments:
         self._names: dict[str, None] = {}
         self._written: dict[str, Placeholders] = {}
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         self._names.update(dict.fromkeys(changes.placeholders))
         if changes.warmer and self._cache.warmer:
             self._names.update(dict.fromkeys([*self._cache.placeholders, *self._cache.warmer.placeholders]))
@@ -66,7 +66,7 @@ class StrandedPlaceholders:
         self._evicting: dict[str, Evict] = {}
         self._has_news = False
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         self._has_news |= bool(changes.placeholder_pods or changes.nodes)
 
     def awaits(self, call: Call) -> bool:

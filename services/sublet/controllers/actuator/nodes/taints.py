@@ -1,6 +1,6 @@
 """Keeps a lock on each node of a hold, and on no other."""
 
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import CallResult, Lock, TaintFull
 from sublet.controllers.framework.constraints import FORMER_LOCK
@@ -17,7 +17,7 @@ class Locks:
         """Outside the grids, only this tells a lock to take off from that of another installation."""
         self._nodes = dict.fromkeys(self._ours)
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         if changes.nodes:
             self._nodes.update(dict.fromkeys(changes.nodes))
         if changes.allocations:
@@ -68,7 +68,7 @@ class FullNodes:
         self._calls = CallTracker()
         self._nodes: dict[str, None] = {}
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         if changes.nodes:
             self._nodes.update(dict.fromkeys(changes.nodes))
 

@@ -3,18 +3,15 @@
 import math
 from collections import defaultdict
 
-from sublet.controllers.framework.cache import Cache, Changes, tenant_of
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import CallResult, Deployment, Evict, MarkDraining, Pod
 from sublet.controllers.framework.controller import Now, Output, earliest
-from sublet.controllers.framework.messages import (
-    HEED_S,
-    Activity,
-    ActuationFailure,
-    Departure,
-    RoomClaim,
-    WorkerPod,
-)
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.departures import HEED_S, Departure, RoomClaim
+from sublet.controllers.framework.messages.ledger import Activity
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.scaler import ActuationFailure
 
 BUDGET_PATIENCE_S = 5
 """A budget that is only used up for the moment recovers as soon as replicas are lowered."""
@@ -32,7 +29,7 @@ class DepartureReconciler:
         self._pods: dict[str, None] = {}
         self._outputs: list[Output] = []
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         cache = self._cache
         self._pods.update(dict.fromkeys(changes.worker_pods))
         for key, before in changes.departures.items():

@@ -1,6 +1,6 @@
 """Deletes the workers' pods that passed their storage limit, which a ReplicaSet would leave for ever."""
 
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import Call, CallResult, Evict
 from sublet.controllers.framework.controller import Now
@@ -12,7 +12,7 @@ class FailedPods:
         self._calls = CallTracker()
         self._pods: dict[str, None] = {}
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         for key in changes.worker_pods:
             if (worker_pod := self._cache.worker_pods.get(key)) and worker_pod.pod.passed_storage_limit:
                 self._pods[key] = None

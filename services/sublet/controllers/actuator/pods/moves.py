@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from sublet.controllers.actuator.event_recorder import OVERLOADS
-from sublet.controllers.framework.balancing import Move
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, Evict, PostEvent
 from sublet.controllers.framework.controller import Now, OperatorWarning, Output
+from sublet.controllers.framework.messages.balancer import Move
 
 GOOD_FOR_S = 120
 """After this, the loads that a move was planned from may be long gone."""
@@ -19,7 +19,7 @@ class Moves:
         self._due_at: dict[str, float] = {}
         self._unanswered: dict[Call, tuple[str, Move]] = {}
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         for key, before in changes.moves.items():
             if (move := self._cache.moves.get(key)) is None or move.worker is not None:
                 self._due_at.pop(key, None)

@@ -1,6 +1,6 @@
 """Keeps node autoscalers from removing a node under a long task, and lets them once its worker is idle."""
 
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import CallResult, ProtectNode
 from sublet.controllers.framework.controller import Now
 
@@ -16,7 +16,7 @@ class NodeProtection:
         self._asked: dict[ProtectNode, str] = {}
         self.due: float | None = None
 
-    def note(self, changes: Changes, now: Now) -> None:
+    def note(self, changes: CacheChanges, now: Now) -> None:
         for key in self._cache.worker_pods if changes.policy else changes.activity:
             self._look_again(key, now)
         for key, before in changes.worker_pods.items():

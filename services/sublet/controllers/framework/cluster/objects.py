@@ -17,7 +17,7 @@ from sublet.controllers.framework.constraints import (
     Toleration,
 )
 from sublet.controllers.framework.resources import Resources
-from sublet.controllers.framework.stored_names import stored_as
+from sublet.controllers.framework.serialization import stored_as
 
 SYSTEM_CRITICAL = 2_000_000_000
 """The lowest priority of the pods that a cluster cannot do without."""

@@ -1,7 +1,7 @@
 """Which of an application's events count for a task with a placement, whose workers each write their own."""
 
 from sublet.api.events import TaskFinished, TaskStarted
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.ledger.gangs.register import Entry
 from sublet.controllers.ledger.ordering import is_news, is_of_an_earlier_use
 from sublet.controllers.ledger.task import Task

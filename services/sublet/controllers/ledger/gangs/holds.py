@@ -6,8 +6,8 @@ from typing import Literal
 from sublet.api.gateway import HoldList, HoldStatus, Refusal
 from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
-from sublet.controllers.framework.cache import name_of, tenant_of
-from sublet.controllers.framework.requests import ListHolds, ReleaseHold, RenewHold, ReplyBody
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.requests import ListHolds, ReleaseHold, RenewHold, ReplyBody
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.gangs.outcomes import SUBMITTER, Outcomes

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 
 from sublet.api.events import TaskPlaced, TaskStarted
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Changes, name_of, tenant_of
+from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.gangs import GangAllocation
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.crew import Crew
@@ -30,7 +31,7 @@ class Muster:
         self.deadlines: dict[str, float] = {}
         """By task, the earliest that any of its workers has."""
 
-    def follow(self, changes: Changes, departing: Iterable[str], *, everything: bool) -> None:
+    def follow(self, changes: CacheChanges, departing: Iterable[str], *, everything: bool) -> None:
         """Without a full report, the scaler's silence about an allocation says nothing."""
         for worker, before in changes.worker_pods.items():
             self._follow_worker_pod(worker, before, self._cache.worker_pods.get(worker))

@@ -7,9 +7,9 @@ from typing import Annotated
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.exact_json import ExactJson
-from sublet.controllers.framework.gangs import Gang, GangAllocation
+from sublet.controllers.framework.messages.gangs import Gang, GangAllocation
+from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
-from sublet.controllers.framework.stored_names import stored_as
 from sublet.controllers.ledger.gangs.admission import takes_any_pool
 from sublet.controllers.ledger.task import Task
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import tenant_of
-from sublet.controllers.framework.gangs import Gang, GangAllocation
-from sublet.controllers.framework.messages import DemandReport, JobTask
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.gangs import Gang, GangAllocation
+from sublet.controllers.framework.messages.ledger import DemandReport, JobTask
 from sublet.controllers.ledger.clerk import Clerk
 from sublet.controllers.ledger.jobs import assignment_of
 from sublet.controllers.ledger.queue import Queue
@@ -21,7 +21,7 @@ def add_gangs(report: DemandReport, clerk: Clerk, queue: Queue) -> None:
         allocations = [(key, entry.allocation) for key, entry in register.entries.items() if entry.allocation]
     report.gangs = {key: _gang(key, clerk, queue) for key in keys}
     for key, allocation in allocations:
-        report.assignments |= _assignments(key, allocation, clerk, queue)
+        report.job_tasks |= _assignments(key, allocation, clerk, queue)
 
 
 def _gang(key: str, clerk: Clerk, queue: Queue) -> Gang | None:

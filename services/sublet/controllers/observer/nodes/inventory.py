@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from sublet.controllers.framework.balancing import PodInventory
 from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.messages.balancer import PodInventory
 
 
 class InventoryTracker:

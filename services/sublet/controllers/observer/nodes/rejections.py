@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sublet.controllers.framework.cluster import ClusterDelta, Pod, PodRejection
 from sublet.controllers.framework.controller import Now
-from sublet.controllers.framework.messages import ClusterReport
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.store import Store
 
 FULL_FOR_S = 300

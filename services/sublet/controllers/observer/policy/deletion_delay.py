@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sublet.api.policy import Grid, Policy, Pool, Tenant
 from sublet.api.policy.conflicts import conflicts_in
-from sublet.controllers.framework.messages import ValidationResult, object_key
+from sublet.controllers.framework.messages.observer import ValidationResult, object_key
 from sublet.controllers.framework.store import Store
 
 DELETION_DELAY_S = 15

@@ -11,7 +11,7 @@ from sublet.api.policy.conflicts import conflicts_in
 from sublet.api.policy.schedule import overbooked_in_a_year
 from sublet.api.validation import dotted, field_errors
 from sublet.controllers.framework.cluster import PolicyObject
-from sublet.controllers.framework.messages import ValidationResult, object_key
+from sublet.controllers.framework.messages.observer import ValidationResult, object_key
 from sublet.controllers.framework.store import Store
 from sublet.controllers.observer.policy.bindings import Bindings
 

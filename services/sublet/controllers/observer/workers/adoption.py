@@ -7,9 +7,9 @@ a task that no event has named. A pod that starts during an outage is not adopte
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from sublet.controllers.framework.cache import worker_key
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.keys import worker_key
+from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.store import Store
 
 

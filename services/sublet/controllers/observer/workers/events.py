@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from sublet.api.envelope import Cause
 from sublet.api.events import WorkerChanged, WorkerState
-from sublet.controllers.framework.cache import name_of, tenant_of
 from sublet.controllers.framework.cluster import Failure, Node
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.failures import quote
-from sublet.controllers.framework.messages import ClusterReport, WorkerPod
+from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.resources import Resources, quantities
 from sublet.controllers.framework.store import Store
 

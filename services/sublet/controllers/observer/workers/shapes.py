@@ -12,7 +12,7 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.cluster import Failure, Pod, PodProfile, VolumeClaim
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now
-from sublet.controllers.framework.messages import Target
+from sublet.controllers.framework.messages.observer import Target
 from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.shapes import PodShape
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sublet.api.policy import Policy, key_of
 from sublet.controllers.framework.cluster import ClusterDelta, Failure, Pod, WarningEvent
-from sublet.controllers.framework.messages import WorkerPod
+from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.observer.workers.shapes import Shapes
 from sublet.controllers.workloads.jobs.names import may_be_job_of
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import ZONE
-from sublet.controllers.framework.gangs import Gang
+from sublet.controllers.framework.messages.gangs import Gang
 from sublet.controllers.scaler.parts import Node, Pool
 from sublet.controllers.scaler.sizes import Size, how_many, plus
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.gangs import GangAllocation
-from sublet.controllers.framework.messages import ANY_NODE, RoomClaim
+from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.scaler.donors import displaced
 from sublet.controllers.scaler.parts import Pool, Tenant, Worker
 from sublet.controllers.scaler.sizes import Size, minus, plus, times

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from sublet.controllers.framework.gangs import GangAllocation
-from sublet.controllers.framework.messages import RoomClaim
+from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.donors import Donors, displaced
 from sublet.controllers.scaler.parts import Node, Pool, Worker

@@ -7,8 +7,8 @@ from functools import reduce
 from itertools import chain
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.gangs import GangAllocation, GangDelay
-from sublet.controllers.framework.messages import Seat
+from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay
+from sublet.controllers.framework.messages.scaler import Seat
 from sublet.controllers.scaler.donors import Donors, Right
 from sublet.controllers.scaler.gangs.admission import Admission
 from sublet.controllers.scaler.gangs.allotment import Allotment

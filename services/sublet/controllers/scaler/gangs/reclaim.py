@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import reduce
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.gangs import GangAllocation
+from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.holds import Holds

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from itertools import count
 
-from sublet.controllers.framework.cache import tenant_of
 from sublet.controllers.framework.controller import OperatorWarning
-from sublet.controllers.framework.gangs import GangAllocation, GangDelay, ReserverReport
-from sublet.controllers.framework.messages import PlanReport
+from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay, ReserverReport
+from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import Store
 
 

@@ -8,8 +8,8 @@ from itertools import chain, filterfalse
 
 from sublet.api.events import Placement
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.gangs import GangDelay
-from sublet.controllers.framework.messages import ANY_NODE
+from sublet.controllers.framework.messages.gangs import GangDelay
+from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.gangs.admission import PATIENCE_S, Admission, Turn
 from sublet.controllers.scaler.gangs.allotment import Allotment

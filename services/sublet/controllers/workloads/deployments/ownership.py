@@ -7,7 +7,7 @@ it can be reached, because pods then start freely while Sublet is away. Otherwis
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sublet.controllers.framework.cache import Cache, Changes
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, InstallGate, ReleaseDeployment
 from sublet.controllers.framework.controller import Input, Now, WebhookState, earliest
@@ -27,7 +27,7 @@ class Ownership:
         self._upkeep, self._hand_backs = CallTracker(), CallTracker()
         self._pools: dict[str, None] = {}
 
-    def note(self, inputs: Sequence[Input], changes: Changes, now: Now) -> None:
+    def note(self, inputs: Sequence[Input], changes: CacheChanges, now: Now) -> None:
         """It comes first, because it corrects `gated` in the cache for the other parts."""
         targets, before = self._cache.targets, self._webhook
         self._webhook = next((each for each in reversed(inputs) if isinstance(each, WebhookState)), before)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sublet.controllers.framework.cache import Cache, Changes, name_of, tolerations_for
+from sublet.controllers.framework.cache import Cache, CacheChanges, tolerations_for
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import (
     Admit,
@@ -14,7 +14,9 @@ from sublet.controllers.framework.cluster import (
     Scale,
 )
 from sublet.controllers.framework.controller import Now, Output, earliest
-from sublet.controllers.framework.messages import ActuationFailure, WorkerPod
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.controllers.workloads.deployments.conflicts import ConflictDetector
 from sublet.controllers.workloads.deployments.gate import Gate
 from sublet.controllers.workloads.deployments.ownership import Ownership
@@ -46,7 +48,7 @@ class ReplicaReconciler:
         self._pods: dict[str, None] = {}
         self._outputs: list[Output] = []
 
-    def note(self, changes: Changes, now: Now) -> None:
+    def note(self, changes: CacheChanges, now: Now) -> None:
         for pool, before in changes.targets.items():
             self._pools[pool] = None
             if isinstance(before, Deployment) and (deployment := self._in_charge_of(pool)):
@@ -121,7 +123,7 @@ class ReplicaReconciler:
         if foreign:
             self._outputs += self._rivals.note_reset(pool, deployment, now.time)
 
-    def _note_pods(self, changes: Changes, now: Now) -> None:
+    def _note_pods(self, changes: CacheChanges, now: Now) -> None:
         for key, before in changes.worker_pods.items():
             worker_pod = self._cache.worker_pods.get(key)
             if (known := worker_pod or before) is not None and known.pod.job is not None:
@@ -160,7 +162,7 @@ class ReplicaReconciler:
             self._seat_of[key], self._holder_of[pod.seat] = pod.seat, key
             self._gates[worker_pod.pool].empty_seats.pop(pod.seat, None)
 
-    def _note_seats(self, changes: Changes) -> None:
+    def _note_seats(self, changes: CacheChanges) -> None:
         for key in changes.departures:
             worker_pod, departure = self._cache.worker_pods.get(key), self._cache.departures.get(key)
             if worker_pod and departure and departure.stage in ("noticed", "removed", "evicted"):

@@ -3,10 +3,11 @@
 from collections import defaultdict
 
 from sublet.api.policy import key_of
-from sublet.controllers.framework.cache import Cache, Changes, name_of
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import Call, CallResult, CreateProbe, DeleteJob
 from sublet.controllers.framework.controller import Now, Output, earliest
+from sublet.controllers.framework.keys import name_of
 from sublet.controllers.workloads.jobs.names import probe_name
 
 POD_WITHIN_S = 20
@@ -25,7 +26,7 @@ class Probes:
         self._pools: dict[str, None] = {}
         self._look_at: dict[str, float] = {}
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         self._pools.update(
             dict.fromkeys([*changes.pods_ahead, *(p for p in changes.targets if p in self._made)])
         )

@@ -1,11 +1,13 @@
 """Makes a Job for each seat that the ledger has given a task, and deletes the Job when that is over."""
 
 from sublet.api.policy import Pool, key_of
-from sublet.controllers.framework.cache import Cache, Changes, name_of, tolerations_for, worker_key
+from sublet.controllers.framework.cache import Cache, CacheChanges, tolerations_for
 from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import CallResult, CreateJob, DeleteJob
 from sublet.controllers.framework.controller import Now, OperatorWarning, Output
-from sublet.controllers.framework.messages import ActuationFailure, JobTask, Seat
+from sublet.controllers.framework.keys import name_of, worker_key
+from sublet.controllers.framework.messages.ledger import JobTask
+from sublet.controllers.framework.messages.scaler import ActuationFailure, Seat
 from sublet.controllers.workloads.jobs.names import job_name
 
 POD_WITHIN_S = 60
@@ -30,7 +32,7 @@ class TaskJobs:
     def next_due(self) -> float | None:
         return self._calls.next_due()
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: CacheChanges) -> None:
         cache = self._cache
         for key in (*changes.worker_pods, *changes.departures):
             worker_pod = cache.worker_pods.get(key) or changes.worker_pods.get(key)
@@ -42,12 +44,12 @@ class TaskJobs:
             # The ledger has its outcome by the time that the scaler removes it.
             if gone or (pod.ended and departure and departure.stage in ("removed", "evicted")):
                 self._to_delete[pod.seat] = DeleteJob(pod.namespace, pod.job)
-        for key in (*changes.seats, *changes.departures, *map(name_of, changes.assignments)):
+        for key in (*changes.seats, *changes.departures, *map(name_of, changes.job_tasks)):
             if (seat := cache.seats.get(key) or changes.seats.get(key)) and self.makes(seat.pool):
                 self._seats[key] = None
-        for key, before in changes.assignments.items():
+        for key, before in changes.job_tasks.items():
             seat = cache.seats.get(name_of(key))
-            if seat and before and key not in cache.assignments and name_of(key) not in self._filled:
+            if seat and before and key not in cache.job_tasks and name_of(key) not in self._filled:
                 # Its task was cancelled, and a seat is never used for a second one.
                 self._abandoned.add(name_of(key))
 
@@ -92,7 +94,7 @@ class TaskJobs:
             self._outputs.append(OperatorWarning("JobHasNoPod", message))
         if late or abandoned or key in cache.departures:
             return self._to_delete.setdefault(key, DeleteJob(namespace, name))
-        assignment = cache.assignments.get(worker_key(seat.pool, key))
+        assignment = cache.job_tasks.get(worker_key(seat.pool, key))
         return self._creation(pool, key, seat, assignment) if assignment else None
 
     def _creation(self, pool: Pool, key: str, seat: Seat, assignment: JobTask) -> CreateJob:

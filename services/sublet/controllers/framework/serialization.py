@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, get_args
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_core import CoreSchema, core_schema
 
 TAGS: dict[Any, Mapping[str, type]] = {}
 """By union, the class that each tag stands for. `runtime/wire.py` declares them."""
+
+
+def stored_as(key: str) -> Any:
+    """For use as `name: Annotated[T, stored_as("key")]` in a message or a row."""
+    return Field(alias=key)
 
 
 def declare_tags(union: Any, members: Mapping[str, type]) -> None:

@@ -1,10 +1,11 @@
 """What the balancer is told of pods, and what it asks for."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.serialization import stored_as
 
 Overload = Literal["NodeOverloaded", "ProdOverloaded"]
 
@@ -57,5 +58,5 @@ class BalancerReport:
     full: bool = False
     moves: dict[str, Move | None] = field(default_factory=dict)
     """By `namespace/name`, until the pod has gone or the move is given up."""
-    heat: dict[str, NodeLoad | None] = field(default_factory=dict)
+    node_loads: Annotated[dict[str, NodeLoad | None], stored_as("heat")] = field(default_factory=dict)
     """By node."""

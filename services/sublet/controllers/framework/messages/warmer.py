@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from sublet.controllers.framework.cluster import Node, Placeholders, PodRejection
 from sublet.controllers.framework.resources import ONE, Resources
-from sublet.controllers.framework.stored_names import stored_as
+from sublet.controllers.framework.serialization import stored_as
 
 
 @dataclass(frozen=True, slots=True)

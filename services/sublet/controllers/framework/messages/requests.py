@@ -12,7 +12,7 @@ from sublet.api.events import AnyTaskEvent
 from sublet.api.exact_json import ExactJson
 from sublet.api.gateway import HoldList, HoldStatus, Lease, Refusal, Renewal, TaskStatus, WorkerStatus
 from sublet.controllers.framework.cluster import Identity
-from sublet.controllers.framework.tagged import Tagged
+from sublet.controllers.framework.serialization import Tagged
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,15 @@
+"""Pools, workers and tasks are keyed by `tenant/name`, as Kubernetes objects are by `namespace/name`."""
+
+from sublet.api.policy import key_of
+
+
+def worker_key(pool: str, pod_name: str) -> str:
+    return key_of(tenant_of(pool), pod_name)
+
+
+def tenant_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def name_of(key: str) -> str:
+    return key.partition("/")[2]

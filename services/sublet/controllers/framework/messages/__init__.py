@@ -1,0 +1,1 @@
+"""The messages that controllers send each other."""
