@@ -22,7 +22,7 @@ from sublet.controllers.framework.messages.ledger import Activity, Demand, Deman
 from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport, Seat
 from sublet.controllers.framework.serialization import declare_tags
-from sublet.controllers.reserver.matcher import FOR_EVER
+from sublet.controllers.reserver.matcher import NEVER_STALE
 from sublet.runtime.framing import FormatError, Frame
 from sublet.runtime.wire import ResyncRequest, Watermark, WireMessage, unwrap, wrap
 from tests.runtime.world import policy_of
@@ -79,7 +79,7 @@ SAMPLES = [
         withdrawn_notices={"a/spared": "NotNeeded"},
     ),
     gangs.ReserverReport(
-        matches={"true": {"node": FOR_EVER, "probed": TIME, "gone": None}, "false": {}, "unused": None},
+        matches={"true": {"node": NEVER_STALE, "probed": TIME, "gone": None}, "false": {}, "unused": None},
         grants={"a/t": "site-1", "a/ended": None},
     ),
     balancer.PodInventory(True, {"default/w": MOVABLE, "default/bare": POD, "default/gone": None}),

@@ -14,7 +14,7 @@ from loadtest.faults.simulated.process import Effect, Moment, Process
 from loadtest.faults.simulated.scenario import FAULT_WINDOW_S
 from loadtest.faults.simulated.world import POD_START_S, RUNNING, Replica, World
 from loadtest.stack.virtual_time import START, clock, until
-from sublet.history.audit import Leeway
+from sublet.history.audit import Tolerance
 
 SKEW_S = 3
 """The most by which two clocks differ."""
@@ -47,7 +47,7 @@ class FaultInjector:
             self._note("skewed clock", f"{service} by {skew_s:.1f} s")
         self._world.start(service, Process(skew_s, partial(self._spring, service)))
 
-    async def rage(self) -> Leeway:
+    async def rage(self) -> Tolerance:
         """Returns when every fault has mended, with what an audit must allow for."""
         faults = [
             *[self._crash, self._freeze] * 4,
@@ -64,7 +64,7 @@ class FaultInjector:
             for fault in self._random.sample(faults, self._random.randint(2, 8)):
                 tasks.create_task(later(fault))
         self.calm_at = clock()
-        return Leeway(
+        return Tolerance(
             skew_s=_HOP_S + self.skew_s,
             lag_s=_LATEST_S if self.struck["late event"] else 0,
             outage_s=clock() - START,

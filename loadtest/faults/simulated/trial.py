@@ -17,7 +17,7 @@ from loadtest.faults.simulated.world import RUNNING, Sent, World
 from loadtest.stack import virtual_time
 from sublet.api.events import Notice, ReplicaChange
 from sublet.controllers.framework.cluster import CallResult, Evict
-from sublet.history.audit import Auditor, Leeway
+from sublet.history.audit import Auditor, Tolerance
 from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
 
@@ -68,7 +68,7 @@ async def _run(trial: Trial) -> None:
         watchers = (promise.follow_pods(), promise.follow_waits())
         chores = [tasks.create_task(chore) for chore in (world.record(), world.work(), *watchers)]
         making = mistakes.make() if has_mistakes else asyncio.sleep(0)
-        _, leeway, _ = await asyncio.gather(world.submit(), storm.rage(), making)
+        _, tolerance, _ = await asyncio.gather(world.submit(), storm.rage(), making)
         pods_were_wrong = any(kind in (*BROKEN_PODS, GROWS) for kind, _ in mistakes.made)
         unsettled = await check_convergence(world, pods_were_wrong=pods_were_wrong)
         # The last events are still on their way.
@@ -78,7 +78,7 @@ async def _run(trial: Trial) -> None:
         verdicts = [
             *witness.breaches,
             *promise.breaches[:1],
-            _audit(world, leeway, mistakes.grown),
+            _audit(world, tolerance, mistakes.grown),
             unsettled,
         ]
         trial.failures += filter(None, [*verdicts, _churn(world)])
@@ -102,15 +102,15 @@ def _churn(world: World) -> str | None:
     return f"It made {most} decisions in one second." if most > _MOST_DECISIONS_A_SECOND else None
 
 
-def _audit(world: World, leeway: Leeway, grown: dict[str, float]) -> str | None:
+def _audit(world: World, tolerance: Tolerance, grown: dict[str, float]) -> str | None:
     (_, first), *changes = world.policies
-    auditor = Auditor(first, leeway)
+    auditor = Auditor(first, tolerance)
     for tenant, cpu in grown.items():
         auditor.expect(f"{tenant}/{tenant}", {"cpu": cpu})
     for envelope in sorted((each.envelope for each in world.history), key=lambda envelope: envelope.time):
-        while changes and changes[0][0] <= envelope.time + leeway.skew_s:
-            auditor.adopt(changes.pop(0)[1])
-        auditor.hear(envelope)
+        while changes and changes[0][0] <= envelope.time + tolerance.skew_s:
+            auditor.set_policy(changes.pop(0)[1])
+        auditor.observe(envelope)
     if (breach := auditor.finish()) is None:
         return None
     at_s = breach.envelope.time - virtual_time.START

@@ -6,30 +6,30 @@ from sublet.controllers.framework.constraints import LOCK, TOKEN, Constraints, R
 from sublet.controllers.framework.messages.balancer import PodInventory
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.resources import thousandths
-from tests.controllers.balancer.bench import MARKS, Bench, policy_with
+from tests.controllers.balancer.harness import THRESHOLDS, BalancerHarness, policy_with
 
 
-def hot(bench=None, **pod):
+def hot(harness=None, **pod):
     """A node at 80%, of which one pod of 10% may move."""
-    bench = bench or Bench()
-    bench.put("ballast", "hot", 70, fixed="has local storage")
-    bench.put("x", "hot", 10, **pod)
-    return bench
+    harness = harness or BalancerHarness()
+    harness.put("ballast", "hot", 70, fixed="has local storage")
+    harness.put("x", "hot", 10, **pod)
+    return harness
 
 
 def test_a_move_is_reported_until_its_pod_has_gone_and_then_all_falls_quiet():
-    bench = hot()
-    assert bench.read(0) == ["x"]
-    move, [eviction] = bench.told.moves["default/x"], bench.evictions
+    harness = hot()
+    assert harness.read(0) == ["x"]
+    move, [eviction] = harness.reported.moves["default/x"], harness.evictions
     assert (move.uid, move.destination, move.worker) == ("uid-x", "cool", None)
     assert (eviction.uid, eviction.tasks, eviction.pool) == ("uid-x", [], None)
     assert "cpu is at 80%, above its mark of 75%" in eviction.message
-    bench.remove("x")
-    assert bench.told.moves == {}
-    bench.read(30)
-    assert not bench.told.node_loads["hot"].over
-    bench.read(400)
-    assert (bench.told.node_loads, bench.balancer.next_deadline()) == ({}, None)
+    harness.remove("x")
+    assert harness.reported.moves == {}
+    harness.read(30)
+    assert not harness.reported.node_loads["hot"].over
+    harness.read(400)
+    assert (harness.reported.node_loads, harness.balancer.next_deadline()) == ({}, None)
 
 
 @pytest.mark.parametrize(
@@ -53,165 +53,165 @@ def test_a_move_is_reported_until_its_pod_has_gone_and_then_all_falls_quiet():
     ],
 )
 def test_a_node_that_stays_hot_says_why_once(node, pod, why):
-    bench = hot(**pod)
-    bench.change("cool", **node)
-    assert bench.read(0) + bench.read(30) + bench.read(60) == []
-    assert bench.told.moves == {}
-    heat = bench.told.node_loads["hot"]
+    harness = hot(**pod)
+    harness.change("cool", **node)
+    assert harness.read(0) + harness.read(30) + harness.read(60) == []
+    assert harness.reported.moves == {}
+    heat = harness.reported.node_loads["hot"]
     assert heat.over and "Node hot is hot" in heat.message and why in heat.message
-    assert [remark.message for remark in bench.remarks] == [heat.message]
+    assert [remark.message for remark in harness.warnings] == [heat.message]
 
 
 def test_a_pod_goes_where_its_tolerations_and_selector_allow():
-    bench = hot(constraints=Constraints({"disk": "ssd"}, tolerations=(Toleration("gpu"),)))
-    bench.change("cool", labels={"disk": "ssd"}, taints=(Taint("gpu"),))
-    assert bench.read(0) == ["x"]
+    harness = hot(constraints=Constraints({"disk": "ssd"}, tolerations=(Toleration("gpu"),)))
+    harness.change("cool", labels={"disk": "ssd"}, taints=(Taint("gpu"),))
+    assert harness.read(0) == ["x"]
 
 
 def test_a_held_node_loses_no_pods():
-    bench = hot()
-    bench.change("hot", taints=(Taint(LOCK, "1"),))
-    assert (bench.read(0), bench.told.node_loads["hot"].reason) == ([], "Held")
+    harness = hot()
+    harness.change("hot", taints=(Taint(LOCK, "1"),))
+    assert (harness.read(0), harness.reported.node_loads["hot"].reason) == ([], "Held")
 
 
-def test_a_namesake_of_the_pod_that_was_measured_stays():
-    bench = hot()
-    bench.step(PodInventory(pods={"default/x": replace(bench.pods["default/x"], uid="new")}))
-    assert bench.read(0) == []
+def test_a_new_pod_with_the_name_of_the_measured_one_stays():
+    harness = hot()
+    harness.step(PodInventory(pods={"default/x": replace(harness.pods["default/x"], uid="new")}))
+    assert harness.read(0) == []
 
 
 def test_a_reading_of_an_unknown_node_cannot_evict_the_clusters_pods():
-    bench = hot()
+    harness = hot()
     renamed = [
         each._replace(event=each.event.model_copy(update={"node": each.id * 2, "allocatable": {"cpu": 100}}))
-        for each in bench.readings()
+        for each in harness.readings()
     ]
-    bench.step(*renamed)
-    assert (bench.evictions, bench.told.node_loads["hothot"].reason) == ([], "NothingMovable")
+    harness.step(*renamed)
+    assert (harness.evictions, harness.reported.node_loads["hothot"].reason) == ([], "NothingMovable")
 
 
 @pytest.mark.parametrize("labels", [{"koordinator.sh/priority-class": "koord-prod"}, {"tier": "web"}])
 def test_labels_make_a_pod_prod(labels):
-    bench = Bench(prodHighThresholds={"cpu": 30}, prodSelector={"tier": "web"})
+    harness = BalancerHarness(prodHighThresholds={"cpu": 30}, prodSelector={"tier": "web"})
     for name, own in (("batch", {}), ("p", labels), ("q", labels)):
-        bench.put(name, "hot", 20, labels=own)
-    assert bench.read(0) == ["p"]
+        harness.put(name, "hot", 20, labels=own)
+    assert harness.read(0) == ["p"]
 
 
 def test_a_pod_that_stays_is_waited_for_and_then_another_is_tried():
-    bench = hot()
-    bench.put("y", "hot", 2, priority=1)
-    assert [bench.read(at) for at in range(0, 600, 30)] == [["x"], [], ["y"], *[[]] * 17]
+    harness = hot()
+    harness.put("y", "hot", 2, priority=1)
+    assert [harness.read(at) for at in range(0, 600, 30)] == [["x"], [], ["y"], *[[]] * 17]
 
 
 def test_a_move_is_charged_to_its_destination_until_a_reading_shows_it():
-    bench = hot(Bench(("hot", "cool", "later"), highThresholds={"cpu": 55}, lowThresholds={}))
-    bench.put("base", "cool", 40)
-    bench.put("heavy", "later", 50, fixed="has local storage")
-    assert bench.read(0) == ["x"]
-    bench.remove("x")
-    bench.put("y", "later", 10)
-    assert bench.read(30) + bench.read(60) == []
-    assert bench.read(90) == ["y"]
+    harness = hot(BalancerHarness(("hot", "cool", "later"), highThresholds={"cpu": 55}, lowThresholds={}))
+    harness.put("base", "cool", 40)
+    harness.put("heavy", "later", 50, fixed="has local storage")
+    assert harness.read(0) == ["x"]
+    harness.remove("x")
+    harness.put("y", "later", 10)
+    assert harness.read(30) + harness.read(60) == []
+    assert harness.read(90) == ["y"]
 
 
 def test_a_workload_loses_only_so_many_pods_in_five_minutes():
-    bench = Bench(maxEvictionsPerNode=9, maxEvictionsPerWorkload=1)
+    harness = BalancerHarness(maxEvictionsPerNode=9, maxEvictionsPerWorkload=1)
     for n in range(10):
-        bench.put(f"w{n}", "hot", 10, workload="Deployment/w")
-    assert bench.read(0) == ["w0"]
-    bench.remove("w0")
-    assert (bench.read(150), bench.read(270), bench.read(300)) == ([], [], ["w1"])
+        harness.put(f"w{n}", "hot", 10, workload="Deployment/w")
+    assert harness.read(0) == ["w0"]
+    harness.remove("w0")
+    assert (harness.read(150), harness.read(270), harness.read(300)) == ([], [], ["w1"])
 
 
 def test_a_workload_that_comes_back_is_not_chased():
-    bench = hot()
-    bench.read(0)
-    bench.remove("x")
-    bench.put("x2", "hot", 10, workload="Deployment/x")
-    assert not any(bench.read(at) for at in range(30, 3000, 30))
-    assert "came back" in bench.told.node_loads["hot"].message
+    harness = hot()
+    harness.read(0)
+    harness.remove("x")
+    harness.put("x2", "hot", 10, workload="Deployment/x")
+    assert not any(harness.read(at) for at in range(30, 3000, 30))
+    assert "came back" in harness.reported.node_loads["hot"].message
 
 
 def test_a_restart_repeats_no_eviction_and_keeps_the_move():
-    bench = hot()
-    bench.put("y", "hot", 9, priority=1)
-    old = bench.readings()
-    assert bench.read(0) == ["x", "y"]
-    bench.time = 40
-    bench.restart()
-    bench.step(*old)
-    assert (len(bench.evictions), set(bench.told.moves)) == (2, {"default/x", "default/y"})
+    harness = hot()
+    harness.put("y", "hot", 9, priority=1)
+    old = harness.readings()
+    assert harness.read(0) == ["x", "y"]
+    harness.time = 40
+    harness.restart()
+    harness.step(*old)
+    assert (len(harness.evictions), set(harness.reported.moves)) == (2, {"default/x", "default/y"})
 
 
 def test_a_workers_move_is_only_reported_and_counts_as_done_during_its_notice():
-    bench = hot(worker=True)
-    bench.put("y", "hot", 2, priority=1)
-    assert not any(bench.read(at) for at in range(0, 210, 30))
-    assert [move.worker for move in bench.told.moves.values()] == ["a/x"]
+    harness = hot(worker=True)
+    harness.put("y", "hot", 2, priority=1)
+    assert not any(harness.read(at) for at in range(0, 210, 30))
+    assert [move.worker for move in harness.reported.moves.values()] == ["a/x"]
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda bench: bench.cores.update(ballast=50),
-        lambda bench: bench.put("newcomer", "cool", 70),
-        lambda bench: bench.put("newcomer", "cool", 0, requests={"pods": 110}),
-        lambda bench: bench.change("cool", cordoned=True),
-        lambda bench: (setattr(bench, "policy", policy_with(MARKS, paused=True)), bench.report()),
-        lambda bench: (setattr(bench, "policy", policy_with(None)), bench.report()),
+        lambda harness: harness.cores.update(ballast=50),
+        lambda harness: harness.put("newcomer", "cool", 70),
+        lambda harness: harness.put("newcomer", "cool", 0, requests={"pods": 110}),
+        lambda harness: harness.change("cool", cordoned=True),
+        lambda harness: (setattr(harness, "policy", policy_with(THRESHOLDS, paused=True)), harness.report()),
+        lambda harness: (setattr(harness, "policy", policy_with(None)), harness.report()),
     ],
     ids=["cooled", "destination warm", "destination full", "cordoned", "paused", "no balance"],
 )
 def test_a_workers_move_is_given_up(change):
-    bench = hot(worker=True)
-    bench.read(0)
-    assert bench.told.moves
-    change(bench)
-    bench.read(30)
-    assert bench.told.moves == {}
+    harness = hot(worker=True)
+    harness.read(0)
+    assert harness.reported.moves
+    change(harness)
+    harness.read(30)
+    assert harness.reported.moves == {}
 
 
-def test_a_round_waits_until_all_that_was_said_has_been_heard():
-    bench = hot()
-    bench.time = 5
-    bench.step(*bench.readings(), heard=4)
-    assert (bench.evictions, bench.balancer.next_deadline()) == ([], 5)
-    bench.step()
-    assert len(bench.evictions) == 1
+def test_a_round_waits_for_the_watermark():
+    harness = hot()
+    harness.time = 5
+    harness.step(*harness.readings(), watermark=4)
+    assert (harness.evictions, harness.balancer.next_deadline()) == ([], 5)
+    harness.step()
+    assert len(harness.evictions) == 1
 
 
 @pytest.mark.parametrize(("at", "reason"), [(999, "FutureReading"), (290, "ReadingOutOfOrder")])
 def test_untimely_readings_evict_nothing_and_do_not_flood(at, reason):
-    bench = Bench(["hot", *map(str, range(50))])
-    bench.read(300)
-    hot(bench)
-    bench.step(*bench.readings(at))
-    bench.step(*bench.readings(at))
-    assert (bench.evictions, [remark.reason for remark in bench.remarks]) == ([], [reason] * 10)
+    harness = BalancerHarness(["hot", *map(str, range(50))])
+    harness.read(300)
+    hot(harness)
+    harness.step(*harness.readings(at))
+    harness.step(*harness.readings(at))
+    assert (harness.evictions, [remark.reason for remark in harness.warnings]) == ([], [reason] * 10)
 
 
 def test_a_node_that_has_gone_is_forgotten():
-    bench = hot(Bench(samples=2))
-    bench.read(0)
-    del bench.nodes["cool"]
-    bench.step(ClusterReport(nodes={"cool": None}))
-    assert (bench.read(30), bench.told.node_loads["hot"].reason) == ([], "NoCoolNode")
+    harness = hot(BalancerHarness(samples=2))
+    harness.read(0)
+    del harness.nodes["cool"]
+    harness.step(ClusterReport(nodes={"cool": None}))
+    assert (harness.read(30), harness.reported.node_loads["hot"].reason) == ([], "NoCoolNode")
 
 
 def with_small_pods(hog, count, cores):
-    bench = Bench(maxEvictionsPerNode=100)
-    bench.put("hog", "hot", hog, fixed="has local storage")
+    harness = BalancerHarness(maxEvictionsPerNode=100)
+    harness.put("hog", "hot", hog, fixed="has local storage")
     for n in range(count):
-        bench.put(f"small-{n}", "hot", cores)
-    return bench
+        harness.put(f"small-{n}", "hot", cores)
+    return harness
 
 
 @pytest.mark.parametrize(("hog", "cores"), [(90, 0.04), (90, 0.3), (75.1, 0.04)])
 def test_small_pods_stay_beside_a_hog_that_cannot_move(hog, cores):
-    bench = with_small_pods(hog, 8, cores)
-    assert not any(bench.read(at) for at in range(0, 900, 30))
-    heat = bench.told.node_loads["hot"]
+    harness = with_small_pods(hog, 8, cores)
+    assert not any(harness.read(at) for at in range(0, 900, 30))
+    heat = harness.reported.node_loads["hot"]
     assert heat.reason == "NothingHelps"
     assert "each of 8 pods uses too little to help; one pod has local storage" in heat.message
 
@@ -223,61 +223,67 @@ def test_small_pods_move_when_together_they_help(hog, moved):
 
 @pytest.mark.parametrize("hog", [70, 80], ids=["the node cools", "the node stays hot"])
 def test_small_pods_do_not_go_ahead_of_the_pod_that_makes_the_difference(hog):
-    bench = with_small_pods(hog, 8, 0.04)
-    bench.put("large", "hot", 15, priority=100)
-    assert bench.read(0) == ["large"]
+    harness = with_small_pods(hog, 8, 0.04)
+    harness.put("large", "hot", 15, priority=100)
+    assert harness.read(0) == ["large"]
 
 
 def test_small_pods_do_not_count_on_a_large_one_that_fits_nowhere():
-    bench = with_small_pods(60, 8, 0.04)
-    bench.put("large", "hot", 30, requests={"cpu": 101}, priority=100)
-    assert (bench.read(0), bench.told.node_loads["hot"].reason) == ([], "NothingFits")
+    harness = with_small_pods(60, 8, 0.04)
+    harness.put("large", "hot", 30, requests={"cpu": 101}, priority=100)
+    assert (harness.read(0), harness.reported.node_loads["hot"].reason) == ([], "NothingFits")
 
 
 def test_a_workers_move_is_given_up_when_its_destination_runs_out_of_unmarked_memory():
-    bench = hot(worker=True)
-    bench.change("cool", allocatable=thousandths({"cpu": 100, "memory": 100, "pods": 110}))
-    bench.read(0)
-    assert bench.told.moves
-    bench.time, (source, destination) = 30, bench.readings(30)
+    harness = hot(worker=True)
+    harness.change("cool", allocatable=thousandths({"cpu": 100, "memory": 100, "pods": 110}))
+    harness.read(0)
+    assert harness.reported.moves
+    harness.time, (source, destination) = 30, harness.readings(30)
     destination.event.usage["memory"] = 101
-    bench.step(source, destination)
-    assert bench.told.moves == {}
+    harness.step(source, destination)
+    assert harness.reported.moves == {}
 
 
 def test_readings_that_are_too_far_apart_are_reported_once_and_the_status_does_not_flap():
-    bench = hot(Bench(samples=5))
-    assert bench.read(0) + bench.read(300) == []
-    heat = bench.told.node_loads["hot"]
-    assert (heat.reason, heat.over, list(bench.told.node_loads)) == ("ReadingsTooFarApart", True, ["hot"])
+    harness = hot(BalancerHarness(samples=5))
+    assert harness.read(0) + harness.read(300) == []
+    heat = harness.reported.node_loads["hot"]
+    assert (heat.reason, heat.over, list(harness.reported.node_loads)) == (
+        "ReadingsTooFarApart",
+        True,
+        ["hot"],
+    )
     assert "readings are 5m apart, and a move needs 5 in a row that are less than 3m apart" in heat.message
-    for bench.time in range(310, 1800, 10):
-        bench.step(*bench.readings() * (bench.time % 300 == 0))
-        assert bench.told.node_loads == {"hot": heat}
-    assert (bench.evictions, [remark.message for remark in bench.remarks]) == ([], [heat.message])
+    for harness.time in range(310, 1800, 10):
+        harness.step(*harness.readings() * (harness.time % 300 == 0))
+        assert harness.reported.node_loads == {"hot": heat}
+    assert (harness.evictions, [remark.message for remark in harness.warnings]) == ([], [heat.message])
 
-    assert [bench.read(at) for at in range(1800, 1950, 30)] == [[], [], [], [], ["x"]]
+    assert [harness.read(at) for at in range(1800, 1950, 30)] == [[], [], [], [], ["x"]]
 
 
 def test_a_node_that_was_seldom_read_is_no_longer_hot_once_its_readings_stop():
-    bench = hot(Bench(samples=5))
-    bench.read(0)
-    bench.read(300)
-    while (due := bench.balancer.next_deadline()) is not None:
-        bench.time = due
-        bench.step()
-    assert (bench.time, bench.told.node_loads) == (780, {})
+    harness = hot(BalancerHarness(samples=5))
+    harness.read(0)
+    harness.read(300)
+    while (due := harness.balancer.next_deadline()) is not None:
+        harness.time = due
+        harness.step()
+    assert (harness.time, harness.reported.node_loads) == (780, {})
 
 
 def test_readings_count_as_in_a_row_although_each_goes_stale_before_the_next_arrives():
-    bench = hot(Bench(samples=3))
+    harness = hot(BalancerHarness(samples=3))
     for taken in (0, 150, 300):
-        bench.time = taken + 60
-        bench.step(*bench.readings(taken))
-    assert [eviction.worker for eviction in bench.evictions] == ["x"]
+        harness.time = taken + 60
+        harness.step(*harness.readings(taken))
+    assert [eviction.worker for eviction in harness.evictions] == ["x"]
 
 
 def test_a_node_without_a_reading_is_named_when_no_node_is_cool():
-    bench = hot()
-    bench.step(bench.readings()[0])
-    assert "and node cool has no usable reading from the last 3m" in bench.told.node_loads["hot"].message
+    harness = hot()
+    harness.step(harness.readings()[0])
+    assert (
+        "and node cool has no usable reading from the last 3m" in harness.reported.node_loads["hot"].message
+    )

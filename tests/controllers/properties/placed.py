@@ -94,11 +94,11 @@ class PlacementReferee:
             key_of(task.event.tenant, task.event.task): task.event for task in world.workload.tasks
         }
         self._auditor = Auditor(world.policy)
-        self._picture = self._auditor.picture
+        self._model = self._auditor.model
         self.outcomes, self.seen = {}, Counter()
 
     def hear(self, envelope):
-        assert not (breach := self._auditor.hear(envelope)), breach
+        assert not (breach := self._auditor.observe(envelope)), breach
         match event := envelope.event:
             case WorkerChanged() if event.node and event.state != "gone":
                 assert event.dedicated or self._cluster.nodes[event.node].token is None, "On a token's node."
@@ -115,19 +115,19 @@ class PlacementReferee:
 
     def check_the_end(self):
         assert not (breach := self._auditor.finish()), breach
-        assert self._picture.is_whole, "The auditor has taken the run for part of a longer one."
+        assert self._model.is_complete, "The auditor has taken the run for part of a longer one."
         assert self.outcomes.keys() == self._asked.keys(), "A task never ended."
-        assert not self._picture.holds, "A hold was never released."
+        assert not self._model.holds, "A hold was never released."
         assert not any(node.lock for node in self._cluster.nodes.values()), "A lock was left."
         assert not any(worker.dedicated for worker in self._workers()), "A dedicated worker was left."
-        self.seen["pod"] = len(self._picture.workers)
+        self.seen["pod"] = len(self._model.workers)
         assert self.seen["pod"] < 20 * len(self._asked) + 50, "Pods were started and ended without end."
 
     def _workers(self):
-        return [worker for worker in self._picture.workers.values() if not worker.gone]
+        return [worker for worker in self._model.workers.values() if not worker.gone]
 
     def _cores_of(self, tenant):
-        holds = [h for h, _ in self._picture.holds.values() if h.tenant == tenant and h.state == "granted"]
+        holds = [h for h, _ in self._model.holds.values() if h.tenant == tenant and h.state == "granted"]
         held = {node for hold in holds for node in hold.nodes}
         pools = [w.pool.spec for w in self._workers() if w.pool.spec.tenant == tenant and w.node not in held]
         of_nodes = sum(self._cluster.nodes[node].allocatable["cpu"] / 1000 for node in held)

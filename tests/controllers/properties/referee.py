@@ -8,9 +8,9 @@ from sublet.api.events import REMOVED_AS_IDLE
 from sublet.api.policy import key_of
 from sublet.controllers.framework.messages.departures import HEED_S
 from sublet.controllers.scaler.health import READY_FOR_S
-from sublet.history.audit import Auditor, Leeway
-from sublet.history.audit.picture import granted
-from sublet.history.audit.terms import exact, excess
+from sublet.history.audit import Auditor, Tolerance
+from sublet.history.audit.model import granted
+from sublet.history.audit.quotas import exact, excess
 
 OWN_GRACE_S = 30
 
@@ -38,8 +38,8 @@ class Referee:
         self.world, self.nodes, self.informed = world, nodes, informed
         self.grid, self.pools = world.policy.grids[0].spec, {pool.name: pool for pool in world.policy.pools}
         self.tenants = {tenant.name: tenant.spec for tenant in world.policy.tenants}
-        self.auditor = Auditor(world.policy, Leeway(lag_s=0 if informed else math.inf))
-        self.crews = {pool.name: self.auditor.picture.crews[pool.key] for pool in world.policy.pools}
+        self.auditor = Auditor(world.policy, Tolerance(lag_s=0 if informed else math.inf))
+        self.audited_pools = {pool.name: self.auditor.model.pools[pool.key] for pool in world.policy.pools}
         self.workers, self.submitted, self.open, self.ended = {}, {}, defaultdict(set), set()
         self.ready, self.draining, self.chosen, self.idle_since = set(), set(), set(), {}
         self.seen = Counter()
@@ -55,7 +55,7 @@ class Referee:
     def of(self, tenant=None, pool=None):
         """The workers that are not on their way out."""
         pools = [pool] if pool else self.world.policy.pools_of[tenant] if tenant else self.pools.values()
-        return [worker for each in pools for worker in self.crews[each.name].staying.values()]
+        return [worker for each in pools for worker in self.audited_pools[each.name].staying.values()]
 
     def for_tasks(self, pool):
         tasks = len(self.open[pool.name])
@@ -69,7 +69,7 @@ class Referee:
 
     def borrows(self, tenant):
         """Here no reservation ever shrinks, which the auditor must allow for."""
-        return excess(self.auditor.picture.used([tenant], granted), exact(self.tenants[tenant].reserved))
+        return excess(self.auditor.model.used([tenant], granted), exact(self.tenants[tenant].reserved))
 
     def grace(self, tenant):
         return self.grid.grace if self.tenants[tenant].grace is None else self.tenants[tenant].grace
@@ -119,9 +119,9 @@ class Referee:
         event = envelope.event
         self.seen[event.name] += 1
         getattr(self, "on_" + event.name.replace("-", "_"), lambda event: None)(event)
-        assert not (breach := self.auditor.hear(envelope)), breach
+        assert not (breach := self.auditor.observe(envelope)), breach
         if event.name == "worker-changed" and event.state != "gone":
-            self.workers[event.worker] = self.auditor.picture.workers[key_of(event.tenant, event.worker)]
+            self.workers[event.worker] = self.auditor.model.workers[key_of(event.tenant, event.worker)]
 
     def on_task_submitted(self, event):
         self.submitted[event.task] = event
@@ -169,7 +169,9 @@ class Referee:
 
     def on_replica_change(self, event):
         pool = self.pools[event.pool]
-        assert event.previous == (self.crews[pool.name].replicas or 0), "it does not follow the last change"
+        assert event.previous == (self.audited_pools[pool.name].replicas or 0), (
+            "it does not follow the last change"
+        )
         assert event.reason != "Kept" or event.replicas <= (pool.spec.max_replicas or math.inf), "rule 1"
         if self.informed and event.replicas > event.previous:
             most = self.wanted(pool) + self.drain(self.of(pool=pool))
@@ -290,7 +292,7 @@ class Referee:
             return
         tenant = self.tenants[pool.spec.tenant]
         limit = {name: tenant.reserved[name] + extra for name, extra in tenant.borrow_limit.items()}
-        if any(w.out for w in self.workers.values()) or not fits(
+        if any(w.is_departing for w in self.workers.values()) or not fits(
             pool, total(self.of(pool.spec.tenant)), limit
         ):
             return
@@ -306,12 +308,14 @@ class Referee:
 
     def check_the_end(self):
         assert not (breach := self.auditor.finish()), breach
-        assert self.auditor.picture.is_whole, "the auditor has taken the run for part of a longer one"
+        assert self.auditor.model.is_complete, "the auditor has taken the run for part of a longer one"
         for pool in self.pools.values():
-            replicas = self.crews[pool.name].replicas or 0
+            replicas = self.audited_pools[pool.name].replicas or 0
             assert replicas == len(self.of(pool=pool)), "replicas differ from the pods"
             assert replicas <= pool.spec.min_replicas, f"rule 1: {pool.name} never settled"
-        assert not any(w.notice or w.out for w in self.workers.values()), "a departure was left hanging"
+        assert not any(w.notice or w.is_departing for w in self.workers.values()), (
+            "a departure was left hanging"
+        )
         for task, event in self.submitted.items():
             pool = self.pools[event.pool]
             if self.informed and task not in self.ended:

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from sublet.controllers.framework.constraints import Constraints, Taint
-from tests.controllers.balancer.bench import Bench
+from tests.controllers.balancer.harness import BalancerHarness
 
 LOW, HIGH, PROD_HIGH, REQUESTABLE = 45, 70, 40, 100
 ROUNDS, QUIET_ROUNDS = 70, 25
@@ -16,7 +16,9 @@ class World:
     def __init__(self, seed):
         self.random = random = Random(seed)
         marks = {"highThresholds": {"cpu": HIGH}, "prodHighThresholds": {"cpu": PROD_HIGH}}
-        self.bench = bench = Bench([f"n{n}" for n in range(random.randint(4, 9))], samples=2, **marks)
+        self.harness = harness = BalancerHarness(
+            [f"n{n}" for n in range(random.randint(4, 9))], samples=2, **marks
+        )
         self.workloads = [
             {
                 "workload": f"Deployment/w{n}",
@@ -28,26 +30,26 @@ class World:
             for n in range(12)
         ]
         self.workload_of = {}
-        for index, node in enumerate(bench.nodes):
+        for index, node in enumerate(harness.nodes):
             taints = (Taint("gpu"),) * (random.random() < 0.15)
-            bench.change(node, labels={"zone": random.choice("ab")}, taints=taints)
+            harness.change(node, labels={"zone": random.choice("ab")}, taints=taints)
             for n in range(12 if index == 0 else random.choice((0, 2, 5, 12))):
                 self.start(f"{node}-{n}", node, random.randint(3, 12), random.choice(self.workloads))
 
     def start(self, name, node, cores, workload):
         self.workload_of[name] = workload
-        self.bench.put(name, node, cores, **workload)
+        self.harness.put(name, node, cores, **workload)
 
     def sums(self, names):
         sums = Counter()
         for name in names:
-            workload, cores = self.workload_of[name], self.bench.cores[name]
+            workload, cores = self.workload_of[name], self.harness.cores[name]
             prod = cores * (workload["priority"] == 9500)
             sums.update(total=cores, prod=prod, requested=workload["requests"]["cpu"])
         return sums
 
     def on(self, node):
-        return [pod.name for pod in self.bench.pods.values() if pod.node == node]
+        return [pod.name for pod in self.harness.pods.values() if pod.node == node]
 
     def excess(self, node):
         sums = self.sums(self.on(node))
@@ -55,7 +57,7 @@ class World:
 
     def check(self, moves):
         for move in moves:
-            node, workload = self.bench.nodes[move.destination], self.workload_of[move.name]
+            node, workload = self.harness.nodes[move.destination], self.workload_of[move.name]
             coming = [each.name for each in moves if each.destination == node.name]
             after = self.sums(self.on(node.name) + coming)
             assert self.excess(move.node) and not workload["fixed"]
@@ -67,24 +69,24 @@ class World:
 
     def play(self, landing):
         """Returns the number of moves in each round."""
-        bench, counts = self.bench, []
+        harness, counts = self.harness, []
         for number in range(ROUNDS):
             if self.random.random() < 0.03:
-                bench.restart()
-            bench.read(30 * number)
-            self.check(moves := list(bench.told.moves.values()))
+                harness.restart()
+            harness.read(30 * number)
+            self.check(moves := list(harness.reported.moves.values()))
             for move in moves:
-                bench.remove(move.name)
+                harness.remove(move.name)
                 self.start(
-                    f"{move.name}+", landing(move), bench.cores[move.name], self.workload_of[move.name]
+                    f"{move.name}+", landing(move), harness.cores[move.name], self.workload_of[move.name]
                 )
             counts.append(len(moves))
-        assert len({each.uid for each in bench.evictions}) == len(bench.evictions) == sum(counts)
+        assert len({each.uid for each in harness.evictions}) == len(harness.evictions) == sum(counts)
         return counts
 
     def could_move(self, name):
         workload = self.workload_of[name]
-        for node in self.bench.nodes.values():
+        for node in self.harness.nodes.values():
             after = self.sums([*self.on(node.name), name])
             if (
                 not (workload["fixed"] or node.taints)
@@ -102,7 +104,7 @@ class World:
 def test_pods_that_land_as_planned_leave_no_node_hot_that_could_be_cooled(seed):
     world = World(seed)
     assert not any(world.play(lambda move: move.destination)[-QUIET_ROUNDS:])
-    for node in filter(world.excess, world.bench.nodes):
+    for node in filter(world.excess, world.harness.nodes):
         is_full = world.sums(world.on(node))["total"] > HIGH
         helpful = [name for name in world.on(node) if is_full or world.sums([name])["prod"]]
         assert not any(map(world.could_move, helpful))

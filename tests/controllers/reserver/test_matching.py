@@ -3,9 +3,9 @@ import pytest
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.controller import Resync
 from sublet.controllers.framework.messages.observer import ClusterReport
-from sublet.controllers.reserver.matcher import FOR_EVER
-from sublet.controllers.reserver.readings import MOST_READINGS, MOST_STRANGERS
-from tests.controllers.reserver.counter import Counter, gang, gangs, metric, nodes
+from sublet.controllers.reserver.matcher import NEVER_STALE
+from sublet.controllers.reserver.metrics import MAX_READINGS, MAX_UNKNOWN_NODES
+from tests.controllers.reserver.harness import ReserverHarness, gang, gangs, metric, nodes
 
 A = Node("a", {"cpu": 6000}, {"disk": "ssd", "db": "", "gpus": "4"}, taken={"cpu": 2000})
 B = Node("b", {"cpu": 4000}, {"disk": "hdd"})
@@ -13,7 +13,7 @@ NEAR = "node.values.latency < 5"
 
 
 def asking(select, *inputs):
-    return Counter(nodes(A, B), gangs(t=gang(select=select)), *inputs)
+    return ReserverHarness(nodes(A, B), gangs(t=gang(select=select)), *inputs)
 
 
 @pytest.mark.parametrize(
@@ -24,43 +24,43 @@ def asking(select, *inputs):
         ("node.usage.cpu < 0.5 * node.allocatable.cpu", 180),
         ("node.usage.cpu < node.allocatable.cpu / 2", 180),
         ("has(node.usage.memory) && node.usage.memory == 1024 * 1024", 180),
-        ("node.allocatable.cpu == 8", FOR_EVER),
-        ('node.labels["disk"] == "ssd" // Fast ones.', FOR_EVER),
-        ('"db" in node.labels', FOR_EVER),
-        ('"db" in .node.labels', FOR_EVER),
-        ('"d" + "b" in node.labels', FOR_EVER),
-        ("has(node.labels.db)", FOR_EVER),
-        ("int(node.labels.gpus) > 2", FOR_EVER),
-        ('node.labels.exists(key, key.startsWith("gpu")) && node.labels.disk != ""', FOR_EVER),
-        ('node.name.startsWith("a")', FOR_EVER),
-        ('node.name.matches("^a[0-9]{0,3}$")', FOR_EVER),
-        ('node.labels.db != "old"', FOR_EVER),
+        ("node.allocatable.cpu == 8", NEVER_STALE),
+        ('node.labels["disk"] == "ssd" // Fast ones.', NEVER_STALE),
+        ('"db" in node.labels', NEVER_STALE),
+        ('"db" in .node.labels', NEVER_STALE),
+        ('"d" + "b" in node.labels', NEVER_STALE),
+        ("has(node.labels.db)", NEVER_STALE),
+        ("int(node.labels.gpus) > 2", NEVER_STALE),
+        ('node.labels.exists(key, key.startsWith("gpu")) && node.labels.disk != ""', NEVER_STALE),
+        ('node.name.startsWith("a")', NEVER_STALE),
+        ('node.name.matches("^a[0-9]{0,3}$")', NEVER_STALE),
+        ('node.labels.db != "old"', NEVER_STALE),
     ],
 )
 def test_what_people_write_picks_the_node_that_they_mean(select, until):
-    counter = Counter(
+    reserver = ReserverHarness(
         nodes(A, B),
         metric("a", 0, {"cpu": "3500m", "memory": "1Mi"}, latency=2),
         metric("b", 0, {"cpu": 2}, latency=9),
     )
-    assert counter.step(gangs(t=gang(select=select))).matches == {select: {"a": until}}
+    assert reserver.step(gangs(t=gang(select=select))).matches == {select: {"a": until}}
 
 
 def test_a_select_is_reported_from_its_first_gang_to_its_last():
-    counter = Counter(nodes(A))
-    assert counter.step(gangs(t=gang(select=NEAR), plain=gang(count=2))).matches == {NEAR: {}}
-    assert counter.step(gangs(u=gang(select=NEAR)), metric("b", 0, latency=1)).matches == {}
-    assert counter.step(gangs(t=None), nodes(B)).matches == {NEAR: {"b": 180}}
-    assert counter.step(gangs(u=None)).matches == {NEAR: None}
-    assert counter.core.next_deadline() is None
+    reserver = ReserverHarness(nodes(A))
+    assert reserver.step(gangs(t=gang(select=NEAR), plain=gang(count=2))).matches == {NEAR: {}}
+    assert reserver.step(gangs(u=gang(select=NEAR)), metric("b", 0, latency=1)).matches == {}
+    assert reserver.step(gangs(t=None), nodes(B)).matches == {NEAR: {"b": 180}}
+    assert reserver.step(gangs(u=None)).matches == {NEAR: None}
+    assert reserver.controller.next_deadline() is None
 
 
-def test_only_changes_are_reported_until_a_recap():
-    counter = asking(NEAR, metric("a", 0, latency=1))
-    assert counter.step(metric("b", 5, latency=1), at=5).matches == {NEAR: {"b": 185}}
-    assert counter.step(Resync()).matches == {NEAR: {"a": 180, "b": 185}}
-    assert counter.step(metric("b", 6, latency=7), at=6).matches == {NEAR: {"b": None}}
-    assert counter.step(ClusterReport(nodes={"a": None})).matches == {NEAR: {"a": None}}
+def test_only_changes_are_reported_until_a_resync():
+    reserver = asking(NEAR, metric("a", 0, latency=1))
+    assert reserver.step(metric("b", 5, latency=1), at=5).matches == {NEAR: {"b": 185}}
+    assert reserver.step(Resync()).matches == {NEAR: {"a": 180, "b": 185}}
+    assert reserver.step(metric("b", 6, latency=7), at=6).matches == {NEAR: {"b": None}}
+    assert reserver.step(ClusterReport(nodes={"a": None})).matches == {NEAR: {"a": None}}
 
 
 @pytest.mark.parametrize(
@@ -74,36 +74,36 @@ def test_only_changes_are_reported_until_a_recap():
     ],
 )
 def test_a_stale_value_matches_nothing(select):
-    counter = asking(select, metric("a", 0, latency=1))
-    assert counter.core.next_deadline() == 180
-    assert counter.step(at=180).matches == {select: {"a": None}}
-    assert counter.core.next_deadline() is None
+    reserver = asking(select, metric("a", 0, latency=1))
+    assert reserver.controller.next_deadline() == 180
+    assert reserver.step(at=180).matches == {select: {"a": None}}
+    assert reserver.controller.next_deadline() is None
 
 
 def test_a_stale_value_does_not_matter_where_a_fresh_one_decides():
-    counter = asking(select := f"{NEAR} || node.values.backup < 5", metric("a", 0, latency=1))
-    counter.step(metric("a", 100, backup=1), at=100)
-    assert counter.step(at=180).matches == {select: {"a": 280}}
+    reserver = asking(select := f"{NEAR} || node.values.backup < 5", metric("a", 0, latency=1))
+    reserver.step(metric("a", 100, backup=1), at=100)
+    assert reserver.step(at=180).matches == {select: {"a": 280}}
 
 
 def test_readings_from_two_producers_merge_and_survive_a_restart():
     reports = nodes(A), gangs(t=gang(select=(select := f"{NEAR} && node.usage.cpu < 1")))
-    counter = Counter(*reports, metric("a", 0, latency=1))
-    assert counter.step(metric("a", 50, {"cpu": 0}), at=50).matches == {select: {"a": 180}}
-    assert counter.restart(*reports).matches == {select: {"a": 180}}
+    reserver = ReserverHarness(*reports, metric("a", 0, latency=1))
+    assert reserver.step(metric("a", 50, {"cpu": 0}), at=50).matches == {select: {"a": 180}}
+    assert reserver.restart(*reports).matches == {select: {"a": 180}}
 
 
 def test_late_and_future_readings_change_nothing():
-    counter = asking(NEAR)
-    counter.step(metric("a", 100, latency=1), at=100)
-    assert counter.step(metric("a", 99, latency=9), metric("a", 9999, latency=9)).matches == {}
-    assert counter.step(metric("a", 101, latency=9), at=101).matches == {NEAR: {"a": None}}
+    reserver = asking(NEAR)
+    reserver.step(metric("a", 100, latency=1), at=100)
+    assert reserver.step(metric("a", 99, latency=9), metric("a", 9999, latency=9)).matches == {}
+    assert reserver.step(metric("a", 101, latency=9), at=101).matches == {NEAR: {"a": None}}
 
 
 def test_what_is_stored_is_bounded():
-    counter = asking(NEAR, *(metric("a", -1, **{f"v{n}": n}) for n in range(2 * MOST_READINGS)))
-    strangers = [metric(f"n{n}", 0, latency=1) for n in range(2 * MOST_STRANGERS)]
+    reserver = asking(NEAR, *(metric("a", -1, **{f"v{n}": n}) for n in range(2 * MAX_READINGS)))
+    unknown_nodes = [metric(f"n{n}", 0, latency=1) for n in range(2 * MAX_UNKNOWN_NODES)]
 
-    assert counter.step(metric("a", 0, latency=1), *strangers).matches == {NEAR: {"a": 180}}
-    assert len(counter.saved.tables["readings"]) == MOST_STRANGERS + 1
-    assert len(counter.saved.tables["readings"]["a"]["values"]) == MOST_READINGS
+    assert reserver.step(metric("a", 0, latency=1), *unknown_nodes).matches == {NEAR: {"a": 180}}
+    assert len(reserver.saved.tables["readings"]) == MAX_UNKNOWN_NODES + 1
+    assert len(reserver.saved.tables["readings"]["a"]["values"]) == MAX_READINGS

@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.api.events import Hold
-from tests.controllers.warmer.campus import BOOT, Campus, user_node
+from tests.controllers.warmer.harness import BOOT, HeadroomCluster, user_node
 from tests.scenario import POD_START, pool, tenant
 
 EITHER_GRID = pytest.mark.parametrize("elastic", [True, False])
@@ -11,21 +11,21 @@ EITHER_GRID = pytest.mark.parametrize("elastic", [True, False])
 
 @EITHER_GRID
 def test_with_one_node_of_headroom_two_small_tasks_both_start_on_the_warm_node(elastic):
-    grid = Campus(tenant("a"), least=0, capacity=20, elastic=elastic).headroom(requests={"cpu": 4})
+    grid = HeadroomCluster(tenant("a"), least=0, capacity=20, elastic=elastic).headroom(requests={"cpu": 4})
     grid.run(until=1000).submit("a", 2).run(until=1000 + BOOT)
     assert (grid.starts("a"), grid.nodes_of("a")) == ([1000 + POD_START] * 2, {"user-1": 2})
     assert grid.placeholders == ["user-2"]
 
 
 def test_a_placeholder_takes_nothing_from_the_capacity_or_from_a_tenant():
-    grid = Campus(tenant("a", reserved=4), nodes=[user_node("n1")]).headroom().run(until=10)
+    grid = HeadroomCluster(tenant("a", reserved=4), nodes=[user_node("n1")]).headroom().run(until=10)
     status = grid.status("Grid", "main")
     assert (grid.placeholders, status["capacity"]["cpu"], status["held"]["cpu"]) == (["n1"], 4, 0)
 
 
 @pytest.mark.parametrize("tolerations", [[], [{"operator": "Exists"}]])
 def test_a_hold_does_not_wait_for_a_placeholder_which_moves_on(tolerations):
-    grid = Campus(tenant("a"), least=1).headroom(tolerations=tolerations).run(until=10)
+    grid = HeadroomCluster(tenant("a"), least=1).headroom(tolerations=tolerations).run(until=10)
     grid.place("a", exclusive=True).run(until=20)
     assert (len(grid.events(Hold, state="granted")), grid.placeholders) == (1, ["waiting"])
     assert (grid.run(until=1000).placeholders, grid.locked) == (["user-2"], ["user-1"])
@@ -33,12 +33,16 @@ def test_a_hold_does_not_wait_for_a_placeholder_which_moves_on(tolerations):
 
 @EITHER_GRID
 def test_a_worker_that_is_turned_away_is_replaced_on_another_node(elastic):
-    grid = Campus(tenant("a"), least=1, capacity=20, elastic=elastic).submit("a", 2).run(until=2)
+    grid = HeadroomCluster(tenant("a"), least=1, capacity=20, elastic=elastic).submit("a", 2).run(until=2)
     grid.cluster.reject(f"default/{grid.pods('a')[0].name}", 2)
     grid.run(until=2 + BOOT + POD_START)
     assert (grid.nodes_of("a"), len(grid.starts("a")), grid.evictions) == ({"user-1": 1, "user-2": 1}, 2, [])
 
 
 def test_small_workers_that_use_up_the_pod_slots_are_warned_of():
-    grid = Campus(tenant("a", pool(size=0.1)), nodes=[user_node("n1", pods=10)]).submit("a", 20).run(until=10)
-    assert (grid.workers, len(grid.said("PodLimitBinds"))) == ({"a": 10}, 1)
+    grid = (
+        HeadroomCluster(tenant("a", pool(size=0.1)), nodes=[user_node("n1", pods=10)])
+        .submit("a", 20)
+        .run(until=10)
+    )
+    assert (grid.workers, len(grid.warned("PodLimitBinds"))) == ({"a": 10}, 1)

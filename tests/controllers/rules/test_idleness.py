@@ -14,7 +14,7 @@ from sublet.api.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.history.audit import Leeway, audit
+from sublet.history.audit import Tolerance, audit
 from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, LONG, POD_START, Scenario, pool, tenant
 
 HOUR = 3600
@@ -164,7 +164,7 @@ def test_the_auditor_insists_on_the_announcement():
     history, policy, leeway = (
         grid.run(until=1000).log,
         grid.engine.controllers["scaler"].cache.policy,
-        Leeway(lag_s=2),
+        Tolerance(lag_s=2),
     )
     assert audit(policy, history, leeway) is None
     breach = audit(policy, [each for each in history if not isinstance(each.event, Eviction)], leeway)

@@ -16,9 +16,9 @@ from sublet.controllers.framework.messages.ledger import DemandReport
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.ledger.external import External
 from sublet.controllers.preemptor import Preemptor, Served
-from sublet.controllers.reserver.holds import Holds
+from sublet.controllers.reserver.holds import HoldTracker
 from sublet.controllers.wiring import SERVICES
-from sublet.history.audit import Auditor, Leeway, Rule, audit
+from sublet.history.audit import Auditor, Rule, Tolerance, audit
 from sublet.runtime import leadership
 from sublet.runtime.journal import Journal
 from tests.runtime.virtual_time import in_virtual_time
@@ -315,18 +315,18 @@ def the_observer_overstates_a_reservation(garden):
 @caught_as(Rule.HOLD, "hold")
 def the_reserver_grants_a_node_that_is_in_use(garden):
     garden.wrap(
-        Holds,
+        HoldTracker,
         "_grant",
         lambda grant, self, t, allocation, now: grant(self, t, replace(allocation, cleared=True), now),
     )
-    garden.replace(Holds, "_has_workers", lambda self, allocation: False)
+    garden.replace(HoldTracker, "_has_workers", lambda self, allocation: False)
     grid = garden.grow(tenant("a", reserved=4), capacity=4)
     grid.submit("a", seconds=300).run(until=100).place("a", seconds=50, exclusive=True).run(until=150)
 
 
 @caught_as(Rule.HOLD)
 def the_reserver_never_releases(garden):
-    garden.replace(Holds, "_has_gone", lambda self, task: False)
+    garden.replace(HoldTracker, "_has_gone", lambda self, task: False)
     grid = garden.grow(tenant("a", reserved=4), capacity=4)
     grid.place("a", seconds=50, exclusive=True).run(until=500).submit("a")
 
@@ -348,8 +348,8 @@ def verdict(fault, patch=None):
     auditor = Auditor(garden.policy)
     for envelope in garden.grid.log:
         while garden.changes and garden.changes[0][0] <= envelope.time:
-            auditor.adopt(garden.changes.pop(0)[1])
-        auditor.hear(envelope)
+            auditor.set_policy(garden.changes.pop(0)[1])
+        auditor.observe(envelope)
     return auditor.finish()
 
 
@@ -396,7 +396,7 @@ async def test_a_leader_that_ignores_a_newer_epoch_is_caught(planted, monkeypatc
         for record in await world.records(f"sublet.{name}")
     ]
 
-    breach = audit(world.setting.policy, sorted(history, key=lambda each: each.time), Leeway(skew_s=1))
+    breach = audit(world.setting.policy, sorted(history, key=lambda each: each.time), Tolerance(skew_s=1))
 
     assert any(isinstance(each.event, Eviction) for each in history)
     assert (breach and breach.rule) == (Rule.EPOCH if planted else None), breach

@@ -15,7 +15,7 @@ from sublet.api.events import (
     WorkerChanged,
 )
 from sublet.api.policy import Policy
-from sublet.history.audit import EXACT, RECORDED, Auditor, Leeway, Rule, audit
+from sublet.history.audit import EXACT, RECORDED, Auditor, Rule, Tolerance, audit
 from tests.controllers.rules.hot_nodes import grid_of, measure
 from tests.scenario import Scenario, node, policy, pool, tenant
 
@@ -43,11 +43,11 @@ def test_every_event_may_come_twice(history):
     assert audit(POLICY, [each for envelope in history for each in (envelope, envelope)]) is None
 
 
-@pytest.mark.parametrize("leeway", [EXACT, RECORDED])
-def test_a_history_may_begin_and_end_anywhere(history, leeway):
+@pytest.mark.parametrize("tolerance", [EXACT, RECORDED])
+def test_a_history_may_begin_and_end_anywhere(history, tolerance):
     for cut in range(len(history)):
-        assert audit(POLICY, history[cut:], leeway) is None, cut
-        assert audit(POLICY, history[:cut], leeway) is None, cut
+        assert audit(POLICY, history[cut:], tolerance) is None, cut
+        assert audit(POLICY, history[:cut], tolerance) is None, cut
 
 
 def test_each_writer_may_have_a_clock_of_its_own(history):
@@ -55,7 +55,7 @@ def test_each_writer_may_have_a_clock_of_its_own(history):
     for random in map(Random, range(30)):
         offsets = {source: random.uniform(-2, 2) for source in sorted({each.source for each in history})}
         skewed = by_time(each._replace(time=each.time + offsets[each.source]) for each in history)
-        assert audit(POLICY, skewed, Leeway(skew_s=4)) is None, offsets
+        assert audit(POLICY, skewed, Tolerance(skew_s=4)) is None, offsets
         strict.append(audit(POLICY, skewed))
     assert any(strict)
 
@@ -89,9 +89,9 @@ def test_a_start_that_sublet_had_not_yet_heard_of_is_excused_by_the_lag():
     [removal] = [each for each in grid.log if isinstance(each.event, ReplicaChange) and each.event.remove]
     start = TaskStarted(task="late", tenant="a", worker=removal.event.remove[0])
     history = by_time([*grid.log, removal._replace(id="late", time=removal.time - 20, event=start)])
-    assert audit(POLICY, history, Leeway(lag_s=30)).rule == Rule.BUSY
-    assert audit(POLICY, announced(history, start), Leeway(lag_s=30)) is None
-    assert audit(POLICY, announced(history, start), Leeway(lag_s=10)).rule == Rule.BUSY
+    assert audit(POLICY, history, Tolerance(lag_s=30)).rule == Rule.BUSY
+    assert audit(POLICY, announced(history, start), Tolerance(lag_s=30)) is None
+    assert audit(POLICY, announced(history, start), Tolerance(lag_s=10)).rule == Rule.BUSY
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_removal_may_be_held_up_for_ten_seconds_while_the_worker_takes_a_task(
     start = TaskStarted(task="late", tenant="a", worker=log[at].event.remove[0])
     held_up = [each._replace(time=each.time + 1 + ran_s) for each in log[at + 1 :]]
     history = [*log[: at + 1], log[at]._replace(id="late", time=log[at].time + 1, event=start), *held_up]
-    breach = audit(POLICY, announced(history, start), Leeway(outage_s=outage_s))
+    breach = audit(POLICY, announced(history, start), Tolerance(outage_s=outage_s))
     assert (breach and breach.rule) == rule
 
 
@@ -117,7 +117,7 @@ def test_the_changes_of_one_instant_may_be_read_in_any_order(history, later_s, r
         return first._replace(id=f"{tenant}-{replicas}", time=time, event=event)
 
     changes = [change("a", 0, 4, 1), change("b", 0, 1, 2), change("a", 4, 3, 2 + later_s)]
-    breach = audit(POLICY, changes, Leeway(skew_s=1))
+    breach = audit(POLICY, changes, Tolerance(skew_s=1))
     assert (breach and breach.rule) == rule
 
 
@@ -191,10 +191,10 @@ def test_a_disruption_budget_may_refuse_an_eviction():
 
 def test_the_policy_may_change_on_the_way():
     grid, auditor = Scenario(A, B, capacity=4), Auditor(POLICY)
-    grid.engine.listeners.append(auditor.hear)
+    grid.engine.listeners.append(auditor.observe)
     grid.submit("a", 2).submit("b", 4).run(until=100)
     changed = tenant("a", reserved=0), tenant("b", reserved=4)
-    auditor.adopt(policy(*changed, capacity=4))
+    auditor.set_policy(policy(*changed, capacity=4))
     grid.change_policy(*changed).run(until=1000)
     assert auditor.finish() is None
     assert audit(POLICY, grid.log).rule == Rule.BORROWED

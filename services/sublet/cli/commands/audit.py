@@ -45,26 +45,26 @@ def audit(
     from sublet.adapters.display.text import printable
     from sublet.adapters.files.events import events_in
     from sublet.adapters.files.policy import read_policy
-    from sublet.history.audit import EXACT, RECORDED, Auditor, Leeway
+    from sublet.history.audit import EXACT, RECORDED, Auditor, Tolerance
 
     with reading_files():
         policy, envelopes = read_policy(policy_file), list(events_in(events_file))
     # Only a leader on a real bus has an epoch.
     usual = RECORDED if any(envelope.epoch is not None for envelope in envelopes) else EXACT
-    leeway = Leeway(
+    tolerance = Tolerance(
         *(u if given is None else given for given, u in zip((skew, lag, outage), usual, strict=True))
     )
     order = sorted(range(len(envelopes)), key=lambda index: envelopes[index].time)
-    auditor = Auditor(policy, leeway)
+    auditor = Auditor(policy, tolerance)
     breach = auditor.read(envelopes[index] for index in order)
-    if auditor.strangers:
-        pools = printable(", ".join(sorted(auditor.strangers)))
+    if auditor.unknown_pools:
+        pools = printable(", ".join(sorted(auditor.unknown_pools)))
         raise CommandError(f"{policy_file}: The events name pools that it does not have: {pools}.", 2)
     if not envelopes:
         raise CommandError(f"{events_file}: The file holds no events.", 2)
     found = _described(breach, _line_of(events_file, order[breach.position])) if breach else None
     if in_json:
-        allowed = {"skew": leeway.skew_s, "lag": leeway.lag_s, "outage": leeway.outage_s}
+        allowed = {"skew": tolerance.skew_s, "lag": tolerance.lag_s, "outage": tolerance.outage_s}
         verdict = {"breach": found, "checked": auditor.seen, "repeats": auditor.repeats, "allowed": allowed}
         click.echo(json.dumps(verdict, indent=2))
     elif found:
@@ -102,20 +102,20 @@ def _described(breach: Breach, line: int) -> dict[str, object]:
 def _summary(auditor: Auditor) -> str:
     from sublet.adapters.display.text import counted, listed
 
-    seen, picture = auditor.seen, auditor.picture
+    seen, model = auditor.seen, auditor.model
     counts = {
-        "task": len(picture.tasks.all),
-        "worker": len(picture.workers),
+        "task": len(model.tasks.all),
+        "worker": len(model.workers),
         "replica change": seen["replica-change"],
         "notice": seen["notice"],
         "eviction": seen["eviction"],
     }
     subjects = listed(counted(count, noun) for noun, count in counts.items())
     lines = [f"No breach in {counted(seen.total(), 'event')}: {subjects}."]
-    if still_open := sum(map(len, picture.tasks.open.values())):
+    if still_open := sum(map(len, model.tasks.open.values())):
         lines.append(f"Still open at the end: {counted(still_open, 'task')}.")
-    if not picture.is_whole:
+    if not model.is_complete:
         lines.append("The history begins in mid-flight, so what depends on earlier events was not judged.")
-    if unsized := [pool.name for pool in picture.terms.policy.pools if not pool.spec.worker.requests]:
+    if unsized := [pool.name for pool in model.quotas.policy.pools if not pool.spec.worker.requests]:
         lines.append(f"The policy states no size for {listed(unsized)}, whose room was not judged.")
     return "\n".join(lines)

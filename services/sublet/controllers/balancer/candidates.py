@@ -1,35 +1,40 @@
-"""Which of a hot node's pods may be moved."""
+"""Decides which of a hot node's pods may move. A reason against is a clause that follows "the pod"."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sublet.api.events import PodReading
 from sublet.api.policy import Pool, key_of
-from sublet.api.policy.balance import Balance
-from sublet.controllers.balancer.hosts import ONE_SLOT, Host
-from sublet.controllers.balancer.load import NOTHING, Load, load_of, plus
-from sublet.controllers.balancer.memory import PATIENCE_S, Entry
-from sublet.controllers.balancer.pods import Pods, rank_of, workload_of
+from sublet.controllers.balancer.load import NO_LOAD, Load, load_of, plus
+from sublet.controllers.balancer.moves import OVERDUE_AFTER_S, MoveRecord
+from sublet.controllers.balancer.pods import rank_of, workload_of
+from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, Pod
-from sublet.controllers.framework.resources import Resources
+from sublet.controllers.framework.resources import ONE, Resources
 
-ASKED_AGAIN_AFTER_S = 600
-LIMITS_SPAN_S = 300
+RETRY_AFTER_S = 600
+LIMIT_WINDOW_S = 300
+ONE_SLOT: Resources = {"pods": ONE}
+"""The requests that are assumed for a pod that is known only from readings."""
 
 
 @dataclass(slots=True)
-class Ranked:
+class RankedPod:
     prod: bool
     priority: int
     key: str
     reading: PodReading
     pod: Pod | None
 
+    @property
+    def load(self) -> Load:
+        return load_of(self.reading.usage, prod=self.prod)
+
 
 @dataclass(slots=True)
-class Candidate:
+class MoveCandidate:
     key: str
     reading: PodReading
     load: Load
@@ -40,101 +45,110 @@ class Candidate:
     pool: Pool | None
 
 
-class Candidates:
-    def __init__(
-        self, balance: Balance, cache: Cache, pods: Pods, entries: Mapping[str, Entry], time: float
-    ) -> None:
-        self._balance, self._cache, self._pods = balance, cache, pods
-        self._entries, self._time = entries, time
-        self._workers = {key_of(m.pod.namespace, m.pod.name): key for key, m in cache.worker_pods.items()}
-        self._spent = Counter(
-            entry.workload
-            for entry in entries.values()
-            if entry.is_pending or time < entry.move.at + LIMITS_SPAN_S
+class MoveFilter:
+    def __init__(self, snapshot: GridSnapshot) -> None:
+        self._balance = snapshot.readings.balance
+        self._cache = snapshot.cache
+        self._pods = snapshot.pods
+        self._records = snapshot.records
+        self._time = snapshot.time
+        self._workers = {
+            key_of(m.pod.namespace, m.pod.name): key for key, m in self._cache.worker_pods.items()
+        }
+        self._recent_moves = Counter(
+            record.workload
+            for record in self._records.values()
+            if record.is_pending or self._time < record.move.at + LIMIT_WINDOW_S
         )
-        self._come_back = set(self._returns())
+        self._returned = set(self._returned_workloads())
 
-    def on(self, host: Host) -> tuple[list[Ranked], Load]:
-        """The pods in its reading, and apart from them the load of those that are leaving or have gone."""
-        ranked, leaving = [], NOTHING
-        for key, reading, pod in self._pods.match(host.reading.pods, host.node.name):
+    def pods_on(self, source: NodeUsage) -> tuple[list[RankedPod], Load]:
+        """Return the staying pods in the node's reading, and the load of those that are leaving or gone."""
+        ranked = []
+        leaving = NO_LOAD
+        for key, reading, pod in self._pods.match(source.reading.pods, source.node.name):
             prod, priority = rank_of(reading, pod, self._balance)
-            if self._is_leaving(key, pod, host):
-                # With the pod gone from the cluster, only the move still knows whether it was prod.
-                prod = prod if pod else any(self._entries[key].load[3:])
+            if self._is_leaving(key, pod, source):
+                # Once the pod has gone from the cluster, only its move records whether it was prod.
+                prod = prod if pod else any(self._records[key].load[3:])
                 leaving = plus(leaving, load_of(reading.usage, prod=prod))
             else:
-                ranked.append(Ranked(prod, priority, key, reading, pod))
+                ranked.append(RankedPod(prod, priority, key, reading, pod))
         return ranked, leaving
 
-    def consider(self, ranked: Ranked, load: Load, host: Host) -> Candidate | str:
-        """Or why it cannot be moved, to follow `it`."""
-        key, pod, worker = ranked.key, ranked.pod, self._workers.get(ranked.key)
-        if why := self._fixed(key, ranked.reading, pod, host) or (
-            worker and fixed_worker(self._cache, worker)
+    def check(self, ranked: RankedPod, source: NodeUsage) -> MoveCandidate | str:
+        """Return the pod as a candidate, or the reason why it cannot move."""
+        key = ranked.key
+        pod = ranked.pod
+        worker = self._workers.get(ranked.key)
+        if why := self._why_pod_stays(key, ranked.reading, pod, source) or (
+            worker and why_worker_stays(self._cache, worker)
         ):
             return why
         requests, workload = (pod.requests, workload_of(pod)) if pod else (ONE_SLOT, None)
         pool = pool_of(self._cache, worker) if worker else None
-        candidate = Candidate(key, ranked.reading, load, requests, pod, workload, worker, pool)
-        return self._held_back(workload, host.node.name) or candidate
+        candidate = MoveCandidate(key, ranked.reading, ranked.load, requests, pod, workload, worker, pool)
+        return self._why_workload_stays(workload, source.node.name) or candidate
 
-    def _held_back(self, workload: str | None, node: str) -> str | None:
+    def _why_workload_stays(self, workload: str | None, node: str) -> str | None:
         if workload is None:
             return None
-        if (workload, node) in self._come_back:
+        if (workload, node) in self._returned:
             return "is of a workload that came back here"
-        if not (spent := self._spent.get(workload)):
+        if not (moved := self._recent_moves.get(workload)):
             return None
-        size = self._pods.in_workload[workload]
+        size = self._pods.workload_sizes[workload]
         limit = self._balance.max_evictions_per_workload or (1 if size <= 2 else max(2, size // 10))
-        return "is of a workload at its limit of moves" if spent >= limit else None
+        return "is of a workload at its limit of moves" if moved >= limit else None
 
-    def spend(self, workload: str | None) -> None:
-        self._spent[workload] += 1
+    def count_move(self, workload: str | None) -> None:
+        self._recent_moves[workload] += 1
 
     def peers(self, workload: str | None, node: str) -> int:
-        """The workload's pods there that are not on their way out."""
+        """Count the workload's pods on the node that are not leaving."""
         return sum(
-            workload_of(pod) == workload and pod.killed_at is None and not self._is_asked(key, pod)
-            for key, pod in self._pods.on.get(node, {}).items()
+            workload_of(pod) == workload and pod.killed_at is None and not self._has_pending_move(key, pod)
+            for key, pod in self._pods.by_node.get(node, {}).items()
         )
 
-    def _returns(self) -> Iterator[tuple[str, str]]:
-        latest: dict[tuple[str, str], Entry] = {}
+    def _returned_workloads(self) -> Iterator[tuple[str, str]]:
+        """Yield each workload and node where a moved pod has come back, so that moving it is futile."""
+        latest: dict[tuple[str, str], MoveRecord] = {}
         stayed: Counter[tuple[str, str]] = Counter()
-        for entry in sorted(self._entries.values(), key=lambda entry: (entry.move.at, -entry.peers)):
-            if entry.workload and entry.stayed:
-                stayed[entry.workload, entry.move.node] += 1
-            elif entry.workload:
-                latest[entry.workload, entry.move.node] = entry
-        return (place for place, entry in latest.items() if self.peers(*place) > entry.peers + stayed[place])
+        for record in sorted(self._records.values(), key=lambda record: (record.move.at, -record.peers)):
+            if record.workload and record.stayed:
+                stayed[record.workload, record.move.node] += 1
+            elif record.workload:
+                latest[record.workload, record.move.node] = record
+        return (
+            place for place, record in latest.items() if self.peers(*place) > record.peers + stayed[place]
+        )
 
-    def _is_asked(self, key: str, pod: Pod) -> bool:
-        entry = self._entries.get(key)
-        return entry is not None and entry.is_pending and entry.move.uid == pod.uid
+    def _has_pending_move(self, key: str, pod: Pod) -> bool:
+        record = self._records.get(key)
+        return record is not None and record.is_pending and record.move.uid == pod.uid
 
-    def _is_leaving(self, key: str, pod: Pod | None, host: Host) -> bool:
+    def _is_leaving(self, key: str, pod: Pod | None, source: NodeUsage) -> bool:
         if pod and pod.killed_at is not None:
             return True
-        entry = self._entries.get(key)
-        if not (entry and entry.move.node == host.node.name) or entry.stayed:
+        record = self._records.get(key)
+        if not (record and record.move.node == source.node.name) or record.stayed:
             return False
-        if not entry.in_cluster:
-            return host.reading.at < entry.due + PATIENCE_S
-        return pod is None or pod.uid == entry.move.uid
+        if not record.in_cluster:
+            return source.reading.at < record.due + OVERDUE_AFTER_S
+        return pod is None or pod.uid == record.move.uid
 
-    def _fixed(self, key: str, reading: PodReading, pod: Pod | None, host: Host) -> str | None:
+    def _why_pod_stays(self, key: str, reading: PodReading, pod: Pod | None, source: NodeUsage) -> str | None:
         if reading.evictable is False:
             return "is not evictable"
         if reading.namespace in self._balance.excluded_namespaces:
             return "is in an excluded namespace"
         if max(reading.priority or 0, pod.profile.priority if pod and pod.profile else 0) >= SYSTEM_CRITICAL:
             return "is system-critical"
-        if key in self._entries and self._time < self._entries[key].move.at + ASKED_AGAIN_AFTER_S:
+        if key in self._records and self._time < self._records[key].move.at + RETRY_AFTER_S:
             return "was asked to move lately"
         if pod is None:
-            return "is not on that node" if host.in_cluster or key in self._pods.keyed else None
+            return "is not on that node" if source.in_cluster or key in self._pods.by_key else None
         if pod.profile and pod.profile.fixed:
             return pod.profile.fixed
         if pod.resident or pod.ended:
@@ -146,7 +160,7 @@ def pool_of(cache: Cache, worker: str) -> Pool:
     return cache.policy.pool_keyed[cache.worker_pods[worker].pool]
 
 
-def fixed_worker(cache: Cache, worker: str) -> str | None:
+def why_worker_stays(cache: Cache, worker: str) -> str | None:
     worker_pod = cache.worker_pods[worker]
     if worker_pod.allocation is not None or worker_pod.pod.job is not None:
         return "was started for one task"

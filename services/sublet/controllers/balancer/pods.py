@@ -1,4 +1,4 @@
-"""The cluster's pods, and what is known of one that a reading names."""
+"""An index of the cluster's pods, which is joined with the pods that a reading lists."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,35 +13,37 @@ from sublet.controllers.framework.messages.balancer import PodInventory
 _UNKNOWN = PodProfile()
 
 
-class Pods:
+class PodIndex:
     def __init__(self) -> None:
-        self.keyed: dict[str, Pod] = {}
-        self.on: defaultdict[str | None, dict[str, Pod]] = defaultdict(dict)
-        self.in_workload: Counter[str | None] = Counter()
+        self.by_key: dict[str, Pod] = {}
+        self.by_node: defaultdict[str | None, dict[str, Pod]] = defaultdict(dict)
+        self.workload_sizes: Counter[str | None] = Counter()
         self.is_complete = False
 
-    def read(self, inventory: PodInventory) -> None:
+    def apply(self, inventory: PodInventory) -> None:
         if inventory.full:
-            self.keyed, self.on, self.in_workload = {}, defaultdict(dict), Counter()
+            self.by_key = {}
+            self.by_node = defaultdict(dict)
+            self.workload_sizes = Counter()
             self.is_complete = True
         for key, pod in inventory.pods.items():
-            if old := self.keyed.pop(key, None):
+            if old := self.by_key.pop(key, None):
                 self._forget(key, old)
             if pod:
-                self.keyed[key] = self.on[pod.node][key] = pod
-                self.in_workload[workload_of(pod)] += 1
+                self.by_key[key] = self.by_node[pod.node][key] = pod
+                self.workload_sizes[workload_of(pod)] += 1
 
     def _forget(self, key: str, pod: Pod) -> None:
-        del self.on[pod.node][key]
-        if not self.on[pod.node]:
-            del self.on[pod.node]
-        self.in_workload[workload := workload_of(pod)] -= 1
-        if not self.in_workload[workload]:
-            del self.in_workload[workload]
+        del self.by_node[pod.node][key]
+        if not self.by_node[pod.node]:
+            del self.by_node[pod.node]
+        self.workload_sizes[workload := workload_of(pod)] -= 1
+        if not self.workload_sizes[workload]:
+            del self.workload_sizes[workload]
 
     def match(self, readings: list[PodReading], node: str) -> Iterator[tuple[str, PodReading, Pod | None]]:
-        """Each pod that is named, once, with its key and what the cluster has of it on that node."""
-        here = self.on.get(node, {})
+        """Yield each listed pod once: its key, its reading, and the cluster's pod if it is on that node."""
+        here = self.by_node.get(node, {})
         for key, reading in {key_of(each.namespace, each.name): each for each in readings}.items():
             pod = here.get(key)
             yield key, reading, pod if pod and reading.uid in (None, pod.uid) else None
@@ -52,7 +54,7 @@ def workload_of(pod: Pod) -> str | None:
 
 
 def rank_of(reading: PodReading, pod: Pod | None, balance: Balance) -> tuple[bool, int]:
-    """Whether it is prod, and its priority."""
+    """Return whether the pod is prod, and its priority. What the reading states overrides the cluster."""
     profile = (pod and pod.profile) or _UNKNOWN
     if (priority := reading.priority) is not None and priority != profile.priority:
         profile = PodProfile(priority=priority, labels=profile.labels)

@@ -1,4 +1,4 @@
-"""Each node's latest reading that can be believed, and for how many in a row it has been hot."""
+"""Validates `node-metric` events, and keeps each node's latest reading and how long the node has been hot."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
@@ -9,24 +9,24 @@ from sublet.api.events import CLOCK_SKEW_S, NodeMetric, PodReading
 from sublet.api.policy.balance import MEASURED, Balance
 from sublet.api.units import format_duration
 from sublet.controllers.balancer.load import (
-    NOTHING,
+    NO_LOAD,
     Load,
-    Marks,
+    Thresholds,
     load_of,
     minus,
     overload_of,
     plus,
     shares_of,
 )
-from sublet.controllers.balancer.pods import Pods, rank_of
-from sublet.controllers.balancer.remarks import Remarks
+from sublet.controllers.balancer.pods import PodIndex, rank_of
+from sublet.controllers.balancer.warning_limiter import WarningLimiter
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.controller import FRESH_FOR_S
 from sublet.controllers.framework.resources import ONE, thousandths
 
-ABSURD = 2
-"""Usage can pass allocatable, by what is kept for the system, but not so many times over."""
+MAX_PLAUSIBLE_FACTOR = 2
+"""Usage can exceed allocatable by what is reserved for the system, but never by this factor."""
 REMEMBERED_FOR_S = 86400
 """How long a stale reading is kept, to measure the gap to the next one."""
 
@@ -34,7 +34,7 @@ REMEMBERED_FOR_S = 86400
 @dataclass(slots=True)
 class Reading:
     node: Node
-    """As the event describes it."""
+    """The node as the event describes it."""
     grid: str
     at: float
     cause: Cause
@@ -42,49 +42,51 @@ class Reading:
     load: Load
     pods: list[PodReading]
     is_first: bool
-    """Of its node, or after a gap. It may have been judged before the other nodes were in the mean."""
+    """Whether it is the node's first, or follows a gap. The mean may then have lacked other nodes."""
     gap_s: float = 0
     """The time since the node's previous reading, if that is remembered."""
-    streak: int = 0
+    hot_streak: int = 0
+    """The number of consecutive hot readings, up to this one."""
 
     @property
     def is_after_gap(self) -> bool:
-        """Whether it came too long after the previous reading for the two to count as in a row."""
+        """Whether it came too long after the previous reading for the two to count as consecutive."""
         return self.gap_s >= FRESH_FOR_S
 
-    def is_hot(self, marks: Marks) -> bool:
-        return overload_of(self.load, marks.high(self.size)) is not None
+    def is_hot(self, thresholds: Thresholds) -> bool:
+        return overload_of(self.load, thresholds.high(self.size)) is not None
 
 
 @dataclass(slots=True)
-class Gauge:
+class GridReadings:
     """The readings of one grid."""
 
     balance: Balance
-    of: OrderedDict[str, Reading] = field(default_factory=OrderedDict)
-    """By node, in the order in which they came."""
+    fresh: OrderedDict[str, Reading] = field(default_factory=OrderedDict)
+    """By node, in order of arrival."""
     expired: OrderedDict[str, Reading] = field(default_factory=OrderedDict)
     """The last reading, without its pods, of each node whose reading has gone stale."""
-    _shares: Load = NOTHING
+    _shares: Load = NO_LOAD
 
-    def marks(self) -> Marks:
-        return Marks(self.balance, tuple(-(-total // max(len(self.of), 1)) for total in self._shares))
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.balance, tuple(-(-total // max(len(self.fresh), 1)) for total in self._shares))
 
     def put(self, reading: Reading) -> None:
-        self.of[reading.node.name] = reading
+        self.fresh[reading.node.name] = reading
         self._shares = plus(self._shares, shares_of(reading.load, reading.size))
 
     def drop(self, node: str) -> None:
         self.expired.pop(node, None)
-        if reading := self.of.pop(node, None):
+        if reading := self.fresh.pop(node, None):
             self._shares = minus(self._shares, shares_of(reading.load, reading.size))
 
-    def drop_stale(self, time: float, *, thoroughly: bool = False) -> None:
+    def drop_stale(self, time: float, *, scan_all: bool = False) -> None:
+        """Expire old readings. Without `scan_all`, stop at the first fresh one in order of arrival."""
         stale = []
-        for reading in self.of.values():
+        for reading in self.fresh.values():
             if reading.at + FRESH_FOR_S <= time:
                 stale.append(reading)
-            elif not thoroughly:
+            elif not scan_all:
                 break
         for reading in stale:
             self.drop(reading.node.name)
@@ -93,37 +95,41 @@ class Gauge:
             self.expired.popitem(last=False)
 
 
-class Readings:
-    def __init__(self, cache: Cache, pods: Pods, remarks: Remarks) -> None:
-        self._cache, self._pods, self._remarks = cache, pods, remarks
-        self.gauges: dict[str, Gauge] = {}
+class ReadingCache:
+    def __init__(self, cache: Cache, pods: PodIndex, warnings: WarningLimiter) -> None:
+        self._cache = cache
+        self._pods = pods
+        self._warnings = warnings
+        self.by_grid: dict[str, GridReadings] = {}
         """By the name of a grid that has `balance`."""
 
-    def follow_policy(self) -> None:
-        """Readings that were judged by other marks count for nothing."""
-        old = self.gauges
-        self.gauges = {
-            grid.name: old[grid.name] if grid.name in old and old[grid.name].balance == new else Gauge(new)
+    def apply_policy(self) -> None:
+        """Drop a grid's readings when its `balance` changes, since other thresholds judged them."""
+        old = self.by_grid
+        self.by_grid = {
+            grid.name: old[grid.name]
+            if grid.name in old and old[grid.name].balance == new
+            else GridReadings(new)
             for grid in self._cache.policy.grids
             if (new := grid.spec.balance)
         }
 
     def drop(self, node: str) -> None:
-        for gauge in self.gauges.values():
-            gauge.drop(node)
+        for readings in self.by_grid.values():
+            readings.drop(node)
 
-    def take(self, instant: Iterable[Envelope], time: float) -> list[Reading]:
-        """None is judged before all are in the mean. Returns those that were believed."""
-        for gauge in self.gauges.values():
-            gauge.drop_stale(time)
-        earlier = {grid: gauge.marks() for grid, gauge in self.gauges.items()}
-        taken = [reading for envelope in instant if (reading := self._take(envelope, earlier, time))]
-        marks = {grid: self.gauges[grid].marks() for grid in {reading.grid for reading in taken}}
+    def add(self, instant: Iterable[Envelope], time: float) -> list[Reading]:
+        """Add one instant's readings, and return the valid ones. All enter the mean before any is judged."""
+        for readings in self.by_grid.values():
+            readings.drop_stale(time)
+        earlier = {grid: readings.thresholds() for grid, readings in self.by_grid.items()}
+        taken = [reading for envelope in instant if (reading := self._add_one(envelope, earlier, time))]
+        thresholds = {grid: self.by_grid[grid].thresholds() for grid in {reading.grid for reading in taken}}
         for reading in taken:
-            reading.streak = reading.streak + 1 if reading.is_hot(marks[reading.grid]) else 0
+            reading.hot_streak = reading.hot_streak + 1 if reading.is_hot(thresholds[reading.grid]) else 0
         return taken
 
-    def _take(self, envelope: Envelope, earlier: Mapping[str, Marks], time: float) -> Reading | None:
+    def _add_one(self, envelope: Envelope, earlier: Mapping[str, Thresholds], time: float) -> Reading | None:
         metric = envelope.event
         if not (isinstance(metric, NodeMetric) and metric.usage):
             return None
@@ -131,20 +137,22 @@ class Readings:
             metric.node, thousandths(metric.allocatable), metric.labels or {}, (), bool(metric.unschedulable)
         )
         node = self._cache.nodes.get(metric.node, described)
-        if not (grid := self._cache.grid_with(node)) or not (gauge := self.gauges.get(grid.name)):
+        if not (grid := self._cache.grid_with(node)) or not (readings := self.by_grid.get(grid.name)):
             return None
-        last = gauge.of.get(node.name) or gauge.expired.get(node.name)
+        last = readings.fresh.get(node.name) or readings.expired.get(node.name)
         if last and last.at == envelope.time:
             return None
-        if fault := _untimely(envelope.time, last, time):
-            self._pass_over(node, *fault, time)
+        if fault := _timing_fault(envelope.time, last, time):
+            self._reject(node, *fault, time)
             return None
         self.drop(node.name)
         size = tuple(map(node.whole, MEASURED)) * 2
-        load = self._load_in(metric, gauge.balance)
-        has_pods = node.name in self._pods.on
-        if fault := _incomplete(metric, size, gauge.balance, has_pods) or _absurd(metric, load, size):
-            self._pass_over(node, *fault, time)
+        load = self._load_in(metric, readings.balance)
+        has_pods = node.name in self._pods.by_node
+        if fault := _completeness_fault(metric, size, readings.balance, has_pods) or _plausibility_fault(
+            metric, load, size
+        ):
+            self._reject(node, *fault, time)
             return None
         cause = Cause(envelope.id, envelope.traceparent)
         gap_s = envelope.time - last.at if last else 0
@@ -152,30 +160,31 @@ class Readings:
         pods = metric.pods or []
         reading = Reading(described, grid.name, envelope.time, cause, size, load, pods, not follows, gap_s)
         if last and follows:
-            reading.streak = int(last.is_hot(earlier[grid.name])) if last.is_first else last.streak
-        gauge.put(reading)
+            reading.hot_streak = int(last.is_hot(earlier[grid.name])) if last.is_first else last.hot_streak
+        readings.put(reading)
         return reading
 
     def _load_in(self, metric: NodeMetric, balance: Balance) -> Load:
-        pods, node = metric.pods or [], metric.node
-        has_prod_marks = balance.prod_high_thresholds or balance.prod_low_thresholds
+        pods = metric.pods or []
+        node = metric.node
+        has_prod_thresholds = balance.prod_high_thresholds or balance.prod_low_thresholds
         prod = [
             load_of(reading.usage, prod=True)
-            for _, reading, pod in self._pods.match(pods if has_prod_marks else [], node)
+            for _, reading, pod in self._pods.match(pods if has_prod_thresholds else [], node)
             if rank_of(reading, pod, balance)[0]
         ]
-        # The node's own figure may be left out where no mark names it, but its pods still fill it.
+        # An event may omit a resource that has no threshold. The sum over its pods is used then.
         unnamed = {name for name in ("cpu", "memory") if name not in metric.usage}
         of_pods = {name: sum(pod.usage.get(name, 0) for pod in pods) for name in unnamed}
         cpu, memory, *_ = load_of({**of_pods, **metric.usage}, prod=False)
-        count = max(metric.usage.get("pods", 0), len(pods), len(self._pods.on.get(node, ())))
-        return (cpu, memory, round(count * ONE), *map(sum, list(zip(NOTHING, *prod, strict=True))[3:]))
+        count = max(metric.usage.get("pods", 0), len(pods), len(self._pods.by_node.get(node, ())))
+        return (cpu, memory, round(count * ONE), *map(sum, list(zip(NO_LOAD, *prod, strict=True))[3:]))
 
-    def _pass_over(self, node: Node, reason: str, why: str, time: float) -> None:
-        self._remarks.add(node.name, reason, f"A reading of node {node.name} is passed over: {why}.", time)
+    def _reject(self, node: Node, reason: str, why: str, time: float) -> None:
+        self._warnings.add(node.name, reason, f"A reading of node {node.name} is ignored: {why}.", time)
 
 
-def _untimely(at: float, last: Reading | None, time: float) -> tuple[str, str] | None:
+def _timing_fault(at: float, last: Reading | None, time: float) -> tuple[str, str] | None:
     if at > time + CLOCK_SKEW_S:
         return "FutureReading", f"it is dated {format_duration(at - time)} ahead"
     if last and at < last.at:
@@ -185,11 +194,13 @@ def _untimely(at: float, last: Reading | None, time: float) -> tuple[str, str] |
     return None
 
 
-def _incomplete(metric: NodeMetric, size: Load, balance: Balance, has_pods: bool) -> tuple[str, str] | None:
+def _completeness_fault(
+    metric: NodeMetric, size: Load, balance: Balance, has_pods: bool
+) -> tuple[str, str] | None:
     in_total = balance.low_thresholds | balance.high_thresholds
-    marked = in_total | balance.prod_low_thresholds | balance.prod_high_thresholds
+    with_threshold = in_total | balance.prod_low_thresholds | balance.prod_high_thresholds
     for name, whole in zip(MEASURED, size, strict=False):
-        if name in marked and not whole:
+        if name in with_threshold and not whole:
             return "NoAllocatable", f"the node has no allocatable {name}"
         if name in in_total and name != "pods" and name not in metric.usage:
             return "IncompleteReading", f"it has no usage of {name}"
@@ -198,12 +209,12 @@ def _incomplete(metric: NodeMetric, size: Load, balance: Balance, has_pods: bool
     return None
 
 
-def _absurd(metric: NodeMetric, load: Load, size: Load) -> tuple[str, str] | None:
+def _plausibility_fault(metric: NodeMetric, load: Load, size: Load) -> tuple[str, str] | None:
     for name, used, whole in zip(("cpu", "memory"), load, size, strict=False):
         by_pods = sum([pod.usage.get(name, 0) for pod in metric.pods or ()]) * ONE
-        if whole and max(used, by_pods) > ABSURD * whole:
+        if whole and max(used, by_pods) > MAX_PLAUSIBLE_FACTOR * whole:
             return "AbsurdReading", f"it has {name} at {max(used, by_pods) / whole:.0%} of allocatable"
-        # Pods and their node are measured at different moments, which tells most on an idle one.
-        if whole and used and by_pods > ABSURD * used + whole // 10:
+        # Pods and their node are sampled at different moments, which matters most on an idle node.
+        if whole and used and by_pods > MAX_PLAUSIBLE_FACTOR * used + whole // 10:
             return "AbsurdReading", f"its pods use {by_pods / used:.1f} times as much {name} as the node"
     return None

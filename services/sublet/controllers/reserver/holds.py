@@ -1,4 +1,9 @@
-"""Follows each hold from its allocation to its grant and its release."""
+"""Follows each hold from its allocation to its grant and its release.
+
+A hold gives one task exclusive use of some nodes. The scaler chooses the nodes and the actuator taints them.
+A taint races with the scheduler's bindings, so the hold is granted only if the nodes are empty a little
+later.
+"""
 
 import math
 from collections import defaultdict
@@ -15,7 +20,7 @@ from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
 
 SETTLING_S = 2
-"""A pod that the scheduler placed before it saw the lock is bound, and seen, within this time."""
+"""A pod that the scheduler placed before it saw the taint is bound and observed within this time."""
 
 _MESSAGES = {
     "Locking": "Its nodes take no new work, and what runs there finishes.",
@@ -28,59 +33,57 @@ _MESSAGES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class TrackedHold:
     allocation: Annotated[GangAllocation, stored_as("site")]
     granted: bool = False
 
 
-class Holds:
+class HoldTracker:
     def __init__(self, store: Store, cache: Cache) -> None:
         self._cache = cache
-        self._kept = store.table("holds", Kept)
+        self._holds = store.table("holds", TrackedHold)
         self._worker_pods_on: defaultdict[str, set[str]] = defaultdict(set)
         self._waiting_for: defaultdict[str, set[str]] = defaultdict(set)
         """By node, the tasks whose holds there are not yet granted."""
         self._settled_at: dict[str, float] = {}
-        """By task whose nodes are all locked, when no pod can still be racing with the locks."""
+        """By task whose nodes are all tainted, the time after which no pod can still be bound to them."""
         self._alarms: dict[str, float] = {}
         """By task, when to look at it again."""
         self._dropped_at: dict[str, float] = {}
-        self._remarks: dict[str, OperatorWarning] = {}
+        """By task, when the scaler was first seen to have dropped its allocation."""
+        self._warnings: dict[str, OperatorWarning] = {}
         self._news: dict[str, str | None] = {}
-        for task, kept in self._kept.items():
-            if not kept.granted:
-                self._wait(task, kept.allocation)
+        for task, hold in self._holds.items():
+            if not hold.granted:
+                self._wait(task, hold.allocation)
 
     @property
     def due(self) -> float:
         return min(self._alarms.values(), default=math.inf)
 
-    def take_grants(self, *, everything: bool) -> dict[str, str | None]:
+    def take_grants(self, *, full: bool) -> dict[str, str | None]:
         """Those that have changed since the last call, or all."""
-        news, self._news = self._news, {}
+        news = self._news
+        self._news = {}
         return (
-            {task: kept.allocation.id for task, kept in self._kept.items() if kept.granted}
-            if everything
-            else news
+            {task: hold.allocation.id for task, hold in self._holds.items() if hold.granted} if full else news
         )
 
-    def review(
-        self, changes: CacheChanges, now: Now, *, everything: bool
-    ) -> Iterator[Emit | OperatorWarning]:
-        nodes = self._move_worker_pods(changes)
-        tasks = {*changes.allocations, *(self._kept if everything else ())}
+    def reconcile(self, changes: CacheChanges, now: Now, *, full: bool) -> Iterator[Emit | OperatorWarning]:
+        nodes = self._index_worker_pods(changes)
+        tasks = {*changes.allocations, *(self._holds if full else ())}
         if self._waiting_for:
             tasks.update(
                 task for node in (*nodes, *changes.nodes) for task in self._waiting_for.get(node, ())
             )
         if self._alarms:
             tasks.update(task for task, time in self._alarms.items() if time <= now.watermark)
-        # Releases first, so that a reader who adds up what is held never passes the capacity.
+        # Releases come first, so that a consumer who adds up the held nodes never exceeds the capacity.
         for task in sorted(tasks, key=lambda task: (not self._has_gone(task), task)):
-            yield from self._follow(task, now)
+            yield from self._reconcile(task, now)
 
-    def _move_worker_pods(self, changes: CacheChanges) -> list[str]:
-        """Returns the nodes whose members have changed."""
+    def _index_worker_pods(self, changes: CacheChanges) -> list[str]:
+        """Update the index of worker pods by node, and return the nodes whose earlier pods have changed."""
         nodes = []
         for key, old in changes.worker_pods.items():
             if old is not None and (node := old.pod.node) is not None:
@@ -93,34 +96,38 @@ class Holds:
         return nodes
 
     def _has_gone(self, task: str) -> bool:
-        kept, allocation = self._kept.get(task), self._cache.allocations.get(task)
-        return kept is not None and (allocation is None or allocation.id != kept.allocation.id)
+        """Whether the scaler has dropped or replaced the allocation of a tracked hold."""
+        hold = self._holds.get(task)
+        allocation = self._cache.allocations.get(task)
+        return hold is not None and (allocation is None or allocation.id != hold.allocation.id)
 
-    def _follow(self, task: str, now: Now) -> Iterator[Emit | OperatorWarning]:
-        kept, allocation = self._kept.get(task), self._cache.allocations.get(task)
+    def _reconcile(self, task: str, now: Now) -> Iterator[Emit | OperatorWarning]:
+        hold = self._holds.get(task)
+        allocation = self._cache.allocations.get(task)
         self._alarms.pop(task, None)
-        if kept is not None and self._has_gone(task):
-            reason = self._why_released(task, kept.allocation)
-            # The scaler's word can arrive here before the news that it acted on.
-            if reason == "Yielded" and not self._has_come(
+        if hold is not None and self._has_gone(task):
+            reason = self._why_released(task, hold.allocation)
+            # The scaler's report can arrive before the report that caused it. Wait for the watermark to pass
+            # it, so that the event gives the real reason.
+            if reason == "Yielded" and not self._is_reached(
                 task, self._dropped_at.setdefault(task, now.time), now
             ):
                 return
             self._dropped_at.pop(task, None)
-            if kept.granted:
+            if hold.granted:
                 self._news[task] = None
             else:
-                self._stop_waiting(task, kept.allocation)
-            del self._kept[task]
-            yield _hold(task, kept.allocation, "released", reason)
-            kept = None
+                self._stop_waiting(task, hold.allocation)
+            del self._holds[task]
+            yield _hold_event(task, hold.allocation, "released", reason)
+            hold = None
         if allocation is None or not allocation.gang.placement.exclusive:
             return
-        if kept is None:
-            kept = self._kept[task] = Kept(allocation)
+        if hold is None:
+            hold = self._holds[task] = TrackedHold(allocation)
             self._wait(task, allocation)
-            yield _hold(task, allocation, "draining", "Locking")
-        if not kept.granted:
+            yield _hold_event(task, allocation, "draining", "Locking")
+        if not hold.granted:
             yield from self._grant(task, allocation, now)
 
     def _grant(self, task: str, allocation: GangAllocation, now: Now) -> Iterator[Emit | OperatorWarning]:
@@ -133,17 +140,17 @@ class Holds:
         if blocking_pods := [
             pod for host in allocation.hosts for pod in self._cache.nodes[host].blocking_pods
         ]:
-            remark = OperatorWarning(
+            warning = OperatorWarning(
                 "Lodgers", f"The hold of {task} waits for these pods to end: {', '.join(blocking_pods)}."
             )
-            if self._remarks.get(task) != remark:
-                self._remarks[task] = remark
-                yield remark
+            if self._warnings.get(task) != warning:
+                self._warnings[task] = warning
+                yield warning
             return
-        self._kept[task] = Kept(allocation, granted=True)
+        self._holds[task] = TrackedHold(allocation, granted=True)
         self._news[task] = allocation.id
         self._stop_waiting(task, allocation)
-        yield _hold(task, allocation, "granted", "Empty")
+        yield _hold_event(task, allocation, "granted", "Empty")
 
     def _has_settled(self, task: str, allocation: GangAllocation, now: Now) -> bool:
         if self._has_lost_node(allocation) or any(
@@ -151,16 +158,17 @@ class Holds:
         ):
             self._settled_at.pop(task, None)
             return False
-        # From `time`, since `heard` may still lie before the moment of the lock.
-        return self._has_come(task, self._settled_at.setdefault(task, now.time + SETTLING_S), now)
+        # Count from the clock, since the watermark may still lie before the moment of the taint.
+        return self._is_reached(task, self._settled_at.setdefault(task, now.time + SETTLING_S), now)
 
-    def _has_come(self, task: str, time: float, now: Now) -> bool:
-        """If it has not, the task is looked at again then."""
+    def _is_reached(self, task: str, time: float, now: Now) -> bool:
+        """Whether the watermark has reached `time`. If not, set a timer to reconcile the task then."""
         if time > now.watermark:
             self._alarms[task] = time
         return time <= now.watermark
 
     def _has_workers(self, allocation: GangAllocation) -> bool:
+        """Whether a worker that does not belong to the hold still runs on one of its nodes."""
         worker_pods = (
             self._cache.worker_pods[key]
             for host in allocation.hosts
@@ -194,10 +202,10 @@ class Holds:
             if not self._waiting_for[host]:
                 del self._waiting_for[host]
         self._settled_at.pop(task, None)
-        self._remarks.pop(task, None)
+        self._warnings.pop(task, None)
 
 
-def _hold(
+def _hold_event(
     task: str, allocation: GangAllocation, state: Literal["draining", "granted", "released"], reason: str
 ) -> Emit:
     event = Hold(

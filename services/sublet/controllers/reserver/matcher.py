@@ -1,4 +1,4 @@
-"""Which nodes match one `select`."""
+"""Keeps the set of nodes that match one `select`, which is a CEL expression over labels and metrics."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -8,32 +8,37 @@ from sublet.api.selection import Selection
 from sublet.api.selection_tokens import READINGS
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.resources import ONE
-from sublet.controllers.reserver.readings import Gauges
+from sublet.controllers.reserver.metrics import StoredMetrics
 
-FOR_EVER = 1e18
-"""For a match that rests on no reading. JSON has no infinity."""
+NEVER_STALE = 1e18
+"""The expiry of a match that depends on no reading. JSON has no infinity."""
 
-_NO_GAUGES = Gauges()
+_NO_METRICS = StoredMetrics()
 
 
-class Matcher:
-    def __init__(self, selection: Selection, nodes: Mapping[str, Node], gauges: Mapping[str, Gauges]) -> None:
-        self._selection, self._nodes, self._gauges = selection, nodes, gauges
+class NodeMatcher:
+    def __init__(
+        self, selection: Selection, nodes: Mapping[str, Node], metrics: Mapping[str, StoredMetrics]
+    ) -> None:
+        self._selection = selection
+        self._nodes = nodes
+        self._metrics = metrics
         self._uses = list(selection.uses)
         self._maps = {f"node.{use.field}" for use in self._uses if use.key is not None}
         self._places = [(f"node.{use.field}", use.key) for use in self._uses]
         self.matches: dict[str, float] = {}
+        """By matching node, when the oldest reading that the match depends on goes stale."""
         self.due = math.inf
         """No match goes stale before this."""
 
-    def review(self, names: Iterable[str], time: float) -> dict[str, float | None]:
-        """Judge these nodes again, and those whose readings have gone stale. Return what has changed."""
+    def update(self, names: Iterable[str], time: float) -> dict[str, float | None]:
+        """Evaluate these nodes, and those whose readings have gone stale. Return the changed matches."""
         if expired := self.due <= time:
             names = [*names, *(name for name, until in self.matches.items() if until <= time)]
-        verdicts: dict[tuple[Any, ...], bool] = {}
+        results: dict[tuple[Any, ...], bool] = {}
         changes: dict[str, float | None] = {}
         for name in names:
-            until = self._judge(name, time, verdicts)
+            until = self._matches_until(name, time, results)
             if until is None:
                 if self.matches.pop(name, None) is not None:
                     changes[name] = None
@@ -44,39 +49,41 @@ class Matcher:
             self.due = min(self.matches.values(), default=math.inf)
         return changes
 
-    def _judge(self, name: str, time: float, verdicts: dict[tuple[Any, ...], bool]) -> float | None:
-        """Until when it matches, if it does. Nodes that look the same to the select share a verdict."""
+    def _matches_until(self, name: str, time: float, results: dict[tuple[Any, ...], bool]) -> float | None:
+        """When the node's match expires, if it matches. `results` caches the results by input values."""
         if (node := self._nodes.get(name)) is None:
             return None
-        gauges, until = self._gauges.get(name, _NO_GAUGES), FOR_EVER
-        seen: list[object] = []
+        metrics = self._metrics.get(name, _NO_METRICS)
+        until = NEVER_STALE
+        found: list[object] = []
         for field, key, probes in self._uses:
             if field not in READINGS:
-                seen.append(_fact(node, field, key))
-            elif (reading := getattr(gauges, field).get(key)) is None:
-                seen.append(None)
+                found.append(_node_field(node, field, key))
+            elif (reading := getattr(metrics, field).get(key)) is None:
+                found.append(None)
             elif reading[1] > time:
-                seen.append(reading[0])
+                found.append(reading[0])
                 until = min(until, reading[1])
             elif probes:
-                return None  # Or `!has(...)` would match a node just because its reading is stale.
+                # Otherwise `!has(...)` would match a node just because its reading is stale.
+                return None
             else:
-                seen.append(None)
-        if (verdict := verdicts.get(look := tuple(seen))) is None:
-            verdict = verdicts[look] = self._selection.accepts(self._variables(look))
-        return until if verdict else None
+                found.append(None)
+        if (result := results.get(values := tuple(found))) is None:
+            result = results[values] = self._selection.accepts(self._variables(values))
+        return until if result else None
 
-    def _variables(self, look: tuple[Any, ...]) -> dict[str, Any]:
+    def _variables(self, values: tuple[Any, ...]) -> dict[str, Any]:
         variables: dict[str, Any] = {variable: {} for variable in self._maps}
-        for (variable, key), fact in zip(self._places, look, strict=True):
+        for (variable, key), value in zip(self._places, values, strict=True):
             if key is None:
-                variables[variable] = fact if isinstance(fact, str) else dict(fact)
-            elif fact is not None:
-                variables[variable][key] = fact
+                variables[variable] = value if isinstance(value, str) else dict(value)
+            elif value is not None:
+                variables[variable][key] = value
         return variables
 
 
-def _fact(node: Node, field: str, key: str | None) -> object:
+def _node_field(node: Node, field: str, key: str | None) -> object:
     if field == "name":
         return node.name
     if field == "labels":

@@ -1,6 +1,6 @@
-"""The warmer's core: Headrooms, nodes and rejections in, the placeholders that there should be out.
+"""The warmer's controller, which turns Headrooms, nodes and rejected pods into the desired placeholders.
 
-It stores nothing. A size that must outlast its nodes is read back from the placeholders' Deployment.
+It stores nothing. When a Headroom has no nodes left to measure, the size is read back from its Deployment.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,68 +18,78 @@ from sublet.controllers.framework.controller import (
 )
 from sublet.controllers.framework.messages.warmer import WarmerReport
 from sublet.controllers.framework.store import Store
-from sublet.controllers.warmer.crowding import Crowding
-from sublet.controllers.warmer.relief import relief
-from sublet.controllers.warmer.spares import Spares
+from sublet.controllers.warmer.pod_limits import PodLimitMonitor
+from sublet.controllers.warmer.rejections import placeholders_for_rejections
+from sublet.controllers.warmer.spare_nodes import SpareNodes
 
-_CAUSES = ("NoNodeMatches", "UntoleratedTaint", "RequestsFitNoNode", "NoNodeCame")
+_WARNING_REASONS = ("NoNodeMatches", "UntoleratedTaint", "RequestsFitNoNode", "NoNodeCame")
 
 
 class Warmer:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._cache = Cache()
-        self._crowding = Crowding(self._cache)
-        self._spares: dict[str, Spares] = {}
-        self._relief: dict[str, Placeholders] = {}
+        self._pod_limits = PodLimitMonitor(self._cache)
+        self._spare_nodes: dict[str, SpareNodes] = {}
+        self._for_rejections: dict[str, Placeholders] = {}
         self._reported: WarmerReport | None = None
-        self._troubles: set[tuple[str, str]] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         changes = self._cache.read(inputs)
-        outputs: list[Output] = [*self._crowding.note(changes)]
-        asked = any(isinstance(each, Resync) for each in inputs)
+        outputs: list[Output] = [*self._pod_limits.update(changes)]
+        resync = any(isinstance(each, Resync) for each in inputs)
         due = self.next_deadline()
-        news = changes.nodes or changes.placeholders or changes.placeholder_pods or self._crowding.changed
+        cluster_changed = (
+            changes.nodes or changes.placeholders or changes.placeholder_pods or self._pod_limits.changed
+        )
         is_due = due is not None and due <= now.watermark
-        if not (asked or changes.policy or changes.rejections or is_due or (news and self._spares)):
+        if not (
+            resync
+            or changes.policy
+            or changes.rejections
+            or is_due
+            or (cluster_changed and self._spare_nodes)
+        ):
             return outputs
         if changes.policy:
-            self._follow_policy(now)
+            self._apply_policy(now)
         if changes.rejections:
-            self._relief = relief(self._cache)
-        report = WarmerReport(dict(self._relief))
-        for name, spares in self._spares.items():
-            spares.see(changes.nodes, now)
-            report.headroom_summaries[name] = spares.headroom_summaries(self._crowding, now)
+            self._for_rejections = placeholders_for_rejections(self._cache)
+        report = WarmerReport(dict(self._for_rejections))
+        for name, spares in self._spare_nodes.items():
+            spares.update(changes.nodes, now)
+            report.headroom_summaries[name] = spares.summary(self._pod_limits, now)
             if placeholders := spares.placeholders():
                 report.placeholders[name] = placeholders
-        if asked or report != self._reported:
+        if resync or report != self._reported:
             self._reported = report
-            outputs += [*self._remarks(report), report]
+            outputs += [*self._warnings(report), report]
         return outputs
 
     def next_deadline(self) -> float | None:
-        return earliest(each.next_due() for each in self._spares.values())
+        return earliest(each.next_due() for each in self._spare_nodes.values())
 
-    def _follow_policy(self, now: Now) -> None:
-        before, self._spares = self._spares, {}
+    def _apply_policy(self, now: Now) -> None:
+        before = self._spare_nodes
+        self._spare_nodes = {}
         for headroom in self._cache.policy.headrooms:
             spares = before.get(headroom.name)
-            if spares is None or not spares.suits(headroom):
-                # Stated requests are no measure of a node.
-                recall = spares is None or not spares.headroom.spec.requests
-                spares = Spares(headroom, self._cache, now, recall=recall)
+            if spares is None or not spares.has_same_size(headroom):
+                # Explicit requests say nothing about a node's size, so they are not reused.
+                reuse_size = spares is None or not spares.headroom.spec.requests
+                spares = SpareNodes(headroom, self._cache, now, reuse_size=reuse_size)
             spares.headroom = headroom
-            self._spares[headroom.name] = spares
+            self._spare_nodes[headroom.name] = spares
 
-    def _remarks(self, report: WarmerReport) -> Iterator[OperatorWarning]:
-        troubles = {
-            (name, finding.reason): finding.message
-            for name, headroom_summaries in report.headroom_summaries.items()
-            for finding in headroom_summaries.findings
-            if finding.reason in _CAUSES
+    def _warnings(self, report: WarmerReport) -> Iterator[OperatorWarning]:
+        problems = {
+            (name, condition.reason): condition.message
+            for name, summary in report.headroom_summaries.items()
+            for condition in summary.findings
+            if condition.reason in _WARNING_REASONS
         }
-        said, self._troubles = self._troubles, set(troubles)
-        for (name, reason), message in troubles.items():
-            if (name, reason) not in said:
+        warned = self._warned
+        self._warned = set(problems)
+        for (name, reason), message in problems.items():
+            if (name, reason) not in warned:
                 yield OperatorWarning(reason, f"Headroom {name}: {message}")

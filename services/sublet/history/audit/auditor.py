@@ -1,4 +1,4 @@
-"""Takes events one at a time, puts each before the checks, and keeps the first charge that stands."""
+"""Applies events to the model one at a time, runs the checks on each, and keeps the first breach."""
 
 import math
 from collections import Counter
@@ -18,148 +18,157 @@ from sublet.api.events import (
 )
 from sublet.api.policy import Policy
 from sublet.api.units import Quantities
-from sublet.history.audit import evictions, placements, room
-from sublet.history.audit.crews import Crew, Worker
-from sublet.history.audit.epochs import Epochs
-from sublet.history.audit.findings import EXACT, Breach, Charge, Leeway
-from sublet.history.audit.overdue import Overdue
-from sublet.history.audit.picture import Picture
-from sublet.history.audit.terms import exact
-from sublet.history.audit.waits import Waits
+from sublet.history.audit.breaches import EXACT, Breach, Suspicion, Tolerance
+from sublet.history.audit.checks import capacity, evictions, placements
+from sublet.history.audit.checks.epochs import EpochCheck
+from sublet.history.audit.checks.overdue import OverdueCheck
+from sublet.history.audit.checks.waits import WaitCheck
+from sublet.history.audit.model import AuditModel
+from sublet.history.audit.objects import AuditedPool, AuditedWorker
+from sublet.history.audit.quotas import exact
 
 
-def audit(policy: Policy, envelopes: Iterable[Envelope], leeway: Leeway = EXACT) -> Breach | None:
-    """The first breach among events that are in time order."""
-    return Auditor(policy, leeway).read(envelopes)
+def audit(policy: Policy, envelopes: Iterable[Envelope], tolerance: Tolerance = EXACT) -> Breach | None:
+    """Return the first breach among events that are in time order."""
+    return Auditor(policy, tolerance).read(envelopes)
 
 
 class Auditor:
-    def __init__(self, policy: Policy, leeway: Leeway = EXACT) -> None:
-        self.picture = Picture(policy, leeway)
+    def __init__(self, policy: Policy, tolerance: Tolerance = EXACT) -> None:
+        self.model = AuditModel(policy, tolerance)
         self.breach: Breach | None = None
         self.seen: Counter[str] = Counter()
-        """Events by name, each once."""
+        """The number of events by name, without duplicates."""
         self.repeats = 0
-        self.strangers: set[str] = set()
-        """Pools that the policy does not have, whose events are passed over."""
-        self._epochs, self._waits = Epochs(leeway.skew_s), Waits(self.picture)
-        self._overdue = Overdue(self.picture)
-        self._heard: dict[tuple[str, str, str], Event] = {}
-        self._pending: list[tuple[Charge, float, Breach]] = []
+        self.unknown_pools: set[str] = set()
+        """Pools that events name but the policy lacks. Their events are skipped."""
+        self._epochs = EpochCheck(tolerance.skew_s)
+        self._waits = WaitCheck(self.model)
+        self._overdue = OverdueCheck(self.model)
+        self._seen_events: dict[tuple[str, str, str], Event] = {}
+        self._pending: list[tuple[Suspicion, float, Breach]] = []
+        """Unresolved suspicions, each with the deadline for its excuse and the breach that it would be."""
         self._position = -1
 
-    def adopt(self, policy: Policy) -> None:
-        """The policy has changed since the last event."""
-        self.picture.adopt(policy)
+    def set_policy(self, policy: Policy) -> None:
+        """Use a policy that came into force at some time since the last event."""
+        self.model.set_policy(policy)
 
     def expect(self, pool: str, requests: Quantities) -> None:
-        """The pool's gated pods, which no event describes, may request this much."""
-        self.picture.crews[pool].gated_size = Counter(exact(requests))
+        """State how much the pool's gated pods may request, since no event describes them."""
+        self.model.pools[pool].gated_size = Counter(exact(requests))
 
     def read(self, envelopes: Iterable[Envelope]) -> Breach | None:
         for envelope in envelopes:
-            if self.hear(envelope):
+            if self.observe(envelope):
                 break
         return self.finish()
 
-    def hear(self, envelope: Envelope) -> Breach | None:
-        """The first breach so far. That of an earlier event may only now have become certain."""
+    def observe(self, envelope: Envelope) -> Breach | None:
+        """Check one event. Return the first breach so far, which may be that of an earlier event."""
         self._position += 1
-        event, identity = envelope.event, (envelope.source, envelope.id, envelope.event.name)
-        if self._heard.get(identity) == event:
+        event = envelope.event
+        identity = (envelope.source, envelope.id, envelope.event.name)
+        if self._seen_events.get(identity) == event:
             self.repeats += 1
         elif self.breach is None:
-            self._heard[identity] = event
+            self._seen_events[identity] = event
             self.seen[event.name] += 1
-            self._settle(envelope.time)
-            for charge in self._charges(envelope):
-                self._file(charge, envelope)
-            self._settle(self.picture.time)
+            self._resolve_suspicions(envelope.time)
+            for suspicion in self._check(envelope):
+                self._suspect(suspicion, envelope)
+            self._resolve_suspicions(self.model.time)
         return self.breach
 
     def finish(self) -> Breach | None:
-        """The history is over, and no excuse will come."""
-        self._settle(math.inf)
+        """End the history, so that a suspicion that still has no excuse becomes a breach."""
+        self._resolve_suspicions(math.inf)
         return self.breach
 
-    def _file(self, charge: Charge, envelope: Envelope) -> None:
-        skew_s = self.picture.leeway.skew_s
-        can_wait = charge.unless is not None and (skew_s or charge.wait_s is not None)
-        due = self.picture.time + skew_s + (charge.wait_s or 0) if can_wait else -math.inf
-        self._pending.append((charge, due, Breach(charge.rule, charge.message, envelope, self._position)))
+    def _suspect(self, suspicion: Suspicion, envelope: Envelope) -> None:
+        skew_s = self.model.tolerance.skew_s
+        can_wait = suspicion.unless is not None and (skew_s or suspicion.wait_s is not None)
+        due = self.model.time + skew_s + (suspicion.wait_s or 0) if can_wait else -math.inf
+        self._pending.append(
+            (suspicion, due, Breach(suspicion.rule, suspicion.message, envelope, self._position))
+        )
 
-    def _settle(self, time: float) -> None:
+    def _resolve_suspicions(self, time: float) -> None:
         if self._pending and self.breach is None:
             self._pending = [
-                (charge, due, breach)
-                for charge, due, breach in self._pending
-                if due < self.picture.time or not (charge.unless and charge.unless())
+                (suspicion, due, breach)
+                for suspicion, due, breach in self._pending
+                if due < self.model.time or not (suspicion.unless and suspicion.unless())
             ]
             if self._pending and self._pending[0][1] < time:
                 self.breach = self._pending[0][2]
 
-    def _charges(self, envelope: Envelope) -> Iterator[Charge]:
-        picture, event = self.picture, envelope.event
-        if envelope.time > picture.time:
-            yield from self._waits.until(envelope.time)
-            yield from self._overdue.until(envelope.time)
-            yield from placements.until(picture, envelope.time)
-            picture.turn_to(envelope.time)
-        yield from self._epochs.hear(envelope)
-        picture.take(envelope)
+    def _check(self, envelope: Envelope) -> Iterator[Suspicion]:
+        model = self.model
+        event = envelope.event
+        if envelope.time > model.time:
+            yield from self._waits.on_time(envelope.time)
+            yield from self._overdue.on_time(envelope.time)
+            yield from placements.on_time(model, envelope.time)
+            model.advance_to(envelope.time)
+        yield from self._epochs.observe(envelope)
+        model.apply(envelope)
         if isinstance(event, Hold):
-            picture.hold(event)
-            yield from placements.on_hold(picture, event)
+            model.apply_hold(event)
+            yield from placements.on_hold(model, event)
         elif isinstance(event, Reservation):
-            yield from picture.reservations.hear(event, picture.time)
+            yield from model.reservations.observe(event, model.time)
         elif isinstance(event, ReplicaChange | WorkerChanged | Notice | Eviction | TaskPlaced):
-            if (crew := picture.crew_in(event)) is not None:
-                yield from self._in_pool(crew, envelope)
+            if (pool := model.pool_in(event)) is not None:
+                yield from self._check_pool_event(pool, envelope)
             elif event.pool is not None:
-                self.strangers.add(f"{event.tenant}/{event.pool}")
+                self.unknown_pools.add(f"{event.tenant}/{event.pool}")
 
-    def _in_pool(self, crew: Crew, envelope: Envelope) -> Iterator[Charge]:
-        picture = self.picture
+    def _check_pool_event(self, pool: AuditedPool, envelope: Envelope) -> Iterator[Suspicion]:
+        model = self.model
         match event := envelope.event:
             case ReplicaChange():
-                picture.resize(crew, event)
-                yield from room.on_growth(picture, crew, event)
+                model.apply_replica_change(pool, event)
+                yield from capacity.on_growth(model, pool, event)
                 for name in event.remove:
-                    yield from evictions.on_removal(picture, picture.meet(crew, name)[0])
-                yield from self._waits.on_resize(crew, event)
+                    yield from evictions.on_removal(model, model.find_or_add_worker(pool, name)[0])
+                yield from self._waits.on_resize(pool, event)
             case WorkerChanged():
-                worker, is_new = picture.meet(crew, event.worker, starting=event.state == "starting")
-                yield from self._follow(worker, event)
+                worker, is_new = model.find_or_add_worker(
+                    pool, event.worker, starting=event.state == "starting"
+                )
+                yield from self._check_worker_change(worker, event)
                 if is_new and not worker.ending:
-                    yield from room.on_admission(picture, worker)
+                    yield from capacity.on_admission(model, worker)
             case Notice():
-                worker, _ = picture.meet(crew, event.worker)
-                yield from evictions.on_notice(picture, worker, event)
-                yield from placements.on_notice(picture, worker, event)
+                worker, _ = model.find_or_add_worker(pool, event.worker)
+                yield from evictions.on_notice(model, worker, event)
+                yield from placements.on_notice(model, worker, event)
                 yield from self._waits.on_notice(worker, event)
-                picture.warn(worker, event)
+                model.apply_notice(worker, event)
             case Eviction() if event.reason == REMOVED_AS_IDLE:
-                yield from evictions.on_late_start(picture.meet(crew, event.worker)[0], event)
+                yield from evictions.on_late_start(model.find_or_add_worker(pool, event.worker)[0], event)
             case Eviction():
-                worker, _ = picture.meet(crew, event.worker)
-                yield from evictions.on_eviction(picture, worker, event)
-                picture.evict(worker, envelope)
+                worker, _ = model.find_or_add_worker(pool, event.worker)
+                yield from evictions.on_eviction(model, worker, event)
+                model.apply_eviction(worker, envelope)
             case TaskPlaced():
-                yield from placements.on_placed(picture, event)
+                yield from placements.on_placed(model, event)
 
-    def _follow(self, worker: Worker, event: WorkerChanged) -> Iterator[Charge]:
-        was_on, was_ending = None if worker.gone else worker.node, worker.ending
+    def _check_worker_change(self, worker: AuditedWorker, event: WorkerChanged) -> Iterator[Suspicion]:
+        old_node = None if worker.gone else worker.node
+        was_ending = worker.ending
         was_ready = worker.ready
-        if was_on is not None:
-            self._waits.weigh(worker, was_on, -1)
-        self.picture.change(worker, event)
-        if event.reason == "NodeLost" and was_on is not None:
-            self._waits.forget(was_on)
-        if (is_on := None if worker.gone else worker.node) is not None:
-            self._waits.weigh(worker, is_on, +1)
-            if is_on != was_on:
-                yield from placements.on_binding(self.picture, worker, is_on)
+        if old_node is not None:
+            self._waits.count_on_node(worker, old_node, -1)
+        self.model.apply_worker_change(worker, event)
+        if event.reason == "NodeLost" and old_node is not None:
+            self._waits.forget_node(old_node)
+        if (new_node := None if worker.gone else worker.node) is not None:
+            self._waits.count_on_node(worker, new_node, +1)
+            if new_node != old_node:
+                yield from placements.on_binding(self.model, worker, new_node)
         if worker.ready and not was_ready:
             self._overdue.on_ready(event.tenant)
         if worker.ending and not was_ending:
-            yield from evictions.on_ending(self.picture, worker)
+            yield from evictions.on_ending(self.model, worker)

@@ -1,4 +1,4 @@
-"""Whether a pool can get a pod Ready, as far as its workers' events show."""
+"""Tracks whether a pool's pods can become Ready, from its workers' events."""
 
 import math
 
@@ -9,7 +9,7 @@ UNSCHEDULABLE_FOR_S = 15
 """The scheduler may refuse a pod for this long before that counts as a failure."""
 
 
-class Health:
+class AuditedHealth:
     def __init__(self) -> None:
         self.has_run = False
         """Whether one of its pods has been Ready."""
@@ -18,9 +18,9 @@ class Health:
         self._failed_at: dict[str, float] = {}
         """By worker, the failures since a pod last became Ready."""
         self._failing: dict[str, tuple[str, float]] = {}
-        """By worker, the failure that it has now, and since when."""
+        """By worker, the reason and the start of its current failure."""
         self._was_unschedulable = False
-        self._mended_at = -math.inf
+        self._recovered_at = -math.inf
 
     @property
     def has_failed_pod(self) -> bool:
@@ -31,8 +31,8 @@ class Health:
         self._forget()
 
     def note_failure(self, worker: str, reason: str, time: float, *, counts: bool) -> None:
-        """The first pods that are unschedulable may only have lost their node's room to another pod."""
-        if self._has_lapsed(time):
+        """The first unschedulable pods do not count, since another pod may only have taken their node."""
+        if self._have_failures_expired(time):
             self._forget()
         self._failing[worker] = reason, time
         if counts and (reason != UNSCHEDULABLE or self._was_unschedulable):
@@ -41,19 +41,22 @@ class Health:
 
     def note_end_of_failure(self, worker: str, time: float) -> None:
         reason, since = self._failing.pop(worker)
-        self._mended_at = time
+        self._recovered_at = time
         if reason == UNSCHEDULABLE and time < since + UNSCHEDULABLE_FOR_S:
             self._failed_at.pop(worker, None)
         elif reason == UNSCHEDULABLE:
             self._was_unschedulable = True
 
     def failing_since(self, time: float, *, may_have_run: bool) -> float:
-        """One flaky pod does not stop a pool that has run, but two in a row do. It is infinite otherwise."""
-        failures, allowed = sorted(self._failed_at.values()), int(self.has_run or may_have_run)
-        return math.inf if len(failures) <= allowed or self._has_lapsed(time) else failures[allowed]
+        """When the pool began to count as failing, or infinity. A pool that has run may have one failure."""
+        failures = sorted(self._failed_at.values())
+        allowed = int(self.has_run or may_have_run)
+        return (
+            math.inf if len(failures) <= allowed or self._have_failures_expired(time) else failures[allowed]
+        )
 
-    def _has_lapsed(self, time: float) -> bool:
-        return not self._failing and time >= self._mended_at + UNTRIED_AFTER_S
+    def _have_failures_expired(self, time: float) -> bool:
+        return not self._failing and time >= self._recovered_at + UNTRIED_AFTER_S
 
     def _forget(self) -> None:
         self._failed_at.clear()

@@ -1,4 +1,4 @@
-"""Which tasks are open, and who runs them, from events that may repeat, cross or never come."""
+"""Tracks which tasks are open and which workers run them. Events may be repeated, reordered or lost."""
 
 import math
 from collections import defaultdict
@@ -16,34 +16,36 @@ from sublet.api.events import (
     TaskSubmitted,
 )
 from sublet.api.policy import Policy, key_of
-from sublet.history.audit.crews import Crew, Task, Worker
+from sublet.history.audit.objects import AuditedPool, AuditedTask, AuditedWorker
 
 
-class Tasks:
-    def __init__(self, crews: dict[str, Crew], workers: dict[str, Worker]) -> None:
-        self._crews, self._workers = crews, workers
-        self.all: dict[str, Task] = {}
-        self.open: defaultdict[str, set[Task]] = defaultdict(set)
+class AuditedTasks:
+    def __init__(self, pools: dict[str, AuditedPool], workers: dict[str, AuditedWorker]) -> None:
+        self._pools = pools
+        self._workers = workers
+        self.all: dict[str, AuditedTask] = {}
+        self.open: defaultdict[str, set[AuditedTask]] = defaultdict(set)
         """By tenant, as are the next two."""
-        self.placed: defaultdict[str, set[Task]] = defaultdict(set)
+        self.placed: defaultdict[str, set[AuditedTask]] = defaultdict(set)
         self.last_ended_at: defaultdict[str, float] = defaultdict(lambda: -math.inf)
-        self.has_elders = False
-        self._early: dict[str, tuple[Task, float]] = {}
-        """By worker that no event of Sublet's has named yet, the last task that it took."""
+        self.has_preexisting = False
+        """Whether an event has named a task whose submission is not in the history."""
+        self._early_starts: dict[str, tuple[AuditedTask, float]] = {}
+        """By worker that no event from Sublet has named yet, the last task that it started, and when."""
 
-    def named(self, tenant: str, name: str) -> Task:
+    def named(self, tenant: str, name: str) -> AuditedTask:
         key = key_of(tenant, name)
-        return self.all.get(key) or self.all.setdefault(key, Task(name))
+        return self.all.get(key) or self.all.setdefault(key, AuditedTask(name))
 
-    def greet(self, key: str, worker: Worker) -> None:
-        if key in self._early:
-            task, since = self._early.pop(key)
-            if task.worker is None and task.ended_at is None and task.cut_at < since:
-                self._hand(task, worker, since)
+    def attach_early_task(self, key: str, worker: AuditedWorker) -> None:
+        if key in self._early_starts:
+            task, since = self._early_starts.pop(key)
+            if task.worker is None and task.ended_at is None and task.evicted_at < since:
+                self._assign(task, worker, since)
 
-    def take(self, event: Event, time: float, policy: Policy) -> None:
-        if isinstance(event, QueueDepth) and (crew := self._crews.get(key_of(event.tenant, event.pool))):
-            crew.by_depth = True
+    def apply(self, event: Event, time: float, policy: Policy) -> None:
+        if isinstance(event, QueueDepth) and (pool := self._pools.get(key_of(event.tenant, event.pool))):
+            pool.by_depth = True
         if not isinstance(event, TaskSubmitted | TaskRouted | TaskStarted | TaskFinished | TaskEnded):
             return
         if (tenant := policy.tenant_named.get(event.tenant)) is None:
@@ -57,48 +59,53 @@ class Tasks:
             case TaskSubmitted():
                 self._submit(task, event, time, policy)
             case TaskRouted():
-                self._route(task, self._crews.get(key_of(event.tenant, event.pool)))
+                self._route(task, self._pools.get(key_of(event.tenant, event.pool)))
             case TaskStarted():
                 self._start(task, event, time)
             case TaskFinished():
                 self._finish(task, event, time, retries=tenant.spec.queue == "sublet")
             case TaskEnded():
                 self._end(task, event.tenant, time)
-        self.has_elders |= task.asked is None
+        self.has_preexisting |= task.submission is None
 
-    def _reopen(self, task: Task, event: TaskEvent, time: float) -> None:
-        task.attempt, task.finished_attempt, task.former, task.ended_at = 0, -1, frozenset(), None
+    def _reopen(self, task: AuditedTask, event: TaskEvent, time: float) -> None:
+        task.attempt = 0
+        task.finished_attempt = -1
+        task.former = frozenset()
+        task.ended_at = None
         if isinstance(event, TaskSubmitted):
-            task.asked = None
+            task.submission = None
             self._route(task, None)
         else:
             self._open(task, event.tenant, time)
 
-    def _submit(self, task: Task, event: TaskSubmitted, time: float, policy: Policy) -> None:
-        is_new, task.asked = task.asked is None, task.asked or event
+    def _submit(self, task: AuditedTask, event: TaskSubmitted, time: float, policy: Policy) -> None:
+        is_new = task.submission is None
+        task.submission = task.submission or event
         if task.ended_at is not None:
-            # A repeat, or its name used again: Sublet may or may not have work for it.
+            # This is a duplicate or a reuse of the name, so Sublet may or may not count an open task.
             self.last_ended_at[event.tenant] = math.inf if time > task.ended_at + 3600 else time
         elif is_new:
             self._open(task, event.tenant, time)
             pools = policy.pools_of[event.tenant]
             named = [pool for pool in pools if len(pools) == 1 or pool.name == event.pool]
-            self._route(task, task.crew or (self._crews[named[0].key] if named else None))
+            self._route(task, task.pool or (self._pools[named[0].key] if named else None))
 
-    def _open(self, task: Task, tenant: str, time: float) -> None:
-        task.opened_at, task.ended_at = time, None
+    def _open(self, task: AuditedTask, tenant: str, time: float) -> None:
+        task.opened_at = time
+        task.ended_at = None
         self.open[tenant].add(task)
         if task.is_placed:
             self.placed[tenant].add(task)
 
-    def _route(self, task: Task, crew: Crew | None) -> None:
-        if task.crew is not None and task.crew is not crew:
-            task.crew.open.pop(task.name, None)
-        task.crew = crew
-        if crew is not None and task.asked is not None and task.ended_at is None and not task.is_placed:
-            crew.open[task.name] = task
+    def _route(self, task: AuditedTask, pool: AuditedPool | None) -> None:
+        if task.pool is not None and task.pool is not pool:
+            task.pool.open.pop(task.name, None)
+        task.pool = pool
+        if pool is not None and task.submission is not None and task.ended_at is None and not task.is_placed:
+            pool.open[task.name] = task
 
-    def _start(self, task: Task, event: TaskStarted, time: float) -> None:
+    def _start(self, task: AuditedTask, event: TaskStarted, time: float) -> None:
         if task.ended_at is not None:
             if event.attempt is None or event.attempt <= max(task.attempt, task.finished_attempt, 1):
                 return
@@ -111,18 +118,19 @@ class Tasks:
             task.former = (task.former | {task.worker.name}) - {event.worker}
         self._release(task)
         if (worker := self._workers.get(key := key_of(event.tenant, event.worker))) is None:
-            self._early[key] = task, time
+            self._early_starts[key] = task, time
         else:
-            self._hand(task, worker, time)
+            self._assign(task, worker, time)
 
-    def _hand(self, task: Task, worker: Worker, time: float) -> None:
+    def _assign(self, task: AuditedTask, worker: AuditedWorker, time: float) -> None:
         if len(worker.tasks) >= worker.pool.spec.worker.concurrency:
-            # It has a free slot, so the end of its oldest task was lost.
+            # A start proves that the worker had a free slot, so the end of its oldest task was lost.
             self._release(self.named(worker.pool.spec.tenant, next(iter(worker.tasks))))
-        task.worker, worker.tasks[task.name] = worker, time
-        self._route(task, worker.crew)
+        task.worker = worker
+        worker.tasks[task.name] = time
+        self._route(task, worker.pool)
 
-    def _finish(self, task: Task, event: TaskFinished, time: float, *, retries: bool) -> None:
+    def _finish(self, task: AuditedTask, event: TaskFinished, time: float, *, retries: bool) -> None:
         if event.worker in task.former and task.worker is not None and (event.attempt or 0) <= task.attempt:
             return
         if event.attempt is not None:
@@ -130,31 +138,31 @@ class Tasks:
                 return
             task.finished_attempt = max(task.finished_attempt, event.attempt)
         if event.outcome == "evicted":
-            task.cut_at = time
+            task.evicted_at = time
         elif not (retries and event.outcome in ("failed", "oom")):
             self._end(task, event.tenant, time)
         self._release(task)
 
-    def _end(self, task: Task, tenant: str, time: float) -> None:
+    def _end(self, task: AuditedTask, tenant: str, time: float) -> None:
         task.ended_at = time
         self.last_ended_at[tenant] = max(self.last_ended_at[tenant], time)
         self._release(task)
         self.open[tenant].discard(task)
         self.placed[tenant].discard(task)
-        if task.crew is not None:
-            task.crew.open.pop(task.name, None)
+        if task.pool is not None:
+            task.pool.open.pop(task.name, None)
 
-    def _release(self, task: Task) -> None:
+    def _release(self, task: AuditedTask) -> None:
         if task.worker is not None:
             del task.worker.tasks[task.name]
             task.worker = None
 
 
-def _uses_the_name_again(task: Task, event: Event, time: float) -> bool:
+def _uses_the_name_again(task: AuditedTask, event: Event, time: float) -> bool:
     if task.ended_at is None or time <= task.ended_at:
         return False
     if isinstance(event, TaskSubmitted):
         # A task's first submission may be dated a little after its end, and a hold is never opened again.
         is_bare = event.placement is not None and event.placement.bare
-        return not is_bare and (task.asked is not None or time > task.ended_at + CLOCK_SKEW_S)
+        return not is_bare and (task.submission is not None or time > task.ended_at + CLOCK_SKEW_S)
     return isinstance(event, TaskStarted) and not task.is_placed

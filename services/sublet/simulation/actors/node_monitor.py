@@ -10,8 +10,8 @@ from sublet.api.selection_tokens import READINGS
 from sublet.controllers.framework.controller import FRESH_FOR_S
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.framework.store import MemoryStore
-from sublet.controllers.reserver.matcher import Matcher
-from sublet.controllers.reserver.readings import Readings
+from sublet.controllers.reserver.matcher import NodeMatcher
+from sublet.controllers.reserver.metrics import MetricStore
 from sublet.simulation.engine import Engine
 from sublet.simulation.results.tenant_stats import ends_task
 
@@ -22,7 +22,8 @@ class NodeMonitor:
     """While no node matches, it is silent until the cluster changes: a week of that takes no time."""
 
     def __init__(self, policy: Policy, engine: Engine) -> None:
-        self._policy, self._engine = policy, engine
+        self._policy = policy
+        self._engine = engine
         self._selects: dict[str, Selection] = {}
         self._due = math.inf
         self._fruitless_version: int | None = None
@@ -35,15 +36,17 @@ class NodeMonitor:
     def advance(self, time: float) -> None:
         if self._engine.nodes is None or (due := self.next_time()) is None or due > time:
             return
-        cluster, readings = self._engine.cluster, Readings(MemoryStore())
+        cluster = self._engine.cluster
+        readings = MetricStore(MemoryStore())
         for node, values in self._engine.nodes.values():
             used = cluster.scheduler.load_on(node.name)
             usage = {name: used.get(name, 0) / ONE for name in node.allocatable}
             self._engine.publish(metric := NodeMetric(node=node.name, usage=usage, values=values))
-            readings.take(metric, time, time)
-        matchers = (Matcher(each, cluster.nodes, readings.of) for each in self._selects.values())
-        fruitful = any(matcher.review(cluster.nodes, time) for matcher in matchers)
-        self._due, self._fruitless_version = time + EVERY_S, None if fruitful else cluster.scheduler.version
+            readings.add(metric, time, time)
+        matchers = (NodeMatcher(each, cluster.nodes, readings.by_node) for each in self._selects.values())
+        fruitful = any(matcher.update(cluster.nodes, time) for matcher in matchers)
+        self._due = time + EVERY_S
+        self._fruitless_version = None if fruitful else cluster.scheduler.version
 
     def dispatch(self, time: float) -> bool:
         return False
@@ -54,7 +57,8 @@ class NodeMonitor:
                 selection = compiled(select)
                 if isinstance(selection, Selection) and any(use.field in READINGS for use in selection.uses):
                     self._selects[key_of(event.tenant, event.task)] = selection
-                    self._due, self._fruitless_version = envelope.time, None
+                    self._due = envelope.time
+                    self._fruitless_version = None
             case TaskEnded() | TaskFinished() if self._selects:
                 if ends_task(event, self._policy.tenant_named[event.tenant]):
                     self._selects.pop(key_of(event.tenant, event.task), None)

@@ -14,11 +14,12 @@ from sublet.controllers.framework.cluster import KeepPlaceholders, Node, Placeho
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.resources import ONE, thousandths
-from sublet.controllers.warmer.sizing import Sizing
+from sublet.controllers.warmer.sizing import PlaceholderSizer
 from sublet.simulation.estimate.model import EstimateOptions, Trial
 from sublet.simulation.node_autoscaler import NodeAutoscaler, node_of
 
-_NAMESPACE, _NAME = "past", "spare"
+_NAMESPACE = "past"
+_NAME = "spare"
 
 
 class _Pods:
@@ -42,7 +43,8 @@ class _Pods:
             self.last_end, key = heapq.heappop(self._ends)
             self._cluster.kill(key, time)
         while self._coming and self._coming[-1].time <= time:
-            name, arrival = str(len(self._coming)), self._coming.pop()
+            name = str(len(self._coming))
+            arrival = self._coming.pop()
             self._unbound[f"{_NAMESPACE}/{name}"] = arrival
             requests = thousandths(arrival.requests) | {"pods": ONE}
             self._cluster.put_pod(Pod(_NAMESPACE, name, name, requests), time)
@@ -59,9 +61,11 @@ class _Pods:
 
 def run_trial(arrivals: Sequence[Arrival], terms: EstimateOptions, spare_nodes: int, min_nodes: int) -> Trial:
     """Spare nodes are warm by the first arrival. The bill runs from then until the pool is at rest."""
-    group, start = terms.nodes.model_copy(update={"min": min_nodes}), -terms.nodes.startup
+    group = terms.nodes.model_copy(update={"min": min_nodes})
+    start = -terms.nodes.startup
     cluster = SimulatedCluster(terms.pod_start_s)
-    nodes, pods = NodeAutoscaler(cluster, [group], start), _Pods(cluster, arrivals)
+    nodes = NodeAutoscaler(cluster, [group], start)
+    pods = _Pods(cluster, arrivals)
     cluster.apply(KeepPlaceholders(_NAME, _placeholders(node_of(group, 1), spare_nodes)), start)
     nodes.advance(start)
     hours_before = sum(nodes.node_hours(0).values())
@@ -75,7 +79,8 @@ def run_trial(arrivals: Sequence[Arrival], terms: EstimateOptions, spare_nodes: 
         pods.note_bindings(time)
         rests_at = max(time, pods.last_end + group.empty_for)
 
-    (used,), waits_s = nodes.summary(rests_at), sorted(pods.waits_s)
+    (used,) = nodes.summary(rests_at)
+    waits_s = sorted(pods.waits_s)
     return Trial(
         spare_nodes,
         min_nodes,
@@ -88,8 +93,8 @@ def run_trial(arrivals: Sequence[Arrival], terms: EstimateOptions, spare_nodes: 
 
 
 def _placeholders(node: Node, spare_nodes: int) -> Placeholders:
-    sizing = Sizing(Constraints(), requests={}, last={})
-    sizing.see([node.name], {node.name: node}, Now(0, 0))
+    sizing = PlaceholderSizer(Constraints(), requests={}, last={})
+    sizing.update([node.name], {node.name: node}, Now(0, 0))
     return Placeholders(_NAME, spare_nodes, tuple(sorted(sizing.size.items())))
 
 

@@ -1,4 +1,4 @@
-"""What an audit allows for, and what it can find."""
+"""The results of an audit, and the timing errors that it tolerates."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -7,19 +7,19 @@ from typing import NamedTuple
 from sublet.api.envelope import Envelope
 
 
-class Leeway(NamedTuple):
-    """What a history cannot show of itself."""
+class Tolerance(NamedTuple):
+    """Bounds on the delays that a history does not record."""
 
     skew_s: float = 0
     """How far clocks differ, and so how far events of different writers may be out of order."""
     lag_s: float = 0
     """How late an application's event may have reached Sublet. Infinite if some never did."""
     outage_s: float = 0
-    """How long Sublet may have held still, because it, Kafka or Kubernetes was away."""
+    """How long Sublet may have been unable to act, because it, Kafka or Kubernetes was down."""
 
 
-EXACT = Leeway()
-RECORDED = Leeway(skew_s=5, lag_s=30, outage_s=600)
+EXACT = Tolerance()
+RECORDED = Tolerance(skew_s=5, lag_s=30, outage_s=600)
 
 
 class Rule(StrEnum):
@@ -46,15 +46,15 @@ class Breach(NamedTuple):
     message: str
     envelope: Envelope
     position: int
-    """Of the event among those that the auditor was given, from 0."""
+    """The event's index among those that the auditor was given."""
 
 
-class Charge(NamedTuple):
-    """What a check holds against the event at hand."""
+class Suspicion(NamedTuple):
+    """A possible breach by the current event. It becomes a `Breach` unless it is excused in time."""
 
     rule: Rule
     message: str
     unless: Callable[[], object] | None = None
-    """Drops the charge if it comes true within the skew, since what excuses it may be out of order."""
+    """Excuses the event if it returns true within the clock skew, since events may be out of order."""
     wait_s: float | None = None
-    """The excuse may also come later in the same instant, and this much after."""
+    """If set, the excuse may also come later in the same instant, or up to this long after the skew."""

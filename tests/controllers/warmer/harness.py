@@ -18,7 +18,7 @@ def user_node(name, cpu=4, memory=16 * GI, pods=110, **fields):
     return node(name, {"cpu": cpu, "memory": memory, "pods": pods}, **{"labels": USER} | fields)
 
 
-class Campus(StatusScenario):
+class HeadroomCluster(StatusScenario):
     """Its policy is objects in the cluster. With `least`, nodes of 4 cores boot for pods that wait."""
 
     def __init__(self, *tenants, nodes=(), least=None, **grid):
@@ -50,7 +50,7 @@ class Campus(StatusScenario):
         )
         return self
 
-    def turn_away(self, name, **pod):
+    def reject(self, name, **pod):
         self.start_pod(name, **pod).cluster.reject(f"hub/{name}", self.engine.time)
         return self
 
@@ -71,9 +71,9 @@ class Campus(StatusScenario):
     def figures(self):
         return tuple(self.status("Headroom", "spare")[name] for name in ("wanted", "warm", "booting"))
 
-    def finding(self, kind):
+    def reason_and_message(self, kind):
         condition = self.condition("Headroom", "spare", kind)
         return condition["reason"], condition["message"]
 
-    def said(self, reason):
-        return [remark.message for remark in self.engine.warnings if remark.reason == reason]
+    def warned(self, reason):
+        return [each.message for each in self.engine.warnings if each.reason == reason]

@@ -16,7 +16,7 @@ from sublet.controllers.framework.messages.observer import ClusterReport, Worker
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import TrackedStore
 
-MARKS = {"lowThresholds": {"cpu": 45}, "highThresholds": {"cpu": 75}, "samples": 1}
+THRESHOLDS = {"lowThresholds": {"cpu": 45}, "highThresholds": {"cpu": 75}, "samples": 1}
 
 
 def policy_with(balance, paused=False):
@@ -27,12 +27,12 @@ def policy_with(balance, paused=False):
     )
 
 
-class Bench:
+class BalancerHarness:
     def __init__(self, nodes=("hot", "cool"), **balance):
-        self.policy, self.time = policy_with(MARKS | balance), 0
+        self.policy, self.time = policy_with(THRESHOLDS | balance), 0
         self.nodes = {name: Node(name, thousandths({"cpu": 100, "pods": 110})) for name in nodes}
         self.pods, self.cores, self.worker_pods = {}, {}, {}
-        self.evictions, self.remarks, self.told = [], [], Cache()
+        self.evictions, self.warnings, self.reported = [], [], Cache()
         self._store = TrackedStore({})
         self.restart()
 
@@ -85,9 +85,9 @@ class Bench:
         self.step(*self.readings())
         return [eviction.worker for eviction in self.evictions[before:]]
 
-    def step(self, *inputs, heard=None):
-        outputs = self.balancer.step(inputs, Now(self.time, self.time if heard is None else heard))
-        self.told.read(outputs)
+    def step(self, *inputs, watermark=None):
+        outputs = self.balancer.step(inputs, Now(self.time, self.time if watermark is None else watermark))
+        self.reported.read(outputs)
         self.evictions += [each.event for each in outputs if isinstance(each, Emit)]
-        self.remarks += [each for each in outputs if isinstance(each, OperatorWarning)]
+        self.warnings += [each for each in outputs if isinstance(each, OperatorWarning)]
         return outputs

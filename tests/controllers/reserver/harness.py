@@ -32,20 +32,20 @@ def metric(node, at, usage=None, **values):
     return Envelope("id", "probe", at, NodeMetric(node=node, usage=usage or {}, values=values))
 
 
-class Counter:
+class ReserverHarness:
     def __init__(self, *reports):
-        self.time, self.saved, self.holds, self.remarks = 0, SavedRows(), [], []
+        self.time, self.saved, self.holds, self.warnings = 0, SavedRows(), [], []
         self.restart(*reports)
 
     def restart(self, *reports):
-        self.core = Reserver(self.saved.reopen(), Shard())
+        self.controller = Reserver(self.saved.reopen(), Shard())
         return self.step(*reports, Resync())
 
-    def step(self, *inputs, at=None, heard=None):
+    def step(self, *inputs, at=None, watermark=None):
         """Returns the report, or an empty one."""
         self.time = self.time if at is None else at
-        outputs = self.core.step(inputs, Now(self.time, self.time if heard is None else heard))
+        outputs = self.controller.step(inputs, Now(self.time, self.time if watermark is None else watermark))
         self.saved.save()
         self.holds += [(each.event.state, each.event.reason) for each in outputs if isinstance(each, Emit)]
-        self.remarks += [each.message for each in outputs if isinstance(each, OperatorWarning)]
+        self.warnings += [each.message for each in outputs if isinstance(each, OperatorWarning)]
         return next((each for each in outputs if isinstance(each, ReserverReport)), ReserverReport())

@@ -1,4 +1,4 @@
-"""A pool's workers and tasks, as far as a history has shown them."""
+"""The auditor's records of pools, workers and tasks, as far as events have shown them."""
 
 import math
 from collections import Counter
@@ -7,40 +7,42 @@ from dataclasses import dataclass, field
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import Notice, TaskSubmitted
-from sublet.api.policy import Pool
-from sublet.history.audit.health import Health
-from sublet.history.audit.terms import Requests
+from sublet.api.policy import PoolSpec
+from sublet.history.audit.health import AuditedHealth
+from sublet.history.audit.quotas import Requests
 
 
 @dataclass(eq=False)
-class Crew:
-    pool: Pool
+class AuditedPool:
+    key: str
+    name: str
+    spec: PoolSpec
     replicas: int | None = None
     """Unknown before its first `replica-change`."""
     from_zero: bool = False
-    """Whether the history has shown it with no workers, so that none is older than the history."""
+    """Whether the pool has been seen with no workers, so that none is older than the history."""
     present: Counter[Requests] = field(default_factory=Counter)
-    """How many workers hold room, by what their pods request."""
-    staying: dict[str, "Worker"] = field(default_factory=dict)
-    """Those that are not on their way out. Only `keep` and `let_go` change it."""
+    """The number of workers that hold resources, by their pods' requests."""
+    staying: dict[str, "AuditedWorker"] = field(default_factory=dict)
+    """The workers that are not being removed. Only `add_staying` and `remove_staying` change this."""
     staying_requests: Counter[Requests] = field(default_factory=Counter)
     requests: Requests = ()
-    """What its newest pod requests."""
+    """The requests of its newest pod."""
     gated_size: Counter[str] = field(default_factory=Counter)
     """The most that its gated pods may request, where that is known from outside the history."""
     unseen: int = 0
-    """Replicas whose pods the history has not named."""
-    open: dict[str, "Task"] = field(default_factory=dict)
+    """The number of replicas whose pods no event has named."""
+    open: dict[str, "AuditedTask"] = field(default_factory=dict)
     """Tasks that any of its workers could run, oldest first."""
     by_depth: bool = False
     """Whether `queue-depth` replaces the count of its tasks."""
     nodes: set[str] = field(default_factory=set)
     """Where its workers have run."""
-    unserved: set["Worker"] = field(default_factory=set)
+    unserved: set["AuditedWorker"] = field(default_factory=set)
     """The staying workers that have no node, or whose pod has failed."""
     unfit_pod_went_at: float = -math.inf
     """When a worker last went that had failed, or had never been Ready."""
-    health: Health = field(default_factory=Health)
+    health: AuditedHealth = field(default_factory=AuditedHealth)
 
     @property
     def granted(self) -> int:
@@ -49,77 +51,73 @@ class Crew:
 
     @property
     def is_sized(self) -> bool:
-        return bool(self.requests or self.pool.spec.worker.requests)
+        return bool(self.requests or self.spec.worker.requests)
 
-    def keep(self, worker: "Worker") -> None:
+    def add_staying(self, worker: "AuditedWorker") -> None:
         if worker.name not in self.staying:
             self.staying[worker.name] = worker
             self.staying_requests[worker.requests] += 1
             if worker.node is None or worker.failure:
                 self.unserved.add(worker)
 
-    def let_go(self, worker: "Worker") -> None:
+    def remove_staying(self, worker: "AuditedWorker") -> None:
         if self.staying.pop(worker.name, None):
             self.staying_requests -= Counter([worker.requests])
             self.unserved.discard(worker)
 
 
 @dataclass(eq=False)
-class Worker:
+class AuditedWorker:
     name: str
-    crew: Crew
-    elder: bool
-    """Whether it may be older than the history."""
+    pool: AuditedPool
+    preexisting: bool
+    """Whether the worker may have existed before the first event."""
     node: str | None = None
     requests: Requests = ()
     ready: bool = False
     has_run: bool = False
     failure: str | None = None
     dedicated: bool = False
-    gang: Sequence["Worker"] = ()
+    gang: Sequence["AuditedWorker"] = ()
     tasks: dict[str, float] = field(default_factory=dict)
-    """Since when it has run each."""
+    """When each of its running tasks started."""
     notice: Notice | None = None
     noticed_at: float = -math.inf
     was_noticed: bool = False
     removed: bool = False
-    """Whether scale-in has named it."""
+    """Whether a scale-down has named it."""
     eviction: Envelope | None = None
     announced: set[str] = field(default_factory=set)
-    """The tasks that it is said to have held when it was removed as idle."""
+    """The tasks that an eviction event listed after the worker was removed as idle."""
     ending_since: float = math.inf
     gone: bool = False
     lost: bool = False
-
-    @property
-    def pool(self) -> Pool:
-        return self.crew.pool
 
     @property
     def ending(self) -> bool:
         return self.ending_since < math.inf
 
     @property
-    def out(self) -> bool:
-        return self.name not in self.crew.staying
+    def is_departing(self) -> bool:
+        return self.name not in self.pool.staying
 
 
 @dataclass(eq=False)
-class Task:
+class AuditedTask:
     name: str
-    asked: TaskSubmitted | None = None
-    crew: Crew | None = None
-    worker: Worker | None = None
+    submission: TaskSubmitted | None = None
+    pool: AuditedPool | None = None
+    worker: AuditedWorker | None = None
     attempt: int = 0
     finished_attempt: int = -1
     opened_at: float = math.inf
     ended_at: float | None = None
-    cut_at: float = -math.inf
+    evicted_at: float = -math.inf
     """When an attempt last ended `evicted`."""
     former: frozenset[str] = frozenset()
-    """The workers from which a later start has taken it."""
+    """The workers that ran it before another worker started it again."""
 
     @property
     def is_placed(self) -> bool:
         """Whether it may need workers of its own."""
-        return self.asked is not None and bool(self.asked.placement or self.asked.token)
+        return self.submission is not None and bool(self.submission.placement or self.submission.token)

@@ -1,15 +1,15 @@
-"""The policy in the auditor's own arithmetic: whole thousandths, so that sums are exact."""
+"""The policy's quotas in the auditor's own arithmetic: whole thousandths, so that sums are exact."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
 
-from sublet.api.policy import Policy, Pool
+from sublet.api.policy import Policy
 from sublet.api.policy.schedule import reserved_at
 
 Amounts = Mapping[str, int]
 Requests = tuple[tuple[str, int], ...]
-"""A pod's, sorted by resource. They are empty where no event has said."""
+"""A pod's requests, sorted by resource. They are empty if no event has stated them."""
 
 
 def exact(quantities: Mapping[str, float]) -> dict[str, int]:
@@ -17,20 +17,20 @@ def exact(quantities: Mapping[str, float]) -> dict[str, int]:
 
 
 def excess(used: Amounts, bound: Amounts) -> str | None:
-    """In words, the first resource that is beyond a bound that names it."""
-    for name, most in bound.items():
-        if used.get(name, 0) > most:
-            return f"{used[name] / 1000:.15g} {name} of {most / 1000:.15g}"
+    """Describe the first resource whose use is above its bound. A resource with no bound is unlimited."""
+    for name, limit in bound.items():
+        if used.get(name, 0) > limit:
+            return f"{used[name] / 1000:.15g} {name} of {limit / 1000:.15g}"
     return None
 
 
-class Terms:
+class AuditedQuotas:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.size = {
             pool.key: Counter(exact({**pool.spec.worker.requests, "pods": 1})) for pool in policy.pools
         }
-        """The least that a worker takes: its pod may ask for more than the policy says."""
+        """By pool, the least that a worker takes. Its pod may request more than the policy says."""
         self._sizes: dict[tuple[str, Requests], Counter[str]] = {}
         self.neighbours = {
             tenant: [each.name for each in policy.tenants_of(grid)] for tenant, grid in policy.grid_of.items()
@@ -40,14 +40,16 @@ class Terms:
         self.reserved: dict[str, dict[str, int]] = {}
         """What each tenant asks for now."""
         self.until = -math.inf
+        """When a schedule next changes a reservation."""
 
-    def turn_to(self, time: float) -> bool:
+    def advance_to(self, time: float) -> bool:
         """Follow the schedules, and say whether a reservation has changed."""
         if time < self.until:
             return False
-        standing = {tenant.name: reserved_at(tenant.spec, time) for tenant in self.policy.tenants}
-        before, self.reserved = self.reserved, {name: exact(each) for name, (each, _) in standing.items()}
-        self.until = min((until for _, until in standing.values()), default=math.inf)
+        scheduled = {tenant.name: reserved_at(tenant.spec, time) for tenant in self.policy.tenants}
+        before = self.reserved
+        self.reserved = {name: exact(each) for name, (each, _) in scheduled.items()}
+        self.until = min((until for _, until in scheduled.values()), default=math.inf)
         return bool(before) and before != self.reserved
 
     def size_of(self, pool: str, requests: Requests) -> Counter[str]:
@@ -55,13 +57,10 @@ class Terms:
             self._sizes[pool, requests] = self.size[pool] | Counter(dict(requests))
         return self._sizes[pool, requests]
 
-    def grid_pools(self, tenant: str) -> list[Pool]:
-        return [pool for each in self.neighbours[tenant] for pool in self.policy.pools_of[each]]
-
     def grace_s(self, tenant: str, claimant: str | None) -> float:
-        """A balance move has no claimant, and takes the grid's."""
-        asker = self.policy.tenant_named.get(claimant or "")
-        own = asker.spec.grace if asker else None
+        """The claimant's grace period if it sets one, or else the grid's, as for a balancer's move."""
+        claiming_tenant = self.policy.tenant_named.get(claimant or "")
+        own = claiming_tenant.spec.grace if claiming_tenant else None
         return self.policy.grid_of[tenant].spec.grace if own is None else own
 
     def ceiling(self, tenant: str, reserved: Amounts) -> Amounts:
@@ -72,6 +71,3 @@ class Terms:
         """The part of its reservation that no other tenant may use."""
         limit = exact(self.policy.tenant_named[tenant].spec.lend_limit)
         return +Counter({name: reserved.get(name, 0) - lent for name, lent in limit.items()})
-
-    def is_paused(self, pool: Pool) -> bool:
-        return pool.spec.paused or self.policy.grid_of[pool.spec.tenant].spec.paused

@@ -1,0 +1,239 @@
+"""Checks preemption.
+
+A busy worker may be evicted only once, only after its whole grace period, and only if it uses borrowed
+capacity that a claimant needs.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from sublet.api.events import Eviction, Notice
+from sublet.api.policy import key_of
+from sublet.api.units import format_duration, format_time
+from sublet.history.audit.breaches import Rule, Suspicion
+from sublet.history.audit.model import AuditModel, Measure, granted, present, staying
+from sublet.history.audit.objects import AuditedPool, AuditedTask, AuditedWorker
+from sublet.history.audit.quotas import Requests, excess
+
+ROUNDING_S = 0.002
+"""Times are written in milliseconds."""
+WRITE_OFF_S = 60
+"""How long it may take from a node's failure, which lowers the capacity, until an event reports it."""
+STALE_S = 10
+"""How long into an outage Sublet may still act on what it knew before."""
+
+
+def on_notice(model: AuditModel, worker: AuditedWorker, event: Notice) -> Iterator[Suspicion]:
+    if event.state != "served":
+        return
+    deadline = event.deadline.timestamp()
+    slack_s = model.tolerance.skew_s + ROUNDING_S
+    grace_s = model.quotas.grace_s(event.tenant, event.claimant)
+    if worker.notice is not None:
+        # The notice passes to another claimant.
+        if deadline < worker.notice.deadline.timestamp() - ROUNDING_S:
+            yield Suspicion(Rule.GRACE, f"The deadline of {worker.name} is brought forward.")
+    elif deadline < model.time + grace_s - slack_s and not (
+        model.is_policy_changing or _may_have_earlier_notice(model, worker, grace_s)
+    ):
+        given = format_duration(max(0, deadline - model.time))
+        due = format_duration(grace_s)
+        yield Suspicion(Rule.GRACE, f"The notice gives {worker.name} {given}, and the grace is {due}.")
+    if event.reason == "Reclaim":
+        yield from _check_borrowed(model, worker, "gets notice")
+
+
+def on_eviction(model: AuditModel, worker: AuditedWorker, event: Eviction) -> Iterator[Suspicion]:
+    name = worker.name
+    notice = worker.notice
+    tenant = worker.pool.spec.tenant
+    if worker.eviction is not None:
+        yield Suspicion(Rule.ONCE, f"{name} was already evicted, by event {worker.eviction.id}.")
+    elif notice is None:
+        if not _may_have_earlier_notice(model, worker, model.quotas.grace_s(tenant, event.claimant)):
+            yield Suspicion(Rule.NOTICE, f"{name} is evicted, and no notice stands for it.")
+    elif (deadline := notice.deadline.timestamp()) > model.time + model.tolerance.skew_s + ROUNDING_S:
+        early = format_duration(deadline - model.time)
+        yield Suspicion(
+            Rule.GRACE, f"{name} is evicted {early} before its deadline, {format_time(deadline)}."
+        )
+    elif notice.claimant != event.claimant:
+        yield Suspicion(Rule.NOTICE, f"{name} is evicted for another claimant than its notice names.")
+    if event.reason == "Reclaim":
+        yield from _check_borrowed(model, worker, "is evicted")
+        if lack := _lack_of_claim(model, tenant, event.claimant):
+            message = f"{name} is evicted for {event.claimant or 'nobody'}, which {lack}."
+            yield Suspicion(Rule.CLAIMANT, message, lambda: not _lack_of_claim(model, tenant, event.claimant))
+        # A history that does not describe the victim's pod does not name the claimant's either.
+        if worker.requests and (lack := _lack_of_pod(model, event)):
+            yield Suspicion(Rule.POD, f"{name} is evicted {lack}.", lambda: not _lack_of_pod(model, event))
+
+
+def on_removal(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
+    """Check a worker that a scale-down names, which may rest on stale data. `on_ending` checks its end."""
+    for task in () if worker.dedicated else _known_tasks(model, worker, may_be_stale=True):
+
+        def is_excused(task: AuditedTask = task) -> bool:
+            return _is_accounted_for(worker) or task.worker is not worker
+
+        yield Suspicion(
+            Rule.BUSY, f"Scale-in names {worker.name}, while it runs task {task.name}.", is_excused
+        )
+
+
+def on_ending(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
+    """Check that a worker whose pod terminates loses no task without an eviction or a recorded fault."""
+    time = model.time
+    may_race = worker.removed and model.is_external(worker.pool.spec.tenant)
+    for task in _known_tasks(model, worker, may_be_stale=may_race):
+
+        def is_excused(task: AuditedTask = task) -> bool:
+            """A Job's task is reported as ended only after its pod, and a lost node far later."""
+            was_idle = task.worker is not worker and task.evicted_at < time
+            is_prompt = model.time <= time + model.tolerance.skew_s
+            return worker.lost or (is_prompt and (was_idle or _is_accounted_for(worker)))
+
+        message = f"{worker.name} goes with no eviction or recorded fault, while it runs task {task.name}."
+        yield Suspicion(Rule.BUSY, message, is_excused, WRITE_OFF_S)
+    if may_race and not (worker.pool.spec.drains_on_sigterm or _is_accounted_for(worker)):
+        yield from _check_announced(model, worker)
+
+
+def on_late_start(worker: AuditedWorker, event: Eviction) -> Iterator[Suspicion]:
+    """Check a report that a worker removed as idle had a task. It excuses no task that Sublet knew of."""
+    worker.announced.update(event.tasks)
+    if not (worker.removed or worker.preexisting):
+        yield Suspicion(Rule.NOTICE, f"{worker.name} is said to have been removed as idle, and never was.")
+
+
+def _check_announced(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
+    """A task that started too late to keep its worker must be named in an eviction."""
+    time = model.time
+    tenant = worker.pool.spec.tenant
+    wait_s = WRITE_OFF_S + model.tolerance.outage_s + model.lag_s(tenant)
+    # If events may be lost, Sublet may never learn of the task.
+    for task in [model.tasks.named(tenant, name) for name in worker.tasks if wait_s < math.inf]:
+
+        def is_excused(task: AuditedTask = task) -> bool:
+            was_done = task.worker is not worker and task.ended_at is not None and task.evicted_at < time
+            return task.name in worker.announced or was_done or _is_accounted_for(worker)
+
+        message = f"{worker.name} is removed as idle while it runs task {task.name}, which no eviction names."
+        yield Suspicion(Rule.BUSY, message, is_excused, wait_s)
+
+
+def _known_tasks(model: AuditModel, worker: AuditedWorker, *, may_be_stale: bool) -> list[AuditedTask]:
+    """The worker's tasks that Sublet must have known of, and had no right to interrupt."""
+    spec = worker.pool.spec
+    if spec.drains_on_sigterm or _is_accounted_for(worker):
+        return []
+    stale_s = min(model.tolerance.outage_s, STALE_S) if may_be_stale else 0
+    known_by = model.time - stale_s - model.lag_s(spec.tenant)
+    return [model.tasks.named(spec.tenant, name) for name, at in worker.tasks.items() if at <= known_by]
+
+
+def _is_accounted_for(worker: AuditedWorker) -> bool:
+    """Whether an eviction or a lost node explains the worker's end. A gang ends with any of its workers."""
+    return any(each.eviction is not None or each.lost for each in (worker, *worker.gang))
+
+
+def _may_have_earlier_notice(model: AuditModel, worker: AuditedWorker, grace_s: float) -> bool:
+    """Whether a notice that was served before the history began could still be in force."""
+    until = model.start + grace_s + model.tolerance.skew_s + model.tolerance.outage_s
+    return worker.preexisting and not worker.was_noticed and model.time <= until
+
+
+def _check_borrowed(model: AuditModel, worker: AuditedWorker, action: str) -> Iterator[Suspicion]:
+    spec = worker.pool.spec
+    time = model.time
+    was_kept = worker.removed and worker.is_departing and not worker.ending and worker.eviction is None
+
+    def held(pool: AuditedPool) -> Counter[Requests]:
+        """Count the worker too if its removal was cancelled, since no event reports that."""
+        if was_kept and pool is worker.pool and not pool.unseen:
+            return staying(pool) + Counter([worker.requests])
+        return granted(pool)
+
+    def is_excused() -> bool:
+        was_reordered = model.time <= time + model.tolerance.skew_s and _may_borrow(model, spec.tenant, held)
+        return was_reordered or model.node_lost_at >= time
+
+    # A worker whose notice is SIGTERM has left its pool's count by then.
+    if not spec.drains_on_sigterm and not _may_borrow(model, spec.tenant, held):
+        message = f"{worker.name} {action}, though {spec.tenant} holds no more than it has reserved."
+        yield Suspicion(Rule.BORROWED, message, is_excused, WRITE_OFF_S)
+
+
+def _may_borrow(model: AuditModel, tenant: str, held: Measure) -> bool:
+    quotas = model.quotas
+    pools = model.pools_of(tenant)
+    named = {name for each in quotas.neighbours[tenant] for name in quotas.reserved[each]}
+    if not quotas.reserved[tenant] or _is_usage_unknown(model, tenant):
+        return True
+    # Only a simulation is sure to have no workers but those that it names, of the sizes in the policy.
+    simulated = model.is_complete and not model.tolerance.skew_s
+    if not simulated and any(
+        pool.replicas is None or not (pool.requests or named <= quotas.size[pool.key].keys())
+        for pool in pools
+    ):
+        return True
+    if not all(pool.is_sized for pool in pools):
+        return True
+    # Reservations shrink with the capacity. Events prove only the part of the capacity that is in use.
+    proven = model.used(quotas.neighbours[tenant], present)
+    booked = model.reservations.booked(tenant)
+    accepted = model.reservations.accepted(tenant)
+    in_force = model.settled_in_force(tenant) or {}
+    reserved = {}
+    for name in named:
+        floor = accepted.get(name, 0) * min(proven[name], booked[name]) // max(booked[name], 1)
+        reserved[name] = max(floor, in_force.get(name, 0))
+    return excess(model.used([tenant], held), reserved) is not None
+
+
+def _lack_of_claim(model: AuditModel, victim: str, tenant: str | None) -> str | None:
+    """Say why the tenant had no right to preempt a worker of the tenant `victim`, if it had none."""
+    quotas = model.quotas
+    if tenant is None or tenant not in quotas.neighbours[victim]:
+        return "is no tenant of its grid"
+    # A task from before the history may be open. And a gang is served ahead of its tenant's other workers.
+    if not model.is_complete or _is_usage_unknown(model, tenant):
+        return None
+    pools = model.pools_of(tenant)
+    used = model.used([tenant], staying)
+    reserved = model.settled_in_force(tenant) or quotas.reserved[tenant]
+    if all(excess(used + quotas.size[pool.key], reserved) for pool in pools):
+        return "has no room in its reservation"
+    may_have_work = (
+        model.tasks.open[tenant]
+        or model.time - model.tasks.last_ended_at[tenant] < model.lag_s(tenant)
+        or any(pool.by_depth or pool.spec.min_replicas for pool in pools)
+    )
+    return None if may_have_work else "has no open task"
+
+
+def _lack_of_pod(model: AuditModel, event: Eviction) -> str | None:
+    """A gated pod is no worker yet, so events can show only that the named one is gone or cannot run."""
+    tenant = event.claimant or ""
+    name = event.claimant_pod
+    pool = model.pools.get(key_of(tenant, event.claimant_pool or ""))
+    if pool is None or name is None:
+        return f"for {tenant or 'nobody'}, and no pod of its pools is named as waiting for the room"
+    known_by = model.time - model.tolerance.skew_s - min(model.tolerance.outage_s, STALE_S)
+    if (pod := model.workers.get(key_of(tenant, name))) and pod.ending_since < known_by:
+        return f"for the pod {name}, which no longer exists"
+    if pool.health.failing_since(model.time, may_have_run=not model.is_complete) < known_by:
+        return f"for pool {pool.name}, though no pod has been Ready since one failed ({pool.health.reason})"
+    return None
+
+
+def _is_usage_unknown(model: AuditModel, tenant: str) -> bool:
+    """Whether events cannot show the tenant's usage at the decision. A held node's size is unknown too."""
+    just_resized = model.time - model.resized_at[tenant] < model.tolerance.skew_s
+    return (
+        model.is_policy_changing
+        or just_resized
+        or bool(model.tasks.placed[tenant])
+        or tenant in model.holders
+    )

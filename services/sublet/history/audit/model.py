@@ -1,0 +1,240 @@
+"""The state of the grid that the events so far imply. The checks read this model, which judges nothing."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+
+from sublet.api.envelope import Envelope
+from sublet.api.events import Eviction, Explained, Hold, Notice, ReplicaChange, TaskPlaced, WorkerChanged
+from sublet.api.policy import Policy, key_of
+from sublet.history.audit.breaches import Tolerance
+from sublet.history.audit.objects import AuditedPool, AuditedWorker
+from sublet.history.audit.quotas import AuditedQuotas, Requests, exact
+from sublet.history.audit.reservations import AuditedReservations
+from sublet.history.audit.tasks import AuditedTasks
+
+Measure = Callable[[AuditedPool], Counter[Requests]]
+"""Counts some of a pool's workers, by what their pods request."""
+
+
+def present(pool: AuditedPool) -> Counter[Requests]:
+    return pool.present
+
+
+def staying(pool: AuditedPool) -> Counter[Requests]:
+    return pool.staying_requests
+
+
+def granted(pool: AuditedPool) -> Counter[Requests]:
+    """A pod that no event has named yet is taken to be like the pool's newest."""
+    return pool.staying_requests + Counter({pool.requests: pool.unseen}) if pool.unseen else staying(pool)
+
+
+def served(pool: AuditedPool) -> Counter[Requests]:
+    """The staying workers that have a node and have not failed."""
+    return pool.staying_requests - Counter(worker.requests for worker in pool.unserved)
+
+
+def stated_replicas(pool: AuditedPool) -> Counter[Requests]:
+    """The pool's replicas, each at the size that the policy states."""
+    return Counter({(): pool.replicas or 0})
+
+
+def replicas(pool: AuditedPool) -> Counter[Requests]:
+    """The least that the replicas take. Pods' own sizes count only if every staying worker is a replica."""
+    unnamed = (pool.replicas or 0) - len(pool.staying)
+    return pool.staying_requests + Counter({(): unnamed}) if unnamed >= 0 else stated_replicas(pool)
+
+
+class AuditModel:
+    def __init__(self, policy: Policy, tolerance: Tolerance) -> None:
+        self.tolerance = tolerance
+        self.time = -math.inf
+        self.start = math.inf
+        self.pools: dict[str, AuditedPool] = {}
+        self.workers: dict[str, AuditedWorker] = {}
+        """By `tenant/name`. Workers that are gone are kept, since events about them may follow."""
+        self.on_node: defaultdict[str, dict[AuditedWorker, None]] = defaultdict(dict)
+        self.holds: dict[str, tuple[Hold, float]] = {}
+        """By task, the latest event of each hold that is not released, and when its nodes were locked."""
+        self.tasks = AuditedTasks(self.pools, self.workers)
+        self.resized_at: defaultdict[str, float] = defaultdict(lambda: -math.inf)
+        self.node_lost_at = -math.inf
+        self._has_preexisting = False
+        self._changing_until = -math.inf
+        self.quotas = AuditedQuotas(policy)
+        self.reservations = AuditedReservations(self.quotas)
+        self.set_policy(policy)
+
+    def set_policy(self, policy: Policy) -> None:
+        self.quotas = AuditedQuotas(policy)
+        for pool in policy.pools:
+            self.pools.setdefault(pool.key, AuditedPool(pool.key, pool.name, pool.spec)).spec = pool.spec
+        if self.time > -math.inf:
+            self.quotas.advance_to(self.time)
+            # The policy changed at an unknown time before the next event, so it counts from that event.
+            self.quotas.until = self.time
+            self._changing_until = math.inf
+        self.reservations.set_quotas(self.quotas)
+
+    def advance_to(self, time: float) -> None:
+        self.time = time
+        if self.quotas.advance_to(time) or self._changing_until == math.inf:
+            self._changing_until = time + self.tolerance.skew_s + self.tolerance.outage_s
+
+    @property
+    def is_policy_changing(self) -> bool:
+        """Whether a change of policy or schedule is so close that Sublet may be using other quotas."""
+        return self.time < self._changing_until or self.quotas.until < self.time + self.tolerance.skew_s
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether no worker or task seems to be older than the history."""
+        return not (self._has_preexisting or self.tasks.has_preexisting)
+
+    @property
+    def holders(self) -> set[str]:
+        return {apply_hold.tenant for apply_hold, _ in self.holds.values()}
+
+    def is_external(self, tenant: str) -> bool:
+        known = self.quotas.policy.tenant_named.get(tenant)
+        return known is None or known.spec.queue == "external"
+
+    def lag_s(self, tenant: str) -> float:
+        """How long after its time Sublet is sure to know of a task's event."""
+        return self.tolerance.skew_s + (self.tolerance.lag_s if self.is_external(tenant) else 0)
+
+    def patience_s(self, tenant: str) -> float:
+        """How long after its time Sublet is sure to have acted on a task's event."""
+        return self.lag_s(tenant) + self.tolerance.outage_s
+
+    def settled_in_force(self, tenant: str) -> dict[str, int] | None:
+        """The reservation in force, or `None` if some service may not yet know of its last change."""
+        changed_at = self.reservations.changed_at.get(tenant, math.inf)
+        is_settled = self.time > changed_at + self.tolerance.skew_s + self.tolerance.outage_s
+        return self.reservations.in_force(tenant) if is_settled else None
+
+    def size(self, pool: AuditedPool) -> Counter[str]:
+        """The expected requests of the pool's next worker."""
+        return self.quotas.size_of(pool.key, pool.requests) | pool.gated_size
+
+    @property
+    def current_pools(self) -> list[AuditedPool]:
+        """The pools of the current policy."""
+        return [self.pools[pool.key] for pool in self.quotas.policy.pools]
+
+    def pools_of(self, *tenants: str) -> list[AuditedPool]:
+        return [self.pools[pool.key] for tenant in tenants for pool in self.quotas.policy.pools_of[tenant]]
+
+    def used(self, tenants: Iterable[str], measure: Measure) -> Counter[str]:
+        amounts: Counter[str] = Counter()
+        for pool in self.pools_of(*tenants):
+            for requests, workers in measure(pool).items():
+                for name, need in self.quotas.size_of(pool.key, requests).items():
+                    amounts[name] = amounts.get(name, 0) + need * workers
+        return amounts
+
+    def pool_in(
+        self, event: ReplicaChange | WorkerChanged | Notice | Eviction | TaskPlaced
+    ) -> AuditedPool | None:
+        key = key_of(event.tenant or "", event.pool or "")
+        return self.pools[key] if key in self.quotas.size else None
+
+    def find_or_add_worker(
+        self, pool: AuditedPool, name: str, *, starting: bool = False
+    ) -> tuple[AuditedWorker, bool]:
+        """Return the worker with this name, and whether it is new to the history."""
+        worker = self.workers.get(key := key_of(pool.spec.tenant, name))
+        if worker is not None and not (worker.gone and starting):
+            return worker, False
+        worker = self.workers[key] = AuditedWorker(name, pool, not (starting or pool.from_zero))
+        worker.requests = pool.requests
+        pool.add_staying(worker)
+        self._has_preexisting |= worker.preexisting
+        pool.present[worker.requests] += 1
+        pool.unseen = max(0, pool.unseen - 1)
+        self.tasks.attach_early_task(key, worker)
+        return worker, True
+
+    def apply(self, envelope: Envelope) -> None:
+        """Apply what an event says of tasks. The methods below apply what it says of pools and workers."""
+        if isinstance(envelope.event, Explained):
+            self.start = min(self.start, envelope.time)
+        self.tasks.apply(envelope.event, envelope.time, self.quotas.policy)
+
+    def apply_replica_change(self, pool: AuditedPool, event: ReplicaChange) -> None:
+        self._has_preexisting |= pool.replicas is None and event.previous > 0
+        for name in event.remove:
+            worker, _ = self.find_or_add_worker(pool, name)
+            worker.removed = True
+            pool.remove_staying(worker)
+        pool.from_zero |= event.previous == 0
+        pool.replicas = event.replicas
+        pool.unseen = max(0, event.replicas - len(pool.staying))
+        self.resized_at[event.tenant] = self.time
+
+    def apply_worker_change(self, worker: AuditedWorker, event: WorkerChanged) -> None:
+        pool = worker.pool
+        gone = event.state == "gone"
+        if worker.node is not None:
+            self.on_node[worker.node].pop(worker, None)
+        if event.node is not None and not gone:
+            self.on_node[event.node][worker] = None
+            pool.nodes.add(event.node)
+        was_staying = not worker.is_departing
+        pool.remove_staying(worker)
+        pool.present -= Counter({worker.requests: not worker.gone})
+        worker.node = event.node
+        worker.dedicated = event.dedicated
+        worker.gone = gone
+        self._note_pod(worker, event)
+        pool.present += Counter({worker.requests: not gone})
+        if event.reason == "NodeLost":
+            worker.lost = True
+            self.node_lost_at = self.time
+        worker.lost |= event.reason == "StorageLimitExceeded"
+        if gone or event.reason == "Terminating":
+            worker.ending_since = min(worker.ending_since, self.time)
+        if was_staying and not worker.ending:
+            pool.add_staying(worker)
+
+    def _note_pod(self, worker: AuditedWorker, event: WorkerChanged) -> None:
+        pool = worker.pool
+        is_ready = event.state == "ready" and event.failure is None
+        if event.requests is not None:
+            worker.requests = tuple(sorted(exact(event.requests).items()))
+            if event.state == "starting" or not pool.requests:
+                pool.requests = worker.requests
+        if event.state == "gone" and (worker.failure or not worker.has_run):
+            pool.unfit_pod_went_at = self.time
+        if worker.failure and worker.failure != event.failure:
+            pool.health.note_end_of_failure(worker.name, self.time)
+        if is_ready and not worker.ready:
+            pool.health.note_ready()
+        elif event.failure and event.failure != worker.failure:
+            # A pod that has run may have crashed on a bad task. In an elastic grid, Pending pods are normal.
+            is_own_fault = worker.has_run and any(each.ready for each in pool.staying.values())
+            awaits_node = event.node is None and self.quotas.policy.grid_of[event.tenant].spec.elastic
+            counts = event.state != "leaving" and not (is_own_fault or awaits_node)
+            pool.health.note_failure(worker.name, event.failure, self.time, counts=counts)
+        worker.ready = is_ready
+        worker.failure = event.failure
+        worker.has_run |= is_ready
+
+    def apply_notice(self, worker: AuditedWorker, event: Notice) -> None:
+        if worker.notice is None:
+            worker.noticed_at = self.time
+        worker.notice = event if event.state == "served" else None
+        worker.was_noticed = True
+        if event.state == "withdrawn" and not worker.ending:
+            worker.eviction = None
+            worker.pool.add_staying(worker)
+
+    def apply_eviction(self, worker: AuditedWorker, envelope: Envelope) -> None:
+        worker.eviction = envelope
+        worker.pool.remove_staying(worker)
+
+    def apply_hold(self, event: Hold) -> None:
+        _, locked_at = self.holds.pop(key := key_of(event.tenant, event.task), (None, self.time))
+        if event.state in ("draining", "granted"):
+            self.holds[key] = event, locked_at if event.state == "granted" else self.time
