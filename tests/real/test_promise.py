@@ -11,7 +11,7 @@ import pytest
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
 from loadtest.stack.rigs.installation import LABEL, Layout
-from sublet.controllers.scaler.seniority import TOGETHER_S
+from sublet.controllers.scaler.quota.seniority import TOGETHER_S
 from tests.real.operator import Operator
 
 WORKER = {"cpu": "25"}

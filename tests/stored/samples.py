@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from enum import EnumType
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -91,6 +92,8 @@ class _Sampler:
             return self._value(arguments[0], path, depth, default)
         if origin is Literal:
             return self._choose([each for each in arguments if each != default] or arguments, path)[1]
+        if isinstance(annotation, EnumType):
+            return self._choose(list(annotation), path)[1]
         if origin in (Union, UnionType):
             number, member = self._choose([each for each in arguments if each is not NoneType], path)
             return self._value(member, (*path, number), depth, default)

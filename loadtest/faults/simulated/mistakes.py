@@ -15,7 +15,7 @@ from sublet.api.events import Notice
 from sublet.controllers.framework.cluster import BlockingBudget, Failure, Pod
 from sublet.controllers.framework.constraints import Requirement
 from sublet.controllers.framework.resources import ONE
-from sublet.controllers.scaler.seniority import TOGETHER_S
+from sublet.controllers.scaler.quota.seniority import TOGETHER_S
 
 NOT_CREATED, NOT_SCHEDULED, NOT_PULLED = "pod not created", "pod not scheduled", "image not pulled"
 CRASHES, NEVER_READY, GROWS = "pod crash-loops", "pod never Ready", "pod grows at admission"

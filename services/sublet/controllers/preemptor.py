@@ -44,7 +44,7 @@ _GROUNDS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Served:
+class ServedNotice:
     pool: str
     claim: RoomClaim
     at: float
@@ -61,7 +61,7 @@ class Served:
 
 class Preemptor:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._notices = store.table("notices", Served)
+        self._notices = store.table("notices", ServedNotice)
         self._cache = Cache()
         self._due: float | None = None
         self._held_back = False
@@ -121,7 +121,7 @@ class Preemptor:
         if claim is None or worker_pod is None or not self._is_noticed(worker):
             return
         if served is None or (served.claim != claim and not served.evicted):
-            served = Served(worker_pod.pool, claim, served.at if served else now.time)
+            served = ServedNotice(worker_pod.pool, claim, served.at if served else now.time)
             yield self._serve(worker, served, now)
         self._due = served.deadline if self._due is None else min(self._due, served.deadline)
 
@@ -133,7 +133,7 @@ class Preemptor:
             if self._is_noticed(worker):
                 yield self._serve(worker, served, now)
 
-    def _serve(self, worker: str, served: Served, now: Now) -> Emit:
+    def _serve(self, worker: str, served: ServedNotice, now: Now) -> Emit:
         self._notices[worker], reason = served, served.claim.reason
         ground = _GROUNDS[reason][0].format(claimant=tenant_of(served.claim.pool))
         left = format_duration(max(0, served.deadline - now.time))
@@ -181,7 +181,7 @@ class Preemptor:
             return departure is not None and departure.reason == "Signalled"
         return worker in self._notices or not self._cache.awaits_clearance(worker)
 
-    def _eviction(self, worker: str, served: Served, waiting: WorkerPod | None) -> Emit:
+    def _eviction(self, worker: str, served: ServedNotice, waiting: WorkerPod | None) -> Emit:
         pod, claimant = self._cache.worker_pods[worker].pod, tenant_of(served.claim.pool)
         grace = format_duration(served.claim.grace_s)
         ground = _GROUNDS[served.claim.reason][1].format(claimant=claimant)
@@ -203,14 +203,14 @@ class Preemptor:
         return Emit(event, served.claim.cause, activity.traceparents)
 
 
-def _due(served: Served, now: Now) -> float:
+def _due(served: ServedNotice, now: Now) -> float:
     """An open transaction may hide that the worker has finished. That is worth one more grace."""
     is_hidden = now.stable < served.deadline <= now.watermark
     return served.deadline + (served.claim.grace_s - (served.claim.budget_wait_s or 0) if is_hidden else 0)
 
 
 def _notice(
-    worker: str, served: Served, state: Literal["served", "withdrawn"], reason: str, message: str
+    worker: str, served: ServedNotice, state: Literal["served", "withdrawn"], reason: str, message: str
 ) -> Emit:
     event = Notice(
         worker=name_of(worker),

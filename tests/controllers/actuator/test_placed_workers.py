@@ -15,7 +15,7 @@ from sublet.controllers.framework.cluster import (
 )
 from sublet.controllers.framework.constraints import FULL, LOCK, Toleration
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages.departures import Departure, RoomClaim
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Stage
 from sublet.controllers.framework.messages.ledger import DemandReport, JobTask
 from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport, Seat
@@ -23,7 +23,7 @@ from sublet.controllers.framework.store import MemoryStore
 from tests.scenario import GRACE, KILL_AFTER, policy, pool, tenant
 
 POD = Pod("default", "w", "1", {}, deployment="a", node="n1", ready=True, seat="seat-1")
-DISPLACED = Departure("displaced", 100, 310, RoomClaim("b/b", 100, GRACE, Cause("1"), "Hold"))
+DISPLACED = Departure(Stage.DISPLACED, 100, 310, RoomClaim("b/b", 100, GRACE, Cause("1"), "Hold"))
 
 
 def calls_for(departure, pod=POD, heard=100, cleared=True, **spec):
@@ -52,7 +52,7 @@ def test_it_is_not_signalled_until_the_hold_has_a_pod():
 
 
 def test_only_a_dedicated_worker_goes_before_the_latest_events_are_read():
-    removed, dedicated = Departure("removed", 100, 130), replace(POD, seat="seat-one-w0")
+    removed, dedicated = Departure(Stage.REMOVED, 100, 130), replace(POD, seat="seat-one-w0")
     assert calls_for(removed, heard=99) == []
     assert calls_for(removed, dedicated, heard=99) == [Evict("default", "w", "1", KILL_AFTER)]
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import count
 
 from sublet.api.events import TaskSubmitted
-from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.framework.messages.departures import Departure, Stage
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.messages.requests import (
     ClaimTask,
@@ -63,7 +63,7 @@ class Desk(Bench):
         return self.ask(WatchTask(task))
 
     def plan(self, worker, stage, claim=None):
-        departure = stage and Departure(stage, self.time, self.time + 30, claim)
+        departure = stage and Departure(Stage(stage), self.time, self.time + 30, claim)
         return self.step(PlanReport(departures={f"a/{worker}": departure}))
 
     def change_pod(self, worker, **fields):

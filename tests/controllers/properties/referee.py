@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from sublet.api.events import REMOVED_AS_IDLE
 from sublet.api.policy import key_of
 from sublet.controllers.framework.messages.departures import HEED_S
-from sublet.controllers.scaler.health import READY_FOR_S
+from sublet.controllers.scaler.pod_health.pool import READY_FOR_S
 from sublet.history.audit import Auditor, Tolerance
 from sublet.history.audit.model import granted
 from sublet.history.audit.quotas import exact, excess

@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.api.events import Eviction, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.scaler.health import READY_FOR_S
+from sublet.controllers.scaler.pod_health.pool import READY_FOR_S
 from tests.scenario import GAP, GRACE, KILL_AFTER, LONG, POD_START, Scenario, node, pool, tenant
 
 DEADLINE = 100 + GRACE

@@ -6,7 +6,7 @@ import pytest
 
 from sublet.api.events import Eviction, Notice, Reservation, TaskStarted, WorkerChanged
 from sublet.controllers.framework.cluster import Failure
-from sublet.controllers.scaler.health import PATIENCE_S, READY_FOR_S
+from sublet.controllers.scaler.pod_health.pool import PATIENCE_S, READY_FOR_S
 from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, only_for
 from tests.controllers.rules.test_jobs import BIG, Tiers, task
 from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, hosts, pool, tenant

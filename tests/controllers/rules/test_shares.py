@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 from sublet.controllers.framework.resources import UNLIMITED
-from sublet.controllers.scaler.hand import Ask
-from sublet.controllers.scaler.shares import Party, Terms, divide
+from sublet.controllers.scaler.quota.entitlements import Quota, TenantDemand, divide
+from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
 
 
 class Deal:
@@ -79,11 +79,13 @@ def random_grid(random):
 
     def ask():
         size = tuple(random.choice([1, 1, 2, 3, 5]) for _ in capacity)
-        return Ask(size, random.choice([0, 0, 1]), random.choice([0, 0, 0, 3]), random.choice([0, 2, 9, 200]))
+        return PoolRequest(
+            size, random.choice([0, 0, 1]), random.choice([0, 0, 0, 3]), random.choice([0, 2, 9, 200])
+        )
 
     def tenant():
         reserved = tuple(random.randint(0, most // random.choice([2, 8])) for most in capacity)
-        terms = Terms(reserved, random.choice([1, 1, 2, 3, 0.5]), limit(), limit())
+        terms = Quota(reserved, random.choice([1, 1, 2, 3, 0.5]), limit(), limit())
         return terms, [ask() for _ in range(random.choice([1, 1, 2, 3]))]
 
     return capacity, [tenant() for _ in range(random.randint(1, 5))]
@@ -94,6 +96,6 @@ def test_shares_are_as_if_dealt_one_worker_at_a_time(first_seed):
     for seed in range(first_seed, first_seed + 200):
         capacity, tenants = random_grid(Random(seed))
         tenants = shrunk_to(capacity, tenants)
-        parties = [Party(terms, tuple(asks), (0,) * len(capacity)) for terms, asks in tenants]
+        parties = [TenantDemand(terms, tuple(asks), (0,) * len(capacity)) for terms, asks in tenants]
         shares = [list(due.shares) for due in divide(capacity, parties)]
         assert shares == Deal(capacity, tenants).shares(), f"seed {seed}"

@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
+from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
+from sublet.controllers.scaler.cache.model import NodeInfo
 from sublet.controllers.scaler.calendar import EVER, NOW
-from sublet.controllers.scaler.parts import Node
 from sublet.controllers.scaler.sizes import fits
-from sublet.controllers.scaler.vacancies import Vacancies
 
 SMALLEST = (1, 1)
 
@@ -33,8 +33,8 @@ def best(nodes, size, due):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_it_finds_the_same_node(seed):
-    random, vacancies = Random(seed), Vacancies(SMALLEST)
-    nodes = [Node(f"node-{number}", (random.randint(1, 3), 4)) for number in range(40)]
+    random, vacancies = Random(seed), FreeNodeIndex(SMALLEST)
+    nodes = [NodeInfo(f"node-{number}", (random.randint(1, 3), 4)) for number in range(40)]
     for node in nodes:
         vacancies.file(node)
     for _ in range(60):
@@ -47,7 +47,7 @@ def test_it_finds_the_same_node(seed):
 
 
 def test_of_many_empty_nodes_it_offers_one():
-    vacancies, nodes = Vacancies(SMALLEST), {name: Node(name, (4, 4)) for name in "cab"}
+    vacancies, nodes = FreeNodeIndex(SMALLEST), {name: NodeInfo(name, (4, 4)) for name in "cab"}
     for node in nodes.values():
         vacancies.file(node)
     assert [node.name for node in vacancies.among(nodes, [])] == ["a"]

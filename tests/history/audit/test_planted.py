@@ -12,10 +12,11 @@ from sublet.controllers.actuator.pods.departures import DepartureReconciler
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.controller import Emit
+from sublet.controllers.framework.messages.departures import Stage
 from sublet.controllers.framework.messages.ledger import DemandReport
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.ledger.external import External
-from sublet.controllers.preemptor import Preemptor, Served
+from sublet.controllers.preemptor import Preemptor, ServedNotice
 from sublet.controllers.reserver.holds import HoldTracker
 from sublet.controllers.wiring import SERVICES
 from sublet.history.audit import Auditor, Rule, Tolerance, audit
@@ -99,7 +100,7 @@ def the_preemptor_evicts_a_second_early(garden):
 
 @caught_as(Rule.GRACE, "notice")
 def the_preemptor_halves_the_grace(garden):
-    garden.replace(Served, "deadline", property(lambda self: self.at + self.claim.grace_s / 2))
+    garden.replace(ServedNotice, "deadline", property(lambda self: self.at + self.claim.grace_s / 2))
     garden.reclaim()
 
 
@@ -230,7 +231,7 @@ def the_scaler_does_not_hear_that_pods_grow(garden):
 @caught_as(Rule.BUSY, "worker-changed")
 def the_actuator_takes_a_notice_for_an_eviction(garden):
     def hasty(send_off, self, key, member, departure, now):
-        stage = "evicted" if departure.stage == "noticed" else departure.stage
+        stage = Stage.EVICTED if departure.stage.is_noticed else departure.stage
         return send_off(self, key, member, replace(departure, stage=stage), now)
 
     garden.wrap(DepartureReconciler, "_send_off", hasty)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.controllers.framework.bus import BusError, Outgoing
-from sublet.controllers.scaler.waits import BINDING_S
+from sublet.controllers.scaler.status.waits import BINDING_S
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.telemetry.board import Board
 from sublet.runtime.telemetry.metrics import Metric

@@ -8,7 +8,7 @@ from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import PostEvent
 from sublet.controllers.framework.keys import name_of, tenant_of
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import RoomClaim, stage_of
 from sublet.controllers.framework.messages.observer import WorkerPod, object_key
 from sublet.controllers.framework.messages.warmer import describe_rejection
 
@@ -136,7 +136,7 @@ def _of_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
 def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
     for key, before in changes.departures.items():
         departure, worker_pod = cache.departures.get(key), cache.worker_pods.get(key)
-        is_new = departure and departure.stage in ("noticed", "displaced") and not (before and before.claim)
+        is_new = stage_of(departure).has_notice and not (before and before.claim)
         if is_new and worker_pod and departure and departure.claim:
             yield "NoticeServed", worker_pod, departure.claim
 

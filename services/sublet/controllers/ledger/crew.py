@@ -10,7 +10,7 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.framework.messages.departures import Departure, stage_of
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.attempts import End
 from sublet.controllers.ledger.clerk import Clerk
@@ -22,7 +22,7 @@ class Crew:
         # Stored, because the ledger does not wait for the scaler when it starts.
         self.departures = store.table("departures", Departure)
         self._notices = Counter(
-            tenant_of(key) for key, row in self.departures.items() if row.stage == "noticed"
+            tenant_of(key) for key, row in self.departures.items() if row.stage.is_noticed
         )
 
     def follow(self, changes: CacheChanges, *, everything: bool) -> list[str]:
@@ -34,9 +34,7 @@ class Crew:
                 old or (cache.policy.uses_sublets_queue(tenant) and self._shard.has(tenant))
             ):
                 continue
-            self._notices[tenant] += (new is not None and new.stage == "noticed") - (
-                old is not None and old.stage == "noticed"
-            )
+            self._notices[tenant] += stage_of(new).is_noticed - stage_of(old).is_noticed
             if new is None:
                 del self.departures[key]
             else:
@@ -60,7 +58,7 @@ class Crew:
 
     def is_being_ended(self, worker: str) -> bool:
         worker_pod, departure = self._clerk.cache.worker_pods.get(worker), self.departures.get(worker)
-        evicted = departure is not None and departure.stage == "evicted"
+        evicted = stage_of(departure).is_evicted
         return evicted or worker_pod is None or worker_pod.lost or worker_pod.pod.killed_at is not None
 
     def is_taken_away(self, worker: str) -> bool:
@@ -76,7 +74,7 @@ class Crew:
 
     def is_retired(self, worker: str) -> bool:
         departure = self.departures.get(worker)
-        chosen = departure is not None and departure.stage == "removed"
+        chosen = stage_of(departure).is_removed
         return (chosen and worker not in self._clerk.book.running) or self.is_being_ended(worker)
 
     def deadline(self, worker: str) -> float | None:

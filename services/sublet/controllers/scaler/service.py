@@ -21,51 +21,51 @@ from sublet.controllers.framework.messages.balancer import BalancerReport
 from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport, Seat
 from sublet.controllers.framework.store import Store
-from sublet.controllers.scaler.clearance import Clearances
-from sublet.controllers.scaler.cooling import Cooling
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
+from sublet.controllers.scaler.cache.task_gaps import TaskGaps
+from sublet.controllers.scaler.decisions import DecisionStore
 from sublet.controllers.scaler.gangs.placer import Placer
 from sublet.controllers.scaler.gangs.sites import Sites
-from sublet.controllers.scaler.gaps import Gaps
-from sublet.controllers.scaler.late_starts import LateStarts
-from sublet.controllers.scaler.minutes import Minutes
-from sublet.controllers.scaler.monitor import HealthMonitor
-from sublet.controllers.scaler.needs import Shares
-from sublet.controllers.scaler.obstacles import obstacle
-from sublet.controllers.scaler.parts import Node, Pool
-from sublet.controllers.scaler.plan import Plan
-from sublet.controllers.scaler.promises import Promises
-from sublet.controllers.scaler.reservations import Reservations, Seniority
-from sublet.controllers.scaler.rollout import retire_outdated, serve_rollout_notices
-from sublet.controllers.scaler.shrinkage import (
+from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.preemption.clearance import Clearances
+from sublet.controllers.scaler.preemption.late_starts import LateStarts
+from sublet.controllers.scaler.quota.in_force import Reservations, Seniority
+from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
+from sublet.controllers.scaler.scheduling.moves import WorkerMoves
+from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
+from sublet.controllers.scaler.scheduling.scale_down import (
     drain_passed_over,
     drain_surplus,
     remove_long_idle,
     return_within_limits,
 )
-from sublet.controllers.scaler.standing import standing_of, why_late
-from sublet.controllers.scaler.stockout import Stockout, Stockouts
-from sublet.controllers.scaler.survey import Survey
+from sublet.controllers.scaler.scheduling.shares import ShareUpdater
+from sublet.controllers.scaler.status.obstacles import obstacle
+from sublet.controllers.scaler.status.reservations import Promises
+from sublet.controllers.scaler.status.stockout import Stockout, Stockouts
+from sublet.controllers.scaler.status.summary import standing_of, why_late
 
 
 class _Grid(NamedTuple):
     policy: Grid
-    survey: Survey
+    survey: GridCache
     reservations: Reservations
-    shares: Shares
+    shares: ShareUpdater
     placer: Placer
-    cooling: Cooling
+    cooling: WorkerMoves
 
 
 class Scaler:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._cache = Cache()
-        self._minutes, self._allocations = Minutes(store), Sites(store)
+        self._minutes, self._allocations = DecisionStore(store), Sites(store)
         self._monitor = HealthMonitor(self._cache, store)
         self._promises = Promises(store, self._cache, self._monitor)
         self._stockouts = Stockouts(self._cache, store.table("stockouts", Stockout), self._promises.waits)
         self._seniority = store.table("seniority", Seniority)
         self._clearances = Clearances(store, self._cache, self._monitor)
-        self._gaps, self._late_starts = Gaps(self._cache), LateStarts(store, self._cache)
+        self._gaps, self._late_starts = TaskGaps(self._cache), LateStarts(store, self._cache)
         self._grids: list[_Grid] = []
         self._obstacles: dict[str, OperatorWarning | None] = {}
         self._unplanned = self._knows_moves = False
@@ -159,7 +159,7 @@ class Scaler:
         filled = {worker_pod.pod.seat for worker_pod in cache.worker_pods.values()}
         self._stockouts.forget_the_deleted()
         surveys = [
-            Survey(grid, cache, seats, self._gaps, elastic=self._is_elastic(grid))
+            GridCache(grid, cache, seats, self._gaps, elastic=self._is_elastic(grid))
             for grid in cache.policy.grids
         ]
         for survey in surveys:
@@ -188,7 +188,10 @@ class Scaler:
         self._grids = []
         for grid, survey in zip(cache.policy.grids, surveys, strict=True):
             reservations = Reservations(grid, cache, survey.room, self._seniority, time)
-            shares, cooling = Shares(survey.room, reservations), Cooling(survey, cache, grid.spec.grace)
+            shares, cooling = (
+                ShareUpdater(survey.room, reservations),
+                WorkerMoves(survey, cache, grid.spec.grace),
+            )
             placer = Placer(survey, shares, cache, self._allocations)
             self._grids.append(_Grid(grid, survey, reservations, shares, placer, cooling))
 
@@ -198,7 +201,7 @@ class Scaler:
     def _has_changed_mode(self, grid: _Grid) -> bool:
         return grid.survey.elastic != self._is_elastic(grid.policy)
 
-    def _follow(self, survey: Survey, changes: CacheChanges, time: float) -> bool:
+    def _follow(self, survey: GridCache, changes: CacheChanges, time: float) -> bool:
         """Returns whether anything has changed that could alter a decision."""
         for name in changes.nodes:
             survey.terrain.see(name)
@@ -223,7 +226,7 @@ class Scaler:
             (changes.nodes, changes.demand, workers, changes.activity, changes.gangs, changes.peers, rolling)
         )
 
-    def _hear(self, survey: Survey, inputs: Sequence[Input], time: float) -> bool:
+    def _hear(self, survey: GridCache, inputs: Sequence[Input], time: float) -> bool:
         heard = False
         for each in inputs:
             if (
@@ -255,7 +258,7 @@ class Scaler:
         survey.terrain.measure_capacity()
         placer.admit(now.time)
         shares.update(now.time)
-        plan = Plan(
+        plan = SchedulingCycle(
             room, partial(self._give_seat, survey, now.time), self._monitor.seats_to_try, stirred, now.time
         )
         cooling.move(plan.donors, now.time, informed=self._knows_moves)
@@ -278,7 +281,7 @@ class Scaler:
         self._due = earliest(times)
         return self._explain(grid, plan.unplaced, now)
 
-    def _explain(self, grid: _Grid, unplaced: list[Pool], now: Now) -> list[Output]:
+    def _explain(self, grid: _Grid, unplaced: list[PoolInfo], now: Now) -> list[Output]:
         """Say where each pool and tenant stands once the plan is made."""
         cache, monitor, room, outputs = self._cache, self._monitor, grid.survey.room, list[Output]()
         for pool in room.agenda.pools:
@@ -301,7 +304,7 @@ class Scaler:
         self._due = now.time if self._has_changed_mode(grid) else earliest(times)
         return outputs
 
-    def _give_seat(self, survey: Survey, time: float, pool: Pool, node: Node) -> None:
+    def _give_seat(self, survey: GridCache, time: float, pool: PoolInfo, node: NodeInfo) -> None:
         seat = Seat(
             pool.key, node.name, pool.cause, self._cache.node_token(pool.spec.token), pool.fingerprint
         )

@@ -40,7 +40,7 @@ def _workers(known: Cache, plan: Cache) -> Iterator[Sample]:
     notices = Counter(
         known.worker_pods[key].pool
         for key, departure in plan.departures.items()
-        if departure.stage in ("noticed", "displaced", "spared") and key in known.worker_pods
+        if (departure.stage.has_notice or departure.stage.is_spared) and key in known.worker_pods
     )
     holds = Counter((s.gang.pool, s.seated) for s in plan.allocations.values() if s.gang.placement.exclusive)
     for pool in known.policy.pools:
@@ -61,9 +61,9 @@ def _of_grid(grid: Grid, known: Cache, plan: Cache, time: float) -> Iterator[Sam
     dues = [
         max(departure.due, departure.kill_by or 0)
         for key, departure in plan.departures.items()
-        if departure.claim and departure.stage != "spared" and tenant_of(key) in tenants
+        if departure.claim and not departure.stage.is_spared and tenant_of(key) in tenants
         # A notice that is not cleared waits for its claimant's pod, and its worker is not at fault.
-        if departure.stage != "noticed" or key in plan.clearances
+        if not departure.stage.is_noticed or key in plan.clearances
     ]
     yield Sample(Metric.OVERDUE, time - min([time, *dues]), labels)
     if standing := next(

@@ -11,7 +11,6 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Input
 from sublet.controllers.framework.messages.balancer import Overload
 from sublet.controllers.framework.messages.departures import Departure
-from sublet.controllers.scaler.parts import OUT
 from sublet.runtime.telemetry.figures import labels_of
 from sublet.runtime.telemetry.metrics import Metric, Sample
 
@@ -34,7 +33,7 @@ class Losses:
             worker_pod = self._known.worker_pods.get(key)
             if worker_pod is None or worker_pod.pod.killed_at is not None:
                 self._lost_s[pool] += work_s
-            elif key in departures and departures[key].stage in OUT:
+            elif key in departures and departures[key].stage.is_exiting:
                 continue
             del self._at_stake[key]
 

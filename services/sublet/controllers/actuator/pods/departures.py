@@ -15,7 +15,6 @@ from sublet.controllers.framework.messages.scaler import ActuationFailure
 
 BUDGET_PATIENCE_S = 5
 """A budget that is only used up for the moment recovers as soon as replicas are lowered."""
-_UNHURRIED = ("draining", "displaced")
 
 
 class DepartureReconciler:
@@ -50,7 +49,7 @@ class DepartureReconciler:
             departure = self._cache.departures.get(key)
             if answer.outcome != "refused":
                 refused_since.clear()
-            elif departure is None or departure.stage in _UNHURRIED:
+            elif departure is None or departure.stage.is_unhurried:
                 return  # Nobody is promised its room by any time, so it can wait for the budget.
             elif now.time >= refused_since.setdefault(key, now.time) + BUDGET_PATIENCE_S:
                 del refused_since[key]
@@ -81,21 +80,21 @@ class DepartureReconciler:
         pod, pool = worker_pod.pod, self._cache.policy.pool_keyed[worker_pod.pool]
         kill_after_s = self._cache.policy.grid_of[pool.spec.tenant].spec.kill_after
         gated, released = _terms(self._cache.targets.get(worker_pod.pool))
-        if released and departure.stage in ("removed", "evicted") and pod.killed_at is None:
+        if released and departure.stage.awaits_deletion and pod.killed_at is None:
             # Or a claimant would wait for ever for its room.
-            self._set_back(ActuationFailure(key, "busy" if departure.stage == "removed" else "budget"))
+            self._set_back(ActuationFailure(key, "busy" if departure.stage.is_removed else "budget"))
         # A kubelet keeps to the first grace that it is given, so a terminating pod is left alone.
         if pod.ended is not None or pod.killed_at is not None or released or not gated:
             return None
-        if pool.spec.drains_on_sigterm and departure.stage in (*_UNHURRIED, "noticed"):
+        if pool.spec.drains_on_sigterm and departure.stage.goes_when_idle:
             return self._signal(key, pod, departure.claim, kill_after_s, now)
-        if departure.stage in _UNHURRIED and not pod.draining:
+        if departure.stage.is_unhurried and not pod.draining:
             return MarkDraining(pod.namespace, pod.name, pod.uid)
-        if departure.stage == "evicted":
+        if departure.stage.is_evicted:
             return _eviction(pod, _grace_s(pod, departure, kill_after_s, now), departure.claim)
         return (
             self._remove(key, worker_pod, departure, kill_after_s, now)
-            if departure.stage == "removed"
+            if departure.stage.is_removed
             else None
         )
 

@@ -8,10 +8,10 @@ tasks, so once it is overdue it has a turn, though never inside another's reserv
 from enum import Enum
 from functools import reduce
 
-from sublet.controllers.scaler.hand import Ask
-from sublet.controllers.scaler.parts import Tenant
-from sublet.controllers.scaler.room import Room
-from sublet.controllers.scaler.shares import Party, divide, leeway
+from sublet.controllers.scaler.cache.model import TenantInfo
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.quota.entitlements import TenantDemand, divide, leeway
+from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
 from sublet.controllers.scaler.sizes import Size, exceeds, fits, minus, plus, times
 
 PATIENCE_S = 600
@@ -33,20 +33,24 @@ class Turn(Enum):
 class Admission:
     """Lasts for one plan."""
 
-    def __init__(self, room: Room, parties: list[Party], committed: dict[Tenant, Size]) -> None:
+    def __init__(
+        self, room: GridState, parties: list[TenantDemand], committed: dict[TenantInfo, Size]
+    ) -> None:
         self._room, self.committed = room, committed
         self._parties = dict(zip(room.tenants, parties, strict=True))
 
-    def commit(self, tenant: Tenant, size: Size) -> None:
+    def commit(self, tenant: TenantInfo, size: Size) -> None:
         self.committed[tenant] = plus(self.committed[tenant], size)
 
-    def is_reserved(self, tenant: Tenant, size: Size) -> bool:
+    def is_reserved(self, tenant: TenantInfo, size: Size) -> bool:
         total = plus(self.committed[tenant], size)
         axes = zip(size, total, tenant.terms.reserved, tenant.due.reservation, strict=True)
         inside = all(not need or named is None or used <= most for need, used, named, most in axes)
         return inside and tenant.terms.covers(size) and not exceeds(total, tenant.due.limit, size)
 
-    def judge(self, tenant: Tenant, worker_pod: Size, count: int, *, overdue: bool, has_turn: bool) -> Turn:
+    def judge(
+        self, tenant: TenantInfo, worker_pod: Size, count: int, *, overdue: bool, has_turn: bool
+    ) -> Turn:
         """A tenant has a turn beyond its share for one gang alone, with nothing else committed."""
         whole, committed = times(worker_pod, count), self.committed[tenant]
         if self.is_reserved(tenant, whole):
@@ -57,11 +61,11 @@ class Admission:
             return Turn.NOT_YET if alone is Turn.NOT_YET else Turn.BEHIND
         return turn
 
-    def _turn(self, tenant: Tenant, worker_pod: Size, count: int, committed: Size, overdue: bool) -> Turn:
+    def _turn(self, tenant: TenantInfo, worker_pod: Size, count: int, committed: Size, overdue: bool) -> Turn:
         room, index = self._room, self._room.tenants.index(tenant)
         total = plus(committed, times(worker_pod, count))
         parties = [party._replace(committed=self.committed[each]) for each, party in self._parties.items()]
-        parties[index] = Party(tenant.terms, (), total)
+        parties[index] = TenantDemand(tenant.terms, (), total)
         unreserved, excesses = leeway(room.grid.size, parties)
         if exceeds(total, tenant.due.limit, worker_pod) or not fits(excesses[index], unreserved):
             return Turn.NOT_YET
@@ -69,7 +73,7 @@ class Admission:
         parties = [
             p._replace(committed=minus(p.committed, e)) for p, e in zip(parties, excesses, strict=True)
         ]
-        parties[index] = Party(tenant.terms, (Ask(worker_pod, 0, 0, count),), committed)
+        parties[index] = TenantDemand(tenant.terms, (PoolRequest(worker_pod, 0, 0, count),), committed)
         fair = divide(room.grid.size, parties)[index].shares[0] == count
         if not (fair or overdue):
             return Turn.NOT_YET

@@ -4,22 +4,22 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from sublet.controllers.framework.cache import Cache
+from sublet.controllers.scaler.cache.model import NodeInfo, TenantInfo
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.choice import crowded_out, smallest, soonest_free, wait_for
 from sublet.controllers.scaler.gangs.muster import bookings_of
-from sublet.controllers.scaler.parts import Node, Tenant
-from sublet.controllers.scaler.room import Room
 
 
 class Allotment:
-    def __init__(self, room: Room, cache: Cache, granted: Iterable[Node], time: float) -> None:
+    def __init__(self, room: GridState, cache: Cache, granted: Iterable[NodeInfo], time: float) -> None:
         self._room, self._cache = room, cache
         self._wait = partial(wait_for, cache=cache, time=time)
         self._held = dict.fromkeys(granted)
         self._spoken_for = {w.node for w in room.dedicated.values() if not (w.ready or w.departure)}
         """By a task that goes first, or by a gang that is starting there."""
-        self.holds: dict[Applicant, list[Node]] = {}
+        self.holds: dict[Applicant, list[NodeInfo]] = {}
         self.gangs: dict[Applicant, Nodes] = {}
         """Each with the candidates that no hold has."""
 
@@ -38,16 +38,16 @@ class Allotment:
         self.gangs[gang], gang.pool.reach.suited = unlocked, candidates
         return True
 
-    def give_to_hold(self, hold: Applicant, nodes: list[Node]) -> None:
+    def give_to_hold(self, hold: Applicant, nodes: list[NodeInfo]) -> None:
         self.holds[hold] = nodes
         self._held.update(dict.fromkeys(nodes))
 
-    def speak_for(self, nodes: Iterable[Node]) -> None:
+    def speak_for(self, nodes: Iterable[NodeInfo]) -> None:
         self._spoken_for.update(nodes)
 
     def choices(
-        self, hold: Applicant, candidates: Nodes, kept: list[Node] | None, shunned: set[str]
-    ) -> Iterator[list[Node]]:
+        self, hold: Applicant, candidates: Nodes, kept: list[NodeInfo] | None, shunned: set[str]
+    ) -> Iterator[list[NodeInfo]]:
         """What it has locked, unless other nodes are free by now. Then the soonest free, or the smallest.
 
         Each leaves out the nodes that have been added to `shunned` since the one before.
@@ -69,13 +69,13 @@ class Allotment:
         for choose in (soonest_free, soonest_free, smallest):
             yield from filter(None, [choose(hold.domains(available(), self._cache), hosts, wait)])
 
-    def needed_by_reservations(self, holder: Tenant, nodes: list[Node]) -> set[str]:
+    def needed_by_reservations(self, holder: TenantInfo, nodes: list[NodeInfo]) -> set[str]:
         """If other tenants' reserved workers could not do without these nodes, all that they can run on."""
         return {
             name for pool in crowded_out(self._room, holder, nodes, self._held) for name in pool.reach.suited
         }
 
-    def needed_by_gangs(self, nodes: list[Node]) -> set[str]:
+    def needed_by_gangs(self, nodes: list[NodeInfo]) -> set[str]:
         """Likewise for the gangs that go first."""
         lost, needed = {*nodes, *self._held}, set[str]()
         for gang, candidates in self.gangs.items():
@@ -88,7 +88,7 @@ class Allotment:
         domains, hosts = hold.domains(candidates, self._cache), hold.gang.placement.hosts or 1
         return bool(crowded_out(self._room, hold.host.tenant, smallest(domains, hosts, self._wait) or [], ()))
 
-    def _is_available(self, node: Node) -> bool:
+    def _is_available(self, node: NodeInfo) -> bool:
         if node in self._held or node in self._spoken_for:
             return False
         if node.bookings and any(bookings[0].due < FOR_CLAIMS for bookings in node.bookings.values()):
@@ -96,5 +96,5 @@ class Allotment:
         return not (node.departures and any(worker.stage == "noticed" for worker in node.workers.values()))
 
 
-def _is_idle(node: Node) -> bool:
+def _is_idle(node: NodeInfo) -> bool:
     return not any(worker.busy for worker in node.workers.values())

@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.framework.messages.gangs import Gang
-from sublet.controllers.scaler.parts import Node, Pool
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.sizes import Size, how_many, plus
 
 FIRST_REST_S, LONGEST_REST_S = 2, 3600
 FIRST_TURN_S = 600
 
-Nodes = dict[str, Node]
+Nodes = dict[str, NodeInfo]
 
 
 @dataclass(eq=False, slots=True)
 class Applicant:
     key: str
     gang: Gang
-    host: Pool
+    host: PoolInfo
     """The pool that its workers belong to."""
-    pool: Pool = field(init=False)
+    pool: PoolInfo = field(init=False)
     """Stands for those workers alone, and has their bookings."""
     line: str = field(init=False)
     """The same for gangs that ask for the same."""
@@ -41,7 +41,7 @@ class Applicant:
 
     def __post_init__(self) -> None:
         gang, host = self.gang, self.host
-        self.pool = Pool(host.key, host.spec, host.tenant, host.size, gang.cause, host.held)
+        self.pool = PoolInfo(host.key, host.spec, host.tenant, host.size, gang.cause, host.held)
         self.line = repr((gang.pool, gang.token, gang.any_pool, gang.placement))
 
     @property

@@ -4,10 +4,10 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from sublet.controllers.scaler.cache.nodes import NodeCache
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.sites import Sites
 from sublet.controllers.scaler.sizes import Size, fits, times
-from sublet.controllers.scaler.terrain import Terrain
 
 
 class Found(NamedTuple):
@@ -17,7 +17,7 @@ class Found(NamedTuple):
 
 
 class Candidates:
-    def __init__(self, terrain: Terrain, allocations: Sites) -> None:
+    def __init__(self, terrain: NodeCache, allocations: Sites) -> None:
         self._terrain, self._allocations = terrain, allocations
         self._found: dict[Hashable, Found] = {}
         self._versions = (-1, -1)

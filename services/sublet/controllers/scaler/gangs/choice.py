@@ -5,9 +5,9 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from sublet.controllers.framework.cache import Cache
+from sublet.controllers.scaler.cache.model import OUT, NodeInfo, PoolInfo, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.gangs.applicant import Nodes
-from sublet.controllers.scaler.parts import OUT, Node, Pool, Tenant, Worker
-from sublet.controllers.scaler.room import Room
 from sublet.controllers.scaler.sizes import Size, how_many
 
 
@@ -25,37 +25,43 @@ class Wait(NamedTuple):
 _NONE = Wait(False, False, 0, 0)
 
 
-def wait_for(node: Node, cache: Cache, time: float) -> Wait:
+def wait_for(node: NodeInfo, cache: Cache, time: float) -> Wait:
     if not (node.workers or node.held or cache.nodes[node.name].blocking_pods):
         return _NONE
     left = [_seconds_left(w, time) for w in node.workers.values() if w.busy and w.stage not in OUT]
     return Wait(node.held, bool(cache.nodes[node.name].blocking_pods), max(left, default=0), len(left))
 
 
-def _seconds_left(worker: Worker, time: float) -> float:
+def _seconds_left(worker: WorkerInfo, time: float) -> float:
     """A task is taken to last as long as its pool's usually do. One that is late, to be as late again."""
     typical_s, tasks = worker.pool.typical_s, len(worker.activity.tasks)
     return abs(typical_s - (time - worker.activity.since)) if typical_s and tasks else typical_s
 
 
-def soonest_free(domains: Sequence[Nodes], hosts: int, wait: Callable[[Node], Wait]) -> list[Node] | None:
+def soonest_free(
+    domains: Sequence[Nodes], hosts: int, wait: Callable[[NodeInfo], Wait]
+) -> list[NodeInfo] | None:
     """Of two that are as free, the smaller, which costs the tenant less of its share."""
     return _best(domains, hosts, lambda node: (wait(node), node.size, len(node.workers), node.name))
 
 
-def smallest(domains: Sequence[Nodes], hosts: int, wait: Callable[[Node], Wait]) -> list[Node] | None:
+def smallest(domains: Sequence[Nodes], hosts: int, wait: Callable[[NodeInfo], Wait]) -> list[NodeInfo] | None:
     return _best(domains, hosts, lambda node: (node.size, wait(node), len(node.workers), node.name))
 
 
 def _best(
-    domains: Sequence[Nodes], hosts: int, rank: Callable[[Node], tuple[Wait | Size, Wait | Size, int, str]]
-) -> list[Node] | None:
+    domains: Sequence[Nodes],
+    hosts: int,
+    rank: Callable[[NodeInfo], tuple[Wait | Size, Wait | Size, int, str]],
+) -> list[NodeInfo] | None:
     """A choice is as good as its worst node."""
     choices = [nsmallest(hosts, domain.values(), key=rank) for domain in domains]
     return min(choices, key=lambda nodes: rank(nodes[-1]), default=None)
 
 
-def crowded_out(room: Room, holder: Tenant, nodes: Iterable[Node], held: Iterable[Node]) -> list[Pool]:
+def crowded_out(
+    room: GridState, holder: TenantInfo, nodes: Iterable[NodeInfo], held: Iterable[NodeInfo]
+) -> list[PoolInfo]:
     """The other tenants' pools whose reserved workers would have nowhere to run without these nodes too."""
     wanted, crowded = set(nodes), []
     for pool in room.pools:

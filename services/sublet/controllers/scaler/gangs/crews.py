@@ -8,17 +8,17 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.departures import RoomClaim
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import ANY_NODE
-from sublet.controllers.scaler.donors import displaced
-from sublet.controllers.scaler.parts import Pool, Tenant, Worker
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.preemption.victims import displaced
 from sublet.controllers.scaler.sizes import Size, minus, plus, times
-from sublet.controllers.scaler.survey import Survey
 
 
 class Crews:
-    def __init__(self, survey: Survey, cache: Cache) -> None:
+    def __init__(self, survey: GridCache, cache: Cache) -> None:
         self._survey, self._room, self._cache = survey, survey.room, cache
 
-    def committed(self, granted: Iterable[GangAllocation]) -> dict[Tenant, Size]:
+    def committed(self, granted: Iterable[GangAllocation]) -> dict[TenantInfo, Size]:
         """What each tenant has for them. A hold has its whole nodes, with its workers on them."""
         committed = dict.fromkeys(self._room.tenants, self._room.nothing)
         for pool in self._room.pools:
@@ -40,7 +40,7 @@ class Crews:
 
         A worker that has no allocation goes as soon as the ledger has taken its task from it.
         """
-        crews, broken = defaultdict[str | None, list[Worker]](list), {}
+        crews, broken = defaultdict[str | None, list[WorkerInfo]](list), {}
         for worker in (each for each in self._room.dedicated.values() if each.is_replica):
             crews[worker.allocation].append(worker)
         for key, allocation in allocations.items():
@@ -54,7 +54,7 @@ class Crews:
                 self._room.send_off(worker, "SiteGone", time)
         return broken
 
-    def _stands(self, key: str, allocation: GangAllocation, crew: list[Worker]) -> bool:
+    def _stands(self, key: str, allocation: GangAllocation, crew: list[WorkerInfo]) -> bool:
         gang = self._cache.gangs.get(key)
         if gang is None or not allocation.is_for(gang) or gang.pool != allocation.gang.pool:
             return False
@@ -67,7 +67,7 @@ class Crews:
         # Until the task runs, its workers yield like any that are starting, and then none of them is of use.
         return len(crew) == len(allocation.seats) and not any(worker.claim or worker.told for worker in crew)
 
-    def under_notice(self, hold: GangAllocation, claimant: Pool | None, time: float) -> GangAllocation:
+    def under_notice(self, hold: GangAllocation, claimant: PoolInfo | None, time: float) -> GangAllocation:
         """Serve notice on a hold's workers, or withdraw it if there is no claimant."""
         claim = RoomClaim(claimant.key, time, claimant.tenant.grace_s, claimant.cause) if claimant else None
         for worker in [w for w in self._room.dedicated.values() if w.allocation == hold.id and w.is_replica]:

@@ -9,26 +9,26 @@ from functools import reduce
 
 from sublet.controllers.framework.messages.departures import RoomClaim
 from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
-from sublet.controllers.scaler.donors import Donors, displaced
-from sublet.controllers.scaler.parts import Node, Pool, Worker
+from sublet.controllers.scaler.preemption.victims import VictimSelector, displaced
 from sublet.controllers.scaler.sizes import Size, at_least_zero, exceeds, minus, plus
-from sublet.controllers.scaler.survey import Survey
 
 
 @dataclass(slots=True)
 class _Held:
-    pool: Pool
-    node: Node
+    pool: PoolInfo
+    node: NodeInfo
     set_aside: Size
 
 
 class Holds:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: GridCache) -> None:
         self._survey, self._room = survey, survey.room
         self._held: dict[str, _Held] = {}
 
-    def nodes_of(self, allocation: GangAllocation) -> list[Node]:
+    def nodes_of(self, allocation: GangAllocation) -> list[NodeInfo]:
         return [self._survey.terrain.node(name) for name in allocation.hosts]
 
     def size_of(self, allocation: GangAllocation) -> Size:
@@ -54,12 +54,12 @@ class Holds:
             held = self._held[name] = _Held(pool, node, at_least_zero(node.free))
             room.set_aside(pool, node, held.set_aside, +1)
 
-    def would_break_a_claim(self, nodes: list[Node]) -> bool:
+    def would_break_a_claim(self, nodes: list[NodeInfo]) -> bool:
         """Where the nodes have more than the capacity, what is free on one may be promised on another."""
         free = reduce(plus, [at_least_zero(node.free) for node in nodes if not node.held], self._room.nothing)
         return any(free) and any(self._room.short(self._room.grid, FOR_CLAIMS, without=free))
 
-    def drain(self, allocation: GangAllocation, donors: Donors, time: float) -> None:
+    def drain(self, allocation: GangAllocation, donors: VictimSelector, time: float) -> None:
         """Idle workers go at once, and busy ones as they finish or, after a `drainTimeout`, by a deadline."""
         others = list(self._others(allocation))
         for worker in filter(donors.may_leave, others):
@@ -70,7 +70,7 @@ class Holds:
         if (due := drain_due(allocation)) is not None and due <= time:
             self._displace(allocation, [w for w in others if w.busy and donors.may_leave(w)], time)
 
-    def _displace(self, allocation: GangAllocation, workers: list[Worker], time: float) -> None:
+    def _displace(self, allocation: GangAllocation, workers: list[WorkerInfo], time: float) -> None:
         holder = self._survey.pools[allocation.gang.pool].tenant
         keeping = {w.pool.tenant: minus(w.pool.tenant.used, w.pool.tenant.noticed) for w in workers}
         # Those under notice first, then as any victims: a tenant loses only as many as it borrows.
@@ -116,7 +116,7 @@ class Holds:
         others_wait = any(p.loans or p.claims for p in room.pools if p.tenant is not pool.tenant)
         return not (others_wait and exceeds(pool.tenant.used, pool.tenant.share, size))
 
-    def _others(self, allocation: GangAllocation) -> Iterator[Worker]:
+    def _others(self, allocation: GangAllocation) -> Iterator[WorkerInfo]:
         for node in self.nodes_of(allocation):
             yield from (w for w in node.workers.values() if w.allocation != allocation.id and w.is_replica)
 

@@ -9,13 +9,13 @@ from heapq import nlargest
 from itertools import islice
 
 from sublet.controllers.framework.cache import Cache
+from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import NOW
-from sublet.controllers.scaler.donors import Donors, Right
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
-from sublet.controllers.scaler.growth import Growth
-from sublet.controllers.scaler.parts import Booking, Node, Pool, Worker
-from sublet.controllers.scaler.room import Room
-from sublet.controllers.scaler.search import Search
+from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.scheduling.node_search import NodeSearch
+from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import fits, how_many, times
 
 DOMAINS_TRIED = 16
@@ -25,7 +25,9 @@ DOMAINS_TRIED = 16
 class Muster:
     """Lasts for one plan."""
 
-    def __init__(self, applicant: Applicant, nodes: Nodes, room: Room, cache: Cache, time: float) -> None:
+    def __init__(
+        self, applicant: Applicant, nodes: Nodes, room: GridState, cache: Cache, time: float
+    ) -> None:
         self.applicant, self._room, self._time = applicant, room, time
         nodes = {name: node for name, node in nodes.items() if not node.held}
         applicant.pool.reach.nodes = nodes
@@ -34,7 +36,7 @@ class Muster:
             if nodes.get(booking.node.name) is not booking.node:
                 room.unbook(booking)
 
-    def free_nodes(self, right: Right) -> list[Node] | None:
+    def free_nodes(self, right: PriorityTier) -> list[NodeInfo] | None:
         """A node for each worker, if all can be seated now. Its bookings are then given up."""
         room, pool, checkpoint = self._room, self.applicant.pool, self._room.checkpoint()
         give_up_bookings(self.applicant, room)
@@ -47,7 +49,7 @@ class Muster:
         room.undo(checkpoint)
         return None
 
-    def _seating(self, domain: Nodes, horizon: float) -> list[Node] | None:
+    def _seating(self, domain: Nodes, horizon: float) -> list[NodeInfo] | None:
         """The fullest nodes first, so that empty ones stay whole."""
         applicant, size = self.applicant, self.applicant.pool.size
         spares = sorted((n.spare(NOW, horizon), name) for name, n in domain.items() if fits(size, n.free))
@@ -55,7 +57,7 @@ class Muster:
         nodes = list(islice(seats, applicant.workers))
         return nodes if len(nodes) == applicant.workers else None
 
-    def book(self, donors: Donors, right: Right) -> bool:
+    def book(self, donors: VictimSelector, right: PriorityTier) -> bool:
         """See that every worker has a booking with this right, or else leave all as it was."""
         applicant, room, checkpoint = self.applicant, self._room, self._room.checkpoint()
         own = self._bookings(right)
@@ -63,7 +65,7 @@ class Muster:
         if begun and self._book_in(begun, donors, right, insist=bool(applicant.made_way)):
             return True
         emptiest = nlargest(DOMAINS_TRIED, self.domains, key=self._free_seats)
-        for insist in (False, True) if right is Right.SHARE else (False,):
+        for insist in (False, True) if right is PriorityTier.SHARE else (False,):
             for domain in emptiest:
                 give_up_bookings(applicant, room)
                 if self._book_in(domain, donors, right, insist=insist):
@@ -71,17 +73,17 @@ class Muster:
         donors.undo(checkpoint)
         return False
 
-    def give_up(self, right: Right) -> None:
+    def give_up(self, right: PriorityTier) -> None:
         for booking in list(self._bookings(right)):
             self._room.unbook(booking)
 
-    def _bookings(self, right: Right) -> list[Booking]:
-        return self.applicant.pool.claims if right is Right.RESERVATION else self.applicant.pool.loans
+    def _bookings(self, right: PriorityTier) -> list[Booking]:
+        return self.applicant.pool.claims if right is PriorityTier.RESERVATION else self.applicant.pool.loans
 
     def _free_seats(self, domain: Nodes) -> int:
         return sum(self.applicant.room_for(node.free) for node in domain.values())
 
-    def _book_in(self, domain: Nodes, donors: Donors, right: Right, *, insist: bool) -> bool:
+    def _book_in(self, domain: Nodes, donors: VictimSelector, right: PriorityTier, *, insist: bool) -> bool:
         applicant, checkpoint = self.applicant, self._room.checkpoint()
         insist = insist and applicant.insists_from <= self._time
         growth = _GangGrowth(self._room, donors, applicant, domain, right, self._time, insist)
@@ -102,12 +104,12 @@ def bookings_of(applicant: Applicant) -> list[Booking]:
     return [*applicant.pool.claims, *applicant.pool.loans]
 
 
-def give_up_bookings(applicant: Applicant, room: Room) -> None:
+def give_up_bookings(applicant: Applicant, room: GridState) -> None:
     for booking in bookings_of(applicant):
         room.unbook(booking)
 
 
-class _GangGrowth(Growth):
+class _GangGrowth(ScaleUp):
     """Books as for any pool, within a topology, and never seats one worker alone.
 
     If it `insists`, workers that are within their share also make way, as they finish, to run elsewhere.
@@ -115,36 +117,36 @@ class _GangGrowth(Growth):
 
     def __init__(
         self,
-        room: Room,
-        donors: Donors,
+        room: GridState,
+        donors: VictimSelector,
         gang: Applicant,
         nodes: Nodes,
-        right: Right,
+        right: PriorityTier,
         time: float,
         insists: bool,
     ) -> None:
         super().__init__(room, donors, lambda pool, node: None, gang.pool, right, time)
         self._applicant, self._domain, self._insists = gang, nodes, insists
-        self.asked: list[Worker] = []
+        self.asked: list[WorkerInfo] = []
 
     def _seat(self, *, its_own: bool = False) -> bool:
         return False
 
-    def _search(self, due: float) -> Search:
+    def _search(self, due: float) -> NodeSearch:
         self._pool.reach.nodes = self._domain
         if self._applicant.gang.placement.topology == "DifferentHosts":
             taken = {booking.node for booking in self._bookings}
             self._pool.reach.nodes = {name: node for name, node in self._domain.items() if node not in taken}
         return super()._search(due)
 
-    def _from_busy_workers(self, search: Search) -> Node | None:
+    def _from_busy_workers(self, search: NodeSearch) -> NodeInfo | None:
         node = super()._from_busy_workers(search)
         # If it is only the grid that lacks room, those who moved would just take it back.
         if node is None and self._insists and search.roomy_node() is None:
             return search.among(self._movable_workers, self._ask)
         return node
 
-    def _movable_workers(self) -> Iterator[Worker]:
+    def _movable_workers(self) -> Iterator[WorkerInfo]:
         workers = [
             worker
             for node in self._pool.reach.nodes.values()
@@ -154,12 +156,12 @@ class _GangGrowth(Growth):
         workers.sort(key=lambda w: (w.busy, w.pool.tenant is not self._pool.tenant, w.activity.since))
         return filter(self._donors.is_open, workers)
 
-    def _may_move(self, pool: Pool, node: Node) -> bool:
+    def _may_move(self, pool: PoolInfo, node: NodeInfo) -> bool:
         tenant, elsewhere = pool.tenant, pool.reach.ceiling - how_many(pool.size, node.size)
         return (
             tenant is self._pool.tenant or tenant.borrows(pool.size, tenant.used) or elsewhere >= pool.share
         )
 
-    def _ask(self, worker: Worker) -> bool:
+    def _ask(self, worker: WorkerInfo) -> bool:
         self.asked.append(worker)
         return self._donors.tell(worker) if worker.busy else self._donors.give_up(worker, self._right)

@@ -9,7 +9,8 @@ from itertools import chain
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay
 from sublet.controllers.framework.messages.scaler import Seat
-from sublet.controllers.scaler.donors import Donors, Right
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.gangs.admission import Admission
 from sublet.controllers.scaler.gangs.allotment import Allotment
 from sublet.controllers.scaler.gangs.applicant import FIRST_REST_S, Applicant
@@ -21,10 +22,9 @@ from sublet.controllers.scaler.gangs.reclaim import holds_in_the_way, holds_to_r
 from sublet.controllers.scaler.gangs.sites import Sites
 from sublet.controllers.scaler.gangs.turns import Turns
 from sublet.controllers.scaler.gangs.waitlist import Waitlist
-from sublet.controllers.scaler.needs import Shares
-from sublet.controllers.scaler.parts import Node, Pool
+from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 from sublet.controllers.scaler.sizes import fits, plus
-from sublet.controllers.scaler.survey import Survey
 
 REST_S = 60
 """After yielding to a claimant, so that the claimant has the room before it is asked for again."""
@@ -35,7 +35,7 @@ _NO_ROOM = GangDelay("NoRoom", "The workers on the nodes that suit it cannot be 
 class Placer:
     """`admit` comes before a plan, `serve` inside it, and `settle` after it."""
 
-    def __init__(self, survey: Survey, shares: Shares, cache: Cache, allocations: Sites) -> None:
+    def __init__(self, survey: GridCache, shares: ShareUpdater, cache: Cache, allocations: Sites) -> None:
         self._survey, self._room, self._shares = survey, survey.room, shares
         self._cache, self._allocations = cache, allocations
         self._holds, self._crews = Holds(survey), Crews(survey, cache)
@@ -84,9 +84,9 @@ class Placer:
         for tenant, committed in admission.committed.items():
             self._shares.commit(tenant, committed)
 
-    def reserved_waiting(self) -> Counter[Pool]:
+    def reserved_waiting(self) -> Counter[PoolInfo]:
         """By pool, the workers of its gangs that have no seats yet, and may lie inside the reservation."""
-        waiting: Counter[Pool] = Counter()
+        waiting: Counter[PoolInfo] = Counter()
         for gang in (muster.applicant for muster in self._musters):
             if gang in self._turns.reserved and self._waitlist.has(gang):
                 waiting[gang.host] += gang.workers
@@ -95,20 +95,20 @@ class Placer:
                 waiting[failing.host] += failing.workers
         return waiting
 
-    def serve(self, donors: Donors, right: Right) -> None:
+    def serve(self, donors: VictimSelector, right: PriorityTier) -> None:
         """A gang for which no eviction would make room still waits for its share."""
         stuck_lines = set[str]()
         for muster in self._musters:
             gang = muster.applicant
-            if right is Right.RESERVATION and gang not in self._turns.reserved:
+            if right is PriorityTier.RESERVATION and gang not in self._turns.reserved:
                 muster.give_up(right)
-            elif self._waitlist.has(gang) and not (right is Right.SHARE and gang.pool.claims):
+            elif self._waitlist.has(gang) and not (right is PriorityTier.SHARE and gang.pool.claims):
                 if gang.line not in stuck_lines or bookings_of(gang):
                     self._serve(muster, donors, right)
                 stuck_lines.update([gang.line] if gang.found_no_room else [])
         self._waitlist.follow_bookings()
 
-    def settle(self, donors: Donors, lacking: Mapping[Pool, int]) -> bool:
+    def settle(self, donors: VictimSelector, lacking: Mapping[PoolInfo, int]) -> bool:
         """`lacking` are the claimants left short. Returns whether room has come free for another plan."""
         if self._is_at_rest:
             return False
@@ -137,7 +137,7 @@ class Placer:
             self._is_at_rest = not (room.dedicated or holds or any(any(t.committed) for t in room.tenants))
         return len(self._allocations.of) < allocations_before or bool(overstayed)
 
-    def _serve(self, muster: Muster, donors: Donors, right: Right) -> None:
+    def _serve(self, muster: Muster, donors: VictimSelector, right: PriorityTier) -> None:
         gang = muster.applicant
         gang.found_no_room = False
         if gang.has_replicas and (nodes := muster.free_nodes(right)):
@@ -166,7 +166,7 @@ class Placer:
             key: allocation for key, allocation in self._own().items() if allocation.gang.placement.exclusive
         }
 
-    def _may_take(self, hold: Applicant, nodes: list[Node]) -> bool:
+    def _may_take(self, hold: Applicant, nodes: list[NodeInfo]) -> bool:
         """It does not go straight on from nodes that it has only just taken."""
         allocation = self._allocations.of.get(hold.key)
         return (
@@ -175,7 +175,7 @@ class Placer:
             or self._holds.nodes_of(allocation) == nodes
         )
 
-    def _open_allocation(self, applicant: Applicant, nodes: list[Node]) -> GangAllocation:
+    def _open_allocation(self, applicant: Applicant, nodes: list[NodeInfo]) -> GangAllocation:
         allocation_id, names = self._allocations.new_id(self._time), tuple(node.name for node in nodes)
         allocation = GangAllocation(
             allocation_id, names, applicant.gang, self._time, beyond_share=applicant.beyond_share
@@ -212,7 +212,7 @@ class Placer:
         if rest and (applicant := self._waitlist.applicants.get(key)):
             applicant.rest(self._time, REST_S)
 
-    def _reclaim(self, lacking: Mapping[Pool, int]) -> None:
+    def _reclaim(self, lacking: Mapping[PoolInfo, int]) -> None:
         """A hold whose task runs gets notice. Any other yields at once."""
         if not (holds := self._own_holds()):
             return

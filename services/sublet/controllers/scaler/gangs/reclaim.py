@@ -5,22 +5,22 @@ from functools import reduce
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.holds import Holds
-from sublet.controllers.scaler.parts import Pool, Tenant
-from sublet.controllers.scaler.room import Room
 from sublet.controllers.scaler.sizes import Size, fits, how_many, minus, plus, times
 
 
 def holds_to_reclaim(
     allocations: Mapping[str, GangAllocation],
-    lacking: Mapping[Pool, int],
-    pools: Mapping[str, Pool],
+    lacking: Mapping[PoolInfo, int],
+    pools: Mapping[str, PoolInfo],
     holds: Holds,
-) -> dict[str, Pool]:
+) -> dict[str, PoolInfo]:
     """By hold, its claimant. `lacking` is how many workers each is short of."""
-    chosen: dict[str, Pool] = {}
+    chosen: dict[str, PoolInfo] = {}
     keeping, order = _keeping(pools), _in_order(allocations)
     for claimant, workers in lacking.items():
         for key in order:
@@ -38,7 +38,7 @@ def holds_in_the_way(
     gang: Applicant,
     candidates: Nodes,
     allocations: Mapping[str, GangAllocation],
-    pools: Mapping[str, Pool],
+    pools: Mapping[str, PoolInfo],
     cache: Cache,
 ) -> list[str]:
     """The borrowed holds without which a gang would have enough nodes. None, if even all would not do."""
@@ -57,7 +57,7 @@ def holds_in_the_way(
     return chosen if gang.domains(nodes, cache) else []
 
 
-def unclaimed(gang: Applicant, room: Room) -> int:
+def unclaimed(gang: Applicant, room: GridState) -> int:
     """How many workers of a reserved gang the grid has no room for, if no eviction makes it either."""
     pool, tenant = gang.pool, gang.pool.tenant
     if pool.claims or tenant.borrows(pool.size, plus(tenant.used, times(pool.size, gang.workers))):
@@ -65,7 +65,7 @@ def unclaimed(gang: Applicant, room: Room) -> int:
     return gang.workers - how_many(pool.size, room.spare(room.grid, tenant, FOR_CLAIMS, FOR_CLAIMS))
 
 
-def _keeping(pools: Mapping[str, Pool]) -> dict[Tenant, Size]:
+def _keeping(pools: Mapping[str, PoolInfo]) -> dict[TenantInfo, Size]:
     return {pool.tenant: minus(pool.tenant.used, pool.tenant.noticed) for pool in pools.values()}
 
 
@@ -77,7 +77,7 @@ def _in_order(allocations: Mapping[str, GangAllocation]) -> list[str]:
     )
 
 
-def _gain(claimant: Pool, allocation: GangAllocation, holds: Holds) -> int:
+def _gain(claimant: PoolInfo, allocation: GangAllocation, holds: Holds) -> int:
     """How many more workers the claimant could have: on these nodes, or on others within the capacity."""
     suited = [node for node in holds.nodes_of(allocation) if node.name in claimant.reach.suited]
     if there := sum(how_many(claimant.size, node.size) for node in suited):

@@ -11,13 +11,13 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.gangs.admission import PATIENCE_S, Admission, Turn
 from sublet.controllers.scaler.gangs.allotment import Allotment
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.candidates import Candidates
 from sublet.controllers.scaler.gangs.holds import Holds, drain_due
 from sublet.controllers.scaler.gangs.sites import Sites
-from sublet.controllers.scaler.parts import Node, Pool
 from sublet.controllers.scaler.sizes import Size, plus, times
 
 _WHY = {
@@ -54,7 +54,7 @@ class Turns:
         self._cache, self._allocations, self._holds, self._candidates = cache, allocations, holds, candidates
         self._admission, self._allotment, self._time = admission, allotment, time
         self._stuck_lines: set[str] = set()
-        self.awaited: Counter[Pool] = Counter()
+        self.awaited: Counter[PoolInfo] = Counter()
         """By pool, the workers of those that have their turn."""
         self.locked_out: dict[Applicant, Nodes] = {}
         """The candidates of each gang that is inside its reservation, and for which holds leave too few."""
@@ -212,7 +212,7 @@ class Turns:
             allotment.speak_for(node for name, node in candidates.items() if name not in shunned)
         return reason
 
-    def _kept(self, applicant: Applicant) -> list[Node] | None:
+    def _kept(self, applicant: Applicant) -> list[NodeInfo] | None:
         """The nodes that it has locked. Its own draining changes their readings, so `select` is not asked."""
         if (allocation := self._allocations.of.get(applicant.key)) is None:
             return None

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import Booking, TenantInfo
 from sublet.controllers.scaler.gangs.applicant import Applicant
 from sublet.controllers.scaler.gangs.muster import bookings_of, give_up_bookings
 from sublet.controllers.scaler.gangs.sites import Sites
-from sublet.controllers.scaler.parts import Booking, Tenant
-from sublet.controllers.scaler.survey import Survey
 
 
 class Waitlist:
-    def __init__(self, survey: Survey, cache: Cache, allocations: Sites) -> None:
+    def __init__(self, survey: GridCache, cache: Cache, allocations: Sites) -> None:
         self._survey, self._cache, self._allocations = survey, cache, allocations
         self.applicants: dict[str, Applicant] = {}
         self._seated: dict[str, Applicant] = {}
@@ -50,7 +50,7 @@ class Waitlist:
     def lines(self) -> list[list[Applicant]]:
         """One for each tenant, in order."""
         if self._lines is None:
-            lines: defaultdict[Tenant, list[Applicant]] = defaultdict(list)
+            lines: defaultdict[TenantInfo, list[Applicant]] = defaultdict(list)
             for applicant in sorted(self.applicants.values(), key=lambda each: each.order):
                 lines[applicant.host.tenant].append(applicant)
             self._lines = list(lines.values())

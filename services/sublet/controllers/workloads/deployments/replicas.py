@@ -165,7 +165,7 @@ class ReplicaReconciler:
     def _note_seats(self, changes: CacheChanges) -> None:
         for key in changes.departures:
             worker_pod, departure = self._cache.worker_pods.get(key), self._cache.departures.get(key)
-            if worker_pod and departure and departure.stage in ("noticed", "removed", "evicted"):
+            if worker_pod and departure and (departure.stage.is_noticed or departure.stage.awaits_deletion):
                 self._pools[worker_pod.pool] = None
                 self._yielding.add(worker_pod.pool)
         for key in (*changes.seats, *changes.departures):

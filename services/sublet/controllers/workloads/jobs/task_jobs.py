@@ -42,7 +42,7 @@ class TaskJobs:
             gone, departure = key not in cache.worker_pods, cache.departures.get(key)
             (self._filled.discard if gone else self._filled.add)(pod.seat)
             # The ledger has its outcome by the time that the scaler removes it.
-            if gone or (pod.ended and departure and departure.stage in ("removed", "evicted")):
+            if gone or (pod.ended and departure and departure.stage.awaits_deletion):
                 self._to_delete[pod.seat] = DeleteJob(pod.namespace, pod.job)
         for key in (*changes.seats, *changes.departures, *map(name_of, changes.job_tasks)):
             if (seat := cache.seats.get(key) or changes.seats.get(key)) and self.makes(seat.pool):

@@ -1,0 +1,1 @@
+"""The scaler's state of each grid."""

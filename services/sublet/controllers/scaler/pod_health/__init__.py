@@ -1,0 +1,1 @@
+"""Follows whether each pool's pods can run."""

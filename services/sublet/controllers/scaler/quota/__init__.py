@@ -1,0 +1,1 @@
+"""All quota arithmetic."""

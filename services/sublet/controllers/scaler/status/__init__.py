@@ -1,0 +1,1 @@
+"""Explains what each pool and tenant has."""
