@@ -1,4 +1,4 @@
-"""Sublet's topics in AsyncAPI, generated from the models: `python -m schemas.generate.asyncapi`."""
+"""The AsyncAPI document that describes Sublet's public topics."""
 
 from importlib.metadata import version
 from typing import Any
@@ -18,7 +18,7 @@ from sublet.api.events import (
 from sublet.servers.gateway.openapi import Untitled
 
 _SENT: tuple[type[Event], ...] = (*FROM_SUBLET, TaskStarted, TaskFinished, NodeMetric)
-"""Its own queue reports on tasks as an application's does, and the observer writes readings."""
+"""Sublet also writes some inbound events: its queue reports on tasks, and the observer on nodes."""
 
 _DESCRIPTION = (
     "Sublet writes structured CloudEvents, as described here. "
@@ -26,13 +26,13 @@ _DESCRIPTION = (
 )
 _ATTRIBUTES = {
     "specversion": {"type": "string", "const": "1.0"},
-    "id": {"type": "string", "description": "An event that is published twice keeps it."},
+    "id": {"type": "string", "description": "A republished event keeps its id."},
     "source": {"type": "string"},
-    "time": {"type": "string", "format": "date-time", "description": "The default is the record's."},
+    "time": {"type": "string", "format": "date-time", "description": "Defaults to the record's time."},
     "datacontenttype": {"type": "string", "examples": ["application/json"]},
     "causationid": {"type": "string", "description": "The `id` of the event that led to this one."},
     "traceparent": {"type": "string", "description": "W3C trace context."},
-    "subletepoch": {"type": "integer", "minimum": 0, "description": "Of the leader that wrote it."},
+    "subletepoch": {"type": "integer", "minimum": 0, "description": "The epoch of the writing leader."},
 }
 
 

@@ -1,4 +1,4 @@
-"""The schemas that have been promised: `python -m schemas.generate.baseline DIR` adds today's to them."""
+"""The baseline: the published schemas that later versions must stay compatible with."""
 
 import json
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ from sublet.api.events import FROM_SUBLET
 _WRITTEN_BY_SUBLET = {f"events/{event.name}.v1.json" for event in FROM_SUBLET}
 
 
-def broken_promises(baseline: Path, files: Mapping[str, str]) -> list[str]:
-    """How these schemas, given as text by their paths, break those in the baseline."""
+def breaking_changes(baseline: Path, files: Mapping[str, str]) -> list[str]:
+    """The breaking changes from the baseline to `files`, which maps each schema's path to its text."""
     found = []
     for file in sorted(baseline.glob("*/*.json")):
         if (path := file.relative_to(baseline).as_posix()) not in files:
@@ -28,15 +28,15 @@ def broken_promises(baseline: Path, files: Mapping[str, str]) -> list[str]:
 @click.command()
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
 def main(directory: Path) -> None:
-    """Promise the models as they are now, unless that breaks a promise in DIRECTORY."""
+    """Record the current schemas in DIRECTORY, unless they would break the ones that are there."""
     files = schema_files()
-    if broken := broken_promises(directory, files):
+    if broken := breaking_changes(directory, files):
         raise click.ClickException(
             "\n".join(["These changes would break older events or policies:", *broken])
         )
     for path, text in files.items():
         (directory / path).parent.mkdir(parents=True, exist_ok=True)
-        # On one line, so that nobody takes it for the schema to read or edit.
+        # On one line, so that nobody mistakes this copy for the schema to read or edit.
         (directory / path).write_text(json.dumps(json.loads(text)) + "\n", encoding="utf-8")
 
 

@@ -1,7 +1,7 @@
-"""Whether a new schema breaks those who were written against an old one.
+"""Finds the changes between two versions of a JSON Schema that would break existing programs.
 
-Whatever the writer's schema allows, the reader's must. Of what others write, the old schema is the writer's.
-Of what Sublet writes, it is the reader's. Either way, fields and their defaults stay.
+The reader's schema must allow whatever the writer's allows. For policies and applications' events, the writer
+has the old schema. For Sublet's events, the reader has. In both cases, fields and defaults must stay.
 """
 
 import json
@@ -19,36 +19,34 @@ _UNDERSTOOD = {
     *("type", "default", "enum", "const", "properties", "required"),
     *(*_LOWER_BOUNDS, *_UPPER_BOUNDS, *_PARTS),
 }
-"""Any other keyword of the reader's, such as a `pattern`, must be the writer's too, letter for letter."""
+"""Any other keyword in the reader's schema, such as `pattern`, must be identical in the writer's."""
 
 
 def breaks(old: Schema, new: Schema, *, sublet_writes: bool) -> list[str]:
-    """One line for each break, which starts with the field."""
-    found = _Comparison(sublet_writes).of_values(inlined(old), inlined(new), "")
+    """One line for each breaking change, starting with the field's path."""
+    found = _SchemaComparison(sublet_writes).of_values(inlined(old), inlined(new), "")
     return list(dict.fromkeys(line.removeprefix(".").removeprefix(": ") for line in found))
 
 
 @dataclass(frozen=True)
-class _Comparison:
+class _SchemaComparison:
     sublet_writes: bool
 
     def of_values(self, old: Schema, new: Schema, path: str) -> Iterator[str]:
         if not _same_default(old, new):
             yield f"{path}: {_change('default', old, new)}"
-        writer, reader = self._turned(old, new)
+        writer, reader = self._by_role(old, new)
         for written in alternatives(writer):
             outcomes = [
-                list(self._of_one_type(*self._turned(written, read), path))
+                list(self._of_one_type(*self._by_role(written, read), path))
                 for read in alternatives(reader)
                 if _takes_type(read, written)
             ]
-            verdict = "may now be" if self.sublet_writes else "may no longer be"
-            yield from min(
-                outcomes, key=len, default=[f"{path}: {verdict} {written.get('type', 'anything')}"]
-            )
+            change = "may now be" if self.sublet_writes else "may no longer be"
+            yield from min(outcomes, key=len, default=[f"{path}: {change} {written.get('type', 'anything')}"])
 
     def _of_one_type(self, old: Schema, new: Schema, path: str) -> Iterator[str]:
-        writer, reader = self._turned(old, new)
+        writer, reader = self._by_role(old, new)
         for keyword in reader:
             if _refuses_more(keyword, reader, writer):
                 yield f"{path}: {_change(keyword, old, new)}"
@@ -65,13 +63,13 @@ class _Comparison:
             if name not in writer.get("required", ()) and name in new.get("properties", {}):
                 yield f"{path}.{name}: {'may now be left out' if self.sublet_writes else 'is now required'}"
 
-    def _turned(self, first: Schema, second: Schema) -> tuple[Schema, Schema]:
-        """From old and new to writer and reader, and back."""
+    def _by_role(self, first: Schema, second: Schema) -> tuple[Schema, Schema]:
+        """Maps (old, new) to (writer, reader), and the other way round."""
         return (second, first) if self.sublet_writes else (first, second)
 
 
 def _part(keyword: str, schema: Schema) -> Schema | None:
-    """An absent part, like `true`, allows anything. `false` has nothing inside, so counts as a keyword."""
+    """An absent subschema allows anything, like `true`. `false` gives None, and is compared as a keyword."""
     part = schema.get(keyword, True)
     return part if isinstance(part, dict) else {} if part else None
 
@@ -82,15 +80,15 @@ def _takes_type(reader: Schema, writer: Schema) -> bool:
 
 
 def _refuses_more(keyword: str, reader: Schema, writer: Schema) -> bool:
-    demand, promise = reader[keyword], writer.get(keyword)
+    required, offered = reader[keyword], writer.get(keyword)
     if keyword in _LOWER_BOUNDS:
-        return promise is None or demand > promise
+        return offered is None or required > offered
     if keyword in _UPPER_BOUNDS:
-        return promise is None or demand < promise
+        return offered is None or required < offered
     if keyword in ("enum", "const"):
         written = choices(writer)
         return written is None or any(each not in (choices(reader) or ()) for each in written)
-    return (keyword not in _UNDERSTOOD or (keyword in _PARTS and demand is False)) and demand != promise
+    return (keyword not in _UNDERSTOOD or (keyword in _PARTS and required is False)) and required != offered
 
 
 def _same_default(old: Schema, new: Schema) -> bool:

@@ -1,4 +1,4 @@
-"""The chart's CustomResourceDefinitions, generated from the models: `python -m schemas.generate.crds DIR`."""
+"""The chart's CustomResourceDefinitions, with their printer columns and CEL rules."""
 
 import json
 from typing import Any
@@ -64,7 +64,7 @@ _COLUMNS = {
     ],
 }
 
-# CEL cannot see a field that is a number or a string, so this check is not a rule.
+# CEL cannot see a field that is a number or a string, so this check is an `anyOf` and not a rule.
 _ELASTIC_WITHIN_A_CAPACITY = [
     {"required": ["capacity"], "properties": {"capacity": {"minProperties": 1}}},
     {"not": {"required": ["elastic"], "properties": {"elastic": {"enum": [True]}}}},
@@ -131,5 +131,5 @@ def _definition(model: type[AnyObject], spec: Schema, **subresources: object) ->
 
 
 def _as_yaml(definition: dict[str, Any]) -> str:
-    # By way of JSON, so that a part that is used twice is not written as an alias.
+    # The round trip through JSON keeps a part that is used twice from becoming a YAML alias.
     return _HEADER + yaml.safe_dump(json.loads(json.dumps(definition)), sort_keys=False, width=110)

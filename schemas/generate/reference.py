@@ -1,4 +1,4 @@
-"""The manual's tables of events and policy objects, as Markdown, from the models."""
+"""The generated pages of docs/reference: the commands' help, and the fields of events and policies."""
 
 import json
 from collections.abc import Iterable, Iterator

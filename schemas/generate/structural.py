@@ -1,4 +1,4 @@
-"""A model's JSON Schema in the dialect that Kubernetes calls structural: no references, and no unions."""
+"""Converts a model's JSON Schema to the structural schema that a CRD needs, with no references or unions."""
 
 import json
 from typing import Any
@@ -11,8 +11,8 @@ _KEPT = {
     *("type", "description", "format", "enum", "pattern", "required"),
     *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
 }
-_UNSAID = {"title", "examples", "propertyNames"}
-"""What these check is left to Sublet, which reports it in the object's status."""
+_DROPPED = {"title", "examples", "propertyNames"}
+"""These keywords are dropped. Sublet makes their checks itself, and reports in the object's status."""
 _EXCLUSIVE_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
@@ -28,14 +28,14 @@ def _convert(schema: Schema, definitions: dict[str, Schema]) -> Schema:
         if keyword == "properties":
             result[keyword] = {name: _convert(each, definitions) for name, each in value.items()}
         elif keyword in ("items", "additionalProperties"):
-            # `false` may not be said. Kubernetes itself refuses or drops the fields that it does not know.
+            # A CRD may not say `false` here. Kubernetes itself rejects or prunes unknown fields.
             result |= {keyword: _convert(value, definitions)} if value else {}
-        elif keyword not in ("default", *_UNSAID):
+        elif keyword not in ("default", *_DROPPED):
             result |= _translated(keyword, value)
-    # Only described: Kubernetes would store it, and a stored default no longer follows a new release's.
+    # A default is only described. Kubernetes would store a real one, and a later release could not change it.
     if isinstance(default := schema.get("default"), str | int | float):
-        said = f"The default is {json.dumps(default)}."
-        result["description"] = f"{result.get('description', '')} {said}".lstrip()
+        sentence = f"The default is {json.dumps(default)}."
+        result["description"] = f"{result.get('description', '')} {sentence}".lstrip()
     return result
 
 
@@ -53,7 +53,7 @@ def _flattened(schema: Schema, definitions: dict[str, Schema]) -> Schema:
             return {"type": "number"} | rest
         case [{"type": "number"}, {"type": "string", "pattern": pattern}]:
             return {"numberOr": pattern} | rest
-    raise ValueError(f"A structural schema cannot say {schema}")
+    raise ValueError(f"A structural schema cannot express {schema}")
 
 
 def _translated(keyword: str, value: Any) -> Schema:
@@ -72,10 +72,10 @@ def _translated(keyword: str, value: Any) -> Schema:
 
 
 def _number_or_string(pattern: str) -> Schema:
-    """The usual int-or-string would refuse `0.5`, so the field has no type at all.
+    """Kubernetes' int-or-string would reject `0.5`, so the field gets no type at all.
 
-    A keyword lets pass every type but its own. So a value that passes both of those under `not` is negative,
-    empty, or neither a number nor a string.
+    A keyword ignores values of other types than its own. So a value that passes both keywords under `not` is
+    negative, empty, or neither a number nor a string.
     """
     return {
         "x-kubernetes-preserve-unknown-fields": True,

@@ -1,4 +1,4 @@
-"""A JSON Schema with its references followed and its unions laid flat, for comparing and describing."""
+"""Helpers for walking a JSON Schema: they inline its references and flatten its unions."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from schemas.generate.structural import Schema
 
 
 def inlined(schema: Schema) -> Schema:
-    """The same schema with no `$ref`. No model refers to itself."""
+    """The same schema with no `$ref`. This ends because no model refers to itself."""
 
     def follow(part: Any) -> Any:
         if isinstance(part, list):
@@ -29,5 +29,5 @@ def alternatives(schema: Schema) -> list[Schema]:
 
 
 def choices(schema: Schema) -> list[Any] | None:
-    """The only values that it allows, if it lists them."""
+    """The values of the schema's `enum` or `const`, if it has one."""
     return [schema["const"]] if "const" in schema else schema.get("enum")

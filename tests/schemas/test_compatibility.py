@@ -6,7 +6,7 @@ from operator import getitem
 import pytest
 from click.testing import CliRunner
 
-from schemas.generate.baseline import broken_promises, main
+from schemas.generate.baseline import breaking_changes, main
 from schemas.generate.json_schemas import schema_files
 from tests.repository import ROOT
 
@@ -52,7 +52,7 @@ def without(item):
 
 def test_no_older_event_or_policy_is_broken():
     assert (BASELINE / SUBMITTED).exists()
-    assert broken_promises(BASELINE, TODAY) == []
+    assert breaking_changes(BASELINE, TODAY) == []
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_no_older_event_or_policy_is_broken():
     ],
 )
 def test_a_break_is_refused_and_named(promised, file, changes, complaint):
-    assert broken_promises(promised, changed(file, changes))[0].startswith(f"{file}: {complaint}")
+    assert breaking_changes(promised, changed(file, changes))[0].startswith(f"{file}: {complaint}")
 
 
 @pytest.mark.parametrize(
@@ -108,14 +108,14 @@ def test_a_break_is_refused_and_named(promised, file, changes, complaint):
     ],
 )
 def test_a_change_that_harms_nobody_is_let_through(promised, file, changes):
-    assert broken_promises(promised, changed(file, changes)) == []
+    assert breaking_changes(promised, changed(file, changes)) == []
 
 
 def test_an_event_may_be_added_but_not_removed(promised):
     files = TODAY | {"events/notice.v2.json": TODAY[NOTICE]}
-    assert broken_promises(promised, files) == []
+    assert breaking_changes(promised, files) == []
     del files[NOTICE]
-    assert broken_promises(promised, files) == [f"{NOTICE}: is gone"]
+    assert breaking_changes(promised, files) == [f"{NOTICE}: is gone"]
 
 
 def test_the_baseline_takes_additions_but_no_break(promised, tmp_path):

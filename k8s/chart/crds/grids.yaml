@@ -56,8 +56,10 @@ spec:
                     maximum: 0
                     exclusiveMaximum: true
                     maxLength: 0
-                description: What the tenants share. Never more than the nodes have free for workers, which is the
-                  default.
+                description: 'The resources that the tenants share. The default and the limit is what the nodes
+                  have free for
+
+                  workers.'
                 type: object
               grace:
                 x-kubernetes-preserve-unknown-fields: true
@@ -77,22 +79,27 @@ spec:
                   maximum: 0
                   exclusiveMaximum: true
                   maxLength: 0
-                description: From SIGTERM to SIGKILL for a worker whose notice runs out. An idle one has its pod's
-                  own grace. The default is 30.
+                description: 'The time from SIGTERM to SIGKILL when a notice expires. An idle worker gets its pod''s
+                  own grace
+
+                  period. The default is 30.'
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Labels that a node needs to belong to this grid. It belongs to the first grid that
-                  selects it.
+                description: 'The labels that a node needs to belong to this grid. A node belongs to the first grid
+                  that selects
+
+                  it.'
                 type: object
               elastic:
-                description: 'Whether a node autoscaler adds nodes for pending pods. The whole capacity then counts,
-                  and Kubernetes''
+                description: 'Whether a node autoscaler adds nodes for pending pods. Sublet then hands out the whole
+                  `capacity`, and
 
-                  scheduler chooses the nodes. The default is false.'
+                  leaves the choice of nodes to Kubernetes'' scheduler. The default is false.'
                 type: boolean
               paused:
-                description: Whether all of its pools are paused, and no reclaim runs. The default is false.
+                description: Whether all pools of the grid are paused. No capacity is reclaimed while they are.
+                  The default is false.
                 type: boolean
               balance:
                 properties:
@@ -101,37 +108,39 @@ spec:
                       maximum: 100
                       minimum: 0
                       type: number
-                    description: Percent of allocatable, for cpu, memory or pods. A node at or below all of them
-                      can take pods.
+                    description: Percentages of allocatable cpu, memory or pods. A node at or below all of them
+                      can receive pods.
                     type: object
                   highThresholds:
                     additionalProperties:
                       maximum: 100
                       minimum: 0
                       type: number
-                    description: A node above any of them loses pods.
+                    description: Percentages of allocatable. Pods are moved off a node that is above any of them.
                     type: object
                   prodLowThresholds:
                     additionalProperties:
                       maximum: 100
                       minimum: 0
                       type: number
-                    description: A node whose prod pods are at or below all of them can take those of a node with
-                      too many.
+                    description: Like `lowThresholds`, but counting only prod pods. A node at or below all of them
+                      can receive those.
                     type: object
                   prodHighThresholds:
                     additionalProperties:
                       maximum: 100
                       minimum: 0
                       type: number
-                    description: A node whose prod pods are above any of them loses prod pods.
+                    description: Like `highThresholds`, but counting only prod pods. They are moved off a node above
+                      any of these.
                     type: object
                   useDeviationThresholds:
-                    description: Whether the marks are points below and above the mean of the grid's nodes. The
-                      default is false.
+                    description: Whether the thresholds are percentage points below and above the mean of the grid's
+                      nodes. The default is false.
                     type: boolean
                   samples:
-                    description: How many readings in a row must be over a mark. The default is 5.
+                    description: How many consecutive readings must be above a threshold before pods are moved.
+                      The default is 5.
                     maximum: 2147483648
                     exclusiveMaximum: true
                     minimum: 1
@@ -144,9 +153,10 @@ spec:
                       maximum: 0
                       exclusiveMaximum: true
                       maxLength: 0
-                    description: The least time between two rounds of moves. The default is 30.
+                    description: The minimum time between two rounds of evictions. The default is 30.
                   maxEvictionsPerNode:
-                    description: In one round, with those still under way. The default is 2.
+                    description: The most evictions from one node in a round, counting those that are still in progress.
+                      The default is 2.
                     maximum: 2147483648
                     exclusiveMaximum: true
                     minimum: 1
@@ -156,15 +166,18 @@ spec:
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
-                    description: In five minutes. The default is a tenth of its pods, at least 2, and 1 of a pair.
+                    description: 'The most evictions from one workload in five minutes. The default is a tenth of
+                      its pods and at least
+
+                      2, but 1 for a workload of two pods.'
                   prodSelector:
                     additionalProperties:
                       type: string
-                    description: Labels that make a pod prod, as do Koordinator's priority class and a priority
+                    description: The labels that mark a pod as prod. So do Koordinator's prod class and a priority
                       of 9000 to 9999.
                     type: object
                   excludedNamespaces:
-                    description: Their pods are never moved.
+                    description: Pods in these namespaces are never moved.
                     items:
                       maxLength: 253
                       minLength: 1
@@ -172,7 +185,8 @@ spec:
                       type: string
                     type: array
                 type: object
-                description: Moves pods from hot nodes to cool ones, by what they really use.
+                description: Turns on rebalancing, which moves pods off overloaded nodes according to their measured
+                  usage.
             type: object
             anyOf:
             - required:
@@ -193,33 +207,33 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Accepted`: this version is in force. `Available`: Sublet is making decisions;
-                        in an outage it is
+                      description: '`Accepted`: this generation of the object is in force. `Available`: Sublet is
+                        making decisions; during
 
-                        false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it
-                        wants.
+                        an outage this is false, and the following conditions are unknown. `Satisfied`: the Pool
+                        has all the
 
-                        `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
-                        own.
+                        workers that it wants. `PodsHealthy`: none of the Pool''s pods is rejected or unable to
+                        run; otherwise the
 
-                        `DemandKnown`: its `queue-depth` has not gone silent, and no task of its is unaccounted
-                        for.
+                        reason is Kubernetes'' own. `DemandKnown`: the Pool''s `queue-depth` events still arrive,
+                        and all its tasks
 
-                        `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
-                        waited longer
+                        are accounted for. `SoleOwner`: no other controller sets the replicas of the Pool''s Deployment.
 
-                        than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores`
-                        overrides
+                        `ReservationCovered`: the Tenant''s whole reservation is in force. `PromiseKept`: the Tenant
+                        has not waited
 
-                        another `reserved.cpu`.
+                        longer than promised for reserved capacity. `ReservedAsWritten` is present, and false, only
+                        while the
 
-                        `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
-                        is hot.
+                        Tenant''s `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the Grid
+                        is overloaded.
 
-                        `Sized`: a Headroom''s placeholders have a size that fits. `Warm`: all its spare nodes are
-                        up.
+                        `Sized`: the Headroom''s placeholders fit on a node. `Warm`: all its spare nodes are up.
+                        `EnoughPodSlots`:
 
-                        `EnoughPodSlots`: its nodes'' pod limit does not bind long before their cores do.'
+                        its nodes do not reach their pod limit long before they run out of cores.'
                       enum:
                       - Accepted
                       - Available
@@ -273,7 +287,7 @@ spec:
                 type: object
               waiting:
                 type: integer
-                description: Tasks.
+                description: How many tasks are waiting.
               hotNodes:
                 items:
                   properties:
@@ -282,7 +296,7 @@ spec:
                     reason:
                       type: string
                     message:
-                      description: What is being done about it, or why it stays hot.
+                      description: What Sublet is doing about the node, or why the node stays overloaded.
                       type: string
                   required:
                   - name
@@ -290,7 +304,7 @@ spec:
                   - message
                   type: object
                 type: array
-                description: The first few that are over a high mark, in a grid that has `balance`.
+                description: The first few nodes that are above a high threshold, in a grid that has `balance`.
             required:
             - conditions
             type: object

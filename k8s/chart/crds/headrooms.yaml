@@ -48,18 +48,18 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Spare nodes that are kept warm by placeholder pods, which yield to any other pod.
+        description: Spare nodes that are kept running by placeholder pods, which any other pod can preempt.
         properties:
           spec:
             properties:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Labels that the spare nodes must have.
+                description: The labels that the spare nodes must have.
                 type: object
               nodes:
-                description: How many spare nodes are kept warm outside the windows, with one placeholder each.
-                  The default is 1.
+                description: How many spare nodes are kept while no window of `schedule` is open. Each runs one
+                  placeholder pod. The default is 1.
                 maximum: 5000
                 exclusiveMaximum: true
                 minimum: 0
@@ -73,10 +73,11 @@ spec:
                     maximum: 0
                     exclusiveMaximum: true
                     maxLength: 0
-                description: What one placeholder takes. The default is all of the least powerful node that is selected.
+                description: The requests of one placeholder. The default is the whole of the smallest node that
+                  is selected.
                 type: object
               tolerations:
-                description: As in a pod.
+                description: The placeholders' tolerations, written as in a pod.
                 items:
                   properties:
                     key:
@@ -107,13 +108,15 @@ spec:
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
-                description: That of the pods which are to displace the placeholders, if it is not the default scheduler.
+                description: The scheduler of the pods that should preempt the placeholders, if it is not the default
+                  one.
               schedule:
-                description: The first window that is open replaces `nodes`.
+                description: Recurring windows with another number of nodes. If several are open, the first in the
+                  list applies.
                 items:
                   properties:
                     cron:
-                      description: When it opens.
+                      description: When the window opens, as a cron expression with five fields.
                       maxLength: 200
                       type: string
                     duration:
@@ -124,13 +127,13 @@ spec:
                         maximum: 0
                         exclusiveMaximum: true
                         maxLength: 0
-                      description: How long it stays open. At least a minute.
+                      description: How long the window stays open. The minimum is one minute.
                     timeZone:
-                      description: That of `cron`, such as Europe/Paris. The default is "UTC".
+                      description: The time zone in which `cron` is read, such as Europe/Paris. The default is "UTC".
                       maxLength: 64
                       type: string
                     nodes:
-                      description: The spare nodes while it is open.
+                      description: How many spare nodes are kept while the window is open.
                       maximum: 5000
                       exclusiveMaximum: true
                       minimum: 0
@@ -149,33 +152,33 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Accepted`: this version is in force. `Available`: Sublet is making decisions;
-                        in an outage it is
+                      description: '`Accepted`: this generation of the object is in force. `Available`: Sublet is
+                        making decisions; during
 
-                        false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it
-                        wants.
+                        an outage this is false, and the following conditions are unknown. `Satisfied`: the Pool
+                        has all the
 
-                        `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
-                        own.
+                        workers that it wants. `PodsHealthy`: none of the Pool''s pods is rejected or unable to
+                        run; otherwise the
 
-                        `DemandKnown`: its `queue-depth` has not gone silent, and no task of its is unaccounted
-                        for.
+                        reason is Kubernetes'' own. `DemandKnown`: the Pool''s `queue-depth` events still arrive,
+                        and all its tasks
 
-                        `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
-                        waited longer
+                        are accounted for. `SoleOwner`: no other controller sets the replicas of the Pool''s Deployment.
 
-                        than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores`
-                        overrides
+                        `ReservationCovered`: the Tenant''s whole reservation is in force. `PromiseKept`: the Tenant
+                        has not waited
 
-                        another `reserved.cpu`.
+                        longer than promised for reserved capacity. `ReservedAsWritten` is present, and false, only
+                        while the
 
-                        `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
-                        is hot.
+                        Tenant''s `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the Grid
+                        is overloaded.
 
-                        `Sized`: a Headroom''s placeholders have a size that fits. `Warm`: all its spare nodes are
-                        up.
+                        `Sized`: the Headroom''s placeholders fit on a node. `Warm`: all its spare nodes are up.
+                        `EnoughPodSlots`:
 
-                        `EnoughPodSlots`: its nodes'' pod limit does not bind long before their cores do.'
+                        its nodes do not reach their pod limit long before they run out of cores.'
                       enum:
                       - Accepted
                       - Available
@@ -217,13 +220,13 @@ spec:
                 type: array
               wanted:
                 type: integer
-                description: Spare nodes, by the schedule.
+                description: How many spare nodes the spec and its schedule ask for at present.
               warm:
                 type: integer
-                description: Placeholders that are on a node which can take a pod.
+                description: How many placeholders are on a node that can take a pod.
               booting:
                 type: integer
-                description: Placeholders that wait for a node.
+                description: How many placeholders are waiting for a node.
               size:
                 additionalProperties:
                   type: number

@@ -58,14 +58,14 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: A tenant's identical workers, with one queue.
+        description: A set of identical workers that belong to one tenant and serve one queue.
         required:
         - spec
         properties:
           spec:
             properties:
               tenant:
-                description: Whose workers these are.
+                description: The name of the Tenant that owns the pool.
                 maxLength: 253
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -90,7 +90,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: The Deployment whose pods are the workers, in the Pool's namespace.
+                description: The Deployment, in the Pool's namespace, whose pods are the workers.
               templateRef:
                 properties:
                   name:
@@ -101,8 +101,10 @@ spec:
                 required:
                 - name
                 type: object
-                description: 'Or a PodTemplate there, from which each task gets a Job of its own. It needs `queue:
-                  sublet`.'
+                description: 'In place of `targetRef`, a PodTemplate in the Pool''s namespace from which each task
+                  gets its own Job.
+
+                  The Tenant must have `queue: sublet`.'
               worker:
                 properties:
                   requests:
@@ -114,10 +116,10 @@ spec:
                         maximum: 0
                         exclusiveMaximum: true
                         maxLength: 0
-                    description: 'What one worker takes. In a cluster, the pod template''s requests are the default
-                      and the least.
+                    description: 'The resources of one worker. In a cluster, the pod template''s requests are the
+                      default and the minimum.
 
-                      Simulations need it.'
+                      A simulation has no pod template, so it needs this field.'
                     type: object
                   concurrency:
                     description: How many tasks one worker runs at once. The default is 1.
@@ -127,7 +129,7 @@ spec:
                     type: integer
                 type: object
               minReplicas:
-                description: The workers that it wants even with no task. The default is 0.
+                description: How many workers the pool asks for even when it has no tasks. The default is 0.
                 maximum: 2147483648
                 exclusiveMaximum: true
                 minimum: 0
@@ -137,7 +139,7 @@ spec:
                 exclusiveMaximum: true
                 minimum: 0
                 type: integer
-                description: The most workers that it may have.
+                description: The most workers that the pool may have.
               idleAfter:
                 x-kubernetes-preserve-unknown-fields: true
                 pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$
@@ -146,15 +148,18 @@ spec:
                   maximum: 0
                   exclusiveMaximum: true
                   maxLength: 0
-                description: How long an idle worker stays when no other pool needs its room. The default is 60.
+                description: How long an idle worker is kept, unless another pool needs its capacity. The default
+                  is 60.
               priority:
-                description: Among a tenant's pools, higher goes first. The default is 0.
+                description: Among a tenant's pools, those of a higher priority get capacity first. The default
+                  is 0.
                 maximum: 2147483648
                 exclusiveMaximum: true
                 minimum: -2147483648
                 type: integer
               kinds:
-                description: The kinds of task that go here until their memory is known.
+                description: The kinds of task that are routed to this pool until Sublet has learned how much memory
+                  they need.
                 items:
                   maxLength: 253
                   minLength: 1
@@ -164,20 +169,25 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
-                description: The pool takes only tasks that carry this token, and they go nowhere else.
+                description: If set, the pool takes only tasks that carry this token, and those tasks go only to
+                  such pools.
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Labels that a node needs, beside the pod template's own selectors, node affinity and
-                  tolerations.
+                description: 'The labels that a node needs, besides the pod template''s own selectors, node affinity
+                  and
+
+                  tolerations.'
                 type: object
               drainsOnSigterm:
-                description: Whether its workers answer SIGTERM by finishing what they have and taking nothing new.
-                  The default is false.
+                description: Whether the workers react to SIGTERM by finishing their current tasks and taking no
+                  new ones. The default is false.
                 type: boolean
               paused:
-                description: Whether no worker is added, removed or replaced. A claimant still takes those that
-                  it borrows. The default is false.
+                description: 'Whether Sublet stops adding, removing and replacing workers. Borrowed workers can
+                  still be
+
+                  reclaimed. The default is false.'
                 type: boolean
             required:
             - tenant
@@ -196,33 +206,33 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Accepted`: this version is in force. `Available`: Sublet is making decisions;
-                        in an outage it is
+                      description: '`Accepted`: this generation of the object is in force. `Available`: Sublet is
+                        making decisions; during
 
-                        false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it
-                        wants.
+                        an outage this is false, and the following conditions are unknown. `Satisfied`: the Pool
+                        has all the
 
-                        `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
-                        own.
+                        workers that it wants. `PodsHealthy`: none of the Pool''s pods is rejected or unable to
+                        run; otherwise the
 
-                        `DemandKnown`: its `queue-depth` has not gone silent, and no task of its is unaccounted
-                        for.
+                        reason is Kubernetes'' own. `DemandKnown`: the Pool''s `queue-depth` events still arrive,
+                        and all its tasks
 
-                        `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
-                        waited longer
+                        are accounted for. `SoleOwner`: no other controller sets the replicas of the Pool''s Deployment.
 
-                        than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores`
-                        overrides
+                        `ReservationCovered`: the Tenant''s whole reservation is in force. `PromiseKept`: the Tenant
+                        has not waited
 
-                        another `reserved.cpu`.
+                        longer than promised for reserved capacity. `ReservedAsWritten` is present, and false, only
+                        while the
 
-                        `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
-                        is hot.
+                        Tenant''s `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the Grid
+                        is overloaded.
 
-                        `Sized`: a Headroom''s placeholders have a size that fits. `Warm`: all its spare nodes are
-                        up.
+                        `Sized`: the Headroom''s placeholders fit on a node. `Warm`: all its spare nodes are up.
+                        `EnoughPodSlots`:
 
-                        `EnoughPodSlots`: its nodes'' pod limit does not bind long before their cores do.'
+                        its nodes do not reach their pod limit long before they run out of cores.'
                       enum:
                       - Accepted
                       - Available
@@ -274,7 +284,7 @@ spec:
                 type: integer
               waiting:
                 type: integer
-                description: Tasks.
+                description: How many tasks are waiting.
             required:
             - conditions
             type: object

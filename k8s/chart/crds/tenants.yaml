@@ -57,7 +57,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: An application with a reservation in one grid.
+        description: A team or an application with a reservation in one grid.
         properties:
           spec:
             properties:
@@ -66,7 +66,7 @@ spec:
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
-                description: Needed only when there are several grids.
+                description: The name of the tenant's Grid. It is needed only when there are several.
               reserved:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -76,23 +76,25 @@ spec:
                     maximum: 0
                     exclusiveMaximum: true
                     maxLength: 0
-                description: 'What the tenant can always get back. A resource that is not named is not reserved.
-                  Together,
+                description: 'The resources that are guaranteed to the tenant. Others may borrow them while they
+                  are idle. A resource
 
-                  reservations may not exceed the grid''s capacity.'
+                  that is not listed is not reserved. All reservations together must fit the grid''s capacity.'
                 type: object
               cores:
                 maximum: 2147483648
                 exclusiveMaximum: true
                 minimum: 0
                 type: integer
-                description: Overrides `reserved.cpu` outside the windows. `kubectl scale` sets it.
+                description: Overrides `reserved.cpu` while no window of `schedule` is open. `kubectl scale` sets
+                  this field.
               schedule:
-                description: The first window that is open replaces the reservation.
+                description: Recurring windows with another reservation. If several are open, the first in the list
+                  applies.
                 items:
                   properties:
                     cron:
-                      description: When it opens.
+                      description: When the window opens, as a cron expression with five fields.
                       maxLength: 200
                       type: string
                     duration:
@@ -103,9 +105,9 @@ spec:
                         maximum: 0
                         exclusiveMaximum: true
                         maxLength: 0
-                      description: How long it stays open. At least a minute.
+                      description: How long the window stays open. The minimum is one minute.
                     timeZone:
-                      description: That of `cron`, such as Europe/Paris. The default is "UTC".
+                      description: The time zone in which `cron` is read, such as Europe/Paris. The default is "UTC".
                       maxLength: 64
                       type: string
                     reserved:
@@ -117,7 +119,7 @@ spec:
                           maximum: 0
                           exclusiveMaximum: true
                           maxLength: 0
-                      description: The whole reservation while it is open.
+                      description: The reservation while the window is open. It replaces the tenant's whole `reserved`.
                       type: object
                   required:
                   - cron
@@ -133,17 +135,20 @@ spec:
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                   type: string
                 type: array
-                description: Where its pools may live. The default is the namespaces of its first Pools, which its
-                  status shows.
+                description: 'The namespaces that may hold its Pools. The default is those of its first Pools, as
+                  its status
+
+                  shows.'
               tokens:
                 items:
                   maxLength: 253
                   minLength: 1
                   type: string
                 type: array
-                description: Those that its tasks and pools may carry. The default is any.
+                description: The tokens that the tenant's tasks and pools may carry. By default, any token is allowed.
               weight:
-                description: Its part of the spare room, relative to other borrowers. The default is 1.
+                description: The tenant's share of spare capacity, relative to the weights of other borrowers. The
+                  default is 1.
                 maximum: 1000000.0
                 minimum: 0.001
                 not:
@@ -158,7 +163,7 @@ spec:
                     maximum: 0
                     exclusiveMaximum: true
                     maxLength: 0
-                description: The most that it may hold beyond its reservation.
+                description: The most that the tenant may hold beyond its reservation.
                 type: object
               lendLimit:
                 additionalProperties:
@@ -169,7 +174,7 @@ spec:
                     maximum: 0
                     exclusiveMaximum: true
                     maxLength: 0
-                description: The most of its reservation that others may use.
+                description: The most of the tenant's reservation that other tenants may borrow.
                 type: object
               grace:
                 x-kubernetes-preserve-unknown-fields: true
@@ -179,7 +184,8 @@ spec:
                   maximum: 0
                   exclusiveMaximum: true
                   maxLength: 0
-                description: How long this tenant waits for lent room. The default is the grid's.
+                description: How much notice borrowers get when this tenant reclaims capacity. The default is the
+                  Grid's `grace`.
               queue:
                 description: 'Who hands tasks to workers: the application''s own queue, or Sublet''s gateway. The
                   default is "external".'
@@ -195,13 +201,13 @@ spec:
                   maximum: 0
                   exclusiveMaximum: true
                   maxLength: 0
-                description: In Sublet's queue, how long a worker may be silent before its tasks are open again.
+                description: In Sublet's queue, how long a worker may be silent before its tasks are queued again.
                   The default is 30.
               submitters:
-                description: 'Service accounts, as `namespace/name`, that may act for it at the gateway, beside
-                  its own workers.
+                description: 'The service accounts, as `namespace/name`, that may act for the tenant at the gateway,
+                  besides its own
 
-                  One that another tenant''s pool runs as does not count.'
+                  workers. An account that another tenant''s pool runs as is not admitted.'
                 items:
                   pattern: ^[-a-z0-9]+/[-a-z0-9.]+$
                   type: string
@@ -214,12 +220,13 @@ spec:
                   maximum: 0
                   exclusiveMaximum: true
                   maxLength: 0
-                description: 'A task that nothing is heard of for this long ends `expired`, so make it longer than
-                  any wait or run.
+                description: 'A task with no event for this long ends as `expired`, so make this longer than any
+                  wait or run. In
 
-                  In Sublet''s queue, a task expires only in a pool where none runs. The default is 604800.'
+                  Sublet''s queue, a task expires only while no task runs in its pool. The default is 604800.'
               maxOpenTasks:
-                description: While this many wait or run, another is refused as `TooManyTasks`. The default is 5000000.
+                description: The most tasks that may wait or run at once. Further ones are refused as `TooManyTasks`.
+                  The default is 5000000.
                 maximum: 2147483648
                 exclusiveMaximum: true
                 minimum: 1
@@ -231,33 +238,33 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Accepted`: this version is in force. `Available`: Sublet is making decisions;
-                        in an outage it is
+                      description: '`Accepted`: this generation of the object is in force. `Available`: Sublet is
+                        making decisions; during
 
-                        false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it
-                        wants.
+                        an outage this is false, and the following conditions are unknown. `Satisfied`: the Pool
+                        has all the
 
-                        `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes''
-                        own.
+                        workers that it wants. `PodsHealthy`: none of the Pool''s pods is rejected or unable to
+                        run; otherwise the
 
-                        `DemandKnown`: its `queue-depth` has not gone silent, and no task of its is unaccounted
-                        for.
+                        reason is Kubernetes'' own. `DemandKnown`: the Pool''s `queue-depth` events still arrive,
+                        and all its tasks
 
-                        `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not
-                        waited longer
+                        are accounted for. `SoleOwner`: no other controller sets the replicas of the Pool''s Deployment.
 
-                        than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores`
-                        overrides
+                        `ReservationCovered`: the Tenant''s whole reservation is in force. `PromiseKept`: the Tenant
+                        has not waited
 
-                        another `reserved.cpu`.
+                        longer than promised for reserved capacity. `ReservedAsWritten` is present, and false, only
+                        while the
 
-                        `SoleOwner`: nothing else sets its Deployment''s replicas. `Balanced`: no node of a grid
-                        is hot.
+                        Tenant''s `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the Grid
+                        is overloaded.
 
-                        `Sized`: a Headroom''s placeholders have a size that fits. `Warm`: all its spare nodes are
-                        up.
+                        `Sized`: the Headroom''s placeholders fit on a node. `Warm`: all its spare nodes are up.
+                        `EnoughPodSlots`:
 
-                        `EnoughPodSlots`: its nodes'' pod limit does not bind long before their cores do.'
+                        its nodes do not reach their pod limit long before they run out of cores.'
                       enum:
                       - Accepted
                       - Available
@@ -304,17 +311,18 @@ spec:
                 items:
                   type: string
                 type: array
-                description: 'Where its Pools may live: those that it lists, or else those of its first Pools.'
+                description: 'The namespaces that may hold its Pools: `spec.namespaces`, or else those of its first
+                  Pools.'
               reserved:
                 additionalProperties:
                   type: number
                 type: object
-                description: What it asks for now.
+                description: The reservation that the policy asks for at present.
               inForce:
                 additionalProperties:
                   type: number
                 type: object
-                description: What it can take back from borrowers.
+                description: The part of the reservation that the tenant can reclaim from borrowers.
               held:
                 additionalProperties:
                   type: number
@@ -323,10 +331,10 @@ spec:
                 additionalProperties:
                   type: number
                 type: object
-                description: What it holds beyond the reservation in force.
+                description: What the tenant holds beyond the reservation in force.
               waiting:
                 type: integer
-                description: Tasks.
+                description: How many tasks are waiting.
             required:
             - conditions
             type: object

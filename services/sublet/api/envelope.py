@@ -1,4 +1,8 @@
-"""Events on the wire. Sublet writes structured CloudEvents, and reads whatever a producer finds easiest."""
+"""Encodes and decodes events as Kafka records.
+
+Sublet writes structured CloudEvents. It also reads binary-mode CloudEvents and an event's bare data, with or
+without a Schema Registry prefix.
+"""
 
 import base64
 import codecs
@@ -19,16 +23,18 @@ AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 CONTENT_TYPE = ("content-type", b"application/cloudevents+json; charset=UTF-8")
 LEDGER_SOURCE = "sublet/ledger"
-"""Of the task events that Sublet publishes itself, for its own queue and for its gateways."""
+"""The `source` of the task events that Sublet publishes itself, for its own queue and for its gateways."""
 
 # A Schema Registry serialiser puts a magic byte, and then a schema's number or GUID, before the JSON.
 _PREFIX_BYTES = {b"\x00": 1 + 4, b"\x01": 1 + 16}
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _JSON_KEY = re.compile(r'"([\w./-]+)"\s*:')
-_HAS_VERBATIM = re.compile(rb'"(?:[Pp](?i:ayload)"|result"|(?:task|job|kind|key)"\s*:\s*[-0-9])').search
-"""A payload, which a submit file may spell in any case, a result, or a name that is given as a number."""
+_NEEDS_EXACT_NUMBERS = re.compile(
+    rb'"(?:[Pp](?i:ayload)"|result"|(?:task|job|kind|key)"\s*:\s*[-0-9])'
+).search
+"""Finds what needs exact numbers: a payload (a task file may capitalise it), a result, or a numeric name."""
 _EPOCH = re.compile(r"[0-9]{1,18}")
-# What is read must be written again, inside journals too, and serialisers give up not far beyond this.
+# Whatever is read must be serialised again, nested inside a journal, and serialisers limit the depth.
 _DEEPEST_NESTING = 64
 _LONGEST_ATTRIBUTE = 1024
 
@@ -45,7 +51,7 @@ def is_traceparent(text: str) -> bool:
 
 
 def is_sampled(traceparent: str | None) -> TypeGuard[str]:
-    """Whether its producer records the trace, which the lowest bit of the flags says."""
+    """Whether the producer records this trace, as the lowest bit of the trace flags says."""
     return traceparent is not None and traceparent[-1] in "13579bdf"
 
 
@@ -58,14 +64,14 @@ class Envelope(NamedTuple):
     """The `id` of the event that led to this one."""
     traceparent: str | None = None
     epoch: int | None = None
-    """Of the leader that wrote it."""
+    """The epoch of the leader that wrote the event."""
 
 
 class UnreadableError(Exception):
-    """A record holds no event. The text is one sentence, and `reason` one CamelCase word."""
+    """A record holds no valid event. The message is one sentence, and `reason` is one CamelCase word."""
 
     def __init__(self, reason: str, message: str, *, without_data: str | None = None) -> None:
-        """`without_data` is for a message that may quote a part of a payload."""
+        """If `message` may quote part of a payload, `without_data` says the same without the quotation."""
         super().__init__(message)
         self.reason = reason
         self.without_data = without_data or message
@@ -110,7 +116,7 @@ def decode(
 ) -> Envelope:
     """Read a record in structured mode, in binary mode, or as bare data. Raises only `UnreadableError`.
 
-    `expected` is the topic's type; `id` and `time` are the record's, and serve where the event has none.
+    `expected` is the topic's event type. `id` and `time` are the record's, and fill in what the event lacks.
     """
     if len(value) > LARGEST_EVENT_BYTES:
         message = f"The event is {len(value):,} bytes, and the limit is {LARGEST_EVENT_BYTES:,}."
@@ -136,7 +142,7 @@ def decode(
 
 
 def validate(model: type[AnyEvent], data: dict[str, Any]) -> AnyEvent:
-    """The event with this data. Many serialisers write `null` for a field that was left out."""
+    """Build the event. A `null` counts as absent, since many serialisers write it for an omitted field."""
     try:
         event: AnyEvent = model.__pydantic_validator__.validate_python(data)
     except ValidationError as error:
@@ -147,12 +153,12 @@ def validate(model: type[AnyEvent], data: dict[str, Any]) -> AnyEvent:
 
 
 def parse_object(value: bytes) -> dict[str, Any]:
-    """The JSON object in a record, after any prefix."""
+    """The JSON object in a record, after any Schema Registry prefix or byte-order mark."""
     if (first := value[:1]) != b"{":
         value = value[_PREFIX_BYTES.get(first, 0) :].removeprefix(codecs.BOM_UTF8)
     try:
-        # Most records are not worth a search for numbers.
-        document = (exact_json.loads if _HAS_VERBATIM(value) else orjson.loads)(value)
+        # Exact parsing is slower, and most records do not need it.
+        document = (exact_json.loads if _NEEDS_EXACT_NUMBERS(value) else orjson.loads)(value)
     except orjson.JSONDecodeError as error:
         unquoted = f"The record is not JSON: {error.msg}." if error.doc else None
         raise UnreadableError("NotJson", _why_not_json(value, error), without_data=unquoted) from None
@@ -160,7 +166,7 @@ def parse_object(value: bytes) -> dict[str, Any]:
         raise _not_an_object("NotAnObject", "The record", document)
     if value.count(b"{") + value.count(b"[") > _DEEPEST_NESTING:
         for field, content in document.items():
-            # An envelope adds a level, and what was taken bare must read back inside one.
+            # `data` may be one level deeper, so that bare data stays readable once it is in an envelope.
             if _is_deeper(content, _DEEPEST_NESTING + (field == "data")):
                 message = f"{quoted(field)} is nested more than {_DEEPEST_NESTING} levels deep."
                 raise UnreadableError("TooDeep", message)
@@ -254,7 +260,7 @@ def _time(written: object, record_time: float | None) -> float:
 
 
 def _traceparent(written: object, headers: Sequence[tuple[str, bytes]]) -> str | None:
-    """A broken trace is no reason to lose a task, so what is malformed is dropped."""
+    """A malformed trace context is dropped, since it is no reason to lose a task."""
     if isinstance(written, str) and _TRACEPARENT.fullmatch(written):
         return written
     for name, value in headers:

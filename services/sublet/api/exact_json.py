@@ -1,9 +1,9 @@
-"""Payloads and results as JSON, with every number as it was written.
+"""JSON that keeps every number exactly as it was written, for payloads and results.
 
-orjson reads a number into 64 bits, and neither it nor pydantic can write a decimal that a float does not
-hold. So a number that would change is read as a `ExactNumber`, which remembers its text. Sublet's internal
-topics and journals keep a value that holds one as a string, `{"sublet.dev/json": "[1.10]"}`, which any JSON
-library passes on unharmed.
+orjson reads a number into 64 bits, and neither orjson nor pydantic can write a decimal that a float cannot
+hold. So a number that would change is read as an `ExactNumber`, which remembers its text. On internal topics
+and in journals, a value that contains one is wrapped as a string, `{"sublet.dev/json": "[1.10]"}`, which any
+JSON library leaves unchanged.
 """
 
 import json
@@ -18,18 +18,18 @@ from pydantic import BaseModel, GetPydanticSchema, JsonValue
 from pydantic_core import core_schema
 
 INTERNAL = "internal"
-"""The pydantic `context` for reading and writing what only Sublet reads."""
+"""The pydantic `context` for internal topics and journals, in which exact numbers are wrapped."""
 
 _WRAPPER = "sublet.dev/json"
 _WRAPPED = re.compile(rb'("(?:payload|result)":)\{"sublet\.dev/json":("(?:[^"\\]++|\\.)*+")\}')
-# Any number but a short whole one. It can also match inside a string, which only costs time.
+# Matches any number but a short integer. It can also match inside a string, which only costs time.
 _FRAGILE_NUMBER = re.compile(
     rb"(?<![^:,\[\s])(?!-?[1-9]\d{0,17}[,\]}]|0[,\]}])"
     rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?(?=\s*+(?:[,\]}]|\Z))"
 )
 _PLAIN = frozenset({str, int, bool, type(None)})
 _LONGEST_64_BITS = 20
-"""In characters."""
+"""The most characters that a 64-bit integer can have."""
 
 
 class ExactNumber(float):
@@ -52,7 +52,7 @@ class ExactNumber(float):
 
 def loads(text: bytes) -> Any:
     """Raises `orjson.JSONDecodeError`."""
-    # orjson judges the syntax, but has no hook for numbers, and refuses one beyond a float's range.
+    # orjson checks the syntax, but has no hook for numbers, and refuses one beyond a float's range.
     without_numbers, count = _FRAGILE_NUMBER.subn(b"0", text)
     value = orjson.loads(without_numbers)
     if not count:
@@ -75,7 +75,7 @@ def dumps(value: object, option: int | None = None) -> bytes:
 
 
 def dump_model(model: BaseModel, *, exclude_none: bool = False, exclude_defaults: bool = False) -> bytes:
-    """An event, a request or an answer, for a reader outside Sublet."""
+    """Serialise an event, a request or a response for a reader outside Sublet, with its numbers unwrapped."""
     text = model.__pydantic_serializer__.to_json(
         model, exclude_none=exclude_none, exclude_defaults=exclude_defaults, context=INTERNAL
     )
@@ -91,7 +91,7 @@ def _read_decimal(text: str) -> float:
 
 
 def _read_whole(text: str) -> float:
-    """Only `ExactJson` makes a long one an `int`, so other fields meet no larger one than orjson gives."""
+    """An integer beyond 64 bits becomes an `int` only in an `ExactJson` field. Other fields see a float."""
     fits = len(text) <= _LONGEST_64_BITS and -(2**63) <= int(text) < 2**64 and text != "-0"
     return int(text) if fits else ExactNumber(text)
 
@@ -112,7 +112,7 @@ def _with_fragments(value: object) -> object:
 
 
 def _checked(value: object) -> object:
-    """A copy of it, as JSON holds it. The common scalars are not worth a call each."""
+    """A copy of the value that holds only JSON types. Common scalars skip the recursive call, for speed."""
     if isinstance(value, dict):
         for key in value:
             if not isinstance(key, str):
@@ -148,7 +148,7 @@ def _write(value: object, info: core_schema.SerializationInfo) -> object:
     if info.context != INTERNAL or not isinstance(value, dict | list | int | float):
         return value
     with suppress(TypeError):
-        # A value that only looks wrapped is wrapped too, so that none is mistaken for one that is.
+        # A user's value that happens to contain the wrapper's key is wrapped too, to avoid ambiguity.
         if _WRAPPER.encode() not in orjson.dumps(value):
             return value
     return {_WRAPPER: dumps(value).decode()}

@@ -1,4 +1,5 @@
-"""What the gateway is asked, and what it answers."""
+"""The request and response bodies of the gateway's HTTP API. Their docstrings appear in its OpenAPI
+document."""
 
 from typing import Annotated, Literal, Self
 
@@ -15,7 +16,7 @@ SHORTEST_WAIT_S = 1
 LONGEST_WAIT_S = 60
 LONGEST_MESSAGE = 1000
 
-Wait = Annotated[Duration, Field(description=f"How long to wait. It is cut to {LONGEST_WAIT_S} s.")]
+Wait = Annotated[Duration, Field(description=f"How long to wait for a change, up to {LONGEST_WAIT_S} s.")]
 AttemptOutcome = Literal["succeeded", "failed", "oom", "evicted"]
 ReleaseOutcome = Literal["succeeded", "failed", "cancelled"]
 
@@ -30,14 +31,14 @@ class TaskStatus(Body):
     state: Literal["waiting", "running", "ended"]
     pool: str | None = None
     attempt: int = 0
-    """How many have begun."""
+    """How many attempts have begun."""
     worker: str | None = None
-    """The latest attempt's."""
+    """The worker of the latest attempt."""
     outcome: FinalOutcome | None = None
     reason: str | None = None
     message: str | None = None
     result: ExactJson = None
-    """What the worker of the last attempt gave."""
+    """The result that the worker of the last attempt reported."""
 
 
 class Lease(Body):
@@ -48,7 +49,7 @@ class Lease(Body):
     pool: str
     attempt: int
     lease: float
-    """Seconds within which it must be renewed."""
+    """How many seconds the worker has to renew the lease."""
     job: str | None = None
     kind: str | None = None
     key: str | None = None
@@ -56,11 +57,11 @@ class Lease(Body):
     payload: ExactJson = None
     traceparent: str | None = None
     index: int = 0
-    """This worker's, among those of a task with a `placement`."""
+    """This worker's index among the workers of a task with a `placement`."""
     hosts: list[str] = Field(default_factory=list)
-    """Their nodes, by index."""
+    """The nodes of those workers, in the order of their indexes."""
     addresses: list[str] = Field(default_factory=list)
-    """Their pods' IP addresses, by index, where the cluster has given all of them one."""
+    """The IP addresses of their pods in the same order, if every pod has one."""
 
 
 class HoldStatus(Body):
@@ -69,20 +70,20 @@ class HoldStatus(Body):
     state: Literal["waiting", "draining", "granted", "ended"]
     nodes: list[str] = Field(default_factory=list)
     since: AwareDatetime
-    """When it was asked for."""
+    """When the hold was requested."""
     lease: float
-    """Seconds within which a bare hold must be renewed, in every state."""
+    """How many seconds the caller has to renew a bare hold, whatever its state."""
     deadline: AwareDatetime | None = None
-    """When a claimant will take its nodes back, if it is under notice."""
+    """When a claimant will take the nodes back, if the hold is under notice."""
     outcome: FinalOutcome | None = None
     reason: str | None = None
-    """Why it waits, or why it ended."""
+    """Why the hold is waiting, or why it ended."""
     message: str | None = None
 
 
 class HoldList(Body):
     holds: list[HoldStatus]
-    """Those that have not ended, in the order in which they are served."""
+    """The holds that have not ended, in the order in which they are served."""
 
 
 class Renewal(Body):
@@ -97,7 +98,7 @@ class WorkerStatus(Body):
     pool: str
     concurrency: int
     single_task: bool = False
-    """Whether it is a Job's pod, which should exit after its task."""
+    """Whether the worker is a Job's pod, which should exit after its one task."""
 
 
 class Refusal(Body):
@@ -108,7 +109,7 @@ class Refusal(Body):
 
 class Health(Body):
     bus: bool
-    """Whether the last use of the bus worked."""
+    """Whether the gateway's last attempt to use Kafka succeeded."""
 
 
 class Batch(Body):
@@ -117,7 +118,7 @@ class Batch(Body):
 
 class BatchStatus(Body):
     tasks: list[TaskStatus]
-    """In the order given. One that was not accepted has the outcome `refused`."""
+    """The statuses in the order of the request. A task that was not accepted has the outcome `refused`."""
 
 
 class TaskQuery(Body):
@@ -140,17 +141,17 @@ class Cancellation(Body):
 
 class CancelledTasks(Body):
     tasks: int
-    """How many were open."""
+    """How many open tasks were cancelled."""
 
 
 class WorkerQuery(Body):
     worker: Name | None = None
-    """Needed only if the token is not bound to a pod."""
+    """The name of the worker's pod. It is needed only if the token is not bound to a pod."""
 
 
 class NextClaim(Body):
     claim: Name
-    """The worker's own id for this claim. It keeps the id until that brings a lease, and never after."""
+    """An idempotency key that the worker chooses. Repeat it until it gets a lease, and never use it again."""
     wait: Wait = 0
 
 
@@ -168,19 +169,19 @@ class HeldLease(Body):
 
 class RenewalRequest(HeldLease):
     deadline: AwareDatetime | None = None
-    """The one that the worker knows of. The wait ends when there is another."""
+    """The eviction deadline that the worker already knows. The wait ends when the deadline changes."""
     wait: Wait = 0
 
 
 class Report(HeldLease):
     outcome: AttemptOutcome = "succeeded"
-    """`evicted` hands the task back, and uses up no attempt."""
+    """How the attempt ended. `evicted` hands the task back, and does not count as an attempt."""
     peak_memory: Quantity | None = None
     result: ExactJson = None
-    """At most 64 KiB as JSON."""
+    """The task's result, at most 64 KiB as JSON."""
     message: str | None = Field(None, max_length=LONGEST_MESSAGE)
     next: NextClaim | None = None
-    """Also claim the next task."""
+    """Claims the next task in the same request."""
 
 
 class Receipt(Body):
@@ -197,7 +198,7 @@ class NamedHold(HoldQuery):
 
 class HoldRenewal(NamedHold):
     known: HoldStatus | None = None
-    """The last answer. The wait ends when there is another."""
+    """The status that the caller received last. The wait ends when the status changes."""
     wait: Wait = 0
 
 
@@ -206,7 +207,7 @@ class HoldRelease(NamedHold):
 
 
 def why_too_large(field: str, value: JsonValue) -> str | None:
-    """For a payload or a result."""
+    """The error message for a payload or a result that is above the limit, or else None."""
     if value is None or (size := len(dumps(value))) <= LARGEST_PAYLOAD_BYTES:
         return None
     return (

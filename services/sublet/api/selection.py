@@ -1,4 +1,4 @@
-"""`placement.select`: a CEL expression that says which nodes will do."""
+"""Compiles and evaluates `placement.select`, the CEL expression that a task's nodes must satisfy."""
 
 from __future__ import annotations
 
@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from cel_expr_python import cel
 
 _MATCHES = "matches_compiled"
-"""Stands in for the library's `matches`, which compiles its pattern anew for every node."""
+"""Replaces the library's `matches`, which would compile its pattern again for every node."""
 
-_COMPLAINT = re.compile(r"<input>:\S+ (?:Syntax error: )?(.*?)(?: \(in container.*| \[\w+\])?$", re.MULTILINE)
+_DIAGNOSTIC = re.compile(
+    r"<input>:\S+ (?:Syntax error: )?(.*?)(?: \(in container.*| \[\w+\])?$", re.MULTILINE
+)
 _HINTS = {
     r"\((double, int|int, double)\)": "readings are decimals, so write 5.0 for 5 and double(n) for a count",
     r"\((string, int|int, string|string, double)\)": 'labels are text, so write "5" or int(node.labels.x)',
@@ -37,7 +39,7 @@ class Selection:
     program: cel.Expression
 
     def accepts(self, variables: Mapping[str, object]) -> bool:
-        """They go by `node.name` and so on, with every amount a float. An error, such as no key, is a no."""
+        """Variables have names like `node.name`, and amounts are floats. An evaluation error is no match."""
         try:
             return self.program.eval(data=variables).value() is True
         except RuntimeError:
@@ -45,14 +47,14 @@ class Selection:
 
 
 def select_error(expression: str) -> str | None:
-    """One sentence on why the expression is refused, if it is."""
+    """One sentence that says why the expression is invalid, or None if it is valid."""
     outcome = compiled(expression)
     return outcome if isinstance(outcome, str) else None
 
 
 @lru_cache(maxsize=256)
 def compiled(expression: str) -> Selection | str:
-    """The selection, or else its fault."""
+    """The compiled expression, or the error message if it is invalid."""
     try:
         tokens = tokens_of(expression)
         uses, program = uses_in(tokens), _program(tokens)
@@ -66,29 +68,29 @@ def compiled(expression: str) -> Selection | str:
 
 
 def _program(tokens: list[str]) -> cel.Expression:
-    """CEL does not mix whole numbers with decimals, but people write `latency < 5`."""
+    """CEL does not mix integers with decimals, so `latency < 5` is tried again as `latency < 5.0`."""
     tokens = [_MATCHES if pair == ("matches", "(") else pair[0] for pair in pairwise([*tokens, ""])]
-    complaints = []
+    diagnostics = []
     for spelling in (tokens, [f"{token}.0" if token.isdecimal() else token for token in tokens]):
         try:
             return _environment().compile(" ".join(spelling))
         except RuntimeError as error:
-            complaints.append(_explained(str(error).replace(_MATCHES, "matches")))
-    raise SelectError(complaints[0])
+            diagnostics.append(_explained(str(error).replace(_MATCHES, "matches")))
+    raise SelectError(diagnostics[0])
 
 
 def _explained(error: str) -> str:
     if "recursion limit" in error:
         return "The select is nested too deeply: it may have 32 levels."
-    complaints = _COMPLAINT.findall(error) or [error.partition("\n")[0]]
-    complaint = next((each for each in complaints if "undeclared" in each), complaints[0])
-    hint = next((f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, complaint)), "")
-    return f"The select is not valid CEL: {complaint:.200}{hint}."
+    diagnostics = _DIAGNOSTIC.findall(error) or [error.partition("\n")[0]]
+    diagnostic = next((each for each in diagnostics if "undeclared" in each), diagnostics[0])
+    hint = next((f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, diagnostic)), "")
+    return f"The select is not valid CEL: {diagnostic:.200}{hint}."
 
 
 @lru_cache(maxsize=256)
 def _pattern(text: str) -> SchemaValidator:
-    """This engine takes linear time, as CEL's does and Python's does not."""
+    """Uses Rust's regex engine, which runs in linear time like CEL's own. Python's can backtrack."""
     try:
         return SchemaValidator(core_schema.str_schema(pattern=text, regex_engine="rust-regex"))
     except SchemaError as error:

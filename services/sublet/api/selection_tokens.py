@@ -1,7 +1,7 @@
-"""A `select` as a row of tokens: what it reads of a node, and whether it stays cheap.
+"""Tokenises a `select` expression, to find which node fields it reads and to limit what it can cost.
 
-The CEL library shows no syntax tree and has no budget, so both are judged here. It is then given these very
-tokens, spaced apart, and so cannot read the text in any other way.
+The CEL library exposes no syntax tree and has no cost budget, so both checks work on tokens. The library then
+compiles these same tokens, joined by spaces, so it cannot parse the text differently from the checks.
 """
 
 import math
@@ -15,7 +15,7 @@ MOST_TOKENS = 200
 MOST_TOKENS_WITH_LOOP = 50
 MOST_PATTERNS = 2
 LARGEST_PATTERN = 256
-"""Its length, times every count in braces."""
+"""The limit for a regular expression's length, multiplied by each of its repeat counts, such as `{8}`."""
 
 MAPS = ("labels", "values", "usage", "allocatable")
 READINGS = ("values", "usage")
@@ -34,17 +34,17 @@ _TOKEN = re.compile(
 
 
 class SelectError(Exception):
-    """The text is one sentence that names the cause."""
+    """A `select` is not allowed. The message is one sentence that names the cause."""
 
 
 class Use(NamedTuple):
-    """One place where the expression looks at the node."""
+    """One place where the expression reads a field of the node."""
 
     field: str
     key: str | None = None
-    """`None` for the whole field."""
+    """The key that is read in a map, or None if the whole field is read."""
     probes: bool = False
-    """Whether it only asks if the key is there."""
+    """Whether the expression only tests that the key is present."""
 
 
 def tokens_of(expression: str) -> list[str]:
@@ -73,7 +73,7 @@ def uses_in(tokens: list[str]) -> set[Use]:
 
 
 def patterns_in(tokens: list[str]) -> list[str]:
-    """The regular expressions, each as its literal."""
+    """The string literals that are passed to `matches`."""
     return [_pattern(tokens[at + 2 : at + 4]) for at in _calls(tokens) if tokens[at] == "matches"]
 
 
@@ -132,7 +132,7 @@ def _use(before: list[str], after: list[str]) -> Use:
 
 
 def _key(before: list[str], after: list[str]) -> tuple[str | None, bool]:
-    """The one key that is looked at in a map, and whether only for its presence."""
+    """The one key that is read in a map, if any, and whether only its presence is tested."""
     match before[-3:], after:
         case _, [".", _, "(", *_]:
             return None, False

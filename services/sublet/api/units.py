@@ -1,4 +1,4 @@
-"""Quantities, durations and times, as events and policy spell them."""
+"""Parses and formats the quantities, durations and times in events and policies."""
 
 import json
 import math
@@ -29,7 +29,7 @@ _LATEST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()  # Leaves room to ad
 
 
 def parse_quantity(value: object) -> float:
-    """Cores, bytes or pieces, from a number or a Kubernetes string such as `500m` or `2Gi`."""
+    """Cores, bytes or a count, from a number or a Kubernetes quantity such as `500m` or `2Gi`."""
     number = _quantity_in(value) if isinstance(value, str) and len(value) <= _LONGEST_TEXT else value
     return _bounded(number, value, "a quantity, such as 2, 500m or 4Gi", _LARGEST_QUANTITY)
 
@@ -61,7 +61,7 @@ def _bounded(number: object, written: object, expected: str, largest: int) -> fl
 
 
 def quoted(value: object) -> str:
-    """A value from JSON or YAML, short enough for a message and on one line."""
+    """Shows a JSON or YAML value in an error message: shortened, and on one line."""
     match value:
         case dict():
             return "a mapping"
@@ -98,7 +98,7 @@ def to_datetime(seconds: float) -> datetime:
 
 
 def parse_time(value: object, assumed_zone: tzinfo | None = None) -> float:
-    """Seconds since the Unix epoch, from an RFC 3339 time. With `assumed_zone` it need not name its own."""
+    """Unix time from an RFC 3339 string. The string may omit its zone only if `assumed_zone` is given."""
     try:
         moment = datetime.fromisoformat(value.upper() if isinstance(value, str) else "")
     except ValueError:
@@ -113,7 +113,7 @@ def parse_time(value: object, assumed_zone: tzinfo | None = None) -> float:
 
 
 def format_time(seconds: float) -> str:
-    """RFC 3339, always of the same length, so that the order of the text is the order in time."""
+    """RFC 3339 with a fixed length, so that sorting the strings sorts the times."""
     return to_datetime(seconds).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 

@@ -1,8 +1,8 @@
-"""Text is UTF-8, with or without its byte-order mark. No other encoding is guessed."""
+"""Decodes UTF-8, with or without a byte-order mark. Sublet guesses no other encoding."""
 
 
 class NotUtf8Error(ValueError):
-    """The text quotes nothing of the content, which may be a secret."""
+    """The message names the line but quotes none of it, since the content may be a secret."""
 
     def __init__(self, line: int) -> None:
         super().__init__(f"line {line} is not UTF-8. Save the file as UTF-8")

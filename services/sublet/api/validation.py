@@ -1,4 +1,4 @@
-"""What pydantic found wrong with a document, in words for the person who wrote it."""
+"""Turns pydantic's validation errors into messages for the person who wrote the document."""
 
 import difflib
 import re
@@ -33,11 +33,11 @@ _EXPECTED = {
 class FieldError(NamedTuple):
     path: FieldPath
     message: str
-    """Starts with the path: `spec.tenant is missing.`"""
+    """A sentence that starts with the path, such as `spec.tenant is missing.`"""
 
 
 def field_errors(error: ValidationError, model: type[BaseModel], document: object) -> list[FieldError]:
-    """One fault for each field of `document` that `model` has refused."""
+    """One error for each field of `document` that `model` has rejected."""
     details: dict[FieldPath, ErrorDetails] = {}
     for detail in error.errors(include_url=False):
         details.setdefault(_path_in(document, detail), detail)
@@ -46,12 +46,12 @@ def field_errors(error: ValidationError, model: type[BaseModel], document: objec
         for path, detail in details.items()
         if detail["type"] == "extra_forbidden"
     }
-    # A misspelt field is also a missing one, and a union fails in each of its branches. Say it once.
+    # A misspelt field is also a missing one, and a union fails in each of its branches. Report only one.
     misspelt = {(*path[:-1], name) for path, name in meant.items()}
     parents = {path[:length] for path in details for length in range(len(path))}
     return [
         FieldError(
-            path, f"{dotted(path) or 'The document'}{_complaint(detail)}.{did_you_mean(meant.get(path))}"
+            path, f"{dotted(path) or 'The document'}{_describe(detail)}.{did_you_mean(meant.get(path))}"
         )
         for path, detail in details.items()
         if path not in parents and not (detail["type"] == "missing" and path in misspelt)
@@ -77,7 +77,7 @@ def did_you_mean(choice: str | None) -> str:
     return f' Did you mean "{choice}"?' if choice else ""
 
 
-def _complaint(detail: ErrorDetails) -> str:
+def _describe(detail: ErrorDetails) -> str:
     written = quoted(detail["input"])
     match detail["type"]:
         case "missing":

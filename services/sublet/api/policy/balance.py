@@ -1,4 +1,4 @@
-"""A Grid's `balance`: the marks between which its nodes' load is kept."""
+"""A Grid's `balance`: the load thresholds at which pods are moved between its nodes."""
 
 from typing import Annotated, Self
 
@@ -18,11 +18,11 @@ _ORDER = (
 )
 
 
-def _measured(marks: dict[str, float]) -> dict[str, float]:
-    for name in marks:
+def _measured(thresholds: dict[str, float]) -> dict[str, float]:
+    for name in thresholds:
         if name not in MEASURED:
             raise ValueError(f"{quoted(name)} is not measured: use {', '.join(MEASURED)}")
-    return marks
+    return thresholds
 
 
 Percent = Annotated[float, Field(ge=0, le=100, strict=True)]
@@ -31,36 +31,37 @@ Thresholds = Annotated[dict[str, Percent], AfterValidator(_measured)]
 
 class Balance(Spec):
     low_thresholds: Thresholds = {}
-    """Percent of allocatable, for cpu, memory or pods. A node at or below all of them can take pods."""
+    """Percentages of allocatable cpu, memory or pods. A node at or below all of them can receive pods."""
     high_thresholds: Thresholds = {}
-    """A node above any of them loses pods."""
+    """Percentages of allocatable. Pods are moved off a node that is above any of them."""
     prod_low_thresholds: Thresholds = {}
-    """A node whose prod pods are at or below all of them can take those of a node with too many."""
+    """Like `lowThresholds`, but counting only prod pods. A node at or below all of them can receive those."""
     prod_high_thresholds: Thresholds = {}
-    """A node whose prod pods are above any of them loses prod pods."""
+    """Like `highThresholds`, but counting only prod pods. They are moved off a node above any of these."""
     use_deviation_thresholds: bool = False
-    """Whether the marks are points below and above the mean of the grid's nodes."""
+    """Whether the thresholds are percentage points below and above the mean of the grid's nodes."""
     samples: Annotated[Count, Field(ge=1)] = 5
-    """How many readings in a row must be over a mark."""
+    """How many consecutive readings must be above a threshold before pods are moved."""
     interval: Duration = 30
-    """The least time between two rounds of moves."""
+    """The minimum time between two rounds of evictions."""
     max_evictions_per_node: Annotated[Count, Field(ge=1)] = 2
-    """In one round, with those still under way."""
+    """The most evictions from one node in a round, counting those that are still in progress."""
     max_evictions_per_workload: Annotated[Count, Field(ge=1)] | None = None
-    """In five minutes. The default is a tenth of its pods, at least 2, and 1 of a pair."""
+    """The most evictions from one workload in five minutes. The default is a tenth of its pods and at least
+    2, but 1 for a workload of two pods."""
     prod_selector: dict[str, str] = {}
-    """Labels that make a pod prod, as do Koordinator's priority class and a priority of 9000 to 9999."""
+    """The labels that mark a pod as prod. So do Koordinator's prod class and a priority of 9000 to 9999."""
     excluded_namespaces: tuple[ObjectName, ...] = ("kube-system",)
-    """Their pods are never moved."""
+    """Pods in these namespaces are never moved."""
 
     @model_validator(mode="after")
-    def _marks_in_order(self) -> Self:
+    def _thresholds_in_order(self) -> Self:
         if not (self.high_thresholds or self.prod_high_thresholds):
             raise ValueError("needs highThresholds or prodHighThresholds, since no node is hot without one")
         for lower, upper in _ORDER:
-            for name, mark in getattr(self, lower).items():
-                if mark > (limit := getattr(self, upper).get(name, 100)):
+            for name, value in getattr(self, lower).items():
+                if value > (limit := getattr(self, upper).get(name, 100)):
                     raise ValueError(
-                        f"{to_camel(lower)}.{name} ({mark:g}) is above {to_camel(upper)}.{name} ({limit:g})"
+                        f"{to_camel(lower)}.{name} ({value:g}) is above {to_camel(upper)}.{name} ({limit:g})"
                     )
         return self

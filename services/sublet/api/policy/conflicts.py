@@ -1,4 +1,4 @@
-"""What keeps a policy's objects, each valid alone, from working together."""
+"""Checks across objects: duplicate names, dangling references, and reservations that exceed a capacity."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ def conflicts_in(policy: Policy) -> Iterator[Conflict]:
     yield from _duplicates(policy)
     yield from _without_a_grid(policy)
     for pool in policy.pools:
-        yield from _unwelcome(pool, policy)
+        yield from _against_its_tenant(pool, policy)
     for grid in policy.grids:
         if conflict := overbooking(grid, [(t, t.spec.reserved_at_least) for t in policy.tenants_of(grid)]):
             yield conflict
@@ -46,7 +46,7 @@ def _without_a_grid(policy: Policy) -> Iterator[Conflict]:
             yield Conflict(tenant, ("spec", "grid"), f"there is no Grid named {tenant.spec.grid}")
 
 
-def _unwelcome(pool: Pool, policy: Policy) -> Iterator[Conflict]:
+def _against_its_tenant(pool: Pool, policy: Policy) -> Iterator[Conflict]:
     if (tenant := policy.tenant_named.get(pool.spec.tenant)) is None:
         yield Conflict(pool, ("spec", "tenant"), f"there is no Tenant named {pool.spec.tenant}")
     elif tenant.spec.namespaces is not None and pool.metadata.namespace not in tenant.spec.namespaces:
@@ -61,12 +61,12 @@ def _unwelcome(pool: Pool, policy: Policy) -> Iterator[Conflict]:
         message = f"needs queue: sublet in Tenant {tenant.name}, to know each Job's task"
         yield Conflict(pool, ("spec", "templateRef"), message)
     elif pool.spec.drains_on_sigterm and tenant.spec.queue == "sublet":
-        message = "is for an external queue: Sublet's own tells its workers of a notice"
+        message = "is for an external queue: Sublet's own queue tells its workers of a notice"
         yield Conflict(pool, ("spec", "drainsOnSigterm"), message)
 
 
 def overbooking(grid: Grid, reservations: Iterable[tuple[Tenant, Quantities]]) -> Conflict | None:
-    """Blames the first tenant with which the reservations pass the capacity."""
+    """The conflict of the first tenant whose reservation takes the total above the grid's capacity."""
     booked: Counter[str] = Counter()
     for tenant, reserved in reservations:
         for resource, amount in reserved.items():

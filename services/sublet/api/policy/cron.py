@@ -1,4 +1,4 @@
-"""Windows that open by the clock of a time zone."""
+"""Recurring windows, which open on a cron schedule in a time zone."""
 
 import math
 import re
@@ -10,12 +10,15 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field
 
+from sublet.api.policy.base import Spec
+from sublet.api.units import Duration
+
 _DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 _DAY_RANGE = re.compile(r"([0-7]|[A-Z]{3})-([0-7]|[A-Z]{3})")
 
 
 def _unwrapped(days: str) -> str:
-    """Cron has no range across the end of the week, so `FRI-MON` is spelt `5-7,0-1` for it."""
+    """Cron has no range across the end of the week, so `FRI-MON` is rewritten as `5-7,0-1`."""
     if match := _DAY_RANGE.fullmatch(days.upper()):
         first, last = (str(_DAYS.index(day)) if day in _DAYS else day for day in match.groups())
         if (first + last).isdecimal() and first > last:
@@ -23,7 +26,7 @@ def _unwrapped(days: str) -> str:
     return days
 
 
-def _spelt_out(cron: str) -> str:
+def _standard_cron(cron: str) -> str:
     *times, days = cron.split()
     return " ".join([*times, ",".join(map(_unwrapped, days.split(",")))])
 
@@ -34,7 +37,7 @@ def _valid_cron(cron: str) -> str:
             f"{cron!r} does not have five fields: minute, hour, day of month, month, day of week"
         )
     try:
-        CronSim(_spelt_out(cron), datetime(2000, 1, 1, tzinfo=UTC))
+        CronSim(_standard_cron(cron), datetime(2000, 1, 1, tzinfo=UTC))
     except CronSimError as error:
         raise ValueError(f"{cron!r} is not a cron expression: {str(error).lower()}") from None
     return cron
@@ -55,7 +58,7 @@ TimeZone = Annotated[str, Field(max_length=64), AfterValidator(_valid_zone)]
 def window_at(cron: str, zone: str, duration_s: float, time: float) -> tuple[bool, float]:
     """Whether the window is open, and the next time at which that may change.
 
-    It lasts for elapsed time, so one in the repeated or the skipped hour opens once and is as long as ever.
+    The duration is elapsed time, so when clocks change, a window still opens once and keeps its length.
     """
     opens = next(
         (start for start in _starts(cron, zone, time - duration_s) if start + duration_s > time), math.inf
@@ -66,5 +69,14 @@ def window_at(cron: str, zone: str, duration_s: float, time: float) -> tuple[boo
 def _starts(cron: str, zone: str, after: float) -> Iterator[float]:
     return (
         start.timestamp()
-        for start in CronSim(_spelt_out(cron), datetime.fromtimestamp(after, ZoneInfo(zone)))
+        for start in CronSim(_standard_cron(cron), datetime.fromtimestamp(after, ZoneInfo(zone)))
     )
+
+
+class CronWindow(Spec):
+    cron: Cron
+    """When the window opens, as a cron expression with five fields."""
+    duration: Annotated[Duration, Field(ge=60)]
+    """How long the window stays open. The minimum is one minute."""
+    time_zone: TimeZone = "UTC"
+    """The time zone in which `cron` is read, such as Europe/Paris."""

@@ -1,27 +1,27 @@
-"""What a policy's schedules make of it at a given time."""
+"""Evaluates the schedules of Tenants and Headrooms at a given time."""
 
 import heapq
 import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from sublet.api.policy import Conflict, Grid, HeadroomSpec, Opening, Policy, Tenant, TenantSpec
+from sublet.api.policy import Conflict, Grid, HeadroomSpec, Policy, Tenant, TenantSpec
 from sublet.api.policy.conflicts import overbooking
-from sublet.api.policy.cron import window_at
+from sublet.api.policy.cron import CronWindow, window_at
 from sublet.api.units import Quantities, format_time
 
 _YEAR_S = 366 * 86400
-AnyWindow = TypeVar("AnyWindow", bound=Opening)
+AnyWindow = TypeVar("AnyWindow", bound=CronWindow)
 
 
 def reserved_at(tenant: TenantSpec, time: float) -> tuple[Quantities, float]:
-    """Its reservation, and until when that is sure to hold."""
+    """The tenant's reservation at `time`, and the earliest time at which it may change."""
     window, until = _first_open(tenant.schedule, time)
     return window.reserved if window else tenant.outside_windows, until
 
 
 def spare_at(headroom: HeadroomSpec, time: float) -> tuple[int, float]:
-    """Its spare nodes, and until when that is sure to hold."""
+    """The number of spare nodes at `time`, and the earliest time at which it may change."""
     window, until = _first_open(headroom.schedule, time)
     return (window or headroom).nodes, until
 
@@ -37,7 +37,7 @@ def _first_open(schedule: Iterable[AnyWindow], time: float) -> tuple[AnyWindow |
 
 
 def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
-    """The policy with every `reserved` and `nodes` as it then stands, and until when that is sure to hold."""
+    """The policy with all schedules resolved for `time`, and the earliest time at which it may change."""
     tenants, until = [], math.inf
     for tenant in policy.tenants:
         reserved, changes = reserved_at(tenant.spec, time)
@@ -56,7 +56,7 @@ def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
 
 
 def overbooked_in_a_year(policy: Policy, start: float) -> Iterator[Conflict]:
-    """For each grid, the first moment at which the reservations pass its capacity."""
+    """For each grid, the first moment in the next year at which the reservations exceed its capacity."""
     for grid in policy.grids:
         tenants = policy.tenants_of(grid)
         if overbooking(grid, [(tenant, tenant.spec.reserved_at_most) for tenant in tenants]):
@@ -72,7 +72,7 @@ def _first_overbooking(grid: Grid, tenants: list[Tenant], start: float) -> Itera
             reservations.pop(number, None)
             reservations[number], until = reserved_at(tenants[number].spec, time)
             heapq.heapreplace(changes, (until, number))
-        # Whoever changed last is last, and so takes the blame.
+        # The tenant whose reservation changed last comes last in the dict, so the conflict names it.
         if conflict := overbooking(grid, [(tenants[number], each) for number, each in reservations.items()]):
             assert isinstance(conflict.culprit, Tenant)
             field = ("spec", "schedule") if conflict.culprit.spec.schedule else conflict.field

@@ -1,4 +1,4 @@
-"""What Sublet writes in the `status` of its objects. Amounts are cores, bytes or pieces."""
+"""The `status` that Sublet writes on its custom resources. Amounts are cores, bytes or counts."""
 
 from typing import Literal
 
@@ -26,16 +26,16 @@ class Condition(Spec):
         "Warm",
         "EnoughPodSlots",
     ]
-    """`Accepted`: this version is in force. `Available`: Sublet is making decisions; in an outage it is
-    false, and the conditions below are unknown. `Satisfied`: a pool has the workers that it wants.
-    `PodsHealthy`: none of its pods is refused or cannot run; if one is, the reason is Kubernetes' own.
-    `DemandKnown`: its `queue-depth` has not gone silent, and no task of its is unaccounted for.
-    `ReservationCovered`: all that a tenant reserves is in force. `PromiseKept`: it has not waited longer
-    than promised for reserved room. `ReservedAsWritten` is there, and false, while its `cores` overrides
-    another `reserved.cpu`.
-    `SoleOwner`: nothing else sets its Deployment's replicas. `Balanced`: no node of a grid is hot.
-    `Sized`: a Headroom's placeholders have a size that fits. `Warm`: all its spare nodes are up.
-    `EnoughPodSlots`: its nodes' pod limit does not bind long before their cores do."""
+    """`Accepted`: this generation of the object is in force. `Available`: Sublet is making decisions; during
+    an outage this is false, and the following conditions are unknown. `Satisfied`: the Pool has all the
+    workers that it wants. `PodsHealthy`: none of the Pool's pods is rejected or unable to run; otherwise the
+    reason is Kubernetes' own. `DemandKnown`: the Pool's `queue-depth` events still arrive, and all its tasks
+    are accounted for. `SoleOwner`: no other controller sets the replicas of the Pool's Deployment.
+    `ReservationCovered`: the Tenant's whole reservation is in force. `PromiseKept`: the Tenant has not waited
+    longer than promised for reserved capacity. `ReservedAsWritten` is present, and false, only while the
+    Tenant's `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the Grid is overloaded.
+    `Sized`: the Headroom's placeholders fit on a node. `Warm`: all its spare nodes are up. `EnoughPodSlots`:
+    its nodes do not reach their pod limit long before they run out of cores."""
     status: Literal["True", "False", "Unknown"]
     reason: str
     message: str
@@ -51,7 +51,7 @@ class HotNode(Spec):
     name: str
     reason: str
     message: str
-    """What is being done about it, or why it stays hot."""
+    """What Sublet is doing about the node, or why the node stays overloaded."""
 
 
 class GridStatus(Status):
@@ -59,34 +59,34 @@ class GridStatus(Status):
     reserved: Totals | None = None
     held: Totals | None = None
     waiting: int | None = None
-    """Tasks."""
+    """How many tasks are waiting."""
     hot_nodes: list[HotNode] | None = None
-    """The first few that are over a high mark, in a grid that has `balance`."""
+    """The first few nodes that are above a high threshold, in a grid that has `balance`."""
 
 
 class TenantStatus(Status):
     cores: int = 0
     """The whole cores that are reserved now, for `kubectl scale`."""
     namespaces: list[str] | None = None
-    """Where its Pools may live: those that it lists, or else those of its first Pools."""
+    """The namespaces that may hold its Pools: `spec.namespaces`, or else those of its first Pools."""
     reserved: Totals | None = None
-    """What it asks for now."""
+    """The reservation that the policy asks for at present."""
     in_force: Totals | None = None
-    """What it can take back from borrowers."""
+    """The part of the reservation that the tenant can reclaim from borrowers."""
     held: Totals | None = None
     borrowed: Totals | None = None
-    """What it holds beyond the reservation in force."""
+    """What the tenant holds beyond the reservation in force."""
     waiting: int | None = None
-    """Tasks."""
+    """How many tasks are waiting."""
 
 
 class HeadroomStatus(Status):
     wanted: int | None = None
-    """Spare nodes, by the schedule."""
+    """How many spare nodes the spec and its schedule ask for at present."""
     warm: int | None = None
-    """Placeholders that are on a node which can take a pod."""
+    """How many placeholders are on a node that can take a pod."""
     booting: int | None = None
-    """Placeholders that wait for a node."""
+    """How many placeholders are waiting for a node."""
     size: Totals | None = None
     """What one placeholder requests."""
 
@@ -98,7 +98,7 @@ class PoolStatus(Status):
     share: int | None = None
     noticed: int | None = None
     waiting: int | None = None
-    """Tasks."""
+    """How many tasks are waiting."""
 
 
 STATUS_MODELS: dict[type[AnyObject], type[Status]] = {

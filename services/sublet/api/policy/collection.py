@@ -1,0 +1,68 @@
+"""The `Policy`, which holds the objects of all four kinds together."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from sublet.api.policy.base import Spec
+from sublet.api.policy.grid import Grid
+from sublet.api.policy.headroom import Headroom
+from sublet.api.policy.pool import Pool
+from sublet.api.policy.tenant import Tenant
+
+AnyObject = Grid | Tenant | Pool | Headroom
+
+
+class Conflict(NamedTuple):
+    """A field that is valid by itself, but contradicts another object."""
+
+    culprit: AnyObject
+    field: tuple[str, ...]
+    message: str
+
+
+class Policy(Spec):
+    """All Grids, Tenants, Pools and Headrooms, with indexes for looking them up."""
+
+    grids: tuple[Grid, ...] = ()
+    tenants: tuple[Tenant, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    headrooms: tuple[Headroom, ...] = ()
+
+    @cached_property
+    def tenant_named(self) -> dict[str, Tenant]:
+        return {tenant.name: tenant for tenant in self.tenants}
+
+    @cached_property
+    def pool_keyed(self) -> dict[str, Pool]:
+        return {pool.key: pool for pool in self.pools}
+
+    @cached_property
+    def pools_of(self) -> dict[str, list[Pool]]:
+        pools: dict[str, list[Pool]] = {tenant.name: [] for tenant in self.tenants}
+        for pool in self.pools:
+            pools.get(pool.spec.tenant, []).append(pool)
+        return pools
+
+    @cached_property
+    def pools_in(self) -> dict[str, list[Pool]]:
+        """The pools of each namespace."""
+        pools: dict[str, list[Pool]] = {}
+        for pool in self.pools:
+            pools.setdefault(pool.metadata.namespace, []).append(pool)
+        return pools
+
+    @cached_property
+    def grid_of(self) -> dict[str, Grid]:
+        """The grid of each tenant, by the tenant's name."""
+        return {tenant.name: grid for grid in self.grids for tenant in self.tenants_of(grid)}
+
+    @property
+    def has_balance(self) -> bool:
+        return any(grid.spec.balance for grid in self.grids)
+
+    def uses_sublets_queue(self, tenant: str) -> bool:
+        return (known := self.tenant_named.get(tenant)) is not None and known.spec.queue == "sublet"
+
+    def tenants_of(self, grid: Grid) -> list[Tenant]:
+        names = (grid.name, None) if len(self.grids) == 1 else (grid.name,)
+        return [tenant for tenant in self.tenants if tenant.spec.grid in names]

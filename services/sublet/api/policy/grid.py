@@ -1,0 +1,43 @@
+"""The Grid resource: a set of nodes, and the capacity that tenants share on them."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from sublet.api.policy.balance import Balance
+from sublet.api.policy.base import Amounts, Object, Spec
+from sublet.api.units import Duration
+
+
+class GridSpec(Spec):
+    capacity: Amounts = {}
+    """The resources that the tenants share. The default and the limit is what the nodes have free for
+    workers."""
+    grace: Duration = 180
+    """How long a borrowed worker has between its notice and its eviction."""
+    kill_after: Duration = 30
+    """The time from SIGTERM to SIGKILL when a notice expires. An idle worker gets its pod's own grace
+    period."""
+    node_selector: dict[str, str] = {}
+    """The labels that a node needs to belong to this grid. A node belongs to the first grid that selects
+    it."""
+    elastic: bool = False
+    """Whether a node autoscaler adds nodes for pending pods. Sublet then hands out the whole `capacity`, and
+    leaves the choice of nodes to Kubernetes' scheduler."""
+    paused: bool = False
+    """Whether all pools of the grid are paused. No capacity is reclaimed while they are."""
+    balance: Balance | None = None
+    """Turns on rebalancing, which moves pods off overloaded nodes according to their measured usage."""
+
+    @model_validator(mode="after")
+    def _elastic_within_a_capacity(self) -> Self:
+        if self.elastic and not self.capacity:
+            raise ValueError("an elastic grid needs a capacity, since its nodes set no limit")
+        return self
+
+
+class Grid(Object):
+    """A set of nodes and the capacity that its tenants share."""
+
+    kind: Literal["Grid"]
+    spec: GridSpec = GridSpec()

@@ -1,0 +1,96 @@
+"""The Pool resource, which ties a tenant's queue to a Deployment or a PodTemplate."""
+
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec, key_of
+from sublet.api.units import Duration, Name, Priority
+
+
+class TargetRef(Spec):
+    api_version: Literal["apps/v1"] = "apps/v1"
+    kind: Literal["Deployment"] = "Deployment"
+    name: ObjectName
+
+
+class TemplateRef(Spec):
+    name: ObjectName
+
+
+class WorkerSpec(Spec):
+    requests: Amounts = {}
+    """The resources of one worker. In a cluster, the pod template's requests are the default and the minimum.
+    A simulation has no pod template, so it needs this field."""
+    concurrency: Annotated[Count, Field(ge=1)] = 1
+    """How many tasks one worker runs at once."""
+
+
+class PoolSpec(Spec):
+    tenant: ObjectName
+    """The name of the Tenant that owns the pool."""
+    target_ref: TargetRef | None = None
+    """The Deployment, in the Pool's namespace, whose pods are the workers."""
+    template_ref: TemplateRef | None = None
+    """In place of `targetRef`, a PodTemplate in the Pool's namespace from which each task gets its own Job.
+    The Tenant must have `queue: sublet`."""
+    worker: WorkerSpec = WorkerSpec()
+    min_replicas: Count = 0
+    """How many workers the pool asks for even when it has no tasks."""
+    max_replicas: Count | None = None
+    """The most workers that the pool may have."""
+    idle_after: Duration = 60
+    """How long an idle worker is kept, unless another pool needs its capacity."""
+    priority: Priority = Field(0, strict=True)
+    """Among a tenant's pools, those of a higher priority get capacity first."""
+    kinds: tuple[Name, ...] = ()
+    """The kinds of task that are routed to this pool until Sublet has learned how much memory they need."""
+    token: Name | None = None
+    """If set, the pool takes only tasks that carry this token, and those tasks go only to such pools."""
+    node_selector: dict[str, str] = {}
+    """The labels that a node needs, besides the pod template's own selectors, node affinity and
+    tolerations."""
+    drains_on_sigterm: bool = False
+    """Whether the workers react to SIGTERM by finishing their current tasks and taking no new ones."""
+    paused: bool = False
+    """Whether Sublet stops adding, removing and replacing workers. Borrowed workers can still be
+    reclaimed."""
+
+    @model_validator(mode="after")
+    def _minimum_within_maximum(self) -> Self:
+        if self.max_replicas is not None and self.min_replicas > self.max_replicas:
+            raise ValueError(f"minReplicas ({self.min_replicas}) is above maxReplicas ({self.max_replicas})")
+        return self
+
+    @model_validator(mode="after")
+    def _one_source_of_workers(self) -> Self:
+        if (self.target_ref is None) == (self.template_ref is None):
+            raise ValueError("needs either targetRef or templateRef, and not both")
+        if self.template_ref and (self.min_replicas or self.worker.concurrency > 1):
+            raise ValueError(
+                "templateRef makes a Job for each task, so minReplicas and concurrency do not apply"
+            )
+        return self
+
+
+class Pool(Object):
+    """A set of identical workers that belong to one tenant and serve one queue."""
+
+    kind: Literal["Pool"]
+    spec: PoolSpec
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.spec.tenant, self.name)
+
+    @cached_property
+    def target(self) -> str:
+        """The pool's Deployment or PodTemplate, as `namespace/name`."""
+        reference = self.spec.target_ref or self.spec.template_ref
+        assert reference is not None
+        return key_of(self.metadata.namespace, reference.name)
+
+    @property
+    def target_kind(self) -> Literal["Deployment", "PodTemplate"]:
+        return "Deployment" if self.spec.target_ref else "PodTemplate"
