@@ -56,7 +56,9 @@ def test_the_first_window_that_is_open_wins_and_cores_count_only_outside():
 
 
 def test_zones_load_where_the_system_has_none():
-    program = "from sublet.api.policy.cron import window_at; print(window_at('0 1 * * *', 'Asia/Tokyo', 60, 0)[1])"
+    program = (
+        "from sublet.api.policy.cron import window_at; print(window_at('0 1 * * *', 'Asia/Tokyo', 60, 0)[1])"
+    )
     without_zones = os.environ | {"PYTHONTZPATH": ""}
     assert float(subprocess.check_output([sys.executable, "-c", program], env=without_zones)) == 16 * 3600
 

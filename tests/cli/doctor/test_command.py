@@ -34,7 +34,7 @@ def test_each_server_that_cannot_be_reached_is_one_finding_and_nothing_else_is_p
         "current-context": "c",
     }
     (file := tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
-    command = [sys.executable, "-m", "sublet", "doctor", f"--kubeconfig={file}", f"--kafka={closed}"]
+    command = [sys.executable, "-m", "sublet.cli", "doctor", f"--kubeconfig={file}", f"--kafka={closed}"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (1, "")
     assert f"ERROR Kubernetes (Unreachable)\n  Cannot reach Kubernetes at https://{closed}" in result.stdout

@@ -81,7 +81,9 @@ def test_the_command_logs_as_json_when_asked(flags, variables):
         try:
             url = next(process.stderr).split()[3].rstrip(",")
             next(line for line in process.stderr if line.startswith("Ctrl-C"))
-            subprocess.run([sys.executable, "-m", "sublet", "submit", f"--gateway={url}", "x"], check=True)
+            subprocess.run(
+                [sys.executable, "-m", "sublet.cli", "submit", f"--gateway={url}", "x"], check=True
+            )
             line = json.loads(next(process.stderr))
         finally:
             process.terminate()

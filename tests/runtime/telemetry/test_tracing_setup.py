@@ -87,7 +87,7 @@ def test_a_setting_that_cannot_work_is_named(variables, receiver, monkeypatch, v
 
 def test_such_a_setting_ends_the_command_as_bad_input(variables):
     variables(TRACES_EXPORTER="zipkin")
-    command = [sys.executable, "-m", "sublet", "run", "--embedded", "--listen=127.0.0.1:0", "--", "true"]
+    command = [sys.executable, "-m", "sublet.cli", "run", "--embedded", "--listen=127.0.0.1:0", "--", "true"]
     result = subprocess.run(command, capture_output=True, text=True)
 
     assert result.returncode == 2

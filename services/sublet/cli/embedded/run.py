@@ -56,7 +56,7 @@ async def run_embedded(
         policy = populate_cluster(cluster.simulated, policy, now, node_per_grid=True)
     topics = await ready(bus, Topics(partitions=1, shards=1))
     # With -P, a file in the user's folder cannot stand in for a module that the worker imports.
-    worker = [sys.executable, "-P", "-m", "sublet", "worker", "--quiet", "--", *command]
+    worker = [sys.executable, "-P", "-m", "sublet.cli", "worker", "--quiet", "--", *command]
     guards = [only_for_owner()] if KNOWS_CALLERS else []
     with Warden() as warden:
         await run_nested(
