@@ -93,7 +93,8 @@ class Scenario:
     """Without `nodes`, one node has the whole capacity. Pools go by their names, which must all differ."""
 
     def __init__(self, *tenants, nodes=None, **grid):
-        self._grid, self._policy = grid, policy(*tenants, **grid)
+        self._grid = grid
+        self._policy = policy(*tenants, **grid)
         self.cluster = SimulatedCluster(POD_START)
         for each in nodes or [node("only", {"pods": 10_000} | _amounts(grid["capacity"]))]:
             self.cluster.put_node(each)
@@ -267,7 +268,8 @@ class Applications:
     def __init__(self, engine, pool_named):
         self.unsaid = set()
         """The kinds of event that they do not write."""
-        self._engine, self._pool_named = engine, pool_named
+        self._engine = engine
+        self._pool_named = pool_named
         self._numbers = defaultdict(lambda: count(1))
         self._queues = defaultdict(deque)
         self._workers = {}

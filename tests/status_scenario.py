@@ -15,9 +15,12 @@ from tests.scenario import Scenario
 class StatusScenario(Scenario):
     def __init__(self, *tenants, **grid):
         super().__init__(*tenants, **grid)
-        self.writes, self.posted, self.refusing = [], [], False
+        self.writes = []
+        self.posted = []
+        self.refusing = False
         self.objects = {}
-        self._apply, self.cluster.apply = self.cluster.apply, self._overhear
+        self._apply = self.cluster.apply
+        self.cluster.apply = self._overhear
 
     def store(self, kind, name, spec, *, generation=1, uid=None):
         """Puts a policy object in the cluster, or deletes it if `spec` is None."""

@@ -5,7 +5,6 @@ its health probe took. With `--submissions 3` the journal is compacted with all 
 """
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing
@@ -16,7 +15,7 @@ import aiohttp
 import click
 
 from loadtest.benchmarks.ledger_rig import LedgerRig, broker, ledger_rig, policy_of
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import peak_mb_of, print_header, print_row, spread
 from loadtest.stack.process import LOOPBACK
 from loadtest.stack.rigs.bulk_events import submissions
 from loadtest.stack.rigs.topics import Json
@@ -26,11 +25,6 @@ _PROBE_EVERY_S = 0.02
 _PARTITIONS = 6
 
 
-def _peak_bytes(pid: int) -> int:
-    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(kibibytes) * 1024
-
-
 class Cost(NamedTuple):
     taken_in_s: float
     restored_s: float
@@ -38,14 +32,16 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-class Gauge:
-    def __init__(self, grid: LedgerRig, endings: AsyncIterator[Json]) -> None:
-        self._grid, self._endings, self._strays = grid, endings, submissions(["nobody"])
+class Meter:
+    def __init__(self, rig: LedgerRig, endings: AsyncIterator[Json]) -> None:
+        self._rig = rig
+        self._endings = endings
+        self._strays = submissions(["nobody"])
         self.stall_s = self.peak_mb = 0.0
 
     async def caught_up(self) -> None:
         """The ledger has refused a task that came last in each partition."""
-        await self._grid.submit(self._strays, _PARTITIONS)
+        await self._rig.submit(self._strays, _PARTITIONS)
         async with asyncio.timeout(_PATIENCE_S):
             for _ in range(_PARTITIONS):
                 if (data := (await anext(self._endings))["data"])["tenant"] != "nobody":
@@ -59,14 +55,14 @@ class Gauge:
             await work
             await self.caught_up()
             probing.cancel()
-        self.peak_mb = max(self.peak_mb, _peak_bytes(self._grid.ledger.pid) / 1e6)
+        self.peak_mb = max(self.peak_mb, peak_mb_of(self._rig.ledger.pid))
         return time.monotonic() - began
 
     async def _probe(self) -> None:
         async with aiohttp.ClientSession() as session:
             while True:
                 began = time.monotonic()
-                async with session.get(f"http://{LOOPBACK}:{self._grid.health_port}/healthz"):
+                async with session.get(f"http://{LOOPBACK}:{self._rig.health_port}/healthz"):
                     self.stall_s = max(self.stall_s, time.monotonic() - began)
                 await asyncio.sleep(_PROBE_EVERY_S)
 
@@ -75,14 +71,14 @@ async def measure(servers: str, directory: Path, tasks: int, tenants: int, queue
     names = [f"tenant-{number}" for number in range(tenants)]
     policy = policy_of({name: {"queue": queue} for name in names}, {}, capacity={"cpu": 1})
     async with (
-        ledger_rig(servers, directory, policy) as grid,
-        aclosing(grid.topics.read(["task-ended"])) as endings,
+        ledger_rig(servers, directory, policy) as rig,
+        aclosing(rig.topics.read(["task-ended"])) as endings,
     ):
-        gauge = Gauge(grid, endings)
-        await gauge.caught_up()
-        taken_in_s, *_ = [await gauge.time_s(grid.submit(submissions(names), tasks)) for _ in range(times)]
-        await asyncio.to_thread(grid.ledger.restart)
-        return Cost(taken_in_s, await gauge.time_s(asyncio.sleep(0)), gauge.stall_s, gauge.peak_mb)
+        meter = Meter(rig, endings)
+        await meter.caught_up()
+        taken_in_s, *_ = [await meter.time_s(rig.submit(submissions(names), tasks)) for _ in range(times)]
+        await asyncio.to_thread(rig.ledger.restart)
+        return Cost(taken_in_s, await meter.time_s(asyncio.sleep(0)), meter.stall_s, meter.peak_mb)
 
 
 @click.command(help=__doc__)
@@ -98,11 +94,12 @@ def main(tasks: int, tenants: int, queue: str, times: int, repeats: int) -> None
         with broker() as (servers, directory):
             return asyncio.run(measure(servers, directory, size, tenants, queue, times))
 
-    click.echo("| Open tasks | Taken in | Restored | Longest stall | Peak memory |\n" + "|---" * 5 + "|")
+    print_header("Open tasks", "Taken in", "Restored", "Longest stall", "Peak memory")
     for size in (tasks // 10, tasks):
         *spans_s, peaks_mb = zip(*(cost_of(size) for _ in range(repeats)), strict=True)
-        cells = (f"{size:,}", *(spread(each, "{:.1f} s") for each in spans_s), spread(peaks_mb, "{:,.0f} MB"))
-        click.echo(f"| {' | '.join(cells)} |")
+        print_row(
+            f"{size:,}", *(spread(each, "{:.1f} s") for each in spans_s), spread(peaks_mb, "{:,.0f} MB")
+        )
 
 
 if __name__ == "__main__":

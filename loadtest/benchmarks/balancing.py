@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import click
 
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import print_header, print_row, spread
 from loadtest.stack.documents import document
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric, PodReading
@@ -79,7 +79,7 @@ def cluster_of(nodes: int, case: Case) -> tuple[ClusterReport, PodInventory, lis
     return report, inventory, readings
 
 
-def measure(nodes: int, case: Case, repeats: int) -> str:
+def measure(nodes: int, case: Case, repeats: int) -> list[str]:
     collect_garbage_seldom()
     report, inventory, readings = cluster_of(nodes, case)
     times = []
@@ -91,18 +91,18 @@ def measure(nodes: int, case: Case, repeats: int) -> str:
         times.append(time.process_time() - began)
     moves = sum(len(each.moves) for each in outputs if isinstance(each, BalancerReport))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    return f"{moves:,} | {spread(times)} | {peak_mb:.0f} MB"
+    return [f"{moves:,}", spread(times), f"{peak_mb:.0f} MB"]
 
 
 @click.command(help=__doc__)
 @click.option("--nodes", default=5000, show_default=True, type=click.IntRange(10))
 @click.option("--repeats", default=5, show_default=True, type=click.IntRange(1))
 def main(nodes: int, repeats: int) -> None:
-    click.echo("| Case | Nodes | Moves | CPU time | Peak memory |\n|---|---|---|---|---|")
+    print_header("Case", "Nodes", "Moves", "CPU time", "Peak memory")
     for name, case in CASES.items():
         for size in (nodes // 10, nodes):
             with ProcessPoolExecutor(1) as process:
-                click.echo(f"| {name} | {size:,} | {process.submit(measure, size, case, repeats).result()} |")
+                print_row(name, f"{size:,}", *process.submit(measure, size, case, repeats).result())
 
 
 if __name__ == "__main__":

@@ -11,8 +11,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from loadtest.benchmarks.measuring import spread
-from loadtest.benchmarks.timing import timed
+from loadtest.benchmarks.measuring import print_header, print_row, spread, timed
 from loadtest.stack.servers.sublet import SUBLET
 
 HOUR_S, DAY_S = 3600, 86400
@@ -33,14 +32,14 @@ def month_of(arrivals: int) -> str:
 @click.option("--arrivals", default=50_000, show_default=True)
 @click.option("--repeats", default=3, show_default=True)
 def main(arrivals: int, repeats: int) -> None:
-    click.echo("| Arrivals | Peak nodes | Wall time | CPU time |\n|---|---|---|---|")
+    print_header("Arrivals", "Peak nodes", "Wall time", "CPU time")
     with TemporaryDirectory() as scratch:
         for count in (arrivals // 10, arrivals):
             (file := Path(scratch, "arrivals.csv")).write_text(month_of(count))
             command = (*SUBLET, "estimate", file, *OPTIONS)
             printed, times, cpu_times, _ = zip(*(timed(command) for _ in range(repeats)), strict=True)
             peak = max(trial["peakNodes"] for trial in json.loads(printed[0])["trials"])
-            click.echo(f"| {count:,} | {peak} | {spread(times)} | {spread(cpu_times)} |")
+            print_row(f"{count:,}", peak, spread(times), spread(cpu_times))
 
 
 if __name__ == "__main__":

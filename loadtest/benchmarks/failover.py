@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import click
 
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import print_header, print_row, spread
 from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.stack.process import Server
 from loadtest.stack.rigs.rig import running_rig
@@ -58,9 +58,9 @@ def main(repeats: int) -> None:
                     return await measure(pair, repeats)
 
         took_s = asyncio.run(play())
-    click.echo("| | To the replica change |\n|---|---|")
+    print_header("", "To the replica change")
     for name, each in took_s.items():
-        click.echo(f"| {name} | {spread(each)} |")
+        print_row(name, spread(each))
 
 
 if __name__ == "__main__":

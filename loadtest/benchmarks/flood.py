@@ -16,7 +16,7 @@ from typing import NamedTuple
 import click
 
 from loadtest.benchmarks.ledger_rig import LedgerRig, broker, ledger_rig, policy_of
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import print_header, print_row, spread
 from loadtest.stack.rigs.bulk_events import poison, submissions
 from loadtest.stack.rigs.topics import Json, name_of, seconds
 from sublet.runtime.leadership import first_of
@@ -32,15 +32,17 @@ class Reclaim(NamedTuple):
 
 
 class Owner:
-    def __init__(self, grid: LedgerRig, events: AsyncIterator[Json]) -> None:
-        self._grid, self._events, self._tasks = grid, events, submissions(["owner"])
+    def __init__(self, rig: LedgerRig, events: AsyncIterator[Json]) -> None:
+        self._rig = rig
+        self._events = events
+        self._tasks = submissions(["owner"])
 
     async def reclaim(self, burst: Callable[[], Awaitable[None]] | None = None) -> Reclaim:
         """Each time ends when a consumer has the event."""
         if burst:
             await burst()
         submitted = time.time()
-        await self._grid.submit(self._tasks, 1)
+        await self._rig.submit(self._tasks, 1)
         deadline, noticed = seconds((await self._next("notice"))["deadline"]), time.time()
         if burst:
             await asyncio.sleep(deadline - time.time() - 4 * _TICK_S)
@@ -61,10 +63,10 @@ class Owner:
         return data
 
 
-async def flood(grid: LedgerRig, values: Iterator[bytes], rate: int) -> None:
+async def flood(rig: LedgerRig, values: Iterator[bytes], rate: int) -> None:
     began = time.monotonic()
     for tick in count(1):
-        await grid.submit(values, round(rate * _TICK_S))
+        await rig.submit(values, round(rate * _TICK_S))
         await asyncio.sleep(began + tick * _TICK_S - time.monotonic())
 
 
@@ -82,22 +84,22 @@ async def measure(
         tenants | {"borrower": {}, "flooder": {}}, {"owner": cores, "borrower": cores}, grace=GRACE_S
     )
     async with (
-        ledger_rig(servers, directory, policy) as grid,
-        aclosing(grid.topics.read(["notice", "eviction"])) as events,
+        ledger_rig(servers, directory, policy) as rig,
+        aclosing(rig.topics.read(["notice", "eviction"])) as events,
     ):
-        await grid.submit(submissions(["borrower"]), cores)
-        async with asyncio.timeout(_PATIENCE_S), grid.cluster.watch() as deltas:
-            while sum(pod.ready for pod in grid.cluster.simulated.pods.values()) < cores:
+        await rig.submit(submissions(["borrower"]), cores)
+        async with asyncio.timeout(_PATIENCE_S), rig.cluster.watch() as deltas:
+            while sum(pod.ready for pod in rig.cluster.simulated.pods.values()) < cores:
                 await anext(deltas)
-        owner = Owner(grid, events)
+        owner = Owner(rig, events)
         await owner.reclaim()
         reclaims = {"None": [await owner.reclaim() for _ in range(repeats)]}
         for name, values in floods.items():
             async with asyncio.TaskGroup() as tasks:
-                flooding = tasks.create_task(flood(grid, values, rate))
+                flooding = tasks.create_task(flood(rig, values, rate))
                 reclaims[f"{rate:,} a second: {name}"] = [await owner.reclaim() for _ in range(repeats)]
                 flooding.cancel()
-            at_once = partial(grid.submit, values, burst)
+            at_once = partial(rig.submit, values, burst)
             reclaims[f"{burst:,} at once: {name}"] = [await owner.reclaim(at_once) for _ in range(repeats)]
         return reclaims
 
@@ -112,9 +114,9 @@ def main(rate: int, burst: int, repeats: int) -> None:
             reclaims = asyncio.run(measure(servers, directory, rate, burst, repeats))
     except* click.ClickException as errors:
         raise first_of(errors) from None
-    click.echo("| Flood | Submission to notice | Deadline to eviction |\n|---|---|---|")
+    print_header("Flood", "Submission to notice", "Deadline to eviction")
     for name, each in reclaims.items():
-        click.echo(f"| {name} | {' | '.join(map(spread, zip(*each, strict=True)))} |")
+        print_row(name, *map(spread, zip(*each, strict=True)))
 
 
 if __name__ == "__main__":

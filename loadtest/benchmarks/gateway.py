@@ -48,7 +48,9 @@ class Load:
     """Workers that finish each task at once, and claim the next in the same request."""
 
     def __init__(self, session: aiohttp.ClientSession, port: int, workers: list[str]) -> None:
-        self._session, self._url, self._workers = session, f"http://{LOOPBACK}:{port}/v1", workers
+        self._session = session
+        self._url = f"http://{LOOPBACK}:{port}/v1"
+        self._workers = workers
         self._serial = map(str, count())
 
     async def submit(self, tasks: int) -> None:

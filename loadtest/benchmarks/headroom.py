@@ -10,29 +10,29 @@ from pathlib import Path
 
 import click
 
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import print_header, print_row, spread
 from loadtest.stack.kubernetes.control_plane import control_plane
 from loadtest.stack.rigs.headroom import HeadroomRig, headroom_installation, headroom_rig
 
 CORES = 3
 
 
-def wait_s(campus: HeadroomRig, name: str) -> float:
+def wait_s(rig: HeadroomRig, name: str) -> float:
     began = time.monotonic()
-    pod = campus.start(name, CORES)
+    pod = rig.start(name, CORES)
     if pod["status"]["phase"] != "Running":
         raise click.ClickException(f"Pod {name} did not run: {pod['status']}")
     return time.monotonic() - began
 
 
-def measure(campus: HeadroomRig, repeats: int) -> dict[str, list[float]]:
-    cold = [wait_s(campus, f"cold-{number}") for number in range(repeats)]
-    campus.keep_warm(nodes=1)
+def measure(rig: HeadroomRig, repeats: int) -> dict[str, list[float]]:
+    cold = [wait_s(rig, f"cold-{number}") for number in range(repeats)]
+    rig.keep_warm(nodes=1)
     first, second = [], []
     for number in range(repeats):
-        campus.until(campus.warm_nodes)
-        first.append(wait_s(campus, f"first-{number}"))
-        second.append(wait_s(campus, f"second-{number}"))
+        rig.until(rig.warm_nodes)
+        first.append(wait_s(rig, f"first-{number}"))
+        second.append(wait_s(rig, f"second-{number}"))
     return {"No Headroom": cold, "One spare node": first, "One spare node, just taken": second}
 
 
@@ -44,12 +44,12 @@ def main(boot: int, repeats: int) -> None:
         tempfile.TemporaryDirectory(prefix="sublet-warming-") as scratch,
         control_plane(Path(scratch)) as plane,
         headroom_installation(plane, Path(scratch)) as sublet,
-        headroom_rig(plane, sublet, boot_s=boot, empty_for_s=600) as campus,
+        headroom_rig(plane, sublet, boot_s=boot, empty_for_s=600) as rig,
     ):
-        cases = measure(campus, repeats)
-    click.echo(f"| A node boots in {boot} s | Wait |\n|---|---|")
+        cases = measure(rig, repeats)
+    print_header(f"A node boots in {boot} s", "Wait")
     for name, waits in cases.items():
-        click.echo(f"| {name} | {spread(waits)} |")
+        print_row(name, spread(waits))
 
 
 if __name__ == "__main__":

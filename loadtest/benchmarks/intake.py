@@ -14,7 +14,7 @@ import orjson
 from aiokafka import AIOKafkaConsumer
 
 from loadtest.benchmarks.ledger_rig import broker
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import print_header, print_row, spread
 from loadtest.stack.rigs.bulk_events import bulk_producer, produce, submissions
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.api.envelope import decode
@@ -29,13 +29,13 @@ from sublet.runtime.topics import Topics, ready
 class WatchedBus(KafkaBus):
     def __init__(self, servers: str) -> None:
         super().__init__(KafkaSettings(servers))
-        self.pulsed = asyncio.Event()
+        self.caught_up = asyncio.Event()
         """The intake's first pulse says that it has passed on all that was there."""
 
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
         offsets = await super().send(records)
         if any(b" Pulse " in label for record in records for _, label in record.headers):
-            self.pulsed.set()
+            self.caught_up.set()
         return offsets
 
 
@@ -58,7 +58,7 @@ async def intake_s(bus: WatchedBus, topics: Topics) -> float:
     began = time.process_time()
     async with asyncio.TaskGroup() as tasks:
         intake = tasks.create_task(leadership.run(Setting(bus, topics), [SERVICES["intake"]]))
-        await bus.pulsed.wait()
+        await bus.caught_up.wait()
         intake.cancel()
         return time.process_time() - began
 
@@ -85,16 +85,14 @@ def main(events: int, repeats: int) -> None:
         "The same, reading whole CloudEvents": decoding_us,
         "The intake": intake_us,
     }
-    click.echo(
-        "| | CPU for each event | Events in a CPU second | Of the bare loop's rate |\n|---|---|---|---|"
-    )
+    print_header("", "CPU for each event", "Events in a CPU second", "Of the bare loop's rate")
     for name, costs_us in rows.items():
-        cells = (
+        print_row(
+            name,
             spread(costs_us, "{:.1f} µs"),
             spread((1e6 / each for each in costs_us), "{:,.0f}"),
             spread((bare / each for bare, each in zip(bare_us, costs_us, strict=True)), "{:.0%}"),
         )
-        click.echo(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

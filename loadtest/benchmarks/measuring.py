@@ -1,7 +1,48 @@
-"""How the benchmarks write what they have measured several times."""
+"""How the benchmarks measure a process, and how they print their results."""
 
+import os
+import re
 import statistics
-from collections.abc import Iterable
+import subprocess
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Timed(NamedTuple):
+    printed: bytes
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+    """Of its largest process."""
+
+
+def timed(command: Sequence[str | Path]) -> Timed:
+    began = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    cpu_s = usage.ru_utime + usage.ru_stime
+    return Timed(printed, time.perf_counter() - began, cpu_s, usage.ru_maxrss * 1024 / 1e6)
+
+
+def peak_mb_of(pid: int | None) -> float:
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) * 1024 / 1e6
+
+
+def print_header(*headings: str) -> None:
+    """Begin a Markdown table. Rows are printed one by one, because each may take minutes to measure."""
+    print_row(*headings)
+    print("|---" * len(headings) + "|")
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def spread(values: Iterable[float], unit_format: str = "{:.2f} s") -> str:

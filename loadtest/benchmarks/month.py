@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 import click
 import orjson
 
+from loadtest.benchmarks.measuring import print_header, print_row
 from loadtest.stack.documents import document
 from loadtest.stack.rigs.stores import rows_of
 from sublet.adapters.files.workload import Workload, WorkloadTask
@@ -90,7 +91,7 @@ def main(days: int) -> None:
         evictions += isinstance(envelope.event, Eviction)
 
     engine.listeners += [count, applications.on_event, workers.on_event, placed.on_event]
-    click.echo("| Day | Evictions so far | Memory | Stored | Restart |\n|---|---|---|---|---|")
+    print_header("Day", "Evictions so far", "Memory", "Stored", "Restart")
     for day in sorted({1, *range(5, days + 1, 5)}):
         engine.run(ActorGroup((applications, workers, placed)), day * DAY_S)
         for store in stores.values():
@@ -98,7 +99,7 @@ def main(days: int) -> None:
         snapshots = {name: orjson.dumps(rows_of(store)) for name, store in stores.items()}
         memory, stored = bytes_under(engine.controllers) / 1000, sum(map(len, snapshots.values())) / 1000
         restart = min(restart_ms(snapshots) for _ in range(5))
-        click.echo(f"| {day} | {evictions:,} | {memory:,.0f} kB | {stored:,.0f} kB | {restart:.0f} ms |")
+        print_row(day, f"{evictions:,}", f"{memory:,.0f} kB", f"{stored:,.0f} kB", f"{restart:.0f} ms")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from random import Random
 
 import click
 
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import print_header, print_row, spread
 from loadtest.stack.documents import document
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.events import NodeMetric, Placement, TaskSubmitted
@@ -71,7 +71,7 @@ def milliseconds_to_place(engine: Engine, task: TaskSubmitted) -> float:
 @click.option("--nodes", default=5000, show_default=True)
 @click.option("--repeats", default=9, show_default=True)
 def main(nodes: int, repeats: int) -> None:
-    click.echo("| Task | CPU time |\n|---|---|")
+    print_header("Task", "CPU time")
     for name, placement in CASES.items():
         engine, times = grid_of(nodes), []
         for n in range(repeats + 1):
@@ -80,7 +80,7 @@ def main(nodes: int, repeats: int) -> None:
             times.append(milliseconds_to_place(engine, TaskSubmitted(task=str(n), tenant="a", placement=own)))
         # The first also loads the CEL library.
         del times[0]
-        click.echo(f"| {name} | {spread(times, '{:.0f} ms')} |")
+        print_row(name, spread(times, "{:.0f} ms"))
 
 
 if __name__ == "__main__":

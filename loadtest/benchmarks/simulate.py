@@ -21,25 +21,24 @@ from typing import NamedTuple
 import click
 import orjson
 
-from loadtest.benchmarks.measuring import spread
-from loadtest.benchmarks.timing import timed
+from loadtest.benchmarks.measuring import print_header, print_row, spread, timed
 from loadtest.stack.documents import document
 from loadtest.stack.rigs.topics import Json
 from loadtest.stack.servers.sublet import SUBLET
 
 
-class Habit(NamedTuple):
+class TenantProfile(NamedTuple):
     reserved_cores: int
     mean_duration_s: float
 
 
 TENANTS = {
-    "a": Habit(300, 600),
-    "b": Habit(300, 30),
-    "c": Habit(100, 300),
-    "d": Habit(100, 60),
-    "e": Habit(100, 120),
-    "f": Habit(100, 90),
+    "a": TenantProfile(300, 600),
+    "b": TenantProfile(300, 30),
+    "c": TenantProfile(100, 300),
+    "d": TenantProfile(100, 60),
+    "e": TenantProfile(100, 120),
+    "f": TenantProfile(100, 90),
 }
 CYCLE_S = 72 * 60
 LOADS = (3.6, 0.6, 0.3, 0.3, 0, 0)
@@ -54,10 +53,10 @@ class Cost(NamedTuple):
 
 
 def policy() -> Iterator[Json]:
-    cores = sum(habit.reserved_cores for habit in TENANTS.values())
+    cores = sum(profile.reserved_cores for profile in TENANTS.values())
     yield document("Grid", "grid", capacity={"cpu": cores}, grace="30s")
-    for name, habit in TENANTS.items():
-        yield document("Tenant", name, reserved={"cpu": habit.reserved_cores})
+    for name, profile in TENANTS.items():
+        yield document("Tenant", name, reserved={"cpu": profile.reserved_cores})
         yield document("Pool", name, tenant=name, targetRef={"name": name}, worker={"requests": {"cpu": 1}})
 
 
@@ -67,8 +66,8 @@ def rows(seed: int) -> Iterator[str]:
     for number in count():
         sixth = int(submit / CYCLE_S * len(LOADS))
         rates = [
-            LOADS[(sixth - behind) % len(LOADS)] * habit.reserved_cores / habit.mean_duration_s
-            for behind, habit in enumerate(TENANTS.values())
+            LOADS[(sixth - behind) % len(LOADS)] * profile.reserved_cores / profile.mean_duration_s
+            for behind, profile in enumerate(TENANTS.values())
         ]
         submit += random.expovariate(sum(rates))
         [tenant] = random.choices(list(TENANTS), rates)
@@ -98,14 +97,14 @@ def cost_of(files: tuple[Path, Path], tasks: int) -> Cost:
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 def main(tasks: int, repeats: int, seed: int) -> None:
-    click.echo("| Tasks | Evictions | Took | CPU | CPU for each task | Peak memory |\n" + "|---" * 6 + "|")
+    print_header("Tasks", "Evictions", "Took", "CPU", "CPU for each task", "Peak memory")
     for size in (tasks // 10, tasks):
         with TemporaryDirectory() as scratch:
             files = write(Path(scratch), size, seed)
             took_s, cpu_s, peak_mb, evictions = zip(
                 *(cost_of(files, size) for _ in range(repeats)), strict=True
             )
-        cells = (
+        print_row(
             f"{size:,}",
             f"{evictions[0]:,}",
             spread(took_s, "{:.0f} s"),
@@ -113,7 +112,6 @@ def main(tasks: int, repeats: int, seed: int) -> None:
             spread((each / size * 1e6 for each in cpu_s), "{:,.0f} µs"),
             spread(peak_mb, "{:,.0f} MB"),
         )
-        click.echo(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from loadtest.benchmarks.measuring import spread
-from loadtest.benchmarks.timing import timed
+from loadtest.benchmarks.measuring import print_header, print_row, spread, timed
 
 SUBLET = str(Path(sys.executable).with_name("sublet"))
 COMMANDS = {
@@ -22,10 +21,10 @@ COMMANDS = {
 def main(repeats: int) -> None:
     # In turns, so that a busy moment slows them all alike.
     rounds = [{title: timed(command) for title, command in COMMANDS.items()} for _ in range(repeats)]
-    click.echo("| Command | Wall time | CPU time |\n|---|---|---|")
+    print_header("Command", "Wall time", "CPU time")
     for title in COMMANDS:
         _, times, cpu_times, _ = zip(*(each[title] for each in rounds), strict=True)
-        click.echo(f"| `{title}` | {spread(times)} | {spread(cpu_times)} |")
+        print_row(f"`{title}`", spread(times), spread(cpu_times))
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ class Story:
         bound = self.rig.recorder.bound()
         self.scenes.append((what, tuple(bound[name] for name in self.rig.applications), time.time() - since))
 
-    def tell(self) -> str:
+    def summary(self) -> str:
         recorder = self.rig.recorder
         lines = ["   took" + "".join(f"{tenant:>7}" for tenant in self.rig.applications)]
         for what, held, took_s in self.scenes:
@@ -117,7 +117,7 @@ def main(cores: int, grace: float) -> None:
         async def play() -> None:
             async with running_rig(broker, plane, layout(cores, grace), directory) as rig:
                 await (story := Story(rig)).play()
-                click.echo(story.tell())
+                click.echo(story.summary())
 
         asyncio.run(play())
 

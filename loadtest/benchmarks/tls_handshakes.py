@@ -5,13 +5,13 @@ A load balancer's TCP check does that. The baseline is aiohttp's own server, wit
 
 import asyncio
 import multiprocessing
-import re
 import socket
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
+from loadtest.benchmarks.measuring import peak_mb_of, print_header, print_row
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.process import LOOPBACK
 from sublet.cli.shared.listeners import tls_context
@@ -51,17 +51,9 @@ def hang_up(port: int) -> None:
             pass
 
 
-def peak_megabytes(pid: int | None) -> float:
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert found
-    return int(found[1]) * 1024 / 1e6
-
-
 @click.command(help=__doc__)
 def main() -> None:
-    click.echo(
-        f"| Peak memory after | {' | '.join(f'{count:,}' for count in COUNTS)} |\n|---|{'---|' * len(COUNTS)}"
-    )
+    print_header("Peak memory after", *(f"{count:,}" for count in COUNTS))
     for title, run in {"The gateway": run_gateway, "aiohttp's own server": run_baseline}.items():
         with TemporaryDirectory() as folder, socket.create_server((LOOPBACK, 0)) as listener:
             write_self_signed(certificate := Path(folder, "tls.crt"), key := Path(folder, "tls.key"))
@@ -74,11 +66,11 @@ def main() -> None:
                 for count in range(1, COUNTS[-1] + 1):
                     hang_up(listener.getsockname()[1])
                     if count in COUNTS:
-                        peaks.append(f"{peak_megabytes(server.pid):.0f} MB")
+                        peaks.append(f"{peak_mb_of(server.pid):.0f} MB")
             finally:
                 server.kill()
                 server.join()
-        click.echo(f"| {title} | {' | '.join(peaks)} |")
+        print_row(title, *peaks)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from loadtest.benchmarks.measuring import print_header, print_row
 from loadtest.stack.rigs.topics import cloud_event
 from loadtest.stack.servers.span_receiver import span_receiver
 from sublet.controllers.framework.bus import Partition, Record
@@ -48,9 +49,9 @@ def microseconds_each(records: list[Record], processor: SpanProcessor | None) ->
         spans, began = spans_of("intake"), time.process_time()
         for first in range(0, len(records), _BATCH):
             outputs = intake.step(records[first : first + _BATCH], Now(now, now))
-            [news] = spans.trace(outputs, now, now, topics.of_event) if spans else outputs
-            assert isinstance(news, TaskEventBatch)
-            list(pack(Partition(topics.reports("intake"), 0), wrap(news, "intake/0", 0)))
+            [batch] = spans.trace(outputs, now, now, topics.of_event) if spans else outputs
+            assert isinstance(batch, TaskEventBatch)
+            list(pack(Partition(topics.reports("intake"), 0), wrap(batch, "intake/0", 0)))
         if processor:
             processor.force_flush()
         return (time.process_time() - began) / len(records) * 1e6
@@ -72,11 +73,9 @@ def main(events: int, repeats: int) -> None:
         raise click.ClickException(f"{received} spans came, for {events * repeats} sampled events.")
 
     added = {name: statistics.median(each[name] / each[OFF] - 1 for each in rounds) for name in cases}
-    click.echo("| Tracing | CPU for each event | Added |\n|---|---|---|")
+    print_header("Tracing", "CPU for each event", "Added")
     for name in cases:
-        click.echo(
-            f"| {name} | {statistics.median(each[name] for each in rounds):.1f} µs | {added[name]:+.1%} |"
-        )
+        print_row(name, f"{statistics.median(each[name] for each in rounds):.1f} µs", f"{added[name]:+.1%}")
     if added[UNSAMPLED] >= MOST_UNSAMPLED_SHARE:
         raise click.ClickException(f"Unsampled tracing should add under {MOST_UNSAMPLED_SHARE:.0%}.")
 

@@ -19,12 +19,12 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> range:
     return range(int(first), int(end))
 
 
-def _story(trial: Trial) -> list[str]:
+def _timeline(trial: Trial) -> list[str]:
     events = [
         f"{at - START:7.2f} s  {each.event.name} {each.event.model_dump_json(exclude_none=True)}"
         for at, each in trial.history
     ]
-    return sorted([*trial.diary, *events], key=lambda line: float(line.split()[0]))
+    return sorted([*trial.log, *events], key=lambda line: float(line.split()[0]))
 
 
 @click.command(help=__doc__)
@@ -33,19 +33,19 @@ def _story(trial: Trial) -> list[str]:
 )
 @click.option("--verbose", is_flag=True, help="Print every fault and event.")
 def main(seeds: range, verbose: bool) -> None:
-    struck, failed, late_starts, began = Counter[str](), 0, 0, time.process_time()
+    fault_counts, failed, late_starts, began = Counter[str](), 0, 0, time.process_time()
     for trial in map(try_seed, seeds):
-        struck += trial.struck
+        fault_counts += trial.fault_counts
         late_starts += trial.late_starts
         if verbose:
-            click.echo("\n".join(_story(trial)))
+            click.echo("\n".join(_timeline(trial)))
         if trial.failures:
             failed += 1
             click.echo(trial)
     cost_s = (time.process_time() - began) / len(seeds)
     click.echo("\n| Fault | Times |\n|---|---|")
     for kind in KINDS:
-        click.echo(f"| {kind} | {struck[kind]} |")
+        click.echo(f"| {kind} | {fault_counts[kind]} |")
     click.echo(f"\nTasks that started just as their worker was removed as idle: {late_starts}.")
     click.echo(f"{failed} of {len(seeds)} seeds failed. Each took {cost_s:.2f} s of CPU time.")
     sys.exit(bool(failed))

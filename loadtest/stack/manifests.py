@@ -109,21 +109,17 @@ def deployment(namespace: str, name: str, replicas: int = 0, *, gated: bool = Tr
 
 def pod_template(namespace: str, name: str, **options: Any) -> Json:
     """The options are those of `template`."""
-    return {
-        "apiVersion": "v1",
-        "kind": "PodTemplate",
-        "metadata": {"namespace": namespace, "name": name},
-        "template": template(name, **options),
-    }
+    return core_object("PodTemplate", namespace, name, template=template(name, **options))
+
+
+def core_object(kind: str, namespace: str, name: str, **fields: Any) -> Json:
+    """An object of the core API group, such as a ServiceAccount."""
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"namespace": namespace, "name": name}, **fields}
 
 
 def missing_secret(namespace: str) -> Json:
-    """Once it is created, the pods that lacked it start."""
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"namespace": namespace, "name": MISSING_SECRET},
-    }
+    """The Secret that the "missing secret" faults refer to. Creating it lets those pods start."""
+    return core_object("Secret", namespace, MISSING_SECRET)
 
 
 def placeholder_class() -> Json:

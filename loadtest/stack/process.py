@@ -16,7 +16,7 @@ from loadtest.stack.waiting import PATIENCE_S, StalledError, wait_until
 
 LOOPBACK = "127.0.0.1"
 
-_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("die_with_parent.py")))
+_DIE_WITH_PARENT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("die_with_parent.py")))
 # Linux ties a tethered child to the thread that started it, so all start from one that lasts.
 _parent_thread = ThreadPoolExecutor(1, thread_name_prefix="servers")
 _ports_given: set[int] = set()
@@ -53,7 +53,7 @@ def listens(port: int, address: str = LOOPBACK) -> bool:
 
 def dying_with_parent(command: Sequence[str | Path]) -> list[str | Path]:
     """The same command, made to die with the thread that starts it."""
-    return [*_TETHER, str(os.getpid()), *command]
+    return [*_DIE_WITH_PARENT, str(os.getpid()), *command]
 
 
 @dataclass

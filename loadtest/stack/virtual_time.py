@@ -36,7 +36,8 @@ class _Task(asyncio.Task[Any]):
 
 class _Loop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
-        self._clock, numbers = _Clock(), count()
+        self._clock = _Clock()
+        numbers = count()
         super().__init__(self._clock)
         self.set_task_factory(lambda loop, work, **options: _Task(next(numbers), work, loop=loop, **options))
 

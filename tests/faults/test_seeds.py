@@ -19,14 +19,14 @@ from sublet.controllers.preemptor import Preemptor
 from sublet.controllers.scaler.service import Scaler
 from tests.repository import ROOT
 
-SHARE = range(12)
+FIRST_SEEDS = range(12)
 HARD_SEEDS = (
     *(14, 17, 25, 65, 119, 179, 253, 298, 560, 605, 704, 776, 1217, 1445, 1651),
     *(1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426),
 )
 """Seeds beyond the share that reach rare orders of events."""
 
-tried = cache(try_seed)
+cached_trial = cache(try_seed)
 
 
 @pytest.fixture(autouse=True)
@@ -36,19 +36,19 @@ def quiet():
     logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize("seed", [*SHARE, *HARD_SEEDS])
+@pytest.mark.parametrize("seed", [*FIRST_SEEDS, *HARD_SEEDS])
 def test_the_rules_hold_and_the_grid_settles(seed):
-    assert not tried(seed).failures, str(tried(seed))
+    assert not cached_trial(seed).failures, str(cached_trial(seed))
 
 
 def test_every_kind_of_fault_strikes_and_does_no_harm():
     """It goes on beyond the share as far as it must, since any change to a service moves what a seed hits."""
-    struck = Counter()
+    fault_counts = Counter()
     for seed in range(60):
-        if (found := set(struck)) == set(KINDS):
+        if (found := set(fault_counts)) == set(KINDS):
             break
-        assert not tried(seed).failures, str(tried(seed))
-        struck += tried(seed).struck
+        assert not cached_trial(seed).failures, str(cached_trial(seed))
+        fault_counts += cached_trial(seed).fault_counts
     assert found == set(KINDS)
 
 
@@ -62,16 +62,16 @@ def test_a_seed_runs_alike_in_any_process():
             stderr=subprocess.DEVNULL,
             text=True,
         )
-        assert printed.splitlines() == [repr(tried(3))]
+        assert printed.splitlines() == [repr(cached_trial(3))]
 
 
 def test_a_failure_names_the_seed_that_repeats_it(monkeypatch):
     step = Preemptor.step
 
-    def hasty(self, inputs, now):
+    def step_too_early(self, inputs, now):
         return step(self, inputs, now._replace(watermark=now.watermark + 20))
 
-    monkeypatch.setattr(Preemptor, "step", hasty)
+    monkeypatch.setattr(Preemptor, "step", step_too_early)
 
     result = CliRunner().invoke(main, ["--seeds", "1:2"])
 
@@ -80,18 +80,18 @@ def test_a_failure_names_the_seed_that_repeats_it(monkeypatch):
     assert "--seeds 1:2" in result.output
 
 
-def garbled(monkeypatch, core, change):
-    step = core.step
+def alter_events(monkeypatch, controller, change):
+    step = controller.step
 
-    def garbled_step(self, inputs, now):
+    def altered_step(self, inputs, now):
         outputs = (change(each) if isinstance(each, Emit) else each for each in step(self, inputs, now))
         return [each for each in outputs if each is not None]
 
-    monkeypatch.setattr(core, "step", garbled_step)
+    monkeypatch.setattr(controller, "step", altered_step)
 
 
 def test_an_eviction_for_a_pod_that_the_cluster_never_had_is_caught(monkeypatch):
-    def for_a_ghost(emit):
+    def for_a_missing_pod(emit):
         is_eviction = isinstance(emit.event, Eviction)
         return (
             emit._replace(event=emit.event.model_copy(update={"claimant_pod": "ghost"}))
@@ -99,22 +99,26 @@ def test_an_eviction_for_a_pod_that_the_cluster_never_had_is_caught(monkeypatch)
             else emit
         )
 
-    garbled(monkeypatch, Preemptor, for_a_ghost)
+    alter_events(monkeypatch, Preemptor, for_a_missing_pod)
 
-    assert any("ghost, which does not exist" in each for seed in SHARE for each in try_seed(seed).failures)
+    assert any(
+        "ghost, which does not exist" in each for seed in FIRST_SEEDS for each in try_seed(seed).failures
+    )
 
 
 def test_a_worker_that_is_removed_with_a_task_and_no_announcement_is_caught(monkeypatch):
-    seed = next(seed for seed in range(2, 100, 5) if tried(seed).late_starts)
-    assert not tried(seed).failures, str(tried(seed))
+    seed = next(seed for seed in range(2, 100, 5) if cached_trial(seed).late_starts)
+    assert not cached_trial(seed).failures, str(cached_trial(seed))
 
-    garbled(monkeypatch, Scaler, lambda emit: None if isinstance(emit.event, Eviction) else emit)
+    alter_events(monkeypatch, Scaler, lambda emit: None if isinstance(emit.event, Eviction) else emit)
 
     assert any("no eviction has named" in each for each in try_seed(seed).failures)
 
 
 def test_a_wait_that_no_event_explains_is_caught(monkeypatch):
-    garbled(monkeypatch, Scaler, lambda emit: None if getattr(emit.event, "overdue_pool", None) else emit)
+    alter_events(
+        monkeypatch, Scaler, lambda emit: None if getattr(emit.event, "overdue_pool", None) else emit
+    )
 
     assert any("is not told why" in each for seed in range(60) for each in try_seed(seed).failures)
 

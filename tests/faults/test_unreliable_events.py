@@ -23,9 +23,14 @@ class Unreliable(Applications):
 
     def __init__(self, grid, random):
         super().__init__(grid.engine, grid._pool_named)
-        self.interrupted, self.done = [], 0
-        self._random, self._numbered, self._skews = random, random.random() < 0.5, {}
-        self._loses, self._free_names, self._sent = {}, [], []
+        self.interrupted = []
+        self.done = 0
+        self._random = random
+        self._numbered = random.random() < 0.5
+        self._skews = {}
+        self._loses = {}
+        self._free_names = []
+        self._sent = []
 
     def _say(self, kind, task, **fields):
         random, worker = self._random, fields.get("worker")

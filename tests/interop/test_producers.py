@@ -10,10 +10,10 @@ import pytest
 from loadtest.stack.install import conda_prefix
 from loadtest.stack.rigs.installation import SERVICES, Layout, installed
 from loadtest.stack.servers.java import java
+from loadtest.stack.waiting import PATIENCE_S
 from tests.repository import ROOT
 
 PRODUCERS = ROOT / "schemas/producers"
-PATIENCE_S = 120
 
 # As in the manual, with the brokers, the tenant and the task as $1, $2 and $3.
 EXAMPLES = {

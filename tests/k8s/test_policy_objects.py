@@ -7,6 +7,7 @@ import pytest
 
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
+from loadtest.stack.waiting import PATIENCE_S
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.read.objects import read_pod
 from sublet.controllers.framework.cluster import PostEvent, WriteStatus
@@ -21,7 +22,7 @@ async def cluster(plane):
 
 async def next_changes(deltas, known):
     """The watch of a kind that has just been defined may start again, and then shows everything anew."""
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(PATIENCE_S):
         async for delta in deltas:
             changes = delta.resources or {}
             if delta.full:

@@ -167,9 +167,7 @@ def test_sublet_can_change_nothing_of_a_node_but_its_own_taints(actuator, patch)
 
 @pytest.mark.parametrize("role", ["view", "edit", "admin"])
 def test_a_team_has_its_own_pools_and_no_say_in_its_reservation(plane, role):
-    plane.create(
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": TEAM, "name": role}}
-    )
+    plane.create(manifests.core_object("ServiceAccount", TEAM, role))
     plane.kubectl(
         "create",
         "rolebinding",

@@ -19,7 +19,8 @@ class Run:
     """A borrows B's one core, and gives it back by the rules."""
 
     def __init__(self):
-        self.recorder, self.application = Recorder(None, None, ""), Application("a", None)
+        self.recorder = Recorder(None, None, "")
+        self.application = Application("a", None)
         self.bind("a-1", "a", 1)
         self.bind("a-2", "a", 1, terminating_at=31, gone_at=32)
         self.bind("b-1", "b", 33)
@@ -27,7 +28,7 @@ class Run:
         self.evict(30)
 
     def bind(self, name, tenant, time, **end):
-        self.recorder.lives[name] = PodLifetime(name, name, tenant, time, **end)
+        self.recorder.lifetimes[name] = PodLifetime(name, name, tenant, time, **end)
 
     def say(self, name, time, **data):
         self.recorder.events[name].append({"id": f"{name}-{time}", "time": at(time), "data": data})
@@ -35,11 +36,11 @@ class Run:
     def evict(self, time):
         self.say("eviction", time, worker="a-2", uid="a-2", tenant="a")
 
-    def remove_busy(self, told_at):
+    def remove_busy(self, published_at):
         self.say("replica-change", 40, remove=["a-1"])
         self.bind("a-1", "a", 1, terminating_at=40)
         self.application.cut_short.append("a-1")
-        self.application.busy_told_at["a-1"] = told_at
+        self.application.start_published_at["a-1"] = published_at
 
     def breaches(self):
         return list(breaches(Layout({"a": 1, "b": 1}, 10), self.recorder, {"a": self.application}))
@@ -48,7 +49,7 @@ class Run:
 def test_a_repeated_event_and_a_race_with_scale_in_are_no_breach():
     run = Run()
     run.evict(30)
-    run.remove_busy(told_at=39.5)
+    run.remove_busy(published_at=39.5)
     assert run.breaches() == []
 
 
@@ -61,8 +62,8 @@ def test_a_repeated_event_and_a_race_with_scale_in_are_no_breach():
         (lambda run: run.recorder.events["notice"].clear(), "no notice standing"),
         (lambda run: run.say("notice", 25, worker="a-2", state="withdrawn"), "no notice standing"),
         (lambda run: run.bind("a-2", "a", 1, terminating_at=29, gone_at=32), "before its deadline"),
-        (lambda run: run.recorder.lives.pop("a-1"), "which it has reserved"),
-        (lambda run: run.remove_busy(told_at=2), "removed as idle"),
+        (lambda run: run.recorder.lifetimes.pop("a-1"), "which it has reserved"),
+        (lambda run: run.remove_busy(published_at=2), "removed as idle"),
         (lambda run: run.say("task-ended", 5, message="It has expired."), "gave up a task"),
     ],
 )

@@ -28,7 +28,8 @@ class Team:
     """Tests call tenants and pools by short names. `named` gives their names in the cluster."""
 
     def __init__(self, machine, release, directory, gateway=None, image=images.SUBLET):
-        self.gateway, self.image = gateway or release.gateway, image
+        self.gateway = gateway or release.gateway
+        self.image = image
         self.release = release
         self.plane = release.plane
         self.namespace = f"team-{secrets.token_hex(3)}"

@@ -20,7 +20,7 @@ ON_THE_HOST = {"requests": {"cpu": "1m"}, "tolerations": [{"key": TOKEN, "operat
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holders(Layout):
+class HoldsLayout(Layout):
     """The tasks of `a` are shell scripts, and its pool `db` has a token. `b` has its own queue."""
 
     gateway: str
@@ -36,20 +36,20 @@ class Holders(Layout):
 
     def workloads(self, namespace):
         worker = {"command": [*SUBLET, "worker", "--", "sh"], "environment": {"SUBLET_GATEWAY": self.gateway}}
-        yield {
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"namespace": namespace, "name": "portal"},
-        }
+        yield manifests.core_object("ServiceAccount", namespace, "portal")
         yield manifests.deployment(namespace, "a", **worker)
         yield manifests.deployment(namespace, "db", **worker)
         yield manifests.deployment(namespace, "b")
 
 
-class Grid:
-    def __init__(self, tiers, client):
-        self.rig, self.plane, self.said, self.client = tiers.rig, tiers.plane, tiers.said, client
-        self.until, self.name = self.rig.until, self.rig.installation.name
+class HoldsRig:
+    def __init__(self, queue_rig, client):
+        self.rig = queue_rig.rig
+        self.plane = queue_rig.plane
+        self.events_of = queue_rig.events_of
+        self.client = client
+        self.until = self.rig.until
+        self.name = self.rig.installation.name
         roomy = self.plane.admin.request(
             "PATCH", f"/api/v1/nodes/{self.name}-0", {"spec": {"unschedulable": True}}
         )
@@ -91,7 +91,7 @@ class Grid:
 
     def states_of(self, task):
         """After a crash, an event may come twice."""
-        return list(dict.fromkeys(each["state"] for each in self.said("hold", task)))
+        return list(dict.fromkeys(each["state"] for each in self.events_of("hold", task)))
 
     async def until_free(self, node, task):
         await self.until(f"{task} is released", lambda: "released" in self.states_of(task))
@@ -101,7 +101,7 @@ class Grid:
 @asynccontextmanager
 async def _installed(kafka, plane, directory):
     port = free_port()
-    layout = Holders(
+    layout = HoldsLayout(
         reserved={"a": 4, "b": 4},
         grace_s=60,
         processes=[["reserver"], [service for service in SERVICES if service != "reserver"]],
@@ -110,13 +110,15 @@ async def _installed(kafka, plane, directory):
     )
     async with running_rig(kafka, plane, layout, directory) as rig:
         with gateway(port, *rig.installation.flags, directory=directory) as server:
-            tiers = OwnQueueRig(rig, plane, server, layout.gateway)
-            async with AsyncClient(gateway=tiers.url, token_file=tiers.token_file("portal")) as client:
-                yield Grid(tiers, client)
+            queue_rig = OwnQueueRig(rig, plane, server, layout.gateway)
+            async with AsyncClient(
+                gateway=queue_rig.url, token_file=queue_rig.token_file("portal")
+            ) as client:
+                yield HoldsRig(queue_rig, client)
 
 
 @asynccontextmanager
-async def shared_grid(kafka, plane, directory):
+async def shared_holds_rig(kafka, plane, directory):
     """In a task of its own, since a rig must be left by the task that entered it and a fixture is not."""
     ready, done = asyncio.Future(), asyncio.Event()
 

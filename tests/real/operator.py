@@ -8,7 +8,9 @@ from loadtest.stack.waiting import until
 
 class Operator:
     def __init__(self, plane, rig):
-        self.plane, self.rig, self.namespace = plane, rig, rig.installation.name
+        self.plane = plane
+        self.rig = rig
+        self.namespace = rig.installation.name
 
     async def kubectl(self, *args, **options):
         return await asyncio.to_thread(self.plane.kubectl, f"--namespace={self.namespace}", *args, **options)
@@ -33,7 +35,7 @@ class Operator:
             for line in lines
         }
 
-    async def verdict(self, kind, name, accepted):
+    async def until_accepted(self, kind, name, accepted):
         """Waits for the status to speak of the latest version."""
         await self.kubectl("wait", kind, name, f"--for=condition=Accepted={accepted}", "--timeout=60s")
         return await self.kubectl("get", kind, name, "--output=jsonpath={.status.conditions[0].message}")

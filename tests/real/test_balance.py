@@ -25,9 +25,12 @@ def layout(*processes):
     )
 
 
-class Lopsided:
+class UnbalancedNodes:
     def __init__(self, plane, name):
-        self.plane, self.name, self.hot, self.cool = plane, name, f"{name}-0", f"{name}-1"
+        self.plane = plane
+        self.name = name
+        self.hot = f"{name}-0"
+        self.cool = f"{name}-1"
         # By what they request, the scheduler finds the cool node much the emptier.
         self._start("batch", 1, self.cool)
         self._cordon(True)
@@ -83,7 +86,7 @@ async def test_prod_load_is_evened_out_once_there_is_a_metrics_api_and_then_noth
     rig_up, control_plane
 ):
     async with rig_up(layout(SERVICES)) as rig:
-        nodes = Lopsided(control_plane, rig.installation.name)
+        nodes = UnbalancedNodes(control_plane, rig.installation.name)
         await rig.until("the log says why", lambda: "The cluster has no metrics API" in log_of(rig))
         assert (nodes.uids(), rig.recorder.events["node-metric"]) == (nodes.first, [])
 
@@ -105,7 +108,7 @@ async def test_prod_load_is_evened_out_once_there_is_a_metrics_api_and_then_noth
 
 async def test_a_disruption_budget_keeps_a_node_hot(rig_up, control_plane):
     async with rig_up(layout(SERVICES)) as rig:
-        nodes = Lopsided(control_plane, rig.installation.name)
+        nodes = UnbalancedNodes(control_plane, rig.installation.name)
         control_plane.create(manifests.disruption_budget(nodes.name, "budget", "prod"))
 
         with nodes.measured():
@@ -118,7 +121,7 @@ async def test_a_disruption_budget_keeps_a_node_hot(rig_up, control_plane):
 
 def test_a_dry_run_shows_the_moves_and_makes_none(kafka, control_plane, tmp_path):
     with installed(kafka, control_plane, layout(), tmp_path) as installation:
-        nodes = Lopsided(control_plane, installation.name)
+        nodes = UnbalancedNodes(control_plane, installation.name)
         sublet = sublet_server("run", "--dry-run", *installation.flags, log=tmp_path / "dry-run.log")
         why = f"Node {nodes.hot} is over its high mark for prod pods, and {nodes.cool} has room for this pod."
 

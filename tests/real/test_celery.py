@@ -22,7 +22,7 @@ TASKS = [f"order-{number}" for number in range(8)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shop(Layout):
+class CeleryLayout(Layout):
     environment: dict
 
     @property
@@ -36,11 +36,7 @@ class Shop(Layout):
 
     def workloads(self, namespace):
         yield manifests.deployment(namespace, "claimant")
-        yield {
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"namespace": namespace, "name": "shop"},
-        }
+        yield manifests.core_object("ServiceAccount", namespace, "shop")
         shop = manifests.deployment(
             namespace, "shop", command=WORKER, environment=self.environment, serviceAccountName="shop"
         )
@@ -59,7 +55,7 @@ async def test_celery_grows_from_zero_and_gives_cores_back_by_warm_shutdown(rig_
             "SHOP_REPORT": json.dumps({"tenant": "shop"}),
             "SUBLET_GATEWAY": f"{LOOPBACK}:{port}",
         }
-        layout = Shop(
+        layout = CeleryLayout(
             reserved={"shop": 1, "claimant": 1},
             grace_s=90,
             processes=[SERVICES],
@@ -77,19 +73,21 @@ async def test_celery_grows_from_zero_and_gives_cores_back_by_warm_shutdown(rig_
 async def play(rig, store, control_plane, environment):
     recorder = rig.recorder
 
-    def said(event):
+    def events_of(event):
         events = (each["data"] for each in recorder.events[event])
         return {data["task"]: data for data in events if data["tenant"] == "shop"}
 
     await rig.until_all_is_read()
-    assert not recorder.lives
+    assert not recorder.lifetimes
     # It stays until it is told to go, so that a slow start of the gateway cannot outlast its last flush.
     program = f"from shop import pack\nfor task in {TASKS}: pack.apply_async(task_id=task)\nopen(0).read()"
     publisher = await asyncio.create_subprocess_exec(
         sys.executable, "-c", program, env=os.environ | environment, stdin=asyncio.subprocess.PIPE
     )
     try:
-        await rig.until("two workers are busy", lambda: len(said("task-started")) == store.hlen("begun") == 2)
+        await rig.until(
+            "two workers are busy", lambda: len(events_of("task-started")) == store.hlen("begun") == 2
+        )
     finally:
         await publisher.communicate(b"")
     begun = store.hgetall("begun")
@@ -103,13 +101,15 @@ async def play(rig, store, control_plane, environment):
 
     store.lpush("go", 1)
     await rig.until_busy({"claimant": 1})
-    await rig.until("all tasks are reported finished", lambda: said("task-finished").keys() == set(TASKS))
+    await rig.until(
+        "all tasks are reported finished", lambda: events_of("task-finished").keys() == set(TASKS)
+    )
     await rig.until("the pool is back at zero", lambda: not recorder.bound()["shop"])
 
     done = store.hgetall("done")
     assert done.keys() == set(TASKS)
     assert begun.items() <= done.items()
     assert list(done.values()).count(victim) == 1
-    assert {data["outcome"] for data in said("task-finished").values()} == {"succeeded"}
+    assert {data["outcome"] for data in events_of("task-finished").values()} == {"succeeded"}
     assert not recorder.events["eviction"]
     assert recorder.most_bound == 2

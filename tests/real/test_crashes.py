@@ -1,7 +1,7 @@
 """A service is killed in the middle of a grace window, and started again."""
 
-import asyncio
 import time
+from functools import partial
 
 import pytest
 
@@ -38,20 +38,13 @@ async def crash_in_mid_grace(rig_up, victim):
 
 
 @pytest.fixture(scope="module")
-def crashes(rig_up):
-    """Side by side, since each spends most of its time waiting."""
-
-    async def crash_all():
-        return await asyncio.gather(*(crash_in_mid_grace(rig_up, v) for v in VICTIMS), return_exceptions=True)
-
-    return dict(zip(VICTIMS, asyncio.run(crash_all()), strict=True))
+def crashes(rig_up, side_by_side):
+    return side_by_side(partial(crash_in_mid_grace, rig_up), VICTIMS)
 
 
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_the_eviction_carries_out_the_first_notice_once(crashes, victim):
-    if isinstance(crashes[victim], Exception):
-        raise crashes[victim]
-    recorder, restarted_at = crashes[victim]
+    recorder, restarted_at = crashes[victim].result()
 
     [notice], [eviction] = recorder.events["notice"], recorder.events["eviction"]
     assert eviction["data"]["worker"] == notice["data"]["worker"]

@@ -52,5 +52,5 @@ async def test_a_pod_that_asks_for_an_hour_of_grace_goes_after_kill_after(rig_up
 
     [eviction] = recorder.events["eviction"]
     # Kubernetes rounds the time of the kill down to a second.
-    assert recorder.lives[eviction["data"]["uid"]].gone_at >= seconds(eviction["time"]) + 3 - 1
+    assert recorder.lifetimes[eviction["data"]["uid"]].gone_at >= seconds(eviction["time"]) + 3 - 1
     assert recorder.most_bound == 4

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 import yaml
 
+from loadtest.stack.waiting import PATIENCE_S
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.controllers.framework.cluster import CreateJob
@@ -39,7 +40,7 @@ async def test_the_workers_are_as_the_policy_says_and_a_job_runs_on_a_big_node(e
     )
 
     async with (
-        asyncio.timeout(30),
+        asyncio.timeout(PATIENCE_S),
         KubernetesCluster(example.kubeconfig) as cluster,
         cluster.watch() as deltas,
     ):

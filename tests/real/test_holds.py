@@ -10,12 +10,12 @@ from itertools import count
 import pytest
 import pytest_asyncio
 
+from loadtest.stack.waiting import PATIENCE_S
 from sublet.controllers.reserver.holds import SETTLING_S
-from tests.real.holding import shared_grid
+from tests.real.holding import shared_holds_rig
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-PATIENCE_S = 90
 EXCLUSIVE = {"token": "db", "placement": {"exclusive": True}, "max_attempts": 1}
 LINGER_S = 2 * SETTLING_S
 """Longer than an empty node takes to be granted."""
@@ -23,7 +23,7 @@ LINGER_S = 2 * SETTLING_S
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def grid(kafka, control_plane, tmp_path_factory):
-    async with shared_grid(kafka, control_plane, tmp_path_factory.mktemp("sublet")) as grid:
+    async with shared_holds_rig(kafka, control_plane, tmp_path_factory.mktemp("sublet")) as grid:
         yield grid
 
 
@@ -43,10 +43,10 @@ async def outcome_of(grid, task):
 
 
 async def test_an_exclusive_task_runs_alone_once_its_host_has_drained(grid, host, tmp_path):
-    (diary := tmp_path / "diary").touch()
+    (trace := tmp_path / "diary").touch()
 
     async def submit(task, word, script="true", **options):
-        payload = f"echo {word} >>{diary}; {script}"
+        payload = f"echo {word} >>{trace}; {script}"
         await grid.client.submit("a", task=task, payload=payload, **{"token": "db"} | options)
 
     async def keep_submitting():
@@ -55,24 +55,24 @@ async def test_an_exclusive_task_runs_alone_once_its_host_has_drained(grid, host
             await asyncio.sleep(0.2)
 
     def words():
-        return diary.read_text().split()
+        return trace.read_text().split()
 
     grid.add_daemon(host)
     [daemon] = await grid.until("the daemon runs", lambda: grid.pods_on(host))
     for number in range(3):
-        await submit(f"long-{number}", "long", f"{waiting_for(tmp_path / str(number))}; echo end >>{diary}")
+        await submit(f"long-{number}", "long", f"{waiting_for(tmp_path / str(number))}; echo end >>{trace}")
     await grid.until("three tasks run", lambda: len(words()) == 3)
     stream = asyncio.create_task(keep_submitting())
     try:
-        await submit("alone", "alone", f"{waiting_for(tmp_path / 'go')}; echo end >>{diary}", **EXCLUSIVE)
+        await submit("alone", "alone", f"{waiting_for(tmp_path / 'go')}; echo end >>{trace}", **EXCLUSIVE)
         await grid.until("the host is locked", lambda: grid.is_locked(host))
         for number in range(3):
             assert len(grid.pods_on(host)) == 4 - number
             (tmp_path / str(number)).touch()
             if number < 2:
                 await grid.until("its worker has gone", lambda n=number: len(grid.pods_on(host)) == 3 - n)
-        await grid.until("it runs", lambda: "alone" in words() and grid.said("task-placed", "alone"))
-        assert grid.pods_on(host) == {daemon, *grid.said("task-placed", "alone")[0]["workers"]}
+        await grid.until("it runs", lambda: "alone" in words() and grid.events_of("task-placed", "alone"))
+        assert grid.pods_on(host) == {daemon, *grid.events_of("task-placed", "alone")[0]["workers"]}
         (tmp_path / "go").touch()
         await grid.until("small tasks run there again", lambda: "small" in words())
     finally:
@@ -116,7 +116,7 @@ async def test_a_task_whose_node_is_lost_gives_up_its_hold_and_gets_another(grid
     with grid.node("spare", "2", token="db") as spare:
         assert await outcome_of(grid, "moved") == "succeeded"
         await grid.until("the spare has no lock", lambda: not grid.is_locked(spare))
-    assert [each["nodes"] for each in grid.said("task-placed", "moved")] == [[host], [spare]]
+    assert [each["nodes"] for each in grid.events_of("task-placed", "moved")] == [[host], [spare]]
 
 
 async def test_nothing_is_granted_while_a_pod_that_raced_the_lock_is_there(grid, host):
@@ -208,7 +208,7 @@ async def test_four_workers_on_different_hosts_start_whole_on_a_busy_grid(grid, 
         b.finish([last])
 
         assert await outcome_of(grid, "four") == "succeeded"
-        [placed] = await grid.until("it is recorded", lambda: grid.said("task-placed", "four"))
+        [placed] = await grid.until("it is recorded", lambda: grid.events_of("task-placed", "four"))
         assert sorted(placed["nodes"]) == names
         assert [(tmp_path / str(index)).read_text().split() for index in range(4)] == [
             [worker, ",".join(placed["nodes"])] for worker in placed["workers"]

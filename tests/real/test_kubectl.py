@@ -96,7 +96,7 @@ async def test_what_is_invalid_or_unwelcome_is_reported_and_changes_nothing(helm
         await operator.until_bound({"app-a": 2})
 
         await operator.kubectl("scale", "tenant", "app-a", "--replicas=400")
-        assert await operator.verdict("tenant", "app-a", accepted=False) == (
+        assert await operator.until_accepted("tenant", "app-a", accepted=False) == (
             "spec.cores: brings the reservations to 404, above the capacity of Grid main (10). "
             "Its last good version stays in force."
         )
@@ -104,14 +104,14 @@ async def test_what_is_invalid_or_unwelcome_is_reported_and_changes_nothing(helm
             "tenants", "RESERVED HELD ACCEPTED", {"app-a": "6 2 False", "app-b": "4 0 True"}
         )
         await operator.kubectl("scale", "tenant", "app-a", "--replicas=5")
-        assert await operator.verdict("tenant", "app-a", accepted=True) == "This version is in force."
+        assert await operator.until_accepted("tenant", "app-a", accepted=True) == "This version is in force."
 
         await operator.patch("tenant", "app-b", namespaces=["elsewhere"])
-        await operator.verdict("pool", "app-b", accepted=False)
+        await operator.until_accepted("pool", "app-b", accepted=False)
         control_plane.create(manifests.deployment(operator.namespace, "stranger", gated=False))
         pool = document("Pool", "stranger", tenant="app-b", targetRef={"name": "stranger"}, minReplicas=3)
         await operator.kubectl("apply", "--filename=-", stdin=json.dumps(pool))
-        assert await operator.verdict("pool", "stranger", accepted=False) == (
+        assert await operator.until_accepted("pool", "stranger", accepted=False) == (
             f"spec.tenant: Tenant app-b does not list the namespace {operator.namespace} in spec.namespaces. "
             "It is not in force."
         )

@@ -43,7 +43,7 @@ async def test_a_lost_worker_is_replaced_without_kafka_and_a_deleted_tenant_gets
             sublet.restart()
             application.submit(2)
             await operator.kubectl("delete", "pod", min(application.running))
-            await rig.until("a third pod has run", lambda: len(rig.recorder.lives) == 3)
+            await rig.until("a third pod has run", lambda: len(rig.recorder.lifetimes) == 3)
             await operator.until_bound({"app": 2})
             assert "Lost workers are replaced" in await operator.until_condition(
                 "pool", "app", "Available", "Outage"

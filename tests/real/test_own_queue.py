@@ -11,14 +11,13 @@ import pytest
 from aiokafka import AIOKafkaConsumer
 
 from loadtest.stack.rigs.own_queue import LEASE_S, SMALL_MEGABYTES, own_queue_rig
+from loadtest.stack.waiting import PATIENCE_S
 from sublet.client.asynchronous import AsyncClient
 from sublet.client.errors import RefusedError
 from sublet.controllers.framework.bus import Partition, Record
 from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt, Requests
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.wire import unwrap
-
-PATIENCE_S = 60
 
 
 @pytest.fixture
@@ -28,16 +27,16 @@ def installed(kafka, control_plane, tmp_path):
     @asynccontextmanager
     async def install(*tenants):
         async with (
-            own_queue_rig(kafka, control_plane, tenants, tmp_path / "sublet") as tiers,
-            client_of(tiers, "a") as client,
+            own_queue_rig(kafka, control_plane, tenants, tmp_path / "sublet") as queue_rig,
+            client_of(queue_rig, "a") as client,
         ):
-            yield tiers, client
+            yield queue_rig, client
 
     return install
 
 
-def client_of(tiers, service_account):
-    return AsyncClient(gateway=tiers.url, token_file=tiers.token_file(service_account))
+def client_of(queue_rig, service_account):
+    return AsyncClient(gateway=queue_rig.url, token_file=queue_rig.token_file(service_account))
 
 
 async def run(client, task, tenant="a", **options):
@@ -45,19 +44,19 @@ async def run(client, task, tenant="a", **options):
     return await client.wait(tenant, task, PATIENCE_S)
 
 
-async def attempts_of(tiers, task):
+async def attempts_of(queue_rig, task):
     """The outcome of each, once the task has succeeded."""
 
     def outcomes():
-        return [each["outcome"] for each in tiers.said("task-finished", task)]
+        return [each["outcome"] for each in queue_rig.events_of("task-finished", task)]
 
-    await tiers.rig.until(f"{task} has succeeded", lambda: "succeeded" in outcomes())
+    await queue_rig.rig.until(f"{task} has succeeded", lambda: "succeeded" in outcomes())
     return outcomes()
 
 
 async def test_a_task_that_outgrows_its_worker_runs_again_as_a_job_and_its_key_is_remembered(installed):
     hungry = {"key": "all-shops", "payload": {"megabytes": SMALL_MEGABYTES * 2}}
-    async with installed("a") as (tiers, client):
+    async with installed("a") as (queue_rig, client):
         first = await run(client, "first", **hungry)
         second = await run(client, "second", **hungry)
         modest = await run(client, "modest", key="one-shop")
@@ -67,30 +66,30 @@ async def test_a_task_that_outgrows_its_worker_runs_again_as_a_job_and_its_key_i
             ("succeeded", "a-big", 1),
             ("succeeded", "a-small", 1),
         ]
-        assert await attempts_of(tiers, "first") == ["oom", "succeeded"]
-        recorder = tiers.rig.recorder
-        await tiers.rig.until(
-            "the big pool is empty", lambda: not recorder.bound()["a-big"] and not tiers.jobs()
+        assert await attempts_of(queue_rig, "first") == ["oom", "succeeded"]
+        recorder = queue_rig.rig.recorder
+        await queue_rig.rig.until(
+            "the big pool is empty", lambda: not recorder.bound()["a-big"] and not queue_rig.jobs()
         )
-        assert sum(life.tenant == "a-big" for life in recorder.lives.values()) == 2
+        assert sum(lifetime.tenant == "a-big" for lifetime in recorder.lifetimes.values()) == 2
 
 
 async def test_the_task_of_a_killed_worker_runs_again(installed, tmp_path):
-    async with installed("a") as (tiers, client):
+    async with installed("a") as (queue_rig, client):
         await client.submit("a", task="long", payload={"wait_in": str(tmp_path)})
-        await tiers.rig.until("the task runs", (tmp_path / "1").exists)
+        await queue_rig.rig.until("the task runs", (tmp_path / "1").exists)
 
         os.kill(int((tmp_path / "1").read_text()), signal.SIGKILL)
 
-        await tiers.rig.until("the task runs again", (tmp_path / "2").exists)
+        await queue_rig.rig.until("the task runs again", (tmp_path / "2").exists)
         (tmp_path / "go").touch()
         status = await client.wait("a", "long", PATIENCE_S)
         assert (status.outcome, status.attempt) == ("succeeded", 2)
 
 
-async def until_an_idle_worker_claims(tiers):
+async def until_an_idle_worker_claims(queue_rig):
     """Until its long claim is on the bus. The short one that comes with its finish soon runs out."""
-    topics, unpacker, has_finished = tiers.rig.topics, Unpacker(), False
+    topics, unpacker, has_finished = queue_rig.rig.topics, Unpacker(), False
     consumer = AIOKafkaConsumer(
         topics.topic("internal.requests"), bootstrap_servers=topics.servers, auto_offset_reset="earliest"
     )
@@ -105,42 +104,42 @@ async def until_an_idle_worker_claims(tiers):
 
 
 async def test_a_task_that_a_killed_gateway_was_handing_out_still_runs(installed):
-    async with installed("a") as (tiers, client):
+    async with installed("a") as (queue_rig, client):
         await run(client, "warm-up")
-        async with tiers.rig.topics.producer() as producer:
-            await until_an_idle_worker_claims(tiers)
-            tiers.gateway.freeze()
+        async with queue_rig.rig.topics.producer() as producer:
+            await until_an_idle_worker_claims(queue_rig)
+            queue_rig.gateway.freeze()
             data = json.dumps({"task": "caught", "tenant": "a"}).encode()
-            await producer.send_and_wait(tiers.rig.topics.topic("task-submitted"), data)
-        await tiers.rig.until("it is handed out", lambda: tiers.said("task-started", "caught"))
+            await producer.send_and_wait(queue_rig.rig.topics.topic("task-submitted"), data)
+        await queue_rig.rig.until("it is handed out", lambda: queue_rig.events_of("task-started", "caught"))
 
-        tiers.gateway.restart()
+        queue_rig.gateway.restart()
 
         assert (await client.wait("a", "caught", PATIENCE_S)).outcome == "succeeded"
 
 
-async def claim(tiers, holder, tenant, worker):
+async def claim(queue_rig, holder, tenant, worker):
     """With the token of the pod `holder`."""
-    headers = {"Authorization": f"Bearer {tiers.token_file_of(holder).read_text()}"}
+    headers = {"Authorization": f"Bearer {queue_rig.token_file_of(holder).read_text()}"}
     wish = {"tenant": tenant, "worker": worker, "claim": "by-hand", "wait": 1}
     async with (
         aiohttp.ClientSession(headers=headers) as session,
-        session.post(f"{tiers.url}/v1/leases/claim", json=wish) as response,
+        session.post(f"{queue_rig.url}/v1/leases/claim", json=wish) as response,
     ):
         return None if response.ok else (await response.json())["reason"]
 
 
 async def test_a_token_reaches_only_its_own_pool_and_tenant(installed):
     async with (
-        installed("a", "b") as (tiers, a),
-        client_of(tiers, "b") as b,
-        client_of(tiers, "default") as stranger,
+        installed("a", "b") as (queue_rig, a),
+        client_of(queue_rig, "b") as b,
+        client_of(queue_rig, "default") as stranger,
     ):
         ours, theirs = (status.worker for status in await asyncio.gather(run(a, "t"), run(b, "t", "b")))
 
-        assert await claim(tiers, ours, "a", ours) is None
-        assert await claim(tiers, ours, "b", theirs) == "Forbidden"
-        assert await claim(tiers, ours, "b", ours) == "UnknownWorker"
+        assert await claim(queue_rig, ours, "a", ours) is None
+        assert await claim(queue_rig, ours, "b", theirs) == "Forbidden"
+        assert await claim(queue_rig, ours, "b", ours) == "UnknownWorker"
         for outsider in (stranger, b):
             with pytest.raises(RefusedError, match="Forbidden"):
                 await outsider.submit("a", task="intruder")

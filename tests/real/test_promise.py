@@ -41,12 +41,7 @@ class ThreeNodes(Layout):
 
 
 def core(namespace, kind, name, **spec):
-    return {
-        "apiVersion": "v1",
-        "kind": kind,
-        "metadata": {"namespace": namespace, "name": name},
-        "spec": spec,
-    }
+    return manifests.core_object(kind, namespace, name, spec=spec)
 
 
 @pytest.fixture
@@ -76,10 +71,10 @@ async def test_a_misspelt_volume_claim_evicts_nobody_and_the_status_has_the_sche
     async with all_lent(volumes=volumes) as (rig, operator):
         rig.applications["owner"].submit(2)
         message = await operator.until_condition("pool", "owner", "Satisfied", "PodFailed")
-        control_plane.create(manifests.pod(rig.installation.name, "witness", volumes=volumes))
-        await operator.kubectl("wait", "pod", "witness", "--for=condition=PodScheduled=False")
+        control_plane.create(manifests.pod(rig.installation.name, "plain", volumes=volumes))
+        await operator.kubectl("wait", "pod", "plain", "--for=condition=PodScheduled=False")
         schedulers = await operator.kubectl(
-            "get", "pod", "witness", "--output=jsonpath={.status.conditions[0].message}"
+            "get", "pod", "plain", "--output=jsonpath={.status.conditions[0].message}"
         )
 
         words = 'persistentvolumeclaim "dtaa" not found'

@@ -11,7 +11,9 @@ WORKERS = 6
 
 class Rollout:
     def __init__(self, rig, plane):
-        self.rig, self.application, self._request = rig, rig.applications["app"], plane.admin.request
+        self.rig = rig
+        self.application = rig.applications["app"]
+        self._request = plane.admin.request
         self._kubectl = plane.kubectl
         self._path = f"/apis/apps/v1/namespaces/{rig.installation.name}/deployments/app"
 
@@ -35,7 +37,9 @@ class Rollout:
             deployment["status"].get(n, 0) for n in ("replicas", "updatedReplicas", "availableReplicas")
         }
         observed = deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"]
-        old_are_gone = all(life.gone_at for life in self.rig.recorder.lives.values() if life.name in self.old)
+        old_are_gone = all(
+            lifetime.gone_at for lifetime in self.rig.recorder.lifetimes.values() if lifetime.name in self.old
+        )
         return observed and old_are_gone and counts == {deployment["spec"]["replicas"]} == {workers}
 
     async def complete(self, workers):
@@ -55,7 +59,7 @@ class Rollout:
             working.cancel()
 
 
-class Brisk(Layout):
+class QuickScaleDown(Layout):
     def tenants_and_pools(self, namespace):
         for each in super().tenants_and_pools(namespace):
             yield each | {"spec": each["spec"] | {"idleAfter": 1}} if each["kind"] == "Pool" else each
@@ -64,7 +68,9 @@ class Brisk(Layout):
 @pytest.fixture
 async def rollout(rig_up, control_plane):
     recorded = ["worker-changed", "task-ended"]
-    async with rig_up(Brisk({"app": WORKERS}, grace_s=1, processes=[SERVICES], recorded=recorded)) as rig:
+    async with rig_up(
+        QuickScaleDown({"app": WORKERS}, grace_s=1, processes=[SERVICES], recorded=recorded)
+    ) as rig:
         yield Rollout(rig, control_plane)
     assert rig.recorder.most_bound <= WORKERS
 

@@ -5,6 +5,7 @@ import json
 from base64 import b64decode
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -68,7 +69,7 @@ async def test_sigterm_in_the_middle_of_a_stream_loses_no_event_and_repeats_none
     assert Counter(b64decode(e["data"]["original"]).decode() for e in events["dead-letter"]) == Counter(sent)
 
 
-def all_that_was_ordered(plane, namespace):
+def cluster_state(plane, namespace):
     objects = json.loads(plane.kubectl("get", "deployments,replicasets,pods", f"-n={namespace}", "-o=json"))
     marks = ("generation", "annotations", "deletionTimestamp")
     return {
@@ -82,8 +83,8 @@ async def freeze_and_thaw(rig_up, control_plane, service):
         application, events = rig.applications[TENANT], rig.recorder.events
 
         def snapshot():
-            said = {name: len(events[name]) for name in SUBLETS_EVENTS if name != "task-ended"}
-            return said, all_that_was_ordered(control_plane, rig.installation.name)
+            event_counts = {name: len(events[name]) for name in SUBLETS_EVENTS if name != "task-ended"}
+            return event_counts, cluster_state(control_plane, rig.installation.name)
 
         with LeaderAndStandby(rig, service) as pair:
             await pair.stand_by()
@@ -105,21 +106,13 @@ async def freeze_and_thaw(rig_up, control_plane, service):
 
 
 @pytest.fixture(scope="module")
-def thaws(rig_up, control_plane):
-    """Side by side, since each spends most of its time waiting."""
-
-    async def thaw_all():
-        trials = (freeze_and_thaw(rig_up, control_plane, service) for service in FROZEN)
-        return await asyncio.gather(*trials, return_exceptions=True)
-
-    return dict(zip(FROZEN, asyncio.run(thaw_all()), strict=True))
+def thaws(rig_up, control_plane, side_by_side):
+    return side_by_side(partial(freeze_and_thaw, rig_up, control_plane), FROZEN)
 
 
 @pytest.mark.parametrize("service", FROZEN)
 def test_a_leader_that_is_thawed_after_it_was_replaced_changes_nothing(thaws, service):
-    if isinstance(thaws[service], Exception):
-        raise thaws[service]
-    before, after, terms = thaws[service]
+    before, after, terms = thaws[service].result()
 
     assert after == before
     assert terms == 1

@@ -53,7 +53,7 @@ def test_no_worker_is_evicted_before_its_notice_has_stood_for_the_whole_grace(re
         notice = notices[eviction["data"]["worker"]]
         deadline = seconds(notice["data"]["deadline"])
         assert deadline - seconds(notice["time"]) == pytest.approx(GRACE_S, abs=0.01)
-        assert recorder.lives[eviction["data"]["uid"]].terminating_at >= deadline
+        assert recorder.lifetimes[eviction["data"]["uid"]].terminating_at >= deadline
 
 
 def test_only_the_chosen_pods_go(recorder):

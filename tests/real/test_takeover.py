@@ -32,7 +32,7 @@ async def test_forty_busy_workers_are_taken_over_and_released(rig_up, control_pl
         sublet, apps = rig.installation.processes["actuator"], f"/apis/apps/v1/namespaces/{namespace}"
         application.submit(BUSY)
         await rig.until_busy({"app": BUSY})
-        originals = set(rig.recorder.lives)
+        originals = set(rig.recorder.lifetimes)
 
         request("PATCH", f"{apps}/deployments/app", {"metadata": {"labels": {RELEASED: None}}})
         application.submit(2)

@@ -22,11 +22,12 @@ def audit_options(directory: Path) -> list[str]:
     return [f"--audit-policy-file={policy}", f"--audit-log-path={directory / _LOG}"]
 
 
-class Caller:
+class AuditedAccount:
     """A service account that may do anything."""
 
     def __init__(self, plane: ControlPlane, directory: Path, name: str) -> None:
-        self._log, self._user = directory / _LOG, f"system:serviceaccount:default:{name}"
+        self._log = directory / _LOG
+        self._user = f"system:serviceaccount:default:{name}"
         plane.kubectl("create", "serviceaccount", name)
         plane.kubectl(
             "create", "clusterrolebinding", name, "--clusterrole=cluster-admin", f"--user={self._user}"

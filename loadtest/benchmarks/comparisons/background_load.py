@@ -18,7 +18,9 @@ class BackgroundLoad:
     """Each task waits behind a backlog, starts, and finishes when its worker gets the next."""
 
     def __init__(self, topics: Topics, tenant: str, workers: Sequence[str]) -> None:
-        self._topics, self._tenant, self._workers = topics, tenant, workers
+        self._topics = topics
+        self._tenant = tenant
+        self._workers = workers
         self.sent = 0
         """The events that Kafka has."""
 

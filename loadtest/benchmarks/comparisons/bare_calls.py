@@ -12,9 +12,11 @@ from sublet.adapters.cluster.kubernetes.write.limiter import CONCURRENT_CALLS
 
 class BareCalls:
     def __init__(self, watch: Watch) -> None:
-        self._watch, self._connection, self._namespace = watch, watch.connection, watch.namespace
+        self._watch = watch
+        self._connection = watch.connection
+        self._namespace = watch.namespace
         # With no limit it would spend its time on TLS handshakes.
-        self._turns = asyncio.Semaphore(CONCURRENT_CALLS)
+        self._slots = asyncio.Semaphore(CONCURRENT_CALLS)
 
     async def create(self, deployment: str) -> None:
         """With a gate, and no replicas."""
@@ -25,12 +27,12 @@ class BareCalls:
         path = f"{deployment_path(self._namespace, deployment)}/scale"
         await self._connection.patch(path, {"spec": {"replicas": replicas}})
 
-    async def lift_gates(self, deployment: str, count: int, room: Callable[[], int] | None = None) -> None:
+    async def lift_gates(self, deployment: str, count: int, allowed: Callable[[], int] | None = None) -> None:
         """Of so many pods, each as soon as it is seen. `room` says how many may have been let in by now."""
         gated, lifted = self._watch.pods[deployment].gated, set[str]()
 
         def due() -> list[str]:
-            return [*(gated - lifted)][: min(count, room() if room else count) - len(lifted)]
+            return [*(gated - lifted)][: min(count, allowed() if allowed else count) - len(lifted)]
 
         async with asyncio.TaskGroup() as tasks:
             while len(lifted) < count:
@@ -43,10 +45,10 @@ class BareCalls:
         await asyncio.gather(*map(self._evict, pods))
 
     async def _lift(self, pod: str) -> None:
-        async with self._turns:
+        async with self._slots:
             await self._connection.patch(pod_path(self._namespace, pod), {"spec": {"schedulingGates": None}})
 
     async def _evict(self, pod: str) -> None:
         eviction: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-        async with self._turns:
+        async with self._slots:
             await self._connection.request("POST", f"{pod_path(self._namespace, pod)}/eviction", eviction)

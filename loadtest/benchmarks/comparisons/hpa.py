@@ -71,23 +71,23 @@ class Hpas:
 
 @asynccontextmanager
 async def hpas(
-    track: Testbed, layout: Layout, tuning: Tuning, names: Sequence[str], kubeconfig: Path | None = None
+    testbed: Testbed, layout: Layout, tuning: Tuning, names: Sequence[str], kubeconfig: Path | None = None
 ) -> AsyncIterator[Hpas]:
     """Ready once each has one task and one worker, and the last has just read its metric.
 
     An HPA syncs a whole number of periods after it was made, so they are made at even steps through one.
     """
-    plane = track.plane
+    plane = testbed.plane
     command = controller_manager(
         kubeconfig or plane.kubeconfig,
         f"--controllers={HPA_CONTROLLER}",
         f"--horizontal-pod-autoscaler-sync-period={tuning.sync_s}s",
     )
-    log = track.directory / f"hpa-{tuning.sync_s:g}.log"
+    log = testbed.directory / f"hpa-{tuning.sync_s:g}.log"
     controller = Server(
         "The HPA controller", command, log=log, ready=lambda: "Caches are synced" in log.read_text()
     )
-    async with track.without_sublet(layout) as watch:
+    async with testbed.without_sublet(layout) as watch:
         made = Hpas(tuning, controller, watch, dict.fromkeys(names, 1))
         for name in names:
             plane.create(manifests.deployment(watch.namespace, name, 1, gated=False))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import click
 
-from loadtest.benchmarks.comparisons.audit_log import Caller
+from loadtest.benchmarks.comparisons.audit_log import AuditedAccount
 from loadtest.benchmarks.comparisons.hpa import TUNED, hpas
 from loadtest.benchmarks.comparisons.testbed import Table, Testbed, run, settle
 from loadtest.benchmarks.measuring import spread
@@ -27,8 +27,8 @@ from loadtest.stack.servers.kafka import Kafka
 TENANTS = ("app-a", "app-b", "app-c")
 WORKERS = 10
 """Of each."""
-_CALM_AFTER_S = 5
-_HPA_SHARE = 6
+_WARM_UP_S = 5
+_HPA_WINDOW_DIVISOR = 6
 """Its calls come so often that a window this many times shorter will do."""
 
 
@@ -38,44 +38,44 @@ class Cost(NamedTuple):
     calls_a_minute: dict[str, float]
 
 
-async def cost(program: Server, caller: Caller, window_s: float) -> Cost:
-    before, began, used_s = caller.calls(), time.monotonic(), program.cpu_s
+async def cost(program: Server, account: AuditedAccount, window_s: float) -> Cost:
+    before, began, used_s = account.calls(), time.monotonic(), program.cpu_s
     await asyncio.sleep(window_s)
     used_s, took_s = program.cpu_s - used_s, time.monotonic() - began
-    calls = {kind: count * 60 / took_s for kind, count in (caller.calls() - before).items()}
+    calls = {kind: count * 60 / took_s for kind, count in (account.calls() - before).items()}
     return Cost(used_s / took_s, program.resident_bytes, calls)
 
 
-async def of_sublet(track: Testbed, layout: Layout, window_s: float, repeats: int) -> list[Cost]:
-    caller = Caller(track.plane, track.directory, "sublet")
+async def of_sublet(testbed: Testbed, layout: Layout, window_s: float, repeats: int) -> list[Cost]:
+    account = AuditedAccount(testbed.plane, testbed.directory, "sublet")
 
     @contextmanager
     def install(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path) -> Iterator[Installation]:
-        with installed(kafka, replace(plane, kubeconfig=caller.kubeconfig), layout, directory) as made:
+        with installed(kafka, replace(plane, kubeconfig=account.kubeconfig), layout, directory) as made:
             made.processes["gateway"].environment = {"SUBLET_LISTEN": f"{LOOPBACK}:{free_port()}"}
             yield made
 
-    with metrics_api(track.plane, lambda pod: 0.5):
-        async with track.with_sublet(layout, install) as (rig, watch):
+    with metrics_api(testbed.plane, lambda pod: 0.5):
+        async with testbed.with_sublet(layout, install) as (rig, watch):
             for name in TENANTS:
                 await watch.until_running(name, WORKERS)
-            await asyncio.sleep(_CALM_AFTER_S)
+            await asyncio.sleep(_WARM_UP_S)
             return [
-                await cost(rig.installation.processes["scaler"], caller, window_s) for _ in range(repeats)
+                await cost(rig.installation.processes["scaler"], account, window_s) for _ in range(repeats)
             ]
 
 
-async def of_hpa(track: Testbed, layout: Layout, window_s: float, repeats: int) -> list[Cost]:
-    caller = Caller(track.plane, track.directory, "hpa")
-    async with hpas(track, layout, TUNED, TENANTS, caller.kubeconfig) as each:
+async def of_hpa(testbed: Testbed, layout: Layout, window_s: float, repeats: int) -> list[Cost]:
+    account = AuditedAccount(testbed.plane, testbed.directory, "hpa")
+    async with hpas(testbed, layout, TUNED, TENANTS, account.kubeconfig) as each:
         for name in TENANTS:
             each.queues[name] = WORKERS
             await each.watch.until_running(name, WORKERS)
         await settle()
-        return [await cost(each.controller, caller, window_s) for _ in range(repeats)]
+        return [await cost(each.controller, account, window_s) for _ in range(repeats)]
 
 
-async def race(track: Testbed, window_s: float, repeats: int) -> list[Table]:
+async def compare(testbed: Testbed, window_s: float, repeats: int) -> list[Table]:
     layout = Layout(
         dict.fromkeys(TENANTS, WORKERS),
         grace_s=1,
@@ -84,8 +84,8 @@ async def race(track: Testbed, window_s: float, repeats: int) -> list[Table]:
         pool_options={name: {"minReplicas": WORKERS} for name in TENANTS},
     )
     costs = {
-        "Sublet": await of_sublet(track, layout, window_s, repeats),
-        TUNED.title: await of_hpa(track, layout, window_s / _HPA_SHARE, repeats),
+        "Sublet": await of_sublet(testbed, layout, window_s, repeats),
+        TUNED.title: await of_hpa(testbed, layout, window_s / _HPA_WINDOW_DIVISOR, repeats),
     }
     totals = [(f"At rest, with {len(TENANTS)} Deployments", "Of a core", "Memory", "API calls a minute")]
     kinds = [("Caller", "Call", "A minute")]
@@ -110,7 +110,7 @@ async def race(track: Testbed, window_s: float, repeats: int) -> list[Table]:
 )
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 def main(window: float, repeats: int) -> None:
-    run(partial(race, window_s=window, repeats=repeats))
+    run(partial(compare, window_s=window, repeats=repeats))
 
 
 if __name__ == "__main__":

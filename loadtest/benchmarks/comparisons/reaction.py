@@ -53,18 +53,18 @@ async def sublet_rounds(rig: Rig, watch: Watch, samples: int, repeats: int) -> R
 
 
 async def by_sublet(
-    track: Testbed, layout: Layout, rate: int, samples: int, repeats: int
+    testbed: Testbed, layout: Layout, rate: int, samples: int, repeats: int
 ) -> dict[str, Rounds]:
-    async with track.with_sublet(layout) as (rig, watch), asyncio.TaskGroup() as tasks:
+    async with testbed.with_sublet(layout) as (rig, watch), asyncio.TaskGroup() as tasks:
         await watch.until_running(NEIGHBOUR, NEIGHBOUR_WORKERS)
         await settle()
         quiet = await sublet_rounds(rig, watch, samples, repeats)
-        churn = BackgroundLoad(rig.topics, NEIGHBOUR, sorted(watch.pods[NEIGHBOUR].running))
-        began, churning = time.monotonic(), tasks.create_task(churn.run(rate))
+        load = BackgroundLoad(rig.topics, NEIGHBOUR, sorted(watch.pods[NEIGHBOUR].running))
+        began, loading = time.monotonic(), tasks.create_task(load.run(rate))
         await settle()
         loaded = await sublet_rounds(rig, watch, samples, repeats)
-        reached = churn.sent / (time.monotonic() - began)
-        churning.cancel()
+        reached = load.sent / (time.monotonic() - began)
+        loading.cancel()
         if refused := rig.recorder.events["dead-letter"] + rig.recorder.events["task-ended"]:
             raise click.ClickException(f"Sublet did not count all of the load: {refused[0]}")
     return {"Sublet": quiet, f"Sublet, at {round(reached, -1):,.0f} events a second": loaded}
@@ -75,15 +75,15 @@ async def one_more(each: Hpas, name: str) -> float:
     return await each.watch.until_replicas(name, 2) - began
 
 
-async def by_default_hpa(track: Testbed, layout: Layout, repeats: int) -> Rounds:
+async def by_default_hpa(testbed: Testbed, layout: Layout, repeats: int) -> Rounds:
     """A sample takes up to a whole period, so each has an HPA of its own."""
-    async with hpas(track, layout, DEFAULTS, [f"{APP}-{n}" for n in range(DEFAULT_HPAS * repeats)]) as each:
+    async with hpas(testbed, layout, DEFAULTS, [f"{APP}-{n}" for n in range(DEFAULT_HPAS * repeats)]) as each:
         times = await each.try_each(partial(one_more, each))
     return [times[first::repeats] for first in range(repeats)]
 
 
-async def by_tuned_hpa(track: Testbed, layout: Layout, samples: int, repeats: int) -> Rounds:
-    async with hpas(track, layout, TUNED, [APP]) as each:
+async def by_tuned_hpa(testbed: Testbed, layout: Layout, samples: int, repeats: int) -> Rounds:
+    async with hpas(testbed, layout, TUNED, [APP]) as each:
 
         async def sample() -> float:
             await pause()
@@ -96,7 +96,7 @@ async def by_tuned_hpa(track: Testbed, layout: Layout, samples: int, repeats: in
         return [[await sample() for _ in range(samples)] for _ in range(repeats)]
 
 
-async def race(track: Testbed, rate: int, samples: int, repeats: int) -> list[Table]:
+async def compare(testbed: Testbed, rate: int, samples: int, repeats: int) -> list[Table]:
     layout = Layout(
         {APP: max(samples, 2 * DEFAULT_HPAS * repeats), NEIGHBOUR: NEIGHBOUR_WORKERS},
         grace_s=1,
@@ -106,9 +106,9 @@ async def race(track: Testbed, rate: int, samples: int, repeats: int) -> list[Ta
         },
         recorded=["dead-letter", "task-ended"],
     )
-    results = await by_sublet(track, layout, rate, samples, repeats)
-    results[TUNED.title] = await by_tuned_hpa(track, layout, samples, repeats)
-    results[DEFAULTS.title] = await by_default_hpa(track, layout, repeats)
+    results = await by_sublet(testbed, layout, rate, samples, repeats)
+    results[TUNED.title] = await by_tuned_hpa(testbed, layout, samples, repeats)
+    results[DEFAULTS.title] = await by_default_hpa(testbed, layout, repeats)
     ours = statistics.median(map(statistics.median, results["Sublet"]))
     table = [("From a task to `/scale`", "Samples", "Median", "p99", "Median, as a multiple of Sublet's")]
     for title, rounds in results.items():
@@ -124,7 +124,7 @@ async def race(track: Testbed, rate: int, samples: int, repeats: int) -> list[Ta
 @click.option("--samples", type=click.IntRange(2), default=50, show_default=True, help="In each repeat.")
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 def main(rate: int, samples: int, repeats: int) -> None:
-    run(partial(race, rate=rate, samples=samples, repeats=repeats))
+    run(partial(compare, rate=rate, samples=samples, repeats=repeats))
 
 
 if __name__ == "__main__":

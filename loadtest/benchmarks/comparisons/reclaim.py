@@ -21,9 +21,9 @@ BORROWER, OWNER = "borrower", "owner"
 GRACE_S = 10
 
 
-async def by_sublet(track: Testbed, layout: Layout, repeats: int) -> list[Timing]:
-    workers, claimed, laps = layout.capacity, layout.reserved[OWNER], []
-    async with track.with_sublet(layout) as (rig, watch):
+async def by_sublet(testbed: Testbed, layout: Layout, repeats: int) -> list[Timing]:
+    workers, claimed, timings = layout.capacity, layout.reserved[OWNER], []
+    async with testbed.with_sublet(layout) as (rig, watch):
         owner = rig.applications[OWNER]
         rig.applications[BORROWER].submit(workers)
         for number in range(1 + repeats):
@@ -40,17 +40,17 @@ async def by_sublet(track: Testbed, layout: Layout, repeats: int) -> list[Timing
             owner.submit(claimed)
             notice, *_ = await rig.until("notice is served", lambda: rig.recorder.notices("served"))
             await asyncio.sleep((deadline := seconds(notice["data"]["deadline"])) - time.time())
-            stopwatch = Stopwatch(track, rig)
+            stopwatch = Stopwatch(testbed, rig)
             stopwatch.began = deadline
-            laps.append(stopwatch.lap(await _until_bound(watch, claimed)))
+            timings.append(stopwatch.timing(await _until_bound(watch, claimed)))
             await rig.until_busy({OWNER: claimed})
             owner.finish(owner.running)
-    return laps[1:]
+    return timings[1:]
 
 
-async def by_bare_calls(track: Testbed, layout: Layout, repeats: int) -> dict[str, list[Timing]]:
+async def by_bare_calls(testbed: Testbed, layout: Layout, repeats: int) -> dict[str, list[Timing]]:
     workers, claimed = layout.capacity, layout.reserved[OWNER]
-    async with track.without_sublet(layout) as watch:
+    async with testbed.without_sublet(layout) as watch:
         bare, borrower, owner = BareCalls(watch), watch.pods[BORROWER], watch.pods[OWNER]
 
         async def shrink() -> None:
@@ -67,17 +67,17 @@ async def by_bare_calls(track: Testbed, layout: Layout, repeats: int) -> dict[st
                 await bare.scale(OWNER, claimed)
                 await watch.until("the claimant's pods wait", lambda: len(owner.gated) == claimed)
             await settle()
-            stopwatch = Stopwatch(track)
+            stopwatch = Stopwatch(testbed)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(bare.evict([*borrower.bound][:claimed]))
                 tasks.create_task(bare.lift_gates(OWNER, claimed, lambda: workers - len(borrower.bound)))
                 if rescaling:
                     tasks.create_task(bare.scale(OWNER, claimed))
                     tasks.create_task(shrink())
-                lap = stopwatch.lap(await _until_bound(watch, claimed))
+                timing = stopwatch.timing(await _until_bound(watch, claimed))
             await bare.scale(OWNER, 0)
             await watch.until_running(OWNER, 0)
-            return lap
+            return timing
 
         for name in layout.reserved:
             await bare.create(name)
@@ -95,11 +95,11 @@ async def _until_bound(watch: Watch, claimed: int) -> float:
     return await watch.until("the claimant's pods are bound", lambda: len(watch.pods[OWNER].bound) == claimed)
 
 
-async def race(track: Testbed, workers: int, claimed: int, repeats: int) -> list[Table]:
+async def compare(testbed: Testbed, workers: int, claimed: int, repeats: int) -> list[Table]:
     layout = Layout({BORROWER: workers - claimed, OWNER: claimed}, GRACE_S, recorded=["notice", "task-ended"])
-    laps = await by_bare_calls(track, layout, repeats)
-    laps["Sublet"] = await by_sublet(track, layout, repeats)
-    return [comparison_table(f"From the deadline until {claimed:,} of {workers:,} are bound", laps)]
+    timings = await by_bare_calls(testbed, layout, repeats)
+    timings["Sublet"] = await by_sublet(testbed, layout, repeats)
+    return [comparison_table(f"From the deadline until {claimed:,} of {workers:,} are bound", timings)]
 
 
 @click.command(help=__doc__)
@@ -111,7 +111,7 @@ def main(workers: int, claimed: int, repeats: int) -> None:
         raise click.BadParameter(
             f"{claimed} is not fewer than the {workers} workers.", param_hint="--claimed"
         )
-    run(partial(race, workers=workers, claimed=claimed, repeats=repeats))
+    run(partial(compare, workers=workers, claimed=claimed, repeats=repeats))
 
 
 if __name__ == "__main__":

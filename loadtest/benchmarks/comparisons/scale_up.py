@@ -16,71 +16,71 @@ from loadtest.stack.rigs.installation import Layout
 APP = "app"
 
 
-async def by_sublet(track: Testbed, layout: Layout, repeats: int) -> list[Timing]:
-    workers, laps = layout.capacity, []
-    async with track.with_sublet(layout) as (rig, watch):
+async def by_sublet(testbed: Testbed, layout: Layout, repeats: int) -> list[Timing]:
+    workers, timings = layout.capacity, []
+    async with testbed.with_sublet(layout) as (rig, watch):
         application = rig.applications[APP]
         application.submit(1)
         for _ in range(1 + repeats):
             await rig.until_busy({APP: 1})
             await watch.until_running(APP, 1)
             await settle()
-            stopwatch = Stopwatch(track, rig)
+            stopwatch = Stopwatch(testbed, rig)
             application.submit(workers - 1)
-            laps.append(stopwatch.lap(await watch.until_running(APP, workers)))
+            timings.append(stopwatch.timing(await watch.until_running(APP, workers)))
             await rig.until_busy({APP: workers})
             application.finish([*application.running][1:])
-    return laps[1:]
+    return timings[1:]
 
 
-async def by_bare_calls(track: Testbed, layout: Layout, repeats: int) -> list[Timing]:
-    workers, laps = layout.capacity, []
-    async with track.without_sublet(layout) as watch:
+async def by_bare_calls(testbed: Testbed, layout: Layout, repeats: int) -> list[Timing]:
+    workers, timings = layout.capacity, []
+    async with testbed.without_sublet(layout) as watch:
         await (bare := BareCalls(watch)).create(APP)
         await bare.scale(APP, 1)
         await bare.lift_gates(APP, 1)
         for _ in range(1 + repeats):
             await watch.until_running(APP, 1)
             await settle()
-            stopwatch = Stopwatch(track)
+            stopwatch = Stopwatch(testbed)
             await bare.scale(APP, workers)
             await bare.lift_gates(APP, workers - 1)
-            laps.append(stopwatch.lap(await watch.until_running(APP, workers)))
+            timings.append(stopwatch.timing(await watch.until_running(APP, workers)))
             await bare.scale(APP, 1)
-    return laps[1:]
+    return timings[1:]
 
 
-async def by_hpa(track: Testbed, workers: int, repeats: int) -> list[Timing]:
+async def by_hpa(testbed: Testbed, workers: int, repeats: int) -> list[Timing]:
     """Side by side. Their steps are seconds apart, so they do not hold each other up.
 
     The API server's CPU is then that of all of them, and of its own chores meanwhile.
     """
     layout = Layout({f"{APP}-{number}": workers for number in range(repeats)}, grace_s=0)
-    async with hpas(track, layout, DEFAULTS, [*layout.reserved]) as each:
+    async with hpas(testbed, layout, DEFAULTS, [*layout.reserved]) as each:
 
-        async def climb(name: str) -> Timing:
-            stopwatch = Stopwatch(track)
+        async def scale_up(name: str) -> Timing:
+            stopwatch = Stopwatch(testbed)
             each.queues[name] = workers
-            return stopwatch.lap(await each.watch.until_running(name, workers))
+            return stopwatch.timing(await each.watch.until_running(name, workers))
 
-        return await each.try_each(climb)
+        return await each.try_each(scale_up)
 
 
-async def race(track: Testbed, workers: int, repeats: int) -> list[Table]:
+async def compare(testbed: Testbed, workers: int, repeats: int) -> list[Table]:
     layout = Layout({APP: workers}, grace_s=1, pool_options={APP: {"idleAfter": 1}}, recorded=["dead-letter"])
-    laps = {
-        "A bare `/scale`, with gates lifted at once": await by_bare_calls(track, layout, repeats),
-        "Sublet": await by_sublet(track, layout, repeats),
-        DEFAULTS.title: await by_hpa(track, workers, repeats),
+    timings = {
+        "A bare `/scale`, with gates lifted at once": await by_bare_calls(testbed, layout, repeats),
+        "Sublet": await by_sublet(testbed, layout, repeats),
+        DEFAULTS.title: await by_hpa(testbed, workers, repeats),
     }
-    return [comparison_table(f"1 to {workers} running workers", laps)]
+    return [comparison_table(f"1 to {workers} running workers", timings)]
 
 
 @click.command(help=__doc__)
 @click.option("--workers", type=click.IntRange(2), default=200, show_default=True)
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 def main(workers: int, repeats: int) -> None:
-    run(partial(race, workers=workers, repeats=repeats))
+    run(partial(compare, workers=workers, repeats=repeats))
 
 
 if __name__ == "__main__":

@@ -19,13 +19,13 @@ class Timing(NamedTuple):
 class Stopwatch:
     """It runs from when it is made."""
 
-    def __init__(self, track: Testbed, rig: Rig | None = None) -> None:
-        self._api_server = track.plane.api_server
+    def __init__(self, testbed: Testbed, rig: Rig | None = None) -> None:
+        self._api_server = testbed.plane.api_server
         self._services = [*rig.installation.processes.values()] if rig else []
         self._used = self._cpu_s()
         self.began = time.time()
 
-    def lap(self, ended: float) -> Timing:
+    def timing(self, ended: float) -> Timing:
         return Timing(
             ended - self.began, *(now - then for now, then in zip(self._cpu_s(), self._used, strict=True))
         )
@@ -34,10 +34,10 @@ class Stopwatch:
         return self._api_server.cpu_s, sum(each.cpu_s for each in self._services)
 
 
-def comparison_table(what: str, laps: Mapping[str, Sequence[Timing]]) -> Table:
+def comparison_table(what: str, timings: Mapping[str, Sequence[Timing]]) -> Table:
     table = [(what, "Time", "As a multiple of the first", "The API server's CPU", "Sublet's CPU")]
-    first_s = statistics.median(lap.took_s for lap in next(iter(laps.values())))
-    for title, each in laps.items():
+    first_s = statistics.median(timing.took_s for timing in next(iter(timings.values())))
+    for title, each in timings.items():
         times, api_server, sublet = zip(*each, strict=True)
         multiple = f"{statistics.median(times) / first_s:.2f}"
         table.append(

@@ -7,10 +7,9 @@ from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import click
-
 from loadtest.benchmarks.comparisons.audit_log import audit_options
 from loadtest.benchmarks.comparisons.watch import Watch, watching
+from loadtest.benchmarks.measuring import print_header, print_row
 from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.stack.kubernetes.control_plane import ControlPlane, control_plane
 from loadtest.stack.rigs.installation import Layout, installed, nodes_and_namespace
@@ -55,21 +54,20 @@ async def settle() -> None:
     await asyncio.sleep(_SETTLE_S)
 
 
-def run(race: Callable[[Testbed], Awaitable[Iterable[Table]]]) -> None:
+def run(compare: Callable[[Testbed], Awaitable[Iterable[Table]]]) -> None:
     """On a new stack, whose HPA controller is left for the race to start."""
 
-    async def report(track: Testbed) -> None:
-        click.echo("\n\n".join(map(markdown, await race(track))))
+    async def report(testbed: Testbed) -> None:
+        for headings, *rows in await compare(testbed):
+            print_header(*headings)
+            for row in rows:
+                print_row(*row)
+            print()
 
-    directory = log_directory("race")
+    directory = log_directory("comparison")
 
     def start_plane(files: Path) -> AbstractContextManager[ControlPlane]:
         return control_plane(files, audit_options(directory), [f"--controllers=*,-{HPA_CONTROLLER}"])
 
     with fresh_stack(directory, start_plane=start_plane) as (broker, plane):
         asyncio.run(report(Testbed(broker, plane, directory)))
-
-
-def markdown(table: Table) -> str:
-    head, *rows = (f"| {' | '.join(row)} |" for row in table)
-    return "\n".join([head, "|---" * len(table[0]) + "|", *rows])

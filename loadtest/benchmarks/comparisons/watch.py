@@ -7,12 +7,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from loadtest.stack.kubelet.reconciler import keep_following
+from loadtest.stack.kubelet.reconciler import keep_watching
 from loadtest.stack.waiting import StalledError
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.names import ANCHORED
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate
-from sublet.adapters.cluster.kubernetes.watch.reflector import Reflector
 
 _PATIENCE_S = 240
 
@@ -40,7 +39,8 @@ class Pods:
 
 class Watch:
     def __init__(self, connection: ApiConnection, namespace: str) -> None:
-        self.connection, self.namespace = connection, namespace
+        self.connection = connection
+        self.namespace = namespace
         self.replicas: dict[str, int] = {}
         """By Deployment, as its spec has them."""
         self.pods: defaultdict[str, Pods] = defaultdict(Pods)
@@ -79,18 +79,11 @@ class Watch:
         )
 
     async def _follow(self, path: str, see: Callable[[str, Json | None], None]) -> None:
-        known: set[str] = set()
-
         def changed(key: str, item: Json | None) -> None:
-            (known.add if item else known.discard)(key)
             see(key.partition("/")[2], item)
             self._check()
 
-        def listed(items: dict[str, Json]) -> None:
-            for key, item in (dict.fromkeys(known) | items).items():
-                changed(key, item)
-
-        await keep_following(Reflector(self.connection, path, lambda item: item, listed, changed))
+        await keep_watching(self.connection, path, changed)
 
     def _see_pod(self, name: str, pod: Json | None) -> None:
         if pod:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import click
 
-from loadtest.benchmarks.large_grid.grid import Grid
-from loadtest.benchmarks.measuring import percentile, spread
+from loadtest.benchmarks.large_grid.grid import LargeGrid
+from loadtest.benchmarks.measuring import percentile, print_header, print_row, spread
 from sublet.controllers.framework.controller import Controller, Input, Now, Output
 from sublet.controllers.scaler.service import Scaler
 from sublet.runtime.tuning import collect_garbage_seldom
@@ -19,40 +19,40 @@ _WARM_UP_S, _REPEAT_S = 5, 2
 
 
 @dataclass
-class Timed:
-    core: Controller
+class TimedController:
+    controller: Controller
     steps_s: list[float] = field(default_factory=list)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         began = time.process_time()
-        outputs = self.core.step(inputs, now)
+        outputs = self.controller.step(inputs, now)
         self.steps_s.append(time.process_time() - began)
         return outputs
 
     def next_deadline(self) -> float | None:
-        return self.core.next_deadline()
+        return self.controller.next_deadline()
 
 
 def measure(tenants: int, repeats: int) -> dict[str, str]:
-    began, grid = time.process_time(), Grid(tenants)
+    began, grid = time.process_time(), LargeGrid(tenants)
     engine = grid.engine
     scaler = engine.controllers["scaler"]
     assert isinstance(scaler, Scaler)
     scaler.is_watched = True
     engine.run(grid, until=_WARM_UP_S)
     filled_s = time.process_time() - began
-    cores = {name: Timed(core) for name, core in engine.controllers.items()}
-    engine.controllers.update(cores)
+    controllers = {name: TimedController(controller) for name, controller in engine.controllers.items()}
+    engine.controllers.update(controllers)
 
     def spent_s() -> float:
-        return sum(sum(each.steps_s) for each in cores.values())
+        return sum(sum(each.steps_s) for each in controllers.values())
 
     costs_s, first_event = [], grid.events
     for _ in range(repeats):
         before_s, events = spent_s(), grid.events
         engine.run(grid, until=engine.time + _REPEAT_S)
         costs_s.append((spent_s() - before_s) / (grid.events - events))
-    decisions_ms = [each * 1000 for each in cores["scaler"].steps_s]
+    decisions_ms = [each * 1000 for each in controllers["scaler"].steps_s]
     return {
         "Open tasks": f"{grid.open_tasks:,}",
         "Workers": f"{sum(pod.node is not None for pod in engine.cluster.pods.values()):,}",
@@ -61,7 +61,7 @@ def measure(tenants: int, repeats: int) -> dict[str, str]:
         "A decision": spread(decisions_ms, "{:.1f} ms"),
         "Its p99": f"{percentile(decisions_ms, 99):.1f} ms",
         "An event, in all services": spread((each * 1e6 for each in costs_s), "{:.0f} µs"),
-        "The scaler's part of that": f"{sum(cores['scaler'].steps_s) / spent_s():.0%}",
+        "The scaler's part of that": f"{sum(controllers['scaler'].steps_s) / spent_s():.0%}",
     }
 
 
@@ -71,9 +71,9 @@ def measure(tenants: int, repeats: int) -> dict[str, str]:
 def main(tenants: int, repeats: int) -> None:
     collect_garbage_seldom()
     tenth, whole = measure(tenants // 10, repeats), measure(tenants, repeats)
-    click.echo(f"| | {tenants // 10:,} tenants | {tenants:,} tenants |\n|---|---|---|")
+    print_header("", f"{tenants // 10:,} tenants", f"{tenants:,} tenants")
     for name in whole:
-        click.echo(f"| {name} | {tenth[name]} | {whole[name]} |")
+        print_row(name, tenth[name], whole[name])
 
 
 if __name__ == "__main__":

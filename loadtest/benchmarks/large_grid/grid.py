@@ -27,7 +27,7 @@ _LIGHT_EVERY, _LIGHT_TASKS, _TASK_S = 5, 25, 60
 _BACKLOG = (_LIGHT_EVERY * _OPEN_TASKS - _LIGHT_TASKS) // (_LIGHT_EVERY - 1) + 1
 
 
-def _stage(tenants: list[str]) -> Engine:
+def _engine(tenants: list[str]) -> Engine:
     worker = {"requests": {"cpu": 1}}
     policy = {
         "grids": [document("Grid", "main")],
@@ -45,21 +45,26 @@ def _stage(tenants: list[str]) -> Engine:
     )
 
 
-class Grid:
+class LargeGrid:
     """The tenants' applications, as the engine drives them."""
 
     def __init__(self, tenants: int) -> None:
         names = [f"tenant-{number}" for number in range(tenants)]
-        self.engine, self._random, self._numbers = _stage(names), Random(0), count()
-        self.events, self._ticks = 0, 0
-        self._light, self._arrival = dict.fromkeys(names[::_LIGHT_EVERY]), 0.0
+        self.engine = _engine(names)
+        self._random = Random(0)
+        self._numbers = count()
+        self.events = 0
+        self._ticks = 0
+        self._light = dict.fromkeys(names[::_LIGHT_EVERY])
+        self._arrival = 0.0
         self._waiting: defaultdict[str, deque[str]] = defaultdict(deque)
         self._idle: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._running: dict[str, str] = {}
-        self._ready, self._noticed = set[str](), set[str]()
+        self._ready = set[str]()
+        self._noticed = set[str]()
         self._ends: list[tuple[float, str, str, str]] = []
-        self._stirred: dict[str, None] = {}
-        self.engine.listeners.append(self._hear)
+        self._dirty: dict[str, None] = {}
+        self.engine.listeners.append(self._on_event)
         for name in names:
             for _ in range(_LIGHT_TASKS if name in self._light else _BACKLOG):
                 self._submit(name)
@@ -82,42 +87,42 @@ class Grid:
             self._submit(self._random.choice(list(self._light)))
 
     def dispatch(self, time: float) -> bool:
-        events, stirred, self._stirred = self.events, self._stirred, {}
-        for tenant in stirred:
+        events, dirty, self._dirty = self.events, self._dirty, {}
+        for tenant in dirty:
             waiting = self._waiting[tenant]
             for worker in [each for each in self._idle[tenant] if each not in self._noticed][: len(waiting)]:
                 del self._idle[tenant][worker]
                 task = self._running[worker] = waiting.popleft()
                 heappush(self._ends, (time + self._random.expovariate(1 / _TASK_S), tenant, worker, task))
-                self._tell(TaskStarted(tenant=tenant, task=task, worker=worker))
+                self._publish(TaskStarted(tenant=tenant, task=task, worker=worker))
         return self.events > events
 
     def _submit(self, tenant: str) -> None:
         self._waiting[tenant].append(task := f"task-{next(self._numbers)}")
-        self._stirred[tenant] = None
-        self._tell(TaskSubmitted(tenant=tenant, task=task))
+        self._dirty[tenant] = None
+        self._publish(TaskSubmitted(tenant=tenant, task=task))
 
     def _finish(self, tenant: str, worker: str, task: str) -> None:
         if self._running.pop(worker, None) is None:
             return
-        self._tell(TaskFinished(tenant=tenant, task=task, worker=worker))
+        self._publish(TaskFinished(tenant=tenant, task=task, worker=worker))
         if worker in self._ready:
-            self._idle[tenant][worker] = self._stirred[tenant] = None
+            self._idle[tenant][worker] = self._dirty[tenant] = None
         if tenant not in self._light:
             self._submit(tenant)
 
-    def _tell(self, event: DemandEvent) -> None:
+    def _publish(self, event: DemandEvent) -> None:
         self.events += 1
         self.engine.publish(event)
 
-    def _hear(self, envelope: Envelope) -> None:
+    def _on_event(self, envelope: Envelope) -> None:
         match envelope.event:
             case Notice(worker=worker, state=state, tenant=tenant):
                 (self._noticed.add if state == "served" else self._noticed.discard)(worker)
-                self._stirred[tenant] = None
+                self._dirty[tenant] = None
             case WorkerChanged(worker=worker, state="ready", tenant=tenant):
                 self._ready.add(worker)
-                self._idle[tenant][worker] = self._stirred[tenant] = None
+                self._idle[tenant][worker] = self._dirty[tenant] = None
             case WorkerChanged(worker=worker, state=state, tenant=tenant):
                 self._ready.discard(worker)
                 self._idle[tenant].pop(worker, None)

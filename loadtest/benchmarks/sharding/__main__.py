@@ -23,7 +23,7 @@ import orjson
 from aiokafka import AIOKafkaProducer
 
 from loadtest.benchmarks.ledger_rig import broker, ledger_process, other_services, policy_of
-from loadtest.benchmarks.measuring import spread
+from loadtest.benchmarks.measuring import print_header, print_row, spread
 from loadtest.benchmarks.sharding.counts import Counts
 from loadtest.stack.process import Server, free_port
 from loadtest.stack.rigs.bulk_events import bulk_producer, produce
@@ -53,7 +53,8 @@ class Phase(NamedTuple):
 
 class Trial:
     def __init__(self, setting: Setting) -> None:
-        self._setting, self.counts = setting, Counts(TENANTS, SHARDS)
+        self._setting = setting
+        self.counts = Counts(TENANTS, SHARDS)
         self._events = 0
         self._terms: set[tuple[str, int]] = set()
 
@@ -88,13 +89,13 @@ class Trial:
                     match unwrap(frame):
                         case DemandReport() as report:
                             self.counts.take_report(report)
-                        case Watermark(heard):
-                            self.counts.take_pulse(int(name_of(frame.sender)), heard)
+                        case Watermark(watermark):
+                            self.counts.take_watermark(int(name_of(frame.sender)), watermark)
 
     async def catch_up(self) -> None:
         """Until every shard has counted all that has been written so far."""
         now = time.time()
-        await until(lambda: self.counts.heard > now, explain=lambda: "Not every shard has caught up.")
+        await until(lambda: self.counts.watermark > now, explain=lambda: "Not every shard has caught up.")
 
     async def hand_over(self, change: Callable[[], None]) -> None:
         terms = len(self._terms)
@@ -107,7 +108,7 @@ class Trial:
         async def watch_lag() -> None:
             nonlocal lag_s
             while True:
-                lag_s = max(lag_s, time.time() - self.counts.heard)
+                lag_s = max(lag_s, time.time() - self.counts.watermark)
                 await asyncio.sleep(_LOOK_EVERY_S)
 
         async with asyncio.TaskGroup() as tasks:
@@ -166,16 +167,10 @@ def main(rate: int, repeats: int) -> None:
             phases, counts = asyncio.run(measure(servers, directory, rate, repeats))
     except* StalledError as errors:
         raise click.ClickException(str(first_of(errors))) from None
-    click.echo(
-        "| Change | Events written | Ledger shards moved | Counts compared | Longest lag |\n"
-        + "|---" * 5
-        + "|"
-    )
+    print_header("Change", "Events written", "Ledger shards moved", "Counts compared", "Longest lag")
     for name, each in phases.items():
         events, moved, compared, lag_s = zip(*each, strict=True)
-        click.echo(
-            f"| {name} | {sum(events):,} | {sum(moved)} | {sum(compared):,} | {spread(lag_s, '{:.1f} s')} |"
-        )
+        print_row(name, f"{sum(events):,}", sum(moved), f"{sum(compared):,}", spread(lag_s, "{:.1f} s"))
     if counts.faults:
         raise click.ClickException("\n".join(["Counts were wrong:", *counts.faults]))
     click.echo(f"\nAll {counts.compared:,} counts were exact.")

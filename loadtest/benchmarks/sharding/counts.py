@@ -18,14 +18,14 @@ class Counts:
         self._written_at = dict.fromkeys(self._written, 0.0)
         self._reported: dict[str, int] = {}
         self._tenants_of = [list(filter(Shard(n, shards).has, self._written)) for n in range(shards)]
-        self._heard = [0.0] * shards
+        self._watermarks = [0.0] * shards
         self.compared = 0
         self.faults: dict[str, None] = {}
 
     @property
-    def heard(self) -> float:
+    def watermark(self) -> float:
         """Every shard has counted what was written until then."""
-        return min(self._heard)
+        return min(self._watermarks)
 
     def begin_writing(self, tenant: str) -> None:
         self._written_at[tenant] = math.inf
@@ -37,16 +37,15 @@ class Counts:
         self._reported.update((tenant_of(pool), demand.open) for pool, demand in report.demand.items())
         self._compare(report.shard, map(tenant_of, report.demand))
 
-    def take_pulse(self, shard: int, heard: float) -> None:
+    def take_watermark(self, shard: int, watermark: float) -> None:
         """A new leader's first pulse may be older than the last one's, but it must have lost nothing."""
-        self._heard[shard] = max(self._heard[shard], heard)
+        self._watermarks[shard] = max(self._watermarks[shard], watermark)
         self._compare(shard, self._tenants_of[shard])
 
     def _compare(self, shard: int, tenants: Iterable[str]) -> None:
         for tenant in tenants:
-            if self._written_at[tenant] < self._heard[shard]:
+            if self._written_at[tenant] < self._watermarks[shard]:
                 self.compared += 1
                 if (reported := self._reported.get(tenant)) != (written := self._written[tenant]):
-                    self.faults[f"{tenant} has {written} open tasks, and shard {shard} says {reported}."] = (
-                        None
-                    )
+                    fault = f"{tenant} has {written} open tasks, and shard {shard} says {reported}."
+                    self.faults[fault] = None

@@ -20,9 +20,9 @@ from loadtest.stack.servers.kafka import Kafka, replicated_kafka
 from sublet.adapters.display.tables import table
 
 
-def _in_words(recovery: Recovery) -> str:
-    fault, company, from_start_s, from_end_s = recovery
-    beside = f", beside {', '.join(map(str, company))}" if company else ""
+def _describe(recovery: Recovery) -> str:
+    fault, concurrent, from_start_s, from_end_s = recovery
+    beside = f", beside {', '.join(map(str, concurrent))}" if concurrent else ""
     return f"{from_start_s:.1f} s from its start and {from_end_s:.1f} s from its end: {fault}{beside}"
 
 
@@ -43,32 +43,32 @@ def _tabulated(recoveries: Sequence[Recovery]) -> str:
         "slowest",
     )
     slowest = max(recoveries, key=lambda each: each.from_start_s)
-    return f"{table(headings, rows, decimals=1)}\n\nThe slowest took {_in_words(slowest)}."
+    return f"{table(headings, rows, decimals=1)}\n\nThe slowest took {_describe(slowest)}."
 
 
-async def _strike(
+async def _inject(
     kafka: Kafka, plane: ControlPlane, directory: Path, schedule: list[list[Fault]], seed: int
 ) -> bool:
-    def tell(recovery: Recovery) -> None:
-        click.echo(f"{time.strftime('%X')}  {_in_words(recovery)}", err=True)
+    def report(recovery: Recovery) -> None:
+        click.echo(f"{time.strftime('%X')}  {_describe(recovery)}", err=True)
 
     began = time.monotonic()
-    outcome = await try_faults(kafka, plane, directory, schedule, seed=seed, tell=tell)
+    outcome = await try_faults(kafka, plane, directory, schedule, seed=seed, report=report)
     if outcome.recoveries:
         click.echo(_tabulated(outcome.recoveries))
-    click.echo("\n".join([*outcome.remarks, *(f"BREACH: {each}" for each in outcome.breaches)]))
+    click.echo("\n".join([*outcome.notes, *(f"BREACH: {each}" for each in outcome.breaches)]))
     took_s = time.monotonic() - began
     click.echo(f"Breaches in {len(outcome.recoveries)} faults and {took_s:.0f} s: {len(outcome.breaches)}.")
     return not outcome.breaches
 
 
-async def _destroy(kafka: Kafka, plane: ControlPlane, directory: Path) -> bool:
-    verdicts = []
+async def _lose_data(kafka: Kafka, plane: ControlPlane, directory: Path) -> bool:
+    results = []
     for number, (what, damage) in enumerate(DAMAGES.items(), 1):
-        is_right, words = await try_loss(kafka, plane, directory / str(number), damage)
-        click.echo(f"{what}. {'Sublet held still, and said' if is_right else 'BREACH'}: {words}")
-        verdicts.append(is_right)
-    return all(verdicts)
+        is_right, text = await try_loss(kafka, plane, directory / str(number), damage)
+        click.echo(f"{what}. {'Sublet held still, and said' if is_right else 'BREACH'}: {text}")
+        results.append(is_right)
+    return all(results)
 
 
 @click.command(help=__doc__)
@@ -83,7 +83,9 @@ def main(faults: int, seed: int, together: int, losses: bool) -> None:
     directory = log_directory("crashes")
     with fresh_stack(directory, replicated_kafka) as (kafka, plane):
         trial = (
-            _destroy(kafka, plane, directory) if losses else _strike(kafka, plane, directory, schedule, seed)
+            _lose_data(kafka, plane, directory)
+            if losses
+            else _inject(kafka, plane, directory, schedule, seed)
         )
         sys.exit(not asyncio.run(trial))
 

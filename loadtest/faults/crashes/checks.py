@@ -19,7 +19,7 @@ def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Appl
     if (most := most_bound(layout, recorder)) > layout.capacity:
         yield f"{most} workers were bound at once, and the capacity is {layout.capacity}."
     for uid in recorder.ended() - recorder.chosen():
-        yield f"{recorder.lives[uid].name} ended, and Sublet had neither evicted nor removed it."
+        yield f"{recorder.lifetimes[uid].name} ended, and Sublet had neither evicted nor removed it."
     for worker, times in Counter(event["data"]["worker"] for event in evictions(recorder)).items():
         if times > 1:
             yield f"{worker} was evicted {times} times."
@@ -40,17 +40,23 @@ def evictions(recorder: Recorder) -> list[Json]:
 
 
 def most_bound(layout: Layout, recorder: Recorder) -> int:
-    lives = [life for life in recorder.lives.values() if life.tenant in layout.reserved]
-    steps = [step for life in lives for step in ((life.bound_at, +1), (life.gone_at or math.inf, -1))]
+    lifetimes = [lifetime for lifetime in recorder.lifetimes.values() if lifetime.tenant in layout.reserved]
+    steps = [
+        step
+        for lifetime in lifetimes
+        for step in ((lifetime.bound_at, +1), (lifetime.gone_at or math.inf, -1))
+    ]
     return max(accumulate(change for _, change in sorted(steps)), default=0)
 
 
 def removed_while_busy(recorder: Recorder, applications: Mapping[str, Application]) -> dict[str, float]:
     """By worker, how long Kafka had had its `task-started` when its pod was told to stop."""
     evicted = {event["data"]["worker"] for event in evictions(recorder)}
-    stopped_at = {life.name: life.terminating_at or life.gone_at for life in recorder.lives.values()}
+    stopped_at = {
+        lifetime.name: lifetime.terminating_at or lifetime.gone_at for lifetime in recorder.lifetimes.values()
+    }
     return {
-        worker: time - application.busy_told_at.get(worker, math.inf)
+        worker: time - application.start_published_at.get(worker, math.inf)
         for application in applications.values()
         for worker in application.cut_short
         if worker not in evicted and (time := stopped_at.get(worker))
@@ -66,17 +72,22 @@ def _lack_of_cause(eviction: Json, layout: Layout, recorder: Recorder) -> str | 
     ]
     if not notices or notices[-1]["data"]["state"] != "served":
         return "with no notice standing"
-    life = recorder.lives.get(data["uid"])
-    if min(time, (life and life.terminating_at) or math.inf) < seconds(notices[-1]["data"]["deadline"]):
+    lifetime = recorder.lifetimes.get(data["uid"])
+    if min(time, (lifetime and lifetime.terminating_at) or math.inf) < seconds(
+        notices[-1]["data"]["deadline"]
+    ):
         return "before its deadline"
-    held = _held(recorder.lives.values(), data["tenant"], time)
+    held = _held(recorder.lifetimes.values(), data["tenant"], time)
     if held <= layout.reserved[data["tenant"]]:
         return f"though {data['tenant']} held only {held} workers, which it has reserved"
     return None
 
 
-def _held(lives: Iterable[PodLifetime], tenant: str, time: float) -> int:
-    return sum(life.tenant == tenant and life.bound_at <= time < (life.gone_at or math.inf) for life in lives)
+def _held(lifetimes: Iterable[PodLifetime], tenant: str, time: float) -> int:
+    return sum(
+        lifetime.tenant == tenant and lifetime.bound_at <= time < (lifetime.gone_at or math.inf)
+        for lifetime in lifetimes
+    )
 
 
 async def audit(topics: Topics, directory: Path) -> tuple[bool, str]:
@@ -90,7 +101,7 @@ async def audit(topics: Topics, directory: Path) -> tuple[bool, str]:
         command = await asyncio.create_subprocess_exec(
             *SUBLET, *arguments, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
         )
-        words, _ = await command.communicate()
+        text, _ = await command.communicate()
         if command.returncode:
             break
-    return not command.returncode, f"sublet {arguments[0]}: {words.decode().strip()}"
+    return not command.returncode, f"sublet {arguments[0]}: {text.decode().strip()}"

@@ -71,12 +71,12 @@ async def try_loss(kafka: Kafka, plane: ControlPlane, directory: Path, damage: D
     """Whether Sublet did right, with what it said or what was wrong."""
     async with running_rig(kafka, plane, _LAYOUT, directory) as rig:
         try:
-            return await _play(rig, damage)
+            return await _run(rig, damage)
         except StalledError as stall:
             return False, str(stall)
 
 
-async def _play(rig: Rig, damage: Damage) -> tuple[bool, str]:
+async def _run(rig: Rig, damage: Damage) -> tuple[bool, str]:
     (a, b), process, recorder = rig.applications.values(), rig.installation.processes["intake"], rig.recorder
     a.submit(4)
     await rig.until_busy({"app-a": 4})
@@ -85,11 +85,11 @@ async def _play(rig: Rig, damage: Damage) -> tuple[bool, str]:
     await rig.until("two have notice", lambda: len(a.noticed) == 2)
     before = len(process.log.read_text())
 
-    def line_with(words: str) -> str:
-        return next((line for line in process.log.read_text()[before:].splitlines() if words in line), "")
+    def line_with(text: str) -> str:
+        return next((line for line in process.log.read_text()[before:].splitlines() if text in line), "")
 
     await damage(rig, process)
-    said = await rig.until("Sublet says so", lambda: line_with(f"gone from {rig.topics.topic(_TOPIC)}"))
+    logged = await rig.until("Sublet says so", lambda: line_with(f"gone from {rig.topics.topic(_TOPIC)}"))
     # One worker is now due to be removed, and the other to be evicted.
     a.finish([min(a.noticed)])
     due_at = max(time.time(), *(seconds(notice["data"]["deadline"]) for notice in recorder.notices("served")))
@@ -100,4 +100,4 @@ async def _play(rig: Rig, damage: Damage) -> tuple[bool, str]:
     process.command = [*process.command, "--skip-lost-records"]
     process.restart()
     await rig.until_busy({"app-a": 2, "app-b": 2})
-    return True, said[said.index("Records are gone") :]
+    return True, logged[logged.index("Records are gone") :]

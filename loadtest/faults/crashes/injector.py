@@ -20,10 +20,10 @@ from loadtest.stack.servers.kafka import Kafka
 class CrashInjector:
     kafka: Kafka
     plane: ControlPlane
-    fleet: Supervisor
+    supervisor: Supervisor
     topics: Topics
 
-    def struck(self, fault: Fault) -> AbstractAsyncContextManager[None]:
+    def injected(self, fault: Fault) -> AbstractAsyncContextManager[None]:
         if fault.target == TOPIC:
             return self._grown(self.topics.topic(GROWING[fault.pick % len(GROWING)]))
         if fault.target == BROKER:
@@ -35,17 +35,19 @@ class CrashInjector:
 
     @asynccontextmanager
     async def _leader_signalled(self, fault: Fault) -> AsyncIterator[None]:
-        fleet, service = self.fleet, fault.target
+        supervisor, service = self.supervisor, fault.target
 
         def leaders() -> list[Server]:
-            return [process for process in fleet.leaders_of(service) if process.name not in fleet.away]
+            return [
+                process for process in supervisor.leaders_of(service) if process.name not in supervisor.away
+            ]
 
-        await fleet.until(lambda: bool(leaders()))
+        await supervisor.until(lambda: bool(leaders()))
         leader = leaders()[fault.pick % len(leaders())]
-        fleet.away.add(leader.name)
+        supervisor.away.add(leader.name)
         async with _signalled(leader, fault):
             yield
-        fleet.away.remove(leader.name)
+        supervisor.away.remove(leader.name)
 
     @asynccontextmanager
     async def _grown(self, topic: str) -> AsyncIterator[None]:
@@ -62,9 +64,11 @@ class CrashInjector:
 
 @asynccontextmanager
 async def _signalled(server: Server, fault: Fault) -> AsyncIterator[None]:
-    strike, mend = (server.kill, server.start) if fault.blow == "SIGKILL" else (server.freeze, server.thaw)
-    await asyncio.to_thread(strike)
+    inject, restore = (
+        (server.kill, server.start) if fault.action == "SIGKILL" else (server.freeze, server.thaw)
+    )
+    await asyncio.to_thread(inject)
     try:
         yield
     finally:
-        await asyncio.to_thread(mend)
+        await asyncio.to_thread(restore)

@@ -14,8 +14,8 @@ GROWING = ("task-submitted", "eviction", "task-started", "task-finished", "worke
 """The topics that gain partitions."""
 
 _SIGNALS: tuple[Action, ...] = ("SIGKILL", "short SIGSTOP", "long SIGSTOP")
-_DECK: Sequence[tuple[str, Action]] = [
-    *((target, blow) for target in (*SERVICES, *[BROKER] * 3, *[API_SERVER] * 2) for blow in _SIGNALS),
+_COMBINATIONS: Sequence[tuple[str, Action]] = [
+    *((target, action) for target in (*SERVICES, *[BROKER] * 3, *[API_SERVER] * 2) for action in _SIGNALS),
     *((TOPIC, "more partitions") for _ in range(4)),
 ]
 _LASTS_S: dict[Action, tuple[float, float]] = {
@@ -30,7 +30,7 @@ _SPREAD_S = 3
 
 class Fault(NamedTuple):
     target: str
-    blow: Action
+    action: Action
     after_s: float
     """From the start of its round."""
     lasts_s: float
@@ -38,22 +38,22 @@ class Fault(NamedTuple):
     """Chooses among the brokers, the topics or a service's leaders."""
 
     def __str__(self) -> str:
-        return f"{self.target}: {self.blow}"
+        return f"{self.target}: {self.action}"
 
     @property
     def outlasts_recovery(self) -> bool:
         """Whether its target stays frozen until the others have taken over. There is only one API server."""
-        return self.blow == "long SIGSTOP" and self.target != API_SERVER
+        return self.action == "long SIGSTOP" and self.target != API_SERVER
 
     @property
     def kind(self) -> str:
-        return f"{'service' if self.target in SERVICES else self.target}: {self.blow}"
+        return f"{'service' if self.target in SERVICES else self.target}: {self.action}"
 
 
 def rounds(faults: int, seed: int, together: int = 4) -> Iterator[list[Fault]]:
     """The faults of a round overlap. No two have one target, so two brokers and a standby are always left."""
     random = Random(seed)
-    waiting = list(islice(_dealt(random), faults))
+    waiting = list(islice(_shuffled(random), faults))
     while waiting:
         size, chosen = max(random.randint(1, together), random.randint(1, together)), dict[str, Fault]()
         for fault in waiting:
@@ -64,9 +64,9 @@ def rounds(faults: int, seed: int, together: int = 4) -> Iterator[list[Fault]]:
         yield list(chosen.values())
 
 
-def _dealt(random: Random) -> Iterator[Fault]:
+def _shuffled(random: Random) -> Iterator[Fault]:
     """From a shuffled deck, so that every blow has hit every target before the deck is used again."""
     while True:
-        for target, blow in random.sample(_DECK, len(_DECK)):
-            after_s, lasts_s = random.uniform(0, _SPREAD_S), random.uniform(*_LASTS_S[blow])
-            yield Fault(target, blow, after_s, lasts_s, random.getrandbits(16))
+        for target, action in random.sample(_COMBINATIONS, len(_COMBINATIONS)):
+            after_s, lasts_s = random.uniform(0, _SPREAD_S), random.uniform(*_LASTS_S[action])
+            yield Fault(target, action, after_s, lasts_s, random.getrandbits(16))

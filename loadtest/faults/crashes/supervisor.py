@@ -16,43 +16,46 @@ from sublet.controllers.framework.controller import STALE_AFTER_S
 ServiceShard = tuple[str, str]
 """A service, and one of its shards."""
 
-_LOOK_EVERY_S = 0.25
+_SCRAPE_EVERY_S = 0.25
 _SCRAPE_TIMEOUT_S = 2
 
 
 class Supervisor:
     def __init__(self, installation: Installation, session: aiohttp.ClientSession) -> None:
-        firsts = {process.name: process for process in installation.processes.values()}.values()
-        self.processes = [*firsts, *map(_second, firsts)]
+        originals = {process.name: process for process in installation.processes.values()}.values()
+        self.processes = [*originals, *map(_standby, originals)]
         self.away: set[str] = set()
         """The names of those that a fault has killed or frozen, and is not yet done with."""
         self.exits: list[str] = []
         """The last words of those that ended by themselves."""
         self._session = session
-        self._posts: set[ServiceShard] = set()
-        self._led: dict[str, set[ServiceShard]] = {}
+        self._shards: set[ServiceShard] = set()
+        self._leading: dict[str, set[ServiceShard]] = {}
         """By the name of each process that answered, what it leads with current input."""
-        self._looking, self._looked_at = asyncio.Lock(), 0.0
+        self._scraping = asyncio.Lock()
+        self._scraped_at = 0.0
 
     def leaders_of(self, service: str) -> list[Server]:
-        return [it for it in self.processes if any(led == service for led, _ in self._led.get(it.name, ()))]
+        return [
+            it for it in self.processes if any(led == service for led, _ in self._leading.get(it.name, ()))
+        ]
 
     def leads_all(self) -> bool:
-        led = {post for name, posts in self._led.items() if name not in self.away for post in posts}
-        return led >= self._posts
+        led = {shard for name, shards in self._leading.items() if name not in self.away for shard in shards}
+        return led >= self._shards
 
-    def is_whole(self) -> bool:
-        return len(self._led) == len(self.processes) and self.leads_all()
+    def is_healthy(self) -> bool:
+        return len(self._leading) == len(self.processes) and self.leads_all()
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """By what the processes' metrics say after this call. They are asked only while someone waits."""
         since = time.monotonic()
         while True:
-            async with self._looking:
-                if self._looked_at < since:
-                    await asyncio.sleep(self._looked_at + _LOOK_EVERY_S - time.monotonic())
-                    self._looked_at = time.monotonic()
-                    await self._look()
+            async with self._scraping:
+                if self._scraped_at < since:
+                    await asyncio.sleep(self._scraped_at + _SCRAPE_EVERY_S - time.monotonic())
+                    self._scraped_at = time.monotonic()
+                    await self._scrape_all()
                 if condition():
                     return
                 since = time.monotonic()
@@ -66,19 +69,19 @@ class Supervisor:
                     process.start()
             await asyncio.sleep(1)
 
-    async def _look(self) -> None:
+    async def _scrape_all(self) -> None:
         present = [process for process in self.processes if process.name not in self.away]
-        answers = zip(present, await asyncio.gather(*map(self._ask, present)), strict=True)
-        self._led = {process.name: posts for process, posts in answers if posts is not None}
+        answers = zip(present, await asyncio.gather(*map(self._scrape, present)), strict=True)
+        self._leading = {process.name: shards for process, shards in answers if shards is not None}
 
-    async def _ask(self, process: Server) -> set[ServiceShard] | None:
+    async def _scrape(self, process: Server) -> set[ServiceShard] | None:
         with suppress(aiohttp.ClientError, TimeoutError):
             async with self._session.get(f"http://{process.environment[HEALTH]}/metrics") as response:
                 families = {
                     it.name: it.samples for it in text_string_to_metric_families(await response.text())
                 }
             if "sublet_leader" in families:
-                self._posts |= {
+                self._shards |= {
                     (it.labels["service"], it.labels["shard"]) for it in families["sublet_leader"]
                 }
                 ages = families.get("sublet_staleness_seconds", ())
@@ -90,17 +93,17 @@ class Supervisor:
 async def with_standbys(installation: Installation) -> AsyncIterator[Supervisor]:
     """The layout must be `monitored`."""
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SCRAPE_TIMEOUT_S)) as session:
-        fleet = Supervisor(installation, session)
+        supervisor = Supervisor(installation, session)
         try:
             async with asyncio.TaskGroup() as tasks:
-                supervising = tasks.create_task(fleet.supervise())
-                yield fleet
+                supervising = tasks.create_task(supervisor.supervise())
+                yield supervisor
                 supervising.cancel()
         finally:
-            for process in fleet.processes:
+            for process in supervisor.processes:
                 process.kill()
 
 
-def _second(first: Server) -> Server:
+def _standby(first: Server) -> Server:
     log = first.log.with_suffix(".second.log")
     return replace(first, name=f"{first.name} (second)", log=log, environment=new_health_address())

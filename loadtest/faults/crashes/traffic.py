@@ -14,7 +14,7 @@ from loadtest.stack.rigs.topics import Json
 BORROWER, PROBE = "app-a", "probe"
 
 _TICK_S = 0.1
-_LONG_TASK_S, _SHORT_TASK_S, _LULL_S = 30, 1, 2
+_LONG_TASK_S, _SHORT_TASK_S, _PAUSE_S = 30, 1, 2
 """Means. Most of the borrower's tasks outlast a grace."""
 
 
@@ -29,14 +29,14 @@ class CrashLayout(Layout):
 
     def nodes(self, installation: str) -> Iterator[Mapping[str, str]]:
         yield from super().nodes(installation)
-        yield from self._annex.nodes(f"{installation}.{PROBE}")
+        yield from self._probe_grid.nodes(f"{installation}.{PROBE}")
 
     def grids(self, installation: str) -> Iterator[Json]:
         yield from super().grids(installation)
         yield document("Grid", PROBE, nodeSelector={LABEL: f"{installation}.{PROBE}"})
 
     def tenants_and_pools(self, namespace: str) -> Iterator[Json]:
-        for grid, reserved in (("main", self.reserved), (PROBE, self._annex.reserved)):
+        for grid, reserved in (("main", self.reserved), (PROBE, self._probe_grid.reserved)):
             for tenant, cores in reserved.items():
                 yield document("Tenant", tenant, grid=grid, reserved={"cpu": cores})
                 # The auditor judges room only by sizes that the policy states.
@@ -48,7 +48,7 @@ class CrashLayout(Layout):
         yield manifests.deployment(namespace, PROBE, gated=False)
 
     @property
-    def _annex(self) -> Layout:
+    def _probe_grid(self) -> Layout:
         return Layout({PROBE: self.probes}, self.grace_s)
 
 
@@ -73,6 +73,6 @@ async def generate_load(applications: Mapping[str, Application], layout: Layout,
             still_open = len(application.waiting) + len(application.running)
             if tenant == BORROWER:
                 application.submit(layout.capacity + 2 - still_open)
-            elif not still_open and is_time(_LULL_S):
+            elif not still_open and is_time(_PAUSE_S):
                 application.submit(random.randint(1, cores))
         await asyncio.sleep(_TICK_S)

@@ -27,7 +27,7 @@ _ROUND_PATIENCE_S = 180
 
 class Recovery(NamedTuple):
     fault: Fault
-    company: Sequence[Fault]
+    concurrent: Sequence[Fault]
     """The others of its round."""
     from_start_s: float
     from_end_s: float
@@ -38,7 +38,7 @@ class Recovery(NamedTuple):
 class Outcome:
     recoveries: list[Recovery] = field(default_factory=list)
     breaches: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 async def try_faults(
@@ -49,58 +49,63 @@ async def try_faults(
     *,
     seed: int,
     processes: Sequence[Sequence[str]] = Layout.processes,
-    tell: Callable[[Recovery], None] = lambda _: None,
+    report: Callable[[Recovery], None] = lambda _: None,
 ) -> Outcome:
     # With room for one more, so that a probe which is counted twice shows.
     layout = crash_layout(2 * sum(map(len, rounds)) + 1, processes)
-    async with running_rig(kafka, plane, layout, directory) as rig, with_standbys(rig.installation) as fleet:
-        trial = _Trial(replace(rig, supervised=True), CrashInjector(kafka, plane, fleet, rig.topics), tell)
+    async with (
+        running_rig(kafka, plane, layout, directory) as rig,
+        with_standbys(rig.installation) as supervisor,
+    ):
+        trial = _Trial(
+            replace(rig, supervised=True), CrashInjector(kafka, plane, supervisor, rig.topics), report
+        )
         try:
-            await trial.play(rounds, seed)
+            await trial.run(rounds, seed)
         except* StalledError as stalls:
             trial.outcome.breaches += map(str, stalls.exceptions)
-        await trial.judge(directory)
+        await trial.check(directory)
     return trial.outcome
 
 
 @dataclass
 class _Trial:
     rig: Rig
-    targets: CrashInjector
-    tell: Callable[[Recovery], None]
+    injector: CrashInjector
+    report: Callable[[Recovery], None]
     outcome: Outcome = field(default_factory=Outcome)
 
-    async def play(self, rounds: Sequence[Sequence[Fault]], seed: int) -> None:
+    async def run(self, rounds: Sequence[Sequence[Fault]], seed: int) -> None:
         rig = self.rig
         async with asyncio.TaskGroup() as tasks:
-            trading = tasks.create_task(generate_load(rig.applications, rig.layout, seed))
+            load = tasks.create_task(generate_load(rig.applications, rig.layout, seed))
             for faults in rounds:
-                await self._play_round(faults)
+                await self._run_round(faults)
             await rig.until("a worker has been evicted", lambda: rig.recorder.events["eviction"])
-            trading.cancel()
+            load.cancel()
         await self._settle()
 
-    async def _play_round(self, faults: Sequence[Fault]) -> None:
-        fleet, borrower = self.targets.fleet, self.rig.applications[BORROWER]
+    async def _run_round(self, faults: Sequence[Fault]) -> None:
+        supervisor, borrower = self.injector.supervisor, self.rig.applications[BORROWER]
         try:
             async with asyncio.timeout(_ROUND_PATIENCE_S):
-                await fleet.until(fleet.is_whole)
+                await supervisor.until(supervisor.is_healthy)
                 # The faults then fall around a deadline, where most can go wrong.
                 await self.rig.until(
                     "a busy worker has notice", lambda: borrower.noticed & borrower.running.keys()
                 )
                 async with asyncio.TaskGroup() as tasks:
                     for fault in faults:
-                        tasks.create_task(self._strike(fault, faults, tasks))
+                        tasks.create_task(self._inject(fault, faults, tasks))
         except TimeoutError:
             names = ", ".join(map(str, faults))
             raise StalledError(
                 f"No recovery in {_ROUND_PATIENCE_S} s from {names}. {self.rig.describe()}"
             ) from None
 
-    async def _strike(self, fault: Fault, faults: Sequence[Fault], tasks: asyncio.TaskGroup) -> None:
+    async def _inject(self, fault: Fault, faults: Sequence[Fault], tasks: asyncio.TaskGroup) -> None:
         await asyncio.sleep(fault.after_s)
-        async with self.targets.struck(fault):
+        async with self.injector.injected(fault):
             first = tasks.create_task(self._probe())
             await asyncio.sleep(fault.lasts_s)
             if fault.outlasts_recovery:
@@ -108,50 +113,50 @@ class _Trial:
         from_end_s = await self._probe()
         recovery = Recovery(fault, [other for other in faults if other != fault], await first, from_end_s)
         self.outcome.recoveries.append(recovery)
-        self.tell(recovery)
+        self.report(recovery)
 
     async def _probe(self) -> float:
-        probes, fleet, began = self.rig.applications[PROBE], self.targets.fleet, time.monotonic()
+        probes, supervisor, began = self.rig.applications[PROBE], self.injector.supervisor, time.monotonic()
         probes.submit(1)
         task = probes.waiting[-1] if probes.waiting else None
         if task is None:
             raise StalledError("A probe found a worker waiting, so an earlier one was counted twice.")
         await self.rig.until("a probe runs", lambda: task.attempt, _ROUND_PATIENCE_S)
-        await fleet.until(fleet.leads_all)
+        await supervisor.until(supervisor.leads_all)
         return time.monotonic() - began
 
     async def _settle(self) -> None:
         """A task that Sublet has lost lacks its worker now, and one that it counts twice keeps one."""
         rig, probes = self.rig, self.rig.applications[PROBE]
-        traders = [rig.applications[tenant] for tenant in rig.layout.reserved]
+        loaded = [rig.applications[tenant] for tenant in rig.layout.reserved]
 
         def finish_all() -> bool:
-            for application in traders:
+            for application in loaded:
                 application.finish(application.running)
-            return not any(application.running or application.waiting for application in traders)
+            return not any(application.running or application.waiting for application in loaded)
 
         await rig.until("every task has run", finish_all)
         await rig.until_busy(dict.fromkeys(rig.layout.reserved, 0) | {PROBE: len(probes.running)})
         if probes.interrupted or probes.waiting:
             raise StalledError("A probe has lost its worker.")
 
-    async def judge(self, directory: Path) -> None:
-        rig, outcome, fleet = self.rig, self.outcome, self.targets.fleet
+    async def check(self, directory: Path) -> None:
+        rig, outcome, supervisor = self.rig, self.outcome, self.injector.supervisor
         recorder, applications = rig.recorder, rig.applications
-        passed, words = await checks.audit(rig.topics, directory)
-        (outcome.remarks if passed else outcome.breaches).append(words)
+        passed, text = await checks.audit(rig.topics, directory)
+        (outcome.notes if passed else outcome.breaches).append(text)
         outcome.breaches += checks.breaches(rig.layout, recorder, applications)
         outcome.breaches += [
             f"{process.log} has a traceback."
-            for process in fleet.processes
+            for process in supervisor.processes
             if "Traceback" in process.log.read_text()
         ]
         raced = checks.removed_while_busy(recorder, applications).values()
-        outcome.remarks += [
+        outcome.notes += [
             f"{sum(len(each.succeeded) for each in applications.values())} tasks succeeded, and "
             f"{len(checks.evictions(recorder))} workers were evicted. "
             f"At most {checks.most_bound(rig.layout, recorder)} of {rig.layout.capacity} were bound.",
             f"Workers that were removed as idle just as they had taken a task: {len(raced)}. "
             f"Kafka had had such a task-started for at most {max([0, *raced]):.1f} s.",
-            *(f"Ended by itself, and was started again: {words}" for words in fleet.exits),
+            *(f"Ended by itself, and was started again: {text}" for text in supervisor.exits),
         ]

@@ -59,7 +59,8 @@ class ApiServer(EmbeddedCluster):
 
 class ApiServerConnection:
     def __init__(self, plane: ApiServer, process: Process) -> None:
-        self._plane, self._process = plane, process
+        self._plane = plane
+        self._process = process
 
     @asynccontextmanager
     async def watch(self) -> AsyncIterator[AsyncIterator[ClusterDelta]]:

@@ -8,7 +8,7 @@ from typing import Literal
 from sublet.api.events import Event, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.cluster import Pod
 
-_RENEWED_S, _ATTEMPTS = 4, 100
+_SHORT_TASK_S, _ATTEMPTS = 4, 100
 
 
 @dataclass
@@ -23,20 +23,22 @@ class Task:
 
 class Applications:
     def __init__(
-        self, concurrency: Mapping[str, int], own_queue: str | None, say: Callable[[Event], None]
+        self, concurrency: Mapping[str, int], own_queue: str | None, publish: Callable[[Event], None]
     ) -> None:
         self._own_queue = own_queue
-        self.concurrency, self._say, self._numbers = concurrency, say, count()
+        self.concurrency = concurrency
+        self._publish = publish
+        self._numbers = count()
         self.open: list[Task] = []
         self._alive: Mapping[str, Pod] = {}
         self.pace: Literal["free", "stalled", "steady"] = "free"
         """While `stalled` no task ends, and while `steady` a new one comes for each that does."""
-        self.deaf: Callable[[], bool] = lambda: False
+        self.ignores_notices: Callable[[], bool] = lambda: False
         """Whether workers now ignore warnings, and take their next task only at their next look."""
 
     def submit(self, tenant: str, duration_s: float) -> None:
         self.open.append(task := Task(tenant, f"task-{next(self._numbers)}", duration_s))
-        self._say(TaskSubmitted(tenant=tenant, task=task.name, max_attempts=_ATTEMPTS))
+        self._publish(TaskSubmitted(tenant=tenant, task=task.name, max_attempts=_ATTEMPTS))
 
     def named(self, name: str) -> Task:
         """It is an error for a task to run or end once it has ended."""
@@ -45,12 +47,12 @@ class Applications:
     def end(self, task: Task) -> None:
         self.open.remove(task)
         if self.pace == "steady":
-            self.submit(task.tenant, _RENEWED_S)
+            self.submit(task.tenant, _SHORT_TASK_S)
 
-    def hurry(self, now: float) -> None:
+    def shorten_tasks(self, now: float) -> None:
         """No task takes long from now on."""
         for task in self.open:
-            task.duration_s = min(task.duration_s, _RENEWED_S)
+            task.duration_s = min(task.duration_s, _SHORT_TASK_S)
             task.ends_at = min(task.ends_at, now + task.duration_s)
 
     def tasks_on(self, worker: str) -> list[Task]:
@@ -63,7 +65,7 @@ class Applications:
 
     def work(self, alive: Mapping[str, Pod], warned: Collection[str], now: float) -> None:
         self._alive = alive
-        is_deaf, were_busy = self.deaf(), {task.worker for task in self.open}
+        ignores_notices, were_busy = self.ignores_notices(), {task.worker for task in self.open}
         for task in [task for task in self.open if task.worker and task.tenant != self._own_queue]:
             if task.worker not in alive:
                 self._finish(task, "evicted")
@@ -71,8 +73,8 @@ class Applications:
                 self._finish(task, "succeeded")
                 self.end(task)
         for worker, pod in alive.items():
-            is_pausing = is_deaf and worker in were_busy and not self.tasks_on(worker)
-            is_warned = not is_deaf and (pod.draining or worker in warned)
+            is_pausing = ignores_notices and worker in were_busy and not self.tasks_on(worker)
+            is_warned = not ignores_notices and (pod.draining or worker in warned)
             if not (is_pausing or is_warned) and pod.deployment != self._own_queue:
                 waiting = [task for task in self.open if task.tenant == pod.deployment and not task.worker]
                 for task in waiting[: self.concurrency[pod.deployment or ""] - len(self.tasks_on(worker))]:
@@ -81,17 +83,17 @@ class Applications:
     def race(self, worker: str, now: float) -> None:
         """A deaf worker that is idle takes a new task in the very instant in which its pod is evicted."""
         tenant = pod.deployment if (pod := self._alive.get(worker)) else None
-        if self.deaf() and tenant and tenant != self._own_queue and not self.tasks_on(worker):
-            self.submit(tenant, _RENEWED_S)
+        if self.ignores_notices() and tenant and tenant != self._own_queue and not self.tasks_on(worker):
+            self.submit(tenant, _SHORT_TASK_S)
             self._start(self.open[-1], worker, now)
 
     def _start(self, task: Task, worker: str, now: float) -> None:
         task.attempt, task.worker, task.ends_at = task.attempt + 1, worker, now + task.duration_s
-        self._say(TaskStarted(tenant=task.tenant, task=task.name, worker=worker, attempt=task.attempt))
+        self._publish(TaskStarted(tenant=task.tenant, task=task.name, worker=worker, attempt=task.attempt))
 
     def _finish(self, task: Task, outcome: Literal["succeeded", "evicted"]) -> None:
         worker, task.worker = task.worker, None
-        self._say(
+        self._publish(
             TaskFinished(
                 tenant=task.tenant, task=task.name, outcome=outcome, worker=worker, attempt=task.attempt
             )

@@ -16,7 +16,8 @@ _HEARTBEAT_S = 1
 
 class BusConnection:
     def __init__(self, bus: Bus, process: Process) -> None:
-        self._bus, self.process = bus, process
+        self._bus = bus
+        self.process = process
         self.is_cut = False
 
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
@@ -65,7 +66,7 @@ class BusConnection:
     @asynccontextmanager
     async def share(self, group: str, topic: str) -> AsyncIterator[Hand]:
         hand = Hand()
-        membership = asyncio.create_task(self._belong(group, topic, hand))
+        membership = asyncio.create_task(self._keep_membership(group, topic, hand))
         try:
             yield hand
         finally:
@@ -73,15 +74,15 @@ class BusConnection:
                 SESSION_TIMEOUT_S if self.process.is_dead else 0, membership.cancel
             )
 
-    async def _belong(self, group: str, topic: str, hand: Hand) -> None:
-        async def pass_on(deals: AsyncIterator[frozenset[int]]) -> None:
-            async for numbers in deals:
+    async def _keep_membership(self, group: str, topic: str, hand: Hand) -> None:
+        async def pass_on(assignments: AsyncIterator[frozenset[int]]) -> None:
+            async for numbers in assignments:
                 await self.process.proceed()
                 hand.hold(numbers)
 
         while True:
-            async with self._bus.share(group, topic) as deals, asyncio.TaskGroup() as tasks:
-                passing, silent_s = tasks.create_task(pass_on(deals)), 0
+            async with self._bus.share(group, topic) as assignments, asyncio.TaskGroup() as tasks:
+                passing, silent_s = tasks.create_task(pass_on(assignments)), 0
                 while silent_s < SESSION_TIMEOUT_S:
                     await asyncio.sleep(_HEARTBEAT_S)
                     silent_s = silent_s + _HEARTBEAT_S if self.is_cut or self.process.is_stopped else 0
@@ -102,16 +103,17 @@ class BusConnection:
 
 
 class _Reader:
-    def __init__(self, line: BusConnection, reader: Reader) -> None:
-        self._line, self._reader = line, reader
+    def __init__(self, connection: BusConnection, reader: Reader) -> None:
+        self._connection = connection
+        self._reader = reader
         self._fetched: list[Record] = []
         self.positions = reader.positions
 
     async def poll(self, timeout_s: float) -> list[Record]:
-        if self._line.is_cut:
+        if self._connection.is_cut:
             return await asyncio.sleep(timeout_s, [])
         self._fetched = self._fetched or await self._reader.poll(timeout_s)
-        await self._line.process.proceed()
+        await self._connection.process.proceed()
         records, self._fetched, self.positions = self._fetched, [], self._reader.positions
         return records
 

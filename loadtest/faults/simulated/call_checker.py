@@ -12,29 +12,30 @@ from sublet.controllers.framework.resources import ONE
 
 class CallChecker:
     def __init__(self, world: World, skew_s: float) -> None:
-        self._world, self._skew_s = world, skew_s
+        self._world = world
+        self._skew_s = skew_s
         self._least_notice_s = world.scenario.grace_s - LATE_AFTER_S - skew_s
         self.breaches: list[str] = []
         self.late_starts: list[tuple[str, str]] = []
         """Workers that went as idle ones, each with a task whose start reached the bus too late."""
         self._ended = set[str]()
 
-    def see(self, answer: CallResult) -> None:
+    def check_call(self, answer: CallResult) -> None:
         world, call = self._world, answer.call
         if answer.outcome != "done":
             return
         if isinstance(call, Admit):
             cores = sum(pod.requests["cpu"] for pod in world.workers()) / ONE
             if cores > world.scenario.capacity:
-                self._object(f"{call.name} makes {cores:g} cores, with room for {world.scenario.capacity}.")
+                self._report(f"{call.name} makes {cores:g} cores, with room for {world.scenario.capacity}.")
         if isinstance(call, Evict | Scale):
             for pod in world.cluster.pods.values():
                 if pod.killed_at is not None and pod.name not in self._ended:
                     self._ended.add(pod.name)
-                    self._see_end(pod.name)
+                    self._check_termination(pod.name)
             if isinstance(call, Evict) and call.name not in self._ended:
                 self._ended.add(call.name)
-                self._see_end(call.name)
+                self._check_termination(call.name)
 
     def check_announcements(self) -> None:
         """Once the run is over."""
@@ -42,9 +43,9 @@ class CallChecker:
         named = {(event.worker, task) for event in evictions for task in event.tasks}
         for worker, task in self.late_starts:
             if (worker, task) not in named:
-                self._object(f"no eviction has named {task}, which {worker} ran when it was removed as idle.")
+                self._report(f"no eviction has named {task}, which {worker} ran when it was removed as idle.")
 
-    def _see_end(self, worker: str) -> None:
+    def _check_termination(self, worker: str) -> None:
         world = self._world
         if not (tasks := world.applications.tasks_on(worker)):
             return
@@ -52,18 +53,20 @@ class CallChecker:
             (at, each.event) for at, each in world.history if getattr(each.event, "worker", "") == worker
         ]
         if not any(isinstance(event, Eviction) and event.reason != REMOVED_AS_IDLE for _, event in about):
-            heard = self._last_look(worker)
-            starts = {(e.task, e.attempt) for at, e in about if isinstance(e, TaskStarted) and at < heard}
+            decided_at = self._last_decision_at(worker)
+            starts = {
+                (e.task, e.attempt) for at, e in about if isinstance(e, TaskStarted) and at < decided_at
+            }
             own_queue = world.scenario.own_queue
             if known := [t for t in tasks if t.tenant == own_queue or (t.name, t.attempt) in starts]:
-                self._object(f"{worker} is ended with no eviction while it runs {known[0].name}.")
+                self._report(f"{worker} is ended with no eviction while it runs {known[0].name}.")
             self.late_starts += [(worker, task.name) for task in tasks]
             return
         served_at = min(at for at, event in about if isinstance(event, Notice))
-        if (stood_s := clock() - served_at) < self._least_notice_s:
-            self._object(f"{worker} is ended {stood_s:.1f} s after its notice could first be read.")
+        if (notice_s := clock() - served_at) < self._least_notice_s:
+            self._report(f"{worker} is ended {notice_s:.1f} s after its notice could first be read.")
 
-    def _last_look(self, worker: str) -> float:
+    def _last_decision_at(self, worker: str) -> float:
         """All that was said until a worker was chosen must be heeded, and all that is no longer fresh."""
         chosen = [
             each.time
@@ -72,5 +75,5 @@ class CallChecker:
         ]
         return max(*chosen, clock() - STALE_AFTER_S) - self._skew_s if chosen else math.inf
 
-    def _object(self, breach: str) -> None:
+    def _report(self, breach: str) -> None:
         self.breaches.append(f"At {clock() - START:.2f} s, {breach}")

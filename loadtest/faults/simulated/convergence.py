@@ -30,8 +30,10 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
     def has_shares() -> bool:
         workers = held()
         borrowed = {tenant: workers[tenant] - cpu for tenant, cpu in world.reserved.items()}
-        hungry = [tenant for tenant in borrowed if workers[tenant] < applications.wanted(tenant)]
-        return has_reservations() and all(max(borrowed.values()) <= borrowed[each] + 1 for each in hungry)
+        unsatisfied = [tenant for tenant in borrowed if workers[tenant] < applications.wanted(tenant)]
+        return has_reservations() and all(
+            max(borrowed.values()) <= borrowed[each] + 1 for each in unsatisfied
+        )
 
     async def failure(goal: str, condition: Callable[[], bool]) -> str | None:
         if await until(condition, _PATIENCE_S + _RETRY_S * pods_were_wrong):
@@ -44,10 +46,10 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
 
     # The goals below count in workers of one core, so larger ones first finish, and the tasks come again.
     if not _has_no_grown_pod(world):
-        applications.hurry(clock())
+        applications.shorten_tasks(clock())
         if trouble := await failure("every pod that grew is to go", lambda: _has_no_grown_pod(world)):
             return trouble
-        await world.submit(haste=5)
+        await world.submit(speedup=5)
     applications.pace = "stalled"
     if trouble := await failure(
         "each tenant is to have its reservation, and no room unused", has_reservations
@@ -59,7 +61,7 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
         return trouble
     # Borrowers get even only as tasks end.
     applications.pace = "steady"
-    applications.hurry(clock())
+    applications.shorten_tasks(clock())
     if trouble := await failure("what is lent is to be split evenly", has_shares):
         return trouble
     applications.pace = "free"
@@ -70,8 +72,8 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
 
 def _has_true_statuses(world: World) -> bool:
     return all(
-        said.overdue_pool is None and said.in_force.get("cpu", 0) == world.reserved[tenant]
-        for tenant, said in world.reservations.items()
+        reservation.overdue_pool is None and reservation.in_force.get("cpu", 0) == world.reserved[tenant]
+        for tenant, reservation in world.reservations.items()
     )
 
 

@@ -14,7 +14,7 @@ from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.controller import STALE_AFTER_S
 from sublet.controllers.framework.resources import ONE
 
-_LOOK_EVERY_S = 1
+_CHECK_EVERY_S = 1
 _RECOVERY_S = 15
 """After the last fault of the storm, for the services to have leaders and current input."""
 _OVERDUE_AFTER_S = 60
@@ -24,48 +24,50 @@ _SLACK_S = 8
 
 
 class GuaranteeChecker:
-    def __init__(self, world: World, storm: FaultInjector, made: mistakes.Mistakes) -> None:
-        self._world, self._storm, self._mistakes = world, storm, made
+    def __init__(self, world: World, injector: FaultInjector, made: mistakes.Mistakes) -> None:
+        self._world = world
+        self._injector = injector
+        self._mistakes = made
         self.breaches: list[str] = []
-        self._lives: dict[str, tuple[float, float]] = {}
+        self._lifetimes: dict[str, tuple[float, float]] = {}
         """By name, when each pod was created and when it was deleted."""
         self._starts: defaultdict[str, dict[tuple[str, bool], float]] = defaultdict(dict)
         """By tenant, when each pod first became Ready (`True`), or first failed on its node (`False`)."""
         self._lacking_since: dict[str, tuple[float, int]] = {}
         """By tenant, since when it has lacked a reserved worker, and how many it had then."""
-        self._untold_since: dict[str, float] = {}
+        self._unexplained_since: dict[str, float] = {}
 
     async def follow_pods(self) -> None:
         async with self._world.plane.watch() as deltas:
             async for delta in deltas:
                 for key, pod in delta.pods.items():
-                    created, deleted = self._lives.get(name := key.partition("/")[2], (clock(), math.inf))
+                    created, deleted = self._lifetimes.get(name := key.partition("/")[2], (clock(), math.inf))
                     is_deleted = pod is None or pod.killed_at is not None
-                    self._lives[name] = created, min(deleted, clock()) if is_deleted else deleted
+                    self._lifetimes[name] = created, min(deleted, clock()) if is_deleted else deleted
                     if pod and pod.deployment and pod.node and (pod.ready or pod.failure):
                         self._starts[pod.deployment].setdefault((name, pod.ready), clock())
 
     async def follow_waits(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_EVERY_S)
-            if clock() >= self._storm.calm_at + _RECOVERY_S:
+            await asyncio.sleep(_CHECK_EVERY_S)
+            if clock() >= self._injector.ended_at + _RECOVERY_S:
                 workers = [pod for pod in self._world.workers() if pod.node and not pod.failure]
                 for tenant in self._world.reserved:
-                    self._see_wait(tenant, [pod for pod in workers if pod.deployment == tenant])
+                    self._check_wait(tenant, [pod for pod in workers if pod.deployment == tenant])
 
     def check_evictions(self) -> None:
         """Each may rest on news that was not yet stale."""
         for _, envelope in self._world.history:
             if isinstance(event := envelope.event, Eviction) and event.reason != REMOVED_AS_IDLE:
-                latest = envelope.time + self._storm.skew_s
-                known_by = envelope.time - self._storm.skew_s - STALE_AFTER_S
-                created, deleted = self._lives.get(event.claimant_pod or "", (math.inf, math.inf))
+                latest = envelope.time + self._injector.skew_s
+                known_by = envelope.time - self._injector.skew_s - STALE_AFTER_S
+                created, deleted = self._lifetimes.get(event.claimant_pod or "", (math.inf, math.inf))
                 if created > latest or deleted < known_by:
                     why = f"the pod {event.claimant_pod}, which does not exist"
-                    self._object(f"{event.worker} is evicted for {why}.", envelope.time)
+                    self._report(f"{event.worker} is evicted for {why}.", envelope.time)
                 if self._was_failing(event.claimant or "", known_by, latest):
                     why = f"{event.claimant}, which cannot get a pod Ready"
-                    self._object(f"{event.worker} is evicted for {why}.", envelope.time)
+                    self._report(f"{event.worker} is evicted for {why}.", envelope.time)
 
     def _was_failing(self, tenant: str, known_by: float, latest: float) -> bool:
         starts = self._starts[tenant]
@@ -74,33 +76,33 @@ class GuaranteeChecker:
         failures = sum(not is_ready and since < at < known_by for (_, is_ready), at in starts.items())
         return failures >= (2 if readies else 1)
 
-    def _see_wait(self, tenant: str, workers: list[Pod]) -> None:
-        world, now, said = self._world, clock(), self._world.reservations.get(tenant)
+    def _check_wait(self, tenant: str, workers: list[Pod]) -> None:
+        world, now, reservation = self._world, clock(), self._world.reservations.get(tenant)
         reserved: float = world.reserved[tenant]
-        if said and ((mistakes.FOREIGN, GRID) in self._mistakes.made or world.overbooked):
-            reserved = min(reserved, said.in_force.get("cpu", 0))
+        if reservation and ((mistakes.FOREIGN, GRID) in self._mistakes.made or world.overbooked):
+            reserved = min(reserved, reservation.in_force.get("cpu", 0))
         grown = self._mistakes.grown.get(tenant, 1)
         cores = sum(pod.requests["cpu"] for pod in workers) / ONE + grown
         if len(workers) >= world.applications.wanted(tenant) or cores > reserved or tenant in world.paused:
             self._lacking_since.pop(tenant, None)
-            self._untold_since.pop(tenant, None)
+            self._unexplained_since.pop(tenant, None)
             return
         if tenant not in self._lacking_since or len(workers) != self._lacking_since[tenant][1]:
-            self._lacking_since[tenant], self._untold_since[tenant] = (now, len(workers)), now
-        if said and said.overdue_pool:
-            self._untold_since[tenant] = now
-        if self._is_excepted(tenant):
+            self._lacking_since[tenant], self._unexplained_since[tenant] = (now, len(workers)), now
+        if reservation and reservation.overdue_pool:
+            self._unexplained_since[tenant] = now
+        if self._is_exempt(tenant):
             self._lacking_since[tenant] = now, len(workers)
         grace_s, rest_s = world.scenario.grace_s, KILL_AFTER_S + _SLACK_S
-        if (untold_s := now - self._untold_since[tenant]) > grace_s + rest_s + _OVERDUE_AFTER_S:
-            self._object(
-                f"{tenant} has lacked a reserved worker for {untold_s:.0f} s, and is not told why.", now
+        if (unexplained_s := now - self._unexplained_since[tenant]) > grace_s + rest_s + _OVERDUE_AFTER_S:
+            self._report(
+                f"{tenant} has lacked a reserved worker for {unexplained_s:.0f} s, and is not told why.", now
             )
         graces = 2 if any(kind == mistakes.BUDGET for kind, _ in self._mistakes.made) else 1
         if (waited_s := now - self._lacking_since[tenant][0]) > graces * grace_s + rest_s + 2 * POD_START_S:
-            self._object(f"{tenant} has waited {waited_s:.0f} s for its reserved room.", now)
+            self._report(f"{tenant} has waited {waited_s:.0f} s for its reserved room.", now)
 
-    def _is_excepted(self, tenant: str) -> bool:
+    def _is_exempt(self, tenant: str) -> bool:
         """Its own pods may be at fault, or the nodes may be filled so that no eviction would make room."""
         made, pods = self._mistakes.made, self._world.cluster.pods.values()
         return (
@@ -110,5 +112,5 @@ class GuaranteeChecker:
             or any(pod.killed_at is not None for pod in pods)
         )
 
-    def _object(self, breach: str, time: float) -> None:
+    def _report(self, breach: str, time: float) -> None:
         self.breaches.append(f"At {time - START:.2f} s, {breach}")

@@ -20,24 +20,25 @@ SKEW_S = 3
 """The most by which two clocks differ."""
 _POINTS = [(moment, effect) for moment in get_args(Moment) for effect in get_args(Effect)]
 FAULTS = (
-    *(f"{harm} {moment} {effect}" for harm in ("crash", "freeze") for moment, effect in _POINTS),
+    *(f"{action} {moment} {effect}" for action in ("crash", "freeze") for moment, effect in _POINTS),
     *("leader replaced while frozen", "bus away", "API server away", "expired watch", "skewed clock"),
     *("repeated event", "late event", "reordered event", "refused eviction", "dead node"),
     *("pod never starts", "pod never dies", "policy change in a grace window"),
 )
-_NEVER_S, _LATEST_S = 1e6, 8
+_NEVER_S, _MAX_EVENT_DELAY_S = 1e6, 8
 _HOP_S = 0.01
 """For news to pass through all the services."""
 
 
 class FaultInjector:
     def __init__(self, world: World, random: Random) -> None:
-        self._world, self._random = world, random
-        self.struck = Counter[str]()
-        self.diary: list[str] = []
-        self.lingering: list[asyncio.Task[None]] = []
+        self._world = world
+        self._random = random
+        self.fault_counts = Counter[str]()
+        self.log: list[str] = []
+        self.background_tasks: list[asyncio.Task[None]] = []
         self.skew_s = SKEW_S if random.random() < 0.3 else 0
-        self.calm_at = math.inf
+        self.ended_at = math.inf
         """When its last fault had mended."""
         self._traps: dict[tuple[str, Moment, Effect], Callable[[Replica], None]] = {}
 
@@ -45,13 +46,13 @@ class FaultInjector:
         skew_s = self._random.uniform(-SKEW_S, SKEW_S) / 2 if self.skew_s else 0
         if skew_s:
             self._note("skewed clock", f"{service} by {skew_s:.1f} s")
-        self._world.start(service, Process(skew_s, partial(self._spring, service)))
+        self._world.start(service, Process(skew_s, partial(self._check_traps, service)))
 
-    async def rage(self) -> Tolerance:
+    async def inject(self) -> Tolerance:
         """Returns when every fault has mended, with what an audit must allow for."""
         faults = [
             *[self._crash, self._freeze] * 4,
-            *(self._cut_bus, self._stop_api_server, self._expire_watches, self._garble_events),
+            *(self._cut_bus, self._stop_api_server, self._expire_watches, self._delay_and_repeat_events),
             *(self._refuse_evictions, self._kill_node, self._stall_starts, self._stall_exits),
             self._change_policy,
         ]
@@ -63,33 +64,37 @@ class FaultInjector:
         async with asyncio.TaskGroup() as tasks:
             for fault in self._random.sample(faults, self._random.randint(2, 8)):
                 tasks.create_task(later(fault))
-        self.calm_at = clock()
+        self.ended_at = clock()
         return Tolerance(
             skew_s=_HOP_S + self.skew_s,
-            lag_s=_LATEST_S if self.struck["late event"] else 0,
+            lag_s=_MAX_EVENT_DELAY_S if self.fault_counts["late event"] else 0,
             outage_s=clock() - START,
         )
 
     def _note(self, kind: str, detail: str = "") -> None:
-        self.struck[kind] += 1
-        self.diary.append(f"{clock() - START:7.2f} s  {kind}  {detail}".rstrip())
+        self.fault_counts[kind] += 1
+        self.log.append(f"{clock() - START:7.2f} s  {kind}  {detail}".rstrip())
 
-    def _spring(self, service: str, process: Process, moment: Moment, effect: Effect, decisive: bool) -> None:
+    def _check_traps(
+        self, service: str, process: Process, moment: Moment, effect: Effect, decisive: bool
+    ) -> None:
         if (point := (service, moment, effect)) in self._traps and self._random.random() < (
             0.5 if decisive else 0.01
         ):
-            self._traps.pop(point)(next(copy for copy in self._world.copies if copy.line.process is process))
+            self._traps.pop(point)(
+                next(replica for replica in self._world.replicas if replica.bus_connection.process is process)
+            )
 
-    async def _ambush(self, harm: str, strike: Callable[[Replica], None]) -> Replica | None:
+    async def _at_crash_point(self, action: str, strike: Callable[[Replica], None]) -> Replica | None:
         """Strikes a service between two of its effects, if it comes that way soon."""
         moment, effect = self._random.choice(_POINTS)
         service = "actuator" if effect == "call" else self._random.choice(RUNNING)
         victims: list[Replica] = []
 
-        def trap(copy: Replica) -> None:
-            self._note(f"{harm} {moment} {effect}", service)
-            victims.append(copy)
-            strike(copy)
+        def trap(replica: Replica) -> None:
+            self._note(f"{action} {moment} {effect}", service)
+            victims.append(replica)
+            strike(replica)
 
         self._traps[service, moment, effect] = trap
         if await until(lambda: victims, 25):
@@ -98,29 +103,29 @@ class FaultInjector:
         return None
 
     async def _crash(self, duration_s: float) -> None:
-        if copy := await self._ambush("crash", self._world.kill):
+        if replica := await self._at_crash_point("crash", self._world.kill):
             await asyncio.sleep(duration_s / 2)
-            self.start(copy.service)
+            self.start(replica.service)
 
     async def _freeze(self, duration_s: float) -> None:
-        def freeze(copy: Replica) -> None:
-            copy.line.process.thaws_at = clock() + duration_s
-            self.start(copy.service)
+        def freeze(replica: Replica) -> None:
+            replica.bus_connection.process.thaws_at = clock() + duration_s
+            self.start(replica.service)
 
-        if copy := await self._ambush("freeze", freeze):
+        if replica := await self._at_crash_point("freeze", freeze):
             await asyncio.sleep(duration_s)
             if duration_s > SESSION_TIMEOUT_S + 1:
-                self._note("leader replaced while frozen", f"{copy.service} is back")
+                self._note("leader replaced while frozen", f"{replica.service} is back")
 
     async def _cut_bus(self, duration_s: float) -> None:
-        copies = self._world.copies
-        cut = self._random.sample(copies, min(len(copies), self._random.choice((1, len(copies)))))
-        self._note("bus away", f"for {duration_s:.0f} s from {', '.join(copy.service for copy in cut)}")
-        for copy in cut:
-            copy.line.is_cut = True
+        replicas = self._world.replicas
+        cut = self._random.sample(replicas, min(len(replicas), self._random.choice((1, len(replicas)))))
+        self._note("bus away", f"for {duration_s:.0f} s from {', '.join(replica.service for replica in cut)}")
+        for replica in cut:
+            replica.bus_connection.is_cut = True
         await asyncio.sleep(duration_s)
-        for copy in cut:
-            copy.line.is_cut = False
+        for replica in cut:
+            replica.bus_connection.is_cut = False
 
     async def _stop_api_server(self, duration_s: float) -> None:
         self._note("API server away", f"for {duration_s:.0f} s")
@@ -134,16 +139,16 @@ class FaultInjector:
             self._world.plane.expire_watches()
             await asyncio.sleep(duration_s / 3)
 
-    async def _garble_events(self, duration_s: float) -> None:
+    async def _delay_and_repeat_events(self, duration_s: float) -> None:
         last_arrival = 0.0
 
         def delays_s() -> list[float]:
             nonlocal last_arrival
-            late_s = self._random.uniform(0.1, _LATEST_S)
+            late_s = self._random.uniform(0.1, _MAX_EVENT_DELAY_S)
             delays = self._random.choice(([0.0], [0.0, late_s], [late_s]))
-            self.struck["repeated event"] += len(delays) > 1
-            self.struck["late event"] += delays[0] > 0
-            self.struck["reordered event"] += clock() + delays[0] < last_arrival
+            self.fault_counts["repeated event"] += len(delays) > 1
+            self.fault_counts["late event"] += delays[0] > 0
+            self.fault_counts["reordered event"] += clock() + delays[0] < last_arrival
             last_arrival = max(last_arrival, clock() + delays[0])
             return delays
 
@@ -194,7 +199,7 @@ class FaultInjector:
                 self._delete("pod never dies", [key for key in left if cluster.pods[key].killed_at])
                 await asyncio.sleep(2)
 
-        self.lingering.append(self._world.tasks.create_task(reap()))
+        self.background_tasks.append(self._world.tasks.create_task(reap()))
 
     def _delete(self, kind: str, pods: list[str]) -> None:
         """As an operator would, in the end."""
@@ -209,9 +214,10 @@ class FaultInjector:
         await until(lambda: world.is_under_notice, duration_s)
         await asyncio.sleep(self._random.uniform(0, world.scenario.grace_s))
         if world.is_under_notice:
-            giver, taker = self._random.sample(list(world.reserved), 2)
-            cpu = self._random.randint(1, world.reserved[giver])
+            donor, recipient = self._random.sample(list(world.reserved), 2)
+            cpu = self._random.randint(1, world.reserved[donor])
             world.reserve(
-                world.reserved | {giver: world.reserved[giver] - cpu, taker: world.reserved[taker] + cpu}
+                world.reserved
+                | {donor: world.reserved[donor] - cpu, recipient: world.reserved[recipient] + cpu}
             )
             self._note("policy change in a grace window", str(world.reserved))

@@ -31,19 +31,24 @@ _START_FAILURES = {
 
 
 class Mistakes:
-    def __init__(self, world: World, random: Random, struck: Counter[str], diary: list[str]) -> None:
-        self._world, self._random, self._struck, self._diary = world, random, struck, diary
+    def __init__(self, world: World, random: Random, fault_counts: Counter[str], log: list[str]) -> None:
+        self._world = world
+        self._random = random
+        self._fault_counts = fault_counts
+        self._log = log
         self.made = set[tuple[str, str]]()
         """The kind and the tenant of each mistake until now, whether or not it has been mended."""
         self.active = set[tuple[str, str]]()
         self.grown: dict[str, float] = {}
         """By tenant, the cores that admission has at some time given its pods."""
         self._counted = set[tuple[str, str]]()
-        self._quota, self._grown_cpu = random.randint(0, 2), random.choice((1.5, 2))
+        self._quota = random.randint(0, 2)
+        self._grown_cpu = random.choice((1.5, 2))
         cluster = world.cluster
-        cluster.admission, cluster.scheduling_failure = self._admit, self._schedule
+        cluster.admission = self._admit
+        cluster.scheduling_failure = self._schedule
         cluster.start_failure = self._start
-        cluster.becomes_ready = lambda pod: not self._strikes(NEVER_READY, pod)
+        cluster.becomes_ready = lambda pod: not self._affects(NEVER_READY, pod)
 
     async def make(self) -> None:
         """Returns when all are mended. The first tenant is the one that borrows."""
@@ -52,7 +57,7 @@ class Mistakes:
         choices: list[tuple[str, list[str], Callable[[str, float], Awaitable[None]]]] = [
             *((kind, anyone, self._wait) for kind in BROKEN_PODS),
             (GROWS, anyone, self._grow),
-            (FOREIGN, [GRID], self._intrude),
+            (FOREIGN, [GRID], self._add_foreign_pods),
             (BUDGET, [borrower, *anyone[:2]], self._protect),
             (POOL_PAUSED, [borrower, *anyone[:2]], self._pause),
             (GRID_PAUSED, [GRID], self._pause),
@@ -61,7 +66,7 @@ class Mistakes:
 
         async def later(kind: str, tenant: str, act: Callable[[str, float], Awaitable[None]]) -> None:
             await asyncio.sleep(self._random.choice((0, self._random.uniform(3, 40))))
-            with self._lasting(kind, tenant):
+            with self._recorded(kind, tenant):
                 await act(tenant, self._random.uniform(20, 170))
 
         async with asyncio.TaskGroup() as tasks:
@@ -69,15 +74,15 @@ class Mistakes:
                 tasks.create_task(later(kind, self._random.choice(tenants), act))
 
     @contextmanager
-    def _lasting(self, kind: str, tenant: str) -> Iterator[None]:
-        self._diary.append(f"{clock() - START:7.2f} s  {kind}  begins for {tenant}")
+    def _recorded(self, kind: str, tenant: str) -> Iterator[None]:
+        self._log.append(f"{clock() - START:7.2f} s  {kind}  begins for {tenant}")
         self.made.add((kind, tenant))
         self.active.add((kind, tenant))
         yield
         self.active.remove((kind, tenant))
-        self._diary.append(f"{clock() - START:7.2f} s  {kind}  is mended for {tenant}")
+        self._log.append(f"{clock() - START:7.2f} s  {kind}  is mended for {tenant}")
 
-    def _strikes(self, kind: str, pod: Pod) -> bool:
+    def _affects(self, kind: str, pod: Pod) -> bool:
         if (kind, pod.deployment) not in self.active:
             return False
         self._count(kind, pod.name)
@@ -86,10 +91,10 @@ class Mistakes:
     def _count(self, kind: str, name: str) -> None:
         if (kind, name) not in self._counted:
             self._counted.add((kind, name))
-            self._struck[kind] += 1
+            self._fault_counts[kind] += 1
 
     def _admit(self, pod: Pod) -> Pod | Failure:
-        if self._strikes(GROWS, pod):
+        if self._affects(GROWS, pod):
             pod = replace(pod, requests=pod.requests | {"cpu": round(self._grown_cpu * ONE)})
         if (NOT_CREATED, pod.deployment) in self.active:
             own = [each for each in self._world.cluster.pods.values() if each.deployment == pod.deployment]
@@ -99,10 +104,10 @@ class Mistakes:
         return pod
 
     def _schedule(self, pod: Pod) -> str | None:
-        return 'persistentvolumeclaim "scrach" not found' if self._strikes(NOT_SCHEDULED, pod) else None
+        return 'persistentvolumeclaim "scrach" not found' if self._affects(NOT_SCHEDULED, pod) else None
 
     def _start(self, pod: Pod) -> Failure | None:
-        return next((failure for kind, failure in _START_FAILURES.items() if self._strikes(kind, pod)), None)
+        return next((failure for kind, failure in _START_FAILURES.items() if self._affects(kind, pod)), None)
 
     async def _wait(self, tenant: str, duration_s: float) -> None:
         await asyncio.sleep(duration_s)
@@ -111,7 +116,7 @@ class Mistakes:
         self.grown[tenant] = self._grown_cpu
         await asyncio.sleep(duration_s)
 
-    async def _intrude(self, grid: str, duration_s: float) -> None:
+    async def _add_foreign_pods(self, grid: str, duration_s: float) -> None:
         """The scheduler binds each as soon as there is room, even room that was freed for a claimant."""
         cluster, plane = self._world.cluster, self._world.plane
         names = [f"foreign-{number}" for number in range(self._random.randint(1, 2))]

@@ -24,7 +24,9 @@ _WAIT_S, _RENEW_EVERY_S = 5, 3
 
 class OwnQueue:
     def __init__(self, tenant: str, exchange: Exchange, applications: Applications) -> None:
-        self._tenant, self._exchange, self._applications = tenant, exchange, applications
+        self._tenant = tenant
+        self._exchange = exchange
+        self._applications = applications
         self._slots: dict[tuple[str, int], asyncio.Task[None]] = {}
 
     def follow(self, alive: Mapping[str, Pod], tasks: asyncio.TaskGroup) -> None:

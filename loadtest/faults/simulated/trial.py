@@ -22,7 +22,7 @@ from sublet.runtime.leadership import first_of
 from sublet.runtime.topics import ready
 
 KINDS = (*FAULTS, *MISTAKES)
-_MOST_DECISIONS_A_SECOND = 200
+_MAX_DECISIONS_PER_SECOND = 200
 
 
 @dataclass
@@ -31,8 +31,8 @@ class Trial:
     failures: list[str] = field(default_factory=list)
     late_starts: int = 0
     """As for `CallChecker`. A seed passes only if each is announced."""
-    struck: Counter[str] = field(default_factory=Counter)
-    diary: list[str] = field(default_factory=list)
+    fault_counts: Counter[str] = field(default_factory=Counter)
+    log: list[str] = field(default_factory=list)
     history: list[Sent] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -50,56 +50,59 @@ def try_seed(seed: int) -> Trial:
 
 
 async def _run(trial: Trial) -> None:
-    random, blunders = Random(trial.seed), Random(f"mistakes {trial.seed}")
+    random, mistake_random = Random(trial.seed), Random(f"mistakes {trial.seed}")
     scenario = Scenario.draw(random, with_own_queue=trial.seed % 4 == 3)
     has_mistakes = trial.seed % 3 != 0
     async with asyncio.TaskGroup() as tasks:
-        world = World(scenario.for_mistakes(blunders) if has_mistakes else scenario, tasks)
-        storm = FaultInjector(world, random)
-        mistakes = Mistakes(world, blunders, storm.struck, storm.diary)
-        witness, promise = CallChecker(world, storm.skew_s), GuaranteeChecker(world, storm, mistakes)
-        trial.struck, trial.diary, trial.history = storm.struck, storm.diary, world.history
+        world = World(scenario.for_mistakes(mistake_random) if has_mistakes else scenario, tasks)
+        injector = FaultInjector(world, random)
+        mistakes = Mistakes(world, mistake_random, injector.fault_counts, injector.log)
+        call_checker, guarantee_checker = (
+            CallChecker(world, injector.skew_s),
+            GuaranteeChecker(world, injector, mistakes),
+        )
+        trial.fault_counts, trial.log, trial.history = injector.fault_counts, injector.log, world.history
         if trial.seed % 5 == 2:
-            world.applications.deaf = lambda: virtual_time.clock() < storm.calm_at
-        world.plane.on_answer = partial(_see_answer, world, witness)
+            world.applications.ignores_notices = lambda: virtual_time.clock() < injector.ended_at
+        world.plane.on_answer = partial(_on_call_result, world, call_checker)
         await ready(world.bus, world.topics)
         for service in RUNNING:
-            storm.start(service)
-        watchers = (promise.follow_pods(), promise.follow_waits())
-        chores = [tasks.create_task(chore) for chore in (world.record(), world.work(), *watchers)]
+            injector.start(service)
+        watchers = (guarantee_checker.follow_pods(), guarantee_checker.follow_waits())
+        background = [tasks.create_task(job) for job in (world.record(), world.work(), *watchers)]
         making = mistakes.make() if has_mistakes else asyncio.sleep(0)
-        _, tolerance, _ = await asyncio.gather(world.submit(), storm.rage(), making)
+        _, tolerance, _ = await asyncio.gather(world.submit(), injector.inject(), making)
         pods_were_wrong = any(kind in (*BROKEN_PODS, GROWS) for kind, _ in mistakes.made)
         unsettled = await check_convergence(world, pods_were_wrong=pods_were_wrong)
         # The last events are still on their way.
         await asyncio.sleep(1)
-        promise.check_evictions()
-        witness.check_announcements()
-        verdicts = [
-            *witness.breaches,
-            *promise.breaches[:1],
+        guarantee_checker.check_evictions()
+        call_checker.check_announcements()
+        findings = [
+            *call_checker.breaches,
+            *guarantee_checker.breaches[:1],
             _audit(world, tolerance, mistakes.grown),
             unsettled,
         ]
-        trial.failures += filter(None, [*verdicts, _churn(world)])
-        trial.late_starts = len(witness.late_starts)
-        for chore in [*chores, *storm.lingering]:
-            chore.cancel()
-        for copy in list(world.copies):
-            world.kill(copy)
+        trial.failures += filter(None, [*findings, _check_decision_rate(world)])
+        trial.late_starts = len(call_checker.late_starts)
+        for job in [*background, *injector.background_tasks]:
+            job.cancel()
+        for replica in list(world.replicas):
+            world.kill(replica)
 
 
-def _see_answer(world: World, witness: CallChecker, answer: CallResult) -> None:
+def _on_call_result(world: World, call_checker: CallChecker, answer: CallResult) -> None:
     if isinstance(answer.call, Evict) and answer.outcome == "done":
         world.applications.race(answer.call.name, virtual_time.clock())
-    witness.see(answer)
+    call_checker.check_call(answer)
 
 
-def _churn(world: World) -> str | None:
+def _check_decision_rate(world: World) -> str | None:
     """Services that go round in circles may keep every rule, and settle once the cause is mended."""
     decided = (at for at, envelope in world.history if isinstance(envelope.event, Notice | ReplicaChange))
     most = max(Counter(map(int, decided)).values(), default=0)
-    return f"It made {most} decisions in one second." if most > _MOST_DECISIONS_A_SECOND else None
+    return f"It made {most} decisions in one second." if most > _MAX_DECISIONS_PER_SECOND else None
 
 
 def _audit(world: World, tolerance: Tolerance, grown: dict[str, float]) -> str | None:

@@ -36,7 +36,7 @@ _WORK_EVERY_S = 0.7
 
 class Replica(NamedTuple):
     service: str
-    line: BusConnection
+    bus_connection: BusConnection
     task: asyncio.Task[None]
 
 
@@ -48,16 +48,20 @@ class Sent(NamedTuple):
 
 class World:
     def __init__(self, scenario: Scenario, tasks: asyncio.TaskGroup) -> None:
-        self.scenario, self.tasks = scenario, tasks
-        self.bus, self.topics = MemoryBus(clock), Topics(partitions=2, shards=scenario.shards)
+        self.scenario = scenario
+        self.tasks = tasks
+        self.bus = MemoryBus(clock)
+        self.topics = Topics(partitions=2, shards=scenario.shards)
         self.cluster = SimulatedCluster(POD_START_S)
         self.plane = ApiServer(self.cluster)
-        self.applications = Applications(scenario.concurrency, scenario.own_queue, self._say)
-        self.copies: list[Replica] = []
+        self.applications = Applications(scenario.concurrency, scenario.own_queue, self._publish)
+        self.replicas: list[Replica] = []
         self.history: list[Sent] = []
         self.delays_s: Callable[[], list[float]] = lambda: [0]
         """For an application's event, how long each of its copies takes to reach the bus."""
-        self._ids, self._heard, self._noticed = count(), set[str](), set[str]()
+        self._ids = count()
+        self._seen_ids = set[str]()
+        self._noticed = set[str]()
         self.policies: list[tuple[float, Policy]] = []
         self.reservations: dict[str, Reservation] = {}
         """By tenant, the latest that Sublet has announced."""
@@ -81,15 +85,17 @@ class World:
         self.policies.append((clock(), policy))
 
     def start(self, service: str, process: Process) -> None:
-        line = BusConnection(self.bus, process)
-        setting = Setting(line, self.topics, ApiServerConnection(self.plane, process), clock=process.clock)
+        bus_connection = BusConnection(self.bus, process)
+        setting = Setting(
+            bus_connection, self.topics, ApiServerConnection(self.plane, process), clock=process.clock
+        )
         task = self.tasks.create_task(leadership.run(setting, [SERVICES[service]]))
-        self.copies.append(Replica(service, line, task))
+        self.replicas.append(Replica(service, bus_connection, task))
 
-    def kill(self, copy: Replica) -> None:
-        copy.line.process.is_dead = True
-        copy.task.cancel()
-        self.copies.remove(copy)
+    def kill(self, replica: Replica) -> None:
+        replica.bus_connection.process.is_dead = True
+        replica.task.cancel()
+        self.replicas.remove(replica)
 
     def workers(self) -> list[Pod]:
         """The pods that hold room. Those on a node that is down do not."""
@@ -101,10 +107,10 @@ class World:
     def is_under_notice(self) -> bool:
         return any(pod.name in self._noticed and pod.killed_at is None for pod in self.workers())
 
-    async def submit(self, haste: float = 1) -> None:
+    async def submit(self, speedup: float = 1) -> None:
         began = clock()
         for burst in self.scenario.bursts:
-            await asyncio.sleep(began + burst.at_s / haste - clock())
+            await asyncio.sleep(began + burst.at_s / speedup - clock())
             for duration_s in burst.durations_s:
                 self.applications.submit(burst.tenant, duration_s)
 
@@ -126,13 +132,13 @@ class World:
         async with self.bus.read(starts) as reader:
             while True:
                 for record in sorted(await reader.poll(60), key=lambda record: record.time):
-                    self._hear(Sent(record.time, decode(record.value)))
+                    self._on_event(Sent(record.time, decode(record.value)))
 
-    def _hear(self, sent: Sent) -> None:
+    def _on_event(self, sent: Sent) -> None:
         self.history.append(sent)
-        if sent.envelope.id in self._heard:
+        if sent.envelope.id in self._seen_ids:
             return
-        self._heard.add(sent.envelope.id)
+        self._seen_ids.add(sent.envelope.id)
         match sent.envelope.event:
             case Notice(worker=worker, state=state):
                 (self._noticed.add if state == "served" else self._noticed.discard)(worker)
@@ -141,7 +147,7 @@ class World:
             case TaskEnded(task=task, outcome="succeeded"):
                 self.applications.end(self.applications.named(task))
 
-    def _say(self, event: Event) -> None:
+    def _publish(self, event: Event) -> None:
         envelope = Envelope(f"event-{next(self._ids)}", "application", clock(), event)
         record = Outgoing(self.topics.of_event(type(event)), encode(envelope))
 

@@ -27,14 +27,15 @@ RETRY_START_AFTER_S = 1
 
 class Kubelet:
     def __init__(self, connection: ApiConnection, directory: Path) -> None:
-        self._connection, self._directory = connection, directory
+        self._connection = connection
+        self._directory = directory
         self._sandboxes: dict[str, Sandbox] = {}
         """By the pod's UID, as are the next two."""
         self._kill_times: dict[str, float] = {}
         """The first grace is final: a kubelet that is stopping a container does not hear of a shorter one."""
         self._failed_starts: dict[str, object] = {}
-        self._nodes = Reconciler(self._tend_node)
-        self._pods = Reconciler(self._tend_pod, self._forget_pod)
+        self._nodes = Reconciler(self._sync_node)
+        self._pods = Reconciler(self._sync_pod, self._forget_pod)
 
     async def run(self) -> None:
         await asyncio.gather(
@@ -66,16 +67,16 @@ class Kubelet:
         lack = f"Node didn't have enough resource: pods, requested: 1, used: {used}, capacity: {limit}"
         return {"phase": "Failed", "reason": "OutOfpods", "message": f"Pod was rejected: {lack}"}
 
-    async def _tend_node(self, name: str, node: Json) -> None:
+    async def _sync_node(self, name: str, node: Json) -> None:
         # Kubernetes would take most of a minute to say this of a dead node and its pods.
         ready = "Unknown" if self._is_dead(name) else "True"
         if condition(node["status"], "Ready").get("status") != ready:
             await self._report(node_path(name), node, {"conditions": [new_condition("Ready", ready)]})
             for key, pod in self._pods.objects.items():
                 if pod["spec"]["nodeName"] == name:
-                    self._pods.revisit(key)
+                    self._pods.requeue(key)
 
-    async def _tend_pod(self, key: str, pod: Json) -> None:
+    async def _sync_pod(self, key: str, pod: Json) -> None:
         metadata, status = pod["metadata"], pod["status"]
         path = pod_path(metadata["namespace"], metadata["name"])
         ready = condition(status, "Ready").get("status") == "True"
@@ -86,14 +87,14 @@ class Kubelet:
                 await self._report(path, pod, {"conditions": [new_condition("Ready", "False")]})
         elif killed_at := metadata.get("deletionTimestamp"):
             left_s = self._kill_times.setdefault(metadata["uid"], read_time(killed_at)) - time.time()
-            if sandbox and not sandbox.life.done():
+            if sandbox and not sandbox.task.done():
                 sandbox.terminate(left_s)
             elif (
                 left_s > 0
                 and status["phase"] == "Running"
                 and IGNORES_SIGTERM in metadata.get("annotations", {})
             ):
-                self._pods.revisit(key, left_s)
+                self._pods.requeue(key, left_s)
             elif metadata.get("deletionGracePeriodSeconds"):
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                 await self._connection.request("DELETE", path, options)
@@ -108,12 +109,12 @@ class Kubelet:
         uid = pod["metadata"]["uid"]
         if failure := await failed_start(self._connection, pod):
             await self._report_failed_start(path, pod, failure)
-            self._pods.revisit(key, RETRY_START_AFTER_S)
+            self._pods.requeue(key, RETRY_START_AFTER_S)
         elif RUNS in pod["metadata"].get("annotations", {}):
             # Another worker may have started it, or it may have gone, while this one read its Secrets.
             if uid not in self._sandboxes and self._pods.objects.get(key) is pod:
                 sandbox = self._sandboxes[uid] = Sandbox(self._connection, pod, self._directory)
-                sandbox.life.add_done_callback(lambda _: self._pods.revisit(key))
+                sandbox.task.add_done_callback(lambda _: self._pods.requeue(key))
         else:
             running = pod_status(pod, "Running", {"running": {"startedAt": now()}}, ready=True)
             await self._report(path, pod, running)

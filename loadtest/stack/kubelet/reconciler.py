@@ -14,11 +14,33 @@ RETRY_AFTER_S = 0.5
 CONCURRENT_REQUESTS = 8
 
 
-async def keep_following(follower: Reflector[Json]) -> NoReturn:
-    """Fault runs take the API server away, and bring it back."""
+async def keep_watching(
+    connection: ApiConnection,
+    path: str,
+    on_change: Callable[[str, Json | None], None],
+    field_selector: str = "",
+) -> NoReturn:
+    """Pass each object to `on_change` by its key, or `None` once it is deleted.
+
+    The watch starts again after any error, because fault runs stop and restart the API server.
+    """
+    known: dict[str, None] = {}
+
+    def changed(key: str, item: Json | None) -> None:
+        if item is None:
+            known.pop(key, None)
+        else:
+            known[key] = None
+        on_change(key, item)
+
+    def listed(items: dict[str, Json]) -> None:
+        for key, item in (known | items).items():
+            changed(key, item)
+
+    reflector = Reflector(connection, path, lambda item: item, listed, changed, field_selector)
     while True:
         with suppress(ClusterError):
-            await follower.run()
+            await reflector.run()
         await asyncio.sleep(RETRY_AFTER_S)
 
 
@@ -26,27 +48,24 @@ class Reconciler:
     """Keeps the latest of each object of one kind, and acts on each that changes until the act succeeds."""
 
     def __init__(
-        self, act: Callable[[str, Json], Awaitable[None]], forget: Callable[[Json], None] = lambda item: None
+        self, sync: Callable[[str, Json], Awaitable[None]], forget: Callable[[Json], None] = lambda item: None
     ) -> None:
         self.objects: dict[str, Json] = {}
-        self._act, self._forget = act, forget
+        self._sync = sync
+        self._forget = forget
         self._queue: asyncio.Queue[str] = asyncio.Queue()
         self._queued: set[str] = set()
 
     async def run(self, connection: ApiConnection, path: str, field_selector: str = "") -> None:
-        follower = Reflector(connection, path, lambda item: item, self._listed, self._changed, field_selector)
-        await asyncio.gather(keep_following(follower), *(self._work() for _ in range(CONCURRENT_REQUESTS)))
+        watching = keep_watching(connection, path, self._changed, field_selector)
+        await asyncio.gather(watching, *(self._work() for _ in range(CONCURRENT_REQUESTS)))
 
-    def revisit(self, key: str, after_s: float = 0) -> None:
+    def requeue(self, key: str, after_s: float = 0) -> None:
         if after_s > 0:
-            asyncio.get_running_loop().call_later(after_s, self.revisit, key)
+            asyncio.get_running_loop().call_later(after_s, self.requeue, key)
         elif key not in self._queued:
             self._queued.add(key)
             self._queue.put_nowait(key)
-
-    def _listed(self, objects: dict[str, Json]) -> None:
-        for key, item in (dict.fromkeys(self.objects) | objects).items():
-            self._changed(key, item)
 
     def _changed(self, key: str, item: Json | None) -> None:
         before = self.objects.get(key)
@@ -54,7 +73,7 @@ class Reconciler:
             self._forget(self.objects.pop(key))
         if item is not None:
             self.objects[key] = item
-            self.revisit(key)
+            self.requeue(key)
 
     async def _work(self) -> NoReturn:
         while True:
@@ -62,7 +81,7 @@ class Reconciler:
             self._queued.remove(key)
             try:
                 if item := self.objects.get(key):
-                    await self._act(key, item)
+                    await self._sync(key, item)
             except ClusterError as error:
                 print(f"{key}: {error}", file=sys.stderr)
-                self.revisit(key, RETRY_AFTER_S)
+                self.requeue(key, RETRY_AFTER_S)

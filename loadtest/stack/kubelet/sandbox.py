@@ -35,14 +35,15 @@ class Sandbox:
     def __init__(self, connection: ApiConnection, pod: Json, root: Path) -> None:
         self._connection = connection
         self._pod = pod
-        self._metadata, self._spec = pod["metadata"], pod["spec"]
+        self._metadata = pod["metadata"]
+        self._spec = pod["spec"]
         self._container: Json = self._spec["containers"][0]
         self._directory = root / self._metadata["namespace"] / self._metadata["name"]
         self._process: asyncio.subprocess.Process | None = None
         self._terminating = False
         self._restarts = 0
         self._last_state: Json = {}
-        self.life = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._run())
 
     def terminate(self, grace_s: float) -> None:
         """The first grace is final, so a second call does nothing."""
@@ -57,13 +58,13 @@ class Sandbox:
     def destroy(self) -> None:
         """At once, and with no report."""
         self._kill()
-        self.life.cancel()
+        self.task.cancel()
 
     def _kill(self) -> None:
         if self._process and self._process.stdin:
             self._process.stdin.close()
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         self._directory.mkdir(parents=True, exist_ok=True)
         await self._write_token()
         while not self._terminating:
@@ -128,7 +129,9 @@ class Sandbox:
         )
         pod = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
         request = {"spec": {"audiences": [AUDIENCE], "boundObjectRef": pod, "expirationSeconds": 24 * 3600}}
-        if answer := await self._insist("POST", f"{account}/token", request, "application/json"):
+        if answer := await self._request_until_answered(
+            "POST", f"{account}/token", request, "application/json"
+        ):
             (self._directory / "token").touch(0o600)
             (self._directory / "token").write_text(answer["status"]["token"])
 
@@ -143,9 +146,11 @@ class Sandbox:
         )
         path = pod_path(self._metadata["namespace"], self._metadata["name"])
         patch = {"metadata": {"uid": self._metadata["uid"]}, "status": status}
-        await self._insist("PATCH", f"{path}/status", patch, MERGING_CONDITIONS)
+        await self._request_until_answered("PATCH", f"{path}/status", patch, MERGING_CONDITIONS)
 
-    async def _insist(self, method: str, path: str, body: Json, content_type: str) -> Json | None:
+    async def _request_until_answered(
+        self, method: str, path: str, body: Json, content_type: str
+    ) -> Json | None:
         """Fault runs take the API server away, and bring it back."""
         while True:
             try:

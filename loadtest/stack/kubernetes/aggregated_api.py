@@ -8,6 +8,7 @@ from pathlib import Path
 
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.kubernetes.control_plane import ControlPlane
+from loadtest.stack.manifests import core_object
 from loadtest.stack.process import LOOPBACK
 from loadtest.stack.servers.http import threaded_http_stand_in
 from sublet.adapters.cluster.kubernetes.http.connection import Json
@@ -38,14 +39,8 @@ def aggregated_api(
         port = undo.enter_context(
             _server(plane.kubeconfig.with_name(name), lambda path: listing if path == root else answer(path))
         )
-        plane.create(
-            {
-                "apiVersion": "v1",
-                "kind": "Service",
-                "metadata": {"namespace": "default", "name": name},
-                "spec": {"type": "ExternalName", "externalName": LOOPBACK},
-            }
-        )
+        external = {"type": "ExternalName", "externalName": LOOPBACK}
+        plane.create(core_object("Service", "default", name, spec=external))
         undo.callback(plane.admin.request, "DELETE", f"/api/v1/namespaces/default/services/{name}")
         spec = {
             "group": group,

@@ -16,7 +16,7 @@ from sublet.adapters.cluster.kubernetes.read.objects import condition
 from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_amounts
 
 POOL = "stack.sublet.dev/node-pool"
-LOOK_EVERY_S = 0.2
+SCAN_INTERVAL_S = 0.2
 LOWEST_PRIORITY = -10
 """As for Cluster Autoscaler, a pod below this neither brings a node nor keeps one."""
 
@@ -38,14 +38,14 @@ class NodePool:
     def nodes_for(self, specs: Iterable[Json]) -> int:
         """By first fit, for those of the pods that a new node could run."""
         whole = Counter(read_amounts(self.allocatable))
-        rooms: list[Counter[str]] = []
+        nodes: list[Counter[str]] = []
         for spec in specs:
             requests = Counter(pod_requests(spec))
             if requests <= whole and read_constraints(spec).allow("", self.labels, ()):
-                if not any(requests <= room for room in rooms):
-                    rooms.append(whole.copy())
-                next(room for room in rooms if requests <= room).subtract(requests)
-        return len(rooms)
+                if not any(requests <= free for free in nodes):
+                    nodes.append(whole.copy())
+                next(free for free in nodes if requests <= free).subtract(requests)
+        return len(nodes)
 
 
 class Autoscaler:
@@ -54,26 +54,27 @@ class Autoscaler:
         """Every node that it has added, in order."""
         self.used_at: dict[str, float] = {}
         """For each of its nodes, when it was last needed."""
-        self._plane, self._pool = plane, pool
+        self._plane = plane
+        self._pool = pool
         self._names = (f"{pool.name}-{number}" for number in itertools.count())
         self._booting: list[float] = []
         """When each will be up."""
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def stalled(self) -> AbstractContextManager[object]:
         """No node comes or goes inside the block, however long it takes."""
-        return self._turn
+        return self._lock
 
     def run(self, stop: threading.Event) -> None:
         try:
-            while not stop.wait(LOOK_EVERY_S):
-                with self._turn:
-                    self._look()
+            while not stop.wait(SCAN_INTERVAL_S):
+                with self._lock:
+                    self._reconcile()
         finally:
             for name in self.used_at:
                 self._plane.remove_node(name)
 
-    def _look(self) -> None:
+    def _reconcile(self) -> None:
         listed = self._plane.admin.request("GET", _UNENDED_PODS)["items"]
         pods = [pod for pod in listed if pod["spec"].get("priority", 0) >= LOWEST_PRIORITY]
         now, used = time.monotonic(), {pod["spec"].get("nodeName") for pod in pods}

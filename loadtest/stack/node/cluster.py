@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadtest.stack.kubernetes.control_plane import ControlPlane, control_plane, program
+from loadtest.stack.manifests import core_object
 from loadtest.stack.node import network
 from loadtest.stack.node.images import ARCHIVES, PAUSE
 from loadtest.stack.node.isolation import HOSTNAME
@@ -163,12 +164,7 @@ def _hidden_pod(name: str) -> Json:
     """It waits for a volume, so it takes a slot and starts no process."""
     container = {"name": "pause", "image": PAUSE, "volumeMounts": [{"name": "missing", "mountPath": "/mnt"}]}
     volume = {"name": "missing", "hostPath": {"path": "/no-such-directory", "type": "Directory"}}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"namespace": HIDDEN, "name": f"hidden-{name}"},
-        "spec": {"containers": [container], "volumes": [volume]},
-    }
+    return core_object("Pod", HIDDEN, f"hidden-{name}", spec={"containers": [container], "volumes": [volume]})
 
 
 def _import_images(machine: Machine) -> None:

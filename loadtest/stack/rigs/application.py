@@ -31,7 +31,7 @@ class Application:
         self.succeeded: list[Task] = []
         self.cut_short: list[str] = []
         """The workers of the interrupted tasks."""
-        self.busy_told_at: dict[str, float] = {}
+        self.start_published_at: dict[str, float] = {}
         """By worker, when Kafka had its latest `task-started`."""
         self._topics = topics
         self._latest: dict[tuple[str, str], float] = {}
@@ -44,33 +44,33 @@ class Application:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._send())
             async for event in self._topics.read(["worker-changed", "notice"]):
-                if event["data"]["tenant"] == self.tenant and self._is_news(event):
-                    self._hear(event["data"])
+                if event["data"]["tenant"] == self.tenant and self._is_latest(event):
+                    self._on_worker_change(event["data"])
 
     def submit(self, tasks: int, priority: int = 0, **attributes: str) -> list[Json]:
         """Returns the events. Other keywords are attributes of theirs, such as `traceparent`."""
         new = [Task(f"task-{next(self._numbers)}") for _ in range(tasks)]
-        events = [self._say("task-submitted", task, {"priority": priority}, **attributes) for task in new]
+        events = [self._publish("task-submitted", task, {"priority": priority}, **attributes) for task in new]
         self.waiting += new
-        self._hand_out()
+        self._dispatch()
         return events
 
     def finish(self, workers: Iterable[str]) -> None:
         for worker in list(workers):
             self.succeeded.append(self._end(worker, "succeeded"))
-        self._hand_out()
+        self._dispatch()
 
     async def flush(self) -> None:
         """Return once Kafka has all its events so far."""
         await self._unsent.join()
 
-    def _is_news(self, event: Json) -> bool:
+    def _is_latest(self, event: Json) -> bool:
         """A new leader may repeat an event, and a new partition may overtake the tenant's old one."""
-        subject, said_at = (name_of(event), event["data"]["worker"]), seconds(event["time"])
-        self._latest[subject] = max(said_at, self._latest.get(subject, 0))
-        return said_at == self._latest[subject]
+        subject, published_at = (name_of(event), event["data"]["worker"]), seconds(event["time"])
+        self._latest[subject] = max(published_at, self._latest.get(subject, 0))
+        return published_at == self._latest[subject]
 
-    def _hear(self, change: Json) -> None:
+    def _on_worker_change(self, change: Json) -> None:
         worker = change["worker"]
         match change["state"]:
             case "served":
@@ -85,20 +85,20 @@ class Application:
                     self.interrupted.append(task := self._end(worker, "evicted"))
                     self.cut_short.append(worker)
                     self.waiting.appendleft(task)
-        self._hand_out()
+        self._dispatch()
 
-    def _hand_out(self) -> None:
+    def _dispatch(self) -> None:
         for worker in sorted(self._ready - self.noticed - self.running.keys())[: len(self.waiting)]:
             task = self.running[worker] = self.waiting.popleft()
             task.attempt += 1
-            self._say("task-started", task, {"worker": worker, "attempt": task.attempt})
+            self._publish("task-started", task, {"worker": worker, "attempt": task.attempt})
 
     def _end(self, worker: str, outcome: str) -> Task:
         task = self.running.pop(worker)
-        self._say("task-finished", task, {"worker": worker, "attempt": task.attempt, "outcome": outcome})
+        self._publish("task-finished", task, {"worker": worker, "attempt": task.attempt, "outcome": outcome})
         return task
 
-    def _say(self, name: str, task: Task, data: Json, **attributes: str) -> Json:
+    def _publish(self, name: str, task: Task, data: Json, **attributes: str) -> Json:
         event = cloud_event(
             name, self.tenant, {"task": task.name, "tenant": self.tenant, **data}, **attributes
         )
@@ -118,5 +118,5 @@ class Application:
                 await asyncio.gather(*receipts)
                 for event in events:
                     if name_of(event) == "task-started":
-                        self.busy_told_at[event["data"]["worker"]] = time.time()
+                        self.start_published_at[event["data"]["worker"]] = time.time()
                     self._unsent.task_done()

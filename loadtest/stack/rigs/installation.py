@@ -25,7 +25,7 @@ SERVICES = tuple(wiring.SERVICES)
 LABEL = "stack.sublet.dev/installation"
 HEALTH = "SUBLET_HEALTH"
 _PARTITIONS = 3
-_NODE_ROOM_PER_CORE = 1.5
+_NODE_CORES_PER_GRID_CORE = 1.5
 """More than the capacity, so that only Sublet can keep the workers within it."""
 
 
@@ -58,7 +58,9 @@ class Layout:
 
     def nodes(self, installation: str) -> Iterator[Mapping[str, str]]:
         """The labels of each."""
-        for _ in range(math.ceil(self.capacity * _NODE_ROOM_PER_CORE / int(manifests.ALLOCATABLE["cpu"]))):
+        for _ in range(
+            math.ceil(self.capacity * _NODE_CORES_PER_GRID_CORE / int(manifests.ALLOCATABLE["cpu"]))
+        ):
             yield {LABEL: installation}
 
     def grids(self, installation: str) -> Iterator[Json]:

@@ -19,7 +19,7 @@ from loadtest.stack.servers.sublet import SUBLET, gateway
 SMALL_MEGABYTES, BIG_MEGABYTES = 200, 1000
 LEASE_S = 5
 
-_ERRAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("sample_task.py")))
+_SAMPLE_TASK = (sys.executable, "-I", "-S", str(Path(__file__).with_name("sample_task.py")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,16 +44,12 @@ class OwnQueueLayout(Layout):
 
     def workloads(self, namespace: str) -> Iterator[Json]:
         for tenant in self.reserved:
-            yield {
-                "apiVersion": "v1",
-                "kind": "ServiceAccount",
-                "metadata": {"namespace": namespace, "name": tenant},
-            }
+            yield manifests.core_object("ServiceAccount", namespace, tenant)
             yield manifests.deployment(
                 namespace,
                 f"{tenant}-small",
                 requests={"cpu": "1", "memory": f"{SMALL_MEGABYTES}Mi"},
-                command=[*SUBLET, "worker", "--", *_ERRAND],
+                command=[*SUBLET, "worker", "--", *_SAMPLE_TASK],
                 environment={"SUBLET_GATEWAY": self.gateway},
                 serviceAccountName=tenant,
             )
@@ -61,7 +57,7 @@ class OwnQueueLayout(Layout):
                 namespace,
                 f"{tenant}-big",
                 requests={"cpu": "1", "memory": f"{BIG_MEGABYTES}Mi"},
-                command=_ERRAND,
+                command=_SAMPLE_TASK,
                 serviceAccountName=tenant,
             )
 
@@ -87,7 +83,7 @@ class OwnQueueRig:
         path = f"/apis/batch/v1/namespaces/{self.rig.installation.name}/jobs"
         return list(self.plane.admin.request("GET", path)["items"])
 
-    def said(self, event: str, task: str) -> list[Json]:
+    def events_of(self, event: str, task: str) -> list[Json]:
         return [each["data"] for each in self.rig.recorder.events[event] if each["data"]["task"] == task]
 
 

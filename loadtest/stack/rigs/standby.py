@@ -21,7 +21,8 @@ class LeaderAndStandby:
     """The process that leads a service, and a second one like it."""
 
     def __init__(self, rig: Rig, service: str) -> None:
-        self._service, self._watched = service, dict(rig.installation.processes)
+        self._service = service
+        self._watched = dict(rig.installation.processes)
         self.rig = replace(rig, installation=replace(rig.installation, processes=self._watched))
         """It does not mind when a leader that has been given up ends."""
         self.leader = self._watched[service]

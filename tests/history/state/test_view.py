@@ -3,6 +3,7 @@ from random import Random
 
 import pytest
 
+from loadtest.stack.waiting import until
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.api.envelope import encode
 from sublet.controllers.framework.bus import Outgoing, Topic
@@ -83,9 +84,8 @@ async def test_following_reads_the_past_and_then_what_comes():
     await caught_up.wait()
     before = counts(view)
     await send(at(2, "task-submitted", task="t2", payload="secret"))
-    while "a/t2" not in view.tasks.known:
-        ended, _ = await asyncio.wait([following], timeout=0.01)
-        assert not ended, following.exception()
+    await until(lambda: following.done() or "a/t2" in view.tasks.known)
+    assert not following.done(), following.exception()
     following.cancel()
 
     assert (before, counts(view)) == ((1, 1, 0, 0), (1, 1, 0, 1))
