@@ -1,4 +1,4 @@
-"""A cluster that is only read. Each call is logged in place of being made."""
+"""A wrapper that reads a real cluster, and logs each call instead of making it."""
 
 import asyncio
 import logging
@@ -7,41 +7,25 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from sublet.controllers.framework.cluster import (
-    Admit,
     Call,
     CallResult,
     Cluster,
     ClusterDelta,
-    CreateJob,
-    CreateProbe,
-    DeleteJob,
     Deployment,
-    DropOutdated,
-    Evict,
     Identity,
-    InstallGate,
-    KeepPlaceholders,
-    Lock,
-    MarkDraining,
-    PostEvent,
-    ProtectNode,
-    ReleaseDeployment,
-    RetryPods,
-    Scale,
-    TaintFull,
     Usage,
-    WriteStatus,
+    calls,
 )
 
 log = logging.getLogger("sublet.dry-run")
 
 
 class DryRunCluster:
-    """It pretends one thing, that a gate has gone in, because the actuator does nothing else until then."""
+    """Fakes only the effect of `InstallGate`, because the actuator does nothing else until it sees one."""
 
     def __init__(self, real: Cluster) -> None:
         self._real = real
-        self._said: dict[tuple[type, str], str] = {}
+        self._logged: dict[tuple[type, str], str] = {}
         self._deployments: dict[str, Deployment | None] = {}
         self._gated: set[str] = set()
         self._deltas: asyncio.Queue[ClusterDelta] = asyncio.Queue()
@@ -78,11 +62,11 @@ class DryRunCluster:
 
     async def call(self, call: Call) -> CallResult:
         key = f"{call.namespace}/{call.name}".removeprefix("/")
-        # The actuator repeats a call until it sees the effect, which here it never does.
-        if self._said.get((type(call), key)) != (deed := _in_words(call, key)):
-            self._said[type(call), key] = deed
-            log.info("Would %s.", deed)
-        if isinstance(call, InstallGate) and key in self._deployments:
+        # The actuator repeats a call until it sees the effect, so log each call only once.
+        if self._logged.get((type(call), key)) != (action := _in_words(call, key)):
+            self._logged[type(call), key] = action
+            log.info("Would %s.", action)
+        if isinstance(call, calls.InstallGate) and key in self._deployments:
             self._gated.add(key)
             self._show(ClusterDelta(deployments={key: self._deployments[key]}))
         return CallResult(call, "skipped")
@@ -97,58 +81,44 @@ class DryRunCluster:
         self._deltas.put_nowait(replace(delta, deployments=deployments))
 
 
-def _in_words(call: Call, key: str) -> str:
-    if isinstance(call, Admit | MarkDraining | Evict | ProtectNode):
-        return _of_pod(call, key)
-    if isinstance(call, InstallGate | ReleaseDeployment | Scale | DropOutdated | RetryPods):
-        return _of_deployment(call, key)
+def _in_words(call: Call, key: str) -> str:  # noqa: C901 (one case for each call)
     match call:
-        case CreateJob():
+        case calls.CreateJob():
             words = f"create Job {key} from PodTemplate {call.template}"
-        case CreateProbe():
+        case calls.CreateProbe():
             words = f"create Job {key}, whose pod never runs, to see the pods of PodTemplate {call.template}"
-        case DeleteJob():
+        case calls.DeleteJob():
             words = f"delete Job {key}"
-        case Lock():
+        case calls.Lock():
             words = f"lock node {key} for hold {call.hold}" if call.hold else f"unlock node {key}"
-        case TaintFull():
+        case calls.TaintFull():
             words = (
                 f"taint node {key} as full" if call.full else f"take the taint off node {key}, which was full"
             )
-        case KeepPlaceholders():
+        case calls.KeepPlaceholders():
             words = f"keep {call.wanted.replicas if call.wanted else 'no'} placeholders for {key}"
-        case WriteStatus():
+        case calls.WriteStatus():
             words = f"keep the status of {call.kind} {key} current"
-        case PostEvent():
+        case calls.PostEvent():
             words = f"post an Event on {call.kind} {key}: {call.message.removesuffix('.')}"
-    return words
-
-
-def _of_deployment(call: InstallGate | ReleaseDeployment | Scale | DropOutdated | RetryPods, key: str) -> str:
-    match call:
-        case InstallGate():
+        case calls.InstallGate():
             words = f"gate the new pods of Deployment {key} and set its maxUnavailable to 0, with no rollout"
-        case ReleaseDeployment():
+        case calls.ReleaseDeployment():
             words = f"hand Deployment {key} back"
-        case Scale():
+        case calls.Scale():
             words = f"scale Deployment {key} from {call.previous} to {call.replicas}"
-        case DropOutdated():
+        case calls.DropOutdated():
             words = f"drop the waiting pods of older templates from Deployment {key}"
-        case RetryPods():
+        case calls.RetryPods():
             words = f"have Deployment {key} try again to create its pods"
-    return words
-
-
-def _of_pod(call: Admit | MarkDraining | Evict | ProtectNode, key: str) -> str:
-    match call:
-        case Admit():
+        case calls.Admit():
             words = f"let pod {key} run on {call.node or 'any node'}"
-        case MarkDraining():
+        case calls.MarkDraining():
             words = f"tell pod {key} to take no new task"
-        case Evict():
+        case calls.Evict():
             words = f"evict pod {key}, with {call.grace_s:g} s to exit"
             words += ", whatever its disruption budget" if call.overrides_budget else ""
-        case ProtectNode():
+        case calls.ProtectNode():
             words = (
                 f"{'keep node autoscalers off' if call.protects_node else 'let go of'} the node of pod {key}"
             )

@@ -1,4 +1,4 @@
-"""The simulated cluster in real time, behind the cluster port."""
+"""Runs the simulated cluster in real time, and implements the `Cluster` port on it."""
 
 import asyncio
 import secrets
@@ -23,7 +23,7 @@ class EmbeddedCluster:
     def __init__(self, simulated: SimulatedCluster, clock: Callable[[], float] = time.time) -> None:
         self.simulated = simulated
         self.meter: Callable[[Pod], dict[str, float]] | None = None
-        """What a pod uses, in cores and bytes. Without it, this is a cluster with no metrics API."""
+        """Returns a pod's usage in cores and bytes. With `None`, the cluster has no metrics API."""
         self._clock = clock
         self._watchers: list[asyncio.Queue[ClusterDelta]] = []
         self._identities: dict[str, Identity] = {}
@@ -31,7 +31,7 @@ class EmbeddedCluster:
 
     @contextmanager
     def changing(self) -> Iterator[float]:
-        """Change `simulated` inside this block, which gives the time, and the watchers hear of it."""
+        """Yield the current time, and then publish the block's changes to `simulated` to the watchers."""
         now = self._clock()
         self.simulated.advance(now)
         try:
@@ -56,7 +56,7 @@ class EmbeddedCluster:
             self._watchers.remove(queue)
 
     async def ping(self) -> None:
-        """It is never away."""
+        """A cluster in the same process is always reachable."""
 
     async def usage(self, *, pods: bool) -> Usage:
         if self.meter is None:

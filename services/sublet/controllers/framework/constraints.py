@@ -1,4 +1,4 @@
-"""Which nodes a pod may run on, by Kubernetes' rules for selectors, node affinity and taints."""
+"""Kubernetes' scheduling constraints: node selectors, node affinity, taints and topology rules."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ STATUS_TAINT_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/"
 LOCK = f"{STATUS_TAINT_PREFIX}sublet-hold"
 """The taint of a node that is locked for one task."""
 FORMER_LOCK = "sublet.dev/hold"
-"""The same, as an earlier version left it on a node. It counts until the actuator has replaced it."""
+"""The key that an earlier version used for `LOCK`. It counts until the actuator has replaced it."""
 FULL = f"{STATUS_TAINT_PREFIX}sublet-full"
-"""The taint of a node whose kubelet has lately rejected a pod for want of a pod slot."""
+"""The taint of a node whose kubelet has recently rejected a pod with `OutOfpods`."""
 OWN_TAINTS = (LOCK, FORMER_LOCK, FULL)
-"""Sublet puts these on and takes them off, so they say nothing of what a node is for."""
+"""Sublet adds and removes these taints itself, so they say nothing about which pools a node suits."""
 CORDON = "node.kubernetes.io/unschedulable"
 NOT_READY = "node.kubernetes.io/not-ready"
 HOSTNAME = "kubernetes.io/hostname"
@@ -95,14 +95,14 @@ class TopologyRule:
     kind: Literal["affinity", "anti-affinity", "spread"]
     topology_key: str
     selector: LabelSelector
-    """With the pod's own values for `matchLabelKeys` and `mismatchLabelKeys` filled in."""
+    """The selector includes the pod's own values for `matchLabelKeys` and `mismatchLabelKeys`."""
     namespaces: tuple[str, ...] | None
-    """Where the pods that it counts live. `None` is every namespace."""
+    """The namespaces of the pods that the rule counts. `None` means every namespace."""
     max_skew: int = 1
     min_domains: int = 1
     honors_node_affinity: bool = True
     honors_taints: bool = False
-    """The last four are for `spread` alone."""
+    """The last four fields apply only to `spread`."""
 
     def counts(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return (self.namespaces is None or namespace in self.namespaces) and matches(self.selector, labels)
@@ -110,15 +110,15 @@ class TopologyRule:
 
 @dataclass(frozen=True, slots=True)
 class Dependencies:
-    """What decides a pod's node beside the node's own labels, taints and room."""
+    """The scheduling constraints of a pod that depend on other pods or on volumes."""
 
     claims: tuple[str, ...] = ()
-    """The names of its PersistentVolumeClaims."""
+    """The names of the pod's PersistentVolumeClaims."""
     rules: tuple[TopologyRule, ...] = ()
     host_ports: tuple[str, ...] = ()
-    """As `TCP/8080`."""
+    """Each is written like `TCP/8080`."""
     opaque: bool = False
-    """Whether only the scheduler can tell its node, as with ephemeral volumes and resource claims."""
+    """Whether Sublet cannot predict the pod's node, as with ephemeral volumes and resource claims."""
 
 
 def matches(selector: LabelSelector, labels: Mapping[str, str]) -> bool:

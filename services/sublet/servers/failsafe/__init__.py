@@ -1,1 +1,5 @@
-"""Keeps pools at their size while the actuator makes no decisions. It needs Kubernetes, and no Kafka."""
+"""Keeps pools at their size while the actuator makes no decisions. It needs Kubernetes, but not Kafka.
+
+`service` renews a heartbeat Lease and detects an outage. During one, `replacements` lifts the gates of pods
+that replace lost workers, and `statuses` reports the outage on Sublet's custom resources.
+"""

@@ -1,9 +1,9 @@
-"""Records each pool's count of workers on its Deployment, and lifts gates until that many run."""
+"""Records each pool's number of workers in a label on its Deployment, and lifts gates until that many run."""
 
 from http import HTTPStatus
 
 from sublet.adapters.cluster.kubernetes.deployments.replica_sets import pods_of, replica_sets_of
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, deployment_path, pod_path
 from sublet.adapters.cluster.kubernetes.names import INSTALLATION, RELEASED, WORKERS
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate, other_gates, recorded_workers
@@ -25,7 +25,7 @@ async def deployments_of(connection: ApiConnection, installation: str) -> list[J
 
 
 async def replace_lost_workers(connection: ApiConnection, deployment: Json) -> list[str]:
-    """Return the names of the pods that may now run."""
+    """Lift the gates of as many pods as the Deployment lacks, and return their names."""
     count = recorded_workers(deployment) or 0
     if deployment["status"].get("readyReplicas", 0) >= count:
         return []
@@ -40,19 +40,15 @@ async def replace_lost_workers(connection: ApiConnection, deployment: Json) -> l
             "metadata": {"resourceVersion": metadata["resourceVersion"]},
             "spec": {"schedulingGates": other_gates(pod["spec"]) or None},
         }
-        try:
+        # Another failsafe may have been quicker, or the pod may be gone. The next round counts again.
+        with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
             await connection.patch(pod_path(metadata["namespace"], metadata["name"]), patch)
-        except StatusError as error:
-            # Another failsafe has been quicker, or the pod is gone. The next round counts again.
-            if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                raise
-        else:
             lifted.append(metadata["name"])
     return lifted
 
 
 def replacements_among(pods: list[Json], count: int) -> list[Json]:
-    """Failsafes that see the same pods choose the same ones, so that together they start no more."""
+    """The choice is deterministic, so several failsafes together start no more pods than one would."""
     staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
     gated = [pod for pod in staying if has_gate(pod["spec"])]
     return gated[: max(0, count - (len(staying) - len(gated)))]

@@ -1,4 +1,4 @@
-"""The failsafe's loop. Any number may run at once, and none needs to lead."""
+"""The failsafe's loop. Any number of failsafes may run at once, without leader election."""
 
 import asyncio
 import hashlib
@@ -29,11 +29,11 @@ from sublet.servers.failsafe.statuses import report_outage
 log = logging.getLogger("sublet.failsafe")
 
 OUTAGE_AFTER_S = 30
-"""Longer than a change of leader takes."""
+"""Longer than a leader election takes."""
 MISSES_UNTIL_DOWN = 3
-"""Of heartbeats in a row that do not pass through the webhook."""
+"""The webhook counts as down after this many heartbeats in a row have not passed through it."""
 _FORGET_AFTER_S = 120
-"""When the Lease of a process that crashed is deleted."""
+"""How long after its last renewal the Lease of a crashed process is deleted."""
 _LAST_ROUND_S = 10
 
 
@@ -46,7 +46,7 @@ def installation_named(topic_prefix: str) -> str:
 class Failsafe:
     connection: ApiConnection
     namespace: str
-    """Where the Leases are."""
+    """The namespace of the heartbeat Leases."""
     installation: str
     writes_statuses: bool
     """Whether the policy is in the cluster, and not in a file."""
@@ -56,16 +56,16 @@ class Failsafe:
     def __post_init__(self) -> None:
         self._name = f"sublet-{secrets.token_hex(6)}"
         self._misses = 0
-        self._has_met_webhook = False
+        self._has_reached_webhook = False
         self._decided_at = 0.0
-        """By any actuator."""
+        """When the actuator of any process last made a decision."""
         self._guarding_since = self.clock()
-        """From when an actuator has had the chance to lead. Processes that have crashed count too."""
+        """Since when an actuator has had the chance to lead, counting processes that have crashed."""
         self._is_outage = False
-        self._troubles: dict[str, str] = {}
+        self._last_errors: dict[str, str] = {}
 
     async def run(self) -> None:
-        """Until cancelled. The heartbeat has a task of its own, so that a long round cannot let it expire."""
+        """Run until cancelled. The heartbeat has its own task, so that a long round cannot let it expire."""
         log.info("Running, with the Lease %s/%s.", self.namespace, self._name)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -75,7 +75,9 @@ class Failsafe:
             try:
                 await asyncio.wait_for(self._try("stop cleanly", self.leave()), _LAST_ROUND_S)
             except TimeoutError:
-                log.warning("Gave up stopping cleanly. If pods stay at their gate, run `sublet release`.")
+                log.warning(
+                    "The failsafe's cleanup timed out. If pods stay at their gate, run `sublet release`."
+                )
 
     async def is_needed(self) -> bool:
         """Whether any Deployment is known to depend on this installation."""
@@ -88,7 +90,8 @@ class Failsafe:
         try:
             is_reached = await renew(self.connection, self.namespace, heartbeat)
         except StatusError as error:
-            # With no Lease the webhook gates nothing. Overload passes, and is no reason to change templates.
+            # With no Lease the webhook gates nothing. Other errors are transient, so templates stay as they
+            # are.
             if error.code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
                 self._note_webhook(is_reached=False)
             raise
@@ -120,7 +123,7 @@ class Failsafe:
             await asyncio.gather(*map(self._replace, deployments), *map(self._end_fallback, deployments))
 
     async def _read_heartbeats(self) -> list[Heartbeat]:
-        """Return those of this installation's other processes. Those of long ago are deleted."""
+        """Return the heartbeats of this installation's other processes, and delete stale Leases."""
         heartbeats = [h for h in await heartbeats_in(self.connection, self.namespace) if h.name != self._name]
         others = [each for each in heartbeats if each.installation == self.installation]
         self._decided_at = max([self._decided_at, self._decided_here_at(), *(h.decided_at for h in others)])
@@ -131,7 +134,7 @@ class Failsafe:
         return others
 
     async def _record_counts(self) -> None:
-        """An actuator that has been replaced still has its old counts, which must not be written."""
+        """A deposed actuator still has its old counts, which must not be written."""
         if (actuator := self.link.actuator) is None or actuator.decided_at < self._decided_at:
             return
         for deployment, count in actuator.unrecorded():
@@ -154,11 +157,11 @@ class Failsafe:
         return self.link.actuator.decided_at if self.link.actuator else 0
 
     def _note_webhook(self, *, is_reached: bool) -> None:
-        if is_reached and (self._misses >= MISSES_UNTIL_DOWN or not self._has_met_webhook):
+        if is_reached and (self._misses >= MISSES_UNTIL_DOWN or not self._has_reached_webhook):
             log.info("The API server reaches the webhook.")
         self._misses = 0 if is_reached else self._misses + 1
-        self._has_met_webhook |= is_reached
-        if self._misses == MISSES_UNTIL_DOWN and self._has_met_webhook:
+        self._has_reached_webhook |= is_reached
+        if self._misses == MISSES_UNTIL_DOWN and self._has_reached_webhook:
             log.warning("The API server no longer reaches the webhook. Pod templates get the gate meanwhile.")
         self.link.tell(
             WebhookState("up" if is_reached else "unsure" if self._misses < MISSES_UNTIL_DOWN else "down")
@@ -170,15 +173,15 @@ class Failsafe:
             await asyncio.sleep(RENEW_EVERY_S)
 
     async def _try(self, what: str, work: Awaitable[None]) -> None:
-        """A failure is logged once, and keeps nothing else from being done."""
+        """Log a failure once and carry on, so that it blocks no other work."""
         try:
             await work
         except ClusterError as error:
-            if self._troubles.get(what) != str(error):
+            if self._last_errors.get(what) != str(error):
                 log.warning("Cannot %s: %s", what, error)
-            self._troubles[what] = str(error)
+            self._last_errors[what] = str(error)
         else:
-            self._troubles.pop(what, None)
+            self._last_errors.pop(what, None)
 
 
 def _title(deployment: Json) -> str:

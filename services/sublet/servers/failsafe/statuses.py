@@ -1,8 +1,8 @@
-"""Says in the status of each Grid, Tenant and Pool that there is an outage. The actuator undoes that."""
+"""Reports an outage in the status of each Grid, Tenant and Pool. The actuator overwrites that afterwards."""
 
 from http import HTTPStatus
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import resource_path, resources_path
 from sublet.api.units import format_time
 
@@ -20,19 +20,16 @@ async def report_outage(connection: ApiConnection, since: float, time: float) ->
                 continue
             metadata = item["metadata"]
             path = resource_path(kind, metadata.get("namespace", ""), metadata["name"])
-            # The version keeps this from overwriting what an actuator that is back has just written.
+            # The resource version keeps this from overwriting a status that a recovered actuator just wrote.
             unchanged = {"resourceVersion": metadata["resourceVersion"]}
-            try:
+            with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 await connection.patch(
                     f"{path}/status", {"metadata": unchanged, "status": {"conditions": conditions}}
                 )
-            except StatusError as error:
-                if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                    raise
 
 
 def conditions_in_outage(item: Json, since: float, time: float) -> list[Json] | None:
-    """`None` if the object says so already. `Accepted` stays, since it names its own generation."""
+    """Return `None` if the outage is reported already. `Accepted` is kept, as it names its generation."""
     conditions = {each["type"]: each for each in item.get("status", {}).get("conditions", ())}
     if conditions.get("Available", {}).get("reason") == _REASON:
         return None

@@ -1,1 +1,5 @@
-"""The mutating admission webhook. It reads Kubernetes, writes nothing to it, and needs no Kafka."""
+"""The mutating admission webhook, which gates a pool's new pods and guards its Deployment.
+
+It only reads Kubernetes, and needs no Kafka. `server` answers AdmissionReviews, and `mutations` holds the
+pure functions that build the patches.
+"""

@@ -1,4 +1,4 @@
-"""What the webhook changes in an object that is being admitted."""
+"""Builds the JSON patches that the webhook applies to pods, Deployments, Scales and heartbeat Leases."""
 
 from dataclasses import dataclass, field
 
@@ -35,8 +35,8 @@ class Mutation:
         self.add(other.patch, *other.warnings)
 
 
-def deployment_to_ask(pod: Json) -> str | None:
-    """The name of the Deployment that says whether a new pod gets the gate, if it could have one."""
+def deployment_of_new_pod(pod: Json) -> str | None:
+    """Return the name of the Deployment that owns a new pod, unless the pod cannot be given the gate."""
     owner, template_hash = (
         controller_of(pod["metadata"]),
         pod["metadata"].get("labels", {}).get(TEMPLATE_HASH),
@@ -53,13 +53,13 @@ def is_gated_by_webhook(deployment: Json) -> bool:
     return labels.get(GATED_BY) == "webhook" and RELEASED not in labels
 
 
-def gating(pod: Json) -> Mutation:
+def add_gate(pod: Json) -> Mutation:
     gates = [*other_gates(pod["spec"]), {"name": GATE}]
     return Mutation([{"op": "add", "path": "/spec/schedulingGates", "value": gates}])
 
 
-def guarding(old: Json, new: Json) -> Mutation:
-    """Keeps an update of a Deployment from ending busy workers, and from dropping Sublet's marks."""
+def guard_deployment(old: Json, new: Json) -> Mutation:
+    """Keep an update of a Deployment from deleting busy workers, and from dropping Sublet's labels."""
     labels = new["metadata"].get("labels", {})
     if not is_gated_by_webhook(old) or RELEASED in labels or labels.get(GATED_BY, "webhook") != "webhook":
         return Mutation()
@@ -70,8 +70,8 @@ def guarding(old: Json, new: Json) -> Mutation:
         mutation.add(
             setting_metadata(new, "annotations", _dropped(old, new, "annotations", (ORIGINAL_STRATEGY,)))
         )
-    mutation.extend(keeping_replicas(old, new))
-    # A manifest that still has the gate would start a rollout. Sublet adds it only behind a pause.
+    mutation.extend(keep_replicas(old, new))
+    # A manifest that still has the gate would start a rollout. Sublet adds the gate only during a pause.
     before, after = (each["spec"]["template"]["spec"] for each in (old, new))
     if has_gate(after) and not (has_gate(before) or old["spec"].get("paused")):
         ungating = {"op": "add", "path": "/spec/template/spec/schedulingGates", "value": other_gates(after)}
@@ -81,8 +81,8 @@ def guarding(old: Json, new: Json) -> Mutation:
     return mutation
 
 
-def keeping_replicas(old: Json, new: Json) -> Mutation:
-    """For a Deployment or its Scale. A ReplicaSet that shrinks cannot tell which of its pods are busy."""
+def keep_replicas(old: Json, new: Json) -> Mutation:
+    """Undo a scale-down of a Deployment or its Scale: a ReplicaSet cannot tell which pods are busy."""
     if new["spec"].get("replicas", 0) >= (replicas := old["spec"].get("replicas", 0)):
         return Mutation()
     warning = (
@@ -91,7 +91,7 @@ def keeping_replicas(old: Json, new: Json) -> Mutation:
     return Mutation([{"op": "add", "path": "/spec/replicas", "value": replicas}], [warning])
 
 
-def stamping(lease: Json) -> Mutation:
+def stamp_lease(lease: Json) -> Mutation:
     return Mutation(setting_metadata(lease, "annotations", {SEEN_BY_WEBHOOK: lease["spec"]["renewTime"]}))
 
 

@@ -1,4 +1,4 @@
-"""Answers AdmissionReviews. It never denies one, and an error here leaves the object as it came."""
+"""Answers AdmissionReviews. It never denies a request, and after an error an object is admitted as is."""
 
 import asyncio
 import base64
@@ -14,7 +14,7 @@ import orjson
 from aiohttp import web
 
 from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import deployment_path
 from sublet.adapters.cluster.kubernetes.names import FIELD_MANAGER
 from sublet.controllers.framework.cluster import ClusterError
@@ -24,47 +24,46 @@ from sublet.servers.webhook.mutations import Mutation
 log = logging.getLogger("sublet.webhook")
 
 _LARGEST_REVIEW = 7 * 2**20
-"""It holds two objects, and the API server takes none over 3 MiB."""
+"""A review holds two objects, and the API server accepts none over 3 MiB."""
 
 Hook = Callable[[Json], Awaitable[Mutation]]
 
 
 @dataclass(frozen=True)
 class Hooks:
-    """Each takes the `request` of a review."""
+    """One method for each URL path. Each takes the `request` of an AdmissionReview."""
 
     connection: ApiConnection
     namespace: str
-    """Where the heartbeats are."""
+    """The namespace of the heartbeat Leases."""
     clock: Callable[[], float] = time.time
 
     async def pods(self, request: Json) -> Mutation:
-        name = mutations.deployment_to_ask(request["object"])
+        name = mutations.deployment_of_new_pod(request["object"])
         if name is None or not await self._is_managed(request["namespace"], name):
             return Mutation()
-        return mutations.gating(request["object"])
+        return mutations.add_gate(request["object"])
 
     async def scales(self, request: Json) -> Mutation:
         by_sublet = request["options"].get("fieldManager") == FIELD_MANAGER
         if by_sublet or not await self._is_managed(request["namespace"], request["name"]):
             return Mutation()
-        return mutations.keeping_replicas(request["oldObject"], request["object"])
+        return mutations.keep_replicas(request["oldObject"], request["object"])
 
     async def deployments(self, request: Json) -> Mutation:
-        return mutations.guarding(request["oldObject"], request["object"])
+        return mutations.guard_deployment(request["oldObject"], request["object"])
 
     async def heartbeats(self, request: Json) -> Mutation:
         # A webhook that cannot read Kubernetes gates no pod, so it must not pass for one that works.
         await heartbeats_in(self.connection, self.namespace)
-        return mutations.stamping(request["object"])
+        return mutations.stamp_lease(request["object"])
 
     async def _is_managed(self, namespace: str, deployment: str) -> bool:
-        """With no failsafe running, nobody would lift a gate, and the Deployment is left to its owner."""
-        try:
+        """With no failsafe running nobody would lift a gate, so the Deployment then counts as unmanaged."""
+        found = None
+        with ignoring(HTTPStatus.NOT_FOUND):
             found = await self.connection.get(deployment_path(namespace, deployment))
-        except StatusError as error:
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
+        if found is None:
             return False
         return mutations.is_gated_by_webhook(found) and any(
             each.is_alive(self.clock()) for each in await heartbeats_in(self.connection, self.namespace)
@@ -72,7 +71,7 @@ class Hooks:
 
 
 async def serve(hooks: Hooks, listener: socket, tls: SSLContext) -> None:
-    """Until cancelled."""
+    """Run until cancelled."""
     application = web.Application(client_max_size=_LARGEST_REVIEW)
     for hook in (hooks.pods, hooks.deployments, hooks.scales, hooks.heartbeats):
         application.router.add_post(f"/{hook.__name__}", _handler_of(hook))
@@ -97,7 +96,7 @@ def _handler_of(hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
                 status=HTTPStatus.BAD_REQUEST, text="This is no AdmissionReview for this path.\n"
             )
         except ClusterError as error:
-            log.warning("An object is admitted as it came: %s", error)
+            log.warning("Admitted an object unchanged, because Kubernetes cannot be read: %s", error)
             return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text="Cannot read Kubernetes.\n")
         if mutation.patch:
             patch = base64.b64encode(orjson.dumps(mutation.patch)).decode()

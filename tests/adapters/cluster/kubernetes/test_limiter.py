@@ -12,11 +12,11 @@ EVENT = PostEvent("Pod", "apps", "worker", "1", "Evicted", "It is evicted.")
 
 async def wait_s(call, *, evictions):
     """Of a call that comes just after the first of some evictions, which are half a second apart."""
-    turns, began = CallLimiter(), clock()
+    limiter, began = CallLimiter(), clock()
 
     async def turn_at(each, delay_s):
         await asyncio.sleep(delay_s)
-        async with turns.of(each):
+        async with limiter.slot_for(each):
             return clock() - began
 
     *_, at = await asyncio.gather(*(turn_at(EVICT, n / 2) for n in range(evictions)), turn_at(call, 0.01))

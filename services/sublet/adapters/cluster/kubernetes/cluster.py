@@ -1,4 +1,4 @@
-"""The cluster port, put together from a connection, a watch and the calls."""
+"""Implements the `Cluster` port with an API connection, a watch and the calls."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -19,15 +19,15 @@ from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEH
 from sublet.controllers.framework.cluster import Call, CallResult, ClusterDelta, Identity, Usage
 
 CALL_TIMEOUT_S = 30
-"""With the wait for its turn."""
+"""Includes the time that the call waits in the `CallLimiter`."""
 PING_TIMEOUT_S = 3
 
 
 class KubernetesCluster:
-    """Use it in `async with`. No kubeconfig means the pod's service account, and never a default file."""
+    """Use it in `async with`. With no kubeconfig it uses the service account, never a default file."""
 
     _connection: ApiConnection
-    _home: PlaceholderSettings
+    _placeholders: PlaceholderSettings
 
     def __init__(
         self,
@@ -39,14 +39,16 @@ class KubernetesCluster:
         more_system_namespaces: Iterable[str] = (),
     ) -> None:
         self._system = SYSTEM_NAMESPACES.union(more_system_namespaces)
-        self._namespace, self._placeholder_image = namespace, placeholder_image
+        self._namespace = namespace
+        self._placeholder_image = placeholder_image
         self._kubeconfig = kubeconfig
         self._watch_policy = watch_policy
-        self._turns, self._hurry = CallLimiter(), asyncio.Event()
+        self._limiter = CallLimiter()
+        self._hurry = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         self._connection = await ApiConnection.open(self._kubeconfig)
-        self._home = PlaceholderSettings(
+        self._placeholders = PlaceholderSettings(
             self._namespace or own_namespace(self._kubeconfig) or DEFAULT_PLACEHOLDERS.namespace,
             self._placeholder_image or DEFAULT_PLACEHOLDERS.image,
         )
@@ -54,13 +56,13 @@ class KubernetesCluster:
 
     @property
     def connection(self) -> ApiConnection:
-        """For the failsafe and the webhook, which have no use for a cluster but Kubernetes."""
+        """For the failsafe and the webhook, which work only on Kubernetes and so bypass the port."""
         return self._connection
 
     @property
     def namespace(self) -> str:
-        """Sublet's own."""
-        return self._home.namespace
+        """The namespace in which Sublet runs."""
+        return self._placeholders.namespace
 
     async def __aexit__(self, *_: object) -> None:
         await self._connection.close()
@@ -68,7 +70,7 @@ class KubernetesCluster:
     def watch(self) -> AbstractAsyncContextManager[AsyncIterator[ClusterDelta]]:
         return watch(
             self._connection,
-            self._home.namespace,
+            self._placeholders.namespace,
             system=self._system,
             policy=self._watch_policy,
             hurry=self._hurry,
@@ -79,11 +81,11 @@ class KubernetesCluster:
         await self._connection.get("/version", PING_TIMEOUT_S)
 
     async def ping(self) -> None:
-        # The caller is about to say that it has seen all until now, so no watch or sight may be held back.
+        # The caller is about to advance its watermark, so no watch or delta may still be held back.
         await self._connection.throttle.lifted()
         self._hurry.set()
-        # A read that goes to etcd: without it, the API server still answers `/version` while watches starve.
-        await self._connection.get_patiently(NODES_PATH, PING_TIMEOUT_S, limit="1")
+        # This read goes to etcd. Without etcd, the API server still answers `/version` while watches stall.
+        await self._connection.get_through_throttling(NODES_PATH, PING_TIMEOUT_S, limit="1")
 
     async def usage(self, *, pods: bool) -> Usage:
         return await usage(self._connection, pods=pods)
@@ -93,7 +95,7 @@ class KubernetesCluster:
 
     async def call(self, call: Call) -> CallResult:
         try:
-            async with asyncio.timeout(CALL_TIMEOUT_S), self._turns.of(call):
-                return await perform(self._connection, call, self._home)
+            async with asyncio.timeout(CALL_TIMEOUT_S), self._limiter.slot_for(call):
+                return await perform(self._connection, call, self._placeholders)
         except TimeoutError:
-            return CallResult(call, "failed", f"Kubernetes did not get it done in {CALL_TIMEOUT_S} s.")
+            return CallResult(call, "failed", f"Kubernetes did not complete the call in {CALL_TIMEOUT_S} s.")

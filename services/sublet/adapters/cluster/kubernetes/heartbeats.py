@@ -1,7 +1,7 @@
-"""The Leases by which Sublet's processes learn of each other without Kafka.
+"""Heartbeat Leases, through which Sublet's processes learn of each other without Kafka.
 
-Each failsafe renews one of its own. From them the webhook knows that someone would lift a gate, and the other
-failsafes know whether an actuator is making decisions.
+Each failsafe renews its own Lease. The webhook reads the Leases to know that some process would lift a gate,
+and the other failsafes read them to know whether an actuator is making decisions.
 """
 
 from contextlib import suppress
@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import leases_path
 from sublet.adapters.cluster.kubernetes.names import DECIDED_AT, HEARTBEAT, SEEN_BY_WEBHOOK
 
@@ -28,7 +28,7 @@ class Heartbeat(NamedTuple):
 
 
 async def renew(connection: ApiConnection, namespace: str, heartbeat: Heartbeat) -> bool:
-    """Return whether the request has passed through the webhook."""
+    """Create or renew the Lease, and return whether the request passed through the webhook."""
     lease = {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
@@ -53,11 +53,8 @@ async def heartbeats_in(connection: ApiConnection, namespace: str) -> list[Heart
 
 
 async def remove_heartbeat(connection: ApiConnection, namespace: str, name: str) -> None:
-    try:
+    with ignoring(HTTPStatus.NOT_FOUND):
         await connection.request("DELETE", f"{leases_path(namespace)}/{name}")
-    except StatusError as error:
-        if error.code != HTTPStatus.NOT_FOUND:
-            raise
 
 
 def _read(lease: Json) -> Heartbeat:
@@ -75,7 +72,7 @@ def _micro_time(seconds: float) -> str:
 
 
 def _seconds(text: str) -> float:
-    """A time that someone has spoilt counts as long ago."""
+    """A malformed time counts as long ago."""
     with suppress(ValueError):
         return datetime.fromisoformat(text).timestamp()
     return 0

@@ -1,4 +1,4 @@
-"""What nodes and pods use, from the metrics API."""
+"""Reads the CPU and memory usage of nodes and pods from the metrics API."""
 
 import asyncio
 from collections import Counter
@@ -17,7 +17,7 @@ async def usage(connection: ApiConnection, *, pods: bool) -> Usage:
     try:
         return Usage(nodes, await _samples(connection, "pods") if pods else None)
     except ClusterError as error:
-        # A `select` still has a use for the nodes'.
+        # A placement's `select` can still use the nodes' samples.
         return Usage(nodes, trouble=str(error))
 
 
@@ -28,12 +28,12 @@ async def _samples(connection: ApiConnection, kind: str) -> dict[str, UsageSampl
         if error.code == HTTPStatus.NOT_FOUND:
             raise ClusterError("The cluster has no metrics API: install metrics-server.") from error
         raise ClusterError(f"The metrics API cannot be read. {error}") from error
-    # It comes in one piece, and a large cluster's would hold up the loop for seconds.
+    # The list is not paginated, and parsing a large cluster's would block the event loop for seconds.
     return await asyncio.to_thread(read_samples, listed)
 
 
 def read_samples(listed: Json) -> dict[str, UsageSample]:
-    """Any server may stand behind this API, and Kubernetes does not check what it says."""
+    """Parse defensively: any server may implement this API, and Kubernetes does not validate its answers."""
     samples, fault = {}, None
     items = listed.get("items") if isinstance(listed, dict) else None
     if not isinstance(items, list):

@@ -1,4 +1,7 @@
-"""What Sublet writes on Kubernetes objects. Workers and operators read these, so they never change."""
+"""The labels, annotations and other names that Sublet uses on Kubernetes objects.
+
+Workers and operators read these names, so they never change.
+"""
 
 GATE = "sublet.dev/admission"
 """The scheduling gate on a pool's new pods. The webhook adds it, or else their template has it."""
@@ -9,31 +12,31 @@ SEAT = "sublet.dev/seat"
 TRACEPARENT = "sublet.dev/traceparent"
 LEAVING = "sublet.dev/leaving"
 ANCHORED = "sublet.dev/anchored"
-"""Annotations on a worker. The last is on a locked node too."""
+"""Annotations on a worker. `ANCHORED` lists the autoscaler annotations that Sublet added to a pod or node."""
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-"""Kubernetes' own annotation, which a worker gets with its seat."""
+"""Kubernetes' own annotation. Sublet sets it on a pod when it lifts the pod's gate."""
 RESIDENT = "sublet.dev/resident"
-"""An annotation by which any pod says, with `true`, that no hold need wait for it."""
+"""Any pod can set this annotation to `true`, so that a hold on its node does not wait for it to leave."""
 
 EVICT = "sublet.dev/evict"
-"""An annotation by which any pod says, with `false`, that it is never moved off a hot node."""
+"""Any pod can set this annotation to `false`, so that it is never moved off a hot node."""
 
 TEMPLATE = "sublet.dev/template"
 """On Sublet's Jobs and their pods: the name of the PodTemplate."""
 
 REVISION = "sublet.dev/revision"
-"""Beside it, a digest of that PodTemplate as it was when the Job was created."""
+"""On the same objects: a digest of the PodTemplate as it was when the Job was created."""
 RETRIED_AT = "sublet.dev/retried-at"
 """An annotation on a ReplicaSet, whose change makes its controller try again at once to create pods."""
 
 PLACEHOLDER = "sublet.dev/placeholder"
-"""On placeholders and their Deployment: as an annotation their name, and as a label the Deployment's."""
+"""On placeholder pods and their Deployment. The annotation names the set, and the label the Deployment."""
 PLACEHOLDER_CLASS = "sublet-placeholder"
-"""Their PriorityClass."""
+"""The PriorityClass of placeholder pods."""
 
 PAUSED_FOR_GATE = "sublet.dev/paused-for-gate"
-"""On a Deployment, while the pause is Sublet's. A label, since annotations are copied to its ReplicaSets."""
+"""Marks a Deployment that Sublet has paused. It is a label, since annotations are copied to ReplicaSets."""
 
 RELEASED = "sublet.dev/released"
 """A label on a Deployment that has been handed back. Removing it hands the Deployment over again."""
@@ -42,7 +45,7 @@ SUPERSEDED = "sublet.dev/superseded"
 """An annotation in the template of an empty ReplicaSet that must not be taken for the current one."""
 
 ORIGINAL_STRATEGY = "sublet.dev/original-strategy"
-"""An annotation on a Deployment: as JSON, the strategy that it gets back when Sublet lets go of it."""
+"""An annotation with a Deployment's own strategy as JSON, which is restored when Sublet hands it back."""
 
 WORKERS = "sublet.dev/workers"
 INSTALLATION = "sublet.dev/installation"
@@ -54,10 +57,10 @@ HEARTBEAT = "sublet.dev/heartbeat"
 DECIDED_AT = "sublet.dev/decided-at"
 """An annotation on that Lease: the watermark of the actuator in the same process."""
 SEEN_BY_WEBHOOK = "sublet.dev/seen-by-webhook"
-"""Another, in which the webhook repeats the Lease's `renewTime`."""
+"""An annotation into which the webhook copies the Lease's `renewTime`, to show that it is reachable."""
 
 FIELD_MANAGER = "sublet"
-"""By this the webhook tells Sublet's own changes of `replicas` from those of others."""
+"""The webhook uses the field manager to tell Sublet's changes of `replicas` from other clients'."""
 
 
 SYSTEM_NAMESPACES = frozenset({"kube-system", "kube-public", "kube-node-lease"})

@@ -1,4 +1,4 @@
-"""Keeps the gateway's CA in ConfigMaps, where its clients find it."""
+"""Publishes the gateway's CA certificate in ConfigMaps, where the gateway's clients find it."""
 
 import asyncio
 import logging
@@ -15,18 +15,18 @@ log = logging.getLogger("sublet.gateway")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 _LOOK_EVERY_S = 1
 _REPEAT_AFTER_S = 300
-"""In case a ConfigMap has been recreated. A patch that changes nothing is not stored."""
+"""The patch is repeated in case a ConfigMap was recreated. A patch that changes nothing is not stored."""
 _RETRY_AFTER_S = 5
 _OVERLAP_S = 600
-"""How long a replaced CA stays, for the gateways whose kubelets have yet to update the Secret."""
+"""How long a replaced CA stays published, for gateways whose kubelets have yet to update the Secret."""
 
 
 async def publish_ca(connection: ApiConnection, file: Path, config_maps: Sequence[tuple[str, str]]) -> None:
-    """Until cancelled. A file that does not exist leaves the ConfigMaps as they are."""
+    """Run until cancelled. While the file does not exist, the ConfigMaps are left as they are."""
     current = previous = published = ""
     replaced_at = 0.0
     due = dict.fromkeys(config_maps, 0.0)
-    troubles: dict[tuple[str, str], str] = {}
+    last_errors: dict[tuple[str, str], str] = {}
     while True:
         now = time.monotonic()
         if (found := _read(file)) and found != current:
@@ -38,16 +38,16 @@ async def publish_ca(connection: ApiConnection, file: Path, config_maps: Sequenc
                 path = "/api/v1/namespaces/{}/configmaps/{}".format(*each)
                 await connection.patch(path, {"data": {"ca.crt": published}})
             except ClusterError as error:
-                if troubles.get(each) != str(error):
+                if last_errors.get(each) != str(error):
                     log.warning("Cannot publish the CA in the ConfigMap %s/%s: %s", *each, error)
-                due[each], troubles[each] = now + _RETRY_AFTER_S, str(error)
+                due[each], last_errors[each] = now + _RETRY_AFTER_S, str(error)
             else:
-                due[each], troubles[each] = now + _REPEAT_AFTER_S, ""
+                due[each], last_errors[each] = now + _REPEAT_AFTER_S, ""
         await asyncio.sleep(_LOOK_EVERY_S)
 
 
 def _read(file: Path) -> str:
-    """Only the certificates, since a file may hold a key as well, and every pod can read the ConfigMap."""
+    """Return only the certificates: the file may also hold a key, and every pod can read the ConfigMap."""
     try:
         found = _CERTIFICATE.findall(file.read_bytes())
     except OSError:

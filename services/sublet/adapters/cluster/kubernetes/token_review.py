@@ -1,4 +1,4 @@
-"""Asks the API server whose token this is."""
+"""Authenticates a service account's token with a TokenReview."""
 
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.controllers.framework.cluster import Identity
@@ -10,10 +10,10 @@ _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 
 
 async def identify(connection: ApiConnection, token: str) -> Identity | None:
-    # The API server takes an empty token for a fault in the request, and not in the token.
+    # The API server rejects an empty token as a bad request, instead of reporting it as unauthenticated.
     if not token:
         return None
-    # Its own audience differs from cluster to cluster, and can be asked for only by naming none.
+    # The API server's own audience differs between clusters, and is selected by naming no audience.
     for audiences in ([AUDIENCE], []):
         review = {
             "apiVersion": "authentication.k8s.io/v1",

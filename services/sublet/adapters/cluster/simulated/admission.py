@@ -1,4 +1,4 @@
-"""What the simulated API server does with a new pod: it may change the pod, or refuse it."""
+"""Admission control in the simulated API server: a hook for mutating webhooks, and ResourceQuotas."""
 
 from collections.abc import Callable, Iterable
 

@@ -1,33 +1,11 @@
-"""How the simulated cluster answers Sublet's calls."""
+"""Applies Sublet's calls to the simulated cluster."""
 
 from dataclasses import replace
 
 from sublet.adapters.cluster.simulated.faults import Faults
 from sublet.adapters.cluster.simulated.filters import profile_of
 from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
-from sublet.controllers.framework.cluster import (
-    Admit,
-    Call,
-    CallResult,
-    CreateJob,
-    CreateProbe,
-    DeleteJob,
-    Deployment,
-    DropOutdated,
-    Evict,
-    InstallGate,
-    KeepPlaceholders,
-    Lock,
-    MarkDraining,
-    Pod,
-    PostEvent,
-    ProtectNode,
-    ReleaseDeployment,
-    RetryPods,
-    Scale,
-    TaintFull,
-    WriteStatus,
-)
+from sublet.controllers.framework.cluster import Call, CallResult, Deployment, Pod, calls
 from sublet.controllers.framework.constraints import FORMER_LOCK, FULL, LOCK, Taint, matches
 
 
@@ -35,62 +13,73 @@ class SimulatedCluster(Faults):
     def apply(self, call: Call, now: float) -> CallResult:
         self._now = now
         key = f"{call.namespace}/{call.name}"
-        if isinstance(call, WriteStatus | PostEvent):
+        if isinstance(call, calls.WriteStatus | calls.PostEvent):
             return CallResult(call, "done")
-        if isinstance(call, Lock | TaintFull):
+        if isinstance(call, calls.Lock | calls.TaintFull):
             return self._taint(call)
-        if isinstance(call, KeepPlaceholders):
+        if isinstance(call, calls.KeepPlaceholders):
             return self._keep_placeholders(call)
-        if isinstance(call, CreateJob | CreateProbe):
+        if isinstance(call, calls.CreateJob | calls.CreateProbe):
             return self._create_job(call, key)
-        if isinstance(call, DeleteJob):
+        if isinstance(call, calls.DeleteJob):
             return self._delete_job(call, key)
-        if isinstance(call, Scale | InstallGate | ReleaseDeployment | DropOutdated | RetryPods):
+        if isinstance(
+            call,
+            calls.Scale | calls.InstallGate | calls.ReleaseDeployment | calls.DropOutdated | calls.RetryPods,
+        ):
             return self._change_deployment(call, key)
         return self._change_pod(call, key)
 
     def _change_deployment(
-        self, call: Scale | InstallGate | ReleaseDeployment | DropOutdated | RetryPods, key: str
+        self,
+        call: calls.Scale
+        | calls.InstallGate
+        | calls.ReleaseDeployment
+        | calls.DropOutdated
+        | calls.RetryPods,
+        key: str,
     ) -> CallResult:
         if (deployment := self.deployments.get(key)) is None:
             return CallResult(call, "gone", f"There is no Deployment {key}.")
         match call:
-            case Scale():
+            case calls.Scale():
                 return self._scale(call, deployment)
-            case DropOutdated():
+            case calls.DropOutdated():
                 return self._drop_outdated(call, deployment)
-            case InstallGate():
+            case calls.InstallGate():
                 return self._install_gate(call, deployment)
-            case ReleaseDeployment():
+            case calls.ReleaseDeployment():
                 return self._hand_back(call, deployment)
-            case RetryPods():
+            case calls.RetryPods():
                 self._replenish(key)
                 return CallResult(call, "done")
 
-    def _change_pod(self, call: Admit | Evict | MarkDraining | ProtectNode, key: str) -> CallResult:
+    def _change_pod(
+        self, call: calls.Admit | calls.Evict | calls.MarkDraining | calls.ProtectNode, key: str
+    ) -> CallResult:
         pod = self.pods.get(key)
-        if pod and pod.uid == call.uid and pod.ended and isinstance(call, Evict) and call.is_replica:
+        if pod and pod.uid == call.uid and pod.ended and isinstance(call, calls.Evict) and call.is_replica:
             self.kill(key, self._now)
             return CallResult(call, "done")
         if pod is None or pod.uid != call.uid or pod.ended:
             return CallResult(call, "gone", f"There is no pod {key} with that UID.")
         match call:
-            case Admit():
+            case calls.Admit():
                 return self._admit(call, key, pod)
-            case Evict():
+            case calls.Evict():
                 return self._evict(call, key, pod)
-            case MarkDraining():
+            case calls.MarkDraining():
                 if not pod.draining:
                     self._store.put_pod(key, replace(pod, draining=True))
-            case ProtectNode():
+            case calls.ProtectNode():
                 if pod.protects_node != call.protects_node:
                     self._store.put_pod(key, replace(pod, protects_node=call.protects_node))
         return CallResult(call, "done")
 
-    def _taint(self, call: Lock | TaintFull) -> CallResult:
+    def _taint(self, call: calls.Lock | calls.TaintFull) -> CallResult:
         if (node := self.nodes.get(call.name)) is None:
             return CallResult(call, "gone", f"There is no node {call.name}.")
-        if isinstance(call, Lock):
+        if isinstance(call, calls.Lock):
             keys, added = {LOCK, FORMER_LOCK}, [Taint(LOCK, call.hold)] if call.hold else []
         else:
             keys, added = {FULL}, [Taint(FULL)] if call.full else []
@@ -99,22 +88,24 @@ class SimulatedCluster(Faults):
             self.put_node(replace(node, taints=taints))
         return CallResult(call, "done")
 
-    def _keep_placeholders(self, call: KeepPlaceholders) -> CallResult:
+    def _keep_placeholders(self, call: calls.KeepPlaceholders) -> CallResult:
         gone = [self._remove(key) for key in self._placeholder_sets.keep(call.name, call.wanted)]
         for node in [pod.node for pod in gone if pod.node is not None]:
             self._fill(node)
         self._replenish_placeholders(call.name)
         return CallResult(call, "done")
 
-    def _scale(self, call: Scale, deployment: Deployment) -> CallResult:
+    def _scale(self, call: calls.Scale, deployment: Deployment) -> CallResult:
         replicas = deployment.replicas
         if replicas != call.replicas:
             if replicas != call.previous and call.replicas < max(replicas, call.previous):
-                return CallResult(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
+                return CallResult(
+                    call, "failed", f"The Deployment has {replicas} replicas, not {call.previous}."
+                )
             self.put_deployment(replace(deployment, replicas=call.replicas), self._now)
         return CallResult(call, "done")
 
-    def _install_gate(self, call: InstallGate, deployment: Deployment) -> CallResult:
+    def _install_gate(self, call: calls.InstallGate, deployment: Deployment) -> CallResult:
         gated = replace(deployment, gated=True, paused_for_gate=False, rolls_safely=True)
         if call.by_webhook:
             gated = replace(gated, gated_by="webhook")
@@ -126,26 +117,27 @@ class SimulatedCluster(Faults):
             self.put_deployment(gated, self._now)
         return CallResult(call, "done")
 
-    def _hand_back(self, call: ReleaseDeployment, deployment: Deployment) -> CallResult:
+    def _hand_back(self, call: calls.ReleaseDeployment, deployment: Deployment) -> CallResult:
         self.put_deployment(replace(deployment, gated=False, gated_by="template"), self._now)
         for key in list(self._replica_sets[f"{call.namespace}/{call.name}"].gated):
             self.lift_gate(key, self._now)
         return CallResult(call, "done")
 
     def lift_gate(self, key: str, now: float) -> None:
-        """Let a waiting pod run wherever its template allows, with no seat."""
-        self._now, pod = now, replace(self.pods[key], gated=False)
+        """Let a gated pod run wherever its template allows, without a seat, as the failsafe does."""
+        self._now = now
+        pod = replace(self.pods[key], gated=False)
         del self._replica_sets[self._owners[key]].gated[key]
         self._store.put_pod(key, pod)
         self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
 
-    def _drop_outdated(self, call: DropOutdated, deployment: Deployment) -> CallResult:
+    def _drop_outdated(self, call: calls.DropOutdated, deployment: Deployment) -> CallResult:
         for key in (f"{call.namespace}/{name}" for name in call.pods):
             if (pod := self.pods.get(key)) and pod.gated and deployment.outdates(pod):
                 self.kill(key, self._now)
         return CallResult(call, "done")
 
-    def _admit(self, call: Admit, key: str, pod: Pod) -> CallResult:
+    def _admit(self, call: calls.Admit, key: str, pod: Pod) -> CallResult:
         if not pod.gated:
             return CallResult(call, "gone", f"Pod {key} has no gate.")
         pod = replace(pod, gated=False, seat=call.seat, traceparent=call.traceparent)
@@ -161,16 +153,16 @@ class SimulatedCluster(Faults):
         self._schedule(key, SchedulingNeeds.of(call, pod))
         return CallResult(call, "done")
 
-    def _evict(self, call: Evict, key: str, pod: Pod) -> CallResult:
+    def _evict(self, call: calls.Evict, key: str, pod: Pod) -> CallResult:
         # The first grace is final: a kubelet that is already stopping a pod ignores a shorter one.
         if pod.killed_at is None:
             if self._is_protected(key, pod) and not call.overrides_budget:
-                return CallResult(call, "refused", "Its disruption budget allows no eviction now.")
+                return CallResult(call, "refused", "The pod's disruption budget allows no eviction now.")
             self._terminate(key, call.grace_s)
         return CallResult(call, "done")
 
     def _is_protected(self, key: str, pod: Pod) -> bool:
-        """A budget guards no pod that is still pending."""
+        """A disruption budget does not protect a pod that is still pending."""
         if key in self._protected:
             return pod.node is not None
         return (pod.ready or key in self._started) and any(
@@ -178,14 +170,14 @@ class SimulatedCluster(Faults):
             for budget in self._store.budgets.values()
         )
 
-    def _create_job(self, call: CreateJob | CreateProbe, key: str) -> CallResult:
+    def _create_job(self, call: calls.CreateJob | calls.CreateProbe, key: str) -> CallResult:
         if (template := self.templates.get(f"{call.namespace}/{call.template}")) is None:
             return CallResult(call, "gone", f"There is no PodTemplate {call.namespace}/{call.template}.")
         if key not in self._jobs:
             self._add_job(key, call, template)
         return CallResult(call, "done")
 
-    def _delete_job(self, call: DeleteJob, key: str) -> CallResult:
+    def _delete_job(self, call: calls.DeleteJob, key: str) -> CallResult:
         if key not in self._jobs:
             return CallResult(call, "gone", f"There is no Job {key}.")
         self._remove_job(key)

@@ -1,4 +1,4 @@
-"""What a test can make happen to one simulated pod: crashes, rejections, limits and slow exits."""
+"""Failures that a test can inject into a simulated pod: crashes, rejections, limits and slow exits."""
 
 from dataclasses import replace
 from typing import Literal
@@ -15,7 +15,7 @@ OVER_STORAGE_LIMIT = Failure(
 
 class Faults(Workloads):
     def crash(self, pod_key: str, now: float, exit_code: int = 1) -> None:
-        """The main container exits. A Deployment's is restarted after a backoff, and a Job's pod fails."""
+        """The main container exits. A Deployment's pod restarts it after a backoff, and a Job's pod fails."""
         self._now = now
         pod = self.pods[pod_key]
         account = f"Container worker ended with exit code {exit_code} (Error)."
@@ -27,7 +27,7 @@ class Faults(Workloads):
             self._fail_to_start(pod_key, Failure(CRASH_LOOP, account))
 
     def reject(self, pod_key: str, now: float) -> None:
-        """The kubelet of a pod that is bound finds no pod slot for it."""
+        """The kubelet rejects a bound pod with `OutOfpods`."""
         pod = self.pods[pod_key]
         assert pod.node is not None
         constraints = profile_of(pod).constraints
@@ -46,7 +46,7 @@ class Faults(Workloads):
         now: float,
         failure: Failure | None = None,
     ) -> None:
-        """A Job's pod exits. It frees its room, and stays to be seen unless it was terminating."""
+        """A Job's pod exits and frees its resources. The pod object stays, unless it was terminating."""
         self._now = now
         pod = self.pods[pod_key]
         if pod.killed_at is not None:
@@ -57,7 +57,7 @@ class Faults(Workloads):
         self._finish(pod_key, replace(pod, ended=outcome, oom_at=oom_at, failure=failure))
 
     def pass_storage_limit(self, pod_key: str, now: float) -> None:
-        """The kubelet evicts a running pod for that. It frees its room, and stays until it is deleted."""
+        """The kubelet evicts the pod for its storage use. The pod object stays until it is deleted."""
         self._now = now
         pod = self.pods[pod_key]
         if pod.job is None and pod.killed_at is None:
@@ -73,11 +73,11 @@ class Faults(Workloads):
         self._store.put_pod(pod_key, replace(self.pods[pod_key], oom_at=now))
 
     def protect(self, pod_key: str, protected: bool = True) -> None:
-        """Have a disruption budget refuse to evict the pod. As in Kubernetes, it guards no unbound pod."""
+        """Have a disruption budget refuse the pod's eviction. As in Kubernetes, that needs a bound pod."""
         (self._protected.add if protected else self._protected.discard)(pod_key)
 
     def stick(self, pod_key: str) -> None:
-        """Once the pod is terminating it stays so, until `kill`."""
+        """Once the pod is terminating, it stays terminating until `kill`."""
         self._stuck.add(pod_key)
         if pod_key in self._signals:
             self._timers.cancel(pod_key)

@@ -24,7 +24,7 @@ def rules_of(pod: Pod, kind: str) -> list[TopologyRule]:
 
 
 class Filters:
-    """For one pod, at one moment."""
+    """The filter plugins for one pod, over a snapshot of the bound pods."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Filters:
             return "node(s) didn't match PersistentVolume's node affinity"
         if skewed := self._skew(node):
             return skewed
-        if not self._has_company(node):
+        if not self._meets_affinity(node):
             return "node(s) didn't match pod affinity rules"
         for rule in rules_of(self._pod, "anti-affinity"):
             if any(_counts(rule, other) and _together(rule, node, place) for other, place in self._bound):
@@ -68,7 +68,7 @@ class Filters:
         return None
 
     def _count(self, rule: TopologyRule, nodes: list[Node]) -> Counter[str]:
-        """The matching pods in each domain. Terminating pods do not count, nor any for an empty selector."""
+        """Count the matching pods in each domain, except terminating ones. An empty selector counts none."""
         domains = {node.name: node.labels[rule.topology_key] for node in nodes}
         counts = Counter(dict.fromkeys(domains.values(), 0))
         for other, place in self._bound if rule.selector else ():
@@ -85,7 +85,7 @@ class Filters:
                 return _SPREAD
         return None
 
-    def _has_company(self, node: Node) -> bool:
+    def _meets_affinity(self, node: Node) -> bool:
         """The first of a group of pods with affinity to each other may go to any node with the labels."""
         rules = rules_of(self._pod, "affinity")
         if not all(rule.topology_key in node.labels for rule in rules):

@@ -1,4 +1,4 @@
-"""The life of a simulated pod: made, admitted, bound, ready, terminating, gone."""
+"""The life of a simulated pod: created, admitted, bound, ready, terminating and deleted."""
 
 import ipaddress
 import itertools
@@ -39,14 +39,14 @@ _POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 
 
 class Lifecycle(ABC):
-    """All but nodes go by `namespace/name`. A `now` that is left out is the latest one given."""
+    """Nodes are keyed by name, and other objects by `namespace/name`. `now` defaults to the latest given."""
 
     def __init__(self, pod_start_s: float) -> None:
         self.pod_start_s = pod_start_s
         self.linger: Callable[[Pod], float] = lambda pod: 0
         """How long a pod takes to exit after SIGTERM, if its grace allows."""
         self.rename: Callable[[Pod], str | None] | None = None
-        """Given a pod as it is admitted, the name of a pod that is to take its place."""
+        """Takes a pod that is being admitted, and may return the name of a new pod that replaces it."""
         self.scheduling_failure: Callable[[Pod], str | None] = lambda pod: None
         """The message of a scheduler that refuses a pod for a cause that is not simulated."""
         self.start_failure: Callable[[Pod], Failure | None] = lambda pod: None
@@ -69,7 +69,7 @@ class Lifecycle(ABC):
         self._refused: dict[str, SchedulingNeeds] = {}
         self._started: set[str] = set()
         self._signals: dict[str, float] = {}
-        """When each terminating pod would exit if its grace had no end."""
+        """When each terminating pod would exit if its grace period were unlimited."""
         self._protected: set[str] = set()
         self._stuck: set[str] = set()
         self._uids = (f"uid-{number}" for number in itertools.count(1))
@@ -78,12 +78,12 @@ class Lifecycle(ABC):
         self._addresses = map(str, itertools.chain.from_iterable(itertools.repeat(_POD_NETWORK)))
         self._now = 0.0
 
-    # What happens to a cluster
+    # Changes to the cluster
 
     def put_node(self, node: Node, now: float | None = None) -> None:
         self._now = self._now if now is None else now
         before = self.nodes.get(node.name)
-        self._store.put_node(node)
+        self._store.put_node(node.name, node)
         self.scheduler.version += 1
         if before and (before.down_since is None) != (node.down_since is None):
             for key in self.scheduler.pods_on(node.name):
@@ -94,13 +94,13 @@ class Lifecycle(ABC):
         self._fill(node.name)
 
     def remove_node(self, name: str, now: float) -> None:
-        self._store.remove_node(name)
+        self._store.put_node(name, None)
         for key in self.scheduler.pods_on(name):
             self.kill(key, now)
         self._retry_dependent()
 
     def put_claim(self, key: str, claim: VolumeClaim | None, now: float, *, on_demand: bool = False) -> None:
-        """`None` deletes it. `on_demand` is `WaitForFirstConsumer`: it is bound on its first pod's node."""
+        """`None` deletes the claim. `on_demand` is `WaitForFirstConsumer`: its first pod binds it."""
         self._now = now
         self._store.put_claim(key, claim)
         demanded = self.scheduler.provisioned_on_demand
@@ -114,7 +114,7 @@ class Lifecycle(ABC):
         self._store.put_budget(key, None)
 
     def put_pod(self, pod: Pod, now: float | None = None) -> None:
-        """A pod that nothing replaces. One that names a node is there, whether it fits or not."""
+        """Add a pod that has no controller. If it names a node, it is bound there whether it fits or not."""
         self._now = self._now if now is None else now
         key = f"{pod.namespace}/{pod.name}"
         before = self._remove(key) if key in self.pods else None
@@ -131,7 +131,7 @@ class Lifecycle(ABC):
             self._fill(before.node)
 
     def kill(self, pod_key: str, now: float) -> None:
-        """The pod is gone at once, even a stuck one."""
+        """Delete the pod at once, even if it is stuck."""
         self._now = now
         owner = self._disown(pod_key)
         if (pod := self._remove(pod_key)).node is not None:
@@ -141,12 +141,12 @@ class Lifecycle(ABC):
             self._replenish_placeholders(pod.placeholder)
 
     def delete(self, pod_key: str, now: float, grace_s: float | None = None) -> None:
-        """As `kubectl delete pod` does: with the pod's own grace by default, and past any budget."""
+        """Like `kubectl delete pod`: use the pod's own grace period by default, and ignore budgets."""
         self._now = now
         if (pod := self.pods[pod_key]).killed_at is None:
             self._terminate(pod_key, pod.grace_s if grace_s is None else grace_s)
 
-    # Time, and what there is to see
+    # Time and deltas
 
     def advance(self, now: float) -> None:
         while (due := self._timers.next_due()) is not None and due <= now:
@@ -158,7 +158,7 @@ class Lifecycle(ABC):
         return self._now if self._store.behind else self._timers.next_due()
 
     def changes(self) -> ClusterDelta | None:
-        """What is new, up to the end of a pod not yet seen terminating: the next call has that."""
+        """Return the next delta. A pod's deletion is never in the same delta as the start of its grace."""
         return self._store.changes()
 
     def everything(self) -> ClusterDelta:
@@ -201,7 +201,7 @@ class Lifecycle(ABC):
             self._store.put_pod(key, replace(self.pods[key], unschedulable=True, failure=failure))
 
     def _retry_dependent(self) -> None:
-        """Each pod that is bound may make a place for another."""
+        """Retry the pods that depend on others. Each pod that is bound may satisfy another's affinity."""
         waiting = self.scheduler.dependent
         while waiting and any(key in waiting and self._place(key, waiting[key]) for key in list(waiting)):
             pass
@@ -213,7 +213,7 @@ class Lifecycle(ABC):
         self._retry_dependent()
 
     def _displace(self, node: str) -> None:
-        """One is enough here, since its going fills the node again."""
+        """Preempt one placeholder that no longer fits. Its deletion calls `_fill`, which repeats this."""
         if key := self.scheduler.displaced_from(node):
             self.kill(key, self._now)
 

@@ -1,4 +1,4 @@
-"""The simulated API server's objects, and what has changed in them."""
+"""The simulated API server's objects, and the deltas that its watcher has yet to read."""
 
 from collections import deque
 from typing import TypeVar
@@ -17,6 +17,7 @@ from sublet.controllers.framework.cluster import (
 )
 
 T = TypeVar("T")
+_NO_CHANGES = ClusterDelta()
 
 
 class ObjectStore:
@@ -31,30 +32,18 @@ class ObjectStore:
         self.budgets: dict[str, BlockingBudget] = {}
         self.warnings: dict[str, WarningEvent] = {}
         self.behind = False
-        """Whether the last call of `changes` left some for the next."""
+        """Whether the last call of `changes` left more deltas in the queue."""
         self._unseen = deque([ClusterDelta()])
         self._newly_terminating: set[str] = set()
 
-    def put_node(self, node: Node) -> None:
-        self.nodes[node.name] = self._unseen[-1].nodes[node.name] = node
+    def put_node(self, name: str, node: Node | None) -> None:
+        _put(self.nodes, self._unseen[-1].nodes, name, node)
 
-    def remove_node(self, name: str) -> None:
-        del self.nodes[name]
-        self._unseen[-1].nodes[name] = None
+    def put_deployment(self, key: str, deployment: Deployment | None) -> None:
+        _put(self.deployments, self._unseen[-1].deployments, key, deployment)
 
-    def put_deployment(self, key: str, deployment: Deployment) -> None:
-        self.deployments[key] = self._unseen[-1].deployments[key] = deployment
-
-    def remove_deployment(self, key: str) -> None:
-        del self.deployments[key]
-        self._unseen[-1].deployments[key] = None
-
-    def put_template(self, key: str, template: Template) -> None:
-        self.templates[key] = self._unseen[-1].templates[key] = template
-
-    def remove_template(self, key: str) -> None:
-        del self.templates[key]
-        self._unseen[-1].templates[key] = None
+    def put_template(self, key: str, template: Template | None) -> None:
+        _put(self.templates, self._unseen[-1].templates, key, template)
 
     def put_placeholders(self, name: str, placeholders: Placeholders | None) -> None:
         _put(self.placeholders, self._unseen[-1].placeholders, name, placeholders)
@@ -78,25 +67,14 @@ class ObjectStore:
 
     def remove_pod(self, key: str) -> None:
         if key in self._newly_terminating:
-            # In the same sight, the pod's end would hide that it was ever terminating.
+            # In the same delta, the pod's deletion would hide that it was ever terminating.
             self._start_delta()
         del self.pods[key]
         self._unseen[-1].pods[key] = None
 
     def changes(self) -> ClusterDelta | None:
         self.behind = len(self._unseen) > 1
-        oldest = self._unseen[0]
-        if not (
-            oldest.pods
-            or oldest.nodes
-            or oldest.deployments
-            or oldest.templates
-            or oldest.placeholders
-            or oldest.rejections
-            or oldest.claims
-            or oldest.budgets
-            or oldest.warnings
-        ):
+        if self._unseen[0] == _NO_CHANGES:
             return None
         if not self.behind:
             self._start_delta()

@@ -1,4 +1,4 @@
-"""The simulated Deployments of placeholders, and which pods are theirs."""
+"""The simulated Deployments of placeholder pods."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -13,11 +13,13 @@ NAMESPACE = "sublet"
 
 class PlaceholderSets:
     def __init__(self, store: ObjectStore, uids: Iterator[str]) -> None:
-        self._store, self._uids, self._numbers = store, uids, count(1)
+        self._store = store
+        self._uids = uids
+        self._numbers = count(1)
         self._pods: dict[str, dict[str, None]] = {}
 
     def keep(self, name: str, wanted: Placeholders | None) -> list[str]:
-        """Returns the pods that are to go: all if the template is new, or else the waiting ones first."""
+        """Return the pods to delete: all if the template has changed, or else the surplus, unbound first."""
         before, pods = self._store.placeholders.get(name), self._pods.setdefault(name, {})
         if before != wanted:
             self._store.put_placeholders(name, wanted)
@@ -28,7 +30,7 @@ class PlaceholderSets:
         self._pods.get(name, {}).pop(key, None)
 
     def replenish(self, name: str) -> Iterator[tuple[str, SchedulingNeeds]]:
-        """Make the pods that are missing. They are yet to be scheduled."""
+        """Create the missing pods, and yield them for the caller to schedule."""
         while (wanted := self._store.placeholders.get(name)) and len(self._pods[name]) < wanted.replicas:
             needs, pod_name = _needs(wanted), f"placeholder-{next(self._numbers)}"
             profile = PodProfile(priority=PLACEHOLDER_PRIORITY, constraints=needs.constraints)

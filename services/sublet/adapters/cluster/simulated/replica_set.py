@@ -1,4 +1,4 @@
-"""Which pods count towards a simulated Deployment's replicas, and which go first when there are too many."""
+"""A simulated ReplicaSet: which pods count towards its replicas, and which it deletes first."""
 
 import heapq
 from collections import OrderedDict
@@ -21,7 +21,7 @@ class ReplicaSet:
         self.gated.pop(pod, None)
 
     def surplus(self, replicas: int, pods: Mapping[str, Pod]) -> list[str]:
-        """Gated pods, then unbound ones, then those not ready, and the newest of each."""
+        """Choose the pods to delete: gated, then unbound, then unready ones, and the newest of each."""
         count = len(self.members) - replicas
         if count <= 0:
             return []

@@ -1,4 +1,4 @@
-"""Which node each simulated pod gets, and which pods wait for one."""
+"""The simulated kube-scheduler, which binds pods to nodes and queues the pods that do not fit."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable, Iterator
@@ -20,7 +20,7 @@ class SchedulingNeeds(NamedTuple):
     node_selector: tuple[tuple[str, str], ...] = ()
     pin: str | None = None
     yields: bool = False
-    """Whether it is a placeholder, which any other pod displaces."""
+    """Whether the pod is a placeholder, which any other pod preempts."""
 
     @classmethod
     def of(cls, call: Admit | CreateJob, pod: Pod) -> Self:
@@ -31,7 +31,7 @@ class SchedulingNeeds(NamedTuple):
         return cls(pod.requests, own, call.node_selector, call.node if pinned else None)
 
     def shape(self) -> Hashable:
-        """Equal for pods that fit in the same places."""
+        """Return a key that is equal for pods that fit on the same nodes."""
         own = self.constraints
         selector = (*own.node_selector.items(), *self.node_selector)
         return (
@@ -71,7 +71,7 @@ class Scheduler:
         self.provisioned_on_demand: set[str] = set()
         """The claims whose storage class binds a volume only once a pod has been scheduled."""
         self.dependent: dict[str, SchedulingNeeds] = {}
-        """The waiting pods that a change on any node may help. They are in no queue."""
+        """The pending pods that a change on any node may help. They are in none of the queues."""
         self._repelling: set[str] = set()
         """The bound pods that have anti-affinity."""
         self._used: dict[str, Resources] = {}
@@ -81,8 +81,8 @@ class Scheduler:
         self.version = 0
         """Rises whenever a pod starts or stops waiting, or is bound or unbound, or a node changes."""
         self.shuffles = 0
-        """How many of those changes only bound or unbound a pod beside others, and left no node empty."""
-        # By pin and then by shape, so that freed room costs a look at each shape and not at each pod.
+        """How many changes of `version` only bound or unbound a pod beside others, and left no node empty."""
+        # Keyed by pinned node and then by shape, so that freed resources cost one check for each shape.
         self._queues: dict[str | None, dict[Hashable, OrderedDict[str, SchedulingNeeds]]] = {}
 
     def pods_on(self, node: str) -> list[str]:
@@ -92,14 +92,14 @@ class Scheduler:
         return self._used.get(node, {})
 
     def load_on(self, node: str) -> Resources:
-        """What is used there by all but placeholders."""
+        """Return the requests of the node's pods, without the placeholders."""
         used = self.used_on(node)
         for requests in self._yielding.get(node, {}).values():
             used = {name: amount - requests.get(name, 0) for name, amount in used.items()}
         return used
 
     def displaced_from(self, node: str) -> str | None:
-        """A placeholder that no longer fits there."""
+        """Return a placeholder that no longer fits on the node."""
         if node in self._yielding and node in self._nodes:
             used, whole = self._used[node], self._nodes[node].allocatable
             for pod, requests in reversed(self._yielding[node].items()):
@@ -111,7 +111,7 @@ class Scheduler:
         return not self._bound.get(node)
 
     def place(self, pod: str, needs: SchedulingNeeds) -> str | None:
-        """Bind the pod to the first node that fits, or else in a placeholder's room, or else have it wait."""
+        """Bind the pod to the first node that fits, or else preempt a placeholder, or else queue the pod."""
         if (node := self._choose(pod, needs)) is not None:
             self.withdraw(pod)
             self.bind(pod, needs.requests, node, yields=needs.yields)
@@ -131,7 +131,7 @@ class Scheduler:
         return f"0/{len(self._nodes)} nodes are available: {self._missing_volume(pod) or reasons}."
 
     def fill(self, node: str) -> Iterator[str]:
-        """Bind the waiting pods that now fit on the node, and name them."""
+        """Bind and yield the pending pods that now fit on the node."""
         queues = [queue for pin in (node, None) for queue in self._queues.get(pin, {}).values()]
         for queue in sorted(queues, key=lambda queue: next(iter(queue.values())).yields):
             while queue:
@@ -231,7 +231,7 @@ class Scheduler:
         return Filters(pods[pod], self._nodes, bound, volumes, needs.in_spread)
 
     def _objections(self, needs: SchedulingNeeds, node: Node, filters: Filters | None) -> list[str]:
-        """Those of the first plugin that rejects the node, in kube-scheduler's order."""
+        """Return the reasons of the first plugin that rejects the node, in kube-scheduler's order."""
         if node.cordoned:
             return ["node(s) were unschedulable"]
         for taint in node.taints if node.down_since is None else (_UNREACHABLE,):

@@ -1,4 +1,4 @@
-"""When simulated pods become ready or exit, and when what has failed is tried again."""
+"""Timers with exponential backoff, for simulated pods and controllers."""
 
 import heapq
 import itertools
@@ -6,7 +6,7 @@ import math
 
 
 class BackoffTimers:
-    """One timer for each pod: its next attempt to start, or its exit. Controllers have one for retries."""
+    """A pod's timer is its next attempt to start, or its exit. A controller's timer is its next retry."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, str]] = []
@@ -43,7 +43,7 @@ class BackoffTimers:
         return None
 
     def pop(self) -> str:
-        """The pod whose time `next_due` has just given."""
+        """Remove and return the key whose time `next_due` has just returned."""
         pod = heapq.heappop(self._heap)[2]
         del self._current[pod]
         return pod

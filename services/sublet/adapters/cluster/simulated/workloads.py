@@ -30,7 +30,7 @@ class Job:
     call: CreateJob | CreateProbe
     uid: str
     pod: Pod
-    """Its pod as the template describes it, before admission."""
+    """The Job's pod as the template describes it, before admission."""
 
 
 class Workloads(Lifecycle):
@@ -52,7 +52,7 @@ class Workloads(Lifecycle):
         labels: Mapping[str, str] | None = None,
         dependencies: Dependencies | None = None,
     ) -> None:
-        """There is no rollout: a new template is for new pods only. What is left out stays as it was."""
+        """Create or update it, with no rollout: only new pods get a new template. `None` keeps a value."""
         self._now = now
         key = f"{deployment.namespace}/{deployment.name}"
         self._describe(f"Deployment:{key}", labels, dependencies)
@@ -64,7 +64,7 @@ class Workloads(Lifecycle):
 
     def remove_deployment(self, key: str, now: float) -> None:
         self.put_deployment(replace(self.deployments[key], replicas=0), now)
-        self._store.remove_deployment(key)
+        self._store.put_deployment(key, None)
         del self._profiles[f"Deployment:{key}"]
 
     def put_template(
@@ -75,7 +75,7 @@ class Workloads(Lifecycle):
         labels: Mapping[str, str] | None = None,
         dependencies: Dependencies | None = None,
     ) -> None:
-        """A template that changes gets a new revision, unless it comes with one."""
+        """A template that changes gets a new revision, unless the caller has set one."""
         self._now = now
         key = f"{template.namespace}/{template.name}"
         before, profile = self.templates.get(key), self._profiles.get(f"Template:{key}")
@@ -89,7 +89,7 @@ class Workloads(Lifecycle):
 
     def remove_template(self, key: str, now: float) -> None:
         self._now = now
-        self._store.remove_template(key)
+        self._store.put_template(key, None)
         del self._profiles[f"Template:{key}"]
 
     def put_quota(self, namespace: str, hard: Resources | None) -> None:

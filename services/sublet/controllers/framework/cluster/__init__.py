@@ -1,4 +1,4 @@
-"""A cluster as Sublet knows it: `sights` come from it, and `calls` go to it."""
+"""The port to a Kubernetes cluster: controllers read `objects` from it, and send `calls` to it."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
@@ -92,12 +92,12 @@ __all__ = [
 
 
 class ClusterError(Exception):
-    """The cluster is away or has refused. The text is one line that names the cause."""
+    """The cluster is unreachable or has refused a request. The text is one line that names the cause."""
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """Whose service account token this is."""
+    """The service account that a token belongs to."""
 
     namespace: str
     service_account: str
@@ -108,16 +108,16 @@ class Identity:
 
 class Cluster(Protocol):
     def watch(self) -> AbstractAsyncContextManager[AsyncIterator[ClusterDelta]]:
-        """A full sight, and then the changes. Raises `ClusterError` when it can no longer follow them."""
+        """Yield a full delta, and then the changes. Raises `ClusterError` when the watch fails for good."""
 
     async def ping(self) -> None:
         """Raise `ClusterError` unless the cluster answers within a few seconds. It waits out throttling."""
 
     async def usage(self, *, pods: bool) -> Usage:
-        """Of every node that has been measured. Raises `ClusterError` if no metrics API answers."""
+        """Return the latest samples. Raises `ClusterError` if no metrics API answers."""
 
     async def identify(self, token: str) -> Identity | None:
-        """`None` unless it is a service account's token, for the audience `sublet` or the API server's."""
+        """Authenticate a service account's token, for the audience `sublet` or the API server's own."""
 
     async def call(self, call: Call) -> CallResult:
-        """Make one change. It neither hangs nor raises, and repeating it does no harm."""
+        """Make one change. A call is idempotent, and neither hangs nor raises."""

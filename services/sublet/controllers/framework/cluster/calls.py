@@ -1,4 +1,4 @@
-"""The changes that Sublet asks of a cluster, and its answer to each."""
+"""The writes that the actuator can ask of a cluster, and the result of each."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
@@ -9,7 +9,7 @@ from sublet.controllers.framework.constraints import Toleration
 
 @dataclass(frozen=True, slots=True)
 class Scale:
-    """Set a Deployment's replicas. Lowering fails unless it still has `previous`."""
+    """Set a Deployment's replicas. Lowering them fails unless the Deployment still has `previous`."""
 
     namespace: str
     name: str
@@ -24,7 +24,7 @@ class InstallGate:
     namespace: str
     name: str
     by_webhook: bool = False
-    """Whether the webhook is to add the gate, which then comes out of the template. Otherwise it goes in."""
+    """Whether the webhook adds the gate to new pods. Otherwise the gate goes in the pod template."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class ReleaseDeployment:
 
 @dataclass(frozen=True, slots=True)
 class DropOutdated:
-    """Have a Deployment's older templates give up these gated pods, so that its current one can have more."""
+    """Delete these gated pods of a Deployment's old ReplicaSets, so that the current one can grow."""
 
     namespace: str
     name: str
@@ -54,28 +54,28 @@ class RetryPods:
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    """Lift a pod's gate and write its seat on it, in one step. A pod that has no gate is `gone`."""
+    """Lift a pod's gate and annotate it with its seat, in one patch. A pod with no gate is `gone`."""
 
     namespace: str
     name: str
     uid: str
     seat: str
     node: str | None
-    """Where it must run, unless its place depends on other pods or on volumes: then the scheduler says."""
+    """The node to pin the pod to. If other pods or volumes limit its nodes, the scheduler chooses instead."""
     node_selector: tuple[tuple[str, str], ...] = ()
-    """Labels that its node must have in any case."""
+    """Labels that the pod's node must have, whether or not the pod is pinned."""
     traceparent: str | None = None
     tolerations: tuple[Toleration, ...] = ()
-    """Beside its own."""
+    """Tolerations to add to the pod's own."""
     nowhere_else: bool = False
-    """Whether it must run on `node` whatever its place depends on."""
+    """Whether to pin the pod to `node` even if other pods or volumes limit its nodes."""
     plain_version: str | None = field(default=None, compare=False)
-    """The pod's, as it was seen."""
+    """The `Pod.plain_version` that was seen. With it, the adapter need not read the pod first."""
 
 
 @dataclass(frozen=True, slots=True)
 class MarkDraining:
-    """Write on a pod that it is to take no new task."""
+    """Annotate a pod to say that it should take no new task."""
 
     namespace: str
     name: str
@@ -84,21 +84,21 @@ class MarkDraining:
 
 @dataclass(frozen=True, slots=True)
 class Evict:
-    """End a pod if its disruption budget allows. One that is already terminating keeps the grace it has."""
+    """Evict a pod if its disruption budget allows. A terminating pod keeps its first grace period."""
 
     namespace: str
     name: str
     uid: str
     grace_s: float
     is_replica: bool = field(default=False, compare=False)
-    """Whether it is a Deployment's, so that no other pod has its name and none needs its outcome."""
+    """Whether a Deployment owns the pod, so that its name is never reused and its outcome is not needed."""
     overrides_budget: bool = False
-    """Whether to delete it, with the same grace, if a budget refuses. Kubernetes' own preemption does so."""
+    """Whether to delete the pod if a budget refuses the eviction, as kube-scheduler's preemption does."""
 
 
 @dataclass(frozen=True, slots=True)
 class ProtectNode:
-    """Write on a pod that node autoscalers must keep its node, or take that off."""
+    """Add or remove the annotations on a pod that keep node autoscalers from removing its node."""
 
     namespace: str
     name: str
@@ -108,7 +108,7 @@ class ProtectNode:
 
 @dataclass(frozen=True, slots=True)
 class CreateJob:
-    """Run one anchored pod from a PodTemplate, once, placed as by `Admit`, unless the Job exists."""
+    """Create a Job from a PodTemplate, unless it exists. Its one pod is pinned and protects its node."""
 
     namespace: str
     name: str
@@ -118,7 +118,7 @@ class CreateJob:
     node_selector: tuple[tuple[str, str], ...] = ()
     traceparent: str | None = None
     environment: tuple[tuple[str, str], ...] = ()
-    """For every container, to the letter."""
+    """Environment variables for every container. Their values are not expanded."""
     tolerations: tuple[Toleration, ...] = ()
     nowhere_else: bool = False
 
@@ -137,7 +137,7 @@ class CreateProbe:
 
 @dataclass(frozen=True, slots=True)
 class Lock:
-    """Taint a node for the hold with this id, in place of any other's. `None` takes the taint off."""
+    """Taint a node for the hold with this id, replacing another hold's taint. `None` removes the taint."""
 
     name: str
     hold: str | None
@@ -146,7 +146,7 @@ class Lock:
 
 @dataclass(frozen=True, slots=True)
 class TaintFull:
-    """Put on a node the taint that says it has no pod slot, or take that off."""
+    """Add or remove the taint which says that a node has no free pod slot."""
 
     name: str
     full: bool
@@ -155,7 +155,7 @@ class TaintFull:
 
 @dataclass(frozen=True, slots=True)
 class DeleteJob:
-    """With its pod."""
+    """Delete a Job and its pod."""
 
     namespace: str
     name: str
@@ -178,12 +178,12 @@ class WriteStatus:
     namespace: str
     name: str
     status: str
-    """As JSON."""
+    """The status as JSON."""
 
 
 @dataclass(frozen=True, slots=True)
 class PostEvent:
-    """A Kubernetes Event about an object. The namespace is empty for one that is cluster-wide."""
+    """Create a Kubernetes Event. The namespace is empty if the Event is about a cluster-scoped object."""
 
     kind: str
     namespace: str
@@ -219,8 +219,9 @@ Call = (
 class CallResult:
     call: Call
     outcome: Literal["done", "gone", "refused", "failed", "skipped"]
-    """`gone`: no such object, or not that one. `refused`: by a disruption budget. `failed`: try again.
+    """`gone` means that the object, or that UID, does not exist, and `failed` that the call should be
+    retried.
 
-    `skipped`: by a dry run.
+    `refused` comes from a disruption budget, and `skipped` from a dry run.
     """
     detail: str = ""

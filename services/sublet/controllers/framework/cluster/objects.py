@@ -1,4 +1,4 @@
-"""What Sublet sees of a cluster."""
+"""Sublet's view of Kubernetes objects: only the fields that the controllers need, and `ClusterDelta`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,9 +20,9 @@ from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.serialization import stored_as
 
 SYSTEM_CRITICAL = 2_000_000_000
-"""The lowest priority of the pods that a cluster cannot do without."""
+"""The lowest priority of system-critical pods."""
 PLACEHOLDER_PRIORITY = -10
-"""The lowest for which Cluster Autoscaler adds a node."""
+"""The lowest priority for which Cluster Autoscaler adds a node."""
 PROGRESS_DEADLINE_S = 600
 """Kubernetes' default for a Deployment's `progressDeadlineSeconds`."""
 
@@ -34,7 +34,7 @@ class Failure:
     reason: str
     message: str
     output: str = ""
-    """The end of what its container wrote. Only the tenant may read it, so no event or status quotes it."""
+    """The end of the container's output. Only the tenant may read it, so no event or status quotes it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,20 +43,20 @@ class Node:
     allocatable: Resources
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
-    """Only those that keep pods off."""
+    """Only the taints that keep pods off the node."""
     cordoned: bool = False
     down_since: float | None = None
-    """When it stopped being Ready."""
+    """When the node stopped being Ready."""
     up_since: float = field(default=0, compare=False)
-    """When it last became Ready, which tells of an outage that nobody saw."""
+    """When the node last became Ready. A change reveals an outage that Sublet did not see."""
     taken: Resources = field(default_factory=dict)
-    """In the observer's reports, what it has taken off `allocatable` for pods that are not workers."""
+    """Set by the observer: the requests of the pods that are not workers, which it took off `allocatable`."""
     blocking_pods: Annotated[tuple[str, ...], stored_as("lodgers")] = ()
-    """There too, the first few of those pods that a hold must wait for, as `namespace/name`."""
+    """Set by the observer: the first few of those pods that a hold must wait for, as `namespace/name`."""
     residents: Resources = field(default_factory=dict)
-    """There too, what the pods that belong to it take."""
+    """Set by the observer: the requests of the node's DaemonSet, static and resident pods."""
     full: bool = False
-    """There too, whether its kubelet has lately turned a pod away for want of a pod slot."""
+    """Set by the observer: whether the kubelet has recently rejected a pod with `OutOfpods`."""
 
     @property
     def token(self) -> str | None:
@@ -64,7 +64,7 @@ class Node:
 
     @property
     def lock(self) -> str | None:
-        """What `Lock` wrote on it."""
+        """The id of the hold for which the node is tainted."""
         return (self._taint(LOCK) or self._taint(FORMER_LOCK)) if self.taints else None
 
     @property
@@ -72,7 +72,7 @@ class Node:
         return self._taint(FULL) is not None
 
     def whole(self, resource: str) -> int:
-        """What it has for all pods together."""
+        """The node's allocatable amount as Kubernetes reports it, before the observer's deductions."""
         return self.allocatable.get(resource, 0) + self.taken.get(resource, 0)
 
     def _taint(self, key: str) -> str | None:
@@ -84,69 +84,69 @@ class PodProfile:
     """What decides whether and where a pod can be moved. A workload's pods mostly share one."""
 
     workload: str | None = None
-    """Its controller as `Kind/name`, or the Deployment of that. `None` if nothing would replace the pod."""
+    """The pod's controller as `Kind/name`, or the Deployment of its ReplicaSet. `None` for a bare pod."""
     priority: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
     constraints: Constraints = field(default_factory=Constraints)
-    """Without what Sublet added to pin it. They are left empty for a DaemonSet's pod and a static one."""
+    """Without the pin that Sublet added. They are empty for DaemonSet pods and static pods."""
     fixed: str | None = None
-    """Why it is never moved, to follow its name in a sentence: `has local storage`."""
+    """Why the pod is never moved, worded to follow its name in a sentence: `has local storage`."""
     dependencies: Dependencies = field(default_factory=Dependencies)
 
     @property
     def is_prod(self) -> bool:
-        """By Koordinator's label, or its range of priorities."""
+        """Whether the pod is a production pod, by Koordinator's label or its range of priorities."""
         labelled = self.labels.get("koordinator.sh/priority-class") == "koord-prod"
         return labelled or self.priority in range(9000, 10_000)
 
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A pod that has succeeded or failed is reported as gone, with two exceptions.
+    """A pod that has succeeded or failed is reported as deleted, with two exceptions.
 
-    These are the pods of Sublet's own Jobs, and those for which `passed_storage_limit` holds.
+    The exceptions are the pods of Sublet's own Jobs, and those for which `passed_storage_limit` holds.
     """
 
     namespace: str
     name: str
     uid: str
     requests: Resources
-    """As the scheduler counts them: with init containers, overhead, and one of `pods`."""
+    """Counted as the scheduler does: with init containers, overhead, and one unit of `pods`."""
     deployment: str | None = None
     """The name of the Deployment that owns it."""
     node: str | None = None
     gated: bool = False
     ready: bool = False
-    """For a pod of `CreateJob`, whether it is running."""
+    """The Ready condition. For a pod of `CreateJob`, whether its phase is Running."""
     unschedulable: bool = False
     killed_at: float | None = None
     """For a terminating pod, when its grace runs out."""
     seat: str | None = None
-    """What `Admit` wrote on it, as is `traceparent`."""
+    """The annotation that `Admit` or `CreateJob` wrote, as is `traceparent`."""
     traceparent: str | None = None
     draining: bool = False
-    """What `Drain` wrote on it."""
+    """Whether the pod has the annotation of `MarkDraining`."""
     protects_node: Annotated[bool, stored_as("anchored")] = False
-    """Whether `Anchor` keeps its node."""
+    """Whether the pod has the annotations of `ProtectNode`."""
     service_account: str = "default"
     grace_s: float = 30
-    """The termination grace that it asks for."""
+    """The pod's `terminationGracePeriodSeconds`."""
     oom_at: float | None = None
     """When one of its containers was last killed for memory."""
     template: str | None = None
-    """For a pod of `CreateJob`, the name of its PodTemplate, as `job` is of its Job."""
+    """For a pod of one of Sublet's Jobs, the name of the PodTemplate. `job` is then the name of the Job."""
     job: str | None = None
     ended: Literal["succeeded", "failed", "oom"] | None = None
     revision: str | None = None
     """The `revision` of its Deployment or PodTemplate from which it was made."""
     resident: bool = False
-    """Whether it belongs to its node, and stays through a hold: a DaemonSet's, a static one, or so marked."""
+    """Whether the pod stays on its node through a hold: a DaemonSet's, a static one, or one so annotated."""
     address: str | None = None
     profile: PodProfile | None = None
     placeholder: str | None = None
     """For a placeholder, the `name` of its `Placeholders`. It then has no `deployment`."""
     plain_version: str | None = field(default=None, compare=False)
-    """Its version, while it is gated and has nothing that `Admit` would have to read first."""
+    """The resource version, but only while the pod is gated and `Admit` could patch it without a read."""
     failure: Failure | None = None
     """Why it is unschedulable, why a container cannot start or keeps crashing, or why a Job's pod failed."""
     crashed: bool = False
@@ -154,51 +154,52 @@ class Pod:
 
     @property
     def passed_storage_limit(self) -> bool:
-        """Whether it is a Deployment's, and the kubelet has evicted it for that.
+        """Whether this is a Deployment's pod that the kubelet has evicted for exceeding its storage limit.
 
-        It shows as failed and as terminating, and holds no room, until an `Evict` with `is_replica`.
+        Such a pod shows as failed and terminating, and holds no resources, until an `Evict` with
+        `is_replica`.
         """
         return self.ended is not None and self.job is None
 
 
 @dataclass(frozen=True, slots=True)
 class PodRejection:
-    """Any pod that has failed with the reason `OutOfpods`, until it is deleted. The pod shows as gone."""
+    """A pod that has failed with the reason `OutOfpods`. Among `ClusterDelta.pods`, it shows as deleted."""
 
     namespace: str
     name: str
     uid: str
     node: str
     at: float
-    """When the kubelet turned it away, or failing that when it was made. The same in every sight."""
+    """When the kubelet rejected the pod, or else when the pod was created. It is the same in every delta."""
     requests: Resources
     constraints: Constraints = field(default_factory=Constraints)
     resident: bool = False
-    """As for `Pod`: no other node would do."""
+    """As for `Pod`. Such a pod could not run on another node."""
 
 
 @dataclass(frozen=True, slots=True)
 class Placeholders:
-    """A Deployment of pods that do nothing, with a low priority and no grace. Its namespace is the adapter's.
+    """A Deployment of pause pods with a low priority and no grace period. The adapter picks the namespace.
 
-    A sight shows what `KeepPlaceholders` last wrote, with whatever admission or anyone else has changed.
-    A change to anything but `replicas` and `owner` replaces all its pods, the old ones first.
+    A delta shows what `KeepPlaceholders` last wrote, with whatever admission or anyone else has changed. A
+    change to anything but `replicas` and `owner` recreates all its pods.
     """
 
     name: str
-    """A Headroom's, or `pod-slots:` and a number. The adapter makes a name for the Deployment from it."""
+    """A Headroom's name, or `pod-slots:` and a number. The adapter derives the Deployment's name from it."""
     replicas: int
     requests: tuple[tuple[str, int], ...]
-    """Of one pod, as `Resources` but without `pods`, sorted. Only cores have fractions."""
+    """One pod's requests as sorted `Resources`, without `pods`. Only cores have fractions."""
     node_selector: tuple[tuple[str, str], ...] = ()
-    """Sorted."""
+    """Sorted by label."""
     tolerations: tuple[Toleration, ...] = ()
     scheduler_name: str | None = None
     """`None` is the default scheduler."""
     avoid: tuple[str, ...] = ()
-    """Found only in stored reports. Taints keep the pods off nodes."""
+    """Only stored reports have this field. Taints now keep the pods off nodes."""
     owner: str | None = None
-    """The uid of the Headroom called `name`, with which Kubernetes is to delete it."""
+    """The UID of the Headroom called `name`, which becomes the Deployment's owner reference."""
 
     @property
     def constraints(self) -> Constraints:
@@ -211,7 +212,7 @@ class Deployment:
     name: str
     replicas: int
     requests: Resources
-    """Of one pod, counted as for `Pod`."""
+    """One pod's requests, counted as for `Pod`."""
     constraints: Constraints = field(default_factory=Constraints)
     gated: bool = True
     """Whether its new pods get Sublet's scheduling gate."""
@@ -219,9 +220,9 @@ class Deployment:
     """Whether a rollout is under way, during which lowering `replicas` can take any pod."""
     service_account: str = "default"
     revision: str | None = None
-    """That of the pods which it is rolling towards, if known."""
+    """The `pod-template-hash` of the current ReplicaSet, if it is known."""
     paused: bool = False
-    """Whether its rollouts are."""
+    """Whether the Deployment's rollouts are paused."""
     released: bool = False
     """Whether it has been handed back, so that Sublet may change neither it nor its pods."""
     failure: Failure | None = None
@@ -229,13 +230,13 @@ class Deployment:
     progress_deadline_s: float = PROGRESS_DEADLINE_S
     """How long one of its pods may take to become Ready."""
     gated_by: Literal["template", "webhook", "both"] = "template"
-    """`both` is a Deployment of the webhook's whose template has the gate while the webhook is away."""
+    """What adds the gate. `both` means that the template has it too, because the webhook is unreachable."""
     paused_for_gate: bool = False
     """Whether Sublet has paused it to change its gate, and has not finished."""
     rolls_safely: bool = True
     """Whether its strategy leaves old pods alone until new ones are available."""
     recorded_workers: int | None = None
-    """How many workers its label tells the failsafe to keep running."""
+    """The number of workers that the failsafe keeps running, from the Deployment's label."""
 
     def outdates(self, pod: Pod) -> bool:
         return self.rolling and not self.paused and self.revision not in (None, pod.revision)
@@ -253,7 +254,7 @@ class Template:
     revision: str | None = None
     """Changes whenever its template does."""
     failure: Failure | None = None
-    """In the observer's reports, why a Job that was made from it cannot create its pod."""
+    """Set by the observer: why a Job that was made from this template cannot create its pod."""
 
     # A PodTemplate answers the same questions as a Deployment, so that no controller has to tell them apart.
     gated: ClassVar[bool] = True
@@ -286,18 +287,18 @@ class BlockingBudget:
 
 @dataclass(frozen=True, slots=True)
 class WarningEvent:
-    """A Kubernetes Event that tells what no status does: why a pod is stuck, or why a Job has no pod."""
+    """A Kubernetes Event that reports what no status does: why a pod is stuck, or why a Job has no pod."""
 
     kind: Literal["Pod", "Job"]
     namespace: str
     name: str
     uid: str
-    """These four name the object that it is about."""
+    """These four fields name the Event's `involvedObject`."""
     failure: Failure
     at: float
     """When it was last seen."""
     lasting: bool = False
-    """Whether waiting will not mend it, as with a volume whose Secret does not exist."""
+    """Whether the cause will not pass by itself, as with a volume whose Secret does not exist."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -306,31 +307,31 @@ class PolicyObject:
 
     kind: str
     namespace: str
-    """Empty unless it is a Pool."""
+    """Empty unless the object is a Pool."""
     name: str
     uid: str
     generation: int
     spec: dict[str, Any]
     bound_to: tuple[str, ...] = ()
-    """Of a Tenant, the namespaces that its status names."""
+    """For a Tenant, the namespaces that its status lists."""
     in_system_namespace: bool = False
     created_at: float = 0
 
 
 @dataclass(slots=True)
 class ClusterDelta:
-    """What has changed, with `None` for what is gone. All but nodes go by `namespace/name`."""
+    """The changed objects, with `None` for a deleted one. All but nodes are keyed by `namespace/name`."""
 
     full: bool = False
-    """Whether this is everything, so that whatever it lacks is gone."""
+    """Whether this delta lists every object, so that any object that it lacks has been deleted."""
     nodes: dict[str, Node | None] = field(default_factory=dict)
     pods: dict[str, Pod | None] = field(default_factory=dict)
     deployments: dict[str, Deployment | None] = field(default_factory=dict)
     templates: dict[str, Template | None] = field(default_factory=dict)
     resources: dict[str, PolicyObject | None] | None = None
-    """By `kind/namespace/name`. `None` where none has changed, or the policy is not read from the cluster."""
+    """Keyed by `kind/namespace/name`. `None` if none has changed, or if the policy comes from a file."""
     placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
-    """By their `name`. They are not among `deployments`, but their pods are among `pods`."""
+    """Keyed by `Placeholders.name`. They are not among `deployments`, but their pods are among `pods`."""
     rejections: dict[str, PodRejection | None] = field(default_factory=dict)
     claims: dict[str, VolumeClaim | None] = field(default_factory=dict)
     budgets: dict[str, BlockingBudget | None] = field(default_factory=dict)
@@ -341,15 +342,15 @@ class ClusterDelta:
 class UsageSample:
     at: float
     used: dict[str, float]
-    """Cores and bytes."""
+    """In cores and bytes."""
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The latest samples that the cluster has of some nodes, by name."""
+    """The latest samples from the metrics API. Nodes are keyed by name."""
 
     nodes: Mapping[str, UsageSample] = field(default_factory=dict)
     pods: Mapping[str, UsageSample] | None = None
-    """Of all pods, by `namespace/name`, if they were asked for."""
+    """Keyed by `namespace/name`. `None` unless the pods' samples were asked for."""
     trouble: str | None = None
-    """Why some or all are missing."""
+    """Why some or all samples are missing."""

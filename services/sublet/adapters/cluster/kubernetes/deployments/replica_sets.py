@@ -1,4 +1,4 @@
-"""Finds a Deployment's ReplicaSets and their pods, and has them retry."""
+"""Finds a Deployment's ReplicaSets and their pods, and makes a ReplicaSet retry creating pods."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,13 +11,13 @@ from sublet.adapters.cluster.kubernetes.read.objects import condition, controlle
 
 
 async def replica_sets_of(connection: ApiConnection, deployment: Json) -> list[Json]:
-    """The latest revision first."""
+    """Sorted with the latest revision first."""
     owned = await _owned_by(connection, deployment, replica_sets_path(deployment["metadata"]["namespace"]))
     return sorted(owned, key=revision_number, reverse=True)
 
 
 async def pods_of(connection: ApiConnection, replica_sets: Sequence[Json]) -> list[Json]:
-    """Those that have not ended."""
+    """Return their pods that have not ended."""
     return [
         pod
         for each in replica_sets

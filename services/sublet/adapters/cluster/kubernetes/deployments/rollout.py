@@ -1,4 +1,4 @@
-"""Which ReplicaSet of a Deployment is the current one, and how the others are made to shrink."""
+"""Tracks which ReplicaSet of a Deployment is the current one, and scales down the others' gated pods."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from sublet.adapters.cluster.kubernetes.deployments.replica_sets import (
     replica_sets_of,
     revision_number,
 )
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import deployment_path
 from sublet.adapters.cluster.kubernetes.read.objects import TEMPLATE_HASH, controller_of, has_gate
 from sublet.controllers.framework.cluster import Deployment, DropOutdated
@@ -33,7 +33,7 @@ def read_revision(replica_set: Json) -> Revision | None:
 
 
 class Revisions:
-    """A Deployment does not say which of its pods are current. Its ReplicaSets do."""
+    """Finds each Deployment's current `pod-template-hash`, which only its ReplicaSets show."""
 
     def __init__(self) -> None:
         self._owner_of: dict[str, str] = {}
@@ -47,13 +47,13 @@ class Revisions:
         *,
         full: bool,
     ) -> dict[str, Deployment | None]:
-        """The Deployments that have changed, or whose ReplicaSets have, each with its current revision."""
+        """Return the Deployments that changed, or whose ReplicaSets did, each with its current revision."""
         if full:
             self._owner_of.clear()
             self._owned.clear()
         owners = {owner for key, revision in revisions.items() for owner in self._see(key, revision)}
-        news = {key: deployments[key] for key in owners & deployments.keys()} | dict(changed)
-        return {key: each and replace(each, revision=self._current(key)) for key, each in news.items()}
+        affected = {key: deployments[key] for key in owners & deployments.keys()} | dict(changed)
+        return {key: each and replace(each, revision=self._current(key)) for key, each in affected.items()}
 
     def _see(self, key: str, revision: Revision | None) -> list[str]:
         owners = []
@@ -72,7 +72,7 @@ class Revisions:
 
 
 async def drop_outdated(connection: ApiConnection, call: DropOutdated) -> None:
-    """Lowering the Deployment's replicas would be spread over all its ReplicaSets, and take running pods."""
+    """Scale the old ReplicaSets directly. Scaling the Deployment would affect them all, and running pods."""
     deployment = await connection.get(deployment_path(call.namespace, call.name))
     for replica_set in (await replica_sets_of(connection, deployment))[1:]:
         if not (replicas := replica_set["spec"]["replicas"]):
@@ -84,9 +84,6 @@ async def drop_outdated(connection: ApiConnection, call: DropOutdated) -> None:
         if (fewer := max(len(pods), replicas) - dropped) < replicas:
             unchanged = {"op": "test", "path": "/spec/replicas", "value": replicas}
             lowering = {"op": "replace", "path": "/spec/replicas", "value": fewer}
-            try:
+            # The Deployment's controller has got there first, most likely to drop the same pods.
+            with ignoring(HTTPStatus.UNPROCESSABLE_ENTITY):
                 await connection.patch(path_of(replica_set), [unchanged, lowering])
-            except StatusError as error:
-                # The Deployment's controller has got there first, most likely to drop the same pods.
-                if error.code != HTTPStatus.UNPROCESSABLE_ENTITY:
-                    raise

@@ -21,7 +21,7 @@ def rolls_safely(deployment: Json) -> bool:
 
 
 def safe_strategy(deployment: Json) -> list[Json]:
-    """The JSON patch, which is empty if the strategy is safe already."""
+    """Return the JSON patch that makes the strategy safe. It is empty if the strategy is safe already."""
     # Kubernetes refuses a strategy that can neither add a pod nor remove one, which a merge can leave.
     surge = _rolling_update(deployment).get("maxSurge", 0)
     if rolls_safely(deployment):
@@ -37,9 +37,9 @@ def safe_strategy(deployment: Json) -> list[Json]:
 
 
 def original_strategy(deployment: Json) -> Json:
-    """The merge patch of the spec. It is empty if Sublet's strategy is not the one that is there."""
+    """Return the merge patch that restores the strategy. It is empty if someone has replaced Sublet's."""
     original = deployment["metadata"].get("annotations", {}).get(ORIGINAL_STRATEGY, "")
-    # Anyone who may edit the Deployment can spoil the annotation, which must not keep it from being released.
+    # Anyone who may edit the Deployment can corrupt the annotation, which must not block its release.
     with suppress(orjson.JSONDecodeError, TypeError):
         if rolls_safely(deployment):
             return {"strategy": {"rollingUpdate": None} | orjson.loads(original)}

@@ -1,4 +1,4 @@
-"""Requests to the API server: JSON in, JSON out, a deadline on each, and errors of one line."""
+"""Sends JSON requests to the API server, each with a timeout, and reports failures as one-line errors."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -18,15 +18,16 @@ from sublet.controllers.framework.cluster import ClusterError
 Json = dict[str, Any]
 
 REQUEST_TIMEOUT_S = 10
-SHORTEST_RETRY_S, LONGEST_RETRY_S = 1, 60
+SHORTEST_RETRY_S = 1
+LONGEST_RETRY_S = 60
 
 
 class StatusError(ClusterError):
-    """The API server has answered no. When it forbids, its message names the verb and the resource."""
+    """An error status from the API server. For a 403, the message names the verb and the resource."""
 
     def __init__(self, code: int, status: Json, retry_after: str | None = None) -> None:
         self.code = code
-        # An error inside a watch has no header, and says it in its details.
+        # An error inside a watch has no Retry-After header, and gives the delay in its details.
         asked = retry_after or str((status.get("details") or {}).get("retryAfterSeconds"))
         self.retry_after_s = min(
             max(float(asked) if asked.isdecimal() else 0, SHORTEST_RETRY_S), LONGEST_RETRY_S
@@ -42,8 +43,18 @@ class StatusError(ClusterError):
         return [cause for cause in self.causes if cause.get("reason") == "DisruptionBudget"]
 
 
+@contextmanager
+def ignoring(*codes: HTTPStatus) -> Iterator[None]:
+    """Like `contextlib.suppress`, for these status codes of the API server."""
+    try:
+        yield
+    except StatusError as error:
+        if error.code not in codes:
+            raise
+
+
 class ApiConnection:
-    """Raw bytes and orjson, because the library's models cost five times as much."""
+    """Parses raw responses with orjson, because the client library's models cost five times as much."""
 
     def __init__(self, kubeconfig: Path | None, credentials: Credentials) -> None:
         self._host = str(credentials.configuration.host)
@@ -57,8 +68,8 @@ class ApiConnection:
     async def close(self) -> None:
         await self._login.close()
 
-    async def get_patiently(self, path: str, timeout_s: float, **query: str) -> Json:
-        """Like `get`, but it waits out every 429."""
+    async def get_through_throttling(self, path: str, timeout_s: float, **query: str) -> Json:
+        """Like `get`, but waits and retries after every 429."""
         reader = object()
         try:
             while True:
@@ -75,7 +86,7 @@ class ApiConnection:
         return await self.request("GET", path, query=query, timeout_s=timeout_s)
 
     async def patch(self, path: str, patch: Json | list[Json], **query: str) -> Json:
-        """A list is a JSON patch, and a mapping a merge patch."""
+        """A list is sent as a JSON patch, and a mapping as a merge patch."""
         kind = "json-patch" if isinstance(patch, list) else "merge-patch"
         return await self.request("PATCH", path, patch, query=query, content_type=f"application/{kind}+json")
 
@@ -89,7 +100,7 @@ class ApiConnection:
         content_type: str = "application/json",
         timeout_s: float = REQUEST_TIMEOUT_S,
     ) -> Json:
-        with self._explained(timeout_s):
+        with self._as_cluster_error(timeout_s):
             async with await self._send(method, path, query, body, content_type, timeout_s) as response:
                 answer: Json = orjson.loads(await response.read())
                 return answer
@@ -98,8 +109,8 @@ class ApiConnection:
     async def stream(
         self, path: str, timeout_s: float, **query: str
     ) -> AsyncIterator[AsyncIterator[list[Json]]]:
-        """The lines of a long answer, in the batches that they come in. A broken connection just ends it."""
-        with self._explained(timeout_s):
+        """Yield the lines of a streamed response in batches. A broken connection ends the stream quietly."""
+        with self._as_cluster_error(timeout_s):
             async with await self._send("GET", path, query, None, "application/json", timeout_s) as response:
                 yield _batches(response)
 
@@ -141,7 +152,7 @@ class ApiConnection:
             raise
 
     @contextmanager
-    def _explained(self, timeout_s: float) -> Iterator[None]:
+    def _as_cluster_error(self, timeout_s: float) -> Iterator[None]:
         try:
             yield
         except TimeoutError as error:

@@ -1,4 +1,4 @@
-"""Where the API server is and who Sublet is to it: from one named file, or from the pod's service account."""
+"""Loads the API server's address and Sublet's credentials from a kubeconfig or the pod's service account."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -13,25 +13,25 @@ from sublet.api import utf8
 from sublet.controllers.framework.cluster import ClusterError
 
 LOGIN_TIMEOUT_S = 20
-"""A kubeconfig may name a program that fetches its token."""
+"""A kubeconfig may name an exec plugin that fetches the token."""
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """Two are equal if they present the same token and the same client certificate."""
+    """Credentials are equal if they present the same token and the same client certificate."""
 
     configuration: Configuration = field(compare=False, repr=False)
     token: str | None = field(repr=False)
-    """As the value of an Authorization header."""
+    """The value of the Authorization header."""
     certificate: bytes | None = field(default=None, repr=False)
     expires_at: float | None = field(default=None, compare=False)
-    """As an exec plugin has stated it."""
+    """The expiry that an exec plugin has reported."""
     context: str | None = field(default=None, compare=False)
 
 
 async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
-    """With `context`, a later `kubectl config use-context` cannot bring in another cluster's token."""
+    """Pass `context` so that a later `kubectl config use-context` cannot bring in another cluster's token."""
     configuration = Configuration()
     # A proxy meant for the internet seldom reaches an API server. A kubeconfig's `proxy-url` still counts.
     configuration.trust_env = False
@@ -62,7 +62,7 @@ async def load_credentials(kubeconfig: Path | None, context: str | None = None) 
 
 
 def own_namespace(kubeconfig: Path | None) -> str | None:
-    """The pod's, or that of the current context of a kubeconfig that has loaded."""
+    """Return the pod's namespace, or that of the current context of a kubeconfig known to be valid."""
     if kubeconfig is None:
         return utf8.decode(_NAMESPACE_FILE.read_bytes()).strip() if _NAMESPACE_FILE.exists() else None
     current = KubeConfigLoader(_read(kubeconfig)).current_context
@@ -80,7 +80,7 @@ def _read(kubeconfig: Path) -> object:
 def _reason(error: Exception) -> str:
     match error:
         case yaml.MarkedYAMLError(problem_mark=mark) if mark:
-            # Its own text quotes the line, which may hold a token.
+            # The parser's message quotes the line, which may hold a token.
             return f"line {mark.line + 1} is not valid YAML"
         case TimeoutError():
             return f"no token came within {LOGIN_TIMEOUT_S} s"

@@ -1,4 +1,4 @@
-"""Keeps the credentials current: loads them again when they expire, or when the API server rejects them."""
+"""Reloads the credentials when they expire, or when the API server rejects them."""
 
 import asyncio
 import time
@@ -11,9 +11,9 @@ from sublet.adapters.cluster.kubernetes.http.credentials import Credentials, loa
 from sublet.controllers.framework.cluster import ClusterError
 
 TOKEN_LIFE_S = 60
-"""For a token that names no expiry. The kubelet replaces a service account's well before it expires."""
+"""How often to reload a token that has no stated expiry. The kubelet rotates its tokens well in advance."""
 _SHORTEST_LIFE_S = 1
-"""A plugin whose clock is behind would otherwise run for every request."""
+"""Without this minimum, an exec plugin whose clock is behind would run for every request."""
 
 
 class Session(NamedTuple):
@@ -42,7 +42,7 @@ class Login:
         return self._session
 
     async def renewed(self, rejected: Session) -> Session | None:
-        """What to try after a 401. `None` if there are only the same credentials."""
+        """Return the session to retry with after a 401, or `None` if the credentials have not changed."""
         if self._session.credentials == rejected.credentials and (error := await self._load()):
             raise error
         return None if self._session.credentials == rejected.credentials else self._session
@@ -58,7 +58,7 @@ class Login:
         try:
             credentials = await load_credentials(self._kubeconfig, before.context)
             if credentials.certificate != before.certificate:
-                # The client before this one stays open, for the requests that it still has.
+                # The previous client stays open for the requests that it still has in flight.
                 self._clients.append(self._client_for(credentials))
         except ClusterError as error:
             self._renew_at = time.time() + TOKEN_LIFE_S
@@ -69,7 +69,8 @@ class Login:
         return None
 
     def _begin(self, credentials: Credentials) -> None:
-        self._session, now = Session(self._clients[-1], credentials), time.time()
+        self._session = Session(self._clients[-1], credentials)
+        now = time.time()
         if credentials.expires_at is not None:
             self._renew_at = max(credentials.expires_at, now + _SHORTEST_LIFE_S)
         else:

@@ -1,4 +1,4 @@
-"""Pieces of JSON patches that both the actuator and the webhook need."""
+"""Builds JSON patches of labels and annotations, for the actuator and the webhook."""
 
 from collections.abc import Mapping
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Where the API server keeps a named object."""
+"""URL paths of the API server's resources."""
 
 from urllib.parse import quote
 
@@ -54,7 +54,7 @@ def events_path(namespace: str) -> str:
 
 
 def resources_path(kind: str, namespace: str = "") -> str:
-    """Of one of Sublet's kinds. With no namespace, of the whole cluster's."""
+    """The collection of one of Sublet's custom kinds, in one namespace or else in all of them."""
     scope = f"/namespaces/{_segment(namespace)}" if namespace else ""
     return f"/apis/{API_VERSION}{scope}/{kind.lower()}s"
 

@@ -1,10 +1,10 @@
-"""Waits for as long as a 429 asks, and knows whether any watch is behind because of one."""
+"""Waits as long as a 429 asks, and tracks whether any list or watch is behind because of throttling."""
 
 import asyncio
 import logging
 
 _WARN_AFTER_S = 5
-"""A kind that has only just been defined answers 429 for a moment, until the server has cached it."""
+"""Short waits are normal: a new custom resource answers 429 until the API server has cached it."""
 
 log = logging.getLogger("sublet.cluster")
 

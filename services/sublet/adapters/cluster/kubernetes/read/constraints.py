@@ -1,4 +1,4 @@
-"""What a pod's spec says of where it may run."""
+"""Reads a pod spec's node selector, node affinity and tolerations."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from sublet.controllers.framework.constraints import Constraints, NodeTerms, Req
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 CONDITION_TAINTS = {f"node.kubernetes.io/{name}" for name in ("unschedulable", "not-ready", "unreachable")}
-"""Taints that only repeat, a moment later, what a node's `cordoned` and `down_since` say."""
+"""Taints that only repeat, a moment later, what `Node.cordoned` and `Node.down_since` already report."""
 
 
 def read_constraints(spec: Json) -> Constraints:
@@ -58,7 +58,7 @@ def node_terms(spec: Json) -> list[Json]:
 
 
 def place_depends_on_others(spec: Json) -> bool:
-    """Such a pod is pinned only if the call insists, since not every node with room will do."""
+    """Whether other pods or volumes limit the pod's nodes. Such a pod is pinned only with `nowhere_else`."""
     affinity, spread = spec.get("affinity", {}), spec.get("topologySpreadConstraints", ())
     return (
         any(affinity.get(kind, {}).get(REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))

@@ -1,4 +1,4 @@
-"""Reads a pod's volume claims, host ports, pod affinity and topology spread."""
+"""Reads a pod's volume claims, host ports, pod affinity and topology spread, and disruption budgets."""
 
 from collections.abc import Iterator, Mapping
 
@@ -12,7 +12,7 @@ _NOTHING: LabelSelector = (Requirement("", "In"),)
 
 
 def dependency_fields(pod: Json) -> Json:
-    """The parts of a pod that `read_dependencies` needs. They are equal for the pods of one template."""
+    """Extract the fields that `read_dependencies` needs. They are equal for all pods of one template."""
     spec = pod["spec"]
     affinity, volumes = spec.get("affinity", {}), spec.get("volumes", ())
     sidecars = (each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always")
@@ -67,7 +67,7 @@ def _rules(fields: Json, labels: Mapping[str, str]) -> Iterator[TopologyRule]:
         yield TopologyRule(
             "spread",
             constraint["topologyKey"],
-            # Here the scheduler counts no pod for an empty selector.
+            # In a spread constraint, the scheduler counts no pod for an empty selector.
             _pod_selector(constraint, labels) or _NOTHING,
             (fields["namespace"],),
             max_skew=constraint["maxSkew"],
@@ -103,7 +103,7 @@ def _selects_namespaces_by_label(term: Json) -> bool:
 
 
 def read_budget(budget: Json) -> BlockingBudget | None:
-    """`None` for one that allows an eviction once its pods are healthy, or that selects no pod."""
+    """Return `None` for a budget that allows an eviction once its pods are healthy, or selects no pod."""
     metadata, spec, status = budget["metadata"], budget.get("spec", {}), budget.get("status", {})
     allows_none = (
         spec.get("maxUnavailable") in (0, "0%")

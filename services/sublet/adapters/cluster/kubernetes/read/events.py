@@ -1,4 +1,4 @@
-"""Reads the few Kubernetes Events that tell what no status does. All others are dropped."""
+"""Reads the few Kubernetes Events that report something which no status does. Other Events are dropped."""
 
 import re
 
@@ -36,7 +36,7 @@ def read_warning(event: Json) -> WarningEvent | None:
 
 
 def read_storage_eviction(event: Json) -> WarningEvent | None:
-    """If the pod exits 0 on SIGTERM, its status says that it succeeded. Only this Event says otherwise."""
+    """A pod that exits 0 on SIGTERM has the phase Succeeded, so only this Event shows the eviction."""
     wanted = event["involvedObject"].get("kind") == "Pod" and is_storage_eviction(event)
     return _read(event) if wanted else None
 
@@ -50,7 +50,7 @@ def _read(event: Json) -> WarningEvent:
     )
     return WarningEvent(
         kind=about["kind"],
-        # The Event's own, so that nobody can report on the pods of another team's namespace.
+        # Use the Event's own namespace, so that nobody can report on the pods of another team's namespace.
         namespace=event["metadata"]["namespace"],
         name=about.get("name", ""),
         uid=about.get("uid", ""),

@@ -1,4 +1,4 @@
-"""What a pod's status says of how it, or one of its containers, ended."""
+"""Reads from a pod's status how the pod, or one of its containers, exited."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
@@ -11,7 +11,7 @@ from sublet.controllers.framework.cluster import Failure
 ENDED_PHASES = ("Succeeded", "Failed")
 
 StorageEvictions = Callable[[Json], Failure | None]
-"""Given a pod's metadata, what an Event said if the kubelet evicted the pod for passing its storage limit."""
+"""Takes a pod's metadata, and returns the kubelet's Event if it evicted the pod for its storage limit."""
 
 
 class PodExit(NamedTuple):
@@ -28,12 +28,12 @@ def last_oom_at(containers: Iterable[Json]) -> float | None:
 
 
 def read_exit(pod: Json, evictions: StorageEvictions, *, is_job: bool) -> PodExit | None:
-    """Of a pod that has ended. `None` if it was cut short, so that its exit says nothing of its tasks."""
+    """Read an ended pod. Return `None` if it was disrupted, since its exit then says nothing of its tasks."""
     status = pod["status"]
-    # Even a status of 0 may only mean that it obeyed SIGTERM.
+    # Even exit code 0 may only mean that the container obeyed SIGTERM.
     if "deletionTimestamp" in pod["metadata"] or _is_disruption_target(status):
         return None
-    # A pod that has passed its own storage limit or deadline would do so again, and so must use attempts up.
+    # A pod that exceeded its own storage limit or deadline would do so again, so this counts as an attempt.
     if failure := _storage_failure(pod, evictions):
         return PodExit("failed", failure)
     if not is_job:
@@ -47,7 +47,7 @@ def read_exit(pod: Json, evictions: StorageEvictions, *, is_job: bool) -> PodExi
 
 
 def _storage_failure(pod: Json, evictions: StorageEvictions) -> Failure | None:
-    """Of a pod that has ended, the kubelet's words if that was for passing its own storage limit."""
+    """Return the kubelet's message if it evicted the pod for exceeding the pod's own storage limit."""
     if is_storage_eviction(status := pod["status"]):
         return quoted(status["reason"], status["message"])
     return evictions(pod["metadata"])
@@ -65,7 +65,7 @@ def _is_disruption_target(status: Json) -> bool:
 
 
 def _failed_container(pod: Json) -> PodExit:
-    """Sidecars come last, since the kubelet stops them once the others have ended."""
+    """Find the container at fault. Sidecars rank last, as the kubelet stops them after the others exit."""
     status, initial = pod["status"], pod["spec"].get("initContainers", ())
     sidecars = {each["name"] for each in initial if each.get("restartPolicy") == "Always"}
     ends = [

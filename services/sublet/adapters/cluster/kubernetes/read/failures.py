@@ -1,4 +1,4 @@
-"""Why a pod that has not ended does not run, in the words of the scheduler or the kubelet."""
+"""Reads why a pod is not running, in the words of the scheduler or the kubelet."""
 
 import re
 from datetime import datetime
@@ -24,12 +24,12 @@ def quoted(reason: str, message: str) -> Failure:
 
 
 def scheduling_failure(scheduled: Json) -> Failure:
-    """Without what the scheduler's plugins add about why they cannot make room."""
+    """Leaves out what the scheduler's plugins add about why preemption would not help."""
     return quoted(scheduled["reason"], _AFTER_THE_CAUSE.sub("", scheduled.get("message", "")))
 
 
 def container_failure(pod: Json) -> Failure | None:
-    """Of the first container that cannot start or keeps crashing, in the order in which they start."""
+    """Return the failure of the first container, in start order, that cannot start or keeps crashing."""
     status = pod.get("status", {})
     for kind in ("initContainerStatuses", "containerStatuses"):
         for container in status.get(kind, ()):
@@ -60,7 +60,7 @@ def has_crashed(pod: Json) -> bool:
 
 
 def failure_of_exit(container: str, end: Json) -> Failure:
-    """Its output is the end of the termination message, which may be the end of the log."""
+    """The failure's `output` is the end of the termination message, which may be the end of the log."""
     reason, output = end.get("reason", "Error"), end.get("message", "").strip()
     if len(output) > LONGEST_MESSAGE:
         output = f"...{output[3 - LONGEST_MESSAGE :]}"

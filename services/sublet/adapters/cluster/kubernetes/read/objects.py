@@ -1,4 +1,4 @@
-"""From Kubernetes' JSON to the port's nodes, pods, Deployments and templates."""
+"""Parses Kubernetes' JSON into the port's nodes, pods, Deployments, PodTemplates and policy objects."""
 
 import hashlib
 from datetime import datetime
@@ -85,12 +85,13 @@ def read_pod(
     evictions: StorageEvictions = lambda metadata: None,
     system: frozenset[str] = SYSTEM_NAMESPACES,
 ) -> Pod | None:
-    """Only a pod in the namespace `home` can be a placeholder, whatever others say of themselves."""
+    """Only a pod in Sublet's namespace `home` can be a placeholder, whatever its annotations claim."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     annotations = metadata.get("annotations", {})
     containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     placeholder = annotations.get(PLACEHOLDER) if metadata["namespace"] == home else None
-    job, deployment = _owning_job(metadata), None if placeholder else _owning_deployment(metadata)
+    job = _owning_job(metadata)
+    deployment = None if placeholder else _owning_deployment(metadata)
     node, deleted_at = spec.get("nodeName"), metadata.get("deletionTimestamp")
     ending = None
     if status.get("phase") in ENDED_PHASES:
@@ -167,7 +168,7 @@ def read_deployment(deployment: Json) -> Deployment:
         paused_for_gate=PAUSED_FOR_GATE in labels,
         rolls_safely=rolls_safely(deployment),
         recorded_workers=recorded_workers(deployment),
-        # Pods of an older template remain. A generation not yet observed proves nothing: scaling makes one.
+        # Pods of an older template remain. An unobserved generation is no sign: scaling also causes one.
         rolling=status.get("replicas", 0) > status.get("updatedReplicas", 0),
         service_account=_service_account(template),
         paused=spec.get("paused", False),
@@ -179,7 +180,7 @@ def read_deployment(deployment: Json) -> Deployment:
 
 def recorded_workers(deployment: Json) -> int | None:
     count = deployment["metadata"].get("labels", {}).get(WORKERS, "")
-    # No label that Sublet writes is longer, and a larger number would fit in no message.
+    # Sublet never writes a longer value, and a larger number would not fit in a message.
     return int(count) if count.isdecimal() and len(count) <= len(str(2**31)) else None
 
 
@@ -200,7 +201,7 @@ def template_revision(template: Json) -> str:
 
 
 def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) -> PolicyObject:
-    """Without the figures in its status, so that writing those is no change."""
+    """Leaves out the figures in the status, so that Sublet's own status writes do not count as changes."""
     metadata = resource["metadata"]
     return PolicyObject(
         kind=resource["kind"],
@@ -249,7 +250,7 @@ def _creation_failure(status: Json) -> Failure | None:
 
 
 def _is_plain(spec: Json, annotations: Json) -> bool:
-    """Whether it waits at the gate, and has nothing that the patch which admits it depends on."""
+    """Whether the pod is gated and has none of the fields that `admission_patch` has to merge with."""
     return has_gate(spec) and not (
         other_gates(spec) or node_terms(spec) or place_depends_on_others(spec) or DELETION_COST in annotations
     )
@@ -275,7 +276,7 @@ def _workload(metadata: Json) -> str | None:
 
 
 def _owning_job(metadata: Json) -> str | None:
-    """Only if it is one of Sublet's."""
+    """Return the name of the pod's Job, if Sublet created that Job."""
     owner = controller_of(metadata)
     return (
         owner["name"] if owner.get("kind") == "Job" and TEMPLATE in metadata.get("annotations", {}) else None
@@ -283,7 +284,7 @@ def _owning_job(metadata: Json) -> str | None:
 
 
 def _owning_deployment(metadata: Json) -> str | None:
-    """A Deployment names each ReplicaSet `<its name>-<hash>`, which saves following ReplicaSets too."""
+    """Derive the owner from the ReplicaSet's name, `<deployment>-<hash>`, which saves a lookup."""
     owner = controller_of(metadata)
     if owner.get("kind") != "ReplicaSet":
         return None

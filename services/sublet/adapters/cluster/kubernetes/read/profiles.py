@@ -1,4 +1,4 @@
-"""Whether a pod may be moved, and where to."""
+"""Reads a pod's `PodProfile`, which says whether the pod may be moved, and to which nodes."""
 
 from functools import lru_cache
 
@@ -27,21 +27,32 @@ def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) 
     metadata, spec = pod["metadata"], pod["spec"]
     annotations = metadata.get("annotations", {})
     fixed = "is in a system namespace" if in_system_namespace else _why_fixed(workload, annotations, spec)
-    # A DaemonSet ties each of its pods to one node, so no two would be equal.
-    place = {} if MIRROR_POD in annotations or (workload or "").startswith("DaemonSet/") else _own_place(pod)
+    # A DaemonSet pins each of its pods to one node, so with their constraints no two could share a profile.
+    constraints = (
+        {}
+        if MIRROR_POD in annotations or (workload or "").startswith("DaemonSet/")
+        else _own_constraints(pod)
+    )
     labels, dependencies = metadata.get("labels", {}), dependency_fields(pod)
-    return _shared(orjson.dumps([workload, spec.get("priority", 0), labels, place, fixed, dependencies]))
+    return _shared(
+        orjson.dumps([workload, spec.get("priority", 0), labels, constraints, fixed, dependencies])
+    )
 
 
 def read_own_constraints(pod: Json) -> Constraints:
-    return worker_constraints(_own_place(pod))
+    return worker_constraints(_own_constraints(pod))
 
 
 @lru_cache(16384)
 def _shared(facts: bytes) -> PodProfile:
-    workload, priority, labels, place, fixed, dependencies = orjson.loads(facts)
+    workload, priority, labels, constraints, fixed, dependencies = orjson.loads(facts)
     return PodProfile(
-        workload, priority, labels, worker_constraints(place), fixed, read_dependencies(dependencies, labels)
+        workload,
+        priority,
+        labels,
+        worker_constraints(constraints),
+        fixed,
+        read_dependencies(dependencies, labels),
     )
 
 
@@ -73,8 +84,8 @@ def _opt_out(annotations: Json) -> str | None:
     )
 
 
-def _own_place(pod: Json) -> Json:
-    """The fields that say where it may run, less the one by which Sublet pinned it to its seat."""
+def _own_constraints(pod: Json) -> Json:
+    """Return the pod's scheduling constraints, without the node affinity by which Sublet pinned it."""
     spec, admitted = pod["spec"], SEAT in pod["metadata"].get("annotations", {})
     terms = [_unpinned(term) if admitted else term for term in node_terms(spec)]
     return {
@@ -85,7 +96,7 @@ def _own_place(pod: Json) -> Json:
 
 
 def _unpinned(term: Json) -> Json | None:
-    """`None` for one that was nothing but the pin, which admission writes last."""
+    """Remove the pin, which admission writes last. Return `None` if the term held nothing else."""
     match term.get("matchFields"):
         case [*own, {"key": key, "operator": "In"}] if key == NODE_NAME:
             return term | {"matchFields": own} if own or term.get("matchExpressions") else None

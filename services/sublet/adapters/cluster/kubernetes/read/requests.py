@@ -1,4 +1,4 @@
-"""What a pod asks of a node, counted as the scheduler counts it."""
+"""Computes a pod's resource requests as kube-scheduler does."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, th
 
 
 def pod_requests(spec: Json, status: Json | None = None) -> Resources:
-    """Of a pod, or of a template, in which a limit has yet to be copied to a missing request."""
+    """Takes the spec of a pod or of a template. A container's limit stands in for a missing request."""
     containers = _sum_of_containers(spec, _asked)
     if status and (granted := _granted(status)):
         # During a resize a pod holds the larger of its old and new sizes, unless the new one can never fit.
@@ -27,7 +27,7 @@ def _asked(container: Json) -> Counter[str]:
 
 
 def _granted(status: Json) -> dict[str, Counter[str]]:
-    """By container, what the kubelet has allocated or applied."""
+    """Return, by container, the resources that the kubelet has allocated or applied."""
     return {
         each["name"]: Counter(read_amounts(applied)) | Counter(read_amounts(each.get("allocatedResources")))
         for each in (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
@@ -36,7 +36,7 @@ def _granted(status: Json) -> dict[str, Counter[str]]:
 
 
 def _resize_is_infeasible(status: Json) -> bool:
-    """Before Kubernetes 1.33, the field `resize` said what the condition says now."""
+    """Before Kubernetes 1.33, the field `resize` reported this, and not a condition."""
     return status.get("resize") == "Infeasible" or any(
         each["type"] == "PodResizePending" and each.get("reason") == "Infeasible"
         for each in status.get("conditions") or ()
@@ -63,5 +63,6 @@ def _amount(quantity: str) -> int:
     try:
         return thousandths({"": parse_quantity(quantity)})[""]
     except ValueError:
-        # Kubernetes has checked its form, so it is only absurdly large. One such pod must not blind Sublet.
+        # Kubernetes has validated the format, so the value is just too large. One such pod must not stop the
+        # watch.
         return UNLIMITED

@@ -1,4 +1,4 @@
-"""Joins each PersistentVolumeClaim with the nodes that can reach its volume."""
+"""Joins each PersistentVolumeClaim with the node affinity of its PersistentVolume."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -19,7 +19,7 @@ class Volume(NamedTuple):
 
 
 def read_claim(claim: Json) -> str | None:
-    """The name of its volume, which is empty until it is bound.
+    """Return the name of the claim's volume, which is empty until the claim is bound.
 
     A claim that is being deleted counts as gone, since the scheduler gives it to no new pod.
     """
@@ -42,7 +42,7 @@ def join_claims(
     claims: Mapping[str, str],
     volumes: Mapping[str, Volume],
 ) -> dict[str, VolumeClaim | None]:
-    """The claims that have changed, or whose volumes have. The two watches may report in either order."""
+    """Return the claims that changed, or whose volumes did. The two watches may report in either order."""
     keys = [*changed_claims, *(v.claim for v in changed_volumes.values() if v and v.claim in claims)]
 
     def joined(key: str) -> VolumeClaim | None:
@@ -55,5 +55,5 @@ def join_claims(
 
 @lru_cache(1024)
 def _bound_to(affinity: NodeTerms) -> VolumeClaim:
-    """The volumes of one zone share one object."""
+    """Cached, so that all volumes of one zone share one object."""
     return VolumeClaim(True, affinity)

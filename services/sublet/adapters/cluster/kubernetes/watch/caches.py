@@ -1,4 +1,4 @@
-"""What is kept of the objects that a watch follows, and which changes the reader has yet to see."""
+"""Caches of parsed objects, which also remember the changes that have not been reported in a delta."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,29 +12,31 @@ T = TypeVar("T")
 
 class ObjectCache(Generic[T]):
     def __init__(self, read: Callable[[Json], T | None], name: Callable[[T], str] | None = None) -> None:
-        """The reader knows an object by `name`, or else as Kubernetes does."""
+        """Deltas key an object by the result of `name`, or by `namespace/name` if that is not given."""
         self.read = read
         self.objects: dict[str, T] | None = None
         self.relisted = False
         self._name = name
-        self._unseen: dict[str, T | None] = {}
+        self._unreported: dict[str, T | None] = {}
 
     def take(self, full: bool) -> dict[str, T | None]:
-        unseen, self._unseen, self.relisted = self._unseen, {}, False
-        return {self._known_as(*each): each[1] for each in (self.objects or {}).items()} if full else unseen
+        changes, self._unreported = self._unreported, {}
+        self.relisted = False
+        return {self._known_as(*each): each[1] for each in (self.objects or {}).items()} if full else changes
 
     def relist(self, objects: dict[str, T]) -> None:
-        self.objects, self.relisted = objects, True
+        self.objects = objects
+        self.relisted = True
 
-    def change(self, key: str, now: T | None) -> bool:
-        """Return whether it is news."""
+    def change(self, key: str, item: T | None) -> bool:
+        """Store or delete an object, and return whether the cache has changed."""
         assert self.objects is not None
-        if self.objects.get(key) == now:
+        if self.objects.get(key) == item:
             return False
-        if now is None:
-            self._unseen[self._known_as(key, self.objects.pop(key))] = None
+        if item is None:
+            self._unreported[self._known_as(key, self.objects.pop(key))] = None
         else:
-            self._unseen[self._known_as(key, now)] = self.objects[key] = now
+            self._unreported[self._known_as(key, item)] = self.objects[key] = item
         return True
 
     def _known_as(self, key: str, item: T) -> str:
@@ -42,7 +44,7 @@ class ObjectCache(Generic[T]):
 
 
 class EventCache(ObjectCache[T]):
-    """Reports a new list as changes, so that it causes no full sight.
+    """Reports a relist as single changes, so that it does not cause a full delta.
 
     The API server does not cache Events, so a quiet watch of them gets no bookmarks and expires in minutes.
     """
@@ -63,23 +65,23 @@ class EventCache(ObjectCache[T]):
 async def fill_caches(
     connection: ApiConnection,
     path: str,
-    mirrors: tuple[ObjectCache[Any], ...],
-    tell: Callable[[], None],
+    caches: tuple[ObjectCache[Any], ...],
+    notify: Callable[[], None],
     field_selector: str = "",
 ) -> NoReturn:
-    """`tell` is called at any news. Mirrors that share a watch change in the same instant."""
+    """Feed several caches from one watch, so that they change together. Call `notify` after each change."""
 
     def read(item: Json) -> list[Any]:
-        return [mirror.read(item) for mirror in mirrors]
+        return [cache.read(item) for cache in caches]
 
     def listed(objects: dict[str, list[Any]]) -> None:
-        for index, mirror in enumerate(mirrors):
-            mirror.relist({key: kept[index] for key, kept in objects.items() if kept[index] is not None})
-        tell()
+        for index, cache in enumerate(caches):
+            cache.relist({key: kept[index] for key, kept in objects.items() if kept[index] is not None})
+        notify()
 
     def changed(key: str, kept: list[Any] | None) -> None:
-        for index, mirror in enumerate(mirrors):
-            if mirror.change(key, kept[index] if kept else None):
-                tell()
+        for index, cache in enumerate(caches):
+            if cache.change(key, kept[index] if kept else None):
+                notify()
 
     await Reflector(connection, path, read, listed, changed, field_selector).run()

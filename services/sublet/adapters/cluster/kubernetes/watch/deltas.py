@@ -1,4 +1,4 @@
-"""Turns the changes in the cluster's objects into sights, one for each time the reader asks."""
+"""Watches every resource that Sublet needs, and yields the accumulated changes as `ClusterDelta`s."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -39,12 +39,13 @@ from sublet.controllers.framework.cluster import (
 
 _PODS_PATH = "/api/v1/pods"
 _POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
-GATHER_FOR_EACH_POD_S, LONGEST_GATHER_S = 0.02, 0.5
-"""Pods change in bursts, and each sight wakes every service. So after many, others gather for longer."""
+GATHER_FOR_EACH_POD_S = 0.02
+LONGEST_GATHER_S = 0.5
+"""Pods change in bursts, and each delta wakes every service. So a larger delta brings a longer wait."""
 
 
-class _Mirrors:
-    """One mirror for each thing that is kept of the cluster."""
+class _Caches:
+    """The caches of all watched resources."""
 
     def __init__(self, home: str, system: frozenset[str], *, policy: bool) -> None:
         def read_workload(deployment: Json) -> Deployment | None:
@@ -69,7 +70,8 @@ class _Mirrors:
         }
         self.by_path: dict[str, tuple[ObjectCache[Any], ...]] = {
             NODES_PATH: (self.nodes,),
-            # Ended pods too. In a watch of their own, a Job's pod could seem gone before its outcome came.
+            # This includes ended pods. With a second watch, a Job's pod could seem deleted before its outcome
+            # came.
             _PODS_PATH: (self.pods, self.rejections),
             DEPLOYMENTS_PATH: (self.deployments, self.placeholders),
             "/apis/apps/v1/replicasets": (self.replica_sets,),
@@ -80,14 +82,14 @@ class _Mirrors:
             EVENTS_PATH: (self.warnings, self.evictions),
             **{resources_path(kind): (each,) for kind, each in self.resources.items()},
         }
-        self._all = [mirror for sharing in self.by_path.values() for mirror in sharing]
+        self._all = [cache for sharing in self.by_path.values() for cache in sharing]
         self._revisions = Revisions()
 
     def take(self) -> ClusterDelta | None:
-        """What is new, once every kind has been listed."""
-        if any(mirror.objects is None for mirror in self._all):
+        """Return the changes since the last call, or `None` until every resource has been listed."""
+        if any(cache.objects is None for cache in self._all):
             return None
-        full = any(mirror.relisted for mirror in self._all)
+        full = any(cache.relisted for cache in self._all)
         self.evictions.take(False)
         return ClusterDelta(
             full,
@@ -131,42 +133,43 @@ async def watch(
 ) -> AsyncIterator[AsyncIterator[ClusterDelta]]:
     """`home` is the namespace of the placeholders.
 
-    `hurry` ends a gathering, as does news of anything but pods and Events.
+    Setting `hurry` ends the wait between two deltas, as does a change to anything but pods and Events.
     """
-    mirrors = _Mirrors(home, system, policy=policy)
-    news, haste = asyncio.Event(), hurry or asyncio.Event()
+    caches = _Caches(home, system, policy=policy)
+    changed = asyncio.Event()
+    urgent = hurry or asyncio.Event()
 
-    def tell_at_once() -> None:
-        news.set()
-        haste.set()
+    def notify_at_once() -> None:
+        changed.set()
+        urgent.set()
 
     async def follow_path(path: str) -> NoReturn:
         if path == _PODS_PATH:
             # How a pod ended may be known only from an Event.
-            await mirrors.evictions.listed.wait()
-        tell = news.set if path in (_PODS_PATH, EVENTS_PATH) else tell_at_once
+            await caches.evictions.listed.wait()
+        notify = changed.set if path in (_PODS_PATH, EVENTS_PATH) else notify_at_once
         selector = WARNINGS_ONLY if path == EVENTS_PATH else ""
-        await fill_caches(connection, path, mirrors.by_path[path], tell, selector)
+        await fill_caches(connection, path, caches.by_path[path], notify, selector)
 
-    tasks = [asyncio.create_task(follow_path(path)) for path in mirrors.by_path]
+    tasks = [asyncio.create_task(follow_path(path)) for path in caches.by_path]
     for task in tasks:
-        task.add_done_callback(lambda _: tell_at_once())
+        task.add_done_callback(lambda _: notify_at_once())
 
     async def deltas() -> AsyncIterator[ClusterDelta]:
         while True:
-            await news.wait()
-            news.clear()
-            haste.clear()
+            await changed.wait()
+            changed.clear()
+            urgent.clear()
             for task in tasks:
                 if task.done():
                     _raise_cause(task)
-            if (delta := mirrors.take()) is None:
+            if (delta := caches.take()) is None:
                 continue
             yield delta
             if (changes := len(delta.pods) + len(delta.warnings)) and not delta.full:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(GATHER_FOR_EACH_POD_S * changes, LONGEST_GATHER_S)):
-                        await haste.wait()
+                        await urgent.wait()
 
     try:
         yield deltas()
@@ -177,21 +180,21 @@ async def watch(
 
 
 def _take_resources(
-    mirrors: dict[str, ObjectCache[PolicyObject]], full: bool
+    caches: dict[str, ObjectCache[PolicyObject]], full: bool
 ) -> dict[str, PolicyObject | None] | None:
     changes = {
         f"{kind}/{key}" if "/" in key else f"{kind}//{key}": resource
-        for kind, mirror in mirrors.items()
-        for key, resource in mirror.take(full).items()
+        for kind, cache in caches.items()
+        for key, resource in cache.take(full).items()
     }
-    return changes if changes or (full and mirrors) else None
+    return changes if changes or (full and caches) else None
 
 
-def _raise_cause(follower: asyncio.Task[NoReturn]) -> None:
+def _raise_cause(reflector: asyncio.Task[NoReturn]) -> None:
     try:
-        follower.result()
+        reflector.result()
     except StatusError as error:
-        # Every other kind is built in.
+        # Only the custom resources can be missing, since every other kind is built in.
         if error.code == HTTPStatus.NOT_FOUND:
             raise ClusterError(
                 "The cluster lacks Sublet's CRDs: apply k8s/chart/crds, or name a file with --policy."

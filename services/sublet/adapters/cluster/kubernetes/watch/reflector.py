@@ -1,4 +1,4 @@
-"""Follows one kind of object: lists it, then watches from there, and lists again if history runs out."""
+"""Lists one resource and then watches it, like client-go's Reflector. It lists again after 410 Gone."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -27,14 +27,14 @@ class Reflector(Generic[T]):
     connection: ApiConnection
     path: str
     read: Callable[[Json], T | None]
-    """What is kept of an object. `None` counts as gone."""
+    """Parses an object into what is cached of it. An object for which it returns `None` counts as deleted."""
     listed: Callable[[dict[str, T]], None]
     changed: Callable[[str, T | None], None]
     field_selector: str = ""
     _version: str = field(default="", init=False)
 
     async def run(self) -> NoReturn:
-        """Until the API server cannot be reached or refuses, which raises `ClusterError`."""
+        """Run until the API server cannot be reached or refuses a request, which raises `ClusterError`."""
         try:
             while True:
                 try:
@@ -55,7 +55,7 @@ class Reflector(Generic[T]):
             except StatusError as error:
                 if error.code != HTTPStatus.TOO_MANY_REQUESTS:
                     raise
-                # A new list would only add to the load of a server that has too much.
+                # Resume the watch: a new list would only add to the load of an overloaded server.
                 await self.connection.throttle.wait(self, error.retry_after_s)
 
     async def _list(self) -> None:
@@ -70,7 +70,7 @@ class Reflector(Generic[T]):
     async def _pages(self) -> AsyncIterator[Json]:
         query = {"limit": str(PAGE_SIZE), "fieldSelector": self.field_selector}
         while True:
-            yield (page := await self.connection.get_patiently(self.path, PAGE_TIMEOUT_S, **query))
+            yield (page := await self.connection.get_through_throttling(self.path, PAGE_TIMEOUT_S, **query))
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token

@@ -1,4 +1,4 @@
-"""The patch that lets a gated pod be scheduled, and tells the scheduler where."""
+"""Builds the patch that lifts a pod's scheduling gate and pins the pod to its seat's node."""
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import DELETION_COST, SEAT, TRACEPARENT
@@ -21,7 +21,7 @@ def admission_patch(call: Admit, pod: Json) -> Json:
         spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     if call.tolerations:
         spec["tolerations"] = widened_tolerations(call, pod["spec"])
-    # Until it is bound, a ReplicaSet that shrinks has only the cost to tell this pod from its gated siblings.
+    # Until the pod is bound, only its deletion cost makes a shrinking ReplicaSet prefer the gated pods.
     siblings_cost = int(pod["metadata"].get("annotations", {}).get(DELETION_COST, 0))
     cost = min(max(siblings_cost, 0) + 1, _HIGHEST_COST)
     annotations = {SEAT: call.seat, TRACEPARENT: call.traceparent, DELETION_COST: str(cost)}
@@ -29,7 +29,7 @@ def admission_patch(call: Admit, pod: Json) -> Json:
 
 
 def narrowed_terms(call: Admit | CreateJob, spec: Json) -> list[Json]:
-    """Labels go here too, and not in `nodeSelector`, where a clash with the pod's own would be an error."""
+    """Add the pin and the labels to the node affinity. In `nodeSelector`, a clashing label is an error."""
     labels = [_one_of(label, value) for label, value in call.node_selector]
     pinned = call.nowhere_else or not place_depends_on_others(spec)
     fields = [_one_of(NODE_NAME, call.node)] if call.node and pinned else []
@@ -46,7 +46,7 @@ def narrowed_terms(call: Admit | CreateJob, spec: Json) -> list[Json]:
 
 
 def widened_tolerations(call: Admit | CreateJob, spec: Json) -> list[Json]:
-    """A pod's own must stay as they are: Kubernetes allows only additions."""
+    """Append the call's tolerations. Kubernetes allows only additions to a pod's tolerations."""
     return [*spec.get("tolerations", ()), *map(written_toleration, call.tolerations)]
 
 

@@ -1,4 +1,4 @@
-"""Each call of the port as requests. Every write is conditional on the state that it was decided from."""
+"""Carries out each call of the port. Every write is conditional on the state that it was decided from."""
 
 import math
 from http import HTTPStatus
@@ -31,28 +31,7 @@ from sublet.adapters.cluster.kubernetes.write.placeholders import (
 )
 from sublet.adapters.cluster.kubernetes.write.statuses_and_events import report
 from sublet.adapters.cluster.kubernetes.write.taints import taint_node
-from sublet.controllers.framework.cluster import (
-    Admit,
-    Call,
-    CallResult,
-    ClusterError,
-    CreateJob,
-    CreateProbe,
-    DeleteJob,
-    DropOutdated,
-    Evict,
-    InstallGate,
-    KeepPlaceholders,
-    Lock,
-    MarkDraining,
-    PostEvent,
-    ProtectNode,
-    ReleaseDeployment,
-    RetryPods,
-    Scale,
-    TaintFull,
-    WriteStatus,
-)
+from sublet.controllers.framework.cluster import Call, CallResult, ClusterError, calls
 
 CONFLICT_RETRIES = 3
 _PLAIN_POD: Json = {"metadata": {}, "spec": {}}
@@ -61,44 +40,44 @@ _PLAIN_POD: Json = {"metadata": {}, "spec": {}}
 async def perform(
     connection: ApiConnection,
     call: Call,
-    home: PlaceholderSettings = DEFAULT_PLACEHOLDERS,
+    settings: PlaceholderSettings = DEFAULT_PLACEHOLDERS,
     retries: int = CONFLICT_RETRIES,
 ) -> CallResult:
     try:
-        return await _dispatch(connection, call, home, first_try=retries == CONFLICT_RETRIES)
+        return await _dispatch(connection, call, settings, first_try=retries == CONFLICT_RETRIES)
     except StatusError as error:
         if error.code == HTTPStatus.CONFLICT and retries:
-            return await perform(connection, call, home, retries - 1)
+            return await perform(connection, call, settings, retries - 1)
         return CallResult(call, "gone" if error.code == HTTPStatus.NOT_FOUND else "failed", str(error))
     except ClusterError as error:
         return CallResult(call, "failed", str(error))
 
 
 async def _dispatch(
-    connection: ApiConnection, call: Call, home: PlaceholderSettings, *, first_try: bool
+    connection: ApiConnection, call: Call, settings: PlaceholderSettings, *, first_try: bool
 ) -> CallResult:
     match call:
-        case Scale():
+        case calls.Scale():
             return await _scale(connection, call)
-        case InstallGate():
+        case calls.InstallGate():
             await install_gate(connection, call)
-        case ReleaseDeployment():
+        case calls.ReleaseDeployment():
             await hand_back(connection, call.namespace, call.name)
-        case DropOutdated():
+        case calls.DropOutdated():
             await drop_outdated(connection, call)
-        case RetryPods():
+        case calls.RetryPods():
             await retry_pods(connection, call.namespace, call.name)
-        case Lock() | TaintFull():
+        case calls.Lock() | calls.TaintFull():
             await taint_node(connection, call)
-        case KeepPlaceholders():
-            await keep_placeholders(connection, call, home)
-        case CreateJob() | CreateProbe():
+        case calls.KeepPlaceholders():
+            await keep_placeholders(connection, call, settings)
+        case calls.CreateJob() | calls.CreateProbe():
             return await _create_job(connection, call)
-        case DeleteJob():
+        case calls.DeleteJob():
             # By default, a Job's pods are left running.
             options = {"propagationPolicy": "Background"}
             await connection.request("DELETE", job_path(call.namespace, call.name), options)
-        case WriteStatus() | PostEvent():
+        case calls.WriteStatus() | calls.PostEvent():
             await report(connection, call)
         case _:
             change = _change_pod_as_seen if first_try else _change_pod
@@ -106,13 +85,13 @@ async def _dispatch(
     return CallResult(call, "done")
 
 
-async def _scale(connection: ApiConnection, call: Scale) -> CallResult:
+async def _scale(connection: ApiConnection, call: calls.Scale) -> CallResult:
     path = f"{deployment_path(call.namespace, call.name)}/scale"
     spec = (await connection.get(path))["spec"]
     replicas = spec.get("replicas", 0)
     if replicas != call.replicas:
         if replicas != call.previous and call.replicas < max(replicas, call.previous):
-            return CallResult(call, "failed", f"It has {replicas} replicas, not {call.previous}.")
+            return CallResult(call, "failed", f"The Deployment has {replicas} replicas, not {call.previous}.")
         # A resource version would not do as the condition: it changes whenever a pod becomes ready.
         unchanged = {"op": "test", "path": "/spec", "value": spec}
         scaling = {"op": "add", "path": "/spec/replicas", "value": call.replicas}
@@ -120,7 +99,7 @@ async def _scale(connection: ApiConnection, call: Scale) -> CallResult:
     return CallResult(call, "done")
 
 
-async def _create_job(connection: ApiConnection, call: CreateJob | CreateProbe) -> CallResult:
+async def _create_job(connection: ApiConnection, call: calls.CreateJob | calls.CreateProbe) -> CallResult:
     template = await connection.get(template_path(call.namespace, call.template))
     try:
         await connection.request("POST", jobs_path(call.namespace), job_manifest(call, template["template"]))
@@ -132,39 +111,39 @@ async def _create_job(connection: ApiConnection, call: CreateJob | CreateProbe) 
 
 
 async def _change_pod_as_seen(
-    connection: ApiConnection, call: Admit | ProtectNode | MarkDraining | Evict
+    connection: ApiConnection, call: calls.Admit | calls.ProtectNode | calls.MarkDraining | calls.Evict
 ) -> CallResult:
-    """Admissions and evictions come in bursts, and most need no read first."""
+    """Skip the read of the pod where possible, since admissions and evictions come in bursts."""
     match call:
-        case Admit(plain_version=str(version), tolerations=()):
+        case calls.Admit(plain_version=str(version), tolerations=()):
             await _patch_pod(connection, call, admission_patch(call, _PLAIN_POD), version)
             return CallResult(call, "done")
-        case Evict(is_replica=True):
+        case calls.Evict(is_replica=True):
             return await _evict(connection, call)
     return await _change_pod(connection, call)
 
 
 async def _change_pod(
-    connection: ApiConnection, call: Admit | ProtectNode | MarkDraining | Evict
+    connection: ApiConnection, call: calls.Admit | calls.ProtectNode | calls.MarkDraining | calls.Evict
 ) -> CallResult:
-    # An eviction has its own precondition, but one that fails on it has already used up the budget.
+    # Check the UID first: an eviction that fails on its own precondition has already used up the budget.
     pod = await connection.get(pod_path(call.namespace, call.name))
     metadata = pod["metadata"]
     if metadata["uid"] != call.uid or pod["status"].get("phase") in ENDED_PHASES:
         return CallResult(call, "gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
     match call:
-        case Evict() if "deletionTimestamp" in metadata:
-            # A shorter grace would change the pod's record, but the kubelet would keep to the first.
+        case calls.Evict() if "deletionTimestamp" in metadata:
+            # A shorter grace period would change the pod object, but the kubelet would keep to the first one.
             return CallResult(call, "done")
-        case Evict():
+        case calls.Evict():
             return await _evict(connection, call)
-        case Admit() if not has_gate(pod["spec"]):
+        case calls.Admit() if not has_gate(pod["spec"]):
             return CallResult(call, "gone", f"Pod {call.namespace}/{call.name} has no gate.")
-        case Admit():
+        case calls.Admit():
             patch = admission_patch(call, pod)
-        case MarkDraining():
+        case calls.MarkDraining():
             patch = {"metadata": {"annotations": {LEAVING: "true"}}}
-        case ProtectNode():
+        case calls.ProtectNode():
             change = protection_annotations if call.protects_node else protection_removal
             patch = {"metadata": {"annotations": change(metadata.get("annotations", {}))}}
     await _patch_pod(connection, call, patch, metadata["resourceVersion"])
@@ -172,15 +151,18 @@ async def _change_pod(
 
 
 async def _patch_pod(
-    connection: ApiConnection, call: Admit | ProtectNode | MarkDraining, patch: Json, version: str
+    connection: ApiConnection,
+    call: calls.Admit | calls.ProtectNode | calls.MarkDraining,
+    patch: Json,
+    version: str,
 ) -> None:
     # No other pod of this name, and no other state of this pod, has the same version.
     patch["metadata"]["resourceVersion"] = version
     await connection.patch(pod_path(call.namespace, call.name), patch)
 
 
-async def _evict(connection: ApiConnection, call: Evict) -> CallResult:
-    # With no grace at all the pod's record goes at once, while its processes still hold the room.
+async def _evict(connection: ApiConnection, call: calls.Evict) -> CallResult:
+    # With a grace period of 0, the pod object is deleted at once, while its processes still use the node.
     grace_s = max(1, math.ceil(call.grace_s))
     options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": call.uid}}
     eviction: Json = {

@@ -1,4 +1,4 @@
-"""The Job that runs one attempt of one task, and the probe that shows what its pod would be."""
+"""Builds the manifest of a task's Job, or of a probe Job, whose gated pod shows what admission does to it."""
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import GATE, REVISION, SEAT, TEMPLATE, TRACEPARENT
@@ -9,7 +9,7 @@ from sublet.adapters.cluster.kubernetes.write.node_protection import protection_
 from sublet.controllers.framework.cluster import CreateJob, CreateProbe
 
 KEEP_ENDED_S = 24 * 3600
-"""Sublet deletes a Job as soon as it has the outcome. This is for those that it never comes back for."""
+"""Sublet deletes a Job as soon as it has the outcome. This TTL cleans up the Jobs that Sublet misses."""
 PROBE_DEADLINE_S = 24 * 3600
 """A probe's pod never runs, so nothing else would end one that is left when Sublet is uninstalled."""
 
@@ -33,7 +33,7 @@ def job_manifest(call: CreateJob | CreateProbe, template: Json) -> Json:
         "kind": "Job",
         "metadata": {"namespace": call.namespace, "name": call.name, "annotations": marks},
         "spec": {
-            # Another attempt is the ledger's to grant, perhaps in another pool.
+            # The ledger decides on retries, and may send one to another pool.
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": KEEP_ENDED_S,
             **limits,
@@ -60,7 +60,7 @@ def _pod_spec(call: CreateJob, own: Json) -> Json:
 def _container(container: Json, environment: dict[str, str]) -> Json:
     # Unescaped, a payload of `$(PASSWORD)` would be given the value of that variable.
     ours = [{"name": name, "value": value.replace("$", "$$")} for name, value in environment.items()]
-    # Theirs come last, so that they can refer to ours.
+    # The template's variables come last, so that they can refer to Sublet's.
     theirs = [each for each in container.get("env", ()) if each["name"] not in environment]
     # The Job is deleted with its log, so the end of a failed container's log must be in the pod's status.
     return container | {"env": [*ours, *theirs], "terminationMessagePolicy": "FallbackToLogsOnError"}

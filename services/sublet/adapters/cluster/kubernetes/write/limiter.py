@@ -1,4 +1,4 @@
-"""When each call may go to the API server, so that what a claimant waits for waits for nothing else."""
+"""Limits concurrent calls to the API server by kind, so that a reclaim never queues behind other writes."""
 
 import asyncio
 import math
@@ -17,12 +17,13 @@ from sublet.controllers.framework.cluster import (
 
 CONCURRENT_CALLS = 16
 CONCURRENT_SCALES = 8
-"""They have turns of their own, so that new pods need not wait for a burst of calls on other pods."""
+"""Scaling has its own limit, so that creating pods does not wait for a burst of calls on other pods."""
 CONCURRENT_BACKGROUND_CALLS = 4
-"""Likewise of each kind of call that changes no worker, so that a burst of those never delays an eviction."""
+"""The limit for each kind of call that changes no worker, so that such calls never delay an eviction."""
 
-LULL_S, LONGEST_DELAY_S = 1, 10
-"""Events and anchors also wait until no pod has been admitted or evicted for a moment, but not for ever."""
+LULL_S = 1
+LONGEST_DELAY_S = 10
+"""Events and node protection also wait for a pause in admissions and evictions, up to the longest delay."""
 
 
 class CallLimiter:
@@ -38,7 +39,7 @@ class CallLimiter:
         self._lull_at = -math.inf
 
     @asynccontextmanager
-    async def of(self, call: Call) -> AsyncIterator[None]:
+    async def slot_for(self, call: Call) -> AsyncIterator[None]:
         clock = asyncio.get_running_loop().time
         latest = clock() + (LONGEST_DELAY_S if isinstance(call, PostEvent | ProtectNode) else 0)
         async with self._own.get(type(call), self._shared):

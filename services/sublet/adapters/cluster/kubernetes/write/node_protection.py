@@ -1,4 +1,4 @@
-"""The annotations that keep node autoscalers from removing a node."""
+"""The annotations that keep Cluster Autoscaler and Karpenter from removing a node."""
 
 from collections.abc import Mapping
 
@@ -6,14 +6,14 @@ from sublet.adapters.cluster.kubernetes.names import ANCHORED
 
 _KARPENTER = {"karpenter.sh/do-not-disrupt": "true"}
 KEEP_NODE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", **_KARPENTER}
-"""On one of its pods."""
+"""These go on a pod, and protect the pod's node. `KEEP_THIS_NODE` goes on the node itself."""
 KEEP_THIS_NODE = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true", **_KARPENTER}
 
 
 def protection_annotations(
     annotations: Mapping[str, str], keep: Mapping[str, str] = KEEP_NODE
 ) -> dict[str, str]:
-    """What to add. The mark lists Sublet's own, so that those which others have set are never touched."""
+    """Return the annotations to add. `ANCHORED` lists them, so that those set by others are never removed."""
     if ANCHORED in annotations:
         return {}
     added = {name: value for name, value in keep.items() if name not in annotations}
@@ -23,6 +23,6 @@ def protection_annotations(
 def protection_removal(
     annotations: Mapping[str, str], keep: Mapping[str, str] = KEEP_NODE
 ) -> dict[str, None]:
-    """What to remove, as a merge patch says it."""
+    """Return a merge patch that removes the annotations which Sublet added."""
     added = keep.keys() & annotations.get(ANCHORED, "").split(",")
     return dict.fromkeys([ANCHORED, *added])

@@ -1,11 +1,11 @@
-"""Placeholders as a Deployment in Sublet's own namespace: written, read back, and removed."""
+"""Writes, reads and deletes the Deployments of placeholder pods, which live in Sublet's own namespace."""
 
 import hashlib
 import re
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, deployment_path, deployments_path
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER, PLACEHOLDER_CLASS
 from sublet.adapters.cluster.kubernetes.read.constraints import read_constraints, written_toleration
@@ -25,8 +25,6 @@ _NEED_NO_LIMIT = ("cpu", "memory", "ephemeral-storage")
 
 @dataclass(frozen=True)
 class PlaceholderSettings:
-    """Where placeholders live, and what they run."""
-
     namespace: str
     image: str
 
@@ -35,25 +33,25 @@ DEFAULT_PLACEHOLDERS = PlaceholderSettings("default", "registry.k8s.io/pause:3.1
 
 
 async def keep_placeholders(
-    connection: ApiConnection, call: KeepPlaceholders, home: PlaceholderSettings
+    connection: ApiConnection, call: KeepPlaceholders, settings: PlaceholderSettings
 ) -> None:
-    path = deployment_path(home.namespace, _deployment_name(call.name))
+    path = deployment_path(settings.namespace, _deployment_name(call.name))
     if call.wanted is None:
         await _if_found(connection, "DELETE", path)
         return
     if call.wanted.replicas:
         await _check_priority_class(connection)
-    manifest = _manifest(call.wanted, home)
-    # It is replaced whole, since a patch would leave in whatever someone else has added.
+    manifest = _manifest(call.wanted, settings)
+    # Replace the whole object, since a patch would keep whatever someone else has added.
     if not (
         await _if_found(connection, "PUT", path, manifest)
-        or await _if_found(connection, "POST", deployments_path(home.namespace), manifest)
+        or await _if_found(connection, "POST", deployments_path(settings.namespace), manifest)
     ):
-        raise ClusterError(f"There is no namespace {home.namespace}: create it, or change --namespace.")
+        raise ClusterError(f"There is no namespace {settings.namespace}: create it, or change --namespace.")
 
 
 async def remove_all_placeholders(connection: ApiConnection) -> list[str]:
-    """In any namespace. Return the `namespace/name` of each Deployment."""
+    """Delete the placeholders of every namespace, and return the `namespace/name` of each Deployment."""
     removed = []
     for each in (await connection.get(DEPLOYMENTS_PATH, labelSelector=PLACEHOLDER))["items"]:
         namespace, name = each["metadata"]["namespace"], each["metadata"]["name"]
@@ -64,7 +62,7 @@ async def remove_all_placeholders(connection: ApiConnection) -> list[str]:
 
 
 def read_placeholders(deployment: Json, namespace: str) -> Placeholders | None:
-    """`None` for any Deployment but one that Sublet keeps in this namespace."""
+    """Return `None` unless this is one of Sublet's placeholder Deployments in this namespace."""
     metadata, spec = deployment["metadata"], deployment["spec"]["template"]["spec"]
     name = metadata.get("annotations", {}).get(PLACEHOLDER)
     if not name or (metadata["namespace"], metadata["name"]) != (namespace, _deployment_name(name)):
@@ -82,7 +80,7 @@ def read_placeholders(deployment: Json, namespace: str) -> Placeholders | None:
 
 
 async def _check_priority_class(connection: ApiConnection) -> None:
-    """Kubernetes would accept the Deployment without it, and then silently make no pod."""
+    """Without the PriorityClass, Kubernetes would accept the Deployment and silently create no pod."""
     found = await _if_found(connection, "GET", _CLASS_PATH)
     if found is None or found["value"] != PLACEHOLDER_PRIORITY:
         raise ClusterError(
@@ -94,21 +92,18 @@ async def _check_priority_class(connection: ApiConnection) -> None:
 async def _if_found(
     connection: ApiConnection, method: str, path: str, body: Json | None = None
 ) -> Json | None:
-    try:
+    with ignoring(HTTPStatus.NOT_FOUND):
         return await connection.request(method, path, body)
-    except StatusError as error:
-        if error.code != HTTPStatus.NOT_FOUND:
-            raise
-        return None
+    return None
 
 
 def _deployment_name(name: str) -> str:
-    """Short enough for a label's value. The digest tells apart the names that are cut down alike."""
+    """The name must fit in a label's value. The digest tells apart names that are truncated alike."""
     readable = re.sub("[^a-z0-9]+", "-", name)[:30].strip("-")
     return f"placeholder-{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _manifest(wanted: Placeholders, home: PlaceholderSettings) -> Json:
+def _manifest(wanted: Placeholders, settings: PlaceholderSettings) -> Json:
     name = _deployment_name(wanted.name)
     labels, annotations = {PLACEHOLDER: name}, {PLACEHOLDER: wanted.name}
     owner = {"apiVersion": API_VERSION, "kind": "Headroom", "name": wanted.name, "uid": wanted.owner}
@@ -130,14 +125,14 @@ def _manifest(wanted: Placeholders, home: PlaceholderSettings) -> Json:
             "selector": {"matchLabels": labels},
             "template": {
                 "metadata": {"labels": labels, "annotations": annotations | evictable},
-                "spec": _pod_spec(wanted, home.image),
+                "spec": _pod_spec(wanted, settings.image),
             },
         },
     }
 
 
 def _pod_spec(wanted: Placeholders, image: str) -> Json:
-    """Its size keeps each on a node of its own. It names no node, since Karpenter would then ignore it."""
+    """Its requests keep each pod on a node of its own. Karpenter would ignore a pod that named a node."""
     requests = {name: f"{thousandths}m" for name, thousandths in wanted.requests}
     limits = {name: amount for name, amount in requests.items() if name not in _NEED_NO_LIMIT}
     return {

@@ -1,4 +1,4 @@
-"""What Sublet tells the people who use kubectl: the status of its objects, and Events."""
+"""Writes what kubectl shows to people: the status of Sublet's custom resources, and Kubernetes Events."""
 
 import secrets
 import time
@@ -28,7 +28,7 @@ async def report(connection: ApiConnection, call: WriteStatus | PostEvent) -> No
         await connection.patch(f"{resource_path(call.kind, call.namespace, call.name)}/status", patch)
     else:
         event = _event(call, call.uid or await _uid_of_target(connection, call))
-        # That is where kubectl looks for the Events of a cluster-wide object.
+        # kubectl looks in the namespace `default` for the Events of a cluster-scoped object.
         await connection.request("POST", events_path(call.namespace or "default"), event)
 
 

@@ -1,4 +1,4 @@
-"""Sublet's taints on a node, and the annotations that keep a held node while it stands empty."""
+"""Writes Sublet's taints on a node, and keeps node autoscalers from removing an empty held node."""
 
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.http.paths import NODES_PATH, node_path
@@ -30,7 +30,7 @@ async def taint_node(connection: ApiConnection, call: Lock | TaintFull) -> None:
 
 
 async def locked_nodes(connection: ApiConnection) -> list[str]:
-    """Those with any taint of Sublet's, and those that node autoscalers still keep for a hold."""
+    """Return the nodes that have a taint of Sublet's, or that are still protected for a hold."""
     return [
         node["metadata"]["name"]
         for node in (await connection.get(NODES_PATH))["items"]
