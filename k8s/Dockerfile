@@ -19,7 +19,7 @@ FROM ${BASE}
 COPY --from=dependencies /opt/sublet /opt/sublet
 COPY --from=code /code/opt/sublet /opt/sublet
 ENV PATH=/opt/sublet/bin:$PATH PYTHONUNBUFFERED=1
-# A number, so that Kubernetes can tell that it is not root.
+# The user is numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 8470 8471
 ENTRYPOINT ["sublet"]

@@ -1,10 +1,6 @@
-"""What exercises Sublet from outside. None of it ships.
+"""Code that exercises Sublet from outside. None of it ships.
 
-stack     Kafka and a Kubernetes control plane on loopback
-support   what the rest is built from
-faults    seeded faults in virtual time
-crashes   real faults on the real stack
-race      Sublet beside the real HPA, and beside bare calls to Kubernetes
-
-Each of the others is one benchmark, `python -m loadtest.NAME`. docs/figures.md has what they measure.
+benchmarks  Speed and memory, each beside a baseline. docs/figures.md has the results.
+faults      Fault runs: seeded ones in virtual time, and real crashes on real servers.
+stack       The servers and rigs that the other two are built from, and that tests also use.
 """

@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("tests.real.story_checks")
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    # Imported here, so that a run that needs no server does not load what installs one.
+    # Import late, so that a run without servers does not load the installer.
     from loadtest.stack.servers.kafka import kafka
 
     with kafka(tmp_path_factory.mktemp("kafka")) as broker:

@@ -41,9 +41,9 @@ from sublet.simulation.engine import Engine
 
 POD_START, IDLE_AFTER, GRACE, KILL_AFTER = 5, 60, 180, 30
 HEED, GAP = 1, 2
-"""While tasks wait, how long a worker stays once told to go, or after its last task if told earlier."""
+"""How long a worker stays, while tasks wait: after it is told to drain, or after its last task."""
 LONG = 100_000
-"""A task that outlasts the test."""
+"""The seconds of a task that outlasts the test."""
 
 
 def tenant(name, *pools, **spec):
@@ -111,7 +111,7 @@ class Scenario:
     # What happens
 
     def run(self, *, until):
-        """What the test does next happens at this time, after the decisions that were due then."""
+        """Advance to this time. The test's next action comes after the decisions that are due then."""
         self.engine.run(self.applications, until)
         self.engine.time = until
         self.cluster.advance(until)
@@ -133,7 +133,7 @@ class Scenario:
         return self.tell(NodeMetric(node=node, values=values))
 
     def tell(self, *events):
-        """Events that the simulated applications know nothing of."""
+        """Publish events without the simulated applications' knowledge."""
         for event in events:
             self.engine.publish(event)
         return self
@@ -174,7 +174,7 @@ class Scenario:
 
     @property
     def workers(self):
-        """How many pods hold room, by pool."""
+        """The number of bound pods of each pool."""
         return {each.name: len(self.pods(each.name)) for each in self._policy.pools}
 
     def pods(self, pool):
@@ -263,11 +263,11 @@ class _Worker:
 
 
 class Applications:
-    """Each pool has a queue in order of submission. Its workers heed `notice` and `leaving`."""
+    """Each pool has a FIFO queue. A worker takes no new task after a `notice` or while it is `leaving`."""
 
     def __init__(self, engine, pool_named):
         self.unsaid = set()
-        """The kinds of event that they do not write."""
+        """The event types that the applications do not publish."""
         self._engine = engine
         self._pool_named = pool_named
         self._numbers = defaultdict(lambda: count(1))
@@ -290,7 +290,7 @@ class Applications:
         self._begin(self._queues[pool].pop(), worker)
 
     def cancel(self, pool, tasks):
-        """The newest of those that wait."""
+        """Cancel the newest waiting tasks."""
         for _ in range(tasks):
             self._say(TaskFinished, self._queues[pool].pop(), outcome="cancelled")
 
@@ -321,7 +321,7 @@ class Applications:
             case Notice():
                 self._workers[event.worker].noticed = event.state == "served"
             case TaskPlaced():
-                # The first worker speaks for them all.
+                # The first worker reports for the whole gang.
                 self._begin(self._placed[event.task], event.workers[0])
             case TaskEnded() if event.task in self._placed:
                 self._stop(self._placed[event.task])
@@ -338,7 +338,7 @@ class Applications:
                     )
 
     def end(self, task, outcome):
-        """A placed task ends before its time."""
+        """End a task that has a placement early."""
         self._stop(self._placed[task])
         self._say(TaskFinished, self._placed[task], outcome=outcome)
 

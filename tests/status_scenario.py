@@ -1,4 +1,4 @@
-"""A scenario whose policy is objects in the cluster, and that keeps what Sublet writes back about them."""
+"""Scenarios that record the statuses and Kubernetes Events that Sublet writes to the cluster."""
 
 import json
 
@@ -20,7 +20,7 @@ class StatusScenario(Scenario):
         self.refusing = False
         self.objects = {}
         self._apply = self.cluster.apply
-        self.cluster.apply = self._overhear
+        self.cluster.apply = self._record_call
 
     def store(self, kind, name, spec, *, generation=1, uid=None):
         """Puts a policy object in the cluster, or deletes it if `spec` is None."""
@@ -32,7 +32,7 @@ class StatusScenario(Scenario):
         self.engine.inboxes["observer"].append(ClusterDelta(resources={key: self.objects[key]}))
         return self
 
-    def _overhear(self, call, time):
+    def _record_call(self, call, time):
         if isinstance(call, WriteStatus):
             if self.refusing:
                 return CallResult(call, "failed", "Not now.")

@@ -19,7 +19,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The {{ $labels.service }} holds still, because something upstream is away.
+          summary: The {{ $labels.service }} has paused, because an upstream service or Kafka is down.
       - alert: SubletWebhookUnreachable
         expr: max(sublet_pools_without_webhook) > 0
         for: 5m
@@ -42,13 +42,13 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Tenant {{ $labels.tenant }} has waited too long for its reserved room. Its status says why.
+          summary: Tenant {{ $labels.tenant }} has waited too long for its reserved resources. Its status says why.
       - alert: SubletReclaimOverdue
         expr: max by (grid) (sublet_reclaim_overdue_seconds) > 30
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: A worker in grid {{ $labels.grid }} keeps room that it should have given up.
+          summary: A worker in grid {{ $labels.grid }} still holds resources that were reclaimed.
       - alert: SubletPoolBlocked
         expr: max by (tenant, pool, reason) (sublet_standing{reason=~"NoTarget|NoNode|TooLarge|NoVictims"})
         for: 15m

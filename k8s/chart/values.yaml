@@ -8,26 +8,26 @@ image:
 # single: one Deployment for the gateway, one for the webhook, and one for all other services.
 # split: one for each service. Every Deployment has a service account of its own.
 layout: single
-# Of each Deployment. One leads each service, and the others stand by.
+# The replicas of each Deployment. One replica leads each service, and the others stand by.
 replicas: 2
 
-# memory is for Headroom and for balance. It needs no Kafka, keeps nothing over a restart, and has no gateway.
+# kafka or memory. memory is enough for Headroom and balancing, but keeps nothing over a restart and has no gateway.
 bus: kafka
-# One pod that may only read, has no gateway, and logs what it would do.
+# Run one read-only pod, with no gateway, that logs what Sublet would do.
 dryRun: false
-# What placeholders run. The default is Kubernetes' pause image.
+# The image of placeholder pods. The default is Kubernetes' pause image.
 placeholderImage: ""
 
 kafka:
   servers: ""  # HOST:PORT,...
   topicPrefix: sublet
   tls:
-    enabled: false  # Either Secret turns it on too.
+    enabled: false  # Setting caSecret or clientSecret also turns TLS on.
     caSecret: ""
     caKey: ca.crt
     clientSecret: ""  # For mutual TLS.
     clientCertKey: tls.crt  # In the Secret of a Strimzi KafkaUser, user.crt.
-    clientKeyKey: tls.key  # There, user.key.
+    clientKeyKey: tls.key  # In that Secret, user.key.
   sasl:
     mechanism: ""  # plain, scram-sha-256, scram-sha-512 or oauthbearer.
     username: ""  # With oauthUrl, the client's id.
@@ -41,20 +41,20 @@ kafka:
 gateway:
   port: 8470
   serviceType: ClusterIP
-  # More DNS names or IP addresses for its certificate, such as those of a load balancer.
+  # More DNS names or IP addresses for the gateway's certificate, such as those of a load balancer.
   extraHosts: []
   # A Secret with a certificate of your own, in place of the chart's or cert-manager's.
   tlsSecret: ""
   tlsCertKey: tls.crt
   tlsKeyKey: tls.key
   tlsCaKey: ca.crt  # The Secret need not have it if clients trust the certificate already.
-  # More namespaces that get a ConfigMap with its CA, beside the release's and rbac.workerNamespaces.
+  # More namespaces that get a ConfigMap with the gateway's CA, besides the release's and rbac.workerNamespaces.
   caNamespaces: []
-  # Also take plain HTTP, on the same port: behind a mesh that encrypts, or until all callers use https://.
+  # Also accept plain HTTP on the same port: behind a mesh that encrypts, or until all callers use https://.
   allowPlainHttp: false
-  # With bus: memory, run a gateway in the one process, with all its rights. For trials.
+  # With bus: memory, run the gateway in the controllers' process, with all their rights. For trials only.
   inProcess: false
-  # How long a pod that is deleted goes on taking connections. Raise it if a load balancer needs longer to drop one.
+  # How long a terminating pod still accepts connections. Raise it if a load balancer needs longer to drop one.
   preStopSeconds: 5
 
 certManager:
@@ -69,18 +69,18 @@ networkPolicy:
   metricsFrom: []
   webhookFrom: []
 
-# A ValidatingAdmissionPolicy that keeps Sublet out of system namespaces, and to the fields that it needs.
+# A ValidatingAdmissionPolicy that keeps Sublet out of system namespaces, and limits it to the fields that it needs.
 admissionPolicy: true
-# Beside kube-system, kube-public and kube-node-lease.
+# More system namespaces, besides kube-system, kube-public and kube-node-lease.
 extraSystemNamespaces: []
-# How long `helm uninstall` waits for the Job that hands Deployments and nodes back.
+# How long `helm uninstall` waits for the Job that releases Sublet's Deployments and nodes.
 uninstallDeadlineSeconds: 120
 
 rbac:
   create: true
   # The only namespaces in which Sublet may change workers. The default is all but the system namespaces.
   workerNamespaces: []
-  # With those set, whether Sublet may still evict a pod of another namespace from a hot node.
+  # If workerNamespaces is set, whether Sublet may still evict a pod of another namespace from a hot node.
   moveAnyPod: false
 
 serviceAccountAnnotations: {}
@@ -94,19 +94,19 @@ services: {}
 logFormat: text  # Or json.
 monitoring:
   otlpEndpoint: ""  # A collector's URL, for traces and metrics. Other OTEL_* variables go in `env`.
-  # These two need the Prometheus Operator.
+  # podMonitor and alerts need the Prometheus Operator.
   podMonitor: false
   alerts: false
-  labels: {}  # For both, where your Prometheus selects them by label.
+  labels: {}  # Labels for both objects, if your Prometheus selects them by label.
 
-env: []  # More variables, as in a container.
+env: []  # More environment variables, as in a container's `env`.
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
-# No user is named, since OpenShift assigns its own. Elsewhere it is the image's, 65532.
+# There is no runAsUser, because OpenShift assigns its own. Elsewhere the image's user applies, which is 65532.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}

@@ -3,7 +3,7 @@
 #   sublet run --embedded --policy k8s/examples/laptop.yaml -- sh
 #   sublet submit --tenant alice --wait 'echo hello'
 #
-# Each can always have two, and borrows the other's while those are idle.
+# Each tenant can always have two workers, and borrows the other's two while they are idle.
 apiVersion: sublet.dev/v1alpha1
 kind: Grid
 metadata: {name: laptop}

@@ -1,1 +1,8 @@
-"""Benchmarks. Run one with `python -m loadtest.benchmarks.NAME`."""
+"""Benchmarks. Run one with `python -m loadtest.benchmarks.NAME`. docs/figures.md has the results.
+
+No server   balancing, estimate, large_grid, month, node_selection, simulate, startup, tls_handshakes, tracing
+Kafka       backlog, flood, gateway, intake, sharding
+Kubernetes  headroom, and with Kafka too: failover, story, comparisons.*
+
+`measuring` and `ledger_rig` are shared by the others.
+"""

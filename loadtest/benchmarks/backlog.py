@@ -1,7 +1,7 @@
-"""A shard with a million open tasks, or a tenth, is killed and restored.
+"""Kills and restores a ledger shard that has a million open tasks, and one that has a tenth as many.
 
-The memory is the peak of the whole process, with its intake, before or after. A stall is the longest that
-its health probe took. With `--submissions 3` the journal is compacted with all tasks in it.
+The memory is the peak of the whole process, with its intake, before or after the restart. A stall is the
+slowest answer to a health probe. With `--submissions 3`, the journal is compacted with all tasks in it.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ class Meter:
         self.stall_s = self.peak_mb = 0.0
 
     async def caught_up(self) -> None:
-        """The ledger has refused a task that came last in each partition."""
+        """Send an unknown tenant's task to the end of each partition, and wait for the ledger's refusals."""
         await self._rig.submit(self._strays, _PARTITIONS)
         async with asyncio.timeout(_PATIENCE_S):
             for _ in range(_PARTITIONS):
@@ -48,7 +48,7 @@ class Meter:
                     raise click.ClickException(f"A task has ended: {data}")
 
     async def time_s(self, work: Awaitable[None]) -> float:
-        """Until the ledger has dealt with all of it."""
+        """Time the work until the ledger has processed all of it."""
         began = time.monotonic()
         async with asyncio.TaskGroup() as tasks:
             probing = tasks.create_task(self._probe())

@@ -1,7 +1,7 @@
-"""The CPU time to take a reading of every node and plan a round.
+"""The balancer's CPU time to read every node's usage and plan one round of moves.
 
-Each node has 30 pods. The baseline is a tenth as many nodes. Each case has a process of its own, whose peak
-memory includes the census and the events.
+Each node has 30 pods. The baseline is a tenth as many nodes. Each case runs in its own process, whose peak
+memory includes the pod inventory and the events.
 """
 
 import resource
@@ -40,7 +40,7 @@ BALANCE = {
 class Case(NamedTuple):
     one_hot_in: int
     cool: tuple[tuple[float, float], ...]
-    """The percent of cpu and memory that the other nodes use, one of these each."""
+    """The percentages of cpu and memory that a cool node uses. Each node draws one pair."""
 
 
 CASES = {
@@ -48,7 +48,7 @@ CASES = {
     "Half hot": Case(2, ((30, 30),)),
     "Half hot, little fits": Case(2, (*((69.5, 30), (30, 69.5)) * 10, (66.5, 66.5))),
 }
-"""In the last, most cool nodes have cpu or memory to spare but not both, so nearly every pod is tried."""
+"""In the last case, most cool nodes have spare cpu or memory but not both, so nearly every pod is tried."""
 
 
 def cluster_of(nodes: int, case: Case) -> tuple[ClusterReport, PodInventory, list[Envelope]]:

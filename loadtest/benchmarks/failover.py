@@ -21,7 +21,7 @@ FAULTS: dict[str, Callable[[Server], None] | None] = {
 
 
 async def time_one_change(pair: LeaderAndStandby, fault: Callable[[Server], None] | None) -> float:
-    """The task comes once the leader has gone, or the leader might still be the one to answer it."""
+    """Submit the task only after the fault, or the old leader might still be the one to answer it."""
     rig = pair.rig
     application, changes = rig.applications[TENANT], rig.recorder.events["replica-change"]
     before, workers, began = len(changes), len(application.running), time.time()

@@ -1,7 +1,7 @@
-"""How late one tenant's flood makes another's reclaim.
+"""Measures how much one tenant's flood of events delays another tenant's reclaim.
 
-A borrower has the whole grid, and the owner takes it back a worker at a time. A steady flood runs all the
-while. A burst is in Kafka just before the owner submits, and another just before the deadline.
+A borrower has the whole grid, and the owner reclaims it one worker at a time. A steady flood runs throughout.
+A burst reaches Kafka just before the owner submits, and another just before the deadline.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ class Owner:
         self._tasks = submissions(["owner"])
 
     async def reclaim(self, burst: Callable[[], Awaitable[None]] | None = None) -> Reclaim:
-        """Each time ends when a consumer has the event."""
+        """Reclaim one worker. Both times end when a consumer receives the event."""
         if burst:
             await burst()
         submitted = time.time()

@@ -65,7 +65,7 @@ class Load:
         await asyncio.gather(*(self._work(worker, turns) for worker in self._workers))
 
     async def _work(self, worker: str, turns: Iterator[int]) -> None:
-        """A turn is taken before each claim, so that no worker waits for a task that will never come."""
+        """Take a turn before each claim, so that no worker waits for a task that will never come."""
         me = {"tenant": TENANT, "worker": worker}
 
         def next_claim() -> dict[str, object] | None:
@@ -106,7 +106,7 @@ def serve_gateway(port: int, bootstrap: str) -> None:
 
 
 def serve_baseline(port: int) -> None:
-    """What aiohttp alone costs: it reads the request, and answers with a constant."""
+    """Serve the baseline: aiohttp alone, which parses the request and answers with a constant."""
     lease = {"task": "0", "tenant": TENANT, "pool": TENANT, "attempt": 1, "lease": 30}
 
     async def handle(request: web.Request) -> web.Response:
@@ -158,7 +158,7 @@ async def _trial(bootstrap: str, broker_pid: int, directory: Path, tasks: int, w
             _server("baseline", bare_port, directory) as baseline,
         ):
             load = Load(session, port, names := await _ready_workers(cluster, workers))
-            # The broker compiles its hot paths only once they have run for a while.
+            # Warm up, because the broker's JVM compiles its hot paths only after a while.
             await load.submit(tasks // 4)
             await load.work_off(tasks // 4)
             pids = {"gateway": gateway.pid, "ledger": ledger.pid, "Kafka": broker_pid, "load": os.getpid()}

@@ -30,7 +30,7 @@ class WatchedBus(KafkaBus):
     def __init__(self, servers: str) -> None:
         super().__init__(KafkaSettings(servers))
         self.caught_up = asyncio.Event()
-        """The intake's first pulse says that it has passed on all that was there."""
+        """Set by the intake's first watermark, which means that it has forwarded the whole backlog."""
 
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
         offsets = await super().send(records)

@@ -33,7 +33,7 @@ class LedgerRig:
     cluster: EmbeddedCluster
     ledger: Server
     health_port: int
-    """The ledger's."""
+    """The port of the ledger's health endpoint."""
     topics: topics.Topics
     producer: AIOKafkaProducer
 
@@ -59,14 +59,14 @@ def policy_of(tenants: Mapping[str, Json], most_workers: Mapping[str, int], **gr
 
 @contextmanager
 def broker() -> Iterator[tuple[str, Path]]:
-    """The address of a new Kafka, and a directory for logs."""
+    """Start a Kafka, and yield its address and a directory for logs."""
     collect_garbage_seldom()
     with TemporaryDirectory() as scratch, kafka(Path(scratch, "kafka")) as started:
         yield started.bootstrap, Path(scratch)
 
 
 def ledger_process(servers: str, log: Path, health_port: int) -> Server:
-    """It runs an intake too."""
+    """`sublet run ledger`, which runs an intake too."""
     flags = f"--kafka={servers}", f"--health={LOOPBACK}:{health_port}"
     return sublet_server("run", "ledger", *flags, log=log, ready=lambda: listens(health_port))
 
@@ -75,7 +75,7 @@ def ledger_process(servers: str, log: Path, health_port: int) -> Server:
 async def other_services(
     servers: str, policy: Policy, shards: int
 ) -> AsyncIterator[tuple[Setting, EmbeddedCluster]]:
-    """All but the intake and the ledger, on a new embedded cluster."""
+    """Run every service but the intake and the ledger, on a new embedded cluster."""
     cluster = EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
         policy = populate_cluster(cluster.simulated, policy, now, node_per_grid=True)
@@ -89,7 +89,7 @@ async def other_services(
 
 @asynccontextmanager
 async def ledger_rig(servers: str, directory: Path, policy: Policy) -> AsyncIterator[LedgerRig]:
-    """With one shard, so that all tenants share it."""
+    """Run the rig with a single shard, which all tenants therefore share."""
     port = free_port()
     async with (
         bulk_producer(servers) as producer,

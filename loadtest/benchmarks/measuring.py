@@ -15,7 +15,7 @@ class Timed(NamedTuple):
     wall_s: float
     cpu_s: float
     peak_mb: float
-    """Of its largest process."""
+    """The peak memory of the command's largest process."""
 
 
 def timed(command: Sequence[str | Path]) -> Timed:
@@ -46,7 +46,7 @@ def print_row(*cells: object) -> None:
 
 
 def spread(values: Iterable[float], unit_format: str = "{:.2f} s") -> str:
-    """Such as `0.66 s (0.62 to 1.34)`: the median, the least and the most."""
+    """Format the median, the least and the most, as in `0.66 s (0.62 to 1.34)`."""
     measured, number = sorted(values), unit_format[: unit_format.index("}") + 1]
     middle = unit_format.format(statistics.median(measured))
     return f"{middle} ({number.format(measured[0])} to {number.format(measured[-1])})"

@@ -1,6 +1,6 @@
 """The services' memory and restart time through a simulated month of steady load.
 
-Three tenants, with both kinds of queue, take turns to be busy, so room is lent and taken back all the time.
+Three tenants, with both kinds of queue, take turns to be busy, so cores are lent and reclaimed all the time.
 """
 
 import gc

@@ -30,7 +30,7 @@ CASES = {
     ),
     "A live value, exclusive": Placement(select="node.values.latency < 7{n}.0", exclusive=True),
 }
-"""Each repeat has a select of its own, so that nothing is remembered from the one before."""
+"""Each repeat gets its own `select` expression, so that no result is cached from the one before."""
 
 
 def grid_of(nodes: int) -> Engine:
@@ -78,7 +78,7 @@ def main(nodes: int, repeats: int) -> None:
             select = placement and placement.select and placement.select.format(n=n)
             own = placement and placement.model_copy(update={"select": select})
             times.append(milliseconds_to_place(engine, TaskSubmitted(task=str(n), tenant="a", placement=own)))
-        # The first also loads the CEL library.
+        # Drop the first repeat, which also loads the CEL library.
         del times[0]
         print_row(name, spread(times, "{:.0f} ms"))
 

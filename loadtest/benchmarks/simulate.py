@@ -42,7 +42,7 @@ TENANTS = {
 }
 CYCLE_S = 72 * 60
 LOADS = (3.6, 0.6, 0.3, 0.3, 0, 0)
-"""What a tenant wants in each sixth of the cycle, over its reservation. Each is a sixth behind the last."""
+"""A tenant's demand in each sixth of the cycle, over its reservation. Each tenant lags by a sixth."""
 
 
 class Cost(NamedTuple):
@@ -61,7 +61,7 @@ def policy() -> Iterator[Json]:
 
 
 def rows(seed: int) -> Iterator[str]:
-    """Of CSV, without end. Arrivals are a Poisson process, and durations are log-normal."""
+    """Yield CSV rows without end. Arrivals are a Poisson process, and durations are log-normal."""
     random, submit = Random(seed), 0.0
     for number in count():
         sixth = int(submit / CYCLE_S * len(LOADS))

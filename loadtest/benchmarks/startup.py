@@ -19,7 +19,7 @@ COMMANDS = {
 @click.command(help=__doc__)
 @click.option("--repeats", type=click.IntRange(1), default=15, show_default=True)
 def main(repeats: int) -> None:
-    # In turns, so that a busy moment slows them all alike.
+    # Interleave the commands, so that a busy moment on the machine slows all of them alike.
     rounds = [{title: timed(command) for title, command in COMMANDS.items()} for _ in range(repeats)]
     print_header("Command", "Wall time", "CPU time")
     for title in COMMANDS:

@@ -25,7 +25,7 @@ class Story:
         self.scenes: list[tuple[str, tuple[int, ...], float]] = []
         """What happened, the workers that each tenant then had, and how many seconds it took."""
         self.claims: list[Json] = []
-        """The events with which B came back."""
+        """The `task-submitted` events with which B reclaims its cores."""
         self._a, self._b, self._c = rig.applications.values()
         self._cores = rig.layout.capacity
         self._lent = {"app-a": self._cores * 6 // 10, "app-b": 0, "app-c": self._cores * 4 // 10}
@@ -46,7 +46,7 @@ class Story:
     async def _lend(self) -> None:
         self._a.submit(self._cores // 2)
         self._c.submit(self._cores // 2)
-        # Whichever backlog Sublet had seen alone would get all the free cores, and rightly keep them.
+        # Sublet must see both backlogs first. If it saw one alone, that tenant would keep all the free cores.
         await self.rig.until_all_is_read()
         with self._scene("B runs dry, and its cores go to the backlogs of A and C."):
             self._b.finish(self._b.running)
@@ -54,7 +54,7 @@ class Story:
 
     async def _take_back(self) -> None:
         rig, recorder, wanted = self.rig, self.rig.recorder, self._cores * 15 // 100
-        # Or a worker that has only just taken its task would pass for idle.
+        # Sublet must see every start first, or a worker that has just taken a task would look idle.
         await rig.until_all_is_read()
         with self._scene(f"B submits {wanted} tasks, and {wanted} borrowed workers get notice."):
             self.claims = self._b.submit(wanted, traceparent=TRACEPARENT)

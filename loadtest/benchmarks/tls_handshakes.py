@@ -21,7 +21,8 @@ COUNTS = (1, 560, 10_000, 50_000)
 
 
 def run_gateway(listener: socket.socket, certificate: Path, key: Path) -> None:
-    # Here, since importing the gateway changes the size of asyncio's TLS buffers for the baseline too.
+    # Import late, because importing the gateway resizes asyncio's TLS buffers, which would alter the
+    # baseline.
     from sublet.adapters.bus.memory import MemoryBus
     from sublet.runtime.topics import Topics, ready
     from sublet.servers.gateway.authentication import admit_local
@@ -44,7 +45,7 @@ def run_baseline(listener: socket.socket, certificate: Path, key: Path) -> None:
 
 
 def hang_up(port: int) -> None:
-    """Returns when the server has closed its side too."""
+    """Connect and close at once. Return when the server has closed its side too."""
     with socket.create_connection((LOOPBACK, port), timeout=60) as connection:
         connection.shutdown(socket.SHUT_WR)
         while connection.recv(1024):

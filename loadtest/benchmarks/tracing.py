@@ -67,7 +67,7 @@ def main(events: int, repeats: int) -> None:
         exporter = OTLPSpanExporter(f"{receiver.endpoint}/v1/traces")
         processor = BatchSpanProcessor(exporter, max_queue_size=events + 512)
         cases = {OFF: (unsampled, None), UNSAMPLED: (unsampled, processor), SAMPLED: (sampled, processor)}
-        # In turns, so that a busy spell of the machine weighs on all alike.
+        # Interleave the cases, so that a busy moment on the machine slows all of them alike.
         rounds = [{name: microseconds_each(*case) for name, case in cases.items()} for _ in range(repeats)]
     if (received := len(receiver.spans())) != events * repeats:
         raise click.ClickException(f"{received} spans came, for {events * repeats} sampled events.")

@@ -1,4 +1,4 @@
-"""`python -m loadtest.faults`: runs seeds, names each that fails, and counts the faults that struck."""
+"""Runs seeded faults in virtual time, names each seed that fails, and counts the faults of each kind."""
 
 import logging
 import sys
@@ -28,9 +28,7 @@ def _timeline(trial: Trial) -> list[str]:
 
 
 @click.command(help=__doc__)
-@click.option(
-    "--seeds", default="0:100", show_default=True, callback=_seeds, help="From A up to, not with, B."
-)
+@click.option("--seeds", default="0:100", show_default=True, callback=_seeds, help="A:B, without B.")
 @click.option("--verbose", is_flag=True, help="Print every fault and event.")
 def main(seeds: range, verbose: bool) -> None:
     fault_counts, failed, late_starts, began = Counter[str](), 0, 0, time.process_time()

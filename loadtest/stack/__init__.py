@@ -1,4 +1,14 @@
-"""A real Kafka and a real Kubernetes control plane on loopback, with no need of containers or root."""
+"""Real servers on loopback, which need neither containers nor root. Each server's start is written here once.
+
+servers     Kafka, Redis, Prometheus, Jaeger, Celery, Sublet's own commands and small HTTP stand-ins.
+kubernetes  A real control plane, with Helm and stand-ins for metrics-server and a node autoscaler.
+kubelet     A stand-in for every node's kubelet.
+node        One real node, which does need root.
+rigs        Whole installations of Sublet on those servers, with applications and a recorder.
+
+`process` runs a server as a child process, `waiting` waits for a condition, and `install` fetches programs.
+`manifests` and `documents` build Kubernetes objects and Sublet's policy objects.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A throwaway key and certificate for a server on loopback."""
+"""A throwaway self-signed certificate for a server on loopback."""
 
 import ipaddress
 from collections.abc import Sequence

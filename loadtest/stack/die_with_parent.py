@@ -1,6 +1,7 @@
 """`python die_with_parent.py PARENT_PID PROGRAM ARGUMENT...` runs a program that dies with its parent.
 
-A script of its own, because running Python between fork and exec can deadlock a parent that has threads.
+This is a script, and not a `preexec_fn`, because Python code between fork and exec can deadlock a parent that
+has threads.
 """
 
 import ctypes

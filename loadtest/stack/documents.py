@@ -1,4 +1,4 @@
-"""A policy's objects, as a user would write them."""
+"""Builds a Grid, Tenant, Pool or Headroom as a user would write it."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A stack for one run of a command."""
+"""A new Kafka and control plane for one run of a benchmark or a fault run."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from loadtest.stack.servers.kafka import Kafka, kafka
 
 
 def log_directory(command: str) -> Path:
-    """It outlasts the run."""
+    """Create a directory that is kept after the run, and print its path."""
     directory = Path(tempfile.mkdtemp(prefix=f"sublet-{command}-"))
     click.echo(f"The logs are in {directory}.", err=True)
     return directory
@@ -24,7 +24,7 @@ def fresh_stack(
     start_kafka: Callable[[Path], AbstractContextManager[Kafka]] = kafka,
     start_plane: Callable[[Path], AbstractContextManager[ControlPlane]] = control_plane,
 ) -> Iterator[tuple[Kafka, ControlPlane]]:
-    """The servers' own files go when they stop."""
+    """Start both servers. Their data is deleted when they stop."""
     with (
         tempfile.TemporaryDirectory(dir=directory) as servers,
         start_kafka(Path(servers, "kafka")) as broker,

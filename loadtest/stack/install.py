@@ -1,4 +1,4 @@
-"""Installs the stack's programs into a cache, each only once."""
+"""Installs the stack's programs into a cache directory, once for each version."""
 
 import asyncio
 import fcntl
@@ -23,10 +23,10 @@ def cache_directory() -> Path:
 
 
 def conda_prefix(name: str, specs: Sequence[str]) -> Path:
-    """A directory that holds these conda-forge packages, with their programs under `bin`."""
+    """Return a directory that holds these conda-forge packages, with their programs under `bin`."""
 
     def fill(prefix: Path) -> None:
-        # On a thread of its own, because the caller's may be running an event loop already.
+        # Use another thread, because the caller's may already be running an event loop.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, _install_packages(prefix, specs)).result()
 
@@ -34,11 +34,11 @@ def conda_prefix(name: str, specs: Sequence[str]) -> Path:
 
 
 def installed(name: str, contents: Sequence[str], fill: Callable[[Path], None]) -> Path:
-    """The cache's directory `name`, filled afresh unless an earlier call finished with the same contents."""
+    """Return the cache's directory `name`. Call `fill` unless it already holds these contents."""
     directory = cache_directory() / name
     directory.parent.mkdir(parents=True, exist_ok=True)
-    # Conda writes a prefix's path into its files, so one cannot be built aside and renamed. A receipt,
-    # written last, marks it as whole, and names the path so that a moved checkout installs again.
+    # Conda writes a prefix's path into its files, so a prefix cannot be built elsewhere and renamed. A
+    # receipt, written last, marks it as complete. It includes the path, so a moved checkout reinstalls.
     receipt = directory / ".receipt"
     expected = "\n".join([str(directory), *contents])
 

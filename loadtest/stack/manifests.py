@@ -14,7 +14,7 @@ RUNS = "stack.sublet.dev/runs"
 DEAD = "stack.sublet.dev/dead"
 """The stand-in kubelet neither starts nor ends pods on a node with this annotation."""
 HIDDEN_PODS = "stack.sublet.dev/hidden-pods"
-"""On a node: how many pods its stand-in kubelet counts against the limit, beside those of the API server."""
+"""A node annotation: how many extra pods the stand-in kubelet counts against the node's pod limit."""
 
 MISSING_IMAGE = "localhost/no-such-image:1"
 MISSING_SECRET = "no-such-secret"
@@ -26,7 +26,7 @@ FAULTS: dict[str, Json] = {
     "crash": {"command": ALWAYS_FAILS},
     "never ready": {"readinessProbe": {"exec": {"command": ALWAYS_FAILS}, "periodSeconds": 1}},
 }
-"""Fields of a container that keep it from becoming Ready, on the real kubelet and on the stand-in."""
+"""Container fields that keep a pod from becoming Ready, on the real kubelet and on the stand-in."""
 
 ALLOCATABLE = {"cpu": "100", "memory": "400Gi", "pods": "110"}
 
@@ -58,9 +58,10 @@ def template(
     fault: str | None = None,
     **spec: Any,
 ) -> Json:
-    """Of pods labelled `app`, with one core by default. Other keywords are fields of the pod's spec.
+    """A pod template with the label `app`, which requests one core by default.
 
-    A command really runs, with the memory that it requests as its limit. A fault is a key of FAULTS.
+    The stand-in kubelet really runs a `command`, with its memory request as the limit. A `fault` is a key of
+    FAULTS. Other keywords are fields of the pod's spec.
     """
     requests = dict(requests or {"cpu": "1"})
     # Kubernetes wants a limit for an extended resource, such as a GPU.
@@ -123,7 +124,7 @@ def missing_secret(namespace: str) -> Json:
 
 
 def placeholder_class() -> Json:
-    """As the chart has it."""
+    """The PriorityClass of Sublet's placeholder pods, as the chart renders it."""
     return {
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",

@@ -1,4 +1,4 @@
-"""A server as a child process: started, awaited, and made to fail in the ways that real ones do."""
+"""Runs a server as a child process, and can stop, kill or freeze it as a real failure would."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from loadtest.stack.waiting import PATIENCE_S, StalledError, wait_until
 LOOPBACK = "127.0.0.1"
 
 _DIE_WITH_PARENT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("die_with_parent.py")))
-# Linux ties a tethered child to the thread that started it, so all start from one that lasts.
+# PR_SET_PDEATHSIG fires when the parent *thread* ends, so one long-lived thread starts every server.
 _parent_thread = ThreadPoolExecutor(1, thread_name_prefix="servers")
 _ports_given: set[int] = set()
 
@@ -27,7 +27,7 @@ class ServerError(Exception):
 
 
 def free_port() -> int:
-    """A loopback port that nothing uses, and that no earlier call has promised to another server."""
+    """Return a loopback port that is unused, and that no earlier call has returned."""
     while True:
         with socket.socket() as probe:
             probe.bind((LOOPBACK, 0))
@@ -52,13 +52,13 @@ def listens(port: int, address: str = LOOPBACK) -> bool:
 
 
 def dying_with_parent(command: Sequence[str | Path]) -> list[str | Path]:
-    """The same command, made to die with the thread that starts it."""
+    """Wrap a command so that it is killed when the thread that starts it ends."""
     return [*_DIE_WITH_PARENT, str(os.getpid()), *command]
 
 
 @dataclass
 class Server:
-    """As a context manager, it is ready inside the block and gone after it."""
+    """A child process. As a context manager, it is ready inside the block and killed after it."""
 
     name: str
     command: Sequence[str | Path]
@@ -67,7 +67,7 @@ class Server:
     ready: Callable[[], object] = lambda: True
     """`start` waits until this is true."""
     environment: Mapping[str, str] = field(default_factory=dict)
-    """Added to this process's own."""
+    """Variables to add to this process's environment."""
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False, repr=False)
     _frozen: bool = field(default=False, init=False, repr=False)
 
@@ -76,7 +76,7 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Its data is thrown away next, so an orderly shutdown would only cost time.
+        # The server's data is deleted next, so an orderly shutdown would only cost time.
         self.kill()
 
     @property
@@ -102,7 +102,7 @@ class Server:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     def start(self) -> None:
-        """Start it, and return once it is ready."""
+        """Start the server, and return once it is ready."""
         if self.running:
             raise ServerError(f"{self.name} is running already.")
         try:
@@ -128,7 +128,7 @@ class Server:
             raise self.failure(f"was not ready after {patience_s:g} s") from None
 
     def stop(self, grace_s: float = 30) -> None:
-        """Ask it to shut down, and kill it if that takes longer than the grace."""
+        """Send SIGTERM, and then SIGKILL if the server outlasts the grace."""
         self._signal(signal.SIGTERM)
         self.thaw()
         with suppress(subprocess.TimeoutExpired):
@@ -136,20 +136,19 @@ class Server:
         self.kill()
 
     def kill(self) -> None:
-        """End it with no warning, as a crash does."""
         self._signal(signal.SIGKILL)
         self._reap()
 
     def restart(self) -> None:
-        """Crash it, and start it again on the same ports and data."""
+        """Kill the server, and start it again on the same ports and data."""
         self.kill()
         self.start()
 
     def freeze(self) -> None:
-        """Keep its connections open and answer nothing, as a broken network does."""
+        """Send SIGSTOP. Connections stay open and get no answer, as in a network partition."""
         if self.running and not self._frozen:
             self._signal(signal.SIGSTOP)
-            # The signal only asks: until every thread has stopped, one of them may still answer.
+            # SIGSTOP is asynchronous: until every thread has stopped, one of them may still answer.
             os.waitpid(self.pid, os.WUNTRACED)
             self._frozen = True
 
@@ -185,6 +184,6 @@ class Server:
 
 
 def cpu_s_of(pid: int) -> float:
-    """So far."""
+    """Return the CPU time that the process has used so far."""
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -1,4 +1,4 @@
-"""An event loop that skips ahead instead of waiting, and does things in the same order on every run."""
+"""An asyncio event loop that skips ahead instead of sleeping, and runs in the same order every time."""
 
 import asyncio
 import selectors
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 START = 1_700_000_000
 TICK_S = 1e-5
-"""Every turn takes a little time, as on a real clock."""
+"""Each iteration of the loop advances the clock by this much, as it would on a real clock."""
 
 Result = TypeVar("Result")
 
@@ -24,7 +24,7 @@ class _Clock(selectors.DefaultSelector):
 
 
 class _Task(asyncio.Task[Any]):
-    """A task group cancels in the order of a set, which would otherwise depend on addresses in memory."""
+    """A task with a stable hash. A TaskGroup cancels in set order, which would otherwise vary by address."""
 
     def __init__(self, number: int, *arguments: Any, **options: Any) -> None:
         self._number = number

@@ -1,4 +1,4 @@
-"""Where a journal's records are gone, Sublet says so and holds still until it is told to go on."""
+"""When a journal's records are gone, Sublet reports that and changes nothing until it is told to go on."""
 
 import asyncio
 from dataclasses import replace

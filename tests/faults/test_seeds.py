@@ -1,4 +1,4 @@
-"""A fixed share of the seeds. `python -m loadtest.faults` runs any number."""
+"""A fixed set of seeds. `python -m loadtest.faults` runs any number."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ HARD_SEEDS = (
     *(14, 17, 25, 65, 119, 179, 253, 298, 560, 605, 704, 776, 1217, 1445, 1651),
     *(1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426),
 )
-"""Seeds beyond the share that reach rare orders of events."""
+"""Later seeds that reach rare orders of events."""
 
 cached_trial = cache(try_seed)
 
@@ -41,8 +41,8 @@ def test_the_rules_hold_and_the_grid_settles(seed):
     assert not cached_trial(seed).failures, str(cached_trial(seed))
 
 
-def test_every_kind_of_fault_strikes_and_does_no_harm():
-    """It goes on beyond the share as far as it must, since any change to a service moves what a seed hits."""
+def test_every_kind_of_fault_occurs_and_does_no_harm():
+    """This runs as many seeds as it needs, because any change to a controller changes what a seed hits."""
     fault_counts = Counter()
     for seed in range(60):
         if (found := set(fault_counts)) == set(KINDS):

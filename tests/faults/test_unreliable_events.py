@@ -14,7 +14,7 @@ from tests.scenario import Applications, Scenario, pool, tenant
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:20").split(":")))
 HARD_SEEDS = (43, 70, 86)
-"""They use a name again within moments of its end."""
+"""These seeds reuse a task's name just after the task has ended."""
 DAY = 86400
 
 

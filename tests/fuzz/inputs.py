@@ -1,4 +1,4 @@
-"""What the readers are fed. `FUZZ_EXAMPLES=20000 pytest tests/fuzz` searches further, and at random."""
+"""Hypothesis strategies for the readers. `FUZZ_EXAMPLES=20000 pytest tests/fuzz` runs more, at random."""
 
 import json
 import os
@@ -42,7 +42,10 @@ def phrases(*vocabulary, between=""):
 
 @st.composite
 def mangled(draw, text, pieces):
-    """Sound text with a few of its `pieces`, a pattern, replaced or added to. Noise gets past no header."""
+    """Valid text with a few tokens (matches of `pieces`) changed.
+
+    Pure noise would never get past a header.
+    """
     parts = pieces.findall(text)
     for _ in range(draw(st.integers(1, 3))):
         at, word = draw(st.sampled_from(range(len(parts)))), draw(words)
@@ -52,7 +55,7 @@ def mangled(draw, text, pieces):
 
 @st.composite
 def altered(draw, document):
-    """A sound JSON document with a few values replaced or removed, at any depth."""
+    """A valid JSON document with a few values replaced or removed, at any depth."""
     document = json.loads(json.dumps(document))
     for _ in range(draw(st.integers(1, 2))):
         holder, key = draw(st.sampled_from(list(_places_in(document))))

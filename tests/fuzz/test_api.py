@@ -16,15 +16,15 @@ from sublet.api.selection import compiled
 from sublet.api.units import format_duration, format_time, parse_duration, parse_quantity, parse_time
 from tests.fuzz.inputs import EXAMPLES, altered, fuzz, phrases, values, words
 
-SOUND_EVENTS = [json.loads((EXAMPLES / f"{name}.json").read_bytes()) for name in EVENTS]
+VALID_EVENTS = [json.loads((EXAMPLES / f"{name}.json").read_bytes()) for name in EVENTS]
 HEADERS = ("ce_specversion", "ce_type", "ce_id", "ce_time", "ce_subletepoch", "traceparent")
 NODE = {"node.name": "n", "node.labels": {"a": "1"}} | {
     f"node.{field}": {"cpu": 1.0} for field in ("values", "usage", "allocatable")
 }
 
 
-def sound_but(name, **fields):
-    event = SOUND_EVENTS[list(EVENTS).index(name)]
+def valid_except(name, **fields):
+    event = VALID_EVENTS[list(EVENTS).index(name)]
     return event | {"data": event["data"] | fields}
 
 
@@ -41,16 +41,16 @@ def reads_back_or_is_refused(value, headers=(), **record):
 
 
 @fuzz
-@given(st.sampled_from(SOUND_EVENTS).flatmap(altered))
-@example(sound_but("replica-change", replicas="9" * 20))
-@example(sound_but("node-metric", pods=[{"name": "p", "usage": {}, "priority": "9" * 400}]))
+@given(st.sampled_from(VALID_EVENTS).flatmap(altered))
+@example(valid_except("replica-change", replicas="9" * 20))
+@example(valid_except("node-metric", pods=[{"name": "p", "usage": {}, "priority": "9" * 400}]))
 def test_a_structured_event(document):
     reads_back_or_is_refused(json.dumps(document).encode())
 
 
 @fuzz
 @given(
-    st.binary() | altered(sound_but("task-submitted")["data"]).map(lambda data: json.dumps(data).encode()),
+    st.binary() | altered(valid_except("task-submitted")["data"]).map(lambda data: json.dumps(data).encode()),
     st.lists(st.tuples(st.sampled_from(HEADERS), st.binary() | words.map(str.encode)), max_size=2),
 )
 @example(b'{"task": "t", "tenant": "a", "payload": ' + b"[" * 64 + b"]" * 64 + b"}", [])

@@ -46,7 +46,7 @@ HUB_LOG = """\
 workload = partial(read_workload, policy=policy(tenant("a")))
 arrivals = partial(read_arrivals, requests={"cpu": 1})
 tasks = partial(read_tasks, defaults={})
-SOUND = {
+VALID = {
     "policy": (read_policy, POLICY),
     "cluster": (read_cluster, "nodeGroups:\n- {name: big, max: 4, startup: 4m, allocatable: {cpu: 16}}\n"),
     "workload-csv": (workload, "id,tenant,submit,duration,cpu,memory\nt,a,0,60,1,1Gi\nu,a,5,1.5,2,\n"),
@@ -62,7 +62,7 @@ SOUND = {
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
-    """What a reader makes of this content, or `None` if it refuses as it should."""
+    """Return what a reader makes of this content, or `None` if it refuses with a proper error."""
     path = tmp_path_factory.mktemp("fuzz") / "input"
 
     def outcome(read, content):
@@ -77,16 +77,16 @@ def outcome(tmp_path_factory):
     return outcome
 
 
-@pytest.mark.parametrize("kind", SOUND)
-def test_what_is_mangled_was_sound(outcome, kind):
-    assert outcome(*SOUND[kind])
+@pytest.mark.parametrize("kind", VALID)
+def test_what_is_mangled_was_valid(outcome, kind):
+    assert outcome(*VALID[kind])
 
 
-@pytest.mark.parametrize("kind", SOUND)
+@pytest.mark.parametrize("kind", VALID)
 @fuzz
 @given(data=st.data())
 def test_a_mangled_file(outcome, kind, data):
-    read, text = SOUND[kind]
+    read, text = VALID[kind]
     outcome(read, data.draw(mangled(text, PIECES)))
 
 

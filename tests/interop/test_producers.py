@@ -25,7 +25,7 @@ EXAMPLES = {
 
 @pytest.fixture(scope="module")
 def sublet(kafka, control_plane, tmp_path_factory):
-    """With a tenant for each producer."""
+    """An installation with a tenant for each producer."""
     layout = Layout(dict.fromkeys([*EXAMPLES, "kcat", "console"], 1), grace_s=30, processes=[SERVICES])
     with installed(kafka, control_plane, layout, tmp_path_factory.mktemp("sublet")) as installation:
         installation.processes["scaler"].start()
@@ -34,7 +34,7 @@ def sublet(kafka, control_plane, tmp_path_factory):
 
 @pytest.fixture
 def grows(sublet, control_plane):
-    """Runs a command, before which the tenant has no worker and after which it gets one."""
+    """Run a command, and check that the tenant has no worker before it and gets one after it."""
 
     def workers(tenant):
         path = f"/api/v1/namespaces/{sublet.name}/pods?labelSelector=app={tenant}"

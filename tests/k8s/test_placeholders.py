@@ -1,4 +1,4 @@
-"""What only Kubernetes asks of placeholders."""
+"""The behaviour of placeholder pods that only a real API server can check."""
 
 import asyncio
 import json

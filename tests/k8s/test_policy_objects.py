@@ -1,4 +1,4 @@
-"""The cluster port's part in policy objects, statuses and Events."""
+"""How the Kubernetes adapter watches policy objects, and writes their statuses and Events."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ async def cluster(plane):
 
 
 async def next_changes(deltas, known):
-    """The watch of a kind that has just been defined may start again, and then shows everything anew."""
+    """Return the next changes. The watch of a new CRD may restart, and then lists everything again."""
     async with asyncio.timeout(PATIENCE_S):
         async for delta in deltas:
             changes = delta.resources or {}

@@ -31,7 +31,7 @@ def acting_as(plane, namespace, account):
 
 
 def refusal(caller, method, path, body=None):
-    """As a dry run, which passes authorization and admission like any other request."""
+    """Return why the request is refused, or `None`. A dry run passes authorization and admission too."""
     options = {"dryRun": ["All"]} if method == "DELETE" else body
     try:
         caller.request(method, f"{path}?dryRun=All", options)
@@ -249,7 +249,10 @@ async def take_nodes_and_room(plane):
 
 
 def test_uninstalling_undoes_all_that_sublet_may_do_even_after_the_crds_and_a_namespace_are_gone(plane):
-    """It comes last. The stand-in kubelet never ends the Job, like a real one that cannot pull its image."""
+    """This test must be last.
+
+    The stand-in kubelet never ends the Job, as if its image could not be pulled.
+    """
     release = f"--namespace={NAMESPACE}", RELEASE
     values = {"uninstallDeadlineSeconds": 1, "rbac": {"workerNamespaces": [TEAM, GONE]}}
     plane.add_namespace(GONE)

@@ -1,4 +1,4 @@
-"""The verdict on a run with real crashes can fail, and the schedule leaves something standing."""
+"""The checks of a crash run can fail, and its schedule never takes down two brokers at once."""
 
 from datetime import UTC, datetime
 
@@ -59,8 +59,8 @@ def test_a_repeated_event_and_a_race_with_scale_in_are_no_breach():
         (lambda run: run.bind("b-1", "b", 31.5), "3 workers were bound at once"),
         (lambda run: run.bind("a-1", "a", 1, gone_at=50), "neither evicted nor removed"),
         (lambda run: run.evict(31), "evicted 2 times"),
-        (lambda run: run.recorder.events["notice"].clear(), "no notice standing"),
-        (lambda run: run.say("notice", 25, worker="a-2", state="withdrawn"), "no notice standing"),
+        (lambda run: run.recorder.events["notice"].clear(), "without a notice in force"),
+        (lambda run: run.say("notice", 25, worker="a-2", state="withdrawn"), "without a notice in force"),
         (lambda run: run.bind("a-2", "a", 1, terminating_at=29, gone_at=32), "before its deadline"),
         (lambda run: run.recorder.lifetimes.pop("a-1"), "which it has reserved"),
         (lambda run: run.remove_busy(published_at=2), "removed as idle"),

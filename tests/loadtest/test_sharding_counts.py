@@ -19,7 +19,7 @@ def counts():
 
 
 @pytest.mark.parametrize("reported", [4, 5, 6])
-def test_a_count_is_judged_by_the_first_pulse_that_covers_it(counts, reported):
+def test_a_count_is_judged_by_the_first_watermark_that_covers_it(counts, reported):
     counts.take_report(report(reported))
     counts.take_watermark(0, watermark=9)
     assert (counts.compared, bool(counts.faults)) == (0, False)

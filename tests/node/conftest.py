@@ -27,7 +27,7 @@ from tests.node.release import prepared
 from tests.node.team import new_team
 
 FIRST, LAST = "test_upgrade.py", "test_outage.py"
-"""The first starts from the last release, and the last uninstalls. So one installation serves them all."""
+"""FIRST upgrades from the last release and LAST uninstalls, so one installation serves all tests."""
 
 
 def pytest_collection_modifyitems(items):
@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def uninstalled(real_node, tmp_path_factory):
-    """The release, which only an earlier test can have installed."""
+    """The Helm release, which is installed only if an earlier test has installed it."""
     directory = tmp_path_factory.mktemp("kafka")
     with cluster.kafka_for_pods(directory) as kafka, prepared(real_node.plane, kafka) as release:
         yield release

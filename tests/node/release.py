@@ -35,7 +35,7 @@ class Release:
         self.events = defaultdict(list)
         """Every CloudEvent so far of the kinds in EVENTS, by kind."""
         self.gateway = f"https://{HOST}:8470"
-        """For pods and for tests, which both reach it through kube-proxy."""
+        """The gateway's URL. Pods and tests both reach it through kube-proxy."""
         self._undo = undo
         self._is_recording = False
 
@@ -90,7 +90,7 @@ class Release:
 
 @contextmanager
 def prepared(plane, kafka):
-    """Sublet's namespace, with nothing in it yet."""
+    """Create Sublet's namespace, with nothing in it yet."""
     resolve = socket.getaddrinfo
 
     def resolve_gateway(host, *rest, **options):

@@ -85,7 +85,7 @@ class Team:
         self._pool(name, tenant, {"templateRef": {"name": name}, **spec})
 
     def submit(self, tenant, task, script, **options):
-        """Tries again while the ledger has not yet heard of a new tenant or pool."""
+        """Submit a task, with retries until the ledger knows of a new tenant or pool."""
 
         def accepted():
             try:
@@ -113,7 +113,7 @@ class Team:
         return datetime.fromisoformat(event["time"])
 
     def attempts(self, tenant, task):
-        """The outcome of each, once the task has ended."""
+        """Wait until the task has ended, and return the outcome of each attempt."""
         self.until(lambda: self.events("task-ended", tenant, task=task))
         begun = self.status(tenant, task).attempt
         self.until(lambda: len(self.events("task-finished", tenant, task=task)) >= begun)
@@ -152,7 +152,7 @@ class Team:
         return self.until(found)
 
     def warnings(self, pool, reasons):
-        """The pool's Kubernetes Events of that type, with any of these reasons."""
+        """Return the pool's Warning Events that have any of these reasons."""
         about = f"type=Warning,involvedObject.kind=Pool,involvedObject.name={self.named(pool)}"
         path = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector={about}"
         return [each for each in self.plane.admin.request("GET", path)["items"] if each["reason"] in reasons]

@@ -6,7 +6,7 @@ from loadtest.stack.manifests import MISSING_IMAGE
 from loadtest.stack.node import images
 
 NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")
-# It notes its notice and works on, so only an eviction frees its core.
+# A task that records its notice and keeps working, so that only an eviction frees its core.
 STUBBORN = """
 touch /shared/$SUBLET_TASK.started
 until [ -e /shared/finish ]; do

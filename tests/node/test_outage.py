@@ -9,7 +9,7 @@ REPLACED_WITHIN_S = 120
 
 
 def lose_a_worker(team, what_is_away):
-    """It must be replaced in time, and the pool must never have more than its two workers."""
+    """Delete a worker. It must be replaced in time, and the pool must never have more than two."""
 
     def is_replaced():
         running = team.running("alice")

@@ -93,7 +93,10 @@ def upgrade_under_load(team, reconnects_for_s=0, **values):
 
 
 def run_a_task_with_only_a_projected_token(team):
-    """As docs/security.md shows. It is here since its namespace must be named in an upgrade."""
+    """Follow docs/security.md.
+
+    This is part of an upgrade test, because an upgrade must name the namespace.
+    """
     team.tenant("bob", cpu=1)
     team.deployment_pool("bob", "bob")
     sources = [*TOKEN["projected"]["sources"], {"configMap": {"name": "sublet-gateway-ca"}}]

@@ -1,4 +1,4 @@
-"""An installation for holds. It has no nodes but those that a test adds."""
+"""A rig for tests of holds. Its only schedulable nodes are those that a test adds."""
 
 import asyncio
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -119,7 +119,7 @@ async def _installed(kafka, plane, directory):
 
 @asynccontextmanager
 async def shared_holds_rig(kafka, plane, directory):
-    """In a task of its own, since a rig must be left by the task that entered it and a fixture is not."""
+    """Run the rig in its own task, because a fixture's setup and teardown run in different tasks."""
     ready, done = asyncio.Future(), asyncio.Event()
 
     async def keep():

@@ -19,7 +19,7 @@ class Operator:
         await self.kubectl("patch", kind, name, "--type=merge", f"--patch={json.dumps({'spec': spec})}")
 
     async def until_shown(self, kind, columns, rows):
-        """Until `kubectl get` has these values in these columns, by name."""
+        """Wait until `kubectl get` shows these values in these columns, by the object's name."""
         shown = {}
 
         async def matches():
@@ -36,12 +36,12 @@ class Operator:
         }
 
     async def until_accepted(self, kind, name, accepted):
-        """Waits for the status to speak of the latest version."""
+        """Wait for the Accepted condition of the object's latest generation, and return its message."""
         await self.kubectl("wait", kind, name, f"--for=condition=Accepted={accepted}", "--timeout=60s")
         return await self.kubectl("get", kind, name, "--output=jsonpath={.status.conditions[0].message}")
 
     async def until_condition(self, kind, name, title, reason):
-        """Returns its message."""
+        """Wait until the condition has this reason, and return its message."""
         field = f'{{.status.conditions[?(@.type=="{title}")].%s}}'
         await self.kubectl("wait", kind, name, f"--for=jsonpath={field % 'reason'}={reason}", "--timeout=55s")
         return await self.kubectl("get", kind, name, f"--output=jsonpath={field % 'message'}")

@@ -1,4 +1,4 @@
-"""Two nodes at the same load, of which one has all the prod pods, as the metrics API tells of them."""
+"""Two nodes with the same load in the metrics API, of which one has all the prod pods."""
 
 from collections import Counter
 
@@ -31,7 +31,7 @@ class UnbalancedNodes:
         self.name = name
         self.hot = f"{name}-0"
         self.cool = f"{name}-1"
-        # By what they request, the scheduler finds the cool node much the emptier.
+        # By requests, the cool node looks much emptier to the scheduler, so moved pods land there.
         self._start("batch", 1, self.cool)
         self._cordon(True)
         self._start("prod", 10, None, **{"koordinator.sh/priority-class": "koord-prod"})

@@ -79,7 +79,7 @@ async def play(rig, store, control_plane, environment):
 
     await rig.until_all_is_read()
     assert not recorder.lifetimes
-    # It stays until it is told to go, so that a slow start of the gateway cannot outlast its last flush.
+    # The publisher waits on stdin, so that it cannot give up its last flush before a slow gateway is up.
     program = f"from shop import pack\nfor task in {TASKS}: pack.apply_async(task_id=task)\nopen(0).read()"
     publisher = await asyncio.create_subprocess_exec(
         sys.executable, "-c", program, env=os.environ | environment, stdin=asyncio.subprocess.PIPE

@@ -46,7 +46,7 @@ def versions(plane, namespace):
 
 
 async def ends(topics):
-    """Of every partition of the installation's topics."""
+    """Return the end offset of every partition of the installation's topics."""
     async with AIOKafkaConsumer(bootstrap_servers=topics.servers) as consumer, topics.producer() as producer:
         names = [name for name in await consumer.topics() if name.startswith(topics.prefix)]
         partitions = [TopicPartition(name, n) for name in names for n in await producer.partitions_for(name)]

@@ -121,7 +121,7 @@ async def test_a_task_whose_node_is_lost_gives_up_its_hold_and_gets_another(grid
 
 async def test_nothing_is_granted_while_a_pod_that_raced_the_lock_is_there(grid, host):
     def burst():
-        """It goes on past the lock, so that some pods are being bound just then and some come too late."""
+        """Create pods until just after the lock, so that some are being bound then and some come too late."""
         for number in range(100):
             is_last = grid.is_locked(host)
             grid.add_foreign_pod(f"racer-{number}", host)

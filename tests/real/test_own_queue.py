@@ -45,7 +45,7 @@ async def run(client, task, tenant="a", **options):
 
 
 async def attempts_of(queue_rig, task):
-    """The outcome of each, once the task has succeeded."""
+    """Wait until the task has succeeded, and return the outcome of each attempt."""
 
     def outcomes():
         return [each["outcome"] for each in queue_rig.events_of("task-finished", task)]
@@ -88,7 +88,7 @@ async def test_the_task_of_a_killed_worker_runs_again(installed, tmp_path):
 
 
 async def until_an_idle_worker_claims(queue_rig):
-    """Until its long claim is on the bus. The short one that comes with its finish soon runs out."""
+    """Wait for the worker's long poll on the bus. The short poll that comes with a finish expires soon."""
     topics, unpacker, has_finished = queue_rig.rig.topics, Unpacker(), False
     consumer = AIOKafkaConsumer(
         topics.topic("internal.requests"), bootstrap_servers=topics.servers, auto_offset_reset="earliest"
@@ -119,7 +119,7 @@ async def test_a_task_that_a_killed_gateway_was_handing_out_still_runs(installed
 
 
 async def claim(queue_rig, holder, tenant, worker):
-    """With the token of the pod `holder`."""
+    """Claim a task with the token of the pod `holder`. Return the refusal's reason, if any."""
     headers = {"Authorization": f"Bearer {queue_rig.token_file_of(holder).read_text()}"}
     wish = {"tenant": tenant, "worker": worker, "claim": "by-hand", "wait": 1}
     async with (

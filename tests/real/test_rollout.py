@@ -1,4 +1,4 @@
-"""A new template on a grid that has no room to spare."""
+"""A rollout on a grid that has no spare capacity."""
 
 import asyncio
 
@@ -43,7 +43,10 @@ class Rollout:
         return observed and old_are_gone and counts == {deployment["spec"]["replicas"]} == {workers}
 
     async def complete(self, workers):
-        """Meanwhile, each worker that is asked to finish does so, and another task takes that one's place."""
+        """Wait for the rollout.
+
+        Each worker that is asked to drain finishes, and a new task replaces its task.
+        """
 
         async def work():
             while True:

@@ -92,7 +92,7 @@ async def freeze_and_thaw(rig_up, control_plane, service):
             await rig.until_busy({TENANT: 1})
             await rig.until_all_is_read()
 
-            # The frozen one will wake to a backlog on which it has not acted.
+            # The frozen leader will wake to a backlog on which it has not acted.
             await pair.fail(Server.freeze)
             application.submit(3)
             await rig.until_busy({TENANT: 4})

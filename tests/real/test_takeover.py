@@ -1,4 +1,4 @@
-"""The way in and the way out, with workers that are in the middle of their tasks."""
+"""Sublet takes over a Deployment and releases it again, while its workers are busy."""
 
 import asyncio
 import subprocess
@@ -15,7 +15,7 @@ BUSY = 40
 
 class AlreadyRunning(Layout):
     def workloads(self, namespace):
-        # The label keeps Sublet off until the stand-in application, which learns of workers from it, is busy.
+        # The label keeps Sublet from taking over until the application, which follows its events, is busy.
         deployment = manifests.deployment(namespace, "app", BUSY, gated=False)
         deployment["metadata"]["labels"] = {RELEASED: "true"}
         yield deployment
@@ -41,7 +41,7 @@ async def test_forty_busy_workers_are_taken_over_and_released(rig_up, control_pl
 
         if services == "down":
             sublet.kill()
-            # This one would wait for ever.
+            # Without the release, this pod would stay gated for ever.
             request("PATCH", f"{apps}/deployments/app", {"spec": {"replicas": BUSY + 3}})
         command = [
             *SUBLET,
@@ -54,7 +54,7 @@ async def test_forty_busy_workers_are_taken_over_and_released(rig_up, control_pl
         if services == "down":
             sublet.start()
 
-        # Were it still Sublet's, it would be gated again and scaled back.
+        # If Sublet still managed the Deployment, it would gate it again and scale it back.
         request("PATCH", f"{apps}/deployments/app", {"spec": {"replicas": BUSY + 5}})
         await rig.until("new pods run unasked", lambda: rig.recorder.bound()["app"] == BUSY + 5)
         await rig.until_all_is_read()

@@ -1,4 +1,4 @@
-{{/* Each of these takes the root and a service: the gateway or the webhook. */}}
+{{/* Each template here takes a list: the root context, and "gateway" or "webhook". */}}
 
 {{/* The name differs by who makes the Secret, so that Helm and cert-manager never own the same one. */}}
 {{- define "sublet.tlsSecret" -}}
@@ -22,13 +22,13 @@
 {{- end }}
 
 {{/*
-The annotations and the data of the Secret that the chart makes. One that is in the cluster is kept, until its
+Returns the annotations and data of the self-signed Secret. An existing Secret is kept until its
 hosts change or it has less than a year left. The CA's key is thrown away, so it can sign nothing else.
 */}}
 {{- define "sublet.certificate" -}}
 {{- $root := first . }}
 {{- $memo := printf "certificateOf%s" (last .) }}
-{{- /* Several templates need it, and they must all get the same one. */}}
+{{- /* Cache the certificate in the root context, because several templates must all get the same one. */}}
 {{- if not (hasKey $root $memo) }}
 {{- $hosts := include "sublet.hosts" . | fromJson }}
 {{- $listed := concat $hosts.names $hosts.addresses | join "," }}

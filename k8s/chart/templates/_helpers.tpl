@@ -10,7 +10,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* Takes the root and a component. */}}
+{{/* Takes a list: the root context and a component. */}}
 {{- define "sublet.selector" -}}
 app.kubernetes.io/name: sublet
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -18,8 +18,8 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
 {{/*
-The Deployments, by component. `services` is what each runs: the ledger brings an intake, and the actuator a
-failsafe. Whatever serves HTTP is apart from the actuator, so that it has none of its rights.
+The Deployments by component, each with the `services` that it runs. The ledger also runs an intake, and the
+actuator a failsafe. The gateway and the webhook run apart, so that no HTTP server has the actuator's rights.
 */}}
 {{- define "sublet.components" -}}
 {{- $name := include "sublet.name" . }}
@@ -50,7 +50,7 @@ all:
 {{- end }}
 {{- end }}
 
-{{/* Takes the root and a service, and gives the component that runs it, if any does. */}}
+{{/* Takes the root context and a service. Returns the component that runs that service, if any. */}}
 {{- define "sublet.componentOf" -}}
 {{- range $component, $each := include "sublet.components" (first .) | fromYaml }}
 {{- if has (last $) $each.services }}{{ $component }}{{ end }}
@@ -58,7 +58,7 @@ all:
 {{- end }}
 
 {{/*
-Not empty while the gateway may be moving out of the controllers' pods, in an upgrade. Those then keep their
+Non-empty during an upgrade that may move the gateway out of the controllers' pods. Those pods then keep their
 place behind the Service, and their right to review tokens, until they are replaced. `helm template` cannot look
 at the cluster, so gateway.allowPlainHttp, which is set for such an upgrade, counts as well.
 */}}
@@ -74,7 +74,7 @@ at the cluster, so gateway.allowPlainHttp, which is set for such an upgrade, cou
 {{- concat (list "kube-system" "kube-public" "kube-node-lease") .Values.extraSystemNamespaces | uniq | toJson }}
 {{- end }}
 
-{{/* Those that get a ConfigMap with the gateway's CA. */}}
+{{/* The namespaces that get a ConfigMap with the gateway's CA. */}}
 {{- define "sublet.caNamespaces" -}}
 {{- concat (list .Release.Namespace) .Values.rbac.workerNamespaces .Values.gateway.caNamespaces | uniq | toJson }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{/* The fields that every pod's spec has. Takes the root and the keys of the taints to tolerate. */}}
+{{/* The fields that every pod's spec has. Takes the root context and the keys of the taints to tolerate. */}}
 {{- define "sublet.podFields" -}}
 {{- $values := (first .).Values }}
 {{- $tolerations := $values.tolerations | default list }}

@@ -1,6 +1,7 @@
 {{/*
-Takes the root and a component. Gives its variables, and its `secrets`: for each folder to mount, the Secret,
-and the key that each variable is to name. They are files so that no secret is in an environment.
+Takes the root context and a component. Returns its environment variables and its `secrets`. Those give, for
+each folder to mount, the Secret and the key that each variable points to. Secrets are mounted as files, so that
+none is in an environment variable.
 */}}
 {{- define "sublet.settings" -}}
 {{- $root := first . }}
@@ -33,7 +34,7 @@ variables:
   {{- if has "webhook" $services }}
   SUBLET_WEBHOOK_LISTEN: ":8472"
   {{- else if eq $values.bus "kafka" }}
-  # A failsafe knows its installation's Deployments by this.
+  # The failsafe finds its own installation's Deployments by the topic prefix.
   SUBLET_TOPIC_PREFIX: {{ quote $kafka.topicPrefix }}
   {{- end }}
   {{- if $onKafka }}
@@ -75,7 +76,7 @@ secrets:
   gateway-tls:
     name: {{ quote $secret }}
     keys: {SUBLET_TLS_CERT: {{ quote $keys.tlsCertKey }}, SUBLET_TLS_KEY: {{ quote $keys.tlsKeyKey }}}
-  # A public CA's certificate comes without this key.
+  # The key is optional, because a certificate from a public CA comes without it.
   gateway-ca: {name: {{ quote $secret }}, optional: true, keys: {SUBLET_TLS_CA: {{ quote $keys.tlsCaKey }}}}
   {{- end }}
   {{- if has "webhook" $services }}

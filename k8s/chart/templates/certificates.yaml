@@ -41,7 +41,7 @@ data: {{- toYaml $certificate.data | nindent 2 }}
 {{- if $hasGateway }}
 {{- range include "sublet.caNamespaces" . | fromJsonArray }}
 ---
-# The gateway writes `ca.crt` here, whoever has made its certificate.
+# The gateway writes `ca.crt` here, whoever issued its certificate.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -4,7 +4,7 @@
 {{- $preStop := and (has $component (list "gateway" "webhook")) (int $.Values.gateway.preStopSeconds) }}
 {{- $annotations := deepCopy $.Values.podAnnotations }}
 {{- if and (eq $component "webhook") (not $.Values.certManager.issuerRef) }}
-{{- /* The API server trusts a new CA at once, and a kubelet takes a minute to update a mounted Secret. */}}
+{{- /* Restart on a new certificate: the API server trusts its CA at once, but a mounted Secret takes a minute to update. */}}
 {{- $_ := include "sublet.certificate" (list $ "webhook") | sha256sum | set $annotations "checksum/certificate" }}
 {{- end }}
 ---
@@ -17,13 +17,13 @@ metadata:
 spec:
   replicas: {{ $each.replicas }}
   {{- if and (eq $.Values.bus "memory") (eq $component "all") }}
-  # With no Kafka to pick a leader, two pods would both act.
+  # Without Kafka there is no leader election, so two pods would both act.
   strategy: {type: Recreate}
   {{- else }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   {{- end }}
   {{- if and (eq $component "all") (include "sublet.gatewayIsMoving" $) }}
-  # The gateway's own pods get a head start on the end of the last pod that has one inside.
+  # Give the gateway's own pods time to start before the last pod with an in-process gateway stops.
   minReadySeconds: 5
   {{- end }}
   selector:
@@ -40,7 +40,7 @@ spec:
       {{- with $preStop }}
       terminationGracePeriodSeconds: {{ add . 30 }}
       {{- end }}
-      {{- /* Only Sublet takes this taint off a node, so it must be able to start there. */}}
+      {{- /* Only Sublet takes this taint off a node, so its own pods must tolerate it. */}}
       {{- include "sublet.podFields" (list $ "status-taint.cluster-autoscaler.kubernetes.io/sublet-full") | nindent 6 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -87,7 +87,7 @@ spec:
             timeoutSeconds: 5
             periodSeconds: 5
           {{- with $preStop }}
-          # New connections still arrive until every proxy has heard that the pod is going.
+          # New connections still arrive until every proxy has removed the pod's endpoint.
           lifecycle:
             preStop:
               sleep: {seconds: {{ . }}}
@@ -106,7 +106,7 @@ spec:
             {{- if $secret.optional }}
             optional: true
             {{- end }}
-            # Only these, since a CA's Secret often holds its private key too.
+            # Mount only these keys, because a CA's Secret often holds its private key too.
             items:
               {{- range values $secret.keys | uniq | sortAlpha }}
               - {key: {{ quote . }}, path: {{ quote . }}}

@@ -1,4 +1,4 @@
-{{- /* Each role: the services that have it, its rules, and the namespaces that it is kept to, if any. */}}
+{{- /* For each role: the services that have it, its rules, and the namespaces that it is limited to, if any. */}}
 {{- define "sublet.roles" }}
 {{- $namespaces := .Values.rbac.workerNamespaces }}
 observer:
@@ -6,7 +6,7 @@ observer:
   rules:
     - {apiGroups: [""], resources: [nodes, pods, podtemplates], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [list, watch]}
-    # Where a worker's volumes let it run, why it does not start, and which workers no eviction can end.
+    # These show where a worker's volumes let it run, why it does not start, and which budgets block an eviction.
     - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, events], verbs: [list, watch]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [sublet.dev], resources: [grids, tenants, pools, headrooms], verbs: [list, watch]}
@@ -68,7 +68,7 @@ statuses:
   services: [actuator]
   rules:
     - {apiGroups: [sublet.dev], resources: [grids/status, tenants/status, pools/status, headrooms/status], verbs: [patch]}
-    # A kubelet may reject a pod of any namespace.
+    # Events are cluster-wide, because Sublet reports a kubelet's rejection of a pod in any namespace.
     - {apiGroups: [""], resources: [events], verbs: [create]}
 placeholders:
   services: [actuator]

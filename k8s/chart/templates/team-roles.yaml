@@ -1,4 +1,4 @@
-{{- /* Kubernetes adds these to its built-in roles. Reservations are in Tenants, which neither can read or change. */}}
+{{- /* Kubernetes aggregates these into its built-in roles. Neither gives access to Tenants, which hold the reservations. */}}
 {{- if .Values.rbac.create }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,10 +1,10 @@
 {{- /*
-After `helm uninstall` has removed Sublet and its rights, a Job hands everything back. Any sooner, and a running
-Sublet would take it over again.
+After `helm uninstall` has removed Sublet and its rights, a Job releases every Deployment and node. It cannot
+run sooner, because a running Sublet would take them over again.
 */}}
 {{- define "sublet.uninstallRoles" }}
-# Helm would give up at a Role for a namespace that has been deleted. So it is the admission policy that keeps
-# this one to rbac.workerNamespaces.
+# This is a ClusterRole, because Helm would fail on a Role in a deleted namespace. The admission policy limits
+# it to rbac.workerNamespaces instead.
 uninstall:
   rules:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
@@ -21,7 +21,7 @@ uninstall-own:
 {{- if not .Values.dryRun }}
 {{- $name := printf "%s-uninstall" (include "sublet.name" .) }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
-{{- /* Roles that the chart does not make outlast it, so the Job then has those of the actuator's account. */}}
+{{- /* With rbac.create off, your own roles outlast the release, so the Job uses the actuator's service account. */}}
 {{- $actuator := get (include "sublet.components" . | fromYaml) (include "sublet.componentOf" (list . "actuator")) }}
 {{- $account := .Values.rbac.create | ternary $name $actuator.name }}
 apiVersion: v1
@@ -38,7 +38,7 @@ metadata:
 {{- end }}
 {{- end }}
 {{- if .Values.admissionPolicy }}
-{{- include "sublet.limits" (list . $name (list $account) $hook .Values.rbac.workerNamespaces) }}
+{{- include "sublet.admissionPolicy" (list . $name (list $account) $hook .Values.rbac.workerNamespaces) }}
 {{- end }}
 ---
 apiVersion: batch/v1
@@ -50,7 +50,7 @@ metadata:
   annotations:
     helm.sh/hook: post-delete
     helm.sh/hook-weight: "1"
-    # One that fails stays for an hour, with its log.
+    # A failed Job stays for an hour, with its log.
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   # A pod whose image cannot be pulled never fails by itself.
@@ -67,7 +67,7 @@ spec:
       serviceAccountName: {{ $account }}
       automountServiceAccountToken: true
       restartPolicy: Never
-      {{- /* Every node may be locked. */}}
+      {{- /* Tolerate Sublet's own taints, because every node may have one. */}}
       {{- $taint := "status-taint.cluster-autoscaler.kubernetes.io/sublet-%s" }}
       {{- include "sublet.podFields" (list . (printf $taint "full") (printf $taint "hold")) | nindent 6 }}
       containers:

@@ -51,7 +51,7 @@ webhooks:
   {{- range $path, $hook := include "sublet.hooks" . | fromYaml }}
   - name: {{ $path }}.sublet.dev
     admissionReviewVersions: [v1]
-    # Whatever happens to Sublet, pods are still created.
+    # Fail open, so that pods are still created while Sublet is down.
     failurePolicy: Ignore
     sideEffects: None
     timeoutSeconds: 3

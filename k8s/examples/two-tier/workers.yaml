@@ -15,7 +15,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: small, namespace: reports}
 spec:
-  # There is no `replicas`, so that applying this again does not undo Sublet's.
+  # There is no `replicas`, so that applying this again does not undo Sublet's scaling.
   selector:
     matchLabels: {app: small}
   template:
@@ -36,7 +36,7 @@ spec:
             limits: {memory: 12Gi}
           volumeMounts: [{name: token, mountPath: /var/run/sublet, readOnly: true}]
       volumes:
-        # A token for this audience is of no use at the API server.
+        # The API server rejects a token with this audience, so the gateway cannot misuse it.
         - name: token
           projected:
             sources: [{serviceAccountToken: {audience: sublet, path: token}}]

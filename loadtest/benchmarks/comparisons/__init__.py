@@ -1,4 +1,5 @@
-"""Sublet on real Kafka and Kubernetes, beside the real HPA and beside bare calls to the API server.
+"""Compares Sublet, on real Kafka and Kubernetes, with the real HPA and with bare calls to the API server.
 
-`reacting`, `climbing`, `reclaiming` and `resting` are commands. The contestants take turns on one stack.
+`reaction`, `scale_up`, `reclaim` and `idle` are the commands. The contenders (Sublet, `hpa` and `bare_calls`)
+take turns on one `testbed`, and the same `watch` times them all.
 """

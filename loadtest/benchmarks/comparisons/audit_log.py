@@ -17,13 +17,13 @@ _POLICY = {
 
 
 def audit_options(directory: Path) -> list[str]:
-    """For the API server."""
+    """Return the API server's flags that turn on the audit log."""
     (policy := directory / "audit-policy.json").write_text(json.dumps(_POLICY))
     return [f"--audit-policy-file={policy}", f"--audit-log-path={directory / _LOG}"]
 
 
 class AuditedAccount:
-    """A service account that may do anything."""
+    """A cluster-admin service account whose calls are in the audit log."""
 
     def __init__(self, plane: ControlPlane, directory: Path, name: str) -> None:
         self._log = directory / _LOG
@@ -35,7 +35,7 @@ class AuditedAccount:
         self.kubeconfig = plane.kubeconfig_for("default", name)
 
     def calls(self) -> Counter[str]:
-        """All so far, by kind, such as `get deployments/scale`."""
+        """Count the account's calls so far by kind, such as `get deployments/scale`."""
         *lines, _unfinished = self._log.read_text().split("\n")
         kinds = Counter[str]()
         for entry in map(json.loads, lines):

@@ -15,17 +15,17 @@ _BACKLOG = 1000
 
 
 class BackgroundLoad:
-    """Each task waits behind a backlog, starts, and finishes when its worker gets the next."""
+    """Each task waits behind a backlog, starts, and finishes when its worker gets the next task."""
 
     def __init__(self, topics: Topics, tenant: str, workers: Sequence[str]) -> None:
         self._topics = topics
         self._tenant = tenant
         self._workers = workers
         self.sent = 0
-        """The events that Kafka has."""
+        """How many events Kafka has acknowledged."""
 
     async def run(self, rate: int) -> None:
-        """Until cancelled."""
+        """Send this many events a second, until cancelled."""
         streams = {
             "task-submitted": self._events("task-submitted", ({} for _ in count())),
             "task-started": self._events("task-started", self._attempts()),
@@ -41,7 +41,7 @@ class BackgroundLoad:
             began = time.monotonic()
             while True:
                 await asyncio.sleep(_TICK_S - time.monotonic() % _TICK_S)
-                # By the clock, so that a slow moment is made up for.
+                # Count what is due from the elapsed time, so that the sender catches up after a slow moment.
                 if (tasks := int((time.monotonic() - began) * rate - self.sent) // len(streams)) > 0:
                     await asyncio.gather(*(send(name, tasks) for name in streams))
                     self.sent += tasks * len(streams)

@@ -1,4 +1,4 @@
-"""The least that Kubernetes must be asked: one call for each change, with no decision and no check."""
+"""The lower bound: one API call for each change, with no decision and no check."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -15,11 +15,11 @@ class BareCalls:
         self._watch = watch
         self._connection = watch.connection
         self._namespace = watch.namespace
-        # With no limit it would spend its time on TLS handshakes.
+        # Without a limit, the client would spend its time on TLS handshakes.
         self._slots = asyncio.Semaphore(CONCURRENT_CALLS)
 
     async def create(self, deployment: str) -> None:
-        """With a gate, and no replicas."""
+        """Create a Deployment with a scheduling gate and no replicas."""
         path = f"/apis/apps/v1/namespaces/{self._namespace}/deployments"
         await self._connection.request("POST", path, manifests.deployment(self._namespace, deployment))
 
@@ -28,7 +28,10 @@ class BareCalls:
         await self._connection.patch(path, {"spec": {"replicas": replicas}})
 
     async def lift_gates(self, deployment: str, count: int, allowed: Callable[[], int] | None = None) -> None:
-        """Of so many pods, each as soon as it is seen. `room` says how many may have been let in by now."""
+        """Ungate `count` pods, each as soon as it is seen.
+
+        `allowed` returns how many may be ungated so far.
+        """
         gated, lifted = self._watch.pods[deployment].gated, set[str]()
 
         def due() -> list[str]:

@@ -46,7 +46,7 @@ TUNED = Tuning("The HPA with a 100 ms sync", 0.1, {"scaleUp": _AT_ONCE, "scaleDo
 
 @dataclass
 class Hpas:
-    """Each has a Deployment and a queue of its own name, and wants a worker for each task."""
+    """A set of HPAs. Each has a Deployment and a queue of the same name, and wants one worker per task."""
 
     tuning: Tuning
     controller: Server
@@ -54,7 +54,7 @@ class Hpas:
     queues: dict[str, int]
 
     async def try_each(self, trial: Callable[[str], Awaitable[Result]]) -> list[Result]:
-        """All at once, halfway between two syncs. So the first sync is half a period away on average."""
+        """Run a trial on every HPA at once, timed so that the next sync is half a period away on average."""
         await asyncio.sleep(self.tuning.sync_s / len(self.queues) / 2)
         return await asyncio.gather(*map(trial, self.queues))
 
@@ -73,9 +73,9 @@ class Hpas:
 async def hpas(
     testbed: Testbed, layout: Layout, tuning: Tuning, names: Sequence[str], kubeconfig: Path | None = None
 ) -> AsyncIterator[Hpas]:
-    """Ready once each has one task and one worker, and the last has just read its metric.
+    """Yield once each HPA has one task and one worker, and the last has just read its metric.
 
-    An HPA syncs a whole number of periods after it was made, so they are made at even steps through one.
+    An HPA syncs a whole number of periods after its creation, so they are created evenly over one period.
     """
     plane = testbed.plane
     command = controller_manager(
@@ -100,7 +100,7 @@ async def hpas(
                 plane.create(_manifest(watch.namespace, name, layout.capacity, tuning))
             await asyncio.to_thread(controller.wait_until, lambda: _are_active(plane, path), _PATIENCE_S)
             yield made
-        # The namespace goes in its own time, and the next controller must not find these.
+        # Delete the HPAs now: the namespace goes slowly, and the next controller must not find them.
         plane.admin.request("DELETE", path)
 
 

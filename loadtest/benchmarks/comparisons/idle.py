@@ -1,6 +1,6 @@
 """What all services in one process cost while nothing happens.
 
-The tuned HPA looks after as many Deployments. The cluster has a metrics API.
+The baseline is the tuned HPA with as many Deployments. The cluster has a metrics API.
 """
 
 import asyncio
@@ -26,10 +26,10 @@ from loadtest.stack.servers.kafka import Kafka
 
 TENANTS = ("app-a", "app-b", "app-c")
 WORKERS = 10
-"""Of each."""
+"""The workers of each tenant."""
 _WARM_UP_S = 5
 _HPA_WINDOW_DIVISOR = 6
-"""Its calls come so often that a window this many times shorter will do."""
+"""The HPA calls so often that a window this many times shorter is enough."""
 
 
 class Cost(NamedTuple):

@@ -22,14 +22,14 @@ from loadtest.stack.rigs.rig import Rig
 APP, NEIGHBOUR = "app", "neighbour"
 NEIGHBOUR_WORKERS = 50
 DEFAULT_HPAS = 15
-"""In each repeat."""
+"""How many HPAs with default settings each repeat uses."""
 
 Rounds = list[list[float]]
 """The samples of each repeat, in seconds."""
 
 
 async def pause() -> None:
-    """Lets the last change die down, and ends at any phase of the tuned HPA's sync."""
+    """Let the last change settle, and end at a random phase of the tuned HPA's sync period."""
     await asyncio.sleep(TUNED.sync_s * random.uniform(0.5, 1.5))
 
 
@@ -76,7 +76,7 @@ async def one_more(each: Hpas, name: str) -> float:
 
 
 async def by_default_hpa(testbed: Testbed, layout: Layout, repeats: int) -> Rounds:
-    """A sample takes up to a whole period, so each has an HPA of its own."""
+    """A sample takes up to a whole sync period, so each sample gets its own HPA."""
     async with hpas(testbed, layout, DEFAULTS, [f"{APP}-{n}" for n in range(DEFAULT_HPAS * repeats)]) as each:
         times = await each.try_each(partial(one_more, each))
     return [times[first::repeats] for first in range(repeats)]

@@ -1,6 +1,6 @@
 """From a deadline until the claimant's pods are bound.
 
-A borrower has the whole grid, and none of its workers finishes within the grace. Each contestant has one
+A borrower has the whole grid, and none of its workers finishes within the grace. Each contender has one
 more reclaim first, which warms up and is not counted.
 """
 
@@ -30,11 +30,11 @@ async def by_sublet(testbed: Testbed, layout: Layout, repeats: int) -> list[Timi
             await watch.until_running(BORROWER, workers)
             await rig.until_busy({BORROWER: workers, OWNER: 0})
             if number == 1:
-                # Within a real grace, Sublet is long done with this write to each busy pod.
+                # With a real grace, Sublet would have annotated every busy pod long before the deadline.
                 await watch.until(
-                    "all are anchored", lambda: len(watch.pods[BORROWER].protects_node) == workers
+                    "all are annotated", lambda: len(watch.pods[BORROWER].protects_node) == workers
                 )
-            # Or a worker that has only just taken its task would pass for idle.
+            # Sublet must see every start first, or a worker that has just taken a task would look idle.
             await rig.until_all_is_read()
             rig.recorder.events["notice"].clear()
             owner.submit(claimed)
@@ -59,7 +59,7 @@ async def by_bare_calls(testbed: Testbed, layout: Layout, repeats: int) -> dict[
             await watch.until_running(BORROWER, workers - claimed)
 
         async def reclaim(*, rescaling: bool) -> Timing:
-            """One of the claimant's pods is let in for each of the borrower's that is gone."""
+            """Ungate one of the claimant's pods for each of the borrower's pods that is gone."""
             await bare.scale(BORROWER, workers)
             await bare.lift_gates(BORROWER, workers - len(borrower.bound))
             await watch.until_running(BORROWER, workers)

@@ -1,6 +1,6 @@
 """From 1 running worker to many, when all the tasks come at once.
 
-Sublet and the bare calls each have one more climb first, which warms up and is not counted.
+Sublet and the bare calls each have one extra scale-up first, as a warm-up that is not counted.
 """
 
 from functools import partial
@@ -51,9 +51,9 @@ async def by_bare_calls(testbed: Testbed, layout: Layout, repeats: int) -> list[
 
 
 async def by_hpa(testbed: Testbed, workers: int, repeats: int) -> list[Timing]:
-    """Side by side. Their steps are seconds apart, so they do not hold each other up.
+    """Run the repeats in parallel. Their steps are seconds apart, so they do not delay each other.
 
-    The API server's CPU is then that of all of them, and of its own chores meanwhile.
+    The API server's CPU time then covers all of them, and its own background work.
     """
     layout = Layout({f"{APP}-{number}": workers for number in range(repeats)}, grace_s=0)
     async with hpas(testbed, layout, DEFAULTS, [*layout.reserved]) as each:

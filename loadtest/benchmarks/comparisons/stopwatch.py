@@ -1,4 +1,4 @@
-"""Times one change of many pods, and says whose CPU it took."""
+"""Times one change of many pods, with the CPU time that the API server and Sublet spent on it."""
 
 import statistics
 import time
@@ -17,7 +17,7 @@ class Timing(NamedTuple):
 
 
 class Stopwatch:
-    """It runs from when it is made."""
+    """Starts when it is created."""
 
     def __init__(self, testbed: Testbed, rig: Rig | None = None) -> None:
         self._api_server = testbed.plane.api_server

@@ -1,4 +1,4 @@
-"""The stack that a race is run on."""
+"""The Kafka and control plane on which a comparison runs."""
 
 import asyncio
 import secrets
@@ -19,7 +19,7 @@ from loadtest.stack.servers.kafka import Kafka
 HPA_CONTROLLER = "horizontal-pod-autoscaler-controller"
 
 Table = Sequence[Sequence[str]]
-"""With its head."""
+"""The headings, and then the rows."""
 
 _SETTLE_S = 1.5
 
@@ -42,7 +42,7 @@ class Testbed:
 
     @asynccontextmanager
     async def without_sublet(self, layout: Layout) -> AsyncIterator[Watch]:
-        """The same nodes, and an empty namespace."""
+        """Provide the same nodes as for Sublet, and an empty namespace."""
         name = f"baseline-{secrets.token_hex(4)}"
         with nodes_and_namespace(self.plane, layout, name):
             async with watching(self.plane.kubeconfig, name) as watch:
@@ -50,12 +50,12 @@ class Testbed:
 
 
 async def settle() -> None:
-    """Kubernetes' controllers go on for a moment after the last change that a race waits for."""
+    """Pause, because Kubernetes' controllers stay busy for a moment after the last awaited change."""
     await asyncio.sleep(_SETTLE_S)
 
 
 def run(compare: Callable[[Testbed], Awaitable[Iterable[Table]]]) -> None:
-    """On a new stack, whose HPA controller is left for the race to start."""
+    """Run a comparison on a new stack, and print its tables. The comparison starts the HPA controller."""
 
     async def report(testbed: Testbed) -> None:
         for headings, *rows in await compare(testbed):

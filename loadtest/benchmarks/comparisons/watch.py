@@ -1,4 +1,4 @@
-"""The finishing line of every race: what a watch of one namespace shows, and when."""
+"""Watches one namespace, and notes when a condition becomes true. Every comparison stops its clock by it."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ _PATIENCE_S = 240
 
 
 class Pods:
-    """The names of one Deployment's."""
+    """The names of one Deployment's pods, by state."""
 
     def __init__(self) -> None:
         self.all: set[str] = set()
@@ -42,14 +42,13 @@ class Watch:
         self.connection = connection
         self.namespace = namespace
         self.replicas: dict[str, int] = {}
-        """By Deployment, as its spec has them."""
+        """Each Deployment's `spec.replicas`."""
         self.pods: defaultdict[str, Pods] = defaultdict(Pods)
-        """By Deployment."""
         self._owners: dict[str, Pods] = {}
         self._awaited: dict[asyncio.Future[float], Callable[[], object]] = {}
 
     async def until(self, what: str, condition: Callable[[], object]) -> float:
-        """Returns the time of the change that made it true."""
+        """Wait for the condition, and return the time of the change that made it true."""
         seen = asyncio.get_running_loop().create_future()
         self._awaited[seen] = condition
         self._check()
@@ -66,7 +65,7 @@ class Watch:
         )
 
     async def until_running(self, deployment: str, workers: int) -> float:
-        """Just so many, and it has no other pod."""
+        """Wait until exactly this many pods run, and the Deployment has no other pod."""
         pods = self.pods[deployment]
         return await self.until(
             f"{workers} of {deployment} run", lambda: len(pods.running) == len(pods.all) == workers

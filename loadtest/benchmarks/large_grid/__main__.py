@@ -1,6 +1,6 @@
-"""What decisions and events cost with a million open tasks, and with a tenth.
+"""What decisions and events cost with a million open tasks, and with a tenth as many.
 
-It counts the CPU time of the services' cores, without the bus. A decision is one step of the scaler.
+This counts the CPU time of the controllers, without the bus. A decision is one step of the scaler.
 """
 
 import time

@@ -1,4 +1,4 @@
-"""A full grid in which room is lent and taken back all the time.
+"""A full grid in which cores are lent and reclaimed all the time.
 
 For each tenant there are 5 nodes, 50 reserved cores and 1,000 open tasks, which take a minute on average.
 Four tenants in five have a long backlog, and borrow. The fifth gets tasks at random for half of its cores, so
@@ -21,7 +21,7 @@ from sublet.simulation.cluster_setup import populate_cluster
 from sublet.simulation.engine import Engine
 
 TICK_S = 0.1
-"""The events of this long reach the services together."""
+"""The events of one tick reach the services as one batch."""
 _NODES, _CORES, _OPEN_TASKS = 5, 50, 1000
 _LIGHT_EVERY, _LIGHT_TASKS, _TASK_S = 5, 25, 60
 _BACKLOG = (_LIGHT_EVERY * _OPEN_TASKS - _LIGHT_TASKS) // (_LIGHT_EVERY - 1) + 1
@@ -46,7 +46,7 @@ def _engine(tenants: list[str]) -> Engine:
 
 
 class LargeGrid:
-    """The tenants' applications, as the engine drives them."""
+    """All tenants' applications, as one actor of the simulation engine."""
 
     def __init__(self, tenants: int) -> None:
         names = [f"tenant-{number}" for number in range(tenants)]

@@ -4,8 +4,8 @@ Two or three processes, each an intake and a ledger, share six shards on real Ka
 turns to submit tasks and finish older ones. Every count that the scaler gets is compared with what was
 written, but for the tenants whose events are still on their way. It exits with 1 if any is wrong.
 
-The lag is how far the slowest shard's pulse falls behind, which at rest is up to a beat of 2 s. On one
-machine more processes are no faster, so this measures no speed-up.
+The lag is how far the slowest shard's watermark falls behind, which at rest is up to one 2 s heartbeat.
+On one machine more processes are no faster, so this measures no speed-up.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ from sublet.runtime.wire import Watermark, unwrap
 SHARDS = 6
 TENANTS = [f"tenant-{number}" for number in range(100)]
 _TURN_S = 0.2
-"""So a tenant is quiet for 20 s, which is longer than it takes to replace a process that was killed."""
+"""Each tenant is then quiet for 20 s, which is longer than it takes to replace a killed process."""
 _LOOK_EVERY_S = 0.05
 
 
@@ -59,7 +59,7 @@ class Trial:
         self._terms: set[tuple[str, int]] = set()
 
     async def write(self, producer: AIOKafkaProducer, rate: int) -> None:
-        """Most events are submissions, so the state that is handed over keeps growing."""
+        """Write tasks. Most events are submissions, so the state that moves with a shard keeps growing."""
         random, began = Random(0), time.monotonic()
         tasks = dict.fromkeys(TENANTS, range(0))
         events = round(rate * _TURN_S)
@@ -80,7 +80,7 @@ class Trial:
             await asyncio.sleep(began + turn * _TURN_S - time.monotonic())
 
     async def read(self) -> None:
-        """What the scaler reads, in the way that it does."""
+        """Read the ledger's reports in the way that the scaler does."""
         unpacker, reports = Unpacker(), Partition(self._setting.topics.reports("ledger"), 0)
         async with self._setting.bus.read({reports: 0}) as reader:
             while True:
@@ -93,7 +93,7 @@ class Trial:
                             self.counts.take_watermark(int(name_of(frame.sender)), watermark)
 
     async def catch_up(self) -> None:
-        """Until every shard has counted all that has been written so far."""
+        """Wait until every shard has counted all that has been written so far."""
         now = time.time()
         await until(lambda: self.counts.watermark > now, explain=lambda: "Not every shard has caught up.")
 

@@ -1,7 +1,7 @@
 """Compares the ledger's counts of open tasks with what was written.
 
-A shard's pulse says that it has counted all that was written until some time. So a tenant that has written
-nothing since then has one right count, in that shard's every report. Nothing is given time to come right.
+A shard's watermark says that it has counted everything written before that time. So a tenant that has written
+nothing since has exactly one right count, in every report of that shard. No count gets time to converge.
 """
 
 import math
@@ -24,7 +24,7 @@ class Counts:
 
     @property
     def watermark(self) -> float:
-        """Every shard has counted what was written until then."""
+        """Every shard has counted what was written before this time."""
         return min(self._watermarks)
 
     def begin_writing(self, tenant: str) -> None:
@@ -38,7 +38,7 @@ class Counts:
         self._compare(report.shard, map(tenant_of, report.demand))
 
     def take_watermark(self, shard: int, watermark: float) -> None:
-        """A new leader's first pulse may be older than the last one's, but it must have lost nothing."""
+        """A new leader's first watermark may be older than the last one, but it must have lost nothing."""
         self._watermarks[shard] = max(self._watermarks[shard], watermark)
         self._compare(shard, self._tenants_of[shard])
 

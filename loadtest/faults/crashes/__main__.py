@@ -66,16 +66,16 @@ async def _lose_data(kafka: Kafka, plane: ControlPlane, directory: Path) -> bool
     results = []
     for number, (what, damage) in enumerate(DAMAGES.items(), 1):
         is_right, text = await try_loss(kafka, plane, directory / str(number), damage)
-        click.echo(f"{what}. {'Sublet held still, and said' if is_right else 'BREACH'}: {text}")
+        click.echo(f"{what}. {'Sublet removed no worker, and logged' if is_right else 'BREACH'}: {text}")
         results.append(is_right)
     return all(results)
 
 
 @click.command(help=__doc__)
 @click.option("--faults", type=click.IntRange(1), default=100, show_default=True)
-@click.option("--seed", default=0, show_default=True, help="It repeats the faults, but not their effects.")
+@click.option("--seed", default=0, show_default=True, help="Repeats the faults, but not their effects.")
 @click.option(
-    "--together", type=click.IntRange(1), default=4, show_default=True, help="The most that overlap."
+    "--together", type=click.IntRange(1), default=4, show_default=True, help="The most faults at once."
 )
 @click.option("--losses", is_flag=True, help="Try the faults that destroy records instead.")
 def main(faults: int, seed: int, together: int, losses: bool) -> None:

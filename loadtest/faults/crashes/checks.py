@@ -1,4 +1,4 @@
-"""Holds Sublet's events against the applications' own books, and the pods as Kubernetes showed them."""
+"""Checks Sublet's events against the applications' own records and against a watch of the pods."""
 
 import asyncio
 import math
@@ -27,7 +27,7 @@ def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Appl
         if lack := _lack_of_cause(event, layout, recorder):
             yield f"{event['data']['worker']} was evicted {lack}."
     for worker, known_s in removed_while_busy(recorder, applications).items():
-        # Sublet acts on nothing older than this.
+        # Sublet never acts on input that is more out of date than this.
         if known_s > STALE_AFTER_S:
             yield f"{worker} was removed as idle, {known_s:.1f} s after Kafka had its task-started."
     for event in (*recorder.events["task-ended"], *recorder.events["dead-letter"]):
@@ -35,7 +35,7 @@ def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Appl
 
 
 def evictions(recorder: Recorder) -> list[Json]:
-    """A new leader may publish one again, with the same ID."""
+    """Return each eviction once. A new leader may publish one again, with the same ID."""
     return list({event["id"]: event for event in recorder.events["eviction"]}.values())
 
 
@@ -50,7 +50,7 @@ def most_bound(layout: Layout, recorder: Recorder) -> int:
 
 
 def removed_while_busy(recorder: Recorder, applications: Mapping[str, Application]) -> dict[str, float]:
-    """By worker, how long Kafka had had its `task-started` when its pod was told to stop."""
+    """For each busy worker that was removed as idle, how long Kafka had had its `task-started` by then."""
     evicted = {event["data"]["worker"] for event in evictions(recorder)}
     stopped_at = {
         lifetime.name: lifetime.terminating_at or lifetime.gone_at for lifetime in recorder.lifetimes.values()
@@ -71,7 +71,7 @@ def _lack_of_cause(eviction: Json, layout: Layout, recorder: Recorder) -> str | 
         if event["data"]["worker"] == data["worker"] and seconds(event["time"]) <= time
     ]
     if not notices or notices[-1]["data"]["state"] != "served":
-        return "with no notice standing"
+        return "without a notice in force"
     lifetime = recorder.lifetimes.get(data["uid"])
     if min(time, (lifetime and lifetime.terminating_at) or math.inf) < seconds(
         notices[-1]["data"]["deadline"]
@@ -91,11 +91,11 @@ def _held(lifetimes: Iterable[PodLifetime], tenant: str, time: float) -> int:
 
 
 async def audit(topics: Topics, directory: Path) -> tuple[bool, str]:
-    """Whether `sublet audit` passes what `sublet record` finds, and its words."""
+    """Run `sublet record` and `sublet audit`. Return whether both passed, and the last one's output."""
     events = directory / "events.jsonl"
     for arguments in (
         ("record", f"--kafka={topics.servers}", f"--topic-prefix={topics.prefix}", events),
-        # All clocks are one here, and the usual skew is longer than the grace.
+        # Every process here has the same clock, and the default skew is longer than the grace.
         ("audit", "--skew=1s", directory / "policy.yaml", events),
     ):
         command = await asyncio.create_subprocess_exec(

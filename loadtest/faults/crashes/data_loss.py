@@ -1,4 +1,4 @@
-"""Destroys records in the middle of a grace window. Sublet must say so, and hold still."""
+"""Destroys Kafka records during a grace period. Sublet must report the loss, and remove no worker."""
 
 import asyncio
 import json
@@ -25,11 +25,11 @@ _LAYOUT = Layout({"app-a": 2, "app-b": 2}, grace_s=10, processes=[SERVICES])
 _TOPIC = "task-submitted"
 _WATCHED_FOR_S = 5
 _REGROWN_TO = 20
-"""Records in each partition, which is more than the whole topic had."""
+"""The records written to each new partition, which is more than the whole old topic had."""
 
 
 async def _recreate(rig: Rig, process: Server, records: int = 0) -> None:
-    """Under a reader that is only frozen, and will ask for its old offset."""
+    """Recreate the topic while Sublet is frozen, so that it fetches from its old offset when it thaws."""
     name = rig.topics.topic(_TOPIC)
     process.freeze()
     async with KafkaBus(KafkaSettings(rig.topics.servers)) as bus, rig.topics.admin() as admin:
@@ -46,7 +46,7 @@ async def _regrow(rig: Rig, process: Server) -> None:
 
 
 async def _drop_oldest(rig: Rig, process: Server) -> None:
-    """Of one partition, so that the other shard of the intake has lost nothing."""
+    """Delete an unread record of one partition, so that the intake's other shard has lost nothing."""
     name = rig.topics.topic(_TOPIC)
     process.kill()
     async with rig.topics.producer() as producer, rig.topics.admin() as admin:
@@ -68,7 +68,7 @@ DAMAGES: Mapping[str, Damage] = {
 
 
 async def try_loss(kafka: Kafka, plane: ControlPlane, directory: Path, damage: Damage) -> tuple[bool, str]:
-    """Whether Sublet did right, with what it said or what was wrong."""
+    """Return whether Sublet behaved correctly, and either its log line or what went wrong."""
     async with running_rig(kafka, plane, _LAYOUT, directory) as rig:
         try:
             return await _run(rig, damage)

@@ -1,4 +1,4 @@
-"""Deals a fault to the real thing. Each holds for a block, and is undone when the block is left."""
+"""Applies a fault to a real process or topic for the length of a block, and then undoes it."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -52,7 +52,7 @@ class CrashInjector:
     @asynccontextmanager
     async def _grown(self, topic: str) -> AsyncIterator[None]:
         while True:
-            # It takes all three brokers, and one may be away.
+            # Retry, because new partitions need all three brokers and one may be down.
             with suppress(KafkaError, OSError):
                 async with self.topics.admin() as admin:
                     [found] = await admin.describe_topics([topic])

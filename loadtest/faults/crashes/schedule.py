@@ -1,4 +1,4 @@
-"""Which faults strike, and together with which. The seed decides all that, though not what they run into."""
+"""Draws the faults and which of them overlap. The seed decides that, but not the state that each one hits."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -21,7 +21,7 @@ _COMBINATIONS: Sequence[tuple[str, Action]] = [
 _LASTS_S: dict[Action, tuple[float, float]] = {
     "SIGKILL": (0, 3),
     "short SIGSTOP": (0.5, 3),
-    # Beyond a group's session, and on either side of the deadline of Sublet's calls.
+    # Longer than a group's session timeout, and either shorter or longer than Sublet's call timeout.
     "long SIGSTOP": (7, 12),
     "more partitions": (0, 0),
 }
@@ -32,7 +32,7 @@ class Fault(NamedTuple):
     target: str
     action: Action
     after_s: float
-    """From the start of its round."""
+    """When the fault begins, from the start of its round."""
     lasts_s: float
     pick: int
     """Chooses among the brokers, the topics or a service's leaders."""
@@ -42,7 +42,7 @@ class Fault(NamedTuple):
 
     @property
     def outlasts_recovery(self) -> bool:
-        """Whether its target stays frozen until the others have taken over. There is only one API server."""
+        """Whether the target stays frozen until a peer has taken over. The API server has no peer."""
         return self.action == "long SIGSTOP" and self.target != API_SERVER
 
     @property
@@ -51,7 +51,7 @@ class Fault(NamedTuple):
 
 
 def rounds(faults: int, seed: int, together: int = 4) -> Iterator[list[Fault]]:
-    """The faults of a round overlap. No two have one target, so two brokers and a standby are always left."""
+    """Yield rounds of overlapping faults, each with its own target, so that a quorum and a standby remain."""
     random = Random(seed)
     waiting = list(islice(_shuffled(random), faults))
     while waiting:
@@ -65,7 +65,7 @@ def rounds(faults: int, seed: int, together: int = 4) -> Iterator[list[Fault]]:
 
 
 def _shuffled(random: Random) -> Iterator[Fault]:
-    """From a shuffled deck, so that every blow has hit every target before the deck is used again."""
+    """Yield every combination of target and action in random order, before any comes again."""
     while True:
         for target, action in random.sample(_COMBINATIONS, len(_COMBINATIONS)):
             after_s, lasts_s = random.uniform(0, _SPREAD_S), random.uniform(*_LASTS_S[action])

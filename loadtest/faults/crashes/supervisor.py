@@ -1,4 +1,4 @@
-"""Two copies of each of Sublet's processes, which are started again when they end, as Kubernetes would."""
+"""Runs two replicas of each of Sublet's processes, and restarts any that exits, as Kubernetes would."""
 
 import asyncio
 import time
@@ -25,13 +25,13 @@ class Supervisor:
         originals = {process.name: process for process in installation.processes.values()}.values()
         self.processes = [*originals, *map(_standby, originals)]
         self.away: set[str] = set()
-        """The names of those that a fault has killed or frozen, and is not yet done with."""
+        """The names of the processes that a fault is keeping killed or frozen."""
         self.exits: list[str] = []
-        """The last words of those that ended by themselves."""
+        """The last log line of each process that exited by itself."""
         self._session = session
         self._shards: set[ServiceShard] = set()
         self._leading: dict[str, set[ServiceShard]] = {}
-        """By the name of each process that answered, what it leads with current input."""
+        """For each process that answered the last scrape, the shards that it leads with current input."""
         self._scraping = asyncio.Lock()
         self._scraped_at = 0.0
 
@@ -48,7 +48,7 @@ class Supervisor:
         return len(self._leading) == len(self.processes) and self.leads_all()
 
     async def until(self, condition: Callable[[], bool]) -> None:
-        """By what the processes' metrics say after this call. They are asked only while someone waits."""
+        """Wait for a condition on metrics that are scraped after this call. All waiters share the scrapes."""
         since = time.monotonic()
         while True:
             async with self._scraping:

@@ -1,4 +1,4 @@
-"""A small grid on which room changes hands all the time, and a second grid for the probes."""
+"""The load of a crash run: a small grid whose cores change hands all the time, and a grid for the probes."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,13 +15,13 @@ BORROWER, PROBE = "app-a", "probe"
 
 _TICK_S = 0.1
 _LONG_TASK_S, _SHORT_TASK_S, _PAUSE_S = 30, 1, 2
-"""Means. Most of the borrower's tasks outlast a grace."""
+"""These are means. Most of the borrower's tasks outlast a grace."""
 
 
 @dataclass(frozen=True)
 class CrashLayout(Layout):
     probes: int = 0
-    """Room for this many. On the same grid, it would hide a worker too many."""
+    """The probe grid's cores. On the main grid, that spare capacity would hide a worker too many."""
 
     @property
     def external_tenants(self) -> Sequence[str]:
@@ -39,7 +39,7 @@ class CrashLayout(Layout):
         for grid, reserved in (("main", self.reserved), (PROBE, self._probe_grid.reserved)):
             for tenant, cores in reserved.items():
                 yield document("Tenant", tenant, grid=grid, reserved={"cpu": cores})
-                # The auditor judges room only by sizes that the policy states.
+                # The auditor checks capacity only for worker sizes that the policy states.
                 pool = {"targetRef": {"name": tenant}, "worker": {"requests": {"cpu": 1}}, "idleAfter": 1}
                 yield document("Pool", tenant, namespace, tenant=tenant, **pool)
 
@@ -53,13 +53,13 @@ class CrashLayout(Layout):
 
 
 def crash_layout(probes: int, processes: Sequence[Sequence[str]] = Layout.processes) -> CrashLayout:
-    """Its pods take a second to end, in which a successor that came too soon would show."""
+    """Pods take a second to terminate, so that a replacement that starts too early is noticed."""
     layout = CrashLayout({BORROWER: 2, "app-b": 3, "app-c": 3}, grace_s=2, kill_after_s=1, probes=probes)
     return replace(layout, pod_options={"ignores_sigterm": True}, processes=processes, monitored=True)
 
 
 async def generate_load(applications: Mapping[str, Application], layout: Layout, seed: int) -> None:
-    """Until cancelled. One tenant always wants the whole grid, and the others claim theirs in bursts."""
+    """Run until cancelled. One tenant always wants the whole grid, and the others reclaim in bursts."""
     random = Random(seed)
 
     def is_time(mean_s: float) -> bool:

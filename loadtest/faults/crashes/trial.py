@@ -1,7 +1,7 @@
-"""Strikes round after round of faults while the tenants trade, and times each recovery.
+"""Injects rounds of faults under load, and times the recovery from each.
 
-A probe is one more task of a tenant whose tasks never end, so each needs a new worker. Sublet has recovered
-once the probe runs, and every shard of every service has a leader whose input is current.
+A probe is one more task of a tenant whose tasks never end, so each probe needs a new worker. Sublet has
+recovered once the probe runs, and every shard of every service has a leader whose input is current.
 """
 
 import asyncio
@@ -28,10 +28,10 @@ _ROUND_PATIENCE_S = 180
 class Recovery(NamedTuple):
     fault: Fault
     concurrent: Sequence[Fault]
-    """The others of its round."""
+    """The other faults of the same round."""
     from_start_s: float
     from_end_s: float
-    """Each by a probe of its own. A fault ends when its target is thawed or has been started again."""
+    """Each time has its own probe. A fault ends when its target is thawed or restarted."""
 
 
 @dataclass
@@ -51,7 +51,7 @@ async def try_faults(
     processes: Sequence[Sequence[str]] = Layout.processes,
     report: Callable[[Recovery], None] = lambda _: None,
 ) -> Outcome:
-    # With room for one more, so that a probe which is counted twice shows.
+    # Leave one spare core, so that a probe that is counted twice gets an extra worker and is noticed.
     layout = crash_layout(2 * sum(map(len, rounds)) + 1, processes)
     async with (
         running_rig(kafka, plane, layout, directory) as rig,
@@ -126,7 +126,7 @@ class _Trial:
         return time.monotonic() - began
 
     async def _settle(self) -> None:
-        """A task that Sublet has lost lacks its worker now, and one that it counts twice keeps one."""
+        """Finish all tasks. A task that Sublet lost never gets a worker, and one counted twice keeps one."""
         rig, probes = self.rig, self.rig.applications[PROBE]
         loaded = [rig.applications[tenant] for tenant in rig.layout.reserved]
 

@@ -1,4 +1,4 @@
-"""An API server that holds the policy and can be away, and one process's connection to it."""
+"""A simulated API server that holds the policy objects and can be down, and a process's connection to it."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable

@@ -1,4 +1,4 @@
-"""The tenants' own queues and their workers. They know what really runs, whatever Sublet has heard."""
+"""The tenants' own queues and workers. They hold the truth about what runs, whatever Sublet believes."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -32,16 +32,16 @@ class Applications:
         self.open: list[Task] = []
         self._alive: Mapping[str, Pod] = {}
         self.pace: Literal["free", "stalled", "steady"] = "free"
-        """While `stalled` no task ends, and while `steady` a new one comes for each that does."""
+        """While `stalled`, no task ends. While `steady`, a new task replaces each one that ends."""
         self.ignores_notices: Callable[[], bool] = lambda: False
-        """Whether workers now ignore warnings, and take their next task only at their next look."""
+        """Whether workers ignore notices, and pause between two tasks so that they briefly look idle."""
 
     def submit(self, tenant: str, duration_s: float) -> None:
         self.open.append(task := Task(tenant, f"task-{next(self._numbers)}", duration_s))
         self._publish(TaskSubmitted(tenant=tenant, task=task.name, max_attempts=_ATTEMPTS))
 
     def named(self, name: str) -> Task:
-        """It is an error for a task to run or end once it has ended."""
+        """Find an open task. The KeyError catches a task that runs or ends after it has ended."""
         return {task.name: task for task in self.open}[name]
 
     def end(self, task: Task) -> None:
@@ -50,7 +50,6 @@ class Applications:
             self.submit(task.tenant, _SHORT_TASK_S)
 
     def shorten_tasks(self, now: float) -> None:
-        """No task takes long from now on."""
         for task in self.open:
             task.duration_s = min(task.duration_s, _SHORT_TASK_S)
             task.ends_at = min(task.ends_at, now + task.duration_s)
@@ -81,7 +80,7 @@ class Applications:
                     self._start(task, worker, now)
 
     def race(self, worker: str, now: float) -> None:
-        """A deaf worker that is idle takes a new task in the very instant in which its pod is evicted."""
+        """Give an idle worker that ignores notices a new task, at the instant when its pod is evicted."""
         tenant = pod.deployment if (pod := self._alive.get(worker)) else None
         if self.ignores_notices() and tenant and tenant != self._own_queue and not self.tasks_on(worker):
             self.submit(tenant, _SHORT_TASK_S)

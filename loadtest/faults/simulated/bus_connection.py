@@ -1,4 +1,4 @@
-"""One process's connection to the bus. It keeps to the port's contract, and takes the liberties in it."""
+"""One process's connection to the bus. It can be cut, and it does the worst that the `Bus` port allows."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
@@ -10,7 +10,7 @@ from sublet.adapters.bus.dealing import Hand
 from sublet.controllers.framework.bus import Bus, BusError, Outgoing, Partition, Reader, Record, Topic
 
 DEADLINE_S, SESSION_TIMEOUT_S = 10, 9
-"""When calls fail, and when a silent member loses its partitions."""
+"""When a call on a cut connection fails, and when a silent group member loses its partitions."""
 _HEARTBEAT_S = 1
 
 
@@ -21,7 +21,7 @@ class BusConnection:
         self.is_cut = False
 
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
-        """Topic by topic, so that a fault can fall in the middle."""
+        """Send topic by topic, so that a fault can fall in the middle of a batch."""
         offsets: list[int] = []
         for topic, group in groupby(records, lambda record: record.topic):
             batch = list(group)
@@ -88,7 +88,7 @@ class BusConnection:
                     silent_s = silent_s + _HEARTBEAT_S if self.is_cut or self.process.is_stopped else 0
                 passing.cancel()
             if self.process.is_stopped:
-                # It believes that it leads until its next heartbeat is answered.
+                # A thawed process believes that it still leads until its next heartbeat is answered.
                 await self.process.proceed()
                 await asyncio.sleep(_HEARTBEAT_S)
             hand.hold(frozenset())

@@ -1,4 +1,4 @@
-"""Checks each call to the cluster against what is really so, which the events alone cannot show."""
+"""Checks each call to the cluster against the true state of the world, which events alone cannot show."""
 
 import math
 
@@ -17,7 +17,7 @@ class CallChecker:
         self._least_notice_s = world.scenario.grace_s - LATE_AFTER_S - skew_s
         self.breaches: list[str] = []
         self.late_starts: list[tuple[str, str]] = []
-        """Workers that went as idle ones, each with a task whose start reached the bus too late."""
+        """Workers that were removed as idle, each with a task whose start reached the bus too late."""
         self._ended = set[str]()
 
     def check_call(self, answer: CallResult) -> None:
@@ -27,7 +27,9 @@ class CallChecker:
         if isinstance(call, Admit):
             cores = sum(pod.requests["cpu"] for pod in world.workers()) / ONE
             if cores > world.scenario.capacity:
-                self._report(f"{call.name} makes {cores:g} cores, with room for {world.scenario.capacity}.")
+                self._report(
+                    f"{call.name} makes {cores:g} cores, but the capacity is {world.scenario.capacity}."
+                )
         if isinstance(call, Evict | Scale):
             for pod in world.cluster.pods.values():
                 if pod.killed_at is not None and pod.name not in self._ended:
@@ -38,7 +40,7 @@ class CallChecker:
                 self._check_termination(call.name)
 
     def check_announcements(self) -> None:
-        """Once the run is over."""
+        """Check, after the run, that an eviction event has named each task in `late_starts`."""
         evictions = (each.event for _, each in self._world.history if isinstance(each.event, Eviction))
         named = {(event.worker, task) for event in evictions for task in event.tasks}
         for worker, task in self.late_starts:
@@ -67,7 +69,10 @@ class CallChecker:
             self._report(f"{worker} is ended {notice_s:.1f} s after its notice could first be read.")
 
     def _last_decision_at(self, worker: str) -> float:
-        """All that was said until a worker was chosen must be heeded, and all that is no longer fresh."""
+        """Return the time before which Sublet must have known of a task's start on this worker.
+
+        That is when it chose to remove the worker, or the limit of staleness if that is later.
+        """
         chosen = [
             each.time
             for _, each in self._world.history

@@ -1,4 +1,4 @@
-"""What must come about once the faults have stopped. It shares no code with the services."""
+"""Checks that the grid converges once the faults have stopped. It shares no code with the controllers."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -8,15 +8,15 @@ from loadtest.stack.virtual_time import clock, until
 
 _PATIENCE_S = 300
 _RETRY_S = 600
-"""Sublet may take this long to try again a pod that was too large or that failed, or a node where one did."""
+"""Sublet's longest backoff for a pod that was too large or that failed, or for a node where one did."""
 
 
 async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | None:
-    """Returns what did not come about."""
+    """Drive the world through each goal in turn. Return a description of the first that is not reached."""
     applications = world.applications
 
     def held() -> Counter[str | None]:
-        """While tasks come and go, a tenant's last worker may yield time and again before it is ready."""
+        """Count ready workers. Under steady load count all, since a last one may yield before it is ready."""
         staying = [pod for pod in world.workers() if pod.killed_at is None]
         return Counter(pod.deployment for pod in staying if pod.ready or applications.pace == "steady")
 
@@ -44,7 +44,7 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
             f"with {world.reserved} of {world.scenario.capacity} reserved."
         )
 
-    # The goals below count in workers of one core, so larger ones first finish, and the tasks come again.
+    # The goals count one-core workers, so first let the larger pods finish, and then resubmit the tasks.
     if not _has_no_grown_pod(world):
         applications.shorten_tasks(clock())
         if trouble := await failure("every pod that grew is to go", lambda: _has_no_grown_pod(world)):
@@ -52,14 +52,14 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
         await world.submit(speedup=5)
     applications.pace = "stalled"
     if trouble := await failure(
-        "each tenant is to have its reservation, and no room unused", has_reservations
+        "each tenant is to have its reservation, with no capacity unused", has_reservations
     ):
         return trouble
     if trouble := await failure(
         "each reservation is to be in force, and not overdue", lambda: _has_true_statuses(world)
     ):
         return trouble
-    # Borrowers get even only as tasks end.
+    # Borrowers' shares even out only as tasks end.
     applications.pace = "steady"
     applications.shorten_tasks(clock())
     if trouble := await failure("what is lent is to be split evenly", has_shares):

@@ -1,4 +1,7 @@
-"""Holds Sublet to the promise by the simulated cluster's own pods, and not by what Sublet says of them."""
+"""Checks that tenants get their reserved cores in time, and that no eviction is in vain.
+
+It looks at the simulated cluster's pods, and not at what Sublet reports about them.
+"""
 
 import asyncio
 import math
@@ -16,11 +19,11 @@ from sublet.controllers.framework.resources import ONE
 
 _CHECK_EVERY_S = 1
 _RECOVERY_S = 15
-"""After the last fault of the storm, for the services to have leaders and current input."""
+"""The time after the last fault for the services to get leaders and current input."""
 _OVERDUE_AFTER_S = 60
-"""Beyond the grace and `killAfter`."""
+"""How long past the grace and `killAfter` Sublet may take to report a reservation as overdue."""
 _SLACK_S = 8
-"""For a budget's refusal, the looks of the applications and of this check, and the services' beats."""
+"""Allows for a budget's refusal, and for the polling of the applications, the services and this check."""
 
 
 class GuaranteeChecker:
@@ -56,7 +59,7 @@ class GuaranteeChecker:
                     self._check_wait(tenant, [pod for pod in workers if pod.deployment == tenant])
 
     def check_evictions(self) -> None:
-        """Each may rest on news that was not yet stale."""
+        """Check that each eviction's claimant could use the cores, allowing for input that was not yet stale."""
         for _, envelope in self._world.history:
             if isinstance(event := envelope.event, Eviction) and event.reason != REMOVED_AS_IDLE:
                 latest = envelope.time + self._injector.skew_s
@@ -100,10 +103,10 @@ class GuaranteeChecker:
             )
         graces = 2 if any(kind == mistakes.BUDGET for kind, _ in self._mistakes.made) else 1
         if (waited_s := now - self._lacking_since[tenant][0]) > graces * grace_s + rest_s + 2 * POD_START_S:
-            self._report(f"{tenant} has waited {waited_s:.0f} s for its reserved room.", now)
+            self._report(f"{tenant} has waited {waited_s:.0f} s for its reserved cores.", now)
 
     def _is_exempt(self, tenant: str) -> bool:
-        """Its own pods may be at fault, or the nodes may be filled so that no eviction would make room."""
+        """A wait is excused if the tenant's own pods are broken, or if no eviction could free a node."""
         made, pods = self._mistakes.made, self._world.cluster.pods.values()
         return (
             GRID in self._world.paused

@@ -1,4 +1,4 @@
-"""The faults. Each lasts a while and then mends, and is counted only if it really struck."""
+"""Injects infrastructure faults. Each lasts a while and then ends, and counts only if it had an effect."""
 
 import asyncio
 import math
@@ -27,7 +27,7 @@ FAULTS = (
 )
 _NEVER_S, _MAX_EVENT_DELAY_S = 1e6, 8
 _HOP_S = 0.01
-"""For news to pass through all the services."""
+"""The time for an event to pass through all the services."""
 
 
 class FaultInjector:
@@ -39,7 +39,7 @@ class FaultInjector:
         self.background_tasks: list[asyncio.Task[None]] = []
         self.skew_s = SKEW_S if random.random() < 0.3 else 0
         self.ended_at = math.inf
-        """When its last fault had mended."""
+        """When the last fault ended."""
         self._traps: dict[tuple[str, Moment, Effect], Callable[[Replica], None]] = {}
 
     def start(self, service: str) -> None:
@@ -49,7 +49,7 @@ class FaultInjector:
         self._world.start(service, Process(skew_s, partial(self._check_traps, service)))
 
     async def inject(self) -> Tolerance:
-        """Returns when every fault has mended, with what an audit must allow for."""
+        """Inject a random set of faults. Once all have ended, return the leeway that an audit must allow."""
         faults = [
             *[self._crash, self._freeze] * 4,
             *(self._cut_bus, self._stop_api_server, self._expire_watches, self._delay_and_repeat_events),
@@ -86,7 +86,7 @@ class FaultInjector:
             )
 
     async def _at_crash_point(self, action: str, strike: Callable[[Replica], None]) -> Replica | None:
-        """Strikes a service between two of its effects, if it comes that way soon."""
+        """Hit a service just before or after one of its side effects, if it reaches that point soon."""
         moment, effect = self._random.choice(_POINTS)
         service = "actuator" if effect == "call" else self._random.choice(RUNNING)
         victims: list[Replica] = []
@@ -175,7 +175,7 @@ class FaultInjector:
             cluster.put_node(replace(node, down_since=now), now)
         await asyncio.sleep(3 * duration_s)
         with plane.changing() as now:
-            # Its pods did not survive it.
+            # The node's pods did not survive the outage.
             cluster.remove_node(node.name, now)
             cluster.put_node(replace(node, up_since=now), now)
 
@@ -202,7 +202,7 @@ class FaultInjector:
         self.background_tasks.append(self._world.tasks.create_task(reap()))
 
     def _delete(self, kind: str, pods: list[str]) -> None:
-        """As an operator would, in the end."""
+        """Force-delete stuck pods, as an operator eventually would."""
         with self._world.plane.changing() as now:
             for key in pods:
                 if key in self._world.cluster.pods:

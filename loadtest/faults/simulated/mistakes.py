@@ -1,4 +1,4 @@
-"""The mistakes that teams make in a cluster. Each is mended after a while, and counted only if it struck."""
+"""Injects the mistakes that teams make. Each is corrected after a while, and counts only if it mattered."""
 
 import asyncio
 from collections import Counter
@@ -37,7 +37,7 @@ class Mistakes:
         self._fault_counts = fault_counts
         self._log = log
         self.made = set[tuple[str, str]]()
-        """The kind and the tenant of each mistake until now, whether or not it has been mended."""
+        """The kind and the tenant of each mistake so far, whether or not it has been corrected."""
         self.active = set[tuple[str, str]]()
         self.grown: dict[str, float] = {}
         """By tenant, the cores that admission has at some time given its pods."""
@@ -51,7 +51,7 @@ class Mistakes:
         cluster.becomes_ready = lambda pod: not self._affects(NEVER_READY, pod)
 
     async def make(self) -> None:
-        """Returns when all are mended. The first tenant is the one that borrows."""
+        """Make a few random mistakes, and return once all are corrected. The first tenant is the borrower."""
         borrower, *claimants = self._world.reserved
         anyone = [borrower, *claimants, *claimants]
         choices: list[tuple[str, list[str], Callable[[str, float], Awaitable[None]]]] = [
@@ -80,7 +80,7 @@ class Mistakes:
         self.active.add((kind, tenant))
         yield
         self.active.remove((kind, tenant))
-        self._log.append(f"{clock() - START:7.2f} s  {kind}  is mended for {tenant}")
+        self._log.append(f"{clock() - START:7.2f} s  {kind}  is corrected for {tenant}")
 
     def _affects(self, kind: str, pod: Pod) -> bool:
         if (kind, pod.deployment) not in self.active:
@@ -117,7 +117,7 @@ class Mistakes:
         await asyncio.sleep(duration_s)
 
     async def _add_foreign_pods(self, grid: str, duration_s: float) -> None:
-        """The scheduler binds each as soon as there is room, even room that was freed for a claimant."""
+        """The scheduler binds such a pod as soon as it fits, even on cores that were freed for a claimant."""
         cluster, plane = self._world.cluster, self._world.plane
         names = [f"foreign-{number}" for number in range(self._random.randint(1, 2))]
         with plane.changing() as now:
@@ -149,7 +149,7 @@ class Mistakes:
         self._world.apply_policy()
 
     async def _count_if_noticed(self, kind: str, tenant: str, duration_s: float) -> None:
-        """A borrower's pause or budget matters only if its room is claimed meanwhile."""
+        """A borrower's pause or budget matters only if one of its workers gets a notice meanwhile."""
         history, first = self._world.history, len(self._world.history)
         await asyncio.sleep(duration_s)
         events = (each.envelope.event for each in history[first:])
@@ -158,7 +158,7 @@ class Mistakes:
 
     async def _overbook(self, tenant: str, duration_s: float) -> None:
         world = self._world
-        # Reservations that arrive together all stand, so this one must come after Sublet has seen the others.
+        # Reservations that arrive together have equal seniority, so let Sublet see the others first.
         if not await until(lambda: len(world.reservations) == len(world.reserved), duration_s):
             return
         await asyncio.sleep(TOGETHER_S + 1)

@@ -1,4 +1,4 @@
-"""The workers of a tenant with `queue: sublet`. They ask the ledger through a gateway's exchange."""
+"""The workers of a tenant with `queue: sublet`. They call the ledger the way that a gateway does."""
 
 import asyncio
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ class OwnQueue:
                 await self._ask(FinishAttempt(worker, lease.task, lease.attempt, "succeeded"))
 
     async def _run(self, task: Task, worker: str, attempt: int) -> bool:
-        """Whether it kept its lease to the end."""
+        """Run a task, and return whether the worker kept its lease to the end."""
         task.worker, task.ends_at = worker, clock() + task.duration_s
         try:
             while clock() < task.ends_at or self._applications.pace == "stalled":

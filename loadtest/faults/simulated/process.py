@@ -1,4 +1,4 @@
-"""One copy of a service, as the things that can befall it."""
+"""The simulated process of one replica of a service, which can be killed, frozen or given a skewed clock."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Moment = Literal["before", "after"]
 class Process:
     skew_s: float = 0
     on_effect: Callable[["Process", Moment, Effect, bool], None] = lambda *_: None
-    """Also told whether the effect carries a decision, as a beat or a pulse does not."""
+    """Called at each side effect. The flag is true for a decision, and false for a heartbeat or watermark."""
     is_dead: bool = False
     thaws_at: float = 0
 
@@ -27,7 +27,7 @@ class Process:
         return self.is_dead or clock() < self.thaws_at
 
     async def proceed(self) -> None:
-        """Everything that a process reads or does waits here, so a stopped one is deaf and mute."""
+        """Block while the process is stopped. Every read and every side effect passes through here."""
         while self.is_stopped:  # noqa: ASYNC110
             await asyncio.sleep(max(self.thaws_at - clock(), 1))
 

@@ -38,11 +38,11 @@ class Scenario:
     @classmethod
     def draw(cls, random: Random, *, with_own_queue: bool) -> Self:
         nodes = {f"node-{number}": random.randint(2, 4) for number in range(random.randint(2, 3))}
-        # With cores to spare, only Sublet keeps the workers within the capacity.
+        # The nodes may have a spare core, so that only Sublet keeps the workers within the capacity.
         capacity = sum(nodes.values()) - random.randint(0, 1)
         tenants = random.sample("abcd", random.randint(2, 3))
         owners = [*tenants, *random.choices([*tenants, None], k=capacity - len(tenants))]
-        # The first tenant borrows all that it can, so that the others have to take their room back.
+        # The first tenant borrows all that it can, so that the others have to reclaim their cores.
         bursts = [Burst(0, tenants[0], [random.uniform(30, 70) for _ in range(capacity + 2)])]
         for at_s in sorted(random.uniform(8, FAULT_WINDOW_S) for _ in range(random.randint(3, 6))):
             durations_s = [random.uniform(1, 30) for _ in range(random.randint(1, 5))]
@@ -61,14 +61,14 @@ class Scenario:
         )
 
     def for_mistakes(self, random: Random) -> Self:
-        """Tasks last for minutes, as mistakes do. Only a grid with no capacity can be overbooked."""
+        """Make tasks last minutes, as mistakes do. Sometimes drop the capacity, which allows overbooking."""
         bursts = [each._replace(durations_s=[4 * s for s in each.durations_s]) for each in self.bursts]
         if random.random() < 0.5:
             return replace(self, bursts=bursts)
         return replace(self, bursts=bursts, capacity=sum(self.nodes.values()), declares_capacity=False)
 
     def policy(self, reserved: Mapping[str, int], paused: Collection[str]) -> Policy:
-        """`paused` names pools, or the grid."""
+        """Build the policy. `paused` holds the names of the paused pools, and the grid's if it is paused."""
         grid = document(
             "Grid",
             GRID,

@@ -1,4 +1,4 @@
-"""One seed, from its first task to its verdict."""
+"""Runs one seed: builds its world, injects its faults, and collects what the checkers find."""
 
 import asyncio
 import traceback
@@ -30,7 +30,7 @@ class Trial:
     seed: int
     failures: list[str] = field(default_factory=list)
     late_starts: int = 0
-    """As for `CallChecker`. A seed passes only if each is announced."""
+    """The number of `CallChecker.late_starts`. A seed passes only if an eviction event names each."""
     fault_counts: Counter[str] = field(default_factory=Counter)
     log: list[str] = field(default_factory=list)
     history: list[Sent] = field(default_factory=list)
@@ -99,7 +99,7 @@ def _on_call_result(world: World, call_checker: CallChecker, answer: CallResult)
 
 
 def _check_decision_rate(world: World) -> str | None:
-    """Services that go round in circles may keep every rule, and settle once the cause is mended."""
+    """Detect a livelock, which may break no rule and may end by itself once its cause is corrected."""
     decided = (at for at, envelope in world.history if isinstance(envelope.event, Notice | ReplicaChange))
     most = max(Counter(map(int, decided)).values(), default=0)
     return f"It made {most} decisions in one second." if most > _MAX_DECISIONS_PER_SECOND else None

@@ -1,4 +1,4 @@
-"""A scenario, running: the bus, the cluster, the applications, and each service in a process of its own."""
+"""A running scenario: the bus, the cluster, the applications, and a simulated process for each service."""
 
 import asyncio
 from collections.abc import Callable
@@ -27,7 +27,7 @@ from sublet.runtime.topics import Topics
 from sublet.servers.gateway.exchange import Exchange
 
 RUNNING = ("intake", "observer", "ledger", "scaler", "preemptor", "actuator")
-"""The others have nothing to do in these scenarios."""
+"""The other services have nothing to do in these scenarios."""
 POD_START_S = 2
 PROGRESS_DEADLINE_S = 45
 ONE_CORE = thousandths({"cpu": 1, "pods": 1})
@@ -42,7 +42,7 @@ class Replica(NamedTuple):
 
 class Sent(NamedTuple):
     at: float
-    """When it reached the bus, by the true clock."""
+    """When the event reached the bus, by the true clock."""
     envelope: Envelope
 
 
@@ -58,15 +58,15 @@ class World:
         self.replicas: list[Replica] = []
         self.history: list[Sent] = []
         self.delays_s: Callable[[], list[float]] = lambda: [0]
-        """For an application's event, how long each of its copies takes to reach the bus."""
+        """Returns the delay of each copy of an application's event on its way to the bus."""
         self._ids = count()
         self._seen_ids = set[str]()
         self._noticed = set[str]()
         self.policies: list[tuple[float, Policy]] = []
         self.reservations: dict[str, Reservation] = {}
-        """By tenant, the latest that Sublet has announced."""
+        """By tenant, the latest `reservation` event."""
         self.overbooked: dict[str, int] = {}
-        """What tenants ask for by mistake, in place of what they have in `reserved`."""
+        """The cores that tenants reserve by mistake, which override `reserved`."""
         self.paused = set[str]()
         self.reserve(scenario.reserved)
         with self.plane.changing() as now:
@@ -98,7 +98,7 @@ class World:
         self.replicas.remove(replica)
 
     def workers(self) -> list[Pod]:
-        """The pods that hold room. Those on a node that is down do not."""
+        """Return the worker pods that use capacity: those that are not gated, on nodes that are up."""
         down = {name for name, node in self.cluster.nodes.items() if node.down_since is not None}
         pods = self.cluster.pods.values()
         return [pod for pod in pods if pod.deployment and not pod.gated and pod.node not in down]

@@ -1,4 +1,4 @@
-"""Stands in for every node's kubelet. Unless a pod asks to be run, it only says that it runs."""
+"""The stand-in kubelet's sync loop. It reports a bound pod as Running, and runs nothing unless asked."""
 
 import asyncio
 import sys
@@ -30,9 +30,9 @@ class Kubelet:
         self._connection = connection
         self._directory = directory
         self._sandboxes: dict[str, Sandbox] = {}
-        """By the pod's UID, as are the next two."""
+        """This and the next two are keyed by the pod's UID."""
         self._kill_times: dict[str, float] = {}
-        """The first grace is final: a kubelet that is stopping a container does not hear of a shorter one."""
+        """When each terminating pod is killed. Like a real kubelet, this ignores a later, shorter grace."""
         self._failed_starts: dict[str, object] = {}
         self._nodes = Reconciler(self._sync_node)
         self._pods = Reconciler(self._sync_pod, self._forget_pod)
@@ -51,11 +51,11 @@ class Kubelet:
         return DEAD in self._annotations_of(node)
 
     def _rejection(self, pod: Json) -> Json | None:
-        """The status that a kubelet gives a new pod for which it has no slot."""
+        """Return the OutOfpods status for a new pod if its node has no free pod slot."""
         node = pod["spec"]["nodeName"]
         if pod["status"]["phase"] != "Pending" or not (hidden := self._annotations_of(node).get(HIDDEN_PODS)):
             return None
-        # Pods keep the order in which they were bound, so of two that come at once the first gets the slot.
+        # The cache keeps pods in the order of binding, so the earlier of two new pods gets the last slot.
         earlier = takewhile(lambda each: each is not pod, self._pods.objects.values())
         used = int(hidden) + sum(
             each["spec"]["nodeName"] == node and each["status"]["phase"] not in ENDED_PHASES
@@ -68,7 +68,7 @@ class Kubelet:
         return {"phase": "Failed", "reason": "OutOfpods", "message": f"Pod was rejected: {lack}"}
 
     async def _sync_node(self, name: str, node: Json) -> None:
-        # Kubernetes would take most of a minute to say this of a dead node and its pods.
+        # Mark a dead node and its pods NotReady at once. The node controller would take most of a minute.
         ready = "Unknown" if self._is_dead(name) else "True"
         if condition(node["status"], "Ready").get("status") != ready:
             await self._report(node_path(name), node, {"conditions": [new_condition("Ready", ready)]})
@@ -111,7 +111,8 @@ class Kubelet:
             await self._report_failed_start(path, pod, failure)
             self._pods.requeue(key, RETRY_START_AFTER_S)
         elif RUNS in pod["metadata"].get("annotations", {}):
-            # Another worker may have started it, or it may have gone, while this one read its Secrets.
+            # While this coroutine read the Secrets, another may have started the pod, or the pod may have
+            # gone.
             if uid not in self._sandboxes and self._pods.objects.get(key) is pod:
                 sandbox = self._sandboxes[uid] = Sandbox(self._connection, pod, self._directory)
                 sandbox.task.add_done_callback(lambda _: self._pods.requeue(key))
@@ -120,7 +121,7 @@ class Kubelet:
             await self._report(path, pod, running)
 
     async def _report_failed_start(self, path: str, pod: Json, failure: FailedStart) -> None:
-        """Once for each cause."""
+        """Report a failure once for each distinct cause."""
         uid, cause = pod["metadata"]["uid"], (failure.status["phase"], failure.warnings)
         if self._failed_starts.get(uid) == cause:
             return

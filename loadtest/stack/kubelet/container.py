@@ -21,12 +21,12 @@ KILLED = 128 + signal.SIGKILL
 
 
 def descendants() -> dict[int, int]:
-    """Resident bytes by process id."""
+    """Return the resident bytes of each descendant of this process, by its id."""
     children: defaultdict[int, dict[int, int]] = defaultdict(dict)
     for path in Path("/proc").iterdir():
         if path.name.isdigit():
             with suppress(OSError, IndexError):
-                # The name comes before these, in brackets, and may hold anything.
+                # The command's name comes before these fields, in parentheses, and may hold any character.
                 fields = (path / "stat").read_bytes().rpartition(b")")[2].split()
                 children[int(fields[1])][int(path.name)] = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
     found: dict[int, int] = {}
@@ -57,7 +57,7 @@ def kill_all() -> None:
 
 
 def run(command: list[str], limit_bytes: int) -> tuple[int, str]:
-    # Orphans then become this process's children, and cannot get out of its sight.
+    # As a subreaper, this process adopts orphans, so that it can count and kill them.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     try:
         program = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr)

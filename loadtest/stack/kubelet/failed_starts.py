@@ -20,7 +20,7 @@ class FailedStart:
 
 
 async def failed_start(connection: ApiConnection, pod: Json) -> FailedStart | None:
-    """In the order in which a kubelet meets them. Only the first container is considered."""
+    """Return why the first container cannot start, if it cannot. The checks are in a kubelet's order."""
     container = pod["spec"]["containers"][0]
 
     def waiting(reason: str, message: str | None = None) -> Json:

@@ -1,4 +1,4 @@
-"""The loop of a Kubernetes controller, for the stand-in kubelet."""
+"""A watch and a work queue, as in a Kubernetes controller."""
 
 import asyncio
 import sys
@@ -45,7 +45,7 @@ async def keep_watching(
 
 
 class Reconciler:
-    """Keeps the latest of each object of one kind, and acts on each that changes until the act succeeds."""
+    """Caches the objects of one kind, and syncs each one that changes, with retries until that succeeds."""
 
     def __init__(
         self, sync: Callable[[str, Json], Awaitable[None]], forget: Callable[[Json], None] = lambda item: None

@@ -1,4 +1,4 @@
-"""A pod whose first container is a real process, from its start to the last word on its status."""
+"""Runs a pod's first container as a real process, and reports the pod's status until it ends."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ _POD_IS_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSA
 
 
 class Sandbox:
-    """Its token and its log are in a directory of its own, which is also where it runs."""
+    """One running pod. Its working directory also holds its token and its log."""
 
     def __init__(self, connection: ApiConnection, pod: Json, root: Path) -> None:
         self._connection = connection
@@ -46,7 +46,7 @@ class Sandbox:
         self.task = asyncio.create_task(self._run())
 
     def terminate(self, grace_s: float) -> None:
-        """The first grace is final, so a second call does nothing."""
+        """Send SIGTERM, and kill after the grace. As on a real kubelet, a second call changes nothing."""
         if self._terminating:
             return
         self._terminating = True
@@ -56,7 +56,7 @@ class Sandbox:
         asyncio.get_running_loop().call_later(grace_s, self._kill)
 
     def destroy(self) -> None:
-        """At once, and with no report."""
+        """Kill the container at once, and report no status."""
         self._kill()
         self.task.cancel()
 
@@ -76,7 +76,7 @@ class Sandbox:
                 return
             await self._report("Running", end)
             self._last_state = end
-            # A kubelet backs off from the second exit on, though for longer than this.
+            # A real kubelet also backs off from the second exit on, though for longer.
             if self._restarts:
                 await self._report("Running", back_off(self._pod))
             self._restarts += 1
@@ -100,7 +100,7 @@ class Sandbox:
         started_at = now()
         await self._report("Running", {"running": {"startedAt": started_at}})
         assert process.stdout is not None
-        # It says nothing if SIGTERM came before the program had started.
+        # container.py prints nothing if SIGTERM came before it had started the program.
         code, reason = (await process.stdout.read()).decode().split() or ("143", "Error")
         await process.wait()
         return exited(int(code), reason, started_at, self._termination_message() if int(code) else "")
@@ -151,7 +151,7 @@ class Sandbox:
     async def _request_until_answered(
         self, method: str, path: str, body: Json, content_type: str
     ) -> Json | None:
-        """Fault runs take the API server away, and bring it back."""
+        """Retry until there is an answer or the pod is gone, because fault runs restart the API server."""
         while True:
             try:
                 return await self._connection.request(method, path, body, content_type=content_type)
@@ -163,5 +163,5 @@ class Sandbox:
 
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
-    """As Kubernetes does: `$$` is `$`, and `$(NAME)` is that variable if there is one."""
+    """Expand variables as Kubernetes does: `$$` is `$`, and `$(NAME)` is that variable if it is set."""
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)

@@ -18,7 +18,7 @@ def pod_status(
     restarts: int = 0,
     last_state: Json | None = None,
 ) -> Json:
-    """With this state for its first container."""
+    """Build a pod's status, with this state for its first container."""
     first = pod["spec"]["containers"][0]
     container = {
         "name": first["name"],

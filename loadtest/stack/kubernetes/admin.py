@@ -13,7 +13,7 @@ from sublet.adapters.cluster.kubernetes.http.connection import Json
 
 
 class RefusalError(OSError):
-    """The API server or kubectl has said no. While a server starts, that means not yet."""
+    """The API server, kubectl or Helm refused. As an `OSError`, it means "not yet" to `Server.wait_until`."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Admin:
     token: str
 
     def request(self, method: str, path: str, body: Json | None = None) -> Json:
-        """A PATCH is a merge patch. An answer in plain text comes back empty."""
+        """Send a request. A PATCH is a merge patch, and a plain-text response is returned as `{}`."""
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
         trust = ssl.create_default_context(cafile=self.certificate)

@@ -14,7 +14,7 @@ from loadtest.stack.servers.http import threaded_http_stand_in
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 
 Answerer = Callable[[str], Json | None]
-"""Of a GET, by its path. `None` is a 404."""
+"""Returns the response to a GET of this path, or `None` for a 404."""
 
 _API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
 
@@ -23,9 +23,9 @@ _API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
 def aggregated_api(
     plane: ControlPlane, root: str, resources: Sequence[Json], answer: Answerer
 ) -> Iterator[None]:
-    """`root` is `/apis/GROUP/VERSION`.
+    """Register an APIService for `root`, which is `/apis/GROUP/VERSION`, for the length of the block.
 
-    An APIService that outlived its server would break discovery, and no namespace could be deleted.
+    An APIService that outlived its server would break discovery, and no namespace could then be deleted.
     """
     group, version = root.split("/")[2:]
     name = group.replace(".", "-")

@@ -18,7 +18,7 @@ from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_
 POOL = "stack.sublet.dev/node-pool"
 SCAN_INTERVAL_S = 0.2
 LOWEST_PRIORITY = -10
-"""As for Cluster Autoscaler, a pod below this neither brings a node nor keeps one."""
+"""As with Cluster Autoscaler, a pod of lower priority neither adds a node nor keeps one."""
 
 _UNENDED_PODS = "/api/v1/pods?fieldSelector=status.phase!=Failed,status.phase!=Succeeded"
 
@@ -29,14 +29,14 @@ class NodePool:
     allocatable: Mapping[str, str]
     boot_s: float
     empty_for_s: float
-    """After which a node is removed."""
+    """A node that has been empty for this long is removed."""
 
     @property
     def labels(self) -> dict[str, str]:
         return {POOL: self.name}
 
     def nodes_for(self, specs: Iterable[Json]) -> int:
-        """By first fit, for those of the pods that a new node could run."""
+        """Count the new nodes that these pods need, by first fit. Ignore pods that no new node could run."""
         whole = Counter(read_amounts(self.allocatable))
         nodes: list[Counter[str]] = []
         for spec in specs:
@@ -51,18 +51,18 @@ class NodePool:
 class Autoscaler:
     def __init__(self, plane: ControlPlane, pool: NodePool) -> None:
         self.booted: list[str] = []
-        """Every node that it has added, in order."""
+        """The names of all nodes added so far, in order."""
         self.used_at: dict[str, float] = {}
-        """For each of its nodes, when it was last needed."""
+        """When each existing node was last needed."""
         self._plane = plane
         self._pool = pool
         self._names = (f"{pool.name}-{number}" for number in itertools.count())
         self._booting: list[float] = []
-        """When each will be up."""
+        """When each booting node will be up."""
         self._lock = threading.Lock()
 
     def stalled(self) -> AbstractContextManager[object]:
-        """No node comes or goes inside the block, however long it takes."""
+        """Pause the autoscaler, so that no node is added or removed inside the block."""
         return self._lock
 
     def run(self, stop: threading.Event) -> None:
@@ -79,7 +79,7 @@ class Autoscaler:
         pods = [pod for pod in listed if pod["spec"].get("priority", 0) >= LOWEST_PRIORITY]
         now, used = time.monotonic(), {pod["spec"].get("nodeName") for pod in pods}
         needed = self._pool.nodes_for(pod["spec"] for pod in pods if _waits_for_a_node(pod))
-        # The scheduler may have yet to try the waiting pods on a node that is empty.
+        # Keep empty nodes for the pending pods: the scheduler may not have tried them there yet.
         awaited = [name for name in self.used_at if name not in used][:needed]
         self._shrink({*used, *awaited}, now)
         self._booting += [now + self._pool.boot_s] * (needed - len(awaited) - len(self._booting))
@@ -102,7 +102,7 @@ class Autoscaler:
 
 
 def _waits_for_a_node(pod: Json) -> bool:
-    """One that is nominated has displaced others, and waits only for them to go."""
+    """A nominated pod does not count: it has preempted others, and waits only for them to terminate."""
     status = pod["status"]
     unschedulable = condition(status, "PodScheduled").get("reason") == "Unschedulable"
     return unschedulable and not pod["spec"].get("nodeName") and not status.get("nominatedNodeName")
@@ -110,7 +110,7 @@ def _waits_for_a_node(pod: Json) -> bool:
 
 @contextmanager
 def autoscaled(plane: ControlPlane, pool: NodePool) -> Iterator[Autoscaler]:
-    """The pool starts with no node, and its nodes go at the end."""
+    """Run the autoscaler. The node pool starts empty, and its nodes are removed at the end."""
     autoscaler, stop = Autoscaler(plane, pool), threading.Event()
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(autoscaler.run, stop)

@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback, whose nodes and containers are make-believe."""
+"""Starts etcd, the API server, the scheduler and the controller manager. Nodes exist only as objects."""
 
 import os
 import secrets
@@ -25,7 +25,7 @@ API_SERVER_OPTIONS = (
     "--authorization-mode=RBAC",
     "--service-cluster-ip-range=127.99.0.0/24",
     "--service-account-issuer=https://stack.invalid",
-    # This etcd is too old for it.
+    # This version of etcd is too old for streaming lists.
     "--feature-gates=WatchList=false",
     # A new node is then usable as soon as it is made.
     "--disable-admission-plugins=TaintNodesByCondition",
@@ -57,19 +57,19 @@ class ControlPlane:
         return result.stdout
 
     def create(self, manifest: Json) -> Json:
-        """For any kind whose plural just adds an s."""
+        """Create an object of any kind whose plural just adds an s."""
         version, namespace = manifest["apiVersion"], manifest["metadata"].get("namespace")
         group = f"/apis/{version}" if "/" in version else f"/api/{version}"
         scope = f"/namespaces/{namespace}" if namespace else ""
         return self.admin.request("POST", f"{group}{scope}/{manifest['kind'].lower()}s", manifest)
 
     def add_namespace(self, name: str) -> None:
-        """Returns once it takes pods."""
+        """Create a namespace, and wait for its default service account, without which pods are refused."""
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         self.api_server.wait_until(lambda: _takes_pods(self.admin, name))
 
     def remove_namespace(self, name: str) -> None:
-        """Its Deployments, Jobs and pods go at once, and the rest in Kubernetes' own time."""
+        """Delete a namespace's Deployments, Jobs and pods at once. Kubernetes deletes the rest later."""
         self.admin.request("DELETE", f"/api/v1/namespaces/{name}")
         self.admin.request("DELETE", f"/apis/apps/v1/namespaces/{name}/deployments")
         self.admin.request(
@@ -87,23 +87,23 @@ class ControlPlane:
         self.create(manifests.node(name, allocatable, labels or {}, taints or ()))
 
     def remove_node(self, name: str) -> None:
-        """With its pods, which Kubernetes would leave for a minute."""
+        """Delete a node and its pods, which Kubernetes would otherwise leave for a minute."""
         self.admin.request("DELETE", f"/api/v1/nodes/{name}")
         for pod in self.admin.request("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={name}")["items"]:
             namespace, only = pod["metadata"]["namespace"], f"metadata.name={pod['metadata']['name']}"
-            # As a collection, because a pod that has gone meanwhile is then no error.
+            # Delete by collection, so that a pod that has gone in the meantime causes no 404.
             path = f"/api/v1/namespaces/{namespace}/pods?fieldSelector={only}"
             self.admin.request("DELETE", path, {"gracePeriodSeconds": 0})
 
     def kill_node(self, name: str) -> None:
-        """It stops being Ready, and its pods neither start nor finish terminating."""
+        """Make a node NotReady. Its pods then neither start nor finish terminating."""
         self._annotate_node(name, {manifests.DEAD: "true"})
 
     def revive_node(self, name: str) -> None:
         self._annotate_node(name, {manifests.DEAD: None})
 
     def hide_pods(self, name: str, count: int) -> None:
-        """They take slots that the scheduler thinks free, so the node's kubelet rejects pods sooner."""
+        """Use up pod slots that the scheduler thinks are free, so that the kubelet rejects pods."""
         self._annotate_node(name, {manifests.HIDDEN_PODS: str(count)})
 
     @contextmanager
@@ -201,7 +201,7 @@ def controller_manager(kubeconfig: Path, *options: str) -> list[str]:
         *CONTROLLER_OPTIONS,
         *options,
         f"--kubeconfig={kubeconfig}",
-        # It would otherwise make a directory under /usr.
+        # The default is a directory under /usr, which the controller manager would try to create.
         f"--flex-volume-plugin-dir={kubeconfig.with_name('volume-plugins')}",
     ]
 
@@ -221,7 +221,7 @@ def _controllers(
 
 def _scheduler(directory: Path, kubeconfig: Path) -> Server:
     command = [program("kube-scheduler"), *CONTROLLER_OPTIONS, f"--kubeconfig={kubeconfig}"]
-    # Like the kubelet, it serves nothing, and catches up with whatever was made before it started.
+    # There is no readiness check: the scheduler serves nothing, and catches up with earlier objects.
     return Server("kube-scheduler", command, log=directory / "scheduler.log")
 
 

@@ -1,4 +1,4 @@
-"""Helm, kept to one kubeconfig and to a home of its own."""
+"""Runs Helm with one given kubeconfig and its own home directory, so that it reaches no other cluster."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Stands in for metrics-server. Usage follows where the pods really are."""
+"""Stands in for metrics-server. A node's usage is the sum over the pods that are running on it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,7 +11,7 @@ from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.http.paths import METRICS_PATH, NODES_PATH
 
 Meter = Callable[[Json], float]
-"""The cores that a running pod uses."""
+"""Returns the cores that a running pod uses."""
 
 _RESOURCES = (
     {"name": "nodes", "kind": "NodeMetrics", "namespaced": False, "verbs": ["list"]},

@@ -22,10 +22,10 @@ def mount_point(options: str) -> Path:
 
 
 def create(name: str, owner: int) -> list[Path]:
-    """Returns the cgroups that the node's processes join.
+    """Create the node's cgroups, and return the ones that its processes join.
 
-    They lie below this process's own, so its limits still apply. The node's limits are set one level above
-    what the node owns, so it cannot raise them.
+    They lie below this process's own cgroups, whose limits still apply. The node's limits are set one level
+    above the cgroups that it owns, so that it cannot raise them.
     """
     delegated = []
     for parent in hierarchies().values():

@@ -23,7 +23,7 @@ from sublet.adapters.cluster.kubernetes.read.exits import ENDED_PHASES
 from sublet.adapters.cluster.kubernetes.read.objects import condition
 
 IMAGES = "/images"
-"""Where the machine has the archives of its images."""
+"""The directory on the machine that holds the image archives."""
 KAFKA_FOR_PODS = f"{NODE_IP}:9092"
 MAX_PODS = 20
 STATIC_PODS = "/etc/kubernetes/manifests"
@@ -92,7 +92,7 @@ class RealNode:
         def hidden() -> int:
             return sum(pod["metadata"]["namespace"] == HIDDEN for pod in self._pods())
 
-        # An earlier test's pod that is still on its way out would leave a slot free.
+        # Wait for an earlier test's terminating pods, because each would free a slot later.
         self.plane.api_server.wait_until(self._has_only_lasting_pods, 60)
         free = MAX_PODS - sum(pod["status"]["phase"] not in ENDED_PHASES for pod in self._pods())
         # A static pod that comes back under its old name is not counted until the old one is cleaned up.
@@ -119,13 +119,13 @@ class RealNode:
         return all(pod["metadata"]["uid"] in uids for pod in active)
 
     def _pods(self) -> list[Json]:
-        """As the kubelet itself lists them."""
+        """List the pods as the kubelet sees them, which includes the hidden static pods."""
         return self.plane.admin.request("GET", f"/api/v1/nodes/{self.name}/proxy/pods")["items"] or []
 
 
 @contextmanager
 def real_node(directory: Path) -> Iterator[RealNode]:
-    """Once for each `python -m loadtest.stack.node`. The logs are in this directory."""
+    """Start the cluster, at most once in each `python -m loadtest.stack.node`. Logs go in the directory."""
     machine = Machine.from_environment()
     network.set_up(machine)
 
@@ -161,7 +161,7 @@ def kafka_for_pods(directory: Path) -> AbstractContextManager[Kafka]:
 
 
 def _hidden_pod(name: str) -> Json:
-    """It waits for a volume, so it takes a slot and starts no process."""
+    """A pod that waits for a missing volume, so that it takes a slot and starts no process."""
     container = {"name": "pause", "image": PAUSE, "volumeMounts": [{"name": "missing", "mountPath": "/mnt"}]}
     volume = {"name": "missing", "hostPath": {"path": "/no-such-directory", "type": "Directory"}}
     return core_object("Pod", HIDDEN, f"hidden-{name}", spec={"containers": [container], "volumes": [volume]})

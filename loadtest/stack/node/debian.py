@@ -17,7 +17,7 @@ FILES = {
 
 
 def root_filesystem(name: str, packages: Sequence[str]) -> Path:
-    """These packages and their dependencies, from the host's apt sources, owned by the node's root."""
+    """Unpack these packages and their dependencies from the host's apt sources, for the node's root."""
     wanted = [*ESSENTIALS, *packages]
     return installed(name, wanted, lambda directory: _unpack(wanted, directory / "root")) / "root"
 
@@ -42,11 +42,11 @@ def _unpack(packages: Sequence[str], root: Path) -> None:
 
 
 def _download(packages: Sequence[str], state: Path) -> list[Path]:
-    """With package lists of its own and an empty status, apt fetches every dependency and changes nothing."""
+    """Download with private package lists and an empty status, so that apt fetches every dependency."""
     for name in ("lists", "archives"):
         (state / name / "partial").mkdir(parents=True)
     (state / "status").touch()
-    # Read after the host's settings, whose hooks would clean or refresh the host's caches.
+    # apt reads this after the host's settings, and it clears the hooks that would change the host's caches.
     (state / "apt.conf").write_text(
         f'Dir::State "{state}"; Dir::State::status "{state}/status"; Dir::Cache "{state}";\n'
         'APT::Sandbox::User "root"; APT::Install-Recommends "false"; Acquire::Languages "none";\n'

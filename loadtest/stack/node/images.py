@@ -24,7 +24,7 @@ from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEH
 
 SUBLET = f"sublet:{yaml.safe_load((CHART / 'Chart.yaml').read_text())['appVersion']}"
 PAUSE = DEFAULT_PLACEHOLDERS.image
-"""The name by which containerd and Sublet's placeholders ask for it."""
+"""The pause image, under the name that containerd and Sublet's placeholders ask for."""
 RELEASED = "sublet:released"
 """The last release, from which an upgrade starts."""
 RELEASED_SOURCE = REPOSITORY / "tests/stored/release-0.1.0.tar.xz"
@@ -106,7 +106,7 @@ def _build(builder: Machine) -> None:
 
 
 def _copy_context(context: Path) -> None:
-    """A copy, because the node's root may not be allowed to read the checkout."""
+    """Copy the build context, because the node's root may not be allowed to read the checkout."""
     lines = (REPOSITORY / ".dockerignore").read_text().splitlines()
     for name in (".dockerignore", "k8s/Dockerfile", *(line[1:] for line in lines if line.startswith("!"))):
         (context / name).parent.mkdir(parents=True, exist_ok=True)

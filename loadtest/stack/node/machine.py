@@ -1,4 +1,4 @@
-"""The isolated machine that the node's programs run on, as seen from outside it."""
+"""Starts and controls the isolated machine that the node's programs run on, from outside it."""
 
 import json
 import os
@@ -35,7 +35,7 @@ class NodeError(Exception):
 @dataclass(frozen=True)
 class Machine:
     pid: int
-    """Of its PID 1, as the host numbers it."""
+    """The host's process id of the machine's PID 1."""
     cgroups: list[str]
     root: str
 
@@ -46,12 +46,12 @@ class Machine:
         return cls(**json.loads(os.environ[VARIABLE]))
 
     def in_network(self, *command: str) -> list[str]:
-        """A command of the host's, which can reach nothing but the machine."""
+        """Wrap a command of the host's so that it runs in the machine's network, and reaches nothing else."""
         variable = f"{VARIABLE}={json.dumps(asdict(self))}"
         return ["nsenter", f"--target={self.pid}", "--net", "env", variable, *command]
 
     def inside(self, *command: str) -> list[str]:
-        """A command of the machine's, in all its namespaces and cgroups."""
+        """Wrap a command of the machine's so that it runs in all of the machine's namespaces and cgroups."""
         namespaces = ("--user", "--mount", "--net", "--pid", "--ipc", "--uts", "--cgroup")
         return [
             *("sh", "-c", _JOIN_CGROUPS, "sh", *self.cgroups, "--"),
@@ -71,7 +71,7 @@ class Machine:
     def write(self, inside: str, text: str) -> str:
         file = self.path(inside)
         self.run("mkdir", "--parents", str(Path(inside).parent))
-        # Renamed into place, for programs that watch the file.
+        # Write and then rename, so that a program that watches the file never reads half of it.
         draft = file.with_name(f".{file.name}")
         draft.write_text(text)
         os.chown(draft, ROOT_ID, ROOT_ID)
@@ -113,7 +113,7 @@ def programs() -> Path:
 
 @contextmanager
 def machine(shared: Mapping[Path, str] = {}) -> Iterator[Machine]:
-    """A new one, with these directories of the host mounted in it. Nothing of it is left afterwards."""
+    """Start a machine with these host directories mounted in it. Nothing of it is left afterwards."""
     original = programs()
     directory = Path(tempfile.mkdtemp(prefix="sublet-node-"))
     try:
@@ -128,7 +128,7 @@ def machine(shared: Mapping[Path, str] = {}) -> Iterator[Machine]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         cwd=REPOSITORY,
-        # It must outlive a Ctrl-C, to clean up.
+        # The holder must survive a Ctrl-C, so that it can clean up.
         start_new_session=True,
     ) as holder:
         assert holder.stdout is not None

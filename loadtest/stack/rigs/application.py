@@ -25,14 +25,14 @@ class Application:
         self.tenant = tenant
         self.waiting: deque[Task] = deque()
         self.running: dict[str, Task] = {}
-        """By worker."""
+        """The task that each busy worker runs."""
         self.noticed: set[str] = set()
         self.interrupted: list[Task] = []
         self.succeeded: list[Task] = []
         self.cut_short: list[str] = []
-        """The workers of the interrupted tasks."""
+        """The names of the workers whose tasks were interrupted."""
         self.start_published_at: dict[str, float] = {}
-        """By worker, when Kafka had its latest `task-started`."""
+        """By worker, when Kafka acknowledged its latest `task-started`."""
         self._topics = topics
         self._latest: dict[tuple[str, str], float] = {}
         self._ready: set[str] = set()
@@ -40,7 +40,7 @@ class Application:
         self._unsent: asyncio.Queue[Json] = asyncio.Queue()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Follow Sublet's events and publish the application's, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._send())
             async for event in self._topics.read(["worker-changed", "notice"]):
@@ -48,7 +48,7 @@ class Application:
                     self._on_worker_change(event["data"])
 
     def submit(self, tasks: int, priority: int = 0, **attributes: str) -> list[Json]:
-        """Returns the events. Other keywords are attributes of theirs, such as `traceparent`."""
+        """Queue new tasks, and return their events. Keywords are CloudEvent attributes (`traceparent`)."""
         new = [Task(f"task-{next(self._numbers)}") for _ in range(tasks)]
         events = [self._publish("task-submitted", task, {"priority": priority}, **attributes) for task in new]
         self.waiting += new
@@ -65,7 +65,7 @@ class Application:
         await self._unsent.join()
 
     def _is_latest(self, event: Json) -> bool:
-        """A new leader may repeat an event, and a new partition may overtake the tenant's old one."""
+        """Filter out old events. A new leader may repeat one, and a new partition may overtake an old one."""
         subject, published_at = (name_of(event), event["data"]["worker"]), seconds(event["time"])
         self._latest[subject] = max(published_at, self._latest.get(subject, 0))
         return published_at == self._latest[subject]
@@ -110,7 +110,8 @@ class Application:
             while True:
                 events = [await self._unsent.get()]
                 events += [self._unsent.get_nowait() for _ in range(self._unsent.qsize())]
-                # With no key they go to any partition, so Sublet gets them out of order.
+                # The records have no key, so they spread over the partitions and Sublet reads them out of
+                # order.
                 receipts = [
                     await producer.send(self._topics.topic(name_of(event)), json.dumps(event).encode())
                     for event in events

@@ -1,4 +1,4 @@
-"""Many records, written as cheaply as a producer can."""
+"""Produces many events at the lowest cost, for benchmarks."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ _BATCH = 500
 
 
 def submissions(tenants: Sequence[str]) -> Iterator[bytes]:
-    """New tasks without end, of each tenant in turn."""
+    """Yield `task-submitted` events without end, for each tenant in turn."""
     event = cloud_event("task-submitted", "flood", {})
     for number, tenant in zip(count(), cycle(tenants)):
         data = {"task": f"task-{number}", "tenant": tenant}
@@ -21,12 +21,12 @@ def submissions(tenants: Sequence[str]) -> Iterator[bytes]:
 
 
 def poison() -> Iterator[bytes]:
-    """Cut short, with a field missing, and with a field of the wrong type."""
+    """Yield invalid records without end: truncated, with a field missing, and with a wrong type."""
     return cycle([b'{"task": "t", "ten', b'{"tenant": "t"}', b'{"task": "t", "tenant": "t", "priority": []}'])
 
 
 async def produce(producer: AIOKafkaProducer, topic: str, values: Iterator[bytes], records: int) -> None:
-    """Into all partitions alike, so that none is a way round the flood. Returns when Kafka has them."""
+    """Spread the records evenly, so that no partition escapes the load. Return once Kafka has them."""
     partitions, receipts = sorted(await producer.partitions_for(topic)), []
     size = min(_BATCH, -(-records // len(partitions)))
     for first, partition in zip(range(0, records, size), cycle(partitions)):

@@ -29,7 +29,7 @@ _ADDRESSES = ("SUBLET_HEALTH", "SUBLET_LISTEN")
 def installed_by_chart(
     kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path, /, **values: object
 ) -> Iterator[Installation]:
-    """The keywords are the chart's values. Policy objects are cluster-wide, so a cluster takes only one."""
+    """Install the chart with these values. Policy objects are cluster-wide, so only one can exist at once."""
     with ExitStack() as undo:
         bare = undo.enter_context(installed(kafka, plane, replace(layout, processes=()), directory))
         own = {
@@ -54,19 +54,19 @@ def installed_by_chart(
 
 @contextmanager
 def helm_release(plane: ControlPlane, values: Mapping[str, object]) -> Iterator[None]:
-    """The chart, with all its pods admitted under the strictest security standard, and ready."""
+    """Install the chart under the `restricted` Pod Security Standard, and wait until its pods are ready."""
     place = {"stack.sublet.dev/node": _NODE}
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     namespace = f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESPACE}, labels: {labels}}}"
     with ExitStack() as undo:
         plane.add_node(_NODE, labels=place)
         undo.callback(plane.remove_node, _NODE)
-        # It is left in place, since removing a namespace takes Kubernetes many seconds.
+        # The namespace is never deleted, because that takes Kubernetes many seconds.
         plane.kubectl("apply", "--filename=-", stdin=namespace)
         # Helm leaves CRDs behind, and their objects with them.
         undo.callback(plane.kubectl, "delete", "--ignore-not-found", f"--filename={CHART / 'crds'}")
         release = (f"--namespace={NAMESPACE}", RELEASE)
-        # The stand-in kubelet would never end the Job that hands everything back.
+        # Skip the uninstall hook, because the stand-in kubelet would never end its Job.
         undo.callback(helm, plane.kubeconfig, "uninstall", "--ignore-not-found", "--no-hooks", *release)
         helm(plane.kubeconfig, "install", "--wait", *release, CHART, values={**values, "nodeSelector": place})
         yield
@@ -75,7 +75,7 @@ def helm_release(plane: ControlPlane, values: Mapping[str, object]) -> Iterator[
 def process_of(plane: ControlPlane, pod: Json, directory: Path) -> Server:
     (container,), account = pod["containers"], pod["serviceAccountName"]
     environment = {each["name"]: each["value"] for each in container["env"]}
-    # A pod has a network of its own, which these processes lack.
+    # Each process needs its own ports, because unlike pods they share one network.
     environment |= {name: f"{LOOPBACK}:{free_port()}" for name in _ADDRESSES if name in environment}
     secrets = _mount_secrets(plane, pod, directory / f"{account}.secrets")
     environment = {name: value.replace(_SECRETS, str(secrets)) for name, value in environment.items()}

@@ -1,4 +1,4 @@
-"""The chart with no Kafka and no tenant, beside an autoscaled node pool on which plain pods start."""
+"""A rig for Headroom: the chart with no Kafka and no tenant, and an autoscaled node pool for plain pods."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ class HeadroomRig:
 
     @property
     def name(self) -> str:
-        """Of the node pool, of its Headroom, and of its pods' namespace."""
+        """The name of the node pool, of its Headroom, and of its pods' namespace."""
         return self.pool.name
 
     def until(self, condition: Callable[[], object]) -> None:
@@ -51,7 +51,7 @@ class HeadroomRig:
         return [node for node in nodes if node.startswith(self.name)]
 
     def start(self, name: str, cores: int) -> Json:
-        """A pod that Sublet knows nothing of. Return it once it runs or has been rejected."""
+        """Create a pod that Sublet does not manage. Return it once it runs or has been rejected."""
         self.plane.create(
             manifests.pod(self.name, name, requests={"cpu": str(cores)}, nodeSelector=self.pool.labels)
         )
@@ -65,7 +65,7 @@ class HeadroomRig:
 
 @contextmanager
 def headroom_installation(plane: ControlPlane, directory: Path) -> Iterator[Server]:
-    """With the rights of its service account, which may change no workload outside its own namespace."""
+    """Run Sublet as its service account, which may change no workload outside Sublet's namespace."""
     with ExitStack() as undo:
         undo.enter_context(helm_release(plane, {"bus": "memory", "rbac": {"workerNamespaces": [NAMESPACE]}}))
         deployment = plane.admin.request("GET", f"{deployments_path(NAMESPACE)}/{RELEASE}")

@@ -26,24 +26,27 @@ LABEL = "stack.sublet.dev/installation"
 HEALTH = "SUBLET_HEALTH"
 _PARTITIONS = 3
 _NODE_CORES_PER_GRID_CORE = 1.5
-"""More than the capacity, so that only Sublet can keep the workers within it."""
+"""The nodes have more cores than the grid's capacity, so that only Sublet enforces the capacity."""
 
 
 @dataclass(frozen=True)
 class Layout:
     reserved: Mapping[str, int]
-    """Cores by tenant, which add up to the capacity. Each has a pool of one-core workers of its name."""
+    """Reserved cores by tenant, which add up to the capacity.
+
+    Each has a same-named pool of 1-core workers.
+    """
     grace_s: float
     kill_after_s: float = 30
     pod_options: Mapping[str, Any] = field(default_factory=dict)
-    """Those of `manifests.template`."""
+    """Keywords for `manifests.template`."""
     pool_options: Mapping[str, Json] = field(default_factory=dict)
     """By tenant, more fields of its pool's spec."""
     processes: Sequence[Sequence[str]] = tuple((service,) for service in SERVICES)
     """The services that each process runs."""
     recorded: Sequence[str] = ("replica-change", "notice", "eviction", "task-ended", "dead-letter")
     balance: Json | None = None
-    """The grid's."""
+    """The Grid's `spec.balance`."""
     monitored: bool = False
     """Whether each process serves its metrics, at the address that `HEALTH` has in its environment."""
 
@@ -53,11 +56,11 @@ class Layout:
 
     @property
     def external_tenants(self) -> Sequence[str]:
-        """Those that need an application with its own queue."""
+        """The tenants that need a stand-in application with its own queue."""
         return list(self.reserved)
 
     def nodes(self, installation: str) -> Iterator[Mapping[str, str]]:
-        """The labels of each."""
+        """Yield the labels of each node."""
         for _ in range(
             math.ceil(self.capacity * _NODE_CORES_PER_GRID_CORE / int(manifests.ALLOCATABLE["cpu"]))
         ):
@@ -82,23 +85,23 @@ class Layout:
 
     def workloads(self, namespace: str) -> Iterator[Json]:
         for tenant in self.reserved:
-            # As an application would write it: putting the gate in is Sublet's job.
+            # The Deployment has no scheduling gate, as a team would write it. Sublet must add the gate.
             yield manifests.deployment(namespace, tenant, gated=False, **self.pod_options)
 
 
 @dataclass(frozen=True)
 class Installation:
     name: str
-    """Its topic prefix, and its namespace."""
+    """The installation's topic prefix, and also its namespace."""
     processes: Mapping[str, Server]
-    """By service. They are not started yet."""
+    """The process that runs each service. None is started yet."""
     flags: Sequence[str]
-    """What `sublet run` needs to join it."""
+    """The flags with which another `sublet run` joins this installation."""
 
 
 @contextmanager
 def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path) -> Iterator[Installation]:
-    """The policy and the logs go in the directory."""
+    """Create the topics, nodes and workloads. The policy file and the logs go in the directory."""
     name = f"sublet-{secrets.token_hex(4)}"
     directory.mkdir(parents=True, exist_ok=True)
     policy = directory / "policy.yaml"
@@ -129,7 +132,6 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
 
 @contextmanager
 def nodes_and_namespace(plane: ControlPlane, layout: Layout, name: str) -> Iterator[None]:
-    """The layout's nodes, and an empty namespace."""
     with ExitStack() as undo:
         for number, labels in enumerate(layout.nodes(name)):
             plane.add_node(f"{name}-{number}", labels=labels)
@@ -145,7 +147,7 @@ def new_health_address() -> dict[str, str]:
 
 def _create_topics(bus: Sequence[str]) -> None:
     command = [*SUBLET, "topics", *bus, f"--partitions={_PARTITIONS}"]
-    # Three brokers that have only just started on a busy machine can miss its deadline.
+    # Retry, because three brokers that have just started on a busy machine can miss the command's deadline.
     for _ in range(3):
         if not (result := subprocess.run(command, capture_output=True, text=True)).returncode:
             return

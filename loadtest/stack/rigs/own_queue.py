@@ -24,9 +24,9 @@ _SAMPLE_TASK = (sys.executable, "-I", "-S", str(Path(__file__).with_name("sample
 
 @dataclass(frozen=True, kw_only=True)
 class OwnQueueLayout(Layout):
-    """Each tenant has a pool `<tenant>-small` of one worker, and `<tenant>-big` of Jobs.
+    """Each tenant has a pool `<tenant>-small` of one worker, and a pool `<tenant>-big` of Jobs.
 
-    They run as the service account `<tenant>`.
+    Both run as the service account `<tenant>`.
     """
 
     gateway: str
@@ -76,7 +76,7 @@ class OwnQueueRig:
         return file
 
     def token_file_of(self, pod: str) -> Path:
-        """The one that the stand-in kubelet gave it."""
+        """Return the token file that the stand-in kubelet wrote for this pod."""
         return self.plane.kubeconfig.with_name("pods") / self.rig.installation.name / pod / "token"
 
     def jobs(self) -> list[Json]:

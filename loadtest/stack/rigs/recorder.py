@@ -1,4 +1,4 @@
-"""Keeps what Sublet says, and what Kubernetes itself says of the pods, so that one can check the other."""
+"""Records Sublet's events and, from a watch of its own, the pods, so that each can check the other."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
 
 @dataclass
 class PodLifetime:
-    """Of a pod that was bound to a node. The times are when the recorder saw it."""
+    """The lifetime of a pod that was bound to a node. The times are when the recorder saw each change."""
 
     name: str
     uid: str
@@ -27,9 +27,9 @@ class PodLifetime:
 class Recorder:
     def __init__(self, topics: Topics, kubeconfig: Path, namespace: str) -> None:
         self.events: defaultdict[str, list[Json]] = defaultdict(list)
-        """By name."""
+        """The events so far, by their type's short name."""
         self.lifetimes: dict[str, PodLifetime] = {}
-        """By UID."""
+        """Every pod that has been bound, by UID."""
         self.most_bound = 0
         self._bound: dict[str, PodLifetime] = {}
         self._topics = topics
@@ -37,14 +37,14 @@ class Recorder:
         self._namespace = namespace
 
     async def run(self, names: Sequence[str]) -> None:
-        """Keep these events, until cancelled."""
+        """Record the events of these types, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow_pods())
             async for event in self._topics.read(names):
                 self.events[name_of(event)].append(event)
 
     def bound(self) -> Counter[str]:
-        """The pods that hold room now, terminating ones too, by tenant."""
+        """Count each tenant's bound pods, including those that are terminating."""
         return Counter(lifetime.tenant for lifetime in self._bound.values())
 
     def ended(self) -> set[str]:

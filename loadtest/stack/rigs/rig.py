@@ -1,4 +1,4 @@
-"""A running installation with an application for each tenant and a recorder: what every trial starts from."""
+"""A running installation, with an application for each tenant and a recorder."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ class Rig:
     """By tenant."""
     recorder: Recorder
     supervised: bool = False
-    """Whether something starts the processes again, so that one may end."""
+    """Whether a supervisor restarts the processes, so that an exit is no failure."""
 
     async def until(self, what: str, condition: Callable[[], Found], patience_s: float = PATIENCE_S) -> Found:
         """Return the condition's first true value. Allow an extra grace, and fail if a service exits."""
@@ -47,7 +47,7 @@ class Rig:
         )
 
     async def until_busy(self, workers: Mapping[str, int]) -> None:
-        """Until these tenants have just so many pods bound, each with a task."""
+        """Wait until each of these tenants has exactly this many pods bound, each with a task."""
 
         def is_so() -> bool:
             bound = self.recorder.bound()
@@ -58,7 +58,11 @@ class Rig:
         await self.until(f"the busy workers are {dict(workers)}", is_so)
 
     async def until_all_is_read(self) -> None:
-        """Sublet answers only a task that it refuses, so one such goes behind all the others, everywhere."""
+        """Wait until Sublet has read every event so far.
+
+        Sublet answers a submission only if it refuses it. So this sends an invalid task to every partition
+        for every tenant, and waits for the refusals.
+        """
         topic, refusals = self.topics.topic("task-submitted"), self.recorder.events["task-ended"]
         probes = set()
         async with self.topics.producer() as producer:
@@ -83,10 +87,10 @@ class Rig:
 async def running_rig(
     kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path, install: Installer = installed
 ) -> AsyncIterator[Rig]:
-    """Ready once every service has a leader. Several can run side by side."""
+    """Start an installation, and yield once every service has a leader. Several can run side by side."""
     undo = ExitStack()
     try:
-        # In a thread, or the recorders of the other rigs would see things late.
+        # Install on a thread, or this would block the recorders of other rigs and skew their times.
         installation = await asyncio.to_thread(undo.enter_context, install(kafka, plane, layout, directory))
         topics = Topics(kafka.bootstrap, installation.name)
         applications = {tenant: Application(tenant, topics) for tenant in layout.external_tenants}

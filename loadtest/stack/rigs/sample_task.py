@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 
 HOLD_S = 0.5
-"""The stand-in kubelet sees memory only now and then."""
+"""How long the task keeps its memory, because the stand-in kubelet only samples memory use."""
 
 
 def wait_in(directory: Path) -> None:
-    """Says who its worker is, in a file named for the attempt, and waits for a file named `go`."""
+    """Write the worker's process id to a file named after the attempt, and wait for a file named `go`."""
     (directory / "draft").write_text(str(os.getppid()))
     (directory / "draft").rename(directory / os.environ["SUBLET_ATTEMPT"])
     while not (directory / "go").exists():

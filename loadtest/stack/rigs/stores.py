@@ -1,4 +1,4 @@
-"""A service's state as a successor would find it, with no journal in between."""
+"""A controller's stored state as a new leader would find it, without a journal."""
 
 import json
 from collections import defaultdict
@@ -15,7 +15,7 @@ def rows_of(store: TrackedStore) -> Saved:
 
 
 class SavedRows:
-    """Knows only the changes that its store has reported, so a row that changed unnoticed is lost."""
+    """Keeps only the changes that its store has reported, so an untracked change is lost, as in a crash."""
 
     def __init__(self) -> None:
         self.tables: Saved = {}
@@ -27,6 +27,6 @@ class SavedRows:
             self.tables[table] = {key: row for key, row in rows.items() if row is not None}
 
     def reopen(self) -> TrackedStore:
-        """A successor's store: what was last saved, after a trip through JSON."""
+        """Return a new leader's store: the rows that were last saved, after a round trip through JSON."""
         self._store = TrackedStore(json.loads(json.dumps(self.tables)))
         return self._store

@@ -46,16 +46,16 @@ class Topics:
         return f"{self.prefix}.{name}"
 
     async def read(self, names: Sequence[str]) -> AsyncGenerator[Json, None]:
-        """These events, from the first on."""
+        """Yield the events of these types, from the start of their topics."""
         consumer = AIOKafkaConsumer(
             *map(self.topic, names),
             bootstrap_servers=self.servers,
             auto_offset_reset="earliest",
-            # aiokafka can leave a partition out of a fetch, and its records then wait for that one to end.
+            # Keep fetches short: aiokafka can leave a partition out of one, and its records then wait.
             fetch_max_wait_ms=100,
             **_CLIENT,
         )
-        # When a topic gains partitions, aiokafka begins them all again.
+        # When a topic gains partitions, aiokafka reads all of them from the start again, so skip repeats.
         read: dict[TopicPartition, int] = {}
         async with consumer:
             while True:

@@ -20,9 +20,13 @@ async def http_stand_in(
     handler: Handler, route: str = "* /{path:.*}", tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[str]:
     """Serve one route, such as `POST /token`, on the caller's event loop. Yield the server's base URL."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        return await handler(request)
+
     method, path = route.split()
     application = web.Application()
-    application.router.add_route(method, path, handler)
+    application.router.add_route(method, path, handle)
     server = TestServer(application, host=LOOPBACK)
     await server.start_server(ssl=tls)
     async with server:

@@ -29,7 +29,7 @@ class Jaeger:
         return f"http://{LOOPBACK}:{self.otlp_port}"
 
     def spans(self, trace_id: str) -> list[dict[str, Any]]:
-        """What its page shows of a trace so far, each span with its `service`."""
+        """Return the spans that Jaeger has of a trace so far, each with its `service`."""
         connection = HTTPConnection(LOOPBACK, self.query_port, timeout=30)
         try:
             connection.request("GET", f"/api/traces/{trace_id}")
@@ -56,7 +56,7 @@ def jaeger(directory: Path) -> Iterator[Jaeger]:
         [program, f"--config={config}"],
         log=directory / "jaeger.log",
         ready=lambda: listens(running.otlp_port) and listens(running.query_port),
-        # Or it would send traces of its own queries to a port that may be another's.
+        # Otherwise Jaeger exports traces of its own queries, to a default port that may be someone else's.
         environment={"OTEL_TRACES_SAMPLER": "always_off"},
     ):
         yield running

@@ -18,7 +18,7 @@ COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depende
 
 OPTIONS = (
     "-Xmx512m",
-    # The quick compiler and the serial collector start soonest, and leave the cores to what is tested.
+    # The C1 compiler and the serial collector start fastest, and leave the cores to the code under test.
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
     # A killed JVM would leave its counters behind in the temporary directory.
@@ -55,7 +55,7 @@ def _fetch_jars(directory: Path, prefix: Path) -> None:
 
 
 def _trust_options(store: Path) -> list[str]:
-    """Has Java trust the authorities that Python does. Its own list lacks those that a company adds."""
+    """Make Java trust the CAs that Python trusts. Java's own list lacks the CAs that a company adds."""
     authorities = ssl.create_default_context().get_ca_certs(binary_form=True)
     if not authorities:
         return []

@@ -1,4 +1,4 @@
-"""Apache Kafka on loopback: one node or three, each a broker and a controller in one."""
+"""Apache Kafka on loopback in KRaft mode: one node or three, each both a broker and a controller."""
 
 import base64
 import socket
@@ -21,16 +21,16 @@ SETTINGS = {
     "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL",
     # A topic that Sublet forgot to create should fail a test.
     "auto.create.topics.enable": "false",
-    # There is only one node to keep copies on.
+    # One broker can hold only one replica.
     "offsets.topic.replication.factor": 1,
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.replication.factor": 1,
     "transaction.state.log.min.isr": 1,
     "transaction.state.log.num.partitions": 1,
-    # Groups form, and notice a death, as fast as their members ask.
+    # Let consumer groups form at once, and let members choose short session timeouts.
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 100,
-    # A restarted broker must wait until the session of the one that crashed has run out.
+    # These are short because a restarted broker must wait until its old session has expired.
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 3000,
     # The default buffer would take a quarter of the heap.
@@ -40,9 +40,9 @@ REPLICATED = {
     "default.replication.factor": 3,
     "min.insync.replicas": 2,
     "offsets.topic.replication.factor": 3,
-    # So that the groups' coordinators are spread over the brokers.
+    # Three partitions spread the group coordinators over the brokers.
     "offsets.topic.num.partitions": 3,
-    # A broker that comes back leads again soon, so that the next fault finds something to hit.
+    # A restarted broker regains its partitions soon, so that the next fault hits a leader again.
     "leader.imbalance.check.interval.seconds": 10,
 }
 
@@ -55,7 +55,7 @@ class Kafka:
     """The other brokers."""
 
     def admit(self, prefix: str) -> list[str]:
-        """Lets in the installation that has this topic prefix, and returns the flags that it needs."""
+        """Grant access to the installation with this topic prefix, and return the flags that it needs."""
         return [f"--kafka={self.bootstrap}"]
 
 
@@ -77,7 +77,7 @@ def kafka(
 
 @contextmanager
 def replicated_kafka(directory: Path) -> Iterator[Kafka]:
-    """Three nodes, of which any one may fail. Each has a directory of its own in this one."""
+    """Start three nodes, of which any one may fail. Each gets a subdirectory."""
     nodes, cluster = {number: _new_listeners() for number in (1, 2, 3)}, _new_cluster()
     voters = ",".join(f"{number}@{listeners['CONTROLLER']}" for number, listeners in nodes.items())
 
@@ -88,7 +88,7 @@ def replicated_kafka(directory: Path) -> Iterator[Kafka]:
             node = _node(f"Kafka {number}", directory / str(number), nodes[number], settings, [cluster])
             return running.enter_context(node)
 
-        # None is ready until a majority is up.
+        # Start the nodes in parallel, because none is ready until a quorum is up.
         with ThreadPoolExecutor(len(nodes)) as threads:
             first, *peers = threads.map(start, nodes)
         yield Kafka(",".join(listeners["PLAINTEXT"] for listeners in nodes.values()), first, peers=peers)
@@ -109,7 +109,7 @@ def _node(
     more_settings: Mapping[str, object],
     formatting: Sequence[str],
 ) -> Server:
-    """With its storage formatted, and not yet started."""
+    """Format a node's storage, and return its server, which is not started yet."""
     listeners = ",".join(f"{listener}://{address}" for listener, address in addresses.items())
     settings = {
         **SETTINGS,
@@ -135,7 +135,7 @@ def _format_storage(properties: Path, options: Sequence[str]) -> None:
 
 
 def _answers(port: int) -> bool:
-    """The port opens well before the broker serves, so this asks it something: its API versions."""
+    """Send an ApiVersions request, because the port opens well before the broker serves."""
     size, api_key, version, correlation_id, no_client_id = 10, 18, 0, 0, -1
     with socket.create_connection((LOOPBACK, port), timeout=1) as connection:
         connection.sendall(struct.pack(">ihhih", size, api_key, version, correlation_id, no_client_id))

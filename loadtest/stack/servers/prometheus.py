@@ -14,7 +14,7 @@ PACKAGES = ("prometheus=2.34.0",)
 
 @contextmanager
 def prometheus(directory: Path, ports: Sequence[int] = (), rules: Sequence[Path] = ()) -> Iterator[str]:
-    """Yields its URL. It scrapes those ports of loopback, and does not start unless the rules are valid."""
+    """Yield the URL of a Prometheus that scrapes these loopback ports. Invalid rules fail its start."""
     port = free_port()
     job = {"job_name": "sublet", "static_configs": [{"targets": [f"{LOOPBACK}:{each}" for each in ports]}]}
     contents = {

@@ -12,7 +12,7 @@ PACKAGES = ("redis-server>=7",)
 
 @contextmanager
 def redis(directory: Path) -> Iterator[str]:
-    """Yields its URL."""
+    """Start Redis, and yield its URL."""
     port = free_port()
     program = conda_prefix("redis", PACKAGES) / "bin" / "redis-server"
     command = [str(program), "--bind", LOOPBACK, "--port", str(port), "--dir", str(directory), "--save", ""]

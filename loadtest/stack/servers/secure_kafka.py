@@ -1,4 +1,4 @@
-"""A Kafka that checks who calls, and what they may do. Its plain listener stays, for the administrator."""
+"""A Kafka with TLS, SASL and ACLs. It keeps its plaintext listener, which the administrator uses."""
 
 import asyncio
 import secrets
@@ -22,13 +22,13 @@ from sublet.runtime.topics import Permission, Topics
 
 USER = "sublet"
 SPARE_USER = "spare"
-"""It may do anything, and begins with the same password, which a test is free to change."""
+"""A super user. It starts with the same password as USER, and a test may change that password."""
 SESSION_S = 5
-"""The broker ends every SASL session after this long, so that all who use it meet that."""
+"""The broker ends each SASL session after this long, so that every test exercises re-authentication."""
 
 _SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 _MODULES = "org.apache.kafka.common.security"
-# Numbers that Kafka's protocol gives a meaning.
+# The codes of these resource types, operations, pattern type and permission in Kafka's protocol.
 _RESOURCES = {"topic": 2, "group": 3}
 _OPERATIONS = {"Read": 3, "Write": 4, "Delete": 6, "DescribeConfigs": 10}
 _PREFIXED, _ALLOW = 4, 3
@@ -37,10 +37,10 @@ _PREFIXED, _ALLOW = 4, 3
 @dataclass(frozen=True)
 class SecureKafka(Kafka):
     sasl: str
-    """TLS with PLAIN, SCRAM, or OAUTHBEARER for any unsigned JWT."""
+    """The address of the listener for TLS with PLAIN, SCRAM, or OAUTHBEARER with any unsigned JWT."""
     mutual_tls: str
     secrets: Path
-    """Holds broker.crt, client.crt, client.key and password."""
+    """The directory that holds broker.crt, client.crt, client.key and password."""
 
     def admit(self, prefix: str) -> list[str]:
         self.allow(Topics(prefix).permissions())
@@ -56,7 +56,7 @@ class SecureKafka(Kafka):
         ]
 
     def change_spare_password(self, password: str) -> None:
-        """For SCRAM-SHA-256."""
+        """Change the spare user's SCRAM-SHA-256 password."""
         command = [
             *java("kafka.admin.ConfigCommand"),
             *(f"--bootstrap-server={self.bootstrap}", "--alter", f"--user={SPARE_USER}"),
@@ -65,7 +65,7 @@ class SecureKafka(Kafka):
         subprocess.run(command, check=True, capture_output=True)
 
     def allow(self, permissions: Iterable[Permission]) -> None:
-        # On a thread of its own, because the caller's may be running an event loop already.
+        # Use another thread, because the caller's may already be running an event loop.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, self._allow(permissions)).result()
 
@@ -76,7 +76,7 @@ class SecureKafka(Kafka):
                     resource = (_RESOURCES[each.resource], each.prefix, _PREFIXED)
                     acl = (*resource, f"User:{USER}", "*", _OPERATIONS[operation], _ALLOW)
                     check(*(await broker.send(CreateAclsRequest(*acl))).creation_responses[0])
-                    # The broker enforces it a moment after the controller has stored it.
+                    # The broker enforces an ACL a moment after the controller has stored it.
                     while not (await broker.send(DescribeAclsRequest(*acl))).resources:
                         continue
 

@@ -1,4 +1,4 @@
-"""The receiving end of OTLP over HTTP, on a thread of this process."""
+"""A minimal OTLP/HTTP trace collector, on a thread of this process."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ class SpanReceiver:
     bodies: list[bytes]
 
     def spans(self) -> list[tuple[str, Span]]:
-        """Each with its `service.name`."""
+        """Return each span received so far, with its `service.name`."""
         return [
             (attribute.value.string_value, span)
             for body in list(self.bodies)

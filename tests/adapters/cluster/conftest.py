@@ -48,7 +48,7 @@ async def served_by(kubeconfig):
     async with AsyncExitStack() as stack:
 
         async def serve(handler, **user):
-            url = await stack.enter_async_context(http_stand_in(handler.__call__))
+            url = await stack.enter_async_context(http_stand_in(handler))
             path = kubeconfig(url, **user)
             return await stack.enter_async_context(KubernetesCluster(path))
 

@@ -1,6 +1,6 @@
 {{/*
-A role and its binding in each of the role's `namespaces`, or else for the whole cluster.
-Takes the root, a title, the role, the subjects, and annotations.
+Renders a Role and its binding in each of the role's `namespaces`, or a ClusterRole if it has none.
+Takes a list: the root context, a name suffix, the role, the subjects, and annotations.
 */}}
 {{- define "sublet.grant" }}
 {{- $root := index . 0 }}

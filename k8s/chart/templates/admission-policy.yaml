@@ -3,5 +3,5 @@
 {{- range include "sublet.components" . | fromYaml }}
 {{- $accounts = append $accounts .name }}
 {{- end }}
-{{- include "sublet.limits" (list . (include "sublet.name" .) $accounts dict list) }}
+{{- include "sublet.admissionPolicy" (list . (include "sublet.name" .) $accounts dict list) }}
 {{- end }}

@@ -1,9 +1,9 @@
 {{/*
-What Sublet's accounts may not do, although their roles allow it: RBAC can neither leave a namespace out nor
-name a field. Takes the root, the policy's name, the names of the accounts, annotations, and the only
-namespaces to allow, if any.
+A ValidatingAdmissionPolicy that forbids what RBAC cannot, because RBAC can neither exclude a namespace nor name
+a field. Takes a list: the root context, the policy's name, the service accounts' names, annotations, and the
+only namespaces to allow (all, if empty).
 */}}
-{{- define "sublet.limits" }}
+{{- define "sublet.admissionPolicy" }}
 {{- $root := index . 0 }}
 {{- $metadata := dict "name" (index . 1) "labels" (include "sublet.labels" $root | fromYaml) }}
 {{- with index . 3 }}{{ $_ := set $metadata "annotations" . }}{{ end }}
