@@ -1,7 +1,9 @@
-"""Shows on standard error how far a long simulation is."""
+"""Shows the progress of a long simulation on standard error."""
 
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import TaskFinished
@@ -9,20 +11,31 @@ from sublet.api.events import TaskFinished
 _QUIET_FOR_S = 2
 
 
-class Progress:
-    def __init__(self, tasks: int) -> None:
-        self._tasks, self._done = tasks, 0
-        self._on_terminal = sys.stderr.isatty()
-        self._next_at = time.monotonic() + _QUIET_FOR_S
+@contextmanager
+def progress(tasks: int) -> Iterator[Callable[[Envelope], None]]:
+    """Yield a listener for the events. A terminal shows one line that changes, and a log gets a few lines."""
+    if not sys.stderr.isatty():
+        yield _listener(tasks, 5, lambda line: print(line, file=sys.stderr, flush=True))
+        return
+    from rich.console import Console
+    from rich.live import Live
 
-    def on_event(self, envelope: Envelope) -> None:
+    # Rich must start no thread, because the baseline forks, and must leave `--events -` on standard output.
+    with Live(
+        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    ) as live:
+        yield _listener(tasks, 0.2, lambda line: live.update(line, refresh=True))
+
+
+def _listener(tasks: int, every_s: float, show: Callable[[str], None]) -> Callable[[Envelope], None]:
+    done, next_at = 0, time.monotonic() + _QUIET_FOR_S
+
+    def on_event(envelope: Envelope) -> None:
+        nonlocal done, next_at
         if isinstance(envelope.event, TaskFinished) and envelope.event.outcome != "evicted":
-            self._done += 1
-            if (now := time.monotonic()) >= self._next_at:
-                self._next_at = now + (0.2 if self._on_terminal else 5)
-                line = f"Simulating: {min(self._done, self._tasks):,} of {self._tasks:,} tasks"
-                print(line, end="\r" if self._on_terminal else "\n", file=sys.stderr, flush=True)
+            done += 1
+            if (now := time.monotonic()) >= next_at:
+                next_at = now + every_s
+                show(f"Simulating: {min(done, tasks):,} of {tasks:,} tasks")
 
-    def clear(self) -> None:
-        if self._on_terminal:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
+    return on_event

@@ -102,16 +102,16 @@ async def test_it_keeps_what_it_knew_while_the_bus_is_away(monkeypatch):
         raise BusError("The broker is away.")
 
     monkeypatch.setattr(follower, "follow", follow)
-    watching = follower.ViewFollower(MemoryBus(), Topics(), None)
-    running = asyncio.create_task(watching.run())
-    known = await until(lambda: watching.view)
+    following = follower.ViewFollower(MemoryBus(), Topics(), None)
+    running = asyncio.create_task(following.run())
+    known = await until(lambda: following.view)
 
     outage.set()
-    await until(lambda: watching.doubt == "The topics cannot be read just now.")
-    assert watching.view is known
+    await until(lambda: following.stale_reason == "The topics cannot be read just now.")
+    assert following.view is known
 
     outage.clear()
-    await until(lambda: watching.view is not known)
+    await until(lambda: following.view is not known)
     running.cancel()
 
 

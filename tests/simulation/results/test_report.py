@@ -10,7 +10,10 @@ from tests.simulation.results.samples import comparison, restless, story, tenant
 
 
 def charts(page):
-    return [ElementTree.fromstring(svg) for svg in re.findall(r'(<svg class="chart".*?)</figure>', page)]
+    return [
+        ElementTree.fromstring(svg)
+        for svg in re.findall(r'(<svg class="chart".*?)</figure>', page, re.DOTALL)
+    ]
 
 
 def tips(chart):
@@ -40,7 +43,7 @@ def test_the_text_of_users_is_escaped():
     text = '"><blink>$title'
     page = as_html(comparison(tenant(text, unfinished=1), unfinished=1, outcomes={text: 1}), text)
     assert "<blink>" not in page
-    assert "<h1>&quot;&gt;&lt;blink&gt;$title</h1>" in page
+    assert "<h1>&#34;&gt;&lt;blink&gt;$title</h1>" in page
 
 
 def test_areas_are_true_to_the_core_time_when_the_reservation_changes():

@@ -157,18 +157,19 @@ def _read_setup(
 def _compare(
     policy: Policy, workload: Workload, conditions: SimulationOptions, listeners: Sequence[Listener]
 ) -> Comparison:
-    from sublet.cli.progress import Progress
+    from sublet.cli.progress import progress
     from sublet.runtime.tuning import collect_garbage_seldom
     from sublet.simulation.baseline import baseline
     from sublet.simulation.results.model import Comparison
     from sublet.simulation.simulate import simulate
 
     collect_garbage_seldom()
-    progress = Progress(len(workload.tasks))
-    with baseline(policy, workload, conditions) as with_lending_off:
-        lending, warnings = simulate(policy, workload, conditions, [*listeners, progress.on_event])
+    with (
+        baseline(policy, workload, conditions) as with_lending_off,
+        progress(len(workload.tasks)) as on_event,
+    ):
+        lending, warnings = simulate(policy, workload, conditions, [*listeners, on_event])
         comparison = Comparison(lending, with_lending_off())
-    progress.clear()
     _say(warnings)
     return comparison
 

@@ -1,1 +1,1 @@
-"""The live page: `watch` follows an installation, `view` draws it, and `server` hands it to browsers."""
+"""The live page: `follower` keeps a view current, `render` fills in page.html, and `server` serves it."""

@@ -1,10 +1,10 @@
-// The server draws and escapes everything. This only swaps in the parts that have changed.
+// The server renders and escapes everything. This script only swaps in the parts that have changed.
 
 const EVERY_MS = 2000;
-const PATIENCE_MS = 8000;
+const TIMEOUT_MS = 8000;
 
 async function fetchPage() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!response.ok) throw new Error(response.statusText);
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
@@ -20,7 +20,7 @@ function swap(old, fresh) {
   if (hadFocus) after?.focus({ preventScroll: true });
 }
 
-function say(id, text) {
+function setText(id, text) {
   // A screen reader would repeat a status that is set again.
   const element = document.getElementById(id);
   if (element.textContent !== text) element.textContent = text;
@@ -28,7 +28,7 @@ function say(id, text) {
 
 function show(page) {
   document.body.className = page.body.className;
-  for (const id of ["sign", "time"]) say(id, page.getElementById(id).textContent);
+  for (const id of ["sign", "time"]) setText(id, page.getElementById(id).textContent);
   for (const fresh of page.querySelectorAll("main > *")) {
     const old = document.getElementById(fresh.id);
     if (old) swap(old, fresh);
@@ -41,7 +41,7 @@ async function refresh() {
     show(await fetchPage());
   } catch {
     document.body.className = "stale";
-    say("sign", "Stale. The page's server does not answer.");
+    setText("sign", "Stale. The page's server does not answer.");
   }
   setTimeout(refresh, EVERY_MS);
 }

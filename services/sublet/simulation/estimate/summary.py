@@ -1,18 +1,15 @@
-"""An estimate's figures and advice, for a terminal and for programs."""
+"""Prints an estimate's figures and advice as a table or as JSON. The HTML report shows the same text."""
 
-import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import NamedTuple
 
-import orjson
-from pydantic.alias_generators import to_camel
-
+from sublet.adapters.display.tables import table
+from sublet.adapters.display.text import counted, duration, wrapped
 from sublet.api.units import format_duration
-from sublet.simulation.estimate.advice import MOST_PAST_TIMEOUT, advise
-from sublet.simulation.estimate.model import Estimate, EstimateOptions, Trial
+from sublet.simulation.estimate.model import MOST_PAST_TIMEOUT, Estimate, EstimateOptions, Trial
+from sublet.simulation.results.summary import json_document, json_numbers
 
-_WIDTH = 100
 _DAY_S = 86400
 
 NOTE = (
@@ -24,10 +21,10 @@ NOTE = (
 class Measure(NamedTuple):
     heading: str
     of: Callable[[Trial], float]
-    spelling: str
+    pattern: str
 
     def show(self, trial: Trial) -> str:
-        return self.spelling.format(self.of(trial))
+        return self.pattern.format(self.of(trial))
 
 
 MEDIAN = Measure("Median wait", lambda trial: trial.median_wait_s, "{:,.0f} s")
@@ -37,90 +34,75 @@ NODE_HOURS = Measure("Node-hours", lambda trial: trial.node_hours, "{:,.1f}")
 PEAK = Measure("Peak nodes", lambda trial: trial.peak_nodes, "{:,}")
 
 
-def measures(terms: EstimateOptions) -> list[Measure]:
-    price = terms.price
+def measures(options: EstimateOptions) -> list[Measure]:
+    price = options.price_per_node_hour
     cost = [] if price is None else [Measure("Cost", lambda trial: trial.node_hours * price, "{:,.2f}")]
     return [MEDIAN, P95, PAST_TIMEOUT, PEAK, NODE_HOURS, *cost]
 
 
 def rows(estimate: Estimate) -> list[list[str]]:
-    """The headings, each number of spare nodes, and the minimum of 1."""
-    columns = measures(estimate.terms)
-    named = [(str(trial.spare_nodes), trial) for trial in estimate.trials]
-    return [
-        ["Spare nodes", *(column.heading for column in columns)],
-        *(
-            [name, *(column.show(trial) for column in columns)]
-            for name, trial in (*named, ("Minimum 1", estimate.minimum_of_one))
-        ),
-    ]
+    """Return the headings, a row for each number of spare nodes, and a row for the minimum of 1."""
+    columns = measures(estimate.options)
+    named = {str(each.spare_nodes): each for each in estimate.trials} | {"Minimum 1": estimate.minimum_of_one}
+    body = [[name, *(column.show(trial) for column in columns)] for name, trial in named.items()]
+    return [["Spare nodes", *(column.heading for column in columns)], *body]
 
 
 def scope(estimate: Estimate) -> str:
-    span_s, terms = estimate.span_s, estimate.terms
-    span = f"{span_s / _DAY_S:,.1f} days" if span_s >= 2 * _DAY_S else format_duration(round(span_s))
+    span_s, options = estimate.span_s, estimate.options
+    span = f"{span_s / _DAY_S:,.1f} days" if span_s >= 2 * _DAY_S else duration(span_s)
     return (
-        f"{estimate.arrivals:,} arrival{'s' * (estimate.arrivals != 1)} over {span}. "
-        f"A node boots in {format_duration(terms.nodes.startup)}, and goes when it has been empty for "
-        f"{format_duration(terms.nodes.empty_for)}. The timeout is {format_duration(terms.timeout_s)}."
+        f"{counted(estimate.arrivals, 'arrival')} over {span}. "
+        f"A node boots in {format_duration(options.nodes.startup)}, and goes when it has been empty for "
+        f"{format_duration(options.nodes.empty_for)}. The timeout is {format_duration(options.timeout_s)}."
     )
 
 
-def verdict(estimate: Estimate) -> Iterator[str]:
-    best, meets_target, minimum_does_as_well = advise(estimate)
-    terms, none = estimate.terms, estimate.trials[0]
-    lead = f"Recommended: {best.spare_nodes} spare node{'s' * (best.spare_nodes != 1)}"
+def advice(estimate: Estimate) -> Iterator[str]:
+    best, none = estimate.recommended, estimate.trials[0]
+    options, price = estimate.options, estimate.options.price_per_node_hour
+    lead = f"Recommended: {counted(best.spare_nodes, 'spare node')}"
     target = (
-        f"the p95 wait within {format_duration(terms.target_s)} and at most "
+        f"the p95 wait within {format_duration(options.target_p95_wait_s)} and at most "
         f"{MOST_PAST_TIMEOUT:.0%} of starts past the timeout"
     )
-    if meets_target:
+    if estimate.meets_target:
         yield f"{lead}, the fewest that keep {target}."
     else:
-        capped = best.peak_nodes == terms.nodes.max
+        capped = best.peak_nodes == options.nodes.max
         yield (
             f"{lead}, the fewest that come closest. No number up to {len(estimate.trials) - 1} keeps "
             f"{target}. Try a higher {'--max-nodes' if capped else '--up-to'}."
         )
     if best.spare_nodes:
         hours = best.node_hours - none.node_hours
-        cost = "" if terms.price is None else f" and {hours * terms.price:+z,.2f} in cost"
+        cost = "" if price is None else f" and {hours * price:+z,.2f} in cost"
         waits = f"from {P95.show(none)} to {P95.show(best)}"
         yield f"The p95 wait goes {waits}, for {hours:+z,.1f} node-hours{cost}."
-    if minimum_does_as_well:
+    if estimate.minimum_does_as_well:
         yield "A node pool minimum of 1 would do as well, with no placeholders and no more node-hours."
 
 
 def as_table(estimate: Estimate) -> str:
-    cells = rows(estimate)
-    name_width, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    head, *body = ("  ".join([name.ljust(name_width), *map(str.rjust, row, widths)]) for name, *row in cells)
-    rule = "-" * len(head)
-    table = "\n".join([head, rule, *body[:-1], rule, body[-1]])
-    return "\n\n".join(
-        [_wrapped(scope(estimate)), table, _wrapped(NOTE, *estimate.caveats), _wrapped(*verdict(estimate))]
-    )
-
-
-def _wrapped(*sentences: str) -> str:
-    return "\n".join(textwrap.fill(each, _WIDTH, break_on_hyphens=False) for each in sentences)
+    headings, *trials, minimum = rows(estimate)
+    figures = table(headings, trials, [minimum], ruled=True, align="<".ljust(len(headings), ">"))
+    notes = wrapped(NOTE, *estimate.caveats)
+    return "\n\n".join([wrapped(scope(estimate)), figures, notes, wrapped(*advice(estimate))])
 
 
 def as_json(estimate: Estimate) -> bytes:
     def figures(trial: Trial) -> dict[str, float | None]:
-        price = estimate.terms.price
-        cost = None if price is None else round(trial.node_hours * price, 6)
-        return {to_camel(name): round(value, 6) for name, value in asdict(trial).items()} | {"cost": cost}
+        price = estimate.options.price_per_node_hour
+        return json_numbers(asdict(trial) | {"cost": None if price is None else trial.node_hours * price})
 
-    advice = advise(estimate)
     document = {
         "arrivals": estimate.arrivals,
         "spanS": estimate.span_s,
         "trials": [figures(trial) for trial in estimate.trials],
         "minimumOfOne": figures(estimate.minimum_of_one),
-        "recommended": advice.trial.spare_nodes,
-        "meetsTarget": advice.meets_target,
-        "minimumDoesAsWell": advice.minimum_does_as_well,
+        "recommended": estimate.recommended.spare_nodes,
+        "meetsTarget": estimate.meets_target,
+        "minimumDoesAsWell": estimate.minimum_does_as_well,
         "caveats": estimate.caveats,
     }
-    return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    return json_document(document)

@@ -1,4 +1,4 @@
-"""Plays the arrivals with each number of spare nodes. Long trials run side by side, in processes."""
+"""Runs a trial for each number of spare nodes. Long trials run in parallel processes."""
 
 import multiprocessing
 import os
@@ -17,33 +17,31 @@ _WORTH_PROCESSES_ARRIVALS = 3000
 def unschedulable_arrivals(
     arrivals: Sequence[Arrival], node: Mapping[str, float]
 ) -> Iterator[tuple[int, str]]:
-    """(line, cause) for each arrival that cannot be played."""
+    """Yield (line number, cause) for each arrival that could never run on `node`."""
     for arrival in arrivals:
         if not any(arrival.requests.values()):
             yield arrival.line, "This pod has no size. Give one, such as --pod cpu=500m,memory=2Gi."
         for name, amount in arrival.requests.items():
             if amount > node.get(name, 0):
-                has = _spelt(name, node[name]) if name in node else f"no {name}"
-                yield (
-                    arrival.line,
-                    f"A pod that requests {_spelt(name, amount)} fits no node: --node has {has}.",
-                )
+                has = _format_amount(name, node[name]) if name in node else f"no {name}"
+                wants = _format_amount(name, amount)
+                yield arrival.line, f"A pod that requests {wants} fits no node: --node has {has}."
 
 
-def _spelt(resource: str, amount: float) -> str:
+def _format_amount(resource: str, amount: float) -> str:
     return f"memory={amount / 2**30:g}Gi" if resource == "memory" else f"{resource}={amount:g}"
 
 
-def run_trials(history: History, terms: EstimateOptions, most_spare_nodes: int) -> Estimate:
+def run_trials(history: History, options: EstimateOptions, most_spare_nodes: int) -> Estimate:
     arrivals = history.arrivals
-    ways = [*((spare_nodes, 0) for spare_nodes in range(most_spare_nodes + 1)), (0, 1)]
-    trial = partial(run_trial, arrivals, terms)
+    settings = [*((spare_nodes, 0) for spare_nodes in range(most_spare_nodes + 1)), (0, 1)]
+    trial = partial(run_trial, arrivals, options)
     if len(arrivals) < _WORTH_PROCESSES_ARRIVALS:
-        trials = list(starmap(trial, ways))
+        trials = list(starmap(trial, settings))
     else:
-        processes = min(len(ways), os.cpu_count() or 1)
-        # Ctrl-C reaches every process, and this one ends the others.
-        context, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
-        with context.Pool(processes, signal.signal, deaf) as pool:
-            trials = pool.starmap(trial, ways, chunksize=1)
-    return Estimate(terms, len(arrivals), arrivals[-1].time, trials[:-1], trials[-1], history.caveats)
+        processes = min(len(settings), os.cpu_count() or 1)
+        # Ctrl-C reaches every process. The children ignore it, and the parent ends them.
+        context, ignore_interrupt = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+        with context.Pool(processes, signal.signal, ignore_interrupt) as pool:
+            trials = pool.starmap(trial, settings, chunksize=1)
+    return Estimate(options, len(arrivals), arrivals[-1].time, trials[:-1], trials[-1], history.caveats)

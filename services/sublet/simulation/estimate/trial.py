@@ -1,6 +1,6 @@
-"""One trial: past arrivals as plain pods on the simulated cluster, under its node autoscaler.
+"""Runs one trial: past arrivals become plain pods on the simulated cluster, under its node autoscaler.
 
-No service is stepped. The pods have no tenant, and a Headroom with no schedule always wants the same.
+No controller runs, because the pods have no tenant and a Headroom with no schedule never changes.
 """
 
 import heapq
@@ -19,32 +19,31 @@ from sublet.simulation.estimate.model import EstimateOptions, Trial
 from sublet.simulation.node_autoscaler import NodeAutoscaler, node_of
 
 _NAMESPACE = "past"
-_NAME = "spare"
+_HEADROOM = "spare"
 
 
-class _Pods:
-    """Makes a pod for each arrival, and ends it once it has been ready for its duration."""
+class _ArrivingPods:
+    """Creates a pod for each arrival, and deletes the pod once it has been ready for its duration."""
 
     def __init__(self, cluster: SimulatedCluster, arrivals: Sequence[Arrival]) -> None:
         self.waits_s: list[float] = []
         self.last_end = 0.0
         self._cluster = cluster
-        self._coming = list(reversed(arrivals))
+        self._future = list(reversed(arrivals))
         self._unbound: dict[str, Arrival] = {}
         self._ends: list[tuple[float, str]] = []
 
     def next_time(self) -> float:
-        return min(
-            self._coming[-1].time if self._coming else math.inf, self._ends[0][0] if self._ends else math.inf
-        )
+        arrival = self._future[-1].time if self._future else math.inf
+        return min(arrival, self._ends[0][0] if self._ends else math.inf)
 
     def advance(self, time: float) -> None:
         while self._ends and self._ends[0][0] <= time:
             self.last_end, key = heapq.heappop(self._ends)
             self._cluster.kill(key, time)
-        while self._coming and self._coming[-1].time <= time:
-            name = str(len(self._coming))
-            arrival = self._coming.pop()
+        while self._future and self._future[-1].time <= time:
+            name = str(len(self._future))
+            arrival = self._future.pop()
             self._unbound[f"{_NAMESPACE}/{name}"] = arrival
             requests = thousandths(arrival.requests) | {"pods": ONE}
             self._cluster.put_pod(Pod(_NAMESPACE, name, name, requests), time)
@@ -59,34 +58,36 @@ class _Pods:
                     heapq.heappush(self._ends, (ready_at + arrival.duration, key))
 
 
-def run_trial(arrivals: Sequence[Arrival], terms: EstimateOptions, spare_nodes: int, min_nodes: int) -> Trial:
-    """Spare nodes are warm by the first arrival. The bill runs from then until the pool is at rest."""
-    group = terms.nodes.model_copy(update={"min": min_nodes})
-    start = -terms.nodes.startup
-    cluster = SimulatedCluster(terms.pod_start_s)
+def run_trial(
+    arrivals: Sequence[Arrival], options: EstimateOptions, spare_nodes: int, min_nodes: int
+) -> Trial:
+    """Spare nodes are up by the first arrival. Node-hours count from then until the node pool settles."""
+    group = options.nodes.model_copy(update={"min": min_nodes})
+    start = -options.nodes.startup
+    cluster = SimulatedCluster(options.pod_start_s)
     nodes = NodeAutoscaler(cluster, [group], start)
-    pods = _Pods(cluster, arrivals)
-    cluster.apply(KeepPlaceholders(_NAME, _placeholders(node_of(group, 1), spare_nodes)), start)
+    pods = _ArrivingPods(cluster, arrivals)
+    cluster.apply(KeepPlaceholders(_HEADROOM, _placeholders(node_of(group, 1), spare_nodes)), start)
     nodes.advance(start)
     hours_before = sum(nodes.node_hours(0).values())
 
-    rests_at = 0.0
+    settled_at = 0.0
     while (time := min(pods.next_time(), _due(nodes))) < math.inf:
         if _due(nodes) <= time:
             nodes.advance(time)
         pods.advance(time)
         nodes.advance(time)
         pods.note_bindings(time)
-        rests_at = max(time, pods.last_end + group.empty_for)
+        settled_at = max(time, pods.last_end + group.empty_for)
 
-    (used,) = nodes.summary(rests_at)
+    (used,) = nodes.summary(settled_at)
     waits_s = sorted(pods.waits_s)
     return Trial(
         spare_nodes,
         min_nodes,
         median_wait_s=statistics.median(waits_s),
         p95_wait_s=waits_s[math.ceil(0.95 * len(waits_s)) - 1],
-        past_timeout=sum(wait_s > terms.timeout_s for wait_s in waits_s) / len(waits_s),
+        past_timeout=sum(wait_s > options.timeout_s for wait_s in waits_s) / len(waits_s),
         node_hours=round(used.node_hours - hours_before, 6),
         peak_nodes=used.peak_nodes,
     )
@@ -95,7 +96,7 @@ def run_trial(arrivals: Sequence[Arrival], terms: EstimateOptions, spare_nodes: 
 def _placeholders(node: Node, spare_nodes: int) -> Placeholders:
     sizing = PlaceholderSizer(Constraints(), requests={}, last={})
     sizing.update([node.name], {node.name: node}, Now(0, 0))
-    return Placeholders(_NAME, spare_nodes, tuple(sorted(sizing.size.items())))
+    return Placeholders(_HEADROOM, spare_nodes, tuple(sorted(sizing.size.items())))
 
 
 def _due(nodes: NodeAutoscaler) -> float:
