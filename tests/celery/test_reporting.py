@@ -135,9 +135,9 @@ async def test_an_application_publishes_and_exits_while_sublet_is_away(shop):
 
 
 async def test_the_newest_events_are_kept_until_sublet_is_back(site, monkeypatch, caplog):
-    monkeypatch.setattr(outbox, "MOST_KEPT", 2)
+    monkeypatch.setattr(outbox, "MAX_BUFFERED", 2)
     await site.stop("gateway")
-    box = outbox.Outbox(site.access())
+    box = outbox.TaskEventOutbox(site.access())
     box.put(TaskSubmitted(tenant="own", task="0"))
     await until(lambda: "kept until Sublet answers" in caplog.text)
     for task in "1234":
@@ -160,7 +160,7 @@ async def test_a_task_whose_pool_is_not_there_yet_is_sent_again_and_holds_up_no_
         return sum(each.question.event.task == task for each in site.asked(PublishEvent))
 
     monkeypatch.setattr(outbox, "POLICY_WAIT_S", 3)
-    box = outbox.Outbox(site.access())
+    box = outbox.TaskEventOutbox(site.access())
     box.put(TaskSubmitted(tenant="own", task="early", pool="missing"))
     await until(lambda: times_sent("early"))
     box.put(TaskSubmitted(tenant="own", task="other"))
@@ -171,4 +171,4 @@ async def test_a_task_whose_pool_is_not_there_yet_is_sent_again_and_holds_up_no_
 
 def test_a_bad_address_fails_at_once():
     with pytest.raises(SubletError, match="is not a gateway's URL"):
-        outbox.Outbox({"gateway": "ftp://127.0.0.1"})
+        outbox.TaskEventOutbox({"gateway": "ftp://127.0.0.1"})

@@ -82,7 +82,7 @@ async def test_tasks_that_share_a_process_run_together_and_report_no_peak(site):
 
 
 @either_way
-async def test_a_task_hears_that_it_is_cancelled_across_a_restart_of_the_gateway(site, tmp_path, isolated):
+async def test_a_task_learns_that_it_is_cancelled_across_a_restart_of_the_gateway(site, tmp_path, isolated):
     mark = tmp_path / "mark"
     async with working(site, chore, isolated=isolated):
         await site.client.submit("a", task="t", payload={"until": "cancelled", "mark": str(mark)})

@@ -1,6 +1,6 @@
-"""Hands a prefork child's events to the worker's main process.
+"""Passes a prefork child's events to the worker's main process.
 
-A task may have its process killed, which would lose the end of the task before it.
+A task may get its process killed, which would lose that process's unsent events about earlier tasks.
 """
 
 import os
@@ -9,40 +9,40 @@ import socket
 import threading
 
 from sublet.api.events import AnyTaskEvent
-from sublet.celery.outbox import Outbox
+from sublet.celery.outbox import TaskEventOutbox
 
 _LARGEST_EVENT_BYTES = 2**16
 
 
-class Relay:
-    def __init__(self, outbox: Outbox) -> None:
+class ChildRelay:
+    def __init__(self, outbox: TaskEventOutbox) -> None:
         self._outbox = outbox
-        self._main: int | None = None
-        self._child: int | None = None
+        self._main_pid: int | None = None
+        self._child_pid: int | None = None
 
     def open(self, **_: object) -> None:
-        """In the main process, before it forks."""
-        self._main = os.getpid()
+        """Called in the main process, before it forks."""
+        self._main_pid = os.getpid()
         self._inlet, self._outlet = socket.socketpair(type=socket.SOCK_DGRAM)
         self._reader = threading.Thread(target=self._read, name="sublet-relay", daemon=True)
         self._reader.start()
 
     def join(self, **_: object) -> None:
-        """In a child. One that was spawned and not forked has no socket, and speaks for itself."""
-        if self._main not in (None, os.getpid()):
-            self._child = os.getpid()
+        """Called in a child. A child that was spawned instead of forked has no socket, and sends directly."""
+        if self._main_pid not in (None, os.getpid()):
+            self._child_pid = os.getpid()
 
     def put(self, event: AnyTaskEvent) -> None:
-        if self._child != os.getpid() or not self._pass_on(event):
+        if self._child_pid != os.getpid() or not self._send_to_main(event):
             self._outbox.put(event)
 
     def flush(self, **_: object) -> None:
-        if self._main == os.getpid() and self._reader.is_alive():
+        if self._main_pid == os.getpid() and self._reader.is_alive():
             self._inlet.send(b"")
             self._reader.join()
         self._outbox.flush()
 
-    def _pass_on(self, event: AnyTaskEvent) -> bool:
+    def _send_to_main(self, event: AnyTaskEvent) -> bool:
         try:
             self._inlet.send(pickle.dumps(event), socket.MSG_DONTWAIT)
         except OSError:

@@ -1,4 +1,4 @@
-"""Turns Celery's signals into task events. Celery logs what a receiver raises, and goes on."""
+"""Turns Celery's signals into task events. If a receiver raises, Celery logs the error and goes on."""
 
 import atexit
 import os
@@ -15,8 +15,8 @@ from celery.utils.time import maybe_make_aware
 from celery.worker import WorkController
 
 from sublet.api.events import Outcome, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.celery.outbox import Outbox
-from sublet.celery.relay import Relay
+from sublet.celery.outbox import TaskEventOutbox
+from sublet.celery.relay import ChildRelay
 from sublet.client.options import Access
 
 _REPLACED = "Replaced by new task"
@@ -26,16 +26,16 @@ _REPLACED = "Replaced by new task"
 def report(
     app: Celery, *, tenant: str, pools: Mapping[str, str] | None = None, **access: Unpack[Access]
 ) -> None:
-    """Call it once, where the application is made, so that publishers and workers both do.
+    """Report the application's tasks. Call it once where `app` is created, so publishers and workers both do.
 
-    `pools` gives the pool for each queue, and other queues are then not reported. It makes `task_acks_late`
-    the application's default.
+    `pools` gives the pool for each queue, and other queues are then not reported. The call also makes
+    `task_acks_late` the application's default.
     """
     app.on_after_configure.connect(_default_to_late_acks, weak=False)
     if app.configured:
         _default_to_late_acks(app.conf)
-    relay = Relay(Outbox(access))
-    reporter = Reporter(app, tenant, pools, relay)
+    relay = ChildRelay(TaskEventOutbox(access))
+    reporter = SignalReporter(app, tenant, pools, relay)
     signals.worker_init.connect(relay.open, weak=False)
     signals.worker_init.connect(reporter.note_worker, weak=False)
     signals.worker_process_init.connect(relay.join, weak=False)
@@ -57,9 +57,12 @@ def _default_to_late_acks(source: Settings, **_: object) -> None:
     source.maps.insert(-1, {"task_acks_late": True})
 
 
-class Reporter:
-    def __init__(self, app: Celery, tenant: str, pools: Mapping[str, str] | None, relay: Relay) -> None:
-        self._app, self._tenant, self._pools, self._relay = app, tenant, pools, relay
+class SignalReporter:
+    def __init__(self, app: Celery, tenant: str, pools: Mapping[str, str] | None, relay: ChildRelay) -> None:
+        self._app = app
+        self._tenant = tenant
+        self._pools = pools
+        self._relay = relay
         self._worker = os.environ.get("SUBLET_WORKER") or socket.gethostname()
         self._controller: WorkController | None = None
         for pool in pools.values() if pools else [None]:
@@ -72,7 +75,7 @@ class Reporter:
     def published(
         self, sender: str, headers: Mapping[str, Any], body: Any, exchange: Any, routing_key: str, **_: object
     ) -> None:
-        """A task with an ETA counts at once, since nobody may be left to speak when it falls due."""
+        """Report a task with an ETA at once, since no process may be running when it falls due."""
         pool = self._pool_of(getattr(exchange, "name", exchange), routing_key)
         if pool or self._pools is None:
             task = headers.get("id") or body["id"]
@@ -82,25 +85,26 @@ class Reporter:
             )
 
     def started(self, task: Task, **_: object) -> None:
-        if self._concerns(task.request):
-            about, attempt = self._about(task.request.id), _attempt(task.request)
-            self._relay.put(TaskStarted(**about, attempt=attempt, concurrency=self._concurrency()))
+        if self._is_reported(task.request):
+            identity = self._identity(task.request.id)
+            attempt = _attempt(task.request)
+            self._relay.put(TaskStarted(**identity, attempt=attempt, concurrency=self._concurrency()))
 
     def returned(self, task: Task, state: str | None, retval: object, **_: object) -> None:
-        if self._concerns(request := task.request):
+        if self._is_reported(request := task.request):
             outcome = _outcome(state, retval)
             self._relay.put(
-                TaskFinished(**self._about(request.id), attempt=_attempt(request), outcome=outcome)
+                TaskFinished(**self._identity(request.id), attempt=_attempt(request), outcome=outcome)
             )
 
     def failed(self, task_id: str, exception: BaseException, **_: object) -> None:
-        """The worker's main process speaks for a child that was killed."""
+        """Report the end of a task whose child process was killed. This runs in the main process."""
         if isinstance(exception, WorkerLostError | TimeLimitExceeded):
-            self._relay.put(TaskFinished(**self._about(task_id), outcome="failed"))
+            self._relay.put(TaskFinished(**self._identity(task_id), outcome="failed"))
 
     def revoked(self, request: Context, **_: object) -> None:
-        if self._concerns(request):
-            self._relay.put(TaskFinished(**self._about(request.id), outcome="cancelled"))
+        if self._is_reported(request):
+            self._relay.put(TaskFinished(**self._identity(request.id), outcome="cancelled"))
 
     def _concurrency(self) -> int | None:
         """With `--autoscale`, the limit of Celery's pool is only its minimum."""
@@ -111,10 +115,10 @@ class Reporter:
         """A worker reads an ETA with no zone as UTC, and so does `maybe_make_aware`."""
         return maybe_make_aware(datetime.fromisoformat(eta)) if eta else None
 
-    def _about(self, task: str) -> dict[str, Any]:
+    def _identity(self, task: str) -> dict[str, Any]:
         return {"tenant": self._tenant, "task": task, "worker": self._worker}
 
-    def _concerns(self, request: Context) -> bool:
+    def _is_reported(self, request: Context) -> bool:
         route = request.delivery_info or {}
         return not request.is_eager and (
             self._pools is None or self._pool_of(route.get("exchange"), route.get("routing_key")) is not None
@@ -131,12 +135,12 @@ class Reporter:
 
 
 def _attempt(request: Context) -> int | None:
-    """Celery does not count redeliveries. With no number, the ledger takes a later start for a new one."""
+    """The attempt's number, or `None` for a redelivery. Celery does not count those, so the ledger does."""
     return None if (request.delivery_info or {}).get("redelivered") else request.retries + 1
 
 
 def _outcome(state: str | None, value: object) -> Outcome:
-    """Only `evicted` leaves a task open. Anything else would let the pool go to zero before it runs again."""
+    """Map Celery's state. A task that will run again must be `evicted`: only that outcome keeps it open."""
     if isinstance(value, Reject):
         return "evicted" if value.requeue else "failed"
     if isinstance(value, Ignore):

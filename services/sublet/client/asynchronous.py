@@ -1,4 +1,4 @@
-"""The client for those who submit tasks, or who report on their own queue's."""
+"""The client that submits tasks and holds nodes. It can also report on the tasks of an external queue."""
 
 import math
 import os
@@ -17,7 +17,7 @@ from sublet.api.gateway import HoldStatus, TaskStatus
 from sublet.api.validation import field_errors
 from sublet.client.connection import LONG_POLL_S, Connection
 from sublet.client.errors import RefusedError
-from sublet.client.holding import Hold, Keeper, OnChange
+from sublet.client.holds import Hold, HoldLease, OnChange
 from sublet.client.options import Access, HoldOptions, PlacementOptions, TaskOptions
 from sublet.client.task import outcome_of
 
@@ -40,16 +40,15 @@ class AsyncClient:
         await self._connection.close()
 
     async def submit(self, tenant: str, **options: Unpack[TaskOptions]) -> TaskStatus:
-        """Returns once the task is stored. A repeat changes nothing. Another task of its name is refused."""
+        """Return once the task is stored. A retry has no effect. Another task of that name is refused."""
         return await self._connection.call("POST", "/v1/tasks", _submission(tenant, options), TaskStatus)
 
     async def submit_many(self, tenant: str, tasks: Iterable[TaskOptions]) -> list[TaskStatus]:
-        """All are checked first. One that Sublet then refuses comes back with the outcome `refused`."""
+        """Validate all tasks, then submit them. A task that Sublet refuses has the outcome `refused`."""
         statuses = []
         for batch in _batches([_submission(tenant, options) for options in tasks]):
-            statuses += (
-                await self._connection.call("POST", "/v1/tasks/batch", batch, gateway.BatchStatus)
-            ).tasks
+            answer = await self._connection.call("POST", "/v1/tasks/batch", batch, gateway.BatchStatus)
+            statuses += answer.tasks
         return statuses
 
     async def status(self, tenant: str, task: str) -> TaskStatus:
@@ -57,7 +56,7 @@ class AsyncClient:
         return await self._connection.call("GET", "/v1/tasks", query, TaskStatus)
 
     async def wait(self, tenant: str, task: str, timeout: float | None = None) -> TaskStatus:
-        """The task once it has ended, however it did. Raises `TimeoutError` after `timeout` seconds."""
+        """Return the task once it has ended, with any outcome, or raise `TimeoutError` after `timeout`."""
         give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             wait_s = round(max(min(give_up_at - time.monotonic(), LONG_POLL_S), 0), 3)
@@ -70,14 +69,14 @@ class AsyncClient:
 
     async def cancel(self, tenant: str, task: str | None = None, *, job: str | None = None) -> int:
         """Cancel a task or a whole job. Returns how many tasks were open."""
-        wish = _checked(gateway.Cancellation, tenant=tenant, task=task, job=job)
-        return (await self._connection.call("POST", "/v1/tasks/cancel", wish, gateway.CancelledTasks)).tasks
+        body = _checked(gateway.Cancellation, tenant=tenant, task=task, job=job)
+        return (await self._connection.call("POST", "/v1/tasks/cancel", body, gateway.CancelledTasks)).tasks
 
     @asynccontextmanager
     async def running(
         self, tenant: str, task: str, *, worker: str | None = None, attempt: int | None = None
     ) -> AsyncIterator[None]:
-        """For an application with its own queue: reports that this worker is busy while the block runs."""
+        """Report that this worker is busy while the block runs, for an application with its own queue."""
         worker = worker or os.environ.get("SUBLET_WORKER") or socket.gethostname()
         started = _checked(TaskStarted, tenant=tenant, task=task, worker=worker, attempt=attempt)
         await self._connection.call("POST", "/v1/tasks/started", started, TaskStatus)
@@ -100,28 +99,28 @@ class AsyncClient:
         on_change: OnChange | None = None,
         **options: Unpack[HoldOptions],
     ) -> AsyncIterator[Hold]:
-        """Has whole nodes while the block runs. Raises `TimeoutError` if they take over `wait` seconds.
+        """Hold whole nodes while the block runs. Raise `TimeoutError` if they take over `wait` seconds.
 
         The block is not interrupted if the hold is lost, but leaving it then raises `HoldLostError`.
         """
-        keeper = Keeper(self._connection, _hold_submission(tenant, options), on_change)
+        lease = HoldLease(self._connection, _hold_submission(tenant, options), on_change)
         try:
-            yield await keeper.acquire(wait)
+            yield await lease.acquire(wait)
         except BaseException as error:
-            await keeper.release("failed" if isinstance(error, Exception) else "cancelled")
+            await lease.release("failed" if isinstance(error, Exception) else "cancelled")
             raise
-        await keeper.release("succeeded")
-        keeper.raise_if_lost()
+        await lease.release("succeeded")
+        lease.raise_if_lost()
 
     async def holds(self, tenant: str) -> list[HoldStatus]:
-        """Those that have not ended, in the order in which they are served."""
+        """List the holds that have not ended, in the order in which they are served."""
         query = _checked(gateway.HoldQuery, tenant=tenant)
         return (await self._connection.call("GET", "/v1/holds", query, gateway.HoldList)).holds
 
     async def break_hold(self, tenant: str, task: str) -> HoldStatus:
         """End a hold, whoever asked for it, and cancel its task."""
-        wish = _checked(gateway.NamedHold, tenant=tenant, task=task)
-        return await self._connection.call("POST", "/v1/holds/break", wish, HoldStatus)
+        request = _checked(gateway.NamedHold, tenant=tenant, task=task)
+        return await self._connection.call("POST", "/v1/holds/break", request, HoldStatus)
 
 
 def _batches(tasks: Iterable[TaskSubmitted]) -> Iterator[gateway.Batch]:
@@ -132,7 +131,8 @@ def _batches(tasks: Iterable[TaskSubmitted]) -> Iterator[gateway.Batch]:
         size_bytes += len(task.model_dump_json(exclude_defaults=True).encode())
         if len(batch) == gateway.LARGEST_BATCH or size_bytes > gateway.LARGEST_BODY_BYTES // 2:
             yield gateway.Batch(tasks=batch)
-            batch, size_bytes = [], 0
+            batch = []
+            size_bytes = 0
     if batch:
         yield gateway.Batch(tasks=batch)
 
@@ -141,14 +141,14 @@ def _submission(tenant: str, options: Mapping[str, Any]) -> TaskSubmitted:
     _check_names("task", options, TaskOptions.__annotations__)
     if isinstance(placement := options.get("placement"), Mapping):
         _check_names("placement", placement, Placement.model_fields)
-    # Named here and not by the gateway, so that a call that is repeated submits the same task.
+    # The client names the task, and not the gateway, so that a retry submits the same task.
     task = _checked(TaskSubmitted, **{"tenant": tenant, "task": uuid4().hex, **options})
     try:
-        complaint = gateway.why_too_large("payload", task.payload)
+        problem = gateway.why_too_large("payload", task.payload)
     except TypeError as error:
         raise RefusedError("InvalidData", f"payload cannot be written as JSON: {error}.") from None
-    if complaint:
-        raise RefusedError("PayloadTooLarge", complaint)
+    if problem:
+        raise RefusedError("PayloadTooLarge", problem)
     try:
         if task.placement and task.placement.select:
             task.placement.select.encode()
@@ -161,7 +161,7 @@ def _hold_submission(tenant: str, options: Mapping[str, Any]) -> TaskSubmitted:
     _check_names("hold", options, HoldOptions.__annotations__)
     rest = dict(options)
     placement = {name: rest.pop(name) for name in PlacementOptions.__annotations__ if name in rest}
-    # The caller cannot name it: two who chose one name would both believe that they were alone.
+    # The name is random, since two callers who chose the same name would share one hold unknowingly.
     return _submission(tenant, rest | {"task": f"hold-{uuid4().hex[:12]}", "placement": placement})
 
 
@@ -171,7 +171,7 @@ def _check_names(owner: str, given: Mapping[str, Any], known: Mapping[str, Any])
 
 
 def _checked(model: type[Model], **fields: object) -> Model:
-    """Refuses in the gateway's words what the gateway would refuse."""
+    """Validate a request locally, and raise the error that the gateway would give."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Calls to the gateway. Each is safe to repeat, and is repeated while the gateway is away."""
+"""HTTP calls to the gateway. Every call is idempotent, and is retried while the gateway is unavailable."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ from sublet.api.envelope import is_traceparent
 from sublet.api.gateway import DEFAULT_ADDRESS, Refusal
 from sublet.client.errors import RefusedError, SubletError, UnavailableError
 from sublet.client.options import Access
-from sublet.client.trust import POD_CREDENTIALS, Trust
+from sublet.client.trust_store import POD_CREDENTIALS, TrustStore
 
 if TYPE_CHECKING:
     import aiohttp
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer", bound=BaseModel)
 
 LONG_POLL_S = 25
-"""Under the idle timeout of most proxies."""
+"""This is below the idle timeout of most proxies."""
 POD_TOKEN_FILE = POD_CREDENTIALS / "token"
 
-_ANSWER_WITHIN_S = 20
-"""Beyond any wait. The gateway itself gives up on the ledger sooner."""
-_CONNECT_WITHIN_S = 5
-_LONGEST_PAUSE_S = 1
-_PASSING_STATUSES = (429, 502, 503, 504)
+_RESPONSE_TIMEOUT_S = 20
+"""This is added to a long poll's wait. The gateway's own timeout for the ledger is shorter."""
+_CONNECT_TIMEOUT_S = 5
+_MAX_BACKOFF_S = 1
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
 
 
 class _UntrustedError(Exception):
@@ -42,13 +42,14 @@ class Connection:
     def __init__(self, access: Access) -> None:
         self.url = _url(access.get("gateway") or os.environ.get("SUBLET_GATEWAY") or DEFAULT_ADDRESS)
         self._token_file = _token_file(access)
-        self._trust = Trust(self.url, access.get("ca_file") or os.environ.get("SUBLET_CA_FILE"))
+        self._trust = TrustStore(self.url, access.get("ca_file") or os.environ.get("SUBLET_CA_FILE"))
         self._has_been_answered = False
         self._patience_s = access.get("patience", 30)
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         self._trust.forget_event_loop()
         if session:
             await session.close()
@@ -60,47 +61,48 @@ class Connection:
         return answer
 
     async def poll(self, method: str, path: str, fields: BaseModel, expected: type[Answer]) -> Answer | None:
-        """`None` if the wait is over with nothing to say."""
-        pause_s, give_up_at = 0.05, None
+        """Like `call`, but return `None` if a long poll ends with no result."""
+        backoff_s = 0.05
+        give_up_at = None
         while True:
             try:
-                return self._read(*await self._send_trusting(method, path, fields), expected)
+                return self._read(*await self._send_reloading_ca(method, path, fields), expected)
             except UnavailableError:
                 give_up_at = give_up_at or time.monotonic() + self._patience_s
                 if time.monotonic() >= give_up_at:
                     raise
-            # At random, or all workers would come back to a restarted gateway at once.
-            await asyncio.sleep(random.uniform(pause_s / 2, pause_s))
-            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+            # Add jitter, or all workers would reconnect to a restarted gateway at once.
+            await asyncio.sleep(random.uniform(backoff_s / 2, backoff_s))
+            backoff_s = min(backoff_s * 2, _MAX_BACKOFF_S)
 
-    async def _send_trusting(self, method: str, path: str, fields: BaseModel) -> tuple[int, bytes]:
-        """A certificate is checked before anything is sent, so the token reaches no stranger."""
+    async def _send_reloading_ca(self, method: str, path: str, fields: BaseModel) -> tuple[int, bytes]:
+        """Reload the CA once if the certificate is untrusted. No token is sent to an unverified server."""
         try:
             return await self._send(method, path, fields)
         except _UntrustedError:
-            await self._trust.renew()
+            await self._trust.reload()
         try:
             return await self._send(method, path, fields)
         except _UntrustedError as error:
             # While a CA is being replaced, the gateways and their clients do not all learn of it at once.
-            may_pass = self._has_been_answered or self._trust.is_published
-            raise (UnavailableError if may_pass else SubletError)(str(error)) from None
+            is_transient = self._has_been_answered or self._trust.is_published
+            raise (UnavailableError if is_transient else SubletError)(str(error)) from None
 
     async def _send(self, method: str, path: str, fields: BaseModel) -> tuple[int, bytes]:
-        # Not at the top: it would double the time and memory that a task's own process needs to start.
+        # Importing this at the top would double the time and memory that a task's process needs to start.
         import aiohttp
 
         # Long polls hold their connections, so any limit would let them starve the other calls.
         self._session = self._session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-        timeout_s = getattr(fields, "wait", 0) + _ANSWER_WITHIN_S
+        timeout_s = getattr(fields, "wait", 0) + _RESPONSE_TIMEOUT_S
         try:
             async with self._session.request(
                 method,
                 self.url + path,
                 params=fields.model_dump(exclude_defaults=True) if method == "GET" else None,
                 data=exact_json.dump_model(fields, exclude_defaults=True) if method == "POST" else None,
-                headers={"Content-Type": "application/json", **self._authorization(), **_trace()},
-                timeout=aiohttp.ClientTimeout(total=timeout_s, connect=_CONNECT_WITHIN_S),
+                headers={"Content-Type": "application/json", **self._authorization(), **_trace_headers()},
+                timeout=aiohttp.ClientTimeout(total=timeout_s, connect=_CONNECT_TIMEOUT_S),
                 allow_redirects=False,
                 ssl=self._trust.context,
             ) as response:
@@ -114,7 +116,7 @@ class Connection:
             raise UnavailableError(f"No gateway answers at {self.url}: {_cause_of(error)}.") from None
 
     def _read(self, status: int, body: bytes, expected: type[Answer]) -> Answer | None:
-        failure = UnavailableError if status in _PASSING_STATUSES else SubletError
+        failure = UnavailableError if status in _TRANSIENT_STATUSES else SubletError
         try:
             if status in (200, 204):
                 return expected.model_validate(exact_json.loads(body)) if status == 200 else None
@@ -126,7 +128,7 @@ class Connection:
         raise RefusedError(refusal.reason, refusal.message)
 
     def _authorization(self) -> dict[str, str]:
-        """Read for every call, since the kubelet replaces the file before its token expires."""
+        """Read the token for every call, since the kubelet replaces the file before the token expires."""
         if self._token_file is None:
             return {}
         try:
@@ -140,8 +142,8 @@ class Connection:
         return {"Authorization": f"Bearer {token}"}
 
 
-def _trace() -> dict[str, str]:
-    """The application's current span, or else the one that its process was started in."""
+def _trace_headers() -> dict[str, str]:
+    """Propagate the application's current span, or else the one in which its process was started."""
     found = {"traceparent": os.environ.get("TRACEPARENT", "")}
     # An application that has not loaded OpenTelemetry has no span, and should not pay for loading it.
     if "opentelemetry.trace" in sys.modules:

@@ -2,11 +2,11 @@
 
 
 class SubletError(Exception):
-    """The text is one line that names the cause."""
+    """The base of the client's errors. The text is one line that names the cause."""
 
 
 class RefusedError(SubletError):
-    """The gateway has said no. Asking again would not help."""
+    """The gateway refused the request. A retry would not help."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(reason, message)
@@ -23,4 +23,4 @@ class HoldLostError(SubletError):
 
 
 class UnavailableError(SubletError):
-    """There was no answer for as long as the client is patient. The call may still have taken effect."""
+    """The gateway did not answer within `patience` seconds. The call may still have taken effect."""

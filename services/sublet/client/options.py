@@ -1,4 +1,4 @@
-"""What can be said of a task, and of the way to the gateway."""
+"""The keyword arguments that describe a task, a hold, and the connection to the gateway."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from sublet.api.events import Topology
 
 
-class _Where(TypedDict, total=False):
+class _NodeOptions(TypedDict, total=False):
     select: str
     """A CEL expression over `node`."""
     count: int
@@ -15,15 +15,15 @@ class _Where(TypedDict, total=False):
     drain_timeout: float | str
 
 
-class PlacementOptions(_Where, total=False):
+class PlacementOptions(_NodeOptions, total=False):
     """The fields of a task's `placement`."""
 
     exclusive: bool
 
 
-class HoldOptions(_Where, total=False):
+class HoldOptions(_NodeOptions, total=False):
     pool: str | Sequence[str]
-    """Whose nodes will do. The default is those of all the tenant's pools."""
+    """The pools whose nodes may be held. The default is all the tenant's pools."""
     token: str
     priority: int
     timeout: float | str
@@ -50,7 +50,7 @@ class TaskOptions(TypedDict, total=False):
 
 class Access(TypedDict, total=False):
     gateway: str | None
-    """Its URL. The default is `SUBLET_GATEWAY`, else that of `sublet run --embedded`."""
+    """The gateway's URL. The default is `SUBLET_GATEWAY`, else that of `sublet run --embedded`."""
     token_file: str | PathLike[str] | None
     """The default is `SUBLET_TOKEN_FILE`, else inside a pod its service account's token."""
     ca_file: str | PathLike[str] | None

@@ -10,18 +10,18 @@ from typing import Any, Self, TypeVar, Unpack
 
 from sublet.api.gateway import HoldStatus, TaskStatus
 from sublet.client.asynchronous import AsyncClient
-from sublet.client.holding import Hold, OnChange
+from sublet.client.holds import Hold, OnChange
 from sublet.client.options import Access, HoldOptions, TaskOptions
 
 Result = TypeVar("Result")
 
 
 class Client:
-    """Each method is `AsyncClient`'s. Threads may share one, but a forked process needs its own."""
+    """Has the methods of `AsyncClient`. Threads may share a client, but a forked process needs its own."""
 
     def __init__(self, **access: Unpack[Access]) -> None:
         self._client = AsyncClient(**access)
-        # In a thread of its own, it also works where a loop is already running, as in a notebook.
+        # The loop has its own thread, so that the client also works inside a running loop, as in a notebook.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="sublet", daemon=True)
         self._thread.start()
@@ -78,17 +78,18 @@ class Client:
 
     @contextmanager
     def _within(self, context: AbstractAsyncContextManager[Result]) -> Iterator[Result]:
-        entered, turn = AsyncExitStack(), asyncio.Lock()
+        entered = AsyncExitStack()
+        lock = asyncio.Lock()
 
-        async def in_turn(step: Callable[[], Awaitable[Any]]) -> Any:
-            """After Ctrl-C, leaving must wait for the entry that was cut short to undo what it had done."""
-            async with turn:
+        async def locked(step: Callable[[], Awaitable[Any]]) -> Any:
+            """After Ctrl-C, the exit must wait until the interrupted entry has cleaned up."""
+            async with lock:
                 return await step()
 
         try:
-            yield self._run(in_turn(partial(entered.enter_async_context, context)))
+            yield self._run(locked(partial(entered.enter_async_context, context)))
         except BaseException:
-            self._run(in_turn(partial(entered.__aexit__, *sys.exc_info())))
+            self._run(locked(partial(entered.__aexit__, *sys.exc_info())))
             raise
         self._run(entered.aclose())
 
@@ -100,7 +101,7 @@ class Client:
             future.cancel()  # After Ctrl-C, the call would go on by itself.
 
     async def _shut_down(self) -> None:
-        """Other threads' calls end first, or they would wait for ever on a loop that has stopped."""
+        """Cancel other threads' calls first, or they would wait for ever on a loop that has stopped."""
         calls = asyncio.all_tasks() - {asyncio.current_task()}
         for call in calls:
             call.cancel()

@@ -1,4 +1,4 @@
-"""A task as the function that runs it sees it, and how a run of it ends."""
+"""A task as its function sees it, and the interface between the worker and one attempt."""
 
 from collections.abc import MutableSequence
 from datetime import UTC, datetime
@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from sublet.api.gateway import AttemptOutcome, Lease
 
 DEADLINE, CANCELLED = range(2)
+"""Indexes into the flags through which the worker signals a running task."""
 
 
 class HandBack(Exception):  # noqa: N818 (it is no error)
@@ -16,7 +17,7 @@ class HandBack(Exception):  # noqa: N818 (it is no error)
 
 
 class Task:
-    def __init__(self, lease: Lease, news: MutableSequence[float]) -> None:
+    def __init__(self, lease: Lease, flags: MutableSequence[float]) -> None:
         self.name = lease.task
         self.tenant = lease.tenant
         self.pool = lease.pool
@@ -27,38 +28,38 @@ class Task:
         self.payload: Any = lease.payload
         self.traceparent = lease.traceparent
         self.index = lease.index
-        """Among the workers of a task with a `placement`. `hosts` and `addresses` are theirs, by index."""
+        """This worker's rank in a task with a `placement`. `hosts` and `addresses` list all its workers."""
         self.hosts = lease.hosts
         self.addresses = lease.addresses
-        # Plain numbers, so that they can lie in memory that the worker shares with the task's process.
-        self._news = news
+        # These are plain numbers, so that they can be in memory that is shared with the worker's process.
+        self._flags = flags
 
     @property
     def deadline(self) -> datetime | None:
         """When the worker will be stopped, while it is under notice. A notice can be withdrawn."""
-        return datetime.fromtimestamp(time, UTC) if (time := self._news[DEADLINE]) else None
+        return datetime.fromtimestamp(time, UTC) if (time := self._flags[DEADLINE]) else None
 
     @property
     def cancelled(self) -> bool:
         """Whether the attempt no longer counts: cancelled, out of time, or given to another worker."""
-        return bool(self._news[CANCELLED])
+        return bool(self._flags[CANCELLED])
 
 
-class Ending(NamedTuple):
+class AttemptResult(NamedTuple):
     outcome: AttemptOutcome
     result: JsonValue = None
     message: str | None = None
     peak_memory: int | None = None
 
 
-class Run(Protocol):
-    """One attempt, in a worker."""
+class RunningAttempt(Protocol):
+    """One attempt at a task in this worker. Each way to run a task implements it."""
 
-    def warn(self, deadline: datetime | None) -> None:
-        """Pass on a notice, or its withdrawal."""
+    def set_deadline(self, deadline: datetime | None) -> None:
+        """Pass on a notice's deadline, or `None` if the notice is withdrawn."""
 
-    async def perform(self) -> Ending:
-        """Cancelling it stops the task, and takes until that has stopped."""
+    async def run(self) -> AttemptResult:
+        """Run the task. Cancelling this call stops the task, and waits until it has stopped."""
 
 
 def outcome_of(error: BaseException) -> AttemptOutcome:

@@ -3,15 +3,17 @@
 import asyncio
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Unpack
 
+from sublet.api.gateway import Lease
 from sublet.client.connection import Connection
-from sublet.client.container import ensure_temporary_folder
-from sublet.client.functions import Function, IsolatedRun, SharedRun
+from sublet.client.execution.container import ensure_temporary_folder
+from sublet.client.execution.functions import Function, InProcessAttempt, IsolatedAttempt
+from sublet.client.execution.watchdog import ProcessWatchdog
+from sublet.client.execution.worker_loop import WorkerLoop
 from sublet.client.options import Access
-from sublet.client.slots import Slots
-from sublet.client.warden import Warden
+from sublet.client.task import RunningAttempt
 
 
 class Worker:
@@ -36,38 +38,41 @@ class Worker:
     ) -> None:
         if isolated:
             _check_importable(function)
-        self._function, self._isolated, self._grace_s, self._name = function, isolated, grace, name
+        self._function = function
+        self._isolated = isolated
+        self._grace_s = grace
+        self._name = name
         self._connection = Connection(access)
 
     def run(self) -> None:
         """Work until SIGTERM or SIGINT."""
-        with self._slots() as slots:
-            asyncio.run(slots.run_until_signalled())
+        with self._open_loop() as loop:
+            asyncio.run(loop.run_until_signalled())
 
     async def serve(self) -> None:
         """Work until cancelled, in a program that has its own event loop and signals."""
-        with self._slots() as slots:
-            working = asyncio.create_task(slots.run())
+        with self._open_loop() as loop:
+            working = asyncio.create_task(loop.run())
             try:
                 await asyncio.shield(working)
             except asyncio.CancelledError:
-                slots.stop()
+                loop.stop()
                 await working
                 raise
 
     @contextmanager
-    def _slots(self) -> Iterator[Slots]:
-        function, settings = self._function, (self._name, self._grace_s)
-        if self._isolated:
-            ensure_temporary_folder()
-            with Warden() as warden:
-                yield Slots(
-                    self._connection, lambda lease, _: IsolatedRun(function, lease, warden), *settings
-                )
-        else:
-            yield Slots(
-                self._connection, lambda lease, n: SharedRun(function, lease, is_alone=n == 1), *settings
-            )
+    def _open_loop(self) -> Iterator[WorkerLoop]:
+        with ExitStack() as stack:
+            if self._isolated:
+                ensure_temporary_folder()
+            watchdog = stack.enter_context(ProcessWatchdog()) if self._isolated else None
+
+            def begin(lease: Lease, concurrency: int) -> RunningAttempt:
+                if watchdog:
+                    return IsolatedAttempt(self._function, lease, watchdog)
+                return InProcessAttempt(self._function, lease, is_alone=concurrency == 1)
+
+            yield WorkerLoop(self._connection, begin, self._name, self._grace_s)
 
 
 def _check_importable(function: Function) -> None:

@@ -21,5 +21,5 @@ def kinds_of(findings):
     return sorted(f"{each.severity} {each.reason}" for each in findings)
 
 
-def said(findings):
+def text_of(findings):
     return "\n".join(f"{each.subject}: {each.message} {each.fix}" for each in findings)

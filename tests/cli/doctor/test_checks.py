@@ -8,17 +8,17 @@ from loadtest.stack.documents import document
 from loadtest.stack.kubernetes.helm import CHART, helm
 from sublet.adapters.bus.kafka.durability import Durability
 from sublet.api.policy import Policy
+from sublet.cli.doctor.checks.conflicts import check_autoscalers
 from sublet.cli.doctor.checks.installation import check_installation
 from sublet.cli.doctor.checks.permissions import needed_by
 from sublet.cli.doctor.checks.platform import OLDEST_KUBERNETES, check_add_ons, check_version
 from sublet.cli.doctor.checks.quotas import check_quotas
-from sublet.cli.doctor.checks.rivals import check_autoscalers
 from sublet.cli.doctor.checks.topics import KafkaSnapshot, check_durability
 from sublet.cli.doctor.checks.workloads import check_workloads
-from sublet.cli.doctor.snapshot import Permission, Snapshot, Workload
+from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload, RbacRule
 from sublet.controllers.framework.cluster import Failure, Pod
 from sublet.runtime.topics import Topics
-from tests.cli.doctor.running import kinds_of, said
+from tests.cli.doctor.running import kinds_of, text_of
 
 
 def snapshot_with(*namespaces, pods=(), **lists):
@@ -26,10 +26,10 @@ def snapshot_with(*namespaces, pods=(), **lists):
     pools = [document("Pool", each, each, tenant="a", targetRef={"name": "work"}) for each in namespaces]
     tenants = [document("Tenant", "a", reserved={"cpu": 4})]
     policy = Policy(grids=[document("Grid", "main")], tenants=tenants, pools=pools)
-    snapshot = Snapshot(0, {}, lists, policy=policy)
+    snapshot = ClusterSnapshot(0, {}, lists, policy=policy)
     for pool in policy.pools:
         deployment = manifests.deployment(pool.metadata.namespace, "work")
-        snapshot.workloads[pool.key] = Workload(pool, deployment, list(pods))
+        snapshot.workloads[pool.key] = PoolWorkload(pool, deployment, list(pods))
     return snapshot
 
 
@@ -43,7 +43,8 @@ def named(name, namespace="x", owner=None, **spec):
 )
 def test_an_old_kubernetes_is_an_error(version, is_old):
     assert (
-        kinds_of(check_version(Snapshot(0, {"gitVersion": version}))) == ["error KubernetesTooOld"] * is_old
+        kinds_of(check_version(ClusterSnapshot(0, {"gitVersion": version})))
+        == ["error KubernetesTooOld"] * is_old
     )
 
 
@@ -54,7 +55,9 @@ def test_the_oldest_kubernetes_is_the_charts():
 
 
 def test_a_headroom_needs_the_priority_class():
-    snapshot = Snapshot(0, {}, {"PriorityClass": []}, policy=Policy(headrooms=[document("Headroom", "h")]))
+    snapshot = ClusterSnapshot(
+        0, {}, {"PriorityClass": []}, policy=Policy(headrooms=[document("Headroom", "h")])
+    )
     assert kinds_of(check_add_ons(snapshot)) == ["error PriorityClassMissing"]
     snapshot.lists["PriorityClass"].append(manifests.placeholder_class())
     assert kinds_of(check_add_ons(snapshot)) == []
@@ -140,7 +143,7 @@ def test_the_permissions_that_it_asks_about_are_those_that_the_chart_grants(rend
     assert snapshot.components
     for component in snapshot.components:
         granted = {
-            Permission(verb, ".".join(filter(None, (resource, group))) + slash + subresource, namespace, name)
+            RbacRule(verb, ".".join(filter(None, (resource, group))) + slash + subresource, namespace, name)
             for binding in objects
             if component.account in (subject["name"] for subject in binding.get("subjects", ()))
             for namespace in [binding["metadata"].get("namespace", "")]
@@ -194,4 +197,4 @@ def test_a_crashing_sublet_is_quoted_by_its_last_log_line(render):
     snapshot.own_pods = [{"metadata": metadata, "status": {"containerStatuses": [container]}}]
     found = list(check_installation(snapshot))
     assert kinds_of(found) == ["error NotReady", "warning DryRun"]
-    assert "CrashLoopBackOff: Could not connect to broker: there is no such host." in said(found)
+    assert "CrashLoopBackOff: Could not connect to broker: there is no such host." in text_of(found)

@@ -8,7 +8,7 @@ import sys
 from loadtest.stack.process import LOOPBACK, free_port
 from loadtest.stack.rigs.chart import installed_by_chart
 from loadtest.stack.rigs.installation import Layout
-from tests.cli.doctor.running import doctor, kinds_of, said
+from tests.cli.doctor.running import doctor, kinds_of, text_of
 from tests.command import sublet
 from tests.repository import ROOT
 
@@ -54,9 +54,11 @@ def test_after_helm_install_it_waits_for_the_services_and_then_finds_no_error(ka
         control_plane.kubectl("wait", counted, f"--namespace={installation.name}", "deployment/a")
         found = doctor(*flags)
         # This stack has no Services, so its API server reaches no webhook.
-        assert kinds_of(found) == ["warning NotReplicated", "warning WebhookUnused"], said(found)
+        assert kinds_of(found) == ["warning NotReplicated", "warning WebhookUnused"], text_of(found)
 
-        assert f"Give --topic-prefix {installation.name}." in said(doctor(*cluster, "--topic-prefix=other"))
+        assert f"Give --topic-prefix {installation.name}." in text_of(
+            doctor(*cluster, "--topic-prefix=other")
+        )
 
 
 def test_the_manual_lists_every_reason():

@@ -10,7 +10,7 @@ from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.kafka.admin import config_of
 from sublet.cli.doctor import read_kafka
 from sublet.runtime.topics import Topics
-from tests.cli.doctor.running import doctor, kinds_of, said
+from tests.cli.doctor.running import doctor, kinds_of, text_of
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_with_no_topics_it_asks_about_the_prefix_and_creates_none(kafka, topics)
     for _ in range(2):
         found = examine(kafka, topics)
         assert kinds_of(found) == ["error TopicMissing"]
-        assert f"None of Sublet's topics exists under the prefix {topics.prefix}." in said(found)
+        assert f"None of Sublet's topics exists under the prefix {topics.prefix}." in text_of(found)
 
 
 def test_each_wrong_setting_is_named_with_its_topic(kafka, topics):
@@ -77,4 +77,4 @@ def test_each_wrong_setting_is_named_with_its_topic(kafka, topics):
         f"refused. This holds for {topics.prefix}.journal.ledger.",
         "no leader: actuator, balancer, intake, ledger,",
     ):
-        assert phrase in said(found)
+        assert phrase in text_of(found)

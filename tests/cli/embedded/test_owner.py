@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from sublet.cli.embedded.owner import KNOWS_CALLERS, only_for_owner
-from sublet.client.processes import in_thread
+from sublet.client.execution.processes import in_thread
 
 NOBODY = 65534
 

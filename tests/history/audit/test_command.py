@@ -10,7 +10,7 @@ from tests.command import sublet
 
 
 @pytest.fixture(scope="module")
-def told(tmp_path_factory):
+def simulated(tmp_path_factory):
     policy, workload = demo_story.write(folder := tmp_path_factory.mktemp("story"))
     sublet("simulate", policy, workload, "--events", folder / "events.jsonl")
     return policy, folder / "events.jsonl"
@@ -45,19 +45,19 @@ def add_a_worker(events):
     return extra, "capacity"
 
 
-def test_the_story_passes(told):
-    assert sublet("audit", *told).output.startswith("No breach in ")
+def test_the_story_passes(simulated):
+    assert sublet("audit", *simulated).output.startswith("No breach in ")
 
 
 @pytest.mark.parametrize("edit", [move_an_eviction_early, delete_a_notice, delete_an_eviction, add_a_worker])
-def test_an_edited_story_fails_at_that_event(told, edit, tmp_path):
-    events = [json.loads(line) for line in told[1].read_text().splitlines()]
+def test_an_edited_story_fails_at_that_event(simulated, edit, tmp_path):
+    events = [json.loads(line) for line in simulated[1].read_text().splitlines()]
     culprit, rule = edit(events)
     # What follows the culprit changes nothing, and takes long to read.
     kept = events[: events.index(culprit) + 1000]
     (edited := tmp_path / "edited.jsonl").write_text("\n".join(["# Edited.", *map(json.dumps, kept)]))
 
-    breach = json.loads(sublet("audit", told[0], edited, "--json", status=1).output)["breach"]
+    breach = json.loads(sublet("audit", simulated[0], edited, "--json", status=1).output)["breach"]
 
     assert (breach["line"], breach["id"], breach["rule"]) == (events.index(culprit) + 2, culprit["id"], rule)
 
@@ -69,23 +69,23 @@ def written(tmp_path, name, time="2026-03-02T08:00:00Z", **data):
     return path
 
 
-def test_a_breach_is_one_line(told, tmp_path):
+def test_a_breach_is_one_line(simulated, tmp_path):
     growth = {"tenant": "app-a", "pool": "app-a", "previous": 0, "replicas": 1001, "remove": []}
     events = written(tmp_path, "replica-change", **growth)
-    assert sublet("audit", told[0], events, status=1).output == (
+    assert sublet("audit", simulated[0], events, status=1).output == (
         f"{events}:1: replica-change e1 at 2026-03-02T08:00:00.000000Z breaks the rule `capacity`: "
         "Pool app-a grows to 1001, which brings the grid to 1001 cpu of 1000.\n"
     )
 
 
-def test_the_events_of_another_policy_are_bad_input(told, tmp_path):
+def test_the_events_of_another_policy_are_bad_input(simulated, tmp_path):
     events = written(tmp_path, "replica-change", tenant="x", pool="y", previous=0, replicas=1, remove=[])
-    assert "pools that it does not have: x/y." in sublet("audit", told[0], events, status=2).output
+    assert "pools that it does not have: x/y." in sublet("audit", simulated[0], events, status=2).output
 
 
 @pytest.mark.parametrize(
     ("text", "cause"), [("{oops", ":1: The record is not JSON"), ("# None.", "no events")]
 )
-def test_a_file_without_events_is_bad_input(told, tmp_path, text, cause):
+def test_a_file_without_events_is_bad_input(simulated, tmp_path, text, cause):
     (events := tmp_path / "events.jsonl").write_text(text)
-    assert cause in sublet("audit", told[0], events, status=2).output
+    assert cause in sublet("audit", simulated[0], events, status=2).output

@@ -13,7 +13,7 @@ from loadtest.stack.servers.http import http_stand_in
 from loadtest.stack.waiting import until
 from sublet.adapters.cluster.kubernetes.published_ca import publish_ca
 from sublet.cli.shared.listeners import tls_context
-from sublet.client import AsyncClient, SubletError, UnavailableError, trust
+from sublet.client import AsyncClient, SubletError, UnavailableError, trust_store
 
 HOST = "sublet-gateway.grid"
 CONFIG_MAP = "/api/v1/namespaces/grid/configmaps/sublet-gateway-ca"
@@ -22,7 +22,7 @@ CONFIG_MAP = "/api/v1/namespaces/grid/configmaps/sublet-gateway-ca"
 @pytest.fixture
 async def files(site, tmp_path, monkeypatch):
     """The certificate and the key of a gateway that HOST leads to."""
-    monkeypatch.setattr(trust, "_READ_AGAIN_AFTER_S", 0)
+    monkeypatch.setattr(trust_store, "_READ_AGAIN_AFTER_S", 0)
     resolve = socket.getaddrinfo
     monkeypatch.setattr(
         socket, "getaddrinfo", lambda _host, *rest, **more: resolve("127.0.0.1", *rest, **more)
@@ -49,7 +49,7 @@ async def pod(site, files, tmp_path, monkeypatch):
     (pod.folder / "token").write_text("of-the-pod")
     tls = tls_context(pod.folder / "ca.crt", tmp_path / "server.key")
     async with http_stand_in(get, "GET /{path:.*}", tls) as url:
-        monkeypatch.setattr(trust, "POD_CREDENTIALS", pod.folder)
+        monkeypatch.setattr(trust_store, "POD_CREDENTIALS", pod.folder)
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", url.rpartition(":")[2])
         yield pod

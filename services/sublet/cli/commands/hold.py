@@ -69,9 +69,9 @@ def _run(
     from tempfile import TemporaryDirectory
 
     from sublet.client import AsyncClient
-    from sublet.client.container import ensure_temporary_folder, fork_under_init
-    from sublet.client.held_command import HeldCommand
-    from sublet.client.warden import Warden
+    from sublet.client.execution.container import ensure_temporary_folder, fork_under_init
+    from sublet.client.execution.held_command import HeldCommand
+    from sublet.client.execution.watchdog import ProcessWatchdog
 
     async def run(held: HeldCommand) -> int:
         async with AsyncClient(**access) as client:
@@ -79,10 +79,10 @@ def _run(
 
     fork_under_init()
     ensure_temporary_folder()
-    with TemporaryDirectory(prefix="sublet-") as scratch, Warden() as warden:
+    with TemporaryDirectory(prefix="sublet-") as scratch, ProcessWatchdog() as watchdog:
         try:
             return asyncio.run(
-                run(HeldCommand(command, warden, Path(scratch), partial(click.echo, err=True)))
+                run(HeldCommand(command, watchdog, Path(scratch), partial(click.echo, err=True)))
             )
         except TimeoutError as error:
             raise CommandError(error) from None

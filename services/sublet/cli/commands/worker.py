@@ -29,7 +29,7 @@ def worker(
     notice, the file named in SUBLET_NOTICE_FILE exists and holds the deadline, and exit status 75 hands the
     task back.
     """
-    from sublet.client.container import ensure_temporary_folder, fork_under_init
+    from sublet.client.execution.container import ensure_temporary_folder, fork_under_init
 
     # Before the other imports, so that the process that stays behind is small.
     fork_under_init()
@@ -39,19 +39,19 @@ def worker(
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
-    from sublet.client.command import CommandRun
     from sublet.client.connection import Connection
-    from sublet.client.slots import Slots
-    from sublet.client.warden import Warden
+    from sublet.client.execution.command import CommandAttempt
+    from sublet.client.execution.watchdog import ProcessWatchdog
+    from sublet.client.execution.worker_loop import WorkerLoop
 
     check_command(command, "sublet worker -- python task.py")
     logging.basicConfig(level=logging.WARNING if quiet else logging.INFO, format="%(asctime)s %(message)s")
     with calling_gateway():
         ensure_temporary_folder()
-    with calling_gateway(), TemporaryDirectory(prefix="sublet-") as scratch, Warden() as warden:
-        slots = Slots(
+    with calling_gateway(), TemporaryDirectory(prefix="sublet-") as scratch, ProcessWatchdog() as watchdog:
+        slots = WorkerLoop(
             Connection(access),
-            lambda lease, _: CommandRun(command, lease, warden, Path(scratch)),
+            lambda lease, _: CommandAttempt(command, lease, watchdog, Path(scratch)),
             name,
             stop_grace,
         )

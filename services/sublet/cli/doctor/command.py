@@ -13,7 +13,7 @@ from sublet.cli.shared.options import FILE, duration, env_option, reading_files,
 if TYPE_CHECKING:
     from sublet.cli.doctor.findings import Finding
 
-_AGAIN_AFTER_S = 2
+_RETRY_AFTER_S = 2
 
 
 @click.command()
@@ -36,7 +36,7 @@ def doctor(
     prints_json: bool,
     **brokers: Unpack[KafkaFlags],
 ) -> None:
-    """Check the cluster, Kafka and the policy, and say how to mend each finding.
+    """Check the cluster, Kafka and the policy, and say how to fix each finding.
 
     It changes nothing. The exit status is 1 if it finds an error, or cannot reach Kubernetes or Kafka.
     """
@@ -48,10 +48,10 @@ def doctor(
     import time
 
     from sublet.adapters.files.policy import read_policy
-    from sublet.cli.doctor.examine import examine_cluster, examine_kafka
     from sublet.cli.doctor.report import as_json, as_text
+    from sublet.cli.doctor.run_checks import examine_cluster, examine_kafka
 
-    # It logs every retry, where one finding says the same.
+    # aiokafka logs every retry, while one finding says the same.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     with reading_files():
         file = read_policy(policy) if policy and not kafka_only else None
@@ -67,6 +67,6 @@ def doctor(
         fails = any(strict or each.severity == "error" for each in findings)
         if not fails or time.monotonic() >= deadline:
             break
-        time.sleep(_AGAIN_AFTER_S)
+        time.sleep(_RETRY_AFTER_S)
     click.echo(as_json(findings) if prints_json else as_text(findings))
     click.get_current_context().exit(int(fails))

@@ -1,4 +1,4 @@
-"""What a check reports, and the words that several checks share."""
+"""The result of a check, and helpers that format its message."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,10 +30,6 @@ def some_of(names: Iterable[str]) -> str:
     return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def amount_of(resource: str, thousandths: int) -> str:
     """As in `1.5 cpu` or `4Gi memory`."""
     if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
@@ -42,5 +38,5 @@ def amount_of(resource: str, thousandths: int) -> str:
 
 
 def sentence(text: object) -> str:
-    """Someone else's words, on one line and with a full stop."""
+    """Put a message from Kubernetes or Kafka on one line, and end it with a full stop."""
     return " ".join(str(text).split()).rstrip(".") + "."

@@ -22,9 +22,16 @@ from sublet.adapters.cluster.kubernetes.read.objects import other_gates, read_po
 from sublet.adapters.cluster.kubernetes.watch.reflector import PAGE_SIZE, PAGE_TIMEOUT_S, key_of
 from sublet.api.policy import Policy
 from sublet.cli.doctor.checks.permissions import needed_by
-from sublet.cli.doctor.checks.policy import judge
+from sublet.cli.doctor.checks.policy import validate_policy
 from sublet.cli.doctor.checks.references import CLAIM, pull_secrets_of, required_by
-from sublet.cli.doctor.snapshot import OWN_LABEL, POLICY_KINDS, Permission, Reference, Snapshot, Workload
+from sublet.cli.doctor.snapshot import (
+    OWN_LABEL,
+    POLICY_KINDS,
+    ClusterSnapshot,
+    PoolWorkload,
+    RbacRule,
+    Reference,
+)
 from sublet.controllers.framework.cluster import ClusterError, Pod
 
 _LISTS = {
@@ -41,49 +48,56 @@ _LISTS = {
 }
 _CRDS_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-_AT_ONCE = 8
+_MAX_CONCURRENT = 8
 
 
 class ClusterReader:
-    """A refusal skips only what needed the answer. Any other failure raises `ClusterError`."""
+    """A refused request skips only the checks that need its answer. Other failures raise `ClusterError`."""
 
     def __init__(self, connection: ApiConnection) -> None:
         self._connection = connection
         self.refused: dict[str, StatusError] = {}
-        """By what could not be done, as in `list Node objects`, the first refusal."""
+        """The first refusal of each action, such as `list Node objects`."""
 
-    async def read(self, policy: Policy | None, time: float) -> Snapshot:
-        """With no policy, the cluster's objects are the policy."""
-        snapshot = Snapshot(time, await self._connection.get("/version"), policy_is_file=policy is not None)
+    async def read(self, policy: Policy | None, time: float) -> ClusterSnapshot:
+        """Read the snapshot. If `policy` is `None`, the policy is read from the cluster too."""
+        snapshot = ClusterSnapshot(
+            time, await self._connection.get("/version"), policy_is_file=policy is not None
+        )
         if not isinstance(snapshot.version, dict) or "gitVersion" not in snapshot.version:
             raise ClusterError("The kubeconfig's server is not a Kubernetes API server: it has no version.")
         paths = _LISTS | {kind: resources_path(kind) for kind in POLICY_KINDS if policy is None}
-        await self._all((f"list {kind} objects", self._list(snapshot, kind, paths[kind])) for kind in paths)
-        await self._all([("list Pod objects", self._pods(snapshot)), ("read the CRDs", self._crds(snapshot))])
+        await self._run_all(
+            (f"list {kind} objects", self._list(snapshot, kind, paths[kind])) for kind in paths
+        )
+        await self._run_all(
+            [("list Pod objects", self._pods(snapshot)), ("read the CRDs", self._crds(snapshot))]
+        )
         if policy is None and not snapshot.lists.keys() >= set(POLICY_KINDS):
-            # With one kind unread, the objects of the others would seem to refer to nothing.
+            # If one kind is unreadable, drop all: the others' references to it would seem to be dangling.
             snapshot.lists = {kind: each for kind, each in snapshot.lists.items() if kind not in POLICY_KINDS}
-        snapshot.policy = policy or judge(snapshot.policy_objects, time)[0]
+        snapshot.policy = policy or validate_policy(snapshot.policy_objects, time)[0]
         snapshot.workloads = _workloads_in(snapshot)
 
-        await self._all(
+        await self._run_all(
             ("try a pod in a dry run", self._try_pod(each)) for each in snapshot.workloads.values()
         )
-        await self._all(
+        await self._run_all(
             (f"get {each.kind} objects", self._get(snapshot, each)) for each in _references(snapshot)
         )
-        await self._all(
+        await self._run_all(
             ("review Sublet's permissions", self._review(snapshot, each.namespace, each.account, permission))
             for each in snapshot.components
             for permission in needed_by(each, snapshot.policy)
         )
         if snapshot.policy.has_balance:
-            await self._all([("read the metrics API", self._metrics(snapshot))])
+            await self._run_all([("read the metrics API", self._metrics(snapshot))])
         return snapshot
 
-    async def _all(self, requests: Iterable[tuple[str, Awaitable[None]]]) -> None:
-        """Awaits a few at a time. Each comes with words for what it does, in case it is refused."""
-        queue, failures = iter(requests), []
+    async def _run_all(self, requests: Iterable[tuple[str, Awaitable[None]]]) -> None:
+        """Run requests a few at a time. Each comes with the name of its action, in case it is refused."""
+        queue = iter(requests)
+        failures = []
 
         async def work() -> None:
             for action, request in queue:
@@ -96,7 +110,7 @@ class ClusterReader:
                         failures.append(error)
                         return
 
-        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        await asyncio.gather(*(work() for _ in range(_MAX_CONCURRENT)))
         if failures:
             raise failures[0]
 
@@ -119,29 +133,32 @@ class ClusterReader:
                 raise
             return None
 
-    async def _list(self, snapshot: Snapshot, kind: str, path: str) -> None:
+    async def _list(self, snapshot: ClusterSnapshot, kind: str, path: str) -> None:
         # Anyone may ask whether an API exists, so a cluster without KEDA needs no permission for it.
         served = await self._find(path.rpartition("/")[0]) or {"resources": []}
         is_served = path.rpartition("/")[2] in (each["name"] for each in served["resources"])
         snapshot.lists[kind] = [item async for item in self._items(path)] if is_served else []
 
-    async def _crds(self, snapshot: Snapshot) -> None:
+    async def _crds(self, snapshot: ClusterSnapshot) -> None:
         if not snapshot.policy_is_file:
             found = [await self._find(f"{_CRDS_PATH}/{kind.lower()}s.sublet.dev") for kind in POLICY_KINDS]
             snapshot.lists["CustomResourceDefinition"] = [each for each in found if each]
 
-    async def _pods(self, snapshot: Snapshot) -> None:
-        homes = {each.namespace for each in snapshot.components}
+    async def _pods(self, snapshot: ClusterSnapshot) -> None:
+        own_namespaces = {each.namespace for each in snapshot.components}
         async for item in self._items("/api/v1/pods"):
             metadata = item["metadata"]
-            if pod := read_pod(item, metadata["namespace"] if metadata["namespace"] in homes else None):
+            if pod := read_pod(
+                item, metadata["namespace"] if metadata["namespace"] in own_namespaces else None
+            ):
                 snapshot.pods.append(pod)
                 if OWN_LABEL in metadata.get("labels", {}).items():
                     snapshot.own_pods.append(item)
 
-    async def _try_pod(self, workload: Workload) -> None:
-        """Admission adds defaults and sidecars, and refuses, just as it would for a real worker."""
-        metadata, spec = workload.template.get("metadata", {}), workload.template["spec"]
+    async def _try_pod(self, workload: PoolWorkload) -> None:
+        """Create one pod in a dry run, to see what admission adds to a real worker, or why it refuses one."""
+        metadata = workload.template.get("metadata", {})
+        spec = workload.template["spec"]
         pod = {
             "metadata": {key: metadata.get(key) for key in ("labels", "annotations")}
             | {"generateName": f"{workload.target['metadata']['name']}-"},
@@ -149,8 +166,8 @@ class ClusterReader:
         }
         path = pods_path(workload.pool.metadata.namespace)
         try:
-            made = await self._connection.request("POST", path, pod, query={"dryRun": "All"})
-            workload.admitted = made["spec"]
+            created = await self._connection.request("POST", path, pod, query={"dryRun": "All"})
+            workload.admitted = created["spec"]
         except StatusError as error:
             is_the_callers_fault = 'cannot create resource "pods"' in str(error)
             if is_the_callers_fault or error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS):
@@ -159,30 +176,29 @@ class ClusterReader:
             if "exceeded quota" not in str(error):
                 workload.refusal = str(error)
 
-    async def _get(self, snapshot: Snapshot, reference: Reference) -> None:
+    async def _get(self, snapshot: ClusterSnapshot, reference: Reference) -> None:
         kind, namespace, name = reference
         found = await self._find(f"/api/v1/namespaces/{namespace}/{kind.lower()}s/{quote(name, safe='')}")
         if found and kind != CLAIM:
             found = {"keys": [*found.get("data", ()), *found.get("binaryData", ())]}
         snapshot.referenced[reference] = found
 
-    async def _review(self, snapshot: Snapshot, namespace: str, account: str, permission: Permission) -> None:
+    async def _review(
+        self, snapshot: ClusterSnapshot, namespace: str, account: str, permission: RbacRule
+    ) -> None:
         qualified, _, subresource = permission.resource.partition("/")
         resource, _, group = qualified.partition(".")
         where = {"group": group, "resource": resource, "subresource": subresource}
+        accounts = "system:serviceaccounts"
         spec = {
             "user": f"system:serviceaccount:{namespace}:{account}",
-            "groups": [
-                "system:serviceaccounts",
-                f"system:serviceaccounts:{namespace}",
-                "system:authenticated",
-            ],
+            "groups": [accounts, f"{accounts}:{namespace}", "system:authenticated"],
             "resourceAttributes": permission._asdict() | where,
         }
         if not (await self._connection.request("POST", _REVIEWS_PATH, {"spec": spec}))["status"]["allowed"]:
             snapshot.denied.setdefault((namespace, account), set()).add(permission)
 
-    async def _metrics(self, snapshot: Snapshot) -> None:
+    async def _metrics(self, snapshot: ClusterSnapshot) -> None:
         try:
             await self._connection.get(f"{METRICS_PATH}/nodes", limit="1")
         except StatusError as error:
@@ -191,7 +207,7 @@ class ClusterReader:
             snapshot.metrics_fault = f"The metrics API cannot be read. {error}"
 
 
-def _workloads_in(snapshot: Snapshot) -> dict[str, Workload]:
+def _workloads_in(snapshot: ClusterSnapshot) -> dict[str, PoolWorkload]:
     targets = {
         (kind, key_of(each)): each for kind in ("Deployment", "PodTemplate") for each in snapshot.all(kind)
     }
@@ -200,13 +216,13 @@ def _workloads_in(snapshot: Snapshot) -> dict[str, Workload]:
         kind, name = ("PodTemplate", pod.template) if pod.template else ("Deployment", pod.deployment)
         pods[kind, f"{pod.namespace}/{name}"].append(pod)
     return {
-        pool.key: Workload(pool, targets[key], pods[key])
+        pool.key: PoolWorkload(pool, targets[key], pods[key])
         for pool in snapshot.policy.pools
         if (key := (pool.target_kind, pool.target)) in targets
     }
 
 
-def _references(snapshot: Snapshot) -> set[Reference]:
+def _references(snapshot: ClusterSnapshot) -> set[Reference]:
     specs = [(each.pool.metadata.namespace, each.spec) for each in snapshot.workloads.values()]
     specs += [(each.namespace, each.pod_spec) for each in snapshot.components]
     return {reference for each in specs for reference in (*required_by(*each), *pull_secrets_of(*each))}

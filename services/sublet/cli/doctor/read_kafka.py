@@ -20,9 +20,9 @@ async def read_topics(bus: KafkaBus, topics: Topics) -> KafkaSnapshot:
 
 
 async def silent_services(bus: KafkaBus, snapshot: KafkaSnapshot) -> list[str]:
-    """Watches the journals' ends, which needs no agreement between clocks.
+    """Find the services whose journals do not grow. Comparing end offsets needs no synchronized clocks.
 
-    It first asks the leader of every partition, so it fails if a broker's advertised address is out of reach.
+    It first asks the leader of every partition, so it fails if a broker's advertised address is unreachable.
     """
     partitions = [
         Partition(name, n) for name, topic in snapshot.found.items() for n in range(topic.partitions)

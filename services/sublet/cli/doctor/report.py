@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import get_args
 
-from sublet.cli.doctor.findings import Finding, Severity, counted
+from sublet.adapters.display.text import counted, printable
+from sublet.cli.doctor.findings import Finding, Severity
 
 
 def as_json(findings: list[Finding]) -> str:
@@ -14,7 +15,8 @@ def as_json(findings: list[Finding]) -> str:
 
 
 def as_text(findings: list[Finding]) -> str:
-    return "\n".join(map(_printable, _lines(findings)))
+    """Escape each line, since messages quote tenants' containers, which must not control the terminal."""
+    return "\n".join(map(printable, _lines(findings)))
 
 
 def _lines(findings: list[Finding]) -> Iterator[str]:
@@ -28,8 +30,3 @@ def _lines(findings: list[Finding]) -> Iterator[str]:
 
 def _worst_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda each: get_args(Severity).index(each.severity))
-
-
-def _printable(line: str) -> str:
-    """Messages quote what tenants and their containers wrote, which must not control the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)

@@ -15,9 +15,9 @@ OWN_LABEL = ("app.kubernetes.io/name", "sublet")
 """The chart puts it on Sublet's own Deployments and pods."""
 POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
 DEFAULT_SERVICES = frozenset((*SERVICES, "gateway", "failsafe"))
-"""Those that `sublet run` runs when none is named."""
+"""The services that `sublet run` runs when none is named."""
 ALL_SERVICES = DEFAULT_SERVICES | {"webhook"}
-_BRINGS = {"ledger": "intake", "actuator": "failsafe"}
+_IMPLIED_SERVICES = {"ledger": "intake", "actuator": "failsafe"}
 
 
 class Reference(NamedTuple):
@@ -28,7 +28,7 @@ class Reference(NamedTuple):
     name: str
 
 
-class Permission(NamedTuple):
+class RbacRule(NamedTuple):
     verb: str
     resource: str
     """As kubectl writes it: `deployments.apps/scale`."""
@@ -66,13 +66,15 @@ class Component:
 
     @property
     def container(self) -> Json:
-        """The one that runs `sublet run`, or nothing."""
+        """The container that runs `sublet run`, or an empty object."""
         return next((each for each in self.pod_spec["containers"] if each.get("args", [])[:1] == ["run"]), {})
 
     @property
     def services(self) -> frozenset[str]:
         named = ALL_SERVICES.intersection(self.container["args"])
-        return named | {_BRINGS[each] for each in named & _BRINGS.keys()} or DEFAULT_SERVICES
+        return (
+            named | {_IMPLIED_SERVICES[each] for each in named & _IMPLIED_SERVICES.keys()} or DEFAULT_SERVICES
+        )
 
     @property
     def is_dry_run(self) -> bool:
@@ -87,7 +89,7 @@ class Component:
 
 
 @dataclass(slots=True)
-class Workload:
+class PoolWorkload:
     """A pool whose Deployment or PodTemplate exists."""
 
     pool: Pool
@@ -96,7 +98,7 @@ class Workload:
     admitted: Json | None = None
     """The spec of the pod that the API server made from the template in a dry run."""
     refusal: str | None = None
-    """Why the API server would make none."""
+    """Why the API server refused that pod."""
 
     @property
     def template(self) -> Json:
@@ -119,22 +121,22 @@ class Workload:
 
 
 @dataclass(slots=True)
-class Snapshot:
+class ClusterSnapshot:
     time: float
     version: Json
     lists: dict[str, list[Json]] = field(default_factory=dict)
-    """By kind. A kind that could not be read is left out, so that no check takes its objects for missing."""
+    """Objects by kind. An unreadable kind has no key, so that no check reports its objects as missing."""
     pods: list[Pod] = field(default_factory=list)
     own_pods: list[Json] = field(default_factory=list)
     policy: Policy = field(default_factory=Policy)
     """The valid objects of the cluster, or the policy of a file."""
     policy_is_file: bool = False
-    workloads: dict[str, Workload] = field(default_factory=dict)
+    workloads: dict[str, PoolWorkload] = field(default_factory=dict)
     """By the pool's key."""
     referenced: dict[Reference, Json | None] = field(default_factory=dict)
-    """`None` for one that does not exist. Of a Secret or ConfigMap, only the names of its keys are kept."""
-    denied: dict[tuple[str, str], set[Permission]] = field(default_factory=dict)
-    """By the namespace and name of each of Sublet's service accounts, what it needs and may not do."""
+    """`None` marks a missing object. Of a Secret or ConfigMap, only the names of its keys are kept."""
+    denied: dict[tuple[str, str], set[RbacRule]] = field(default_factory=dict)
+    """The permissions that each of Sublet's service accounts lacks, by its namespace and name."""
     metrics_fault: str | None = None
     """Why the metrics API cannot be read, if some grid needs it."""
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from sublet.adapters.cluster.embedded import EmbeddedCluster
-from sublet.client.processes import KILL_AFTER_S
-from sublet.client.warden import Warden, signal_group
+from sublet.client.execution.processes import KILL_AFTER_S
+from sublet.client.execution.watchdog import ProcessWatchdog, signal_group
 from sublet.controllers.framework.cluster import Pod
 
 _RESTART_AFTER_S = 1
@@ -17,9 +17,18 @@ _RESTART_AFTER_S = 1
 
 class Kubelet:
     def __init__(
-        self, cluster: EmbeddedCluster, command: Sequence[str], environment: Mapping[str, str], warden: Warden
+        self,
+        cluster: EmbeddedCluster,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        watchdog: ProcessWatchdog,
     ) -> None:
-        self._cluster, self._command, self._environment, self._warden = cluster, command, environment, warden
+        self._cluster, self._command, self._environment, self._watchdog = (
+            cluster,
+            command,
+            environment,
+            watchdog,
+        )
         self._news: dict[str, asyncio.Event] = {}
         # The cluster then removes a terminating pod at its kill time, unless told that it has exited.
         cluster.simulated.linger = lambda pod: math.inf if f"{pod.namespace}/{pod.name}" in self._news else 0
@@ -58,7 +67,7 @@ class Kubelet:
             env={**os.environ, **self._environment, "SUBLET_WORKER": pod.name},
             start_new_session=True,
         )
-        self._warden.guard(process.pid)
+        self._watchdog.guard(process.pid)
         signalling = asyncio.create_task(self._signal(key, process.pid))
         try:
             return await process.wait()
@@ -69,7 +78,7 @@ class Kubelet:
             raise
         finally:
             signalling.cancel()
-            self._warden.end(process.pid)
+            self._watchdog.end(process.pid)
             await process.wait()
 
     async def _signal(self, key: str, group: int) -> None:

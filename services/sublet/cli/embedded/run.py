@@ -14,7 +14,7 @@ from sublet.api.policy import Policy
 from sublet.cli.embedded.kubelet import Kubelet
 from sublet.cli.embedded.narration import log, narrate
 from sublet.cli.embedded.owner import KNOWS_CALLERS, only_for_owner
-from sublet.client.warden import Warden
+from sublet.client.execution.watchdog import ProcessWatchdog
 from sublet.controllers.wiring import SERVICES
 from sublet.history.page.server import show
 from sublet.runtime import leadership
@@ -58,11 +58,11 @@ async def run_embedded(
     # With -P, a file in the user's folder cannot stand in for a module that the worker imports.
     worker = [sys.executable, "-P", "-m", "sublet.cli", "worker", "--quiet", "--", *command]
     guards = [only_for_owner()] if KNOWS_CALLERS else []
-    with Warden() as warden:
+    with ProcessWatchdog() as watchdog:
         await run_nested(
             leadership.run(Setting(bus, topics, cluster, policy), SERVICES.values()),
             serve(Exchange(bus, topics), admit_local, listener, guards=guards),
             narrate(bus, topics, policy),
             *([show(bus, topics, page)] if page else []),
-            Kubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, warden).run(),
+            Kubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, watchdog).run(),
         )

@@ -1,7 +1,7 @@
 """The balancer moves pods off nodes whose measured load is too high, as a descheduler does.
 
 A node is hot above one of its grid's high thresholds, and cool at or below all the low ones. `service` is the
-controller. It keeps `readings`, `pods` and `moves` up to date, and decides when a grid has a round. A round
-takes a `snapshot`, drops obsolete moves (`cancellation`), and makes a `plan`: `candidates` says which pods
-may move, `destinations` finds each a cool node, and `reprieve` spares those that are too small to help.
+controller, which keeps `readings`, `pods` and `moves` up to date. Each of a grid's `rounds` takes a
+`snapshot`, drops obsolete moves (`cancellation`), and makes a `plan`: `candidates` says which pods may move,
+`destinations` finds each a cool node, and `reprieve` spares those that are too small to help.
 """

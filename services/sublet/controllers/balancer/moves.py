@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sublet.controllers.balancer.load import Load
 from sublet.controllers.balancer.pods import PodIndex
 from sublet.controllers.framework.messages.balancer import Move
+from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.store import Store
 
@@ -46,7 +47,7 @@ class MoveLog:
     def __init__(self, store: Store) -> None:
         self._records = store.table("moves", MoveRecord)
         self.pending = {key: record for key, record in self._records.items() if record.is_pending}
-        self._news: dict[str, Move | None] = {}
+        self.reported = ReplicatedTable({key: record.move for key, record in self.pending.items()})
 
     def of_grid(self, grid: str) -> dict[str, MoveRecord]:
         """The grid's records, by the pod's `namespace/name`."""
@@ -54,11 +55,11 @@ class MoveLog:
 
     def begin(self, key: str, record: MoveRecord) -> None:
         self._records[key] = self.pending[key] = record
-        self._news[key] = record.move
+        self.reported.put(key, record.move)
 
     def end(self, key: str, shows_after: float, *, stayed: bool = False) -> None:
         self._records[key] = replace(self.pending.pop(key), shows_after=shows_after, stayed=stayed)
-        self._news[key] = None
+        self.reported.put(key, None)
 
     def end_finished(self, pods: PodIndex, time: float) -> float:
         """End the moves whose pods have gone or are overdue. Return when the next one falls overdue."""
@@ -80,8 +81,3 @@ class MoveLog:
         for newer, (at, key) in enumerate(sorted(ended, reverse=True)):
             if newer >= MAX_RECORDS or at + KEPT_FOR_S <= time:
                 del self._records[key]
-
-    def take_news(self, *, everything: bool) -> dict[str, Move | None]:
-        news = self._news
-        self._news = {}
-        return {key: record.move for key, record in self.pending.items()} if everything else news

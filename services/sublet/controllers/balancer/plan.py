@@ -37,7 +37,7 @@ class RoundPlan:
     """By the pod's `namespace/name`."""
     figures: dict[str, str] = field(default_factory=dict)
     """By hot node, a description of the threshold that it exceeds."""
-    heat: dict[str, NodeLoad] = field(default_factory=dict)
+    loads: dict[str, NodeLoad] = field(default_factory=dict)
 
 
 class RoundPlanner:
@@ -66,12 +66,12 @@ class RoundPlanner:
                 self._plan.figures[name] = figures = describe(reading.load, source.high, reading.size)
                 reason, outlook = self._plan_moves(source, overload)
                 message = f"Node {name} is hot ({figures}){outlook}."
-                self._plan.heat[name] = NodeLoad(self._snapshot.grid.name, reason, message)
+                self._plan.loads[name] = NodeLoad(self._snapshot.grid.name, reason, message)
         for name, source in self._snapshot.nodes.items():
             reading = source.reading
             if self._balance.samples > 1 and reading.is_after_gap and overload_of(reading.load, source.high):
                 message = _too_far_apart(reading, source.high, self._balance.samples)
-                self._plan.heat[name] = NodeLoad(self._snapshot.grid.name, TOO_FAR_APART, message)
+                self._plan.loads[name] = NodeLoad(self._snapshot.grid.name, TOO_FAR_APART, message)
         return self._plan
 
     def _plan_moves(self, source: NodeUsage, overload: Overload) -> tuple[str, str]:

@@ -5,7 +5,6 @@ A taint races with the scheduler's bindings, so the hold is granted only if the 
 later.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +15,10 @@ from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.gangs import GangAllocation
+from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.timers import Timers
 
 SETTLING_S = 2
 """A pod that the scheduler placed before it saw the taint is bound and observed within this time."""
@@ -47,37 +48,22 @@ class HoldTracker:
         """By node, the tasks whose holds there are not yet granted."""
         self._settled_at: dict[str, float] = {}
         """By task whose nodes are all tainted, the time after which no pod can still be bound to them."""
-        self._alarms: dict[str, float] = {}
-        """By task, when to look at it again."""
+        self.timers = Timers[str]()
         self._dropped_at: dict[str, float] = {}
         """By task, when the scaler was first seen to have dropped its allocation."""
-        self._warnings: dict[str, OperatorWarning] = {}
-        self._news: dict[str, str | None] = {}
+        self._warned: dict[str, str] = {}
+        granted = {task: hold.allocation.id for task, hold in self._holds.items() if hold.granted}
+        self.grants = ReplicatedTable(granted)
         for task, hold in self._holds.items():
             if not hold.granted:
                 self._wait(task, hold.allocation)
 
-    @property
-    def due(self) -> float:
-        return min(self._alarms.values(), default=math.inf)
-
-    def take_grants(self, *, full: bool) -> dict[str, str | None]:
-        """Those that have changed since the last call, or all."""
-        news = self._news
-        self._news = {}
-        return (
-            {task: hold.allocation.id for task, hold in self._holds.items() if hold.granted} if full else news
-        )
-
     def reconcile(self, changes: CacheChanges, now: Now, *, full: bool) -> Iterator[Emit | OperatorWarning]:
         nodes = self._index_worker_pods(changes)
         tasks = {*changes.allocations, *(self._holds if full else ())}
-        if self._waiting_for:
-            tasks.update(
-                task for node in (*nodes, *changes.nodes) for task in self._waiting_for.get(node, ())
-            )
-        if self._alarms:
-            tasks.update(task for task, time in self._alarms.items() if time <= now.watermark)
+        for node in (*nodes, *changes.nodes) if self._waiting_for else ():
+            tasks.update(self._waiting_for.get(node, ()))
+        tasks.update(self.timers.pop_due(now.watermark))
         # Releases come first, so that a consumer who adds up the held nodes never exceeds the capacity.
         for task in sorted(tasks, key=lambda task: (not self._has_gone(task), task)):
             yield from self._reconcile(task, now)
@@ -104,18 +90,17 @@ class HoldTracker:
     def _reconcile(self, task: str, now: Now) -> Iterator[Emit | OperatorWarning]:
         hold = self._holds.get(task)
         allocation = self._cache.allocations.get(task)
-        self._alarms.pop(task, None)
+        self.timers.cancel(task)
         if hold is not None and self._has_gone(task):
             reason = self._why_released(task, hold.allocation)
             # The scaler's report can arrive before the report that caused it. Wait for the watermark to pass
             # it, so that the event gives the real reason.
-            if reason == "Yielded" and not self._is_reached(
-                task, self._dropped_at.setdefault(task, now.time), now
-            ):
+            dropped_at = self._dropped_at.setdefault(task, now.time)
+            if reason == "Yielded" and not self._is_reached(task, dropped_at, now):
                 return
             self._dropped_at.pop(task, None)
             if hold.granted:
-                self._news[task] = None
+                self.grants.put(task, None)
             else:
                 self._stop_waiting(task, hold.allocation)
             del self._holds[task]
@@ -131,24 +116,18 @@ class HoldTracker:
             yield from self._grant(task, allocation, now)
 
     def _grant(self, task: str, allocation: GangAllocation, now: Now) -> Iterator[Emit | OperatorWarning]:
-        if (
-            not self._has_settled(task, allocation, now)
-            or self._has_workers(allocation)
-            or not allocation.cleared
-        ):
+        if not self._has_settled(task, allocation, now) or self._has_workers(allocation):
             return
-        if blocking_pods := [
-            pod for host in allocation.hosts for pod in self._cache.nodes[host].blocking_pods
-        ]:
-            warning = OperatorWarning(
-                "Lodgers", f"The hold of {task} waits for these pods to end: {', '.join(blocking_pods)}."
-            )
-            if self._warnings.get(task) != warning:
-                self._warnings[task] = warning
-                yield warning
+        if not allocation.cleared:
+            return
+        if pods := [pod for host in allocation.hosts for pod in self._cache.nodes[host].blocking_pods]:
+            message = f"The hold of {task} waits for these pods to end: {', '.join(pods)}."
+            if self._warned.get(task) != message:
+                self._warned[task] = message
+                yield OperatorWarning("Lodgers", message)
             return
         self._holds[task] = TrackedHold(allocation, granted=True)
-        self._news[task] = allocation.id
+        self.grants.put(task, allocation.id)
         self._stop_waiting(task, allocation)
         yield _hold_event(task, allocation, "granted", "Empty")
 
@@ -164,26 +143,18 @@ class HoldTracker:
     def _is_reached(self, task: str, time: float, now: Now) -> bool:
         """Whether the watermark has reached `time`. If not, set a timer to reconcile the task then."""
         if time > now.watermark:
-            self._alarms[task] = time
+            self.timers.set(task, time)
         return time <= now.watermark
 
     def _has_workers(self, allocation: GangAllocation) -> bool:
         """Whether a worker that does not belong to the hold still runs on one of its nodes."""
-        worker_pods = (
-            self._cache.worker_pods[key]
-            for host in allocation.hosts
-            for key in self._worker_pods_on.get(host, ())
-        )
-        return any(
-            worker_pod.allocation != allocation.id and worker_pod.pod.ended is None
-            for worker_pod in worker_pods
-        )
+        keys = (key for host in allocation.hosts for key in self._worker_pods_on.get(host, ()))
+        worker_pods = (self._cache.worker_pods[key] for key in keys)
+        return any(each.allocation != allocation.id and each.pod.ended is None for each in worker_pods)
 
     def _has_lost_node(self, allocation: GangAllocation) -> bool:
-        return any(
-            node is None or node.down_since is not None
-            for node in map(self._cache.nodes.get, allocation.hosts)
-        )
+        nodes = map(self._cache.nodes.get, allocation.hosts)
+        return any(node is None or node.down_since is not None for node in nodes)
 
     def _why_released(self, task: str, allocation: GangAllocation) -> str:
         if self._has_lost_node(allocation):
@@ -202,7 +173,7 @@ class HoldTracker:
             if not self._waiting_for[host]:
                 del self._waiting_for[host]
         self._settled_at.pop(task, None)
-        self._warnings.pop(task, None)
+        self._warned.pop(task, None)
 
 
 def _hold_event(

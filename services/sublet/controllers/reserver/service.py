@@ -7,7 +7,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric
 from sublet.api.selection import Selection, compiled
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard
+from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard, earliest
 from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.store import Store
 from sublet.controllers.reserver.holds import HoldTracker
@@ -37,12 +37,12 @@ class Reserver:
             self._metrics.prune([*self._metrics.by_node] if report.full else nodes, self._cache.nodes)
         self._match(changes, nodes, now, report)
         outputs: list[Output] = [*self._holds.reconcile(changes, now, full=report.full)]
-        report.grants = self._holds.take_grants(full=report.full)
+        report.grants = self._holds.grants.take_delta(full=report.full)
         return [*outputs, report] if report.full or report.matches or report.grants else outputs
 
     def next_deadline(self) -> float | None:
-        due = min([self._holds.due, *(matcher.due for matcher in self._matchers.values())])
-        return due if due < NEVER_STALE else None
+        expiries = (matcher.due for matcher in self._matchers.values() if matcher.due < NEVER_STALE)
+        return earliest([self._holds.timers.next_due(), *expiries])
 
     def _match(self, changes: CacheChanges, nodes: Iterable[str], now: Now, report: ReserverReport) -> None:
         for select in self._count_selects(changes):

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.read.objects import condition
+from sublet.adapters.display.text import counted
 from sublet.cli.doctor.checks.references import missing_references
-from sublet.cli.doctor.findings import Finding, counted, sentence, some_of
-from sublet.cli.doctor.snapshot import ALL_SERVICES, Component, Snapshot
+from sublet.cli.doctor.findings import Finding, sentence, some_of
+from sublet.cli.doctor.snapshot import ALL_SERVICES, ClusterSnapshot, Component
 from sublet.controllers.framework.constraints import selects
 
 _SUBLET = "Sublet"
 
 
-def check_installation(snapshot: Snapshot) -> Iterator[Finding]:
+def check_installation(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     if "Deployment" not in snapshot.lists:
         return
     if not (components := snapshot.components):
@@ -20,11 +21,11 @@ def check_installation(snapshot: Snapshot) -> Iterator[Finding]:
         fix = "Install the chart, unless `sublet run` runs outside the cluster."
         yield Finding("warning", "NotInstalled", _SUBLET, message, fix)
         return
-    acting = [each for each in components if not each.is_dry_run]
-    if not acting:
+    active = [each for each in components if not each.is_dry_run]
+    if not active:
         message = "It is installed as a dry run, so it starts and removes no worker."
         yield Finding("warning", "DryRun", _SUBLET, message, "Set the chart's dryRun to false when ready.")
-    actuators = [f"{each.namespace}/{each.name}" for each in acting if "actuator" in each.services]
+    actuators = [f"{each.namespace}/{each.name}" for each in active if "actuator" in each.services]
     if len(actuators) > 1:
         message = f"It is installed more than once, by the Deployments {some_of(actuators)}."
         fix = "Uninstall all but one. Grids and Tenants are cluster-wide, so each acts on all of them."
@@ -32,21 +33,23 @@ def check_installation(snapshot: Snapshot) -> Iterator[Finding]:
     # Headroom and balance need no gateway, and a dry run needs no webhook.
     uses_kafka = all(each.uses_kafka for each in components)
     has_queue = any(tenant.spec.queue == "sublet" for tenant in snapshot.policy.tenants)
-    optional = {*(() if uses_kafka or has_queue else ["gateway"]), *(() if acting else ["webhook"])}
+    optional = {*(() if uses_kafka or has_queue else ["gateway"]), *(() if active else ["webhook"])}
     if absent := ALL_SERVICES.difference(optional, *(each.services for each in components)):
         message = f"No Deployment runs these services: {', '.join(sorted(absent))}."
         fix = "Run `helm upgrade` to restore them."
         if "gateway" in absent and not uses_kafka:
             fix = "Set the chart's bus to kafka, or for a trial its gateway.inProcess."
         yield Finding("error", "ServiceMissing", _SUBLET, message, fix)
-    for gateway in (each for each in acting if "gateway" in each.services):
+    for gateway in (each for each in active if "gateway" in each.services):
         yield from _exposure(gateway)
-    if snapshot.policy.tenants and not all(each.uses_kafka for each in acting):
+    if snapshot.policy.tenants and not all(each.uses_kafka for each in active):
         message = "It has tenants but no Kafka, so it reads no events, and forgets all tasks at a restart."
         yield Finding("warning", "NoKafka", _SUBLET, message, "Set the chart's bus and kafka.servers.")
-    if alone := [each.name for each in acting if uses_kafka and each.deployment["spec"]["replicas"] == 1]:
+    if single_replica := [
+        each.name for each in active if uses_kafka and each.deployment["spec"]["replicas"] == 1
+    ]:
         message = (
-            f"There is only one replica of {some_of(alone)}, and no room is taken back while it is down."
+            f"There is only one replica of {some_of(single_replica)}, and reclaims stop while it is down."
         )
         yield Finding("warning", "NoStandby", _SUBLET, message, "Set the chart's replicas to 2 or more.")
     for component in components:
@@ -65,9 +68,11 @@ def _exposure(gateway: Component) -> Iterator[Finding]:
         yield Finding("warning", "PlainHttp", gateway.subject, message, fix)
 
 
-def _readiness(component: Component, snapshot: Snapshot) -> Iterator[Finding]:
-    spec, status = component.deployment["spec"], component.deployment.get("status", {})
-    wanted, ready = spec["replicas"], status.get("readyReplicas", 0)
+def _readiness(component: Component, snapshot: ClusterSnapshot) -> Iterator[Finding]:
+    spec = component.deployment["spec"]
+    status = component.deployment.get("status", {})
+    wanted = spec["replicas"]
+    ready = status.get("readyReplicas", 0)
     if not wanted:
         fix = f"Run `kubectl scale -n {component.namespace} deployment {component.name} --replicas=2`."
         yield Finding("error", "ScaledToZero", component.subject, "It is scaled to zero.", fix)
@@ -79,9 +84,8 @@ def _readiness(component: Component, snapshot: Snapshot) -> Iterator[Finding]:
         and selects(spec["selector"].get("matchLabels", {}), pod["metadata"]["labels"])
     ]
     # A rollout that is stuck leaves all the old pods Ready, so a new pod's trouble counts by itself.
-    cause = condition(status, "ReplicaFailure").get("message") or next(
-        filter(None, map(_trouble, pods)), None
-    )
+    pod_cause = next(filter(None, map(_why_not_running, pods)), None)
+    cause = condition(status, "ReplicaFailure").get("message") or pod_cause
     if ready < wanted or cause:
         message = f"It wants {counted(wanted, 'pod')}, and has {ready} Ready."
         fix = (
@@ -92,7 +96,7 @@ def _readiness(component: Component, snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("warning" if ready else "error", "NotReady", component.subject, message, fix)
 
 
-def _trouble(pod: Json) -> str | None:
+def _why_not_running(pod: Json) -> str | None:
     """Why a pod does not run, in the words of the scheduler, the kubelet or the pod's last log line."""
     status = pod.get("status", {})
     if (scheduled := condition(status, "PodScheduled")).get("status") == "False":
@@ -100,6 +104,6 @@ def _trouble(pod: Json) -> str | None:
     for container in status.get("containerStatuses", ()):
         if (waiting := container["state"].get("waiting", {})).get("message"):
             ended = container.get("lastState", {}).get("terminated", {})
-            last_words = ended.get("message", "").strip().rpartition("\n")[2] or ended.get("reason")
-            return f"{waiting.get('reason')}: {last_words or waiting['message']}"
+            last_line = ended.get("message", "").strip().rpartition("\n")[2] or ended.get("reason")
+            return f"{waiting.get('reason')}: {last_line or waiting['message']}"
     return None

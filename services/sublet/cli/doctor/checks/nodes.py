@@ -5,23 +5,26 @@ from collections.abc import Callable, Iterator
 
 from sublet.adapters.cluster.kubernetes.read.constraints import read_constraints
 from sublet.adapters.cluster.kubernetes.read.objects import read_node
+from sublet.adapters.display.text import counted
 from sublet.api.policy import Grid
 from sublet.api.policy.schedule import reserved_at
-from sublet.cli.doctor.findings import Finding, amount_of, counted, some_of
-from sublet.cli.doctor.snapshot import Snapshot, Workload, subject_of
+from sublet.cli.doctor.findings import Finding, amount_of, some_of
+from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload, subject_of
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import OWN_TAINTS, TOKEN, selects
 from sublet.controllers.framework.resources import thousandths
 
-Room = dict[str, Counter[str]]
+FreeByNode = dict[str, Counter[str]]
 """By node, its allocatable less the requests of the pods that are not workers."""
 
 
-def check_nodes(snapshot: Snapshot) -> Iterator[Finding]:
+def check_nodes(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     if "Node" not in snapshot.lists:
         return
-    policy, nodes = snapshot.policy, [read_node(each) for each in snapshot.all("Node")]
-    room, nodes_of = _room(nodes, snapshot), defaultdict(list)
+    policy = snapshot.policy
+    nodes = [read_node(each) for each in snapshot.all("Node")]
+    available = _available(nodes, snapshot)
+    nodes_of = defaultdict(list)
     for node in nodes:
         if grid := next((g for g in policy.grids if selects(g.spec.node_selector, node.labels)), None):
             nodes_of[grid.name].append(node)
@@ -30,19 +33,19 @@ def check_nodes(snapshot: Snapshot) -> Iterator[Finding]:
         if not (own := nodes_of[grid.name]):
             yield _without_nodes(grid, nodes)
             continue
-        yield from _overbooking(grid, [room[node.name] for node in own if _is_open(node)], snapshot)
+        yield from _overbooking(grid, [available[node.name] for node in own if _is_open(node)], snapshot)
         for workload in snapshot.workloads.values():
             if policy.grid_of[workload.pool.spec.tenant] is grid:
-                yield from _without_a_node(workload, own, room)
+                yield from _without_a_node(workload, own, available)
 
 
-def _room(nodes: list[Node], snapshot: Snapshot) -> Room:
-    room = {node.name: Counter(node.allocatable) for node in nodes}
+def _available(nodes: list[Node], snapshot: ClusterSnapshot) -> FreeByNode:
+    available = {node.name: Counter(node.allocatable) for node in nodes}
     workers = {pod.uid for workload in snapshot.workloads.values() for pod in workload.pods}
     for pod in snapshot.pods:
-        if pod.node in room and not (pod.uid in workers or pod.seat or pod.placeholder or pod.ended):
-            room[pod.node] -= Counter(pod.requests)
-    return room
+        if pod.node in available and not (pod.uid in workers or pod.seat or pod.placeholder or pod.ended):
+            available[pod.node] -= Counter(pod.requests)
+    return available
 
 
 def _is_open(node: Node) -> bool:
@@ -58,8 +61,8 @@ def _without_nodes(grid: Grid, nodes: list[Node]) -> Finding:
     return Finding("error", "NoNodes", f"Grid {grid.name}", message, fix)
 
 
-def _overbooking(grid: Grid, rooms: list[Counter[str]], snapshot: Snapshot) -> Iterator[Finding]:
-    free = sum(rooms, Counter[str]())
+def _overbooking(grid: Grid, per_node: list[Counter[str]], snapshot: ClusterSnapshot) -> Iterator[Finding]:
+    free = sum(per_node, Counter[str]())
     reserved = {
         tenant.name: Counter(thousandths(reserved_at(tenant.spec, snapshot.time)[0]))
         for tenant in snapshot.policy.tenants_of(grid)
@@ -76,9 +79,11 @@ def _overbooking(grid: Grid, rooms: list[Counter[str]], snapshot: Snapshot) -> I
             yield Finding("error", "Overbooked", f"Grid {grid.name}", message, fix)
 
 
-def _without_a_node(workload: Workload, nodes: list[Node], room: Room) -> Iterator[Finding]:
-    """Narrows the grid's nodes step by step, and names the step that leaves none."""
-    spec, needs, size = workload.pool.spec, read_constraints(workload.spec), workload.size
+def _without_a_node(workload: PoolWorkload, nodes: list[Node], available: FreeByNode) -> Iterator[Finding]:
+    """Filter the grid's nodes step by step, as the scheduler does, and name the filter that leaves none."""
+    spec = workload.pool.spec
+    constraints = read_constraints(workload.spec)
+    size = workload.size
     # A token that no node carries only tells pools apart.
     has_token_nodes = spec.token is not None and any(node.token == spec.token for node in nodes)
     wanted = ", ".join(amount_of(name, amount) for name, amount in size.items() if name != "pods")
@@ -89,7 +94,7 @@ def _without_a_node(workload: Workload, nodes: list[Node], room: Room) -> Iterat
             "Correct the Pool's nodeSelector, or label the nodes.",
         ),
         (
-            lambda node: needs.select(node.name, node.labels),
+            lambda node: constraints.select(node.name, node.labels),
             "meets the nodeSelector and node affinity of its pod template",
             "Correct the pod template, or label the nodes.",
         ),
@@ -99,21 +104,23 @@ def _without_a_node(workload: Workload, nodes: list[Node], room: Room) -> Iterat
             "Correct the Pool's token or its selectors.",
         ),
         (
-            lambda node: needs.tolerate(each for each in node.taints if each.key not in (TOKEN, *OWN_TAINTS)),
+            lambda node: constraints.tolerate(
+                each for each in node.taints if each.key not in (TOKEN, *OWN_TAINTS)
+            ),
             "is free of taints that its pods do not tolerate",
             "Add a toleration to the pod template.",
         ),
-        (_is_open, "is Ready and uncordoned", "Mend or uncordon those nodes."),
+        (_is_open, "is Ready and uncordoned", "Repair or uncordon those nodes."),
         (
-            lambda node: Counter(size) <= room[node.name],
+            lambda node: Counter(size) <= available[node.name],
             f"has room for one worker ({wanted}) beside the pods that are not workers",
             "Lower the workers' requests, or add a larger node.",
         ),
     ]
-    if any(all(keeps(node) for keeps, _, _ in steps) for node in nodes):
+    if any(all(passes(node) for passes, _, _ in steps) for node in nodes):
         return
-    for keeps, needed, fix in steps:
-        if not (kept := list(filter(keeps, nodes))):
+    for passes, needed, fix in steps:
+        if not (kept := list(filter(passes, nodes))):
             tried = f"{counted(len(nodes), 'candidate node')} ({some_of(node.name for node in nodes)})"
             message = f"Its workers can run nowhere. Of {tried}, none {needed}."
             yield Finding("error", "NoNodeFits", subject_of(workload.pool), message, fix)

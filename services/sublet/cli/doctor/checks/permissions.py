@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER_CLASS
 from sublet.api.policy import Policy
 from sublet.cli.doctor.findings import Finding
-from sublet.cli.doctor.snapshot import POLICY_KINDS, Component, Permission, Snapshot
+from sublet.cli.doctor.snapshot import POLICY_KINDS, ClusterSnapshot, Component, RbacRule
 
 Rules = dict[str, str]
-"""By resource, the verbs with spaces between them. A test holds these tables to the chart's roles."""
+"""By resource, the verbs with spaces between them. A test compares these tables with the chart's roles."""
 
 _OWN_RESOURCES = [f"{kind.lower()}s.sublet.dev" for kind in POLICY_KINDS]
 _WATCHED = (
@@ -26,7 +26,7 @@ _CLUSTER_WIDE: dict[str, Rules] = {
     | {f"{kind}.sublet.dev": "list" for kind in ("grids", "tenants", "pools")}
     | {f"{kind}.sublet.dev/status": "patch" for kind in ("grids", "tenants", "pools")},
 }
-_WITH_WORKERS: dict[str, Rules] = {
+_IN_POOL_NAMESPACES: dict[str, Rules] = {
     "actuator": {
         "pods": "get list patch delete",
         "pods/eviction": "create",
@@ -39,34 +39,34 @@ _WITH_WORKERS: dict[str, Rules] = {
     "failsafe": {"pods": "list patch", "deployments.apps": "get patch", "replicasets.apps": "get list patch"},
     "webhook": {"deployments.apps": "get"},
 }
-_AT_HOME: dict[str, Rules] = {
+_IN_OWN_NAMESPACE: dict[str, Rules] = {
     "actuator": {"deployments.apps": "create update delete", "pods/eviction": "create"},
     "failsafe": {"leases.coordination.k8s.io": "list create update patch delete"},
     "webhook": {"leases.coordination.k8s.io": "list"},
 }
-_MOVE_ANY_POD = Permission("create", "pods/eviction")
+_MOVE_ANY_POD = RbacRule("create", "pods/eviction")
 
 
-def needed_by(component: Component, policy: Policy) -> Iterator[Permission]:
+def needed_by(component: Component, policy: Policy) -> Iterator[RbacRule]:
     services = {"observer"} if component.is_dry_run else component.services
     for service in sorted(services):
         yield from _each(_CLUSTER_WIDE.get(service, {}))
-        yield from _each(_AT_HOME.get(service, {}), component.namespace)
+        yield from _each(_IN_OWN_NAMESPACE.get(service, {}), component.namespace)
         for namespace in sorted({pool.metadata.namespace for pool in policy.pools}):
-            yield from _each(_WITH_WORKERS.get(service, {}), namespace)
+            yield from _each(_IN_POOL_NAMESPACES.get(service, {}), namespace)
     for config_map in (component.setting("SUBLET_CA_CONFIG_MAP") or "").split():
         namespace, _, name = config_map.partition("/")
-        yield Permission("patch", "configmaps", namespace, name)
+        yield RbacRule("patch", "configmaps", namespace, name)
     if "actuator" in services:
-        yield Permission("get", "priorityclasses.scheduling.k8s.io", name=PLACEHOLDER_CLASS)
+        yield RbacRule("get", "priorityclasses.scheduling.k8s.io", name=PLACEHOLDER_CLASS)
         if policy.has_balance:
             yield _MOVE_ANY_POD
 
 
-def check_permissions(snapshot: Snapshot) -> Iterator[Finding]:
+def check_permissions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     with_pools = {pool.metadata.namespace for pool in snapshot.policy.pools}
-    for (home, account), denied in sorted(snapshot.denied.items()):
-        subject = f"ServiceAccount {home}/{account}"
+    for (own_namespace, account), denied in sorted(snapshot.denied.items()):
+        subject = f"ServiceAccount {own_namespace}/{account}"
         if _MOVE_ANY_POD in denied:
             message = "A Grid has `balance`, but this account may not evict pods in every namespace."
             fix = "Set the chart's rbac.moveAnyPod, or list the others in balance.excludedNamespaces."
@@ -83,6 +83,6 @@ def check_permissions(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("error", "PermissionMissing", subject, f"{where}, it may not: {what}.", fix)
 
 
-def _each(rules: Rules, namespace: str = "") -> Iterator[Permission]:
+def _each(rules: Rules, namespace: str = "") -> Iterator[RbacRule]:
     for resource, verbs in rules.items():
-        yield from (Permission(verb, resource, namespace) for verb in verbs.split())
+        yield from (RbacRule(verb, resource, namespace) for verb in verbs.split())

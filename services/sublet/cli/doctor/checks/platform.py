@@ -10,13 +10,13 @@ from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER_CLASS
 from sublet.api.policy.status import STATUS_MODELS
 from sublet.cli.doctor.findings import Finding, sentence, some_of
-from sublet.cli.doctor.snapshot import Snapshot
+from sublet.cli.doctor.snapshot import ClusterSnapshot
 
 OLDEST_KUBERNETES = (1, 30)
 _APPLY_CRDS = "Run `kubectl apply -f k8s/chart/crds`. Helm installs CRDs once, and never upgrades them."
 
 
-def check_version(snapshot: Snapshot) -> Iterator[Finding]:
+def check_version(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     # Providers add to both forms of the version, as in `v1.29.8-eks-a737599` and the minor `29+`.
     version = str(snapshot.version.get("gitVersion"))
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_KUBERNETES:
@@ -25,7 +25,7 @@ def check_version(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("error", "KubernetesTooOld", "Kubernetes", message, f"Upgrade it to {oldest} or later.")
 
 
-def check_crds(snapshot: Snapshot) -> Iterator[Finding]:
+def check_crds(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     if snapshot.policy_is_file or "CustomResourceDefinition" not in snapshot.lists:
         return
     installed = {each["metadata"]["name"]: each for each in snapshot.all("CustomResourceDefinition")}
@@ -39,10 +39,10 @@ def check_crds(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("error", "CrdOutdated", f"CRD {name}", message, _APPLY_CRDS)
 
 
-def check_add_ons(snapshot: Snapshot) -> Iterator[Finding]:
+def check_add_ons(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     if snapshot.metrics_fault:
         message = f"A Grid has `balance`, which needs readings of nodes. {sentence(snapshot.metrics_fault)}"
-        fix = "Install or mend metrics-server, unless another producer writes node-metric events."
+        fix = "Install or repair metrics-server, unless another producer writes node-metric events."
         yield Finding("warning", "NoMetrics", "Kubernetes", message, fix)
     classes = {each["metadata"]["name"] for each in snapshot.all("PriorityClass")}
     if snapshot.policy.headrooms and "PriorityClass" in snapshot.lists and PLACEHOLDER_CLASS not in classes:
@@ -67,7 +67,7 @@ def required_crd_fields() -> dict[str, set[str]]:
 
 
 def _fields_in(schema: Json, path: str, definitions: Json) -> Iterator[str]:
-    """Each field's dotted path, and each value of an enum. The API server drops or refuses all others."""
+    """Yield each field's dotted path and each enum value. The API server drops or refuses all others."""
     if "$ref" in schema:
         schema = definitions[schema["$ref"].rpartition("/")[2]]
     for value in [schema["const"]] if "const" in schema else schema.get("enum", ()):

@@ -7,7 +7,7 @@ from sublet.adapters.cluster.kubernetes.read.objects import condition, read_reso
 from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
 from sublet.api.policy import Policy
 from sublet.cli.doctor.findings import Finding, sentence, some_of
-from sublet.cli.doctor.snapshot import POLICY_KINDS, Snapshot, subject_of
+from sublet.cli.doctor.snapshot import POLICY_KINDS, ClusterSnapshot, subject_of
 from sublet.controllers.framework.messages.observer import object_key
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.observer.policy.validator import PolicyValidator
@@ -15,29 +15,30 @@ from sublet.controllers.observer.policy.validator import PolicyValidator
 _ORDINARY = {"Reclaiming", "AwaitingShare", "ShareReached", "BorrowLimit", "MaxReplicas", "Moving", "Booting"}
 """The reasons for which a condition is false while Sublet works as the policy says."""
 _CHECKED_ELSEWHERE = {"Paused", "Released", "NoTarget"}
-_SAID_ELSEWHERE = {"Accepted", "PodsHealthy"}
+_REPORTED_ELSEWHERE = {"Accepted", "PodsHealthy"}
 """A pod's failure is also in its Pool's `Satisfied` condition."""
 
 
-def judge(objects: list[Json], time: float) -> tuple[Policy, dict[str, str]]:
-    """Returns the valid policy, and the fault of each other object by `object_key`.
+def validate_policy(objects: list[Json], time: float) -> tuple[Policy, dict[str, str]]:
+    """Return the valid policy, and the error of each invalid object by `object_key`.
 
-    What Sublet has accepted is judged first, so that of two objects that clash the same one is blamed.
+    The objects that Sublet has accepted are validated first, so that in a conflict the same one is blamed.
     """
-    keeper = PolicyValidator(MemoryStore())
+    validator = PolicyValidator(MemoryStore())
     for batch in ([each for each in objects if _acceptance(each).get("status") == "True"], objects):
-        keeper.see({_key(each): read_resource(each) for each in batch}, full=True)
-        policy, verdicts = keeper.judge(time)
-    return policy, {key: verdict.fault for key, verdict in verdicts.items() if verdict.fault}
+        validator.see({_key(each): read_resource(each) for each in batch}, full=True)
+        policy, results = validator.judge(time)
+    return policy, {key: result.fault for key, result in results.items() if result.fault}
 
 
-def check_validity(snapshot: Snapshot) -> Iterator[Finding]:
+def check_validity(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     objects = snapshot.policy_objects
-    _, faults = judge(objects, snapshot.time)
+    _, faults = validate_policy(objects, snapshot.time)
     # Sublet keeps the last good version of a refused object, which others may still rely on.
     may_rely_on_older = any(_acceptance(each).get("status") == "False" for each in objects)
     for each in objects:
-        acceptance, fault = _acceptance(each), faults.get(_key(each))
+        acceptance = _acceptance(each)
+        fault = faults.get(_key(each))
         if acceptance.get("status") == "False":
             fault = acceptance["message"]
         elif acceptance and may_rely_on_older:
@@ -47,7 +48,7 @@ def check_validity(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("error", "Invalid", _subject(each), sentence(fault), fix)
 
 
-def check_conditions(snapshot: Snapshot) -> Iterator[Finding]:
+def check_conditions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     objects = snapshot.policy_objects
     if unseen := [_subject(each) for each in objects if not _acceptance(each)]:
         message = f"It has written no status for the latest version of {some_of(unseen)}."
@@ -55,15 +56,13 @@ def check_conditions(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("warning", "NoStatus", "Sublet", message, fix)
     for each in filter(_acceptance, objects):
         for found in each["status"]["conditions"]:
-            is_news = (
-                found["type"] not in _SAID_ELSEWHERE and found["reason"] not in _ORDINARY | _CHECKED_ELSEWHERE
-            )
-            if found["status"] == "False" and is_news:
+            is_expected = found["reason"] in _ORDINARY | _CHECKED_ELSEWHERE
+            if found["status"] == "False" and not (is_expected or found["type"] in _REPORTED_ELSEWHERE):
                 message = f"{found['type']} is False ({found['reason']}): {sentence(found['message'])}"
                 yield Finding("warning", "ConditionFalse", _subject(each), message, _how_to_look(each))
 
 
-def check_use(snapshot: Snapshot) -> Iterator[Finding]:
+def check_use(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     """Finds what is valid, but keeps a tenant from having workers."""
     policy = snapshot.policy
     if snapshot.lists.keys() >= set(POLICY_KINDS) and not snapshot.policy_objects:
@@ -72,7 +71,7 @@ def check_use(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("warning", "NoPolicy", "Sublet", message, fix)
     for grid in policy.grids:
         if grid.spec.paused:
-            message = "It is paused, so no worker starts and no tenant gets its room back."
+            message = "It is paused, so no worker starts and no tenant can reclaim its reservation."
             yield Finding("warning", "Paused", f"Grid {grid.name}", message, "Set spec.paused to false.")
     for pool in policy.pools:
         if pool.spec.paused:
@@ -104,4 +103,4 @@ def _how_to_look(item: Json) -> str:
     metadata = item["metadata"]
     scope = f" -n {metadata['namespace']}" if "namespace" in metadata else ""
     command = f"kubectl describe{scope} {item['kind'].lower()} {metadata['name']}"
-    return f"Mend what the message names, and the condition clears by itself. `{command}` has the Events."
+    return f"Fix what the message names, and the condition clears by itself. `{command}` has the Events."

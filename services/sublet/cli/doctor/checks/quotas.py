@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
+from sublet.adapters.display.text import counted
 from sublet.api.policy import Tenant
-from sublet.cli.doctor.findings import Finding, amount_of, counted
-from sublet.cli.doctor.snapshot import Snapshot, Workload
+from sublet.cli.doctor.findings import Finding, amount_of
+from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload
 from sublet.controllers.framework.resources import ONE, thousandths
 
 
 class _Limit(NamedTuple):
     workers: int
-    """How many of a pool's workers it has room for."""
+    """How many of a pool's workers this item of the ResourceQuota allows."""
     quota: str
     item: str
     """As in `requests.cpu`."""
@@ -21,7 +22,7 @@ class _Limit(NamedTuple):
     by_others: int
 
 
-def check_quotas(snapshot: Snapshot) -> Iterator[Finding]:
+def check_quotas(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     for tenant in snapshot.policy.tenants:
         pools = snapshot.policy.pools_of[tenant.name]
         workloads = [snapshot.workloads[pool.key] for pool in pools if pool.key in snapshot.workloads]
@@ -29,7 +30,8 @@ def check_quotas(snapshot: Snapshot) -> Iterator[Finding]:
         parts: defaultdict[str, float] = defaultdict(float)
         findings = []
         for workload in workloads:
-            namespace, wanted = workload.pool.metadata.namespace, _reserved_workers(workload, tenant)
+            namespace = workload.pool.metadata.namespace
+            wanted = _reserved_workers(workload, tenant)
             limit = min(_limits(workload, workloads, snapshot), default=None)
             if limit and limit.workers < wanted:
                 parts[namespace] = max(parts[namespace], limit.workers / wanted)
@@ -40,18 +42,23 @@ def check_quotas(snapshot: Snapshot) -> Iterator[Finding]:
             yield from findings
 
 
-def _reserved_workers(workload: Workload, tenant: Tenant) -> int:
+def _reserved_workers(workload: PoolWorkload, tenant: Tenant) -> int:
     """How many of the pool's workers the tenant's largest reservation covers."""
-    size, most = workload.size, workload.pool.spec.max_replicas
+    size = workload.size
+    max_replicas = workload.pool.spec.max_replicas
     reserved = thousandths(tenant.spec.reserved_at_most)
     covered = min((amount // size[name] for name, amount in reserved.items() if size.get(name)), default=0)
-    return covered if most is None else min(covered, most)
+    return covered if max_replicas is None else min(covered, max_replicas)
 
 
-def _limits(workload: Workload, siblings: list[Workload], snapshot: Snapshot) -> Iterator[_Limit]:
-    namespace, charge = workload.pool.metadata.namespace, _charge(workload)
+def _limits(
+    workload: PoolWorkload, siblings: list[PoolWorkload], snapshot: ClusterSnapshot
+) -> Iterator[_Limit]:
+    namespace = workload.pool.metadata.namespace
+    charge = _charge(workload)
     for quota in snapshot.all("ResourceQuota", namespace):
-        spec, used = quota["spec"], read_amounts(quota.get("status", {}).get("used"))
+        spec = quota["spec"]
+        used = read_amounts(quota.get("status", {}).get("used"))
         if spec.get("scopes") or spec.get("scopeSelector"):
             continue
         for item, hard in read_amounts(spec.get("hard")).items():
@@ -67,7 +74,7 @@ def _limits(workload: Workload, siblings: list[Workload], snapshot: Snapshot) ->
                 yield _Limit(workers, quota["metadata"]["name"], item, hard, by_others)
 
 
-def _charge(workload: Workload) -> Counter[str]:
+def _charge(workload: PoolWorkload) -> Counter[str]:
     """What one worker adds to each item that a quota can have."""
     charge = Counter(workload.requests | {"count/pods": ONE})
     charge.update({f"requests.{name}": amount for name, amount in workload.requests.items()})
@@ -80,8 +87,9 @@ def _charge(workload: Workload) -> Counter[str]:
     return charge
 
 
-def _finding(workload: Workload, wanted: int, limit: _Limit) -> Finding:
-    pool, resource = workload.pool, limit.item.removeprefix("requests.").removeprefix("limits.")
+def _finding(workload: PoolWorkload, wanted: int, limit: _Limit) -> Finding:
+    pool = workload.pool
+    resource = limit.item.removeprefix("requests.").removeprefix("limits.")
     others = f", of which other pods use {amount_of(resource, limit.by_others)}" if limit.by_others else ""
     message = (
         f"Its reservation covers {counted(wanted, 'worker')} of Pool {pool.name}, but ResourceQuota "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.api.validation import closest, did_you_mean
 from sublet.cli.doctor.findings import Finding
-from sublet.cli.doctor.snapshot import Reference, Snapshot
+from sublet.cli.doctor.snapshot import ClusterSnapshot, Reference
 
 CLAIM = "PersistentVolumeClaim"
 
@@ -24,7 +24,8 @@ _KIND_UNDER = {
 
 def required_by(namespace: str, spec: Json) -> dict[Reference, set[str]]:
     """The objects without which the pod cannot start, each with the keys that it needs of them."""
-    containers, volumes = [*spec["containers"], *spec.get("initContainers", ())], spec.get("volumes", [])
+    containers = [*spec["containers"], *spec.get("initContainers", ())]
+    volumes = spec.get("volumes", [])
     sources = [
         *volumes,
         *(source for volume in volumes for source in volume.get("projected", {}).get("sources") or ()),
@@ -46,7 +47,9 @@ def pull_secrets_of(namespace: str, spec: Json) -> list[Reference]:
     return [Reference("Secret", namespace, name) for name in names if name]
 
 
-def missing_references(subject: str, namespace: str, spec: Json, snapshot: Snapshot) -> Iterator[Finding]:
+def missing_references(
+    subject: str, namespace: str, spec: Json, snapshot: ClusterSnapshot
+) -> Iterator[Finding]:
     for reference, keys in required_by(namespace, spec).items():
         if reference not in snapshot.referenced:
             continue
@@ -58,9 +61,8 @@ def missing_references(subject: str, namespace: str, spec: Json, snapshot: Snaps
         elif reference.kind == CLAIM:
             if fault := _claim_fault(found, snapshot):
                 fix = f"`kubectl describe -n {namespace} pvc {reference.name}` says what it waits for."
-                yield Finding(
-                    "error", "ClaimUnusable", subject, f"Its pods cannot start: {what} {fault}.", fix
-                )
+                message = f"Its pods cannot start: {what} {fault}."
+                yield Finding("error", "ClaimUnusable", subject, message, fix)
         else:
             for key in sorted(keys.difference(found["keys"])):
                 guess = did_you_mean(closest(key, found["keys"]))
@@ -74,7 +76,7 @@ def missing_references(subject: str, namespace: str, spec: Json, snapshot: Snaps
             yield Finding("warning", "PullSecretMissing", subject, message, fix)
 
 
-def _claim_fault(claim: Json, snapshot: Snapshot) -> str | None:
+def _claim_fault(claim: Json, snapshot: ClusterSnapshot) -> str | None:
     phase = claim.get("status", {}).get("phase")
     if "deletionTimestamp" in claim["metadata"]:
         return "is being deleted"

@@ -14,7 +14,7 @@ from sublet.runtime.topics import Topics, fault_of
 SILENT_AFTER_S = 10
 """A leader writes every 2 s, and a standby takes over within about 7 s."""
 LARGEST_BATCH_BYTES = PART_BYTES + 2**16
-"""The largest part of a report or a snapshot, with room for its headers."""
+"""The largest frame of a report or a snapshot, plus an allowance for its headers."""
 
 _SHORTEST_RETENTION_S = 86400
 _KAFKA = "Kafka"
@@ -31,7 +31,8 @@ class KafkaSnapshot:
 
 
 def check_topics(snapshot: KafkaSnapshot) -> Iterator[Finding]:
-    topics, found = snapshot.topics, snapshot.found
+    topics = snapshot.topics
+    found = snapshot.found
     internal = topics.internal()
     wanted = [*topics.public(), *internal]
     if missing := [topic.name for topic in wanted if topic.name not in found]:
@@ -42,7 +43,8 @@ def check_topics(snapshot: KafkaSnapshot) -> Iterator[Finding]:
             fix = f"Check --topic-prefix. {fix}"
         yield Finding("error", "TopicMissing", _KAFKA, message, fix)
     for topic in (topic for topic in wanted if topic.name in found):
-        subject, kept_s = f"Topic {topic.name}", found[topic.name].retention_s
+        subject = f"Topic {topic.name}"
+        kept_s = found[topic.name].retention_s
         if fault := fault_of(topic, found[topic.name], exact=topic in internal):
             fix = "Make it as `sublet topics --print` says. Sublet does not start until then."
             yield Finding("error", "TopicUnfit", subject, f"It {fault}.", fix)
@@ -95,9 +97,8 @@ def _weaknesses(topic: Durability) -> Iterator[Finding]:
         yield Finding("warning", "WritesNotReplicated", _KAFKA, message, replicate)
     if topic.unclean_election and topic.replicas > 1:
         message = "A replica that is behind may become the leader, which loses Sublet's latest decisions."
-        yield Finding(
-            "warning", "UncleanElection", _KAFKA, message, "Set unclean.leader.election.enable=false."
-        )
+        fix = "Set unclean.leader.election.enable=false."
+        yield Finding("warning", "UncleanElection", _KAFKA, message, fix)
     if topic.max_message_bytes < LARGEST_BATCH_BYTES:
         message = f"max.message.bytes is {topic.max_message_bytes}, so Sublet's larger writes are refused."
         fix = f"Set max.message.bytes to at least {LARGEST_BATCH_BYTES}."

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from sublet.adapters.cluster.kubernetes.names import GATE, RELEASED
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate, read_deployment
 from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
+from sublet.adapters.display.text import counted
 from sublet.api.policy import Pool
 from sublet.api.validation import closest, did_you_mean
 from sublet.cli.doctor.checks.references import missing_references
-from sublet.cli.doctor.findings import Finding, amount_of, counted, sentence
-from sublet.cli.doctor.snapshot import Snapshot, Workload, subject_of
+from sublet.cli.doctor.findings import Finding, Severity, amount_of, sentence
+from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload, subject_of
 from sublet.controllers.framework.resources import thousandths
 
 
-def check_workloads(snapshot: Snapshot) -> Iterator[Finding]:
+def check_workloads(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     for pool in snapshot.policy.pools:
         if workload := snapshot.workloads.get(pool.key):
             yield from _admission(workload)
@@ -26,7 +27,7 @@ def check_workloads(snapshot: Snapshot) -> Iterator[Finding]:
             yield _missing(pool, snapshot)
 
 
-def check_orphans(snapshot: Snapshot) -> Iterator[Finding]:
+def check_orphans(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     if not (snapshot.policy_is_file or "Pool" in snapshot.lists):
         return
     # A pool that is invalid has a finding of its own.
@@ -41,8 +42,9 @@ def check_orphans(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("error", "GatedWithoutPool", f"Deployment {key}", message, fix)
 
 
-def _missing(pool: Pool, snapshot: Snapshot) -> Finding:
-    name, others = pool.target.partition("/")[2], [key_of(each) for each in snapshot.all(pool.target_kind)]
+def _missing(pool: Pool, snapshot: ClusterSnapshot) -> Finding:
+    name = pool.target.partition("/")[2]
+    others = [key_of(each) for each in snapshot.all(pool.target_kind)]
     neighbours = [
         each["metadata"]["name"] for each in snapshot.all(pool.target_kind, pool.metadata.namespace)
     ]
@@ -52,7 +54,7 @@ def _missing(pool: Pool, snapshot: Snapshot) -> Finding:
     return Finding("error", "WorkloadMissing", subject_of(pool), message, fix)
 
 
-def _admission(workload: Workload) -> Iterator[Finding]:
+def _admission(workload: PoolWorkload) -> Iterator[Finding]:
     subject = subject_of(workload.pool)
     if workload.refusal:
         message = f"The API server refuses its pods. {sentence(workload.refusal)}"
@@ -64,14 +66,14 @@ def _admission(workload: Workload) -> Iterator[Finding]:
         yield Finding("error", "GateRemoved", subject, message, fix)
 
 
-def _size(workload: Workload, snapshot: Snapshot) -> Iterator[Finding]:
-    subject, size = subject_of(workload.pool), workload.size
+def _size(workload: PoolWorkload, snapshot: ClusterSnapshot) -> Iterator[Finding]:
+    subject = subject_of(workload.pool)
+    size = workload.size
     tenant = snapshot.policy.tenant_named[workload.pool.spec.tenant]
     if not any(amount for resource, amount in size.items() if resource != "pods"):
         message = "Its workers request no resources, so no reservation or capacity limits or protects them."
-        yield Finding(
-            "warning", "NoRequests", subject, message, "Set resources.requests in the pod template."
-        )
+        fix = "Set resources.requests in the pod template."
+        yield Finding("warning", "NoRequests", subject, message, fix)
     for resource, reserved in thousandths(tenant.spec.reserved_at_most).items():
         if 0 < reserved < size.get(resource, 0):
             message = (
@@ -82,7 +84,7 @@ def _size(workload: Workload, snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("warning", "WorkerExceedsReservation", subject, message, fix)
 
 
-def _failing_pods(workload: Workload) -> Iterator[Finding]:
+def _failing_pods(workload: PoolWorkload) -> Iterator[Finding]:
     failing = [
         (pod.name, pod.failure) for pod in workload.pods if pod.failure and not (pod.ended or pod.ready)
     ]
@@ -92,23 +94,18 @@ def _failing_pods(workload: Workload) -> Iterator[Finding]:
             f"It has {counted(len(failing), 'pod')} that cannot run. "
             f"{name} has {failure.reason}: {sentence(failure.message)}"
         )
-        fix = (
-            f"Mend that cause. `kubectl describe -n {workload.pool.metadata.namespace} pod {name}` has more."
-        )
-        some_work = any(pod.ready for pod in workload.pods)
-        yield Finding(
-            "warning" if some_work else "error", "PodsFailing", subject_of(workload.pool), message, fix
-        )
+        fix = f"Fix that cause. `kubectl describe -n {workload.pool.metadata.namespace} pod {name}` has more."
+        severity: Severity = "warning" if any(pod.ready for pod in workload.pods) else "error"
+        yield Finding(severity, "PodsFailing", subject_of(workload.pool), message, fix)
 
 
-def _deployment(workload: Workload, snapshot: Snapshot) -> Iterator[Finding]:
-    subject, deployment = subject_of(workload.pool), read_deployment(workload.target)
-    what, where = (
-        f"Deployment {workload.pool.target}",
-        f"-n {deployment.namespace} deployment {deployment.name}",
-    )
+def _deployment(workload: PoolWorkload, snapshot: ClusterSnapshot) -> Iterator[Finding]:
+    subject = subject_of(workload.pool)
+    deployment = read_deployment(workload.target)
+    what = f"Deployment {workload.pool.target}"
+    where = f"-n {deployment.namespace} deployment {deployment.name}"
     if deployment.released:
-        message = f"{what} has been released, so Sublet does not scale it or take room back from it."
+        message = f"{what} has been released, so Sublet does not scale it or preempt its workers."
         fix = f"Delete the Pool, or hand it over again with `kubectl label {where} {RELEASED}-`."
         yield Finding("warning", "Released", subject, message, fix)
         return

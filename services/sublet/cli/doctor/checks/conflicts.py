@@ -6,15 +6,16 @@ from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.read.dependencies import read_budget, read_selector
 from sublet.adapters.cluster.kubernetes.read.objects import controller_of
 from sublet.cli.doctor.findings import Finding, some_of
-from sublet.cli.doctor.snapshot import Snapshot, Workload, subject_of
+from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload, subject_of
 from sublet.controllers.framework.constraints import matches
 
 
-def check_autoscalers(snapshot: Snapshot) -> Iterator[Finding]:
+def check_autoscalers(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     for workload in snapshot.workloads.values():
-        subject, namespace = subject_of(workload.pool), workload.pool.metadata.namespace
+        subject = subject_of(workload.pool)
+        namespace = workload.pool.metadata.namespace
         for kind in ("ScaledObject", "HorizontalPodAutoscaler"):
-            for each in _aimed_at(workload, snapshot.all(kind, namespace), "scaleTargetRef"):
+            for each in _targeting(workload, snapshot.all(kind, namespace), "scaleTargetRef"):
                 # KEDA makes an HPA for each ScaledObject, and would make it again if it were deleted.
                 if controller_of(each["metadata"]).get("kind") not in snapshot.lists:
                     name = each["metadata"]["name"]
@@ -23,16 +24,17 @@ def check_autoscalers(snapshot: Snapshot) -> Iterator[Finding]:
                     )
                     fix = f"Run `kubectl delete -n {namespace} {kind.lower()} {name}`."
                     yield Finding("error", "RivalAutoscaler", subject, message, fix)
-        for each in _aimed_at(workload, snapshot.all("VerticalPodAutoscaler", namespace), "targetRef"):
+        for each in _targeting(workload, snapshot.all("VerticalPodAutoscaler", namespace), "targetRef"):
             if each["spec"].get("updatePolicy", {}).get("updateMode") not in ("Off", "Initial"):
                 message = f"VerticalPodAutoscaler {each['metadata']['name']} may evict its busy workers."
                 fix = "Set its updatePolicy.updateMode to Initial or Off."
                 yield Finding("warning", "RivalAutoscaler", subject, message, fix)
 
 
-def check_budgets(snapshot: Snapshot) -> Iterator[Finding]:
+def check_budgets(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     for workload in snapshot.workloads.values():
-        subject, labels = subject_of(workload.pool), workload.template.get("metadata", {}).get("labels", {})
+        subject = subject_of(workload.pool)
+        labels = workload.template.get("metadata", {}).get("labels", {})
         budgets = {
             each["metadata"]["name"]: each
             for each in snapshot.all("PodDisruptionBudget", workload.pool.metadata.namespace)
@@ -46,15 +48,15 @@ def check_budgets(snapshot: Snapshot) -> Iterator[Finding]:
             if read_budget(budget):
                 message = (
                     f"PodDisruptionBudget {name} allows none of its workers to be evicted. A tenant that "
-                    "takes its room back then waits one more grace, after which the budget is overridden."
+                    "reclaims its capacity then waits one more grace, after which the budget is overridden."
                 )
                 fix = "Give the budget a maxUnavailable of 1 or more, or delete it."
                 yield Finding("warning", "BudgetBlocksEviction", subject, message, fix)
 
 
-def _aimed_at(workload: Workload, autoscalers: list[Json], field: str) -> Iterator[Json]:
+def _targeting(workload: PoolWorkload, autoscalers: list[Json], field: str) -> Iterator[Json]:
     for each in autoscalers:
         target = each.get("spec", {}).get(field) or {}
-        aim = (target.get("kind", "Deployment"), target.get("name"))
-        if aim == (workload.pool.target_kind, workload.target["metadata"]["name"]):
+        target_id = (target.get("kind", "Deployment"), target.get("name"))
+        if target_id == (workload.pool.target_kind, workload.target["metadata"]["name"]):
             yield each

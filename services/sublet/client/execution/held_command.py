@@ -1,4 +1,4 @@
-"""Runs a command for as long as it has a hold, and no longer."""
+"""Runs the command of `sublet hold` while the hold lasts, and stops it if the hold is lost."""
 
 import asyncio
 import os
@@ -11,40 +11,46 @@ from pathlib import Path
 from sublet.api.gateway import HoldStatus
 from sublet.api.units import format_time
 from sublet.client.asynchronous import AsyncClient
-from sublet.client.command import post_notice
-from sublet.client.container import FORWARDED, SIGNALLED
 from sublet.client.errors import SubletError
-from sublet.client.holding import Hold, explained
+from sublet.client.execution.command import post_notice
+from sublet.client.execution.container import FORWARDED, SIGNALLED
+from sublet.client.execution.processes import KILL_AFTER_S, in_thread
+from sublet.client.execution.watchdog import ProcessWatchdog, signal_group
+from sublet.client.holds import Hold, explained
 from sublet.client.options import HoldOptions
-from sublet.client.processes import KILL_AFTER_S, in_thread
-from sublet.client.warden import Warden, signal_group
 
 
 class _FailedError(Exception):
-    """Tells the hold that its command has failed."""
+    """Raised inside the hold's block, so that the hold is released as failed."""
 
 
 class HeldCommand:
     def __init__(
-        self, command: Sequence[str], warden: Warden, scratch: Path, say: Callable[[str], None]
+        self,
+        command: Sequence[str],
+        watchdog: ProcessWatchdog,
+        scratch: Path,
+        print_status: Callable[[str], None],
     ) -> None:
-        self._command, self._warden, self._say = command, warden, say
+        self._command = command
+        self._watchdog = watchdog
+        self._print = print_status
         self._notice_file = scratch / "notice"
         self._group: int | None = None
         self._exit_status: int | None = None
         self._is_lost = asyncio.Event()
-        self._said = ""
+        self._last_printed = ""
 
     async def run(self, client: AsyncClient, tenant: str, wait_s: float | None, options: HoldOptions) -> int:
-        """Its exit status, as a shell would give it. A signal that comes before it starts ends the wait."""
+        """Return the command's exit status, as a shell would. A signal before it starts ends the wait."""
 
         async def hold_and_run() -> None:
-            async with client.hold(tenant, wait=wait_s, on_change=self._hear, **options) as hold:
+            async with client.hold(tenant, wait=wait_s, on_change=self._on_change, **options) as hold:
                 self._exit_status = await self._execute(hold)
                 if self._exit_status and not hold.lost:
                     raise _FailedError
 
-        def pass_on(number: signal.Signals) -> None:
+        def forward(number: signal.Signals) -> None:
             if self._group:
                 signal_group(self._group, number)
             elif self._exit_status is None:
@@ -54,7 +60,7 @@ class HeldCommand:
         holding = asyncio.create_task(hold_and_run())
         for number in FORWARDED:
             if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-                asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
+                asyncio.get_running_loop().add_signal_handler(number, forward, number)
         with suppress(_FailedError, asyncio.CancelledError):
             await holding
         assert self._exit_status is not None
@@ -71,8 +77,8 @@ class HeldCommand:
                 self._command,
                 env=os.environ | environment,
                 start_new_session=True,
-                # It names itself to the warden, so that there is no instant in which it runs unguarded.
-                preexec_fn=lambda: self._warden.guard(os.getpid()),
+                # The child registers itself, so that it never runs without the watchdog knowing.
+                preexec_fn=lambda: self._watchdog.guard(os.getpid()),
             )
         except OSError as error:
             raise SubletError(f"{self._command[0]} could not be started: {error.strerror}.") from None
@@ -83,7 +89,7 @@ class HeldCommand:
         finally:
             stopping.cancel()
             self._group = None
-            self._warden.end(group)
+            self._watchdog.end(group)
         return exit_code if exit_code >= 0 else SIGNALLED - exit_code
 
     async def _stop_when_lost(self, group: int) -> None:
@@ -92,17 +98,17 @@ class HeldCommand:
         await asyncio.sleep(KILL_AFTER_S)
         signal_group(group, signal.SIGKILL)
 
-    def _hear(self, status: HoldStatus) -> None:
+    def _on_change(self, status: HoldStatus) -> None:
         if status.state == "ended":
             self._is_lost.set()
             return
         post_notice(self._notice_file, status.deadline)
-        if self._said != (news := _news_of(status)):
-            self._say(news)
-        self._said = news
+        if self._last_printed != (text := _describe(status)):
+            self._print(text)
+        self._last_printed = text
 
 
-def _news_of(status: HoldStatus) -> str:
+def _describe(status: HoldStatus) -> str:
     nodes = ", ".join(status.nodes)
     if status.state == "granted":
         until = f" until {format_time(status.deadline.timestamp())}" if status.deadline else ""

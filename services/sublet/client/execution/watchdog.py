@@ -1,7 +1,7 @@
-"""Ends process groups when the process that started them dies, even by SIGKILL.
+"""Kills process groups when the process that started them dies, even by SIGKILL.
 
-The warden is this file run as a script. It is told of each group through a pipe, which only its parent's
-end can close. It imports little, to stay small.
+The watchdog is this file, run as a script. It reads group ids from a pipe, and kills those groups when the
+parent's end of the pipe closes. It imports little, to stay small.
 """
 
 import os
@@ -10,8 +10,8 @@ import sys
 from contextlib import suppress
 
 
-class Warden:
-    def __enter__(self) -> "Warden":
+class ProcessWatchdog:
+    def __enter__(self) -> "ProcessWatchdog":
         from subprocess import DEVNULL, PIPE, Popen
 
         command = [sys.executable, "-I", "-S", __file__]
@@ -22,14 +22,14 @@ class Warden:
         self._process.communicate()
 
     def guard(self, group: int) -> None:
-        self._tell(group)
+        self._send(group)
 
     def end(self, group: int) -> None:
         """Kill what is left of a group, and forget it before its number can be used again."""
         signal_group(group, signal.SIGKILL)
-        self._tell(-group)
+        self._send(-group)
 
-    def _tell(self, number: int) -> None:
+    def _send(self, number: int) -> None:
         assert self._process.stdin
         with suppress(BrokenPipeError):
             self._process.stdin.write(b"%d\n" % number)
@@ -41,7 +41,7 @@ def signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
-def _keep_watch() -> None:
+def _main() -> None:
     groups: set[int] = set()
     for number in map(int, sys.stdin):
         (groups.add if number > 0 else groups.discard)(abs(number))
@@ -50,4 +50,4 @@ def _keep_watch() -> None:
 
 
 if __name__ == "__main__":
-    _keep_watch()
+    _main()

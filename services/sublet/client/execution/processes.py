@@ -1,4 +1,4 @@
-"""What the end of a process says about its task, and how much memory a process has used."""
+"""Helpers for child processes: exit codes, peak memory, and blocking waits."""
 
 import asyncio
 import re
@@ -12,21 +12,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from sublet.client.task import Ending
+from sublet.client.task import AttemptResult
 
 Result = TypeVar("Result")
 
 KILL_AFTER_S = 3
-"""How long a task that no longer counts has to stop by itself."""
+"""How long a cancelled task has to stop by itself, before SIGKILL."""
 
 
-def ending_of(exit_code: int) -> Ending:
-    """For a process that the worker did not signal. A negative code is a signal."""
+def result_of_exit(exit_code: int) -> AttemptResult:
+    """The result of a process that failed without a signal from the worker. A negative code is a signal."""
     if exit_code == -signal.SIGKILL:
-        return Ending("oom", message="It was killed, as the kernel does when memory runs out.")
+        return AttemptResult("oom", message="It was killed, as the kernel does when memory runs out.")
     if exit_code < 0:
-        return Ending("failed", message=f"It was ended by a signal: {signal.strsignal(-exit_code)}.")
-    return Ending("failed", message=f"It exited with status {exit_code}.")
+        return AttemptResult("failed", message=f"It was ended by a signal: {signal.strsignal(-exit_code)}.")
+    return AttemptResult("failed", message=f"It exited with status {exit_code}.")
 
 
 def peak_bytes(usage: resource.struct_rusage) -> int:
@@ -34,20 +34,20 @@ def peak_bytes(usage: resource.struct_rusage) -> int:
 
 
 def reset_own_peak() -> bool:
-    """Whether that could be done, as it can on Linux."""
+    """Reset this process's peak memory, and return whether that worked. It does only on Linux."""
     with suppress(OSError):
         return bool(Path("/proc/self/clear_refs").write_text("5"))
     return False
 
 
 def own_peak_bytes() -> int | None:
-    """Since `reset_own_peak`."""
+    """This process's peak memory since `reset_own_peak`."""
     found = re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
     return int(found[1]) * 1024 if found else None
 
 
 def in_thread(work: Callable[[], Result]) -> asyncio.Future[Result]:
-    """Unlike a pool's thread, it never waits for its turn, and does not keep the process from exiting."""
+    """Run `work` in a daemon thread. Unlike a pool's, it is never queued and never blocks the exit."""
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()
 

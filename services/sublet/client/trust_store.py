@@ -1,7 +1,7 @@
-"""Who may sign the gateway's certificate: a CA in a file, the system's, or one that the gateway publishes.
+"""Finds the CA that verifies the gateway's certificate: in a file, in the system, or in a ConfigMap.
 
-The gateway behind the Service NAME keeps its CA in the ConfigMap NAME-ca, which every pod may read. The API
-server vouches for it, and the kubelet gives a pod the API server's own CA.
+The gateway behind the Service NAME publishes its CA in the ConfigMap NAME-ca, which every pod may read. That
+read is verified with the API server's CA, which the kubelet mounts in each pod.
 """
 
 import asyncio
@@ -20,15 +20,15 @@ POD_CREDENTIALS = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _SERVICE = re.compile(r"(?P<name>[-a-z0-9]+-gateway)(\.(?P<namespace>[-a-z0-9]+)(\.svc(\..*)?)?)?")
 _READ_AGAIN_AFTER_S = 2
-_ANSWER_WITHIN_S = 10
+_RESPONSE_TIMEOUT_S = 10
 
 
-class Trust:
+class TrustStore:
     def __init__(self, url: str, ca_file: str | PathLike[str] | None) -> None:
         self._ca_file = ca_file
         self._service = _SERVICE.fullmatch(urlsplit(url).hostname or "")
         self._next_read_at = 0.0
-        self._turn: asyncio.Lock | None = None
+        self._lock: asyncio.Lock | None = None
         self._failure: SubletError | None = None
         self.context: ssl.SSLContext | bool = _context_of_file(ca_file) if ca_file else True
 
@@ -37,10 +37,10 @@ class Trust:
         """Whether the CA comes from the cluster."""
         return bool(self._service and not self._ca_file and "KUBERNETES_SERVICE_HOST" in os.environ)
 
-    async def renew(self) -> None:
-        """Read the CA again, since it has not signed the gateway's certificate. Many calls share one read."""
-        self._turn = self._turn or asyncio.Lock()
-        async with self._turn:
+    async def reload(self) -> None:
+        """Read the CA again after a failed verification. Concurrent callers share one read."""
+        self._lock = self._lock or asyncio.Lock()
+        async with self._lock:
             if time.monotonic() >= self._next_read_at:
                 self._failure = None
                 try:
@@ -55,7 +55,7 @@ class Trust:
                 raise self._failure.with_traceback(None)
 
     def forget_event_loop(self) -> None:
-        self._turn = None
+        self._lock = None
 
     async def _read_published(self) -> ssl.SSLContext:
         import aiohttp
@@ -72,7 +72,8 @@ class Trust:
                 f"Mount the ConfigMap {name}, and set SUBLET_CA_FILE to its ca.crt. "
                 "The chart's value gateway.caNamespaces puts a copy in this namespace."
             ) from None
-        host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+        host = os.environ["KUBERNETES_SERVICE_HOST"]
+        port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
         server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
         failed = f"Cannot read the gateway's CA from the ConfigMap {namespace}/{name}"
         try:
@@ -82,7 +83,7 @@ class Trust:
                     f"{server}/api/v1/namespaces/{namespace}/configmaps/{name}",
                     headers={"Authorization": f"Bearer {token}"},
                     ssl=cluster_ca,
-                    timeout=aiohttp.ClientTimeout(total=_ANSWER_WITHIN_S),
+                    timeout=aiohttp.ClientTimeout(total=_RESPONSE_TIMEOUT_S),
                     allow_redirects=False,
                 ) as response,
             ):

@@ -61,7 +61,7 @@ def test_each_writer_may_have_a_clock_of_its_own(history):
 
 
 @pytest.mark.parametrize("kind", [TaskStarted, TaskFinished])
-def test_an_application_may_leave_events_unsaid(kind):
+def test_an_application_may_omit_events(kind):
     grid = Scenario(A, B, capacity=4)
     grid.applications.unsaid.add(kind)
     grid.submit("a", 6, seconds=300).run(until=100).submit("b", 2, seconds=50).run(until=2000)
@@ -84,7 +84,7 @@ def announced(history, start):
     return [*history, history[-1]._replace(id="announcement", event=event)]
 
 
-def test_a_start_that_sublet_had_not_yet_heard_of_is_excused_by_the_lag():
+def test_a_start_that_sublet_had_not_yet_read_is_excused_by_the_lag():
     grid = Scenario(A, B, capacity=4).submit("a", seconds=10).run(until=200)
     [removal] = [each for each in grid.log if isinstance(each.event, ReplicaChange) and each.event.remove]
     start = TaskStarted(task="late", tenant="a", worker=removal.event.remove[0])

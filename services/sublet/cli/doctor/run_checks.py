@@ -1,4 +1,4 @@
-"""Reads the cluster and Kafka, and runs every check. Either is still checked when the other is away."""
+"""Reads the cluster and Kafka, and runs every check. Each is still checked when the other is unreachable."""
 
 import time
 from collections.abc import Iterator
@@ -9,20 +9,20 @@ from sublet.adapters.bus.kafka import KafkaBus
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, StatusError
 from sublet.api.policy import Policy
 from sublet.cli.doctor.checks import (
+    conflicts,
     installation,
     nodes,
     permissions,
     platform,
     policy,
     quotas,
-    rivals,
     workloads,
 )
 from sublet.cli.doctor.checks.topics import check_durability, check_leaders, check_topics
 from sublet.cli.doctor.findings import Finding, sentence
 from sublet.cli.doctor.read_cluster import ClusterReader
 from sublet.cli.doctor.read_kafka import read_topics, silent_services
-from sublet.cli.doctor.snapshot import Component, Snapshot
+from sublet.cli.doctor.snapshot import ClusterSnapshot, Component
 from sublet.controllers.framework.bus import BusError, ForbiddenError
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.runtime.topics import Topics
@@ -39,8 +39,8 @@ CLUSTER_CHECKS = (
     workloads.check_workloads,
     workloads.check_orphans,
     quotas.check_quotas,
-    rivals.check_autoscalers,
-    rivals.check_budgets,
+    conflicts.check_autoscalers,
+    conflicts.check_budgets,
     policy.check_conditions,
 )
 
@@ -48,7 +48,7 @@ CLUSTER_CHECKS = (
 async def examine_cluster(
     kubeconfig: Path | None, file: Policy | None
 ) -> tuple[list[Finding], list[Component]]:
-    """Returns Sublet's own Deployments too, since their settings say what to expect of Kafka."""
+    """Return the findings and Sublet's own Deployments, whose settings say what to expect of Kafka."""
     try:
         connection = await ApiConnection.open(kubeconfig)
         try:
@@ -63,8 +63,8 @@ async def examine_cluster(
     return [*findings, *_refusals(reader.refused, snapshot)], snapshot.components
 
 
-def _refusals(refused: dict[str, StatusError], snapshot: Snapshot) -> Iterator[Finding]:
-    """One finding for each status code. With no policy nearly nothing is checked, so that is an error."""
+def _refusals(refused: dict[str, StatusError], snapshot: ClusterSnapshot) -> Iterator[Finding]:
+    """One finding for each status code. An unreadable policy is an error, since little was checked then."""
     has_policy = snapshot.policy_is_file or "Pool" in snapshot.lists
     for code in sorted({error.code for error in refused.values()}):
         actions = sorted(action for action, error in refused.items() if error.code == code)
@@ -75,22 +75,20 @@ def _refusals(refused: dict[str, StatusError], snapshot: Snapshot) -> Iterator[F
         yield Finding("skipped" if has_policy else "error", "Refused", "Kubernetes", message, fix)
 
 
-async def examine_kafka(unopened: KafkaBus | None, prefix: str, components: list[Component]) -> list[Finding]:
-    """It connects only to the brokers that the user named, and never to an address found in the cluster."""
+async def examine_kafka(kafka: KafkaBus | None, prefix: str, components: list[Component]) -> list[Finding]:
+    """Check the brokers that the user named. An address found in the cluster is never contacted."""
     users = [each for each in components if each.uses_kafka]
-    if unopened is None:
+    if kafka is None:
         return [_kafka_not_named(users)] if users or not components else []
     findings = []
-    if users and prefix not in (
-        prefixes := [each.setting("SUBLET_TOPIC_PREFIX") or "sublet" for each in users]
-    ):
+    prefixes = [each.setting("SUBLET_TOPIC_PREFIX") or "sublet" for each in users]
+    if users and prefix not in prefixes:
         message = f"Sublet is installed with the topic prefix {prefixes[0]}, but {prefix} was checked."
-        findings.append(
-            Finding("error", "WrongPrefix", "Kafka", message, f"Give --topic-prefix {prefixes[0]}.")
-        )
+        fix = f"Give --topic-prefix {prefixes[0]}."
+        findings.append(Finding("error", "WrongPrefix", "Kafka", message, fix))
     fix = "Check the address, and the --kafka-* options for TLS and logging in."
     try:
-        async with unopened as bus:
+        async with kafka as bus:
             addresses = ", ".join(await bus.advertised())
             fix = f"Check that the brokers are up, and reachable at their advertised.listeners: {addresses}."
             snapshot = await read_topics(bus, Topics(prefix))
@@ -110,8 +108,7 @@ async def examine_kafka(unopened: KafkaBus | None, prefix: str, components: list
 def _kafka_not_named(users: list[Component]) -> Finding:
     fix = "Name the brokers with --kafka HOST:PORT."
     if users:
-        command = (
-            f"kubectl exec -n {users[0].namespace} deployment/{users[0].name} -- sublet doctor --kafka-only"
-        )
+        where = f"-n {users[0].namespace} deployment/{users[0].name}"
+        command = f"kubectl exec {where} -- sublet doctor --kafka-only"
         fix += f" To check with Sublet's own settings and network, run `{command}`."
     return Finding("skipped", "NotNamed", "Kafka", "No brokers were named, so Kafka was not checked.", fix)

@@ -1,4 +1,4 @@
-"""Each fault is planted in a service, and must be caught under the right rule. Unplanted, the run passes."""
+"""Each fault is injected into a service, and must be caught under the right rule. Without it, all passes."""
 
 import asyncio
 from dataclasses import replace
@@ -27,7 +27,7 @@ from tests.runtime.world import GRACE_S, World
 from tests.scenario import Scenario, node, policy, pool, tenant
 
 
-class Garden:
+class FaultInjection:
     """A scenario with a fault in it, or with none."""
 
     def __init__(self, patch):
@@ -35,7 +35,7 @@ class Garden:
         self.changes = []
         """Each later policy, with its time."""
 
-    def grow(self, *tenants, nodes=None, **grid):
+    def scenario(self, *tenants, nodes=None, **grid):
         self.policy, self.grid = policy(*tenants, **grid), Scenario(*tenants, nodes=nodes, **grid)
         return self.grid
 
@@ -90,95 +90,95 @@ def caught_as(rule, event=None):
 
 
 @caught_as(Rule.GRACE, "eviction")
-def the_preemptor_evicts_a_second_early(garden):
-    garden.wrap(
+def the_preemptor_evicts_a_second_early(injection):
+    injection.wrap(
         Preemptor, "step", lambda step, self, i, now: step(self, i, now._replace(watermark=now.watermark + 1))
     )
-    garden.wrap(Preemptor, "next_deadline", lambda due, self: due(self) and due(self) - 1)
-    garden.reclaim()
+    injection.wrap(Preemptor, "next_deadline", lambda due, self: due(self) and due(self) - 1)
+    injection.reclaim()
 
 
 @caught_as(Rule.GRACE, "notice")
-def the_preemptor_halves_the_grace(garden):
-    garden.replace(ServedNotice, "deadline", property(lambda self: self.at + self.claim.grace_s / 2))
-    garden.reclaim()
+def the_preemptor_halves_the_grace(injection):
+    injection.replace(ServedNotice, "deadline", property(lambda self: self.at + self.claim.grace_s / 2))
+    injection.reclaim()
 
 
 @caught_as(Rule.ONCE, "eviction")
-def the_preemptor_evicts_twice(garden):
-    garden.wrap(Preemptor, "_evict", lambda evict, *given: 2 * evict(*given))
-    garden.reclaim()
+def the_preemptor_evicts_twice(injection):
+    injection.wrap(Preemptor, "_evict", lambda evict, *given: 2 * evict(*given))
+    injection.reclaim()
 
 
 @caught_as(Rule.NOTICE, "eviction")
-def the_preemptor_keeps_its_notices_to_itself(garden):
-    garden.wrap(Preemptor, "step", lambda step, *given: [o for o in step(*given) if not emits(o, Notice)])
-    garden.reclaim()
+def the_preemptor_keeps_its_notices_to_itself(injection):
+    injection.wrap(Preemptor, "step", lambda step, *given: [o for o in step(*given) if not emits(o, Notice)])
+    injection.reclaim()
 
 
 @caught_as(Rule.WAIT)
-def the_preemptor_loses_its_timer(garden):
-    garden.replace(Preemptor, "next_deadline", lambda self: None)
-    garden.replace(Preemptor, "_evict", lambda self, now: [])
-    garden.reclaim()
+def the_preemptor_loses_its_timer(injection):
+    injection.replace(Preemptor, "next_deadline", lambda self: None)
+    injection.replace(Preemptor, "_evict", lambda self, now: [])
+    injection.reclaim()
 
 
 @caught_as(Rule.POD, "eviction")
-def the_preemptor_evicts_for_no_pod(garden):
-    garden.wrap(
+def the_preemptor_evicts_for_no_pod(injection):
+    injection.wrap(
         Preemptor,
         "step",
         lambda step, *given: [changed(o, Eviction, claimant_pod=None) for o in step(*given)],
     )
-    garden.reclaim()
+    injection.reclaim()
 
 
 @caught_as(Rule.POD, "eviction")
-def the_preemptor_evicts_for_a_pod_that_is_long_gone(garden):
-    grid = garden.lend().submit("b", seconds=10).run(until=200)
+def the_preemptor_evicts_for_a_pod_that_is_long_gone(injection):
+    grid = injection.lend().submit("b", seconds=10).run(until=200)
     gone = grid.worker_of("b:1")
-    garden.garble("preemptor", lambda output: [changed(output, Eviction, claimant_pod=gone)])
+    injection.garble("preemptor", lambda output: [changed(output, Eviction, claimant_pod=gone)])
     grid.submit("a", 4).run(until=300).submit("b").run(until=1000)
 
 
 @caught_as(Rule.POD, "eviction")
-def the_scaler_does_not_hear_that_pods_fail(garden):
+def the_scaler_ignores_that_pods_fail(injection):
     def without_failures(output):
         if not isinstance(output, ClusterReport):
             return [output]
         members = {k: m and replace(m, pod=replace(m.pod, failure=None)) for k, m in output.members.items()}
         return [replace(output, members=members)]
 
-    grid = garden.grow(tenant("a", reserved=0), tenant("b", reserved=4), capacity=4)
-    garden.garble("observer", without_failures)
+    grid = injection.scenario(tenant("a", reserved=0), tenant("b", reserved=4), capacity=4)
+    injection.garble("observer", without_failures)
     grid.submit("b").run(until=50)
     grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.deployment == "b" else None
     grid.submit("b", 2).submit("a").run(until=100).submit("b").run(until=500)
 
 
 @caught_as(Rule.OVERDUE)
-def the_scaler_does_not_say_that_a_tenant_is_overdue(garden):
-    grid = garden.lend()
-    garden.garble("scaler", lambda o: [] if emits(o, Reservation) and o.event.overdue_pool else [o])
+def the_scaler_does_not_say_that_a_tenant_is_overdue(injection):
+    grid = injection.lend()
+    injection.garble("scaler", lambda o: [] if emits(o, Reservation) and o.event.overdue_pool else [o])
     grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.deployment == "b" else None
     grid.submit("a", 4).run(until=100).submit("b", 2).run(until=1000).submit("a")
 
 
 @caught_as(Rule.WAIT)
-def a_paused_borrower_keeps_its_room(garden):
-    garden.replace(Cache, "is_frozen", lambda self, pool: pool.spec.paused)
-    grid = garden.lend().submit("a", 4).run(until=100)
+def a_paused_borrower_keeps_its_room(injection):
+    injection.replace(Cache, "is_frozen", lambda self, pool: pool.spec.paused)
+    grid = injection.lend().submit("a", 4).run(until=100)
     paused = tenant("a", pool(paused=True), reserved=2), tenant("b", reserved=2)
-    garden.changes.append((100, policy(*paused, capacity=4)))
+    injection.changes.append((100, policy(*paused, capacity=4)))
     grid.change_policy(*paused).run(until=110).submit("b", 2).run(until=1000).submit("a")
 
 
 @caught_as(Rule.WAIT, "notice")
-def no_eviction_overrides_a_budget(garden):
-    grid = garden.lend().submit("a", 4).run(until=100)
+def no_eviction_overrides_a_budget(injection):
+    grid = injection.lend().submit("a", 4).run(until=100)
     for pod in grid.cluster.pods:
         grid.cluster.protect(pod)
-    garden.wrap(
+    injection.wrap(
         grid.cluster,
         "_evict",
         lambda evict, call, *rest: replace(evict(replace(call, overrides_budget=False), *rest), call=call),
@@ -187,178 +187,184 @@ def no_eviction_overrides_a_budget(garden):
 
 
 @caught_as(Rule.RESERVATION, "reservation")
-def a_raised_reservation_takes_from_one_that_stands(garden):
+def a_raised_reservation_takes_from_one_that_stands(injection):
     def in_proportion(output):
         if not (emits(output, Reservation) and output.event.reserved == {"cpu": 6}):
             return [output]
         of_a = changed(output, Reservation, tenant="a", reserved={"cpu": 2}, in_force={"cpu": 1})
         return [of_a, changed(output, Reservation, in_force={"cpu": 3})]
 
-    grid = garden.grow(tenant("a", reserved=2), tenant("b", reserved=2), nodes=[node("n", 4)]).run(until=100)
-    garden.garble("scaler", in_proportion)
+    grid = injection.scenario(tenant("a", reserved=2), tenant("b", reserved=2), nodes=[node("n", 4)]).run(
+        until=100
+    )
+    injection.garble("scaler", in_proportion)
     raised = tenant("a", reserved=2), tenant("b", reserved=6)
-    garden.changes.append((100, policy(*raised)))
+    injection.changes.append((100, policy(*raised)))
     grid.change_policy(*raised).run(until=200)
 
 
 @caught_as(Rule.BORROWED, "notice")
-def the_scaler_shrinks_a_reservation_for_no_cause(garden):
+def the_scaler_shrinks_a_reservation_for_no_cause(injection):
     def excusing(output):
         is_of_a = emits(output, Reservation) and output.event.tenant == "a"
         return [changed(output, Reservation, reserved={"cpu": 2}) if is_of_a else output]
 
-    grid = garden.lend()
-    garden.misread(tenant("a", reserved=1), tenant("b", reserved=3), capacity=4)
-    garden.garble("scaler", excusing)
+    grid = injection.lend()
+    injection.misread(tenant("a", reserved=1), tenant("b", reserved=3), capacity=4)
+    injection.garble("scaler", excusing)
     grid.submit("a", 2).submit("b", 2).run(until=100).submit("b").run(until=500)
 
 
 @caught_as(Rule.CAPACITY)
-def the_scaler_does_not_hear_that_pods_grow(garden):
+def the_scaler_ignores_that_pods_grow(injection):
     def shrunk(output):
         if not isinstance(output, ClusterReport):
             return [output]
         members = {k: m and replace(m, pod=replace(m.pod, requests=one)) for k, m in output.members.items()}
         return [replace(output, members=members, shapes={})]
 
-    grid = garden.grow(tenant("a", reserved=4), capacity=4, nodes=[node("big", 8)])
+    grid = injection.scenario(tenant("a", reserved=4), capacity=4, nodes=[node("big", 8)])
     one = grid.cluster.deployments["default/a"].requests
     grid.cluster.admission = lambda pod: replace(pod, requests=one | {"cpu": 2000})
-    garden.garble("observer", shrunk)
+    injection.garble("observer", shrunk)
     grid.submit("a", 4).run(until=100)
 
 
 @caught_as(Rule.BUSY, "worker-changed")
-def the_actuator_takes_a_notice_for_an_eviction(garden):
+def the_actuator_takes_a_notice_for_an_eviction(injection):
     def hasty(send_off, self, key, member, departure, now):
         stage = Stage.EVICTED if departure.stage.is_noticed else departure.stage
         return send_off(self, key, member, replace(departure, stage=stage), now)
 
-    garden.wrap(DepartureReconciler, "_send_off", hasty)
-    garden.reclaim()
+    injection.wrap(DepartureReconciler, "_send_off", hasty)
+    injection.reclaim()
 
 
 @caught_as(Rule.BUSY, "replica-change")
-def the_ledger_calls_every_worker_idle(garden):
-    grid = garden.lend()
-    garden.garble("ledger", lambda o: [replace(o, workers={}) if isinstance(o, DemandReport) else o])
+def the_ledger_calls_every_worker_idle(injection):
+    grid = injection.lend()
+    injection.garble("ledger", lambda o: [replace(o, workers={}) if isinstance(o, DemandReport) else o])
     grid.submit("a", seconds=[1000, 10]).run(until=20).submit("b", 4).run(until=500)
 
 
 @caught_as(Rule.FORGOTTEN)
-def the_ledger_forgets_an_evicted_task(garden):
+def the_ledger_forgets_an_evicted_task(injection):
     def forgetful(progressed, self, event, *rest):
         ended = event.model_copy(update={"outcome": "succeeded"})
         progressed(self, ended if isinstance(event, TaskFinished) else event, *rest)
 
-    garden.wrap(External, "progressed", forgetful)
-    grid = garden.grow(tenant("a", reserved=0), tenant("b", reserved=1), capacity=1)
+    injection.wrap(External, "progressed", forgetful)
+    grid = injection.scenario(tenant("a", reserved=0), tenant("b", reserved=1), capacity=1)
     grid.submit("a", seconds=1000).run(until=100).submit("b", seconds=50).run(until=2000)
     grid.submit("b", seconds=50).run(until=3000)
 
 
 @caught_as(Rule.FORGOTTEN)
-def the_ledger_drops_a_submission(garden):
-    garden.wrap(External, "submitted", lambda take, self, e, *rest: e.task == "a:2" or take(self, e, *rest))
-    garden.lend().submit("a", seconds=10).run(until=200).submit("a").run(until=1000).submit("b")
+def the_ledger_drops_a_submission(injection):
+    injection.wrap(
+        External, "submitted", lambda take, self, e, *rest: e.task == "a:2" or take(self, e, *rest)
+    )
+    injection.lend().submit("a", seconds=10).run(until=200).submit("a").run(until=1000).submit("b")
 
 
 @caught_as(Rule.CLAIMANT, "eviction")
-def the_ledger_overlooks_a_cancellation(garden):
-    garden.wrap(External, "progressed", lambda take, self, e, *rest: e.tenant == "b" or take(self, e, *rest))
-    grid = garden.lend().submit("a", 4).run(until=100).submit("b").run(until=110)
+def the_ledger_overlooks_a_cancellation(injection):
+    injection.wrap(
+        External, "progressed", lambda take, self, e, *rest: e.tenant == "b" or take(self, e, *rest)
+    )
+    grid = injection.lend().submit("a", 4).run(until=100).submit("b").run(until=110)
     grid.applications.cancel("b", 1)
     grid.run(until=500)
 
 
 @caught_as(Rule.CAPACITY, "replica-change")
-def the_observer_overstates_the_capacity(garden):
-    grid = garden.grow(tenant("a", reserved=2), capacity=4, nodes=[node("big", 8)])
-    garden.misread(tenant("a", reserved=2), capacity=5)
+def the_observer_overstates_the_capacity(injection):
+    grid = injection.scenario(tenant("a", reserved=2), capacity=4, nodes=[node("big", 8)])
+    injection.misread(tenant("a", reserved=2), capacity=5)
     grid.submit("a", 8).run(until=100)
 
 
 @caught_as(Rule.LIMIT, "replica-change")
-def the_observer_drops_max_replicas(garden):
-    grid = garden.grow(tenant("a", pool(max_replicas=3), reserved=4), capacity=4)
-    garden.misread(tenant("a", reserved=4), capacity=4)
+def the_observer_drops_max_replicas(injection):
+    grid = injection.scenario(tenant("a", pool(max_replicas=3), reserved=4), capacity=4)
+    injection.misread(tenant("a", reserved=4), capacity=4)
     grid.submit("a", 4).run(until=100)
 
 
 @caught_as(Rule.LIMIT, "replica-change")
-def the_observer_drops_a_borrow_limit(garden):
-    grid = garden.lend(borrow_limit=1)
-    garden.misread(tenant("a", reserved=2), tenant("b", reserved=2), capacity=4)
+def the_observer_drops_a_borrow_limit(injection):
+    grid = injection.lend(borrow_limit=1)
+    injection.misread(tenant("a", reserved=2), tenant("b", reserved=2), capacity=4)
     grid.submit("a", 4).run(until=100)
 
 
 @caught_as(Rule.LIMIT, "replica-change")
-def the_observer_drops_a_lend_limit(garden):
-    grid = garden.lend(lend_limit=1)
-    garden.misread(tenant("a", reserved=2), tenant("b", reserved=2), capacity=4)
+def the_observer_drops_a_lend_limit(injection):
+    grid = injection.lend(lend_limit=1)
+    injection.misread(tenant("a", reserved=2), tenant("b", reserved=2), capacity=4)
     grid.submit("b", 4).run(until=100)
 
 
 @caught_as(Rule.BORROWED, "notice")
-def the_observer_understates_a_reservation(garden):
-    grid = garden.lend()
-    garden.misread(tenant("a", reserved=1), tenant("b", reserved=3), capacity=4)
+def the_observer_understates_a_reservation(injection):
+    grid = injection.lend()
+    injection.misread(tenant("a", reserved=1), tenant("b", reserved=3), capacity=4)
     grid.submit("a", 2).submit("b", 2).run(until=100).submit("b").run(until=500)
 
 
 @caught_as(Rule.CLAIMANT, "eviction")
-def the_observer_overstates_a_reservation(garden):
-    grid = garden.grow(tenant("a", reserved=1), tenant("b", reserved=1), capacity=4)
-    garden.misread(tenant("a", reserved=1), tenant("b", reserved=3), capacity=4)
+def the_observer_overstates_a_reservation(injection):
+    grid = injection.scenario(tenant("a", reserved=1), tenant("b", reserved=1), capacity=4)
+    injection.misread(tenant("a", reserved=1), tenant("b", reserved=3), capacity=4)
     grid.submit("b").submit("a", 3).run(until=100).submit("b").run(until=500)
 
 
 @caught_as(Rule.HOLD, "hold")
-def the_reserver_grants_a_node_that_is_in_use(garden):
-    garden.wrap(
+def the_reserver_grants_a_node_that_is_in_use(injection):
+    injection.wrap(
         HoldTracker,
         "_grant",
         lambda grant, self, t, allocation, now: grant(self, t, replace(allocation, cleared=True), now),
     )
-    garden.replace(HoldTracker, "_has_workers", lambda self, allocation: False)
-    grid = garden.grow(tenant("a", reserved=4), capacity=4)
+    injection.replace(HoldTracker, "_has_workers", lambda self, allocation: False)
+    grid = injection.scenario(tenant("a", reserved=4), capacity=4)
     grid.submit("a", seconds=300).run(until=100).place("a", seconds=50, exclusive=True).run(until=150)
 
 
 @caught_as(Rule.HOLD)
-def the_reserver_never_releases(garden):
-    garden.replace(HoldTracker, "_has_gone", lambda self, task: False)
-    grid = garden.grow(tenant("a", reserved=4), capacity=4)
+def the_reserver_never_releases(injection):
+    injection.replace(HoldTracker, "_has_gone", lambda self, task: False)
+    grid = injection.scenario(tenant("a", reserved=4), capacity=4)
     grid.place("a", seconds=50, exclusive=True).run(until=500).submit("a")
 
 
 @caught_as(Rule.GANG, "task-placed")
-def the_ledger_starts_part_of_a_gang(garden):
+def the_ledger_starts_part_of_a_gang(injection):
     def short(output):
         if not emits(output, TaskPlaced):
             return [output]
         return [output._replace(event=output.event.model_copy(update={"workers": output.event.workers[:2]}))]
 
-    grid = garden.grow(tenant("a", reserved=4), capacity=4)
-    garden.garble("ledger", short)
+    grid = injection.scenario(tenant("a", reserved=4), capacity=4)
+    injection.garble("ledger", short)
     grid.place("a", seconds=50, count=3).run(until=500)
 
 
-def verdict(fault, patch=None):
-    fault(garden := Garden(patch))
-    auditor = Auditor(garden.policy)
-    for envelope in garden.grid.log:
-        while garden.changes and garden.changes[0][0] <= envelope.time:
-            auditor.set_policy(garden.changes.pop(0)[1])
+def first_breach(fault, patch=None):
+    fault(injection := FaultInjection(patch))
+    auditor = Auditor(injection.policy)
+    for envelope in injection.grid.log:
+        while injection.changes and injection.changes[0][0] <= envelope.time:
+            auditor.set_policy(injection.changes.pop(0)[1])
         auditor.observe(envelope)
     return auditor.finish()
 
 
 @pytest.mark.parametrize(("fault", "rule", "event"), FAULTS)
-def test_a_planted_fault_is_caught(fault, rule, event, monkeypatch):
-    assert verdict(fault) is None
+def test_an_injected_fault_is_caught(fault, rule, event, monkeypatch):
+    assert first_breach(fault) is None
 
-    breach = verdict(fault, monkeypatch)
+    breach = first_breach(fault, monkeypatch)
 
     assert breach.rule == rule, breach
     assert event in (None, breach.envelope.event.name), breach
@@ -377,10 +383,10 @@ class Apart:
         return self._bus.share(f"{group}, apart", topic)
 
 
-@pytest.mark.parametrize("planted", [False, True])
+@pytest.mark.parametrize("injected", [False, True])
 @in_virtual_time
-async def test_a_leader_that_ignores_a_newer_epoch_is_caught(planted, monkeypatch):
-    if planted:
+async def test_a_leader_that_ignores_a_newer_epoch_is_caught(injected, monkeypatch):
+    if injected:
         monkeypatch.setattr(Journal, "_look_for_successor", lambda self, end: asyncio.sleep(0))
     world = World(a=1, b=1)
     async with world.running():
@@ -400,4 +406,4 @@ async def test_a_leader_that_ignores_a_newer_epoch_is_caught(planted, monkeypatc
     breach = audit(world.setting.policy, sorted(history, key=lambda each: each.time), Tolerance(skew_s=1))
 
     assert any(isinstance(each.event, Eviction) for each in history)
-    assert (breach and breach.rule) == (Rule.EPOCH if planted else None), breach
+    assert (breach and breach.rule) == (Rule.EPOCH if injected else None), breach

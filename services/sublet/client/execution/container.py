@@ -1,4 +1,4 @@
-"""What a worker needs as a container's first process, and where the container's root is read-only."""
+"""Lets a worker run as a container's PID 1, and on a read-only root file system."""
 
 import os
 import signal
@@ -12,11 +12,11 @@ SIGNALLED = 128
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 _SHARED_MEMORY = "/dev/shm"
-"""Container runtimes mount it writable, whatever the root is."""
+"""Container runtimes mount this writable, even if the root file system is read-only."""
 
 
 def fork_under_init() -> None:
-    """As PID 1, returns in a child, and stays behind as its init. Call it before any thread starts.
+    """If this is PID 1, fork: the child returns, and the parent acts as init. Call it before any thread.
 
     PID 1 inherits every orphan and must reap it, and the kernel drops any signal for which it has no handler.
     """
