@@ -236,7 +236,7 @@ def the_actuator_takes_a_notice_for_an_eviction(injection):
         stage = Stage.EVICTED if departure.stage.is_noticed else departure.stage
         return send_off(self, key, member, replace(departure, stage=stage), now)
 
-    injection.wrap(DepartureReconciler, "_send_off", hasty)
+    injection.wrap(DepartureReconciler, "_call_for_departure", hasty)
     injection.reclaim()
 
 

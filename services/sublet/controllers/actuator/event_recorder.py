@@ -1,4 +1,4 @@
-"""Kubernetes Events, so that `kubectl describe` tells of notices, evictions, failures and broken promises."""
+"""Builds Kubernetes Events, so that `kubectl describe` shows notices, evictions, failures and delays."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from sublet.controllers.framework.messages.departures import RoomClaim, stage_of
 from sublet.controllers.framework.messages.observer import WorkerPod, object_key
 from sublet.controllers.framework.messages.warmer import describe_rejection
 
-_WORDS = {
+_SUMMARIES = {
     "NoticeServed": (
         "Workers given notice for {claimant}: {count}.",
         "Workers of Tenant {victim} given notice: {count}.",
@@ -29,85 +29,87 @@ OVERLOADS = {
 }
 
 
-class _Motive(NamedTuple):
-    whom: str
-    deed: str
-    claimant_hears: dict[str, str] | None = None
+class _ClaimWording(NamedTuple):
+    claimant: str
+    cause: str
+    claimant_reasons: dict[str, str] | None = None
 
 
-_MOTIVES = {
-    "Reclaim": _Motive(
+_WORDING = {
+    "Reclaim": _ClaimWording(
         "Tenant {}",
         "Tenant {} takes back its reserved room",
         {"NoticeServed": "Reclaiming", "Evicted": "Reclaimed"},
     ),
-    "Hold": _Motive(
+    "Hold": _ClaimWording(
         "a hold of Tenant {}",
         "Tenant {} needs this node for a hold",
         {"NoticeServed": "Draining", "Evicted": "Drained"},
     ),
-    "Rollout": _Motive("a rollout", "A rollout replaces this worker"),
-    **{why: _Motive("a move off a hot node", f"This node {state}") for why, state in OVERLOADS.items()},
+    "Rollout": _ClaimWording("a rollout", "A rollout replaces this worker"),
+    **{why: _ClaimWording("a move off a hot node", f"This node {state}") for why, state in OVERLOADS.items()},
 }
 
 
 def kubernetes_events(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     if changes.rejections:
-        yield from _of_rejections(changes, cache)
+        yield from _for_rejections(changes, cache)
     if changes.departures or changes.worker_pods:
-        yield from _of_departures(changes, cache)
+        yield from _for_departures(changes, cache)
     if changes.pool_summaries or changes.reservations:
-        yield from _of_troubles(changes, cache)
+        yield from _for_failures(changes, cache)
     if changes.validations:
-        yield from _of_overrides(changes, cache)
+        yield from _for_overrides(changes, cache)
 
 
-def _of_overrides(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
+def _for_overrides(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     for key, before in changes.validations.items():
-        verdict = cache.validations.get(key)
-        if verdict and verdict.override and not (before and before.override == verdict.override):
+        validation = cache.validations.get(key)
+        if validation and validation.override and not (before and before.override == validation.override):
             kind, _, name = key.split("/")
-            yield PostEvent(kind, "", name, verdict.uid, "OverriddenByCores", verdict.override, warning=True)
+            yield PostEvent(
+                kind, "", name, validation.uid, "OverriddenByCores", validation.override, warning=True
+            )
 
 
-def _of_troubles(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
+def _for_failures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     for pool, before in changes.pool_summaries.items():
-        failure = standing.failure if (standing := cache.pool_summaries.get(pool)) else None
+        failure = summary.failure if (summary := cache.pool_summaries.get(pool)) else None
         if (
-            standing
+            summary
             and failure
             and not (before and before.failure and before.failure.reason == failure.reason)
         ):
-            yield from _about(pool, cache, failure.reason, standing.message, warning=True)
+            yield from _for_pool(pool, cache, failure.reason, summary.message, warning=True)
     for tenant, earlier in changes.reservations.items():
         if (status := cache.reservations.get(tenant)) is None:
             continue
         if status.overdue and not (earlier and earlier.overdue):
-            yield from _about(
+            yield from _for_pool(
                 status.overdue.pool, cache, "PromiseOverdue", status.overdue.message, warning=True
             )
-        verdict = cache.validations.get(object_key("Tenant", "", tenant))
+        validation = cache.validations.get(object_key("Tenant", "", tenant))
         if (
-            verdict
+            validation
             and status.in_force != status.reserved
             and not (earlier and earlier.reason == status.reason)
         ):
-            yield PostEvent("Tenant", "", tenant, verdict.uid, status.reason, status.message, warning=True)
+            yield PostEvent("Tenant", "", tenant, validation.uid, status.reason, status.message, warning=True)
 
 
-def _of_rejections(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
+def _for_rejections(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     for uid, before in changes.rejections.items():
         if before is None and (pod := cache.rejections.get(uid)):
             message = describe_rejection(pod, cache.nodes.get(pod.node))
             yield PostEvent("Pod", pod.namespace, pod.name, uid, "OutOfPodSlots", message, warning=True)
 
 
-def _of_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
-    """Both victim and claimant are told."""
+def _for_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
+    """Each Event goes on the pod, and a summary goes on the pools of the victim and the claimant."""
     totals: Counter[tuple[str, str, str, str]] = Counter()
     for reason, worker_pod, claim in (*_notices(changes, cache), *_evictions(changes, cache)):
         totals[reason, worker_pod.pool, claim.pool, claim.reason] += 1
-        message = _MOTIVES[claim.reason].deed.format(tenant_of(claim.pool))
+        message = _WORDING[claim.reason].cause.format(tenant_of(claim.pool))
         if reason == "NoticeServed":
             deadline = to_datetime(claim.since + claim.grace_s)
             message += f": finish by {deadline:%Y-%m-%d %H:%M:%S} UTC or be evicted"
@@ -121,16 +123,16 @@ def _of_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
             warning=True,
         )
     for (reason, victim, claimant, why), count in totals.items():
-        motive = _MOTIVES[why]
+        wording = _WORDING[why]
         to_victim, to_claimant = (
             words.format(
-                victim=tenant_of(victim), claimant=motive.whom.format(tenant_of(claimant)), count=count
+                victim=tenant_of(victim), claimant=wording.claimant.format(tenant_of(claimant)), count=count
             )
-            for words in _WORDS[reason]
+            for words in _SUMMARIES[reason]
         )
-        yield from _about(victim, cache, reason, to_victim, warning=True)
-        if motive.claimant_hears:
-            yield from _about(claimant, cache, motive.claimant_hears[reason], to_claimant)
+        yield from _for_pool(victim, cache, reason, to_victim, warning=True)
+        if wording.claimant_reasons:
+            yield from _for_pool(claimant, cache, wording.claimant_reasons[reason], to_claimant)
 
 
 def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
@@ -142,7 +144,7 @@ def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerP
 
 
 def _evictions(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
-    """A disruption budget may refuse an eviction, so it is told only once its pod is terminating or gone."""
+    """A budget may refuse an eviction, so report one only once its pod is terminating or deleted."""
     for key, before in changes.worker_pods.items():
         worker_pod, departure = (
             cache.worker_pods.get(key),
@@ -157,10 +159,10 @@ def _evictions(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, Worke
             yield "Evicted", before, departure.claim
 
 
-def _about(
+def _for_pool(
     pool_key: str, cache: Cache, reason: str, message: str, *, warning: bool = False
 ) -> Iterator[PostEvent]:
-    """On the Pool and its Tenant, or on the pool's target where the policy is a file."""
+    """Put an Event on the Pool and its Tenant, or on the pool's target if the policy is a file."""
     if (pool := cache.policy.pool_keyed.get(pool_key)) is None:
         return
     if not cache.validations:
@@ -171,5 +173,5 @@ def _about(
         ("Pool", pool.metadata.namespace, pool.name),
         ("Tenant", "", pool.spec.tenant),
     ):
-        if verdict := cache.validations.get(object_key(kind, namespace, name)):
-            yield PostEvent(kind, namespace, name, verdict.uid, reason, message, warning)
+        if validation := cache.validations.get(object_key(kind, namespace, name)):
+            yield PostEvent(kind, namespace, name, validation.uid, reason, message, warning)

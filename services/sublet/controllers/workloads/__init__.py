@@ -1,4 +1,8 @@
-"""The kinds of workload that a Pool can run: a Deployment's replicas, or one Job for each task."""
+"""The kinds of workload that a Pool can run. No controller tells the kinds apart except through `interface`.
+
+`deployments` runs long-lived workers as the replicas of a Deployment, and `jobs` runs one Job for each task.
+To add a kind, write a package beside them whose `kind.py` implements `WorkloadKind`, and list it in `KINDS`.
+"""
 
 from sublet.api.policy import PoolSpec
 from sublet.controllers.workloads.deployments.kind import DeploymentKind

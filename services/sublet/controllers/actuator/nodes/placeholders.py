@@ -1,50 +1,40 @@
-"""Makes the Deployments of placeholders match what the warmer wants."""
+"""Makes the placeholder pods, which keep spare nodes running, match what the warmer has asked for."""
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.call_tracker import CallTracker
-from sublet.controllers.framework.cluster import Call, CallResult, Evict, KeepPlaceholders, Node, Placeholders
+from sublet.controllers.framework.cluster import CallResult, Evict, KeepPlaceholders, Node, Placeholders
 from sublet.controllers.framework.constraints import CORDON, FULL, LOCK, NOT_READY, Taint
 from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.reconciler import KeyedReconciler
 
 
-class PlaceholderDeployments:
-    """Each is written once by every leader, since what is seen of it does not include the whole template."""
+class PlaceholderDeployments(KeyedReconciler):
+    """Each new leader writes every Deployment once, because the cache holds only part of the template."""
 
     def __init__(self, cache: Cache) -> None:
-        self._cache = cache
-        self._calls = CallTracker()
-        self._names: dict[str, None] = {}
+        super().__init__(cache)
         self._written: dict[str, Placeholders] = {}
 
-    def note(self, changes: CacheChanges) -> None:
-        self._names.update(dict.fromkeys(changes.placeholders))
-        if changes.warmer and self._cache.warmer:
-            self._names.update(dict.fromkeys([*self._cache.placeholders, *self._cache.warmer.placeholders]))
+    def observe(self, changes: CacheChanges, now: Now) -> None:
+        # Until the warmer has reported, all existing Deployments may be wanted.
+        if warmer := self._cache.warmer:
+            self._enqueue(changes.placeholders)
+            if changes.warmer:
+                self._enqueue([*self._cache.placeholders, *warmer.placeholders])
 
-    def answered(self, answer: CallResult, now: Now) -> None:
-        assert isinstance(answer.call, KeepPlaceholders)
-        name = self._calls.answered(answer, now.time)
-        self._names[name] = None
-        self._written.pop(name, None)
-        if answer.call.wanted and answer.outcome != "failed":
-            self._written[name] = answer.call.wanted
+    def _after_result(self, key: str, result: CallResult, now: Now) -> None:
+        assert isinstance(result.call, KeepPlaceholders)
+        self._written.pop(key, None)
+        if result.call.wanted and result.outcome != "failed":
+            self._written[key] = result.call.wanted
 
-    def attend(self, now: Now) -> list[KeepPlaceholders]:
-        # Until the warmer has spoken, those that exist may all be wanted.
-        if (warmer := self._cache.warmer) is None or (not self._names and self._calls.is_idle):
-            return []
-        names, self._names, calls = [*self._names, *self._calls.due(now.watermark)], {}, []
-        for name in dict.fromkeys(names):
-            wanted, seen = warmer.placeholders.get(name), self._cache.placeholders.get(name)
-            if wanted and seen:
-                is_so = wanted == self._written.get(name) and _has_all_of(wanted, seen)
-            else:
-                is_so = wanted == seen
-            calls += self._calls.pursue(name, None if is_so else KeepPlaceholders(name, wanted))
-        return calls
-
-    def next_due(self) -> float | None:
-        return self._calls.next_due()
+    def _next_call(self, key: str, now: Now) -> KeepPlaceholders | None:
+        assert self._cache.warmer is not None
+        wanted, seen = self._cache.warmer.placeholders.get(key), self._cache.placeholders.get(key)
+        if wanted and seen:
+            is_in_sync = wanted == self._written.get(key) and _has_all_of(wanted, seen)
+        else:
+            is_in_sync = wanted == seen
+        return None if is_in_sync else KeepPlaceholders(key, wanted)
 
 
 def _has_all_of(wanted: Placeholders, seen: Placeholders) -> bool:
@@ -59,46 +49,23 @@ def _has_all_of(wanted: Placeholders, seen: Placeholders) -> bool:
     )
 
 
-class StrandedPlaceholders:
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
-        self._calls = CallTracker()
-        self._evicting: dict[str, Evict] = {}
-        self._has_news = False
+class PlaceholderEvictions(KeyedReconciler):
+    """Evicts each placeholder whose node accepts no new pods. Its pending replacement then adds a node."""
 
-    def note(self, changes: CacheChanges) -> None:
-        self._has_news |= bool(changes.placeholder_pods or changes.nodes)
+    def observe(self, changes: CacheChanges, now: Now) -> None:
+        if changes.nodes or changes.placeholder_pods:
+            self._enqueue([*self._cache.placeholder_pods, *changes.placeholder_pods])
 
-    def awaits(self, call: Call) -> bool:
-        return self._calls.awaits(call)
-
-    def answered(self, answer: CallResult, now: Now) -> None:
-        self._calls.answered(answer, now.time)
-
-    def attend(self, now: Now) -> list[Evict]:
-        due = self._calls.due(now.watermark)
-        if not (self._has_news or due):
-            return []
-        before, self._evicting, self._has_news = self._evicting, self._stranded(), False
-        calls = []
-        for uid in dict.fromkeys([*before, *due, *self._evicting]):
-            calls += self._calls.pursue(uid, self._evicting.get(uid))
-        return calls
-
-    def next_due(self) -> float | None:
-        return self._calls.next_due()
-
-    def _stranded(self) -> dict[str, Evict]:
-        evictions = {}
-        for pod in self._cache.placeholder_pods.values():
-            node = self._cache.nodes.get(pod.node or "")
-            template = self._cache.placeholders.get(pod.placeholder or "")
-            if node is None or template is None or pod.killed_at is not None:
-                continue
-            # If it tolerates what closes the node, its replacement would only come back.
-            if not template.constraints.tolerate(_closing_taints(node)):
-                evictions[pod.uid] = Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)
-        return evictions
+    def _next_call(self, key: str, now: Now) -> Evict | None:
+        pod = self._cache.placeholder_pods.get(key)
+        if pod is None or pod.killed_at is not None:
+            return None
+        node = self._cache.nodes.get(pod.node or "")
+        template = self._cache.placeholders.get(pod.placeholder or "")
+        # If the template tolerates the taints, the replacement would only return to the same node.
+        if node is None or template is None or template.constraints.tolerate(_closing_taints(node)):
+            return None
+        return Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)
 
 
 def _closing_taints(node: Node) -> list[Taint]:

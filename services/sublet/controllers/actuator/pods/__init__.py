@@ -1,0 +1,1 @@
+"""Reconcilers that act on existing pods, whatever their kind of workload."""

@@ -1,4 +1,4 @@
-"""Evicts the pods that the balancer moves, once each. Workers are the scaler's to send away."""
+"""Evicts each pod that the balancer moves, once. Workers are left out, because the scaler removes them."""
 
 from collections.abc import Iterator
 
@@ -7,19 +7,20 @@ from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, Evict, PostEvent
 from sublet.controllers.framework.controller import Now, OperatorWarning, Output
 from sublet.controllers.framework.messages.balancer import Move
+from sublet.controllers.framework.reconciler import Reconciler
 
 GOOD_FOR_S = 120
-"""After this, the loads that a move was planned from may be long gone."""
+"""An older move is dropped, since the loads that it was planned from may have changed."""
 RETRY_AFTER_S = 5
 
 
-class Moves:
+class MoveEvictions(Reconciler):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._due_at: dict[str, float] = {}
-        self._unanswered: dict[Call, tuple[str, Move]] = {}
+        self._in_flight: dict[Call, tuple[str, Move]] = {}
 
-    def note(self, changes: CacheChanges) -> None:
+    def observe(self, changes: CacheChanges, now: Now) -> None:
         for key, before in changes.moves.items():
             if (move := self._cache.moves.get(key)) is None or move.worker is not None:
                 self._due_at.pop(key, None)
@@ -27,19 +28,19 @@ class Moves:
                 self._due_at[key] = 0
 
     def awaits(self, call: Call) -> bool:
-        return call in self._unanswered
+        return call in self._in_flight
 
-    def answered(self, answer: CallResult, now: Now) -> Iterator[Output]:
-        key, move = self._unanswered.pop(answer.call)
-        if answer.outcome == "failed" and self._cache.moves.get(key) == move:
+    def on_result(self, result: CallResult, now: Now) -> Iterator[Output]:
+        key, move = self._in_flight.pop(result.call)
+        if result.outcome == "failed" and self._cache.moves.get(key) == move:
             self._due_at[key] = now.time + RETRY_AFTER_S
-        elif answer.outcome == "refused":
-            yield OperatorWarning("DisruptionBudget", f"Pod {key} stays on {move.node}. {answer.detail}")
-        elif answer.outcome in ("done", "skipped"):
+        elif result.outcome == "refused":
+            yield OperatorWarning("DisruptionBudget", f"Pod {key} stays on {move.node}. {result.detail}")
+        elif result.outcome in ("done", "skipped"):
             why = f"Node {move.node} {OVERLOADS[move.reason]}, and {move.destination} has room for this pod."
             yield PostEvent("Pod", move.namespace, move.name, move.uid, move.reason, why, warning=True)
 
-    def attend(self, now: Now) -> Iterator[Output]:
+    def reconcile(self, now: Now) -> Iterator[Output]:
         for key in [key for key, due_at in self._due_at.items() if due_at <= now.watermark]:
             del self._due_at[key]
             move = self._cache.moves[key]
@@ -50,9 +51,9 @@ class Moves:
                 yield OperatorWarning("UnknownPod", message)
             elif now.time - move.at <= GOOD_FOR_S:
                 call = Evict(move.namespace, move.name, move.uid, move.grace_s)
-                if call not in self._unanswered:
+                if call not in self._in_flight:
                     yield call
-                self._unanswered[call] = key, move
+                self._in_flight[call] = key, move
 
     def next_due(self) -> float | None:
         return min(filter(None, self._due_at.values()), default=None) if self._due_at else None

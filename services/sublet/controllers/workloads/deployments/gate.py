@@ -1,11 +1,11 @@
-"""One Deployment behind its scheduling gate.
+"""The rules for scaling a Deployment safely behind a scheduling gate.
 
-A ReplicaSet chooses for itself which pods to delete when its replicas are lowered, and it takes unscheduled
-ones first. So every new pod is born gated, and runs only once it is given a seat. To shrink, the chosen
-pods are evicted, and replicas are lowered only by as many gated replacements as have been seen.
+When its replicas are lowered, a ReplicaSet chooses which pods to delete, and takes unscheduled ones first. So
+every new pod is created gated, and runs only once it has a seat. To scale down, Sublet evicts the chosen
+pods, and lowers the replicas only by as many gated replacements as it has seen.
 
-In a rollout, the Deployment takes old pods, busy or not, when its replicas are lowered or when more pods than
-its replicas are available. So neither is allowed then.
+During a rollout, a Deployment deletes old pods, busy or not, when its replicas are lowered or when more pods
+than its replicas are available. So Sublet does neither during a rollout.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,29 +14,29 @@ from itertools import islice
 from sublet.controllers.framework.cluster import Deployment, Pod
 
 
-class Gate:
+class GatedPods:
     def __init__(self) -> None:
         self.empty_seats: dict[str, None] = {}
         self._waiting: dict[str, Pod] = {}
-        self._entering: set[str] = set()
+        self._admitting: set[str] = set()
         self._admitted: set[str] = set()
 
     @property
     def workers(self) -> int:
-        """Those that have been admitted, and those that have a seat."""
-        return len(self._admitted) + len(self._entering) + len(self.empty_seats)
+        """The number of admitted pods, pods that are being admitted, and seats that still need a pod."""
+        return len(self._admitted) + len(self._admitting) + len(self.empty_seats)
 
     def has_admitted(self, key: str) -> bool:
         return key in self._admitted
 
-    def see(self, key: str, pod: Pod | None) -> None:
+    def update(self, key: str, pod: Pod | None) -> None:
         active = pod is not None and pod.killed_at is None
         if active and pod is not None and pod.gated:
-            if key not in self._entering:
+            if key not in self._admitting:
                 self._waiting[key] = pod
             return
         self._waiting.pop(key, None)
-        self._entering.discard(key)
+        self._admitting.discard(key)
         (self._admitted.add if active else self._admitted.discard)(key)
 
     def pair(self, deployment: Deployment, seats: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -45,30 +45,34 @@ class Gate:
             return
         current: Iterator[str] = (key for key, pod in self._waiting.items() if not deployment.outdates(pod))
         if deployment.rolling:
-            current = islice(current, max(0, deployment.replicas - len(self._admitted) - len(self._entering)))
+            current = islice(
+                current, max(0, deployment.replicas - len(self._admitted) - len(self._admitting))
+            )
         for seat, key in list(zip(seats, current, strict=False)):
             del self.empty_seats[seat], self._waiting[key]
-            self._entering.add(key)
+            self._admitting.add(key)
             yield seat, key
 
     def replicas(self, deployment: Deployment, pods_ahead: int) -> int:
-        """What the Deployment's replicas can safely be set to now."""
+        """Return the number of replicas that can safely be set now."""
         needed = self.workers + pods_ahead
         if deployment.rolling:
             return max(deployment.replicas, needed) if self.empty_seats or pods_ahead else deployment.replicas
         if needed >= deployment.replicas:
             return needed
-        if self.empty_seats or self._entering or self._is_shrinking(deployment):
+        if self.empty_seats or self._admitting or self._is_shrinking(deployment):
             return deployment.replicas
-        # Pods that are refused will never be seen, and a ReplicaSet that lacks some deletes none.
-        unmade = deployment.replicas - len(self._admitted) - len(self._waiting) if deployment.failure else 0
-        return max(needed, deployment.replicas - len(self._waiting) - unmade)
+        # Pods that admission refuses never appear, and a ReplicaSet that lacks pods deletes none.
+        uncreated = (
+            deployment.replicas - len(self._admitted) - len(self._waiting) if deployment.failure else 0
+        )
+        return max(needed, deployment.replicas - len(self._waiting) - uncreated)
 
     def outdated(self, deployment: Deployment) -> list[str]:
-        """The waiting pods that will never have a seat, and keep current ones from being made."""
+        """Return the gated pods of old templates. They never get a seat, and block new pods' creation."""
         waiting = self._waiting.items() if deployment.rolling else ()
         return [key for key, pod in waiting if deployment.outdates(pod)]
 
     def _is_shrinking(self, deployment: Deployment) -> bool:
-        pods = len(self._admitted) + len(self._entering) + len(self._waiting)
+        pods = len(self._admitted) + len(self._admitting) + len(self._waiting)
         return pods > deployment.replicas and not deployment.rolling

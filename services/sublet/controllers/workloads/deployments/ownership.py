@@ -1,45 +1,48 @@
-"""Keeps hold of each pool's Deployment, and hands back one whose Pool is gone.
+"""Takes over each pool's Deployment, and hands back a Deployment whose Pool has been deleted.
 
-Holding it means that its new pods are gated and that its strategy is safe. The webhook gates them wherever
-it can be reached, because pods then start freely while Sublet is away. Otherwise the template has the gate.
+Taking over means that new pods are gated and that the rollout strategy is safe. The webhook adds the gate
+whenever it is reachable, because pods then start freely while Sublet is down. Otherwise the gate goes in the
+pod template.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.call_tracker import CallTracker
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, InstallGate, ReleaseDeployment
-from sublet.controllers.framework.controller import Input, Now, WebhookState, earliest
+from sublet.controllers.framework.controller import Now, WebhookState, earliest
+from sublet.controllers.framework.reconciler import CallTracker, Reconciler
 from sublet.controllers.framework.store import Store
 
 HAND_BACK_AFTER_S = 20
-"""A Pool or Tenant that is deleted and applied again comes back sooner, and nothing happens to its pods."""
+"""A Pool or Tenant that is deleted and applied again returns sooner, so its pods are left alone."""
 
 
-class Ownership:
+class Ownership(Reconciler):
     def __init__(self, cache: Cache, store: Store) -> None:
         self._cache = cache
-        self._webhook = WebhookState("down")
+        self.webhook = self._applied_webhook = WebhookState("down")
+        self.finished_patching: list[str] = []
+        """The pools for which `is_patching` has just ended. The replica reconciler empties this list."""
         self._owned = store.table("owned", bool)
-        """By `namespace/name`. It is stored, since a Pool may be deleted while Sublet is away."""
+        """The Deployments that Sublet took over. They are stored, as a Pool may be deleted in an outage."""
         self._hand_back_at: dict[str, float] = {}
-        self._upkeep, self._hand_backs = CallTracker(), CallTracker()
-        self._pools: dict[str, None] = {}
+        self._corrections = CallTracker()
+        self._hand_backs = CallTracker()
+        self._queue: dict[str, None] = {}
 
-    def note(self, inputs: Sequence[Input], changes: CacheChanges, now: Now) -> None:
-        """It comes first, because it corrects `gated` in the cache for the other parts."""
-        targets, before = self._cache.targets, self._webhook
-        self._webhook = next((each for each in reversed(inputs) if isinstance(each, WebhookState)), before)
-        if self._webhook != before:
+    def observe(self, changes: CacheChanges, now: Now) -> None:
+        """A Deployment that relies on the webhook counts as gated only while the webhook is reachable."""
+        targets = self._cache.targets
+        if self.webhook != self._applied_webhook:
+            self._applied_webhook = self.webhook
             changes.targets = targets | changes.targets
         for pool in changes.targets:
             if isinstance(target := targets.get(pool), Deployment):
-                self._pools[pool] = None
+                self._queue[pool] = None
                 if target.gated and not target.released and (key := _key_of(target)) not in self._owned:
                     self._owned[key] = True
                 if target.gated_by == "webhook":
-                    targets[pool] = replace(target, gated=self._webhook.state == "up")
+                    targets[pool] = replace(target, gated=self.webhook.state == "up")
         if changes.policy:
             named = {pool.target for pool in self._cache.policy.pools if pool.spec.target_ref}
             self._hand_back_at = {
@@ -48,60 +51,60 @@ class Ownership:
                 if key not in named
             }
 
-    def gating(self, deployment: Deployment) -> InstallGate | None:
-        """The call that gates a Deployment as it should be. There is none while the webhook may be back."""
-        if self._webhook.state == "unsure" and deployment.gated_by == "webhook":
+    def gate_call(self, deployment: Deployment) -> InstallGate | None:
+        """Return the call that gates a Deployment, or `None` while the webhook's state is uncertain."""
+        if self.webhook.state == "unsure" and deployment.gated_by == "webhook":
             return None
         if (key := _key_of(deployment)) not in self._owned:
             self._owned[key] = True
-        return InstallGate(deployment.namespace, deployment.name, by_webhook=self._webhook.state == "up")
+        return InstallGate(deployment.namespace, deployment.name, by_webhook=self.webhook.state == "up")
 
     def lacks_webhook(self, pool: str) -> bool:
-        """Whether the webhook has gated the pool's pods, and is now away."""
+        """Whether the webhook has gated the pool's pods, and is now unreachable."""
         target = self._cache.targets.get(pool)
         return (
-            self._webhook.state == "down" and isinstance(target, Deployment) and target.gated_by != "template"
+            self.webhook.state == "down" and isinstance(target, Deployment) and target.gated_by != "template"
         )
 
-    def is_changing(self, pool: str) -> bool:
-        """Whether its Deployment may be paused and differ from its ReplicaSet, so that it must not scale."""
-        return (call := self._upkeep.latest(pool)) is not None and self._upkeep.awaits(call)
+    def is_patching(self, pool: str) -> bool:
+        """Whether the gate is being changed. The Deployment may then be paused, and must not be scaled."""
+        return (call := self._corrections.latest(pool)) is not None and self._corrections.awaits(call)
 
     def awaits(self, call: Call) -> bool:
-        return self._upkeep.awaits(call) or self._hand_backs.awaits(call)
+        return self._corrections.awaits(call) or self._hand_backs.awaits(call)
 
-    def answered(self, answer: CallResult, now: Now) -> str | None:
-        """Return the pool that `is_changing` no longer."""
-        if isinstance(answer.call, InstallGate):
-            self._pools[pool := self._upkeep.answered(answer, now.time)] = None
-            return pool
-        key = self._hand_backs.answered(answer, now.time)
-        self._hand_backs.settle(key)
-        if key in self._hand_back_at and answer.outcome == "failed":
+    def on_result(self, result: CallResult, now: Now) -> None:
+        if isinstance(result.call, InstallGate):
+            pool = self._corrections.finish(result, now.time)
+            self._queue[pool] = None
+            self.finished_patching.append(pool)
+            return
+        key = self._hand_backs.finish(result, now.time)
+        self._hand_backs.forget(key)
+        if key in self._hand_back_at and result.outcome == "failed":
             self._hand_back_at[key] = now.time + HAND_BACK_AFTER_S
         elif self._hand_back_at.pop(key, None) is not None:
             del self._owned[key]
-        return None
 
-    def attend(self, now: Now) -> list[Call]:
+    def reconcile(self, now: Now) -> list[Call]:
         calls: list[Call] = []
-        pools, self._pools = [*self._pools, *self._upkeep.due(now.watermark)], {}
+        pools, self._queue = [*self._queue, *self._corrections.pop_due(now.watermark)], {}
         for pool in dict.fromkeys(pools):
-            calls += self._upkeep.pursue(pool, self._correction(pool))
+            calls += self._corrections.ensure(pool, self._correction(pool))
         for key in [key for key, due in self._hand_back_at.items() if due <= now.watermark]:
-            calls += self._hand_backs.pursue(key, ReleaseDeployment(*key.split("/")))
+            calls += self._hand_backs.ensure(key, ReleaseDeployment(*key.split("/")))
         return calls
 
     def next_due(self) -> float | None:
         waiting = [due for key, due in self._hand_back_at.items() if not self._hand_backs.is_pending(key)]
-        return earliest([self._upkeep.next_due(), *waiting])
+        return earliest([self._corrections.next_due(), *waiting])
 
     def _correction(self, pool: str) -> InstallGate | None:
-        """For a gated Deployment with an unsafe strategy, a needless template gate, or a leftover pause."""
+        """Correct a gated Deployment's unsafe strategy, needless template gate or leftover pause."""
         target = self._cache.targets.get(pool)
         if not isinstance(target, Deployment) or not target.gated or target.released:
             return None
-        by_webhook = self._webhook.state == "up"
+        by_webhook = self.webhook.state == "up"
         if (
             target.rolls_safely
             and not target.paused_for_gate

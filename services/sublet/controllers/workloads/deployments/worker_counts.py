@@ -1,4 +1,4 @@
-"""How many workers each pool last had, which is how many the failsafe keeps running in an outage."""
+"""Tracks each pool's number of workers, which is how many the failsafe keeps running in an outage."""
 
 from collections import defaultdict
 
@@ -6,27 +6,29 @@ from sublet.controllers.framework.controller import earliest
 
 
 class WorkerCounts:
-    """A worker that is lost counts until the scaler has heard of it, since the scaler may be what is away."""
+    """A lost worker counts until the watermark passes its loss, since the scaler may be what is down."""
 
     def __init__(self) -> None:
-        self.of: dict[str, int] = {}
+        self.by_pool: dict[str, int] = {}
         self._lost_at: defaultdict[str, list[float]] = defaultdict(list)
 
     def note_loss(self, pool: str, time: float) -> None:
         self._lost_at[pool].append(time)
 
-    def due(self, heard: float) -> list[str]:
-        return [pool for pool, times in self._lost_at.items() if times[0] <= heard]
+    def pop_due(self, watermark: float) -> list[str]:
+        return [pool for pool, times in self._lost_at.items() if times[0] <= watermark]
 
     def next_due(self) -> float | None:
         return earliest([times[0] for times in self._lost_at.values()])
 
-    def settle(self, pool: str, workers: int, due: int, heard: float) -> int:
-        """Takes the workers that have a pod or a seat, and returns how many lost ones still count.
+    def update(self, pool: str, workers: int, entitled: int, watermark: float) -> int:
+        """Update the count from the workers with a pod or a seat, and return how many lost ones still count.
 
-        The count never falls below what the pool is `due`, so it stands while a rollout retires a worker.
+        The count does not fall below `entitled`, so it holds steady while a rollout replaces a worker.
         """
-        if unheard := [time for time in self._lost_at.pop(pool, ()) if time > heard]:
-            self._lost_at[pool] = unheard
-        self.of[pool] = max(workers, min(self.of.get(pool, 0), max(due, workers + len(unheard))))
-        return min(len(unheard), self.of[pool] - workers)
+        if recent := [time for time in self._lost_at.pop(pool, ()) if time > watermark]:
+            self._lost_at[pool] = recent
+        self.by_pool[pool] = max(
+            workers, min(self.by_pool.get(pool, 0), max(entitled, workers + len(recent)))
+        )
+        return min(len(recent), self.by_pool[pool] - workers)

@@ -10,7 +10,7 @@ _SEAT = re.compile(r"-[0-9a-f]{11}-\d+(-w\d+)?")
 
 
 def job_name(pool: Pool, seat: str) -> str:
-    """One seat can have only one Job, however often it is made."""
+    """The name depends only on the seat, so a repeated creation cannot make a second Job."""
     return _stem(pool) + seat.removeprefix("seat")
 
 
@@ -20,7 +20,7 @@ def probe_name(pool: Pool, number: int) -> str:
 
 
 def may_be_job_of(pool: Pool, name: str) -> bool:
-    """A Job that has no pod shows its pool only by its name."""
+    """Whether the name could be that of one of the pool's Jobs. A Job without a pod has no other sign."""
     if pool.spec.template_ref is None or not name.startswith(_stem(pool)):
         return False
     is_probe = name.startswith(probe_name(pool, 0).removesuffix("0"))
