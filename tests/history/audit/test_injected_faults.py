@@ -41,7 +41,7 @@ class FaultInjection:
 
     def lend(self, **a):
         """A has two cores reserved and B has two."""
-        return self.grow(tenant("a", reserved=2, **a), tenant("b", reserved=2), capacity=4)
+        return self.scenario(tenant("a", reserved=2, **a), tenant("b", reserved=2), capacity=4)
 
     def reclaim(self):
         self.lend().submit("a", 4, seconds=1000).run(until=100).submit("b", 2, seconds=50).run(until=3000)

@@ -52,9 +52,8 @@ class MoveFilter:
         self._pods = snapshot.pods
         self._records = snapshot.records
         self._time = snapshot.time
-        self._workers = {
-            key_of(m.pod.namespace, m.pod.name): key for key, m in self._cache.worker_pods.items()
-        }
+        workers = self._cache.worker_pods.items()
+        self._workers = {key_of(each.pod.namespace, each.pod.name): key for key, each in workers}
         self._recent_moves = Counter(
             record.workload
             for record in self._records.values()
@@ -81,9 +80,8 @@ class MoveFilter:
         key = ranked.key
         pod = ranked.pod
         worker = self._workers.get(ranked.key)
-        if why := self._why_pod_stays(key, ranked.reading, pod, source) or (
-            worker and why_worker_stays(self._cache, worker)
-        ):
+        why = self._why_pod_stays(key, ranked.reading, pod, source)
+        if why := why or (worker and why_worker_stays(self._cache, worker)):
             return why
         requests, workload = (pod.requests, workload_of(pod)) if pod else (ONE_SLOT, None)
         pool = pool_of(self._cache, worker) if worker else None
@@ -120,9 +118,7 @@ class MoveFilter:
                 stayed[record.workload, record.move.node] += 1
             elif record.workload:
                 latest[record.workload, record.move.node] = record
-        return (
-            place for place, record in latest.items() if self.peers(*place) > record.peers + stayed[place]
-        )
+        return (place for place, last in latest.items() if self.peers(*place) > last.peers + stayed[place])
 
     def _has_pending_move(self, key: str, pod: Pod) -> bool:
         record = self._records.get(key)

@@ -7,15 +7,7 @@ from sublet.api.policy.balance import MEASURED
 from sublet.api.units import format_duration
 from sublet.controllers.balancer.candidates import MoveCandidate, MoveFilter, RankedPod
 from sublet.controllers.balancer.destinations import Destinations
-from sublet.controllers.balancer.load import (
-    INDEXES,
-    Load,
-    above,
-    describe,
-    minus,
-    overload_of,
-    shares_of,
-)
+from sublet.controllers.balancer.load import INDEXES, Load, above, describe, minus, overload_of, shares_of
 from sublet.controllers.balancer.moves import MoveRecord
 from sublet.controllers.balancer.readings import Reading
 from sublet.controllers.balancer.reprieve import is_small, reprieved
@@ -82,7 +74,7 @@ class RoundPlanner:
             return moving
         if source.node.lock is not None:
             return "Held", " and stays so: it is held for a task"
-        destinations, why_none = self._destinations_for(overload, source.in_cluster)
+        destinations, lack = self._destinations_for(overload, source.in_cluster)
         ranked, leaving = self._filter.pods_on(source)
         load = minus(source.reading.load, leaving)
         moves = sum(record.is_pending for record in earlier)
@@ -101,22 +93,19 @@ class RoundPlanner:
                 continue
             if spared is None and is_small(pod_load, source, over):
                 later = (self._place(pod, source, destinations) for pod in order[position:])
-                spared = reprieved(
-                    (each[0] for each in later if not isinstance(each, str)), load, source, over
-                )
+                movable = (placed[0] for placed in later if not isinstance(placed, str))
+                spared = reprieved(movable, load, source, over)
             if spared and each.key in spared:
                 staying[_TOO_SMALL] += 1
                 continue
-            self._move(found[0], source, destinations.book(*found), overload)
+            self._move(found[0], source, destinations.book(*found).node.name, overload)
             load = minus(load, pod_load)
-            moves = moves + 1
+            moves += 1
             spared = None
             over = above(load, source.high, overload)
         if moves or not over:
             return moving
-        return (
-            _why_none_moves(staying) if destinations.nodes else ("NoCoolNode", f" and stays so: {why_none}")
-        )
+        return _why_none_moves(staying) if destinations.nodes else ("NoCoolNode", f" and stays so: {lack}")
 
     def _place(
         self, pod: RankedPod, source: NodeUsage, destinations: Destinations
@@ -129,15 +118,13 @@ class RoundPlanner:
         bit = destinations.find(candidate, nodes)
         return _TOO_LARGE if bit is None else (candidate, bit)
 
-    def _move(
-        self, candidate: MoveCandidate, source: NodeUsage, target: NodeUsage, overload: Overload
-    ) -> None:
+    def _move(self, candidate: MoveCandidate, source: NodeUsage, target: str, overload: Overload) -> None:
         named = candidate.reading
         node = source.node.name
         time = self._snapshot.time
         workload = candidate.workload
-        route = (node, target.node.name)
-        move = Move(named.namespace, named.name, named.uid, *route, overload, time, source.reading.cause)
+        cause = source.reading.cause
+        move = Move(named.namespace, named.name, named.uid, node, target, overload, time, cause)
         if pod := candidate.pod:
             move = replace(move, uid=pod.uid, worker=candidate.worker, grace_s=pod.grace_s)
         going = 1 + sum(each.move.at == time and each.workload == workload for each in self._moves_from[node])
@@ -161,12 +148,10 @@ class RoundPlanner:
             nodes = (each for each in self._snapshot.nodes.values() if each.in_cluster == in_cluster)
             cool = [each for each in nodes if each.is_cool(overload, self._balance)]
             closures = sorted({closure for each in cool if (closure := why_closed(each.node))})
-            why_none = (
-                f"every cool node is {' or '.join(closures)}" if cool else "no node is under its low marks"
-            )
-            why_none += self._describe_unread()
+            lack = f"every cool node is {' or '.join(closures)}" if cool else "no node is under its low marks"
+            lack += self._describe_unread()
             destinations = Destinations((each for each in cool if not why_closed(each.node)), self._snapshot)
-            self._destinations[overload, in_cluster] = destinations, why_none
+            self._destinations[overload, in_cluster] = destinations, lack
         return self._destinations[overload, in_cluster]
 
     def _describe_unread(self) -> str:
@@ -207,11 +192,8 @@ def _why_none_moves(staying: Counter[str]) -> tuple[str, str]:
     reason = "NothingHelps" if staying[_TOO_SMALL] else "NothingMovable"
     if staying[_INFEASIBLE] or staying[_TOO_LARGE]:
         reason = "NothingFits"
-    first = sorted(
-        staying, key=lambda why: (why not in (_INFEASIBLE, _TOO_LARGE, _TOO_SMALL), -staying[why], why)
-    )
-    clauses = [
-        f"each of {staying[why]} pods {why}" if staying[why] > 1 else f"one pod {why}" for why in first
-    ]
-    summary = "; ".join(clauses[:_REASONS_NAMED]) or "its reading names no pod that adds to that load"
+    blockers = (_INFEASIBLE, _TOO_LARGE, _TOO_SMALL)
+    named = sorted(staying, key=lambda why: (why not in blockers, -staying[why], why))[:_REASONS_NAMED]
+    clauses = [f"each of {n} pods {why}" if (n := staying[why]) > 1 else f"one pod {why}" for why in named]
+    summary = "; ".join(clauses) or "its reading names no pod that adds to that load"
     return reason, f" and stays so: {summary}"

@@ -51,9 +51,8 @@ class PodLimitMonitor:
     def condition(self, selected: Container[str]) -> HeadroomCondition:
         if name := min((name for name in self._crowded if name in selected), default=None):
             return HeadroomCondition("EnoughPodSlots", False, "PodLimitBinds", self._crowded[name])
-        return HeadroomCondition(
-            "EnoughPodSlots", True, "SlotsLeft", "No node runs out of pod slots long before cores."
-        )
+        message = "No node runs out of pod slots long before cores."
+        return HeadroomCondition("EnoughPodSlots", True, "SlotsLeft", message)
 
     def _count(self, worker_pod: WorkerPod | None, sign: int, names: dict[str, None]) -> None:
         if worker_pod and (name := _node_of(worker_pod)):

@@ -23,10 +23,9 @@ class SpareNodes:
         self._cache = cache
         self._constraints = _constraints_of(headroom)
         existing = cache.placeholders.get(headroom.name)
-        is_reusable = (
-            reuse_size and existing and selects(self._constraints.node_selector, dict(existing.node_selector))
-        )
-        last = dict(existing.requests) if existing and is_reusable else {}
+        last = {}
+        if reuse_size and existing and selects(self._constraints.node_selector, dict(existing.node_selector)):
+            last = dict(existing.requests)
         self._sizer = PlaceholderSizer(self._constraints, headroom.spec.requests, last)
         self._shortfall: tuple[int, float] | None = None
         """While too few nodes are warm: their number, and when to report that no more are coming."""
@@ -42,18 +41,18 @@ class SpareNodes:
         self._sizer.update(nodes, self._cache.nodes, now)
 
     def next_due(self) -> float | None:
-        times = (self._sizer.due, self._shortfall[1] if self._shortfall and not self._overdue else None)
-        return earliest(times)
+        return earliest(
+            [self._sizer.due, self._shortfall[1] if self._shortfall and not self._overdue else None]
+        )
 
     def placeholders(self) -> Placeholders | None:
         """The desired Deployment. It is kept at zero replicas too, since nothing else stores the size."""
         if not self._sizer.size:
             return None
-        name = self.headroom.name
         spec = self.headroom.spec
-        validation = self._cache.validations.get(object_key("Headroom", "", name))
+        validation = self._cache.validations.get(object_key("Headroom", "", self.headroom.name))
         return Placeholders(
-            name=name,
+            name=self.headroom.name,
             replicas=spec.nodes,
             requests=tuple(sorted(self._sizer.size.items())),
             node_selector=tuple(sorted(spec.node_selector.items())),
@@ -65,7 +64,8 @@ class SpareNodes:
     def summary(self, pod_limits: PodLimitMonitor, now: Now) -> HeadroomSummary:
         wanted = self.headroom.spec.nodes
         sized = self._sizer.condition()
-        nodes = map(self._cache.nodes.get, self._placeholder_nodes())
+        pods = (pod for pod in self._cache.placeholder_pods.values() if pod.placeholder == self.headroom.name)
+        nodes = (self._cache.nodes.get(pod.node) for pod in pods if pod.node and pod.killed_at is None)
         warm = min(wanted, sum(node is not None and _is_open(node) for node in nodes))
         booting = wanted - warm if self._sizer.size else 0
         if not (booting and sized.holds):
@@ -73,11 +73,8 @@ class SpareNodes:
         elif self._shortfall is None or self._shortfall[0] != warm:
             self._shortfall = warm, now.time + BOOT_TIMEOUT_S
         self._overdue = self._shortfall is not None and self._shortfall[1] <= now.watermark
-        conditions = (
-            sized,
-            self._warm_condition(wanted, warm, sized),
-            pod_limits.condition(self._sizer.available),
-        )
+        slots = pod_limits.condition(self._sizer.available)
+        conditions = (sized, self._warm_condition(wanted, warm, sized), slots)
         return HeadroomSummary(wanted, warm, booting, self._sizer.size, conditions)
 
     def _warm_condition(self, wanted: int, warm: int, sized: HeadroomCondition) -> HeadroomCondition:
@@ -89,17 +86,8 @@ class SpareNodes:
         if not self._overdue:
             return HeadroomCondition("Warm", False, "Booting", tally)
         cause = "The node pool may be at its maximum" if self._sizer.available else self._sizer.why_no_nodes()
-        return HeadroomCondition(
-            "Warm", False, "NoNodeCame", f"No spare node came in {BOOT_TIMEOUT_S // 60} minutes. {cause}."
-        )
-
-    def _placeholder_nodes(self) -> list[str]:
-        pods = self._cache.placeholder_pods.values()
-        return [
-            pod.node
-            for pod in pods
-            if pod.placeholder == self.headroom.name and pod.node and pod.killed_at is None
-        ]
+        message = f"No spare node came in {BOOT_TIMEOUT_S // 60} minutes. {cause}."
+        return HeadroomCondition("Warm", False, "NoNodeCame", message)
 
 
 def _constraints_of(headroom: Headroom) -> Constraints:

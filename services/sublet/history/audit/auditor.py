@@ -16,7 +16,7 @@ from sublet.api.events import (
     TaskPlaced,
     WorkerChanged,
 )
-from sublet.api.policy import Policy
+from sublet.api.policy import Policy, key_of
 from sublet.api.units import Quantities
 from sublet.history.audit.breaches import EXACT, Breach, Suspicion, Tolerance
 from sublet.history.audit.checks import capacity, evictions, placements
@@ -89,9 +89,8 @@ class Auditor:
         skew_s = self.model.tolerance.skew_s
         can_wait = suspicion.unless is not None and (skew_s or suspicion.wait_s is not None)
         due = self.model.time + skew_s + (suspicion.wait_s or 0) if can_wait else -math.inf
-        self._pending.append(
-            (suspicion, due, Breach(suspicion.rule, suspicion.message, envelope, self._position))
-        )
+        breach = Breach(suspicion.rule, suspicion.message, envelope, self._position)
+        self._pending.append((suspicion, due, breach))
 
     def _resolve_suspicions(self, time: float) -> None:
         if self._pending and self.breach is None:
@@ -119,7 +118,7 @@ class Auditor:
         elif isinstance(event, Reservation):
             yield from model.reservations.observe(event, model.time)
         elif isinstance(event, ReplicaChange | WorkerChanged | Notice | Eviction | TaskPlaced):
-            if (pool := model.pool_in(event)) is not None:
+            if (pool := model.pool_named(event.tenant, event.pool)) is not None:
                 yield from self._check_pool_event(pool, envelope)
             elif event.pool is not None:
                 self.unknown_pools.add(f"{event.tenant}/{event.pool}")
@@ -131,25 +130,24 @@ class Auditor:
                 model.apply_replica_change(pool, event)
                 yield from capacity.on_growth(model, pool, event)
                 for name in event.remove:
-                    yield from evictions.on_removal(model, model.find_or_add_worker(pool, name)[0])
+                    yield from evictions.on_removal(model, model.worker_named(pool, name))
                 yield from self._waits.on_resize(pool, event)
             case WorkerChanged():
-                worker, is_new = model.find_or_add_worker(
-                    pool, event.worker, starting=event.state == "starting"
-                )
+                known = model.workers.get(key_of(event.tenant, event.worker))
+                worker = model.worker_named(pool, event.worker, starting=event.state == "starting")
                 yield from self._check_worker_change(worker, event)
-                if is_new and not worker.ending:
+                if worker is not known and not worker.ending:
                     yield from capacity.on_admission(model, worker)
             case Notice():
-                worker, _ = model.find_or_add_worker(pool, event.worker)
+                worker = model.worker_named(pool, event.worker)
                 yield from evictions.on_notice(model, worker, event)
                 yield from placements.on_notice(model, worker, event)
                 yield from self._waits.on_notice(worker, event)
                 model.apply_notice(worker, event)
             case Eviction() if event.reason == REMOVED_AS_IDLE:
-                yield from evictions.on_late_start(model.find_or_add_worker(pool, event.worker)[0], event)
+                yield from evictions.on_late_start(model.worker_named(pool, event.worker), event)
             case Eviction():
-                worker, _ = model.find_or_add_worker(pool, event.worker)
+                worker = model.worker_named(pool, event.worker)
                 yield from evictions.on_eviction(model, worker, event)
                 model.apply_eviction(worker, envelope)
             case TaskPlaced():

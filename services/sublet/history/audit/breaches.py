@@ -17,6 +17,11 @@ class Tolerance(NamedTuple):
     outage_s: float = 0
     """How long Sublet may have been unable to act, because it, Kafka or Kubernetes was down."""
 
+    @property
+    def delay_s(self) -> float:
+        """How much later than a change Sublet may seem to act on it."""
+        return self.skew_s + self.outage_s
+
 
 EXACT = Tolerance()
 RECORDED = Tolerance(skew_s=5, lag_s=30, outage_s=600)

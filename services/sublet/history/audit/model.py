@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from sublet.api.envelope import Envelope
-from sublet.api.events import Eviction, Explained, Hold, Notice, ReplicaChange, TaskPlaced, WorkerChanged
+from sublet.api.events import Explained, Hold, Notice, ReplicaChange, WorkerChanged
 from sublet.api.policy import Policy, key_of
 from sublet.history.audit.breaches import Tolerance
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
@@ -69,7 +69,10 @@ class AuditModel:
     def set_policy(self, policy: Policy) -> None:
         self.quotas = AuditedQuotas(policy)
         for pool in policy.pools:
-            self.pools.setdefault(pool.key, AuditedPool(pool.key, pool.name, pool.spec)).spec = pool.spec
+            grid = policy.grid_of[pool.spec.tenant].spec
+            audited = self.pools.setdefault(pool.key, AuditedPool(pool.key, pool.name, pool.spec, grid))
+            audited.spec = pool.spec
+            audited.grid = grid
         if self.time > -math.inf:
             self.quotas.advance_to(self.time)
             # The policy changed at an unknown time before the next event, so it counts from that event.
@@ -80,7 +83,7 @@ class AuditModel:
     def advance_to(self, time: float) -> None:
         self.time = time
         if self.quotas.advance_to(time) or self._changing_until == math.inf:
-            self._changing_until = time + self.tolerance.skew_s + self.tolerance.outage_s
+            self._changing_until = time + self.tolerance.delay_s
 
     @property
     def is_policy_changing(self) -> bool:
@@ -91,10 +94,6 @@ class AuditModel:
     def is_complete(self) -> bool:
         """Whether no worker or task seems to be older than the history."""
         return not (self._has_preexisting or self.tasks.has_preexisting)
-
-    @property
-    def holders(self) -> set[str]:
-        return {apply_hold.tenant for apply_hold, _ in self.holds.values()}
 
     def is_external(self, tenant: str) -> bool:
         known = self.quotas.policy.tenant_named.get(tenant)
@@ -111,7 +110,7 @@ class AuditModel:
     def settled_in_force(self, tenant: str) -> dict[str, int] | None:
         """The reservation in force, or `None` if some service may not yet know of its last change."""
         changed_at = self.reservations.changed_at.get(tenant, math.inf)
-        is_settled = self.time > changed_at + self.tolerance.skew_s + self.tolerance.outage_s
+        is_settled = self.time > changed_at + self.tolerance.delay_s
         return self.reservations.in_force(tenant) if is_settled else None
 
     def size(self, pool: AuditedPool) -> Counter[str]:
@@ -134,19 +133,15 @@ class AuditModel:
                     amounts[name] = amounts.get(name, 0) + need * workers
         return amounts
 
-    def pool_in(
-        self, event: ReplicaChange | WorkerChanged | Notice | Eviction | TaskPlaced
-    ) -> AuditedPool | None:
-        key = key_of(event.tenant or "", event.pool or "")
+    def pool_named(self, tenant: str | None, name: str | None) -> AuditedPool | None:
+        key = key_of(tenant or "", name or "")
         return self.pools[key] if key in self.quotas.size else None
 
-    def find_or_add_worker(
-        self, pool: AuditedPool, name: str, *, starting: bool = False
-    ) -> tuple[AuditedWorker, bool]:
-        """Return the worker with this name, and whether it is new to the history."""
-        worker = self.workers.get(key := key_of(pool.spec.tenant, name))
+    def worker_named(self, pool: AuditedPool, name: str, *, starting: bool = False) -> AuditedWorker:
+        """Find or add the worker. One that is `starting` under the name of a gone worker is a new one."""
+        worker = self.workers.get(key := key_of(pool.tenant, name))
         if worker is not None and not (worker.gone and starting):
-            return worker, False
+            return worker
         worker = self.workers[key] = AuditedWorker(name, pool, not (starting or pool.from_zero))
         worker.requests = pool.requests
         pool.add_staying(worker)
@@ -154,7 +149,7 @@ class AuditModel:
         pool.present[worker.requests] += 1
         pool.unseen = max(0, pool.unseen - 1)
         self.tasks.attach_early_task(key, worker)
-        return worker, True
+        return worker
 
     def apply(self, envelope: Envelope) -> None:
         """Apply what an event says of tasks. The methods below apply what it says of pools and workers."""
@@ -165,7 +160,7 @@ class AuditModel:
     def apply_replica_change(self, pool: AuditedPool, event: ReplicaChange) -> None:
         self._has_preexisting |= pool.replicas is None and event.previous > 0
         for name in event.remove:
-            worker, _ = self.find_or_add_worker(pool, name)
+            worker = self.worker_named(pool, name)
             worker.removed = True
             pool.remove_staying(worker)
         pool.from_zero |= event.previous == 0
@@ -214,7 +209,7 @@ class AuditModel:
         elif event.failure and event.failure != worker.failure:
             # A pod that has run may have crashed on a bad task. In an elastic grid, Pending pods are normal.
             is_own_fault = worker.has_run and any(each.ready for each in pool.staying.values())
-            awaits_node = event.node is None and self.quotas.policy.grid_of[event.tenant].spec.elastic
+            awaits_node = event.node is None and pool.grid.elastic
             counts = event.state != "leaving" and not (is_own_fault or awaits_node)
             pool.health.note_failure(worker.name, event.failure, self.time, counts=counts)
         worker.ready = is_ready

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import Notice, TaskSubmitted
-from sublet.api.policy import PoolSpec
+from sublet.api.policy import GridSpec, PoolSpec
 from sublet.history.audit.health import AuditedHealth
 from sublet.history.audit.quotas import Requests
 
@@ -17,6 +17,7 @@ class AuditedPool:
     key: str
     name: str
     spec: PoolSpec
+    grid: GridSpec
     replicas: int | None = None
     """Unknown before its first `replica-change`."""
     from_zero: bool = False
@@ -43,6 +44,10 @@ class AuditedPool:
     unfit_pod_went_at: float = -math.inf
     """When a worker last went that had failed, or had never been Ready."""
     health: AuditedHealth = field(default_factory=AuditedHealth)
+
+    @property
+    def tenant(self) -> str:
+        return self.spec.tenant
 
     @property
     def granted(self) -> int:

@@ -33,10 +33,8 @@ class AuditedReservations:
     def set_quotas(self, quotas: AuditedQuotas) -> None:
         """Change the policy. Both the old and the new quotas must have been advanced to the present."""
         for tenant, asked in quotas.reserved.items():
-            before_raise = self.accepted(tenant) if tenant in self._quotas.reserved else {}
-            self._caps[tenant] = {
-                r: before_raise.get(r, 0) for r, n in asked.items() if n > before_raise.get(r, 0)
-            }
+            earlier = self.accepted(tenant) if tenant in self._quotas.reserved else {}
+            self._caps[tenant] = {r: earlier.get(r, 0) for r, n in asked.items() if n > earlier.get(r, 0)}
         self._quotas = quotas
 
     def in_force(self, tenant: str) -> dict[str, int]:
@@ -73,23 +71,22 @@ class AuditedReservations:
             self._caps[tenant] = self._withheld[tenant] | self._caps[tenant]
         caps = self._caps[tenant]
         capacity = self._quotas.capacity[tenant]
-        raised_at, before_raise = self._last_raise.get(tenant, (-math.inf, {}))
+        raised_at, earlier = self._last_raise.get(tenant, (-math.inf, {}))
         if time <= raised_at + CONCURRENT_S:
             caps |= {
                 r: max(n, left)
-                for r, n in before_raise.items()
+                for r, n in earlier.items()
                 if (left := self._withheld[tenant].get(r)) is not None
             }
         if raised := {r: in_force[r] for r in caps if r not in capacity and in_force.get(r, 0) > caps[r]}:
             self._last_raise[tenant] = time, {name: caps[name] for name in raised}
             caps |= raised
-            if loser := self._short_neighbour(tenant, raised):
+            if loser := self._loser(tenant, raised):
                 message = f"More of the reservation of {tenant} is in force, at the cost of {loser}."
-                yield Suspicion(
-                    Rule.RESERVATION, message, lambda: not self._short_neighbour(tenant, raised), 0
-                )
+                yield Suspicion(Rule.RESERVATION, message, lambda: not self._loser(tenant, raised), 0)
 
-    def _short_neighbour(self, tenant: str, resources: Amounts) -> str | None:
+    def _loser(self, tenant: str, resources: Amounts) -> str | None:
+        """Another tenant of the grid that has less of these resources in force than was accepted."""
         for other in self._quotas.neighbours[tenant]:
             accepted = self.accepted(other)
             in_force = self.in_force(other)

@@ -125,7 +125,7 @@ class AuditedTasks:
     def _assign(self, task: AuditedTask, worker: AuditedWorker, time: float) -> None:
         if len(worker.tasks) >= worker.pool.spec.worker.concurrency:
             # A start proves that the worker had a free slot, so the end of its oldest task was lost.
-            self._release(self.named(worker.pool.spec.tenant, next(iter(worker.tasks))))
+            self._release(self.named(worker.pool.tenant, next(iter(worker.tasks))))
         task.worker = worker
         worker.tasks[task.name] = time
         self._route(task, worker.pool)

@@ -30,9 +30,8 @@ def on_growth(model: AuditModel, pool: AuditedPool, event: ReplicaChange) -> Ite
 
         yield Suspicion(Rule.CAPACITY, f"{growth}, which brings the grid to {over}.", capacity_was_freed)
     if over := _over_borrow_limit(model, pool, measure):
-        yield Suspicion(
-            Rule.LIMIT, f"{growth}, which brings its tenant to {over} that its borrowLimit allows."
-        )
+        message = f"{growth}, which brings its tenant to {over} that its borrowLimit allows."
+        yield Suspicion(Rule.LIMIT, message)
     if over := _over_lend_limits(model, pool, measure):
         yield Suspicion(Rule.LIMIT, f"{growth}, which with the room that a lendLimit keeps makes {over}.")
 
@@ -61,19 +60,18 @@ def with_unlent(
 
 
 def _over_capacity(model: AuditModel, pool: AuditedPool, measure: Measure) -> str | None:
-    tenant = pool.spec.tenant
-    used = model.used(model.quotas.neighbours[tenant], measure)
-    return excess(_taken_by(model, pool, used), model.quotas.capacity[tenant])
+    used = model.used(model.quotas.neighbours[pool.tenant], measure)
+    return excess(_taken_by(model, pool, used), model.quotas.capacity[pool.tenant])
 
 
 def _over_borrow_limit(model: AuditModel, pool: AuditedPool, measure: Measure) -> str | None:
-    tenant = pool.spec.tenant
+    tenant = pool.tenant
     ceiling = model.quotas.ceiling(tenant, model.quotas.reserved[tenant])
     return excess(_taken_by(model, pool, model.used([tenant], measure)), ceiling) if ceiling else None
 
 
 def _over_lend_limits(model: AuditModel, pool: AuditedPool, measure: Measure) -> str | None:
-    tenant = pool.spec.tenant
+    tenant = pool.tenant
     quotas = model.quotas
     if not any(quotas.policy.tenant_named[each].spec.lend_limit for each in quotas.neighbours[tenant]):
         return None

@@ -23,6 +23,5 @@ class EpochCheck:
         if epoch > newest:
             self._newest[writer] = epoch, envelope.time
         elif epoch < newest and envelope.time > since + self._skew_s:
-            yield Suspicion(
-                Rule.EPOCH, f"{envelope.source} acts in epoch {epoch}, after epoch {newest} began."
-            )
+            message = f"{envelope.source} acts in epoch {epoch}, after epoch {newest} began."
+            yield Suspicion(Rule.EPOCH, message)

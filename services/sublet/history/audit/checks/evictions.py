@@ -47,7 +47,7 @@ def on_notice(model: AuditModel, worker: AuditedWorker, event: Notice) -> Iterat
 def on_eviction(model: AuditModel, worker: AuditedWorker, event: Eviction) -> Iterator[Suspicion]:
     name = worker.name
     notice = worker.notice
-    tenant = worker.pool.spec.tenant
+    tenant = worker.pool.tenant
     if worker.eviction is not None:
         yield Suspicion(Rule.ONCE, f"{name} was already evicted, by event {worker.eviction.id}.")
     elif notice is None:
@@ -55,9 +55,8 @@ def on_eviction(model: AuditModel, worker: AuditedWorker, event: Eviction) -> It
             yield Suspicion(Rule.NOTICE, f"{name} is evicted, and no notice stands for it.")
     elif (deadline := notice.deadline.timestamp()) > model.time + model.tolerance.skew_s + ROUNDING_S:
         early = format_duration(deadline - model.time)
-        yield Suspicion(
-            Rule.GRACE, f"{name} is evicted {early} before its deadline, {format_time(deadline)}."
-        )
+        message = f"{name} is evicted {early} before its deadline, {format_time(deadline)}."
+        yield Suspicion(Rule.GRACE, message)
     elif notice.claimant != event.claimant:
         yield Suspicion(Rule.NOTICE, f"{name} is evicted for another claimant than its notice names.")
     if event.reason == "Reclaim":
@@ -77,15 +76,14 @@ def on_removal(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
         def is_excused(task: AuditedTask = task) -> bool:
             return _is_accounted_for(worker) or task.worker is not worker
 
-        yield Suspicion(
-            Rule.BUSY, f"Scale-in names {worker.name}, while it runs task {task.name}.", is_excused
-        )
+        message = f"Scale-in names {worker.name}, while it runs task {task.name}."
+        yield Suspicion(Rule.BUSY, message, is_excused)
 
 
 def on_ending(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
     """Check that a worker whose pod terminates loses no task without an eviction or a recorded fault."""
     time = model.time
-    may_race = worker.removed and model.is_external(worker.pool.spec.tenant)
+    may_race = worker.removed and model.is_external(worker.pool.tenant)
     for task in _known_tasks(model, worker, may_be_stale=may_race):
 
         def is_excused(task: AuditedTask = task) -> bool:
@@ -110,7 +108,7 @@ def on_late_start(worker: AuditedWorker, event: Eviction) -> Iterator[Suspicion]
 def _check_announced(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
     """A task that started too late to keep its worker must be named in an eviction."""
     time = model.time
-    tenant = worker.pool.spec.tenant
+    tenant = worker.pool.tenant
     wait_s = WRITE_OFF_S + model.tolerance.outage_s + model.lag_s(tenant)
     # If events may be lost, Sublet may never learn of the task.
     for task in [model.tasks.named(tenant, name) for name in worker.tasks if wait_s < math.inf]:
@@ -140,7 +138,7 @@ def _is_accounted_for(worker: AuditedWorker) -> bool:
 
 def _may_have_earlier_notice(model: AuditModel, worker: AuditedWorker, grace_s: float) -> bool:
     """Whether a notice that was served before the history began could still be in force."""
-    until = model.start + grace_s + model.tolerance.skew_s + model.tolerance.outage_s
+    until = model.start + grace_s + model.tolerance.delay_s
     return worker.preexisting and not worker.was_noticed and model.time <= until
 
 
@@ -231,9 +229,5 @@ def _lack_of_pod(model: AuditModel, event: Eviction) -> str | None:
 def _is_usage_unknown(model: AuditModel, tenant: str) -> bool:
     """Whether events cannot show the tenant's usage at the decision. A held node's size is unknown too."""
     just_resized = model.time - model.resized_at[tenant] < model.tolerance.skew_s
-    return (
-        model.is_policy_changing
-        or just_resized
-        or bool(model.tasks.placed[tenant])
-        or tenant in model.holders
-    )
+    has_hold = any(hold.tenant == tenant for hold, _ in model.holds.values())
+    return model.is_policy_changing or just_resized or has_hold or bool(model.tasks.placed[tenant])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sublet.api.units import format_time
 from sublet.history.audit.breaches import Rule, Suspicion
+from sublet.history.audit.checks.evictions import ROUNDING_S
 from sublet.history.audit.model import AuditModel, served
 from sublet.history.audit.objects import AuditedPool
 from sublet.history.audit.quotas import excess
@@ -12,7 +13,6 @@ POD_START_S = 60
 """What the promise allows for a pod to be bound, beyond the grace and `killAfter`."""
 ELASTIC_S = 900
 """The extra time that is allowed in an elastic grid, which first waits for a new node."""
-_ROUNDING_S = 0.002
 
 
 class OverdueCheck:
@@ -29,17 +29,16 @@ class OverdueCheck:
         """Check the waits up to `time`. No event lies between the model's time and then."""
         model = self._model
         quotas = model.quotas
-        unexplained = [pool for pool in model.current_pools if self._waits_unexplained(pool)]
+        unexplained = [pool for pool in model.current_pools if _waits_unexplained(model, pool)]
         # A pool that begins to wait may take over the reserved quota that its tenant's others waited for.
-        changed = {pool.spec.tenant for pool in self._since.keys() ^ set(unexplained)}
+        changed = {pool.tenant for pool in self._since.keys() ^ set(unexplained)}
         self._since = {
-            pool: model.time if pool.spec.tenant in changed else self._since[pool] for pool in unexplained
+            pool: model.time if pool.tenant in changed else self._since[pool] for pool in unexplained
         }
         for pool, since in self._since.items():
-            tenant = pool.spec.tenant
-            grid = quotas.policy.grid_of[tenant].spec
-            promised_s = quotas.grace_s(tenant, tenant) + grid.kill_after + POD_START_S
-            allowed_s = promised_s + ELASTIC_S * grid.elastic + model.patience_s(tenant) + _ROUNDING_S
+            tenant = pool.tenant
+            promised_s = quotas.grace_s(tenant, tenant) + pool.grid.kill_after + POD_START_S
+            allowed_s = promised_s + ELASTIC_S * pool.grid.elastic + model.patience_s(tenant) + ROUNDING_S
             if min(time, quotas.until) > since + allowed_s:
                 yield Suspicion(
                     Rule.OVERDUE,
@@ -49,28 +48,27 @@ class OverdueCheck:
         if time >= quotas.until:
             self._since.clear()
 
-    def _waits_unexplained(self, pool: AuditedPool) -> bool:
-        """Whether the pool lacks a worker that its reservation covers, and no event has said why."""
-        model = self._model
-        spec = pool.spec
-        workers = len(pool.staying) - len(pool.unserved)
-        if len(pool.open) <= workers * spec.worker.concurrency or pool.by_depth or spec.paused:
-            return False
-        if spec.max_replicas is not None and workers >= spec.max_replicas:
-            return False
-        reported = model.reservations.latest.get(spec.tenant)
-        if not model.is_complete or (
-            reported.overdue_pool is not None if reported else not self._has_all_reservation_events()
-        ):
-            return False
-        if model.tasks.placed[spec.tenant] or not all(c.is_sized for c in model.pools_of(spec.tenant)):
-            return False
-        size = model.size(pool)
-        in_force = model.reservations.in_force(spec.tenant)
-        is_covered = any(size[name] for name in in_force)
-        return is_covered and not excess(model.used([spec.tenant], served) + size, in_force)
 
-    def _has_all_reservation_events(self) -> bool:
-        """Only a simulation that describes its pods is sure to have every reservation event."""
-        model = self._model
-        return not model.tolerance.skew_s and any(pool.requests for pool in model.pools.values())
+def _waits_unexplained(model: AuditModel, pool: AuditedPool) -> bool:
+    """Whether the pool lacks a worker that its reservation covers, and no event has said why."""
+    spec = pool.spec
+    workers = len(pool.staying) - len(pool.unserved)
+    if len(pool.open) <= workers * spec.worker.concurrency or pool.by_depth or spec.paused:
+        return False
+    if spec.max_replicas is not None and workers >= spec.max_replicas:
+        return False
+    reported = model.reservations.latest.get(spec.tenant)
+    is_explained = reported.overdue_pool is not None if reported else not _has_all_reservation_events(model)
+    if is_explained or not model.is_complete:
+        return False
+    if model.tasks.placed[spec.tenant] or not all(c.is_sized for c in model.pools_of(spec.tenant)):
+        return False
+    size = model.size(pool)
+    in_force = model.reservations.in_force(spec.tenant)
+    is_covered = any(size[name] for name in in_force)
+    return is_covered and not excess(model.used([spec.tenant], served) + size, in_force)
+
+
+def _has_all_reservation_events(model: AuditModel) -> bool:
+    """Only a simulation that describes its pods is sure to have every reservation event."""
+    return not model.tolerance.skew_s and any(pool.requests for pool in model.pools.values())

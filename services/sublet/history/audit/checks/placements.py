@@ -35,7 +35,7 @@ def on_binding(model: AuditModel, worker: AuditedWorker, node: str) -> Iterator[
         if _is_for(worker, hold) and (hold.state == "granted" or model.tolerance.skew_s):
             continue
         # A pod that was on its way can still be bound until the taint is written.
-        racing = model.time <= locked_at + model.tolerance.skew_s + model.tolerance.outage_s
+        racing = model.time <= locked_at + model.tolerance.delay_s
         if not (worker.preexisting or (hold.state == "draining" and racing)):
 
             def released(hold: Hold = hold) -> bool:
@@ -53,11 +53,10 @@ def on_notice(model: AuditModel, worker: AuditedWorker, event: Notice) -> Iterat
         # The event that moves a hold to other nodes may follow the notice in the same instant.
         if hold.state == "draining" and hold.tenant == event.claimant and locked_at < model.time and asked:
             timeout = asked.placement.drain_timeout if asked.placement else None
-            slack_s = model.tolerance.skew_s + model.tolerance.outage_s
+            slack_s = model.tolerance.delay_s
             if timeout is None or model.time < locked_at + timeout - slack_s:
-                yield Suspicion(
-                    Rule.HOLD, f"{worker.name} gets notice before any drainTimeout of {hold.task}."
-                )
+                message = f"{worker.name} gets notice before any drainTimeout of {hold.task}."
+                yield Suspicion(Rule.HOLD, message)
 
 
 def on_placed(model: AuditModel, event: TaskPlaced) -> Iterator[Suspicion]:
@@ -93,7 +92,7 @@ def on_time(model: AuditModel, time: float) -> Iterator[Suspicion]:
 
 
 def _is_for(worker: AuditedWorker, hold: Hold) -> bool:
-    return worker.dedicated and worker.pool.spec.tenant == hold.tenant
+    return worker.dedicated and worker.pool.tenant == hold.tenant
 
 
 def _holds_on(model: AuditModel, node: str | None) -> list[tuple[Hold, float]]:

@@ -47,13 +47,12 @@ class WaitCheck:
 
     def on_notice(self, worker: AuditedWorker, event: Notice) -> Iterator[Suspicion]:
         """A disruption budget may add one grace, and no more."""
-        model = self._model
         claimant = event.claimant or ""
         if event.protected:
             self._protected.add(claimant)
         if event.reason == "DisruptionBudget" and worker.notice and worker.notice.reason == "Reclaim":
-            first_at = self._refused_at.setdefault(claimant, model.time)
-            if worker.noticed_at >= first_at + model.tolerance.skew_s + model.tolerance.outage_s:
+            first_at = self._refused_at.setdefault(claimant, self._model.time)
+            if worker.noticed_at >= first_at + self._model.tolerance.delay_s:
                 yield Suspicion(Rule.WAIT, f"Disruption budgets keep {claimant} out for a third grace.")
 
     def on_resize(self, pool: AuditedPool, event: ReplicaChange) -> Iterator[Suspicion]:
@@ -64,111 +63,41 @@ class WaitCheck:
         elif event.replicas == 0 and event.reason == "Idle" and pool.open and not pool.by_depth:
             task = next(iter(pool.open.values()))
             if task.opened_at <= self._model.time - self._model.lag_s(event.tenant):
-                message = (
-                    f"Pool {event.pool} gives up its last worker as idle while task {task.name} is open."
-                )
+                message = f"Pool {pool.name} removes its last worker as idle while task {task.name} is open."
                 yield Suspicion(Rule.FORGOTTEN, message, lambda: task.name not in pool.open)
 
     def on_time(self, time: float) -> Iterator[Suspicion]:
         """Check the waits up to `time`. No event lies between the model's time and then."""
         model = self._model
-        quotas = self._model.quotas
-        lacking = [pool for pool in model.current_pools if self._lacks_worker(pool)]
-        waits = [(Rule.WAIT, pool) for pool in lacking if self._is_kept_out(pool)]
+        quotas = model.quotas
+        lacking = [pool for pool in model.current_pools if _lacks_worker(model, pool)]
+        waits = [(Rule.WAIT, pool) for pool in lacking if _is_kept_out(model, pool)]
         if len(lacking) == 1 and self._ignores_free_capacity(lacking[0]):
             waits.append((Rule.FORGOTTEN, lacking[0]))
-        waiting = {pool.spec.tenant for pool in lacking}
+        waiting = {pool.tenant for pool in lacking}
         self._protected &= waiting
         self._refused_at = {tenant: at for tenant, at in self._refused_at.items() if tenant in waiting}
         if model.node_lost_at == model.time:
             self._since.clear()
         self._since = {wait: self._since.get(wait, model.time) for wait in waits}
         for (rule, pool), since in self._since.items():
-            tenant = pool.spec.tenant
+            tenant = pool.tenant
             graces = 2 if tenant in self._protected else 1
-            promised_s = (
-                graces * quotas.grace_s(tenant, tenant) + quotas.policy.grid_of[tenant].spec.kill_after
-            )
+            promised_s = graces * quotas.grace_s(tenant, tenant) + pool.grid.kill_after
             allowed_s = promised_s if rule is Rule.WAIT else max(promised_s, UNSCHEDULABLE_S)
             if min(time, quotas.until) > since + allowed_s + model.patience_s(tenant):
                 # Events blame the pool's own pods only once the tenant is overdue, so the excuse comes late.
-                excuse = partial(self._waits_for_its_own_pods, pool)
+                excuse = partial(_waits_for_its_own_pods, model, pool)
                 yield Suspicion(rule, _message(rule, pool, since), excuse, time - model.time + POD_START_S)
         if time >= quotas.until:
             self._since.clear()
 
-    def _lacks_worker(self, pool: AuditedPool) -> bool:
-        spec = pool.spec
-        workers = pool.granted
-        return (
-            len(pool.open) > workers * spec.worker.concurrency
-            and (spec.max_replicas is None or workers < spec.max_replicas)
-            and (pool.replicas is not None or self._model.is_complete)
-            and not (
-                pool.by_depth or spec.paused or self._model.quotas.policy.grid_of[spec.tenant].spec.paused
-            )
-            and not (pool.health.has_failed_pod or self._waits_for_its_own_pods(pool))
-        )
-
-    def _waits_for_its_own_pods(self, pool: AuditedPool) -> bool:
-        """Whether the tenant was told that its pods are refused, or of a failure that events confirm."""
-        model = self._model
-        reported = self._model.reservations.latest.get(pool.spec.tenant)
-        if reported is None or reported.overdue_pool != pool.name:
-            return False
-        since_s = model.time - pool.unfit_pod_went_at
-        if reported.reason == "PodFailed":
-            return since_s <= UNTRIED_AFTER_S or not all(each.ready for each in pool.staying.values())
-        return reported.reason == "PodRefused" or (
-            reported.reason == "NodeAvoided" and since_s <= UNSCHEDULABLE_S
-        )
-
-    def _has_simple_accounting(self, tenant: str) -> bool:
-        """Whether the grid has no holds, gangs or elastic nodes, and all its workers' sizes are known."""
-        model = self._model
-        quotas = self._model.quotas
-        return (
-            not (model.holds or quotas.policy.grid_of[tenant].spec.elastic)
-            and not any(model.tasks.placed[each] for each in quotas.neighbours[tenant])
-            and all(pool.is_sized for pool in model.pools_of(*quotas.neighbours[tenant]))
-        )
-
-    def _is_kept_out(self, pool: AuditedPool) -> bool:
-        """Whether the pool's reservation covers another worker, but borrowers use that capacity."""
-        model = self._model
-        quotas = model.quotas
-        tenant = pool.spec.tenant
-        size = model.size(pool)
-        reserved = model.reservations.in_force(tenant)
-        if not reserved or excess(model.used([tenant], granted) + size, reserved):
-            return False
-        # A pool's first pod is a trial, and the others wait until it is Ready.
-        if pool.granted and not pool.health.has_run:
-            return False
-        grid_pools = model.pools_of(*quotas.neighbours[tenant])
-        if len(quotas.policy.pools_of[tenant]) > 1 or not self._has_simple_accounting(tenant):
-            return False
-        if any(each.spec.node_selector or each.spec.token for each in grid_pools):
-            return False
-        nodes = {node for each in grid_pools for node in each.nodes}
-        all_reserved = all(
-            size.keys() - {"pods"} <= quotas.reserved[each].keys() for each in quotas.neighbours[tenant]
-        )
-        sizes = [quotas.size_of(p.key, each) for p in grid_pools for each in p.present or [()]]
-        if not (all(each == size for each in sizes) or (len(nodes) == 1 and all_reserved)):
-            return False
-        # With less in use, the capacity might have fallen, and the reservations with it.
-        used = model.used(quotas.neighbours[tenant], staying)
-        booked = model.reservations.booked(tenant)
-        is_full = all(used[name] >= booked[name] for name in reserved)
-        return is_full and not any(map(_has_terminating_pod, grid_pools))
-
     def _ignores_free_capacity(self, pool: AuditedPool) -> bool:
         """Whether the pool has no worker although one is proven to fit within its limits."""
         model = self._model
-        quotas = self._model.quotas
+        quotas = model.quotas
         spec = pool.spec
-        if pool.granted or pool.present or not self._has_simple_accounting(spec.tenant):
+        if pool.granted or pool.present or not _has_simple_accounting(model, pool):
             return False
         size = model.size(pool)
         pools = model.pools_of(*quotas.neighbours[spec.tenant])
@@ -186,16 +115,73 @@ class WaitCheck:
         )
 
 
-def _has_terminating_pod(pool: AuditedPool) -> bool:
-    """The delay may then be Kubernetes' fault."""
-    return pool.present.total() > len(pool.staying)
-
-
 def _message(rule: Rule, pool: AuditedPool, since: float) -> str:
     when = format_time(since)
     if rule is Rule.WAIT:
-        return (
-            f"Pool {pool.name} has waited for its reservation since {when}, beyond its grace and killAfter."
-        )
+        return f"Pool {pool.name} has waited for its reservation since {when}, beyond grace and killAfter."
     task = next(iter(pool.open))
     return f"Task {task} is open, and pool {pool.name} has had room but no worker since {when}."
+
+
+def _lacks_worker(model: AuditModel, pool: AuditedPool) -> bool:
+    spec = pool.spec
+    workers = pool.granted
+    return (
+        len(pool.open) > workers * spec.worker.concurrency
+        and (spec.max_replicas is None or workers < spec.max_replicas)
+        and (pool.replicas is not None or model.is_complete)
+        and not (pool.by_depth or spec.paused or pool.grid.paused)
+        and not (pool.health.has_failed_pod or _waits_for_its_own_pods(model, pool))
+    )
+
+
+def _waits_for_its_own_pods(model: AuditModel, pool: AuditedPool) -> bool:
+    """Whether the tenant was told that its pods are refused, or of a failure that events confirm."""
+    reported = model.reservations.latest.get(pool.tenant)
+    if reported is None or reported.overdue_pool != pool.name:
+        return False
+    since_s = model.time - pool.unfit_pod_went_at
+    if reported.reason == "PodFailed":
+        return since_s <= UNTRIED_AFTER_S or not all(each.ready for each in pool.staying.values())
+    if reported.reason == "NodeAvoided":
+        return since_s <= UNSCHEDULABLE_S
+    return reported.reason == "PodRefused"
+
+
+def _has_simple_accounting(model: AuditModel, pool: AuditedPool) -> bool:
+    """Whether the pool's grid has no holds, gangs or elastic nodes, and all its workers' sizes are known."""
+    tenants = model.quotas.neighbours[pool.tenant]
+    if model.holds or pool.grid.elastic or any(model.tasks.placed[each] for each in tenants):
+        return False
+    return all(each.is_sized for each in model.pools_of(*tenants))
+
+
+def _is_kept_out(model: AuditModel, pool: AuditedPool) -> bool:
+    """Whether the pool's reservation covers another worker, but borrowers use that capacity."""
+    quotas = model.quotas
+    tenant = pool.tenant
+    size = model.size(pool)
+    reserved = model.reservations.in_force(tenant)
+    if not reserved or excess(model.used([tenant], granted) + size, reserved):
+        return False
+    # A pool's first pod is a trial, and the others wait until it is Ready.
+    if pool.granted and not pool.health.has_run:
+        return False
+    grid_pools = model.pools_of(*quotas.neighbours[tenant])
+    if len(quotas.policy.pools_of[tenant]) > 1 or not _has_simple_accounting(model, pool):
+        return False
+    if any(each.spec.node_selector or each.spec.token for each in grid_pools):
+        return False
+    nodes = {node for each in grid_pools for node in each.nodes}
+    all_reserved = all(
+        size.keys() - {"pods"} <= quotas.reserved[each].keys() for each in quotas.neighbours[tenant]
+    )
+    sizes = [quotas.size_of(p.key, each) for p in grid_pools for each in p.present or [()]]
+    if not (all(each == size for each in sizes) or (len(nodes) == 1 and all_reserved)):
+        return False
+    # With less in use, the capacity might have fallen, and the reservations with it.
+    used = model.used(quotas.neighbours[tenant], staying)
+    booked = model.reservations.booked(tenant)
+    is_full = all(used[name] >= booked[name] for name in reserved)
+    # While a pod is still terminating, the delay may be Kubernetes' fault.
+    return is_full and not any(each.present.total() > len(each.staying) for each in grid_pools)
