@@ -25,7 +25,7 @@ from sublet.controllers.framework.messages.balancer import BalancerReport, PodIn
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import TrackedStore
-from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.runtime.process import collect_garbage_seldom
 
 PODS_PER_NODE = 30
 SIZE = {"cpu": 100, "memory": 100 * 2**30, "pods": 110}

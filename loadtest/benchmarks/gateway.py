@@ -29,8 +29,8 @@ from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.api.gateway import LARGEST_BATCH
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Identity
-from sublet.runtime.topics import Topics, ready
-from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.runtime.process import collect_garbage_seldom
+from sublet.runtime.topics import Topics, ensure_topics
 from sublet.servers.gateway.authentication import Tokens
 from sublet.servers.gateway.exchange import Exchange
 from sublet.servers.gateway.server import serve
@@ -98,7 +98,7 @@ def serve_gateway(port: int, bootstrap: str) -> None:
 
     async def run() -> None:
         async with KafkaBus(KafkaSettings(bootstrap)) as bus:
-            exchange = Exchange(bus, await ready(bus, Topics()))
+            exchange = Exchange(bus, await ensure_topics(bus, Topics()))
             await serve(exchange, Tokens(identify).admit, socket.create_server((LOOPBACK, port)))
 
     collect_garbage_seldom()
@@ -122,7 +122,10 @@ def serve_baseline(port: int) -> None:
 def _server(name: str, port: int, directory: Path, *arguments: str) -> Server:
     script = f"from loadtest.benchmarks.gateway import serve_{name}; serve_{name}(*{(port, *arguments)!r})"
     return Server(
-        name, [sys.executable, "-c", script], log=directory / f"{name}.log", ready=lambda: listens(port)
+        name,
+        [sys.executable, "-c", script],
+        log=directory / f"{name}.log",
+        ready=lambda: listens(port),
     )
 
 

@@ -22,8 +22,8 @@ from sublet.api.events import TaskSubmitted
 from sublet.controllers.framework.bus import Outgoing
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
-from sublet.runtime.setting import Setting
-from sublet.runtime.topics import Topics, ready
+from sublet.runtime.context import RuntimeContext
+from sublet.runtime.topics import Topics, ensure_topics
 
 
 class WatchedBus(KafkaBus):
@@ -57,7 +57,7 @@ async def bare_loop_s(servers: str, topic: str, events: int, read: Callable[[byt
 async def intake_s(bus: WatchedBus, topics: Topics) -> float:
     began = time.process_time()
     async with asyncio.TaskGroup() as tasks:
-        intake = tasks.create_task(leadership.run(Setting(bus, topics), [SERVICES["intake"]]))
+        intake = tasks.create_task(leadership.run(RuntimeContext(bus, topics), [SERVICES["intake"]]))
         await bus.caught_up.wait()
         intake.cancel()
         return time.process_time() - began
@@ -65,7 +65,7 @@ async def intake_s(bus: WatchedBus, topics: Topics) -> float:
 
 async def microseconds_each(servers: str, prefix: str, events: int) -> list[float]:
     async with WatchedBus(servers) as bus:
-        topics = await ready(bus, Topics(prefix, shards=1))
+        topics = await ensure_topics(bus, Topics(prefix, shards=1))
         topic = topics.of_event(TaskSubmitted)
         async with bulk_producer(servers) as producer:
             await produce(producer, topic, submissions([f"tenant-{n}" for n in range(10)]), events)

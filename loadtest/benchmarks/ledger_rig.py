@@ -22,9 +22,9 @@ from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.policy import Policy
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
-from sublet.runtime.setting import Setting
-from sublet.runtime.topics import Topics, ready
-from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.runtime.context import RuntimeContext
+from sublet.runtime.process import collect_garbage_seldom
+from sublet.runtime.topics import Topics, ensure_topics
 from sublet.simulation.cluster_setup import populate_cluster
 
 
@@ -74,16 +74,16 @@ def ledger_process(servers: str, log: Path, health_port: int) -> Server:
 @asynccontextmanager
 async def other_services(
     servers: str, policy: Policy, shards: int
-) -> AsyncIterator[tuple[Setting, EmbeddedCluster]]:
+) -> AsyncIterator[tuple[RuntimeContext, EmbeddedCluster]]:
     """Run every service but the intake and the ledger, on a new embedded cluster."""
     cluster = EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
         policy = populate_cluster(cluster.simulated, policy, now, node_per_grid=True)
     others = [service for service in SERVICES.values() if not service.sharded]
     async with KafkaBus(KafkaSettings(servers)) as bus, asyncio.TaskGroup() as tasks:
-        setting = Setting(bus, await ready(bus, Topics(shards=shards)), cluster, policy)
-        services = tasks.create_task(leadership.run(setting, others))
-        yield setting, cluster
+        context = RuntimeContext(bus, await ensure_topics(bus, Topics(shards=shards)), cluster, policy)
+        services = tasks.create_task(leadership.run(context, others))
+        yield context, cluster
         services.cancel()
 
 
@@ -93,7 +93,7 @@ async def ledger_rig(servers: str, directory: Path, policy: Policy) -> AsyncIter
     port = free_port()
     async with (
         bulk_producer(servers) as producer,
-        other_services(servers, policy, shards=1) as (setting, cluster),
+        other_services(servers, policy, shards=1) as (context, cluster),
     ):
         with ledger_process(servers, directory / "ledger.log", port) as ledger:
-            yield LedgerRig(cluster, ledger, port, topics.Topics(servers, setting.topics.prefix), producer)
+            yield LedgerRig(cluster, ledger, port, topics.Topics(servers, context.topics.prefix), producer)

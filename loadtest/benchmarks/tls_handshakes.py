@@ -15,7 +15,7 @@ from loadtest.benchmarks.measuring import peak_mb_of, print_header, print_row
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.process import LOOPBACK
 from sublet.cli.shared.listeners import tls_context
-from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.runtime.process import collect_garbage_seldom
 
 COUNTS = (1, 560, 10_000, 50_000)
 
@@ -24,13 +24,13 @@ def run_gateway(listener: socket.socket, certificate: Path, key: Path) -> None:
     # Import late, because importing the gateway resizes asyncio's TLS buffers, which would alter the
     # baseline.
     from sublet.adapters.bus.memory import MemoryBus
-    from sublet.runtime.topics import Topics, ready
+    from sublet.runtime.topics import Topics, ensure_topics
     from sublet.servers.gateway.authentication import admit_local
     from sublet.servers.gateway.exchange import Exchange
     from sublet.servers.gateway.server import serve
 
     async def run() -> None:
-        exchange = Exchange(bus := MemoryBus(), await ready(bus, Topics()))
+        exchange = Exchange(bus := MemoryBus(), await ensure_topics(bus, Topics()))
         await serve(exchange, admit_local, listener, tls_context(certificate, key))
 
     collect_garbage_seldom()

@@ -23,9 +23,9 @@ from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.intake import Intake
 from sublet.runtime.framing import pack
+from sublet.runtime.process import collect_garbage_seldom
 from sublet.runtime.telemetry.tracing import spans_of, spans_to
 from sublet.runtime.topics import Topics
-from sublet.runtime.tuning import collect_garbage_seldom
 from sublet.runtime.wire import wrap
 
 MOST_UNSAMPLED_SHARE = 0.1

@@ -9,7 +9,7 @@ import click
 
 from loadtest.faults.simulated.trial import KINDS, Trial, try_seed
 from loadtest.stack.virtual_time import START
-from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.runtime.process import collect_garbage_seldom
 
 
 def _seeds(context: click.Context, option: click.Parameter, text: str) -> range:

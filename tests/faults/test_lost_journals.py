@@ -42,10 +42,10 @@ async def test_a_lost_journal_is_reported_and_no_worker_goes(service, harm, is_r
     assert "Restart every service with --skip-lost-records" in caplog.text
     assert (world.workers("a"), await world.events("notice")) == (workers, [])
 
-    plain, world.setting = world.setting, replace(world.setting, skip_lost_records=True)
+    plain, world.context = world.context, replace(world.context, skip_lost_records=True)
     async with world.running():
         await asyncio.sleep(5)
-    world.setting = plain
+    world.context = plain
     async with world.running():
         await world.until(lambda: world.workers("b"))
     assert len(await world.events("eviction")) == 1

@@ -28,7 +28,7 @@ from sublet.adapters.bus.kafka.oauth import ClientCredentials
 from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogin
 from sublet.adapters.credentials import Tls
 from sublet.controllers.framework.bus import Partition
-from sublet.runtime.topics import Permission, Topics
+from sublet.runtime.topics import AclRule, Topics
 from tests.adapters.bus.steps import next_hand, put, take, values
 from tests.cli.doctor.running import doctor, kinds_of
 from tests.real.story_checks import check_story
@@ -47,7 +47,7 @@ def made(secure_kafka):
 
     async def administer():
         order = await create_topics(secure_kafka, "made")
-        secure_kafka.allow(Permission(**acl) for acl in order["acls"])
+        secure_kafka.allow(AclRule(**acl) for acl in order["acls"])
 
     asyncio.run(administer())
     return "made"
@@ -231,7 +231,7 @@ def test_the_docs_list_the_permissions_that_these_tests_grant():
     rows = re.findall(r"^\| (Topic|Group) \| `(.+?)` \| (.+?) \|", page, re.MULTILINE)
 
     assert [
-        Permission(kind.lower(), prefix, tuple(names.split(", "))) for kind, prefix, names in rows
+        AclRule(kind.lower(), prefix, tuple(names.split(", "))) for kind, prefix, names in rows
     ] == Topics().permissions()
 
 
@@ -244,7 +244,7 @@ async def test_tokens_are_renewed_and_the_bus_goes_on_as_the_broker_ends_each_se
         async with (
             asyncio.timeout(60),
             KafkaBus(KafkaSettings(secure_kafka.sasl, trust, login)) as bus,
-            bus.share(f"{made}.leaders.test", partition.topic) as member,
+            bus.join_group(f"{made}.leaders.test", partition.topic) as member,
             bus.read({partition: 0}) as reader,
         ):
             hand = await next_hand(member)

@@ -113,7 +113,7 @@ async def test_records_lost_unread_stop_the_services_unless_they_are_told_to_ski
         await world.say("task-submitted", tenant="a", task=task)
     await world.bus.trim(Partition("sublet.task-submitted", 0), 1)
 
-    world.setting = replace(world.setting, skip_lost_records=skip)
+    world.context = replace(world.context, skip_lost_records=skip)
     async with world.running():
         await asyncio.sleep(60)
 

@@ -18,7 +18,7 @@ async def test_the_size_outlasts_its_node_and_the_bus():
         cluster.remove_node("node", now)
 
     after = with_spare_nodes(2, World(a=4))
-    after.setting = replace(after.setting, cluster=before.cluster)
+    after.context = replace(after.context, cluster=before.cluster)
     async with after.running():
         await after.until(lambda: len(cluster.pods) == 2)
     assert [pod.requests["cpu"] for pod in cluster.pods.values()] == [4000, 4000]

@@ -5,11 +5,11 @@ import pytest
 from sublet.controllers.framework.bus import Outgoing, Partition
 from sublet.controllers.framework.store import TrackedStore
 from sublet.runtime.framing import FORMAT, FormatError, Frame, pack
-from sublet.runtime.journal import DeposedError, Journal, JournalLostError, State
+from sublet.runtime.journal import DeposedError, Journal, JournalLostError, JournalState
 
 SENDER = "ledger/0"
 INPUT = Partition("input", 3)
-LETTER = ("topic", "key", "text")
+EVENT = ("topic", "key", "text")
 LARGER_THAN_A_RECORD = "x" * 1_500_000
 
 
@@ -38,7 +38,7 @@ async def test_a_new_leader_gets_the_rows_and_positions_as_they_were_left(take_o
 
     second, state = await take_over()
 
-    assert empty == State()
+    assert empty == JournalState()
     assert (rows_of(state), state.positions, state.outbox) == (
         {"tasks": {"kept": 1, "changed": 4}},
         {INPUT: 9},
@@ -49,14 +49,14 @@ async def test_a_new_leader_gets_the_rows_and_positions_as_they_were_left(take_o
 
 async def test_the_outbox_is_handed_on_until_a_leader_has_confirmed_it(take_over):
     first, _ = await take_over()
-    await first.append({"notices": {"worker": 1}}, {}, [LETTER])
+    await first.append({"notices": {"worker": 1}}, {}, [EVENT])
 
     _, inherited = await take_over()
     third, inherited_again = await take_over()
     await third.confirm()
     _, last = await take_over()
 
-    assert [inherited.outbox, inherited_again.outbox, last.outbox] == [[LETTER], [LETTER], []]
+    assert [inherited.outbox, inherited_again.outbox, last.outbox] == [[EVENT], [EVENT], []]
 
 
 async def test_a_copy_replaces_the_entries_and_restores_the_same(bus, partition, take_over):
@@ -88,7 +88,7 @@ class Large:
     async def begin_copy(self):
         await self.journal.append(self.store.take_changes(), {})
         # What a step appends is matched by the next call, so let a successor's first call begin it.
-        self.journal._unmatched_bytes = 0
+        self.journal._appended_bytes = 0
         await self.turn()
         assert self.journal.is_compacting
         return self
@@ -168,7 +168,7 @@ async def test_what_a_deposed_leader_writes_fails_and_counts_for_nothing(take_ov
     new, _ = await take_over()
 
     with pytest.raises(DeposedError):
-        await old.append({"table": {"late": 1}}, {INPUT: 2}, [LETTER])
+        await old.append({"table": {"late": 1}}, {INPUT: 2}, [EVENT])
     await new.append({"table": {"after": 1}}, {})
 
     _, state = await take_over()

@@ -11,7 +11,7 @@ from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.framing import FORMAT, FormatError
 from sublet.runtime.journal import Journal
-from sublet.runtime.topics import ready
+from sublet.runtime.topics import ensure_topics
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, World
 
@@ -56,7 +56,7 @@ async def test_a_notice_that_was_held_up_is_served_again_with_a_whole_grace():
 @in_virtual_time
 async def test_a_preemptor_that_is_stopped_while_its_notice_is_held_up_still_gives_a_whole_grace():
     world, is_held_up = World(a=1, b=1), asyncio.Event()
-    world.setting, send = replace(world.setting, hand_over_s=2), world.line.send
+    world.context, send = replace(world.context, hand_over_s=2), world.line.send
 
     async def send_the_first_notice_slowly(records):
         if any(record.topic == "sublet.notice" for record in records) and not is_held_up.is_set():
@@ -173,8 +173,8 @@ async def test_a_term_ends_although_a_client_has_lost_its_cancellation(instead):
         return await world.bus.bounds(partitions)
 
     world.line.bounds = bounds
-    await ready(world.bus, world.topics)
-    running = asyncio.create_task(leadership.run(world.setting, [SERVICES["observer"]]))
+    await ensure_topics(world.bus, world.topics)
+    running = asyncio.create_task(leadership.run(world.context, [SERVICES["observer"]]))
     await world.until(lambda: calls)
 
     running.cancel()

@@ -18,8 +18,8 @@ from sublet.controllers.framework.cluster import Deployment, Node
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
-from sublet.runtime.setting import Setting
-from sublet.runtime.topics import Topics, ready
+from sublet.runtime.context import RuntimeContext
+from sublet.runtime.topics import Topics, ensure_topics
 
 GRACE_S, IDLE_AFTER_S = 30, 5
 
@@ -39,7 +39,7 @@ def policy_of(reserved, **grid):
 
 def with_spare_nodes(nodes, world):
     policy = Policy.model_validate({"headrooms": [document("Headroom", "spare", nodes=nodes)]})
-    world.setting = replace(world.setting, policy=policy)
+    world.context = replace(world.context, policy=policy)
     return world
 
 
@@ -84,7 +84,7 @@ class World:
         self.bus, self.topics = MemoryBus(clock), Topics(partitions=1)
         self.line = ScriptedLine(self.bus)
         self.cluster = SlowCluster(SimulatedCluster(pod_start_s=1), clock)
-        self.setting = Setting(
+        self.context = RuntimeContext(
             self.line, self.topics, self.cluster, policy_of(reserved), clock=clock, hand_over_s=0
         )
         with self.cluster.changing() as now:
@@ -97,10 +97,10 @@ class World:
     @asynccontextmanager
     async def running(self, *names):
         """Leaving the block is a crash: the services get no time to tidy up."""
-        await ready(self.bus, self.topics)
+        await ensure_topics(self.bus, self.topics)
         async with asyncio.TaskGroup() as tasks:
             services = tasks.create_task(
-                leadership.run(self.setting, [SERVICES[n] for n in names or SERVICES])
+                leadership.run(self.context, [SERVICES[n] for n in names or SERVICES])
             )
             yield
             services.cancel()

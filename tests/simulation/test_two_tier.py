@@ -15,7 +15,7 @@ def simulate(*options):
     command = [
         sys.executable,
         "-m",
-        "sublet",
+        "sublet.cli",
         "simulate",
         "policy.yaml",
         "workload.csv",

@@ -16,7 +16,7 @@ from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import wire
 from sublet.runtime.framing import FORMAT
-from sublet.runtime.term import TableTypes
+from sublet.runtime.term.startup import TableTypes
 from tests.stored.samples import full_samples, sparse_samples
 
 FORMATS = [Path(__file__).parent / f"format-{number}" for number in range(1, FORMAT + 1)]

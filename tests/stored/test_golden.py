@@ -11,7 +11,7 @@ from sublet.controllers.framework.serialization import TAGS
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.framing import Frame
-from sublet.runtime.term import TableTypes
+from sublet.runtime.term.startup import TableTypes
 from sublet.runtime.wire import MESSAGES, WireMessage, unwrap
 from tests.stored.golden import FORMATS, leaves, message_record, records_in, row_record
 

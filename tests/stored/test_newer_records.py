@@ -6,10 +6,11 @@ import pytest
 
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
-from sublet.runtime import publisher, wire
+from sublet.runtime import wire
 from sublet.runtime.framing import FormatError, Frame, pack
 from sublet.runtime.journal import Journal
-from sublet.runtime.topics import ready
+from sublet.runtime.term.startup import publisher
+from sublet.runtime.topics import ensure_topics
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 
@@ -22,7 +23,7 @@ def stops(cause):
 
 async def world_with_rows(*steps):
     world = World(a=1)
-    await ready(world.bus, world.topics)
+    await ensure_topics(world.bus, world.topics)
     journal = Journal(world.bus, JOURNAL, "scaler/0")
     await journal.take_over()
     for rows in steps:

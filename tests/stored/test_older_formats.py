@@ -11,8 +11,8 @@ from sublet.controllers.framework.bus import Outgoing
 from sublet.controllers.framework.cluster import ClusterDelta
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.wiring import SERVICES
-from sublet.runtime.term import TableTypes
-from sublet.runtime.topics import ready
+from sublet.runtime.term.startup import TableTypes
+from sublet.runtime.topics import ensure_topics
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 from tests.stored.golden import FORMATS
@@ -34,7 +34,7 @@ def test_every_kind_of_row_opens_and_loses_nothing(folder):
 @in_virtual_time
 async def test_a_grid_that_was_left_in_mid_grace_goes_on(path):
     world, recording = World(a=1, b=1), json.loads(path.read_text())
-    await ready(world.bus, world.topics)
+    await ensure_topics(world.bus, world.topics)
     for topic, number, value, headers in recording["records"]:
         headers = [(name, text.encode()) for name, text in headers]
         await world.bus.send([Outgoing(topic, value.encode(), headers=headers, partition=number)])

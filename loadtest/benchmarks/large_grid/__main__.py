@@ -13,7 +13,7 @@ from loadtest.benchmarks.large_grid.grid import LargeGrid
 from loadtest.benchmarks.measuring import percentile, print_header, print_row, spread
 from sublet.controllers.framework.controller import Controller, Input, Now, Output
 from sublet.controllers.scaler.service import Scaler
-from sublet.runtime.tuning import collect_garbage_seldom
+from sublet.runtime.process import collect_garbage_seldom
 
 _WARM_UP_S, _REPEAT_S = 5, 2
 

@@ -32,9 +32,9 @@ from sublet.api.events import Event, TaskFinished, TaskSubmitted
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.messages.ledger import DemandReport
+from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.leadership import first_of
-from sublet.runtime.setting import Setting
 from sublet.runtime.wire import Watermark, unwrap
 
 SHARDS = 6
@@ -52,8 +52,8 @@ class Phase(NamedTuple):
 
 
 class Trial:
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
+    def __init__(self, context: RuntimeContext) -> None:
+        self._context = context
         self.counts = Counts(TENANTS, SHARDS)
         self._events = 0
         self._terms: set[tuple[str, int]] = set()
@@ -67,7 +67,7 @@ class Trial:
         async def send(kind: type[Event], tenant: str, numbers: range) -> None:
             values = (orjson.dumps({"task": f"task-{number}", "tenant": tenant}) for number in numbers)
             if numbers:
-                await produce(producer, self._setting.topics.of_event(kind), values, len(numbers))
+                await produce(producer, self._context.topics.of_event(kind), values, len(numbers))
 
         for turn, tenant in enumerate(cycle(TENANTS), 1):
             before, finishes = tasks[tenant], random.randrange(events // 2)
@@ -81,8 +81,8 @@ class Trial:
 
     async def read(self) -> None:
         """Read the ledger's reports in the way that the scaler does."""
-        unpacker, reports = Unpacker(), Partition(self._setting.topics.reports("ledger"), 0)
-        async with self._setting.bus.read({reports: 0}) as reader:
+        unpacker, reports = Unpacker(), Partition(self._context.topics.reports("ledger"), 0)
+        async with self._context.bus.read({reports: 0}) as reader:
             while True:
                 for frame in filter(None, map(unpacker.add, await reader.poll(1))):
                     self._terms.add((frame.sender, frame.epoch))
@@ -139,10 +139,10 @@ async def measure(
     with ExitStack() as undo:
         async with (
             bulk_producer(servers) as producer,
-            other_services(servers, policy, SHARDS) as (setting, _),
+            other_services(servers, policy, SHARDS) as (context, _),
             asyncio.TaskGroup() as tasks,
         ):
-            trial = Trial(setting)
+            trial = Trial(context)
             reading = tasks.create_task(trial.read())
             await asyncio.to_thread(join)
             await trial.catch_up()

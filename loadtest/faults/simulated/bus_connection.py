@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from itertools import groupby
 
 from loadtest.faults.simulated.process import Effect, Process
-from sublet.adapters.bus.dealing import Hand
+from sublet.adapters.bus.assignment import AssignmentStream
 from sublet.controllers.framework.bus import Bus, BusError, Outgoing, Partition, Reader, Record, Topic
 
 DEADLINE_S, SESSION_TIMEOUT_S = 10, 9
@@ -52,7 +52,7 @@ class BusConnection:
         await self._connect()
         await self._bus.trim(partition, before)
 
-    async def show(self, group: str, positions: Mapping[Partition, int]) -> None:
+    async def commit_offsets(self, group: str, positions: Mapping[Partition, int]) -> None:
         await self._connect()
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
@@ -64,8 +64,8 @@ class BusConnection:
         await self._bus.create(topics)
 
     @asynccontextmanager
-    async def share(self, group: str, topic: str) -> AsyncIterator[Hand]:
-        hand = Hand()
+    async def join_group(self, group: str, topic: str) -> AsyncIterator[AssignmentStream]:
+        hand = AssignmentStream()
         membership = asyncio.create_task(self._keep_membership(group, topic, hand))
         try:
             yield hand
@@ -74,14 +74,14 @@ class BusConnection:
                 SESSION_TIMEOUT_S if self.process.is_dead else 0, membership.cancel
             )
 
-    async def _keep_membership(self, group: str, topic: str, hand: Hand) -> None:
+    async def _keep_membership(self, group: str, topic: str, hand: AssignmentStream) -> None:
         async def pass_on(assignments: AsyncIterator[frozenset[int]]) -> None:
             async for numbers in assignments:
                 await self.process.proceed()
                 hand.hold(numbers)
 
         while True:
-            async with self._bus.share(group, topic) as assignments, asyncio.TaskGroup() as tasks:
+            async with self._bus.join_group(group, topic) as assignments, asyncio.TaskGroup() as tasks:
                 passing, silent_s = tasks.create_task(pass_on(assignments)), 0
                 while silent_s < SESSION_TIMEOUT_S:
                     await asyncio.sleep(_HEARTBEAT_S)

@@ -19,7 +19,7 @@ from sublet.api.events import Notice, ReplicaChange
 from sublet.controllers.framework.cluster import CallResult, Evict
 from sublet.history.audit import Auditor, Tolerance
 from sublet.runtime.leadership import first_of
-from sublet.runtime.topics import ready
+from sublet.runtime.topics import ensure_topics
 
 KINDS = (*FAULTS, *MISTAKES)
 _MAX_DECISIONS_PER_SECOND = 200
@@ -65,7 +65,7 @@ async def _run(trial: Trial) -> None:
         if trial.seed % 5 == 2:
             world.applications.ignores_notices = lambda: virtual_time.clock() < injector.ended_at
         world.plane.on_answer = partial(_on_call_result, world, call_checker)
-        await ready(world.bus, world.topics)
+        await ensure_topics(world.bus, world.topics)
         for service in RUNNING:
             injector.start(service)
         watchers = (guarantee_checker.follow_pods(), guarantee_checker.follow_waits())

@@ -22,7 +22,7 @@ from sublet.controllers.framework.cluster import Deployment, Node, Pod
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
-from sublet.runtime.setting import Setting
+from sublet.runtime.context import RuntimeContext
 from sublet.runtime.topics import Topics
 from sublet.servers.gateway.exchange import Exchange
 
@@ -86,10 +86,10 @@ class World:
 
     def start(self, service: str, process: Process) -> None:
         bus_connection = BusConnection(self.bus, process)
-        setting = Setting(
+        context = RuntimeContext(
             bus_connection, self.topics, ApiServerConnection(self.plane, process), clock=process.clock
         )
-        task = self.tasks.create_task(leadership.run(setting, [SERVICES[service]]))
+        task = self.tasks.create_task(leadership.run(context, [SERVICES[service]]))
         self.replicas.append(Replica(service, bus_connection, task))
 
     def kill(self, replica: Replica) -> None:

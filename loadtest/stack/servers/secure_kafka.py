@@ -18,7 +18,7 @@ from loadtest.stack.process import LOOPBACK, free_port
 from loadtest.stack.servers.java import java
 from loadtest.stack.servers.kafka import Kafka, kafka
 from sublet.adapters.bus.kafka.errors import check
-from sublet.runtime.topics import Permission, Topics
+from sublet.runtime.topics import AclRule, Topics
 
 USER = "sublet"
 SPARE_USER = "spare"
@@ -64,12 +64,12 @@ class SecureKafka(Kafka):
         ]
         subprocess.run(command, check=True, capture_output=True)
 
-    def allow(self, permissions: Iterable[Permission]) -> None:
+    def allow(self, permissions: Iterable[AclRule]) -> None:
         # Use another thread, because the caller's may already be running an event loop.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, self._allow(permissions)).result()
 
-    async def _allow(self, permissions: Iterable[Permission]) -> None:
+    async def _allow(self, permissions: Iterable[AclRule]) -> None:
         with closing(await create_conn(LOOPBACK, int(self.bootstrap.rpartition(":")[2]))) as broker:
             for each in permissions:
                 for operation in each.operations:

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 from sublet.controllers.framework.bus import Bus, BusError
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
-from sublet.runtime.actuator_link import ActuatorLink
-from sublet.runtime.dry_run import rehearsal, relay_readings
-from sublet.runtime.monitoring import monitored
-from sublet.runtime.nesting import run_nested
+from sublet.runtime.context import RuntimeContext
+from sublet.runtime.dry_run import dry_run_context, relay_node_metrics
 from sublet.runtime.policy_file import PolicyFile
-from sublet.runtime.setting import Setting
-from sublet.runtime.telemetry.board import Board
-from sublet.runtime.topics import Topics, ready
+from sublet.runtime.process import run_nested
+from sublet.runtime.telemetry.monitoring import monitored
+from sublet.runtime.telemetry.registry import MetricRegistry
+from sublet.runtime.topics import Topics, ensure_topics
+from sublet.servers.failsafe.actuator_link import ActuatorLink
 
 if TYPE_CHECKING:
     # A service that needs no Kubernetes does not pay for its client in memory.
@@ -58,7 +58,7 @@ class Process:
     async def run(self) -> None:
         """Until cancelled. The failsafe starts before Kafka is reached, and stops after the actuator."""
         async with AsyncExitStack() as stack:
-            board, started = await stack.enter_async_context(monitored(self.probes))
+            registry, started = await stack.enter_async_context(monitored(self.probes))
             if self.cluster:
                 await stack.enter_async_context(self.cluster)
                 await (self.cluster.ping() if "observer" in self.names else self.cluster.reach())
@@ -69,16 +69,16 @@ class Process:
                 *([self._serve_webhook(*self.webhook)] if self.webhook else []),
                 *self._publishing_ca(),
                 *([failsafe.run()] if failsafe else []),
-                *([self._run_on_bus(failsafe, board, started)] if self.new_bus else []),
+                *([self._run_on_bus(failsafe, registry, started)] if self.new_bus else []),
             )
 
     async def _run_on_bus(
-        self, failsafe: "Failsafe | None", board: Board | None, started: asyncio.Event
+        self, failsafe: "Failsafe | None", registry: MetricRegistry | None, started: asyncio.Event
     ) -> None:
         trouble = ""
         while True:
             try:
-                await self._connect_and_run(failsafe.link if failsafe else None, board, started)
+                await self._connect_and_run(failsafe.link if failsafe else None, registry, started)
             except BusError as error:
                 # A process that cannot start exits with the cause, unless Deployments depend on its failsafe.
                 if started.is_set() or failsafe is None or not await failsafe.is_needed():
@@ -88,22 +88,29 @@ class Process:
             await asyncio.sleep(_RECONNECT_AFTER_S)
 
     async def _connect_and_run(
-        self, link: ActuatorLink | None, board: Board | None, started: asyncio.Event
+        self, link: ActuatorLink | None, registry: MetricRegistry | None, started: asyncio.Event
     ) -> None:
         assert self.new_bus is not None
         async with self.new_bus() as bus:
             topics = Topics(self.topic_prefix)
-            setting = Setting(
-                bus, topics, self.cluster, self.policy, self.skip_lost_records, board=board, failsafe=link
+            hooks = {"actuator": link.leading} if link else {}
+            context = RuntimeContext(
+                bus,
+                topics,
+                self.cluster,
+                self.policy,
+                self.skip_lost_records,
+                registry=registry,
+                while_leading=hooks,
             )
-            setting = await rehearsal(setting) if self.dry_run else setting
-            setting = replace(setting, topics=await ready(setting.bus, topics))
+            context = await dry_run_context(context) if self.dry_run else context
+            context = replace(context, topics=await ensure_topics(context.bus, topics))
             started.set()
             # The gateway stops first, so that a ledger in this process still answers while it drains.
             await run_nested(
-                leadership.run(setting, [each for each in SERVICES.values() if each.name in self.names]),
-                *([relay_readings(bus, setting)] if self.dry_run else []),
-                *([_serve_gateway(setting, self.gateway)] if self.gateway else []),
+                leadership.run(context, [each for each in SERVICES.values() if each.name in self.names]),
+                *([relay_node_metrics(bus, context)] if self.dry_run else []),
+                *([_serve_gateway(context, self.gateway)] if self.gateway else []),
             )
 
     def _publishing_ca(self) -> list[Coroutine[None, None, None]]:
@@ -129,15 +136,15 @@ class Process:
         await serve(Hooks(self.cluster.connection, self.cluster.namespace), listener, tls)
 
 
-async def _serve_gateway(setting: Setting, gateway: Gateway) -> None:
+async def _serve_gateway(context: RuntimeContext, gateway: Gateway) -> None:
     from sublet.servers.gateway.authentication import Tokens
     from sublet.servers.gateway.exchange import Exchange
     from sublet.servers.gateway.server import serve
 
-    assert setting.cluster is not None
+    assert context.cluster is not None
     await serve(
-        Exchange(setting.bus, setting.topics),
-        Tokens(setting.cluster.identify).admit,
+        Exchange(context.bus, context.topics),
+        Tokens(context.cluster.identify).admit,
         gateway.listener,
         gateway.tls,
         allow_plain_http=gateway.allow_plain_http,

@@ -1,15 +1,25 @@
-"""The services, and who listens to whom. The runtime and the simulator both connect them from this table."""
+"""Declares every service: its controller, what it reads, and what else it needs from the runtime.
+
+The runtime derives topics, consumer groups and subscriptions from this table, and knows no service by name.
+The simulator connects the same controllers from it. To add a service, write a controller and add an entry.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from sublet.api.events import FROM_APPLICATIONS, Event, Eviction, NodeMetric
+from sublet.api.policy.balance import Balance
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.balancer.service import Balancer
+from sublet.controllers.framework.cluster import Usage
 from sublet.controllers.framework.controller import Controller, Shard
 from sublet.controllers.framework.store import Store
 from sublet.controllers.intake import Intake
 from sublet.controllers.ledger.service import Ledger
+from sublet.controllers.metrics.catalog import Collector
+from sublet.controllers.metrics.collectors import ActuatorMetrics, IntakeMetrics, ScalerMetrics, WarmerMetrics
+from sublet.controllers.observer.nodes.metrics import require_fresh_sample
 from sublet.controllers.observer.service import Observer
 from sublet.controllers.preemptor import Preemptor
 from sublet.controllers.reserver.service import Reserver
@@ -17,62 +27,90 @@ from sublet.controllers.scaler.service import Scaler
 from sublet.controllers.warmer.service import Warmer
 
 
+class ClusterInput(NamedTuple):
+    """How to poll the metrics API for a controller that watches Kubernetes."""
+
+    balances: Callable[[Any], list[Balance]]
+    """Asks the controller for the grids' `balance` settings, which say how often to poll, and for what."""
+    check_usage: Callable[[Usage, float], Usage]
+    """Checks one whole answer at the given time, before the answer is split over several steps."""
+
+
 @dataclass(frozen=True, slots=True)
 class Service:
     name: str
     controller: Callable[[Store, Shard], Controller]
     watches: tuple[str, ...] = ()
-    """The services whose reports it keeps a copy of. It starts from a full report by each."""
-    consumes: tuple[str, ...] = ()
-    """The services of which it must miss no message. It reads on from where it stopped."""
-    events: tuple[type[Event], ...] = ()
-    """The public events that it reads in that way."""
+    """The upstream services whose reports it caches. Its first step waits for a full report from each."""
     watches_downstream: tuple[str, ...] = ()
-    """The services further down whose reports it keeps a copy of, but never waits for."""
+    """The downstream services whose reports it caches. Waiting for these would be a deadlock."""
+    consumes: tuple[str, ...] = ()
+    """The services of which it must miss no message. A new leader resumes at the journalled offsets."""
+    events: tuple[type[Event], ...] = ()
+    """The public events that it consumes in the same way."""
+    raw_events: bool = False
+    """Whether it gets those events as undecoded records, so that it can dead-letter the invalid ones."""
+    cluster_input: ClusterInput | None = None
+    """Set if it watches Kubernetes. Such a service also gets the policy file and the usage of nodes."""
     reads_inventory: bool = False
-    """Whether it reads the observer's `Census`."""
+    """Whether it gets the `PodInventory`, which is too large for every watcher to decode."""
+    serves_requests: bool = False
+    """Whether the gateways send it their `Requests`."""
     sharded: bool = False
+    metrics: type[Collector[Any]] = Collector
+    on_live_start: Callable[[Any], None] | None = None
+    """Called with the controller when a leader starts, and never in a simulation."""
 
 
-# Upstream first. A service's `Now.watermark` waits for those above it that it listens to.
+def _report_pool_summaries(scaler: Scaler) -> None:
+    scaler.is_watched = True
+
+
+# Upstream services come first. A service's watermark waits for the earlier ones that it watches or consumes.
 SERVICES = {
     service.name: service
     for service in (
-        Service("intake", Intake, events=FROM_APPLICATIONS, sharded=True),
-        Service("observer", Observer),
+        Service(
+            "intake", Intake, events=FROM_APPLICATIONS, raw_events=True, sharded=True, metrics=IntakeMetrics
+        ),
+        Service("observer", Observer, cluster_input=ClusterInput(Observer.balances, require_fresh_sample)),
         Service(
             "ledger",
             Ledger,
             watches=("observer",),
-            consumes=("intake",),
             watches_downstream=("scaler",),
+            consumes=("intake",),
+            serves_requests=True,
             sharded=True,
         ),
         Service(
             "scaler",
             Scaler,
             watches=("observer", "ledger"),
+            watches_downstream=("reserver", "balancer"),
             consumes=("actuator",),
             events=(Eviction,),
-            watches_downstream=("reserver", "balancer"),
+            metrics=ScalerMetrics,
+            on_live_start=_report_pool_summaries,
         ),
         Service("reserver", Reserver, watches=("observer", "ledger", "scaler"), events=(NodeMetric,)),
         Service("balancer", Balancer, watches=("observer",), events=(NodeMetric,), reads_inventory=True),
-        Service("warmer", Warmer, watches=("observer",)),
+        Service("warmer", Warmer, watches=("observer",), metrics=WarmerMetrics),
         Service("preemptor", Preemptor, watches=("observer", "ledger", "scaler")),
         Service(
             "actuator",
             Actuator,
             watches=("observer", "ledger", "scaler"),
             watches_downstream=("balancer", "warmer"),
+            metrics=ActuatorMetrics,
         ),
     )
 }
 
 
 def upstream_of(service: Service) -> list[Service]:
-    above = list(SERVICES.values())[: list(SERVICES).index(service.name)]
-    return [other for other in above if other.name in (*service.watches, *service.consumes)]
+    earlier = list(SERVICES.values())[: list(SERVICES).index(service.name)]
+    return [other for other in earlier if other.name in (*service.watches, *service.consumes)]
 
 
 def listeners_of(service: Service) -> list[Service]:

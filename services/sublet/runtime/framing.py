@@ -1,4 +1,8 @@
-"""How Sublet's own records are framed: who wrote them, in which format, and in how many parts."""
+"""Frames Sublet's own messages and journal entries as Kafka records.
+
+The header `sublet` of each record gives the format, kind, sender, epoch, part number and count of parts. A
+large frame is split over several records. The epoch lets a reader drop what a deposed leader still writes.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,17 +12,17 @@ from pydantic import ValidationError
 from sublet.controllers.framework.bus import Outgoing, Partition, Record
 
 FORMAT = 1
-"""Of the journals and the internal topics. A later format must still open this one."""
+"""The version of the journals and internal topics. Every later release must still read this one."""
 
 PART_BYTES = 512 * 1024
 
 
 class FormatError(Exception):
-    """A record is not one that this version can read. Trying again would not help."""
+    """This version cannot read a record. Trying again would not help."""
 
 
 def unreadable(what: str, cause: str | ValidationError) -> FormatError:
-    """The error for a record of this format that holds something which a later version has added."""
+    """Build the error for a record that holds a kind or value which only a later version knows."""
     if isinstance(cause, ValidationError):
         first = cause.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
@@ -38,22 +42,22 @@ class Frame(NamedTuple):
 def pack(partition: Partition, frame: Frame) -> Iterator[Outgoing]:
     starts = range(0, len(frame.body) or 1, PART_BYTES)
     for part, start in enumerate(starts, 1):
-        label = f"{FORMAT} {frame.kind} {frame.sender} {frame.epoch} {part} {len(starts)}"
+        header = f"{FORMAT} {frame.kind} {frame.sender} {frame.epoch} {part} {len(starts)}"
         value = frame.body[start : start + PART_BYTES]
         yield Outgoing(
-            partition.topic, value, headers=[("sublet", label.encode())], partition=partition.number
+            partition.topic, value, headers=[("sublet", header.encode())], partition=partition.number
         )
 
 
 class Unpacker:
-    """Puts frames together again, and drops those of a leader that had been replaced."""
+    """Reassembles frames from records, and drops the frames of a deposed leader."""
 
     def __init__(self) -> None:
         self._epochs: dict[tuple[Partition, str], int] = {}
         self._parts: dict[tuple[Partition, str], list[Record]] = {}
 
     def add(self, record: Record) -> Frame | None:
-        kind, sender, epoch, part, parts = _label(record)
+        kind, sender, epoch, part, parts = _parse_header(record)
         if kind == "fence":
             # A leader's epoch is the offset of its fence, so no two leaders have the same.
             epoch = record.offset
@@ -64,22 +68,22 @@ class Unpacker:
         earlier = self._parts.pop(source, [])
         records = [*earlier, record] if part > 1 else [record]
         if len(records) != part:
-            return None  # Reading began in the middle of it.
+            return None  # Reading began in the middle of this frame.
         if part < parts:
             self._parts[source] = records
             return None
         return Frame(kind, sender, epoch, b"".join(each.value for each in records))
 
     def unfinished(self) -> dict[Partition, int]:
-        """Where the frames that are not whole yet begin."""
+        """Return the offset at which the earliest incomplete frame begins in each partition."""
         firsts = sorted((records[0] for records in self._parts.values()), key=lambda first: -first.offset)
         return {first.partition: first.offset for first in firsts}
 
 
-def _label(record: Record) -> tuple[str, str, int, int, int]:
+def _parse_header(record: Record) -> tuple[str, str, int, int, int]:
     place = f"Record {record.offset} of {record.partition.topic}, partition {record.partition.number},"
-    label = dict(record.headers).get("sublet", b"")
-    match label.decode().split() if label.isascii() else []:
+    header = dict(record.headers).get("sublet", b"")
+    match header.decode().split() if header.isascii() else []:
         case [version, *_] if version.isdecimal() and int(version) > FORMAT:
             raise FormatError(
                 f"{place} has format {version}, and this Sublet reads {FORMAT}: run a newer one."

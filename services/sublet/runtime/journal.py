@@ -1,14 +1,14 @@
-"""One shard's durable state, and the proof that this process is its leader.
+"""The journal is one shard's write-ahead log in a Kafka partition. It also fences deposed leaders.
 
-Each entry holds the rows that a step changed, how far its inputs had been read, and the events that it is
-about to publish, so the three never disagree. A new leader writes a fence, and entries of an earlier epoch
-that land after it count for nothing. A leader learns that it has been replaced from the offset of its own
-next entry, before it acts on that entry.
+Each entry holds the rows that a step changed, the input offsets, and an outbox with the events that the step
+is about to publish, so the three never disagree. A new leader writes a fence, whose offset is its epoch.
+Readers ignore entries of an earlier epoch that land after the fence. A leader learns that it is deposed from
+a gap before the offset of its own next entry, and so before it acts on that entry.
 
-To compact it, the leader writes a bookmark, copies every row behind it in ordinary entries, a few between
-any two steps, and then trims up to the bookmark. That is an empty snapshot of epoch 0, which no leader has.
-So it is dropped as a predecessor's late word for as long as any entry is in front of it, and counts only once
-it is the first. A version that knows only whole snapshots reads it in the same way.
+To compact the journal, the leader writes a bookmark, copies every row after it in ordinary entries, a few
+between any two steps, and then trims up to the bookmark. A bookmark is an empty snapshot of epoch 0, which no
+leader has. So readers ignore it like a deposed leader's entry until the trim makes it the first record. A
+version that knows only whole snapshots reads it in the same way.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -23,14 +23,14 @@ from sublet.runtime.framing import Frame, Unpacker, pack, unreadable
 
 _COMPACT_AFTER_BYTES = 256 * 1024
 _LEAST_COPIED_BYTES = 512 * 1024
-"""Between two steps."""
+"""How much a compaction copies between two steps, at least."""
 _RECORD_OVERHEAD_BYTES = 100
-_PATIENCE_S = 10
+_READ_TIMEOUT_S = 10
 _BOOKMARK_EPOCH = 0
 _ENTRY_KINDS = ("fence", "step", "snapshot")
 
-Letter = tuple[str, str, str]
-"""A public event: its topic, key and text."""
+OutboxRecord = tuple[str, str, str]
+"""The topic, key and text of a public event."""
 
 
 class DeposedError(Exception):
@@ -42,16 +42,16 @@ class JournalLostError(BusError):
 
 
 @dataclass(slots=True)
-class State:
+class JournalState:
     rows: Saved = field(default_factory=dict)
     positions: dict[Partition, int] = field(default_factory=dict)
-    outbox: list[Letter] = field(default_factory=list)
+    outbox: list[OutboxRecord] = field(default_factory=list)
     """Events that the last leader may not have lived to publish."""
 
     is_whole: bool = True
-    """Whether no rows can have been in records that are gone."""
+    """False from a bookmark until the end of the copy that follows it."""
     copied_bytes: int = 0
-    """The size of all rows, when they were last written out."""
+    """The size of all rows at the last compaction."""
 
     def apply(self, frame: Frame) -> None:
         if frame.kind not in _ENTRY_KINDS:
@@ -73,11 +73,11 @@ class State:
         self.positions.update(
             {Partition(topic, number): offset for topic, number, offset in entry["positions"]}
         )
-        self.outbox = [tuple(letter) for letter in entry["outbox"]]
+        self.outbox = [tuple(record) for record in entry["outbox"]]
 
 
 @dataclass(slots=True)
-class _Copy:
+class _Compaction:
     slices: Iterator[Saved]
     bookmark: int | None = None
     size_bytes: int = 0
@@ -85,17 +85,19 @@ class _Copy:
 
 class Journal:
     def __init__(self, bus: Bus, partition: Partition, sender: str) -> None:
-        self._bus, self._partition, self._sender = bus, partition, sender
+        self._bus = bus
+        self._partition = partition
+        self._sender = sender
         self._unpacker = Unpacker()
-        self._next = 0
-        self._held_bytes = self._copied_bytes = self._unmatched_bytes = 0
-        self._copy: _Copy | None = None
+        self._next_offset = 0
+        self._log_bytes = self._copied_bytes = self._appended_bytes = 0
+        self._compaction: _Compaction | None = None
         self.epoch = 0
 
-    async def take_over(self, tables: Collection[str] | None = None) -> State:
-        """Nothing is written until what is there has proved readable, and has rows only in these tables."""
-        state, bounds = State(), (await self._bus.bounds([self._partition]))[self._partition]
-        self._next = bounds.start
+    async def take_over(self, tables: Collection[str] | None = None) -> JournalState:
+        """Restore the state and write a fence. Write nothing to a journal with an unknown record or table."""
+        state, bounds = JournalState(), (await self._bus.bounds([self._partition]))[self._partition]
+        self._next_offset = bounds.start
         kinds = await self._restore(state, bounds.stop)
         has_beginning = "snapshot" in kinds or (not bounds.start and kinds[:1] == ["fence"])
         if bounds.stop and not (has_beginning and state.is_whole):
@@ -107,55 +109,54 @@ class Journal:
         self._copied_bytes = state.copied_bytes
         return state
 
-    def _check_tables(self, state: State, known: Collection[str] | None) -> None:
+    def _check_tables(self, state: JournalState, known: Collection[str] | None) -> None:
         """The next compaction would drop the rows of a table that the service does not open."""
         for name, rows in state.rows.items():
             if rows and known is not None and name not in known:
                 raise unreadable(f"The journal of {self._sender}", f"the table {name!r} is unknown")
 
-    async def start_over(self) -> State:
-        """In place of `take_over`, where records are gone. What is left of the old state is dropped."""
+    async def start_over(self) -> JournalState:
+        """Like `take_over`, for a journal that has lost records. The rest of the old state is dropped."""
         self._unpacker = Unpacker()
-        self._next = (await self._bus.bounds([self._partition]))[self._partition].stop
-        await self._bus.trim(self._partition, self._next)
-        await self._fence(State())
+        self._next_offset = (await self._bus.bounds([self._partition]))[self._partition].stop
+        await self._bus.trim(self._partition, self._next_offset)
+        await self._fence(JournalState())
         await self._write([self._entry({}, {}, kind="snapshot")])
-        return State()
+        return JournalState()
 
-    async def is_blank(self) -> bool:
+    async def is_empty(self) -> bool:
         return not (await self._bus.bounds([self._partition]))[self._partition].stop
 
     def loss(self) -> JournalLostError:
         topic, number = self._partition
         return JournalLostError(
-            f"Records are gone from {topic}, partition {number}: it was made anew, or has lost its oldest."
+            f"Records are gone from {topic}, partition {number}: it was recreated, or has lost its oldest."
         )
 
-    async def _fence(self, state: State) -> None:
-        (self.epoch,) = await self._bus.send(
-            list(pack(self._partition, Frame("fence", self._sender, 0, b"")))
-        )
+    async def _fence(self, state: JournalState) -> None:
+        fence = Frame("fence", self._sender, 0, b"")
+        (self.epoch,) = await self._bus.send(list(pack(self._partition, fence)))
         await self._restore(state, self.epoch + 1)
         if self.epoch == _BOOKMARK_EPOCH:
             await self._fence(state)
 
-    async def _restore(self, state: State, end: int) -> list[str]:
-        """Returns the kind of each entry."""
+    async def _restore(self, state: JournalState, end: int) -> list[str]:
+        """Apply the entries before `end` to the state, and return the kind of each."""
         kinds = []
 
         def take(frame: Frame) -> None:
             kinds.append(frame.kind)
             state.apply(frame)
-            self._held_bytes += _weight(frame)
+            self._log_bytes += _size_of(frame)
 
         await self._read(end, take)
         return kinds
 
     async def append(
-        self, rows: Saved, positions: Mapping[Partition, int], outbox: Sequence[Letter] = ()
+        self, rows: Saved, positions: Mapping[Partition, int], outbox: Sequence[OutboxRecord] = ()
     ) -> None:
         await self._write([entry := self._entry(rows, positions, outbox)])
-        self._unmatched_bytes += _weight(entry)
+        self._appended_bytes += _size_of(entry)
 
     async def confirm(self) -> None:
         """Raise `DeposedError` unless this is still the leader. It also marks the outbox as published."""
@@ -163,53 +164,54 @@ class Journal:
 
     @property
     def is_compacting(self) -> bool:
-        return self._copy is not None
+        return self._compaction is not None
 
     async def compact(
         self, slices: Callable[[], Iterator[Saved]], positions: Mapping[Partition, int]
     ) -> None:
-        """Copy some more rows, if the entries outweigh them. This bounds size and restart time.
+        """Start or continue a compaction once the log far outweighs the rows. This bounds restart time.
 
-        It copies at least as much as was appended since the last call, so no flood can outrun it.
+        Each call copies at least as much as was appended since the last, so no flood can outrun it.
         """
-        due_bytes, self._unmatched_bytes = max(_LEAST_COPIED_BYTES, self._unmatched_bytes), 0
-        if self._copy is None:
-            if self._held_bytes <= _COMPACT_AFTER_BYTES + 3 * self._copied_bytes:
+        due_bytes, self._appended_bytes = max(_LEAST_COPIED_BYTES, self._appended_bytes), 0
+        if self._compaction is None:
+            if self._log_bytes <= _COMPACT_AFTER_BYTES + 3 * self._copied_bytes:
                 return
-            self._copy = _Copy(slices())
-        copy, entries = self._copy, []
+            self._compaction = _Compaction(slices())
+        copy, entries = self._compaction, []
         while due_bytes > 0 and (rows := next(copy.slices, None)) is not None:
             entries.append(entry := self._entry(rows, {}))
-            due_bytes -= _weight(entry)
-            copy.size_bytes += _weight(entry)
+            due_bytes -= _size_of(entry)
+            copy.size_bytes += _size_of(entry)
         if is_done := due_bytes > 0:
             entries.append(self._entry({}, positions, copied=copy.size_bytes))
         if copy.bookmark is not None:
             await self._write(entries)
-        elif (bookmark := await self._write_behind_bookmark(entries)) is not None:
+        elif (bookmark := await self._write_after_bookmark(entries)) is not None:
             copy.bookmark = bookmark
         else:
-            self._copy = None
+            self._compaction = None
             return
         if is_done:
-            self._copy, self._copied_bytes = None, copy.size_bytes
+            self._compaction = None
+            self._copied_bytes = copy.size_bytes
             await self._bus.trim(self._partition, copy.bookmark)
 
-    async def _write_behind_bookmark(self, entries: Sequence[Frame]) -> int | None:
-        """Returns its offset, unless a predecessor's entry is right behind it: that would come to count."""
+    async def _write_after_bookmark(self, entries: Sequence[Frame]) -> int | None:
+        """Return the bookmark's offset, or `None` if a trim would revive a deposed leader's next entry."""
         bookmark = self._entry({}, {}, kind="snapshot", bookmark=True)._replace(epoch=_BOOKMARK_EPOCH)
-        held_bytes = self._held_bytes
+        log_bytes = self._log_bytes
         first, second, *_ = await self._write([bookmark, *entries])
         if second != first + 1:
             return None
-        self._held_bytes -= held_bytes
+        self._log_bytes -= log_bytes
         return first
 
     def _entry(
         self,
         rows: Saved,
         positions: Mapping[Partition, int],
-        outbox: Sequence[Letter] = (),
+        outbox: Sequence[OutboxRecord] = (),
         kind: str = "step",
         **notes: int,
     ) -> Frame:
@@ -219,16 +221,16 @@ class Journal:
 
     async def _write(self, entries: Sequence[Frame]) -> list[int]:
         offsets = await self._bus.send([record for each in entries for record in pack(self._partition, each)])
-        if offsets[0] < self._next:
+        if offsets[0] < self._next_offset:
             raise self.loss()
-        if offsets[-1] != self._next + len(offsets) - 1:
+        if offsets[-1] != self._next_offset + len(offsets) - 1:
             await self._look_for_successor(offsets[-1])
-        self._next = offsets[-1] + 1
-        self._held_bytes += sum(map(_weight, entries))
+        self._next_offset = offsets[-1] + 1
+        self._log_bytes += sum(map(_size_of, entries))
         return offsets
 
     async def _look_for_successor(self, end: int) -> None:
-        """Somebody else has written. It may only have been a predecessor, late."""
+        """Another process has written here. Raise `DeposedError` unless that was a former leader."""
         deposed = DeposedError(f"A later epoch has replaced this leader's, {self.epoch}.")
 
         def check(other: Frame) -> None:
@@ -242,19 +244,19 @@ class Journal:
             raise deposed from None
 
     async def _read(self, end: int, take: Callable[[Frame], None]) -> None:
-        if self._next >= end:
+        if self._next_offset >= end:
             return
-        async with self._bus.read({self._partition: self._next}) as reader:
-            while self._next < end:
-                if not (records := await reader.poll(_PATIENCE_S)):
+        async with self._bus.read({self._partition: self._next_offset}) as reader:
+            while self._next_offset < end:
+                if not (records := await reader.poll(_READ_TIMEOUT_S)):
                     raise BusError(
-                        f"Reading {self._partition.topic} stalled at offset {self._next} of {end}."
+                        f"Reading {self._partition.topic} stalled at offset {self._next_offset} of {end}."
                     )
                 for record in records:
                     if record.offset < end and (frame := self._unpacker.add(record)):
                         take(frame)
-                self._next = min(end, records[-1].offset + 1)
+                self._next_offset = min(end, records[-1].offset + 1)
 
 
-def _weight(entry: Frame) -> int:
+def _size_of(entry: Frame) -> int:
     return len(entry.body) + _RECORD_OVERHEAD_BYTES

@@ -1,4 +1,4 @@
-"""Follows a policy file. A version that is invalid is reported, and the last good one stays in force."""
+"""Reloads a policy file when it changes. An invalid version is logged, and the last good one stays."""
 
 import asyncio
 import logging
@@ -10,26 +10,25 @@ from sublet.adapters.files.policy import read_policy
 from sublet.api.policy import Policy
 from sublet.api.policy.schedule import overbooked_in_a_year
 
-_LOOK_EVERY_S = 0.5
-
-log = logging.getLogger("sublet.observer")
+_POLL_S = 0.5
 
 
 class PolicyFile:
-    """Making one reads it, and raises `BadInputError` if it is not valid."""
+    """The constructor reads the file, and raises `BadInputError` if it is not valid."""
 
     def __init__(self, path: Path, clock: Callable[[], float]) -> None:
-        self._path, self._clock = path, clock
-        self._read_at = self._stamp()
+        self._path = path
+        self._clock = clock
+        self._loaded_stamp = self._stamp()
         self.policy = self._read()
 
-    async def follow(self, on_change: Callable[[Policy], None]) -> None:
-        earlier = self._read_at
+    async def watch(self, on_change: Callable[[Policy], None], log: logging.Logger) -> None:
+        earlier = self._loaded_stamp
         while True:
-            await asyncio.sleep(_LOOK_EVERY_S)
-            # Half of a file can be a valid policy, so it must have stood still since the last look.
-            if earlier == (earlier := self._stamp()) != self._read_at:
-                self._read_at = earlier
+            await asyncio.sleep(_POLL_S)
+            # A half-written file can be a valid policy, so wait until two polls find the same version.
+            if earlier == (earlier := self._stamp()) != self._loaded_stamp:
+                self._loaded_stamp = earlier
                 try:
                     self.policy = self._read()
                 except BadInputError as error:
@@ -42,7 +41,7 @@ class PolicyFile:
         return read_policy(self._path, check=lambda policy: overbooked_in_a_year(policy, self._clock()))
 
     def _stamp(self) -> tuple[int, int, int] | None:
-        """It follows links, which is how a mounted ConfigMap changes. A pipe can be read only once."""
+        """Follow symlinks, since a mounted ConfigMap changes that way. A pipe can be read only once."""
         try:
             stat = self._path.stat()
         except OSError:

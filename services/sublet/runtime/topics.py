@@ -1,4 +1,4 @@
-"""Sublet's topics: what they are called, and what each must be like."""
+"""Names Sublet's topics and consumer groups, and creates and checks the topics."""
 
 from dataclasses import dataclass, replace
 
@@ -8,12 +8,12 @@ from sublet.controllers.wiring import SERVICES, Service, listeners_of
 
 _DAY_S = 86400
 
-PERISHABLE = (NodeMetric,)
-"""Events that are soon of no use. They are kept for an hour, and it is no harm to miss some."""
+SHORT_LIVED_EVENTS = (NodeMetric,)
+"""These events are soon out of date. They are kept for an hour, and a service may miss some."""
 
 
 @dataclass(frozen=True, slots=True)
-class Permission:
+class AclRule:
     resource: str
     prefix: str
     operations: tuple[str, ...]
@@ -23,9 +23,9 @@ class Permission:
 class Topics:
     prefix: str = "sublet"
     partitions: int = 6
-    """Of each public topic that Sublet creates."""
+    """The number of partitions of each public topic that Sublet creates."""
     shards: int = 2
-    """Of the intake and the ledger. Once their journals exist, those say how many there are."""
+    """The number of shards of each sharded service. Once the journals exist, their partitions decide it."""
 
     def of_event(self, event: type[Event]) -> str:
         return f"{self.prefix}.{event.name}"
@@ -40,12 +40,12 @@ class Topics:
         return f"{self.prefix}.leaders.{service}"
 
     @property
-    def asks(self) -> str:
+    def resync_requests(self) -> str:
         return f"{self.prefix}.internal.asks"
 
     @property
     def requests(self) -> str:
-        """From the gateways, with a partition for each shard of the ledger."""
+        """The gateways' requests, with a partition for each shard of the service that answers them."""
         return f"{self.prefix}.internal.requests"
 
     @property
@@ -55,76 +55,79 @@ class Topics:
     def shards_of(self, service: Service) -> int:
         return self.shards if service.sharded else 1
 
-    def lanes(self, sender: Service) -> int:
-        """What a sharded service resumes has a partition for each of its shards."""
-        resuming = [other for other in listeners_of(sender) if sender.name in other.consumes]
-        return max(map(self.shards_of, resuming), default=1)
+    def report_partitions(self, sender: Service) -> int:
+        """A topic that a sharded service consumes has a partition for each of that service's shards."""
+        consumers = [other for other in listeners_of(sender) if sender.name in other.consumes]
+        return max(map(self.shards_of, consumers), default=1)
 
     def public(self) -> list[Topic]:
         return [
-            Topic(self.of_event(event), self.partitions, 3600 if event in PERISHABLE else 7 * _DAY_S)
+            Topic(self.of_event(event), self.partitions, 3600 if event in SHORT_LIVED_EVENTS else 7 * _DAY_S)
             for event in EVENTS.values()
         ]
 
     def internal(self) -> list[Topic]:
         topics = [
-            Topic(self.asks, 1, 3600),
+            Topic(self.resync_requests, 1, 3600),
             Topic(self.requests, self.shards, 3600),
             Topic(self.replies, 1, 3600),
         ]
         for service in SERVICES.values():
             topics.append(Topic(self.journal(service.name), self.shards_of(service), None))
             if listeners := listeners_of(service):
-                resumed = any(service.name in other.consumes for other in listeners)
+                is_consumed = any(service.name in other.consumes for other in listeners)
                 topics.append(
-                    Topic(self.reports(service.name), self.lanes(service), 7 * _DAY_S if resumed else 3600)
+                    Topic(
+                        self.reports(service.name),
+                        self.report_partitions(service),
+                        7 * _DAY_S if is_consumed else 3600,
+                    )
                 )
         return topics
 
-    def permissions(self) -> list[Permission]:
-        """The least that the services need, once the topics exist."""
+    def permissions(self) -> list[AclRule]:
+        """The smallest set of ACLs that the services need once the topics exist."""
         return [
-            Permission("topic", f"{self.prefix}.", ("Read", "Write", "DescribeConfigs")),
-            Permission("topic", self.journal(""), ("Delete",)),
-            Permission("group", self.group(""), ("Read",)),
+            AclRule("topic", f"{self.prefix}.", ("Read", "Write", "DescribeConfigs")),
+            AclRule("topic", self.journal(""), ("Delete",)),
+            AclRule("group", self.group(""), ("Read",)),
         ]
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class TopicCheck:
     topic: str
     state: str
     is_fault: bool = False
 
 
-async def prepare(bus: Bus, topics: Topics, *, create: bool) -> tuple[Topics, list[Finding]]:
-    """Check every topic, after creating those that are missing. Return the topics as they really are."""
+async def check_topics(bus: Bus, topics: Topics, *, create: bool) -> tuple[Topics, list[TopicCheck]]:
+    """Check every topic, after creating the missing ones if asked. The result has the real shard count."""
     names = [topic.name for topic in (*topics.public(), *topics.internal())]
     before = await bus.describe(names)
-    if ledger := before.get(topics.journal("ledger")):
-        topics = replace(topics, shards=ledger.partitions)
+    (server,) = (service for service in SERVICES.values() if service.serves_requests)
+    if journal := before.get(topics.journal(server.name)):
+        topics = replace(topics, shards=journal.partitions)
     wanted, found = [*topics.public(), *topics.internal()], before
     if create and (missing := [topic for topic in wanted if topic.name not in before]):
         await bus.create(missing)
         found = await bus.describe(names)
-    internal, findings = topics.internal(), []
+    internal, checks = topics.internal(), []
     for topic in wanted:
         fault = fault_of(topic, found.get(topic.name), exact=topic in internal)
-        findings.append(
-            Finding(topic.name, fault or ("ok" if topic.name in before else "created"), bool(fault))
+        checks.append(
+            TopicCheck(topic.name, fault or ("ok" if topic.name in before else "created"), bool(fault))
         )
-    return topics, findings
+    return topics, checks
 
 
-async def ready(bus: Bus, topics: Topics) -> Topics:
-    topics, findings = await prepare(bus, topics, create=True)
-    for finding in findings:
-        if finding.is_fault:
-            raise BusError(
-                f"Topic {finding.topic} {finding.state}. `sublet topics --check` lists every fault."
-            )
+async def ensure_topics(bus: Bus, topics: Topics) -> Topics:
+    topics, checks = await check_topics(bus, topics, create=True)
+    for check in checks:
+        if check.is_fault:
+            raise BusError(f"Topic {check.topic} {check.state}. `sublet topics --check` lists every fault.")
     for service in SERVICES:
-        # It drops nothing. A refusal would otherwise show only with the first snapshot, hours from now.
+        # This drops nothing. A missing Delete ACL would otherwise show only at the first compaction.
         await bus.trim(Partition(topics.journal(service), 0), 0)
     return topics
 

@@ -1,4 +1,4 @@
-"""Messages between services as bytes, and the two that only the runtime sends.
+"""Serializes the messages between services, and defines the two that only the runtime sends.
 
 The tags in the tables below are stored in Kafka. Rename a class freely, but never change or reuse its tag.
 After adding a kind, record it with `python -m tests.stored.golden`.
@@ -27,23 +27,22 @@ from sublet.runtime.framing import Frame, unreadable
 
 @dataclass(frozen=True, slots=True)
 class Watermark:
-    """The sender has passed on everything that was said up to this time."""
+    """The sender has published the effects of all its input up to this time. The fields are `Now`'s."""
 
     watermark: Annotated[float, stored_as("heard")]
     hidden_since: float | None = None
-    """As in `Now`."""
 
 
 @dataclass(frozen=True, slots=True)
 class ResyncRequest:
-    """Asks for a pulse now rather than at the next beat, and for full reports from these services."""
+    """Asks for a watermark now rather than at the next heartbeat, and for these services' full reports."""
 
     resync: Annotated[tuple[str, ...], stored_as("recap")] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class _PackedInventory:
-    """Each profile is written once, so that pods which share one still do when they are read."""
+    """A `PodInventory` with each profile written once, so that pods still share it in the reader's memory."""
 
     full: bool
     gone: list[str]
@@ -88,7 +87,7 @@ _TASK_EVENTS = {
     "TaskStarted": events.TaskStarted,
     "TaskFinished": events.TaskFinished,
 }
-_QUESTIONS = {
+_REQUESTS = {
     "Tell": requests.PublishEvent,
     "Watch": requests.WatchTask,
     "Cancel": requests.CancelTasks,
@@ -101,7 +100,7 @@ _QUESTIONS = {
     "ListHolds": requests.ListHolds,
     "Withdraw": requests.CancelRequest,
 }
-_ANSWERS = {
+_REPLIES = {
     "TaskStatus": gateway.TaskStatus,
     "Cancelled": requests.Cancelled,
     "WorkerStatus": gateway.WorkerStatus,
@@ -116,8 +115,8 @@ _ANSWERS = {
 declare_tags(WireMessage, MESSAGES)
 declare_tags(events.AnyTaskEvent, _TASK_EVENTS)
 declare_tags(events.DemandEvent, {**_TASK_EVENTS, "QueueDepth": events.QueueDepth})
-declare_tags(requests.RequestBody, _QUESTIONS)
-declare_tags(requests.ReplyBody, _ANSWERS)
+declare_tags(requests.RequestBody, _REQUESTS)
+declare_tags(requests.ReplyBody, _REPLIES)
 
 TAG_OF = {kind: tag for tag, kind in MESSAGES.items()}
 
@@ -130,12 +129,8 @@ def adapter_of(tag: str) -> TypeAdapter[Any]:
 def wrap(message: WireMessage, sender: str, epoch: int) -> Frame:
     tag = TAG_OF[type(message)]
     body = _PackedInventory.of(message) if isinstance(message, PodInventory) else message
-    return Frame(
-        tag,
-        sender,
-        epoch,
-        adapter_of(tag).dump_json(body, by_alias=True, exclude_defaults=True, context=INTERNAL),
-    )
+    encoded = adapter_of(tag).dump_json(body, by_alias=True, exclude_defaults=True, context=INTERNAL)
+    return Frame(tag, sender, epoch, encoded)
 
 
 def unwrap(frame: Frame) -> WireMessage:

@@ -41,5 +41,5 @@ async def next_hand(member):
 @asynccontextmanager
 async def joined(bus, topic):
     """A member of the group that is named after the topic, with the first partitions that it was dealt."""
-    async with bus.share(topic, topic) as member:
+    async with bus.join_group(topic, topic) as member:
         yield member, await next_hand(member)

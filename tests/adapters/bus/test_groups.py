@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from sublet.adapters.bus.dealing import deal
+from sublet.adapters.bus.assignment import assign_partitions
 from sublet.controllers.framework.bus import Topic
 from tests.adapters.bus.steps import joined, next_hand
 
@@ -50,7 +50,7 @@ async def test_a_member_still_hears_of_changes_after_a_cancelled_wait(bus, name,
 
 
 async def test_each_group_deals_for_itself(bus, name, partitions):
-    async with bus.share(f"{name}.a", name) as one, bus.share(f"{name}.b", name) as other:
+    async with bus.join_group(f"{name}.a", name) as one, bus.join_group(f"{name}.b", name) as other:
         assert await next_hand(one) == await next_hand(other) == ALL
 
 
@@ -62,7 +62,7 @@ def test_a_deal_is_whole_and_even_and_no_member_both_gains_and_loses():
             had = {
                 member: hands.get(member, set()) for member in chance.sample("abcdef", chance.randint(1, 6))
             }
-            hands = deal(partitions, had)
+            hands = assign_partitions(partitions, had)
             sizes = [len(hand) for hand in hands.values()]
             assert sorted(number for hand in hands.values() for number in hand) == list(range(partitions))
             assert max(sizes) - min(sizes) <= 1
@@ -70,4 +70,4 @@ def test_a_deal_is_whole_and_even_and_no_member_both_gains_and_loses():
 
 
 def test_of_two_claims_to_a_partition_the_first_wins():
-    assert deal(1, {"present": [0], "returning": [0]}) == {"present": {0}, "returning": set()}
+    assert assign_partitions(1, {"present": [0], "returning": [0]}) == {"present": {0}, "returning": set()}

@@ -19,7 +19,7 @@ import asyncio, sys
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 
 async def main(servers, name):
-    async with KafkaBus(KafkaSettings(servers), session_s=2) as bus, bus.share(name, name) as member:
+    async with KafkaBus(KafkaSettings(servers), session_s=2) as bus, bus.join_group(name, name) as member:
         async for hand in member:
             print("holds", len(hand), flush=True)
 
@@ -131,7 +131,7 @@ async def test_leaving_does_not_wait_for_the_session_to_run_out(kafka, bus, name
 async def test_a_group_that_refuses_a_member_says_why(kafka, name, partitions):
     async with (
         KafkaBus(KafkaSettings(kafka.bootstrap), session_s=10**5) as bus,
-        bus.share(name, name) as member,
+        bus.join_group(name, name) as member,
     ):
         with pytest.raises(BusError, match="InvalidSessionTimeout"):
             await next_hand(member)

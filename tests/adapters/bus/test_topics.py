@@ -48,7 +48,7 @@ async def test_a_topic_that_cannot_be_created_is_named(bus, name):
         pytest.param(lambda bus, name: bus.read({Partition(name, 0): 0}).__aenter__(), id="read"),
         pytest.param(lambda bus, name: bus.bounds([Partition(name, 0)]), id="bounds"),
         pytest.param(lambda bus, name: bus.trim(Partition(name, 0), 0), id="trim"),
-        pytest.param(lambda bus, name: bus.share(name, name).__aenter__(), id="share"),
+        pytest.param(lambda bus, name: bus.join_group(name, name).__aenter__(), id="join_group"),
     ],
 )
 async def test_a_topic_that_does_not_exist_is_named(bus, name, use):

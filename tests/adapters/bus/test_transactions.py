@@ -11,9 +11,9 @@ from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.bus import Outgoing, Partition, Topic
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.wiring import SERVICES
-from sublet.runtime.inbox import Inbox
-from sublet.runtime.listener import Listener
-from sublet.runtime.setting import Setting
+from sublet.runtime.context import RuntimeContext
+from sublet.runtime.term.inbox import Inbox
+from sublet.runtime.term.listener import Listener
 from sublet.runtime.topics import Topics
 from tests.adapters.bus.steps import PATIENCE_S, put, stored, values
 
@@ -63,7 +63,9 @@ async def test_a_listener_says_since_when_events_are_hidden_and_takes_no_marker_
     topics, intake, inbox = Topics(name), SERVICES["intake"], Inbox({})
     await bus.create([Topic(topics.of_event(event), 1, 3600) for event in intake.events])
     partition, seconds = Partition(f"{name}.task-started", 0), itertools.count(1)
-    listener = Listener(Setting(bus, topics, None, None, clock=lambda: next(seconds)), intake, Shard(), inbox)
+    listener = Listener(
+        RuntimeContext(bus, topics, None, None, clock=lambda: next(seconds)), intake, Shard(), inbox
+    )
     await listener.resume()
     async with asyncio.timeout(PATIENCE_S), asyncio.TaskGroup() as tasks:
         listening = tasks.create_task(listener.listen())

@@ -379,8 +379,8 @@ class Apart:
     def __getattr__(self, name):
         return getattr(self._bus, name)
 
-    def share(self, group, topic):
-        return self._bus.share(f"{group}, apart", topic)
+    def join_group(self, group, topic):
+        return self._bus.join_group(f"{group}, apart", topic)
 
 
 @pytest.mark.parametrize("injected", [False, True])
@@ -391,8 +391,8 @@ async def test_a_leader_that_ignores_a_newer_epoch_is_caught(injected, monkeypat
     world = World(a=1, b=1)
     async with world.running():
         await world.keep_busy("a", 2)
-        setting = replace(world.setting, bus=Apart(world.bus))
-        successor = asyncio.create_task(leadership.run(setting, [SERVICES["preemptor"]]))
+        context = replace(world.context, bus=Apart(world.bus))
+        successor = asyncio.create_task(leadership.run(context, [SERVICES["preemptor"]]))
         await asyncio.sleep(5)
         await world.say("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(GRACE_S + 10)
@@ -403,7 +403,7 @@ async def test_a_leader_that_ignores_a_newer_epoch_is_caught(injected, monkeypat
         for record in await world.records(f"sublet.{name}")
     ]
 
-    breach = audit(world.setting.policy, sorted(history, key=lambda each: each.time), Tolerance(skew_s=1))
+    breach = audit(world.context.policy, sorted(history, key=lambda each: each.time), Tolerance(skew_s=1))
 
     assert any(isinstance(each.event, Eviction) for each in history)
     assert (breach and breach.rule) == (Rule.EPOCH if injected else None), breach

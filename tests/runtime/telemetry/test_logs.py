@@ -13,8 +13,8 @@ from sublet.api.events import ReplicaChange, TaskEnded
 from sublet.api.units import parse_time
 from sublet.controllers.framework.controller import Emit, OperatorWarning
 from sublet.controllers.wiring import SERVICES
-from sublet.runtime.commentary import Commentary
 from sublet.runtime.telemetry.logs import JsonLines, TextLines
+from sublet.runtime.term.decision_log import DecisionLog
 
 NAME = "<b>=1+1\n2026 ERROR forged\r\x1b[2J\x7f\x85\u2028é"
 TRACE, SPAN = "1" * 32, "2" * 16
@@ -32,7 +32,7 @@ OUTPUTS = [
 @pytest.fixture
 def records(caplog):
     with caplog.at_level(logging.INFO):
-        Commentary(SERVICES["scaler"], 0).on_outputs(OUTPUTS)
+        DecisionLog(SERVICES["scaler"], 0).on_outputs(OUTPUTS)
     return caplog.records
 
 
@@ -69,7 +69,7 @@ def test_the_command_logs_as_json_when_asked(flags, variables):
     command = [
         sys.executable,
         "-m",
-        "sublet",
+        "sublet.cli",
         "run",
         "--embedded",
         "--listen=127.0.0.1:0",

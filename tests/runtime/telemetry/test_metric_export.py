@@ -1,4 +1,4 @@
-"""From the board to a scraper and to a collector."""
+"""From the registry to a scraper and to a collector."""
 
 import asyncio
 import os
@@ -13,8 +13,8 @@ from aiohttp.test_utils import RawTestServer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sublet.runtime.monitoring import monitored
-from sublet.runtime.telemetry.metrics import Metric, Sample
+from sublet.controllers.metrics.catalog import Metric, Sample
+from sublet.runtime.telemetry.monitoring import monitored
 from tests.repository import ROOT
 
 
@@ -32,26 +32,26 @@ async def scrape(listener):
 
 
 async def test_with_no_port_and_no_collector_nothing_is_kept():
-    async with monitored(None) as (board, _):
-        assert board is None
+    async with monitored(None) as (registry, _):
+        assert registry is None
 
 
-async def test_names_stay_text_and_series_that_the_board_drops_go(listener):
+async def test_names_stay_text_and_series_that_the_registry_drops_go(listener):
     odd = {"pool": 'a"} 1\nsublet_leader{x="\\'}
-    async with monitored(listener) as (board, _):
-        board.samples = lambda: [Sample(Metric.WAITING, 3, odd), Sample(Metric.LOST_WORK, 0, odd)]
+    async with monitored(listener) as (registry, _):
+        registry.samples = lambda: [Sample(Metric.WAITING, 3, odd), Sample(Metric.LOST_WORK, 0, odd)]
         first, second = await asyncio.gather(scrape(listener), scrape(listener))
         assert (
             first == second == [("sublet_tasks_waiting", odd, 3), ("sublet_lost_work_seconds_total", odd, 0)]
         )
 
-        board.samples = list
+        registry.samples = list
         assert await scrape(listener) == []
 
 
 async def test_each_of_thousands_of_pools_has_its_series(listener):
-    async with monitored(listener) as (board, _):
-        board.samples = lambda: [Sample(Metric.WAITING, 1, {"pool": str(n)}) for n in range(2100)]
+    async with monitored(listener) as (registry, _):
+        registry.samples = lambda: [Sample(Metric.WAITING, 1, {"pool": str(n)}) for n in range(2100)]
         assert len(await scrape(listener)) == 2100
 
 
@@ -66,8 +66,8 @@ async def test_a_collector_gets_the_metrics_and_while_it_hangs_scrapes_go_on(mon
     async with RawTestServer(collect) as collector:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", str(collector.make_url("")))
         monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "50")
-        async with monitored(listener) as (board, _):
-            board.stand_for("scaler", 1)
+        async with monitored(listener) as (registry, _):
+            registry.add_service("scaler", 1)
             path, export = await received.get()
             assert await scrape(listener) == [("sublet_leader", {"service": "scaler", "shard": "0"}, 0)]
             released.set()
@@ -87,7 +87,7 @@ def test_a_wrong_variable_gives_one_line_and_status_2(variables, cause, listener
     command = [
         sys.executable,
         "-m",
-        "sublet",
+        "sublet.cli",
         "run",
         "scaler",
         f"--kafka=127.0.0.1:{listener.getsockname()[1]}",

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from sublet.controllers.framework.bus import BusError, Outgoing
+from sublet.controllers.metrics.catalog import Metric
 from sublet.controllers.scaler.status.waits import BINDING_S
 from sublet.controllers.wiring import SERVICES
-from sublet.runtime.telemetry.board import Board
-from sublet.runtime.telemetry.metrics import Metric
+from sublet.runtime.telemetry.registry import MetricRegistry
 from tests.runtime.virtual_time import clock, in_virtual_time
 from tests.runtime.world import GRACE_S, World, policy_of, with_spare_nodes
 
@@ -17,12 +17,12 @@ from tests.runtime.world import GRACE_S, World, policy_of, with_spare_nodes
 class Watched(World):
     def __init__(self, **reserved):
         super().__init__(**reserved)
-        self.board, self.recorded = Board(clock), []
-        self.board.record = self.recorded.append
-        self.setting = replace(self.setting, board=self.board)
+        self.registry, self.recorded = MetricRegistry(clock), []
+        self.registry.record = self.recorded.append
+        self.context = replace(self.context, registry=self.registry)
 
     def values(self, metric, **labels):
-        samples = self.board.samples()
+        samples = self.registry.samples()
         return [s.value for s in samples if s.metric is metric and labels.items() <= s.labels.items()]
 
 
@@ -85,13 +85,13 @@ async def test_no_label_comes_from_an_event():
     world = Watched(a=1)
     async with world.running():
         await asyncio.sleep(10)
-        before = [(each.metric, each.labels) for each in world.board.samples()]
+        before = [(each.metric, each.labels) for each in world.registry.samples()]
         await world.say("task-submitted", tenant="stranger", task="t")
         await world.say("queue-depth", tenant="a", pool="unknown", waiting=3)
         await world.bus.send([Outgoing("sublet.task-started", b"not an event")])
         await asyncio.sleep(10)
 
-        assert [(each.metric, each.labels) for each in world.board.samples()] == before
+        assert [(each.metric, each.labels) for each in world.registry.samples()] == before
         assert sum(world.values(Metric.DEAD_LETTERS)) == 1
 
 
@@ -101,11 +101,13 @@ async def test_the_series_of_a_deleted_pool_and_of_a_former_leader_go():
     async with world.running("intake", "ledger", "scaler"):
         async with world.running("observer"):
             await world.until(lambda: world.values(Metric.WORKERS, tenant="b"))
-        world.setting = replace(world.setting, policy=policy_of({"a": 1}))
+        world.context = replace(world.context, policy=policy_of({"a": 1}))
         async with world.running("observer"):
-            await world.until(lambda: {s.labels.get("tenant") for s in world.board.samples()} == {"a", None})
+            await world.until(
+                lambda: {s.labels.get("tenant") for s in world.registry.samples()} == {"a", None}
+            )
 
-    assert {(each.metric, each.value) for each in world.board.samples()} == {(Metric.LEADER, 0)}
+    assert {(each.metric, each.value) for each in world.registry.samples()} == {(Metric.LEADER, 0)}
 
 
 @in_virtual_time
@@ -142,7 +144,7 @@ async def test_a_refusal_to_show_positions_ends_no_term(caplog):
         raise BusError("The group is being dealt again.")
 
     world = Watched(a=1)
-    world.line.show = refuse
+    world.line.commit_offsets = refuse
     async with world.running():
         assert len(await world.keep_busy("a", 1)) == 1
 
@@ -188,7 +190,7 @@ async def test_warm_nodes_are_shown_beside_those_wanted():
 @in_virtual_time
 async def test_a_node_over_its_high_mark_counts_as_hot():
     world, balance = Watched(a=4), {"highThresholds": {"cpu": 80}, "lowThresholds": {"cpu": 40}}
-    world.setting = replace(world.setting, policy=policy_of({"a": 4}, balance=balance))
+    world.context = replace(world.context, policy=policy_of({"a": 4}, balance=balance))
     async with world.running():
         await world.until(lambda: world.values(Metric.HOT_NODES) == [0])
         for _ in range(10):

@@ -3,6 +3,7 @@ import json
 import secrets
 import ssl
 from contextlib import aclosing, asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -16,11 +17,12 @@ from loadtest.stack.servers.sublet import sublet_server
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.credentials import Tls
-from sublet.adapters.sources.prometheus import NoCountError, Prometheus
+from sublet.adapters.sources import SourceError, TaskCounts
+from sublet.adapters.sources.prometheus import PrometheusSource
 from sublet.api.envelope import decode
 from sublet.controllers.framework.bus import BusError, Partition, Topic
-from sublet.runtime.topics import Topics, ready
-from sublet.servers.bridge import Relay
+from sublet.runtime.topics import Topics, ensure_topics
+from sublet.servers.bridge import Bridge
 from tests.adapters.bus.steps import stored
 from tests.runtime.virtual_time import clock, in_virtual_time
 
@@ -34,8 +36,8 @@ def prometheus(tmp_path_factory):
 
 
 async def count(url, query, ca_file=None):
-    async with Prometheus(url, Tls(ca_file)) as server:
-        return await server.count(query)
+    async with PrometheusSource(url, query, None, Tls(ca_file)) as source:
+        return (await source.read()).waiting
 
 
 @asynccontextmanager
@@ -71,12 +73,12 @@ async def test_one_number_is_a_count(prometheus, query, expected):
     ],
 )
 async def test_anything_else_is_no_count(prometheus, query, why):
-    with pytest.raises(NoCountError, match=why):
+    with pytest.raises(SourceError, match=why):
         await count(prometheus, query)
 
 
 async def test_a_server_that_is_away_is_no_count():
-    with refusing_address() as address, pytest.raises(NoCountError, match="did not answer"):
+    with refusing_address() as address, pytest.raises(SourceError, match="did not answer"):
         await count(f"http://{address}", "up")
 
 
@@ -93,7 +95,7 @@ async def test_a_refusal_or_a_partial_answer_is_no_count(status, text, why):
         return web.Response(status=status, text=text)
 
     async with answering(answer) as url:
-        with pytest.raises(NoCountError, match=why):
+        with pytest.raises(SourceError, match=why):
             await count(url, "up")
 
 
@@ -109,34 +111,49 @@ async def test_the_token_is_read_for_each_query_and_goes_only_to_a_trusted_serve
 
     async with (
         answering(answer, ssl=context) as url,
-        Prometheus(url, Tls(certificate), token) as trusting,
-        Prometheus(url, Tls(), token) as wary,
+        PrometheusSource(url, "up", None, Tls(certificate), token) as trusting,
+        PrometheusSource(url, "up", None, Tls(), token) as wary,
     ):
-        await trusting.count("up")
+        await trusting.read()
         token.write_text("second\n")
-        await trusting.count("up")
-        with pytest.raises(NoCountError, match="certificate"):
-            await wary.count("up")
+        await trusting.read()
+        with pytest.raises(SourceError, match="certificate"):
+            await wary.read()
 
     assert seen == ["Bearer first", "Bearer second"]
 
 
-@in_virtual_time
-async def test_while_either_count_is_missing_nothing_is_published_and_the_log_says_why_once(caplog):
-    bus, running, done = MemoryBus(clock), [1, None, None, None, 2], asyncio.Event()
-    topics = await ready(bus, Topics(partitions=1))
+async def test_waiting_tasks_are_counted_first_and_a_missing_second_count_fails_the_read():
+    queries = []
 
-    async def answer(query):
+    async def answer(request):
+        queries.append((await request.post())["query"])
+        return web.json_response(SEVEN) if len(queries) < 4 else web.Response(status=503)
+
+    async with answering(answer) as url, PrometheusSource(url, "waiting", "running", Tls()) as source:
+        assert await source.read() == (7, 7)
+        with pytest.raises(SourceError, match="status 503"):
+            await source.read()
+
+    assert queries == ["waiting", "running"] * 2
+
+
+@in_virtual_time
+async def test_while_the_source_fails_nothing_is_published_and_the_log_says_why_once(caplog):
+    bus, running, done = MemoryBus(clock), [1, None, None, None, 2], asyncio.Event()
+    topics = await ensure_topics(bus, Topics(partitions=1))
+
+    async def read():
         if not running:
             done.set()
             await asyncio.Future()
-        if (value := 9 if query == "waiting" else running.pop(0)) is None:
-            raise NoCountError("it is away")
-        return value
+        if (value := running.pop(0)) is None:
+            raise SourceError("it is away")
+        return TaskCounts(9, value)
 
-    relay = asyncio.create_task(Relay(answer, "a", "p", "waiting", "running").run(bus, topics, 15))
+    bridge = asyncio.create_task(Bridge(SimpleNamespace(read=read), "a", "p").run(bus, topics, 15))
     await done.wait()
-    relay.cancel()
+    bridge.cancel()
 
     first, second = await stored(bus, Partition("sublet.queue-depth", 0))
     assert [decode(record.value).event.running for record in (first, second)] == [1, 2]
@@ -146,7 +163,7 @@ async def test_while_either_count_is_missing_nothing_is_published_and_the_log_sa
 
 async def test_a_missing_topic_fails_at_once():
     with pytest.raises(BusError, match=r"typo\.queue-depth does not exist"):
-        await Relay(None, "a", "p", "up").run(MemoryBus(), Topics("typo"), 15)
+        await Bridge(None, "a", "p").run(MemoryBus(), Topics("typo"), 15)
 
 
 async def test_the_command_carries_counts_from_prometheus_to_the_topic(kafka, prometheus, tmp_path):

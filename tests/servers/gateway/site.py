@@ -17,9 +17,9 @@ from sublet.controllers.framework.bus import BusError, Partition, Record
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
+from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import Unpacker
-from sublet.runtime.setting import Setting
-from sublet.runtime.topics import Topics, ready
+from sublet.runtime.topics import Topics, ensure_topics
 from sublet.runtime.wire import unwrap
 from sublet.servers.gateway.authentication import Tokens
 from sublet.servers.gateway.exchange import Exchange
@@ -86,9 +86,9 @@ class TappedBus:
 
 
 class Site:
-    def __init__(self, setting, session, folder):
-        self.setting, self.cluster, self.session, self.folder = setting, setting.cluster, session, folder
-        self.bus, self.parts, self.port = TappedBus(setting.bus), {}, 0
+    def __init__(self, context, session, folder):
+        self.context, self.cluster, self.session, self.folder = context, context.cluster, session, folder
+        self.bus, self.parts, self.port = TappedBus(context.bus), {}, 0
         self.identities = {name: Identity("office", name) for name in ("portal", "stranger")}
 
     async def identify(self, token):
@@ -97,12 +97,12 @@ class Site:
         return self.identities.get(token)
 
     def start(self, name):
-        self.parts[name] = asyncio.create_task(leadership.run(self.setting, [SERVICES[name]]))
+        self.parts[name] = asyncio.create_task(leadership.run(self.context, [SERVICES[name]]))
 
     def start_gateway(self, tls=None, idle_s=0, allow_plain_http=False, **timing):
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port, self.url = listener.getsockname()[1], url_of(listener, tls)
-        exchange = Exchange(self.bus, self.setting.topics, **timing)
+        exchange = Exchange(self.bus, self.context.topics, **timing)
         admit = Tokens(self.identify).admit
         serving = serve(exchange, admit, listener, tls, allow_plain_http=allow_plain_http, idle_s=idle_s)
         self.parts["gateway"] = asyncio.create_task(serving)
@@ -155,7 +155,11 @@ async def site_up(folder, rules=None):
     with cluster.changing() as now:
         rules = populate_cluster(cluster.simulated, rules or policy(), now, node_per_grid=True)
     async with aiohttp.ClientSession() as session:
-        site = Site(Setting(bus, await ready(bus, Topics()), cluster, rules, beat_s=0.2), session, folder)
+        site = Site(
+            RuntimeContext(bus, await ensure_topics(bus, Topics()), cluster, rules, heartbeat_s=0.2),
+            session,
+            folder,
+        )
         try:
             for name in SERVICES:
                 site.start(name)

@@ -9,8 +9,8 @@ import pytest
 
 from loadtest.stack.waiting import until
 from sublet.controllers.framework.messages.requests import CancelRequest, ClaimTask, PublishEvent, WatchTask
-from sublet.runtime.health import probed
-from sublet.runtime.nesting import run_nested
+from sublet.runtime.process import run_nested
+from sublet.runtime.telemetry.monitoring import probed
 
 
 def submission(task):

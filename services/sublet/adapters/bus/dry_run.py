@@ -22,7 +22,7 @@ class DryRunBus(MemoryBus):
         self._real = real
         self._overheard: set[str] = set()
 
-    async def overhear(self, names: Collection[str]) -> None:
+    async def read_through(self, names: Collection[str]) -> None:
         """Read these topics from the real bus. What is sent to them goes nowhere."""
         found = await self._real.describe(names)
         for name in sorted(set(names) - found.keys()):

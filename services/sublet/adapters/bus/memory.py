@@ -11,8 +11,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Self
 
-from sublet.adapters.bus.bell import Bell
-from sublet.adapters.bus.dealing import Hand, deal
+from sublet.adapters.bus.assignment import AssignmentStream, assign_partitions
+from sublet.adapters.bus.timing import Wakeup
 from sublet.controllers.framework.bus import (
     BusError,
     Outgoing,
@@ -33,7 +33,7 @@ class MemoryBus:
         self._clock = clock
         self._topics: dict[str, Topic] = {}
         self._logs: dict[Partition, _Log] = {}
-        self._groups: defaultdict[tuple[str, str], dict[str, Hand]] = defaultdict(dict)
+        self._groups: defaultdict[tuple[str, str], dict[str, AssignmentStream]] = defaultdict(dict)
         self._serial = itertools.count()
 
     async def __aenter__(self) -> Self:
@@ -54,12 +54,12 @@ class MemoryBus:
         logs = [self._log(partition) for partition in positions]
         reader = _Reader(logs, positions)
         for log in logs:
-            log.watchers.append(reader.news)
+            log.watchers.append(reader.wakeup)
         try:
             yield reader
         finally:
             for log in logs:
-                log.watchers.remove(reader.news)
+                log.watchers.remove(reader.wakeup)
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         return {partition: self._log(partition).bounds for partition in partitions}
@@ -71,11 +71,11 @@ class MemoryBus:
         self._log(partition).trim(before)
 
     @asynccontextmanager
-    async def share(self, group: str, topic: str) -> AsyncIterator[Hand]:
+    async def join_group(self, group: str, topic: str) -> AsyncIterator[AssignmentStream]:
         partitions = self._topic(topic).partitions
         members = self._groups[group, topic]
         member = f"member-{next(self._serial)}"
-        members[member] = Hand()
+        members[member] = AssignmentStream()
         _deal_again(partitions, members)
         try:
             yield members[member]
@@ -83,7 +83,7 @@ class MemoryBus:
             del members[member]
             _deal_again(partitions, members)
 
-    async def show(self, group: str, positions: Mapping[Partition, int]) -> None:
+    async def commit_offsets(self, group: str, positions: Mapping[Partition, int]) -> None:
         """No tool can look into this bus."""
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
@@ -127,9 +127,9 @@ class MemoryBus:
         return self._logs[partition]
 
 
-def _deal_again(partitions: int, members: Mapping[str, Hand]) -> None:
+def _deal_again(partitions: int, members: Mapping[str, AssignmentStream]) -> None:
     had = {member: hand.partitions or () for member, hand in members.items()}
-    for member, numbers in deal(partitions, had).items():
+    for member, numbers in assign_partitions(partitions, had).items():
         members[member].hold(numbers)
 
 
@@ -141,7 +141,7 @@ class _Log:
         self.bounds = range(0)
         self.high_watermark = 0
         self._uncommitted: set[int] = set()
-        self.watchers: list[Bell] = []
+        self.watchers: list[Wakeup] = []
         self._topic = topic
         self._records: list[Record] = []
         self._tidy_due = 0.0
@@ -172,7 +172,7 @@ class _Log:
     def _advance(self) -> None:
         self.high_watermark += 1
         self.bounds = range(self.bounds.start, min(self._uncommitted, default=self.high_watermark))
-        self._ring()
+        self._wake_readers()
 
     def since(self, offset: int) -> list[Record]:
         if not self.bounds.start <= offset <= self.bounds.stop:
@@ -189,11 +189,11 @@ class _Log:
     def clear(self) -> None:
         self._records, self.bounds, self.high_watermark = [], range(0), 0
         self._uncommitted.clear()
-        self._ring()
+        self._wake_readers()
 
-    def _ring(self) -> None:
+    def _wake_readers(self) -> None:
         for watcher in self.watchers:
-            watcher.ring()
+            watcher.set()
 
     def _tidy(self, now: float) -> None:
         """Only now and then, as Kafka does. A log grows only when it is written, so it needs no timer."""
@@ -214,17 +214,17 @@ class _Log:
 class _Reader:
     def __init__(self, logs: Sequence[_Log], positions: Mapping[Partition, int]) -> None:
         self.positions = dict(positions)
-        self.news = Bell()
-        self.news.ring()
+        self.wakeup = Wakeup()
+        self.wakeup.set()
         self._logs = logs
 
     async def poll(self, timeout_s: float) -> list[Record]:
-        if self.news.has_rung:
+        if self.wakeup.is_set:
             # A task that always finds records would otherwise never let another run.
             await asyncio.sleep(0)
             if records := self._take():
                 return records
-        await self.news.wait(timeout_s)
+        await self.wakeup.wait(timeout_s)
         return self._take()
 
     def _take(self) -> list[Record]:
@@ -235,5 +235,5 @@ class _Reader:
             is_partial = len(batch) == MAX_POLL_RECORDS
             positions[log.partition] = batch[-1].offset + 1 if is_partial else log.bounds.stop
         self.positions = positions
-        self.news.has_rung = len(records) >= MAX_POLL_RECORDS
+        self.wakeup.is_set = len(records) >= MAX_POLL_RECORDS
         return records

@@ -56,16 +56,18 @@ def bridge(
     Each query must give one number. While one does not, nothing is published.
     """
     from sublet.adapters.credentials import Tls
-    from sublet.adapters.sources.prometheus import Prometheus
+    from sublet.adapters.sources.prometheus import PrometheusSource
     from sublet.runtime.topics import Topics
-    from sublet.servers.bridge import Relay
+    from sublet.servers.bridge import Bridge
 
     unopened = kafka_bus(brokers)
     with reading_credentials():
-        server = Prometheus(prometheus, Tls(prometheus_ca_file), prometheus_token_file)
+        source = PrometheusSource(
+            prometheus, waiting, running, Tls(prometheus_ca_file), prometheus_token_file
+        )
 
     async def relay() -> None:
-        async with unopened as bus, server:
-            await Relay(server.count, tenant, pool, waiting, running).run(bus, Topics(topic_prefix), interval)
+        async with unopened as bus, source:
+            await Bridge(source, tenant, pool).run(bus, Topics(topic_prefix), interval)
 
     until_stopped(relay())

@@ -158,7 +158,7 @@ def _compare(
     policy: Policy, workload: Workload, conditions: SimulationOptions, listeners: Sequence[Listener]
 ) -> Comparison:
     from sublet.cli.progress import progress
-    from sublet.runtime.tuning import collect_garbage_seldom
+    from sublet.runtime.process import collect_garbage_seldom
     from sublet.simulation.baseline import baseline
     from sublet.simulation.results.model import Comparison
     from sublet.simulation.simulate import simulate

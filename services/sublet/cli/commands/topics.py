@@ -35,7 +35,7 @@ def topics(
     **brokers: Unpack[KafkaFlags],
 ) -> None:
     """Create the topics that are missing, and check them all."""
-    from sublet.runtime.topics import Topics, prepare
+    from sublet.runtime.topics import Topics, check_topics
 
     wanted = Topics(topic_prefix, partitions, shards or Topics().shards)
     if prints:
@@ -45,7 +45,7 @@ def topics(
 
     async def list_topics() -> None:
         async with unopened as bus:
-            found, findings = await prepare(bus, wanted, create=not check)
+            found, findings = await check_topics(bus, wanted, create=not check)
         width = max(len(finding.topic) for finding in findings)
         for finding in findings:
             click.echo(f"{finding.topic:{width}}  {finding.state}")

@@ -18,9 +18,9 @@ from sublet.client.execution.watchdog import ProcessWatchdog
 from sublet.controllers.wiring import SERVICES
 from sublet.history.page.server import show
 from sublet.runtime import leadership
-from sublet.runtime.nesting import run_nested
-from sublet.runtime.setting import Setting
-from sublet.runtime.topics import Topics, ready
+from sublet.runtime.context import RuntimeContext
+from sublet.runtime.process import run_nested
+from sublet.runtime.topics import Topics, ensure_topics
 from sublet.servers.gateway.authentication import admit_local
 from sublet.servers.gateway.exchange import Exchange
 from sublet.servers.gateway.server import serve, url_of
@@ -54,13 +54,13 @@ async def run_embedded(
     bus, cluster = MemoryBus(), EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
         policy = populate_cluster(cluster.simulated, policy, now, node_per_grid=True)
-    topics = await ready(bus, Topics(partitions=1, shards=1))
+    topics = await ensure_topics(bus, Topics(partitions=1, shards=1))
     # With -P, a file in the user's folder cannot stand in for a module that the worker imports.
     worker = [sys.executable, "-P", "-m", "sublet.cli", "worker", "--quiet", "--", *command]
     guards = [only_for_owner()] if KNOWS_CALLERS else []
     with ProcessWatchdog() as watchdog:
         await run_nested(
-            leadership.run(Setting(bus, topics, cluster, policy), SERVICES.values()),
+            leadership.run(RuntimeContext(bus, topics, cluster, policy), SERVICES.values()),
             serve(Exchange(bus, topics), admit_local, listener, guards=guards),
             narrate(bus, topics, policy),
             *([show(bus, topics, page)] if page else []),

@@ -33,10 +33,10 @@ def until_stopped(
     from sublet.controllers.framework.cluster import ClusterError
     from sublet.runtime.framing import FormatError
     from sublet.runtime.leadership import first_of
+    from sublet.runtime.process import collect_garbage_seldom
     from sublet.runtime.telemetry.logs import JsonLines, TextLines
     from sublet.runtime.telemetry.otlp import VariableError
     from sublet.runtime.telemetry.tracing import tracing
-    from sublet.runtime.tuning import collect_garbage_seldom
 
     collect_garbage_seldom()
     handler, as_json = logging.StreamHandler(), click.get_current_context().meta.get(_LOG_FORMAT) == "json"

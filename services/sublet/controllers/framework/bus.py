@@ -92,7 +92,9 @@ class Bus(Protocol):
     async def trim(self, partition: Partition, before: int) -> None:
         """Drop the records below an offset."""
 
-    def share(self, group: str, topic: str) -> AbstractAsyncContextManager[AsyncIterator[frozenset[int]]]:
+    def join_group(
+        self, group: str, topic: str
+    ) -> AbstractAsyncContextManager[AsyncIterator[frozenset[int]]]:
         """Join a group that deals out a topic's partitions, and yield this member's whenever they change.
 
         The first deal is always yielded, even an empty one. A member keeps what it has where it can, and has
@@ -100,7 +102,7 @@ class Bus(Protocol):
         Two members can briefly believe that they have the same one.
         """
 
-    async def show(self, group: str, positions: Mapping[Partition, int]) -> None:
+    async def commit_offsets(self, group: str, positions: Mapping[Partition, int]) -> None:
         """Tell the bus's own tools how far this member of a group has read. It is never read back."""
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:

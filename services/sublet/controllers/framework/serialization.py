@@ -1,6 +1,9 @@
 """Writes a member of a union as `[tag, value]`, since a `task-started` would pass for a `task-submitted`."""
 
+import json
+import zlib
 from collections.abc import Mapping
+from dataclasses import fields
 from functools import cache
 from typing import Any, get_args
 
@@ -14,6 +17,16 @@ TAGS: dict[Any, Mapping[str, type]] = {}
 def stored_as(key: str) -> Any:
     """For use as `name: Annotated[T, stored_as("key")]` in a message or a row."""
     return Field(alias=key)
+
+
+_BY_POSITION = json.JSONEncoder(
+    sort_keys=True, default=lambda row: [getattr(row, f.name) for f in fields(row)]
+)
+
+
+def checksum(value: object) -> int:
+    """Hash plain data and dataclasses for storing. Unlike a `repr`, it holds no name of a class or field."""
+    return zlib.crc32(_BY_POSITION.encode(value).encode())
 
 
 def declare_tags(union: Any, members: Mapping[str, type]) -> None:

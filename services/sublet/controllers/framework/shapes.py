@@ -1,11 +1,11 @@
 """What a pool's pods are really like once the API server has made them, and which other pods they heed."""
 
-import zlib
 from dataclasses import dataclass, field
 
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.constraints import Constraints, NodeTerms, TopologyRule
 from sublet.controllers.framework.resources import Resources
+from sublet.controllers.framework.serialization import checksum
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +24,7 @@ class PodShape:
     @property
     def fingerprint(self) -> int:
         """The same in every service, for shapes that can take the same seats."""
-        constraints = self.constraints
-        selector, requests = sorted(constraints.node_selector.items()), sorted(self.requests.items())
-        facts = requests, selector, constraints.affinity, constraints.tolerations, self.volumes
-        return zlib.crc32(repr((facts, self.pinned, self.failure)).encode())
+        return checksum(self)
 
 
 @dataclass(frozen=True, slots=True)

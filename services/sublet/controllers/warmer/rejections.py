@@ -4,13 +4,13 @@ A rejected pod fails instead of staying Pending, so no node autoscaler sees it. 
 shape stays Pending, and brings a new node.
 """
 
-import zlib
 from collections import Counter
 from dataclasses import replace
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node, Placeholders, PodRejection
 from sublet.controllers.framework.constraints import HOSTNAME, NODE_NAME, OWN_TAINTS, Taint, Toleration
+from sublet.controllers.framework.serialization import checksum
 
 MAX_SHAPES = 4
 MAX_REPLICAS_PER_SHAPE = 3
@@ -22,7 +22,7 @@ def placeholders_for_rejections(cache: Cache) -> dict[str, Placeholders]:
     shapes = Counter(_shape_of(each, cache.nodes.get(each.node)) for each in rejections if not each.resident)
     wanted = {}
     for shape, count in list(shapes.items())[:MAX_SHAPES]:
-        name = f"pod-slots:{zlib.crc32(repr(shape).encode())}"
+        name = f"pod-slots:{checksum(shape)}"
         wanted[name] = replace(shape, name=name, replicas=min(count, MAX_REPLICAS_PER_SHAPE))
     return wanted
 

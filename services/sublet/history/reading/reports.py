@@ -62,7 +62,7 @@ class ReportReader:
     async def _gather(self) -> None:
         names = [self._topics.reports(service) for service in _SERVICES]
         ledger = self._topics.journal("ledger")
-        found = await self._bus.describe([*names, ledger, self._topics.asks])
+        found = await self._bus.describe([*names, ledger, self._topics.resync_requests])
         if len(found) < len(names) + 2:
             return
         self._senders["ledger"] = [f"ledger/{shard}" for shard in range(found[ledger].partitions)]
@@ -76,7 +76,11 @@ class ReportReader:
 
     async def _ask(self) -> None:
         await self._bus.send(
-            list(pack(Partition(self._topics.asks, 0), wrap(ResyncRequest(_SERVICES), "reader/0", 0)))
+            list(
+                pack(
+                    Partition(self._topics.resync_requests, 0), wrap(ResyncRequest(_SERVICES), "reader/0", 0)
+                )
+            )
         )
         self._asked_at = self._clock()
 

@@ -1,4 +1,4 @@
-"""Log lines as text or as JSON. In both, a record's message is one line, whatever names it quotes."""
+"""Log formatters for text and JSON. Both keep a message on one line, whatever names it quotes."""
 
 import json
 import logging
@@ -8,7 +8,7 @@ from sublet.api.units import format_time
 
 
 def about(traceparent: str | None = None, **fields: object) -> dict[str, object]:
-    """For a log call's `extra`: what a JSON line has beside the message, or in its place."""
+    """Build a log call's `extra`: the fields that a JSON line adds, or overrides."""
     if traceparent:
         _, fields["trace_id"], fields["span_id"], _ = traceparent.split("-")
     return {"fields": fields}

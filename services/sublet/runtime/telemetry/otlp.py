@@ -1,4 +1,4 @@
-"""Which exporter the standard `OTEL_*` variables ask for. None is loaded until they do."""
+"""Reads the standard `OTEL_*` variables, and imports an OTLP exporter only if they ask for one."""
 
 import os
 from importlib import import_module
@@ -14,11 +14,11 @@ _EXPORTERS = {
 
 
 class VariableError(Exception):
-    """The variables ask for something that cannot be done. The text names which."""
+    """An `OTEL_*` variable has a value that cannot be used. The text names the variable."""
 
 
 def exporter_named(signal: Signal, *others: str) -> str:
-    """`otlp`, `none`, or one of the others."""
+    """Return the exporter that the variables choose: `otlp`, `none`, or one of `others`."""
     if variable("OTEL_SDK_DISABLED").lower() == "true":
         return "none"
     name = f"OTEL_{signal}_EXPORTER"
@@ -49,7 +49,7 @@ def variable(name: str) -> str:
 
 
 def _setting(signal: Signal, name: str) -> tuple[str, str]:
-    """The variable that counts, and its value."""
+    """Return the name and value of the signal's own variable if it is set, or else of the general one."""
     own = f"OTEL_EXPORTER_OTLP_{signal}_{name}"
-    counts = own if variable(own) else f"OTEL_EXPORTER_OTLP_{name}"
-    return counts, variable(counts)
+    effective = own if variable(own) else f"OTEL_EXPORTER_OTLP_{name}"
+    return effective, variable(effective)

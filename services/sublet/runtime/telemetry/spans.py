@@ -1,6 +1,6 @@
-"""Makes one service's spans from what its core puts out. What is not sampled costs one look at a flag.
+"""Builds a service's spans from its controller's outputs. An output that is not sampled costs one flag test.
 
-A span holds names, reasons and counts, and never a payload or a result.
+A span holds names, reasons and counts, and never a task's payload or result.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,26 +18,27 @@ from sublet.controllers.framework.messages.ledger import TaskEventBatch
 
 TopicOf = Callable[[type[Event]], str]
 
-_SHOWN = {
+_ATTRIBUTES = {
     *("tenant", "task", "pool", "worker", "node", "attempt", "state", "outcome"),
     *("replicas", "previous", "claimant", "tasks", "reason"),
 }
-"""An event's `message` is not among them, since it can quote what a task wrote."""
+"""The fields that become span attributes. `message` is left out, since it can quote a task's output."""
 _FAILURES = ("failed", "oom", "refused", "expired")
 _PROPAGATOR = TraceContextTextMapPropagator()
 
 
-class Step(NamedTuple):
+class _TracedStep(NamedTuple):
     began: float
     ended: float
     topic_of: TopicOf
 
 
-class Served:
+class ServerSpan:
     """A request that the gateway is answering."""
 
     def __init__(self, span: Span) -> None:
-        self._span, self.traceparent = span, _traceparent_of(span)
+        self._span = span
+        self.traceparent = _traceparent_of(span)
 
     def answered(self, status: int) -> None:
         self._span.set_attribute("http.response.status_code", status)
@@ -51,12 +52,12 @@ class Spans:
         self._tracer = tracer
 
     def trace(self, outputs: Sequence[Output], began: float, ended: float, topic_of: TopicOf) -> list[Output]:
-        """One step's outputs, in which each sampled cause has the `traceparent` of its new span."""
-        step = Step(began, ended, topic_of)
+        """Return one step's outputs, with each sampled cause pointing to the span that was made for it."""
+        step = _TracedStep(began, ended, topic_of)
         return [self._traced(output, step) for output in outputs]
 
     @contextmanager
-    def serving(self, traceparent: str, scheme: str, method: str, route: str) -> Iterator[Served]:
+    def serving(self, traceparent: str, scheme: str, method: str, route: str) -> Iterator[ServerSpan]:
         attributes = {
             "http.request.method": method,
             "http.route": route,
@@ -67,11 +68,11 @@ class Spans:
             f"{method} {route}", _context(traceparent), SpanKind.SERVER, attributes
         )
         try:
-            yield Served(span)
+            yield ServerSpan(span)
         finally:
             span.end()
 
-    def _traced(self, output: Output, step: Step) -> Output:
+    def _traced(self, output: Output, step: _TracedStep) -> Output:
         if isinstance(output, TaskEventBatch):
             for index, (event, at, cause) in enumerate(output.events):
                 if is_sampled(cause.traceparent):
@@ -79,18 +80,18 @@ class Spans:
         elif isinstance(output, Emit):
             return self._create(output, step)
         elif isinstance(output, TaskSpan):
-            self._spell(output)
+            self._task_span(output)
         return output
 
-    def _process(self, event: Event, cause: Cause, step: Step) -> Cause:
+    def _process(self, event: Event, cause: Cause, step: _TracedStep) -> Cause:
         assert cause.traceparent
         span = self._message("process", SpanKind.CONSUMER, event, cause.traceparent, step)
         span.set_attribute("messaging.message.id", cause.id)
         span.end(_nanoseconds(step.ended))
         return Cause(cause.id, _traceparent_of(span))
 
-    def _create(self, emit: Emit, step: Step) -> Emit:
-        """An event whose cause is not sampled still shows in the trace of a task that it bears on."""
+    def _create(self, emit: Emit, step: _TracedStep) -> Emit:
+        """An event whose cause is not sampled still shows in the trace of a sampled task that it affects."""
         traces = [each for each in (emit.cause.traceparent, *emit.linked_traces) if each]
         if (parent := next(filter(is_sampled, traces), None)) is None:
             return emit
@@ -105,7 +106,7 @@ class Spans:
         kind: SpanKind,
         event: Event,
         parent: str,
-        step: Step,
+        step: _TracedStep,
         linked: Sequence[str] = (),
     ) -> Span:
         topic = step.topic_of(type(event))
@@ -114,32 +115,34 @@ class Spans:
             "messaging.operation.name": operation,
             "messaging.operation.type": operation,
             "messaging.destination.name": topic,
-            **_shown(vars(event)),
+            **_attributes(vars(event)),
         }
         links = [_link(each, is_parent=each == parent) for each in linked]
         return self._tracer.start_span(
             f"{operation} {topic}", _context(parent), kind, attributes, links, _nanoseconds(step.began)
         )
 
-    def _spell(self, spell: TaskSpan) -> None:
+    def _task_span(self, task: TaskSpan) -> None:
         span = self._tracer.start_span(
-            spell.stage,
-            _context(spell.traceparent),
-            attributes=_shown(spell._asdict()),
-            start_time=_nanoseconds(spell.since),
+            task.stage,
+            _context(task.traceparent),
+            attributes=_attributes(task._asdict()),
+            start_time=_nanoseconds(task.since),
         )
-        if spell.outcome in _FAILURES:
-            span.set_attribute("error.type", spell.outcome)
+        if task.outcome in _FAILURES:
+            span.set_attribute("error.type", task.outcome)
             span.set_status(StatusCode.ERROR)
-        span.end(_nanoseconds(spell.until))
+        span.end(_nanoseconds(task.until))
 
 
-def _shown(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"sublet.{name}": value for name, value in fields.items() if name in _SHOWN and value is not None}
+def _attributes(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        f"sublet.{name}": value for name, value in fields.items() if name in _ATTRIBUTES and value is not None
+    }
 
 
 def _link(traceparent: str, *, is_parent: bool) -> Link:
-    """Jaeger lets a link to a span's parent replace the parenthood, unless the link says that too."""
+    """Jaeger forgets a span's parent if a link points to it, unless the link is marked as `child_of`."""
     context = get_current_span(_context(traceparent)).get_span_context()
     return Link(context, {"opentracing.ref_type": "child_of" if is_parent else "follows_from"})
 

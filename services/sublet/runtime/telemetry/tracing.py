@@ -23,14 +23,14 @@ _spans: ContextVar[Callable[[str], Spans] | None] = ContextVar("spans", default=
 
 
 def spans_of(service: str) -> Spans | None:
-    """`None` while tracing is off."""
+    """Return `None` while tracing is off."""
     of_service = _spans.get()
     return of_service(service) if of_service else None
 
 
 @contextmanager
 def tracing() -> Iterator[None]:
-    """For the services that start inside the block. Spans leave from a bounded queue, on its own thread."""
+    """Trace the services that start inside the block. A thread exports the spans from a bounded queue."""
     try:
         processor = _processor()
     except ValueError as error:
@@ -78,5 +78,5 @@ def _processor() -> SpanProcessor | None:
     from opentelemetry.sdk.trace import SpanLimits
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
-    SpanLimits()  # It checks its variables, which would otherwise fail a service that has begun to lead.
+    SpanLimits()  # Check its variables now, or a bad one would fail a service that already leads.
     return BatchSpanProcessor(otlp_exporter("TRACES") if named == "otlp" else ConsoleSpanExporter())

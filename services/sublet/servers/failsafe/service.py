@@ -22,7 +22,7 @@ from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Js
 from sublet.adapters.cluster.kubernetes.read.objects import read_deployment
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.controllers.framework.controller import WebhookState
-from sublet.runtime.actuator_link import ActuatorLink
+from sublet.servers.failsafe.actuator_link import ActuatorLink
 from sublet.servers.failsafe.replacements import deployments_of, record_workers, replace_lost_workers
 from sublet.servers.failsafe.statuses import report_outage
 

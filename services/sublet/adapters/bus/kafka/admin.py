@@ -13,10 +13,10 @@ from aiokafka.errors import LeaderNotAvailableError, TopicAlreadyExistsError, Un
 from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from sublet.adapters.bus.kafka.clients import SharedClient, Wire
+from sublet.adapters.bus.kafka.clients import BrokerClient, SharedClient
 from sublet.adapters.bus.kafka.durability import Durability, durability_of, settings_of
 from sublet.adapters.bus.kafka.errors import check, retried
-from sublet.adapters.bus.kafka.metadata import Found, look_up
+from sublet.adapters.bus.kafka.metadata import TopicMetadata, look_up
 from sublet.controllers.framework.bus import BusError, Partition, Topic
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Admin:
         return await self._ask(action, lambda wire: self._bounds(wire, partitions))
 
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        async def attempt(wire: Wire) -> dict[Partition, int]:
+        async def attempt(wire: BrokerClient) -> dict[Partition, int]:
             ends: dict[Partition, int] = {}
             for leader, led in (await self._by_leader(wire, partitions)).items():
                 ends |= await _offsets(wire, leader, led, LATEST, READ_UNCOMMITTED)
@@ -60,7 +60,7 @@ class Admin:
         return await self._ask(f"get the high watermarks of {topics_of(partitions)}", attempt)
 
     async def trim(self, partition: Partition, before: int) -> None:
-        async def attempt(wire: Wire) -> None:
+        async def attempt(wire: BrokerClient) -> None:
             [leader] = await self._by_leader(wire, [partition])
             # Kafka takes -1 to mean everything.
             offsets = [(partition.topic, [(partition.number, max(before, 0))])]
@@ -70,7 +70,7 @@ class Admin:
         await self._ask(f"trim partition {partition.number} of {partition.topic} to {before}", attempt)
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
-        async def attempt(wire: Wire) -> dict[str, Topic]:
+        async def attempt(wire: BrokerClient) -> dict[str, Topic]:
             found = await self._look_up(wire, names)
             settings = await settings_of(wire, found, _SETTINGS)
             return {name: _topic_from(name, found[name], config) for name, config in settings.items()}
@@ -83,7 +83,7 @@ class Admin:
     async def create(self, topics: Collection[Topic]) -> None:
         wanted = {topic.name: topic for topic in topics}
 
-        async def attempt(wire: Wire) -> None:
+        async def attempt(wire: BrokerClient) -> None:
             # Asking first lets Sublet run without the right to create topics that are there already.
             found = await self._look_up(wire, wanted)
             if missing := [topic for name, topic in wanted.items() if name not in found]:
@@ -99,7 +99,7 @@ class Admin:
         if wanted:
             await self._ask("create topics", attempt)
 
-    async def _ask(self, action: str, question: Callable[[Wire], Awaitable[T]]) -> T:
+    async def _ask(self, action: str, question: Callable[[BrokerClient], Awaitable[T]]) -> T:
         async def attempt() -> T:
             async with self._wire.use() as wire:
                 try:
@@ -110,7 +110,7 @@ class Admin:
 
         return await retried(self._deadline_s, action, attempt)
 
-    async def _create(self, wire: Wire, topics: Collection[Topic]) -> None:
+    async def _create(self, wire: BrokerClient, topics: Collection[Topic]) -> None:
         entries = [
             (each.name, each.partitions, BROKER_DEFAULT, (), [*config_of(each).items()]) for each in topics
         ]
@@ -120,7 +120,7 @@ class Admin:
             if error_code != TopicAlreadyExistsError.errno:
                 check(error_code, f"{name}: {message}")
 
-    async def _bounds(self, wire: Wire, partitions: Collection[Partition]) -> dict[Partition, range]:
+    async def _bounds(self, wire: BrokerClient, partitions: Collection[Partition]) -> dict[Partition, range]:
         bounds: dict[Partition, range] = {}
         for leader, led in (await self._by_leader(wire, partitions)).items():
             starts = await _offsets(wire, leader, led, EARLIEST)
@@ -128,7 +128,9 @@ class Admin:
             bounds |= {partition: range(starts[partition], stops[partition]) for partition in led}
         return bounds
 
-    async def _by_leader(self, wire: Wire, partitions: Collection[Partition]) -> dict[int, set[Partition]]:
+    async def _by_leader(
+        self, wire: BrokerClient, partitions: Collection[Partition]
+    ) -> dict[int, set[Partition]]:
         await self._find(wire, partitions)
         led = defaultdict(set)
         for partition in partitions:
@@ -137,7 +139,7 @@ class Admin:
             raise LeaderNotAvailableError(topics_of(led[NO_LEADER]))
         return led
 
-    async def _find(self, wire: Wire, partitions: Collection[Partition]) -> None:
+    async def _find(self, wire: BrokerClient, partitions: Collection[Partition]) -> None:
         if all(map(self._knows, partitions)):
             return
         found = await self._look_up(wire, {partition.topic for partition in partitions})
@@ -147,7 +149,7 @@ class Admin:
             if number not in found[topic].leaders:
                 raise BusError(f"Topic {topic} has no partition {number}.")
 
-    async def _look_up(self, wire: Wire, names: Collection[str]) -> dict[str, Found]:
+    async def _look_up(self, wire: BrokerClient, names: Collection[str]) -> dict[str, TopicMetadata]:
         found = await look_up(wire, names)
         self._leaders |= {name: topic.leaders for name, topic in found.items()}
         return found
@@ -161,7 +163,7 @@ def topics_of(partitions: Collection[Partition]) -> str:
 
 
 async def _offsets(
-    wire: Wire, leader: int, partitions: set[Partition], end: int, isolation: int = READ_COMMITTED
+    wire: BrokerClient, leader: int, partitions: set[Partition], end: int, isolation: int = READ_COMMITTED
 ) -> dict[Partition, int]:
     wanted = defaultdict(list)
     for topic, number in partitions:
@@ -187,7 +189,7 @@ def config_of(topic: Topic) -> dict[str, str]:
     return {key: str(value) for key, value in config.items()}
 
 
-def _topic_from(name: str, found: Found, config: Mapping[str, str]) -> Topic:
+def _topic_from(name: str, found: TopicMetadata, config: Mapping[str, str]) -> Topic:
     policy, retention_ms = config["cleanup.policy"], int(config["retention.ms"])
     retention_s: float | None = None
     if "delete" in policy and retention_ms != UNLIMITED:

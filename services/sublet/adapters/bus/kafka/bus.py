@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from aiokafka import AIOKafkaProducer
 
-from sublet.adapters.bus.dealing import Hand
+from sublet.adapters.bus.assignment import AssignmentStream
 from sublet.adapters.bus.kafka.admin import Admin, topics_of
 from sublet.adapters.bus.kafka.clients import Clients, SharedClient
 from sublet.adapters.bus.kafka.durability import Durability
 from sublet.adapters.bus.kafka.errors import RETRY_PAUSE_S, retried, within
-from sublet.adapters.bus.kafka.member import Member
+from sublet.adapters.bus.kafka.group import GroupMember
 from sublet.adapters.bus.kafka.reader import KafkaReader
 from sublet.adapters.bus.kafka.settings import KafkaSettings
 from sublet.controllers.framework.bus import Outgoing, Partition, Reader, Topic
@@ -32,7 +32,7 @@ class KafkaBus:
         self._producer = SharedClient(self._clients.producer, self._clients.discard)
         self._wire = SharedClient(self._clients.wire, self._clients.discard)
         self._admin = Admin(self._wire, deadline_s)
-        self._members: dict[str, Member] = {}
+        self._members: dict[str, GroupMember] = {}
         """By group, the latest to have joined."""
 
     async def __aenter__(self) -> Self:
@@ -84,13 +84,13 @@ class KafkaBus:
         await self._admin.trim(partition, before)
 
     @asynccontextmanager
-    async def share(self, group: str, topic: str) -> AsyncIterator[Hand]:
+    async def join_group(self, group: str, topic: str) -> AsyncIterator[AssignmentStream]:
         await self._admin.require([Partition(topic, 0)])
-        member = self._members[group] = Member(group, topic, self._session_s, self._clients)
+        member = self._members[group] = GroupMember(group, topic, self._session_s, self._clients)
         async with member.joined() as hand:
             yield hand
 
-    async def show(self, group: str, positions: Mapping[Partition, int]) -> None:
+    async def commit_offsets(self, group: str, positions: Mapping[Partition, int]) -> None:
         async with within(self._deadline_s, f"commit offsets to group {group}"):
             await self._members[group].commit(positions)
 

@@ -17,9 +17,9 @@ from sublet.adapters.bus.kafka.settings import KafkaSettings, TokenLogin
 from sublet.adapters.credentials import CredentialError
 from sublet.controllers.framework.bus import BusError
 
-Wire: TypeAlias = AIOKafkaClient
+BrokerClient: TypeAlias = AIOKafkaClient
 """Connections to the brokers, for requests made by hand. A producer and a consumer each have one inside."""
-Client: TypeAlias = Wire | AIOKafkaProducer | AIOKafkaConsumer
+Client: TypeAlias = BrokerClient | AIOKafkaProducer | AIOKafkaConsumer
 
 FETCH_WAIT_S = 3
 """Longer than a beat, so that at rest a pulse ends each fetch, and none comes back empty."""
@@ -35,7 +35,7 @@ class Clients:
         self._request_timeout_s = deadline_s / 2
         self._endings: set[asyncio.Task[None]] = set()
 
-    async def wire(self, broker_wait_s: float = 0) -> Wire:
+    async def wire(self, broker_wait_s: float = 0) -> BrokerClient:
         wire = AIOKafkaClient(**await self._options(broker_wait_s))
         await self._started(wire, wire.bootstrap)
         # aiokafka overlooks the refusal of a token, and takes the error that follows for an empty cluster.
@@ -105,7 +105,7 @@ class Clients:
         self._follow_rotation(_wire_of(client))
         return client
 
-    def _follow_rotation(self, wire: Wire) -> None:
+    def _follow_rotation(self, wire: BrokerClient) -> None:
         """aiokafka reconnects with its first credentials for ever, so a reader would just fall silent."""
         on_closed = wire._on_connection_closed
 
@@ -187,5 +187,5 @@ def _owner_of(task: asyncio.Task[Any]) -> object:
     return None
 
 
-def _wire_of(part: object) -> Wire:
+def _wire_of(part: object) -> BrokerClient:
     return getattr(part, "client", None) or getattr(part, "_client", part)

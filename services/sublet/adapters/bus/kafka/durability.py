@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
-from sublet.adapters.bus.kafka.clients import Wire
+from sublet.adapters.bus.kafka.clients import BrokerClient
 from sublet.adapters.bus.kafka.errors import check
 from sublet.adapters.bus.kafka.metadata import look_up
 
@@ -22,7 +22,9 @@ class Durability(NamedTuple):
     max_message_bytes: int
 
 
-async def settings_of(wire: Wire, names: Collection[str], keys: Collection[str]) -> dict[str, dict[str, str]]:
+async def settings_of(
+    wire: BrokerClient, names: Collection[str], keys: Collection[str]
+) -> dict[str, dict[str, str]]:
     """Some of the settings of these topics, which must exist."""
     request = DescribeConfigsRequest([(TOPIC_RESOURCE, name, keys) for name in names])
     settings = {}
@@ -32,7 +34,7 @@ async def settings_of(wire: Wire, names: Collection[str], keys: Collection[str])
     return settings
 
 
-async def durability_of(wire: Wire, names: Collection[str]) -> dict[str, Durability]:
+async def durability_of(wire: BrokerClient, names: Collection[str]) -> dict[str, Durability]:
     """Of those of the topics that exist. A hosted Kafka may hide a setting, which then has its default."""
     found = await look_up(wire, names)
     keys = ("min.insync.replicas", "unclean.leader.election.enable", "max.message.bytes")

@@ -40,7 +40,7 @@ def check(error_code: int, detail: str | None = None) -> None:
         raise for_code(error_code)(detail) if detail else for_code(error_code)()
 
 
-def is_passing(error: Exception) -> bool:
+def is_retriable(error: Exception) -> bool:
     # It is the answer to any request on a connection whose token was refused. The next token may do.
     if isinstance(error, IllegalSaslStateError):
         return True
@@ -80,7 +80,7 @@ async def retried(deadline_s: float, action: str, attempt: Callable[[], Awaitabl
                 try:
                     return await attempt()
                 except Exception as error:
-                    if not is_passing(error):
+                    if not is_retriable(error):
                         raise
                     cause = _one_line(error)
                 await asyncio.sleep(RETRY_PAUSE_S)

@@ -8,14 +8,14 @@ from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.metadata import MetadataRequest_v4
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema
 
-from sublet.adapters.bus.kafka.clients import Wire
+from sublet.adapters.bus.kafka.clients import BrokerClient
 from sublet.adapters.bus.kafka.errors import check
 
 _TEXT = CompactString("utf-8")
 _ID = (("id_high", Int64), ("id_low", Int64))
 
 
-class Found(NamedTuple):
+class TopicMetadata(NamedTuple):
     leaders: dict[int, int]
     """The broker that leads each partition."""
     identity: int
@@ -90,7 +90,7 @@ class _Question(Request[MetadataRequest_v4 | _QuestionWithIds]):  # type: ignore
         return version(self._names, False)
 
 
-async def look_up(wire: Wire, names: Collection[str]) -> dict[str, Found]:
+async def look_up(wire: BrokerClient, names: Collection[str]) -> dict[str, TopicMetadata]:
     """Those of the topics that exist."""
     answer = await wire.send(wire.get_random_node(), _Question(names))
     found = {}
@@ -102,5 +102,5 @@ async def look_up(wire: Wire, names: Collection[str]) -> dict[str, Found]:
                 min((len(each[brokers]) for each in topic["partitions"]), default=0)
                 for brokers in ("replicas", "isr")
             )
-            found[topic["topic"]] = Found(leaders, topic.get("id_low", 0), replicas, in_sync)
+            found[topic["topic"]] = TopicMetadata(leaders, topic.get("id_low", 0), replicas, in_sync)
     return found
