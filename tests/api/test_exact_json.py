@@ -11,9 +11,9 @@ from sublet.api import exact_json
 from sublet.api.envelope import Cause, UnreadableError, decode, encode
 from sublet.api.events import TaskSubmitted, payload_text
 from sublet.controllers.framework.messages.requests import PublishEvent, Request, Requests
-from sublet.controllers.ledger.jobs import assignment_of
-from sublet.controllers.ledger.order import Order
-from sublet.controllers.ledger.task import Task
+from sublet.controllers.ledger.queue.jobs import job_task_of
+from sublet.controllers.ledger.queue.spec import TaskSpec
+from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.runtime.wire import unwrap, wrap
 
 NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,4})?", fullmatch=True)
@@ -42,8 +42,8 @@ def test_a_payload_is_passed_on_as_it_was_written(text):
 
 def test_a_job_is_given_the_same():
     payload = "[123456789012345678901234567890,1.10]"
-    order = Order.of(submitted(payload).event, Cause("1"), 0)
-    assert assignment_of(Task(None, 0), order).payload == payload
+    order = TaskSpec.of(submitted(payload).event, Cause("1"), 0)
+    assert job_task_of(TaskRecord(None, 0), order).payload == payload
 
 
 def test_python_gets_ordinary_numbers_and_may_give_decimals():

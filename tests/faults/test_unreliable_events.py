@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.ledger.lost_starts import SET_ASIDE_AFTER_S
+from sublet.controllers.ledger.external.lost_starts import SET_ASIDE_AFTER_S
 from tests.scenario import Applications, Scenario, pool, tenant
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:20").split(":")))

@@ -19,7 +19,7 @@ from sublet.controllers.framework.cache import at_least
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.messages.requests import ReleaseHold
-from sublet.controllers.ledger.routing import route, slots_in
+from sublet.controllers.ledger.routing.slots import route, slots_in
 from sublet.simulation.cluster_setup import build_engine, with_grid_label
 from sublet.simulation.engine import Engine
 from sublet.simulation.simulate import Listener, SimulationOptions

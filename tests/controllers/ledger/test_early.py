@@ -3,8 +3,8 @@
 import pytest
 
 from sublet.api.events import QueueDepth
-from sublet.controllers.ledger import early
-from sublet.controllers.ledger.early import WAIT_S
+from sublet.controllers.ledger import early_events
+from sublet.controllers.ledger.early_events import WAIT_S
 from tests.controllers.ledger.bench import Bench, apply, change, finished, started, submitted
 from tests.controllers.ledger.desk import Desk
 from tests.scenario import pool, tenant
@@ -43,8 +43,8 @@ def test_a_task_is_refused_when_its_wait_is_over_and_a_restart_does_not_prolong_
 
 
 def test_what_waits_is_bounded_for_each_tenant_and_for_all(monkeypatch):
-    monkeypatch.setattr(early, "MOST_BYTES_PER_TENANT", 25_000)
-    monkeypatch.setattr(early, "MOST_BYTES", 35_000)
+    monkeypatch.setattr(early_events, "MOST_BYTES_PER_TENANT", 25_000)
+    monkeypatch.setattr(early_events, "MOST_BYTES", 35_000)
     bench = Bench()
     for name in "xy":
         bench.hear(*(submitted(f"{name}{n}", tenant=name, payload="p" * 10_000) for n in range(3))).restart()

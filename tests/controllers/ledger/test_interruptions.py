@@ -1,7 +1,7 @@
 """What the ledger remembers of tasks that were cut short is small, and about real workers."""
 
 from sublet.controllers.framework.messages.ledger import INTERRUPTIONS_KEPT_S
-from sublet.controllers.ledger import interruptions
+from sublet.controllers.ledger.external import interruptions
 from tests.controllers.ledger.bench import Bench, evicted, started
 
 

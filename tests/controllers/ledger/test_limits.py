@@ -6,9 +6,11 @@ from sublet.api.events import TaskEnded
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.requests import CancelTasks, ReleaseHold, RenewHold
 from sublet.controllers.framework.messages.scaler import PlanReport
-from sublet.controllers.ledger import early, ended, external, peaks, service
-from sublet.controllers.ledger.alarms import STALE_ENTRIES
-from sublet.controllers.ledger.gangs import register
+from sublet.controllers.ledger import early_events, service
+from sublet.controllers.ledger.external import backend
+from sublet.controllers.ledger.queue.task_queue import STALE_ENTRIES
+from sublet.controllers.ledger.routing import memory
+from sublet.controllers.ledger.tasks import gang_store, retention
 from tests.controllers.ledger.bench import Bench, apply, change, evicted, finished, started, submitted
 from tests.controllers.ledger.desk import Desk
 from tests.controllers.ledger.gangs import Gangs
@@ -32,7 +34,7 @@ def test_a_task_beyond_the_limit_is_refused_until_another_ends(queue):
 
 
 def test_a_start_beyond_the_limit_still_makes_its_worker_busy_but_not_without_end(monkeypatch):
-    monkeypatch.setattr(external, "LEEWAY", 2)
+    monkeypatch.setattr(backend, "START_OVERDRAFT", 2)
     bench = Bench(tenant("a", max_open_tasks=1)).add_worker("w").hear(submitted())
     bench.hear(*(started("w", task=task, at=1) for task in "xyz"), evicted(task="e", at=1))
     assert bench.running == {"w": ["x", "y"]}
@@ -41,7 +43,7 @@ def test_a_start_beyond_the_limit_still_makes_its_worker_busy_but_not_without_en
 
 
 def test_refused_tasks_push_out_only_their_own_kind(monkeypatch):
-    monkeypatch.setattr(ended, "MOST_DROPPED", 2)
+    monkeypatch.setattr(retention, "MOST_DROPPED", 2)
     bench = Bench(tenant("a", max_open_tasks=1), tenant("b"))
     bench.hear(
         finished(task="done", at=0), submitted("open"), submitted(tenant="b", placement={"bare": True})
@@ -51,24 +53,24 @@ def test_refused_tasks_push_out_only_their_own_kind(monkeypatch):
 
 
 def test_made_up_tenants_share_one_bound_and_leave_nothing_else(monkeypatch):
-    monkeypatch.setattr(ended, "MOST_DROPPED", 2)
+    monkeypatch.setattr(retention, "MOST_DROPPED", 2)
     bench = Bench()
     for name in "vwxyz":
         bench.hear(submitted(tenant=name, kind="k"), started("w", tenant=name, at=0))
         bench.hear(finished(tenant=name, at=0, peak_memory=1))
-    assert bench.wait(until=early.WAIT_S).step().stored_tasks == {"y/t", "z/t"}
+    assert bench.wait(until=early_events.WAIT_S).step().stored_tasks == {"y/t", "z/t"}
     assert bench.tables == {"tasks"}
 
 
 def test_the_oldest_ended_tasks_of_a_tenant_go_first(monkeypatch):
-    monkeypatch.setattr(ended, "MOST_ENDED", 2)
+    monkeypatch.setattr(retention, "MOST_ENDED", 2)
     bench = Bench(tenant("a"), tenant("b")).hear(finished(tenant="b", at=0))
     bench.hear(*(finished(task=f"t{n}", at=n) for n in range(5))).restart()
     assert bench.stored_tasks == {"b/t", "a/t3", "a/t4"}
 
 
 def test_results_are_bounded_by_their_size(monkeypatch):
-    monkeypatch.setattr(ended, "MOST_RESULT_BYTES", 250)
+    monkeypatch.setattr(retention, "MOST_RESULT_BYTES", 250)
     desk = Desk()
     for task in "xyz":
         desk.submit(task)
@@ -78,7 +80,7 @@ def test_results_are_bounded_by_their_size(monkeypatch):
 
 
 def test_a_hold_may_be_forgotten_while_its_submitter_waits_for_news(monkeypatch):
-    monkeypatch.setattr(ended, "MOST_DROPPED", 1)
+    monkeypatch.setattr(retention, "MOST_DROPPED", 1)
     desk = Desk()
     desk.submit("hold", pool="none", placement={"exclusive": True})
     desk.ask(RenewHold("hold", known=desk.ask(ReleaseHold("hold", "cancelled")), wait_s=60))
@@ -100,7 +102,7 @@ def test_cancelled_tasks_leave_a_line_that_no_worker_comes_to():
         desk.submit(f"t{n}")
         desk.ask(CancelTasks(f"t{n}"))
     desk.submit("last")
-    assert len(desk.ledger._desk.queue._ready["a/a"]) < 2 * STALE_ENTRIES
+    assert len(desk.ledger._own._queue._heaps["a/a"]) < 2 * STALE_ENTRIES
     assert [desk.run("w1").task for _ in range(2)] == ["first", "last"]
 
 
@@ -111,7 +113,7 @@ def test_the_alarms_of_finished_attempts_do_not_pile_up_behind_a_long_one():
     for n in range(3 * STALE_ENTRIES):
         desk.submit(f"t{n}")
         desk.run("w1")
-    assert len(desk.ledger._desk.attempts._alarms._heap) < 2 * STALE_ENTRIES
+    assert len(desk.ledger._own._attempts.timers._heap) < 2 * STALE_ENTRIES
     assert desk.ledger.next_deadline() == 500
 
 
@@ -119,7 +121,7 @@ def test_a_worker_that_has_gone_is_no_longer_asking():
     desk = Desk()
     desk.take("w1", wait_s=60)
     desk.take("w2", wait_s=60)
-    assert list(desk.remove_worker("w1").ledger._desk.dispatch._asking["a/a"]) == ["a/w2"]
+    assert list(desk.remove_worker("w1").ledger._own.dispatcher._claiming["a/a"]) == ["a/w2"]
 
 
 @pytest.mark.parametrize("queue", ["external", "sublet"])
@@ -127,7 +129,7 @@ def test_one_select_too_many_is_refused_until_another_is_out_of_use(monkeypatch,
     def place(task, node):
         return desk.place(task, select=f'node.name == "{node}"')
 
-    monkeypatch.setattr(register, "MOST_SELECTS", 2)
+    monkeypatch.setattr(gang_store, "MOST_SELECTS", 2)
     desk = Gangs(queue=queue)
     assert [place(*each).state for each in ("ax", "by", "cy")] == ["waiting"] * 3
     desk.restart()
@@ -141,18 +143,18 @@ def test_one_select_too_many_is_refused_until_another_is_out_of_use(monkeypatch,
 
 
 def test_a_task_that_is_placed_again_and_again_keeps_only_its_latest_workers(monkeypatch):
-    monkeypatch.setattr(register, "MOST_FORMER_WORKERS", 3)
+    monkeypatch.setattr(gang_store, "MOST_FORMER_WORKERS", 3)
     desk = Gangs()
     desk.place(count=2)
     for allocation in "rst":
         desk.finish(f"{allocation}0", desk.begin(allocation)[0], "evicted")
-    assert desk.ledger._clerk.register.entries["a/t"].former == ("s1", "t0", "t1")
+    assert desk.ledger._tasks.gangs.records["a/t"].former == ("s1", "t0", "t1")
 
 
 def test_what_was_learned_of_a_tenant_outlasts_it_by_a_week():
     bench = Bench().hear(submitted(kind="k"), finished(at=1, peak_memory=1))
-    assert "peaks" in apply(bench.wait(until=peaks.KEPT_WITHOUT_TENANT_S), tenant("b")).tables
-    assert "peaks" in apply(bench.wait(until=peaks.KEPT_WITHOUT_TENANT_S + 2), tenant("a")).tables
+    assert "peaks" in apply(bench.wait(until=memory.KEPT_WITHOUT_TENANT_S), tenant("b")).tables
+    assert "peaks" in apply(bench.wait(until=memory.KEPT_WITHOUT_TENANT_S + 2), tenant("a")).tables
     assert "peaks" not in apply(bench, tenant("b")).tables
 
 
@@ -168,7 +170,7 @@ class TestAChoreForManyTasksTakesSeveralSteps:
         assert bench.wait(until=101).open == {}
 
     def test_forgetting(self, bench):
-        bench.wait(until=101).wait(until=102 + ended.REMEMBER_S)
+        bench.wait(until=101).wait(until=102 + retention.RETENTION_S)
         assert [len(bench.step().stored_tasks) for _ in range(3)] == [3, 1, 0]
 
     def test_rehoming(self, bench, queue):

@@ -6,7 +6,7 @@ import pytest
 
 from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.messages.requests import PublishEvent, ReleaseHold
-from sublet.controllers.ledger.ended import REMEMBER_S
+from sublet.controllers.ledger.tasks.retention import RETENTION_S
 from tests.controllers.ledger.bench import Bench, change, finished, started, submitted
 from tests.controllers.ledger.desk import Desk
 from tests.controllers.ledger.gangs import Gangs
@@ -23,7 +23,7 @@ def test_another_task_under_an_open_or_remembered_name_is_refused(other):
     assert desk.run("w1", result="done").payload == "ls"
     assert "a different task of that name has ended" in desk.restart().submit(**other).message
     assert desk.status().result == "done"
-    assert desk.wait(until=REMEMBER_S + 1).submit(**other).state == "waiting"
+    assert desk.wait(until=RETENTION_S + 1).submit(**other).state == "waiting"
 
 
 def test_a_repeat_changes_nothing_in_whatever_order_its_keys_come():

@@ -8,7 +8,7 @@ from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import Event, TaskEnded, TaskFinished, TaskStarted, TaskSubmitted, WorkerChanged
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.messages.requests import FinishAttempt
-from sublet.controllers.ledger.pod_ends import end_of_pod
+from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.cluster_setup import build_engine
 from tests.scenario import Scenario, policy, pool, tenant

@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.api.events import TaskEnded
-from sublet.controllers.ledger.early import WAIT_S
+from sublet.controllers.ledger.early_events import WAIT_S
 from tests.controllers.ledger.bench import Bench, evicted, started, submitted
 from tests.scenario import pool, tenant
 

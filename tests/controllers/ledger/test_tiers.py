@@ -1,6 +1,6 @@
 import pytest
 
-from sublet.controllers.ledger import peaks
+from sublet.controllers.ledger.routing import memory
 from tests.controllers.ledger.desk import GIB, TIERS, Desk
 from tests.scenario import pool
 
@@ -54,7 +54,7 @@ def test_a_task_that_still_waits_profits_from_what_is_learned(desk):
 
 
 def test_what_is_learned_is_bounded(desk, monkeypatch):
-    monkeypatch.setitem(peaks.NAMES_KEPT, "key", 2)
+    monkeypatch.setitem(memory.NAMES_KEPT, "key", 2)
     for key in "xyz":
         desk.submit(key, key=key, pool="big"), desk.run("b", peak_memory=4 * GIB)
     assert [desk.submit(f"{key}2", key=key).pool for key in "xyz"] == ["small", "big", "big"]

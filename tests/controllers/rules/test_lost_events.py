@@ -4,8 +4,8 @@ import pytest
 
 from sublet.api.events import QueueDepth, ReplicaChange, TaskEnded, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.units import to_datetime
-from sublet.controllers.ledger.depths import SILENT_AFTER_S
-from sublet.controllers.ledger.lost_starts import SET_ASIDE_AFTER_S
+from sublet.controllers.ledger.external.depths import SILENT_AFTER_S
+from sublet.controllers.ledger.external.lost_starts import SET_ASIDE_AFTER_S
 from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, Scenario, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 

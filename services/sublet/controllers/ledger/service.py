@@ -1,290 +1,168 @@
-"""The ledger's core: task events, requests and pods in; demand and replies out."""
+"""The ledger's controller: reads task events, gateway requests and pods, and writes demand and replies."""
 
 from collections.abc import Iterable, Sequence
 
 from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent, QueueDepth
 from sublet.api.policy import Policy
-from sublet.api.units import format_duration
 from sublet.controllers.framework.cache import CacheChanges
-from sublet.controllers.framework.cluster import Node
-from sublet.controllers.framework.constraints import OWN_TAINTS
 from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard, earliest
-from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport, TaskEventBatch
-from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import Store
-from sublet.controllers.ledger.attempts import End
-from sublet.controllers.ledger.clerk import Clerk
-from sublet.controllers.ledger.depths import Depths
-from sublet.controllers.ledger.desk import Desk
-from sublet.controllers.ledger.early import EarlyEvents
-from sublet.controllers.ledger.gangs.reports import add_gangs
-from sublet.controllers.ledger.pod_ends import end_of_pod
-from sublet.controllers.ledger.task import Ending
+from sublet.controllers.ledger.backends import Backends
+from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.demand import DemandReporter
+from sublet.controllers.ledger.early_events import EarlyEvents
+from sublet.controllers.ledger.external.backend import ExternalQueue
+from sublet.controllers.ledger.gangs.attempts import GangAttempts
+from sublet.controllers.ledger.gangs.barrier import GangBarrier
+from sublet.controllers.ledger.gangs.holds import HoldRequests
+from sublet.controllers.ledger.queue.attempts import TaskAttempts
+from sublet.controllers.ledger.queue.backend import SubletQueue
+from sublet.controllers.ledger.queue.dispatcher import Dispatcher
+from sublet.controllers.ledger.queue.jobs import JobPools
+from sublet.controllers.ledger.queue.task_queue import TaskQueue
+from sublet.controllers.ledger.requests import RequestHandler
+from sublet.controllers.ledger.rerouting import Rerouter
+from sublet.controllers.ledger.routing.router import PoolRouter
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore
 
 TASKS_PER_STEP = 5000
-"""Of a chore that can concern all tasks at once: expiring, rehoming or forgetting them."""
+"""How many tasks one step may expire, reroute or forget. Each of those can concern all tasks at once."""
 _NEXT_STEP_AFTER_S = 0.01
 
 
 class Ledger:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._shard = shard
-        self._clerk = Clerk(store)
-        self._book, self._cache = self._clerk.book, self._clerk.cache
-        self._desk = Desk(store, self._clerk, shard)
-        self._depths = Depths(store, self._clerk)
-        self._early = EarlyEvents(store, self._clerk)
-        self._begun = False
+        context = self._context = StepContext(shard)
+        tasks = self._tasks = TaskStore(store)
+        workers = self._workers = WorkerStore(store, context, tasks)
+        router = self._router = PoolRouter(store, context)
+        lifecycle = self._lifecycle = TaskLifecycle(context, tasks, router)
+        queue = TaskQueue(store, tasks)
+        backends = self._backends = Backends(context, tasks, queue.specs)
+        self._rerouter = Rerouter(store, context, tasks, lifecycle, router, backends)
+        gangs = self._gangs = GangAttempts(context, tasks, lifecycle, backends)
+        self._barrier = GangBarrier(context, tasks, lifecycle, workers, gangs, backends)
+        attempts = TaskAttempts(context, tasks, lifecycle, router, queue, self._rerouter)
+        jobs = JobPools(context, tasks, workers, queue, attempts)
+        dispatcher = Dispatcher(context, tasks, workers, queue, attempts, jobs, self._barrier, gangs)
+        backends.own = self._own = SubletQueue(
+            context, tasks, workers, queue, attempts, jobs, dispatcher, gangs
+        )
+        backends.external = self._external = ExternalQueue(store, context, tasks, lifecycle, router, workers)
+        self._requests = RequestHandler(
+            context, tasks, backends, self._own, HoldRequests(context, tasks, gangs)
+        )
+        self._reporter = DemandReporter(context, tasks, workers, backends, self._own, self._external)
+        self._early = EarlyEvents(store, context, tasks, router)
+        self._has_started = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        clerk, desk, book = self._clerk, self._desk, self._book
-        before = self._cache.policy if self._begun else None
-        clerk.now, changes = now, self._cache.read(inputs)
-        if changes.policy or changes.templates:
-            clerk.measure_slots()
-        if (
-            changes.policy
-            or changes.templates
-            or any(_has_changed(n, self._cache.nodes.get(name)) for name, n in changes.nodes.items())
-        ):
-            clerk.admission.forget()
+        context = self._context
+        context.now = now
+        old_policy = context.cache.policy if self._has_started else None
+        changes = context.cache.read(inputs)
+        full_plan = any(isinstance(each, PlanReport) and each.full for each in inputs)
+
+        # 1. Follow the policy, the pods and the scaler's plan.
+        self._router.follow(changes)
         if changes.policy:
-            self._follow_policy(before, changes)
-        book.forget_ended(now.watermark, TASKS_PER_STEP)
-        whole_plan = any(isinstance(each, PlanReport) and each.full for each in inputs)
-        stirred = desk.crew.follow(changes, everything=whole_plan)
-        desk.jobs.follow(changes, stirred, everything=whole_plan)
-        workers: Iterable[str] = changes.worker_pods if self._begun else self._begin()
-        desk.external.interruptions.follow(changes, self._shard)
-        for early in self._early.release(
-            now.watermark, policy_changed=changes.policy or bool(changes.templates)
-        ):
-            self._hear(early.event, early.at, early.cause)
-        for each in inputs:
-            if isinstance(each, TaskEventBatch):
-                for event, at, cause in each.events:
-                    if not self._early.keeps(event, at, cause):
-                        self._hear(event, at, cause)
-            elif isinstance(each, Requests):
-                for request in each.items:
-                    desk.ask(request)
-        desk.muster.follow(changes, stirred, everything=whole_plan)
+            self._follow_policy(old_policy, changes)
+        self._tasks.forget_ended(now.watermark, TASKS_PER_STEP)
+        self._workers.follow(changes, full_plan=full_plan)
+        self._own.jobs.follow(changes, full_plan=full_plan)
+        self._external.interruptions.follow(changes)
+        workers: Iterable[str] = changes.worker_pods if self._has_started else self._start()
+
+        # 2. Apply events and requests. A finish must count before the loss of its worker does.
+        self._read(inputs, changes)
+
+        # 3. End the attempts of lost workers, and then reroute, since that may leave more tasks waiting.
+        self._barrier.follow(changes, full_plan=full_plan)
         for worker in workers:
-            self._follow(worker, self._cache.worker_pods.get(worker))
-        # After the workers, since a pool that is gone leaves the tasks that it ran waiting too.
-        desk.rehoming.go_on(TASKS_PER_STEP)
-        self._keep_time(now.watermark, policy_changed=changes.policy)
-        replies = desk.attend(
-            [*changes.worker_pods, *book.changed_workers], [*changes.allocations, *changes.delays]
-        )
-        desk.external.lost_starts.review(
-            [*workers, *changes.worker_pods, *changes.departures], self._is_counted
-        )
-        outputs, clerk.outputs = clerk.outputs, []
-        full = changes.policy or any(isinstance(each, Resync) for each in inputs)
-        return [*outputs, *self._report(full), *replies]
+            self._follow_worker(worker)
+        self._rerouter.advance(TASKS_PER_STEP)
+
+        # 4. Act on the deadlines that have passed.
+        self._own.expire(now.watermark)
+        self._gangs.expire(now.watermark)
+        self._external.expire(now.watermark)
+        if changes.policy or (expiry := self._lifecycle.next_expiry) is None or expiry <= now.watermark:
+            self._expire_silent_tasks()
+
+        # 5. Hand out tasks, answer long polls and report.
+        self._own.dispatcher.dispatch([*changes.worker_pods, *self._tasks.changed_workers])
+        self._requests.answer_long_polls(changes)
+        self._external.lost_starts.review([*workers, *changes.worker_pods, *changes.departures])
+        self._reporter.report(full=changes.policy or any(isinstance(each, Resync) for each in inputs))
+        return context.take_outputs()
 
     def next_deadline(self) -> float | None:
-        desk = self._desk
         times = (
-            self._clerk.expiry_due if self._book.has_open_tasks else None,
-            None if desk.rehoming.is_done else self._clerk.now.time + _NEXT_STEP_AFTER_S,
-            self._depths.next_due(),
+            self._lifecycle.next_expiry if self._tasks.has_open_tasks else None,
+            None if self._rerouter.is_done else self._context.now.time + _NEXT_STEP_AFTER_S,
             self._early.next_due(),
-            desk.external.delays.next_due(),
-            desk.external.doubts.next_due(),
-            desk.external.lost_starts.next_due(),
-            desk.external.lost_finishes.next_due(),
-            desk.queue.next_due(),
-            desk.attempts.next_due(),
-            desk.jobs.next_due(),
-            desk.outcomes.next_due(),
+            self._gangs.next_due(),
+            *self._own.deadlines(),
+            *self._external.deadlines(),
         )
         return earliest(times)
 
-    def _hear(self, event: DemandEvent, at: float, cause: Cause) -> None:
+    def _start(self) -> list[str]:
+        """Return every stored worker, since any of them may have gone while the ledger was down."""
+        self._has_started = True
+        self._gangs.started_at = self._context.now.time
+        self._own.renew_all_leases()
+        stated = self._external.concurrency.stated
+        return [*self._tasks.running, *self._workers.identified, *self._external.unsure_workers, *stated]
+
+    def _follow_policy(self, old_policy: Policy | None, changes: CacheChanges) -> None:
+        self._rerouter.begin(old_policy)
+        self._external.follow_policy()
+        # The scaler may have read this policy first, so its earlier rows may name pools that are new here.
+        changes.seats = dict.fromkeys(self._context.cache.seats) | changes.seats
+        changes.departures = dict.fromkeys(self._context.cache.departures) | changes.departures
+
+    def _read(self, inputs: Sequence[Input], changes: CacheChanges) -> None:
+        for early in self._early.release(policy_changed=changes.policy or changes.templates):
+            self._apply(early.event, early.at, early.cause)
+        for each in inputs:
+            if isinstance(each, TaskEventBatch):
+                for event, at, cause in each.events:
+                    if not self._early.defer(event, at, cause):
+                        self._apply(event, at, cause)
+            elif isinstance(each, Requests):
+                for request in each.items:
+                    self._requests.handle(request)
+
+    def _apply(self, event: DemandEvent, at: float, cause: Cause) -> None:
         if isinstance(event, QueueDepth):
-            self._depths.hear(event, at, cause)
+            self._external.depths.update(event, at, cause)
         else:
-            self._desk.hear(event, at, cause)
+            self._backends.deliver(event, at, cause)
 
-    def _is_counted(self, pool: str) -> bool:
-        """Whether it is known how many of its tasks run, even if a `task-started` is lost."""
-        return self._cache.policy.uses_sublets_queue(tenant_of(pool)) or self._depths.says_how_many_run(pool)
-
-    def _follow_policy(self, before: Policy | None, changes: CacheChanges) -> None:
-        self._desk.rehoming.begin(before)
-        self._clerk.forget_former_tenants()
-        self._depths.follow_policy()
-        self._desk.external.follow_policy()
-        # The scaler may have had this policy first, and what it said made no sense here until now.
-        changes.seats = dict.fromkeys(self._cache.seats) | changes.seats
-        changes.departures = dict.fromkeys(self._cache.departures) | changes.departures
-
-    def _begin(self) -> list[str]:
-        """Return every worker that is known, since any may have gone while the ledger was down."""
-        self._begun = True
-        for running in self._book.running.values():
-            for key, task in running.items():
-                if key in self._desk.queue.orders and not task.is_placed:
-                    self._desk.attempts.renew(key)
-        external = self._desk.external
-        doubted = [*external.doubts.of, *external.lost_starts.suspects]
-        return [*self._book.running, *self._clerk.named, *doubted, *external.concurrency.stated]
-
-    def _follow(self, worker: str, worker_pod: WorkerPod | None) -> None:
-        desk, running = self._desk, self._book.running.get(worker, {})
+    def _follow_worker(self, worker: str) -> None:
+        worker_pod = self._context.cache.worker_pods.get(worker)
         if worker_pod is None or worker_pod.lost:
-            self._clerk.forget(worker)
-            desk.external.doubts.forget(worker)
-            desk.external.concurrency.forget(worker)
-            handed_back = desk.dispatch.hand_backs.take(worker, self._clerk.now.time)
-            if worker_pod and worker_pod.pod.passed_storage_limit:
-                self._passed_storage_limit(worker_pod, [*running, *handed_back])
-            for key in list(self._book.running.get(worker, ())):
-                if key in desk.queue.orders:
-                    desk.dispatch.end(key, End("evicted", "WorkerGone", "Its worker is gone."))
-                else:
-                    desk.external.lost_its_worker(key, Cause(f"gone:{worker}"))
-        elif running and worker_pod.is_worker:
-            if worker_pod.allocation is None:
-                desk.external.catch_up(
-                    worker, worker_pod, [key for key in running if key not in desk.queue.orders]
-                )
-            if (oom_at := worker_pod.pod.oom_at) is not None and worker_pod.pod.job is None:
-                self._killed_for_memory([key for key, task in running.items() if task.at < oom_at + 1])
+            self._workers.forget(worker)
+            self._external.forget_worker(worker)
+            self._own.forget_worker(worker, worker_pod)
+            for key in list(self._tasks.running.get(worker, ())):
+                self._backends.of_task(key).worker_lost(key, worker)
+        elif (running := self._tasks.running.get(worker)) and worker_pod.is_worker:
+            external = [key for key in running if self._backends.of_task(key) is self._external]
+            self._external.follow_worker(worker, worker_pod, external)
+            self._own.follow_worker(worker, worker_pod)
 
-    def _passed_storage_limit(self, worker_pod: WorkerPod, keys: list[str]) -> None:
-        """A task that was handed back may have begun another attempt, which then fails instead."""
-        own = [key for key in dict.fromkeys(keys) if key in self._desk.queue.orders]
-        end = end_of_pod(worker_pod.pod)._replace(shared=len(own) > 1)
-        for key in own:
-            if self._book.tasks[key].is_placed:
-                self._desk.outcomes.end(key, end)
+    def _expire_silent_tasks(self) -> None:
+        for key in self._lifecycle.silent_tasks(TASKS_PER_STEP, _NEXT_STEP_AFTER_S):
+            if (backend := self._backends.of_task(key)).may_expire(key):
+                self._lifecycle.expire(key)
+                backend.sync(key)
             else:
-                self._desk.dispatch.end(key, end)
-
-    def _killed_for_memory(self, keys: list[str]) -> None:
-        """Kubernetes rounds the time of a kill down to the second."""
-        for key in keys:
-            if key in self._desk.queue.orders:
-                end = End("oom", "OutOfMemory", "Its worker was killed for memory.", shared=len(keys) > 1)
-                self._desk.dispatch.end(key, end)
-
-    def _keep_time(self, heard: float, *, policy_changed: bool) -> None:
-        clerk, desk = self._clerk, self._desk
-        while overdue := desk.attempts.overdue(heard):
-            desk.dispatch.end(*overdue)
-        desk.outcomes.keep_time(heard)
-        desk.queue.wake(heard)
-        self._depths.expire(heard)
-        desk.external.delays.expire(heard)
-        desk.external.doubts.expire(heard)
-        desk.external.lost_finishes.expire(heard)
-        if policy_changed or clerk.expiry_due is None or clerk.expiry_due <= heard:
-            clerk.expiry_due = self._expire_silent(heard)
-
-    def _expire_silent(self, heard: float) -> float | None:
-        """Returns when to look again."""
-        clerk, book, times, left = self._clerk, self._book, [], TASKS_PER_STEP
-        for tenant in book.tenants:
-            while (key := book.quietest(tenant)) is not None:
-                if (time := clerk.expiry_of(key, book.tasks[key])) > heard:
-                    times.append(time)
-                    break
-                if not left:
-                    return clerk.now.time + _NEXT_STEP_AFTER_S
-                self._expire(key)
-                left -= 1
-        return min(times, default=None)
-
-    def _expire(self, key: str) -> None:
-        """In Sublet's own queue no news is lost, but a task that no worker comes for must end some time."""
-        clerk, queue, task, cause = (
-            self._clerk,
-            self._desk.queue,
-            self._book.take(key),
-            Cause(f"expiry:{key}"),
-        )
-        pool = task.pool or ""
-        line_moves = task.state == "running" or self._book.under_way[pool] > 0
-        if not (key in queue.orders and line_moves):
-            silence = format_duration(clerk.terms_of(key).task_expiry)
-            message = f"Nothing was heard of it for {silence}."
-            if delay := self._cache.delays.get(key):
-                message = f"It has waited for {silence}. {delay.message}"
-            clerk.end(key, task, Ending("expired", "Silent", message), cause)
-            if key in queue.orders:
-                queue.remove(key)
-                self._desk.jobs.release([key])
-        clerk.put(key, task, cause)
-
-    def _report(self, full: bool) -> list[DemandReport]:
-        book, desk, cache = self._book, self._desk, self._cache
-        pools, workers, seats = book.changed_pools, book.changed_workers, desk.jobs.changed
-        interruptions, gangs = desk.external.interruptions.take(full=full), self._clerk.register.changed
-        if not (full or pools or workers or seats or gangs or desk.queue.rested or interruptions):
-            return []
-        book.changed_pools, book.changed_workers, desk.jobs.changed = {}, {}, {}
-        if full:
-            pools = {pool.key: None for pool in cache.policy.pools if self._shard.has(pool.spec.tenant)}
-            spent = [
-                key
-                for key in cache.worker_pods
-                if desk.jobs.is_spent(key) and self._shard.has(tenant_of(key))
-            ]
-            unsure = [*desk.external.doubts.of, *desk.external.lost_starts.suspects]
-            workers = dict.fromkeys(
-                [*book.running, *self._clerk.named, *desk.crew.departures, *spent, *unsure]
-            )
-            seats = dict.fromkeys(desk.jobs.task_at)
-        report = DemandReport(self._shard.number, full, interruptions=interruptions)
-        report.demand = {pool: self._demand(pool) for pool in pools}
-        report.activity = {worker: book.activity_of(worker) or self._idle(worker) for worker in workers}
-        report.job_tasks = {seat: desk.jobs.assignment(seat) for seat in seats}
-        add_gangs(report, self._clerk, desk.queue)
-        return [report]
-
-    def _demand(self, pool: str) -> Demand:
-        book, external, policy = self._book, self._desk.external, self._cache.policy
-        blind = external.is_blind(pool) and not policy.uses_sublets_queue(tenant_of(pool))
-        counted = self._depths.tasks_of(pool)
-        if counted is not None:
-            # Starts that were reported once say nothing of tasks that only the count knows of.
-            blind |= book.open[pool] - book.waiting[pool] < max(1, self._depths.of[pool].running or 0)
-        elif 0 < book.set_aside[pool] == book.open[pool] and (known := policy.pool_keyed.get(pool)):
-            # Workers that drain lose nothing by being asked to finish, so they need not be taken for idle.
-            blind &= known.spec.drains_on_sigterm
-        tasks, waiting = counted or (book.open[pool], book.waiting[pool])
-        return Demand(
-            tasks,
-            blind,
-            self._clerk.causes.get(pool) or Cause(f"policy:{pool}"),
-            waiting + book.unplaced[pool],
-            self._clerk.typical_s.get(pool, 0),
-            self._depths.uncertainty_of(pool) or external.lost_starts.uncertainty_of(pool),
-        )
-
-    def _idle(self, worker: str) -> Activity | None:
-        """Of a worker that runs none of the book's tasks."""
-        desk = self._desk
-        if (worker in desk.crew.departures and desk.crew.is_retired(worker)) or desk.jobs.is_spent(worker):
-            return Activity(retired=True)
-        if worker in desk.external.doubts.of:
-            return desk.external.doubts.activity_of(worker)
-        if worker in desk.external.lost_starts.suspects:
-            return Activity(unsure=True, passed_over=worker in desk.external.lost_starts.passed_over)
-        return Activity() if worker in self._clerk.named else None
-
-
-def _has_changed(before: Node | None, node: Node | None) -> bool:
-    """In anything that makes a placement possible. A lock does not."""
-
-    def essence(node: Node | None) -> object:
-        return node and (node.allocatable, node.labels, [t for t in node.taints if t.key not in OWN_TAINTS])
-
-    return essence(before) != essence(node)
+                self._lifecycle.save(key, self._tasks.take(key), Cause(f"expiry:{key}"))

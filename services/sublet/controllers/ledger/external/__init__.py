@@ -1,0 +1,7 @@
+"""Follows an application's own queue through its events. The ledger counts these tasks and never retries one.
+
+`backend` is the entry point. `depths` serves applications that report only the length of their queue, and
+`delays` holds tasks that are not due. The other modules keep a busy worker from looking idle when events are
+late (`unconfirmed`) or lost (`lost_starts`, `lost_finishes`), or tell the scaler that one did
+(`interruptions`).
+"""

@@ -1,0 +1,64 @@
+"""Ends a task whose `task-finished` was lost: its single-slot worker has since started another task.
+
+A start often overtakes the previous finish, so the superseded task is ended only after `IN_TRANSIT_S`.
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from sublet.api.envelope import Cause
+from sublet.api.events import CLOCK_SKEW_S
+from sublet.controllers.framework.controller import IN_TRANSIT_S
+from sublet.controllers.framework.keys import worker_key
+from sublet.controllers.framework.timers import Timers
+from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.external.concurrency import ObservedConcurrency
+from sublet.controllers.ledger.tasks.endings import SUPERSEDED
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
+from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.store import TaskStore
+
+_HANDOVER_S = 2
+"""A finish that is dated this soon after the next start may only have been written late."""
+
+
+@dataclass
+class LostFinishes:
+    _context: StepContext
+    _tasks: TaskStore
+    _lifecycle: TaskLifecycle
+    _concurrency: ObservedConcurrency
+
+    def __post_init__(self) -> None:
+        self.timers: Timers[str] = Timers(fifo=True)
+        for key, task in (each for tasks in self._tasks.running.values() for each in tasks.items()):
+            if task.superseded_at is not None:
+                self.timers.set(key, task.superseded_at + IN_TRANSIT_S)
+
+    def started(self, worker: str) -> None:
+        running = self._tasks.running.get(worker, {})
+        if len(running) < 2 or self._concurrency.of(worker) != 1:
+            return
+        (key, task), (_, later) = sorted(islice(reversed(running.items()), 2), key=lambda each: each[1].at)
+        if task.at < later.at and task.superseded_at is None and not task.is_gang:
+            task.superseded_at = self._context.now.time
+            task.next_start_at = later.last_event_from(later.worker)
+            self._tasks.records[key] = task
+            self.timers.set(key, task.superseded_at + IN_TRANSIT_S)
+
+    def finished(self, key: str, task: TaskRecord, worker: str | None, at: float) -> None:
+        """Detect a worker that ran two tasks at once. Call this before the finish is applied."""
+        self.timers.cancel(key)
+        if task.next_start_at is not None and worker == task.worker:
+            overlapped = at > task.next_start_at + _HANDOVER_S  # Both timestamps are by the worker's clock.
+        else:
+            overlapped = task.is_superseded and at > task.last_seen + CLOCK_SKEW_S
+        if overlapped and task.pool is not None:
+            self._concurrency.note_overlap(task.pool)
+
+    def expire(self, key: str) -> None:
+        task = self._tasks.records.get(key)
+        if task is None or task.state != "running" or task.superseded_at is None:
+            return
+        if self._concurrency.of(worker := worker_key(key, task.worker or "")) == 1:
+            self._lifecycle.close(key, SUPERSEDED, Cause(f"superseded:{worker}"))

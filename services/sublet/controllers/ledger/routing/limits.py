@@ -1,0 +1,100 @@
+"""Checks whether a placement can ever be met, however long its task waits."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sublet.api.events import Placement
+from sublet.api.policy import GridSpec, Pool, TenantSpec
+from sublet.api.selection import select_error
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.constraints import ZONE
+from sublet.controllers.framework.resources import ONE, Resources, thousandths
+
+MOST_WORKERS = 1000
+
+
+class Infeasible(NamedTuple):
+    reason: str
+    message: str
+
+
+def check_fields(placement: Placement, grid: GridSpec) -> Infeasible | None:
+    if placement.bare and not placement.exclusive:
+        return Infeasible("BadPlacement", "A bare placement holds nodes, so it must be exclusive.")
+    if placement.drain_timeout is not None and not placement.exclusive:
+        return Infeasible("BadPlacement", "Only an exclusive task drains nodes, and can have a drainTimeout.")
+    if placement.count > MOST_WORKERS:
+        return Infeasible(
+            "TooManyWorkers", f"The count is {placement.count:,}, and the limit is {MOST_WORKERS:,}."
+        )
+    if placement.select is not None and (fault := select_error(placement.select)):
+        return Infeasible("BadSelect", f"The select expression cannot be used: {fault.rstrip('.')}.")
+    if grid.elastic and placement != Placement(count=placement.count):
+        message = "Sublet chooses no nodes in an elastic grid, so a placement there can have only a count."
+        return Infeasible("ElasticGrid", message)
+    return None
+
+
+def check_pool(placement: Placement, pool: Pool) -> Infeasible | None:
+    most = pool.spec.max_replicas
+    if placement.bare or most is None or placement.count <= most:
+        return None
+    message = f"The count is {placement.count:,}, and the maxReplicas of Pool {pool.name} is {most:,}."
+    return Infeasible("TooManyWorkers", message)
+
+
+def check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Infeasible | None:
+    """With no suitable node there is nothing to check against, so the task waits until one appears."""
+    if not nodes:
+        return None
+    apart = placement.hosts is not None and placement.topology != "SingleHost"
+    capacity: Counter[str] = Counter()
+    for node in nodes:
+        workers = placement.count if placement.bare else _workers_on(node, worker)
+        region = {"SingleHost": node.name, "SameZone": node.labels.get(ZONE, "")}.get(placement.topology, "")
+        capacity[region] += min(workers, 1) if apart else workers
+    if (most := max(capacity.values())) >= placement.count:
+        return None
+    needs = f"The task needs {placement.count:,} {'hosts' if apart else 'workers'}"
+    if placement.topology in ("SingleHost", "SameZone"):
+        kind = "node" if placement.topology == "SingleHost" else "zone"
+        message = f"{needs} in one {kind}, and no {kind} has room for more than {most:,}, even when empty."
+        return Infeasible("ImpossibleTopology", message)
+    if apart:
+        return Infeasible("ImpossibleTopology", f"{needs}, and the nodes that suit it number {most:,}.")
+    return Infeasible("TooFewNodes", f"{needs}, and its nodes have room for {most:,}, even when empty.")
+
+
+def least_resources(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Resources:
+    """The least that the placement can be charged. A hold is charged for whole nodes."""
+    workers = {} if placement.bare else {name: amount * placement.count for name, amount in worker.items()}
+    if not (placement.exclusive and nodes):
+        return workers
+    return workers | {
+        name: max(
+            workers.get(name, 0),
+            sum(heapq.nsmallest(placement.hosts or 1, (node.allocatable.get(name, 0) for node in nodes))),
+        )
+        for name in nodes[0].allocatable
+    }
+
+
+def check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Infeasible | None:
+    reserved = tenant.reserved_at_most
+    allowed = {name: reserved.get(name, 0) + amount for name, amount in tenant.borrow_limit.items()}
+    for reason, bound, amounts in (
+        ("AboveCapacity", "the grid's capacity is", grid.capacity),
+        ("AboveBorrowLimit", "its tenant's reservation and borrowLimit come to", allowed),
+    ):
+        for name, most in thousandths(amounts).items():
+            if (amount := taken.get(name, 0)) > most:
+                return Infeasible(
+                    reason, f"The task takes {amount / ONE:.15g} {name}, and {bound} {most / ONE:.15g}."
+                )
+    return None
+
+
+def _workers_on(node: Node, worker: Resources) -> int:
+    return min((node.whole(name) // each for name, each in worker.items() if each), default=MOST_WORKERS)
