@@ -51,13 +51,15 @@ class FaultInjection:
             self._patch.setattr(owner, name, value)
 
     def wrap(self, owner, name, wrapper):
-        sound = getattr(owner, name)
-        self.replace(owner, name, lambda *arguments: wrapper(sound, *arguments))
+        original = getattr(owner, name)
+        self.replace(owner, name, lambda *arguments: wrapper(original, *arguments))
 
     def garble(self, service, change):
         """The service puts out what `change` makes of each of its outputs."""
-        core = self.grid.engine.controllers[service]
-        self.wrap(core, "step", lambda step, *given: [new for old in step(*given) for new in change(old)])
+        controller = self.grid.engine.controllers[service]
+        self.wrap(
+            controller, "step", lambda step, *given: [new for old in step(*given) for new in change(old)]
+        )
 
     def misread(self, *tenants, **grid):
         """The observer tells the other services of this policy, and not of the true one."""
@@ -146,8 +148,10 @@ def the_scaler_ignores_that_pods_fail(injection):
     def without_failures(output):
         if not isinstance(output, ClusterReport):
             return [output]
-        members = {k: m and replace(m, pod=replace(m.pod, failure=None)) for k, m in output.members.items()}
-        return [replace(output, members=members)]
+        worker_pods = {
+            k: m and replace(m, pod=replace(m.pod, failure=None)) for k, m in output.worker_pods.items()
+        }
+        return [replace(output, worker_pods=worker_pods)]
 
     grid = injection.scenario(tenant("a", reserved=0), tenant("b", reserved=4), capacity=4)
     injection.garble("observer", without_failures)
@@ -220,8 +224,10 @@ def the_scaler_ignores_that_pods_grow(injection):
     def shrunk(output):
         if not isinstance(output, ClusterReport):
             return [output]
-        members = {k: m and replace(m, pod=replace(m.pod, requests=one)) for k, m in output.members.items()}
-        return [replace(output, members=members, shapes={})]
+        worker_pods = {
+            k: m and replace(m, pod=replace(m.pod, requests=one)) for k, m in output.worker_pods.items()
+        }
+        return [replace(output, worker_pods=worker_pods, shapes={})]
 
     grid = injection.scenario(tenant("a", reserved=4), capacity=4, nodes=[node("big", 8)])
     one = grid.cluster.deployments["default/a"].requests
@@ -232,9 +238,9 @@ def the_scaler_ignores_that_pods_grow(injection):
 
 @caught_as(Rule.BUSY, "worker-changed")
 def the_actuator_takes_a_notice_for_an_eviction(injection):
-    def hasty(send_off, self, key, member, departure, now):
+    def hasty(send_off, self, key, worker_pod, departure, now):
         stage = Stage.EVICTED if departure.stage.is_noticed else departure.stage
-        return send_off(self, key, member, replace(departure, stage=stage), now)
+        return send_off(self, key, worker_pod, replace(departure, stage=stage), now)
 
     injection.wrap(DepartureReconciler, "_call_for_departure", hasty)
     injection.reclaim()
@@ -243,7 +249,7 @@ def the_actuator_takes_a_notice_for_an_eviction(injection):
 @caught_as(Rule.BUSY, "replica-change")
 def the_ledger_calls_every_worker_idle(injection):
     grid = injection.lend()
-    injection.garble("ledger", lambda o: [replace(o, workers={}) if isinstance(o, DemandReport) else o])
+    injection.garble("ledger", lambda o: [replace(o, activity={}) if isinstance(o, DemandReport) else o])
     grid.submit("a", seconds=[1000, 10]).run(until=20).submit("b", 4).run(until=500)
 
 
