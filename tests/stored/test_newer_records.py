@@ -9,7 +9,7 @@ from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.runtime import wire
 from sublet.runtime.framing import FormatError, Frame, pack
 from sublet.runtime.journal import Journal
-from sublet.runtime.term.startup import publisher
+from sublet.runtime.term import publisher
 from sublet.runtime.topics import ensure_topics
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World

@@ -15,7 +15,7 @@ from sublet.controllers.framework.controller import Shard
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.term.inbox import Inbox
-from sublet.runtime.term.startup import listener
+from sublet.runtime.term import listener
 from sublet.runtime.topics import Topics
 
 

@@ -2,7 +2,7 @@ from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.context import RuntimeContext
-from sublet.runtime.term.startup import publisher
+from sublet.runtime.term import publisher
 from sublet.runtime.topics import Topics
 
 
