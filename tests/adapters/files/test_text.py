@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sublet.adapters.files.text import read_lines
+from sublet.adapters.files.formats.text import read_lines
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

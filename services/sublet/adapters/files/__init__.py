@@ -1,1 +1,5 @@
-"""Every reader of a file that people write. What is wrong with one comes out as a `BadInputError`."""
+"""Readers for the files that users write. Each reports what is wrong, and where, as a `BadInputError`.
+
+`policy`, `cluster`, `events`, `tasks`, `workload` and `arrivals` each read one kind of file. They build on
+`formats`, which knows YAML, CSV and JSON lines, but nothing of what a file is about.
+"""

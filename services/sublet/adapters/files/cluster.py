@@ -1,12 +1,12 @@
-"""The nodes of a simulated cluster, as `--cluster` describes them."""
+"""Reads the file of `--cluster`, which describes the node groups of a simulated cluster."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from sublet.adapters.files.documents import read_documents
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
+from sublet.adapters.files.formats.yaml_documents import read_documents
 from sublet.api.policy import Amounts
 from sublet.api.policy.base import Count, ObjectName, Spec
 from sublet.api.units import Duration, Name
@@ -23,17 +23,17 @@ class NodeGroup(Spec):
 
     name: ObjectName
     min: Count = 0
-    """How many are up from the start."""
+    """How many nodes are up from the start."""
     max: Count
     startup: Duration = 0
     """How long a new node takes to become Ready."""
     empty_for: Duration = 60
-    """How long a node above `min` stays once it has no pod."""
+    """How long an empty node is kept while the group has more than `min`."""
     allocatable: Annotated[Amounts, Field(min_length=1)]
     labels: dict[str, str] = Field(default_factory=dict)
     taints: tuple[NodeTaint, ...] = ()
     values: Annotated[dict[Name, FiniteFloat], Field(max_length=100)] = Field(default_factory=dict)
-    """What each node reports in `node-metric`, for a task's `select`."""
+    """The custom measurements that each node reports in `node-metric`, for a task's `select`."""
 
     @model_validator(mode="after")
     def _minimum_within_maximum(self) -> Self:

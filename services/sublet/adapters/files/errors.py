@@ -1,11 +1,14 @@
-"""How a reader says what is wrong with a file, and where."""
+"""How a reader reports what is wrong with a file, and on which line."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 _MOST_PROBLEMS = 20
+
+Refuse = Callable[[int, str], None]
+"""Reports a problem on a line of the file that is being read. Reading then continues."""
 
 
 class Problem(NamedTuple):
@@ -19,7 +22,7 @@ class Problem(NamedTuple):
 
 
 class BadInputError(Exception):
-    """A file cannot be used. The text is one line for each problem."""
+    """A file cannot be used. The message has one line for each problem."""
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__(*problems)
@@ -33,7 +36,7 @@ class BadInputError(Exception):
 
 
 class Problems:
-    """Collects problems, so that one run shows many. Raises them when its block ends, or at the cap."""
+    """Collects problems, so that one run shows many. It raises when its block ends, or at the limit."""
 
     def __init__(self) -> None:
         self._found: list[Problem] = []
@@ -45,7 +48,7 @@ class Problems:
 
     @contextmanager
     def collected(self) -> Iterator[None]:
-        """Note what this block raises, and go on after it."""
+        """Record the problems that this block raises, and continue after the block."""
         try:
             yield
         except BadInputError as error:

@@ -1,28 +1,23 @@
-"""Event files: structured CloudEvents, one a line, as `sublet simulate --events` writes them."""
+"""Reads event files: structured CloudEvents, one a line, as `sublet simulate --events` writes them."""
 
 from collections.abc import Iterator
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
 from sublet.adapters.files.errors import Problems
-from sublet.adapters.files.records import NOT_ONE_A_LINE, opens_a_document, records_in
-from sublet.adapters.files.text import read_lines
-from sublet.api.envelope import Envelope, UnreadableError, decode
+from sublet.adapters.files.formats.json_lines import parse_records
+from sublet.adapters.files.formats.text import read_lines
+from sublet.api.envelope import Envelope, decode
 
 
 def read_events(path: Path) -> list[Envelope]:
-    """The events by time. Those of one instant keep the file's order."""
+    """The events sorted by time. Events with the same time keep the file's order."""
     return sorted(events_in(path), key=attrgetter("time"))
 
 
 def events_in(path: Path) -> Iterator[Envelope]:
-    """In the file's order. What is wrong with it is raised at its end."""
+    """The events in the file's order. Problems are raised after the last one."""
     with Problems() as problems:
-        for line, text in records_in(read_lines(path)):
-            if opens_a_document(text):
-                problems.add(path, line, NOT_ONE_A_LINE)
-                break
-            try:
-                yield decode(text.encode(), id=f"line-{line}")
-            except UnreadableError as error:
-                problems.add(path, line, str(error))
+        refuse = partial(problems.add, path)
+        yield from parse_records(read_lines(path), lambda line, text: decode(text, id=f"line-{line}"), refuse)

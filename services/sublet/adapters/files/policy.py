@@ -1,11 +1,11 @@
-"""Policy files: the YAML that `kubectl apply` takes and `kubectl get` prints."""
+"""Reads policy files: the YAML that `kubectl apply` takes and `kubectl get` prints."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import get_args
 
-from sublet.adapters.files.documents import Document, read_documents
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
+from sublet.adapters.files.formats.yaml_documents import YamlDocument, read_documents
 from sublet.api.policy import API_VERSION, Conflict, Object, Policy
 from sublet.api.policy.conflicts import conflicts_in
 from sublet.api.units import quoted
@@ -21,11 +21,11 @@ _GROUP = API_VERSION.partition("/")[0]
 def read_policy(*paths: Path, check: Callable[[Policy], Iterable[Conflict]] | None = None) -> Policy:
     """The policy that the files make up together.
 
-    `check` adds a command's own demands. It is only ever given a policy that is sound otherwise.
+    `check` adds a command's own requirements. It is called only if the policy is otherwise valid.
     """
-    found: list[tuple[Object, Document]] = []
+    found: list[tuple[Object, YamlDocument]] = []
     with Problems() as problems:
-        for document in _unlisted(_documents_in(paths, problems)):
+        for document in _expand_lists(_documents_in(paths, problems)):
             with problems.collected():
                 if model := _model_for(document):
                     found.append((document.read_as(model, f"{_title(document)}: "), document))
@@ -47,24 +47,25 @@ def read_policy(*paths: Path, check: Callable[[Policy], Iterable[Conflict]] | No
     return policy
 
 
-def _documents_in(paths: Iterable[Path], problems: Problems) -> Iterator[Document]:
+def _documents_in(paths: Iterable[Path], problems: Problems) -> Iterator[YamlDocument]:
     for path in paths:
         with problems.collected():
             yield from read_documents(path)
 
 
-def _unlisted(documents: Iterable[Document]) -> Iterator[Document]:
+def _expand_lists(documents: Iterable[YamlDocument]) -> Iterator[YamlDocument]:
     """The documents, with each `List` replaced by its items."""
     for document in documents:
         match document.value:
             case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
-                yield from _unlisted(document.part("items", index) for index in range(len(items)))
+                yield from _expand_lists(document.part("items", index) for index in range(len(items)))
             case _:
                 yield document
 
 
-def _model_for(document: Document) -> type[Object] | None:
-    """`None` for someone else's object. One that was meant for Sublet must never be skipped for a typo."""
+def _model_for(document: YamlDocument) -> type[Object] | None:
+    """None for another project's object. An object of Sublet's with a typo is an error, and is not
+    skipped."""
     if not isinstance(document.value, dict):
         message = f"Expected an object with apiVersion and kind, not {quoted(document.value)}."
         raise BadInputError(document.problem((), message))
@@ -95,7 +96,7 @@ def _is_meant_for_sublet(version: str, kind: str) -> bool:
     return "." not in group and closest(kind, _MODEL_OF_KIND, likeness=0.8) is not None
 
 
-def _title(document: Document) -> str:
+def _title(document: YamlDocument) -> str:
     match document.value:
         case {"kind": kind, "metadata": {"name": str(name)}} if name:
             return f"{quoted(kind)[1:-1]} {quoted(name)[1:-1]}"

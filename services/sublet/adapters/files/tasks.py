@@ -1,26 +1,24 @@
-"""Tasks for `sublet submit`, as JSON lines or CSV. They will really run, so no field is ignored."""
+"""Reads the tasks of `sublet submit --file`. They will really run, so an unknown field is an error."""
 
 import csv
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from sublet.adapters.files.cells import parse_memory
-from sublet.adapters.files.errors import BadInputError, Problem, Problems
-from sublet.adapters.files.headers import possible_headers
-from sublet.adapters.files.notation import Notation
-from sublet.adapters.files.records import NOT_ONE_A_LINE, opens_a_document, records_in
-from sublet.adapters.files.text import read_lines
-from sublet.adapters.files.workload import json_lines
-from sublet.api.envelope import UnreadableError, parse_object, validate
+from sublet.adapters.files.errors import BadInputError, Problem, Problems, Refuse
+from sublet.adapters.files.fields import parse_memory
+from sublet.adapters.files.formats.csv_table import possible_headers
+from sublet.adapters.files.formats.json_lines import is_json_lines, objects_in
+from sublet.adapters.files.formats.spreadsheet_notation import Notation
+from sublet.adapters.files.formats.text import read_lines
+from sublet.api.envelope import UnreadableError, validate
 from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.gateway import why_too_large
 from sublet.api.units import quoted
 from sublet.api.validation import closest, did_you_mean
 
 Row = dict[str, Any]
-Refuse = Callable[[int, str], None]
 
 _RESOURCES = ("cpu", "memory")
 _PLACEMENT = ("select", "count", "topology", "exclusive", "drainTimeout")
@@ -30,14 +28,16 @@ _FIELDS = (
     *_RESOURCES,
     *_PLACEMENT,
 )
-_FIELD_SPELT = {field.lower(): field for field in _FIELDS} | {"id": "task"}
+_FIELD_BY_SPELLING = {field.lower(): field for field in _FIELDS} | {"id": "task"}
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_tasks(path: Path, defaults: Mapping[str, Any]) -> list[TaskSubmitted]:
-    """In the file's order. The content tells the format, so a pipe serves as well as a file."""
-    lines, tasks, line_of = read_lines(path), [], dict[tuple[str, str], int]()
-    read = _json_rows if json_lines.recognises(lines) or ".jsonl" in path.suffixes else _table_rows
+    """The tasks in the file's order. The format, JSON lines or CSV, is detected, so a pipe works too."""
+    lines = read_lines(path)
+    tasks = []
+    line_of: dict[tuple[str, str], int] = {}
+    read = _json_rows if is_json_lines(path, lines) else _table_rows
     with Problems() as problems:
         for line, row in read(lines, lambda line, message: problems.add(path, line, message)):
             try:
@@ -52,7 +52,7 @@ def read_tasks(path: Path, defaults: Mapping[str, Any]) -> list[TaskSubmitted]:
 
 
 def task_from(row: Mapping[str, Any], defaults: Mapping[str, Any]) -> TaskSubmitted:
-    """From the event's fields. Those of `requests` and `placement` may stand alone. Raises `ValueError`."""
+    """Build a task, or raise `ValueError`. Fields of `requests` and `placement` may be at the top level."""
     fields = {"task": uuid4().hex, **defaults, **row}
     if isinstance(requests := row.get("requests", {}), dict):
         fields["requests"] = _among(_RESOURCES, defaults) | requests | _among(_RESOURCES, row)
@@ -61,18 +61,18 @@ def task_from(row: Mapping[str, Any], defaults: Mapping[str, Any]) -> TaskSubmit
         fields["placement"] = placement or None
     try:
         task = validate(TaskSubmitted, fields)
-        complaint = why_too_large("payload", task.payload)
+        message = why_too_large("payload", task.payload)
     except UnreadableError as error:
         raise ValueError(str(error)) from None
     except TypeError as error:
         raise ValueError(f"payload cannot be written as JSON: {error}.") from None
-    if complaint:
-        raise ValueError(complaint)
+    if message:
+        raise ValueError(message)
     try:
         parse_memory((fields["requests"] or {}).get("memory", 0))
     except ValueError as error:
         raise ValueError(f"memory: {error}.") from None
-    # Columns that only say "one worker, not exclusive" are no wish for a worker of the task's own.
+    # Columns that only say "one worker, not exclusive" do not ask for a dedicated worker.
     is_ordinary = "placement" not in row and task.placement == Placement()
     return task.model_copy(update={"placement": None}) if is_ordinary else task
 
@@ -90,10 +90,10 @@ def _placement_from(written: Row) -> Row:
 
 
 def _field_for(written: str) -> str | None:
-    return _FIELD_SPELT.get("".join(filter(str.isalnum, written)).lower())
+    return _FIELD_BY_SPELLING.get("".join(filter(str.isalnum, written)).lower())
 
 
-def _complaints_about(names: list[str]) -> Iterator[str]:
+def _errors_in(names: list[str]) -> Iterator[str]:
     fields = [_field_for(name) for name in names]
     for index, (name, field) in enumerate(zip(names, fields, strict=True)):
         if field is None:
@@ -104,17 +104,9 @@ def _complaints_about(names: list[str]) -> Iterator[str]:
 
 
 def _json_rows(lines: list[str], refuse: Refuse) -> Iterator[tuple[int, Row]]:
-    for line, text in records_in(lines):
-        if opens_a_document(text):
-            refuse(line, NOT_ONE_A_LINE)
-            return
-        try:
-            row = parse_object(text.encode())
-        except UnreadableError as error:
-            refuse(line, str(error))
-            continue
-        if complaint := next(_complaints_about(list(row)), None):
-            refuse(line, complaint)
+    for line, row in objects_in(lines, refuse):
+        if message := next(_errors_in(list(row)), None):
+            refuse(line, message)
         else:
             yield line, {_field_for(name) or name: value for name, value in row.items() if value is not None}
 
@@ -126,15 +118,15 @@ def _table_rows(lines: list[str], refuse: Refuse) -> Iterator[tuple[int, Row]]:
         default=(1, ",", []),
     )
     fields = [_field_for(name) for name in header]
-    complaints = list(_complaints_about([name for name in header if name]))
-    if complaints or not any(fields):
-        for complaint in complaints if any(fields) else ["There is no header, such as task,tenant,payload."]:
-            refuse(start, complaint)
+    errors = list(_errors_in([name for name in header if name]))
+    if errors or not any(fields):
+        for message in errors if any(fields) else ["There is no header, such as task,tenant,payload."]:
+            refuse(start, message)
         return
     rows = []
     for line, cells in _cells(lines, start, delimiter, refuse):
         if [_field_for(cell) for cell in cells] == fields and sum(map(bool, fields)) > 1:
-            continue  # The header again, as in files that were joined.
+            continue  # The header is repeated, as happens when files are concatenated.
         filled = {index: cell for index, cell in enumerate(cells) if cell.strip()}
         if any(index >= len(fields) or fields[index] is None for index in filled):
             refuse(

@@ -77,8 +77,8 @@ def audit(
 
 
 def _line_of(path: Path, index: int) -> int:
-    from sublet.adapters.files.records import records_in
-    from sublet.adapters.files.text import read_lines
+    from sublet.adapters.files.formats.json_lines import records_in
+    from sublet.adapters.files.formats.text import read_lines
 
     # A pipe cannot be read again, and what Sublet writes into one has an event on every line.
     with reading_files():

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import starmap
 
-from sublet.adapters.files.arrivals import Arrival, History
+from sublet.adapters.files.arrivals import Arrival, ArrivalHistory
 from sublet.simulation.estimate.model import Estimate, EstimateOptions
 from sublet.simulation.estimate.trial import run_trial
 
@@ -32,7 +32,7 @@ def _format_amount(resource: str, amount: float) -> str:
     return f"memory={amount / 2**30:g}Gi" if resource == "memory" else f"{resource}={amount:g}"
 
 
-def run_trials(history: History, options: EstimateOptions, most_spare_nodes: int) -> Estimate:
+def run_trials(history: ArrivalHistory, options: EstimateOptions, most_spare_nodes: int) -> Estimate:
     arrivals = history.arrivals
     settings = [*((spare_nodes, 0) for spare_nodes in range(most_spare_nodes + 1)), (0, 1)]
     trial = partial(run_trial, arrivals, options)

@@ -1,9 +1,9 @@
-"""Pods that were asked for in the past."""
+"""What the readers of past arrivals return."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sublet.adapters.files.cells import parse_memory
+from sublet.adapters.files.fields import parse_memory
 from sublet.api.units import quoted
 
 _LEAST_MEMORY_BYTES = 10**6
@@ -12,19 +12,19 @@ _LEAST_MEMORY_BYTES = 10**6
 class Arrival(NamedTuple):
     time: float
     duration: float
-    """From ready until gone."""
+    """The seconds from the pod being ready until it was gone."""
     requests: Mapping[str, float]
     line: int
 
 
-class History(NamedTuple):
+class ArrivalHistory(NamedTuple):
     arrivals: list[Arrival]
     caveats: list[str]
-    """A sentence for each thing that the file left open, and what was made of it."""
+    """One sentence for each gap in the file, which says what was assumed."""
 
 
 def parse_memory_size(value: object) -> float:
-    """`4` for 4 GiB would quietly fit any number of pods on a node."""
+    """Refuses a tiny size, since `4` written for 4 GiB would silently fit any number of pods on a node."""
     if 0 < (size := parse_memory(value)) < _LEAST_MEMORY_BYTES:
         raise ValueError(f"{quoted(value)} means bytes. Add a unit, such as Mi or Gi")
     return size

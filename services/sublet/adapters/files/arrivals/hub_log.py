@@ -1,4 +1,4 @@
-"""Past arrivals from the log of a JupyterHub, whatever kubectl, Docker or journald put around its lines."""
+"""Reads past arrivals from a JupyterHub log, with or without a prefix from kubectl, Docker or journald."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from sublet.adapters.files.arrivals.history import Arrival, History
+from sublet.adapters.files.arrivals.history import Arrival, ArrivalHistory
 from sublet.adapters.files.errors import BadInputError, Problem
 from sublet.api.units import parse_time
 
@@ -29,43 +29,43 @@ _CAVEATS = {
 }
 
 
-class _Entry(NamedTuple):
+class _LogEntry(NamedTuple):
     time: float
     line: int
     message: str
 
 
-class _Servers:
-    """Pairs starts with stops. A named server goes by `user:server`, as it does in the log."""
+class _HubServers:
+    """Pairs each server's start with its stop. A named server is `user:server`, as in the log."""
 
     def __init__(self, requests: Mapping[str, float]) -> None:
         self.arrivals: list[Arrival] = []
-        self.doubts: Counter[str] = Counter()
+        self.caveats: Counter[str] = Counter()
         self._requests = requests
-        self._running: dict[str, tuple[_Entry, float]] = {}
+        self._running: dict[str, tuple[_LogEntry, float]] = {}
 
-    def start(self, name: str, entry: _Entry, took_s: float) -> None:
+    def start(self, name: str, entry: _LogEntry, took_s: float) -> None:
         asked_at = entry.time - took_s
         if name in self._running:
-            self.doubts["restarted"] += 1
+            self.caveats["restarted"] += 1
             self.stop(name, asked_at)
         self._running[name] = entry, asked_at
 
     def stop(self, name: str, time: float) -> None:
         if name not in self._running:
-            self.doubts["unstarted"] += 1
+            self.caveats["unstarted"] += 1
             return
         ready, asked_at = self._running.pop(name)
         duration = round(max(time - ready.time, 0), 3)
         self.arrivals.append(Arrival(asked_at, duration, self._requests, ready.line))
 
     def stop_one_of(self, user: str, time: float) -> None:
-        """The default server, or else the user's oldest."""
+        """Stop the user's default server, or else the oldest of the user's named ones."""
         named = (name for name in self._running if name.startswith(f"{user}:"))
         self.stop(user if user in self._running else next(named, user), time)
 
     def stop_all(self, time: float) -> None:
-        self.doubts["running"] = len(self._running)
+        self.caveats["running"] = len(self._running)
         for name in list(self._running):
             self.stop(name, time)
 
@@ -74,8 +74,8 @@ def recognises(lines: list[str]) -> bool:
     return any(map(_entry_in, lines))
 
 
-def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> History:
-    entries, servers = sorted(_entries(path, lines)), _Servers(requests)
+def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> ArrivalHistory:
+    entries, servers = sorted(_entries(path, lines)), _HubServers(requests)
     # Only the proxy's line tells which of a user's servers stopped, but a filtered log may lack it.
     has_routes = any(_UNROUTED.match(entry.message) for entry in entries)
     for entry in entries:
@@ -88,21 +88,23 @@ def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> History
         elif not has_routes and (found := _STOPPED.match(entry.message)):
             servers.stop_one_of(found["name"], entry.time)
         elif _GAVE_UP.match(entry.message):
-            servers.doubts["failed"] += 1
+            servers.caveats["failed"] += 1
     if entries:
         servers.stop_all(entries[-1].time)
     if not servers.arrivals:
         raise BadInputError(Problem(path, None, f"There are no arrivals: {_why_none(entries, servers)}"))
-    counts = servers.doubts
-    return History(servers.arrivals, [f"{text}: {counts[k]:,}." for k, text in _CAVEATS.items() if counts[k]])
+    counts = servers.caveats
+    return ArrivalHistory(
+        servers.arrivals, [f"{text}: {counts[k]:,}." for k, text in _CAVEATS.items() if counts[k]]
+    )
 
 
 def _entry_in(text: str) -> re.Match[str] | None:
     return _ENTRY.search(_COLOUR.sub("", text))
 
 
-def _entries(path: Path, lines: list[str]) -> Iterator[_Entry]:
-    """Each once, since logs that were fetched every day and then joined overlap."""
+def _entries(path: Path, lines: list[str]) -> Iterator[_LogEntry]:
+    """Yields each entry once, since logs that were fetched daily and then concatenated overlap."""
     seen = set()
     for line, text in enumerate(lines, 1):
         if (found := _entry_in(text)) is None:
@@ -111,15 +113,15 @@ def _entries(path: Path, lines: list[str]) -> Iterator[_Entry]:
         if (stamp, message) not in seen:
             seen.add((stamp, message))
             try:
-                yield _Entry(parse_time(stamp, assumed_zone=UTC), line, message)
+                yield _LogEntry(parse_time(stamp, assumed_zone=UTC), line, message)
             except ValueError as error:
                 raise BadInputError(Problem(path, line, f"{error}.")) from None
 
 
-def _why_none(entries: list[_Entry], servers: _Servers) -> str:
+def _why_none(entries: list[_LogEntry], servers: _HubServers) -> str:
     if not entries:
         return 'no line is JupyterHub\'s, which begin like "[I 2026-01-31 08:00:00.000 JupyterHub base:1]".'
-    if servers.doubts["failed"]:
+    if servers.caveats["failed"]:
         return "the hub gave up on every start in this log."
     return (
         'no line says "User NAME took N seconds to start". '

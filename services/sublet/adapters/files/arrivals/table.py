@@ -1,21 +1,21 @@
-"""Past arrivals as CSV."""
+"""Reads past arrivals from CSV."""
 
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sublet.adapters.files.arrivals.history import Arrival, History, parse_memory_size
-from sublet.adapters.files.cells import Timestamp, parse_moment, take
+from sublet.adapters.files.arrivals.history import Arrival, ArrivalHistory, parse_memory_size
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
-from sublet.adapters.files.table import Columns, rows_in
+from sublet.adapters.files.fields import Timestamp, parse_moment, require, take
+from sublet.adapters.files.formats.csv_table import Columns, rows_in
 from sublet.api.units import parse_duration, parse_quantity
 
 _RESOURCES = {"cpu": parse_quantity, "memory": parse_memory_size}
 _REQUIRED = ("arrival", "duration")
 _ALL = (*_REQUIRED, *_RESOURCES)
 _ARRIVAL_NAMES = ("arrival time", "arrival s", "submit", "start", "start time", "timestamp", "time")
-_STAND_INS = dict.fromkeys(_ARRIVAL_NAMES, "arrival") | {
+_SYNONYMS = dict.fromkeys(_ARRIVAL_NAMES, "arrival") | {
     "duration s": "duration",
     "duration (s)": "duration",
     "duration seconds": "duration",
@@ -23,13 +23,13 @@ _STAND_INS = dict.fromkeys(_ARRIVAL_NAMES, "arrival") | {
     "cpus": "cpu",
     "mem": "memory",
 }
-_COLUMNS = Columns(_REQUIRED, known=_ALL, numeric=_ALL, stand_ins=_STAND_INS)
+_COLUMNS = Columns(_REQUIRED, known=_ALL, numeric=_ALL, synonyms=_SYNONYMS)
 _RECENT_DAY_NUMBERS = range(40_000, 55_000)
-"""The years 2009 to 2050."""
+"""A spreadsheet's serial day numbers for the years 2009 to 2050."""
 _MOST_DAYS = 1000
 
 
-def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> History:
+def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> ArrivalHistory:
     arrivals: list[Arrival] = []
     with Problems() as problems:
         for line, row in rows_in(lines, _COLUMNS, partial(problems.add, path)):
@@ -49,19 +49,17 @@ def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> History
             "Format the column as date and time, or count seconds from 0."
         )
         raise BadInputError(Problem(path, arrivals[0].line, message))
-    return History(arrivals, [])
+    return ArrivalHistory(arrivals, [])
 
 
 def _are_day_numbers(times: list[float]) -> bool:
-    """Read as seconds, they would squeeze a month into half a minute."""
+    """Whether these look like serial day numbers. Read as seconds, a month would last half a minute."""
     first, last = min(times), max(times)
     return int(first) in _RECENT_DAY_NUMBERS and 0 < last - first < _MOST_DAYS and any(t % 1 for t in times)
 
 
 def _arrival(line: int, row: dict[str, Any], requests: Mapping[str, float]) -> Arrival:
-    for field in _REQUIRED:
-        if field not in row:
-            raise ValueError(f"{field} is missing. Fill it in, or remove the row.")
+    require(row, _REQUIRED)
     time, duration = take(row, "arrival", parse_moment), take(row, "duration", parse_duration)
     own = {name: take(row, name, parse) for name, parse in _RESOURCES.items() if name in row}
     return Arrival(time, duration, {**requests, **own} if own else requests, line)

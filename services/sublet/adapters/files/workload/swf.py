@@ -1,10 +1,10 @@
-"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a job, and -1 for unknown."""
+"""Reads the Parallel Workloads Archive's Standard Workload Format: 18 numbers a job, and -1 for unknown."""
 
 import math
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from sublet.adapters.files.workload.tasks import TaskList
+from sublet.adapters.files.workload.builder import WorkloadBuilder
 from sublet.api.units import quoted
 
 _UNKNOWN = -1
@@ -12,7 +12,7 @@ _UNKNOWN = -1
 _PARTIAL_STATUSES = (2, 3, 4)
 
 
-class _Job(NamedTuple):
+class _SwfJob(NamedTuple):
     number: float
     submit_s: float
     wait_s: float
@@ -35,10 +35,10 @@ class _Job(NamedTuple):
 
 def recognises(lines: list[str]) -> bool:
     _, fields = next(_records(lines), (0, []))
-    return len(fields) == len(_Job._fields) and fields[0].isdigit() and fields[1].lstrip("-")[:1].isdigit()
+    return len(fields) == len(_SwfJob._fields) and fields[0].isdigit() and fields[1].lstrip("-")[:1].isdigit()
 
 
-def read(lines: list[str], tasks: TaskList) -> None:
+def read(lines: list[str], tasks: WorkloadBuilder) -> None:
     for line, fields in _records(lines):
         try:
             job = _job(fields)
@@ -58,9 +58,9 @@ def _records(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
             yield line, fields
 
 
-def _job(fields: list[str]) -> _Job:
-    if len(fields) != len(_Job._fields):
-        raise ValueError(f"A job has {len(_Job._fields)} fields, but this line has {len(fields)}.")
+def _job(fields: list[str]) -> _SwfJob:
+    if len(fields) != len(_SwfJob._fields):
+        raise ValueError(f"A job has {len(_SwfJob._fields)} fields, but this line has {len(fields)}.")
     numbers = []
     for position, field in enumerate(fields, 1):
         try:
@@ -70,10 +70,10 @@ def _job(fields: list[str]) -> _Job:
         if not math.isfinite(number):
             raise ValueError(f"Field {position}: {quoted(field)} is not a number.")
         numbers.append(number)
-    return _Job(*numbers)
+    return _SwfJob(*numbers)
 
 
-def _row(job: _Job, tenants: Collection[str]) -> dict[str, Any]:
+def _row(job: _SwfJob, tenants: Collection[str]) -> dict[str, Any]:
     row: dict[str, Any] = {
         "id": f"{job.number:.0f}",
         "tenant": _tenant(job, tenants),
@@ -90,7 +90,7 @@ def _row(job: _Job, tenants: Collection[str]) -> dict[str, Any]:
     return row
 
 
-def _tenant(job: _Job, tenants: Collection[str]) -> str:
+def _tenant(job: _SwfJob, tenants: Collection[str]) -> str:
     owners = (("user", job.user), ("group", job.group))
     names = [*(f"{kind}-{number:.0f}" for kind, number in owners if number != _UNKNOWN), "other"]
     for name in names:

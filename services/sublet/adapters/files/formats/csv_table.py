@@ -1,33 +1,35 @@
-"""The rows of a CSV file, whether a program wrote it or a spreadsheet saved it."""
+"""Reads the rows of a CSV file, whether a program wrote it or a spreadsheet saved it."""
 
 import csv
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sublet.adapters.files.headers import possible_headers
-from sublet.adapters.files.notation import Notation
+from sublet.adapters.files.errors import Refuse
+from sublet.adapters.files.formats.spreadsheet_notation import Notation
 from sublet.api.units import quoted
 from sublet.api.validation import closest
 
-Refuse = Callable[[int, str], None]
+_DELIMITERS = ",;\t|"
+_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_LONGEST_PREAMBLE_LINES = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Columns:
     required: tuple[str, ...]
     known: tuple[str, ...]
-    """The required ones too. Any other column is ignored."""
+    """All columns that are read, including the required ones. Any other column is ignored."""
     numeric: tuple[str, ...]
-    """Those that hold numbers or dates. The first is a required one."""
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
-    """Other names, each with the column that it means if that is missing. The best comes first."""
+    """The columns that hold numbers or dates. The first of them must be a required one."""
+    synonyms: Mapping[str, str] = field(default_factory=dict)
+    """Maps other names to the column that they stand for if it is missing, in order of preference."""
 
     def named_by(self, cells: list[str]) -> list[str]:
         names = [cell.strip().lstrip("# ").lower() for cell in cells]
-        for written, meant in self.stand_ins.items():
+        for written, meant in self.synonyms.items():
             if meant not in names:
                 names = [meant if re.sub("[_-]", " ", name) == written else name for name in names]
         return names
@@ -45,13 +47,12 @@ class _Header(NamedTuple):
 
 
 def rows_in(lines: list[str], columns: Columns, refuse: Refuse) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row with its first line, and with no entry for an empty cell."""
-    header = max(
-        _possible_headers(lines, columns), key=lambda each: each.known, default=_Header(columns, 1, ",", [])
-    )
-    if complaints := list(_complaints_about(header)):
-        for complaint in complaints:
-            refuse(header.line, complaint)
+    """Each row with the number of its first line. Empty cells are left out."""
+    headers = (_Header(columns, n, by, columns.named_by(cells)) for n, by, cells in possible_headers(lines))
+    header = max(headers, key=lambda each: each.known, default=_Header(columns, 1, ",", []))
+    if errors := list(_errors_in(header)):
+        for message in errors:
+            refuse(header.line, message)
         return
     known = [(name, index) for index, name in enumerate(header.names) if name in columns.known]
     numeric = [(name, index) for name, index in known if name in columns.numeric]
@@ -69,20 +70,27 @@ def rows_in(lines: list[str], columns: Columns, refuse: Refuse) -> Iterator[tupl
             yield line, row
 
 
+def possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Each (line number, delimiter, cells) that could be the header, since a title may stand above it."""
+    declared = _DECLARED_DELIMITER.fullmatch(lines[0]) if lines else None
+    for line, text in enumerate(lines[:_LONGEST_PREAMBLE_LINES], 1):
+        for delimiter in declared[1] if declared else _DELIMITERS:
+            try:
+                cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+            except (csv.Error, ValueError):
+                continue
+            yield line, delimiter, cells
+
+
 def misspellings(written: Collection[str], known: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """(written, meant) for names that would otherwise be ignored as extra ones."""
+    """Pairs of (written, meant) for names that look misspelt, and would otherwise be ignored."""
     unknown = [name for name in written if name not in known]
     for meant in known:
         if meant not in written and (name := closest(meant, unknown, likeness=0.8)):
             yield name, meant
 
 
-def _possible_headers(lines: list[str], columns: Columns) -> Iterator[_Header]:
-    for line, delimiter, cells in possible_headers(lines):
-        yield _Header(columns, line, delimiter, columns.named_by(cells))
-
-
-def _complaints_about(header: _Header) -> Iterator[str]:
+def _errors_in(header: _Header) -> Iterator[str]:
     required, known = header.columns.required, header.columns.known
     if header.known == 0:
         yield f"There is no header with the columns {', '.join(required)}."
@@ -103,7 +111,7 @@ def _complaints_about(header: _Header) -> Iterator[str]:
 
 def _rows(lines: list[str], header: _Header, refuse: Refuse) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds data, with its first line and as many cells as the header has."""
-    # One cell clears most rows of being filler, which is far quicker than a look at all of them.
+    # A row whose first numeric cell starts with a digit is data. That test is far quicker than `_is_filler`.
     width, number_at = len(header.names), header.names.index(header.columns.numeric[0])
     rest = (f"{text}\n" for text in islice(lines, header.line, None))
     reader = csv.reader(rest, delimiter=header.delimiter, skipinitialspace=True)
@@ -112,7 +120,7 @@ def _rows(lines: list[str], header: _Header, refuse: Refuse) -> Iterator[tuple[i
         for cells in reader:
             last_line = header.line + reader.line_num
             if last_line == len(lines) and cells and cells[-1].endswith("\n"):
-                raise csv.Error  # Strict mode would say so too, but it refuses a space after a quoted cell.
+                raise csv.Error  # An unclosed quote. Strict mode would also reject a space after a cell.
             line, next_line = next_line, last_line + 1
             if len(cells) != width:
                 if _is_filler(cells, header):
@@ -128,7 +136,7 @@ def _rows(lines: list[str], header: _Header, refuse: Refuse) -> Iterator[tuple[i
 
 
 def _is_filler(cells: list[str], header: _Header) -> bool:
-    """An empty row, a comment, or the header once more."""
+    """Whether the row is empty, a comment, or a repeat of the header."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     is_comment = 0 < len(filled) < len(header.columns.required) and filled[0].startswith("#")
     return not filled or is_comment or header.columns.named_by(cells) == header.names

@@ -1,4 +1,4 @@
-"""The values that workloads and past arrivals both hold."""
+"""Parses the fields that workloads and past arrivals have in common."""
 
 from collections.abc import Callable
 from datetime import UTC
@@ -6,15 +6,22 @@ from typing import Any
 
 from sublet.api.units import parse_duration, parse_quantity, parse_time, quoted
 
-# No file waits 31 years for a row, so a larger number is a Unix time.
+# An offset this large would be 31 years, so such a number must be a Unix time.
 _EARLIEST_UNIX_TIME = 10**9
 
 
 class Timestamp(float):
-    """A moment that counts from the Unix epoch, and not from the file's own start."""
+    """A Unix time, as opposed to an offset in seconds from the start of the file."""
+
+
+def require(row: dict[str, Any], fields: tuple[str, ...]) -> None:
+    for field in fields:
+        if field not in row:
+            raise ValueError(f"{field} is missing. Fill it in, or remove the row.")
 
 
 def take(row: dict[str, Any], field: str, parse: Callable[[object], float]) -> float:
+    """Remove a field from the row and parse it. An error names the field."""
     try:
         return parse(row.pop(field))
     except ValueError as error:

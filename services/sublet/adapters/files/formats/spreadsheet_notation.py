@@ -1,4 +1,8 @@
-"""Numbers and dates as spreadsheets write them around the world. What could mean two things is refused."""
+"""Reads numbers and dates as spreadsheets write them in any locale, and refuses what is ambiguous.
+
+A file does not name its locale, so the decimal mark and the order of day and month are inferred from its
+cells. dateutil and Babel do not fit: they guess at ambiguous cells, or need to be told the locale.
+"""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +15,7 @@ _ONE_MARK = re.compile(r"[0-9]+([.,])[0-9]+")
 _NUMBER = re.compile(
     r"(?P<sign>[+-]?)(?P<digits>[0-9.,'\u2019\s]*[0-9])\s*(?P<unit>[eE][+-]?[0-9]+|[a-zA-Z]*)"
 )
-_EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _DIGITS = {
     point: re.compile(
         rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}'\u2019\s][0-9]{{2,3}})*[{other}'\u2019\s][0-9]{{3}})"
@@ -30,19 +34,19 @@ _MOST_SAMPLES = 50_000
 
 
 class Notation:
-    """How one file writes its values. A cell that is unclear alone is read as the clear ones are written."""
+    """How one file writes its values. An ambiguous cell is read in the style of the unambiguous ones."""
 
     def __init__(self, delimiter: str, samples: Iterable[str]) -> None:
-        # Spreadsheets turn to semicolons where the comma is taken.
+        # Spreadsheets separate cells with semicolons in locales whose decimal mark is a comma.
         self._usual_point = "," if delimiter == ";" else "."
         self._unread_samples = samples
 
     def read(self, cell: str) -> float | str:
-        """A number, or text in the contract's spelling. What is neither comes back as it is."""
+        """A number, or a quantity or time as `api.units` spells it. Any other text is returned unchanged."""
         if cell.isdecimal() and len(cell) < 20:
             return int(cell)
         if (plain := _ONE_MARK.fullmatch(cell)) and (
-            not _EITHER_WAY.fullmatch(cell) or self._point_for(plain) == plain[1]
+            not _AMBIGUOUS.fullmatch(cell) or self._point_for(plain) == plain[1]
         ):
             return float(cell.replace(",", "."))
         if date := _DATE.fullmatch(cell):
@@ -55,8 +59,8 @@ class Notation:
 
     def _number(self, number: re.Match[str]) -> float | str:
         sign, digits, unit = number.groups()
-        either_way = None if unit[1:].lstrip("+-").isdigit() else _EITHER_WAY.fullmatch(digits)
-        for point in self._point_for(either_way) if either_way else ".,":
+        ambiguous = None if unit[1:].lstrip("+-").isdigit() else _AMBIGUOUS.fullmatch(digits)
+        for point in self._point_for(ambiguous) if ambiguous else ".,":
             if parts := _DIGITS[point].fullmatch(digits):
                 whole = "".join(filter(str.isdigit, parts["whole"]))
                 text = f"{sign}{whole}.{parts['fraction']}" if parts["fraction"] else f"{sign}{whole}"
@@ -98,12 +102,12 @@ class Notation:
 
     @cached_property
     def _samples(self) -> list[str]:
-        telling = (cell for cell in map(str.strip, self._unread_samples) if cell and not cell.isdecimal())
-        return list(islice(telling, _MOST_SAMPLES))
+        informative = (cell for cell in map(str.strip, self._unread_samples) if cell and not cell.isdecimal())
+        return list(islice(informative, _MOST_SAMPLES))
 
     @cached_property
     def _points(self) -> str:
-        """The decimal marks that cells such as 0,5 or 1.234.567 prove."""
+        """The decimal marks that are proven by unambiguous cells, such as 0,5 or 1.234.567."""
         proven = set()
         for number in filter(None, map(_NUMBER.fullmatch, self._samples)):
             possible = [point for point, pattern in _DIGITS.items() if pattern.fullmatch(number["digits"])]
@@ -113,7 +117,7 @@ class Notation:
 
     @cached_property
     def _day_orders(self) -> set[bool]:
-        """Whether the day comes first, as far as days beyond the twelfth prove it."""
+        """Whether the day comes first, for each order that a day above 12 proves."""
         dates = [date for date in map(_DATE.fullmatch, self._samples) if date and len(date["first"]) < 4]
         return {
             int(date["first"]) > 12 for date in dates if max(int(date["first"]), int(date["second"])) > 12

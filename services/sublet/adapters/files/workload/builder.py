@@ -1,4 +1,4 @@
-"""From the rows of any format to checked tasks."""
+"""Builds a workload from rows of any format, and checks each task against the policy."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from sublet.adapters.files.cells import Timestamp, parse_memory, parse_moment, take
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
+from sublet.adapters.files.fields import Timestamp, parse_memory, parse_moment, require, take
 from sublet.api.envelope import UnreadableError, validate
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy
@@ -18,7 +18,6 @@ from sublet.api.validation import closest, did_you_mean
 DEFAULT_START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 
 REQUIRED = ("id", "tenant", "submit", "duration")
-COLUMNS = (*REQUIRED, "cpu", "memory", "kind", "key", "pool", "priority")
 
 
 @dataclass(slots=True)
@@ -27,7 +26,7 @@ class WorkloadTask:
     """Seconds after the workload's start."""
     duration: float
     memory: float | None
-    """Its true peak in bytes, which Sublet learns only when it ends."""
+    """The task's true peak in bytes, which Sublet learns only when the task ends."""
     event: TaskSubmitted
 
 
@@ -39,8 +38,8 @@ class Workload:
     """How many jobs of a log are left out because they never ran."""
 
 
-class TaskList:
-    """The tasks of one file so far."""
+class WorkloadBuilder:
+    """Collects and checks the tasks of one file."""
 
     def __init__(self, path: Path, policy: Policy, start: float | None, problems: Problems) -> None:
         self.pools_of = {tenant: {pool.name for pool in pools} for tenant, pools in policy.pools_of.items()}
@@ -51,10 +50,10 @@ class TaskList:
         self._tasks: list[WorkloadTask] = []
         self._line_of: dict[str, dict[str, int]] = {tenant: {} for tenant in self.pools_of}
         self._has_timestamps: bool | None = None
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
 
     def add(self, line: int, row: dict[str, Any]) -> None:
-        """Take a row of `COLUMNS` and event fields, with no entry for an empty cell. The row is used up."""
+        """Add the task in a row, which has no entries for empty cells. This modifies the row."""
         try:
             task = _task(row)
             self._check_names(line, task.event)
@@ -65,9 +64,9 @@ class TaskList:
             self._tasks.append(task)
 
     def refuse(self, line: int | None, message: str) -> None:
-        """Each message once: a tenant that is misspelt in every row would hide all other problems."""
-        if message not in self._said:
-            self._said.add(message)
+        """Report each message once, or a tenant that is misspelt in every row would hide other problems."""
+        if message not in self._reported:
+            self._reported.add(message)
             self._problems.add(self._path, line, message)
 
     def workload(self) -> Workload:
@@ -104,9 +103,7 @@ class TaskList:
 
 
 def _task(row: dict[str, Any]) -> WorkloadTask:
-    for field in REQUIRED:
-        if field not in row:
-            raise ValueError(f"{field} is missing. Fill it in, or remove the row.")
+    require(row, REQUIRED)
     submit = take(row, "submit", parse_moment)
     duration = take(row, "duration", parse_duration)
     memory = take(row, "memory", parse_memory) if "memory" in row else None

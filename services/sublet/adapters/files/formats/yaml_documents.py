@@ -1,4 +1,4 @@
-"""YAML documents that remember the line of every field."""
+"""Loads YAML documents, and remembers the line of every field for error messages."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sublet.adapters.files.errors import BadInputError, Problem
-from sublet.adapters.files.text import read_lines
+from sublet.adapters.files.formats.text import read_lines
 from sublet.api.units import quoted
 from sublet.api.validation import FieldPath, dotted, field_errors
 
@@ -18,26 +18,26 @@ Model = TypeVar("Model", bound=BaseModel)
 _TAG = "tag:yaml.org,2002:"
 _LARGEST_MIB = 32
 _DEEPEST_NESTING = 100
-# A file without aliases has fewer values than characters. This is what aliases may add.
+# A file without aliases has fewer values than characters. Aliases may add this many more.
 _MOST_REPEATED_VALUES = 200_000
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class YamlDocument:
     file: Path
     value: Any
     lines: dict[FieldPath, int]
     root: FieldPath = ()
-    """Where `value` lies in the whole document that `lines` describes."""
+    """The path of `value` within the whole document, to which the keys of `lines` refer."""
 
-    def part(self, *path: str | int) -> "Document":
+    def part(self, *path: str | int) -> "YamlDocument":
         value = self.value
         for key in path:
             value = value[key]
-        return Document(self.file, value, self.lines, (*self.root, *path))
+        return YamlDocument(self.file, value, self.lines, (*self.root, *path))
 
     def problem(self, path: FieldPath, message: str) -> Problem:
-        """A problem on the line of this field, or of the nearest one around it that is written."""
+        """A problem on this field's line. If the field is absent, its nearest parent's line is used."""
         path = (*self.root, *path)
         while path not in self.lines:
             path = path[:-1]
@@ -47,15 +47,17 @@ class Document:
         try:
             return model.model_validate(self.value)
         except ValidationError as error:
-            faults = field_errors(error, model, self.value)
-        raise BadInputError(*sorted(self.problem(path, prefix + message) for path, message in faults))
+            errors = field_errors(error, model, self.value)
+        raise BadInputError(*sorted(self.problem(path, prefix + message) for path, message in errors))
 
 
-def read_documents(path: Path) -> list[Document]:
-    """The file's documents, but for the empty ones."""
+def read_documents(path: Path) -> list[YamlDocument]:
+    """The file's documents, without the empty ones."""
     text = "\n".join(read_lines(path, _LARGEST_MIB))
     try:
-        return [document for document in _Builder(path, text).documents() if document.value is not None]
+        return [
+            document for document in _DocumentBuilder(path, text).documents() if document.value is not None
+        ]
     except yaml.MarkedYAMLError as error:
         raise BadInputError(_syntax_problem(path, error)) from None
     except yaml.reader.ReaderError as error:
@@ -75,8 +77,11 @@ def _syntax_problem(path: Path, error: yaml.MarkedYAMLError) -> Problem:
     return Problem(path, line, f"This is not valid YAML: {error.problem!s:.200}{context}.")
 
 
-class _Builder:
-    """Turns nodes into values. PyYAML's own way forgets lines, and lets a repeated key win in silence."""
+class _DocumentBuilder:
+    """Turns PyYAML's nodes into values. Its own constructor drops line numbers and ignores duplicate keys.
+
+    ruamel.yaml keeps both, but takes twice as long, does not limit aliases, and reads `1:30` as 90.
+    """
 
     def __init__(self, path: Path, text: str) -> None:
         self._path = path
@@ -84,16 +89,16 @@ class _Builder:
         self._values_left = len(text) + _MOST_REPEATED_VALUES
         self._lines: dict[FieldPath, int] = {}
 
-    def documents(self) -> Iterator[Document]:
+    def documents(self) -> Iterator[YamlDocument]:
         while node := self._next_node():
             self._lines = {(): _line_of(node)}
-            yield Document(self._path, self._value(node, ()), self._lines)
+            yield YamlDocument(self._path, self._value(node, ()), self._lines)
 
     def _next_node(self) -> yaml.Node | None:
         try:
             return self._loader.get_node() if self._loader.check_node() else None
         except (ValueError, OverflowError):
-            # PyYAML lets these out for an escape such as \U99999999, and for an endless version number.
+            # PyYAML raises these for an escape such as \U99999999, and for a very long version number.
             problem = Problem(
                 self._path, self._loader.line + 1, "This is not valid YAML: a code is too large."
             )
@@ -139,7 +144,7 @@ class _Builder:
         return merged
 
     def _scalar(self, node: yaml.Node) -> object:
-        # Like kubectl, and unlike PyYAML, take a date for text and do not read 1:30 as 90.
+        # Like kubectl, and unlike PyYAML, treat a date as text, and do not read 1:30 as 90.
         if (
             node.tag not in (f"{_TAG}{kind}" for kind in ("null", "bool", "int", "float"))
             or ":" in node.value
@@ -151,7 +156,7 @@ class _Builder:
             return self._text(node)
 
     def _text(self, node: yaml.Node) -> str:
-        """JSON escapes some characters as two halves, which PyYAML does not join."""
+        """JSON escapes some characters as a surrogate pair, which PyYAML does not join."""
         try:
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""A file's text, however it was compressed and broken into lines."""
+"""Reads a file as lines of UTF-8 text, whatever its line endings, and unpacks it if it is gzipped."""
 
 import gzip
 import io
@@ -18,7 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
 def read_lines(path: Path, largest_mib: int = 1024) -> list[str]:
-    """The lines without their ends, numbered as an editor would number them. Never all blank."""
+    """The lines without their endings, split as an editor would split them. A blank file is an error."""
     line = None
     try:
         text = _decode(_read_bytes(path, largest_mib))
