@@ -41,7 +41,7 @@ def test_a_bad_select_is_refused_with_its_cause(select, cause):
     assert cause in select_error(select)
 
 
-def test_any_jumble_is_accepted_or_refused_in_one_line_and_nothing_is_printed(capfd):
+def test_any_text_is_accepted_or_refused_in_one_line_and_nothing_is_printed(capfd):
     words = [
         *(
             "node",

@@ -22,7 +22,7 @@ COUNT = WHOLE | {"minimum": 0, "exclusiveMaximum": 2**63}
 
 
 @pytest.fixture(scope="module")
-def promised(tmp_path_factory):
+def baseline(tmp_path_factory):
     """A baseline of today's schemas."""
     directory = tmp_path_factory.mktemp("baseline")
     assert CliRunner().invoke(main, [str(directory)]).exit_code == 0
@@ -90,8 +90,8 @@ def test_no_older_event_or_policy_is_broken():
         (CHANGE, {"properties/remove/items": WHOLE}, "remove[]: may now be integer"),
     ],
 )
-def test_a_break_is_refused_and_named(promised, file, changes, complaint):
-    assert breaking_changes(promised, changed(file, changes))[0].startswith(f"{file}: {complaint}")
+def test_a_break_is_refused_and_named(baseline, file, changes, complaint):
+    assert breaking_changes(baseline, changed(file, changes))[0].startswith(f"{file}: {complaint}")
 
 
 @pytest.mark.parametrize(
@@ -107,19 +107,19 @@ def test_a_break_is_refused_and_named(promised, file, changes, complaint):
         (NOTICE, {"properties/state/enum": without("withdrawn"), "properties/worker/maxLength": 63}),
     ],
 )
-def test_a_change_that_harms_nobody_is_let_through(promised, file, changes):
-    assert breaking_changes(promised, changed(file, changes)) == []
+def test_a_change_that_harms_nobody_is_let_through(baseline, file, changes):
+    assert breaking_changes(baseline, changed(file, changes)) == []
 
 
-def test_an_event_may_be_added_but_not_removed(promised):
+def test_an_event_may_be_added_but_not_removed(baseline):
     files = TODAY | {"events/notice.v2.json": TODAY[NOTICE]}
-    assert breaking_changes(promised, files) == []
+    assert breaking_changes(baseline, files) == []
     del files[NOTICE]
-    assert breaking_changes(promised, files) == [f"{NOTICE}: is gone"]
+    assert breaking_changes(baseline, files) == [f"{NOTICE}: is gone"]
 
 
-def test_the_baseline_takes_additions_but_no_break(promised, tmp_path):
-    shutil.copytree(promised, tmp_path, dirs_exist_ok=True)
+def test_the_baseline_takes_additions_but_no_break(baseline, tmp_path):
+    shutil.copytree(baseline, tmp_path, dirs_exist_ok=True)
     file = tmp_path / SUBMITTED
 
     file.write_text(changed(SUBMITTED, {"properties/job": GONE})[SUBMITTED])

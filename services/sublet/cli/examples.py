@@ -1,9 +1,4 @@
-"""What `--help` shows beside each command's own words: whole summaries, and examples."""
-
-from inspect import cleandoc
-from textwrap import indent
-
-import click
+"""The examples that end each command's `--help`. A test checks that the command accepts them."""
 
 EXAMPLES = {
     "audit": (
@@ -58,13 +53,3 @@ EXAMPLES = {
     "wait": ("sublet wait --tenant alice price-4711",),
     "worker": ("sublet worker --gateway https://sublet-gateway.sublet:8470 -- python price.py",),
 }
-
-
-class GroupWithExamples(click.Group):
-    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
-        # Click would cut a summary at the end of its line.
-        cmd.short_help = cmd.short_help or cleandoc(cmd.help or "").partition("\n\n")[0]
-        if examples := EXAMPLES.get(str(cmd.name)):
-            # After \b, Click leaves a paragraph's lines as they are.
-            cmd.epilog = "\b\nFor example:\n" + indent("\n".join(examples), "  ")
-        super().add_command(cmd, name)

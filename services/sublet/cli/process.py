@@ -1,4 +1,4 @@
-"""The parts of one `sublet run`, in the order in which they start and stop."""
+"""The components of one `sublet run` process, and the order in which they start and stop."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from sublet.runtime.topics import Topics, ensure_topics
 from sublet.servers.failsafe.actuator_link import ActuatorLink
 
 if TYPE_CHECKING:
-    # A service that needs no Kubernetes does not pay for its client in memory.
+    # These are imported late, to save the memory of the Kubernetes client in services that do not use it.
     from sublet.adapters.cluster.kubernetes import KubernetesCluster
     from sublet.servers.failsafe.service import Failsafe
 
@@ -33,7 +33,7 @@ _RECONNECT_AFTER_S = 2
 
 
 @dataclass(frozen=True)
-class Gateway:
+class GatewaySettings:
     tls: SSLContext | None
     listener: socket
     allow_plain_http: bool
@@ -42,7 +42,7 @@ class Gateway:
 
 
 @dataclass
-class Process:
+class ServiceProcess:
     names: set[str]
     topic_prefix: str
     dry_run: bool
@@ -51,12 +51,12 @@ class Process:
     policy: PolicyFile | None = None
     cluster: "KubernetesCluster | None" = None
     new_bus: Callable[[], AbstractAsyncContextManager[Bus]] | None = None
-    gateway: Gateway | None = None
+    gateway: GatewaySettings | None = None
     webhook: tuple[SSLContext, socket] | None = None
     probes: socket | None = None
 
     async def run(self) -> None:
-        """Until cancelled. The failsafe starts before Kafka is reached, and stops after the actuator."""
+        """Run until cancelled. The failsafe starts before Kafka is reached, and stops after the actuator."""
         async with AsyncExitStack() as stack:
             registry, started = await stack.enter_async_context(monitored(self.probes))
             if self.cluster:
@@ -75,16 +75,16 @@ class Process:
     async def _run_on_bus(
         self, failsafe: "Failsafe | None", registry: MetricRegistry | None, started: asyncio.Event
     ) -> None:
-        trouble = ""
+        last_error = ""
         while True:
             try:
                 await self._connect_and_run(failsafe.link if failsafe else None, registry, started)
             except BusError as error:
-                # A process that cannot start exits with the cause, unless Deployments depend on its failsafe.
+                # Exit if Kafka is unreachable at the start, unless Deployments depend on this failsafe.
                 if started.is_set() or failsafe is None or not await failsafe.is_needed():
                     raise
-                if trouble != (trouble := str(error)):
-                    log.warning("%s Trying again, and replacing lost workers meanwhile.", trouble)
+                if last_error != (last_error := str(error)):
+                    log.warning("%s Trying again, and replacing lost workers meanwhile.", last_error)
             await asyncio.sleep(_RECONNECT_AFTER_S)
 
     async def _connect_and_run(
@@ -136,7 +136,7 @@ class Process:
         await serve(Hooks(self.cluster.connection, self.cluster.namespace), listener, tls)
 
 
-async def _serve_gateway(context: RuntimeContext, gateway: Gateway) -> None:
+async def _serve_gateway(context: RuntimeContext, gateway: GatewaySettings) -> None:
     from sublet.servers.gateway.authentication import Tokens
     from sublet.servers.gateway.exchange import Exchange
     from sublet.servers.gateway.server import serve

@@ -101,7 +101,7 @@ def test_a_mistake_is_named_with_its_line(write, refusal, right, wrong, message)
     assert line.startswith(f"p.yaml:{message}")
 
 
-def test_the_later_of_two_namesakes_is_located(write, refusal):
+def test_the_later_of_two_objects_with_one_name_is_located(write, refusal):
     [line] = refusal(read_policy, write("a.yaml", POLICY), write("b.yaml", TENANT))
     assert line.startswith("b.yaml:3: Tenant app-b: metadata.name: another Tenant")
 

@@ -1,4 +1,4 @@
-"""`sublet audit`."""
+"""`sublet audit`, which runs the independent auditor over a file of events."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sublet.cli.shared.options import FILE, CommandError, duration, reading_files
+from sublet.cli.shared.errors import InputError
+from sublet.cli.shared.options import FILE, duration
 
 if TYPE_CHECKING:
     from sublet.history.audit import Auditor, Breach
@@ -18,18 +19,14 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("policy_file", metavar="POLICY", type=FILE)
 @click.argument("events_file", metavar="EVENTS", type=FILE)
-@click.option("--skew", type=duration, help="How far clocks may differ. For a recording, the default is 5s.")
+@click.option("--skew", type=duration, help="How far the machines' clocks may differ.  [default: 5s]")
 @click.option(
-    "--lag",
-    type=duration,
-    help="How late an application's event may have reached Sublet. For a recording, the default is 30s.",
+    "--lag", type=duration, help="How late an application's event may have arrived.  [default: 30s]"
 )
 @click.option(
-    "--outage",
-    type=duration,
-    help="How long Sublet, Kafka or Kubernetes may have been away. For a recording, the default is 10m.",
+    "--outage", type=duration, help="The longest outage of Sublet, Kafka or Kubernetes.  [default: 10m]"
 )
-@click.option("--json", "in_json", is_flag=True, help="Print the verdict as JSON.")
+@click.option("--json", "in_json", is_flag=True, help="Print the result as JSON.")
 def audit(
     policy_file: Path,
     events_file: Path,
@@ -38,35 +35,35 @@ def audit(
     outage: float | None,
     in_json: bool,
 ) -> None:
-    """Check a history against the rules, and name the first event that breaks one.
+    """Check recorded events against Sublet's guarantees, and name the first event that breaks one.
 
-    EVENTS comes from `record`, or from `simulate --events`, for which every default is 0. A breach exits 1.
+    EVENTS is a file from `sublet record` or `sublet simulate --events`. The defaults below are for a
+    recording. For a simulation, they are all 0. The exit status is 1 if a guarantee was broken.
     """
     from sublet.adapters.display.text import printable
     from sublet.adapters.files.events import events_in
     from sublet.adapters.files.policy import read_policy
     from sublet.history.audit import EXACT, RECORDED, Auditor, Tolerance
 
-    with reading_files():
-        policy, envelopes = read_policy(policy_file), list(events_in(events_file))
-    # Only a leader on a real bus has an epoch.
-    usual = RECORDED if any(envelope.epoch is not None for envelope in envelopes) else EXACT
+    policy, envelopes = read_policy(policy_file), list(events_in(events_file))
+    # Only a leader on a real bus writes an epoch, so that tells a recording from a simulation.
+    defaults = RECORDED if any(envelope.epoch is not None for envelope in envelopes) else EXACT
     tolerance = Tolerance(
-        *(u if given is None else given for given, u in zip((skew, lag, outage), usual, strict=True))
+        *(d if given is None else given for given, d in zip((skew, lag, outage), defaults, strict=True))
     )
     order = sorted(range(len(envelopes)), key=lambda index: envelopes[index].time)
     auditor = Auditor(policy, tolerance)
     breach = auditor.read(envelopes[index] for index in order)
     if auditor.unknown_pools:
         pools = printable(", ".join(sorted(auditor.unknown_pools)))
-        raise CommandError(f"{policy_file}: The events name pools that it does not have: {pools}.", 2)
+        raise InputError(f"{policy_file}: The events name pools that it does not have: {pools}.")
     if not envelopes:
-        raise CommandError(f"{events_file}: The file holds no events.", 2)
+        raise InputError(f"{events_file}: The file holds no events.")
     found = _described(breach, _line_of(events_file, order[breach.position])) if breach else None
     if in_json:
         allowed = {"skew": tolerance.skew_s, "lag": tolerance.lag_s, "outage": tolerance.outage_s}
-        verdict = {"breach": found, "checked": auditor.seen, "repeats": auditor.repeats, "allowed": allowed}
-        click.echo(json.dumps(verdict, indent=2))
+        result = {"breach": found, "checked": auditor.seen, "repeats": auditor.repeats, "allowed": allowed}
+        click.echo(json.dumps(result, indent=2))
     elif found:
         where = "{line}: {event} {id} at {time} breaks the rule `{rule}`: {message}".format_map(found)
         click.echo(printable(f"{events_file}:{where}"))
@@ -80,9 +77,8 @@ def _line_of(path: Path, index: int) -> int:
     from sublet.adapters.files.formats.json_lines import records_in
     from sublet.adapters.files.formats.text import read_lines
 
-    # A pipe cannot be read again, and what Sublet writes into one has an event on every line.
-    with reading_files():
-        lines = (line for line, _ in records_in(read_lines(path) if path.is_file() else []))
+    # A pipe cannot be read again, and Sublet writes an event on every line of one.
+    lines = (line for line, _ in records_in(read_lines(path) if path.is_file() else []))
     return next(islice(lines, index, None), index + 1)
 
 
@@ -115,7 +111,7 @@ def _summary(auditor: Auditor) -> str:
     if still_open := sum(map(len, model.tasks.open.values())):
         lines.append(f"Still open at the end: {counted(still_open, 'task')}.")
     if not model.is_complete:
-        lines.append("The history begins in mid-flight, so what depends on earlier events was not judged.")
+        lines.append("The history begins in mid-flight, so rules that need earlier events were not checked.")
     if unsized := [pool.name for pool in model.quotas.policy.pools if not pool.spec.worker.requests]:
-        lines.append(f"The policy states no size for {listed(unsized)}, whose room was not judged.")
+        lines.append(f"The policy states no size for {listed(unsized)}, so capacity was not checked there.")
     return "\n".join(lines)

@@ -1,13 +1,14 @@
-"""`sublet bridge`."""
+"""`sublet bridge`, which turns Prometheus queries into `queue-depth` events."""
 
 from pathlib import Path
 from typing import Unpack
 
 import click
 
+from sublet.cli.shared.errors import reading_credentials
 from sublet.cli.shared.event_loop import log_options, until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.options import FILE, duration, env_option, reading_credentials, url
+from sublet.cli.shared.options import FILE, duration, env_option, url
 
 
 def _name(text: str) -> str:
@@ -28,14 +29,14 @@ def _interval(text: str) -> float:
 
 
 @click.command()
-@env_option("--prometheus", type=url, required=True, help="Such as http://prometheus:9090.")
-@env_option("--prometheus-token-file", type=FILE, help="A bearer token. Read for each query.")
-@env_option("--prometheus-ca-file", type=FILE, help="Who may sign its certificate.")
-@env_option("--tenant", type=_name, metavar="NAME", required=True, help="Whose queue it is.")
-@env_option("--pool", type=_name, metavar="NAME", required=True, help="The pool that works it off.")
-@env_option("--waiting", metavar="QUERY", required=True, help="How many tasks wait.")
-@env_option("--running", metavar="QUERY", help="How many run.")
-@env_option("--interval", type=_interval, metavar="DURATION", default="15s", help="Between queries.")
+@env_option("--prometheus", type=url, required=True, help="A URL such as http://prometheus:9090.")
+@env_option("--prometheus-token-file", type=FILE, help="A bearer token, read again for each query.")
+@env_option("--prometheus-ca-file", type=FILE, help="The CA that signed Prometheus' certificate.")
+@env_option("--tenant", type=_name, metavar="NAME", required=True, help="The tenant that owns the queue.")
+@env_option("--pool", type=_name, metavar="NAME", required=True, help="The pool that serves the queue.")
+@env_option("--waiting", metavar="QUERY", required=True, help="PromQL for the number of waiting tasks.")
+@env_option("--running", metavar="QUERY", help="PromQL for the number of running tasks.")
+@env_option("--interval", type=_interval, metavar="DURATION", default="15s", help="How often to query.")
 @kafka_options
 @log_options
 def bridge(
@@ -51,9 +52,9 @@ def bridge(
     topic_prefix: str,
     **brokers: Unpack[KafkaFlags],
 ) -> None:
-    """Publish a pool's queue-depth from Prometheus, until stopped.
+    """Read the length of a pool's queue from Prometheus, and keep publishing it as queue-depth events.
 
-    Each query must give one number. While one does not, nothing is published.
+    Each query must return exactly one number. Nothing is published while one does not.
     """
     from sublet.adapters.credentials import Tls
     from sublet.adapters.sources.prometheus import PrometheusSource

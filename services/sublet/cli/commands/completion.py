@@ -1,4 +1,4 @@
-"""Completion of commands and options in a shell."""
+"""`sublet completion`, which prints Click's completion script for a shell."""
 
 import click
 
@@ -7,7 +7,7 @@ import click
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script with which a shell completes commands and options.
+    """Print a shell's completion script for sublet's commands and options.
 
     Load it from the shell's start-up file. Bash must be 4.4 or later, and zsh must have run compinit.
     """

@@ -1,11 +1,12 @@
-"""`sublet estimate`: what spare nodes would gain and cost."""
+"""`sublet estimate`, which shows how much waiting spare nodes would save, and what they would cost."""
 
 import math
 from pathlib import Path
 
 import click
 
-from sublet.cli.shared.options import FILE, CommandError, duration, reading_files, writing
+from sublet.cli.shared.errors import InputError, writing
+from sublet.cli.shared.options import FILE, duration
 
 
 def size(text: str) -> dict[str, float]:
@@ -36,17 +37,22 @@ def price(text: str) -> float:
 @click.command(context_settings={"show_default": True})
 @click.argument("file", type=FILE)
 @click.option(
-    "--node", type=size, required=True, help="What a node has for these pods, such as cpu=7.5,memory=28Gi."
+    "--node",
+    type=size,
+    required=True,
+    help="What a node can allocate to these pods, as in cpu=7.5,memory=28Gi.",
 )
-@click.option("--boot", type=duration, required=True, help="From asking for a node until it is Ready.")
-@click.option("--pod", type=size, help="What a pod requests, where FILE does not say.")
+@click.option("--boot", type=duration, required=True, help="How long a new node takes to become Ready.")
+@click.option("--pod", type=size, help="A pod's requests, where FILE gives none.")
 @click.option("--max-pods", type=click.IntRange(1, 10**6), default=110, help="How many pods fit on a node.")
 @click.option("--max-nodes", type=click.IntRange(1, 10**5), default=1000, help="The node pool's maximum.")
 @click.option("--empty-for", type=duration, default="10m", help="How long an empty node stays.")
-@click.option("--pod-start", type=duration, default="5s", help="From bound to ready.")
-@click.option("--timeout", type=duration, default="5m", help="A longer wait counts as past the timeout.")
+@click.option("--pod-start", type=duration, default="5s", help="How long a pod takes to start on its node.")
+@click.option("--timeout", type=duration, default="5m", help="Longer waits are counted as timeouts.")
 @click.option("--target", type=duration, default="1m", help="The p95 wait that is good enough.")
-@click.option("--price", "hourly", type=price, help="Of one node-hour, in any currency. Adds the cost.")
+@click.option(
+    "--price", "hourly", type=price, help="The price of a node-hour in any currency, to show costs."
+)
 @click.option("--up-to", type=click.IntRange(1, 100), default=4, help="The most spare nodes to try.")
 @click.option("--json", "in_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--report", type=FILE, help="Write a self-contained HTML page with the figures plotted.")
@@ -66,7 +72,7 @@ def estimate(
     in_json: bool,
     report: Path | None,
 ) -> None:
-    """Play past arrivals with 0, 1, 2... spare nodes, and recommend a number for a Headroom.
+    """Simulate past pod arrivals with more and more spare nodes, and recommend a number for a Headroom.
 
     FILE is a JupyterHub log, or CSV with the columns arrival and duration, and optionally cpu and memory.
     """
@@ -79,13 +85,12 @@ def estimate(
     from sublet.simulation.estimate.sweep import run_trials, unschedulable_arrivals
 
     if not (node.get("cpu") or node.get("memory")):
-        raise CommandError("--node needs cpu or memory, by which a placeholder is sized.", 2)
+        raise InputError("--node needs cpu or memory, by which a placeholder is sized.")
     if target < pod_start:
-        raise CommandError("--target is below --pod-start, which even a pod on a warm node waits for.", 2)
-    with reading_files():
-        history = read_arrivals(file, pod or {})
+        raise InputError("--target is below --pod-start, which even a pod on a warm node waits for.")
+    history = read_arrivals(file, pod or {})
     if misfit := min(unschedulable_arrivals(history.arrivals, node), default=None):
-        raise CommandError(Problem(file, *misfit), 2)
+        raise InputError(Problem(file, *misfit))
     allocatable = node | {"pods": max_pods}
     nodes = NodeGroup.model_validate(
         {"name": "node", "max": max_nodes, "startup": boot, "emptyFor": empty_for, "allocatable": allocatable}

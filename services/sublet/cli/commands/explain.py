@@ -1,23 +1,21 @@
-"""`sublet explain`."""
+"""`sublet explain`, which tells the history of one object."""
 
 from __future__ import annotations
 
+from datetime import tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, get_args
+from typing import Unpack, get_args
 
 import click
 
 from sublet.cli.shared import event_source
-from sublet.cli.shared.options import CommandError
-
-if TYPE_CHECKING:
-    from datetime import tzinfo
+from sublet.cli.shared.errors import InputError
 
 
 @click.command()
 @click.argument("words", metavar="[task|worker|pool|node] NAME", nargs=-1, required=True)
-@click.option("--tenant", metavar="NAME", help="Whose it is, when several have one of that name.")
-@click.option("--last", type=click.IntRange(1), default=40, show_default=True, help="Lines of its past.")
+@click.option("--tenant", metavar="NAME", help="The tenant, if several have an object of this name.")
+@click.option("--last", type=click.IntRange(1), default=40, show_default=True, help="Lines of history.")
 @event_source.at_option
 @event_source.zone_option
 @event_source.policy_option
@@ -31,9 +29,9 @@ def explain(
     policy: Path | None,
     **flags: Unpack[event_source.SourceFlags],
 ) -> None:
-    """Tell what has happened to a task, worker, pool or node, and why, and where it stands.
+    """Show what has happened to a task, worker, pool or node, why, and what state it is in now.
 
-    The kind is needed only when several things have the name.
+    The kind is needed only when objects of several kinds have the same name.
     """
     from sublet.history.explain.explainer import Explainer, UnresolvedNameError
     from sublet.history.explain.past_events import SubjectKind
@@ -42,11 +40,11 @@ def explain(
     if len(words) > 1 and kind is None:
         raise click.UsageError("Give one name, alone or after task, worker, pool or node.")
     then, view = event_source.time_in(zone, "--at", at), event_source.new_view(policy)
-    with event_source.opened(flags, view) as source:
+    with event_source.open_history(flags, view) as source:
         explainer = Explainer(view, words[-1], kind, tenant, zone, last)
-        for envelope in source.history(view, then):
+        for envelope in source.events(view, then):
             explainer.on_event(envelope)
         try:
-            click.echo(explainer.answer(source.now if then is None else then, source.history(view, then)))
+            click.echo(explainer.answer(source.now if then is None else then, source.events(view, then)))
         except UnresolvedNameError as error:
-            raise CommandError(error, 2) from None
+            raise InputError(error) from None

@@ -1,19 +1,21 @@
-"""`sublet hold`."""
+"""`sublet hold`, which runs a local command while whole nodes are held for it."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from sublet.cli.commands.worker import check_command
+from sublet.cli.shared.errors import CommandError
 from sublet.cli.shared.gateway import calling_gateway, gateway_options, placement_options, tenant_option
-from sublet.cli.shared.options import CommandError, duration
+from sublet.cli.shared.options import duration
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from sublet.client import HoldOptions, HoldStatus
     from sublet.client.options import Access
 
@@ -24,20 +26,23 @@ if TYPE_CHECKING:
 @placement_options
 @click.option("--token", metavar="NAME", help="Take nodes that have this token.")
 @click.option("--pool", metavar="NAME", multiple=True, help="Take nodes on which this pool can run.")
-@click.option("--priority", type=int, help="Higher is served first.")
-@click.option("--timeout", metavar="DURATION", help="The longest that the nodes are held.")
-@click.option("--wait", "wait_s", type=duration, help="The longest to wait for them.")
-@click.option("--list", "lists", is_flag=True, help="Print the tenant's holds instead.")
-@click.option("--json", "in_json", is_flag=True, help="With --list, print each as a line of JSON.")
-@click.option("--break", "broken", metavar="TASK", help="End this hold instead, whoever asked for it.")
+@click.option("--priority", type=int, help="Holds of a higher priority are granted first.")
+@click.option("--timeout", metavar="DURATION", help="The longest time to hold the nodes.")
+@click.option("--wait", "wait_s", type=duration, help="The longest time to wait for the nodes.")
+@click.option("--list", "lists", is_flag=True, help="List the tenant's holds, and run nothing.")
+@click.option("--json", "in_json", is_flag=True, help="With --list, print each hold as a line of JSON.")
+@click.option(
+    "--break", "broken", metavar="TASK", help="End this hold, whoever asked for it, and run nothing."
+)
 @gateway_options
 def hold(
     command: tuple[str, ...], tenant: str, lists: bool, in_json: bool, broken: str | None, **flags: Any
 ) -> None:
-    """Wait for whole nodes, run COMMAND here while they are held, and release them however it ends.
+    """Wait for whole nodes, run COMMAND on this machine while they are held, and then release them.
 
-    The nodes are in SUBLET_HOSTS, with commas between them. Signals go to the command, and its exit status
-    is this one's. If the hold is lost, the command is stopped and the status is 1.
+    SUBLET_HOSTS gives the command the nodes' names, separated by commas. Signals are passed on to the
+    command, and its exit status is returned. The nodes are released however it ends. If the hold is lost, the
+    command is stopped and the exit status is 1.
     """
     from sublet.client import Client
     from sublet.client.options import Access
@@ -45,7 +50,7 @@ def hold(
     access = cast(Access, {name: flags.pop(name) for name in Access.__annotations__})
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     if lists + (broken is not None) + bool(command or given) > 1:
-        raise click.UsageError("--list and --break go with no command, no wish for nodes, and not together.")
+        raise click.UsageError("Give only one of --list, --break, and a command with its options.")
     if in_json and not lists:
         raise click.UsageError("--json goes with --list.")
     with calling_gateway():
@@ -64,8 +69,6 @@ def _run(
     command: Sequence[str], tenant: str, wait_s: float | None, options: HoldOptions, access: Access
 ) -> int:
     import asyncio
-    from functools import partial
-    from pathlib import Path
     from tempfile import TemporaryDirectory
 
     from sublet.client import AsyncClient
@@ -80,10 +83,9 @@ def _run(
     fork_under_init()
     ensure_temporary_folder()
     with TemporaryDirectory(prefix="sublet-") as scratch, ProcessWatchdog() as watchdog:
+        held = HeldCommand(command, watchdog, Path(scratch), partial(click.echo, err=True))
         try:
-            return asyncio.run(
-                run(HeldCommand(command, watchdog, Path(scratch), partial(click.echo, err=True)))
-            )
+            return asyncio.run(run(held))
         except TimeoutError as error:
             raise CommandError(error) from None
 

@@ -1,4 +1,4 @@
-"""`sublet page`."""
+"""`sublet page`, which serves the live status page."""
 
 from pathlib import Path
 from typing import Unpack
@@ -8,21 +8,21 @@ import click
 from sublet.cli.shared.event_loop import log_options, until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
 from sublet.cli.shared.listeners import Address, address, bind
-from sublet.cli.shared.options import FILE, reading_files
+from sublet.cli.shared.options import FILE
 
 
 @click.command()
 @kafka_options
-# Not a setting: SUBLET_LISTEN is the gateway's, and would open a page that has no login to the network.
+# This has no variable. SUBLET_LISTEN is the gateway's, and could expose a page that has no login.
 @click.option(
     "--listen",
     type=address,
     metavar="HOST:PORT",
     default="127.0.0.1:8472",
     show_default=True,
-    help="The page has no login, so anyone who can reach this sees every tenant.",
+    help="Where to serve the page. It has no login, so anyone who can reach it sees every tenant.",
 )
-@click.option("--policy", type=FILE, help="The default is the one that the observer reports.")
+@click.option("--policy", type=FILE, help="A policy file. The default is the installation's.")
 @log_options
 def page(topic_prefix: str, listen: Address, policy: Path | None, **brokers: Unpack[KafkaFlags]) -> None:
     """Serve a live page of tenants, pools, notices, holds and hot nodes."""
@@ -30,8 +30,7 @@ def page(topic_prefix: str, listen: Address, policy: Path | None, **brokers: Unp
     from sublet.history.page.server import show
     from sublet.runtime.topics import Topics
 
-    with reading_files():
-        rules = read_policy(policy) if policy else None
+    rules = read_policy(policy) if policy else None
     unopened, listener = kafka_bus(brokers), bind(listen)
 
     async def serve() -> None:

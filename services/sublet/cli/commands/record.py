@@ -1,32 +1,28 @@
-"""`sublet record`."""
+"""`sublet record`, which exports an installation's events or tasks."""
 
 from __future__ import annotations
 
 import sys
 from contextlib import closing, nullcontext
+from datetime import tzinfo
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Unpack
 
 import click
 
 from sublet.cli.shared import event_source
-from sublet.cli.shared.options import FILE, CommandError, writing
+from sublet.cli.shared.errors import CommandError, writing
+from sublet.cli.shared.options import FILE
 
 if TYPE_CHECKING:
-    from datetime import tzinfo
-
     from sublet.history.reading.archive import Archive
 
 
 @click.command()
 @click.argument("file", type=FILE, default="-")
-@click.option(
-    "--workload", is_flag=True, help="Write the tasks that succeeded, as JSON lines for `simulate`."
-)
+@click.option("--workload", is_flag=True, help="Write the successful tasks as JSON lines for `simulate`.")
 @event_source.period_options
-@click.option(
-    "--payloads", is_flag=True, help="Keep payloads that came over Kafka, and what dead letters quote."
-)
+@click.option("--payloads", is_flag=True, help="Include payloads from Kafka, also in dead letters.")
 @event_source.zone_option
 @event_source.source_options
 def record(
@@ -38,14 +34,14 @@ def record(
     zone: tzinfo,
     **flags: Unpack[event_source.SourceFlags],
 ) -> None:
-    """Write an installation's events for `replay`, or its tasks for `simulate`.
+    """Export an installation's events for `replay` and `audit`, or its tasks for `simulate`.
 
-    FILE is standard output by default. The events are in time order, each once.
+    FILE is standard output by default. The events are sorted by time, and duplicates are left out.
     """
     since, until = event_source.period_in(zone, start, end)
     with (
-        # The source comes first, so that a wrong one does not empty an earlier recording.
-        event_source.opened(flags, None, payloads=payloads) as source,
+        # The source is opened first, so that a mistake there does not truncate an earlier recording.
+        event_source.open_history(flags, None, payloads=payloads) as source,
         nullcontext() if file == Path("-") else writing(file, inputs=(flags["events"],)) as output,
     ):
         write = _write_workload if workload else _write_events

@@ -1,11 +1,17 @@
-"""The command that hands Deployments and nodes back. It needs only Kubernetes."""
+"""`sublet release`, which ends Sublet's control of Deployments and nodes. It needs only Kubernetes."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from sublet.cli.shared.options import FILE, CommandError, env_option, namespaced, require_cluster
+from sublet.cli.shared.errors import CommandError
+from sublet.cli.shared.options import (
+    env_option,
+    kubeconfig_option,
+    namespaced,
+    require_cluster,
+)
 
 if TYPE_CHECKING:
     from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
@@ -19,19 +25,24 @@ if TYPE_CHECKING:
     type=namespaced,
     metavar="NAMESPACE/NAME",
     multiple=True,
-    help="For a pool that is not an object in the cluster. May be repeated.",
+    help="Release this Deployment, if its Pool is not an object in the cluster. May be repeated.",
 )
 @click.option(
-    "--all", "everything", is_flag=True, help="Every gated Deployment, all placeholders, and --locks."
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Release every Deployment that Sublet controls, remove all placeholders, and imply --locks.",
 )
 @click.option(
     "--uninstall",
     is_flag=True,
-    help="With --all, once Sublet has stopped: add no label, and delete its Leases.",
+    help="With --all, once Sublet has stopped: leave no label on Deployments, and delete its Leases.",
 )
-@click.option("--locks", is_flag=True, help="Take Sublet's taints off all held and full nodes.")
-@env_option("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
-@env_option("--namespace", help="With --uninstall, Sublet's. The default is the pod's own, or the context's.")
+@click.option("--locks", is_flag=True, help="Remove Sublet's taints from all held and full nodes.")
+@kubeconfig_option
+@env_option(
+    "--namespace", help="Sublet's namespace, for --uninstall. The default is the pod's or the context's."
+)
 def release(
     pools: tuple[str, ...],
     deployments: tuple[tuple[str, str], ...],
@@ -41,10 +52,10 @@ def release(
     kubeconfig: Path | None,
     namespace: str | None,
 ) -> None:
-    """Hand pools' Deployments back, and leave their workers running.
+    """Give up control of pools' Deployments, and leave their workers running.
 
-    It works whether the services are up or down, and is safe to repeat. A running Sublet locks the nodes of
-    its open holds again, and brings its placeholders back.
+    This works whether Sublet's services are up or down, and is safe to repeat. If they are up, they will lock
+    the nodes of open holds again, and recreate the placeholders.
     """
     named = bool(pools or deployments)
     if (everything and named) or not (everything or named or locks):
@@ -90,7 +101,7 @@ async def _release(
     *,
     labelled: bool,
 ) -> list[str]:
-    """Return what went wrong. One that fails does not keep the others from being handed back."""
+    """Returns the errors. A Deployment that fails does not keep the others from being released."""
     from sublet.adapters.cluster.kubernetes.deployments import release as kubernetes
     from sublet.adapters.cluster.kubernetes.names import RELEASED
     from sublet.controllers.framework.cluster import ClusterError

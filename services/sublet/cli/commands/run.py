@@ -1,7 +1,8 @@
-"""`sublet run`."""
+"""`sublet run`, which checks the options of the services and then starts them."""
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import Unpack
 
@@ -11,7 +12,13 @@ from sublet.cli.embedded.command import refuse_beside_embedded, run_locally
 from sublet.cli.shared.event_loop import log_options, until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
 from sublet.cli.shared.listeners import Address, address, bind, tls_context
-from sublet.cli.shared.options import FILE, env_option, namespaced, reading_files, require_cluster
+from sublet.cli.shared.options import (
+    FILE,
+    env_option,
+    kubeconfig_option,
+    namespaced,
+    require_cluster,
+)
 
 SERVICE_NAMES = (
     "intake",
@@ -28,47 +35,60 @@ SERVICE_NAMES = (
 )
 _NEED_NO_BUS = {"failsafe", "webhook"}
 _NEED_A_CLUSTER = {"observer", "actuator", "gateway", *_NEED_NO_BUS}
+_CLUSTER_OPTIONS = ("kubeconfig", "namespace", "system_namespace", "placeholder_image", "health")
+_TLS_OPTIONS = ("tls_cert", "tls_key", "tls_ca", "ca_config_map")
 
 
 @click.command()
 @click.argument("words", metavar="[SERVICE]... | --embedded -- COMMAND...", nargs=-1)
 @kafka_options
 @env_option(
-    "--bus", type=click.Choice(["kafka", "memory"]), default="kafka", help="memory serves one process only."
+    "--bus",
+    type=click.Choice(["kafka", "memory"]),
+    default="kafka",
+    help="How services communicate. memory works only within one process.",
 )
-@env_option("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
+@kubeconfig_option
 @env_option(
     "--namespace",
-    help="For placeholders and Leases. The default is the pod's own, or the kubeconfig context's.",
+    help="The namespace for placeholders and Leases. The default is the pod's or the context's.",
 )
 @env_option(
     "--system-namespace",
     multiple=True,
-    help="One to leave alone, like kube-system, kube-public and kube-node-lease. May be repeated.",
+    help="A namespace to leave alone, like kube-system, kube-public and kube-node-lease. May be repeated.",
 )
-@env_option("--placeholder-image", help="One that does nothing. The default is Kubernetes' pause image.")
+@env_option("--placeholder-image", help="The image of placeholder pods. The default is Kubernetes' pause.")
 @env_option(
-    "--policy", type=FILE, help="For the observer, which follows it. The default is the cluster's objects."
+    "--policy", type=FILE, help="A policy file that the observer watches, in place of the cluster's objects."
 )
 @env_option(
-    "--skip-lost-records", is_flag=True, help="Go on where Kafka has dropped records that were not yet read."
+    "--skip-lost-records",
+    is_flag=True,
+    help="Continue even if Kafka has deleted records before they were read.",
 )
-@env_option("--listen", type=address, metavar="HOST:PORT", default="127.0.0.1:8470", help="For the gateway.")
 @env_option(
-    "--webhook-listen", type=address, metavar="HOST:PORT", default="127.0.0.1:8472", help="For the webhook."
+    "--listen", type=address, metavar="HOST:PORT", default="127.0.0.1:8470", help="Where the gateway listens."
+)
+@env_option(
+    "--webhook-listen",
+    type=address,
+    metavar="HOST:PORT",
+    default="127.0.0.1:8472",
+    help="Where the webhook listens.",
 )
 @env_option("--tls-cert", type=FILE, help="The gateway's and the webhook's certificate chain, as PEM.")
-@env_option("--tls-key", type=FILE, help="Its private key.")
+@env_option("--tls-key", type=FILE, help="The private key of --tls-cert.")
 @env_option(
     "--allow-plain-http", is_flag=True, help="With --tls-cert, let the gateway take plain HTTP as well."
 )
-@env_option("--tls-ca", type=Path, metavar="FILE", help="Who has signed --tls-cert. It need not exist yet.")
+@env_option("--tls-ca", type=Path, metavar="FILE", help="The CA of --tls-cert. It need not exist yet.")
 @env_option(
     "--ca-config-map",
     type=namespaced,
     metavar="NAMESPACE/NAME",
     multiple=True,
-    help="Where the gateway publishes --tls-ca for its clients. May be repeated.",
+    help="A ConfigMap in which the gateway publishes --tls-ca for its clients. May be repeated.",
 )
 @env_option("--health", type=address, metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
 @log_options
@@ -76,9 +96,11 @@ _NEED_A_CLUSTER = {"observer", "actuator", "gateway", *_NEED_NO_BUS}
     "--dry-run", is_flag=True, help="Write nothing to Kubernetes or Kafka, and log what would be done."
 )
 @env_option(
-    "--embedded", is_flag=True, help="No Kafka and no Kubernetes: local workers run COMMAND for each task."
+    "--embedded",
+    is_flag=True,
+    help="Run without Kafka and Kubernetes. Local workers run COMMAND for each task.",
 )
-@env_option("--page", type=address, metavar="HOST:PORT", help="With --embedded: serve the live page here.")
+@env_option("--page", type=address, metavar="HOST:PORT", help="With --embedded, serve the live page here.")
 def run(
     words: tuple[str, ...],
     *,
@@ -103,11 +125,11 @@ def run(
     page: Address | None,
     **brokers: Unpack[KafkaFlags],
 ) -> None:
-    """Run services until stopped: all but the webhook, when none is named.
+    """Run Sublet's services until stopped. With no SERVICE, run all of them but the webhook.
 
     The services are intake, observer, ledger, scaler, reserver, balancer, warmer, preemptor, actuator,
-    gateway, failsafe and webhook. Naming the ledger also runs an intake, and naming the actuator a failsafe.
-    Only the observer, the actuator and the last three need Kubernetes, and the last two need no Kafka.
+    gateway, failsafe and webhook. The ledger always runs with an intake, and the actuator with a failsafe.
+    Only the observer, actuator, gateway, failsafe and webhook need Kubernetes. The last two need no Kafka.
     """
     if dry_run and (words or embedded):
         raise click.UsageError("--dry-run runs all services in one process: name none, and omit --embedded.")
@@ -116,32 +138,21 @@ def run(
     if page and not embedded:
         raise click.UsageError("--page goes with --embedded. On Kafka, run `sublet page`.")
     if embedded:
-        refuse_beside_embedded(
-            *brokers,
-            "kubeconfig",
-            "namespace",
-            "placeholder_image",
-            "tls_cert",
-            "tls_key",
-            "tls_ca",
-            "ca_config_map",
-            "system_namespace",
-            "health",
-        )
+        refuse_beside_embedded(*brokers, *_CLUSTER_OPTIONS, *_TLS_OPTIONS)
         run_locally(words, policy, listen, page)
         return
 
-    import time
-
     from sublet.adapters.bus.memory import MemoryBus
-    from sublet.cli.process import Gateway, Process
+    from sublet.cli.process import GatewaySettings, ServiceProcess
     from sublet.controllers.wiring import SERVICES
     from sublet.runtime.policy_file import PolicyFile
 
     names = set(SERVICES) if dry_run else _services_named(words)
     if bus == "memory" and names - _NEED_NO_BUS and not names >= SERVICES.keys():
         raise click.UsageError("With --bus memory, all services must run in one process: name none.")
-    process = Process(names, topic_prefix, dry_run, skip_lost_records, policy_is_file=policy is not None)
+    process = ServiceProcess(
+        names, topic_prefix, dry_run, skip_lost_records, policy_is_file=policy is not None
+    )
     if names & _NEED_A_CLUSTER:
         require_cluster(kubeconfig)
         from sublet.adapters.cluster.kubernetes import KubernetesCluster
@@ -153,14 +164,13 @@ def run(
             placeholder_image=placeholder_image,
             more_system_namespaces=system_namespace,
         )
-    with reading_files():
-        process.policy = PolicyFile(policy, time.time) if policy and "observer" in names else None
+    process.policy = PolicyFile(policy, time.time) if policy and "observer" in names else None
     if names - _NEED_NO_BUS:
         process.new_bus = MemoryBus if bus == "memory" else lambda: kafka_bus(brokers)
-        # A mistake in the flags shows now, before anything has started.
+        # Build one bus now, so that a mistake in its options is reported before anything has started.
         process.new_bus()
     if "gateway" in names:
-        process.gateway = Gateway(
+        process.gateway = GatewaySettings(
             tls_context(tls_cert, tls_key), bind(listen), allow_plain_http, tls_ca, ca_config_map
         )
     if "webhook" in names:

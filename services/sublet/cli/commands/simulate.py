@@ -1,29 +1,29 @@
-"""The commands that play a policy in virtual time."""
+"""`sublet demo`, `simulate` and `replay`, which run the controllers in virtual time."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from sublet.cli.shared.options import FILE, CommandError, duration, reading_files, time, writing
+from sublet.cli.shared.errors import InputError, writing
+from sublet.cli.shared.options import FILE, duration, time
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
     from sublet.adapters.files.workload import Workload
     from sublet.api.policy import Policy
     from sublet.controllers.framework.controller import OperatorWarning
     from sublet.simulation.results.model import Comparison
     from sublet.simulation.simulate import Listener, SimulationOptions
 
-_report = click.option(
-    "--report", type=FILE, help="Write a self-contained HTML page with each tenant's cores."
+_report = click.option("--report", type=FILE, help="Write a self-contained HTML page of each tenant's cores.")
+_cluster = click.option(
+    "--cluster", type=FILE, help="A file of node groups. The default is one node per grid."
 )
-_cluster = click.option("--cluster", type=FILE, help="Node groups. The default is one node for each grid.")
 
 
 @click.command()
@@ -31,10 +31,10 @@ _cluster = click.option("--cluster", type=FILE, help="Node groups. The default i
 @click.option(
     "--save",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Also write the story's policy and workload to this folder, for `sublet simulate`.",
+    help="Also write the demo's policy and workload to this folder, for `sublet simulate`.",
 )
 def demo(report: Path | None, save: Path | None) -> None:
-    """Play the story of three applications on 1,000 cores."""
+    """Simulate three applications that share 1,000 cores, and tell what happens."""
     from tempfile import TemporaryDirectory
 
     from sublet.adapters.files.policy import read_policy
@@ -48,7 +48,7 @@ def demo(report: Path | None, save: Path | None) -> None:
         try:
             policy_file, workload_file = demo_story.write(save or Path(scratch))
         except OSError as error:
-            raise CommandError(f"{error.filename}: Cannot be written: {error.strerror}.", 2) from None
+            raise InputError(f"{error.filename}: Cannot be written: {error.strerror}.") from None
         policy = read_policy(policy_file)
         workload, narrator = read_workload(workload_file, policy), demo_story.Narrator()
     with writing(report, inputs=(policy_file, workload_file)) as page:
@@ -64,15 +64,13 @@ def demo(report: Path | None, save: Path | None) -> None:
 @click.command()
 @click.argument("policy_file", metavar="POLICY", type=FILE)
 @click.argument("workload_file", metavar="WORKLOAD", type=FILE)
-@click.option(
-    "--events", type=FILE, help="Write every event, as one CloudEvent a line. - is standard output."
-)
+@click.option("--events", type=FILE, help="Write every event, one a line. Use - for standard output.")
 @click.option("--json", "in_json", is_flag=True, help="Print the figures as JSON.")
 @_report
-@click.option("--start", type=time, help="The time of submit 0, such as 2026-03-02T08:00:00Z.")
-@click.option("--pod-start", type=duration, default="5s", show_default=True, help="From bound to ready.")
+@click.option("--start", type=time, help="The time that submit 0 stands for, as in 2026-03-02T08:00:00Z.")
+@click.option("--pod-start", type=duration, default="5s", show_default=True, help="A pod's start-up time.")
 @_cluster
-@click.option("--seed", default=0, show_default=True, help="Decides which idle worker gets a task.")
+@click.option("--seed", default=0, show_default=True, help="Seeds the choice of an idle worker for a task.")
 def simulate(
     policy_file: Path,
     workload_file: Path,
@@ -84,7 +82,7 @@ def simulate(
     cluster: Path | None,
     seed: int,
 ) -> None:
-    """Run a workload through the services in virtual time, beside the same with lending off.
+    """Simulate a workload under a policy, and compare the result with lending turned off.
 
     WORKLOAD is CSV with the columns id, tenant, submit and duration, or JSON lines, or a Standard Workload
     Format log.
@@ -94,21 +92,20 @@ def simulate(
     from sublet.simulation.results.report import as_html
     from sublet.simulation.results.summary import as_json, as_table
 
-    with reading_files():
-        policy, conditions = _read_setup(policy_file, cluster, pod_start, seed)
-        workload = read_workload(workload_file, policy, start)
+    policy, options = _read_setup(policy_file, cluster, pod_start, seed)
+    workload = read_workload(workload_file, policy, start)
     if workload.skipped:
         click.echo(f"{workload_file}: {workload.skipped:,} jobs that never ran are left out.", err=True)
     inputs = (policy_file, workload_file, cluster)
     piped = events == Path("-")
     if events and report and events.resolve() == report.resolve():
-        raise CommandError(f"{report}: --events and --report need a file each.", 2)
+        raise InputError(f"{report}: --events and --report need a file each.")
     with (
         nullcontext(sys.stdout.buffer) if piped else writing(events, inputs=inputs) as log,
         writing(report, inputs=inputs) as page,
     ):
         listeners: list[Listener] = [lambda each: log.writelines((encode(each), b"\n"))] if log else []
-        comparison = _compare(policy, workload, conditions, listeners)
+        comparison = _compare(policy, workload, options, listeners)
         if page:
             page.write(as_html(comparison, workload_file.name).encode())
     click.echo(as_json(comparison) if in_json else as_table(comparison), nl=not in_json, err=piped)
@@ -118,26 +115,30 @@ def simulate(
 @click.argument("policy_file", metavar="POLICY", type=FILE)
 @click.argument("events_file", metavar="EVENTS", type=FILE)
 @click.option(
-    "--until", type=time, help="Such as 2026-03-02T09:00:00Z. The default is a minute after the last event."
+    "--until",
+    type=time,
+    help="When to stop, as in 2026-03-02T09:00:00Z. The default is a minute after the last event.",
 )
-@click.option("--pod-start", type=duration, default="0s", show_default=True, help="From bound to ready.")
+@click.option("--pod-start", type=duration, default="0s", show_default=True, help="A pod's start-up time.")
 @_cluster
 def replay(
     policy_file: Path, events_file: Path, until: float | None, pod_start: float, cluster: Path | None
 ) -> None:
-    """Feed events, one CloudEvent a line, to the services, and print Sublet's own the same way."""
+    """Feed recorded events to the services in virtual time, and print the events that they would write.
+
+    Both EVENTS and the output have one CloudEvent a line.
+    """
     from sublet.adapters.files.events import read_events
     from sublet.api.envelope import encode
     from sublet.api.units import format_time
     from sublet.simulation.replay import replay
 
-    with reading_files():
-        policy, conditions = _read_setup(policy_file, cluster, pod_start)
-        events = read_events(events_file)
+    policy, options = _read_setup(policy_file, cluster, pod_start)
+    events = read_events(events_file)
     if until is not None and events and until < events[0].time:
         first = format_time(events[0].time)
-        raise CommandError(f"{events_file}: --until is before the first event, which is at {first}.", 2)
-    _say(replay(policy, events, conditions, until, lambda each: click.echo(encode(each))))
+        raise InputError(f"{events_file}: --until is before the first event, which is at {first}.")
+    _print_warnings(replay(policy, events, options, until, lambda each: click.echo(encode(each))))
 
 
 def _read_setup(
@@ -155,7 +156,7 @@ def _read_setup(
 
 
 def _compare(
-    policy: Policy, workload: Workload, conditions: SimulationOptions, listeners: Sequence[Listener]
+    policy: Policy, workload: Workload, options: SimulationOptions, listeners: Sequence[Listener]
 ) -> Comparison:
     from sublet.cli.progress import progress
     from sublet.runtime.process import collect_garbage_seldom
@@ -165,15 +166,15 @@ def _compare(
 
     collect_garbage_seldom()
     with (
-        baseline(policy, workload, conditions) as with_lending_off,
+        baseline(policy, workload, options) as with_lending_off,
         progress(len(workload.tasks)) as on_event,
     ):
-        lending, warnings = simulate(policy, workload, conditions, [*listeners, on_event])
+        lending, warnings = simulate(policy, workload, options, [*listeners, on_event])
         comparison = Comparison(lending, with_lending_off())
-    _say(warnings)
+    _print_warnings(warnings)
     return comparison
 
 
-def _say(warnings: Iterable[OperatorWarning]) -> None:
+def _print_warnings(warnings: Iterable[OperatorWarning]) -> None:
     for warning in warnings:
         click.echo(warning.message, err=True)

@@ -1,10 +1,11 @@
-"""`sublet status`."""
+"""`sublet status`, which prints the state of an installation once or repeatedly."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -15,8 +16,6 @@ from sublet.cli.shared.event_loop import until_stopped
 from sublet.cli.shared.kafka import kafka_bus
 
 if TYPE_CHECKING:
-    from datetime import tzinfo
-
     from sublet.api.events import Event
     from sublet.history.state.view import InstallationView
 
@@ -24,8 +23,8 @@ _WATCH_EVERY_S = 2
 
 
 @click.command()
-@click.option("--watch", is_flag=True, help=f"Show it anew every {_WATCH_EVERY_S} s, until interrupted.")
-@click.option("--json", "in_json", is_flag=True, help="Print it as one line of JSON.")
+@click.option("--watch", is_flag=True, help=f"Refresh every {_WATCH_EVERY_S} s, until interrupted.")
+@click.option("--json", "in_json", is_flag=True, help="Print the status as one line of JSON.")
 @event_source.at_option
 @event_source.zone_option
 @event_source.policy_option
@@ -38,7 +37,7 @@ def status(
     policy: Path | None,
     **flags: Unpack[event_source.SourceFlags],
 ) -> None:
-    """Show the tenants, pools, open notices, holds and hot nodes."""
+    """Show the tenants, pools, open notices, holds and overloaded nodes."""
     from sublet.history.status import status_of
     from sublet.history.status_output import as_json, as_tables
 
@@ -52,19 +51,17 @@ def status(
 
     if watch:
         if at or flags["events"]:
-            raise click.UsageError(
-                "--watch follows an installation, so it goes with neither --at nor --events."
-            )
+            raise click.UsageError("--watch shows the present, so it takes neither --at nor --events.")
         _watch(flags, view, show)
         return
-    with event_source.opened(flags, view, lambda answered: _kinds(() if at else answered)) as source:
-        for envelope in source.history(view, then):
+    with event_source.open_history(flags, view, lambda answered: _kinds(() if at else answered)) as source:
+        for envelope in source.events(view, then):
             view.on_event(envelope)
         show(source.now if then is None else then)
 
 
 def _kinds(reporting: Collection[str]) -> Collection[type[Event]]:
-    """The tasks' topics are by far the largest, and the ledger's report says what they would."""
+    """Skips the task topics, which are by far the largest, if the ledger has already reported on tasks."""
     from sublet.api.events import Eviction, Hold, Notice, Reservation, WorkerChanged
     from sublet.history.reading.topics import KINDS
 
@@ -85,7 +82,7 @@ def _watch(flags: event_source.SourceFlags, view: InstallationView, show: Callab
         async with unopened as bus, asyncio.TaskGroup() as tasks:
             following = tasks.create_task(follow(bus, Topics(flags["topic_prefix"]), view, caught_up))
             await caught_up.wait()
-            # Whoever reads the output may have had enough, as `head` does.
+            # A reader such as `head` may close the pipe, which is no error.
             with suppress(BrokenPipeError):
                 while True:
                     show(now())

@@ -1,57 +1,58 @@
-"""`sublet submit`, `wait` and `cancel`."""
+"""`sublet submit`, `wait` and `cancel`, which manage tasks in Sublet's own queue through a gateway."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import click
 
+from sublet.cli.shared.errors import InputError
 from sublet.cli.shared.gateway import calling_gateway, gateway_options, placement_options, tenant_option
-from sublet.cli.shared.options import FILE, CommandError, reading_files
+from sublet.cli.shared.options import FILE
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from sublet.api.events import TaskSubmitted
     from sublet.client import AsyncClient, TaskOptions, TaskStatus
     from sublet.client.options import Access
 
 _MOST_WAITS = 200
-"""Each holds a connection."""
+"""The limit for concurrent waits, each of which holds a connection to the gateway."""
 
 _json = click.option("--json", "in_json", is_flag=True, help="Print each task's status as a line of JSON.")
 
 
 @click.command()
 @click.argument("payload", required=False)
-@click.option("--file", "-f", type=FILE, help="Many tasks, as JSON lines or CSV. - is standard input.")
-@click.option("--wait", "waits", is_flag=True, help="Print outcomes and results. Exit 1 unless all succeed.")
+@click.option("--file", "-f", type=FILE, help="A file of tasks, as JSON lines or CSV. - is standard input.")
+@click.option("--wait", "waits", is_flag=True, help="Wait for results, and exit 1 unless all succeed.")
 @_json
 @tenant_option
-@click.option("--task", metavar="NAME", help="The default is a random name.")
-@click.option("--json-payload", is_flag=True, help="PAYLOAD is JSON, and not a string.")
-@click.option("--pool", metavar="NAME", multiple=True, help="Give several to let Sublet choose among them.")
-@click.option("--job", metavar="NAME", help="Lets tasks be cancelled together.")
-@click.option("--kind", metavar="NAME", help="Tasks of one kind need much the same memory.")
-@click.option("--key", metavar="NAME", help="Names work that comes again.")
-@click.option("--priority", type=int, help="Higher runs first.")
-@click.option("--cpu", metavar="QUANTITY", help="The least that its slot must have.")
-@click.option("--memory", metavar="QUANTITY", help="Likewise.")
-@click.option("--token", metavar="NAME", help="Sends it to the pools and nodes that have this token.")
+@click.option("--task", metavar="NAME", help="The task's name. The default is a random one.")
+@click.option("--json-payload", is_flag=True, help="Parse PAYLOAD as JSON. By default it is a string.")
+@click.option("--pool", metavar="NAME", multiple=True, help="The pool. Repeat this to let Sublet choose.")
+@click.option("--job", metavar="NAME", help="A group name, by which tasks can be cancelled together.")
+@click.option("--kind", metavar="NAME", help="A category of tasks that need about the same memory.")
+@click.option("--key", metavar="NAME", help="Identifies recurring work, whose memory use Sublet learns.")
+@click.option("--priority", type=int, help="Tasks of a higher priority run first.")
+@click.option("--cpu", metavar="QUANTITY", help="The CPU that the task needs, such as 500m.")
+@click.option("--memory", metavar="QUANTITY", help="The memory that the task needs, such as 2Gi.")
+@click.option("--token", metavar="NAME", help="Run only in the pools and on the nodes that have this token.")
 @placement_options
-@click.option("--exclusive", is_flag=True, default=None, help="Nothing else may run on its nodes.")
-@click.option("--max-attempts", "maxAttempts", type=int, help="Of a task that fails.  [default: 3]")
-@click.option("--timeout", metavar="DURATION", help="For each attempt.")
+@click.option("--exclusive", is_flag=True, default=None, help="Allow nothing else on the task's nodes.")
+@click.option("--max-attempts", "maxAttempts", type=int, help="How often to try the task.  [default: 3]")
+@click.option("--timeout", metavar="DURATION", help="How long each attempt may run.")
 @gateway_options
 def submit(
     payload: str | None, file: Path | None, waits: bool, in_json: bool, json_payload: bool, **flags: Any
 ) -> None:
-    """Submit one task, or a file of them, and print their names.
+    """Submit one task, or a file of tasks, and print their names.
 
-    With --file, the other options fill in what a task leaves out.
+    PAYLOAD is the task's input. With --file, the other options are defaults for what a task leaves out.
     """
     import asyncio
 
@@ -76,7 +77,7 @@ def submit(
     with calling_gateway():
         statuses = asyncio.run(send())
     if waits:
-        _sum_up(statuses)
+        _summarise(statuses)
     elif any(status.outcome == "refused" for status in statuses):
         sys.exit(1)
 
@@ -87,7 +88,7 @@ def submit(
 @tenant_option
 @gateway_options
 def wait(names: tuple[str, ...], in_json: bool, tenant: str, **access: Unpack[Access]) -> None:
-    """Print each task's outcome and result as it ends. Exit 1 unless all succeed."""
+    """Print each task's outcome and result when it ends. The exit status is 1 unless all succeed."""
     import asyncio
 
     from sublet.client import AsyncClient, TaskStatus
@@ -98,16 +99,16 @@ def wait(names: tuple[str, ...], in_json: bool, tenant: str, **access: Unpack[Ac
             return await _wait_for(client, tasks, in_json)
 
     with calling_gateway():
-        _sum_up(asyncio.run(watch()))
+        _summarise(asyncio.run(watch()))
 
 
 @click.command()
 @click.argument("names", metavar="[TASK]...", nargs=-1)
-@click.option("--job", metavar="NAME", help="Every open task of this job.")
+@click.option("--job", metavar="NAME", help="Cancel every open task of this job.")
 @tenant_option
 @gateway_options
 def cancel(names: tuple[str, ...], job: str | None, tenant: str, **access: Unpack[Access]) -> None:
-    """Cancel tasks, whether they wait or run."""
+    """Cancel tasks, whether they are waiting or running."""
     from sublet.client import Client
 
     if not names and job is None:
@@ -124,7 +125,7 @@ def _parsed(payload: str | None) -> object:
     try:
         return exact_json.loads(os.fsencode(payload or ""))
     except ValueError as error:
-        raise CommandError(f"PAYLOAD is not JSON: {error}.", 2) from None
+        raise InputError(f"PAYLOAD is not JSON: {error}.") from None
 
 
 def _tasks_from(file: Path | None, flags: dict[str, Any]) -> list[TaskSubmitted]:
@@ -132,19 +133,19 @@ def _tasks_from(file: Path | None, flags: dict[str, Any]) -> list[TaskSubmitted]
 
     if file and flags["task"] is not None:
         raise click.UsageError("--task names one task. In a file, each has its own field task.")
-    pools, flags["drainTimeout"] = flags.pop("pool"), flags.pop("drain_timeout")
+    pools = flags.pop("pool")
+    flags["drainTimeout"] = flags.pop("drain_timeout")
     given = {name: value for name, value in flags.items() if value is not None}
     given |= {"pool": list(pools) if pools[1:] else pools[0]} if pools else {}
     try:
         alone = task_from(given, {})
     except ValueError as error:
-        raise CommandError(error, 2) from None
-    with reading_files():
-        return read_tasks(Path("/dev/stdin") if file == Path("-") else file, given) if file else [alone]
+        raise InputError(error) from None
+    return read_tasks(Path("/dev/stdin") if file == Path("-") else file, given) if file else [alone]
 
 
 async def _submit(client: AsyncClient, tasks: Sequence[TaskSubmitted]) -> list[TaskStatus]:
-    """Tenants go side by side, so that none has the grid to itself while the others' tasks are sent."""
+    """Submits all tenants' tasks concurrently, so that no tenant gets a head start on the grid."""
     import asyncio
 
     by_tenant: dict[str, list[TaskOptions]] = {}
@@ -159,14 +160,15 @@ async def _submit(client: AsyncClient, tasks: Sequence[TaskSubmitted]) -> list[T
 async def _wait_for(client: AsyncClient, tasks: Sequence[TaskStatus], in_json: bool) -> list[TaskStatus]:
     import asyncio
 
-    turns, ended = iter(tasks), []
+    remaining = iter(tasks)
+    ended = []
 
-    async def take_turns() -> None:
-        for task in turns:
+    async def wait_in_turn() -> None:
+        for task in remaining:
             ended.append(task if task.state == "ended" else await client.wait(task.tenant, task.task))
             _show(ended[-1], in_json)
 
-    waits = [asyncio.create_task(take_turns()) for _ in tasks[:_MOST_WAITS]]
+    waits = [asyncio.create_task(wait_in_turn()) for _ in tasks[:_MOST_WAITS]]
     try:
         await asyncio.gather(*waits)
     finally:
@@ -188,13 +190,9 @@ def _show(status: TaskStatus, in_json: bool, *, err: bool = False) -> None:
     click.echo(f"{status.tenant}/{status.task} {status.outcome}{why}{result}", err=err)
 
 
-def _sum_up(statuses: Sequence[TaskStatus]) -> None:
-    from collections import Counter
-
+def _summarise(statuses: Sequence[TaskStatus]) -> None:
     outcomes = Counter(status.outcome for status in statuses)
     if len(statuses) > 1:
-        click.echo(
-            ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common()) + ".", err=True
-        )
+        click.echo(", ".join(f"{n:,} {outcome}" for outcome, n in outcomes.most_common()) + ".", err=True)
     if outcomes.keys() != {"succeeded"}:
         sys.exit(1)

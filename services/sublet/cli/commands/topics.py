@@ -1,4 +1,4 @@
-"""`sublet topics`."""
+"""`sublet topics`, which creates and checks an installation's Kafka topics."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Unpack
 
 import click
 
+from sublet.cli.shared.errors import CommandError
 from sublet.cli.shared.event_loop import until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.options import CommandError
 
 if TYPE_CHECKING:
     from sublet.runtime.topics import Topics
@@ -16,15 +16,24 @@ if TYPE_CHECKING:
 
 @click.command()
 @kafka_options
-@click.option("--check", is_flag=True, help="Create nothing.")
+@click.option("--check", is_flag=True, help="Only check the topics, and create none.")
 @click.option(
-    "--print", "prints", is_flag=True, help="Say what an administrator must create, as YAML. Needs no broker."
+    "--print",
+    "prints",
+    is_flag=True,
+    help="Print the topics and ACLs to create, as YAML. This needs no broker.",
 )
 @click.option(
-    "--partitions", type=click.IntRange(1), default=6, show_default=True, help="Of each new event topic."
+    "--partitions",
+    type=click.IntRange(1),
+    default=6,
+    show_default=True,
+    help="The number of partitions of each new event topic.",
 )
 @click.option(
-    "--shards", type=click.IntRange(1), help="How many ledgers can share the work. Set once.  [default: 2]"
+    "--shards",
+    type=click.IntRange(1),
+    help="How many ledgers can share the work. It cannot change later.  [default: 2]",
 )
 def topics(
     topic_prefix: str,
@@ -34,12 +43,12 @@ def topics(
     shards: int | None,
     **brokers: Unpack[KafkaFlags],
 ) -> None:
-    """Create the topics that are missing, and check them all."""
+    """Create the Kafka topics that are missing, and check the settings of all of them."""
     from sublet.runtime.topics import Topics, check_topics
 
     wanted = Topics(topic_prefix, partitions, shards or Topics().shards)
     if prints:
-        click.echo(_order_for(wanted), nl=False)
+        click.echo(_topics_as_yaml(wanted), nl=False)
         return
     unopened = kafka_bus(brokers)
 
@@ -57,12 +66,12 @@ def topics(
     until_stopped(list_topics())
 
 
-def _order_for(wanted: Topics) -> str:
+def _topics_as_yaml(wanted: Topics) -> str:
     import yaml
 
     from sublet.adapters.bus.kafka.admin import config_of
 
-    order = {
+    manifest = {
         "topics": [
             {"name": topic.name, "partitions": topic.partitions, "config": config_of(topic)}
             for topic in (*wanted.public(), *wanted.internal())
@@ -72,4 +81,4 @@ def _order_for(wanted: Topics) -> str:
             for each in wanted.permissions()
         ],
     }
-    return yaml.safe_dump(order, sort_keys=False, default_flow_style=None, width=120)
+    return yaml.safe_dump(manifest, sort_keys=False, default_flow_style=None, width=120)

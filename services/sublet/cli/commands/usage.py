@@ -1,18 +1,17 @@
-"""`sublet usage`."""
+"""`sublet usage`, which totals each tenant's core-hours for chargeback."""
 
 from __future__ import annotations
 
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import click
 
 from sublet.cli.shared import event_source
-from sublet.cli.shared.options import CommandError
+from sublet.cli.shared.errors import InputError
 
 if TYPE_CHECKING:
-    from datetime import tzinfo
-
     from sublet.adapters.display.tables import Cell
     from sublet.history.periods import Unit
     from sublet.history.usage import UsageRow
@@ -22,7 +21,9 @@ _TODAYS_POLICY = "Today's reservations stand for the whole time. To follow sched
 
 @click.command()
 @event_source.period_options
-@click.option("--by", type=click.Choice(["hour", "day", "month"]), help="The default is one period.")
+@click.option(
+    "--by", type=click.Choice(["hour", "day", "month"]), help="Split the totals into these periods."
+)
 @click.option("--csv", "in_csv", is_flag=True, help="Print CSV.")
 @event_source.zone_option
 @event_source.policy_option
@@ -42,24 +43,22 @@ def usage(
     from sublet.history.usage import UsageCounter
 
     (since, until), view = event_source.period_in(zone, start, end), event_source.new_view(policy)
-    with event_source.opened(flags, view) as source:
+    with event_source.open_history(flags, view) as source:
         if not view.policy.tenants:
-            raise CommandError(
-                "No policy with tenants is known, and so no reservation. Give --policy FILE.", 2
-            )
+            raise InputError("No policy with tenants is known, and so no reservation. Give --policy FILE.")
         first = min(source.archive.start, source.now)
         covered = f"The events cover {timestamp(first, zone)} to {timestamp(source.now, zone)}"
         if max(since, first) >= min(until, source.now):
-            raise CommandError(f"{covered}, which leaves no time to count.", 2)
+            raise InputError(f"{covered}, which leaves no time to count.")
         try:
-            meter = UsageCounter(view, edges(max(since, first), min(until, source.now), by, zone))
+            counter = UsageCounter(view, edges(max(since, first), min(until, source.now), by, zone))
         except ValueError as error:
-            raise CommandError(error, 2) from None
-        for envelope in source.history(view, None):
-            meter.on_event(envelope)
-        rows = meter.close(source.now)
+            raise InputError(error) from None
+        for envelope in source.events(view, None):
+            counter.on_event(envelope)
+        rows = counter.close(source.now)
     click.echo(_as_csv(rows, zone) if in_csv else _as_table(rows, zone), nl=not in_csv)
-    notes = [*meter.unknown, *([] if policy else [_TODAYS_POLICY])]
+    notes = [*counter.unknown, *([] if policy else [_TODAYS_POLICY])]
     if (start and since < first) or (end and until > source.now):
         notes.append(f"{covered}, and no other time is counted.")
     for note in notes:
@@ -79,8 +78,6 @@ def _as_table(rows: list[UsageRow], zone: tzinfo) -> str:
 
 
 def _as_csv(rows: list[UsageRow], zone: tzinfo) -> str:
-    from datetime import datetime
-
     from sublet.adapters.display.tables import as_csv
     from sublet.history.usage import MEASURES
 
@@ -88,12 +85,7 @@ def _as_csv(rows: list[UsageRow], zone: tzinfo) -> str:
         return datetime.fromtimestamp(time, zone).isoformat(timespec="seconds")
 
     cells: list[tuple[Cell, ...]] = [
-        (
-            stamp(row.start),
-            stamp(row.end),
-            row.tenant,
-            *(round(hours, 6) for hours in row.core_hours.values()),
-        )
+        (stamp(row.start), stamp(row.end), row.tenant, *(round(h, 6) for h in row.core_hours.values()))
         for row in rows
     ]
     return as_csv(["from", "to", "tenant", *MEASURES], cells)

@@ -1,34 +1,30 @@
-"""`sublet validate`."""
+"""`sublet validate`, which checks policy files without a cluster."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from sublet.cli.shared.options import FILE, reading_files, time
+from sublet.cli.shared.options import FILE, time
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from sublet.api.policy import Policy, Tenant
 
 
 @click.command()
 @click.argument("files", metavar="POLICY...", nargs=-1, required=True, type=FILE)
-@click.option(
-    "--start", type=time, help="When the year begins in which schedules are checked. The default is now."
-)
+@click.option("--start", type=time, help="Check schedules for a year from this time, and not from now.")
 def validate(files: tuple[Path, ...], start: float | None) -> None:
-    """Check policy files, taken together as one policy, and that their schedules never overbook a grid."""
+    """Check policy files together as one policy, including that no schedule overbooks a grid."""
     from time import time as now
 
     from sublet.adapters.files.policy import read_policy
     from sublet.api.policy.schedule import overbooked_in_a_year
 
-    with reading_files():
-        policy = read_policy(*files, check=lambda policy: overbooked_in_a_year(policy, start or now()))
+    policy = read_policy(*files, check=lambda policy: overbooked_in_a_year(policy, start or now()))
     for tenant in policy.tenants:
         for warning in _warnings(tenant, policy):
             click.echo(f"Warning: Tenant {tenant.name}: {warning}", err=True)

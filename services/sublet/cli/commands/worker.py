@@ -1,4 +1,4 @@
-"""`sublet worker`."""
+"""`sublet worker`, which turns any program into a worker of Sublet's own queue."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Unpack
 
 import click
 
+from sublet.cli.shared.errors import InputError
 from sublet.cli.shared.gateway import calling_gateway, gateway_options
-from sublet.cli.shared.options import CommandError, duration, env_option
+from sublet.cli.shared.options import duration, env_option
 
 if TYPE_CHECKING:
     from sublet.client.options import Access
@@ -15,23 +16,23 @@ if TYPE_CHECKING:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1)
-@env_option("--worker", "name", metavar="POD", help="Needed only if the token is not bound to a pod.")
+@env_option("--worker", "name", metavar="POD", help="The pod's name, if the token is not bound to a pod.")
 @env_option("--stop-grace", type=duration, default="20s", help="How long running tasks get after SIGTERM.")
 @env_option("--quiet", is_flag=True, help="Log warnings only.")
 @gateway_options
 def worker(
     command: tuple[str, ...], name: str | None, stop_grace: float, quiet: bool, **access: Unpack[Access]
 ) -> None:
-    """Run COMMAND for each task of this pod's pool, with the payload on standard input.
+    """Run COMMAND for each task of this pod's pool, with the task's payload on standard input.
 
-    The task is in SUBLET_TASK, SUBLET_TENANT, SUBLET_POOL and SUBLET_ATTEMPT, and its placement in
-    SUBLET_INDEX, SUBLET_HOSTS and SUBLET_ADDRESSES. Its result is the end of the command's output. Under
-    notice, the file named in SUBLET_NOTICE_FILE exists and holds the deadline, and exit status 75 hands the
-    task back.
+    The variables SUBLET_TASK, SUBLET_TENANT, SUBLET_POOL and SUBLET_ATTEMPT describe the task, and
+    SUBLET_INDEX, SUBLET_HOSTS and SUBLET_ADDRESSES its placement. The end of the command's output becomes the
+    task's result. When the worker gets an eviction notice, the file named in SUBLET_NOTICE_FILE appears and
+    contains the deadline. The command can then exit with status 75 to hand the task back.
     """
     from sublet.client.execution.container import ensure_temporary_folder, fork_under_init
 
-    # Before the other imports, so that the process that stays behind is small.
+    # Fork before the other imports, so that the parent, which stays as the container's init, is small.
     fork_under_init()
 
     import asyncio
@@ -59,10 +60,10 @@ def worker(
 
 
 def check_command(command: tuple[str, ...], example: str) -> None:
-    """Or every task would use up its attempts on a typing error."""
+    """Fail early if the program is missing, or every task would use up its attempts on a typing error."""
     from shutil import which
 
     if not command:
         raise click.UsageError(f"Name the command to run, as in: {example}")
     if which(command[0]) is None:
-        raise CommandError(f"{command[0]}: There is no such program, or it is not executable.", 2)
+        raise InputError(f"{command[0]}: There is no such program, or it is not executable.")

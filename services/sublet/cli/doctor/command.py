@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Unpack
 import click
 
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.options import FILE, duration, env_option, reading_files, require_cluster
+from sublet.cli.shared.options import (
+    FILE,
+    duration,
+    env_option,
+    kubeconfig_option,
+    require_cluster,
+)
 
 if TYPE_CHECKING:
     from sublet.cli.doctor.findings import Finding
@@ -17,7 +23,7 @@ _RETRY_AFTER_S = 2
 
 
 @click.command()
-@env_option("--kubeconfig", type=FILE, help="The default, inside a pod, is its service account.")
+@kubeconfig_option
 @kafka_options
 @env_option(
     "--policy", type=FILE, help="Check this file against the cluster, in place of the cluster's objects."
@@ -53,8 +59,7 @@ def doctor(
 
     # aiokafka logs every retry, while one finding says the same.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    with reading_files():
-        file = read_policy(policy) if policy and not kafka_only else None
+    file = read_policy(policy) if policy and not kafka_only else None
 
     def examine() -> list[Finding]:
         bus = kafka_bus(brokers) if brokers["kafka"] or kafka_only else None

@@ -1,1 +1,5 @@
-"""All of Sublet on one machine: the memory bus, the simulated cluster, and a local process for each pod."""
+"""`sublet run --embedded`: all of Sublet on one machine, with no Kafka and no Kubernetes.
+
+`command` checks the options, and `run` starts the services on the memory bus and a simulated cluster.
+`kubelet` runs a local process for each pod, `owner` keeps other users out, and `narration` logs progress.
+"""

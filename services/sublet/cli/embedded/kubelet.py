@@ -1,4 +1,4 @@
-"""Runs a process for each ready pod of the embedded cluster. A pod is gone when its process is."""
+"""Runs a local process for each ready pod of the embedded cluster, and removes the pod when it exits."""
 
 import asyncio
 import math
@@ -15,7 +15,7 @@ from sublet.controllers.framework.cluster import Pod
 _RESTART_AFTER_S = 1
 
 
-class Kubelet:
+class LocalKubelet:
     def __init__(
         self,
         cluster: EmbeddedCluster,
@@ -23,37 +23,35 @@ class Kubelet:
         environment: Mapping[str, str],
         watchdog: ProcessWatchdog,
     ) -> None:
-        self._cluster, self._command, self._environment, self._watchdog = (
-            cluster,
-            command,
-            environment,
-            watchdog,
-        )
-        self._news: dict[str, asyncio.Event] = {}
-        # The cluster then removes a terminating pod at its kill time, unless told that it has exited.
-        cluster.simulated.linger = lambda pod: math.inf if f"{pod.namespace}/{pod.name}" in self._news else 0
+        self._cluster = cluster
+        self._command = command
+        self._environment = environment
+        self._watchdog = watchdog
+        self._changed: dict[str, asyncio.Event] = {}
+        # A terminating pod with a process stays until its kill time, or until `_run_pod` reports the exit.
+        cluster.simulated.linger = lambda p: math.inf if f"{p.namespace}/{p.name}" in self._changed else 0
 
     async def run(self) -> None:
-        """Until cancelled. It returns only when every process has ended."""
-        async with self._cluster.watch() as deltas, asyncio.TaskGroup() as lives:
+        """Run until cancelled, and then wait for every process to end."""
+        async with self._cluster.watch() as deltas, asyncio.TaskGroup() as pods_running:
             async for delta in deltas:
                 for key in delta.pods:
-                    if key in self._news:
-                        self._news[key].set()
+                    if key in self._changed:
+                        self._changed[key].set()
                     elif (pod := self._running(key)) and pod.ready:
-                        self._news[key] = asyncio.Event()
-                        lives.create_task(self._live(key, pod))
+                        self._changed[key] = asyncio.Event()
+                        pods_running.create_task(self._run_pod(key, pod))
 
     def _running(self, key: str) -> Pod | None:
         pod = self._cluster.simulated.pods.get(key)
         return pod if pod and pod.killed_at is None else None
 
-    async def _live(self, key: str, pod: Pod) -> None:
+    async def _run_pod(self, key: str, pod: Pod) -> None:
         exit_code = await self._run_process(key, pod)
         if self._running(key) and pod.job is None:
-            # Its replacement comes at once, and may crash in the same way.
+            # Back off, because the replacement pod starts at once and may crash in the same way.
             await asyncio.sleep(_RESTART_AFTER_S)
-        del self._news[key]
+        del self._changed[key]
         with self._cluster.changing() as now:
             if self._running(key) and pod.job:
                 self._cluster.simulated.end(key, "failed" if exit_code else "succeeded", now)
@@ -83,12 +81,12 @@ class Kubelet:
 
     async def _signal(self, key: str, group: int) -> None:
         while self._running(key):
-            await self._next_news(key)
+            await self._next_change(key)
         signal_group(group, signal.SIGTERM)
         while key in self._cluster.simulated.pods:
-            await self._next_news(key)
+            await self._next_change(key)
         signal_group(group, signal.SIGKILL)
 
-    async def _next_news(self, key: str) -> None:
-        await self._news[key].wait()
-        self._news[key].clear()
+    async def _next_change(self, key: str) -> None:
+        await self._changed[key].wait()
+        self._changed[key].clear()

@@ -1,4 +1,4 @@
-"""Tells a person who holds how many workers, who borrows, and who takes room back."""
+"""Logs a short account of an embedded run: each tenant's workers, what it borrows, and what is reclaimed."""
 
 import logging
 
@@ -9,18 +9,16 @@ from sublet.controllers.framework.bus import Bus, Partition
 from sublet.runtime.topics import Topics
 
 _POLL_S = 60
+_NARRATED: tuple[type[Event], ...] = (ReplicaChange, Notice, Eviction)
 
 log = logging.getLogger("sublet.embedded")
 
 
 async def narrate(bus: Bus, topics: Topics, policy: Policy) -> None:
-    kinds: dict[str, type[Event]] = {
-        topics.of_event(kind): kind for kind in (ReplicaChange, Notice, Eviction)
-    }
+    kinds = {topics.of_event(kind): kind for kind in _NARRATED}
     replicas = dict.fromkeys(policy.pool_keyed, 0)
-    async with bus.read(
-        {Partition(name, n): 0 for name in kinds for n in range(topics.partitions)}
-    ) as reader:
+    offsets = {Partition(name, n): 0 for name in kinds for n in range(topics.partitions)}
+    async with bus.read(offsets) as reader:
         while True:
             records = sorted(await reader.poll(_POLL_S), key=lambda record: record.time)
             before = dict(replicas)
@@ -31,23 +29,17 @@ async def narrate(bus: Bus, topics: Topics, policy: Policy) -> None:
                     case Notice(state="served") | Eviction() as event:
                         log.info("%s for %s: %s", event.name.capitalize(), event.worker, event.message)
             if replicas != before:
-                log.info(
-                    "Workers: %s", ", ".join(_holding(name, policy, replicas) for name in policy.tenant_named)
-                )
+                holdings = (_holding(name, policy, replicas) for name in policy.tenant_named)
+                log.info("Workers: %s", ", ".join(holdings))
 
 
 def _holding(tenant: str, policy: Policy, replicas: dict[str, int]) -> str:
     pools = policy.pools_of[tenant]
     reserved = policy.tenant_named[tenant].spec.reserved or {"cpu": 0}
-    borrowed = [
-        f"{excess:g} {resource}"
-        for resource, amount in reserved.items()
-        if (
-            excess := round(
-                sum(replicas[p.key] * p.spec.worker.requests.get(resource, 0) for p in pools) - amount, 3
-            )
-        )
-        > 0
-    ]
+    borrowed = []
+    for resource, amount in reserved.items():
+        held = sum(replicas[pool.key] * pool.spec.worker.requests.get(resource, 0) for pool in pools)
+        if (excess := round(held - amount, 3)) > 0:
+            borrowed.append(f"{excess:g} {resource}")
     workers = sum(replicas[pool.key] for pool in pools)
     return f"{tenant} {workers}" + (f" (borrows {' and '.join(borrowed)})" if borrowed else "")

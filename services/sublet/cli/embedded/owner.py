@@ -1,4 +1,4 @@
-"""Keeps a machine's other users from an embedded run, whose tasks run as the user who started it."""
+"""Keeps the machine's other users out of an embedded run, whose tasks run as the user who started it."""
 
 import os
 import sys
@@ -14,18 +14,18 @@ from sublet.servers.gateway.refusals import RefusedError
 from sublet.servers.gateway.server import refuse
 
 KNOWS_CALLERS = sys.platform == "linux"
-"""Only Linux lists the user of each socket in a file."""
+"""Only Linux shows which user owns each TCP socket, in /proc/net."""
 
 _TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
 _READINGS = 3
-"""The kernel can skip a row while other sockets come and go."""
+"""How often the tables are searched, since the kernel can skip a row while other sockets open and close."""
 _ROOT = 0
 
 Endpoint = tuple[IPv4Address | IPv6Address, int]
 
 
 def only_for_owner() -> Middleware:
-    """Refuses all but this process's user and root. It looks each connection up once."""
+    """Middleware that admits only this process's user and root. Each connection is looked up once."""
     admitted: WeakSet[object] = WeakSet()
 
     @web.middleware
@@ -63,5 +63,5 @@ def _parsed(text: str) -> Endpoint:
 
 
 def _endpoint(host: IPv4Address | IPv6Address, port: int) -> Endpoint:
-    """Java reaches an IPv4 address from an IPv6 socket."""
+    """Unwraps an IPv4-mapped address, since Java reaches IPv4 addresses from an IPv6 socket."""
     return (isinstance(host, IPv6Address) and host.ipv4_mapped) or host, port

@@ -1,4 +1,4 @@
-"""The policy of an embedded run."""
+"""The default policy of an embedded run, and the checks on one that the user gives."""
 
 import os
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def whole_machine() -> Policy:
     )
 
 
-def what_embedded_lacks(policy: Policy) -> Iterator[Conflict]:
+def embedded_conflicts(policy: Policy) -> Iterator[Conflict]:
     yield from missing_worker_requests(policy)
     for tenant in policy.tenants:
         if tenant.spec.queue != "sublet":

@@ -1,4 +1,4 @@
-"""Puts the parts of an embedded run together."""
+"""Starts the services, the gateway and the local workers of an embedded run."""
 
 import logging
 import shlex
@@ -11,7 +11,7 @@ from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.gateway import DEFAULT_ADDRESS
 from sublet.api.policy import Policy
-from sublet.cli.embedded.kubelet import Kubelet
+from sublet.cli.embedded.kubelet import LocalKubelet
 from sublet.cli.embedded.narration import log, narrate
 from sublet.cli.embedded.owner import KNOWS_CALLERS, only_for_owner
 from sublet.client.execution.watchdog import ProcessWatchdog
@@ -47,8 +47,8 @@ def greeting(
 async def run_embedded(
     policy: Policy, command: Sequence[str], listener: socket.socket, page: socket.socket | None
 ) -> None:
-    """Until cancelled."""
-    # The narration says in a few words what the services would log at length.
+    """Run until cancelled."""
+    # The narration replaces the services' own, much longer, logs.
     logging.getLogger("sublet").setLevel(logging.WARNING)
     log.setLevel(logging.INFO)
     bus, cluster = MemoryBus(), EmbeddedCluster(SimulatedCluster(pod_start_s=0))
@@ -64,5 +64,5 @@ async def run_embedded(
             serve(Exchange(bus, topics), admit_local, listener, guards=guards),
             narrate(bus, topics, policy),
             *([show(bus, topics, page)] if page else []),
-            Kubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, watchdog).run(),
+            LocalKubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, watchdog).run(),
         )

@@ -9,22 +9,24 @@ log = logging.getLogger("sublet.tls")
 
 class ServedCertificate:
     def __init__(self, certificate: Path, key: Path) -> None:
-        self._files = certificate, key
-        self._versions = self._versions_now()
+        self._files = (certificate, key)
+        self._versions = self._file_versions()
         self.context = self._latest = self._load()
         # OpenSSL calls this at the start of every handshake, whether or not the client names a host.
-        self.context.sni_callback = self._choose
+        self.context.sni_callback = self._on_hello
 
-    def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _context: object) -> None:
-        if self._versions != (versions := self._versions_now()):
+    def _on_hello(
+        self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _context: object
+    ) -> None:
+        if self._versions != (versions := self._file_versions()):
             self._versions = versions
             try:
                 self._latest = self._load()
             except OSError as error:
-                log.warning("The last certificate stays in use, since %s is unfit: %s", self._files[0], error)
+                log.warning("Keeping the last certificate, since %s is invalid: %s", self._files[0], error)
         connection.context = self._latest
 
-    def _versions_now(self) -> list[tuple[int, int, int]]:
+    def _file_versions(self) -> list[tuple[int, int, int]]:
         try:
             return [(each.st_ino, each.st_mtime_ns, each.st_size) for each in map(Path.stat, self._files)]
         except OSError:

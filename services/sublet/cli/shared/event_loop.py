@@ -1,25 +1,24 @@
-"""How a command that runs on an event loop logs, traces, stops on a signal, and fails."""
+"""Runs a command's coroutine with logging and tracing, until it ends or SIGINT or SIGTERM cancels it."""
 
 from collections.abc import Coroutine
 from typing import Any
 
 import click
 
-from sublet.cli.shared.options import Command, CommandError, env_option
+from sublet.cli.shared.errors import CommandError, InputError
+from sublet.cli.shared.options import env_option
 
 _LOG_FORMAT = "sublet.log_format"
 
 
-def log_options(command: Command) -> Command:
-    """For a command that calls `until_stopped`."""
-    return env_option(
-        "--log-format",
-        type=click.Choice(["text", "json"]),
-        default="text",
-        expose_value=False,
-        callback=lambda context, _, chosen: context.meta.update({_LOG_FORMAT: chosen}),
-        help="json writes one object a line, with trace ids.",
-    )(command)
+log_options = env_option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    expose_value=False,
+    callback=lambda context, _, chosen: context.meta.update({_LOG_FORMAT: chosen}),
+    help="The format of the log. json writes one object a line, with trace ids.",
+)
 
 
 def until_stopped(
@@ -42,25 +41,25 @@ def until_stopped(
     handler, as_json = logging.StreamHandler(), click.get_current_context().meta.get(_LOG_FORMAT) == "json"
     handler.setFormatter(JsonLines() if as_json else TextLines(log_format))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    # It logs every retry during an outage, which Sublet reports once.
+    # aiokafka logs every retry during an outage, which Sublet itself reports once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
     async def stoppable() -> None:
         task = asyncio.ensure_future(work)
         for each in (signal.SIGINT, signal.SIGTERM):
-            # A second cancellation would cut short the tidying up that the first began.
+            # A second cancellation would cut short the cleanup that the first began.
             asyncio.get_running_loop().add_signal_handler(each, lambda: task.cancelling() or task.cancel())
         await asyncio.wait([task])
         if not task.cancelled():
             task.result()
 
-    failure = None
+    failure: CommandError | None = None
     try:
         with tracing():
             asyncio.run(stoppable())
     except* VariableError as errors:
         work.close()
-        failure = CommandError(first_of(errors), 2)
+        failure = InputError(first_of(errors))
     except* (BusError, ClusterError, FormatError) as errors:
         failure = CommandError(first_of(errors))
     if failure:

@@ -1,22 +1,23 @@
-"""What the commands that read events have in common: an installation or a file to read them from."""
+"""Where `status`, `explain`, `usage` and `record` get their events: from Kafka, or from a recorded file."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import tzinfo
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from sublet.cli.shared.errors import CommandError, InputError
 from sublet.cli.shared.event_loop import until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.options import FILE, Command, CommandError, reading_files
+from sublet.cli.shared.options import FILE, option_group
 
 if TYPE_CHECKING:
-    from datetime import tzinfo
-
     from sublet.api.envelope import Envelope
     from sublet.api.events import Event
     from sublet.history.reading.archive import Archive
@@ -30,14 +31,6 @@ class SourceFlags(KafkaFlags):
     topic_prefix: str
 
 
-def source_options(command: Command) -> Command:
-    """They arrive as the keywords of `SourceFlags`."""
-    events = click.option(
-        "--events", type=FILE, help="Read this file, from `record` or `simulate --events`, and not Kafka."
-    )
-    return events(kafka_options(command))
-
-
 def _zone(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
@@ -47,7 +40,7 @@ def _zone(name: str) -> tzinfo:
         raise click.BadParameter(f"{name!r} is not a time zone, such as Europe/Paris") from None
 
 
-policy_option = click.option("--policy", type=FILE, help="The default is to ask the installation for it.")
+policy_option = click.option("--policy", type=FILE, help="A policy file. The default is the installation's.")
 zone_option = click.option(
     "--time-zone",
     "zone",
@@ -55,18 +48,20 @@ zone_option = click.option(
     metavar="NAME",
     default="UTC",
     show_default=True,
-    help="Of the times that are shown, and of those given without one.",
+    help="The time zone of the output, and of times that are given without one.",
 )
-at_option = click.option(
-    "--at", metavar="TIME", help="As things stood then. The default is now, or a file's end."
-)
+at_option = click.option("--at", metavar="TIME", help="Show an earlier time, not now or the file's end.")
 
 
-def period_options(command: Command) -> Command:
-    start = click.option("--from", "start", metavar="TIME", help="Such as 2026-03-02 or 2026-03-02T08:00.")
-    return start(
-        click.option("--to", "end", metavar="TIME", help="Up to then, and not including it.")(command)
-    )
+period_options = option_group(
+    click.option("--from", "start", metavar="TIME", help="The start, as in 2026-03-02 or 2026-03-02T08:00."),
+    click.option("--to", "end", metavar="TIME", help="The end of the period, which is not included."),
+)
+source_options = option_group(
+    click.option("--events", type=FILE, help="Read a file from `record` or `simulate --events`, not Kafka."),
+    kafka_options,
+)
+"""A command receives these as the keywords of `SourceFlags`."""
 
 
 def time_in(zone: tzinfo, flag: str, text: str | None) -> float | None:
@@ -90,39 +85,37 @@ def new_view(policy: Path | None) -> InstallationView:
     from sublet.adapters.files.policy import read_policy
     from sublet.history.state.view import InstallationView
 
-    with reading_files():
-        return InstallationView(read_policy(policy) if policy else None)
+    return InstallationView(read_policy(policy) if policy else None)
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class EventHistory:
     archive: Archive
     now: float
-    """The present, or the time of a file's last event."""
+    """The current time, or for a file the time of its last event."""
     answered: Collection[str] = ()
-    """The services that have reported."""
+    """The services that have sent their current reports."""
 
-    def history(self, view: InstallationView, at: float | None) -> Iterator[Envelope]:
-        """The events up to `at`. After the last, reports count if they are of the same moment."""
-        from itertools import takewhile
-
+    def events(self, view: InstallationView, at: float | None) -> Iterator[Envelope]:
+        """The events up to `at`. The services' reports describe the present, so they count only without
+        it."""
         from sublet.api.units import format_time
 
         if at is not None and at < self.archive.first < float("inf"):
-            raise CommandError(f"--at is before the first event, at {format_time(self.archive.first)}.", 2)
+            raise InputError(f"--at is before the first event, at {format_time(self.archive.first)}.")
         events = self.archive.with_initial_state(view.cache, self.now)
         yield from takewhile(lambda envelope: at is None or envelope.time <= at, events)
         view.reporting = self.answered if at is None else ()
 
 
 @contextmanager
-def opened(
+def open_history(
     flags: SourceFlags, view: InstallationView | None, kinds: Kinds | None = None, *, payloads: bool = False
-) -> Iterator[Source]:
-    """An installation's reports go to the `chronicle`. `kinds` picks the topics, given who has answered."""
+) -> Iterator[EventHistory]:
+    """Read all events. The services' reports go into `view`, and `kinds` picks the topics by who answered."""
     from sublet.history.reading.archive import Archive
 
-    with _room_to_sort(), closing(Archive(payloads=payloads)) as archive:
+    with _disk_errors(), closing(Archive(payloads=payloads)) as archive:
         if flags["events"]:
             yield _from_file(flags["events"], archive)
         elif flags["kafka"]:
@@ -132,44 +125,47 @@ def opened(
 
 
 @contextmanager
-def _room_to_sort() -> Iterator[None]:
+def _disk_errors() -> Iterator[None]:
     from sqlite3 import OperationalError
 
     try:
         yield
     except OperationalError as error:
-        raise CommandError(f"Could not sort the events: {error}. Set TMPDIR to a folder with room.") from None
+        raise CommandError(
+            f"Could not sort the events: {error}. Set TMPDIR to a folder with space."
+        ) from None
 
 
-def _from_file(path: Path, archive: Archive) -> Source:
+def _from_file(path: Path, archive: Archive) -> EventHistory:
     from sublet.adapters.files.events import events_in
 
     if click.get_current_context().get_parameter_source("kafka") == click.core.ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --kafka or --events, and not both.")
-    with reading_files():
-        for envelope in events_in(path):
-            archive.add(envelope)
+    for envelope in events_in(path):
+        archive.add(envelope)
     if archive.first > archive.last:
-        raise CommandError(f"{path}: The file has no events.", 2)
-    return Source(archive, archive.last)
+        raise InputError(f"{path}: The file has no events.")
+    return EventHistory(archive, archive.last)
 
 
 def _from_kafka(
     flags: SourceFlags, archive: Archive, view: InstallationView | None, kinds: Kinds | None
-) -> Source:
+) -> EventHistory:
     from time import time as now
 
     from sublet.history.reading.reports import ReportReader
     from sublet.history.reading.topics import KINDS, copy
     from sublet.runtime.topics import Topics
 
-    unopened, topics, read = kafka_bus(flags), Topics(flags["topic_prefix"]), []
+    unopened = kafka_bus(flags)
+    topics = Topics(flags["topic_prefix"])
+    read = []
 
     async def read_all() -> None:
         async with unopened as bus:
             answered = await ReportReader(bus, topics, view).gather() if view else []
             await copy(bus, topics, kinds(answered) if kinds else KINDS, archive)
-            read.append(Source(archive, now(), answered))
+            read.append(EventHistory(archive, now(), answered))
 
     until_stopped(read_all())
     if not read:

@@ -1,49 +1,38 @@
-"""What the commands that call a gateway have in common."""
+"""The options and error handling of the commands that call a gateway."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
-from sublet.cli.shared.options import FILE, Command, CommandError, duration, env_option, with_options
+from sublet.cli.shared.errors import CommandError, InputError
+from sublet.cli.shared.options import FILE, duration, env_option, option_group
 
 _BAD_INPUT = ("InvalidData", "PayloadTooLarge")
 
-tenant_option = env_option("--tenant", metavar="NAME", default="default", help="Whose tasks.")
+tenant_option = env_option("--tenant", metavar="NAME", default="default", help="The tenant to act for.")
 
 
-def gateway_options(command: Command) -> Command:
-    """They arrive as the keywords of `Access`."""
-    options = (
-        env_option(
-            "--gateway", metavar="URL", default="http://127.0.0.1:8470", help="Where a gateway listens."
-        ),
-        env_option(
-            "--token-file", type=FILE, help="The default, inside a pod, is its service account's token."
-        ),
-        env_option(
-            "--ca-file",
-            type=FILE,
-            help="The gateway's CA. Inside a pod, the default is the one that it publishes.",
-        ),
-        env_option("--patience", type=duration, default="15s", help="How long a gateway may be away."),
-    )
-    return with_options(options, command)
+gateway_options = option_group(
+    env_option("--gateway", metavar="URL", default="http://127.0.0.1:8470", help="The gateway's URL."),
+    env_option("--token-file", type=FILE, help="A bearer token. In a pod, the default is its own."),
+    env_option("--ca-file", type=FILE, help="The gateway's CA. In a pod, the default is the published one."),
+    env_option("--patience", type=duration, default="15s", help="How long to retry an unreachable gateway."),
+)
+"""A command receives these as the keywords of `Access`."""
 
 
-def placement_options(command: Command) -> Command:
-    """They arrive as keywords of `HoldOptions`."""
-    options = (
-        click.option("--select", metavar="CEL", help="Which nodes will do, as in: node.values.latency < 5"),
-        click.option("--count", type=int, help="How many, all at once or none.  [default: 1]"),
-        click.option("--topology", metavar="NAME", help="Arbitrary, SingleHost, DifferentHosts or SameZone."),
-        click.option(
-            "--drain-timeout",
-            metavar="DURATION",
-            help="After this wait for whole nodes, borrowed workers there and the tenant's own get notice.",
-        ),
-    )
-    return with_options(options, command)
+placement_options = option_group(
+    click.option("--select", metavar="CEL", help="Which nodes qualify, as in: node.values.latency < 5"),
+    click.option("--count", type=int, help="How many workers or nodes, all at once or none.  [default: 1]"),
+    click.option("--topology", metavar="NAME", help="Arbitrary, SingleHost, DifferentHosts or SameZone."),
+    click.option(
+        "--drain-timeout",
+        metavar="DURATION",
+        help="After nodes have drained this long, borrowed workers there and the tenant's own get notice.",
+    ),
+)
+"""A command receives these as keywords of `HoldOptions`."""
 
 
 @contextmanager
@@ -54,4 +43,4 @@ def calling_gateway() -> Iterator[None]:
         yield
     except SubletError as error:
         is_bad_input = isinstance(error, RefusedError) and error.reason in _BAD_INPUT
-        raise CommandError(error, 2 if is_bad_input else 1) from None
+        raise (InputError if is_bad_input else CommandError)(error) from None

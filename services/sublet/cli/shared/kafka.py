@@ -1,14 +1,16 @@
-"""What the commands that reach Kafka have in common."""
+"""The options for connecting to Kafka, and the bus that is built from them."""
 
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 import click
 
-from sublet.cli.shared.options import FILE, Command, env_option, reading_credentials, url, with_options
+from sublet.cli.shared.errors import reading_credentials
+from sublet.cli.shared.options import FILE, env_option, option_group, url
 
 if TYPE_CHECKING:
     from sublet.adapters.bus.kafka import KafkaBus
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 _MECHANISMS = click.Choice(["plain", "scram-sha-256", "scram-sha-512", "oauthbearer"], case_sensitive=False)
 _PASSWORD = "SUBLET_KAFKA_PASSWORD"
-"""It has no flag, because anyone on a machine can read a command line."""
+"""The password has no flag, because any user of a machine can read a command line."""
 
 
 class KafkaFlags(TypedDict):
@@ -35,36 +37,34 @@ class KafkaFlags(TypedDict):
 
 
 def _prefix(text: str) -> str:
-    import re
-
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", text):
         raise ValueError("a topic's name has only letters, digits, dots, dashes and underscores")
     return text
 
 
-def kafka_options(command: Command) -> Command:
-    """They arrive as `topic_prefix` and the keywords of `KafkaFlags`."""
-    options = (
-        env_option("--kafka", metavar="HOST:PORT,...", help="Bootstrap servers."),
-        env_option(
-            "--topic-prefix",
-            type=_prefix,
-            metavar="TEXT",
-            default="sublet",
-            help="Keeps installations apart.",
-        ),
-        env_option("--kafka-tls", is_flag=True, help="Each of the next three implies it."),
-        env_option("--kafka-ca-file", type=FILE, help="Who may sign the brokers' certificates."),
-        env_option("--kafka-cert-file", type=FILE, help="A client certificate, for mutual TLS."),
-        env_option("--kafka-key-file", type=FILE, help="Its private key."),
-        env_option("--kafka-sasl", type=_MECHANISMS, help="How to log in. The default is not to."),
-        env_option("--kafka-username", metavar="NAME", help="Or the OAuth client's ID."),
-        env_option("--kafka-password-file", type=FILE, help=f"Or set {_PASSWORD}."),
-        env_option("--kafka-token-file", type=FILE, help="For oauthbearer. Read for each connection."),
-        env_option("--kafka-oauth-url", type=url, help="For oauthbearer. Trades the password for tokens."),
-        env_option("--kafka-oauth-scope", help="What to ask that server for."),
-    )
-    return with_options(options, command)
+kafka_options = option_group(
+    env_option("--kafka", metavar="HOST:PORT,...", help="Kafka's bootstrap servers."),
+    env_option(
+        "--topic-prefix",
+        type=_prefix,
+        metavar="TEXT",
+        default="sublet",
+        help="The prefix of all topic names, which keeps installations apart.",
+    ),
+    env_option(
+        "--kafka-tls", is_flag=True, help="Connect over TLS. Each of the next three options implies this."
+    ),
+    env_option("--kafka-ca-file", type=FILE, help="The CA that signed the brokers' certificates."),
+    env_option("--kafka-cert-file", type=FILE, help="A client certificate, for mutual TLS."),
+    env_option("--kafka-key-file", type=FILE, help="The client certificate's private key."),
+    env_option("--kafka-sasl", type=_MECHANISMS, help="The SASL mechanism. The default is no login."),
+    env_option("--kafka-username", metavar="NAME", help="The SASL username, or the OAuth client ID."),
+    env_option("--kafka-password-file", type=FILE, help=f"A file with the password. Or set {_PASSWORD}."),
+    env_option("--kafka-token-file", type=FILE, help="An oauthbearer token, read for each connection."),
+    env_option("--kafka-oauth-url", type=url, help="An OAuth endpoint that issues oauthbearer tokens."),
+    env_option("--kafka-oauth-scope", help="The scope to request from that endpoint."),
+)
+"""A command receives these as `topic_prefix` and the keywords of `KafkaFlags`."""
 
 
 def kafka_bus(flags: KafkaFlags) -> KafkaBus:

@@ -1,4 +1,4 @@
-"""Where a command listens. A port is taken before anything starts, so that a clash fails at once."""
+"""Listening sockets and their TLS. A command binds its ports first, so that a clash fails at once."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from sublet.cli.shared.options import CommandError
+from sublet.cli.shared.errors import CommandError, InputError
 
 if TYPE_CHECKING:
     from socket import socket
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class Address(NamedTuple):
     host: str
-    """Empty for every address, of both IPv4 and IPv6."""
+    """An empty host means every address, in both IPv4 and IPv6."""
     port: int
 
 
@@ -41,7 +41,7 @@ def bind(where: Address, flag: str = "--listen") -> socket:
 
 
 def tls_context(certificate: Path | None, key: Path | None) -> SSLContext | None:
-    """It follows the files, so that a renewed certificate needs no restart."""
+    """A server context that reloads its files, so that a renewed certificate needs no restart."""
     import ssl
 
     from sublet.cli.shared.certificate import ServedCertificate
@@ -53,6 +53,6 @@ def tls_context(certificate: Path | None, key: Path | None) -> SSLContext | None
     try:
         return ServedCertificate(certificate, key).context
     except OSError as error:
-        is_unfit = isinstance(error, ssl.SSLError)
-        cause = "These are not a certificate and its unencrypted key" if is_unfit else error.strerror
-        raise CommandError(f"{certificate}, {key}: {cause}.", 2) from None
+        is_invalid = isinstance(error, ssl.SSLError)
+        cause = "These are not a certificate and its unencrypted key" if is_invalid else error.strerror
+        raise InputError(f"{certificate}, {key}: {cause}.") from None

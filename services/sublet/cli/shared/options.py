@@ -1,10 +1,11 @@
-"""What the subcommands have in common: kinds of values, and how they fail."""
+"""The options and value types that many commands use."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
+from datetime import UTC
+from functools import reduce
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -13,27 +14,10 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-class CommandError(click.ClickException):
-    """One line for each cause, and no traceback."""
-
-    def __init__(self, message: object, exit_code: int = 1) -> None:
-        super().__init__(str(message))
-        self.exit_code = exit_code  # type: ignore[misc]
-
-    def show(self, file: IO[Any] | None = None) -> None:
-        click.echo(self.message, file, err=True)
-
-
 def env_option(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Command]:
-    """An option that is also a variable: `--topic-prefix` is `SUBLET_TOPIC_PREFIX`."""
+    """An option that an environment variable can also set: `--topic-prefix` is `SUBLET_TOPIC_PREFIX`."""
     variable = "SUBLET" + flag[1:].replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **attributes)
-
-
-def with_options(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 def require_cluster(kubeconfig: Path | None) -> None:
@@ -57,8 +41,6 @@ def duration(text: str) -> float:
 
 
 def time(text: str) -> float:
-    from datetime import UTC
-
     from sublet.api.units import parse_time
 
     return parse_time(text, assumed_zone=UTC)
@@ -67,7 +49,7 @@ def time(text: str) -> float:
 def url(text: str) -> str:
     from urllib.parse import urlsplit
 
-    # Neither message quotes it, in case it holds a password.
+    # Neither message quotes the URL, in case it contains a password.
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise click.BadParameter("it must begin with http:// or https:// and name a host")
@@ -76,40 +58,11 @@ def url(text: str) -> str:
     return text
 
 
-@contextmanager
-def reading_credentials() -> Iterator[None]:
-    from sublet.adapters.credentials import CredentialError
-
-    try:
-        yield
-    except CredentialError as error:
-        raise CommandError(f"{error}.", 2) from None
+def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator that adds all of these options, in this order."""
+    return lambda command: reduce(lambda decorated, add: add(decorated), reversed(options), command)
 
 
-@contextmanager
-def reading_files() -> Iterator[None]:
-    from sublet.adapters.files.errors import BadInputError
-
-    try:
-        yield
-    except BadInputError as error:
-        raise CommandError(error, 2) from None
-
-
-@contextmanager
-def writing(path: Path | None, *, inputs: tuple[Path | None, ...] = ()) -> Iterator[IO[bytes] | None]:
-    """Opened before the work begins, so that a wrong path does not waste a long run."""
-    if path is None:
-        yield None
-        return
-    if path.is_file() and any(each and each.exists() and each.samefile(path) for each in inputs):
-        raise CommandError(f"{path}: This is an input, and would be overwritten.", 2)
-    try:
-        file = path.open("wb")
-    except OSError as error:
-        raise CommandError(f"{path}: Cannot be written: {error.strerror}.", 2) from None
-    try:
-        with file:
-            yield file
-    except OSError as error:
-        raise CommandError(f"{path}: Cannot be written: {error.strerror}.") from None
+kubeconfig_option = env_option(
+    "--kubeconfig", type=FILE, help="The cluster. In a pod, the default is its own."
+)

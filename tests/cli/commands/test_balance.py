@@ -50,7 +50,7 @@ COOL = reading(0, "cool")
 HOT = [batch("a", 20), batch("b", 60, evictable=False)]
 
 
-def test_total_over_evicts_the_lowest_priority_until_the_node_is_at_its_mark(replay):
+def test_total_over_evicts_the_lowest_priority_until_the_node_is_at_its_threshold(replay):
     pods = prod("p", 45), batch("high", 30, priority=5), batch("low", 10, priority=1), batch("lowest", 5)
     evictions, _ = replay(reading(0, "hot", *pods), COOL, maxEvictionsPerNode=9)
     assert evictions == [("00:00", "lowest", "NodeOverloaded"), ("00:00", "low", "NodeOverloaded")]
@@ -68,7 +68,7 @@ def test_both_over_evicts_batch_first_and_leaves_prod_to_a_later_round(replay):
     assert evictions == [("00:00", "b", "NodeOverloaded"), ("00:30", "q", "ProdOverloaded")]
 
 
-def test_a_node_at_its_marks_is_not_over(replay):
+def test_a_node_at_its_thresholds_is_not_over(replay):
     assert replay(reading(0, "full", prod("p", 50), batch("b", 25)), COOL) == ([], "")
 
 
@@ -82,7 +82,7 @@ def test_a_pod_that_fits_nowhere_is_passed_over(replay):
     assert replay(hot, reading(0, "cool", batch("c", 40)))[0] == [("00:00", "small", "NodeOverloaded")]
 
 
-def test_a_moved_prod_pod_counts_against_its_destinations_prod_mark(replay):
+def test_a_moved_prod_pod_counts_against_its_destinations_prod_threshold(replay):
     hot = [reading(0, node, prod(f"{node}1", 30, 9000), prod(f"{node}2", 30)) for node in "xy"]
     assert replay(*hot, COOL)[0] == [("00:00", "x1", "ProdOverloaded")]
 
@@ -107,7 +107,7 @@ def test_a_stale_node_is_no_destination(replay, second, moves):
 
 @pytest.mark.parametrize("in_total", [True, False], ids=["the node's usage", "only its pods' usage"])
 @pytest.mark.parametrize(("marked", "other"), [("cpu", "memory"), ("memory", "cpu")])
-def test_moves_stop_at_allocatable_whatever_the_marks_name(replay, marked, other, in_total):
+def test_moves_stop_at_allocatable_whatever_the_thresholds_name(replay, marked, other, in_total):
     def node(name, count, each):
         pods = [{"name": f"{name}-{n}", "usage": {marked: 10, other: each}} for n in range(count)]
         usage = {marked: 10 * count} | ({other: each * count} if in_total else {})
@@ -125,12 +125,12 @@ def test_readings_five_minutes_apart_move_nothing_and_it_says_why(replay):
     assert "its last two readings are 5m apart" in said
 
 
-def test_a_high_mark_works_alone(replay):
+def test_a_high_threshold_works_alone(replay):
     nodes = reading(0, "hot", *HOT), reading(0, "warm", batch("c", 55))
     assert len(replay(*nodes, lowThresholds={}, prodHighThresholds={})[0]) == 1
 
 
-def test_marks_can_be_deviations_from_the_mean(replay):
+def test_thresholds_can_be_deviations_from_the_mean(replay):
     marks = {"lowThresholds": {"cpu": 10}, "highThresholds": {"cpu": 10}, "prodHighThresholds": {}}
     hot = reading(0, "hot", batch("a", 10), batch("b", 30, priority=1))
     evictions, _ = replay(hot, reading(0, "cool", batch("c", 10)), useDeviationThresholds=True, **marks)
@@ -200,6 +200,6 @@ def test_when_nothing_moves_it_says_why(replay, hot, cool, why):
         ({"samples": 0}, "spec.balance.samples"),
     ],
 )
-def test_a_wrong_mark_is_named(sublet, marks, fault):
+def test_a_wrong_threshold_is_named(sublet, marks, fault):
     write_grid(balance=MARKS | marks)
     assert fault in sublet("validate policy.yaml", status=2).stderr

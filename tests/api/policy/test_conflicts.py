@@ -28,7 +28,7 @@ def test_objects_of_different_kinds_may_share_a_name():
     assert conflicts(grid("a"), tenant("a"), pool("a")) == []
 
 
-def test_the_second_of_two_namesakes_is_blamed():
+def test_the_second_of_two_objects_with_one_name_has_the_conflict():
     assert conflicts(grid(), tenant("a"), tenant("a")) == [("a", "metadata.name")]
 
 
@@ -55,7 +55,7 @@ def test_references_must_lead_somewhere():
     ]
 
 
-def test_the_reservation_that_passes_the_capacity_is_blamed():
+def test_the_reservation_that_passes_the_capacity_has_the_conflict():
     tenants = [tenant(name, reserved={"cpu": 4}) for name in "abcd"]
     assert conflicts(grid(capacity={"cpu": 10}), *tenants) == [("c", "spec.reserved.cpu")]
 
