@@ -50,7 +50,7 @@ def hold(
     access = cast(Access, {name: flags.pop(name) for name in Access.__annotations__})
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     if lists + (broken is not None) + bool(command or given) > 1:
-        raise click.UsageError("Give only one of --list, --break, and a command with its options.")
+        raise click.UsageError("Use --list and --break with no command or node options, and not together.")
     if in_json and not lists:
         raise click.UsageError("--json goes with --list.")
     with calling_gateway():
