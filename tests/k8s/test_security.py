@@ -214,12 +214,12 @@ async def test_no_move_is_planned_in_a_system_namespace_and_a_pool_there_is_told
     async with cluster, cluster.watch() as deltas:
         delta = await anext(deltas)
 
-    (keeper := PolicyValidator(MemoryStore())).see(delta.resources, full=True)
-    policy, verdicts = keeper.judge(0)
+    (validator := PolicyValidator(MemoryStore())).observe(delta.resources, full=True)
+    policy, validations = validator.validate(0)
 
     for namespace in ("kube-public", MESH):
         assert delta.pods[f"{namespace}/work"].profile.fixed == "is in a system namespace"
-        assert f"{namespace} is a system namespace" in verdicts[f"Pool/{namespace}/work"].fault
+        assert f"{namespace} is a system namespace" in validations[f"Pool/{namespace}/work"].fault
     assert delta.pods[f"{TEAM}/work"].profile.fixed == "has no owner to replace it"
     assert policy.pools_of["system"] == []
 

@@ -14,12 +14,13 @@ from sublet.api.events import Eviction, Notice
 from sublet.api.policy import key_of
 from sublet.api.units import format_duration, to_datetime
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.controller import Emit, Input, LateNotice, Now, Output, Shard
+from sublet.controllers.framework.controller import Emit, Input, LateNotice, Now, Output, Shard, earliest
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.departures import RoomClaim
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport
+from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store
 
 _PARDONS = {
@@ -61,6 +62,7 @@ class ServedNotice:
 
 class Preemptor:
     def __init__(self, store: Store, shard: Shard) -> None:
+        self._name_reuse = NameReuseGuard(store)
         self._notices = store.table("notices", ServedNotice)
         self._cache = Cache()
         self._due: float | None = None
@@ -69,6 +71,7 @@ class Preemptor:
         self._awaits_transaction = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
         plans = [each for each in inputs if isinstance(each, PlanReport)]
         withdrawn_notices = {
@@ -98,7 +101,7 @@ class Preemptor:
         return outputs
 
     def next_deadline(self) -> float | None:
-        return self._due
+        return earliest([self._due, self._name_reuse.next_due()])
 
     def _follow(self, worker: str, pardon: str, now: Now) -> Iterator[Emit]:
         """Bring a worker's notice in line with what the scaler now says of it."""

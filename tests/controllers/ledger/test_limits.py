@@ -59,7 +59,8 @@ def test_made_up_tenants_share_one_bound_and_leave_nothing_else(monkeypatch):
         bench.hear(submitted(tenant=name, kind="k"), started("w", tenant=name, at=0))
         bench.hear(finished(tenant=name, at=0, peak_memory=1))
     assert bench.wait(until=early_events.WAIT_S).step().stored_tasks == {"y/t", "z/t"}
-    assert bench.tables == {"tasks"}
+    assert bench.tables == {"tasks", "worker_uids"}
+    assert bench._saved.tables["worker_uids"] == Bench().step()._saved.tables["worker_uids"]
 
 
 def test_the_oldest_ended_tasks_of_a_tenant_go_first(monkeypatch):

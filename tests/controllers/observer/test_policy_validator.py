@@ -11,7 +11,7 @@ from sublet.controllers.observer.policy.validator import PolicyValidator
 class Cluster:
     def __init__(self):
         self._store, self._resources, self.time = TrackedStore({}), {}, 0
-        self._keeper = PolicyValidator(self._store)
+        self._validator = PolicyValidator(self._store)
         self.apply("Grid//main", capacity={"cpu": 10})
         self.apply("Tenant//a", reserved={"cpu": 4})
         self.apply("Tenant//b", reserved={"cpu": 6})
@@ -35,15 +35,17 @@ class Cluster:
     def restart(self, *, without=()):
         """`without` names the tables that the journal lacks."""
         rows = {name: table for name, table in rows_of(self._store).items() if name not in without}
-        self._keeper = PolicyValidator(TrackedStore(rows))
+        self._validator = PolicyValidator(TrackedStore(rows))
         return self._change(self._resources)
 
     def _change(self, changes):
         self._resources |= changes
-        self._keeper.see(changes, full=False)
-        self.policy, verdicts = self._keeper.judge(self.time)
-        self.bound = {key: verdict.namespaces for key, verdict in verdicts.items() if verdict.namespaces}
-        self.faults = {key: verdict.fault for key, verdict in verdicts.items() if verdict.fault}
+        self._validator.observe(changes, full=False)
+        self.policy, validations = self._validator.validate(self.time)
+        self.bound = {
+            key: validation.namespaces for key, validation in validations.items() if validation.namespaces
+        }
+        self.faults = {key: validation.fault for key, validation in validations.items() if validation.fault}
         return self
 
     @property

@@ -58,18 +58,18 @@ def test_a_pool_that_is_replaced_goes_at_once():
 
 
 def test_what_is_deleted_does_not_stand_in_the_way_of_what_is_written():
-    lingering = DeletionDelay(SavedRows().reopen())
-    lingering.settle(policy(tenant("a", reserved=4), capacity=4), {}, 0, 0)
+    delay = DeletionDelay(SavedRows().reopen())
+    delay.apply(policy(tenant("a", reserved=4), capacity=4), {}, 0, 0)
     renamed = policy(tenant("b", reserved=4), capacity=4)
-    assert lingering.settle(renamed, {}, 1, 1)[0] == renamed
+    assert delay.apply(renamed, {}, 1, 1)[0] == renamed
 
 
-def test_it_lingers_over_a_restart():
+def test_a_deleted_object_stays_in_force_over_a_restart():
     saved, whole, without = SavedRows(), policy(tenant("a")), policy()
-    lingering = DeletionDelay(saved.reopen())
-    lingering.settle(whole, {}, 0, 0)
-    lingering.settle(without, {}, 10, 10)
+    delay = DeletionDelay(saved.reopen())
+    delay.apply(whole, {}, 0, 0)
+    delay.apply(without, {}, 10, 10)
     saved.save()
-    lingering = DeletionDelay(saved.reopen())
-    assert lingering.settle(without, {}, 12, 12)[0] == whole
-    assert lingering.settle(without, {}, 10 + DELETION_DELAY_S, 10 + DELETION_DELAY_S)[0] == without
+    delay = DeletionDelay(saved.reopen())
+    assert delay.apply(without, {}, 12, 12)[0] == whole
+    assert delay.apply(without, {}, 10 + DELETION_DELAY_S, 10 + DELETION_DELAY_S)[0] == without

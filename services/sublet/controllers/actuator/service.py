@@ -27,6 +27,7 @@ from sublet.controllers.framework.controller import (
     WebhookState,
     earliest,
 )
+from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.reconciler import Reconciler
 from sublet.controllers.framework.store import Store
 from sublet.controllers.workloads import KINDS, kind_of
@@ -35,6 +36,7 @@ from sublet.controllers.workloads.interface import WorkloadDriver
 
 class Actuator:
     def __init__(self, store: Store, shard: Shard) -> None:
+        self._name_reuse = NameReuseGuard(store)
         cache = self._cache = Cache()
         self._statuses = StatusWriter(cache, self._driver_of)
         self._drivers = {kind: kind.driver(cache, store, self._statuses.refresh) for kind in KINDS}
@@ -63,6 +65,7 @@ class Actuator:
         return sum(self._driver_of(pool).lacks_webhook(pool.key) for pool in self._cache.policy.pools)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
         self._cache.events_hidden = now.events_hidden
         for each in inputs:
@@ -86,7 +89,7 @@ class Actuator:
         return outputs
 
     def next_deadline(self) -> float | None:
-        return earliest([reconciler.next_due() for reconciler in self._reconcilers])
+        return earliest([self._name_reuse.next_due(), *[each.next_due() for each in self._reconcilers]])
 
     def _driver_of(self, pool: Pool) -> WorkloadDriver:
         return self._drivers[kind_of(pool.spec)]

@@ -10,6 +10,7 @@ from sublet.controllers.framework.controller import Input, Now, Output, Resync, 
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.framework.messages.scaler import PlanReport
+from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.backends import Backends
 from sublet.controllers.ledger.context import StepContext
@@ -60,9 +61,11 @@ class Ledger:
         )
         self._reporter = DemandReporter(context, tasks, workers, backends, self._own, self._external)
         self._early = EarlyEvents(store, context, tasks, router)
+        self._name_reuse = NameReuseGuard(store)
         self._has_started = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        inputs = self._name_reuse.filter(inputs, now)
         context = self._context
         context.now = now
         old_policy = context.cache.policy if self._has_started else None
@@ -106,6 +109,7 @@ class Ledger:
         times = (
             self._lifecycle.next_expiry if self._tasks.has_open_tasks else None,
             None if self._rerouter.is_done else self._context.now.time + _NEXT_STEP_AFTER_S,
+            self._name_reuse.next_due(),
             self._early.next_due(),
             self._gangs.next_due(),
             *self._own.deadlines(),

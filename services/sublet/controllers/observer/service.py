@@ -1,4 +1,4 @@
-"""The observer's core: the policy and sights of the cluster in, reports and events out."""
+"""The observer's controller, which turns the policy and cluster deltas into reports and events."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,13 +7,30 @@ from dataclasses import replace
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.schedule import policy_at
-from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, Template, Usage
-from sublet.controllers.framework.controller import Input, Now, OperatorWarning, Output, Resync, Shard
+from sublet.controllers.framework.cluster import (
+    ClusterDelta,
+    Node,
+    Placeholders,
+    Pod,
+    PodRejection,
+    Usage,
+)
+from sublet.controllers.framework.controller import (
+    Input,
+    Now,
+    OperatorWarning,
+    Output,
+    Resync,
+    Shard,
+    earliest,
+)
 from sublet.controllers.framework.keys import worker_key
 from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult
 from sublet.controllers.framework.messages.warmer import describe_rejection
+from sublet.controllers.framework.replication import apply_delta
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.timers import Timers
 from sublet.controllers.observer.nodes.inventory import InventoryTracker
 from sublet.controllers.observer.nodes.metrics import NodeMetricWriter
 from sublet.controllers.observer.nodes.other_pods import OtherPods
@@ -25,158 +42,173 @@ from sublet.controllers.observer.workers.adoption import PodAdoption
 from sublet.controllers.observer.workers.budgets import Budgets
 from sublet.controllers.observer.workers.events import WorkerEventWriter
 from sublet.controllers.observer.workers.peers import PeerCounter
-from sublet.controllers.observer.workers.shapes import Shapes
+from sublet.controllers.observer.workers.shapes import ShapeLearner
 from sublet.controllers.observer.workers.warnings import Warnings
+from sublet.controllers.workloads import KINDS
 
 WRITE_OFF_AFTER_S = 60
-"""How long a node may be down before its room and its workers count as gone."""
+"""How long a node may be NotReady before its capacity and its workers count as gone."""
 
 
 class Observer:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._announcer = WorkerEventWriter(store)
-        self._keeper, self._custody, self._tokens = (
-            PolicyValidator(store),
-            PodAdoption(store),
-            NodeTokens(store),
-        )
-        self._lingering = DeletionDelay(store)
+        self._validator = PolicyValidator(store)
+        self._deletion_delay = DeletionDelay(store)
+        self._tokens = NodeTokens(store)
         self._latest: tuple[Policy, dict[str, ValidationResult]] = Policy(), {}
-        """Without what lingers."""
-        self._written = self._policy = Policy()
+        """The policy as last read, without the deleted objects that are still in force."""
+        self._written = Policy()
+        """The policy in force, before its schedules are applied."""
+        self._policy = Policy()
         self._policy_holds_until = math.inf
-        self._verdicts: dict[str, ValidationResult] = {}
+        self._validations: dict[str, ValidationResult] = {}
         self._pool_of_target: dict[tuple[str, str], str] = {}
+
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, Pod] = {}
         self._targets: dict[tuple[str, str], Target] = {}
         self._placeholders: dict[str, Placeholders] = {}
-        self._rejections = Rejections(store)
-        self._neighbours, self._inventory = OtherPods(), InventoryTracker()
-        self._meter, self._shapes = NodeMetricWriter(self._inventory), Shapes()
-        self._peers, self._warnings, self._budgets = (
-            PeerCounter(self._shapes),
-            Warnings(self._shapes),
-            Budgets(),
-        )
-        self._write_off_at: dict[str, float] = {}
+
+        self._write_offs = Timers[str](fifo=True)
         self._written_off: set[str] = set()
+        self._rejections = Rejections(store)
+        self._other_pods = OtherPods()
+        self._inventory = InventoryTracker()
+        self._metrics = NodeMetricWriter(self._inventory)
+
+        self._adoption = PodAdoption(store)
+        self._worker_events = WorkerEventWriter(store)
+        self._budgets = Budgets()
+        self._shapes = ShapeLearner()
+        self._peers = PeerCounter(self._shapes)
+        self._warnings = Warnings(self._shapes)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        outputs = self._report(inputs, now)
-        for each in self._rejections.take_news():
+        report = ClusterReport()
+        rejected: list[PodRejection] = []
+        for each in inputs:
+            if isinstance(each, ClusterDelta):
+                rejected += self._rejections.observe(each, self._pods, report, now.time)
+                self._observe(each, report, now.time)
+            report.full |= isinstance(each, Resync) or (isinstance(each, ClusterDelta) and each.full)
+        outputs = self._complete(report, inputs, now)
+        for pod in rejected:
             outputs.append(
-                OperatorWarning("OutOfPodSlots", describe_rejection(each, self._nodes.get(each.node)))
+                OperatorWarning("OutOfPodSlots", describe_rejection(pod, self._nodes.get(pod.node)))
             )
         for usage in (each for each in inputs if isinstance(each, Usage)):
-            outputs += self._meter.read(usage, self._nodes, now.time)
+            outputs += self._metrics.readings(usage, self._nodes, now.time)
             if self.balances():
-                outputs += self._meter.remark_on(usage.trouble)
+                outputs += self._metrics.warn_once(usage.trouble)
         return outputs
 
     def next_deadline(self) -> float | None:
-        times = (self._policy_holds_until, self._lingering.due, self._rejections.due, self._shapes.due)
-        due = min([*times, *self._write_off_at.values()])
+        parts = (self._deletion_delay, self._rejections, self._shapes, self._write_offs)
+        due = earliest([self._policy_holds_until, *[each.next_due() for each in parts]])
         return None if due == math.inf else due
 
     def balances(self) -> list[Balance]:
-        """They say how often to ask what is being used, and whether to ask it of pods."""
+        """Return the grids' `balance` settings, which say how often to poll the metrics API, and for what."""
         return [grid.spec.balance for grid in self._policy.grids if grid.spec.balance]
 
-    def _report(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        report = ClusterReport()
-        for each in inputs:
-            if isinstance(each, ClusterDelta):
-                self._rejections.see(each, self._pods, report, now.time)
-                self._see(each, report, now.time)
-                if each.resources is not None:
-                    self._keeper.see(each.resources, full=each.full)
-            report.full |= isinstance(each, Resync) or (isinstance(each, ClusterDelta) and each.full)
-        report.full |= self._settle_policy(inputs, now)
-        report.full |= self._tokens.settle(self._policy)
+    def _complete(self, report: ClusterReport, inputs: Sequence[Input], now: Now) -> list[Output]:
+        """Add what follows from the policy and the time to the report, and return it with its events."""
+        report.full |= self._update_policy(inputs, now)
+        report.full |= self._tokens.update(self._policy)
         self._write_off(now, report)
         self._rejections.expire(report, now)
         if report.full:
-            report = self._everything()
-            self._inventory.start_over(self._pods, wanted=bool(self.balances()))
+            report = self._full_report()
+            self._inventory.begin_resync(self._pods, wanted=bool(self.balances()))
+        report.rejections = self._rejections.recent.take_delta(full=report.full)
         for name in report.nodes:
-            report.nodes[name] = self._room_on(name)
+            report.nodes[name] = self._node_for_workers(name)
         self._report_pools(report, now)
         if not report.has_changes:
             return [*self._inventory.take()]
-        # Whoever waits for a full report then has the census too.
-        return [*self._announcer.announce(report, self._nodes), *self._inventory.take(), report]
+        # The inventory comes first, so that a controller that waits for a full report has both.
+        return [*self._worker_events.events_for(report, self._nodes), *self._inventory.take(), report]
 
     def _report_pools(self, report: ClusterReport, now: Now) -> None:
         """Add what the pools' real pods and the Events of their Jobs have shown."""
-        for pool in self._warnings.settle_refusals(self._policy):
+        for pool in self._warnings.update_refusals(self._policy):
             report.targets[pool] = self._target_of(pool)
         for pool, target in report.targets.items():
-            if isinstance(target, Template):
-                report.targets[pool] = replace(target, failure=self._warnings.refusal_of(pool))
-        before = self._shapes.settle(self._target_of, now)
-        shapes, peers = self._shapes.of, self._peers.settle(before)
-        report.shapes = {pool: shapes.get(pool) for pool in before if before[pool] != shapes.get(pool)}
-        report.peers = peers
-        if report.full:
-            report.shapes, report.peers = dict(shapes), dict(self._peers.of)
+            if target and (refusal := self._warnings.refusal_of(pool)):
+                report.targets[pool] = replace(target, failure=refusal)
+        self._peers.update(self._shapes.update(self._target_of, now))
+        report.shapes = self._shapes.table.take_delta(full=report.full)
+        report.peers = self._peers.table.take_delta(full=report.full)
 
     def _target_of(self, key: str) -> Target | None:
         pool = self._policy.pool_keyed.get(key)
         return self._targets.get((pool.target_kind, pool.target)) if pool else None
 
-    def _settle_policy(self, inputs: Sequence[Input], now: Now) -> bool:
-        """Return whether there is a new policy, or a window has changed something."""
+    def _update_policy(self, inputs: Sequence[Input], now: Now) -> bool:
+        """Return whether there is a new policy, or a schedule's window has changed the one in force."""
         written = next((each for each in reversed(inputs) if isinstance(each, Policy)), None)
         if written is not None:
             self._latest = written, self._latest[1]
-        if is_judged := any(isinstance(each, ClusterDelta) and each.resources is not None for each in inputs):
-            self._latest = self._keeper.judge(now.time)
-        if written is not None or is_judged or self._lingering.due <= now.watermark:
-            written, self._verdicts = self._lingering.settle(*self._latest, now.time, now.watermark)
+        if is_validated := any(
+            isinstance(each, ClusterDelta) and each.resources is not None for each in inputs
+        ):
+            self._latest = self._validator.validate(now.time)
+        if written is not None or is_validated or self._deletion_delay.next_due() <= now.watermark:
+            written, self._validations = self._deletion_delay.apply(*self._latest, now.time, now.watermark)
         if written is None and self._policy_holds_until > now.watermark:
             return False
-        self._written, before = written or self._written, self._policy
+        self._written = written or self._written
+        before = self._policy
         self._policy, self._policy_holds_until = policy_at(self._written, now.time)
         self._pool_of_target = {(pool.target_kind, pool.target): pool.key for pool in self._policy.pools}
         windowed = self._policy.tenants, self._policy.headrooms
         return written is not None or windowed != (before.tenants, before.headrooms)
 
-    def _see(self, delta: ClusterDelta, report: ClusterReport, time: float) -> None:
+    def _observe(self, delta: ClusterDelta, report: ClusterReport, time: float) -> None:
         if delta.full:
-            self._nodes, self._pods, self._targets, self._placeholders = {}, {}, {}, {}
-            self._write_off_at, self._written_off = {}, set()
-            self._tokens.of_node.clear()
+            for table in (self._nodes, self._pods, self._targets, self._placeholders, self._tokens.of_node):
+                table.clear()
+            self._write_offs = Timers[str](fifo=True)
+            self._written_off.clear()
+        if delta.resources is not None:
+            self._validator.observe(delta.resources, full=delta.full)
         for name, node in delta.nodes.items():
-            self._see_node(name, node, report)
-        self._see_targets("Deployment", delta.deployments, report)
-        self._see_targets("PodTemplate", delta.templates, report)
-        self._see_placeholders(delta.placeholders, report)
-        self._shapes.see_claims(delta.claims, full=delta.full)
-        self._see_pods(delta, report)
-        for pod in (*self._budgets.see(delta, self._pods), *self._warnings.see(delta, self._pods, time)):
+            self._observe_node(name, node, report)
+        for kind in KINDS:
+            self._observe_targets(kind.target_kind, kind.targets_in(delta), report)
+        apply_delta(self._placeholders, delta.placeholders)
+        report.placeholders.update(delta.placeholders)
+        self._shapes.observe_claims(delta.claims, full=delta.full)
+        for key, pod in delta.pods.items():
+            if pod is not None and self._pods.get(key, pod).uid != pod.uid:
+                # A new pod has taken the name, and the watch has merged the deletion into this delta.
+                self._observe_pod(key, None, report, is_relist=delta.full)
+            self._observe_pod(key, pod, report, is_relist=delta.full)
+        for pod in (
+            *self._budgets.observe(delta, self._pods),
+            *self._warnings.observe(delta, self._pods, time),
+        ):
             if pool := self._pool_of(pod):
                 self._report_worker_pod(pool, pod, report)
 
-    def _see_pods(self, delta: ClusterDelta, report: ClusterReport) -> None:
-        for key, pod in delta.pods.items():
-            old = self._pods.pop(key, None)
-            self._inventory.follow(key, old, pod)
-            if pod is not None:
-                self._pods[key] = pod
-            if old and pod and old.profile != pod.profile and replace(old, profile=pod.profile) == pod:
-                self._see_relabelled(old, pod, report)
-                continue
-            if old is not None:
-                self._count(old, report, present=False)
-            if not delta.full and (known := pod or old) and (pool := self._pool_of(known)):
-                self._custody.follow(pool, old, pod)
-                if old is None and known.job is not None:
-                    self._shapes.see_new_job(pool, known)
-            if pod is not None:
-                self._count(pod, report, present=True)
+    def _observe_pod(self, key: str, pod: Pod | None, report: ClusterReport, *, is_relist: bool) -> None:
+        old = self._pods.pop(key, None)
+        self._inventory.observe(key, old, pod)
+        if pod is not None:
+            self._pods[key] = pod
+        if old and pod and old.profile != pod.profile and replace(old, profile=pod.profile) == pod:
+            self._observe_relabelled(old, pod, report)
+            return
+        if old is not None:
+            self._count(old, report, present=False)
+        if not is_relist and (known := pod or old) and (pool := self._pool_of(known)):
+            self._adoption.observe(pool, old, pod)
+            if old is None and known.job is not None:
+                self._shapes.observe_new_job(pool, known)
+        if pod is not None:
+            self._count(pod, report, present=True)
 
-    def _see_relabelled(self, old: Pod, pod: Pod, report: ClusterReport) -> None:
+    def _observe_relabelled(self, old: Pod, pod: Pod, report: ClusterReport) -> None:
         if pool := self._pool_of(pod):
             self._shapes.count(pool, old, present=False)
             self._shapes.count(pool, pod, present=True)
@@ -186,46 +218,40 @@ class Observer:
             self._peers.count(old, present=False)
             self._peers.count(pod, present=True)
 
-    def _see_targets(self, kind: str, targets: Mapping[str, Target | None], report: ClusterReport) -> None:
+    def _observe_targets(
+        self, kind: str, targets: Mapping[str, Target | None], report: ClusterReport
+    ) -> None:
         for key, target in targets.items():
             before = self._targets.pop((kind, key), None)
             if target is not None:
                 self._targets[kind, key] = target
             if pool := self._pool_of_target.get((kind, key)):
                 report.targets[pool] = target
-                self._shapes.see_target(pool)
+                self._shapes.observe_target(pool)
                 if target != before:
                     self._warnings.forget_refusal(pool)
 
-    def _see_placeholders(self, changes: Mapping[str, Placeholders | None], report: ClusterReport) -> None:
-        report.placeholders.update(changes)
-        for name, placeholders in changes.items():
-            self._placeholders.pop(name, None)
-            if placeholders is not None:
-                self._placeholders[name] = placeholders
-
-    def _see_node(self, name: str, node: Node | None, report: ClusterReport) -> None:
+    def _observe_node(self, name: str, node: Node | None, report: ClusterReport) -> None:
         report.nodes[name] = None
         self._nodes.pop(name, None)
-        self._write_off_at.pop(name, None)
+        self._write_offs.cancel(name)
         self._tokens.of_node.pop(name, None)
         if node is None:
-            self._meter.forget(name)
+            self._metrics.forget(name)
         else:
             self._nodes[name] = node
             if token := node.token:
                 self._tokens.of_node[name] = token
         if node is not None and node.down_since is not None:
             if name not in self._written_off:
-                self._write_off_at[name] = node.down_since + WRITE_OFF_AFTER_S
+                self._write_offs.set(name, node.down_since + WRITE_OFF_AFTER_S)
         elif name in self._written_off:
             self._written_off.remove(name)
             self._report_worker_pods_on([name], report)
 
     def _write_off(self, now: Now, report: ClusterReport) -> None:
-        if dead := [name for name, time in self._write_off_at.items() if time <= now.watermark]:
+        if dead := list(self._write_offs.pop_due(now.watermark)):
             for name in dead:
-                del self._write_off_at[name]
                 self._written_off.add(name)
                 report.nodes[name] = None
             self._report_worker_pods_on(dead, report)
@@ -237,7 +263,7 @@ class Observer:
                 self._report_worker_pod(pool, pod, report)
 
     def _report_worker_pod(self, pool: str, pod: Pod, report: ClusterReport) -> None:
-        worker_pod = self._custody.worker_pod(pool, pod, lost=pod.node in self._written_off)
+        worker_pod = self._adoption.worker_pod(pool, pod, lost=pod.node in self._written_off)
         if (budget := self._budgets.protecting(pod)) is not None:
             worker_pod = replace(worker_pod, budget=budget)
         report.worker_pods[worker_key(pool, pod.name)] = self._warnings.describe(worker_pod)
@@ -252,37 +278,41 @@ class Observer:
             key = key_of(pod.namespace, pod.name)
             report.placeholder_pods[key] = replace(pod, profile=None) if present else None
         elif pod.node is not None and pod.ended is None:
-            self._neighbours.count(pod, pod.node, present=present)
+            self._other_pods.count(pod, pod.node, present=present)
             self._peers.count(pod, present=present)
             report.nodes[pod.node] = None
 
     def _pool_of(self, pod: Pod) -> str | None:
-        kind, name = ("Deployment", pod.deployment) if pod.deployment else ("PodTemplate", pod.template)
-        return self._pool_of_target.get((kind, key_of(pod.namespace, name))) if name else None
+        for kind in KINDS:
+            if name := kind.target_of(pod):
+                return self._pool_of_target.get((kind.target_kind, key_of(pod.namespace, name)))
+        return None
 
-    def _room_on(self, name: str) -> Node | None:
+    def _node_for_workers(self, name: str) -> Node | None:
         if (node := self._nodes.get(name)) is None or name in self._written_off:
             return None
-        return self._neighbours.room_on(replace(node, full=True) if self._rejections.is_full(name) else node)
+        return self._other_pods.deducted_from(
+            replace(node, full=True) if self._rejections.is_full(name) else node
+        )
 
-    def _everything(self) -> ClusterReport:
+    def _full_report(self) -> ClusterReport:
         report = ClusterReport(
             full=True,
             policy=self._policy,
-            validations=self._verdicts,
+            validations=self._validations,
             tokens=self._tokens.carried,
             peaks={
                 t.name: thousandths(t.spec.reserved_at_most) for t in self._written.tenants if t.spec.schedule
             },
             nodes=dict.fromkeys(self._nodes),
             placeholders=dict(self._placeholders),
-            rejections=dict(self._rejections.recent),
         )
         report.targets = {pool: self._targets.get(target) for target, pool in self._pool_of_target.items()}
-        self._neighbours, self._peers = OtherPods(), PeerCounter(self._shapes)
-        self._shapes.start_over(report.targets)
-        self._custody.start_over({pool: ":".join(target) for target, pool in self._pool_of_target.items()})
+        self._other_pods = OtherPods()
+        self._peers = PeerCounter(self._shapes)
+        self._shapes.begin_resync(report.targets)
+        self._adoption.begin_resync({pool: ":".join(target) for target, pool in self._pool_of_target.items()})
         for pod in self._pods.values():
             self._count(pod, report, present=True)
-        self._custody.keep_only(report.worker_pods)
+        self._adoption.keep_only(report.worker_pods)
         return report

@@ -20,6 +20,7 @@ from sublet.controllers.framework.controller import (
 from sublet.controllers.framework.messages.balancer import BalancerReport
 from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport, Seat
+from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
@@ -58,6 +59,7 @@ class _Grid(NamedTuple):
 
 class Scaler:
     def __init__(self, store: Store, shard: Shard) -> None:
+        self._name_reuse = NameReuseGuard(store)
         self._cache = Cache()
         self._minutes, self._allocations = DecisionStore(store), Sites(store)
         self._monitor = HealthMonitor(self._cache, store)
@@ -75,6 +77,7 @@ class Scaler:
         """Whether people may ask where a pool stands. In a simulation nobody can, which saves the work."""
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
         anew = changes.policy or changes.templates or any(map(self._has_changed_mode, self._grids))
         self._unplanned |= self._monitor.see(changes, self._clearances.pods_ahead.rows, now.time)
@@ -150,7 +153,7 @@ class Scaler:
         return {pool.key: len(pool.claims) for pool in pools if pool.claims}
 
     def next_deadline(self) -> float | None:
-        return earliest([self._due, self._gaps.due])
+        return earliest([self._due, self._gaps.due, self._name_reuse.next_due()])
 
     def _survey_anew(self, time: float) -> None:
         cache, seats = self._cache, self._minutes.seats

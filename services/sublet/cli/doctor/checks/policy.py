@@ -26,8 +26,8 @@ def validate_policy(objects: list[Json], time: float) -> tuple[Policy, dict[str,
     """
     validator = PolicyValidator(MemoryStore())
     for batch in ([each for each in objects if _acceptance(each).get("status") == "True"], objects):
-        validator.see({_key(each): read_resource(each) for each in batch}, full=True)
-        policy, results = validator.judge(time)
+        validator.observe({_key(each): read_resource(each) for each in batch}, full=True)
+        policy, results = validator.validate(time)
     return policy, {key: result.fault for key, result in results.items() if result.fault}
 
 

@@ -1,0 +1,1 @@
+"""What the observer reports about nodes: other pods' requests, rejected pods, and usage."""

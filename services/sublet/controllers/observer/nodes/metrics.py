@@ -1,4 +1,4 @@
-"""Writes `node-metric` once for each new sample of a node."""
+"""Writes one `node-metric` event for each new usage sample of a node."""
 
 from collections.abc import Iterator, Mapping
 
@@ -13,24 +13,24 @@ class NodeMetricWriter:
     def __init__(self, inventory: InventoryTracker) -> None:
         self._inventory = inventory
         self._published: dict[str, float] = {}
-        self._said: str | None = None
+        self._last_warning: str | None = None
 
-    def read(self, usage: Usage, nodes: Mapping[str, Node], time: float) -> Iterator[NodeReading]:
+    def readings(self, usage: Usage, nodes: Mapping[str, Node], time: float) -> Iterator[NodeReading]:
         for name, sample in usage.nodes.items():
             if name in nodes and _is_fresh(sample, time) and sample.at > self._published.get(name, 0):
                 self._published[name] = sample.at
                 event = self._event(nodes[name], sample, usage.pods, time)
-                # Dated by the sample, or one taken before an eviction would pass for one taken after it.
+                # Use the sample's time, or a sample from before an eviction would pass for one from after it.
                 yield NodeReading(event, min(sample.at, time))
 
     def forget(self, node: str) -> None:
         self._published.pop(node, None)
 
-    def remark_on(self, trouble: str | None) -> Iterator[OperatorWarning]:
+    def warn_once(self, trouble: str | None) -> Iterator[OperatorWarning]:
         if trouble is None:
-            self._said = None
-        elif self._said != trouble:
-            self._said = trouble
+            self._last_warning = None
+        elif self._last_warning != trouble:
+            self._last_warning = trouble
             yield OperatorWarning(
                 "NoMetrics", f"{trouble} Only `node-metric` events from others can move a pod."
             )
@@ -55,7 +55,7 @@ class NodeMetricWriter:
 
 
 def require_fresh_sample(usage: Usage, time: float) -> Usage:
-    """An API that answers, but with nothing of use, is in trouble too."""
+    """Report trouble if the metrics API has answered, but with no recent sample."""
     if usage.trouble or any(_is_fresh(sample, time) for sample in usage.nodes.values()):
         return usage
     return Usage(
@@ -75,7 +75,7 @@ def _of_pod(pod: Pod, sample: UsageSample) -> PodReading:
         uid=pod.uid,
         usage=sample.used,
         priority=profile.priority,
-        # Left open otherwise, since a grid's selector may still say so.
+        # `None` and not `False`, since a grid's selector may still mark the pod as prod.
         prod=profile.is_prod or None,
         evictable=profile.workload is not None and profile.fixed is None,
     )

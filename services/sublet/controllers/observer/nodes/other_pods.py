@@ -1,4 +1,4 @@
-"""The pods that are neither workers nor placeholders, and what they leave of each node."""
+"""Adds up the requests of the pods that are neither workers nor placeholders, to deduct them from nodes."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ class OtherPods:
             del self._used[node], self._blocking_pods[node]
             self._residents.pop(node, None)
 
-    def room_on(self, node: Node) -> Node:
+    def deducted_from(self, node: Node) -> Node:
         if (used := self._used.get(node.name)) is None:
             return node
         taken = {name: min(total, used[name]) for name, total in node.allocatable.items() if used[name]}

@@ -1,0 +1,1 @@
+"""Decides which policy is in force: validation, tenants' namespaces, delayed deletions and node tokens."""

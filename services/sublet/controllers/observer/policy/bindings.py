@@ -13,16 +13,16 @@ from sublet.controllers.framework.cluster import PolicyObject
 from sublet.controllers.framework.store import Store
 
 TOGETHER_S = 5
-"""Pools that come this soon after the first count as first too: `kubectl apply` sends them one by one."""
+"""Pools that are created this soon after the first count as first too: `kubectl apply` sends one by one."""
 EARLIEST_S = 300
-"""A Pool that is older than its Tenant by more than this may be anyone's, and so binds nothing."""
+"""A Pool that is older than its Tenant by more than this could be anyone's, so it binds nothing."""
 
 
 @dataclass(frozen=True, slots=True)
 class Binding:
     namespaces: tuple[str, ...]
     open_until: float = 0
-    """Until then, a Pool in another namespace is added to it."""
+    """Until this time, the namespace of a new Pool is added to the binding."""
 
 
 class Bindings:
@@ -33,13 +33,13 @@ class Bindings:
         return binding.namespaces if (binding := self._of_tenant.get(tenant)) else ()
 
     def restore(self, resources: Iterable[PolicyObject]) -> None:
-        """A Tenant's status keeps its binding where the journal does not, as on a bus in memory."""
+        """Restore bindings from the Tenants' statuses, for when the journal was lost or is only in memory."""
         for each in resources:
             if each.bound_to and each.name not in self._of_tenant:
                 self._of_tenant[each.name] = Binding(each.bound_to)
 
     def conflicts(self, policy: Policy, lead_s: Callable[[Pool], float], time: float) -> Iterator[Conflict]:
-        """`lead_s` says how long before its Tenant a Pool was created, unless it is in force already."""
+        """`lead_s` returns how long before its Tenant a Pool was created, or 0 if it is in force already."""
         for tenant in policy.tenants:
             binding = self._of_tenant.get(tenant.name, Binding((), math.inf))
             for pool in policy.pools_of[tenant.name] if tenant.spec.namespaces is None else ():
@@ -56,12 +56,12 @@ class Bindings:
                 yield Conflict(pool, ("spec", "tenant"), message)
 
     def record(self, policy: Policy, time: float) -> None:
-        """Takes the policy that is in force, and so has no conflict."""
+        """Update the bindings from the policy in force, which has no conflicts."""
         for tenant in policy.tenants:
             before = self._of_tenant.get(tenant.name)
             in_use = {pool.metadata.namespace for pool in policy.pools_of[tenant.name]}
             if tenant.spec.namespaces is not None:
-                # Remembered, so that removing the list does not open the tenant to all.
+                # The list is stored, so that removing it later does not open the tenant to every namespace.
                 binding = Binding(tuple(sorted(set(tenant.spec.namespaces))))
             elif before is not None:
                 binding = Binding(tuple(sorted(in_use.union(before.namespaces))), before.open_until)

@@ -1,48 +1,49 @@
-"""Keeps a deleted Grid, Tenant or Pool in force for a moment, since it may only be being applied again.
+"""Keeps a deleted Grid, Tenant or Pool in force for a few seconds, in case it is about to be recreated.
 
-`kubectl replace --force` and a GitOps tool's replace do that. No other service then sees a gap, so leases,
-holds, notices and seniority all stand.
+`kubectl replace --force` and some GitOps tools delete an object and create it again. With the delay no other
+controller sees a gap, so task leases, holds, notices and seniority all survive.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from sublet.api.policy import Grid, Policy, Pool, Tenant
 from sublet.api.policy.conflicts import conflicts_in
 from sublet.controllers.framework.messages.observer import ValidationResult, object_key
+from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
 
 DELETION_DELAY_S = 15
 
 
 @dataclass(frozen=True, slots=True)
-class Deleted:
+class DeletedObject:
     policy: Policy
-    """Has the one object."""
-    verdict: ValidationResult | None
+    """A policy that holds only the deleted object."""
+    validation: Annotated[ValidationResult | None, stored_as("verdict")]
     until: float
 
 
 class DeletionDelay:
     def __init__(self, store: Store) -> None:
-        self._deleted = store.table("lingering", Deleted)
+        self._deleted = store.table("lingering", DeletedObject)
         self._in_force: dict[str, Grid | Tenant | Pool] | None = None
-        self._verdicts: dict[str, ValidationResult] = {}
+        self._validations: dict[str, ValidationResult] = {}
 
-    @property
-    def due(self) -> float:
+    def next_due(self) -> float:
         return min((each.until for each in self._deleted.values()), default=math.inf)
 
-    def settle(
-        self, written: Policy, verdicts: dict[str, ValidationResult], time: float, heard: float
+    def apply(
+        self, written: Policy, validations: dict[str, ValidationResult], time: float, watermark: float
     ) -> tuple[Policy, dict[str, ValidationResult]]:
-        """What is written, and what lingers beside it. Whatever is written comes first in a conflict."""
+        """Add the recently deleted objects to the policy, except those that conflict with it."""
         present = _objects_in(written)
         before = present if self._in_force is None else self._in_force
         for key in before.keys() - present.keys() - self._deleted.keys():
-            self._deleted[key] = Deleted(
-                _with(Policy(), [before[key]]), self._verdicts.get(key), time + DELETION_DELAY_S
+            self._deleted[key] = DeletedObject(
+                _with(Policy(), [before[key]]), self._validations.get(key), time + DELETION_DELAY_S
             )
         # A tenant that gains a pool has replaced the deleted one, and its tasks should move at once.
         replacing = {
@@ -53,16 +54,17 @@ class DeletionDelay:
         policy = written
         for key in sorted(self._deleted, key=lambda key: (key.startswith("Pool/"), key)):
             [each] = _objects_in(self._deleted[key].policy).values()
-            is_over = key in present or self._deleted[key].until <= heard or _tenant_of(each) in replacing
-            # Where the policy is in the cluster, the actuator expects a verdict on every object in force.
-            is_over |= bool(verdicts) and self._deleted[key].verdict is None
+            is_over = key in present or self._deleted[key].until <= watermark or _tenant_of(each) in replacing
+            # When the policy is in the cluster, the actuator needs a validation for every object in force.
+            is_over |= bool(validations) and self._deleted[key].validation is None
             if is_over or any(conflicts_in(wider := _with(policy, [each]))):
                 del self._deleted[key]
             else:
                 policy = wider
-        kept = {key: each.verdict for key, each in self._deleted.items() if each.verdict}
-        self._in_force, self._verdicts = _objects_in(policy), kept | verdicts
-        return policy, self._verdicts
+        kept = {key: each.validation for key, each in self._deleted.items() if each.validation}
+        self._in_force = _objects_in(policy)
+        self._validations = kept | validations
+        return policy, self._validations
 
 
 def _tenant_of(each: Grid | Tenant | Pool) -> str | None:

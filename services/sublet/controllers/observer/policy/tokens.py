@@ -1,18 +1,18 @@
-"""Which tokens belong to nodes. Any other only tells pools apart."""
+"""Tracks which tokens are carried by nodes. Any other token only routes tasks to pools."""
 
 from sublet.api.policy import Policy
 from sublet.controllers.framework.store import Store
 
 
 class NodeTokens:
-    """One that the policy names is remembered, or its tasks would run anywhere while its node is away."""
+    """A token that the policy names is stored, or its tasks would run anywhere while its node is gone."""
 
     def __init__(self, store: Store) -> None:
         self._remembered = store.table("tokens", bool)
         self.of_node: dict[str, str] = {}
         self.carried: tuple[str, ...] = ()
 
-    def settle(self, policy: Policy) -> bool:
+    def update(self, policy: Policy) -> bool:
         """Return whether `carried` has changed."""
         on_nodes = set(self.of_node.values())
         if not (on_nodes or self._remembered or self.carried):

@@ -1,4 +1,4 @@
-"""Makes one sound policy of the cluster's objects. An invalid change leaves the last good one in force."""
+"""Builds a valid policy from the custom resources. After an invalid change, the last good version stays."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,11 +28,11 @@ class PolicyValidator:
         self._bindings = Bindings(store)
         self._resources: dict[str, PolicyObject] = {}
 
-    def see(self, changes: Mapping[str, PolicyObject | None], *, full: bool) -> None:
+    def observe(self, changes: Mapping[str, PolicyObject | None], *, full: bool) -> None:
         merged = {**({} if full else self._resources), **changes}
         self._resources = {key: resource for key, resource in merged.items() if resource is not None}
 
-    def judge(self, time: float) -> tuple[Policy, dict[str, ValidationResult]]:
+    def validate(self, time: float) -> tuple[Policy, dict[str, ValidationResult]]:
         resources = {
             object_key(each.kind, each.namespace, each.name): each for each in self._resources.values()
         }
@@ -52,14 +52,16 @@ class PolicyValidator:
                     each.message for each in field_errors(error, _MODELS[manifest["kind"]], manifest)
                 )
         self._bindings.restore(resources.values())
-        # Changes come last, so that of two objects that clash, it is the newcomer that is at fault.
+        # Changed objects come last, so that when two objects conflict, the changed one is blamed.
         while conflicts := self._conflicts(policy := _policy(_overlaid(last_good, changed)), resources, time):
             self._back_out(conflicts, last_good, changed, faults)
         for key in self._in_force.keys() - last_good.keys():
             del self._in_force[key]
         self._in_force.update((key, _manifest(resources[key])) for key in changed)
         self._bindings.record(policy, time)
-        return policy, {key: self._verdict(each, faults.get(key), policy) for key, each in resources.items()}
+        return policy, {
+            key: self._validation(each, faults.get(key), policy) for key, each in resources.items()
+        }
 
     def _conflicts(
         self, policy: Policy, resources: Mapping[str, PolicyObject], time: float
@@ -71,14 +73,14 @@ class PolicyValidator:
         conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, lead_s, time)]
         return conflicts or list(overbooked_in_a_year(policy, time))
 
-    def _verdict(self, resource: PolicyObject, fault: str | None, policy: Policy) -> ValidationResult:
+    def _validation(self, resource: PolicyObject, fault: str | None, policy: Policy) -> ValidationResult:
         in_force = object_key(resource.kind, resource.namespace, resource.name) in self._in_force
-        verdict = ValidationResult(resource.uid, resource.generation, fault, in_force)
+        validation = ValidationResult(resource.uid, resource.generation, fault, in_force)
         if resource.kind != "Tenant":
-            return verdict
+            return validation
         tenant = policy.tenant_named.get(resource.name)
         return replace(
-            verdict,
+            validation,
             namespaces=self._bindings.namespaces_of(resource.name),
             override=tenant.spec.override if tenant else None,
         )
@@ -90,24 +92,24 @@ class PolicyValidator:
         changed: dict[str, AnyObject],
         faults: dict[str, str],
     ) -> None:
-        """Tenants are settled before pools, whose conflicts may only follow from theirs."""
+        """Reject the changes that conflict. Pools come last, as their conflicts may follow from others."""
         grids = [key for key, each in changed.items() if isinstance(each, Grid)]
         first = [each for each in conflicts if not isinstance(each.culprit, Pool)] or conflicts
         for key, (culprit, field, message) in {_key(each.culprit): each for each in first}.items():
             fault = f"{dotted(field)}: {message}."
             if key in changed:
                 del changed[key]
-            elif isinstance(culprit, Tenant) and (rivals := grids or _rivals(field, changed)):
-                key, fault = rivals[-1], f"It does not suit Tenant {culprit.name}: {fault}"
+            elif isinstance(culprit, Tenant) and (suspects := grids or _changed_tenants(field, changed)):
+                key, fault = suspects[-1], f"It does not suit Tenant {culprit.name}: {fault}"
                 changed.pop(key, None)
             else:
-                # What it relied on was deleted, or now excludes it.
+                # An object that this one relied on was deleted, or now excludes it.
                 del last_good[key]
             faults.setdefault(key, fault)
 
 
-def _rivals(field: tuple[str, ...], changed: Mapping[str, AnyObject]) -> list[str]:
-    """A schedule can be overbooked by another tenant's change."""
+def _changed_tenants(field: tuple[str, ...], changed: Mapping[str, AnyObject]) -> list[str]:
+    """Return the changed Tenants, since a change to one can overbook another's schedule."""
     return (
         []
         if field == ("spec", "grid")

@@ -1,0 +1,1 @@
+"""What the observer reports about the pools' pods, and the public `worker-changed` events."""

@@ -1,7 +1,8 @@
-"""Tells the workers whose every task Sublet has had the chance to hear of from those that it has adopted.
+"""Tells adopted workers from those whose task events Sublet has had the chance to read from the start.
 
-An adopted worker ran before its pool was followed, or on a node that was written off, so it may be busy with
-a task that no event has named. A pod that starts during an outage is not adopted: its events wait in Kafka.
+An adopted worker ran before Sublet tracked its pool, or on a node that was written off, so it may be busy
+with a task that no event has named. A pod that starts during an outage is not adopted, because its events
+wait in Kafka.
 """
 
 from collections.abc import Collection, Mapping
@@ -17,42 +18,43 @@ class PodAdoption:
     def __init__(self, store: Store) -> None:
         self._has_been_ready = store.table("custody", bool)
         self._adopted = store.table("adopted", bool)
+        self._uids = store.table("pod_uids", str)
+        """The UID of the pod that a row of those two tables is about, since a name may be reused."""
         self._followed = store.table("followed", str)
-        """By pool, the Deployment or PodTemplate whose pods have all been entered in one of those tables."""
+        """By pool, the Deployment or PodTemplate whose pods have all been entered in those tables."""
         self._known_pools: set[str] = set()
 
-    def start_over(self, targets: Mapping[str, str]) -> None:
-        """Before all pods are looked at again. It takes each pool's target."""
+    def begin_resync(self, targets: Mapping[str, str]) -> None:
+        """Call this before every pod is passed to `worker_pod` again. `targets` has each pool's target."""
         self._known_pools = {pool for pool, target in targets.items() if self._followed.get(pool) == target}
         for pool in self._followed.keys() - targets.keys():
             del self._followed[pool]
         self._followed.update({pool: targets[pool] for pool in targets.keys() - self._known_pools})
 
     def keep_only(self, workers: Collection[str]) -> None:
-        """After all pods have been looked at again."""
+        """Call this at the end of a resync, to drop the rows of pods that no longer exist."""
         self._known_pools = set(self._followed)
-        for table in (self._has_been_ready, self._adopted):
+        for table in (self._has_been_ready, self._adopted, self._uids):
             for key in [key for key in table if key not in workers]:
                 del table[key]
 
-    def follow(self, pool: str, before: Pod | None, pod: Pod | None) -> None:
-        """A pod has changed while it was being watched."""
+    def observe(self, pool: str, before: Pod | None, pod: Pod | None) -> None:
+        """Handle a change that came by watch, and not by a relist."""
         if pod is None and before is not None:
-            self._has_been_ready.pop(key := worker_key(pool, before.name), None)
-            self._adopted.pop(key, None)
+            self._forget(worker_key(pool, before.name))
         elif pod is not None and before is None:
-            self._has_been_ready.setdefault(worker_key(pool, pod.name), False)
+            self._has_been_ready.setdefault(self._key_for(pool, pod), False)
 
     def worker_pod(self, pool: str, pod: Pod, *, lost: bool) -> WorkerPod:
-        key = worker_key(pool, pod.name)
+        key = self._key_for(pool, pod)
         lost = lost or pod.passed_storage_limit
         if lost:
             self._has_been_ready.pop(key, None)
         elif pod.gated:
-            # It may be admitted just when the watch is broken, or the observer away.
+            # The pod may be admitted just when the watch is broken or the observer is down.
             self._has_been_ready.setdefault(key, False)
         elif pool in self._known_pools and key not in self._adopted:
-            # It has started unseen, and may have been ready meanwhile.
+            # The pod started while the observer was not watching, and may have been ready meanwhile.
             self._has_been_ready.setdefault(key, True)
         was_ready = self._has_been_ready.get(key)
         if was_ready is None and key not in self._adopted:
@@ -66,3 +68,16 @@ class PodAdoption:
             untracked=was_ready is None,
             was_ready=was_ready is not False,
         )
+
+    def _key_for(self, pool: str, pod: Pod) -> str:
+        """Return the pod's key, after dropping any rows that an earlier pod of that name has left."""
+        key = worker_key(pool, pod.name)
+        if self._uids.get(key, pod.uid) != pod.uid:
+            self._forget(key)
+        if key not in self._uids:
+            self._uids[key] = pod.uid
+        return key
+
+    def _forget(self, key: str) -> None:
+        for table in (self._has_been_ready, self._adopted, self._uids):
+            table.pop(key, None)

@@ -1,4 +1,4 @@
-"""The disruption budgets that will never allow an eviction, and the pods that they protect."""
+"""Tracks the PodDisruptionBudgets that will never allow an eviction, and which pods they protect."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ class Budgets:
     def __init__(self) -> None:
         self._in_namespace: defaultdict[str, dict[str, BlockingBudget]] = defaultdict(dict)
 
-    def see(self, delta: ClusterDelta, pods: Mapping[str, Pod]) -> list[Pod]:
+    def observe(self, delta: ClusterDelta, pods: Mapping[str, Pod]) -> list[Pod]:
         """Return the pods whose protection may have changed."""
         if delta.full:
             self._in_namespace.clear()

@@ -1,4 +1,4 @@
-"""Writes `worker-changed` once for each change, even one that happened while the observer was down."""
+"""Writes one `worker-changed` event for each change, even one that happened while the observer was down."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ _MESSAGES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Announced:
+class ReportedWorker:
     pool: str
     reason: str
     node: str | None
@@ -35,55 +35,58 @@ class Announced:
     node_up_since: float = field(default=0, compare=False)
     requests: Resources | None = None
     failure: Failure | None = None
+    uid: str | None = field(default=None, compare=False)
 
     def went_with(self, node: Node | None) -> bool:
-        """Whether its node is gone or down, or has been down since."""
+        """Whether the worker's node is gone, is down, or has been down since the worker was last reported."""
         return node is None or node.down_since is not None or node.up_since != self.node_up_since
 
 
 class WorkerEventWriter:
     def __init__(self, store: Store) -> None:
-        self._announced = store.table("announced", Announced)
+        self._reported = store.table("announced", ReportedWorker)
 
-    def announce(self, report: ClusterReport, nodes: Mapping[str, Node]) -> Iterator[Emit]:
-        worker_pods = (
-            dict.fromkeys(self._announced) | report.worker_pods if report.full else report.worker_pods
-        )
-        # Room is handed on only when a worker is gone, so readers should learn of that first.
-        for key, worker_pod in worker_pods.items():
-            if not (worker_pod and worker_pod.is_worker) and (last := self._announced.pop(key, None)):
-                lost = worker_pod is not None or (
-                    last.node is not None and last.went_with(nodes.get(last.node))
-                )
-                reason = "NodeLost" if lost else "Gone"
-                if worker_pod and worker_pod.pod.passed_storage_limit:
-                    reason = "StorageLimitExceeded"
-                yield _event(key, last, "gone", reason)
-        for key, worker_pod in worker_pods.items():
+    def events_for(self, report: ClusterReport, nodes: Mapping[str, Node]) -> Iterator[Emit]:
+        rows = dict.fromkeys(self._reported) | report.worker_pods if report.full else report.worker_pods
+        # Capacity is handed on only after a worker has gone, so readers must learn of that first.
+        for key, worker_pod in rows.items():
+            if (last := self._reported.get(key)) is None:
+                continue
+            same_pod = worker_pod if worker_pod and last.uid in (None, worker_pod.pod.uid) else None
+            if not (same_pod and same_pod.is_worker):
+                del self._reported[key]
+                yield _event(key, last, "gone", _why_gone(last, same_pod, nodes))
+        for key, worker_pod in rows.items():
             if worker_pod and worker_pod.is_worker:
                 state, reason = _state_of(worker_pod)
                 pod = worker_pod.pod
-                cause = Cause(pod.seat or pod.uid, pod.traceparent)
                 up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
-                latest = Announced(
+                latest = ReportedWorker(
                     worker_pod.pool,
                     reason,
                     pod.node,
-                    cause,
+                    Cause(pod.seat or pod.uid, pod.traceparent),
                     worker_pod.allocation is not None,
                     up_since,
                     pod.requests,
                     pod.failure,
+                    pod.uid,
                 )
-                last = self._announced.get(key)
-                if last != latest or last.node_up_since != up_since:
-                    self._announced[key] = latest
-                if last is None or _gist(last) != _gist(latest):
+                last = self._reported.get(key)
+                if last != latest or (last.node_up_since, last.uid) != (up_since, pod.uid):
+                    self._reported[key] = latest
+                if last is None or _without_failure_text(last) != _without_failure_text(latest):
                     yield _event(key, latest, state, reason)
 
 
-def _gist(worker: Announced) -> Announced:
-    """The words of a failure change with every retry, and that is no news."""
+def _why_gone(last: ReportedWorker, worker_pod: WorkerPod | None, nodes: Mapping[str, Node]) -> str:
+    if worker_pod is not None:
+        return "StorageLimitExceeded" if worker_pod.pod.passed_storage_limit else "NodeLost"
+    return "NodeLost" if last.node is not None and last.went_with(nodes.get(last.node)) else "Gone"
+
+
+def _without_failure_text(worker: ReportedWorker) -> ReportedWorker:
+    """A failure's message changes with every retry, which does not deserve an event."""
     return replace(worker, failure=Failure(worker.failure.reason, "")) if worker.failure else worker
 
 
@@ -98,7 +101,7 @@ def _state_of(worker_pod: WorkerPod) -> tuple[WorkerState, str]:
     return "starting", "Bound" if pod.node else "Admitted"
 
 
-def _event(key: str, worker: Announced, state: WorkerState, reason: str) -> Emit:
+def _event(key: str, worker: ReportedWorker, state: WorkerState, reason: str) -> Emit:
     failure = None if state == "gone" else worker.failure
     event = WorkerChanged(
         worker=name_of(key),

@@ -5,71 +5,70 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.constraints import HOSTNAME, TopologyRule
+from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.shapes import TopologyPeers
-from sublet.controllers.observer.workers.shapes import Shapes, profile_of
+from sublet.controllers.observer.workers.shapes import ShapeLearner, profile_of
 
 
 class PeerCounter:
-    def __init__(self, shapes: Shapes) -> None:
-        self.of: dict[str, tuple[TopologyPeers, ...]] = {}
+    def __init__(self, shapes: ShapeLearner) -> None:
+        self.table = ReplicatedTable[tuple[TopologyPeers, ...]]()
         self._shapes = shapes
         self._others: dict[str, Pod] = {}
-        """By uid, every bound pod that is not a worker."""
-        self._repelling: dict[str, Pod] = {}
-        """Those of them that have an anti-affinity."""
+        """By UID, every bound pod that is not a worker."""
+        self._anti_affine: dict[str, Pod] = {}
+        """The pods of `_others` that have an anti-affinity."""
         self._examples: dict[str, list[Pod]] = {}
         self._subjects: dict[str, Pod] = {}
         """By pool, the pod for which the counts were made."""
         self._constrained: dict[str, Pod] = {}
-        """Those of them that have rules or host ports of their own."""
+        """The pods of `_subjects` that have topology rules or host ports of their own."""
         self._counts: dict[str, defaultdict[TopologyRule, Counter[str]]] = {}
         self._changed: dict[str, None] = {}
 
     def count(self, pod: Pod, *, present: bool) -> None:
-        """A bound pod that is not a worker has come or gone."""
-        repels = _repels(pod)
-        for table in (self._others, self._repelling) if repels else (self._others,):
+        """Count a bound pod that is not a worker, or stop counting it."""
+        has_anti_affinity = _has_anti_affinity(pod)
+        for table in (self._others, self._anti_affine) if has_anti_affinity else (self._others,):
             table.pop(pod.uid, None)
             if present:
                 table[pod.uid] = pod
-        for pool in self._subjects if repels else self._constrained:
+        for pool in self._subjects if has_anti_affinity else self._constrained:
             self._tally(pool, pod, 1 if present else -1)
 
-    def settle(self, pools: Iterable[str]) -> dict[str, tuple[TopologyPeers, ...] | None]:
-        """These pools' pods may have changed in kind. Return the rows that differ."""
+    def update(self, pools: Iterable[str]) -> None:
+        """Bring `table` up to date. The pods of these pools may have new labels or constraints."""
         for pool in pools:
-            self._see_pool(pool)
-        repellers = (
-            [pool for pool in self._constrained if _repels(self._constrained[pool])] if self._changed else []
+            self._observe_pool(pool)
+        anti_affine = (
+            [pool for pool in self._constrained if _has_anti_affinity(self._constrained[pool])]
+            if self._changed
+            else []
         )
-        changes: dict[str, tuple[TopologyPeers, ...] | None] = {}
         for pool in self._changed:
-            peers = self._peers_of(pool, repellers) if pool in self._subjects else ()
-            if peers != self.of.pop(pool, ()):
-                changes[pool] = peers or None
-            if peers:
-                self.of[pool] = peers
+            peers = self._peers_of(pool, anti_affine) if pool in self._subjects else ()
+            self.table.put(pool, peers or None)
         self._changed = {}
-        return changes
 
-    def _see_pool(self, pool: str) -> None:
+    def _observe_pool(self, pool: str) -> None:
         examples, subject = self._shapes.examples_of(pool), self._shapes.example_of(pool)
         before = self._examples.get(pool, [])
         if [pod.revision for pod in examples] != [pod.revision for pod in before]:
             self._examples[pool] = examples
-            repels = any(map(_repels, (*before, *examples)))
-            self._changed.update(dict.fromkeys(self._subjects if repels else self._constrained))
-        if _kind(subject) == _kind(self._subjects.get(pool)):
+            has_anti_affinity = any(map(_has_anti_affinity, (*before, *examples)))
+            self._changed.update(dict.fromkeys(self._subjects if has_anti_affinity else self._constrained))
+        if _identity(subject) == _identity(self._subjects.get(pool)):
             return
         self._changed[pool] = None
         for table in (self._subjects, self._constrained, self._counts):
             table.pop(pool, None)
         if subject is not None:
-            self._subjects[pool], self._counts[pool] = subject, defaultdict(Counter)
+            self._subjects[pool] = subject
+            self._counts[pool] = defaultdict(Counter)
             needs = profile_of(subject).dependencies
             if needs.rules or needs.host_ports:
                 self._constrained[pool] = subject
-            for pod in (self._others if pool in self._constrained else self._repelling).values():
+            for pod in (self._others if pool in self._constrained else self._anti_affine).values():
                 self._tally(pool, pod, 1)
 
     def _tally(self, pool: str, pod: Pod, change: int) -> None:
@@ -79,10 +78,10 @@ class PeerCounter:
                 self._counts[pool][rule][pod.node] += change
                 self._changed[pool] = None
 
-    def _peers_of(self, pool: str, repellers: list[str]) -> tuple[TopologyPeers, ...]:
+    def _peers_of(self, pool: str, anti_affine: list[str]) -> tuple[TopologyPeers, ...]:
         subject, counts = self._subjects[pool], self._counts[pool]
         workers: Mapping[TopologyRule, list[tuple[str, str | None]]] = defaultdict(list)
-        for other in self._examples if pool in self._constrained else repellers:
+        for other in self._examples if pool in self._constrained else anti_affine:
             for pod in self._examples.get(other, ()):
                 for rule in _rules_that_count(subject, pod):
                     workers[rule].append((other, pod.revision))
@@ -94,16 +93,16 @@ class PeerCounter:
         )
 
 
-def _kind(pod: Pod | None) -> object:
+def _identity(pod: Pod | None) -> object:
     return pod and (pod.namespace, pod.revision, profile_of(pod).dependencies)
 
 
-def _repels(pod: Pod) -> bool:
+def _has_anti_affinity(pod: Pod) -> bool:
     return any(rule.kind == "anti-affinity" for rule in profile_of(pod).dependencies.rules)
 
 
 def _rules_that_count(subject: Pod, other: Pod) -> Iterator[TopologyRule]:
-    """The rules by which the other pod has a say in where the subject goes."""
+    """Yield the rules through which the other pod limits where the subject may run."""
     own, theirs = profile_of(subject), profile_of(other)
     yield from (rule for rule in own.dependencies.rules if rule.counts(other.namespace, theirs.labels))
     apart = [

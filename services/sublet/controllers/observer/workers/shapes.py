@@ -1,6 +1,7 @@
-"""Learns from each pool's real pods what its next pod will be like.
+"""Learns from each pool's real pods what its next pod will request, and which constraints it will have.
 
-A gated pod is the best witness: admission has only just shaped it, and Sublet has added nothing to it.
+Admission webhooks can make a pod differ from its template. A gated pod is the best evidence, because it has
+only just passed admission, and Sublet has added nothing to it.
 """
 
 import math
@@ -13,93 +14,94 @@ from sublet.controllers.framework.cluster import Failure, Pod, PodProfile, Volum
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.messages.observer import Target
+from sublet.controllers.framework.replication import ReplicatedTable, apply_delta
 from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.shapes import PodShape
 
 TRUSTED_FOR_S = 600
-"""Admission can change while a template does not. So a pod that was too large to run is tried again."""
+"""A learned shape expires, because admission can change while the template does not.
+
+So a pod that was too large to run is tried again after this long.
+"""
 
 _NO_PROFILE = PodProfile()
 
 
 @dataclass(slots=True)
-class _Alike:
-    """Some pods of one pool that differ in nothing that matters here."""
+class _PodGroup:
+    """Pods of one pool that have the same revision, requests and gate, and if gated the same constraints."""
 
     example: Pod
     count: int = 0
 
 
 @dataclass(slots=True)
-class _Learned:
+class _LearnedShape:
     template: tuple[Resources, Constraints]
-    """What the template said when this was learnt."""
+    """The template's requests and constraints at the time when this shape was learned."""
     requests: Resources
     constraints: Constraints
     example: Pod | None = None
-    """A pod of the current template, for its labels and dependencies. It may have gone since."""
+    """A pod of the current template, for its labels and dependencies. It may have been deleted since."""
     revision: str | None = None
     gated: set[str] = field(default_factory=set)
-    """The uids of the gated pods that it was last learned from."""
+    """The UIDs of the gated pods from which this shape was last learned."""
 
 
 @dataclass(slots=True)
-class _Pods:
-    groups: list[_Alike] = field(default_factory=list)
+class _PoolPods:
+    groups: list[_PodGroup] = field(default_factory=list)
     newest_job: Pod | None = None
 
 
-class Shapes:
+class ShapeLearner:
     def __init__(self) -> None:
-        self.of: dict[str, PodShape] = {}
-        """By pool, where it differs from the template."""
-        self._pods: defaultdict[str, _Pods] = defaultdict(_Pods)
-        self._learned: dict[str, _Learned] = {}
+        self.table = ReplicatedTable[PodShape]()
+        """The shape of each pool whose pods differ from its template."""
+        self._pods: defaultdict[str, _PoolPods] = defaultdict(_PoolPods)
+        self._learned: dict[str, _LearnedShape] = {}
         self._trusted_until: dict[str, float] = {}
         self._claims: dict[str, VolumeClaim] = {}
         self._changed: dict[str, None] = {}
 
-    @property
-    def due(self) -> float:
+    def next_due(self) -> float:
         return min(self._trusted_until.values(), default=math.inf)
 
     def example_of(self, pool: str) -> Pod | None:
-        """A pod with the labels and dependencies that the pool's next one will have."""
+        """Return a pod with the labels and dependencies that the pool's next pod will have."""
         return learned.example if (learned := self._learned.get(pool)) else None
 
     def examples_of(self, pool: str) -> list[Pod]:
-        """One pod for each revision that the pool has or is about to have."""
+        """Return one pod for each revision that the pool has or is about to have."""
         pods = [*(group.example for group in self._pods[pool].groups), self.example_of(pool)]
         return list({pod.revision: pod for pod in pods if pod}.values())
 
     def count_of(self, pool: str) -> int:
         return sum(group.count for group in self._pods[pool].groups)
 
-    def start_over(self, pools: Mapping[str, object]) -> None:
-        """Every pod is about to be counted again."""
+    def begin_resync(self, pools: Mapping[str, object]) -> None:
+        """Forget the counts, because every pod is about to be counted again."""
         self._pods.clear()
         self._changed = dict.fromkeys(pools)
-        for table in (self.of, self._learned, self._trusted_until):
+        for table in (self.table.rows, self._learned, self._trusted_until):
             for pool in table.keys() - pools.keys():
                 del table[pool]
 
-    def see_target(self, pool: str) -> None:
+    def observe_target(self, pool: str) -> None:
         self._changed[pool] = None
 
-    def see_claims(self, changes: Mapping[str, VolumeClaim | None], *, full: bool) -> None:
+    def observe_claims(self, changes: Mapping[str, VolumeClaim | None], *, full: bool) -> None:
         if full:
             self._claims.clear()
-        for key, claim in changes.items():
-            self._claims.pop(key, None)
-            if claim is not None:
-                self._claims[key] = claim
+        apply_delta(self._claims, changes)
         for pool, learned in self._learned.items() if changes else ():
             if learned.example and profile_of(learned.example).dependencies.claims:
                 self._changed[pool] = None
 
-    def see_new_job(self, pool: str, pod: Pod) -> None:
-        """A Job's pod is born with its seat, but its requests are as fresh as a gated pod's."""
-        self._pods[pool].newest_job, self._changed[pool] = pod, None
+    def observe_new_job(self, pool: str, pod: Pod) -> None:
+        """A task's pod is never gated, but a new one's requests are as good evidence as a gated pod's."""
+        self._pods[pool].newest_job = pod
+        self._changed[pool] = None
 
     def count(self, pool: str, pod: Pod, *, present: bool) -> None:
         if pod.killed_at is not None or pod.ended is not None:
@@ -107,7 +109,7 @@ class Shapes:
         groups = self._pods[pool].groups
         group = next((each for each in groups if _are_alike(each.example, pod)), None)
         if group is None and present:
-            groups.append(group := _Alike(pod))
+            groups.append(group := _PodGroup(pod))
             self._changed[pool] = None
         if group is not None:
             group.count += 1 if present else -1
@@ -115,41 +117,46 @@ class Shapes:
                 groups.remove(group)
                 self._changed[pool] = None
 
-    def settle(self, target_of: Callable[[str], Target | None], now: Now) -> dict[str, PodShape | None]:
-        """Return the pools whose pods have changed in kind, each with its shape as it was before."""
+    def update(self, target_of: Callable[[str], Target | None], now: Now) -> list[str]:
+        """Learn the shapes again of the pools whose pods or targets have changed, and return those pools."""
         expired = [pool for pool, until in self._trusted_until.items() if until <= now.watermark]
-        before = {pool: self.of.pop(pool, None) for pool in dict.fromkeys([*self._changed, *expired])}
+        pools = list(dict.fromkeys([*self._changed, *expired]))
         self._changed = {}
-        for pool in before:
+        for pool in pools:
             if (target := target_of(pool)) is None:
                 self._learned.pop(pool, None)
                 self._trusted_until.pop(pool, None)
-                continue
-            shape = self._shape(self._learn(pool, target, now))
-            if shape != PodShape(target.requests, target.constraints):
-                self.of[pool] = shape
-        return before
+                self.table.put(pool, None)
+            else:
+                shape = self._shape(self._learn(pool, target, now))
+                self.table.put(
+                    pool, None if shape == PodShape(target.requests, target.constraints) else shape
+                )
+        return pools
 
-    def _learn(self, pool: str, target: Target, now: Now) -> _Learned:
+    def _learn(self, pool: str, target: Target, now: Now) -> _LearnedShape:
         template, pods = (target.requests, target.constraints), self._pods[pool]
         learned = self._learned.get(pool)
         if learned is None or learned.template != template:
-            learned = self._learned[pool] = _Learned(template, *template)
+            learned = self._learned[pool] = _LearnedShape(template, *template)
             self._trusted_until.pop(pool, None)
         if target.revision not in (None, learned.revision):
-            learned.example, learned.revision = None, target.revision
+            learned.example = None
+            learned.revision = target.revision
         current = [group.example for group in pods.groups if not target.outdates(group.example)]
         job, pods.newest_job = pods.newest_job, None
         if gated := [pod for pod in current if pod.gated]:
             # The newest counts even once it is scaled away, or the pool would swing between two shapes.
             if gated[-1].uid not in learned.gated or learned.example is None:
                 learned.example = gated[-1]
-            newest, learned.gated = learned.example, {pod.uid for pod in gated}
+            newest = learned.example
+            learned.gated = {pod.uid for pod in gated}
             learned.requests = _largest([*gated, newest])
             learned.constraints = newest.profile.constraints if newest.profile else target.constraints
             self._trusted_until[pool] = math.inf
         elif job is not None and not target.outdates(job):
-            learned.requests, learned.example = job.requests, job
+            learned.requests = job.requests
+            learned.example = job
             self._trusted_until[pool] = now.time + TRUSTED_FOR_S
         elif self._trusted_until.get(pool) == math.inf:
             self._trusted_until[pool] = now.time + TRUSTED_FOR_S
@@ -161,20 +168,20 @@ class Shapes:
             if all(pod.requests != learned.requests for pod in running):
                 learned.requests = _largest(running) if running else target.requests
             learned.example = learned.example or next(iter(running), None)
-        # What a gated pod has shown must outlast that pod, if older ones would otherwise speak against it.
+        # A gated pod's evidence must outlast the pod if older pods would otherwise contradict it.
         is_plain = all(pod.requests == target.requests for pod in current)
         if is_plain and (learned.requests, learned.constraints) == template:
             self._trusted_until.pop(pool, None)
         return learned
 
-    def _shape(self, learned: _Learned) -> PodShape:
+    def _shape(self, learned: _LearnedShape) -> PodShape:
         shape = PodShape(learned.requests, learned.constraints)
         if (pod := learned.example) is None:
             return shape
         needs = profile_of(pod).dependencies
         claims = {name: self._claims.get(key_of(pod.namespace, name)) for name in needs.claims}
         if missing := [name for name, claim in claims.items() if claim is None]:
-            # These are the scheduler's words, which the pod would get only after someone had made way.
+            # This is the scheduler's message, which the pod would get only after a victim had been evicted.
             message = f'persistentvolumeclaim "{missing[0]}" not found'
             return replace(shape, failure=Failure("Unschedulable", message))
         is_known = not needs.opaque and all(claim and claim.bound for claim in claims.values())

@@ -1,4 +1,4 @@
-"""What warning Events say that no status does: why a pod is stuck, or why a Job has no pod."""
+"""Tracks the warning Events that report what no status does: why a pod is stuck, or why a Job has no pod."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,24 +6,24 @@ from dataclasses import replace
 from sublet.api.policy import Policy, key_of
 from sublet.controllers.framework.cluster import ClusterDelta, Failure, Pod, WarningEvent
 from sublet.controllers.framework.messages.observer import WorkerPod
-from sublet.controllers.observer.workers.shapes import Shapes
+from sublet.controllers.observer.workers.shapes import ShapeLearner
 from sublet.controllers.workloads.jobs.names import may_be_job_of
 
 FRESH_FOR_S = 120
-"""An Event is kept for an hour, long after its Job has gone."""
+"""Older Events of Jobs are ignored at a relist: Kubernetes keeps them for an hour, long after the Job."""
 
 
 class Warnings:
-    def __init__(self, shapes: Shapes) -> None:
+    def __init__(self, shapes: ShapeLearner) -> None:
         self._shapes = shapes
         self._warnings: dict[str, WarningEvent] = {}
-        """By the `namespace/name` of the pod that it is about, the latest."""
+        """The latest Event about each pod, by the pod's `namespace/name`."""
         self._job_warnings: list[WarningEvent] = []
         self._refusals: dict[str, tuple[Failure, int]] = {}
         """By pool, why a Job could not create its pod, and how many pods the pool then had."""
 
-    def see(self, delta: ClusterDelta, pods: Mapping[str, Pod], time: float) -> list[Pod]:
-        """Return the pods of which there is something new to say."""
+    def observe(self, delta: ClusterDelta, pods: Mapping[str, Pod], time: float) -> list[Pod]:
+        """Return the pods that have a new warning."""
         if delta.full:
             self._warnings.clear()
         for key, pod in delta.pods.items() if self._warnings else ():
@@ -41,7 +41,8 @@ class Warnings:
 
     def describe(self, worker_pod: WorkerPod) -> WorkerPod:
         pod = worker_pod.pod
-        if self._warnings and (warning := self._warnings.get(key_of(pod.namespace, pod.name))):
+        warning = self._warnings.get(key_of(pod.namespace, pod.name)) if self._warnings else None
+        if warning and warning.uid == pod.uid:
             worker_pod = replace(worker_pod, warning=warning.failure)
             if warning.lasting and pod.failure is None and not (worker_pod.was_ready or pod.ended):
                 worker_pod = replace(worker_pod, pod=replace(worker_pod.pod, failure=warning.failure))
@@ -53,8 +54,8 @@ class Warnings:
     def forget_refusal(self, pool: str) -> None:
         self._refusals.pop(pool, None)
 
-    def settle_refusals(self, policy: Policy) -> list[str]:
-        """Return the pools whose refusal has changed. One stands until the pool has more pods than it had."""
+    def update_refusals(self, policy: Policy) -> list[str]:
+        """Return the pools whose refusal has changed. A refusal lasts until the pool has more pods."""
         changed = [pool for pool, (_, had) in self._refusals.items() if self._shapes.count_of(pool) > had]
         for pool in changed:
             del self._refusals[pool]
