@@ -78,7 +78,7 @@ class BusConnection:
         async def pass_on(assignments: AsyncIterator[frozenset[int]]) -> None:
             async for numbers in assignments:
                 await self.process.proceed()
-                hand.hold(numbers)
+                hand.assign(numbers)
 
         while True:
             async with self._bus.join_group(group, topic) as assignments, asyncio.TaskGroup() as tasks:
@@ -91,7 +91,7 @@ class BusConnection:
                 # A thawed process believes that it still leads until its next heartbeat is answered.
                 await self.process.proceed()
                 await asyncio.sleep(_HEARTBEAT_S)
-            hand.hold(frozenset())
+            hand.assign(frozenset())
             while self.is_cut:  # noqa: ASYNC110
                 await asyncio.sleep(_HEARTBEAT_S)
 

@@ -1,4 +1,4 @@
-"""Secrets and certificates in files. Each use reads them again, so that they can be rotated in place."""
+"""Reads secrets and certificates from files. Each use reads them again, so they can be rotated in place."""
 
 import ssl
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from sublet.api import utf8
 
 
 class CredentialError(Exception):
-    """A credential cannot be had. The text is one line, and never holds any part of a secret."""
+    """A credential cannot be loaded. The text is one line, and never holds any part of a secret."""
 
 
 def read_secret(path: Path) -> str:
@@ -25,7 +25,7 @@ def read_secret(path: Path) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Tls:
-    """A client's side of it. The server's certificate and name are always checked."""
+    """A client's TLS settings. The server's certificate and name are always checked."""
 
     ca_file: Path | None = None
     """The default is the system's authorities."""
@@ -36,18 +36,18 @@ class Tls:
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
-            raise _unfit(error, str(self.ca_file), "a certificate as PEM") from None
+            raise _unusable(error, str(self.ca_file), "a certificate as PEM") from None
         if self.cert_file is not None:
             try:
                 # With no password given, OpenSSL would ask the terminal for one.
                 context.load_cert_chain(self.cert_file, self.key_file, password="")
             except OSError as error:
                 files = f"{self.cert_file} with {self.key_file}"
-                raise _unfit(error, files, "a certificate and its unencrypted key") from None
+                raise _unusable(error, files, "a certificate and its unencrypted key") from None
         return context
 
 
-def _unfit(error: OSError, files: str, expected: str) -> CredentialError:
+def _unusable(error: OSError, files: str, expected: str) -> CredentialError:
     if isinstance(error, ssl.SSLError):
         return CredentialError(f"{files} is not {expected}")
     return CredentialError(f"{files} cannot be read: {error.strerror}")

@@ -34,7 +34,7 @@ def values(records):
     return [record.value for record in records]
 
 
-async def next_hand(member):
+async def next_assignment(member):
     return await asyncio.wait_for(anext(member), PATIENCE_S)
 
 
@@ -42,4 +42,4 @@ async def next_hand(member):
 async def joined(bus, topic):
     """A member of the group that is named after the topic, with the first partitions that it was dealt."""
     async with bus.join_group(topic, topic) as member:
-        yield member, await next_hand(member)
+        yield member, await next_assignment(member)

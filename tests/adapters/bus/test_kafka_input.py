@@ -10,7 +10,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.protocol.fetch import FetchRequest
 
 from sublet.controllers.framework.bus import Partition, Topic
-from tests.adapters.bus.steps import PATIENCE_S, joined, next_hand, put, stored, take, values
+from tests.adapters.bus.steps import PATIENCE_S, joined, next_assignment, put, stored, take, values
 
 pytestmark = pytest.mark.parametrize("unopened_bus", ["kafka"], indirect=True)
 
@@ -56,7 +56,7 @@ async def test_added_partitions_are_dealt_and_can_be_used(admin, bus, name, part
     await put(bus, partition, b"old")
     async with joined(bus, name) as (member, _):
         await admin.create_partitions({name: NewPartitions(5)})
-        assert await next_hand(member) == {0, 1, 2, 3, 4}
+        assert await next_assignment(member) == {0, 1, 2, 3, 4}
     assert await put(bus, Partition(name, 4), b"new") == [0]
 
 

@@ -10,7 +10,7 @@ import pytest
 from loadtest.stack.process import LOOPBACK, Server
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.controllers.framework.bus import BusError, Topic
-from tests.adapters.bus.steps import PATIENCE_S, joined, next_hand, put, stored, take, values
+from tests.adapters.bus.steps import PATIENCE_S, joined, next_assignment, put, stored, take, values
 
 ALL = {0, 1, 2, 3}
 
@@ -97,11 +97,13 @@ async def test_readers_senders_and_members_outlast_a_crash_of_the_broker(kafka, 
         try:
             with pytest.raises(BusError, match=kafka.bootstrap):
                 await KafkaBus(KafkaSettings(kafka.bootstrap)).__aenter__()
-            assert await next_hand(member) == set(), "cut off, it must assume that others have taken over"
+            assert await next_assignment(member) == set(), (
+                "cut off, it must assume that others have taken over"
+            )
         finally:
             await asyncio.to_thread(kafka.server.start)
 
-        assert await next_hand(member) == ALL
+        assert await next_assignment(member) == ALL
         await put(bus, partition, b"after")
         assert values(await take(reader, 2)) == values(await stored(bus, partition)) == [b"before", b"after"]
 
@@ -114,7 +116,7 @@ async def test_a_member_that_stalls_loses_its_partition_and_learns_of_it(kafka, 
         async with joined(bus, name) as (standby, given):
             assert given == set()
             with frozen(other):
-                assert await next_hand(standby) == {0}
+                assert await next_assignment(standby) == {0}
             await asyncio.to_thread(other.wait_until, lambda: "holds 0" in log.read_text(), PATIENCE_S)
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(anext(standby), 1)
@@ -134,7 +136,7 @@ async def test_a_group_that_refuses_a_member_says_why(kafka, name, partitions):
         bus.join_group(name, name) as member,
     ):
         with pytest.raises(BusError, match="InvalidSessionTimeout"):
-            await next_hand(member)
+            await next_assignment(member)
 
 
 async def test_servers_that_accept_and_never_answer_hold_up_no_new_client(kafka, partition):

@@ -14,8 +14,8 @@ from sublet.controllers.framework.bus import BusError, Outgoing, Partition, Reco
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.context import RuntimeContext
-from sublet.runtime.term.inbox import Inbox
 from sublet.runtime.term import listener
+from sublet.runtime.term.inbox import Inbox
 from sublet.runtime.topics import Topics
 
 

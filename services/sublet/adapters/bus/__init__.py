@@ -1,1 +1,1 @@
-"""The bus: partitioned, ordered logs. `port` says what Sublet needs; `kafka` and `memory` provide it."""
+"""Implementations of `framework.bus.Bus`: `kafka` for real, `memory` for one process, and `dry_run`."""

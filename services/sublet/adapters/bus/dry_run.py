@@ -9,8 +9,8 @@ from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.bus import Bus, Partition, Reader, Record, Topic
 
 RETENTION_S = 3600
-"""At most, of what is kept in memory. Nobody comes late to read it."""
-_TURN_S = 0.1
+"""The longest retention in memory. In a dry run, no reader starts late."""
+_POLL_S = 0.1
 """How long a reader waits for the real bus before it looks in memory again."""
 
 log = logging.getLogger("sublet.dry-run")
@@ -20,63 +20,60 @@ class DryRunBus(MemoryBus):
     def __init__(self, real: Bus) -> None:
         super().__init__()
         self._real = real
-        self._overheard: set[str] = set()
+        self._real_topics: set[str] = set()
 
     async def read_through(self, names: Collection[str]) -> None:
-        """Read these topics from the real bus. What is sent to them goes nowhere."""
+        """Read these topics from the real bus. Records that are sent to them are never read."""
         found = await self._real.describe(names)
         for name in sorted(set(names) - found.keys()):
-            log.warning("Topic %s does not exist, so this run takes it for empty.", name)
-        self._overheard.update(found)
+            log.warning("Topic %s does not exist, so this run treats it as empty.", name)
+        self._real_topics.update(found)
         await self.create(found.values())
 
     @asynccontextmanager
     async def read(self, positions: Mapping[Partition, int]) -> AsyncIterator[Reader]:
-        theirs = {each: offset for each, offset in positions.items() if each.topic in self._overheard}
-        async with super().read({each: positions[each] for each in positions.keys() - theirs}) as own:
-            if not theirs:
+        remote = {each: offset for each, offset in positions.items() if each.topic in self._real_topics}
+        async with super().read({each: positions[each] for each in positions.keys() - remote}) as own:
+            if not remote:
                 yield own
                 return
-            async with self._real.read(theirs) as real:
-                yield _Both(own, real)
+            async with self._real.read(remote) as real:
+                yield _MergedReader(own, real)
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
-        theirs = {each for each in partitions if each.topic in self._overheard}
-        own = await super().bounds(set(partitions) - theirs)
-        return own | await self._real.bounds(theirs) if theirs else own
+        remote = {each for each in partitions if each.topic in self._real_topics}
+        own = await super().bounds(set(partitions) - remote)
+        return own | await self._real.bounds(remote) if remote else own
 
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        theirs = {each for each in partitions if each.topic in self._overheard}
-        own = await super().high_watermarks(set(partitions) - theirs)
-        return own | await self._real.high_watermarks(theirs) if theirs else own
+        remote = {each for each in partitions if each.topic in self._real_topics}
+        own = await super().high_watermarks(set(partitions) - remote)
+        return own | await self._real.high_watermarks(remote) if remote else own
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
-        own, theirs = await super().describe(names), self._overheard.intersection(names)
-        return own | await self._real.describe(theirs) if theirs else own
+        own, remote = await super().describe(names), self._real_topics.intersection(names)
+        return own | await self._real.describe(remote) if remote else own
 
     async def create(self, topics: Collection[Topic]) -> None:
-        await super().create(
-            [
-                each._replace(retention_s=each.retention_s and min(each.retention_s, RETENTION_S))
-                for each in topics
-            ]
-        )
+        capped = [t._replace(retention_s=t.retention_s and min(t.retention_s, RETENTION_S)) for t in topics]
+        await super().create(capped)
 
 
-class _Both:
+class _MergedReader:
     def __init__(self, own: Reader, real: Reader) -> None:
-        self._own, self._real = own, real
+        self._own = own
+        self._real = real
         self._held: list[Record] = []
-        """Taken from one reader by a poll that was cancelled while it waited for the other."""
+        """Records that a poll took from one reader, and keeps in case it is cancelled on the other."""
 
     @property
     def positions(self) -> Mapping[Partition, int]:
         return {**self._own.positions, **self._real.positions}
 
     async def poll(self, timeout_s: float) -> list[Record]:
-        for _ in range(max(1, math.ceil(timeout_s / _TURN_S))):
+        for _ in range(max(1, math.ceil(timeout_s / _POLL_S))):
             self._held += await self._own.poll(0)
-            self._held += await self._real.poll(0 if self._held else min(timeout_s, _TURN_S))
+            self._held += await self._real.poll(0 if self._held else min(timeout_s, _POLL_S))
             if self._held:
                 break
         records, self._held = self._held, []

@@ -25,14 +25,14 @@ from sublet.controllers.framework.bus import (
 
 MAX_RECORD_BYTES = 2**20
 MAX_POLL_RECORDS = 10_000
-TIDY_INTERVAL_S = 60
+RETENTION_CHECK_S = 60
 
 
 class MemoryBus:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._topics: dict[str, Topic] = {}
-        self._logs: dict[Partition, _Log] = {}
+        self._logs: dict[Partition, _PartitionLog] = {}
         self._groups: defaultdict[tuple[str, str], dict[str, AssignmentStream]] = defaultdict(dict)
         self._serial = itertools.count()
 
@@ -40,7 +40,7 @@ class MemoryBus:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Nothing is held open. Being a context manager lets it stand wherever `KafkaBus` does."""
+        """There is nothing to close. This lets the class be used wherever `KafkaBus` is."""
 
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
         now = self._clock()
@@ -52,7 +52,7 @@ class MemoryBus:
     @asynccontextmanager
     async def read(self, positions: Mapping[Partition, int]) -> AsyncIterator[Reader]:
         logs = [self._log(partition) for partition in positions]
-        reader = _Reader(logs, positions)
+        reader = _MemoryReader(logs, positions)
         for log in logs:
             log.watchers.append(reader.wakeup)
         try:
@@ -76,15 +76,15 @@ class MemoryBus:
         members = self._groups[group, topic]
         member = f"member-{next(self._serial)}"
         members[member] = AssignmentStream()
-        _deal_again(partitions, members)
+        _rebalance(partitions, members)
         try:
             yield members[member]
         finally:
             del members[member]
-            _deal_again(partitions, members)
+            _rebalance(partitions, members)
 
     async def commit_offsets(self, group: str, positions: Mapping[Partition, int]) -> None:
-        """No tool can look into this bus."""
+        """No tool can inspect this bus, so the offsets are dropped."""
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
         return {name: self._topics[name] for name in names if name in self._topics}
@@ -98,15 +98,15 @@ class MemoryBus:
             self._topics[topic.name] = topic
             for number in range(topic.partitions):
                 partition = Partition(topic.name, number)
-                self._logs[partition] = _Log(topic, partition)
+                self._logs[partition] = _PartitionLog(topic, partition)
 
     def begin_transaction(self, record: Outgoing) -> Callable[[bool], None]:
-        """As if an application had written it in a transaction. Call the result with whether that commits."""
+        """Write a record in an open transaction. Call the result with `True` to commit, `False` to abort."""
         log = self._log(self._choose_partition(record))
         return partial(log.end_transaction, log.append(record, self._clock(), in_transaction=True))
 
     def recreate(self, name: str) -> None:
-        """As if someone had deleted the topic and made it again."""
+        """Act as if someone had deleted the topic and created it again."""
         for number in range(self._topic(name).partitions):
             self._logs[Partition(name, number)].clear()
 
@@ -121,19 +121,19 @@ class MemoryBus:
             raise BusError(f"Topic {name} does not exist.")
         return self._topics[name]
 
-    def _log(self, partition: Partition) -> "_Log":
+    def _log(self, partition: Partition) -> "_PartitionLog":
         if partition not in self._logs:
             raise BusError(f"Topic {self._topic(partition.topic).name} has no partition {partition.number}.")
         return self._logs[partition]
 
 
-def _deal_again(partitions: int, members: Mapping[str, AssignmentStream]) -> None:
-    had = {member: hand.partitions or () for member, hand in members.items()}
-    for member, numbers in assign_partitions(partitions, had).items():
-        members[member].hold(numbers)
+def _rebalance(partitions: int, members: Mapping[str, AssignmentStream]) -> None:
+    owned = {member: assignment.partitions or () for member, assignment in members.items()}
+    for member, numbers in assign_partitions(partitions, owned).items():
+        members[member].assign(numbers)
 
 
-class _Log:
+class _PartitionLog:
     """One partition's records."""
 
     def __init__(self, topic: Topic, partition: Partition) -> None:
@@ -144,15 +144,15 @@ class _Log:
         self.watchers: list[Wakeup] = []
         self._topic = topic
         self._records: list[Record] = []
-        self._tidy_due = 0.0
+        self._retention_due = 0.0
 
     def append(self, outgoing: Outgoing, now: float, *, in_transaction: bool = False) -> int:
         size_bytes = len(outgoing.value) + len(outgoing.key or b"")
         size_bytes += sum(len(name) + len(value) for name, value in outgoing.headers)
         if size_bytes >= MAX_RECORD_BYTES:
             raise BusError(f"A record of {size_bytes} bytes is too large for {outgoing.topic}.")
-        if now >= self._tidy_due:
-            self._tidy(now)
+        if now >= self._retention_due:
+            self._apply_retention(now)
 
         offset = self.high_watermark
         record = Record(self.partition, offset, now, outgoing.value, tuple(outgoing.headers))
@@ -163,7 +163,7 @@ class _Log:
         return offset
 
     def end_transaction(self, offset: int, commits: bool) -> None:
-        """Its marker takes an offset, and is no record."""
+        """The transaction marker takes an offset, but readers get no record for it."""
         self._uncommitted.remove(offset)
         if not commits:
             del self._records[self._index(offset)]
@@ -187,7 +187,9 @@ class _Log:
         self.bounds = range(max(before, self.bounds.start), self.bounds.stop)
 
     def clear(self) -> None:
-        self._records, self.bounds, self.high_watermark = [], range(0), 0
+        self._records = []
+        self.bounds = range(0)
+        self.high_watermark = 0
         self._uncommitted.clear()
         self._wake_readers()
 
@@ -195,9 +197,9 @@ class _Log:
         for watcher in self.watchers:
             watcher.set()
 
-    def _tidy(self, now: float) -> None:
-        """Only now and then, as Kafka does. A log grows only when it is written, so it needs no timer."""
-        self._tidy_due = now + TIDY_INTERVAL_S
+    def _apply_retention(self, now: float) -> None:
+        """This runs periodically, as in Kafka. A log grows only when it is written, so it needs no timer."""
+        self._retention_due = now + RETENTION_CHECK_S
         if self._topic.retention_s is not None:
             oldest = now - self._topic.retention_s
             fresh = (record.offset for record in self._records if record.time >= oldest)
@@ -211,8 +213,8 @@ class _Log:
         return RecordsLostError(f"Offset {offset} is outside what partition {number} of {topic} holds.")
 
 
-class _Reader:
-    def __init__(self, logs: Sequence[_Log], positions: Mapping[Partition, int]) -> None:
+class _MemoryReader:
+    def __init__(self, logs: Sequence[_PartitionLog], positions: Mapping[Partition, int]) -> None:
         self.positions = dict(positions)
         self.wakeup = Wakeup()
         self.wakeup.set()

@@ -1,4 +1,7 @@
-"""What Sublet needs from a bus. No call hangs: each answers, or raises `BusError`, within a deadline."""
+"""The interface to Kafka, which `adapters/bus` implements for real and in memory.
+
+No call hangs: each one returns or raises `BusError` within a deadline.
+"""
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -8,11 +11,11 @@ Headers = Sequence[tuple[str, bytes]]
 
 
 class BusError(Exception):
-    """The bus is away or has refused. The text is one line that names the cause."""
+    """The bus is unreachable or has refused a call. The text is one line that names the cause."""
 
 
 class RecordsLostError(BusError):
-    """A position lies outside what its partition holds."""
+    """An offset is out of its partition's range."""
 
 
 class ForbiddenError(BusError):
@@ -30,7 +33,7 @@ class Outgoing(NamedTuple):
     key: bytes | None = None
     headers: Headers = ()
     partition: int | None = None
-    """Chosen by the key when left out."""
+    """By default the key chooses the partition."""
 
 
 class Record(NamedTuple):
@@ -38,12 +41,12 @@ class Record(NamedTuple):
     offset: int
     time: float
     value: bytes
-    """Empty for a null value."""
+    """A null value reads as empty."""
     headers: Headers
 
     @property
     def place(self) -> str:
-        """It serves as the id of an event that has none."""
+        """The record's topic, partition and offset, which serve as the id of an event that has none."""
         return f"{self.partition.topic}-{self.partition.number}@{self.offset}"
 
 
@@ -51,20 +54,17 @@ class Topic(NamedTuple):
     name: str
     partitions: int
     retention_s: float | None
-    """How long records stay. With `None` they stay until they are trimmed, whatever their size.
-
-    It is infinite for a topic that is limited by size alone.
-    """
+    """`None` keeps records until they are trimmed. Infinity means that only `retention.bytes` limits them."""
     compacted: bool = False
     identity: int = 0
-    """Tells it from an earlier topic of its name. It is 0 where the bus cannot."""
+    """The topic ID, which differs once a topic is recreated. It is 0 on a bus that has no IDs."""
 
 
 class Reader(Protocol):
     async def poll(self, timeout_s: float) -> list[Record]:
-        """The next committed records, in order within each partition, as soon as there are any.
+        """Return the next committed records, in order within each partition, as soon as there are any.
 
-        Empty after the timeout, which a silent outage also causes. Cancelling it loses no record.
+        The list is empty after the timeout, even if an outage is the cause. Cancelling loses no record.
         """
 
     @property
@@ -76,18 +76,17 @@ class Bus(Protocol):
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
         """Store the records, in order within each partition, and return their offsets.
 
-        After an error any of them may have been stored, or may yet be. The bus stays usable. A record must
-        be under 1 MiB.
+        After an error, any record may have been stored or may yet be. Each must be under 1 MiB.
         """
 
     def read(self, positions: Mapping[Partition, int]) -> AbstractAsyncContextManager[Reader]:
-        """Read these partitions from these offsets."""
+        """Read these partitions from these offsets, outside any consumer group."""
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
-        """The offsets that a reader can get from each partition now. They stop at an open transaction."""
+        """Return each partition's range from the log start offset to the last stable offset."""
 
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """The offset of each partition's next record. Only an open transaction puts it beyond `bounds`."""
+        """Return each partition's high watermark, which only an open transaction puts beyond `bounds`."""
 
     async def trim(self, partition: Partition, before: int) -> None:
         """Drop the records below an offset."""
@@ -95,18 +94,17 @@ class Bus(Protocol):
     def join_group(
         self, group: str, topic: str
     ) -> AbstractAsyncContextManager[AsyncIterator[frozenset[int]]]:
-        """Join a group that deals out a topic's partitions, and yield this member's whenever they change.
+        """Join a consumer group, and yield this member's first assignment and then every change.
 
-        The first deal is always yielded, even an empty one. A member keeps what it has where it can, and has
-        nothing while it is cut off. Leaving hands its partitions on at once, and dying within ten seconds.
-        Two members can briefly believe that they have the same one.
+        Assignment is sticky, and a member that is cut off has no partitions. They move at once when a member
+        leaves, and within ten seconds when it dies. Two members can briefly both believe that they own one.
         """
 
     async def commit_offsets(self, group: str, positions: Mapping[Partition, int]) -> None:
-        """Tell the bus's own tools how far this member of a group has read. It is never read back."""
+        """Commit offsets so that Kafka's tools can show the lag. Sublet never reads them back."""
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
-        """Those of the topics that exist, as they are now."""
+        """Describe the named topics, leaving out those that do not exist."""
 
     async def create(self, topics: Collection[Topic]) -> None:
-        """Create the topics, ready for use. One that exists is left as it is."""
+        """Create the topics, and wait until they can be used. An existing topic is left as it is."""

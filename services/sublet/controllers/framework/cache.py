@@ -1,4 +1,9 @@
-"""A service's copy of what the services that it listens to have reported."""
+"""A controller's copy of the reports of the services that it watches, like a Kubernetes informer's cache.
+
+Each step begins with `cache.read(inputs)`, which applies the reports and returns what changed. A table stays
+empty unless the controller watches its sender. `messages/` says what each table holds. To add a table, give a
+report, `Cache` and `CacheChanges` a field of the same name.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -31,15 +36,15 @@ from sublet.controllers.framework.shapes import PodShape, TopologyPeers
 
 @dataclass(slots=True)
 class CacheChanges:
-    """The keys of the rows that some reports have changed, each with the row as it was before."""
+    """For each table, the keys that one `Cache.read` changed, each with its previous row or `None`."""
 
     policy: bool = False
-    """Whether the policy is new. A full report that only repeats what is known changes nothing."""
+    """Whether the policy changed. A full report that only repeats what is cached changes nothing."""
     validations: Delta[ValidationResult] = field(default_factory=dict)
     nodes: Delta[Node] = field(default_factory=dict)
     targets: Delta[Target] = field(default_factory=dict)
     templates: bool = False
-    """Whether a target has come or gone, or been released or taken back, or its new pods would differ."""
+    """Whether a pool's target was added, deleted, released or taken back, or would make different pods."""
     worker_pods: Delta[WorkerPod] = field(default_factory=dict)
     demand: Delta[Demand] = field(default_factory=dict)
     activity: Delta[Activity] = field(default_factory=dict)
@@ -102,7 +107,7 @@ class Cache:
         self.validations: dict[str, ValidationResult] = {}
         self.node_tokens: tuple[str, ...] = ()
         self.events_hidden = False
-        """As `Now.events_hidden`. A service that takes workers for idle keeps it current."""
+        """A copy of `Now.events_hidden`. A controller that calls `is_busy` must set it at each step."""
         self._has_policy = False
         self._shard_of: dict[str, int] = {}
 
@@ -116,7 +121,7 @@ class Cache:
                 self.warmer = report
                 changes.warmer = True
         for key, old in changes.targets.items():
-            changes.templates |= _essence(old) != _essence(self.targets.get(key))
+            changes.templates |= _template_of(old) != _template_of(self.targets.get(key))
         changes.templates |= any(old != self.shapes.get(key) for key, old in changes.shapes.items())
         return changes
 
@@ -167,16 +172,16 @@ class Cache:
             earlier.setdefault(key, row)
 
     def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
-        """The labels that the policy asks of a worker's node."""
+        """Return the node labels that the policy requires for the seat's pod."""
         pool = self.policy.pool_keyed[seat.pool]
         labels = self.policy.grid_of[pool.spec.tenant].spec.node_selector | pool.spec.node_selector
         node = self.nodes.get(seat.node)
-        # A node that has only the taint would never meet the label.
+        # A node may carry the token only as a taint, and would then never match the label.
         labelled = seat.token is not None and (node is None or TOKEN in node.labels)
         return tuple((labels | {TOKEN: seat.token or ""} if labelled else labels).items())
 
     def node_token(self, token: str | None) -> str | None:
-        """A token that no node carries only tells pools apart."""
+        """Return the token if nodes carry it. Any other token only tells pools apart."""
         return token if token in self.node_tokens else None
 
     def grid_with(self, node: Node) -> Grid | None:
@@ -185,7 +190,7 @@ class Cache:
         )
 
     def suits(self, node: Node, pool: Pool, token: str | None) -> bool:
-        """Whether the pool's workers may run tasks with this token there, when the node is open."""
+        """Whether the pool's workers for this token may run on the node, ignoring Sublet's own taints."""
         if (pod := self.shapes.get(pool.key) or self.targets.get(pool.key)) is None:
             return False
         if node.token != self.node_token(token):
@@ -205,11 +210,11 @@ class Cache:
         return PodShape(target.requests, target.constraints) if target else PodShape({"pods": ONE})
 
     def refusal_of(self, pool: str) -> Failure | None:
-        """Why Kubernetes will not create one of its pods."""
+        """Return why Kubernetes refuses to create the pool's pods, if it does."""
         return target.failure if (target := self.targets.get(pool)) else None
 
     def pins(self, key: str, seat: Seat) -> bool:
-        """Whether a seat's pod must run on the seat's node, even if its volumes or other pods have a say."""
+        """Whether a seat's pod must run on the seat's node, even if volumes or other pods constrain it."""
         return allocation_of(key) is not None or (seat.pool in self.shapes and self.shapes[seat.pool].pinned)
 
     def is_outdated(self, worker_pod: WorkerPod) -> bool:
@@ -217,18 +222,18 @@ class Cache:
         return target is not None and target.outdates(worker_pod.pod)
 
     def is_waiting(self, worker_pod: WorkerPod) -> bool:
-        """Whether it is a gated pod of its pool's current template."""
+        """Whether the pod waits at the scheduling gate, and has its pool's current template."""
         return worker_pod.pod.gated and worker_pod.pod.killed_at is None and not self.is_outdated(worker_pod)
 
     def awaits_clearance(self, key: str) -> bool:
-        """Whether a worker's notice would be a SIGTERM, which ends its work for a pod that may never run."""
+        """Whether a notice must wait: as a SIGTERM it would end work for a claimant that may never run."""
         worker_pod, departure = self.worker_pods.get(key), self.departures.get(key)
         if worker_pod is None or departure is None or departure.claim is None or key in self.clearances:
             return False
         return departure.claim.has_claimant and self.policy.pool_keyed[worker_pod.pool].spec.drains_on_sigterm
 
     def is_busy(self, key: str) -> bool:
-        """Whether removing this worker could lose work. In doubt, it could."""
+        """Whether removing this worker could lose work. If that is not known, the answer is yes."""
         worker_pod, activity = self.worker_pods[key], self.activity.get(key)
         if activity is not None and activity.tasks:
             return True
@@ -239,7 +244,7 @@ class Cache:
         if self.events_hidden and self.takes_external_tasks(key):
             return True
         if activity is None and worker_pod.is_adopted and worker_pod.pod.node is not None:
-            # It ran before Sublet took over, and no event has named it yet.
+            # The pod ran before Sublet adopted it, and no event has named it yet.
             return True
         demand = self.demand.get(worker_pod.pool)
         if demand is None or not (demand.blind and (worker_pod.pod.ready or worker_pod.was_ready)):
@@ -259,21 +264,21 @@ class Cache:
         return pool.spec.paused or self.is_frozen(pool)
 
     def is_frozen(self, pool: Pool) -> bool:
-        """Whether not even a reclaim may touch it."""
+        """Whether Sublet must leave the pool alone, even for a reclaim."""
         return self.policy.grid_of[pool.spec.tenant].spec.paused or self.is_released(pool.key)
 
     def is_released(self, pool: str) -> bool:
         return pool in self.targets and self.targets[pool].released
 
     def requests_of(self, pool: Pool) -> Resources:
-        """What a new worker takes: what the policy says, but no less than the scheduler will count."""
+        """Return a new worker's requests: the policy's, but no less than the scheduler will count."""
         return at_least(self.shape_of(pool.key).requests, pool)
 
 
 def tolerations_for(key: str, seat: Seat) -> tuple[Toleration, ...]:
-    """A gang's worker tolerates its own lock and no other. It needs its node even if that is full."""
-    passes = {TOKEN: seat.token, LOCK: allocation_of(key), FULL: "" if allocation_of(key) else None}
-    return tuple(Toleration(taint, value) for taint, value in passes.items() if value is not None)
+    """A gang's worker tolerates only its own hold's lock, and needs its node even if that is full."""
+    tolerated = {TOKEN: seat.token, LOCK: allocation_of(key), FULL: "" if allocation_of(key) else None}
+    return tuple(Toleration(taint, value) for taint, value in tolerated.items() if value is not None)
 
 
 def at_least(requests: Resources, pool: Pool) -> Resources:
@@ -285,5 +290,5 @@ def _volumes(pod: PodShape | Target) -> tuple[NodeTerms, ...]:
     return pod.volumes if isinstance(pod, PodShape) else ()
 
 
-def _essence(target: Target | None) -> object:
+def _template_of(target: Target | None) -> object:
     return target and (target.requests, target.constraints, target.released)

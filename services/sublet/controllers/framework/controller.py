@@ -1,6 +1,7 @@
-"""The shape of a service: inputs in, outputs out, no I/O and no clock.
+"""A controller is a pure state machine: `step` takes inputs and the time, and returns outputs.
 
-The runtime drives a core from a bus, and the simulator drives the same core in virtual time.
+A controller does no I/O and reads no clock. So the runtime can drive it from Kafka and Kubernetes, and the
+simulator can drive the very same code in virtual time.
 """
 
 import zlib
@@ -21,25 +22,26 @@ from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanR
 from sublet.controllers.framework.messages.warmer import WarmerReport
 
 STALE_AFTER_S = 10
+"""Once its watermark is this far behind, a controller stops acting."""
 LATE_AFTER_S = 3
 IN_TRANSIT_S = 5
-"""How long an application's event may take, before it may be lost."""
+"""How long an application's event may take to arrive. After that, the event may have been lost."""
 TRANSACTION_PATIENCE_S = 5
 FRESH_FOR_S = 180
-"""How long a reading of a node counts."""
+"""How long a `node-metric` stays usable."""
 
 
 class Now(NamedTuple):
     time: float
     watermark: float
-    """Everything that was said up to this time has been read.
+    """All input that was produced up to this time has been read.
 
-    Deadlines pass on this clock. It stops while Kafka, Kubernetes or a service upstream is away, so silence
-    can never be mistaken for idleness.
+    Deadlines are measured against the watermark. It stops while Kafka, Kubernetes or an upstream service is
+    unreachable, so an outage is never mistaken for idleness.
     """
 
     hidden_since: float | None = None
-    """While an open Kafka transaction hides events, the time up to which all have been read."""
+    """While an open Kafka transaction hides events, the time up to which all events have been read."""
 
     @property
     def stale(self) -> bool:
@@ -61,13 +63,13 @@ def earliest(times: Iterable[float | None]) -> float | None:
 
 
 class Shard(NamedTuple):
-    """One of the equal parts of a service that divides its work."""
+    """One instance of a service that divides its work by tenant."""
 
     number: int = 0
     of: int = 1
 
     def number_for(self, tenant: str) -> int:
-        """The part that has a tenant. Stored state depends on this function."""
+        """Return the shard that owns a tenant. Stored state depends on this function, so never change it."""
         return zlib.crc32(tenant.encode()) % self.of
 
     def has(self, tenant: str) -> bool:
@@ -75,35 +77,35 @@ class Shard(NamedTuple):
 
 
 class Resync:
-    """Asks for a full report: this service, or one that follows it, has just started."""
+    """Asks for a full report, because this service or one that watches it has just started."""
 
 
 class LateNotice(NamedTuple):
-    """This service's own notice may have taken more than `LATE_AFTER_S` to reach the bus."""
+    """Tells a controller that its own notice may have taken over `LATE_AFTER_S` to reach the bus."""
 
     notice: Notice
 
 
 class WebhookState(NamedTuple):
-    """Tells the actuator whether the API server reaches the webhook. It is `unsure` after a short silence."""
+    """Tells the actuator whether the API server reaches the webhook. A short silence gives `unsure`."""
 
     state: Literal["up", "unsure", "down"]
 
 
 class Emit(NamedTuple):
-    """A public event to write."""
+    """A public event to publish."""
 
     event: Event
     cause: Cause
     linked_traces: tuple[str, ...] = ()
-    """The `traceparent` of each sampled task that it strikes, such as an eviction's victims."""
+    """The `traceparent` of each sampled task that the event affects, such as an eviction's victims."""
 
 
 TaskStage = Literal["route", "wait", "run"]
 
 
 class TaskSpan(NamedTuple):
-    """A stretch of a sampled task's life that is over. It becomes a span, and goes nowhere else."""
+    """A finished stage of a sampled task, which the runtime exports as a trace span."""
 
     stage: TaskStage
     traceparent: str
@@ -119,14 +121,14 @@ class TaskSpan(NamedTuple):
 
 
 class NodeReading(NamedTuple):
-    """A `node-metric` to write, dated by its sample. It is never journalled, since the next one will do."""
+    """A `node-metric` to publish, dated by its sample. It skips the journal, since a loss does no harm."""
 
     event: NodeMetric
     time: float
 
 
 class OperatorWarning(NamedTuple):
-    """Something that an operator should know."""
+    """A warning for the service's log."""
 
     reason: str
     message: str
@@ -162,7 +164,7 @@ Output = Message | Emit | NodeReading | OperatorWarning | TaskSpan | Call
 
 class Controller(Protocol):
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        """Read all the inputs, then decide. The first step has a full report from each service followed."""
+        """Read all the inputs, then decide. The first step has a full report from each watched service."""
 
     def next_deadline(self) -> float | None:
-        """The value of `Now.watermark` at which there is something to do without any input."""
+        """Return the watermark at which the controller needs a step even if no input arrives."""

@@ -1,4 +1,4 @@
-"""How Kubernetes' own words are passed on."""
+"""Quotes an error from Kubernetes inside one of Sublet's own messages."""
 
 from sublet.controllers.framework.cluster import Failure
 

@@ -1,4 +1,8 @@
-"""Writes a member of a union as `[tag, value]`, since a `task-started` would pass for a `task-submitted`."""
+"""Keeps what is stored independent of the names in the code, so that a rename cannot lose state.
+
+A renamed field keeps its key through `stored_as`. A member of a union is written as `[tag, value]`, since a
+`task-started` would otherwise parse as a `task-submitted`. `tests/stored` holds the format.
+"""
 
 import json
 import zlib
@@ -25,7 +29,7 @@ _BY_POSITION = json.JSONEncoder(
 
 
 def checksum(value: object) -> int:
-    """Hash plain data and dataclasses for storing. Unlike a `repr`, it holds no name of a class or field."""
+    """Hash plain data and dataclasses for storing. Unlike a `repr`, this ignores class and field names."""
     return zlib.crc32(_BY_POSITION.encode(value).encode())
 
 

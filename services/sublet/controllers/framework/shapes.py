@@ -1,4 +1,4 @@
-"""What a pool's pods are really like once the API server has made them, and which other pods they heed."""
+"""A pool's pods as the scheduler sees them: after admission, and in relation to other pods."""
 
 from dataclasses import dataclass, field
 
@@ -15,15 +15,15 @@ class PodShape:
     requests: Resources
     constraints: Constraints = field(default_factory=Constraints)
     volumes: tuple[NodeTerms, ...] = ()
-    """For each of its volumes that only some nodes can reach, those nodes."""
+    """The node affinity of each of the pod's volumes that has one."""
     pinned: bool = False
-    """Whether its node depends on volumes or on other pods, and Sublet knows enough to choose it even so."""
+    """Whether the pod's node depends on volumes or other pods, and Sublet knows enough to choose the node."""
     failure: Failure | None = None
-    """Why no node would take it."""
+    """Why no node would take the pod."""
 
     @property
     def fingerprint(self) -> int:
-        """The same in every service, for shapes that can take the same seats."""
+        """A hash that is equal in every service for shapes that can take the same seats. Seats store it."""
         return checksum(self)
 
 
@@ -36,8 +36,8 @@ class TopologyPeers:
 
     rule: TopologyRule
     others: dict[str, int] = field(default_factory=dict)
-    """By node, how many there are that are not workers."""
+    """By node, the number of matching pods that are not workers."""
     workers: tuple[tuple[str, str | None], ...] = ()
-    """Each pool and revision whose workers it counts."""
+    """Each pool and revision whose workers the rule counts."""
     counts_itself: bool = False
-    """Whether it counts the pool's own new pods."""
+    """Whether the rule counts the pool's own new pods."""

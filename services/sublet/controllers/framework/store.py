@@ -1,4 +1,8 @@
-"""A service's durable state: named tables, whose changes the runtime writes to the service's journal."""
+"""A controller's durable state: named tables, which it uses as dictionaries.
+
+After each step the runtime writes the changed rows to the service's journal, and a new leader gets the tables
+back. Table names and the keys of row fields are stored, so they must never change.
+"""
 
 from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from functools import cache
@@ -11,9 +15,9 @@ from sublet.api.exact_json import INTERNAL
 
 Row = TypeVar("Row")
 Saved = dict[str, dict[str, Any]]
-"""Rows as JSON, by table and key. Among changes, `None` is a deleted row.
+"""Rows as JSON, by table and key. In a set of changes, `None` is a deleted row.
 
-A row that waits to be opened may be the `bytes` of its JSON, which take a third of the memory.
+A row that is not parsed yet may be the `bytes` of its JSON, which take a third of the memory.
 """
 
 _ROWS_AT_ONCE = 250
@@ -21,18 +25,18 @@ _ROWS_AT_ONCE = 250
 
 class Store(Protocol):
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
-        """The table as it was left. A row that is changed in place must be assigned again."""
+        """Open a table with its stored rows. After changing a row in place, assign it again to store it."""
 
 
 class MemoryStore:
-    """For a run that is never restarted."""
+    """A store for a run that is never restarted, such as a simulation."""
 
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
         return {}
 
 
 class TrackedStore:
-    """Knows which rows have changed since it was last asked."""
+    """A store that tracks changed rows for the journal."""
 
     def __init__(self, saved: Saved) -> None:
         self._saved = saved
@@ -46,7 +50,7 @@ class TrackedStore:
         return {name: table.take_changes() for name, table in self._tables.items() if table.changed}
 
     def slices(self) -> Iterator[Saved]:
-        """Every row that is there throughout, a few at a time, as it is when its turn comes."""
+        """Yield all rows in batches, for compaction. Steps may change the tables between two batches."""
         for name, table in self._tables.items():
             for keys in table.batches():
                 yield {name: table.dump({key: table.rows[key] for key in keys if key in table.rows})}
@@ -63,7 +67,7 @@ def _parsed(row: object) -> object:
 
 class _Table(MutableMapping[str, Row], Generic[Row]):
     def __init__(self, row_type: Any, saved: dict[str, Any]) -> None:
-        """Each saved row is opened in its place, so that a large table is never in memory twice."""
+        """Each saved row is parsed in place, so that a large table is never in memory twice."""
         self._adapter = _adapter_of(row_type)
         self.rows: dict[str, Row] = saved
         self.changed: dict[str, Row | None] = {}
@@ -72,7 +76,6 @@ class _Table(MutableMapping[str, Row], Generic[Row]):
             self.rows.update(self._adapter.validate_python(rows, context=INTERNAL))
 
     def batches(self) -> Iterator[list[str]]:
-        """Of the keys that it has now."""
         keys = list(self.rows)
         return (keys[first : first + _ROWS_AT_ONCE] for first in range(0, len(keys), _ROWS_AT_ONCE))
 
@@ -89,7 +92,7 @@ class _Table(MutableMapping[str, Row], Generic[Row]):
     def __getitem__(self, key: str) -> Row:
         return self.rows[key]
 
-    # The mixins for these would go through `__getitem__`, on the hottest paths of all.
+    # The inherited versions of the next four methods call `__getitem__`, which is too slow for hot paths.
 
     def __contains__(self, key: object) -> bool:
         return key in self.rows

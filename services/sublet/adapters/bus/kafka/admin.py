@@ -1,7 +1,7 @@
-"""Questions and orders about topics.
+"""Creates, describes and trims topics, and lists their offsets.
 
-They are made by hand, because aiokafka's admin client cannot leave the replication factor to the broker, and
-creates a topic by asking about it wherever brokers create topics on first use.
+The requests are built by hand, because aiokafka's admin client cannot leave the replication factor to the
+broker, and creates a topic just by asking about it where brokers have `auto.create.topics.enable`.
 """
 
 import math
@@ -27,111 +27,118 @@ EARLIEST, LATEST = -2, -1
 READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 
 _SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
-"""A topic has ten times as many, which the intake would otherwise decode at each beat."""
+"""A topic has ten times as many settings, which the intake would otherwise decode at each heartbeat."""
 
 
-class Admin:
-    def __init__(self, wire: SharedClient, deadline_s: float) -> None:
-        self._wire = wire
+class TopicAdmin:
+    def __init__(self, client: SharedClient, deadline_s: float) -> None:
+        self._client = client
         self._deadline_s = deadline_s
         self._leaders: dict[str, dict[int, int]] = {}
-        """The broker that leads each partition of each topic, as last heard."""
+        """The broker that leads each partition of each topic, from the latest metadata."""
 
-    async def require(self, partitions: Collection[Partition]) -> None:
-        """Raises unless they all exist. It costs no request for those that have been seen before."""
+    async def _require(self, partitions: Collection[Partition]) -> None:
+        """Raise `BusError` unless all the partitions exist. Those in the cached metadata cost no request."""
         if not all(map(self._knows, partitions)):
-            await self._ask(f"find {topics_of(partitions)}", lambda wire: self._find(wire, partitions))
+            await self._request(
+                f"find {topics_of(partitions)}", lambda client: self._find(client, partitions)
+            )
 
-    def forget(self) -> None:
+    def _forget_leaders(self) -> None:
         """After a failure, a topic may be gone or its leaders may have moved."""
         self._leaders = {}
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         action = f"get the bounds of {topics_of(partitions)}"
-        return await self._ask(action, lambda wire: self._bounds(wire, partitions))
+        return await self._request(action, lambda client: self._bounds(client, partitions))
 
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        async def attempt(wire: BrokerClient) -> dict[Partition, int]:
+        async def attempt(client: BrokerClient) -> dict[Partition, int]:
             ends: dict[Partition, int] = {}
-            for leader, led in (await self._by_leader(wire, partitions)).items():
-                ends |= await _offsets(wire, leader, led, LATEST, READ_UNCOMMITTED)
+            for leader, led in (await self._by_leader(client, partitions)).items():
+                ends |= await _offsets(client, leader, led, LATEST, READ_UNCOMMITTED)
             return ends
 
-        return await self._ask(f"get the high watermarks of {topics_of(partitions)}", attempt)
+        return await self._request(f"get the high watermarks of {topics_of(partitions)}", attempt)
 
     async def trim(self, partition: Partition, before: int) -> None:
-        async def attempt(wire: BrokerClient) -> None:
-            [leader] = await self._by_leader(wire, [partition])
+        async def attempt(client: BrokerClient) -> None:
+            [leader] = await self._by_leader(client, [partition])
             # Kafka takes -1 to mean everything.
             offsets = [(partition.topic, [(partition.number, max(before, 0))])]
-            response = await wire.send(leader, DeleteRecordsRequest(offsets, round(self._deadline_s * 1000)))
+            response = await client.send(
+                leader, DeleteRecordsRequest(offsets, round(self._deadline_s * 1000))
+            )
             check(response.to_object()["topics"][0]["partitions"][0]["error_code"])
 
-        await self._ask(f"trim partition {partition.number} of {partition.topic} to {before}", attempt)
+        await self._request(f"trim partition {partition.number} of {partition.topic} to {before}", attempt)
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
-        async def attempt(wire: BrokerClient) -> dict[str, Topic]:
-            found = await self._look_up(wire, names)
-            settings = await settings_of(wire, found, _SETTINGS)
+        async def attempt(client: BrokerClient) -> dict[str, Topic]:
+            found = await self._look_up(client, names)
+            settings = await settings_of(client, found, _SETTINGS)
             return {name: _topic_from(name, found[name], config) for name, config in settings.items()}
 
-        return await self._ask("describe topics", attempt) if names else {}
+        return await self._request("describe topics", attempt) if names else {}
 
     async def durability(self, names: Collection[str]) -> dict[str, Durability]:
-        return await self._ask("describe topics", lambda wire: durability_of(wire, names))
+        """This is not part of `Bus`, since only Kafka has replicas."""
+        return await self._request("describe topics", lambda client: durability_of(client, names))
 
     async def create(self, topics: Collection[Topic]) -> None:
         wanted = {topic.name: topic for topic in topics}
 
-        async def attempt(wire: BrokerClient) -> None:
+        async def attempt(client: BrokerClient) -> None:
             # Asking first lets Sublet run without the right to create topics that are there already.
-            found = await self._look_up(wire, wanted)
+            found = await self._look_up(client, wanted)
             if missing := [topic for name, topic in wanted.items() if name not in found]:
-                await self._create(wire, missing)
-                found = await self._look_up(wire, wanted)
-            # Brokers hear of a new topic a moment after it is made. It is ready once its leaders answer.
-            if unheard := wanted.keys() - found.keys():
-                raise UnknownTopicOrPartitionError(min(unheard))
+                await self._create(client, missing)
+                found = await self._look_up(client, wanted)
+            # Brokers learn of a new topic after a moment. The topic is ready once its leaders answer.
+            if unknown := wanted.keys() - found.keys():
+                raise UnknownTopicOrPartitionError(min(unknown))
             await self._bounds(
-                wire, [Partition(name, number) for name in found for number in found[name].leaders]
+                client, [Partition(name, number) for name in found for number in found[name].leaders]
             )
 
         if wanted:
-            await self._ask("create topics", attempt)
+            await self._request("create topics", attempt)
 
-    async def _ask(self, action: str, question: Callable[[BrokerClient], Awaitable[T]]) -> T:
+    async def _request(self, action: str, request: Callable[[BrokerClient], Awaitable[T]]) -> T:
         async def attempt() -> T:
-            async with self._wire.use() as wire:
+            async with self._client.use() as client:
                 try:
-                    return await question(wire)
+                    return await request(client)
                 except BaseException:
-                    self.forget()
+                    self._forget_leaders()
                     raise
 
         return await retried(self._deadline_s, action, attempt)
 
-    async def _create(self, wire: BrokerClient, topics: Collection[Topic]) -> None:
+    async def _create(self, client: BrokerClient, topics: Collection[Topic]) -> None:
         entries = [
             (each.name, each.partitions, BROKER_DEFAULT, (), [*config_of(each).items()]) for each in topics
         ]
         request = CreateTopicsRequest(entries, round(self._deadline_s * 1000), validate_only=False)
-        broker = wire.cluster.controller.nodeId if wire.cluster.controller else wire.get_random_node()
-        for name, error_code, message in (await wire.send(broker, request)).topic_errors:
+        broker = client.cluster.controller.nodeId if client.cluster.controller else client.get_random_node()
+        for name, error_code, message in (await client.send(broker, request)).topic_errors:
             if error_code != TopicAlreadyExistsError.errno:
                 check(error_code, f"{name}: {message}")
 
-    async def _bounds(self, wire: BrokerClient, partitions: Collection[Partition]) -> dict[Partition, range]:
+    async def _bounds(
+        self, client: BrokerClient, partitions: Collection[Partition]
+    ) -> dict[Partition, range]:
         bounds: dict[Partition, range] = {}
-        for leader, led in (await self._by_leader(wire, partitions)).items():
-            starts = await _offsets(wire, leader, led, EARLIEST)
-            stops = await _offsets(wire, leader, led, LATEST)
+        for leader, led in (await self._by_leader(client, partitions)).items():
+            starts = await _offsets(client, leader, led, EARLIEST)
+            stops = await _offsets(client, leader, led, LATEST)
             bounds |= {partition: range(starts[partition], stops[partition]) for partition in led}
         return bounds
 
     async def _by_leader(
-        self, wire: BrokerClient, partitions: Collection[Partition]
+        self, client: BrokerClient, partitions: Collection[Partition]
     ) -> dict[int, set[Partition]]:
-        await self._find(wire, partitions)
+        await self._find(client, partitions)
         led = defaultdict(set)
         for partition in partitions:
             led[self._leaders[partition.topic][partition.number]].add(partition)
@@ -139,18 +146,18 @@ class Admin:
             raise LeaderNotAvailableError(topics_of(led[NO_LEADER]))
         return led
 
-    async def _find(self, wire: BrokerClient, partitions: Collection[Partition]) -> None:
+    async def _find(self, client: BrokerClient, partitions: Collection[Partition]) -> None:
         if all(map(self._knows, partitions)):
             return
-        found = await self._look_up(wire, {partition.topic for partition in partitions})
+        found = await self._look_up(client, {partition.topic for partition in partitions})
         for topic, number in partitions:
             if topic not in found:
                 raise BusError(f"Topic {topic} does not exist.")
             if number not in found[topic].leaders:
                 raise BusError(f"Topic {topic} has no partition {number}.")
 
-    async def _look_up(self, wire: BrokerClient, names: Collection[str]) -> dict[str, TopicMetadata]:
-        found = await look_up(wire, names)
+    async def _look_up(self, client: BrokerClient, names: Collection[str]) -> dict[str, TopicMetadata]:
+        found = await look_up(client, names)
         self._leaders |= {name: topic.leaders for name, topic in found.items()}
         return found
 
@@ -163,12 +170,12 @@ def topics_of(partitions: Collection[Partition]) -> str:
 
 
 async def _offsets(
-    wire: BrokerClient, leader: int, partitions: set[Partition], end: int, isolation: int = READ_COMMITTED
+    client: BrokerClient, leader: int, partitions: set[Partition], end: int, isolation: int = READ_COMMITTED
 ) -> dict[Partition, int]:
     wanted = defaultdict(list)
     for topic, number in partitions:
         wanted[topic].append((number, end))
-    response = await wire.send(leader, OffsetRequest(NOT_A_REPLICA, isolation, list(wanted.items())))
+    response = await client.send(leader, OffsetRequest(NOT_A_REPLICA, isolation, list(wanted.items())))
     offsets = {}
     for topic, answers in response.topics:
         for number, error_code, _, offset in answers:
@@ -195,6 +202,6 @@ def _topic_from(name: str, found: TopicMetadata, config: Mapping[str, str]) -> T
     if "delete" in policy and retention_ms != UNLIMITED:
         retention_s = retention_ms / 1000
     elif "delete" in policy and int(config["retention.bytes"]) >= 0:
-        # No age is too great, but size can still drop records, which `None` would deny.
+        # There is no time limit, but the size limit can still drop records, so `None` would be wrong.
         retention_s = math.inf
     return Topic(name, len(found.leaders), retention_s, "compact" in policy, found.identity)

@@ -1,6 +1,6 @@
-"""Chooses the server from which a new client learns of the others.
+"""Chooses the bootstrap server for a new client.
 
-aiokafka tries them one by one, so a broker that is frozen or cut off would cost a whole timeout each time.
+aiokafka tries the servers one by one, so a frozen or unreachable broker would cost a whole timeout.
 """
 
 import asyncio
@@ -13,26 +13,26 @@ from aiokafka.errors import KafkaError
 
 
 async def quickest(servers: str, security: Mapping[str, Any], timeout_s: float) -> str:
-    """The first to answer. If none does, all of them, so that the client's own attempt finds out why."""
+    """Return the first server to answer. If none does, return all, so that the client finds out why."""
     if "," not in servers:
         return servers
-    greetings = [asyncio.create_task(_greet(each, security, timeout_s)) for each in servers.split(",")]
+    attempts = [asyncio.create_task(_connect(each, security, timeout_s)) for each in servers.split(",")]
     try:
-        for greeting in asyncio.as_completed(greetings):
+        for attempt in asyncio.as_completed(attempts):
             with suppress(OSError, KafkaError):
-                return await greeting
+                return await attempt
         return servers
     finally:
-        for each in greetings:
+        for each in attempts:
             each.cancel()
-        await asyncio.gather(*greetings, return_exceptions=True)
+        await asyncio.gather(*attempts, return_exceptions=True)
 
 
-async def _greet(server: str, security: Mapping[str, Any], timeout_s: float) -> str:
+async def _connect(server: str, security: Mapping[str, Any], timeout_s: float) -> str:
     host, port, _ = get_ip_port_afi(server)
     connection = AIOKafkaConnection(host, port, request_timeout_ms=timeout_s * 1000, **security)
     try:
-        # It asks for the broker's versions, and logs in.
+        # Connecting also asks for the broker's API versions, and authenticates.
         await connection.connect()
     finally:
         connection.close()

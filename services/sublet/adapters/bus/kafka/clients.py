@@ -1,15 +1,15 @@
-"""Where every aiokafka client is made and ended. All that touches aiokafka's private parts is here."""
+"""Starts, shares and closes aiokafka's clients."""
 
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, TypeAlias
 
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.conn import CloseReason
 from aiokafka.errors import KafkaConnectionError
 
+from sublet.adapters.bus.kafka import internals
 from sublet.adapters.bus.kafka.bootstrap import quickest
 from sublet.adapters.bus.kafka.diagnosis import TOKEN_REFUSED, why_not_connected
 from sublet.adapters.bus.kafka.errors import NotConnectedError
@@ -22,27 +22,26 @@ BrokerClient: TypeAlias = AIOKafkaClient
 Client: TypeAlias = BrokerClient | AIOKafkaProducer | AIOKafkaConsumer
 
 FETCH_WAIT_S = 3
-"""Longer than a beat, so that at rest a pulse ends each fetch, and none comes back empty."""
-CLOSE_TIMEOUT_S = 1
+"""This is longer than a heartbeat, so at rest a watermark ends each fetch, and none comes back empty."""
 
 
-class Clients:
-    """Makes started clients. Callers set the deadline, and `discard` each one when they are done."""
+class ClientFactory:
+    """Creates and starts clients. Callers set the deadline, and `discard` each one when they are done."""
 
     def __init__(self, settings: KafkaSettings, deadline_s: float) -> None:
         self._settings = settings
-        # Half, so that a call has time to try again on a new connection.
+        # Half of the deadline leaves a call time to try again on a new connection.
         self._request_timeout_s = deadline_s / 2
-        self._endings: set[asyncio.Task[None]] = set()
+        self._closing: set[asyncio.Task[None]] = set()
 
-    async def wire(self, broker_wait_s: float = 0) -> BrokerClient:
-        wire = AIOKafkaClient(**await self._options(broker_wait_s))
-        await self._started(wire, wire.bootstrap)
+    async def broker_client(self, broker_wait_s: float = 0) -> BrokerClient:
+        client = AIOKafkaClient(**await self._options(broker_wait_s))
+        await self._started(client, client.bootstrap)
         # aiokafka overlooks the refusal of a token, and takes the error that follows for an empty cluster.
-        if isinstance(self._settings.login, TokenLogin) and not wire.cluster.brokers():
-            self.discard(wire)
+        if isinstance(self._settings.login, TokenLogin) and not client.cluster.brokers():
+            self.discard(client)
             raise NotConnectedError(TOKEN_REFUSED)
-        return wire
+        return client
 
     async def producer(self) -> AIOKafkaProducer:
         producer = AIOKafkaProducer(
@@ -60,27 +59,24 @@ class Clients:
             isolation_level="read_committed",
             auto_offset_reset="none",
             enable_auto_commit=False,
-            # Both only say how often an idle reader wakes. A record ends the wait at once.
+            # These two only set how often an idle reader wakes. A record ends the wait at once.
             fetch_max_wait_ms=FETCH_WAIT_S * 1000,
             consumer_timeout_ms=FETCH_WAIT_S * 1000,
         )
         await self._started(consumer, consumer.start)
-        # When fetched records have waited 0.1 s for a busy reader, aiokafka fetches without their
-        # partition, whose next record must then sit out that whole fetch. A poll takes from every
-        # partition, so waiting for it starves none.
-        consumer._fetcher._prefetch_backoff = 3600
+        internals.fetch_partitions_together(consumer)
         return consumer
 
     def discard(self, client: Client) -> None:
-        """Ends a client in the background, where a caller's cancellation cannot leave it half done."""
-        ending = asyncio.create_task(_end(client))
-        self._endings.add(ending)
-        ending.add_done_callback(self._endings.remove)
+        """Close a client in the background, where a caller's cancellation cannot leave it half done."""
+        task = asyncio.create_task(internals.abort(client))
+        self._closing.add(task)
+        task.add_done_callback(self._closing.remove)
 
     async def finish(self) -> None:
-        """Waits until all discarded clients have ended."""
-        if self._endings:
-            await asyncio.wait(self._endings, timeout=2 * CLOSE_TIMEOUT_S)
+        """Wait until all discarded clients are closed."""
+        if self._closing:
+            await asyncio.wait(self._closing, timeout=2 * internals.CLOSE_TIMEOUT_S)
 
     async def _options(self, broker_wait_s: float = 0) -> dict[str, Any]:
         """`broker_wait_s` is how long a healthy broker may hold back its answer on purpose."""
@@ -102,22 +98,8 @@ class Clients:
             if isinstance(error, KafkaConnectionError) and (cause := await why_not_connected(self._settings)):
                 raise NotConnectedError(cause) from None
             raise
-        self._follow_rotation(_wire_of(client))
+        internals.reload_credentials_on_reconnect(client, self._settings.security)
         return client
-
-    def _follow_rotation(self, wire: BrokerClient) -> None:
-        """aiokafka reconnects with its first credentials for ever, so a reader would just fall silent."""
-        on_closed = wire._on_connection_closed
-
-        def read_again(connection: object, reason: int | None) -> None:
-            if reason != CloseReason.SHUTDOWN:
-                with suppress(CredentialError):
-                    security = self._settings.security()
-                    wire._ssl_context = security["ssl_context"]
-                    wire._sasl_plain_password = security.get("sasl_plain_password")
-            on_closed(connection, reason)
-
-        wire._on_connection_closed = read_again
 
 
 class SharedClient:
@@ -141,7 +123,7 @@ class SharedClient:
         try:
             yield client
         except BaseException as error:
-            # A BusError is Sublet's verdict on a sound answer, and says nothing against the client.
+            # Sublet itself raises a BusError about a valid response, so the client is healthy.
             if client is self._current and not isinstance(error, BusError):
                 self._current = None
             raise
@@ -159,33 +141,3 @@ class SharedClient:
         if not self._users[client] and (self._closed or client is not self._current):
             del self._users[client]
             self._discard(client)
-
-
-async def _end(client: Client) -> None:
-    """Ends a client with no help from the broker.
-
-    While the broker is away, `stop()` hangs, or raises halfway and leaves tasks that retry for ever, and
-    those would deliver a record long after its send had failed. Nothing needs flushing: sends are awaited.
-    """
-    wire = _wire_of(client)
-    client._closed = True
-    # More than once, because some of the tasks answer a cancellation by waiting for something else.
-    while tasks := [task for task in asyncio.all_tasks() if _wire_of(_owner_of(task)) is wire]:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks, timeout=0.01)
-    with suppress(Exception):
-        async with asyncio.timeout(CLOSE_TIMEOUT_S):
-            await wire.close()
-
-
-def _owner_of(task: asyncio.Task[Any]) -> object:
-    """The aiokafka object whose method the task runs, if there is one."""
-    frame = getattr(task.get_coro(), "cr_frame", None)
-    if frame is not None and frame.f_globals.get("__name__", "").startswith("aiokafka."):
-        return frame.f_locals.get("self")
-    return None
-
-
-def _wire_of(part: object) -> BrokerClient:
-    return getattr(part, "client", None) or getattr(part, "_client", part)

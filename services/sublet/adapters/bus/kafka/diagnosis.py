@@ -12,24 +12,24 @@ from sublet.adapters.bus.kafka.settings import KafkaSettings, PasswordLogin
 
 TOKEN_REFUSED = "the broker did not accept the token"
 
-_PATIENCE_MS = 3000
+_TIMEOUT_MS = 3000
 
 
 async def why_not_connected(settings: KafkaSettings) -> str | None:
-    """Tries the first of the servers once more. `None` if it answers now."""
+    """Connect to the first server once more, and return the cause of failure, or `None` on success."""
     (host, port, _), *_ = collect_hosts(settings.servers, randomize=False)
     try:
-        connection = await create_conn(host, port, request_timeout_ms=_PATIENCE_MS, **settings.security())
+        connection = await create_conn(host, port, request_timeout_ms=_TIMEOUT_MS, **settings.security())
         try:
             await connection.send(MetadataRequest([]))
         finally:
             connection.close()
     except (OSError, KafkaError) as error:
-        return _in_words(error, settings)
+        return _describe(error, settings)
     return None
 
 
-def _in_words(error: Exception, settings: KafkaSettings) -> str:
+def _describe(error: Exception, settings: KafkaSettings) -> str:
     match error, settings.login:
         case NotConnectedError(), _:
             return error.cause

@@ -1,4 +1,4 @@
-"""Turns aiokafka's many failures, and its silences, into one line each."""
+"""Turns aiokafka's errors and timeouts into a `BusError` of one line."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -27,7 +27,7 @@ _FORBIDDEN = (TopicAuthorizationFailedError, GroupAuthorizationFailedError, Clus
 
 
 class NotConnectedError(KafkaConnectionError):  # type: ignore[misc]
-    """With its cause in words. It passes as an outage does, since credentials can be mended in place."""
+    """A failed connection with a readable cause. It is retriable, since credentials can be fixed in place."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
@@ -41,7 +41,7 @@ def check(error_code: int, detail: str | None = None) -> None:
 
 
 def is_retriable(error: Exception) -> bool:
-    # It is the answer to any request on a connection whose token was refused. The next token may do.
+    # A connection whose token was refused answers every request with this. The next token may work.
     if isinstance(error, IllegalSaslStateError):
         return True
     return error.retriable if isinstance(error, KafkaError) else isinstance(error, OSError)
@@ -72,7 +72,7 @@ async def within(deadline_s: float, action: str) -> AsyncIterator[None]:
 
 
 async def retried(deadline_s: float, action: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Rides out what passes by itself, such as the election of a partition's leader."""
+    """Retry transient errors, such as a partition's leader election, until the deadline."""
     cause = SILENCE
     with explained(action), suppress(TimeoutError):
         async with asyncio.timeout(deadline_s):

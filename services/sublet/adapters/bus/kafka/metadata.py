@@ -1,4 +1,4 @@
-"""Asks for topics' leaders and IDs. aiokafka's own request is of a version from before topics had IDs."""
+"""Fetches topics' leaders and IDs. aiokafka's own Metadata request predates topic IDs."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -22,10 +22,10 @@ class TopicMetadata(NamedTuple):
     """Half of the topic's random ID. It is 0 before Kafka 2.8."""
     replicas: int
     in_sync: int
-    """Both are those of the partition that has the fewest."""
+    """Both counts are the lowest among the topic's partitions."""
 
 
-class _AnswerWithIds(Response):  # type: ignore[misc]
+class _MetadataResponseV10(Response):  # type: ignore[misc]
     API_KEY, API_VERSION = 3, 10
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
@@ -64,9 +64,9 @@ class _AnswerWithIds(Response):  # type: ignore[misc]
     )
 
 
-class _QuestionWithIds(RequestStruct):  # type: ignore[misc]
+class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
     API_KEY, API_VERSION = 3, 10
-    RESPONSE_TYPE = _AnswerWithIds
+    RESPONSE_TYPE = _MetadataResponseV10
     SCHEMA = Schema(
         ("topics", CompactArray(*_ID, ("topic", _TEXT), tagged_fields=())),
         ("allow_auto_topic_creation", Boolean),
@@ -76,8 +76,8 @@ class _QuestionWithIds(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _Question(Request[MetadataRequest_v4 | _QuestionWithIds]):  # type: ignore[misc]
-    """It goes in the later version if the broker speaks that. It never creates a topic."""
+class _MetadataRequest(Request[MetadataRequest_v4 | _MetadataRequestV10]):  # type: ignore[misc]
+    """Uses version 10 if the broker supports it. The request never creates a topic."""
 
     API_KEY = 3
 
@@ -85,16 +85,16 @@ class _Question(Request[MetadataRequest_v4 | _QuestionWithIds]):  # type: ignore
         self._names = list(set(names))
 
     def build(self, version: Any) -> Any:
-        if version is _QuestionWithIds:
+        if version is _MetadataRequestV10:
             return version([(0, 0, name) for name in self._names], False, False, False)
         return version(self._names, False)
 
 
-async def look_up(wire: BrokerClient, names: Collection[str]) -> dict[str, TopicMetadata]:
-    """Those of the topics that exist."""
-    answer = await wire.send(wire.get_random_node(), _Question(names))
+async def look_up(client: BrokerClient, names: Collection[str]) -> dict[str, TopicMetadata]:
+    """Missing topics are left out."""
+    response = await client.send(client.get_random_node(), _MetadataRequest(names))
     found = {}
-    for topic in answer.to_object()["topics"]:
+    for topic in response.to_object()["topics"]:
         if topic["error_code"] != UnknownTopicOrPartitionError.errno:
             check(topic["error_code"], topic["topic"])
             leaders = {each["partition"]: each["leader"] for each in topic["partitions"]}

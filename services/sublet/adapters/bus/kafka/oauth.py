@@ -1,4 +1,4 @@
-"""Tokens from an OAuth 2 server, by the client credentials grant."""
+"""Fetches tokens from an OAuth 2 server, with the client credentials grant."""
 
 import asyncio
 import base64
@@ -25,7 +25,7 @@ class ClientCredentials:
     account: Account
     scope: str | None = None
     ca_file: Path | None = None
-    """Trusted beside the system's authorities, since the server may be a company's own or a public one."""
+    """This is trusted in addition to the system's CAs, since the server may be private or public."""
     _token: str = field(default="", init=False, repr=False)
     _renew_at: float = field(default=-math.inf, init=False)
     _expires_at: float = field(default=-math.inf, init=False)
@@ -38,7 +38,7 @@ class ClientCredentials:
                 try:
                     self._token, lifetime_s = await self._fetch()
                 except CredentialError:
-                    # While the server is away, the old token serves for as long as it lasts.
+                    # While the server is unreachable, the old token is used until it expires.
                     if clock() >= self._expires_at:
                         raise
                 else:

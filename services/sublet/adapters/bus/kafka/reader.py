@@ -9,8 +9,8 @@ from sublet.adapters.bus.kafka.admin import topics_of
 from sublet.adapters.bus.kafka.errors import explained
 from sublet.controllers.framework.bus import Partition, Record, RecordsLostError
 
-_MOST_RECORDS = 5000
-"""Of one poll, and so of one step. A single fetch can hold half a million small ones."""
+_MAX_POLL_RECORDS = 5000
+"""This bounds the size of one step. A single fetch can hold half a million small records."""
 
 
 class KafkaReader:
@@ -28,10 +28,10 @@ class KafkaReader:
         with explained(self._action):
             try:
                 batches = await self._consumer.getmany(
-                    timeout_ms=max(timeout_s, 0) * 1000, max_records=_MOST_RECORDS
+                    timeout_ms=max(timeout_s, 0) * 1000, max_records=_MAX_POLL_RECORDS
                 )
             except Exception:
-                # It may have moved past records of one partition before it failed on another.
+                # The consumer may have moved past records of one partition before it failed on another.
                 self._seek()
                 raise
             # A position that is known comes back without suspending, so no cancellation can land here.

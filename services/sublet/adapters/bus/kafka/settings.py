@@ -1,4 +1,4 @@
-"""Where the brokers are, and how Sublet proves who it is to them."""
+"""The brokers' addresses, and the TLS and SASL settings with which Sublet connects."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from sublet.adapters.credentials import CredentialError, Tls, read_secret
 class Account:
     username: str
     password: str | Path = field(repr=False)
-    """Itself, or the file that holds it."""
+    """The password, or the file that holds it."""
 
     def secret(self) -> str:
         return read_secret(self.password) if isinstance(self.password, Path) else self.password
@@ -36,7 +36,7 @@ class PasswordLogin:
 
 
 class TokenLogin(AbstractTokenProvider):  # type: ignore[misc]
-    """Asks its source once for each new connection."""
+    """SASL/OAUTHBEARER, with a token that is requested for each new connection."""
 
     mechanism = "OAUTHBEARER"
 
@@ -50,7 +50,7 @@ class TokenLogin(AbstractTokenProvider):  # type: ignore[misc]
         try:
             return await self._source()
         except CredentialError as error:
-            # Any error but one of its own would end aiokafka's background tasks for good.
+            # Any error but a KafkaError would end aiokafka's background tasks for good.
             raise NotConnectedError(str(error)) from None
 
 
@@ -62,7 +62,7 @@ class KafkaSettings:
     login: PasswordLogin | TokenLogin | None = None
 
     def security(self) -> dict[str, Any]:
-        """As aiokafka's keywords, from what the files hold now."""
+        """Return aiokafka's keyword arguments, with the current contents of the credential files."""
         transport = "SSL" if self.tls else "PLAINTEXT"
         return {
             "security_protocol": f"SASL_{transport}" if self.login else transport,

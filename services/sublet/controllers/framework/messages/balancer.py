@@ -1,10 +1,11 @@
-"""What the balancer is told of pods, and what it asks for."""
+"""The pods that the balancer considers, and its report: which nodes are overloaded, and which pods move."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.serialization import stored_as
 
 Overload = Literal["NodeOverloaded", "ProdOverloaded"]
@@ -14,18 +15,18 @@ Overload = Literal["NodeOverloaded", "ProdOverloaded"]
 class PodInventory:
     """From the observer, while some grid has `balance`: every bound pod, by `namespace/name`.
 
-    Only the services that ask for it read it, since it can be large.
+    The inventory can be large, so only a service with `reads_inventory` gets it.
     """
 
     full: bool = False
-    pods: dict[str, Pod | None] = field(default_factory=dict)
+    pods: Delta[Pod] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """A pod is to leave a hot node, and a cooler one can take it.
+    """A pod should leave an overloaded node, and a less loaded node can take it.
 
-    The actuator evicts it, unless it is a worker: then the scaler sends it away, with notice if it is busy.
+    The actuator evicts an ordinary pod. The scaler removes a worker, with notice if the worker is busy.
     """
 
     namespace: str
@@ -37,26 +38,26 @@ class Move:
     at: float
     cause: Cause
     worker: str | None = None
-    """Its key, if it is one of Sublet's."""
+    """The worker's key, if the pod is one of Sublet's workers."""
     grace_s: float = 30
-    """The termination grace that it asks for."""
+    """The pod's termination grace period."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodeLoad:
-    """Of a node that is over a high mark, or has lost pods so lately that it should get no new ones."""
+    """A node that is over a high threshold, or lost pods so recently that it should get no new ones."""
 
     grid: str
     reason: str
     message: str
-    """What is being done about it, or why it stays hot."""
+    """What the balancer is doing about the load, or why it can do nothing."""
     over: bool = True
 
 
 @dataclass(slots=True)
 class BalancerReport:
     full: bool = False
-    moves: dict[str, Move | None] = field(default_factory=dict)
+    moves: Delta[Move] = field(default_factory=dict)
     """By `namespace/name`, until the pod has gone or the move is given up."""
-    node_loads: Annotated[dict[str, NodeLoad | None], stored_as("heat")] = field(default_factory=dict)
+    node_loads: Annotated[Delta[NodeLoad], stored_as("heat")] = field(default_factory=dict)
     """By node."""

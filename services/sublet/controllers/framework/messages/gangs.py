@@ -9,23 +9,24 @@ from dataclasses import dataclass, field
 
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement
+from sublet.controllers.framework.replication import Delta
 
 
 @dataclass(frozen=True, slots=True)
 class Gang:
-    """An open task that needs workers of its own. It has no row while it backs off."""
+    """An open task that needs workers of its own. It is not reported while it backs off."""
 
     pool: str
     placement: Placement
     token: str | None
     priority: int
     since: float
-    """When it was submitted."""
+    """When the task was submitted."""
     number: int
-    """Orders those of one tenant and instant."""
+    """Orders the gangs that one tenant submitted at the same instant."""
     cause: Cause
     round: int = 0
-    """Goes up whenever the ledger is done with an allocation."""
+    """A counter that goes up whenever the ledger is done with an allocation."""
     running: bool = False
     any_pool: bool = False
     """For a bare hold: whether the nodes of all the tenant's pools will do."""
@@ -35,26 +36,22 @@ class Gang:
 class GangAllocation:
     id: str
     nodes: tuple[str, ...]
-    """Each worker's, by index."""
+    """The node of each worker, by index."""
     gang: Gang
-    """As it was when the allocation was chosen."""
+    """The gang as it was when the allocation was chosen."""
     at: float
     cleared: bool = False
-    """For a hold: whether the scaler has all the room that it counts for, so that it may be granted."""
+    """For a hold: whether the scaler has freed all the quota that the hold needs, so it may be granted."""
     seated: bool = False
-    """Whether its workers have been given seats. For a hold, that is once it is granted."""
+    """Whether the workers have seats. A hold's workers get theirs once the hold is granted."""
     deadline: float | None = None
-    """For a borrowed hold, when a claimant takes it back. The ledger ends a bare one then."""
+    """For a borrowed hold, when a claimant takes the nodes back. The ledger ends a bare hold then."""
     beyond_share: bool = False
-    """Whether it has its turn only for having waited long."""
+    """Whether the gang exceeds its tenant's share, and was admitted only because it had waited long."""
 
     def is_for(self, gang: Gang | None) -> bool:
-        own = self.gang
-        return gang is not None and (gang.since, gang.number, gang.round) == (
-            own.since,
-            own.number,
-            own.round,
-        )
+        identity = self.gang.since, self.gang.number, self.gang.round
+        return gang is not None and (gang.since, gang.number, gang.round) == identity
 
     @property
     def hosts(self) -> list[str]:
@@ -62,7 +59,7 @@ class GangAllocation:
 
     @property
     def seats(self) -> list[str]:
-        """By index. A pod carries its seat's name, so whoever sees it knows at once what it is for."""
+        """The seats' names, by index. A pod carries its seat's name, which shows the pod's allocation."""
         count = 0 if self.gang.placement.bare else len(self.nodes)
         return [f"seat-{self.id}-w{index}" for index in range(count)]
 
@@ -84,6 +81,6 @@ class GangDelay:
 class ReserverReport:
     full: bool = False
     matches: dict[str, dict[str, float | None] | None] = field(default_factory=dict)
-    """By each `select` that a gang has, the nodes that match it, each until when its readings are fresh."""
-    grants: dict[str, str | None] = field(default_factory=dict)
-    """By task, the id of its allocation, once that is locked and empty."""
+    """For each `select` of a gang, the matching nodes, each with the time at which its metrics expire."""
+    grants: Delta[str] = field(default_factory=dict)
+    """By task, the id of its allocation, once all the nodes are locked and empty."""

@@ -1,4 +1,4 @@
-"""What the ledger reads and reports."""
+"""The task events that the ledger gets, and its report: each pool's demand, and what each worker runs."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent
 from sublet.controllers.framework.messages.gangs import Gang
+from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.serialization import Tagged, stored_as
 
 INTERRUPTIONS_KEPT_S = 600
@@ -21,7 +22,7 @@ class TaskEventBatch:
 
 @dataclass(frozen=True, slots=True)
 class Uncertainty:
-    """Why a pool's demand may be other than it seems."""
+    """Why a pool's reported demand may be wrong."""
 
     reason: str
     message: str
@@ -30,13 +31,13 @@ class Uncertainty:
 @dataclass(frozen=True, slots=True)
 class Demand:
     open: int
-    """Slots, for all its tasks but those with a placement."""
+    """The slots that the pool's open tasks need, not counting tasks with a placement."""
     blind: bool
     """Whether no `task-started` has ever named one of the pool's workers."""
     cause: Cause
     waiting: int = 0
     typical_s: float = 0
-    """How long its latest tasks have run, if any has ended."""
+    """How long the pool's latest tasks ran, or zero if none has ended."""
     uncertainty: Uncertainty | None = None
 
 
@@ -46,19 +47,19 @@ class Activity:
 
     tasks: tuple[str, ...] = ()
     priority: int = 0
-    """The highest among them."""
+    """The highest priority among the tasks."""
     began: float = 0
-    """The sum of their start times, each set back by what that task lost to earlier evictions."""
+    """The sum of the tasks' start times, each moved earlier by what that task lost to earlier evictions."""
     since: float = 0
-    """When the oldest of them started."""
+    """When the oldest task started."""
     retired: bool = False
-    """Whether Sublet's own queue has given it its last task."""
+    """Whether Sublet's own queue has given the worker its last task."""
     traceparents: tuple[str, ...] = ()
-    """Of those that are sampled."""
+    """The trace contexts of the sampled tasks."""
     unsure: bool = False
-    """Whether it may run a task whose start was lost, or that another worker has started too."""
+    """Whether the worker may run a task whose start was lost, or that another worker has started too."""
     passed_over: bool = False
-    """Whether it is `unsure` only because new tasks keep waiting, while the earlier ones went elsewhere."""
+    """Whether `unsure` is set only because new tasks keep waiting while earlier ones ran elsewhere."""
 
     def work_at(self, time: float) -> float:
         """The seconds of work that these tasks will have lost if the worker is evicted then."""
@@ -67,7 +68,7 @@ class Activity:
 
 @dataclass(frozen=True, slots=True)
 class JobTask:
-    """The task for which a seat's Job is to be made."""
+    """The task that a seat's Job will run."""
 
     task: str
     attempt: int
@@ -79,14 +80,14 @@ class JobTask:
 
 @dataclass(slots=True)
 class DemandReport:
-    """From one shard of the ledger."""
+    """A full report covers only the tenants of its shard."""
 
     shard: int
     full: bool = False
     demand: Annotated[dict[str, Demand], stored_as("pools")] = field(default_factory=dict)
-    activity: Annotated[dict[str, Activity | None], stored_as("workers")] = field(default_factory=dict)
-    job_tasks: Annotated[dict[str, JobTask | None], stored_as("assignments")] = field(default_factory=dict)
+    activity: Annotated[Delta[Activity], stored_as("workers")] = field(default_factory=dict)
+    job_tasks: Annotated[Delta[JobTask], stored_as("assignments")] = field(default_factory=dict)
     """By `tenant/seat`."""
-    gangs: dict[str, Gang | None] = field(default_factory=dict)
+    gangs: Delta[Gang] = field(default_factory=dict)
     interruptions: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By worker, the external tasks that were lately cut short on it, each with when that was heard of."""
+    """By worker, the external tasks that were recently interrupted on it, with when the ledger learned so."""

@@ -1,4 +1,4 @@
-"""What the observer reports."""
+"""The observer's report: the policy, and the nodes and pods that the other controllers need to know."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -14,12 +14,13 @@ from sublet.controllers.framework.cluster import (
     Template,
 )
 from sublet.controllers.framework.messages.gangs import allocation_of
+from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.shapes import PodShape, TopologyPeers
 
 Target = Deployment | Template
-"""Where a pool's pods come from."""
+"""The object from which a pool's pods are made."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,15 +30,15 @@ class WorkerPod:
     pool: str
     pod: Pod
     lost: bool = False
-    """Whether it was written off with a dead node, or has passed its storage limit."""
+    """Whether the pod was given up with its dead node, or has exceeded its ephemeral storage limit."""
     untracked: Annotated[bool, stored_as("strayed")] = False
-    """Whether it has run at some time while Sublet was not following it as a worker of this tenant."""
+    """Whether the pod has ever run while Sublet was not tracking it as a worker of this tenant."""
     was_ready: bool = False
-    """Whether it may ever have been ready. A failing probe does not make a busy worker a starting one."""
+    """Whether the pod may ever have been Ready. A busy worker with a failing probe is not a starting one."""
     budget: str | None = None
-    """The name of a PodDisruptionBudget that will never allow its eviction."""
+    """The name of a PodDisruptionBudget that will never allow the pod's eviction."""
     warning: Failure | None = None
-    """The latest warning Event about it, which may explain why it does not become Ready."""
+    """The latest warning Event about the pod, which may explain why it does not become Ready."""
 
     @property
     def is_adopted(self) -> bool:
@@ -49,23 +50,23 @@ class WorkerPod:
 
     @property
     def allocation(self) -> str | None:
-        """Its id, for a worker that was started for one task."""
+        """The id of the `GangAllocation`, if the worker was started for one task."""
         return allocation_of(self.pod.seat)
 
 
 @dataclass(frozen=True, slots=True)
 class ValidationResult:
-    """On the latest version of a Grid, Tenant, Pool or Headroom in the cluster."""
+    """The result of validating the latest version of a Grid, Tenant, Pool or Headroom in the cluster."""
 
     uid: str
     generation: int
     fault: str | None
     in_force: bool
-    """Whether this or an earlier version is."""
+    """Whether this version or an earlier one is in force."""
     namespaces: tuple[str, ...] = ()
-    """Of a Tenant, where its Pools may live."""
+    """For a Tenant, the namespaces in which its Pools may live."""
     override: str | None = None
-    """Of a Tenant, says that its `cores` hides another `reserved.cpu`."""
+    """For a Tenant, a warning that its `cores` overrides a different `reserved.cpu`."""
 
 
 def object_key(kind: str, namespace: str, name: str) -> str:
@@ -74,42 +75,33 @@ def object_key(kind: str, namespace: str, name: str) -> str:
 
 @dataclass(slots=True)
 class ClusterReport:
-    """From the observer."""
+    """Only a full report has `policy`, `validations`, `tokens` and `peaks`."""
 
     full: bool = False
     policy: Policy | None = None
-    """In every full report, and only there. Its reservations and spare nodes are those of the moment."""
+    """The policy with its schedules applied, so reservations and spare nodes have their current values."""
     validations: Annotated[dict[str, ValidationResult], stored_as("verdicts")] = field(default_factory=dict)
-    """With the policy, unless that is from a file. By `object_key`."""
+    """By `object_key`. This is empty if the policy comes from a file."""
     tokens: tuple[str, ...] = ()
-    """With the policy: those that nodes carry, or have carried since the policy has named them."""
-    nodes: dict[str, Node | None] = field(default_factory=dict)
-    """Each with only what other pods leave for workers as its `allocatable`."""
-    targets: dict[str, Target | None] = field(default_factory=dict)
+    """The tokens that nodes carry, or have carried since the policy first named them."""
+    nodes: Delta[Node] = field(default_factory=dict)
+    """Each node's `allocatable` is only what other pods leave for workers."""
+    targets: Delta[Target] = field(default_factory=dict)
     """By pool."""
-    worker_pods: Annotated[dict[str, WorkerPod | None], stored_as("members")] = field(default_factory=dict)
-    placeholders: dict[str, Placeholders | None] = field(default_factory=dict)
-    placeholder_pods: dict[str, Pod | None] = field(default_factory=dict)
-    """By `namespace/name`. They are in no node's `taken`."""
-    rejections: dict[str, PodRejection | None] = field(default_factory=dict)
-    """Those of the last few minutes, by uid."""
-    shapes: dict[str, PodShape | None] = field(default_factory=dict)
-    """By pool, where its real pods show more than its template does."""
-    peers: dict[str, tuple[TopologyPeers, ...] | None] = field(default_factory=dict)
-    """By pool, where other pods decide which nodes its own may use."""
+    worker_pods: Annotated[Delta[WorkerPod], stored_as("members")] = field(default_factory=dict)
+    placeholders: Delta[Placeholders] = field(default_factory=dict)
+    placeholder_pods: Delta[Pod] = field(default_factory=dict)
+    """By `namespace/name`. Their requests count in no node's `taken`."""
+    rejections: Delta[PodRejection] = field(default_factory=dict)
+    """By UID, the pods that a kubelet has rejected in the last few minutes."""
+    shapes: Delta[PodShape] = field(default_factory=dict)
+    """By pool, for the pools whose real pods differ from their template."""
+    peers: Delta[tuple[TopologyPeers, ...]] = field(default_factory=dict)
+    """By pool, for the pools whose nodes depend on other pods."""
     peaks: dict[str, Resources] = field(default_factory=dict)
-    """With the policy: the most that each tenant with a schedule reserves at any time."""
+    """The most that each tenant with a schedule reserves at any time."""
 
     @property
     def has_changes(self) -> bool:
-        rows = (
-            self.nodes,
-            self.targets,
-            self.worker_pods,
-            self.placeholders,
-            self.placeholder_pods,
-            self.rejections,
-            self.shapes,
-            self.peers,
-        )
-        return self.full or any(rows)
+        pods = self.worker_pods or self.placeholder_pods or self.rejections or self.shapes or self.peers
+        return bool(self.full or self.nodes or self.targets or self.placeholders or pods)

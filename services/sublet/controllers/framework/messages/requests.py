@@ -1,8 +1,8 @@
-"""What gateways ask the ledger, and its replies.
+"""The requests that gateways send to the ledger, and the ledger's replies.
 
 A gateway keeps nothing and decides nothing. Every request can be repeated without harm, and a reply is sent
-only once its effect is in the journal. Some requests wait in the ledger for up to `wait_s`. If nothing
-happens by then there is no reply, and the gateway answers for itself.
+only once its effect is in the journal. A request with `wait_s` is a long poll. If nothing happens in
+that time, the ledger sends no reply and the gateway answers the caller itself.
 """
 
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from sublet.controllers.framework.serialization import Tagged
 
 @dataclass(frozen=True, slots=True)
 class PublishEvent:
-    """A task event, which the ledger also publishes. Replies with the `TaskStatus`."""
+    """Applies a task event, which the ledger then publishes. Replies with the `TaskStatus`."""
 
     event: Annotated[AnyTaskEvent, Tagged]
     traceparent: str | None = None
@@ -33,7 +33,7 @@ class WatchTask:
 
 @dataclass(frozen=True, slots=True)
 class CancelTasks:
-    """One task, or all of a job. Replies with `Cancelled`."""
+    """Cancels one task, or all tasks of a job. Replies with `Cancelled`."""
 
     task: str | None = None
     job: str | None = None
@@ -41,7 +41,7 @@ class CancelTasks:
 
 @dataclass(frozen=True, slots=True)
 class IdentifyWorker:
-    """Replies with the caller's `WorkerStatus`. Any shard knows it, so this needs no tenant."""
+    """Replies with the caller's `WorkerStatus`. Any shard can answer, so this needs no tenant."""
 
     worker: str | None = None
     """Needed only if the caller's token is not bound to a pod."""
@@ -60,7 +60,7 @@ class ClaimTask:
 class RenewLease:
     """Extends a lease at once. Replies with a `Renewal` once the worker's deadline is not the one given.
 
-    With no `wait_s` it replies in any case. It refuses with `LeaseLost` as soon as the attempt is over.
+    Without `wait_s` the ledger replies at once. It refuses with `LeaseLost` as soon as the attempt is over.
     """
 
     worker: str
@@ -72,7 +72,7 @@ class RenewLease:
 
 @dataclass(frozen=True, slots=True)
 class FinishAttempt:
-    """Replies with `Finished`, or refuses with `LeaseLost`. `evicted` hands the task back unharmed."""
+    """Replies with `Finished`, or refuses with `LeaseLost`. `evicted` requeues the task with no penalty."""
 
     worker: str
     task: str
@@ -89,7 +89,7 @@ class FinishAttempt:
 class RenewHold:
     """Renews a bare hold. Replies with its `HoldStatus` as soon as that differs from `known`.
 
-    With no `wait_s` it replies in any case.
+    Without `wait_s` the ledger replies at once.
     """
 
     task: str
@@ -101,7 +101,7 @@ class RenewHold:
 class ReleaseHold:
     """Ends an exclusive task, in either kind of queue. Replies with its `HoldStatus`.
 
-    `cancelled` breaks any hold. The other outcomes are a bare hold's own word.
+    `cancelled` breaks any hold. The other outcomes are for the holder of a bare hold to report.
     """
 
     task: str
@@ -147,8 +147,8 @@ ReplyBody = (
     TaskStatus | Cancelled | WorkerStatus | Lease | Renewal | Finished | HoldStatus | HoldList | Refusal
 )
 """Refusals: `Forbidden`, `UnknownWorker` and `UnknownPod` (which may only be new), `UnknownTask`,
-`UnknownTenant`, `WrongQueue`, `Retired`, `LeaseLost`. A task that no pool can take is not one: its outcome is
-`refused`."""
+`UnknownTenant`, `WrongQueue`, `Retired`, `LeaseLost`. A task that no pool can take is accepted, and ends
+with the outcome `refused`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,4 +171,4 @@ class Requests:
 class Replies:
     items: list[tuple[str, Annotated[ReplyBody, Tagged]]] = field(default_factory=list)
     restarted: int | None = None
-    """A shard that has a new leader, which knows nothing of the requests that were waiting."""
+    """The number of a shard with a new leader, which does not know the long polls that were waiting."""

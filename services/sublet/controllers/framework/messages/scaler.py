@@ -1,4 +1,4 @@
-"""What the scaler reports."""
+"""The scaler's plan, which says where workers start and which ones leave, and the actuator's reply."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -10,6 +10,7 @@ from sublet.controllers.framework.cluster import (
 )
 from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay
+from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.resources import Resources, quantities
 from sublet.controllers.framework.serialization import stored_as
 
@@ -19,15 +20,15 @@ ANY_NODE = "*"
 
 @dataclass(frozen=True, slots=True)
 class Seat:
-    """Room that is set aside for one new worker, until its pod is bound."""
+    """Capacity on a node that is set aside for one new worker, until the worker's pod is bound."""
 
     pool: str
     node: str
     cause: Cause
     token: str | None = None
-    """That of its pool or its task, where nodes carry it."""
+    """The token of the pool or the task, if nodes carry that token."""
     shape: int | None = None
-    """The `fingerprint` of the pod that it was chosen for. No other kind of pod may take it."""
+    """The `fingerprint` of the `PodShape` that the seat was chosen for. No other shape may take the seat."""
 
     @property
     def pinned_to(self) -> str | None:
@@ -36,7 +37,7 @@ class Seat:
 
 @dataclass(frozen=True, slots=True)
 class PoolSummary:
-    """A pool's, for its status."""
+    """The figures for a Pool's status."""
 
     workers: int
     busy: int
@@ -45,7 +46,7 @@ class PoolSummary:
     noticed: int
     held: Resources
     capacity: Resources
-    """Its grid's."""
+    """The capacity of the pool's grid."""
     satisfied: bool
     reason: str
     message: str
@@ -55,7 +56,7 @@ class PoolSummary:
 
 @dataclass(frozen=True, slots=True)
 class Overdue:
-    """A pool has waited longer than promised for its tenant's reserved room."""
+    """A pool has waited longer than promised for its tenant's reserved capacity."""
 
     pool: str
     since: float
@@ -66,7 +67,7 @@ class Overdue:
 
 @dataclass(frozen=True, slots=True)
 class ReservationStatus:
-    """A tenant's. `reason` and `message` say why `in_force` differs from `reserved`, if it does."""
+    """A tenant's reservation. `reason` and `message` explain any gap between `in_force` and `reserved`."""
 
     reserved: Resources
     in_force: Resources
@@ -88,43 +89,33 @@ class ReservationStatus:
 
 @dataclass(slots=True)
 class PlanReport:
-    """From the scaler. A seat that is taken back has a departure, under the seat's key."""
+    """A seat that the scaler takes back has a departure, under the seat's key."""
 
     full: bool = False
-    seats: dict[str, Seat | None] = field(default_factory=dict)
-    departures: dict[str, Departure | None] = field(default_factory=dict)
+    seats: Delta[Seat] = field(default_factory=dict)
+    departures: Delta[Departure] = field(default_factory=dict)
     withdrawn_notices: Annotated[dict[str, str], stored_as("pardons")] = field(default_factory=dict)
-    """By worker, the reason why a notice no longer stands."""
-    pool_summaries: Annotated[dict[str, PoolSummary | None], stored_as("standings")] = field(
-        default_factory=dict
-    )
-    allocations: Annotated[dict[str, GangAllocation | None], stored_as("sites")] = field(default_factory=dict)
-    delays: dict[str, GangDelay | None] = field(default_factory=dict)
-    pods_ahead: dict[str, int | None] = field(default_factory=dict)
-    """By pool, how many gated pods it is to have beyond its seats, so that they exist before any eviction."""
-    clearances: dict[str, str | None] = field(default_factory=dict)
-    """The workers that may be evicted for a reclaim or a hold, each with the pool that waits for its room."""
-    reservations: dict[str, ReservationStatus | None] = field(default_factory=dict)
+    """By worker, the reason why its notice was withdrawn."""
+    pool_summaries: Annotated[Delta[PoolSummary], stored_as("standings")] = field(default_factory=dict)
+    allocations: Annotated[Delta[GangAllocation], stored_as("sites")] = field(default_factory=dict)
+    delays: Delta[GangDelay] = field(default_factory=dict)
+    pods_ahead: Delta[int] = field(default_factory=dict)
+    """By pool, how many gated pods to create beyond its seats, so that they exist before any eviction."""
+    clearances: Delta[str] = field(default_factory=dict)
+    """The workers that may be evicted for a reclaim or a hold, each with the claimant's pool."""
+    reservations: Delta[ReservationStatus] = field(default_factory=dict)
     """By tenant."""
 
     @property
     def has_changes(self) -> bool:
-        """Apart from standings."""
-        rows = (
-            self.seats,
-            self.departures,
-            self.allocations,
-            self.delays,
-            self.pods_ahead,
-            self.clearances,
-            self.reservations,
-        )
-        return self.full or any(rows)
+        """Whether anything but `pool_summaries` has changed."""
+        reclaims = self.departures or self.pods_ahead or self.clearances or self.reservations
+        return bool(self.full or self.seats or self.allocations or self.delays or reclaims)
 
 
 @dataclass(frozen=True, slots=True)
 class ActuationFailure:
-    """From the actuator: a seat stays empty, or a worker stays."""
+    """The actuator could not fill a seat, or remove a worker that is busy or has a disruption budget."""
 
     key: str
     why: Literal["empty", "busy", "budget"]

@@ -1,4 +1,4 @@
-"""What the warmer asks for, and what it has found."""
+"""The warmer's report: the placeholder pods that keep spare nodes up, and each Headroom's status."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -20,22 +20,22 @@ class HeadroomCondition:
 
 @dataclass(frozen=True, slots=True)
 class HeadroomSummary:
-    """A Headroom's, for its status."""
+    """The figures for a Headroom's status."""
 
     wanted: int
     warm: int
     booting: int
     size: Resources
-    """Empty while none is known."""
+    """The size of one spare node. This is empty while no size is known."""
     findings: tuple[HeadroomCondition, ...]
 
 
 @dataclass(slots=True)
 class WarmerReport:
-    """It is small, so it is always full."""
+    """This report is small, so it is always full."""
 
     placeholders: dict[str, Placeholders] = field(default_factory=dict)
-    """All that there should be, by name."""
+    """Every Deployment of placeholders that should exist, by name."""
     headroom_summaries: Annotated[dict[str, HeadroomSummary], stored_as("warmth")] = field(
         default_factory=dict
     )
