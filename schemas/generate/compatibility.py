@@ -8,8 +8,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from schemas.generate.structural import Schema
-from schemas.generate.traversal import alternatives, choices, inlined
+from schemas.generate.traversal import Schema, alternatives, choices, inlined
 
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")

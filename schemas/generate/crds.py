@@ -5,7 +5,8 @@ from typing import Any
 
 import yaml
 
-from schemas.generate.structural import Schema, structural
+from schemas.generate.structural import structural
+from schemas.generate.traversal import Schema
 from sublet.api.policy import (
     API_VERSION,
     AnyObject,

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
-from schemas.generate.structural import Schema
-from schemas.generate.traversal import alternatives, choices, inlined
+from schemas.generate.traversal import Schema, alternatives, choices, inlined
 from sublet import cli
 from sublet.api.events import FROM_APPLICATIONS, FROM_SUBLET, Event
 from sublet.api.policy.status import STATUS_MODELS
@@ -50,19 +49,15 @@ def _policy_page() -> Iterator[str]:
     yield "# Policy reference"
     yield "The `spec` of each kind. [Policy](../policy.md) has an example, and says when changes take effect."
     for kind in STATUS_MODELS:
-        schema = _schema(kind)
+        schema = inlined(kind.model_json_schema())
         yield from (f"## {kind.__name__}", _prose(schema), _table(schema["properties"]["spec"]))
 
 
 def _events(heading: str, events: Iterable[type[Event]]) -> Iterator[str]:
     yield f"## {heading}"
     for event in events:
-        schema = _schema(event)
+        schema = inlined(event.model_json_schema())
         yield from (f"### {event.name}", _prose(schema), _table(schema))
-
-
-def _schema(model: type[BaseModel]) -> Schema:
-    return inlined(model.model_json_schema())
 
 
 def _table(schema: Schema) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-Schema = dict[str, Any]
+from schemas.generate.traversal import Schema, inlined
 
 _KEPT = {
     *("type", "description", "format", "enum", "pattern", "required"),
@@ -17,19 +17,18 @@ _EXCLUSIVE_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum
 
 
 def structural(model: type[BaseModel]) -> Schema:
-    schema = model.model_json_schema()
-    return _convert(schema, schema.pop("$defs", {}))
+    return _convert(inlined(model.model_json_schema()))
 
 
-def _convert(schema: Schema, definitions: dict[str, Schema]) -> Schema:
-    schema = _flattened(schema, definitions)
+def _convert(schema: Schema) -> Schema:
+    schema = _flattened(schema)
     result: Schema = {}
     for keyword, value in schema.items():
         if keyword == "properties":
-            result[keyword] = {name: _convert(each, definitions) for name, each in value.items()}
+            result[keyword] = {name: _convert(each) for name, each in value.items()}
         elif keyword in ("items", "additionalProperties"):
             # A CRD may not say `false` here. Kubernetes itself rejects or prunes unknown fields.
-            result |= {keyword: _convert(value, definitions)} if value else {}
+            result |= {keyword: _convert(value)} if value else {}
         elif keyword not in ("default", *_DROPPED):
             result |= _translated(keyword, value)
     # A default is only described. Kubernetes would store a real one, and a later release could not change it.
@@ -39,16 +38,14 @@ def _convert(schema: Schema, definitions: dict[str, Schema]) -> Schema:
     return result
 
 
-def _flattened(schema: Schema, definitions: dict[str, Schema]) -> Schema:
-    rest = {keyword: value for keyword, value in schema.items() if keyword not in ("$ref", "anyOf")}
-    if "$ref" in schema:
-        return definitions[schema["$ref"].rpartition("/")[2]] | rest
+def _flattened(schema: Schema) -> Schema:
+    rest = {keyword: value for keyword, value in schema.items() if keyword != "anyOf"}
     # Kubernetes drops a null before it validates.
     match [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]:
         case []:
             return schema
         case [only]:
-            return _flattened(only, definitions) | rest
+            return _flattened(only) | rest
         case [{"type": "integer"}, {"type": "number"}]:
             return {"type": "number"} | rest
         case [{"type": "number"}, {"type": "string", "pattern": pattern}]:

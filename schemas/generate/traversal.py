@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from schemas.generate.structural import Schema
+Schema = dict[str, Any]
 
 
 def inlined(schema: Schema) -> Schema:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, PlainValidator, StringConstraints, WithJsonSchema
 
@@ -110,6 +111,13 @@ def parse_time(value: object, assumed_zone: tzinfo | None = None) -> float:
     if not 0 <= (seconds := moment.timestamp()) < _LATEST_TIME:
         raise ValueError(f"{quoted(value)} is not between the years 1970 and 9000")
     return seconds
+
+
+def parse_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone, such as Europe/Paris") from None
 
 
 def format_time(seconds: float) -> str:

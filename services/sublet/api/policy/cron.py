@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field
 
 from sublet.api.policy.base import Spec
-from sublet.api.units import Duration
+from sublet.api.units import Duration, parse_zone
 
 _DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 _DAY_RANGE = re.compile(r"([0-7]|[A-Z]{3})-([0-7]|[A-Z]{3})")
@@ -43,16 +43,8 @@ def _valid_cron(cron: str) -> str:
     return cron
 
 
-def _valid_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone, such as Europe/Paris") from None
-    return name
-
-
 Cron = Annotated[str, Field(max_length=200), AfterValidator(_valid_cron)]
-TimeZone = Annotated[str, Field(max_length=64), AfterValidator(_valid_zone)]
+TimeZone = Annotated[str, Field(max_length=64), AfterValidator(lambda name: parse_zone(name).key)]
 
 
 def window_at(cron: str, zone: str, duration_s: float, time: float) -> tuple[bool, float]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sublet.cli.shared.errors import InputError
-from sublet.cli.shared.options import FILE, duration
+from sublet.cli.shared.options import FILE, duration, flag
 
 if TYPE_CHECKING:
     from sublet.history.audit import Auditor, Breach
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--outage", type=duration, help="The longest outage of Sublet, Kafka or Kubernetes.  [default: 10m]"
 )
-@click.option("--json", "in_json", is_flag=True, help="Print the result as JSON.")
+@flag("--json", "in_json", help="Print the result as JSON.")
 def audit(
     policy_file: Path,
     events_file: Path,

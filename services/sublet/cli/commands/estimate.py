@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from sublet.cli.shared.errors import InputError, writing
-from sublet.cli.shared.options import FILE, duration
+from sublet.cli.shared.options import FILE, duration, flag
 
 
 def size(text: str) -> dict[str, float]:
@@ -54,7 +54,7 @@ def price(text: str) -> float:
     "--price", "hourly", type=price, help="The price of a node-hour in any currency, to show costs."
 )
 @click.option("--up-to", type=click.IntRange(1, 100), default=4, help="The most spare nodes to try.")
-@click.option("--json", "in_json", is_flag=True, help="Print the figures as JSON.")
+@flag("--json", "in_json", help="Print the figures as JSON.")
 @click.option("--report", type=FILE, help="Write a self-contained HTML page with the figures plotted.")
 def estimate(
     file: Path,

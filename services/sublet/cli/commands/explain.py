@@ -1,7 +1,5 @@
 """`sublet explain`, which tells the history of one object."""
 
-from __future__ import annotations
-
 from datetime import tzinfo
 from pathlib import Path
 from typing import Unpack, get_args

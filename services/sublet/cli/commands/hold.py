@@ -13,7 +13,7 @@ import click
 from sublet.cli.commands.worker import check_command
 from sublet.cli.shared.errors import CommandError
 from sublet.cli.shared.gateway import calling_gateway, gateway_options, placement_options, tenant_option
-from sublet.cli.shared.options import duration
+from sublet.cli.shared.options import duration, flag
 
 if TYPE_CHECKING:
     from sublet.client import HoldOptions, HoldStatus
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 @click.option("--priority", type=int, help="Holds of a higher priority are granted first.")
 @click.option("--timeout", metavar="DURATION", help="The longest time to hold the nodes.")
 @click.option("--wait", "wait_s", type=duration, help="The longest time to wait for the nodes.")
-@click.option("--list", "lists", is_flag=True, help="List the tenant's holds, and run nothing.")
-@click.option("--json", "in_json", is_flag=True, help="With --list, print each hold as a line of JSON.")
+@flag("--list", "lists", help="List the tenant's holds, and run nothing.")
+@flag("--json", "in_json", help="With --list, print each hold as a line of JSON.")
 @click.option(
     "--break", "broken", metavar="TASK", help="End this hold, whoever asked for it, and run nothing."
 )

@@ -12,7 +12,7 @@ import click
 
 from sublet.cli.shared import event_source
 from sublet.cli.shared.errors import CommandError, writing
-from sublet.cli.shared.options import FILE
+from sublet.cli.shared.options import FILE, flag
 
 if TYPE_CHECKING:
     from sublet.history.reading.archive import Archive
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=FILE, default="-")
-@click.option("--workload", is_flag=True, help="Write the successful tasks as JSON lines for `simulate`.")
+@flag("--workload", help="Write the successful tasks as JSON lines for `simulate`.")
 @event_source.period_options
-@click.option("--payloads", is_flag=True, help="Include payloads from Kafka, also in dead letters.")
+@flag("--payloads", help="Include payloads from Kafka, also in dead letters.")
 @event_source.zone_option
 @event_source.source_options
 def record(

@@ -8,6 +8,7 @@ import click
 from sublet.cli.shared.errors import CommandError
 from sublet.cli.shared.options import (
     env_option,
+    flag,
     kubeconfig_option,
     namespaced,
     require_cluster,
@@ -27,18 +28,16 @@ if TYPE_CHECKING:
     multiple=True,
     help="Release this Deployment, if its Pool is not an object in the cluster. May be repeated.",
 )
-@click.option(
+@flag(
     "--all",
     "everything",
-    is_flag=True,
     help="Release every Deployment that Sublet controls, remove all placeholders, and imply --locks.",
 )
-@click.option(
+@flag(
     "--uninstall",
-    is_flag=True,
     help="With --all, once Sublet has stopped: leave no label on Deployments, and delete its Leases.",
 )
-@click.option("--locks", is_flag=True, help="Remove Sublet's taints from all held and full nodes.")
+@flag("--locks", help="Remove Sublet's taints from all held and full nodes.")
 @kubeconfig_option
 @env_option(
     "--namespace", help="Sublet's namespace, for --uninstall. The default is the pod's or the context's."
@@ -66,8 +65,10 @@ def release(
 
     import asyncio
 
+    from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in, remove_heartbeat
     from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
     from sublet.adapters.cluster.kubernetes.http.credentials import own_namespace
+    from sublet.adapters.cluster.kubernetes.write.placeholders import remove_all_placeholders
     from sublet.controllers.framework.cluster import ClusterError
 
     failures: list[str] = []
@@ -80,9 +81,12 @@ def release(
             if everything or locks:
                 failures.extend(await _unlock(connection))
             if everything:
-                await _remove_placeholders(connection)
+                for name in await remove_all_placeholders(connection):
+                    click.echo(f"The placeholders of Deployment {name} are removed.")
             if uninstall:
-                await _remove_heartbeats(connection, namespace or own_namespace(kubeconfig) or "default")
+                home = namespace or own_namespace(kubeconfig) or "default"
+                for heartbeat in await heartbeats_in(connection, home):
+                    await remove_heartbeat(connection, home, heartbeat.name)
         finally:
             await connection.close()
 
@@ -107,7 +111,8 @@ async def _release(
     from sublet.controllers.framework.cluster import ClusterError
 
     named = [*deployments, *[await kubernetes.deployment_of(connection, pool) for pool in pools]]
-    targets, failures = dict.fromkeys(named or await kubernetes.taken_over(connection)), []
+    targets = dict.fromkeys(named or await kubernetes.taken_over(connection))
+    failures = []
     let_go = kubernetes.release if labelled else kubernetes.hand_back
     for namespace, name in targets:
         try:
@@ -128,7 +133,8 @@ async def _unlock(connection: "ApiConnection") -> list[str]:
     from sublet.adapters.cluster.kubernetes.write.taints import locked_nodes
     from sublet.controllers.framework.cluster import Lock, TaintFull
 
-    names, failures = await locked_nodes(connection), []
+    names = await locked_nodes(connection)
+    failures = []
     for name in names:
         answers = [await perform(connection, call) for call in (Lock(name, None), TaintFull(name, False))]
         if refusals := [answer.detail for answer in answers if answer.outcome == "failed"]:
@@ -138,17 +144,3 @@ async def _unlock(connection: "ApiConnection") -> list[str]:
     if not names:
         click.echo("No node has Sublet's lock.")
     return failures
-
-
-async def _remove_placeholders(connection: "ApiConnection") -> None:
-    from sublet.adapters.cluster.kubernetes.write.placeholders import remove_all_placeholders
-
-    for name in await remove_all_placeholders(connection):
-        click.echo(f"The placeholders of Deployment {name} are removed.")
-
-
-async def _remove_heartbeats(connection: "ApiConnection", namespace: str) -> None:
-    from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in, remove_heartbeat
-
-    for heartbeat in await heartbeats_in(connection, namespace):
-        await remove_heartbeat(connection, namespace, heartbeat.name)

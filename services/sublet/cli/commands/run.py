@@ -1,8 +1,7 @@
 """`sublet run`, which checks the options of the services and then starts them."""
 
-from __future__ import annotations
-
 import time
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -14,6 +13,7 @@ from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
 from sublet.cli.shared.listeners import Address, address, bind, tls_context
 from sublet.cli.shared.options import (
     FILE,
+    env_flag,
     env_option,
     kubeconfig_option,
     namespaced,
@@ -37,6 +37,8 @@ _NEED_NO_BUS = {"failsafe", "webhook"}
 _NEED_A_CLUSTER = {"observer", "actuator", "gateway", *_NEED_NO_BUS}
 _CLUSTER_OPTIONS = ("kubeconfig", "namespace", "system_namespace", "placeholder_image", "health")
 _TLS_OPTIONS = ("tls_cert", "tls_key", "tls_ca", "ca_config_map")
+
+_address_option = partial(env_option, type=address, metavar="HOST:PORT")
 
 
 @click.command()
@@ -62,26 +64,12 @@ _TLS_OPTIONS = ("tls_cert", "tls_key", "tls_ca", "ca_config_map")
 @env_option(
     "--policy", type=FILE, help="A policy file that the observer watches, in place of the cluster's objects."
 )
-@env_option(
-    "--skip-lost-records",
-    is_flag=True,
-    help="Continue even if Kafka has deleted records before they were read.",
-)
-@env_option(
-    "--listen", type=address, metavar="HOST:PORT", default="127.0.0.1:8470", help="Where the gateway listens."
-)
-@env_option(
-    "--webhook-listen",
-    type=address,
-    metavar="HOST:PORT",
-    default="127.0.0.1:8472",
-    help="Where the webhook listens.",
-)
+@env_flag("--skip-lost-records", help="Continue even if Kafka has deleted records before they were read.")
+@_address_option("--listen", default="127.0.0.1:8470", help="Where the gateway listens.")
+@_address_option("--webhook-listen", default="127.0.0.1:8472", help="Where the webhook listens.")
 @env_option("--tls-cert", type=FILE, help="The gateway's and the webhook's certificate chain, as PEM.")
 @env_option("--tls-key", type=FILE, help="The private key of --tls-cert.")
-@env_option(
-    "--allow-plain-http", is_flag=True, help="With --tls-cert, let the gateway take plain HTTP as well."
-)
+@env_flag("--allow-plain-http", help="With --tls-cert, let the gateway take plain HTTP as well.")
 @env_option("--tls-ca", type=Path, metavar="FILE", help="The CA of --tls-cert. It need not exist yet.")
 @env_option(
     "--ca-config-map",
@@ -90,17 +78,11 @@ _TLS_OPTIONS = ("tls_cert", "tls_key", "tls_ca", "ca_config_map")
     multiple=True,
     help="A ConfigMap in which the gateway publishes --tls-ca for its clients. May be repeated.",
 )
-@env_option("--health", type=address, metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
+@_address_option("--health", help="Serve /healthz, /readyz and /metrics here.")
 @log_options
-@env_option(
-    "--dry-run", is_flag=True, help="Write nothing to Kubernetes or Kafka, and log what would be done."
-)
-@env_option(
-    "--embedded",
-    is_flag=True,
-    help="Run without Kafka and Kubernetes. Local workers run COMMAND for each task.",
-)
-@env_option("--page", type=address, metavar="HOST:PORT", help="With --embedded, serve the live page here.")
+@env_flag("--dry-run", help="Write nothing to Kubernetes or Kafka, and log what would be done.")
+@env_flag("--embedded", help="Run without Kafka and Kubernetes. Local workers run COMMAND for each task.")
+@_address_option("--page", help="With --embedded, serve the live page here.")
 def run(
     words: tuple[str, ...],
     *,

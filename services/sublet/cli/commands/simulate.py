@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sublet.cli.shared.errors import InputError, writing
-from sublet.cli.shared.options import FILE, duration, time
+from sublet.cli.shared.options import FILE, duration, flag, time
 
 if TYPE_CHECKING:
     from sublet.adapters.files.workload import Workload
@@ -65,7 +65,7 @@ def demo(report: Path | None, save: Path | None) -> None:
 @click.argument("policy_file", metavar="POLICY", type=FILE)
 @click.argument("workload_file", metavar="WORKLOAD", type=FILE)
 @click.option("--events", type=FILE, help="Write every event, one a line. Use - for standard output.")
-@click.option("--json", "in_json", is_flag=True, help="Print the figures as JSON.")
+@flag("--json", "in_json", help="Print the figures as JSON.")
 @_report
 @click.option("--start", type=time, help="The time that submit 0 stands for, as in 2026-03-02T08:00:00Z.")
 @click.option("--pod-start", type=duration, default="5s", show_default=True, help="A pod's start-up time.")
@@ -165,12 +165,9 @@ def _compare(
     from sublet.simulation.simulate import simulate
 
     collect_garbage_seldom()
-    with (
-        baseline(policy, workload, options) as with_lending_off,
-        progress(len(workload.tasks)) as on_event,
-    ):
+    with baseline(policy, workload, options) as lending_off, progress(len(workload.tasks)) as on_event:
         lending, warnings = simulate(policy, workload, options, [*listeners, on_event])
-        comparison = Comparison(lending, with_lending_off())
+        comparison = Comparison(lending, lending_off())
     _print_warnings(warnings)
     return comparison
 

@@ -14,6 +14,7 @@ import click
 from sublet.cli.shared import event_source
 from sublet.cli.shared.event_loop import until_stopped
 from sublet.cli.shared.kafka import kafka_bus
+from sublet.cli.shared.options import flag
 
 if TYPE_CHECKING:
     from sublet.api.events import Event
@@ -23,8 +24,8 @@ _WATCH_EVERY_S = 2
 
 
 @click.command()
-@click.option("--watch", is_flag=True, help=f"Refresh every {_WATCH_EVERY_S} s, until interrupted.")
-@click.option("--json", "in_json", is_flag=True, help="Print the status as one line of JSON.")
+@flag("--watch", help=f"Refresh every {_WATCH_EVERY_S} s, until interrupted.")
+@flag("--json", "in_json", help="Print the status as one line of JSON.")
 @event_source.at_option
 @event_source.zone_option
 @event_source.policy_option

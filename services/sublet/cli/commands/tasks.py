@@ -13,7 +13,7 @@ import click
 
 from sublet.cli.shared.errors import InputError
 from sublet.cli.shared.gateway import calling_gateway, gateway_options, placement_options, tenant_option
-from sublet.cli.shared.options import FILE
+from sublet.cli.shared.options import FILE, flag
 
 if TYPE_CHECKING:
     from sublet.api.events import TaskSubmitted
@@ -23,17 +23,17 @@ if TYPE_CHECKING:
 _MOST_WAITS = 200
 """The limit for concurrent waits, each of which holds a connection to the gateway."""
 
-_json = click.option("--json", "in_json", is_flag=True, help="Print each task's status as a line of JSON.")
+_json = flag("--json", "in_json", help="Print each task's status as a line of JSON.")
 
 
 @click.command()
 @click.argument("payload", required=False)
 @click.option("--file", "-f", type=FILE, help="A file of tasks, as JSON lines or CSV. - is standard input.")
-@click.option("--wait", "waits", is_flag=True, help="Wait for results, and exit 1 unless all succeed.")
+@flag("--wait", "waits", help="Wait for results, and exit 1 unless all succeed.")
 @_json
 @tenant_option
 @click.option("--task", metavar="NAME", help="The task's name. The default is a random one.")
-@click.option("--json-payload", is_flag=True, help="Parse PAYLOAD as JSON. By default it is a string.")
+@flag("--json-payload", help="Parse PAYLOAD as JSON. By default it is a string.")
 @click.option("--pool", metavar="NAME", multiple=True, help="The pool. Repeat this to let Sublet choose.")
 @click.option("--job", metavar="NAME", help="A group name, by which tasks can be cancelled together.")
 @click.option("--kind", metavar="NAME", help="A category of tasks that need about the same memory.")
@@ -43,7 +43,7 @@ _json = click.option("--json", "in_json", is_flag=True, help="Print each task's 
 @click.option("--memory", metavar="QUANTITY", help="The memory that the task needs, such as 2Gi.")
 @click.option("--token", metavar="NAME", help="Run only in the pools and on the nodes that have this token.")
 @placement_options
-@click.option("--exclusive", is_flag=True, default=None, help="Allow nothing else on the task's nodes.")
+@flag("--exclusive", default=None, help="Allow nothing else on the task's nodes.")
 @click.option("--max-attempts", "maxAttempts", type=int, help="How often to try the task.  [default: 3]")
 @click.option("--timeout", metavar="DURATION", help="How long each attempt may run.")
 @gateway_options

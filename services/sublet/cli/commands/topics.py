@@ -9,6 +9,7 @@ import click
 from sublet.cli.shared.errors import CommandError
 from sublet.cli.shared.event_loop import until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
+from sublet.cli.shared.options import flag
 
 if TYPE_CHECKING:
     from sublet.runtime.topics import Topics
@@ -16,13 +17,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @kafka_options
-@click.option("--check", is_flag=True, help="Only check the topics, and create none.")
-@click.option(
-    "--print",
-    "prints",
-    is_flag=True,
-    help="Print the topics and ACLs to create, as YAML. This needs no broker.",
-)
+@flag("--check", help="Only check the topics, and create none.")
+@flag("--print", "prints", help="Print the topics and ACLs to create, as YAML. This needs no broker.")
 @click.option(
     "--partitions",
     type=click.IntRange(1),

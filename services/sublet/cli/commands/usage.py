@@ -10,6 +10,7 @@ import click
 
 from sublet.cli.shared import event_source
 from sublet.cli.shared.errors import InputError
+from sublet.cli.shared.options import flag
 
 if TYPE_CHECKING:
     from sublet.adapters.display.tables import Cell
@@ -24,7 +25,7 @@ _TODAYS_POLICY = "Today's reservations stand for the whole time. To follow sched
 @click.option(
     "--by", type=click.Choice(["hour", "day", "month"]), help="Split the totals into these periods."
 )
-@click.option("--csv", "in_csv", is_flag=True, help="Print CSV.")
+@flag("--csv", "in_csv", help="Print CSV.")
 @event_source.zone_option
 @event_source.policy_option
 @event_source.source_options

@@ -8,7 +8,7 @@ import click
 
 from sublet.cli.shared.errors import InputError
 from sublet.cli.shared.gateway import calling_gateway, gateway_options
-from sublet.cli.shared.options import duration, env_option
+from sublet.cli.shared.options import duration, env_flag, env_option
 
 if TYPE_CHECKING:
     from sublet.client.options import Access
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.argument("command", metavar="-- COMMAND...", nargs=-1)
 @env_option("--worker", "name", metavar="POD", help="The pod's name, if the token is not bound to a pod.")
 @env_option("--stop-grace", type=duration, default="20s", help="How long running tasks get after SIGTERM.")
-@env_option("--quiet", is_flag=True, help="Log warnings only.")
+@env_flag("--quiet", help="Log warnings only.")
 @gateway_options
 def worker(
     command: tuple[str, ...], name: str | None, stop_grace: float, quiet: bool, **access: Unpack[Access]

@@ -32,12 +32,9 @@ class SourceFlags(KafkaFlags):
 
 
 def _zone(name: str) -> tzinfo:
-    from zoneinfo import ZoneInfo
+    from sublet.api.units import parse_zone
 
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise click.BadParameter(f"{name!r} is not a time zone, such as Europe/Paris") from None
+    return parse_zone(name)
 
 
 policy_option = click.option("--policy", type=FILE, help="A policy file. The default is the installation's.")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from datetime import UTC
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,10 +14,10 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def env_option(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Command]:
+def env_option(name: str, *aliases: str, **attributes: Any) -> Callable[[Command], Command]:
     """An option that an environment variable can also set: `--topic-prefix` is `SUBLET_TOPIC_PREFIX`."""
-    variable = "SUBLET" + flag[1:].replace("-", "_").upper()
-    return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **attributes)
+    variable = "SUBLET" + name[1:].replace("-", "_").upper()
+    return click.option(name, *aliases, envvar=variable, show_envvar=True, show_default=True, **attributes)
 
 
 def require_cluster(kubeconfig: Path | None) -> None:
@@ -63,6 +63,8 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]
     return lambda command: reduce(lambda decorated, add: add(decorated), reversed(options), command)
 
 
+flag = partial(click.option, is_flag=True)
+env_flag = partial(env_option, is_flag=True)
 kubeconfig_option = env_option(
     "--kubeconfig", type=FILE, help="The cluster. In a pod, the default is its own."
 )
