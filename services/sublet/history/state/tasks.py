@@ -1,4 +1,8 @@
-"""The tasks that are open, by their events, which may repeat or come late."""
+"""Rebuilds each task's state from the public events, with the ledger's own filter and transitions.
+
+This module adds only what a report needs beyond the state: the submission, how long the task has been in its
+state, and the time that each worker has spent on it.
+"""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -9,9 +13,9 @@ from typing import Literal, NamedTuple
 
 from sublet.api.envelope import LEDGER_SOURCE, Envelope
 from sublet.api.events import (
-    CLOCK_SKEW_S,
     NAME_IN_USE,
     Hold,
+    Placement,
     TaskEnded,
     TaskEvent,
     TaskFinished,
@@ -20,6 +24,11 @@ from sublet.api.events import (
     TaskSubmitted,
 )
 from sublet.api.policy import key_of
+from sublet.controllers.framework.controller import Now
+from sublet.controllers.ledger.tasks.endings import TaskEnding
+from sublet.controllers.ledger.tasks.event_filter import is_fresh, leaves_task_open, reuses_name
+from sublet.controllers.ledger.tasks.gang_store import add_count
+from sublet.controllers.ledger.tasks.record import TaskRecord
 
 REMEMBERED_S = 3600
 """How long a task or a worker is known after its end, so that a late event cannot bring it back."""
@@ -30,26 +39,22 @@ class TrackedTask:
     tenant: str
     name: str
     number: int
-    """In the order in which they were first heard of."""
+    """Orders tasks by their first event."""
     since: float
-    """When it came into its state."""
+    """When the task entered its state."""
+    record: TaskRecord
+    """Passes to the next task of the same name, so `state` and `outcome` are copies."""
+    previous_end: float | None = None
     state: Literal["waiting", "running", "ended"] = "waiting"
+    outcome: str | None = None
     submission: TaskSubmitted | None = None
     submitted_at: float = 0
     pool: str = ""
-    """Empty until an event names it."""
-    attempt: int = 0
+    """Empty until an event names the pool."""
     started_at: float | None = None
     running: dict[str, float] = field(default_factory=dict)
-    """When it began, by worker."""
-    outcome: str | None = None
+    """When each of its current workers started it."""
     peak_memory: float | None = None
-    lost_s: float = 0
-    """How long its evicted attempts ran."""
-    former: frozenset[str] = frozenset()
-    """The workers from which a later start has taken it."""
-    previous_end: float = -math.inf
-    """When the last task of this name ended."""
 
     @property
     def key(self) -> str:
@@ -57,11 +62,19 @@ class TrackedTask:
 
     @property
     def priority(self) -> int:
-        return self.submission.priority if self.submission else 0
+        return self.record.priority
+
+    @property
+    def placement(self) -> Placement | None:
+        return self.submission.placement if self.submission else None
+
+    @property
+    def lost_s(self) -> float:
+        return self.record.lost_s
 
 
 class WorkerRun(NamedTuple):
-    """One attempt on one worker, now over."""
+    """One finished attempt on one worker."""
 
     task: TrackedTask
     worker: str
@@ -76,50 +89,50 @@ class TaskTracker:
         self.waiting: Counter[str] = Counter()
         """By `tenant/pool`, with the pool as in `TrackedTask`."""
         self.on_worker: defaultdict[str, dict[str, TrackedTask]] = defaultdict(dict)
-        """Has busy workers only."""
-        self.on_run_end: Callable[[WorkerRun], None] = lambda stint: None
+        """The tasks of each busy worker."""
+        self.on_run_end: Callable[[WorkerRun], None] = lambda run: None
         self.on_forget: Callable[[TrackedTask], None] = lambda task: None
         self._ended: deque[tuple[float, TrackedTask]] = deque()
         self._numbers = count()
+        self._clock = -math.inf
+        """The latest timestamp so far, which stands in for the ledger's clock."""
 
     def hear(self, envelope: Envelope, event: TaskEvent) -> None:
-        time = envelope.time
+        self._clock = max(self._clock, time := envelope.time)
         if isinstance(event, TaskEnded) and event.reason == NAME_IN_USE:
             return
-        if (task := self.known.get(key := key_of(event.tenant, event.task))) is None:
-            if isinstance(event, Hold) and event.state in ("released", "refused"):
-                return
-            task = self.known[key] = TrackedTask(event.tenant, event.task, next(self._numbers), time)
-            self._count(task, +1)
-        elif _uses_the_name_again(task, event, time):
-            self.on_forget(earlier := task)
-            task = self.known[key] = TrackedTask(event.tenant, event.task, next(self._numbers), time)
-            task.previous_end = earlier.since
-            self._count(task, +1)
-        elif time <= task.previous_end:
+        if (task := self.known.get(key := key_of(event.tenant, event.task))) is not None:
+            self._count(task, -1)
+        elif isinstance(event, Hold) and event.state in ("released", "refused"):
             return
-        self._count(task, -1)
+        else:
+            task = self._add(event.tenant, event.task, time, TaskRecord(None, time))
         match event:
+            case TaskStarted() | TaskFinished():
+                self._progress(task, event, time, from_ledger=envelope.source == LEDGER_SOURCE)
+            case _ if task.previous_end is not None and time <= task.previous_end:
+                pass
             case TaskSubmitted():
-                self._submitted(task, event, time)
+                self._submit(task, event, time)
             case TaskRouted():
                 task.pool = event.pool
-            case TaskStarted():
-                self._started(task, event, time)
-            case Hold(state="granted") if task.state == "waiting" and _is_bare(task):
-                task.state, task.since, task.started_at = "running", time, time
-            case TaskFinished():
-                self._finished(task, event, time, may_retry=envelope.source == LEDGER_SOURCE)
+            case Hold(state="granted") if task.state == "waiting" and task.placement and task.placement.bare:
+                task.record.start(None, None, time)
+                self._sync(task, time).started_at = time
             case TaskEnded() if task.state != "ended":
                 self._stop(task, list(task.running), time, lost=False)
-                self._end(task, event.outcome, time)
-        self._count(task, +1)
+                task.record.end(TaskEnding(event.outcome, event.reason, event.message))
+                task.record.at = time
+                self._sync(task, time)
+        self._count(self.known[key], +1)
 
     def interrupt(self, tenant: str, worker: str, time: float) -> None:
         """The worker is gone, whether or not its application has said what became of its tasks."""
         for task in list(self.on_worker.get(key_of(tenant, worker), {}).values()):
             self._stop(task, [worker], time, lost=True)
-            self._count(task, +1)
+            if not task.running:
+                task.record.interrupt(time)
+                self._count(self._sync(task, time), +1)
 
     def forget(self, time: float) -> None:
         while self._ended and self._ended[0][0] < time - REMEMBERED_S:
@@ -127,46 +140,83 @@ class TaskTracker:
             if (task.state, task.since) == ("ended", ended_at) and self.known.get(task.key) is task:
                 self.on_forget(self.known.pop(task.key))
 
+    def _add(self, tenant: str, name: str, time: float, record: TaskRecord) -> TrackedTask:
+        task = TrackedTask(tenant, name, next(self._numbers), time, record, record.ordering.previous_end)
+        self.known[task.key] = task
+        return task
+
     def _count(self, task: TrackedTask, change: int) -> None:
         if task.state == "waiting":
-            self.waiting[key := key_of(task.tenant, task.pool)] += change
-            if not self.waiting[key]:
-                del self.waiting[key]
+            add_count(self.waiting, key_of(task.tenant, task.pool), change)
 
-    def _submitted(self, task: TrackedTask, event: TaskSubmitted, time: float) -> None:
-        if task.outcome in ("refused", "expired") and time > task.since:
-            task.state, task.since, task.outcome, task.submission = "waiting", time, None, None
+    def _submit(self, task: TrackedTask, event: TaskSubmitted, time: float) -> None:
+        record = task.record
+        is_reuse = reuses_name(record, event, time, Now(self._clock, watermark=-math.inf))
+        if not is_reuse and record.absorb_duplicate(time, self._clock):
+            return
+        record.submit(event, time, self._clock, reuses_name=is_reuse)
+        # The ledger's refusal may have been read before the submission that it refuses.
+        if record.state == "dropped" and time > task.since:
+            record.requeue()
+            task.submission = None
+        task = self._sync(task, time)
         if task.submission is None:
-            task.submission, task.submitted_at = event, time
+            task.submission = event
+            task.submitted_at = time
             task.pool = task.pool or (event.pool if isinstance(event.pool, str) else "")
 
-    def _started(self, task: TrackedTask, event: TaskStarted, time: float) -> None:
-        if (event.attempt or 0) > task.attempt:
-            self._stop(task, list(task.running), time, lost=True)
-        elif _is_stale(task, event, time) or event.worker in task.running:
+    def _progress(
+        self, task: TrackedTask, event: TaskStarted | TaskFinished, time: float, *, from_ledger: bool
+    ) -> None:
+        record = task.record
+        if record.ending and record.ending.reason is not None and time <= task.since:
+            return  # The ledger's `task-ended` has overtaken this event.
+        if task.running and task.placement and event.attempt in (None, record.attempt):
+            # Every worker of a gang reports, but only the first start and last finish change the state.
+            if isinstance(event, TaskStarted):
+                if event.worker not in task.running and time >= task.since:
+                    self._start(task, event.worker, time)
+                return
+            if event.worker in task.running and len(task.running) > 1:
+                task.peak_memory = event.peak_memory or task.peak_memory
+                self._stop(task, [event.worker], time, lost=event.outcome == "evicted")
+                return
+            record.worker = next(iter(task.running))  # So that the filter accepts the last worker's finish.
+        if not is_fresh(record, event, time, self._clock):
             return
-        elif task.state == "running" and not (task.submission and task.submission.placement):
-            task.former = task.former.union(task.running) - {event.worker}
-            self._stop(task, list(task.running), time, lost=True)
-        if task.state != "running":
-            task.state, task.since, task.started_at, task.outcome = "running", time, time, None
-        task.attempt, task.running[event.worker] = event.attempt or task.attempt, time
-        self.on_worker[key_of(task.tenant, event.worker)][task.name] = task
-
-    def _finished(self, task: TrackedTask, event: TaskFinished, time: float, *, may_retry: bool) -> None:
-        is_earlier = event.attempt is not None and event.attempt < task.attempt
-        evicted = event.outcome == "evicted"
-        if task.state == "ended" or is_earlier or (evicted and time < task.since):
+        self._stop(task, list(task.running), time, lost=leaves_task_open(event))
+        record.apply(event, time, self._clock)
+        if isinstance(event, TaskStarted):
+            task = self._sync(task, time)
+            task.since = task.started_at = time
+            self._start(task, event.worker, time)
             return
-        is_late = event.worker in task.former or (bool(task.former) and time < task.since)
-        if task.running and is_late and (event.attempt or 0) <= task.attempt:
-            return
-        task.attempt = event.attempt or task.attempt
         task.peak_memory = event.peak_memory or task.peak_memory
-        here = [worker for worker in task.running if event.worker in (None, worker)]
-        self._stop(task, here if here or evicted else list(task.running), time, lost=evicted)
-        if not (task.running or evicted or may_retry):
-            self._end(task, event.outcome, time)
+        if from_ledger:
+            record.requeue()  # Sublet's own queue retries the task, or else publishes `task-ended`.
+        self._sync(task, time)
+        record.reopen_if_resubmitted()
+        if (again := self._sync(task, time)) is not task:
+            again.submission = task.submission
+            again.since = again.submitted_at = record.submitted_at or time
+
+    def _sync(self, task: TrackedTask, time: float) -> TrackedTask:
+        """Copy the record's state after a transition. Return a new task if the name has been reused."""
+        record = task.record
+        if record.ordering.previous_end != task.previous_end:
+            self.on_forget(task)
+            task = self._add(task.tenant, task.name, time, record)
+        task.outcome = record.ending.outcome if record.ending else None
+        if (state := "ended" if record.state == "dropped" else record.state) != task.state:
+            task.state = state
+            task.since = time
+            if state == "ended":
+                self._ended.append((time, task))
+        return task
+
+    def _start(self, task: TrackedTask, worker: str, time: float) -> None:
+        task.running[worker] = time
+        self.on_worker[key_of(task.tenant, worker)][task.name] = task
 
     def _stop(self, task: TrackedTask, workers: list[str], time: float, *, lost: bool) -> None:
         for worker in workers:
@@ -175,35 +225,3 @@ class TaskTracker:
             del self.on_worker[key := key_of(task.tenant, worker)][task.name]
             if not self.on_worker[key]:
                 del self.on_worker[key]
-        if workers and not task.running:
-            task.lost_s += max(0, time - task.since) * lost
-            task.state, task.since = "waiting", time
-
-    def _end(self, task: TrackedTask, outcome: str, time: float) -> None:
-        task.state, task.since, task.outcome = "ended", time, outcome
-        self._ended.append((time, task))
-
-
-def _uses_the_name_again(task: TrackedTask, event: TaskEvent, time: float) -> bool:
-    """A retry with a higher attempt is still the same task, and so is one that was refused or had expired."""
-    if task.state != "ended" or time <= task.since or _is_bare(task):
-        return False
-    if isinstance(event, TaskSubmitted) and task.outcome not in ("refused", "expired"):
-        # The first submission of a short task may be dated a little after its end.
-        return task.submission is not None or time > task.since + CLOCK_SKEW_S
-    return isinstance(event, TaskStarted) and (event.attempt or 0) <= max(task.attempt, 1)
-
-
-def _is_stale(task: TrackedTask, start: TaskStarted, time: float) -> bool:
-    """Whether a start with no higher attempt belongs to one that is over."""
-    if task.state == "ended" or time < task.since:
-        return True
-    if start.attempt is None:
-        return False
-    return start.attempt < task.attempt or (
-        task.state == "waiting" and time == task.since and task.attempt > 0
-    )
-
-
-def _is_bare(task: TrackedTask) -> bool:
-    return bool(task.submission and task.submission.placement and task.submission.placement.bare)

@@ -70,9 +70,8 @@ class ExternalQueue:
         now = self._context.now
         known = self._tasks.records.get(key := key_of(event.tenant, event.task))
         is_reuse = known is not None and reuses_name(known, event, at, now)
-        if known is not None and known.was_accepted and not is_reuse:
+        if known is not None and not is_reuse and known.absorb_duplicate(at, now.time):
             if known.is_open:
-                known.note_submission(at, now.time)
                 self._delays.resubmit(key, event)
             return
         task = self._tasks.take(key) if known else TaskRecord(None, now.time)

@@ -140,7 +140,7 @@ class TaskRecord:
         others[worker] = max(at, others.pop(worker, at))
         self.ordering = replace(self.ordering, others=tuple(others.items())[-_MOST_OTHER_WORKERS:])
 
-    def note_submission(self, at: float, time: float) -> None:
+    def _note_submission(self, at: float, time: float) -> None:
         last = self.submitted_at
         # A timestamp in the future must not hide the submissions that follow it.
         self.submitted_at = at if last is None or at <= time < last - CLOCK_SKEW_S else max(at, last)
@@ -150,6 +150,12 @@ class TaskRecord:
 
     # Transitions
 
+    def absorb_duplicate(self, at: float, time: float) -> bool:
+        """Return whether a submission that does not reuse the name is a duplicate, and note its time."""
+        if self.submitted and self.is_open:
+            self._note_submission(at, time)
+        return self.was_accepted
+
     def submit(self, event: TaskSubmitted, at: float, time: float, *, reuses_name: bool) -> None:
         """Apply a submission that is not a duplicate. A dropped task waits again only once it is admitted."""
         self.describe(event)
@@ -157,7 +163,7 @@ class TaskRecord:
             self._reopen()
         if self.state in ("waiting", "dropped"):
             self.submitted = False
-        self.note_submission(at, time)
+        self._note_submission(at, time)
 
     def apply(self, event: TaskStarted | TaskFinished, dated: float, time: float) -> None:
         """Apply an event that has passed `is_fresh`. A timestamp ahead of `time` counts as `time`."""
