@@ -40,14 +40,14 @@ def _help(context: click.Context) -> str:
 
 def _events_page() -> Iterator[str]:
     yield "# Event reference"
-    yield "The `data` of each event. [Events](../events.md) says how it is wrapped, and what follows from it."
+    yield "The `data` of each event. [Events](../concepts/events.md) says how Sublet treats it."
     yield from _events("What applications write", FROM_APPLICATIONS)
     yield from _events("What Sublet writes", FROM_SUBLET)
 
 
 def _policy_page() -> Iterator[str]:
     yield "# Policy reference"
-    yield "The `spec` of each kind. [Policy](../policy.md) has an example, and says when changes take effect."
+    yield "The `spec` of each kind. [Policy](../concepts/policy.md) has examples and the rules."
     for kind in STATUS_MODELS:
         schema = inlined(kind.model_json_schema())
         yield from (f"## {kind.__name__}", _prose(schema), _table(schema["properties"]["spec"]))

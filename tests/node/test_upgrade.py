@@ -93,7 +93,7 @@ def upgrade_under_load(team, reconnects_for_s=0, **values):
 
 
 def run_a_task_with_only_a_projected_token(team):
-    """Follow docs/security.md.
+    """Follow docs/concepts/security.md.
 
     This is part of an upgrade test, because an upgrade must name the namespace.
     """

@@ -226,7 +226,7 @@ def test_the_doctor_needs_no_more_than_sublets_acls_and_names_their_lack(secure_
 
 
 def test_the_docs_list_the_permissions_that_these_tests_grant():
-    page = (ROOT / "docs" / "kafka.md").read_text()
+    page = (ROOT / "docs/how-to/connect-to-kafka.md").read_text()
 
     rows = re.findall(r"^\| (Topic|Group) \| `(.+?)` \| (.+?) \|", page, re.MULTILINE)
 

@@ -38,5 +38,5 @@ def test_the_big_tier_costs_a_fraction_of_keeping_it_on():
 def test_the_table_and_the_page_show_the_node_hours_that_the_docs_quote(tmp_path):
     table = simulate(f"--report={tmp_path / 'report.html'}")
     [row] = [line for line in table.splitlines() if line.startswith("big")]
-    assert row in (EXAMPLE.parents[2] / "docs/tiers.md").read_text()
+    assert row in (EXAMPLE.parents[2] / "docs/how-to/run-big-tasks-as-jobs.md").read_text()
     assert "".join(f"<td>{cell}</td>" for cell in row.split()[1:]) in (tmp_path / "report.html").read_text()

@@ -66,4 +66,4 @@ def test_the_manual_lists_every_reason():
     source = "".join(path.read_text() for path in (root / "services/sublet/cli/doctor").rglob("*.py"))
     reasons = set(re.findall(r'"(?:error|warning|skipped)",\s+"([A-Z]\w+)"', source))
     assert len(reasons) > 40
-    assert reasons - set(re.findall(r"`(\w+)`", (root / "docs/doctor.md").read_text())) == set()
+    assert reasons - set(re.findall(r"`(\w+)`", (root / "docs/reference/doctor.md").read_text())) == set()

@@ -99,7 +99,7 @@ def test_a_wrong_variable_gives_one_line_and_status_2(variables, cause, listener
 
 
 def test_the_manual_lists_every_metric():
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     for metric in Metric:
         suffix = "_seconds" * (metric.unit == "s") + "_total" * (metric.kind == "counter")
         assert f"`{metric.title.replace('.', '_')}{suffix}`" in manual

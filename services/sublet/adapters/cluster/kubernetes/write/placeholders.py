@@ -85,7 +85,7 @@ async def _check_priority_class(connection: ApiConnection) -> None:
     if found is None or found["value"] != PLACEHOLDER_PRIORITY:
         raise ClusterError(
             f"Placeholders need the PriorityClass {PLACEHOLDER_CLASS} with the value {PLACEHOLDER_PRIORITY}. "
-            "Install the chart, or create it as docs/running.md shows."
+            "Install the chart, or create it as docs/how-to/run-without-helm.md shows."
         )
 
 
