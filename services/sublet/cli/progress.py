@@ -28,7 +28,8 @@ def progress(tasks: int) -> Iterator[Callable[[Envelope], None]]:
 
 
 def _listener(tasks: int, every_s: float, show: Callable[[str], None]) -> Callable[[Envelope], None]:
-    done, next_at = 0, time.monotonic() + _QUIET_FOR_S
+    done = (0)
+    next_at = (time.monotonic() + _QUIET_FOR_S)
 
     def on_event(envelope: Envelope) -> None:
         nonlocal done, next_at

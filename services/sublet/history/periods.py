@@ -1,4 +1,4 @@
-"""Hours, days and months, by the clock of a time zone."""
+"""Splits a span of time into hours, days or months, in a given time zone."""
 
 from datetime import datetime, timedelta, tzinfo
 from typing import Literal
@@ -9,7 +9,7 @@ MOST_PERIODS = 100_000
 
 
 def edges(start: float, end: float, unit: Unit | None, zone: tzinfo) -> list[float]:
-    """From `start` to `end`, with every time between them at which a period begins."""
+    """Return `start`, `end`, and every time between them at which a period begins."""
     found = [start]
     while unit and (edge := _next(found[-1], unit, zone)) < end:
         found.append(edge)
@@ -21,7 +21,7 @@ def edges(start: float, end: float, unit: Unit | None, zone: tzinfo) -> list[flo
 def _next(time: float, unit: Unit, zone: tzinfo) -> float:
     local = datetime.fromtimestamp(time, zone)
     if unit == "hour":
-        # In elapsed time, so that an hour which the clock repeats is a period of its own.
+        # Count elapsed time, so that the hour that repeats when summer time ends is a period of its own.
         return time // 1 - local.minute * 60 - local.second + 3600
     day = local.date() + timedelta(days=1)
     if unit == "month":

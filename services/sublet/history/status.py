@@ -1,4 +1,7 @@
-"""How things stand. Amounts are cores, times are seconds since the epoch, and `None` is unknown."""
+"""Builds the snapshot of an installation that `sublet status` and the live page show.
+
+Amounts are cores, `waiting` counts tasks, times are seconds since the epoch, and `None` means unknown.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,20 +14,21 @@ from sublet.history.state.view import InstallationView
 
 @dataclass(frozen=True, slots=True)
 class TenantRow:
+    """`borrowed` is what the tenant holds beyond the part of its reservation that is in force.
+
+    `overdue_pool` names a pool that has waited for reserved cores longer than promised. `reason` and
+    `message` say why, or else why a part of the reservation is not in force.
+    """
+
     name: str
     reserved: float | None
-    """What the policy asks for."""
     in_force: float | None
     held: float | None
     borrowed: float | None
-    """What it holds beyond the reservation in force."""
     waiting: int
-    """Tasks."""
-    overdue_pool: str | None
-    """The pool that has waited longer than promised, if one has."""
-    reason: str | None
-    """Why that pool waits, or else why a part of the reservation is not in force. So is `message`."""
-    message: str | None
+    overdue_pool: str | None = None
+    reason: str | None = None
+    message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,19 +36,18 @@ class PoolRow:
     tenant: str
     name: str
     workers: int
-    """All that hold room, so also those that are starting or leaving."""
+    """This includes the workers that are starting or leaving."""
     starting: int
     failing: int
-    """Those whose pods cannot start, or keep crashing."""
+    """The workers whose pods cannot start, or keep crashing."""
     busy: int
     noticed: int
     waiting: int
-    """Tasks."""
-    wanted: int | None
-    """Workers. This and the next three are the scaler's word."""
-    share: int | None
-    reason: str | None
-    message: str | None
+    wanted: int | None = None
+    """`wanted` and `share` count workers. They and the reason come from the scaler's report."""
+    share: int | None = None
+    reason: str | None = None
+    message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +84,6 @@ class InstallationStatus:
     tenants: list[TenantRow]
     pools: list[PoolRow]
     notices: list[NoticeRow]
-    """The earliest deadline first."""
     holds: list[HoldRow]
     hot_nodes: list[HotNodeRow]
     unknown: list[str]
@@ -89,35 +91,35 @@ class InstallationStatus:
 
 
 def status_of(view: InstallationView, now: float) -> InstallationStatus:
-    heat = view.cache.node_loads if "balancer" in view.reporting else {}
+    loads = view.cache.node_loads if "balancer" in view.reporting else {}
     return InstallationStatus(
         time=now,
         tenants=[tenant_row(view, tenant, now) for tenant in view.tenants()],
         pools=list(pool_rows(view)),
         notices=open_notices(view),
         holds=sorted(_holds(view), key=lambda hold: hold.since),
-        hot_nodes=[
-            HotNodeRow(name, each.reason, each.message) for name, each in sorted(heat.items()) if each.over
-        ],
-        unknown=[*_unreported(view), *unsized(view)],
+        hot_nodes=[HotNodeRow(name, n.reason, n.message) for name, n in sorted(loads.items()) if n.over],
+        unknown=[*_missing_reports(view), *unknown_sizes(view)],
     )
 
 
 def tenant_row(view: InstallationView, tenant: str, now: float) -> TenantRow:
-    reserved, waiting = view.reserved(tenant, now), view.waiting(tenant).total()
-    in_force, held, borrowed = view.in_force(tenant, now), None, None
+    reserved = (view.reserved(tenant, now))
+    waiting = (view.waiting(tenant).total())
+    in_force = (view.in_force(tenant, now))
+    held = (None)
+    borrowed = (None)
     if in_force is not None and not view.unsized_pools(tenant):
         held = view.held(tenant)
         borrowed = round(max(0, held - in_force), 3)
-    said = view.reservation(tenant)
+    reported = view.reservation(tenant)
     if view.policy.tenants and tenant not in view.policy.tenant_named:
-        # It has been deleted, and the scaler's last word on it holds no more.
-        return TenantRow(tenant, None, None, held, None, waiting, None, None, None)
-    if said is None or (said.overdue_pool is None and said.in_force == said.reserved):
-        return TenantRow(tenant, reserved, in_force, held, borrowed, waiting, None, None, None)
-    return TenantRow(
-        tenant, reserved, in_force, held, borrowed, waiting, said.overdue_pool, said.reason, said.message
-    )
+        # The tenant has been deleted, so its last `reservation` event no longer applies.
+        return TenantRow(tenant, None, None, held, None, waiting)
+    if reported is None or (reported.overdue_pool is None and reported.in_force == reported.reserved):
+        return TenantRow(tenant, reserved, in_force, held, borrowed, waiting)
+    why = reported.overdue_pool, reported.reason, reported.message
+    return TenantRow(tenant, reserved, in_force, held, borrowed, waiting, *why)
 
 
 def pool_rows(view: InstallationView) -> Iterator[PoolRow]:
@@ -132,19 +134,18 @@ def pool_rows(view: InstallationView) -> Iterator[PoolRow]:
     noticed = Counter(worker.pool_key for worker in workers if worker.notice and not worker.evicted)
     pool_summaries = view.cache.pool_summaries if "scaler" in view.reporting else {}
     for tenant in view.tenants():
-        waiting, sizes = view.waiting(tenant), view.workers.sizes.get(tenant, Counter())
+        waiting = (view.waiting(tenant))
+        sizes = (view.workers.sizes.get(tenant, Counter()))
         for pool in view.pools_of(tenant):
-            said = pool_summaries.get(key := key_of(tenant, pool))
-            if said:
-                # The Pool's status shows this number too.
-                busy[key] = min(said.busy, sizes[pool])
+            reported = pool_summaries.get(key := key_of(tenant, pool))
+            if reported:
+                # Prefer the scaler's count, which the Pool's status in Kubernetes shows too.
+                busy[key] = min(reported.busy, sizes[pool])
             elif view.is_presumed_busy(key):
                 busy[key] = started[key]
             counts = sizes[pool], starting[key], failing[key], busy[key], noticed[key], waiting[pool]
-            verdict = (
-                (said.wanted, said.share, said.reason, said.message) if said else (None, None, None, None)
-            )
-            yield PoolRow(tenant, pool, *counts, *verdict)
+            plan = (reported.wanted, reported.share, reported.reason, reported.message) if reported else ()
+            yield PoolRow(tenant, pool, *counts, *plan)
 
 
 def open_notices(view: InstallationView) -> list[NoticeRow]:
@@ -156,8 +157,8 @@ def open_notices(view: InstallationView) -> list[NoticeRow]:
     return sorted(notices, key=lambda notice: (notice.deadline, notice.tenant, notice.worker))
 
 
-def unsized(view: InstallationView) -> Iterator[str]:
-    """A sentence for each pool or held node whose cores are left out."""
+def unknown_sizes(view: InstallationView) -> Iterator[str]:
+    """Yield a sentence for each pool or held node whose cores cannot be counted."""
     if not view.policy.tenants:
         return
     for tenant in sorted(view.workers.sizes):
@@ -188,7 +189,7 @@ def _holds(view: InstallationView) -> Iterator[HoldRow]:
         yield HoldRow(tenant_of(key), name_of(key), "waiting", [], asked[key], why)
 
 
-def _unreported(view: InstallationView) -> Iterator[str]:
+def _missing_reports(view: InstallationView) -> Iterator[str]:
     if not view.policy.tenants:
         yield "No policy is known, so reservations and sizes are only as events say. Give one with --policy."
     if "ledger" not in view.reporting:

@@ -1,4 +1,4 @@
-"""Core-hours, by tenant and period.
+"""Counts core-hours by tenant and period, for `sublet usage`. These are the measures:
 
 reserved  by the policy and its schedules, as far as that was in force
 used      held by workers, from `starting` until `gone`, and by granted holds
@@ -12,6 +12,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from sublet.api.envelope import Envelope
@@ -21,7 +22,7 @@ from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.resources import ONE
 from sublet.history.state.tasks import WorkerRun
 from sublet.history.state.view import InstallationView
-from sublet.history.status import unsized
+from sublet.history.status import unknown_sizes
 
 MEASURES = ("reserved", "used", "busy", "lent", "borrowed", "lost")
 
@@ -31,42 +32,42 @@ class UsageRow(NamedTuple):
     end: float
     tenant: str
     core_hours: dict[str, float]
-    """In the order of `MEASURES`."""
 
 
 class UsageCounter:
     def __init__(self, view: InstallationView, edges: Sequence[float]) -> None:
-        """Each period lies between two `edges`. It must hear the events in time order."""
-        self._view, self._policy, self._edges = view, view.policy, edges
+        """Each period lies between two `edges`. Events must come in time order, and go on to the `view`."""
+        self._view = (view)
+        self._policy = (view.policy)
+        self._edges = (edges)
         self._core_s: defaultdict[tuple[int, str, str], float] = defaultdict(float)
         self._time = edges[0]
         self._reserved_until = -math.inf
         self.unknown: dict[str, None] = {}
-        """Sentences, on what could not be counted."""
-        view.tasks.on_run_end = self._count
+        """A sentence for each thing that could not be counted."""
+        view.tasks.on_run_end = self._count_run
 
     def on_event(self, envelope: Envelope) -> None:
-        """The chronicle hears it too."""
         if isinstance(envelope.event, WorkerChanged | Hold | Reservation):
-            self._pass_to(envelope.time)
+            self._advance_to(envelope.time)
         self._view.on_event(envelope)
 
     def close(self, now: float) -> list[UsageRow]:
-        self._pass_to(self._edges[-1])
+        self._advance_to(self._edges[-1])
         for task in self._view.tasks.known.values():
             for worker, began in task.running.items():
-                self._count(WorkerRun(task, worker, began, now, lost=False))
+                self._count_run(WorkerRun(task, worker, began, now, lost=False))
         return [
             UsageRow(
                 start, end, tenant, {each: self._core_s[period, tenant, each] / 3600 for each in MEASURES}
             )
-            for period, (start, end) in enumerate(zip(self._edges, self._edges[1:], strict=False))
+            for period, (start, end) in enumerate(pairwise(self._edges))
             for tenant in self._policy.tenant_named
         ]
 
-    def _pass_to(self, time: float) -> None:
+    def _advance_to(self, time: float) -> None:
         if self._time < (time := min(time, self._edges[-1])):
-            self.unknown.update(dict.fromkeys(unsized(self._view)))
+            self.unknown.update(dict.fromkeys(unknown_sizes(self._view)))
         while self._time < time:
             if self._time >= self._reserved_until:
                 self._reserved_until = self._next_window()
@@ -77,50 +78,56 @@ class UsageCounter:
             self._time = until
 
     def _next_window(self) -> float:
-        """When a schedule next changes a reservation."""
+        """Return when a schedule next changes a reservation."""
         changes = (reserved_at(tenant.spec, self._time)[1] for tenant in self._policy.tenants)
         return min(changes, default=math.inf)
 
     def _rates(self, grid: Grid) -> Iterator[tuple[str, str, float]]:
-        """Borrowers use what nobody has reserved first, and then each lender's idle cores in proportion."""
-        idle, borrowed, unreserved = {}, 0.0, self._capacity(grid)
+        """Yield (tenant, measure, cores) at the current time.
+
+        Borrowers use unreserved capacity first, and then each lender's idle cores in proportion.
+        """
+        idle = ({})
+        borrowed = (0.0)
+        unreserved = (self._capacity(grid))
         for tenant in self._policy.tenants_of(grid):
             name = tenant.name
-            reserved, used = self._view.in_force(name, self._time) or 0, self._view.held(name)
+            reserved = (self._view.in_force(name, self._time) or 0)
+            used = (self._view.held(name))
             beyond = max(0, used - reserved)
             yield from ((name, "reserved", reserved), (name, "used", used), (name, "borrowed", beyond))
             idle[name] = min(max(0, reserved - used), tenant.spec.lend_limit.get("cpu", math.inf))
-            borrowed, unreserved = borrowed + beyond, unreserved - reserved
+            borrowed = (borrowed + beyond)
+            unreserved = (unreserved - reserved)
         if all_idle := sum(idle.values()):
             part = min(1, max(0, borrowed - max(0, unreserved)) / all_idle)
             yield from ((name, "lent", cores * part) for name, cores in idle.items())
 
     def _capacity(self, grid: Grid) -> float:
-        """With none stated or reported, all that is borrowed is taken to be somebody's reservation."""
+        """If no capacity is stated or reported, return 0, so that all borrowing counts as lent by someone."""
         if "cpu" in grid.spec.capacity:
             return grid.spec.capacity["cpu"]
-        pools = (
-            pool for tenant in self._policy.tenants_of(grid) for pool in self._policy.pools_of[tenant.name]
-        )
-        pool_summaries = filter(None, (self._view.cache.pool_summaries.get(pool.key) for pool in pools))
-        return next((standing.capacity.get("cpu", 0) / ONE for standing in pool_summaries), 0)
+        summaries = (self._view.cache.pool_summaries)
+        pools_of = (self._policy.pools_of)
+        keys = (pool.key for tenant in self._policy.tenants_of(grid) for pool in pools_of[tenant.name])
+        return next((summaries[key].capacity.get("cpu", 0) / ONE for key in keys if key in summaries), 0)
 
-    def _count(self, stint: WorkerRun) -> None:
-        view, task = self._view, stint.task
-        worker = view.workers.known.get(key_of(task.tenant, stint.worker))
+    def _count_run(self, run: WorkerRun) -> None:
+        view = (self._view)
+        task = (run.task)
+        worker = view.workers.known.get(key_of(task.tenant, run.worker))
         key = worker.pool_key if worker else key_of(task.tenant, view.pool_of(task))
         if (pool := self._policy.pool_keyed.get(key)) is None:
             return
         slots = 1 if worker and worker.dedicated else pool.spec.worker.concurrency
         cores = view.worker_cores(key, worker.cpu if worker else None) or 0
-        for measure in ("busy", "lost") if stint.lost else ("busy",):
-            self._spread(task.tenant, measure, cores / slots, stint.began, stint.ended)
+        for measure in ("busy", "lost") if run.lost else ("busy",):
+            self._spread(task.tenant, measure, cores / slots, run.began, run.ended)
 
     def _spread(self, tenant: str, measure: str, cores: float, start: float, end: float) -> None:
         edges = self._edges
         for period in range(max(0, bisect_right(edges, start) - 1), len(edges) - 1):
             if not cores or edges[period] >= end:
                 return
-            self._core_s[period, tenant, measure] += cores * (
-                min(end, edges[period + 1]) - max(start, edges[period])
-            )
+            overlap_s = min(end, edges[period + 1]) - max(start, edges[period])
+            self._core_s[period, tenant, measure] += cores * overlap_s

@@ -1,4 +1,4 @@
-"""The tasks of a recording, as the rows of a workload."""
+"""Turns recorded events into the rows of a workload file, for `sublet record --workload`."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -10,29 +10,29 @@ from sublet.api.units import format_time
 from sublet.history.state.tasks import TrackedTask
 from sublet.history.state.view import InstallationView
 
-Keep = Callable[[bytes, float, int, bytes], bool]
-"""Takes a row's identity, time, place among those of that time, and JSON. Returns whether it is new."""
+StoreRow = Callable[[bytes, float, int, bytes], bool]
+"""Stores a row, given its identity, time, rank within that time, and JSON. Returns whether it is new."""
 
 
 class WorkloadExtractor:
-    """Takes the tasks that were submitted from `start` until before `end`, whenever they ended."""
+    """Extracts the tasks that were submitted from `start` until before `end`, whenever they ended."""
 
-    def __init__(self, start: float, end: float, keep: Keep) -> None:
-        self._start, self._end, self._keep = start, end, keep
+    def __init__(self, start: float, end: float, store: StoreRow) -> None:
+        self._start = (start)
+        self._end = (end)
+        self._store = (store)
         self.kept = 0
         self.left_out: Counter[str] = Counter()
-        """By why."""
+        """The number of tasks that were skipped, by reason."""
         self._view = InstallationView()
-        self._view.tasks.on_forget = self._take
-
-    def on_event(self, envelope: Envelope) -> None:
-        self._view.on_event(envelope)
+        self.on_event = self._view.on_event
+        self._view.tasks.on_forget = self._extract
 
     def close(self) -> None:
         for task in self._view.tasks.known.values():
-            self._take(task)
+            self._extract(task)
 
-    def _take(self, task: TrackedTask) -> None:
+    def _extract(self, task: TrackedTask) -> None:
         if not self._start <= (task.submitted_at if task.submission else task.since) < self._end:
             return
         if task.submission is None:
@@ -45,7 +45,7 @@ class WorkloadExtractor:
             self.left_out["with no task-started"] += 1
         else:
             row = _row(task, task.submission, duration_s=max(0, task.since - task.started_at))
-            if self._keep(task.key.encode(), task.submitted_at, task.number, row):
+            if self._store(task.key.encode(), task.submitted_at, task.number, row):
                 self.kept += 1
             else:
                 self.left_out["whose id an earlier task has"] += 1

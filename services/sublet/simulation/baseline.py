@@ -1,4 +1,4 @@
-"""The same workload with lending off. A long one runs at the same time, in a second process."""
+"""Runs the same workload with lending off, for comparison. A long one runs in a second process."""
 
 import multiprocessing
 import signal
@@ -18,42 +18,42 @@ _WORTH_A_PROCESS_TASKS = 5000
 
 @contextmanager
 def baseline(
-    policy: Policy, workload: Workload, conditions: SimulationOptions
+    policy: Policy, workload: Workload, options: SimulationOptions
 ) -> Iterator[Callable[[], RunResult]]:
-    """Yields a function that waits for the run."""
+    """Start the run, and yield a function that waits for its result."""
     policy = without_lending(policy)
     if len(workload.tasks) < _WORTH_A_PROCESS_TASKS:
-        yield lambda: simulate(policy, workload, conditions)[0]
+        yield lambda: simulate(policy, workload, options)[0]
         return
-    # A new interpreter must be sent every task, which is slow. But only on Linux is it safe to fork.
+    # Forking saves pickling every task, which is slow, but is safe only on Linux.
     context = (
         multiprocessing.get_context("fork")
         if sys.platform == "linux"
         else multiprocessing.get_context("spawn")
     )
-    ours, theirs = context.Pipe(duplex=False)
+    receiver, sender = context.Pipe(duplex=False)
     process = context.Process(
-        target=_send_run, args=(ours, theirs, policy, workload, conditions), daemon=True
+        target=_send_run, args=(receiver, sender, policy, workload, options), daemon=True
     )
-    with theirs:
+    with sender:
         process.start()
     try:
-        yield ours.recv
+        yield receiver.recv
     finally:
         process.kill()
         process.join()
-        ours.close()
+        receiver.close()
 
 
 def _send_run(
-    far_end: "Connection[None, RunResult]",
-    pipe: "Connection[RunResult, None]",
+    receiver: "Connection[None, RunResult]",
+    sender: "Connection[RunResult, None]",
     policy: Policy,
     workload: Workload,
-    conditions: SimulationOptions,
+    options: SimulationOptions,
 ) -> None:
-    # Ctrl-C reaches both processes, and the first one ends this.
+    # Ctrl-C reaches both processes. The child ignores it, and the parent ends the child.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Or, should the first process be killed, this one would wait for ever to be read.
-    far_end.close()
-    pipe.send(simulate(policy, workload, conditions)[0])
+    # With its copy of the receiving end open, the child would block for ever if the parent were killed.
+    receiver.close()
+    sender.send(simulate(policy, workload, options)[0])

@@ -1,4 +1,4 @@
-"""The simulated cluster that a policy runs on."""
+"""Builds the simulated cluster for a policy, and adapts the policy to that cluster."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -20,15 +20,14 @@ from sublet.simulation.node_autoscaler import NodeAutoscaler
 AnyObject = TypeVar("AnyObject", Grid, Tenant, Pool)
 
 _FOR_EVER_S = 10**9
-_GRID = "sublet.dev/grid"
+_GRID_LABEL = "sublet.dev/grid"
 
 
 def missing_worker_requests(policy: Policy) -> Iterator[Conflict]:
     for pool in policy.pools:
         if not any(pool.spec.worker.requests.values()):
-            yield Conflict(
-                pool, ("spec", "worker", "requests"), "is needed here, where there is no pod template"
-            )
+            why = "is needed here, where there is no pod template"
+            yield Conflict(pool, ("spec", "worker", "requests"), why)
 
 
 def populate_cluster(
@@ -39,7 +38,7 @@ def populate_cluster(
     node_per_grid: bool,
     taints: Iterable[str] = (),
 ) -> Policy:
-    """Put in the cluster what the policy refers to. Returns the policy as it applies there."""
+    """Create the workloads and nodes that the policy refers to. Return the policy as it applies there."""
     if node_per_grid:
         policy = _without_placement(policy)
         for grid in policy.grids:
@@ -54,22 +53,21 @@ def build_engine(policy: Policy, nodes: ClusterFile | None, pod_start_s: float, 
     cluster = SimulatedCluster(pod_start_s)
     taints = [taint.key for group in (nodes.node_groups if nodes else ()) for taint in group.taints]
     policy = populate_cluster(cluster, policy, start, node_per_grid=nodes is None, taints=taints)
-    # Simulated workers are never silent, so they are spared the renewals.
+    # Simulated workers never hang, so an endless lease saves simulating its renewals.
     policy = _policy_with(policy, tenants=[_with(tenant, lease=_FOR_EVER_S) for tenant in policy.tenants])
-    return Engine(
-        policy, cluster, start, NodeAutoscaler(cluster, nodes.node_groups, start) if nodes else None
-    )
+    autoscaler = NodeAutoscaler(cluster, nodes.node_groups, start) if nodes else None
+    return Engine(policy, cluster, start, autoscaler)
 
 
 def whole_capacity(grid: Grid, policy: Policy) -> Resources:
-    """With no nodes to tell, a grid that states no capacity has what its tenants reserve."""
+    """With no nodes to measure, a grid that states no capacity has what its tenants reserve."""
     reservations = [thousandths(tenant.spec.reserved_at_most) for tenant in policy.tenants_of(grid)]
     reserved = {name: sum(r.get(name, 0) for r in reservations) for each in reservations for name in each}
     return thousandths(grid.spec.capacity) or reserved
 
 
 def _whole_grid(grid: Grid, policy: Policy) -> Node:
-    """One node with no limit on what the capacity does not name."""
+    """Make one node that stands for the grid. A resource that the capacity does not name is unlimited."""
     requested = ["pods", *(name for pool in policy.pools for name in pool.spec.worker.requests)]
     allocatable = dict.fromkeys(requested, UNLIMITED) | whole_capacity(grid, policy)
     return Node(grid.name, allocatable, grid.spec.node_selector | {HOSTNAME: grid.name})
@@ -78,9 +76,11 @@ def _whole_grid(grid: Grid, policy: Policy) -> Node:
 def _put_target(
     pool: Pool, cluster: SimulatedCluster, start: float, tolerations: tuple[Toleration, ...]
 ) -> None:
-    """With no pod template to read, a pool that selects its nodes is taken to tolerate their taints."""
+    """There is no real pod template, so a pool with a node selector is taken to tolerate every taint."""
     constraints = Constraints(tolerations=tolerations if pool.spec.node_selector else ())
-    namespace, name, requests = pool.metadata.namespace, name_of(pool.target), at_least({"pods": ONE}, pool)
+    namespace = (pool.metadata.namespace)
+    name = (name_of(pool.target))
+    requests = (at_least({"pods": ONE}, pool))
     if pool.spec.template_ref:
         cluster.put_template(Template(namespace, name, requests, constraints), start)
     else:
@@ -90,26 +90,23 @@ def _put_target(
 
 
 def _without_placement(policy: Policy) -> Policy:
-    """Where one node stands for a whole grid, no selector can tell nodes apart, and none is spare."""
-    grids = [_with(grid, node_selector={_GRID: grid.name}) for grid in policy.grids]
-    return _policy_with(
-        policy, grids=grids, pools=[_with(pool, node_selector={}) for pool in policy.pools], headrooms=()
-    )
+    """With one node for each grid, node selectors and Headrooms have no meaning, so drop them."""
+    grids = [_with(grid, node_selector={_GRID_LABEL: grid.name}) for grid in policy.grids]
+    pools = [_with(pool, node_selector={}) for pool in policy.pools]
+    return _policy_with(policy, grids=grids, pools=pools, headrooms=())
 
 
 def with_grid_label(envelope: Envelope, policy: Policy) -> Envelope:
-    """Where the grids' selectors are replaced, a node that only events tell of needs the new label too."""
+    """Give a node that is known only from `node-metric` the label that replaces its grid's selector."""
     if isinstance(metric := envelope.event, NodeMetric):
         labels = metric.labels or {}
         if grid := next((grid for grid in policy.grids if selects(grid.spec.node_selector, labels)), None):
-            return envelope._replace(event=metric.model_copy(update={"labels": labels | {_GRID: grid.name}}))
+            return envelope._replace(event=metric.model_copy(update={"labels": labels | {_GRID_LABEL: grid.name}}))
     return envelope
 
 
 def without_lending(policy: Policy) -> Policy:
-    tenants = [
-        _with(tenant, lend_limit=dict.fromkeys(tenant.spec.reserved_at_most, 0)) for tenant in policy.tenants
-    ]
+    tenants = [_with(t, lend_limit=dict.fromkeys(t.spec.reserved_at_most, 0)) for t in policy.tenants]
     return _policy_with(policy, tenants=tenants)
 
 

@@ -1,4 +1,7 @@
-"""Drives every core from one clock. Messages take no time, and an instant lasts until all is quiet."""
+"""A discrete-event engine that steps every controller from one virtual clock.
+
+Messages take no time, and the clock moves on only when no controller has input left.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -28,78 +31,82 @@ from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.wiring import SERVICES, listeners_of
 from sublet.simulation.node_autoscaler import NodeAutoscaler
 
-_FOR_THE_RUNTIME = Replies | NodeReading | TaskSpan
+_RUNTIME_ONLY_OUTPUTS = Replies | NodeReading | TaskSpan
 
 
 class Actor(Protocol):
+    """Something outside Sublet that acts in virtual time, such as an application."""
+
     def next_time(self) -> float | None: ...
 
     def advance(self, time: float) -> None:
-        """Say all that happens at this instant. No decision is made before."""
+        """Publish all that happens at this instant. The controllers decide nothing before this returns."""
 
     def dispatch(self, time: float) -> bool:
-        """Let workers take tasks, now that they know who is to leave. Return whether any did."""
+        """Give tasks to workers, now that the notices are known. Return whether any task was given."""
 
 
 class Engine:
     def __init__(
         self, policy: Policy, cluster: SimulatedCluster, start: float, nodes: NodeAutoscaler | None = None
     ) -> None:
-        self.cluster, self.nodes, self.time = cluster, nodes, start
+        self.cluster = (cluster)
+        self.nodes = (nodes)
+        self.time = (start)
         self.listeners: list[Callable[[Envelope], None]] = []
-        """Each is given every public event, in order."""
+        """Each listener gets every public event, in order."""
         self.nodes_changed_at = start
         self._windows_since_event = 0
         self.warnings: dict[OperatorWarning, None] = {}
-        # Events arrive here as models, so the intake has nothing to do.
+        # Events arrive here already decoded, so the intake has nothing to do.
         services = [service for service in SERVICES.values() if service.name != "intake"]
         self.controllers: dict[str, Controller] = {
             service.name: service.controller(MemoryStore(), Shard()) for service in services
         }
         self.inboxes: dict[str, list[Input]] = {service.name: [Resync()] for service in services}
-        self._audiences = {s.name: [self.inboxes[other.name] for other in listeners_of(s)] for s in services}
-        self._inventory_readers = [
-            self.inboxes[service.name] for service in services if service.reads_inventory
-        ]
+        self._watchers = {s.name: [self.inboxes[other.name] for other in listeners_of(s)] for s in services}
+        self._inventory_readers = [self.inboxes[s.name] for s in services if s.reads_inventory]
         self._readers = {
             event: [self.inboxes[service.name] for service in services if event in service.events]
             for event in EVENTS.values()
         }
         self._deadlines = dict.fromkeys(self.controllers, math.inf)
-        self._events, self._requests = 0, map(str, count())
+        self._event_ids = count(1)
+        self._request_ids = count()
         while cluster.changes():
             pass
         self.inboxes["observer"] += [policy, cluster.everything()]
 
     def leave_out(self, services: Iterable[str]) -> None:
-        """Before the run."""
+        """Remove these services' controllers. Call this before `run`."""
         for name in services:
             del self.controllers[name]
             unread = self.inboxes.pop(name)
-            for inboxes in (*self._audiences.values(), self._inventory_readers, *self._readers.values()):
+            for inboxes in (*self._watchers.values(), self._inventory_readers, *self._readers.values()):
                 inboxes[:] = [inbox for inbox in inboxes if inbox is not unread]
 
-    def run(self, applications: Actor, until: float = math.inf) -> None:
-        """Until then, or until nothing more will ever happen."""
+    def run(self, actor: Actor, until: float = math.inf) -> None:
+        """Run until the given time, or until nothing more will ever happen."""
         time = self.time
         while time <= until and time != math.inf:
             self.time = time
             self._windows_since_event += self._deadlines["observer"] <= time
             self.cluster.advance(time)
             self._scale_nodes()
-            applications.advance(time)
+            actor.advance(time)
             self.settle()
-            while applications.dispatch(time):
+            while actor.dispatch(time):
                 self.settle()
             self._scale_nodes()
             times = (self.cluster.next_deadline(), self._nodes_due())
             in_cluster = [each for each in times if each is not None]
-            time = max(time, self._next_time(applications.next_time(), in_cluster, until))
+            time = max(time, self._next_time(actor.next_time(), in_cluster, until))
 
     def _next_time(self, work: float | None, in_cluster: list[float], until: float) -> float:
-        """A schedule goes on for ever, so its windows alone do not keep a run going.
+        """Return the next instant at which anything is due, or infinity if the run is over.
 
-        Nor do the nodes that they bring, once one has opened and closed with nothing else happening.
+        A schedule repeats for ever, so its windows alone do not keep a run going. Nor do the nodes that they
+        bring, once a window has opened and closed with no event.
         """
         due = self._deadlines
         lasting = [time for name, time in due.items() if name not in ("observer", "warmer")]
@@ -111,29 +118,29 @@ class Engine:
         return min(*lasting, *passing, due["observer"])
 
     def publish(self, event: DemandEvent | NodeMetric) -> None:
-        """An application writes an event."""
+        """Publish an event as an application would."""
         self.deliver(self.record("simulation", event))
 
-    def request(self, tenant: str, question: RequestBody) -> None:
-        """A worker calls the gateway. The ledger's events say all that its reply would."""
-        self.inboxes["ledger"].append(Requests(0, [Request(next(self._requests), tenant, question)]))
+    def request(self, tenant: str, body: RequestBody) -> None:
+        """Call the ledger as a worker would through the gateway. The events tell all that a reply would."""
+        self.inboxes["ledger"].append(Requests(0, [Request(str(next(self._request_ids)), tenant, body)]))
 
     def deliver(self, envelope: Envelope) -> None:
         if isinstance(envelope.event, DemandEvent):
             inbox = self.inboxes["ledger"]
-            if not (inbox and isinstance(news := inbox[-1], TaskEventBatch)):
-                inbox.append(news := TaskEventBatch(0, []))
-            news.events.append((envelope.event, envelope.time, Cause(envelope.id, envelope.traceparent)))
+            if not (inbox and isinstance(batch := inbox[-1], TaskEventBatch)):
+                inbox.append(batch := TaskEventBatch(0, []))
+            batch.events.append((envelope.event, envelope.time, Cause(envelope.id, envelope.traceparent)))
         elif isinstance(envelope.event, NodeMetric):
-            self._pass_on(envelope)
+            self._broadcast(envelope)
 
-    def _pass_on(self, envelope: Envelope) -> None:
+    def _broadcast(self, envelope: Envelope) -> None:
         for inbox in self._readers[type(envelope.event)]:
             inbox.append(envelope)
 
     def record(self, source: str, event: Event, cause: Cause | None = None) -> Envelope:
-        self._events, self._windows_since_event = self._events + 1, 0
-        envelope = Envelope(str(self._events), source, self.time, event, *(cause or ()))
+        self._windows_since_event = 0
+        envelope = Envelope(str(next(self._event_ids)), source, self.time, event, *(cause or ()))
         for listener in self.listeners:
             listener(envelope)
         return envelope
@@ -146,7 +153,7 @@ class Engine:
                 self.nodes_changed_at = self.time
 
     def _nodes_due(self) -> float | None:
-        """A node that has just come or gone is still to be seen in this instant."""
+        """A node that has just come or gone makes this instant due again, so that the observer sees it."""
         if self.nodes is None:
             return None
         if delta := self.cluster.changes():
@@ -154,7 +161,7 @@ class Engine:
         return self.time if delta else self.nodes.next_time()
 
     def settle(self) -> None:
-        """The service furthest upstream always goes first, so each decides on all that is known."""
+        """Step until no controller has input. Upstream goes first, so each decides on all that is known."""
         now = Now(self.time, self.time)
         while True:
             while delta := self.cluster.changes():
@@ -167,19 +174,19 @@ class Engine:
                 return
 
     def _step(self, name: str, inbox: list[Input], now: Now) -> None:
-        core, inputs = self.controllers[name], inbox.copy()
+        controller = (self.controllers[name])
+        inputs = (inbox.copy())
         inbox.clear()
-        for output in core.step(inputs, now):
+        for output in controller.step(inputs, now):
             if isinstance(output, Emit):
-                self._pass_on(self.record(f"sublet/{name}", output.event, output.cause))
+                self._broadcast(self.record(f"sublet/{name}", output.event, output.cause))
             elif isinstance(output, OperatorWarning):
                 self.warnings[output] = None
             elif isinstance(output, Call):
                 inbox.append(self.cluster.apply(output, now.time))
-            elif not isinstance(output, _FOR_THE_RUNTIME):
-                for audience in (
-                    self._inventory_readers if isinstance(output, PodInventory) else self._audiences[name]
-                ):
-                    audience.append(output)
-        deadline = core.next_deadline()
+            elif not isinstance(output, _RUNTIME_ONLY_OUTPUTS):
+                is_inventory = isinstance(output, PodInventory)
+                for reader in self._inventory_readers if is_inventory else self._watchers[name]:
+                    reader.append(output)
+        deadline = controller.next_deadline()
         self._deadlines[name] = math.inf if deadline is None else deadline

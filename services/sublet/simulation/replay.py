@@ -1,4 +1,4 @@
-"""Feeds recorded events to the services, over a cluster that does as it is told."""
+"""`sublet replay`: feeds recorded events to the controllers, on a simulated cluster."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -24,51 +24,52 @@ from sublet.simulation.cluster_setup import build_engine, with_grid_label
 from sublet.simulation.engine import Engine
 from sublet.simulation.simulate import Listener, SimulationOptions
 
-_AFTERMATH_S = 60
+_RUN_ON_S = 60
 
 
 def replay(
     policy: Policy,
     events: Sequence[Envelope],
-    conditions: SimulationOptions,
+    options: SimulationOptions,
     until: float | None,
     listener: Listener,
 ) -> list[OperatorWarning]:
-    """The events come in time order. Sublet's own among them are not fed to the services."""
+    """`events` must be in time order. Sublet's own events among them are not fed to the controllers."""
     if not events:
         return []
-    if conditions.nodes is None:
+    if options.nodes is None:
         events = [with_grid_label(envelope, policy) for envelope in events]
-    engine = build_engine(policy, conditions.nodes, conditions.pod_start_s, events[0].time)
-    engine.cluster.rename = _Names(policy, events, engine).next_for
+    engine = build_engine(policy, options.nodes, options.pod_start_s, events[0].time)
+    engine.cluster.rename = _PodNamer(policy, events, engine).next_for
     engine.listeners.append(listener)
-    engine.run(_Recording(events, engine), events[-1].time + _AFTERMATH_S if until is None else until)
+    engine.run(_Recording(events, engine), events[-1].time + _RUN_ON_S if until is None else until)
     return list(engine.warnings)
 
 
 class _Recording:
-    """The events of one instant are read together, except those that answer a decision of that instant."""
+    """Delivers the events of an instant together, but holds back those that follow from a decision in it."""
 
     def __init__(self, events: Sequence[Envelope], engine: Engine) -> None:
-        self._events, self._engine = deque(events), engine
+        self._events = (deque(events))
+        self._engine = (engine)
         self._bare_holds: set[str] = set()
 
     def next_time(self) -> float | None:
         return self._events[0].time if self._events else None
 
     def advance(self, time: float) -> None:
-        while self._is_due(time) and not _shows_a_decision(self._events[0]):
+        while self._is_due(time) and not _follows_a_decision(self._events[0]):
             self._deliver(self._events.popleft())
 
     def dispatch(self, time: float) -> bool:
         due = self._is_due(time)
-        while self._is_due(time) and _shows_a_decision(self._events[0]):
+        while self._is_due(time) and _follows_a_decision(self._events[0]):
             self._deliver(self._events.popleft())
         self.advance(time)
         return due
 
     def _deliver(self, envelope: Envelope) -> None:
-        """A bare hold is released by a request, of which its `task-ended` is the only trace."""
+        """A bare hold is released by a request, which a recording shows only as its `task-ended`."""
         self._engine.deliver(envelope)
         match event := envelope.event:
             case TaskSubmitted(placement=Placement(bare=True)):
@@ -81,14 +82,14 @@ class _Recording:
         return bool(self._events) and self._events[0].time <= time
 
 
-def _shows_a_decision(envelope: Envelope) -> bool:
-    """Read before its eviction is decided, an `evicted` would make the victim look idle."""
+def _follows_a_decision(envelope: Envelope) -> bool:
+    """An `evicted` outcome that came before the eviction was decided would make the victim look idle."""
     event = envelope.event
     return isinstance(event, Explained) or (isinstance(event, TaskFinished) and event.outcome == "evicted")
 
 
-class _Names:
-    """Gives each new pod the name of the next worker of its pool that the recording will speak of."""
+class _PodNamer:
+    """Gives each new pod the name of the next worker of its pool that the recording mentions."""
 
     def __init__(self, policy: Policy, events: Sequence[Envelope], engine: Engine) -> None:
         self._engine = engine
@@ -97,19 +98,20 @@ class _Names:
             self._mentions[pool.target].append((time, worker))
 
     def next_for(self, pod: Pod) -> str | None:
-        mentions, name = self._mentions[key_of(pod.namespace, pod.deployment or "")], None
-        spoken_for = []
+        mentions = (self._mentions[key_of(pod.namespace, pod.deployment or "")])
+        name = (None)
+        reserved = []
         while mentions and name is None:
             time, worker = mentions.popleft()
-            namesake = self._engine.cluster.pods.get(key_of(pod.namespace, worker))
+            existing = self._engine.cluster.pods.get(key_of(pod.namespace, worker))
             if time < self._engine.time:
                 continue
-            if namesake is None or worker == pod.name:
+            if existing is None or worker == pod.name:
                 name = worker
-            elif namesake.gated:
-                # A pod that is yet to be admitted was born with this name, and will keep it.
-                spoken_for.append((time, worker))
-        mentions.extendleft(reversed(spoken_for))
+            elif existing.gated:
+                # A gated pod already has this name, and will keep it when it is admitted.
+                reserved.append((time, worker))
+        mentions.extendleft(reversed(reserved))
         return name
 
 
@@ -127,8 +129,5 @@ def _mentions_in(events: Sequence[Envelope], policy: Policy) -> Iterator[tuple[P
                 if pool := policy.pool_keyed.get(key_of(event.tenant, event.pool)):
                     yield pool, envelope.time, event.worker
             case TaskStarted() if own := slots.get(event.tenant):
-                yield (
-                    pool_of.get(key_of(event.tenant, event.task)) or own[0].pool,
-                    envelope.time,
-                    event.worker,
-                )
+                pool = pool_of.get(key_of(event.tenant, event.task)) or own[0].pool
+                yield pool, envelope.time, event.worker

@@ -1,4 +1,4 @@
-"""Runs a workload under a policy."""
+"""Runs a workload under a policy, and returns the results and the warnings."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -31,49 +31,46 @@ class SimulationOptions:
 
 
 def simulate(
-    policy: Policy, workload: Workload, conditions: SimulationOptions, listeners: Sequence[Listener] = ()
+    policy: Policy, workload: Workload, options: SimulationOptions, listeners: Sequence[Listener] = ()
 ) -> tuple[RunResult, list[OperatorWarning]]:
-    queues = {tenant.spec.queue for tenant in policy.tenants}
+    engine = build_engine(policy, options.nodes, options.pod_start_s, workload.start)
+    # For speed, leave out each controller and actor that would have nothing to do.
     has_placed = any(task.event.placement or task.event.token for task in workload.tasks)
-    # Each part hears of every event and every instant, so one that has nothing to do is left out.
-    engine = build_engine(policy, conditions.nodes, conditions.pod_start_s, workload.start)
     has_work = {"reserver": has_placed, "balancer": policy.has_balance, "warmer": policy.headrooms}
     engine.leave_out([service for service, work in has_work.items() if not work])
-    applications = [SimulatedApplications(policy, workload, engine.publish, conditions.seed)]
-    workers = [SimulatedWorkers(policy, workload, engine)] if "sublet" in queues else []
+    has_own_queue = any(tenant.spec.queue == "sublet" for tenant in policy.tenants)
+    applications = [SimulatedApplications(policy, workload, engine.publish, options.seed)]
+    workers = [SimulatedWorkers(policy, workload, engine)] if has_own_queue else []
     placed = [PlacedTasks(policy, workload, engine)] if has_placed else []
     monitor = [NodeMonitor(policy, engine)] if has_placed else []
     collector = ResultCollector(policy, workload.start, engine.cluster.nodes)
-    # The applications come last, since they may answer an event with one of their own.
+    # The actors listen last, because they may answer an event with one of their own.
     engine.listeners += [*listeners, collector.on_event]
-    engine.listeners += [
-        part.on_event for parts in (monitor, applications, workers, placed) for part in parts
-    ]
+    engine.listeners += [each.on_event for kind in (monitor, applications, workers, placed) for each in kind]
     engine.run(ActorGroup((*applications, *workers, *placed, *monitor)))
-    run = collector.result(_capacity_cores(policy, conditions.nodes))
+    run = collector.result(_capacity_cores(policy, options.nodes))
     if engine.nodes is not None:
-        run = replace(
-            run, node_groups=engine.nodes.summary(max(run.start + run.duration_s, engine.nodes_changed_at))
-        )
+        end = max(run.start + run.duration_s, engine.nodes_changed_at)
+        run = replace(run, node_groups=engine.nodes.summary(end))
     return run, [*engine.warnings, *collector.warnings.values()]
 
 
 class ActorGroup(NamedTuple):
-    parts: Sequence[Actor]
+    actors: Sequence[Actor]
 
     def next_time(self) -> float | None:
-        return earliest([part.next_time() for part in self.parts])
+        return earliest([actor.next_time() for actor in self.actors])
 
     def advance(self, time: float) -> None:
-        for part in self.parts:
-            part.advance(time)
+        for actor in self.actors:
+            actor.advance(time)
 
     def dispatch(self, time: float) -> bool:
-        return sum(part.dispatch(time) for part in self.parts) > 0
+        return sum(actor.dispatch(time) for actor in self.actors) > 0
 
 
 def _capacity_cores(policy: Policy, nodes: ClusterFile | None) -> float:
-    """Zero if cores are not what the grids limit."""
+    """Return the cores of all grids, or 0 if the grids limit only other resources."""
     if nodes is None:
         return sum(whole_capacity(grid, policy).get("cpu", 0) for grid in policy.grids) / ONE
     on_nodes = sum(group.max * group.allocatable.get("cpu", 0) for group in nodes.node_groups)

@@ -81,7 +81,7 @@ def test_a_worker_tells_who_took_it_and_a_pool_counts_those_that_went_together(f
         (["p"], "fits pool p of tenant a and pool p of tenant b. Add --tenant."),
         (["n1"], "fits node n1 and task n1 of tenant a. Name the kind."),
         (["pricng-7"], 'Did you mean "pricing-7"?'),
-        (["worker", "t1"], 'No event speaks of a worker named "t1".'),
+        (["worker", "t1"], 'No event mentions a worker named "t1".'),
         (["job", "t1"], "alone or after task, worker, pool or node"),
     ],
 )

@@ -23,7 +23,7 @@ def fed(envelopes):
 
 
 def counts(view):
-    [pool] = status_of(view, view.time).pools
+    [pool] = status_of(view, view.last_event_at).pools
     return pool.workers, pool.busy, pool.noticed, pool.waiting
 
 
@@ -65,7 +65,7 @@ def test_what_is_kept_does_not_grow_with_the_past():
 
     view = fed(event for n in range(1400) for event in life(n))
 
-    [points] = view.series(view.time).values()
+    [points] = view.series(view.last_event_at).values()
     assert len(view.tasks.known) <= 61 >= len(view.workers.known)
     assert len(points) <= MOST_POINTS
     assert sum(point.notices for point in points) == 1400

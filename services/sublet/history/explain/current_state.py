@@ -1,4 +1,4 @@
-"""Where a task, a worker, a pool or a node stands now. The first sentence follows "At 08:00, "."""
+"""Describes where a task, worker, pool or node stands now. The first sentence follows "At 08:00, "."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,28 +11,27 @@ from sublet.history.explain.wait_reasons import WaitReasons
 from sublet.history.state.view import InstallationView
 from sublet.history.status import pool_rows
 
-_OVER = "it is over."
 
 
 def describe_current_state(
     subject: Subject, view: InstallationView, now: float, zone: tzinfo
 ) -> Iterator[str]:
-    tell = {"task": _task, "worker": _worker, "pool": _pool, "node": _node}[subject.kind]
-    return tell(subject, view, now, zone)
+    describe = {"task": _task, "worker": _worker, "pool": _pool, "node": _node}[subject.kind]
+    return describe(subject, view, now, zone)
 
 
 def _task(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
     task = view.tasks.known.get(subject.key)
     if task is None:
-        yield _OVER
+        yield "it is over."
         return
     if task.state == "ended":
-        yield f"{_OVER[:-1]}: {task.outcome}."
+        yield f"it is over: {task.outcome}."
     elif task.state == "running":
         where = f"run on {listed(task.running)}" if task.running else "had its nodes"
         yield f"it has {where} for {duration(now - task.since)}."
         for name in task.running:
-            yield from _peril(key_of(task.tenant, name), f"Worker {name}", view, now, zone)
+            yield from _notice_of(key_of(task.tenant, name), f"Worker {name}", view, now, zone)
     else:
         pool = view.pool_of(task)
         yield f"it has waited for {duration(now - task.since)}{f' in pool {pool}' if pool else ''}."
@@ -42,26 +41,28 @@ def _task(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
 
 
 def _worker(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
-    worker, tasks = view.workers.known.get(subject.key), view.tasks.on_worker.get(subject.key, {})
-    if worker and worker.holds_room:
+    worker = (view.workers.known.get(subject.key))
+    tasks = (view.tasks.on_worker.get(subject.key, {}))
+    if worker and worker.is_present:
         node = f", on node {worker.node}" if worker.node else ", with no node yet"
         yield f"it is {worker.state} in pool {worker.pool}{node}."
         if worker.failure:
             yield f"It cannot run ({worker.failure.failure}). {worker.failure.message}"
     else:
-        yield "no worker-changed speaks of it." if tasks else "it is gone."
+        yield "no worker-changed event mentions it." if tasks else "it is gone."
     if tasks:
         yield f"It runs {listed(tasks)}."
-    yield from _peril(subject.key, "It", view, now, zone)
+    yield from _notice_of(subject.key, "It", view, now, zone)
 
 
-def _peril(key: str, who: str, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
+def _notice_of(key: str, who: str, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
     if (worker := view.workers.known.get(key)) is None or (notice := worker.notice) is None:
         return
     if worker.evicted:
         yield f"{who} is being evicted."
     else:
-        due, source = notice.deadline.timestamp(), author_of(notice)
+        due = (notice.deadline.timestamp())
+        source = (author_of(notice))
         yield f"{who} has notice from {source}: {duration(due - now)} is left, until {timestamp(due, zone)}."
 
 
@@ -76,14 +77,15 @@ def _pool(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
     if row.waiting:
         yield from waiting.of_pool()
     else:
-        yield from filter(None, [row.message, *waiting.troubles()])
+        yield from filter(None, [row.message, *waiting.problems()])
 
 
 def _node(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
-    name, cache = subject.name, view.cache
+    name = (subject.name)
+    cache = (view.cache)
     tenants = Counter(worker.tenant for worker in view.workers.on_node.get(name, {}).values())
-    crews = (f"{counted(workers, 'worker')} of {tenant}" for tenant, workers in sorted(tenants.items()))
-    yield f"it has {listed(crews) or 'no workers'}."
+    by_tenant = (f"{counted(workers, 'worker')} of {tenant}" for tenant, workers in sorted(tenants.items()))
+    yield f"it has {listed(by_tenant) or 'no workers'}."
     if "observer" in view.reporting:
         if (node := cache.nodes.get(name)) is None:
             yield "It is not in the cluster."
@@ -94,8 +96,8 @@ def _node(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
     for _, hold in view.holds.values():
         if name in hold.nodes:
             yield f"It is locked for {hold.tenant}/{hold.task}, whose hold is {hold.state}."
-    if name in view.readings:
-        time, reading = view.readings[name]
+    if name in view.node_metrics:
+        time, reading = view.node_metrics[name]
         whole = reading.allocatable
         uses = (
             f"{used / whole[what]:.0%} of its {what}" if whole.get(what) else f"{number(used)} {what}"

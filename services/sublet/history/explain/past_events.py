@@ -1,6 +1,7 @@
-"""What one event means for a task, a worker, a pool or a node. Each is said before the chronicle hears it."""
+"""Describes an event as it affects a task, worker, pool or node, given the view from before the event."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Literal, NamedTuple, get_args
 
@@ -18,7 +19,7 @@ SubjectKind = Literal["task", "worker", "pool", "node"]
 class Subject(NamedTuple):
     kind: SubjectKind
     tenant: str | None
-    """A node has none, and nor has a pod that was moved and is no worker."""
+    """This is `None` for a node, and for a moved pod that is not a worker."""
     name: str
 
     @property
@@ -32,12 +33,12 @@ class Subject(NamedTuple):
 class Sentence(NamedTuple):
     text: str
     plural: str | None = None
-    """What follows "12 workers", when the same is said of several in a row."""
+    """The text that follows "12 workers" when the same is said of several workers in a row."""
     workers: int = 1
 
 
 def subjects_of(event: Event, view: InstallationView) -> Iterator[Subject]:
-    """All that the event names or touches."""
+    """Yield every task, worker, pool and node that the event names or affects."""
     tenant = getattr(event, "tenant", None)
     workers = [*filter(None, [getattr(event, "worker", None)]), *getattr(event, "remove", ())]
     tasks = [event.task] if isinstance(event, TaskEvent) else list(getattr(event, "tasks", ()))
@@ -56,23 +57,25 @@ def subjects_of(event: Event, view: InstallationView) -> Iterator[Subject]:
     yield from (Subject("node", None, name) for name in dict.fromkeys(nodes))
 
 
+@dataclass
 class EventDescriber:
-    def __init__(self, view: InstallationView, zone: tzinfo) -> None:
-        self._view, self._zone = view, zone
+    view: InstallationView
+    zone: tzinfo
 
-    def tell(self, subject: Subject, envelope: Envelope) -> Sentence | None:
-        event, time = envelope.event, envelope.time
+    def describe(self, subject: Subject, envelope: Envelope) -> Sentence | None:
+        event = (envelope.event)
+        time = (envelope.time)
         match subject.kind:
             case "task":
                 text = self._of_task(subject, event, time)
             case "worker":
                 text = self._of_worker(event, time)
             case "pool" | "node":
-                return self._of_many(event)
+                return self._of_pool_or_node(event)
         return Sentence(text) if text else None
 
     def _of_task(self, subject: Subject, event: Event, time: float) -> str | None:
-        task = self._view.tasks.known.get(subject.key)
+        task = self.view.tasks.known.get(subject.key)
         worker = getattr(event, "worker", None)
         began = task.running.get(worker) if task and worker else task.started_at if task else None
         after = "" if began is None else f" after {duration(time - began)}"
@@ -94,11 +97,11 @@ class EventDescriber:
                 return f"Its attempt{f' on {worker}' if worker else ''} ended{after}: {event.outcome}."
             case events.TaskEnded():
                 return f"It ended: {event.outcome}. {event.message}"
-        return _placing(event)
+        return _placement(event)
 
     def _start(self, subject: Subject, event: events.TaskStarted, time: float) -> str:
-        task = self._view.tasks.known.get(subject.key)
-        worker = self._view.workers.known.get(key_of(event.tenant, event.worker))
+        task = self.view.tasks.known.get(subject.key)
+        worker = self.view.workers.known.get(key_of(event.tenant, event.worker))
         again = " again" if task and task.state != "running" and task.started_at is not None else ""
         node = f", on node {worker.node}" if worker and worker.node else ""
         wait = f", after waiting {duration(time - task.since)}" if task and task.state == "waiting" else ""
@@ -117,7 +120,7 @@ class EventDescriber:
             case Notice():
                 return f"It {self._notice(event)}"
             case Eviction():
-                tasks = self._view.tasks.on_worker.get(key_of(event.tenant or "", event.worker), {})
+                tasks = self.view.tasks.on_worker.get(key_of(event.tenant or "", event.worker), {})
                 losses = [
                     f"{duration(time - each.running[event.worker])} of task {each.name}"
                     for each in tasks.values()
@@ -125,10 +128,10 @@ class EventDescriber:
                 return f"It was {_eviction(event)}" + (f" It lost {listed(losses)}." if losses else "")
         return None
 
-    def _of_many(self, event: Event) -> Sentence | None:
+    def _of_pool_or_node(self, event: Event) -> Sentence | None:
         match event:
             case events.ReplicaChange():
-                # Replicas are only asked for: a quota may keep their pods from being made.
+                # The text says "asked for", because a ResourceQuota may keep the pods from being created.
                 change = event.replicas - event.previous
                 plural = f"were {'asked for' if change > 0 else 'given up'}. {event.message}"
                 text = f"Its replicas went from {event.previous:,} to {event.replicas:,}. {event.message}"
@@ -156,21 +159,21 @@ class EventDescriber:
     def _notice(self, event: Notice) -> str:
         if event.state == "withdrawn":
             return f"had the notice withdrawn. {event.message}"
-        return f"got notice until {timestamp(event.deadline.timestamp(), self._zone)}. {event.message}"
+        return f"got notice until {timestamp(event.deadline.timestamp(), self.zone)}. {event.message}"
 
 
 def _submission(event: events.TaskSubmitted) -> str:
-    terms = [f"priority {event.priority}"] if event.priority else []
-    terms += [f"a request for {number(amount)} {name}" for name, amount in event.requests.items()]
-    terms += [f"the token {event.token}"] if event.token else []
+    details = [f"priority {event.priority}"] if event.priority else []
+    details += [f"a request for {number(amount)} {name}" for name, amount in event.requests.items()]
+    details += [f"the token {event.token}"] if event.token else []
     if placement := event.placement:
-        terms += [f"the select {placement.select}"] if placement.select else []
-        terms += [f"{placement.count} workers together"] if placement.count > 1 else []
-        terms += ["nodes to itself"] if placement.exclusive else []
-    return "It was submitted" + (f", with {listed(terms)}." if terms else ".")
+        details += [f"the select {placement.select}"] if placement.select else []
+        details += [f"{placement.count} workers together"] if placement.count > 1 else []
+        details += ["nodes to itself"] if placement.exclusive else []
+    return "It was submitted" + (f", with {listed(details)}." if details else ".")
 
 
-def _placing(event: Event) -> str | None:
+def _placement(event: Event) -> str | None:
     match event:
         case events.TaskPlaced():
             return f"It was placed on {listed(dict.fromkeys(event.nodes))}. {event.message}"

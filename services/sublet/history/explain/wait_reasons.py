@@ -1,7 +1,9 @@
-"""What a waiting task waits for."""
+"""Explains why a task has not started, or why a pool has not grown."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import tzinfo
 
 from sublet.adapters.display.text import counted, duration, listed, number, timestamp
@@ -12,85 +14,89 @@ from sublet.history.state.view import InstallationView
 from sublet.history.status import open_notices, tenant_row
 
 
+@dataclass
 class WaitReasons:
-    def __init__(self, view: InstallationView, tenant: str, pool: str, now: float, zone: tzinfo) -> None:
-        self._view, self._tenant, self._pool, self._now, self._zone = view, tenant, pool, now, zone
-        self._key = key_of(tenant, pool)
-        self._workers = [worker for worker in view.workers.present() if worker.pool_key == self._key]
+    view: InstallationView
+    tenant: str
+    pool: str
+    now: float
+    zone: tzinfo
+
+    def __post_init__(self) -> None:
+        self._key = key_of(self.tenant, self.pool)
+        self._workers = [worker for worker in self.view.workers.present() if worker.pool_key == self._key]
 
     def of_task(self, task: TrackedTask) -> Iterator[str]:
         if task.submission and task.submission.placement:
-            yield from self._placing(task, task.submission.placement)
-        elif not self._pool:
+            yield from self._of_placed_task(task, task.submission.placement)
+        elif not self.pool:
             yield "No event says which pool it went to."
         else:
-            yield self._line(task)
+            yield self._queue_position(task)
             yield from self.of_pool()
 
     def of_pool(self) -> Iterator[str]:
-        busy = self._view.tasks.on_worker
-        # Without `task-started`, idle cannot be told from busy.
+        busy = self.view.tasks.on_worker
+        # If the application sends no `task-started`, every worker would look idle.
         if any(worker.key in busy for worker in self._workers):
             ready = [worker for worker in self._workers if worker.state == "ready" and not worker.notice]
             if idle := sum(worker.key not in busy and not worker.dedicated for worker in ready):
                 yield f"The pool has {counted(idle, 'idle worker')}, to which its queue has given nothing."
-        yield from self._coming()
-        standing = self._view.cache.pool_summaries.get(self._key)
-        if standing and "scaler" in self._view.reporting:
-            # The scaler's own count includes replicas that have no pod.
+        yield from self._capacity_on_the_way()
+        summary = self.view.cache.pool_summaries.get(self._key)
+        if summary and "scaler" in self.view.reporting:
+            # Count the workers from events, because the scaler's count includes replicas that have no pod.
             has = f"The pool has {counted(len(self._workers), 'worker')}"
-            yield f"{has}, wants {standing.wanted:,}, and its share is {standing.share:,}. {standing.message}"
+            yield f"{has}, wants {summary.wanted:,}, and its share is {summary.share:,}. {summary.message}"
         else:
             yield from self._limits()
-        yield from self.troubles()
+        yield from self.problems()
 
-    def troubles(self) -> Iterator[str]:
-        """What Kubernetes says of the pool's failing pods, and what the scaler says of its reservation."""
+    def problems(self) -> Iterator[str]:
+        """Describe the pool's failing pods, and a reservation that is overdue or only partly in force."""
         failures = [worker.failure for worker in self._workers if worker.failure]
         for reason, workers in Counter(each.failure for each in failures).items():
             example = next(each for each in failures if each.failure == reason)
             yield f"{counted(workers, 'worker')} cannot run ({reason}). {example.message}"
-        row = tenant_row(self._view, self._tenant, self._now)
-        if row.overdue_pool == self._pool:
+        row = tenant_row(self.view, self.tenant, self.now)
+        if row.overdue_pool == self.pool:
             yield f"It has waited longer than promised for its reserved room. {row.message}"
         if row.reserved is not None and row.in_force is not None and row.in_force < row.reserved:
-            part = (
-                f"{number(row.in_force)} of the {counted(row.reserved, 'core')} that {self._tenant} reserves"
-            )
-            yield f"In force are {part}." + (f" {row.message}" if row.overdue_pool is None else "")
+            part = f"{number(row.in_force)} of the {counted(row.reserved, 'core')}"
+            why = f" {row.message}" if row.overdue_pool is None else ""
+            yield f"In force are {part} that {self.tenant} reserves.{why}"
 
-    def _line(self, task: TrackedTask) -> str:
-        view = self._view
+    def _queue_position(self, task: TrackedTask) -> str:
+        view = self.view
         ahead = sum(
-            _turn(other) < _turn(task) and view.pool_of(other) == self._pool
+            _queue_order(other) < _queue_order(task) and view.pool_of(other) == self.pool
             for other in view.tasks.known.values()
             if other.state == "waiting" and other.tenant == task.tenant
         )
         place = f"It has {counted(ahead, 'task')} ahead of it" if ahead else "It is first in line"
-        if self._view.policy.uses_sublets_queue(self._tenant):
+        if self.view.policy.uses_sublets_queue(self.tenant):
             return f"{place}."
         return f"{place} by priority and age, though the order is up to the application's queue."
 
-    def _coming(self) -> Iterator[str]:
-        if starting := [
-            worker for worker in self._workers if worker.state == "starting" and not worker.failure
-        ]:
+    def _capacity_on_the_way(self) -> Iterator[str]:
+        if starting := [each for each in self._workers if each.state == "starting" and not each.failure]:
             unbound = sum(worker.node is None for worker in starting)
             nodeless = f", {unbound:,} with no node yet" if unbound else ""
             yield f"It waits for {counted(len(starting), 'worker')} to start{nodeless}."
-        if notices := [each for each in open_notices(self._view) if each.claimant == self._tenant]:
-            victims, due = listed(sorted({each.tenant for each in notices})), notices[-1].deadline
+        if notices := [each for each in open_notices(self.view) if each.claimant == self.tenant]:
+            victims = (listed(sorted({each.tenant for each in notices})))
+            due = (notices[-1].deadline)
             yield (
-                f"It waits for room that {self._tenant} is taking back: notice is out to "
+                f"It waits for room that {self.tenant} is taking back: notice is out to "
                 f"{counted(len(notices), 'worker')} of {victims}. Any that is still needed is evicted by "
-                f"{timestamp(due, self._zone)}, in {duration(due - self._now)}."
+                f"{timestamp(due, self.zone)}, in {duration(due - self.now)}."
             )
-        evicted = [worker.notice for worker in self._view.workers.present() if worker.evicted]
-        if going := sum(notice is not None and notice.claimant == self._tenant for notice in evicted):
+        evicted = [worker.notice for worker in self.view.workers.present() if worker.evicted]
+        if going := sum(notice is not None and notice.claimant == self.tenant for notice in evicted):
             yield f"It waits for {counted(going, 'evicted worker')} to go."
 
-    def _placing(self, task: TrackedTask, placement: Placement) -> Iterator[str]:
-        view = self._view
+    def _of_placed_task(self, task: TrackedTask, placement: Placement) -> Iterator[str]:
+        view = self.view
         _, hold = view.holds.get(task.key, (0, None))
         if hold and hold.state == "draining":
             left = [w.name for node in hold.nodes for w in view.workers.on_node.get(node, {}).values()]
@@ -104,33 +110,34 @@ class WaitReasons:
             yield delay.message
         elif allocation := view.cache.allocations.get(task.key):
             yield f"It is to run on {listed(allocation.hosts)}."
-        yield from self._coming()
-        yield from self.troubles()
+        yield from self._capacity_on_the_way()
+        yield from self.problems()
 
     def _limits(self) -> Iterator[str]:
-        """Without the scaler's word, what the policy and the events show."""
-        view, policy = self._view, self._view.policy
-        row, pool = tenant_row(view, self._tenant, self._now), policy.pool_keyed.get(self._key)
+        """With no report from the scaler, infer what limits the pool from the policy and the events."""
+        view = (self.view)
+        policy = (self.view.policy)
+        row = (tenant_row(view, self.tenant, self.now))
+        pool = (policy.pool_keyed.get(self._key))
         if pool is None or row.reserved is None or row.in_force is None or row.held is None:
-            yield "Its share and its limits are unknown, with no word from the scaler and none in a policy."
+            yield "Its share and its limits are unknown, with no report from the scaler and no policy."
             return
         newest_cpu = self._workers[-1].cpu if self._workers else None
-        grid, size = policy.grid_of[self._tenant], view.worker_cores(self._key, newest_cpu) or 0
-        limit = policy.tenant_named[self._tenant].spec.borrow_limit.get("cpu")
+        grid = (policy.grid_of[self.tenant])
+        size = (view.worker_cores(self._key, newest_cpu) or 0)
+        limit = policy.tenant_named[self.tenant].spec.borrow_limit.get("cpu")
         in_grid = sum(view.held(tenant.name) for tenant in policy.tenants_of(grid))
-        yield f"{self._tenant} holds {counted(row.held, 'core')}, and has reserved {number(row.reserved)}."
+        yield f"{self.tenant} holds {counted(row.held, 'core')}, and has reserved {number(row.reserved)}."
         if pool.spec.paused or grid.spec.paused:
             yield "The pool or its grid is paused."
         elif pool.spec.max_replicas is not None and len(self._workers) >= pool.spec.max_replicas:
             yield f"The pool is at its maxReplicas of {pool.spec.max_replicas:,}."
         elif limit is not None and row.held + size > row.in_force + limit:
             yield f"Another worker would pass its borrowLimit of {counted(limit, 'core')}."
-        elif row.held + size > row.in_force and in_grid + size > grid.spec.capacity.get(
-            "cpu", in_grid + size
-        ):
+        elif row.held + size > row.in_force and in_grid + size > grid.spec.capacity.get("cpu", math.inf):
             yield "The grid is full, and only reserved room is taken back, so a worker must finish first."
 
 
-def _turn(task: TrackedTask) -> tuple[bool, int, int]:
-    """A task that was interrupted goes first."""
+def _queue_order(task: TrackedTask) -> tuple[bool, int, int]:
+    """Order tasks as Sublet's queue does: interrupted tasks first, then by priority, then by age."""
     return (task.started_at is None, -task.priority, task.number)

@@ -1,9 +1,8 @@
-"""Asks the services for full reports, and knows which of them have answered and are still there."""
+"""Asks the services for a resync, passes their reports to a view, and tracks which services are alive."""
 
 import asyncio
 import math
 from contextlib import suppress
-
 from sublet.controllers.framework.bus import Bus, ForbiddenError, Partition, Record
 from sublet.controllers.framework.controller import STALE_AFTER_S
 from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
@@ -15,49 +14,53 @@ from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics
 from sublet.runtime.wire import TAG_OF, ResyncRequest, unwrap, wrap
 
+
+
 POLL_S = 0.5
 
 _SERVICES = ("observer", "ledger", "scaler", "balancer")
-_SILENCE_S = 6
-"""Three beats. A service that has said nothing by then is taken to be down."""
-_PATIENCE_S = 20
-"""For one that is there."""
+_SILENCE_TIMEOUT_S = 6
+"""A service that has missed three watermarks is taken to be down."""
+_RESYNC_TIMEOUT_S = 20
+"""How long to wait for the full report of a service that is alive."""
 
 
 class ReportReader:
     def __init__(self, bus: Bus, topics: Topics, view: InstallationView) -> None:
-        self._bus, self._topics, self._view = bus, topics, view
+        self._bus = (bus)
+        self._topics = (topics)
+        self._view = (view)
         self.positions: dict[Partition, int] = {}
         self._senders = {service: [f"{service}/0"] for service in _SERVICES}
         self._unpacker = Unpacker()
-        self._heard_at: dict[str, float] = {}
-        self._whole: set[str] = set()
+        self._last_seen: dict[str, float] = {}
+        self._synced: set[str] = set()
         self._clock = asyncio.get_running_loop().time
-        self._asked_at = -math.inf
+        self._requested_at = -math.inf
 
     async def gather(self) -> list[str]:
-        """Returns the services that have answered: none, for a user who may read only the public topics."""
+        """Return the services that have answered. None do for a user who may read only public topics."""
         with suppress(ForbiddenError):
             await self._gather()
-        return self.answering()
+        return self.reporting()
 
-    def answering(self) -> list[str]:
-        current = self._whole & self._alive()
+    def reporting(self) -> list[str]:
+        current = self._synced & self._alive()
         return [service for service, senders in self._senders.items() if current.issuperset(senders)]
 
-    def take(self, record: Record) -> None:
+    def on_record(self, record: Record) -> None:
         if (frame := self._unpacker.add(record)) is None or frame.kind == TAG_OF[PodInventory]:
             return
-        self._heard_at[frame.sender] = self._clock()
+        self._last_seen[frame.sender] = self._clock()
         if isinstance(report := unwrap(frame), ClusterReport | DemandReport | PlanReport | BalancerReport):
             if report.full:
-                self._whole.add(frame.sender)
+                self._synced.add(frame.sender)
             self._view.on_report(report)
 
-    async def remind(self) -> None:
-        """Ask again, if a service has appeared that did not hear the question."""
-        if self._alive() - self._whole and self._clock() > self._asked_at + _PATIENCE_S:
-            await self._ask()
+    async def resync_new_services(self) -> None:
+        """Request another resync if a service has started since the last request."""
+        if self._alive() - self._synced and self._clock() > self._requested_at + _RESYNC_TIMEOUT_S:
+            await self._request_resync()
 
     async def _gather(self) -> None:
         names = [self._topics.reports(service) for service in _SERVICES]
@@ -68,13 +71,13 @@ class ReportReader:
         self._senders["ledger"] = [f"ledger/{shard}" for shard in range(found[ledger].partitions)]
         bounds = await self._bus.bounds([Partition(name, 0) for name in names])
         async with self._bus.read({partition: each.stop for partition, each in bounds.items()}) as reader:
-            await self._ask()
+            await self._request_resync()
             while self._is_worth_waiting():
                 for record in await reader.poll(POLL_S):
-                    self.take(record)
+                    self.on_record(record)
             self.positions = dict(reader.positions)
 
-    async def _ask(self) -> None:
+    async def _request_resync(self) -> None:
         await self._bus.send(
             list(
                 pack(
@@ -82,14 +85,14 @@ class ReportReader:
                 )
             )
         )
-        self._asked_at = self._clock()
+        self._requested_at = self._clock()
 
     def _alive(self) -> set[str]:
-        return {sender for sender, at in self._heard_at.items() if self._clock() - at < STALE_AFTER_S}
+        return {sender for sender, at in self._last_seen.items() if self._clock() - at < STALE_AFTER_S}
 
     def _is_worth_waiting(self) -> bool:
         balances = self._view.policy.has_balance
         needed = [each for service, each in self._senders.items() if balances or service != "balancer"]
-        awaited = {sender for senders in needed for sender in senders} - self._whole
-        patience_s = _PATIENCE_S if awaited & self._alive() else _SILENCE_S
-        return bool(awaited) and self._clock() < self._asked_at + patience_s
+        awaited = {sender for senders in needed for sender in senders} - self._synced
+        timeout_s = _RESYNC_TIMEOUT_S if awaited & self._alive() else _SILENCE_TIMEOUT_S
+        return bool(awaited) and self._clock() < self._requested_at + timeout_s

@@ -20,7 +20,7 @@ KINDS: tuple[type[Event], ...] = (
     *(events.ReplicaChange, events.Notice, events.Eviction, events.WorkerChanged, events.Hold),
     *(events.TaskPlaced, events.TaskStarted, events.TaskFinished, events.TaskEnded, events.DeadLetter),
 )
-"""Topics have no order between them, so events of one instant go in this one: causes first."""
+"""Kafka has no order across topics, so events with the same time are put in this order: causes first."""
 
 _STALLED_S = 30
 _EVENTS_AT_ONCE = 1000
@@ -33,10 +33,10 @@ async def follow(
     caught_up: asyncio.Event,
     clock: Callable[[], float] = time.time,
 ) -> None:
-    """Feed a new chronicle all that the topics hold, set `caught_up`, and go on feeding it until cancelled.
+    """Feed a new view all that the topics hold, set `caught_up`, and keep feeding the view until cancelled.
 
-    It writes nothing but a request for full reports, and does without those of a service that is down.
-    After a `BusError`, begin again with another chronicle.
+    This writes nothing but a resync request, and does without the reports of a service that is down.
+    After a `BusError`, start again with a new view.
     """
     reports = ReportReader(bus, topics, view)
     answered = await reports.gather()
@@ -53,12 +53,12 @@ async def follow(
             records = await reader.poll(POLL_S)
             for record in records:
                 if record.partition not in ends:
-                    reports.take(record)
-            news = _events_in((record for record in records if record.partition in ends), clock())
-            for envelope in sorted(filter(None, news), key=attrgetter("time")):
+                    reports.on_record(record)
+            received = _events_in((record for record in records if record.partition in ends), clock())
+            for envelope in sorted(filter(None, received), key=attrgetter("time")):
                 view.on_event(without_payload(envelope))
-            view.reporting = reports.answering()
-            await reports.remind()
+            view.reporting = reports.reporting()
+            await reports.resync_new_services()
 
 
 async def copy(
@@ -68,7 +68,7 @@ async def copy(
     archive: Archive,
     clock: Callable[[], float] = time.time,
 ) -> dict[Partition, int]:
-    """Put all that these events' topics hold now in the archive. Returns where to read on."""
+    """Copy these events' topics to the archive, up to their end offsets, and return those offsets."""
     names = [topics.of_event(kind) for kind in kinds]
     if not (found := await bus.describe(names)):
         raise BusError(f"There is no topic {names[0]}, nor any other of Sublet's. Check --topic-prefix.")
@@ -92,7 +92,7 @@ async def copy(
 
 
 def _events_in(records: Iterable[Record], now: float) -> Iterable[Envelope | None]:
-    """`None` for a record that is no event. One that is dated ahead has happened all the same."""
+    """Yield `None` for an unreadable record. A time in the future becomes `now`, as the event has come."""
     for record in records:
         expected = event_of_topic(topic := record.partition.topic)
         try:

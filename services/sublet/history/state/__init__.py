@@ -1,1 +1,1 @@
-"""The state of an installation, rebuilt from its events and reports."""
+"""An installation's state, rebuilt from events. `view` combines `tasks`, `workers` and `series`."""

@@ -1,45 +1,44 @@
-"""One tenant's recent past, in a bounded number of points."""
+"""A time series of one tenant's recent past, downsampled for the live page's charts."""
 
 from typing import NamedTuple
 
 MOST_POINTS = 600
 SPAN_S = 86400
-GRAIN_S = 1
+RESOLUTION_S = 1
 
 
 class Point(NamedTuple):
-    """The amounts hold until the next point. The counts are of what happened from this one until then."""
+    """The amounts apply until the next point. The counts are of events from this point until the next."""
 
     time: float
     held: float
-    """Cores, as is `reserved`. Each is 0 where it is unknown."""
+    """`held` and `reserved` are cores, and are 0 where unknown."""
     reserved: float
-    waiting: int
-    """Tasks."""
+    waiting_tasks: int
     notices: int = 0
     evictions: int = 0
 
 
 class Series:
-    """At most `MOST_POINTS`, over the last `SPAN_S`. The older they are, the further apart."""
+    """Keeps at most `MOST_POINTS` over the last `SPAN_S`, by merging older points in pairs."""
 
     def __init__(self) -> None:
         self.points: list[Point] = []
 
     def add(self, point: Point) -> None:
         points = self.points
-        if points and point.time < points[-1].time + GRAIN_S:
-            points[-1] = _joined(points[-1], point)
+        if points and point.time < points[-1].time + RESOLUTION_S:
+            points[-1] = _merged(points[-1], point)
         elif not points or point[1:] != (*points[-1][1:4], 0, 0):
             points.append(point)
         while len(points) > 1 and points[1].time <= point.time - SPAN_S:
             del points[0]
         if len(points) > MOST_POINTS:
             half = MOST_POINTS // 2
-            points[:half] = map(_joined, points[:half:2], points[1:half:2])
+            points[:half] = map(_merged, points[:half:2], points[1:half:2])
 
 
-def _joined(first: Point, second: Point) -> Point:
+def _merged(first: Point, second: Point) -> Point:
     return second._replace(
         time=first.time, notices=first.notices + second.notices, evictions=first.evictions + second.evictions
     )

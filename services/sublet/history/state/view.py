@@ -1,4 +1,4 @@
-"""The chronicle: what the public events say, and beside it what the services report."""
+"""A materialized view of an installation, built from its public events and its services' reports."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -30,121 +30,120 @@ Latest = TypeVar("Latest")
 
 
 class InstallationView:
-    """Feed it with `hear` and `read`. Ask it with `status.status_of(chronicle, now)` and `series(now)`.
+    """Events may repeat or come late. A task or a worker is kept while it is open, and for an hour after.
 
-    Events may repeat or come late. It keeps what is open, and for an hour what has ended. Names are as their
-    authors wrote them, so whoever shows one must escape it. It shows no payload.
+    Amounts are cores, and `None` means unknown. Names are as users wrote them, so whoever shows a name must
+    escape it. Payloads are never shown.
     """
 
     def __init__(self, policy: Policy | None = None) -> None:
-        """`policy` is from a file. It goes before the observer's, which has no schedules."""
-        self.time = 0.0
-        """Of the latest event."""
-        self.tasks, self.workers, self.cache = TaskTracker(), WorkerTracker(), Cache()
+        """A `policy` from a file overrides the one that the observer reports, which has no schedules."""
+        self.last_event_at = 0.0
+        self.tasks = (TaskTracker())
+        self.workers = (WorkerTracker())
+        self.cache = (Cache())
         self.holds: dict[str, tuple[float, Hold]] = {}
-        """The latest word on each hold that is draining or granted, by task."""
-        self.readings: dict[str, tuple[float, NodeMetric]] = {}
-        """The latest of each node."""
+        """The time and the latest event of each hold that is draining or granted, by task."""
+        self.node_metrics: dict[str, tuple[float, NodeMetric]] = {}
         self.reporting: Collection[str] = ()
-        """The services whose reports in `cache` are whole and current. Whoever feeds it says which."""
-        self._given = policy
+        """The services whose reports in `cache` are complete and current. The caller keeps this updated."""
+        self._file_policy = policy
         self._depths: dict[str, tuple[float, QueueDepth]] = {}
         self._pools_with_starts: set[str] = set()
         self._reservations: dict[str, tuple[float, Reservation]] = {}
-        self._scheduled: dict[str, tuple[float, float, float]] = {}
+        self._reserved_cache: dict[str, tuple[float, float, float]] = {}
         self._node_cores: dict[str, float] = {}
         self._series: defaultdict[str, Series] = defaultdict(Series)
-        self._stirred: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._dirty: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """The tenants whose series needs a new point, with their notices and evictions since the last."""
 
     def on_event(self, envelope: Envelope) -> None:
-        """Take in a public event."""
-        event, time = envelope.event, envelope.time
-        if time > self.time:
-            self._pass_to(time)
+        event = (envelope.event)
+        time = (envelope.time)
+        if time > self.last_event_at:
+            self._advance_to(time)
         tenant = getattr(event, "tenant", None)
-        counts = self._stirred[tenant] if tenant and self._is_tenant(tenant) else Counter()
+        counts = self._dirty[tenant] if tenant and self._is_tenant(tenant) else Counter()
+        if isinstance(event, TaskEvent):
+            self.tasks.hear(envelope, event)
         match event:
             case Hold():
-                self._hold_changed(event, time)
-                self.tasks.hear(envelope, event)
+                self._on_hold(event, time)
             case TaskStarted():
-                self.tasks.hear(envelope, event)
                 self._note_start(key_of(event.tenant, event.worker))
-            case TaskEvent():
-                self.tasks.hear(envelope, event)
             case WorkerChanged():
-                self._worker_changed(event, time)
+                self._on_worker_changed(event, time)
             case Notice():
-                counts["notices"] += self.workers.notify(event, time)
+                counts["notices"] += self.workers.on_notice(event, time)
             case Eviction():
-                counts["evictions"] += self.workers.evict(event, time)
+                counts["evictions"] += self.workers.on_eviction(event, time)
             case QueueDepth():
                 _keep_newest(self._depths, key_of(event.tenant, event.pool), time, event)
             case Reservation():
                 _keep_newest(self._reservations, event.tenant, time, event)
             case NodeMetric():
-                self._node_read(event, time)
+                self._on_node_metric(event, time)
 
     def on_report(self, report: Message) -> None:
-        """Take in a service's report."""
         changes = self.cache.read([report])
         if changes.policy:
-            self._scheduled.clear()
+            self._reserved_cache.clear()
         for name in changes.nodes:
             if node := self.cache.nodes.get(name):
                 self._node_cores[name] = node.allocatable.get("cpu", 0) / ONE
 
     def series(self, now: float) -> dict[str, list[Point]]:
-        """By tenant, for plots: its last day up to `now`, in at most 600 points."""
+        """Return the points of each tenant's chart, up to `now`."""
         for tenant in self.tenants():
-            self._sample(tenant, max(now, self.time))
+            self._sample(tenant, max(now, self.last_event_at))
         return {tenant: list(self._series[tenant].points) for tenant in self.tenants()}
 
     @property
     def policy(self) -> Policy:
-        """Empty while it is unknown."""
-        return self._given or self.cache.policy
+        """The policy is empty until one is known."""
+        return self._file_policy or self.cache.policy
 
     def tenants(self) -> list[str]:
-        return sorted({*self.policy.tenant_named, *self.workers.sizes, *self._series, *self._stirred})
+        return sorted({*self.policy.tenant_named, *self.workers.sizes, *self._series, *self._dirty})
 
     def pools_of(self, tenant: str) -> list[str]:
-        """By name: those of the policy, and any other that still has workers or, with no policy, ever had."""
+        """Name the policy's pools and any other that has workers. With no policy, name every pool seen."""
         seen = self.workers.sizes.get(tenant, Counter())
         if tenant not in self.policy.pools_of:
             return sorted(seen)
         return sorted({*(pool.name for pool in self.policy.pools_of[tenant]), *+seen})
 
     def pool_of(self, task: TrackedTask) -> str:
-        """Empty if no event names it, and its tenant has not just one."""
+        """Return an empty name if no event names the task's pool and the tenant has not exactly one."""
         pools = () if task.pool else self.pools_of(task.tenant)
         return pools[0] if len(pools) == 1 else task.pool
 
     def reserved(self, tenant: str, time: float) -> float | None:
-        """The cores that the tenant asks for. `None` is unknown, here and in the methods below."""
+        """Return the cores that the policy and its schedules reserve for the tenant."""
         if (known := self.policy.tenant_named.get(tenant)) is None:
-            return said.reserved.get("cpu", 0) if (said := self.reservation(tenant)) else None
-        since, until, cores = self._scheduled.get(tenant, (0, 0, 0))
+            return latest.reserved.get("cpu", 0) if (latest := self.reservation(tenant)) else None
+        since, until, cores = self._reserved_cache.get(tenant, (0, 0, 0))
         if not since <= time < until:
             reserved, until = reserved_at(known.spec, time)
-            self._scheduled[tenant] = (time, until, cores := reserved.get("cpu", 0))
+            self._reserved_cache[tenant] = (time, until, cores := reserved.get("cpu", 0))
         return cores
 
     def reservation(self, tenant: str) -> Reservation | None:
-        """The scaler's latest word on the tenant's reservation."""
+        """Return the scaler's latest `reservation` event for the tenant."""
         return self._reservations[tenant][1] if tenant in self._reservations else None
 
     def in_force(self, tenant: str, time: float) -> float | None:
-        """The reserved cores that the tenant can take back, which is all unless the scaler has said less."""
-        asked, said = self.reserved(tenant, time), self.reservation(tenant)
-        if asked is None or said is None or said.in_force.get("cpu", 0) >= said.reserved.get("cpu", 0):
-            return asked
-        return min(asked, said.in_force.get("cpu", 0))
+        """Return the reserved cores that the tenant can reclaim: all, unless the scaler has reported fewer."""
+        reserved = (self.reserved(tenant, time))
+        latest = (self.reservation(tenant))
+        if reserved is None or latest is None or latest.in_force.get("cpu", 0) >= latest.reserved.get("cpu", 0):
+            return reserved
+        return min(reserved, latest.in_force.get("cpu", 0))
 
     def worker_cores(self, pool: str, requested: float | None = None) -> float | None:
-        """What a worker's pod has `requested`, but no less than the policy sets aside for it.
+        """Return what a worker's pod has `requested`, but no less than the policy sets aside for it.
 
-        Where no event says what the pod requests, the pool's template stands in for it.
+        If no event gives the pod's requests, those of the pool's template are used.
         """
         known = self.policy.pool_keyed.get(pool) or self.cache.policy.pool_keyed.get(pool)
         if requested is not None:
@@ -156,34 +155,35 @@ class InstallationView:
         return self._node_cores.get(node)
 
     def held(self, tenant: str) -> float:
-        """Its workers, and the rest of the nodes that it has been granted, where their sizes are known."""
+        """Count the tenant's workers and the rest of the nodes that it holds, where their sizes are known."""
         cores = sum(
             workers * (self.worker_cores(key_of(tenant, pool), cpu) or 0)
             for (pool, cpu), workers in self.workers.cpus.get(tenant, Counter()).items()
         )
         for _, hold in self.holds.values():
             if hold.tenant == tenant and hold.state == "granted":
-                cores += sum(map(self._beside_workers, hold.nodes))
+                cores += sum(map(self._cores_beside_workers, hold.nodes))
         return round(cores, 3)
 
     def unsized_pools(self, tenant: str) -> list[str]:
-        """The names of its pools that have a worker of unknown size."""
+        """Name the tenant's pools that have a worker of unknown size."""
         cpus = self.workers.cpus.get(tenant, Counter())
         return sorted({pool for pool, cpu in cpus if self.worker_cores(key_of(tenant, pool), cpu) is None})
 
     def is_presumed_busy(self, pool: str) -> bool:
-        """Whether all its ready workers count as busy, as they do for the scaler without `task-started`."""
+        """Whether all ready workers count as busy, as the scaler assumes of a pool with no `task-started`."""
         if "ledger" in self.reporting and (demand := self.cache.demand.get(pool)):
-            is_blind, has_tasks = demand.blind, demand.open > 0
+            lacks_starts = (demand.blind)
+            has_tasks = (demand.open > 0)
         else:
-            is_blind = pool not in self._pools_with_starts
+            lacks_starts = pool not in self._pools_with_starts
             has_running = pool in self._depths and bool(self._depths[pool][1].running)
             has_tasks = has_running or self.waiting(tenant_of(pool))[name_of(pool)] > 0
         known = self.policy.pool_keyed.get(pool)
-        return is_blind and (has_tasks or (known is not None and known.spec.drains_on_sigterm))
+        return lacks_starts and (has_tasks or (known is not None and known.spec.drains_on_sigterm))
 
     def waiting(self, tenant: str) -> Counter[str]:
-        """Tasks, by the name of their pool as in `pool_of`."""
+        """Count the tenant's waiting tasks by pool, named as in `pool_of`."""
         pools = self.pools_of(tenant)
         if "ledger" in self.reporting:
             demand = self.cache.demand
@@ -200,23 +200,23 @@ class InstallationView:
     def _is_tenant(self, name: str) -> bool:
         return name in self.policy.tenant_named or not self.policy.tenants
 
-    def _beside_workers(self, node: str) -> float:
+    def _cores_beside_workers(self, node: str) -> float:
         workers = self.workers.on_node.get(node, {}).values()
         taken = sum(self.worker_cores(worker.pool_key, worker.cpu) or 0 for worker in workers)
         return max(0, (self.node_cores(node) or 0) - taken)
 
-    def _worker_changed(self, event: WorkerChanged, time: float) -> None:
-        self.workers.change(event, time)
+    def _on_worker_changed(self, event: WorkerChanged, time: float) -> None:
+        self.workers.on_change(event, time)
         self._note_start(key := key_of(event.tenant, event.worker))
         if self.workers.known[key].state == "gone":
             self.tasks.interrupt(event.tenant, event.worker, time)
 
     def _note_start(self, worker: str) -> None:
-        """A start names no pool, and may come before the event that says whose worker it names."""
+        """A `task-started` names no pool, and may come before the event that gives its worker's pool."""
         if worker in self.tasks.on_worker and worker in self.workers.known:
             self._pools_with_starts.add(self.workers.known[worker].pool_key)
 
-    def _hold_changed(self, event: Hold, time: float) -> None:
+    def _on_hold(self, event: Hold, time: float) -> None:
         key = key_of(event.tenant, event.task)
         if time < self.holds.get(key, (0,))[0]:
             return
@@ -225,22 +225,22 @@ class InstallationView:
         else:
             self.holds.pop(key, None)
 
-    def _node_read(self, event: NodeMetric, time: float) -> None:
-        if event.usage and time >= self.readings.get(event.node, (0,))[0]:
-            self.readings[event.node] = (time, event.model_copy(update={"pods": None}))
+    def _on_node_metric(self, event: NodeMetric, time: float) -> None:
+        if event.usage and time >= self.node_metrics.get(event.node, (0,))[0]:
+            self.node_metrics[event.node] = (time, event.model_copy(update={"pods": None}))
         if "cpu" in event.allocatable:
             self._node_cores.setdefault(event.node, event.allocatable["cpu"])
 
-    def _pass_to(self, time: float) -> None:
-        for tenant in list(self._stirred):
-            self._sample(tenant, self.time)
-        self.time = time
+    def _advance_to(self, time: float) -> None:
+        for tenant in list(self._dirty):
+            self._sample(tenant, self.last_event_at)
+        self.last_event_at = time
         self.tasks.forget(time)
         self.workers.forget(time)
 
     def _sample(self, tenant: str, time: float) -> None:
         amounts = self.held(tenant), self.in_force(tenant, time) or 0, self.waiting(tenant).total()
-        counts = self._stirred.pop(tenant, Counter())
+        counts = self._dirty.pop(tenant, Counter())
         self._series[tenant].add(Point(time, *amounts, counts["notices"], counts["evictions"]))
 
 

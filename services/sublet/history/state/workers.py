@@ -1,4 +1,4 @@
-"""The workers that hold room, and the notices that stand, by their events."""
+"""Tracks workers and their open notices from events, which may repeat or come late."""
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
@@ -15,19 +15,18 @@ class TrackedWorker:
     pool: str
     state: WorkerState = "starting"
     since: float = 0
-    """When its latest `worker-changed` was written, or 0 while none has come."""
+    """The time of the latest `worker-changed`, or 0 if none has come."""
     node: str | None = None
     dedicated: bool = False
     cpu: float | None = None
-    """What its pod requests, if an event has said."""
+    """What the pod requests, if an event has said."""
     failure: WorkerChanged | None = None
-    """The event that says why its pod cannot run, while that lasts."""
+    """The event that says why the pod cannot run, while that lasts."""
     notice: Notice | None = None
-    """The one that stands."""
     notice_at: float = 0
-    """When its latest notice was served or withdrawn."""
+    """When the latest notice was served or withdrawn."""
     evicted: bool = False
-    """Whether that notice has run out."""
+    """Whether the open notice has ended in an eviction."""
 
     @property
     def key(self) -> str:
@@ -38,7 +37,7 @@ class TrackedWorker:
         return key_of(self.tenant, self.pool)
 
     @property
-    def holds_room(self) -> bool:
+    def is_present(self) -> bool:
         return self.state != "gone" and self.since > 0
 
 
@@ -46,31 +45,34 @@ class WorkerTracker:
     def __init__(self) -> None:
         self.known: dict[str, TrackedWorker] = {}
         self.sizes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        """How many workers hold room, by tenant and pool."""
+        """How many workers are present, by tenant and pool."""
         self.cpus: defaultdict[str, Counter[tuple[str, float | None]]] = defaultdict(Counter)
-        """The same, by tenant and then by pool and `TrackedWorker.cpu`."""
+        """How many workers are present, by tenant and then by pool and `TrackedWorker.cpu`."""
         self.on_node: defaultdict[str | None, dict[str, TrackedWorker]] = defaultdict(dict)
         self._gone: deque[TrackedWorker] = deque()
 
     def present(self) -> list[TrackedWorker]:
-        return [worker for worker in self.known.values() if worker.holds_room]
+        return [worker for worker in self.known.values() if worker.is_present]
 
-    def change(self, event: WorkerChanged, time: float) -> None:
+    def on_change(self, event: WorkerChanged, time: float) -> None:
         worker = self._worker(event.tenant, event.worker, event.pool)
         if time < worker.since:
             return
-        if worker.holds_room:
+        if worker.is_present:
             self.sizes[worker.tenant][worker.pool] -= 1
             self.cpus[worker.tenant] -= Counter([(worker.pool, worker.cpu)])
             del self.on_node[worker.node][worker.key]
             if not self.on_node[worker.node]:
                 del self.on_node[worker.node]
-        worker.state, worker.since, worker.pool = event.state, time, event.pool
-        worker.node, worker.dedicated = event.node or worker.node, event.dedicated
+        worker.state = (event.state)
+        worker.since = (time)
+        worker.pool = (event.pool)
+        worker.node = (event.node or worker.node)
+        worker.dedicated = (event.dedicated)
         worker.failure = event if event.failure else None
         if event.requests is not None:
             worker.cpu = event.requests.get("cpu", 0)
-        if worker.holds_room:
+        if worker.is_present:
             self.sizes[worker.tenant][worker.pool] += 1
             self.cpus[worker.tenant][worker.pool, worker.cpu] += 1
             self.on_node[worker.node][worker.key] = worker
@@ -78,18 +80,19 @@ class WorkerTracker:
             worker.notice = None
             self._gone.append(worker)
 
-    def notify(self, event: Notice, time: float) -> bool:
-        """Returns whether it is a new notice."""
+    def on_notice(self, event: Notice, time: float) -> bool:
+        """Return whether the worker had no notice before and has one now."""
         worker = self._worker(event.tenant, event.worker, event.pool)
         if time < worker.notice_at or worker.state == "gone":
             return False
-        before, worker.notice_at = worker.notice, time
+        before = (worker.notice)
+        worker.notice_at = (time)
         worker.notice = event if event.state == "served" else None
         worker.evicted &= before is not None and worker.notice is not None
         return before is None and worker.notice is not None
 
-    def evict(self, event: Eviction, time: float) -> bool:
-        """Returns whether it is a new eviction of a worker."""
+    def on_eviction(self, event: Eviction, time: float) -> bool:
+        """Return whether a worker is evicted for the first time, and the event is no repeat."""
         if event.tenant is None or event.pool is None:
             return False
         worker = self._worker(event.tenant, event.worker, event.pool)

@@ -1,4 +1,7 @@
-"""Simulated applications, each with its own queue. Workers ask before each task, and die when evicted."""
+"""Simulated applications that each have their own queue, and report on their tasks with events.
+
+A worker checks for a notice before each task, and stops at once when it is evicted.
+"""
 
 import heapq
 import math
@@ -23,29 +26,30 @@ from sublet.api.events import (
     TaskSubmitted,
     WorkerChanged,
 )
+from sublet.simulation.actors.tasks import finished, is_placed, outcome_in, started
 from sublet.api.policy import Policy, Pool, key_of
 
 
 @dataclass(eq=False, slots=True)
-class _Task:
+class _QueuedTask:
     key: str
-    given: WorkloadTask
+    spec: WorkloadTask
     order: int
     attempt: int = 0
     routed: bool = False
-    worker: "_Worker | None" = None
+    worker: "_PollingWorker | None" = None
 
 
 @dataclass(eq=False, slots=True)
-class _Worker:
+class _PollingWorker:
     name: str
     pool: Pool
     slots: int
-    """For the tasks of the queue. A dedicated worker has none."""
+    """How many queued tasks the worker runs at once. A dedicated worker runs none."""
     state: str = "starting"
     noticed: bool = False
-    listed: bool = False
-    tasks: dict[_Task, None] = field(default_factory=dict)
+    is_polling: bool = False
+    tasks: dict[_QueuedTask, None] = field(default_factory=dict)
 
     @property
     def takes_tasks(self) -> bool:
@@ -54,19 +58,22 @@ class _Worker:
 
 class SimulatedApplications:
     def __init__(
-        self, policy: Policy, workload: Workload, tell: Callable[[AnyTaskEvent], None], seed: int
+        self, policy: Policy, workload: Workload, publish: Callable[[AnyTaskEvent], None], seed: int
     ) -> None:
-        self._policy, self._start, self._tell, self._random = policy, workload.start, tell, Random(seed)
+        self._policy = (policy)
+        self._start = (workload.start)
+        self._publish = (publish)
+        self._random = (Random(seed))
         self._tenants = {tenant.name for tenant in policy.tenants if tenant.spec.queue == "external"}
         self._to_submit = deque(task for task in workload.tasks if task.event.tenant in self._tenants)
         self._order = count()
         self._time = workload.start
-        self._open: dict[str, _Task] = {}
-        self._workers: dict[str, _Worker] = {}
-        self._queues: defaultdict[str, list[tuple[bool, int, int, _Task]]] = defaultdict(list)
-        self._asking: defaultdict[str, list[_Worker]] = defaultdict(list)
-        self._stirred: dict[str, None] = {}
-        self._finishes: list[tuple[float, int, int, _Task]] = []
+        self._open: dict[str, _QueuedTask] = {}
+        self._workers: dict[str, _PollingWorker] = {}
+        self._queues: defaultdict[str, list[tuple[bool, int, int, _QueuedTask]]] = defaultdict(list)
+        self._polling: defaultdict[str, list[_PollingWorker]] = defaultdict(list)
+        self._dirty_pools: dict[str, None] = {}
+        self._finishes: list[tuple[float, int, int, _QueuedTask]] = []
 
     def next_time(self) -> float | None:
         while self._finishes and not _is_current(self._finishes[0]):
@@ -82,29 +89,33 @@ class SimulatedApplications:
             if _is_current(finish := heapq.heappop(self._finishes)):
                 self._finish(finish[-1])
         while self._to_submit and self._start + self._to_submit[0].submit <= time:
-            given = self._to_submit.popleft()
-            event = given.event
-            task = _Task(key_of(event.tenant, event.task), given, next(self._order))
+            spec = self._to_submit.popleft()
+            event = spec.event
+            task = _QueuedTask(key_of(event.tenant, event.task), spec, next(self._order))
             self._open[task.key] = task
             if len(pools := self._policy.pools_of[event.tenant]) == 1:
                 self._enqueue(task, pools[0].key)
-            self._tell(event)
+            self._publish(event)
 
     def dispatch(self, time: float) -> bool:
-        stirred, self._stirred, started = self._stirred, {}, False
-        for pool in stirred:
-            queue, asking = self._queues[pool], self._asking[pool]
-            while queue and asking:
-                # Which of the workers that ask gets the task is the only matter of chance.
-                index = self._random.randrange(len(asking))
-                worker = asking[index]
+        dirty_pools = (self._dirty_pools)
+        self._dirty_pools = ({})
+        any_started = (False)
+        for pool in dirty_pools:
+            queue = (self._queues[pool])
+            polling = (self._polling[pool])
+            while queue and polling:
+                # Which polling worker gets the task is the only random choice in a simulation.
+                index = self._random.randrange(len(polling))
+                worker = polling[index]
                 if not worker.takes_tasks:
-                    asking[index], worker.listed = asking[-1], False
-                    asking.pop()
+                    polling[index] = (polling[-1])
+                    worker.is_polling = (False)
+                    polling.pop()
                 elif (task := heapq.heappop(queue)[-1]).key in self._open:
                     self._begin(task, worker)
-                    started = True
-        return started
+                    any_started = True
+        return any_started
 
     def on_event(self, envelope: Envelope) -> None:
         match event := envelope.event:
@@ -113,7 +124,7 @@ class SimulatedApplications:
             case Notice() if event.tenant in self._tenants:
                 worker = self._workers[key_of(event.tenant, event.worker)]
                 worker.noticed = event.state == "served"
-                self._list(worker)
+                self._poll(worker)
             case TaskRouted():
                 if (task := self._open.get(key_of(event.tenant, event.task))) and not task.routed:
                     self._enqueue(task, key_of(event.tenant, event.pool))
@@ -122,15 +133,13 @@ class SimulatedApplications:
                     self._release(task)
 
     def _worker_changed(self, event: WorkerChanged) -> None:
-        key, pool = (
-            key_of(event.tenant, event.worker),
-            self._policy.pool_keyed[key_of(event.tenant, event.pool)],
-        )
+        key = key_of(event.tenant, event.worker)
+        pool = self._policy.pool_keyed[key_of(event.tenant, event.pool)]
         if (worker := self._workers.get(key)) is None:
             slots = 0 if event.dedicated else pool.spec.worker.concurrency
-            worker = self._workers[key] = _Worker(event.worker, pool, slots)
+            worker = self._workers[key] = _PollingWorker(event.worker, pool, slots)
         worker.state = event.state
-        self._list(worker)
+        self._poll(worker)
         if event.state == "gone" or event.reason == "Terminating":
             for task in list(worker.tasks):
                 self._report(task, "evicted")
@@ -138,72 +147,45 @@ class SimulatedApplications:
         if event.state == "gone":
             del self._workers[key]
 
-    def _enqueue(self, task: _Task, pool: str) -> None:
-        if is_placed(task.given.event, self._policy.pool_keyed[pool]):
+    def _enqueue(self, task: _QueuedTask, pool: str) -> None:
+        if is_placed(task.spec.event, self._policy.pool_keyed[pool]):
             del self._open[task.key]
             return
         task.routed = True
-        heapq.heappush(self._queues[pool], (not task.attempt, -task.given.event.priority, task.order, task))
-        self._stirred[pool] = None
+        heapq.heappush(self._queues[pool], (not task.attempt, -task.spec.event.priority, task.order, task))
+        self._dirty_pools[pool] = None
 
-    def _list(self, worker: _Worker) -> None:
+    def _poll(self, worker: _PollingWorker) -> None:
         if worker.takes_tasks:
-            self._stirred[worker.pool.key] = None
-            if not worker.listed:
-                worker.listed = True
-                self._asking[worker.pool.key].append(worker)
+            self._dirty_pools[worker.pool.key] = None
+            if not worker.is_polling:
+                worker.is_polling = True
+                self._polling[worker.pool.key].append(worker)
 
-    def _begin(self, task: _Task, worker: _Worker) -> None:
-        task.attempt, task.worker, worker.tasks[task] = task.attempt + 1, worker, None
-        heapq.heappush(self._finishes, (self._time + task.given.duration, task.order, task.attempt, task))
-        event = task.given.event
-        self._tell(
-            TaskStarted(task=event.task, tenant=event.tenant, worker=worker.name, attempt=task.attempt)
-        )
+    def _begin(self, task: _QueuedTask, worker: _PollingWorker) -> None:
+        task.attempt = (task.attempt + 1)
+        task.worker = (worker)
+        worker.tasks[task] = (None)
+        heapq.heappush(self._finishes, (self._time + task.spec.duration, task.order, task.attempt, task))
+        self._publish(started(task.spec.event, worker.name, task.attempt))
 
-    def _finish(self, task: _Task) -> None:
+    def _finish(self, task: _QueuedTask) -> None:
         assert task.worker is not None
         del self._open[task.key]
-        self._report(task, outcome_in(task.worker.pool, task.given), task.given.memory)
+        self._report(task, outcome_in(task.worker.pool, task.spec), task.spec.memory)
 
-    def _report(self, task: _Task, outcome: Outcome, peak: float | None = None) -> None:
-        event, worker = task.given.event, self._release(task)
-        self._tell(
-            TaskFinished(
-                task=event.task,
-                tenant=event.tenant,
-                outcome=outcome,
-                worker=worker.name,
-                attempt=task.attempt,
-                peak_memory=peak,
-            )
-        )
+    def _report(self, task: _QueuedTask, outcome: Outcome, peak: float | None = None) -> None:
+        self._publish(finished(task.spec.event, self._release(task).name, task.attempt, outcome, peak))
 
-    def _release(self, task: _Task) -> _Worker:
-        worker, task.worker = task.worker, None
+    def _release(self, task: _QueuedTask) -> _PollingWorker:
+        worker = (task.worker)
+        task.worker = (None)
         assert worker is not None
         del worker.tasks[task]
-        self._list(worker)
+        self._poll(worker)
         return worker
 
 
-def _is_current(finish: tuple[float, int, int, _Task]) -> bool:
+def _is_current(finish: tuple[float, int, int, _QueuedTask]) -> bool:
     _, _, attempt, task = finish
     return task.worker is not None and task.attempt == attempt
-
-
-def is_placed(task: TaskSubmitted, pool: Pool) -> bool:
-    """Whether it gets workers of its own. A token that its pool lacks can only be a node's."""
-    has_placement = task.placement is not None and task.placement != Placement()
-    return has_placement or (task.token is not None and task.token != pool.spec.token)
-
-
-def outcome_in(pool: Pool, task: WorkloadTask) -> Literal["succeeded", "oom"]:
-    if not task.memory:
-        return "succeeded"
-    worker = pool.spec.worker
-    return (
-        "oom"
-        if task.memory > (worker.requests.get("memory") or math.inf) / worker.concurrency
-        else "succeeded"
-    )

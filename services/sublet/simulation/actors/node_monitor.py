@@ -1,4 +1,4 @@
-"""A simulated monitor, which writes `node-metric` while some task's `select` needs readings."""
+"""A simulated monitor that publishes `node-metric` while some task's `select` depends on node metrics."""
 
 import math
 
@@ -13,23 +13,23 @@ from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.reserver.matcher import NodeMatcher
 from sublet.controllers.reserver.metrics import MetricStore
 from sublet.simulation.engine import Engine
-from sublet.simulation.results.tenant_stats import ends_task
+from sublet.simulation.actors.tasks import ends_task
 
 EVERY_S = FRESH_FOR_S / 3
 
 
 class NodeMonitor:
-    """While no node matches, it is silent until the cluster changes: a week of that takes no time."""
+    """While no node matches, the monitor pauses until the cluster changes, so a week's wait takes no time."""
 
     def __init__(self, policy: Policy, engine: Engine) -> None:
         self._policy = policy
         self._engine = engine
         self._selects: dict[str, Selection] = {}
         self._due = math.inf
-        self._fruitless_version: int | None = None
+        self._unmatched_version: int | None = None
 
     def next_time(self) -> float | None:
-        if not self._selects or self._fruitless_version == self._engine.cluster.scheduler.version:
+        if not self._selects or self._unmatched_version == self._engine.cluster.scheduler.version:
             return None
         return max(self._due, self._engine.time)
 
@@ -44,9 +44,9 @@ class NodeMonitor:
             self._engine.publish(metric := NodeMetric(node=node.name, usage=usage, values=values))
             readings.add(metric, time, time)
         matchers = (NodeMatcher(each, cluster.nodes, readings.by_node) for each in self._selects.values())
-        fruitful = any(matcher.update(cluster.nodes, time) for matcher in matchers)
+        any_match = any(matcher.update(cluster.nodes, time) for matcher in matchers)
         self._due = time + EVERY_S
-        self._fruitless_version = None if fruitful else cluster.scheduler.version
+        self._unmatched_version = None if any_match else cluster.scheduler.version
 
     def dispatch(self, time: float) -> bool:
         return False
@@ -58,7 +58,7 @@ class NodeMonitor:
                 if isinstance(selection, Selection) and any(use.field in READINGS for use in selection.uses):
                     self._selects[key_of(event.tenant, event.task)] = selection
                     self._due = envelope.time
-                    self._fruitless_version = None
+                    self._unmatched_version = None
             case TaskEnded() | TaskFinished() if self._selects:
                 if ends_task(event, self._policy.tenant_named[event.tenant]):
                     self._selects.pop(key_of(event.tenant, event.task), None)

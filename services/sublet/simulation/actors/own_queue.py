@@ -1,4 +1,4 @@
-"""Simulated submitters and workers of Sublet's own queue. They learn of their tasks from its events."""
+"""Simulated submitters and workers of Sublet's own queue. Workers learn of their tasks from the events."""
 
 import heapq
 import math
@@ -11,19 +11,21 @@ from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, WorkerChange
 from sublet.api.policy import Policy, Pool, key_of
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt
-from sublet.simulation.actors.external_queue import outcome_in
+from sublet.simulation.actors.tasks import outcome_in
 from sublet.simulation.engine import Engine
 
 
 class SimulatedWorkers:
     def __init__(self, policy: Policy, workload: Workload, engine: Engine) -> None:
-        self._policy, self._start, self._engine = policy, workload.start, engine
+        self._policy = (policy)
+        self._start = (workload.start)
+        self._engine = (engine)
         self._tenants = {tenant.name for tenant in policy.tenants if tenant.spec.queue == "sublet"}
         self._to_submit = deque(task for task in workload.tasks if task.event.tenant in self._tenants)
         self._open: dict[str, WorkloadTask] = {}
         self._pool_of: dict[str, Pool] = {}
         self._running: dict[str, dict[str, int]] = {}
-        """By worker, each of its tasks with its attempt."""
+        """The attempt number of each running task, by worker and task."""
         self._ready: set[str] = set()
         self._free_slots: list[str] = []
         self._finishes: list[tuple[float, int, str, str, int]] = []
@@ -41,22 +43,21 @@ class SimulatedWorkers:
         while self._finishes and self._finishes[0][0] <= time:
             _, _, worker, task, attempt = heapq.heappop(self._finishes)
             if self._runs(worker, task, attempt):
-                given = self._open[key_of(tenant_of(worker), task)]
-                outcome = outcome_in(self._pool_of[worker], given)
-                self._engine.request(
-                    tenant_of(worker), FinishAttempt(name_of(worker), task, attempt, outcome, given.memory)
-                )
+                spec = self._open[key_of(tenant_of(worker), task)]
+                outcome = outcome_in(self._pool_of[worker], spec)
+                finish = FinishAttempt(name_of(worker), task, attempt, outcome, spec.memory)
+                self._engine.request(tenant_of(worker), finish)
         while self._to_submit and self._start + self._to_submit[0].submit <= time:
-            given = self._to_submit.popleft()
-            self._open[key_of(given.event.tenant, given.event.task)] = given
-            self._engine.publish(given.event)
+            spec = self._to_submit.popleft()
+            self._open[key_of(spec.event.tenant, spec.event.task)] = spec
+            self._engine.publish(spec.event)
 
     def dispatch(self, time: float) -> bool:
-        free_slots, self._free_slots = [worker for worker in self._free_slots if worker in self._ready], []
+        free_slots = ([worker for worker in self._free_slots if worker in self._ready])
+        self._free_slots = ([])
         for worker in free_slots:
-            self._engine.request(
-                tenant_of(worker), ClaimTask(name_of(worker), str(next(self._numbers)), math.inf)
-            )
+            claim = ClaimTask(name_of(worker), str(next(self._numbers)), math.inf)
+            self._engine.request(tenant_of(worker), claim)
         return bool(free_slots)
 
     def on_event(self, envelope: Envelope) -> None:
@@ -67,12 +68,10 @@ class SimulatedWorkers:
             case WorkerChanged():
                 self._worker_changed(key_of(event.tenant, event.worker), event)
             case TaskStarted(attempt=int(attempt)):
-                worker, given = (
-                    key_of(event.tenant, event.worker),
-                    self._open[key_of(event.tenant, event.task)],
-                )
+                worker = key_of(event.tenant, event.worker)
+                spec = self._open[key_of(event.tenant, event.task)]
                 self._running[worker][event.task] = attempt
-                finish = (envelope.time + given.duration, next(self._numbers), worker, event.task, attempt)
+                finish = (envelope.time + spec.duration, next(self._numbers), worker, event.task, attempt)
                 heapq.heappush(self._finishes, finish)
             case TaskFinished(worker=str(name)):
                 self._running.get(worker := key_of(event.tenant, name), {}).pop(event.task, None)

@@ -1,4 +1,4 @@
-"""The tasks that begin when Sublet says so: an application's on their own workers, and bare holds."""
+"""Runs the tasks that start when Sublet says so: an external queue's placed tasks, and bare holds."""
 
 import heapq
 from itertools import count
@@ -8,14 +8,15 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import Hold, Outcome, TaskEnded, TaskFinished, TaskPlaced, TaskStarted, WorkerChanged
 from sublet.api.policy import Policy, key_of
 from sublet.controllers.framework.messages.requests import ReleaseHold
-from sublet.simulation.actors.external_queue import outcome_in
+from sublet.simulation.actors.tasks import finished, outcome_in, started
 from sublet.simulation.engine import Engine
 
 
 class PlacedTasks:
     def __init__(self, policy: Policy, workload: Workload, engine: Engine) -> None:
-        self._policy, self._engine = policy, engine
-        self._given = {
+        self._policy = (policy)
+        self._engine = (engine)
+        self._specs = {
             key_of(task.event.tenant, task.event.task): task
             for task in workload.tasks
             if task.event.placement or task.event.token
@@ -32,12 +33,13 @@ class PlacedTasks:
 
     def advance(self, time: float) -> None:
         while (due := self.next_time()) is not None and due <= time:
-            _, _, key, begun = heapq.heappop(self._finishes)
-            if isinstance(begun, Hold):
-                self._engine.request(begun.tenant, ReleaseHold(begun.task, "succeeded"))
+            _, _, key, start_event = heapq.heappop(self._finishes)
+            if isinstance(start_event, Hold):
+                self._engine.request(start_event.tenant, ReleaseHold(start_event.task, "succeeded"))
             else:
-                given, pool = self._given[key], self._policy.pool_keyed[key_of(begun.tenant, begun.pool)]
-                self._report(key, outcome_in(pool, given), given.memory)
+                spec = (self._specs[key])
+                pool = (self._policy.pool_keyed[key_of(start_event.tenant, start_event.pool)])
+                self._report(key, outcome_in(pool, spec), spec.memory)
 
     def dispatch(self, time: float) -> bool:
         return False
@@ -45,20 +47,15 @@ class PlacedTasks:
     def on_event(self, envelope: Envelope) -> None:
         match event := envelope.event:
             case TaskPlaced() if self._policy.tenant_named[event.tenant].spec.queue == "external":
-                # Sublet may have given an attempt up before any of its workers has gone.
+                # Sublet may have abandoned the previous attempt before any of its workers has gone.
                 self._report(key_of(event.tenant, event.task), "evicted")
                 self._begin(event, envelope.time)
                 for worker in event.workers:
                     self._task_on[key_of(event.tenant, worker)] = key_of(event.tenant, event.task)
-                    self._engine.publish(
-                        TaskStarted(
-                            task=event.task, tenant=event.tenant, worker=worker, attempt=event.attempt
-                        )
-                    )
+                    self._engine.publish(started(event, worker, event.attempt))
             case Hold(state="granted"):
-                if (
-                    placement := self._given[key_of(event.tenant, event.task)].event.placement
-                ) and placement.bare:
+                placement = self._specs[key_of(event.tenant, event.task)].event.placement
+                if placement and placement.bare:
                     self._begin(event, envelope.time)
             case WorkerChanged(dedicated=True) if event.state == "gone" or event.reason == "Terminating":
                 if key := self._task_on.get(key_of(event.tenant, event.worker)):
@@ -68,26 +65,16 @@ class PlacedTasks:
 
     def _begin(self, event: TaskPlaced | Hold, time: float) -> None:
         self._running[key := key_of(event.tenant, event.task)] = event
-        heapq.heappush(self._finishes, (time + self._given[key].duration, next(self._numbers), key, event))
+        heapq.heappush(self._finishes, (time + self._specs[key].duration, next(self._numbers), key, event))
 
     def _stop(self, key: str) -> TaskPlaced | None:
-        if not isinstance(begun := self._running.pop(key, None), TaskPlaced):
+        if not isinstance(start_event := self._running.pop(key, None), TaskPlaced):
             return None
-        for worker in begun.workers:
-            del self._task_on[key_of(begun.tenant, worker)]
-        return begun
+        for worker in start_event.workers:
+            del self._task_on[key_of(start_event.tenant, worker)]
+        return start_event
 
     def _report(self, key: str, outcome: Outcome, peak: float | None = None) -> None:
-        if (placed := self._stop(key)) is None:
-            return
-        for worker in placed.workers:
-            self._engine.publish(
-                TaskFinished(
-                    task=placed.task,
-                    tenant=placed.tenant,
-                    outcome=outcome,
-                    worker=worker,
-                    attempt=placed.attempt,
-                    peak_memory=peak,
-                )
-            )
+        if placed := self._stop(key):
+            for worker in placed.workers:
+                self._engine.publish(finished(placed, worker, placed.attempt, outcome, peak))

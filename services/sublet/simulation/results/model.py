@@ -1,4 +1,4 @@
-"""What a simulation found. The engine fills these in; the table, the JSON and the report read them."""
+"""The results of a simulation. `collector` fills them in, and `summary` and `report` present them."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ class Figures:
     tasks: int
     unfinished: int
     mean_delay_s: float | None
-    """Delay is finish - submit - duration. `None`, as is the percentile, when no task has finished."""
+    """Delay is finish - submit - duration. The mean and the percentile are `None` if no task finished."""
     p95_delay_s: float | None
     utilisation: float | None
     """Busy cores over a tenant's reserved cores (`None` if it reserves none), or over the whole capacity."""
@@ -18,7 +18,7 @@ class Figures:
     lost_work: float
     """The time that evicted attempts ran, as a fraction of all task time."""
     longest_reserved_wait_s: float
-    """The longest that a claimant waited for room that it had reserved."""
+    """The longest that a tenant waited for capacity that it had reserved."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class TenantResult(TenantTimeline):
 class NodeGroupHours:
     name: str
     node_hours: float
-    """Each node counts from the moment that it was asked for."""
+    """Each node counts from the moment when it was requested."""
     peak_nodes: int
     always_on_hours: float
     """What the peak would have cost for the whole run."""

@@ -1,4 +1,4 @@
-"""How long a tenant waits for room that it has reserved: from wanting a worker until one is ready."""
+"""Measures how long a tenant waits for its reserved capacity, from needing a worker until one is ready."""
 
 import math
 from collections import Counter, deque
@@ -11,12 +11,11 @@ from sublet.controllers.framework.resources import Resources, thousandths
 
 @dataclass(slots=True)
 class GangDemand:
-    """The workers that one task needs for itself."""
+    """The dedicated workers of one placed task. No reservation promises particular nodes."""
 
     requests: Resources
-    """Of all of them."""
-    choosy: bool
-    """Whether it waits for particular nodes, which no reservation promises."""
+    """The sum over all the workers."""
+    needs_particular_nodes: bool
     running: bool = False
     owed_since: float | None = None
 
@@ -24,32 +23,32 @@ class GangDemand:
 class ReservedWaits:
     def __init__(self, pools: list[Pool]) -> None:
         self.reserved: Resources = {}
-        self._pools = [
-            (p, thousandths(p.spec.worker.requests)) for p in sorted(pools, key=lambda p: -p.spec.priority)
-        ]
+        by_priority = sorted(pools, key=lambda pool: -pool.spec.priority)
+        self._pools = [(pool, thousandths(pool.spec.worker.requests)) for pool in by_priority]
         self._since = {pool.key: deque[float]() for pool in pools}
         self._were_running: Counter[str] = Counter()
         self.open_tasks: Counter[str] = Counter()
         self.running: Counter[str] = Counter()
-        self.teams: dict[str, GangDemand] = {}
-        """By task. The two counts above leave these tasks and their workers out."""
+        self.gangs: dict[str, GangDemand] = {}
+        """The placed tasks by name. `open_tasks` and `running` leave these tasks and their workers out."""
         self.held: dict[str, list[Resources]] = {}
-        """By task, each node of its hold, which counts whole against the reservation."""
+        """The nodes of each hold, by task. A held node counts whole against the reservation."""
         self.longest_s = 0.0
 
     def update(self, time: float) -> None:
-        """A worker that arrives ends the oldest wait. Demand that falls ends the newest."""
-        left = {
+        """A worker that becomes ready ends the oldest wait. A fall in demand ends the newest."""
+        unused = {
             name: amount - sum(size.get(name, 0) * self.running[pool.key] for pool, size in self._pools)
             for name, amount in self.reserved.items()
         }
-        teams = [team.requests for task, team in self.teams.items() if team.running and task not in self.held]
-        for taken in chain(teams, *self.held.values()):
-            left = _less(left, taken)
+        gangs = [gang.requests for task, gang in self.gangs.items() if gang.running and task not in self.held]
+        for taken in chain(gangs, *self.held.values()):
+            unused = _subtract(unused, taken)
         for pool, size in self._pools:
-            since, running = self._since[pool.key], self.running[pool.key]
-            owed = max(0, min(_room(left, size), self._wanted(pool) - running))
-            left = _less(left, size, owed)
+            since = (self._since[pool.key])
+            running = (self.running[pool.key])
+            owed = max(0, min(_how_many_fit(unused, size), self._wanted(pool) - running))
+            unused = _subtract(unused, size, owed)
             if since:
                 self.longest_s = max(self.longest_s, time - since[0])
             for _ in range(min(len(since), running - self._were_running[pool.key])):
@@ -58,25 +57,24 @@ class ReservedWaits:
                 since.pop()
             since.extend([time] * (owed - len(since)))
             self._were_running[pool.key] = running
-        for team in self.teams.values():
-            if team.owed_since is not None:
-                self.longest_s = max(self.longest_s, time - team.owed_since)
-            if team.running or team.choosy or _room(left, team.requests) < 1:
-                team.owed_since = None
+        for gang in self.gangs.values():
+            if gang.owed_since is not None:
+                self.longest_s = max(self.longest_s, time - gang.owed_since)
+            if gang.running or gang.needs_particular_nodes or _how_many_fit(unused, gang.requests) < 1:
+                gang.owed_since = None
             else:
-                team.owed_since = time if team.owed_since is None else team.owed_since
-                left = _less(left, team.requests)
+                gang.owed_since = time if gang.owed_since is None else gang.owed_since
+                unused = _subtract(unused, gang.requests)
 
     def _wanted(self, pool: Pool) -> int:
-        wanted = max(
-            math.ceil(self.open_tasks[pool.key] / pool.spec.worker.concurrency), pool.spec.min_replicas
-        )
+        needed = math.ceil(self.open_tasks[pool.key] / pool.spec.worker.concurrency)
+        wanted = max(needed, pool.spec.min_replicas)
         return wanted if pool.spec.max_replicas is None else min(wanted, pool.spec.max_replicas)
 
 
-def _room(left: Resources, size: Resources) -> int:
-    return min((left[name] // need for name, need in size.items() if need and name in left), default=0)
+def _how_many_fit(unused: Resources, size: Resources) -> int:
+    return min((unused[name] // need for name, need in size.items() if need and name in unused), default=0)
 
 
-def _less(left: Resources, size: Resources, times: int = 1) -> Resources:
-    return {name: amount - times * size.get(name, 0) for name, amount in left.items()}
+def _subtract(unused: Resources, size: Resources, times: int = 1) -> Resources:
+    return {name: amount - times * size.get(name, 0) for name, amount in unused.items()}
