@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from uv import find_uv_bin
@@ -27,6 +28,16 @@ def wheel(scratch):
     )
     [built] = scratch.glob("*.whl")
     return built
+
+
+def test_the_wheel_has_every_template_and_static_file(tmp_path):
+    sources = ROOT / "services"
+    needed = {
+        str(path.relative_to(sources)) for end in ("html", "css", "js") for path in sources.rglob(f"*.{end}")
+    }
+
+    assert "sublet/history/page/page.html" in needed
+    assert needed <= set(ZipFile(wheel(tmp_path)).namelist())
 
 
 def git_url(scratch):

@@ -1,4 +1,4 @@
-"""Events that a test spells out, at minutes after 2026-03-02T00:00Z."""
+"""Builds events for tests, at minutes after 2026-03-02T00:00Z."""
 
 from itertools import count
 

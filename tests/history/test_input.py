@@ -11,6 +11,7 @@ from tests.history.events import at, eviction, notice, run, worker
 SHOWN = {
     "<b onclick='x'>&amp;{0}": "<b onclick='x'>&amp;{0}",
     "=1+1": "=1+1",
+    "[red]a[/]:smile:": "[red]a[/]:smile:",
     "one\ntwo\r\u2028": r"one\ntwo\r\u2028",
     "\x1b[2J\x9b\u202e": r"\x1b[2J\x9b\u202e",
 }

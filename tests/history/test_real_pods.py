@@ -32,9 +32,9 @@ def reservation(minute, reserved, in_force, **data):
     return at(minute, "reservation", reserved={"cpu": reserved}, in_force={"cpu": in_force}, **data)
 
 
-def standing(workers, busy, message):
-    said = PoolSummary(workers, busy, 6, 6, 0, {}, {}, False, "Reason", message)
-    return PlanReport(full=True, pool_summaries={"a/p": said})
+def plan_report(workers, busy, message):
+    summary = PoolSummary(workers, busy, 6, 6, 0, {}, {}, False, "Reason", message)
+    return PlanReport(full=True, pool_summaries={"a/p": summary})
 
 
 @pytest.mark.parametrize(("policy", "cpu", "cores"), [(UNSIZED, 3, 3), (POLICY, 3, 3), (POLICY, 1, 2)])
@@ -104,7 +104,7 @@ def test_explain_quotes_why_a_pod_cannot_run_until_it_does(files, name):
 
 def test_explain_counts_only_the_workers_that_exist():
     view = InstallationView()
-    view.on_report(standing(workers=6, busy=0, message=QUOTA))
+    view.on_report(plan_report(workers=6, busy=0, message=QUOTA))
     explainer = Explainer(view, "p", "pool", "a", UTC, 10)
     grown = at(0, "replica-change", previous=0, replicas=6, remove=[])
     for envelope in (at(0, "task-submitted", task="t", pool="p"), grown, worker(1, "w1"), worker(1, "w2")):
@@ -134,7 +134,7 @@ def test_without_task_started_ready_workers_are_busy_while_a_task_is_open(files,
 
 def test_busy_is_the_number_that_the_scaler_gives_the_pools_status():
     view = InstallationView()
-    view.on_report(standing(workers=2, busy=2, message="It is so."))
+    view.on_report(plan_report(workers=2, busy=2, message="It is so."))
     view.on_event(worker(0, "w1"))
     view.on_event(worker(0, "w2"))
     view.reporting = ["scaler", "ledger"]
@@ -150,17 +150,17 @@ def test_a_reservation_that_is_older_than_the_events_comes_from_the_scalers_repo
     view.on_report(PlanReport(full=True, reservations={"a": short, "b": short}))
     with closing(Archive()) as archive:
         archive.add(reservation(5, 2, 2, tenant="b"))
-        heard = [
+        reservations = [
             (each.event.tenant, each.event.in_force) for each in archive.with_initial_state(view.cache, START)
         ]
 
-    assert heard == [("a", {"cpu": 1}), ("b", {"cpu": 2})]
+    assert reservations == [("a", {"cpu": 1}), ("b", {"cpu": 2})]
 
 
 def test_a_deleted_tenant_shows_no_reservation(files):
-    last_word = reservation(30, 2, 1, tenant="deleted", reason="NodesShort", message="Nodes are short.")
+    last_event = reservation(30, 2, 1, tenant="deleted", reason="NodesShort", message="Nodes are short.")
     rows = {
-        row["name"]: row for row in status(files([worker(0, "w1", tenant="deleted"), last_word]))["tenants"]
+        row["name"]: row for row in status(files([worker(0, "w1", tenant="deleted"), last_event]))["tenants"]
     }
 
     assert [rows["deleted"][name] for name in ("reserved", "inForce", "reason")] == [None] * 3

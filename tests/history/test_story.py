@@ -36,7 +36,7 @@ def events(story):
     return by_name
 
 
-def standing_notices(events):
+def open_notices(events):
     """At 00:21, by the events alone."""
     then = parse_time("2026-01-01T00:21:00Z")
     last = {each["worker"]: each["state"] for each in events["notice"] if each["time"] <= then}
@@ -64,7 +64,7 @@ def test_explain_tells_a_waiting_task_what_it_waits_for(flags, events):
     text = sublet("explain", "task", "b-again-149", *flags, B_WAITS).stdout
 
     assert "it has waited for 1m in pool app-b." in text
-    assert f"notice is out to {len(standing_notices(events))} workers of app-a and app-c" in text
+    assert f"notice is out to {len(open_notices(events))} workers of app-a and app-c" in text
     assert "is evicted by 2026-01-01 00:23:00 UTC, in 2m." in text
     assert "tasks ahead of it" in text
 
@@ -72,7 +72,7 @@ def test_explain_tells_a_waiting_task_what_it_waits_for(flags, events):
 def test_status_shows_the_notices_and_who_borrows(flags, events):
     status = json.loads(sublet("status", "--json", *flags, B_WAITS).stdout)
 
-    assert {notice["worker"] for notice in status["notices"]} == standing_notices(events) != set()
+    assert {notice["worker"] for notice in status["notices"]} == open_notices(events) != set()
     assert sum(tenant["held"] for tenant in status["tenants"]) == 1000
     assert [tenant["borrowed"] > 0 for tenant in status["tenants"]] == [True, False, True]
 

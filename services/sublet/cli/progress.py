@@ -20,16 +20,15 @@ def progress(tasks: int) -> Iterator[Callable[[Envelope], None]]:
     from rich.console import Console
     from rich.live import Live
 
+    console = Console(stderr=True, highlight=False)
     # Rich must start no thread, because the baseline forks, and must leave `--events -` on standard output.
-    with Live(
-        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-    ) as live:
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
         yield _listener(tasks, 0.2, lambda line: live.update(line, refresh=True))
 
 
 def _listener(tasks: int, every_s: float, show: Callable[[str], None]) -> Callable[[Envelope], None]:
-    done = (0)
-    next_at = (time.monotonic() + _QUIET_FOR_S)
+    done = 0
+    next_at = time.monotonic() + _QUIET_FOR_S
 
     def on_event(envelope: Envelope) -> None:
         nonlocal done, next_at

@@ -104,11 +104,11 @@ def status_of(view: InstallationView, now: float) -> InstallationStatus:
 
 
 def tenant_row(view: InstallationView, tenant: str, now: float) -> TenantRow:
-    reserved = (view.reserved(tenant, now))
-    waiting = (view.waiting(tenant).total())
-    in_force = (view.in_force(tenant, now))
-    held = (None)
-    borrowed = (None)
+    reserved = view.reserved(tenant, now)
+    waiting = view.waiting(tenant).total()
+    in_force = view.in_force(tenant, now)
+    held = None
+    borrowed = None
     if in_force is not None and not view.unsized_pools(tenant):
         held = view.held(tenant)
         borrowed = round(max(0, held - in_force), 3)
@@ -134,8 +134,8 @@ def pool_rows(view: InstallationView) -> Iterator[PoolRow]:
     noticed = Counter(worker.pool_key for worker in workers if worker.notice and not worker.evicted)
     pool_summaries = view.cache.pool_summaries if "scaler" in view.reporting else {}
     for tenant in view.tenants():
-        waiting = (view.waiting(tenant))
-        sizes = (view.workers.sizes.get(tenant, Counter()))
+        waiting = view.waiting(tenant)
+        sizes = view.workers.sizes.get(tenant, Counter())
         for pool in view.pools_of(tenant):
             reported = pool_summaries.get(key := key_of(tenant, pool))
             if reported:

@@ -2,16 +2,17 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import tzinfo
+from operator import attrgetter
+
 from pydantic.alias_generators import to_camel
+
 from sublet.adapters.display.tables import Cell, table
 from sublet.adapters.display.text import duration, listed, printable, timestamp
 from sublet.api.units import format_time
 from sublet.history.status import InstallationStatus
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
-
 
 _TIMES = ("time", "deadline", "since")
 

@@ -37,9 +37,9 @@ class UsageRow(NamedTuple):
 class UsageCounter:
     def __init__(self, view: InstallationView, edges: Sequence[float]) -> None:
         """Each period lies between two `edges`. Events must come in time order, and go on to the `view`."""
-        self._view = (view)
-        self._policy = (view.policy)
-        self._edges = (edges)
+        self._view = view
+        self._policy = view.policy
+        self._edges = edges
         self._core_s: defaultdict[tuple[int, str, str], float] = defaultdict(float)
         self._time = edges[0]
         self._reserved_until = -math.inf
@@ -87,18 +87,18 @@ class UsageCounter:
 
         Borrowers use unreserved capacity first, and then each lender's idle cores in proportion.
         """
-        idle = ({})
-        borrowed = (0.0)
-        unreserved = (self._capacity(grid))
+        idle = {}
+        borrowed = 0.0
+        unreserved = self._capacity(grid)
         for tenant in self._policy.tenants_of(grid):
             name = tenant.name
-            reserved = (self._view.in_force(name, self._time) or 0)
-            used = (self._view.held(name))
+            reserved = self._view.in_force(name, self._time) or 0
+            used = self._view.held(name)
             beyond = max(0, used - reserved)
             yield from ((name, "reserved", reserved), (name, "used", used), (name, "borrowed", beyond))
             idle[name] = min(max(0, reserved - used), tenant.spec.lend_limit.get("cpu", math.inf))
-            borrowed = (borrowed + beyond)
-            unreserved = (unreserved - reserved)
+            borrowed = borrowed + beyond
+            unreserved = unreserved - reserved
         if all_idle := sum(idle.values()):
             part = min(1, max(0, borrowed - max(0, unreserved)) / all_idle)
             yield from ((name, "lent", cores * part) for name, cores in idle.items())
@@ -107,14 +107,14 @@ class UsageCounter:
         """If no capacity is stated or reported, return 0, so that all borrowing counts as lent by someone."""
         if "cpu" in grid.spec.capacity:
             return grid.spec.capacity["cpu"]
-        summaries = (self._view.cache.pool_summaries)
-        pools_of = (self._policy.pools_of)
+        summaries = self._view.cache.pool_summaries
+        pools_of = self._policy.pools_of
         keys = (pool.key for tenant in self._policy.tenants_of(grid) for pool in pools_of[tenant.name])
         return next((summaries[key].capacity.get("cpu", 0) / ONE for key in keys if key in summaries), 0)
 
     def _count_run(self, run: WorkerRun) -> None:
-        view = (self._view)
-        task = (run.task)
+        view = self._view
+        task = run.task
         worker = view.workers.known.get(key_of(task.tenant, run.worker))
         key = worker.pool_key if worker else key_of(task.tenant, view.pool_of(task))
         if (pool := self._policy.pool_keyed.get(key)) is None:

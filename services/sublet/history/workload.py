@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 
 from sublet.api import exact_json
-from sublet.api.envelope import Envelope
 from sublet.api.events import TaskSubmitted
 from sublet.api.units import format_time
 from sublet.history.state.tasks import TrackedTask
@@ -18,9 +17,9 @@ class WorkloadExtractor:
     """Extracts the tasks that were submitted from `start` until before `end`, whenever they ended."""
 
     def __init__(self, start: float, end: float, store: StoreRow) -> None:
-        self._start = (start)
-        self._end = (end)
-        self._store = (store)
+        self._start = start
+        self._end = end
+        self._store = store
         self.kept = 0
         self.left_out: Counter[str] = Counter()
         """The number of tasks that were skipped, by reason."""

@@ -78,9 +78,9 @@ def _put_target(
 ) -> None:
     """There is no real pod template, so a pool with a node selector is taken to tolerate every taint."""
     constraints = Constraints(tolerations=tolerations if pool.spec.node_selector else ())
-    namespace = (pool.metadata.namespace)
-    name = (name_of(pool.target))
-    requests = (at_least({"pods": ONE}, pool))
+    namespace = pool.metadata.namespace
+    name = name_of(pool.target)
+    requests = at_least({"pods": ONE}, pool)
     if pool.spec.template_ref:
         cluster.put_template(Template(namespace, name, requests, constraints), start)
     else:
@@ -101,7 +101,9 @@ def with_grid_label(envelope: Envelope, policy: Policy) -> Envelope:
     if isinstance(metric := envelope.event, NodeMetric):
         labels = metric.labels or {}
         if grid := next((grid for grid in policy.grids if selects(grid.spec.node_selector, labels)), None):
-            return envelope._replace(event=metric.model_copy(update={"labels": labels | {_GRID_LABEL: grid.name}}))
+            return envelope._replace(
+                event=metric.model_copy(update={"labels": labels | {_GRID_LABEL: grid.name}})
+            )
     return envelope
 
 

@@ -42,8 +42,8 @@ spec:
 def write(folder: Path) -> tuple[Path, Path]:
     """Write the policy and the workload, as files that `sublet simulate` takes."""
     folder.mkdir(parents=True, exist_ok=True)
-    policy = (folder / "story.yaml")
-    workload = (folder / "story.csv")
+    policy = folder / "story.yaml"
+    workload = folder / "story.csv"
     applications = (Template(_APPLICATION).substitute(name=name, cores=n) for name, n in _RESERVED.items())
     policy.write_text(_GRID + "".join(applications))
     workload.write_text("id,tenant,submit,duration\n" + "".join(f"{row}\n" for row in _rows()))
@@ -79,10 +79,10 @@ class Narrator:
 
     def tell(self, run: RunResult) -> str:
         deadline_s = self._evictions[0] - run.start
-        notices = (self._notices)
-        evictions = (len(self._evictions))
-        done = (notices - evictions)
-        evicted = (len(self._evicted))
+        notices = self._notices
+        evictions = len(self._evictions)
+        done = notices - evictions
+        evicted = len(self._evicted)
         scenes = {
             60: "All three are busy, each on its reserved cores.",
             _B_RUNS_FOR_S + 5: "B runs dry, and its cores go to A and C.",

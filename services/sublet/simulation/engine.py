@@ -50,9 +50,9 @@ class Engine:
     def __init__(
         self, policy: Policy, cluster: SimulatedCluster, start: float, nodes: NodeAutoscaler | None = None
     ) -> None:
-        self.cluster = (cluster)
-        self.nodes = (nodes)
-        self.time = (start)
+        self.cluster = cluster
+        self.nodes = nodes
+        self.time = start
         self.listeners: list[Callable[[Envelope], None]] = []
         """Each listener gets every public event, in order."""
         self.nodes_changed_at = start
@@ -174,8 +174,8 @@ class Engine:
                 return
 
     def _step(self, name: str, inbox: list[Input], now: Now) -> None:
-        controller = (self.controllers[name])
-        inputs = (inbox.copy())
+        controller = self.controllers[name]
+        inputs = inbox.copy()
         inbox.clear()
         for output in controller.step(inputs, now):
             if isinstance(output, Emit):

@@ -18,8 +18,8 @@ HOUR_S = 3600
 
 def node_of(group: NodeGroup, number: int) -> Node:
     taints = tuple(Taint(t.key, t.value, t.effect) for t in group.taints if t.effect != "PreferNoSchedule")
-    name = (f"{group.name}-{number}")
-    allocatable = ({"pods": 110 * ONE} | thousandths(group.allocatable))
+    name = f"{group.name}-{number}"
+    allocatable = {"pods": 110 * ONE} | thousandths(group.allocatable)
     return Node(name, allocatable, group.labels | {HOSTNAME: name}, taints)
 
 
@@ -70,8 +70,8 @@ class _Fleet:
 
 class NodeAutoscaler:
     def __init__(self, cluster: SimulatedCluster, groups: Sequence[NodeGroup], start: float) -> None:
-        self._cluster = (cluster)
-        self._start = (start)
+        self._cluster = cluster
+        self._start = start
         self._fleets = [_Fleet(group) for group in groups]
         self._seen_version: int | None = None
         self._due = math.inf

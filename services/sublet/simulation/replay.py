@@ -50,8 +50,8 @@ class _Recording:
     """Delivers the events of an instant together, but holds back those that follow from a decision in it."""
 
     def __init__(self, events: Sequence[Envelope], engine: Engine) -> None:
-        self._events = (deque(events))
-        self._engine = (engine)
+        self._events = deque(events)
+        self._engine = engine
         self._bare_holds: set[str] = set()
 
     def next_time(self) -> float | None:
@@ -98,8 +98,8 @@ class _PodNamer:
             self._mentions[pool.target].append((time, worker))
 
     def next_for(self, pod: Pod) -> str | None:
-        mentions = (self._mentions[key_of(pod.namespace, pod.deployment or "")])
-        name = (None)
+        mentions = self._mentions[key_of(pod.namespace, pod.deployment or "")]
+        name = None
         reserved = []
         while mentions and name is None:
             time, worker = mentions.popleft()

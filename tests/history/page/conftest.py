@@ -21,12 +21,12 @@ __all__ = ["site"]
 HOSTILE = (
     '<img src=x onerror="document.title=1">',
     "\"'><script>document.title=1;",
-    "=SUM(A1:A9) $time",
+    "=SUM(A1:A9) {{ 7 * 7 }}",
     "two\nlines",
 )
 
 
-class Shown:
+class ServedPage:
     def __init__(self, site):
         self.site, listener = site, socket.create_server(("127.0.0.1", 0))
         self.url = url_of(listener)
@@ -40,7 +40,7 @@ class Shown:
         return await until(matching_html)
 
     async def name_everything(self, name):
-        """A tenant, pool, worker, claimant, node and task."""
+        """Publish events that give this name to a tenant, pool, worker, claimant, node and task."""
         why = {"tenant": name, "reason": name, "message": name}
         worker = {"worker": name, "pool": name, **why}
         for event in (
@@ -54,7 +54,7 @@ class Shown:
 
 
 @pytest.fixture
-async def shown(site):
-    page = Shown(site)
+async def served(site):
+    page = ServedPage(site)
     await page.html_with(">Live<")
     return page

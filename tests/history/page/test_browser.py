@@ -21,17 +21,17 @@ async def tab():
             yield await browser.new_page()
 
 
-async def test_it_updates_in_place_keeps_names_as_text_and_says_when_it_is_stale(shown, tab):
+async def test_it_updates_in_place_keeps_names_as_text_and_says_when_it_is_stale(served, tab):
     requests, complaints = [], []
     tab.on("request", lambda request: requests.append(request))
     tab.on("console", lambda message: complaints.append(message.text))
     tab.on("pageerror", lambda error: complaints.append(error))
-    await tab.goto(shown.url)
+    await tab.goto(served.url)
     await expect(tab.get_by_role("status")).to_have_text("Live")
     await expect(tab.locator("#holds")).to_contain_text("None.")
 
     for name in HOSTILE:
-        await shown.name_everything(name)
+        await served.name_everything(name)
 
     for table in ("#holds", "#open-notices"):
         await expect(names := tab.locator(f"{table} tbody th")).to_have_count(len(HOSTILE))
@@ -43,8 +43,8 @@ async def test_it_updates_in_place_keeps_names_as_text_and_says_when_it_is_stale
     assert await tab.evaluate("document.documentElement.scrollWidth") <= 375
     assert complaints == []
 
-    await shown.site.stop("page")
+    await served.site.stop("page")
     await expect(tab.get_by_role("status")).to_contain_text("Stale")
 
     assert sum(request.is_navigation_request() for request in requests) == 1
-    assert all(request.url.startswith(f"{shown.url}/") for request in requests)
+    assert all(request.url.startswith(f"{served.url}/") for request in requests)

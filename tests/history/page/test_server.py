@@ -36,22 +36,22 @@ class Parsed(HTMLParser):
         self.texts.append(text)
 
 
-async def test_it_shows_waiting_tasks_and_never_their_payloads(shown):
-    await shown.site.client.submit("a", task="t", payload="a secret")
+async def test_it_shows_waiting_tasks_and_never_their_payloads(served):
+    await served.site.client.submit("a", task="t", payload="a secret")
 
-    html = await shown.html_with("<dt>Waiting tasks</dt><dd><b>1</b>")
+    html = await served.html_with("<dt>Waiting tasks</dt><dd><b>1</b>")
 
     assert "secret" not in html
     assert {"a", "duo", "own", "guest/guest"} <= set(Parsed(html).texts)
     assert "Cores of duo over time" in html
 
 
-async def test_names_stay_text(shown):
+async def test_names_stay_text(served):
     for name in HOSTILE:
-        await shown.name_everything(name)
+        await served.name_everything(name)
 
-    await shown.html_with("<dt>Holds</dt><dd><b>4</b>")
-    page = Parsed(await shown.html_with("<dt>Open notices</dt><dd><b>4</b>"))
+    await served.html_with("<dt>Holds</dt><dd><b>4</b>")
+    page = Parsed(await served.html_with("<dt>Open notices</dt><dd><b>4</b>"))
 
     # In a chart's caption, the table of tenants, three cells of a notice and four of a hold.
     assert [page.texts.count(name) for name in HOSTILE] == [9] * 4
@@ -83,13 +83,13 @@ def test_a_plot_begins_with_what_held_at_its_start(monkeypatch):
     assert {"peak 9", "1 eviction"} <= long
 
 
-async def test_it_is_stale_while_a_service_is_silent(shown, monkeypatch):
+async def test_it_is_stale_while_a_service_is_silent(served, monkeypatch):
     monkeypatch.setattr(reports, "STALE_AFTER_S", 1)
-    await shown.site.stop("scaler")
-    assert '<body class="stale">' in await shown.html_with("Stale. Nothing is heard from the scaler.")
+    await served.site.stop("scaler")
+    assert '<body class="stale">' in await served.html_with("Stale. Nothing is heard from the scaler.")
 
-    shown.site.start("scaler")
-    assert '<body class="live">' in await shown.html_with(">Live<")
+    served.site.start("scaler")
+    assert '<body class="live">' in await served.html_with(">Live<")
 
 
 async def test_it_keeps_what_it_knew_while_the_bus_is_away(monkeypatch):
@@ -120,7 +120,7 @@ async def test_it_gives_up_on_topics_that_were_never_there():
         await follower.ViewFollower(MemoryBus(), Topics(), None).run()
 
 
-async def test_it_answers_only_a_get_of_its_own_files_under_a_loopback_name(shown):
+async def test_it_answers_only_a_get_of_its_own_files_under_a_loopback_name(served):
     for method, path, host, status in (
         *(("GET", path, "localhost:1", 200) for path in ("/", "/?span=24h", "/page.css", "/page.js")),
         *((method, "/", "localhost", 405) for method in ("POST", "PUT", "DELETE", "HEAD", "OPTIONS")),
@@ -129,7 +129,7 @@ async def test_it_answers_only_a_get_of_its_own_files_under_a_loopback_name(show
         ("GET", "/server.py", "localhost", 404),
         ("GET", "/?span=soon", "localhost", 400),
     ):
-        async with shown.site.session.request(method, shown.url + path, headers={"Host": host}) as response:
+        async with served.site.session.request(method, served.url + path, headers={"Host": host}) as response:
             assert response.status == status, (method, path, host)
             assert response.headers["Content-Security-Policy"].startswith("default-src 'none';")
 

@@ -15,7 +15,7 @@ from sublet.runtime.topics import Topics
 from tests.history.events import START, at, eviction, notice, run, worker
 
 
-def fed(envelopes):
+def view_of(envelopes):
     view = InstallationView()
     for envelope in envelopes:
         view.on_event(envelope)
@@ -37,20 +37,20 @@ def test_events_that_repeat_and_come_in_any_order_give_the_same_status(seed):
     ]
     Random(seed).shuffle(events)
 
-    assert counts(fed(events)) == (2, 1, 1, 1)
+    assert counts(view_of(events)) == (2, 1, 1, 1)
 
 
 def test_in_sublets_own_queue_a_failed_attempt_leaves_the_task_open():
     events = [worker(0, "w1"), *run("t", "w1", 0, 1, 2, "failed", source="sublet/ledger")]
 
-    assert counts(fed(events)) == (1, 0, 0, 1)
-    assert counts(fed([*events, at(2, "task-ended", task="t", outcome="failed")])) == (1, 0, 0, 0)
+    assert counts(view_of(events)) == (1, 0, 0, 1)
+    assert counts(view_of([*events, at(2, "task-ended", task="t", outcome="failed")])) == (1, 0, 0, 0)
 
 
 def test_the_newest_queue_depth_replaces_the_count():
     events = [worker(0, "w1"), at(2, "queue-depth", waiting=7), at(1, "queue-depth", waiting=9)]
 
-    assert counts(fed(events))[3] == 7
+    assert counts(view_of(events))[3] == 7
 
 
 def test_what_is_kept_does_not_grow_with_the_past():
@@ -63,7 +63,7 @@ def test_what_is_kept_does_not_grow_with_the_past():
             worker(n + 0.5, name, "gone"),
         )
 
-    view = fed(event for n in range(1400) for event in life(n))
+    view = view_of(event for n in range(1400) for event in life(n))
 
     [points] = view.series(view.last_event_at).values()
     assert len(view.tasks.known) <= 61 >= len(view.workers.known)
@@ -94,12 +94,12 @@ async def test_following_reads_the_past_and_then_what_comes():
 
 def test_a_name_that_is_used_again_is_a_new_task_and_repeats_of_the_old_one_do_not_end_it():
     first = [worker(0, "w1"), *run("t", "w1", 0, 1, 2)]
-    assert counts(fed([*first, at(3, "task-submitted", task="t"), *first])) == (1, 0, 0, 1)
-    assert counts(fed([*first, *run("t", "w1", 3, 4), *first])) == (1, 1, 0, 0)
+    assert counts(view_of([*first, at(3, "task-submitted", task="t"), *first])) == (1, 0, 0, 1)
+    assert counts(view_of([*first, *run("t", "w1", 3, 4), *first])) == (1, 1, 0, 0)
 
 
 def test_neither_a_late_failure_nor_the_refusal_of_a_namesake_ends_a_task():
     events = [worker(0, "w1"), worker(0, "w2"), *run("t", "w1", 0, 1), *run("t", "w2", 0, 3)]
     events.append(at(4, "task-finished", task="t", worker="w1", outcome="failed"))
     events.append(at(5, "task-ended", task="t", outcome="refused", reason="NameInUse"))
-    assert counts(fed(events)) == (2, 1, 0, 0)
+    assert counts(view_of(events)) == (2, 1, 0, 0)

@@ -1,4 +1,4 @@
-"""Outcomes that no simulation had to run for."""
+"""Sample results, written by hand so that no simulation has to run."""
 
 import random
 from dataclasses import replace
@@ -41,7 +41,7 @@ def story():
     )
 
 
-def restless(name, steps):
+def random_walk(name, steps):
     """A tenant whose cores wander around its reservation for a day."""
     dice = random.Random(name)
     reserved = cores = dice.choice([4, 50, 400])

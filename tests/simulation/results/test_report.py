@@ -6,7 +6,7 @@ import pytest
 
 from sublet.adapters.display.charts import bands_of
 from sublet.simulation.results.report import as_html
-from tests.simulation.results.samples import comparison, restless, story, tenant
+from tests.simulation.results.samples import comparison, random_walk, story, tenant
 
 
 def charts(page):
@@ -55,7 +55,7 @@ def test_areas_are_true_to_the_core_time_when_the_reservation_changes():
 
 
 def test_a_long_series_stays_small_and_its_marks_still_add_up():
-    history = restless("big", steps=100_000)
+    history = random_walk("big", steps=100_000)
     page = as_html(comparison(history, duration_s=86400), "A day")
     counts = [int(tip.split()[0].replace(",", "")) for tip in tips(charts(page)[0]) if "notice" in tip]
     assert len(page) < 40_000
@@ -63,7 +63,7 @@ def test_a_long_series_stays_small_and_its_marks_still_add_up():
 
 
 def test_thirty_tenants_stay_small():
-    page = as_html(comparison(*(restless(f"t{n}", 2000) for n in range(30)), duration_s=86400), "A day")
+    page = as_html(comparison(*(random_walk(f"t{n}", 2000) for n in range(30)), duration_s=86400), "A day")
     assert len(charts(page)) == 30
     assert len(page) < 500_000
 

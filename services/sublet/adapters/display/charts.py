@@ -84,8 +84,8 @@ def core_charts(tenants: Sequence[TenantTimeline], span_s: float, start: float |
     # Charts compare best on one scale, unless that would flatten the smallest tenant.
     if scales and max(scales) <= _WIDEST_SHARED_SCALE * min(scales):
         scales = [max(scales)] * len(scales)
-    charts = ([])
-    times = (list(_time_ticks(span_s, start)))
+    charts = []
+    times = list(_time_ticks(span_s, start))
     for tenant, bands, most_cores in zip(tenants, all_bands, scales, strict=True):
         axis = ValueAxis(most_cores, _PLOT_TOP_PX, _cores_label)
         areas = {"borrowed": bands.tops, "lent": bands.reserved, "own": bands.own}
@@ -165,8 +165,8 @@ def _markers(
     has_line = len(groups) <= _FEW_MARKERS
     for (first_s, last_s, count), (next_s, _, _) in pairwise([*groups, (span_s * 1.05, 0, 0)]):
         ends = (duration(s) if start is None else f"{to_datetime(start + s):%T}" for s in (first_s, last_s))
-        x = (f"{min(first_s / span_s, 1):.2%}")
-        has_label = (has_line and next_s - first_s > span_s / 6)
+        x = f"{min(first_s / span_s, 1):.2%}"
+        has_label = has_line and next_s - first_s > span_s / 6
         yield kind, x, y, count, " to ".join(dict.fromkeys(ends)), has_line, has_label
 
 

@@ -12,7 +12,6 @@ from sublet.history.state.view import InstallationView
 from sublet.history.status import pool_rows
 
 
-
 def describe_current_state(
     subject: Subject, view: InstallationView, now: float, zone: tzinfo
 ) -> Iterator[str]:
@@ -41,8 +40,8 @@ def _task(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
 
 
 def _worker(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
-    worker = (view.workers.known.get(subject.key))
-    tasks = (view.tasks.on_worker.get(subject.key, {}))
+    worker = view.workers.known.get(subject.key)
+    tasks = view.tasks.on_worker.get(subject.key, {})
     if worker and worker.is_present:
         node = f", on node {worker.node}" if worker.node else ", with no node yet"
         yield f"it is {worker.state} in pool {worker.pool}{node}."
@@ -61,8 +60,8 @@ def _notice_of(key: str, who: str, view: InstallationView, now: float, zone: tzi
     if worker.evicted:
         yield f"{who} is being evicted."
     else:
-        due = (notice.deadline.timestamp())
-        source = (author_of(notice))
+        due = notice.deadline.timestamp()
+        source = author_of(notice)
         yield f"{who} has notice from {source}: {duration(due - now)} is left, until {timestamp(due, zone)}."
 
 
@@ -81,8 +80,8 @@ def _pool(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
 
 
 def _node(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
-    name = (subject.name)
-    cache = (view.cache)
+    name = subject.name
+    cache = view.cache
     tenants = Counter(worker.tenant for worker in view.workers.on_node.get(name, {}).values())
     by_tenant = (f"{counted(workers, 'worker')} of {tenant}" for tenant, workers in sorted(tenants.items()))
     yield f"it has {listed(by_tenant) or 'no workers'}."
@@ -104,5 +103,5 @@ def _node(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
             for what, used in reading.usage.items()
         )
         yield f"It used {listed(uses)} when it was last measured, {duration(now - time)} ago."
-    if "balancer" in view.reporting and (heat := cache.node_loads.get(name)):
-        yield f"{'It is hot. ' * heat.over}{heat.message}"
+    if "balancer" in view.reporting and (load := cache.node_loads.get(name)):
+        yield f"{'It is hot. ' * load.over}{load.message}"

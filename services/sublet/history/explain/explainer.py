@@ -21,6 +21,9 @@ _NAMES_AT_ONCE = 10_000
 class UnresolvedNameError(Exception):
     """Nothing has the name, or several things have it."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
 
 @dataclass(slots=True)
 class _TimelineEntry:
@@ -40,8 +43,8 @@ class _Timeline:
         """Add a line, or count the sentence in a recent line that says the same of other workers."""
         for line in islice(reversed(self.lines), _MERGE_LOOK_BACK if sentence.plural else 0):
             if line.sentence.plural == sentence.plural and time - line.time < _MERGE_WITHIN_S:
-                line.workers = (line.workers + sentence.workers)
-                line.until = (time)
+                line.workers += sentence.workers
+                line.until = time
                 return
         self.lines.append(_TimelineEntry(time, sentence, sentence.workers))
         if len(self.lines) > most:
@@ -62,7 +65,9 @@ class Explainer:
 
     def __post_init__(self) -> None:
         self._describer = EventDescriber(self.view, self.zone)
-        self._timelines = {subject: _Timeline() for subject in self._subjects_in_reports() if self._matches(subject)}
+        self._timelines = {
+            subject: _Timeline() for subject in self._subjects_in_reports() if self._matches(subject)
+        }
 
     def on_event(self, envelope: Envelope) -> None:
         """Describe the event against the state before it, and then pass it on to the view."""
@@ -78,14 +83,10 @@ class Explainer:
             what = self.kind or "task, worker, pool or node"
             whose = f" in tenant {self.tenant}" if self.tenant else ""
             hint = did_you_mean(self._closest(events))
-            raise UnresolvedNameError(
-                printable(f'No event mentions a {what} named "{self.name}"{whose}.{hint}')
-            )
+            raise UnresolvedNameError(f'No event mentions a {what} named "{self.name}"{whose}.{hint}')
         if len(self._timelines) > 1:
             way = "Name the kind" if len({each.kind for each in self._timelines}) > 1 else "Add --tenant"
-            raise UnresolvedNameError(
-                printable(f"The name fits {listed(sorted(map(str, self._timelines)))}. {way}.")
-            )
+            raise UnresolvedNameError(f"The name fits {listed(sorted(map(str, self._timelines)))}. {way}.")
         [(subject, timeline)] = self._timelines.items()
         title = str(subject)
         lines = [title[0].upper() + title[1:], ""]
@@ -114,7 +115,9 @@ class Explainer:
 
     def _closest(self, events: Iterable[Envelope]) -> str | None:
         mentioned = (each for envelope in events for each in subjects_of(envelope.event, self.view))
-        names = (each.name for each in chain(self._subjects_in_reports(), mentioned) if self._is_in_scope(each))
+        names = (
+            each.name for each in chain(self._subjects_in_reports(), mentioned) if self._is_in_scope(each)
+        )
         best = None
         while some := set(islice(names, _NAMES_AT_ONCE)):
             best = closest(self.name, some | {best} if best else some)

@@ -63,8 +63,8 @@ class EventDescriber:
     zone: tzinfo
 
     def describe(self, subject: Subject, envelope: Envelope) -> Sentence | None:
-        event = (envelope.event)
-        time = (envelope.time)
+        event = envelope.event
+        time = envelope.time
         match subject.kind:
             case "task":
                 text = self._of_task(subject, event, time)

@@ -84,8 +84,8 @@ class WaitReasons:
             nodeless = f", {unbound:,} with no node yet" if unbound else ""
             yield f"It waits for {counted(len(starting), 'worker')} to start{nodeless}."
         if notices := [each for each in open_notices(self.view) if each.claimant == self.tenant]:
-            victims = (listed(sorted({each.tenant for each in notices})))
-            due = (notices[-1].deadline)
+            victims = listed(sorted({each.tenant for each in notices}))
+            due = notices[-1].deadline
             yield (
                 f"It waits for room that {self.tenant} is taking back: notice is out to "
                 f"{counted(len(notices), 'worker')} of {victims}. Any that is still needed is evicted by "
@@ -115,16 +115,16 @@ class WaitReasons:
 
     def _limits(self) -> Iterator[str]:
         """With no report from the scaler, infer what limits the pool from the policy and the events."""
-        view = (self.view)
-        policy = (self.view.policy)
-        row = (tenant_row(view, self.tenant, self.now))
-        pool = (policy.pool_keyed.get(self._key))
+        view = self.view
+        policy = self.view.policy
+        row = tenant_row(view, self.tenant, self.now)
+        pool = policy.pool_keyed.get(self._key)
         if pool is None or row.reserved is None or row.in_force is None or row.held is None:
             yield "Its share and its limits are unknown, with no report from the scaler and no policy."
             return
         newest_cpu = self._workers[-1].cpu if self._workers else None
-        grid = (policy.grid_of[self.tenant])
-        size = (view.worker_cores(self._key, newest_cpu) or 0)
+        grid = policy.grid_of[self.tenant]
+        size = view.worker_cores(self._key, newest_cpu) or 0
         limit = policy.tenant_named[self.tenant].spec.borrow_limit.get("cpu")
         in_grid = sum(view.held(tenant.name) for tenant in policy.tenants_of(grid))
         yield f"{self.tenant} holds {counted(row.held, 'core')}, and has reserved {number(row.reserved)}."

@@ -23,8 +23,8 @@ def as_html(view: InstallationView | None, stale_reason: str | None, now: float,
     page = partial(render, "history/page/page.html", stale_reason=stale_reason, time=timestamp(now, UTC))
     if view is None:
         return page(status=None)
-    status = (status_of(view, now))
-    charts = (_charts(view.series(now), now, SPANS_S[span]))
+    status = status_of(view, now)
+    charts = _charts(view.series(now), now, SPANS_S[span])
     totals = {
         "Cores held": _total([each.held for each in status.tenants]),
         "Cores borrowed": _total([each.borrowed for each in status.tenants]),

@@ -16,25 +16,25 @@ from sublet.history.reading.disk_sorter import DiskSorter
 
 class Archive:
     def __init__(self, *, payloads: bool = False) -> None:
-        self.first = (math.inf)
-        self.last = (-math.inf)
+        self.first = math.inf
+        self.last = -math.inf
         self._first_own_event = math.inf
         self.repeats = self.unreadable = 0
-        self._sorter = (DiskSorter())
-        self._payloads = (payloads)
+        self._sorter = DiskSorter()
+        self._payloads = payloads
 
     def add(self, envelope: Envelope, rank: int = 0) -> None:
         """Events with the same time are ordered by `rank`, and then as they were added."""
         envelope = envelope if self._payloads else without_payload(envelope)
-        event = (envelope.event)
-        time = (envelope.time)
+        event = envelope.event
+        time = envelope.time
         # The identity includes the data, because a careless producer may give different events one id.
         identity = f"{event.name} {envelope.source} {envelope.id} {event.model_dump_json()}"
         if not self._sorter.add(identity.encode(), time, rank, encode(envelope), event.name):
             self.repeats += 1
             return
-        self.first = (min(self.first, time))
-        self.last = (max(self.last, time))
+        self.first = min(self.first, time)
+        self.last = max(self.last, time)
         if isinstance(event, Explained):
             self._first_own_event = min(self._first_own_event, time)
 
@@ -85,7 +85,9 @@ def without_payload(envelope: Envelope) -> Envelope:
     return envelope
 
 
-def _existing_worker(key: str, pool: str, node: str | None, requests: dict[str, float] | None) -> WorkerChanged:
+def _existing_worker(
+    key: str, pool: str, node: str | None, requests: dict[str, float] | None
+) -> WorkerChanged:
     return WorkerChanged(
         worker=name_of(key),
         pool=pool,

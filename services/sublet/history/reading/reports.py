@@ -3,6 +3,7 @@
 import asyncio
 import math
 from contextlib import suppress
+
 from sublet.controllers.framework.bus import Bus, ForbiddenError, Partition, Record
 from sublet.controllers.framework.controller import STALE_AFTER_S
 from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
@@ -13,8 +14,6 @@ from sublet.history.state.view import InstallationView
 from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics
 from sublet.runtime.wire import TAG_OF, ResyncRequest, unwrap, wrap
-
-
 
 POLL_S = 0.5
 
@@ -27,9 +26,9 @@ _RESYNC_TIMEOUT_S = 20
 
 class ReportReader:
     def __init__(self, bus: Bus, topics: Topics, view: InstallationView) -> None:
-        self._bus = (bus)
-        self._topics = (topics)
-        self._view = (view)
+        self._bus = bus
+        self._topics = topics
+        self._view = view
         self.positions: dict[Partition, int] = {}
         self._senders = {service: [f"{service}/0"] for service in _SERVICES}
         self._unpacker = Unpacker()

@@ -39,9 +39,9 @@ class InstallationView:
     def __init__(self, policy: Policy | None = None) -> None:
         """A `policy` from a file overrides the one that the observer reports, which has no schedules."""
         self.last_event_at = 0.0
-        self.tasks = (TaskTracker())
-        self.workers = (WorkerTracker())
-        self.cache = (Cache())
+        self.tasks = TaskTracker()
+        self.workers = WorkerTracker()
+        self.cache = Cache()
         self.holds: dict[str, tuple[float, Hold]] = {}
         """The time and the latest event of each hold that is draining or granted, by task."""
         self.node_metrics: dict[str, tuple[float, NodeMetric]] = {}
@@ -58,8 +58,8 @@ class InstallationView:
         """The tenants whose series needs a new point, with their notices and evictions since the last."""
 
     def on_event(self, envelope: Envelope) -> None:
-        event = (envelope.event)
-        time = (envelope.time)
+        event = envelope.event
+        time = envelope.time
         if time > self.last_event_at:
             self._advance_to(time)
         tenant = getattr(event, "tenant", None)
@@ -133,10 +133,14 @@ class InstallationView:
         return self._reservations[tenant][1] if tenant in self._reservations else None
 
     def in_force(self, tenant: str, time: float) -> float | None:
-        """Return the reserved cores that the tenant can reclaim: all, unless the scaler has reported fewer."""
-        reserved = (self.reserved(tenant, time))
-        latest = (self.reservation(tenant))
-        if reserved is None or latest is None or latest.in_force.get("cpu", 0) >= latest.reserved.get("cpu", 0):
+        """Return the reserved cores that the tenant can reclaim: all, unless the scaler reports fewer."""
+        reserved = self.reserved(tenant, time)
+        latest = self.reservation(tenant)
+        if (
+            reserved is None
+            or latest is None
+            or latest.in_force.get("cpu", 0) >= latest.reserved.get("cpu", 0)
+        ):
             return reserved
         return min(reserved, latest.in_force.get("cpu", 0))
 
@@ -173,8 +177,8 @@ class InstallationView:
     def is_presumed_busy(self, pool: str) -> bool:
         """Whether all ready workers count as busy, as the scaler assumes of a pool with no `task-started`."""
         if "ledger" in self.reporting and (demand := self.cache.demand.get(pool)):
-            lacks_starts = (demand.blind)
-            has_tasks = (demand.open > 0)
+            lacks_starts = demand.blind
+            has_tasks = demand.open > 0
         else:
             lacks_starts = pool not in self._pools_with_starts
             has_running = pool in self._depths and bool(self._depths[pool][1].running)

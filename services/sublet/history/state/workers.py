@@ -64,11 +64,11 @@ class WorkerTracker:
             del self.on_node[worker.node][worker.key]
             if not self.on_node[worker.node]:
                 del self.on_node[worker.node]
-        worker.state = (event.state)
-        worker.since = (time)
-        worker.pool = (event.pool)
-        worker.node = (event.node or worker.node)
-        worker.dedicated = (event.dedicated)
+        worker.state = event.state
+        worker.since = time
+        worker.pool = event.pool
+        worker.node = event.node or worker.node
+        worker.dedicated = event.dedicated
         worker.failure = event if event.failure else None
         if event.requests is not None:
             worker.cpu = event.requests.get("cpu", 0)
@@ -85,8 +85,8 @@ class WorkerTracker:
         worker = self._worker(event.tenant, event.worker, event.pool)
         if time < worker.notice_at or worker.state == "gone":
             return False
-        before = (worker.notice)
-        worker.notice_at = (time)
+        before = worker.notice
+        worker.notice_at = time
         worker.notice = event if event.state == "served" else None
         worker.evicted &= before is not None and worker.notice is not None
         return before is None and worker.notice is not None

@@ -4,13 +4,11 @@ A worker checks for a notice before each task, and stops at once when it is evic
 """
 
 import heapq
-import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from random import Random
-from typing import Literal
 
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.envelope import Envelope
@@ -18,16 +16,14 @@ from sublet.api.events import (
     AnyTaskEvent,
     Notice,
     Outcome,
-    Placement,
     TaskEnded,
-    TaskFinished,
     TaskRouted,
-    TaskStarted,
-    TaskSubmitted,
     WorkerChanged,
 )
-from sublet.simulation.actors.tasks import finished, is_placed, outcome_in, started
 from sublet.api.policy import Policy, Pool, key_of
+from sublet.controllers.framework.controller import earliest
+from sublet.controllers.framework.timers import Timers
+from sublet.simulation.actors.tasks import finished, is_placed, outcome_in, started
 
 
 @dataclass(eq=False, slots=True)
@@ -60,34 +56,30 @@ class SimulatedApplications:
     def __init__(
         self, policy: Policy, workload: Workload, publish: Callable[[AnyTaskEvent], None], seed: int
     ) -> None:
-        self._policy = (policy)
-        self._start = (workload.start)
-        self._publish = (publish)
-        self._random = (Random(seed))
+        self._policy = policy
+        self._start = workload.start
+        self._publish = publish
+        self._random = Random(seed)
         self._tenants = {tenant.name for tenant in policy.tenants if tenant.spec.queue == "external"}
         self._to_submit = deque(task for task in workload.tasks if task.event.tenant in self._tenants)
         self._order = count()
-        self._time = workload.start
         self._open: dict[str, _QueuedTask] = {}
         self._workers: dict[str, _PollingWorker] = {}
         self._queues: defaultdict[str, list[tuple[bool, int, int, _QueuedTask]]] = defaultdict(list)
         self._polling: defaultdict[str, list[_PollingWorker]] = defaultdict(list)
         self._dirty_pools: dict[str, None] = {}
-        self._finishes: list[tuple[float, int, int, _QueuedTask]] = []
+        self._finishes = Timers[tuple[int, str]]()
+        """The key is (order, task key), so tasks that end together end in the order of submission."""
 
     def next_time(self) -> float | None:
-        while self._finishes and not _is_current(self._finishes[0]):
-            heapq.heappop(self._finishes)
-        times = [self._finishes[0][0]] if self._finishes else []
-        if self._to_submit:
-            times.append(self._start + self._to_submit[0].submit)
-        return min(times, default=None)
+        submit = self._start + self._to_submit[0].submit if self._to_submit else None
+        return earliest([self._finishes.next_due(), submit])
 
     def advance(self, time: float) -> None:
-        self._time = time
-        while self._finishes and self._finishes[0][0] <= time:
-            if _is_current(finish := heapq.heappop(self._finishes)):
-                self._finish(finish[-1])
+        for _, key in self._finishes.pop_due(time):
+            task = self._open.pop(key)
+            assert task.worker is not None
+            self._report(task, outcome_in(task.worker.pool, task.spec), task.spec.memory)
         while self._to_submit and self._start + self._to_submit[0].submit <= time:
             spec = self._to_submit.popleft()
             event = spec.event
@@ -98,22 +90,22 @@ class SimulatedApplications:
             self._publish(event)
 
     def dispatch(self, time: float) -> bool:
-        dirty_pools = (self._dirty_pools)
-        self._dirty_pools = ({})
-        any_started = (False)
+        dirty_pools = self._dirty_pools
+        self._dirty_pools = {}
+        any_started = False
         for pool in dirty_pools:
-            queue = (self._queues[pool])
-            polling = (self._polling[pool])
+            queue = self._queues[pool]
+            polling = self._polling[pool]
             while queue and polling:
                 # Which polling worker gets the task is the only random choice in a simulation.
                 index = self._random.randrange(len(polling))
                 worker = polling[index]
                 if not worker.takes_tasks:
-                    polling[index] = (polling[-1])
-                    worker.is_polling = (False)
+                    polling[index] = polling[-1]
+                    worker.is_polling = False
                     polling.pop()
                 elif (task := heapq.heappop(queue)[-1]).key in self._open:
-                    self._begin(task, worker)
+                    self._begin(task, worker, time)
                     any_started = True
         return any_started
 
@@ -162,30 +154,21 @@ class SimulatedApplications:
                 worker.is_polling = True
                 self._polling[worker.pool.key].append(worker)
 
-    def _begin(self, task: _QueuedTask, worker: _PollingWorker) -> None:
-        task.attempt = (task.attempt + 1)
-        task.worker = (worker)
-        worker.tasks[task] = (None)
-        heapq.heappush(self._finishes, (self._time + task.spec.duration, task.order, task.attempt, task))
+    def _begin(self, task: _QueuedTask, worker: _PollingWorker, time: float) -> None:
+        task.attempt += 1
+        task.worker = worker
+        worker.tasks[task] = None
+        self._finishes.set((task.order, task.key), time + task.spec.duration)
         self._publish(started(task.spec.event, worker.name, task.attempt))
-
-    def _finish(self, task: _QueuedTask) -> None:
-        assert task.worker is not None
-        del self._open[task.key]
-        self._report(task, outcome_in(task.worker.pool, task.spec), task.spec.memory)
 
     def _report(self, task: _QueuedTask, outcome: Outcome, peak: float | None = None) -> None:
         self._publish(finished(task.spec.event, self._release(task).name, task.attempt, outcome, peak))
 
     def _release(self, task: _QueuedTask) -> _PollingWorker:
-        worker = (task.worker)
-        task.worker = (None)
+        worker = task.worker
+        task.worker = None
         assert worker is not None
         del worker.tasks[task]
+        self._finishes.cancel((task.order, task.key))
         self._poll(worker)
         return worker
-
-
-def _is_current(finish: tuple[float, int, int, _QueuedTask]) -> bool:
-    _, _, attempt, task = finish
-    return task.worker is not None and task.attempt == attempt

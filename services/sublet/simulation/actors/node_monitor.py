@@ -12,8 +12,8 @@ from sublet.controllers.framework.resources import ONE
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.reserver.matcher import NodeMatcher
 from sublet.controllers.reserver.metrics import MetricStore
-from sublet.simulation.engine import Engine
 from sublet.simulation.actors.tasks import ends_task
+from sublet.simulation.engine import Engine
 
 EVERY_S = FRESH_FOR_S / 3
 

@@ -1,6 +1,5 @@
 """Simulated submitters and workers of Sublet's own queue. Workers learn of their tasks from the events."""
 
-import heapq
 import math
 from collections import deque
 from itertools import count
@@ -9,17 +8,19 @@ from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.envelope import Envelope
 from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, WorkerChanged
 from sublet.api.policy import Policy, Pool, key_of
+from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt
+from sublet.controllers.framework.timers import Timers
 from sublet.simulation.actors.tasks import outcome_in
 from sublet.simulation.engine import Engine
 
 
 class SimulatedWorkers:
     def __init__(self, policy: Policy, workload: Workload, engine: Engine) -> None:
-        self._policy = (policy)
-        self._start = (workload.start)
-        self._engine = (engine)
+        self._policy = policy
+        self._start = workload.start
+        self._engine = engine
         self._tenants = {tenant.name for tenant in policy.tenants if tenant.spec.queue == "sublet"}
         self._to_submit = deque(task for task in workload.tasks if task.event.tenant in self._tenants)
         self._open: dict[str, WorkloadTask] = {}
@@ -28,35 +29,29 @@ class SimulatedWorkers:
         """The attempt number of each running task, by worker and task."""
         self._ready: set[str] = set()
         self._free_slots: list[str] = []
-        self._finishes: list[tuple[float, int, str, str, int]] = []
-        self._numbers = count()
+        self._finishes = Timers[tuple[str, str]](fifo=True)
+        self._claim_ids = count()
 
     def next_time(self) -> float | None:
-        while self._finishes and not self._runs(*self._finishes[0][2:]):
-            heapq.heappop(self._finishes)
-        times = [finish[0] for finish in self._finishes[:1]]
-        if self._to_submit:
-            times.append(self._start + self._to_submit[0].submit)
-        return min(times, default=None)
+        submit = self._start + self._to_submit[0].submit if self._to_submit else None
+        return earliest([self._finishes.next_due(), submit])
 
     def advance(self, time: float) -> None:
-        while self._finishes and self._finishes[0][0] <= time:
-            _, _, worker, task, attempt = heapq.heappop(self._finishes)
-            if self._runs(worker, task, attempt):
-                spec = self._open[key_of(tenant_of(worker), task)]
-                outcome = outcome_in(self._pool_of[worker], spec)
-                finish = FinishAttempt(name_of(worker), task, attempt, outcome, spec.memory)
-                self._engine.request(tenant_of(worker), finish)
+        for worker, task in self._finishes.pop_due(time):
+            spec = self._open[key_of(tenant_of(worker), task)]
+            outcome = outcome_in(self._pool_of[worker], spec)
+            finish = FinishAttempt(name_of(worker), task, self._running[worker][task], outcome, spec.memory)
+            self._engine.request(tenant_of(worker), finish)
         while self._to_submit and self._start + self._to_submit[0].submit <= time:
             spec = self._to_submit.popleft()
             self._open[key_of(spec.event.tenant, spec.event.task)] = spec
             self._engine.publish(spec.event)
 
     def dispatch(self, time: float) -> bool:
-        free_slots = ([worker for worker in self._free_slots if worker in self._ready])
-        self._free_slots = ([])
+        free_slots = [worker for worker in self._free_slots if worker in self._ready]
+        self._free_slots = []
         for worker in free_slots:
-            claim = ClaimTask(name_of(worker), str(next(self._numbers)), math.inf)
+            claim = ClaimTask(name_of(worker), str(next(self._claim_ids)), math.inf)
             self._engine.request(tenant_of(worker), claim)
         return bool(free_slots)
 
@@ -71,10 +66,10 @@ class SimulatedWorkers:
                 worker = key_of(event.tenant, event.worker)
                 spec = self._open[key_of(event.tenant, event.task)]
                 self._running[worker][event.task] = attempt
-                finish = (envelope.time + spec.duration, next(self._numbers), worker, event.task, attempt)
-                heapq.heappush(self._finishes, finish)
+                self._finishes.set((worker, event.task), envelope.time + spec.duration)
             case TaskFinished(worker=str(name)):
                 self._running.get(worker := key_of(event.tenant, name), {}).pop(event.task, None)
+                self._finishes.cancel((worker, event.task))
                 self._free_slots.append(worker)
             case TaskEnded():
                 del self._open[key_of(event.tenant, event.task)]
@@ -91,7 +86,6 @@ class SimulatedWorkers:
             for task, attempt in running.items():
                 self._engine.request(event.tenant, FinishAttempt(event.worker, task, attempt, "evicted"))
         if event.state == "gone":
-            del self._pool_of[worker], self._running[worker]
-
-    def _runs(self, worker: str, task: str, attempt: int) -> bool:
-        return self._running.get(worker, {}).get(task) == attempt
+            del self._pool_of[worker]
+            for task in self._running.pop(worker):
+                self._finishes.cancel((worker, task))

@@ -1,21 +1,19 @@
 """Runs the tasks that start when Sublet says so: an external queue's placed tasks, and bare holds."""
 
-import heapq
-from itertools import count
-
 from sublet.adapters.files.workload import Workload
 from sublet.api.envelope import Envelope
-from sublet.api.events import Hold, Outcome, TaskEnded, TaskFinished, TaskPlaced, TaskStarted, WorkerChanged
+from sublet.api.events import Hold, Outcome, TaskEnded, TaskPlaced, WorkerChanged
 from sublet.api.policy import Policy, key_of
 from sublet.controllers.framework.messages.requests import ReleaseHold
+from sublet.controllers.framework.timers import Timers
 from sublet.simulation.actors.tasks import finished, outcome_in, started
 from sublet.simulation.engine import Engine
 
 
 class PlacedTasks:
     def __init__(self, policy: Policy, workload: Workload, engine: Engine) -> None:
-        self._policy = (policy)
-        self._engine = (engine)
+        self._policy = policy
+        self._engine = engine
         self._specs = {
             key_of(task.event.tenant, task.event.task): task
             for task in workload.tasks
@@ -23,22 +21,18 @@ class PlacedTasks:
         }
         self._running: dict[str, TaskPlaced | Hold] = {}
         self._task_on: dict[str, str] = {}
-        self._finishes: list[tuple[float, int, str, TaskPlaced | Hold]] = []
-        self._numbers = count()
+        self._finishes = Timers[str](fifo=True)
 
     def next_time(self) -> float | None:
-        while self._finishes and self._running.get(self._finishes[0][2]) is not self._finishes[0][3]:
-            heapq.heappop(self._finishes)
-        return self._finishes[0][0] if self._finishes else None
+        return self._finishes.next_due()
 
     def advance(self, time: float) -> None:
-        while (due := self.next_time()) is not None and due <= time:
-            _, _, key, start_event = heapq.heappop(self._finishes)
-            if isinstance(start_event, Hold):
+        for key in self._finishes.pop_due(time):
+            if isinstance(start_event := self._running[key], Hold):
                 self._engine.request(start_event.tenant, ReleaseHold(start_event.task, "succeeded"))
             else:
-                spec = (self._specs[key])
-                pool = (self._policy.pool_keyed[key_of(start_event.tenant, start_event.pool)])
+                spec = self._specs[key]
+                pool = self._policy.pool_keyed[key_of(start_event.tenant, start_event.pool)]
                 self._report(key, outcome_in(pool, spec), spec.memory)
 
     def dispatch(self, time: float) -> bool:
@@ -65,9 +59,10 @@ class PlacedTasks:
 
     def _begin(self, event: TaskPlaced | Hold, time: float) -> None:
         self._running[key := key_of(event.tenant, event.task)] = event
-        heapq.heappush(self._finishes, (time + self._specs[key].duration, next(self._numbers), key, event))
+        self._finishes.set(key, time + self._specs[key].duration)
 
     def _stop(self, key: str) -> TaskPlaced | None:
+        self._finishes.cancel(key)
         if not isinstance(start_event := self._running.pop(key, None), TaskPlaced):
             return None
         for worker in start_event.workers:

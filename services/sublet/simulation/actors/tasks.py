@@ -4,7 +4,15 @@ import math
 from typing import Literal
 
 from sublet.adapters.files.workload import WorkloadTask
-from sublet.api.events import Outcome, Placement, TaskEnded, TaskEvent, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.events import (
+    Outcome,
+    Placement,
+    TaskEnded,
+    TaskEvent,
+    TaskFinished,
+    TaskStarted,
+    TaskSubmitted,
+)
 from sublet.api.policy import Pool, Tenant
 
 
@@ -28,7 +36,9 @@ def started(task: TaskEvent, worker: str, attempt: int) -> TaskStarted:
     return TaskStarted(task=task.task, tenant=task.tenant, worker=worker, attempt=attempt)
 
 
-def finished(task: TaskEvent, worker: str, attempt: int, outcome: Outcome, peak: float | None) -> TaskFinished:
+def finished(
+    task: TaskEvent, worker: str, attempt: int, outcome: Outcome, peak: float | None
+) -> TaskFinished:
     return TaskFinished(
         task=task.task, tenant=task.tenant, worker=worker, attempt=attempt, outcome=outcome, peak_memory=peak
     )

@@ -53,8 +53,8 @@ class Estimate:
 
     @property
     def minimum_does_as_well(self) -> bool:
-        best = (self.recommended)
-        minimum = (self.minimum_of_one)
+        best = self.recommended
+        minimum = self.minimum_of_one
         as_quick = all(map(le, self._shortfall(minimum), self._shortfall(best)))
         return best.spare_nodes > 0 and as_quick and minimum.node_hours <= best.node_hours
 

@@ -49,8 +49,8 @@ def rows(estimate: Estimate) -> list[list[str]]:
 
 
 def scope(estimate: Estimate) -> str:
-    span_s = (estimate.span_s)
-    options = (estimate.options)
+    span_s = estimate.span_s
+    options = estimate.options
     span = f"{span_s / _DAY_S:,.1f} days" if span_s >= 2 * _DAY_S else duration(span_s)
     return (
         f"{counted(estimate.arrivals, 'arrival')} over {span}. "
@@ -60,10 +60,10 @@ def scope(estimate: Estimate) -> str:
 
 
 def advice(estimate: Estimate) -> Iterator[str]:
-    best = (estimate.recommended)
-    none = (estimate.trials[0])
-    options = (estimate.options)
-    price = (estimate.options.price_per_node_hour)
+    best = estimate.recommended
+    none = estimate.trials[0]
+    options = estimate.options
+    price = estimate.options.price_per_node_hour
     lead = f"Recommended: {counted(best.spare_nodes, 'spare node')}"
     target = (
         f"the p95 wait within {format_duration(options.target_p95_wait_s)} and at most "

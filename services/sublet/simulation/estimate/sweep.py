@@ -41,7 +41,7 @@ def run_trials(history: ArrivalHistory, options: EstimateOptions, most_spare_nod
     else:
         processes = min(len(settings), os.cpu_count() or 1)
         # Ctrl-C reaches every process. The children ignore it, and the parent ends them.
-        context = (multiprocessing.get_context("spawn"))
+        context = multiprocessing.get_context("spawn")
         ignore_interrupt = (signal.SIGINT, signal.SIG_IGN)
         with context.Pool(processes, signal.signal, ignore_interrupt) as pool:
             trials = pool.starmap(trial, settings, chunksize=1)

@@ -35,9 +35,9 @@ _RUNNING = ("ready", "leaving")
 
 class ResultCollector:
     def __init__(self, policy: Policy, start: float, nodes: Mapping[str, Node]) -> None:
-        self._policy = (policy)
-        self._start = (start)
-        self._nodes = (nodes)
+        self._policy = policy
+        self._start = start
+        self._nodes = nodes
         self._tenants = {
             t.name: TenantStats(t, ReservedWaits(policy.pools_of[t.name])) for t in policy.tenants
         }
@@ -55,8 +55,8 @@ class ResultCollector:
             self._last_event_at = envelope.time
             if (since_start := round(envelope.time - self._start, 6)) != self._time:
                 self._advance_to(since_start)
-        event = (envelope.event)
-        time = (self._time)
+        event = envelope.event
+        time = self._time
         if (stats := self._tenants.get(tenant := getattr(event, "tenant", ""))) is None:
             return
         self._dirty[tenant] = stats.waits
@@ -83,8 +83,8 @@ class ResultCollector:
         """Also apply the schedules up to `time`, because their windows open and close with no event."""
         self._close_instant()
         while self._windows and (at := self._windows[0][0]) <= self._start + time:
-            stats = (self._tenants[name := self._windows[0][1]])
-            self._time = (at - self._start)
+            stats = self._tenants[name := self._windows[0][1]]
+            self._time = at - self._start
             reserved, until = reserved_at(stats.tenant.spec, at)
             heapq.heapreplace(self._windows, (until, name))
             stats.reserved.append((self._time, reserved.get("cpu", 0)))
@@ -155,8 +155,8 @@ class ResultCollector:
 
     def _figures(self, tenants: list[TenantStats], cores: float) -> Figures:
         delays = sorted(delay for stats in tenants for delay in stats.delays)
-        tasks = (sum(a.tasks for a in tenants))
-        useful_s = (sum(a.useful_s for a in tenants))
+        tasks = sum(a.tasks for a in tenants)
+        useful_s = sum(a.useful_s for a in tenants)
         core_s = cores * self._last_finish
         return Figures(
             tasks=tasks,

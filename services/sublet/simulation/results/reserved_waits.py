@@ -45,8 +45,8 @@ class ReservedWaits:
         for taken in chain(gangs, *self.held.values()):
             unused = _subtract(unused, taken)
         for pool, size in self._pools:
-            since = (self._since[pool.key])
-            running = (self.running[pool.key])
+            since = self._since[pool.key]
+            running = self.running[pool.key]
             owed = max(0, min(_how_many_fit(unused, size), self._wanted(pool) - running))
             unused = _subtract(unused, size, owed)
             if since:

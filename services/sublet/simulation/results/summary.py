@@ -88,8 +88,8 @@ def _tenant_table(comparison: Comparison) -> str:
 
     # A name that is cut short might be taken for another, so one that does not fit gets a line of its own.
     longest_name = LINE_WIDTH - max(map(len, lines_with(0))) + len(total.name)
-    lines = (lines_with(longest_name))
-    headings_height = (3)
+    lines = lines_with(longest_name)
+    headings_height = 3
     for n, row in reversed(list(enumerate(tenants))):
         if len(row.name) > longest_name:
             lines.insert(headings_height + 2 * n, printable(row.name))

@@ -51,8 +51,8 @@ class TenantStats:
 
     def start(self, task: OpenTask, where: str, time: float) -> None:
         if not task.running:
-            task.started = (time)
-            task.ran_s = (0)
+            task.started = time
+            task.ran_s = 0
         task.running[where] = time
         if gang := self.waits.gangs.get(task.event.task):
             gang.running = True
@@ -60,8 +60,8 @@ class TenantStats:
     def finish(self, task: OpenTask, event: TaskFinished | TaskEnded, time: float) -> None:
         named = event.worker if isinstance(event, TaskFinished) else None
         for where in [each for each in task.running if named in (None, each)]:
-            ran_s = (time - task.running.pop(where))
-            self.last_finish = (time)
+            ran_s = time - task.running.pop(where)
+            self.last_finish = time
             task.ran_s += ran_s
             self.busy_core_s += ran_s * _cores_of(task)
             self.lost_s += ran_s * (event.outcome == "evicted")
@@ -79,8 +79,8 @@ class TenantStats:
 
 
 def _gang_demand(task: TaskSubmitted, pool: Pool) -> GangDemand:
-    placement = (task.placement or Placement())
-    size = (thousandths(pool.spec.worker.requests))
+    placement = task.placement or Placement()
+    size = thousandths(pool.spec.worker.requests)
     return GangDemand(
         requests={name: amount * placement.count for name, amount in size.items()},
         needs_particular_nodes=bool(placement.select or placement.exclusive or task.token),
