@@ -109,3 +109,11 @@ def test_the_same_seed_gives_the_same_bytes_in_any_process(sublet):
 
     Path("tasks.csv").write_text(Path("tasks.csv").read_text() + "".join(f"\nx{n},b,0,50" for n in range(6)))
     assert run(1, "1") == run(1, "2") != run(2, "1")
+
+
+def test_a_workload_whose_file_name_is_not_utf_8_still_gets_its_report(sublet):
+    name = Path("tasks.csv").rename(os.fsdecode(b"caf\xe9.csv"))
+
+    sublet(f"simulate policy.yaml {name} --report page.html")
+
+    assert "<h1>caf?.csv</h1>" in Path("page.html").read_text()

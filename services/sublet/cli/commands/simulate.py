@@ -107,7 +107,7 @@ def simulate(
         listeners: list[Listener] = [lambda each: log.writelines((encode(each), b"\n"))] if log else []
         comparison = _compare(policy, workload, options, listeners)
         if page:
-            page.write(as_html(comparison, workload_file.name).encode())
+            page.write(as_html(comparison, workload_file.name).encode(errors="replace"))
     click.echo(as_json(comparison) if in_json else as_table(comparison), nl=not in_json, err=piped)
 
 
