@@ -5,21 +5,14 @@ import subprocess
 
 import pytest
 
+from loadtest.stack.servers.sublet import SUBLET
 from tests.repository import ROOT
 
 EXAMPLE = ROOT / "k8s/examples/two-tier"
 
 
 def simulate(*options):
-    command = [
-        sys.executable,
-        "-m",
-        "sublet.cli",
-        "simulate",
-        "policy.yaml",
-        "workload.csv",
-        "--cluster=cluster.yaml",
-    ]
+    command = [*SUBLET, "simulate", "policy.yaml", "workload.csv", "--cluster=cluster.yaml"]
     return subprocess.run(
         [*command, *options], cwd=EXAMPLE, capture_output=True, text=True, check=True
     ).stdout

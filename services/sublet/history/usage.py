@@ -97,8 +97,8 @@ class UsageCounter:
             beyond = max(0, used - reserved)
             yield from ((name, "reserved", reserved), (name, "used", used), (name, "borrowed", beyond))
             idle[name] = min(max(0, reserved - used), tenant.spec.lend_limit.get("cpu", math.inf))
-            borrowed = borrowed + beyond
-            unreserved = unreserved - reserved
+            borrowed += beyond
+            unreserved -= reserved
         if all_idle := sum(idle.values()):
             part = min(1, max(0, borrowed - max(0, unreserved)) / all_idle)
             yield from ((name, "lent", cores * part) for name, cores in idle.items())

@@ -77,13 +77,8 @@ class ReportReader:
             self.positions = dict(reader.positions)
 
     async def _request_resync(self) -> None:
-        await self._bus.send(
-            list(
-                pack(
-                    Partition(self._topics.resync_requests, 0), wrap(ResyncRequest(_SERVICES), "reader/0", 0)
-                )
-            )
-        )
+        request = wrap(ResyncRequest(_SERVICES), "reader/0", 0)
+        await self._bus.send(list(pack(Partition(self._topics.resync_requests, 0), request)))
         self._requested_at = self._clock()
 
     def _alive(self) -> set[str]:

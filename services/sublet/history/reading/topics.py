@@ -92,7 +92,7 @@ async def copy(
 
 
 def _events_in(records: Iterable[Record], now: float) -> Iterable[Envelope | None]:
-    """Yield `None` for an unreadable record. A time in the future becomes `now`, as the event has come."""
+    """Yield `None` for an unreadable record. An event that is dated in the future is moved to `now`."""
     for record in records:
         expected = event_of_topic(topic := record.partition.topic)
         try:

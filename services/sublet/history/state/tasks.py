@@ -97,7 +97,7 @@ class TaskTracker:
         self._clock = -math.inf
         """The latest timestamp so far, which stands in for the ledger's clock."""
 
-    def hear(self, envelope: Envelope, event: TaskEvent) -> None:
+    def on_event(self, envelope: Envelope, event: TaskEvent) -> None:
         self._clock = max(self._clock, time := envelope.time)
         if isinstance(event, TaskEnded) and event.reason == NAME_IN_USE:
             return

@@ -65,7 +65,7 @@ class InstallationView:
         tenant = getattr(event, "tenant", None)
         counts = self._dirty[tenant] if tenant and self._is_tenant(tenant) else Counter()
         if isinstance(event, TaskEvent):
-            self.tasks.hear(envelope, event)
+            self.tasks.on_event(envelope, event)
         match event:
             case Hold():
                 self._on_hold(event, time)

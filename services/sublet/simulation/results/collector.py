@@ -155,16 +155,16 @@ class ResultCollector:
 
     def _figures(self, tenants: list[TenantStats], cores: float) -> Figures:
         delays = sorted(delay for stats in tenants for delay in stats.delays)
-        tasks = sum(a.tasks for a in tenants)
-        useful_s = sum(a.useful_s for a in tenants)
+        tasks = sum(stats.tasks for stats in tenants)
+        useful_s = sum(stats.useful_s for stats in tenants)
         core_s = cores * self._last_finish
         return Figures(
             tasks=tasks,
             unfinished=tasks - len(delays),
             mean_delay_s=fmean(delays) if delays else None,
             p95_delay_s=delays[math.ceil(0.95 * len(delays)) - 1] if delays else None,
-            utilisation=sum(a.busy_core_s for a in tenants) / core_s if core_s else None,
-            evictions=sum(a.evictions.total() for a in tenants),
-            lost_work=sum(a.lost_s for a in tenants) / useful_s if useful_s else 0,
-            longest_reserved_wait_s=max((a.waits.longest_s for a in tenants), default=0),
+            utilisation=sum(stats.busy_core_s for stats in tenants) / core_s if core_s else None,
+            evictions=sum(stats.evictions.total() for stats in tenants),
+            lost_work=sum(stats.lost_s for stats in tenants) / useful_s if useful_s else 0,
+            longest_reserved_wait_s=max((stats.waits.longest_s for stats in tenants), default=0),
         )
