@@ -123,9 +123,11 @@ def decode(
         raise UnreadableError("EventTooLarge", message)
     document = parse_object(value)
     if "specversion" in document:
-        attributes, data = document, _data_of(document)
+        attributes = document
+        data = _data_of(document)
     else:
-        attributes, data = _binary_attributes(headers), document
+        attributes = _binary_attributes(headers)
+        data = document
     if attributes.get("specversion", "1.0") != "1.0":
         version = quoted(attributes["specversion"])
         raise UnreadableError("InvalidEnvelope", f'specversion should be "1.0", not {version}.')
@@ -183,7 +185,8 @@ def _why_not_json(value: bytes, error: orjson.JSONDecodeError) -> str:
         return "The record is empty."
     if not error.doc:
         return "The record is not UTF-8. Encode it as UTF-8."
-    before, after = error.doc[max(error.pos - 200, 0) : error.pos], error.doc[error.pos :][:20]
+    before = error.doc[max(error.pos - 200, 0) : error.pos]
+    after = error.doc[error.pos :][:20]
     field = f" after the field {quoted(fields[-1])}" if (fields := _JSON_KEY.findall(before)) else ""
     return f"The record is not JSON{field}: {error.msg}, at {quoted(after) if after else 'its end'}."
 

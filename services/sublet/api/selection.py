@@ -57,7 +57,8 @@ def compiled(expression: str) -> Selection | str:
     """The compiled expression, or the error message if it is invalid."""
     try:
         tokens = tokens_of(expression)
-        uses, program = uses_in(tokens), _program(tokens)
+        uses = uses_in(tokens)
+        program = _program(tokens)
         for literal in patterns_in(tokens):
             _pattern(_program([literal]).eval().value())
     except SelectError as error:
@@ -102,7 +103,8 @@ def _pattern(text: str) -> SchemaValidator:
 def _environment() -> cel.Env:
     from cel_expr_python import cel
 
-    text, number = cel.Type.STRING, cel.Type.DOUBLE
+    text = cel.Type.STRING
+    number = cel.Type.DOUBLE
     maps = {f"node.{field}": cel.Type.Map(text, text if field == "labels" else number) for field in MAPS}
     overload = cel.Overload(
         _MATCHES,

@@ -91,7 +91,8 @@ def _check_calls(tokens: list[str]) -> None:
             raise SelectError(f"A select has no function {quoted(tokens[at])}, only {', '.join(known)}.")
         if tokens[at] in _LOOPS and tokens[:at][-4:] != ["node", ".", "labels", "."]:
             raise SelectError(f"In a select, {tokens[at]} runs only over node.labels: for a list, use `in`.")
-    loops, patterns = sum(tokens[at] in _LOOPS for at in _calls(tokens)), len(patterns_in(tokens))
+    loops = sum(tokens[at] in _LOOPS for at in _calls(tokens))
+    patterns = len(patterns_in(tokens))
     if loops and (loops > 1 or patterns or len(tokens) > MOST_TOKENS_WITH_LOOP):
         raise SelectError(
             "A select that runs over node.labels may do so once, cannot use matches, "

@@ -75,7 +75,8 @@ def _model_for(document: YamlDocument) -> type[Object] | None:
                 message = f"{dotted((written,))} is not a field.{did_you_mean(field)}"
                 raise BadInputError(document.problem((written,), message))
             raise BadInputError(document.problem((field,), f"{field} is missing."))
-    version, kind = document.value["apiVersion"], document.value["kind"]
+    version = document.value["apiVersion"]
+    kind = document.value["kind"]
     if version == API_VERSION:
         if kind in _MODEL_OF_KIND:
             return _MODEL_OF_KIND[kind]

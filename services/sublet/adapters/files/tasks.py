@@ -163,7 +163,8 @@ def _value_of(field: str, cell: str, notation: Notation) -> object:
 def _cells(lines: list[str], start: int, delimiter: str, refuse: Refuse) -> Iterator[tuple[int, list[str]]]:
     """Each row after line `start`, with the line on which it begins."""
     rest = (f"{text}\n" for text in lines[start:])
-    reader, line = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True), start + 1
+    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
     try:
         for cells in reader:
             yield line, cells

@@ -38,7 +38,8 @@ def _first_open(schedule: Iterable[AnyWindow], time: float) -> tuple[AnyWindow |
 
 def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
     """The policy with all schedules resolved for `time`, and the earliest time at which it may change."""
-    tenants, until = [], math.inf
+    tenants = []
+    until = math.inf
     for tenant in policy.tenants:
         reserved, changes = reserved_at(tenant.spec, time)
         spec = tenant.spec.model_copy(update={"reserved": reserved, "schedule": (), "cores": None})

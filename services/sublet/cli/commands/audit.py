@@ -45,7 +45,8 @@ def audit(
     from sublet.adapters.files.policy import read_policy
     from sublet.history.audit import EXACT, RECORDED, Auditor, Tolerance
 
-    policy, envelopes = read_policy(policy_file), list(events_in(events_file))
+    policy = read_policy(policy_file)
+    envelopes = list(events_in(events_file))
     # Only a leader on a real bus writes an epoch, so that tells a recording from a simulation.
     defaults = RECORDED if any(envelope.epoch is not None for envelope in envelopes) else EXACT
     tolerance = Tolerance(
@@ -98,7 +99,8 @@ def _described(breach: Breach, line: int) -> dict[str, object]:
 def _summary(auditor: Auditor) -> str:
     from sublet.adapters.display.text import counted, listed
 
-    seen, model = auditor.seen, auditor.model
+    seen = auditor.seen
+    model = auditor.model
     counts = {
         "task": len(model.tasks.all),
         "worker": len(model.workers),

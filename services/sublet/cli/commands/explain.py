@@ -37,7 +37,8 @@ def explain(
     kind = next((each for each in get_args(SubjectKind) if words[:-1] == (each,)), None)
     if len(words) > 1 and kind is None:
         raise click.UsageError("Give one name, alone or after task, worker, pool or node.")
-    then, view = event_source.time_in(zone, "--at", at), event_source.new_view(policy)
+    then = event_source.time_in(zone, "--at", at)
+    view = event_source.new_view(policy)
     with event_source.open_history(flags, view) as source:
         explainer = Explainer(view, words[-1], kind, tenant, zone, last)
         for envelope in source.events(view, then):

@@ -31,7 +31,8 @@ def page(topic_prefix: str, listen: Address, policy: Path | None, **brokers: Unp
     from sublet.runtime.topics import Topics
 
     rules = read_policy(policy) if policy else None
-    unopened, listener = kafka_bus(brokers), bind(listen)
+    unopened = kafka_bus(brokers)
+    listener = bind(listen)
 
     async def serve() -> None:
         async with unopened as bus:

@@ -50,7 +50,8 @@ def demo(report: Path | None, save: Path | None) -> None:
         except OSError as error:
             raise InputError(f"{error.filename}: Cannot be written: {error.strerror}.") from None
         policy = read_policy(policy_file)
-        workload, narrator = read_workload(workload_file, policy), demo_story.Narrator()
+        workload = read_workload(workload_file, policy)
+        narrator = demo_story.Narrator()
     with writing(report, inputs=(policy_file, workload_file)) as page:
         comparison = _compare(policy, workload, SimulationOptions(), [narrator.on_event])
         click.echo(f"{narrator.tell(comparison.lending)}\n\n{as_table(comparison)}")

@@ -38,11 +38,12 @@ def status(
     policy: Path | None,
     **flags: Unpack[event_source.SourceFlags],
 ) -> None:
-    """Show the tenants, pools, open notices, holds and overloaded nodes."""
+    """Show the tenants, pools, open notices, holds and hot nodes."""
     from sublet.history.status import status_of
     from sublet.history.status_output import as_json, as_tables
 
-    then, view = event_source.time_in(zone, "--at", at), event_source.new_view(policy)
+    then = event_source.time_in(zone, "--at", at)
+    view = event_source.new_view(policy)
 
     def show(now: float) -> None:
         found = status_of(view, now)

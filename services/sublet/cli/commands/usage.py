@@ -43,7 +43,8 @@ def usage(
     from sublet.history.periods import edges
     from sublet.history.usage import UsageCounter
 
-    (since, until), view = event_source.period_in(zone, start, end), event_source.new_view(policy)
+    since, until = event_source.period_in(zone, start, end)
+    view = event_source.new_view(policy)
     with event_source.open_history(flags, view) as source:
         if not view.policy.tenants:
             raise InputError("No policy with tenants is known, and so no reservation. Give --policy FILE.")

@@ -30,6 +30,7 @@ def run_locally(
             "--embedded runs commands for anyone who asks, so it listens on loopback only."
         )
     policy = read_policy(policy_file, check=embedded_conflicts) if policy_file else whole_machine()
-    listener, page = bind(listen), bind(page_at, "--page") if page_at else None
+    listener = bind(listen)
+    page = bind(page_at, "--page") if page_at else None
     click.echo(greeting(policy, command, listener, page), err=True)
     until_stopped(run_embedded(policy, command, listener, page), log_format="%(asctime)s %(message)s")

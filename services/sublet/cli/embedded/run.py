@@ -30,7 +30,8 @@ from sublet.simulation.cluster_setup import populate_cluster
 def greeting(
     policy: Policy, command: Sequence[str], listener: socket.socket, page: socket.socket | None
 ) -> str:
-    url, tenants = url_of(listener), list(policy.tenant_named)
+    url = url_of(listener)
+    tenants = list(policy.tenant_named)
     flags = [f"--gateway {url}"] if url != f"http://{DEFAULT_ADDRESS}" else []
     flags += [f"--tenant {tenants[0]}"] if tenants and "default" not in tenants else []
     shown = f"Its live page is at {url_of(page)}.\n" if page else ""
@@ -51,7 +52,8 @@ async def run_embedded(
     # The narration replaces the services' own, much longer, logs.
     logging.getLogger("sublet").setLevel(logging.WARNING)
     log.setLevel(logging.INFO)
-    bus, cluster = MemoryBus(), EmbeddedCluster(SimulatedCluster(pod_start_s=0))
+    bus = MemoryBus()
+    cluster = EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
         policy = populate_cluster(cluster.simulated, policy, now, node_per_grid=True)
     topics = await ensure_topics(bus, Topics(partitions=1, shards=1))

@@ -38,7 +38,8 @@ def until_stopped(
     from sublet.runtime.telemetry.tracing import tracing
 
     collect_garbage_seldom()
-    handler, as_json = logging.StreamHandler(), click.get_current_context().meta.get(_LOG_FORMAT) == "json"
+    handler = logging.StreamHandler()
+    as_json = click.get_current_context().meta.get(_LOG_FORMAT) == "json"
     handler.setFormatter(JsonLines() if as_json else TextLines(log_format))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # aiokafka logs every retry during an outage, which Sublet itself reports once.

@@ -71,7 +71,8 @@ def time_in(zone: tzinfo, flag: str, text: str | None) -> float | None:
 
 
 def period_in(zone: tzinfo, start: str | None, end: str | None) -> tuple[float, float]:
-    first, last = time_in(zone, "--from", start), time_in(zone, "--to", end)
+    first = time_in(zone, "--from", start)
+    last = time_in(zone, "--to", end)
     period = first or 0, float("inf") if last is None else last
     if period[0] >= period[1]:
         raise click.UsageError("--from must be before --to.")

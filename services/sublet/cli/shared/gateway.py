@@ -15,7 +15,9 @@ tenant_option = env_option("--tenant", metavar="NAME", default="default", help="
 
 gateway_options = option_group(
     env_option("--gateway", metavar="URL", default="http://127.0.0.1:8470", help="The gateway's URL."),
-    env_option("--token-file", type=FILE, help="A bearer token. In a pod, the default is its own."),
+    env_option(
+        "--token-file", type=FILE, help="A bearer token. In a pod, the default is its service account's."
+    ),
     env_option("--ca-file", type=FILE, help="The gateway's CA. In a pod, the default is the published one."),
     env_option("--patience", type=duration, default="15s", help="How long to retry an unreachable gateway."),
 )

@@ -109,7 +109,8 @@ def _token_login(flags: KafkaFlags) -> TokenLogin:
     from sublet.adapters.bus.kafka.settings import TokenLogin
     from sublet.adapters.credentials import read_secret
 
-    file, server = flags["kafka_token_file"], flags["kafka_oauth_url"]
+    file = flags["kafka_token_file"]
+    server = flags["kafka_oauth_url"]
     if file and not server:
         read_secret(file)
         return TokenLogin(lambda: asyncio.to_thread(read_secret, file))
@@ -124,7 +125,8 @@ def _token_login(flags: KafkaFlags) -> TokenLogin:
 def _account(flags: KafkaFlags) -> Account:
     from sublet.adapters.bus.kafka.settings import Account
 
-    username, password = flags["kafka_username"], flags["kafka_password_file"] or os.environ.get(_PASSWORD)
+    username = flags["kafka_username"]
+    password = flags["kafka_password_file"] or os.environ.get(_PASSWORD)
     if not (username and password):
         raise click.UsageError(f"Give --kafka-username, and --kafka-password-file or {_PASSWORD}.")
     if isinstance(password, str):

@@ -66,5 +66,5 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]
 flag = partial(click.option, is_flag=True)
 env_flag = partial(env_option, is_flag=True)
 kubeconfig_option = env_option(
-    "--kubeconfig", type=FILE, help="The cluster. In a pod, the default is its own."
+    "--kubeconfig", type=FILE, help="The cluster's kubeconfig. In a pod, the default is its service account."
 )

@@ -75,7 +75,8 @@ def recognises(lines: list[str]) -> bool:
 
 
 def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> ArrivalHistory:
-    entries, servers = sorted(_entries(path, lines)), _HubServers(requests)
+    entries = sorted(_entries(path, lines))
+    servers = _HubServers(requests)
     # Only the proxy's line tells which of a user's servers stopped, but a filtered log may lack it.
     has_routes = any(_UNROUTED.match(entry.message) for entry in entries)
     for entry in entries:

@@ -54,12 +54,14 @@ def read(path: Path, lines: list[str], requests: Mapping[str, float]) -> Arrival
 
 def _are_day_numbers(times: list[float]) -> bool:
     """Whether these look like serial day numbers. Read as seconds, a month would last half a minute."""
-    first, last = min(times), max(times)
+    first = min(times)
+    last = max(times)
     return int(first) in _RECENT_DAY_NUMBERS and 0 < last - first < _MOST_DAYS and any(t % 1 for t in times)
 
 
 def _arrival(line: int, row: dict[str, Any], requests: Mapping[str, float]) -> Arrival:
     require(row, _REQUIRED)
-    time, duration = take(row, "arrival", parse_moment), take(row, "duration", parse_duration)
+    time = take(row, "arrival", parse_moment)
+    duration = take(row, "duration", parse_duration)
     own = {name: take(row, name, parse) for name, parse in _RESOURCES.items() if name in row}
     return Arrival(time, duration, {**requests, **own} if own else requests, line)

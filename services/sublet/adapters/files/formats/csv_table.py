@@ -91,7 +91,8 @@ def misspellings(written: Collection[str], known: Iterable[str]) -> Iterator[tup
 
 
 def _errors_in(header: _Header) -> Iterator[str]:
-    required, known = header.columns.required, header.columns.known
+    required = header.columns.required
+    known = header.columns.known
     if header.known == 0:
         yield f"There is no header with the columns {', '.join(required)}."
         return
@@ -112,7 +113,8 @@ def _errors_in(header: _Header) -> Iterator[str]:
 def _rows(lines: list[str], header: _Header, refuse: Refuse) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds data, with its first line and as many cells as the header has."""
     # A row whose first numeric cell starts with a digit is data. That test is far quicker than `_is_filler`.
-    width, number_at = len(header.names), header.names.index(header.columns.numeric[0])
+    width = len(header.names)
+    number_at = header.names.index(header.columns.numeric[0])
     rest = (f"{text}\n" for text in islice(lines, header.line, None))
     reader = csv.reader(rest, delimiter=header.delimiter, skipinitialspace=True)
     next_line = header.line + 1

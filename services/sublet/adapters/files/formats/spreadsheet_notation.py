@@ -71,18 +71,22 @@ class Notation:
         return number[0]
 
     def _point_for(self, number: re.Match[str]) -> str:
-        digits, mark = number[0], number[1]
+        digits = number[0]
+        mark = number[1]
         if len(self._points) == 1:
             return self._points
         if not self._points and mark == self._usual_point:
             return mark
-        thousands, decimal = digits.replace(mark, ""), digits.replace(mark, self._usual_point)
+        thousands = digits.replace(mark, "")
+        decimal = digits.replace(mark, self._usual_point)
         raise ValueError(
             f"{quoted(digits)} could have thousands or decimals. Write {thousands} or {decimal}0."
         )
 
     def _iso_time(self, date: re.Match[str]) -> str:
-        year, month, day = date["first"], date["second"], date["third"]
+        year = date["first"]
+        month = date["second"]
+        day = date["third"]
         if len(year) < 4:
             year = day if len(day) == 4 else f"20{day}"
             day, month = (date["first"], month) if self._is_day_first(date) else (month, date["first"])

@@ -27,7 +27,8 @@ def read_lines(path: Path, largest_mib: int = 1024) -> list[str]:
     except OSError as error:
         message = f"{error.strerror}."
     except utf8.NotUtf8Error as error:
-        line, message = error.line, f"This line is not UTF-8. {_HOW_TO_SAVE}"
+        line = error.line
+        message = f"This line is not UTF-8. {_HOW_TO_SAVE}"
     except ValueError as error:
         message = str(error)
     else:
