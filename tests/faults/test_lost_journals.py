@@ -36,7 +36,7 @@ async def test_a_lost_journal_is_reported_and_no_worker_goes(service, harm, is_r
         await harm(world, topic)
 
     async with world.running():
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(2 * GRACE_S)
     assert f"Records are gone from {topic}" in caplog.text
     assert "Restart every service with --skip-lost-records" in caplog.text

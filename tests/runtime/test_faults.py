@@ -16,7 +16,7 @@ async def test_after_a_restart_nothing_shrinks_or_is_evicted_until_the_node_data
     world = World(a=50, b=50)
     async with world.running():
         workers = await world.keep_busy("a", 100)
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(GRACE_S - 5)
     changes = await world.events("replica-change")
 
@@ -41,12 +41,12 @@ async def test_while_the_bus_is_away_all_workers_stay_and_stale_input_is_reporte
     world = World(a=20)
     async with world.running():
         workers = await world.keep_busy("a", 20)
-        # These are idle, and would go within seconds. But they may have taken new tasks unheard.
+        # These are idle, and would go within seconds. But they may have taken new tasks during the outage.
         for task in range(10):
-            await world.say("task-finished", tenant="a", task=task)
+            await world.publish("task-finished", tenant="a", task=task)
         await asyncio.sleep(1)
 
-        await world.line.cut_for(600)
+        await world.connection.cut_for(600)
 
         assert world.workers("a") == workers
         complaints = [r.getMessage() for r in caplog.records if r.name == "sublet.scaler"]
@@ -60,9 +60,9 @@ async def test_a_deadline_does_not_pass_while_the_ledger_is_away(caplog):
     async with world.running("intake", "observer", "scaler", "preemptor", "actuator"):
         async with world.running("ledger"):
             workers = await world.keep_busy("a", 2)
-            await world.say("task-submitted", tenant="b", task="claim")
+            await world.publish("task-submitted", tenant="b", task="claim")
             await asyncio.sleep(1)
-        await world.say("task-finished", tenant="b", task="claim", outcome="cancelled")
+        await world.publish("task-finished", tenant="b", task="claim", outcome="cancelled")
         await asyncio.sleep(2 * GRACE_S)
         assert "nothing current from ledger/0, ledger/1" in caplog.text
 
@@ -79,11 +79,11 @@ async def test_the_removal_of_an_idle_worker_is_given_up_if_it_is_held_up_and_th
     world.cluster.slow_calls = Evict
     async with world.running():
         [worker] = await world.keep_busy("a", 1)
-        await world.say("task-finished", tenant="a", task=0)
+        await world.publish("task-finished", tenant="a", task=0)
         await asyncio.sleep(IDLE_AFTER_S + 2)
         assert (await world.events("replica-change"))[-1]["data"]["remove"] == [worker]
 
-        await world.say("task-started", tenant="a", task="next", worker=worker)
+        await world.publish("task-started", tenant="a", task="next", worker=worker)
         await asyncio.sleep(120)
 
         assert world.workers("a") == [worker]
@@ -95,7 +95,7 @@ async def test_a_call_that_is_held_up_is_given_up_and_made_again(call):
     world = World(a=1)
     world.cluster.slow_calls = call
     async with world.running():
-        await world.say("task-submitted", tenant="a", task=0)
+        await world.publish("task-submitted", tenant="a", task=0)
         await asyncio.sleep(60)
         assert world.workers("a") == []
 
@@ -110,7 +110,7 @@ async def test_records_lost_unread_stop_the_services_unless_they_are_told_to_ski
     async with world.running():
         await asyncio.sleep(5)
     for task in ("lost", "kept"):
-        await world.say("task-submitted", tenant="a", task=task)
+        await world.publish("task-submitted", tenant="a", task=task)
     await world.bus.trim(Partition("sublet.task-submitted", 0), 1)
 
     world.context = replace(world.context, skip_lost_records=skip)

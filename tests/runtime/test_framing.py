@@ -32,7 +32,7 @@ def test_a_frame_whose_start_was_missed_is_dropped():
     assert unpacked([*parts(frame())[1:], *parts(whole)]) == [whole]
 
 
-def test_a_replaced_leader_is_not_heard_even_between_the_parts_of_the_new_one():
+def test_a_replaced_leader_is_ignored_even_between_the_parts_of_the_new_one():
     new, old = frame(epoch=9), frame(epoch=1, size=1)
     first, *rest = parts(new)
 

@@ -24,13 +24,13 @@ async def depose(world, service):
 async def test_an_event_that_was_journalled_but_not_published_is_published_by_the_next_leader():
     world = World(a=1, b=1)
     refused = []
-    world.line.refuses = lambda record: record.topic == "sublet.notice" and not refused.append(record)
+    world.connection.refuses = lambda record: record.topic == "sublet.notice" and not refused.append(record)
     async with world.running():
         await world.keep_busy("a", 2)
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await world.until(lambda: refused)
 
-    world.line.refuses = lambda record: False
+    world.connection.refuses = lambda record: False
     for _ in range(2):
         async with world.running():
             await asyncio.sleep(5)
@@ -41,12 +41,12 @@ async def test_an_event_that_was_journalled_but_not_published_is_published_by_th
 @in_virtual_time
 async def test_a_notice_that_was_held_up_is_served_again_with_a_whole_grace():
     world = World(a=1, b=1)
-    world.line.refuses = lambda record: record.topic == "sublet.notice"
+    world.connection.refuses = lambda record: record.topic == "sublet.notice"
     async with world.running():
         await world.keep_busy("a", 2)
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(2 * GRACE_S)
-        world.line.refuses = lambda record: False
+        world.connection.refuses = lambda record: False
         await world.until(lambda: world.workers("b"))
 
     [held_up, _], [eviction] = await world.records("sublet.notice"), await world.records("sublet.eviction")
@@ -56,7 +56,7 @@ async def test_a_notice_that_was_held_up_is_served_again_with_a_whole_grace():
 @in_virtual_time
 async def test_a_preemptor_that_is_stopped_while_its_notice_is_held_up_still_gives_a_whole_grace():
     world, is_held_up = World(a=1, b=1), asyncio.Event()
-    world.context, send = replace(world.context, hand_over_s=2), world.line.send
+    world.context, send = replace(world.context, hand_over_s=2), world.connection.send
 
     async def send_the_first_notice_slowly(records):
         if any(record.topic == "sublet.notice" for record in records) and not is_held_up.is_set():
@@ -64,12 +64,12 @@ async def test_a_preemptor_that_is_stopped_while_its_notice_is_held_up_still_giv
             await asyncio.sleep(8)
         return await send(records)
 
-    world.line.send = send_the_first_notice_slowly
+    world.connection.send = send_the_first_notice_slowly
     async with world.running(*(name for name in SERVICES if name != "preemptor")):
         async with world.running("preemptor"):
             await world.keep_busy("a", 2)
             await asyncio.sleep(3)
-            await world.say("task-submitted", tenant="b", task="claim")
+            await world.publish("task-submitted", tenant="b", task="claim")
             await is_held_up.wait()
             await asyncio.sleep(7)
         async with world.running("preemptor"):
@@ -86,7 +86,7 @@ async def test_an_eviction_that_a_budget_undid_while_the_preemptor_was_away_is_w
         async with world.running("preemptor"):
             for worker in await world.keep_busy("a", 2):
                 world.cluster.simulated.protect(f"default/{worker}")
-            await world.say("task-submitted", tenant="b", task="claim")
+            await world.publish("task-submitted", tenant="b", task="claim")
             await asyncio.sleep(GRACE_S + 2)
         await asyncio.sleep(8)
         async with world.running("preemptor"):
@@ -105,7 +105,7 @@ async def test_a_deposed_preemptor_serves_no_notice(caplog):
     async with world.running():
         await world.keep_busy("a", 2)
         await depose(world, "preemptor")
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(5)
 
     assert await world.events("notice") == []
@@ -118,7 +118,7 @@ async def test_a_deposed_actuator_does_not_touch_the_cluster(caplog):
     async with world.running():
         await asyncio.sleep(5)
         await depose(world, "actuator")
-        await world.say("task-submitted", tenant="a", task="first")
+        await world.publish("task-submitted", tenant="a", task="first")
         await asyncio.sleep(5)
 
     assert len(await world.events("replica-change")) == 1
@@ -134,7 +134,7 @@ async def test_a_standby_takes_over_in_mid_grace_and_keeps_the_deadline(service)
     async def lead_until_mid_grace():
         async with world.running(service):
             await world.keep_busy("a", 2)
-            await world.say("task-submitted", tenant="b", task="claim")
+            await world.publish("task-submitted", tenant="b", task="claim")
             await asyncio.sleep(GRACE_S / 2)
 
     first = asyncio.create_task(lead_until_mid_grace())
@@ -172,7 +172,7 @@ async def test_a_term_ends_although_a_client_has_lost_its_cancellation(instead):
                 raise instead
         return await world.bus.bounds(partitions)
 
-    world.line.bounds = bounds
+    world.connection.bounds = bounds
     await ensure_topics(world.bus, world.topics)
     running = asyncio.create_task(leadership.run(world.context, [SERVICES["observer"]]))
     await world.until(lambda: calls)

@@ -20,9 +20,9 @@ async def test_an_unreadable_metric_is_one_dead_letter_and_lost_ones_stop_nothin
     world = World(a=1)
     async with world.running():
         await asyncio.sleep(5)
-    await world.say("node-metric", node="lost")
-    await world.say("node-metric", node="node", values={"latency": "low"})
-    await world.say("node-metric", node="node", values={"latency": 1})
+    await world.publish("node-metric", node="lost")
+    await world.publish("node-metric", node="node", values={"latency": "low"})
+    await world.publish("node-metric", node="node", values={"latency": 1})
     await world.bus.trim(Partition("sublet.node-metric", 0), 1)
 
     async with world.running():
@@ -34,21 +34,21 @@ async def test_an_unreadable_metric_is_one_dead_letter_and_lost_ones_stop_nothin
 
 @pytest.mark.parametrize("late", ["scaler", "reserver"])
 @in_virtual_time
-async def test_the_scaler_is_told_all_matches_whichever_of_the_two_restarts(late, monkeypatch):
-    told = []
+async def test_the_scaler_gets_all_matches_whichever_of_the_two_restarts(late, monkeypatch):
+    reports = []
 
-    class Overheard(Scaler):
+    class Recording(Scaler):
         def step(self, inputs, now):
-            told.extend(each for each in inputs if isinstance(each, ReserverReport))
+            reports.extend(each for each in inputs if isinstance(each, ReserverReport))
             return super().step(inputs, now)
 
-    monkeypatch.setitem(SERVICES, "scaler", replace(SERVICES["scaler"], controller=Overheard))
+    monkeypatch.setitem(SERVICES, "scaler", replace(SERVICES["scaler"], controller=Recording))
     world = World(a=1)
     async with world.running(*(name for name in SERVICES if name != late)):
-        await world.say("node-metric", node="node", values={"latency": 1})
-        await world.say("task-submitted", tenant="a", task="t", placement={"select": NEAR})
+        await world.publish("node-metric", node="node", values={"latency": 1})
+        await world.publish("task-submitted", tenant="a", task="t", placement={"select": NEAR})
         async with world.running(late):
-            await world.until(lambda: any(report.matches.get(NEAR) for report in told))
-        told.clear()
+            await world.until(lambda: any(report.matches.get(NEAR) for report in reports))
+        reports.clear()
         async with world.running(late):
-            await world.until(lambda: any(report.full and report.matches.get(NEAR) for report in told))
+            await world.until(lambda: any(report.full and report.matches.get(NEAR) for report in reports))

@@ -43,7 +43,7 @@ def with_spare_nodes(nodes, world):
     return world
 
 
-class ScriptedLine(BusConnection):
+class FaultyConnection(BusConnection):
     """One connection for all the services. Records that they do not send are out of its reach."""
 
     def __init__(self, bus):
@@ -82,10 +82,10 @@ class World:
 
     def __init__(self, **reserved):
         self.bus, self.topics = MemoryBus(clock), Topics(partitions=1)
-        self.line = ScriptedLine(self.bus)
+        self.connection = FaultyConnection(self.bus)
         self.cluster = SlowCluster(SimulatedCluster(pod_start_s=1), clock)
         self.context = RuntimeContext(
-            self.line, self.topics, self.cluster, policy_of(reserved), clock=clock, hand_over_s=0
+            self.connection, self.topics, self.cluster, policy_of(reserved), clock=clock, hand_over_s=0
         )
         with self.cluster.changing() as now:
             node = Node("node", thousandths({"cpu": sum(reserved.values()), "pods": 1000}))
@@ -114,16 +114,16 @@ class World:
     async def until(self, condition):
         assert await until(condition, 120, every_s=0.1)
 
-    async def say(self, event, **data):
+    async def publish(self, event, **data):
         await self.bus.send([Outgoing(f"sublet.{event}", json.dumps(data).encode())])
 
     async def keep_busy(self, tenant, count):
         """Each task is named after its number, and the workers are returned in that order."""
         for task in range(count):
-            await self.say("task-submitted", tenant=tenant, task=task)
+            await self.publish("task-submitted", tenant=tenant, task=task)
         await self.until(lambda: len(self.workers(tenant)) == count)
         for task, worker in enumerate(workers := self.workers(tenant)):
-            await self.say("task-started", tenant=tenant, task=task, worker=worker)
+            await self.publish("task-started", tenant=tenant, task=task, worker=worker)
         return workers
 
     async def records(self, topic):

@@ -1,4 +1,4 @@
-"""Keeps rows and topics as running services write them, beside the samples of `golden.py`. For a release:
+"""Records rows and topics as running services write them, beside `golden.py`'s samples. For a release:
 
     pytest -p tests.stored.keeping tests/controllers
 
@@ -18,11 +18,13 @@ from pydantic import TypeAdapter
 from sublet.controllers.framework import store
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.cluster import ClusterDelta
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime.framing import FORMAT
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT}"
+_SERVICE_OF = {service.controller: name for name, service in SERVICES.items()}
 RECORDING = FOLDER / f"bus-{version('sublet')}.json"
 _rows = json.loads(path.read_text()) if (path := FOLDER / "rows.json").exists() else {}
 
@@ -39,10 +41,10 @@ def _shape(value):
 class _Watched(store._Table):
     def __init__(self, row_type, saved):
         super().__init__(row_type, saved)
-        frames = (frame for frame in inspect.stack(0) if "name" in frame.frame.f_locals)
-        opening = next(frame for frame in frames if frame.function == "table")
-        service = opening.frame.f_back.f_globals["__name__"].split(".")[1]
-        self._kept = _rows.setdefault(service, {}).setdefault(opening.frame.f_locals["name"], [])
+        frames = inspect.stack(0)
+        name = next(frame.frame.f_locals["name"] for frame in frames if frame.function == "table")
+        owners = (_SERVICE_OF.get(type(frame.frame.f_locals.get("self"))) for frame in frames)
+        self._kept = _rows.setdefault(next(filter(None, owners), "test"), {}).setdefault(name, [])
         self._shapes = set(map(_shape, self._kept))
 
     def __setitem__(self, key, row):
@@ -68,8 +70,8 @@ async def _record_the_bus():
     world = World(a=1, b=1)
     async with world.running():
         await world.keep_busy("a", 2)
-        await world.say("task-submitted", tenant="a", task="waits")
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="a", task="waits")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(3)
     records = []
     for topic in (*world.topics.public(), *world.topics.internal()):

@@ -81,7 +81,7 @@ async def test_a_message_of_an_unknown_kind_waits_for_the_version_that_knows_it(
     with stops("A message from intake/0 cannot be read: the kind 'Forecast' is unknown"):
         async with world.running():
             await asyncio.sleep(10)
-            await world.say("task-submitted", tenant="a", task="t")
+            await world.publish("task-submitted", tenant="a", task="t")
             await asyncio.sleep(60)
     assert not world.workers("a")
 

@@ -100,4 +100,5 @@ async def _surely_cancellable(work: Coroutine[None, None, None], timeout_s: floa
 
 
 def first_of(error: BaseException) -> BaseException:
+    """Return the first real exception in a nest of exception groups."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,4 +1,4 @@
-"""What the bus tests do again and again."""
+"""Helpers for the tests of the bus."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -40,6 +40,6 @@ async def next_assignment(member):
 
 @asynccontextmanager
 async def joined(bus, topic):
-    """A member of the group that is named after the topic, with the first partitions that it was dealt."""
+    """A member of the group that is named after the topic, with its first assignment."""
     async with bus.join_group(topic, topic) as member:
         yield member, await next_assignment(member)

@@ -1,4 +1,4 @@
-"""Sharing a topic's partitions, the same on both buses."""
+"""Consumer groups behave the same on both buses."""
 
 import asyncio
 import random
@@ -41,7 +41,7 @@ async def test_a_newcomer_does_not_disturb_the_holder_of_the_only_partition(bus,
             await asyncio.wait_for(anext(leader), 0.3)
 
 
-async def test_a_member_still_hears_of_changes_after_a_cancelled_wait(bus, name, partitions):
+async def test_a_member_still_gets_changes_after_a_cancelled_wait(bus, name, partitions):
     async with joined(bus, name) as (first, _):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(anext(first), 0.01)
@@ -49,12 +49,12 @@ async def test_a_member_still_hears_of_changes_after_a_cancelled_wait(bus, name,
             assert await next_assignment(first) == ALL - given
 
 
-async def test_each_group_deals_for_itself(bus, name, partitions):
+async def test_each_group_has_its_own_assignment(bus, name, partitions):
     async with bus.join_group(f"{name}.a", name) as one, bus.join_group(f"{name}.b", name) as other:
         assert await next_assignment(one) == await next_assignment(other) == ALL
 
 
-def test_a_deal_is_whole_and_even_and_no_member_both_gains_and_loses():
+def test_an_assignment_is_complete_and_even_and_no_member_both_gains_and_loses():
     chance = random.Random(1)
     for partitions in range(1, 13):
         assignments = {}

@@ -52,7 +52,7 @@ async def test_nulls_are_read_as_empty(kafka, bus, name, partition):
     assert (record.value, record.headers) == (b"", (("h", b""),))
 
 
-async def test_added_partitions_are_dealt_and_can_be_used(admin, bus, name, partition):
+async def test_added_partitions_are_assigned_and_can_be_used(admin, bus, name, partition):
     await put(bus, partition, b"old")
     async with joined(bus, name) as (member, _):
         await admin.create_partitions({name: NewPartitions(5)})
@@ -80,10 +80,10 @@ async def test_no_fetch_leaves_out_a_partition_of_a_busy_reader(bus, partitions,
     fetched = []
     send = AIOKafkaClient.send
 
-    async def noting_fetches(wire, node, request, **options):
+    async def noting_fetches(client, node, request, **options):
         if isinstance(request, FetchRequest):
             fetched.extend(len(asked) for _, asked in request.topics)
-        return await send(wire, node, request, **options)
+        return await send(client, node, request, **options)
 
     monkeypatch.setattr(AIOKafkaClient, "send", noting_fetches)
     async with bus.read(dict.fromkeys(partitions, 0)) as reader:

@@ -400,7 +400,7 @@ async def test_a_leader_that_ignores_a_newer_epoch_is_caught(injected, monkeypat
         context = replace(world.context, bus=Apart(world.bus))
         successor = asyncio.create_task(leadership.run(context, [SERVICES["preemptor"]]))
         await asyncio.sleep(5)
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(GRACE_S + 10)
         successor.cancel()
     history = [

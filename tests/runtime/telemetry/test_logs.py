@@ -44,11 +44,11 @@ def test_a_name_with_line_breaks_and_control_characters_stays_text_on_one_line(r
 
 
 def test_a_json_line_has_the_reason_the_sentence_and_the_span(records):
-    remark, refusal, change = lines = [json.loads(JsonLines().format(record)) for record in records]
+    warning, refusal, change = lines = [json.loads(JsonLines().format(record)) for record in records]
 
     assert [line["level"] for line in lines] == ["warning", "warning", "info"]
     assert all(line.items() >= {"service": "scaler", **WHY}.items() for line in lines)
-    assert parse_time(remark["time"]) == pytest.approx(records[0].created, abs=0.002)
+    assert parse_time(warning["time"]) == pytest.approx(records[0].created, abs=0.002)
     assert (refusal["task"], "trace_id" in refusal) == (NAME, False)
     assert (change["event"], change["trace_id"], change["span_id"]) == ("replica-change", TRACE, SPAN)
 

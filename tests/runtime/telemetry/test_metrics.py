@@ -1,4 +1,4 @@
-"""What the leaders show, in virtual time. `tests/real/test_metrics.py` has Prometheus read it."""
+"""The leaders' metrics, in virtual time. `tests/real/test_metrics.py` has Prometheus read it."""
 
 import asyncio
 from dataclasses import replace
@@ -36,15 +36,15 @@ async def test_a_reclaim_shows_from_the_loan_to_the_lost_work():
 
         await world.keep_busy("a", 4)
         await asyncio.sleep(100)
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(1)
         assert world.values(Metric.RUNNING) == world.values(Metric.WORKERS) == [4, 0]
         assert world.values(Metric.WAITING) == [0, 1]
         assert world.values(Metric.WANTED) == [4, 1]
         assert world.values(Metric.NOTICES) == [1, 0]
         assert world.values(Metric.STANDING, pool="b", reason="Reclaiming") == [1]
-        rooms = Metric.RESERVED, Metric.HELD, Metric.BORROWED, Metric.CAPACITY
-        assert [world.values(each, resource="cpu") for each in rooms] == [[2, 2], [4, 0], [2, 0], [4]]
+        gauges = Metric.RESERVED, Metric.HELD, Metric.BORROWED, Metric.CAPACITY
+        assert [world.values(each, resource="cpu") for each in gauges] == [[2, 2], [4, 0], [2, 0], [4]]
 
         await world.until(lambda: world.workers("b"))
         assert world.values(Metric.EVICTIONS, reason="Reclaim") == [1]
@@ -59,10 +59,10 @@ async def test_a_claim_that_is_given_up_is_not_timed():
     world = Watched(a=1, b=1)
     async with world.running():
         await world.keep_busy("a", 2)
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await world.until(lambda: world.values(Metric.NOTICES) == [1, 0])
-        await world.say("task-finished", tenant="b", task="claim", outcome="cancelled")
-        await world.say("task-finished", tenant="a", task=0)
+        await world.publish("task-finished", tenant="b", task="claim", outcome="cancelled")
+        await world.publish("task-finished", tenant="a", task=0)
         await world.until(lambda: len(world.workers("a")) == 1)
         await world.keep_busy("b", 1)
 
@@ -74,8 +74,8 @@ async def test_a_hold_shows_while_it_drains():
     world = Watched(a=1)
     async with world.running():
         await world.keep_busy("a", 1)
-        await world.say("task-submitted", tenant="a", task="hold", placement={"exclusive": True})
-        await world.say("task-finished", tenant="a", task=0)
+        await world.publish("task-submitted", tenant="a", task="hold", placement={"exclusive": True})
+        await world.publish("task-finished", tenant="a", task=0)
         await world.until(lambda: world.values(Metric.HOLDS) == [1, 0])
         await world.until(lambda: world.values(Metric.HOLDS) == [0, 1])
 
@@ -86,8 +86,8 @@ async def test_no_label_comes_from_an_event():
     async with world.running():
         await asyncio.sleep(10)
         before = [(each.metric, each.labels) for each in world.registry.samples()]
-        await world.say("task-submitted", tenant="stranger", task="t")
-        await world.say("queue-depth", tenant="a", pool="unknown", waiting=3)
+        await world.publish("task-submitted", tenant="stranger", task="t")
+        await world.publish("queue-depth", tenant="a", pool="unknown", waiting=3)
         await world.bus.send([Outgoing("sublet.task-started", b"not an event")])
         await asyncio.sleep(10)
 
@@ -126,25 +126,25 @@ async def test_staleness_grows_while_a_service_upstream_is_away():
 @in_virtual_time
 async def test_lag_counts_what_a_leader_has_not_read():
     world = Watched(a=1)
-    read = world.line.read
+    read = world.connection.read
 
     def read_no_submissions(positions):
         return read({each: at for each, at in positions.items() if each.topic != "sublet.task-submitted"})
 
-    world.line.read = read_no_submissions
+    world.connection.read = read_no_submissions
     async with world.running("intake"):
         for task in range(7):
-            await world.say("task-submitted", tenant="a", task=task)
+            await world.publish("task-submitted", tenant="a", task=task)
         await world.until(lambda: world.values(Metric.LAG) == [7, 0])
 
 
 @in_virtual_time
-async def test_a_refusal_to_show_positions_ends_no_term(caplog):
+async def test_a_refusal_to_commit_offsets_ends_no_term(caplog):
     async def refuse(*_):
-        raise BusError("The group is being dealt again.")
+        raise BusError("The group is rebalancing.")
 
     world = Watched(a=1)
-    world.line.commit_offsets = refuse
+    world.connection.commit_offsets = refuse
     async with world.running():
         assert len(await world.keep_busy("a", 1)) == 1
 
@@ -157,7 +157,7 @@ async def test_a_tenant_is_overdue_while_the_actuator_is_away_and_nobody_is_evic
     async with world.running(*(name for name in SERVICES if name != "actuator")):
         async with world.running("actuator"):
             await world.keep_busy("a", 2)
-        await world.say("task-submitted", tenant="b", task="claim")
+        await world.publish("task-submitted", tenant="b", task="claim")
         await asyncio.sleep(GRACE_S + BINDING_S)
         await world.until(lambda: world.values(Metric.PROMISE_OVERDUE, tenant="b")[0] > 10)
 
@@ -166,12 +166,12 @@ async def test_a_tenant_is_overdue_while_the_actuator_is_away_and_nobody_is_evic
 
 
 @in_virtual_time
-async def test_claimed_room_is_overdue_while_the_actuator_is_away_and_no_work_is_lost_yet():
+async def test_claimed_capacity_is_overdue_while_the_actuator_is_away_and_no_work_is_lost_yet():
     world = Watched(a=1, b=1)
     async with world.running(*(name for name in SERVICES if name != "actuator")):
         async with world.running("actuator"):
             await world.keep_busy("a", 2)
-            await world.say("task-submitted", tenant="b", task="claim")
+            await world.publish("task-submitted", tenant="b", task="claim")
             await world.until(lambda: any(pod.gated for pod in world.cluster.simulated.pods.values()))
         await world.until(lambda: world.values(Metric.OVERDUE)[0] > 10)
 
@@ -194,7 +194,7 @@ async def test_a_node_over_its_high_mark_counts_as_hot():
     async with world.running():
         await world.until(lambda: world.values(Metric.HOT_NODES) == [0])
         for _ in range(10):
-            await world.say("node-metric", node="node", allocatable={"cpu": 4}, usage={"cpu": 4})
+            await world.publish("node-metric", node="node", allocatable={"cpu": 4}, usage={"cpu": 4})
             await asyncio.sleep(30)
 
         assert world.values(Metric.HOT_NODES) == [1]

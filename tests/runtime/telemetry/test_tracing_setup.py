@@ -18,7 +18,7 @@ from sublet.runtime.telemetry.tracing import spans_of, tracing
 from sublet.runtime.topics import Topics
 from tests.repository import ROOT
 
-SPELL = TaskSpan("run", f"00-{'1' * 32}-{'2' * 16}-01", 1, 2, "a", "t", "p", "w", 1, "succeeded")
+TASK_SPAN = TaskSpan("run", f"00-{'1' * 32}-{'2' * 16}-01", 1, 2, "a", "t", "p", "w", 1, "succeeded")
 
 
 @pytest.fixture(autouse=True)
@@ -58,8 +58,8 @@ def test_each_service_exports_under_its_own_name_and_what_is_left_goes_at_the_en
     monkeypatch.setattr("sublet.runtime.telemetry.tracing._LAST_EXPORT_S", 60)
     variables(SERVICE_NAME="grid", **{f"EXPORTER_OTLP_{variable}": receiver.endpoint + path})
     with tracing():
-        note("ledger", SPELL)
-        note("scaler", SPELL._replace(since=-1e11, until=1e11))
+        note("ledger", TASK_SPAN)
+        note("scaler", TASK_SPAN._replace(since=-1e11, until=1e11))
 
     assert [(name, span.name) for name, span in receiver.spans()] == [
         ("grid-ledger", "run"),
@@ -97,9 +97,9 @@ def test_such_a_setting_ends_the_command_as_bad_input(variables):
 def flood():
     """In a process of its own, whose exporter ends with it."""
     with tracing():
-        note("ledger", *[SPELL] * 10)
+        note("ledger", *[TASK_SPAN] * 10)
         input()
-        note("ledger", *[SPELL] * 500)
+        note("ledger", *[TASK_SPAN] * 500)
         gc.collect()
         print(sum(type(each) is ReadableSpan for each in gc.get_objects()))
     print(*(thread.name for thread in threading.enumerate()))

@@ -1,4 +1,4 @@
-"""The observer asks the metrics API, and the census reaches only those that want it."""
+"""The observer polls the metrics API, and the pod inventory reaches only the services that read it."""
 
 import asyncio
 from dataclasses import replace
@@ -43,7 +43,7 @@ async def test_with_no_balance_only_nodes_are_asked_for():
 
 
 @in_virtual_time
-async def test_a_metrics_api_that_hangs_and_fails_is_said_once_and_holds_up_nothing(caplog):
+async def test_a_metrics_api_that_hangs_and_fails_is_logged_once_and_holds_up_nothing(caplog):
     world, asked = balanced(10), []
 
     async def usage(*, pods):
@@ -63,19 +63,19 @@ async def test_a_metrics_api_that_hangs_and_fails_is_said_once_and_holds_up_noth
 
 
 @in_virtual_time
-async def test_only_the_balancer_gets_the_census_and_before_its_first_step(monkeypatch):
+async def test_only_the_balancer_gets_the_inventory_and_before_its_first_step(monkeypatch):
     steps = {"balancer": [], "scaler": []}
 
-    def overheard(service):
-        class Overheard(service.controller):
+    def recording(service):
+        class Recording(service.controller):
             def step(self, inputs, now):
                 steps[service.name].append([each.full for each in inputs if isinstance(each, PodInventory)])
                 return super().step(inputs, now)
 
-        return replace(service, controller=Overheard)
+        return replace(service, controller=Recording)
 
     for name in steps:
-        monkeypatch.setitem(SERVICES, name, overheard(SERVICES[name]))
+        monkeypatch.setitem(SERVICES, name, recording(SERVICES[name]))
     world = balanced(10)
     async with world.running():
         await world.keep_busy("a", 1)
@@ -85,13 +85,13 @@ async def test_only_the_balancer_gets_the_census_and_before_its_first_step(monke
 
 
 @in_virtual_time
-async def test_a_dry_run_hears_the_readings_of_others():
-    real, rehearsed = World(a=1), World(a=1)
-    for world in (real, rehearsed):
+async def test_a_dry_run_gets_the_node_metrics_of_others():
+    real, dry_run = World(a=1), World(a=1)
+    for world in (real, dry_run):
         await ensure_topics(world.bus, world.topics)
-    relay = asyncio.create_task(relay_node_metrics(real.bus, rehearsed.context))
+    relay = asyncio.create_task(relay_node_metrics(real.bus, dry_run.context))
     await asyncio.sleep(1)
-    await real.say("node-metric", node="probed")
+    await real.publish("node-metric", node="probed")
     await asyncio.sleep(1)
     relay.cancel()
-    assert await rehearsed.events("node-metric") == [{"node": "probed"}]
+    assert await dry_run.events("node-metric") == [{"node": "probed"}]

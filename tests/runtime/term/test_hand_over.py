@@ -17,7 +17,7 @@ async def test_only_a_crash_just_after_an_answer_repeats_it(hand_over_s, answers
     world = World(a=1)
     world.context = replace(world.context, hand_over_s=hand_over_s)
     answering = asyncio.Event()
-    world.line.refuses = lambda record: record.topic == "sublet.dead-letter" and answering.set()
+    world.connection.refuses = lambda record: record.topic == "sublet.dead-letter" and answering.set()
     async with world.running("intake"):
         await asyncio.sleep(5)
         await world.bus.send([Outgoing("sublet.task-submitted", b"unreadable")])
@@ -34,6 +34,6 @@ async def test_a_silent_bus_does_not_hold_up_a_leader_that_is_stopped():
     world.context = replace(world.context, hand_over_s=DEADLINE_S / 4)
     async with world.running("intake"):
         await asyncio.sleep(5)
-        world.line.is_cut, stopped_at = True, clock()
+        world.connection.is_cut, stopped_at = True, clock()
 
     assert clock() - stopped_at == pytest.approx(DEADLINE_S / 4, abs=0.01)

@@ -30,9 +30,9 @@ async def test_no_worker_is_taken_for_idle_until_the_hidden_events_are_read():
         await asyncio.sleep(1)
         end = begin(world, "task-started")
         for task in (0, 1):
-            await world.say("task-finished", tenant="a", task=task)
-        await world.say("task-started", tenant="a", task="hidden", worker=busy)
-        await world.say("task-submitted", tenant="b", task=0)
+            await world.publish("task-finished", tenant="a", task=task)
+        await world.publish("task-started", tenant="a", task="hidden", worker=busy)
+        await world.publish("task-submitted", tenant="b", task=0)
         await asyncio.sleep(100)
         assert world.workers("a") == [busy, idle]
         assert len(world.workers("b")) == 1
@@ -49,7 +49,7 @@ async def test_an_eviction_waits_one_more_grace_at_most():
         await world.keep_busy("a", 2)
         await asyncio.sleep(5)
         begin(world, "task-finished")
-        await world.say("task-submitted", tenant="b", task=0)
+        await world.publish("task-submitted", tenant="b", task=0)
         claimed_at = clock()
         await world.until(lambda: len(world.workers("a")) == 1)
         assert 2 * GRACE_S <= clock() - claimed_at < 2 * GRACE_S + 1
@@ -61,10 +61,10 @@ async def test_a_hidden_finish_spares_the_eviction_if_it_is_read_within_that_gra
     world = World(a=1, b=1)
     async with world.running():
         await world.keep_busy("a", 2)
-        await world.say("task-submitted", tenant="b", task=0)
+        await world.publish("task-submitted", tenant="b", task=0)
         end = begin(world, "task-finished")
-        await world.say("task-finished", tenant="a", task=0)
-        await world.say("task-finished", tenant="a", task=1)
+        await world.publish("task-finished", tenant="a", task=0)
+        await world.publish("task-finished", tenant="a", task=1)
         await asyncio.sleep(1.5 * GRACE_S)
         end(True)
         await world.until(lambda: world.workers("b"))
@@ -76,7 +76,7 @@ async def test_short_transactions_that_always_overlap_hold_nothing_up():
     world = World(a=1)
     async with world.running():
         await world.keep_busy("a", 1)
-        await world.say("task-finished", tenant="a", task=0)
+        await world.publish("task-finished", tenant="a", task=0)
         end = begin(world, "task-started")
         for _ in range(2 * (IDLE_AFTER_S + 5)):
             earlier, end = end, begin(world, "task-started")
@@ -92,7 +92,7 @@ async def test_a_claimant_whose_own_submission_is_hidden_waits_one_more_grace_at
     async with world.running():
         await world.keep_busy("a", 2)
         begin(world, "task-submitted")
-        await world.say("task-submitted", tenant="b", task=0)
+        await world.publish("task-submitted", tenant="b", task=0)
         await asyncio.sleep(3 * GRACE_S + 10)
         workers = world.workers("b")
     assert workers

@@ -52,7 +52,7 @@ class Listener:
         """The next offset to read in each partition."""
         self._consumed: list[Partition] = []
         self._consumed_topics: dict[str, Topic] = {}
-        """Each as it was when reading resumed."""
+        """These topics as they were when reading resumed."""
         self._progress = asyncio.Event()
         self._unsynced = {sender for name in service.watches for sender in self._senders(SERVICES[name])}
         inbox.watermarks.update(
@@ -81,9 +81,7 @@ class Listener:
         async with bus.read(self.positions) as reader:
             while self._unsynced:
                 if clock() > give_up_at:
-                    raise BusError(
-                        f"Still waiting for a first report from {', '.join(sorted(self._unsynced))}."
-                    )
+                    raise BusError(f"Still waiting for a report from {', '.join(sorted(self._unsynced))}.")
                 await self._poll(reader)
 
     async def resume(self) -> None:
@@ -240,6 +238,4 @@ def _read_events(records: list[Record], event: type[Event]) -> Iterator[Input]:
             yield decode(value, headers, expected=event, time=time)
         except UnreadableError:
             if event not in FROM_APPLICATIONS:
-                log.warning(
-                    "Record %s of %s was not written by Sublet, and is skipped.", offset, partition.topic
-                )
+                log.warning("Record %s of %s is not Sublet's, so it is skipped.", offset, partition.topic)
