@@ -1,4 +1,4 @@
-"""What both sides of the cluster port do for Sublet's own queue: Jobs, anchors, memory kills and tokens."""
+"""What both adapters do for Sublet's own queue: Jobs, node protection, OOM kills and tokens."""
 
 import pytest
 
@@ -77,7 +77,7 @@ async def test_a_worker_that_is_killed_for_memory_stays_and_says_when(world):
     assert (pod.oom_at, world.pods[pod.name].ended) == (None, None)
 
 
-async def test_an_anchor_is_put_on_and_taken_off(world):
+async def test_node_protection_is_added_and_removed(world):
     [pod] = await world.workers(1)
     for protects_node in (False, True, True, False):
         assert await world.outcome(ProtectNode(pod.namespace, pod.name, pod.uid, protects_node)) == "done"

@@ -62,7 +62,7 @@ async def test_a_right_that_is_missing_is_named_and_the_nodes_are_read_without_t
     assert "pods.metrics.k8s.io is forbidden" in usage.trouble
 
 
-async def test_an_anchored_worker_may_still_be_moved_to_another_node(world):
+async def test_a_worker_that_protects_its_node_may_still_be_moved_to_another_node(world):
     [pod] = await world.workers(1)
     assert await world.outcome(ProtectNode(pod.namespace, pod.name, pod.uid, True)) == "done"
     [pod] = await world.exactly(1, protects_node=True)

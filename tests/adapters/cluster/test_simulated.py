@@ -1,4 +1,4 @@
-"""What the simulated cluster promises beyond the contract: exact times, and what each sight holds."""
+"""What the simulated cluster promises beyond the contract: exact times, and what each delta holds."""
 
 from dataclasses import replace
 

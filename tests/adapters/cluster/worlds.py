@@ -19,7 +19,7 @@ KINDS = ("nodes", "pods", "deployments", "templates", "placeholders", "rejection
 
 
 class World:
-    """Each field of a sight has an attribute here, with what the watch has shown of this world, by name."""
+    """Each field of a delta has an attribute here, with what the watch has shown of this world, by name."""
 
     def __init__(self, cluster, namespace):
         self.cluster = cluster
@@ -35,11 +35,11 @@ class World:
     @asynccontextmanager
     async def watched(self):
         async with self.cluster.watch() as deltas:
-            follower = asyncio.create_task(self._follow(deltas))
+            watcher = asyncio.create_task(self._follow(deltas))
             yield self
-            follower.cancel()
+            watcher.cancel()
             with suppress(asyncio.CancelledError):
-                await follower
+                await watcher
 
     async def _follow(self, deltas):
         async for delta in deltas:

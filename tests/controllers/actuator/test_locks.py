@@ -50,7 +50,7 @@ def test_a_lock_is_asked_for_until_it_is_seen_and_again_if_someone_takes_it_off(
     assert rig.calls(cluster(host("n1"))) == [call]
 
 
-def test_a_allocation_that_is_not_exclusive_locks_nothing():
+def test_an_allocation_that_is_not_exclusive_locks_nothing():
     assert Rig().calls(cluster(host("n1")), plan("n1", exclusive=False)) == []
 
 

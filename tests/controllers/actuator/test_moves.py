@@ -21,7 +21,7 @@ EVICT = Evict("shop", "web", "uid", 45)
 @pytest.fixture
 def step():
     actuator = Actuator(MemoryStore(), Shard())
-    return lambda time, *inputs, heard=None: actuator.step(inputs, Now(time, heard or time))
+    return lambda time, *inputs, watermark=None: actuator.step(inputs, Now(time, watermark or time))
 
 
 def asked(move=MOVE):
@@ -39,8 +39,8 @@ def test_a_move_is_one_eviction_and_one_event(step):
 
 def test_a_budget_has_the_last_word(step):
     step(100, asked())
-    [remark] = step(101, CallResult(EVICT, "refused", "Its budget says no."))
-    assert remark.message == "Pod shop/web stays on hot. Its budget says no."
+    [warning] = step(101, CallResult(EVICT, "refused", "Its budget says no."))
+    assert warning.message == "Pod shop/web stays on hot. Its budget says no."
     assert step(150, asked()) == []
 
 
@@ -53,7 +53,7 @@ def test_a_failure_is_tried_again_while_the_move_is_good(step):
 
 
 def test_nothing_is_evicted_on_stale_input_or_once_the_move_is_withdrawn(step):
-    assert step(100, asked(), heard=50) == []
+    assert step(100, asked(), watermark=50) == []
     assert step(101, asked(None)) == []
 
 

@@ -3,7 +3,7 @@ from sublet.controllers.framework.cluster import CallResult, ProtectNode
 from tests.scenario import Scenario, pool, tenant
 
 
-def test_a_worker_is_anchored_again_if_letting_it_go_took_until_its_next_task_ran():
+def test_a_worker_protects_its_node_again_if_removing_the_protection_took_until_its_next_task_ran():
     grid = Scenario(tenant("a", pool(min_replicas=1), reserved=1), capacity=1)
     cluster, apply, held_up = grid.cluster, grid.cluster.apply, []
 

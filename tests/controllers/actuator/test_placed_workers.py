@@ -26,12 +26,12 @@ POD = Pod("default", "w", "1", {}, deployment="a", node="n1", ready=True, seat="
 DISPLACED = Departure(Stage.DISPLACED, 100, 310, RoomClaim("b/b", 100, GRACE, Cause("1"), "Hold"))
 
 
-def calls_for(departure, pod=POD, heard=100, cleared=True, **spec):
+def calls_for(departure, pod=POD, watermark=100, cleared=True, **spec):
     actuator, rules = Actuator(MemoryStore(), Shard()), policy(tenant("a", pool(**spec)), tenant("b"))
     targets, worker_pods = {"a/a": Deployment("default", "a", 1, {})}, {"a/w": WorkerPod("a/a", pod)}
     actuator.step([ClusterReport(True, rules, targets=targets, worker_pods=worker_pods)], Now(99, 99))
     plan = PlanReport(departures={"a/w": departure}, clearances={"a/w": "b/b"} if cleared else {})
-    outputs = actuator.step([plan], Now(100, heard))
+    outputs = actuator.step([plan], Now(100, watermark))
     return [each for each in outputs if isinstance(each, MarkDraining | Evict | PostEvent)]
 
 
@@ -53,8 +53,8 @@ def test_it_is_not_signalled_until_the_hold_has_a_pod():
 
 def test_only_a_dedicated_worker_goes_before_the_latest_events_are_read():
     removed, dedicated = Departure(Stage.REMOVED, 100, 130), replace(POD, seat="seat-one-w0")
-    assert calls_for(removed, heard=99) == []
-    assert calls_for(removed, dedicated, heard=99) == [Evict("default", "w", "1", KILL_AFTER)]
+    assert calls_for(removed, watermark=99) == []
+    assert calls_for(removed, dedicated, watermark=99) == [Evict("default", "w", "1", KILL_AFTER)]
 
 
 def test_a_job_knows_its_index_and_the_hosts_and_may_pass_its_own_lock():

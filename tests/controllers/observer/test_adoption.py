@@ -1,4 +1,4 @@
-"""Which workers may have run out of Sublet's sight, and so count as busy until an event names them."""
+"""Which workers may have run before Sublet tracked them, and so count as busy until an event names them."""
 
 from dataclasses import replace
 

@@ -37,7 +37,7 @@ def usage(at, pods=None):
     return Usage({name: UsageSample(at, {"cpu": 3}) for name in ("n1", "unknown")}, pods)
 
 
-def test_there_is_a_census_only_while_a_grid_has_balance():
+def test_there_is_an_inventory_only_while_a_grid_has_balance():
     observer = watching(PLAIN)
     assert step(observer, PodInventory, Resync(), ClusterDelta(pods=BOUND)) == []
     assert (
@@ -51,7 +51,7 @@ def test_there_is_a_census_only_while_a_grid_has_balance():
     assert step(observer, PodInventory, PLAIN, ClusterDelta(pods=BOUND)) == []
 
 
-def test_profiles_are_in_the_census_alone():
+def test_profiles_are_in_the_inventory_alone():
     observer = watching(BALANCED)
     [report] = step(observer, ClusterReport, Resync())
     assert report.worker_pods["a/worker"].pod == replace(WORKER, profile=None)

@@ -84,42 +84,41 @@ class DryRunCluster:
 def _in_words(call: Call, key: str) -> str:  # noqa: C901 (one case for each call)
     match call:
         case calls.CreateJob():
-            words = f"create Job {key} from PodTemplate {call.template}"
+            return f"create Job {key} from PodTemplate {call.template}"
         case calls.CreateProbe():
-            words = f"create Job {key}, whose pod never runs, to see the pods of PodTemplate {call.template}"
+            return f"create Job {key}, whose pod never runs, to see the pods of PodTemplate {call.template}"
         case calls.DeleteJob():
-            words = f"delete Job {key}"
+            return f"delete Job {key}"
         case calls.Lock():
-            words = f"lock node {key} for hold {call.hold}" if call.hold else f"unlock node {key}"
+            return f"lock node {key} for hold {call.hold}" if call.hold else f"unlock node {key}"
         case calls.TaintFull():
-            words = (
+            return (
                 f"taint node {key} as full" if call.full else f"take the taint off node {key}, which was full"
             )
         case calls.KeepPlaceholders():
-            words = f"keep {call.wanted.replicas if call.wanted else 'no'} placeholders for {key}"
+            return f"keep {call.wanted.replicas if call.wanted else 'no'} placeholders for {key}"
         case calls.WriteStatus():
-            words = f"keep the status of {call.kind} {key} current"
+            return f"keep the status of {call.kind} {key} current"
         case calls.PostEvent():
-            words = f"post an Event on {call.kind} {key}: {call.message.removesuffix('.')}"
+            return f"post an Event on {call.kind} {key}: {call.message.removesuffix('.')}"
         case calls.InstallGate():
-            words = f"gate the new pods of Deployment {key} and set its maxUnavailable to 0, with no rollout"
+            return f"gate the new pods of Deployment {key} and set its maxUnavailable to 0, with no rollout"
         case calls.ReleaseDeployment():
-            words = f"hand Deployment {key} back"
+            return f"hand Deployment {key} back"
         case calls.Scale():
-            words = f"scale Deployment {key} from {call.previous} to {call.replicas}"
+            return f"scale Deployment {key} from {call.previous} to {call.replicas}"
         case calls.DropOutdated():
-            words = f"drop the waiting pods of older templates from Deployment {key}"
+            return f"drop the waiting pods of older templates from Deployment {key}"
         case calls.RetryPods():
-            words = f"have Deployment {key} try again to create its pods"
+            return f"have Deployment {key} try again to create its pods"
         case calls.Admit():
-            words = f"let pod {key} run on {call.node or 'any node'}"
+            return f"let pod {key} run on {call.node or 'any node'}"
         case calls.MarkDraining():
-            words = f"tell pod {key} to take no new task"
+            return f"tell pod {key} to take no new task"
         case calls.Evict():
-            words = f"evict pod {key}, with {call.grace_s:g} s to exit"
-            words += ", whatever its disruption budget" if call.overrides_budget else ""
+            despite = ", whatever its disruption budget" if call.overrides_budget else ""
+            return f"evict pod {key}, with {call.grace_s:g} s to exit{despite}"
         case calls.ProtectNode():
-            words = (
+            return (
                 f"{'keep node autoscalers off' if call.protects_node else 'let go of'} the node of pod {key}"
             )
-    return words

@@ -17,10 +17,7 @@ _SUMMARIES = {
         "Workers given notice for {claimant}: {count}.",
         "Workers of Tenant {victim} given notice: {count}.",
     ),
-    "Evicted": (
-        "Workers evicted for {claimant}: {count}.",
-        "Workers of Tenant {victim} evicted: {count}.",
-    ),
+    "Evicted": ("Workers evicted for {claimant}: {count}.", "Workers of Tenant {victim} evicted: {count}."),
 }
 
 OVERLOADS = {
@@ -74,26 +71,18 @@ def _for_overrides(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
 
 def _for_failures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     for pool, before in changes.pool_summaries.items():
-        failure = summary.failure if (summary := cache.pool_summaries.get(pool)) else None
-        if (
-            summary
-            and failure
-            and not (before and before.failure and before.failure.reason == failure.reason)
-        ):
-            yield from _for_pool(pool, cache, failure.reason, summary.message, warning=True)
+        summary = cache.pool_summaries.get(pool)
+        earlier_reason = before.failure.reason if before and before.failure else None
+        if summary and summary.failure and summary.failure.reason != earlier_reason:
+            yield from _for_pool(pool, cache, summary.failure.reason, summary.message)
     for tenant, earlier in changes.reservations.items():
         if (status := cache.reservations.get(tenant)) is None:
             continue
         if status.overdue and not (earlier and earlier.overdue):
-            yield from _for_pool(
-                status.overdue.pool, cache, "PromiseOverdue", status.overdue.message, warning=True
-            )
+            yield from _for_pool(status.overdue.pool, cache, "PromiseOverdue", status.overdue.message)
         validation = cache.validations.get(object_key("Tenant", "", tenant))
-        if (
-            validation
-            and status.in_force != status.reserved
-            and not (earlier and earlier.reason == status.reason)
-        ):
+        is_new_reason = not (earlier and earlier.reason == status.reason)
+        if validation and status.in_force != status.reserved and is_new_reason:
             yield PostEvent("Tenant", "", tenant, validation.uid, status.reason, status.message, warning=True)
 
 
@@ -111,17 +100,10 @@ def _for_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
         totals[reason, worker_pod.pool, claim.pool, claim.reason] += 1
         message = _WORDING[claim.reason].cause.format(tenant_of(claim.pool))
         if reason == "NoticeServed":
-            deadline = to_datetime(claim.since + claim.grace_s)
+            deadline = to_datetime(claim.deadline)
             message += f": finish by {deadline:%Y-%m-%d %H:%M:%S} UTC or be evicted"
-        yield PostEvent(
-            "Pod",
-            worker_pod.pod.namespace,
-            worker_pod.pod.name,
-            worker_pod.pod.uid,
-            reason,
-            f"{message}.",
-            warning=True,
-        )
+        pod = worker_pod.pod
+        yield PostEvent("Pod", pod.namespace, pod.name, pod.uid, reason, f"{message}.", warning=True)
     for (reason, victim, claimant, why), count in totals.items():
         wording = _WORDING[why]
         to_victim, to_claimant = (
@@ -130,9 +112,11 @@ def _for_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
             )
             for words in _SUMMARIES[reason]
         )
-        yield from _for_pool(victim, cache, reason, to_victim, warning=True)
+        yield from _for_pool(victim, cache, reason, to_victim)
         if wording.claimant_reasons:
-            yield from _for_pool(claimant, cache, wording.claimant_reasons[reason], to_claimant)
+            yield from _for_pool(
+                claimant, cache, wording.claimant_reasons[reason], to_claimant, warning=False
+            )
 
 
 def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
@@ -146,21 +130,17 @@ def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerP
 def _evictions(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
     """A budget may refuse an eviction, so report one only once its pod is terminating or deleted."""
     for key, before in changes.worker_pods.items():
-        worker_pod, departure = (
-            cache.worker_pods.get(key),
-            cache.departures.get(key) or changes.departures.get(key),
-        )
-        ends = (
-            before
-            and before.pod.killed_at is None
-            and (worker_pod is None or worker_pod.pod.killed_at is not None)
-        )
-        if ends and before and departure and departure.claim and departure.reason == "Evicted":
+        if before is None or before.pod.killed_at is not None:
+            continue
+        worker_pod = cache.worker_pods.get(key)
+        departure = cache.departures.get(key) or changes.departures.get(key)
+        has_ended = worker_pod is None or worker_pod.pod.killed_at is not None
+        if has_ended and departure and departure.claim and departure.reason == "Evicted":
             yield "Evicted", before, departure.claim
 
 
 def _for_pool(
-    pool_key: str, cache: Cache, reason: str, message: str, *, warning: bool = False
+    pool_key: str, cache: Cache, reason: str, message: str, *, warning: bool = True
 ) -> Iterator[PostEvent]:
     """Put an Event on the Pool and its Tenant, or on the pool's target if the policy is a file."""
     if (pool := cache.policy.pool_keyed.get(pool_key)) is None:
@@ -169,9 +149,7 @@ def _for_pool(
         yield PostEvent(
             pool.target_kind, pool.metadata.namespace, name_of(pool.target), None, reason, message, warning
         )
-    for kind, namespace, name in (
-        ("Pool", pool.metadata.namespace, pool.name),
-        ("Tenant", "", pool.spec.tenant),
-    ):
+    objects = ("Pool", pool.metadata.namespace, pool.name), ("Tenant", "", pool.spec.tenant)
+    for kind, namespace, name in objects:
         if validation := cache.validations.get(object_key(kind, namespace, name)):
             yield PostEvent(kind, namespace, name, validation.uid, reason, message, warning)

@@ -7,14 +7,7 @@ from dataclasses import replace
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.schedule import policy_at
-from sublet.controllers.framework.cluster import (
-    ClusterDelta,
-    Node,
-    Placeholders,
-    Pod,
-    PodRejection,
-    Usage,
-)
+from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, PodRejection, Usage
 from sublet.controllers.framework.controller import (
     Input,
     Now,

@@ -1,7 +1,8 @@
 """What a kind of workload provides to the controllers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from sublet.api.policy import PoolSpec
 from sublet.controllers.framework.cache import Cache
@@ -12,7 +13,8 @@ from sublet.controllers.framework.reconciler import Reconciler
 from sublet.controllers.framework.store import Store
 
 
-class WorkloadKind(Protocol):
+@dataclass(frozen=True, eq=False)
+class WorkloadKind:
     """The scaler and the ledger read the flags, the observer finds pods, and the actuator runs a driver."""
 
     target_kind: str
@@ -29,19 +31,14 @@ class WorkloadKind(Protocol):
     """
     has_rollouts: bool
     """Whether a new template takes effect through a rollout. Otherwise it outdates existing pods at once."""
-
-    def manages(self, spec: PoolSpec) -> bool:
-        """Whether a Pool with this spec is of this kind."""
-
-    def targets_in(self, delta: ClusterDelta) -> Mapping[str, Target | None]:
-        """Return the changed objects of `target_kind`, by `namespace/name`."""
-
-    def target_of(self, pod: Pod) -> str | None:
-        """Return the name of the object of `target_kind` that the pod comes from, if there is one."""
-
-    def driver(
-        self, cache: Cache, store: Store, refresh_statuses: Callable[[], None]
-    ) -> "WorkloadDriver": ...
+    manages: Callable[[PoolSpec], bool]
+    """Whether a Pool with this spec is of this kind."""
+    targets_in: Callable[[ClusterDelta], Mapping[str, Target | None]]
+    """Returns the changed objects of `target_kind`, by `namespace/name`."""
+    target_of: Callable[[Pod], str | None]
+    """Returns the name of the object of `target_kind` that a pod comes from, if there is one."""
+    driver: Callable[[Cache, Store, Callable[[], None]], "WorkloadDriver"]
+    """Its last argument is a function to call when the driver's `conditions` have changed."""
 
 
 class ConditionState(NamedTuple):

@@ -1,4 +1,4 @@
-"""Joins the actuator and the failsafe of one process. It outlasts the actuator's terms, as an outage does."""
+"""Connects the actuator and the failsafe of one process. The link outlives each term of leadership."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +11,14 @@ from sublet.runtime.term.inbox import Inbox
 class ActuatorLink:
     def __init__(self) -> None:
         self.actuator: Actuator | None = None
-        """The one that has led here most recently."""
+        """The actuator that has most recently been the leader in this process."""
         self.webhook = WebhookState("unsure")
         self._inbox: Inbox | None = None
 
     @contextmanager
     def leading(self, actuator: Actuator, inbox: Inbox) -> Iterator[None]:
-        self.actuator, self._inbox = actuator, inbox
+        self.actuator = actuator
+        self._inbox = inbox
         inbox.put([self.webhook])
         try:
             yield
@@ -25,7 +26,7 @@ class ActuatorLink:
             if self._inbox is inbox:
                 self._inbox = None
 
-    def tell(self, webhook: WebhookState) -> None:
+    def set_webhook_state(self, webhook: WebhookState) -> None:
         if webhook != self.webhook and self._inbox is not None:
             self._inbox.put([webhook])
         self.webhook = webhook

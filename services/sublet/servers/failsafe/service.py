@@ -163,7 +163,7 @@ class Failsafe:
         self._has_reached_webhook |= is_reached
         if self._misses == MISSES_UNTIL_DOWN and self._has_reached_webhook:
             log.warning("The API server no longer reaches the webhook. Pod templates get the gate meanwhile.")
-        self.link.tell(
+        self.link.set_webhook_state(
             WebhookState("up" if is_reached else "unsure" if self._misses < MISSES_UNTIL_DOWN else "down")
         )
 

@@ -2,17 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from sublet.adapters.cluster.kubernetes import names
 from sublet.adapters.cluster.kubernetes.deployments.strategy import safe_strategy
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.http.patches import setting_metadata
-from sublet.adapters.cluster.kubernetes.names import (
-    GATE,
-    GATED_BY,
-    ORIGINAL_STRATEGY,
-    OWNERS_LABELS,
-    RELEASED,
-    SEEN_BY_WEBHOOK,
-)
 from sublet.adapters.cluster.kubernetes.read.objects import (
     TEMPLATE_HASH,
     controller_of,
@@ -50,25 +43,31 @@ def deployment_of_new_pod(pod: Json) -> str | None:
 
 def is_gated_by_webhook(deployment: Json) -> bool:
     labels = deployment["metadata"].get("labels", {})
-    return labels.get(GATED_BY) == "webhook" and RELEASED not in labels
+    return labels.get(names.GATED_BY) == "webhook" and names.RELEASED not in labels
 
 
 def add_gate(pod: Json) -> Mutation:
-    gates = [*other_gates(pod["spec"]), {"name": GATE}]
+    gates = [*other_gates(pod["spec"]), {"name": names.GATE}]
     return Mutation([{"op": "add", "path": "/spec/schedulingGates", "value": gates}])
 
 
 def guard_deployment(old: Json, new: Json) -> Mutation:
     """Keep an update of a Deployment from deleting busy workers, and from dropping Sublet's labels."""
     labels = new["metadata"].get("labels", {})
-    if not is_gated_by_webhook(old) or RELEASED in labels or labels.get(GATED_BY, "webhook") != "webhook":
+    if (
+        not is_gated_by_webhook(old)
+        or names.RELEASED in labels
+        or labels.get(names.GATED_BY, "webhook") != "webhook"
+    ):
         return Mutation()
-    mutation = Mutation(setting_metadata(new, "labels", _dropped(old, new, "labels", OWNERS_LABELS)))
+    mutation = Mutation(setting_metadata(new, "labels", _dropped(old, new, "labels", names.OWNERS_LABELS)))
     if strategy := safe_strategy(new):
         mutation.add(strategy, "Sublet keeps maxUnavailable at 0, so that a rollout ends no busy worker.")
     else:
         mutation.add(
-            setting_metadata(new, "annotations", _dropped(old, new, "annotations", (ORIGINAL_STRATEGY,)))
+            setting_metadata(
+                new, "annotations", _dropped(old, new, "annotations", (names.ORIGINAL_STRATEGY,))
+            )
         )
     mutation.extend(keep_replicas(old, new))
     # A manifest that still has the gate would start a rollout. Sublet adds the gate only during a pause.
@@ -76,7 +75,7 @@ def guard_deployment(old: Json, new: Json) -> Mutation:
     if has_gate(after) and not (has_gate(before) or old["spec"].get("paused")):
         ungating = {"op": "add", "path": "/spec/template/spec/schedulingGates", "value": other_gates(after)}
         mutation.add(
-            [ungating], f"Sublet's webhook adds the gate {GATE} to pods. Take it out of the template."
+            [ungating], f"Sublet's webhook adds the gate {names.GATE} to pods. Take it out of the template."
         )
     return mutation
 
@@ -92,7 +91,9 @@ def keep_replicas(old: Json, new: Json) -> Mutation:
 
 
 def stamp_lease(lease: Json) -> Mutation:
-    return Mutation(setting_metadata(lease, "annotations", {SEEN_BY_WEBHOOK: lease["spec"]["renewTime"]}))
+    return Mutation(
+        setting_metadata(lease, "annotations", {names.SEEN_BY_WEBHOOK: lease["spec"]["renewTime"]})
+    )
 
 
 def _dropped(old: Json, new: Json, part: str, keys: tuple[str, ...]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What only a real API server, and real processes behind its pods, can show of Jobs, anchors and tokens."""
+"""What only a real API server and real processes can show of Jobs, node protection and tokens."""
 
 import sys
 from pathlib import Path
@@ -28,7 +28,7 @@ def directory_of(real, pod):
     return real.plane.kubeconfig.with_name("pods") / pod.namespace / pod.name
 
 
-async def test_anchoring_leaves_the_templates_own_annotations_alone(real):
+async def test_node_protection_leaves_the_templates_own_annotations_alone(real):
     [pod] = await real.workers(1)
     own = {"karpenter.sh/do-not-disrupt": "false"}
     before = real.request("PATCH", real.path_of(pod), {"metadata": {"annotations": own}})["metadata"]

@@ -108,7 +108,7 @@ async def test_a_watch_that_is_throttled_at_first_is_tried_again(real, connectio
     assert not refusals
 
 
-async def test_an_expired_watch_of_events_misses_none_and_causes_no_full_sight(real, connection, monkeypatch):
+async def test_an_expired_watch_of_events_misses_none_and_causes_no_full_delta(real, connection, monkeypatch):
     monkeypatch.setattr(reflector, "WATCH_S", 1)
     [pod] = await real.workers(1)
     event = warning_event(real.request("GET", real.path_of(pod)), "FailedMount", "late")

@@ -26,7 +26,8 @@ PING_TIMEOUT_S = 3
 class KubernetesCluster:
     """Use it in `async with`. With no kubeconfig it uses the service account, never a default file."""
 
-    _connection: ApiConnection
+    connection: ApiConnection
+    """The failsafe and the webhook use it directly, since they work only on Kubernetes."""
     _placeholders: PlaceholderSettings
 
     def __init__(
@@ -47,7 +48,7 @@ class KubernetesCluster:
         self._hurry = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        self._connection = await ApiConnection.open(self._kubeconfig)
+        self.connection = await ApiConnection.open(self._kubeconfig)
         self._placeholders = PlaceholderSettings(
             self._namespace or own_namespace(self._kubeconfig) or DEFAULT_PLACEHOLDERS.namespace,
             self._placeholder_image or DEFAULT_PLACEHOLDERS.image,
@@ -55,21 +56,16 @@ class KubernetesCluster:
         return self
 
     @property
-    def connection(self) -> ApiConnection:
-        """For the failsafe and the webhook, which work only on Kubernetes and so bypass the port."""
-        return self._connection
-
-    @property
     def namespace(self) -> str:
         """The namespace in which Sublet runs."""
         return self._placeholders.namespace
 
     async def __aexit__(self, *_: object) -> None:
-        await self._connection.close()
+        await self.connection.close()
 
     def watch(self) -> AbstractAsyncContextManager[AsyncIterator[ClusterDelta]]:
         return watch(
-            self._connection,
+            self.connection,
             self._placeholders.namespace,
             system=self._system,
             policy=self._watch_policy,
@@ -78,24 +74,24 @@ class KubernetesCluster:
 
     async def reach(self) -> None:
         """Like `ping`, for a service that has no right to list nodes."""
-        await self._connection.get("/version", PING_TIMEOUT_S)
+        await self.connection.get("/version", PING_TIMEOUT_S)
 
     async def ping(self) -> None:
         # The caller is about to advance its watermark, so no watch or delta may still be held back.
-        await self._connection.throttle.lifted()
+        await self.connection.throttle.lifted()
         self._hurry.set()
         # This read goes to etcd. Without etcd, the API server still answers `/version` while watches stall.
-        await self._connection.get_through_throttling(NODES_PATH, PING_TIMEOUT_S, limit="1")
+        await self.connection.get_through_throttling(NODES_PATH, PING_TIMEOUT_S, limit="1")
 
     async def usage(self, *, pods: bool) -> Usage:
-        return await usage(self._connection, pods=pods)
+        return await usage(self.connection, pods=pods)
 
     async def identify(self, token: str) -> Identity | None:
-        return await identify(self._connection, token)
+        return await identify(self.connection, token)
 
     async def call(self, call: Call) -> CallResult:
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S), self._limiter.slot_for(call):
-                return await perform(self._connection, call, self._placeholders)
+                return await perform(self.connection, call, self._placeholders)
         except TimeoutError:
             return CallResult(call, "failed", f"Kubernetes did not complete the call in {CALL_TIMEOUT_S} s.")

@@ -151,7 +151,7 @@ class Lifecycle(ABC):
     def advance(self, now: float) -> None:
         while (due := self._timers.next_due()) is not None and due <= now:
             self._now = due
-            self._on_timer(self._timers.pop())
+            self._on_timer(next(self._timers.pop_due(due)))
         self._now = now
 
     def next_deadline(self) -> float | None:

@@ -34,13 +34,7 @@ class SchedulingNeeds(NamedTuple):
         """Return a key that is equal for pods that fit on the same nodes."""
         own = self.constraints
         selector = (*own.node_selector.items(), *self.node_selector)
-        return (
-            tuple(self.requests.items()),
-            selector,
-            own.affinity,
-            own.tolerations,
-            self.yields,
-        )
+        return (tuple(self.requests.items()), selector, own.affinity, own.tolerations, self.yields)
 
     def met_by(self, node: Node, used: Resources) -> bool:
         for resource, amount in self.requests.items():

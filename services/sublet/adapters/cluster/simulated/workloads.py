@@ -1,22 +1,16 @@
 """The simulated Deployment and Job controllers, which create pods and retry when they are refused."""
 
+import heapq
+from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from sublet.adapters.cluster.simulated.admission import Webhook, quota_refusal
 from sublet.adapters.cluster.simulated.filters import PLAIN, profile_of
 from sublet.adapters.cluster.simulated.lifecycle import Lifecycle
-from sublet.adapters.cluster.simulated.replica_set import ReplicaSet
 from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
-from sublet.controllers.framework.cluster import (
-    CreateJob,
-    CreateProbe,
-    Deployment,
-    Failure,
-    Pod,
-    PodProfile,
-    Template,
-)
+from sublet.controllers.framework.cluster import Deployment, Failure, Pod, PodProfile, Template, calls
 from sublet.controllers.framework.constraints import Dependencies
 from sublet.controllers.framework.resources import Resources
 
@@ -26,8 +20,36 @@ LONGEST_JOB_RETRY_S = 60
 
 
 @dataclass(slots=True)
+class ReplicaSet:
+    """Which pods count towards a Deployment's replicas, and which it deletes first."""
+
+    active: dict[str, None] = field(default_factory=dict)
+    """The pods that are not terminating, oldest first."""
+    gated: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    created: int = 0
+
+    def discard(self, pod: str) -> None:
+        self.active.pop(pod, None)
+        self.gated.pop(pod, None)
+
+    def surplus(self, replicas: int, pods: Mapping[str, Pod]) -> list[str]:
+        """Choose the pods to delete: gated, then unbound, then unready ones, and the newest of each."""
+        count = len(self.active) - replicas
+        if count <= 0:
+            return []
+        if count <= len(self.gated):
+            return list(islice(reversed(self.gated), count))
+
+        def progress(key: str) -> tuple[bool, bool, bool]:
+            pod = pods[key]
+            return (not pod.gated, pod.node is not None, pod.ready)
+
+        return heapq.nsmallest(count, reversed(self.active), key=progress)
+
+
+@dataclass(slots=True)
 class Job:
-    call: CreateJob | CreateProbe
+    call: calls.CreateJob | calls.CreateProbe
     uid: str
     pod: Pod
     """The Job's pod as the template describes it, before admission."""
@@ -87,11 +109,6 @@ class Workloads(Lifecycle):
                 template = replace(template, revision=next(self._revisions))
         self._store.put_template(key, template)
 
-    def remove_template(self, key: str, now: float) -> None:
-        self._now = now
-        self._store.put_template(key, None)
-        del self._profiles[f"Template:{key}"]
-
     def put_quota(self, namespace: str, hard: Resources | None) -> None:
         """Set or remove a ResourceQuota. As in Kubernetes, controllers notice only when they next retry."""
         if hard is None:
@@ -103,7 +120,7 @@ class Workloads(Lifecycle):
         """The variables that `CreateJob` gave the pod."""
         pod = self.pods[pod_key]
         job = self._jobs.get(f"{pod.namespace}/{pod.job}") if pod.job else None
-        return dict(job.call.environment) if job and isinstance(job.call, CreateJob) else {}
+        return dict(job.call.environment) if job and isinstance(job.call, calls.CreateJob) else {}
 
     def _describe(
         self, workload: str, labels: Mapping[str, str] | None, dependencies: Dependencies | None
@@ -137,7 +154,7 @@ class Workloads(Lifecycle):
             return
         deployment, replica_set = self.deployments[owner], self._replica_sets[owner]
         failure = None
-        while failure is None and len(replica_set.members) < deployment.replicas:
+        while failure is None and len(replica_set.active) < deployment.replicas:
             failure = self._create_replica(owner, deployment, replica_set)
         if failure:
             self._timers.back_off(
@@ -150,14 +167,14 @@ class Workloads(Lifecycle):
             self._store.put_deployment(owner, replace(deployment, failure=failure))
 
     def _create_replica(self, owner: str, deployment: Deployment, replica_set: ReplicaSet) -> Failure | None:
-        replica_set.made += 1
-        if (key := f"{owner}-{replica_set.made}") in self.pods:
+        replica_set.created += 1
+        if (key := f"{owner}-{replica_set.created}") in self.pods:
             return None
         described = self._profiles[f"Deployment:{owner}"]
         pod = self._review(
             Pod(
                 namespace=deployment.namespace,
-                name=f"{deployment.name}-{replica_set.made}",
+                name=f"{deployment.name}-{replica_set.created}",
                 uid=next(self._uids),
                 requests=deployment.requests,
                 deployment=deployment.name,
@@ -182,7 +199,7 @@ class Workloads(Lifecycle):
 
     def _adopt(self, owner: str, key: str, pod: Pod) -> None:
         self._owners[key] = owner
-        self._replica_sets[owner].members[key] = None
+        self._replica_sets[owner].active[key] = None
         if pod.gated:
             self._replica_sets[owner].gated[key] = None
 
@@ -193,7 +210,7 @@ class Workloads(Lifecycle):
 
     # Jobs
 
-    def _add_job(self, key: str, call: CreateJob | CreateProbe, template: Template) -> None:
+    def _add_job(self, key: str, call: calls.CreateJob | calls.CreateProbe, template: Template) -> None:
         described = self._profiles[f"Template:{call.namespace}/{call.template}"]
         pod = Pod(
             namespace=call.namespace,
@@ -207,7 +224,7 @@ class Workloads(Lifecycle):
             revision=template.revision,
             profile=replace(described, workload=f"Job/{call.name}", constraints=template.constraints),
         )
-        if isinstance(call, CreateJob):
+        if isinstance(call, calls.CreateJob):
             pod = replace(pod, gated=False, seat=call.seat, traceparent=call.traceparent, protects_node=True)
         self._jobs[key] = Job(call, f"job-{pod.uid}", pod)
         self._create_pod_of_job(key)
@@ -220,7 +237,7 @@ class Workloads(Lifecycle):
             self._timers.back_off(f"Job:{key}", self._now, FIRST_RETRY_S, LONGEST_JOB_RETRY_S)
             return
         self._store.put_pod(f"{key}-0", pod)
-        if isinstance(job.call, CreateJob):
+        if isinstance(job.call, calls.CreateJob):
             self._schedule(f"{key}-0", SchedulingNeeds.of(job.call, pod))
 
     def _remove_job(self, key: str) -> None:

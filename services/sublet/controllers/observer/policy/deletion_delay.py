@@ -5,15 +5,15 @@ controller sees a gap, so task leases, holds, notices and seniority all survive.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from sublet.api.policy import Grid, Policy, Pool, Tenant
 from sublet.api.policy.conflicts import conflicts_in
-from sublet.controllers.framework.messages.observer import ValidationResult, object_key
+from sublet.controllers.framework.messages.observer import ValidationResult
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
+from sublet.controllers.observer.policy.validator import key_of_object, policy_of
 
 DELETION_DELAY_S = 15
 
@@ -43,7 +43,7 @@ class DeletionDelay:
         before = present if self._in_force is None else self._in_force
         for key in before.keys() - present.keys() - self._deleted.keys():
             self._deleted[key] = DeletedObject(
-                _with(Policy(), [before[key]]), self._validations.get(key), time + DELETION_DELAY_S
+                policy_of([before[key]]), self._validations.get(key), time + DELETION_DELAY_S
             )
         # A tenant that gains a pool has replaced the deleted one, and its tasks should move at once.
         replacing = {
@@ -57,7 +57,9 @@ class DeletionDelay:
             is_over = key in present or self._deleted[key].until <= watermark or _tenant_of(each) in replacing
             # When the policy is in the cluster, the actuator needs a validation for every object in force.
             is_over |= bool(validations) and self._deleted[key].validation is None
-            if is_over or any(conflicts_in(wider := _with(policy, [each]))):
+            if is_over or any(
+                conflicts_in(wider := policy_of([*_objects_in(policy).values(), *policy.headrooms, each]))
+            ):
                 del self._deleted[key]
             else:
                 policy = wider
@@ -73,14 +75,4 @@ def _tenant_of(each: Grid | Tenant | Pool) -> str | None:
 
 def _objects_in(policy: Policy) -> dict[str, Grid | Tenant | Pool]:
     objects: tuple[Grid | Tenant | Pool, ...] = (*policy.grids, *policy.tenants, *policy.pools)
-    return {object_key(each.kind, each.metadata.namespace, each.name): each for each in objects}
-
-
-def _with(policy: Policy, objects: Sequence[Grid | Tenant | Pool]) -> Policy:
-    grids = (*policy.grids, *(each for each in objects if isinstance(each, Grid)))
-    return Policy(
-        grids=tuple(sorted(grids, key=lambda grid: grid.name)),
-        tenants=(*policy.tenants, *(each for each in objects if isinstance(each, Tenant))),
-        pools=(*policy.pools, *(each for each in objects if isinstance(each, Pool))),
-        headrooms=policy.headrooms,
-    )
+    return {key_of_object(each): each for each in objects}

@@ -12,6 +12,7 @@ from sublet.api.policy.schedule import overbooked_in_a_year
 from sublet.api.validation import dotted, field_errors
 from sublet.controllers.framework.cluster import PolicyObject
 from sublet.controllers.framework.messages.observer import ValidationResult, object_key
+from sublet.controllers.framework.replication import apply_delta
 from sublet.controllers.framework.store import Store
 from sublet.controllers.observer.policy.bindings import Bindings
 
@@ -29,8 +30,9 @@ class PolicyValidator:
         self._resources: dict[str, PolicyObject] = {}
 
     def observe(self, changes: Mapping[str, PolicyObject | None], *, full: bool) -> None:
-        merged = {**({} if full else self._resources), **changes}
-        self._resources = {key: resource for key, resource in merged.items() if resource is not None}
+        if full:
+            self._resources.clear()
+        apply_delta(self._resources, changes)
 
     def validate(self, time: float) -> tuple[Policy, dict[str, ValidationResult]]:
         resources = {
@@ -53,7 +55,9 @@ class PolicyValidator:
                 )
         self._bindings.restore(resources.values())
         # Changed objects come last, so that when two objects conflict, the changed one is blamed.
-        while conflicts := self._conflicts(policy := _policy(_overlaid(last_good, changed)), resources, time):
+        while conflicts := self._conflicts(
+            policy := policy_of(_overlaid(last_good, changed)), resources, time
+        ):
             self._back_out(conflicts, last_good, changed, faults)
         for key in self._in_force.keys() - last_good.keys():
             del self._in_force[key]
@@ -68,7 +72,11 @@ class PolicyValidator:
     ) -> list[Conflict]:
         def lead_s(pool: Pool) -> float:
             tenant = resources[object_key("Tenant", "", pool.spec.tenant)]
-            return 0 if _key(pool) in self._in_force else tenant.created_at - resources[_key(pool)].created_at
+            return (
+                0
+                if key_of_object(pool) in self._in_force
+                else tenant.created_at - resources[key_of_object(pool)].created_at
+            )
 
         conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, lead_s, time)]
         return conflicts or list(overbooked_in_a_year(policy, time))
@@ -95,7 +103,7 @@ class PolicyValidator:
         """Reject the changes that conflict. Pools come last, as their conflicts may follow from others."""
         grids = [key for key, each in changed.items() if isinstance(each, Grid)]
         first = [each for each in conflicts if not isinstance(each.culprit, Pool)] or conflicts
-        for key, (culprit, field, message) in {_key(each.culprit): each for each in first}.items():
+        for key, (culprit, field, message) in {key_of_object(each.culprit): each for each in first}.items():
             fault = f"{dotted(field)}: {message}."
             if key in changed:
                 del changed[key]
@@ -110,18 +118,16 @@ class PolicyValidator:
 
 def _changed_tenants(field: tuple[str, ...], changed: Mapping[str, AnyObject]) -> list[str]:
     """Return the changed Tenants, since a change to one can overbook another's schedule."""
-    return (
-        []
-        if field == ("spec", "grid")
-        else [key for key, each in changed.items() if isinstance(each, Tenant)]
-    )
+    if field == ("spec", "grid"):
+        return []
+    return [key for key, each in changed.items() if isinstance(each, Tenant)]
 
 
 def _overlaid(last_good: Mapping[str, AnyObject], changed: Mapping[str, AnyObject]) -> list[AnyObject]:
     return [*(each for key, each in last_good.items() if key not in changed), *changed.values()]
 
 
-def _policy(objects: list[AnyObject]) -> Policy:
+def policy_of(objects: list[AnyObject]) -> Policy:
     return Policy(
         grids=tuple(sorted((each for each in objects if isinstance(each, Grid)), key=lambda grid: grid.name)),
         tenants=tuple(each for each in objects if isinstance(each, Tenant)),
@@ -130,7 +136,7 @@ def _policy(objects: list[AnyObject]) -> Policy:
     )
 
 
-def _key(each: AnyObject) -> str:
+def key_of_object(each: AnyObject) -> str:
     return object_key(each.kind, each.metadata.namespace, each.name)
 
 

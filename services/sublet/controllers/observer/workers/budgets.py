@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from sublet.controllers.framework.cluster import BlockingBudget, ClusterDelta, Pod
 from sublet.controllers.framework.constraints import matches
+from sublet.controllers.framework.replication import apply_delta
 from sublet.controllers.observer.workers.shapes import profile_of
 
 
@@ -17,10 +18,7 @@ class Budgets:
         if delta.full:
             self._in_namespace.clear()
         for key, budget in delta.budgets.items():
-            budgets = self._in_namespace[key.partition("/")[0]]
-            budgets.pop(key, None)
-            if budget is not None:
-                budgets[key] = budget
+            apply_delta(self._in_namespace[key.partition("/")[0]], {key: budget})
         namespaces = {key.partition("/")[0] for key in delta.budgets}
         return [pod for pod in pods.values() if pod.namespace in namespaces] if namespaces else []
 

@@ -1,35 +1,15 @@
 """The kind of workload of a Pool that has a `targetRef`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from sublet.api.policy import PoolSpec
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.cluster import ClusterDelta, Deployment, Pod
+from sublet.controllers.framework.cluster import Deployment
 from sublet.controllers.framework.controller import WebhookState
 from sublet.controllers.framework.store import Store
 from sublet.controllers.workloads.deployments.conflicts import ConflictDetector
 from sublet.controllers.workloads.deployments.ownership import Ownership
 from sublet.controllers.workloads.deployments.replicas import ReplicaReconciler
 from sublet.controllers.workloads.interface import ConditionState, WorkloadDriver, WorkloadKind
-
-
-class DeploymentKind(WorkloadKind):
-    target_kind = "Deployment"
-    one_task_per_pod = False
-    admits_gated_pods = True
-    has_rollouts = True
-
-    def manages(self, spec: PoolSpec) -> bool:
-        return spec.target_ref is not None
-
-    def targets_in(self, delta: ClusterDelta) -> Mapping[str, Deployment | None]:
-        return delta.deployments
-
-    def target_of(self, pod: Pod) -> str | None:
-        return pod.deployment
-
-    def driver(self, cache: Cache, store: Store, refresh_statuses: Callable[[], None]) -> WorkloadDriver:
-        return DeploymentDriver(cache, store, refresh_statuses)
 
 
 class DeploymentDriver(WorkloadDriver):
@@ -53,3 +33,15 @@ class DeploymentDriver(WorkloadDriver):
 
     def unrecorded(self) -> list[tuple[Deployment, int]]:
         return self._replicas.unrecorded()
+
+
+DEPLOYMENTS = WorkloadKind(
+    target_kind="Deployment",
+    one_task_per_pod=False,
+    admits_gated_pods=True,
+    has_rollouts=True,
+    manages=lambda spec: spec.target_ref is not None,
+    targets_in=lambda delta: delta.deployments,
+    target_of=lambda pod: pod.deployment,
+    driver=DeploymentDriver,
+)

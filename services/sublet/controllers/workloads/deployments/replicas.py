@@ -3,16 +3,7 @@
 from collections import defaultdict
 
 from sublet.controllers.framework.cache import Cache, CacheChanges, tolerations_for
-from sublet.controllers.framework.cluster import (
-    Admit,
-    Call,
-    CallResult,
-    Deployment,
-    DropOutdated,
-    InstallGate,
-    RetryPods,
-    Scale,
-)
+from sublet.controllers.framework.cluster import Call, CallResult, Deployment, calls
 from sublet.controllers.framework.controller import Now, Output, earliest
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.messages.observer import WorkerPod
@@ -77,13 +68,17 @@ class ReplicaReconciler(Reconciler):
         ]
 
     def on_result(self, result: CallResult, now: Now) -> None:
-        if isinstance(result.call, Admit):
+        if isinstance(result.call, calls.Admit):
             self._pods[self._admissions.finish(result, now.time)] = None
             return
         tracker = next(each for each in self._trackers if each.awaits(result.call))
         self._pools[pool := tracker.finish(result, now.time)] = None
         call = result.call
-        if isinstance(call, Scale) and result.outcome == "done" and call.replicas in self._requested[pool]:
+        if (
+            isinstance(call, calls.Scale)
+            and result.outcome == "done"
+            and call.replicas in self._requested[pool]
+        ):
             self._scaled_unseen.add(pool)
 
     def reconcile(self, now: Now) -> list[Output]:
@@ -219,19 +214,19 @@ class ReplicaReconciler(Reconciler):
                 self._pods[key] = None
         replicas = gate.replicas(deployment, self._cache.pods_ahead.get(pool, 0) + lost)
         if not scaling and replicas != deployment.replicas:
-            self._change(pool, Scale(namespace, name, replicas, deployment.replicas))
+            self._change(pool, calls.Scale(namespace, name, replicas, deployment.replicas))
         self._outputs += self._retries.ensure(
-            pool, RetryPods(namespace, name) if deployment.failure else None
+            pool, calls.RetryPods(namespace, name) if deployment.failure else None
         )
         outdated = tuple(map(name_of, gate.outdated(deployment)))
         self._outputs += self._drops.ensure(
-            pool, DropOutdated(namespace, name, outdated) if outdated else None
+            pool, calls.DropOutdated(namespace, name, outdated) if outdated else None
         )
 
-    def _unseen_scale(self, pool: str, deployment: Deployment, now: Now) -> Scale | None:
+    def _unseen_scale(self, pool: str, deployment: Deployment, now: Now) -> calls.Scale | None:
         """Return the `Scale` call whose effect has not yet shown in the cache, if there is one."""
         latest = self._changes.latest(pool)
-        if not isinstance(latest, Scale) or latest.replicas == deployment.replicas:
+        if not isinstance(latest, calls.Scale) or latest.replicas == deployment.replicas:
             self._changes.forget(pool)
             return None
         if self._changes.is_pending(pool):
@@ -242,22 +237,22 @@ class ReplicaReconciler(Reconciler):
             self._outputs += self._conflicts.note_reset(pool, deployment, now.time)
         return None
 
-    def _change(self, pool: str, call: Scale | InstallGate) -> None:
+    def _change(self, pool: str, call: calls.Scale | calls.InstallGate) -> None:
         if self._conflicts.is_backing_off(pool) or self._ownership.is_patching(pool):
             return
         if self._changes.ensure(pool, call):
             self._outputs.append(call)
-            if isinstance(call, Scale):
+            if isinstance(call, calls.Scale):
                 self._requested[pool].add(call.replicas)
 
-    def _admission(self, key: str) -> Admit | None:
+    def _admission(self, key: str) -> calls.Admit | None:
         cache, seat_key = self._cache, self._seat_of.get(key, "")
         worker_pod, seat = cache.worker_pods.get(key), cache.seats.get(seat_key)
         if worker_pod is None or seat is None or seat.pool != worker_pod.pool:
             return None
         if not (pod := worker_pod.pod).gated or cache.is_released(worker_pod.pool):
             return None
-        return Admit(
+        return calls.Admit(
             namespace=pod.namespace,
             name=pod.name,
             uid=pod.uid,

@@ -3,27 +3,12 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 
+from sublet.adapters.cluster.kubernetes import names
 from sublet.adapters.cluster.kubernetes.deployments.gate import remove_gate
 from sublet.adapters.cluster.kubernetes.deployments.replica_sets import pods_of, replica_sets_of
 from sublet.adapters.cluster.kubernetes.deployments.strategy import original_strategy
+from sublet.adapters.cluster.kubernetes.http import paths
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError, ignoring
-from sublet.adapters.cluster.kubernetes.http.paths import (
-    DEPLOYMENTS_PATH,
-    deployment_path,
-    pod_path,
-    resources_path,
-)
-from sublet.adapters.cluster.kubernetes.names import (
-    DELETION_COST,
-    GATED_BY,
-    LEAVING,
-    ORIGINAL_STRATEGY,
-    OWNERS_LABELS,
-    PAUSED_FOR_GATE,
-    RELEASED,
-    SEAT,
-    TRACEPARENT,
-)
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate, other_gates
 from sublet.adapters.cluster.kubernetes.write.node_protection import protection_removal
 from sublet.controllers.framework.cluster import ClusterError
@@ -34,15 +19,17 @@ _SWEEPS = 10
 async def release(connection: ApiConnection, namespace: str, name: str) -> int:
     """Like `hand_back`, with a label that keeps Sublet from taking the Deployment over again."""
     # The label comes first, so that a running Sublet has let go by the time that it sees the gate gone.
-    await connection.patch(deployment_path(namespace, name), {"metadata": {"labels": {RELEASED: "true"}}})
+    await connection.patch(
+        paths.deployment_path(namespace, name), {"metadata": {"labels": {names.RELEASED: "true"}}}
+    )
     return await hand_back(connection, namespace, name)
 
 
 async def hand_back(connection: ApiConnection, namespace: str, name: str) -> int:
     """Return the Deployment's replicas. Every step is idempotent, so this can be repeated after a crash."""
-    path = deployment_path(namespace, name)
+    path = paths.deployment_path(namespace, name)
     # This label stops the webhook, and lets `taken_over` find a hand-back that was interrupted.
-    await connection.patch(path, {"metadata": {"labels": {GATED_BY: "none"}}})
+    await connection.patch(path, {"metadata": {"labels": {names.GATED_BY: "none"}}})
     try:
         await remove_gate(connection, namespace, name)
     except StatusError as error:
@@ -63,9 +50,10 @@ async def taken_over(connection: ApiConnection) -> list[tuple[str, str]]:
     """The namespace and name of each Deployment that shows a trace of Sublet."""
     return [
         (each["metadata"]["namespace"], each["metadata"]["name"])
-        for each in (await connection.get(DEPLOYMENTS_PATH))["items"]
+        for each in (await connection.get(paths.DEPLOYMENTS_PATH))["items"]
         if has_gate(each["spec"]["template"]["spec"])
-        or each["metadata"].get("labels", {}).keys() & {*OWNERS_LABELS, PAUSED_FOR_GATE, RELEASED}
+        or each["metadata"].get("labels", {}).keys()
+        & {*names.OWNERS_LABELS, names.PAUSED_FOR_GATE, names.RELEASED}
     ]
 
 
@@ -74,7 +62,7 @@ async def deployment_of(connection: ApiConnection, pool: str) -> tuple[str, str]
     namespace, _, name = pool.rpartition("/")
     pools = []
     with ignoring(HTTPStatus.NOT_FOUND):
-        pools = (await connection.get(resources_path("Pool")))["items"]
+        pools = (await connection.get(paths.resources_path("Pool")))["items"]
     named = {each["metadata"]["namespace"]: each for each in pools if each["metadata"]["name"] == name}
     if not (namespaces := [each for each in named if namespace in ("", each)]):
         raise ClusterError(f"The cluster has no Pool {pool}. For a policy file's, use --deployment.")
@@ -86,7 +74,7 @@ async def deployment_of(connection: ApiConnection, pool: str) -> tuple[str, str]
 
 
 async def _restore(connection: ApiConnection, path: str, spec: Json) -> None:
-    marks = {"labels": dict.fromkeys(OWNERS_LABELS), "annotations": {ORIGINAL_STRATEGY: None}}
+    marks = {"labels": dict.fromkeys(names.OWNERS_LABELS), "annotations": {names.ORIGINAL_STRATEGY: None}}
     try:
         await connection.patch(path, {"metadata": marks, "spec": spec})
     except StatusError as error:
@@ -106,7 +94,7 @@ async def _sweep(connection: ApiConnection, deployment: Json) -> bool:
                 found = True
                 with ignoring(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                     await connection.patch(
-                        pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"]), patch
+                        paths.pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"]), patch
                     )
     return found
 
@@ -116,10 +104,12 @@ def _cleanup_patch(pod: Json, from_template: Mapping[str, str]) -> Json | None:
     metadata, spec = pod["metadata"], pod["spec"]
     present = metadata.get("annotations", {})
     annotations: Json = {
-        name: None for name in (SEAT, TRACEPARENT, LEAVING, *protection_removal(present)) if name in present
+        name: None
+        for name in (names.SEAT, names.TRACEPARENT, names.LEAVING, *protection_removal(present))
+        if name in present
     }
-    if SEAT in present:
-        annotations[DELETION_COST] = from_template.get(DELETION_COST)
+    if names.SEAT in present:
+        annotations[names.DELETION_COST] = from_template.get(names.DELETION_COST)
     if not annotations and not has_gate(spec):
         return None
     return {

@@ -6,12 +6,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.deployments.replica_sets import (
-    path_of,
-    pods_of,
-    replica_sets_of,
-    revision_number,
-)
+from sublet.adapters.cluster.kubernetes.deployments import replica_sets
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import deployment_path
 from sublet.adapters.cluster.kubernetes.read.objects import TEMPLATE_HASH, controller_of, has_gate
@@ -29,7 +24,9 @@ def read_revision(replica_set: Json) -> Revision | None:
     owner, template_hash = controller_of(metadata), metadata.get("labels", {}).get(TEMPLATE_HASH)
     if owner.get("kind") != "Deployment" or template_hash is None:
         return None
-    return Revision(revision_number(replica_set), template_hash, f"{metadata['namespace']}/{owner['name']}")
+    return Revision(
+        replica_sets.revision_number(replica_set), template_hash, f"{metadata['namespace']}/{owner['name']}"
+    )
 
 
 class Revisions:
@@ -74,11 +71,13 @@ class Revisions:
 async def drop_outdated(connection: ApiConnection, call: DropOutdated) -> None:
     """Scale the old ReplicaSets directly. Scaling the Deployment would affect them all, and running pods."""
     deployment = await connection.get(deployment_path(call.namespace, call.name))
-    for replica_set in (await replica_sets_of(connection, deployment))[1:]:
+    for replica_set in (await replica_sets.replica_sets_of(connection, deployment))[1:]:
         if not (replicas := replica_set["spec"]["replicas"]):
             continue
         pods = [
-            p for p in await pods_of(connection, [replica_set]) if "deletionTimestamp" not in p["metadata"]
+            p
+            for p in await replica_sets.pods_of(connection, [replica_set])
+            if "deletionTimestamp" not in p["metadata"]
         ]
         dropped = sum(has_gate(pod["spec"]) and pod["metadata"]["name"] in call.pods for pod in pods)
         if (fewer := max(len(pods), replicas) - dropped) < replicas:
@@ -86,4 +85,4 @@ async def drop_outdated(connection: ApiConnection, call: DropOutdated) -> None:
             lowering = {"op": "replace", "path": "/spec/replicas", "value": fewer}
             # The Deployment's controller has got there first, most likely to drop the same pods.
             with ignoring(HTTPStatus.UNPROCESSABLE_ENTITY):
-                await connection.patch(path_of(replica_set), [unchanged, lowering])
+                await connection.patch(replica_sets.path_of(replica_set), [unchanged, lowering])

@@ -1,5 +1,6 @@
 """URL paths of the API server's resources."""
 
+from collections.abc import Callable
 from urllib.parse import quote
 
 from sublet.api.policy import API_VERSION
@@ -9,48 +10,31 @@ DEPLOYMENTS_PATH = "/apis/apps/v1/deployments"
 METRICS_PATH = "/apis/metrics.k8s.io/v1beta1"
 
 
+def _collection(api: str, resource: str) -> Callable[[str], str]:
+    """Return a function from a namespace to the path of its objects."""
+    return lambda namespace: f"{api}/namespaces/{_segment(namespace)}/{resource}"
+
+
+def _item(collection: Callable[[str], str]) -> Callable[[str, str], str]:
+    """Return a function from a namespace and a name to the path of that object."""
+    return lambda namespace, name: f"{collection(namespace)}/{_segment(name)}"
+
+
+pods_path = _collection("/api/v1", "pods")
+events_path = _collection("/api/v1", "events")
+deployments_path = _collection("/apis/apps/v1", "deployments")
+replica_sets_path = _collection("/apis/apps/v1", "replicasets")
+jobs_path = _collection("/apis/batch/v1", "jobs")
+leases_path = _collection("/apis/coordination.k8s.io/v1", "leases")
+
+pod_path = _item(pods_path)
+deployment_path = _item(deployments_path)
+job_path = _item(jobs_path)
+template_path = _item(_collection("/api/v1", "podtemplates"))
+
+
 def node_path(name: str) -> str:
     return f"{NODES_PATH}/{_segment(name)}"
-
-
-def pods_path(namespace: str) -> str:
-    return f"/api/v1/namespaces/{_segment(namespace)}/pods"
-
-
-def pod_path(namespace: str, name: str) -> str:
-    return f"{pods_path(namespace)}/{_segment(name)}"
-
-
-def deployments_path(namespace: str) -> str:
-    return f"/apis/apps/v1/namespaces/{_segment(namespace)}/deployments"
-
-
-def deployment_path(namespace: str, name: str) -> str:
-    return f"{deployments_path(namespace)}/{_segment(name)}"
-
-
-def replica_sets_path(namespace: str) -> str:
-    return f"/apis/apps/v1/namespaces/{_segment(namespace)}/replicasets"
-
-
-def template_path(namespace: str, name: str) -> str:
-    return f"/api/v1/namespaces/{_segment(namespace)}/podtemplates/{_segment(name)}"
-
-
-def jobs_path(namespace: str) -> str:
-    return f"/apis/batch/v1/namespaces/{_segment(namespace)}/jobs"
-
-
-def job_path(namespace: str, name: str) -> str:
-    return f"{jobs_path(namespace)}/{_segment(name)}"
-
-
-def leases_path(namespace: str) -> str:
-    return f"/apis/coordination.k8s.io/v1/namespaces/{_segment(namespace)}/leases"
-
-
-def events_path(namespace: str) -> str:
-    return f"/api/v1/namespaces/{_segment(namespace)}/events"
 
 
 def resources_path(kind: str, namespace: str = "") -> str:

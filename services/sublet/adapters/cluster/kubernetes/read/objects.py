@@ -5,25 +5,10 @@ from datetime import datetime
 
 import orjson
 
+from sublet.adapters.cluster.kubernetes import names
 from sublet.adapters.cluster.kubernetes.deployments.strategy import rolls_safely
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.names import (
-    ANCHORED,
-    DELETION_COST,
-    GATE,
-    GATED_BY,
-    LEAVING,
-    PAUSED_FOR_GATE,
-    PLACEHOLDER,
-    RELEASED,
-    RESIDENT,
-    REVISION,
-    SEAT,
-    SYSTEM_NAMESPACES,
-    TEMPLATE,
-    TRACEPARENT,
-    WORKERS,
-)
+from sublet.adapters.cluster.kubernetes.read import failures
 from sublet.adapters.cluster.kubernetes.read.constraints import (
     CONDITION_TAINTS,
     node_terms,
@@ -35,12 +20,6 @@ from sublet.adapters.cluster.kubernetes.read.exits import (
     StorageEvictions,
     last_oom_at,
     read_exit,
-)
-from sublet.adapters.cluster.kubernetes.read.failures import (
-    container_failure,
-    has_crashed,
-    quoted,
-    scheduling_failure,
 )
 from sublet.adapters.cluster.kubernetes.read.profiles import MIRROR_POD, read_own_constraints, read_profile
 from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_amounts
@@ -83,13 +62,13 @@ def read_pod(
     pod: Json,
     home: str | None = None,
     evictions: StorageEvictions = lambda metadata: None,
-    system: frozenset[str] = SYSTEM_NAMESPACES,
+    system: frozenset[str] = names.SYSTEM_NAMESPACES,
 ) -> Pod | None:
     """Only a pod in Sublet's namespace `home` can be a placeholder, whatever its annotations claim."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     annotations = metadata.get("annotations", {})
     containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
-    placeholder = annotations.get(PLACEHOLDER) if metadata["namespace"] == home else None
+    placeholder = annotations.get(names.PLACEHOLDER) if metadata["namespace"] == home else None
     job = _owning_job(metadata)
     deployment = None if placeholder else _owning_deployment(metadata)
     node, deleted_at = spec.get("nodeName"), metadata.get("deletionTimestamp")
@@ -104,7 +83,7 @@ def read_pod(
     if ending:
         failure = ending.failure
     else:
-        failure = scheduling_failure(scheduled) if unschedulable else container_failure(pod)
+        failure = failures.scheduling_failure(scheduled) if unschedulable else failures.container_failure(pod)
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -116,24 +95,24 @@ def read_pod(
         ready=not ending and _is_ready(status, is_job=job is not None),
         unschedulable=unschedulable,
         killed_at=read_time(deleted_at) if deleted_at else None,
-        seat=annotations.get(SEAT),
-        traceparent=annotations.get(TRACEPARENT),
-        draining=LEAVING in annotations,
-        protects_node=ANCHORED in annotations,
+        seat=annotations.get(names.SEAT),
+        traceparent=annotations.get(names.TRACEPARENT),
+        draining=names.LEAVING in annotations,
+        protects_node=names.ANCHORED in annotations,
         service_account=_service_account(spec),
         grace_s=spec.get("terminationGracePeriodSeconds", 30),
         oom_at=last_oom_at(containers),
-        template=annotations[TEMPLATE] if job else None,
+        template=annotations[names.TEMPLATE] if job else None,
         job=job,
         ended=ending.outcome if ending else None,
-        revision=annotations.get(REVISION) if job else metadata.get("labels", {}).get(TEMPLATE_HASH),
+        revision=annotations.get(names.REVISION) if job else metadata.get("labels", {}).get(TEMPLATE_HASH),
         resident=_is_resident(metadata),
         address=status.get("podIP"),
         profile=read_profile(pod, _workload(metadata), in_system_namespace=metadata["namespace"] in system),
         placeholder=placeholder,
         plain_version=metadata.get("resourceVersion") if _is_plain(spec, annotations) else None,
         failure=failure,
-        crashed=not (ending or deleted_at) and has_crashed(pod),
+        crashed=not (ending or deleted_at) and failures.has_crashed(pod),
     )
 
 
@@ -156,7 +135,7 @@ def read_rejection(pod: Json) -> PodRejection | None:
 def read_deployment(deployment: Json) -> Deployment:
     metadata, spec, status = deployment["metadata"], deployment["spec"], deployment.get("status", {})
     template, labels = spec["template"]["spec"], metadata.get("labels", {})
-    by_webhook, in_template = labels.get(GATED_BY) == "webhook", has_gate(template)
+    by_webhook, in_template = labels.get(names.GATED_BY) == "webhook", has_gate(template)
     return Deployment(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -165,21 +144,21 @@ def read_deployment(deployment: Json) -> Deployment:
         constraints=worker_constraints(template),
         gated=by_webhook or in_template,
         gated_by="template" if not by_webhook else "both" if in_template else "webhook",
-        paused_for_gate=PAUSED_FOR_GATE in labels,
+        paused_for_gate=names.PAUSED_FOR_GATE in labels,
         rolls_safely=rolls_safely(deployment),
         recorded_workers=recorded_workers(deployment),
         # Pods of an older template remain. An unobserved generation is no sign: scaling also causes one.
         rolling=status.get("replicas", 0) > status.get("updatedReplicas", 0),
         service_account=_service_account(template),
         paused=spec.get("paused", False),
-        released=RELEASED in labels,
+        released=names.RELEASED in labels,
         failure=_creation_failure(status),
         progress_deadline_s=spec.get("progressDeadlineSeconds", PROGRESS_DEADLINE_S),
     )
 
 
 def recorded_workers(deployment: Json) -> int | None:
-    count = deployment["metadata"].get("labels", {}).get(WORKERS, "")
+    count = deployment["metadata"].get("labels", {}).get(names.WORKERS, "")
     # Sublet never writes a longer value, and a larger number would not fit in a message.
     return int(count) if count.isdecimal() and len(count) <= len(str(2**31)) else None
 
@@ -200,7 +179,7 @@ def template_revision(template: Json) -> str:
     return hashlib.sha256(orjson.dumps(template, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]
 
 
-def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) -> PolicyObject:
+def read_resource(resource: Json, system: frozenset[str] = names.SYSTEM_NAMESPACES) -> PolicyObject:
     """Leaves out the figures in the status, so that Sublet's own status writes do not count as changes."""
     metadata = resource["metadata"]
     return PolicyObject(
@@ -217,11 +196,11 @@ def read_resource(resource: Json, system: frozenset[str] = SYSTEM_NAMESPACES) ->
 
 
 def has_gate(spec: Json) -> bool:
-    return {"name": GATE} in spec.get("schedulingGates", ())
+    return {"name": names.GATE} in spec.get("schedulingGates", ())
 
 
 def other_gates(spec: Json) -> list[Json]:
-    return [gate for gate in spec.get("schedulingGates", ()) if gate["name"] != GATE]
+    return [gate for gate in spec.get("schedulingGates", ()) if gate["name"] != names.GATE]
 
 
 def condition(status: Json, kind: str) -> Json:
@@ -245,14 +224,17 @@ def _creation_failure(status: Json) -> Failure | None:
     """Why a Deployment cannot create its pods, or even its ReplicaSet."""
     for kind, reason in (("ReplicaFailure", "FailedCreate"), ("Progressing", "ReplicaSetCreateError")):
         if (found := condition(status, kind)).get("reason") == reason:
-            return quoted(reason, found.get("message", ""))
+            return failures.quoted(reason, found.get("message", ""))
     return None
 
 
 def _is_plain(spec: Json, annotations: Json) -> bool:
     """Whether the pod is gated and has none of the fields that `admission_patch` has to merge with."""
     return has_gate(spec) and not (
-        other_gates(spec) or node_terms(spec) or place_depends_on_others(spec) or DELETION_COST in annotations
+        other_gates(spec)
+        or node_terms(spec)
+        or place_depends_on_others(spec)
+        or names.DELETION_COST in annotations
     )
 
 
@@ -265,7 +247,7 @@ def _is_resident(metadata: Json) -> bool:
     return (
         controller_of(metadata).get("kind") == "DaemonSet"
         or MIRROR_POD in annotations
-        or annotations.get(RESIDENT) == "true"
+        or annotations.get(names.RESIDENT) == "true"
     )
 
 
@@ -278,9 +260,8 @@ def _workload(metadata: Json) -> str | None:
 def _owning_job(metadata: Json) -> str | None:
     """Return the name of the pod's Job, if Sublet created that Job."""
     owner = controller_of(metadata)
-    return (
-        owner["name"] if owner.get("kind") == "Job" and TEMPLATE in metadata.get("annotations", {}) else None
-    )
+    is_sublets = owner.get("kind") == "Job" and names.TEMPLATE in metadata.get("annotations", {})
+    return owner["name"] if is_sublets else None
 
 
 def _owning_deployment(metadata: Json) -> str | None:

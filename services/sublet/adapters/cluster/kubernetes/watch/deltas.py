@@ -10,21 +10,8 @@ from sublet.adapters.cluster.kubernetes.deployments.rollout import Revisions, re
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
 from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, NODES_PATH, resources_path
 from sublet.adapters.cluster.kubernetes.names import SYSTEM_NAMESPACES
+from sublet.adapters.cluster.kubernetes.read import events, objects
 from sublet.adapters.cluster.kubernetes.read.dependencies import read_budget
-from sublet.adapters.cluster.kubernetes.read.events import (
-    EVENTS_PATH,
-    WARNINGS_ONLY,
-    read_storage_eviction,
-    read_warning,
-)
-from sublet.adapters.cluster.kubernetes.read.objects import (
-    read_deployment,
-    read_node,
-    read_pod,
-    read_rejection,
-    read_resource,
-    read_template,
-)
 from sublet.adapters.cluster.kubernetes.read.volumes import join_claims, read_claim, read_volume
 from sublet.adapters.cluster.kubernetes.watch.caches import EventCache, ObjectCache, fill_caches
 from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS, read_placeholders
@@ -49,24 +36,26 @@ class _Caches:
 
     def __init__(self, home: str, system: frozenset[str], *, policy: bool) -> None:
         def read_workload(deployment: Json) -> Deployment | None:
-            return None if read_placeholders(deployment, home) else read_deployment(deployment)
+            return None if read_placeholders(deployment, home) else objects.read_deployment(deployment)
 
-        self.nodes = ObjectCache(read_node)
-        self.pods = ObjectCache(lambda pod: read_pod(pod, home, self._storage_eviction_of, system))
-        self.rejections = ObjectCache(read_rejection)
+        self.nodes = ObjectCache(objects.read_node)
+        self.pods = ObjectCache(lambda pod: objects.read_pod(pod, home, self._storage_eviction_of, system))
+        self.rejections = ObjectCache(objects.read_rejection)
         self.deployments = ObjectCache(read_workload)
         self.placeholders = ObjectCache[Placeholders](
             lambda each: read_placeholders(each, home), lambda p: p.name
         )
         self.replica_sets = ObjectCache(read_revision)
-        self.templates = ObjectCache(read_template)
+        self.templates = ObjectCache(objects.read_template)
         self.claims = ObjectCache(read_claim)
         self.volumes = ObjectCache(read_volume)
         self.budgets = ObjectCache(read_budget)
-        self.warnings = EventCache(read_warning)
-        self.evictions = EventCache(read_storage_eviction)
+        self.warnings = EventCache(events.read_warning)
+        self.evictions = EventCache(events.read_storage_eviction)
         self.resources = {
-            kind: ObjectCache(lambda each: read_resource(each, system)) for kind in _POLICY_KINDS if policy
+            kind: ObjectCache(lambda each: objects.read_resource(each, system))
+            for kind in _POLICY_KINDS
+            if policy
         }
         self.by_path: dict[str, tuple[ObjectCache[Any], ...]] = {
             NODES_PATH: (self.nodes,),
@@ -79,7 +68,7 @@ class _Caches:
             "/api/v1/persistentvolumeclaims": (self.claims,),
             "/api/v1/persistentvolumes": (self.volumes,),
             "/apis/policy/v1/poddisruptionbudgets": (self.budgets,),
-            EVENTS_PATH: (self.warnings, self.evictions),
+            events.EVENTS_PATH: (self.warnings, self.evictions),
             **{resources_path(kind): (each,) for kind, each in self.resources.items()},
         }
         self._all = [cache for sharing in self.by_path.values() for cache in sharing]
@@ -147,8 +136,8 @@ async def watch(
         if path == _PODS_PATH:
             # How a pod ended may be known only from an Event.
             await caches.evictions.listed.wait()
-        notify = changed.set if path in (_PODS_PATH, EVENTS_PATH) else notify_at_once
-        selector = WARNINGS_ONLY if path == EVENTS_PATH else ""
+        notify = changed.set if path in (_PODS_PATH, events.EVENTS_PATH) else notify_at_once
+        selector = events.WARNINGS_ONLY if path == events.EVENTS_PATH else ""
         await fill_caches(connection, path, caches.by_path[path], notify, selector)
 
     tasks = [asyncio.create_task(follow_path(path)) for path in caches.by_path]

@@ -7,28 +7,14 @@ from sublet.adapters.cluster.kubernetes.deployments.gate import install_gate
 from sublet.adapters.cluster.kubernetes.deployments.release import hand_back
 from sublet.adapters.cluster.kubernetes.deployments.replica_sets import retry_pods
 from sublet.adapters.cluster.kubernetes.deployments.rollout import drop_outdated
+from sublet.adapters.cluster.kubernetes.http import paths
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
-from sublet.adapters.cluster.kubernetes.http.paths import (
-    deployment_path,
-    job_path,
-    jobs_path,
-    pod_path,
-    template_path,
-)
 from sublet.adapters.cluster.kubernetes.names import FIELD_MANAGER, LEAVING
 from sublet.adapters.cluster.kubernetes.read.exits import ENDED_PHASES
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate
+from sublet.adapters.cluster.kubernetes.write import node_protection, placeholders
 from sublet.adapters.cluster.kubernetes.write.admission import admission_patch
 from sublet.adapters.cluster.kubernetes.write.jobs import job_manifest
-from sublet.adapters.cluster.kubernetes.write.node_protection import (
-    protection_annotations,
-    protection_removal,
-)
-from sublet.adapters.cluster.kubernetes.write.placeholders import (
-    DEFAULT_PLACEHOLDERS,
-    PlaceholderSettings,
-    keep_placeholders,
-)
 from sublet.adapters.cluster.kubernetes.write.statuses_and_events import report
 from sublet.adapters.cluster.kubernetes.write.taints import taint_node
 from sublet.controllers.framework.cluster import Call, CallResult, ClusterError, calls
@@ -40,7 +26,7 @@ _PLAIN_POD: Json = {"metadata": {}, "spec": {}}
 async def perform(
     connection: ApiConnection,
     call: Call,
-    settings: PlaceholderSettings = DEFAULT_PLACEHOLDERS,
+    settings: placeholders.PlaceholderSettings = placeholders.DEFAULT_PLACEHOLDERS,
     retries: int = CONFLICT_RETRIES,
 ) -> CallResult:
     try:
@@ -54,7 +40,7 @@ async def perform(
 
 
 async def _dispatch(
-    connection: ApiConnection, call: Call, settings: PlaceholderSettings, *, first_try: bool
+    connection: ApiConnection, call: Call, settings: placeholders.PlaceholderSettings, *, first_try: bool
 ) -> CallResult:
     match call:
         case calls.Scale():
@@ -70,13 +56,13 @@ async def _dispatch(
         case calls.Lock() | calls.TaintFull():
             await taint_node(connection, call)
         case calls.KeepPlaceholders():
-            await keep_placeholders(connection, call, settings)
+            await placeholders.keep_placeholders(connection, call, settings)
         case calls.CreateJob() | calls.CreateProbe():
             return await _create_job(connection, call)
         case calls.DeleteJob():
             # By default, a Job's pods are left running.
             options = {"propagationPolicy": "Background"}
-            await connection.request("DELETE", job_path(call.namespace, call.name), options)
+            await connection.request("DELETE", paths.job_path(call.namespace, call.name), options)
         case calls.WriteStatus() | calls.PostEvent():
             await report(connection, call)
         case _:
@@ -86,7 +72,7 @@ async def _dispatch(
 
 
 async def _scale(connection: ApiConnection, call: calls.Scale) -> CallResult:
-    path = f"{deployment_path(call.namespace, call.name)}/scale"
+    path = f"{paths.deployment_path(call.namespace, call.name)}/scale"
     spec = (await connection.get(path))["spec"]
     replicas = spec.get("replicas", 0)
     if replicas != call.replicas:
@@ -100,9 +86,11 @@ async def _scale(connection: ApiConnection, call: calls.Scale) -> CallResult:
 
 
 async def _create_job(connection: ApiConnection, call: calls.CreateJob | calls.CreateProbe) -> CallResult:
-    template = await connection.get(template_path(call.namespace, call.template))
+    template = await connection.get(paths.template_path(call.namespace, call.template))
     try:
-        await connection.request("POST", jobs_path(call.namespace), job_manifest(call, template["template"]))
+        await connection.request(
+            "POST", paths.jobs_path(call.namespace), job_manifest(call, template["template"])
+        )
     except StatusError as error:
         # A quota that is being updated answers with a conflict too.
         if error.reason != "AlreadyExists":
@@ -127,7 +115,7 @@ async def _change_pod(
     connection: ApiConnection, call: calls.Admit | calls.ProtectNode | calls.MarkDraining | calls.Evict
 ) -> CallResult:
     # Check the UID first: an eviction that fails on its own precondition has already used up the budget.
-    pod = await connection.get(pod_path(call.namespace, call.name))
+    pod = await connection.get(paths.pod_path(call.namespace, call.name))
     metadata = pod["metadata"]
     if metadata["uid"] != call.uid or pod["status"].get("phase") in ENDED_PHASES:
         return CallResult(call, "gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
@@ -144,7 +132,11 @@ async def _change_pod(
         case calls.MarkDraining():
             patch = {"metadata": {"annotations": {LEAVING: "true"}}}
         case calls.ProtectNode():
-            change = protection_annotations if call.protects_node else protection_removal
+            change = (
+                node_protection.protection_annotations
+                if call.protects_node
+                else node_protection.protection_removal
+            )
             patch = {"metadata": {"annotations": change(metadata.get("annotations", {}))}}
     await _patch_pod(connection, call, patch, metadata["resourceVersion"])
     return CallResult(call, "done")
@@ -158,7 +150,7 @@ async def _patch_pod(
 ) -> None:
     # No other pod of this name, and no other state of this pod, has the same version.
     patch["metadata"]["resourceVersion"] = version
-    await connection.patch(pod_path(call.namespace, call.name), patch)
+    await connection.patch(paths.pod_path(call.namespace, call.name), patch)
 
 
 async def _evict(connection: ApiConnection, call: calls.Evict) -> CallResult:
@@ -172,13 +164,13 @@ async def _evict(connection: ApiConnection, call: calls.Evict) -> CallResult:
         "deleteOptions": options,
     }
     try:
-        await connection.request("POST", f"{pod_path(call.namespace, call.name)}/eviction", eviction)
+        await connection.request("POST", f"{paths.pod_path(call.namespace, call.name)}/eviction", eviction)
     except StatusError as error:
         if not _by_budget(error):
             raise
         if not call.overrides_budget:
             return CallResult(call, "refused", str(error))
-        await connection.request("DELETE", pod_path(call.namespace, call.name), options)
+        await connection.request("DELETE", paths.pod_path(call.namespace, call.name), options)
     return CallResult(call, "done")
 
 

@@ -37,10 +37,7 @@ def job_manifest(call: CreateJob | CreateProbe, template: Json) -> Json:
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": KEEP_ENDED_S,
             **limits,
-            "template": {
-                "metadata": metadata | {"annotations": annotations | marks},
-                "spec": spec,
-            },
+            "template": {"metadata": metadata | {"annotations": annotations | marks}, "spec": spec},
         },
     }
 

@@ -5,15 +5,7 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sublet.controllers.framework.cluster import (
-    Admit,
-    Call,
-    Evict,
-    PostEvent,
-    ProtectNode,
-    Scale,
-    WriteStatus,
-)
+from sublet.controllers.framework.cluster import Call, calls
 
 CONCURRENT_CALLS = 16
 CONCURRENT_SCALES = 8
@@ -30,10 +22,10 @@ class CallLimiter:
     def __init__(self) -> None:
         self._shared = asyncio.Semaphore(CONCURRENT_CALLS)
         self._own: dict[type[Call], asyncio.Semaphore] = {
-            Scale: asyncio.Semaphore(CONCURRENT_SCALES),
+            calls.Scale: asyncio.Semaphore(CONCURRENT_SCALES),
             **{
                 kind: asyncio.Semaphore(CONCURRENT_BACKGROUND_CALLS)
-                for kind in (ProtectNode, PostEvent, WriteStatus)
+                for kind in (calls.ProtectNode, calls.PostEvent, calls.WriteStatus)
             },
         }
         self._lull_at = -math.inf
@@ -41,9 +33,9 @@ class CallLimiter:
     @asynccontextmanager
     async def slot_for(self, call: Call) -> AsyncIterator[None]:
         clock = asyncio.get_running_loop().time
-        latest = clock() + (LONGEST_DELAY_S if isinstance(call, PostEvent | ProtectNode) else 0)
+        latest = clock() + (LONGEST_DELAY_S if isinstance(call, calls.PostEvent | calls.ProtectNode) else 0)
         async with self._own.get(type(call), self._shared):
-            if isinstance(call, Admit | Evict):
+            if isinstance(call, calls.Admit | calls.Evict):
                 self._lull_at = clock() + LULL_S
             while (left_s := min(self._lull_at, latest) - clock()) > 0:  # noqa: ASYNC110 (the end moves)
                 await asyncio.sleep(left_s)

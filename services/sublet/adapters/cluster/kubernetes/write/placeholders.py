@@ -144,10 +144,7 @@ def _pod_spec(wanted: Placeholders, image: str) -> Json:
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         # The user is the image's, or the one that OpenShift assigns.
-        "securityContext": {
-            "runAsNonRoot": True,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [
             {
                 "name": "pause",

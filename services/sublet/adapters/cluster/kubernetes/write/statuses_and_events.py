@@ -5,19 +5,14 @@ import time
 
 import orjson
 
+from sublet.adapters.cluster.kubernetes.http import paths
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
-from sublet.adapters.cluster.kubernetes.http.paths import (
-    deployment_path,
-    events_path,
-    resource_path,
-    template_path,
-)
 from sublet.api.policy import API_VERSION
 from sublet.api.units import format_time
 from sublet.controllers.framework.cluster import PostEvent, WriteStatus
 
 _API_VERSIONS = {"Node": "v1", "Pod": "v1", "PodTemplate": "v1", "Deployment": "apps/v1"}
-_TARGET_PATHS = {"Deployment": deployment_path, "PodTemplate": template_path}
+_TARGET_PATHS = {"Deployment": paths.deployment_path, "PodTemplate": paths.template_path}
 _LONGEST_PREFIX = 230
 
 
@@ -25,11 +20,11 @@ async def report(connection: ApiConnection, call: WriteStatus | PostEvent) -> No
     if isinstance(call, WriteStatus):
         # A merge patch would leave behind the amounts that the new status no longer names.
         patch = [{"op": "add", "path": "/status", "value": orjson.loads(call.status)}]
-        await connection.patch(f"{resource_path(call.kind, call.namespace, call.name)}/status", patch)
+        await connection.patch(f"{paths.resource_path(call.kind, call.namespace, call.name)}/status", patch)
     else:
         event = _event(call, call.uid or await _uid_of_target(connection, call))
         # kubectl looks in the namespace `default` for the Events of a cluster-scoped object.
-        await connection.request("POST", events_path(call.namespace or "default"), event)
+        await connection.request("POST", paths.events_path(call.namespace or "default"), event)
 
 
 async def _uid_of_target(connection: ApiConnection, call: PostEvent) -> str | None:
