@@ -1,6 +1,7 @@
-"""The intake reads what applications write, and sorts it by tenant for the shards of the ledger.
+"""The intake validates the records that applications write, and repartitions them by tenant for the ledger.
 
-Producers key their records as they like, so one tenant's events can be in any partition.
+Producers choose their own keys, so one tenant's events can be in any partition. A record that is not a valid
+event goes to the dead-letter topic.
 """
 
 import re
@@ -19,16 +20,17 @@ from sublet.controllers.framework.store import Store
 # Base64 adds a third, and the dead letter must itself fit in a record.
 LONGEST_ORIGINAL = 700_000
 _MAY_HOLD_PAYLOAD = re.compile(rb"payload|data_base64|\x00", re.IGNORECASE).search
-"""A NUL is the sign of a record whose words cannot be searched, such as one in UTF-16, gzip or Avro."""
+"""A NUL byte marks a record that cannot be searched as text, such as one in UTF-16, gzip or Avro."""
 
 
 class Intake:
     def __init__(self, store: Store, shard: Shard) -> None:
-        self._event_of, self._shard_of = cache(event_of_topic), lru_cache(10_000)(shard.number_for)
+        self._event_of = cache(event_of_topic)
+        self._shard_of = lru_cache(10_000)(shard.number_for)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         outputs: list[Output] = []
-        news: defaultdict[int, list[tuple[DemandEvent, float, Cause]]] = defaultdict(list)
+        batches: defaultdict[int, list[tuple[DemandEvent, float, Cause]]] = defaultdict(list)
         for record in inputs:
             if not isinstance(record, Record):
                 continue
@@ -38,18 +40,18 @@ class Intake:
             except UnreadableError as error:
                 outputs.append(Emit(_dead_letter(record, error), Cause(record.place)))
                 continue
-            # The ledger publishes what it hears from gateways, and need not hear that again.
+            # The ledger has already applied the events that it has published itself.
             if isinstance(event := envelope.event, DemandEvent) and envelope.source != LEDGER_SOURCE:
                 cause = Cause(envelope.id or record.place, envelope.traceparent)
-                news[self._shard_of(event.tenant)].append((event, envelope.time, cause))
-        return [*outputs, *(TaskEventBatch(shard, events) for shard, events in news.items())]
+                batches[self._shard_of(event.tenant)].append((event, envelope.time, cause))
+        return [*outputs, *(TaskEventBatch(shard, events) for shard, events in batches.items())]
 
     def next_deadline(self) -> None:
         return None
 
 
 def _dead_letter(record: Record, error: UnreadableError) -> DeadLetter:
-    """A record that may hold a payload is pointed to and not quoted, since all tenants share the topic."""
+    """All tenants share the topic, so a record that may hold a payload is named and not copied."""
     is_private = _MAY_HOLD_PAYLOAD(record.value) is not None
     original = b"" if is_private else record.value[:LONGEST_ORIGINAL]
     return DeadLetter(

@@ -9,7 +9,7 @@ from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Identity
-from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.observer import WorkerPod
 
 
@@ -41,16 +41,14 @@ def check_submitter(caller: Identity | None, tenant: str, cache: Cache) -> Refus
     return Refusal(reason="Forbidden", message=message)
 
 
-def check_worker(
-    caller: Identity | None, name: str, worker_pod: WorkerPod | None, cache: Cache
-) -> Refusal | None:
+def check_worker(caller: Identity | None, worker: str, cache: Cache) -> Refusal | None:
     """A token that is bound to a pod is valid for that pod alone."""
+    name, worker_pod = name_of(worker), cache.worker_pods.get(worker)
     if caller is not None and caller.pod not in (None, name):
         return Refusal(reason="Forbidden", message=f"The token is pod {caller.pod}'s, and not {name}'s.")
     if worker_pod is None or not worker_pod.is_worker:
-        return Refusal(
-            reason="UnknownWorker", message=f"Pod {name} is not a worker of that tenant, or not yet."
-        )
+        message = f"Pod {name} is not a worker of that tenant, or not yet."
+        return Refusal(reason="UnknownWorker", message=message)
     if caller is None:
         return None
     if not is_token_of(caller, worker_pod):

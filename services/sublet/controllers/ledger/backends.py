@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple, Protocol
 
 from sublet.api.envelope import Cause
-from sublet.api.events import AnyTaskEvent, TaskEnded, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.events import AnyTaskEvent, TaskEnded, TaskSubmitted
 from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cluster import Pod
@@ -12,7 +12,7 @@ from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
-from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 from sublet.controllers.ledger.tasks.store import TaskStore
 
 
@@ -36,7 +36,7 @@ class PoolCount(NamedTuple):
 class QueueBackend(Protocol):
     def submit(self, event: TaskSubmitted, at: float, cause: Cause) -> None: ...
 
-    def progress(self, event: TaskStarted | TaskFinished, at: float, cause: Cause) -> None: ...
+    def progress(self, event: WorkerEvent, at: float, cause: Cause) -> None: ...
 
     def name_conflict(self, event: TaskSubmitted, known: TaskRecord) -> Refusal | None:
         """The refusal of a submission, if a different task holds its name."""

@@ -24,6 +24,9 @@ class StepContext:
         tenant = self.cache.policy.tenant_named.get(tenant_of(key))
         return tenant.spec if tenant else _DEFAULT_TENANT
 
+    def uses_sublets_queue(self, key: str) -> bool:
+        return self.cache.policy.uses_sublets_queue(tenant_of(key))
+
     def concurrency_of(self, worker: str) -> int:
         """The `worker.concurrency` of the worker's pool, or 0 for an unknown worker."""
         worker_pod = self.cache.worker_pods.get(worker)

@@ -34,16 +34,12 @@ class DemandReporter:
         cache, shard = self._context.cache, self._context.shard
         if full:
             pools = {pool.key: None for pool in cache.policy.pools if shard.has(pool.spec.tenant)}
-            spent = [
-                key for key in cache.worker_pods if self._own.jobs.is_spent(key) and shard.has(tenant_of(key))
-            ]
+            spent = [w for w in cache.worker_pods if self._own.jobs.is_spent(w) and shard.has(tenant_of(w))]
             known = [*tasks.running, *self._workers.identified, *self._workers.departures]
             workers = dict.fromkeys([*known, *spent, *self._external.unsure_workers])
         report = DemandReport(shard.number, full, job_tasks=job_tasks, interruptions=interruptions)
         report.demand = {pool: self._demand(pool) for pool in pools}
-        report.activity = {
-            worker: tasks.activity_of(worker) or self._idle_activity(worker) for worker in workers
-        }
+        report.activity = {key: tasks.activity_of(key) or self._idle_activity(key) for key in workers}
         report.gangs = {key: self._own.unless_backing_off(key) for key in tasks.gangs.take_changed(full=full)}
         self._context.outputs.append(report)
 
@@ -58,6 +54,5 @@ class DemandReporter:
         workers = self._workers
         if (worker in workers.departures and workers.is_retired(worker)) or self._own.jobs.is_spent(worker):
             return Activity(retired=True)
-        return self._external.unsure_activity(worker) or (
-            Activity() if worker in workers.identified else None
-        )
+        idle = Activity() if worker in workers.identified else None
+        return self._external.unsure_activity(worker) or idle

@@ -59,9 +59,7 @@ class RequestHandler:
                 reply = self._identify(request.caller, body.worker)
             case ClaimTask() | RenewLease() | FinishAttempt():
                 worker = key_of(request.tenant, body.worker)
-                reply = check_worker(
-                    request.caller, body.worker, self._cache.worker_pods.get(worker), self._cache
-                )
+                reply = check_worker(request.caller, worker, self._cache)
                 reply = reply or self._own.dispatcher.handle(request.id, worker, body)
             case _ if refusal := check_submitter(request.caller, request.tenant, self._cache):
                 reply = refusal
@@ -105,10 +103,9 @@ class RequestHandler:
                 return self._status(key)
         # All tenants share the event topics, so the published copy has no payload.
         has_payload = isinstance(event, TaskSubmitted) and event.payload is not None
+        public = event.model_copy(update={"payload": None}) if has_payload else event
         cause = Cause(request.id, publish.traceparent)
-        self._context.emit(
-            event.model_copy(update={"payload": None}) if has_payload else event, traced(known, cause)
-        )
+        self._context.emit(public, traced(known, cause))
         self._backends.deliver(event, self._context.now.time, cause)
         if key not in self._tasks.records:
             message = f"Tenant {event.tenant} has no Pool to count it in, or too many open tasks."
@@ -117,9 +114,8 @@ class RequestHandler:
 
     def _check_event(self, tenant: str, event: AnyTaskEvent) -> Refusal | None:
         if event.tenant != tenant:
-            return Refusal(
-                reason="Forbidden", message=f"The event is of Tenant {event.tenant}, not {tenant}."
-            )
+            message = f"The event is of Tenant {event.tenant}, not {tenant}."
+            return Refusal(reason="Forbidden", message=message)
         if not isinstance(event, TaskSubmitted) and self._cache.policy.uses_sublets_queue(tenant):
             message = f"Tenant {tenant} uses Sublet's own queue, whose workers claim and finish their tasks."
             return Refusal(reason="WrongQueue", message=message)
@@ -132,16 +128,11 @@ class RequestHandler:
         """Find the calling worker, which names no tenant. Pods in different namespaces can share a name."""
         cache = self._cache
         name = name or (caller and caller.pod) or ""
-        pods = [
-            pod
-            for tenant in cache.policy.tenant_named
-            if (pod := cache.worker_pods.get(key_of(tenant, name)))
-        ]
-        matching = [pod for pod in pods if caller is None or is_token_of(caller, pod)]
-        worker_pod = next(iter(matching or pods), None)
-        if refusal := check_worker(caller, name, worker_pod, cache):
+        keys = [key for each in cache.policy.tenant_named if (key := key_of(each, name)) in cache.worker_pods]
+        matching = [key for key in keys if caller is None or is_token_of(caller, cache.worker_pods[key])]
+        if refusal := check_worker(caller, worker := next(iter(matching or keys), key_of("", name)), cache):
             return refusal
-        assert worker_pod is not None
+        worker_pod = cache.worker_pods[worker]
         pool = cache.policy.pool_keyed[worker_pod.pool]
         return WorkerStatus(
             worker=name,

@@ -52,13 +52,11 @@ class Ledger:
         attempts = TaskAttempts(context, tasks, lifecycle, router, queue, self._rerouter)
         jobs = JobPools(context, tasks, workers, queue, attempts)
         dispatcher = Dispatcher(context, tasks, workers, queue, attempts, jobs, self._barrier, gangs)
-        backends.own = self._own = SubletQueue(
-            context, tasks, workers, queue, attempts, jobs, dispatcher, gangs
-        )
+        self._own = SubletQueue(context, tasks, workers, queue, attempts, jobs, dispatcher, gangs)
+        backends.own = self._own
         backends.external = self._external = ExternalQueue(store, context, tasks, lifecycle, router, workers)
-        self._requests = RequestHandler(
-            context, tasks, backends, self._own, HoldRequests(context, tasks, gangs)
-        )
+        holds = HoldRequests(context, tasks, gangs)
+        self._requests = RequestHandler(context, tasks, backends, self._own, holds)
         self._reporter = DemandReporter(context, tasks, workers, backends, self._own, self._external)
         self._early = EarlyEvents(store, context, tasks, router)
         self._name_reuse = NameReuseGuard(store)

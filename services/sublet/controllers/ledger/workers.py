@@ -28,9 +28,7 @@ class WorkerStore:
         """A copy of the scaler's rows for Sublet's own queue, since the ledger starts without the scaler."""
         self.changed_departures: list[str] = []
         """The workers whose row in `departures` has changed in this step."""
-        self._notices = Counter(
-            tenant_of(key) for key, row in self.departures.items() if row.stage.is_noticed
-        )
+        self._notices = Counter(tenant_of(w) for w, row in self.departures.items() if row.stage.is_noticed)
 
     def identify(self, worker: str) -> None:
         worker_pod = self._cache.worker_pods.get(worker)
@@ -46,9 +44,7 @@ class WorkerStore:
         self.changed_departures = []
         for key in dict.fromkeys([*changes.departures, *(self.departures if full_plan else ())]):
             tenant, old, new = tenant_of(key), self.departures.get(key), self._cache.departures.get(key)
-            is_ours = old or (
-                self._cache.policy.uses_sublets_queue(tenant) and self._context.shard.has(tenant)
-            )
+            is_ours = old or (self._context.uses_sublets_queue(key) and self._context.shard.has(tenant))
             if not is_ours or old == new:
                 continue
             self._notices[tenant] += stage_of(new).is_noticed - stage_of(old).is_noticed

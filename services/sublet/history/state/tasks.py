@@ -28,7 +28,7 @@ from sublet.controllers.framework.controller import Now
 from sublet.controllers.ledger.tasks.endings import TaskEnding
 from sublet.controllers.ledger.tasks.event_filter import is_fresh, leaves_task_open, reuses_name
 from sublet.controllers.ledger.tasks.gang_store import add_count
-from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 
 REMEMBERED_S = 3600
 """How long a task or a worker is known after its end, so that a late event cannot bring it back."""
@@ -165,9 +165,7 @@ class TaskTracker:
             task.submitted_at = time
             task.pool = task.pool or (event.pool if isinstance(event.pool, str) else "")
 
-    def _progress(
-        self, task: TrackedTask, event: TaskStarted | TaskFinished, time: float, *, from_ledger: bool
-    ) -> None:
+    def _progress(self, task: TrackedTask, event: WorkerEvent, time: float, *, from_ledger: bool) -> None:
         record = task.record
         if record.ending and record.ending.reason is not None and time <= task.since:
             return  # The ledger's `task-ended` has overtaken this event.
@@ -182,7 +180,9 @@ class TaskTracker:
                 self._stop(task, [event.worker], time, lost=event.outcome == "evicted")
                 return
             record.worker = next(iter(task.running))  # So that the filter accepts the last worker's finish.
-        if not is_fresh(record, event, time, self._clock):
+        # A first attempt has no earlier finish, so one dated before its start shows a corrected clock.
+        is_first_finish = isinstance(event, TaskFinished) and not record.has_run_before
+        if not is_fresh(record, event, time, time if is_first_finish else self._clock):
             return
         self._stop(task, list(task.running), time, lost=leaves_task_open(event))
         record.apply(event, time, self._clock)

@@ -8,7 +8,7 @@ from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.keys import name_of, tenant_of, worker_key
+from sublet.controllers.framework.keys import name_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.store import Store
@@ -33,7 +33,7 @@ from sublet.controllers.ledger.tasks.event_filter import (
 from sublet.controllers.ledger.tasks.gang_store import GangRecord
 from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import check_name, digest_of, is_bare_hold
-from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import begin_trace
 from sublet.controllers.ledger.workers import WorkerStore
@@ -61,13 +61,13 @@ class ExternalQueue:
         self.interruptions = RecentInterruptions(store, context, tasks)
         self.concurrency = ObservedConcurrency(store, context)
         self.depths = QueueDepths(store, context, tasks, self._workers)
-        self.lost_starts = LostStarts(store, context, tasks, self._has_exact_count)
+        self.lost_starts = LostStarts(store, context, tasks, self.depths)
         self._lost_finishes = LostFinishes(context, tasks, self._lifecycle, self.concurrency)
         self._unconfirmed = UnconfirmedRuns(store, context, tasks, self.concurrency)
         self._delays = DelayedTasks(context, tasks)
 
     def submit(self, event: TaskSubmitted, at: float, cause: Cause) -> None:
-        now = self._context.now
+        now, cache = self._context.now, self._context.cache
         known = self._tasks.records.get(key := key_of(event.tenant, event.task))
         is_reuse = known is not None and reuses_name(known, event, at, now)
         if known is not None and not is_reuse and known.absorb_duplicate(at, now.time):
@@ -80,10 +80,7 @@ class ExternalQueue:
         if task.state in ("waiting", "dropped"):
             task.digest = digest_of(event) if is_bare_hold(event) else None
             self._lifecycle.admit(key, task, event, self._router.route(event), cause)
-        elif (
-            task.state == "running"
-            and worker_key(key, task.worker or "") not in self._context.cache.worker_pods
-        ):
+        elif task.state == "running" and worker_key(key, task.worker or "") not in cache.worker_pods:
             # The start came first and named an unknown worker, so the task's pool was only a guess.
             pool = self._router.route(event).pool
             task.pool = pool.key if pool else task.pool
@@ -91,7 +88,7 @@ class ExternalQueue:
             self._delays.set(key, task, event)
         self._lifecycle.save(key, task, cause, task.at if task.state == "ended" else at)
 
-    def progress(self, event: TaskStarted | TaskFinished, at: float, cause: Cause) -> None:
+    def progress(self, event: WorkerEvent, at: float, cause: Cause) -> None:
         known = self._tasks.records.get(key := key_of(event.tenant, event.task))
         if not (known and known.is_open):
             if not self._router.slots.get(event.tenant) and (known is None or known.state == "dropped"):
@@ -107,22 +104,20 @@ class ExternalQueue:
                 self.concurrency.update(worker, worker_pod.pool, event.concurrency)
         if worker in self.lost_starts.suspects:
             self._tasks.changed_workers[worker] = None
-        if known is None or self._is_fresh(key, known, event, at, worker_pod):
+        if known is None or self._is_fresh(key, event, at, worker_pod):
             self._apply(key, event, at, cause, worker_pod)
         else:
             self._note_stale(key, known, event, at)
         if self._unconfirmed.by_worker:
             self._unconfirmed.settle(key, event, at)
 
-    def _is_fresh(
-        self, key: str, task: TaskRecord, event: TaskStarted | TaskFinished, at: float, pod: WorkerPod | None
-    ) -> bool:
-        time = self._context.now.time
+    def _is_fresh(self, key: str, event: WorkerEvent, at: float, pod: WorkerPod | None) -> bool:
+        task, time = self._tasks.records[key], self._context.now.time
         if task.is_gang:
             return _is_fresh_for_gang(task, event, at, time, self._tasks.gangs.records.get(key), pod)
         return is_fresh(task, event, at, time) or self._unconfirmed.has_succeeded(key, task, event, at)
 
-    def _note_stale(self, key: str, task: TaskRecord, event: TaskStarted | TaskFinished, at: float) -> None:
+    def _note_stale(self, key: str, task: TaskRecord, event: WorkerEvent, at: float) -> None:
         """A stale event leaves the task's state alone, but still says something about its worker."""
         time = self._context.now.time
         if event.worker is not None and not task.is_gang:
@@ -133,9 +128,7 @@ class ExternalQueue:
                 self._tasks.records[key] = task
         self._tasks.touch(key, time)
 
-    def _apply(
-        self, key: str, event: TaskStarted | TaskFinished, dated: float, cause: Cause, pod: WorkerPod | None
-    ) -> None:
+    def _apply(self, key: str, event: WorkerEvent, dated: float, cause: Cause, pod: WorkerPod | None) -> None:
         at = min(dated, time := self._context.now.time)
         task = self._tasks.take(key) if key in self._tasks.records else TaskRecord(None, time)
         was_gang = task.is_gang
@@ -182,9 +175,8 @@ class ExternalQueue:
     def absorb_retry(self, event: TaskSubmitted, known: TaskRecord) -> bool:
         if known.is_open:
             self._delays.resubmit(key_of(event.tenant, event.task), event)
-        is_recent = (
-            known.submitted_at is not None and self._context.now.time < known.submitted_at + _CLIENT_RETRY_S
-        )
+        last = known.submitted_at
+        is_recent = last is not None and self._context.now.time < last + _CLIENT_RETRY_S
         return known.is_open or is_recent or is_bare_hold(event)
 
     def queued(self, key: str) -> QueuedTask:
@@ -275,16 +267,10 @@ class ExternalQueue:
             self._reporting_pools[pool] = True
             self._tasks.changed_pools[pool] = None
 
-    def _has_exact_count(self, pool: str) -> bool:
-        """Whether the number of the pool's running tasks is known even if a `task-started` is lost."""
-        return self._context.cache.policy.uses_sublets_queue(tenant_of(pool)) or self.depths.counts_running(
-            pool
-        )
-
 
 def _is_fresh_for_gang(
     task: TaskRecord,
-    event: TaskStarted | TaskFinished,
+    event: WorkerEvent,
     at: float,
     time: float,
     gang: GangRecord | None,

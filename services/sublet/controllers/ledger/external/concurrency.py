@@ -17,9 +17,8 @@ class ObservedConcurrency:
         if (stated := self.stated.get(worker)) is not None:
             return stated
         slots = self._context.concurrency_of(worker)
-        return (
-            2 if slots == 1 and self._context.cache.worker_pods[worker].pool in self._overlapping else slots
-        )
+        overlaps = slots == 1 and self._context.cache.worker_pods[worker].pool in self._overlapping
+        return 2 if overlaps else slots
 
     def update(self, worker: str, pool: str, stated: int) -> None:
         if self.stated.get(worker) != stated:

@@ -7,7 +7,6 @@ from sublet.api.envelope import Cause
 from sublet.api.events import QueueDepth
 from sublet.api.policy import key_of
 from sublet.api.units import format_time
-from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
@@ -69,8 +68,7 @@ class QueueDepths:
                     self._workers.identify(worker)
 
     def _is_external(self, pool: str) -> bool:
-        policy = self._context.cache.policy
-        return pool in policy.pool_keyed and not policy.uses_sublets_queue(tenant_of(pool))
+        return pool in self._context.cache.policy.pool_keyed and not self._context.uses_sublets_queue(pool)
 
     def follow_policy(self) -> None:
         for pool in list(self.of):
@@ -94,7 +92,7 @@ class QueueDepths:
             else counted
         )
 
-    def counts_running(self, pool: str) -> bool:
+    def is_exact(self, pool: str) -> bool:
         return (depth := self.of.get(pool)) is not None and depth.running is not None and not depth.silent
 
     def uncertainty_of(self, pool: str) -> Uncertainty | None:

@@ -6,14 +6,14 @@ needs these rows to publish an eviction for a worker that it has removed as idle
 
 from collections import OrderedDict
 
-from sublet.api.events import TaskFinished, TaskStarted
+from sublet.api.events import TaskFinished
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.ledger import INTERRUPTIONS_KEPT_S
-from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.tasks.record import WorkerEvent
 from sublet.controllers.ledger.tasks.store import TaskStore
 
 MOST_IN_ALL = 100_000
@@ -26,9 +26,10 @@ class RecentInterruptions:
     def __init__(self, store: Store, context: StepContext, tasks: TaskStore) -> None:
         self._context = context
         self._tasks = tasks
-        self._table = ReplicatedTable(store.table("interruptions", dict[str, float]))
-        self._oldest_first = OrderedDict.fromkeys(sorted(self._table.rows, key=self._latest))
-        self._total = sum(map(len, self._table.rows.values()))
+        self._rows = store.table("interruptions", dict[str, float])
+        self._changed: dict[str, None] = {}
+        self._oldest_first = OrderedDict.fromkeys(sorted(self._rows, key=self._latest))
+        self._total = sum(map(len, self._rows.values()))
         self._leaving = store.table("leavers", float)
         """The workers that are leaving or have just gone, each with when that was last seen."""
         self._leaving_in_order = OrderedDict(sorted(self._leaving.items(), key=lambda each: each[1]))
@@ -49,7 +50,7 @@ class RecentInterruptions:
             del self._leaving[order.popitem(last=False)[0]]
         self._prune()
 
-    def observe(self, event: TaskStarted | TaskFinished, worker: str) -> None:
+    def observe(self, event: WorkerEvent, worker: str) -> None:
         """A task is cut short if it is reported evicted, or starts on a terminating or deleted pod."""
         if isinstance(event, TaskFinished):
             if event.outcome == "evicted":
@@ -65,24 +66,25 @@ class RecentInterruptions:
         if not (is_leaving or worker in self._context.cache.worker_pods):
             return
         most = MOST_PER_WORKER if is_leaving else MOST_WHILE_STAYING + self._context.concurrency_of(worker)
-        before = self._table.rows.get(worker, {})
+        before = self._rows.get(worker, {})
         recent = [each for each in before.items() if each[1] >= time - INTERRUPTIONS_KEPT_S]
-        self._table.put(worker, row := dict([*recent, (task, time)][-most:]))
+        row = self._rows[worker] = dict([*recent, (task, time)][-most:])
         self._total += len(row) - len(before)
-        self._oldest_first[worker] = None
+        self._oldest_first[worker] = self._changed[worker] = None
         self._oldest_first.move_to_end(worker)
         self._prune()
 
     def take_rows(self, *, full: bool) -> dict[str, dict[str, float]]:
-        """Deletions are not reported, since the scaler ages these rows out itself."""
-        return {worker: row for worker, row in self._table.take_delta(full=full).items() if row}
+        """The scaler keeps no replica, so a row is sent with each interruption, even if it is unchanged."""
+        changed, self._changed = self._changed, {}
+        return {worker: self._rows[worker] for worker in (self._rows if full else changed)}
 
     def _prune(self) -> None:
         order, too_old = self._oldest_first, self._context.now.time - INTERRUPTIONS_KEPT_S
         while order and (self._total > MOST_IN_ALL or self._latest(next(iter(order))) < too_old):
             oldest, _ = order.popitem(last=False)
-            self._total -= len(self._table.rows[oldest])
-            self._table.put(oldest, None)
+            self._total -= len(self._rows.pop(oldest))
+            self._changed.pop(oldest, None)
 
     def _latest(self, worker: str) -> float:
-        return max(self._table.rows[worker].values())
+        return max(self._rows[worker].values())

@@ -10,7 +10,7 @@ suspects, and each is cleared once the tasks that were waiting before it drained
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -22,6 +22,7 @@ from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.external.depths import QueueDepths
 from sublet.controllers.ledger.tasks.store import Cohort, TaskStore
 from sublet.controllers.ledger.workers import is_stopping
 
@@ -38,12 +39,10 @@ class SilentCohort:
 
 
 class LostStarts:
-    def __init__(
-        self, store: Store, context: StepContext, tasks: TaskStore, has_exact_count: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, store: Store, context: StepContext, tasks: TaskStore, depths: QueueDepths) -> None:
         self._context = context
         self._tasks = tasks
-        self._has_exact_count = has_exact_count
+        self._depths = depths
         self.suspects = store.table("suspects", str)
         """The pool of each suspect."""
         self._silences = store.table("silences", SilentCohort)
@@ -58,10 +57,8 @@ class LostStarts:
         self.timers: Timers[str] = Timers()
         for worker, pool in self.suspects.items():
             self._suspects_in[pool][worker] = None
-        for pool, silence in self._silences.items():
-            tasks.cohorts[pool] = Cohort(
-                silence.cohort_time, len(tasks.waiting_since(pool, silence.cohort_time))
-            )
+        for pool, row in self._silences.items():
+            tasks.cohorts[pool] = Cohort(row.cohort_time, len(tasks.waiting_since(pool, row.cohort_time)))
 
     def record_silence(self, pool: str, silent_s: float) -> None:
         """Note that a task has ended after this long without an event."""
@@ -99,7 +96,10 @@ class LostStarts:
         for pool in self.timers.pop_due(self._context.now.watermark):
             pools[pool] = None
         for pool in pools:
-            if tasks.due(pool) and not self._has_exact_count(pool):
+            # A lost start does no harm where something else says how many tasks are running.
+            if tasks.due(pool) and not (
+                self._context.uses_sublets_queue(pool) or self._depths.is_exact(pool)
+            ):
                 self._review_pool(pool)
             elif pool in tasks.cohorts or self._suspects_in.get(pool):
                 self._close_cohort(pool)

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from sublet.api.events import TaskFinished, TaskStarted
+from sublet.api.events import TaskFinished
 from sublet.controllers.framework.keys import name_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.serialization import stored_as
@@ -17,7 +17,7 @@ from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.concurrency import ObservedConcurrency
-from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 from sublet.controllers.ledger.tasks.store import TaskStore
 
 
@@ -42,12 +42,11 @@ class UnconfirmedRuns:
 
     def add(self, worker: str, key: str, dated: float, displaced_until: float | None = None) -> None:
         if slots := self._concurrency.of(worker):
-            runs = self.by_worker.get(worker, {}) | {
-                key: UnconfirmedRun(dated, self._context.now.time, displaced_until)
-            }
+            run = UnconfirmedRun(dated, self._context.now.time, displaced_until)
+            runs = self.by_worker.get(worker, {}) | {key: run}
             self._set(worker, dict(sorted(runs.items(), key=lambda each: each[1].dated)[-slots:]))
 
-    def has_succeeded(self, key: str, task: TaskRecord, event: TaskStarted | TaskFinished, at: float) -> bool:
+    def has_succeeded(self, key: str, task: TaskRecord, event: WorkerEvent, at: float) -> bool:
         """Whether the event reports success from a worker whose start only seemed old."""
         run = self.by_worker.get(worker_key(key, event.worker or ""), {}).get(key)
         is_success = isinstance(event, TaskFinished) and event.outcome == "succeeded"
@@ -55,7 +54,7 @@ class UnconfirmedRuns:
             return False
         return task.state == "waiting" or (task.state == "running" and at >= task.at)
 
-    def settle(self, key: str, event: TaskStarted | TaskFinished, at: float) -> None:
+    def settle(self, key: str, event: WorkerEvent, at: float) -> None:
         """Drop the runs that the event shows to be over. A finish with no worker may be any worker's."""
         for worker in [worker_key(key, event.worker)] if event.worker else list(self.by_worker):
             runs = self.by_worker.get(worker, {})

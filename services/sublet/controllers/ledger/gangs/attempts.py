@@ -110,7 +110,5 @@ class GangAttempts:
             yield allocation.deadline, AttemptEnd("failed", "Reclaimed", message)
         if leases := self._leases.get(key):
             holder, until = next(iter(leases.items()))
-            yield (
-                until,
-                lease_expired("Its submitter" if holder == SUBMITTER else f"Worker {holder}", lease_s),
-            )
+            who = "Its submitter" if holder == SUBMITTER else f"Worker {holder}"
+            yield until, lease_expired(who, lease_s)

@@ -51,10 +51,9 @@ class GangBarrier:
             if key in self._gangs.records:
                 self._follow_allocation(key)
         # The scaler removes a worker that shows up only later, since it has no allocation for that worker.
-        if (changes.allocations or full_plan) and (
-            empty := self._gangs.spent.keys() - self._workers_at.keys()
-        ):
-            for spent in empty - {allocation.id for allocation in self._cache.allocations.values()}:
+        if self._gangs.spent and (changes.allocations or full_plan):
+            in_use = {*self._workers_at, *(allocation.id for allocation in self._cache.allocations.values())}
+            for spent in self._gangs.spent.keys() - in_use:
                 del self._gangs.spent[spent]
 
     def mark_dirty(self, worker_pod: WorkerPod) -> None:
@@ -120,20 +119,16 @@ class GangBarrier:
             return
         pods = [pod_at[seat] for seat in allocation.seats]
         if (claims := (backend := self._backends.of_task(key)).gang_claims(key, pods)) is not None:
-            addresses = [pod.address for pod in pods if pod.address]
-            self._gangs.records[key].progress = GangProgress(
-                claims, addresses if len(addresses) == needed else []
-            )
+            addresses = [pod.address or "" for pod in pods]
+            self._gangs.records[key].progress = GangProgress(claims, addresses if all(addresses) else [])
             self._begin(key, allocation, [pod.name for pod in pods])
             backend.gang_started(key)
 
     def _is_ready(self, worker: str) -> bool:
         """A pod that has already terminated counts as ready, since its outcome must be taken."""
         worker_pod = self._cache.worker_pods[worker]
-        can_run = worker_pod.pod.ready and not (
-            worker in self._cache.departures or is_stopping(worker_pod.pod)
-        )
-        return worker_pod.is_worker and (can_run or worker_pod.pod.ended is not None)
+        leaving = worker in self._cache.departures or is_stopping(worker_pod.pod)
+        return worker_pod.is_worker and (bool(worker_pod.pod.ended) or (worker_pod.pod.ready and not leaving))
 
     def _begin(self, key: str, allocation: GangAllocation, workers: list[str]) -> None:
         gang = self._gangs.records[key].gang

@@ -14,7 +14,6 @@ from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.ledger.context import StepContext
-from sublet.controllers.ledger.queue.spec import RetryState, TaskSpec
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.rerouting import Rerouter
 from sublet.controllers.ledger.routing.router import PoolRouter
@@ -84,10 +83,8 @@ class TaskAttempts:
 
     def announce_start(self, key: str, cause: Cause) -> None:
         for worker in (task := self._tasks.records[key]).workers:
-            started = TaskStarted(
-                task=name_of(key), tenant=tenant_of(key), worker=worker, attempt=task.attempt
-            )
-            self._context.emit(started, cause)
+            event = TaskStarted(task=name_of(key), tenant=tenant_of(key), worker=worker, attempt=task.attempt)
+            self._context.emit(event, cause)
 
     def finish(self, key: str, end: AttemptEnd) -> None:
         """End the running attempt, cancel a waiting task, or accept an expired attempt's late success."""
@@ -107,7 +104,7 @@ class TaskAttempts:
             self._router.record_peak(key, task, end.peak_memory, oom=end.outcome == "oom")
             self._tasks.record_run_time(task, self._context.now.time)
         retry.claim = retry.seat = None
-        if why := self._plan_retry(task, retry, spec, end):
+        if why := self._plan_retry(key, task, end):
             task.requeue()
             self._queue.retries[key] = retry
             self._lifecycle.announce_route(key, task, *why, spec.cause)
@@ -121,15 +118,14 @@ class TaskAttempts:
         if why:
             self._queue.enqueue(key, self._context.now.watermark)
 
-    def _plan_retry(
-        self, task: TaskRecord, retry: RetryState, spec: TaskSpec, end: AttemptEnd
-    ) -> tuple[str, str] | None:
+    def _plan_retry(self, key: str, task: TaskRecord, end: AttemptEnd) -> tuple[str, str] | None:
         """Prepare another attempt and return its reason and message, or return `None` if the task is over.
 
         Only the task's own failures count against `maxAttempts`.
         """
         if end.outcome in ("succeeded", "cancelled"):
             return None
+        spec, retry = self._queue.specs[key], self._queue.retries[key]
         retry.interrupted = True
         if end.outcome == "evicted":
             task.interrupt(self._context.now.time)

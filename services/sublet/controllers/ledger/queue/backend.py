@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sublet.api.envelope import Cause
-from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.events import TaskFinished, TaskSubmitted
 from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cluster import Pod
@@ -21,7 +21,7 @@ from sublet.controllers.ledger.queue.jobs import JobPools
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, end_of_pod
 from sublet.controllers.ledger.tasks.names import check_name, digest_of, unknown_task
-from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.workers import WorkerStore
 
@@ -40,7 +40,7 @@ class SubletQueue:
     def submit(self, event: TaskSubmitted, at: float, cause: Cause) -> None:
         self._attempts.submit(event, cause)
 
-    def progress(self, event: TaskStarted | TaskFinished, at: float, cause: Cause) -> None:
+    def progress(self, event: WorkerEvent, at: float, cause: Cause) -> None:
         """Workers report through the gateway, so the only event that counts is a cancellation."""
         if isinstance(event, TaskFinished) and event.outcome == "cancelled":
             self._cancel([key_of(event.tenant, event.task)])
@@ -125,11 +125,9 @@ class SubletQueue:
         """End the attempts that began before an OOM kill, whose time Kubernetes rounds down to the second."""
         if (oom_at := worker_pod.pod.oom_at) is not None and worker_pod.pod.job is None:
             killed = [key for key, task in self._tasks.running[worker].items() if task.at < oom_at + 1]
-            end = AttemptEnd(
-                "oom", "OutOfMemory", "Its worker was killed for memory.", shared=len(killed) > 1
-            )
+            end = AttemptEnd("oom", "OutOfMemory", "Its worker was killed for memory.")
             for key in filter(self._queue.specs.__contains__, killed):
-                self.dispatcher.end_attempt(key, end)
+                self.dispatcher.end_attempt(key, end._replace(shared=len(killed) > 1))
 
     def forget_worker(self, worker: str, worker_pod: WorkerPod | None) -> None:
         """Fail the tasks of a worker that exceeded its storage limit, including those that it handed back."""

@@ -29,6 +29,8 @@ from sublet.controllers.ledger.tasks.endings import AttemptEnd
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.workers import WorkerStore
 
+WorkerRequest = ClaimTask | RenewLease | FinishAttempt
+
 HAND_BACK_KEPT_S = 60
 """The kubelet kills a worker within seconds of its storage limit. The rest allows for the observer's lag."""
 
@@ -63,21 +65,17 @@ class Dispatcher:
         """The finish requests of this step that also claim, each with the lease that it has got so far."""
         self._hand_backs: dict[str, dict[str, float]] = {}
 
-    def handle(
-        self, request: str, worker: str, body: ClaimTask | RenewLease | FinishAttempt
-    ) -> ReplyBody | None:
+    def handle(self, request: str, worker: str, body: WorkerRequest) -> ReplyBody | None:
         """Return the reply to an authorized worker, or `None` if `dispatch` will send it."""
-        uses_queue = self._cache.policy.uses_sublets_queue(tenant := tenant_of(worker))
-        if not uses_queue and (
-            isinstance(body, ClaimTask) or key_of(tenant, body.task) not in self._queue.specs
-        ):
-            return wrong_queue(tenant)
+        key = "" if isinstance(body, ClaimTask) else key_of(tenant_of(worker), body.task)
+        if key not in self._queue.specs and not self._context.uses_sublets_queue(worker):
+            return wrong_queue(tenant_of(worker))
         if isinstance(body, ClaimTask):
             self._claim(request, worker, body)
         elif isinstance(body, RenewLease):
-            self._renew(request, worker, key_of(tenant, body.task), body)
+            self._renew(request, worker, key, body)
         else:
-            reply = self._finish(worker, key_of(tenant, body.task), body)
+            reply = self._finish(worker, key, body)
             if body.next_claim is None or reply != Finished():
                 return reply
             self._next_leases[request] = None
@@ -116,9 +114,7 @@ class Dispatcher:
         if finish.outcome == "evicted" and task.state == "running" and worker not in self._workers.departures:
             self._hand_backs[worker] = self.take_hand_backs(worker) | {key: self._context.now.time}
         reason, message = _REPORTED[finish.outcome]
-        end = AttemptEnd(
-            finish.outcome, reason, message, finish.peak_memory, finish.result, False, finish.message
-        )
+        end = AttemptEnd(finish.outcome, reason, message, finish.peak_memory, finish.result, finish.message)
         if task.is_gang:
             if task.state == "running":
                 self._gang_attempts.worker_finished(key, finish.worker, end)
@@ -173,10 +169,9 @@ class Dispatcher:
             if not self._has_lease(worker, key, renewal):
                 self._renewals.answer(request, _lease_lost(renewal))
             elif not renewal.wait_s or abs((deadline or 0) - (renewal.deadline or 0)) > 0.01:
-                lease_s = self._context.tenant_spec(worker).lease
-                self._renewals.answer(
-                    request, Renewal(lease=lease_s, deadline=to_datetime(deadline) if deadline else None)
-                )
+                until = to_datetime(deadline) if deadline else None
+                reply = Renewal(lease=self._context.tenant_spec(worker).lease, deadline=until)
+                self._renewals.answer(request, reply)
 
     def _answer_claims(self, worker: str) -> None:
         if (worker_pod := self._cache.worker_pods.get(worker)) is None:
@@ -226,9 +221,8 @@ class Dispatcher:
 
 
 def wrong_queue(tenant: str) -> Refusal:
-    return Refusal(
-        reason="WrongQueue", message=f"Tenant {tenant} has its own queue. Sublet's needs queue: sublet."
-    )
+    message = f"Tenant {tenant} has its own queue. Sublet's needs queue: sublet."
+    return Refusal(reason="WrongQueue", message=message)
 
 
 def _lease_lost(body: RenewLease | FinishAttempt) -> Refusal:

@@ -26,9 +26,8 @@ def check_fields(placement: Placement, grid: GridSpec) -> Infeasible | None:
     if placement.drain_timeout is not None and not placement.exclusive:
         return Infeasible("BadPlacement", "Only an exclusive task drains nodes, and can have a drainTimeout.")
     if placement.count > MOST_WORKERS:
-        return Infeasible(
-            "TooManyWorkers", f"The count is {placement.count:,}, and the limit is {MOST_WORKERS:,}."
-        )
+        message = f"The count is {placement.count:,}, and the limit is {MOST_WORKERS:,}."
+        return Infeasible("TooManyWorkers", message)
     if placement.select is not None and (fault := select_error(placement.select)):
         return Infeasible("BadSelect", f"The select expression cannot be used: {fault.rstrip('.')}.")
     if grid.elastic and placement != Placement(count=placement.count):
@@ -90,9 +89,8 @@ def check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Infeasi
     ):
         for name, most in thousandths(amounts).items():
             if (amount := taken.get(name, 0)) > most:
-                return Infeasible(
-                    reason, f"The task takes {amount / ONE:.15g} {name}, and {bound} {most / ONE:.15g}."
-                )
+                message = f"The task takes {amount / ONE:.15g} {name}, and {bound} {most / ONE:.15g}."
+                return Infeasible(reason, message)
     return None
 
 

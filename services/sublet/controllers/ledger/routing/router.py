@@ -31,9 +31,7 @@ class PoolRouter:
         if changes.policy or changes.templates:
             self.slots = slots_in(cache.policy, cache.requests_of)
             self._placements.invalidate()
-        elif any(
-            _essentials(old) != _essentials(cache.nodes.get(name)) for name, old in changes.nodes.items()
-        ):
+        elif any(_essentials(old) != _essentials(cache.nodes.get(key)) for key, old in changes.nodes.items()):
             self._placements.invalidate()
 
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:

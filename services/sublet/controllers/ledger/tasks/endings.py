@@ -16,9 +16,9 @@ class AttemptEnd(NamedTuple):
     message: str
     peak_memory: float | None = None
     result: Any = None
+    private_message: str | None = None
     shared: bool = False
     """Whether the whole worker exceeded a limit, so that any of its tasks may be the cause."""
-    private_message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +45,8 @@ def end_of_pod(pod: Pod) -> AttemptEnd:
     if pod.ended == "succeeded":
         return AttemptEnd("succeeded", "Succeeded", "Its Job succeeded.")
     message = f"Its Job failed.{cause}"
-    private = (
-        f"{message.removesuffix('.')}: {pod.failure.output}" if pod.failure and pod.failure.output else None
-    )
+    output = pod.failure.output if pod.failure else ""
+    private = f"{message.removesuffix('.')}: {output}" if output else None
     return AttemptEnd("failed", "Failed", message, private_message=private)
 
 

@@ -8,13 +8,13 @@ this module, `at` is the event's timestamp and `time` is the reader's clock.
 from sublet.api.events import CLOCK_SKEW_S, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.ledger.tasks.names import is_bare_hold
-from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 
 _ROUNDING_S = 1
 """Some producers write timestamps in whole seconds."""
 
 
-def is_fresh(task: TaskRecord, event: TaskStarted | TaskFinished, at: float, time: float) -> bool:
+def is_fresh(task: TaskRecord, event: WorkerEvent, at: float, time: float) -> bool:
     """Whether the event should change the task's state."""
     if task.worker is None and task.state == "waiting" and not (task.interruptions or task.is_reused):
         return True  # Nothing but the submission is known.
@@ -38,11 +38,11 @@ def is_fresh(task: TaskRecord, event: TaskStarted | TaskFinished, at: float, tim
     return _ends_the_latest_attempt(task, event, at)
 
 
-def leaves_task_open(event: TaskStarted | TaskFinished) -> bool:
+def leaves_task_open(event: WorkerEvent) -> bool:
     return isinstance(event, TaskStarted) or event.outcome == "evicted"
 
 
-def is_of_an_earlier_use(task: TaskRecord, event: TaskStarted | TaskFinished, at: float) -> bool:
+def is_of_an_earlier_use(task: TaskRecord, event: WorkerEvent, at: float) -> bool:
     """Whether the event is about a previous task of the same name."""
     end = task.ordering.previous_end
     return end is not None and (at < end or (at == end and isinstance(event, TaskFinished)))
@@ -72,9 +72,7 @@ def reuses_name(task: TaskRecord, event: TaskSubmitted, at: float, now: Now) -> 
     return at > last and (at >= task.at or at < now.watermark - CLOCK_SKEW_S)
 
 
-def _is_old_for_its_worker(
-    task: TaskRecord, event: TaskStarted | TaskFinished, at: float, time: float
-) -> bool:
+def _is_old_for_its_worker(task: TaskRecord, event: WorkerEvent, at: float, time: float) -> bool:
     last = task.last_event_from(event.worker)
     if last is None or at <= time < last - CLOCK_SKEW_S:  # The worker's clock was ahead, and was corrected.
         return False
@@ -91,13 +89,13 @@ def _is_old_for_its_worker(
     return at <= last
 
 
-def _restarts_on_same_worker(task: TaskRecord, event: TaskStarted | TaskFinished) -> bool:
+def _restarts_on_same_worker(task: TaskRecord, event: WorkerEvent) -> bool:
     """Such a start is fresh even with the timestamp of the end, since a worker may retry within a second."""
     is_candidate = task.state == "ended" and isinstance(event, TaskStarted) and event.worker == task.worker
     return is_candidate and not (task.instant or task.is_superseded)
 
 
-def _follows_the_end(task: TaskRecord, event: TaskStarted | TaskFinished, at: float) -> bool:
+def _follows_the_end(task: TaskRecord, event: WorkerEvent, at: float) -> bool:
     if isinstance(event, TaskFinished) and task.is_superseded:
         return at >= task.at
     if isinstance(event, TaskFinished) and event.outcome == "evicted":
@@ -106,7 +104,7 @@ def _follows_the_end(task: TaskRecord, event: TaskStarted | TaskFinished, at: fl
     return at >= task.at if _restarts_on_same_worker(task, event) else at > task.at
 
 
-def _follows_the_interruption(task: TaskRecord, event: TaskStarted | TaskFinished, at: float) -> bool:
+def _follows_the_interruption(task: TaskRecord, event: WorkerEvent, at: float) -> bool:
     if event.attempt is not None and event.attempt == task.attempt:
         return False
     if isinstance(event, TaskFinished):

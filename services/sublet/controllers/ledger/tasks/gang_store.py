@@ -67,12 +67,10 @@ class GangStore:
 
     def add(self, key: str, event: TaskSubmitted, pool: str, cause: Cause, time: float) -> None:
         self._last_number += 1
-        gang = Gang(
-            pool, event.placement or Placement(), event.token, event.priority, time, self._last_number, cause
-        )
-        record = GangRecord(
-            replace(gang, any_pool=takes_any_pool(event)), event.model_copy(update={"payload": None})
-        )
+        event = event.model_copy(update={"payload": None})
+        placement = event.placement or Placement()
+        gang = Gang(pool, placement, event.token, event.priority, time, self._last_number, cause)
+        record = GangRecord(replace(gang, any_pool=takes_any_pool(event)), event)
         self._count_select(record, +1)
         self.save(key, record)
 

@@ -67,9 +67,8 @@ class TaskLifecycle:
             self.end(key, task, refusal, cause)
             if exclusive:
                 why = {"reason": route.reason, "message": route.message}
-                self._context.emit(
-                    Hold(task=event.task, tenant=event.tenant, nodes=[], state="refused", **why), cause
-                )
+                hold = Hold(task=event.task, tenant=event.tenant, nodes=[], state="refused", **why)
+                self._context.emit(hold, cause)
 
     def reroute(self, key: str, event: TaskSubmitted | None, route: Route, cause: Cause) -> None:
         """Move a waiting task to the route's pool, or refuse it if the route has none."""
@@ -140,9 +139,8 @@ class TaskLifecycle:
         now, times = self._context.now, []
         for tasks in list(self._tasks.open_by_tenant.values()):
             while (key := next(iter(tasks), None)) is not None:
-                if (
-                    time := tasks[key].last_seen + self._context.tenant_spec(key).task_expiry
-                ) > now.watermark:
+                time = tasks[key].last_seen + self._context.tenant_spec(key).task_expiry
+                if time > now.watermark:
                     times.append(time)
                     break
                 if (most := most - 1) < 0:

@@ -13,6 +13,8 @@ from sublet.controllers.framework.controller import TaskStage
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.ledger.tasks.endings import SUPERSEDED, TaskEnding
 
+WorkerEvent = TaskStarted | TaskFinished
+
 _MOST_OTHER_WORKERS = 8
 
 
@@ -165,15 +167,14 @@ class TaskRecord:
             self.submitted = False
         self._note_submission(at, time)
 
-    def apply(self, event: TaskStarted | TaskFinished, dated: float, time: float) -> None:
+    def apply(self, event: WorkerEvent, dated: float, time: float) -> None:
         """Apply an event that has passed `is_fresh`. A timestamp ahead of `time` counts as `time`."""
         at = min(dated, time)
+        is_retry = (event.attempt or 0) > (1 if self.attempt is None else self.attempt)
         if isinstance(event, TaskStarted):
             if self.state == "running":
                 self.interrupt(at)
-            elif self.state == "ended" and (event.attempt or 0) <= (
-                1 if self.attempt is None else self.attempt
-            ):
+            elif self.state == "ended" and not is_retry:
                 self._reopen()
                 self.submitted = False
             self.state = "running"

@@ -16,7 +16,7 @@ def traced(task: TaskRecord | None, cause: Cause) -> Cause:
 
 
 def route_span(key: str, task: TaskRecord, trace: TraceState, reason: str, at: float) -> TaskSpan:
-    return _span(key, task, TraceState(trace.traceparent, "route", at), at)._replace(reason=reason)
+    return _span(key, task, TraceState(trace.traceparent, "route", at), at, None)._replace(reason=reason)
 
 
 def advance_trace(key: str, task: TaskRecord, trace: TraceState, at: float) -> list[TaskSpan]:
@@ -33,9 +33,7 @@ def advance_trace(key: str, task: TaskRecord, trace: TraceState, at: float) -> l
     return [_span(key, task, trace, at, outcome)]
 
 
-def _span(
-    key: str, task: TaskRecord, trace: TraceState, until: float, outcome: str | None = None
-) -> TaskSpan:
+def _span(key: str, task: TaskRecord, trace: TraceState, until: float, outcome: str | None) -> TaskSpan:
     pool = trace.pool or task.pool
     subject = (tenant_of(key), name_of(key), pool and name_of(pool), trace.worker, trace.attempt)
     return TaskSpan(trace.stage, trace.traceparent, trace.since, until, *subject, outcome)
