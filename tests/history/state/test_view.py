@@ -103,3 +103,10 @@ def test_neither_a_late_failure_nor_the_refusal_of_a_namesake_ends_a_task():
     events.append(at(4, "task-finished", task="t", worker="w1", outcome="failed"))
     events.append(at(5, "task-ended", task="t", outcome="refused", reason="NameInUse"))
     assert counts(view_of(events)) == (2, 1, 0, 0)
+
+
+@pytest.mark.parametrize("outcome", ["succeeded", "cancelled"])
+def test_an_external_task_that_is_reported_through_a_gateway_ends_without_a_task_ended(outcome):
+    events = [worker(0, "w1"), *run("t", "w1", 0, 1, 2, outcome, source="sublet/ledger")]
+
+    assert counts(view_of(events)) == (1, 0, 0, 0)

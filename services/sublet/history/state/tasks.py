@@ -192,7 +192,7 @@ class TaskTracker:
             self._start(task, event.worker, time)
             return
         task.peak_memory = event.peak_memory or task.peak_memory
-        if from_ledger:
+        if from_ledger and event.outcome in ("failed", "oom"):
             record.requeue()  # Sublet's own queue retries the task, or else publishes `task-ended`.
         self._sync(task, time)
         record.reopen_if_resubmitted()
