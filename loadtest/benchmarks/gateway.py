@@ -31,8 +31,8 @@ from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Identity
 from sublet.runtime.process import collect_garbage_seldom
 from sublet.runtime.topics import Topics, ensure_topics
-from sublet.servers.gateway.authentication import Tokens
-from sublet.servers.gateway.exchange import Exchange
+from sublet.servers.gateway.authentication import TokenReviewer
+from sublet.servers.gateway.ledger_client import LedgerClient
 from sublet.servers.gateway.server import serve
 
 TENANT = "bench"
@@ -98,8 +98,8 @@ def serve_gateway(port: int, bootstrap: str) -> None:
 
     async def run() -> None:
         async with KafkaBus(KafkaSettings(bootstrap)) as bus:
-            exchange = Exchange(bus, await ensure_topics(bus, Topics()))
-            await serve(exchange, Tokens(identify).admit, socket.create_server((LOOPBACK, port)))
+            ledger = LedgerClient(bus, await ensure_topics(bus, Topics()))
+            await serve(ledger, TokenReviewer(identify).authenticate, socket.create_server((LOOPBACK, port)))
 
     collect_garbage_seldom()
     asyncio.run(run())

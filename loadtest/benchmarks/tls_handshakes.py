@@ -25,13 +25,13 @@ def run_gateway(listener: socket.socket, certificate: Path, key: Path) -> None:
     # baseline.
     from sublet.adapters.bus.memory import MemoryBus
     from sublet.runtime.topics import Topics, ensure_topics
-    from sublet.servers.gateway.authentication import admit_local
-    from sublet.servers.gateway.exchange import Exchange
+    from sublet.servers.gateway.authentication import require_loopback_host
+    from sublet.servers.gateway.ledger_client import LedgerClient
     from sublet.servers.gateway.server import serve
 
     async def run() -> None:
-        exchange = Exchange(bus := MemoryBus(), await ensure_topics(bus, Topics()))
-        await serve(exchange, admit_local, listener, tls_context(certificate, key))
+        ledger = LedgerClient(bus := MemoryBus(), await ensure_topics(bus, Topics()))
+        await serve(ledger, require_loopback_host, listener, tls_context(certificate, key))
 
     collect_garbage_seldom()
     asyncio.run(run())

@@ -9,7 +9,7 @@ from schemas.generate.asyncapi import document
 from schemas.generate.crds import crd_files
 from schemas.generate.json_schemas import schema_files
 from schemas.generate.reference import reference_files
-from sublet.servers.gateway.openapi import description
+from sublet.servers.gateway.openapi import openapi_document
 
 _WHOLLY_GENERATED = ("schemas/events/*.json", "schemas/policy/*.json", "k8s/chart/crds/*.yaml")
 
@@ -18,7 +18,7 @@ _WHOLLY_GENERATED = ("schemas/events/*.json", "schemas/policy/*.json", "k8s/char
 @click.argument("root", type=click.Path(file_okay=False, path_type=Path), default=".")
 def main(root: Path) -> None:
     """Write the schemas, CRDs and reference pages below the repository's ROOT, and remove outdated ones."""
-    documents = {"openapi.json": description(), "asyncapi.json": document()}
+    documents = {"openapi.json": openapi_document(), "asyncapi.json": document()}
     folders = {
         "schemas": schema_files()
         | {name: json.dumps(api, indent=2) + "\n" for name, api in documents.items()},

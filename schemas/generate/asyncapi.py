@@ -15,7 +15,7 @@ from sublet.api.events import (
     TaskFinished,
     TaskStarted,
 )
-from sublet.servers.gateway.openapi import Untitled
+from sublet.servers.gateway.openapi import UntitledSchema
 
 _SENT: tuple[type[Event], ...] = (*FROM_SUBLET, TaskStarted, TaskFinished, NodeMetric)
 """Sublet also writes some inbound events: its queue reports on tasks, and the observer on nodes."""
@@ -40,7 +40,7 @@ def document() -> dict[str, Any]:
     _, schemas = models_json_schema(
         [(event, "validation") for event in EVENTS.values()],
         ref_template="#/components/schemas/{model}",
-        schema_generator=Untitled,
+        schema_generator=UntitledSchema,
     )
     envelope = {"type": "object", "required": ["specversion", "id", "source"], "properties": _ATTRIBUTES}
     return {

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from sublet.api.envelope import type_of
 from sublet.api.events import EVENTS
 from sublet.api.policy.status import STATUS_MODELS
-from sublet.servers.gateway.openapi import Untitled
+from sublet.servers.gateway.openapi import UntitledSchema
 
 
 def schema_files() -> dict[str, str]:
@@ -21,5 +21,5 @@ def schema_files() -> dict[str, str]:
 
 
 def _schema(model: type[BaseModel], title: str) -> dict[str, Any]:
-    body = model.model_json_schema(schema_generator=Untitled)
-    return {"$schema": Untitled.schema_dialect, "title": title} | body | {"title": title}
+    body = model.model_json_schema(schema_generator=UntitledSchema)
+    return {"$schema": UntitledSchema.schema_dialect, "title": title} | body | {"title": title}

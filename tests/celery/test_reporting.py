@@ -19,15 +19,15 @@ from sublet.api.events import TaskStarted, TaskSubmitted
 from sublet.celery import outbox
 from sublet.client import RefusedError, SubletError
 from sublet.controllers.framework.messages.requests import PublishEvent
-from tests.servers.gateway.conftest import site
+from tests.servers.gateway.conftest import system
 
-__all__ = ["site"]
+__all__ = ["system"]
 pytestmark = pytest.mark.real
 
 
 class Shop:
-    def __init__(self, site, broker, folder):
-        self.site, self.broker, self.folder = site, broker, folder
+    def __init__(self, system, broker, folder):
+        self.system, self.broker, self.folder = system, broker, folder
 
     def environment(self, **options):
         return {
@@ -35,8 +35,8 @@ class Shop:
             "SHOP_REDIS": self.broker,
             "SHOP_REPORT": json.dumps({"tenant": "own", **options}),
             # A name, which a publisher may have to look up while it exits.
-            "SUBLET_GATEWAY": f"localhost:{self.site.port}",
-            "SUBLET_TOKEN_FILE": str(self.site.access()["token_file"]),
+            "SUBLET_GATEWAY": f"localhost:{self.system.port}",
+            "SUBLET_TOKEN_FILE": str(self.system.access()["token_file"]),
             "SUBLET_WORKER": "own-1",
         }
 
@@ -56,17 +56,17 @@ class Shop:
         return Server("Celery", celery_worker("shop"), log=log, environment=self.environment())
 
     def told(self, task):
-        events = [each.question.event for each in self.site.asked(PublishEvent)]
+        events = [each.question.event for each in self.system.asked(PublishEvent)]
         return [event for event in events if event.task == task]
 
     async def ended(self, task):
-        return await self.site.client.wait("own", task, 2 * PATIENCE_S)
+        return await self.system.client.wait("own", task, 2 * PATIENCE_S)
 
 
 @pytest.fixture
-def shop(site, tmp_path):
+def shop(system, tmp_path):
     with redis(tmp_path) as broker:
-        yield Shop(site, broker, tmp_path)
+        yield Shop(system, broker, tmp_path)
 
 
 async def test_every_way_that_a_task_can_go_is_reported(shop):
@@ -80,7 +80,7 @@ async def test_every_way_that_a_task_can_go_is_reported(shop):
     )
     published_by = time.time()
     assert "Sublet" not in logged
-    assert (await shop.site.client.status("own", "succeed")).state == "waiting"
+    assert (await shop.system.client.status("own", "succeed")).state == "waiting"
 
     with shop.worker():
         ends = {task: await shop.ended(task) for task in (*hows, "crash", "revoked")}
@@ -98,7 +98,7 @@ async def test_every_way_that_a_task_can_go_is_reported(shop):
         *((1, "started"), (1, "evicted"), (2, "started"), (2, "succeeded"))
     ]
     assert [event.attempt for event in shop.told("requeue") if isinstance(event, TaskStarted)] == [1, None]
-    assert (await shop.site.client.status("own", "later")).state == "waiting"
+    assert (await shop.system.client.status("own", "later")).state == "waiting"
     assert shop.told("eager") == []
 
 
@@ -126,7 +126,7 @@ async def test_a_forked_publisher_reports_its_own_tasks_and_not_its_parents(shop
 
 
 async def test_an_application_publishes_and_exits_while_sublet_is_away(shop):
-    await shop.site.stop("gateway")
+    await shop.system.stop("gateway")
 
     logged = await shop.publish("for _ in range(3): act.delay('succeed')")
 
@@ -134,33 +134,33 @@ async def test_an_application_publishes_and_exits_while_sublet_is_away(shop):
     assert "did not reach Sublet: 3." in logged
 
 
-async def test_the_newest_events_are_kept_until_sublet_is_back(site, monkeypatch, caplog):
+async def test_the_newest_events_are_kept_until_sublet_is_back(system, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "MAX_BUFFERED", 2)
-    await site.stop("gateway")
-    box = outbox.TaskEventOutbox(site.access())
+    await system.stop("gateway")
+    box = outbox.TaskEventOutbox(system.access())
     box.put(TaskSubmitted(tenant="own", task="0"))
     await until(lambda: "kept until Sublet answers" in caplog.text)
     for task in "1234":
         box.put(TaskSubmitted(tenant="own", task=task))
 
-    site.start_gateway()
-    await until(lambda: "4" in {each.question.event.task for each in site.asked(PublishEvent)})
+    system.start_gateway()
+    await until(lambda: "4" in {each.question.event.task for each in system.asked(PublishEvent)})
     await asyncio.to_thread(box.flush)
 
     known = []
     for task in "01234":
         with suppress(RefusedError):
-            known.append((await site.client.status("own", task)).task)
+            known.append((await system.client.status("own", task)).task)
     assert known == ["0", "3", "4"]
     assert "dropped while Sublet was away: 2." in caplog.text
 
 
-async def test_a_task_whose_pool_is_not_there_yet_is_sent_again_and_holds_up_no_other(site, monkeypatch):
+async def test_a_task_whose_pool_is_not_there_yet_is_sent_again_and_holds_up_no_other(system, monkeypatch):
     def times_sent(task):
-        return sum(each.question.event.task == task for each in site.asked(PublishEvent))
+        return sum(each.question.event.task == task for each in system.asked(PublishEvent))
 
     monkeypatch.setattr(outbox, "POLICY_WAIT_S", 3)
-    box = outbox.TaskEventOutbox(site.access())
+    box = outbox.TaskEventOutbox(system.access())
     box.put(TaskSubmitted(tenant="own", task="early", pool="missing"))
     await until(lambda: times_sent("early"))
     box.put(TaskSubmitted(tenant="own", task="other"))

@@ -1,3 +1,3 @@
-from tests.servers.gateway.conftest import site
+from tests.servers.gateway.conftest import system
 
-__all__ = ["site"]
+__all__ = ["system"]

@@ -35,13 +35,13 @@ either_worker = pytest.mark.parametrize("worker", [COMMAND, LIBRARY], ids=["comm
 
 
 @asynccontextmanager
-async def contained(site, command, read_only=TEMPORARY_FOLDERS):
+async def contained(system, command, read_only=TEMPORARY_FOLDERS):
     environment = {
         "PATH": os.environ["PATH"],
         "PYTHONPATH": str(ROOT),
         "FOLDERS": read_only,
-        "SUBLET_GATEWAY": site.url,
-        "SUBLET_TOKEN_FILE": str(site.access("a/a-1")["token_file"]),
+        "SUBLET_GATEWAY": system.url,
+        "SUBLET_TOKEN_FILE": str(system.access("a/a-1")["token_file"]),
     }
     process = await asyncio.create_subprocess_exec(
         *CONTAINER,
@@ -67,39 +67,39 @@ def children_of(pid):
     return [int(child) for thread in threads for child in (thread / "children").read_text().split()]
 
 
-async def result_of(site, script):
-    task = await site.client.submit("a", payload=script, max_attempts=1)
-    ended = await site.client.wait("a", task.task, timeout=60)
+async def result_of(system, script):
+    task = await system.client.submit("a", payload=script, max_attempts=1)
+    ended = await system.client.wait("a", task.task, timeout=60)
     assert ended.outcome == "succeeded", ended
     return ended.result
 
 
 @either_worker
-async def test_it_runs_tasks_and_reaps_what_they_leave_behind(site, worker):
-    async with contained(site, worker):
-        orphan = await result_of(site, "! touch /tmp/file 2>&- || exit 1; sleep 600 >&- 2>&- & echo $!")
+async def test_it_runs_tasks_and_reaps_what_they_leave_behind(system, worker):
+    async with contained(system, worker):
+        orphan = await result_of(system, "! touch /tmp/file 2>&- || exit 1; sleep 600 >&- 2>&- & echo $!")
         # A zombie keeps its entry in /proc.
-        await result_of(site, f"while [ -e /proc/{int(orphan)} ]; do sleep 0.01; done")
+        await result_of(system, f"while [ -e /proc/{int(orphan)} ]; do sleep 0.01; done")
 
 
-async def test_it_reaps_a_daemon_that_has_left_its_tasks_process_group(site):
-    async with contained(site, COMMAND):
-        daemon = await result_of(site, "setsid sh -c 'sleep 600 >&- 2>&- & echo $!'")
-        await result_of(site, f"kill {int(daemon)}; while [ -e /proc/{int(daemon)} ]; do sleep 0.01; done")
+async def test_it_reaps_a_daemon_that_has_left_its_tasks_process_group(system):
+    async with contained(system, COMMAND):
+        daemon = await result_of(system, "setsid sh -c 'sleep 600 >&- 2>&- & echo $!'")
+        await result_of(system, f"kill {int(daemon)}; while [ -e /proc/{int(daemon)} ]; do sleep 0.01; done")
 
 
-async def test_sigterm_reaches_the_running_task_as_a_notice(site):
+async def test_sigterm_reaches_the_running_task_as_a_notice(system):
     script = 'until [ -e "$SUBLET_NOTICE_FILE" ]; do sleep 0.01; done; echo warned'
-    async with contained(site, COMMAND) as container:
-        await site.client.submit("a", task="t", payload=script)
-        await until(lambda: site.asked(RenewLease))
+    async with contained(system, COMMAND) as container:
+        await system.client.submit("a", task="t", payload=script)
+        await until(lambda: system.asked(RenewLease))
         os.kill(*children_of(container.pid), signal.SIGTERM)
         assert await container.wait() == 0
-    assert (await site.client.status("a", "t")).result == "warned\n"
+    assert (await system.client.status("a", "t")).result == "warned\n"
 
 
-async def test_with_nowhere_to_write_it_says_what_to_mount(site):
-    async with contained(site, COMMAND, read_only=f"{TEMPORARY_FOLDERS} /dev/shm") as container:
+async def test_with_nowhere_to_write_it_says_what_to_mount(system):
+    async with contained(system, COMMAND, read_only=f"{TEMPORARY_FOLDERS} /dev/shm") as container:
         complaint = (await container.stderr.read()).decode()
         assert await container.wait() == 1
     assert "Mount an emptyDir at /tmp" in complaint

@@ -16,16 +16,16 @@ from sublet.controllers.framework.messages.requests import (
     ReplyBody,
     RequestBody,
 )
-from sublet.servers.gateway.exchange import Exchange
-from sublet.servers.gateway.refusals import RefusedError
+from sublet.servers.gateway.ledger_client import LedgerClient
+from sublet.servers.gateway.refusals import RefusalError
 
 _WAIT_S, _RENEW_EVERY_S = 5, 3
 
 
 class OwnQueue:
-    def __init__(self, tenant: str, exchange: Exchange, applications: Applications) -> None:
+    def __init__(self, tenant: str, ledger: LedgerClient, applications: Applications) -> None:
         self._tenant = tenant
-        self._exchange = exchange
+        self._ledger = ledger
         self._applications = applications
         self._slots: dict[tuple[str, int], asyncio.Task[None]] = {}
 
@@ -40,7 +40,7 @@ class OwnQueue:
     async def _serve(self, worker: str, slot: int) -> None:
         for number in count():
             take = ClaimTask(worker, f"{worker}-{slot}-{number}", _WAIT_S)
-            while not isinstance(lease := await self._exchange.wait(self._tenant, take, None), Lease):  # noqa: ASYNC110
+            while not isinstance(lease := await self._ledger.long_poll(self._tenant, take, None), Lease):  # noqa: ASYNC110
                 await asyncio.sleep(1)
             if await self._run(self._applications.named(lease.task), worker, lease.attempt):
                 await self._ask(FinishAttempt(worker, lease.task, lease.attempt, "succeeded"))
@@ -60,5 +60,5 @@ class OwnQueue:
 
     async def _ask(self, question: RequestBody) -> ReplyBody:
         while True:
-            with suppress(RefusedError):
-                return await self._exchange.ask(self._tenant, question, None)
+            with suppress(RefusalError):
+                return await self._ledger.call(self._tenant, question, None)

@@ -24,7 +24,7 @@ from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.topics import Topics
-from sublet.servers.gateway.exchange import Exchange
+from sublet.servers.gateway.ledger_client import LedgerClient
 
 RUNNING = ("intake", "observer", "ledger", "scaler", "preemptor", "actuator")
 """The other services have nothing to do in these scenarios."""
@@ -118,8 +118,8 @@ class World:
         async with asyncio.TaskGroup() as tasks:
             own_queue = None
             if tenant := self.scenario.own_queue:
-                own_queue = OwnQueue(tenant, exchange := Exchange(self.bus, self.topics), self.applications)
-                tasks.create_task(exchange.run())
+                own_queue = OwnQueue(tenant, ledger := LedgerClient(self.bus, self.topics), self.applications)
+                tasks.create_task(ledger.run())
             while True:
                 await asyncio.sleep(_WORK_EVERY_S)
                 alive = {pod.name: pod for pod in self.workers() if pod.ready and pod.killed_at is None}

@@ -137,14 +137,14 @@ class ServiceProcess:
 
 
 async def _serve_gateway(context: RuntimeContext, gateway: GatewaySettings) -> None:
-    from sublet.servers.gateway.authentication import Tokens
-    from sublet.servers.gateway.exchange import Exchange
+    from sublet.servers.gateway.authentication import TokenReviewer
+    from sublet.servers.gateway.ledger_client import LedgerClient
     from sublet.servers.gateway.server import serve
 
     assert context.cluster is not None
     await serve(
-        Exchange(context.bus, context.topics),
-        Tokens(context.cluster.identify).admit,
+        LedgerClient(context.bus, context.topics),
+        TokenReviewer(context.cluster.identify).authenticate,
         gateway.listener,
         gateway.tls,
         allow_plain_http=gateway.allow_plain_http,

@@ -14,9 +14,9 @@ from sublet.api.units import to_datetime
 from sublet.controllers.framework.bus import Outgoing
 from sublet.history.page.server import show
 from sublet.servers.gateway.server import url_of
-from tests.servers.gateway.conftest import site
+from tests.servers.gateway.conftest import system
 
-__all__ = ["site"]
+__all__ = ["system"]
 
 HOSTILE = (
     '<img src=x onerror="document.title=1">',
@@ -27,14 +27,14 @@ HOSTILE = (
 
 
 class ServedPage:
-    def __init__(self, site):
-        self.site, listener = site, socket.create_server(("127.0.0.1", 0))
+    def __init__(self, system):
+        self.system, listener = system, socket.create_server(("127.0.0.1", 0))
         self.url = url_of(listener)
-        site.parts["page"] = asyncio.create_task(show(site.setting.bus, site.setting.topics, listener))
+        system.parts["page"] = asyncio.create_task(show(system.setting.bus, system.setting.topics, listener))
 
     async def html_with(self, text):
         async def matching_html():
-            async with self.site.session.get(self.url) as response:
+            async with self.system.session.get(self.url) as response:
                 return html if text in (html := await response.text()) else None
 
         return await until(matching_html)
@@ -49,12 +49,12 @@ class ServedPage:
             Hold(task=name, nodes=[name], state="draining", **why),
         ):
             value = encode(Envelope(id=uuid4().hex, source="test", time=time.time(), event=event))
-            topic = self.site.setting.topics.of_event(type(event))
-            await self.site.setting.bus.send([Outgoing(topic=topic, partition=0, value=value)])
+            topic = self.system.setting.topics.of_event(type(event))
+            await self.system.setting.bus.send([Outgoing(topic=topic, partition=0, value=value)])
 
 
 @pytest.fixture
-async def served(site):
-    page = ServedPage(site)
+async def served(system):
+    page = ServedPage(system)
     await page.html_with(">Live<")
     return page

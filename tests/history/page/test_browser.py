@@ -43,7 +43,7 @@ async def test_it_updates_in_place_keeps_names_as_text_and_says_when_it_is_stale
     assert await tab.evaluate("document.documentElement.scrollWidth") <= 375
     assert complaints == []
 
-    await served.site.stop("page")
+    await served.system.stop("page")
     await expect(tab.get_by_role("status")).to_contain_text("Stale")
 
     assert sum(request.is_navigation_request() for request in requests) == 1

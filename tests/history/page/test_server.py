@@ -37,7 +37,7 @@ class Parsed(HTMLParser):
 
 
 async def test_it_shows_waiting_tasks_and_never_their_payloads(served):
-    await served.site.client.submit("a", task="t", payload="a secret")
+    await served.system.client.submit("a", task="t", payload="a secret")
 
     html = await served.html_with("<dt>Waiting tasks</dt><dd><b>1</b>")
 
@@ -85,10 +85,10 @@ def test_a_plot_begins_with_what_held_at_its_start(monkeypatch):
 
 async def test_it_is_stale_while_a_service_is_silent(served, monkeypatch):
     monkeypatch.setattr(reports, "STALE_AFTER_S", 1)
-    await served.site.stop("scaler")
+    await served.system.stop("scaler")
     assert '<body class="stale">' in await served.html_with("Stale. Nothing is heard from the scaler.")
 
-    served.site.start("scaler")
+    served.system.start("scaler")
     assert '<body class="live">' in await served.html_with(">Live<")
 
 
@@ -129,7 +129,9 @@ async def test_it_answers_only_a_get_of_its_own_files_under_a_loopback_name(serv
         ("GET", "/server.py", "localhost", 404),
         ("GET", "/?span=soon", "localhost", 400),
     ):
-        async with served.site.session.request(method, served.url + path, headers={"Host": host}) as response:
+        async with served.system.session.request(
+            method, served.url + path, headers={"Host": host}
+        ) as response:
             assert response.status == status, (method, path, host)
             assert response.headers["Content-Security-Policy"].startswith("default-src 'none';")
 

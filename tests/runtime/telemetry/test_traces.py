@@ -15,7 +15,7 @@ from sublet.controllers.framework.bus import Outgoing
 from sublet.runtime.telemetry.tracing import spans_to
 from tests.runtime.virtual_time import clock, in_virtual_time
 from tests.runtime.world import GRACE_S, World
-from tests.servers.gateway.site import site_up
+from tests.servers.gateway.system import running_system
 
 PRODUCER = 0xB7AD
 
@@ -149,17 +149,17 @@ async def test_an_eviction_links_victim_and_claimant(seen, claim, parent, linked
 
 
 async def test_a_task_of_the_own_queue_is_in_the_trace_of_the_clients_current_span(seen, tmp_path):
-    def submit(site):
+    def submit(system):
         application = TracerProvider(shutdown_on_exit=False).get_tracer("application")
-        with Client(**site.access()) as client, application.start_as_current_span("checkout") as span:
+        with Client(**system.access()) as client, application.start_as_current_span("checkout") as span:
             client.submit("a", task="t", payload="a secret")
         return span.get_span_context()
 
     with seen.tracing():
-        async with site_up(tmp_path) as site:
-            producer = await asyncio.to_thread(submit, site)
-            _, lease = await site.as_worker("claim", claim="c")
-            await site.as_worker("finish", task="t", attempt=1, result="a secret")
+        async with running_system(tmp_path) as system:
+            producer = await asyncio.to_thread(submit, system)
+            _, lease = await system.as_worker("claim", claim="c")
+            await system.as_worker("finish", task="t", attempt=1, result="a secret")
             await until(lambda: seen.named("run"))
 
     [request] = seen.named("POST /v1/tasks")
@@ -184,8 +184,8 @@ async def test_a_client_with_no_span_passes_on_the_trace_of_its_process(
     tmp_path, monkeypatch, inherited, sent
 ):
     monkeypatch.setenv("TRACEPARENT", inherited)
-    async with site_up(tmp_path) as site:
-        await site.client.submit("a", task="t")
-        _, lease = await site.as_worker("claim", claim="c")
+    async with running_system(tmp_path) as system:
+        await system.client.submit("a", task="t")
+        _, lease = await system.as_worker("claim", claim="c")
 
     assert lease.get("traceparent") == sent

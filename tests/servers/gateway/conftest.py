@@ -1,9 +1,9 @@
 import pytest
 
-from tests.servers.gateway.site import site_up
+from tests.servers.gateway.system import running_system
 
 
 @pytest.fixture
-async def site(tmp_path):
-    async with site_up(tmp_path) as site:
-        yield site
+async def system(tmp_path):
+    async with running_system(tmp_path) as system:
+        yield system

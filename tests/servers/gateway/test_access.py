@@ -6,7 +6,7 @@ from loadtest.stack.documents import document
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import Identity
 from sublet.servers.gateway.routes import ROUTES
-from tests.servers.gateway.site import site_up
+from tests.servers.gateway.system import running_system
 
 SECRET = {"tenant": "a", "task": "secret"}
 HELD = {**SECRET, "worker": "a-1", "attempt": 1}
@@ -45,42 +45,42 @@ def policy(submitters):
 
 
 @pytest.fixture(params=[[], ["team/default"]], ids=["unlisted", "listed as a submitter"])
-async def site(request, tmp_path):
-    async with site_up(tmp_path, policy(request.param)) as site:
-        site.identities |= {
+async def system(request, tmp_path):
+    async with running_system(tmp_path, policy(request.param)) as system:
+        system.identities |= {
             "unbound": Identity("team", "default"),
             "no worker": Identity("team", "default", "shell", "uid"),
             "namesake": Identity("team", "default", "a-1", "another-uid"),
             "alone, unbound": Identity("alone", "default"),
             "alone, no worker": Identity("alone", "default", "shell", "uid"),
         }
-        await site.client.submit("a", task="secret")
-        yield site
+        await system.client.submit("a", task="secret")
+        yield system
 
 
-async def test_no_route_serves_a_caller_that_only_shares_the_service_account(site):
+async def test_no_route_serves_a_caller_that_only_shares_the_service_account(system):
     assert REQUESTS.keys() == {f"{route.method} {route.path}" for route in ROUTES}
     for token in ("team/b-1", "unbound", "no worker", "namesake"):
         for route, fields in REQUESTS.items():
-            status, answer = await site.call(route, token, **fields)
+            status, answer = await system.call(route, token, **fields)
             reason = answer["tasks"][0]["reason"] if status == 200 else answer["reason"]
             may_be_new = token in ("no worker", "namesake") and ("/tasks" in route or "/holds" in route)
             assert reason == ("UnknownPod" if may_be_new else "Forbidden"), (token, route)
-    assert (await site.client.status("a", "secret")).state == "waiting"
-    assert (await site.call("GET /v1/tasks", tenant="a", task="forged"))[0] == 404
+    assert (await system.client.status("a", "secret")).state == "waiting"
+    assert (await system.call("GET /v1/tasks", tenant="a", task="forged"))[0] == 404
 
 
-async def test_each_worker_acts_for_its_own_tenant(site):
-    assert (await site.call("GET /v1/tasks", "team/a-1", **SECRET))[0] == 200
-    assert (await site.call("POST /v1/tasks", "team/b-1", tenant="b", task="t"))[0] == 200
+async def test_each_worker_acts_for_its_own_tenant(system):
+    assert (await system.call("GET /v1/tasks", "team/a-1", **SECRET))[0] == 200
+    assert (await system.call("POST /v1/tasks", "team/b-1", tenant="b", task="t"))[0] == 200
     claim = "POST /v1/leases/claim"
-    assert (await site.call(claim, "team/a-1", **REQUESTS[claim]))[1]["task"] == "secret"
+    assert (await system.call(claim, "team/a-1", **REQUESTS[claim]))[1]["task"] == "secret"
 
 
-async def test_an_account_of_one_tenants_pools_counts_with_no_pod_but_not_for_a_pod_in_no_pool(site):
+async def test_an_account_of_one_tenants_pools_counts_with_no_pod_but_not_for_a_pod_in_no_pool(system):
     task = {"tenant": "alone", "task": "t"}
-    assert (await site.call("POST /v1/tasks", "alone, unbound", **task))[0] == 200
-    assert (await site.call("GET /v1/worker", "alone, unbound", worker="alone-1"))[0] == 200
-    status, refusal = await site.call("POST /v1/tasks/batch", "alone, no worker", tasks=[task])
+    assert (await system.call("POST /v1/tasks", "alone, unbound", **task))[0] == 200
+    assert (await system.call("GET /v1/worker", "alone, unbound", worker="alone-1"))[0] == 200
+    status, refusal = await system.call("POST /v1/tasks/batch", "alone, no worker", tasks=[task])
     assert (status, refusal["reason"]) == (503, "UnknownPod")
     assert "listed under spec.submitters" in refusal["message"]

@@ -17,29 +17,29 @@ NUMBERS = "[123456789012345678901234567890,0.1000000000000000000001,1.10,1E400,1
 TASK = f'{{"tenant": "a", "task": "t", "payload": {NUMBERS}}}'
 
 
-async def post(site, path, body, token="portal"):
+async def post(system, path, body, token="portal"):
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    async with site.session.post(site.url + path, data=body, headers=headers) as response:
+    async with system.session.post(system.url + path, data=body, headers=headers) as response:
         return await response.text()
 
 
-async def command(site, *words):
-    options = (f"--{name.replace('_', '-')}={value}" for name, value in site.access().items())
+async def command(system, *words):
+    options = (f"--{name.replace('_', '-')}={value}" for name, value in system.access().items())
     return (await asyncio.to_thread(sublet, *words, "--tenant=a", *options)).stdout
 
 
-async def produce(site, value):
-    await site.setting.bus.send([Outgoing(site.setting.topics.of_event(TaskSubmitted), value.encode())])
+async def produce(system, value):
+    await system.setting.bus.send([Outgoing(system.setting.topics.of_event(TaskSubmitted), value.encode())])
 
 
-async def submit_a_file(site):
-    (file := site.folder / "tasks.jsonl").write_text(TASK)
-    await command(site, "submit", "--file", file)
+async def submit_a_file(system):
+    (file := system.folder / "tasks.jsonl").write_text(TASK)
+    await command(system, "submit", "--file", file)
 
 
-async def published(site, *events):
-    bus, values = site.setting.bus, []
-    topics = [site.setting.topics.of_event(event) for event in events]
+async def published(system, *events):
+    bus, values = system.setting.bus, []
+    topics = [system.setting.topics.of_event(event) for event in events]
     for name, topic in (await bus.describe(topics)).items():
         for partition, offsets in (
             await bus.bounds([Partition(name, n) for n in range(topic.partitions)])
@@ -49,56 +49,56 @@ async def published(site, *events):
     return values
 
 
-async def restart_the_ledger(site):
-    await site.stop("ledger")
-    site.start("ledger")
+async def restart_the_ledger(system):
+    await system.stop("ledger")
+    system.start("ledger")
 
 
 WAYS_IN = {
-    "HTTP": lambda site: post(site, "/v1/tasks", TASK),
-    "Kafka": lambda site: produce(site, TASK),
-    "an argument": lambda site: command(site, "submit", "--task=t", "--json-payload", NUMBERS),
+    "HTTP": lambda system: post(system, "/v1/tasks", TASK),
+    "Kafka": lambda system: produce(system, TASK),
+    "an argument": lambda system: command(system, "submit", "--task=t", "--json-payload", NUMBERS),
     "a file": submit_a_file,
 }
 
 
 @pytest.mark.parametrize("way", WAYS_IN)
-async def test_numbers_reach_a_worker_over_http_as_they_were_sent(site, way):
-    await WAYS_IN[way](site)
+async def test_numbers_reach_a_worker_over_http_as_they_were_sent(system, way):
+    await WAYS_IN[way](system)
     claim = json.dumps({"tenant": "a", "worker": "a-1", "claim": "c", "wait": 20})
-    assert f'"payload":{NUMBERS}' in await post(site, "/v1/leases/claim", claim, "a/a-1")
+    assert f'"payload":{NUMBERS}' in await post(system, "/v1/leases/claim", claim, "a/a-1")
 
 
-async def test_numbers_outlast_the_journal_and_a_python_worker(site):
-    await post(site, "/v1/tasks", TASK)
-    await restart_the_ledger(site)
-    working = asyncio.create_task(Worker(chore, **site.access("a/a-1")).serve())
+async def test_numbers_outlast_the_journal_and_a_python_worker(system):
+    await post(system, "/v1/tasks", TASK)
+    await restart_the_ledger(system)
+    working = asyncio.create_task(Worker(chore, **system.access("a/a-1")).serve())
     try:
-        await site.client.wait("a", "t")
+        await system.client.wait("a", "t")
     finally:
         working.cancel()
         await asyncio.wait([working])
-    await restart_the_ledger(site)
-    assert await command(site, "wait", "t") == f"a/t succeeded: {NUMBERS}\n"
-    assert f'"result":{NUMBERS}' in await command(site, "wait", "t", "--json")
+    await restart_the_ledger(system)
+    assert await command(system, "wait", "t") == f"a/t succeeded: {NUMBERS}\n"
+    assert f'"result":{NUMBERS}' in await command(system, "wait", "t", "--json")
 
 
-async def test_no_event_or_log_holds_a_payload_a_result_or_a_workers_message(site, caplog):
+async def test_no_event_or_log_holds_a_payload_a_result_or_a_workers_message(system, caplog):
     caplog.set_level(logging.DEBUG, "sublet")
-    await site.client.submit("a", task="t", payload="SECRET payload", max_attempts=1)
-    await site.client.submit("own", task="t", payload="SECRET payload")
-    await site.as_worker("claim", claim="c", wait=20)
+    await system.client.submit("a", task="t", payload="SECRET payload", max_attempts=1)
+    await system.client.submit("own", task="t", payload="SECRET payload")
+    await system.as_worker("claim", claim="c", wait=20)
     ending = {"outcome": "failed", "result": "SECRET result", "message": "SECRET message"}
-    await site.as_worker("finish", task="t", attempt=1, **ending)
-    await restart_the_ledger(site)
-    status = await site.client.status("a", "t")
+    await system.as_worker("finish", task="t", attempt=1, **ending)
+    await restart_the_ledger(system)
+    status = await system.client.status("a", "t")
     assert (status.result, status.message) == ("SECRET result", "SECRET message")
-    events = "".join(await published(site, *EVENTS.values()))
+    events = "".join(await published(system, *EVENTS.values()))
     assert all(f"dev.sublet.task-{name}.v1" in events for name in ("submitted", "finished", "ended"))
     assert "SECRET" not in events + caplog.text
 
 
-async def test_a_dead_letter_points_to_a_payload_and_does_not_quote_it(site):
+async def test_a_dead_letter_points_to_a_payload_and_does_not_quote_it(system):
     records = [
         '{"task": "t", "payload": "SECRET"}',
         '{"payload": {"SECRET": SECRET}}',
@@ -107,10 +107,10 @@ async def test_a_dead_letter_points_to_a_payload_and_does_not_quote_it(site):
         json.dumps({"specversion": "1.0", "data": '{"payload": "SECRET"}'}),
     ]
     for record in records:
-        await produce(site, record)
+        await produce(system, record)
 
     async def all_dead_letters():
-        return letters if len(letters := await published(site, DeadLetter)) >= len(records) else None
+        return letters if len(letters := await published(system, DeadLetter)) >= len(records) else None
 
     letters = await until(all_dead_letters)
     assert "SECRET" not in "".join(letters)

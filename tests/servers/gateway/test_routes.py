@@ -14,57 +14,57 @@ AT_THE_LIMIT = "x" * (LARGEST_PAYLOAD_BYTES - len('""'))
 
 
 @pytest.mark.parametrize("name", ["t", "..", "a/../b?c=%2F#d +é\n"])
-async def test_a_task_of_any_name_goes_from_submitter_to_worker_and_back(site, name):
-    await site.call(
+async def test_a_task_of_any_name_goes_from_submitter_to_worker_and_back(system, name):
+    await system.call(
         "POST /v1/tasks", headers={"traceparent": TRACE}, tenant="a", task=name, payload=[1, None]
     )
-    waiting = asyncio.create_task(site.call("GET /v1/tasks", tenant="a", task=name, wait="1m"))
-    await until(lambda: site.asked(WatchTask))
+    waiting = asyncio.create_task(system.call("GET /v1/tasks", tenant="a", task=name, wait="1m"))
+    await until(lambda: system.asked(WatchTask))
 
-    _, lease = await site.as_worker("claim", claim="c")
-    await site.as_worker("finish", task=name, attempt=lease["attempt"], result={"none": None})
+    _, lease = await system.as_worker("claim", claim="c")
+    await system.as_worker("finish", task=name, attempt=lease["attempt"], result={"none": None})
 
     assert (lease["task"], lease["payload"], lease["traceparent"]) == (name, [1, None], TRACE)
     assert (await waiting)[1].items() >= {"outcome": "succeeded", "result": {"none": None}}.items()
 
 
-async def test_a_wait_that_is_over_answers_with_how_things_stand(site):
-    await site.call("POST /v1/tasks", tenant="a", task="t")
-    _, lease = await site.as_worker("claim", claim="c")
+async def test_a_wait_that_is_over_answers_with_how_things_stand(system):
+    await system.call("POST /v1/tasks", tenant="a", task="t")
+    _, lease = await system.as_worker("claim", claim="c")
 
     status, renewal, claim = await asyncio.gather(
-        site.call("GET /v1/tasks", tenant="a", task="t", wait=0.1),
-        site.as_worker("renew", task="t", attempt=lease["attempt"], wait=0.1),
-        site.as_worker("claim", claim="another", wait=0.1),
+        system.call("GET /v1/tasks", tenant="a", task="t", wait=0.1),
+        system.as_worker("renew", task="t", attempt=lease["attempt"], wait=0.1),
+        system.as_worker("claim", claim="another", wait=0.1),
     )
 
     assert (status[1]["state"], renewal, claim) == ("running", (200, {"lease": 30}), (204, None))
 
 
-async def test_finishing_can_claim_the_next_task_and_can_be_repeated(site):
-    await site.call("POST /v1/tasks/batch", tasks=[{"tenant": "a", "task": name} for name in "123"])
-    await site.as_worker("claim", claim="first")
+async def test_finishing_can_claim_the_next_task_and_can_be_repeated(system):
+    await system.call("POST /v1/tasks/batch", tasks=[{"tenant": "a", "task": name} for name in "123"])
+    await system.as_worker("claim", claim="first")
 
     receipts = [
-        await site.as_worker("finish", task="1", attempt=1, next={"claim": "second"}) for _ in range(2)
+        await system.as_worker("finish", task="1", attempt=1, next={"claim": "second"}) for _ in range(2)
     ]
 
     assert [receipt["next"]["task"] for _, receipt in receipts] == ["2", "2"]
 
 
-async def test_a_waiting_claim_gets_a_task_that_comes_later(site):
-    claiming = asyncio.create_task(site.as_worker("claim", claim="c", wait=60))
-    await until(lambda: site.asked(ClaimTask))
-    await site.call("POST /v1/tasks", tenant="a", task="t", payload=AT_THE_LIMIT)
+async def test_a_waiting_claim_gets_a_task_that_comes_later(system):
+    claiming = asyncio.create_task(system.as_worker("claim", claim="c", wait=60))
+    await until(lambda: system.asked(ClaimTask))
+    await system.call("POST /v1/tasks", tenant="a", task="t", payload=AT_THE_LIMIT)
     assert (await claiming)[1]["payload"] == AT_THE_LIMIT
 
 
-async def test_a_cancelled_job_loses_its_leases(site):
-    await site.call("POST /v1/tasks/batch", tasks=[{"tenant": "a", "task": n, "job": "j"} for n in "12"])
-    await site.as_worker("claim", claim="c")
+async def test_a_cancelled_job_loses_its_leases(system):
+    await system.call("POST /v1/tasks/batch", tasks=[{"tenant": "a", "task": n, "job": "j"} for n in "12"])
+    await system.as_worker("claim", claim="c")
 
-    assert await site.call("POST /v1/tasks/cancel", tenant="a", job="j") == (200, {"tasks": 2})
-    status, refusal = await site.as_worker("renew", task="1", attempt=1, wait=60)
+    assert await system.call("POST /v1/tasks/cancel", tenant="a", job="j") == (200, {"tasks": 2})
+    status, refusal = await system.as_worker("renew", task="1", attempt=1, wait=60)
     assert (status, refusal["reason"]) == (409, "LeaseLost")
 
 
@@ -87,28 +87,28 @@ async def test_a_cancelled_job_loses_its_leases(site):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-async def test_a_refusal_says_why(site, change, status, reason, words):
-    answer, refusal = await site.call("POST /v1/tasks", **{"tenant": "a", "task": "t"} | change)
+async def test_a_refusal_says_why(system, change, status, reason, words):
+    answer, refusal = await system.call("POST /v1/tasks", **{"tenant": "a", "task": "t"} | change)
     assert (answer, refusal["reason"]) == (status, reason)
     assert words in refusal["message"]
 
 
-async def test_a_worker_cannot_claim_as_another(site):
-    status, refusal = await site.as_worker("claim", tenant="duo", worker="duo-1", claim="c")
+async def test_a_worker_cannot_claim_as_another(system):
+    status, refusal = await system.as_worker("claim", tenant="duo", worker="duo-1", claim="c")
     assert (status, refusal["reason"]) == (403, "Forbidden")
 
 
-async def test_a_result_over_the_limit_is_refused(site):
-    status, refusal = await site.as_worker("finish", task="t", attempt=1, result=AT_THE_LIMIT + "x")
+async def test_a_result_over_the_limit_is_refused(system):
+    status, refusal = await system.as_worker("finish", task="t", attempt=1, result=AT_THE_LIMIT + "x")
     assert (status, refusal["reason"]) == (413, "ResultTooLarge")
 
 
-async def test_a_batch_answers_for_each_task_unless_one_is_not_valid(site):
+async def test_a_batch_answers_for_each_task_unless_one_is_not_valid(system):
     tasks = [{"tenant": "a", "task": "1"}, {"tenant": "nobody", "task": "2"}]
 
-    _, refusal = await site.call("POST /v1/tasks/batch", tasks=[*tasks, {"tenant": "a"}])
-    unknown, _ = await site.call("GET /v1/tasks", tenant="a", task="1")
-    _, batch = await site.call("POST /v1/tasks/batch", tasks=tasks)
+    _, refusal = await system.call("POST /v1/tasks/batch", tasks=[*tasks, {"tenant": "a"}])
+    unknown, _ = await system.call("GET /v1/tasks", tenant="a", task="1")
+    _, batch = await system.call("POST /v1/tasks/batch", tasks=tasks)
 
     assert (refusal["message"], unknown) == ("tasks[2].task is missing.", 404)
     assert [(each["state"], each.get("reason")) for each in batch["tasks"]] == [
@@ -117,16 +117,16 @@ async def test_a_batch_answers_for_each_task_unless_one_is_not_valid(site):
     ]
 
 
-async def test_a_wrong_route_is_refused_in_json(site):
-    answers = [await site.call(route) for route in ("GET /v2/tasks", "GET /v1/leases/claim")]
+async def test_a_wrong_route_is_refused_in_json(system):
+    answers = [await system.call(route) for route in ("GET /v2/tasks", "GET /v1/leases/claim")]
     assert [(status, body["reason"]) for status, body in answers] == [
         (404, "UnknownRoute"),
         (405, "WrongMethod"),
     ]
 
 
-async def test_the_served_description_is_valid_and_is_the_one_in_schemas(site):
-    _, served = await site.call("GET /v1/openapi.json", token=None)
+async def test_the_served_description_is_valid_and_is_the_one_in_schemas(system):
+    _, served = await system.call("GET /v1/openapi.json", token=None)
     stored = await asyncio.to_thread((ROOT / "schemas/openapi.json").read_text)
     assert list(OpenAPIV31SpecValidator(served).iter_errors()) == []
     assert served == json.loads(stored), "Run make schemas."

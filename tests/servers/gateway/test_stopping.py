@@ -19,47 +19,47 @@ def submission(task):
     return f"POST /v1/tasks HTTP/1.1\r\nHost: gateway\r\n{headers}\r\n\r\n{body}".encode()
 
 
-async def begin_to_stop(site):
+async def begin_to_stop(system):
     """Returns once the gateway has closed its listener, which ends a long poll in the same step."""
-    polling = asyncio.create_task(site.as_worker("claim", claim="c", wait=60))
-    await until(lambda: site.asked(ClaimTask))
-    stopping = asyncio.create_task(site.stop("gateway"))
+    polling = asyncio.create_task(system.as_worker("claim", claim="c", wait=60))
+    await until(lambda: system.asked(ClaimTask))
+    stopping = asyncio.create_task(system.stop("gateway"))
     assert await polling == (204, None)
     return stopping
 
 
-async def test_a_request_that_waits_for_the_ledger_is_answered(site):
-    await site.stop("ledger")
-    submitting = asyncio.create_task(site.call("POST /v1/tasks", tenant="own", task="t"))
-    await until(lambda: site.asked(PublishEvent))
+async def test_a_request_that_waits_for_the_ledger_is_answered(system):
+    await system.stop("ledger")
+    submitting = asyncio.create_task(system.call("POST /v1/tasks", tenant="own", task="t"))
+    await until(lambda: system.asked(PublishEvent))
 
-    stopping = await begin_to_stop(site)
-    site.start("ledger")
+    stopping = await begin_to_stop(system)
+    system.start("ledger")
 
     assert (await submitting)[0] == 200
     await stopping
 
 
-async def test_a_waiting_claim_ends_early_and_is_withdrawn(site):
-    await (await begin_to_stop(site))
-    assert [each.id for each in site.asked(CancelRequest)] == [each.id for each in site.asked(ClaimTask)]
+async def test_a_waiting_claim_ends_early_and_is_withdrawn(system):
+    await (await begin_to_stop(system))
+    assert [each.id for each in system.asked(CancelRequest)] == [each.id for each in system.asked(ClaimTask)]
 
 
-async def test_a_wait_for_a_task_ends_early_with_its_status(site):
-    await site.client.submit("own", task="t")
-    waiting = asyncio.create_task(site.call("GET /v1/tasks", tenant="own", task="t", wait=60))
-    await until(lambda: site.asked(WatchTask))
+async def test_a_wait_for_a_task_ends_early_with_its_status(system):
+    await system.client.submit("own", task="t")
+    waiting = asyncio.create_task(system.call("GET /v1/tasks", tenant="own", task="t", wait=60))
+    await until(lambda: system.asked(WatchTask))
 
-    await site.stop("gateway")
+    await system.stop("gateway")
 
     status, answer = await waiting
     assert (status, answer["state"]) == (200, "waiting")
 
 
-async def test_an_idle_connection_may_bring_one_more_request_and_is_then_told_to_close(site):
-    await site.restart_gateway(idle_s=60)
-    reader, writer = await asyncio.open_connection("127.0.0.1", site.port)
-    stopping = await begin_to_stop(site)
+async def test_an_idle_connection_may_bring_one_more_request_and_is_then_told_to_close(system):
+    await system.restart_gateway(idle_s=60)
+    reader, writer = await asyncio.open_connection("127.0.0.1", system.port)
+    stopping = await begin_to_stop(system)
 
     writer.write(submission("t"))
     answer = await reader.read()
@@ -69,17 +69,17 @@ async def test_an_idle_connection_may_bring_one_more_request_and_is_then_told_to
     assert answer.startswith(b"HTTP/1.1 200")
     assert b"Connection: close" in answer
     with pytest.raises(ConnectionRefusedError):
-        await asyncio.open_connection("127.0.0.1", site.port)
+        await asyncio.open_connection("127.0.0.1", system.port)
 
 
-async def test_a_connection_that_the_kernel_has_queued_is_served(site):
-    await site.restart_gateway(idle_s=60)
-    await site.call("GET /healthz", headers={"Connection": "close"})
+async def test_a_connection_that_the_kernel_has_queued_is_served(system):
+    await system.restart_gateway(idle_s=60)
+    await system.call("GET /healthz", headers={"Connection": "close"})
     # The event loop does not turn between these, so the gateway has accepted none when it is stopped.
-    callers = [socket.create_connection(("127.0.0.1", site.port)) for _ in range(120)]
+    callers = [socket.create_connection(("127.0.0.1", system.port)) for _ in range(120)]
     for number, caller in enumerate(callers):
         caller.sendall(submission(f"t{number}"))
-    await site.stop("gateway")
+    await system.stop("gateway")
 
     for caller in callers:
         with caller:

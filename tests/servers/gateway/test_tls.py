@@ -62,15 +62,15 @@ def no_collector():
 @pytest.mark.parametrize(
     "caller", [hangs_up, resets, speaks_no_tls_after_all, distrusts_the_certificate, only_shakes_hands, asks]
 )
-async def test_a_connection_is_freed_however_it_ends(site, tmp_path, no_collector, caller, monkeypatch):
+async def test_a_connection_is_freed_however_it_ends(system, tmp_path, no_collector, caller, monkeypatch):
     write_self_signed(certificate := tmp_path / "cert.pem", key := tmp_path / "key.pem")
-    await site.restart_gateway(tls=tls_context(certificate, key))
+    await system.restart_gateway(tls=tls_context(certificate, key))
     trusting, before = ssl.create_default_context(cafile=certificate), connections_in_memory()
 
     made, begin = [], SSLProtocol.connection_made
     monkeypatch.setattr(SSLProtocol, "connection_made", lambda *args: made.append(begin(*args)))
 
-    with socket.create_connection(("127.0.0.1", site.port)) as connection:
+    with socket.create_connection(("127.0.0.1", system.port)) as connection:
         await asyncio.to_thread(caller, connection, trusting)
         await until(lambda: made)
 

@@ -20,7 +20,7 @@ CONFIG_MAP = "/api/v1/namespaces/grid/configmaps/sublet-gateway-ca"
 
 
 @pytest.fixture
-async def files(site, tmp_path, monkeypatch):
+async def files(system, tmp_path, monkeypatch):
     """The certificate and the key of a gateway that HOST leads to."""
     monkeypatch.setattr(trust_store, "_READ_AGAIN_AFTER_S", 0)
     resolve = socket.getaddrinfo
@@ -28,19 +28,19 @@ async def files(site, tmp_path, monkeypatch):
         socket, "getaddrinfo", lambda _host, *rest, **more: resolve("127.0.0.1", *rest, **more)
     )
     write_self_signed(*(files := (tmp_path / "tls.crt", tmp_path / "tls.key")), names=[HOST])
-    await site.restart_gateway(tls=tls_context(*files))
+    await system.restart_gateway(tls=tls_context(*files))
     return files
 
 
 @pytest.fixture
-async def pod(site, files, tmp_path, monkeypatch):
+async def pod(system, files, tmp_path, monkeypatch):
     """A pod's credentials, and an API server that has the gateway's CA in its ConfigMap."""
 
     async def get(request):
         pod.reads.append((request.path, request.headers["Authorization"]))
         return web.json_response({"data": {"ca.crt": pod.published}})
 
-    access = site.access() | {"gateway": f"https://{HOST}:{site.port}"}
+    access = system.access() | {"gateway": f"https://{HOST}:{system.port}"}
     pod = SimpleNamespace(
         published=files[0].read_text(), reads=[], access=access, folder=tmp_path / "account"
     )
@@ -55,37 +55,37 @@ async def pod(site, files, tmp_path, monkeypatch):
         yield pod
 
 
-async def test_plain_http_is_refused_with_the_reason_unless_it_is_allowed(site, files):
-    plain = site.access() | {"gateway": f"http://127.0.0.1:{site.port}", "patience": 0}
+async def test_plain_http_is_refused_with_the_reason_unless_it_is_allowed(system, files):
+    plain = system.access() | {"gateway": f"http://127.0.0.1:{system.port}", "patience": 0}
     async with AsyncClient(**plain) as client:
         with pytest.raises(UnavailableError, match="takes only TLS"):
             await client.submit("a")
 
-    await site.restart_gateway(tls=tls_context(*files), allow_plain_http=True)
+    await system.restart_gateway(tls=tls_context(*files), allow_plain_http=True)
 
-    for access in (plain, site.access() | {"ca_file": files[0]}):
+    for access in (plain, system.access() | {"ca_file": files[0]}):
         async with AsyncClient(**access) as client:
             assert (await client.submit("a")).state == "waiting"
 
 
-async def test_a_renewed_certificate_is_served_with_no_restart_and_a_broken_one_is_not(site, files):
+async def test_a_renewed_certificate_is_served_with_no_restart_and_a_broken_one_is_not(system, files):
     write_self_signed(*files)
     renewed = files[0].with_name("renewed.crt")
     renewed.write_text(files[0].read_text())
     for _ in ("renewed", "broken"):
-        async with AsyncClient(**site.access(), ca_file=renewed) as client:
+        async with AsyncClient(**system.access(), ca_file=renewed) as client:
             assert (await client.submit("a")).state == "waiting"
         files[0].write_text("half written")
 
 
-async def test_a_pod_reads_the_ca_once_and_again_when_it_is_replaced(site, files, pod):
+async def test_a_pod_reads_the_ca_once_and_again_when_it_is_replaced(system, files, pod):
     async with AsyncClient(**pod.access) as client:
         for _ in range(3):
             await client.submit("a")
         assert pod.reads == [(CONFIG_MAP, "Bearer of-the-pod")]
 
         write_self_signed(*files, names=[HOST])
-        await site.restart_gateway(tls=tls_context(*files))
+        await system.restart_gateway(tls=tls_context(*files))
         submitting = asyncio.create_task(client.submit("a"))
         await until(lambda: len(pod.reads) > 2)
         pod.published = files[0].read_text()
@@ -93,11 +93,11 @@ async def test_a_pod_reads_the_ca_once_and_again_when_it_is_replaced(site, files
         assert (await submitting).state == "waiting"
 
 
-async def test_a_mounted_ca_is_read_again_when_it_is_replaced(site, files):
-    async with AsyncClient(**site.access(), ca_file=files[0]) as client:
+async def test_a_mounted_ca_is_read_again_when_it_is_replaced(system, files):
+    async with AsyncClient(**system.access(), ca_file=files[0]) as client:
         await client.submit("a")
         write_self_signed(*files)
-        await site.restart_gateway(tls=tls_context(*files))
+        await system.restart_gateway(tls=tls_context(*files))
         assert (await client.submit("a")).state == "waiting"
 
 
@@ -111,8 +111,8 @@ async def test_a_gateway_that_the_published_ca_has_not_signed_is_not_trusted(pod
             await client.submit("a")
 
 
-async def test_the_cluster_vouches_only_for_its_own_services(site, pod):
-    async with AsyncClient(**pod.access | {"gateway": f"https://{HOST}.example:{site.port}"}) as client:
+async def test_the_cluster_vouches_only_for_its_own_services(system, pod):
+    async with AsyncClient(**pod.access | {"gateway": f"https://{HOST}.example:{system.port}"}) as client:
         with pytest.raises(SubletError, match="TLS"):
             await client.submit("a")
     assert pod.reads == []

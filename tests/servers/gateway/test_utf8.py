@@ -14,8 +14,8 @@ HEADERS = {"Authorization": "Bearer portal", "Content-Type": "application/json"}
 ADVICE = "is not UTF-8. Save the file as UTF-8"
 
 
-async def test_a_token_file_may_have_the_mark_and_no_other_encoding(site):
-    access = site.access()
+async def test_a_token_file_may_have_the_mark_and_no_other_encoding(system):
+    access = system.access()
     async with AsyncClient(**access) as client:
         access["token_file"].write_text("portal\r\n", encoding="utf-8-sig")
         assert (await client.submit("a")).state == "waiting"
@@ -47,11 +47,11 @@ def test_an_events_header_that_is_not_utf8_is_named():
         id_of(b"\xe9")
 
 
-async def test_a_query_or_a_body_that_is_not_utf8_is_refused(site):
-    await site.client.submit("a", task="caf\ufffd")
-    url = URL(f"{site.url}/v1/tasks?tenant=a&task=caf%E9", encoded=True)
-    async with site.session.get(url, headers=HEADERS) as response:
+async def test_a_query_or_a_body_that_is_not_utf8_is_refused(system):
+    await system.client.submit("a", task="caf\ufffd")
+    url = URL(f"{system.url}/v1/tasks?tenant=a&task=caf%E9", encoded=True)
+    async with system.session.get(url, headers=HEADERS) as response:
         assert (response.status, "query is not UTF-8" in await response.text()) == (422, True)
     body = b'{"tenant": "a", "task": "t", "payload": ["caf\xe9", 1.10]}'
-    async with site.session.post(f"{site.url}/v1/tasks", data=body, headers=HEADERS) as response:
+    async with system.session.post(f"{system.url}/v1/tasks", data=body, headers=HEADERS) as response:
         assert (response.status, "body is not UTF-8" in await response.text()) == (422, True)

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from sublet.servers.gateway.refusals import RefusedError
+from sublet.servers.gateway.refusals import RefusalError
 from sublet.servers.gateway.server import refuse
 
 KNOWS_CALLERS = sys.platform == "linux"
@@ -33,7 +33,7 @@ def only_for_owner() -> Middleware:
         if (transport := request.transport) not in admitted:
             if transport is None or _caller_of(request) not in (os.geteuid(), _ROOT):
                 message = "Tasks here run as the user who started this Sublet, so it serves no other user."
-                return refuse(RefusedError("Forbidden", message))
+                return refuse(RefusalError("Forbidden", message))
             admitted.add(transport)
         return await handler(request)
 

@@ -21,8 +21,8 @@ from sublet.runtime import leadership
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.process import run_nested
 from sublet.runtime.topics import Topics, ensure_topics
-from sublet.servers.gateway.authentication import admit_local
-from sublet.servers.gateway.exchange import Exchange
+from sublet.servers.gateway.authentication import require_loopback_host
+from sublet.servers.gateway.ledger_client import LedgerClient
 from sublet.servers.gateway.server import serve, url_of
 from sublet.simulation.cluster_setup import populate_cluster
 
@@ -63,7 +63,7 @@ async def run_embedded(
     with ProcessWatchdog() as watchdog:
         await run_nested(
             leadership.run(RuntimeContext(bus, topics, cluster, policy), SERVICES.values()),
-            serve(Exchange(bus, topics), admit_local, listener, guards=guards),
+            serve(LedgerClient(bus, topics), require_loopback_host, listener, guards=guards),
             narrate(bus, topics, policy),
             *([show(bus, topics, page)] if page else []),
             LocalKubelet(cluster, worker, {"SUBLET_GATEWAY": url_of(listener)}, watchdog).run(),

@@ -13,8 +13,8 @@ from sublet.controllers.framework.bus import Bus
 from sublet.history.page.follower import ViewFollower
 from sublet.history.page.render import DEFAULT_SPAN, SPANS_S, as_html
 from sublet.runtime.topics import Topics
-from sublet.servers.gateway.authentication import admit_local, is_loopback
-from sublet.servers.gateway.refusals import RefusedError
+from sublet.servers.gateway.authentication import is_loopback, require_loopback_host
+from sublet.servers.gateway.refusals import RefusalError
 from sublet.servers.gateway.server import url_of
 
 _SHUTDOWN_S = 0.25
@@ -54,8 +54,8 @@ def _application(follower: ViewFollower, is_local: bool) -> web.Application:
     async def check_host(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if is_local:
-                await admit_local(request.headers)
-        except RefusedError:
+                await require_loopback_host(request.headers)
+        except RefusalError:
             raise web.HTTPForbidden(text="This page answers only to a loopback name.") from None
         return await handler(request)
 

@@ -1,4 +1,4 @@
-"""Who is calling: the owner of a bearer token, or on a laptop anyone but a web page."""
+"""Identifies a caller by its bearer token. A local run has no tokens, and only shuts out web pages."""
 
 import asyncio
 import hashlib
@@ -10,39 +10,40 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sublet.controllers.framework.cluster import ClusterError, Identity
-from sublet.servers.gateway.refusals import RefusedError
+from sublet.servers.gateway.refusals import RefusalError
 
-Admission = Callable[[Mapping[str, str]], Awaitable[Identity | None]]
-"""Given a request's headers, names the caller or raises `RefusedError`. `None` is trusted with everything."""
+Authenticator = Callable[[Mapping[str, str]], Awaitable[Identity | None]]
+"""Returns the caller for a request's headers, or raises. A caller of `None` is trusted with everything."""
 
-_REMEMBER_S = 30
+_CACHE_S = 30
 _MOST_REMEMBERED = 10_000
 
 
-class Tokens:
-    """Asks the cluster about each token once in a while, however many requests carry it."""
+class TokenReviewer:
+    """Checks tokens with a Kubernetes TokenReview, and caches the accepted ones briefly."""
 
     def __init__(
         self,
         identify: Callable[[str], Coroutine[Any, Any, Identity | None]],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._identify, self._clock = identify, clock
+        self._identify = identify
+        self._clock = clock
         self._reviews: dict[bytes, tuple[float, asyncio.Task[Identity | None]]] = {}
         """By the token's digest, oldest first, with the time at which each lapses."""
 
-    async def admit(self, headers: Mapping[str, str]) -> Identity:
+    async def authenticate(self, headers: Mapping[str, str]) -> Identity:
         scheme, _, token = headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()) or not token.isascii():
-            raise RefusedError("Unauthenticated", "Send a service account's token as Authorization: Bearer.")
+            raise RefusalError("Unauthenticated", "Send a service account's token as Authorization: Bearer.")
         review = self._review(token)
         try:
             # Others may wait for the same review, so a caller that hangs up must not cancel it.
             identity = await asyncio.shield(review)
         except ClusterError as error:
-            raise RefusedError("Unavailable", f"The token cannot be checked just now. {error}") from None
+            raise RefusalError("Unavailable", f"The token cannot be checked just now. {error}") from None
         if identity is None:
-            raise RefusedError("Unauthenticated", "The cluster does not accept this token. Has it expired?")
+            raise RefusalError("Unauthenticated", "The cluster does not accept this token. Has it expired?")
         return identity
 
     def _review(self, token: str) -> asyncio.Task[Identity | None]:
@@ -51,7 +52,7 @@ class Tokens:
             return known[1]
 
         def forget_unless_accepted(review: asyncio.Task[Identity | None]) -> None:
-            """Or a flood of wrong tokens would push out the right ones."""
+            """Otherwise a flood of wrong tokens would push the valid ones out of the cache."""
             if review.cancelled() or review.exception() or review.result() is None:
                 self._reviews.pop(digest, None)
 
@@ -60,18 +61,18 @@ class Tokens:
             del self._reviews[next(iter(self._reviews))]
         review = asyncio.create_task(self._identify(token))
         review.add_done_callback(forget_unless_accepted)
-        self._reviews[digest] = (now + _REMEMBER_S, review)
+        self._reviews[digest] = (now + _CACHE_S, review)
         return review
 
 
-async def admit_local(headers: Mapping[str, str]) -> None:
-    """A web page can have its own name resolve to loopback, but cannot hide that name from `Host`."""
+async def require_loopback_host(headers: Mapping[str, str]) -> None:
+    """Stops DNS rebinding: a web page can point its name at loopback, but `Host` still shows that name."""
     try:
         host = urlsplit(f"//{headers.get('Host', '')}").hostname
     except ValueError:
         host = None
     if not host or not is_loopback(host):
-        raise RefusedError("Forbidden", "This gateway has no tokens, so it answers only to a loopback name.")
+        raise RefusalError("Forbidden", "This gateway has no tokens, so it answers only to a loopback name.")
 
 
 @lru_cache(maxsize=16)

@@ -8,10 +8,10 @@ from aiohttp.typedefs import Handler
 
 _LONGEST_S = 20
 """Longer than a request waits for the ledger, and shorter than a pod's default termination grace."""
-_LOOK_EVERY_S = 0.02
+_POLL_EVERY_S = 0.02
 
 
-class Drain:
+class ConnectionDrain:
     def __init__(self, idle_s: float) -> None:
         self._idle_s = idle_s
         self._has_begun = False
@@ -25,16 +25,16 @@ class Drain:
         finally:
             self._in_flight -= 1
         if self._has_begun:
-            # The caller learns from the answer itself, so its next request cannot cross with the close.
+            # The response itself announces the close, so the caller's next request cannot race with it.
             response.force_close()
         return response
 
     async def run(self, has_connections: Callable[[], bool]) -> None:
-        """Returns when every connection has had its last answer, or those that are left are idle."""
+        """Wait until every connection has had its last response, or the remaining ones are idle."""
         self._has_begun = True
         clock = asyncio.get_running_loop().time
         began = clock()
         while has_connections():
             if clock() - began > (_LONGEST_S if self._in_flight else self._idle_s):
                 return
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(_POLL_EVERY_S)

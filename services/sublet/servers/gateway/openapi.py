@@ -8,24 +8,24 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from sublet.api.gateway import Health, Refusal
 from sublet.servers.gateway.refusals import STATUS_OF, UNPROCESSABLE
-from sublet.servers.gateway.routes import ROUTES, Route, model_of
+from sublet.servers.gateway.routes import ROUTES, Endpoint, model_of
 
 _SCHEMAS = "#/components/schemas/"
 
 
-class Untitled(GenerateJsonSchema):
+class UntitledSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         """A title would only repeat the field's name."""
         return False
 
 
-def description() -> dict[str, Any]:
+def openapi_document() -> dict[str, Any]:
     bodies = [model_of(route) for route in ROUTES if route.method == "POST"]
     models: list[type[BaseModel]] = [Health, Refusal, *bodies, *(_answers_of(route)[0] for route in ROUTES)]
     _, schemas = models_json_schema(
         [(model, "validation") for model in models],
         ref_template=_SCHEMAS + "{model}",
-        schema_generator=Untitled,
+        schema_generator=UntitledSchema,
     )
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:
@@ -45,7 +45,7 @@ def description() -> dict[str, Any]:
     }
 
 
-def _operation(route: Route) -> dict[str, Any]:
+def _operation(route: Endpoint) -> dict[str, Any]:
     answer, *others = _answers_of(route)
     responses = {
         "200": {"description": "Done.", **_content(answer)},
@@ -65,13 +65,13 @@ def _operation(route: Route) -> dict[str, Any]:
     }
 
 
-def _answers_of(route: Route) -> tuple[Any, ...]:
+def _answers_of(route: Endpoint) -> tuple[Any, ...]:
     answer = route.handle.__annotations__["return"]
     return get_args(answer) or (answer,)
 
 
 def _parameters(model: type[BaseModel]) -> list[dict[str, Any]]:
-    schema = model.model_json_schema(schema_generator=Untitled)
+    schema = model.model_json_schema(schema_generator=UntitledSchema)
     return [
         {"name": name, "in": "query", "required": name in schema.get("required", ()), "schema": field}
         for name, field in schema["properties"].items()

@@ -1,4 +1,4 @@
-"""Each reason for saying no, with its HTTP status."""
+"""Maps the `reason` of each refusal to its HTTP status."""
 
 from sublet.api.gateway import Refusal
 
@@ -26,7 +26,7 @@ UNPROCESSABLE = 422
 """For every other reason: a body that is not valid, or a task that no pool can take."""
 
 
-class RefusedError(Exception):
+class RefusalError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.refusal = Refusal(reason=reason, message=message)

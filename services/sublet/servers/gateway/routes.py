@@ -1,4 +1,4 @@
-"""What can be asked over HTTP. The server and the OpenAPI description are both made from `ROUTES`."""
+"""The HTTP handlers. The server and the OpenAPI document are both built from `ROUTES` and its docstrings."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -22,30 +22,32 @@ from sublet.controllers.framework.messages.requests import (
     RenewLease,
     WatchTask,
 )
-from sublet.servers.gateway.line import Line, cut, unless_refused
-from sublet.servers.gateway.refusals import RefusedError
+from sublet.servers.gateway.refusals import RefusalError
+from sublet.servers.gateway.request_context import RequestContext, capped_wait, unless_refused
 
 CONTESTED_PAUSE_S = 0.1
-"""Long enough for the scaler to see a worker idle, and hand its room to a claimant."""
+"""Long enough for the scaler to see a worker idle, and give its resources to a claimant."""
 
 
-async def submit(line: Line, task: TaskSubmitted) -> gateway.TaskStatus:
+async def submit(context: RequestContext, task: TaskSubmitted) -> gateway.TaskStatus:
     """Submit a task. A repeat changes nothing, and another task under its name is refused."""
     _check_size("PayloadTooLarge", "payload", task.payload)
-    status = await line.ask(task.tenant, PublishEvent(task, line.traceparent), gateway.TaskStatus)
+    status = await context.call(task.tenant, PublishEvent(task, context.traceparent), gateway.TaskStatus)
     if status.outcome == "refused":
-        raise RefusedError(status.reason or "Refused", status.message or "No pool can take this task.")
+        raise RefusalError(status.reason or "Refused", status.message or "No pool can take this task.")
     return status
 
 
-async def submit_batch(line: Line, batch: gateway.Batch) -> gateway.BatchStatus:
+async def submit_batch(context: RequestContext, batch: gateway.Batch) -> gateway.BatchStatus:
     """Submit many tasks. If one is not valid, none is submitted."""
     for index, task in enumerate(batch.tasks):
         _check_size("PayloadTooLarge", f"tasks[{index}].payload", task.payload)
 
     async def status_of(task: TaskSubmitted) -> gateway.TaskStatus:
-        answer = await line.exchange.ask(task.tenant, PublishEvent(task, line.traceparent), line.caller)
-        # A pod that is only new must try the whole batch again.
+        answer = await context.ledger.call(
+            task.tenant, PublishEvent(task, context.traceparent), context.caller
+        )
+        # A pod that the observer has not reported yet must retry the whole batch.
         if isinstance(answer, gateway.Refusal) and answer.reason != "UnknownPod":
             return gateway.TaskStatus(
                 task=task.task, tenant=task.tenant, state="ended", outcome="refused", **answer.model_dump()
@@ -55,53 +57,55 @@ async def submit_batch(line: Line, batch: gateway.Batch) -> gateway.BatchStatus:
     return gateway.BatchStatus(tasks=await asyncio.gather(*map(status_of, batch.tasks)))
 
 
-async def status(line: Line, query: gateway.TaskQuery) -> gateway.TaskStatus:
-    """How a task stands: at once, or when it has ended or the wait is over."""
-    watch = WatchTask(query.task, cut(query.wait))
-    ended = await line.wait(query.tenant, watch, gateway.TaskStatus) if query.wait else None
-    return ended or await line.ask(query.tenant, WatchTask(query.task), gateway.TaskStatus)
+async def status(context: RequestContext, query: gateway.TaskQuery) -> gateway.TaskStatus:
+    """Get a task's status: at once, or when it has ended or the wait is over."""
+    watch = WatchTask(query.task, capped_wait(query.wait))
+    ended = await context.long_poll(query.tenant, watch, gateway.TaskStatus) if query.wait else None
+    return ended or await context.call(query.tenant, WatchTask(query.task), gateway.TaskStatus)
 
 
-async def cancel(line: Line, wish: gateway.Cancellation) -> gateway.CancelledTasks:
+async def cancel(context: RequestContext, body: gateway.Cancellation) -> gateway.CancelledTasks:
     """Cancel a task, or every open task of a job."""
-    cancelled = await line.ask(wish.tenant, CancelTasks(wish.task, wish.job), Cancelled)
+    cancelled = await context.call(body.tenant, CancelTasks(body.task, body.job), Cancelled)
     return gateway.CancelledTasks(tasks=cancelled.tasks)
 
 
-async def started(line: Line, event: TaskStarted) -> gateway.TaskStatus:
+async def started(context: RequestContext, event: TaskStarted) -> gateway.TaskStatus:
     """For an application with its own queue: a worker has taken a task."""
-    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), gateway.TaskStatus)
+    return await context.call(event.tenant, PublishEvent(event, context.traceparent), gateway.TaskStatus)
 
 
-async def finished(line: Line, event: TaskFinished) -> gateway.TaskStatus:
+async def finished(context: RequestContext, event: TaskFinished) -> gateway.TaskStatus:
     """For an application with its own queue: an attempt is over."""
-    return await line.ask(event.tenant, PublishEvent(event, line.traceparent), gateway.TaskStatus)
+    return await context.call(event.tenant, PublishEvent(event, context.traceparent), gateway.TaskStatus)
 
 
-async def who_am_i(line: Line, query: gateway.WorkerQuery) -> gateway.WorkerStatus:
+async def who_am_i(context: RequestContext, query: gateway.WorkerQuery) -> gateway.WorkerStatus:
     """The calling worker's name, tenant, pool and concurrency."""
-    return await line.ask("", IdentifyWorker(query.worker), gateway.WorkerStatus)
+    return await context.call("", IdentifyWorker(query.worker), gateway.WorkerStatus)
 
 
-async def claim(line: Line, wish: gateway.Claim) -> gateway.Lease | None:
+async def claim(context: RequestContext, body: gateway.Claim) -> gateway.Lease | None:
     """Take the next task of the worker's pool. After any answer but a lease, ask again with the same id."""
-    return await line.wait(wish.tenant, ClaimTask(wish.worker, wish.claim, cut(wish.wait)), gateway.Lease)
+    return await context.long_poll(
+        body.tenant, ClaimTask(body.worker, body.claim, capped_wait(body.wait)), gateway.Lease
+    )
 
 
-async def renew(line: Line, held: gateway.RenewalRequest) -> gateway.Renewal:
+async def renew(context: RequestContext, body: gateway.RenewalRequest) -> gateway.Renewal:
     """Extend a lease at once, and answer when the worker's deadline changes or the wait is over."""
-    attempt = (held.worker, held.task, held.attempt)
-    deadline = held.deadline.timestamp() if held.deadline else None
-    watch = RenewLease(*attempt, deadline, cut(held.wait))
-    news = await line.wait(held.tenant, watch, gateway.Renewal) if held.wait else None
-    # Silence does not prove that the lease still stands.
-    return news or await line.ask(held.tenant, RenewLease(*attempt), gateway.Renewal)
+    attempt = (body.worker, body.task, body.attempt)
+    deadline = body.deadline.timestamp() if body.deadline else None
+    watch = RenewLease(*attempt, deadline, capped_wait(body.wait))
+    reply = await context.long_poll(body.tenant, watch, gateway.Renewal) if body.wait else None
+    # A timeout does not prove that the lease is still valid.
+    return reply or await context.call(body.tenant, RenewLease(*attempt), gateway.Renewal)
 
 
-async def finish(line: Line, report: gateway.Report) -> gateway.Receipt:
+async def finish(context: RequestContext, report: gateway.Report) -> gateway.Receipt:
     """End an attempt, and optionally claim the next task."""
     _check_size("ResultTooLarge", "result", report.result)
-    question = FinishAttempt(
+    body = FinishAttempt(
         report.worker,
         report.task,
         report.attempt,
@@ -111,75 +115,75 @@ async def finish(line: Line, report: gateway.Report) -> gateway.Receipt:
         report.message,
         report.next.claim if report.next else None,
     )
-    finished = await line.ask(report.tenant, question, Finished)
+    finished = await context.call(report.tenant, body, Finished)
     if finished.contested:
         await asyncio.sleep(CONTESTED_PAUSE_S)
     if report.next is None or finished.next is not None:
         return gateway.Receipt(next=finished.next)
-    take = ClaimTask(report.worker, report.next.claim, cut(report.next.wait))
-    answer = await line.exchange.wait(report.tenant, take, line.caller)
-    # A refusal would hide that the report was taken. The worker meets it when it claims again.
+    next_claim = ClaimTask(report.worker, report.next.claim, capped_wait(report.next.wait))
+    answer = await context.ledger.long_poll(report.tenant, next_claim, context.caller)
+    # A refusal would hide that the outcome was accepted. The worker gets it with its next claim.
     return gateway.Receipt(next=answer if isinstance(answer, gateway.Lease) else None)
 
 
-async def hold(line: Line, task: TaskSubmitted) -> gateway.HoldStatus:
+async def hold(context: RequestContext, task: TaskSubmitted) -> gateway.HoldStatus:
     """Ask for whole nodes, with no worker on them. The hold lasts while it is renewed."""
     placement = (task.placement or Placement()).model_copy(update={"exclusive": True, "bare": True})
-    # A second attempt would give the holder other nodes than those on which it is at work.
-    await submit(line, task.model_copy(update={"placement": placement, "max_attempts": 1}))
-    return await line.ask(task.tenant, RenewHold(task.task), gateway.HoldStatus)
+    # A second attempt would give the holder different nodes from those that it is using.
+    await submit(context, task.model_copy(update={"placement": placement, "max_attempts": 1}))
+    return await context.call(task.tenant, RenewHold(task.task), gateway.HoldStatus)
 
 
-async def renew_hold(line: Line, held: gateway.HoldRenewal) -> gateway.HoldStatus:
+async def renew_hold(context: RequestContext, body: gateway.HoldRenewal) -> gateway.HoldStatus:
     """Extend a hold's lease at once, and answer when the hold changes or the wait is over."""
-    watch = RenewHold(held.task, held.known, cut(held.wait))
-    news = await line.wait(held.tenant, watch, gateway.HoldStatus) if held.wait else None
-    return news or await line.ask(held.tenant, RenewHold(held.task), gateway.HoldStatus)
+    watch = RenewHold(body.task, body.known, capped_wait(body.wait))
+    reply = await context.long_poll(body.tenant, watch, gateway.HoldStatus) if body.wait else None
+    return reply or await context.call(body.tenant, RenewHold(body.task), gateway.HoldStatus)
 
 
-async def release_hold(line: Line, held: gateway.HoldRelease) -> gateway.HoldStatus:
+async def release_hold(context: RequestContext, body: gateway.HoldRelease) -> gateway.HoldStatus:
     """Give the nodes back, or stop waiting for them."""
-    return await line.ask(held.tenant, ReleaseHold(held.task, held.outcome), gateway.HoldStatus)
+    return await context.call(body.tenant, ReleaseHold(body.task, body.outcome), gateway.HoldStatus)
 
 
-async def break_hold(line: Line, held: gateway.NamedHold) -> gateway.HoldStatus:
+async def break_hold(context: RequestContext, body: gateway.NamedHold) -> gateway.HoldStatus:
     """End any hold of the tenant's, and cancel its task."""
-    return await line.ask(held.tenant, ReleaseHold(held.task, "cancelled"), gateway.HoldStatus)
+    return await context.call(body.tenant, ReleaseHold(body.task, "cancelled"), gateway.HoldStatus)
 
 
-async def holds(line: Line, query: gateway.HoldQuery) -> gateway.HoldList:
+async def holds(context: RequestContext, query: gateway.HoldQuery) -> gateway.HoldList:
     """The tenant's holds that have not ended, those of exclusive tasks too."""
-    return await line.ask(query.tenant, ListHolds(), gateway.HoldList)
+    return await context.call(query.tenant, ListHolds(), gateway.HoldList)
 
 
-class Route(NamedTuple):
+class Endpoint(NamedTuple):
     method: Literal["GET", "POST"]
-    """`GET` takes its fields from the query, since a name need not be fit for a path."""
+    """`GET` takes its fields from the query, since a task's name may not be valid in a path."""
     path: str
-    handle: Callable[[Line, Any], Awaitable[BaseModel | None]]
+    handle: Callable[[RequestContext, Any], Awaitable[BaseModel | None]]
     """Its annotations give the models of the request and the answer."""
 
 
 ROUTES = (
-    Route("POST", "/v1/tasks", submit),
-    Route("POST", "/v1/tasks/batch", submit_batch),
-    Route("GET", "/v1/tasks", status),
-    Route("POST", "/v1/tasks/cancel", cancel),
-    Route("POST", "/v1/tasks/started", started),
-    Route("POST", "/v1/tasks/finished", finished),
-    Route("GET", "/v1/worker", who_am_i),
-    Route("POST", "/v1/leases/claim", claim),
-    Route("POST", "/v1/leases/renew", renew),
-    Route("POST", "/v1/leases/finish", finish),
-    Route("POST", "/v1/holds", hold),
-    Route("GET", "/v1/holds", holds),
-    Route("POST", "/v1/holds/renew", renew_hold),
-    Route("POST", "/v1/holds/release", release_hold),
-    Route("POST", "/v1/holds/break", break_hold),
+    Endpoint("POST", "/v1/tasks", submit),
+    Endpoint("POST", "/v1/tasks/batch", submit_batch),
+    Endpoint("GET", "/v1/tasks", status),
+    Endpoint("POST", "/v1/tasks/cancel", cancel),
+    Endpoint("POST", "/v1/tasks/started", started),
+    Endpoint("POST", "/v1/tasks/finished", finished),
+    Endpoint("GET", "/v1/worker", who_am_i),
+    Endpoint("POST", "/v1/leases/claim", claim),
+    Endpoint("POST", "/v1/leases/renew", renew),
+    Endpoint("POST", "/v1/leases/finish", finish),
+    Endpoint("POST", "/v1/holds", hold),
+    Endpoint("GET", "/v1/holds", holds),
+    Endpoint("POST", "/v1/holds/renew", renew_hold),
+    Endpoint("POST", "/v1/holds/release", release_hold),
+    Endpoint("POST", "/v1/holds/break", break_hold),
 )
 
 
-def model_of(route: Route) -> type[BaseModel]:
+def model_of(route: Endpoint) -> type[BaseModel]:
     _line, model, _answer = route.handle.__annotations__.values()
     assert issubclass(model, BaseModel)
     return model  # type: ignore[no-any-return]
@@ -187,4 +191,4 @@ def model_of(route: Route) -> type[BaseModel]:
 
 def _check_size(reason: str, field: str, value: JsonValue) -> None:
     if complaint := gateway.why_too_large(field, value):
-        raise RefusedError(reason, complaint)
+        raise RefusalError(reason, complaint)

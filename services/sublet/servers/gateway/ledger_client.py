@@ -1,4 +1,4 @@
-"""Carries requests to the ledger over the bus, and brings each reply to whoever waits for it."""
+"""Request and reply over the bus: sends requests to the ledger's shards, and matches the replies by id."""
 
 import asyncio
 import logging
@@ -28,7 +28,7 @@ from sublet.controllers.framework.messages.requests import (
 from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics
 from sublet.runtime.wire import unwrap, wrap
-from sublet.servers.gateway.refusals import RefusedError
+from sublet.servers.gateway.refusals import RefusalError
 
 LongPoll = WatchTask | ClaimTask | RenewLease | RenewHold
 
@@ -42,7 +42,7 @@ log = logging.getLogger("sublet.gateway")
 
 
 @dataclass(slots=True)
-class _Pending:
+class _PendingRequest:
     request: Request
     shard: int
     asked_at: float
@@ -50,52 +50,54 @@ class _Pending:
 
     def as_of(self, now: float) -> Request:
         """A request that is sent late or again waits only for what is left of its time."""
-        question = self.request.question
-        if isinstance(question, LongPoll) and question.wait_s:
-            left_s = max(question.wait_s - (now - self.asked_at), 0)
-            return replace(self.request, question=replace(question, wait_s=left_s))
+        body = self.request.question
+        if isinstance(body, LongPoll) and body.wait_s:
+            left_s = max(body.wait_s - (now - self.asked_at), 0)
+            return replace(self.request, question=replace(body, wait_s=left_s))
         return self.request
 
 
-class Exchange:
+class LedgerClient:
     def __init__(self, bus: Bus, topics: Topics, *, patience_s: float = 12, resend_s: float = 2) -> None:
-        """The patience outlasts the ten seconds in which a dead ledger's shards get a new leader."""
-        self._bus, self._topics, self._shards = bus, topics, Shard(of=topics.shards)
-        self._patience_s, self._resend_s = patience_s, resend_s
+        """`patience_s` must exceed the ten seconds that a failover of the ledger takes."""
+        self._bus = bus
+        self._topics = topics
+        self._patience_s = patience_s
+        self._resend_s = resend_s
         self._name = uuid4().hex[:16]
         self._numbers = count(1)
-        self._pending: dict[str, _Pending] = {}
-        self._unsent: dict[str, _Pending] = {}
+        self._pending: dict[str, _PendingRequest] = {}
+        self._unsent: dict[str, _PendingRequest] = {}
         self._has_unsent = asyncio.Event()
         self._all_sent = asyncio.Event()
         self._all_sent.set()
         self._long_polls: set[asyncio.Future[ReplyBody]] = set()
         self._is_stopping = False
-        self.trouble: str | None = "Not connected yet."
-        """Why the bus is of no use just now."""
+        self.bus_error: str | None = "Not connected yet."
+        """Why the bus cannot be used, or `None` if it can."""
 
-    async def ask(self, tenant: str, question: RequestBody, caller: Identity | None) -> ReplyBody:
-        """A question that the ledger answers at once. It is repeated until it does, or patience ends."""
-        pending = self._open(tenant, question, caller)
+    async def call(self, tenant: str, body: RequestBody, caller: Identity | None) -> ReplyBody:
+        """Send a request that the ledger answers at once, and resend it until then or for `patience_s`."""
+        pending = self._open(tenant, body, caller)
         try:
-            while not await _is_done_within(pending.reply, min(self._resend_s, self._patience_s)):
+            while not (await asyncio.wait([pending.reply], timeout=min(self._resend_s, self._patience_s)))[0]:
                 if _now() - pending.asked_at >= self._patience_s:
-                    cause = self.trouble or "Is it running?"
+                    cause = self.bus_error or "Is it running?"
                     message = f"The ledger has not answered in {self._patience_s:g} s. {cause}"
-                    raise RefusedError("Unavailable", message)
-                self._post(pending)
+                    raise RefusalError("Unavailable", message)
+                self._enqueue(pending)
             return pending.reply.result()
         finally:
             self._close(pending)
 
-    async def wait(self, tenant: str, question: LongPoll, caller: Identity | None) -> ReplyBody | None:
-        """A question that the ledger keeps until it has something to say. `None` if it has not."""
+    async def long_poll(self, tenant: str, body: LongPoll, caller: Identity | None) -> ReplyBody | None:
+        """Send a request that the ledger holds until something changes. Return `None` on a timeout."""
         if self._is_stopping:
             return None
-        pending = self._open(tenant, question, caller)
+        pending = self._open(tenant, body, caller)
         self._long_polls.add(reply := pending.reply)
         try:
-            await asyncio.wait([reply], timeout=max(question.wait_s + _TRANSIT_S, SHORTEST_WAIT_S))
+            await asyncio.wait([reply], timeout=max(body.wait_s + _TRANSIT_S, SHORTEST_WAIT_S))
         except asyncio.CancelledError:
             self._withdraw(pending)
             raise
@@ -108,23 +110,23 @@ class Exchange:
         return reply.result() if reply.done() else None
 
     def end_long_polls(self) -> None:
-        """From now on, every `wait` returns as if its time were over."""
+        """From now on, every long poll returns as if it had timed out."""
         self._is_stopping = True
         for reply in self._long_polls:
             reply.cancel()
 
     async def flush(self) -> None:
-        """Gives the last withdrawals a moment to reach the bus."""
+        """Give the last cancellations a moment to reach the bus."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_S):
                 await self._all_sent.wait()
 
     async def run(self) -> None:
-        """Until cancelled. After any fault of the bus, it starts afresh and sends all that waits again."""
+        """Run until cancelled. After a bus error, reconnect and resend every pending request."""
         replies = Partition(self._topics.replies, 0)
         while True:
             try:
-                # The end is found first, so that no reply to what is sent can lie before it.
+                # Read the end offset before sending, so that no reply can lie before that offset.
                 end = (await self._bus.bounds([replies]))[replies].stop
                 self._resend(range(self._topics.shards))
                 async with asyncio.TaskGroup() as tasks:
@@ -133,13 +135,13 @@ class Exchange:
             except* ForbiddenError:
                 raise
             except* BusError as errors:
-                if self.trouble != (trouble := str(errors.exceptions[0])):
-                    log.warning("The bus is away: %s", trouble)
-                self.trouble = trouble
+                if self.bus_error != (bus_error := str(errors.exceptions[0])):
+                    log.warning("The bus is unavailable: %s", bus_error)
+                self.bus_error = bus_error
             await asyncio.sleep(_RETRY_AFTER_S)
 
     async def _send(self) -> None:
-        """What comes during one send makes the next, so batches grow with the load and need no timer."""
+        """Requests that arrive during one send form the next batch, so batching needs no timer."""
         while True:
             await self._has_unsent.wait()
             self._has_unsent.clear()
@@ -159,7 +161,7 @@ class Exchange:
     async def _receive(self, partition: Partition, start: int) -> None:
         unpacker = Unpacker()
         async with self._bus.read({partition: start}) as reader:
-            self.trouble = None
+            self.bus_error = None
             while True:
                 for record in await reader.poll(_POLL_S):
                     if (frame := unpacker.add(record)) and isinstance(replies := unwrap(frame), Replies):
@@ -175,34 +177,28 @@ class Exchange:
     def _resend(self, shards: range) -> None:
         for pending in self._pending.values():
             if pending.shard in shards:
-                self._post(pending)
+                self._enqueue(pending)
 
-    def _open(self, tenant: str, question: RequestBody, caller: Identity | None) -> _Pending:
-        request = Request(f"{self._name}-{next(self._numbers)}", tenant, question, caller)
+    def _open(self, tenant: str, body: RequestBody, caller: Identity | None) -> _PendingRequest:
+        request = Request(f"{self._name}-{next(self._numbers)}", tenant, body, caller)
         reply = asyncio.get_running_loop().create_future()
-        pending = self._pending[request.id] = _Pending(
-            request, self._shards.number_for(tenant), _now(), reply
-        )
-        self._post(pending)
+        shard = Shard(of=self._topics.shards).number_for(tenant)
+        pending = self._pending[request.id] = _PendingRequest(request, shard, _now(), reply)
+        self._enqueue(pending)
         return pending
 
-    def _post(self, pending: _Pending) -> None:
+    def _enqueue(self, pending: _PendingRequest) -> None:
         self._unsent[pending.request.id] = pending
         self._has_unsent.set()
         self._all_sent.clear()
 
-    def _withdraw(self, pending: _Pending) -> None:
+    def _withdraw(self, pending: _PendingRequest) -> None:
         self._close(pending)
-        self._post(replace(pending, request=replace(pending.request, question=CancelRequest())))
+        self._enqueue(replace(pending, request=replace(pending.request, question=CancelRequest())))
 
-    def _close(self, pending: _Pending) -> None:
+    def _close(self, pending: _PendingRequest) -> None:
         self._pending.pop(pending.request.id, None)
         self._unsent.pop(pending.request.id, None)
-
-
-async def _is_done_within(reply: asyncio.Future[ReplyBody], timeout_s: float) -> bool:
-    await asyncio.wait([reply], timeout=timeout_s)
-    return reply.done()
 
 
 def _now() -> float:

@@ -43,7 +43,7 @@ class Acceptor:
         self._resume()
 
     def close(self) -> None:
-        """Takes the connections that are already queued, which closing the listener would reset."""
+        """First accept the connections in the backlog, since closing the listener would reset them."""
         if self._is_open:
             self._is_open = False
             self._accept(_BACKLOG)
@@ -65,12 +65,12 @@ class Acceptor:
                 self._loop.remove_reader(self._listener)
                 self._loop.call_later(_RETRY_AFTER_S, self._resume)
                 return
-            handshake = asyncio.create_task(self._shake_hands(connection))
+            handshake = asyncio.create_task(self._handshake(connection))
             self.handshakes.add(handshake)
             handshake.add_done_callback(self.handshakes.discard)
 
-    async def _shake_hands(self, connection: socket.socket) -> None:
-        """Plain HTTP is let in too, for the server to allow or to refuse with a reason."""
+    async def _handshake(self, connection: socket.socket) -> None:
+        """Plain HTTP is accepted too, so that the server can allow it or refuse it with a reason."""
         try:
             tls = self._tls if self._tls and await self._first_byte(connection) == _TLS_HANDSHAKE else None
             await self._loop.connect_accepted_socket(self._protocol, connection, ssl=tls)
@@ -78,7 +78,7 @@ class Acceptor:
             error.__traceback__ = None
 
     async def _first_byte(self, connection: socket.socket) -> bytes:
-        """It is left to be read again. A connection that brings none is closed."""
+        """Peek at the first byte, and close a connection that sends none in time."""
         readable, first = asyncio.Event(), b""
         connection.setblocking(False)
         self._loop.add_reader(connection, readable.set)

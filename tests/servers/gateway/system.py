@@ -21,8 +21,8 @@ from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.topics import Topics, ensure_topics
 from sublet.runtime.wire import unwrap
-from sublet.servers.gateway.authentication import Tokens
-from sublet.servers.gateway.exchange import Exchange
+from sublet.servers.gateway.authentication import TokenReviewer
+from sublet.servers.gateway.ledger_client import LedgerClient
 from sublet.servers.gateway.server import serve, url_of
 from sublet.simulation.cluster_setup import populate_cluster
 
@@ -85,7 +85,7 @@ class TappedBus:
         return offsets
 
 
-class Site:
+class InProcessSystem:
     def __init__(self, context, session, folder):
         self.context, self.cluster, self.session, self.folder = context, context.cluster, session, folder
         self.bus, self.parts, self.port = TappedBus(context.bus), {}, 0
@@ -102,9 +102,9 @@ class Site:
     def start_gateway(self, tls=None, idle_s=0, allow_plain_http=False, **timing):
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port, self.url = listener.getsockname()[1], url_of(listener, tls)
-        exchange = Exchange(self.bus, self.context.topics, **timing)
-        admit = Tokens(self.identify).admit
-        serving = serve(exchange, admit, listener, tls, allow_plain_http=allow_plain_http, idle_s=idle_s)
+        ledger = LedgerClient(self.bus, self.context.topics, **timing)
+        authenticate = TokenReviewer(self.identify).authenticate
+        serving = serve(ledger, authenticate, listener, tls, allow_plain_http=allow_plain_http, idle_s=idle_s)
         self.parts["gateway"] = asyncio.create_task(serving)
 
     async def stop(self, name):
@@ -150,25 +150,25 @@ class Site:
 
 
 @asynccontextmanager
-async def site_up(folder, rules=None):
+async def running_system(folder, rules=None):
     bus, cluster = MemoryBus(), EmbeddedCluster(SimulatedCluster(pod_start_s=0))
     with cluster.changing() as now:
         rules = populate_cluster(cluster.simulated, rules or policy(), now, node_per_grid=True)
     async with aiohttp.ClientSession() as session:
-        site = Site(
+        system = InProcessSystem(
             RuntimeContext(bus, await ensure_topics(bus, Topics()), cluster, rules, heartbeat_s=0.2),
             session,
             folder,
         )
         try:
             for name in SERVICES:
-                site.start(name)
-            site.start_gateway()
+                system.start(name)
+            system.start_gateway()
             for each in rules.pools:
                 if each.spec.min_replicas:
-                    await site.until_known(each.spec.tenant, each.metadata.namespace)
-            async with AsyncClient(**site.access()) as site.client:
-                yield site
+                    await system.until_known(each.spec.tenant, each.metadata.namespace)
+            async with AsyncClient(**system.access()) as system.client:
+                yield system
         finally:
-            for name in reversed(list(site.parts)):
-                await site.stop(name)
+            for name in reversed(list(system.parts)):
+                await system.stop(name)
