@@ -2,12 +2,12 @@
 
 Each step begins with `cache.read(inputs)`, which applies the reports and returns what changed. A table stays
 empty unless the controller watches its sender. `messages/` says what each table holds. To add a table, give a
-report, `Cache` and `CacheChanges` a field of the same name.
+report and `_Tables` a field of the same name.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Generic, Never, TypeVar
 
 from sublet.api.policy import Grid, Policy, Pool
 from sublet.controllers.framework.cluster import Failure, Node, Placeholders, Pod, PodRejection
@@ -33,79 +33,68 @@ from sublet.controllers.framework.replication import Delta, apply_delta
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.controllers.framework.shapes import PodShape, TopologyPeers
 
+Absent = TypeVar("Absent")
 
-@dataclass(slots=True)
-class CacheChanges:
+
+@dataclass(eq=False, repr=False)
+class _Tables(Generic[Absent]):
+    """The replicated tables. `Absent` is `None` where an entry can stand for a missing row, else `Never`."""
+
+    # From the observer.
+    validations: dict[str, ValidationResult | Absent] = field(default_factory=dict)
+    nodes: dict[str, Node | Absent] = field(default_factory=dict)
+    targets: dict[str, Target | Absent] = field(default_factory=dict)
+    worker_pods: dict[str, WorkerPod | Absent] = field(default_factory=dict)
+    placeholders: dict[str, Placeholders | Absent] = field(default_factory=dict)
+    placeholder_pods: dict[str, Pod | Absent] = field(default_factory=dict)
+    rejections: dict[str, PodRejection | Absent] = field(default_factory=dict)
+    shapes: dict[str, PodShape | Absent] = field(default_factory=dict)
+    peers: dict[str, tuple[TopologyPeers, ...] | Absent] = field(default_factory=dict)
+    # From the ledger.
+    demand: dict[str, Demand | Absent] = field(default_factory=dict)
+    activity: dict[str, Activity | Absent] = field(default_factory=dict)
+    job_tasks: dict[str, JobTask | Absent] = field(default_factory=dict)
+    gangs: dict[str, Gang | Absent] = field(default_factory=dict)
+    # From the scaler.
+    seats: dict[str, Seat | Absent] = field(default_factory=dict)
+    departures: dict[str, Departure | Absent] = field(default_factory=dict)
+    pool_summaries: dict[str, PoolSummary | Absent] = field(default_factory=dict)
+    allocations: dict[str, GangAllocation | Absent] = field(default_factory=dict)
+    delays: dict[str, GangDelay | Absent] = field(default_factory=dict)
+    pods_ahead: dict[str, int | Absent] = field(default_factory=dict)
+    clearances: dict[str, str | Absent] = field(default_factory=dict)
+    reservations: dict[str, ReservationStatus | Absent] = field(default_factory=dict)
+    # From the balancer.
+    moves: dict[str, Move | Absent] = field(default_factory=dict)
+    node_loads: dict[str, NodeLoad | Absent] = field(default_factory=dict)
+
+
+class CacheChanges(_Tables[None]):
     """For each table, the keys that one `Cache.read` changed, each with its previous row or `None`."""
 
-    policy: bool = False
+    policy = False
     """Whether the policy changed. A full report that only repeats what is cached changes nothing."""
-    validations: Delta[ValidationResult] = field(default_factory=dict)
-    nodes: Delta[Node] = field(default_factory=dict)
-    targets: Delta[Target] = field(default_factory=dict)
-    templates: bool = False
+    templates = False
     """Whether a pool's target was added, deleted, released or taken back, or would make different pods."""
-    worker_pods: Delta[WorkerPod] = field(default_factory=dict)
-    demand: Delta[Demand] = field(default_factory=dict)
-    activity: Delta[Activity] = field(default_factory=dict)
-    job_tasks: Delta[JobTask] = field(default_factory=dict)
-    seats: Delta[Seat] = field(default_factory=dict)
-    departures: Delta[Departure] = field(default_factory=dict)
-    pool_summaries: Delta[PoolSummary] = field(default_factory=dict)
-    gangs: Delta[Gang] = field(default_factory=dict)
-    allocations: Delta[GangAllocation] = field(default_factory=dict)
-    delays: Delta[GangDelay] = field(default_factory=dict)
-    moves: Delta[Move] = field(default_factory=dict)
-    node_loads: Delta[NodeLoad] = field(default_factory=dict)
-    placeholders: Delta[Placeholders] = field(default_factory=dict)
-    placeholder_pods: Delta[Pod] = field(default_factory=dict)
-    rejections: Delta[PodRejection] = field(default_factory=dict)
-    shapes: Delta[PodShape] = field(default_factory=dict)
-    peers: Delta[tuple[TopologyPeers, ...]] = field(default_factory=dict)
-    pods_ahead: Delta[int] = field(default_factory=dict)
-    clearances: Delta[str] = field(default_factory=dict)
-    reservations: Delta[ReservationStatus] = field(default_factory=dict)
-    warmer: bool = False
+    warmer = False
     """Whether the warmer has reported."""
 
 
-_TABLES = {each.name for each in fields(CacheChanges) if each.default_factory is dict} - {"validations"}
+_TABLES = {each.name for each in fields(_Tables)} - {"validations"}
+"""The tables that each report updates. Validations change only together with the policy."""
 _TABLES_OF = {
     report: [each.name for each in fields(report) if each.name in _TABLES]
     for report in (ClusterReport, DemandReport, PlanReport, BalancerReport)
 }
-"""A report's field is replicated into the cache's table of the same name, if there is one."""
 
 
-class Cache:
+class Cache(_Tables[Never]):
     def __init__(self) -> None:
+        super().__init__()
         self.policy = Policy()
-        self.nodes: dict[str, Node] = {}
-        self.targets: dict[str, Target] = {}
-        self.worker_pods: dict[str, WorkerPod] = {}
-        self.demand: dict[str, Demand] = {}
-        self.activity: dict[str, Activity] = {}
-        self.job_tasks: dict[str, JobTask] = {}
-        self.seats: dict[str, Seat] = {}
-        self.departures: dict[str, Departure] = {}
-        self.pool_summaries: dict[str, PoolSummary] = {}
-        self.gangs: dict[str, Gang] = {}
-        self.allocations: dict[str, GangAllocation] = {}
-        self.delays: dict[str, GangDelay] = {}
-        self.moves: dict[str, Move] = {}
-        self.node_loads: dict[str, NodeLoad] = {}
-        self.placeholders: dict[str, Placeholders] = {}
-        self.placeholder_pods: dict[str, Pod] = {}
-        self.rejections: dict[str, PodRejection] = {}
-        self.shapes: dict[str, PodShape] = {}
-        self.peers: dict[str, tuple[TopologyPeers, ...]] = {}
-        self.pods_ahead: dict[str, int] = {}
-        self.clearances: dict[str, str] = {}
-        self.reservations: dict[str, ReservationStatus] = {}
         self.peaks: dict[str, Resources] = {}
-        self.warmer: WarmerReport | None = None
-        self.validations: dict[str, ValidationResult] = {}
         self.node_tokens: tuple[str, ...] = ()
+        self.warmer: WarmerReport | None = None
         self.events_hidden = False
         """A copy of `Now.events_hidden`. A controller that calls `is_busy` must set it at each step."""
         self._has_policy = False
