@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from tests.controllers.ledger.bench import Bench, evicted, finished, started, submitted
+from tests.controllers.ledger.harness import LedgerHarness, evicted, finished, started, submitted
 from tests.scenario import pool, tenant
 
 
@@ -22,16 +22,21 @@ def random_event(random, at):
 
 
 def with_two_pools():
-    bench = Bench(tenant("a", pool("small"), pool("big", size=4), task_expiry=2000))
-    return bench.add_worker("w1", "small").add_worker("w2", "big").add_worker("old", "big", seat=None)
+    ledger = LedgerHarness(tenant("a", pool("small"), pool("big", size=4), task_expiry=2000))
+    return ledger.add_worker("w1", "small").add_worker("w2", "big").add_worker("old", "big", seat=None)
 
 
-def view(bench):
+def view(ledger):
     workers = {
         key: (set(each.tasks), each.priority, each.began, each.unsure)
-        for key, each in bench.reader.activity.items()
+        for key, each in ledger.reader.activity.items()
     }
-    return bench.open, {key: each.blind for key, each in bench.reader.demand.items()}, workers, bench.said
+    return (
+        ledger.open,
+        {key: each.blind for key, each in ledger.reader.demand.items()},
+        workers,
+        ledger.emitted,
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -39,16 +44,18 @@ def test_a_restart_after_every_event_changes_nothing(seed):
     random, steady, restarted = Random(seed), with_two_pools(), with_two_pools()
     for at in range(100, 15_000, 300):
         event = random_event(random, at)
-        steady.wait(until=at).hear(event)
-        restarted.wait(until=at).hear(event).restart()
+        steady.wait(until=at).send(event)
+        restarted.wait(until=at).send(event).restart()
         assert view(restarted) == view(steady)
 
 
 def test_an_expiry_keeps_its_time_across_a_restart():
-    bench = Bench(tenant("a", task_expiry=100)).hear(submitted()).wait(until=90).restart()
-    assert bench.ledger.next_deadline() == 100
+    ledger = LedgerHarness(tenant("a", task_expiry=100)).send(submitted()).wait(until=90).restart()
+    assert ledger.controller.next_deadline() == 100
 
 
 def test_a_worker_that_went_while_the_ledger_was_down_leaves_its_task_waiting():
-    bench = Bench().hear(started("w1", at=1), started("w2", at=1, task="other")).restart(without=["w1"])
-    assert (bench.open, bench.running) == ({"a": 2}, {"w2": ["other"]})
+    ledger = (
+        LedgerHarness().send(started("w1", at=1), started("w2", at=1, task="other")).restart(without=["w1"])
+    )
+    assert (ledger.open, ledger.running) == ({"a": 2}, {"w2": ["other"]})

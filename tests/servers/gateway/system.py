@@ -42,7 +42,7 @@ def pool(name, concurrency=1, minimum=1):
 
 
 def policy():
-    """`a` and `duo` always have a worker. `guest` borrows the room of `host`. `own` has its own queue."""
+    """`a` and `duo` always have a worker. `guest` borrows the cores of `host`. `own` has its own queue."""
     terms = {"reserved": {"cpu": 1}, "submitters": ["office/portal"]}
     return Policy.model_validate(
         {
@@ -89,6 +89,7 @@ class InProcessSystem:
     def __init__(self, context, session, folder):
         self.context, self.cluster, self.session, self.folder = context, context.cluster, session, folder
         self.bus, self.parts, self.port = TappedBus(context.bus), {}, 0
+        self.client = None
         self.identities = {name: Identity("office", name) for name in ("portal", "stranger")}
 
     async def identify(self, token):

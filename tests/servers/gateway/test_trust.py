@@ -111,7 +111,7 @@ async def test_a_gateway_that_the_published_ca_has_not_signed_is_not_trusted(pod
             await client.submit("a")
 
 
-async def test_the_cluster_vouches_only_for_its_own_services(system, pod):
+async def test_the_cluster_ca_is_trusted_only_for_its_own_services(system, pod):
     async with AsyncClient(**pod.access | {"gateway": f"https://{HOST}.example:{system.port}"}) as client:
         with pytest.raises(SubletError, match="TLS"):
             await client.submit("a")

@@ -44,9 +44,8 @@ async def submit_batch(context: RequestContext, batch: gateway.Batch) -> gateway
         _check_size("PayloadTooLarge", f"tasks[{index}].payload", task.payload)
 
     async def status_of(task: TaskSubmitted) -> gateway.TaskStatus:
-        answer = await context.ledger.call(
-            task.tenant, PublishEvent(task, context.traceparent), context.caller
-        )
+        request = PublishEvent(task, context.traceparent)
+        answer = await context.ledger.call(task.tenant, request, context.caller)
         # A pod that the observer has not reported yet must retry the whole batch.
         if isinstance(answer, gateway.Refusal) and answer.reason != "UnknownPod":
             return gateway.TaskStatus(
@@ -87,9 +86,8 @@ async def who_am_i(context: RequestContext, query: gateway.WorkerQuery) -> gatew
 
 async def claim(context: RequestContext, body: gateway.Claim) -> gateway.Lease | None:
     """Take the next task of the worker's pool. After any answer but a lease, ask again with the same id."""
-    return await context.long_poll(
-        body.tenant, ClaimTask(body.worker, body.claim, capped_wait(body.wait)), gateway.Lease
-    )
+    request = ClaimTask(body.worker, body.claim, capped_wait(body.wait))
+    return await context.long_poll(body.tenant, request, gateway.Lease)
 
 
 async def renew(context: RequestContext, body: gateway.RenewalRequest) -> gateway.Renewal:
@@ -105,7 +103,7 @@ async def renew(context: RequestContext, body: gateway.RenewalRequest) -> gatewa
 async def finish(context: RequestContext, report: gateway.Report) -> gateway.Receipt:
     """End an attempt, and optionally claim the next task."""
     _check_size("ResultTooLarge", "result", report.result)
-    body = FinishAttempt(
+    request = FinishAttempt(
         report.worker,
         report.task,
         report.attempt,
@@ -115,7 +113,7 @@ async def finish(context: RequestContext, report: gateway.Report) -> gateway.Rec
         report.message,
         report.next.claim if report.next else None,
     )
-    finished = await context.call(report.tenant, body, Finished)
+    finished = await context.call(report.tenant, request, Finished)
     if finished.contested:
         await asyncio.sleep(CONTESTED_PAUSE_S)
     if report.next is None or finished.next is not None:

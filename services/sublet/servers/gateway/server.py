@@ -102,7 +102,7 @@ def url_of(listener: socket.socket, tls: ssl.SSLContext | None = None) -> str:
 
 
 def _application(
-    ledger: LedgerClient, authenticate: Authenticator, middlewares: list[Middleware]
+    ledger: LedgerClient, authenticate: Authenticator, layers: list[Middleware]
 ) -> web.Application:
     described = cache(openapi_document)
 
@@ -112,7 +112,7 @@ def _application(
     async def describe(_: web.Request) -> web.Response:
         return web.json_response(described())
 
-    application = web.Application(client_max_size=LARGEST_BODY_BYTES, middlewares=middlewares)
+    application = web.Application(client_max_size=LARGEST_BODY_BYTES, middlewares=layers)
     for route in ROUTES:
         application.router.add_route(route.method, route.path, _handler(route, ledger, authenticate))
     application.router.add_get("/healthz", health)

@@ -29,11 +29,12 @@ def evicted(worker=None, **fields):
     return finished(worker, outcome="evicted", **fields)
 
 
-class Bench:
+class LedgerHarness:
     """By default there is one tenant, `a`, whose one pool has the workers w1, w2 and w3."""
 
     def __init__(self, *tenants):
-        self.time, self.said = 0, []
+        self.time = 0
+        self.emitted = []
         self._policy = policy(*tenants or [tenant("a")])
         self._worker_pods, self._saved = {}, SavedRows()
         self.restart()
@@ -41,34 +42,34 @@ class Bench:
             self.add_worker(worker)
 
     def restart(self, *, without=()):
-        """From what was journalled. The workers in `without` have gone in the meantime."""
+        """Restart from the journal. The workers in `without` have gone in the meantime."""
         for worker in without:
             del self._worker_pods[f"a/{worker}"]
-        self.ledger, self.reader = Ledger(self._saved.reopen(), Shard()), Cache()
+        self.controller, self.reader = Ledger(self._saved.reopen(), Shard()), Cache()
         return self.step(self.cluster())
 
     def cluster(self):
         return ClusterReport(full=True, policy=self._policy, worker_pods=dict(self._worker_pods))
 
-    def step(self, *inputs, heard=None):
-        outputs = self.ledger.step(inputs, Now(self.time, self.time if heard is None else heard))
-        self.took(outputs)
+    def step(self, *inputs, watermark=None):
+        outputs = self.controller.step(inputs, Now(self.time, self.time if watermark is None else watermark))
+        self.collect(outputs)
         self._saved.save()
         return self
 
-    def took(self, outputs):
+    def collect(self, outputs):
         self.reader.read(outputs)
-        self.said += [each.event for each in outputs if isinstance(each, Emit)]
+        self.emitted += [each.event for each in outputs if isinstance(each, Emit)]
 
-    def hear(self, *events):
+    def send(self, *events):
         """One step for each. The clock never goes back, so an event from before it comes late."""
         for event, at in events:
             self.time = max(self.time, at)
             self.step(TaskEventBatch(0, [(event, at, Cause(f"{event.name}@{at}"))]))
         return self
 
-    def hear_at(self, time, timed):
-        """An event comes then, whatever its own date."""
+    def send_at(self, time, timed):
+        """Deliver an event at this time, whatever its own timestamp."""
         event, at = timed
         return self.wait(until=time).step(TaskEventBatch(0, [(event, at, Cause(f"{event.name}@{at}"))]))
 
@@ -79,7 +80,7 @@ class Bench:
         return self.restart()
 
     def wait(self, *, until):
-        while (due := self.ledger.next_deadline()) is not None and due <= until:
+        while (due := self.controller.next_deadline()) is not None and due <= until:
             self.time = due
             self.step()
         self.time = until
@@ -122,13 +123,13 @@ class Bench:
         return {name for name, rows in self._saved.tables.items() if rows}
 
 
-def change(bench, *pools, **spec):
-    return apply(bench, tenant("a", *pools, **spec))
+def change(ledger, *pools, **spec):
+    return apply(ledger, tenant("a", *pools, **spec))
 
 
-def apply(bench, objects):
-    bench._policy = policy(objects)
+def apply(ledger, objects):
+    ledger._policy = policy(objects)
     worker_pods = {
-        key: each for key, each in bench._worker_pods.items() if each.pool in bench._policy.pool_keyed
+        key: each for key, each in ledger._worker_pods.items() if each.pool in ledger._policy.pool_keyed
     }
-    return bench.step(ClusterReport(full=True, policy=bench._policy, worker_pods=worker_pods))
+    return ledger.step(ClusterReport(full=True, policy=ledger._policy, worker_pods=worker_pods))

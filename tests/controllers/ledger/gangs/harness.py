@@ -7,22 +7,22 @@ from sublet.controllers.framework.cluster import Deployment, Pod
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport
-from tests.controllers.ledger.desk import Desk
+from tests.controllers.ledger.queue.harness import QueueHarness
 from tests.scenario import node, policy, pool, tenant
 
 NODES = tuple(node(f"n{number}", 4) for number in range(3))
 
 
-class Gangs(Desk):
+class GangHarness(QueueHarness):
     """Tenant `a` has three nodes of four cores. A gang's workers are named s0, s1 and so on."""
 
-    def __init__(self, *pools, nodes=NODES, grid=None, queue="sublet", **terms):
+    def __init__(self, *pools, nodes=NODES, grid=None, queue="sublet", **spec):
         self._nodes = {each.name: each for each in nodes}
         super().__init__(*(pools := pools or [pool()]))
-        self.apply(*pools, grid=grid, queue=queue, **terms)
+        self.apply(*pools, grid=grid, queue=queue, **spec)
 
-    def apply(self, *pools, grid=None, **terms):
-        self._policy = policy(tenant("a", *pools, **terms), **grid or {})
+    def apply(self, *pools, grid=None, **spec):
+        self._policy = policy(tenant("a", *pools, **spec), **grid or {})
         return self.step(self.cluster())
 
     def cluster(self):
@@ -63,15 +63,15 @@ class Gangs(Desk):
     def begin(self, allocation="s"):
         """Return each worker's lease."""
         self.seat(allocation)
-        asked = [self.waiting_take(f"{allocation}{index}") for index in range(len(self.allocation.nodes))]
+        asked = [self.waiting_claim(f"{allocation}{index}") for index in range(len(self.allocation.nodes))]
         return [self.replies[request] for request in asked]
 
-    def waiting_take(self, worker):
-        self.take(worker, f"claim-{worker}", wait_s=60)
+    def waiting_claim(self, worker):
+        self.claim(worker, f"claim-{worker}", wait_s=60)
         return self.last
 
     def events(self, name):
-        return [event for event in self.said if event.name == name]
+        return [event for event in self.emitted if event.name == name]
 
     @property
     def busy(self):

@@ -6,7 +6,7 @@ from sublet.api.events import Placement
 from sublet.controllers.framework.constraints import TOKEN, ZONE
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.messages.requests import RenewHold
-from tests.controllers.ledger.gangs import NODES, Gangs
+from tests.controllers.ledger.gangs.harness import NODES, GangHarness
 from tests.scenario import node, pool
 
 ZONED = [node("n0", 4, labels={ZONE: "x"}), node("n1", 4), node("n2", 4, cordoned=True)]
@@ -30,11 +30,11 @@ WITH_DATABASE = [*NODES, node("db", 4, labels={TOKEN: "db"})]
     ],
 )
 def test_the_largest_count_waits_and_one_more_is_refused(queue, placement, most, given, reason):
-    desk = Gangs(queue=queue, **given)
-    assert desk.place("fits", count=most, **placement).state == "waiting"
-    status = desk.place(count=most + 1, **placement)
-    assert (status.outcome, status.reason, desk.gang()) == ("refused", reason, None)
-    assert [each.state for each in desk.events("hold")] == ["refused"] * ("exclusive" in placement)
+    ledger = GangHarness(queue=queue, **given)
+    assert ledger.place("fits", count=most, **placement).state == "waiting"
+    status = ledger.place(count=most + 1, **placement)
+    assert (status.outcome, status.reason, ledger.gang()) == ("refused", reason, None)
+    assert [each.state for each in ledger.events("hold")] == ["refused"] * ("exclusive" in placement)
 
 
 @pytest.mark.parametrize(
@@ -47,36 +47,36 @@ def test_the_largest_count_waits_and_one_more_is_refused(queue, placement, most,
     ],
 )
 def test_a_placement_that_makes_no_sense_is_refused(placement, grid, reason):
-    assert Gangs(grid=grid).place(**placement).reason == reason
+    assert GangHarness(grid=grid).place(**placement).reason == reason
 
 
 def test_a_refused_hold_says_why_and_may_be_asked_for_again():
-    desk = Gangs(nodes=WITH_DATABASE, tokens=["gpu"])
-    desk.hold(token="db")
-    assert desk.ask(RenewHold("t")).reason == "ForbiddenToken"
-    assert desk.hold().state == "waiting"
+    ledger = GangHarness(nodes=WITH_DATABASE, tokens=["gpu"])
+    ledger.hold(token="db")
+    assert ledger.request(RenewHold("t")).reason == "ForbiddenToken"
+    assert ledger.hold().state == "waiting"
 
 
 def test_it_goes_to_a_pool_where_it_is_possible():
-    desk = Gangs(
+    ledger = GangHarness(
         pool("few", max_replicas=1), pool("nowhere", node_selector={"no": "such"}), pool("z", size=2)
     )
-    assert desk.place(count=2).pool == "z"
-    assert desk.place("named", count=2, fields={"pool": "few"}).reason == "TooManyWorkers"
+    assert ledger.place(count=2).pool == "z"
+    assert ledger.place("named", count=2, fields={"pool": "few"}).reason == "TooManyWorkers"
 
 
 def test_a_new_node_makes_a_refused_task_possible():
-    desk = Gangs()
-    assert desk.place(count=4, exclusive=True).outcome == "refused"
-    desk.step(ClusterReport(nodes={"new": node("new", 4)}))
-    assert desk.place(count=4, exclusive=True).state == "waiting"
+    ledger = GangHarness()
+    assert ledger.place(count=4, exclusive=True).outcome == "refused"
+    ledger.step(ClusterReport(nodes={"new": node("new", 4)}))
+    assert ledger.place(count=4, exclusive=True).state == "waiting"
 
 
 def test_a_token_that_only_nodes_have_places_the_task_until_a_pool_has_it():
-    desk = Gangs(nodes=WITH_DATABASE)
-    assert desk.submit("other", token="unknown").reason == "NoPoolWithToken"
-    desk.submit(token="db")
-    desk.submit("plain", placement=Placement())
-    assert (desk.gang().token, desk.gang("plain"), desk.open) == ("db", None, {"a": 1})
-    desk.apply(pool(), pool("db", token="db"), queue="sublet").add_worker("w1", "db")
-    assert (desk.gang(), desk.take("w1").task) == (None, "t")
+    ledger = GangHarness(nodes=WITH_DATABASE)
+    assert ledger.submit("other", token="unknown").reason == "NoPoolWithToken"
+    ledger.submit(token="db")
+    ledger.submit("plain", placement=Placement())
+    assert (ledger.gang().token, ledger.gang("plain"), ledger.open) == ("db", None, {"a": 1})
+    ledger.apply(pool(), pool("db", token="db"), queue="sublet").add_worker("w1", "db")
+    assert (ledger.gang(), ledger.claim("w1").task) == (None, "t")
