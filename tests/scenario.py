@@ -36,8 +36,8 @@ from sublet.controllers.framework.cluster import Deployment, Node
 from sublet.controllers.framework.constraints import TOKEN, Taint
 from sublet.controllers.framework.controller import Resync, Shard
 from sublet.controllers.framework.resources import thousandths
-from sublet.controllers.scaler.service import Scaler
 from sublet.simulation.engine import Engine
+from tests.controllers.scaler.recount import RecountedScaler
 
 POD_START, IDLE_AFTER, GRACE, KILL_AFTER = 5, 60, 180, 30
 HEED, GAP = 1, 2
@@ -103,7 +103,7 @@ class Scenario:
             self.cluster.put_deployment(Deployment("default", each.name, 0, requests), 0)
         self.engine = Engine(self._policy, self.cluster, 0)
         self._saved = SavedRows()
-        self.engine.controllers["scaler"] = Scaler(self._saved.reopen(), Shard())
+        self.engine.controllers["scaler"] = RecountedScaler(self._saved.reopen(), Shard())
         self.applications = Applications(self.engine, self._pool_named)
         self.log = []
         self.engine.listeners += [self.log.append, self.applications.on_event]
@@ -150,7 +150,7 @@ class Scenario:
 
     def restart_scaler(self):
         self._saved.save()
-        self.engine.controllers["scaler"] = Scaler(self._saved.reopen(), Shard())
+        self.engine.controllers["scaler"] = RecountedScaler(self._saved.reopen(), Shard())
         for inbox in self.engine.inboxes.values():
             inbox.append(Resync())
         return self

@@ -16,7 +16,7 @@ from sublet.api.units import format_duration, to_datetime
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Input, LateNotice, Now, Output, Shard, earliest
 from sublet.controllers.framework.keys import name_of, tenant_of
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import RoomClaim, stage_of
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport
@@ -115,7 +115,7 @@ class Preemptor:
             if lives and is_doomed and claim is None:
                 return
             del self._notices[worker]
-            staying = departure is None or departure.stage in ("draining", "noticed", "displaced")
+            staying = stage_of(departure).is_replica
             if lives and staying and not is_doomed:
                 pardon = "NotMoved" if served.claimant is None and pardon == "NotNeeded" else pardon
                 message = _PARDONS[pardon].format(claimant=tenant_of(served.claim.pool))
@@ -180,7 +180,7 @@ class Preemptor:
 
     def _is_noticed(self, worker: str) -> bool:
         departure = self._cache.departures.get(worker)
-        if departure is None or departure.stage not in ("noticed", "displaced"):
+        if not stage_of(departure).has_notice:
             return departure is not None and departure.reason == "Signalled"
         return worker in self._notices or not self._cache.awaits_clearance(worker)
 

@@ -5,6 +5,7 @@ from random import Random
 from loadtest.stack.rigs.stores import SavedRows
 from sublet.controllers.framework.controller import Resync, Shard
 from sublet.controllers.wiring import SERVICES
+from tests.controllers.scaler.recount import RecountedScaler
 
 
 class Restarts:
@@ -29,7 +30,8 @@ class Restarts:
         return name
 
     def _start(self, name):
-        self._engine.controllers[name] = SERVICES[name].controller(self._saved[name].reopen(), Shard())
+        controller = RecountedScaler if name == "scaler" else SERVICES[name].controller
+        self._engine.controllers[name] = controller(self._saved[name].reopen(), Shard())
 
 
 def ask_again(workers):

@@ -12,11 +12,14 @@ from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy
 from sublet.api.policy.conflicts import conflicts_in
+from sublet.controllers.framework.controller import Shard
+from sublet.controllers.framework.store import MemoryStore
 from sublet.simulation.actors.external_queue import SimulatedApplications
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.actors.placed_tasks import PlacedTasks
 from sublet.simulation.cluster_setup import build_engine
 from tests.controllers.properties.restarts import Restarts, ask_again
+from tests.controllers.scaler.recount import RecountedScaler
 
 START = 1_000_000.0
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:100").split(":")))
@@ -136,6 +139,7 @@ class Post:
 
     def __init__(self, world, faults):
         self.engine = build_engine(world.policy, world.nodes, world.pod_start_s, START)
+        self.engine.controllers["scaler"] = RecountedScaler(MemoryStore(), Shard())
         self.engine.cluster.linger = lambda pod: world.linger_s
         self.applications = SimulatedApplications(world.policy, world.workload, self._send, world.seed)
         self.workers = SimulatedWorkers(world.policy, world.workload, self.engine)

@@ -3,7 +3,7 @@
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import Eviction, Reservation, TaskStarted, TaskSubmitted
-from sublet.controllers.scaler.status.stockout import NODE_WITHIN_S
+from sublet.controllers.scaler.stockout import NODE_WITHIN_S
 from sublet.simulation.node_autoscaler import NodeAutoscaler
 from sublet.simulation.simulate import SimulationOptions, simulate
 from tests.controllers.rules.lent import HOUR, only_for

@@ -4,7 +4,7 @@ After each step the runtime writes the changed rows to the service's journal, an
 back. Table names and the keys of row fields are stored, so they must never change.
 """
 
-from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
+from collections.abc import Container, ItemsView, Iterator, MutableMapping, ValuesView
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -26,6 +26,13 @@ _ROWS_AT_ONCE = 250
 class Store(Protocol):
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
         """Open a table with its stored rows. After changing a row in place, assign it again to store it."""
+
+
+def keep_only(keys: Container[str], *tables: MutableMapping[str, Any]) -> None:
+    """Delete every row whose key is not one of these."""
+    for table in tables:
+        for key in [key for key in table if key not in keys]:
+            del table[key]
 
 
 class MemoryStore:

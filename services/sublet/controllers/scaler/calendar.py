@@ -1,12 +1,12 @@
-"""How much room a place has now, and at each moment to come.
+"""The free capacity of a node, a grid or a borrow limit, now and at each moment to come.
 
-A worker that is on its way out adds its room at the time when it will be gone at the latest. A booking takes
-room at the time when it is due. Nobody may take room if that leaves a later moment short, which is the
-whole of the promise to a claimant. With 1 core free, a victim of 1 core due at 210, and a claimant's worker
-of 2 cores booked for 210:
+A departing worker adds its capacity at the time when it will be gone at the latest. A booking takes capacity
+at the time when it is due. Nobody may take capacity if that leaves a later moment short, and that one check
+keeps the promise to a claimant. With 1 core free, a victim of 1 core that is due at 210, and a claimant's
+worker of 2 cores that is booked for 210:
 
     time    now   210
-    level     1     0     spare from now on: 0, so the free core is being collected
+    free    1     0     No core is spare from now on, so the free core is kept for the claimant.
 """
 
 import math
@@ -18,13 +18,13 @@ from sublet.controllers.scaler.sizes import Size
 
 NOW = -math.inf
 AFTER_CLAIMS = 1e18
-"""When a borrower's booking is due if its room is on the way. It comes after any claimant's."""
+"""When a borrower's booking is due if its capacity is on the way. That is after every claim."""
 SOMEDAY = 2e18
 """When a worker goes that is never evicted, and when a booking is due that waits for it."""
 
 EVER = math.inf
 FOR_CLAIMS = AFTER_CLAIMS / 2
-"""The two horizons: a claimant looks no further than claims, and so overrules borrowers."""
+"""A claimant looks only this far ahead, and so overrules borrowers' bookings. Others look to `EVER`."""
 
 
 class Calendar:
@@ -56,7 +56,7 @@ class Calendar:
         return tuple([min(islice(accumulate(axis), first, last)) for axis in self._changes])
 
     def above_zero(self) -> list[tuple[float, Size]]:
-        """The changes that make up this calendar's level where it is positive."""
+        """The changes of a calendar that has this one's free capacity where that is positive, and else 0."""
         levels = [[max(0, level) for level in accumulate(axis, initial=0)] for axis in self._changes]
         changes = zip(*[map(operator.sub, axis[1:], axis) for axis in levels], strict=False)
         return [(time, change) for time, change in zip(self._times, changes, strict=False) if any(change)]

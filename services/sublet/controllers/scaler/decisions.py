@@ -1,19 +1,19 @@
-"""What the scaler has decided: kept across restarts, reported to the other services, announced to users."""
+"""Stores the scaler's decisions, reports them to the other controllers, and announces them to users."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from sublet.api.events import ReplicaChange
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.keys import name_of
-from sublet.controllers.framework.messages.departures import Departure, Stage
-from sublet.controllers.framework.messages.scaler import PlanReport, PoolSummary, Seat
-from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.messages.departures import Departure, stage_of
+from sublet.controllers.framework.messages.scaler import PlanReport, Seat
+from sublet.controllers.framework.replication import ReplicatedTable
+from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
-from sublet.controllers.scaler.cache.model import OUT, Booking, PoolInfo, WorkerInfo
-from sublet.controllers.scaler.preemption.victims import under_notice
+from sublet.controllers.scaler.cache.model import Booking, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.preemption.spared import SparedNotices, departure_to_report
 
 _WHY_FEWER = {
     "RoomNeeded": "Their room is needed elsewhere.",
@@ -37,190 +37,131 @@ _WHY_FEWER = {
 class DecisionStore:
     def __init__(self, store: Store) -> None:
         self.seats = store.table("seats", Seat)
-        self._departures = store.table("departures", Departure)
+        self._departures = ReplicatedTable(store.table("departures", Departure))
         self._claims = store.table("claims", list[tuple[str, float]])
         self._replicas = store.table("replicas", int)
         self._evicted_at = store.table("evictions", float)
-        self._spared = {key: None for key, row in self._departures.items() if row.stage == "spared"}
-        self._removed = {key: None for key, row in self._departures.items() if row.stage == "removed"}
-        self._pool_summaries: dict[str, PoolSummary] = {}
-        self._unreported: dict[str, PoolSummary | None] = {}
+        self.spared = SparedNotices(self._departures.rows)
         self._report = PlanReport()
 
-    def restore(self, survey: GridCache, time: float) -> None:
-        """Put the promises that were made back into a room that has just been laid out."""
-        room = survey.room
-        for key, departure in self._departures.items():
-            worker = survey.workers.get(key)
-            if worker is not None and departure.stage != "spared":
-                if (seen := worker.departure) is None or seen.stage != "leaving":
-                    room.depart(worker, departure)
-                    survey.see_termination(worker, time)
-                elif departure.stage != "draining":
-                    due, reason = min(departure.due, seen.due), departure.reason or seen.reason
-                    room.depart(worker, replace(departure, stage=Stage.LEAVING, due=due, reason=reason))
-                    survey.see_termination(worker, time)
-        for pool in room.pools:
-            self._replicas.setdefault(pool.key, pool.replicas)
+    def restore(self, grid: GridCache, time: float) -> None:
+        """Put the stored departures and claims back into a state that has just been built."""
+        for key, departure in self._departures.rows.items():
+            if (worker := grid.state.workers.get(key)) and not departure.stage.is_spared:
+                grid.departures.restore(worker, departure, time)
+        for pool in grid.state.pools:
+            self._replicas.setdefault(pool.key, pool.workers.replicas)
             for name, due in self._claims.pop(pool.key, ()):
-                if name in pool.reach.nodes:
-                    room.book(Booking(pool, pool.reach.nodes[name], due))
+                if name in pool.nodes.open:
+                    grid.state.book(Booking(pool, pool.nodes.open[name], due))
 
-    def forget_all_but(self, surveys: list[GridCache]) -> None:
-        known = {key for survey in surveys for key in (*survey.pools, *survey.workers)}
-        for key in [key for key in self._departures if key not in known]:
-            self._write(key, None)
-        for table in (self._claims, self._replicas, self._pool_summaries, self._unreported, self._evicted_at):
-            for key in table.keys() - known:
-                del table[key]
+    def forget_all_but(self, grids: list[GridCache]) -> None:
+        known = {key for grid in grids for key in (*grid.pools, *grid.state.workers)}
+        for key in [key for key in self._departures.rows if key not in known]:
+            self._put_departure(key, None)
+        keep_only(known, self._claims, self._replicas, self._evicted_at)
 
-    def reinstate(self, survey: GridCache) -> None:
-        """An idle worker has stayed after all, so the notices that it was to spare keep their deadlines."""
-        for key in self._spared:
-            claim = self._departures[key].claim
-            if claim is not None and (worker := survey.workers.get(key)) and worker.stage in (None, "marked"):
-                survey.room.depart(worker, under_notice(claim, survey.room))
-
-    def note_eviction(self, key: str, time: float) -> bool:
-        """Returns whether it is news. A deposed preemptor can repeat one that a budget has since undone."""
-        if is_news := time > self._evicted_at.get(key, -math.inf):
+    def add_eviction(self, key: str, time: float) -> bool:
+        """Return whether the eviction is new. A deposed preemptor can repeat one that a budget has undone."""
+        if is_new := time > self._evicted_at.get(key, -math.inf):
             self._evicted_at[key] = time
-        return is_news
+        return is_new
 
-    def note_standing(self, pool: str, standing: PoolSummary) -> None:
-        if self._pool_summaries.get(pool) != standing:
-            self._pool_summaries[pool] = self._unreported[pool] = standing
-
-    def take_pool_summaries(self) -> dict[str, PoolSummary | None]:
-        """Those that have changed."""
-        pool_summaries, self._unreported = self._unreported, {}
-        return pool_summaries
-
-    def explain_pardon(self, key: str, reason: str) -> None:
-        if (row := self._departures.get(key)) is not None and (row.claim or row.stage == "evicted"):
+    def explain_withdrawal(self, key: str, reason: str) -> None:
+        if (row := self._departures.rows.get(key)) is not None and (row.claim or row.stage.is_evicted):
             self._report.withdrawn_notices[key] = reason
 
-    def take(self, survey: GridCache, time: float) -> list[Emit]:
-        """Write down all that has changed in a grid, and announce the pools whose size has."""
-        steps, survey.room.steps = survey.room.steps, []
-        touched, survey.touched = survey.touched, {}
-        if not (steps or touched):
+    def record(self, grid: GridCache, time: float) -> list[Emit]:
+        """Store all that has changed in a grid, and announce each pool whose number of replicas has."""
+        changed = grid.state.commit()
+        if not (changed or grid.unrecorded):
             return []
-        for key in touched:
-            if "/" not in key:
-                self._report.seats[key] = self.seats.get(key)
-        for pool in {subject.pool: None for subject, _ in steps if isinstance(subject, Booking)}:
+        keys = grid.unrecorded | {each.key: None for each in changed if isinstance(each, WorkerInfo)}
+        # A worker's key is `tenant/name`, and a seat's has no slash.
+        self._report.seats |= {key: self.seats.get(key) for key in grid.unrecorded if "/" not in key}
+        grid.unrecorded.clear()
+        for pool in {each.pool: None for each in changed if isinstance(each, Booking)}:
             claims = [(booking.node.name, booking.due) for booking in pool.claims]
-            if pool is survey.pools[pool.key] and claims != self._claims.get(pool.key, []):
+            if pool is grid.pools[pool.key] and claims != self._claims.get(pool.key, []):
                 self._claims[pool.key] = claims
-        touched.update((subject.key, None) for subject, _ in steps if isinstance(subject, WorkerInfo))
-        kept = {
-            worker.pool
-            for key in touched
-            if (worker := survey.workers.get(key))
-            and worker.stage not in (*OUT, "stuck")
-            and self._was_out(key)
-        }
-        newly_out = self._take_departures(survey, touched, time)
-        changes = [
-            emit
-            for pool in survey.room.agenda.pools
-            if pool in newly_out or pool.replicas != self._replicas[pool.key]
-            for emit in self._announce(pool, newly_out.get(pool, []), pool in kept)
-        ]
-        # Fewer before more, so that a reader who adds them up never passes the capacity.
-        return [emit for _, emit in sorted(changes, key=lambda change: change[0])]
-
-    def _was_out(self, key: str) -> bool:
-        return (row := self._departures.get(key)) is not None and row.stage in OUT
-
-    def _take_departures(
-        self, survey: GridCache, keys: dict[str, None], time: float
-    ) -> dict[PoolInfo, list[WorkerInfo]]:
-        newly_out: defaultdict[PoolInfo, list[WorkerInfo]] = defaultdict(list)
-        for key in [key for key in keys if key not in survey.workers]:
-            self._write(key, None)
+        for key in [key for key in keys if key not in grid.state.workers]:
+            self._put_departure(key, None)
             self._evicted_at.pop(key, None)
-        # Smaller first, which is the order in which notices that fall due together were found borrowed.
-        workers = sorted((survey.workers[key] for key in keys if key in survey.workers), key=lambda w: w.size)
-        removing = any(worker.stage == "removed" for worker in workers)
-        for worker in workers:
-            old, new = (
-                self._departures.get(worker.key),
-                None if worker.stage == "marked" else worker.departure,
-            )
-            if old is not None and old.stage in ("noticed", "spared"):
-                if new is None and (removing or old.stage == "spared"):
-                    new = old if old.stage == "spared" else replace(old, stage=Stage.SPARED, since=time)
-                elif new is not None and new.stage in OUT:
-                    new = replace(new, claim=old.claim)
-            if worker.stage in OUT and not self._was_out(worker.key):
-                newly_out[worker.pool].append(worker)
-            self._write(worker.key, new)
-        return newly_out
+        workers = [worker for key in keys if (worker := grid.state.workers.get(key))]
+        kept = {
+            worker.pool for worker in workers if worker.stage.is_replica and self._was_exiting(worker.key)
+        }
+        exiting = self._record_departures(workers, time)
+        events = [
+            event
+            for pool in grid.state.dirty.pools
+            if pool in exiting or pool.workers.replicas != self._replicas[pool.key]
+            for event in self._announce(pool, exiting.get(pool, []), kept=pool in kept)
+        ]
+        # Decreases come first, so that a reader who adds up the replicas never sees more than the capacity.
+        return [emit for _, emit in sorted(events, key=lambda event: event[0])]
 
-    def _write(self, key: str, departure: Departure | None) -> None:
-        if departure == self._departures.get(key):
-            return
-        self._report.departures[key] = departure
-        self._spared.pop(key, None)
-        self._removed.pop(key, None)
-        if departure is None:
-            del self._departures[key]
-            return
-        self._departures[key] = departure
-        if departure.stage in ("spared", "removed"):
-            (self._spared if departure.stage == "spared" else self._removed)[key] = None
+    def report(self, *, full: bool) -> PlanReport:
+        for key in self.spared.expired():
+            self._put_departure(key, None)
+        report, self._report = self._report, PlanReport()
+        report.departures = self._departures.take_delta(full=full)
+        if full:
+            # Only a disruption budget undoes an eviction, and the preemptor may have been down when one did.
+            undone = {key: "DisruptionBudget" for key in self._evicted_at if not self._was_exiting(key)}
+            return PlanReport(True, dict(self.seats), report.departures, undone | report.withdrawn_notices)
+        return report
 
-    def _announce(self, pool: PoolInfo, out: list[WorkerInfo], kept: bool) -> Iterator[tuple[int, Emit]]:
-        previous = self._replicas[pool.key]
-        remove = [name_of(w.key) for w in out if w.stage == "removed" and w.key not in self.seats]
-        if pool.replicas == previous and not remove:
+    def _record_departures(self, workers: list[WorkerInfo], time: float) -> dict[PoolInfo, list[WorkerInfo]]:
+        """Return, by pool, the workers that have just begun to exit."""
+        exiting: defaultdict[PoolInfo, list[WorkerInfo]] = defaultdict(list)
+        removes_idle = any(worker.stage.is_removed for worker in workers)
+        # Smaller workers come first, which is the order in which notices with one deadline count as borrowed.
+        for worker in sorted(workers, key=lambda each: each.size):
+            if worker.stage.is_exiting and not self._was_exiting(worker.key):
+                exiting[worker.pool].append(worker)
+            before = self._departures.rows.get(worker.key)
+            self._put_departure(worker.key, departure_to_report(worker, before, time, removes_idle))
+        return exiting
+
+    def _was_exiting(self, key: str) -> bool:
+        return stage_of(self._departures.rows.get(key)).is_exiting
+
+    def _put_departure(self, key: str, departure: Departure | None) -> None:
+        if self._departures.put(key, departure):
+            self.spared.track(key, departure)
+
+    def _announce(
+        self, pool: PoolInfo, exiting: list[WorkerInfo], *, kept: bool
+    ) -> Iterator[tuple[int, Emit]]:
+        previous, replicas = self._replicas[pool.key], pool.workers.replicas
+        remove = [name_of(w.key) for w in exiting if w.stage.is_removed and w.key not in self.seats]
+        if replicas == previous and not remove:
             return
-        self._replicas[pool.key] = pool.replicas
-        if pool.replicas > previous and kept:
-            reason, message = (
-                "Kept",
-                "A worker that was to go has taken a task, or a disruption budget protects it.",
-            )
-        elif pool.replicas > previous and pool.dedicated and pool.replicas > pool.needed:
-            reason, message = "Placement", "A task with a placement gets workers of its own."
-        elif pool.replicas > previous and pool.needed >= pool.replicas > pool.minimum:
-            reason = "TasksOpen"
-            message = (
-                f"Open tasks: {pool.open_tasks}; workers needed: {pool.needed}; its share: {pool.share}."
-            )
-        elif pool.replicas > previous:
-            reason, message = "Minimum", f"Its minimum is {pool.spec.min_replicas}."
-        else:
-            reason = next((w.departure.reason for w in out if w.departure), "WorkerLost")
-            message = _WHY_FEWER[reason]
+        self._replicas[pool.key] = replicas
+        fewer = next((w.departure.reason for w in exiting if w.departure), "WorkerLost")
+        reason, message = _why_more(pool, kept=kept) if replicas > previous else (fewer, _WHY_FEWER[fewer])
         event = ReplicaChange(
             pool=name_of(pool.key),
             tenant=pool.tenant.name,
-            replicas=pool.replicas,
+            replicas=replicas,
             previous=previous,
             remove=remove,
             reason=reason,
             message=message,
         )
-        claim = next((w.claim for w in out if w.claim), None)
-        yield pool.replicas - previous, Emit(event, claim.cause if claim else pool.cause)
+        yield replicas - previous, Emit(event, next((w.claim for w in exiting if w.claim), pool.demand).cause)
 
-    def report(self, *, full: bool) -> PlanReport:
-        if self._spared:
-            oldest_removal = min((self._departures[key].since for key in self._removed), default=math.inf)
-            for key in [key for key in self._spared if self._departures[key].since < oldest_removal]:
-                self._write(key, None)
-        report, self._report = self._report, PlanReport()
-        if not full:
-            return report
-        # Only a budget undoes an eviction, and the preemptor may have been away when it did.
-        withdrawn_notices = {key: "DisruptionBudget" for key in self._evicted_at if not self._was_out(key)}
-        return PlanReport(
-            True,
-            dict(self.seats),
-            dict(self._departures),
-            withdrawn_notices | report.withdrawn_notices,
-            dict(self._pool_summaries),
+
+def _why_more(pool: PoolInfo, *, kept: bool) -> tuple[str, str]:
+    sizing, tasks = pool.sizing, pool.demand.open_tasks
+    if kept:
+        return "Kept", "A worker that was to go has taken a task, or a disruption budget protects it."
+    if pool.workers.dedicated and pool.workers.replicas > sizing.needed:
+        return "Placement", "A task with a placement gets workers of its own."
+    if sizing.needed >= pool.workers.replicas > sizing.minimum:
+        return (
+            "TasksOpen",
+            f"Open tasks: {tasks}; workers needed: {sizing.needed}; its share: {sizing.share}.",
         )
+    return "Minimum", f"Its minimum is {pool.spec.min_replicas}."

@@ -1,4 +1,4 @@
-"""Amounts along one grid's axes: the resources that its workers request, in a fixed order."""
+"""Resource vectors. A `Size` has one amount for each resource that a grid's workers request (its axes)."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -32,22 +32,21 @@ def at_least_zero(size: Size) -> Size:
     return tuple([amount if amount > 0 else 0 for amount in size])
 
 
-def fits(size: Size, room: Size) -> bool:
-    """A shortage of something that the worker does not request is no obstacle."""
-    for need, have in zip(size, room, strict=False):  # noqa: SIM110 (the hottest loop of a plan)
+def fits(size: Size, free: Size) -> bool:
+    """A shortage of a resource that the worker does not request is no obstacle."""
+    for need, have in zip(size, free, strict=False):  # noqa: SIM110 (the hottest loop of a plan)
         if need > have and need:
             return False
     return True
 
 
-def how_many(size: Size, room: Size) -> int:
-    return max(
-        0, min([have // need for need, have in zip(size, room, strict=False) if need], default=UNLIMITED)
-    )
+def how_many(size: Size, free: Size) -> int:
+    counts = [have // need for need, have in zip(size, free, strict=False) if need]
+    return max(0, min(counts, default=UNLIMITED))
 
 
 def exceeds(used: Size, bound: Size, size: Size) -> bool:
-    """Whether `used` is above `bound` in anything that a worker of this size requests."""
+    """Whether `used` is above `bound` in any resource that a worker of this size requests."""
     for need, amount, most in zip(size, used, bound, strict=False):  # noqa: SIM110 (as in `fits`)
         if amount > most and need:
             return True

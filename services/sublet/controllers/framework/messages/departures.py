@@ -64,6 +64,7 @@ class Stage(StrEnum):
     """The worker's capacity is about to be free, so it no longer counts against its tenant's quota."""
     frees_capacity = _one_of(MARKED, DRAINING, NOTICED, DISPLACED, REMOVED, EVICTED, LEAVING)
     """The worker's capacity may be booked from `Departure.due` on."""
+    is_running = _one_of(RUNNING)
     is_marked = _one_of(MARKED)
     is_draining = _one_of(DRAINING)
     is_noticed = _one_of(NOTICED)

@@ -1,22 +1,22 @@
-"""The pools that a plan must look at. In a large grid most are settled, and no decision can be theirs."""
+"""The tenants that the next plan must visit. In a large grid most are settled, and a plan skips those."""
 
 from collections.abc import Sequence
 
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
-from sublet.controllers.scaler.sizes import fits
 
 
 class DirtyTenants:
-    """It holds whole tenants, and lists them in the grid's order."""
+    """Lists tenants and their pools in the grid's order, whatever the order in which they became dirty."""
 
     def __init__(self, tenants: Sequence[TenantInfo]) -> None:
         self._rank = {tenant: rank for rank, tenant in enumerate(tenants)}
-        self._on = set(tenants)
+        self._tenants = set(tenants)
+        self._pinned: set[PoolInfo] = set()
         self._pools: list[PoolInfo] | None = None
 
     @property
     def tenants(self) -> list[TenantInfo]:
-        return sorted(self._on, key=self._rank.__getitem__)
+        return sorted(self._tenants, key=self._rank.__getitem__)
 
     @property
     def pools(self) -> list[PoolInfo]:
@@ -25,23 +25,32 @@ class DirtyTenants:
         return self._pools
 
     def add(self, tenant: TenantInfo) -> None:
-        if tenant not in self._on:
-            self._on.add(tenant)
+        if tenant not in self._tenants:
+            self._tenants.add(tenant)
             self._pools = None
 
     def add_all(self) -> None:
-        self._on, self._pools = set(self._rank), None
-
-    def drop_settled(self) -> None:
-        """Once a plan has been made and written down."""
-        self._on = {t for t in self._on if not (all(map(_is_settled, t.pools)) and fits(t.used, t.share))}
+        self._tenants = set(self._rank)
         self._pools = None
 
+    def pin(self, pool: PoolInfo, pinned: bool) -> None:
+        """The tenant of a pinned pool stays dirty, even if that pool has all its workers."""
+        (self._pinned.add if pinned else self._pinned.discard)(pool)
 
-def _is_settled(pool: PoolInfo) -> bool:
-    """It has just its share, all at work, and nothing is on its way in or out."""
-    return (
-        pool.replicas == pool.share <= pool.needed
-        and not (pool.idle or pool.claims or pool.loans or pool.noticed or pool.marked or pool.draining)
-        and not (pool.rolling or pool.drains_unseen or pool.replicas < pool.min_replicas or pool.unsettled)
-    )
+    def drop_settled(self) -> None:
+        """Call this once a plan has been made and stored."""
+        self._tenants = {
+            t
+            for t in self._tenants
+            if not (all(map(self._is_settled, t.pools)) and t.quota.is_within_share())
+        }
+        self._pools = None
+
+    def _is_settled(self, pool: PoolInfo) -> bool:
+        """Whether the pool has exactly its share, all of it busy, and no worker is coming or going."""
+        workers = pool.workers
+        return (
+            workers.staying == workers.replicas == pool.sizing.share <= pool.sizing.needed
+            and not (workers.idle or pool.claims or pool.loans or pool in self._pinned)
+            and not (pool.template.rolling or pool.drains_blindly or workers.replicas < pool.min_replicas)
+        )

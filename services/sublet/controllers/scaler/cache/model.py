@@ -1,7 +1,14 @@
-"""The things that a grid's room is made of. `Room` changes them, and keeps their counts in step."""
+"""The objects that make up a grid's state, like `NodeInfo` and `PodInfo` in kube-scheduler.
 
+Any module may read them, but each field has one writer, which its docstring names. A field without a writer
+comes from the policy and the pod templates. When those change, the whole state is built again.
+"""
+
+import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import NamedTuple
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import PoolSpec
@@ -10,19 +17,14 @@ from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.scaler.calendar import Calendar
-from sublet.controllers.scaler.quota.entitlements import Entitlement, Quota
-from sublet.controllers.scaler.sizes import Size, exceeds
-
-GOING = ("marked", "draining", "noticed", "displaced")
-"""Still one of its pool's workers, but its room is promised."""
-OUT = ("removed", "evicted", "leaving")
-"""No longer one of its pool's workers, and its room is about to be free."""
+from sublet.controllers.scaler.quota.tenant import TenantQuota
+from sublet.controllers.scaler.sizes import Size
 
 by_due = attrgetter("due")
 
 
 class Scope(Calendar):
-    """Something that bounds workers: a node, the grid's capacity, or a tenant's borrow limit."""
+    """Anything that workers must fit in: a node, the grid's capacity, or a tenant's borrow limit."""
 
     def __init__(self, size: Size) -> None:
         super().__init__(size)
@@ -31,53 +33,107 @@ class Scope(Calendar):
 
 
 class NodeInfo(Scope):
+    """Written by `GridState`, except where noted."""
+
     def __init__(self, name: str, size: Size) -> None:
         super().__init__(size)
         self.name = name
         self.departures = 0
         self.workers: dict[str, WorkerInfo] = {}
         self.hot = False
+        """Written by `WorkerMoves`."""
         self.held = False
-        """Whether a hold has it, and so all room that is freed on it."""
+        """Whether a hold has the node, and so all capacity that is freed on it. Written by `NodeCache`."""
 
 
 @dataclass(eq=False, slots=True)
 class TenantInfo:
     name: str
-    terms: Quota
     grace_s: float
-    due: Entitlement
-    used: Size
-    """By all its workers but those that are out."""
-    noticed: Size
-    share: Size
-    committed: Size
-    """To its tasks with a placement, which come before its pools."""
-    unlent: Calendar | None = None
-    """What it does not lend, less what it holds. Only for a tenant with a lend limit."""
-    kept: list[tuple[float, Size]] = field(default_factory=list)
-    """The changes over time in what that keeps empty for it."""
-    limit: Scope | None = None
+    quota: TenantQuota
+    borrow_limit: Scope | None
     pools: list["PoolInfo"] = field(default_factory=list)
     overrides_budgets_until: float = 0
-    """As a claimant that a disruption budget has already cost one grace."""
+    """Set by `DepartureTracker` once a disruption budget has cost this claimant one grace."""
 
-    def borrows(self, size: Size, used: Size) -> bool:
-        """Whether a worker of this size is borrowed while the tenant uses that much."""
-        return exceeds(used, self.due.reservation, size) or not self.terms.covers(size)
+
+class PoolDemand(NamedTuple):
+    """What the ledger reports of a pool's tasks. Written by `GridCache`."""
+
+    cause: Cause
+    """The latest event that changed the demand."""
+    open_tasks: int = 0
+    has_waiting_tasks: bool = False
+    typical_s: float = 0
+    presumed_busy: bool = False
+    """Whether all workers count as busy, because the application reports no task starts."""
+
+
+class PoolTemplate(NamedTuple):
+    """What the observer reports of a pool's current pod template. Written by `GridCache`."""
+
+    revision: str | None = None
+    rolling: bool = False
+    peers: tuple[TopologyPeers, ...] = ()
+
+
+class PodLimit(NamedTuple):
+    """What a pool may have while its pods are refused or cannot run. Written by `PodLimiter`."""
+
+    pods: int = UNLIMITED
+    is_failing: bool = False
+    keeps_retry_pod: bool = False
+    """Whether the pool keeps one failing pod, even without tasks, to find out when the cause is mended."""
+
+
+@dataclass(eq=False, slots=True)
+class PoolWorkers:
+    """A pool's workers, indexed and counted. Written by `GridState`."""
+
+    held: Size
+    """The requests of all workers, until they are gone."""
+    all: dict[str, "WorkerInfo"] = field(default_factory=dict)
+    idle: dict[str, "WorkerInfo"] = field(default_factory=dict)
+    """Longest idle first. Some may be exiting."""
+    unbound: dict[str, "WorkerInfo"] = field(default_factory=dict)
+    """Seats, and pods that have no node yet."""
+    draining: dict[str, "WorkerInfo"] = field(default_factory=dict)
+    """Draining or displaced."""
+    noticed: list["WorkerInfo"] = field(default_factory=list)
+    """Earliest deadline first."""
+    marked: list["WorkerInfo"] = field(default_factory=list)
+    replicas: int = 0
+    staying: int = 0
+    """The replicas that have no departure."""
+    busy: int = 0
+    dedicated: int = 0
+    """The replicas that belong to a gang or a hold. They always count as busy."""
+
+
+@dataclass(eq=False, slots=True)
+class PoolSizing:
+    """How many workers a pool should have. Written by `ShareUpdater`."""
+
+    minimum: int = 0
+    """As much of `minReplicas` as lies inside the reservation."""
+    needed: int = 0
+    """Enough for the pool's tasks and for that minimum."""
+    share: int = 0
+    """What the pool's quota entitles it to."""
+    awaited: int = 0
+    """How many more dedicated workers are about to get seats."""
 
 
 @dataclass(eq=False, slots=True)
 class FeasibleNodes:
-    """Where a pool's workers can go. Pools whose workers are alike have one between them."""
+    """The nodes that a pool's workers can use. Similar pools share one object. Written by `NodeCache`."""
 
     pools: dict["PoolInfo", None] = field(default_factory=dict)
-    suited: dict[str, NodeInfo] = field(default_factory=dict)
-    """The nodes that the workers can run on."""
-    nodes: dict[str, NodeInfo] = field(default_factory=dict)
-    """Those of them that are not being kept for some task."""
-    ceiling: int = 0
-    """How many workers all that suit them could hold if they were empty."""
+    suitable: dict[str, NodeInfo] = field(default_factory=dict)
+    open: dict[str, NodeInfo] = field(default_factory=dict)
+    """The suitable nodes that are not being kept for a gang or a hold."""
+    max_workers: int = 0
+    """How many workers the suitable nodes could hold if they were empty."""
 
     @property
     def any_pool(self) -> "PoolInfo":
@@ -90,124 +146,108 @@ class PoolInfo:
     spec: PoolSpec
     tenant: TenantInfo
     size: Size
-    """Of a new worker."""
-    cause: Cause
-    """The latest event that changed its demand."""
-    held: Size
-    """By all its workers, until they are gone."""
+    """The requests of a new worker."""
+    demand: PoolDemand
+    workers: PoolWorkers
     has_target: bool = True
-    """Whether its Deployment or PodTemplate exists. If not, its size is unknown."""
+    """Whether the pool's Deployment or PodTemplate exists. If not, `size` is unknown."""
     paused: bool = False
-    """Whether it keeps the workers that it has. A reclaim may still take those that it borrows."""
+    """Whether the pool keeps the workers that it has. A reclaim may still take those that it borrows."""
     frozen: bool = False
-    """Whether not even a reclaim may."""
-    revision: str | None = None
-    """Of its current template."""
+    """Whether not even a reclaim may take a worker."""
     fingerprint: int = 0
-    """Of the shape of its next pod."""
-    rolling: bool = False
-    open_tasks: int = 0
-    has_waiting_tasks: bool = False
-    typical_s: float = 0
-    presumed_busy: bool = False
-    """Whether all its workers count as busy, because its application reports no starts."""
+    """Identifies the shape of the pool's next pod."""
 
-    reach: FeasibleNodes = field(default_factory=FeasibleNodes)
-    peers: tuple[TopologyPeers, ...] = ()
-    filling: NodeInfo | None = None
-    """Where its last worker went."""
-
-    bound_for: list[tuple[NodeInfo, str]] = field(default_factory=list)
-    """Where the balancer wants its next workers, each with the hot node that one has left."""
-    workers: dict[str, "WorkerInfo"] = field(default_factory=dict)
-    idle: dict[str, "WorkerInfo"] = field(default_factory=dict)
-    """Longest idle first. Some may be out."""
-    draining: dict[str, "WorkerInfo"] = field(default_factory=dict)
-    unbound: dict[str, "WorkerInfo"] = field(default_factory=dict)
-    """Its seats, and its pods that have no node yet."""
-    noticed: list["WorkerInfo"] = field(default_factory=list)
-    """Earliest deadline first."""
-    marked: list["WorkerInfo"] = field(default_factory=list)
-    replicas: int = 0
-    busy: int = 0
-    dedicated: int = 0
-    """Those of its replicas that are there for one task. They always count as busy."""
-    awaited: int = 0
-    """How many more of those are about to be seated."""
+    template: PoolTemplate = field(default_factory=PoolTemplate)
+    pod_limit: PodLimit = field(default_factory=PodLimit)
+    sizing: PoolSizing = field(default_factory=PoolSizing)
+    nodes: FeasibleNodes = field(default_factory=FeasibleNodes)
     claims: list["Booking"] = field(default_factory=list)
-    """Its bookings inside the reservation, earliest first."""
+    """Bookings inside the reservation, earliest first. Written by `GridState`."""
     loans: list["Booking"] = field(default_factory=list)
-    """Its other bookings."""
-
-    minimum: int = 0
-    """As much of `minReplicas` as lies inside the reservation."""
-    needed: int = 0
-    """For its tasks and that minimum."""
-    share: int = 0
-    surplus_since: float | None = None
+    """Bookings of borrowed capacity. Written by `GridState`."""
+    last_node: NodeInfo | None = None
+    """The node that is being filled. Written by `NodeSearch`."""
+    move_targets: list[tuple[NodeInfo, str]] = field(default_factory=list)
+    """Where the next workers should go, each with the hot node that it relieves. Written by `WorkerMoves`."""
     budget_refused_until: float = 0
-    pod_limit: int = UNLIMITED
-    """The most workers that it can use, while its pods are refused or cannot run."""
-    is_failing: bool = False
-    keeps_retry_pod: bool = False
-    """Whether it keeps one failing pod, with or without tasks, to find out when the cause is mended."""
-    unsettled: bool = False
-    """Whether its pods or its wait for reserved room must be looked at in every plan."""
+    """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
 
     @property
     def min_replicas(self) -> int:
-        return 0 if self.paused else min(self.spec.min_replicas, self.max_replicas, self.pod_limit)
+        if self.paused or not self.spec.min_replicas:
+            return 0
+        return min(self.spec.min_replicas, self.max_replicas, self.pod_limit.pods)
 
     @property
     def max_replicas(self) -> int:
         most = self.spec.max_replicas
-        return UNLIMITED if most is None else most - self.awaited
+        return UNLIMITED if most is None else most - self.sizing.awaited
 
     @property
-    def drains_unseen(self) -> bool:
-        """Whether its workers can only be asked to finish, since none is ever known to be idle."""
-        return self.presumed_busy and self.spec.drains_on_sigterm
+    def below_share(self) -> int:
+        """By how many workers the pool is below its share once its departures are over. May be negative."""
+        return self.sizing.share - self.workers.staying
 
     @property
-    def staying(self) -> int:
-        return self.replicas - len(self.noticed) - len(self.draining) - len(self.marked)
+    def drains_blindly(self) -> bool:
+        """Whether workers can only be asked to finish, by SIGTERM, since none is ever known to be idle."""
+        return self.demand.presumed_busy and self.spec.drains_on_sigterm
+
+    def workers_for_tasks(self) -> int:
+        """Enough workers for the open tasks, and at least the busy ones. Dedicated workers come on top."""
+        workers, tasks, draining = self.workers, self.demand.open_tasks, 0
+        # A draining worker takes no new task, so its empty slots do not count.
+        for worker in workers.draining.values():
+            if worker.allocation is None:
+                tasks -= len(worker.activity.tasks)
+                draining += worker.busy
+        busy = 0 if self.drains_blindly else workers.busy - workers.dedicated
+        count = max(draining + math.ceil(max(0, tasks) / self.spec.worker.concurrency), busy)
+        return max(0, min(count, self.max_replicas - workers.dedicated))
+
+    def wanted_workers(self) -> int:
+        """All the workers that the pool would have if nothing were in its way."""
+        minimum = min(self.spec.min_replicas, self.max_replicas)
+        return max(self.workers_for_tasks() + self.workers.dedicated, minimum)
+
+    def empty_seats(self, pods: Container[str]) -> list["WorkerInfo"]:
+        return [w for w in self.workers.unbound.values() if w.stage.is_replica and w.key not in pods]
 
 
 @dataclass(eq=False, slots=True)
 class WorkerInfo:
-    """A pod, or a seat that waits for one."""
+    """A pod, or a seat that waits for a pod."""
 
     key: str
     pool: PoolInfo
     size: Size
     node: NodeInfo | None
-    places: tuple[Scope, ...] = ()
-    ready: bool = False
+    allocation: str | None = None
+    """The id of the gang's or hold's allocation that the worker is dedicated to."""
+
+    # Written by `GridState`.
+    scopes: tuple[Scope, ...] = ()
     busy: bool = False
-    activity: Activity = field(default_factory=Activity)
     idle_since: float = 0
     departure: Departure | None = None
-    told: bool = False
-    """Whether it was told to take no new task, which cannot be taken back."""
-    protected_until: float = 0
-    """After a disruption budget has refused its eviction."""
+    stage: Stage = Stage.RUNNING
+
+    # Written by `GridCache`.
+    ready: bool = False
+    activity: Activity = field(default_factory=Activity)
+    revision: str | None = None
+    told_to_drain: bool = False
+    """Whether the worker was told to take no new task, which cannot be taken back."""
     budgeted: bool = False
-    """Whether a disruption budget is known to refuse it always."""
+    """Whether a disruption budget is known to refuse every eviction of the pod."""
     killed_at: float | None = None
     """For a terminating pod, when its grace runs out. Nothing can bring that forward."""
     grace_s: float | None = None
-    """The termination grace that its pod asks for, once that is bound."""
-    revision: str | None = None
-    allocation: str | None = None
-    """The id of the allocation that it is dedicated to."""
+    """The termination grace that the pod asks for, once it is bound."""
 
-    @property
-    def stage(self) -> Stage | None:
-        return self.departure.stage if self.departure else None
-
-    @property
-    def is_replica(self) -> bool:
-        return self.departure is None or self.departure.stage in GOING
+    protected_until: float = 0
+    """Set by `DepartureTracker` when a disruption budget has refused to evict the pod."""
 
     @property
     def claim(self) -> RoomClaim | None:
@@ -221,7 +261,7 @@ class WorkerInfo:
 
 @dataclass(eq=False, frozen=True, slots=True)
 class Booking:
-    """A promise of room on one node, for one worker, by a time."""
+    """A promise of capacity on one node, for one worker, by a time."""
 
     pool: PoolInfo
     node: NodeInfo

@@ -1,7 +1,7 @@
-"""Keeps a grid's nodes and its capacity current."""
+"""Syncs a grid's nodes, the nodes that each pool can use, and the grid's capacity."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from functools import reduce
 
 from sublet.api.policy import Grid
@@ -9,143 +9,201 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED, thousandths
-from sublet.controllers.scaler.cache.model import FeasibleNodes, NodeInfo, PoolInfo
+from sublet.controllers.scaler.cache.model import FeasibleNodes, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.sizes import Size, along, at_least_zero, fits, how_many, minus, plus
 
-
-def _share_reaches(room: GridState, cache: Cache) -> list[FeasibleNodes]:
-    reaches: defaultdict[Hashable, FeasibleNodes] = defaultdict(FeasibleNodes)
-    for pool in room.pools:
-        demands = repr((pool.spec.node_selector, pool.key in cache.targets, pool.fingerprint))
-        pool.reach = reaches[pool.size, pool.spec.token, demands]
-        pool.reach.pools[pool] = None
-    return list(reaches.values())
+AVOID_FOR_S = 300
+"""How long a pool avoids a node where one of its pods could not run."""
 
 
 class NodeCache:
-    def __init__(self, grid: Grid, cache: Cache, room: GridState) -> None:
-        self._grid, self._cache, self._room = grid, cache, room
-        self._declared = along(room.axes, thousandths(grid.spec.capacity), UNLIMITED)
-        self._usable = room.nothing
+    def __init__(self, grid: Grid, cache: Cache, state: GridState) -> None:
+        self._grid = grid
+        self._cache = cache
+        self._state = state
+        self.version = 0
+        """Rises whenever a node changes in its size or in the pools that it suits."""
+        self.reservable = state.nothing
+        """The capacity, and also the grid's nodes that are merely unused."""
+        self._declared = along(state.axes, thousandths(grid.spec.capacity), UNLIMITED)
+        self._usable = state.nothing
+        self._unusable: dict[str, NodeInfo] = {}
         self._unused: dict[str, Size] = {}
         """The grid's nodes that would take a worker, if only some pool selected them."""
-        self._unusable: dict[str, NodeInfo] = {}
-        self._guests: dict[str, tuple[str, Size]] = {}
-        self._used_by_guests: dict[str, Size] = {}
-        self._shunned: set[tuple[str, str]] = set()
-        """Each pool and node where the scheduler has lately refused a worker for a reason unknown here."""
-        self.version = 0
-        """Rises whenever a node changes in its size or in whom it suits."""
+        self._foreign_workers: dict[str, tuple[str, Size]] = {}
+        self._foreign_usage: dict[str, Size] = {}
+        self._avoided_until: dict[tuple[str, str], float] = {}
+        """By pool and node, where a pod has lately failed for a reason that Sublet cannot see."""
         self._closed: Collection[tuple[str, str]] = ()
-        self._carrying: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._tokens_asked_for: Collection[str] = ()
-        self._reaches = _share_reaches(room, cache)
+        self._nodes_with_token: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._requested_tokens: Collection[str] = ()
+        groups: defaultdict[Hashable, FeasibleNodes] = defaultdict(FeasibleNodes)
+        for pool in state.pools:
+            constraints = repr((pool.spec.node_selector, pool.key in cache.targets, pool.fingerprint))
+            pool.nodes = groups[pool.size, pool.spec.token, constraints]
+            pool.nodes.pools[pool] = None
+        self._groups = list(groups.values())
         for name in cache.nodes:
-            self.see(name)
+            self.sync(name)
+
+    def node(self, name: str) -> NodeInfo:
+        """Find or add a node. A worker can be on a node that is gone, or that was never the grid's."""
+        if name not in self._state.nodes:
+            self._state.nodes[name] = self._unusable[name] = NodeInfo(name, self._state.nothing)
+        return self._state.nodes[name]
+
+    def suitable(self, pool: PoolInfo, token: str | None) -> dict[str, NodeInfo]:
+        """The nodes where the pool's workers can run a task with this token."""
+        if token is None or token == pool.spec.token:
+            return pool.nodes.suitable
+        return {n: self.node(n) for n in self._nodes_with_token[token] if self._may_run(pool, n, token)}
 
     def fits_nowhere(self, pool: PoolInfo) -> bool:
         """Whether there are nodes for the pool, and each is too small even with no other worker."""
-        return bool(pool.reach.suited) and not pool.reach.ceiling
+        return bool(pool.nodes.suitable) and not pool.nodes.max_workers
 
-    def node(self, name: str) -> NodeInfo:
-        """A worker can be on a node that is gone, or that was never the grid's."""
-        if name not in self._room.nodes:
-            self._room.nodes[name] = self._unusable[name] = NodeInfo(name, self._room.nothing)
-        return self._room.nodes[name]
+    def is_in_another_grid(self, name: str) -> bool:
+        return len(self._cache.policy.grids) > 1 and self._grid_of(name) not in (None, self._grid)
 
-    def see(self, name: str) -> None:
-        room, node, seen = self._room, self.node(name), self._cache.nodes.get(name)
-        size = along(room.axes, seen.allocatable) if seen else room.nothing
-        size = at_least_zero(minus(size, self._used_by_guests.get(name, room.nothing)))
+    def sync(self, name: str) -> None:
+        state, node, seen = self._state, self.node(name), self._cache.nodes.get(name)
+        size = along(state.axes, seen.allocatable) if seen else state.nothing
+        size = at_least_zero(minus(size, self._foreign_usage.get(name, state.nothing)))
         if self._unusable.pop(name, None) is None:
             self._usable = minus(self._usable, node.size)
-        token, is_open = seen.token if seen else None, not (node.held or (seen and seen.lock))
-        suited_before = [name in reach.suited for reach in self._reaches]
-        if token:
-            self._carrying[token][name] = None
-        for reach in self._reaches:
-            self._update(reach, node, size, is_open=is_open)
-        suited = [name in reach.suited for reach in self._reaches]
+        if token := seen.token if seen else None:
+            self._nodes_with_token[token][name] = None
+        suited_before = [name in group.suitable for group in self._groups]
+        for group in self._groups:
+            self._refilter(group, node, size, is_open=not (node.held or (seen and seen.lock)))
+        suited = [name in group.suitable for group in self._groups]
         self.version += suited != suited_before or size != node.size or not any(suited)
-        room.resize(node, size)
+        state.resize(node, size)
         self._unused.pop(name, None)
+        is_requested = token in self._requested_tokens
         if any(suited) or (
-            token in self._tokens_asked_for
-            and any(self._may_run(reach.any_pool, name, token) for reach in self._reaches)
+            is_requested and any(self._may_run(g.any_pool, name, token) for g in self._groups)
         ):
             self._usable = plus(self._usable, size)
-        else:
-            self._unusable[name] = node
-            if seen and not (seen.taints or seen.cordoned or seen.down_since is not None):
-                self._unused.update({name: size} if self._owner_of(name) is self._grid else {})
-
-    def _update(self, reach: FeasibleNodes, node: NodeInfo, size: Size, *, is_open: bool) -> None:
-        """The node is about to have this size."""
-        name, pool = node.name, reach.any_pool
-        self._room.altered.update(reach.pools)
-        reach.nodes.pop(name, None)
-        if reach.suited.pop(name, None):
-            reach.ceiling -= how_many(pool.size, node.size)
-        if self._may_run(pool, name, pool.spec.token):
-            reach.suited[name] = node
-            reach.ceiling += how_many(pool.size, size)
-        if name in reach.suited and is_open and (pool.key, name) not in self._closed:
-            reach.nodes[name] = node
             return
-        for booking in [
-            b for each, bookings in node.bookings.items() if each in reach.pools for b in bookings
-        ]:
-            self._room.unbook(booking)
+        self._unusable[name] = node
+        is_schedulable = seen and not (seen.taints or seen.cordoned or seen.down_since is not None)
+        if is_schedulable and self._grid_of(name) is self._grid:
+            self._unused[name] = size
 
-    def shun(self, key: str, name: str, shunned: bool = True) -> None:
-        (self._shunned.add if shunned else self._shunned.remove)((key, name))
-        self._single_out(key)
-        self.see(name)
+    def sync_foreign_worker(self, key: str, pod: Pod | None) -> None:
+        """A worker of another grid can be on one of this grid's nodes, as after its tenant has moved."""
+        name, size = self._foreign_workers.pop(key, ("", self._state.nothing))
+        if name:
+            self._foreign_usage[name] = minus(self._foreign_usage[name], size)
+            self.sync(name)
+        if pod is not None and pod.node is not None and self._grid_of(pod.node) is self._grid:
+            name, size = self._foreign_workers[key] = pod.node, along(self._state.axes, pod.requests)
+            self._foreign_usage[name] = plus(self._foreign_usage.get(name, self._state.nothing), size)
+            self.sync(name)
 
-    def _single_out(self, key: str) -> None:
-        """A pool that keeps off some node can no longer share its reach."""
-        pool = next(pool for pool in self._room.pools if pool.key == key)
-        if len((shared := pool.reach).pools) > 1:
-            del shared.pools[pool]
-            pool.reach = FeasibleNodes({pool: None}, dict(shared.suited), dict(shared.nodes), shared.ceiling)
-            self._reaches.append(pool.reach)
+    def measure_capacity(self) -> None:
+        """A node where no new worker can run counts only for the workers that it has."""
+        state, usable = self._state, self._usable
+        unused = reduce(plus, self._unused.values(), state.nothing)
+        for name, node in list(self._unusable.items()):
+            if not (node.workers or node.held):
+                del self._unusable[name], state.nodes[name]
+                state.free_nodes.drop(name)
+            usable = plus(usable, minus(node.size, node.free))
+            unused = minus(unused, minus(node.size, node.free)) if name in self._unused else unused
+        present = tuple(map(min, plus(usable, unused), self._declared))
+        self.reservable = self._declared if self._grid.spec.elastic else present
+        if (capacity := tuple(map(min, usable, self._declared))) != state.capacity.size:
+            state.resize(state.capacity, capacity)
 
-    def suited(self, pool: PoolInfo, token: str | None) -> dict[str, NodeInfo]:
-        """Where the pool's workers can run a task with this token."""
-        if token is None or token == pool.spec.token:
-            return pool.reach.suited
-        return {name: self.node(name) for name in self._carrying[token] if self._may_run(pool, name, token)}
+    # For gangs and holds
 
-    def expect(self, tokens: set[str]) -> None:
-        """Nodes whose token no pool has are part of the capacity only while some task asks for them."""
-        changed, self._tokens_asked_for = tokens.symmetric_difference(self._tokens_asked_for), tokens
-        for name in [name for token in sorted(changed) for name in self._carrying[token]]:
-            self.see(name)
+    def set_held(self, name: str, held: bool) -> None:
+        if (node := self.node(name)).held != held:
+            node.held = held
+            self.sync(name)
+
+    def request_tokens(self, tokens: set[str]) -> None:
+        """Nodes whose token no pool has are part of the capacity only while some task asks for that token."""
+        changed = tokens.symmetric_difference(self._requested_tokens)
+        self._requested_tokens = tokens
+        for name in [name for token in sorted(changed) for name in self._nodes_with_token[token]]:
+            self.sync(name)
 
     def close(self, closed: set[tuple[str, str]]) -> None:
-        """Each of these pools keeps off that node, where its workers have made way for a gang."""
-        changed, self._closed = closed.symmetric_difference(self._closed), closed
+        """Keep each of these pools off that node, where its workers have made way for a gang."""
+        changed = closed.symmetric_difference(self._closed)
+        self._closed = closed
         for key in sorted({key for key, _ in changed}):
-            self._single_out(key)
+            self._ungroup(key)
         for _, name in sorted(changed):
-            self.see(name)
+            self.sync(name)
 
-    def see_guest(self, key: str, pod: Pod | None) -> None:
-        """A worker of another grid can be on one of this grid's nodes, as after its tenant has moved."""
-        name, size = self._guests.pop(key, ("", self._room.nothing))
-        if name:
-            self._used_by_guests[name] = minus(self._used_by_guests[name], size)
-            self.see(name)
-        if pod is not None and pod.node is not None and self._owner_of(pod.node) is self._grid:
-            name, size = self._guests[key] = pod.node, along(self._room.axes, pod.requests)
-            self._used_by_guests[name] = plus(self._used_by_guests.get(name, self._room.nothing), size)
-            self.see(name)
+    # Nodes that a pool avoids
 
-    def is_another_grids(self, name: str) -> bool:
-        return len(self._cache.policy.grids) > 1 and self._owner_of(name) not in (None, self._grid)
+    def avoid_node_of(self, worker: WorkerInfo, time: float) -> None:
+        # A node that is known to be unsuitable, such as one that is down, may be used as soon as it recovers.
+        if worker.node is not None and worker.node.name in worker.pool.nodes.suitable:
+            self._set_avoided(worker.pool.key, worker.node.name, time + AVOID_FOR_S)
 
-    def _owner_of(self, name: str) -> Grid | None:
+    def avoided_by(self, pool: PoolInfo) -> dict[str, float]:
+        return {node: until for (key, node), until in self._avoided_until.items() if key == pool.key}
+
+    def stop_avoiding(self, pool: PoolInfo) -> None:
+        for name in self.avoided_by(pool):
+            self._set_avoided(pool.key, name, None)
+
+    def next_due(self) -> float | None:
+        return min(self._avoided_until.values(), default=None)
+
+    def expire(self, watermark: float) -> None:
+        for key, name in [pair for pair, until in self._avoided_until.items() if until <= watermark]:
+            self._set_avoided(key, name, None)
+
+    def inherit(self, earlier: "NodeCache", earlier_pools: Mapping[str, PoolInfo]) -> None:
+        """After a rebuild of the state, a pool whose pods are unchanged keeps avoiding the same nodes."""
+        fingerprints = {pool.key: pool.fingerprint for pool in self._state.pools}
+        for (key, name), until in earlier._avoided_until.items():
+            if fingerprints.get(key) == earlier_pools[key].fingerprint:
+                self._set_avoided(key, name, until)
+
+    def _set_avoided(self, key: str, name: str, until: float | None) -> None:
+        if until is None:
+            del self._avoided_until[key, name]
+        else:
+            self._avoided_until[key, name] = until
+        self._ungroup(key)
+        self.sync(name)
+
+    def _ungroup(self, key: str) -> None:
+        """A pool that keeps off some node can no longer share its `FeasibleNodes` with other pools."""
+        pool = next(pool for pool in self._state.pools if pool.key == key)
+        if len((group := pool.nodes).pools) > 1:
+            del group.pools[pool]
+            pool.nodes = FeasibleNodes(
+                {pool: None}, dict(group.suitable), dict(group.open), group.max_workers
+            )
+            self._groups.append(pool.nodes)
+
+    def _refilter(self, group: FeasibleNodes, node: NodeInfo, new_size: Size, *, is_open: bool) -> None:
+        """Decide again whether these pools can use the node. If not, drop their bookings on it."""
+        name, pool = node.name, group.any_pool
+        self._state.stale_sizing.update(group.pools)
+        group.open.pop(name, None)
+        if group.suitable.pop(name, None):
+            group.max_workers -= how_many(pool.size, node.size)
+        if self._may_run(pool, name, pool.spec.token):
+            group.suitable[name] = node
+            group.max_workers += how_many(pool.size, new_size)
+        if name in group.suitable and is_open and (pool.key, name) not in self._closed:
+            group.open[name] = node
+            return
+        for booking in [b for each, own in node.bookings.items() if each in group.pools for b in own]:
+            self._state.unbook(booking)
+
+    def _grid_of(self, name: str) -> Grid | None:
         node = self._cache.nodes.get(name)
         return self._cache.grid_with(node) if node else None
 
@@ -153,61 +211,44 @@ class NodeCache:
         cache, node = self._cache, self._cache.nodes.get(name)
         if node is None or node.cordoned or node.full or node.down_since is not None:
             return False
-        return (pool.key, name) not in self._shunned and cache.suits(
-            node, cache.policy.pool_keyed[pool.key], token
-        )
-
-    def measure_capacity(self) -> None:
-        """A node where no new worker can run counts only for the workers that it has."""
-        room, total = self._room, self._usable
-        unused = reduce(plus, self._unused.values(), room.nothing)
-        for name, node in list(self._unusable.items()):
-            if not (node.workers or node.held):
-                del self._unusable[name], room.nodes[name]
-                room.vacancies.drop(name)
-            total = plus(total, minus(node.size, node.free))
-            unused = minus(unused, minus(node.size, node.free)) if name in self._unused else unused
-        room.reservable = tuple(map(min, plus(total, unused), self._declared))
-        if self._grid.spec.elastic:
-            room.reservable = self._declared
-        if (capacity := tuple(map(min, total, self._declared))) != room.grid.size:
-            room.resize(room.grid, capacity)
+        is_avoided = (pool.key, name) in self._avoided_until
+        return not is_avoided and cache.suits(node, cache.policy.pool_keyed[pool.key], token)
 
 
 class ElasticNodeCache(NodeCache):
-    """A node autoscaler brings whatever nodes the pods need, so they count as one that has no limit."""
+    """A node autoscaler brings whatever nodes the pods need, so they count as one node without a limit."""
 
-    def __init__(self, grid: Grid, cache: Cache, room: GridState) -> None:
-        self._any = room.nodes[ANY_NODE] = NodeInfo(ANY_NODE, room.nothing)
-        room.resize(self._any, (UNLIMITED,) * len(room.axes))
-        self._holds_one: defaultdict[FeasibleNodes, dict[str, bool]] = defaultdict(dict)
-        super().__init__(grid, cache, room)
-        for reach in self._reaches:
-            if reach.any_pool.key in cache.targets:
-                reach.nodes[ANY_NODE] = reach.suited[ANY_NODE] = self._any
-                reach.ceiling = UNLIMITED
-        room.resize(room.grid, self._declared)
-        room.reservable = self._declared
+    def __init__(self, grid: Grid, cache: Cache, state: GridState) -> None:
+        self._any = state.nodes[ANY_NODE] = NodeInfo(ANY_NODE, state.nothing)
+        state.resize(self._any, (UNLIMITED,) * len(state.axes))
+        self._fits_on: defaultdict[FeasibleNodes, dict[str, bool]] = defaultdict(dict)
+        super().__init__(grid, cache, state)
+        for group in self._groups:
+            if group.any_pool.key in cache.targets:
+                group.open[ANY_NODE] = group.suitable[ANY_NODE] = self._any
+                group.max_workers = UNLIMITED
+        state.resize(state.capacity, self._declared)
+        self.reservable = self._declared
 
     def fits_nowhere(self, pool: PoolInfo) -> bool:
-        return bool(self._holds_one[pool.reach]) and not any(self._holds_one[pool.reach].values())
+        return bool(self._fits_on[pool.nodes]) and not any(self._fits_on[pool.nodes].values())
 
     def node(self, name: str) -> NodeInfo:
         return self._any
 
-    def suited(self, pool: PoolInfo, token: str | None) -> dict[str, NodeInfo]:
-        return pool.reach.suited
+    def suitable(self, pool: PoolInfo, token: str | None) -> dict[str, NodeInfo]:
+        return pool.nodes.suitable
 
-    def see(self, name: str) -> None:
-        for reach in self._reaches:
-            pool, holds_one = reach.any_pool, self._holds_one[reach]
-            self._room.altered.update(reach.pools)
-            holds_one.pop(name, None)
+    def sync(self, name: str) -> None:
+        for group in self._groups:
+            pool, fits_on = group.any_pool, self._fits_on[group]
+            self._state.stale_sizing.update(group.pools)
+            fits_on.pop(name, None)
             if self._may_run(pool, name, pool.spec.token):
-                holds_one[name] = fits(pool.size, along(self._room.axes, self._cache.nodes[name].allocatable))
+                fits_on[name] = fits(pool.size, along(self._state.axes, self._cache.nodes[name].allocatable))
 
     def close(self, closed: set[tuple[str, str]]) -> None:
         """No node is ever in a gang's way."""
 
     def measure_capacity(self) -> None:
-        """It is what the policy says."""
+        """The capacity is what the policy declares."""

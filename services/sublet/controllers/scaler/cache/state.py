@@ -1,18 +1,17 @@
-"""One grid's room: who holds it now, who is giving it up, and to whom it is promised.
+"""One grid's capacity: who holds it now, who is giving it up, and to whom it is promised.
 
-A plan tries things out. It takes a `checkpoint`, changes departures and bookings, and can `undo` them.
+`GridState` is the only writer of departures, bookings and everything that is counted from them. A plan does
+not copy the state to try something out. It takes a `checkpoint`, makes changes, and may `undo` them.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from sublet.controllers.framework.messages.departures import Departure, Stage
+from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Trigger, stage_of
 from sublet.controllers.scaler.cache.dirty import DirtyTenants
 from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
 from sublet.controllers.scaler.cache.model import (
-    GOING,
-    OUT,
     Booking,
     NodeInfo,
     PoolInfo,
@@ -24,244 +23,296 @@ from sublet.controllers.scaler.cache.model import (
 from sublet.controllers.scaler.cache.topology import TopologyFilter
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.quota.entitlements import Entitlement
-from sublet.controllers.scaler.sizes import Size, fits, minus, plus
+from sublet.controllers.scaler.sizes import Size, exceeds, fits, minus, plus
 
 Dated = TypeVar("Dated", WorkerInfo, Booking)
-Step = tuple[WorkerInfo, Departure | None] | tuple[Booking, int]
-"""What undoes a change: a worker's earlier departure, or a booking to add or drop."""
+UndoStep = tuple[WorkerInfo, Departure | None] | tuple[Booking, int]
+"""A worker with its earlier departure, or a booking to add (+1) or drop (-1)."""
 
 
 class GridState:
     def __init__(self, axes: Sequence[str], tenants: Sequence[TenantInfo], kill_after_s: float) -> None:
-        self.axes, self.tenants, self.kill_after_s = axes, tenants, kill_after_s
+        self.axes = axes
+        self.tenants = tenants
+        self.kill_after_s = kill_after_s
         self.shortest_grace_s = min((tenant.grace_s for tenant in tenants), default=0)
         self.nothing: Size = (0,) * len(axes)
         self.pools = [pool for tenant in tenants for pool in tenant.pools]
-        self.grid = Scope(self.nothing)
-        self.reservable = self.nothing
-        """The capacity, and the grid's nodes that are merely unused."""
+        self.capacity = Scope(self.nothing)
         self.nodes: dict[str, NodeInfo] = {}
+        self.workers: dict[str, WorkerInfo] = {}
+        self.dedicated: dict[str, WorkerInfo] = {}
         self.topology: TopologyFilter | None = None
-        """An elastic grid has none, since the scheduler chooses its nodes."""
+        """An elastic grid has none, since kube-scheduler chooses its nodes."""
         self.booked: dict[Scope, None] = {}
         self.gangs: list[PoolInfo] = []
-        """Each stands for the workers of one task that waits, and has their bookings."""
-        self.dedicated: dict[str, WorkerInfo] = {}
-        self.steps: list[Step] = []
-        self.altered = dict.fromkeys(self.pools)
-        """The pools whose needs may have changed since the shares were last updated."""
-        self.agenda = DirtyTenants(tenants)
-        self._has_lend_limits = any(tenant.unlent for tenant in tenants)
+        """Each of these stands for the workers of one waiting gang, and has their bookings."""
+        self.dirty = DirtyTenants(tenants)
+        self.stale_sizing = dict.fromkeys(self.pools)
+        """The pools whose need for workers may have changed since the shares were last updated."""
+        self._undo_log: list[UndoStep] = []
+        self._has_lend_limits = any(tenant.quota.has_lend_limit for tenant in tenants)
         self._smallest = tuple(map(min, zip(*(pool.size for pool in self.pools), strict=True)))
-        self.vacancies = FreeNodeIndex(self._smallest)
+        self.free_nodes = FreeNodeIndex(self._smallest)
 
-    # What is there
+    # Queries
 
-    def spare(self, place: Scope, tenant: TenantInfo, start: float, end: float) -> Size:
-        """What a tenant can take at a place from `start` on, and leave nobody short until `end`."""
-        if place is not self.grid or not tenant.kept:
-            return place.spare(start, end)
-        self._keep(tenant, +1)
-        spare = place.spare(start, end)
-        self._keep(tenant, -1)
+    def spare(self, scope: Scope, tenant: TenantInfo, start: float, end: float) -> Size:
+        """What a tenant can take in a scope from `start` on, without breaking a booking until `end`."""
+        if scope is not self.capacity or not tenant.quota.withheld:
+            return scope.spare(start, end)
+        self._count_withheld(tenant, +1)
+        spare = scope.spare(start, end)
+        self._count_withheld(tenant, -1)
         return spare
 
     def has_spare(self) -> bool:
-        """Whether the smallest worker might have room that is promised to nobody, for some tenant."""
-        return bool(self.vacancies) and (
-            self._has_lend_limits or fits(self._smallest, self.grid.spare(NOW, EVER))
+        """Whether some tenant might find unpromised capacity for the smallest worker."""
+        return bool(self.free_nodes) and (
+            self._has_lend_limits or fits(self._smallest, self.capacity.spare(NOW, EVER))
         )
 
-    def places(self, pool: PoolInfo, node: NodeInfo | None) -> tuple[Scope, ...]:
-        return tuple([place for place in (node, self.grid, pool.tenant.limit) if place is not None])
+    def scopes(self, pool: PoolInfo, node: NodeInfo | None) -> tuple[Scope, ...]:
+        return tuple([each for each in (node, self.capacity, pool.tenant.borrow_limit) if each is not None])
 
-    def short(
-        self, place: Scope, end: float, start: float = NOW, without: Size | None = None
+    def broken_bookings(
+        self, scope: Scope, end: float, start: float = NOW, without: Size | None = None
     ) -> Iterator[Booking]:
-        """Each pool's last booking in this span, if the place cannot keep them all without that much room."""
-        for pool, bookings in place.bookings.items():
+        """Yield each pool's last booking in this span, if the scope, less `without`, cannot keep them all."""
+        for pool, bookings in scope.bookings.items():
             first, last = bisect_left(bookings, start, key=by_due), bisect_left(bookings, end, key=by_due) - 1
             if first <= last:
-                spare = self.spare(place, pool.tenant, bookings[first].due, bookings[last].due)
-                if any(
-                    need and have < lost
-                    for need, have, lost in zip(pool.size, spare, without or self.nothing, strict=False)
-                ):
+                spare = self.spare(scope, pool.tenant, bookings[first].due, bookings[last].due)
+                if exceeds(without or self.nothing, spare, pool.size):
                     yield bookings[last]
 
-    # Changes that can be undone
+    def claimant_relying_on(self, victim: WorkerInfo) -> PoolInfo | None:
+        """A pool with a claim that would be broken if this worker stayed."""
+        broken = (self.broken_bookings(scope, FOR_CLAIMS, victim.due, victim.size) for scope in victim.scopes)
+        return next((booking.pool for bookings in broken for booking in bookings), None)
+
+    def notice_due(self, claim: RoomClaim) -> float:
+        return claim.deadline + self.kill_after_s
+
+    # Decisions, which can be undone
 
     def checkpoint(self) -> int:
-        return len(self.steps)
+        return len(self._undo_log)
 
     def undo(self, checkpoint: int) -> None:
-        while len(self.steps) > checkpoint:
-            match self.steps.pop():
+        while len(self._undo_log) > checkpoint:
+            match self._undo_log.pop():
                 case WorkerInfo() as worker, Departure() | None as departure:
                     self._set_departure(worker, departure)
                 case Booking() as booking, int(sign):
                     self._count_booking(booking, sign)
 
-    def depart(self, worker: WorkerInfo, departure: Departure | None) -> None:
-        self.steps.append((worker, worker.departure))
+    def commit(self) -> list[WorkerInfo | Booking]:
+        """Make all decisions final, and return the workers and bookings that they changed."""
+        changed = [subject for subject, _ in self._undo_log]
+        self._undo_log.clear()
+        return changed
+
+    def transition(
+        self,
+        worker: WorkerInfo,
+        trigger: Trigger,
+        since: float = 0,
+        due: float = SOMEDAY,
+        claim: RoomClaim | None = None,
+        reason: str = "",
+        kill_by: float | None = None,
+    ) -> None:
+        """Move a worker to the stage that the transition table gives. The rest describes its `Departure`."""
+        stage = worker.stage.after(trigger)
+        self.load(worker, None if stage.is_running else Departure(stage, since, due, claim, reason, kill_by))
+
+    def load(self, worker: WorkerInfo, departure: Departure | None) -> None:
+        """Give a worker the departure that was stored for it. Any new stage comes from `transition`."""
+        self._undo_log.append((worker, worker.departure))
         self._set_departure(worker, departure)
 
-    def send_off(self, worker: WorkerInfo, reason: str, time: float) -> None:
-        self.depart(worker, Departure(Stage.REMOVED, time, time + self.kill_after_s, worker.claim, reason))
+    def serve_notice(self, worker: WorkerInfo, claim: RoomClaim) -> None:
+        if claim.reason == "Reclaim":
+            self.transition(worker, Trigger.RECLAIM, claim.since, self.notice_due(claim), claim)
+        else:
+            self.displace(worker, claim)
 
-    def send_off_idle(self, worker: WorkerInfo, reason: str, time: float, *, claimed: bool) -> None:
-        """It may have taken a task unseen, so it has its own termination grace.
+    def displace(self, worker: WorkerInfo, claim: RoomClaim) -> None:
+        self.transition(worker, Trigger.DISPLACE, claim.since, claim=claim)
 
-        If its room is `claimed`, that grace ends in time for every claimant, and the room is expected after
-        `killAfter`, since a worker that really is idle exits at once.
+    def remove(self, worker: WorkerInfo, reason: str, time: float) -> None:
+        self.transition(worker, Trigger.REMOVE, time, time + self.kill_after_s, worker.claim, reason)
+
+    def remove_idle(self, worker: WorkerInfo, reason: str, time: float, *, claimed: bool) -> None:
+        """An idle worker may have taken a task unseen, so its pod gets its own termination grace.
+
+        If its capacity is `claimed`, that grace ends in time for every claimant. The capacity is then
+        expected after `killAfter`, since a worker that really is idle exits at once.
         """
         if worker.grace_s is None or worker.allocation is not None:
-            self.send_off(worker, reason, time)
+            self.remove(worker, reason, time)
             return
         due, kill_by = time + worker.grace_s, SOMEDAY
         if claimed:
             due = time + self.kill_after_s
-            notices = (pool.noticed[0].due for pool in self.agenda.pools if pool.noticed)
+            notices = (pool.workers.noticed[0].due for pool in self.dirty.pools if pool.workers.noticed)
             kill_by = min(due + self.shortest_grace_s, *notices, SOMEDAY)
-        self.depart(worker, Departure(Stage.REMOVED, time, due, worker.claim, reason, kill_by))
+        self.transition(worker, Trigger.REMOVE, time, due, worker.claim, reason, kill_by)
 
-    def pardon(self, worker: WorkerInfo, time: float) -> None:
-        reason = worker.departure.reason if worker.departure and worker.stage == "draining" else ""
-        self.depart(worker, Departure(Stage.DRAINING, time, SOMEDAY, reason=reason) if worker.told else None)
+    def cancel_departure(self, worker: WorkerInfo, time: float) -> None:
+        trigger = Trigger.CANCEL_AFTER_DRAIN if worker.told_to_drain else Trigger.CANCEL
+        reason = worker.departure.reason if worker.departure and worker.stage.is_draining else ""
+        self.transition(worker, trigger, time, reason=reason)
 
     def book(self, booking: Booking) -> None:
-        self.steps.append((booking, -1))
+        self._undo_log.append((booking, -1))
         self._count_booking(booking, +1)
 
     def unbook(self, booking: Booking) -> None:
-        self.steps.append((booking, +1))
+        self._undo_log.append((booking, +1))
         self._count_booking(booking, -1)
 
-    # Facts
+    # Facts, which cannot be undone
 
-    def add(self, worker: WorkerInfo) -> None:
-        worker.places = self.places(worker.pool, worker.node)
-        worker.pool.workers[worker.key] = worker
+    def add_worker(self, worker: WorkerInfo) -> None:
+        key, workers = worker.key, worker.pool.workers
+        worker.scopes = self.scopes(worker.pool, worker.node)
+        self.workers[key] = workers.all[key] = workers.unbound[key] = worker
         if not worker.busy:
-            worker.pool.idle[worker.key] = worker
+            workers.idle[key] = worker
         if worker.allocation is not None:
-            self.dedicated[worker.key] = worker
+            self.dedicated[key] = worker
         if worker.node is not None:
-            worker.node.workers[worker.key] = worker
+            worker.node.workers[key] = worker
         self._count_presence(worker, +1)
 
-    def remove(self, worker: WorkerInfo) -> None:
-        del worker.pool.workers[worker.key]
-        worker.pool.idle.pop(worker.key, None)
-        self.dedicated.pop(worker.key, None)
+    def delete_worker(self, worker: WorkerInfo) -> None:
+        workers = worker.pool.workers
+        for index in (self.workers, self.dedicated, workers.all, workers.idle, workers.unbound):
+            index.pop(worker.key, None)
         if worker.node is not None:
             del worker.node.workers[worker.key]
         self._count_presence(worker, -1)
 
-    def set_aside(self, pool: PoolInfo, node: NodeInfo, size: Size, sign: int) -> None:
-        """Count room that no worker uses as the pool's own, or no longer."""
-        change = plus if sign > 0 else minus
-        pool.held, pool.tenant.used = change(pool.held, size), change(pool.tenant.used, size)
-        self._count(self.places(pool, node), pool.tenant, NOW, size, -sign)
-        self.agenda.add(pool.tenant)
-        self.vacancies.file(node)
+    def set_bound(self, worker: WorkerInfo) -> None:
+        worker.pool.workers.unbound.pop(worker.key, None)
 
     def set_busy(self, worker: WorkerInfo, busy: bool, time: float) -> None:
-        if worker.is_replica:
-            worker.pool.busy += busy - worker.busy
-        worker.busy, worker.idle_since = busy, time
-        self.altered[worker.pool] = None
-        worker.pool.idle.pop(worker.key, None)
+        workers = worker.pool.workers
+        if worker.stage.is_replica:
+            workers.busy += busy - worker.busy
+        worker.busy = busy
+        worker.idle_since = time
+        self.stale_sizing[worker.pool] = None
+        workers.idle.pop(worker.key, None)
         if not busy:
-            worker.pool.idle[worker.key] = worker
+            workers.idle[worker.key] = worker
 
-    def resize(self, place: Scope, size: Size) -> None:
-        place.add(NOW, minus(size, place.size), +1)
-        place.size = size
-        if isinstance(place, NodeInfo):
-            self.vacancies.file(place)
-        elif place is self.grid:
-            self.agenda.add_all()
+    def inherit_idle_times(self, earlier: "GridState") -> None:
+        """Keep idle timers running across a rebuild, or a policy that changes often would stop scale-down."""
+        for key, worker in self.workers.items():
+            if (old := earlier.workers.get(key)) and (old.busy, old.ready) == (worker.busy, worker.ready):
+                worker.idle_since = old.idle_since
+        for pool in self.pools:
+            pool.workers.idle = dict(sorted(pool.workers.idle.items(), key=lambda item: item[1].idle_since))
 
-    def set_due(self, tenant: TenantInfo, due: Entitlement) -> None:
-        self._count_unlent(tenant, NOW, minus(due.unlent, tenant.due.unlent), +1)
-        tenant.due = due
-        self.agenda.add(tenant)
-        if tenant.limit is not None:
-            self.resize(tenant.limit, due.limit)
+    def set_aside(self, pool: PoolInfo, node: NodeInfo, size: Size, sign: int) -> None:
+        """Start (+1) or stop (-1) counting capacity that no worker uses as the pool's own."""
+        pool.workers.held = (plus if sign > 0 else minus)(pool.workers.held, size)
+        pool.tenant.quota.count_used(size, sign)
+        self._count(self.scopes(pool, node), pool.tenant, NOW, size, -sign)
+        self.dirty.add(pool.tenant)
+        self.free_nodes.update(node)
 
-    # Counting
+    def resize(self, scope: Scope, size: Size) -> None:
+        scope.add(NOW, minus(size, scope.size), +1)
+        scope.size = size
+        if isinstance(scope, NodeInfo):
+            self.free_nodes.update(scope)
+        elif scope is self.capacity:
+            self.dirty.add_all()
 
-    def _count(self, places: Sequence[Scope], tenant: TenantInfo, time: float, size: Size, sign: int) -> None:
-        for place in places:
-            place.add(time, size, sign)
-        self._count_unlent(tenant, time, size, sign)
+    def entitle(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
+        self._count_withheld(tenant, +1)
+        tenant.quota.entitle(entitlement, [pool.size for pool in tenant.pools])
+        self._count_withheld(tenant, -1)
+        self.dirty.add(tenant)
+        if tenant.borrow_limit is not None:
+            self.resize(tenant.borrow_limit, entitlement.limit)
 
-    def _count_unlent(self, tenant: TenantInfo, time: float, size: Size, sign: int) -> None:
-        """Whatever a tenant neither lends nor uses, at any moment, is off the grid's calendar then."""
-        if tenant.unlent is not None:
-            self._keep(tenant, +1)
-            tenant.unlent.add(time, size, sign)
-            tenant.kept = tenant.unlent.above_zero()
-            self._keep(tenant, -1)
+    # Counting. A sign of +1 counts something in, and -1 counts it out again.
 
-    def _keep(self, tenant: TenantInfo, sign: int) -> None:
-        for time, change in tenant.kept:
-            self.grid.add(time, change, sign)
+    def _count(self, scopes: Sequence[Scope], tenant: TenantInfo, time: float, size: Size, sign: int) -> None:
+        for scope in scopes:
+            scope.add(time, size, sign)
+        if tenant.quota.has_lend_limit:
+            self._count_withheld(tenant, +1)
+            tenant.quota.count_unlent(time, size, sign)
+            self._count_withheld(tenant, -1)
+
+    def _count_withheld(self, tenant: TenantInfo, sign: int) -> None:
+        """Whatever a tenant neither lends nor uses at some moment is off the grid's calendar then."""
+        for time, change in tenant.quota.withheld:
+            self.capacity.add(time, change, sign)
 
     def _set_departure(self, worker: WorkerInfo, departure: Departure | None) -> None:
         self._count_stage(worker, -1)
         worker.departure = departure
+        worker.stage = stage_of(departure)
         self._count_stage(worker, +1)
 
     def _count_presence(self, worker: WorkerInfo, sign: int) -> None:
-        worker.pool.held = (plus if sign > 0 else minus)(worker.pool.held, worker.size)
-        self._count(worker.places, worker.pool.tenant, NOW, worker.size, -sign)
+        workers = worker.pool.workers
+        workers.held = (plus if sign > 0 else minus)(workers.held, worker.size)
+        self._count(worker.scopes, worker.pool.tenant, NOW, worker.size, -sign)
         self._count_stage(worker, sign)
 
     def _count_stage(self, worker: WorkerInfo, sign: int) -> None:
-        pool, tenant, stage = worker.pool, worker.pool.tenant, worker.stage
-        change = plus if sign > 0 else minus
-        self.altered[pool] = None
-        self.agenda.add(tenant)
-        if stage not in OUT:
-            tenant.used = change(tenant.used, worker.size)
-        if worker.is_replica:
-            pool.replicas += sign
-            pool.busy += sign * worker.busy
-            pool.dedicated += sign * (worker.allocation is not None)
-        if stage is not None and stage != "stuck":
-            self._count(worker.places, tenant, worker.due, worker.size, sign)
+        workers, tenant, stage = worker.pool.workers, worker.pool.tenant, worker.stage
+        self.stale_sizing[worker.pool] = None
+        self.dirty.add(tenant)
+        if not stage.is_exiting:
+            tenant.quota.count_used(worker.size, sign)
+        if stage.is_replica:
+            workers.replicas += sign
+            workers.busy += sign * worker.busy
+            workers.dedicated += sign * (worker.allocation is not None)
+        if stage.frees_capacity:
+            self._count(worker.scopes, tenant, worker.due, worker.size, sign)
             if worker.node is not None:
                 worker.node.departures += sign
-        if stage == "noticed":
-            tenant.noticed = change(tenant.noticed, worker.size)
-        if stage in ("noticed", "marked"):
-            _enlist(pool.noticed if stage == "noticed" else pool.marked, worker, sign)
-        elif stage in GOING and sign > 0:
-            pool.draining[worker.key] = worker
-        elif stage in GOING:
-            del pool.draining[worker.key]
+        if stage.is_running:
+            workers.staying += sign
+        elif stage.is_noticed:
+            tenant.quota.count_noticed(worker.size, sign)
+            _update_sorted(workers.noticed, worker, sign)
+        elif stage.is_marked:
+            _update_sorted(workers.marked, worker, sign)
+        elif stage.is_unhurried and sign > 0:
+            workers.draining[worker.key] = worker
+        elif stage.is_unhurried:
+            del workers.draining[worker.key]
         if worker.node is not None:
-            self.vacancies.file(worker.node)
+            self.free_nodes.update(worker.node)
 
     def _count_booking(self, booking: Booking, sign: int) -> None:
         pool = booking.pool
-        self.agenda.add(pool.tenant)
-        _enlist(pool.claims if booking.due < FOR_CLAIMS else pool.loans, booking, sign)
-        places = self.places(pool, booking.node)
-        self._count(places, pool.tenant, booking.due, pool.size, -sign)
-        for place in places:
-            _enlist(place.bookings.setdefault(pool, []), booking, sign)
-            if not place.bookings[pool]:
-                del place.bookings[pool]
-            if place.bookings:
-                self.booked[place] = None
+        self.dirty.add(pool.tenant)
+        _update_sorted(pool.claims if booking.due < FOR_CLAIMS else pool.loans, booking, sign)
+        scopes = self.scopes(pool, booking.node)
+        self._count(scopes, pool.tenant, booking.due, pool.size, -sign)
+        for scope in scopes:
+            _update_sorted(scope.bookings.setdefault(pool, []), booking, sign)
+            if not scope.bookings[pool]:
+                del scope.bookings[pool]
+            if scope.bookings:
+                self.booked[scope] = None
             else:
-                del self.booked[place]
+                del self.booked[scope]
 
 
-def _enlist(items: list[Dated], item: Dated, sign: int) -> None:
+def _update_sorted(items: list[Dated], item: Dated, sign: int) -> None:
     if sign > 0:
         insort(items, item, key=by_due)
     elif items[-1] is item:

@@ -1,99 +1,86 @@
 """Tells the gap between two tasks of an application's own queue from idleness.
 
-A worker that is given up is told to take no new task, but not every application listens. So while tasks wait,
-a worker that has just finished one still counts as busy for a moment, unless telling it is likely to work.
+A worker that is to go is told to take no new task, but not every application listens. So while tasks wait, a
+worker that has just finished one still counts as busy for a moment, unless telling it is likely to work.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.messages.departures import HEED_S
+from sublet.controllers.framework.timers import Timers
 from sublet.controllers.scaler.cache.model import WorkerInfo
 
-SHORTEST_WAIT_S, LONGEST_WAIT_S = 2, 30
+SHORTEST_WAIT_S = 2
+LONGEST_WAIT_S = 30
 DISTRUST_FOR_S = 60
-"""How long a pool counts as ignoring warnings, after one of its workers last did."""
+"""How long a pool counts as ignoring drains, after one of its workers last did."""
 _DECAY = 0.9
-"""How much of a pool's longest gap is still remembered after each further one."""
+"""How much of a pool's longest gap is still remembered after each further gap."""
 
 
 @dataclass(slots=True)
-class _Habits:
-    """What has been seen of one pool's workers."""
-
+class _PoolGaps:
     gap_s: float = 0
-    ignores_warnings_until: float = -math.inf
+    ignores_drains_until: float = -math.inf
 
 
 class TaskGaps:
-    """Outlives every layout."""
-
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self.ends_at: dict[str, float] = {}
+        self.timers = Timers[str](fifo=True)
         """By worker that is between two tasks, when it counts as idle."""
         self._began_at: dict[str, float] = {}
-        self._habits: dict[str, _Habits] = {}
+        self._pools: defaultdict[str, _PoolGaps] = defaultdict(_PoolGaps)
 
-    @property
-    def due(self) -> float | None:
-        return min(self.ends_at.values(), default=None)
+    def is_in_gap(self, worker: str) -> bool:
+        return worker in self.timers
 
-    def see(self, changes: CacheChanges, workers: Mapping[str, WorkerInfo], time: float) -> None:
-        """`workers` are as they were before these changes."""
-        cache = self._cache
+    def sync(self, changes: CacheChanges, workers: Mapping[str, WorkerInfo], time: float) -> None:
+        """`workers` must be as they were before these changes."""
+        cache, pools = self._cache, self._cache.policy.pool_keyed
         for key in changes.activity:
             worker, activity = workers.get(key), cache.activity.get(key)
-            if (
-                worker is None
-                or key not in cache.worker_pods
-                or worker.pool.key not in cache.policy.pool_keyed
-            ):
+            if worker is None or key not in cache.worker_pods or worker.pool.key not in pools:
                 continue
             if worker.killed_at is not None or not cache.takes_external_tasks(key):
                 continue
             before, tasks = worker.activity.tasks, activity.tasks if activity else ()
             if before and not tasks:
-                self._see_last_finish(worker, time)
+                self._on_last_finish(worker, time)
             elif not set(tasks) <= set(before):
-                self._see_start(worker, time)
+                self._on_start(worker, time)
         for key in changes.worker_pods:
-            if (worker_pod := cache.worker_pods.get(key)) is None or worker_pod.pod.killed_at is not None:
+            if (seen := cache.worker_pods.get(key)) is None or seen.pod.killed_at is not None:
                 self._forget(key)
-        for pool in self._habits.keys() - cache.policy.pool_keyed.keys() if changes.policy else ():
-            del self._habits[pool]
+        for pool in self._pools.keys() - pools.keys() if changes.policy else ():
+            del self._pools[pool]
 
-    def _see_start(self, worker: WorkerInfo, time: float) -> None:
-        habits = self._habits.setdefault(worker.pool.key, _Habits())
+    def _on_start(self, worker: WorkerInfo, time: float) -> None:
+        pool = self._pools[worker.pool.key]
         if (gap_s := time - self._began_at.get(worker.key, time)) <= LONGEST_WAIT_S:
-            habits.gap_s = max(gap_s, _DECAY * habits.gap_s)
-        if _is_warned(worker):
-            habits.ignores_warnings_until = time + DISTRUST_FOR_S
+            pool.gap_s = max(gap_s, _DECAY * pool.gap_s)
+        if _was_told(worker):
+            pool.ignores_drains_until = time + DISTRUST_FOR_S
         self._forget(worker.key)
 
-    def _see_last_finish(self, worker: WorkerInfo, time: float) -> None:
-        habits = self._habits.setdefault(worker.pool.key, _Habits())
-        ignores_warnings = time < habits.ignores_warnings_until
-        demand = self._cache.demand.get(worker.pool.key)
-        if not (ignores_warnings or (demand is not None and demand.waiting > 0)):
+    def _on_last_finish(self, worker: WorkerInfo, time: float) -> None:
+        pool, demand = self._pools[worker.pool.key], self._cache.demand.get(worker.pool.key)
+        ignores_drains = time < pool.ignores_drains_until
+        if not (ignores_drains or (demand is not None and demand.waiting > 0)):
             return
         self._began_at[worker.key] = time
-        # The actuator warns any other worker and waits `HEED_S`, which outlasts only a short gap.
-        if ignores_warnings or _is_warned(worker) or 2 * habits.gap_s > HEED_S:
-            self.ends_at[worker.key] = time + min(max(SHORTEST_WAIT_S, 2 * habits.gap_s), LONGEST_WAIT_S)
-
-    def take_ended(self, heard: float) -> list[str]:
-        ended = [key for key, time in self.ends_at.items() if time <= heard]
-        for key in ended:
-            del self.ends_at[key]
-        return ended
+        # The actuator tells any other worker to drain and waits `HEED_S`, which outlasts only a short gap.
+        if ignores_drains or _was_told(worker) or 2 * pool.gap_s > HEED_S:
+            self.timers.set(worker.key, time + min(max(SHORTEST_WAIT_S, 2 * pool.gap_s), LONGEST_WAIT_S))
 
     def _forget(self, worker: str) -> None:
-        self.ends_at.pop(worker, None)
+        self.timers.cancel(worker)
         self._began_at.pop(worker, None)
 
 
-def _is_warned(worker: WorkerInfo) -> bool:
-    return worker.told or worker.stage not in (None, "marked")
+def _was_told(worker: WorkerInfo) -> bool:
+    return worker.told_to_drain or not worker.stage.takes_tasks

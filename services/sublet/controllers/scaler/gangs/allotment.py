@@ -13,11 +13,11 @@ from sublet.controllers.scaler.gangs.muster import bookings_of
 
 
 class Allotment:
-    def __init__(self, room: GridState, cache: Cache, granted: Iterable[NodeInfo], time: float) -> None:
-        self._room, self._cache = room, cache
+    def __init__(self, state: GridState, cache: Cache, granted: Iterable[NodeInfo], time: float) -> None:
+        self._state, self._cache = state, cache
         self._wait = partial(wait_for, cache=cache, time=time)
         self._held = dict.fromkeys(granted)
-        self._spoken_for = {w.node for w in room.dedicated.values() if not (w.ready or w.departure)}
+        self._spoken_for = {w.node for w in state.dedicated.values() if not (w.ready or w.departure)}
         """By a task that goes first, or by a gang that is starting there."""
         self.holds: dict[Applicant, list[NodeInfo]] = {}
         self.gangs: dict[Applicant, Nodes] = {}
@@ -35,7 +35,7 @@ class Allotment:
             self.speak_for(candidates.values())
             return False
         self.speak_for(booking.node for booking in bookings_of(gang))
-        self.gangs[gang], gang.pool.reach.suited = unlocked, candidates
+        self.gangs[gang], gang.pool.nodes.suitable = unlocked, candidates
         return True
 
     def give_to_hold(self, hold: Applicant, nodes: list[NodeInfo]) -> None:
@@ -72,7 +72,9 @@ class Allotment:
     def needed_by_reservations(self, holder: TenantInfo, nodes: list[NodeInfo]) -> set[str]:
         """If other tenants' reserved workers could not do without these nodes, all that they can run on."""
         return {
-            name for pool in crowded_out(self._room, holder, nodes, self._held) for name in pool.reach.suited
+            name
+            for pool in crowded_out(self._state, holder, nodes, self._held)
+            for name in pool.nodes.suitable
         }
 
     def needed_by_gangs(self, nodes: list[NodeInfo]) -> set[str]:
@@ -86,14 +88,16 @@ class Allotment:
     def would_crowd_out(self, hold: Applicant, candidates: Nodes) -> bool:
         """Whether reservations would be in its way even if all its candidates were available."""
         domains, hosts = hold.domains(candidates, self._cache), hold.gang.placement.hosts or 1
-        return bool(crowded_out(self._room, hold.host.tenant, smallest(domains, hosts, self._wait) or [], ()))
+        return bool(
+            crowded_out(self._state, hold.host.tenant, smallest(domains, hosts, self._wait) or [], ())
+        )
 
     def _is_available(self, node: NodeInfo) -> bool:
         if node in self._held or node in self._spoken_for:
             return False
         if node.bookings and any(bookings[0].due < FOR_CLAIMS for bookings in node.bookings.values()):
             return False
-        return not (node.departures and any(worker.stage == "noticed" for worker in node.workers.values()))
+        return not (node.departures and any(worker.stage.is_noticed for worker in node.workers.values()))
 
 
 def _is_idle(node: NodeInfo) -> bool:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.framework.messages.gangs import Gang
-from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
-from sublet.controllers.scaler.sizes import Size, how_many, plus
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolDemand, PoolInfo, PoolWorkers
+from sublet.controllers.scaler.sizes import Size, how_many
 
 FIRST_REST_S, LONGEST_REST_S = 2, 3600
 FIRST_TURN_S = 600
@@ -41,7 +41,14 @@ class Applicant:
 
     def __post_init__(self) -> None:
         gang, host = self.gang, self.host
-        self.pool = PoolInfo(host.key, host.spec, host.tenant, host.size, gang.cause, host.held)
+        self.pool = PoolInfo(
+            host.key,
+            host.spec,
+            host.tenant,
+            host.size,
+            PoolDemand(gang.cause),
+            PoolWorkers(host.workers.held),
+        )
         self.line = repr((gang.pool, gang.token, gang.any_pool, gang.placement))
 
     @property
@@ -61,7 +68,7 @@ class Applicant:
     def has_replicas(self) -> bool:
         """Whether its pool's maximum has room for its workers now."""
         most = self.host.spec.max_replicas
-        return most is None or self.host.replicas + self.workers <= most
+        return most is None or self.host.workers.replicas + self.workers <= most
 
     def rest(self, time: float, at_least_s: float = 0) -> None:
         """It has lost its nodes. What that changes could give them back at once, and so on without end."""
@@ -81,8 +88,8 @@ class Applicant:
         It then rests as long, and its next turn lasts twice that, so that in the end one is long enough.
         """
         tenant = self.host.tenant
-        wanting = [pool for pool in tenant.pools if pool.needed > pool.replicas]
-        unused = any(not tenant.borrows(pool.size, plus(tenant.used, pool.size)) for pool in wanting)
+        wanting = [pool for pool in tenant.pools if pool.sizing.needed > pool.workers.replicas]
+        unused = any(not tenant.quota.would_borrow(pool.size) for pool in wanting)
         if self.pool.loans and not (self.beyond_share or unused):
             self.turn_ends = None
         elif self.turn_ends is None:

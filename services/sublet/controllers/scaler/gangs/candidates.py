@@ -17,13 +17,13 @@ class Found(NamedTuple):
 
 
 class Candidates:
-    def __init__(self, terrain: NodeCache, allocations: Sites) -> None:
-        self._terrain, self._allocations = terrain, allocations
+    def __init__(self, nodes: NodeCache, allocations: Sites) -> None:
+        self._nodes, self._allocations = nodes, allocations
         self._found: dict[Hashable, Found] = {}
         self._versions = (-1, -1)
 
     def of(self, applicant: Applicant, time: float, *, selected: bool = True) -> Found:
-        if self._versions != (versions := (self._terrain.version, self._allocations.matches_version)):
+        if self._versions != (versions := (self._nodes.version, self._allocations.matches_version)):
             self._versions, self._found = versions, {}
         select = applicant.gang.placement.select if selected else None
         gang = applicant.gang
@@ -40,7 +40,7 @@ class Candidates:
         if select is None:
             for pool in host.tenant.pools if gang.any_pool else [host]:
                 if pool.spec.token == host.spec.token:
-                    nodes |= self._terrain.suited(pool, gang.token)
+                    nodes |= self._nodes.suitable(pool, gang.token)
         else:
             nodes, matches = (
                 self.of(applicant, time, selected=False).nodes,

@@ -5,7 +5,7 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.scaler.cache.model import OUT, NodeInfo, PoolInfo, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.gangs.applicant import Nodes
 from sublet.controllers.scaler.sizes import Size, how_many
@@ -28,13 +28,13 @@ _NONE = Wait(False, False, 0, 0)
 def wait_for(node: NodeInfo, cache: Cache, time: float) -> Wait:
     if not (node.workers or node.held or cache.nodes[node.name].blocking_pods):
         return _NONE
-    left = [_seconds_left(w, time) for w in node.workers.values() if w.busy and w.stage not in OUT]
+    left = [_seconds_left(w, time) for w in node.workers.values() if w.busy and not w.stage.is_exiting]
     return Wait(node.held, bool(cache.nodes[node.name].blocking_pods), max(left, default=0), len(left))
 
 
 def _seconds_left(worker: WorkerInfo, time: float) -> float:
     """A task is taken to last as long as its pool's usually do. One that is late, to be as late again."""
-    typical_s, tasks = worker.pool.typical_s, len(worker.activity.tasks)
+    typical_s, tasks = worker.pool.demand.typical_s, len(worker.activity.tasks)
     return abs(typical_s - (time - worker.activity.since)) if typical_s and tasks else typical_s
 
 
@@ -60,18 +60,20 @@ def _best(
 
 
 def crowded_out(
-    room: GridState, holder: TenantInfo, nodes: Iterable[NodeInfo], held: Iterable[NodeInfo]
+    state: GridState, holder: TenantInfo, nodes: Iterable[NodeInfo], held: Iterable[NodeInfo]
 ) -> list[PoolInfo]:
     """The other tenants' pools whose reserved workers would have nowhere to run without these nodes too."""
     wanted, crowded = set(nodes), []
-    for pool in room.pools:
+    for pool in state.pools:
         tenant = pool.tenant
-        if tenant is holder or not tenant.terms.covers(pool.size):
+        if tenant is holder or not tenant.quota.covers(pool.size):
             continue
-        lost = {n: how_many(pool.size, n.size) for n in (*held, *wanted) if n.name in pool.reach.suited}
+        lost = {n: how_many(pool.size, n.size) for n in (*held, *wanted) if n.name in pool.nodes.suitable}
         reserved = min(
-            pool.needed - pool.dedicated, pool.reach.ceiling, how_many(pool.size, tenant.due.reservation)
+            pool.sizing.needed - pool.workers.dedicated,
+            pool.nodes.max_workers,
+            tenant.quota.reserved_workers(pool.size),
         )
-        if any(lost.get(node) for node in wanted) and pool.reach.ceiling - sum(lost.values()) < reserved:
+        if any(lost.get(node) for node in wanted) and pool.nodes.max_workers - sum(lost.values()) < reserved:
             crowded.append(pool)
     return crowded

@@ -26,27 +26,27 @@ class Muster:
     """Lasts for one plan."""
 
     def __init__(
-        self, applicant: Applicant, nodes: Nodes, room: GridState, cache: Cache, time: float
+        self, applicant: Applicant, nodes: Nodes, state: GridState, cache: Cache, time: float
     ) -> None:
-        self.applicant, self._room, self._time = applicant, room, time
+        self.applicant, self._state, self._time = applicant, state, time
         nodes = {name: node for name, node in nodes.items() if not node.held}
-        applicant.pool.reach.nodes = nodes
+        applicant.pool.nodes.open = nodes
         self.domains = applicant.domains(nodes, cache)
         for booking in bookings_of(applicant):
             if nodes.get(booking.node.name) is not booking.node:
-                room.unbook(booking)
+                state.unbook(booking)
 
-    def free_nodes(self, right: PriorityTier) -> list[NodeInfo] | None:
+    def free_nodes(self, tier: PriorityTier) -> list[NodeInfo] | None:
         """A node for each worker, if all can be seated now. Its bookings are then given up."""
-        room, pool, checkpoint = self._room, self.applicant.pool, self._room.checkpoint()
-        give_up_bookings(self.applicant, room)
+        state, pool, checkpoint = self._state, self.applicant.pool, self._state.checkpoint()
+        give_up_bookings(self.applicant, state)
         whole = times(pool.size, self.applicant.workers)
-        spares = (room.spare(place, pool.tenant, NOW, right.horizon) for place in room.places(pool, None))
+        spares = (state.spare(scope, pool.tenant, NOW, tier.horizon) for scope in state.scopes(pool, None))
         if all(fits(whole, spare) for spare in spares):
-            seatings = filter(None, (self._seating(domain, right.horizon) for domain in self.domains))
+            seatings = filter(None, (self._seating(domain, tier.horizon) for domain in self.domains))
             if fullest := min(seatings, key=lambda nodes: nodes[0].free, default=None):
                 return fullest
-        room.undo(checkpoint)
+        state.undo(checkpoint)
         return None
 
     def _seating(self, domain: Nodes, horizon: float) -> list[NodeInfo] | None:
@@ -57,46 +57,46 @@ class Muster:
         nodes = list(islice(seats, applicant.workers))
         return nodes if len(nodes) == applicant.workers else None
 
-    def book(self, donors: VictimSelector, right: PriorityTier) -> bool:
+    def book(self, victims: VictimSelector, tier: PriorityTier) -> bool:
         """See that every worker has a booking with this right, or else leave all as it was."""
-        applicant, room, checkpoint = self.applicant, self._room, self._room.checkpoint()
-        own = self._bookings(right)
+        applicant, state, checkpoint = self.applicant, self._state, self._state.checkpoint()
+        own = self._bookings(tier)
         begun = next((each for each in self.domains if own[0].node.name in each), None) if own else None
-        if begun and self._book_in(begun, donors, right, insist=bool(applicant.made_way)):
+        if begun and self._book_in(begun, victims, tier, insist=bool(applicant.made_way)):
             return True
         emptiest = nlargest(DOMAINS_TRIED, self.domains, key=self._free_seats)
-        for insist in (False, True) if right is PriorityTier.SHARE else (False,):
+        for insist in (False, True) if tier is PriorityTier.FAIR_SHARE else (False,):
             for domain in emptiest:
-                give_up_bookings(applicant, room)
-                if self._book_in(domain, donors, right, insist=insist):
+                give_up_bookings(applicant, state)
+                if self._book_in(domain, victims, tier, insist=insist):
                     return True
-        donors.undo(checkpoint)
+        victims.undo(checkpoint)
         return False
 
-    def give_up(self, right: PriorityTier) -> None:
-        for booking in list(self._bookings(right)):
-            self._room.unbook(booking)
+    def give_up(self, tier: PriorityTier) -> None:
+        for booking in list(self._bookings(tier)):
+            self._state.unbook(booking)
 
-    def _bookings(self, right: PriorityTier) -> list[Booking]:
-        return self.applicant.pool.claims if right is PriorityTier.RESERVATION else self.applicant.pool.loans
+    def _bookings(self, tier: PriorityTier) -> list[Booking]:
+        return self.applicant.pool.claims if tier is PriorityTier.GUARANTEED else self.applicant.pool.loans
 
     def _free_seats(self, domain: Nodes) -> int:
         return sum(self.applicant.room_for(node.free) for node in domain.values())
 
-    def _book_in(self, domain: Nodes, donors: VictimSelector, right: PriorityTier, *, insist: bool) -> bool:
-        applicant, checkpoint = self.applicant, self._room.checkpoint()
+    def _book_in(self, domain: Nodes, victims: VictimSelector, tier: PriorityTier, *, insist: bool) -> bool:
+        applicant, checkpoint = self.applicant, self._state.checkpoint()
         insist = insist and applicant.insists_from <= self._time
-        growth = _GangGrowth(self._room, donors, applicant, domain, right, self._time, insist)
-        growth.hasten(thorough=True)
-        if all(growth.add() for _ in range(applicant.workers - len(bookings_of(applicant)))):
-            pools = {worker.pool.key for worker in growth.asked if worker.departure}
+        scale_up = _GangGrowth(self._state, victims, applicant, domain, tier, self._time, insist)
+        scale_up.expedite(thorough=True)
+        if all(scale_up.add() for _ in range(applicant.workers - len(bookings_of(applicant)))):
+            pools = {worker.pool.key for worker in scale_up.asked if worker.departure}
             applicant.made_way |= {
                 (pool, each.node.name) for pool in pools for each in bookings_of(applicant)
             }
-            if growth.asked:
+            if scale_up.asked:
                 applicant.has_insisted(self._time)
             return True
-        donors.undo(checkpoint)
+        victims.undo(checkpoint)
         return False
 
 
@@ -104,9 +104,9 @@ def bookings_of(applicant: Applicant) -> list[Booking]:
     return [*applicant.pool.claims, *applicant.pool.loans]
 
 
-def give_up_bookings(applicant: Applicant, room: GridState) -> None:
+def give_up_bookings(applicant: Applicant, state: GridState) -> None:
     for booking in bookings_of(applicant):
-        room.unbook(booking)
+        state.unbook(booking)
 
 
 class _GangGrowth(ScaleUp):
@@ -117,15 +117,15 @@ class _GangGrowth(ScaleUp):
 
     def __init__(
         self,
-        room: GridState,
-        donors: VictimSelector,
+        state: GridState,
+        victims: VictimSelector,
         gang: Applicant,
         nodes: Nodes,
-        right: PriorityTier,
+        tier: PriorityTier,
         time: float,
         insists: bool,
     ) -> None:
-        super().__init__(room, donors, lambda pool, node: None, gang.pool, right, time)
+        super().__init__(state, victims, lambda pool, node: None, gang.pool, tier, time)
         self._applicant, self._domain, self._insists = gang, nodes, insists
         self.asked: list[WorkerInfo] = []
 
@@ -133,35 +133,33 @@ class _GangGrowth(ScaleUp):
         return False
 
     def _search(self, due: float) -> NodeSearch:
-        self._pool.reach.nodes = self._domain
+        self._pool.nodes.open = self._domain
         if self._applicant.gang.placement.topology == "DifferentHosts":
             taken = {booking.node for booking in self._bookings}
-            self._pool.reach.nodes = {name: node for name, node in self._domain.items() if node not in taken}
+            self._pool.nodes.open = {name: node for name, node in self._domain.items() if node not in taken}
         return super()._search(due)
 
-    def _from_busy_workers(self, search: NodeSearch) -> NodeInfo | None:
-        node = super()._from_busy_workers(search)
+    def _preempt_busy(self, search: NodeSearch) -> NodeInfo | None:
+        node = super()._preempt_busy(search)
         # If it is only the grid that lacks room, those who moved would just take it back.
-        if node is None and self._insists and search.roomy_node() is None:
-            return search.among(self._movable_workers, self._ask)
+        if node is None and self._insists and search.fitting_node() is None:
+            return search.with_victims(self._movable_workers, self._ask)
         return node
 
     def _movable_workers(self) -> Iterator[WorkerInfo]:
         workers = [
             worker
-            for node in self._pool.reach.nodes.values()
+            for node in self._pool.nodes.open.values()
             for worker in node.workers.values()
             if not (worker.departure or worker.allocation) and self._may_move(worker.pool, node)
         ]
         workers.sort(key=lambda w: (w.busy, w.pool.tenant is not self._pool.tenant, w.activity.since))
-        return filter(self._donors.is_open, workers)
+        return filter(self._victims.is_candidate, workers)
 
     def _may_move(self, pool: PoolInfo, node: NodeInfo) -> bool:
-        tenant, elsewhere = pool.tenant, pool.reach.ceiling - how_many(pool.size, node.size)
-        return (
-            tenant is self._pool.tenant or tenant.borrows(pool.size, tenant.used) or elsewhere >= pool.share
-        )
+        tenant, elsewhere = pool.tenant, pool.nodes.max_workers - how_many(pool.size, node.size)
+        return tenant.quota.yields_to(self._pool.tenant.quota, pool.size) or elsewhere >= pool.sizing.share
 
     def _ask(self, worker: WorkerInfo) -> bool:
         self.asked.append(worker)
-        return self._donors.tell(worker) if worker.busy else self._donors.give_up(worker, self._right)
+        return self._victims.drain(worker) if worker.busy else self._victims.preempt_idle(worker, self._tier)

@@ -35,13 +35,13 @@ _NO_ROOM = GangDelay("NoRoom", "The workers on the nodes that suit it cannot be 
 class Placer:
     """`admit` comes before a plan, `serve` inside it, and `settle` after it."""
 
-    def __init__(self, survey: GridCache, shares: ShareUpdater, cache: Cache, allocations: Sites) -> None:
-        self._survey, self._room, self._shares = survey, survey.room, shares
+    def __init__(self, grid: GridCache, shares: ShareUpdater, cache: Cache, allocations: Sites) -> None:
+        self._grid, self._state, self._shares = grid, grid.state, shares
         self._cache, self._allocations = cache, allocations
-        self._holds, self._crews = Holds(survey), Crews(survey, cache)
+        self._holds, self._crews = Holds(grid), Crews(grid, cache)
         self._waitlist, self._candidates = (
-            Waitlist(survey, cache, allocations),
-            Candidates(survey.terrain, allocations),
+            Waitlist(grid, cache, allocations),
+            Candidates(grid.nodes, allocations),
         )
         self._musters: list[Muster] = []
         self._turns: Turns
@@ -56,21 +56,20 @@ class Placer:
     def admit(self, time: float) -> None:
         if self._is_at_rest:
             return
-        room, cache, waitlist, self._time = self._room, self._cache, self._waitlist, time
+        state, cache, waitlist, self._time = self._state, self._cache, self._waitlist, time
         self._drop_broken_allocations()
         if cache.node_tokens:
-            self._survey.terrain.expect({gang.token for gang in cache.gangs.values() if gang.token})
-            self._survey.terrain.measure_capacity()
+            self._grid.nodes.request_tokens({gang.token for gang in cache.gangs.values() if gang.token})
+            self._grid.nodes.measure_capacity()
         self._shares.update(time)
         granted = [allocation for allocation in self._own_holds().values() if allocation.seated]
-        admission = Admission(room, self._shares.parties(), self._crews.committed(granted))
-        allotment = Allotment(room, cache, chain(*map(self._holds.nodes_of, granted)), time)
+        admission = Admission(state, self._shares.demands(), self._crews.committed(granted))
+        allotment = Allotment(state, cache, chain(*map(self._holds.nodes_of, granted)), time)
         turns = Turns(cache, self._allocations, self._holds, self._candidates, admission, allotment, time)
         turns.take(waitlist.lines, waitlist.having_turns)
         self._turns, self.delays = turns, turns.delays
-        for pool in room.pools:
-            if pool.awaited != turns.awaited[pool]:
-                pool.awaited, room.altered[pool] = turns.awaited[pool], None
+        for pool in state.pools:
+            self._shares.await_dedicated(pool, turns.awaited[pool])
         holding = {hold: nodes for hold, nodes in allotment.holds.items() if self._may_take(hold, nodes)}
         turns.wake_at += waitlist.give_turns([*holding, *allotment.gangs], time)
         for hold, nodes in holding.items():
@@ -79,8 +78,8 @@ class Placer:
             ) != nodes:
                 self._open_allocation(hold, nodes * max(1, hold.per_host))
         self._holds.follow(list(self._own_holds().values()))
-        self._musters = [Muster(gang, nodes, room, cache, time) for gang, nodes in allotment.gangs.items()]
-        room.gangs = [gang.pool for gang in allotment.gangs]
+        self._musters = [Muster(gang, nodes, state, cache, time) for gang, nodes in allotment.gangs.items()]
+        state.gangs = [gang.pool for gang in allotment.gangs]
         for tenant, committed in admission.committed.items():
             self._shares.commit(tenant, committed)
 
@@ -95,29 +94,29 @@ class Placer:
                 waiting[failing.host] += failing.workers
         return waiting
 
-    def serve(self, donors: VictimSelector, right: PriorityTier) -> None:
+    def serve(self, victims: VictimSelector, tier: PriorityTier) -> None:
         """A gang for which no eviction would make room still waits for its share."""
         stuck_lines = set[str]()
         for muster in self._musters:
             gang = muster.applicant
-            if right is PriorityTier.RESERVATION and gang not in self._turns.reserved:
-                muster.give_up(right)
-            elif self._waitlist.has(gang) and not (right is PriorityTier.SHARE and gang.pool.claims):
+            if tier is PriorityTier.GUARANTEED and gang not in self._turns.reserved:
+                muster.give_up(tier)
+            elif self._waitlist.has(gang) and not (tier is PriorityTier.FAIR_SHARE and gang.pool.claims):
                 if gang.line not in stuck_lines or bookings_of(gang):
-                    self._serve(muster, donors, right)
+                    self._serve(muster, victims, tier)
                 stuck_lines.update([gang.line] if gang.found_no_room else [])
         self._waitlist.follow_bookings()
 
-    def settle(self, donors: VictimSelector, lacking: Mapping[PoolInfo, int]) -> bool:
+    def settle(self, victims: VictimSelector, lacking: Mapping[PoolInfo, int]) -> bool:
         """`lacking` are the claimants left short. Returns whether room has come free for another plan."""
         if self._is_at_rest:
             return False
-        room, time, allocations_before = self._room, self._time, len(self._allocations.of)
+        state, time, allocations_before = self._state, self._time, len(self._allocations.of)
         self._reclaim(lacking)
         self._drop_broken_allocations()
         for key, allocation in self._own_holds().items():
             if not allocation.seated:
-                self._holds.drain(allocation, donors, time)
+                self._holds.drain(allocation, victims, time)
                 self._grant(self._waitlist.applicants[key], allocation)
         holds, gangs = list(self._own_holds().values()), [muster.applicant for muster in self._musters]
         self._holds.follow(holds)
@@ -134,31 +133,33 @@ class Placer:
         self.due = min((due for due in times if due is not None and due > time), default=None)
         if not self._waitlist.applicants:
             self._candidates.forget()
-            self._is_at_rest = not (room.dedicated or holds or any(any(t.committed) for t in room.tenants))
+            self._is_at_rest = not (
+                state.dedicated or holds or any(any(t.quota.committed) for t in state.tenants)
+            )
         return len(self._allocations.of) < allocations_before or bool(overstayed)
 
-    def _serve(self, muster: Muster, donors: VictimSelector, right: PriorityTier) -> None:
+    def _serve(self, muster: Muster, victims: VictimSelector, tier: PriorityTier) -> None:
         gang = muster.applicant
         gang.found_no_room = False
-        if gang.has_replicas and (nodes := muster.free_nodes(right)):
+        if gang.has_replicas and (nodes := muster.free_nodes(tier)):
             self.delays.pop(gang.key, None)
             self._seat(gang, self._open_allocation(gang, nodes))
-        elif muster.book(donors, right):
+        elif muster.book(victims, tier):
             self.delays[gang.key] = _COLLECTING
         else:
             self.delays[gang.key], gang.found_no_room = _NO_ROOM, True
-            muster.give_up(right)
+            muster.give_up(tier)
 
     def _waits_in_vain(self, gang: Applicant) -> bool:
         """Placed tasks on its nodes will end. Whatever else cannot be asked to make way may stay for ever."""
-        nodes = (worker.node.name for worker in self._room.dedicated.values() if worker.node)
-        return gang.found_no_room and gang.pool.reach.suited.keys().isdisjoint(nodes)
+        nodes = (worker.node.name for worker in self._state.dedicated.values() if worker.node)
+        return gang.found_no_room and gang.pool.nodes.suitable.keys().isdisjoint(nodes)
 
     def _own(self) -> dict[str, GangAllocation]:
         return {
             key: allocation
             for key, allocation in self._allocations.of.items()
-            if allocation.gang.pool in self._survey.pools
+            if allocation.gang.pool in self._grid.pools
         }
 
     def _own_holds(self) -> dict[str, GangAllocation]:
@@ -195,10 +196,10 @@ class Placer:
     def _seat(self, applicant: Applicant, allocation: GangAllocation) -> None:
         gang, token = applicant.gang, self._cache.node_token(applicant.gang.token)
         for key, node in zip(allocation.seats, allocation.nodes, strict=False):
-            self._survey.give_seat(
+            self._grid.give_seat(
                 key, Seat(gang.pool, node, gang.cause, token, applicant.host.fingerprint), self._time
             )
-        applicant.host.awaited -= applicant.workers
+        self._shares.await_dedicated(applicant.host, applicant.host.sizing.awaited - applicant.workers)
         self._allocations.put(applicant.key, replace(allocation, seated=True, at=self._time))
         self._waitlist.see([applicant.key])
 
@@ -217,14 +218,14 @@ class Placer:
         if not (holds := self._own_holds()):
             return
         gangs = [muster.applicant for muster in self._musters if muster.applicant in self._turns.reserved]
-        short = {gang.pool: unclaimed(gang, self._room) for gang in gangs if self._waitlist.has(gang)}
-        claimants = holds_to_reclaim(holds, {**lacking, **short}, self._survey.pools, self._holds)
+        short = {gang.pool: unclaimed(gang, self._state) for gang in gangs if self._waitlist.has(gang)}
+        claimants = holds_to_reclaim(holds, {**lacking, **short}, self._grid.pools, self._holds)
         for applicant, nodes in self._turns.locked_out.items():
-            in_the_way = holds_in_the_way(applicant, nodes, holds, self._survey.pools, self._cache)
+            in_the_way = holds_in_the_way(applicant, nodes, holds, self._grid.pools, self._cache)
             claimants = dict.fromkeys(in_the_way, applicant.pool) | claimants
         # A reserved task that comes late in its tenant's line has its turn after others have had theirs.
-        committed = reduce(plus, [tenant.committed for tenant in self._room.tenants])
-        overbooked = not fits(committed, self._room.grid.size) and any(self._turns.reserved)
+        committed = reduce(plus, [tenant.quota.committed for tenant in self._state.tenants])
+        overbooked = not fits(committed, self._state.capacity.size) and any(self._turns.reserved)
         for key, allocation in holds.items():
             borrows = not allocation.seated and self._waitlist.applicants.get(key) not in self._turns.reserved
             if (key in claimants and not self._cache.gangs[key].running) or (overbooked and borrows):

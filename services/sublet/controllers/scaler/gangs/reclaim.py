@@ -10,7 +10,7 @@ from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
 from sublet.controllers.scaler.gangs.holds import Holds
-from sublet.controllers.scaler.sizes import Size, fits, how_many, minus, plus, times
+from sublet.controllers.scaler.sizes import Size, fits, how_many, minus
 
 
 def holds_to_reclaim(
@@ -27,7 +27,7 @@ def holds_to_reclaim(
             holder, size = pools[allocations[key].gang.pool].tenant, holds.size_of(allocations[key])
             if workers <= 0 or key in chosen or holder is claimant.tenant:
                 continue
-            if holder.borrows(claimant.size, keeping[holder]) and (
+            if holder.quota.borrows(claimant.size, keeping[holder]) and (
                 gain := _gain(claimant, allocations[key], holds)
             ):
                 chosen[key], keeping[holder], workers = claimant, minus(keeping[holder], size), workers - gain
@@ -50,23 +50,23 @@ def holds_in_the_way(
         if gang.domains(nodes, cache):
             break
         freed = {name: candidates[name] for name in allocations[key].hosts if name in candidates}
-        if freed and holder is not gang.host.tenant and holder.borrows(gang.host.size, keeping[holder]):
+        if freed and holder is not gang.host.tenant and holder.quota.borrows(gang.host.size, keeping[holder]):
             chosen.append(key)
             nodes |= freed
             keeping[holder] = reduce(minus, [node.size for node in freed.values()], keeping[holder])
     return chosen if gang.domains(nodes, cache) else []
 
 
-def unclaimed(gang: Applicant, room: GridState) -> int:
+def unclaimed(gang: Applicant, state: GridState) -> int:
     """How many workers of a reserved gang the grid has no room for, if no eviction makes it either."""
     pool, tenant = gang.pool, gang.pool.tenant
-    if pool.claims or tenant.borrows(pool.size, plus(tenant.used, times(pool.size, gang.workers))):
+    if pool.claims or tenant.quota.would_borrow(pool.size, gang.workers):
         return 0
-    return gang.workers - how_many(pool.size, room.spare(room.grid, tenant, FOR_CLAIMS, FOR_CLAIMS))
+    return gang.workers - how_many(pool.size, state.spare(state.capacity, tenant, FOR_CLAIMS, FOR_CLAIMS))
 
 
 def _keeping(pools: Mapping[str, PoolInfo]) -> dict[TenantInfo, Size]:
-    return {pool.tenant: minus(pool.tenant.used, pool.tenant.noticed) for pool in pools.values()}
+    return {pool.tenant: pool.tenant.quota.used_after_notices for pool in pools.values()}
 
 
 def _in_order(allocations: Mapping[str, GangAllocation]) -> list[str]:
@@ -79,8 +79,8 @@ def _in_order(allocations: Mapping[str, GangAllocation]) -> list[str]:
 
 def _gain(claimant: PoolInfo, allocation: GangAllocation, holds: Holds) -> int:
     """How many more workers the claimant could have: on these nodes, or on others within the capacity."""
-    suited = [node for node in holds.nodes_of(allocation) if node.name in claimant.reach.suited]
+    suited = [node for node in holds.nodes_of(allocation) if node.name in claimant.nodes.suitable]
     if there := sum(how_many(claimant.size, node.size) for node in suited):
         return there
-    has_a_node = any(fits(claimant.size, node.free) for node in claimant.reach.nodes.values())
+    has_a_node = any(fits(claimant.size, node.free) for node in claimant.nodes.open.values())
     return how_many(claimant.size, holds.size_of(allocation)) if has_a_node else 0

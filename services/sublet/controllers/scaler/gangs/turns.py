@@ -123,10 +123,10 @@ class Turns:
         """Give it its turn, or say why not."""
         host, exclusive = applicant.host, applicant.gang.placement.exclusive
         if (reason := self._obstacle(applicant)) is None:
-            worker_pod, count = self._least(applicant)
-            turn = self._judge(applicant, worker_pod, count)
+            size, count = self._least(applicant)
+            turn = self._judge(applicant, size, count)
             if turn is Turn.NEXT:
-                self._admission.commit(host.tenant, times(worker_pod, count))
+                self._admission.commit(host.tenant, times(size, count))
             reason = _REASONS.get(turn)
         if reason is None:
             reason = (self._lock if exclusive else self._muster)(applicant, turn)
@@ -140,9 +140,9 @@ class Turns:
         host, select, most = applicant.host, applicant.gang.placement.select, applicant.host.spec.max_replicas
         if host.paused:
             return "Paused"
-        if host.is_failing and applicant.workers and host.pod_limit < UNLIMITED:
+        if host.pod_limit.is_failing and applicant.workers and host.pod_limit.pods < UNLIMITED:
             return "PodFailed"
-        if ANY_NODE in host.reach.suited and applicant.gang.placement != Placement(
+        if ANY_NODE in host.nodes.suitable and applicant.gang.placement != Placement(
             count=applicant.workers or 1
         ):
             return "ElasticGrid"
@@ -154,14 +154,14 @@ class Turns:
             if select is None or not applicant.domains(unselected, self._cache):
                 return "NoNode"
             return "NoMatch" if select in self._allocations.matches else "NotEvaluated"
-        if most is not None and host.dedicated + self.awaited[host] + applicant.workers > most:
+        if most is not None and host.workers.dedicated + self.awaited[host] + applicant.workers > most:
             return "MaxReplicas"
         return None
 
-    def _judge(self, applicant: Applicant, worker_pod: Size, count: int) -> Turn:
+    def _judge(self, applicant: Applicant, size: Size, count: int) -> Turn:
         overdue = self._is_overdue(applicant)
         return self._admission.judge(
-            applicant.host.tenant, worker_pod, count, overdue=overdue, has_turn=applicant.has_turn
+            applicant.host.tenant, size, count, overdue=overdue, has_turn=applicant.has_turn
         )
 
     def _grant_turn(self, applicant: Applicant, turn: Turn, whole: Size) -> None:

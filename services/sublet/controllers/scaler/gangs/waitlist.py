@@ -12,8 +12,8 @@ from sublet.controllers.scaler.gangs.sites import Sites
 
 
 class Waitlist:
-    def __init__(self, survey: GridCache, cache: Cache, allocations: Sites) -> None:
-        self._survey, self._cache, self._allocations = survey, cache, allocations
+    def __init__(self, grid: GridCache, cache: Cache, allocations: Sites) -> None:
+        self._grid, self._cache, self._allocations = grid, cache, allocations
         self.applicants: dict[str, Applicant] = {}
         self._seated: dict[str, Applicant] = {}
         """Until they run, since one that loses its seats must rest for longer each time."""
@@ -25,13 +25,13 @@ class Waitlist:
         for applicant in self._had_turns:
             applicant.has_turn = True
             for name, due in allocations.claims.get(applicant.key, ()):
-                survey.room.book(Booking(applicant.pool, survey.terrain.node(name), due))
+                grid.state.book(Booking(applicant.pool, grid.nodes.node(name), due))
 
     def see(self, keys: Iterable[str]) -> None:
         """These gangs, or their allocations, have changed."""
         for key in keys:
             gang, allocation = self._cache.gangs.get(key), self._allocations.of.get(key)
-            host = self._survey.pools.get(gang.pool) if gang else None
+            host = self._grid.pools.get(gang.pool) if gang else None
             known = self.applicants.pop(key, None) or self._seated.pop(key, None)
             if gang is not None and host is not None and not gang.running:
                 seated = allocation is not None and allocation.seated and allocation.is_for(gang)
@@ -61,7 +61,7 @@ class Waitlist:
         having, rested_at = dict.fromkeys(applicants), []
         for applicant in [each for each in self._had_turns if each not in having]:
             applicant.has_turn = False
-            give_up_bookings(applicant, self._survey.room)
+            give_up_bookings(applicant, self._grid.state)
             allocation = self._allocations.of.get(applicant.key)
             if allocation is not None and not allocation.seated:
                 self._allocations.drop(applicant.key, time)
@@ -84,4 +84,4 @@ class Waitlist:
                 self._allocations.claims.pop(applicant.key, None)
             elif claims != self._allocations.claims.get(applicant.key):
                 self._allocations.claims[applicant.key] = claims
-        self._survey.terrain.close({pair for applicant in self._had_turns for pair in applicant.made_way})
+        self._grid.nodes.close({pair for applicant in self._had_turns for pair in applicant.made_way})

@@ -1,9 +1,11 @@
-"""Takes away the pods that cannot run, so that their room is lent or a new pod is tried in it."""
+"""Removes pods that cannot run, so that their capacity is lent or a new pod is tried in it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Failure
+from sublet.controllers.framework.controller import Now
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.calendar import EVER, NOW
@@ -12,104 +14,98 @@ from sublet.controllers.scaler.sizes import fits
 from sublet.controllers.workloads import kind_of
 
 UNSCHEDULABLE_FOR_S = 15
-RETRY_AFTER_S, RETRY_ALONE_AFTER_S, LONGEST_RETRY_S = 60, 300, 3600
-"""When a failing pool's last pod is made again. If other pods run, its node may be at fault."""
+RETRY_AFTER_S = 60
+"""When a failing pool's last failed pod is recreated, if other pods run and so its node may be at fault."""
+RETRY_ALONE_AFTER_S = 300
+LONGEST_RETRY_S = 3600
 
 
-class Replacements:
-    """Of one pool. Its methods yield the times at which there will be more to do."""
+@dataclass
+class FailedPodReplacer:
+    """Serves one pool. Its public methods yield the times at which there will be more to do."""
 
-    def __init__(self, cache: Cache, health: PoolHealth) -> None:
-        self._cache, self._health = cache, health
-        self._failed_on: set[str] = set()
-        """The nodes on which its pods have failed, while it has no sound one."""
+    _cache: Cache
+    _health: PoolHealth
+    _failed_on: set[str] = field(default_factory=set)
+    """The nodes on which the pool's pods have failed, while it has no stable pod."""
 
-    def judge_unschedulable(
-        self, survey: GridCache, pool: PoolInfo, heard: float, time: float
-    ) -> Iterator[float]:
-        """In an elastic grid, an unschedulable pod is what brings a node."""
-        for worker in () if survey.elastic else list(pool.unbound.values()):
+    def judge_unschedulable(self, grid: GridCache, pool: PoolInfo, now: Now) -> Iterator[float]:
+        """An elastic grid is left alone, since an unschedulable pod is what brings it a node."""
+        for worker in () if grid.elastic else list(pool.workers.unbound.values()):
             start = self._health.starts.get(worker.key)
-            if start is None or start.unschedulable_since is None or not worker.is_replica:
+            if start is None or start.unschedulable_since is None or not worker.stage.is_replica:
                 continue
             yield (due := start.unschedulable_since + UNSCHEDULABLE_FOR_S)
-            if due <= heard and survey.has_room(worker):
+            if due <= now.watermark and grid.fits_its_node(worker):
                 self._health.fail(
-                    worker.key, start.worker_pod.pod.failure or Failure("Unschedulable", ""), time
+                    worker.key, start.seen.pod.failure or Failure("Unschedulable", ""), now.time
                 )
-            elif due <= heard:
-                # Its node has changed since it was chosen, which is no fault of the template.
-                survey.room.send_off(worker, "Unschedulable", time)
+            elif due <= now.watermark:
+                # The node has changed since it was chosen, which is no fault of the template.
+                grid.state.remove(worker, "Unschedulable", now.time)
 
-    def replace_failed(self, survey: GridCache, pool: PoolInfo, heard: float, time: float) -> Iterator[float]:
-        """A failing pool keeps one failed pod. Any other makes way, as does one of an older template."""
-        health = self._health
-        self._clear_nodes_of_blame(survey, pool)
-        for worker in self._outdated_and_failed(pool):
-            survey.room.send_off(worker, "Outdated", time)
+    def replace_failed(self, grid: GridCache, pool: PoolInfo, now: Now) -> Iterator[float]:
+        """A failing pool keeps one failed pod. Any other is removed, as is one of an older template."""
+        health, state, kind = self._health, grid.state, kind_of(pool.spec)
+        self._stop_blaming_nodes(grid, pool)
+        if pool.template.rolling or not kind.has_rollouts:
+            for worker in list(filter(self._is_outdated_and_failed, pool.workers.all.values())):
+                state.remove(worker, "Outdated", now.time)
         failed = {
             each: start
             for key, start in health.failed.items()
-            if (each := survey.workers.get(key)) and each.is_replica and start.ready_since is None
+            if (each := state.workers.get(key)) and each.stage.is_replica and start.ready_since is None
             # A gang of Jobs has no other pod to retry with, and to place it again would evict again.
             if not (
-                self._cache.is_busy(key)
-                or (each.allocation and kind_of(pool.spec).one_task_per_pod and health.is_failing)
+                self._cache.is_busy(key) or (each.allocation and kind.one_task_per_pod and health.is_failing)
             )
         }
         kept = min(failed, key=lambda w: failed[w].failed_at) if health.is_failing and failed else None
         for worker, start in failed.items():
             moves = _is_worth_moving(worker, must_be_free=health.is_failing)
             yield (due := start.failed_at + self._wait_s(start, is_kept=worker is kept, moves=moves))
-            if due <= heard:
+            if due <= now.watermark:
                 if moves:
-                    survey.shun_node_of(worker, time)
+                    grid.nodes.avoid_node_of(worker, now.time)
                 if worker is kept:
-                    health.note_retry()
-                reason = "Unschedulable" if start.worker_pod.pod.unschedulable else "PodFailed"
-                survey.room.send_off(worker, reason, time)
+                    health.count_retry()
+                state.remove(
+                    worker, "Unschedulable" if start.seen.pod.unschedulable else "PodFailed", now.time
+                )
 
     def _wait_s(self, start: PodStart, *, is_kept: bool, moves: bool) -> float:
-        health, unschedulable = self._health, start.worker_pod.pod.unschedulable
+        health, unschedulable = self._health, start.seen.pod.unschedulable
         if not is_kept:
             return 0 if unschedulable and not health.is_failing else PATIENCE_S
         if unschedulable and moves:
             return 0
-        first_s = RETRY_AFTER_S if health.has_sound_pod or unschedulable else RETRY_ALONE_AFTER_S
+        first_s = RETRY_AFTER_S if health.stable or unschedulable else RETRY_ALONE_AFTER_S
         return min(first_s << min(health.record.retries, 6), LONGEST_RETRY_S)
 
-    def _clear_nodes_of_blame(self, survey: GridCache, pool: PoolInfo) -> None:
-        """Pods that failed on several nodes and ran on none had a fault of their own, which is now mended."""
-        if not self._health.has_sound_pod:
-            workers = filter(None, map(survey.workers.get, self._health.failed))
+    def _stop_blaming_nodes(self, grid: GridCache, pool: PoolInfo) -> None:
+        """Pods that failed on several nodes and ran on none had a fault of their own, now mended."""
+        if not self._health.stable:
+            workers = filter(None, map(grid.state.workers.get, self._health.failed))
             self._failed_on.update(worker.node.name for worker in workers if worker.node)
             return
         if len(self._failed_on) > 1:
-            survey.stop_shunning(pool)
+            grid.nodes.stop_avoiding(pool)
         self._failed_on.clear()
 
-    def _outdated_and_failed(self, pool: PoolInfo) -> list[WorkerInfo]:
-        cache = self._cache
-        return [
-            worker
-            for worker in (
-                pool.workers.values() if pool.rolling or not kind_of(pool.spec).has_rollouts else ()
-            )
-            if worker.is_replica
-            and (worker_pod := cache.worker_pods.get(worker.key))
-            and worker_pod.pod.failure
-            if not (worker_pod.pod.ready or worker_pod.pod.ended or cache.is_busy(worker.key))
-            and cache.is_outdated(worker_pod)
-        ]
+    def _is_outdated_and_failed(self, worker: WorkerInfo) -> bool:
+        cache, seen = self._cache, self._cache.worker_pods.get(worker.key)
+        if seen is None or not (worker.stage.is_replica and seen.pod.failure):
+            return False
+        return not (seen.pod.ready or seen.pod.ended or cache.is_busy(worker.key)) and cache.is_outdated(seen)
 
 
 def _is_worth_moving(worker: WorkerInfo, *, must_be_free: bool) -> bool:
-    """Whether its node may be at fault, and its pool has another to try."""
+    """Whether the worker's node may be at fault, and its pool has another node to try."""
     pool, node = worker.pool, worker.node
     if node is None:
         return False
     neighbours = (each for each in node.workers.values() if each.pool is pool and each is not worker)
-    if worker.key not in pool.unbound and any(each.ready for each in neighbours):
+    if worker.key not in pool.workers.unbound and any(each.ready for each in neighbours):
         return False
-    others = (each for each in pool.reach.nodes.values() if each is not node)
+    others = (each for each in pool.nodes.open.values() if each is not node)
     return any(fits(pool.size, each.spare(NOW, EVER) if must_be_free else each.size) for each in others)

@@ -1,107 +1,119 @@
-"""A notice, or a mark for a borrower's sake, stands only while it is justified and needed."""
+"""Cancels what no longer stands.
+
+A notice or a mark stands only while it is justified (the victim's tenant or pool still has too much) and
+needed (a booking relies on the victim's capacity). A booking stands only while its capacity is still coming.
+"""
 
 from collections.abc import Container
 
-from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo
+from sublet.controllers.framework.messages.departures import Trigger
+from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo, by_due
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
-from sublet.controllers.scaler.sizes import Size, minus
+from sublet.controllers.scaler.sizes import Size
 
 
 def first_unborrowed(tenant: TenantInfo) -> WorkerInfo | None:
-    """The first noticed worker that will not be borrowed any more when those before it have gone."""
-    rest = minus(tenant.used, tenant.noticed)
-    sizes = {worker.size for pool in tenant.pools for worker in pool.noticed[:1]}
-    if all(_still_borrows(tenant, size, rest) for size in sizes):
+    """The first noticed worker that will no longer be borrowed once the victims before it have gone."""
+    if tenant.quota.borrows_all_noticed({w.size for pool in tenant.pools for w in pool.workers.noticed[:1]}):
         return None
-    used = tenant.used
-    for worker in sorted((w for pool in tenant.pools for w in pool.noticed), key=lambda w: (w.due, w.size)):
-        if not tenant.borrows(worker.size, used):
-            return worker
-        used = minus(used, worker.size)
-    return None
-
-
-def _still_borrows(tenant: TenantInfo, size: Size, rest: Size) -> bool:
-    return any(
-        need and left >= reserved
-        for need, left, reserved in zip(size, rest, tenant.due.reservation, strict=False)
+    victims = sorted(
+        (w for pool in tenant.pools for w in pool.workers.noticed), key=lambda w: (w.due, w.size)
     )
+    index = tenant.quota.first_unborrowed(worker.size for worker in victims)
+    return None if index is None else victims[index]
 
 
-def drop_unjustified(room: GridState, tenant: TenantInfo, time: float) -> list[WorkerInfo]:
-    """Pardon the workers that the tenant no longer has to give up, and return them."""
-    pardoned = []
+def cancel_unjustified(state: GridState, tenant: TenantInfo, time: float) -> list[WorkerInfo]:
+    """Cancel the departures of the workers that the tenant no longer has to give up, and return them."""
+    reprieved = []
     for pool in tenant.pools:
-        while pool.frozen and pool.noticed:
-            pardoned.append(pool.noticed[-1])
-            room.pardon(pool.noticed[-1], time)
-        while pool.marked and (pool.paused or pool.staying < pool.share):
-            pardoned.append(pool.marked[-1])
-            room.pardon(pool.marked[-1], time)
-    while any(tenant.noticed) and (worker := first_unborrowed(tenant)):
-        pardoned.append(worker)
-        room.pardon(worker, time)
-    return pardoned
+        noticed, marked = pool.workers.noticed, pool.workers.marked
+        while pool.frozen and noticed:
+            reprieved.append(noticed[-1])
+            state.cancel_departure(noticed[-1], time)
+        while marked and (pool.paused or pool.below_share > 0):
+            reprieved.append(marked[-1])
+            state.cancel_departure(marked[-1], time)
+    while any(tenant.quota.noticed) and (worker := first_unborrowed(tenant)):
+        reprieved.append(worker)
+        state.cancel_departure(worker, time)
+    return reprieved
 
 
-def drop_unneeded(room: GridState, time: float, *, notices: bool) -> None:
-    """Pardon every worker whose room no booking relies on, latest deadline first."""
-    queues = {p: list(marks) for p in room.agenda.pools if (marks := p.noticed if notices else p.marked)}
-    _drop(room, time, queues, FOR_CLAIMS if notices else EVER)
+def cancel_needless_notices(state: GridState, time: float) -> None:
+    queues = {pool: list(pool.workers.noticed) for pool in state.dirty.pools if pool.workers.noticed}
+    _cancel_needless(state, time, queues, FOR_CLAIMS)
 
 
-def drop_own_unneeded(room: GridState, claimant: PoolInfo, time: float, but: Container[str] = ()) -> None:
-    """When a claimant needs less, it is its own notices that go, not a later one of another claimant."""
+def cancel_needless_marks(state: GridState, time: float) -> None:
+    queues = {pool: list(pool.workers.marked) for pool in state.dirty.pools if pool.workers.marked}
+    _cancel_needless(state, time, queues, EVER)
+
+
+def cancel_own_notices(state: GridState, claimant: PoolInfo, time: float, but: Container[str] = ()) -> None:
+    """When a claimant needs less, its own needless notices are cancelled, and not later ones of others."""
     queues = {
-        p: [w for w in p.noticed if w.claim and w.claim.pool == claimant.key and w.key not in but]
-        for p in room.agenda.pools
+        p: [w for w in p.workers.noticed if w.claim and w.claim.pool == claimant.key and w.key not in but]
+        for p in state.dirty.pools
     }
-    _drop(room, time, queues, FOR_CLAIMS)
+    _cancel_needless(state, time, queues, FOR_CLAIMS)
 
 
-def _drop(room: GridState, time: float, queues: dict[PoolInfo, list[WorkerInfo]], horizon: float) -> None:
-    cursors = {pool: len(marks) - 1 for pool, marks in queues.items() if marks}
-    # Room that is needed at some time is needed if it comes earlier too, so one refusal answers for the rest.
-    tight: set[tuple[Scope, Size]] = set()
-    repelling = _repelling(room) if cursors and horizon == FOR_CLAIMS else ()
-    while cursors:
-        pool = max(cursors, key=lambda pool: (queues[pool][cursors[pool]].due, _shortfall(pool)))
-        worker = queues[pool][cursors[pool]]
-        needed_at = _needed_at(room, worker, horizon, tight)
-        if needed_at is None and worker not in repelling:
-            room.pardon(worker, time)
-        cursors[pool] -= 1
-        if cursors[pool] < 0 or (needed_at is room.grid and worker.size == queues[pool][0].size):
-            del cursors[pool]
+def drop_broken_bookings(state: GridState, horizon: float) -> bool:
+    """Return whether any was broken: a node has shrunk, a victim stays, or a claimant took the capacity."""
+    checkpoint = state.checkpoint()
+    for scope in list(state.booked):
+        while broken := list(state.broken_bookings(scope, horizon)):
+            state.unbook(max(broken, key=by_due))
+    for pool in (pool for pool in state.dirty.pools if pool.template.peers):
+        while state.topology and (booking := state.topology.broken_booking(pool)):
+            state.unbook(booking)
+    return state.checkpoint() > checkpoint
 
 
-def _repelling(room: GridState) -> set[WorkerInfo]:
+def _cancel_needless(
+    state: GridState, time: float, queues: dict[PoolInfo, list[WorkerInfo]], horizon: float
+) -> None:
+    """Cancel the departure of each of these workers that no booking relies on, latest deadline first."""
+    queues = {pool: queue for pool, queue in queues.items() if queue}
+    # Capacity that is needed at some time is also needed earlier, so one refusal answers for the rest.
+    needed: set[tuple[Scope, Size]] = set()
+    conflicting = _conflicting(state) if queues and horizon == FOR_CLAIMS else ()
+    while queues:
+        pool = max(queues, key=lambda pool: (queues[pool][-1].due, pool.below_share))
+        worker = queues[pool].pop()
+        needed_in = _needed_in(state, worker, horizon, needed)
+        if needed_in is None and worker not in conflicting:
+            state.cancel_departure(worker, time)
+        if not queues[pool] or (needed_in is state.capacity and worker.size == queues[pool][0].size):
+            del queues[pool]
+
+
+def _conflicting(state: GridState) -> set[WorkerInfo]:
     """The workers that must go before a claimant's pod may run where it is booked."""
-    if (topology := room.topology) is None:
+    if (topology := state.topology) is None:
         return set()
-    repellers = {pool: topology.repellers(pool) for pool in room.agenda.pools if pool.peers and pool.claims}
-    return {w for pool, on in repellers.items() for each in pool.claims for w in on.get(each.node.name, ())}
+    conflicts = {p: topology.conflicts(p) for p in state.dirty.pools if p.template.peers and p.claims}
+    return {w for pool, on in conflicts.items() for each in pool.claims for w in on.get(each.node.name, ())}
 
 
-def _shortfall(pool: PoolInfo) -> int:
-    return pool.share - pool.staying
-
-
-def _needed_at(
-    room: GridState, worker: WorkerInfo, horizon: float, tight: set[tuple[Scope, Size]]
+def _needed_in(
+    state: GridState, worker: WorkerInfo, horizon: float, needed: set[tuple[Scope, Size]]
 ) -> Scope | None:
-    if worker.pool.tenant.unlent is not None:
-        # Some of its room may only be kept for its own tenant, so arithmetic will not do.
-        checkpoint, due = room.checkpoint(), worker.due
-        room.depart(worker, None)
-        short = next(
-            (place for place in reversed(worker.places) if any(room.short(place, horizon, due))), None
+    """The scope in which a booking would break if the worker stayed."""
+    due, size = worker.due, worker.size
+    if worker.pool.tenant.quota.has_lend_limit:
+        # Some of the worker's capacity may be withheld for its own tenant, so only a trial can tell.
+        checkpoint = state.checkpoint()
+        state.transition(worker, Trigger.CANCEL)
+        broken = next(
+            (s for s in reversed(worker.scopes) if any(state.broken_bookings(s, horizon, due))), None
         )
-        room.undo(checkpoint)
-        return short
-    for place in reversed(worker.places):
-        if (place, worker.size) in tight or any(room.short(place, horizon, worker.due, worker.size)):
-            tight.add((place, worker.size))
-            return place
+        state.undo(checkpoint)
+        return broken
+    for scope in reversed(worker.scopes):
+        if (scope, size) in needed or any(state.broken_bookings(scope, horizon, due, size)):
+            needed.add((scope, size))
+            return scope
     return None

@@ -1,149 +1,114 @@
-"""Which notices may end in an eviction: only those whose room a pod waits for, and one that can run.
+"""Clears a notice for eviction only while a pod that can run waits for the victim's capacity.
 
-A claimant's pods are made, behind the gate, as soon as its notices are served. Until its template has had a
-Ready pod, one pod goes first.
+As soon as a claimant's notices are served, its pods are created behind the scheduling gate ("pods ahead").
+Until its template has had a Ready pod, only enough victims for one pod are cleared.
 """
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.departures import RoomClaim
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import PlanReport
+from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
-from sublet.controllers.scaler.calendar import FOR_CLAIMS
-from sublet.controllers.scaler.pod_health.limits import empty_seats
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
-from sublet.controllers.scaler.preemption.cancellation import drop_own_unneeded, drop_unneeded
-from sublet.controllers.scaler.reported import Reported
-from sublet.controllers.scaler.scheduling.shares import wanted
+from sublet.controllers.scaler.preemption.cancellation import cancel_needless_notices, cancel_own_notices
 from sublet.controllers.workloads import kind_of
 
 
 class Clearances:
-    """Both tables are stored, so that a restart neither remakes the pods nor clears other victims."""
+    """Both tables are stored, so that a restart neither recreates the pods nor clears other victims."""
 
     def __init__(self, store: Store, cache: Cache, monitor: HealthMonitor) -> None:
-        self._cache, self._monitor = cache, monitor
-        self._cleared = Reported(store.table("clearances", str))
-        self.pods_ahead = Reported(store.table("pods-ahead", int))
+        self._cache = cache
+        self._monitor = monitor
+        self._cleared = ReplicatedTable(store.table("clearances", str))
+        self.pods_ahead = ReplicatedTable(store.table("pods-ahead", int))
 
-    def review(
-        self, surveys: Iterable[GridCache], allocations: Collection[GangAllocation], time: float
-    ) -> None:
-        """Once every grid has been planned."""
-        cleared, ahead = dict[str, str](), dict[str, int]()
-        for survey in surveys:
-            review = _Review(survey, self._cache, self._monitor, allocations, self.pods_ahead.rows)
-            cleared |= review.cleared(self._cleared.rows, time)
-            ahead |= review.pods_ahead()
+    def review(self, grids: Iterable[GridCache], allocations: Iterable[GangAllocation], time: float) -> None:
+        """Call this once every grid has been planned."""
+        cleared, ahead = dict[str, str](), Counter[str]()
+        bare = {name for each in allocations if each.gang.placement.bare for name in each.hosts}
+        for grid in grids:
+            pools = grid.state.dirty.pools
+            for worker, claim in _displaced_for_claimants(pools):
+                # A bare hold has no pods.
+                needs_pod = claim.reason == "Reclaim" or worker.node is None or worker.node.name not in bare
+                if needs_pod:
+                    ahead[claim.pool] = 1
+                if self._usable_pods(grid, claim.pool, trial=False) or not needs_pod:
+                    cleared[worker.key] = claim.pool
+            claimants = [pool for pool in (*grid.state.gangs, *pools) if pool.claims]
+            if has_notices := any(pool.workers.noticed for pool in pools):
+                cleared |= self._clear_reclaims(grid, claimants, time)
+            for pool in claimants:
+                # While nobody is under notice, a claim costs nobody any work, and will soon have a seat.
+                if has_notices or pool.key in self.pods_ahead.rows:
+                    ahead[pool.key] += len(pool.claims)
+            for pool in pools:
+                if pool.pod_limit.pods < UNLIMITED and not pool.paused and self._needs_probe(pool):
+                    ahead[pool.key] = max(ahead[pool.key], pool.pod_limit.pods + 1 - pool.workers.replicas)
         self._cleared.replace(cleared)
-        self.pods_ahead.replace(ahead)
+        self.pods_ahead.replace(+ahead)
 
     def add_to(self, report: PlanReport) -> None:
-        report.clearances = self._cleared.take(full=report.full)
-        report.pods_ahead = self.pods_ahead.take(full=report.full)
+        report.clearances = self._cleared.take_delta(full=report.full)
+        report.pods_ahead = self.pods_ahead.take_delta(full=report.full)
 
+    def _clear_reclaims(self, grid: GridCache, claimants: list[PoolInfo], time: float) -> dict[str, str]:
+        """By victim, the pool whose pod waits for its capacity.
 
-class _Review:
-    """Of one grid, after one plan."""
-
-    def __init__(
-        self,
-        survey: GridCache,
-        cache: Cache,
-        monitor: HealthMonitor,
-        allocations: Iterable[GangAllocation],
-        ahead: Container[str],
-    ) -> None:
-        self._had_pods_ahead = ahead
-        self._survey, self._room, self._cache, self._monitor = survey, survey.room, cache, monitor
-        self._claimants = [pool for pool in (*self._room.gangs, *self._room.agenda.pools) if pool.claims]
-        self._has_notices = any(pool.noticed for pool in self._room.agenda.pools)
-        self._displaced = [
-            (worker, claim)
-            for pool in self._room.agenda.pools
-            for worker in pool.draining.values()
-            if (claim := worker.claim) and claim.has_claimant
-        ]
-        """Those that make way for a hold, and the workers of borrowed holds that are reclaimed."""
-        self._bare = {
-            name for allocation in allocations if allocation.gang.placement.bare for name in allocation.hosts
-        }
-
-    def pods_ahead(self) -> dict[str, int]:
-        ahead = Counter(
-            {claim.pool: 1 for worker, claim in self._displaced if self._needs_a_pod(worker, claim)}
-        )
-        for pool in self._claimants:
-            # While nobody is under notice, a claim costs nobody any work, and will soon have a seat.
-            if self._has_notices or pool.key in self._had_pods_ahead:
-                ahead[pool.key] += len(pool.claims)
-        for pool in self._room.agenda.pools:
-            if pool.pod_limit < UNLIMITED and not pool.paused and self._asks_again(pool):
-                ahead[pool.key] = max(ahead[pool.key], pool.pod_limit + 1 - pool.replicas)
-        return dict(+ahead)
-
-    def cleared(self, before: Mapping[str, str], time: float) -> dict[str, str]:
-        """By victim, the pool whose pod waits for its room. Those cleared `before` stay so if they can."""
-        room = self._room
-        cleared = {
-            worker.key: claim.pool
-            for worker, claim in self._displaced
-            if self._can_use(claim.pool, trial=False) or not self._needs_a_pod(worker, claim)
-        }
-        if not self._has_notices:
-            return cleared
-        checkpoint, taken, limited = room.checkpoint(), Counter[str](), list[PoolInfo]()
-        for pool in self._claimants:
-            is_gang = pool is not self._survey.pools[pool.key]
-            usable = max(0, self._can_use(pool.key, trial=not is_gang) - taken[pool.key])
+        As a trial, drop the claims that have no usable pod. The notices that are then still needed are
+        cleared. A victim that was cleared before stays cleared if it can.
+        """
+        state, cleared = grid.state, {}
+        checkpoint, claims, limited = state.checkpoint(), Counter[str](), list[PoolInfo]()
+        for pool in claimants:
+            is_gang = pool is not grid.pools[pool.key]
+            usable = max(0, self._usable_pods(grid, pool.key, trial=not is_gang) - claims[pool.key])
             if usable < len(pool.claims):
                 limited.append(pool)
                 for booking in pool.claims[0 if is_gang else usable :][::-1]:
-                    room.unbook(booking)
-            taken[pool.key] += len(pool.claims)
+                    state.unbook(booking)
+            claims[pool.key] += len(pool.claims)
         for pool in limited:
-            drop_own_unneeded(room, pool, time, but=before)
-            drop_own_unneeded(room, pool, time)
+            cancel_own_notices(state, pool, time, but=self._cleared.rows)
+            cancel_own_notices(state, pool, time)
         if limited:
-            drop_unneeded(room, time, notices=True)
-        for worker in (worker for pool in room.agenda.pools for worker in pool.noticed):
-            if (claimant := self._claimant_of(worker, taken)) is not None:
-                cleared[worker.key] = claimant
-        room.undo(checkpoint)
+            cancel_needless_notices(state, time)
+        for worker in (worker for pool in state.dirty.pools for worker in pool.workers.noticed):
+            if worker.claim is not None and claims[worker.claim.pool]:
+                cleared[worker.key] = worker.claim.pool
+            elif claimant := state.claimant_relying_on(worker):
+                cleared[worker.key] = claimant.key
+        state.undo(checkpoint)
         return cleared
 
-    def _needs_a_pod(self, worker: WorkerInfo, claim: RoomClaim) -> bool:
-        """A bare hold has no pods."""
-        return claim.reason == "Reclaim" or worker.node is None or worker.node.name not in self._bare
+    def _needs_probe(self, pool: PoolInfo) -> bool:
+        """A pool whose pods are refused asks for one more pod, which shows when the cause is mended."""
+        cache, shape = self._cache, self._cache.shapes.get(pool.key)
+        is_refused = cache.refusal_of(pool.key) or (shape and shape.failure)
+        # A probe would take the ResourceQuota that the Job of an empty seat waits for.
+        competes = not kind_of(pool.spec).admits_gated_pods and pool.empty_seats(cache.worker_pods)
+        return bool(is_refused) and pool.wanted_workers() > pool.pod_limit.pods and not competes
 
-    def _asks_again(self, pool: PoolInfo) -> bool:
-        """A pool whose pods are refused asks for one more, which shows when the cause is mended."""
-        shape = self._cache.shapes.get(pool.key)
-        is_refused = self._cache.refusal_of(pool.key) or (shape and shape.failure)
-        # A probe would take the quota that a seat's Job waits for.
-        competes = not kind_of(pool.spec).admits_gated_pods and len(empty_seats(pool, self._cache)) > 0
-        return bool(is_refused) and wanted(pool) > pool.pod_limit and not competes
-
-    def _can_use(self, key: str, *, trial: bool) -> int:
+    def _usable_pods(self, grid: GridCache, key: str, *, trial: bool) -> int:
         """For how many more workers of this pool others may lose their work."""
-        pool, health = self._survey.pools.get(key), self._monitor.health_of(key)
+        pool, health = grid.pools.get(key), self._monitor.health_of(key)
         if pool is None or health.is_failing or self._cache.shape_of(key).failure:
             return 0
-        pods = len(health.gated) - (
-            len(empty_seats(pool, self._cache)) if kind_of(pool.spec).admits_gated_pods else 0
-        )
-        if trial:
-            pods = min(pods, self._monitor.seats_to_try(pool))
-        return max(0, pods)
+        pods = len(health.gated)
+        if kind_of(pool.spec).admits_gated_pods:
+            pods -= len(pool.empty_seats(self._cache.worker_pods))
+        return max(0, min(pods, self._monitor.seats_to_try(pool)) if trial else pods)
 
-    def _claimant_of(self, worker: WorkerInfo, claims: Counter[str]) -> str | None:
-        if worker.claim is not None and claims[worker.claim.pool]:
-            return worker.claim.pool
-        shorts = (self._room.short(place, FOR_CLAIMS, worker.due, worker.size) for place in worker.places)
-        return next((booking.pool.key for short in shorts for booking in short), None)
+
+def _displaced_for_claimants(pools: Iterable[PoolInfo]) -> list[tuple[WorkerInfo, RoomClaim]]:
+    """The workers that make way for a hold, and the workers of borrowed holds that are being reclaimed."""
+    workers = [worker for pool in pools for worker in pool.workers.draining.values()]
+    return [(worker, claim) for worker in workers if (claim := worker.claim) and claim.has_claimant]

@@ -1,254 +1,241 @@
-"""Who may give up room for whom, and who goes first."""
+"""Chooses the victims of a preemption: which workers may be taken, and in what order.
+
+A tenant that reclaims its reservation takes, in this order (`ScaleUp.add` tries one after the other):
+
+1. Idle workers, since they lose no work. Those that no task needs go first (`idle`).
+2. Busy workers of tenants that borrow more than their fair share, since those tenants would have to give
+   the capacity up anyway (`borrowed`).
+3. Busy workers of any tenant that borrows. A tenant never loses a worker that its reservation covers.
+4. Workers that a disruption budget protects, after a second grace (`protected`).
+
+Among busy workers, `_victim_order` decides. Inside a tenant the lowest task priority goes first. Then, and
+between tenants, the worker goes that would lose the least work. Priorities never count between tenants, or a
+tenant could protect what it borrows by raising its own. `NodeSearch` takes the first candidate in this order
+that frees enough for the claimant on a suitable node, or else the fewest that do so together.
+
+A pool that only wants its fair share evicts nobody. It marks workers, which go when they fall idle.
+"""
 
 import heapq
 from collections import Counter, deque
 from collections.abc import Iterator
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 
-from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Stage
+from sublet.controllers.framework.messages.departures import RoomClaim, Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS, SOMEDAY
-from sublet.controllers.scaler.preemption.cancellation import drop_unjustified, first_unborrowed
-from sublet.controllers.scaler.sizes import exceeds, minus
+from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified, first_unborrowed
 
 
 class PriorityTier(Enum):
-    """With what right a pool asks for one more worker."""
+    """The ground on which a pool asks for one more worker, which decides whose capacity it may take."""
 
-    RESERVATION = "It may have any borrowed worker's room, and busy ones get notice."
-    SHARE = "It may have the room of a pool above its share, as that pool's workers finish."
-    BACKLOG = "It may have the room of workers that no task needs."
+    GUARANTEED = "Inside the reservation: any borrowed worker's, and busy workers get notice."
+    FAIR_SHARE = "Inside the fair share: that of pools above their share, as their workers finish."
+    BACKFILL = "Beyond the share: only that of workers which no task needs."
 
-    @property
+    @cached_property
     def horizon(self) -> float:
-        return FOR_CLAIMS if self is PriorityTier.RESERVATION else EVER
+        """The tier must respect all bookings that are due before this time."""
+        return FOR_CLAIMS if self is PriorityTier.GUARANTEED else EVER
 
 
 class VictimSelector:
-    """Lasts for one plan."""
+    """Lasts for one plan. Each method that starts a departure returns whether the rules allowed it."""
 
-    def __init__(self, room: GridState, time: float) -> None:
-        self._room, self._time = room, time
-        self._victims: dict[TenantInfo, deque[WorkerInfo]] = {}
-        self._lightest: dict[PoolInfo, deque[WorkerInfo]] = {}
+    def __init__(self, state: GridState, time: float) -> None:
+        self._state = state
+        self._time = time
+        self._by_victim_order: dict[TenantInfo, deque[WorkerInfo]] = {}
+        self._by_task_count: dict[PoolInfo, deque[WorkerInfo]] = {}
+
+    # The order of victims
+
+    def _victim_order(self, worker: WorkerInfo) -> tuple[bool, int, float, str]:
+        """The order inside one tenant. The name only breaks ties."""
+        was_refused, lost_s = self._cost(worker)
+        return was_refused, worker.activity.priority, lost_s, worker.key
+
+    def _cost(self, worker: WorkerInfo) -> tuple[bool, float]:
+        """The order between tenants. A pool whose disruption budget has just refused an eviction is last."""
+        # Of a worker that is only presumed busy, all that is known is since when.
+        activity = worker.activity
+        lost_s = activity.work_at(self._time) if activity.tasks else self._time - worker.idle_since
+        if worker.allocation is not None:
+            lost_s *= self._gang_sizes[worker.allocation]
+        return worker.pool.budget_refused_until > self._time, lost_s
 
     @cached_property
-    def _crew_sizes(self) -> Counter[str | None]:
-        """To evict one worker of a gang ends them all."""
-        return Counter(worker.allocation for worker in self._room.dedicated.values())
+    def _gang_sizes(self) -> Counter[str | None]:
+        """To evict one worker of a gang loses the work of them all."""
+        return Counter(worker.allocation for worker in self._state.dedicated.values())
 
-    # Idle workers
+    # Candidates, best first
 
-    def idle(self, right: PriorityTier, receiver: PoolInfo) -> Iterator[WorkerInfo]:
-        """Those that no task needs come first, then those of pools above their share."""
+    def idle(self, tier: PriorityTier, claimant: PoolInfo) -> Iterator[WorkerInfo]:
+        """Idle workers that no task needs, and then those of the pools that are most above their share."""
         pools = [
-            p
-            for p in self._room.agenda.pools
-            if p.idle and p is not receiver and self.yields(p, right, receiver)
+            pool
+            for pool in self._state.dirty.pools
+            if pool.workers.idle and pool is not claimant and self.must_yield(pool, tier, claimant)
+            if not self._would_be_withheld(pool.tenant, claimant)
+            # Each refusal by a disruption budget would cost a claimant a few more seconds.
+            if tier is not PriorityTier.GUARANTEED or pool.budget_refused_until <= self._time
         ]
-        pools = [pool for pool in pools if not self._would_be_kept(pool.tenant, receiver)]
-        if right is PriorityTier.RESERVATION:
-            # Each refusal would cost the claimant a few more seconds.
-            pools = [pool for pool in pools if pool.budget_refused_until <= self._time]
-        pools.sort(key=lambda pool: (pool.replicas <= pool.needed, pool.share - pool.staying))
-        return (
-            w
-            for pool in pools
-            for w in pool.idle.values()
-            if w.stage in (None, "marked") and self.is_open(w, right)
-        )
+        pools.sort(key=lambda pool: (pool.workers.replicas <= pool.sizing.needed, pool.below_share))
+        workers = (worker for pool in pools for worker in pool.workers.idle.values())
+        return (worker for worker in workers if worker.stage.takes_tasks and self.is_candidate(worker, tier))
 
-    def _would_be_kept(self, tenant: TenantInfo, receiver: PoolInfo) -> bool:
-        """Whether the tenant's lend limit would keep all that it frees of something the receiver lacks."""
-        if tenant.unlent is None or tenant is receiver.tenant:
-            return False
-        spare = self._room.spare(self._room.grid, receiver.tenant, AFTER_CLAIMS, AFTER_CLAIMS)
-        axes = zip(receiver.size, spare, tenant.used, tenant.due.unlent, strict=False)
-        return any(have < need and 0 < used <= unlent for need, have, used, unlent in axes)
+    def borrowed(self, *, above_share: bool) -> Iterator[WorkerInfo]:
+        """Busy workers that a reclaim may take, if need be only of tenants above their fair share."""
+        queues = [
+            self._borrowed_by(tenant, above_share)
+            for tenant in (self._state.dirty.tenants if above_share else self._state.tenants)
+            if any(pool.workers.busy and _can_lose(pool, above_share) for pool in tenant.pools)
+        ]
+        return heapq.merge(*queues, key=self._cost) if len(queues) != 1 else queues[0]
 
-    def yields(self, pool: PoolInfo, right: PriorityTier, receiver: PoolInfo | None) -> bool:
-        """Whether a pool must give up one more worker if that worker is idle."""
-        keeping = pool.staying + len(pool.marked)
-        if keeping <= pool.minimum:
-            return False
-        if pool.replicas > pool.needed:
-            return True
-        tenant = pool.tenant
-        if right is PriorityTier.RESERVATION:
-            return tenant.borrows(pool.size, tenant.used)
-        if right is PriorityTier.BACKLOG or keeping <= pool.share:
-            return False
-        return (receiver is not None and receiver.tenant is tenant) or tenant.borrows(pool.size, tenant.used)
-
-    def remove(
-        self, worker: WorkerInfo, horizon: float, reason: str = "RoomNeeded", *, claimed: bool = False
-    ) -> bool:
-        """Send an idle worker away, unless that would break a promise.
-
-        It would if its tenant then borrowed too little for a notice that a claimant relies on elsewhere.
-        That claimant would have to begin its grace again, so the idle worker waits for the deadline instead.
-        """
-        checkpoint = self._room.checkpoint()
-        self._room.send_off_idle(worker, reason, self._time, claimed=claimed or worker.stage == "noticed")
-        return self._keeps_promises(worker, horizon, checkpoint)
-
-    def give_up(self, worker: WorkerInfo, right: PriorityTier) -> bool:
-        """Remove an idle worker for one that is asked for with this right."""
-        return self.remove(worker, right.horizon, claimed=right is PriorityTier.RESERVATION)
-
-    def tell(self, worker: WorkerInfo, reason: str = "RoomNeeded") -> bool:
-        """Have a busy worker finish what it has and take nothing new."""
-        if worker.allocation is not None:
-            return False
-        checkpoint = self._room.checkpoint()
-        self._room.depart(worker, Departure(Stage.DRAINING, self._time, SOMEDAY, reason=reason))
-        return self._keeps_promises(worker, EVER, checkpoint)
-
-    def _keeps_promises(self, worker: WorkerInfo, horizon: float, checkpoint: int) -> bool:
-        room = self._room
-        pardoned = drop_unjustified(room, worker.pool.tenant, self._time)
-        if any(any(room.short(place, horizon)) for each in pardoned for place in each.places):
-            room.undo(checkpoint)
-            return False
-        return True
-
-    def is_open(self, worker: WorkerInfo, right: PriorityTier | None = None) -> bool:
-        """Whether it may go for another worker's sake. Room on a held node would be of no use to that one."""
-        return self.may_leave(worker, right) and not (worker.node and worker.node.held)
-
-    def may_leave(self, worker: WorkerInfo, right: PriorityTier | None = None) -> bool:
-        pool = worker.pool
-        return not (
-            (pool.frozen if right is PriorityTier.RESERVATION else pool.paused) or self.is_protected(worker)
-        )
-
-    def is_protected(self, worker: WorkerInfo) -> bool:
-        return worker.budgeted or worker.protected_until > self._time
-
-    def undo(self, checkpoint: int) -> None:
-        """Take back the choice of several donors, so that they can be chosen again."""
-        self._room.undo(checkpoint)
-        self._victims.clear()
-        self._lightest.clear()
-
-    # Busy workers, for a claimant
-
-    def victims(self, *, above_share: bool) -> Iterator[WorkerInfo]:
-        """Inside a tenant, lowest priority first. Then, and between tenants, least work lost."""
-        tenants = self._room.agenda.tenants if above_share else self._room.tenants
-        tenants = [t for t in tenants if any(p.busy and self._may_lose(p, above_share) for p in t.pools)]
-        queues = [self._unnoticed(tenant, above_share) for tenant in tenants]
-        return heapq.merge(*queues, key=self._loss) if len(queues) != 1 else queues[0]
+    def _borrowed_by(self, tenant: TenantInfo, above_share: bool) -> Iterator[WorkerInfo]:
+        if (queue := self._by_victim_order.get(tenant)) is None:
+            workers = (worker for pool in tenant.pools for worker in pool.workers.all.values() if worker.busy)
+            busy = filter(partial(self.is_candidate, tier=PriorityTier.GUARANTEED), workers)
+            queue = self._by_victim_order[tenant] = deque(sorted(busy, key=self._victim_order))
+        while queue and not queue[0].stage.is_preemptible:
+            queue.popleft()
+        pools = {pool for pool in tenant.pools if _can_lose(pool, above_share)}
+        return (worker for worker in queue if worker.pool in pools and worker.stage.is_preemptible)
 
     def noticed_after(self, due: float) -> list[WorkerInfo]:
         """A claimant with a short grace may need what is left over from another claimant's victim."""
-        noticed = (worker for pool in self._room.agenda.pools for worker in pool.noticed)
-        return [worker for worker in noticed if worker.due > due and not self.is_protected(worker)]
+        noticed = (worker for pool in self._state.dirty.pools for worker in pool.workers.noticed)
+        return [worker for worker in noticed if worker.due > due and not self._is_protected(worker)]
 
     def protected(self) -> list[WorkerInfo]:
         """The borrowed workers that only a disruption budget keeps from a claimant, idle ones first."""
         workers = [
             worker
-            for pool in self._room.pools
-            if not pool.frozen and self._may_lose(pool, above_share=False)
-            for worker in pool.workers.values()
-            if self.is_protected(worker) or (not worker.busy and pool.budget_refused_until > self._time)
-            if _can_be_noticed(worker) and not (worker.node and worker.node.held)
+            for pool in self._state.pools
+            if not pool.frozen and _can_lose(pool, above_share=False)
+            for worker in pool.workers.all.values()
+            if self._is_protected(worker) or (not worker.busy and pool.budget_refused_until > self._time)
+            if worker.stage.is_preemptible and not (worker.node and worker.node.held)
         ]
-        return sorted(workers, key=lambda worker: (worker.busy, self._eviction_order(worker)))
+        return sorted(workers, key=lambda worker: (worker.busy, self._victim_order(worker)))
 
-    def notice(self, worker: WorkerInfo, claim: RoomClaim, *, above_share: bool) -> bool:
-        room, checkpoint = self._room, self._room.checkpoint()
-        if worker.stage != "noticed" and not self._may_lose(worker.pool, above_share):
+    def above_share(self, claimant: PoolInfo) -> Iterator[WorkerInfo]:
+        """Busy workers to mark for a pool below its share. Those with the fewest tasks fall idle soonest."""
+        pools = [p for p in self._state.dirty.pools if p.workers.busy and self._has_surplus(p, claimant)]
+        for pool in sorted(pools, key=lambda pool: pool.below_share):
+            if (queue := self._by_task_count.get(pool)) is None:
+                busy = [w for w in pool.workers.all.values() if w.busy and w.stage.is_running]
+                queue = self._by_task_count[pool] = deque(sorted(busy, key=lambda w: len(w.activity.tasks)))
+            while queue and not queue[0].stage.is_running:
+                queue.popleft()
+            yield from (worker for worker in queue if worker.stage.is_running and self.is_candidate(worker))
+
+    # Who may be taken
+
+    def must_yield(self, pool: PoolInfo, tier: PriorityTier, claimant: PoolInfo | None) -> bool:
+        """Whether a pool must give up one more worker if that worker is idle."""
+        keeping = pool.workers.staying + len(pool.workers.marked)
+        if keeping <= pool.sizing.minimum:
             return False
-        departure = under_notice(claim, room)
-        if worker.killed_at is not None and worker.killed_at > departure.due:
+        if pool.workers.replicas > pool.sizing.needed:
+            return True
+        if tier is PriorityTier.GUARANTEED:
+            return pool.tenant.quota.borrows(pool.size)
+        if tier is PriorityTier.BACKFILL or keeping <= pool.sizing.share:
             return False
-        room.depart(worker, departure)
+        return pool.tenant.quota.yields_to(claimant.tenant.quota if claimant else None, pool.size)
+
+    def is_candidate(self, worker: WorkerInfo, tier: PriorityTier | None = None) -> bool:
+        """Whether a worker may go for another's sake. Capacity on a held node is of no use to others."""
+        return self.may_leave(worker, tier) and not (worker.node and worker.node.held)
+
+    def may_leave(self, worker: WorkerInfo, tier: PriorityTier | None = None) -> bool:
+        pool = worker.pool
+        is_stopped = pool.paused and (pool.frozen or tier is not PriorityTier.GUARANTEED)
+        return not (is_stopped or self._is_protected(worker))
+
+    def _is_protected(self, worker: WorkerInfo) -> bool:
+        return worker.budgeted or worker.protected_until > self._time
+
+    def _has_surplus(self, pool: PoolInfo, claimant: PoolInfo) -> bool:
+        is_above_share = pool.below_share < 0 and pool is not claimant
+        return is_above_share and self.must_yield(pool, PriorityTier.FAIR_SHARE, claimant)
+
+    def _would_be_withheld(self, tenant: TenantInfo, claimant: PoolInfo) -> bool:
+        if not tenant.quota.has_lend_limit or tenant is claimant.tenant:
+            return False
+        spare = self._state.spare(self._state.capacity, claimant.tenant, AFTER_CLAIMS, AFTER_CLAIMS)
+        return tenant.quota.would_withhold(claimant.size, spare)
+
+    # Taking a worker
+
+    def notice(self, worker: WorkerInfo, claim: RoomClaim, *, above_share: bool = False) -> bool:
+        state, checkpoint = self._state, self._state.checkpoint()
+        if not (worker.stage.is_noticed or _can_lose(worker.pool, above_share)):
+            return False
+        if worker.killed_at is not None and worker.killed_at > state.notice_due(claim):
+            return False
+        state.serve_notice(worker, claim)
         if first_unborrowed(worker.pool.tenant) is None:
             return True
-        room.undo(checkpoint)
+        state.undo(checkpoint)
         return False
 
-    @staticmethod
-    def _may_lose(pool: PoolInfo, above_share: bool) -> bool:
-        if pool.replicas - len(pool.noticed) <= pool.minimum and not pool.dedicated:
-            return False
-        tenant = pool.tenant
-        keeping = minus(tenant.used, tenant.noticed)
-        return tenant.borrows(pool.size, keeping) and (
-            not above_share or exceeds(keeping, tenant.share, pool.size)
-        )
-
-    def _unnoticed(self, tenant: TenantInfo, above_share: bool) -> Iterator[WorkerInfo]:
-        if (queue := self._victims.get(tenant)) is None:
-            workers = (worker for pool in tenant.pools for worker in pool.workers.values())
-            busy = [
-                worker for worker in workers if worker.busy and self.is_open(worker, PriorityTier.RESERVATION)
-            ]
-            queue = self._victims[tenant] = deque(sorted(busy, key=self._eviction_order))
-        while queue and not _can_be_noticed(queue[0]):
-            queue.popleft()
-        pools = {pool for pool in tenant.pools if self._may_lose(pool, above_share)}
-        return (worker for worker in queue if worker.pool in pools and _can_be_noticed(worker))
-
-    def _eviction_order(self, worker: WorkerInfo) -> tuple[bool, int, float, str]:
-        """Pools whose budget has just refused come last. The name makes the order total."""
-        refused, work_s = self._loss(worker)
-        return (refused, worker.activity.priority, work_s, worker.key)
-
-    def _loss(self, worker: WorkerInfo) -> tuple[bool, float]:
-        # Of a worker that is only presumed busy, all that is known is since when.
-        work_s = (
-            worker.activity.work_at(self._time) if worker.activity.tasks else self._time - worker.idle_since
-        )
-        if worker.allocation is not None:
-            work_s *= self._crew_sizes[worker.allocation]
-        return worker.pool.budget_refused_until > self._time, work_s
-
-    # Busy workers, for a pool below its share
-
-    def surplus(self, receiver: PoolInfo) -> Iterator[WorkerInfo]:
-        pools = [pool for pool in self._room.agenda.pools if pool.busy and self._has_surplus(pool, receiver)]
-        for pool in sorted(pools, key=lambda pool: pool.share - pool.staying):
-            if (queue := self._lightest.get(pool)) is None:
-                unmarked = [w for w in pool.workers.values() if w.busy and w.departure is None]
-                queue = self._lightest[pool] = deque(sorted(unmarked, key=lambda w: len(w.activity.tasks)))
-            while queue and queue[0].departure is not None:
-                queue.popleft()
-            yield from (worker for worker in queue if worker.departure is None and self.is_open(worker))
-
-    def mark(self, worker: WorkerInfo, receiver: PoolInfo) -> bool:
-        if has_surplus := self._has_surplus(worker.pool, receiver):
-            self._room.depart(worker, Departure(Stage.MARKED, self._time, SOMEDAY))
+    def mark(self, worker: WorkerInfo, claimant: PoolInfo) -> bool:
+        if has_surplus := self._has_surplus(worker.pool, claimant):
+            self._state.transition(worker, Trigger.MARK, self._time)
         return has_surplus
 
-    def _has_surplus(self, pool: PoolInfo, receiver: PoolInfo) -> bool:
-        return (
-            pool.staying > pool.share
-            and pool is not receiver
-            and self.yields(pool, PriorityTier.SHARE, receiver)
-        )
+    def preempt_idle(self, worker: WorkerInfo, tier: PriorityTier) -> bool:
+        return self._remove(worker, "RoomNeeded", tier.horizon, claimed=tier is PriorityTier.GUARANTEED)
+
+    def remove(self, worker: WorkerInfo, reason: str) -> bool:
+        """Remove an idle worker that no particular claimant has just asked for."""
+        return self._remove(worker, reason, FOR_CLAIMS, claimed=False)
+
+    def drain(self, worker: WorkerInfo, reason: str = "RoomNeeded") -> bool:
+        """Have a busy worker finish its tasks and take no new one."""
+        if worker.allocation is not None:
+            return False
+        checkpoint = self._state.checkpoint()
+        self._state.transition(worker, Trigger.DRAIN, self._time, reason=reason)
+        return self._keep_if_harmless(worker, EVER, checkpoint)
+
+    def retire(self, worker: WorkerInfo, reason: str) -> bool:
+        return self.drain(worker, reason) if worker.busy else self.remove(worker, reason)
+
+    def undo(self, checkpoint: int) -> None:
+        """Take back the choice of several victims, so that they can be chosen again."""
+        self._state.undo(checkpoint)
+        self._by_victim_order.clear()
+        self._by_task_count.clear()
+
+    def _remove(self, worker: WorkerInfo, reason: str, horizon: float, *, claimed: bool) -> bool:
+        checkpoint = self._state.checkpoint()
+        self._state.remove_idle(worker, reason, self._time, claimed=claimed or worker.stage.is_noticed)
+        return self._keep_if_harmless(worker, horizon, checkpoint)
+
+    def _keep_if_harmless(self, worker: WorkerInfo, horizon: float, checkpoint: int) -> bool:
+        """Undo a departure that leaves its tenant borrowing too little for a notice that a booking needs.
+
+        That claimant would have to begin its grace again, so this worker waits for the deadline instead.
+        """
+        state = self._state
+        reprieved = cancel_unjustified(state, worker.pool.tenant, self._time)
+        if any(any(state.broken_bookings(scope, horizon)) for each in reprieved for scope in each.scopes):
+            state.undo(checkpoint)
+            return False
+        return True
 
 
-def under_notice(claim: RoomClaim, room: GridState) -> Departure:
-    if claim.reason != "Reclaim":
-        return displaced(claim)
-    return Departure(Stage.NOTICED, claim.since, claim.since + claim.grace_s + room.kill_after_s, claim)
-
-
-def displaced(claim: RoomClaim) -> Departure:
-    return Departure(Stage.DISPLACED, claim.since, SOMEDAY, claim)
-
-
-def reason_for(departure: Departure) -> str:
-    """Why a worker goes that has finished in its own time."""
-    if (claim := departure.claim) is not None and claim.reason != "Reclaim":
-        return {"Hold": "Held", "Rollout": "Outdated"}.get(claim.reason, "Moved")
-    return departure.reason or "RoomNeeded"
-
-
-def _can_be_noticed(worker: WorkerInfo) -> bool:
-    return worker.stage in (None, "marked", "draining", "displaced")
+def _can_lose(pool: PoolInfo, above_share: bool) -> bool:
+    """Whether one more of the pool's workers may get notice."""
+    workers = pool.workers
+    if workers.replicas - len(workers.noticed) <= pool.sizing.minimum and not workers.dedicated:
+        return False
+    return pool.tenant.quota.can_lose(pool.size, above_share=above_share)

@@ -1,84 +1,87 @@
-"""Deals workers to the pools of one tenant: by priority, then evenly."""
+"""Divides what one tenant gets among its pools: by priority, and evenly among pools of equal priority."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sublet.controllers.scaler.sizes import Size, fits, how_many, minus, plus, times
 
 
 class PoolRequest(NamedTuple):
-    """One pool's."""
-
     size: Size
     priority: int
     minimum: int
     workers: int
-    """What its tasks need."""
+    """How many workers the pool's tasks need."""
 
 
+@dataclass(eq=False, slots=True)
 class PoolAllocator:
-    """`kept` is room of its own that nobody else may use. Methods that take room return what is left."""
+    """Hands out workers in rounds. Each method that takes capacity from `free` returns what is left."""
 
-    def __init__(
-        self, asks: Sequence[PoolRequest], counts: list[int], used: Size, bound: Size, kept: Size
-    ) -> None:
-        self.asks, self.counts, self.used = asks, counts, used
-        self._bound, self.kept = bound, kept
-        self._wanted = [ask.workers for ask in asks]
-        self.round: list[int] = []
-        """The pools whose turn it is."""
-        self.step = used
-        """One worker for each of them."""
-        self.rounds = 0
-        """How many times they can be dealt that before the turn passes to others, room permitting."""
+    requests: Sequence[PoolRequest]
+    counts: list[int]
+    used: Size
+    _limit: Size
+    withheld: Size
+    """Unused capacity that only this tenant may take, because of its lend limit."""
+    round: Sequence[int] = ()
+    """The pools whose turn it is."""
+    step: Size = ()
+    """The size of one round: one worker for each of those pools."""
+    rounds: int = 0
+    """How many rounds they can have before the turn passes to other pools, capacity permitting."""
+    _wanted: list[int] | None = None
 
     def copy(self) -> "PoolAllocator":
-        hand = PoolAllocator(self.asks, self.counts.copy(), self.used, self._bound, self.kept)
-        hand.round, hand.step, hand.rounds = self.round, self.step, self.rounds
-        return hand
+        turn = self.round, self.step, self.rounds
+        return PoolAllocator(self.requests, self.counts.copy(), self.used, self._limit, self.withheld, *turn)
 
-    def line_up(self, room: Size) -> bool:
-        """Find whose turn it is. False if no pool that wants a worker can have one."""
-        allowed, room = minus(self._bound, self.used), plus(room, self.kept)
-        able = sorted(
-            [
-                (-ask.priority, self.counts[i], i)
-                for i, ask in enumerate(self.asks)
-                if self.counts[i] < self._wanted[i] and fits(ask.size, room) and fits(ask.size, allowed)
-            ]
-        )
+    def find_round(self, free: Size) -> bool:
+        """Find the pools whose turn it is. Return false if no pool that wants a worker can have one."""
+        allowed, free = minus(self._limit, self.used), plus(free, self.withheld)
+        wanted = self._wanted or [request.workers for request in self.requests]
+        able = [
+            (-request.priority, self.counts[i], i)
+            for i, request in enumerate(self.requests)
+            if self.counts[i] < wanted[i] and fits(request.size, free) and fits(request.size, allowed)
+        ]
         if not able:
             return False
-        rank, count, first = able[0]
-        self.round, self.step, until = [first], self.asks[first].size, self._wanted[first]
-        for other_rank, other_count, i in able[1:]:
+        (rank, count, first), *others = sorted(able)
+        pools, step, until = [first], self.requests[first].size, wanted[first]
+        for other_rank, other_count, i in others:
             if (other_rank, other_count) == (rank, count):
-                self.round.append(i)
-                self.step, until = plus(self.step, self.asks[i].size), min(until, self._wanted[i])
+                pools.append(i)
+                step = plus(step, self.requests[i].size)
+                until = min(until, wanted[i])
             elif other_rank == rank:
                 until = min(until, other_count)
-        self.rounds = min(until - count, how_many(self.step, allowed))
+        self.round = pools
+        self.step = step
+        self.rounds = min(until - count, how_many(step, allowed))
         return True
 
-    def take_all(self, wanted: list[int], room: Size) -> Size:
+    def take_all(self, wanted: list[int], free: Size) -> Size:
         self._wanted = wanted
-        while self.line_up(room):
-            rounds = min(self.rounds, how_many(self.step, room))
-            room = self.take_rounds(rounds, room) if rounds else self.take_one(room)
-        return room
+        while self.find_round(free):
+            rounds = min(self.rounds, how_many(self.step, free))
+            free = self.take_rounds(rounds, free) if rounds else self.take_one(free)
+        return free
 
-    def take_rounds(self, rounds: int, room: Size) -> Size:
+    def take_rounds(self, rounds: int, free: Size) -> Size:
         for i in self.round:
             self.counts[i] += rounds
-        return self._take(times(self.step, rounds), room)
+        return self._take(times(self.step, rounds), free)
 
-    def take_one(self, room: Size) -> Size:
+    def take_one(self, free: Size) -> Size:
         self.counts[self.round[0]] += 1
-        return self._take(self.asks[self.round[0]].size, room)
+        return self._take(self.requests[self.round[0]].size, free)
 
-    def _take(self, size: Size, room: Size) -> Size:
+    def _take(self, size: Size, free: Size) -> Size:
         self.used = plus(self.used, size)
-        if any(self.kept):
-            own = tuple(map(min, size, self.kept))
-            self.kept, size = minus(self.kept, own), minus(size, own)
-        return minus(room, size)
+        if any(self.withheld):
+            own = tuple(map(min, size, self.withheld))
+            self.withheld = minus(self.withheld, own)
+            size = minus(size, own)
+        return minus(free, size)

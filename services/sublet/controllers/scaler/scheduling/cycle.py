@@ -1,23 +1,25 @@
-"""One round of decisions for one grid: claimants first, then pools below their share, then the rest."""
+"""The phases of a plan that hand out capacity. `plan.py` runs them, and says what each one achieves.
+
+A higher tier may take capacity that a lower tier had booked. So each phase first drops what the phases before
+have broken, and ends by cancelling the departures that it has made needless.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sublet.controllers.scaler.cache.model import GOING, Booking, FeasibleNodes, PoolInfo, WorkerInfo
+from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.scaler.cache.model import Booking, FeasibleNodes, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW
 from sublet.controllers.scaler.preemption.cancellation import (
-    drop_own_unneeded,
-    drop_unjustified,
-    drop_unneeded,
+    cancel_needless_marks,
+    cancel_needless_notices,
+    cancel_own_notices,
+    cancel_unjustified,
+    drop_broken_bookings,
 )
-from sublet.controllers.scaler.preemption.victims import (
-    PriorityTier,
-    VictimSelector,
-    reason_for,
-    under_notice,
-)
+from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
 from sublet.controllers.scaler.scheduling.shares import claimable
@@ -25,239 +27,226 @@ from sublet.controllers.scaler.sizes import fits
 
 
 class SchedulingCycle:
-    """`stirred` are the workers that have just fallen idle, or gone from one task to the next."""
+    """Lasts for one plan."""
 
     def __init__(
         self,
-        room: GridState,
+        state: GridState,
         give_seat: GiveSeat,
         seats_to_try: Callable[[PoolInfo], int],
-        stirred: Sequence[WorkerInfo],
+        just_finished: Sequence[WorkerInfo],
         time: float,
     ) -> None:
-        self._room, self._give_seat, self._stirred, self._time = room, give_seat, stirred, time
+        self._state = state
+        self._give_seat = give_seat
         self._seats_to_try = seats_to_try
-        self._claims: Counter[PoolInfo] = Counter()
-        self.donors = VictimSelector(room, time)
+        self._time = time
+        self._claimable: Counter[PoolInfo] = Counter()
+        self.just_finished = just_finished
+        self.victims = VictimSelector(state, time)
         self.unborrowed: list[WorkerInfo] = []
+        """The victims that may stay because their tenant no longer borrows them."""
         self.unplaced: list[PoolInfo] = []
-        """The claimants for whom no eviction would make room."""
+        """The claimants for which no eviction would free enough."""
 
-    def lacking(self, claimant: PoolInfo) -> int:
-        """How many of its claims have no booking."""
-        return self._claims[claimant] - len(claimant.claims)
+    def unmet_claims(self) -> dict[PoolInfo, int]:
+        return {pool: self._claimable[pool] - len(pool.claims) for pool in self.unplaced}
 
-    def make(self, serve_gangs: Callable[[VictimSelector, PriorityTier], None]) -> None:
-        room = self._room
-        for tenant in {pool.tenant: None for pool in room.agenda.pools if pool.share > pool.replicas}:
-            self._claims.update(claimable(tenant))
-        if room.booked or any(pool.noticed or pool.marked for pool in room.agenda.pools):
-            self._drop_what_has_lapsed()
-        self._remove_those_done()
-        self._serve_claimants()
-        if room.gangs:
-            serve_gangs(self.donors, PriorityTier.RESERVATION)
-            drop_unneeded(room, self._time, notices=True)
-            self._drop_broken_bookings(EVER)
-            serve_gangs(self.donors, PriorityTier.SHARE)
-        self._serve_shares()
-        passing = self._serve_backlogs()
-        self._serve_minimums()
-        for booking in passing:
-            room.unbook(booking)
-        self._name_claimants()
+    def cancel_lapsed(self) -> None:
+        state, time, pools = self._state, self._time, self._state.dirty.pools
+        for tenant in {pool.tenant: None for pool in pools if pool.sizing.share > pool.workers.replicas}:
+            self._claimable.update(claimable(tenant))
+        if not (state.booked or any(pool.workers.noticed or pool.workers.marked for pool in pools)):
+            return
+        for tenant in state.dirty.tenants:
+            self.unborrowed += cancel_unjustified(state, tenant, time)
+        satisfied = [pool for pool in pools if len(pool.claims) > self._claimable[pool]]
+        for pool in pools:
+            for booking in (*pool.claims[self._claimable[pool] :], *pool.loans[self._below_share(pool) :]):
+                state.unbook(booking)
+        # A broken booking is made again in a later phase, and may still need the notices that it had.
+        if not drop_broken_bookings(state, FOR_CLAIMS):
+            for pool in satisfied:
+                cancel_own_notices(state, pool, time)
+            cancel_needless_notices(state, time)
+        cancel_needless_marks(state, time)
 
-    def _drop_what_has_lapsed(self) -> None:
-        room = self._room
-        for tenant in room.agenda.tenants:
-            self.unborrowed += drop_unjustified(room, tenant, self._time)
-        sated = [pool for pool in room.agenda.pools if len(pool.claims) > self._claims[pool]]
-        for pool in room.agenda.pools:
-            for booking in (*pool.claims[self._claims[pool] :], *pool.loans[self._below_share(pool) :]):
-                room.unbook(booking)
-        # A booking that is dropped here is made again below, and may still need the notices that it had.
-        if not self._drop_broken_bookings(FOR_CLAIMS):
-            for pool in sated:
-                drop_own_unneeded(room, pool, self._time)
-            drop_unneeded(room, self._time, notices=True)
-        drop_unneeded(room, self._time, notices=False)
-
-    def _drop_broken_bookings(self, horizon: float) -> bool:
-        """Those whose room is no longer coming: a node has shrunk, a victim stays, or a claimant took it."""
-        room, checkpoint = self._room, self._room.checkpoint()
-        for place in list(room.booked):
-            while broken := list(room.short(place, horizon)):
-                room.unbook(max(broken, key=lambda booking: booking.due))
-        for pool in (pool for pool in room.agenda.pools if pool.peers):
-            while room.topology and (booking := room.topology.broken_booking(pool)):
-                room.unbook(booking)
-        return room.checkpoint() > checkpoint
-
-    def _remove_those_done(self) -> None:
-        """A worker that was to go when it fell idle, goes. A noticed one goes to its own claimant."""
-        for pool in self._room.agenda.pools:
-            if not (pool.idle and pool.staying < pool.replicas):
+    def remove_finished(self) -> None:
+        """The capacity of a noticed worker goes to the claimant that its notice names."""
+        for pool in self._state.dirty.pools:
+            if not (pool.workers.idle and pool.workers.staying < pool.workers.replicas):
                 continue
-            for worker in [w for w in pool.idle.values() if w.stage in GOING]:
-                right = PriorityTier.RESERVATION if worker.stage == "noticed" else None
-                if worker.departure is None or not self.donors.is_open(worker, right):
+            for worker in [w for w in pool.workers.idle.values() if w.stage.goes_when_idle]:
+                tier, claim = PriorityTier.GUARANTEED if worker.stage.is_noticed else None, worker.claim
+                if worker.departure is None or not self.victims.is_candidate(worker, tier):
                     continue
-                claim = worker.claim
-                if (
-                    claim is not None
-                    and claim.budget_wait_s
-                    and worker.pool.budget_refused_until > self._time
-                ):
+                if claim is not None and claim.budget_wait_s and pool.budget_refused_until > self._time:
                     continue
-                if self.donors.remove(worker, FOR_CLAIMS, reason_for(worker.departure)) and claim is not None:
-                    for claimant in (p for p in self._room.agenda.pools if p.key == claim.pool):
-                        self._hasten_claims(claimant, thorough=False)
+                if self.victims.remove(worker, _reason_for(worker.departure)) and claim is not None:
+                    for claimant in (p for p in self._state.dirty.pools if p.key == claim.pool):
+                        self._expedite_claims(claimant, thorough=False)
 
-    def _serve_claimants(self) -> None:
-        waiting = sorted(
-            (p for p in self._room.agenda.pools if p.claims), key=lambda pool: pool.claims[0].due
-        )
+    def reclaim_reservations(self) -> None:
+        state, thorough = self._state, bool(self.just_finished)
+        waiting = sorted((p for p in state.dirty.pools if p.claims), key=lambda pool: pool.claims[0].due)
         for pool in waiting:
-            self._hasten_claims(pool, thorough=bool(self._stirred))
-        # What the others have left, a pool on trial may have after all.
+            self._expedite_claims(pool, thorough=thorough)
+        # A pool whose pods may not run gave way to the others, and may now have what they have left.
         for pool in [pool for pool in waiting[:-1] if pool.claims and not self._seats_to_try(pool)]:
-            self._hasten_claims(pool, thorough=bool(self._stirred))
-        if waiting and all(len(pool.claims) == self._claims[pool] for pool in waiting):
-            drop_unneeded(self._room, self._time, notices=True)
-            self._substitute(PriorityTier.RESERVATION)
-        # The bigger worker is the harder to place.
-        lacking = [pool for pool, count in self._claims.items() if count > len(pool.claims)]
+            self._expedite_claims(pool, thorough=thorough)
+        if waiting and all(len(pool.claims) == self._claimable[pool] for pool in waiting):
+            cancel_needless_notices(state, self._time)
+            self._swap_victims(PriorityTier.GUARANTEED)
+        # Bigger workers go first, since they are harder to place.
+        lacking = [pool for pool, count in self._claimable.items() if count > len(pool.claims)]
         for pool in sorted(lacking, key=lambda pool: pool.size, reverse=True):
-            growth, replicas = self._growth(pool, PriorityTier.RESERVATION), pool.replicas
-            if not all(growth.add() for _ in range(self._claims[pool] - len(pool.claims))):
+            scale_up, replicas = self._scale_up(pool, PriorityTier.GUARANTEED), pool.workers.replicas
+            if not all(scale_up.add() for _ in range(self._claimable[pool] - len(pool.claims))):
                 self.unplaced.append(pool)
-            self._claims[pool] -= pool.replicas - replicas
+            self._claimable[pool] -= pool.workers.replicas - replicas
         if lacking:
-            drop_unneeded(self._room, self._time, notices=True)
+            cancel_needless_notices(state, self._time)
 
-    def _hasten_claims(self, pool: PoolInfo, *, thorough: bool) -> None:
-        growth = self._growth(pool, PriorityTier.RESERVATION)
-        self._claims[pool] -= growth.hasten(thorough=thorough, may_go_on=lambda: not self._gives_way(pool))
+    def place_gangs(self, serve: Callable[[VictimSelector, PriorityTier], None]) -> None:
+        if self._state.gangs:
+            serve(self.victims, PriorityTier.GUARANTEED)
+            cancel_needless_notices(self._state, self._time)
+            drop_broken_bookings(self._state, EVER)
+            serve(self.victims, PriorityTier.FAIR_SHARE)
 
-    def _gives_way(self, pool: PoolInfo) -> bool:
-        """If a pool that may not run took the room freed for another, more would be evicted for that one."""
-        if self._seats_to_try(pool):
-            return False
-        room, soon = self._room, self._time + self._room.kill_after_s
-        rivals = (
-            *room.gangs,
-            *(each for each in room.agenda.pools if each.claims and self._seats_to_try(each)),
-        )
-        return any(rival.claims and rival.claims[0].due <= soon for rival in rivals)
-
-    def _serve_shares(self) -> None:
-        room = self._room
+    def rebalance_shares(self) -> None:
+        state = self._state
         below = [
             pool
-            for pool in room.agenda.pools
-            if pool.loans or (pool.share > pool.replicas and self._below_share(pool))
+            for pool in state.dirty.pools
+            if pool.loans or (pool.sizing.share > pool.workers.replicas and self._below_share(pool))
         ]
-        if not (below or room.gangs):
+        if not (below or state.gangs):
             return
-        for tenant in room.agenda.tenants:
-            drop_unjustified(room, tenant, self._time)
+        for tenant in state.dirty.tenants:
+            cancel_unjustified(state, tenant, self._time)
         for booking in [booking for pool in below for booking in pool.loans[self._below_share(pool) :]]:
-            room.unbook(booking)
-        self._drop_broken_bookings(EVER)
+            state.unbook(booking)
+        drop_broken_bookings(state, EVER)
         for pool in sorted(below, key=lambda pool: pool.size, reverse=True):
-            growth = self._growth(pool, PriorityTier.SHARE)
-            growth.hasten(thorough=bool(self._stirred))
-            while len(pool.loans) < self._below_share(pool) and growth.add():
+            scale_up = self._scale_up(pool, PriorityTier.FAIR_SHARE)
+            scale_up.expedite(thorough=bool(self.just_finished))
+            while len(pool.loans) < self._below_share(pool) and scale_up.add():
                 pass
-        drop_unneeded(room, self._time, notices=False)
-        self._substitute(PriorityTier.SHARE)
-        for worker in [worker for pool in room.agenda.pools if pool.drains_unseen for worker in pool.marked]:
-            self.donors.tell(worker)
+        cancel_needless_marks(state, self._time)
+        self._swap_victims(PriorityTier.FAIR_SHARE)
+        for worker in [w for pool in state.dirty.pools if pool.drains_blindly for w in pool.workers.marked]:
+            self.victims.drain(worker)
 
-    def _below_share(self, pool: PoolInfo) -> int:
-        """A claim for which no eviction would make room still waits for its share like any other worker."""
-        return max(0, pool.share - pool.replicas - min(self._claims[pool], len(pool.claims)))
-
-    def _substitute(self, right: PriorityTier) -> None:
-        """A worker that is between tasks goes in place of one that is not, even if more must still go."""
-        room, notices = self._room, right is PriorityTier.RESERVATION
-
-        def marks() -> int:
-            return sum(len(pool.noticed if notices else pool.marked) for pool in room.agenda.pools)
-
-        for worker in self._stirred:
-            if worker.busy and worker.stage == "marked" and not notices:
-                self.donors.tell(worker)
-            elif worker.departure is None and not (worker.busy and notices) and (before := marks()):
-                if not (self.donors.is_open(worker, right) and self.donors.yields(worker.pool, right, None)):
-                    continue
-                checkpoint = room.checkpoint()
-                if self.donors.tell(worker) if worker.busy else self.donors.give_up(worker, right):
-                    drop_unneeded(room, self._time, notices=notices)
-                if marks() == before:
-                    room.undo(checkpoint)
-
-    def _serve_backlogs(self) -> list[Booking]:
-        """Room that those who are due it cannot use does not stay empty.
-
-        Returns bookings that last only for this plan. They keep one idle worker from being counted twice, and
-        a minimum from taking back the first of several that it has given up.
-        """
-        room = self._room
-
-        def lacks(pool: PoolInfo) -> bool:
-            return pool.needed > pool.replicas + len(pool.claims) + len(pool.loans)
-
-        def grows(pool: PoolInfo) -> bool:
-            """Where one pool has found no room, nor will its like, unless a limit tells them apart."""
-            has_no_limit = pool.tenant.limit is None and pool.tenant.unlent is None and not pool.peers
-            if has_no_limit and pool.reach in in_vain:
-                return False
-            if has_grown := self._growth(pool, PriorityTier.BACKLOG).add():
-                in_vain.clear()
-            elif has_no_limit:
-                in_vain.add(pool.reach)
-            return has_grown
-
-        has_surplus = any(p.replicas > p.needed or p.replicas < p.min_replicas for p in room.agenda.pools)
-        if not (has_surplus or room.has_spare()):
-            return []
-        pools, in_vain = [pool for pool in room.pools if lacks(pool)], set[FeasibleNodes]()
-        if not has_surplus:
-            pools = [p for p in pools if fits(p.size, room.spare(room.grid, p.tenant, NOW, EVER))]
-        loans = {pool: len(pool.loans) for pool in pools}
-        kept = {booking for pool in pools for booking in pool.loans}
-        pools.sort(key=lambda pool: (pool.replicas - pool.share) / pool.tenant.terms.weight)
-        while pools := [pool for pool in pools if lacks(pool) and grows(pool)]:
-            pass
-        return [
-            b for pool, count in loans.items() if len(pool.loans) > count for b in pool.loans if b not in kept
-        ]
-
-    def _serve_minimums(self) -> None:
-        """Beyond the reservation, a minimum has only what is left."""
-        for pool in self._room.agenda.pools:
-            while pool.replicas + len(pool.claims) + len(pool.loans) < pool.min_replicas and (
-                node := NodeSearch(self._room, pool, NOW, EVER).spare_node()
+    def backfill(self) -> None:
+        """Give what is left to pools with waiting tasks, and then to minimums beyond the reservation."""
+        temporary = self._serve_backlogs()
+        for pool in self._state.dirty.pools:
+            while _planned(pool) < pool.min_replicas and (
+                node := NodeSearch(self._state, pool, NOW, EVER).without_victims()
             ):
                 self._give_seat(pool, node)
+        for booking in temporary:
+            self._state.unbook(booking)
 
-    def _name_claimants(self) -> None:
-        """A notice that now serves only another claimant is served again in that one's name."""
-        room = self._room
-        claiming = {pool.key for pool in (*room.agenda.pools, *room.gangs) if pool.claims}
-        for worker in [worker for pool in room.agenda.pools for worker in pool.noticed]:
+    def reassign_notices(self) -> None:
+        """A notice that now serves only another claimant is served again in that claimant's name."""
+        state = self._state
+        claiming = {pool.key for pool in (*state.dirty.pools, *state.gangs) if pool.claims}
+        for worker in [worker for pool in state.dirty.pools for worker in pool.workers.noticed]:
             claim = worker.claim
-            if claim is None or claim.pool in claiming:
-                continue
-            shorts = (room.short(place, FOR_CLAIMS, worker.due, worker.size) for place in worker.places)
-            if heir := next((booking.pool for short in shorts for booking in short), None):
-                # It has the heir's grace too, unless the heir has already waited and would then wait longer.
+            if claim and claim.pool not in claiming and (heir := state.claimant_relying_on(worker)):
+                # The victim also gets the new claimant's grace, unless that would break a booking.
                 for grace_s in (max(claim.grace_s, heir.tenant.grace_s), claim.grace_s):
-                    inherited = replace(claim, pool=heir.key, grace_s=grace_s, cause=heir.cause)
-                    room.depart(worker, under_notice(inherited, room))
-                    if not any(any(room.short(place, FOR_CLAIMS)) for place in worker.places):
+                    state.serve_notice(
+                        worker, replace(claim, pool=heir.key, grace_s=grace_s, cause=heir.demand.cause)
+                    )
+                    if not any(any(state.broken_bookings(scope, FOR_CLAIMS)) for scope in worker.scopes):
                         break
 
-    def _growth(self, pool: PoolInfo, right: PriorityTier) -> ScaleUp:
-        return ScaleUp(self._room, self.donors, self._give_seat, pool, right, self._time)
+    def _expedite_claims(self, pool: PoolInfo, *, thorough: bool) -> None:
+        scale_up = self._scale_up(pool, PriorityTier.GUARANTEED)
+        self._claimable[pool] -= scale_up.expedite(thorough=thorough, stop=lambda: self._gives_way(pool))
+
+    def _gives_way(self, pool: PoolInfo) -> bool:
+        """If a pool that may not run took capacity freed for another, more would be evicted for that one."""
+        if self._seats_to_try(pool):
+            return False
+        state, soon = self._state, self._time + self._state.kill_after_s
+        rivals = (*state.gangs, *(p for p in state.dirty.pools if p.claims and self._seats_to_try(p)))
+        return any(rival.claims and rival.claims[0].due <= soon for rival in rivals)
+
+    def _below_share(self, pool: PoolInfo) -> int:
+        """A claim for which no eviction would free enough still waits for the pool's fair share."""
+        return max(
+            0, pool.sizing.share - pool.workers.replicas - min(self._claimable[pool], len(pool.claims))
+        )
+
+    def _swap_victims(self, tier: PriorityTier) -> None:
+        """A worker that is between tasks goes in place of one that is not, even if more must still go."""
+        state, victims, reclaims = self._state, self.victims, tier is PriorityTier.GUARANTEED
+
+        def chosen() -> int:
+            return sum(len(p.workers.noticed if reclaims else p.workers.marked) for p in state.dirty.pools)
+
+        for worker in self.just_finished:
+            if worker.busy and worker.stage.is_marked and not reclaims:
+                victims.drain(worker)
+            elif worker.stage.is_running and not (worker.busy and reclaims) and (before := chosen()):
+                if not (victims.is_candidate(worker, tier) and victims.must_yield(worker.pool, tier, None)):
+                    continue
+                checkpoint = state.checkpoint()
+                if victims.drain(worker) if worker.busy else victims.preempt_idle(worker, tier):
+                    (cancel_needless_notices if reclaims else cancel_needless_marks)(state, self._time)
+                if chosen() == before:
+                    state.undo(checkpoint)
+
+    def _serve_backlogs(self) -> list[Booking]:
+        """Return the bookings that last only for this phase.
+
+        They keep one idle worker from being counted twice, and keep a minimum from taking back the first of
+        several workers that its pool has given up.
+        """
+        state, exhausted = self._state, set[FeasibleNodes]()
+
+        def lacks(pool: PoolInfo) -> bool:
+            return pool.sizing.needed > _planned(pool)
+
+        def grows(pool: PoolInfo) -> bool:
+            """Where one pool has found nothing, so will similar pools, unless a limit tells them apart."""
+            is_limited = pool.tenant.borrow_limit or pool.tenant.quota.has_lend_limit or pool.template.peers
+            if not is_limited and pool.nodes in exhausted:
+                return False
+            if has_grown := self._scale_up(pool, PriorityTier.BACKFILL).add():
+                exhausted.clear()
+            elif not is_limited:
+                exhausted.add(pool.nodes)
+            return has_grown
+
+        has_surplus = any(
+            not p.min_replicas <= p.workers.replicas <= p.sizing.needed for p in state.dirty.pools
+        )
+        if not (has_surplus or state.has_spare()):
+            return []
+        pools = [pool for pool in state.pools if lacks(pool)]
+        if not has_surplus:
+            pools = [p for p in pools if fits(p.size, state.spare(state.capacity, p.tenant, NOW, EVER))]
+        before = {pool: set(pool.loans) for pool in pools}
+        pools.sort(key=lambda pool: pool.tenant.quota.weighted(pool.workers.replicas - pool.sizing.share))
+        while pools := [pool for pool in pools if lacks(pool) and grows(pool)]:
+            pass
+        return [booking for pool, kept in before.items() for booking in pool.loans if booking not in kept]
+
+    def _scale_up(self, pool: PoolInfo, tier: PriorityTier) -> ScaleUp:
+        return ScaleUp(self._state, self.victims, self._give_seat, pool, tier, self._time)
+
+
+def _planned(pool: PoolInfo) -> int:
+    return pool.workers.replicas + len(pool.claims) + len(pool.loans)
+
+
+def _reason_for(departure: Departure) -> str:
+    """Why a worker goes that has finished its tasks in its own time."""
+    if (claim := departure.claim) is not None and claim.reason != "Reclaim":
+        return {"Hold": "Held", "Rollout": "Outdated"}.get(claim.reason, "Moved")
+    return departure.reason or "RoomNeeded"

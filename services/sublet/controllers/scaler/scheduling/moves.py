@@ -1,81 +1,89 @@
-"""Carries out the balancer's moves of workers, and keeps new workers off hot nodes while others have room."""
+"""Carries out the balancer's moves of workers, and tells the node search which nodes are hot."""
 
 from collections.abc import Iterable
 
-from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.messages.balancer import Move
 from sublet.controllers.framework.messages.departures import RoomClaim
 from sublet.controllers.scaler.cache.grid import GridCache
-from sublet.controllers.scaler.cache.model import OUT, PoolInfo, WorkerInfo
-from sublet.controllers.scaler.calendar import FOR_CLAIMS
-from sublet.controllers.scaler.preemption.victims import VictimSelector, displaced
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.preemption.victims import VictimSelector
 
-HEED_WITHIN_S = 120
-"""An older move rests on readings that are no longer fresh."""
+MOVE_EXPIRES_AFTER_S = 120
+"""An older move rests on node metrics that are no longer fresh."""
 
 
 class WorkerMoves:
-    def __init__(self, survey: GridCache, cache: Cache, grace_s: float) -> None:
-        self._survey, self._room, self._cache, self._grace_s = survey, survey.room, cache, grace_s
+    def __init__(self, grid: GridCache, cache: Cache) -> None:
+        self._state = grid.state
+        self._cache = cache
+        self._grace_s = grid.policy.spec.grace
         self._begun: dict[str, tuple[PoolInfo, Move]] = {}
-        """By worker, the moves whose replacements are yet to be steered."""
+        """By worker, the moves whose replacements have yet to be steered to their destinations."""
         self._steered: set[Move] = set()
-        self._under_notice = {key: None for key, worker in survey.workers.items() if _is_moving(worker)}
-        self.see(cache.node_loads)
+        self._under_notice = {key: None for key, worker in grid.state.workers.items() if _is_moving(worker)}
+        self._sync_nodes(cache.node_loads)
 
-    def see(self, names: Iterable[str]) -> None:
-        """The heat of these nodes has changed."""
-        for name in names:
-            if node := self._room.nodes.get(name):
-                node.hot = name in self._cache.node_loads
-            for pool in () if name in self._cache.node_loads else self._room.pools:
-                pool.bound_for = [each for each in pool.bound_for if each[1] != name]
+    def sync(self, changes: CacheChanges) -> None:
+        self._sync_nodes(
+            [*changes.node_loads, *changes.nodes] if self._cache.node_loads else changes.node_loads
+        )
 
-    def move(self, donors: VictimSelector, time: float, *, informed: bool) -> None:
-        """Until the scaler is `informed` of all moves, the lack of one withdraws no notice."""
+    def on_seat(self, pool: PoolInfo, node: NodeInfo) -> None:
+        if target := next((each for each in pool.move_targets if each[0] is node), None):
+            pool.move_targets.remove(target)
+
+    def start(self, victims: VictimSelector, time: float, *, knows_moves: bool) -> None:
+        """Until a full report has arrived from the balancer, a missing move withdraws no notice."""
         if not (self._cache.moves or self._under_notice or self._begun):
             return
         moves = {move.worker: move for move in self._cache.moves.values() if move.worker}
         for key in list(self._under_notice):
-            worker = self._survey.workers.get(key)
+            worker = self._state.workers.get(key)
             if worker is None or not _is_moving(worker):
                 del self._under_notice[key]
-            elif informed and key not in moves:
-                self._room.pardon(worker, time)
+            elif knows_moves and key not in moves:
+                self._state.cancel_departure(worker, time)
                 self._begun.pop(key, None)
         for key, move in moves.items():
-            if (worker := self._survey.workers.get(key)) and self._send_away(worker, move, donors, time):
+            if (worker := self._state.workers.get(key)) and self._depart(worker, move, victims, time):
                 self._begun[key] = worker.pool, move
         self._steered.intersection_update(moves.values())
-        self._steer()
+        self._steer_replacements()
 
-    def _send_away(self, worker: WorkerInfo, move: Move, donors: VictimSelector, time: float) -> bool:
-        """Returns whether it is on its way out for this move."""
+    def _sync_nodes(self, names: Iterable[str]) -> None:
+        for name in names:
+            is_hot = name in self._cache.node_loads
+            if node := self._state.nodes.get(name):
+                node.hot = is_hot
+            for pool in () if is_hot else self._state.pools:
+                pool.move_targets = [each for each in pool.move_targets if each[1] != name]
+
+    def _depart(self, worker: WorkerInfo, move: Move, victims: VictimSelector, time: float) -> bool:
+        """Return whether the worker is on its way out for this move."""
         if _is_moving(worker):
             return True
-        worker_pod = self._cache.worker_pods[worker.key]
-        if move.uid not in (None, worker_pod.pod.uid) or move.at + HEED_WITHIN_S < time or worker.allocation:
+        uid = self._cache.worker_pods[worker.key].pod.uid
+        if move.uid not in (None, uid) or move.at + MOVE_EXPIRES_AFTER_S < time or worker.allocation:
             return False
-        if worker.stage not in (None, "marked", "draining") or not donors.is_open(worker):
+        if worker.stage.has_notice or not (worker.stage.is_replica and victims.is_candidate(worker)):
             return False
         if not worker.busy:
-            return donors.remove(worker, FOR_CLAIMS, "Moved")
-        self._room.depart(
-            worker, displaced(RoomClaim(worker.pool.key, time, self._grace_s, move.cause, move.reason))
-        )
+            return victims.remove(worker, "Moved")
+        self._state.displace(worker, RoomClaim(worker.pool.key, time, self._grace_s, move.cause, move.reason))
         self._under_notice[worker.key] = None
         return True
 
-    def _steer(self) -> None:
-        """Only once a worker is about to be replaced, or any other new one would take its destination."""
+    def _steer_replacements(self) -> None:
+        """Wait until a worker is about to be replaced, or any other new worker would take its destination."""
         for key, (pool, move) in list(self._begun.items()):
-            worker = self._survey.workers.get(key)
-            if worker is None or worker.stage in OUT or not worker.busy:
+            worker = self._state.workers.get(key)
+            if worker is None or worker.stage.is_exiting or not worker.busy:
                 del self._begun[key]
-                if move not in self._steered and (node := pool.reach.nodes.get(move.destination)):
+                if move not in self._steered and (node := pool.nodes.open.get(move.destination)):
                     self._steered.add(move)
-                    pool.bound_for.append((node, move.node))
+                    pool.move_targets.append((node, move.node))
 
 
 def _is_moving(worker: WorkerInfo) -> bool:
-    return worker.stage == "displaced" and worker.claim is not None and worker.claim.is_move
+    return worker.stage.is_displaced and worker.claim is not None and worker.claim.is_move

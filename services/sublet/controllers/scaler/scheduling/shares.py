@@ -1,123 +1,101 @@
-"""How many workers each pool needs, what its share is, and how many more it may claim."""
-
-import math
+"""Turns each pool's demand into a request for quota, and keeps its `PoolSizing` current."""
 
 from sublet.controllers.framework.resources import UNLIMITED
+from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
-from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.quota.entitlements import Entitlement, TenantDemand, divide
-from sublet.controllers.scaler.quota.in_force import Reservations
+from sublet.controllers.scaler.quota.in_force import ReservationsInForce
 from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
-from sublet.controllers.scaler.sizes import Size, how_many, minus, plus, times
-
-
-def for_tasks(pool: PoolInfo) -> int:
-    """The workers that it has a use for, and that it can get to run. Dedicated workers come on top."""
-    if pool.paused:
-        return pool.replicas - pool.dedicated
-    return max(
-        0,
-        min(
-            max(demanded(pool), pool.keeps_retry_pod), min(pool.max_replicas, pool.pod_limit) - pool.dedicated
-        ),
-    )
-
-
-def wanted(pool: PoolInfo) -> int:
-    """All the workers that it would have if nothing were in its way."""
-    return max(demanded(pool) + pool.dedicated, min(pool.spec.min_replicas, pool.max_replicas))
-
-
-def demanded(pool: PoolInfo) -> int:
-    """Enough for its open tasks, and at least its busy workers.
-
-    A draining worker takes nothing new, so its empty slots do not count.
-    """
-    tasks, draining = pool.open_tasks, 0
-    for worker in pool.draining.values():
-        if worker.allocation is None:
-            tasks, draining = tasks - len(worker.activity.tasks), draining + worker.busy
-    workers = max(
-        draining + math.ceil(max(0, tasks) / pool.spec.worker.concurrency),
-        0 if pool.drains_unseen else pool.busy - pool.dedicated,
-    )
-    return max(0, min(workers, pool.max_replicas - pool.dedicated))
+from sublet.controllers.scaler.sizes import Size
 
 
 class ShareUpdater:
-    """Keeps the shares of one grid current, and works them out again only when they could differ."""
+    """Divides the grid's capacity again only when the result could differ."""
 
-    def __init__(self, room: GridState, reservations: Reservations) -> None:
-        self._room, self._reservations = room, reservations
-        self._capacity = room.nothing
-        self._recommitted = True
-        self._asks = {pool: PoolRequest(pool.size, pool.spec.priority, 0, 0) for pool in room.pools}
-        self._dedicated = dict.fromkeys(room.pools, 0)
+    def __init__(self, grid: GridCache, reservations: ReservationsInForce) -> None:
+        self.reservations = reservations
+        self._nodes = grid.nodes
+        self._state = state = grid.state
+        self._capacity = state.nothing
+        self._quotas_changed = True
+        self._requests = {pool: PoolRequest(pool.size, pool.spec.priority, 0, 0) for pool in state.pools}
+        self._dedicated = dict.fromkeys(state.pools, 0)
 
-    def parties(self) -> list[TenantDemand]:
-        return [
-            TenantDemand(t.terms, tuple([self._asks[p] for p in t.pools]), t.committed)
-            for t in self._room.tenants
-        ]
+    def demands(self) -> list[TenantDemand]:
+        return [t.quota.demand(tuple([self._requests[p] for p in t.pools])) for t in self._state.tenants]
 
     def commit(self, tenant: TenantInfo, committed: Size) -> None:
-        if tenant.committed != committed:
-            tenant.committed, self._recommitted = committed, True
+        """Set what the tenant's gangs and holds have, which comes off the top of its quota."""
+        self._quotas_changed |= tenant.quota.commit(committed)
+
+    def await_dedicated(self, pool: PoolInfo, workers: int) -> None:
+        if pool.sizing.awaited != workers:
+            pool.sizing.awaited = workers
+            self._state.stale_sizing[pool] = None
 
     def update(self, time: float) -> None:
-        room = self._room
-        if self._reservations.settle(time):
-            self._recommitted = True
-        needs, room.altered = {pool: for_tasks(pool) for pool in room.altered}, {}
-        telling = [pool for pool, workers in needs.items() if self._ask(pool, workers)]
-        recommitted, self._recommitted = self._recommitted, False
-        if telling or recommitted or self._capacity != room.grid.size:
-            self._capacity = room.grid.size
-            for tenant, due in zip(room.tenants, divide(room.grid.size, self.parties()), strict=True):
-                if due != tenant.due or recommitted:
-                    self._settle(tenant, due)
+        state, reservations = self._state, self.reservations
+        if reservations.update(state.axes, self._nodes.reservable, time):
+            state.dirty.add_all()
+            for tenant in state.tenants:
+                self._quotas_changed |= tenant.quota.put_in_force(reservations.statuses[tenant.name].in_force)
+        needs = {pool: _usable_workers(pool) for pool in state.stale_sizing}
+        state.stale_sizing.clear()
+        changed = [pool for pool, workers in needs.items() if self._update_request(pool, workers)]
+        if changed or self._quotas_changed or self._capacity != state.capacity.size:
+            self._capacity = state.capacity.size
+            for tenant, entitlement in zip(
+                state.tenants, divide(self._capacity, self.demands()), strict=True
+            ):
+                if self._quotas_changed or entitlement != tenant.quota.entitlement:
+                    self._apply(tenant, entitlement)
+            self._quotas_changed = False
         for pool, workers in needs.items():
-            pool.needed = max(workers, pool.minimum) + pool.dedicated
-            room.agenda.add(pool.tenant)
+            pool.sizing.needed = max(workers, pool.sizing.minimum) + pool.workers.dedicated
+            state.dirty.add(pool.tenant)
 
-    def _ask(self, pool: PoolInfo, workers: int) -> bool:
-        """Note what a pool asks for. Return whether that could change the shares."""
-        # A share that its nodes could never hold would only keep room from others.
-        most, old = (
-            max(0, pool.reach.ceiling - pool.dedicated, pool.replicas - pool.dedicated),
-            self._asks[pool],
-        )
-        if self._dedicated[pool] != pool.dedicated:
-            self._dedicated[pool], self._recommitted = pool.dedicated, True
-        new = self._asks[pool] = PoolRequest(
-            old.size,
-            old.priority,
-            max(0, min(pool.min_replicas, most, pool.max_replicas - pool.dedicated)),
-            min(workers, most),
-        )
-        # To a pool that is left wanting, the length of its backlog makes no difference.
-        return new != old and (new.minimum != old.minimum or min(old.workers, new.workers) <= pool.share)
+    def _update_request(self, pool: PoolInfo, workers: int) -> bool:
+        """Return whether the new request could change the shares."""
+        old, dedicated = self._requests[pool], pool.workers.dedicated
+        if self._dedicated[pool] != dedicated:
+            self._dedicated[pool] = dedicated
+            self._quotas_changed = True
+        # A share that the pool's nodes could never hold would only keep capacity from others.
+        most = max(0, pool.nodes.max_workers - dedicated, pool.workers.replicas - dedicated)
+        minimum = max(0, min(pool.min_replicas, most, pool.max_replicas - dedicated))
+        new = self._requests[pool] = PoolRequest(old.size, old.priority, minimum, min(workers, most))
+        # While a pool wants more than its share, the length of its backlog makes no difference.
+        return new != old and (minimum != old.minimum or min(old.workers, new.workers) <= pool.sizing.share)
 
-    def _settle(self, tenant: TenantInfo, due: Entitlement) -> None:
-        self._room.set_due(tenant, due)
-        tenant.share = tenant.committed
-        for pool, minimum, share in zip(tenant.pools, due.minimums, due.shares, strict=True):
-            pool.minimum, pool.share = minimum, share + pool.dedicated
-            pool.needed = max(for_tasks(pool), minimum) + pool.dedicated
-            tenant.share = plus(tenant.share, times(pool.size, share))
+    def _apply(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
+        self._state.entitle(tenant, entitlement)
+        for pool, minimum, share in zip(tenant.pools, entitlement.minimums, entitlement.shares, strict=True):
+            pool.sizing.minimum = minimum
+            pool.sizing.share = share + pool.workers.dedicated
+            pool.sizing.needed = max(_usable_workers(pool), minimum) + pool.workers.dedicated
 
 
 def claimable(tenant: TenantInfo) -> dict[PoolInfo, int]:
-    """How many more workers of each pool the tenant's reservation has room for."""
+    """How many more workers of each pool the tenant's reservation covers."""
     counts = dict.fromkeys(tenant.pools, 0)
-    if lacking := [p for p in tenant.pools if p.share > p.replicas and tenant.terms.covers(p.size)]:
-        left = minus(tuple(map(min, tenant.due.reservation, tenant.due.limit)), tenant.used)
-        # Minimums first. Then what is already claimed, so that a newcomer does not restart its grace.
-        lacking.sort(key=lambda pool: -pool.spec.priority)
-        for bound in (lambda p: p.minimum - p.replicas, lambda p: len(p.claims), lambda p: UNLIMITED):
-            for pool in lacking:
-                wanted = min(bound(pool), pool.share - pool.replicas) - counts[pool]
-                more = max(0, min(wanted, how_many(pool.size, left)))
-                counts[pool] += more
-                left = minus(left, times(pool.size, more))
+    lacking = [p for p in tenant.pools if p.sizing.share > p.workers.replicas and tenant.quota.covers(p.size)]
+    lacking.sort(key=lambda pool: -pool.spec.priority)
+    budget = tenant.quota.claimable()
+    # Minimums come first. Then come the claims that exist, so that a newcomer does not restart their grace.
+    for bound in (
+        lambda p: p.sizing.minimum - p.workers.replicas,
+        lambda p: len(p.claims),
+        lambda p: UNLIMITED,
+    ):
+        for pool in lacking:
+            wanted = min(bound(pool), pool.sizing.share - pool.workers.replicas)
+            counts[pool] += budget.take(pool.size, wanted - counts[pool])
     return counts
+
+
+def _usable_workers(pool: PoolInfo) -> int:
+    """The workers that the pool has a use for, and can get to run. Dedicated workers come on top."""
+    if pool.paused:
+        return pool.workers.replicas - pool.workers.dedicated
+    most = min(pool.max_replicas, pool.pod_limit.pods) - pool.workers.dedicated
+    return max(0, min(max(pool.workers_for_tasks(), pool.pod_limit.keeps_retry_pod), most))

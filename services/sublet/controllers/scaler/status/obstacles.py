@@ -1,4 +1,4 @@
-"""Why a pool does not have the workers that its tasks call for, where waiting will not change that."""
+"""Finds why a pool lacks the workers that its tasks call for, where waiting will not change that."""
 
 from sublet.api.units import format_time
 from sublet.controllers.framework.cache import Cache
@@ -7,8 +7,8 @@ from sublet.controllers.framework.failures import quote
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
-from sublet.controllers.scaler.scheduling.shares import wanted
 
 _MESSAGES = {
     "NoTarget": "there is no {pool.target_kind} {pool.target}.",
@@ -21,62 +21,59 @@ _MESSAGES = {
 }
 
 
-def obstacle(
-    pool: PoolInfo, cache: Cache, survey: GridCache, monitor: HealthMonitor, *, unplaced: bool
+def find_obstacle(
+    pool: PoolInfo, cache: Cache, grid: GridCache, monitor: HealthMonitor, *, unplaced: bool
 ) -> OperatorWarning | None:
+    """`unplaced` says that the pool has a claim for which no eviction would free enough."""
+    workers, nodes, lacks = pool.workers, pool.nodes, pool.sizing.needed > pool.workers.replicas
+    message = None
     if pool.key not in cache.targets:
         reason = "NoTarget"
     elif cache.is_released(pool.key):
         reason = "Released"
-    elif trouble := _trouble(pool, cache, monitor) or (unplaced and _slow_victim(pool, cache, survey)):
-        return OperatorWarning(trouble.reason, f"Pool {pool.key}: {trouble.message}")
-    elif (unplaced or pool.needed > pool.replicas >= pool.reach.ceiling) and (
-        nodes := survey.shunned_by(pool)
+    elif failure := monitor.failure_of(pool.key):
+        reason, message = "PodFailed", f"a pod cannot run. {quote(failure)}"
+    elif (refusal := cache.refusal_of(pool.key)) and (
+        workers.unbound or pool.wanted_workers() > workers.replicas
     ):
-        node = min(nodes, key=nodes.__getitem__)
-        message = f"it avoids node {node} until {format_time(nodes[node])}, since a pod could not run there."
-        return OperatorWarning("NodeAvoided", f"Pool {pool.key}: {message}")
-    elif pool.needed > pool.replicas and not pool.reach.suited:
+        reason, message = "PodRefused", f"a pod cannot be created. {quote(refusal)}"
+    elif unplaced and (message := _slow_victim(pool, cache, grid.state)):
+        reason = "Terminating"
+    elif (unplaced or (lacks and workers.replicas >= nodes.max_workers)) and (
+        until := grid.nodes.avoided_by(pool)
+    ):
+        reason, node = "NodeAvoided", min(until, key=until.__getitem__)
+        message = f"it avoids node {node} until {format_time(until[node])}, since a pod could not run there."
+    elif lacks and not nodes.suitable:
         reason = "NoNode"
-    elif survey.terrain.fits_nowhere(pool):
+    elif grid.nodes.fits_nowhere(pool):
         reason = "TooLarge"
     elif unplaced:
-        reason = "NodesHeld" if len(pool.reach.nodes) < len(pool.reach.suited) else "NoVictims"
+        reason = "NodesHeld" if len(nodes.open) < len(nodes.suitable) else "NoVictims"
     elif (
-        pool.presumed_busy
-        and not pool.drains_unseen
-        and (pool.busy - pool.dedicated - 1) * pool.spec.worker.concurrency >= pool.open_tasks
+        pool.demand.presumed_busy
+        and not pool.drains_blindly
+        and (workers.busy - workers.dedicated - 1) * pool.spec.worker.concurrency >= pool.demand.open_tasks
     ):
         reason = "NoStartEvents"
     else:
         return None
-    return OperatorWarning(
-        reason, f"Pool {pool.key}: " + _MESSAGES[reason].format(pool=cache.policy.pool_keyed[pool.key])
-    )
+    message = message or _MESSAGES[reason].format(pool=cache.policy.pool_keyed[pool.key])
+    return OperatorWarning(reason, f"Pool {pool.key}: {message}")
 
 
-def _trouble(pool: PoolInfo, cache: Cache, monitor: HealthMonitor) -> OperatorWarning | None:
-    if failure := monitor.failure_of(pool.key):
-        return OperatorWarning("PodFailed", f"a pod cannot run. {quote(failure)}")
-    if (refusal := cache.refusal_of(pool.key)) and (pool.unbound or wanted(pool) > pool.replicas):
-        return OperatorWarning("PodRefused", f"a pod cannot be created. {quote(refusal)}")
-    return None
-
-
-def _slow_victim(claimant: PoolInfo, cache: Cache, survey: GridCache) -> OperatorWarning | None:
-    """The borrowed worker that will be the first to free room that nothing can hurry."""
+def _slow_victim(claimant: PoolInfo, cache: Cache, state: GridState) -> str | None:
+    """Describe the terminating pod that will be the first to free capacity, and that nothing can hurry."""
     slow = [
         (worker.killed_at, worker.key)
-        for pool in survey.room.agenda.pools
-        if pool.tenant.borrows(pool.size, pool.tenant.used) or pool.tenant is claimant.tenant
-        for worker in pool.workers.values()
-        if worker.killed_at is not None and worker.stage in ("draining", "stuck")
-        if worker.node is not None and worker.node.name in claimant.reach.suited
+        for pool in state.dirty.pools
+        if pool.tenant.quota.yields_to(claimant.tenant.quota, pool.size)
+        for worker in pool.workers.all.values()
+        if worker.killed_at is not None and (worker.stage.is_draining or worker.stage.is_stuck)
+        if worker.node is not None and worker.node.name in claimant.nodes.suitable
     ]
     if not slow:
         return None
     killed_at, key = min(slow)
     pod = f"{cache.worker_pods[key].pod.namespace}/{name_of(key)}"
-    return OperatorWarning(
-        "Terminating", f"it waits for pod {pod}, whose termination grace ends at {format_time(killed_at)}."
-    )
+    return f"it waits for pod {pod}, whose termination grace ends at {format_time(killed_at)}."

@@ -36,10 +36,10 @@ def test_it_finds_the_same_node(seed):
     random, vacancies = Random(seed), FreeNodeIndex(SMALLEST)
     nodes = [NodeInfo(f"node-{number}", (random.randint(1, 3), 4)) for number in range(40)]
     for node in nodes:
-        vacancies.file(node)
+        vacancies.update(node)
     for _ in range(60):
         stir(node := random.choice(nodes), random)
-        vacancies.file(node)
+        vacancies.update(node)
         reach = {node.name: node for node in random.sample(nodes, 30)}
         size, due = (random.randint(1, 3), 1), random.choice([NOW, 150])
         booked = [node for node in nodes if node.bookings]
@@ -49,5 +49,5 @@ def test_it_finds_the_same_node(seed):
 def test_of_many_empty_nodes_it_offers_one():
     vacancies, nodes = FreeNodeIndex(SMALLEST), {name: NodeInfo(name, (4, 4)) for name in "cab"}
     for node in nodes.values():
-        vacancies.file(node)
+        vacancies.update(node)
     assert [node.name for node in vacancies.among(nodes, [])] == ["a"]

@@ -1,0 +1,100 @@
+"""One round of decisions for one grid. `GridPlanner.plan` lists its phases."""
+
+from functools import partial
+
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import Now, earliest
+from sublet.controllers.framework.messages.scaler import Seat
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
+from sublet.controllers.scaler.gangs.placer import Placer
+from sublet.controllers.scaler.gangs.sites import Sites
+from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
+from sublet.controllers.scaler.scheduling.moves import WorkerMoves
+from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
+from sublet.controllers.scaler.scheduling.scale_down import ScaleDown
+from sublet.controllers.scaler.scheduling.shares import ShareUpdater
+
+
+class GridPlanner:
+    """Lasts until the grid's state is rebuilt."""
+
+    def __init__(
+        self,
+        grid: GridCache,
+        cache: Cache,
+        shares: ShareUpdater,
+        allocations: Sites,
+        monitor: HealthMonitor,
+        scale_down: ScaleDown,
+    ) -> None:
+        self.grid = grid
+        self.shares = shares
+        self.moves = WorkerMoves(grid, cache)
+        self.placer = Placer(grid, shares, cache, allocations)
+        self.due: float | None = None
+        """When the grid must be planned again, even without any input."""
+        self._cache = cache
+        self._allocations = allocations
+        self._monitor = monitor
+        self._scale_down = scale_down
+
+    def plan(self, now: Now, *, knows_moves: bool) -> SchedulingCycle:
+        """Run the phases in order. Each comment says what holds once its phase is over."""
+        # 1. Timers have fired, failed pods are on their way out, and the capacity is current.
+        cycle = self._begin(now)
+        # 2. The gangs whose turn it is have quota, and every pool's share is current.
+        self.placer.admit(now.time)
+        self.shares.update(now.time)
+        # 3. The workers that the balancer moves are on their way out.
+        self.moves.start(cycle.victims, now.time, knows_moves=knows_moves)
+        # 4. Every claim is still wanted and can be kept, and every victim is still borrowed.
+        cycle.cancel_lapsed()
+        # 5. The workers that were to go when idle, and are idle, are removed.
+        cycle.remove_finished()
+        # 6. Each worker that a reservation covers has a seat or a booking, unless no eviction would help.
+        cycle.reclaim_reservations()
+        # 7. Each gang whose turn it is has seats or bookings for all its workers, or for none.
+        cycle.place_gangs(self.placer.serve)
+        # 8. Pools below their fair share have booked the capacity of pools above theirs. Nobody is evicted.
+        cycle.rebalance_shares()
+        # 9. No capacity is left unused that a waiting task or a minimum could use.
+        cycle.backfill()
+        # 10. Every notice names a pool that still has a claim.
+        cycle.reassign_notices()
+        # 11. Holds are draining their nodes, and those that block a claimant have notice.
+        gangs_due = now.time if self.placer.settle(cycle.victims, cycle.unmet_claims()) else self.placer.due
+        # 12. Workers that are long idle, beyond a limit or outdated are on their way out.
+        retire_at = self._retire_workers(cycle, now)
+
+        timers = self.grid.departures.timers.next_due(), self.grid.nodes.next_due()
+        self.due = earliest([*timers, gangs_due, self.shares.reservations.due, *retire_at])
+        return cycle
+
+    def _begin(self, now: Now) -> SchedulingCycle:
+        grid = self.grid
+        just_finished = list(grid.just_finished.values())
+        grid.just_finished.clear()
+        grid.nodes.expire(now.watermark)
+        grid.departures.expire(now.watermark)
+        self._monitor.reconcile(grid, now)
+        grid.nodes.measure_capacity()
+        give_seat = partial(self._give_seat, now.time)
+        return SchedulingCycle(grid.state, give_seat, self._monitor.seats_to_try, just_finished, now.time)
+
+    def _retire_workers(self, cycle: SchedulingCycle, now: Now) -> list[float | None]:
+        state, times = self.grid.state, []
+        for pool in state.dirty.pools:
+            times.append(self._scale_down.run(state, pool, cycle.victims, cycle.just_finished, now))
+            if pool.template.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:
+                retire_outdated(pool, self._cache, cycle.victims, health.starts)
+            if pool.workers.draining:
+                serve_rollout_notices(state, pool, self._cache, self.grid.policy.spec.grace, now.time)
+        return times
+
+    def _give_seat(self, time: float, pool: PoolInfo, node: NodeInfo) -> None:
+        token = self._cache.node_token(pool.spec.token)
+        seat = Seat(pool.key, node.name, pool.demand.cause, token, pool.fingerprint)
+        self.moves.on_seat(pool, node)
+        self.grid.give_seat(f"seat-{self._allocations.new_id(time)}", seat, time)

@@ -1,0 +1,91 @@
+"""After each plan, reports where each pool stands and whether each reservation is being honoured."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from sublet.api.envelope import Cause
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import Emit, Now, OperatorWarning
+from sublet.controllers.framework.messages.scaler import Overdue, PoolSummary, ReservationStatus
+from sublet.controllers.framework.replication import ReplicatedTable
+from sublet.controllers.framework.store import Store, keep_only
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.status.obstacles import find_obstacle
+from sublet.controllers.scaler.status.summary import summary_of, why_late
+from sublet.controllers.scaler.status.waits import ReservationWaits, missing_workers
+
+
+class StatusReporter:
+    def __init__(self, store: Store, cache: Cache, monitor: HealthMonitor) -> None:
+        self._cache = cache
+        self._monitor = monitor
+        self._obstacles: dict[str, OperatorWarning | None] = {}
+        self.waits = ReservationWaits(store)
+        self.reservations = ReplicatedTable(store.table("reservations", ReservationStatus))
+        self.summaries = ReplicatedTable[PoolSummary]()
+
+    def forget_deleted(self) -> None:
+        policy = self._cache.policy
+        keep_only(policy.pool_keyed, self._obstacles, self.waits.rows)
+        for key in self.summaries.rows.keys() - policy.pool_keyed.keys():
+            self.summaries.put(key, None)
+        for name in self.reservations.rows.keys() - policy.tenant_named.keys():
+            self.reservations.put(name, None)
+
+    def explain_pools(
+        self, grid: GridCache, unplaced: list[PoolInfo], *, summarize: bool
+    ) -> Iterator[OperatorWarning]:
+        """Yield a warning for each new obstacle."""
+        for pool in grid.state.dirty.pools:
+            obstacle = find_obstacle(pool, self._cache, grid, self._monitor, unplaced=pool in unplaced)
+            if obstacle is not None and obstacle != self._obstacles.get(pool.key):
+                yield obstacle
+            self._obstacles[pool.key] = obstacle
+            if summarize:
+                self.summaries.put(
+                    pool.key, summary_of(pool, grid.state, self._cache, self._monitor, obstacle)
+                )
+
+    def count_waits(self, state: GridState, gangs: Mapping[PoolInfo, int], now: Now) -> float | None:
+        """`gangs` are each pool's waiting dedicated workers. Return when the next wait becomes overdue."""
+        times = []
+        for tenant in state.dirty.tenants:
+            for pool, workers in missing_workers(tenant, self._monitor, gangs).items():
+                is_late = bool(pool.claims) and pool.claims[0].due < now.time
+                is_blocked = is_late or self._obstacles.get(pool.key) is not None
+                self.waits.count(pool, workers, now.time, blocked=is_blocked)
+                state.dirty.pin(pool, workers > 0 or self._monitor.is_troubled(pool))
+                if (due := self.waits.promised_by(pool, state)) is not None and due > now.watermark:
+                    times.append(due)
+        return min(times, default=None)
+
+    def announce(
+        self, state: GridState, in_force: Mapping[str, ReservationStatus], watermark: float
+    ) -> Iterator[Emit]:
+        """Yield a `reservation` event for each tenant whose status has changed in more than its wording."""
+        for tenant in state.dirty.tenants:
+            status, before = in_force[tenant.name], self.reservations.rows.get(tenant.name)
+            if self.waits.rows and (overdue := self._overdue(tenant, state, watermark)):
+                status = replace(status, overdue=overdue)
+            if status is not before:
+                self.reservations.put(tenant.name, status)
+                if before is None or _substance(before) != _substance(status):
+                    yield Emit(status.as_event(tenant.name), Cause(f"policy:{tenant.name}"))
+
+    def _overdue(self, tenant: TenantInfo, state: GridState, watermark: float) -> Overdue | None:
+        promised = {pool: self.waits.promised_by(pool, state) for pool in tenant.pools}
+        if not (
+            late := {pool: due for pool, due in promised.items() if due is not None and due <= watermark}
+        ):
+            return None
+        pool = min(late, key=late.__getitem__)
+        why = why_late(pool, self._cache, self._monitor, self._obstacles[pool.key])
+        return Overdue(pool.key, late[pool], *why)
+
+
+def _substance(status: ReservationStatus) -> object:
+    overdue = status.overdue and (status.overdue.pool, status.overdue.reason)
+    return status.reserved, status.in_force, status.reason, overdue

@@ -1,0 +1,84 @@
+"""Detects that an elastic grid's node autoscaler brings no node.
+
+The grid is then planned for a while as if it were fixed, so that claimants can preempt borrowers.
+"""
+
+from collections.abc import MutableMapping
+from dataclasses import dataclass
+
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.store import keep_only
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import PoolInfo
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.status.waits import ReservationWaits
+
+NODE_WITHIN_S = 600
+AT_LEAST_S = 60
+AT_MOST_S = 900
+"""How long a stockout may last beyond two graces. Meanwhile no pod asks for a node."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stockout:
+    """A grid's latest stockout."""
+
+    at: float
+    """When the stockout began or, if it has no pools, when it ended."""
+    pools: tuple[str, ...] = ()
+    """The claimants for which no node came."""
+
+
+@dataclass
+class Stockouts:
+    _cache: Cache
+    _stored: MutableMapping[str, Stockout]
+    _waits: ReservationWaits
+
+    def has(self, grid: str) -> bool:
+        return grid in self._stored and bool(self._stored[grid].pools)
+
+    def forget_deleted(self) -> None:
+        keep_only({grid.name for grid in self._cache.policy.grids if grid.spec.elastic}, self._stored)
+
+    def review(self, grid: GridCache, now: Now) -> float | None:
+        """Begin or end a stockout. Return when to look again."""
+        if not grid.policy.spec.elastic:
+            return None
+        latest = self._stored.get(grid.policy.name)
+        if latest is not None and latest.pools:
+            waits_s = [
+                2 * pool.tenant.grace_s + AT_MOST_S
+                for pool in filter(None, map(grid.pools.get, latest.pools))
+                if (pool.claims or pool.workers.unbound) and not pool.pod_limit.is_failing
+            ]
+            if now.watermark < (ends_at := latest.at + max([AT_LEAST_S, *waits_s])):
+                return ends_at
+            self._stored[grid.policy.name] = Stockout(now.time)
+            return None
+        due = {
+            pool: (max(since, latest.at) if latest else since) + NODE_WITHIN_S
+            for pool in grid.state.dirty.pools
+            if (since := self._waits.since(pool)) is not None and self._waits_for_a_node(pool)
+        }
+        overdue = [pool for pool, at in due.items() if at <= now.watermark]
+        if pools := tuple(pool.key for pool in overdue if self._could_reclaim(pool, grid.state)):
+            self._stored[grid.policy.name] = Stockout(now.time, pools)
+        return min((at for at in due.values() if at > now.watermark), default=None)
+
+    def _waits_for_a_node(self, pool: PoolInfo) -> bool:
+        pods = map(self._cache.worker_pods.get, pool.workers.unbound)
+        return not pool.pod_limit.is_failing and any(each and each.pod.unschedulable for each in pods)
+
+    def _could_reclaim(self, claimant: PoolInfo, state: GridState) -> bool:
+        """Whether another tenant borrows on a node that suits the claimant."""
+        cache, spec = self._cache, self._cache.policy.pool_keyed[claimant.key]
+        for tenant in (tenant for tenant in state.tenants if tenant is not claimant.tenant):
+            unbound = [w.size for p in tenant.pools for w in p.workers.unbound.values() if w.stage.is_replica]
+            pools = (pool for pool in tenant.pools if tenant.quota.borrows_without(pool.size, unbound))
+            pods = (cache.worker_pods.get(key) for pool in pools for key in pool.workers.all)
+            names = {each.pod.node or "" for each in pods if each} & cache.nodes.keys()
+            if any(cache.suits(cache.nodes[name], spec, spec.spec.token) for name in names):
+                return True
+        return False
