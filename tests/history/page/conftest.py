@@ -30,7 +30,7 @@ class ServedPage:
     def __init__(self, system):
         self.system, listener = system, socket.create_server(("127.0.0.1", 0))
         self.url = url_of(listener)
-        system.parts["page"] = asyncio.create_task(show(system.setting.bus, system.setting.topics, listener))
+        system.parts["page"] = asyncio.create_task(show(system.context.bus, system.context.topics, listener))
 
     async def html_with(self, text):
         async def matching_html():
@@ -49,8 +49,8 @@ class ServedPage:
             Hold(task=name, nodes=[name], state="draining", **why),
         ):
             value = encode(Envelope(id=uuid4().hex, source="test", time=time.time(), event=event))
-            topic = self.system.setting.topics.of_event(type(event))
-            await self.system.setting.bus.send([Outgoing(topic=topic, partition=0, value=value)])
+            topic = self.system.context.topics.of_event(type(event))
+            await self.system.context.bus.send([Outgoing(topic=topic, partition=0, value=value)])
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ async def command(system, *words):
 
 
 async def produce(system, value):
-    await system.setting.bus.send([Outgoing(system.setting.topics.of_event(TaskSubmitted), value.encode())])
+    await system.context.bus.send([Outgoing(system.context.topics.of_event(TaskSubmitted), value.encode())])
 
 
 async def submit_a_file(system):
@@ -38,8 +38,8 @@ async def submit_a_file(system):
 
 
 async def published(system, *events):
-    bus, values = system.setting.bus, []
-    topics = [system.setting.topics.of_event(event) for event in events]
+    bus, values = system.context.bus, []
+    topics = [system.context.topics.of_event(event) for event in events]
     for name, topic in (await bus.describe(topics)).items():
         for partition, offsets in (
             await bus.bounds([Partition(name, n) for n in range(topic.partitions)])
