@@ -84,9 +84,9 @@ async def test_a_scale_that_is_overtaken_fails(real, connection):
     await real.deployment(2)
     patch = connection.patch
 
-    async def overtaken(*args):
+    async def overtaken(*args, **query):
         real.change_deployment({"replicas": 3})
-        return await patch(*args)
+        return await patch(*args, **query)
 
     connection.patch = overtaken
     assert (await perform(connection, Scale(real.namespace, "worker", 1, 2))).outcome == "failed"

@@ -74,11 +74,8 @@ class ReplicaReconciler(Reconciler):
         tracker = next(each for each in self._trackers if each.awaits(result.call))
         self._pools[pool := tracker.finish(result, now.time)] = None
         call = result.call
-        if (
-            isinstance(call, calls.Scale)
-            and result.outcome == "done"
-            and call.replicas in self._requested[pool]
-        ):
+        is_done = result.outcome == "done"
+        if is_done and isinstance(call, calls.Scale) and call.replicas in self._requested[pool]:
             self._scaled_unseen.add(pool)
 
     def reconcile(self, now: Now) -> list[Output]:
@@ -129,11 +126,7 @@ class ReplicaReconciler(Reconciler):
             if (known := worker_pod or before) is not None and known.pod.deployment is None:
                 continue
             self._pods[key] = None
-            if (
-                before is not None
-                and self._is_lost(key, before.pool, worker_pod)
-                and key not in changes.departures
-            ):
+            if before and self._is_lost(key, before.pool, worker_pod) and key not in changes.departures:
                 self._counts.note_loss(before.pool, now.time)
             if before is not None and (worker_pod is None or worker_pod.pool != before.pool):
                 self._gates[before.pool].update(key, None)
@@ -159,7 +152,8 @@ class ReplicaReconciler(Reconciler):
                 self._give_up(seat)
         if worker_pod is not None and pod is not None and pod.seat is not None:
             self._seat_of.pop(self._pod_of_seat.get(pod.seat, key), None)
-            self._seat_of[key], self._pod_of_seat[pod.seat] = pod.seat, key
+            self._seat_of[key] = pod.seat
+            self._pod_of_seat[pod.seat] = key
             self._gates[worker_pod.pool].empty_seats.pop(pod.seat, None)
 
     def _observe_seats(self, changes: CacheChanges) -> None:
@@ -210,18 +204,17 @@ class ReplicaReconciler(Reconciler):
             shape = self._cache.shape_of(pool).fingerprint
             seats = (key for key in gate.empty_seats if self._cache.seats[key].shape == shape)
             for seat, key in gate.pair(deployment, seats):
-                self._seat_of[key], self._pod_of_seat[seat] = seat, key
+                self._seat_of[key] = seat
+                self._pod_of_seat[seat] = key
                 self._pods[key] = None
         replicas = gate.replicas(deployment, self._cache.pods_ahead.get(pool, 0) + lost)
         if not scaling and replicas != deployment.replicas:
             self._change(pool, calls.Scale(namespace, name, replicas, deployment.replicas))
-        self._outputs += self._retries.ensure(
-            pool, calls.RetryPods(namespace, name) if deployment.failure else None
-        )
+        retry = calls.RetryPods(namespace, name) if deployment.failure else None
+        self._outputs += self._retries.ensure(pool, retry)
         outdated = tuple(map(name_of, gate.outdated(deployment)))
-        self._outputs += self._drops.ensure(
-            pool, calls.DropOutdated(namespace, name, outdated) if outdated else None
-        )
+        drop = calls.DropOutdated(namespace, name, outdated) if outdated else None
+        self._outputs += self._drops.ensure(pool, drop)
 
     def _unseen_scale(self, pool: str, deployment: Deployment, now: Now) -> calls.Scale | None:
         """Return the `Scale` call whose effect has not yet shown in the cache, if there is one."""

@@ -19,9 +19,8 @@ _SWEEPS = 10
 async def release(connection: ApiConnection, namespace: str, name: str) -> int:
     """Like `hand_back`, with a label that keeps Sublet from taking the Deployment over again."""
     # The label comes first, so that a running Sublet has let go by the time that it sees the gate gone.
-    await connection.patch(
-        paths.deployment_path(namespace, name), {"metadata": {"labels": {names.RELEASED: "true"}}}
-    )
+    labels = {names.RELEASED: "true"}
+    await connection.patch(paths.deployment_path(namespace, name), {"metadata": {"labels": labels}})
     return await hand_back(connection, namespace, name)
 
 
@@ -92,10 +91,9 @@ async def _sweep(connection: ApiConnection, deployment: Json) -> bool:
         for pod in await pods_of(connection, [replica_set]):
             if patch := _cleanup_patch(pod, from_template):
                 found = True
+                path = paths.pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
                 with ignoring(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                    await connection.patch(
-                        paths.pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"]), patch
-                    )
+                    await connection.patch(path, patch)
     return found
 
 

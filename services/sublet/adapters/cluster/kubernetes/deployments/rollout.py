@@ -48,11 +48,11 @@ class Revisions:
         if full:
             self._owner_of.clear()
             self._owned.clear()
-        owners = {owner for key, revision in revisions.items() for owner in self._see(key, revision)}
+        owners = {owner for key, revision in revisions.items() for owner in self._update(key, revision)}
         affected = {key: deployments[key] for key in owners & deployments.keys()} | dict(changed)
         return {key: each and replace(each, revision=self._current(key)) for key, each in affected.items()}
 
-    def _see(self, key: str, revision: Revision | None) -> list[str]:
+    def _update(self, key: str, revision: Revision | None) -> list[str]:
         owners = []
         if (owner := self._owner_of.pop(key, None)) is not None:
             owners.append(owner)
@@ -61,7 +61,8 @@ class Revisions:
                 del self._owned[owner]
         if revision is not None:
             owners.append(revision.deployment)
-            self._owner_of[key], self._owned[revision.deployment][key] = revision.deployment, revision
+            self._owner_of[key] = revision.deployment
+            self._owned[revision.deployment][key] = revision
         return owners
 
     def _current(self, deployment: str) -> str | None:
@@ -74,15 +75,12 @@ async def drop_outdated(connection: ApiConnection, call: DropOutdated) -> None:
     for replica_set in (await replica_sets.replica_sets_of(connection, deployment))[1:]:
         if not (replicas := replica_set["spec"]["replicas"]):
             continue
-        pods = [
-            p
-            for p in await replica_sets.pods_of(connection, [replica_set])
-            if "deletionTimestamp" not in p["metadata"]
-        ]
+        owned = await replica_sets.pods_of(connection, [replica_set])
+        pods = [pod for pod in owned if "deletionTimestamp" not in pod["metadata"]]
         dropped = sum(has_gate(pod["spec"]) and pod["metadata"]["name"] in call.pods for pod in pods)
         if (fewer := max(len(pods), replicas) - dropped) < replicas:
             unchanged = {"op": "test", "path": "/spec/replicas", "value": replicas}
             lowering = {"op": "replace", "path": "/spec/replicas", "value": fewer}
-            # The Deployment's controller has got there first, most likely to drop the same pods.
+            # The Deployment's controller may have got there first, most likely to drop the same pods.
             with ignoring(HTTPStatus.UNPROCESSABLE_ENTITY):
                 await connection.patch(replica_sets.path_of(replica_set), [unchanged, lowering])
