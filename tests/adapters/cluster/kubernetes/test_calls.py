@@ -69,9 +69,9 @@ async def test_of_two_admissions_at_once_only_one_seats_the_pod(real, connection
     [pod] = await real.deployment(1)
     patch = connection.patch
 
-    async def overtaken(*args):
+    async def overtaken(*args, **query):
         assert await real.admit(pod, None) == "done"
-        return await patch(*args)
+        return await patch(*args, **query)
 
     connection.patch = overtaken
     answer = await perform(connection, Admit(pod.namespace, pod.name, pod.uid, "seat-2", None))
