@@ -7,7 +7,7 @@ import pytest
 REAL_SERVERS = {"kafka", "secure_kafka", "prometheus", "control_plane"}
 STACK_SETTINGS = {"SUBLET_STACK_CACHE", "SUBLET_STACK_NODE"}
 
-pytest.register_assert_rewrite("tests.real.story_checks")
+pytest.register_assert_rewrite("tests.real.story_checks", "tests.controllers.scaler.recount")
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
-"""The preemptor alone takes busy workers away. It serves the notices, keeps their deadlines, and evicts.
+"""Serves notices to the scaler's victims, keeps their deadlines, and announces their evictions.
 
-The scaler says whose room a claimant needs. The grace is counted here, from the moment that the notice is
-written, so no delay elsewhere can shorten it. A notice that was held up on its way out is served again.
-A reclaim evicts only once the scaler has cleared it, and while a pod of the claimant waits at the gate.
+Victims are chosen in `scaler/preemption/victims.py`, and the actuator deletes their pods. The grace is
+counted here, from the moment that the notice is written, so no delay elsewhere can shorten it. A notice that
+was slow to reach Kafka is served again. A reclaim evicts only once the scaler has cleared it, and while a pod
+of the claimant waits behind the scheduling gate.
 """
 
 from collections import deque
@@ -23,15 +24,14 @@ from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store
 
-_PARDONS = {
+_WITHDRAWALS = {
     "NotNeeded": "{claimant} no longer needs this worker's room.",
     "NotMoved": "The worker is no longer to be moved or replaced.",
     "NotBorrowed": "The worker is no longer borrowed.",
     "DisruptionBudget": "A disruption budget protects the worker.",
 }
 
-
-_GROUNDS = {
+_CAUSES = {
     "Reclaim": ("{claimant} takes back its reserved room", "{claimant} still needs its reserved room"),
     "Hold": ("{claimant} holds this node for an exclusive task", "{claimant} still waits to hold this node"),
     "Rollout": ("A rollout replaces this worker", "A rollout replaces this worker, which may be busy,"),
@@ -41,7 +41,7 @@ _GROUNDS = {
         "Its node is still over a high mark for prod",
     ),
 }
-"""By a claim's reason, the words of its notice and of its eviction."""
+"""By a claim's reason, how the messages of its notice and of its eviction begin."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,60 +66,48 @@ class Preemptor:
         self._notices = store.table("notices", ServedNotice)
         self._cache = Cache()
         self._due: float | None = None
-        self._held_back = False
-        """Whether a notice has run out that waits for its claimant's pod."""
+        self._awaits_pod = False
+        """Whether a notice has run out, and its eviction waits for the claimant's pod."""
         self._awaits_transaction = False
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
         plans = [each for each in inputs if isinstance(each, PlanReport)]
-        withdrawn_notices = {
-            worker: reason for plan in plans for worker, reason in plan.withdrawn_notices.items()
-        }
-        workers = dict.fromkeys([*changes.departures, *changes.clearances])
-        for worker in self._notices if any(plan.full for plan in plans) else ():
-            workers[worker] = None
-        # The scaler can speak of a worker before the observer's word on it has arrived here.
-        workers.update(
-            (worker, None)
-            for worker in changes.worker_pods
-            if worker in self._cache.departures or worker in self._notices
-        )
-        outputs: list[Output] = [
-            emit
-            for worker in workers
-            for emit in self._follow(worker, withdrawn_notices.get(worker, "NotNeeded"), now)
-        ]
+        reasons = {worker: reason for plan in plans for worker, reason in plan.withdrawn_notices.items()}
+        workers = [*changes.departures, *changes.clearances]
+        workers += self._notices if any(plan.full for plan in plans) else ()
+        # The scaler's report of a worker can arrive before the observer's report of its pod.
+        workers += [w for w in changes.worker_pods if w in self._cache.departures or w in self._notices]
+        outputs: list[Output] = []
+        for worker in dict.fromkeys(workers):
+            outputs += self._reconcile(worker, reasons.get(worker, "NotNeeded"), now)
         for late in (each.notice for each in inputs if isinstance(each, LateNotice)):
-            outputs += self._start_again(key_of(late.tenant, late.worker), now)
-        may_go_on = self._awaits_transaction or (
-            self._held_back and bool(changes.clearances or changes.worker_pods)
-        )
-        if may_go_on or (self._due is not None and self._due <= now.watermark):
+            outputs += self._restart_grace(key_of(late.tenant, late.worker), now)
+        may_have_pod = self._awaits_pod and (changes.clearances or changes.worker_pods)
+        if may_have_pod or self._awaits_transaction or (self._due is not None and self._due <= now.watermark):
             outputs += self._evict(now)
         return outputs
 
     def next_deadline(self) -> float | None:
         return earliest([self._due, self._name_reuse.next_due()])
 
-    def _follow(self, worker: str, pardon: str, now: Now) -> Iterator[Emit]:
-        """Bring a worker's notice in line with what the scaler now says of it."""
+    def _reconcile(self, worker: str, why: str, now: Now) -> Iterator[Emit]:
+        """Make a worker's notice match its departure. `why` is the reason to give for a withdrawal."""
         departure, worker_pod = self._cache.departures.get(worker), self._cache.worker_pods.get(worker)
         claim = departure.claim if departure else None
         served = self._notices.get(worker)
         if served is not None and (claim is None or claim.since != served.claim.since):
-            lives = worker_pod is not None and worker_pod.is_worker and worker_pod.pod.killed_at is None
-            # The scaler may not have read of an eviction yet. Only a budget can undo one.
-            is_doomed = served.evicted and pardon != "DisruptionBudget"
-            if lives and is_doomed and claim is None:
+            is_alive = worker_pod is not None and worker_pod.is_worker and worker_pod.pod.killed_at is None
+            # The scaler may not have read the eviction yet, and only a disruption budget can undo it.
+            stays_evicted = served.evicted and why != "DisruptionBudget"
+            if is_alive and stays_evicted and claim is None:
                 return
             del self._notices[worker]
-            staying = stage_of(departure).is_replica
-            if lives and staying and not is_doomed:
-                pardon = "NotMoved" if served.claimant is None and pardon == "NotNeeded" else pardon
-                message = _PARDONS[pardon].format(claimant=tenant_of(served.claim.pool))
-                yield _notice(worker, served, "withdrawn", pardon, message)
+            if is_alive and stage_of(departure).is_replica and not stays_evicted:
+                why = "NotMoved" if served.claimant is None and why == "NotNeeded" else why
+                message = _WITHDRAWALS[why].format(claimant=tenant_of(served.claim.pool))
+                yield _notice(worker, served, "withdrawn", why, message)
             served = None
         if claim is None or worker_pod is None or not self._is_noticed(worker):
             return
@@ -128,7 +116,7 @@ class Preemptor:
             yield self._serve(worker, served, now)
         self._due = served.deadline if self._due is None else min(self._due, served.deadline)
 
-    def _start_again(self, worker: str, now: Now) -> Iterator[Emit]:
+    def _restart_grace(self, worker: str, now: Now) -> Iterator[Emit]:
         served = self._notices.get(worker)
         if served and not served.evicted and served.at < now.time:
             # A worker that is spared for the moment may yet have to go.
@@ -137,40 +125,41 @@ class Preemptor:
                 yield self._serve(worker, served, now)
 
     def _serve(self, worker: str, served: ServedNotice, now: Now) -> Emit:
-        self._notices[worker], reason = served, served.claim.reason
-        ground = _GROUNDS[reason][0].format(claimant=tenant_of(served.claim.pool))
+        self._notices[worker] = served
+        reason = served.claim.reason
+        cause = _CAUSES[reason][0].format(claimant=tenant_of(served.claim.pool))
         left = format_duration(max(0, served.deadline - now.time))
-        return _notice(worker, served, "served", reason, f"{ground}: finish within {left} or be evicted.")
+        return _notice(worker, served, "served", reason, f"{cause}: finish within {left} or be evicted.")
 
     def _evict(self, now: Now) -> list[Emit]:
-        standing = {
+        pending = {
             worker: served
             for worker, served in self._notices.items()
             if not served.evicted and worker in self._cache.worker_pods and self._is_noticed(worker)
         }
-        due = {worker: _due(served, now) for worker, served in standing.items()}
+        due = {worker: _due(served, now) for worker, served in pending.items()}
         overdue = [worker for worker, time in due.items() if time <= now.watermark]
         self._due = min((time for time in due.values() if time > now.watermark), default=None)
-        self._awaits_transaction = any(standing[worker].deadline < time for worker, time in due.items())
+        self._awaits_transaction = any(pending[worker].deadline < time for worker, time in due.items())
         cache, waiting, evictions = self._cache, self._waiting_pods(overdue), []
         notices: list[Emit] = []
         for worker in overdue:
-            served = standing[worker]
+            served = pending[worker]
             pods = waiting.get(cache.clearances.get(worker, ""), deque())
             if pods and tenant_of(pods[0].pool) != served.claimant:
                 served = replace(served, claim=replace(served.claim, pool=pods[0].pool))
                 notices.append(self._serve(worker, served, now))
-            # A hold may be bare, and a worker that has had SIGTERM as its notice ends in any case.
+            # A hold may have no pods, and a worker that has had SIGTERM as its notice ends in any case.
             is_hold = served.claim.reason == "Hold" and worker in cache.clearances
             if pods or is_hold or served.claimant is None or cache.departures[worker].reason == "Signalled":
                 self._notices[worker] = replace(served, evicted=True)
                 evictions.append(self._eviction(worker, served, pods[0] if pods else None))
                 pods.rotate(-1)
-        self._held_back = len(evictions) < len(overdue)
+        self._awaits_pod = len(evictions) < len(overdue)
         return [*notices, *evictions]
 
     def _waiting_pods(self, victims: list[str]) -> dict[str, deque[WorkerPod]]:
-        """By each pool for which one of these is cleared, its gated pods."""
+        """The gated pods of each pool for which one of these victims is cleared."""
         cache = self._cache
         waiting = {cache.clearances[key]: deque[WorkerPod]() for key in victims if key in cache.clearances}
         for worker_pod in cache.worker_pods.values() if waiting else ():
@@ -187,7 +176,7 @@ class Preemptor:
     def _eviction(self, worker: str, served: ServedNotice, waiting: WorkerPod | None) -> Emit:
         pod, claimant = self._cache.worker_pods[worker].pod, tenant_of(served.claim.pool)
         grace = format_duration(served.claim.grace_s)
-        ground = _GROUNDS[served.claim.reason][1].format(claimant=claimant)
+        cause = _CAUSES[served.claim.reason][1].format(claimant=claimant)
         activity = self._cache.activity.get(worker, Activity())
         event = Eviction(
             worker=pod.name,
@@ -201,13 +190,13 @@ class Preemptor:
             claimant_pod=waiting.pod.name if waiting else None,
             tasks=list(activity.tasks),
             reason=served.claim.reason,
-            message=f"{ground} after a notice of {grace}.",
+            message=f"{cause} after a notice of {grace}.",
         )
         return Emit(event, served.claim.cause, activity.traceparents)
 
 
 def _due(served: ServedNotice, now: Now) -> float:
-    """An open transaction may hide that the worker has finished. That is worth one more grace."""
+    """An open Kafka transaction may hide that the worker has finished, so it gets one more grace."""
     is_hidden = now.stable < served.deadline <= now.watermark
     return served.deadline + (served.claim.grace_s - (served.claim.budget_wait_s or 0) if is_hidden else 0)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 
 from sublet.api.events import ReplicaChange
 from sublet.controllers.framework.controller import Emit
@@ -88,18 +87,12 @@ class DecisionStore:
             self._put_departure(key, None)
             self._evicted_at.pop(key, None)
         workers = [worker for key in keys if (worker := grid.state.workers.get(key))]
-        kept = {
-            worker.pool for worker in workers if worker.stage.is_replica and self._was_exiting(worker.key)
-        }
+        kept = {each.pool for each in workers if each.stage.is_replica and self._was_exiting(each.key)}
         exiting = self._record_departures(workers, time)
-        events = [
-            event
-            for pool in grid.state.dirty.pools
-            if pool in exiting or pool.workers.replicas != self._replicas[pool.key]
-            for event in self._announce(pool, exiting.get(pool, []), kept=pool in kept)
-        ]
+        growth = {pool: pool.workers.replicas - self._replicas[pool.key] for pool in grid.state.dirty.pools}
         # Decreases come first, so that a reader who adds up the replicas never sees more than the capacity.
-        return [emit for _, emit in sorted(events, key=lambda event: event[0])]
+        pools = sorted((pool for pool in growth if growth[pool] or pool in exiting), key=growth.__getitem__)
+        return [emit for p in pools if (emit := self._announce(p, exiting.get(p, []), kept=p in kept))]
 
     def report(self, *, full: bool) -> PlanReport:
         for key in self.spared.expired():
@@ -131,13 +124,11 @@ class DecisionStore:
         if self._departures.put(key, departure):
             self.spared.track(key, departure)
 
-    def _announce(
-        self, pool: PoolInfo, exiting: list[WorkerInfo], *, kept: bool
-    ) -> Iterator[tuple[int, Emit]]:
+    def _announce(self, pool: PoolInfo, exiting: list[WorkerInfo], *, kept: bool) -> Emit | None:
         previous, replicas = self._replicas[pool.key], pool.workers.replicas
         remove = [name_of(w.key) for w in exiting if w.stage.is_removed and w.key not in self.seats]
         if replicas == previous and not remove:
-            return
+            return None
         self._replicas[pool.key] = replicas
         fewer = next((w.departure.reason for w in exiting if w.departure), "WorkerLost")
         reason, message = _why_more(pool, kept=kept) if replicas > previous else (fewer, _WHY_FEWER[fewer])
@@ -150,18 +141,15 @@ class DecisionStore:
             reason=reason,
             message=message,
         )
-        yield replicas - previous, Emit(event, next((w.claim for w in exiting if w.claim), pool.demand).cause)
+        return Emit(event, next((w.claim for w in exiting if w.claim), pool.demand).cause)
 
 
 def _why_more(pool: PoolInfo, *, kept: bool) -> tuple[str, str]:
-    sizing, tasks = pool.sizing, pool.demand.open_tasks
+    tasks, needed, share = pool.demand.open_tasks, pool.sizing.needed, pool.sizing.share
     if kept:
         return "Kept", "A worker that was to go has taken a task, or a disruption budget protects it."
-    if pool.workers.dedicated and pool.workers.replicas > sizing.needed:
+    if pool.workers.dedicated and pool.workers.replicas > needed:
         return "Placement", "A task with a placement gets workers of its own."
-    if sizing.needed >= pool.workers.replicas > sizing.minimum:
-        return (
-            "TasksOpen",
-            f"Open tasks: {tasks}; workers needed: {sizing.needed}; its share: {sizing.share}.",
-        )
+    if needed >= pool.workers.replicas > pool.sizing.minimum:
+        return "TasksOpen", f"Open tasks: {tasks}; workers needed: {needed}; its share: {share}."
     return "Minimum", f"Its minimum is {pool.spec.min_replicas}."

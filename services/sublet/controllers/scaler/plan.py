@@ -10,6 +10,7 @@ from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.gangs.placer import Placer
 from sublet.controllers.scaler.gangs.sites import Sites
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
 from sublet.controllers.scaler.scheduling.moves import WorkerMoves
 from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
@@ -74,14 +75,14 @@ class GridPlanner:
 
     def _begin(self, now: Now) -> SchedulingCycle:
         grid = self.grid
-        just_finished = list(grid.just_finished.values())
+        finished = list(grid.just_finished.values())
         grid.just_finished.clear()
         grid.nodes.expire(now.watermark)
         grid.departures.expire(now.watermark)
         self._monitor.reconcile(grid, now)
         grid.nodes.measure_capacity()
-        give_seat = partial(self._give_seat, now.time)
-        return SchedulingCycle(grid.state, give_seat, self._monitor.seats_to_try, just_finished, now.time)
+        victims, give_seat = VictimSelector(grid.state, now.time), partial(self._give_seat, now.time)
+        return SchedulingCycle(grid.state, victims, give_seat, self._monitor.seats_to_try, finished, now.time)
 
     def _retire_workers(self, cycle: SchedulingCycle, now: Now) -> list[float | None]:
         state, times = self.grid.state, []

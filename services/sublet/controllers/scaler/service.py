@@ -125,12 +125,8 @@ class Scaler:
                 found = True
                 key = key_of(event.tenant or "", event.worker)
                 seen, worker = self.cache.worker_pods.get(key), grid.state.workers.get(key)
-                if (
-                    worker
-                    and seen
-                    and seen.pod.uid == event.uid
-                    and self._decisions.add_eviction(key, each.time)
-                ):
+                is_same_pod = seen is not None and seen.pod.uid == event.uid
+                if worker and is_same_pod and self._decisions.add_eviction(key, each.time):
                     grid.departures.on_eviction(worker, time)
         return found
 
@@ -140,9 +136,7 @@ class Scaler:
         for key in [key for key, seat in seats.items() if seat.pool not in policy.pool_keyed]:
             del seats[key]
         self._stockouts.forget_deleted()
-        grids = [
-            GridCache(each, cache, seats, self._gaps, elastic=self._is_elastic(each)) for each in policy.grids
-        ]
+        grids = [GridCache(g, cache, seats, self._gaps, elastic=self._is_elastic(g)) for g in policy.grids]
         for grid in grids:
             grid.load([planner.grid for planner in self.planners], time)
             self._decisions.restore(grid, time)

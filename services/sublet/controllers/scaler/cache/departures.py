@@ -123,11 +123,8 @@ class DepartureTracker:
             self._state.serve_notice(worker, claim)
             return
         # The pool's other victims whose deadlines have passed would only be refused one after the other.
-        overdue = [
-            w
-            for w in pool.workers.noticed
-            if (c := w.claim) and c.budget_wait_s is None and c.deadline <= time
-        ]
+        claims = {each: each.claim for each in pool.workers.noticed}
+        overdue = [w for w, c in claims.items() if c and c.budget_wait_s is None and c.deadline <= time]
         for each in dict.fromkeys([worker, *overdue]):
             claim = each.claim
             if claim and claim.reason == "Reclaim" and (claimant := self._pools.get(claim.pool)):

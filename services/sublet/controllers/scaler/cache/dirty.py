@@ -39,11 +39,8 @@ class DirtyTenants:
 
     def drop_settled(self) -> None:
         """Call this once a plan has been made and stored."""
-        self._tenants = {
-            t
-            for t in self._tenants
-            if not (all(map(self._is_settled, t.pools)) and t.quota.is_within_share())
-        }
+        settled = [tenant for tenant in self._tenants if all(map(self._is_settled, tenant.pools))]
+        self._tenants -= {tenant for tenant in settled if tenant.quota.is_within_share()}
         self._pools = None
 
     def _is_settled(self, pool: PoolInfo) -> bool:

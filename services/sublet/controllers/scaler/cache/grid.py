@@ -149,13 +149,11 @@ class GridCache:
 
     def _sync_demand(self, key: str, time: float) -> None:
         if (pool := self.pools.get(key)) and (demand := self._cache.demand.get(key)):
-            was_presumed = pool.demand.presumed_busy
-            presumed = demand.blind and (demand.open > 0 or pool.spec.drains_on_sigterm)
-            pool.demand = PoolDemand(
-                demand.cause, demand.open, demand.waiting > 0, demand.typical_s, presumed
-            )
+            was_blind = pool.demand.presumed_busy
+            blind = demand.blind and (demand.open > 0 or pool.spec.drains_on_sigterm)
+            pool.demand = PoolDemand(demand.cause, demand.open, demand.waiting > 0, demand.typical_s, blind)
             self.state.stale_sizing[pool] = None
-            for worker in list(pool.workers.all) if presumed != was_presumed else ():
+            for worker in list(pool.workers.all) if blind != was_blind else ():
                 self.sync_activity(worker, time)
 
     def _sync_template(self, key: str) -> bool:

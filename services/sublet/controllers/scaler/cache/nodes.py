@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from functools import reduce
 
 from sublet.api.policy import Grid
@@ -81,10 +82,8 @@ class NodeCache:
         self.version += suited != suited_before or size != node.size or not any(suited)
         state.resize(node, size)
         self._unused.pop(name, None)
-        is_requested = token in self._requested_tokens
-        if any(suited) or (
-            is_requested and any(self._may_run(g.any_pool, name, token) for g in self._groups)
-        ):
+        pools = [group.any_pool for group in self._groups] if token in self._requested_tokens else []
+        if any(suited) or any(self._may_run(pool, name, token) for pool in pools):
             self._usable = plus(self._usable, size)
             return
         self._unusable[name] = node
@@ -182,9 +181,7 @@ class NodeCache:
         pool = next(pool for pool in self._state.pools if pool.key == key)
         if len((group := pool.nodes).pools) > 1:
             del group.pools[pool]
-            pool.nodes = FeasibleNodes(
-                {pool: None}, dict(group.suitable), dict(group.open), group.max_workers
-            )
+            pool.nodes = replace(group, pools={pool: None}, suitable={**group.suitable}, open={**group.open})
             self._groups.append(pool.nodes)
 
     def _refilter(self, group: FeasibleNodes, node: NodeInfo, new_size: Size, *, is_open: bool) -> None:

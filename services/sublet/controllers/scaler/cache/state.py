@@ -40,6 +40,7 @@ class GridState:
         self.pools = [pool for tenant in tenants for pool in tenant.pools]
         self.capacity = Scope(self.nothing)
         self.nodes: dict[str, NodeInfo] = {}
+        """`NodeCache` adds and deletes these."""
         self.workers: dict[str, WorkerInfo] = {}
         self.dedicated: dict[str, WorkerInfo] = {}
         self.topology: TopologyFilter | None = None

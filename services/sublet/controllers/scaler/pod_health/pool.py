@@ -126,10 +126,8 @@ class PoolHealth:
 
     def forget_failures(self) -> None:
         """A pool that was failing then has a trial with one pod."""
-        proven = self.record.proven and not self.is_failing
-        self.record = TemplateHealth(
-            self.record.revision, proven, slowest_start_s=self.record.slowest_start_s
-        )
+        record, proven = self.record, self.record.proven and not self.is_failing
+        self.record = TemplateHealth(record.revision, proven, slowest_start_s=record.slowest_start_s)
 
     def judge(self, deadline_s: float, nodes: Mapping[str, Node], now: Now) -> list[float]:
         """Apply the deadlines that have passed, and return the times of the others."""
@@ -149,10 +147,7 @@ class PoolHealth:
     def _judge_start(self, key: str, deadline_s: float, nodes: Mapping[str, Node], now: Now) -> float:
         start = self.starts[key]
         if start.ready_since is not None:
-            if (
-                start.must_stay_ready_s
-                and (due := start.ready_since + start.must_stay_ready_s) > now.watermark
-            ):
+            if (wait_s := start.must_stay_ready_s) and (due := start.ready_since + wait_s) > now.watermark:
                 return due
             self._on_stable(key, start.ready_since)
         elif start.bound_at is not None and start.failure is None and not start.has_task:

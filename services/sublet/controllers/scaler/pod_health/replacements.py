@@ -37,9 +37,8 @@ class FailedPodReplacer:
                 continue
             yield (due := start.unschedulable_since + UNSCHEDULABLE_FOR_S)
             if due <= now.watermark and grid.fits_its_node(worker):
-                self._health.fail(
-                    worker.key, start.seen.pod.failure or Failure("Unschedulable", ""), now.time
-                )
+                failure = start.seen.pod.failure or Failure("Unschedulable", "")
+                self._health.fail(worker.key, failure, now.time)
             elif due <= now.watermark:
                 # The node has changed since it was chosen, which is no fault of the template.
                 grid.state.remove(worker, "Unschedulable", now.time)
@@ -69,9 +68,8 @@ class FailedPodReplacer:
                     grid.nodes.avoid_node_of(worker, now.time)
                 if worker is kept:
                     health.count_retry()
-                state.remove(
-                    worker, "Unschedulable" if start.seen.pod.unschedulable else "PodFailed", now.time
-                )
+                reason = "Unschedulable" if start.seen.pod.unschedulable else "PodFailed"
+                state.remove(worker, reason, now.time)
 
     def _wait_s(self, start: PodStart, *, is_kept: bool, moves: bool) -> float:
         health, unschedulable = self._health, start.seen.pod.unschedulable

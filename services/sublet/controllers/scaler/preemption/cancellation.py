@@ -5,6 +5,7 @@ needed (a booking relies on the victim's capacity). A booking stands only while 
 """
 
 from collections.abc import Container
+from operator import attrgetter
 
 from sublet.controllers.framework.messages.departures import Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo, by_due
@@ -17,9 +18,7 @@ def first_unborrowed(tenant: TenantInfo) -> WorkerInfo | None:
     """The first noticed worker that will no longer be borrowed once the victims before it have gone."""
     if tenant.quota.borrows_all_noticed({w.size for pool in tenant.pools for w in pool.workers.noticed[:1]}):
         return None
-    victims = sorted(
-        (w for pool in tenant.pools for w in pool.workers.noticed), key=lambda w: (w.due, w.size)
-    )
+    victims = sorted((w for p in tenant.pools for w in p.workers.noticed), key=attrgetter("due", "size"))
     index = tenant.quota.first_unborrowed(worker.size for worker in victims)
     return None if index is None else victims[index]
 
@@ -102,17 +101,15 @@ def _needed_in(
     state: GridState, worker: WorkerInfo, horizon: float, needed: set[tuple[Scope, Size]]
 ) -> Scope | None:
     """The scope in which a booking would break if the worker stayed."""
-    due, size = worker.due, worker.size
+    due, size, scopes = worker.due, worker.size, worker.scopes[::-1]
     if worker.pool.tenant.quota.has_lend_limit:
         # Some of the worker's capacity may be withheld for its own tenant, so only a trial can tell.
         checkpoint = state.checkpoint()
         state.transition(worker, Trigger.CANCEL)
-        broken = next(
-            (s for s in reversed(worker.scopes) if any(state.broken_bookings(s, horizon, due))), None
-        )
+        broken = next((each for each in scopes if any(state.broken_bookings(each, horizon, due))), None)
         state.undo(checkpoint)
         return broken
-    for scope in reversed(worker.scopes):
+    for scope in scopes:
         if (scope, size) in needed or any(state.broken_bookings(scope, horizon, due, size)):
             needed.add((scope, size))
             return scope

@@ -91,9 +91,8 @@ class LateStarts:
     def _add_interruptions(self, key: str, interruptions: dict[str, float]) -> None:
         removal = self._removals[key]
         tasks = (task for task, time in interruptions.items() if time >= removal.since - CLOCK_SKEW_S)
-        self._removals[key] = replace(
-            removal, interrupted=tuple(dict.fromkeys((*removal.interrupted, *tasks)))
-        )
+        interrupted = tuple(dict.fromkeys((*removal.interrupted, *tasks)))
+        self._removals[key] = replace(removal, interrupted=interrupted)
 
     def _check(self, key: str, time: float) -> Iterator[Emit]:
         removal, seen = self._removals[key], self._cache.worker_pods.get(key)
@@ -107,9 +106,8 @@ class LateStarts:
         if seen is None and removal.expires_at is None:
             removal = replace(removal, expires_at=time + INTERRUPTIONS_KEPT_S)
         activity = self._cache.activity.get(key) or Activity()
-        tasks = [
-            t for t in dict.fromkeys((*activity.tasks, *removal.interrupted)) if t not in removal.announced
-        ]
+        lost = dict.fromkeys((*activity.tasks, *removal.interrupted))
+        tasks = [task for task in lost if task not in removal.announced]
         self._removals[key] = replace(removal, announced=(*removal.announced, *tasks))
         if tasks:
             event = Eviction(

@@ -49,9 +49,8 @@ def establish(tranches: Tranches, capacity: int | None, time: float) -> Tranches
 def in_force(tranches: Tranches, reserved: Mapping[str, int], capacity: int) -> dict[str, int]:
     covered = dict.fromkeys(reserved, 0)
     for since in (None, *arrivals(tranches)):
-        more = {
-            name: min(reserved[name], asked_by(tranches[name], since)) - covered[name] for name in covered
-        }
+        asked = {name: min(amount, asked_by(tranches[name], since)) for name, amount in reserved.items()}
+        more = {name: asked[name] - covered[name] for name in asked}
         needed = sum(more.values())
         for name, amount in more.items():
             covered[name] += amount if needed <= capacity else amount * capacity // needed

@@ -6,7 +6,7 @@ have broken, and ends by cancelling the departures that it has made needless.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.scaler.cache.model import Booking, FeasibleNodes, PoolInfo, WorkerInfo
@@ -26,28 +26,21 @@ from sublet.controllers.scaler.scheduling.shares import claimable
 from sublet.controllers.scaler.sizes import fits
 
 
+@dataclass(slots=True)
 class SchedulingCycle:
     """Lasts for one plan."""
 
-    def __init__(
-        self,
-        state: GridState,
-        give_seat: GiveSeat,
-        seats_to_try: Callable[[PoolInfo], int],
-        just_finished: Sequence[WorkerInfo],
-        time: float,
-    ) -> None:
-        self._state = state
-        self._give_seat = give_seat
-        self._seats_to_try = seats_to_try
-        self._time = time
-        self._claimable: Counter[PoolInfo] = Counter()
-        self.just_finished = just_finished
-        self.victims = VictimSelector(state, time)
-        self.unborrowed: list[WorkerInfo] = []
-        """The victims that may stay because their tenant no longer borrows them."""
-        self.unplaced: list[PoolInfo] = []
-        """The claimants for which no eviction would free enough."""
+    _state: GridState
+    victims: VictimSelector
+    _give_seat: GiveSeat
+    _seats_to_try: Callable[[PoolInfo], int]
+    just_finished: Sequence[WorkerInfo]
+    _time: float
+    _claimable: Counter[PoolInfo] = field(default_factory=Counter)
+    unborrowed: list[WorkerInfo] = field(default_factory=list)
+    """The victims that may stay because their tenant no longer borrows them."""
+    unplaced: list[PoolInfo] = field(default_factory=list)
+    """The claimants for which no eviction would free enough."""
 
     def unmet_claims(self) -> dict[PoolInfo, int]:
         return {pool: self._claimable[pool] - len(pool.claims) for pool in self.unplaced}
@@ -158,9 +151,8 @@ class SchedulingCycle:
             if claim and claim.pool not in claiming and (heir := state.claimant_relying_on(worker)):
                 # The victim also gets the new claimant's grace, unless that would break a booking.
                 for grace_s in (max(claim.grace_s, heir.tenant.grace_s), claim.grace_s):
-                    state.serve_notice(
-                        worker, replace(claim, pool=heir.key, grace_s=grace_s, cause=heir.demand.cause)
-                    )
+                    claim = replace(claim, pool=heir.key, grace_s=grace_s, cause=heir.demand.cause)
+                    state.serve_notice(worker, claim)
                     if not any(any(state.broken_bookings(scope, FOR_CLAIMS)) for scope in worker.scopes):
                         break
 
@@ -178,9 +170,8 @@ class SchedulingCycle:
 
     def _below_share(self, pool: PoolInfo) -> int:
         """A claim for which no eviction would free enough still waits for the pool's fair share."""
-        return max(
-            0, pool.sizing.share - pool.workers.replicas - min(self._claimable[pool], len(pool.claims))
-        )
+        claimed = min(self._claimable[pool], len(pool.claims))
+        return max(0, pool.sizing.share - pool.workers.replicas - claimed)
 
     def _swap_victims(self, tier: PriorityTier) -> None:
         """A worker that is between tasks goes in place of one that is not, even if more must still go."""
@@ -223,9 +214,8 @@ class SchedulingCycle:
                 exhausted.add(pool.nodes)
             return has_grown
 
-        has_surplus = any(
-            not p.min_replicas <= p.workers.replicas <= p.sizing.needed for p in state.dirty.pools
-        )
+        dirty = state.dirty.pools
+        has_surplus = any(not p.min_replicas <= p.workers.replicas <= p.sizing.needed for p in dirty)
         if not (has_surplus or state.has_spare()):
             return []
         pools = [pool for pool in state.pools if lacks(pool)]

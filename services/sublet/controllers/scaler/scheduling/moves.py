@@ -25,9 +25,7 @@ class WorkerMoves:
         self._sync_nodes(cache.node_loads)
 
     def sync(self, changes: CacheChanges) -> None:
-        self._sync_nodes(
-            [*changes.node_loads, *changes.nodes] if self._cache.node_loads else changes.node_loads
-        )
+        self._sync_nodes([*changes.node_loads, *(changes.nodes if self._cache.node_loads else ())])
 
     def on_seat(self, pool: PoolInfo, node: NodeInfo) -> None:
         if target := next((each for each in pool.move_targets if each[0] is node), None):

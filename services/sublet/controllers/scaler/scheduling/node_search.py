@@ -68,9 +68,8 @@ class NodeSearch:
         return tuple([need and max(0, need - have) for need, have in zip(size, spare, strict=False)])
 
     def _shortfalls(self, node: NodeInfo | None) -> dict[Scope, Size]:
-        return {
-            each: lack for each in self._state.scopes(self._pool, node) if (lack := self._shortfall(each))
-        }
+        scopes = self._state.scopes(self._pool, node)
+        return {scope: lack for scope in scopes if (lack := self._shortfall(scope))}
 
     def _take_one(
         self, candidates: Iterable[WorkerInfo], take: Take, fitting: NodeInfo | None

@@ -44,9 +44,8 @@ class ShareUpdater:
         changed = [pool for pool, workers in needs.items() if self._update_request(pool, workers)]
         if changed or self._quotas_changed or self._capacity != state.capacity.size:
             self._capacity = state.capacity.size
-            for tenant, entitlement in zip(
-                state.tenants, divide(self._capacity, self.demands()), strict=True
-            ):
+            entitlements = divide(self._capacity, self.demands())
+            for tenant, entitlement in zip(state.tenants, entitlements, strict=True):
                 if self._quotas_changed or entitlement != tenant.quota.entitlement:
                     self._apply(tenant, entitlement)
             self._quotas_changed = False
@@ -82,13 +81,10 @@ def claimable(tenant: TenantInfo) -> dict[PoolInfo, int]:
     lacking.sort(key=lambda pool: -pool.spec.priority)
     budget = tenant.quota.claimable()
     # Minimums come first. Then come the claims that exist, so that a newcomer does not restart their grace.
-    for bound in (
-        lambda p: p.sizing.minimum - p.workers.replicas,
-        lambda p: len(p.claims),
-        lambda p: UNLIMITED,
-    ):
+    goals = (lambda p: p.sizing.minimum, lambda p: p.workers.replicas + len(p.claims), lambda p: UNLIMITED)
+    for goal in goals:
         for pool in lacking:
-            wanted = min(bound(pool), pool.sizing.share - pool.workers.replicas)
+            wanted = min(goal(pool), pool.sizing.share) - pool.workers.replicas
             counts[pool] += budget.take(pool.size, wanted - counts[pool])
     return counts
 

@@ -13,8 +13,7 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
-from sublet.controllers.scaler.status.obstacles import find_obstacle
-from sublet.controllers.scaler.status.summary import summary_of, why_late
+from sublet.controllers.scaler.status.pools import PoolExplainer
 from sublet.controllers.scaler.status.waits import ReservationWaits, missing_workers
 
 
@@ -22,6 +21,7 @@ class StatusReporter:
     def __init__(self, store: Store, cache: Cache, monitor: HealthMonitor) -> None:
         self._cache = cache
         self._monitor = monitor
+        self._explainer = PoolExplainer(cache, monitor)
         self._obstacles: dict[str, OperatorWarning | None] = {}
         self.waits = ReservationWaits(store)
         self.reservations = ReplicatedTable(store.table("reservations", ReservationStatus))
@@ -40,14 +40,12 @@ class StatusReporter:
     ) -> Iterator[OperatorWarning]:
         """Yield a warning for each new obstacle."""
         for pool in grid.state.dirty.pools:
-            obstacle = find_obstacle(pool, self._cache, grid, self._monitor, unplaced=pool in unplaced)
+            obstacle = self._explainer.obstacle(pool, grid, unplaced=pool in unplaced)
             if obstacle is not None and obstacle != self._obstacles.get(pool.key):
                 yield obstacle
             self._obstacles[pool.key] = obstacle
             if summarize:
-                self.summaries.put(
-                    pool.key, summary_of(pool, grid.state, self._cache, self._monitor, obstacle)
-                )
+                self.summaries.put(pool.key, self._explainer.summary(pool, grid.state, obstacle))
 
     def count_waits(self, state: GridState, gangs: Mapping[PoolInfo, int], now: Now) -> float | None:
         """`gangs` are each pool's waiting dedicated workers. Return when the next wait becomes overdue."""
@@ -77,13 +75,11 @@ class StatusReporter:
 
     def _overdue(self, tenant: TenantInfo, state: GridState, watermark: float) -> Overdue | None:
         promised = {pool: self.waits.promised_by(pool, state) for pool in tenant.pools}
-        if not (
-            late := {pool: due for pool, due in promised.items() if due is not None and due <= watermark}
-        ):
+        late = {pool: due for pool, due in promised.items() if due is not None and due <= watermark}
+        if not late:
             return None
         pool = min(late, key=late.__getitem__)
-        why = why_late(pool, self._cache, self._monitor, self._obstacles[pool.key])
-        return Overdue(pool.key, late[pool], *why)
+        return Overdue(pool.key, late[pool], *self._explainer.why_late(pool, self._obstacles[pool.key]))
 
 
 def _substance(status: ReservationStatus) -> object:

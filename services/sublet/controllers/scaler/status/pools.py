@@ -1,0 +1,158 @@
+"""Explains a pool for its status: what it has, and why it has no more.
+
+An obstacle is a cause that waiting will not mend, so an operator is also warned of it.
+"""
+
+from dataclasses import dataclass
+
+from sublet.api.units import format_quantity, format_time
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.controller import OperatorWarning
+from sublet.controllers.framework.failures import quote
+from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.messages.scaler import PoolSummary
+from sublet.controllers.framework.resources import ONE
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import PoolInfo
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+
+_MESSAGES = {
+    "NoTarget": "there is no {pool.target_kind} {pool.target}.",
+    "Released": "Deployment {pool.target} is left alone until its label sublet.dev/released is removed.",
+    "NoNode": "its grid has no schedulable node, or none that suits its selectors, tolerations and volumes.",
+    "TooLarge": "its worker fits none of its nodes, once what other pods use there is taken off.",
+    "NoVictims": "evicting borrowed workers would not free enough for its worker on any node that suits it.",
+    "NodesHeld": "nodes that it could use are being kept for a task with a placement.",
+    "NoStartEvents": "no task-started names its pods, so all count as busy while a task is open.",
+}
+
+
+@dataclass
+class PoolExplainer:
+    _cache: Cache
+    _monitor: HealthMonitor
+
+    def obstacle(self, pool: PoolInfo, grid: GridCache, *, unplaced: bool) -> OperatorWarning | None:
+        """`unplaced` says that the pool has a claim for which no eviction would free enough."""
+        workers, nodes, lacks = pool.workers, pool.nodes, pool.sizing.needed > pool.workers.replicas
+        is_confined = unplaced or (lacks and workers.replicas >= nodes.max_workers)
+        refusal, message = self._cache.refusal_of(pool.key), None
+        if pool.key not in self._cache.targets:
+            reason = "NoTarget"
+        elif self._cache.is_released(pool.key):
+            reason = "Released"
+        elif failure := self._monitor.failure_of(pool.key):
+            reason, message = "PodFailed", f"a pod cannot run. {quote(failure)}"
+        elif refusal and (workers.unbound or pool.wanted_workers() > workers.replicas):
+            reason, message = "PodRefused", f"a pod cannot be created. {quote(refusal)}"
+        elif unplaced and (message := self._slow_victim(pool, grid.state)):
+            reason = "Terminating"
+        elif is_confined and (until := grid.nodes.avoided_by(pool)):
+            reason, node = "NodeAvoided", min(until, key=until.__getitem__)
+            end = format_time(until[node])
+            message = f"it avoids node {node} until {end}, since a pod could not run there."
+        elif lacks and not nodes.suitable:
+            reason = "NoNode"
+        elif grid.nodes.fits_nowhere(pool):
+            reason = "TooLarge"
+        elif unplaced:
+            reason = "NodesHeld" if len(nodes.open) < len(nodes.suitable) else "NoVictims"
+        elif (
+            pool.demand.presumed_busy
+            and not pool.drains_blindly
+            and (workers.busy - workers.dedicated - 1) * pool.spec.worker.concurrency
+            >= pool.demand.open_tasks
+        ):
+            reason = "NoStartEvents"
+        else:
+            return None
+        message = message or _MESSAGES[reason].format(pool=self._cache.policy.pool_keyed[pool.key])
+        return OperatorWarning(reason, f"Pool {pool.key}: {message}")
+
+    def _slow_victim(self, claimant: PoolInfo, state: GridState) -> str | None:
+        """Describe the first terminating pod that will free capacity, and that nothing can hurry."""
+        slow = [
+            (worker.killed_at, worker.key)
+            for pool in state.dirty.pools
+            if pool.tenant.quota.yields_to(claimant.tenant.quota, pool.size)
+            for worker in pool.workers.all.values()
+            if worker.killed_at is not None and (worker.stage.is_draining or worker.stage.is_stuck)
+            if worker.node is not None and worker.node.name in claimant.nodes.suitable
+        ]
+        if not slow:
+            return None
+        killed_at, key = min(slow)
+        pod = f"{self._cache.worker_pods[key].pod.namespace}/{name_of(key)}"
+        return f"it waits for pod {pod}, whose termination grace ends at {format_time(killed_at)}."
+
+    def summary(self, pool: PoolInfo, state: GridState, obstacle: OperatorWarning | None) -> PoolSummary:
+        wanted = pool.sizing.needed if pool.paused else pool.wanted_workers()
+        reason, message = obstacle or self._why_no_more(pool, wanted)
+        can_only_borrow = reason in ("ShareReached", "AwaitingShare", "NoRoom")
+        if can_only_borrow and (oversized := pool.tenant.quota.oversized_request(pool.size)):
+            resource, *amounts = oversized
+            one, most = (format_quantity(resource, amount / ONE) for amount in amounts)
+            message += f" A pod requests {one} {resource}, and only {most} is reserved,"
+            message += " so it can only borrow."
+        refusal = self._cache.refusal_of(pool.key) if reason == "PodRefused" else None
+        return PoolSummary(
+            workers=pool.workers.replicas,
+            busy=pool.workers.busy,
+            wanted=wanted,
+            share=pool.sizing.share,
+            noticed=len(pool.workers.noticed),
+            held=dict(zip(state.axes, pool.workers.held, strict=True)),
+            capacity=dict(zip(state.axes, state.capacity.size, strict=True)),
+            satisfied=reason in ("HasAllItWants", "NoStartEvents"),
+            reason=reason,
+            message=message,
+            failure=self._monitor.failure_of(pool.key) or refusal,
+        )
+
+    def why_late(self, pool: PoolInfo, obstacle: OperatorWarning | None) -> OperatorWarning:
+        """Why a pool still waits for reserved capacity."""
+        if obstacle is not None and obstacle.reason != "NoStartEvents":
+            return obstacle
+        reason, message = self._why_no_more(pool, pool.wanted_workers())
+        if reason in ("HasAllItWants", "MaxReplicas"):
+            reason = "Pending"
+            message = "Its pods have not been bound to nodes, or a task with a placement waits."
+        if self._cache.events_hidden and pool.claims:
+            message += " An open Kafka transaction hides events, which adds up to one more grace."
+        return OperatorWarning(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
+
+    def _why_no_more(self, pool: PoolInfo, wanted: int) -> tuple[str, str]:
+        replicas, tasks = pool.workers.replicas, pool.demand.open_tasks
+        if pool.paused:
+            return "Paused", "The pool or its grid is paused."
+        pending = filter(None, map(self._cache.worker_pods.get, pool.workers.unbound))
+        if failure := next((each.pod.failure for each in pending if each.pod.failure), None):
+            return "Unschedulable", f"A pod waits for a node. {quote(failure)}"
+        if replicas == pool.spec.max_replicas and tasks > replicas * pool.spec.worker.concurrency:
+            return "MaxReplicas", "The pool is at its maxReplicas."
+        if replicas >= wanted:
+            return "HasAllItWants", "The pool has the workers that its tasks need."
+        if pool.claims:
+            delay = self._cause_of_delay(pool)
+            return "Reclaiming", f"Reserved room is being taken back for {len(pool.claims)} more.{delay}"
+        if loans := len(pool.loans):
+            return "AwaitingShare", f"Room for {loans} more comes as others' workers finish their tasks."
+        if pool.tenant.quota.is_at_limit(pool.size):
+            return "BorrowLimit", "Another worker would pass the tenant's borrowLimit."
+        if replicas >= pool.sizing.share:
+            return "ShareReached", "The pool has its share, and no other room is free."
+        return "NoRoom", "The pool is below its share, but no node has room that it can get."
+
+    def _cause_of_delay(self, pool: PoolInfo) -> str:
+        """What makes a reclaim take longer than one grace."""
+        victims = (worker for node in {each.node for each in pool.claims} for worker in node.workers.values())
+        claims = (worker.claim for worker in victims if worker.claim and worker.claim.pool == pool.key)
+        if any(claim.budget_wait_s is not None for claim in claims):
+            return " A disruption budget adds a second grace."
+        if (
+            not self._monitor.health_of(pool.key).record.proven
+            and len(pool.claims) + pool.workers.replicas > 1
+        ):
+            return " Its template has never had a Ready pod, so one pod is tried first."
+        return ""
