@@ -25,8 +25,10 @@ class NameReuseGuard:
         """When the key of each deleted worker may be used again."""
         self._withheld: dict[str, WorkerPod] = {}
 
-    def filter(self, inputs: Sequence[Input], now: Now) -> list[Input]:
+    def filter(self, inputs: Sequence[Input], now: Now) -> Sequence[Input]:
         """Return the inputs with each new pod under an old name shown as deleted, until its time comes."""
+        if not self._withheld and ClusterReport not in map(type, inputs):
+            return inputs
         released: dict[str, WorkerPod | None] = {}
         for key in self._free_at.pop_due(now.watermark):
             del self._uids[key]

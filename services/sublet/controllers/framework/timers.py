@@ -58,7 +58,7 @@ class Timers(Generic[Key]):
 
     def pop_due(self, time: float) -> Iterator[Key]:
         """Remove and yield each key that is due by `time`, earliest first. The loop may change timers."""
-        while (due := self.next_due()) is not None and due <= time:
+        while self._heap and (due := self.next_due()) is not None and due <= time:
             key = heapq.heappop(self._heap)[2]
             del self._live[key]
             yield key
