@@ -2,8 +2,8 @@
 
 from sublet.api.events import Eviction, ReplicaChange, TaskPlaced, WorkerChanged
 from sublet.controllers.framework.constraints import ZONE
-from sublet.controllers.scaler.gangs.admission import PATIENCE_S
-from sublet.controllers.scaler.gangs.applicant import FIRST_TURN_S
+from sublet.controllers.scaler.gangs.admission import OVERDUE_AFTER_S
+from sublet.controllers.scaler.gangs.pending import FIRST_TIMEOUT_S
 from tests.scenario import GRACE, HEED, POD_START, Scenario, hosts, node, pool, tenant
 
 
@@ -120,7 +120,7 @@ def test_a_gang_beyond_its_share_has_a_turn_and_then_waits_as_long_again():
     grid.submit("b", 2000, seconds=20).run(until=10)
     grid.place("a", seconds=2000, count=3).place("a", seconds=2000, count=3).run(until=6000)
     first, second = grid.times(TaskPlaced)
-    assert 10 + PATIENCE_S < first < 10 + PATIENCE_S + 30
+    assert 10 + OVERDUE_AFTER_S < first < 10 + OVERDUE_AFTER_S + 30
     assert first + 4000 <= second < first + 4050
 
 
@@ -166,7 +166,7 @@ def test_a_gang_beyond_its_share_does_not_keep_the_grid_empty_behind_one_long_ta
 def test_a_gang_that_waits_for_borrowed_room_lets_its_tenant_have_its_reservation():
     grid = Scenario(tenant("a", reserved=2), tenant("b"), nodes=hosts(2, size=2)).submit("b", 4).run(until=10)
     grid.place("a", count=3).submit("a", 2).run(until=1000)
-    assert grid.starts("a") == [10 + FIRST_TURN_S + GRACE + pods * POD_START for pods in (1, 2)]
+    assert grid.starts("a") == [10 + FIRST_TIMEOUT_S + GRACE + pods * POD_START for pods in (1, 2)]
 
 
 def test_long_tasks_that_select_one_node_keep_it_full():

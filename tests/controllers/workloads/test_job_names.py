@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.controllers.framework.store import MemoryStore
-from sublet.controllers.scaler.gangs.sites import Sites
+from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.workloads.jobs.names import job_name, may_be_job_of, probe_name
 from tests.scenario import policy, pool, tenant
 
@@ -12,7 +12,7 @@ from tests.scenario import policy, pool, tenant
 
 @pytest.mark.parametrize("time", [0, 1_800_000_000])
 def test_a_pools_own_jobs_and_probes_are_known(time):
-    seat = f"seat-{Sites(MemoryStore()).new_id(time)}"
+    seat = f"seat-{AllocationStore(MemoryStore()).new_id(time)}"
     names = job_name(ETL, seat), job_name(ETL, f"{seat}-w3"), probe_name(ETL, 12)
     assert all(may_be_job_of(ETL, name) for name in names)
 

@@ -7,8 +7,8 @@ from sublet.controllers.framework.controller import Now, earliest
 from sublet.controllers.framework.messages.scaler import Seat
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
-from sublet.controllers.scaler.gangs.placer import Placer
-from sublet.controllers.scaler.gangs.sites import Sites
+from sublet.controllers.scaler.gangs.allocations import AllocationStore
+from sublet.controllers.scaler.gangs.scheduler import GangScheduler
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
@@ -26,14 +26,14 @@ class GridPlanner:
         grid: GridCache,
         cache: Cache,
         shares: ShareUpdater,
-        allocations: Sites,
+        allocations: AllocationStore,
         monitor: HealthMonitor,
         scale_down: ScaleDown,
     ) -> None:
         self.grid = grid
         self.shares = shares
         self.moves = WorkerMoves(grid, cache)
-        self.placer = Placer(grid, shares, cache, allocations)
+        self.gangs = GangScheduler(grid, shares, cache, allocations)
         self.due: float | None = None
         """When the grid must be planned again, even without any input."""
         self._cache = cache
@@ -45,8 +45,8 @@ class GridPlanner:
         """Run the phases in order. Each comment says what holds once its phase is over."""
         # 1. Timers have fired, failed pods are on their way out, and the capacity is current.
         cycle = self._begin(now)
-        # 2. The gangs whose turn it is have quota, and every pool's share is current.
-        self.placer.admit(now.time)
+        # 2. The admitted gangs have quota, and every pool's share is current.
+        self.gangs.admit(now.time)
         self.shares.update(now.time)
         # 3. The workers that the balancer moves are on their way out.
         self.moves.start(cycle.victims, now.time, knows_moves=knows_moves)
@@ -56,8 +56,8 @@ class GridPlanner:
         cycle.remove_finished()
         # 6. Each worker that a reservation covers has a seat or a booking, unless no eviction would help.
         cycle.reclaim_reservations()
-        # 7. Each gang whose turn it is has seats or bookings for all its workers, or for none.
-        cycle.place_gangs(self.placer.serve)
+        # 7. Each admitted gang has seats or bookings for all its workers, or for none.
+        cycle.place_gangs(self.gangs.place)
         # 8. Pools below their fair share have booked the capacity of pools above theirs. Nobody is evicted.
         cycle.rebalance_shares()
         # 9. No capacity is left unused that a waiting task or a minimum could use.
@@ -65,7 +65,7 @@ class GridPlanner:
         # 10. Every notice names a pool that still has a claim.
         cycle.reassign_notices()
         # 11. Holds are draining their nodes, and those that block a claimant have notice.
-        gangs_due = now.time if self.placer.settle(cycle.victims, cycle.unmet_claims()) else self.placer.due
+        gangs_due = self.gangs.finish(cycle.victims, cycle.unmet_claims())
         # 12. Workers that are long idle, beyond a limit or outdated are on their way out.
         retire_at = self._retire_workers(cycle, now)
 

@@ -19,7 +19,7 @@ from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.task_gaps import TaskGaps
 from sublet.controllers.scaler.decisions import DecisionStore
-from sublet.controllers.scaler.gangs.sites import Sites
+from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.plan import GridPlanner
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.clearance import Clearances
@@ -38,7 +38,7 @@ class Scaler:
         """Whether anyone can read pool summaries. In a simulation nobody can, which saves the work."""
         self.planners: list[GridPlanner] = []
         self._decisions = DecisionStore(store)
-        self._allocations = Sites(store)
+        self._allocations = AllocationStore(store)
         self._seniority = store.table("seniority", Seniority)
         self._monitor = HealthMonitor(cache, store)
         self._status = StatusReporter(store, cache, self._monitor)
@@ -85,13 +85,13 @@ class Scaler:
             self._rebuild(now.time)
         for each in inputs:
             if isinstance(each, ReserverReport):
-                self._allocations.hear(each)
+                self._allocations.apply(each)
                 changed |= bool(self.cache.gangs)
             elif isinstance(each, BalancerReport):
                 self._knows_moves |= each.full
                 changed |= each.full or bool(each.moves)
         for planner in self.planners:
-            planner.placer.see(changes.gangs)
+            planner.gangs.sync(changes.gangs)
             for key in uncertain:
                 planner.grid.sync_activity(key, now.time)
             changed |= rebuild | planner.grid.sync(changes, now.time)
@@ -170,14 +170,14 @@ class Scaler:
             for worker in cycle.unborrowed:
                 self._decisions.explain_withdrawal(worker.key, "NotBorrowed")
             outputs += self._status.explain_pools(grid, cycle.unplaced, summarize=summarize)
-            overdue_at = self._status.count_waits(grid.state, planner.placer.reserved_waiting(), now)
+            overdue_at = self._status.count_waits(grid.state, planner.gangs.reserved_waiting(), now)
             outputs += self._status.announce(grid.state, planner.shares.reservations.statuses, now.watermark)
             times = [due, planner.due, overdue_at, self._stockouts.review(grid, now)]
             due = now.time if self._has_changed_mode(planner) else earliest(times)
         grids = [planner.grid for planner in self.planners]
-        self._clearances.review(grids, self._allocations.of.values(), now.time)
+        self._clearances.review(grids, self._allocations.by_gang.values(), now.time)
         self._due = earliest([due, self._monitor.due])
-        return outputs + self._allocations.explain([planner.placer.delays for planner in self.planners])
+        return outputs + self._allocations.explain([planner.gangs.delays for planner in self.planners])
 
     def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
         report = self._decisions.report(full=full)

@@ -1,11 +1,14 @@
-"""Finds allocations for tasks that need workers or nodes of their own.
+"""All-or-nothing scheduling of tasks that have a `placement`.
 
-placer     one grid's round; `turns` says who has a turn, and `allotment` who has which nodes meanwhile
-allocations      what was decided, stored and reported, and what the reserver has said
-waitlist   the gangs that have no seats yet; each is an `applicant`, with `candidates` among the nodes
-admission  whether its tenant's share has room for it
-muster     collects room for all of a gang's workers, and seats them together
-choice     which nodes a hold takes; `holds` empties them
-crews      the workers of allocations that have seats
-reclaim    which borrowed holds must end for a claimant
+A gang needs a node for each of its workers at the same time. A hold is a gang that needs its nodes to itself.
+Either is first admitted by quota, then collects its capacity, and gets seats once all of that is free.
+
+scheduler    the steps of each plan; start here
+admission    goes through the queue, and admits each gang or says why it waits (with `quota/gangs.py`)
+assignments  chooses a hold's nodes, and keeps them apart from those of the gangs before it
+reservation  books capacity for all of a gang's workers, or for none
+holds        closes and drains the nodes of holds; `reclaim` chooses the borrowed holds that must end
+workers      the dedicated workers of the gangs that have seats
+gang_queue   the `pending` gangs, in order; `feasibility` caches the nodes that each could use
+allocations  stores and reports the decisions, and keeps the reserver's report
 """

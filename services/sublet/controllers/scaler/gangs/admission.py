@@ -1,67 +1,220 @@
-"""Whether a tenant's share has room for one more gang or hold.
+"""Goes through the queue once in each plan, and either admits a gang or says why it waits."""
 
-What is admitted is committed: it comes off the top of the next deal, so the pools that are in its way find
-themselves above their share. A gang that is larger than its tenant's share would wait for ever behind small
-tasks, so once it is overdue it has a turn, though never inside another's reservation or beyond a limit.
-"""
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
 
-from enum import Enum
-
-from sublet.controllers.scaler.cache.model import TenantInfo
-from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.quota.entitlements import TenantDemand, fit_gang
+from sublet.api.events import Placement
+from sublet.controllers.framework.messages.gangs import GangDelay
+from sublet.controllers.framework.messages.scaler import ANY_NODE
+from sublet.controllers.framework.resources import UNLIMITED
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
+from sublet.controllers.scaler.gangs.allocations import AllocationStore
+from sublet.controllers.scaler.gangs.assignments import NodeAssignments
+from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
+from sublet.controllers.scaler.gangs.gang_queue import GangQueue
+from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
+from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
+from sublet.controllers.scaler.quota.gangs import GangQuota, GangVerdict
 from sublet.controllers.scaler.sizes import Size, plus, times
 
-PATIENCE_S = 600
+OVERDUE_AFTER_S = 600
+"""How long a gang waits before it may be admitted beyond its tenant's fair share."""
+
+_MESSAGES = {
+    "Paused": "Its pool is paused.",
+    "PodFailed": "Its pool's pods cannot run. It goes on once one of them is Ready.",
+    "ElasticGrid": "Its grid has become elastic.",
+    "Yielded": "It has given way to other work, and will try again.",
+    "NotEvaluated": "The reserver has not yet said which nodes match its select.",
+    "NoNode": "Too few nodes suit its pool and token, and are large enough.",
+    "NoMatch": "Too few of the nodes that suit it match its select with fresh readings.",
+    "MaxReplicas": "Its pool's maxReplicas leaves too few workers beside its other placed tasks.",
+    "NodesHeld": "The nodes that suit it are held, or kept for a task that goes before it.",
+    "NodesReserved": "Another tenant's reserved workers could run nowhere else than on its nodes.",
+    "AwaitingTurn": "Other tenants' tasks have the room now, and no later one that borrows gets it first.",
+    "BehindOthers": "Its tenant's earlier tasks with a placement have the room.",
+    "BeyondShare": "It needs more than its tenant's share.",
+}
+_REASONS = {
+    GangVerdict.NEXT: "AwaitingTurn",
+    GangVerdict.BEHIND: "BehindOthers",
+    GangVerdict.BEYOND_SHARE: "BeyondShare",
+}
+_QueueHead = tuple[tuple[object, ...], PendingGang, Iterator[PendingGang]]
+"""The rank of a tenant's next gang, that gang, and the rest of the tenant's queue."""
 
 
-class Turn(Enum):
-    RESERVED = "It lies inside its tenant's reservation."
-    SHARE = "It lies inside its tenant's share."
-    OVERDUE = "It is more than its tenant's share, and has waited long enough."
-    NEXT = "Other tenants' tasks have the room now, and no later one that borrows gets it first."
-    BEHIND = "Its tenant's earlier tasks with a placement have the room."
-    NOT_YET = "It needs more than its tenant's share."
+@dataclass
+class GangAdmission:
+    """Lasts for one plan. The admitted gangs end up in `assignments`, and their sizes in `quota`."""
 
-    @property
-    def has_come(self) -> bool:
-        return self in (Turn.RESERVED, Turn.SHARE, Turn.OVERDUE)
+    store: AllocationStore
+    held_nodes: HeldNodes
+    feasibility: FeasibilityCache
+    quota: GangQuota
+    assignments: NodeAssignments
+    time: float
 
+    def __post_init__(self) -> None:
+        self._blocked_signatures: set[str] = set()
+        self.awaited: Counter[PoolInfo] = Counter()
+        """By pool, the number of workers of its admitted gangs."""
+        self.reserved: set[PendingGang] = set()
+        self.locked_out: dict[PendingGang, Nodes] = {}
+        """The gangs inside their reservation for which holds leave too few nodes, with the feasible ones."""
+        self.delays: dict[str, GangDelay] = {}
+        self.retry_at: list[float] = []
 
-class Admission:
-    """Lasts for one plan."""
+    def run(self, queue: GangQueue) -> None:
+        """Take each tenant's gangs in order. Among tenants, reserved gangs go first, then overdue ones."""
+        # A hold that is evicting goes first in its tenant's queue. If a task that it evicts could overtake
+        # it, the two would take the node from each other for ever.
+        evicting = dict.fromkeys(filter(self._is_evicting, queue.admitted))
+        heads = []
+        for gangs in queue.by_tenant:
+            first = [hold for hold in evicting if hold.pool.tenant is gangs[0].pool.tenant]
+            heads += self._head(chain(first, (gang for gang in gangs if gang not in evicting)))
+        heapq.heapify(heads)
+        while heads:
+            _, gang, rest = heapq.heappop(heads)
+            self._record(gang, reason := self._admit(gang))
+            # A gang that waits for quota blocks its tenant's later ones, so that they cannot starve it.
+            for head in () if reason in ("AwaitingTurn", "BehindOthers") else self._head(rest):
+                heapq.heappush(heads, head)
 
-    def __init__(
-        self, state: GridState, demands: list[TenantDemand], committed: dict[TenantInfo, Size]
-    ) -> None:
-        self._state, self.committed = state, committed
-        self._demands = dict(zip(state.tenants, demands, strict=True))
+    def _admit(self, gang: PendingGang) -> str | None:
+        """Admit the gang, or return the reason why it waits."""
+        if reason := self._precheck(gang):
+            return reason
+        size, count = self._minimum(gang)
+        verdict = self._judge(gang, size, count)
+        if verdict is GangVerdict.NEXT:
+            self.quota.commit(gang.pool.tenant.quota, times(size, count))
+        if not verdict.admits:
+            return _REASONS[verdict]
+        return (self._assign_hold if gang.spec.placement.exclusive else self._assign_gang)(gang, verdict)
 
-    def commit(self, tenant: TenantInfo, size: Size) -> None:
-        self.committed[tenant] = plus(self.committed[tenant], size)
+    def _record(self, gang: PendingGang, reason: str | None) -> None:
+        if reason is None:
+            self.awaited[gang.pool] += gang.workers
+        else:
+            self.delays[gang.key] = GangDelay(reason, _MESSAGES[reason])
+            self.retry_at.append(self._overdue_at(gang))
+        if gang.unschedulable if reason is None else reason != "Yielded":
+            self._blocked_signatures.add(gang.signature)
 
-    def is_reserved(self, tenant: TenantInfo, size: Size) -> bool:
-        return tenant.quota.reserves_gang(size, self.committed[tenant])
+    def _precheck(self, gang: PendingGang) -> str | None:
+        """Find a reason for which the gang must wait whatever its tenant's quota."""
+        pool = gang.pool
+        if pool.paused:
+            return "Paused"
+        if pool.pod_limit.is_failing and gang.workers and pool.pod_limit.pods < UNLIMITED:
+            return "PodFailed"
+        if ANY_NODE in pool.nodes.suitable and gang.spec.placement != Placement(count=gang.workers or 1):
+            return "ElasticGrid"
+        if gang.backoff_until > self.time:
+            self.retry_at.append(gang.backoff_until)
+            return "Yielded"
+        if self._locked_nodes(gang) is None and not gang.domains(self._feasible(gang)):
+            select = gang.spec.placement.select
+            if select is None or not gang.domains(self._feasible(gang, use_select=False)):
+                return "NoNode"
+            return "NoMatch" if select in self.store.matches else "NotEvaluated"
+        limit = pool.spec.max_replicas
+        if limit is not None and pool.workers.dedicated + self.awaited[pool] + gang.workers > limit:
+            return "MaxReplicas"
+        return None
 
-    def judge(self, tenant: TenantInfo, size: Size, count: int, *, overdue: bool, has_turn: bool) -> Turn:
-        """A tenant has a turn beyond its share for one gang alone, with nothing else committed."""
-        whole, committed = times(size, count), self.committed[tenant]
-        if self.is_reserved(tenant, whole):
-            return Turn.RESERVED
-        turn = self._turn(tenant, size, count, committed, has_turn or (overdue and not any(committed)))
-        if turn is Turn.NOT_YET and any(committed):
-            alone = self._turn(tenant, size, count, self._state.nothing, overdue)
-            return Turn.NOT_YET if alone is Turn.NOT_YET else Turn.BEHIND
-        return turn
+    def _assign_gang(self, gang: PendingGang, verdict: GangVerdict) -> str | None:
+        feasible = self._feasible(gang)
+        self._commit(gang, verdict, times(gang.pool.size, gang.workers))
+        if self.assignments.add_gang(gang, feasible):
+            return None
+        if verdict is GangVerdict.RESERVED:
+            self.locked_out[gang] = feasible
+        return "NodesHeld"
 
-    def _turn(self, tenant: TenantInfo, size: Size, count: int, committed: Size, overdue: bool) -> Turn:
-        if tenant.quota.passes_limit(size, plus(committed, times(size, count))):
-            return Turn.NOT_YET
-        assumed = self.committed | {tenant: committed}
-        demands = [demand._replace(committed=assumed[each]) for each, demand in self._demands.items()]
-        fit = fit_gang(self._state.capacity.size, demands, self._state.tenants.index(tenant), size, count)
-        if fit is None or not (fit.is_fair or overdue):
-            return Turn.NOT_YET
-        if fit.must_wait:
-            return Turn.NEXT
-        return Turn.SHARE if fit.is_fair else Turn.OVERDUE
+    def _assign_hold(self, hold: PendingGang, on_smallest_nodes: GangVerdict) -> str | None:
+        """Try sets of nodes until one passes the quota at its real size, and is needed by nobody else."""
+        assignments = self.assignments
+        feasible = self._feasible(hold)
+        reason = "NodesHeld"
+        excluded = set[str]()
+        for nodes in assignments.choices(hold, feasible, self._locked_nodes(hold), excluded):
+            whole = reduce(plus, [node.size for node in nodes])
+            verdict = self._judge(hold, tuple([amount // len(nodes) for amount in whole]), len(nodes))
+            if not verdict.admits:
+                reason = "BeyondShare"
+            elif verdict is not GangVerdict.RESERVED and (
+                needed := assignments.needed_by_reservations(hold, nodes)
+            ):
+                reason = "NodesReserved"
+                excluded |= needed
+            elif needed := assignments.needed_by_gangs(nodes):
+                reason = "NodesHeld"
+                excluded |= needed
+            elif self.held_nodes.would_break_a_claim(nodes):
+                self.quota.commit(hold.pool.tenant.quota, whole)
+                return "AwaitingTurn"
+            else:
+                self._commit(hold, verdict, whole)
+                assignments.add_hold(hold, nodes)
+                return None
+        is_reserved = on_smallest_nodes is GangVerdict.RESERVED
+        if is_reserved and (timeout := hold.spec.placement.drain_timeout) is not None:
+            self.retry_at.append(due := hold.spec.since + timeout)
+            if due <= self.time:
+                self.locked_out[hold] = feasible
+        # Later holds must leave these nodes to this one, unless it could never take them anyway.
+        if reason == "NodesHeld" and (is_reserved or not assignments.always_crowds_out(hold, feasible)):
+            assignments.off_limits.update(node for name, node in feasible.items() if name not in excluded)
+        return reason
+
+    def _judge(self, gang: PendingGang, size: Size, count: int) -> GangVerdict:
+        overdue = self._overdue_at(gang) <= self.time
+        return self.quota.judge(gang.pool.tenant.quota, size, count, overdue, gang.admitted)
+
+    def _commit(self, gang: PendingGang, verdict: GangVerdict, whole: Size) -> None:
+        self.quota.commit(gang.pool.tenant.quota, whole)
+        gang.beyond_share = verdict is GangVerdict.OVERDUE and (gang.beyond_share or not gang.admitted)
+        if verdict is GangVerdict.RESERVED:
+            self.reserved.add(gang)
+
+    def _head(self, gangs: Iterator[PendingGang]) -> list[_QueueHead]:
+        """Take the next gang that is worth trying from a tenant's queue, if there is one."""
+        for gang in gangs:
+            if gang.signature not in self._blocked_signatures:
+                reserved = self.quota.is_reserved(gang.pool.tenant.quota, *self._minimum(gang))
+                rank = (not reserved, not self._is_evicting(gang), self._overdue_at(gang) > self.time)
+                return [((*rank, *gang.order), gang, gangs)]
+        return []
+
+    def _is_evicting(self, gang: PendingGang) -> bool:
+        allocation = self.store.by_gang.get(gang.key)
+        return allocation is not None and drain_deadline(allocation) <= self.time
+
+    def _overdue_at(self, gang: PendingGang) -> float:
+        return max(
+            gang.spec.since + OVERDUE_AFTER_S, self.store.not_overdue_until.get(gang.pool.tenant.name, 0)
+        )
+
+    def _minimum(self, gang: PendingGang) -> tuple[Size, int]:
+        """The size and number of a gang's workers, or of a hold's nodes if it gets the smallest."""
+        if gang.spec.placement.exclusive:
+            return self.feasibility.of(gang, self.time).smallest, gang.spec.placement.hosts or 1
+        return gang.pool.size, gang.spec.placement.count
+
+    def _feasible(self, gang: PendingGang, *, use_select: bool = True) -> Nodes:
+        return self.feasibility.of(gang, self.time, use_select=use_select).nodes
+
+    def _locked_nodes(self, hold: PendingGang) -> list[NodeInfo] | None:
+        """The nodes that the hold is draining. That changes their readings, so `select` no longer applies."""
+        if (allocation := self.store.by_gang.get(hold.key)) is None:
+            return None
+        feasible = self._feasible(hold, use_select=False)
+        nodes = [feasible[name] for name in allocation.hosts if name in feasible]
+        return nodes if len(nodes) == len(allocation.hosts) else None

@@ -1,10 +1,10 @@
-"""The nodes that holds have: closed to new workers, counted as their tenant's, and emptied.
+"""Closes the nodes of holds to new workers, counts them against the holder's quota, and drains them.
 
 Whatever is free on such a node is set aside for its hold, and so is all that its workers free as they go.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Collection
 from functools import reduce
 
 from sublet.controllers.framework.messages.departures import RoomClaim
@@ -13,116 +13,100 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.preemption.victims import VictimSelector
-from sublet.controllers.scaler.sizes import Size, at_least_zero, exceeds, minus, plus
+from sublet.controllers.scaler.quota.gangs import RemainingUsage
+from sublet.controllers.scaler.sizes import Size, at_least_zero, exceeds, plus
 
 
-@dataclass(slots=True)
-class _Held:
-    pool: PoolInfo
-    node: NodeInfo
-    set_aside: Size
-
-
-class Holds:
+class HeldNodes:
     def __init__(self, grid: GridCache) -> None:
-        self._grid, self._state = grid, grid.state
-        self._held: dict[str, _Held] = {}
+        self._grid = grid
+        self._state = grid.state
+        self._set_aside: dict[str, tuple[PoolInfo, NodeInfo, Size]] = {}
 
-    def nodes_of(self, allocation: GangAllocation) -> list[NodeInfo]:
-        return [self._grid.nodes.node(name) for name in allocation.hosts]
+    def pool_of(self, hold: GangAllocation) -> PoolInfo:
+        return self._grid.pools[hold.gang.pool]
 
-    def size_of(self, allocation: GangAllocation) -> Size:
-        return reduce(plus, [node.size for node in self.nodes_of(allocation)])
+    def nodes_of(self, hold: GangAllocation) -> list[NodeInfo]:
+        return [self._grid.nodes.node(name) for name in hold.hosts]
 
-    def follow(self, allocations: list[GangAllocation]) -> None:
+    def size_of(self, hold: GangAllocation) -> Size:
+        return reduce(plus, [node.size for node in self.nodes_of(hold)])
+
+    def sync(self, holds: Collection[GangAllocation]) -> None:
         """Hold the nodes of these allocations, and no others."""
-        state, nodes = self._state, self._grid.nodes
-        pool_on = {
-            name: self._grid.pools[allocation.gang.pool]
-            for allocation in allocations
-            for name in allocation.hosts
-        }
-        before, self._held = self._held, {}
-        for held in before.values():
-            state.set_aside(held.pool, held.node, held.set_aside, -1)
-        for name in (*pool_on, *before):
-            nodes.set_held(name, name in pool_on)
+        pool_on = {name: self.pool_of(hold) for hold in holds for name in hold.hosts}
+        for pool, node, size in self._set_aside.values():
+            self._state.set_aside(pool, node, size, -1)
+        for name in (*pool_on, *self._set_aside):
+            self._grid.nodes.set_held(name, name in pool_on)
+        self._set_aside.clear()
         for name, pool in pool_on.items():
-            node = nodes.node(name)
-            held = self._held[name] = _Held(pool, node, at_least_zero(node.free))
-            state.set_aside(pool, node, held.set_aside, +1)
+            node = self._grid.nodes.node(name)
+            self._set_aside[name] = (pool, node, at_least_zero(node.free))
+            self._state.set_aside(*self._set_aside[name], +1)
 
     def would_break_a_claim(self, nodes: list[NodeInfo]) -> bool:
-        """Where the nodes have more than the capacity, what is free on one may be promised on another."""
-        free = reduce(
-            plus, [at_least_zero(node.free) for node in nodes if not node.held], self._state.nothing
-        )
-        return any(free) and any(self._state.broken_bookings(self._state.capacity, FOR_CLAIMS, without=free))
+        """If all nodes add up to more than the capacity, a claim elsewhere may need what is free on these."""
+        state = self._state
+        free = reduce(plus, [at_least_zero(node.free) for node in nodes if not node.held], state.nothing)
+        return any(free) and any(state.broken_bookings(state.capacity, FOR_CLAIMS, without=free))
 
-    def drain(self, allocation: GangAllocation, victims: VictimSelector, time: float) -> None:
-        """Idle workers go at once, and busy ones as they finish or, after a `drainTimeout`, by a deadline."""
-        others = list(self._others(allocation))
+    def drain(self, hold: GangAllocation, victims: VictimSelector, time: float) -> None:
+        """Idle workers go at once, and busy ones as they finish. After a `drainTimeout` those get notice."""
+        others = [worker for worker in self._other_workers(hold) if worker.stage.is_replica]
         for worker in filter(victims.may_leave, others):
             if not worker.busy:
                 victims.remove(worker, "Held")
             elif worker.stage.takes_tasks:
                 victims.drain(worker, "Held")
-        if (due := drain_due(allocation)) is not None and due <= time:
-            self._displace(allocation, [w for w in others if w.busy and victims.may_leave(w)], time)
+        if drain_deadline(hold) <= time:
+            self._serve_notices(hold, [w for w in others if w.busy and victims.may_leave(w)], time)
 
-    def _displace(self, allocation: GangAllocation, workers: list[WorkerInfo], time: float) -> None:
-        holder = self._grid.pools[allocation.gang.pool].tenant
-        keeping = {w.pool.tenant: w.pool.tenant.quota.used_after_notices for w in workers}
-        # Those under notice first, then as any victims: a tenant loses only as many as it borrows.
+    def _serve_notices(self, hold: GangAllocation, workers: list[WorkerInfo], time: float) -> None:
+        """Give notice to the holder's own workers, and to those that other tenants borrow."""
+        holder = self.pool_of(hold).tenant
+        claim = RoomClaim(hold.gang.pool, time, holder.grace_s, hold.gang.cause, "Hold")
+        remaining = RemainingUsage(worker.pool.tenant.quota for worker in workers)
+        # Workers that already have notice come first, and then the usual order of victims applies.
         workers.sort(key=lambda w: (not w.stage.is_displaced, w.activity.priority, w.activity.work_at(time)))
         for worker in workers:
-            tenant = worker.pool.tenant
-            # Placed tasks come first in a reservation.
-            used = tenant.quota.committed if worker.allocation else keeping[tenant]
-            if tenant is holder or tenant.quota.borrows(worker.size, used):
-                keeping[tenant] = minus(keeping[tenant], worker.size)
+            quota = worker.pool.tenant.quota
+            if quota is holder.quota or remaining.borrows(
+                quota, worker.size, dedicated=bool(worker.allocation)
+            ):
+                remaining.remove(quota, worker.size)
                 if not worker.stage.is_displaced:
-                    claim = RoomClaim(
-                        allocation.gang.pool, time, holder.grace_s, allocation.gang.cause, "Hold"
-                    )
                     self._state.displace(worker, claim)
             elif worker.stage.is_displaced:
                 self._state.cancel_departure(worker, time)
 
-    def pardon_others(self, allocations: list[GangAllocation], time: float) -> None:
-        """Withdraw the notices that none of these holds has served."""
-        since = {
-            name: due
-            for allocation in allocations
-            for name in allocation.hosts
-            if (due := drain_due(allocation)) is not None
-        }
+    def withdraw_stale_notices(self, holds: Collection[GangAllocation], time: float) -> None:
+        """Withdraw the notices of holds that have ended or have moved to other nodes."""
+        evicting = {name for hold in holds if drain_deadline(hold) <= time for name in hold.hosts}
         for worker in [worker for pool in self._state.pools for worker in pool.workers.draining.values()]:
-            claim, node = worker.claim, worker.node
-            if claim and claim.reason == "Hold" and not (node and since.get(node.name, time + 1) <= time):
+            if (
+                worker.claim
+                and worker.claim.reason == "Hold"
+                and not (worker.node and worker.node.name in evicting)
+            ):
                 self._state.cancel_departure(worker, time)
 
-    def is_clear(self, allocation: GangAllocation) -> bool:
-        """Whether its nodes are empty, and its tenant's other workers have left it the room for them."""
-        state, pool, size = self._state, self._grid.pools[allocation.gang.pool], self.size_of(allocation)
-        if any(
-            worker.allocation != allocation.id
-            for node in self.nodes_of(allocation)
-            for worker in node.workers.values()
-        ):
+    def is_clear(self, hold: GangAllocation) -> bool:
+        """Whether the nodes are empty, and the holder's other workers have left enough quota for them."""
+        state = self._state
+        pool = self.pool_of(hold)
+        size = self.size_of(hold)
+        is_overfull = any(exceeds(state.nothing, scope.free, size) for scope in state.scopes(pool, None))
+        if is_overfull or self._other_workers(hold):
             return False
-        if any(exceeds(state.nothing, scope.free, size) for scope in state.scopes(pool, None)):
-            return False
-        others_wait = any(p.loans or p.claims for p in state.pools if p.tenant is not pool.tenant)
+        others_wait = any(each.loans or each.claims for each in state.pools if each.tenant is not pool.tenant)
         return not (others_wait and pool.tenant.quota.exceeds_share(size))
 
-    def _others(self, allocation: GangAllocation) -> Iterator[WorkerInfo]:
-        for node in self.nodes_of(allocation):
-            yield from (
-                w for w in node.workers.values() if w.allocation != allocation.id and w.stage.is_replica
-            )
+    def _other_workers(self, hold: GangAllocation) -> list[WorkerInfo]:
+        return [w for node in self.nodes_of(hold) for w in node.workers.values() if w.allocation != hold.id]
 
 
-def drain_due(allocation: GangAllocation) -> float | None:
-    timeout = allocation.gang.placement.drain_timeout
-    return None if timeout is None or allocation.seated else allocation.at + timeout
+def drain_deadline(hold: GangAllocation) -> float:
+    """When the hold stops waiting for busy workers to finish, and gives them notice. It may be never."""
+    timeout = hold.gang.placement.drain_timeout
+    return math.inf if timeout is None or hold.seated else hold.at + timeout

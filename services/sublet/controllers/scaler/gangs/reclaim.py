@@ -1,86 +1,73 @@
-"""Chooses the borrowed holds that must end, for claimants that no other eviction would make room for."""
+"""Chooses the borrowed holds that must end, for claimants that no other preemption would help."""
 
 from collections.abc import Mapping
-from functools import reduce
 
-from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.gangs import GangAllocation
-from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
+from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
-from sublet.controllers.scaler.gangs.applicant import Applicant, Nodes
-from sublet.controllers.scaler.gangs.holds import Holds
-from sublet.controllers.scaler.sizes import Size, fits, how_many, minus
+from sublet.controllers.scaler.gangs.holds import HeldNodes
+from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
+from sublet.controllers.scaler.quota.gangs import RemainingUsage
+from sublet.controllers.scaler.sizes import fits, how_many
+
+Holds = Mapping[str, GangAllocation]
 
 
-def holds_to_reclaim(
-    allocations: Mapping[str, GangAllocation],
-    lacking: Mapping[PoolInfo, int],
-    pools: Mapping[str, PoolInfo],
-    holds: Holds,
-) -> dict[str, PoolInfo]:
-    """By hold, its claimant. `lacking` is how many workers each is short of."""
-    chosen: dict[str, PoolInfo] = {}
-    keeping, order = _keeping(pools), _in_order(allocations)
+def victims_for_pools(holds: Holds, lacking: Mapping[PoolInfo, int], held: HeldNodes) -> dict[str, PoolInfo]:
+    """Return each victim's key and its claimant. `lacking` is how many workers each claimant is short of."""
+    victims: dict[str, PoolInfo] = {}
+    remaining = RemainingUsage(held.pool_of(hold).tenant.quota for hold in holds.values())
+    candidates = _in_victim_order(holds)
     for claimant, workers in lacking.items():
-        for key in order:
-            holder, size = pools[allocations[key].gang.pool].tenant, holds.size_of(allocations[key])
-            if workers <= 0 or key in chosen or holder is claimant.tenant:
+        for key, hold in candidates:
+            holder = held.pool_of(hold).tenant
+            if workers <= 0 or key in victims or holder is claimant.tenant:
                 continue
-            if holder.quota.borrows(claimant.size, keeping[holder]) and (
-                gain := _gain(claimant, allocations[key], holds)
-            ):
-                chosen[key], keeping[holder], workers = claimant, minus(keeping[holder], size), workers - gain
-    return chosen
+            if remaining.borrows(holder.quota, claimant.size) and (gain := _gain(claimant, hold, held)):
+                victims[key] = claimant
+                remaining.remove(holder.quota, held.size_of(hold))
+                workers -= gain
+    return victims
 
 
-def holds_in_the_way(
-    gang: Applicant,
-    candidates: Nodes,
-    allocations: Mapping[str, GangAllocation],
-    pools: Mapping[str, PoolInfo],
-    cache: Cache,
-) -> list[str]:
-    """The borrowed holds without which a gang would have enough nodes. None, if even all would not do."""
-    chosen: list[str] = []
-    keeping = _keeping(pools)
-    nodes = {name: node for name, node in candidates.items() if not node.held}
-    for key in _in_order(allocations):
-        holder = pools[allocations[key].gang.pool].tenant
-        if gang.domains(nodes, cache):
+def victims_for_gang(holds: Holds, gang: PendingGang, feasible: Nodes, held: HeldNodes) -> list[str]:
+    """The borrowed holds whose end would give the gang enough nodes, or none if even all would not do."""
+    victims: list[str] = []
+    remaining = RemainingUsage(held.pool_of(hold).tenant.quota for hold in holds.values())
+    nodes = {name: node for name, node in feasible.items() if not node.held}
+    for key, hold in _in_victim_order(holds):
+        if gang.domains(nodes):
             break
-        freed = {name: candidates[name] for name in allocations[key].hosts if name in candidates}
-        if freed and holder is not gang.host.tenant and holder.quota.borrows(gang.host.size, keeping[holder]):
-            chosen.append(key)
+        holder = held.pool_of(hold).tenant
+        freed = {name: feasible[name] for name in hold.hosts if name in feasible}
+        if freed and holder is not gang.pool.tenant and remaining.borrows(holder.quota, gang.pool.size):
+            victims.append(key)
             nodes |= freed
-            keeping[holder] = reduce(minus, [node.size for node in freed.values()], keeping[holder])
-    return chosen if gang.domains(nodes, cache) else []
+            for node in freed.values():
+                remaining.remove(holder.quota, node.size)
+    return victims if gang.domains(nodes) else []
 
 
-def unclaimed(gang: Applicant, state: GridState) -> int:
-    """How many workers of a reserved gang the grid has no room for, if no eviction makes it either."""
-    pool, tenant = gang.pool, gang.pool.tenant
-    if pool.claims or tenant.quota.would_borrow(pool.size, gang.workers):
+def lacking_workers(gang: PendingGang, state: GridState) -> int:
+    """For a reserved gang that could book nothing, how many of its workers the grid has no capacity for."""
+    pool = gang.stand_in
+    if pool.claims or pool.tenant.quota.would_borrow(pool.size, gang.workers):
         return 0
-    return gang.workers - how_many(pool.size, state.spare(state.capacity, tenant, FOR_CLAIMS, FOR_CLAIMS))
-
-
-def _keeping(pools: Mapping[str, PoolInfo]) -> dict[TenantInfo, Size]:
-    return {pool.tenant: pool.tenant.quota.used_after_notices for pool in pools.values()}
-
-
-def _in_order(allocations: Mapping[str, GangAllocation]) -> list[str]:
-    """Those under notice first, then those that would lose least work."""
-    return sorted(
-        allocations,
-        key=lambda key: (allocations[key].deadline is None, allocations[key].seated, -allocations[key].at),
+    return gang.workers - how_many(
+        pool.size, state.spare(state.capacity, pool.tenant, FOR_CLAIMS, FOR_CLAIMS)
     )
 
 
-def _gain(claimant: PoolInfo, allocation: GangAllocation, holds: Holds) -> int:
-    """How many more workers the claimant could have: on these nodes, or on others within the capacity."""
-    suited = [node for node in holds.nodes_of(allocation) if node.name in claimant.nodes.suitable]
-    if there := sum(how_many(claimant.size, node.size) for node in suited):
+def _in_victim_order(holds: Holds) -> list[tuple[str, GangAllocation]]:
+    """Holds that already have notice come first, and then those that would lose the least work."""
+    return sorted(holds.items(), key=lambda item: (item[1].deadline is None, item[1].seated, -item[1].at))
+
+
+def _gain(claimant: PoolInfo, hold: GangAllocation, held: HeldNodes) -> int:
+    """How many more workers the claimant could have: on the hold's nodes, or elsewhere with its capacity."""
+    suitable = [node for node in held.nodes_of(hold) if node.name in claimant.nodes.suitable]
+    if there := sum(how_many(claimant.size, node.size) for node in suitable):
         return there
     has_a_node = any(fits(claimant.size, node.free) for node in claimant.nodes.open.values())
-    return how_many(claimant.size, holds.size_of(allocation)) if has_a_node else 0
+    return how_many(claimant.size, held.size_of(hold)) if has_a_node else 0

@@ -5,4 +5,5 @@ in_force        how much of each reservation the grid's nodes cover; `seniority`
 entitlements    divides the capacity among pools: reservations first, and then fair shares
 fair_share      divides unused capacity among borrowers, by weighted dominant resource fairness
 pool_allocator  divides what one tenant gets among its pools
+gangs           judges whether a gang or a hold is admitted, and which of them borrow
 """

@@ -1,0 +1,55 @@
+"""Caches the nodes that a gang could use if they were empty, since finding them scans every node."""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from sublet.controllers.scaler.cache.nodes import NodeCache
+from sublet.controllers.scaler.gangs.allocations import AllocationStore
+from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
+from sublet.controllers.scaler.sizes import Size, fits, times
+
+
+class GangNodes(NamedTuple):
+    nodes: Nodes
+    smallest: Size
+    fresh_until: float
+
+
+class FeasibilityCache:
+    def __init__(self, nodes: NodeCache, store: AllocationStore) -> None:
+        self._nodes = nodes
+        self._store = store
+        self._found: dict[Hashable, GangNodes] = {}
+        self._versions = (-1, -1)
+
+    def of(self, gang: PendingGang, time: float, *, use_select: bool = True) -> GangNodes:
+        if self._versions != (versions := (self._nodes.version, self._store.matches_version)):
+            self._versions = versions
+            self.clear()
+        select = gang.spec.placement.select if use_select else None
+        key = (gang.spec.pool, gang.spec.token, gang.spec.any_pool, gang.workers_per_node, select)
+        if (found := self._found.get(key)) is None or found.fresh_until <= time:
+            found = self._found[key] = self._find(gang, select, time)
+        return found
+
+    def clear(self) -> None:
+        self._found.clear()
+
+    def _find(self, gang: PendingGang, select: str | None, time: float) -> GangNodes:
+        nodes = Nodes()
+        until = math.inf
+        if select is None:
+            for pool in gang.pool.tenant.pools if gang.spec.any_pool else [gang.pool]:
+                if pool.spec.token == gang.pool.spec.token:
+                    nodes |= self._nodes.suitable(pool, gang.spec.token)
+        else:
+            nodes = self.of(gang, time, use_select=False).nodes
+            matches = self._store.matches.get(select, {})
+            nodes = {name: nodes[name] for name, fresh in matches.items() if fresh > time and name in nodes}
+            until = min(map(matches.__getitem__, nodes), default=until)
+        sizes = {node.size for node in nodes.values()}
+        least = times(gang.pool.size, gang.workers_per_node)
+        if (enough := {size for size in sizes if fits(least, size)}) != sizes:
+            nodes = {name: node for name, node in nodes.items() if node.size in enough}
+        return GangNodes(nodes, min(enough, default=gang.pool.size), until)

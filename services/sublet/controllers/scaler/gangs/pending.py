@@ -1,0 +1,132 @@
+"""A gang that has no seats yet: what it needs, and its backoff."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.constraints import ZONE
+from sublet.controllers.framework.messages.gangs import Gang
+from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolDemand, PoolInfo, PoolWorkers
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.sizes import Size, how_many
+
+FIRST_BACKOFF_S = 2
+MAX_BACKOFF_S = 3600
+FIRST_TIMEOUT_S = 600
+
+Nodes = dict[str, NodeInfo]
+
+
+@dataclass(eq=False, slots=True)
+class PendingGang:
+    key: str
+    spec: Gang
+    pool: PoolInfo
+    cache: Cache
+    stand_in: PoolInfo = field(init=False)
+    """A pool of this gang's workers alone. It owns their bookings, so the pools' scheduling code applies."""
+    signature: str = field(init=False)
+    """Equal for gangs that ask for the same. Once one of them cannot be placed, the others are skipped."""
+    admitted: bool = False
+    """An admitted gang is displaced only by a reservation, or by a gang that is ahead in the queue."""
+    beyond_share: bool = False
+    unschedulable: bool = False
+    """Whether the last plan could book no capacity for it."""
+    backoff_until: float = 0
+    backoff_s: float = FIRST_BACKOFF_S
+    timeout_at: float | None = None
+    timeout_s: float = FIRST_TIMEOUT_S
+    may_relocate_at: float = 0
+    """When it may again ask workers that are within their share to move to other nodes."""
+    vacated: set[tuple[str, str]] = field(default_factory=set)
+    """Pairs of a pool whose workers move away for this gang, and a booked node that the pool must avoid."""
+
+    def __post_init__(self) -> None:
+        pool = self.pool
+        workers = PoolWorkers(pool.workers.held)
+        self.stand_in = PoolInfo(
+            pool.key, pool.spec, pool.tenant, pool.size, PoolDemand(self.spec.cause), workers
+        )
+        self.signature = repr((self.spec.pool, self.spec.token, self.spec.any_pool, self.spec.placement))
+
+    @property
+    def order(self) -> tuple[int, float, int, str]:
+        return (-self.spec.priority, self.spec.since, self.spec.number, self.key)
+
+    @property
+    def workers(self) -> int:
+        return 0 if self.spec.placement.bare else self.spec.placement.count
+
+    @property
+    def workers_per_node(self) -> int:
+        """How many of its workers each of its nodes must hold at least."""
+        return self.workers if self.spec.placement.topology == "SingleHost" else min(1, self.workers)
+
+    @property
+    def fits_max_replicas(self) -> bool:
+        limit = self.pool.spec.max_replicas
+        return limit is None or self.pool.workers.replicas + self.workers <= limit
+
+    @property
+    def bookings(self) -> list[Booking]:
+        return [*self.stand_in.claims, *self.stand_in.loans]
+
+    def release_bookings(self, state: GridState) -> None:
+        for booking in self.bookings:
+            state.unbook(booking)
+
+    def back_off(self, time: float, at_least_s: float = 0) -> None:
+        """Back off exponentially after the gang loses its nodes, to avoid livelock."""
+        self.backoff_until = time + max(at_least_s, self._next_backoff_s())
+
+    def back_off_relocation(self, time: float) -> None:
+        """Workers that moved away for the gang may claim the capacity again, which could also livelock."""
+        self.may_relocate_at = time + self._next_backoff_s()
+
+    def _next_backoff_s(self) -> float:
+        current_s = self.backoff_s
+        self.backoff_s = min(2 * current_s, MAX_BACKOFF_S)
+        return current_s
+
+    def check_timeout(self, time: float) -> bool:
+        """Time out a gang that makes no progress, or keeps capacity empty to which other tasks are entitled.
+
+        The gang then backs off for as long as it waited. Its next timeout is twice as long, so that one is
+        eventually long enough. Return whether it has just timed out.
+        """
+        wanting = [pool for pool in self.pool.tenant.pools if pool.sizing.needed > pool.workers.replicas]
+        blocks_reserved = any(not pool.tenant.quota.would_borrow(pool.size) for pool in wanting)
+        if self.stand_in.loans and not (self.beyond_share or blocks_reserved):
+            self.timeout_at = None
+        elif self.timeout_at is None:
+            self.timeout_at = time + self.timeout_s
+        elif self.timeout_at <= time:
+            self.back_off(time, self.timeout_s)
+            self.timeout_at = None
+            self.timeout_s *= 2
+            return True
+        return False
+
+    def domains(self, nodes: Nodes) -> list[Nodes]:
+        """Split the nodes into the gang's topology domains, and keep those that could hold it when empty."""
+        if self.spec.placement.topology == "SingleHost":
+            return [{name: node} for name, node in nodes.items()]
+        if self.spec.placement.topology != "SameZone":
+            return [nodes] if self._could_hold(nodes) else []
+        zones: defaultdict[str, Nodes] = defaultdict(dict)
+        for name, node in nodes.items():
+            zones[self.cache.nodes[name].labels.get(ZONE, "")][name] = node
+        return list(filter(self._could_hold, zones.values()))
+
+    def workers_in(self, spare: Size) -> int:
+        """How many of its workers a node with these spare resources can take."""
+        workers = how_many(self.pool.size, spare)
+        return min(1, workers) if self.spec.placement.topology == "DifferentHosts" else workers
+
+    def _could_hold(self, nodes: Nodes) -> bool:
+        lacking = self.spec.placement.count
+        for node in nodes.values():
+            lacking -= 1 if self.spec.placement.exclusive else self.workers_in(node.size)
+            if lacking <= 0:
+                return True
+        return False

@@ -1,0 +1,154 @@
+"""Collects capacity for all of a gang's workers, and chooses their nodes once all of it is free.
+
+A gang has a booking for every worker or for none. A booking waits only for workers that are already leaving,
+so two gangs can never deadlock by each holding a part of what the other needs.
+"""
+
+from collections.abc import Iterator
+from heapq import nlargest
+from itertools import islice
+
+from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.calendar import NOW
+from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
+from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.scheduling.node_search import NodeSearch
+from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
+from sublet.controllers.scaler.sizes import fits, how_many, times
+
+MAX_DOMAINS = 16
+"""How many of the hosts or zones that could hold a gang one plan tries. The emptiest come first."""
+
+
+class GangReservation:
+    """Lasts for one plan."""
+
+    def __init__(self, gang: PendingGang, nodes: Nodes, state: GridState, time: float) -> None:
+        self.gang = gang
+        self.state = state
+        self.time = time
+        gang.stand_in.nodes.open = nodes = {name: node for name, node in nodes.items() if not node.held}
+        self._domains = gang.domains(nodes)
+        for booking in gang.bookings:
+            if nodes.get(booking.node.name) is not booking.node:
+                state.unbook(booking)
+
+    def take_free_nodes(self, tier: PriorityTier) -> list[NodeInfo] | None:
+        """If all the workers fit now, release their bookings and return a node for each."""
+        state = self.state
+        pool = self.gang.stand_in
+        checkpoint = state.checkpoint()
+        self.gang.release_bookings(state)
+        whole = times(pool.size, self.gang.workers)
+        spares = (state.spare(scope, pool.tenant, NOW, tier.horizon) for scope in state.scopes(pool, None))
+        if all(fits(whole, spare) for spare in spares):
+            packings = filter(None, (self._pack(domain, tier.horizon) for domain in self._domains))
+            if fullest := min(packings, key=lambda nodes: nodes[0].free, default=None):
+                return fullest
+        state.undo(checkpoint)
+        return None
+
+    def book(self, victims: VictimSelector, tier: PriorityTier) -> bool:
+        """Get every worker a booking in this tier. If that is impossible, change nothing and return false."""
+        checkpoint = self.state.checkpoint()
+        own = self._bookings(tier)
+        begun = next((each for each in self._domains if own[0].node.name in each), None) if own else None
+        if begun and self._book_in(begun, victims, tier, relocate=bool(self.gang.vacated)):
+            return True
+        emptiest = nlargest(MAX_DOMAINS, self._domains, key=self._free_seats)
+        for relocate in (False, True) if tier is PriorityTier.FAIR_SHARE else (False,):
+            for domain in emptiest:
+                self.gang.release_bookings(self.state)
+                if self._book_in(domain, victims, tier, relocate=relocate):
+                    return True
+        victims.undo(checkpoint)
+        return False
+
+    def release(self, tier: PriorityTier) -> None:
+        for booking in list(self._bookings(tier)):
+            self.state.unbook(booking)
+
+    def _pack(self, domain: Nodes, horizon: float) -> list[NodeInfo] | None:
+        """Fill the fullest nodes first, so that empty ones stay whole."""
+        gang = self.gang
+        spares = [(n.spare(NOW, horizon), name) for name, n in domain.items() if fits(gang.pool.size, n.free)]
+        seats = (domain[name] for spare, name in sorted(spares) for _ in range(gang.workers_in(spare)))
+        nodes = list(islice(seats, gang.workers))
+        return nodes if len(nodes) == gang.workers else None
+
+    def _bookings(self, tier: PriorityTier) -> list[Booking]:
+        return self.gang.stand_in.claims if tier is PriorityTier.GUARANTEED else self.gang.stand_in.loans
+
+    def _free_seats(self, domain: Nodes) -> int:
+        return sum(self.gang.workers_in(node.free) for node in domain.values())
+
+    def _book_in(self, domain: Nodes, victims: VictimSelector, tier: PriorityTier, *, relocate: bool) -> bool:
+        gang = self.gang
+        checkpoint = self.state.checkpoint()
+        scale_up = _GangScaleUp(self, victims, domain, tier, relocate and gang.may_relocate_at <= self.time)
+        scale_up.expedite(thorough=True)
+        if not all(scale_up.add() for _ in range(gang.workers - len(gang.bookings))):
+            victims.undo(checkpoint)
+            return False
+        if scale_up.relocated:
+            pools = {worker.pool.key for worker in scale_up.relocated if worker.departure}
+            gang.vacated |= {(pool, booking.node.name) for pool in pools for booking in gang.bookings}
+            gang.back_off_relocation(self.time)
+        return True
+
+
+class _GangScaleUp(ScaleUp):
+    """Books as for any pool, but within one topology domain, and never seats a single worker.
+
+    With `relocate`, it also drains workers that are within their share, if they can run on other nodes.
+    """
+
+    def __init__(
+        self,
+        owner: GangReservation,
+        victims: VictimSelector,
+        domain: Nodes,
+        tier: PriorityTier,
+        relocate: bool,
+    ) -> None:
+        super().__init__(owner.state, victims, lambda pool, node: None, owner.gang.stand_in, tier, owner.time)
+        self._one_per_node = owner.gang.spec.placement.topology == "DifferentHosts"
+        self._domain = domain
+        self._may_relocate = relocate
+        self.relocated: list[WorkerInfo] = []
+
+    def _seat(self, *, its_own: bool = False) -> bool:
+        return False
+
+    def _search(self, due: float) -> NodeSearch:
+        self._pool.nodes.open = self._domain
+        if self._one_per_node:
+            taken = {booking.node for booking in self._bookings}
+            self._pool.nodes.open = {name: node for name, node in self._domain.items() if node not in taken}
+        return super()._search(due)
+
+    def _preempt_busy(self, search: NodeSearch) -> NodeInfo | None:
+        node = super()._preempt_busy(search)
+        # If a node fits and only the grid lacks capacity, relocated workers would just take it back.
+        if node is None and self._may_relocate and search.fitting_node() is None:
+            return search.with_victims(self._movable_workers, self._relocate)
+        return node
+
+    def _movable_workers(self) -> Iterator[WorkerInfo]:
+        workers = [
+            worker
+            for node in self._pool.nodes.open.values()
+            for worker in node.workers.values()
+            if not (worker.departure or worker.allocation) and self._may_move(worker.pool, node)
+        ]
+        workers.sort(key=lambda w: (w.busy, w.pool.tenant is not self._pool.tenant, w.activity.since))
+        return filter(self._victims.is_candidate, workers)
+
+    def _may_move(self, pool: PoolInfo, node: NodeInfo) -> bool:
+        fits_elsewhere = pool.nodes.max_workers - how_many(pool.size, node.size) >= pool.sizing.share
+        return fits_elsewhere or pool.tenant.quota.yields_to(self._pool.tenant.quota, pool.size)
+
+    def _relocate(self, worker: WorkerInfo) -> bool:
+        self.relocated.append(worker)
+        return self._victims.drain(worker) if worker.busy else self._victims.preempt_idle(worker, self._tier)

@@ -1,0 +1,261 @@
+"""Schedules one grid's gangs and holds. Each plan calls `admit`, then `place`, then `finish`."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay
+from sublet.controllers.framework.messages.scaler import Seat
+from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
+from sublet.controllers.scaler.gangs.admission import GangAdmission
+from sublet.controllers.scaler.gangs.allocations import AllocationStore
+from sublet.controllers.scaler.gangs.assignments import NodeAssignments
+from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
+from sublet.controllers.scaler.gangs.gang_queue import GangQueue
+from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
+from sublet.controllers.scaler.gangs.pending import FIRST_BACKOFF_S, PendingGang
+from sublet.controllers.scaler.gangs.reclaim import lacking_workers, victims_for_gang, victims_for_pools
+from sublet.controllers.scaler.gangs.reservation import GangReservation
+from sublet.controllers.scaler.gangs.workers import DedicatedWorkers
+from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.quota.gangs import GangQuota, is_overcommitted
+from sublet.controllers.scaler.scheduling.shares import ShareUpdater
+
+PREEMPTED_BACKOFF_S = 60
+"""A preempted gang waits at least this long, so that the claimant gets the capacity first."""
+_COLLECTING = GangDelay("Collecting", "Its room is being collected, as other workers finish or are evicted.")
+_NO_ROOM = GangDelay("NoRoom", "The workers on the nodes that suit it cannot be asked to make way.")
+
+
+class GangScheduler:
+    def __init__(self, grid: GridCache, shares: ShareUpdater, cache: Cache, store: AllocationStore) -> None:
+        self._grid = grid
+        self._state = grid.state
+        self._shares = shares
+        self._cache = cache
+        self._store = store
+        self._held_nodes = HeldNodes(grid)
+        self._workers = DedicatedWorkers(grid, cache)
+        self._queue = GangQueue(grid, cache, store)
+        self._feasibility = FeasibilityCache(grid.nodes, store)
+        self._admission: GangAdmission
+        self._reservations: dict[PendingGang, GangReservation] = {}
+        self._is_idle = False
+        """Whether the grid has no gangs at all, so that a plan can skip every step."""
+        self._time = 0.0
+        self.delays: dict[str, GangDelay] = {}
+
+    def sync(self, changed_gangs: Collection[str]) -> None:
+        self._queue.sync(changed_gangs)
+        self._is_idle &= not changed_gangs
+
+    def admit(self, time: float) -> None:
+        """Decide which gangs may collect capacity in this plan, and take their sizes out of the quotas."""
+        if self._is_idle:
+            return
+        self._time = time
+        self._drop_invalid_allocations()
+        self._update_capacity()
+        self._run_admission()
+        self._apply_admission()
+        for tenant in self._state.tenants:
+            self._shares.commit(tenant, self._admission.quota.committed[tenant.quota])
+
+    def place(self, victims: VictimSelector, tier: PriorityTier) -> None:
+        """Seat or book the admitted gangs. One that gets nothing as guaranteed tries again for its share."""
+        blocked_signatures = set[str]()
+        for gang, reservation in self._reservations.items():
+            if tier is PriorityTier.GUARANTEED and gang not in self._admission.reserved:
+                reservation.release(tier)
+            elif gang in self._queue and not (tier is PriorityTier.FAIR_SHARE and gang.stand_in.claims):
+                if gang.signature not in blocked_signatures or gang.bookings:
+                    self._seat_or_book(gang, victims, tier)
+                if gang.unschedulable:
+                    blocked_signatures.add(gang.signature)
+        self._queue.save_bookings()
+
+    def finish(self, victims: VictimSelector, lacking: Mapping[PoolInfo, int]) -> float | None:
+        """Advance the holds, and return when to plan again. `lacking` has the claimants that are short."""
+        if self._is_idle:
+            return None
+        allocations_before = len(self._store.by_gang)
+        self._preempt_holds(lacking)
+        self._drop_invalid_allocations()
+        self._drain_and_grant_holds(victims)
+        self._queue.save_bookings()
+        waiting = [gang for gang in self._reservations if gang.stand_in.loans or self._is_stuck(gang)]
+        timed_out = [gang for gang in waiting if gang.check_timeout(self._time)]
+        if not self._queue.pending:
+            self._feasibility.clear()
+            has_committed = any(any(tenant.quota.committed) for tenant in self._state.tenants)
+            self._is_idle = not (self._state.dedicated or self._holds() or has_committed)
+        has_freed_capacity = timed_out or len(self._store.by_gang) < allocations_before
+        return self._time if has_freed_capacity else self._next_due(waiting)
+
+    def reserved_waiting(self) -> Counter[PoolInfo]:
+        """By pool, the workers of its gangs that have no seats yet, and may lie inside the reservation."""
+        waiting: Counter[PoolInfo] = Counter()
+        for gang in self._reserved_pending():
+            waiting[gang.pool] += gang.workers
+        for key, delay in self.delays.items():
+            if delay.reason == "PodFailed" and (failing := self._queue.pending.get(key)):
+                waiting[failing.pool] += failing.workers
+        return waiting
+
+    # The steps of `admit`
+
+    def _drop_invalid_allocations(self) -> None:
+        for key, preempted in self._workers.reconcile(self._allocations(), self._time).items():
+            self._drop(key, preempted=preempted)
+
+    def _update_capacity(self) -> None:
+        """Nodes whose token no pool has count as capacity only while some gang asks for that token."""
+        if self._cache.node_tokens:
+            self._grid.nodes.request_tokens({gang.token for gang in self._cache.gangs.values() if gang.token})
+            self._grid.nodes.measure_capacity()
+        self._shares.update(self._time)
+
+    def _run_admission(self) -> None:
+        state = self._state
+        granted = [hold for hold in self._holds().values() if hold.seated]
+        tenants = [tenant.quota for tenant in state.tenants]
+        demands = dict(zip(tenants, self._shares.demands(), strict=True))
+        quota = GangQuota(state.capacity.size, demands, dict.fromkeys(tenants, state.nothing))
+        self._workers.commit_to(quota, granted)
+        taken = (node for hold in granted for node in self._held_nodes.nodes_of(hold))
+        assignments = NodeAssignments(state, self._cache, taken, self._time)
+        self._admission = GangAdmission(
+            self._store, self._held_nodes, self._feasibility, quota, assignments, self._time
+        )
+        self._admission.run(self._queue)
+        self.delays = self._admission.delays
+        for pool in state.pools:
+            self._shares.await_dedicated(pool, self._admission.awaited[pool])
+
+    def _apply_admission(self) -> None:
+        """Lock the nodes of each admitted hold, and start a reservation for each other admitted gang."""
+        assignments = self._admission.assignments
+        holds = {hold: nodes for hold, nodes in assignments.holds.items() if self._may_lock(hold, nodes)}
+        self._admission.retry_at += self._queue.set_admitted([*holds, *assignments.gangs], self._time)
+        for hold, nodes in holds.items():
+            allocation = self._store.by_gang.get(hold.key)
+            if allocation is None or self._held_nodes.nodes_of(allocation) != nodes:
+                self._allocate(hold, nodes * max(1, hold.workers_per_node))
+        self._held_nodes.sync(self._holds().values())
+        self._reservations = {
+            gang: GangReservation(gang, nodes, self._state, self._time)
+            for gang, nodes in assignments.gangs.items()
+        }
+        self._state.gangs = [gang.stand_in for gang in assignments.gangs]
+
+    def _may_lock(self, hold: PendingGang, nodes: list[NodeInfo]) -> bool:
+        """A hold that would leave nodes that it has only just locked backs off instead, to avoid livelock."""
+        current = self._store.by_gang.get(hold.key)
+        if current is None or current.at + FIRST_BACKOFF_S <= self._time:
+            return True
+        return self._held_nodes.nodes_of(current) == nodes
+
+    # The step of `place`
+
+    def _seat_or_book(self, gang: PendingGang, victims: VictimSelector, tier: PriorityTier) -> None:
+        reservation = self._reservations[gang]
+        gang.unschedulable = False
+        if gang.fits_max_replicas and (nodes := reservation.take_free_nodes(tier)):
+            self.delays.pop(gang.key, None)
+            self._seat(gang, self._allocate(gang, nodes))
+        elif reservation.book(victims, tier):
+            self.delays[gang.key] = _COLLECTING
+        else:
+            self.delays[gang.key] = _NO_ROOM
+            gang.unschedulable = True
+            reservation.release(tier)
+
+    # The steps of `finish`
+
+    def _preempt_holds(self, lacking: Mapping[PoolInfo, int]) -> None:
+        """End the borrowed holds that block a claimant. One whose task runs gets notice first."""
+        if not (holds := self._holds()):
+            return
+        short = {gang.stand_in: lacking_workers(gang, self._state) for gang in self._reserved_pending()}
+        claimants = victims_for_pools(holds, {**lacking, **short}, self._held_nodes)
+        for gang, nodes in self._admission.locked_out.items():
+            for key in victims_for_gang(holds, gang, nodes, self._held_nodes):
+                claimants.setdefault(key, gang.stand_in)
+        # A reserved gang that is late in its tenant's queue may be admitted after others have borrowed.
+        reserved = self._admission.reserved
+        quotas = [tenant.quota for tenant in self._state.tenants]
+        overcommitted = reserved and is_overcommitted(quotas, self._state.capacity.size)
+        for key, hold in holds.items():
+            borrows = not hold.seated and self._queue.pending.get(key) not in reserved
+            if (key in claimants and not self._cache.gangs[key].running) or (overcommitted and borrows):
+                self._drop(key, preempted=True)
+            elif (key in claimants) != (hold.deadline is not None):
+                self._store.put(key, self._workers.set_notice(hold, claimants.get(key), self._time))
+
+    def _drain_and_grant_holds(self, victims: VictimSelector) -> None:
+        for key, hold in self._holds().items():
+            if hold.seated:
+                continue
+            self._held_nodes.drain(hold, victims, self._time)
+            gang = self._queue.pending[key]
+            # The reserver has announced its grant, so that stands even if the nodes are no longer clear.
+            if self._store.grants.get(key) == hold.id:
+                self._seat(gang, replace(hold, cleared=True))
+            else:
+                cleared = gang.fits_max_replicas and self._held_nodes.is_clear(hold)
+                self._store.put(key, replace(hold, cleared=cleared))
+        holds = self._holds().values()
+        self._held_nodes.sync(holds)
+        self._held_nodes.withdraw_stale_notices(holds, self._time)
+
+    def _is_stuck(self, gang: PendingGang) -> bool:
+        """Whether the gang could wait for ever. If other gangs are on its nodes, those at least will end."""
+        nodes = (worker.node.name for worker in self._state.dedicated.values() if worker.node)
+        return gang.unschedulable and gang.stand_in.nodes.suitable.keys().isdisjoint(nodes)
+
+    def _next_due(self, waiting: list[PendingGang]) -> float | None:
+        times = (
+            *self._admission.retry_at,
+            *(gang.timeout_at or math.inf for gang in waiting),
+            *(gang.may_relocate_at for gang in self._reservations if not gang.stand_in.loans),
+            *map(drain_deadline, self._holds().values()),
+        )
+        return min((due for due in times if self._time < due < math.inf), default=None)
+
+    # Shared by the steps
+
+    def _allocations(self) -> dict[str, GangAllocation]:
+        return {key: each for key, each in self._store.by_gang.items() if each.gang.pool in self._grid.pools}
+
+    def _holds(self) -> dict[str, GangAllocation]:
+        return {key: each for key, each in self._allocations().items() if each.gang.placement.exclusive}
+
+    def _reserved_pending(self) -> list[PendingGang]:
+        return [
+            each for each in self._reservations if each in self._admission.reserved and each in self._queue
+        ]
+
+    def _allocate(self, gang: PendingGang, nodes: list[NodeInfo]) -> GangAllocation:
+        names = tuple(node.name for node in nodes)
+        new_id = self._store.new_id(self._time)
+        allocation = GangAllocation(new_id, names, gang.spec, self._time, beyond_share=gang.beyond_share)
+        self._store.put(gang.key, allocation)
+        return allocation
+
+    def _seat(self, gang: PendingGang, allocation: GangAllocation) -> None:
+        token = self._cache.node_token(gang.spec.token)
+        for key, node in zip(allocation.seats, allocation.nodes, strict=False):
+            seat = Seat(gang.spec.pool, node, gang.spec.cause, token, gang.pool.fingerprint)
+            self._grid.give_seat(key, seat, self._time)
+        self._shares.await_dedicated(gang.pool, gang.pool.sizing.awaited - gang.workers)
+        self._store.put(gang.key, replace(allocation, seated=True, at=self._time))
+        self._queue.sync([gang.key])
+
+    def _drop(self, key: str, *, preempted: bool) -> None:
+        self._store.drop(key, self._time)
+        self._queue.sync([key])
+        if preempted and (gang := self._queue.pending.get(key)):
+            gang.back_off(self._time, PREEMPTED_BACKOFF_S)
