@@ -233,8 +233,8 @@ class Scenario:
         return sorted(task for eviction in self.evictions for task in eviction.tasks)
 
     @property
-    def remarks(self):
-        return {remark.reason for remark in self.engine.warnings}
+    def warnings(self):
+        return {warning.reason for warning in self.engine.warnings}
 
     def _pool_named(self, name):
         return next(each for each in self._policy.pools if each.name == name)

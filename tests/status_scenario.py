@@ -49,7 +49,7 @@ class StatusScenario(Scenario):
     def condition(self, kind, name, title):
         return next(each for each in self.status(kind, name)["conditions"] if each["type"] == title)
 
-    def verdict(self, kind, name, title):
+    def condition_state(self, kind, name, title):
         condition = self.condition(kind, name, title)
         return condition["status"], condition["reason"]
 

@@ -47,7 +47,7 @@ def test_the_gate_moves_to_the_webhook_and_falls_back_to_the_template_with_no_wo
 
     assert gates == ["template", "webhook", "webhook", "both", "webhook"]
     assert grid.pods("a") == pods
-    assert "ReplicasReset" not in grid.remarks
+    assert "ReplicasReset" not in grid.warnings
 
 
 @pytest.mark.parametrize("then", ["up", "down"])
@@ -79,11 +79,11 @@ def test_a_pause_that_sublet_has_left_behind_is_ended(grid):
 
 def test_the_status_says_when_the_webhook_is_away():
     grid = webhook_is(StoredPolicyScenario(A, capacity=8).run(until=5), "up")
-    assert grid.verdict("Pool", "a", "Available") == ("True", "Deciding")
+    assert grid.condition_state("Pool", "a", "Available") == ("True", "Deciding")
 
     webhook_is(grid, "down").run(until=10)
 
-    assert grid.verdict("Pool", "a", "Available") == ("False", "WebhookUnreachable")
+    assert grid.condition_state("Pool", "a", "Available") == ("False", "WebhookUnreachable")
     assert grid.engine.controllers["actuator"].pools_without_webhook() == 1
 
 

@@ -113,7 +113,7 @@ def test_a_policy_from_a_file_has_no_status_to_write():
 def test_a_tenant_shows_its_namespaces_even_while_it_is_out_of_force(grid):
     assert grid.status("Tenant", "a")["namespaces"] == ["default"]
     grid.store("Grid", "main", None).run(until=30)
-    assert grid.verdict("Tenant", "a", "Accepted") == ("False", "Invalid")
+    assert grid.condition_state("Tenant", "a", "Accepted") == ("False", "Invalid")
     assert grid.status("Tenant", "a")["namespaces"] == ["default"]
 
 

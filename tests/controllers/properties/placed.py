@@ -1,4 +1,4 @@
-"""Random worlds with holds and gangs among the small tasks, and a referee for what is promised of those."""
+"""Random worlds with holds and gangs among the small tasks, and a checker for what is promised of those."""
 
 from collections import Counter
 from dataclasses import replace
@@ -84,7 +84,7 @@ def alone(world, key):
     return replace(world, workload=Workload(START, tasks))
 
 
-class PlacementReferee:
+class PlacementChecker:
     """The auditor, and what takes knowledge of the nodes and of the whole workload."""
 
     def __init__(self, world, cluster):
@@ -97,7 +97,7 @@ class PlacementReferee:
         self._model = self._auditor.model
         self.outcomes, self.seen = {}, Counter()
 
-    def hear(self, envelope):
+    def on_event(self, envelope):
         assert not (breach := self._auditor.observe(envelope)), breach
         match event := envelope.event:
             case WorkerChanged() if event.node and event.state != "gone":

@@ -1,4 +1,4 @@
-"""Seeded clusters in which evicted pods start again, as a referee with sums of its own looks on."""
+"""Seeded clusters in which evicted pods start again, as a checker with sums of its own looks on."""
 
 from collections import Counter
 from random import Random
@@ -67,7 +67,7 @@ class World:
             assert not node.taints and workload["constraints"].node_selector.items() <= node.labels.items()
         assert max(Counter(move.node for move in moves).values(), default=0) <= 2
 
-    def play(self, landing):
+    def run_world(self, landing):
         """Returns the number of moves in each round."""
         harness, counts = self.harness, []
         for number in range(ROUNDS):
@@ -103,7 +103,7 @@ class World:
 @pytest.mark.parametrize("seed", range(30))
 def test_pods_that_land_as_planned_leave_no_node_hot_that_could_be_cooled(seed):
     world = World(seed)
-    assert not any(world.play(lambda move: move.destination)[-QUIET_ROUNDS:])
+    assert not any(world.run_world(lambda move: move.destination)[-QUIET_ROUNDS:])
     for node in filter(world.excess, world.harness.nodes):
         is_full = world.sums(world.on(node))["total"] > HIGH
         helpful = [name for name in world.on(node) if is_full or world.sums([name])["prod"]]
@@ -114,7 +114,7 @@ def test_pods_that_land_as_planned_leave_no_node_hot_that_could_be_cooled(seed):
 def test_moves_end_although_the_scheduler_puts_some_workloads_back(seed):
     world = World(seed)
     stubborn = world.workloads[::2]
-    counts = world.play(
+    counts = world.run_world(
         lambda move: move.node if world.workload_of[move.name] in stubborn else move.destination
     )
     assert sum(counts)

@@ -4,25 +4,27 @@ from collections import Counter
 
 import pytest
 
-from tests.controllers.properties.placed import PlacementReferee, alone, placed_world
-from tests.controllers.properties.worlds import SEEDS, Post
+from tests.controllers.properties.placed import PlacementChecker, alone, placed_world
+from tests.controllers.properties.worlds import SEEDS, UnreliableBus
 
 
-def play(world, faults=()):
-    post = Post(world, faults)
-    referee = PlacementReferee(world, post.engine.cluster)
-    post.engine.listeners += [referee.hear, *post.listeners]
-    post.engine.run(post)
-    referee.check_the_end()
-    return referee
+def run_world(world, faults=()):
+    bus = UnreliableBus(world, faults)
+    checker = PlacementChecker(world, bus.engine.cluster)
+    bus.engine.listeners += [checker.on_event, *bus.listeners]
+    bus.engine.run(bus)
+    checker.check_the_end()
+    return checker
 
 
 def judge(seed, faults):
-    referee = play(world := placed_world(seed), faults)
-    for key, outcome in referee.outcomes.items():
+    checker = run_world(world := placed_world(seed), faults)
+    for key, outcome in checker.outcomes.items():
         if outcome not in ("succeeded", "refused"):
-            assert play(alone(world, key)).outcomes[key] != "succeeded", f"{key} starved, and can run alone."
-    return referee.seen
+            assert run_world(alone(world, key)).outcomes[key] != "succeeded", (
+                f"{key} starved, and can run alone."
+            )
+    return checker.seen
 
 
 @pytest.mark.timeout(60)

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from tests.controllers.properties.referee import Referee
-from tests.controllers.properties.worlds import SEEDS, Post, random_world
+from tests.controllers.properties.checker import RuleChecker
+from tests.controllers.properties.worlds import SEEDS, UnreliableBus, random_world
 
 FAULTS = {
     "sound": (),
@@ -19,24 +19,24 @@ FAULTS = {
 }
 
 
-def play(seed, faults):
+def run_world(seed, faults):
     world = random_world(seed)
-    post = Post(world, faults)
-    referee = Referee(world, post.engine.cluster.nodes, informed=not {"late", "lost"} & set(faults))
-    post.on_delivery = lambda envelope: referee.delivered(envelope._replace(time=post.engine.time))
-    post.engine.listeners += [referee.hear, *post.listeners]
-    post.engine.run(post)
-    referee.check_the_end()
-    return referee.seen
+    bus = UnreliableBus(world, faults)
+    checker = RuleChecker(world, bus.engine.cluster.nodes, informed=not {"late", "lost"} & set(faults))
+    bus.on_delivery = lambda envelope: checker.delivered(envelope._replace(time=bus.engine.time))
+    bus.engine.listeners += [checker.on_event, *bus.listeners]
+    bus.engine.run(bus)
+    checker.check_the_end()
+    return checker.seen
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("post", FAULTS)
-def test_the_rules_hold_in_random_worlds(post):
+@pytest.mark.parametrize("faults", FAULTS)
+def test_the_rules_hold_in_random_worlds(faults):
     seen = Counter()
     for seed in SEEDS:
         try:
-            seen += play(seed, FAULTS[post])
+            seen += run_world(seed, FAULTS[faults])
         except AssertionError as breach:
             breach.add_note(f"SEEDS={seed}:{seed + 1} repeats this.")
             raise
@@ -49,4 +49,4 @@ def test_the_rules_hold_in_random_worlds(post):
     [pytest.param(1562, id="a claim that no eviction can place"), pytest.param(2136, id="a line a day long")],
 )
 def test_the_rules_hold_in_a_hard_world(seed):
-    assert play(seed, ())["task-finished"]
+    assert run_world(seed, ())["task-finished"]

@@ -1,4 +1,4 @@
-"""Random policies, clusters and workloads, and the unreliable post that carries their events."""
+"""Random policies, clusters and workloads, and the unreliable bus that carries their events."""
 
 import heapq
 import os
@@ -134,7 +134,7 @@ def _tasks(random, tenant, pool):
     return tasks
 
 
-class Post:
+class UnreliableBus:
     """Carries an external queue's events to the ledger. Each may be repeated, late or lost."""
 
     def __init__(self, world, faults):
@@ -150,15 +150,15 @@ class Post:
         self._random, self._faults = Random(world.seed), faults
         self._under_way, self._order = [], count()
 
-    def _befalls(self, fault, chance):
+    def _injects(self, fault, chance):
         return fault in self._faults and self._random.random() < chance
 
     def _send(self, event):
         envelope = self.engine.record("simulation", event)
-        if self._befalls("lost", 0.05):
+        if self._injects("lost", 0.05):
             return
-        delays = [self._random.randint(1, 90) if self._befalls("late", 0.2) else 0]
-        delays += [self._random.randint(0, 600)] if self._befalls("repeated", 0.3) else []
+        delays = [self._random.randint(1, 90) if self._injects("late", 0.2) else 0]
+        delays += [self._random.randint(0, 600)] if self._injects("repeated", 0.3) else []
         for delay in delays:
             if delay:
                 heapq.heappush(self._under_way, (envelope.time + delay, next(self._order), envelope))

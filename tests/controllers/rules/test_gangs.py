@@ -32,7 +32,7 @@ def test_a_token_needs_no_pool_of_its_own():
 def test_a_select_waits_until_a_value_matches():
     grid = Scenario(tenant("a"), nodes=hosts(3, size=2)).measure("n1", latency=9).measure("n2", latency=7)
     grid.place("a", select="node.values.latency < 5").run(until=100)
-    assert (grid.workers, grid.remarks) == ({"a": 0}, {"NoMatch"})
+    assert (grid.workers, grid.warnings) == ({"a": 0}, {"NoMatch"})
     grid.measure("n2", latency=3).run(until=200)
     assert grid.placed("a:1") == [["n2"]]
 
@@ -40,7 +40,7 @@ def test_a_select_waits_until_a_value_matches():
 def test_a_stale_value_matches_nothing():
     grid = Scenario(tenant("a"), nodes=hosts(1, size=2)).measure("n1", latency=1).run(until=500)
     grid.place("a", select="node.values.latency < 5").run(until=600)
-    assert (grid.placed("a:1"), grid.remarks) == ([], {"NoMatch"})
+    assert (grid.placed("a:1"), grid.warnings) == ([], {"NoMatch"})
     grid.measure("n1", latency=1).run(until=700)
     assert grid.placed("a:1") == [["n1"]]
 

@@ -100,7 +100,7 @@ class GridCache:
             return
         tasks_before = worker.activity.tasks
         worker.activity = self._cache.activity.get(key, _NO_ACTIVITY)
-        busy = worker.allocation is not None or self._gaps.is_in_gap(key) or self._cache.is_busy(key)
+        busy = worker.allocation is not None or key in self._gaps.timers or self._cache.is_busy(key)
         moved_on = tasks_before and tasks_before != worker.activity.tasks and worker.allocation is None
         if (worker.busy and not busy) or moved_on:
             self.just_finished[key] = worker

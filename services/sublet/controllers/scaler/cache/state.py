@@ -62,9 +62,9 @@ class GridState:
         """What a tenant can take in a scope from `start` on, without breaking a booking until `end`."""
         if scope is not self.capacity or not tenant.quota.withheld:
             return scope.spare(start, end)
-        self._count_withheld(tenant, +1)
+        self._swap_withheld(tenant.quota.withheld, [])
         spare = scope.spare(start, end)
-        self._count_withheld(tenant, -1)
+        self._swap_withheld([], tenant.quota.withheld)
         return spare
 
     def has_spare(self) -> bool:
@@ -235,9 +235,9 @@ class GridState:
             self.dirty.add_all()
 
     def entitle(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
-        self._count_withheld(tenant, +1)
+        withheld = tenant.quota.withheld
         tenant.quota.entitle(entitlement, [pool.size for pool in tenant.pools])
-        self._count_withheld(tenant, -1)
+        self._swap_withheld(withheld, tenant.quota.withheld)
         self.dirty.add(tenant)
         if tenant.borrow_limit is not None:
             self.resize(tenant.borrow_limit, entitlement.limit)
@@ -248,14 +248,15 @@ class GridState:
         for scope in scopes:
             scope.add(time, size, sign)
         if tenant.quota.has_lend_limit:
-            self._count_withheld(tenant, +1)
+            withheld = tenant.quota.withheld
             tenant.quota.count_unlent(time, size, sign)
-            self._count_withheld(tenant, -1)
+            self._swap_withheld(withheld, tenant.quota.withheld)
 
-    def _count_withheld(self, tenant: TenantInfo, sign: int) -> None:
+    def _swap_withheld(self, old: list[tuple[float, Size]], new: list[tuple[float, Size]]) -> None:
         """Whatever a tenant neither lends nor uses at some moment is off the grid's calendar then."""
-        for time, change in tenant.quota.withheld:
-            self.capacity.add(time, change, sign)
+        for changes, sign in ((old, +1), (new, -1)) if old != new else ():
+            for time, change in changes:
+                self.capacity.add(time, change, sign)
 
     def _set_departure(self, worker: WorkerInfo, departure: Departure | None) -> None:
         self._count_stage(worker, -1)

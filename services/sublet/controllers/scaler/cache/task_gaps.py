@@ -36,9 +36,6 @@ class TaskGaps:
         self._began_at: dict[str, float] = {}
         self._pools: defaultdict[str, _PoolGaps] = defaultdict(_PoolGaps)
 
-    def is_in_gap(self, worker: str) -> bool:
-        return worker in self.timers
-
     def sync(self, changes: CacheChanges, workers: Mapping[str, WorkerInfo], time: float) -> None:
         """`workers` must be as they were before these changes."""
         cache, pools = self._cache, self._cache.policy.pool_keyed

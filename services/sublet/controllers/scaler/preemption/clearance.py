@@ -4,7 +4,7 @@ As soon as a claimant's notices are served, its pods are created behind the sche
 Until its template has had a Ready pod, only enough victims for one pod are cleared.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache
@@ -32,7 +32,7 @@ class Clearances:
 
     def review(self, grids: Iterable[GridCache], allocations: Iterable[GangAllocation], time: float) -> None:
         """Call this once every grid has been planned."""
-        cleared, ahead = dict[str, str](), Counter[str]()
+        cleared, ahead = dict[str, str](), defaultdict[str, int](int)
         bare = {name for each in allocations if each.gang.placement.bare for name in each.hosts}
         for grid in grids:
             pools = grid.state.dirty.pools
@@ -54,7 +54,7 @@ class Clearances:
                 if pool.pod_limit.pods < UNLIMITED and not pool.paused and self._needs_probe(pool):
                     ahead[pool.key] = max(ahead[pool.key], pool.pod_limit.pods + 1 - pool.workers.replicas)
         self._cleared.replace(cleared)
-        self.pods_ahead.replace(+ahead)
+        self.pods_ahead.replace({key: count for key, count in ahead.items() if count})
 
     def add_to(self, report: PlanReport) -> None:
         report.clearances = self._cleared.take_delta(full=report.full)

@@ -108,7 +108,7 @@ class LateStarts:
         activity = self._cache.activity.get(key) or Activity()
         lost = dict.fromkeys((*activity.tasks, *removal.interrupted))
         tasks = [task for task in lost if task not in removal.announced]
-        self._removals[key] = replace(removal, announced=(*removal.announced, *tasks))
+        self._removals[key] = replace(removal, announced=(*removal.announced, *tasks)) if tasks else removal
         if tasks:
             event = Eviction(
                 worker=name_of(key),

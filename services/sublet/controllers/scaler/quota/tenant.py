@@ -22,12 +22,11 @@ class QuotaBudget:
 
     _left: Size
 
-    def has_space_for(self, size: Size) -> bool:
-        return fits(size, self._left)
-
     def take(self, size: Size, workers: int) -> int:
         """Take quota for as many of these workers as fit, and return their number."""
-        count = max(0, min(workers, how_many(size, self._left)))
+        if workers <= 0 or not fits(size, self._left):
+            return 0
+        count = min(workers, how_many(size, self._left))
         self._left = minus(self._left, times(size, count))
         return count
 

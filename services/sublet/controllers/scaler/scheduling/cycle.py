@@ -4,9 +4,10 @@ A higher tier may take capacity that a lower tier had booked. So each phase firs
 have broken, and ends by cancelling the departures that it has made needless.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.scaler.cache.model import Booking, FeasibleNodes, PoolInfo, WorkerInfo
@@ -36,7 +37,7 @@ class SchedulingCycle:
     _seats_to_try: Callable[[PoolInfo], int]
     just_finished: Sequence[WorkerInfo]
     _time: float
-    _claimable: Counter[PoolInfo] = field(default_factory=Counter)
+    _claimable: defaultdict[PoolInfo, int] = field(default_factory=partial(defaultdict, int))
     unborrowed: list[WorkerInfo] = field(default_factory=list)
     """The victims that may stay because their tenant no longer borrows them."""
     unplaced: list[PoolInfo] = field(default_factory=list)

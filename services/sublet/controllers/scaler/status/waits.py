@@ -16,7 +16,7 @@ def missing_workers(
     tenant: TenantInfo, monitor: HealthMonitor, gangs: Mapping[PoolInfo, int]
 ) -> dict[PoolInfo, int]:
     """By pool, the reserved workers that are wanted, but do not exist, have no node or have failed."""
-    quota, not_running, waiting = tenant.quota, list[Size](), {}
+    quota, not_running, lacking = tenant.quota, list[Size](), {}
     for pool in tenant.pools:
         unbound, failed = pool.workers.unbound, monitor.health_of(pool.key).failed
         sizes = []
@@ -26,13 +26,11 @@ def missing_workers(
         not_running += sizes
         may_be_covered = not pool.has_target and quota.has_unused_reservation()
         if not pool.spec.paused and (may_be_covered or quota.covers(pool.size)):
-            waiting[pool] = len(sizes)
+            lacking[pool] = pool.wanted_workers() - pool.workers.replicas + len(sizes) + gangs.get(pool, 0)
     counts, budget = dict.fromkeys(tenant.pools, 0), quota.undelivered(not_running)
-    pools = [pool for pool in waiting if budget.has_space_for(pool.size)]
     # A pool that has its share has given way to its tenant's other pools, so it comes last.
-    for pool in sorted(pools, key=lambda p: (p.workers.replicas >= p.sizing.share, -p.spec.priority)):
-        lacking = pool.wanted_workers() - pool.workers.replicas + waiting[pool] + gangs.get(pool, 0)
-        counts[pool] = budget.take(pool.size, lacking)
+    for pool in sorted(lacking, key=lambda p: (p.workers.replicas >= p.sizing.share, -p.spec.priority)):
+        counts[pool] = budget.take(pool.size, lacking[pool])
     return counts
 
 

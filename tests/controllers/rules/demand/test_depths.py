@@ -101,7 +101,7 @@ def test_a_trial_adds_only_a_pods_start_though_the_victims_notice_is_the_signal(
 
 
 @pytest.mark.parametrize("disturbance", ["status", "policy"])
-def test_neither_asking_nor_another_tenants_change_keeps_a_pool_that_drains_from_shrinking(disturbance):
+def test_neither_a_resync_nor_another_tenants_change_keeps_a_pool_that_drains_from_shrinking(disturbance):
     grid, own = draining(20).tell(depth(3)), tenant("a", pool(drains_on_sigterm=True), reserved=2)
     for time in range(130, 100 + IDLE_AFTER + 20, 30):
         grid.run(until=time)

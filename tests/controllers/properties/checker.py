@@ -1,4 +1,4 @@
-"""The auditor, and what can be asked besides of a run whose nodes are known and whose clock is exact."""
+"""Runs the auditor, and makes the stricter checks that a simulation's known nodes and exact clock allow."""
 
 import math
 from bisect import bisect_right
@@ -31,8 +31,8 @@ def fits(pool, used, bound):
     return all(used[name] + need <= bound.get(name, math.inf) for name, need in size(pool).items())
 
 
-class Referee:
-    """`informed` says that no event is late or lost, so the services know what the referee knows."""
+class RuleChecker:
+    """`informed` says that no event is late or lost, so the services know what the checker knows."""
 
     def __init__(self, world, nodes, informed):
         self.world, self.nodes, self.informed = world, nodes, informed
@@ -50,7 +50,7 @@ class Referee:
         """When idle workers were chosen to go."""
         self.time = world.workload.start
 
-    # What is so
+    # Queries
 
     def of(self, tenant=None, pool=None):
         """The workers that are not on their way out."""
@@ -109,13 +109,13 @@ class Referee:
 
     def delivered(self, envelope):
         event = envelope.event
-        self.pass_to(max(self.time, envelope.time))
+        self.advance_to(max(self.time, envelope.time))
         if event.name == "task-submitted" and event.task not in self.ended:
             self.open[event.pool].add(event.task)
 
-    def hear(self, envelope):
-        """The handlers see what was so before the event."""
-        self.pass_to(envelope.time)
+    def on_event(self, envelope):
+        """The handlers see the state as it was before the event."""
+        self.advance_to(envelope.time)
         event = envelope.event
         self.seen[event.name] += 1
         getattr(self, "on_" + event.name.replace("-", "_"), lambda event: None)(event)
@@ -226,7 +226,7 @@ class Referee:
 
     # What must hold once an instant is over
 
-    def pass_to(self, time):
+    def advance_to(self, time):
         if time > self.time:
             owed = {pool.name: self.owed(pool) for pool in self.pools.values()}
             for pool in self.pools.values():

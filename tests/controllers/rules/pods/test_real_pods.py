@@ -15,7 +15,7 @@ from sublet.controllers.framework.constraints import (
     TopologyRule,
 )
 from sublet.controllers.observer.workers.shapes import TRUSTED_FOR_S
-from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, with_requests, zoned
+from tests.controllers.rules.lent_grid import CLAIMED_AT, DEADLINE, HOUR, all_lent, with_requests, zoned
 from tests.scenario import GRACE, POD_START, hosts, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
@@ -53,7 +53,7 @@ def test_a_pod_that_admission_makes_too_large_evicts_nobody_and_is_tried_again()
     grid.cluster.admission = with_requests("b", 5000)
     grid.submit("b").run(until=500)
     assert not grid.evictions
-    assert grid.verdict("Pool", "b", "Satisfied") == ("False", "TooLarge")
+    assert grid.condition_state("Pool", "b", "Satisfied") == ("False", "TooLarge")
     grid.cluster.admission = lambda pod: pod
     assert grid.run(until=CLAIMED_AT + TRUSTED_FOR_S + GRACE).workers == {"a": 11, "b": 1}
 
@@ -73,7 +73,7 @@ def test_a_volume_claim_that_does_not_exist_evicts_nobody_until_it_does():
     grid.submit("b", 2).run(until=HOUR)
     assert not grid.evictions
     assert 'persistentvolumeclaim "dtaa" not found' in grid.condition("Pool", "b", "Satisfied")["message"]
-    assert grid.verdict("Tenant", "b", "PromiseKept") == ("False", "PodFailed")
+    assert grid.condition_state("Tenant", "b", "PromiseKept") == ("False", "PodFailed")
     grid.cluster.put_claim("default/dtaa", VolumeClaim(bound=True), HOUR)
     assert grid.run(until=HOUR + GRACE + 2 * POD_START).workers == {"a": 10, "b": 2}
 
@@ -82,7 +82,7 @@ def test_a_volume_claim_that_is_never_bound_costs_one_worker():
     grid = all_lent().change_deployment("b", dependencies=Dependencies(claims=("data",)))
     grid.cluster.put_claim("default/data", VolumeClaim(), CLAIMED_AT)
     assert len(grid.submit("b", 2).run(until=HOUR).evictions) == 1
-    assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", "Unschedulable")
+    assert grid.condition_state("Pool", "b", "PodsHealthy") == ("False", "Unschedulable")
 
 
 def test_victims_are_chosen_where_the_volume_is():
@@ -118,7 +118,7 @@ def test_workers_spread_in_free_room_too():
 def test_workers_that_cannot_share_a_node_cost_one_eviction_on_each(needs):
     grid = all_lent().change_deployment("b", labels=B, dependencies=needs).submit("b", 5).run(until=HOUR)
     assert evicted_from(grid) == ["n1", "n2", "n3"]
-    assert grid.verdict("Tenant", "b", "PromiseKept") == ("False", "NoVictims")
+    assert grid.condition_state("Tenant", "b", "PromiseKept") == ("False", "NoVictims")
 
 
 def put_foreign_pod(grid, node, **profile):
@@ -163,7 +163,10 @@ def test_a_pod_that_admission_makes_larger_than_the_reservation_says_that_it_can
 
 def test_a_pool_whose_deployment_is_misspelt_is_overdue():
     grid = all_lent().store("Pool", "b", {"tenant": "b", "targetRef": {"name": "bb"}}, generation=2)
-    assert grid.submit("b").run(until=HOUR).verdict("Tenant", "b", "PromiseKept") == ("False", "NoTarget")
+    assert grid.submit("b").run(until=HOUR).condition_state("Tenant", "b", "PromiseKept") == (
+        "False",
+        "NoTarget",
+    )
 
 
 @pytest.mark.timeout(20)

@@ -34,7 +34,7 @@ def test_without_start_events_all_workers_are_busy_while_a_task_is_open():
     grid = Scenario(tenant("a"), capacity=4)
     grid.applications.unsaid = {TaskStarted}
     assert grid.submit("a", seconds=[10, 10, 10, 1000]).run(until=1000).workers == {"a": 4}
-    assert grid.remarks == {"NoStartEvents"}
+    assert grid.warnings == {"NoStartEvents"}
     assert grid.run(until=POD_START + 1000 + IDLE_AFTER).workers == {"a": 0}
 
 
@@ -47,23 +47,24 @@ def test_without_start_events_no_worker_goes_to_a_claimant_before_the_deadline()
 
 
 class CutOff:
-    """A core that has heard nothing since some time, while its clock runs on."""
+    """A controller whose watermark has stopped, while its clock runs on."""
 
-    def __init__(self, core, heard):
-        self._core, self._heard = core, heard
+    def __init__(self, controller, watermark):
+        self._controller = controller
+        self._watermark = watermark
 
     def step(self, inputs, now):
-        return self._core.step(inputs, Now(now.time, self._heard))
+        return self._controller.step(inputs, Now(now.time, self._watermark))
 
     def next_deadline(self):
         return None
 
 
 def outage(grid, *, until, meanwhile=()):
-    """Steps every core now and then with stale input. The events of `meanwhile` are read when it is over."""
+    """Steps every controller now and then with stale input. `meanwhile` is read when the outage is over."""
     engine = grid.engine
     healthy, since = dict(engine.controllers), engine.time
-    engine.controllers.update({name: CutOff(core, since) for name, core in healthy.items()})
+    engine.controllers.update({name: CutOff(controller, since) for name, controller in healthy.items()})
     for time in range(since + 20, until + 1, 20):
         engine.inboxes["observer"].append(Resync())
         grid.run(until=time)

@@ -61,7 +61,7 @@ def test_an_idle_worker_stays_for_idle_after():
     assert grid.times(WorkerChanged, state="gone") == [POD_START + 10 + 120]
 
 
-def test_a_task_starts_the_idle_time_anew():
+def test_a_task_restarts_the_idle_time():
     grid = Scenario(tenant("a"), capacity=4).submit("a", seconds=10).run(until=50)
     grid.submit("a", seconds=10).run(until=1000)
     assert grid.times(WorkerChanged, state="gone") == [60 + IDLE_AFTER]

@@ -33,7 +33,7 @@ def test_no_worker_is_idle_while_a_task_seems_to_wait():
     assert not interrupted(grid)
 
 
-def test_that_holds_for_a_start_that_is_lost_just_before_a_worker_would_have_gone():
+def test_a_start_that_is_lost_just_before_a_worker_would_go_keeps_it():
     grid = with_a_lost_start(at=20 + IDLE_AFTER - 1)
     assert grid.run(until=899).workers == {"a": 2}
 
@@ -78,7 +78,7 @@ def test_workers_that_turn_out_to_run_several_tasks_are_believed_from_then_on():
     grid.applications.give(worker, 500)
     grid.run(until=100).applications.give(worker, 10)
     assert grid.run(until=509).workers == {"a": 1}
-    assert "ConcurrencyTooLow" in grid.remarks
+    assert "ConcurrencyTooLow" in grid.warnings
 
 
 def with_a_short_task_beside_a_long_one(**fields):
@@ -89,11 +89,11 @@ def with_a_short_task_beside_a_long_one(**fields):
 
 def test_a_worker_that_says_it_has_two_slots_keeps_its_long_task():
     grid = with_a_short_task_beside_a_long_one(concurrency=2)
-    assert (interrupted(grid), grid.remarks) == ([], {"ConcurrencyTooLow"})
+    assert (interrupted(grid), grid.warnings) == ([], {"ConcurrencyTooLow"})
 
 
 @pytest.mark.xfail(strict=True, reason="Its events are exactly those of a lost finish.")
-def test_so_does_one_that_has_two_slots_and_does_not_say_so():
+def test_a_worker_that_has_two_slots_and_does_not_say_so_keeps_its_long_task():
     assert not interrupted(with_a_short_task_beside_a_long_one())
 
 
@@ -141,7 +141,7 @@ def test_a_claimant_that_comes_just_after_a_lost_start_gives_notice():
 
 
 @pytest.mark.xfail(strict=True, reason="It looks like any worker that hands over between two tasks.")
-def test_so_does_one_that_comes_just_after_a_lost_start_in_a_backlog():
+def test_a_claimant_that_comes_just_after_a_lost_start_in_a_backlog_gives_notice():
     grid = Scenario(tenant("a"), tenant("b", reserved=1), capacity=1).submit("a", seconds=[10, 1000])
     losing(grid.run(until=9), TaskStarted, until=16).submit("b")
     assert (len(grid.run(until=30).served), interrupted(grid)) == (1, [])
@@ -157,8 +157,8 @@ def test_one_open_task_does_not_keep_eight_workers_for_a_week():
     grid = blind_with_a_lost_finish(55)
     assert grid.run(until=SET_ASIDE_AFTER_S).workers == {"a": 8}
     assert grid.run(until=SET_ASIDE_AFTER_S + 200).workers == {"a": 1}
-    assert grid.verdict("Pool", "a", "DemandKnown") == ("False", "TasksUnaccountedFor")
-    assert "TasksUnaccountedFor" in grid.remarks
+    assert grid.condition_state("Pool", "a", "DemandKnown") == ("False", "TasksUnaccountedFor")
+    assert "TasksUnaccountedFor" in grid.warnings
     grid.submit("a", seconds=[10, 900, 10]).run(until=SET_ASIDE_AFTER_S + 2000)
     assert (grid.workers, interrupted(grid)) == ({"a": 1}, [])
 
@@ -181,7 +181,7 @@ def test_a_long_backlog_is_not_taken_for_lost_events():
     grid.applications.unsaid = {TaskStarted}
     grid.submit("a", 21, seconds=2 * 3600).run(until=24 * 3600)
     assert (len(grid.events(TaskFinished, outcome="succeeded")), interrupted(grid)) == (21, [])
-    assert "TasksUnaccountedFor" not in grid.remarks
+    assert "TasksUnaccountedFor" not in grid.warnings
 
 
 def depth(waiting, running=0):
@@ -196,16 +196,19 @@ def test_tasks_that_come_after_a_count_are_added_to_it_until_the_next():
 
 def test_a_count_that_has_gone_silent_is_reported_and_hides_no_task():
     grid = StoredPolicyScenario(tenant("a"), capacity=8).tell(depth(0)).run(until=SILENT_AFTER_S - 1)
-    assert grid.verdict("Pool", "a", "DemandKnown") == ("True", "Reported")
-    assert grid.run(until=3600).verdict("Pool", "a", "DemandKnown") == ("False", "DepthSilent")
-    assert "DepthSilent" in grid.remarks
+    assert grid.condition_state("Pool", "a", "DemandKnown") == ("True", "Reported")
+    assert grid.run(until=3600).condition_state("Pool", "a", "DemandKnown") == ("False", "DepthSilent")
+    assert "DepthSilent" in grid.warnings
     assert grid.submit("a", 3).run(until=3610).workers == {"a": 3}
-    assert grid.verdict("Pool", "a", "DemandKnown") == ("True", "Reported")
+    assert grid.condition_state("Pool", "a", "DemandKnown") == ("True", "Reported")
 
 
 def test_a_silent_count_keeps_its_workers_until_it_expires_and_is_reported_until_the_next():
     grid = StoredPolicyScenario(tenant("a", task_expiry=1000), capacity=8).tell(depth(0, 2))
     assert grid.run(until=999).workers == {"a": 2}
     assert grid.run(until=1100).workers == {"a": 0}
-    assert grid.verdict("Pool", "a", "DemandKnown") == ("False", "DepthSilent")
-    assert grid.tell(depth(0)).run(until=1110).verdict("Pool", "a", "DemandKnown") == ("True", "Reported")
+    assert grid.condition_state("Pool", "a", "DemandKnown") == ("False", "DepthSilent")
+    assert grid.tell(depth(0)).run(until=1110).condition_state("Pool", "a", "DemandKnown") == (
+        "True",
+        "Reported",
+    )

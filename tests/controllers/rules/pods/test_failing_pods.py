@@ -7,8 +7,8 @@ import pytest
 from sublet.api.events import Eviction, Notice, Reservation, TaskStarted, WorkerChanged
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.scaler.pod_health.pool import PATIENCE_S, READY_FOR_S
-from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent, only_for
-from tests.controllers.rules.test_jobs import BIG, Tiers, task
+from tests.controllers.rules.lent_grid import CLAIMED_AT, DEADLINE, HOUR, all_lent, only_for
+from tests.controllers.rules.scaling.test_jobs import BIG, Tiers, task
 from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, hosts, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
@@ -66,8 +66,8 @@ def test_a_pod_that_cannot_run_costs_one_worker_and_the_status_quotes_kubernetes
     assert len(grid.evictions) == 1
     assert len(grid.withdrawn) == 5
     assert grid.workers == {"a": 11, "b": 1}
-    assert grid.verdict("Pool", "b", "Satisfied") == ("False", "PodFailed")
-    assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", failure.reason)
+    assert grid.condition_state("Pool", "b", "Satisfied") == ("False", "PodFailed")
+    assert grid.condition_state("Pool", "b", "PodsHealthy") == ("False", failure.reason)
     assert grid.status("Pool", "b")["busy"] == 0
     assert failure.message in grid.condition("Tenant", "b", "PromiseKept")["message"]
     assert failure.reason in dict(grid.told("Pool", "b"))
@@ -79,7 +79,7 @@ def test_it_recovers_by_itself_when_the_cause_is_mended_outside_the_template():
     grid.submit("b", 6).run(until=HOUR).cluster.start_failure = lambda pod: None
     assert grid.run(until=HOUR + 300 + GRACE + 2 * POD_START).workers == {"a": 6, "b": 6}
     assert len(grid.evictions) == 6
-    assert grid.verdict("Tenant", "b", "PromiseKept") == ("True", "OnTime")
+    assert grid.condition_state("Tenant", "b", "PromiseKept") == ("True", "OnTime")
     reasons = [each.reason for each in grid.events(Reservation, tenant="b")]
     assert (reasons[:3], reasons[-1]) == (["Covered", "PodFailed", "Reclaiming"], "Covered")
 
@@ -99,7 +99,7 @@ def test_a_pod_that_never_becomes_ready_fails_at_the_progress_deadline():
     assert "one pod is tried first" in grid.condition("Tenant", "b", "PromiseKept")["message"]
     grid.run(until=HOUR)
     assert (len(grid.evictions), len(grid.withdrawn)) == (1, 5)
-    assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", "ProgressDeadlineExceeded")
+    assert grid.condition_state("Pool", "b", "PodsHealthy") == ("False", "ProgressDeadlineExceeded")
 
 
 def test_a_pod_that_is_ready_for_a_moment_before_it_crashes_proves_nothing():
@@ -151,7 +151,7 @@ def test_a_quota_of_two_costs_two_workers_and_is_named():
     grid.submit("b", 6).run(until=HOUR)
     assert (len(grid.evictions), grid.workers) == (2, {"a": 10, "b": 2})
     assert grid.times(Notice, state="withdrawn") == [CLAIMED_AT + PATIENCE_S] * 4
-    assert grid.verdict("Pool", "b", "Satisfied") == ("False", "PodRefused")
+    assert grid.condition_state("Pool", "b", "Satisfied") == ("False", "PodRefused")
     assert "exceeded quota: team-b" in grid.condition("Tenant", "b", "PromiseKept")["message"]
     quota_of(grid, 6)
     assert grid.run(until=HOUR + 30 + GRACE).workers == {"a": 6, "b": 6}
@@ -231,7 +231,7 @@ def test_a_gang_with_a_bad_image_evicts_only_once():
     grid = all_lent()
     grid.cluster.start_failure = only_for("b", BAD_IMAGE)
     assert len(grid.place("b", count=4).run(until=HOUR).evictions) == 4
-    assert grid.verdict("Pool", "b", "PodsHealthy") == ("False", BAD_IMAGE.reason)
+    assert grid.condition_state("Pool", "b", "PodsHealthy") == ("False", BAD_IMAGE.reason)
 
 
 def test_a_pool_that_failed_on_several_nodes_uses_them_all_once_it_is_mended():
@@ -248,7 +248,7 @@ def test_a_pool_that_avoids_a_node_says_so():
     grid = StoredPolicyScenario(tenant("b", reserved=4), nodes=hosts(2, size=2))
     grid.cluster.start_failure = lambda pod: BAD_IMAGE if pod.node == "n2" else None
     grid.submit("b", 2).run(until=100).submit("b").run(until=200)
-    assert grid.verdict("Pool", "b", "Satisfied") == ("False", "NodeAvoided")
+    assert grid.condition_state("Pool", "b", "Satisfied") == ("False", "NodeAvoided")
     assert "avoids node n2" in grid.condition("Pool", "b", "Satisfied")["message"]
 
 
@@ -267,7 +267,7 @@ def test_a_failing_gang_keeps_one_pod_and_the_rest_is_lent():
     grid.cluster.start_failure = only_for("b", BAD_IMAGE)
     assert grid.place("b", count=4).run(until=HOUR).workers == {"a": 11, "b": 1}
     assert len(grid.served) == len(grid.withdrawn) + 4
-    assert grid.verdict("Tenant", "b", "PromiseKept") == ("False", "PodFailed")
+    assert grid.condition_state("Tenant", "b", "PromiseKept") == ("False", "PodFailed")
     grid.cluster.start_failure = lambda pod: None
     assert len(grid.run(until=2 * HOUR).placed("b:1")) == 1
 
@@ -297,7 +297,10 @@ def test_a_pod_that_is_ready_for_a_moment_and_then_never_again_fails_at_the_dead
     [pod] = grid.pods("b")
     grid.cluster.becomes_ready = lambda pod: pod.deployment != "b"
     grid.cluster._store.put_pod(f"default/{pod.name}", replace(pod, ready=False))
-    assert grid.run(until=HOUR).verdict("Pool", "b", "PodsHealthy") == ("False", "ProgressDeadlineExceeded")
+    assert grid.run(until=HOUR).condition_state("Pool", "b", "PodsHealthy") == (
+        "False",
+        "ProgressDeadlineExceeded",
+    )
 
 
 def test_jobs_that_all_crash_at_once_are_failing_though_their_template_has_run():
@@ -305,7 +308,7 @@ def test_jobs_that_all_crash_at_once_are_failing_though_their_template_has_run()
         task("first", 10, kind="big"), *(task(str(n), at=100, kind="big") for n in range(3)), pools=[BIG]
     )
     grid.run(99).cluster.start_failure = lambda pod: FAILURES[3]
-    assert any(remark.reason == "PodFailed" for remark in grid.run(200).engine.warnings)
+    assert any(warning.reason == "PodFailed" for warning in grid.run(200).engine.warnings)
 
 
 @pytest.mark.parametrize("cause", ["quota", "image", "secret since it ran"])
@@ -317,11 +320,11 @@ def test_a_restart_of_the_scaler_serves_no_new_notice_for_a_pool_that_is_limited
         grid.cluster.start_failure = only_for("b", BAD_IMAGE)
     before = len(grid.submit("b", 5).run(until=2000).served), grid.workers
     assert (len(grid.restart_scaler().run(until=HOUR).served), grid.workers) == before
-    assert grid.verdict("Tenant", "b", "PromiseKept")[0] == "False"
+    assert grid.condition_state("Tenant", "b", "PromiseKept")[0] == "False"
 
 
 def test_pods_that_do_not_start_on_a_dead_node_say_nothing_of_their_template():
     grid = StoredPolicyScenario(tenant("b", reserved=4), nodes=hosts(2, size=2))
     grid.change_deployment("b", progress_deadline_s=30).submit("b", 4).run(until=1)
     grid.change_node("n2", down_since=1).run(until=50)
-    assert grid.verdict("Pool", "b", "PodsHealthy")[0] == "True"
+    assert grid.condition_state("Pool", "b", "PodsHealthy")[0] == "True"

@@ -2,7 +2,7 @@
 
 from sublet.api.events import Eviction, Notice, ReplicaChange, TaskFinished
 from sublet.controllers.framework.cluster import Evict, Failure
-from tests.controllers.rules.lent import only_for
+from tests.controllers.rules.lent_grid import only_for
 from tests.scenario import GAP, GRACE, HEED, LONG, POD_START, Scenario, tenant
 
 

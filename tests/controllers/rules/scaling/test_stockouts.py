@@ -6,7 +6,7 @@ from sublet.api.events import Eviction, Reservation, TaskStarted, TaskSubmitted
 from sublet.controllers.scaler.stockout import NODE_WITHIN_S
 from sublet.simulation.node_autoscaler import NodeAutoscaler
 from sublet.simulation.simulate import SimulationOptions, simulate
-from tests.controllers.rules.lent import HOUR, only_for
+from tests.controllers.rules.lent_grid import HOUR, only_for
 from tests.scenario import GRACE, Scenario, node, policy, pool, tenant
 
 CLAIMED_AT = 300

@@ -6,7 +6,7 @@ from sublet.api.events import Eviction, ReplicaChange, Reservation, TaskFinished
 from sublet.controllers.actuator.pods.departures import BUDGET_PATIENCE_S
 from sublet.controllers.framework.cluster import BlockingBudget, Pod
 from sublet.controllers.framework.constraints import Requirement
-from tests.controllers.rules.lent import CLAIMED_AT, DEADLINE, HOUR, all_lent
+from tests.controllers.rules.lent_grid import CLAIMED_AT, DEADLINE, HOUR, all_lent
 from tests.scenario import GRACE, KILL_AFTER, POD_START, Scenario, hosts, node, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
@@ -29,8 +29,8 @@ def test_a_raised_reservation_takes_nothing_from_those_that_stand_and_says_how_m
     assert (grid.workers, grid.served) == ({"a": 8, "b": 8}, [])
     status = grid.status("Tenant", "b")
     assert (status["reserved"], status["inForce"]) == ({"cpu": 500}, {"cpu": 8})
-    assert grid.verdict("Tenant", "b", "ReservationCovered") == ("False", "NotCovered")
-    assert grid.verdict("Tenant", "a", "ReservationCovered") == ("True", "Covered")
+    assert grid.condition_state("Tenant", "b", "ReservationCovered") == ("False", "NotCovered")
+    assert grid.condition_state("Tenant", "a", "ReservationCovered") == ("True", "Covered")
     assert dict(grid.told("Tenant", "b"))["NotCovered"].startswith("Of its 500 cpu, 8 is in force.")
 
 
@@ -61,7 +61,7 @@ def test_those_that_stand_shrink_in_proportion_when_nodes_go_and_a_raise_gets_no
     grid = StoredPolicyScenario(tenant("a", reserved=8), nodes=hosts(4, size=4)).run(until=100)
     reserve(reserve(grid, "b", 8).run(until=200), "b", 500).run(until=300).cluster.remove_node("n4", 300)
     assert in_force(grid.run(until=400)) == {"a": 6, "b": 6}
-    assert grid.verdict("Tenant", "a", "ReservationCovered") == ("False", "NodesShort")
+    assert grid.condition_state("Tenant", "a", "ReservationCovered") == ("False", "NodesShort")
 
 
 def test_reservations_that_fit_a_declared_capacity_all_stand():
@@ -80,7 +80,7 @@ def test_a_window_that_opens_is_no_raise():
     assert in_force(grid.run(until=HOUR + 1)) == {"a": 16, "b": 0}
 
 
-def test_pods_that_are_not_sublets_shrink_reservations_in_sight():
+def test_pods_that_are_not_sublets_shrink_reservations_and_the_status_says_so():
     grid = StoredPolicyScenario(tenant("a", reserved=8), tenant("b", reserved=8), nodes=hosts(4, size=4))
     grid.cluster.put_pod(Pod("other", "db", "db-uid", {"cpu": 4000, "pods": 1000}, node="n1", ready=True), 0)
     grid.submit("a", 8).run(until=100)
@@ -95,7 +95,7 @@ def test_nodes_that_no_pool_selects_still_count():
     grid = StoredPolicyScenario(tenant("a", picky, reserved=8), tenant("b", picky, reserved=8), nodes=nodes)
     grid.submit("a", 8).run(until=100).submit("b", 8).run(until=HOUR)
     assert (in_force(grid), grid.served) == ({"a": 8, "b": 8}, [])
-    assert grid.verdict("Tenant", "b", "PromiseKept")[0] == "False"
+    assert grid.condition_state("Tenant", "b", "PromiseKept")[0] == "False"
 
 
 @pytest.mark.parametrize("gated", [True, False])
@@ -109,7 +109,7 @@ def test_a_borrower_that_pauses_its_pool_still_gives_the_room_back(gated):
 def test_a_paused_grid_stops_a_reclaim_and_the_claimant_is_told():
     grid = all_lent().store("Grid", "main", {"paused": True}, generation=2).submit("b", 6).run(until=HOUR)
     assert not grid.served
-    assert grid.verdict("Tenant", "b", "PromiseKept") == ("False", "Paused")
+    assert grid.condition_state("Tenant", "b", "PromiseKept") == ("False", "Paused")
 
 
 def with_a_budget(*, seconds):
@@ -169,7 +169,7 @@ def test_a_worker_cannot_escape_its_notice_by_being_deleted_with_a_long_grace():
 @pytest.mark.parametrize("busy", [True, False])
 def test_a_claimant_that_can_only_wait_for_a_terminating_pod_is_told_so(busy):
     grid = terminating_for_an_hour(1, busy=busy).run(until=1000)
-    assert grid.verdict("Tenant", "b", "PromiseKept") == ("False", "Terminating")
+    assert grid.condition_state("Tenant", "b", "PromiseKept") == ("False", "Terminating")
     assert "default/a-1" in grid.condition("Tenant", "b", "PromiseKept")["message"]
     assert grid.run(until=2 * HOUR).starts("b") == [CLAIMED_AT - 10 + HOUR + POD_START]
     assert not grid.evictions

@@ -23,7 +23,7 @@ def test_scraps_on_several_nodes_are_no_room():
         grid.cluster.put_pod(foreign_pod(name, 0.85))
     grid.submit("a").run(until=1000)
     assert not grid.events(ReplicaChange)
-    assert grid.remarks == {"TooLarge"}
+    assert grid.warnings == {"TooLarge"}
 
 
 def test_the_capacity_binds_where_the_nodes_have_more():
@@ -85,7 +85,7 @@ def test_a_taint_keeps_off_those_that_do_not_tolerate_it():
 def test_a_pool_that_no_node_suits_says_so_and_keeps_room_from_nobody():
     grid = Scenario(tenant("a", pool(node_selector={"disk": "ssd"}), reserved=2), tenant("b"), capacity=4)
     assert grid.submit("a", 2).submit("b", 4).run(until=1000).workers == {"a": 0, "b": 4}
-    assert grid.remarks == {"NoNode"}
+    assert grid.warnings == {"NoNode"}
 
 
 def test_a_cordoned_node_keeps_its_workers_and_gets_no_more():

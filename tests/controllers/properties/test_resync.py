@@ -3,10 +3,10 @@
 import pytest
 
 from sublet.controllers.framework.controller import Resync
-from tests.controllers.properties.worlds import SEEDS, START, Post, random_world
+from tests.controllers.properties.worlds import SEEDS, START, UnreliableBus, random_world
 
 
-class Asked(Post):
+class Resyncing(UnreliableBus):
     """Asks every service for a full report every 97 s of the first half hour."""
 
     def __init__(self, world):
@@ -26,13 +26,13 @@ class Asked(Post):
         super().advance(time)
 
 
-def history(post):
+def history(bus):
     events = []
-    post.engine.listeners += [lambda each: events.append((each.time, each.event)), *post.listeners]
-    post.engine.run(post, START + 2400)
+    bus.engine.listeners += [lambda each: events.append((each.time, each.event)), *bus.listeners]
+    bus.engine.run(bus, START + 2400)
     return events
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
-def test_asking_changes_no_event(seed):
-    assert history(Asked(random_world(seed))) == history(Post(random_world(seed), ()))
+def test_a_resync_changes_no_event(seed):
+    assert history(Resyncing(random_world(seed))) == history(UnreliableBus(random_world(seed), ()))

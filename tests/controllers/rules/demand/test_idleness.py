@@ -37,7 +37,7 @@ def test_workers_that_go_as_idle_have_their_own_termination_grace():
     assert grid.times(WorkerChanged, state="gone") == [15 + IDLE_AFTER + HOUR] * 4
 
 
-def test_so_have_those_that_go_for_a_borrower():
+def test_idle_workers_that_go_for_a_borrower_have_their_own_termination_grace():
     grid = slow_to_exit(Scenario(tenant("a", pool(idle_after=LONG)), tenant("b"), capacity=2))
     grid.submit("a", 2, seconds=10).run(until=100).submit("b").run(until=2 * HOUR)
     assert grid.times(WorkerChanged, state="gone")[0] == 100 + HOUR
@@ -50,7 +50,7 @@ def test_for_a_claimant_an_idle_worker_has_as_much_of_its_grace_as_the_promise_a
     assert grid.starts("b") == [100 + GRACE + KILL_AFTER + POD_START]
 
 
-def test_one_that_spares_a_notice_is_gone_by_that_notices_time():
+def test_an_idle_worker_that_spares_a_notice_is_gone_by_that_notices_time():
     grid = slow_to_exit(Scenario(tenant("a"), tenant("b", reserved=1), capacity=2))
     grid.submit("a", seconds=[200, LONG]).run(until=100).submit("b").run(until=2 * HOUR)
     assert grid.starts("b") == [100 + GRACE + KILL_AFTER + POD_START]
@@ -73,7 +73,7 @@ class Deaf:
         grid.tell(*(TaskSubmitted(tenant="a", task=f"t{number}") for number in range(1000)))
 
     def run(self, until):
-        """A task takes 20 s, and its start takes `delay_s` to be heard of."""
+        """A task takes 20 s, and its start takes `delay_s` to arrive."""
         grid = self._grid
         while (time := grid.engine.time) < until:
             alive = [pod.name for pod in grid.pods("a") if pod.ready and pod.killed_at is None]
@@ -109,7 +109,7 @@ def test_a_gap_between_two_tasks_is_not_idleness_in_a_reclaim(gap_s):
 
 @pytest.mark.parametrize("gap_s", [0.25, 1, 2, 4])
 @pytest.mark.parametrize("why", ["rollout", "limit", "share"])
-def test_nor_is_it_in_a_rollout_or_when_a_pool_is_to_shrink(why, gap_s):
+def test_a_gap_is_not_idleness_in_a_rollout_or_when_a_pool_is_to_shrink(why, gap_s):
     grid = Scenario(tenant("a"), tenant("b"), capacity=4)
     (workers := Deaf(grid, gap_s)).run(until=60)
     match why:
@@ -143,14 +143,14 @@ def test_a_task_whose_start_comes_too_late_is_announced_once(late_s, restarts):
     assert not grid.events(Notice)
 
 
-def test_so_is_one_whose_start_and_end_are_read_together():
+def test_a_late_task_whose_start_and_end_are_read_together_is_announced():
     grid, worker = removed_as_idle()
     task = {"tenant": "a", "task": "late", "worker": worker}
     grid.tell(TaskStarted(**task), TaskFinished(**task, outcome="evicted")).run(until=100)
     assert grid.evicted_tasks == ["late"]
 
 
-def test_a_repeated_start_of_a_task_that_has_ended_is_not():
+def test_a_repeated_start_of_a_task_that_has_ended_is_not_announced():
     grid, _ = removed_as_idle()
     grid.engine.deliver(next(each for each in grid.log if isinstance(each.event, TaskStarted)))
     assert not grid.run(until=2 * HOUR).evictions

@@ -15,7 +15,7 @@ def test_a_released_deployment_is_left_alone():
 
     assert grid.pods("a") == before
     assert not grid.cluster.deployments["default/a"].gated
-    assert grid.remarks == {"Released"}
+    assert grid.warnings == {"Released"}
 
 
 def test_its_notices_are_withdrawn():

@@ -27,7 +27,7 @@ def test_nobody_is_evicted_for_a_worker_that_would_still_not_fit():
     assert grid.nodes_of("c") == dict.fromkeys(names, 2)
     grid.submit("b").run(until=1000)
     assert not grid.served
-    assert grid.remarks == {"NoVictims"}
+    assert grid.warnings == {"NoVictims"}
     assert len(grid.starts("c")) == 8 * 10
 
 

@@ -126,4 +126,4 @@ def test_an_elastic_grid_makes_pods_that_no_node_has_room_for_yet():
 def test_a_worker_that_fits_no_node_is_reported_in_an_elastic_grid_too():
     nodes = [{"name": "n", "min": 1, "max": 4, "allocatable": {"cpu": 2, "memory": "7Gi"}}]
     grid = Tiers(pools=[BIG], nodes=nodes, elastic=True).run(1)
-    assert [remark.reason for remark in grid.engine.warnings] == ["TooLarge"]
+    assert [warning.reason for warning in grid.engine.warnings] == ["TooLarge"]

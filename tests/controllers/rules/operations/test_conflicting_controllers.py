@@ -25,13 +25,13 @@ def test_one_manual_scale_is_put_right_without_fuss():
     grid = with_four_busy()
     assert [each.replicas for each in reset_at(grid, [100], replicas=9)] == [4]
     assert grid.pods_started() == 4
-    assert not grid.remarks
+    assert not grid.warnings
 
 
 def test_a_rival_is_put_right_twice_and_then_reported():
     grid = with_four_busy()
     assert [each.replicas for each in reset_at(grid, [100, 115, 130], replicas=9)] == [4, 4, 9]
-    assert grid.remarks == {"ReplicasReset"}
+    assert grid.warnings == {"ReplicasReset"}
     assert deployment(grid.run(until=130 + HOLD_OFF_S - 1)).replicas == 9
     assert deployment(grid.run(until=130 + HOLD_OFF_S)).replicas == 4
 
@@ -61,20 +61,20 @@ def test_a_rival_that_is_quicker_than_the_watch_is_reported():
     grid.cluster._scale = undone_at_once
     grid.submit("a", 2).run(until=100 + HOLD_OFF_S)
     assert len(asked) == 3
-    assert grid.remarks == {"ReplicasReset"}
+    assert grid.warnings == {"ReplicasReset"}
 
 
 def test_a_gate_that_keeps_being_taken_out_is_reported():
     grid = with_four_busy()
     assert [each.gated for each in reset_at(grid, [100, 280, 460], gated=False)] == [True, True, False]
-    assert grid.remarks == {"ReplicasReset"}
+    assert grid.warnings == {"ReplicasReset"}
 
 
 def test_changes_that_are_far_apart_are_no_rivalry():
     grid = with_four_busy()
     times = range(100, 5 * FORGET_AFTER_S, FORGET_AFTER_S + 1)
     assert {each.replicas for each in reset_at(grid, times, replicas=9)} == {4}
-    assert not grid.remarks
+    assert not grid.warnings
 
 
 def test_the_pools_condition_tells_of_a_rival_until_it_has_been_quiet():
