@@ -16,7 +16,7 @@ from sublet.api.events import (
 )
 from sublet.api.policy import Policy
 from sublet.history.audit import EXACT, RECORDED, Auditor, Rule, Tolerance, audit
-from tests.controllers.rules.hot_nodes import grid_of, measure
+from tests.controllers.balancer.hot_nodes import grid_of, measure
 from tests.scenario import Scenario, node, policy, pool, tenant
 
 A, B = tenant("a", reserved=2), tenant("b", reserved=2)

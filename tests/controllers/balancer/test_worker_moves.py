@@ -1,7 +1,7 @@
 """Sublet's own workers on a hot node: busy ones get notice, and their replacements go to the cool node."""
 
 from sublet.api.events import Eviction, NodeMetric, Notice, PodReading, ReplicaChange
-from tests.controllers.rules.hot_nodes import grid_of, measure
+from tests.controllers.balancer.hot_nodes import grid_of, measure
 from tests.scenario import GRACE, pool, tenant
 
 

@@ -32,7 +32,7 @@ def test_a_hold_does_not_wait_for_a_placeholder_which_moves_on(tolerations):
 
 
 @EITHER_GRID
-def test_a_worker_that_is_turned_away_is_replaced_on_another_node(elastic):
+def test_a_worker_that_is_rejected_is_replaced_on_another_node(elastic):
     grid = HeadroomCluster(tenant("a"), least=1, capacity=20, elastic=elastic).submit("a", 2).run(until=2)
     grid.cluster.reject(f"default/{grid.pods('a')[0].name}", 2)
     grid.run(until=2 + BOOT + POD_START)

@@ -115,7 +115,7 @@ def test_two_gangs_that_do_not_fit_together_take_turns():
     assert [event.task for event in grid.events(TaskPlaced)] == ["a:1", "b:1"]
 
 
-def test_a_gang_beyond_its_share_has_a_turn_and_then_waits_as_long_again():
+def test_a_gang_beyond_its_share_is_admitted_and_then_waits_as_long_again():
     grid = Scenario(tenant("a"), tenant("b"), nodes=hosts(2, size=2))
     grid.submit("b", 2000, seconds=20).run(until=10)
     grid.place("a", seconds=2000, count=3).place("a", seconds=2000, count=3).run(until=6000)
@@ -163,7 +163,7 @@ def test_a_gang_beyond_its_share_does_not_keep_the_grid_empty_behind_one_long_ta
     assert len(grid.run(until=5000).placed("a:1")) == 1
 
 
-def test_a_gang_that_waits_for_borrowed_room_lets_its_tenant_have_its_reservation():
+def test_a_gang_that_waits_for_borrowed_capacity_lets_its_tenant_have_its_reservation():
     grid = Scenario(tenant("a", reserved=2), tenant("b"), nodes=hosts(2, size=2)).submit("b", 4).run(until=10)
     grid.place("a", count=3).submit("a", 2).run(until=1000)
     assert grid.starts("a") == [10 + FIRST_TIMEOUT_S + GRACE + pods * POD_START for pods in (1, 2)]
