@@ -98,4 +98,4 @@ def test_a_pod_limit_that_binds_long_before_the_cores_is_warned_of():
 
 def test_one_that_binds_with_the_cores_is_not():
     grid = filled_with(cpu=0.4)
-    assert (grid.reason_and_message("EnoughPodSlots")[0], grid.remarks) == ("SlotsLeft", set())
+    assert (grid.reason_and_message("EnoughPodSlots")[0], grid.warnings) == ("SlotsLeft", set())
