@@ -17,8 +17,8 @@ from itertools import count
 from pydantic.alias_generators import to_camel
 
 from loadtest.stack.documents import document
+from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.rigs.stores import SavedRows
-from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.events import (
     Eviction,
     Hold,
@@ -95,7 +95,7 @@ class Scenario:
     def __init__(self, *tenants, nodes=None, **grid):
         self._grid = grid
         self._policy = policy(*tenants, **grid)
-        self.cluster = SimulatedCluster(POD_START)
+        self.cluster = FaultyCluster(POD_START)
         for each in nodes or [node("only", {"pods": 10_000} | _amounts(grid["capacity"]))]:
             self.cluster.put_node(each)
         for each in self._policy.pools:

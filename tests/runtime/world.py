@@ -8,10 +8,10 @@ from dataclasses import replace
 from loadtest.faults.simulated.bus_connection import BusConnection
 from loadtest.faults.simulated.process import Process
 from loadtest.stack.documents import document
+from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.virtual_time import clock, until
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.cluster.embedded import EmbeddedCluster
-from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import BusError, Outgoing, Partition
 from sublet.controllers.framework.cluster import Deployment, Node
@@ -83,7 +83,7 @@ class World:
     def __init__(self, **reserved):
         self.bus, self.topics = MemoryBus(clock), Topics(partitions=1)
         self.connection = FaultyConnection(self.bus)
-        self.cluster = SlowCluster(SimulatedCluster(pod_start_s=1), clock)
+        self.cluster = SlowCluster(FaultyCluster(pod_start_s=1), clock)
         self.context = RuntimeContext(
             self.connection, self.topics, self.cluster, policy_of(reserved), clock=clock, hand_over_s=0
         )

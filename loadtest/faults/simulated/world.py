@@ -11,9 +11,9 @@ from loadtest.faults.simulated.bus_connection import BusConnection
 from loadtest.faults.simulated.own_queue import OwnQueue
 from loadtest.faults.simulated.process import Process
 from loadtest.faults.simulated.scenario import Scenario
+from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.virtual_time import clock
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.envelope import Envelope, decode, encode
 from sublet.api.events import Event, Notice, Reservation, TaskEnded
 from sublet.api.policy import Policy
@@ -52,7 +52,7 @@ class World:
         self.tasks = tasks
         self.bus = MemoryBus(clock)
         self.topics = Topics(partitions=2, shards=scenario.shards)
-        self.cluster = SimulatedCluster(POD_START_S)
+        self.cluster = FaultyCluster(POD_START_S)
         self.plane = ApiServer(self.cluster)
         self.applications = Applications(scenario.concurrency, scenario.own_queue, self._publish)
         self.replicas: list[Replica] = []

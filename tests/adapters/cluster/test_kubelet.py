@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from loadtest.stack import manifests
-from sublet.adapters.cluster.simulated.faults import OVER_STORAGE_LIMIT
+from loadtest.stack.faulty_cluster import OVER_STORAGE_LIMIT
 from tests.adapters.cluster.kubelets import PretendingKubelet, RealKubelet, SimulatedKubelet, StandInKubelet
 from tests.adapters.cluster.worlds import on_kubernetes
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.adapters.cluster.simulated import SimulatedCluster
+from loadtest.stack.faulty_cluster import FaultyCluster
 from sublet.controllers.framework.cluster import (
     Admit,
     Deployment,
@@ -22,7 +22,7 @@ CORE = {"cpu": 1000}
 @pytest.fixture
 def cluster():
     """Two workers, ready since time 5, fill the one node."""
-    cluster = SimulatedCluster(pod_start_s=5)
+    cluster = FaultyCluster(pod_start_s=5)
     cluster.put_node(Node("node", {"cpu": 2000}))
     cluster.put_deployment(Deployment("apps", "w", 2, CORE, gated=False), 0)
     cluster.advance(5)

@@ -17,9 +17,9 @@ from sublet.controllers.framework.store import MemoryStore
 from sublet.simulation.actors.external_queue import SimulatedApplications
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.actors.placed_tasks import PlacedTasks
-from sublet.simulation.cluster_setup import build_engine
 from tests.controllers.properties.restarts import Restarts, ask_again
 from tests.controllers.scaler.recount import RecountedScaler
+from tests.faulty_engine import build_faulty_engine
 
 START = 1_000_000.0
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:100").split(":")))
@@ -138,7 +138,7 @@ class UnreliableBus:
     """Carries an external queue's events to the ledger. Each may be repeated, late or lost."""
 
     def __init__(self, world, faults):
-        self.engine = build_engine(world.policy, world.nodes, world.pod_start_s, START)
+        self.engine = build_faulty_engine(world.policy, world.nodes, world.pod_start_s, START)
         self.engine.controllers["scaler"] = RecountedScaler(MemoryStore(), Shard())
         self.engine.cluster.linger = lambda pod: world.linger_s
         self.applications = SimulatedApplications(world.policy, world.workload, self._send, world.seed)

@@ -10,7 +10,7 @@ from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.messages.requests import FinishAttempt
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.simulation.actors.own_queue import SimulatedWorkers
-from sublet.simulation.cluster_setup import build_engine
+from tests.faulty_engine import build_faulty_engine
 from tests.scenario import Scenario, policy, pool, tenant
 
 JOBS = {"target_ref": None, "template_ref": {"name": "a"}}
@@ -20,7 +20,7 @@ class OwnQueue:
     def __init__(self, *tasks, placement=None, **pool_spec):
         rules = policy(tenant("a", pool(**pool_spec), queue="sublet", reserved=4), capacity=4)
         events = [TaskSubmitted(task=each, tenant="a", max_attempts=1, placement=placement) for each in tasks]
-        self.engine = build_engine(rules, None, 5, 0)
+        self.engine = build_faulty_engine(rules, None, 5, 0)
         self.cluster, self._log = self.engine.cluster, []
         workload = Workload(0, [WorkloadTask(0, 100, None, event) for event in events])
         self._workers = SimulatedWorkers(rules, workload, self.engine)

@@ -6,7 +6,7 @@ from sublet.api.events import TaskSubmitted
 from sublet.controllers.framework.messages.requests import CancelTasks
 from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.simulation.actors.own_queue import SimulatedWorkers
-from sublet.simulation.cluster_setup import build_engine
+from tests.faulty_engine import build_faulty_engine
 from tests.scenario import policy, pool, tenant
 
 GIB = 2**30
@@ -19,7 +19,9 @@ BIG = pool(
 class Tiers:
     def __init__(self, *tasks, pools=(SMALL, BIG), nodes=None, others=(), **grid):
         rules = policy(tenant("a", *pools, queue="sublet", reserved=20), *others, capacity=20, **grid)
-        self.engine = build_engine(rules, nodes and ClusterFile.model_validate({"nodeGroups": nodes}), 5, 0)
+        self.engine = build_faulty_engine(
+            rules, nodes and ClusterFile.model_validate({"nodeGroups": nodes}), 5, 0
+        )
         self.cluster, self.log = self.engine.cluster, []
         self._workers = SimulatedWorkers(rules, Workload(0, list(tasks)), self.engine)
         self.engine.listeners += [self.log.append, self._workers.on_event]

@@ -1,8 +1,7 @@
 """A Kubernetes cluster in memory, with no clock and no I/O. Contract tests compare it with a real one.
 
 Each class extends the previous one: `lifecycle` (the kubelet), `workloads` (the Deployment and Job
-controllers), `faults` (failures that tests inject) and `cluster` (Sublet's calls). They keep their state in
-`objects`, and bind pods with `scheduler`.
+controllers) and `cluster` (Sublet's calls). They keep their state in `objects`, and bind with `scheduler`.
 """
 
 from sublet.adapters.cluster.simulated.cluster import SimulatedCluster

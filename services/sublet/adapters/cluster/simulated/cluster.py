@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from sublet.adapters.cluster.simulated.faults import Faults
 from sublet.adapters.cluster.simulated.filters import profile_of
 from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
+from sublet.adapters.cluster.simulated.workloads import Workloads
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, Pod, calls
-from sublet.controllers.framework.constraints import FORMER_LOCK, FULL, LOCK, Taint, matches
+from sublet.controllers.framework.constraints import FORMER_LOCK, FULL, LOCK, Taint
 
 
-class SimulatedCluster(Faults):
+class SimulatedCluster(Workloads):
     def apply(self, call: Call, now: float) -> CallResult:
         self._now = now
         key = f"{call.namespace}/{call.name}"
@@ -156,19 +156,8 @@ class SimulatedCluster(Faults):
     def _evict(self, call: calls.Evict, key: str, pod: Pod) -> CallResult:
         # The first grace is final: a kubelet that is already stopping a pod ignores a shorter one.
         if pod.killed_at is None:
-            if self._is_protected(key, pod) and not call.overrides_budget:
-                return CallResult(call, "refused", "The pod's disruption budget allows no eviction now.")
             self._terminate(key, call.grace_s)
         return CallResult(call, "done")
-
-    def _is_protected(self, key: str, pod: Pod) -> bool:
-        """A disruption budget does not protect a pod that is still pending."""
-        if key in self._protected:
-            return pod.node is not None
-        return (pod.ready or key in self._started) and any(
-            budget.namespace == pod.namespace and matches(budget.selector, profile_of(pod).labels)
-            for budget in self._store.budgets.values()
-        )
 
     def _create_job(self, call: calls.CreateJob | calls.CreateProbe, key: str) -> CallResult:
         if (template := self.templates.get(f"{call.namespace}/{call.template}")) is None:

@@ -14,7 +14,6 @@ from sublet.adapters.cluster.simulated.placeholders import PlaceholderSets
 from sublet.adapters.cluster.simulated.scheduler import Scheduler, SchedulingNeeds
 from sublet.adapters.cluster.simulated.timers import BackoffTimers
 from sublet.controllers.framework.cluster import (
-    BlockingBudget,
     ClusterDelta,
     Deployment,
     Failure,
@@ -27,12 +26,7 @@ from sublet.controllers.framework.cluster import (
 )
 from sublet.controllers.framework.constraints import NODE_NAME, Requirement
 
-FIRST_BACKOFF_S = 10
-LONGEST_BACKOFF_S = 300
-"""The kubelet's backoff for image pulls and restarts."""
 PROBE_PERIOD_S = 10
-CRASH_LOOP = "CrashLoopBackOff"
-FAILED_MOUNT = "FailedMount"
 
 _POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 """Set aside for tests, so that no real host has such an address."""
@@ -47,13 +41,6 @@ class Lifecycle(ABC):
         """How long a pod takes to exit after SIGTERM, if its grace allows."""
         self.rename: Callable[[Pod], str | None] | None = None
         """Takes a pod that is being admitted, and may return the name of a new pod that replaces it."""
-        self.scheduling_failure: Callable[[Pod], str | None] = lambda pod: None
-        """The message of a scheduler that refuses a pod for a cause that is not simulated."""
-        self.start_failure: Callable[[Pod], Failure | None] = lambda pod: None
-        """Why a bound pod's container does not start. It is asked again with the kubelet's backoff.
-
-        `FailedMount` shows only as a warning. `CrashLoopBackOff` is a container that exits at once.
-        """
         self.becomes_ready: Callable[[Pod], bool] = lambda pod: True
         """The readiness probe of a Deployment's running pod, which is repeated until it passes."""
 
@@ -66,12 +53,9 @@ class Lifecycle(ABC):
 
         self.scheduler = Scheduler(self._store)
         self._timers = BackoffTimers()
-        self._refused: dict[str, SchedulingNeeds] = {}
         self._started: set[str] = set()
         self._signals: dict[str, float] = {}
         """When each terminating pod would exit if its grace period were unlimited."""
-        self._protected: set[str] = set()
-        self._stuck: set[str] = set()
         self._uids = (f"uid-{number}" for number in itertools.count(1))
         self._revisions = (f"revision-{number}" for number in itertools.count(1))
         self._placeholder_sets = PlaceholderSets(self._store, self._uids)
@@ -99,20 +83,6 @@ class Lifecycle(ABC):
             self.kill(key, now)
         self._retry_dependent()
 
-    def put_claim(self, key: str, claim: VolumeClaim | None, now: float, *, on_demand: bool = False) -> None:
-        """`None` deletes the claim. `on_demand` is `WaitForFirstConsumer`: its first pod binds it."""
-        self._now = now
-        self._store.put_claim(key, claim)
-        demanded = self.scheduler.provisioned_on_demand
-        (demanded.add if on_demand else demanded.discard)(key)
-        self._retry_dependent()
-
-    def put_budget(self, budget: BlockingBudget) -> None:
-        self._store.put_budget(f"{budget.namespace}/{budget.name}", budget)
-
-    def remove_budget(self, key: str) -> None:
-        self._store.put_budget(key, None)
-
     def put_pod(self, pod: Pod, now: float | None = None) -> None:
         """Add a pod that has no controller. If it names a node, it is bound there whether it fits or not."""
         self._now = self._now if now is None else now
@@ -131,7 +101,7 @@ class Lifecycle(ABC):
             self._fill(before.node)
 
     def kill(self, pod_key: str, now: float) -> None:
-        """Delete the pod at once, even if it is stuck."""
+        """Delete the pod at once, with no grace period."""
         self._now = now
         owner = self._disown(pod_key)
         if (pod := self._remove(pod_key)).node is not None:
@@ -145,6 +115,23 @@ class Lifecycle(ABC):
         self._now = now
         if (pod := self.pods[pod_key]).killed_at is None:
             self._terminate(pod_key, pod.grace_s if grace_s is None else grace_s)
+
+    def end(
+        self,
+        pod_key: str,
+        outcome: Literal["succeeded", "failed", "oom"],
+        now: float,
+        failure: Failure | None = None,
+    ) -> None:
+        """A Job's pod exits and frees its resources. The pod object stays, unless it was terminating."""
+        self._now = now
+        pod = self.pods[pod_key]
+        if pod.killed_at is not None:
+            self.kill(pod_key, now)
+            return
+        assert pod.job is not None
+        oom_at = now if outcome == "oom" else None
+        self._finish(pod_key, replace(pod, ended=outcome, oom_at=oom_at, failure=failure))
 
     # Time and deltas
 
@@ -181,11 +168,7 @@ class Lifecycle(ABC):
     # The scheduler
 
     def _schedule(self, key: str, needs: SchedulingNeeds) -> None:
-        if message := self.scheduling_failure(self.pods[key]):
-            self._refused[key] = needs
-            self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
-            self._mark_unschedulable(key, message)
-        elif self._place(key, needs):
+        if self._place(key, needs):
             self._retry_dependent()
 
     def _place(self, key: str, needs: SchedulingNeeds) -> bool:
@@ -233,10 +216,6 @@ class Lifecycle(ABC):
         pod = self.pods[key]
         if key in self._signals:
             self.kill(key, self._now)
-        elif key in self._refused:
-            self._schedule(key, self._refused.pop(key))
-        elif pod.placeholder is None and (failure := self.start_failure(pod)):
-            self._fail_to_start(key, failure)
         else:
             self._started.add(key)
             ready = pod.deployment is None or self.becomes_ready(pod)
@@ -251,19 +230,6 @@ class Lifecycle(ABC):
         self._timers.cancel(key)
         self.scheduler.unbind(key, ended.node)
         self._fill(ended.node)
-
-    def _fail_to_start(self, key: str, failure: Failure) -> None:
-        pod, crashed = self.pods[key], failure.reason == CRASH_LOOP
-        if crashed and pod.job is not None:
-            self._finish(key, replace(pod, ended="failed", failure=Failure("Error", failure.message)))
-            return
-        if crashed:
-            self._started.add(key)
-        if failure.reason == FAILED_MOUNT:
-            self._warn("Pod", key, pod.uid, failure, lasting=failure.message.endswith("not found"))
-        elif pod.failure != failure:
-            self._store.put_pod(key, replace(pod, ready=False, failure=failure, crashed=crashed))
-        self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
 
     def _warn(
         self, kind: Literal["Pod", "Job"], key: str, uid: str, failure: Failure, *, lasting: bool = False
@@ -292,7 +258,7 @@ class Lifecycle(ABC):
         if node and node.down_since is not None:
             self._timers.cancel(key)
         elif pod.killed_at is not None:
-            exits_at = math.inf if key in self._stuck else min(pod.killed_at, self._signals[key])
+            exits_at = min(pod.killed_at, self._signals[key])
             self._timers.set(key, max(self._now, exits_at))
         elif not pod.ready:
             self._timers.set(key, self._now + self.pod_start_s)
@@ -306,10 +272,7 @@ class Lifecycle(ABC):
         self._store.put_warning(f"{key}.{pod.uid}", None)
         self._timers.forget(key)
         self._signals.pop(key, None)
-        self._refused.pop(key, None)
         self._started.discard(key)
-        self._protected.discard(key)
-        self._stuck.discard(key)
         if pod.node is None:
             self.scheduler.withdraw(key)
         elif not pod.ended:

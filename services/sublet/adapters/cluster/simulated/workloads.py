@@ -2,17 +2,15 @@
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from sublet.adapters.cluster.simulated.admission import Webhook, quota_refusal
 from sublet.adapters.cluster.simulated.filters import PLAIN, profile_of
 from sublet.adapters.cluster.simulated.lifecycle import Lifecycle
 from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.controllers.framework.cluster import Deployment, Failure, Pod, PodProfile, Template, calls
 from sublet.controllers.framework.constraints import Dependencies
-from sublet.controllers.framework.resources import Resources
 
 FIRST_RETRY_S = 1
 LONGEST_REPLICA_SET_RETRY_S = 1000
@@ -58,9 +56,8 @@ class Job:
 class Workloads(Lifecycle):
     def __init__(self, pod_start_s: float) -> None:
         super().__init__(pod_start_s)
-        self.admission: Webhook = lambda pod: pod
+        self.admission: Callable[[Pod], Pod | Failure] = lambda pod: pod
         """Returns a Deployment's or Job's new pod as admission changes it, or the reason to refuse it."""
-        self._quotas: dict[str, Resources] = {}
         self._replica_sets: dict[str, ReplicaSet] = {}
         self._owners: dict[str, str] = {}
         self._jobs: dict[str, Job] = {}
@@ -84,11 +81,6 @@ class Workloads(Lifecycle):
             self._terminate(pod, self.pods[pod].grace_s)
         self._replenish(key)
 
-    def remove_deployment(self, key: str, now: float) -> None:
-        self.put_deployment(replace(self.deployments[key], replicas=0), now)
-        self._store.put_deployment(key, None)
-        del self._profiles[f"Deployment:{key}"]
-
     def put_template(
         self,
         template: Template,
@@ -109,19 +101,6 @@ class Workloads(Lifecycle):
                 template = replace(template, revision=next(self._revisions))
         self._store.put_template(key, template)
 
-    def put_quota(self, namespace: str, hard: Resources | None) -> None:
-        """Set or remove a ResourceQuota. As in Kubernetes, controllers notice only when they next retry."""
-        if hard is None:
-            self._quotas.pop(namespace, None)
-        else:
-            self._quotas[namespace] = hard
-
-    def environment_of(self, pod_key: str) -> dict[str, str]:
-        """The variables that `CreateJob` gave the pod."""
-        pod = self.pods[pod_key]
-        job = self._jobs.get(f"{pod.namespace}/{pod.job}") if pod.job else None
-        return dict(job.call.environment) if job and isinstance(job.call, calls.CreateJob) else {}
-
     def _describe(
         self, workload: str, labels: Mapping[str, str] | None, dependencies: Dependencies | None
     ) -> None:
@@ -132,11 +111,8 @@ class Workloads(Lifecycle):
                 dependencies=dependencies or before.dependencies,
             )
 
-    def _review(self, pod: Pod) -> Pod | Failure:
-        admitted = self.admission(pod)
-        if isinstance(admitted, Pod) and (hard := self._quotas.get(pod.namespace)):
-            return quota_refusal(admitted, hard, self.pods.values()) or admitted
-        return admitted
+    def _review_pod(self, pod: Pod) -> Pod | Failure:
+        return self.admission(pod)
 
     def _on_timer(self, key: str) -> None:
         match key.partition(":"):
@@ -171,7 +147,7 @@ class Workloads(Lifecycle):
         if (key := f"{owner}-{replica_set.created}") in self.pods:
             return None
         described = self._profiles[f"Deployment:{owner}"]
-        pod = self._review(
+        pod = self._review_pod(
             Pod(
                 namespace=deployment.namespace,
                 name=f"{deployment.name}-{replica_set.created}",
@@ -231,7 +207,7 @@ class Workloads(Lifecycle):
 
     def _create_pod_of_job(self, key: str) -> None:
         job = self._jobs[key]
-        pod = self._review(job.pod)
+        pod = self._review_pod(job.pod)
         if isinstance(pod, Failure):
             self._warn("Job", key, job.uid, Failure(pod.reason, f"Error creating: {pod.message}"))
             self._timers.back_off(f"Job:{key}", self._now, FIRST_RETRY_S, LONGEST_JOB_RETRY_S)

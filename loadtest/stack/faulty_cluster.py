@@ -1,0 +1,222 @@
+"""The simulated cluster, with the failures that tests inject, and with budgets, quotas and claims."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.cluster.simulated.filters import profile_of
+from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
+from sublet.controllers.framework.cluster import (
+    BlockingBudget,
+    CallResult,
+    CreateJob,
+    Evict,
+    Failure,
+    Pod,
+    PodRejection,
+    VolumeClaim,
+)
+from sublet.controllers.framework.constraints import matches
+from sublet.controllers.framework.resources import ONE, Resources
+
+FIRST_BACKOFF_S = 10
+LONGEST_BACKOFF_S = 300
+"""The kubelet's backoff for image pulls and restarts."""
+CRASH_LOOP = "CrashLoopBackOff"
+FAILED_MOUNT = "FailedMount"
+OVER_STORAGE_LIMIT = Failure(
+    "Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 5Mi."
+)
+
+
+class FaultyCluster(SimulatedCluster):
+    def __init__(self, pod_start_s: float) -> None:
+        super().__init__(pod_start_s)
+        self.scheduling_failure: Callable[[Pod], str | None] = lambda pod: None
+        """The message of a scheduler that refuses a pod for a cause that is not simulated."""
+        self.start_failure: Callable[[Pod], Failure | None] = lambda pod: None
+        """Why a bound pod's container does not start. It is asked again with the kubelet's backoff.
+
+        `FailedMount` shows only as a warning. `CrashLoopBackOff` is a container that exits at once.
+        """
+        self._refused: dict[str, SchedulingNeeds] = {}
+        self._protected: set[str] = set()
+        self._stuck: set[str] = set()
+        self._quotas: dict[str, Resources] = {}
+
+    def put_claim(self, key: str, claim: VolumeClaim | None, now: float, *, on_demand: bool = False) -> None:
+        """`None` deletes the claim. `on_demand` is `WaitForFirstConsumer`: its first pod binds it."""
+        self._now = now
+        self._store.put_claim(key, claim)
+        demanded = self.scheduler.provisioned_on_demand
+        (demanded.add if on_demand else demanded.discard)(key)
+        self._retry_dependent()
+
+    def put_budget(self, budget: BlockingBudget) -> None:
+        self._store.put_budget(f"{budget.namespace}/{budget.name}", budget)
+
+    def remove_budget(self, key: str) -> None:
+        self._store.put_budget(key, None)
+
+    def put_quota(self, namespace: str, hard: Resources | None) -> None:
+        """Set or remove a ResourceQuota. As in Kubernetes, controllers notice only when they next retry."""
+        if hard is None:
+            self._quotas.pop(namespace, None)
+        else:
+            self._quotas[namespace] = hard
+
+    def remove_deployment(self, key: str, now: float) -> None:
+        self.put_deployment(replace(self.deployments[key], replicas=0), now)
+        self._store.put_deployment(key, None)
+        del self._profiles[f"Deployment:{key}"]
+
+    def environment_of(self, pod_key: str) -> dict[str, str]:
+        """Return the variables that `CreateJob` gave the pod."""
+        pod = self.pods[pod_key]
+        job = self._jobs.get(f"{pod.namespace}/{pod.job}") if pod.job else None
+        return dict(job.call.environment) if job and isinstance(job.call, CreateJob) else {}
+
+    def crash(self, pod_key: str, now: float, exit_code: int = 1) -> None:
+        """The main container exits. A Deployment's pod restarts it after a backoff, and a Job's pod fails."""
+        self._now = now
+        pod = self.pods[pod_key]
+        account = f"Container worker ended with exit code {exit_code} (Error)."
+        if pod.job is not None:
+            self.end(pod_key, "failed", now, Failure("Error", account))
+        elif pod.killed_at is not None:
+            self.kill(pod_key, now)
+        else:
+            self._fail_to_start(pod_key, Failure(CRASH_LOOP, account))
+
+    def reject(self, pod_key: str, now: float) -> None:
+        """The kubelet rejects a bound pod with `OutOfpods`."""
+        pod = self.pods[pod_key]
+        assert pod.node is not None
+        constraints = profile_of(pod).constraints
+        self._store.put_rejection(
+            pod_key,
+            PodRejection(
+                pod.namespace, pod.name, pod.uid, pod.node, now, pod.requests, constraints, pod.resident
+            ),
+        )
+        self.kill(pod_key, now)
+
+    def pass_storage_limit(self, pod_key: str, now: float) -> None:
+        """The kubelet evicts the pod for its storage use. The pod object stays until it is deleted."""
+        self._now = now
+        pod = self.pods[pod_key]
+        if pod.job is None and pod.killed_at is None:
+            owner = self._disown(pod_key)
+            self._finish(pod_key, replace(pod, ended="failed", failure=OVER_STORAGE_LIMIT, killed_at=now))
+            self._replenish(owner)
+        else:
+            self.end(pod_key, "failed", now, OVER_STORAGE_LIMIT)
+
+    def kill_for_memory(self, pod_key: str, now: float) -> None:
+        """The container of a Deployment's pod is killed, and restarts in no time."""
+        self._now = now
+        self._store.put_pod(pod_key, replace(self.pods[pod_key], oom_at=now))
+
+    def protect(self, pod_key: str, protected: bool = True) -> None:
+        """Have a disruption budget refuse the pod's eviction. As in Kubernetes, that needs a bound pod."""
+        (self._protected.add if protected else self._protected.discard)(pod_key)
+
+    def stick(self, pod_key: str) -> None:
+        """Once the pod is terminating, it stays terminating until `kill`."""
+        self._stuck.add(pod_key)
+        if pod_key in self._signals:
+            self._timers.cancel(pod_key)
+
+    def _review_pod(self, pod: Pod) -> Pod | Failure:
+        admitted = super()._review_pod(pod)
+        if isinstance(admitted, Pod) and (hard := self._quotas.get(pod.namespace)):
+            return quota_refusal(admitted, hard, self.pods.values()) or admitted
+        return admitted
+
+    def _schedule(self, key: str, needs: SchedulingNeeds) -> None:
+        if message := self.scheduling_failure(self.pods[key]):
+            self._refused[key] = needs
+            self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+            self._mark_unschedulable(key, message)
+        else:
+            super()._schedule(key, needs)
+
+    def _on_timer(self, key: str) -> None:
+        if (pod := self.pods.get(key)) is None or key in self._signals:
+            super()._on_timer(key)
+        elif key in self._refused:
+            self._schedule(key, self._refused.pop(key))
+        elif pod.placeholder is None and (failure := self.start_failure(pod)):
+            self._fail_to_start(key, failure)
+        else:
+            super()._on_timer(key)
+
+    def _fail_to_start(self, key: str, failure: Failure) -> None:
+        pod, crashed = self.pods[key], failure.reason == CRASH_LOOP
+        if crashed and pod.job is not None:
+            self._finish(key, replace(pod, ended="failed", failure=Failure("Error", failure.message)))
+            return
+        if crashed:
+            self._started.add(key)
+        if failure.reason == FAILED_MOUNT:
+            self._warn("Pod", key, pod.uid, failure, lasting=failure.message.endswith("not found"))
+        elif pod.failure != failure:
+            self._store.put_pod(key, replace(pod, ready=False, failure=failure, crashed=crashed))
+        self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+
+    def _set_timer(self, key: str) -> None:
+        if key in self._stuck and self.pods[key].killed_at is not None:
+            self._timers.cancel(key)
+        else:
+            super()._set_timer(key)
+
+    def _evict(self, call: Evict, key: str, pod: Pod) -> CallResult:
+        if pod.killed_at is None and self._is_protected(key, pod) and not call.overrides_budget:
+            return CallResult(call, "refused", "The pod's disruption budget allows no eviction now.")
+        return super()._evict(call, key, pod)
+
+    def _is_protected(self, key: str, pod: Pod) -> bool:
+        """A disruption budget does not protect a pod that is still pending."""
+        if key in self._protected:
+            return pod.node is not None
+        return (pod.ready or key in self._started) and any(
+            budget.namespace == pod.namespace and matches(budget.selector, profile_of(pod).labels)
+            for budget in self._store.budgets.values()
+        )
+
+    def _remove(self, key: str) -> Pod:
+        self._refused.pop(key, None)
+        self._protected.discard(key)
+        self._stuck.discard(key)
+        return super()._remove(key)
+
+
+def quota_refusal(pod: Pod, hard: Resources, pods: Iterable[Pod]) -> Failure | None:
+    """As in Kubernetes, gated and terminating pods count towards a ResourceQuota, and ended ones do not."""
+    counted = [each for each in pods if each.namespace == pod.namespace and not each.ended]
+    used = {name: sum(_charge(each, name) for each in counted) for name in hard}
+    asked = {name: _charge(pod, name) for name in hard}
+    exceeded = sorted(name for name in hard if asked[name] and used[name] + asked[name] > hard[name])
+    if not exceeded:
+        return None
+
+    def listed(amounts: Resources) -> str:
+        return ",".join(f"{_quota_key(name)}={_quantity(amounts[name])}" for name in exceeded)
+
+    return Failure(
+        "FailedCreate",
+        f'pods "{pod.name}" is forbidden: exceeded quota: quota, '
+        f"requested: {listed(asked)}, used: {listed(used)}, limited: {listed(hard)}",
+    )
+
+
+def _charge(pod: Pod, resource: str) -> int:
+    return ONE if resource == "pods" else pod.requests.get(resource, 0)
+
+
+def _quota_key(resource: str) -> str:
+    return resource if resource == "pods" else f"requests.{resource}"
+
+
+def _quantity(thousandths: int) -> str:
+    return f"{thousandths}m" if thousandths % ONE else str(thousandths // ONE)
