@@ -21,7 +21,7 @@ from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.rigs.stores import SavedRows
 from sublet.api.events import (
     Eviction,
-    Hold,
+    HoldChanged,
     NodeMetric,
     Notice,
     TaskEnded,
@@ -205,8 +205,8 @@ class Scenario:
 
     def holds(self, task):
         """Each state of a task's hold, with its time."""
-        states = [event.state for event in self.events(Hold, task=task)]
-        return list(zip(states, self.times(Hold, task=task), strict=True))
+        states = [event.state for event in self.events(HoldChanged, task=task)]
+        return list(zip(states, self.times(HoldChanged, task=task), strict=True))
 
     def placed(self, task):
         """The nodes of each attempt."""

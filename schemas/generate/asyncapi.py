@@ -42,6 +42,9 @@ def document() -> dict[str, Any]:
         ref_template="#/components/schemas/{model}",
         schema_generator=UntitledSchema,
     )
+    models = schemas["$defs"]
+    for event in EVENTS.values():
+        models[_title(event)] = models.pop(event.__name__) | {"title": _title(event)}
     envelope = {"type": "object", "required": ["specversion", "id", "source"], "properties": _ATTRIBUTES}
     return {
         "asyncapi": "3.1.0",
@@ -52,13 +55,18 @@ def document() -> dict[str, Any]:
         "operations": _operations("receive", FROM_APPLICATIONS) | _operations("send", _SENT),
         "components": {
             "parameters": {"prefix": {"description": "Set by `--topic-prefix`.", "default": "sublet"}},
-            "schemas": {"CloudEvent": envelope, **schemas["$defs"]},
+            "schemas": {"CloudEvent": envelope, **dict(sorted(models.items()))},
         },
     }
 
 
+def _title(event: type[Event]) -> str:
+    """The event's public name in CamelCase. Generated clients use it, so it must not follow the class's."""
+    return event.name.title().replace("-", "")
+
+
 def _channel(event: type[Event]) -> dict[str, Any]:
-    own = {"type": {"type": "string", "const": type_of(event)}, "data": _component("schemas", event.__name__)}
+    own = {"type": {"type": "string", "const": type_of(event)}, "data": _component("schemas", _title(event))}
     payload = [
         _component("schemas", "CloudEvent"),
         {"type": "object", "required": list(own), "properties": own},
@@ -73,7 +81,7 @@ def _channel(event: type[Event]) -> dict[str, Any]:
 
 def _operations(action: str, events: tuple[type[Event], ...]) -> dict[str, Any]:
     return {
-        f"{action}{event.__name__}": {"action": action, "channel": {"$ref": f"#/channels/{event.name}"}}
+        f"{action}{_title(event)}": {"action": action, "channel": {"$ref": f"#/channels/{event.name}"}}
         for event in events
     }
 

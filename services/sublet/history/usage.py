@@ -16,7 +16,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sublet.api.envelope import Envelope
-from sublet.api.events import Hold, Reservation, WorkerChanged
+from sublet.api.events import HoldChanged, Reservation, WorkerChanged
 from sublet.api.policy import Grid, key_of
 from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.resources import ONE
@@ -48,7 +48,7 @@ class UsageCounter:
         view.tasks.on_run_end = self._count_run
 
     def on_event(self, envelope: Envelope) -> None:
-        if isinstance(envelope.event, WorkerChanged | Hold | Reservation):
+        if isinstance(envelope.event, WorkerChanged | HoldChanged | Reservation):
             self._advance_to(envelope.time)
         self._view.on_event(envelope)
 

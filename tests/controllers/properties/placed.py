@@ -8,7 +8,7 @@ from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import (
     Eviction,
-    Hold,
+    HoldChanged,
     Placement,
     TaskEnded,
     TaskFinished,
@@ -102,7 +102,7 @@ class PlacementChecker:
         match event := envelope.event:
             case WorkerChanged() if event.node and event.state != "gone":
                 assert event.dedicated or self._cluster.nodes[event.node].token is None, "On a token's node."
-            case Hold():
+            case HoldChanged():
                 self.seen[event.state] += 1
                 if event.state == "granted":
                     self._check_the_share(event.tenant)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sublet.api.events import Hold
+from sublet.api.events import HoldChanged
 from tests.controllers.warmer.harness import BOOT, HeadroomCluster, user_node
 from tests.scenario import POD_START, pool, tenant
 
@@ -27,7 +27,7 @@ def test_a_placeholder_takes_nothing_from_the_capacity_or_from_a_tenant():
 def test_a_hold_does_not_wait_for_a_placeholder_which_moves_on(tolerations):
     grid = HeadroomCluster(tenant("a"), least=1).headroom(tolerations=tolerations).run(until=10)
     grid.place("a", exclusive=True).run(until=20)
-    assert (len(grid.events(Hold, state="granted")), grid.placeholders) == (1, ["waiting"])
+    assert (len(grid.events(HoldChanged, state="granted")), grid.placeholders) == (1, ["waiting"])
     assert (grid.run(until=1000).placeholders, grid.locked) == (["user-2"], ["user-1"])
 
 

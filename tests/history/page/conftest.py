@@ -9,7 +9,7 @@ import pytest
 
 from loadtest.stack.waiting import until
 from sublet.api.envelope import Envelope, encode
-from sublet.api.events import Hold, Notice, WorkerChanged
+from sublet.api.events import HoldChanged, Notice, WorkerChanged
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.bus import Outgoing
 from sublet.history.page.server import show
@@ -46,7 +46,7 @@ class ServedPage:
         for event in (
             WorkerChanged(node=name, state="ready", **worker),
             Notice(claimant=name, deadline=to_datetime(time.time() + 600), state="served", **worker),
-            Hold(task=name, nodes=[name], state="draining", **why),
+            HoldChanged(task=name, nodes=[name], state="draining", **why),
         ):
             value = encode(Envelope(id=uuid4().hex, source="test", time=time.time(), event=event))
             topic = self.system.context.topics.of_event(type(event))

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from sublet.api.envelope import Cause
-from sublet.api.events import DeadLetter, Hold, TaskEnded
+from sublet.api.events import DeadLetter, HoldChanged, TaskEnded
 from sublet.controllers.framework.controller import Emit, OperatorWarning
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.term.decision_log import MAX_LINES_PER_REASON, RATE_LIMIT_WINDOW_S, DecisionLog
@@ -12,7 +12,7 @@ WHY = {"reason": "Why", "message": "Because."}
 COMPLAINTS = [
     OperatorWarning(**WHY),
     Emit(TaskEnded(task="t", tenant="a", outcome="refused", **WHY), Cause("1")),
-    Emit(Hold(task="t", tenant="a", nodes=[], state="refused", **WHY), Cause("1")),
+    Emit(HoldChanged(task="t", tenant="a", nodes=[], state="refused", **WHY), Cause("1")),
     Emit(DeadLetter(topic="t", partition=0, offset=0, original="", **WHY), Cause("1")),
 ]
 

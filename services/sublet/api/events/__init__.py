@@ -38,7 +38,7 @@ from sublet.api.events.outbound import (
     Eviction,
     Explained,
     FinalOutcome,
-    Hold,
+    HoldChanged,
     Notice,
     ReplicaChange,
     Reservation,

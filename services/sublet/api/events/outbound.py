@@ -166,7 +166,7 @@ class Reservation(Explained):
     """The pool that has waited longest for a Ready worker beyond the promised time, if any has."""
 
 
-class Hold(Explained, TaskEvent):
+class HoldChanged(Explained, TaskEvent):
     """Nodes are being drained for an exclusive task, have been granted to it, or are free again.
 
     The `reason` of a release is `Ended`, `Retry`, `Yielded` or `NodeLost`.
@@ -201,6 +201,6 @@ FROM_SUBLET: tuple[type[Event], ...] = (
     Notice,
     Eviction,
     Reservation,
-    Hold,
+    HoldChanged,
     DeadLetter,
 )

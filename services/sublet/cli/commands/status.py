@@ -64,10 +64,10 @@ def status(
 
 def _kinds(reporting: Collection[str]) -> Collection[type[Event]]:
     """Skips the task topics, which are by far the largest, if the ledger has already reported on tasks."""
-    from sublet.api.events import Eviction, Hold, Notice, Reservation, WorkerChanged
+    from sublet.api.events import Eviction, HoldChanged, Notice, Reservation, WorkerChanged
     from sublet.history.reading.topics import KINDS
 
-    return (Reservation, Notice, Eviction, WorkerChanged, Hold) if "ledger" in reporting else KINDS
+    return (Reservation, Notice, Eviction, WorkerChanged, HoldChanged) if "ledger" in reporting else KINDS
 
 
 def _watch(flags: event_source.SourceFlags, view: InstallationView, show: Callable[[float], None]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from sublet.api.events import Hold
+from sublet.api.events import HoldChanged
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning
 from sublet.controllers.framework.keys import name_of, tenant_of
@@ -179,7 +179,7 @@ class HoldTracker:
 def _hold_event(
     task: str, allocation: GangAllocation, state: Literal["draining", "granted", "released"], reason: str
 ) -> Emit:
-    event = Hold(
+    event = HoldChanged(
         task=name_of(task),
         tenant=tenant_of(task),
         nodes=allocation.hosts,

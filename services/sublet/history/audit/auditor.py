@@ -9,7 +9,7 @@ from sublet.api.events import (
     REMOVED_AS_IDLE,
     Event,
     Eviction,
-    Hold,
+    HoldChanged,
     Notice,
     ReplicaChange,
     Reservation,
@@ -112,7 +112,7 @@ class Auditor:
             model.advance_to(envelope.time)
         yield from self._epochs.observe(envelope)
         model.apply(envelope)
-        if isinstance(event, Hold):
+        if isinstance(event, HoldChanged):
             model.apply_hold(event)
             yield from placements.on_hold(model, event)
         elif isinstance(event, Reservation):

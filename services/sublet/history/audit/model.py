@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from sublet.api.envelope import Envelope
-from sublet.api.events import Explained, Hold, Notice, ReplicaChange, WorkerChanged
+from sublet.api.events import Explained, HoldChanged, Notice, ReplicaChange, WorkerChanged
 from sublet.api.policy import Policy, key_of
 from sublet.history.audit.breaches import Tolerance
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
@@ -55,7 +55,7 @@ class AuditModel:
         self.workers: dict[str, AuditedWorker] = {}
         """By `tenant/name`. Workers that are gone are kept, since events about them may follow."""
         self.on_node: defaultdict[str, dict[AuditedWorker, None]] = defaultdict(dict)
-        self.holds: dict[str, tuple[Hold, float]] = {}
+        self.holds: dict[str, tuple[HoldChanged, float]] = {}
         """By task, the latest event of each hold that is not released, and when its nodes were locked."""
         self.tasks = AuditedTasks(self.pools, self.workers)
         self.resized_at: defaultdict[str, float] = defaultdict(lambda: -math.inf)
@@ -229,7 +229,7 @@ class AuditModel:
         worker.eviction = envelope
         worker.pool.remove_staying(worker)
 
-    def apply_hold(self, event: Hold) -> None:
+    def apply_hold(self, event: HoldChanged) -> None:
         _, locked_at = self.holds.pop(key := key_of(event.tenant, event.task), (None, self.time))
         if event.state in ("draining", "granted"):
             self.holds[key] = event, locked_at if event.state == "granted" else self.time

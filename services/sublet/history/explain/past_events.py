@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 from sublet.adapters.display.text import duration, listed, number, timestamp
 from sublet.api import events
 from sublet.api.envelope import Envelope
-from sublet.api.events import Event, Eviction, Hold, Notice, TaskEvent, WorkerChanged
+from sublet.api.events import Event, Eviction, HoldChanged, Notice, TaskEvent, WorkerChanged
 from sublet.api.policy import key_of
 from sublet.controllers.framework.messages.balancer import Overload
 from sublet.history.state.view import InstallationView
@@ -152,7 +152,7 @@ class EventDescriber:
             case WorkerChanged(state="ready" | "gone"):
                 what = f"of {event.tenant} {'became ready' if event.state == 'ready' else 'went'}."
                 return Sentence(f"Worker {event.worker} {what}", what)
-            case Hold():
+            case HoldChanged():
                 return Sentence(f"The hold of {event.tenant}/{event.task} was {event.state}. {event.message}")
         return None
 
@@ -177,7 +177,7 @@ def _placement(event: Event) -> str | None:
     match event:
         case events.TaskPlaced():
             return f"It was placed on {listed(dict.fromkeys(event.nodes))}. {event.message}"
-        case Hold():
+        case HoldChanged():
             nodes = f" of {listed(event.nodes)}" if event.nodes else ""
             return f"Its hold{nodes} was {event.state}. {event.message}"
     return None

@@ -17,7 +17,7 @@ from sublet.runtime.topics import Topics
 
 KINDS: tuple[type[Event], ...] = (
     *(events.TaskSubmitted, events.QueueDepth, events.NodeMetric, events.TaskRouted, events.Reservation),
-    *(events.ReplicaChange, events.Notice, events.Eviction, events.WorkerChanged, events.Hold),
+    *(events.ReplicaChange, events.Notice, events.Eviction, events.WorkerChanged, events.HoldChanged),
     *(events.TaskPlaced, events.TaskStarted, events.TaskFinished, events.TaskEnded, events.DeadLetter),
 )
 """Kafka has no order across topics, so events with the same time are put in this order: causes first."""

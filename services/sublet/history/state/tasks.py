@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from sublet.api.envelope import LEDGER_SOURCE, Envelope
 from sublet.api.events import (
     NAME_IN_USE,
-    Hold,
+    HoldChanged,
     Placement,
     TaskEnded,
     TaskEvent,
@@ -103,7 +103,7 @@ class TaskTracker:
             return
         if (task := self.known.get(key := key_of(event.tenant, event.task))) is not None:
             self._count(task, -1)
-        elif isinstance(event, Hold) and event.state in ("released", "refused"):
+        elif isinstance(event, HoldChanged) and event.state in ("released", "refused"):
             return
         else:
             task = self._add(event.tenant, event.task, time, TaskRecord(None, time))
@@ -116,7 +116,9 @@ class TaskTracker:
                 self._submit(task, event, time)
             case TaskRouted():
                 task.pool = event.pool
-            case Hold(state="granted") if task.state == "waiting" and task.placement and task.placement.bare:
+            case HoldChanged(state="granted") if (
+                task.state == "waiting" and task.placement and task.placement.bare
+            ):
                 task.record.start(None, None, time)
                 self._sync(task, time).started_at = time
             case TaskEnded() if task.state != "ended":

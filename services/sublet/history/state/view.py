@@ -7,7 +7,7 @@ from typing import TypeVar
 from sublet.api.envelope import Envelope
 from sublet.api.events import (
     Eviction,
-    Hold,
+    HoldChanged,
     NodeMetric,
     Notice,
     QueueDepth,
@@ -42,7 +42,7 @@ class InstallationView:
         self.tasks = TaskTracker()
         self.workers = WorkerTracker()
         self.cache = Cache()
-        self.holds: dict[str, tuple[float, Hold]] = {}
+        self.holds: dict[str, tuple[float, HoldChanged]] = {}
         """The time and the latest event of each hold that is draining or granted, by task."""
         self.node_metrics: dict[str, tuple[float, NodeMetric]] = {}
         self.reporting: Collection[str] = ()
@@ -67,7 +67,7 @@ class InstallationView:
         if isinstance(event, TaskEvent):
             self.tasks.on_event(envelope, event)
         match event:
-            case Hold():
+            case HoldChanged():
                 self._on_hold(event, time)
             case TaskStarted():
                 self._note_start(key_of(event.tenant, event.worker))
@@ -220,7 +220,7 @@ class InstallationView:
         if worker in self.tasks.on_worker and worker in self.workers.known:
             self._pools_with_starts.add(self.workers.known[worker].pool_key)
 
-    def _on_hold(self, event: Hold, time: float) -> None:
+    def _on_hold(self, event: HoldChanged, time: float) -> None:
         key = key_of(event.tenant, event.task)
         if time < self.holds.get(key, (0,))[0]:
             return

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from sublet.api.events import DeadLetter, Event, Hold, TaskEnded, TaskEvent, WorkerChanged
+from sublet.api.events import DeadLetter, Event, HoldChanged, TaskEnded, TaskEvent, WorkerChanged
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Output
 from sublet.controllers.wiring import Service
 from sublet.runtime.telemetry.logs import about
@@ -70,7 +70,7 @@ class DecisionLog:
 
 def _rate_limited_reason(output: Output) -> str | None:
     match output:
-        case Emit(TaskEnded(outcome="refused") | Hold(state="refused") | DeadLetter() as event):
+        case Emit(TaskEnded(outcome="refused") | HoldChanged(state="refused") | DeadLetter() as event):
             return event.reason
         case OperatorWarning(reason):
             return reason
@@ -84,4 +84,4 @@ def _about(event: Event, traceparent: str | None) -> dict[str, object]:
 
 
 def _is_logged(event: Event) -> bool:
-    return isinstance(event, Hold) or not isinstance(event, WorkerChanged | TaskEvent)
+    return isinstance(event, HoldChanged) or not isinstance(event, WorkerChanged | TaskEvent)

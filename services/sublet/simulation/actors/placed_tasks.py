@@ -2,7 +2,7 @@
 
 from sublet.adapters.files.workload import Workload
 from sublet.api.envelope import Envelope
-from sublet.api.events import Hold, Outcome, TaskEnded, TaskPlaced, WorkerChanged
+from sublet.api.events import HoldChanged, Outcome, TaskEnded, TaskPlaced, WorkerChanged
 from sublet.api.policy import Policy, key_of
 from sublet.controllers.framework.messages.requests import ReleaseHold
 from sublet.controllers.framework.timers import Timers
@@ -19,7 +19,7 @@ class PlacedTasks:
             for task in workload.tasks
             if task.event.placement or task.event.token
         }
-        self._running: dict[str, TaskPlaced | Hold] = {}
+        self._running: dict[str, TaskPlaced | HoldChanged] = {}
         self._task_on: dict[str, str] = {}
         self._finishes = Timers[str](fifo=True)
 
@@ -28,7 +28,7 @@ class PlacedTasks:
 
     def advance(self, time: float) -> None:
         for key in self._finishes.pop_due(time):
-            if isinstance(start_event := self._running[key], Hold):
+            if isinstance(start_event := self._running[key], HoldChanged):
                 self._engine.request(start_event.tenant, ReleaseHold(start_event.task, "succeeded"))
             else:
                 spec = self._specs[key]
@@ -47,7 +47,7 @@ class PlacedTasks:
                 for worker in event.workers:
                     self._task_on[key_of(event.tenant, worker)] = key_of(event.tenant, event.task)
                     self._engine.publish(started(event, worker, event.attempt))
-            case Hold(state="granted"):
+            case HoldChanged(state="granted"):
                 placement = self._specs[key_of(event.tenant, event.task)].event.placement
                 if placement and placement.bare:
                     self._begin(event, envelope.time)
@@ -57,7 +57,7 @@ class PlacedTasks:
             case TaskEnded():
                 self._stop(key_of(event.tenant, event.task))
 
-    def _begin(self, event: TaskPlaced | Hold, time: float) -> None:
+    def _begin(self, event: TaskPlaced | HoldChanged, time: float) -> None:
         self._running[key := key_of(event.tenant, event.task)] = event
         self._finishes.set(key, time + self._specs[key].duration)
 

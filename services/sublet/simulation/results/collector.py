@@ -11,7 +11,7 @@ from sublet.adapters.display.charts import Steps
 from sublet.api.envelope import Envelope
 from sublet.api.events import (
     Eviction,
-    Hold,
+    HoldChanged,
     Notice,
     TaskEnded,
     TaskEvent,
@@ -66,9 +66,9 @@ class ResultCollector:
                 task = stats.open[event.task] = OpenTask(event, time)
                 if len(pools := self._policy.pools_of[event.tenant]) == 1:
                     stats.assign_pool(task, pools[0])
-            case Hold(state="draining"):
+            case HoldChanged(state="draining"):
                 stats.waits.held[event.task] = [self._nodes[name].allocatable for name in event.nodes]
-            case Hold(state="released"):
+            case HoldChanged(state="released"):
                 del stats.waits.held[event.task]
             case TaskEvent() if known := stats.open.get(event.task):
                 self._task_changed(stats, known, event)
@@ -109,7 +109,7 @@ class ResultCollector:
                 stats.assign_pool(task, self._policy.pool_keyed[key_of(event.tenant, event.pool)])
             case TaskStarted():
                 stats.start(task, event.worker, self._time)
-            case Hold(state="granted") if placement and placement.bare:
+            case HoldChanged(state="granted") if placement and placement.bare:
                 for node in event.nodes:
                     stats.start(task, node, self._time)
             case TaskFinished() | TaskEnded():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sublet.api.events import Eviction, Hold, TaskPlaced, TaskStarted
+from sublet.api.events import Eviction, HoldChanged, TaskPlaced, TaskStarted
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.reserver.holds import SETTLING_S
 from tests.scenario import GAP, GRACE, HEED, KILL_AFTER, POD_START, Scenario, hosts, node, pool, tenant
@@ -45,7 +45,12 @@ def test_a_hold_moves_to_a_node_that_falls_empty_first():
     grid = Scenario(tenant("a"), nodes=hosts(2, size=2))
     grid.submit("a", seconds=[50, 50, 5000]).run(until=10)
     grid.place("a", exclusive=True).run(until=100)
-    assert [event.state for event in grid.events(Hold)] == ["draining", "released", "draining", "granted"]
+    assert [event.state for event in grid.events(HoldChanged)] == [
+        "draining",
+        "released",
+        "draining",
+        "granted",
+    ]
 
 
 @pytest.mark.parametrize("outcome", ["succeeded", "failed", "cancelled", "oom"])

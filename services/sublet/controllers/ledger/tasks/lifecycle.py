@@ -7,7 +7,7 @@ method that is given only a key does both itself.
 from collections.abc import Iterator
 
 from sublet.api.envelope import Cause
-from sublet.api.events import Hold, TaskEnded, TaskRouted, TaskSubmitted
+from sublet.api.events import HoldChanged, TaskEnded, TaskRouted, TaskSubmitted
 from sublet.api.units import format_duration
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.ledger.context import StepContext
@@ -67,7 +67,7 @@ class TaskLifecycle:
             self.end(key, task, refusal, cause)
             if exclusive:
                 why = {"reason": route.reason, "message": route.message}
-                hold = Hold(task=event.task, tenant=event.tenant, nodes=[], state="refused", **why)
+                hold = HoldChanged(task=event.task, tenant=event.tenant, nodes=[], state="refused", **why)
                 self._context.emit(hold, cause)
 
     def reroute(self, key: str, event: TaskSubmitted | None, route: Route, cause: Cause) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sublet.api.events import Hold, Notice, TaskPlaced
+from sublet.api.events import HoldChanged, Notice, TaskPlaced
 from sublet.api.policy import key_of
 from sublet.history.audit.breaches import Rule, Suspicion
 from sublet.history.audit.model import AuditModel
@@ -12,7 +12,7 @@ RELEASE_S = 10
 """How long the reserver may delay a release while it waits to learn the reason."""
 
 
-def on_hold(model: AuditModel, event: Hold) -> Iterator[Suspicion]:
+def on_hold(model: AuditModel, event: HoldChanged) -> Iterator[Suspicion]:
     def other_holders() -> list[str]:
         holds = [hold for node in event.nodes for hold, _ in _holds_on(model, node)]
         return [hold.task for hold in holds if hold.state == "granted" and hold is not event]
@@ -38,7 +38,7 @@ def on_binding(model: AuditModel, worker: AuditedWorker, node: str) -> Iterator[
         racing = model.time <= locked_at + model.tolerance.delay_s
         if not (worker.preexisting or (hold.state == "draining" and racing)):
 
-            def released(hold: Hold = hold) -> bool:
+            def released(hold: HoldChanged = hold) -> bool:
                 return all(each.task != hold.task for each, _ in _holds_on(model, node))
 
             message = f"{worker.name} comes to {node}, which is locked for task {hold.task}."
@@ -91,9 +91,9 @@ def on_time(model: AuditModel, time: float) -> Iterator[Suspicion]:
             yield Suspicion(Rule.HOLD, f"Task {hold.task} has ended, and its nodes were not released.")
 
 
-def _is_for(worker: AuditedWorker, hold: Hold) -> bool:
+def _is_for(worker: AuditedWorker, hold: HoldChanged) -> bool:
     return worker.dedicated and worker.pool.tenant == hold.tenant
 
 
-def _holds_on(model: AuditModel, node: str | None) -> list[tuple[Hold, float]]:
+def _holds_on(model: AuditModel, node: str | None) -> list[tuple[HoldChanged, float]]:
     return [(hold, locked_at) for hold, locked_at in model.holds.values() if node in hold.nodes]
