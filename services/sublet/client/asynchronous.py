@@ -16,7 +16,7 @@ from sublet.api.events import Outcome, Placement, TaskFinished, TaskStarted, Tas
 from sublet.api.gateway import HoldStatus, TaskStatus
 from sublet.api.validation import field_errors
 from sublet.client.connection import LONG_POLL_S, Connection
-from sublet.client.errors import RefusedError
+from sublet.client.errors import HoldLostError, RefusedError
 from sublet.client.holds import Hold, HoldLease, OnChange
 from sublet.client.options import Access, HoldOptions, PlacementOptions, TaskOptions
 from sublet.client.task import outcome_of
@@ -105,12 +105,13 @@ class AsyncClient:
         """
         lease = HoldLease(self._connection, _hold_submission(tenant, options), on_change)
         try:
-            yield await lease.acquire(wait)
+            yield (hold := await lease.acquire(wait))
         except BaseException as error:
             await lease.release("failed" if isinstance(error, Exception) else "cancelled")
             raise
         await lease.release("succeeded")
-        lease.raise_if_lost()
+        if hold.lost:
+            raise HoldLostError(f"The hold was lost. {hold.lost}")
 
     async def holds(self, tenant: str) -> list[HoldStatus]:
         """List the holds that have not ended, in the order in which they are served."""

@@ -10,7 +10,7 @@ from datetime import datetime
 from sublet.api.events import TaskSubmitted
 from sublet.api.gateway import SHORTEST_WAIT_S, HoldRelease, HoldRenewal, HoldStatus, ReleaseOutcome
 from sublet.client.connection import LONG_POLL_S, Connection
-from sublet.client.errors import HoldLostError, RefusedError, SubletError, UnavailableError
+from sublet.client.errors import RefusedError, SubletError, UnavailableError
 
 OnChange = Callable[[HoldStatus], object]
 """Called with each change of a hold until its holder releases it, so `ended` means that the hold is lost."""
@@ -76,10 +76,6 @@ class HoldLease:
         else:
             if status.outcome != request.outcome:
                 self._hold.lost = self._hold.lost or explained(status)
-
-    def raise_if_lost(self) -> None:
-        if self._hold.lost:
-            raise HoldLostError(f"The hold was lost. {self._hold.lost}")
 
     async def _keep_renewing(self, granted: HoldStatus) -> None:
         status = granted

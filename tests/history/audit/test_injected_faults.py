@@ -19,9 +19,10 @@ from sublet.controllers.ledger.external.backend import ExternalQueue
 from sublet.controllers.preemptor import Preemptor, ServedNotice
 from sublet.controllers.reserver.holds import HoldTracker
 from sublet.controllers.wiring import SERVICES
-from sublet.history.audit import Auditor, Rule, Tolerance, audit
+from sublet.history.audit import Auditor, Rule, Tolerance
 from sublet.runtime import leadership
 from sublet.runtime.journal import Journal
+from tests.history.audit.running import audit
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, World
 from tests.scenario import Scenario, node, policy, pool, tenant

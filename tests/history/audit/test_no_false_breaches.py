@@ -15,8 +15,9 @@ from sublet.api.events import (
     WorkerChanged,
 )
 from sublet.api.policy import Policy
-from sublet.history.audit import EXACT, RECORDED, Auditor, Rule, Tolerance, audit
+from sublet.history.audit import EXACT, RECORDED, Auditor, Rule, Tolerance
 from tests.controllers.balancer.hot_nodes import grid_of, measure
+from tests.history.audit.running import audit
 from tests.scenario import Scenario, node, policy, pool, tenant
 
 A, B = tenant("a", reserved=2), tenant("b", reserved=2)

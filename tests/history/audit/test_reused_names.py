@@ -3,7 +3,8 @@
 import pytest
 
 from sublet.api.events import TaskFinished, TaskStarted, TaskSubmitted
-from sublet.history.audit import Rule, audit
+from sublet.history.audit import Rule
+from tests.history.audit.running import audit
 from tests.scenario import Scenario, policy, tenant
 
 POLICY, ABOUT = policy(tenant("a"), capacity=2), {"task": "a:1", "tenant": "a"}

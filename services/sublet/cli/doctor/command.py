@@ -54,7 +54,7 @@ def doctor(
     import time
 
     from sublet.adapters.files.policy import read_policy
-    from sublet.cli.doctor.report import as_json, as_text
+    from sublet.cli.doctor.findings import as_json, as_text
     from sublet.cli.doctor.run_checks import examine_cluster, examine_kafka
 
     # aiokafka logs every retry, while one finding says the same.

@@ -1,9 +1,12 @@
-"""The result of a check, and helpers that format its message."""
+"""The result of a check, helpers that format its message, and the report of all findings, worst first."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Literal, get_args
 
+from sublet.adapters.display.text import counted, printable
 from sublet.controllers.framework.resources import ONE
 
 Severity = Literal["error", "warning", "skipped"]
@@ -40,3 +43,25 @@ def amount_of(resource: str, thousandths: int) -> str:
 def sentence(text: object) -> str:
     """Put a message from Kubernetes or Kafka on one line, and end it with a full stop."""
     return " ".join(str(text).split()).rstrip(".") + "."
+
+
+def as_json(findings: list[Finding]) -> str:
+    return json.dumps({"findings": [asdict(each) for each in _worst_first(findings)]}, indent=2)
+
+
+def as_text(findings: list[Finding]) -> str:
+    """Escape each line, since messages quote tenants' containers, which must not control the terminal."""
+    return "\n".join(map(printable, _lines(findings)))
+
+
+def _lines(findings: list[Finding]) -> Iterator[str]:
+    for each in _worst_first(findings):
+        yield f"{each.severity.upper()} {each.subject} ({each.reason})"
+        yield from (f"  {each.message}", f"  Fix: {each.fix}", "")
+    counts = Counter(each.severity for each in findings)
+    skipped = ", but skipped some checks" if counts["skipped"] else ""
+    yield f"Found {counted(counts['error'], 'error')} and {counted(counts['warning'], 'warning')}{skipped}."
+
+
+def _worst_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda each: get_args(Severity).index(each.severity))

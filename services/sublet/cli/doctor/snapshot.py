@@ -37,52 +37,24 @@ class RbacRule(NamedTuple):
     name: str = ""
 
 
-@dataclass(frozen=True, slots=True)
 class Component:
     """A Deployment that runs some of Sublet's services."""
 
-    deployment: Json
-
-    @property
-    def namespace(self) -> str:
-        return str(self.deployment["metadata"]["namespace"])
-
-    @property
-    def name(self) -> str:
-        return str(self.deployment["metadata"]["name"])
-
-    @property
-    def subject(self) -> str:
-        return f"Deployment {self.namespace}/{self.name}"
-
-    @property
-    def pod_spec(self) -> Json:
-        spec: Json = self.deployment["spec"]["template"]["spec"]
-        return spec
-
-    @property
-    def account(self) -> str:
-        return str(self.pod_spec.get("serviceAccountName") or "default")
-
-    @property
-    def container(self) -> Json:
+    def __init__(self, deployment: Json) -> None:
+        self.deployment = deployment
+        self.namespace: str = deployment["metadata"]["namespace"]
+        self.name: str = deployment["metadata"]["name"]
+        self.subject = f"Deployment {self.namespace}/{self.name}"
+        self.pod_spec: Json = deployment["spec"]["template"]["spec"]
+        self.account: str = self.pod_spec.get("serviceAccountName") or "default"
+        runners = (each for each in self.pod_spec["containers"] if each.get("args", [])[:1] == ["run"])
+        self.container: Json = next(runners, {})
         """The container that runs `sublet run`, or an empty object."""
-        return next((each for each in self.pod_spec["containers"] if each.get("args", [])[:1] == ["run"]), {})
-
-    @property
-    def services(self) -> frozenset[str]:
-        named = ALL_SERVICES.intersection(self.container["args"])
-        return (
-            named | {_IMPLIED_SERVICES[each] for each in named & _IMPLIED_SERVICES.keys()} or DEFAULT_SERVICES
-        )
-
-    @property
-    def is_dry_run(self) -> bool:
-        return self.setting("SUBLET_DRY_RUN") == "true"
-
-    @property
-    def uses_kafka(self) -> bool:
-        return self.setting("SUBLET_BUS") != "memory"
+        named = ALL_SERVICES.intersection(self.container.get("args", ()))
+        implied = {_IMPLIED_SERVICES[each] for each in named & _IMPLIED_SERVICES.keys()}
+        self.services = named | implied or DEFAULT_SERVICES
+        self.is_dry_run = self.setting("SUBLET_DRY_RUN") == "true"
+        self.uses_kafka = self.setting("SUBLET_BUS") != "memory"
 
     def setting(self, variable: str) -> str | None:
         return {each["name"]: each.get("value") for each in self.container.get("env", ())}.get(variable)

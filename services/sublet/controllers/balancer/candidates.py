@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from sublet.api.events import PodReading
 from sublet.api.policy import Pool, key_of
@@ -20,29 +21,27 @@ ONE_SLOT: Resources = {"pods": ONE}
 """The requests that are assumed for a pod that is known only from readings."""
 
 
-@dataclass(slots=True)
-class RankedPod:
-    prod: bool
-    priority: int
-    key: str
-    reading: PodReading
-    pod: Pod | None
-
-    @property
-    def load(self) -> Load:
-        return load_of(self.reading.usage, prod=self.prod)
-
-
-@dataclass(slots=True)
+@dataclass
 class MoveCandidate:
     key: str
     reading: PodReading
-    load: Load
-    requests: Resources
     pod: Pod | None
-    workload: str | None
+    prod: bool
+    priority: int
     worker: str | None
     pool: Pool | None
+
+    @cached_property
+    def load(self) -> Load:
+        return load_of(self.reading.usage, prod=self.prod)
+
+    @property
+    def requests(self) -> Resources:
+        return self.pod.requests if self.pod else ONE_SLOT
+
+    @cached_property
+    def workload(self) -> str | None:
+        return workload_of(self.pod) if self.pod else None
 
 
 class MoveFilter:
@@ -61,9 +60,9 @@ class MoveFilter:
         )
         self._returned = set(self._returned_workloads())
 
-    def pods_on(self, source: NodeUsage) -> tuple[list[RankedPod], Load]:
+    def pods_on(self, source: NodeUsage) -> tuple[list[MoveCandidate], Load]:
         """Return the staying pods in the node's reading, and the load of those that are leaving or gone."""
-        ranked = []
+        staying = []
         leaving = NO_LOAD
         for key, reading, pod in self._pods.match(source.reading.pods, source.node.name):
             prod, priority = rank_of(reading, pod, self._balance)
@@ -72,21 +71,17 @@ class MoveFilter:
                 prod = prod if pod else any(self._records[key].load[3:])
                 leaving = plus(leaving, load_of(reading.usage, prod=prod))
             else:
-                ranked.append(RankedPod(prod, priority, key, reading, pod))
-        return ranked, leaving
+                worker = self._workers.get(key)
+                pool = pool_of(self._cache, worker) if worker else None
+                staying.append(MoveCandidate(key, reading, pod, prod, priority, worker, pool))
+        return staying, leaving
 
-    def check(self, ranked: RankedPod, source: NodeUsage) -> MoveCandidate | str:
-        """Return the pod as a candidate, or the reason why it cannot move."""
-        key = ranked.key
-        pod = ranked.pod
-        worker = self._workers.get(ranked.key)
-        why = self._why_pod_stays(key, ranked.reading, pod, source)
-        if why := why or (worker and why_worker_stays(self._cache, worker)):
-            return why
-        requests, workload = (pod.requests, workload_of(pod)) if pod else (ONE_SLOT, None)
-        pool = pool_of(self._cache, worker) if worker else None
-        candidate = MoveCandidate(key, ranked.reading, ranked.load, requests, pod, workload, worker, pool)
-        return self._why_workload_stays(workload, source.node.name) or candidate
+    def why_not(self, candidate: MoveCandidate, source: NodeUsage) -> str | None:
+        return (
+            self._why_pod_stays(candidate.key, candidate.reading, candidate.pod, source)
+            or (why_worker_stays(self._cache, candidate.worker) if candidate.worker else None)
+            or self._why_workload_stays(candidate.workload, source.node.name)
+        )
 
     def _why_workload_stays(self, workload: str | None, node: str) -> str | None:
         if workload is None:

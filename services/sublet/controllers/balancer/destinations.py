@@ -33,9 +33,7 @@ class _AmountIndex:
 
 class Destinations:
     def __init__(self, nodes: Iterable[NodeUsage], snapshot: GridSnapshot) -> None:
-        self.nodes = sorted(
-            nodes, key=lambda each: (max(shares_of(each.load, each.reading.size)), each.node.name)
-        )
+        self.nodes = sorted(nodes, key=lambda n: (max(shares_of(n.load, n.reading.size)), n.node.name))
         self._cache = snapshot.cache
         self._spare_load = [minus(usage.ceiling, usage.load) for usage in self.nodes]
         self._free = [usage.free(snapshot.pods) for usage in self.nodes]
@@ -59,23 +57,16 @@ class Destinations:
 
     def feasible(self, candidate: MoveCandidate) -> int:
         """The set of nodes whose labels and taints allow the pod."""
+        if pool := candidate.pool:
+            if pool.key not in self._feasible:
+                suits = (self._cache.suits(each.node, pool, pool.spec.token) for each in self.nodes)
+                self._feasible[pool.key] = sum(allowed << bit for bit, allowed in enumerate(suits))
+            return self._feasible[pool.key]
         profile = candidate.pod and candidate.pod.profile
-        constraints = profile.constraints if profile else _NO_CONSTRAINTS
-        pool = candidate.pool
-        kind = (
-            pool.key
-            if pool
-            else (tuple(constraints.node_selector.items()), constraints.affinity, constraints.tolerations)
-        )
-        if (nodes := self._feasible.get(kind)) is None:
-            if pool:
-                suits = self._cache.suits
-                nodes = sum(
-                    suits(each.node, pool, pool.spec.token) << bit for bit, each in enumerate(self.nodes)
-                )
-            else:
-                nodes = self._allowing(constraints)
-            self._feasible[kind] = nodes
+        needs = profile.constraints if profile else _NO_CONSTRAINTS
+        key = (tuple(needs.node_selector.items()), needs.affinity, needs.tolerations)
+        if (nodes := self._feasible.get(key)) is None:
+            nodes = self._feasible[key] = self._allowing(needs)
         return nodes
 
     def _allowing(self, constraints: Constraints) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sublet.api.policy.balance import MEASURED
 from sublet.api.units import format_duration
-from sublet.controllers.balancer.candidates import MoveCandidate, MoveFilter, RankedPod
+from sublet.controllers.balancer.candidates import MoveCandidate, MoveFilter
 from sublet.controllers.balancer.destinations import Destinations
 from sublet.controllers.balancer.load import INDEXES, Load, above, describe, minus, overload_of, shares_of
 from sublet.controllers.balancer.moves import MoveRecord
@@ -75,31 +75,30 @@ class RoundPlanner:
         if source.node.lock is not None:
             return "Held", " and stays so: it is held for a task"
         destinations, lack = self._destinations_for(overload, source.in_cluster)
-        ranked, leaving = self._filter.pods_on(source)
+        candidates, leaving = self._filter.pods_on(source)
         load = minus(source.reading.load, leaving)
         moves = sum(record.is_pending for record in earlier)
         over = above(load, source.high, overload)
         staying: Counter[str] = Counter()
-        order = _eviction_order(ranked, over[0]) if over and destinations.nodes else []
+        order = _eviction_order(candidates, over[0]) if over and destinations.nodes else []
         spared: set[str] | None = None
         for position, each in enumerate(order):
             if moves >= self._balance.max_evictions_per_node or not over:
                 break
-            pod_load = each.load
-            if not any(map(pod_load.__getitem__, over)):
+            if not any(map(each.load.__getitem__, over)):
                 continue
             if isinstance(found := self._place(each, source, destinations), str):
                 staying[found] += 1
                 continue
-            if spared is None and is_small(pod_load, source, over):
-                later = (self._place(pod, source, destinations) for pod in order[position:])
-                movable = (placed[0] for placed in later if not isinstance(placed, str))
+            if spared is None and is_small(each.load, source, over):
+                later = order[position:]
+                movable = (pod for pod in later if isinstance(self._place(pod, source, destinations), int))
                 spared = reprieved(movable, load, source, over)
             if spared and each.key in spared:
                 staying[_TOO_SMALL] += 1
                 continue
-            self._move(found[0], source, destinations.book(*found).node.name, overload)
-            load = minus(load, pod_load)
+            self._move(each, source, destinations.book(each, found).node.name, overload)
+            load = minus(load, each.load)
             moves += 1
             spared = None
             over = above(load, source.high, overload)
@@ -107,16 +106,14 @@ class RoundPlanner:
             return moving
         return _why_none_moves(staying) if destinations.nodes else ("NoCoolNode", f" and stays so: {lack}")
 
-    def _place(
-        self, pod: RankedPod, source: NodeUsage, destinations: Destinations
-    ) -> tuple[MoveCandidate, int] | str:
-        """Return the candidate and its destination's bit, or why the pod cannot move. Nothing is booked."""
-        if isinstance(candidate := self._filter.check(pod, source), str):
-            return candidate
+    def _place(self, candidate: MoveCandidate, source: NodeUsage, destinations: Destinations) -> int | str:
+        """Return the bit of the pod's destination, or why the pod cannot move. Nothing is booked."""
+        if why := self._filter.why_not(candidate, source):
+            return why
         if not (nodes := destinations.feasible(candidate)):
             return _INFEASIBLE
         bit = destinations.find(candidate, nodes)
-        return _TOO_LARGE if bit is None else (candidate, bit)
+        return _TOO_LARGE if bit is None else bit
 
     def _move(self, candidate: MoveCandidate, source: NodeUsage, target: str, overload: Overload) -> None:
         named = candidate.reading
@@ -182,10 +179,10 @@ def _hottest_first(source: NodeUsage) -> tuple[int, str]:
     return -max(shares_of(minus(source.reading.load, source.high), source.reading.size)), source.node.name
 
 
-def _eviction_order(ranked: list[RankedPod], over: int) -> list[RankedPod]:
+def _eviction_order(pods: list[MoveCandidate], over: int) -> list[MoveCandidate]:
     """Batch before prod, lowest priority first, and then the one that helps most."""
     name = MEASURED[over % 3]
-    return sorted(ranked, key=lambda pod: (pod.prod, pod.priority, -pod.reading.usage.get(name, 0), pod.key))
+    return sorted(pods, key=lambda pod: (pod.prod, pod.priority, -pod.reading.usage.get(name, 0), pod.key))
 
 
 def _why_none_moves(staying: Counter[str]) -> tuple[str, str]:

@@ -1,17 +1,20 @@
 """Decides when one grid has a round of planning, runs the round, and reports the load of its nodes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sublet.api.events import Eviction
 from sublet.api.policy.balance import Balance
-from sublet.controllers.balancer.cancellation import obsolete_moves
-from sublet.controllers.balancer.moves import MoveLog
+from sublet.controllers.balancer.candidates import pool_of, why_worker_stays
+from sublet.controllers.balancer.load import above, overload_of
+from sublet.controllers.balancer.moves import MoveLog, MoveRecord
 from sublet.controllers.balancer.plan import MOVING, TOO_FAR_APART, RoundPlanner
+from sublet.controllers.balancer.pods import PodIndex
 from sublet.controllers.balancer.readings import Reading
-from sublet.controllers.balancer.snapshot import GridSnapshot
+from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage, why_closed
 from sublet.controllers.balancer.warning_limiter import WarningLimiter
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import FRESH_FOR_S, Emit
 from sublet.controllers.framework.messages.balancer import Move, NodeLoad
 from sublet.controllers.framework.replication import ReplicatedTable
@@ -46,7 +49,7 @@ class GridRounds:
     def run(self, snapshot: GridSnapshot, warnings: WarningLimiter) -> list[Emit]:
         """Return an event for each evicted pod. A worker's move has none, since the scaler carries it out."""
         time = snapshot.time
-        for key in obsolete_moves(snapshot):
+        for key in _obsolete_moves(snapshot):
             self._moves.end(key, time, stayed=True)
         plan = RoundPlanner(replace(snapshot, records=self._moves.of_grid(snapshot.grid.name))).plan()
         for key, record in plan.moves.items():
@@ -98,3 +101,37 @@ def _eviction(move: Move, figures: str) -> Emit:
         tasks=[],
     )
     return Emit(event, move.cause)
+
+
+def _obsolete_moves(snapshot: GridSnapshot) -> Iterator[str]:
+    """Yield the workers' moves that became pointless during their notice. A missing reading cancels none."""
+    for key, record in snapshot.records.items():
+        if not record.is_pending or (worker := record.move.worker) is None:
+            continue
+        if (
+            worker_pod := snapshot.cache.worker_pods.get(worker)
+        ) is None or worker_pod.pod.killed_at is not None:
+            continue
+        source = snapshot.nodes.get(record.move.node)
+        destination = snapshot.nodes.get(record.move.destination)
+        if (
+            not _is_allowed(record, worker, snapshot.cache)
+            or (source and not above(source.reading.load, source.high, record.move.reason))
+            or (destination and _is_overfull(destination, record, snapshot.pods))
+        ):
+            yield key
+
+
+def _is_allowed(record: MoveRecord, worker: str, cache: Cache) -> bool:
+    source = cache.nodes.get(record.move.node)
+    destination = cache.nodes.get(record.move.destination)
+    if not (source and destination) or source.lock is not None or why_closed(destination):
+        return False
+    pool = pool_of(cache, worker)
+    return not why_worker_stays(cache, worker) and cache.suits(destination, pool, pool.spec.token)
+
+
+def _is_overfull(usage: NodeUsage, record: MoveRecord, pods: PodIndex) -> bool:
+    """Whether the node is over a limit once all incoming pods are counted, this move's included."""
+    free = usage.free(pods)
+    return bool(overload_of(usage.load, usage.ceiling)) or any(free[name] < 0 for name in record.requests)

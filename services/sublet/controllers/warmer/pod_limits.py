@@ -19,10 +19,10 @@ class PodLimitMonitor:
         self._workers: Counter[str] = Counter()
         self._cores: Counter[str] = Counter()
         self._crowded: dict[str, str] = {}
-        """By such node, the message for the operator."""
+        """The warning for each node that is close to its pod limit."""
         self._warned_of: set[tuple[int, int]] = set()
         self.changed = False
-        """Whether the last update changed the set of such nodes."""
+        """Whether the last update changed the set of those nodes."""
 
     def update(self, changes: CacheChanges) -> Iterator[OperatorWarning]:
         """Apply the changes, and warn once for each size of node."""

@@ -39,17 +39,10 @@ class Warmer:
         outputs: list[Output] = [*self._pod_limits.update(changes)]
         resync = any(isinstance(each, Resync) for each in inputs)
         due = self.next_deadline()
-        cluster_changed = (
-            changes.nodes or changes.placeholders or changes.placeholder_pods or self._pod_limits.changed
-        )
         is_due = due is not None and due <= now.watermark
-        if not (
-            resync
-            or changes.policy
-            or changes.rejections
-            or is_due
-            or (cluster_changed and self._spare_nodes)
-        ):
+        observed = changes.nodes or changes.placeholders or changes.placeholder_pods
+        affects_spares = self._spare_nodes and (observed or self._pod_limits.changed)
+        if not (resync or is_due or affects_spares or changes.policy or changes.rejections):
             return outputs
         if changes.policy:
             self._apply_policy(now)

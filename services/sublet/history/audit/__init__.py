@@ -6,7 +6,7 @@ controller cannot hide itself. `auditor` feeds each event to the model and then 
 `health`. `breaches` has the types of the results.
 """
 
-from sublet.history.audit.auditor import Auditor, audit
+from sublet.history.audit.auditor import Auditor
 from sublet.history.audit.breaches import EXACT, RECORDED, Breach, Rule, Tolerance
 
-__all__ = ["EXACT", "RECORDED", "Auditor", "Breach", "Rule", "Tolerance", "audit"]
+__all__ = ["EXACT", "RECORDED", "Auditor", "Breach", "Rule", "Tolerance"]

@@ -28,11 +28,6 @@ from sublet.history.audit.objects import AuditedPool, AuditedWorker
 from sublet.history.audit.quotas import exact
 
 
-def audit(policy: Policy, envelopes: Iterable[Envelope], tolerance: Tolerance = EXACT) -> Breach | None:
-    """Return the first breach among events that are in time order."""
-    return Auditor(policy, tolerance).read(envelopes)
-
-
 class Auditor:
     def __init__(self, policy: Policy, tolerance: Tolerance = EXACT) -> None:
         self.model = AuditModel(policy, tolerance)
@@ -59,6 +54,7 @@ class Auditor:
         self.model.pools[pool].gated_size = Counter(exact(requests))
 
     def read(self, envelopes: Iterable[Envelope]) -> Breach | None:
+        """Check a whole history, which must be in time order, and return its first breach."""
         for envelope in envelopes:
             if self.observe(envelope):
                 break

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import Explained, HoldChanged, Notice, ReplicaChange, WorkerChanged
@@ -17,12 +18,8 @@ Measure = Callable[[AuditedPool], Counter[Requests]]
 """Counts some of a pool's workers, by what their pods request."""
 
 
-def present(pool: AuditedPool) -> Counter[Requests]:
-    return pool.present
-
-
-def staying(pool: AuditedPool) -> Counter[Requests]:
-    return pool.staying_requests
+present: Measure = attrgetter("present")
+staying: Measure = attrgetter("staying_requests")
 
 
 def granted(pool: AuditedPool) -> Counter[Requests]:

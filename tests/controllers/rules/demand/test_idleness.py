@@ -14,7 +14,8 @@ from sublet.api.events import (
     TaskSubmitted,
     WorkerChanged,
 )
-from sublet.history.audit import Tolerance, audit
+from sublet.history.audit import Tolerance
+from tests.history.audit.running import audit
 from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, LONG, POD_START, Scenario, pool, tenant
 
 HOUR = 3600
