@@ -29,7 +29,7 @@ from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogi
 from sublet.adapters.credentials import Tls
 from sublet.controllers.framework.bus import Partition
 from sublet.runtime.topics import AclRule, Topics
-from tests.adapters.bus.steps import next_hand, put, take, values
+from tests.adapters.bus.steps import next_assignment, put, take, values
 from tests.cli.doctor.running import doctor, kinds_of
 from tests.real.story_checks import check_story
 from tests.repository import ROOT
@@ -247,7 +247,7 @@ async def test_tokens_are_renewed_and_the_bus_goes_on_as_the_broker_ends_each_se
             bus.join_group(f"{made}.leaders.test", partition.topic) as member,
             bus.read({partition: 0}) as reader,
         ):
-            hand = await next_hand(member)
+            assignment = await next_assignment(member)
             change = asyncio.ensure_future(anext(member))
             # Only a new connection asks for a token, so each one shows that a session was ended.
             while len(issued) < 4:
@@ -257,7 +257,7 @@ async def test_tokens_are_renewed_and_the_bus_goes_on_as_the_broker_ends_each_se
             is_unchanged = change.cancel()
 
     assert values(read) == sent
-    assert (hand, is_unchanged) == ({0}, True)
+    assert (assignment, is_unchanged) == ({0}, True)
 
 
 async def test_a_reader_goes_on_after_its_password_is_rotated_in_place(
