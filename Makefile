@@ -1,14 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
+# Three processes suit two cores, because many tests mostly wait. tests/conftest.py assigns the groups.
+IN_PARALLEL := --numprocesses=3 --dist=loadgroup
 
-.PHONY: demo test test-node interop lint stack schemas baseline lock
+# Python images often set this. Each process that a test starts would then compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo check test-quick test test-node interop lint stack schemas baseline lock
 
 demo: .venv/run  ## Play the three-application story and write demo.html.
 	$(BIN)/sublet demo --report demo.html
 
+check: .venv/dev  ## Run lint, types and the quick tests side by side. It needs no server, and takes under 3 minutes.
+	@$(MAKE) --no-print-directory --jobs=2 lint test-quick
+
+test-quick: .venv/dev  ## Run the tests that need no server, apart from a few slow ones.
+	$(BIN)/pytest --quiet -m 'not (real or node or interop or slow)' $(or $(ARGS),$(IN_PARALLEL))
+
 test: .venv/dev  ## Run all tests but `node` and `interop`, with Kafka and a Kubernetes control plane that it starts and stops.
-	$(BIN)/pytest $(or $(ARGS),--numprocesses=2 --dist=loadgroup)
+	$(BIN)/pytest $(or $(ARGS),$(IN_PARALLEL))
 
 test-node: .venv/dev  ## Run the tests on a real kubelet, with the image and the chart. Needs root on Debian.
 	$(BIN)/python -m loadtest.stack.node $(BIN)/pytest -m node $(ARGS)

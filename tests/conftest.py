@@ -5,6 +5,8 @@ import os
 import pytest
 
 REAL_SERVERS = {"kafka", "secure_kafka", "prometheus", "control_plane"}
+SECOND_HALF_FROM = "tests/real/test_outage.py"
+"""This splits the tests on real servers into two halves that take about as long."""
 STACK_SETTINGS = {"SUBLET_STACK_CACHE", "SUBLET_STACK_NODE"}
 
 pytest.register_assert_rewrite("tests.real.story_checks", "tests.controllers.scaler.recount")
@@ -57,7 +59,16 @@ def pytest_collection_modifyitems(items):
         names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
         if names & REAL_SERVERS:
             item.add_marker(pytest.mark.real)
-            # One process runs them all, so that the servers start once. The other has the rest.
-            item.add_marker(pytest.mark.xdist_group("real"))
         if "real_node" in names:
             item.add_marker(pytest.mark.node)
+        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+
+
+def _group_of(item):
+    """One process runs all the tests of a group, in order, so that they share their fixtures.
+
+    The tests on real servers mostly wait, so they run as two halves, each with servers of its own.
+    """
+    if not item.get_closest_marker("real"):
+        return f"{item.path.parent.name}.{item.path.stem}"
+    return "real-1" if item.nodeid < SECOND_HALF_FROM else "real-2"

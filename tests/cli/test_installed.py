@@ -46,6 +46,7 @@ def git_url(scratch):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.interop)])
 def test_the_demo_runs_once_installed(source, tmp_path):
     uv, python, lock = find_uv_bin(), tmp_path / "venv/bin/python", ROOT / "requirements.lock"

@@ -19,7 +19,9 @@ from sublet.controllers.preemptor import Preemptor
 from sublet.controllers.scaler.service import Scaler
 from tests.repository import ROOT
 
-FIRST_SEEDS = range(12)
+QUICK_SEEDS = range(4)
+"""Between them, these have mistakes, workers that ignore notices, and Sublet's own queue."""
+MORE_SEEDS = range(4, 12)
 HARD_SEEDS = (
     *(14, 17, 25, 65, 119, 179, 253, 298, 560, 605, 704, 776, 1217, 1445, 1651),
     *(1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426),
@@ -36,11 +38,15 @@ def quiet():
     logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize("seed", [*FIRST_SEEDS, *HARD_SEEDS])
+@pytest.mark.parametrize(
+    "seed",
+    [*QUICK_SEEDS, *(pytest.param(each, marks=pytest.mark.slow) for each in (*MORE_SEEDS, *HARD_SEEDS))],
+)
 def test_the_rules_hold_and_the_grid_settles(seed):
     assert not cached_trial(seed).failures, str(cached_trial(seed))
 
 
+@pytest.mark.slow
 def test_every_kind_of_fault_occurs_and_does_no_harm():
     """This runs as many seeds as it needs, because any change to a controller changes what a seed hits."""
     fault_counts = Counter()
@@ -52,6 +58,7 @@ def test_every_kind_of_fault_occurs_and_does_no_harm():
     assert found == set(KINDS)
 
 
+@pytest.mark.slow
 def test_a_seed_runs_alike_in_any_process():
     program = "from loadtest.faults.simulated.trial import try_seed; print(repr(try_seed(3)))"
     for hash_seed in ("1", "2"):
@@ -90,6 +97,7 @@ def alter_events(monkeypatch, controller, change):
     monkeypatch.setattr(controller, "step", altered_step)
 
 
+@pytest.mark.slow
 def test_an_eviction_for_a_pod_that_the_cluster_never_had_is_caught(monkeypatch):
     def for_a_missing_pod(emit):
         is_eviction = isinstance(emit.event, Eviction)
@@ -102,10 +110,11 @@ def test_an_eviction_for_a_pod_that_the_cluster_never_had_is_caught(monkeypatch)
     alter_events(monkeypatch, Preemptor, for_a_missing_pod)
 
     assert any(
-        "ghost, which does not exist" in each for seed in FIRST_SEEDS for each in try_seed(seed).failures
+        "ghost, which does not exist" in each for seed in range(12) for each in try_seed(seed).failures
     )
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_removed_with_a_task_and_no_announcement_is_caught(monkeypatch):
     seed = next(seed for seed in range(2, 100, 5) if cached_trial(seed).late_starts)
     assert not cached_trial(seed).failures, str(cached_trial(seed))
@@ -115,6 +124,7 @@ def test_a_worker_that_is_removed_with_a_task_and_no_announcement_is_caught(monk
     assert any("no eviction has named" in each for each in try_seed(seed).failures)
 
 
+@pytest.mark.slow
 def test_a_wait_that_no_event_explains_is_caught(monkeypatch):
     alter_events(
         monkeypatch, Scaler, lambda emit: None if getattr(emit.event, "overdue_pool", None) else emit
@@ -123,6 +133,7 @@ def test_a_wait_that_no_event_explains_is_caught(monkeypatch):
     assert any("is not told why" in each for seed in range(60) for each in try_seed(seed).failures)
 
 
+@pytest.mark.slow
 def test_a_ledger_that_misses_the_ends_of_tasks_does_not_settle(monkeypatch):
     monkeypatch.setattr(backend, "is_fresh", lambda task, event, *_: event.name == "task-started")
 

@@ -9,6 +9,8 @@ import pytest
 from sublet.api.units import format_duration, parse_time
 from tests.command import sublet
 
+pytestmark = pytest.mark.slow
+
 B_WAITS = "--at=2026-01-01T00:21:00"
 
 

@@ -1,21 +1,18 @@
 """The two-tier example, run as its page says."""
 
 import json
-import subprocess
 
 import pytest
 
-from loadtest.stack.servers.sublet import SUBLET
+from tests.command import sublet
 from tests.repository import ROOT
 
 EXAMPLE = ROOT / "k8s/examples/two-tier"
 
 
 def simulate(*options):
-    command = [*SUBLET, "simulate", "policy.yaml", "workload.csv", "--cluster=cluster.yaml"]
-    return subprocess.run(
-        [*command, *options], cwd=EXAMPLE, capture_output=True, text=True, check=True
-    ).stdout
+    files = EXAMPLE / "policy.yaml", EXAMPLE / "workload.csv", f"--cluster={EXAMPLE / 'cluster.yaml'}"
+    return sublet("simulate", *files, *options).stdout
 
 
 def test_the_big_tier_costs_a_fraction_of_keeping_it_on():

@@ -59,7 +59,7 @@ class GuaranteeChecker:
                     self._check_wait(tenant, [pod for pod in workers if pod.deployment == tenant])
 
     def check_evictions(self) -> None:
-        """Check that each eviction's claimant could use the cores, allowing for input that was not yet stale."""
+        """Check that each eviction's claimant could use the cores, allowing for delayed input."""
         for _, envelope in self._world.history:
             if isinstance(event := envelope.event, Eviction) and event.reason != REMOVED_AS_IDLE:
                 latest = envelope.time + self._injector.skew_s

@@ -3,9 +3,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
+from click.testing import CliRunner
 
 from loadtest.stack.process import LOOPBACK, Server, free_port, listens
 from loadtest.stack.servers.sublet import SUBLET, sublet_server
+from loadtest.stack.waiting import PATIENCE_S
+from sublet.cli import main
 
 
 @dataclass
@@ -13,9 +16,15 @@ class Laptop:
     server: Server
     url: str
 
-    def sublet(self, verb, *arguments, stdin=None):
-        command = [*SUBLET, verb, f"--gateway={self.url}", *map(str, arguments)]
-        return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120)
+    def sublet(self, verb, *arguments):
+        """Run a client command in this process. Any traceback fails the test."""
+        words = [verb, f"--gateway={self.url}", *map(str, arguments)]
+        return CliRunner().invoke(main, words, catch_exceptions=False)
+
+    def submit_from_pipe(self, text, *flags):
+        """This needs a real process, because the command opens /dev/stdin."""
+        command = [*SUBLET, "submit", f"--gateway={self.url}", *flags]
+        return subprocess.run(command, input=text, capture_output=True, text=True, timeout=PATIENCE_S)
 
     def until(self, condition):
         self.server.wait_until(condition)

@@ -40,7 +40,7 @@ def test_a_command_runs_once_the_tasks_on_its_node_have_ended(laptop_with, tmp_p
         assert caller.wait() == 7
 
     assert listed(laptop) == []
-    assert laptop.sublet("submit", "--wait", "true").returncode == 0
+    assert laptop.sublet("submit", "--wait", "true").exit_code == 0
 
 
 def test_a_signal_ends_a_wait_or_goes_to_the_command(laptop_with):
@@ -72,7 +72,7 @@ def test_a_caller_that_is_killed_leaves_no_command_and_no_hold(laptop_with, tmp_
         caller.kill()
 
     laptop.until(lambda: all(map(is_gone, pids)))
-    assert (laptop.sublet("submit", "--wait", "true").returncode, listed(laptop)) == (0, [])
+    assert (laptop.sublet("submit", "--wait", "true").exit_code, listed(laptop)) == (0, [])
 
 
 def test_each_worker_of_a_task_knows_its_index_and_the_hosts(laptop_with, tmp_path):
@@ -86,7 +86,7 @@ def test_each_worker_of_a_task_knows_its_index_and_the_hosts(laptop_with, tmp_pa
         "--select=node.name != ''",
     )
 
-    assert laptop.sublet("submit", "--wait", *flags, script).returncode == 0
+    assert laptop.sublet("submit", "--wait", *flags, script).exit_code == 0
 
     first, second = ((tmp_path / f"worker-{index}").read_text().strip().split(",") for index in range(2))
     assert first == second == [first[0]] * 2
@@ -103,7 +103,7 @@ def test_what_goes_wrong_is_said_plainly(laptop_with):
         (["--timeout=0.5"], 1, "The hold was lost"),
     ]:
         result = laptop.sublet("hold", *flags, "--", "sleep", "600")
-        assert (result.returncode, words in result.stderr.splitlines()[-1]) == (status, True), result.stderr
+        assert (result.exit_code, words in result.stderr.splitlines()[-1]) == (status, True), result.stderr
         assert "Traceback" not in result.stderr
     assert listed(laptop) == []
 

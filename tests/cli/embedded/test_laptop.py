@@ -6,7 +6,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
-from loadtest.stack.waiting import until
+from loadtest.stack.waiting import wait_until
 from sublet.cli import main
 from tests.cli.embedded.policies import POLICY, changed_policy
 from tests.client.processes import is_gone
@@ -26,15 +26,15 @@ def test_two_tenants_borrow_and_get_the_outcomes_of_a_hundred_commands(laptop_wi
         f"{n},until [ -e {gate} ]; do sleep 0.05; done; echo $SUBLET_TENANT $(({n} * 2))\n" for n in range(50)
     )
 
-    names = laptop.sublet("submit", "--tenant=alice", "--file=-", stdin=rows).stdout.split()
+    names = laptop.submit_from_pipe(rows, "--tenant=alice", "--file=-").stdout.split()
     laptop.until(lambda: "Workers: alice 4 (borrows 2 cpu), bob 0" in laptop.log)
-    laptop.sublet("submit", "--tenant=bob", "--file=-", stdin=rows)
+    laptop.submit_from_pipe(rows, "--tenant=bob", "--file=-")
     laptop.until(lambda: "Workers: alice 2, bob 2" in laptop.log)
     gate.touch()
 
     for tenant in ("alice", "bob"):
         waited = laptop.sublet("wait", f"--tenant={tenant}", *names)
-        assert (waited.returncode, waited.stderr) == (0, "50 succeeded.\n")
+        assert (waited.exit_code, waited.stderr) == (0, "50 succeeded.\n")
         assert set(waited.stdout.splitlines()) == {
             f"{tenant}/{n} succeeded: {tenant} {n * 2}" for n in range(50)
         }
@@ -56,7 +56,7 @@ def test_what_goes_wrong_is_said_plainly(laptop_with, tmp_path):
     ]:
         result = laptop.sublet(*arguments)
         [line] = (result.stdout + result.stderr).splitlines()
-        assert (result.returncode, words in line) == (status, True), line
+        assert (result.exit_code, words in line) == (status, True), line
 
 
 def test_cancelling_a_job_ends_its_processes(laptop_with, tmp_path):
@@ -76,18 +76,18 @@ def test_a_worker_that_is_killed_loses_no_task_and_leaves_no_process(laptop_with
 
 
 @pytest.mark.parametrize(("how", "status"), [("stop", 0), ("kill", -signal.SIGKILL)])
-async def test_no_process_outlives_the_run(laptop_with, tmp_path, how, status):
+def test_no_process_outlives_the_run(laptop_with, tmp_path, how, status):
     laptop = laptop_with()
     pids = pids_of_a_long_task(laptop, tmp_path / "pids")
     getattr(laptop.server, how)()
-    await until(lambda: all(map(is_gone, pids)))
+    wait_until(lambda: all(map(is_gone, pids)))
     assert (laptop.server.exit_status, "Traceback" in laptop.log) == (status, False)
 
 
 def test_a_template_pool_runs_each_task_in_a_process_of_its_own(laptop_with, tmp_path):
     laptop = laptop_with(changed_policy(tmp_path, "targetRef: {kind: Deployment,", "templateRef: {"))
-    result = laptop.sublet(
-        "submit", "--tenant=bob", "--wait", "--json", "-f-", stdin="payload" + "\necho $PPID" * 3
+    result = laptop.submit_from_pipe(
+        "payload" + "\necho $PPID" * 3, "--tenant=bob", "--wait", "--json", "-f-"
     )
     workers = {int(json.loads(line)["result"]) for line in result.stdout.splitlines()}
     assert (result.returncode, len(workers)) == (0, 3)
@@ -129,7 +129,7 @@ def test_another_command_under_a_remembered_name_is_refused_and_a_repeat_is_not(
         laptop.sublet("submit", "--task=report", "--wait", f"echo {month}")
         for month in ("May", "June", "May")
     )
-    assert (first.returncode, first.stdout) == (0, "default/report succeeded: May\n")
-    assert (repeat.returncode, repeat.stdout) == (0, first.stdout)
-    assert other.returncode == 1
+    assert (first.exit_code, first.stdout) == (0, "default/report succeeded: May\n")
+    assert (repeat.exit_code, repeat.stdout) == (0, first.stdout)
+    assert other.exit_code == 1
     assert "refused (NameInUse: Task report was not submitted: a different task" in other.stdout

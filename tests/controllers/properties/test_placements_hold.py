@@ -33,6 +33,7 @@ def test_a_hard_world_neither_goes_round_in_circles_nor_locks_up(seed):
     assert judge(seed, ())["pod"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("faults", [(), ("restarts",)], ids=["sound", "restarts"])
 def test_placements_hold_in_random_worlds(faults):

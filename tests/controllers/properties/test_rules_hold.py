@@ -30,6 +30,7 @@ def run_world(seed, faults):
     return checker.seen
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("faults", FAULTS)
 def test_the_rules_hold_in_random_worlds(faults):

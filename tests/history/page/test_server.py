@@ -18,6 +18,7 @@ from sublet.history.state.series import Point
 from sublet.history.state.view import InstallationView
 from sublet.runtime.topics import Topics
 from tests.cli.embedded.conftest import laptop_with
+from tests.command import sublet
 from tests.history.page.conftest import HOSTILE
 
 __all__ = ["laptop_with"]
@@ -146,10 +147,7 @@ def test_an_embedded_run_serves_it_when_asked(laptop_with):
 
 
 def test_the_flag_needs_an_embedded_run():
-    result = subprocess.run([*SUBLET, "run", f"--page={LOOPBACK}:0"], capture_output=True, text=True)
-
-    assert result.returncode == 2
-    assert "sublet page" in result.stderr
+    assert "sublet page" in sublet("run", f"--page={LOOPBACK}:0", status=2).stderr
 
 
 def test_the_command_reads_kafka_and_says_that_no_service_runs(kafka, tmp_path):
