@@ -7,7 +7,8 @@ node        One real node, which does need root.
 rigs        Whole installations of Sublet on those servers, with applications and a recorder.
 
 `process` runs a server as a child process, `waiting` waits for a condition, and `install` fetches programs.
-`manifests` and `documents` build Kubernetes objects and Sublet's policy objects.
+`manifests` and `documents` build Kubernetes objects and policy objects. `virtual_time` and `faulty_cluster`
+serve the tests and fault runs that need no server.
 """
 
 from pathlib import Path
