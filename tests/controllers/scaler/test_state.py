@@ -7,7 +7,7 @@ import pytest
 
 from sublet.controllers import scaler
 from sublet.controllers.scaler.sizes import plus
-from tests.controllers.scaler.recount import recount
+from tests.controllers.scaler.recount import RecountedScaler, recount
 from tests.scenario import Scenario, tenant
 
 WRITERS = {
@@ -54,7 +54,9 @@ DRIFTS = {
 def test_the_recount_notices_a_drift(drift):
     grid = Scenario(tenant("a"), tenant("b", reserved=2), capacity=4)
     grid.submit("a", 4).run(until=100).submit("b", 2).run(until=110)
-    state = grid.engine.controllers["scaler"].planners[0].grid.state
+    controller = grid.engine.controllers["scaler"]
+    assert isinstance(controller, RecountedScaler)
+    state = controller.planners[0].grid.state
     recount(state)
     DRIFTS[drift](state, state.pools[0])
     with pytest.raises(AssertionError):

@@ -54,7 +54,7 @@ class GridPlanner:
         cycle.cancel_lapsed()
         # 5. The workers that were to go when idle, and are idle, are removed.
         cycle.remove_finished()
-        # 6. Each worker that a reservation covers has a seat or a booking, unless no eviction would help.
+        # 6. Each wanted worker inside a reservation has a seat or a booking, unless no eviction would help.
         cycle.reclaim_reservations()
         # 7. Each admitted gang has seats or bookings for all its workers, or for none.
         cycle.place_gangs(self.gangs.place)
@@ -62,7 +62,7 @@ class GridPlanner:
         cycle.rebalance_shares()
         # 9. No capacity is left unused that a waiting task or a minimum could use.
         cycle.backfill()
-        # 10. Every notice names a pool that still has a claim.
+        # 10. A notice that now serves only another claimant names that claimant.
         cycle.reassign_notices()
         # 11. Holds are draining their nodes, and those that block a claimant have notice.
         gangs_due = self.gangs.finish(cycle.victims, cycle.unmet_claims())
