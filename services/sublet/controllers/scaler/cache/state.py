@@ -47,7 +47,7 @@ class GridState:
         """An elastic grid has none, since kube-scheduler chooses its nodes."""
         self.booked: dict[Scope, None] = {}
         self.gangs: list[PoolInfo] = []
-        """Each of these stands for the workers of one waiting gang, and has their bookings. `gangs/` sets them."""
+        """One stand-in pool for each admitted gang, with that gang's bookings. Written by `GangScheduler`."""
         self.dirty = DirtyTenants(tenants)
         self.stale_sizing = dict.fromkeys(self.pools)
         """The pools whose need for workers may have changed since the shares were last updated."""
