@@ -54,6 +54,8 @@ class TrackedTask:
     started_at: float | None = None
     running: dict[str, float] = field(default_factory=dict)
     """When each of its current workers started it."""
+    start_cause: str | None = None
+    """The `cause` of the latest `task-started`."""
     peak_memory: float | None = None
 
     @property
@@ -109,7 +111,12 @@ class TaskTracker:
             task = self._add(event.tenant, event.task, time, TaskRecord(None, time))
         match event:
             case TaskStarted() | TaskFinished():
-                self._progress(task, event, time, from_ledger=envelope.source == LEDGER_SOURCE)
+                if isinstance(event, TaskStarted):
+                    task.start_cause = envelope.cause
+                # The ledger also publishes what an application sends through the gateway, each event with
+                # its request as the cause. In Sublet's own queue, a start and its finish share one cause.
+                own_queue = envelope.source == LEDGER_SOURCE and envelope.cause == task.start_cause
+                self._progress(task, event, time, own_queue=own_queue)
             case _ if task.previous_end is not None and time <= task.previous_end:
                 pass
             case TaskSubmitted():
@@ -167,7 +174,7 @@ class TaskTracker:
             task.submitted_at = time
             task.pool = task.pool or (event.pool if isinstance(event.pool, str) else "")
 
-    def _progress(self, task: TrackedTask, event: WorkerEvent, time: float, *, from_ledger: bool) -> None:
+    def _progress(self, task: TrackedTask, event: WorkerEvent, time: float, *, own_queue: bool) -> None:
         record = task.record
         if record.ending and record.ending.reason is not None and time <= task.since:
             return  # The ledger's `task-ended` has overtaken this event.
@@ -194,7 +201,7 @@ class TaskTracker:
             self._start(task, event.worker, time)
             return
         task.peak_memory = event.peak_memory or task.peak_memory
-        if from_ledger and event.outcome in ("failed", "oom"):
+        if own_queue and event.outcome in ("failed", "oom"):
             record.requeue()  # Sublet's own queue retries the task, or else publishes `task-ended`.
         self._sync(task, time)
         record.reopen_if_resubmitted()
@@ -207,7 +214,9 @@ class TaskTracker:
         record = task.record
         if record.ordering.previous_end != task.previous_end:
             self.on_forget(task)
+            cause = task.start_cause
             task = self._add(task.tenant, task.name, time, record)
+            task.start_cause = cause
         task.outcome = record.ending.outcome if record.ending else None
         if (state := "ended" if record.state == "dropped" else record.state) != task.state:
             task.state = state

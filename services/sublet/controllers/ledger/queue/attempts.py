@@ -78,13 +78,13 @@ class TaskAttempts:
         retry.claim = claim
         self._queue.retries[key] = retry
         self._lifecycle.save(key, task, self._queue.specs[key].cause)
-        self.announce_start(key, self._queue.specs[key].cause)
+        self.announce_start(key)
         self.renew(key)
 
-    def announce_start(self, key: str, cause: Cause) -> None:
+    def announce_start(self, key: str) -> None:
         for worker in (task := self._tasks.records[key]).workers:
             event = TaskStarted(task=name_of(key), tenant=tenant_of(key), worker=worker, attempt=task.attempt)
-            self._context.emit(event, cause)
+            self._context.emit(event, self._queue.specs[key].cause)
 
     def finish(self, key: str, end: AttemptEnd) -> None:
         """End the running attempt, cancel a waiting task, or accept an expired attempt's late success."""

@@ -83,7 +83,7 @@ class SubletQueue:
         return claims
 
     def gang_started(self, key: str) -> None:
-        self._attempts.announce_start(key, self._tasks.gangs.records[key].gang.cause)
+        self._attempts.announce_start(key)
 
     def end_gang_attempt(self, key: str, end: AttemptEnd) -> None:
         if self._tasks.gangs.records[key].gang.running:
