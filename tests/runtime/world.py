@@ -8,10 +8,10 @@ from dataclasses import replace
 from loadtest.faults.simulated.bus_connection import BusConnection
 from loadtest.faults.simulated.process import Process
 from loadtest.stack.documents import document
+from loadtest.stack.faulty_bus import FaultyBus
 from loadtest.stack.faulty_cluster import FaultyCluster
+from loadtest.stack.faulty_cluster.embedded import ExtendedEmbeddedCluster
 from loadtest.stack.virtual_time import clock, until
-from sublet.adapters.bus.memory import MemoryBus
-from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import BusError, Outgoing, Partition
 from sublet.controllers.framework.cluster import Deployment, Node
@@ -61,7 +61,7 @@ class FaultyConnection(BusConnection):
         return await super().send(records)
 
 
-class SlowCluster(EmbeddedCluster):
+class SlowCluster(ExtendedEmbeddedCluster):
     first_delta_after_s = 0
     slow_calls = ()
 
@@ -81,7 +81,7 @@ class World:
     """One node that just holds the reservations, and for each tenant a pool of one-core workers."""
 
     def __init__(self, **reserved):
-        self.bus, self.topics = MemoryBus(clock), Topics(partitions=1)
+        self.bus, self.topics = FaultyBus(clock), Topics(partitions=1)
         self.connection = FaultyConnection(self.bus)
         self.cluster = SlowCluster(FaultyCluster(pod_start_s=1), clock)
         self.context = RuntimeContext(

@@ -9,7 +9,7 @@ from random import Random
 
 from loadtest.faults.simulated.scenario import GRID
 from loadtest.faults.simulated.world import ONE_CORE, World
-from loadtest.stack.faulty_cluster import quota_refusal
+from loadtest.stack.faulty_cluster.admission import quota_refusal
 from loadtest.stack.virtual_time import START, clock, until
 from sublet.api.events import Notice
 from sublet.controllers.framework.cluster import BlockingBudget, Failure, Pod

@@ -11,9 +11,9 @@ from loadtest.faults.simulated.bus_connection import BusConnection
 from loadtest.faults.simulated.own_queue import OwnQueue
 from loadtest.faults.simulated.process import Process
 from loadtest.faults.simulated.scenario import Scenario
+from loadtest.stack.faulty_bus import FaultyBus
 from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.virtual_time import clock
-from sublet.adapters.bus.memory import MemoryBus
 from sublet.api.envelope import Envelope, decode, encode
 from sublet.api.events import Event, Notice, Reservation, TaskEnded
 from sublet.api.policy import Policy
@@ -50,7 +50,7 @@ class World:
     def __init__(self, scenario: Scenario, tasks: asyncio.TaskGroup) -> None:
         self.scenario = scenario
         self.tasks = tasks
-        self.bus = MemoryBus(clock)
+        self.bus = FaultyBus(clock)
         self.topics = Topics(partitions=2, shards=scenario.shards)
         self.cluster = FaultyCluster(POD_START_S)
         self.plane = ApiServer(self.cluster)

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 from aiokafka import AIOKafkaProducer
 
+from loadtest.stack.faulty_bus import FaultyBus
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.bus import Outgoing, Partition, Topic
 from sublet.controllers.framework.controller import Shard
@@ -16,6 +17,11 @@ from sublet.runtime.term.inbox import Inbox
 from sublet.runtime.term.listener import Listener
 from sublet.runtime.topics import Topics
 from tests.adapters.bus.steps import PATIENCE_S, put, stored, values
+
+
+@pytest.fixture
+def unopened_bus(unopened_bus):
+    return FaultyBus() if isinstance(unopened_bus, MemoryBus) else unopened_bus
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from loadtest.stack.faulty_cluster import FaultyCluster
+from loadtest.stack.faulty_cluster.embedded import ExtendedEmbeddedCluster
 from loadtest.stack.servers.http import http_stand_in
-from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.simulated.placeholders import NAMESPACE
 from tests.adapters.cluster.fixtures import connection, real  # noqa: F401
@@ -20,7 +20,7 @@ def plane(request):
 @pytest.fixture
 async def world(plane):
     """Each side of the port in turn."""
-    embedded = EmbeddedWorld(EmbeddedCluster(FaultyCluster(pod_start_s=0.001)), NAMESPACE)
+    embedded = EmbeddedWorld(ExtendedEmbeddedCluster(FaultyCluster(pod_start_s=0.001)), NAMESPACE)
     async with on_kubernetes(plane) if plane else embedded.watched() as world:
         yield world
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from loadtest.stack import manifests
 from loadtest.stack.faulty_cluster import FIRST_BACKOFF_S, FaultyCluster
+from loadtest.stack.faulty_cluster.embedded import ExtendedEmbeddedCluster
 from loadtest.stack.node import images
-from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated.placeholders import NAMESPACE
 from sublet.controllers.framework.cluster import Failure
 from tests.adapters.cluster.worlds import EmbeddedWorld, KubernetesWorld
@@ -72,7 +72,9 @@ class OneNode:
 class SimulatedKubelet(OneNode, EmbeddedWorld):
     def __init__(self):
         self._skipped_s = 0
-        cluster = EmbeddedCluster(FaultyCluster(pod_start_s=0.001), lambda: time.time() + self._skipped_s)
+        cluster = ExtendedEmbeddedCluster(
+            FaultyCluster(pod_start_s=0.001), lambda: time.time() + self._skipped_s
+        )
         super().__init__(cluster, NAMESPACE)
         self._behaviours = {}
         self._failures = dict(SIMULATED_FAILURES)

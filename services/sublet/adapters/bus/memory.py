@@ -8,7 +8,6 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Self
 
 from sublet.adapters.bus.assignment import AssignmentStream, assign_partitions
@@ -32,7 +31,7 @@ class MemoryBus:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._topics: dict[str, Topic] = {}
-        self._logs: dict[Partition, _PartitionLog] = {}
+        self._logs: dict[Partition, PartitionLog] = {}
         self._groups: defaultdict[tuple[str, str], dict[str, AssignmentStream]] = defaultdict(dict)
         self._serial = itertools.count()
 
@@ -98,17 +97,10 @@ class MemoryBus:
             self._topics[topic.name] = topic
             for number in range(topic.partitions):
                 partition = Partition(topic.name, number)
-                self._logs[partition] = _PartitionLog(topic, partition)
+                self._logs[partition] = self._new_log(topic, partition)
 
-    def begin_transaction(self, record: Outgoing) -> Callable[[bool], None]:
-        """Write a record in an open transaction. Call the result with `True` to commit, `False` to abort."""
-        log = self._log(self._choose_partition(record))
-        return partial(log.end_transaction, log.append(record, self._clock(), in_transaction=True))
-
-    def recreate(self, name: str) -> None:
-        """Act as if someone had deleted the topic and created it again."""
-        for number in range(self._topic(name).partitions):
-            self._logs[Partition(name, number)].clear()
+    def _new_log(self, topic: Topic, partition: Partition) -> "PartitionLog":
+        return PartitionLog(topic, partition)
 
     def _choose_partition(self, record: Outgoing) -> Partition:
         if record.partition is not None:
@@ -121,7 +113,7 @@ class MemoryBus:
             raise BusError(f"Topic {name} does not exist.")
         return self._topics[name]
 
-    def _log(self, partition: Partition) -> "_PartitionLog":
+    def _log(self, partition: Partition) -> "PartitionLog":
         if partition not in self._logs:
             raise BusError(f"Topic {self._topic(partition.topic).name} has no partition {partition.number}.")
         return self._logs[partition]
@@ -133,20 +125,17 @@ def _rebalance(partitions: int, members: Mapping[str, AssignmentStream]) -> None
         members[member].assign(numbers)
 
 
-class _PartitionLog:
-    """One partition's records."""
-
+class PartitionLog:
     def __init__(self, topic: Topic, partition: Partition) -> None:
         self.partition = partition
         self.bounds = range(0)
         self.high_watermark = 0
-        self._uncommitted: set[int] = set()
         self.watchers: list[Wakeup] = []
         self._topic = topic
         self._records: list[Record] = []
         self._retention_due = 0.0
 
-    def append(self, outgoing: Outgoing, now: float, *, in_transaction: bool = False) -> int:
+    def append(self, outgoing: Outgoing, now: float) -> int:
         size_bytes = len(outgoing.value) + len(outgoing.key or b"")
         size_bytes += sum(len(name) + len(value) for name, value in outgoing.headers)
         if size_bytes >= MAX_RECORD_BYTES:
@@ -157,22 +146,14 @@ class _PartitionLog:
         offset = self.high_watermark
         record = Record(self.partition, offset, now, outgoing.value, tuple(outgoing.headers))
         self._records.append(record)
-        if in_transaction:
-            self._uncommitted.add(offset)
         self._advance()
         return offset
 
-    def end_transaction(self, offset: int, commits: bool) -> None:
-        """The transaction marker takes an offset, but readers get no record for it."""
-        self._uncommitted.remove(offset)
-        if not commits:
-            del self._records[self._index(offset)]
-        self._advance()
-
     def _advance(self) -> None:
         self.high_watermark += 1
-        self.bounds = range(self.bounds.start, min(self._uncommitted, default=self.high_watermark))
-        self._wake_readers()
+        self.bounds = range(self.bounds.start, self.high_watermark)
+        for watcher in self.watchers:
+            watcher.set()
 
     def since(self, offset: int) -> list[Record]:
         if not self.bounds.start <= offset <= self.bounds.stop:
@@ -185,17 +166,6 @@ class _PartitionLog:
             raise self._outside(before)
         del self._records[: self._index(before)]
         self.bounds = range(max(before, self.bounds.start), self.bounds.stop)
-
-    def clear(self) -> None:
-        self._records = []
-        self.bounds = range(0)
-        self.high_watermark = 0
-        self._uncommitted.clear()
-        self._wake_readers()
-
-    def _wake_readers(self) -> None:
-        for watcher in self.watchers:
-            watcher.set()
 
     def _apply_retention(self, now: float) -> None:
         """This runs periodically, as in Kafka. A log grows only when it is written, so it needs no timer."""
@@ -214,7 +184,7 @@ class _PartitionLog:
 
 
 class _MemoryReader:
-    def __init__(self, logs: Sequence[_PartitionLog], positions: Mapping[Partition, int]) -> None:
+    def __init__(self, logs: Sequence[PartitionLog], positions: Mapping[Partition, int]) -> None:
         self.positions = dict(positions)
         self.wakeup = Wakeup()
         self.wakeup.set()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sublet.adapters.cluster.simulated.filters import profile_of
+from sublet.adapters.cluster.simulated.objects import profile_of
 from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.adapters.cluster.simulated.workloads import Workloads
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, Pod, calls

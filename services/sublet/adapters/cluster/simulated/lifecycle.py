@@ -8,11 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal
 
-from sublet.adapters.cluster.simulated.filters import profile_of
-from sublet.adapters.cluster.simulated.objects import ObjectStore
+from sublet.adapters.cluster.simulated.objects import ObjectStore, profile_of
 from sublet.adapters.cluster.simulated.placeholders import PlaceholderSets
 from sublet.adapters.cluster.simulated.scheduler import Scheduler, SchedulingNeeds
-from sublet.adapters.cluster.simulated.timers import BackoffTimers
 from sublet.controllers.framework.cluster import (
     ClusterDelta,
     Deployment,
@@ -21,12 +19,8 @@ from sublet.controllers.framework.cluster import (
     Placeholders,
     Pod,
     Template,
-    VolumeClaim,
-    WarningEvent,
 )
-from sublet.controllers.framework.constraints import NODE_NAME, Requirement
-
-PROBE_PERIOD_S = 10
+from sublet.controllers.framework.timers import Timers
 
 _POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 """Set aside for tests, so that no real host has such an address."""
@@ -35,24 +29,23 @@ _POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 class Lifecycle(ABC):
     """Nodes are keyed by name, and other objects by `namespace/name`. `now` defaults to the latest given."""
 
-    def __init__(self, pod_start_s: float) -> None:
+    def __init__(self, pod_start_s: float, scheduler: Scheduler | None = None) -> None:
         self.pod_start_s = pod_start_s
         self.linger: Callable[[Pod], float] = lambda pod: 0
         """How long a pod takes to exit after SIGTERM, if its grace allows."""
         self.rename: Callable[[Pod], str | None] | None = None
         """Takes a pod that is being admitted, and may return the name of a new pod that replaces it."""
-        self.becomes_ready: Callable[[Pod], bool] = lambda pod: True
-        """The readiness probe of a Deployment's running pod, which is repeated until it passes."""
 
-        self._store = ObjectStore()
+        self.scheduler = scheduler or Scheduler(ObjectStore())
+        self._store = self.scheduler.store
         self.nodes: Mapping[str, Node] = self._store.nodes
         self.pods: Mapping[str, Pod] = self._store.pods
         self.deployments: Mapping[str, Deployment] = self._store.deployments
         self.templates: Mapping[str, Template] = self._store.templates
         self.placeholders: Mapping[str, Placeholders] = self._store.placeholders
 
-        self.scheduler = Scheduler(self._store)
-        self._timers = BackoffTimers()
+        self._timers = Timers[str](fifo=True)
+        """When each pod becomes ready or exits."""
         self._started: set[str] = set()
         self._signals: dict[str, float] = {}
         """When each terminating pod would exit if its grace period were unlimited."""
@@ -81,7 +74,6 @@ class Lifecycle(ABC):
         self._store.put_node(name, None)
         for key in self.scheduler.pods_on(name):
             self.kill(key, now)
-        self._retry_dependent()
 
     def put_pod(self, pod: Pod, now: float | None = None) -> None:
         """Add a pod that has no controller. If it names a node, it is bound there whether it fits or not."""
@@ -168,32 +160,20 @@ class Lifecycle(ABC):
     # The scheduler
 
     def _schedule(self, key: str, needs: SchedulingNeeds) -> None:
-        if self._place(key, needs):
-            self._retry_dependent()
-
-    def _place(self, key: str, needs: SchedulingNeeds) -> bool:
         if (node := self.scheduler.place(key, needs)) is None:
             self._mark_unschedulable(key, self.scheduler.why_waiting(key))
-            return False
-        self._start(key, node)
-        self._displace(node)
-        return True
+        else:
+            self._start(key, node)
+            self._displace(node)
 
     def _mark_unschedulable(self, key: str, message: str) -> None:
         if self.pods[key].failure != (failure := Failure("Unschedulable", message)):
             self._store.put_pod(key, replace(self.pods[key], unschedulable=True, failure=failure))
 
-    def _retry_dependent(self) -> None:
-        """Retry the pods that depend on others. Each pod that is bound may satisfy another's affinity."""
-        waiting = self.scheduler.dependent
-        while waiting and any(key in waiting and self._place(key, waiting[key]) for key in list(waiting)):
-            pass
-
     def _fill(self, node: str) -> None:
         for key in self.scheduler.fill(node):
             self._start(key, node)
         self._displace(node)
-        self._retry_dependent()
 
     def _displace(self, node: str) -> None:
         """Preempt one placeholder that no longer fits. Its deletion calls `_fill`, which repeats this."""
@@ -206,23 +186,14 @@ class Lifecycle(ABC):
         address = next(self._addresses)
         pod = replace(self.pods[key], node=node, unschedulable=False, failure=None, address=address)
         self._store.put_pod(key, pod)
-        for claim in (f"{pod.namespace}/{name}" for name in profile_of(pod).dependencies.claims):
-            if not self._store.claims[claim].bound:
-                self._store.put_claim(claim, VolumeClaim(True, ((Requirement(NODE_NAME, "In", (node,)),),)))
-        self._timers.forget(key)
         self._timers.set(key, self._now + self.pod_start_s)
 
     def _on_timer(self, key: str) -> None:
-        pod = self.pods[key]
         if key in self._signals:
             self.kill(key, self._now)
         else:
             self._started.add(key)
-            ready = pod.deployment is None or self.becomes_ready(pod)
-            if ready or pod.failure:
-                self._store.put_pod(key, replace(pod, ready=ready, failure=None, crashed=False))
-            if not ready:
-                self._timers.set(key, self._now + PROBE_PERIOD_S)
+            self._store.put_pod(key, replace(self.pods[key], ready=True, failure=None, crashed=False))
 
     def _finish(self, key: str, ended: Pod) -> None:
         assert ended.node is not None and self.pods[key].ended is None
@@ -230,13 +201,6 @@ class Lifecycle(ABC):
         self._timers.cancel(key)
         self.scheduler.unbind(key, ended.node)
         self._fill(ended.node)
-
-    def _warn(
-        self, kind: Literal["Pod", "Job"], key: str, uid: str, failure: Failure, *, lasting: bool = False
-    ) -> None:
-        namespace, _, name = key.partition("/")
-        warning = WarningEvent(kind, namespace, name, uid, failure, self._now, lasting)
-        self._store.put_warning(f"{key}.{uid}", warning)
 
     def _terminate(self, key: str, grace_s: float) -> None:
         pod = self.pods[key]
@@ -250,7 +214,6 @@ class Lifecycle(ABC):
         self._store.put_pod(key, replace(pod, killed_at=self._now + grace_s))
         self._set_timer(key)
         self._replenish(self._disown(key))
-        self._retry_dependent()
 
     def _set_timer(self, key: str) -> None:
         pod = self.pods[key]
@@ -269,8 +232,7 @@ class Lifecycle(ABC):
         if pod.placeholder is not None:
             self._placeholder_sets.disown(pod.placeholder, key)
         self._store.remove_pod(key)
-        self._store.put_warning(f"{key}.{pod.uid}", None)
-        self._timers.forget(key)
+        self._timers.cancel(key)
         self._signals.pop(key, None)
         self._started.discard(key)
         if pod.node is None:

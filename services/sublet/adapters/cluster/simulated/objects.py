@@ -4,20 +4,22 @@ from collections import deque
 from typing import TypeVar
 
 from sublet.controllers.framework.cluster import (
-    BlockingBudget,
     ClusterDelta,
     Deployment,
     Node,
     Placeholders,
     Pod,
-    PodRejection,
+    PodProfile,
     Template,
-    VolumeClaim,
-    WarningEvent,
 )
 
 T = TypeVar("T")
+PLAIN = PodProfile()
 _NO_CHANGES = ClusterDelta()
+
+
+def profile_of(pod: Pod) -> PodProfile:
+    return pod.profile or PLAIN
 
 
 class ObjectStore:
@@ -27,38 +29,22 @@ class ObjectStore:
         self.deployments: dict[str, Deployment] = {}
         self.templates: dict[str, Template] = {}
         self.placeholders: dict[str, Placeholders] = {}
-        self.rejections: dict[str, PodRejection] = {}
-        self.claims: dict[str, VolumeClaim] = {}
-        self.budgets: dict[str, BlockingBudget] = {}
-        self.warnings: dict[str, WarningEvent] = {}
         self.behind = False
         """Whether the last call of `changes` left more deltas in the queue."""
         self._unseen = deque([ClusterDelta()])
         self._newly_terminating: set[str] = set()
 
     def put_node(self, name: str, node: Node | None) -> None:
-        _put(self.nodes, self._unseen[-1].nodes, name, node)
+        put_object(self.nodes, self._unseen[-1].nodes, name, node)
 
     def put_deployment(self, key: str, deployment: Deployment | None) -> None:
-        _put(self.deployments, self._unseen[-1].deployments, key, deployment)
+        put_object(self.deployments, self._unseen[-1].deployments, key, deployment)
 
     def put_template(self, key: str, template: Template | None) -> None:
-        _put(self.templates, self._unseen[-1].templates, key, template)
+        put_object(self.templates, self._unseen[-1].templates, key, template)
 
     def put_placeholders(self, name: str, placeholders: Placeholders | None) -> None:
-        _put(self.placeholders, self._unseen[-1].placeholders, name, placeholders)
-
-    def put_claim(self, key: str, claim: VolumeClaim | None) -> None:
-        _put(self.claims, self._unseen[-1].claims, key, claim)
-
-    def put_budget(self, key: str, budget: BlockingBudget | None) -> None:
-        _put(self.budgets, self._unseen[-1].budgets, key, budget)
-
-    def put_warning(self, key: str, warning: WarningEvent | None) -> None:
-        _put(self.warnings, self._unseen[-1].warnings, key, warning)
-
-    def put_rejection(self, key: str, rejection: PodRejection) -> None:
-        self.rejections[key] = self._unseen[-1].rejections[key] = rejection
+        put_object(self.placeholders, self._unseen[-1].placeholders, name, placeholders)
 
     def put_pod(self, key: str, pod: Pod) -> None:
         if pod.killed_at is not None and self.pods.get(key, pod).killed_at is None:
@@ -88,10 +74,6 @@ class ObjectStore:
             dict(self.deployments),
             dict(self.templates),
             placeholders=dict(self.placeholders),
-            rejections=dict(self.rejections),
-            claims=dict(self.claims),
-            budgets=dict(self.budgets),
-            warnings=dict(self.warnings),
         )
 
     def _start_delta(self) -> None:
@@ -99,7 +81,8 @@ class ObjectStore:
         self._newly_terminating.clear()
 
 
-def _put(objects: dict[str, T], unseen: dict[str, T | None], key: str, item: T | None) -> None:
+def put_object(objects: dict[str, T], unseen: dict[str, T | None], key: str, item: T | None) -> None:
+    """Store the object, or delete it if `item` is None, and record the change in the delta."""
     if item is not None:
         objects[key] = unseen[key] = item
     elif objects.pop(key, None) is not None:

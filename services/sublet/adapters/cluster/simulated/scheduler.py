@@ -5,10 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from sublet.adapters.cluster.simulated.filters import INDEPENDENT, Filters, profile_of, rules_of
-from sublet.adapters.cluster.simulated.objects import ObjectStore
+from sublet.adapters.cluster.simulated.objects import ObjectStore, profile_of
 from sublet.controllers.framework.cluster import Admit, CreateJob, Node, Pod
-from sublet.controllers.framework.constraints import Constraints, Taint, TopologyRule, selects
+from sublet.controllers.framework.constraints import Constraints, Taint, selects
 from sublet.controllers.framework.resources import Resources
 
 _UNREACHABLE = Taint("node.kubernetes.io/unreachable")
@@ -52,22 +51,27 @@ class SchedulingNeeds(NamedTuple):
             and selects(dict(self.node_selector), node.labels)
         )
 
-    def in_spread(self, rule: TopologyRule, node: Node) -> bool:
-        return (not rule.honors_node_affinity or self.selects(node)) and (
-            not rule.honors_taints or self.constraints.tolerate(node.taints)
-        )
+    def objections_to(self, node: Node) -> list[str]:
+        """Return why the node is ruled out whatever runs on it, checking in kube-scheduler's order."""
+        if node.cordoned:
+            return ["node(s) were unschedulable"]
+        for taint in node.taints if node.down_since is None else (_UNREACHABLE,):
+            if taint is _UNREACHABLE or not self.constraints.tolerate((taint,)):
+                return [f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"]
+        return [] if self.selects(node) else ["node(s) didn't match Pod's node affinity/selector"]
+
+    def shortages_on(self, node: Node, used: Resources) -> list[str]:
+        return [
+            "Too many pods" if name == "pods" else f"Insufficient {name}"
+            for name, amount in self.requests.items()
+            if amount and used.get(name, 0) + amount > node.allocatable.get(name, 0)
+        ]
 
 
 class Scheduler:
     def __init__(self, store: ObjectStore) -> None:
-        self._store = store
+        self.store = store
         self._nodes = store.nodes
-        self.provisioned_on_demand: set[str] = set()
-        """The claims whose storage class binds a volume only once a pod has been scheduled."""
-        self.dependent: dict[str, SchedulingNeeds] = {}
-        """The pending pods that a change on any node may help. They are in none of the queues."""
-        self._repelling: set[str] = set()
-        """The bound pods that have anti-affinity."""
         self._used: dict[str, Resources] = {}
         self._bound: dict[str, dict[str, Resources]] = {}
         self._yielding: dict[str, dict[str, Resources]] = {}
@@ -106,54 +110,34 @@ class Scheduler:
 
     def place(self, pod: str, needs: SchedulingNeeds) -> str | None:
         """Bind the pod to the first node that fits, or else preempt a placeholder, or else queue the pod."""
-        if (node := self._choose(pod, needs)) is not None:
+        if (node := next(self._feasible_nodes(pod, needs), None)) is not None:
             self.withdraw(pod)
             self.bind(pod, needs.requests, node, yields=needs.yields)
         elif pod not in self.waiting:
-            self._enqueue(pod, needs, dependent=self._has_dependencies(pod))
+            self._wait(pod, needs)
         return node
 
     def why_waiting(self, pod: str) -> str:
         """The message of the condition `PodScheduled`, without what kube-scheduler adds about preemption."""
         if not self._nodes:
             return "no nodes available to schedule pods"
-        needs, filters = self.waiting[pod], self._filters(pod, self.waiting[pod])
-        nodes = [self._nodes[name] for name in self._candidates(needs) if name in self._nodes]
-        counts = Counter(reason for node in nodes for reason in self._objections(needs, node, filters))
-        counts["node(s) didn't satisfy plugin(s) [NodeAffinity]"] = len(self._nodes) - len(nodes)
-        reasons = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items() if count))
-        return f"0/{len(self._nodes)} nodes are available: {self._missing_volume(pod) or reasons}."
+        return f"0/{len(self._nodes)} nodes are available: {self._reasons(pod)}."
 
     def fill(self, node: str) -> Iterator[str]:
         """Bind and yield the pending pods that now fit on the node."""
-        queues = [queue for pin in (node, None) for queue in self._queues.get(pin, {}).values()]
-        for queue in sorted(queues, key=lambda queue: next(iter(queue.values())).yields):
-            while queue:
-                pod, needs = next(iter(queue.items()))
-                if not self._fits(needs, node, displacing=not needs.yields):
-                    break
-                self.withdraw(pod)
-                if (filters := self._filters(pod, needs)) and filters.objection(self._nodes[node]):
-                    self._enqueue(pod, needs, dependent=True)
-                    continue
-                self.bind(pod, needs.requests, node, yields=needs.yields)
-                yield pod
+        for pod, needs in self._queued_for(node):
+            self.withdraw(pod)
+            self.bind(pod, needs.requests, node, yields=needs.yields)
+            yield pod
 
     def withdraw(self, pod: str) -> None:
         if needs := self.waiting.pop(pod, None):
             self.version += 1
-            if self.dependent.pop(pod, None):
-                return
-            queues, shape = self._queues[needs.pin], needs.shape()
-            del queues[shape][pod]
-            if not queues[shape]:
-                del queues[shape]
+            self._dequeue(pod, needs)
 
     def bind(self, pod: str, requests: Resources, node: str, *, yields: bool = False) -> None:
         self.version += 1
         self.shuffles += not self.is_empty(node)
-        if rules_of(self._store.pods[pod], "anti-affinity"):
-            self._repelling.add(pod)
         if yields:
             self._yielding.setdefault(node, {})[pod] = requests
         self._bound.setdefault(node, {})[pod] = requests
@@ -163,7 +147,6 @@ class Scheduler:
 
     def unbind(self, pod: str, node: str) -> None:
         self.version += 1
-        self._repelling.discard(pod)
         if node in self._yielding and self._yielding[node].pop(pod, False) and not self._yielding[node]:
             del self._yielding[node]
         used = self._used[node]
@@ -177,69 +160,48 @@ class Scheduler:
             return False
         return needs.met_by(node, self.load_on(name) if displacing else self.used_on(name))
 
-    def _enqueue(self, pod: str, needs: SchedulingNeeds, *, dependent: bool) -> None:
+    def _wait(self, pod: str, needs: SchedulingNeeds) -> None:
         self.version += 1
         self.waiting[pod] = needs
-        if dependent:
-            self.dependent[pod] = needs
-        else:
-            self._queues.setdefault(needs.pin, {}).setdefault(needs.shape(), OrderedDict())[pod] = needs
+        self._enqueue(pod, needs)
 
-    def _choose(self, pod: str, needs: SchedulingNeeds) -> str | None:
-        if self._missing_volume(pod):
-            return None
-        filters = self._filters(pod, needs)
+    def _enqueue(self, pod: str, needs: SchedulingNeeds) -> None:
+        self._queues.setdefault(needs.pin, {}).setdefault(needs.shape(), OrderedDict())[pod] = needs
+
+    def _dequeue(self, pod: str, needs: SchedulingNeeds) -> None:
+        queues = self._queues[needs.pin]
+        del queues[shape := needs.shape()][pod]
+        if not queues[shape]:
+            del queues[shape]
+
+    def _queued_for(self, node: str) -> Iterator[tuple[str, SchedulingNeeds]]:
+        """Yield the first pod of each queue for as long as it fits. The caller must withdraw each pod."""
+        queues = [queue for pin in (node, None) for queue in self._queues.get(pin, {}).values()]
+        for queue in sorted(queues, key=lambda queue: next(iter(queue.values())).yields):
+            while queue:
+                pod, needs = next(iter(queue.items()))
+                if not self._fits(needs, node, displacing=not needs.yields):
+                    break
+                yield pod, needs
+
+    def _feasible_nodes(self, pod: str, needs: SchedulingNeeds) -> Iterator[str]:
+        """Yield the nodes on which the pod fits, and then those on which it could preempt a placeholder."""
         for displacing in (False, True) if self._yielding and not needs.yields else (False,):
             for name in self._candidates(needs):
                 if self._fits(needs, name, displacing=displacing):
-                    node = self._nodes[name]
-                    if not (filters and (filters.port_conflict(node) or filters.objection(node))):
-                        return name
-        return None
+                    yield name
 
     def _candidates(self, needs: SchedulingNeeds) -> Iterable[str]:
         return self._nodes if needs.pin is None else (needs.pin,)
 
-    def _has_dependencies(self, pod: str) -> bool:
-        return bool(self._repelling) or profile_of(self._store.pods[pod]).dependencies != INDEPENDENT
+    def _reasons(self, pod: str) -> str:
+        nodes = [self._nodes[name] for name in self._candidates(self.waiting[pod]) if name in self._nodes]
+        counts = Counter(reason for reasons in self._objections(pod, nodes) for reason in reasons)
+        counts["node(s) didn't satisfy plugin(s) [NodeAffinity]"] = len(self._nodes) - len(nodes)
+        return ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items() if count))
 
-    def _claims_of(self, pod: str) -> dict[str, str]:
-        """The key of each claim, by its name."""
-        own = self._store.pods[pod]
-        return {name: f"{own.namespace}/{name}" for name in profile_of(own).dependencies.claims}
-
-    def _missing_volume(self, pod: str) -> str | None:
-        for name, key in self._claims_of(pod).items():
-            if (claim := self._store.claims.get(key)) is None:
-                return f'persistentvolumeclaim "{name}" not found'
-            if not claim.bound and key not in self.provisioned_on_demand:
-                return "pod has unbound immediate PersistentVolumeClaims"
-        return None
-
-    def _filters(self, pod: str, needs: SchedulingNeeds) -> Filters | None:
-        if not self._has_dependencies(pod):
-            return None
-        pods, claims = self._store.pods, self._store.claims
-        bound = ((pods[key], node) for node in self._nodes.values() for key in self.pods_on(node.name))
-        volumes = (claims[key] for key in self._claims_of(pod).values() if key in claims)
-        return Filters(pods[pod], self._nodes, bound, volumes, needs.in_spread)
-
-    def _objections(self, needs: SchedulingNeeds, node: Node, filters: Filters | None) -> list[str]:
-        """Return the reasons of the first plugin that rejects the node, in kube-scheduler's order."""
-        if node.cordoned:
-            return ["node(s) were unschedulable"]
-        for taint in node.taints if node.down_since is None else (_UNREACHABLE,):
-            if taint is _UNREACHABLE or not needs.constraints.tolerate((taint,)):
-                return [f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"]
-        if not needs.selects(node):
-            return ["node(s) didn't match Pod's node affinity/selector"]
-        if filters and (conflict := filters.port_conflict(node)):
-            return [conflict]
-        used = self.used_on(node.name)
-        short = [
-            "Too many pods" if name == "pods" else f"Insufficient {name}"
-            for name, amount in needs.requests.items()
-            if amount and used.get(name, 0) + amount > node.allocatable.get(name, 0)
-        ]
-        objection = None if short or filters is None else filters.objection(node)
-        return [objection] if objection else short
+    def _objections(self, pod: str, nodes: Iterable[Node]) -> Iterator[list[str]]:
+        """Yield, for each node, the reasons of the first plugin that rejects it."""
+        needs = self.waiting[pod]
+        for node in nodes:
+            yield needs.objections_to(node) or needs.shortages_on(node, self.used_on(node.name))

@@ -6,17 +6,13 @@ The scaler predicts the same things with code of its own, so that the simulator 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from sublet.controllers.framework.cluster import Node, Pod, PodProfile, VolumeClaim
+from sublet.adapters.cluster.simulated.objects import profile_of
+from sublet.controllers.framework.cluster import Node, Pod, VolumeClaim
 from sublet.controllers.framework.constraints import Dependencies, TopologyRule, meets_terms
 
-PLAIN = PodProfile()
 INDEPENDENT = Dependencies()
 
 _SPREAD = "node(s) didn't match pod topology spread constraints"
-
-
-def profile_of(pod: Pod) -> PodProfile:
-    return pod.profile or PLAIN
 
 
 def rules_of(pod: Pod, kind: str) -> list[TopologyRule]:

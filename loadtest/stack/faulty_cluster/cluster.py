@@ -1,10 +1,10 @@
-"""The simulated cluster, with the failures that tests inject, and with budgets, quotas and claims."""
+"""The simulated cluster, with the failures that tests inject, and with disruption budgets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
-from sublet.adapters.cluster.simulated import SimulatedCluster
-from sublet.adapters.cluster.simulated.filters import profile_of
+from loadtest.stack.faulty_cluster.admission import ClusterWithAdmission
+from sublet.adapters.cluster.simulated.objects import profile_of
 from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.controllers.framework.cluster import (
     BlockingBudget,
@@ -14,14 +14,13 @@ from sublet.controllers.framework.cluster import (
     Failure,
     Pod,
     PodRejection,
-    VolumeClaim,
 )
 from sublet.controllers.framework.constraints import matches
-from sublet.controllers.framework.resources import ONE, Resources
 
 FIRST_BACKOFF_S = 10
 LONGEST_BACKOFF_S = 300
 """The kubelet's backoff for image pulls and restarts."""
+PROBE_PERIOD_S = 10
 CRASH_LOOP = "CrashLoopBackOff"
 FAILED_MOUNT = "FailedMount"
 OVER_STORAGE_LIMIT = Failure(
@@ -29,7 +28,7 @@ OVER_STORAGE_LIMIT = Failure(
 )
 
 
-class FaultyCluster(SimulatedCluster):
+class FaultyCluster(ClusterWithAdmission):
     def __init__(self, pod_start_s: float) -> None:
         super().__init__(pod_start_s)
         self.scheduling_failure: Callable[[Pod], str | None] = lambda pod: None
@@ -39,18 +38,11 @@ class FaultyCluster(SimulatedCluster):
 
         `FailedMount` shows only as a warning. `CrashLoopBackOff` is a container that exits at once.
         """
+        self.becomes_ready: Callable[[Pod], bool] = lambda pod: True
+        """The readiness probe of a Deployment's running pod, which is repeated until it passes."""
         self._refused: dict[str, SchedulingNeeds] = {}
         self._protected: set[str] = set()
         self._stuck: set[str] = set()
-        self._quotas: dict[str, Resources] = {}
-
-    def put_claim(self, key: str, claim: VolumeClaim | None, now: float, *, on_demand: bool = False) -> None:
-        """`None` deletes the claim. `on_demand` is `WaitForFirstConsumer`: its first pod binds it."""
-        self._now = now
-        self._store.put_claim(key, claim)
-        demanded = self.scheduler.provisioned_on_demand
-        (demanded.add if on_demand else demanded.discard)(key)
-        self._retry_dependent()
 
     def put_budget(self, budget: BlockingBudget) -> None:
         self._store.put_budget(f"{budget.namespace}/{budget.name}", budget)
@@ -58,23 +50,11 @@ class FaultyCluster(SimulatedCluster):
     def remove_budget(self, key: str) -> None:
         self._store.put_budget(key, None)
 
-    def put_quota(self, namespace: str, hard: Resources | None) -> None:
-        """Set or remove a ResourceQuota. As in Kubernetes, controllers notice only when they next retry."""
-        if hard is None:
-            self._quotas.pop(namespace, None)
-        else:
-            self._quotas[namespace] = hard
-
-    def remove_deployment(self, key: str, now: float) -> None:
-        self.put_deployment(replace(self.deployments[key], replicas=0), now)
-        self._store.put_deployment(key, None)
-        del self._profiles[f"Deployment:{key}"]
-
     def environment_of(self, pod_key: str) -> dict[str, str]:
         """Return the variables that `CreateJob` gave the pod."""
         pod = self.pods[pod_key]
         job = self._jobs.get(f"{pod.namespace}/{pod.job}") if pod.job else None
-        return dict(job.call.environment) if job and isinstance(job.call, CreateJob) else {}
+        return dict(job.environment) if isinstance(job, CreateJob) else {}
 
     def crash(self, pod_key: str, now: float, exit_code: int = 1) -> None:
         """The main container exits. A Deployment's pod restarts it after a backoff, and a Job's pod fails."""
@@ -127,12 +107,6 @@ class FaultyCluster(SimulatedCluster):
         if pod_key in self._signals:
             self._timers.cancel(pod_key)
 
-    def _review_pod(self, pod: Pod) -> Pod | Failure:
-        admitted = super()._review_pod(pod)
-        if isinstance(admitted, Pod) and (hard := self._quotas.get(pod.namespace)):
-            return quota_refusal(admitted, hard, self.pods.values()) or admitted
-        return admitted
-
     def _schedule(self, key: str, needs: SchedulingNeeds) -> None:
         if message := self.scheduling_failure(self.pods[key]):
             self._refused[key] = needs
@@ -141,6 +115,10 @@ class FaultyCluster(SimulatedCluster):
         else:
             super()._schedule(key, needs)
 
+    def _start(self, key: str, node: str) -> None:
+        self._timers.forget(key)
+        super()._start(key, node)
+
     def _on_timer(self, key: str) -> None:
         if (pod := self.pods.get(key)) is None or key in self._signals:
             super()._on_timer(key)
@@ -148,6 +126,11 @@ class FaultyCluster(SimulatedCluster):
             self._schedule(key, self._refused.pop(key))
         elif pod.placeholder is None and (failure := self.start_failure(pod)):
             self._fail_to_start(key, failure)
+        elif pod.deployment is not None and not self.becomes_ready(pod):
+            self._started.add(key)
+            if pod.failure:
+                self._store.put_pod(key, replace(pod, ready=False, failure=None, crashed=False))
+            self._timers.set(key, self._now + PROBE_PERIOD_S)
         else:
             super()._on_timer(key)
 
@@ -188,35 +171,7 @@ class FaultyCluster(SimulatedCluster):
         self._refused.pop(key, None)
         self._protected.discard(key)
         self._stuck.discard(key)
-        return super()._remove(key)
-
-
-def quota_refusal(pod: Pod, hard: Resources, pods: Iterable[Pod]) -> Failure | None:
-    """As in Kubernetes, gated and terminating pods count towards a ResourceQuota, and ended ones do not."""
-    counted = [each for each in pods if each.namespace == pod.namespace and not each.ended]
-    used = {name: sum(_charge(each, name) for each in counted) for name in hard}
-    asked = {name: _charge(pod, name) for name in hard}
-    exceeded = sorted(name for name in hard if asked[name] and used[name] + asked[name] > hard[name])
-    if not exceeded:
-        return None
-
-    def listed(amounts: Resources) -> str:
-        return ",".join(f"{_quota_key(name)}={_quantity(amounts[name])}" for name in exceeded)
-
-    return Failure(
-        "FailedCreate",
-        f'pods "{pod.name}" is forbidden: exceeded quota: quota, '
-        f"requested: {listed(asked)}, used: {listed(used)}, limited: {listed(hard)}",
-    )
-
-
-def _charge(pod: Pod, resource: str) -> int:
-    return ONE if resource == "pods" else pod.requests.get(resource, 0)
-
-
-def _quota_key(resource: str) -> str:
-    return resource if resource == "pods" else f"requests.{resource}"
-
-
-def _quantity(thousandths: int) -> str:
-    return f"{thousandths}m" if thousandths % ONE else str(thousandths // ONE)
+        self._timers.forget(key)
+        pod = super()._remove(key)
+        self._store.put_warning(f"{key}.{pod.uid}", None)
+        return pod
