@@ -33,6 +33,7 @@ def history(bus):
     return events
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[::4])
 def test_a_resync_changes_no_event(seed):
     assert history(Resyncing(random_world(seed))) == history(UnreliableBus(random_world(seed), ()))

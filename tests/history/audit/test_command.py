@@ -8,6 +8,8 @@ import pytest
 from sublet.simulation import demo_story
 from tests.command import sublet
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def simulated(tmp_path_factory):
