@@ -14,7 +14,7 @@ from loadtest.faults.__main__ import main
 from loadtest.faults.simulated.trial import KINDS, try_seed
 from sublet.api.events import Eviction
 from sublet.controllers.framework.controller import Emit
-from sublet.controllers.ledger.external import backend
+from sublet.controllers.ledger.tasks import event_filter
 from sublet.controllers.preemptor import Preemptor
 from sublet.controllers.scaler.service import Scaler
 from tests.repository import ROOT
@@ -135,7 +135,7 @@ def test_a_wait_that_no_event_explains_is_caught(monkeypatch):
 
 @pytest.mark.slow
 def test_a_ledger_that_misses_the_ends_of_tasks_does_not_settle(monkeypatch):
-    monkeypatch.setattr(backend, "is_fresh", lambda task, event, *_: event.name == "task-started")
+    monkeypatch.setattr(event_filter, "is_fresh", lambda task, event, *_: event.name == "task-started")
 
     assert any("did not settle" in failure for failure in try_seed(0).failures)
 

@@ -111,7 +111,7 @@ def test_cancelled_tasks_leave_a_queue_in_which_no_worker_claims():
         ledger.submit(f"t{n}")
         ledger.request(CancelTasks(f"t{n}"))
     ledger.submit("last")
-    assert len(ledger.controller._own._queue._heaps["a/a"]) < 2 * STALE_ENTRIES
+    assert len(ledger.controller._backends._own.queue._heaps["a/a"]) < 2 * STALE_ENTRIES
     assert [ledger.run("w1").task for _ in range(2)] == ["first", "last"]
 
 
@@ -122,7 +122,7 @@ def test_the_timers_of_finished_attempts_do_not_pile_up_behind_a_long_one():
     for n in range(3 * STALE_ENTRIES):
         ledger.submit(f"t{n}")
         ledger.run("w1")
-    assert len(ledger.controller._own._attempts.timers._heap) < 2 * STALE_ENTRIES
+    assert len(ledger.controller._backends._own._attempts.timers._heap) < 2 * STALE_ENTRIES
     assert ledger.controller.next_deadline() == 500
 
 
@@ -130,7 +130,7 @@ def test_a_worker_that_has_gone_is_no_longer_asking():
     ledger = QueueHarness()
     ledger.claim("w1", wait_s=60)
     ledger.claim("w2", wait_s=60)
-    assert list(ledger.remove_worker("w1").controller._own.dispatcher._claiming["a/a"]) == ["a/w2"]
+    assert list(ledger.remove_worker("w1").controller._backends._own._dispatcher._claiming["a/a"]) == ["a/w2"]
 
 
 @pytest.mark.parametrize("queue", ["external", "sublet"])

@@ -260,7 +260,7 @@ def the_ledger_forgets_an_evicted_task(injection):
         ended = event.model_copy(update={"outcome": "succeeded"})
         progressed(self, ended if isinstance(event, TaskFinished) else event, *rest)
 
-    injection.wrap(ExternalQueue, "progress", forgetful)
+    injection.wrap(ExternalQueue, "_progress", forgetful)
     grid = injection.scenario(tenant("a", reserved=0), tenant("b", reserved=1), capacity=1)
     grid.submit("a", seconds=1000).run(until=100).submit("b", seconds=50).run(until=2000)
     grid.submit("b", seconds=50).run(until=3000)
@@ -269,7 +269,7 @@ def the_ledger_forgets_an_evicted_task(injection):
 @caught_as(Rule.FORGOTTEN)
 def the_ledger_drops_a_submission(injection):
     injection.wrap(
-        ExternalQueue, "submit", lambda take, self, e, *rest: e.task == "a:2" or take(self, e, *rest)
+        ExternalQueue, "_submit", lambda take, self, e, *rest: e.task == "a:2" or take(self, e, *rest)
     )
     injection.lend().submit("a", seconds=10).run(until=200).submit("a").run(until=1000).submit("b")
 
@@ -277,7 +277,7 @@ def the_ledger_drops_a_submission(injection):
 @caught_as(Rule.CLAIMANT, "eviction")
 def the_ledger_overlooks_a_cancellation(injection):
     injection.wrap(
-        ExternalQueue, "progress", lambda take, self, e, *rest: e.tenant == "b" or take(self, e, *rest)
+        ExternalQueue, "_progress", lambda take, self, e, *rest: e.tenant == "b" or take(self, e, *rest)
     )
     grid = injection.lend().submit("a", 4).run(until=100).submit("b").run(until=110)
     grid.applications.cancel("b", 1)

@@ -1,19 +1,26 @@
 """The interface of the two kinds of queue, and the one place that chooses between them."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from sublet.api.envelope import Cause
-from sublet.api.events import AnyTaskEvent, TaskEnded, TaskSubmitted
-from sublet.api.gateway import Refusal
+from sublet.api.events import DemandEvent, QueueDepth, TaskSubmitted
 from sublet.api.policy import key_of
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.messages.ledger import Uncertainty
-from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.framework.messages.ledger import DemandReport
+from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.framework.messages.requests import (
+    FinishAttempt,
+    PublishEvent,
+    RenewLease,
+    ReplyBody,
+    Request,
+)
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
-from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
-from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.tasks.record import TaskRecord
 
 
 class QueuedTask(NamedTuple):
@@ -24,25 +31,8 @@ class QueuedTask(NamedTuple):
     least_memory: int = 0
 
 
-class PoolCount(NamedTuple):
-    """The fields of a pool's `Demand` that depend on its queue."""
-
-    open: int
-    waiting: int
-    blind: bool = False
-    uncertainty: Uncertainty | None = None
-
-
-class QueueBackend(Protocol):
-    def submit(self, event: TaskSubmitted, at: float, cause: Cause) -> None: ...
-
-    def progress(self, event: WorkerEvent, at: float, cause: Cause) -> None: ...
-
-    def name_conflict(self, event: TaskSubmitted, known: TaskRecord) -> Refusal | None:
-        """The refusal of a submission, if a different task holds its name."""
-
-    def absorb_retry(self, event: TaskSubmitted, known: TaskRecord) -> bool:
-        """Handle a submission as a client's retry of an earlier call, or return `False` if it is not one."""
+class TaskOwner(Protocol):
+    """What rerouting, expiry and gangs ask of the queue that holds a task."""
 
     def queued(self, key: str) -> QueuedTask | None:
         """Describe a waiting task, or return `None` if the task can no longer change pools."""
@@ -51,45 +41,70 @@ class QueueBackend(Protocol):
         """Whether a task that has had no event for its tenant's `taskExpiry` should end."""
 
     def sync(self, key: str) -> None:
-        """Follow a task that another part of the ledger has ended or moved to another pool."""
-
-    def worker_lost(self, key: str, worker: str) -> None: ...
-
-    def count(self, pool: str) -> PoolCount: ...
+        """Follow a task that the caller has started, ended or moved to another pool."""
 
     def gang_claims(self, key: str, pods: Sequence[Pod]) -> dict[str, str] | None:
         """The claim ids of a gang's Ready workers by pod name, or `None` while a needed claim is missing."""
 
-    def gang_started(self, key: str) -> None: ...
-
     def end_gang_attempt(self, key: str, end: AttemptEnd) -> None: ...
 
 
-class Backends:
-    # The back ends use parts that call back through this object, so the controller sets these two last.
-    own: QueueBackend
-    external: QueueBackend
+class QueueBackend(TaskOwner, Protocol):
+    """A queue's part in each step, in the order in which `service` calls the methods."""
 
-    def __init__(self, context: StepContext, tasks: TaskStore, own_tasks: Container[str]) -> None:
-        self._context = context
-        self._records = tasks.records
+    def follow(self, changes: CacheChanges, *, full_plan: bool) -> None: ...
+
+    def apply(self, event: DemandEvent, at: float, cause: Cause) -> None: ...
+
+    def handle(self, request: Request) -> ReplyBody | None:
+        """Answer an authorized request. `None` leaves a long poll waiting, and lets an event be published."""
+
+    def follow_worker(self, worker: str, worker_pod: WorkerPod | None) -> None:
+        """Update the tasks of a worker that has changed, or is lost or gone."""
+
+    def expire(self, watermark: float) -> None: ...
+
+    def settle(self, changes: CacheChanges) -> None:
+        """Act on all that has changed in this step."""
+
+    def amend(self, report: DemandReport) -> None:
+        """Add what only this queue knows to a report that was built from the task records."""
+
+    def next_due(self) -> float | None: ...
+
+
+@dataclass
+class Backends:
+    _cache: Cache
+    _records: Mapping[str, TaskRecord]
+
+    def connect(self, own: QueueBackend, external: QueueBackend, own_tasks: Container[str]) -> None:
+        """The back ends are made of parts that call back through this object, so they are added last."""
+        self.all = (own, external)
+        self._own = own
+        self._external = external
         self._own_tasks = own_tasks
 
     def of_tenant(self, tenant: str) -> QueueBackend:
-        return self.own if self._context.cache.policy.uses_sublets_queue(tenant) else self.external
+        return self._own if self._cache.policy.uses_sublets_queue(tenant) else self._external
 
     def of_task(self, key: str) -> QueueBackend:
         """An open task stays in the queue that accepted it, even if its tenant switches queues."""
         if (task := self._records.get(key)) is not None and task.is_open:
-            return self.own if key in self._own_tasks else self.external
+            return self._own if key in self._own_tasks else self._external
         return self.of_tenant(tenant_of(key))
 
-    def deliver(self, event: AnyTaskEvent, at: float, cause: Cause) -> None:
-        backend = self.of_task(key := key_of(event.tenant, event.task))
-        if not isinstance(event, TaskSubmitted):
-            backend.progress(event, at, cause)
-        elif (known := self._records.get(key)) and (refusal := backend.name_conflict(event, known)):
-            ended = TaskEnded(task=event.task, tenant=event.tenant, outcome="refused", **refusal.model_dump())
-            self._context.emit(ended, cause)
-        else:
-            backend.submit(event, at, cause)
+    def of_event(self, event: DemandEvent) -> QueueBackend:
+        return (
+            self._external
+            if isinstance(event, QueueDepth)
+            else self.of_task(key_of(event.tenant, event.task))
+        )
+
+    def of_request(self, request: Request) -> QueueBackend:
+        body, tenant = request.question, request.tenant
+        if isinstance(body, PublishEvent) and isinstance(body.event, TaskSubmitted):
+            return self.of_event(body.event)
+        if isinstance(body, RenewLease | FinishAttempt) and key_of(tenant, body.task) in self._own_tasks:
+            return self._own
+        return self.of_tenant(tenant)

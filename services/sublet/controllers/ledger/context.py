@@ -16,6 +16,7 @@ class StepContext:
         self.shard = shard
         self.cache = Cache()
         self.now = Now(0, 0)
+        self.is_first_step = True
         self.outputs: list[Output] = []
         self.replies = Replies(restarted=shard.number)
 

@@ -4,36 +4,24 @@ A tenant can have more tasks than one step should process, so the work is spread
 """
 
 from collections.abc import Iterator
-from dataclasses import InitVar, dataclass
 from itertools import islice
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import Policy
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.store import Store
-from sublet.controllers.ledger.backends import Backends, QueuedTask
-from sublet.controllers.ledger.context import StepContext
-from sublet.controllers.ledger.routing.router import PoolRouter
+from sublet.controllers.ledger.backends import QueuedTask
 from sublet.controllers.ledger.routing.slots import Route
-from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.record import TaskRecord
-from sublet.controllers.ledger.tasks.store import TaskStore
 
 _QUEUE_CHANGED = Route(None, "QueueChanged", "The tenant has changed its queue, so submit the task again.")
 
 
-@dataclass
-class Rerouter:
-    store: InitVar[Store]
-    _context: StepContext
-    _tasks: TaskStore
-    _lifecycle: TaskLifecycle
-    _router: PoolRouter
-    _backends: Backends
-
-    def __post_init__(self, store: Store) -> None:
+class Rerouter(LedgerPart):
+    def __init__(self, state: LedgerState) -> None:
+        super().__init__(state)
         self._unchecked: dict[str, Iterator[str]] = {}
-        self._added_pools = store.table("heirs", str)
+        self._added_pools = state.store.table("heirs", str)
         """The new pool of each tenant with unchecked tasks. After a restart, the policy does not show it."""
 
     @property
@@ -42,7 +30,7 @@ class Rerouter:
 
     def begin(self, before: Policy | None) -> None:
         """`before` is `None` when the ledger has just started, so that anything may have changed."""
-        policy = self._context.cache.policy
+        policy = self._cache.policy
         for name in {*self._unchecked, *self._added_pools} - policy.tenant_named.keys():
             self._finish(name)
         for name in policy.tenant_named:
@@ -80,12 +68,12 @@ class Rerouter:
 
     def _new_route(self, key: str, task: TaskRecord, queued: QueuedTask) -> Route | None:
         """A task whose pool is gone keeps waiting if no other pool fits, since the pool may be reapplied."""
-        pools = self._context.cache.policy.pool_keyed
+        pools = self._cache.policy.pool_keyed
         pool_is_gone = task.pool not in pools
         if queued.submission is None:
             added = pools.get(self._added_pools.get(tenant_of(key), "")) if pool_is_gone else None
             return Route(added, "PoolReplaced", "Its pool is gone, and this one is new.") if added else None
-        if task.is_gang and self._tasks.gangs.records[key].allocation and not pool_is_gone:
+        if task.is_gang and self._gangs.records[key].allocation and not pool_is_gone:
             return None
         route = self._router.route(queued.submission, queued.least_memory)
         if route.pool is None:

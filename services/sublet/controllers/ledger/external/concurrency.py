@@ -1,15 +1,14 @@
 """How many tasks the workers of an external queue really run at once, which may differ from their Pool."""
 
-from sublet.controllers.framework.store import Store
-from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 
 
-class ObservedConcurrency:
-    def __init__(self, store: Store, context: StepContext) -> None:
-        self._context = context
-        self.stated = store.table("concurrency", int)
+class ObservedConcurrency(LedgerPart):
+    def __init__(self, state: LedgerState) -> None:
+        super().__init__(state)
+        self.stated = state.store.table("concurrency", int)
         """By worker, the `concurrency` in its latest `task-started`."""
-        self._overlapping = store.table("overlapping", bool)
+        self._overlapping = state.store.table("overlapping", bool)
         """The single-slot pools whose workers have turned out to run several tasks at once."""
 
     def of(self, worker: str) -> int:
@@ -17,7 +16,7 @@ class ObservedConcurrency:
         if (stated := self.stated.get(worker)) is not None:
             return stated
         slots = self._context.concurrency_of(worker)
-        overlaps = slots == 1 and self._context.cache.worker_pods[worker].pool in self._overlapping
+        overlaps = slots == 1 and self._cache.worker_pods[worker].pool in self._overlapping
         return 2 if overlaps else slots
 
     def update(self, worker: str, pool: str, stated: int) -> None:
@@ -33,6 +32,6 @@ class ObservedConcurrency:
             self._context.warn("ConcurrencyTooLow", message)
 
     def follow_policy(self) -> None:
-        pools = self._context.cache.policy.pool_keyed
+        pools = self._cache.policy.pool_keyed
         for key in [k for k in self._overlapping if k not in pools or pools[k].spec.worker.concurrency > 1]:
             del self._overlapping[key]

@@ -9,11 +9,8 @@ from sublet.api.policy import key_of
 from sublet.api.units import format_time
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
-from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.context import StepContext
-from sublet.controllers.ledger.tasks.store import TaskStore
-from sublet.controllers.ledger.workers import WorkerStore
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 
 SILENT_AFTER_S = 300
 MISSED_COUNTS = 3
@@ -35,12 +32,10 @@ class DepthRecord:
         return self.waiting + (self.running or 0)
 
 
-class QueueDepths:
-    def __init__(self, store: Store, context: StepContext, tasks: TaskStore, workers: WorkerStore) -> None:
-        self._context = context
-        self._tasks = tasks
-        self._workers = workers
-        self.of = store.table("depths", DepthRecord)
+class QueueDepths(LedgerPart):
+    def __init__(self, state: LedgerState) -> None:
+        super().__init__(state)
+        self.of = state.store.table("depths", DepthRecord)
         self.timers: Timers[str] = Timers()
         self._warned_of: str | None = None
 
@@ -63,12 +58,12 @@ class QueueDepths:
             self._tasks.changed_pools[pool] = None
             self._tasks.causes[pool] = cause
         if event.running == 0 and (known is None or known.running != 0):
-            for worker, worker_pod in self._context.cache.worker_pods.items():
+            for worker, worker_pod in self._cache.worker_pods.items():
                 if worker_pod.pool == pool:
                     self._workers.identify(worker)
 
     def _is_external(self, pool: str) -> bool:
-        return pool in self._context.cache.policy.pool_keyed and not self._context.uses_sublets_queue(pool)
+        return pool in self._cache.policy.pool_keyed and not self._context.uses_sublets_queue(pool)
 
     def follow_policy(self) -> None:
         for pool in list(self.of):
@@ -86,11 +81,8 @@ class QueueDepths:
             return None
         counted = depth.total + recent, depth.waiting + min(recent, self._tasks.waiting[pool])
         # A submitter whose clock is behind dates its tasks before the depth.
-        return (
-            max(counted, (self._tasks.open_slots[pool], self._tasks.waiting[pool]))
-            if depth.silent
-            else counted
-        )
+        from_events = self._tasks.open_slots[pool], self._tasks.waiting[pool]
+        return max(counted, from_events) if depth.silent else counted
 
     def is_exact(self, pool: str) -> bool:
         return (depth := self.of.get(pool)) is not None and depth.running is not None and not depth.silent

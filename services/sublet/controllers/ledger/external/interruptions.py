@@ -11,10 +11,8 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.ledger import INTERRUPTIONS_KEPT_S
-from sublet.controllers.framework.store import Store
-from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.record import WorkerEvent
-from sublet.controllers.ledger.tasks.store import TaskStore
 
 MOST_IN_ALL = 100_000
 MOST_PER_WORKER = 1000
@@ -22,21 +20,20 @@ MOST_WHILE_STAYING = 16
 """The limit, beyond its slots, for a worker that is not known to be leaving. Its rows are mostly retries."""
 
 
-class RecentInterruptions:
-    def __init__(self, store: Store, context: StepContext, tasks: TaskStore) -> None:
-        self._context = context
-        self._tasks = tasks
-        self._rows = store.table("interruptions", dict[str, float])
+class RecentInterruptions(LedgerPart):
+    def __init__(self, state: LedgerState) -> None:
+        super().__init__(state)
+        self._rows = state.store.table("interruptions", dict[str, float])
         self._changed: dict[str, None] = {}
         self._oldest_first = OrderedDict.fromkeys(sorted(self._rows, key=self._latest))
         self._total = sum(map(len, self._rows.values()))
-        self._leaving = store.table("leavers", float)
+        self._leaving = state.store.table("leavers", float)
         """The workers that are leaving or have just gone, each with when that was last seen."""
         self._leaving_in_order = OrderedDict(sorted(self._leaving.items(), key=lambda each: each[1]))
 
     def follow(self, changes: CacheChanges) -> None:
         """Call this before the step's events are applied."""
-        cache, time, order = self._context.cache, self._context.now.time, self._leaving_in_order
+        cache, time, order = self._cache, self._context.now.time, self._leaving_in_order
         for worker in (*changes.worker_pods, *changes.departures):
             if (worker_pod := cache.worker_pods.get(worker)) is None:
                 is_leaving = changes.worker_pods.get(worker) is not None
@@ -55,7 +52,7 @@ class RecentInterruptions:
         if isinstance(event, TaskFinished):
             if event.outcome == "evicted":
                 self.add(worker, event.task)
-        elif (pod := self._context.cache.worker_pods.get(worker)) is None or pod.pod.killed_at is not None:
+        elif (pod := self._cache.worker_pods.get(worker)) is None or pod.pod.killed_at is not None:
             task = self._tasks.records.get(key_of(event.tenant, event.task))
             if task is None or task.is_open:
                 self.add(worker, event.task)
@@ -63,7 +60,7 @@ class RecentInterruptions:
     def add(self, worker: str, task: str) -> None:
         """An event can name anything as its worker, but the scaler can have removed only a pool's pod."""
         time, is_leaving = self._context.now.time, worker in self._leaving
-        if not (is_leaving or worker in self._context.cache.worker_pods):
+        if not (is_leaving or worker in self._cache.worker_pods):
             return
         most = MOST_PER_WORKER if is_leaving else MOST_WHILE_STAYING + self._context.concurrency_of(worker)
         before = self._rows.get(worker, {})

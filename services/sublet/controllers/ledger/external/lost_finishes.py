@@ -3,7 +3,6 @@
 A start often overtakes the previous finish, so the superseded task is ended only after `IN_TRANSIT_S`.
 """
 
-from dataclasses import dataclass
 from itertools import islice
 
 from sublet.api.envelope import Cause
@@ -11,25 +10,19 @@ from sublet.api.events import CLOCK_SKEW_S
 from sublet.controllers.framework.controller import IN_TRANSIT_S
 from sublet.controllers.framework.keys import worker_key
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.concurrency import ObservedConcurrency
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import SUPERSEDED
-from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.record import TaskRecord
-from sublet.controllers.ledger.tasks.store import TaskStore
 
 _HANDOVER_S = 2
 """A finish that is dated this soon after the next start may only have been written late."""
 
 
-@dataclass
-class LostFinishes:
-    _context: StepContext
-    _tasks: TaskStore
-    _lifecycle: TaskLifecycle
-    _concurrency: ObservedConcurrency
-
-    def __post_init__(self) -> None:
+class LostFinishes(LedgerPart):
+    def __init__(self, state: LedgerState, concurrency: ObservedConcurrency) -> None:
+        super().__init__(state)
+        self._concurrency = concurrency
         self.timers: Timers[str] = Timers(fifo=True)
         for key, task in (each for tasks in self._tasks.running.values() for each in tasks.items()):
             if task.superseded_at is not None:

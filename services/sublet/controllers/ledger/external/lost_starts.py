@@ -19,11 +19,11 @@ from sublet.controllers.framework.controller import IN_TRANSIT_S, earliest
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
-from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.store import keep_only
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.depths import QueueDepths
-from sublet.controllers.ledger.tasks.store import Cohort, TaskStore
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.tasks.store import Cohort
 from sublet.controllers.ledger.workers import is_stopping
 
 SET_ASIDE_AFTER_S = 12 * 3600
@@ -38,15 +38,14 @@ class SilentCohort:
     """When the suspects first had a slot for every waiting task, so that all those should have started."""
 
 
-class LostStarts:
-    def __init__(self, store: Store, context: StepContext, tasks: TaskStore, depths: QueueDepths) -> None:
-        self._context = context
-        self._tasks = tasks
+class LostStarts(LedgerPart):
+    def __init__(self, state: LedgerState, depths: QueueDepths) -> None:
+        super().__init__(state)
         self._depths = depths
-        self.suspects = store.table("suspects", str)
+        self.suspects = state.store.table("suspects", str)
         """The pool of each suspect."""
-        self._silences = store.table("silences", SilentCohort)
-        self._longest_s = store.table("longest", float)
+        self._silences = state.store.table("silences", SilentCohort)
+        self._longest_s = state.store.table("longest", float)
         self._suspects_in: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._idle_in: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By pool, since when each idle worker that is not a suspect could take a task, oldest first."""
@@ -58,7 +57,8 @@ class LostStarts:
         for worker, pool in self.suspects.items():
             self._suspects_in[pool][worker] = None
         for pool, row in self._silences.items():
-            tasks.cohorts[pool] = Cohort(row.cohort_time, len(tasks.waiting_since(pool, row.cohort_time)))
+            waiting = self._tasks.waiting_since(pool, row.cohort_time)
+            self._tasks.cohorts[pool] = Cohort(row.cohort_time, len(waiting))
 
     def record_silence(self, pool: str, silent_s: float) -> None:
         """Note that a task has ended after this long without an event."""
@@ -79,9 +79,7 @@ class LostStarts:
         return Uncertainty("TasksUnaccountedFor", message)
 
     def follow_policy(self) -> None:
-        known = self._context.cache.policy.pool_keyed
-        for pool in self._longest_s.keys() - known.keys():
-            del self._longest_s[pool]
+        keep_only(known := self._cache.policy.pool_keyed, self._longest_s)
         for pool in [*self._tasks.cohorts, *self._suspects_in]:
             if pool not in known:
                 self._close_cohort(pool)
@@ -108,7 +106,7 @@ class LostStarts:
         """File a worker as idle, suspect or neither, and add the pools that this affects to `pools`."""
         pool = None if worker in self._tasks.running else self._pool_if_available(worker)
         if (suspect_in := self.suspects.get(worker)) is not None:
-            worker_pod = self._context.cache.worker_pods.get(worker)
+            worker_pod = self._cache.worker_pods.get(worker)
             if worker_pod is not None and worker_pod.is_worker and not has_reported:
                 if is_stopping(worker_pod.pod):
                     self._draining_since.setdefault(worker, self._context.now.time)
@@ -132,7 +130,7 @@ class LostStarts:
         There is no time to wait for the start. As a suspect, it fails the actuator's last check and gets a
         notice.
         """
-        departure, pool = self._context.cache.departures.get(worker), self._pool_of_idle.get(worker)
+        departure, pool = self._cache.departures.get(worker), self._pool_of_idle.get(worker)
         if departure is None or pool is None or (cohort := self._tasks.cohorts.get(pool)) is None:
             return False
         # In a backlog all workers finish beside waiting tasks. To suspect them would stop every handover.
@@ -140,7 +138,7 @@ class LostStarts:
 
     def _pool_if_available(self, worker: str) -> str | None:
         """The worker's pool, if its application may give it a task."""
-        cache = self._context.cache
+        cache = self._cache
         if (worker_pod := cache.worker_pods.get(worker)) is None or worker in cache.departures:
             return None
         is_unavailable = is_stopping(worker_pod.pod) or worker_pod.lost or worker_pod.allocation

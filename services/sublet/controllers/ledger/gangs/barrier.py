@@ -1,37 +1,24 @@
 """Follows the allocation and the pods of each gang, and begins an attempt when all its workers are ready."""
 
-from dataclasses import dataclass
-
 from sublet.api.events import TaskPlaced
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.observer import WorkerPod
-from sublet.controllers.ledger.backends import Backends
-from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.attempts import GangAttempts
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, end_of_pod
 from sublet.controllers.ledger.tasks.gang_store import GangProgress
-from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
-from sublet.controllers.ledger.tasks.store import TaskStore
-from sublet.controllers.ledger.workers import WorkerStore, is_stopping
+from sublet.controllers.ledger.workers import is_stopping
 
 _ALLOCATION_LOST = AttemptEnd("evicted", "SiteLost", "Its nodes were lost or taken back.")
 
 
-@dataclass
-class GangBarrier:
-    _context: StepContext
-    _tasks: TaskStore
-    _lifecycle: TaskLifecycle
-    _workers: WorkerStore
-    _attempts: GangAttempts
-    _backends: Backends
-
-    def __post_init__(self) -> None:
-        self._cache = self._context.cache
-        self._gangs = self._tasks.gangs
+class GangBarrier(LedgerPart):
+    def __init__(self, state: LedgerState, attempts: GangAttempts) -> None:
+        super().__init__(state)
+        self.attempts = attempts
         self._workers_at: dict[str, dict[str, None]] = {}
         """By the id of their allocation."""
         self._dirty = dict.fromkeys(self._gangs.records)
@@ -77,7 +64,7 @@ class GangBarrier:
             workers += (seated := self._workers_at.get(allocation.id, {}))
             self._tasks.changed_workers.update(seated)
         for key in keys:
-            self._attempts.sync_leases(key)
+            self.attempts.sync_leases(key)
         return workers
 
     def _running_workers(self, key: str) -> tuple[str, ...]:
@@ -90,19 +77,16 @@ class GangBarrier:
             self._tasks.changed_workers[worker] = None
             if not self._workers_at[allocation]:
                 del self._workers_at[allocation]
-        if (
-            worker_pod
-            and (allocation := worker_pod.allocation)
-            and self._context.shard.has(tenant_of(worker))
-        ):
-            self._workers_at.setdefault(allocation, {})[worker] = self._tasks.changed_workers[worker] = None
+        if worker_pod and worker_pod.allocation and self._context.shard.has(tenant_of(worker)):
+            self._workers_at.setdefault(worker_pod.allocation, {})[worker] = None
+            self._tasks.changed_workers[worker] = None
             self.mark_dirty(worker_pod)
 
     def _follow_allocation(self, key: str) -> None:
         record, allocation = self._gangs.records[key], self._cache.allocations.get(key)
         if record.allocation is not None and (allocation is None or allocation.id != record.allocation.id):
             if record.gang.running:
-                self._attempts.end(key, _ALLOCATION_LOST)
+                self.attempts.end(key, _ALLOCATION_LOST)
                 return
             self._gangs.leave_allocation(key)
         if allocation and allocation.seated and allocation.is_for(record.gang):
@@ -122,7 +106,7 @@ class GangBarrier:
             addresses = [pod.address or "" for pod in pods]
             self._gangs.records[key].progress = GangProgress(claims, addresses if all(addresses) else [])
             self._begin(key, allocation, [pod.name for pod in pods])
-            backend.gang_started(key)
+            backend.sync(key)
 
     def _is_ready(self, worker: str) -> bool:
         """A pod that has already terminated counts as ready, since its outcome must be taken."""
@@ -156,4 +140,4 @@ class GangBarrier:
             if worker_pod is None or not worker_pod.pod.ended or not self._running_workers(key):
                 continue
             if worker_pod.pod.ended == "succeeded" or not self._workers.is_disrupted(worker):
-                self._attempts.worker_finished(key, name, end_of_pod(worker_pod.pod))
+                self.attempts.worker_finished(key, name, end_of_pod(worker_pod.pod))

@@ -8,12 +8,11 @@ from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import ListHolds, ReleaseHold, RenewHold, ReplyBody
-from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.attempts import SUBMITTER, GangAttempts
 from sublet.controllers.ledger.long_polls import LongPolls
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
 from sublet.controllers.ledger.tasks.names import unknown_task
-from sublet.controllers.ledger.tasks.store import TaskStore
 
 _RELEASES = {
     "succeeded": AttemptEnd("succeeded", "Released", "Its submitter has released it."),
@@ -22,12 +21,11 @@ _RELEASES = {
 }
 
 
-class HoldRequests:
-    def __init__(self, context: StepContext, tasks: TaskStore, attempts: GangAttempts) -> None:
-        self._context = context
-        self._tasks = tasks
+class HoldRequests(LedgerPart):
+    def __init__(self, state: LedgerState, attempts: GangAttempts) -> None:
+        super().__init__(state)
         self._attempts = attempts
-        self.renewals: LongPolls[RenewHold] = LongPolls(context)
+        self.renewals: LongPolls[RenewHold] = LongPolls(state.context)
         self._dirty: dict[str, None] = {}
 
     def handle(
@@ -54,7 +52,7 @@ class HoldRequests:
                     self.renewals.answer(request, status)
 
     def _release(self, key: str, release: ReleaseHold) -> ReplyBody:
-        if record := self._tasks.gangs.records.get(key):
+        if record := self._gangs.records.get(key):
             if release.outcome != "cancelled" and not record.gang.placement.bare:
                 message = (
                     f"Only the workers of task {release.task} can report its outcome. You can cancel it."
@@ -66,17 +64,13 @@ class HoldRequests:
     def _list(self, tenant: str) -> HoldList:
         ranked = sorted(
             (-record.gang.priority, record.gang.since, record.gang.number, key)
-            for key, record in self._tasks.gangs.records.items()
+            for key, record in self._gangs.records.items()
             if record.gang.placement.exclusive and tenant_of(key) == tenant
         )
         return HoldList(holds=[self._status(key) for *_, key in ranked])
 
     def _status(self, key: str) -> HoldStatus:
-        task, record, cache = (
-            self._tasks.records[key],
-            self._tasks.gangs.records.get(key),
-            self._context.cache,
-        )
+        task, record, cache = self._tasks.records[key], self._gangs.records.get(key), self._cache
         allocation = record.allocation if record else None
         state: Literal["waiting", "draining", "granted", "ended"] = "granted" if allocation else "waiting"
         if record is None:

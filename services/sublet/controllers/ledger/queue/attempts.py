@@ -1,7 +1,6 @@
 """Admits tasks to Sublet's own queue, begins and ends their attempts, and decides whether to retry."""
 
 import math
-from dataclasses import dataclass
 
 from sublet.api import exact_json
 from sublet.api.envelope import Cause
@@ -13,32 +12,24 @@ from sublet.api.units import format_duration
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.rerouting import Rerouter
-from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.routing.slots import Route
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, TaskEnding, lease_expired, timed_out
-from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import digest_of
 from sublet.controllers.ledger.tasks.record import TaskRecord
-from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import begin_trace
 
 FIRST_BACK_OFF_S = 1
 LONGEST_BACK_OFF_S = 300
 
 
-@dataclass
-class TaskAttempts:
-    _context: StepContext
-    _tasks: TaskStore
-    _lifecycle: TaskLifecycle
-    _router: PoolRouter
-    _queue: TaskQueue
-    _rerouter: Rerouter
-
-    def __post_init__(self) -> None:
+class TaskAttempts(LedgerPart):
+    def __init__(self, state: LedgerState, queue: TaskQueue, rerouter: Rerouter) -> None:
+        super().__init__(state)
+        self._queue = queue
+        self._rerouter = rerouter
         self.timers: Timers[str] = Timers()
         """When each running task's lease or timeout runs out, whichever is first."""
 
@@ -50,7 +41,7 @@ class TaskAttempts:
         task.describe(event)
         task.digest = digest_of(event)
         begin_trace(task, cause, self._context.now.time)
-        self._lifecycle.admit(key, task, event, _check_payload(event) or self._router.route(event), cause)
+        self._lifecycle.admit(key, task, event, _check_submission(event) or self._router.route(event), cause)
         self._lifecycle.save(key, task, cause)
         if task.is_open:
             self._queue.add(key, event, cause)
@@ -132,16 +123,13 @@ class TaskAttempts:
             return end.reason, f"{end.message} The task runs again."
         if end.outcome == "oom" and (memory := self._router.slot_memory(task.pool)) < UNLIMITED:
             bigger, _, _, placement = self._router.route(spec.event, memory + 1)
-            if (
-                bigger
-                and (placement is not None) == task.is_gang
-                and self._router.slot_memory(bigger.key) > memory
-            ):
+            is_same_kind = (placement is not None) == task.is_gang
+            if bigger and is_same_kind and self._router.slot_memory(bigger.key) > memory:
                 task.pool = bigger.key
                 task.slots = 1
                 retry.least_memory = memory + 1
                 return "OutOfMemory", f"{end.message} The task runs again in a bigger pool."
-        if end.shared and (pool := self._context.cache.policy.pool_keyed.get(task.pool or "")):
+        if end.shared and (pool := self._cache.policy.pool_keyed.get(task.pool or "")):
             task.slots = pool.spec.worker.concurrency
             return end.reason, f"{end.message} The task runs again with a worker to itself."
         retry.interrupted = False
@@ -183,13 +171,16 @@ class TaskAttempts:
             payload=event.payload,
             traceparent=spec.cause.traceparent,
         )
-        if (gang := self._tasks.gangs.records.get(key)) is None or gang.allocation is None:
+        if (gang := self._gangs.records.get(key)) is None or gang.allocation is None:
             return lease
         peers = {"hosts": list(gang.allocation.nodes), "addresses": gang.progress.addresses}
         return lease.model_copy(update={"index": task.workers.index(name_of(worker)), **peers})
 
 
-def _check_payload(event: TaskSubmitted) -> Route | None:
+def _check_submission(event: TaskSubmitted) -> Route | None:
+    if event.not_before is not None:
+        message = "Sublet's own queue cannot hold a task until its notBefore. Submit it when it is due."
+        return Route(None, "WrongQueue", message)
     try:
         size = len(exact_json.dumps(event.payload))
     except TypeError as error:

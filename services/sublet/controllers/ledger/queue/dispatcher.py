@@ -5,7 +5,6 @@ Claims and renewals are long polls. `handle` only records them, and `dispatch` a
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from sublet.api.gateway import Lease, Refusal, Renewal
 from sublet.api.policy import key_of
@@ -18,16 +17,13 @@ from sublet.controllers.framework.messages.requests import (
     RenewLease,
     ReplyBody,
 )
-from sublet.controllers.ledger.context import StepContext
-from sublet.controllers.ledger.gangs.attempts import GangAttempts
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.long_polls import LongPolls
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.jobs import JobPools
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
-from sublet.controllers.ledger.tasks.store import TaskStore
-from sublet.controllers.ledger.workers import WorkerStore
 
 WorkerRequest = ClaimTask | RenewLease | FinishAttempt
 
@@ -43,19 +39,20 @@ _REPORTED = {
 }
 
 
-@dataclass
-class Dispatcher:
-    _context: StepContext
-    _tasks: TaskStore
-    _workers: WorkerStore
-    _queue: TaskQueue
-    _attempts: TaskAttempts
-    _jobs: JobPools
-    _barrier: GangBarrier
-    _gang_attempts: GangAttempts
-
-    def __post_init__(self) -> None:
-        self._cache = self._context.cache
+class Dispatcher(LedgerPart):
+    def __init__(
+        self,
+        state: LedgerState,
+        queue: TaskQueue,
+        attempts: TaskAttempts,
+        jobs: JobPools,
+        barrier: GangBarrier,
+    ) -> None:
+        super().__init__(state)
+        self._queue = queue
+        self._attempts = attempts
+        self._jobs = jobs
+        self._barrier = barrier
         self.claims: LongPolls[ClaimTask] = LongPolls(self._context)
         self._renewals: LongPolls[RenewLease] = LongPolls(self._context)
         self._claiming: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -68,8 +65,6 @@ class Dispatcher:
     def handle(self, request: str, worker: str, body: WorkerRequest) -> ReplyBody | None:
         """Return the reply to an authorized worker, or `None` if `dispatch` will send it."""
         key = "" if isinstance(body, ClaimTask) else key_of(tenant_of(worker), body.task)
-        if key not in self._queue.specs and not self._context.uses_sublets_queue(worker):
-            return wrong_queue(tenant_of(worker))
         if isinstance(body, ClaimTask):
             self._claim(request, worker, body)
         elif isinstance(body, RenewLease):
@@ -98,7 +93,7 @@ class Dispatcher:
     def _renew(self, request: str, worker: str, key: str, renewal: RenewLease) -> None:
         if self._has_lease(worker, key, renewal):
             if self._tasks.records[key].is_gang:
-                self._gang_attempts.renew(key, renewal.worker)
+                self._barrier.attempts.renew(key, renewal.worker)
             else:
                 self._attempts.renew(key)
         self._renewals.add(request, worker, renewal, renewal.wait_s)
@@ -117,7 +112,7 @@ class Dispatcher:
         end = AttemptEnd(finish.outcome, reason, message, finish.peak_memory, finish.result, finish.message)
         if task.is_gang:
             if task.state == "running":
-                self._gang_attempts.worker_finished(key, finish.worker, end)
+                self._barrier.attempts.worker_finished(key, finish.worker, end)
             elif outcome != finish.outcome:
                 return _lease_lost(finish)
             return Finished()
@@ -194,7 +189,7 @@ class Dispatcher:
 
     def _claim_id(self, key: str, pod: str) -> str | None:
         """The id is empty for a gang's worker that has succeeded, so that it does not get the task again."""
-        if (gang := self._tasks.gangs.records.get(key)) is None:
+        if (gang := self._gangs.records.get(key)) is None:
             return self._queue.retries[key].claim
         return "" if pod in gang.progress.succeeded else gang.progress.claims.get(pod)
 
@@ -218,11 +213,6 @@ class Dispatcher:
     def _has_lease(self, worker: str, key: str, renewal: RenewLease) -> bool:
         task = self._tasks.running.get(worker, {}).get(key)
         return task is not None and task.attempt == renewal.attempt and key in self._queue.specs
-
-
-def wrong_queue(tenant: str) -> Refusal:
-    message = f"Tenant {tenant} has its own queue. Sublet's needs queue: sublet."
-    return Refusal(reason="WrongQueue", message=message)
 
 
 def _lease_lost(body: RenewLease | FinishAttempt) -> Refusal:

@@ -5,7 +5,7 @@ Seats are keyed by `tenant/seat`.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sublet.api.events.inbound import payload_text
 from sublet.api.policy import Pool
@@ -16,27 +16,20 @@ from sublet.controllers.framework.messages.ledger import JobTask
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.spec import TaskSpec
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
+from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.controllers.ledger.tasks.record import TaskRecord
-from sublet.controllers.ledger.tasks.store import TaskStore
-from sublet.controllers.ledger.workers import WorkerStore
 from sublet.controllers.workloads import kind_of
 
 
-@dataclass
-class JobPools:
-    _context: StepContext
-    _tasks: TaskStore
-    _workers: WorkerStore
-    _queue: TaskQueue
-    _attempts: TaskAttempts
-
-    def __post_init__(self) -> None:
-        self._cache = self._context.cache
+class JobPools(LedgerPart):
+    def __init__(self, state: LedgerState, queue: TaskQueue, attempts: TaskAttempts) -> None:
+        super().__init__(state)
+        self._queue = queue
+        self._attempts = attempts
         self._seat_of = {key: worker_key(key, r.seat) for key, r in self._queue.retries.items() if r.seat}
         self._task_at = ReplicatedTable({seat: key for key, seat in self._seat_of.items()})
         self._pod_at: dict[str, str] = {}
@@ -51,7 +44,7 @@ class JobPools:
             return True
         if worker_pod.pod.job is not None and worker_pod.allocation is None:
             return worker_key(worker_pod.pool, worker_pod.pod.seat or "") not in self._task_at.rows
-        return bool(spent := self._tasks.gangs.spent) and worker_pod.allocation in spent
+        return bool(spent := self._gangs.spent) and worker_pod.allocation in spent
 
     def follow(self, changes: CacheChanges, *, full_plan: bool) -> None:
         cache, shard = self._cache, self._context.shard
@@ -132,7 +125,7 @@ class JobPools:
     def take_rows(self, *, full: bool) -> dict[str, JobTask | None]:
         """The rows that tell the actuator which task each seat's Job is for, including the seats of gangs."""
         rows = {seat: self._job_task(key) for seat, key in self._task_at.take_delta(full=full).items()}
-        gangs = self._tasks.gangs
+        gangs = self._gangs
         seated = ((key, record.allocation) for key, record in gangs.records.items() if record.allocation)
         for key, allocation in seated if full else gangs.moved:
             pool = self._cache.policy.pool_keyed.get(allocation.gang.pool)

@@ -1,9 +1,8 @@
-"""Checks whether a placement can ever be met, however long its task waits."""
+"""Checks whether a placement can ever be met, however long its task waits. A `Route` is the refusal."""
 
 import heapq
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from sublet.api.events import Placement
 from sublet.api.policy import GridSpec, Pool, TenantSpec
@@ -11,40 +10,38 @@ from sublet.api.selection import select_error
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
+from sublet.controllers.ledger.routing.slots import Route
 
 MOST_WORKERS = 1000
 
 
-class Infeasible(NamedTuple):
-    reason: str
-    message: str
-
-
-def check_fields(placement: Placement, grid: GridSpec) -> Infeasible | None:
+def check_fields(placement: Placement, grid: GridSpec) -> Route | None:
     if placement.bare and not placement.exclusive:
-        return Infeasible("BadPlacement", "A bare placement holds nodes, so it must be exclusive.")
+        return Route(None, "BadPlacement", "A bare placement holds nodes, so it must be exclusive.")
     if placement.drain_timeout is not None and not placement.exclusive:
-        return Infeasible("BadPlacement", "Only an exclusive task drains nodes, and can have a drainTimeout.")
+        return Route(
+            None, "BadPlacement", "Only an exclusive task drains nodes, and can have a drainTimeout."
+        )
     if placement.count > MOST_WORKERS:
         message = f"The count is {placement.count:,}, and the limit is {MOST_WORKERS:,}."
-        return Infeasible("TooManyWorkers", message)
+        return Route(None, "TooManyWorkers", message)
     if placement.select is not None and (fault := select_error(placement.select)):
-        return Infeasible("BadSelect", f"The select expression cannot be used: {fault.rstrip('.')}.")
+        return Route(None, "BadSelect", f"The select expression cannot be used: {fault.rstrip('.')}.")
     if grid.elastic and placement != Placement(count=placement.count):
         message = "Sublet chooses no nodes in an elastic grid, so a placement there can have only a count."
-        return Infeasible("ElasticGrid", message)
+        return Route(None, "ElasticGrid", message)
     return None
 
 
-def check_pool(placement: Placement, pool: Pool) -> Infeasible | None:
+def check_pool(placement: Placement, pool: Pool) -> Route | None:
     most = pool.spec.max_replicas
     if placement.bare or most is None or placement.count <= most:
         return None
     message = f"The count is {placement.count:,}, and the maxReplicas of Pool {pool.name} is {most:,}."
-    return Infeasible("TooManyWorkers", message)
+    return Route(None, "TooManyWorkers", message)
 
 
-def check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Infeasible | None:
+def check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Route | None:
     """With no suitable node there is nothing to check against, so the task waits until one appears."""
     if not nodes:
         return None
@@ -60,10 +57,10 @@ def check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) 
     if placement.topology in ("SingleHost", "SameZone"):
         kind = "node" if placement.topology == "SingleHost" else "zone"
         message = f"{needs} in one {kind}, and no {kind} has room for more than {most:,}, even when empty."
-        return Infeasible("ImpossibleTopology", message)
+        return Route(None, "ImpossibleTopology", message)
     if apart:
-        return Infeasible("ImpossibleTopology", f"{needs}, and the nodes that suit it number {most:,}.")
-    return Infeasible("TooFewNodes", f"{needs}, and its nodes have room for {most:,}, even when empty.")
+        return Route(None, "ImpossibleTopology", f"{needs}, and the nodes that suit it number {most:,}.")
+    return Route(None, "TooFewNodes", f"{needs}, and its nodes have room for {most:,}, even when empty.")
 
 
 def least_resources(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Resources:
@@ -80,7 +77,7 @@ def least_resources(placement: Placement, worker: Resources, nodes: Sequence[Nod
     }
 
 
-def check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Infeasible | None:
+def check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Route | None:
     reserved = tenant.reserved_at_most
     allowed = {name: reserved.get(name, 0) + amount for name, amount in tenant.borrow_limit.items()}
     for reason, bound, amounts in (
@@ -90,7 +87,7 @@ def check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Infeasi
         for name, most in thousandths(amounts).items():
             if (amount := taken.get(name, 0)) > most:
                 message = f"The task takes {amount / ONE:.15g} {name}, and {bound} {most / ONE:.15g}."
-                return Infeasible(reason, message)
+                return Route(None, reason, message)
     return None
 
 

@@ -14,7 +14,7 @@ _MOST_CACHED = 10_000
 
 
 class _Feasibility(NamedTuple):
-    obstacle: limits.Infeasible | None
+    obstacle: Route | None
     has_nodes: bool
 
 
@@ -34,13 +34,13 @@ class PlacementRouter:
         if placement == _ANYWHERE and not is_node_token:
             return route(task, slots, memory)
         if obstacle := limits.check_fields(placement, policy.grid_of[task.tenant].spec):
-            return Route(None, *obstacle)
+            return obstacle
         eligible = eligible_slots(task.model_copy(update={"token": None}) if is_node_token else task, slots)
         if isinstance(eligible, Route):
             return eligible
         results = [(slot, self._feasibility(task, placement, slot.pool)) for slot in eligible]
         if not (possible := [slot for slot, each in results if each.obstacle is None]):
-            return Route(None, *next(each.obstacle for _, each in results if each.obstacle))
+            return next(each.obstacle for _, each in results if each.obstacle)
         with_nodes = [slot for slot, each in results if each.obstacle is None and each.has_nodes]
         return choose(task, with_nodes or possible, memory)._replace(placement=placement)
 

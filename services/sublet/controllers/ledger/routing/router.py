@@ -35,9 +35,6 @@ class PoolRouter:
             self._placements.invalidate()
 
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:
-        if event.not_before is not None and self._cache.policy.uses_sublets_queue(event.tenant):
-            message = "Sublet's own queue cannot hold a task until its notBefore. Submit it when it is due."
-            return Route(None, "WrongQueue", message)
         expected = self._memory.expected(event.tenant, event.key, event.kind)
         memory = max(expected or 0, least_memory) or expected
         slots = self.slots.get(event.tenant)

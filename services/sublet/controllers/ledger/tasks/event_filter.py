@@ -7,6 +7,7 @@ this module, `at` is the event's timestamp and `time` is the reader's clock.
 
 from sublet.api.events import CLOCK_SKEW_S, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.controller import Now
+from sublet.controllers.ledger.tasks.gang_store import GangRecord
 from sublet.controllers.ledger.tasks.names import is_bare_hold
 from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 
@@ -18,7 +19,7 @@ def is_fresh(task: TaskRecord, event: WorkerEvent, at: float, time: float) -> bo
     """Whether the event should change the task's state."""
     if task.worker is None and task.state == "waiting" and not (task.interruptions or task.is_reused):
         return True  # Nothing but the submission is known.
-    if is_of_an_earlier_use(task, event, at):
+    if _is_of_an_earlier_use(task, event, at):
         return False
     is_old = _is_old_for_its_worker(task, event, at, time)
     if event.attempt is not None and task.attempt is not None and event.attempt != task.attempt:
@@ -38,11 +39,30 @@ def is_fresh(task: TaskRecord, event: WorkerEvent, at: float, time: float) -> bo
     return _ends_the_latest_attempt(task, event, at)
 
 
+def is_fresh_for_gang(
+    task: TaskRecord, gang: GangRecord | None, event: WorkerEvent, at: float, time: float, dedicated: bool
+) -> bool:
+    """The ledger begins a gang's attempts, so a start counts only if its worker is not `dedicated`."""
+    running = task.state == "running"
+    if gang is None:
+        return not (dedicated or event.worker in task.workers) and is_fresh(task, event, at, time)
+    if _is_of_an_earlier_use(task, event, at):
+        return False
+    if gang.gang.placement.bare:
+        return not leaves_task_open(event)
+    is_over = event.attempt is not None and event.attempt < (task.attempt or 0) + (not running)
+    if event.worker in gang.former or (is_over and bool(gang.former) and event.worker not in task.workers):
+        return False
+    if isinstance(event, TaskStarted):
+        return not (running or dedicated)
+    return event.outcome != "evicted" or (running and (event.worker in task.workers or at >= task.at))
+
+
 def leaves_task_open(event: WorkerEvent) -> bool:
     return isinstance(event, TaskStarted) or event.outcome == "evicted"
 
 
-def is_of_an_earlier_use(task: TaskRecord, event: WorkerEvent, at: float) -> bool:
+def _is_of_an_earlier_use(task: TaskRecord, event: WorkerEvent, at: float) -> bool:
     """Whether the event is about a previous task of the same name."""
     end = task.ordering.previous_end
     return end is not None and (at < end or (at == end and isinstance(event, TaskFinished)))

@@ -1,7 +1,6 @@
 """The extra record of each open task that has a placement: its gang, its allocation and its progress."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
@@ -77,11 +76,6 @@ class GangStore:
     def save(self, key: str, record: GangRecord) -> None:
         self.records[key] = record
         self.changed[key] = None
-
-    def take_changed(self, *, full: bool) -> Iterable[str]:
-        changed, self.changed = self.changed, {}
-        self.moved = []
-        return self.records if full else changed
 
     def remove(self, key: str) -> None:
         if key in self.records:

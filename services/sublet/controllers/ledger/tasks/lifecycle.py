@@ -1,4 +1,4 @@
-"""Admits, moves, ends and expires tasks for both kinds of queue, and publishes the events that say so.
+"""Admits, moves, ends and expires tasks of both kinds of queue, and describes them in events and replies.
 
 A method that is given a `TaskRecord` expects it to be out of the store, and the caller then calls `save`. A
 method that is given only a key does both itself.
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from sublet.api.envelope import Cause
 from sublet.api.events import HoldChanged, TaskEnded, TaskRouted, TaskSubmitted
+from sublet.api.gateway import Refusal, TaskStatus
 from sublet.api.units import format_duration
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.ledger.context import StepContext
@@ -131,6 +132,11 @@ class TaskLifecycle:
         self.end(key, task := self._tasks.take(key), ending, cause)
         self.save(key, task, cause)
 
+    def refuse_name(self, event: TaskSubmitted, refusal: Refusal, cause: Cause) -> None:
+        """Refuse a submission whose name another task holds, and leave that task alone."""
+        ended = TaskEnded(task=event.task, tenant=event.tenant, outcome="refused", **refusal.model_dump())
+        self._context.emit(ended, cause)
+
     def silent_tasks(self, most: int, pause_s: float) -> Iterator[str]:
         """Yield up to `most` tasks that have had no event for their `taskExpiry`, and set `next_expiry`.
 
@@ -155,3 +161,20 @@ class TaskLifecycle:
         if delay := self._context.cache.delays.get(key):
             message = f"It has waited for {silence}. {delay.message}"
         self.close(key, TaskEnding("expired", "Silent", message), Cause(f"expiry:{key}"))
+
+    def status_of(self, key: str) -> TaskStatus:
+        task = self._tasks.records[key]
+        ending = None if task.is_open else task.ending
+        why = ending or (self._context.cache.delays.get(key) if task.state == "waiting" else None)
+        return TaskStatus(
+            task=name_of(key),
+            tenant=tenant_of(key),
+            state="ended" if task.state == "dropped" else task.state,
+            pool=task.pool and name_of(task.pool),
+            attempt=task.attempt or 0,
+            worker=task.worker,
+            outcome=ending.outcome if ending else None,
+            reason=why.reason if why else None,
+            message=(ending and ending.private_message) or (why.message if why else None),
+            result=ending.result if ending else None,
+        )
