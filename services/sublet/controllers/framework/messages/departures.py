@@ -122,7 +122,7 @@ TRANSITIONS = {
         ([*_REPLICAS, Stage.REMOVED], Trigger.RECLAIM, Stage.NOTICED),
         ([*_REPLICAS, Stage.REMOVED], Trigger.DISPLACE, Stage.DISPLACED),
         ([Stage.NOTICED], Trigger.SPARE, Stage.SPARED),
-        (_REPLICAS, Trigger.REMOVE, Stage.REMOVED),
+        ([*_REPLICAS, Stage.REMOVED], Trigger.REMOVE, Stage.REMOVED),
         ([*_REPLICAS, Stage.REMOVED], Trigger.EVICT, Stage.EVICTED),
         (_NOT_TERMINATING, Trigger.CANCEL, Stage.RUNNING),
         (_NOT_TERMINATING, Trigger.CANCEL_AFTER_DRAIN, Stage.DRAINING),
