@@ -17,7 +17,7 @@ from sublet.controllers.framework.cluster import (
 )
 from sublet.controllers.framework.constraints import Constraints, Requirement, Taint, Toleration
 from sublet.controllers.framework.messages import balancer, gangs, requests, warmer
-from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Stage
+from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Stage
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport, TaskEventBatch
 from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport, Seat
@@ -72,7 +72,7 @@ SAMPLES = [
     PlanReport(
         seats={"seat-1": Seat("a/a", "node", CAUSE), "seat-2": None},
         departures={
-            "a/w": Departure(Stage.NOTICED, TIME, TIME + 210, RoomClaim("b/b", TIME, 180, CAUSE)),
+            "a/w": Departure(Stage.NOTICED, TIME, TIME + 210, CapacityClaim("b/b", TIME, 180, CAUSE)),
             "a/draining": Departure(Stage.DRAINING, TIME, 2e18),
             "a/spared": None,
         },

@@ -17,7 +17,7 @@ from sublet.api.units import format_duration, to_datetime
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Input, LateNotice, Now, Output, Shard, earliest
 from sublet.controllers.framework.keys import name_of, tenant_of
-from sublet.controllers.framework.messages.departures import RoomClaim, stage_of
+from sublet.controllers.framework.messages.departures import CapacityClaim, stage_of
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport
@@ -47,7 +47,7 @@ _CAUSES = {
 @dataclass(frozen=True, slots=True)
 class ServedNotice:
     pool: str
-    claim: RoomClaim
+    claim: CapacityClaim
     at: float
     evicted: bool = False
 

@@ -8,7 +8,7 @@ from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.cluster import CallResult, Evict, PostEvent
 from sublet.controllers.framework.controller import Now, Shard
 from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad
-from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Stage
+from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Stage
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import MemoryStore
 from tests.scenario import tenant
@@ -65,7 +65,7 @@ def test_a_worker_is_left_to_the_scaler_and_a_pod_with_no_uid_alone(step):
 def test_the_events_of_a_moved_worker_name_no_claimant():
     grid = StatusScenario(tenant("a", reserved=1), capacity=1).submit("a", 1).run(until=20)
     [worker] = grid.cluster.pods.values()
-    claim = RoomClaim("a/a", 20, 180, MOVE.cause, "NodeOverloaded")
+    claim = CapacityClaim("a/a", 20, 180, MOVE.cause, "NodeOverloaded")
     plan = PlanReport(departures={f"a/{worker.name}": Departure(Stage.DISPLACED, 20, 230, claim)})
     grid.engine.inboxes["actuator"].append(plan)
     grid.run(until=21)

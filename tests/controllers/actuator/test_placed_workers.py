@@ -15,7 +15,7 @@ from sublet.controllers.framework.cluster import (
 )
 from sublet.controllers.framework.constraints import FULL, LOCK, Toleration
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Stage
+from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Stage
 from sublet.controllers.framework.messages.ledger import DemandReport, JobTask
 from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport, Seat
@@ -23,7 +23,7 @@ from sublet.controllers.framework.store import MemoryStore
 from tests.scenario import GRACE, KILL_AFTER, policy, pool, tenant
 
 POD = Pod("default", "w", "1", {}, deployment="a", node="n1", ready=True, seat="seat-1")
-DISPLACED = Departure(Stage.DISPLACED, 100, 310, RoomClaim("b/b", 100, GRACE, Cause("1"), "Hold"))
+DISPLACED = Departure(Stage.DISPLACED, 100, 310, CapacityClaim("b/b", 100, GRACE, Cause("1"), "Hold"))
 
 
 def calls_for(departure, pod=POD, watermark=100, cleared=True, **spec):

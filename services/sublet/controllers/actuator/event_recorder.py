@@ -8,7 +8,7 @@ from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import PostEvent
 from sublet.controllers.framework.keys import name_of, tenant_of
-from sublet.controllers.framework.messages.departures import RoomClaim, stage_of
+from sublet.controllers.framework.messages.departures import CapacityClaim, stage_of
 from sublet.controllers.framework.messages.observer import WorkerPod, object_key
 from sublet.controllers.framework.messages.warmer import describe_rejection
 
@@ -119,7 +119,7 @@ def _for_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
             )
 
 
-def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
+def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, CapacityClaim]]:
     for key, before in changes.departures.items():
         departure, worker_pod = cache.departures.get(key), cache.worker_pods.get(key)
         is_new = stage_of(departure).has_notice and not (before and before.claim)
@@ -127,7 +127,7 @@ def _notices(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerP
             yield "NoticeServed", worker_pod, departure.claim
 
 
-def _evictions(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, RoomClaim]]:
+def _evictions(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, WorkerPod, CapacityClaim]]:
     """A budget may refuse an eviction, so report one only once its pod is terminating or deleted."""
     for key, before in changes.worker_pods.items():
         if before is None or before.pod.killed_at is not None:

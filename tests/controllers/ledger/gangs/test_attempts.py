@@ -4,7 +4,7 @@ import pytest
 
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.requests import CancelTasks
 from sublet.controllers.framework.messages.scaler import PlanReport, Seat
@@ -126,7 +126,7 @@ def test_one_workers_notice_reaches_all(stage):
     ledger = pair()
     ledger.renew("s0", ledger.begin()[0], wait_s=20)
     renewal = ledger.last
-    ledger.plan("s1", stage, RoomClaim("b/b", 0, 180, Cause("claim")))
+    ledger.plan("s1", stage, CapacityClaim("b/b", 0, 180, Cause("claim")))
     assert ledger.replies[renewal].deadline.timestamp() == 180
 
 

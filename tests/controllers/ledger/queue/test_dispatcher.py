@@ -3,7 +3,7 @@ import pytest
 from sublet.api.envelope import Cause
 from sublet.api.events import LARGEST_PAYLOAD_BYTES
 from sublet.controllers.framework.cluster import Identity, Template
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.messages.requests import (
     CancelRequest,
@@ -88,7 +88,7 @@ def test_a_finish_can_take_the_next_task_and_gets_the_same_one_if_it_is_repeated
 
 def test_a_finish_takes_no_task_while_a_claimant_waits(ledger):
     ledger.submit("first"), ledger.submit("second")
-    lease = ledger.plan("w2", "noticed", RoomClaim("b/b", 0, 180, Cause(""))).claim("w1")
+    lease = ledger.plan("w2", "noticed", CapacityClaim("b/b", 0, 180, Cause(""))).claim("w1")
     reply = ledger.finish("w1", lease, next_claim="claim")
     assert (reply.contested, reply.next) == (True, None)
 
@@ -156,7 +156,7 @@ def test_a_lease_carries_the_notice_and_its_withdrawal(ledger):
     ledger.submit()
     lease = ledger.claim("w1")
     ledger.renew("w1", lease, wait_s=10)
-    ledger.plan("w1", "noticed", RoomClaim("b/b", 1000, 180, Cause("")))
+    ledger.plan("w1", "noticed", CapacityClaim("b/b", 1000, 180, Cause("")))
     assert ledger.replies[ledger.last].deadline.timestamp() == 1180
     ledger.renew("w1", lease, deadline=1180, wait_s=10)
     assert ledger.plan("w1", None).replies[ledger.last].deadline is None

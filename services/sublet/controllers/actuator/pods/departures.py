@@ -7,7 +7,7 @@ from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import CallResult, Evict, MarkDraining, Pod
 from sublet.controllers.framework.controller import Now, Output, earliest
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.messages.departures import HEED_S, Departure, RoomClaim
+from sublet.controllers.framework.messages.departures import HEED_S, CapacityClaim, Departure
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import Target, WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure
@@ -116,7 +116,7 @@ class DepartureReconciler(KeyedReconciler):
         return isinstance(self._calls.latest(key), Evict) and self._calls.is_pending(key)
 
     def _evict_as_notice(
-        self, key: str, pod: Pod, claim: RoomClaim | None, kill_after_s: float, now: Now
+        self, key: str, pod: Pod, claim: CapacityClaim | None, kill_after_s: float, now: Now
     ) -> Evict | None:
         """Here SIGTERM is the notice, so the grace period covers both the notice and the time to exit."""
         if claim is None:
@@ -166,7 +166,7 @@ def _grace_s(pod: Pod, departure: Departure, kill_after_s: float, now: Now) -> f
     return min(pod.grace_s, max(kill_after_s, math.floor(departure.kill_by - now.time)))
 
 
-def _eviction(pod: Pod, grace_s: float, claim: RoomClaim | None) -> Evict:
+def _eviction(pod: Pod, grace_s: float, claim: CapacityClaim | None) -> Evict:
     overrides = claim is not None and claim.budget_wait_s is not None
     return Evict(
         pod.namespace,

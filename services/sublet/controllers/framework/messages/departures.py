@@ -134,7 +134,7 @@ TRANSITIONS = {
 
 
 @dataclass(frozen=True, slots=True)
-class RoomClaim:
+class CapacityClaim:
     """Why a busy worker must go, and how long it has."""
 
     pool: str
@@ -165,7 +165,7 @@ class Departure:
     since: float
     due: float
     """When the worker's capacity is free at the latest."""
-    claim: RoomClaim | None = None
+    claim: CapacityClaim | None = None
     """The reason for the worker's notice, if it has had one."""
     reason: str = ""
     """Why the worker goes, if that is known yet."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import PoolSpec
-from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Stage
+from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Stage
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.shapes import TopologyPeers
@@ -250,7 +250,7 @@ class WorkerInfo:
     """Set by `DepartureTracker` when a disruption budget has refused to evict the pod."""
 
     @property
-    def claim(self) -> RoomClaim | None:
+    def claim(self) -> CapacityClaim | None:
         return self.departure.claim if self.departure else None
 
     @property

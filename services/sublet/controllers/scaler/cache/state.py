@@ -8,7 +8,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from sublet.controllers.framework.messages.departures import Departure, RoomClaim, Trigger, stage_of
+from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Trigger, stage_of
 from sublet.controllers.scaler.cache.dirty import DirtyTenants
 from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
 from sublet.controllers.scaler.cache.model import (
@@ -92,7 +92,7 @@ class GridState:
         broken = (self.broken_bookings(scope, FOR_CLAIMS, victim.due, victim.size) for scope in victim.scopes)
         return next((booking.pool for bookings in broken for booking in bookings), None)
 
-    def notice_due(self, claim: RoomClaim) -> float:
+    def notice_due(self, claim: CapacityClaim) -> float:
         return claim.deadline + self.kill_after_s
 
     # Decisions, which can be undone
@@ -120,7 +120,7 @@ class GridState:
         trigger: Trigger,
         since: float = 0,
         due: float = SOMEDAY,
-        claim: RoomClaim | None = None,
+        claim: CapacityClaim | None = None,
         reason: str = "",
         kill_by: float | None = None,
     ) -> None:
@@ -133,13 +133,13 @@ class GridState:
         self._undo_log.append((worker, worker.departure))
         self._set_departure(worker, departure)
 
-    def serve_notice(self, worker: WorkerInfo, claim: RoomClaim) -> None:
+    def serve_notice(self, worker: WorkerInfo, claim: CapacityClaim) -> None:
         if claim.reason == "Reclaim":
             self.transition(worker, Trigger.RECLAIM, claim.since, self.notice_due(claim), claim)
         else:
             self.displace(worker, claim)
 
-    def displace(self, worker: WorkerInfo, claim: RoomClaim) -> None:
+    def displace(self, worker: WorkerInfo, claim: CapacityClaim) -> None:
         self.transition(worker, Trigger.DISPLACE, claim.since, claim=claim)
 
     def remove(self, worker: WorkerInfo, reason: str, time: float) -> None:

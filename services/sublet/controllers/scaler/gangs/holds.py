@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection
 from functools import reduce
 
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
@@ -65,7 +65,7 @@ class HeldNodes:
     def _serve_notices(self, hold: GangAllocation, workers: list[WorkerInfo], time: float) -> None:
         """Give notice to the holder's own workers, and to those that other tenants borrow."""
         holder = self.pool_of(hold).tenant
-        claim = RoomClaim(hold.gang.pool, time, holder.grace_s, hold.gang.cause, "Hold")
+        claim = CapacityClaim(hold.gang.pool, time, holder.grace_s, hold.gang.cause, "Hold")
         remaining = RemainingUsage(worker.pool.tenant.quota for worker in workers)
         # Workers that already have notice come first, and then the usual order of victims applies.
         workers.sort(key=lambda w: (not w.stage.is_displaced, w.activity.priority, w.activity.work_at(time)))

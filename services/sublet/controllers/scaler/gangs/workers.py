@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.messages.departures import RoomClaim, Trigger
+from sublet.controllers.framework.messages.departures import CapacityClaim, Trigger
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.scaler.cache.grid import GridCache
@@ -52,7 +52,7 @@ class DedicatedWorkers:
 
     def set_notice(self, hold: GangAllocation, claimant: PoolInfo | None, time: float) -> GangAllocation:
         """Give the hold's workers notice, or withdraw it if there is no claimant. Return the updated hold."""
-        claim = claimant and RoomClaim(claimant.key, time, claimant.tenant.grace_s, claimant.demand.cause)
+        claim = claimant and CapacityClaim(claimant.key, time, claimant.tenant.grace_s, claimant.demand.cause)
         for worker in [worker for worker in self._replicas() if worker.allocation == hold.id]:
             if claim:
                 self._state.displace(worker, claim)

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.replication import ReplicatedTable
@@ -108,7 +108,7 @@ class Clearances:
         return max(0, min(pods, self._monitor.seats_to_try(pool)) if trial else pods)
 
 
-def _displaced_for_claimants(pools: Iterable[PoolInfo]) -> list[tuple[WorkerInfo, RoomClaim]]:
+def _displaced_for_claimants(pools: Iterable[PoolInfo]) -> list[tuple[WorkerInfo, CapacityClaim]]:
     """The workers that make way for a hold, and the workers of borrowed holds that are being reclaimed."""
     workers = [worker for pool in pools for worker in pool.workers.draining.values()]
     return [(worker, claim) for worker in workers if (claim := worker.claim) and claim.has_claimant]

@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property, partial
 
-from sublet.controllers.framework.messages.departures import RoomClaim, Trigger
+from sublet.controllers.framework.messages.departures import CapacityClaim, Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS
@@ -174,7 +174,7 @@ class VictimSelector:
 
     # Taking a worker
 
-    def notice(self, worker: WorkerInfo, claim: RoomClaim, *, above_share: bool = False) -> bool:
+    def notice(self, worker: WorkerInfo, claim: CapacityClaim, *, above_share: bool = False) -> bool:
         state, checkpoint = self._state, self._state.checkpoint()
         if not (worker.stage.is_noticed or _can_lose(worker.pool, above_share)):
             return False

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.messages.balancer import Move
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.preemption.victims import VictimSelector
@@ -68,7 +68,9 @@ class WorkerMoves:
             return False
         if not worker.busy:
             return victims.remove(worker, "Moved")
-        self._state.displace(worker, RoomClaim(worker.pool.key, time, self._grace_s, move.cause, move.reason))
+        self._state.displace(
+            worker, CapacityClaim(worker.pool.key, time, self._grace_s, move.cause, move.reason)
+        )
         self._under_notice[worker.key] = None
         return True
 

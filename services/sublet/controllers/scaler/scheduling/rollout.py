@@ -8,7 +8,7 @@ import math
 from collections.abc import Container
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.messages.departures import RoomClaim, Trigger
+from sublet.controllers.framework.messages.departures import CapacityClaim, Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.preemption.victims import VictimSelector
@@ -48,7 +48,7 @@ def serve_rollout_notices(
         if is_halted and worker.claim is not None and worker.claim.reason == "Rollout":
             state.transition(worker, Trigger.DRAIN, time, reason="Outdated")
         elif is_blind and _needs_notice(worker, cache, time):
-            state.displace(worker, RoomClaim(pool.key, time, grace_s, pool.demand.cause, "Rollout"))
+            state.displace(worker, CapacityClaim(pool.key, time, grace_s, pool.demand.cause, "Rollout"))
 
 
 def _needs_notice(worker: WorkerInfo, cache: Cache, time: float) -> bool:

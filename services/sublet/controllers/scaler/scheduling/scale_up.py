@@ -6,7 +6,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
-from sublet.controllers.framework.messages.departures import RoomClaim
+from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, NOW, SOMEDAY
@@ -177,13 +177,13 @@ class ScaleUp:
             node = search.with_victims(lambda: [*victims.borrowed(above_share=False), *protected], take, idle)
         return self._book(node, self._late + wait_s)
 
-    def _claim(self, budget_wait_s: float | None = None) -> RoomClaim:
+    def _claim(self, budget_wait_s: float | None = None) -> CapacityClaim:
         """Once a disruption budget has cost the tenant one grace, its claims override budgets at once."""
         pool = self._pool
         if self._time < pool.tenant.overrides_budgets_until:
             budget_wait_s = 0
         grace_s = pool.tenant.grace_s + (budget_wait_s or 0)
-        return RoomClaim(pool.key, self._time, grace_s, pool.demand.cause, budget_wait_s=budget_wait_s)
+        return CapacityClaim(pool.key, self._time, grace_s, pool.demand.cause, budget_wait_s=budget_wait_s)
 
     def _idle(self) -> Iterator[WorkerInfo]:
         return self._victims.idle(self._tier, self._pool)
