@@ -53,7 +53,7 @@ class StatusScenario(Scenario):
         condition = self.condition(kind, name, title)
         return condition["status"], condition["reason"]
 
-    def told(self, kind, name):
+    def posted_events(self, kind, name):
         return [(each.reason, each.message) for each in self.posted if (each.kind, each.name) == (kind, name)]
 
 

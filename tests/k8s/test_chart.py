@@ -35,7 +35,7 @@ SECURED = KAFKA | {
 }
 CALL_BOTH_FAMILIES = """
 import fcntl, socket, struct, sys
-from sublet.cli.listening import address, bind
+from sublet.cli.shared.listeners import address, bind
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))

@@ -12,7 +12,7 @@ import pytest_asyncio
 
 from loadtest.stack.waiting import PATIENCE_S
 from sublet.controllers.reserver.holds import SETTLING_S
-from tests.real.holding import shared_holds_rig
+from tests.real.holds_rig import shared_holds_rig
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

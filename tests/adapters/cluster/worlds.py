@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from loadtest.stack import manifests
+from loadtest.stack.waiting import PATIENCE_S
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.read.objects import read_deployment, read_template
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.controllers.framework.cluster import Admit, CreateJob, Evict, Identity, Node
 from sublet.controllers.framework.constraints import HOSTNAME, Taint
 
-PATIENCE_S = 30
 KINDS = ("nodes", "pods", "deployments", "templates", "placeholders", "rejections", "warnings")
 
 

@@ -15,12 +15,12 @@ def test_victim_and_claimant_are_each_told_once_of_each_round_of_notices_and_evi
     grid = claimed().run(until=400)
 
     for kind in ("Tenant", "Pool"):
-        assert grid.told(kind, "a") == [
+        assert grid.posted_events(kind, "a") == [
             ("NoticeServed", "Workers given notice for Tenant b: 3."),
             ("Evicted", "Workers evicted for Tenant b: 1."),
             ("Evicted", "Workers evicted for Tenant b: 2."),
         ]
-        assert grid.told(kind, "b") == [
+        assert grid.posted_events(kind, "b") == [
             ("Reclaiming", "Workers of Tenant a given notice: 3."),
             ("Reclaimed", "Workers of Tenant a evicted: 1."),
             ("Reclaimed", "Workers of Tenant a evicted: 2."),
@@ -34,7 +34,7 @@ def test_a_worker_is_told_its_deadline_and_then_of_its_eviction():
 
     assert [notice.deadline.timestamp() for notice in grid.served] == [200] * 3
     for notice in grid.served:
-        assert grid.told("Pod", notice.worker) == [
+        assert grid.posted_events("Pod", notice.worker) == [
             (
                 "NoticeServed",
                 "Tenant b takes back its reserved room: finish by 1970-01-01 00:03:20 UTC or be evicted.",
@@ -52,7 +52,7 @@ def test_with_a_policy_from_a_file_the_deployments_are_told():
     grid = claimed(StatusScenario).run(until=30)
 
     assert {each.kind for each in grid.posted} == {"Pod", "Deployment"}
-    assert grid.told("Deployment", "b") == [("Reclaiming", "Workers of Tenant a given notice: 3.")]
+    assert grid.posted_events("Deployment", "b") == [("Reclaiming", "Workers of Tenant a given notice: 3.")]
 
 
 def test_a_new_actuator_does_not_repeat_the_notices_that_stand():

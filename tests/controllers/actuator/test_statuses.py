@@ -131,6 +131,6 @@ def test_cores_that_override_a_new_reservation_are_reported_until_they_are_remov
     )
     expected = {"status": "False", "reason": "OverriddenByCores", "message": message}
     assert conditions()["ReservedAsWritten"].items() >= expected.items()
-    assert grid.told("Tenant", "a") == [("OverriddenByCores", message)]
+    assert grid.posted_events("Tenant", "a") == [("OverriddenByCores", message)]
     grid.store("Tenant", "a", {"reserved": {"cpu": 5}}, generation=4).run(until=60)
     assert ("ReservedAsWritten" in conditions(), grid.status("Tenant", "a")["cores"]) == (False, 5)

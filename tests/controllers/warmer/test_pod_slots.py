@@ -10,7 +10,7 @@ def test_a_rejection_is_reported_once_by_name_with_the_nodes_limit():
     )
     grid.headroom().run(until=1000)
     message = "Node n1 turned away pod hub/ada (OutOfpods): its kubelet found it at its limit of 29 pods."
-    assert (grid.told("Pod", "ada"), grid.warned("OutOfPodSlots")) == (
+    assert (grid.posted_events("Pod", "ada"), grid.warned("OutOfPodSlots")) == (
         [("OutOfPodSlots", message)],
         [message],
     )
@@ -72,7 +72,11 @@ def test_no_other_node_would_help_a_daemonsets_pod():
 def test_an_old_failed_pod_sets_nothing_off_after_a_restart():
     grid = HeadroomCluster(least=1).run(until=10).reject("ada", node="user-1").run(until=1000)
     grid.restart().run(until=1010)
-    assert (grid.placeholders, grid.warned("OutOfPodSlots"), len(grid.told("Pod", "ada"))) == ([], [], 1)
+    assert (grid.placeholders, grid.warned("OutOfPodSlots"), len(grid.posted_events("Pod", "ada"))) == (
+        [],
+        [],
+        1,
+    )
 
 
 def test_a_full_node_is_not_warm_until_it_has_slots_again():

@@ -9,10 +9,10 @@ import sys
 import aiohttp
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
+from loadtest.stack.servers.http import http_stand_in
 from sublet.controllers.metrics.catalog import Metric, Sample
 from sublet.runtime.telemetry.monitoring import monitored
 from tests.repository import ROOT
@@ -63,8 +63,8 @@ async def test_a_collector_gets_the_metrics_and_while_it_hangs_scrapes_go_on(mon
         await released.wait()
         return web.Response()
 
-    async with RawTestServer(collect) as collector:
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", str(collector.make_url("")))
+    async with http_stand_in(collect) as url:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", url)
         monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "50")
         async with monitored(listener) as (registry, _):
             registry.add_service("scaler", 1)

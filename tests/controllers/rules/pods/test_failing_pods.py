@@ -70,7 +70,7 @@ def test_a_pod_that_cannot_run_costs_one_worker_and_the_status_quotes_kubernetes
     assert grid.condition_state("Pool", "b", "PodsHealthy") == ("False", failure.reason)
     assert grid.status("Pool", "b")["busy"] == 0
     assert failure.message in grid.condition("Tenant", "b", "PromiseKept")["message"]
-    assert failure.reason in dict(grid.told("Pool", "b"))
+    assert failure.reason in dict(grid.posted_events("Pool", "b"))
 
 
 def test_it_recovers_by_itself_when_the_cause_is_mended_outside_the_template():

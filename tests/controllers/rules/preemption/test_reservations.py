@@ -31,7 +31,7 @@ def test_a_raised_reservation_takes_nothing_from_those_that_stand_and_says_how_m
     assert (status["reserved"], status["inForce"]) == ({"cpu": 500}, {"cpu": 8})
     assert grid.condition_state("Tenant", "b", "ReservationCovered") == ("False", "NotCovered")
     assert grid.condition_state("Tenant", "a", "ReservationCovered") == ("True", "Covered")
-    assert dict(grid.told("Tenant", "b"))["NotCovered"].startswith("Of its 500 cpu, 8 is in force.")
+    assert dict(grid.posted_events("Tenant", "b"))["NotCovered"].startswith("Of its 500 cpu, 8 is in force.")
 
 
 def test_a_restart_of_the_scaler_does_not_let_a_raise_stand():
