@@ -1,5 +1,6 @@
 """The real servers that tests may ask for, and a guard that keeps tests away from all others."""
 
+import math
 import os
 
 import pytest
@@ -45,6 +46,14 @@ def no_outside_settings(tmp_path_factory):
         settings = {name for name in os.environ if name.startswith(("SUBLET_", "OTEL_"))} - STACK_SETTINGS
         for name in (*settings, "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
             patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_progress_line():
+    """The line appears by wall time, so what a command writes to standard error would depend on the load."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sublet.cli.progress._QUIET_FOR_S", math.inf)
         yield
 
 

@@ -14,7 +14,7 @@ import click
 from loadtest.benchmarks.measuring import peak_mb_of, print_header, print_row
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.process import LOOPBACK
-from sublet.cli.shared.listeners import tls_context
+from sublet.cli.shared.tls import tls_context
 from sublet.runtime.process import collect_garbage_seldom
 
 COUNTS = (1, 560, 10_000, 50_000)

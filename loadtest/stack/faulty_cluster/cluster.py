@@ -1,5 +1,6 @@
 """The simulated cluster, with the failures that tests inject, and with disruption budgets."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from sublet.controllers.framework.cluster import (
     CreateJob,
     Evict,
     Failure,
+    Node,
     Pod,
     PodRejection,
 )
@@ -41,8 +43,39 @@ class FaultyCluster(ClusterWithAdmission):
         self.becomes_ready: Callable[[Pod], bool] = lambda pod: True
         """The readiness probe of a Deployment's running pod, which is repeated until it passes."""
         self._refused: dict[str, SchedulingNeeds] = {}
+        self._started: set[str] = set()
         self._protected: set[str] = set()
         self._stuck: set[str] = set()
+
+    def put_node(self, node: Node, now: float | None = None) -> None:
+        """While a node is down, its pods neither start nor exit."""
+        self._now = self._now if now is None else now
+        before = self.nodes.get(node.name)
+        if before and (before.down_since is None) != (node.down_since is None):
+            self._store.put_node(node.name, node)
+            for key in self.scheduler.pods_on(node.name):
+                # A Job's pod counts as ready for as long as its phase is Running.
+                if self.pods[key].job is None:
+                    self._store.put_pod(key, replace(self.pods[key], ready=False))
+                self._set_timer(key)
+        super().put_node(node)
+
+    def put_pod(self, pod: Pod, now: float | None = None) -> None:
+        """Add or replace a pod that has no controller. If it names a node, it is bound, fitting or not."""
+        self._now = self._now if now is None else now
+        key = f"{pod.namespace}/{pod.name}"
+        before = self._remove(key) if key in self.pods else None
+        if pod.killed_at is not None:
+            self._signals[key] = math.inf
+        if pod.node is None:
+            self._add_pod(pod)
+        else:
+            self._store.put_pod(key, pod)
+            self.scheduler.bind(key, pod.requests, pod.node)
+            self._set_timer(key)
+            self._displace(pod.node)
+        if before and before.node is not None:
+            self._fill(before.node)
 
     def put_budget(self, budget: BlockingBudget) -> None:
         self._store.put_budget(f"{budget.namespace}/{budget.name}", budget)
@@ -132,6 +165,7 @@ class FaultyCluster(ClusterWithAdmission):
                 self._store.put_pod(key, replace(pod, ready=False, failure=None, crashed=False))
             self._timers.set(key, self._now + PROBE_PERIOD_S)
         else:
+            self._started.add(key)
             super()._on_timer(key)
 
     def _fail_to_start(self, key: str, failure: Failure) -> None:
@@ -147,8 +181,13 @@ class FaultyCluster(ClusterWithAdmission):
             self._store.put_pod(key, replace(pod, ready=False, failure=failure, crashed=crashed))
         self._timers.back_off(key, self._now, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
 
+    def _is_running(self, key: str) -> bool:
+        return super()._is_running(key) or (key in self._started and not self.pods[key].failure)
+
     def _set_timer(self, key: str) -> None:
-        if key in self._stuck and self.pods[key].killed_at is not None:
+        pod = self.pods[key]
+        node = self.nodes.get(pod.node or "")
+        if (node and node.down_since is not None) or (key in self._stuck and pod.killed_at is not None):
             self._timers.cancel(key)
         else:
             super()._set_timer(key)
@@ -169,6 +208,7 @@ class FaultyCluster(ClusterWithAdmission):
 
     def _remove(self, key: str) -> Pod:
         self._refused.pop(key, None)
+        self._started.discard(key)
         self._protected.discard(key)
         self._stuck.discard(key)
         self._timers.forget(key)

@@ -1,5 +1,4 @@
-"""The request and response bodies of the gateway's HTTP API. Their docstrings appear in its OpenAPI
-document."""
+"""The bodies of the gateway's requests and responses. Their docstrings appear in its OpenAPI document."""
 
 from typing import Annotated, Literal, Self
 

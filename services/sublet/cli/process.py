@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,7 +52,7 @@ class ServiceProcess:
     cluster: "KubernetesCluster | None" = None
     new_bus: Callable[[], AbstractAsyncContextManager[Bus]] | None = None
     gateway: GatewaySettings | None = None
-    webhook: tuple[SSLContext, socket] | None = None
+    webhook: tuple[socket, SSLContext] | None = None
     probes: socket | None = None
 
     async def run(self) -> None:
@@ -66,8 +66,7 @@ class ServiceProcess:
             if self.new_bus is None:
                 started.set()
             await run_nested(
-                *([self._serve_webhook(*self.webhook)] if self.webhook else []),
-                *self._publishing_ca(),
+                *(self._cluster_servers(self.cluster) if self.cluster else []),
                 *([failsafe.run()] if failsafe else []),
                 *([self._run_on_bus(failsafe, registry, started)] if self.new_bus else []),
             )
@@ -113,12 +112,15 @@ class ServiceProcess:
                 *([_serve_gateway(context, self.gateway)] if self.gateway else []),
             )
 
-    def _publishing_ca(self) -> list[Coroutine[None, None, None]]:
-        if not (self.cluster and self.gateway and self.gateway.ca_file):
-            return []
-        from sublet.adapters.cluster.kubernetes.published_ca import publish_ca
+    def _cluster_servers(self, cluster: "KubernetesCluster") -> Iterator[Coroutine[None, None, None]]:
+        if self.webhook:
+            from sublet.servers.webhook.server import Hooks, serve
 
-        return [publish_ca(self.cluster.connection, self.gateway.ca_file, self.gateway.ca_config_maps)]
+            yield serve(Hooks(cluster.connection, cluster.namespace), *self.webhook)
+        if self.gateway and self.gateway.ca_file:
+            from sublet.adapters.cluster.kubernetes.published_ca import publish_ca
+
+            yield publish_ca(cluster.connection, self.gateway.ca_file, self.gateway.ca_config_maps)
 
     def _failsafe(self) -> "Failsafe":
         from sublet.servers.failsafe.service import Failsafe, installation_named
@@ -128,12 +130,6 @@ class ServiceProcess:
         return Failsafe(
             self.cluster.connection, self.cluster.namespace, installation, not self.policy_is_file
         )
-
-    async def _serve_webhook(self, tls: SSLContext, listener: socket) -> None:
-        from sublet.servers.webhook.server import Hooks, serve
-
-        assert self.cluster is not None
-        await serve(Hooks(self.cluster.connection, self.cluster.namespace), listener, tls)
 
 
 async def _serve_gateway(context: RuntimeContext, gateway: GatewaySettings) -> None:

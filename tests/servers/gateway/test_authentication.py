@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from loadtest.stack.certificate import write_self_signed
-from sublet.cli.shared.listeners import tls_context
+from sublet.cli.shared.tls import tls_context
 from sublet.client import AsyncClient, SubletError
 from sublet.controllers.framework.cluster import ClusterError, Identity
 from sublet.servers.gateway import authentication

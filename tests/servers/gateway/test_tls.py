@@ -12,7 +12,7 @@ import pytest
 
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.waiting import until
-from sublet.cli.shared.listeners import tls_context
+from sublet.cli.shared.tls import tls_context
 
 TLS_HANDSHAKE = b"\x16"
 

@@ -12,7 +12,7 @@ from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.servers.http import http_stand_in
 from loadtest.stack.waiting import until
 from sublet.adapters.cluster.kubernetes.published_ca import publish_ca
-from sublet.cli.shared.listeners import tls_context
+from sublet.cli.shared.tls import tls_context
 from sublet.client import AsyncClient, SubletError, UnavailableError, trust_store
 
 HOST = "sublet-gateway.grid"

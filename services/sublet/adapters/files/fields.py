@@ -8,6 +8,7 @@ from sublet.api.units import parse_duration, parse_quantity, parse_time, quoted
 
 # An offset this large would be 31 years, so such a number must be a Unix time.
 _EARLIEST_UNIX_TIME = 10**9
+_LEAST_MEMORY_BYTES = 10**6
 
 
 class Timestamp(float):
@@ -39,3 +40,10 @@ def parse_memory(value: object) -> float:
     if isinstance(value, str) and value.endswith("m"):
         raise ValueError(f"{quoted(value)} means thousandths of a byte. Write M or Mi")
     return parse_quantity(value)
+
+
+def parse_memory_size(value: object) -> float:
+    """Refuses a tiny size, since `4` written for 4 GiB would silently fit any number of pods on a node."""
+    if 0 < (size := parse_memory(value)) < _LEAST_MEMORY_BYTES:
+        raise ValueError(f"{quoted(value)} means bytes. Add a unit, such as Mi or Gi")
+    return size

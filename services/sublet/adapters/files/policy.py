@@ -64,8 +64,7 @@ def _expand_lists(documents: Iterable[YamlDocument]) -> Iterator[YamlDocument]:
 
 
 def _model_for(document: YamlDocument) -> type[Object] | None:
-    """None for another project's object. An object of Sublet's with a typo is an error, and is not
-    skipped."""
+    """None for another project's object. One of Sublet's with a typo is an error, and is not skipped."""
     if not isinstance(document.value, dict):
         message = f"Expected an object with apiVersion and kind, not {quoted(document.value)}."
         raise BadInputError(document.problem((), message))

@@ -128,36 +128,23 @@ def _table_rows(lines: list[str], refuse: Refuse) -> Iterator[tuple[int, Row]]:
         if [_field_for(cell) for cell in cells] == fields and sum(map(bool, fields)) > 1:
             continue  # The header is repeated, as happens when files are concatenated.
         filled = {index: cell for index, cell in enumerate(cells) if cell.strip()}
-        if any(index >= len(fields) or fields[index] is None for index in filled):
-            refuse(
-                line,
-                f"A cell has no column. Put quotation marks around a value that holds {quoted(delimiter)}.",
-            )
+        row = {field: filled[index] for index, field in enumerate(fields) if field and index in filled}
+        if len(row) < len(filled):
+            advice = f"Put quotation marks around a value that holds {quoted(delimiter)}."
+            refuse(line, f"A cell has no column. {advice}")
         elif len(cells) == 1 < len(fields) and filled:
             refuse(line, f"This row has one cell, but the header has {len(fields)}.")
-        elif (
-            filled
-            and cells[0].strip(" :").lower() in _TOTALS
-            and "payload" not in (fields[i] for i in filled)
-        ):
+        elif filled and cells[0].strip(" :").lower() in _TOTALS and "payload" not in row:
             refuse(line, "This looks like a row of totals. Remove it, or give the task another name.")
         elif filled:
-            rows.append((line, {fields[index] or "": cell for index, cell in filled.items()}))
+            rows.append((line, row))
     notation = Notation(delimiter, (row[name] for _, row in rows for name in _NUMERIC if name in row))
     for line, row in rows:
+        trimmed = {name: cell if name == "payload" else cell.strip() for name, cell in row.items()}
         try:
-            yield line, {name: _value_of(name, cell, notation) for name, cell in row.items()}
+            yield line, notation.read_fields(trimmed, [name for name in row if name in _NUMERIC])
         except ValueError as error:
             refuse(line, str(error))
-
-
-def _value_of(field: str, cell: str, notation: Notation) -> object:
-    if field not in _NUMERIC:
-        return cell if field == "payload" else cell.strip()
-    try:
-        return notation.read(cell.strip())
-    except ValueError as error:
-        raise ValueError(f"{field}: {error}") from None
 
 
 def _cells(lines: list[str], start: int, delimiter: str, refuse: Refuse) -> Iterator[tuple[int, list[str]]]:

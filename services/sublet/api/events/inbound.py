@@ -1,16 +1,10 @@
 """The events that applications write: their tasks, their queue depths, and measurements of nodes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AwareDatetime, Field, GetPydanticSchema, JsonValue
 
-from sublet.api.events.base import (
-    Attempt,
-    Data,
-    Event,
-    TaskEvent,
-    TenantName,
-)
+from sublet.api.events.base import Attempt, Data, Event, TaskEvent, TenantName
 from sublet.api.exact_json import ExactJson, dumps
 from sublet.api.units import Duration, Name, Priority, Quantities, Quantity
 
@@ -143,13 +137,7 @@ class NodeMetric(Event):
 
 AnyTaskEvent = TaskSubmitted | TaskStarted | TaskFinished
 DemandEvent = AnyTaskEvent | QueueDepth
-FROM_APPLICATIONS: tuple[type[Event], ...] = (
-    TaskSubmitted,
-    TaskStarted,
-    TaskFinished,
-    QueueDepth,
-    NodeMetric,
-)
+FROM_APPLICATIONS: tuple[type[Event], ...] = (*get_args(DemandEvent), NodeMetric)
 
 
 def payload_text(payload: JsonValue) -> str:

@@ -7,12 +7,7 @@ from typing import Annotated, Literal
 import orjson
 from pydantic import AfterValidator, AwareDatetime, Field
 
-from sublet.api.events.base import (
-    LARGEST_DATA_BYTES,
-    Attempt,
-    Event,
-    TaskEvent,
-)
+from sublet.api.events.base import LARGEST_DATA_BYTES, Attempt, Event, TaskEvent
 from sublet.api.units import Name, Quantities
 
 NAME_IN_USE = "NameInUse"

@@ -51,9 +51,8 @@ def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
         spare = headroom.spec.model_copy(update={"nodes": nodes, "schedule": ()})
         headrooms.append(headroom.model_copy(update={"spec": spare}))
         until = min(until, changes)
-    return Policy(
-        grids=policy.grids, tenants=tuple(tenants), pools=policy.pools, headrooms=tuple(headrooms)
-    ), until
+    resolved = Policy(grids=policy.grids, tenants=tenants, pools=policy.pools, headrooms=headrooms)
+    return resolved, until
 
 
 def overbooked_in_a_year(policy: Policy, start: float) -> Iterator[Conflict]:

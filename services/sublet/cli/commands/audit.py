@@ -27,14 +27,7 @@ if TYPE_CHECKING:
     "--outage", type=duration, help="The longest outage of Sublet, Kafka or Kubernetes.  [default: 10m]"
 )
 @flag("--json", "in_json", help="Print the result as JSON.")
-def audit(
-    policy_file: Path,
-    events_file: Path,
-    skew: float | None,
-    lag: float | None,
-    outage: float | None,
-    in_json: bool,
-) -> None:
+def audit(policy_file: Path, events_file: Path, in_json: bool, **delays: float | None) -> None:
     """Check recorded events against Sublet's guarantees, and name the first event that breaks one.
 
     EVENTS is a file from `sublet record` or `sublet simulate --events`. The defaults below are for a
@@ -43,15 +36,13 @@ def audit(
     from sublet.adapters.display.text import printable
     from sublet.adapters.files.events import events_in
     from sublet.adapters.files.policy import read_policy
-    from sublet.history.audit import EXACT, RECORDED, Auditor, Tolerance
+    from sublet.history.audit import EXACT, RECORDED, Auditor
 
     policy = read_policy(policy_file)
     envelopes = list(events_in(events_file))
     # Only a leader on a real bus writes an epoch, so that tells a recording from a simulation.
     defaults = RECORDED if any(envelope.epoch is not None for envelope in envelopes) else EXACT
-    tolerance = Tolerance(
-        *(d if given is None else given for given, d in zip((skew, lag, outage), defaults, strict=True))
-    )
+    tolerance = defaults._replace(**{f"{name}_s": s for name, s in delays.items() if s is not None})
     order = sorted(range(len(envelopes)), key=lambda index: envelopes[index].time)
     auditor = Auditor(policy, tolerance)
     breach = auditor.read(envelopes[index] for index in order)

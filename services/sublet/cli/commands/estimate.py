@@ -10,7 +10,7 @@ from sublet.cli.shared.options import FILE, duration, flag
 
 
 def size(text: str) -> dict[str, float]:
-    from sublet.adapters.files.arrivals.history import parse_memory_size
+    from sublet.adapters.files.fields import parse_memory_size
     from sublet.api.units import parse_quantity, quoted
 
     amounts: dict[str, float] = {}

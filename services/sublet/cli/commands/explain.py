@@ -8,6 +8,7 @@ import click
 
 from sublet.cli.shared import event_source
 from sublet.cli.shared.errors import InputError
+from sublet.cli.shared.options import policy_option
 
 
 @click.command()
@@ -16,7 +17,7 @@ from sublet.cli.shared.errors import InputError
 @click.option("--last", type=click.IntRange(1), default=40, show_default=True, help="Lines of history.")
 @event_source.at_option
 @event_source.zone_option
-@event_source.policy_option
+@policy_option
 @event_source.source_options
 def explain(
     words: tuple[str, ...],

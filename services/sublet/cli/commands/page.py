@@ -8,7 +8,7 @@ import click
 from sublet.cli.shared.event_loop import log_options, until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
 from sublet.cli.shared.listeners import Address, address, bind
-from sublet.cli.shared.options import FILE
+from sublet.cli.shared.options import policy_option
 
 
 @click.command()
@@ -22,7 +22,7 @@ from sublet.cli.shared.options import FILE
     show_default=True,
     help="Where to serve the page. It has no login, so anyone who can reach it sees every tenant.",
 )
-@click.option("--policy", type=FILE, help="A policy file. The default is the installation's.")
+@policy_option
 @log_options
 def page(topic_prefix: str, listen: Address, policy: Path | None, **brokers: Unpack[KafkaFlags]) -> None:
     """Serve a live page of tenants, pools, notices, holds and hot nodes."""

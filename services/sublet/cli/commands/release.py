@@ -1,18 +1,15 @@
 """`sublet release`, which ends Sublet's control of Deployments and nodes. It needs only Kubernetes."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from sublet.cli.shared.errors import CommandError
-from sublet.cli.shared.options import (
-    env_option,
-    flag,
-    kubeconfig_option,
-    namespaced,
-    require_cluster,
-)
+from sublet.cli.shared.options import env_option, flag, kubeconfig_option, namespaced, require_cluster
 
 if TYPE_CHECKING:
     from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
@@ -99,11 +96,7 @@ def release(
 
 
 async def _release(
-    connection: "ApiConnection",
-    pools: tuple[str, ...],
-    deployments: tuple[tuple[str, str], ...],
-    *,
-    labelled: bool,
+    connection: ApiConnection, pools: Iterable[str], deployments: Iterable[tuple[str, str]], *, labelled: bool
 ) -> list[str]:
     """Returns the errors. A Deployment that fails does not keep the others from being released."""
     from sublet.adapters.cluster.kubernetes.deployments import release as kubernetes
@@ -113,10 +106,10 @@ async def _release(
     named = [*deployments, *[await kubernetes.deployment_of(connection, pool) for pool in pools]]
     targets = dict.fromkeys(named or await kubernetes.taken_over(connection))
     failures = []
-    let_go = kubernetes.release if labelled else kubernetes.hand_back
+    release_one = kubernetes.release if labelled else kubernetes.hand_back
     for namespace, name in targets:
         try:
-            replicas = await let_go(connection, namespace, name)
+            replicas = await release_one(connection, namespace, name)
         except ClusterError as error:
             failures.append(f"Could not release Deployment {namespace}/{name}: {error}")
         else:
@@ -128,7 +121,7 @@ async def _release(
     return failures
 
 
-async def _unlock(connection: "ApiConnection") -> list[str]:
+async def _unlock(connection: ApiConnection) -> list[str]:
     from sublet.adapters.cluster.kubernetes.write.calls import perform
     from sublet.adapters.cluster.kubernetes.write.taints import locked_nodes
     from sublet.controllers.framework.cluster import Lock, TaintFull

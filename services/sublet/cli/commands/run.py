@@ -7,16 +7,17 @@ from typing import Unpack
 
 import click
 
-from sublet.cli.embedded.command import refuse_beside_embedded, run_locally
+from sublet.cli.commands.worker import check_command
 from sublet.cli.shared.event_loop import log_options, until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.listeners import Address, address, bind, tls_context
+from sublet.cli.shared.listeners import Address, address, bind
 from sublet.cli.shared.options import (
     FILE,
     env_flag,
     env_option,
     kubeconfig_option,
     namespaced,
+    on_command_line,
     require_cluster,
 )
 
@@ -120,12 +121,17 @@ def run(
     if page and not embedded:
         raise click.UsageError("--page goes with --embedded. On Kafka, run `sublet page`.")
     if embedded:
-        refuse_beside_embedded(*brokers, *_CLUSTER_OPTIONS, *_TLS_OPTIONS)
-        run_locally(words, policy, listen, page)
+        from sublet.cli.embedded.run import run_embedded
+
+        if name := next(filter(on_command_line, (*brokers, *_CLUSTER_OPTIONS, *_TLS_OPTIONS)), None):
+            raise click.UsageError(f"--{name.replace('_', '-')} does not go with --embedded.")
+        check_command(words, "sublet run --embedded -- sh")
+        run_embedded(words, policy, listen, page)
         return
 
     from sublet.adapters.bus.memory import MemoryBus
     from sublet.cli.process import GatewaySettings, ServiceProcess
+    from sublet.cli.shared.tls import tls_context
     from sublet.controllers.wiring import SERVICES
     from sublet.runtime.policy_file import PolicyFile
 
@@ -160,7 +166,7 @@ def run(
             raise click.UsageError(
                 "The API server calls a webhook only over TLS: give --tls-cert and --tls-key."
             )
-        process.webhook = tls, bind(webhook_listen, "--webhook-listen")
+        process.webhook = bind(webhook_listen, "--webhook-listen"), tls
     process.probes = bind(health, "--health") if health else None
     until_stopped(process.run())
 

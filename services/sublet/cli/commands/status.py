@@ -14,7 +14,7 @@ import click
 from sublet.cli.shared import event_source
 from sublet.cli.shared.event_loop import until_stopped
 from sublet.cli.shared.kafka import kafka_bus
-from sublet.cli.shared.options import flag
+from sublet.cli.shared.options import flag, policy_option
 
 if TYPE_CHECKING:
     from sublet.api.events import Event
@@ -28,7 +28,7 @@ _WATCH_EVERY_S = 2
 @flag("--json", "in_json", help="Print the status as one line of JSON.")
 @event_source.at_option
 @event_source.zone_option
-@event_source.policy_option
+@policy_option
 @event_source.source_options
 def status(
     watch: bool,

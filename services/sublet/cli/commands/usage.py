@@ -10,7 +10,7 @@ import click
 
 from sublet.cli.shared import event_source
 from sublet.cli.shared.errors import InputError
-from sublet.cli.shared.options import flag
+from sublet.cli.shared.options import flag, policy_option
 
 if TYPE_CHECKING:
     from sublet.adapters.display.tables import Cell
@@ -27,7 +27,7 @@ _TODAYS_POLICY = "Today's reservations stand for the whole time. To follow sched
 )
 @flag("--csv", "in_csv", help="Print CSV.")
 @event_source.zone_option
-@event_source.policy_option
+@policy_option
 @event_source.source_options
 def usage(
     start: str | None,

@@ -50,13 +50,13 @@ def worker(
     with calling_gateway():
         ensure_temporary_folder()
     with calling_gateway(), TemporaryDirectory(prefix="sublet-") as scratch, ProcessWatchdog() as watchdog:
-        slots = WorkerLoop(
+        loop = WorkerLoop(
             Connection(access),
             lambda lease, _: CommandAttempt(command, lease, watchdog, Path(scratch)),
             name,
             stop_grace,
         )
-        asyncio.run(slots.run_until_signalled())
+        asyncio.run(loop.run_until_signalled())
 
 
 def check_command(command: tuple[str, ...], example: str) -> None:

@@ -2,18 +2,25 @@
 
 import logging
 import shlex
-import socket
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from socket import socket
+
+import click
 
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
+from sublet.adapters.files.policy import read_policy
 from sublet.api.gateway import DEFAULT_ADDRESS
 from sublet.api.policy import Policy
 from sublet.cli.embedded.kubelet import LocalKubelet
 from sublet.cli.embedded.narration import log, narrate
 from sublet.cli.embedded.owner import KNOWS_CALLERS, only_for_owner
+from sublet.cli.embedded.policy import embedded_conflicts, whole_machine
+from sublet.cli.shared.event_loop import until_stopped
+from sublet.cli.shared.listeners import Address, bind
 from sublet.client.execution.watchdog import ProcessWatchdog
 from sublet.controllers.wiring import SERVICES
 from sublet.history.page.server import show
@@ -21,15 +28,27 @@ from sublet.runtime import leadership
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.process import run_nested
 from sublet.runtime.topics import Topics, ensure_topics
-from sublet.servers.gateway.authentication import require_loopback_host
+from sublet.servers.gateway.authentication import is_loopback, require_loopback_host
 from sublet.servers.gateway.ledger_client import LedgerClient
 from sublet.servers.gateway.server import serve, url_of
 from sublet.simulation.cluster_setup import populate_cluster
 
 
-def greeting(
-    policy: Policy, command: Sequence[str], listener: socket.socket, page: socket.socket | None
-) -> str:
+def run_embedded(
+    command: Sequence[str], policy_file: Path | None, listen: Address, page_at: Address | None
+) -> None:
+    if not is_loopback(listen.host):
+        raise click.UsageError(
+            "--embedded runs commands for anyone who asks, so it listens on loopback only."
+        )
+    policy = read_policy(policy_file, check=embedded_conflicts) if policy_file else whole_machine()
+    listener = bind(listen)
+    page = bind(page_at, "--page") if page_at else None
+    click.echo(_greeting(policy, command, listener, page), err=True)
+    until_stopped(_run(policy, command, listener, page), log_format="%(asctime)s %(message)s")
+
+
+def _greeting(policy: Policy, command: Sequence[str], listener: socket, page: socket | None) -> str:
     url = url_of(listener)
     tenants = list(policy.tenant_named)
     flags = [f"--gateway {url}"] if url != f"http://{DEFAULT_ADDRESS}" else []
@@ -45,10 +64,7 @@ def greeting(
     )
 
 
-async def run_embedded(
-    policy: Policy, command: Sequence[str], listener: socket.socket, page: socket.socket | None
-) -> None:
-    """Run until cancelled."""
+async def _run(policy: Policy, command: Sequence[str], listener: socket, page: socket | None) -> None:
     # The narration replaces the services' own, much longer, logs.
     logging.getLogger("sublet").setLevel(logging.WARNING)
     log.setLevel(logging.INFO)

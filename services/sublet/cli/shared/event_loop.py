@@ -1,15 +1,16 @@
 """Runs a command's coroutine with logging and tracing, until it ends or SIGINT or SIGTERM cancels it."""
 
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from sublet.cli.shared.errors import CommandError, InputError
 from sublet.cli.shared.options import env_option
 
-_LOG_FORMAT = "sublet.log_format"
+Result = TypeVar("Result")
 
+_LOG_FORMAT = "sublet.log_format"
 
 log_options = env_option(
     "--log-format",
@@ -22,8 +23,9 @@ log_options = env_option(
 
 
 def until_stopped(
-    work: Coroutine[Any, Any, None], log_format: str = "%(asctime)s %(levelname)s %(name)s: %(message)s"
-) -> None:
+    work: Coroutine[Any, Any, Result], log_format: str = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+) -> Result | None:
+    """Return the result of `work`, or None if a signal has stopped it."""
     import asyncio
     import logging
     import signal
@@ -45,23 +47,20 @@ def until_stopped(
     # aiokafka logs every retry during an outage, which Sublet itself reports once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
-    async def stoppable() -> None:
+    async def stoppable() -> Result | None:
         task = asyncio.ensure_future(work)
         for each in (signal.SIGINT, signal.SIGTERM):
             # A second cancellation would cut short the cleanup that the first began.
             asyncio.get_running_loop().add_signal_handler(each, lambda: task.cancelling() or task.cancel())
         await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        return None if task.cancelled() else task.result()
 
-    failure: CommandError | None = None
     try:
         with tracing():
-            asyncio.run(stoppable())
+            return asyncio.run(stoppable())
     except* VariableError as errors:
         work.close()
-        failure = InputError(first_of(errors))
+        failure: CommandError = InputError(first_of(errors))
     except* (BusError, ClusterError, FormatError) as errors:
         failure = CommandError(first_of(errors))
-    if failure:
-        raise failure
+    raise failure

@@ -15,7 +15,7 @@ import click
 from sublet.cli.shared.errors import CommandError, InputError
 from sublet.cli.shared.event_loop import until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.options import FILE, option_group
+from sublet.cli.shared.options import FILE, on_command_line, option_group
 
 if TYPE_CHECKING:
     from sublet.api.envelope import Envelope
@@ -37,7 +37,6 @@ def _zone(name: str) -> tzinfo:
     return parse_zone(name)
 
 
-policy_option = click.option("--policy", type=FILE, help="A policy file. The default is the installation's.")
 zone_option = click.option(
     "--time-zone",
     "zone",
@@ -48,8 +47,6 @@ zone_option = click.option(
     help="The time zone of the output, and of times that are given without one.",
 )
 at_option = click.option("--at", metavar="TIME", help="Show an earlier time, not now or the file's end.")
-
-
 period_options = option_group(
     click.option("--from", "start", metavar="TIME", help="The start, as in 2026-03-02 or 2026-03-02T08:00."),
     click.option("--to", "end", metavar="TIME", help="The end of the period, which is not included."),
@@ -95,8 +92,7 @@ class EventHistory:
     """The services that have sent their current reports."""
 
     def events(self, view: InstallationView, at: float | None) -> Iterator[Envelope]:
-        """The events up to `at`. The services' reports describe the present, so they count only without
-        it."""
+        """The events up to `at`. The services' reports describe the present, so `at` turns them off."""
         from sublet.api.units import format_time
 
         if at is not None and at < self.archive.first < float("inf"):
@@ -111,23 +107,16 @@ def open_history(
     flags: SourceFlags, view: InstallationView | None, kinds: Kinds | None = None, *, payloads: bool = False
 ) -> Iterator[EventHistory]:
     """Read all events. The services' reports go into `view`, and `kinds` picks the topics by who answered."""
-    from sublet.history.reading.archive import Archive
-
-    with _disk_errors(), closing(Archive(payloads=payloads)) as archive:
-        if flags["events"]:
-            yield _from_file(flags["events"], archive)
-        elif flags["kafka"]:
-            yield _from_kafka(flags, archive, view, kinds)
-        else:
-            raise click.UsageError("Name an installation with --kafka HOST:PORT, or a file with --events.")
-
-
-@contextmanager
-def _disk_errors() -> Iterator[None]:
     from sqlite3 import OperationalError
 
+    from sublet.history.reading.archive import Archive
+
+    path = flags["events"]
+    if not (path or flags["kafka"]):
+        raise click.UsageError("Name an installation with --kafka HOST:PORT, or a file with --events.")
     try:
-        yield
+        with closing(Archive(payloads=payloads)) as archive:
+            yield _from_file(path, archive) if path else _from_kafka(flags, archive, view, kinds)
     except OperationalError as error:
         raise CommandError(
             f"Could not sort the events: {error}. Set TMPDIR to a folder with space."
@@ -137,7 +126,7 @@ def _disk_errors() -> Iterator[None]:
 def _from_file(path: Path, archive: Archive) -> EventHistory:
     from sublet.adapters.files.events import events_in
 
-    if click.get_current_context().get_parameter_source("kafka") == click.core.ParameterSource.COMMANDLINE:
+    if on_command_line("kafka"):
         raise click.UsageError("Give --kafka or --events, and not both.")
     for envelope in events_in(path):
         archive.add(envelope)
@@ -157,15 +146,13 @@ def _from_kafka(
 
     unopened = kafka_bus(flags)
     topics = Topics(flags["topic_prefix"])
-    read = []
 
-    async def read_all() -> None:
+    async def read_all() -> EventHistory:
         async with unopened as bus:
             answered = await ReportReader(bus, topics, view).gather() if view else []
             await copy(bus, topics, kinds(answered) if kinds else KINDS, archive)
-            read.append(EventHistory(archive, now(), answered))
+            return EventHistory(archive, now(), answered)
 
-    until_stopped(read_all())
-    if not read:
+    if (history := until_stopped(read_all())) is None:
         raise click.Abort
-    return read[0]
+    return history

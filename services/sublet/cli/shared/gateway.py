@@ -12,7 +12,6 @@ _BAD_INPUT = ("InvalidData", "PayloadTooLarge")
 
 tenant_option = env_option("--tenant", metavar="NAME", default="default", help="The tenant to act for.")
 
-
 gateway_options = option_group(
     env_option("--gateway", metavar="URL", default="http://127.0.0.1:8470", help="The gateway's URL."),
     env_option(
@@ -22,7 +21,6 @@ gateway_options = option_group(
     env_option("--patience", type=duration, default="15s", help="How long to retry an unreachable gateway."),
 )
 """A command receives these as the keywords of `Access`."""
-
 
 placement_options = option_group(
     click.option("--select", metavar="CEL", help="Which nodes qualify, as in: node.values.latency < 5"),

@@ -1,18 +1,10 @@
-"""Listening sockets and their TLS. A command binds its ports first, so that a clash fails at once."""
-
-from __future__ import annotations
+"""Listening sockets. A command binds its ports first, so that a clash fails at once."""
 
 import os
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from socket import AF_INET, AF_INET6, create_server, has_dualstack_ipv6, socket
+from typing import NamedTuple
 
-import click
-
-from sublet.cli.shared.errors import CommandError, InputError
-
-if TYPE_CHECKING:
-    from socket import socket
-    from ssl import SSLContext
+from sublet.cli.shared.errors import CommandError
 
 
 class Address(NamedTuple):
@@ -29,8 +21,6 @@ def address(text: str) -> Address:
 
 
 def bind(where: Address, flag: str = "--listen") -> socket:
-    from socket import AF_INET, AF_INET6, create_server, has_dualstack_ipv6
-
     try:
         if not where.host and has_dualstack_ipv6():
             return create_server(where, family=AF_INET6, dualstack_ipv6=True)
@@ -38,21 +28,3 @@ def bind(where: Address, flag: str = "--listen") -> socket:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "There is no such host"
         raise CommandError(f"Cannot listen on {where.host}:{where.port}: {cause}. See {flag}.") from None
-
-
-def tls_context(certificate: Path | None, key: Path | None) -> SSLContext | None:
-    """A server context that reloads its files, so that a renewed certificate needs no restart."""
-    import ssl
-
-    from sublet.cli.shared.certificate import ServedCertificate
-
-    if certificate is None and key is None:
-        return None
-    if certificate is None or key is None:
-        raise click.UsageError("--tls-cert and --tls-key go together.")
-    try:
-        return ServedCertificate(certificate, key).context
-    except OSError as error:
-        is_invalid = isinstance(error, ssl.SSLError)
-        cause = "These are not a certificate and its unencrypted key" if is_invalid else error.strerror
-        raise InputError(f"{certificate}, {key}: {cause}.") from None

@@ -27,6 +27,11 @@ def require_cluster(kubeconfig: Path | None) -> None:
         )
 
 
+def on_command_line(name: str) -> bool:
+    """Whether the option was typed. An environment variable may be meant for another installation."""
+    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+
+
 def namespaced(text: str) -> tuple[str, str]:
     namespace, _, name = text.partition("/")
     if not namespace or not name or "/" in name:
@@ -65,6 +70,7 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]
 
 flag = partial(click.option, is_flag=True)
 env_flag = partial(env_option, is_flag=True)
+policy_option = click.option("--policy", type=FILE, help="A policy file. The default is the installation's.")
 kubeconfig_option = env_option(
     "--kubeconfig", type=FILE, help="The cluster's kubeconfig. In a pod, the default is its service account."
 )

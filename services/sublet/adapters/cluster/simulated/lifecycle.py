@@ -2,7 +2,6 @@
 
 import ipaddress
 import itertools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -46,7 +45,6 @@ class Lifecycle(ABC):
 
         self._timers = Timers[str](fifo=True)
         """When each pod becomes ready or exits."""
-        self._started: set[str] = set()
         self._signals: dict[str, float] = {}
         """When each terminating pod would exit if its grace period were unlimited."""
         self._uids = (f"uid-{number}" for number in itertools.count(1))
@@ -59,15 +57,8 @@ class Lifecycle(ABC):
 
     def put_node(self, node: Node, now: float | None = None) -> None:
         self._now = self._now if now is None else now
-        before = self.nodes.get(node.name)
         self._store.put_node(node.name, node)
         self.scheduler.version += 1
-        if before and (before.down_since is None) != (node.down_since is None):
-            for key in self.scheduler.pods_on(node.name):
-                # A Job's pod counts as ready for as long as its phase is Running.
-                if self.pods[key].job is None:
-                    self._store.put_pod(key, replace(self.pods[key], ready=False))
-                self._set_timer(key)
         self._fill(node.name)
 
     def remove_node(self, name: str, now: float) -> None:
@@ -75,22 +66,10 @@ class Lifecycle(ABC):
         for key in self.scheduler.pods_on(name):
             self.kill(key, now)
 
-    def put_pod(self, pod: Pod, now: float | None = None) -> None:
-        """Add a pod that has no controller. If it names a node, it is bound there whether it fits or not."""
-        self._now = self._now if now is None else now
-        key = f"{pod.namespace}/{pod.name}"
-        before = self._remove(key) if key in self.pods else None
-        self._store.put_pod(key, pod)
-        if pod.killed_at is not None:
-            self._signals[key] = math.inf
-        if pod.node is not None:
-            self.scheduler.bind(key, pod.requests, pod.node)
-            self._set_timer(key)
-            self._displace(pod.node)
-        elif not pod.gated:
-            self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
-        if before and before.node is not None:
-            self._fill(before.node)
+    def put_pod(self, pod: Pod, now: float) -> None:
+        """Add a pending pod that has no controller."""
+        self._now = now
+        self._add_pod(pod)
 
     def kill(self, pod_key: str, now: float) -> None:
         """Delete the pod at once, with no grace period."""
@@ -159,6 +138,12 @@ class Lifecycle(ABC):
 
     # The scheduler
 
+    def _add_pod(self, pod: Pod) -> None:
+        key = f"{pod.namespace}/{pod.name}"
+        self._store.put_pod(key, pod)
+        if not pod.gated:
+            self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
+
     def _schedule(self, key: str, needs: SchedulingNeeds) -> None:
         if (node := self.scheduler.place(key, needs)) is None:
             self._mark_unschedulable(key, self.scheduler.why_waiting(key))
@@ -192,7 +177,6 @@ class Lifecycle(ABC):
         if key in self._signals:
             self.kill(key, self._now)
         else:
-            self._started.add(key)
             self._store.put_pod(key, replace(self.pods[key], ready=True, failure=None, crashed=False))
 
     def _finish(self, key: str, ended: Pod) -> None:
@@ -207,20 +191,18 @@ class Lifecycle(ABC):
         if pod.node is None or pod.ended or pod.placeholder:
             self.kill(key, self._now)
             return
-        # A pod with no running container has nothing to wait for.
-        is_running = (pod.ready or key in self._started) and not pod.failure
-        linger_s = self.linger(pod) if is_running else 0
-        self._signals[key] = self._now + linger_s
+        self._signals[key] = self._now + (self.linger(pod) if self._is_running(key) else 0)
         self._store.put_pod(key, replace(pod, killed_at=self._now + grace_s))
         self._set_timer(key)
         self._replenish(self._disown(key))
 
+    def _is_running(self, key: str) -> bool:
+        """A pod with no running container has nothing to wait for when it is terminated."""
+        return self.pods[key].ready and not self.pods[key].failure
+
     def _set_timer(self, key: str) -> None:
         pod = self.pods[key]
-        node = self.nodes.get(pod.node or "")
-        if node and node.down_since is not None:
-            self._timers.cancel(key)
-        elif pod.killed_at is not None:
+        if pod.killed_at is not None:
             exits_at = min(pod.killed_at, self._signals[key])
             self._timers.set(key, max(self._now, exits_at))
         elif not pod.ready:
@@ -234,7 +216,6 @@ class Lifecycle(ABC):
         self._store.remove_pod(key)
         self._timers.cancel(key)
         self._signals.pop(key, None)
-        self._started.discard(key)
         if pod.node is None:
             self.scheduler.withdraw(key)
         elif not pod.ended:

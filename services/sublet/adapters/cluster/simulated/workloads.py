@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from sublet.adapters.cluster.simulated.lifecycle import Lifecycle
-from sublet.adapters.cluster.simulated.objects import profile_of
 from sublet.adapters.cluster.simulated.scheduler import Scheduler, SchedulingNeeds
 from sublet.controllers.framework.cluster import Deployment, Pod, PodProfile, Template, calls
 
@@ -90,11 +89,8 @@ class Workloads(Lifecycle):
                 )
 
     def _add_replica(self, owner: str, pod: Pod) -> None:
-        key = f"{pod.namespace}/{pod.name}"
-        self._adopt(owner, key, pod)
-        self._store.put_pod(key, pod)
-        if not pod.gated:
-            self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
+        self._adopt(owner, f"{pod.namespace}/{pod.name}", pod)
+        self._add_pod(pod)
 
     def _adopt(self, owner: str, key: str, pod: Pod) -> None:
         self._owners[key] = owner

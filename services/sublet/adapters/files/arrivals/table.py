@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sublet.adapters.files.arrivals.history import Arrival, ArrivalHistory, parse_memory_size
+from sublet.adapters.files.arrivals.history import Arrival, ArrivalHistory
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
-from sublet.adapters.files.fields import Timestamp, parse_moment, require, take
+from sublet.adapters.files.fields import Timestamp, parse_memory_size, parse_moment, require, take
 from sublet.adapters.files.formats.csv_table import Columns, rows_in
 from sublet.api.units import parse_duration, parse_quantity
 

@@ -55,19 +55,15 @@ def rows_in(lines: list[str], columns: Columns, refuse: Refuse) -> Iterator[tupl
             refuse(header.line, message)
         return
     known = [(name, index) for index, name in enumerate(header.names) if name in columns.known]
-    numeric = [(name, index) for name, index in known if name in columns.numeric]
+    numeric = {name: index for name, index in known if name in columns.numeric}
     unchecked = _rows(lines, header, lambda line, message: None)
-    notation = Notation(header.delimiter, (cells[index] for _, cells in unchecked for _, index in numeric))
+    notation = Notation(header.delimiter, (cells[i] for _, cells in unchecked for i in numeric.values()))
     for line, cells in _rows(lines, header, refuse):
-        row: dict[str, Any] = {name: cell for name, index in known if (cell := cells[index].strip())}
+        row = {name: cell for name, index in known if (cell := cells[index].strip())}
         try:
-            for name, _ in numeric:
-                if name in row:
-                    row[name] = notation.read(row[name])
+            yield line, notation.read_fields(row, numeric)
         except ValueError as error:
-            refuse(line, f"{name}: {error}")
-        else:
-            yield line, row
+            refuse(line, str(error))
 
 
 def possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
@@ -103,9 +99,8 @@ def _errors_in(header: _Header) -> Iterator[str]:
             yield f"There is more than one column {name}."
         elif name in required and name not in header.names:
             written = closest(name, extra, likeness=0.4)
-            yield f"The column {name} is missing." + (
-                f" Is it {quoted(written)}? Rename it." if written else ""
-            )
+            hint = f" Is it {quoted(written)}? Rename it." if written else ""
+            yield f"The column {name} is missing.{hint}"
         elif name in misspelt:
             yield f'The column {quoted(misspelt[name])} would be ignored. Name it "{name}", or remove it.'
 

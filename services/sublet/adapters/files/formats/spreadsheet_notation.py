@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from sublet.api.units import quoted
 
@@ -56,6 +57,16 @@ class Notation:
         if elapsed := _ELAPSED.fullmatch(cell):
             return int(elapsed[1]) * 3600 + int(elapsed[2]) * 60 + float(elapsed[3].replace(",", "."))
         return cell
+
+    def read_fields(self, row: dict[str, Any], fields: Iterable[str]) -> dict[str, Any]:
+        """Replace the cells of these fields, where the row has them. An error names the field."""
+        for field in fields:
+            if field in row:
+                try:
+                    row[field] = self.read(row[field])
+                except ValueError as error:
+                    raise ValueError(f"{field}: {error}") from None
+        return row
 
     def _number(self, number: re.Match[str]) -> float | str:
         sign, digits, unit = number.groups()
@@ -112,12 +123,9 @@ class Notation:
     @cached_property
     def _points(self) -> str:
         """The decimal marks that are proven by unambiguous cells, such as 0,5 or 1.234.567."""
-        proven = set()
-        for number in filter(None, map(_NUMBER.fullmatch, self._samples)):
-            possible = [point for point, pattern in _DIGITS.items() if pattern.fullmatch(number["digits"])]
-            if len(possible) == 1:
-                proven.add(possible[0])
-        return "".join(proven)
+        numbers = (number["digits"] for number in map(_NUMBER.fullmatch, self._samples) if number)
+        fitting = ([point for point, pattern in _DIGITS.items() if pattern.fullmatch(n)] for n in numbers)
+        return "".join({points[0] for points in fitting if len(points) == 1})
 
     @cached_property
     def _day_orders(self) -> set[bool]:

@@ -16,6 +16,7 @@ from sublet.api.validation import FieldPath, dotted, field_errors
 Model = TypeVar("Model", bound=BaseModel)
 
 _TAG = "tag:yaml.org,2002:"
+_TYPED_TAGS = {f"{_TAG}{kind}" for kind in ("null", "bool", "int", "float")}
 _LARGEST_MIB = 32
 _DEEPEST_NESTING = 100
 # A file without aliases has fewer values than characters. Aliases may add this many more.
@@ -55,9 +56,7 @@ def read_documents(path: Path) -> list[YamlDocument]:
     """The file's documents, without the empty ones."""
     text = "\n".join(read_lines(path, _LARGEST_MIB))
     try:
-        return [
-            document for document in _DocumentBuilder(path, text).documents() if document.value is not None
-        ]
+        return [each for each in _DocumentBuilder(path, text).documents() if each.value is not None]
     except yaml.MarkedYAMLError as error:
         raise BadInputError(_syntax_problem(path, error)) from None
     except yaml.reader.ReaderError as error:
@@ -99,10 +98,8 @@ class _DocumentBuilder:
             return self._loader.get_node() if self._loader.check_node() else None
         except (ValueError, OverflowError):
             # PyYAML raises these for an escape such as \U99999999, and for a very long version number.
-            problem = Problem(
-                self._path, self._loader.line + 1, "This is not valid YAML: a code is too large."
-            )
-            raise BadInputError(problem) from None
+            message = "This is not valid YAML: a code is too large."
+            raise BadInputError(Problem(self._path, self._loader.line + 1, message)) from None
 
     def _value(self, node: yaml.Node, path: FieldPath) -> object:
         self._values_left -= 1
@@ -145,10 +142,7 @@ class _DocumentBuilder:
 
     def _scalar(self, node: yaml.Node) -> object:
         # Like kubectl, and unlike PyYAML, treat a date as text, and do not read 1:30 as 90.
-        if (
-            node.tag not in (f"{_TAG}{kind}" for kind in ("null", "bool", "int", "float"))
-            or ":" in node.value
-        ):
+        if node.tag not in _TYPED_TAGS or ":" in node.value:
             return self._text(node)
         try:
             return self._loader.construct_object(node)

@@ -1,13 +1,30 @@
-"""A server's certificate, which is loaded again when its files change."""
+"""A server's TLS context, which reloads its files so that a renewed certificate needs no restart."""
 
 import logging
 import ssl
 from pathlib import Path
 
+import click
+
+from sublet.cli.shared.errors import InputError
+
 log = logging.getLogger("sublet.tls")
 
 
-class ServedCertificate:
+def tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if certificate is None and key is None:
+        return None
+    if certificate is None or key is None:
+        raise click.UsageError("--tls-cert and --tls-key go together.")
+    try:
+        return _ServedCertificate(certificate, key).context
+    except OSError as error:
+        is_invalid = isinstance(error, ssl.SSLError)
+        cause = "These are not a certificate and its unencrypted key" if is_invalid else error.strerror
+        raise InputError(f"{certificate}, {key}: {cause}.") from None
+
+
+class _ServedCertificate:
     def __init__(self, certificate: Path, key: Path) -> None:
         self._files = (certificate, key)
         self._versions = self._file_versions()
