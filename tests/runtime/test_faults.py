@@ -1,4 +1,4 @@
-"""Missing or stale input means hold still."""
+"""A service makes no decisions while its input is missing or stale."""
 
 import asyncio
 from dataclasses import replace
@@ -50,7 +50,7 @@ async def test_while_the_bus_is_away_all_workers_stay_and_stale_input_is_reporte
 
         assert world.workers("a") == workers
         complaints = [r.getMessage() for r in caplog.records if r.name == "sublet.scaler"]
-        assert complaints == ["Input is stale, so holding still: The bus did not answer."]
+        assert complaints == ["Making no decisions, because input is stale: The bus did not answer."]
         await world.until(lambda: world.workers("a") == workers[10:])
 
 
