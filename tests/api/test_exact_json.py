@@ -12,7 +12,7 @@ from sublet.api.envelope import Cause, UnreadableError, decode, encode
 from sublet.api.events import TaskSubmitted, payload_text
 from sublet.controllers.framework.messages.requests import PublishEvent, Request, Requests
 from sublet.controllers.ledger.queue.jobs import job_task_of
-from sublet.controllers.ledger.queue.spec import TaskSpec
+from sublet.controllers.ledger.queue.task_queue import TaskSpec
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.runtime.wire import unwrap, wrap
 

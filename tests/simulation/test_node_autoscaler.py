@@ -35,7 +35,7 @@ def test_the_minimum_is_up_with_initial_state_and_stays():
     cloud.nodes.advance(0)
     assert list(cloud.cluster.nodes) == ["big-1", "big-2"]
     assert cloud.nodes.next_time() is None
-    assert cloud.nodes.node_hours(1800) == {"big": 1}
+    assert [(each.name, each.node_hours) for each in cloud.nodes.summary(1800)] == [("big", 1)]
 
 
 def test_a_node_is_billed_from_the_request_until_it_has_been_empty_for_a_while():

@@ -13,7 +13,7 @@ from pydantic_core import PydanticUndefined
 
 from sublet.api.policy import PoolSpec, TolerationSpec
 from sublet.api.policy.balance import Balance
-from sublet.controllers.ledger.queue import spec
+from sublet.controllers.ledger.queue import task_queue
 
 REQUIRED = object()
 SCALARS = {
@@ -115,8 +115,8 @@ class _Sampler:
         return origin(items) if origin in (tuple, set, frozenset) else items
 
     def _object(self, kind, path, depth):
-        if kind is spec.TaskSpec:
-            stored = self._object(spec._StoredSpec, path, depth)
+        if kind is task_queue.TaskSpec:
+            stored = self._object(task_queue._StoredSpec, path, depth)
             return kind.of(stored.event, stored.cause, stored.number)
         self.deepest = max(self.deepest, depth)
         fields = list(_fields(kind))

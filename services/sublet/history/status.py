@@ -107,8 +107,7 @@ def tenant_row(view: InstallationView, tenant: str, now: float) -> TenantRow:
     reserved = view.reserved(tenant, now)
     waiting = view.waiting(tenant).total()
     in_force = view.in_force(tenant, now)
-    held = None
-    borrowed = None
+    held = borrowed = None
     if in_force is not None and not view.unsized_pools(tenant):
         held = view.held(tenant)
         borrowed = round(max(0, held - in_force), 3)
@@ -167,7 +166,7 @@ def unknown_sizes(view: InstallationView) -> Iterator[str]:
             yield f"The cores of pool {key} are unknown: the policy gives it no worker.requests.cpu."
     for _, hold in view.holds.values():
         for node in hold.nodes:
-            if hold.state == "granted" and view.node_cores(node) is None:
+            if hold.state == "granted" and node not in view.node_cores:
                 yield f"The size of the held node {node} is unknown, so only its workers count."
 
 
@@ -177,12 +176,8 @@ def _holds(view: InstallationView) -> Iterator[HoldRow]:
     if "ledger" in view.reporting:
         asked = {key: gang.since for key, gang in view.cache.gangs.items() if gang.placement.exclusive}
     else:
-        asked = {
-            key: task.since
-            for key, task in view.tasks.known.items()
-            if task.state == "waiting" and task.submission and task.submission.placement
-            if task.submission.placement.exclusive
-        }
+        waiting = (task for task in view.tasks.known.values() if task.state == "waiting")
+        asked = {task.key: task.since for task in waiting if task.placement and task.placement.exclusive}
     delays = view.cache.delays if "scaler" in view.reporting else {}
     for key in sorted(asked.keys() - view.holds.keys()):
         why = delays[key].message if key in delays else "It has no nodes yet."

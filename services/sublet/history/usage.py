@@ -12,8 +12,9 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta, tzinfo
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import HoldChanged, Reservation, WorkerChanged
@@ -25,6 +26,9 @@ from sublet.history.state.view import InstallationView
 from sublet.history.status import unknown_sizes
 
 MEASURES = ("reserved", "used", "busy", "lent", "borrowed", "lost")
+MOST_PERIODS = 100_000
+
+Unit = Literal["hour", "day", "month"]
 
 
 class UsageRow(NamedTuple):
@@ -43,6 +47,7 @@ class UsageCounter:
         self._core_s: defaultdict[tuple[int, str, str], float] = defaultdict(float)
         self._time = edges[0]
         self._reserved_until = -math.inf
+        """When a schedule next changes a reservation."""
         self.unknown: dict[str, None] = {}
         """A sentence for each thing that could not be counted."""
         view.tasks.on_run_end = self._count_run
@@ -70,17 +75,13 @@ class UsageCounter:
             self.unknown.update(dict.fromkeys(unknown_sizes(self._view)))
         while self._time < time:
             if self._time >= self._reserved_until:
-                self._reserved_until = self._next_window()
+                changes = (reserved_at(tenant.spec, self._time)[1] for tenant in self._policy.tenants)
+                self._reserved_until = min(changes, default=math.inf)
             until = min(time, self._reserved_until)
             for grid in self._policy.grids:
                 for tenant, measure, cores in self._rates(grid):
                     self._spread(tenant, measure, cores, self._time, until)
             self._time = until
-
-    def _next_window(self) -> float:
-        """Return when a schedule next changes a reservation."""
-        changes = (reserved_at(tenant.spec, self._time)[1] for tenant in self._policy.tenants)
-        return min(changes, default=math.inf)
 
     def _rates(self, grid: Grid) -> Iterator[tuple[str, str, float]]:
         """Yield (tenant, measure, cores) at the current time.
@@ -131,3 +132,24 @@ class UsageCounter:
                 return
             overlap_s = min(end, edges[period + 1]) - max(start, edges[period])
             self._core_s[period, tenant, measure] += cores * overlap_s
+
+
+def period_edges(start: float, end: float, unit: Unit | None, zone: tzinfo) -> list[float]:
+    """Return `start`, `end`, and every time between them at which a period begins."""
+    found = [start]
+    while unit and (edge := _next_edge(found[-1], unit, zone)) < end:
+        found.append(edge)
+        if len(found) > MOST_PERIODS:
+            raise ValueError(f"That is more than {MOST_PERIODS:,} periods. Narrow it with --from and --to.")
+    return [*found, end]
+
+
+def _next_edge(time: float, unit: Unit, zone: tzinfo) -> float:
+    local = datetime.fromtimestamp(time, zone)
+    if unit == "hour":
+        # Count elapsed time, so that the hour that repeats when summer time ends is a period of its own.
+        return time // 1 - local.minute * 60 - local.second + 3600
+    day = local.date() + timedelta(days=1)
+    if unit == "month":
+        day = (local.date().replace(day=28) + timedelta(days=4)).replace(day=1)
+    return datetime(day.year, day.month, day.day, tzinfo=zone).timestamp()

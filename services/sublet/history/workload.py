@@ -1,25 +1,22 @@
 """Turns recorded events into the rows of a workload file, for `sublet record --workload`."""
 
 from collections import Counter
-from collections.abc import Callable
 
 from sublet.api import exact_json
 from sublet.api.events import TaskSubmitted
 from sublet.api.units import format_time
+from sublet.history.reading.disk_sorter import DiskSorter
 from sublet.history.state.tasks import TrackedTask
 from sublet.history.state.view import InstallationView
-
-StoreRow = Callable[[bytes, float, int, bytes], bool]
-"""Stores a row, given its identity, time, rank within that time, and JSON. Returns whether it is new."""
 
 
 class WorkloadExtractor:
     """Extracts the tasks that were submitted from `start` until before `end`, whenever they ended."""
 
-    def __init__(self, start: float, end: float, store: StoreRow) -> None:
+    def __init__(self, start: float, end: float, sorter: DiskSorter) -> None:
         self._start = start
         self._end = end
-        self._store = store
+        self._sorter = sorter
         self.kept = 0
         self.left_out: Counter[str] = Counter()
         """The number of tasks that were skipped, by reason."""
@@ -44,7 +41,7 @@ class WorkloadExtractor:
             self.left_out["with no task-started"] += 1
         else:
             row = _row(task, task.submission, duration_s=max(0, task.since - task.started_at))
-            if self._store(task.key.encode(), task.submitted_at, task.number, row):
+            if self._sorter.add(task.key.encode(), task.submitted_at, task.number, row):
                 self.kept += 1
             else:
                 self.left_out["whose id an earlier task has"] += 1

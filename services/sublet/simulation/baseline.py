@@ -1,10 +1,11 @@
 """Runs the same workload with lending off, for comparison. A long one runs in a second process."""
 
-import multiprocessing
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from multiprocessing import get_context
 from multiprocessing.connection import Connection
 
 from sublet.adapters.files.workload import Workload
@@ -21,20 +22,14 @@ def baseline(
     policy: Policy, workload: Workload, options: SimulationOptions
 ) -> Iterator[Callable[[], RunResult]]:
     """Start the run, and yield a function that waits for its result."""
-    policy = without_lending(policy)
+    run = partial(_result_of, without_lending(policy), workload, options)
     if len(workload.tasks) < _WORTH_A_PROCESS_TASKS:
-        yield lambda: simulate(policy, workload, options)[0]
+        yield run
         return
     # Forking saves pickling every task, which is slow, but is safe only on Linux.
-    context = (
-        multiprocessing.get_context("fork")
-        if sys.platform == "linux"
-        else multiprocessing.get_context("spawn")
-    )
+    context = get_context("fork") if sys.platform == "linux" else get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(
-        target=_send_run, args=(receiver, sender, policy, workload, options), daemon=True
-    )
+    process = context.Process(target=_send_result, args=(receiver, sender, run), daemon=True)
     with sender:
         process.start()
     try:
@@ -45,15 +40,13 @@ def baseline(
         receiver.close()
 
 
-def _send_run(
-    receiver: "Connection[None, RunResult]",
-    sender: "Connection[RunResult, None]",
-    policy: Policy,
-    workload: Workload,
-    options: SimulationOptions,
-) -> None:
+def _result_of(policy: Policy, workload: Workload, options: SimulationOptions) -> RunResult:
+    return simulate(policy, workload, options)[0]
+
+
+def _send_result(receiver: Connection, sender: Connection, run: Callable[[], RunResult]) -> None:
     # Ctrl-C reaches both processes. The child ignores it, and the parent ends the child.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # With its copy of the receiving end open, the child would block for ever if the parent were killed.
     receiver.close()
-    sender.send(simulate(policy, workload, options)[0])
+    sender.send(run())

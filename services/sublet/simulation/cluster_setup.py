@@ -101,9 +101,8 @@ def with_grid_label(envelope: Envelope, policy: Policy) -> Envelope:
     if isinstance(metric := envelope.event, NodeMetric):
         labels = metric.labels or {}
         if grid := next((grid for grid in policy.grids if selects(grid.spec.node_selector, labels)), None):
-            return envelope._replace(
-                event=metric.model_copy(update={"labels": labels | {_GRID_LABEL: grid.name}})
-            )
+            labelled = metric.model_copy(update={"labels": labels | {_GRID_LABEL: grid.name}})
+            return envelope._replace(event=labelled)
     return envelope
 
 

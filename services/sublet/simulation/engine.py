@@ -12,18 +12,9 @@ from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import EVENTS, DemandEvent, Event, NodeMetric
 from sublet.api.policy import Policy
+from sublet.controllers.framework import controller
 from sublet.controllers.framework.cluster import Call
-from sublet.controllers.framework.controller import (
-    Controller,
-    Emit,
-    Input,
-    NodeReading,
-    Now,
-    OperatorWarning,
-    Resync,
-    Shard,
-    TaskSpan,
-)
+from sublet.controllers.framework.controller import Emit, Input, Now, OperatorWarning, Resync, Shard, earliest
 from sublet.controllers.framework.messages.balancer import PodInventory
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.requests import Replies, Request, RequestBody, Requests
@@ -31,7 +22,7 @@ from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.wiring import SERVICES, listeners_of
 from sublet.simulation.node_autoscaler import NodeAutoscaler
 
-_RUNTIME_ONLY_OUTPUTS = Replies | NodeReading | TaskSpan
+_RUNTIME_ONLY_OUTPUTS = Replies | controller.NodeReading | controller.TaskSpan
 
 
 class Actor(Protocol):
@@ -44,6 +35,7 @@ class Actor(Protocol):
 
     def dispatch(self, time: float) -> bool:
         """Give tasks to workers, now that the notices are known. Return whether any task was given."""
+        return False
 
 
 class Engine:
@@ -60,9 +52,7 @@ class Engine:
         self.warnings: dict[OperatorWarning, None] = {}
         # Events arrive here already decoded, so the intake has nothing to do.
         services = [service for service in SERVICES.values() if service.name != "intake"]
-        self.controllers: dict[str, Controller] = {
-            service.name: service.controller(MemoryStore(), Shard()) for service in services
-        }
+        self.controllers = {service.name: service.controller(MemoryStore(), Shard()) for service in services}
         self.inboxes: dict[str, list[Input]] = {service.name: [Resync()] for service in services}
         self._watchers = {s.name: [self.inboxes[other.name] for other in listeners_of(s)] for s in services}
         self._inventory_readers = [self.inboxes[s.name] for s in services if s.reads_inventory]
@@ -98,11 +88,10 @@ class Engine:
             while actor.dispatch(time):
                 self.settle()
             self._scale_nodes()
-            times = (self.cluster.next_deadline(), self._nodes_due())
-            in_cluster = [each for each in times if each is not None]
+            in_cluster = earliest([self.cluster.next_deadline(), self._nodes_due()])
             time = max(time, self._next_time(actor.next_time(), in_cluster, until))
 
-    def _next_time(self, work: float | None, in_cluster: list[float], until: float) -> float:
+    def _next_time(self, work: float | None, in_cluster: float | None, until: float) -> float:
         """Return the next instant at which anything is due, or infinity if the run is over.
 
         A schedule repeats for ever, so its windows alone do not keep a run going. Nor do the nodes that they
@@ -111,7 +100,7 @@ class Engine:
         due = self._deadlines
         lasting = [time for name, time in due.items() if name not in ("observer", "warmer")]
         lasting.append(math.inf if work is None else work)
-        passing = [*in_cluster, due["warmer"]]
+        passing = [math.inf if in_cluster is None else in_cluster, due["warmer"]]
         settled = self._windows_since_event > 2
         if min(lasting) == until == math.inf and (settled or min(passing) == math.inf):
             return math.inf
@@ -174,10 +163,9 @@ class Engine:
                 return
 
     def _step(self, name: str, inbox: list[Input], now: Now) -> None:
-        controller = self.controllers[name]
         inputs = inbox.copy()
         inbox.clear()
-        for output in controller.step(inputs, now):
+        for output in self.controllers[name].step(inputs, now):
             if isinstance(output, Emit):
                 self._broadcast(self.record(f"sublet/{name}", output.event, output.cause))
             elif isinstance(output, OperatorWarning):
@@ -188,5 +176,5 @@ class Engine:
                 is_inventory = isinstance(output, PodInventory)
                 for reader in self._inventory_readers if is_inventory else self._watchers[name]:
                     reader.append(output)
-        deadline = controller.next_deadline()
+        deadline = self.controllers[name].next_deadline()
         self._deadlines[name] = math.inf if deadline is None else deadline

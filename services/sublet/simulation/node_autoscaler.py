@@ -105,9 +105,6 @@ class NodeAutoscaler:
         """Return each node that is up, with the custom metrics of its group."""
         return [(machine.node, fleet.group.values) for fleet, machine in self._machines() if machine.up]
 
-    def node_hours(self, until: float) -> dict[str, float]:
-        return {fleet.group.name: fleet.hours(until) for fleet in self._fleets}
-
     def summary(self, until: float) -> list[NodeGroupHours]:
         """`until` must be no earlier than the removal of the last node."""
         run_hours = (until - self._start) / HOUR_S

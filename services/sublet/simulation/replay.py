@@ -3,17 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
+from sublet.api import events
 from sublet.api.envelope import Envelope
-from sublet.api.events import (
-    Explained,
-    Placement,
-    TaskEnded,
-    TaskFinished,
-    TaskRouted,
-    TaskStarted,
-    TaskSubmitted,
-    WorkerChanged,
-)
 from sublet.api.policy import Policy, Pool, key_of
 from sublet.controllers.framework.cache import at_least
 from sublet.controllers.framework.cluster import Pod
@@ -29,28 +20,28 @@ _RUN_ON_S = 60
 
 def replay(
     policy: Policy,
-    events: Sequence[Envelope],
+    recorded: Sequence[Envelope],
     options: SimulationOptions,
     until: float | None,
     listener: Listener,
 ) -> list[OperatorWarning]:
-    """`events` must be in time order. Sublet's own events among them are not fed to the controllers."""
-    if not events:
+    """`recorded` must be in time order. Sublet's own events among them are not fed to the controllers."""
+    if not recorded:
         return []
     if options.nodes is None:
-        events = [with_grid_label(envelope, policy) for envelope in events]
-    engine = build_engine(policy, options.nodes, options.pod_start_s, events[0].time)
-    engine.cluster.rename = _PodNamer(policy, events, engine).next_for
+        recorded = [with_grid_label(envelope, policy) for envelope in recorded]
+    engine = build_engine(policy, options.nodes, options.pod_start_s, recorded[0].time)
+    engine.cluster.rename = _PodNamer(policy, recorded, engine).next_for
     engine.listeners.append(listener)
-    engine.run(_Recording(events, engine), events[-1].time + _RUN_ON_S if until is None else until)
+    engine.run(_Recording(recorded, engine), recorded[-1].time + _RUN_ON_S if until is None else until)
     return list(engine.warnings)
 
 
 class _Recording:
     """Delivers the events of an instant together, but holds back those that follow from a decision in it."""
 
-    def __init__(self, events: Sequence[Envelope], engine: Engine) -> None:
-        self._events = deque(events)
+    def __init__(self, recorded: Sequence[Envelope], engine: Engine) -> None:
+        self._events = deque(recorded)
         self._engine = engine
         self._bare_holds: set[str] = set()
 
@@ -72,9 +63,9 @@ class _Recording:
         """A bare hold is released by a request, which a recording shows only as its `task-ended`."""
         self._engine.deliver(envelope)
         match event := envelope.event:
-            case TaskSubmitted(placement=Placement(bare=True)):
+            case events.TaskSubmitted(placement=events.Placement(bare=True)):
                 self._bare_holds.add(key_of(event.tenant, event.task))
-            case TaskEnded(outcome="succeeded" | "failed" | "cancelled" as outcome):
+            case events.TaskEnded(outcome="succeeded" | "failed" | "cancelled" as outcome):
                 if key_of(event.tenant, event.task) in self._bare_holds:
                     self._engine.request(event.tenant, ReleaseHold(event.task, outcome))
 
@@ -85,16 +76,17 @@ class _Recording:
 def _follows_a_decision(envelope: Envelope) -> bool:
     """An `evicted` outcome that came before the eviction was decided would make the victim look idle."""
     event = envelope.event
-    return isinstance(event, Explained) or (isinstance(event, TaskFinished) and event.outcome == "evicted")
+    is_evicted = isinstance(event, events.TaskFinished) and event.outcome == "evicted"
+    return is_evicted or isinstance(event, events.Explained)
 
 
 class _PodNamer:
     """Gives each new pod the name of the next worker of its pool that the recording mentions."""
 
-    def __init__(self, policy: Policy, events: Sequence[Envelope], engine: Engine) -> None:
+    def __init__(self, policy: Policy, recorded: Sequence[Envelope], engine: Engine) -> None:
         self._engine = engine
         self._mentions: defaultdict[str, deque[tuple[float, str]]] = defaultdict(deque)
-        for pool, time, worker in _mentions_in(events, policy):
+        for pool, time, worker in _mentions_in(recorded, policy):
             self._mentions[pool.target].append((time, worker))
 
     def next_for(self, pod: Pod) -> str | None:
@@ -115,19 +107,19 @@ class _PodNamer:
         return name
 
 
-def _mentions_in(events: Sequence[Envelope], policy: Policy) -> Iterator[tuple[Pool, float, str]]:
+def _mentions_in(recorded: Sequence[Envelope], policy: Policy) -> Iterator[tuple[Pool, float, str]]:
     """A `task-started` names no pool, so its worker is taken to be in the pool that its task went to."""
     slots = slots_in(policy, lambda pool: at_least({}, pool))
     pool_of: dict[str, Pool | None] = {}
-    for envelope in events:
+    for envelope in recorded:
         match event := envelope.event:
-            case TaskSubmitted():
+            case events.TaskSubmitted():
                 pool_of[key_of(event.tenant, event.task)] = route(event, slots.get(event.tenant)).pool
-            case TaskRouted() if pool := policy.pool_keyed.get(key_of(event.tenant, event.pool)):
+            case events.TaskRouted() if pool := policy.pool_keyed.get(key_of(event.tenant, event.pool)):
                 pool_of[key_of(event.tenant, event.task)] = pool
-            case WorkerChanged(state="starting"):
+            case events.WorkerChanged(state="starting"):
                 if pool := policy.pool_keyed.get(key_of(event.tenant, event.pool)):
                     yield pool, envelope.time, event.worker
-            case TaskStarted() if own := slots.get(event.tenant):
+            case events.TaskStarted() if own := slots.get(event.tenant):
                 pool = pool_of.get(key_of(event.tenant, event.task)) or own[0].pool
                 yield pool, envelope.time, event.worker

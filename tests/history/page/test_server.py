@@ -74,7 +74,7 @@ def test_it_lists_hot_nodes_up_to_a_limit():
 
 def test_a_plot_begins_with_what_held_at_its_start(monkeypatch):
     view, now = InstallationView(), 86400
-    points = [Point(now - 2000, 9, 2, 0, evictions=1), Point(now - 900, 4, 2, 0), Point(now - 60, 1, 2, 0, 3)]
+    points = [Point(now - 2000, 9, 2, evictions=1), Point(now - 900, 4, 2), Point(now - 60, 1, 2, 3)]
     monkeypatch.setattr(view, "series", lambda _: {"a": points})
 
     short, long = (set(Parsed(as_html(view, None, now, span)).texts) for span in ("10m", "1h"))

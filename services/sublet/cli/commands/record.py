@@ -72,7 +72,7 @@ def _write_workload(archive: Archive, since: float, until: float, output: IO[byt
     from sublet.history.workload import WorkloadExtractor
 
     with closing(DiskSorter()) as sorter:
-        extractor = WorkloadExtractor(since, until, sorter.add)
+        extractor = WorkloadExtractor(since, until, sorter)
         for envelope in archive:
             extractor.on_event(envelope)
         extractor.close()

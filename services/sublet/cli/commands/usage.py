@@ -14,8 +14,7 @@ from sublet.cli.shared.options import flag, policy_option
 
 if TYPE_CHECKING:
     from sublet.adapters.display.tables import Cell
-    from sublet.history.periods import Unit
-    from sublet.history.usage import UsageRow
+    from sublet.history.usage import Unit, UsageRow
 
 _TODAYS_POLICY = "Today's reservations stand for the whole time. To follow schedules, give --policy."
 
@@ -40,8 +39,7 @@ def usage(
 ) -> None:
     """Count each tenant's reserved, used, busy, lent, borrowed and lost core-hours."""
     from sublet.adapters.display.text import printable, timestamp
-    from sublet.history.periods import edges
-    from sublet.history.usage import UsageCounter
+    from sublet.history.usage import UsageCounter, period_edges
 
     since, until = event_source.period_in(zone, start, end)
     view = event_source.new_view(policy)
@@ -53,7 +51,7 @@ def usage(
         if max(since, first) >= min(until, source.now):
             raise InputError(f"{covered}, which leaves no time to count.")
         try:
-            counter = UsageCounter(view, edges(max(since, first), min(until, source.now), by, zone))
+            counter = UsageCounter(view, period_edges(max(since, first), min(until, source.now), by, zone))
         except ValueError as error:
             raise InputError(error) from None
         for envelope in source.events(view, None):

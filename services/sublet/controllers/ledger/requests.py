@@ -8,7 +8,7 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.messages import requests
-from sublet.controllers.framework.messages.requests import PublishEvent, ReplyBody, Request, WatchTask
+from sublet.controllers.framework.messages.requests import ReplyBody, Request
 from sublet.controllers.ledger.authorization import check_submitter, check_worker, is_token_of
 from sublet.controllers.ledger.gangs.holds import HoldRequests
 from sublet.controllers.ledger.long_polls import LongPolls
@@ -21,7 +21,7 @@ class RequestHandler(LedgerPart):
     def __init__(self, state: LedgerState, holds: HoldRequests) -> None:
         super().__init__(state)
         self._holds = holds
-        self._watches: LongPolls[WatchTask] = LongPolls(self._context)
+        self._watches: LongPolls[requests.WatchTask] = LongPolls(self._context)
 
     def handle(self, request: Request) -> None:
         reply: ReplyBody | None = None
@@ -40,11 +40,11 @@ class RequestHandler(LedgerPart):
                 reply = refusal
             case requests.RenewHold() | requests.ReleaseHold() | requests.ListHolds():
                 reply = self._holds.handle(request.id, request.tenant, body)
-            case PublishEvent():
+            case requests.PublishEvent():
                 reply = self._publish(request, body)
             case requests.CancelTasks():
                 reply = self._backends.of_request(request).handle(request)
-            case WatchTask():
+            case requests.WatchTask():
                 reply = self._watch(request, body)
         if reply is not None:
             self._context.reply(request.id, reply)
@@ -57,7 +57,7 @@ class RequestHandler(LedgerPart):
                 for request, _ in self._watches.on(key):
                     self._watches.answer(request, self._lifecycle.status_of(key))
 
-    def _watch(self, request: Request, watch: WatchTask) -> ReplyBody | None:
+    def _watch(self, request: Request, watch: requests.WatchTask) -> ReplyBody | None:
         if (task := self._tasks.records.get(key := key_of(request.tenant, watch.task))) is None:
             return unknown_task(key)
         if task.is_open and watch.wait_s:
@@ -65,7 +65,7 @@ class RequestHandler(LedgerPart):
             return None
         return self._lifecycle.status_of(key)
 
-    def _publish(self, request: Request, publish: PublishEvent) -> ReplyBody:
+    def _publish(self, request: Request, publish: requests.PublishEvent) -> ReplyBody:
         event = publish.event
         if event.tenant != request.tenant:
             message = f"The event is of Tenant {event.tenant}, not {request.tenant}."

@@ -11,6 +11,7 @@ from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.departures import Departure, stage_of
+from sublet.controllers.framework.replication import apply_delta
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
@@ -48,10 +49,7 @@ class WorkerStore:
             if not is_ours or old == new:
                 continue
             self._notices[tenant] += stage_of(new).is_noticed - stage_of(old).is_noticed
-            if new is None:
-                del self.departures[key]
-            else:
-                self.departures[key] = new
+            apply_delta(self.departures, {key: new})
             self._tasks.changed_workers[key] = None
             self.changed_departures.append(key)
 

@@ -35,8 +35,8 @@ def _task(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
         pool = view.pool_of(task)
         yield f"it has waited for {duration(now - task.since)}{f' in pool {pool}' if pool else ''}."
         yield from WaitReasons(view, task.tenant, pool, now, zone).of_task(task)
-    if task.lost_s:
-        yield f"In all, it has lost {duration(task.lost_s)} of work."
+    if task.record.lost_s:
+        yield f"In all, it has lost {duration(task.record.lost_s)} of work."
 
 
 def _worker(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:

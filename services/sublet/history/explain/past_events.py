@@ -65,13 +65,9 @@ class EventDescriber:
     def describe(self, subject: Subject, envelope: Envelope) -> Sentence | None:
         event = envelope.event
         time = envelope.time
-        match subject.kind:
-            case "task":
-                text = self._of_task(subject, event, time)
-            case "worker":
-                text = self._of_worker(event, time)
-            case "pool" | "node":
-                return self._of_pool_or_node(event)
+        if subject.kind in ("pool", "node"):
+            return self._of_pool_or_node(event)
+        text = self._of_task(subject, event, time) if subject.kind == "task" else self._of_worker(event, time)
         return Sentence(text) if text else None
 
     def _of_task(self, subject: Subject, event: Event, time: float) -> str | None:

@@ -27,8 +27,8 @@ class WaitReasons:
         self._workers = [worker for worker in self.view.workers.present() if worker.pool_key == self._key]
 
     def of_task(self, task: TrackedTask) -> Iterator[str]:
-        if task.submission and task.submission.placement:
-            yield from self._of_placed_task(task, task.submission.placement)
+        if task.placement:
+            yield from self._of_placed_task(task, task.placement)
         elif not self.pool:
             yield "No event says which pool it went to."
         else:
@@ -140,4 +140,4 @@ class WaitReasons:
 
 def _queue_order(task: TrackedTask) -> tuple[bool, int, int]:
     """Order tasks as Sublet's queue does: interrupted tasks first, then by priority, then by age."""
-    return (task.started_at is None, -task.priority, task.number)
+    return (task.started_at is None, -task.record.priority, task.number)

@@ -13,8 +13,7 @@ from sublet.controllers.framework.bus import Bus
 from sublet.history.page.follower import ViewFollower
 from sublet.history.page.render import DEFAULT_SPAN, SPANS_S, as_html
 from sublet.runtime.topics import Topics
-from sublet.servers.gateway.authentication import is_loopback, require_loopback_host
-from sublet.servers.gateway.refusals import RefusalError
+from sublet.servers.gateway.authentication import has_loopback_host, is_loopback
 from sublet.servers.gateway.server import url_of
 
 _SHUTDOWN_S = 0.25
@@ -52,11 +51,8 @@ async def show(bus: Bus, topics: Topics, listener: socket.socket, policy: Policy
 def _application(follower: ViewFollower, is_local: bool) -> web.Application:
     @web.middleware
     async def check_host(request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            if is_local:
-                await require_loopback_host(request.headers)
-        except RefusalError:
-            raise web.HTTPForbidden(text="This page answers only to a loopback name.") from None
+        if is_local and not has_loopback_host(request.headers):
+            raise web.HTTPForbidden(text="This page answers only to a loopback name.")
         return await handler(request)
 
     async def add_security_headers(_: web.Request, response: web.StreamResponse) -> None:

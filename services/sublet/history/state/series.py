@@ -14,7 +14,6 @@ class Point(NamedTuple):
     held: float
     """`held` and `reserved` are cores, and are 0 where unknown."""
     reserved: float
-    waiting_tasks: int
     notices: int = 0
     evictions: int = 0
 
@@ -29,7 +28,7 @@ class Series:
         points = self.points
         if points and point.time < points[-1].time + RESOLUTION_S:
             points[-1] = _merged(points[-1], point)
-        elif not points or point[1:] != (*points[-1][1:4], 0, 0):
+        elif not points or point[1:] != (*points[-1][1:3], 0, 0):
             points.append(point)
         while len(points) > 1 and points[1].time <= point.time - SPAN_S:
             del points[0]

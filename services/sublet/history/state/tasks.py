@@ -11,18 +11,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal, NamedTuple
 
+from sublet.api import events
 from sublet.api.envelope import LEDGER_SOURCE, Envelope
-from sublet.api.events import (
-    NAME_IN_USE,
-    HoldChanged,
-    Placement,
-    TaskEnded,
-    TaskEvent,
-    TaskFinished,
-    TaskRouted,
-    TaskStarted,
-    TaskSubmitted,
-)
 from sublet.api.policy import key_of
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.ledger.tasks.endings import TaskEnding
@@ -47,7 +37,7 @@ class TrackedTask:
     previous_end: float | None = None
     state: Literal["waiting", "running", "ended"] = "waiting"
     outcome: str | None = None
-    submission: TaskSubmitted | None = None
+    submission: events.TaskSubmitted | None = None
     submitted_at: float = 0
     pool: str = ""
     """Empty until an event names the pool."""
@@ -63,16 +53,8 @@ class TrackedTask:
         return key_of(self.tenant, self.name)
 
     @property
-    def priority(self) -> int:
-        return self.record.priority
-
-    @property
-    def placement(self) -> Placement | None:
+    def placement(self) -> events.Placement | None:
         return self.submission.placement if self.submission else None
-
-    @property
-    def lost_s(self) -> float:
-        return self.record.lost_s
 
 
 class WorkerRun(NamedTuple):
@@ -99,36 +81,30 @@ class TaskTracker:
         self._clock = -math.inf
         """The latest timestamp so far, which stands in for the ledger's clock."""
 
-    def on_event(self, envelope: Envelope, event: TaskEvent) -> None:
+    def on_event(self, envelope: Envelope, event: events.TaskEvent) -> None:
         self._clock = max(self._clock, time := envelope.time)
-        if isinstance(event, TaskEnded) and event.reason == NAME_IN_USE:
+        if isinstance(event, events.TaskEnded) and event.reason == events.NAME_IN_USE:
             return
         if (task := self.known.get(key := key_of(event.tenant, event.task))) is not None:
             self._count(task, -1)
-        elif isinstance(event, HoldChanged) and event.state in ("released", "refused"):
+        elif isinstance(event, events.HoldChanged) and event.state in ("released", "refused"):
             return
         else:
             task = self._add(event.tenant, event.task, time, TaskRecord(None, time))
+        is_hold = task.placement is not None and task.placement.bare
         match event:
-            case TaskStarted() | TaskFinished():
-                if isinstance(event, TaskStarted):
-                    task.start_cause = envelope.cause
-                # The ledger also publishes what an application sends through the gateway, each event with
-                # its request as the cause. In Sublet's own queue, a start and its finish share one cause.
-                own_queue = envelope.source == LEDGER_SOURCE and envelope.cause == task.start_cause
-                self._progress(task, event, time, own_queue=own_queue)
+            case events.TaskStarted() | events.TaskFinished():
+                self._progress(task, event, envelope)
             case _ if task.previous_end is not None and time <= task.previous_end:
                 pass
-            case TaskSubmitted():
+            case events.TaskSubmitted():
                 self._submit(task, event, time)
-            case TaskRouted():
+            case events.TaskRouted():
                 task.pool = event.pool
-            case HoldChanged(state="granted") if (
-                task.state == "waiting" and task.placement and task.placement.bare
-            ):
+            case events.HoldChanged(state="granted") if task.state == "waiting" and is_hold:
                 task.record.start(None, None, time)
                 self._sync(task, time).started_at = time
-            case TaskEnded() if task.state != "ended":
+            case events.TaskEnded() if task.state != "ended":
                 self._stop(task, list(task.running), time, lost=False)
                 task.record.end(TaskEnding(event.outcome, event.reason, event.message))
                 task.record.at = time
@@ -158,7 +134,7 @@ class TaskTracker:
         if task.state == "waiting":
             add_count(self.waiting, key_of(task.tenant, task.pool), change)
 
-    def _submit(self, task: TrackedTask, event: TaskSubmitted, time: float) -> None:
+    def _submit(self, task: TrackedTask, event: events.TaskSubmitted, time: float) -> None:
         record = task.record
         is_reuse = reuses_name(record, event, time, Now(self._clock, watermark=-math.inf))
         if not is_reuse and record.absorb_duplicate(time, self._clock):
@@ -174,13 +150,13 @@ class TaskTracker:
             task.submitted_at = time
             task.pool = task.pool or (event.pool if isinstance(event.pool, str) else "")
 
-    def _progress(self, task: TrackedTask, event: WorkerEvent, time: float, *, own_queue: bool) -> None:
-        record = task.record
+    def _progress(self, task: TrackedTask, event: WorkerEvent, envelope: Envelope) -> None:
+        record, time = task.record, envelope.time
         if record.ending and record.ending.reason is not None and time <= task.since:
             return  # The ledger's `task-ended` has overtaken this event.
         if task.running and task.placement and event.attempt in (None, record.attempt):
             # Every worker of a gang reports, but only the first start and last finish change the state.
-            if isinstance(event, TaskStarted):
+            if isinstance(event, events.TaskStarted):
                 if event.worker not in task.running and time >= task.since:
                     self._start(task, event.worker, time)
                 return
@@ -190,18 +166,22 @@ class TaskTracker:
                 return
             record.worker = next(iter(task.running))  # So that the filter accepts the last worker's finish.
         # A first attempt has no earlier finish, so one dated before its start shows a corrected clock.
-        is_first_finish = isinstance(event, TaskFinished) and not record.has_run_before
+        is_first_finish = isinstance(event, events.TaskFinished) and not record.has_run_before
         if not is_fresh(record, event, time, time if is_first_finish else self._clock):
             return
         self._stop(task, list(task.running), time, lost=leaves_task_open(event))
         record.apply(event, time, self._clock)
-        if isinstance(event, TaskStarted):
+        if isinstance(event, events.TaskStarted):
             task = self._sync(task, time)
             task.since = task.started_at = time
+            task.start_cause = envelope.cause
             self._start(task, event.worker, time)
             return
         task.peak_memory = event.peak_memory or task.peak_memory
-        if own_queue and event.outcome in ("failed", "oom"):
+        # The ledger also publishes what an application sends through the gateway, each event with its request
+        # as the cause. Only in Sublet's own queue do a start and its finish share one cause.
+        is_own_queue = envelope.source == LEDGER_SOURCE and envelope.cause == task.start_cause
+        if is_own_queue and event.outcome in ("failed", "oom"):
             record.requeue()  # Sublet's own queue retries the task, or else publishes `task-ended`.
         self._sync(task, time)
         record.reopen_if_resubmitted()
@@ -214,9 +194,7 @@ class TaskTracker:
         record = task.record
         if record.ordering.previous_end != task.previous_end:
             self.on_forget(task)
-            cause = task.start_cause
             task = self._add(task.tenant, task.name, time, record)
-            task.start_cause = cause
         task.outcome = record.ending.outcome if record.ending else None
         if (state := "ended" if record.state == "dropped" else record.state) != task.state:
             task.state = state

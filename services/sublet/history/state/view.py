@@ -4,18 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import TypeVar
 
+from sublet.api import events
 from sublet.api.envelope import Envelope
-from sublet.api.events import (
-    Eviction,
-    HoldChanged,
-    NodeMetric,
-    Notice,
-    QueueDepth,
-    Reservation,
-    TaskEvent,
-    TaskStarted,
-    WorkerChanged,
-)
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.cache import Cache
@@ -42,17 +32,17 @@ class InstallationView:
         self.tasks = TaskTracker()
         self.workers = WorkerTracker()
         self.cache = Cache()
-        self.holds: dict[str, tuple[float, HoldChanged]] = {}
+        self.holds: dict[str, tuple[float, events.HoldChanged]] = {}
         """The time and the latest event of each hold that is draining or granted, by task."""
-        self.node_metrics: dict[str, tuple[float, NodeMetric]] = {}
+        self.node_metrics: dict[str, tuple[float, events.NodeMetric]] = {}
         self.reporting: Collection[str] = ()
         """The services whose reports in `cache` are complete and current. The caller keeps this updated."""
         self._file_policy = policy
-        self._depths: dict[str, tuple[float, QueueDepth]] = {}
+        self._depths: dict[str, tuple[float, events.QueueDepth]] = {}
         self._pools_with_starts: set[str] = set()
-        self._reservations: dict[str, tuple[float, Reservation]] = {}
+        self._reservations: dict[str, tuple[float, events.Reservation]] = {}
         self._reserved_cache: dict[str, tuple[float, float, float]] = {}
-        self._node_cores: dict[str, float] = {}
+        self.node_cores: dict[str, float] = {}
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._dirty: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """The tenants whose series needs a new point, with their notices and evictions since the last."""
@@ -63,25 +53,26 @@ class InstallationView:
         if time > self.last_event_at:
             self._advance_to(time)
         tenant = getattr(event, "tenant", None)
-        counts = self._dirty[tenant] if tenant and self._is_tenant(tenant) else Counter()
-        if isinstance(event, TaskEvent):
+        is_tenant = tenant in self.policy.tenant_named or not self.policy.tenants
+        counts = self._dirty[tenant] if tenant and is_tenant else Counter()
+        if isinstance(event, events.TaskEvent):
             self.tasks.on_event(envelope, event)
         match event:
-            case HoldChanged():
+            case events.HoldChanged():
                 self._on_hold(event, time)
-            case TaskStarted():
+            case events.TaskStarted():
                 self._note_start(key_of(event.tenant, event.worker))
-            case WorkerChanged():
+            case events.WorkerChanged():
                 self._on_worker_changed(event, time)
-            case Notice():
+            case events.Notice():
                 counts["notices"] += self.workers.on_notice(event, time)
-            case Eviction():
+            case events.Eviction():
                 counts["evictions"] += self.workers.on_eviction(event, time)
-            case QueueDepth():
+            case events.QueueDepth():
                 _keep_newest(self._depths, key_of(event.tenant, event.pool), time, event)
-            case Reservation():
+            case events.Reservation():
                 _keep_newest(self._reservations, event.tenant, time, event)
-            case NodeMetric():
+            case events.NodeMetric():
                 self._on_node_metric(event, time)
 
     def on_report(self, report: Message) -> None:
@@ -90,7 +81,7 @@ class InstallationView:
             self._reserved_cache.clear()
         for name in changes.nodes:
             if node := self.cache.nodes.get(name):
-                self._node_cores[name] = node.allocatable.get("cpu", 0) / ONE
+                self.node_cores[name] = node.allocatable.get("cpu", 0) / ONE
 
     def series(self, now: float) -> dict[str, list[Point]]:
         """Return the points of each tenant's chart, up to `now`."""
@@ -128,7 +119,7 @@ class InstallationView:
             self._reserved_cache[tenant] = (time, until, cores := reserved.get("cpu", 0))
         return cores
 
-    def reservation(self, tenant: str) -> Reservation | None:
+    def reservation(self, tenant: str) -> events.Reservation | None:
         """Return the scaler's latest `reservation` event for the tenant."""
         return self._reservations[tenant][1] if tenant in self._reservations else None
 
@@ -136,13 +127,10 @@ class InstallationView:
         """Return the reserved cores that the tenant can reclaim: all, unless the scaler reports fewer."""
         reserved = self.reserved(tenant, time)
         latest = self.reservation(tenant)
-        if (
-            reserved is None
-            or latest is None
-            or latest.in_force.get("cpu", 0) >= latest.reserved.get("cpu", 0)
-        ):
+        if reserved is None or latest is None:
             return reserved
-        return min(reserved, latest.in_force.get("cpu", 0))
+        cores = latest.in_force.get("cpu", 0)
+        return min(reserved, cores) if cores < latest.reserved.get("cpu", 0) else reserved
 
     def worker_cores(self, pool: str, requested: float | None = None) -> float | None:
         """Return what a worker's pod has `requested`, but no less than the policy sets aside for it.
@@ -154,9 +142,6 @@ class InstallationView:
             return max(requested, known.spec.worker.requests.get("cpu", 0) if known else 0)
         cpu = self.cache.requests_of(known).get("cpu") if known else None
         return None if cpu is None else cpu / ONE
-
-    def node_cores(self, node: str) -> float | None:
-        return self._node_cores.get(node)
 
     def held(self, tenant: str) -> float:
         """Count the tenant's workers and the rest of the nodes that it holds, where their sizes are known."""
@@ -201,15 +186,12 @@ class InstallationView:
                 waiting[name_of(key)] = depth.waiting
         return waiting
 
-    def _is_tenant(self, name: str) -> bool:
-        return name in self.policy.tenant_named or not self.policy.tenants
-
     def _cores_beside_workers(self, node: str) -> float:
         workers = self.workers.on_node.get(node, {}).values()
         taken = sum(self.worker_cores(worker.pool_key, worker.cpu) or 0 for worker in workers)
-        return max(0, (self.node_cores(node) or 0) - taken)
+        return max(0, self.node_cores.get(node, 0) - taken)
 
-    def _on_worker_changed(self, event: WorkerChanged, time: float) -> None:
+    def _on_worker_changed(self, event: events.WorkerChanged, time: float) -> None:
         self.workers.on_change(event, time)
         self._note_start(key := key_of(event.tenant, event.worker))
         if self.workers.known[key].state == "gone":
@@ -220,20 +202,16 @@ class InstallationView:
         if worker in self.tasks.on_worker and worker in self.workers.known:
             self._pools_with_starts.add(self.workers.known[worker].pool_key)
 
-    def _on_hold(self, event: HoldChanged, time: float) -> None:
-        key = key_of(event.tenant, event.task)
-        if time < self.holds.get(key, (0,))[0]:
-            return
-        if event.state in ("draining", "granted"):
-            self.holds[key] = (time, event)
-        else:
-            self.holds.pop(key, None)
+    def _on_hold(self, event: events.HoldChanged, time: float) -> None:
+        _keep_newest(self.holds, key := key_of(event.tenant, event.task), time, event)
+        if self.holds[key][1].state not in ("draining", "granted"):
+            del self.holds[key]
 
-    def _on_node_metric(self, event: NodeMetric, time: float) -> None:
-        if event.usage and time >= self.node_metrics.get(event.node, (0,))[0]:
-            self.node_metrics[event.node] = (time, event.model_copy(update={"pods": None}))
+    def _on_node_metric(self, event: events.NodeMetric, time: float) -> None:
+        if event.usage:
+            _keep_newest(self.node_metrics, event.node, time, event.model_copy(update={"pods": None}))
         if "cpu" in event.allocatable:
-            self._node_cores.setdefault(event.node, event.allocatable["cpu"])
+            self.node_cores.setdefault(event.node, event.allocatable["cpu"])
 
     def _advance_to(self, time: float) -> None:
         for tenant in list(self._dirty):
@@ -243,7 +221,7 @@ class InstallationView:
         self.workers.forget(time)
 
     def _sample(self, tenant: str, time: float) -> None:
-        amounts = self.held(tenant), self.in_force(tenant, time) or 0, self.waiting(tenant).total()
+        amounts = self.held(tenant), self.in_force(tenant, time) or 0
         counts = self._dirty.pop(tenant, Counter())
         self._series[tenant].add(Point(time, *amounts, counts["notices"], counts["evictions"]))
 

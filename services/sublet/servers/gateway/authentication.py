@@ -5,6 +5,7 @@ import hashlib
 import ipaddress
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,18 +20,14 @@ _CACHE_S = 30
 _MOST_REMEMBERED = 10_000
 
 
+@dataclass
 class TokenReviewer:
     """Checks tokens with a Kubernetes TokenReview, and caches the accepted ones briefly."""
 
-    def __init__(
-        self,
-        identify: Callable[[str], Coroutine[Any, Any, Identity | None]],
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._identify = identify
-        self._clock = clock
-        self._reviews: dict[bytes, tuple[float, asyncio.Task[Identity | None]]] = {}
-        """By the token's digest, oldest first, with the time at which each lapses."""
+    identify: Callable[[str], Coroutine[Any, Any, Identity | None]]
+    clock: Callable[[], float] = time.monotonic
+    _reviews: dict[bytes, tuple[float, asyncio.Task[Identity | None]]] = field(default_factory=dict)
+    """By the token's digest, oldest first, with the time at which each lapses."""
 
     async def authenticate(self, headers: Mapping[str, str]) -> Identity:
         scheme, _, token = headers.get("Authorization", "").partition(" ")
@@ -47,7 +44,7 @@ class TokenReviewer:
         return identity
 
     def _review(self, token: str) -> asyncio.Task[Identity | None]:
-        digest, now = hashlib.sha256(token.encode()).digest(), self._clock()
+        digest, now = hashlib.sha256(token.encode()).digest(), self.clock()
         if (known := self._reviews.get(digest)) and now < known[0]:
             return known[1]
 
@@ -59,20 +56,23 @@ class TokenReviewer:
         self._reviews.pop(digest, None)
         if len(self._reviews) >= _MOST_REMEMBERED:
             del self._reviews[next(iter(self._reviews))]
-        review = asyncio.create_task(self._identify(token))
+        review = asyncio.create_task(self.identify(token))
         review.add_done_callback(forget_unless_accepted)
         self._reviews[digest] = (now + _CACHE_S, review)
         return review
 
 
 async def require_loopback_host(headers: Mapping[str, str]) -> None:
+    if not has_loopback_host(headers):
+        raise RefusalError("Forbidden", "This gateway has no tokens, so it answers only to a loopback name.")
+
+
+def has_loopback_host(headers: Mapping[str, str]) -> bool:
     """Stops DNS rebinding: a web page can point its name at loopback, but `Host` still shows that name."""
     try:
-        host = urlsplit(f"//{headers.get('Host', '')}").hostname
+        return is_loopback(urlsplit(f"//{headers.get('Host', '')}").hostname or "")
     except ValueError:
-        host = None
-    if not host or not is_loopback(host):
-        raise RefusalError("Forbidden", "This gateway has no tokens, so it answers only to a loopback name.")
+        return False
 
 
 @lru_cache(maxsize=16)

@@ -3,34 +3,24 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from uuid import uuid4
 
-from sublet.api.gateway import SHORTEST_WAIT_S
+from sublet.api.gateway import LONGEST_WAIT_S, SHORTEST_WAIT_S
 from sublet.controllers.framework.bus import Bus, BusError, ForbiddenError, Outgoing, Partition
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.messages.requests import (
-    CancelRequest,
-    ClaimTask,
-    RenewHold,
-    RenewLease,
-    Replies,
-    ReplyBody,
-    Request,
-    RequestBody,
-    Requests,
-    WatchTask,
-)
+from sublet.controllers.framework.messages import requests
+from sublet.controllers.framework.messages.requests import Replies, ReplyBody, Request, RequestBody, Requests
 from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics
 from sublet.runtime.wire import unwrap, wrap
 from sublet.servers.gateway.refusals import RefusalError
 
-LongPoll = WatchTask | ClaimTask | RenewLease | RenewHold
+LongPoll = requests.WatchTask | requests.ClaimTask | requests.RenewLease | requests.RenewHold
 
 _POLL_S = 60
 _RETRY_AFTER_S = 0.5
@@ -94,6 +84,7 @@ class LedgerClient:
         """Send a request that the ledger holds until something changes. Return `None` on a timeout."""
         if self._is_stopping:
             return None
+        body = replace(body, wait_s=min(body.wait_s, LONGEST_WAIT_S))
         pending = self._open(tenant, body, caller)
         self._long_polls.add(reply := pending.reply)
         try:
@@ -118,8 +109,7 @@ class LedgerClient:
     async def flush(self) -> None:
         """Give the last cancellations a moment to reach the bus."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_FLUSH_S):
-                await self._all_sent.wait()
+            await asyncio.wait_for(self._all_sent.wait(), _FLUSH_S)
 
     async def run(self) -> None:
         """Run until cancelled. After a bus error, reconnect and resend every pending request."""
@@ -154,8 +144,8 @@ class LedgerClient:
         by_shard: defaultdict[int, list[Request]] = defaultdict(list)
         for pending in unsent.values():
             by_shard[pending.shard].append(pending.as_of(now))
-        for shard, requests in by_shard.items():
-            frame = wrap(Requests(shard, requests), f"gateway/{self._name}", 0)
+        for shard, batch in by_shard.items():
+            frame = wrap(Requests(shard, batch), f"gateway/{self._name}", 0)
             yield from pack(Partition(self._topics.requests, shard), frame)
 
     async def _receive(self, partition: Partition, start: int) -> None:
@@ -172,9 +162,9 @@ class LedgerClient:
             if (pending := self._pending.pop(request_id, None)) and not pending.reply.done():
                 pending.reply.set_result(answer)
         if replies.restarted is not None:
-            self._resend(range(replies.restarted, replies.restarted + 1))
+            self._resend([replies.restarted])
 
-    def _resend(self, shards: range) -> None:
+    def _resend(self, shards: Container[int]) -> None:
         for pending in self._pending.values():
             if pending.shard in shards:
                 self._enqueue(pending)
@@ -194,7 +184,7 @@ class LedgerClient:
 
     def _withdraw(self, pending: _PendingRequest) -> None:
         self._close(pending)
-        self._enqueue(replace(pending, request=replace(pending.request, question=CancelRequest())))
+        self._enqueue(replace(pending, request=replace(pending.request, question=requests.CancelRequest())))
 
     def _close(self, pending: _PendingRequest) -> None:
         self._pending.pop(pending.request.id, None)

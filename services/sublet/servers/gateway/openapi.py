@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from sublet.api.gateway import Health, Refusal
 from sublet.servers.gateway.refusals import STATUS_OF, UNPROCESSABLE
-from sublet.servers.gateway.routes import ROUTES, Endpoint, model_of
+from sublet.servers.gateway.routes import ROUTES, Endpoint
 
 _SCHEMAS = "#/components/schemas/"
 
@@ -20,7 +20,7 @@ class UntitledSchema(GenerateJsonSchema):
 
 
 def openapi_document() -> dict[str, Any]:
-    bodies = [model_of(route) for route in ROUTES if route.method == "POST"]
+    bodies = [route.model for route in ROUTES if route.method == "POST"]
     models: list[type[BaseModel]] = [Health, Refusal, *bodies, *(_answers_of(route)[0] for route in ROUTES)]
     _, schemas = models_json_schema(
         [(model, "validation") for model in models],
@@ -53,9 +53,9 @@ def _operation(route: Endpoint) -> dict[str, Any]:
         "default": {"$ref": "#/components/responses/Refusal"},
     }
     request: dict[str, Any] = (
-        {"parameters": _parameters(model_of(route))}
+        {"parameters": _parameters(route.model)}
         if route.method == "GET"
-        else {"requestBody": {"required": True, **_content(model_of(route))}}
+        else {"requestBody": {"required": True, **_content(route.model)}}
     )
     return {
         "operationId": route.handle.__name__,

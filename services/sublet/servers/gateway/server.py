@@ -4,14 +4,14 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
 
-from aiohttp import typedefs, web
+from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
-from aiohttp.typedefs import Middleware
+from aiohttp.typedefs import Handler, Middleware
 from pydantic import BaseModel, ValidationError
 
 from sublet.api.envelope import UnreadableError, is_sampled, is_traceparent, parse_object
@@ -25,10 +25,7 @@ from sublet.servers.gateway.draining import ConnectionDrain
 from sublet.servers.gateway.ledger_client import LedgerClient
 from sublet.servers.gateway.openapi import openapi_document
 from sublet.servers.gateway.refusals import RefusalError
-from sublet.servers.gateway.request_context import RequestContext
-from sublet.servers.gateway.routes import ROUTES, Endpoint, model_of
-
-Handler = Callable[[web.Request], Awaitable[web.Response]]
+from sublet.servers.gateway.routes import ROUTES, Endpoint, RequestContext
 
 _JSON = "application/json"
 _SHUTDOWN_S = 0.25
@@ -58,11 +55,9 @@ async def serve(
     A keep-alive connection then has `idle_s` to bring one more request before the server closes it.
     """
     drain = ConnectionDrain(idle_s)
-    middlewares = [drain.middleware, *guards]
-    if tls and not allow_plain_http:
-        middlewares.append(_require_tls)
+    tls_guards = [_require_tls] if tls and not allow_plain_http else []
     runner = web.AppRunner(
-        _application(ledger, authenticate, middlewares),
+        _application(ledger, authenticate, [drain.middleware, *guards, *tls_guards]),
         handler_cancellation=True,
         access_log=None,
         logger=_protocol_log,
@@ -122,7 +117,7 @@ def _application(
 
 
 @web.middleware
-async def _require_tls(request: web.Request, handler: typedefs.Handler) -> web.StreamResponse:
+async def _require_tls(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.secure:
         return await handler(request)
     # Any other refusal would end a worker and its tasks. With this one it waits, and logs the reason.
@@ -130,7 +125,7 @@ async def _require_tls(request: web.Request, handler: typedefs.Handler) -> web.S
 
 
 def _handler(route: Endpoint, ledger: LedgerClient, authenticate: Authenticator) -> Handler:
-    model, spans = model_of(route), spans_of("gateway")
+    model, spans = route.model, spans_of("gateway")
 
     async def handle(request: web.Request) -> web.Response:
         try:
@@ -138,7 +133,8 @@ def _handler(route: Endpoint, ledger: LedgerClient, authenticate: Authenticator)
         except RefusalError as error:
             return refuse(error)
         # Tracing follows authentication, so that an unauthenticated caller cannot create spans.
-        traceparent = _traceparent_of(request)
+        header = request.headers.get("traceparent", "")
+        traceparent = header if is_traceparent(header) else None  # A broken trace is no reason to refuse.
         if spans is None or not is_sampled(traceparent):
             return await respond(request, RequestContext(ledger, caller, traceparent))
         with spans.serving(traceparent, request.scheme, route.method, route.path) as served:
@@ -177,12 +173,6 @@ async def _body_of(request: web.Request) -> dict[str, Any]:
         raise RefusalError("BodyTooLarge", message) from None
     except UnreadableError as error:
         raise RefusalError(error.reason, str(error).replace("The record", "The body", 1)) from None
-
-
-def _traceparent_of(request: web.Request) -> str | None:
-    """A broken trace is no reason to refuse a task."""
-    header = request.headers.get("traceparent", "")
-    return header if is_traceparent(header) else None
 
 
 def _validated(model: type[BaseModel], fields: dict[str, Any]) -> BaseModel:

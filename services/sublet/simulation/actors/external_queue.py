@@ -12,14 +12,7 @@ from random import Random
 
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.envelope import Envelope
-from sublet.api.events import (
-    AnyTaskEvent,
-    Notice,
-    Outcome,
-    TaskEnded,
-    TaskRouted,
-    WorkerChanged,
-)
+from sublet.api.events import AnyTaskEvent, Notice, Outcome, TaskEnded, TaskRouted, WorkerChanged
 from sublet.api.policy import Policy, Pool, key_of
 from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.timers import Timers

@@ -13,12 +13,12 @@ from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.reserver.matcher import NodeMatcher
 from sublet.controllers.reserver.metrics import MetricStore
 from sublet.simulation.actors.tasks import ends_task
-from sublet.simulation.engine import Engine
+from sublet.simulation.engine import Actor, Engine
 
 EVERY_S = FRESH_FOR_S / 3
 
 
-class NodeMonitor:
+class NodeMonitor(Actor):
     """While no node matches, the monitor pauses until the cluster changes, so a week's wait takes no time."""
 
     def __init__(self, policy: Policy, engine: Engine) -> None:
@@ -47,9 +47,6 @@ class NodeMonitor:
         any_match = any(matcher.update(cluster.nodes, time) for matcher in matchers)
         self._due = time + EVERY_S
         self._unmatched_version = None if any_match else cluster.scheduler.version
-
-    def dispatch(self, time: float) -> bool:
-        return False
 
     def on_event(self, envelope: Envelope) -> None:
         match event := envelope.event:

@@ -7,10 +7,10 @@ from sublet.api.policy import Policy, key_of
 from sublet.controllers.framework.messages.requests import ReleaseHold
 from sublet.controllers.framework.timers import Timers
 from sublet.simulation.actors.tasks import finished, outcome_in, started
-from sublet.simulation.engine import Engine
+from sublet.simulation.engine import Actor, Engine
 
 
-class PlacedTasks:
+class PlacedTasks(Actor):
     def __init__(self, policy: Policy, workload: Workload, engine: Engine) -> None:
         self._policy = policy
         self._engine = engine
@@ -34,9 +34,6 @@ class PlacedTasks:
                 spec = self._specs[key]
                 pool = self._policy.pool_keyed[key_of(start_event.tenant, start_event.pool)]
                 self._report(key, outcome_in(pool, spec), spec.memory)
-
-    def dispatch(self, time: float) -> bool:
-        return False
 
     def on_event(self, envelope: Envelope) -> None:
         match event := envelope.event:

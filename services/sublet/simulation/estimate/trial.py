@@ -3,7 +3,6 @@
 No controller runs, because the pods have no tenant and a Headroom with no schedule never changes.
 """
 
-import heapq
 import math
 import statistics
 from collections.abc import Sequence
@@ -12,8 +11,9 @@ from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.adapters.files.arrivals import Arrival
 from sublet.controllers.framework.cluster import KeepPlaceholders, Node, Placeholders, Pod
 from sublet.controllers.framework.constraints import Constraints
-from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.controller import Now, earliest
 from sublet.controllers.framework.resources import ONE, thousandths
+from sublet.controllers.framework.timers import Timers
 from sublet.controllers.warmer.sizing import PlaceholderSizer
 from sublet.simulation.estimate.model import EstimateOptions, Trial
 from sublet.simulation.node_autoscaler import NodeAutoscaler, node_of
@@ -31,15 +31,14 @@ class _ArrivingPods:
         self._cluster = cluster
         self._future = list(reversed(arrivals))
         self._unbound: dict[str, Arrival] = {}
-        self._ends: list[tuple[float, str]] = []
+        self._ends = Timers[str]()
 
-    def next_time(self) -> float:
-        arrival = self._future[-1].time if self._future else math.inf
-        return min(arrival, self._ends[0][0] if self._ends else math.inf)
+    def next_time(self) -> float | None:
+        return earliest([self._ends.next_due(), self._future[-1].time if self._future else None])
 
     def advance(self, time: float) -> None:
-        while self._ends and self._ends[0][0] <= time:
-            self.last_end, key = heapq.heappop(self._ends)
+        for key in self._ends.pop_due(time):
+            self.last_end = time
             self._cluster.kill(key, time)
         while self._future and self._future[-1].time <= time:
             name = str(len(self._future))
@@ -55,7 +54,7 @@ class _ArrivingPods:
             for key, pod in delta.pods.items():
                 if pod and pod.node and (arrival := self._unbound.pop(key, None)):
                     self.waits_s.append(round(ready_at - arrival.time, 3))
-                    heapq.heappush(self._ends, (ready_at + arrival.duration, key))
+                    self._ends.set(key, ready_at + arrival.duration)
 
 
 def run_trial(
@@ -69,11 +68,11 @@ def run_trial(
     pods = _ArrivingPods(cluster, arrivals)
     cluster.apply(KeepPlaceholders(_HEADROOM, _placeholders(node_of(group, 1), spare_nodes)), start)
     nodes.advance(start)
-    hours_before = sum(nodes.node_hours(0).values())
+    hours_before = nodes.summary(0)[0].node_hours
 
     settled_at = 0.0
-    while (time := min(pods.next_time(), _due(nodes))) < math.inf:
-        if _due(nodes) <= time:
+    while (time := earliest([pods.next_time(), nodes.next_time()])) is not None:
+        if nodes.next_time() == time:
             nodes.advance(time)
         pods.advance(time)
         nodes.advance(time)
@@ -97,7 +96,3 @@ def _placeholders(node: Node, spare_nodes: int) -> Placeholders:
     sizing = PlaceholderSizer(Constraints(), requests={}, last={})
     sizing.update([node.name], {node.name: node}, Now(0, 0))
     return Placeholders(_HEADROOM, spare_nodes, tuple(sorted(sizing.size.items())))
-
-
-def _due(nodes: NodeAutoscaler) -> float:
-    return math.inf if (time := nodes.next_time()) is None else time

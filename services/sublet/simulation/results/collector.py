@@ -8,19 +8,8 @@ from itertools import pairwise
 from statistics import fmean
 
 from sublet.adapters.display.charts import Steps
+from sublet.api import events
 from sublet.api.envelope import Envelope
-from sublet.api.events import (
-    Eviction,
-    HoldChanged,
-    Notice,
-    TaskEnded,
-    TaskEvent,
-    TaskFinished,
-    TaskRouted,
-    TaskStarted,
-    TaskSubmitted,
-    WorkerChanged,
-)
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.cluster import Node
@@ -61,22 +50,22 @@ class ResultCollector:
             return
         self._dirty[tenant] = stats.waits
         match event:
-            case TaskSubmitted():
+            case events.TaskSubmitted():
                 stats.tasks += 1
                 task = stats.open[event.task] = OpenTask(event, time)
                 if len(pools := self._policy.pools_of[event.tenant]) == 1:
                     stats.assign_pool(task, pools[0])
-            case HoldChanged(state="draining"):
+            case events.HoldChanged(state="draining"):
                 stats.waits.held[event.task] = [self._nodes[name].allocatable for name in event.nodes]
-            case HoldChanged(state="released"):
+            case events.HoldChanged(state="released"):
                 del stats.waits.held[event.task]
-            case TaskEvent() if known := stats.open.get(event.task):
+            case events.TaskEvent() if known := stats.open.get(event.task):
                 self._task_changed(stats, known, event)
-            case WorkerChanged():
+            case events.WorkerChanged():
                 self._worker_changed(stats, event)
-            case Notice(state="served"):
+            case events.Notice(state="served"):
                 stats.notices[time] += 1
-            case Eviction():
+            case events.Eviction():
                 stats.evictions[time] += 1
 
     def _advance_to(self, time: float) -> None:
@@ -92,34 +81,29 @@ class ResultCollector:
             stats.waits.update(self._time)
         self._time = time
 
-    def _time_average(self, steps: Steps) -> float:
-        clipped = [(min(time, self._last_finish), value) for time, value in steps]
-        spans = pairwise([*clipped, (self._last_finish, 0)])
-        return sum(value * (end - time) for (time, value), (end, _) in spans) / (self._last_finish or 1)
-
     def _close_instant(self) -> None:
         for waits in self._dirty.values():
             waits.update(self._time)
         self._dirty.clear()
 
-    def _task_changed(self, stats: TenantStats, task: OpenTask, event: TaskEvent) -> None:
+    def _task_changed(self, stats: TenantStats, task: OpenTask, event: events.TaskEvent) -> None:
         placement = task.event.placement
         match event:
-            case TaskRouted():
+            case events.TaskRouted():
                 stats.assign_pool(task, self._policy.pool_keyed[key_of(event.tenant, event.pool)])
-            case TaskStarted():
+            case events.TaskStarted():
                 stats.start(task, event.worker, self._time)
-            case HoldChanged(state="granted") if placement and placement.bare:
+            case events.HoldChanged(state="granted") if placement and placement.bare:
                 for node in event.nodes:
                     stats.start(task, node, self._time)
-            case TaskFinished() | TaskEnded():
+            case events.TaskFinished() | events.TaskEnded():
                 stats.finish(task, event, self._time)
         never_ran = ("refused", "expired") if placement else ("refused",)
-        if isinstance(event, TaskEnded) and event.outcome in never_ran:
+        if isinstance(event, events.TaskEnded) and event.outcome in never_ran:
             sentence = f"Task {key_of(event.tenant, event.task)} ended {event.outcome}: {event.message}"
             self.warnings.setdefault(event.message, OperatorWarning(event.reason, sentence))
 
-    def _worker_changed(self, stats: TenantStats, event: WorkerChanged) -> None:
+    def _worker_changed(self, stats: TenantStats, event: events.WorkerChanged) -> None:
         key = key_of(event.tenant, event.worker)
         pool = self._policy.pool_keyed[key_of(event.tenant, event.pool)]
         before = self._states.pop(key, "gone")
@@ -146,7 +130,7 @@ class ResultCollector:
                 cores=stats.cores,
                 notices=list(stats.notices.items()),
                 evictions=list(stats.evictions.items()),
-                figures=self._figures([stats], self._time_average(stats.reserved)),
+                figures=self._figures([stats], _time_average(stats.reserved, self._last_finish)),
             )
             for stats in tenants
         ]
@@ -168,3 +152,8 @@ class ResultCollector:
             lost_work=sum(stats.lost_s for stats in tenants) / useful_s if useful_s else 0,
             longest_reserved_wait_s=max((stats.waits.longest_s for stats in tenants), default=0),
         )
+
+
+def _time_average(steps: Steps, until: float) -> float:
+    spans = pairwise([*((min(time, until), value) for time, value in steps), (until, 0)])
+    return sum(value * (end - time) for (time, value), (end, _) in spans) / (until or 1)

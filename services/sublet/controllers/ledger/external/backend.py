@@ -16,11 +16,10 @@ from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.requests import PublishEvent, ReplyBody, Request
 from sublet.controllers.framework.store import keep_only
 from sublet.controllers.ledger.backends import QueuedTask
-from sublet.controllers.ledger.external.concurrency import ObservedConcurrency
 from sublet.controllers.ledger.external.delays import DelayedTasks
 from sublet.controllers.ledger.external.depths import QueueDepths
 from sublet.controllers.ledger.external.interruptions import RecentInterruptions
-from sublet.controllers.ledger.external.lost_finishes import LostFinishes
+from sublet.controllers.ledger.external.lost_finishes import LostFinishes, ObservedConcurrency
 from sublet.controllers.ledger.external.lost_starts import TIMES_THE_LONGEST, LostStarts
 from sublet.controllers.ledger.external.unconfirmed import UnconfirmedRuns
 from sublet.controllers.ledger.state import LedgerPart, LedgerState

@@ -14,7 +14,7 @@ from sublet.controllers.framework.keys import name_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.external.concurrency import ObservedConcurrency
+from sublet.controllers.ledger.external.lost_finishes import ObservedConcurrency
 from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 

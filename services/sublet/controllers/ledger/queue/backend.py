@@ -63,8 +63,12 @@ class SubletQueue(LedgerPart):
     def handle(self, request: Request) -> ReplyBody | None:
         tenant = request.tenant
         match body := request.question:
-            case requests.ClaimTask() | requests.RenewLease() | requests.FinishAttempt():
-                return self._dispatcher.handle(request.id, key_of(tenant, body.worker), body)
+            case requests.ClaimTask():
+                self._dispatcher.claim(request.id, key_of(tenant, body.worker), body)
+            case requests.RenewLease():
+                self._dispatcher.renew(request.id, key_of(tenant, body.worker), body)
+            case requests.FinishAttempt():
+                return self._dispatcher.finish(request.id, key_of(tenant, body.worker), body)
             case requests.PublishEvent(event=TaskSubmitted() as event):
                 known = self._tasks.records.get(key := key_of(tenant, event.task))
                 # Without a name conflict, the submission repeats the known one.

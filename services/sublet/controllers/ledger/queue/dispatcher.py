@@ -1,6 +1,6 @@
 """Serves the workers of Sublet's own queue: hands out tasks, renews leases and takes outcomes.
 
-Claims and renewals are long polls. `handle` only records them, and `dispatch` answers them late in the step.
+Claims and renewals are long polls. They are only recorded at first, and `dispatch` answers them later.
 """
 
 from collections import defaultdict
@@ -24,8 +24,6 @@ from sublet.controllers.ledger.queue.jobs import JobPools
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
-
-WorkerRequest = ClaimTask | RenewLease | FinishAttempt
 
 HAND_BACK_KEPT_S = 60
 """The kubelet kills a worker within seconds of its storage limit. The rest allows for the observer's lag."""
@@ -62,26 +60,11 @@ class Dispatcher(LedgerPart):
         """The finish requests of this step that also claim, each with the lease that it has got so far."""
         self._hand_backs: dict[str, dict[str, float]] = {}
 
-    def handle(self, request: str, worker: str, body: WorkerRequest) -> ReplyBody | None:
-        """Return the reply to an authorized worker, or `None` if `dispatch` will send it."""
-        key = "" if isinstance(body, ClaimTask) else key_of(tenant_of(worker), body.task)
-        if isinstance(body, ClaimTask):
-            self._claim(request, worker, body)
-        elif isinstance(body, RenewLease):
-            self._renew(request, worker, key, body)
-        else:
-            reply = self._finish(worker, key, body)
-            if body.next_claim is None or reply != Finished():
-                return reply
-            self._next_leases[request] = None
-            self._claim(request, worker, ClaimTask(body.worker, body.next_claim, 0))
-        return None
-
     def withdraw(self, request: str) -> None:
         self.claims.remove(request)
         self._renewals.remove(request)
 
-    def _claim(self, request: str, worker: str, claim: ClaimTask) -> None:
+    def claim(self, request: str, worker: str, claim: ClaimTask) -> None:
         self._workers.identify(worker)
         for earlier, other in self.claims.on(worker):
             if other.claim == claim.claim:
@@ -90,8 +73,8 @@ class Dispatcher(LedgerPart):
         self._barrier.mark_dirty(self._cache.worker_pods[worker])
         self._dirty_workers[worker] = None
 
-    def _renew(self, request: str, worker: str, key: str, renewal: RenewLease) -> None:
-        if self._has_lease(worker, key, renewal):
+    def renew(self, request: str, worker: str, renewal: RenewLease) -> None:
+        if self._has_lease(worker, key := key_of(tenant_of(worker), renewal.task), renewal):
             if self._tasks.records[key].is_gang:
                 self._barrier.attempts.renew(key, renewal.worker)
             else:
@@ -99,7 +82,16 @@ class Dispatcher(LedgerPart):
         self._renewals.add(request, worker, renewal, renewal.wait_s)
         self._dirty_workers[worker] = None
 
-    def _finish(self, worker: str, key: str, finish: FinishAttempt) -> ReplyBody:
+    def finish(self, request: str, worker: str, finish: FinishAttempt) -> ReplyBody | None:
+        """A finish that also claims the next task is answered by `dispatch`."""
+        reply = self._take_outcome(worker, key_of(tenant_of(worker), finish.task), finish)
+        if finish.next_claim is None or reply != Finished():
+            return reply
+        self._next_leases[request] = None
+        self.claim(request, worker, ClaimTask(finish.worker, finish.next_claim, 0))
+        return None
+
+    def _take_outcome(self, worker: str, key: str, finish: FinishAttempt) -> ReplyBody:
         task = self._tasks.records.get(key)
         if task is None or task.attempt != finish.attempt or finish.worker not in task.workers:
             return _lease_lost(finish)

@@ -17,8 +17,7 @@ from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
-from sublet.controllers.ledger.queue.spec import TaskSpec
-from sublet.controllers.ledger.queue.task_queue import TaskQueue
+from sublet.controllers.ledger.queue.task_queue import TaskQueue, TaskSpec
 from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.controllers.ledger.tasks.record import TaskRecord

@@ -1,5 +1,5 @@
 """Chooses the pool of a submitted task, or says why no pool can take it.
 
 `router` is the entry point. It uses `slots` to compare requests with pools, `memory` to predict a task's peak
-memory, and `placement`, with the checks in `limits`, for a task that has a token or a placement.
+memory, and `limits` to check a task that has a token or a placement.
 """

@@ -3,16 +3,23 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from sublet.api.events import Placement
+from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.policy import GridSpec, Pool, TenantSpec
 from sublet.api.selection import select_error
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.controllers.ledger.routing.slots import Route
 
 MOST_WORKERS = 1000
+
+
+class Feasibility(NamedTuple):
+    refusal: Route | None
+    has_nodes: bool
 
 
 def check_fields(placement: Placement, grid: GridSpec) -> Route | None:
@@ -33,7 +40,26 @@ def check_fields(placement: Placement, grid: GridSpec) -> Route | None:
     return None
 
 
-def check_pool(placement: Placement, pool: Pool) -> Route | None:
+def check_capacity(cache: Cache, task: TaskSubmitted, placement: Placement, pool: Pool) -> Feasibility:
+    policy = cache.policy
+    grid, tenant = policy.grid_of[task.tenant].spec, policy.tenant_named[task.tenant].spec
+    pools = policy.pools_of[task.tenant] if takes_any_pool(task) else [pool]
+    candidates = () if grid.elastic else cache.nodes.values()
+    nodes = [node for node in candidates if any(cache.suits(node, each, task.token) for each in pools)]
+    worker = cache.requests_of(pool)
+    refusal = (
+        _check_pool(placement, pool)
+        or _check_nodes(placement, worker, nodes)
+        or _check_quota(_least_resources(placement, worker, nodes), grid, tenant)
+    )
+    return Feasibility(refusal, bool(nodes))
+
+
+def takes_any_pool(task: TaskSubmitted) -> bool:
+    return task.placement is not None and task.placement.bare and task.pool is None
+
+
+def _check_pool(placement: Placement, pool: Pool) -> Route | None:
     most = pool.spec.max_replicas
     if placement.bare or most is None or placement.count <= most:
         return None
@@ -41,7 +67,7 @@ def check_pool(placement: Placement, pool: Pool) -> Route | None:
     return Route(None, "TooManyWorkers", message)
 
 
-def check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Route | None:
+def _check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Route | None:
     """With no suitable node there is nothing to check against, so the task waits until one appears."""
     if not nodes:
         return None
@@ -63,7 +89,7 @@ def check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) 
     return Route(None, "TooFewNodes", f"{needs}, and its nodes have room for {most:,}, even when empty.")
 
 
-def least_resources(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Resources:
+def _least_resources(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Resources:
     """The least that the placement can be charged. A hold is charged for whole nodes."""
     workers = {} if placement.bare else {name: amount * placement.count for name, amount in worker.items()}
     if not (placement.exclusive and nodes):
@@ -77,7 +103,7 @@ def least_resources(placement: Placement, worker: Resources, nodes: Sequence[Nod
     }
 
 
-def check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Route | None:
+def _check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Route | None:
     reserved = tenant.reserved_at_most
     allowed = {name: reserved.get(name, 0) + amount for name, amount in tenant.borrow_limit.items()}
     for reason, bound, amounts in (

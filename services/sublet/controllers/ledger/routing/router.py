@@ -1,7 +1,8 @@
 """Routes a submission under the current policy, pod templates and nodes."""
 
-from sublet.api.events import TaskSubmitted
+from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.events.outbound import CURED_BY_A_POOL
+from sublet.api.policy import Pool
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import OWN_TAINTS
@@ -9,17 +10,20 @@ from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.resources import ONE, UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.routing import limits
 from sublet.controllers.ledger.routing.memory import MemoryEstimator
-from sublet.controllers.ledger.routing.placement import PlacementRouter
-from sublet.controllers.ledger.routing.slots import Route, Slot, route, slots_in
+from sublet.controllers.ledger.routing.slots import Route, Slot, choose, eligible_slots, route, slots_in
 from sublet.controllers.ledger.tasks.record import TaskRecord
+
+_ANYWHERE = Placement()
+_MOST_CACHED = 10_000
 
 
 class PoolRouter:
     def __init__(self, store: Store, context: StepContext) -> None:
         self._context = context
         self._cache = context.cache
-        self._placements = PlacementRouter(context.cache)
+        self._feasible: dict[tuple[str, str | None, Placement, bool], limits.Feasibility] = {}
         self._memory = MemoryEstimator(store)
         self.slots: dict[str, list[Slot]] = {}
         """Each tenant's slots, smallest first."""
@@ -30,9 +34,9 @@ class PoolRouter:
             self._memory.forget_all_but(cache.policy.tenant_named, self._context.now.time)
         if changes.policy or changes.templates:
             self.slots = slots_in(cache.policy, cache.requests_of)
-            self._placements.invalidate()
+            self._feasible.clear()
         elif any(_essentials(old) != _essentials(cache.nodes.get(key)) for key, old in changes.nodes.items()):
-            self._placements.invalidate()
+            self._feasible.clear()
 
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:
         expected = self._memory.expected(event.tenant, event.key, event.kind)
@@ -40,7 +44,43 @@ class PoolRouter:
         slots = self.slots.get(event.tenant)
         if slots is None or (event.placement is None and event.token is None):
             return route(event, slots, memory)
-        return self._placements.route(event, slots, memory)
+        return self._place(event, slots, memory)
+
+    def _place(self, task: TaskSubmitted, slots: list[Slot], memory: int | None) -> Route:
+        """Route a task that has a token or a placement, among the pools where it can be placed."""
+        policy, placement = self._cache.policy, task.placement or _ANYWHERE
+        if not policy.tenant_named[task.tenant].spec.may_use(task.token):
+            return Route(None, "ForbiddenToken", f"Tenant {task.tenant} may not use the token {task.token}.")
+        is_node_token = self._only_nodes_have_the_token(task, slots)
+        if placement == _ANYWHERE and not is_node_token:
+            return route(task, slots, memory)
+        if refusal := limits.check_fields(placement, policy.grid_of[task.tenant].spec):
+            return refusal
+        eligible = eligible_slots(task.model_copy(update={"token": None}) if is_node_token else task, slots)
+        if isinstance(eligible, Route):
+            return eligible
+        results = [(slot, self._feasibility(task, placement, slot.pool)) for slot in eligible]
+        if not (possible := [slot for slot, each in results if each.refusal is None]):
+            return next(each.refusal for _, each in results if each.refusal)
+        with_nodes = [slot for slot, each in results if each.refusal is None and each.has_nodes]
+        return choose(task, with_nodes or possible, memory)._replace(placement=placement)
+
+    def _only_nodes_have_the_token(self, task: TaskSubmitted, slots: list[Slot]) -> bool:
+        names = [task.pool] if isinstance(task.pool, str) else task.pool
+        return self._cache.node_token(task.token) is not None and not any(
+            slot.pool.spec.token == task.token and (names is None or slot.pool.name in names)
+            for slot in slots
+        )
+
+    def _feasibility(self, task: TaskSubmitted, placement: Placement, pool: Pool) -> limits.Feasibility:
+        """The result is cached, since computing it scans every node."""
+        shape = placement.model_copy(update={"select": None, "drain_timeout": None})
+        case = (pool.key, task.token, shape, limits.takes_any_pool(task))
+        if case not in self._feasible:
+            if len(self._feasible) >= _MOST_CACHED:
+                self._feasible.clear()
+            self._feasible[case] = limits.check_capacity(self._cache, task, shape, pool)
+        return self._feasible[case]
 
     def lacks_a_pool(self, event: TaskSubmitted) -> bool:
         """Whether the task would be refused for a reason that a new Tenant or Pool could remove."""

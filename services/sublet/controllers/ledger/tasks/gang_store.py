@@ -10,7 +10,7 @@ from sublet.api.exact_json import ExactJson
 from sublet.controllers.framework.messages.gangs import Gang, GangAllocation
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
-from sublet.controllers.ledger.routing.placement import takes_any_pool
+from sublet.controllers.ledger.routing.limits import takes_any_pool
 from sublet.controllers.ledger.tasks.record import TaskRecord
 
 MOST_SELECTS = 256
