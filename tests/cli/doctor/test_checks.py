@@ -6,7 +6,7 @@ import yaml
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
 from loadtest.stack.kubernetes.helm import CHART, helm
-from sublet.adapters.bus.kafka.durability import Durability
+from sublet.adapters.bus.kafka.metadata import Durability
 from sublet.api.policy import Policy
 from sublet.cli.doctor.checks.conflicts import check_autoscalers
 from sublet.cli.doctor.checks.installation import check_installation

@@ -90,7 +90,7 @@ class LedgerHarness:
         worker_pod = self._worker_pods[f"a/{name}"] = WorkerPod(
             f"a/{pool}",
             Pod("default", name, name, {}, pool, "node", ready=True, seat=seat),
-            untracked=not seat,
+            is_adopted=not seat,
         )
         return self.step(ClusterReport(worker_pods={f"a/{name}": worker_pod}))
 

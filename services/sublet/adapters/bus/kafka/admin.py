@@ -14,9 +14,8 @@ from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from sublet.adapters.bus.kafka.clients import BrokerClient, SharedClient
-from sublet.adapters.bus.kafka.durability import Durability, durability_of, settings_of
 from sublet.adapters.bus.kafka.errors import check, retried
-from sublet.adapters.bus.kafka.metadata import TopicMetadata, look_up
+from sublet.adapters.bus.kafka.metadata import Durability, TopicMetadata, durability_of, look_up, settings_of
 from sublet.controllers.framework.bus import BusError, Partition, Topic
 
 T = TypeVar("T")
@@ -53,13 +52,8 @@ class TopicAdmin:
         return await self._request(action, lambda client: self._bounds(client, partitions))
 
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        async def attempt(client: BrokerClient) -> dict[Partition, int]:
-            ends: dict[Partition, int] = {}
-            for leader, led in (await self._by_leader(client, partitions)).items():
-                ends |= await _offsets(client, leader, led, LATEST, READ_UNCOMMITTED)
-            return ends
-
-        return await self._request(f"get the high watermarks of {topics_of(partitions)}", attempt)
+        action = f"get the high watermarks of {topics_of(partitions)}"
+        return await self._request(action, lambda c: self._offsets(c, partitions, LATEST, READ_UNCOMMITTED))
 
     async def trim(self, partition: Partition, before: int) -> None:
         async def attempt(client: BrokerClient) -> None:
@@ -128,12 +122,24 @@ class TopicAdmin:
     async def _bounds(
         self, client: BrokerClient, partitions: Collection[Partition]
     ) -> dict[Partition, range]:
-        bounds: dict[Partition, range] = {}
+        starts = await self._offsets(client, partitions, EARLIEST, READ_COMMITTED)
+        stops = await self._offsets(client, partitions, LATEST, READ_COMMITTED)
+        return {partition: range(starts[partition], stops[partition]) for partition in partitions}
+
+    async def _offsets(
+        self, client: BrokerClient, partitions: Collection[Partition], end: int, isolation: int
+    ) -> dict[Partition, int]:
+        offsets = {}
         for leader, led in (await self._by_leader(client, partitions)).items():
-            starts = await _offsets(client, leader, led, EARLIEST)
-            stops = await _offsets(client, leader, led, LATEST)
-            bounds |= {partition: range(starts[partition], stops[partition]) for partition in led}
-        return bounds
+            wanted = defaultdict(list)
+            for topic, number in led:
+                wanted[topic].append((number, end))
+            response = await client.send(leader, OffsetRequest(NOT_A_REPLICA, isolation, [*wanted.items()]))
+            for topic, answers in response.topics:
+                for number, error_code, _, offset in answers:
+                    check(error_code, topic)
+                    offsets[Partition(topic, number)] = offset
+        return offsets
 
     async def _by_leader(
         self, client: BrokerClient, partitions: Collection[Partition]
@@ -167,21 +173,6 @@ class TopicAdmin:
 
 def topics_of(partitions: Collection[Partition]) -> str:
     return ", ".join(sorted({partition.topic for partition in partitions}))
-
-
-async def _offsets(
-    client: BrokerClient, leader: int, partitions: set[Partition], end: int, isolation: int = READ_COMMITTED
-) -> dict[Partition, int]:
-    wanted = defaultdict(list)
-    for topic, number in partitions:
-        wanted[topic].append((number, end))
-    response = await client.send(leader, OffsetRequest(NOT_A_REPLICA, isolation, list(wanted.items())))
-    offsets = {}
-    for topic, answers in response.topics:
-        for number, error_code, _, offset in answers:
-            check(error_code, topic)
-            offsets[Partition(topic, number)] = offset
-    return offsets
 
 
 def config_of(topic: Topic) -> dict[str, str]:

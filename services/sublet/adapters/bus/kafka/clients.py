@@ -10,8 +10,7 @@ from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaConnectionError
 
 from sublet.adapters.bus.kafka import internals
-from sublet.adapters.bus.kafka.bootstrap import quickest
-from sublet.adapters.bus.kafka.diagnosis import TOKEN_REFUSED, why_not_connected
+from sublet.adapters.bus.kafka.bootstrap import TOKEN_REFUSED, quickest, why_not_connected
 from sublet.adapters.bus.kafka.errors import NotConnectedError
 from sublet.adapters.bus.kafka.settings import KafkaSettings, TokenLogin
 from sublet.adapters.credentials import CredentialError

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sublet.adapters.bus.kafka.durability import Durability
+from sublet.adapters.bus.kafka.metadata import Durability
 from sublet.api.units import format_duration
 from sublet.cli.doctor.findings import Finding, some_of
 from sublet.controllers.framework.bus import Topic

@@ -31,7 +31,7 @@ class WorkerPod:
     pod: Pod
     lost: bool = False
     """Whether the pod was given up with its dead node, or has exceeded its ephemeral storage limit."""
-    untracked: Annotated[bool, stored_as("strayed")] = False
+    is_adopted: Annotated[bool, stored_as("strayed")] = False
     """Whether the pod has ever run while Sublet was not tracking it as a worker of this tenant."""
     was_ready: bool = False
     """Whether the pod may ever have been Ready. A busy worker with a failing probe is not a starting one."""
@@ -39,10 +39,6 @@ class WorkerPod:
     """The name of a PodDisruptionBudget that will never allow the pod's eviction."""
     warning: Failure | None = None
     """The latest warning Event about the pod, which may explain why it does not become Ready."""
-
-    @property
-    def is_adopted(self) -> bool:
-        return self.untracked
 
     @property
     def is_worker(self) -> bool:

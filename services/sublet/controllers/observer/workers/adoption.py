@@ -65,7 +65,7 @@ class PodAdoption:
             pool,
             replace(pod, profile=None),
             lost,
-            untracked=was_ready is None,
+            is_adopted=was_ready is None,
             was_ready=was_ready is not False,
         )
 
