@@ -50,7 +50,7 @@ async def test_while_the_bus_is_away_all_workers_stay_and_stale_input_is_reporte
 
         assert world.workers("a") == workers
         complaints = [r.getMessage() for r in caplog.records if r.name == "sublet.scaler"]
-        assert complaints == ["Making no decisions, because input is stale: The bus did not answer."]
+        assert complaints == ["Input is stale, so no decisions are made: The bus did not answer."]
         await world.until(lambda: world.workers("a") == workers[10:])
 
 

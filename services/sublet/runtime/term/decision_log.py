@@ -9,7 +9,7 @@ from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, 
 from sublet.controllers.wiring import Service
 from sublet.runtime.telemetry.logs import about
 
-STALE = "Making no decisions, because input is stale: %s"
+STALE = "Input is stale, so no decisions are made: %s"
 RATE_LIMIT_WINDOW_S = 10
 MAX_LINES_PER_REASON = 50
 """The limit in one window for lines that any producer can cause: refusals, dead letters and warnings."""
