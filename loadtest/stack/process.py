@@ -125,7 +125,7 @@ class Server:
         try:
             wait_until(holds, patience_s, every_s=0.05)
         except StalledError:
-            raise self.failure(f"was not ready after {patience_s:g} s") from None
+            raise self.failure(f"did not reach the awaited state in {patience_s:g} s") from None
 
     def stop(self, grace_s: float = 30) -> None:
         """Send SIGTERM, and then SIGKILL if the server outlasts the grace."""

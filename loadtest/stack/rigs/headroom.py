@@ -12,6 +12,8 @@ from loadtest.stack.kubernetes.autoscaler import Autoscaler, NodePool, autoscale
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.process import Server
 from loadtest.stack.rigs.chart import NAMESPACE, RELEASE, helm_release, process_of
+from loadtest.stack.rigs.installation import SERVICES
+from loadtest.stack.rigs.rig import all_lead
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.http.paths import deployments_path, pod_path, pods_path, resource_path
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER
@@ -71,14 +73,16 @@ def headroom_installation(plane: ControlPlane, directory: Path) -> Iterator[Serv
         deployment = plane.admin.request("GET", f"{deployments_path(NAMESPACE)}/{RELEASE}")
         placeholders = f"{deployments_path(NAMESPACE)}?labelSelector={PLACEHOLDER}"
         undo.callback(plane.admin.request, "DELETE", placeholders)
-        yield undo.enter_context(process_of(plane, deployment["spec"]["template"]["spec"], directory))
+        sublet = process_of(plane, deployment["spec"]["template"]["spec"], directory)
+        sublet.ready = lambda: all_lead(dict.fromkeys(SERVICES, sublet))
+        yield undo.enter_context(sublet)
 
 
 @contextmanager
 def headroom_rig(
     plane: ControlPlane, sublet: Server, *, boot_s: float, empty_for_s: float
 ) -> Iterator[HeadroomRig]:
-    pool = NodePool(f"campus-{secrets.token_hex(4)}", NODE, boot_s, empty_for_s)
+    pool = NodePool(f"headroom-{secrets.token_hex(4)}", NODE, boot_s, empty_for_s)
     with ExitStack() as undo:
         plane.add_namespace(pool.name)
         undo.callback(plane.remove_namespace, pool.name)

@@ -10,6 +10,7 @@ from typing import TypeVar
 from uuid import uuid4
 
 from loadtest.stack.kubernetes.control_plane import ControlPlane
+from loadtest.stack.process import Server
 from loadtest.stack.rigs.application import Application
 from loadtest.stack.rigs.installation import Installation, Layout, installed
 from loadtest.stack.rigs.recorder import Recorder
@@ -102,7 +103,7 @@ async def running_rig(
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(recorder.run(layout.recorded))]
             running += [tasks.create_task(application.run()) for application in applications.values()]
-            await rig.until("every service leads", lambda: _all_lead(installation))
+            await rig.until("every service leads", lambda: all_lead(installation.processes))
             yield rig
             for task in running:
                 task.cancel()
@@ -110,9 +111,10 @@ async def running_rig(
         await asyncio.to_thread(undo.close)
 
 
-def _all_lead(installation: Installation) -> bool:
+def all_lead(processes: Mapping[str, Server]) -> bool:
+    """Whether each service's process has logged that it leads."""
     leaderless = {"gateway": "Listening", "failsafe": "Running"}
     return all(
         f"sublet.{service}: {leaderless.get(service, 'Leading')}" in process.log.read_text()
-        for service, process in installation.processes.items()
+        for service, process in processes.items()
     )
