@@ -1,1 +1,5 @@
-"""The code that talks to the outside: Kafka, Kubernetes, queue sources and users' files."""
+"""The code that talks to the outside.
+
+`bus` and `cluster` implement the controllers' interfaces to Kafka and Kubernetes. `sources` reads the depth
+of applications' queues, `files` reads users' files, and `display` formats text and HTML for people.
+"""

@@ -99,7 +99,7 @@ def test_a_write_that_fails_is_made_again(grid):
     assert grid.run(until=32).status("Tenant", "a")["waiting"] == 4
 
 
-def test_an_object_that_is_made_anew_gets_its_status_again(grid):
+def test_an_object_that_is_recreated_gets_its_status_again(grid):
     grid.writes.clear()
     grid.store("Tenant", "b", {"reserved": {"cpu": 4}}, uid="another").run(until=30)
     assert grid.status("Tenant", "b")["cores"] == 4

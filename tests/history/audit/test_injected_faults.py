@@ -239,9 +239,9 @@ def the_scaler_ignores_that_pods_grow(injection):
 
 @caught_as(Rule.BUSY, "worker-changed")
 def the_actuator_takes_a_notice_for_an_eviction(injection):
-    def hasty(send_off, self, key, worker_pod, departure, now):
+    def hasty(original, self, key, worker_pod, departure, now):
         stage = Stage.EVICTED if departure.stage.is_noticed else departure.stage
-        return send_off(self, key, worker_pod, replace(departure, stage=stage), now)
+        return original(self, key, worker_pod, replace(departure, stage=stage), now)
 
     injection.wrap(DepartureReconciler, "_call_for_departure", hasty)
     injection.reclaim()

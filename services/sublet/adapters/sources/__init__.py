@@ -1,8 +1,10 @@
 """Sources read a queue's depth from outside, for an application that publishes no task events.
 
-A new kind of source is one file here with a class that implements `Source`. `servers/bridge.py` polls it.
+Each kind of source is a class that implements `Source`. `sublet bridge` builds one from its flags, and
+`servers/bridge.py` polls it.
 """
 
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 
@@ -15,6 +17,8 @@ class TaskCounts(NamedTuple):
     running: int | None = None
 
 
-class Source(Protocol):
+class Source(AbstractAsyncContextManager[object], Protocol):
+    """Entering a source opens its client, and must succeed even while the queue is unreachable."""
+
     async def read(self) -> TaskCounts:
         """Return the queue's current depth. Raise `SourceError` rather than guess."""

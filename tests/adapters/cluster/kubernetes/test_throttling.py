@@ -89,7 +89,7 @@ async def test_a_ping_waits_too_since_its_failure_would_list_everything_again(se
     assert pauses.get_nowait() == 8
 
 
-async def test_no_ping_vouches_for_the_cluster_while_a_watch_is_behind(served_by, pauses):
+async def test_no_ping_succeeds_while_a_watch_is_behind(served_by, pauses):
     kubernetes = await served_by(server := Server(watch=[too_many()]))
     async with kubernetes.watch():
         await pauses.get()
