@@ -16,7 +16,7 @@ from loadtest.stack.kubelet.statuses import MERGING_CONDITIONS, new_condition, n
 from loadtest.stack.manifests import DEAD, HIDDEN_PODS, IGNORES_SIGTERM, RUNS
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.http.paths import node_path, pod_path
-from sublet.adapters.cluster.kubernetes.read.exits import ENDED_PHASES
+from sublet.adapters.cluster.kubernetes.read.failures import ENDED_PHASES
 from sublet.adapters.cluster.kubernetes.read.objects import condition, read_time
 from sublet.controllers.framework.cluster import ClusterError
 

@@ -19,7 +19,7 @@ from loadtest.stack.node.network import API_SERVICE_IP, DOMAIN, NODE_IP, PODS, S
 from loadtest.stack.process import Server, listens
 from loadtest.stack.servers.kafka import SETTINGS, Kafka, kafka
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.read.exits import ENDED_PHASES
+from sublet.adapters.cluster.kubernetes.read.failures import ENDED_PHASES
 from sublet.adapters.cluster.kubernetes.read.objects import condition
 
 IMAGES = "/images"

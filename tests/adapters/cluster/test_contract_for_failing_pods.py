@@ -5,8 +5,7 @@ import pytest
 from loadtest.stack import manifests
 from loadtest.stack.faulty_cluster import OVER_STORAGE_LIMIT
 from sublet.adapters.cluster.kubernetes.read.constraints import REQUIRED
-from sublet.adapters.cluster.kubernetes.read.dependencies import read_budget
-from sublet.adapters.cluster.kubernetes.read.objects import read_deployment, read_pod
+from sublet.adapters.cluster.kubernetes.read.objects import read_budget, read_deployment, read_pod
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.controllers.framework.cluster import (
     BlockingBudget,

@@ -6,16 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from sublet.controllers.framework.cluster import (
-    Call,
-    CallResult,
-    Cluster,
-    ClusterDelta,
-    Deployment,
-    Identity,
-    Usage,
-    calls,
-)
+from sublet.controllers.framework.cluster import Call, CallResult, Cluster, ClusterDelta, Deployment, calls
 
 log = logging.getLogger("sublet.dry-run")
 
@@ -25,6 +16,9 @@ class DryRunCluster:
 
     def __init__(self, real: Cluster) -> None:
         self._real = real
+        self.ping = real.ping
+        self.usage = real.usage
+        self.identify = real.identify
         self._logged: dict[tuple[type, str], str] = {}
         self._deployments: dict[str, Deployment | None] = {}
         self._gated: set[str] = set()
@@ -50,15 +44,6 @@ class DryRunCluster:
             following = tasks.create_task(follow())
             yield deltas()
             following.cancel()
-
-    async def ping(self) -> None:
-        await self._real.ping()
-
-    async def usage(self, *, pods: bool) -> Usage:
-        return await self._real.usage(pods=pods)
-
-    async def identify(self, token: str) -> Identity | None:
-        return await self._real.identify(token)
 
     async def call(self, call: Call) -> CallResult:
         key = f"{call.namespace}/{call.name}".removeprefix("/")
@@ -92,9 +77,7 @@ def _in_words(call: Call, key: str) -> str:  # noqa: C901 (one case for each cal
         case calls.Lock():
             return f"lock node {key} for hold {call.hold}" if call.hold else f"unlock node {key}"
         case calls.TaintFull():
-            return (
-                f"taint node {key} as full" if call.full else f"take the taint off node {key}, which was full"
-            )
+            return f"taint node {key} as full" if call.full else f"remove the full taint from node {key}"
         case calls.KeepPlaceholders():
             return f"keep {call.wanted.replicas if call.wanted else 'no'} placeholders for {key}"
         case calls.WriteStatus():

@@ -1,23 +1,12 @@
 """`sublet doctor`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import click
 
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.options import (
-    FILE,
-    duration,
-    env_option,
-    kubeconfig_option,
-    require_cluster,
-)
-
-if TYPE_CHECKING:
-    from sublet.cli.doctor.findings import Finding
+from sublet.cli.shared.options import FILE, duration, env_option, kubeconfig_option, require_cluster
 
 _RETRY_AFTER_S = 2
 
@@ -54,24 +43,20 @@ def doctor(
     import time
 
     from sublet.adapters.files.policy import read_policy
-    from sublet.cli.doctor.findings import as_json, as_text
+    from sublet.cli.doctor.findings import report
     from sublet.cli.doctor.run_checks import examine_cluster, examine_kafka
 
     # aiokafka logs every retry, while one finding says the same.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     file = read_policy(policy) if policy and not kafka_only else None
-
-    def examine() -> list[Finding]:
-        bus = kafka_bus(brokers) if brokers["kafka"] or kafka_only else None
-        findings, components = ([], []) if kafka_only else asyncio.run(examine_cluster(kubeconfig, file))
-        return findings + asyncio.run(examine_kafka(bus, topic_prefix, components))
-
     deadline = time.monotonic() + wait
     while True:
-        findings = examine()
+        bus = kafka_bus(brokers) if brokers["kafka"] or kafka_only else None
+        findings, components = ([], []) if kafka_only else asyncio.run(examine_cluster(kubeconfig, file))
+        findings += asyncio.run(examine_kafka(bus, topic_prefix, components))
         fails = any(strict or each.severity == "error" for each in findings)
         if not fails or time.monotonic() >= deadline:
             break
         time.sleep(_RETRY_AFTER_S)
-    click.echo(as_json(findings) if prints_json else as_text(findings))
+    click.echo(report(findings, as_json=prints_json))
     click.get_current_context().exit(int(fails))

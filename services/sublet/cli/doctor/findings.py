@@ -45,23 +45,18 @@ def sentence(text: object) -> str:
     return " ".join(str(text).split()).rstrip(".") + "."
 
 
-def as_json(findings: list[Finding]) -> str:
-    return json.dumps({"findings": [asdict(each) for each in _worst_first(findings)]}, indent=2)
-
-
-def as_text(findings: list[Finding]) -> str:
-    """Escape each line, since messages quote tenants' containers, which must not control the terminal."""
+def report(findings: list[Finding], *, as_json: bool) -> str:
+    findings = sorted(findings, key=lambda each: get_args(Severity).index(each.severity))
+    if as_json:
+        return json.dumps({"findings": list(map(asdict, findings))}, indent=2)
+    # Escape each line, since messages quote tenants' containers, which must not control the terminal.
     return "\n".join(map(printable, _lines(findings)))
 
 
 def _lines(findings: list[Finding]) -> Iterator[str]:
-    for each in _worst_first(findings):
+    for each in findings:
         yield f"{each.severity.upper()} {each.subject} ({each.reason})"
         yield from (f"  {each.message}", f"  Fix: {each.fix}", "")
     counts = Counter(each.severity for each in findings)
     skipped = ", but skipped some checks" if counts["skipped"] else ""
     yield f"Found {counted(counts['error'], 'error')} and {counted(counts['warning'], 'warning')}{skipped}."
-
-
-def _worst_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda each: get_args(Severity).index(each.severity))

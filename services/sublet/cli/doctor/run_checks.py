@@ -1,12 +1,10 @@
 """Reads the cluster and Kafka, and runs every check. Each is still checked when the other is unreachable."""
 
 import time
-from collections.abc import Iterator
-from http import HTTPStatus
 from pathlib import Path
 
 from sublet.adapters.bus.kafka import KafkaBus
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
 from sublet.api.policy import Policy
 from sublet.cli.doctor.checks import (
     conflicts,
@@ -20,9 +18,9 @@ from sublet.cli.doctor.checks import (
 )
 from sublet.cli.doctor.checks.topics import check_durability, check_leaders, check_topics
 from sublet.cli.doctor.findings import Finding, sentence
-from sublet.cli.doctor.read_cluster import ClusterReader
+from sublet.cli.doctor.read_cluster import read_cluster
 from sublet.cli.doctor.read_kafka import read_topics, silent_services
-from sublet.cli.doctor.snapshot import ClusterSnapshot, Component
+from sublet.cli.doctor.snapshot import Component
 from sublet.controllers.framework.bus import BusError, ForbiddenError
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.runtime.topics import Topics
@@ -42,6 +40,7 @@ CLUSTER_CHECKS = (
     conflicts.check_autoscalers,
     conflicts.check_budgets,
     policy.check_conditions,
+    permissions.check_refusals,
 )
 
 
@@ -52,27 +51,13 @@ async def examine_cluster(
     try:
         connection = await ApiConnection.open(kubeconfig)
         try:
-            reader = ClusterReader(connection)
-            snapshot = await reader.read(file, time.time())
+            snapshot = await read_cluster(connection, file, time.time())
         finally:
             await connection.close()
     except ClusterError as error:
         fix = "Check that `kubectl get nodes` works from here with the same kubeconfig."
         return [Finding("error", "Unreachable", "Kubernetes", sentence(error), fix)], []
-    findings = [finding for check in CLUSTER_CHECKS for finding in check(snapshot)]
-    return [*findings, *_refusals(reader.refused, snapshot)], snapshot.components
-
-
-def _refusals(refused: dict[str, StatusError], snapshot: ClusterSnapshot) -> Iterator[Finding]:
-    """One finding for each status code. An unreadable policy is an error, since little was checked then."""
-    has_policy = snapshot.policy_is_file or "Pool" in snapshot.lists
-    for code in sorted({error.code for error in refused.values()}):
-        actions = sorted(action for action, error in refused.items() if error.code == code)
-        message = f"The doctor could not {'; '.join(actions)}. {sentence(refused[actions[0]])}"
-        fix = "Run it as a user who may, such as a cluster administrator."
-        if code != HTTPStatus.FORBIDDEN:
-            fix = "Run it again once the API server answers those requests."
-        yield Finding("skipped" if has_policy else "error", "Refused", "Kubernetes", message, fix)
+    return [finding for check in CLUSTER_CHECKS for finding in check(snapshot)], snapshot.components
 
 
 async def examine_kafka(kafka: KafkaBus | None, prefix: str, components: list[Component]) -> list[Finding]:
@@ -95,8 +80,7 @@ async def examine_kafka(kafka: KafkaBus | None, prefix: str, components: list[Co
             findings += [*check_topics(snapshot), *check_durability(snapshot)]
             # A dry run keeps its journals in memory.
             if not (users and all(each.is_dry_run for each in users)):
-                snapshot.silent = await silent_services(bus, snapshot)
-                findings += check_leaders(snapshot)
+                findings += check_leaders(await silent_services(bus, snapshot))
     except ForbiddenError as error:
         fix = "Grant this Kafka user the ACLs that `sublet topics --print` lists."
         findings.append(Finding("error", "AclMissing", "Kafka", sentence(error), fix))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.http.connection import Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
 from sublet.adapters.cluster.kubernetes.read.requests import pod_requests
 from sublet.api.policy import Policy, Pool
 from sublet.controllers.framework.cache import at_least
@@ -13,7 +14,6 @@ from sublet.controllers.wiring import SERVICES
 
 OWN_LABEL = ("app.kubernetes.io/name", "sublet")
 """The chart puts it on Sublet's own Deployments and pods."""
-POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
 DEFAULT_SERVICES = frozenset((*SERVICES, "gateway", "failsafe"))
 """The services that `sublet run` runs when none is named."""
 ALL_SERVICES = DEFAULT_SERVICES | {"webhook"}
@@ -111,10 +111,16 @@ class ClusterSnapshot:
     """The permissions that each of Sublet's service accounts lacks, by its namespace and name."""
     metrics_fault: str | None = None
     """Why the metrics API cannot be read, if some grid needs it."""
+    refused: dict[str, StatusError] = field(default_factory=dict)
+    """The first refusal of each action, such as `list Node objects`."""
 
     def all(self, kind: str, namespace: str | None = None) -> list[Json]:
         objects = self.lists.get(kind, [])
         return [each for each in objects if namespace in (None, each["metadata"].get("namespace"))]
+
+    @property
+    def has_policy(self) -> bool:
+        return self.policy_is_file or "Pool" in self.lists
 
     @property
     def policy_objects(self) -> list[Json]:

@@ -1,12 +1,10 @@
 """Records each pool's number of workers in a label on its Deployment, and lifts gates until that many run."""
 
-from http import HTTPStatus
-
-from sublet.adapters.cluster.kubernetes.deployments.replica_sets import pods_of, replica_sets_of
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
-from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, deployment_path, pod_path
+from sublet.adapters.cluster.kubernetes.deployments.replica_sets import pods_of, replica_sets_of, ungate_pod
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
+from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, deployment_path
 from sublet.adapters.cluster.kubernetes.names import INSTALLATION, RELEASED, WORKERS
-from sublet.adapters.cluster.kubernetes.read.objects import has_gate, other_gates, recorded_workers
+from sublet.adapters.cluster.kubernetes.read.objects import has_gate, recorded_workers
 from sublet.controllers.framework.cluster import Deployment
 
 
@@ -33,18 +31,9 @@ async def replace_lost_workers(connection: ApiConnection, deployment: Json) -> l
     replica_sets = [
         each for each in await replica_sets_of(connection, deployment) if each["spec"]["replicas"]
     ]
-    lifted = []
-    for pod in replacements_among(await pods_of(connection, replica_sets[::-1]), count):
-        metadata = pod["metadata"]
-        patch = {
-            "metadata": {"resourceVersion": metadata["resourceVersion"]},
-            "spec": {"schedulingGates": other_gates(pod["spec"]) or None},
-        }
-        # Another failsafe may have been quicker, or the pod may be gone. The next round counts again.
-        with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-            await connection.patch(pod_path(metadata["namespace"], metadata["name"]), patch)
-            lifted.append(metadata["name"])
-    return lifted
+    chosen = replacements_among(await pods_of(connection, replica_sets[::-1]), count)
+    # Another failsafe may have been quicker, or the pod may be gone. The next round counts again.
+    return [pod["metadata"]["name"] for pod in chosen if await ungate_pod(connection, pod, {})]
 
 
 def replacements_among(pods: list[Json], count: int) -> list[Json]:

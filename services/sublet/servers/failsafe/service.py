@@ -5,19 +5,14 @@ import hashlib
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from sublet.adapters.cluster.kubernetes import heartbeats
 from sublet.adapters.cluster.kubernetes.deployments.gate import remove_gate
-from sublet.adapters.cluster.kubernetes.heartbeats import (
-    RENEW_EVERY_S,
-    Heartbeat,
-    heartbeats_in,
-    remove_heartbeat,
-    renew,
-)
+from sublet.adapters.cluster.kubernetes.heartbeats import Heartbeat
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
 from sublet.adapters.cluster.kubernetes.read.objects import read_deployment
 from sublet.controllers.framework.cluster import ClusterError
@@ -73,7 +68,8 @@ class Failsafe:
                 tasks.create_task(self._repeat("guard against an outage", self.guard))
         finally:
             try:
-                await asyncio.wait_for(self._try("stop cleanly", self.leave()), _LAST_ROUND_S)
+                with self._trying("stop cleanly"):
+                    await asyncio.wait_for(self.leave(), _LAST_ROUND_S)
             except TimeoutError:
                 log.warning(
                     "The failsafe's cleanup timed out. If pods stay at their gate, run `sublet release`."
@@ -88,10 +84,9 @@ class Failsafe:
     async def beat(self) -> None:
         heartbeat = Heartbeat(self._name, self.installation, self.clock(), self._decided_here_at())
         try:
-            is_reached = await renew(self.connection, self.namespace, heartbeat)
+            is_reached = await heartbeats.renew(self.connection, self.namespace, heartbeat)
         except StatusError as error:
-            # With no Lease the webhook gates nothing. Other errors are transient, so templates stay as they
-            # are.
+            # With no Lease the webhook gates nothing. Other errors are transient, and change no template.
             if error.code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
                 self._note_webhook(is_reached=False)
             raise
@@ -115,7 +110,7 @@ class Failsafe:
 
     async def leave(self) -> None:
         """The last process to stop leaves no worker behind a gate that nobody would lift."""
-        await remove_heartbeat(self.connection, self.namespace, self._name)
+        await heartbeats.remove_heartbeat(self.connection, self.namespace, self._name)
         others = await self._read_heartbeats()
         await self._record_counts()
         if not any(each.is_alive(self.clock()) for each in others):
@@ -124,13 +119,14 @@ class Failsafe:
 
     async def _read_heartbeats(self) -> list[Heartbeat]:
         """Return the heartbeats of this installation's other processes, and delete stale Leases."""
-        heartbeats = [h for h in await heartbeats_in(self.connection, self.namespace) if h.name != self._name]
-        others = [each for each in heartbeats if each.installation == self.installation]
+        leases = await heartbeats.heartbeats_in(self.connection, self.namespace)
+        leases = [each for each in leases if each.name != self._name]
+        others = [each for each in leases if each.installation == self.installation]
         self._decided_at = max([self._decided_at, self._decided_here_at(), *(h.decided_at for h in others)])
         self._guarding_since = min([self._guarding_since, *(each.renewed_at for each in others)])
-        for each in heartbeats:
+        for each in leases:
             if each.renewed_at + _FORGET_AFTER_S < self.clock():
-                await remove_heartbeat(self.connection, self.namespace, each.name)
+                await heartbeats.remove_heartbeat(self.connection, self.namespace, each.name)
         return others
 
     async def _record_counts(self) -> None:
@@ -138,20 +134,18 @@ class Failsafe:
         if (actuator := self.link.actuator) is None or actuator.decided_at < self._decided_at:
             return
         for deployment, count in actuator.unrecorded():
-            recording = record_workers(self.connection, self.installation, deployment, count)
-            await self._try(f"label Deployment {deployment.namespace}/{deployment.name}", recording)
+            with self._trying(f"label Deployment {deployment.namespace}/{deployment.name}"):
+                await record_workers(self.connection, self.installation, deployment, count)
 
     async def _replace(self, deployment: Json) -> None:
-        async def replace() -> None:
+        with self._trying(f"replace the lost workers of {_title(deployment)}"):
             for pod in await replace_lost_workers(self.connection, deployment):
                 log.info("Pod %s replaces a lost worker of %s.", pod, _title(deployment))
 
-        await self._try(f"replace the lost workers of {_title(deployment)}", replace())
-
     async def _end_fallback(self, deployment: Json) -> None:
         if (seen := read_deployment(deployment)).gated_by == "both":
-            removal = remove_gate(self.connection, seen.namespace, seen.name)
-            await self._try(f"take the gate out of {_title(deployment)}", removal)
+            with self._trying(f"take the gate out of {_title(deployment)}"):
+                await remove_gate(self.connection, seen.namespace, seen.name)
 
     def _decided_here_at(self) -> float:
         return self.link.actuator.decided_at if self.link.actuator else 0
@@ -169,13 +163,15 @@ class Failsafe:
 
     async def _repeat(self, what: str, work: Callable[[], Awaitable[None]]) -> None:
         while True:
-            await self._try(what, work())
-            await asyncio.sleep(RENEW_EVERY_S)
+            with self._trying(what):
+                await work()
+            await asyncio.sleep(heartbeats.RENEW_EVERY_S)
 
-    async def _try(self, what: str, work: Awaitable[None]) -> None:
+    @contextmanager
+    def _trying(self, what: str) -> Iterator[None]:
         """Log a failure once and carry on, so that it blocks no other work."""
         try:
-            await work
+            yield
         except ClusterError as error:
             if self._last_errors.get(what) != str(error):
                 log.warning("Cannot %s: %s", what, error)

@@ -1,17 +1,14 @@
 """Builds the JSON patches that the webhook applies to pods, Deployments, Scales and heartbeat Leases."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sublet.adapters.cluster.kubernetes import names
+from sublet.adapters.cluster.kubernetes.deployments.gate import gate_patch
 from sublet.adapters.cluster.kubernetes.deployments.strategy import safe_strategy
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.http.patches import setting_metadata
-from sublet.adapters.cluster.kubernetes.read.objects import (
-    TEMPLATE_HASH,
-    controller_of,
-    has_gate,
-    other_gates,
-)
+from sublet.adapters.cluster.kubernetes.http.patches import MetadataField, setting_metadata
+from sublet.adapters.cluster.kubernetes.read.objects import gates_with_own, has_gate, owning_deployment
 
 
 @dataclass
@@ -20,25 +17,13 @@ class Mutation:
     warnings: list[str] = field(default_factory=list)
     """kubectl shows these to whoever made the request."""
 
-    def add(self, patch: list[Json], *warnings: str) -> None:
-        self.patch += patch
-        self.warnings += warnings
-
-    def extend(self, other: "Mutation") -> None:
-        self.add(other.patch, *other.warnings)
-
 
 def deployment_of_new_pod(pod: Json) -> str | None:
     """Return the name of the Deployment that owns a new pod, unless the pod cannot be given the gate."""
-    owner, template_hash = (
-        controller_of(pod["metadata"]),
-        pod["metadata"].get("labels", {}).get(TEMPLATE_HASH),
-    )
     # The API server would refuse a pod that has both a node and a gate, or the same gate twice.
-    if owner.get("kind") != "ReplicaSet" or pod["spec"].get("nodeName") or has_gate(pod["spec"]):
+    if pod["spec"].get("nodeName") or has_gate(pod["spec"]):
         return None
-    name, _, suffix = owner["name"].rpartition("-")
-    return name if name and suffix == template_hash else None
+    return owning_deployment(pod["metadata"]) or None
 
 
 def is_gated_by_webhook(deployment: Json) -> bool:
@@ -47,8 +32,7 @@ def is_gated_by_webhook(deployment: Json) -> bool:
 
 
 def add_gate(pod: Json) -> Mutation:
-    gates = [*other_gates(pod["spec"]), {"name": names.GATE}]
-    return Mutation([{"op": "add", "path": "/spec/schedulingGates", "value": gates}])
+    return Mutation([{"op": "add", "path": "/spec/schedulingGates", "value": gates_with_own(pod["spec"])}])
 
 
 def guard_deployment(old: Json, new: Json) -> Mutation:
@@ -60,24 +44,20 @@ def guard_deployment(old: Json, new: Json) -> Mutation:
         or labels.get(names.GATED_BY, "webhook") != "webhook"
     ):
         return Mutation()
-    mutation = Mutation(setting_metadata(new, "labels", _dropped(old, new, "labels", names.OWNERS_LABELS)))
+    patch = _restore_dropped(old, new, "labels", names.OWNERS_LABELS)
+    warnings = []
     if strategy := safe_strategy(new):
-        mutation.add(strategy, "Sublet keeps maxUnavailable at 0, so that a rollout ends no busy worker.")
-    else:
-        mutation.add(
-            setting_metadata(
-                new, "annotations", _dropped(old, new, "annotations", (names.ORIGINAL_STRATEGY,))
-            )
-        )
-    mutation.extend(keep_replicas(old, new))
+        warnings.append("Sublet keeps maxUnavailable at 0, so that a rollout ends no busy worker.")
+    patch += strategy or _restore_dropped(old, new, "annotations", [names.ORIGINAL_STRATEGY])
+    replicas = keep_replicas(old, new)
+    patch += replicas.patch
+    warnings += replicas.warnings
     # A manifest that still has the gate would start a rollout. Sublet adds the gate only during a pause.
     before, after = (each["spec"]["template"]["spec"] for each in (old, new))
     if has_gate(after) and not (has_gate(before) or old["spec"].get("paused")):
-        ungating = {"op": "add", "path": "/spec/template/spec/schedulingGates", "value": other_gates(after)}
-        mutation.add(
-            [ungating], f"Sublet's webhook adds the gate {names.GATE} to pods. Take it out of the template."
-        )
-    return mutation
+        patch += gate_patch(new, gated=False)
+        warnings.append(f"Sublet's webhook adds the gate {names.GATE} to pods. Take it out of the template.")
+    return Mutation(patch, warnings)
 
 
 def keep_replicas(old: Json, new: Json) -> Mutation:
@@ -96,6 +76,6 @@ def stamp_lease(lease: Json) -> Mutation:
     )
 
 
-def _dropped(old: Json, new: Json, part: str, keys: tuple[str, ...]) -> dict[str, str]:
+def _restore_dropped(old: Json, new: Json, part: MetadataField, keys: Iterable[str]) -> list[Json]:
     before, after = old["metadata"].get(part, {}), new["metadata"].get(part, {})
-    return {key: before[key] for key in keys if key in before and key not in after}
+    return setting_metadata(new, part, {key: before[key] for key in keys if key in before.keys() - after})

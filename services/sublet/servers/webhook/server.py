@@ -14,7 +14,7 @@ import orjson
 from aiohttp import web
 
 from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.http.paths import deployment_path
 from sublet.adapters.cluster.kubernetes.names import FIELD_MANAGER
 from sublet.controllers.framework.cluster import ClusterError
@@ -60,10 +60,7 @@ class Hooks:
 
     async def _is_managed(self, namespace: str, deployment: str) -> bool:
         """With no failsafe running nobody would lift a gate, so the Deployment then counts as unmanaged."""
-        found = None
-        with ignoring(HTTPStatus.NOT_FOUND):
-            found = await self.connection.get(deployment_path(namespace, deployment))
-        if found is None:
+        if (found := await self.connection.if_found("GET", deployment_path(namespace, deployment))) is None:
             return False
         return mutations.is_gated_by_webhook(found) and any(
             each.is_alive(self.clock()) for each in await heartbeats_in(self.connection, self.namespace)

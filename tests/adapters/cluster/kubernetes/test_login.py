@@ -12,7 +12,7 @@ from aiohttp import web
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.servers.http import http_stand_in
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.http import login
+from sublet.adapters.cluster.kubernetes.http import credentials
 from sublet.controllers.framework.cluster import ClusterError
 
 API_VERSION = "client.authentication.k8s.io/v1"
@@ -65,7 +65,7 @@ def door():
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1_000_000, time=lambda: clock.now)
-    monkeypatch.setattr(login, "time", clock)
+    monkeypatch.setattr(credentials, "time", clock)
     return clock
 
 

@@ -28,7 +28,6 @@ class KubernetesCluster:
 
     connection: ApiConnection
     """The failsafe and the webhook use it directly, since they work only on Kubernetes."""
-    _placeholders: PlaceholderSettings
 
     def __init__(
         self,
@@ -40,8 +39,9 @@ class KubernetesCluster:
         more_system_namespaces: Iterable[str] = (),
     ) -> None:
         self._system = SYSTEM_NAMESPACES.union(more_system_namespaces)
-        self._namespace = namespace
-        self._placeholder_image = placeholder_image
+        self.namespace = namespace or ""
+        """The namespace in which Sublet runs. The default is filled in on entry."""
+        self._placeholder_image = placeholder_image or DEFAULT_PLACEHOLDERS.image
         self._kubeconfig = kubeconfig
         self._watch_policy = watch_policy
         self._limiter = CallLimiter()
@@ -49,27 +49,16 @@ class KubernetesCluster:
 
     async def __aenter__(self) -> Self:
         self.connection = await ApiConnection.open(self._kubeconfig)
-        self._placeholders = PlaceholderSettings(
-            self._namespace or own_namespace(self._kubeconfig) or DEFAULT_PLACEHOLDERS.namespace,
-            self._placeholder_image or DEFAULT_PLACEHOLDERS.image,
-        )
+        self.namespace = self.namespace or own_namespace(self._kubeconfig) or DEFAULT_PLACEHOLDERS.namespace
+        self._placeholders = PlaceholderSettings(self.namespace, self._placeholder_image)
         return self
-
-    @property
-    def namespace(self) -> str:
-        """The namespace in which Sublet runs."""
-        return self._placeholders.namespace
 
     async def __aexit__(self, *_: object) -> None:
         await self.connection.close()
 
     def watch(self) -> AbstractAsyncContextManager[AsyncIterator[ClusterDelta]]:
         return watch(
-            self.connection,
-            self._placeholders.namespace,
-            system=self._system,
-            policy=self._watch_policy,
-            hurry=self._hurry,
+            self.connection, self.namespace, system=self._system, policy=self._watch_policy, hurry=self._hurry
         )
 
     async def reach(self) -> None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError, ignoring
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import leases_path
 from sublet.adapters.cluster.kubernetes.names import DECIDED_AT, HEARTBEAT, SEEN_BY_WEBHOOK
 
@@ -39,12 +39,10 @@ async def renew(connection: ApiConnection, namespace: str, heartbeat: Heartbeat)
         },
         "spec": {"renewTime": _micro_time(heartbeat.renewed_at), "leaseDurationSeconds": EXPIRES_AFTER_S},
     }
-    try:
+    stored = None
+    with ignoring(HTTPStatus.NOT_FOUND):
         stored = await connection.patch(f"{leases_path(namespace)}/{heartbeat.name}", lease)
-    except StatusError as error:
-        if error.code != HTTPStatus.NOT_FOUND:
-            raise
-        stored = await connection.request("POST", leases_path(namespace), lease)
+    stored = stored or await connection.request("POST", leases_path(namespace), lease)
     return bool(stored["metadata"]["annotations"].get(SEEN_BY_WEBHOOK) == stored["spec"]["renewTime"])
 
 
@@ -53,8 +51,7 @@ async def heartbeats_in(connection: ApiConnection, namespace: str) -> list[Heart
 
 
 async def remove_heartbeat(connection: ApiConnection, namespace: str, name: str) -> None:
-    with ignoring(HTTPStatus.NOT_FOUND):
-        await connection.request("DELETE", f"{leases_path(namespace)}/{name}")
+    await connection.if_found("DELETE", f"{leases_path(namespace)}/{name}")
 
 
 def _read(lease: Json) -> Heartbeat:

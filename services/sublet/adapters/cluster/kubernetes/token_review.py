@@ -15,16 +15,11 @@ async def identify(connection: ApiConnection, token: str) -> Identity | None:
         return None
     # The API server's own audience differs between clusters, and is selected by naming no audience.
     for audiences in ([AUDIENCE], []):
-        review = {
-            "apiVersion": "authentication.k8s.io/v1",
-            "kind": "TokenReview",
-            "spec": {"token": token, "audiences": audiences},
-        }
-        status = (await connection.request("POST", _REVIEWS, review, timeout_s=REVIEW_TIMEOUT_S)).get(
-            "status", {}
-        )
-        if status.get("authenticated"):
-            return _service_account(status["user"])
+        spec = {"token": token, "audiences": audiences}
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec}
+        answer = await connection.request("POST", _REVIEWS, review, timeout_s=REVIEW_TIMEOUT_S)
+        if answer.get("status", {}).get("authenticated"):
+            return _service_account(answer["status"]["user"])
     return None
 
 

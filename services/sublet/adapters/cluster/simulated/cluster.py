@@ -13,50 +13,39 @@ class SimulatedCluster(Workloads):
     def apply(self, call: Call, now: float) -> CallResult:
         self._now = now
         key = f"{call.namespace}/{call.name}"
-        if isinstance(call, calls.WriteStatus | calls.PostEvent):
-            return CallResult(call, "done")
+        if isinstance(call, calls.PodCall):
+            return self._change_pod(call, key)
+        if isinstance(call, calls.DeploymentCall):
+            return self._change_deployment(call, key)
+        if isinstance(call, calls.JobCall):
+            return self._change_job(call, key)
         if isinstance(call, calls.Lock | calls.TaintFull):
             return self._taint(call)
         if isinstance(call, calls.KeepPlaceholders):
-            return self._keep_placeholders(call)
-        if isinstance(call, calls.CreateJob | calls.CreateProbe):
-            return self._create_job(call, key)
-        if isinstance(call, calls.DeleteJob):
-            return self._delete_job(call, key)
-        if isinstance(
-            call,
-            calls.Scale | calls.InstallGate | calls.ReleaseDeployment | calls.DropOutdated | calls.RetryPods,
-        ):
-            return self._change_deployment(call, key)
-        return self._change_pod(call, key)
+            self._keep_placeholders(call)
+        return CallResult(call, "done")
 
-    def _change_deployment(
-        self,
-        call: calls.Scale
-        | calls.InstallGate
-        | calls.ReleaseDeployment
-        | calls.DropOutdated
-        | calls.RetryPods,
-        key: str,
-    ) -> CallResult:
+    def _change_deployment(self, call: calls.DeploymentCall, key: str) -> CallResult:
         if (deployment := self.deployments.get(key)) is None:
             return CallResult(call, "gone", f"There is no Deployment {key}.")
         match call:
             case calls.Scale():
                 return self._scale(call, deployment)
-            case calls.DropOutdated():
-                return self._drop_outdated(call, deployment)
             case calls.InstallGate():
                 return self._install_gate(call, deployment)
+            case calls.DropOutdated():
+                for pod_key in (f"{call.namespace}/{name}" for name in call.pods):
+                    if (pod := self.pods.get(pod_key)) and pod.gated and deployment.outdates(pod):
+                        self.kill(pod_key, self._now)
             case calls.ReleaseDeployment():
-                return self._hand_back(call, deployment)
+                self.put_deployment(replace(deployment, gated=False, gated_by="template"), self._now)
+                for pod_key in list(self._replica_sets[key].gated):
+                    self.lift_gate(pod_key, self._now)
             case calls.RetryPods():
                 self._replenish(key)
-                return CallResult(call, "done")
+        return CallResult(call, "done")
 
-    def _change_pod(
-        self, call: calls.Admit | calls.Evict | calls.MarkDraining | calls.ProtectNode, key: str
-    ) -> CallResult:
+    def _change_pod(self, call: calls.PodCall, key: str) -> CallResult:
         pod = self.pods.get(key)
         if pod and pod.uid == call.uid and pod.ended and isinstance(call, calls.Evict) and call.is_replica:
             self.kill(key, self._now)
@@ -68,12 +57,10 @@ class SimulatedCluster(Workloads):
                 return self._admit(call, key, pod)
             case calls.Evict():
                 return self._evict(call, key, pod)
-            case calls.MarkDraining():
-                if not pod.draining:
-                    self._store.put_pod(key, replace(pod, draining=True))
-            case calls.ProtectNode():
-                if pod.protects_node != call.protects_node:
-                    self._store.put_pod(key, replace(pod, protects_node=call.protects_node))
+            case calls.MarkDraining() if not pod.draining:
+                self._store.put_pod(key, replace(pod, draining=True))
+            case calls.ProtectNode() if pod.protects_node != call.protects_node:
+                self._store.put_pod(key, replace(pod, protects_node=call.protects_node))
         return CallResult(call, "done")
 
     def _taint(self, call: calls.Lock | calls.TaintFull) -> CallResult:
@@ -88,12 +75,11 @@ class SimulatedCluster(Workloads):
             self.put_node(replace(node, taints=taints))
         return CallResult(call, "done")
 
-    def _keep_placeholders(self, call: calls.KeepPlaceholders) -> CallResult:
+    def _keep_placeholders(self, call: calls.KeepPlaceholders) -> None:
         gone = [self._remove(key) for key in self._placeholder_sets.keep(call.name, call.wanted)]
         for node in [pod.node for pod in gone if pod.node is not None]:
             self._fill(node)
         self._replenish_placeholders(call.name)
-        return CallResult(call, "done")
 
     def _scale(self, call: calls.Scale, deployment: Deployment) -> CallResult:
         replicas = deployment.replicas
@@ -117,12 +103,6 @@ class SimulatedCluster(Workloads):
             self.put_deployment(gated, self._now)
         return CallResult(call, "done")
 
-    def _hand_back(self, call: calls.ReleaseDeployment, deployment: Deployment) -> CallResult:
-        self.put_deployment(replace(deployment, gated=False, gated_by="template"), self._now)
-        for key in list(self._replica_sets[f"{call.namespace}/{call.name}"].gated):
-            self.lift_gate(key, self._now)
-        return CallResult(call, "done")
-
     def lift_gate(self, key: str, now: float) -> None:
         """Let a gated pod run wherever its template allows, without a seat, as the failsafe does."""
         self._now = now
@@ -130,12 +110,6 @@ class SimulatedCluster(Workloads):
         del self._replica_sets[self._owners[key]].gated[key]
         self._store.put_pod(key, pod)
         self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
-
-    def _drop_outdated(self, call: calls.DropOutdated, deployment: Deployment) -> CallResult:
-        for key in (f"{call.namespace}/{name}" for name in call.pods):
-            if (pod := self.pods.get(key)) and pod.gated and deployment.outdates(pod):
-                self.kill(key, self._now)
-        return CallResult(call, "done")
 
     def _admit(self, call: calls.Admit, key: str, pod: Pod) -> CallResult:
         if not pod.gated:
@@ -159,15 +133,13 @@ class SimulatedCluster(Workloads):
             self._terminate(key, call.grace_s)
         return CallResult(call, "done")
 
-    def _create_job(self, call: calls.CreateJob | calls.CreateProbe, key: str) -> CallResult:
-        if (template := self.templates.get(f"{call.namespace}/{call.template}")) is None:
+    def _change_job(self, call: calls.JobCall, key: str) -> CallResult:
+        if isinstance(call, calls.DeleteJob):
+            if key not in self._jobs:
+                return CallResult(call, "gone", f"There is no Job {key}.")
+            self._remove_job(key)
+        elif (template := self.templates.get(f"{call.namespace}/{call.template}")) is None:
             return CallResult(call, "gone", f"There is no PodTemplate {call.namespace}/{call.template}.")
-        if key not in self._jobs:
+        elif key not in self._jobs:
             self._add_job(key, call, template)
-        return CallResult(call, "done")
-
-    def _delete_job(self, call: calls.DeleteJob, key: str) -> CallResult:
-        if key not in self._jobs:
-            return CallResult(call, "gone", f"There is no Job {key}.")
-        self._remove_job(key)
         return CallResult(call, "done")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.read.dependencies import read_budget, read_selector
-from sublet.adapters.cluster.kubernetes.read.objects import controller_of
+from sublet.adapters.cluster.kubernetes.read.constraints import read_selector
+from sublet.adapters.cluster.kubernetes.read.objects import controller_of, read_budget
 from sublet.cli.doctor.findings import Finding, some_of
 from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload, subject_of
 from sublet.controllers.framework.constraints import matches

@@ -117,8 +117,6 @@ def _without_a_node(workload: PoolWorkload, nodes: list[Node], available: FreeBy
             "Lower the workers' requests, or add a larger node.",
         ),
     ]
-    if any(all(passes(node) for passes, _, _ in steps) for node in nodes):
-        return
     for passes, needed, fix in steps:
         if not (kept := list(filter(passes, nodes))):
             tried = f"{counted(len(nodes), 'candidate node')} ({some_of(node.name for node in nodes)})"

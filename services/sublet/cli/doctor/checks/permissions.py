@@ -1,12 +1,14 @@
-"""Lists what each of Sublet's services must be allowed to do, and reports what it may not."""
+"""Lists what each of Sublet's services must be allowed to do, and reports what it or the doctor may not."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from http import HTTPStatus
 
+from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER_CLASS
 from sublet.api.policy import Policy
-from sublet.cli.doctor.findings import Finding
-from sublet.cli.doctor.snapshot import POLICY_KINDS, ClusterSnapshot, Component, RbacRule
+from sublet.cli.doctor.findings import Finding, sentence
+from sublet.cli.doctor.snapshot import ClusterSnapshot, Component, RbacRule
 
 Rules = dict[str, str]
 """By resource, the verbs with spaces between them. A test compares these tables with the chart's roles."""
@@ -81,6 +83,18 @@ def check_permissions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
             if namespace in with_pools:
                 fix = f"Add {namespace} to the chart's rbac.workerNamespaces, or grant these in a Role there."
             yield Finding("error", "PermissionMissing", subject, f"{where}, it may not: {what}.", fix)
+
+
+def check_refusals(snapshot: ClusterSnapshot) -> Iterator[Finding]:
+    """One finding for each status code. An unreadable policy is an error, since little was checked then."""
+    refused = snapshot.refused
+    for code in sorted({error.code for error in refused.values()}):
+        actions = sorted(action for action, error in refused.items() if error.code == code)
+        message = f"The doctor could not {'; '.join(actions)}. {sentence(refused[actions[0]])}"
+        fix = "Run it as a user who may, such as a cluster administrator."
+        if code != HTTPStatus.FORBIDDEN:
+            fix = "Run it again once the API server answers those requests."
+        yield Finding("skipped" if snapshot.has_policy else "error", "Refused", "Kubernetes", message, fix)
 
 
 def _each(rules: Rules, namespace: str = "") -> Iterator[RbacRule]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
+from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
 from sublet.adapters.cluster.kubernetes.read.objects import condition, read_resource
 from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
 from sublet.api.policy import Policy
 from sublet.cli.doctor.findings import Finding, sentence, some_of
-from sublet.cli.doctor.snapshot import POLICY_KINDS, ClusterSnapshot, subject_of
+from sublet.cli.doctor.snapshot import ClusterSnapshot, subject_of
 from sublet.controllers.framework.messages.observer import object_key
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.observer.policy.validator import PolicyValidator

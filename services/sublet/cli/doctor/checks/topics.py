@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from sublet.adapters.bus.kafka.metadata import Durability
 from sublet.api.units import format_duration
@@ -26,8 +26,6 @@ class KafkaSnapshot:
     """With the number of shards that the ledger's journal has."""
     found: dict[str, Topic]
     durability: dict[str, Durability]
-    silent: list[str] = field(default_factory=list)
-    """The services that have a journal partition to which nothing was written while the doctor watched."""
 
 
 def check_topics(snapshot: KafkaSnapshot) -> Iterator[Finding]:
@@ -61,15 +59,15 @@ def check_durability(snapshot: KafkaSnapshot) -> Iterator[Finding]:
         for finding in _weaknesses(durability):
             names[finding].append(name)
     for each, topics in names.items():
-        message = f"{each.message} This holds for {some_of(topics)}."
-        yield Finding(each.severity, each.reason, each.subject, message, each.fix)
+        yield replace(each, message=f"{each.message} This holds for {some_of(topics)}.")
 
 
-def check_leaders(snapshot: KafkaSnapshot) -> Iterator[Finding]:
-    if snapshot.silent:
+def check_leaders(silent: list[str]) -> Iterator[Finding]:
+    """`silent` names the services with a journal partition that did not grow while the doctor watched."""
+    if silent:
         message = (
             f"These services have written nothing to their journals for {SILENT_AFTER_S} s, so they have no "
-            f"leader: {', '.join(snapshot.silent)}."
+            f"leader: {', '.join(silent)}."
         )
         fix = "Start Sublet with these brokers and this topic prefix. If it runs, its log says what stops it."
         yield Finding("error", "NoLeader", "Sublet", message, fix)

@@ -28,7 +28,7 @@ def check_workloads(snapshot: ClusterSnapshot) -> Iterator[Finding]:
 
 
 def check_orphans(snapshot: ClusterSnapshot) -> Iterator[Finding]:
-    if not (snapshot.policy_is_file or "Pool" in snapshot.lists):
+    if not snapshot.has_policy:
         return
     # A pool that is invalid has a finding of its own.
     targets = {pool.target for pool in snapshot.policy.pools if pool.spec.target_ref} | {

@@ -194,25 +194,10 @@ class PostEvent:
     warning: bool = False
 
 
-Call = (
-    Scale
-    | InstallGate
-    | ReleaseDeployment
-    | DropOutdated
-    | RetryPods
-    | Admit
-    | MarkDraining
-    | Evict
-    | ProtectNode
-    | CreateJob
-    | CreateProbe
-    | DeleteJob
-    | Lock
-    | TaintFull
-    | KeepPlaceholders
-    | WriteStatus
-    | PostEvent
-)
+DeploymentCall = Scale | InstallGate | ReleaseDeployment | DropOutdated | RetryPods
+PodCall = Admit | MarkDraining | Evict | ProtectNode
+JobCall = CreateJob | CreateProbe | DeleteJob
+Call = DeploymentCall | PodCall | JobCall | Lock | TaintFull | KeepPlaceholders | WriteStatus | PostEvent
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,8 +14,13 @@ from sublet.adapters.cluster.kubernetes.deployments.strategy import safe_strateg
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.patches import pointer_to, setting_metadata
 from sublet.adapters.cluster.kubernetes.http.paths import deployment_path
-from sublet.adapters.cluster.kubernetes.names import GATE, GATED_BY, PAUSED_FOR_GATE, RELEASED, SUPERSEDED
-from sublet.adapters.cluster.kubernetes.read.objects import TEMPLATE_HASH, has_gate, other_gates
+from sublet.adapters.cluster.kubernetes.names import GATED_BY, PAUSED_FOR_GATE, RELEASED, SUPERSEDED
+from sublet.adapters.cluster.kubernetes.read.objects import (
+    TEMPLATE_HASH,
+    gates_with_own,
+    has_gate,
+    other_gates,
+)
 from sublet.controllers.framework.cluster import ClusterError, InstallGate
 
 _POLL_S = 0.05
@@ -43,17 +48,14 @@ async def _take_over(connection: ApiConnection, path: str) -> None:
     deployment = await _when_observed(connection, path)
     replica_sets = await _with_its_template(connection, deployment)
     if not deployment["spec"].get("paused"):
-        # A dry run finds out whether the ReplicaSet may be changed, before the Deployment is left paused.
-        for replica_set in replica_sets[:1]:
-            await connection.patch(path_of(replica_set), _gating(replica_set), dryRun="All")
-        await _patch_if_unchanged(connection, deployment, _pausing(deployment))
-        deployment = await _when_observed(connection, path)
+        deployment = await _pause(connection, path, deployment, replica_sets, gated=True)
         replica_sets = await _with_its_template(connection, deployment)
 
     if replica_sets:
         await _supersede(connection, replica_sets[1:])
-        await _patch_replica_set(connection, replica_sets[0], _gating(replica_sets[0]))
-    await _patch_if_unchanged(connection, deployment, [*_gating(deployment), *_unpausing(deployment)])
+        await _patch_replica_set(connection, replica_sets[0], gate_patch(replica_sets[0], gated=True))
+    operations = gate_patch(deployment, gated=True)
+    await _patch_if_unchanged(connection, deployment, [*operations, *_unpausing(deployment)])
 
 
 async def remove_gate(connection: ApiConnection, namespace: str, name: str) -> None:
@@ -62,20 +64,29 @@ async def remove_gate(connection: ApiConnection, namespace: str, name: str) -> N
 
 async def _set_gate_everywhere(connection: ApiConnection, path: str, *, gated: bool) -> None:
     """Change older ReplicaSets too, so that a rollout under way can end and a rollback changes no gate."""
-    change = _gating if gated else _ungating
     deployment = await _when_observed(connection, path)
     if _is_gated(deployment) != gated and not deployment["spec"].get("paused"):
-        for replica_set in (await replica_sets_of(connection, deployment))[:1]:
-            await connection.patch(path_of(replica_set), change(replica_set), dryRun="All")
-        await _patch_if_unchanged(connection, deployment, _pausing(deployment))
-        deployment = await _when_observed(connection, path)
+        owned = await replica_sets_of(connection, deployment)
+        deployment = await _pause(connection, path, deployment, owned, gated=gated)
 
     owned, template = await replica_sets_of(connection, deployment), _bare_template(deployment)
     await _supersede(connection, [each for each in owned if _bare_template(each) == template][1:])
     for replica_set in [each for each in owned if _is_gated(each) != gated]:
-        await _patch_replica_set(connection, replica_set, change(replica_set))
-    operations = change(deployment) if _is_gated(deployment) != gated else []
+        await _patch_replica_set(connection, replica_set, gate_patch(replica_set, gated=gated))
+    operations = gate_patch(deployment, gated=gated) if _is_gated(deployment) != gated else []
     await _patch_if_unchanged(connection, deployment, [*operations, *_unpausing(deployment)])
+
+
+async def _pause(
+    connection: ApiConnection, path: str, deployment: Json, owned: list[Json], *, gated: bool
+) -> Json:
+    # A dry run finds out whether the ReplicaSet may be changed, before the Deployment is left paused.
+    for replica_set in owned[:1]:
+        await connection.patch(path_of(replica_set), gate_patch(replica_set, gated=gated), dryRun="All")
+    marking = setting_metadata(deployment, "labels", {PAUSED_FOR_GATE: "true"})
+    pausing = {"op": "add", "path": "/spec/paused", "value": True}
+    await _patch_if_unchanged(connection, deployment, [*marking, pausing])
+    return await _when_observed(connection, path)
 
 
 async def _supersede(connection: ApiConnection, twins: list[Json]) -> None:
@@ -133,23 +144,14 @@ async def _patch_if_unchanged(connection: ApiConnection, deployment: Json, opera
     )
 
 
-def _gating(owner: Json) -> list[Json]:
-    gates = [*other_gates(owner["spec"]["template"]["spec"]), {"name": GATE}]
-    return [{"op": "add", "path": "/spec/template/spec/schedulingGates", "value": gates}]
-
-
-def _ungating(owner: Json) -> list[Json]:
-    gates = other_gates(owner["spec"]["template"]["spec"])
+def gate_patch(owner: Json, *, gated: bool) -> list[Json]:
+    """Return the JSON patch that puts Sublet's gate in the owner's pod template, or takes it out."""
+    gates = (gates_with_own if gated else other_gates)(owner["spec"]["template"]["spec"])
     return [{"op": "add", "path": "/spec/template/spec/schedulingGates", "value": gates}]
 
 
 def _is_gated(owner: Json) -> bool:
     return has_gate(owner["spec"]["template"]["spec"])
-
-
-def _pausing(deployment: Json) -> list[Json]:
-    marking = setting_metadata(deployment, "labels", {PAUSED_FOR_GATE: "true"})
-    return [*marking, {"op": "add", "path": "/spec/paused", "value": True}]
 
 
 def _unpausing(deployment: Json) -> list[Json]:

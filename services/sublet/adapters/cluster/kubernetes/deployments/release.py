@@ -5,11 +5,11 @@ from http import HTTPStatus
 
 from sublet.adapters.cluster.kubernetes import names
 from sublet.adapters.cluster.kubernetes.deployments.gate import remove_gate
-from sublet.adapters.cluster.kubernetes.deployments.replica_sets import pods_of, replica_sets_of
+from sublet.adapters.cluster.kubernetes.deployments.replica_sets import pods_of, replica_sets_of, ungate_pod
 from sublet.adapters.cluster.kubernetes.deployments.strategy import original_strategy
 from sublet.adapters.cluster.kubernetes.http import paths
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError, ignoring
-from sublet.adapters.cluster.kubernetes.read.objects import has_gate, other_gates
+from sublet.adapters.cluster.kubernetes.read.objects import has_gate
 from sublet.adapters.cluster.kubernetes.write.node_protection import protection_removal
 from sublet.controllers.framework.cluster import ClusterError
 
@@ -59,9 +59,8 @@ async def taken_over(connection: ApiConnection) -> list[tuple[str, str]]:
 async def deployment_of(connection: ApiConnection, pool: str) -> tuple[str, str]:
     """Return the namespace and name of the Deployment of the Pool called `NAME` or `NAMESPACE/NAME`."""
     namespace, _, name = pool.rpartition("/")
-    pools = []
-    with ignoring(HTTPStatus.NOT_FOUND):
-        pools = (await connection.get(paths.resources_path("Pool")))["items"]
+    listed = await connection.if_found("GET", paths.resources_path("Pool"))
+    pools = listed["items"] if listed else []
     named = {each["metadata"]["namespace"]: each for each in pools if each["metadata"]["name"] == name}
     if not (namespaces := [each for each in named if namespace in ("", each)]):
         raise ClusterError(f"The cluster has no Pool {pool}. For a policy file's, use --deployment.")
@@ -74,13 +73,11 @@ async def deployment_of(connection: ApiConnection, pool: str) -> tuple[str, str]
 
 async def _restore(connection: ApiConnection, path: str, spec: Json) -> None:
     marks = {"labels": dict.fromkeys(names.OWNERS_LABELS), "annotations": {names.ORIGINAL_STRATEGY: None}}
-    try:
+    # The patch is refused if someone has edited the annotation into an invalid strategy.
+    with ignoring(HTTPStatus.UNPROCESSABLE_ENTITY):
         await connection.patch(path, {"metadata": marks, "spec": spec})
-    except StatusError as error:
-        # Someone has edited the annotation into an invalid strategy.
-        if error.code != HTTPStatus.UNPROCESSABLE_ENTITY:
-            raise
-        await connection.patch(path, {"metadata": marks})
+        return
+    await connection.patch(path, {"metadata": marks})
 
 
 async def _sweep(connection: ApiConnection, deployment: Json) -> bool:
@@ -89,18 +86,15 @@ async def _sweep(connection: ApiConnection, deployment: Json) -> bool:
     for replica_set in await replica_sets_of(connection, deployment):
         from_template = replica_set["spec"]["template"]["metadata"].get("annotations", {})
         for pod in await pods_of(connection, [replica_set]):
-            if patch := _cleanup_patch(pod, from_template):
+            # A gated pod is allowed to run, because lowering the replicas instead could delete a running one.
+            if (annotations := _annotation_cleanup(pod, from_template)) or has_gate(pod["spec"]):
                 found = True
-                path = paths.pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
-                with ignoring(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                    await connection.patch(path, patch)
+                await ungate_pod(connection, pod, annotations)
     return found
 
 
-def _cleanup_patch(pod: Json, from_template: Mapping[str, str]) -> Json | None:
-    """A gated pod is allowed to run, because lowering the replicas instead could delete a running one."""
-    metadata, spec = pod["metadata"], pod["spec"]
-    present = metadata.get("annotations", {})
+def _annotation_cleanup(pod: Json, from_template: Mapping[str, str]) -> Json:
+    present = pod["metadata"].get("annotations", {})
     annotations: Json = {
         name: None
         for name in (names.SEAT, names.TRACEPARENT, names.LEAVING, *protection_removal(present))
@@ -108,9 +102,4 @@ def _cleanup_patch(pod: Json, from_template: Mapping[str, str]) -> Json | None:
     }
     if names.SEAT in present:
         annotations[names.DELETION_COST] = from_template.get(names.DELETION_COST)
-    if not annotations and not has_gate(spec):
-        return None
-    return {
-        "metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": annotations},
-        "spec": {"schedulingGates": other_gates(spec) or None},
-    }
+    return annotations

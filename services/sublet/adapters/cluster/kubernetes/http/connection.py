@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
@@ -10,8 +10,7 @@ from typing import Any, Self
 import aiohttp
 import orjson
 
-from sublet.adapters.cluster.kubernetes.http.credentials import Credentials, load_credentials
-from sublet.adapters.cluster.kubernetes.http.login import Login, Session
+from sublet.adapters.cluster.kubernetes.http.credentials import Credentials, Login, Session, load_credentials
 from sublet.adapters.cluster.kubernetes.http.throttling import Throttle
 from sublet.controllers.framework.cluster import ClusterError
 
@@ -27,20 +26,16 @@ class StatusError(ClusterError):
 
     def __init__(self, code: int, status: Json, retry_after: str | None = None) -> None:
         self.code = code
-        # An error inside a watch has no Retry-After header, and gives the delay in its details.
-        asked = retry_after or str((status.get("details") or {}).get("retryAfterSeconds"))
-        self.retry_after_s = min(
-            max(float(asked) if asked.isdecimal() else 0, SHORTEST_RETRY_S), LONGEST_RETRY_S
-        )
         self.reason: str | None = status.get("reason")
-        self.causes: list[Json] = (status.get("details") or {}).get("causes") or []
+        details = status.get("details") or {}
+        # An error inside a watch has no Retry-After header, and gives the delay in its details.
+        asked = retry_after or str(details.get("retryAfterSeconds"))
+        asked_s = float(asked) if asked.isdecimal() else 0
+        self.retry_after_s = min(max(asked_s, SHORTEST_RETRY_S), LONGEST_RETRY_S)
+        self.budget_causes = [c for c in details.get("causes") or () if c.get("reason") == "DisruptionBudget"]
         sentences = [status.get("message"), *(cause.get("message") for cause in self.budget_causes)]
         message = " ".join(" ".join(filter(None, sentences)).split())
         super().__init__(f"Kubernetes answered {code}: {message}")
-
-    @property
-    def budget_causes(self) -> list[Json]:
-        return [cause for cause in self.causes if cause.get("reason") == "DisruptionBudget"]
 
 
 @contextmanager
@@ -84,6 +79,12 @@ class ApiConnection:
 
     async def get(self, path: str, timeout_s: float = REQUEST_TIMEOUT_S, **query: str) -> Json:
         return await self.request("GET", path, query=query, timeout_s=timeout_s)
+
+    async def if_found(self, method: str, path: str, body: object = None) -> Json | None:
+        """Like `request`, but returns `None` after a 404."""
+        with ignoring(HTTPStatus.NOT_FOUND):
+            return await self.request(method, path, body)
+        return None
 
     async def patch(self, path: str, patch: Json | list[Json], **query: str) -> Json:
         """A list is sent as a JSON patch, and a mapping as a merge patch."""
@@ -166,24 +167,19 @@ class ApiConnection:
 
 async def _batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[Json]]:
     rest = b""
-    try:
+    with suppress(aiohttp.ClientPayloadError, aiohttp.ClientOSError):
         async for chunk in response.content.iter_any():
             *lines, rest = (rest + chunk).split(b"\n")
             yield [orjson.loads(line) for line in lines if line]
             # Buffered chunks come without a wait, and a long backlog would starve every other task.
             await asyncio.sleep(0)
-    except (aiohttp.ClientPayloadError, aiohttp.ClientOSError):
-        return
 
 
 def _status(body: bytes) -> Json:
     """Throttling and proxies answer in plain text."""
-    try:
-        status = orjson.loads(body)
-    except orjson.JSONDecodeError:
-        status = None
-    if isinstance(status, dict):
-        return status
+    with suppress(orjson.JSONDecodeError):
+        if isinstance(status := orjson.loads(body), dict):
+            return status
     try:
         return {"message": body.decode()[:200]}
     except UnicodeDecodeError:

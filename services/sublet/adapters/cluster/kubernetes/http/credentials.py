@@ -1,11 +1,14 @@
-"""Loads the API server's address and Sublet's credentials from a kubeconfig or the pod's service account."""
+"""Loads Sublet's credentials from a kubeconfig or a service account, and reloads them when they expire."""
 
 import asyncio
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
 from kubernetes_asyncio.config import ConfigException, load_incluster_config
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
@@ -15,6 +18,10 @@ from sublet.controllers.framework.cluster import ClusterError
 LOGIN_TIMEOUT_S = 20
 """A kubeconfig may name an exec plugin that fetches the token."""
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+TOKEN_LIFE_S = 60
+"""How often to reload a token that has no stated expiry. The kubelet rotates its tokens well in advance."""
+_SHORTEST_LIFE_S = 1
+"""Without this minimum, an exec plugin whose clock is behind would run for every request."""
 
 
 @dataclass(frozen=True)
@@ -87,3 +94,71 @@ def _reason(error: Exception) -> str:
         case OSError(strerror=str(text)):
             return f"{text}: {error.filename}"
     return " ".join(str(error).split()) or "its current context, cluster or user is empty"
+
+
+class Session(NamedTuple):
+    client: RESTClientObject
+    credentials: Credentials
+
+
+class Login:
+    def __init__(self, kubeconfig: Path | None, credentials: Credentials) -> None:
+        self._kubeconfig = kubeconfig
+        self._clients = [self._client_for(credentials)]
+        self._loading: asyncio.Task[ClusterError | None] | None = None
+        self._begin(credentials)
+
+    async def close(self) -> None:
+        if self._loading:
+            self._loading.cancel()
+            await asyncio.wait([self._loading])
+        for client in self._clients:
+            await client.close()
+
+    async def session(self) -> Session:
+        if time.time() >= self._renew_at:
+            # If this fails, the old token may still work. Otherwise `renewed` raises the cause.
+            await self._load()
+        return self._session
+
+    async def renewed(self, rejected: Session) -> Session | None:
+        """Return the session to retry with after a 401, or `None` if the credentials have not changed."""
+        if self._session.credentials == rejected.credentials and (error := await self._load()):
+            raise error
+        return None if self._session.credentials == rejected.credentials else self._session
+
+    async def _load(self) -> ClusterError | None:
+        """Requests that need new credentials at the same time share one run of the plugin."""
+        if self._loading is None or self._loading.done():
+            self._loading = asyncio.create_task(self._load_once())
+        return await asyncio.shield(self._loading)
+
+    async def _load_once(self) -> ClusterError | None:
+        before = self._session.credentials
+        try:
+            credentials = await load_credentials(self._kubeconfig, before.context)
+            if credentials.certificate != before.certificate:
+                # The previous client stays open for the requests that it still has in flight.
+                self._clients.append(self._client_for(credentials))
+        except ClusterError as error:
+            self._renew_at = time.time() + TOKEN_LIFE_S
+            return error
+        self._begin(credentials)
+        while len(self._clients) > 2:
+            await self._clients.pop(0).close()
+        return None
+
+    def _begin(self, credentials: Credentials) -> None:
+        self._session = Session(self._clients[-1], credentials)
+        now = time.time()
+        if credentials.expires_at is not None:
+            self._renew_at = max(credentials.expires_at, now + _SHORTEST_LIFE_S)
+        else:
+            self._renew_at = now + TOKEN_LIFE_S if credentials.token else float("inf")
+
+    def _client_for(self, credentials: Credentials) -> RESTClientObject:
+        try:
+            return RESTClientObject(credentials.configuration)
+        except OSError as error:
+            source = f"the kubeconfig {self._kubeconfig}" if self._kubeconfig else "the service account"
+            raise ClusterError(f"Cannot use the certificates of {source}: {error}") from error

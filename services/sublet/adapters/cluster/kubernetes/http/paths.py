@@ -5,6 +5,8 @@ from urllib.parse import quote
 
 from sublet.api.policy import API_VERSION
 
+POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
+
 NODES_PATH = "/api/v1/nodes"
 DEPLOYMENTS_PATH = "/apis/apps/v1/deployments"
 METRICS_PATH = "/apis/metrics.k8s.io/v1beta1"

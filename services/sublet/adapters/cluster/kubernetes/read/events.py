@@ -3,8 +3,7 @@
 import re
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.read.exits import is_storage_eviction
-from sublet.adapters.cluster.kubernetes.read.failures import quoted
+from sublet.adapters.cluster.kubernetes.read.failures import is_storage_eviction, quoted
 from sublet.adapters.cluster.kubernetes.read.objects import read_time
 from sublet.controllers.framework.cluster import WarningEvent
 

@@ -1,4 +1,4 @@
-"""Parses Kubernetes' JSON into the port's nodes, pods, Deployments, PodTemplates and policy objects."""
+"""Parses Kubernetes' JSON into the port's nodes, pods, workloads, disruption budgets and policy objects."""
 
 import hashlib
 from datetime import datetime
@@ -8,23 +8,12 @@ import orjson
 from sublet.adapters.cluster.kubernetes import names
 from sublet.adapters.cluster.kubernetes.deployments.strategy import rolls_safely
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.read import failures
-from sublet.adapters.cluster.kubernetes.read.constraints import (
-    CONDITION_TAINTS,
-    node_terms,
-    place_depends_on_others,
-    worker_constraints,
-)
-from sublet.adapters.cluster.kubernetes.read.exits import (
-    ENDED_PHASES,
-    StorageEvictions,
-    last_oom_at,
-    read_exit,
-)
+from sublet.adapters.cluster.kubernetes.read import constraints, failures
 from sublet.adapters.cluster.kubernetes.read.profiles import MIRROR_POD, read_own_constraints, read_profile
 from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_amounts
 from sublet.controllers.framework.cluster import (
     PROGRESS_DEADLINE_S,
+    BlockingBudget,
     Deployment,
     Failure,
     Node,
@@ -50,7 +39,7 @@ def read_node(node: Json) -> Node:
         taints=tuple(
             Taint(taint["key"], taint.get("value", ""), taint["effect"])
             for taint in spec.get("taints", ())
-            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in CONDITION_TAINTS
+            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in constraints.CONDITION_TAINTS
         ),
         cordoned=spec.get("unschedulable", False),
         down_since=None if is_up else changed_at,
@@ -61,7 +50,7 @@ def read_node(node: Json) -> Node:
 def read_pod(
     pod: Json,
     home: str | None = None,
-    evictions: StorageEvictions = lambda metadata: None,
+    evictions: failures.StorageEvictions = lambda metadata: None,
     system: frozenset[str] = names.SYSTEM_NAMESPACES,
 ) -> Pod | None:
     """Only a pod in Sublet's namespace `home` can be a placeholder, whatever its annotations claim."""
@@ -70,11 +59,13 @@ def read_pod(
     containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     placeholder = annotations.get(names.PLACEHOLDER) if metadata["namespace"] == home else None
     job = _owning_job(metadata)
-    deployment = None if placeholder else _owning_deployment(metadata)
+    deployment = None if placeholder else owning_deployment(metadata)
     node, deleted_at = spec.get("nodeName"), metadata.get("deletionTimestamp")
     ending = None
-    if status.get("phase") in ENDED_PHASES:
-        if not (job or deployment) or not (ending := read_exit(pod, evictions, is_job=job is not None)):
+    if status.get("phase") in failures.ENDED_PHASES:
+        if not (job or deployment) or not (
+            ending := failures.read_exit(pod, evictions, is_job=job is not None)
+        ):
             return None
         if deployment:
             deleted_at = condition(status, "Ready").get("lastTransitionTime") or metadata["creationTimestamp"]
@@ -101,7 +92,7 @@ def read_pod(
         protects_node=names.ANCHORED in annotations,
         service_account=_service_account(spec),
         grace_s=spec.get("terminationGracePeriodSeconds", 30),
-        oom_at=last_oom_at(containers),
+        oom_at=failures.last_oom_at(containers),
         template=annotations[names.TEMPLATE] if job else None,
         job=job,
         ended=ending.outcome if ending else None,
@@ -141,7 +132,7 @@ def read_deployment(deployment: Json) -> Deployment:
         name=metadata["name"],
         replicas=spec.get("replicas", 1),
         requests=pod_requests(template),
-        constraints=worker_constraints(template),
+        constraints=constraints.worker_constraints(template),
         gated=by_webhook or in_template,
         gated_by="template" if not by_webhook else "both" if in_template else "webhook",
         paused_for_gate=names.PAUSED_FOR_GATE in labels,
@@ -169,7 +160,7 @@ def read_template(template: Json) -> Template:
         namespace=metadata["namespace"],
         name=metadata["name"],
         requests=pod_requests(spec),
-        constraints=worker_constraints(spec),
+        constraints=constraints.worker_constraints(spec),
         service_account=_service_account(spec),
         revision=template_revision(template["template"]),
     )
@@ -195,12 +186,31 @@ def read_resource(resource: Json, system: frozenset[str] = names.SYSTEM_NAMESPAC
     )
 
 
+def read_budget(budget: Json) -> BlockingBudget | None:
+    """Return `None` for a budget that allows an eviction once its pods are healthy, or selects no pod."""
+    metadata, spec, status = budget["metadata"], budget.get("spec", {}), budget.get("status", {})
+    allows_none = (
+        spec.get("maxUnavailable") in (0, "0%")
+        or spec.get("minAvailable") == "100%"
+        or 0 < status.get("expectedPods", 0) <= status.get("desiredHealthy", 0)
+    )
+    if not allows_none or "selector" not in spec:
+        return None
+    return BlockingBudget(
+        metadata["namespace"], metadata["name"], constraints.read_selector(spec["selector"])
+    )
+
+
 def has_gate(spec: Json) -> bool:
     return {"name": names.GATE} in spec.get("schedulingGates", ())
 
 
 def other_gates(spec: Json) -> list[Json]:
     return [gate for gate in spec.get("schedulingGates", ()) if gate["name"] != names.GATE]
+
+
+def gates_with_own(spec: Json) -> list[Json]:
+    return [*other_gates(spec), {"name": names.GATE}]
 
 
 def condition(status: Json, kind: str) -> Json:
@@ -232,8 +242,8 @@ def _is_plain(spec: Json, annotations: Json) -> bool:
     """Whether the pod is gated and has none of the fields that `admission_patch` has to merge with."""
     return has_gate(spec) and not (
         other_gates(spec)
-        or node_terms(spec)
-        or place_depends_on_others(spec)
+        or constraints.node_terms(spec)
+        or constraints.place_depends_on_others(spec)
         or names.DELETION_COST in annotations
     )
 
@@ -252,7 +262,7 @@ def _is_resident(metadata: Json) -> bool:
 
 
 def _workload(metadata: Json) -> str | None:
-    if deployment := _owning_deployment(metadata):
+    if deployment := owning_deployment(metadata):
         return f"Deployment/{deployment}"
     return f"{owner['kind']}/{owner['name']}" if (owner := controller_of(metadata)) else None
 
@@ -264,7 +274,7 @@ def _owning_job(metadata: Json) -> str | None:
     return owner["name"] if is_sublets else None
 
 
-def _owning_deployment(metadata: Json) -> str | None:
+def owning_deployment(metadata: Json) -> str | None:
     """Derive the owner from the ReplicaSet's name, `<deployment>-<hash>`, which saves a lookup."""
     owner = controller_of(metadata)
     if owner.get("kind") != "ReplicaSet":

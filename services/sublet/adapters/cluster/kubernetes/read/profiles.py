@@ -8,11 +8,12 @@ from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import EVICT, SEAT
 from sublet.adapters.cluster.kubernetes.read.constraints import (
     REQUIRED,
+    dependency_fields,
     node_terms,
     place_depends_on_others,
+    read_dependencies,
     worker_constraints,
 )
-from sublet.adapters.cluster.kubernetes.read.dependencies import dependency_fields, read_dependencies
 from sublet.adapters.cluster.kubernetes.write.node_protection import KEEP_NODE, protection_removal
 from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, PodProfile
 from sublet.controllers.framework.constraints import NODE_NAME, Constraints
@@ -28,11 +29,8 @@ def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) 
     annotations = metadata.get("annotations", {})
     fixed = "is in a system namespace" if in_system_namespace else _why_fixed(workload, annotations, spec)
     # A DaemonSet pins each of its pods to one node, so with their constraints no two could share a profile.
-    constraints = (
-        {}
-        if MIRROR_POD in annotations or (workload or "").startswith("DaemonSet/")
-        else _own_constraints(pod)
-    )
+    is_pinned = MIRROR_POD in annotations or (workload or "").startswith("DaemonSet/")
+    constraints = {} if is_pinned else _own_constraints(pod)
     labels, dependencies = metadata.get("labels", {}), dependency_fields(pod)
     return _shared(
         orjson.dumps([workload, spec.get("priority", 0), labels, constraints, fixed, dependencies])
@@ -46,14 +44,8 @@ def read_own_constraints(pod: Json) -> Constraints:
 @lru_cache(16384)
 def _shared(facts: bytes) -> PodProfile:
     workload, priority, labels, constraints, fixed, dependencies = orjson.loads(facts)
-    return PodProfile(
-        workload,
-        priority,
-        labels,
-        worker_constraints(constraints),
-        fixed,
-        read_dependencies(dependencies, labels),
-    )
+    needs = read_dependencies(dependencies, labels)
+    return PodProfile(workload, priority, labels, worker_constraints(constraints), fixed, needs)
 
 
 def _why_fixed(workload: str | None, annotations: Json, spec: Json) -> str | None:
@@ -78,10 +70,8 @@ def _opt_out(annotations: Json) -> str | None:
     if _PREFERS_TO_STAY in annotations:
         return _PREFERS_TO_STAY
     sublets_own = protection_removal(annotations)
-    return next(
-        (name for name, no in _OPT_OUTS.items() if annotations.get(name) == no and name not in sublets_own),
-        None,
-    )
+    opted_out = (name for name, value in _OPT_OUTS.items() if annotations.get(name) == value)
+    return next((name for name in opted_out if name not in sublets_own), None)
 
 
 def _own_constraints(pod: Json) -> Json:

@@ -63,6 +63,5 @@ def _amount(quantity: str) -> int:
     try:
         return thousandths({"": parse_quantity(quantity)})[""]
     except ValueError:
-        # Kubernetes has validated the format, so the value is just too large. One such pod must not stop the
-        # watch.
+        # Kubernetes has checked the format, so the value is too large. That must not stop the watch.
         return UNLIMITED

@@ -4,28 +4,21 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
+from operator import attrgetter
 from typing import Any, NoReturn
 
-from sublet.adapters.cluster.kubernetes.deployments.rollout import Revisions, read_revision
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
-from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, NODES_PATH, resources_path
+from sublet.adapters.cluster.kubernetes.deployments.replica_sets import Revisions, read_revision
+from sublet.adapters.cluster.kubernetes.http import paths
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.names import SYSTEM_NAMESPACES
 from sublet.adapters.cluster.kubernetes.read import events, objects
-from sublet.adapters.cluster.kubernetes.read.dependencies import read_budget
 from sublet.adapters.cluster.kubernetes.read.volumes import join_claims, read_claim, read_volume
 from sublet.adapters.cluster.kubernetes.watch.caches import EventCache, ObjectCache, fill_caches
 from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS, read_placeholders
-from sublet.controllers.framework.cluster import (
-    ClusterDelta,
-    ClusterError,
-    Deployment,
-    Failure,
-    Placeholders,
-    PolicyObject,
-)
+from sublet.controllers.framework.cluster import ClusterDelta, ClusterError, Deployment, Failure
 
 _PODS_PATH = "/api/v1/pods"
-_POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
+_NO_CRDS = "The cluster lacks Sublet's CRDs: apply k8s/chart/crds, or name a file with --policy."
 GATHER_FOR_EACH_POD_S = 0.02
 LONGEST_GATHER_S = 0.5
 """Pods change in bursts, and each delta wakes every service. So a larger delta brings a longer wait."""
@@ -42,34 +35,31 @@ class _Caches:
         self.pods = ObjectCache(lambda pod: objects.read_pod(pod, home, self._storage_eviction_of, system))
         self.rejections = ObjectCache(objects.read_rejection)
         self.deployments = ObjectCache(read_workload)
-        self.placeholders = ObjectCache[Placeholders](
-            lambda each: read_placeholders(each, home), lambda p: p.name
-        )
+        self.placeholders = ObjectCache(lambda each: read_placeholders(each, home), attrgetter("name"))
         self.replica_sets = ObjectCache(read_revision)
         self.templates = ObjectCache(objects.read_template)
         self.claims = ObjectCache(read_claim)
         self.volumes = ObjectCache(read_volume)
-        self.budgets = ObjectCache(read_budget)
+        self.budgets = ObjectCache(objects.read_budget)
         self.warnings = EventCache(events.read_warning)
         self.evictions = EventCache(events.read_storage_eviction)
         self.resources = {
             kind: ObjectCache(lambda each: objects.read_resource(each, system))
-            for kind in _POLICY_KINDS
+            for kind in paths.POLICY_KINDS
             if policy
         }
         self.by_path: dict[str, tuple[ObjectCache[Any], ...]] = {
-            NODES_PATH: (self.nodes,),
-            # This includes ended pods. With a second watch, a Job's pod could seem deleted before its outcome
-            # came.
+            paths.NODES_PATH: (self.nodes,),
+            # Ended pods share this watch, or a Job's pod could seem deleted before its outcome came.
             _PODS_PATH: (self.pods, self.rejections),
-            DEPLOYMENTS_PATH: (self.deployments, self.placeholders),
+            paths.DEPLOYMENTS_PATH: (self.deployments, self.placeholders),
             "/apis/apps/v1/replicasets": (self.replica_sets,),
             "/api/v1/podtemplates": (self.templates,),
             "/api/v1/persistentvolumeclaims": (self.claims,),
             "/api/v1/persistentvolumes": (self.volumes,),
             "/apis/policy/v1/poddisruptionbudgets": (self.budgets,),
             events.EVENTS_PATH: (self.warnings, self.evictions),
-            **{resources_path(kind): (each,) for kind, each in self.resources.items()},
+            **{paths.resources_path(kind): (each,) for kind, each in self.resources.items()},
         }
         self._all = [cache for sharing in self.by_path.values() for cache in sharing]
         self._revisions = Revisions()
@@ -80,6 +70,11 @@ class _Caches:
             return None
         full = any(cache.relisted for cache in self._all)
         self.evictions.take(False)
+        resources = {
+            f"{kind}/{key}" if "/" in key else f"{kind}//{key}": resource
+            for kind, cache in self.resources.items()
+            for key, resource in cache.take(full).items()
+        }
         return ClusterDelta(
             full,
             nodes=self.nodes.take(full),
@@ -91,7 +86,7 @@ class _Caches:
                 full=full,
             ),
             templates=self.templates.take(full),
-            resources=_take_resources(self.resources, full),
+            resources=resources if resources or (full and self.resources) else None,
             placeholders=self.placeholders.take(full),
             rejections=self.rejections.take(full),
             claims=join_claims(
@@ -138,7 +133,10 @@ async def watch(
             await caches.evictions.listed.wait()
         notify = changed.set if path in (_PODS_PATH, events.EVENTS_PATH) else notify_at_once
         selector = events.WARNINGS_ONLY if path == events.EVENTS_PATH else ""
-        await fill_caches(connection, path, caches.by_path[path], notify, selector)
+        with ignoring(HTTPStatus.NOT_FOUND):
+            await fill_caches(connection, path, caches.by_path[path], notify, selector)
+        # Only the custom resources can be missing, since every other kind is built in.
+        raise ClusterError(_NO_CRDS)
 
     tasks = [asyncio.create_task(follow_path(path)) for path in caches.by_path]
     for task in tasks:
@@ -151,7 +149,7 @@ async def watch(
             urgent.clear()
             for task in tasks:
                 if task.done():
-                    _raise_cause(task)
+                    task.result()  # A reflector ends only with an error, which this raises.
             if (delta := caches.take()) is None:
                 continue
             yield delta
@@ -166,26 +164,3 @@ async def watch(
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def _take_resources(
-    caches: dict[str, ObjectCache[PolicyObject]], full: bool
-) -> dict[str, PolicyObject | None] | None:
-    changes = {
-        f"{kind}/{key}" if "/" in key else f"{kind}//{key}": resource
-        for kind, cache in caches.items()
-        for key, resource in cache.take(full).items()
-    }
-    return changes if changes or (full and caches) else None
-
-
-def _raise_cause(reflector: asyncio.Task[NoReturn]) -> None:
-    try:
-        reflector.result()
-    except StatusError as error:
-        # Only the custom resources can be missing, since every other kind is built in.
-        if error.code == HTTPStatus.NOT_FOUND:
-            raise ClusterError(
-                "The cluster lacks Sublet's CRDs: apply k8s/chart/crds, or name a file with --policy."
-            ) from error
-        raise

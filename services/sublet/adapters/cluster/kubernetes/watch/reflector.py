@@ -1,17 +1,12 @@
 """Lists one resource and then watches it, like client-go's Reflector. It lists again after 410 Gone."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Generic, NoReturn, TypeVar
 
-from sublet.adapters.cluster.kubernetes.http.connection import (
-    REQUEST_TIMEOUT_S,
-    ApiConnection,
-    Json,
-    StatusError,
-)
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError, ignoring
 
 T = TypeVar("T")
 
@@ -19,6 +14,7 @@ PAGE_SIZE = 500
 PAGE_TIMEOUT_S = 30
 WATCH_S = 30
 """The server is asked to end each watch this soon, so that a silent connection is known to be dead."""
+_WATCH_MARGIN_S = 10
 RESUME_AFTER_S = 0.1
 
 
@@ -37,13 +33,10 @@ class Reflector(Generic[T]):
         """Run until the API server cannot be reached or refuses a request, which raises `ClusterError`."""
         try:
             while True:
-                try:
+                with ignoring(HTTPStatus.GONE):
                     await self._list()
                     await self._keep_watching()
-                except StatusError as error:
-                    if error.code != HTTPStatus.GONE:
-                        raise
-                    await asyncio.sleep(RESUME_AFTER_S)
+                await asyncio.sleep(RESUME_AFTER_S)
         finally:
             self.connection.throttle.resumed(self)
 
@@ -60,25 +53,18 @@ class Reflector(Generic[T]):
 
     async def _list(self) -> None:
         objects: dict[str, T] = {}
-        async for page in self._pages():
+        get = self.connection.get_through_throttling
+        async for page in pages(get, self.path, fieldSelector=self.field_selector):
             self._version = page["metadata"]["resourceVersion"]
             for item in page["items"] or ():
                 if (kept := self.read(item)) is not None:
                     objects[key_of(item)] = kept
         self.listed(objects)
 
-    async def _pages(self) -> AsyncIterator[Json]:
-        query = {"limit": str(PAGE_SIZE), "fieldSelector": self.field_selector}
-        while True:
-            yield (page := await self.connection.get_through_throttling(self.path, PAGE_TIMEOUT_S, **query))
-            if not (token := page["metadata"].get("continue")):
-                return
-            query["continue"] = token
-
     async def _watch(self) -> None:
         async with self.connection.stream(
             self.path,
-            WATCH_S + REQUEST_TIMEOUT_S,
+            WATCH_S + _WATCH_MARGIN_S,
             watch="true",
             resourceVersion=self._version,
             allowWatchBookmarks="true",
@@ -94,6 +80,15 @@ class Reflector(Generic[T]):
                     self._version = item["metadata"]["resourceVersion"]
                     if kind != "BOOKMARK":
                         self.changed(key_of(item), None if kind == "DELETED" else self.read(item))
+
+
+async def pages(get: Callable[..., Awaitable[Json]], path: str, **query: str) -> AsyncIterator[Json]:
+    """Yield the pages of a list. `get` is one of the connection's methods for a GET request."""
+    while True:
+        yield (page := await get(path, PAGE_TIMEOUT_S, limit=str(PAGE_SIZE), **query))
+        if not (token := page["metadata"].get("continue")):
+            return
+        query["continue"] = token
 
 
 def key_of(item: Json) -> str:

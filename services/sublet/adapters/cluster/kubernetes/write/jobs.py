@@ -1,9 +1,9 @@
 """Builds the manifest of a task's Job, or of a probe Job, whose gated pod shows what admission does to it."""
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.names import GATE, REVISION, SEAT, TEMPLATE, TRACEPARENT
+from sublet.adapters.cluster.kubernetes.names import REVISION, SEAT, TEMPLATE, TRACEPARENT
 from sublet.adapters.cluster.kubernetes.read.constraints import REQUIRED
-from sublet.adapters.cluster.kubernetes.read.objects import other_gates, template_revision
+from sublet.adapters.cluster.kubernetes.read.objects import gates_with_own, other_gates, template_revision
 from sublet.adapters.cluster.kubernetes.write.admission import narrowed_terms, widened_tolerations
 from sublet.adapters.cluster.kubernetes.write.node_protection import protection_annotations
 from sublet.controllers.framework.cluster import CreateJob, CreateProbe
@@ -21,7 +21,7 @@ def job_manifest(call: CreateJob | CreateProbe, template: Json) -> Json:
     limits = {}
     if isinstance(call, CreateProbe):
         limits = {"activeDeadlineSeconds": PROBE_DEADLINE_S}
-        spec = own | {"restartPolicy": "Never", "schedulingGates": [*other_gates(own), {"name": GATE}]}
+        spec = own | {"restartPolicy": "Never", "schedulingGates": gates_with_own(own)}
     else:
         spec = _pod_spec(call, own)
         annotations = annotations | protection_annotations(annotations)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import ANCHORED
 
 _KARPENTER = {"karpenter.sh/do-not-disrupt": "true"}
@@ -26,3 +27,9 @@ def protection_removal(
     """Return a merge patch that removes the annotations which Sublet added."""
     added = keep.keys() & annotations.get(ANCHORED, "").split(",")
     return dict.fromkeys([ANCHORED, *added])
+
+
+def protection_patch(item: Json, protects: bool, keep: Mapping[str, str] = KEEP_NODE) -> Mapping[str, object]:
+    """Return the merge patch of a pod's or node's annotations that starts or ends the protection."""
+    change = protection_annotations if protects else protection_removal
+    return change(item["metadata"].get("annotations", {}), keep)

@@ -3,20 +3,14 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from http import HTTPStatus
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.http.paths import DEPLOYMENTS_PATH, deployment_path, deployments_path
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER, PLACEHOLDER_CLASS
 from sublet.adapters.cluster.kubernetes.read.constraints import read_constraints, written_toleration
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.api.policy import API_VERSION
-from sublet.controllers.framework.cluster import (
-    PLACEHOLDER_PRIORITY,
-    ClusterError,
-    KeepPlaceholders,
-    Placeholders,
-)
+from sublet.controllers.framework.cluster import PLACEHOLDER_PRIORITY, ClusterError, Placeholders, calls
 
 _CLASS_PATH = f"/apis/scheduling.k8s.io/v1/priorityclasses/{PLACEHOLDER_CLASS}"
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -33,19 +27,19 @@ DEFAULT_PLACEHOLDERS = PlaceholderSettings("default", "registry.k8s.io/pause:3.1
 
 
 async def keep_placeholders(
-    connection: ApiConnection, call: KeepPlaceholders, settings: PlaceholderSettings
+    connection: ApiConnection, call: calls.KeepPlaceholders, settings: PlaceholderSettings
 ) -> None:
     path = deployment_path(settings.namespace, _deployment_name(call.name))
     if call.wanted is None:
-        await _if_found(connection, "DELETE", path)
+        await connection.if_found("DELETE", path)
         return
     if call.wanted.replicas:
         await _check_priority_class(connection)
     manifest = _manifest(call.wanted, settings)
     # Replace the whole object, since a patch would keep whatever someone else has added.
     if not (
-        await _if_found(connection, "PUT", path, manifest)
-        or await _if_found(connection, "POST", deployments_path(settings.namespace), manifest)
+        await connection.if_found("PUT", path, manifest)
+        or await connection.if_found("POST", deployments_path(settings.namespace), manifest)
     ):
         raise ClusterError(f"There is no namespace {settings.namespace}: create it, or change --namespace.")
 
@@ -56,7 +50,7 @@ async def remove_all_placeholders(connection: ApiConnection) -> list[str]:
     for each in (await connection.get(DEPLOYMENTS_PATH, labelSelector=PLACEHOLDER))["items"]:
         namespace, name = each["metadata"]["namespace"], each["metadata"]["name"]
         if read_placeholders(each, namespace):
-            await _if_found(connection, "DELETE", deployment_path(namespace, name))
+            await connection.if_found("DELETE", deployment_path(namespace, name))
             removed.append(f"{namespace}/{name}")
     return removed
 
@@ -81,20 +75,12 @@ def read_placeholders(deployment: Json, namespace: str) -> Placeholders | None:
 
 async def _check_priority_class(connection: ApiConnection) -> None:
     """Without the PriorityClass, Kubernetes would accept the Deployment and silently create no pod."""
-    found = await _if_found(connection, "GET", _CLASS_PATH)
+    found = await connection.if_found("GET", _CLASS_PATH)
     if found is None or found["value"] != PLACEHOLDER_PRIORITY:
         raise ClusterError(
             f"Placeholders need the PriorityClass {PLACEHOLDER_CLASS} with the value {PLACEHOLDER_PRIORITY}. "
             "Install the chart, or create it as docs/how-to/run-without-helm.md shows."
         )
-
-
-async def _if_found(
-    connection: ApiConnection, method: str, path: str, body: Json | None = None
-) -> Json | None:
-    with ignoring(HTTPStatus.NOT_FOUND):
-        return await connection.request(method, path, body)
-    return None
 
 
 def _deployment_name(name: str) -> str:

@@ -3,11 +3,7 @@
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.http.paths import NODES_PATH, node_path
 from sublet.adapters.cluster.kubernetes.names import ANCHORED
-from sublet.adapters.cluster.kubernetes.write.node_protection import (
-    KEEP_THIS_NODE,
-    protection_annotations,
-    protection_removal,
-)
+from sublet.adapters.cluster.kubernetes.write.node_protection import KEEP_THIS_NODE, protection_patch
 from sublet.controllers.framework.cluster import Lock, TaintFull
 from sublet.controllers.framework.constraints import FORMER_LOCK, FULL, LOCK, OWN_TAINTS
 
@@ -17,8 +13,7 @@ async def taint_node(connection: ApiConnection, call: Lock | TaintFull) -> None:
     # A patch replaces the whole list, so without the version it would drop a taint that has just been added.
     metadata = {"resourceVersion": node["metadata"]["resourceVersion"]}
     if isinstance(call, Lock):
-        change = protection_annotations if call.hold else protection_removal
-        metadata["annotations"] = change(node["metadata"].get("annotations", {}), KEEP_THIS_NODE)
+        metadata["annotations"] = protection_patch(node, bool(call.hold), KEEP_THIS_NODE)
         taints = [taint for taint in _taints(node) if taint["key"] not in (LOCK, FORMER_LOCK)]
         if call.hold:
             taints.append({"key": LOCK, "value": call.hold, "effect": "NoSchedule"})
