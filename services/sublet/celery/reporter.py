@@ -79,16 +79,19 @@ class SignalReporter:
         pool = self._pool_of(getattr(exchange, "name", exchange), routing_key)
         if pool or self._pools is None:
             task = headers.get("id") or body["id"]
-            due = self._time_of(headers.get("eta") if "id" in headers else body.get("eta"))
+            eta = headers.get("eta") if "id" in headers else body.get("eta")
+            # A worker reads an ETA with no zone as UTC, and so does `maybe_make_aware`.
+            due = maybe_make_aware(datetime.fromisoformat(eta)) if eta else None
             self._relay.put(
                 TaskSubmitted(tenant=self._tenant, task=task, pool=pool, kind=sender, not_before=due)
             )
 
     def started(self, task: Task, **_: object) -> None:
         if self._is_reported(task.request):
+            # With `--autoscale`, the limit of Celery's pool is only its minimum.
+            slots = self._controller and (self._controller.max_concurrency or self._controller.pool.limit)
             identity = self._identity(task.request.id)
-            attempt = _attempt(task.request)
-            self._relay.put(TaskStarted(**identity, attempt=attempt, concurrency=self._concurrency()))
+            self._relay.put(TaskStarted(**identity, attempt=_attempt(task.request), concurrency=slots))
 
     def returned(self, task: Task, state: str | None, retval: object, **_: object) -> None:
         if self._is_reported(request := task.request):
@@ -105,15 +108,6 @@ class SignalReporter:
     def revoked(self, request: Context, **_: object) -> None:
         if self._is_reported(request):
             self._relay.put(TaskFinished(**self._identity(request.id), outcome="cancelled"))
-
-    def _concurrency(self) -> int | None:
-        """With `--autoscale`, the limit of Celery's pool is only its minimum."""
-        controller = self._controller
-        return None if controller is None else controller.max_concurrency or controller.pool.limit
-
-    def _time_of(self, eta: str | None) -> datetime | None:
-        """A worker reads an ETA with no zone as UTC, and so does `maybe_make_aware`."""
-        return maybe_make_aware(datetime.fromisoformat(eta)) if eta else None
 
     def _identity(self, task: str) -> dict[str, Any]:
         return {"tenant": self._tenant, "task": task, "worker": self._worker}

@@ -9,6 +9,7 @@ import os
 import re
 import ssl
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from os import PathLike
 from pathlib import Path
@@ -92,11 +93,9 @@ class TrustStore:
                 authorities = (await response.json()).get("data", {}).get("ca.crt")
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UnavailableError(f"{failed}: {str(error) or 'Timed out'}.") from None
-        try:
+        with suppress(ssl.SSLError, TypeError):
             if authorities:
                 return ssl.create_default_context(cadata=authorities)
-        except (ssl.SSLError, TypeError):
-            pass
         raise UnavailableError(f"{failed}: it has no certificate in ca.crt.")
 
 

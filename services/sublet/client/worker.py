@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Unpack
 
 from sublet.api.gateway import Lease
@@ -62,10 +62,9 @@ class Worker:
 
     @contextmanager
     def _open_loop(self) -> Iterator[WorkerLoop]:
-        with ExitStack() as stack:
-            if self._isolated:
-                ensure_temporary_folder()
-            watchdog = stack.enter_context(ProcessWatchdog()) if self._isolated else None
+        if self._isolated:
+            ensure_temporary_folder()
+        with ProcessWatchdog() if self._isolated else nullcontext() as watchdog:
 
             def begin(lease: Lease, concurrency: int) -> RunningAttempt:
                 if watchdog:

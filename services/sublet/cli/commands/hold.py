@@ -83,7 +83,7 @@ def _run(
     fork_under_init()
     ensure_temporary_folder()
     with TemporaryDirectory(prefix="sublet-") as scratch, ProcessWatchdog() as watchdog:
-        held = HeldCommand(command, watchdog, Path(scratch), partial(click.echo, err=True))
+        held = HeldCommand(command, watchdog, Path(scratch, "notice"), partial(click.echo, err=True))
         try:
             return asyncio.run(run(held))
         except TimeoutError as error:

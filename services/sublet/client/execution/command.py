@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 from uuid import uuid4
 
 from sublet.api.events import payload_text
@@ -33,9 +34,11 @@ class OutputTail:
         self._kept = b""
         self._total_bytes = 0
 
-    def add(self, chunk: bytes) -> None:
-        self._total_bytes += len(chunk)
-        self._kept = (self._kept + chunk)[-TAIL_BYTES:]
+    def read_from(self, pipe: IO[bytes]) -> None:
+        with pipe, suppress(OSError):
+            while chunk := os.read(pipe.fileno(), 2**16):
+                self._total_bytes += len(chunk)
+                self._kept = (self._kept + chunk)[-TAIL_BYTES:]
 
     def text(self) -> str:
         kept = self._kept
@@ -122,8 +125,9 @@ async def execute(
         )
     watchdog.guard(process.pid)
     tail = OutputTail()
-    reading = in_thread(lambda: _read(process, tail))
-    exiting = in_thread(lambda: _reap(process))
+    assert process.stdout
+    reading = in_thread(tail.read_from, process.stdout)
+    exiting = in_thread(_reap, process)
     try:
         peak = await asyncio.shield(exiting)
     except asyncio.CancelledError:
@@ -135,13 +139,6 @@ async def execute(
         # A process that has left the group may hold the pipe open for ever.
         await asyncio.wait([asyncio.gather(reading, exiting)], timeout=_DRAIN_S)
     return process.returncode, tail.text(), peak
-
-
-def _read(process: subprocess.Popen[bytes], tail: OutputTail) -> None:
-    assert process.stdout
-    with process.stdout as output, suppress(OSError):
-        while chunk := os.read(output.fileno(), 2**16):
-            tail.add(chunk)
 
 
 def _reap(process: subprocess.Popen[bytes]) -> int:

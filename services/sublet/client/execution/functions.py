@@ -16,15 +16,9 @@ import orjson
 
 from sublet.api import exact_json
 from sublet.api.gateway import Lease
+from sublet.client.execution import processes
 from sublet.client.execution.container import reap_orphans
-from sublet.client.execution.processes import (
-    KILL_AFTER_S,
-    in_thread,
-    own_peak_bytes,
-    peak_bytes,
-    reset_own_peak,
-    result_of_exit,
-)
+from sublet.client.execution.processes import KILL_AFTER_S, in_thread, result_of_exit
 from sublet.client.execution.watchdog import ProcessWatchdog
 from sublet.client.task import CANCELLED, DEADLINE, AttemptResult, HandBack, Task, outcome_of
 
@@ -57,7 +51,7 @@ class IsolatedAttempt:
         group = process.pid
         assert group
         self._watchdog.guard(group)
-        receiving = in_thread(lambda: _receive(receiver))
+        receiving = in_thread(_receive, receiver)
         exiting = in_thread(process.join)
         both: list[asyncio.Future[Any]] = [receiving, exiting]
         try:
@@ -70,7 +64,7 @@ class IsolatedAttempt:
             self._watchdog.end(group)
             await asyncio.wait(both, timeout=KILL_AFTER_S)
             if os.getpid() == 1:
-                in_thread(lambda: reap_orphans(group))
+                in_thread(reap_orphans, group)
         return (receiving.done() and receiving.result()) or result_of_exit(process.exitcode or 0)
 
 
@@ -87,9 +81,9 @@ class InProcessAttempt:
         self._flags[DEADLINE] = deadline.timestamp() if deadline else 0
 
     async def run(self) -> AttemptResult:
-        is_measured = self._is_alone and reset_own_peak()
+        is_measured = self._is_alone and processes.reset_own_peak()
         result = await (self._await() if inspect.iscoroutinefunction(self._function) else self._call())
-        return result._replace(peak_memory=own_peak_bytes()) if is_measured else result
+        return result._replace(peak_memory=processes.own_peak_bytes()) if is_measured else result
 
     async def _await(self) -> AttemptResult:
         try:
@@ -98,7 +92,7 @@ class InProcessAttempt:
             return _failure(self._task, error)
 
     async def _call(self) -> AttemptResult:
-        calling = in_thread(lambda: _call(self._function, self._task))
+        calling = in_thread(_call, self._function, self._task)
         try:
             return await asyncio.shield(calling)
         except asyncio.CancelledError:
@@ -112,7 +106,7 @@ def _in_child(function: Function, lease: Lease, flags: MutableSequence[float], s
     os.setsid()
     result = _call(function, Task(lease, flags))
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    sender.send(result._replace(peak_memory=max(map(peak_bytes, usages))))
+    sender.send(result._replace(peak_memory=max(map(processes.peak_bytes, usages))))
 
 
 def _receive(receiver: Connection) -> AttemptResult | None:

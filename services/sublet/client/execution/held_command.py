@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sublet.api.gateway import HoldStatus
@@ -24,22 +25,16 @@ class _FailedError(Exception):
     """Raised inside the hold's block, so that the hold is released as failed."""
 
 
+@dataclass
 class HeldCommand:
-    def __init__(
-        self,
-        command: Sequence[str],
-        watchdog: ProcessWatchdog,
-        scratch: Path,
-        print_status: Callable[[str], None],
-    ) -> None:
-        self._command = command
-        self._watchdog = watchdog
-        self._print = print_status
-        self._notice_file = scratch / "notice"
-        self._group: int | None = None
-        self._exit_status: int | None = None
-        self._is_lost = asyncio.Event()
-        self._last_printed = ""
+    command: Sequence[str]
+    watchdog: ProcessWatchdog
+    notice_file: Path
+    print_status: Callable[[str], None]
+    _group: int | None = None
+    _exit_status: int | None = None
+    _is_lost: asyncio.Event = field(default_factory=asyncio.Event)
+    _last_printed: str = ""
 
     async def run(self, client: AsyncClient, tenant: str, wait_s: float | None, options: HoldOptions) -> int:
         """Return the command's exit status, as a shell would. A signal before it starts ends the wait."""
@@ -70,18 +65,18 @@ class HeldCommand:
         environment = {
             "SUBLET_HOLD": hold.task,
             "SUBLET_HOSTS": ",".join(hold.nodes),
-            "SUBLET_NOTICE_FILE": str(self._notice_file),
+            "SUBLET_NOTICE_FILE": str(self.notice_file),
         }
         try:
             process = subprocess.Popen(  # noqa: ASYNC220 (a signal must find it either started or not)
-                self._command,
+                self.command,
                 env=os.environ | environment,
                 start_new_session=True,
                 # The child registers itself, so that it never runs without the watchdog knowing.
-                preexec_fn=lambda: self._watchdog.guard(os.getpid()),
+                preexec_fn=lambda: self.watchdog.guard(os.getpid()),
             )
         except OSError as error:
-            raise SubletError(f"{self._command[0]} could not be started: {error.strerror}.") from None
+            raise SubletError(f"{self.command[0]} could not be started: {error.strerror}.") from None
         group = self._group = process.pid
         stopping = asyncio.create_task(self._stop_when_lost(group))
         try:
@@ -89,7 +84,7 @@ class HeldCommand:
         finally:
             stopping.cancel()
             self._group = None
-            self._watchdog.end(group)
+            self.watchdog.end(group)
         return exit_code if exit_code >= 0 else SIGNALLED - exit_code
 
     async def _stop_when_lost(self, group: int) -> None:
@@ -102,9 +97,9 @@ class HeldCommand:
         if status.state == "ended":
             self._is_lost.set()
             return
-        post_notice(self._notice_file, status.deadline)
+        post_notice(self.notice_file, status.deadline)
         if self._last_printed != (text := _describe(status)):
-            self._print(text)
+            self.print_status(text)
         self._last_printed = text
 
 

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from sublet.client.task import AttemptResult
 
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 KILL_AFTER_S = 3
@@ -46,14 +47,14 @@ def own_peak_bytes() -> int | None:
     return int(found[1]) * 1024 if found else None
 
 
-def in_thread(work: Callable[[], Result]) -> asyncio.Future[Result]:
+def in_thread(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> asyncio.Future[Result]:
     """Run `work` in a daemon thread. Unlike a pool's, it is never queued and never blocks the exit."""
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(work(*arguments))
         except BaseException as error:
             future.set_exception(error)
 

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar
@@ -31,19 +32,15 @@ _TIMEOUT_MARGIN_S = 1
 log = logging.getLogger("sublet.worker")
 
 
+@dataclass
 class WorkerLoop:
-    def __init__(
-        self,
-        connection: Connection,
-        begin: Callable[[Lease, int], RunningAttempt],
-        name: str | None,
-        grace_s: float,
-    ) -> None:
-        """`begin` creates an attempt from its lease and the number of tasks that the worker runs at once."""
-        self._connection = connection
-        self._begin = begin
-        self._grace_s = grace_s
-        self._name = name or os.environ.get("SUBLET_WORKER") or None
+    connection: Connection
+    begin: Callable[[Lease, int], RunningAttempt]
+    """Creates an attempt from its lease and the number of tasks that the worker runs at once."""
+    name: str | None
+    grace_s: float
+
+    def __post_init__(self) -> None:
         self._stopping = asyncio.Event()
         self._out_of_time = asyncio.Event()
         self._stop_by: datetime | None = None
@@ -52,7 +49,7 @@ class WorkerLoop:
 
     def stop(self, grace_s: float | None = None) -> None:
         """Take no new task. Running tasks get a notice, and are handed back at its deadline."""
-        grace_s = self._grace_s if grace_s is None else grace_s
+        grace_s = self.grace_s if grace_s is None else grace_s
         due = datetime.now(UTC) + timedelta(seconds=grace_s)
         self._stop_by = min(due, self._stop_by or due)
         self._stopping.set()
@@ -68,9 +65,9 @@ class WorkerLoop:
 
     async def run(self) -> None:
         """Work until stopped, or until the gateway refuses the worker permanently."""
-        query = gateway.WorkerQuery(worker=self._name)
+        query = gateway.WorkerQuery(worker=self.name or os.environ.get("SUBLET_WORKER") or None)
         try:
-            asking = self._retry(lambda: self._connection.call("GET", "/v1/worker", query, WorkerStatus))
+            asking = self._retry(lambda: self.connection.call("GET", "/v1/worker", query, WorkerStatus))
             if me := await _until_event(self._stopping, asking):
                 log.info(
                     "Worker %s of %s/%s runs %d at a time.", me.worker, me.tenant, me.pool, me.concurrency
@@ -83,7 +80,7 @@ class WorkerLoop:
         else:
             return
         finally:
-            await self._connection.close()
+            await self.connection.close()
         raise failure
 
     async def _run_slot(self, me: WorkerStatus) -> None:
@@ -102,14 +99,14 @@ class WorkerLoop:
 
     async def _claim(self, me: WorkerStatus, claim: str) -> Lease:
         request = gateway.Claim(tenant=me.tenant, worker=me.worker, claim=claim, wait=_CLAIM_WAIT_S)
-        poll = partial(self._connection.poll, "POST", "/v1/leases/claim", request, Lease)
+        poll = partial(self.connection.poll, "POST", "/v1/leases/claim", request, Lease)
         while True:
             if lease := await self._retry(poll):
                 return lease
 
     async def _attempt(self, me: WorkerStatus, lease: Lease) -> AttemptResult | None:
         """Run one attempt. Return `None` if the lease was lost, since there is then nothing to report."""
-        attempt = self._begin(lease, me.concurrency)
+        attempt = self.begin(lease, me.concurrency)
         self._notices[attempt] = None
         running = asyncio.create_task(attempt.run())
         renewing = asyncio.create_task(self._renew_until_lost(me, lease, attempt))
@@ -143,7 +140,7 @@ class WorkerLoop:
         )
         while True:
             try:
-                renewal = await self._connection.call("POST", "/v1/leases/renew", request, gateway.Renewal)
+                renewal = await self.connection.call("POST", "/v1/leases/renew", request, gateway.Renewal)
             except SubletError as error:
                 if isinstance(error, RefusedError) and error.reason != "Unauthenticated":
                     return error.message
@@ -177,7 +174,7 @@ class WorkerLoop:
             and result.message.encode(errors="replace").decode()[: gateway.LONGEST_MESSAGE],
             next=None if is_last else gateway.NextClaim(claim=claim, wait=_NEXT_WAIT_S),
         )
-        finish = partial(self._connection.call, "POST", "/v1/leases/finish", report, gateway.Receipt)
+        finish = partial(self.connection.call, "POST", "/v1/leases/finish", report, gateway.Receipt)
         try:
             receipt = await _until_event(self._out_of_time, self._retry(finish), _LAST_REPORT_S)
         except RefusedError as error:
@@ -194,10 +191,8 @@ class WorkerLoop:
         while True:
             try:
                 result = await call()
-            except UnavailableError as error:
-                await self._log_and_pause(error)
-            except RefusedError as error:
-                if error.reason not in ("UnknownWorker", "Retired"):
+            except (UnavailableError, RefusedError) as error:
+                if isinstance(error, RefusedError) and error.reason not in ("UnknownWorker", "Retired"):
                     raise
                 await self._log_and_pause(error)
             else:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from sublet.api.events import PodReading
 from sublet.api.policy import Pool, key_of
@@ -21,7 +20,7 @@ ONE_SLOT: Resources = {"pods": ONE}
 """The requests that are assumed for a pod that is known only from readings."""
 
 
-@dataclass
+@dataclass(slots=True)
 class MoveCandidate:
     key: str
     reading: PodReading
@@ -30,16 +29,20 @@ class MoveCandidate:
     priority: int
     worker: str | None
     pool: Pool | None
+    _load: Load | None = None
 
-    @cached_property
+    @property
     def load(self) -> Load:
-        return load_of(self.reading.usage, prod=self.prod)
+        """Most pods are never tried, so this is lazy. `cached_property` would take a lock on Python 3.11."""
+        if self._load is None:
+            self._load = load_of(self.reading.usage, prod=self.prod)
+        return self._load
 
     @property
     def requests(self) -> Resources:
         return self.pod.requests if self.pod else ONE_SLOT
 
-    @cached_property
+    @property
     def workload(self) -> str | None:
         return workload_of(self.pod) if self.pod else None
 
@@ -53,7 +56,7 @@ class MoveFilter:
         self._time = snapshot.time
         workers = self._cache.worker_pods.items()
         self._workers = {key_of(each.pod.namespace, each.pod.name): key for key, each in workers}
-        self._recent_moves = Counter(
+        self.recent_moves = Counter(
             record.workload
             for record in self._records.values()
             if record.is_pending or self._time < record.move.at + LIMIT_WINDOW_S
@@ -88,14 +91,11 @@ class MoveFilter:
             return None
         if (workload, node) in self._returned:
             return "is of a workload that came back here"
-        if not (moved := self._recent_moves.get(workload)):
+        if not (moved := self.recent_moves.get(workload)):
             return None
         size = self._pods.workload_sizes[workload]
         limit = self._balance.max_evictions_per_workload or (1 if size <= 2 else max(2, size // 10))
         return "is of a workload at its limit of moves" if moved >= limit else None
-
-    def count_move(self, workload: str | None) -> None:
-        self._recent_moves[workload] += 1
 
     def peers(self, workload: str | None, node: str) -> int:
         """Count the workload's pods on the node that are not leaving."""

@@ -70,13 +70,12 @@ class Destinations:
         return nodes
 
     def _allowing(self, constraints: Constraints) -> int:
-        tolerant = Constraints(tolerations=constraints.tolerations)
-        nodes = sum(group for taints, group in self._tainted.items() if tolerant.allow("", {}, taints))
+        nodes = sum(group for taints, group in self._tainted.items() if constraints.tolerate(taints))
         for label in constraints.node_selector.items():
             nodes &= self._labelled.get(label, 0)
         if constraints.affinity:
             places = ((bit, self.nodes[bit].node) for bit in _bits(nodes))
-            return sum(constraints.allow(node.name, node.labels, ()) << bit for bit, node in places)
+            return sum(constraints.select(node.name, node.labels) << bit for bit, node in places)
         return nodes
 
     def find(self, candidate: MoveCandidate, nodes: int) -> int | None:

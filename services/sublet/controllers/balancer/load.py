@@ -4,7 +4,7 @@ Each is six amounts: the cpu, memory and pod count of all pods, and then the sam
 """
 
 from collections.abc import Mapping, Sequence
-from operator import add, sub
+from operator import add, gt, sub
 
 from sublet.api.policy.balance import MEASURED, Balance
 from sublet.controllers.framework.messages.balancer import Overload
@@ -76,6 +76,9 @@ class Thresholds:
 
     def high(self, size: Load) -> Load:
         return _amounts(self._high, size)
+
+    def is_hot(self, load: Load, size: Load) -> bool:
+        return any(map(gt, load, self.high(size)))
 
 
 def _amounts(shares: Sequence[int | None], size: Load) -> Load:

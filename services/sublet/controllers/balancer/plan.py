@@ -1,7 +1,8 @@
 """Plans one round for one grid: which pods leave which hot nodes, and why the other hot nodes stay hot."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import Self
 
 from sublet.api.policy.balance import MEASURED
 from sublet.api.units import format_duration
@@ -23,15 +24,6 @@ _TOO_LARGE = "fits on no cool node"
 _TOO_SMALL = "uses too little to help"
 
 
-@dataclass(slots=True)
-class RoundPlan:
-    moves: dict[str, MoveRecord] = field(default_factory=dict)
-    """By the pod's `namespace/name`."""
-    figures: dict[str, str] = field(default_factory=dict)
-    """By hot node, a description of the threshold that it exceeds."""
-    loads: dict[str, NodeLoad] = field(default_factory=dict)
-
-
 class RoundPlanner:
     def __init__(self, snapshot: GridSnapshot) -> None:
         self._snapshot = snapshot
@@ -41,9 +33,13 @@ class RoundPlanner:
         for record in snapshot.records.values():
             self._moves_from[record.move.node].append(record)
         self._destinations: dict[tuple[Overload, bool], tuple[Destinations, str]] = {}
-        self._plan = RoundPlan()
+        self.moves: dict[str, MoveRecord] = {}
+        """By the pod's `namespace/name`."""
+        self.figures: dict[str, str] = {}
+        """By hot node, a description of the threshold that it exceeds."""
+        self.loads: dict[str, NodeLoad] = {}
 
-    def plan(self) -> RoundPlan:
+    def plan(self) -> Self:
         hot = [
             (overload, source)
             for source in self._snapshot.nodes.values()
@@ -55,16 +51,16 @@ class RoundPlanner:
             for source in sorted((source for kind, source in hot if kind == overload), key=_hottest_first):
                 name = source.node.name
                 reading = source.reading
-                self._plan.figures[name] = figures = describe(reading.load, source.high, reading.size)
+                self.figures[name] = figures = describe(reading.load, source.high, reading.size)
                 reason, outlook = self._plan_moves(source, overload)
                 message = f"Node {name} is hot ({figures}){outlook}."
-                self._plan.loads[name] = NodeLoad(self._snapshot.grid.name, reason, message)
+                self.loads[name] = NodeLoad(self._snapshot.grid.name, reason, message)
         for name, source in self._snapshot.nodes.items():
             reading = source.reading
             if self._balance.samples > 1 and reading.is_after_gap and overload_of(reading.load, source.high):
                 message = _too_far_apart(reading, source.high, self._balance.samples)
-                self._plan.loads[name] = NodeLoad(self._snapshot.grid.name, TOO_FAR_APART, message)
-        return self._plan
+                self.loads[name] = NodeLoad(self._snapshot.grid.name, TOO_FAR_APART, message)
+        return self
 
     def _plan_moves(self, source: NodeUsage, overload: Overload) -> tuple[str, str]:
         """Plan a hot node's moves. Return a reason code, and the end of the sentence that explains it."""
@@ -125,7 +121,7 @@ class RoundPlanner:
         if pod := candidate.pod:
             move = replace(move, uid=pod.uid, worker=candidate.worker, grace_s=pod.grace_s)
         going = 1 + sum(each.move.at == time and each.workload == workload for each in self._moves_from[node])
-        self._plan.moves[candidate.key] = record = MoveRecord(
+        self.moves[candidate.key] = record = MoveRecord(
             move,
             self._snapshot.grid.name,
             candidate.load,
@@ -137,7 +133,7 @@ class RoundPlanner:
             in_cluster=source.in_cluster,
         )
         self._moves_from[node].append(record)
-        self._filter.count_move(workload)
+        self._filter.recent_moves[workload] += 1
 
     def _destinations_for(self, overload: Overload, in_cluster: bool) -> tuple[Destinations, str]:
         """Return the cool nodes, and what to say if there are none. A cluster's pod stays in the cluster."""

@@ -8,16 +8,7 @@ from sublet.api.envelope import Cause, Envelope
 from sublet.api.events import CLOCK_SKEW_S, NodeMetric, PodReading
 from sublet.api.policy.balance import MEASURED, Balance
 from sublet.api.units import format_duration
-from sublet.controllers.balancer.load import (
-    NO_LOAD,
-    Load,
-    Thresholds,
-    load_of,
-    minus,
-    overload_of,
-    plus,
-    shares_of,
-)
+from sublet.controllers.balancer.load import NO_LOAD, Load, Thresholds, load_of, minus, plus, shares_of
 from sublet.controllers.balancer.pods import PodIndex, rank_of
 from sublet.controllers.balancer.warning_limiter import WarningLimiter
 from sublet.controllers.framework.cache import Cache
@@ -52,9 +43,6 @@ class Reading:
     def is_after_gap(self) -> bool:
         """Whether it came too long after the previous reading for the two to count as consecutive."""
         return self.gap_s >= FRESH_FOR_S
-
-    def is_hot(self, thresholds: Thresholds) -> bool:
-        return overload_of(self.load, thresholds.high(self.size)) is not None
 
 
 @dataclass(slots=True)
@@ -95,13 +83,17 @@ class GridReadings:
             self.expired.popitem(last=False)
 
 
+class _InvalidError(Exception):
+    """The arguments are a reason code, and a clause that says why the reading is ignored."""
+
+
+@dataclass
 class ReadingCache:
-    def __init__(self, cache: Cache, pods: PodIndex, warnings: WarningLimiter) -> None:
-        self._cache = cache
-        self._pods = pods
-        self._warnings = warnings
-        self.by_grid: dict[str, GridReadings] = {}
-        """By the name of a grid that has `balance`."""
+    cache: Cache
+    pods: PodIndex
+    warnings: WarningLimiter
+    by_grid: dict[str, GridReadings] = field(default_factory=dict)
+    """By the name of a grid that has `balance`."""
 
     def apply_policy(self) -> None:
         """Drop a grid's readings when its `balance` changes, since other thresholds judged them."""
@@ -110,7 +102,7 @@ class ReadingCache:
             grid.name: old[grid.name]
             if grid.name in old and old[grid.name].balance == new
             else GridReadings(new)
-            for grid in self._cache.policy.grids
+            for grid in self.cache.policy.grids
             if (new := grid.spec.balance)
         }
 
@@ -126,7 +118,8 @@ class ReadingCache:
         taken = [reading for envelope in instant if (reading := self._add_one(envelope, earlier, time))]
         thresholds = {grid: self.by_grid[grid].thresholds() for grid in {reading.grid for reading in taken}}
         for reading in taken:
-            reading.hot_streak = reading.hot_streak + 1 if reading.is_hot(thresholds[reading.grid]) else 0
+            is_hot = thresholds[reading.grid].is_hot(reading.load, reading.size)
+            reading.hot_streak = reading.hot_streak + 1 if is_hot else 0
         return taken
 
     def _add_one(self, envelope: Envelope, earlier: Mapping[str, Thresholds], time: float) -> Reading | None:
@@ -136,23 +129,21 @@ class ReadingCache:
         described = Node(
             metric.node, thousandths(metric.allocatable), metric.labels or {}, (), bool(metric.unschedulable)
         )
-        node = self._cache.nodes.get(metric.node, described)
-        if not (grid := self._cache.grid_with(node)) or not (readings := self.by_grid.get(grid.name)):
+        node = self.cache.nodes.get(metric.node, described)
+        if not (grid := self.cache.grid_with(node)) or not (readings := self.by_grid.get(grid.name)):
             return None
         last = readings.fresh.get(node.name) or readings.expired.get(node.name)
         if last and last.at == envelope.time:
             return None
-        if fault := _timing_fault(envelope.time, last, time):
-            self._reject(node, *fault, time)
-            return None
-        self.drop(node.name)
-        size = tuple(map(node.whole, MEASURED)) * 2
-        load = self._load_in(metric, readings.balance)
-        has_pods = node.name in self._pods.by_node
-        if fault := _completeness_fault(metric, size, readings.balance, has_pods) or _plausibility_fault(
-            metric, load, size
-        ):
-            self._reject(node, *fault, time)
+        try:
+            _check_timing(envelope.time, last, time)
+            self.drop(node.name)
+            size = tuple(map(node.whole, MEASURED)) * 2
+            load = self._load_in(metric, readings.balance)
+            _check_amounts(metric, load, size, readings.balance, has_pods=node.name in self.pods.by_node)
+        except _InvalidError as error:
+            reason, why = error.args
+            self.warnings.add(node.name, reason, f"A reading of node {node.name} is ignored: {why}.", time)
             return None
         cause = Cause(envelope.id, envelope.traceparent)
         gap_s = envelope.time - last.at if last else 0
@@ -160,7 +151,8 @@ class ReadingCache:
         pods = metric.pods or []
         reading = Reading(described, grid.name, envelope.time, cause, size, load, pods, not follows, gap_s)
         if last and follows:
-            reading.hot_streak = int(last.is_hot(earlier[grid.name])) if last.is_first else last.hot_streak
+            was_hot = last.is_first and earlier[grid.name].is_hot(last.load, last.size)
+            reading.hot_streak = int(was_hot) if last.is_first else last.hot_streak
         readings.put(reading)
         return reading
 
@@ -170,51 +162,43 @@ class ReadingCache:
         has_prod_thresholds = balance.prod_high_thresholds or balance.prod_low_thresholds
         prod = [
             load_of(reading.usage, prod=True)
-            for _, reading, pod in self._pods.match(pods if has_prod_thresholds else [], node)
+            for _, reading, pod in self.pods.match(pods if has_prod_thresholds else [], node)
             if rank_of(reading, pod, balance)[0]
         ]
         # An event may omit a resource that has no threshold. The sum over its pods is used then.
         unnamed = {name for name in ("cpu", "memory") if name not in metric.usage}
         of_pods = {name: sum(pod.usage.get(name, 0) for pod in pods) for name in unnamed}
         cpu, memory, *_ = load_of({**of_pods, **metric.usage}, prod=False)
-        count = max(metric.usage.get("pods", 0), len(pods), len(self._pods.by_node.get(node, ())))
+        count = max(metric.usage.get("pods", 0), len(pods), len(self.pods.by_node.get(node, ())))
         return (cpu, memory, round(count * ONE), *map(sum, list(zip(NO_LOAD, *prod, strict=True))[3:]))
 
-    def _reject(self, node: Node, reason: str, why: str, time: float) -> None:
-        self._warnings.add(node.name, reason, f"A reading of node {node.name} is ignored: {why}.", time)
 
-
-def _timing_fault(at: float, last: Reading | None, time: float) -> tuple[str, str] | None:
+def _check_timing(at: float, last: Reading | None, time: float) -> None:
     if at > time + CLOCK_SKEW_S:
-        return "FutureReading", f"it is dated {format_duration(at - time)} ahead"
+        raise _InvalidError("FutureReading", f"it is dated {format_duration(at - time)} ahead")
     if last and at < last.at:
-        return "ReadingOutOfOrder", "a newer one came before it"
+        raise _InvalidError("ReadingOutOfOrder", "a newer one came before it")
     if at + FRESH_FOR_S <= time:
-        return "StaleReading", f"it is {format_duration(time - at)} old"
-    return None
+        raise _InvalidError("StaleReading", f"it is {format_duration(time - at)} old")
 
 
-def _completeness_fault(
-    metric: NodeMetric, size: Load, balance: Balance, has_pods: bool
-) -> tuple[str, str] | None:
+def _check_amounts(metric: NodeMetric, load: Load, size: Load, balance: Balance, *, has_pods: bool) -> None:
     in_total = balance.low_thresholds | balance.high_thresholds
     with_threshold = in_total | balance.prod_low_thresholds | balance.prod_high_thresholds
     for name, whole in zip(MEASURED, size, strict=False):
         if name in with_threshold and not whole:
-            return "NoAllocatable", f"the node has no allocatable {name}"
+            raise _InvalidError("NoAllocatable", f"the node has no allocatable {name}")
         if name in in_total and name != "pods" and name not in metric.usage:
-            return "IncompleteReading", f"it has no usage of {name}"
+            raise _InvalidError("IncompleteReading", f"it has no usage of {name}")
     if balance.prod_high_thresholds and has_pods and metric.pods is None:
-        return "IncompleteReading", "it lists no pods, so its prod load is unknown"
-    return None
-
-
-def _plausibility_fault(metric: NodeMetric, load: Load, size: Load) -> tuple[str, str] | None:
+        raise _InvalidError("IncompleteReading", "it lists no pods, so its prod load is unknown")
     for name, used, whole in zip(("cpu", "memory"), load, size, strict=False):
         by_pods = sum([pod.usage.get(name, 0) for pod in metric.pods or ()]) * ONE
         if whole and max(used, by_pods) > MAX_PLAUSIBLE_FACTOR * whole:
-            return "AbsurdReading", f"it has {name} at {max(used, by_pods) / whole:.0%} of allocatable"
+            raise _InvalidError(
+                "AbsurdReading", f"it has {name} at {max(used, by_pods) / whole:.0%} of allocatable"
+            )
         # Pods and their node are sampled at different moments, which matters most on an idle node.
         if whole and used and by_pods > MAX_PLAUSIBLE_FACTOR * used + whole // 10:
-            return "AbsurdReading", f"its pods use {by_pods / used:.1f} times as much {name} as the node"
-    return None
+            why = f"its pods use {by_pods / used:.1f} times as much {name} as the node"
+            raise _InvalidError("AbsurdReading", why)

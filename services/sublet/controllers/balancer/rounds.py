@@ -1,7 +1,7 @@
 """Decides when one grid has a round of planning, runs the round, and reports the load of its nodes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sublet.api.events import Eviction
@@ -63,9 +63,7 @@ class GridRounds:
         moves = [record.move for record in plan.moves.values()]
         return [_eviction(move, plan.figures[move.node]) for move in moves if move.worker is None]
 
-    def _report_loads(
-        self, snapshot: GridSnapshot, hot: Mapping[str, NodeLoad], log: WarningLimiter
-    ) -> float:
+    def _report_loads(self, snapshot: GridSnapshot, hot: dict[str, NodeLoad], log: WarningLimiter) -> float:
         """Report the hot nodes and those that cool down. Return when the first of those reports expires."""
         loads: dict[str, NodeLoad] = {}
         expiries = [snapshot.readings.fresh[node].at + FRESH_FOR_S for node in hot]
@@ -108,9 +106,8 @@ def _obsolete_moves(snapshot: GridSnapshot) -> Iterator[str]:
     for key, record in snapshot.records.items():
         if not record.is_pending or (worker := record.move.worker) is None:
             continue
-        if (
-            worker_pod := snapshot.cache.worker_pods.get(worker)
-        ) is None or worker_pod.pod.killed_at is not None:
+        worker_pod = snapshot.cache.worker_pods.get(worker)
+        if worker_pod is None or worker_pod.pod.killed_at is not None:
             continue
         source = snapshot.nodes.get(record.move.node)
         destination = snapshot.nodes.get(record.move.destination)

@@ -74,9 +74,8 @@ class Balancer:
             if not record.in_cluster and latest and latest.at > record.read_at:
                 self._moves.end(key, record.move.at)
         for reading in read.values():
-            self._rounds[reading.grid].schedule(
-                reading, self._readings.by_grid[reading.grid].balance, now.time
-            )
+            balance = self._readings.by_grid[reading.grid].balance
+            self._rounds[reading.grid].schedule(reading, balance, now.time)
 
     def _apply_policy(self, time: float, report: BalancerReport) -> None:
         self._readings.apply_policy()

@@ -55,9 +55,8 @@ class NodeUsage:
         taken = self.incoming_requests
         free = {name: node.whole(name) for name in node.allocatable}
         if self.in_cluster:
-            taken = taken + [
-                pod.requests for pod in pods.by_node.get(node.name, {}).values() if not pod.ended
-            ]
+            bound = pods.by_node.get(node.name, {}).values()
+            taken = taken + [pod.requests for pod in bound if not pod.ended]
         else:
             free["pods"] = free.get("pods", UNLIMITED) - self.reading.load[2]
         for requests in taken:
@@ -96,10 +95,7 @@ class GridSnapshot:
             nodes[name] = NodeUsage(node or reading.node, node is not None, reading, *low_and_high)
         for record in self.records.values():
             usage = nodes.get(record.move.destination)
-            if (
-                usage
-                and not record.stayed
-                and (record.shows_after is None or usage.reading.at <= record.shows_after)
-            ):
+            is_shown = usage and record.shows_after is not None and usage.reading.at > record.shows_after
+            if usage and not (record.stayed or is_shown):
                 usage.add_incoming(record.load, record.requests)
         return nodes

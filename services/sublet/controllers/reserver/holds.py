@@ -23,6 +23,7 @@ from sublet.controllers.framework.timers import Timers
 SETTLING_S = 2
 """A pod that the scheduler placed before it saw the taint is bound and observed within this time."""
 
+_State = Literal["draining", "granted", "released"]
 _MESSAGES = {
     "Locking": "Its nodes take no new work, and what runs there finishes.",
     "Empty": "Its nodes are locked, and nothing else runs there.",
@@ -116,9 +117,7 @@ class HoldTracker:
             yield from self._grant(task, allocation, now)
 
     def _grant(self, task: str, allocation: GangAllocation, now: Now) -> Iterator[Emit | OperatorWarning]:
-        if not self._has_settled(task, allocation, now) or self._has_workers(allocation):
-            return
-        if not allocation.cleared:
+        if not (self._has_settled(task, allocation, now) and allocation.cleared) or self._is_busy(allocation):
             return
         if pods := [pod for host in allocation.hosts for pod in self._cache.nodes[host].blocking_pods]:
             message = f"The hold of {task} waits for these pods to end: {', '.join(pods)}."
@@ -146,7 +145,7 @@ class HoldTracker:
             self.timers.set(task, time)
         return time <= now.watermark
 
-    def _has_workers(self, allocation: GangAllocation) -> bool:
+    def _is_busy(self, allocation: GangAllocation) -> bool:
         """Whether a worker that does not belong to the hold still runs on one of its nodes."""
         keys = (key for host in allocation.hosts for key in self._worker_pods_on.get(host, ()))
         worker_pods = (self._cache.worker_pods[key] for key in keys)
@@ -176,9 +175,7 @@ class HoldTracker:
         self._warned.pop(task, None)
 
 
-def _hold_event(
-    task: str, allocation: GangAllocation, state: Literal["draining", "granted", "released"], reason: str
-) -> Emit:
+def _hold_event(task: str, allocation: GangAllocation, state: _State, reason: str) -> Emit:
     event = HoldChanged(
         task=name_of(task),
         tenant=tenant_of(task),

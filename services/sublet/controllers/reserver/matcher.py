@@ -59,12 +59,10 @@ class NodeMatcher:
         for field, key, probes in self._uses:
             if field not in READINGS:
                 found.append(_node_field(node, field, key))
-            elif (reading := getattr(metrics, field).get(key)) is None:
-                found.append(None)
-            elif reading[1] > time:
+            elif (reading := getattr(metrics, field).get(key)) and reading[1] > time:
                 found.append(reading[0])
                 until = min(until, reading[1])
-            elif probes:
+            elif reading and probes:
                 # Otherwise `!has(...)` would match a node just because its reading is stale.
                 return None
             else:

@@ -7,15 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Placeholders
-from sublet.controllers.framework.controller import (
-    Input,
-    Now,
-    OperatorWarning,
-    Output,
-    Resync,
-    Shard,
-    earliest,
-)
+from sublet.controllers.framework.controller import Input, Now, OperatorWarning, Output, Resync, Shard
 from sublet.controllers.framework.messages.warmer import WarmerReport
 from sublet.controllers.framework.store import Store
 from sublet.controllers.warmer.pod_limits import PodLimitMonitor
@@ -50,7 +42,7 @@ class Warmer:
             self._for_rejections = placeholders_for_rejections(self._cache)
         report = WarmerReport(dict(self._for_rejections))
         for name, spares in self._spare_nodes.items():
-            spares.update(changes.nodes, now)
+            spares.sizer.update(changes.nodes, self._cache.nodes, now)
             report.headroom_summaries[name] = spares.summary(self._pod_limits, now)
             if placeholders := spares.placeholders():
                 report.placeholders[name] = placeholders
@@ -60,7 +52,7 @@ class Warmer:
         return outputs
 
     def next_deadline(self) -> float | None:
-        return earliest(each.next_due() for each in self._spare_nodes.values())
+        return min((due for each in self._spare_nodes.values() for due in each.deadlines()), default=None)
 
     def _apply_policy(self, now: Now) -> None:
         before = self._spare_nodes

@@ -60,12 +60,9 @@ class PlaceholderSizer:
 
     def condition(self) -> HeadroomCondition:
         if not self.size:
-            message = (
-                f"{self.why_no_nodes()}, so a placeholder's size is unknown. Correct that, or state requests."
-            )
-            return HeadroomCondition(
-                "Sized", False, "UntoleratedTaint" if self._tainted else "NoNodeMatches", message
-            )
+            reason = "UntoleratedTaint" if self._tainted else "NoNodeMatches"
+            outcome = "so a placeholder's size is unknown. Correct that, or state requests."
+            return HeadroomCondition("Sized", False, reason, f"{self.why_no_nodes()}, {outcome}")
         if not self._fits:
             name, free = max(
                 self.available.items(), key=lambda each: [each[1].get(name, 0) for name in self.size]
@@ -87,9 +84,8 @@ class PlaceholderSizer:
         return f"The nodeSelector {labels} matches no node" if labels else "There is no node"
 
     def _select(self, node: Node) -> None:
-        tolerations = self._constraints.tolerations
         for taint in node.taints:
-            if not (taint.key.startswith(_TEMPORARY_TAINTS) or any(t.tolerates(taint) for t in tolerations)):
+            if not (taint.key.startswith(_TEMPORARY_TAINTS) or self._constraints.tolerate([taint])):
                 self._tainted[node.name] = taint.key
                 return
         self.available[node.name] = {

@@ -4,18 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from sublet.api import events
 from sublet.api.envelope import Envelope
-from sublet.api.events import (
-    REMOVED_AS_IDLE,
-    Event,
-    Eviction,
-    HoldChanged,
-    Notice,
-    ReplicaChange,
-    Reservation,
-    TaskPlaced,
-    WorkerChanged,
-)
 from sublet.api.policy import Policy, key_of
 from sublet.api.units import Quantities
 from sublet.history.audit.breaches import EXACT, Breach, Suspicion, Tolerance
@@ -26,6 +16,8 @@ from sublet.history.audit.checks.waits import WaitCheck
 from sublet.history.audit.model import AuditModel
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
 from sublet.history.audit.quotas import exact
+
+_PoolEvent = events.ReplicaChange | events.WorkerChanged | events.Notice | events.Eviction | events.TaskPlaced
 
 
 class Auditor:
@@ -40,7 +32,7 @@ class Auditor:
         self._epochs = EpochCheck(tolerance.skew_s)
         self._waits = WaitCheck(self.model)
         self._overdue = OverdueCheck(self.model)
-        self._seen_events: dict[tuple[str, str, str], Event] = {}
+        self._seen_events: dict[tuple[str, str, str], events.Event] = {}
         self._pending: list[tuple[Suspicion, float, Breach]] = []
         """Unresolved suspicions, each with the deadline for its excuse and the breach that it would be."""
         self._position = -1
@@ -108,12 +100,12 @@ class Auditor:
             model.advance_to(envelope.time)
         yield from self._epochs.observe(envelope)
         model.apply(envelope)
-        if isinstance(event, HoldChanged):
+        if isinstance(event, events.HoldChanged):
             model.apply_hold(event)
             yield from placements.on_hold(model, event)
-        elif isinstance(event, Reservation):
+        elif isinstance(event, events.Reservation):
             yield from model.reservations.observe(event, model.time)
-        elif isinstance(event, ReplicaChange | WorkerChanged | Notice | Eviction | TaskPlaced):
+        elif isinstance(event, _PoolEvent):
             if (pool := model.pool_named(event.tenant, event.pool)) is not None:
                 yield from self._check_pool_event(pool, envelope)
             elif event.pool is not None:
@@ -122,34 +114,34 @@ class Auditor:
     def _check_pool_event(self, pool: AuditedPool, envelope: Envelope) -> Iterator[Suspicion]:
         model = self.model
         match event := envelope.event:
-            case ReplicaChange():
+            case events.ReplicaChange():
                 model.apply_replica_change(pool, event)
                 yield from capacity.on_growth(model, pool, event)
                 for name in event.remove:
                     yield from evictions.on_removal(model, model.worker_named(pool, name))
                 yield from self._waits.on_resize(pool, event)
-            case WorkerChanged():
+            case events.WorkerChanged():
                 known = model.workers.get(key_of(event.tenant, event.worker))
                 worker = model.worker_named(pool, event.worker, starting=event.state == "starting")
-                yield from self._check_worker_change(worker, event)
+                yield from self._check_worker(worker, event)
                 if worker is not known and not worker.ending:
                     yield from capacity.on_admission(model, worker)
-            case Notice():
+            case events.Notice():
                 worker = model.worker_named(pool, event.worker)
                 yield from evictions.on_notice(model, worker, event)
                 yield from placements.on_notice(model, worker, event)
                 yield from self._waits.on_notice(worker, event)
                 model.apply_notice(worker, event)
-            case Eviction() if event.reason == REMOVED_AS_IDLE:
+            case events.Eviction() if event.reason == events.REMOVED_AS_IDLE:
                 yield from evictions.on_late_start(model.worker_named(pool, event.worker), event)
-            case Eviction():
+            case events.Eviction():
                 worker = model.worker_named(pool, event.worker)
                 yield from evictions.on_eviction(model, worker, event)
                 model.apply_eviction(worker, envelope)
-            case TaskPlaced():
+            case events.TaskPlaced():
                 yield from placements.on_placed(model, event)
 
-    def _check_worker_change(self, worker: AuditedWorker, event: WorkerChanged) -> Iterator[Suspicion]:
+    def _check_worker(self, worker: AuditedWorker, event: events.WorkerChanged) -> Iterator[Suspicion]:
         old_node = None if worker.gone else worker.node
         was_ending = worker.ending
         was_ready = worker.ready

@@ -51,9 +51,8 @@ class AuditedHealth:
         """When the pool began to count as failing, or infinity. A pool that has run may have one failure."""
         failures = sorted(self._failed_at.values())
         allowed = int(self.has_run or may_have_run)
-        return (
-            math.inf if len(failures) <= allowed or self._have_failures_expired(time) else failures[allowed]
-        )
+        is_failing = len(failures) > allowed and not self._have_failures_expired(time)
+        return failures[allowed] if is_failing else math.inf
 
     def _have_failures_expired(self, time: float) -> bool:
         return not self._failing and time >= self._recovered_at + UNTRIED_AFTER_S

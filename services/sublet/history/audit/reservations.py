@@ -73,11 +73,8 @@ class AuditedReservations:
         capacity = self._quotas.capacity[tenant]
         raised_at, earlier = self._last_raise.get(tenant, (-math.inf, {}))
         if time <= raised_at + CONCURRENT_S:
-            caps |= {
-                r: max(n, left)
-                for r, n in earlier.items()
-                if (left := self._withheld[tenant].get(r)) is not None
-            }
+            withheld = self._withheld[tenant]
+            caps |= {name: max(n, withheld[name]) for name, n in earlier.items() if name in withheld}
         if raised := {r: in_force[r] for r in caps if r not in capacity and in_force.get(r, 0) > caps[r]}:
             self._last_raise[tenant] = time, {name: caps[name] for name in raised}
             caps |= raised

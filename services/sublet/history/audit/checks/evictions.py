@@ -167,7 +167,7 @@ def _may_borrow(model: AuditModel, tenant: str, held: Measure) -> bool:
     quotas = model.quotas
     pools = model.pools_of(tenant)
     named = {name for each in quotas.neighbours[tenant] for name in quotas.reserved[each]}
-    if not quotas.reserved[tenant] or _is_usage_unknown(model, tenant):
+    if not quotas.reserved[tenant] or _is_usage_unknown(model, tenant) or not all(p.is_sized for p in pools):
         return True
     # Only a simulation is sure to have no workers but those that it names, of the sizes in the policy.
     simulated = model.is_complete and not model.tolerance.skew_s
@@ -175,8 +175,6 @@ def _may_borrow(model: AuditModel, tenant: str, held: Measure) -> bool:
         pool.replicas is None or not (pool.requests or named <= quotas.size[pool.key].keys())
         for pool in pools
     ):
-        return True
-    if not all(pool.is_sized for pool in pools):
         return True
     # Reservations shrink with the capacity. Events prove only the part of the capacity that is in use.
     proven = model.used(quotas.neighbours[tenant], present)

@@ -40,11 +40,9 @@ class OverdueCheck:
             promised_s = quotas.grace_s(tenant, tenant) + pool.grid.kill_after + POD_START_S
             allowed_s = promised_s + ELASTIC_S * pool.grid.elastic + model.patience_s(tenant) + ROUNDING_S
             if min(time, quotas.until) > since + allowed_s:
-                yield Suspicion(
-                    Rule.OVERDUE,
-                    f"Pool {pool.name} has lacked a reserved worker since {format_time(since)}, "
-                    "which is longer than promised, and no reservation event says why.",
-                )
+                lack = f"Pool {pool.name} has lacked a reserved worker since {format_time(since)}"
+                message = f"{lack}, which is longer than promised, and no reservation event says why."
+                yield Suspicion(Rule.OVERDUE, message)
         if time >= quotas.until:
             self._since.clear()
 

@@ -53,8 +53,7 @@ def on_notice(model: AuditModel, worker: AuditedWorker, event: Notice) -> Iterat
         # The event that moves a hold to other nodes may follow the notice in the same instant.
         if hold.state == "draining" and hold.tenant == event.claimant and locked_at < model.time and asked:
             timeout = asked.placement.drain_timeout if asked.placement else None
-            slack_s = model.tolerance.delay_s
-            if timeout is None or model.time < locked_at + timeout - slack_s:
+            if timeout is None or model.time < locked_at + timeout - model.tolerance.delay_s:
                 message = f"{worker.name} gets notice before any drainTimeout of {hold.task}."
                 yield Suspicion(Rule.HOLD, message)
 
