@@ -7,6 +7,7 @@ import os
 import pickle
 import socket
 import threading
+from contextlib import suppress
 
 from sublet.api.events import AnyTaskEvent
 from sublet.celery.outbox import TaskEventOutbox
@@ -33,21 +34,17 @@ class ChildRelay:
             self._child_pid = os.getpid()
 
     def put(self, event: AnyTaskEvent) -> None:
-        if self._child_pid != os.getpid() or not self._send_to_main(event):
-            self._outbox.put(event)
+        if self._child_pid == os.getpid():
+            with suppress(OSError):
+                self._inlet.send(pickle.dumps(event), socket.MSG_DONTWAIT)
+                return
+        self._outbox.put(event)
 
     def flush(self, **_: object) -> None:
         if self._main_pid == os.getpid() and self._reader.is_alive():
             self._inlet.send(b"")
             self._reader.join()
         self._outbox.flush()
-
-    def _send_to_main(self, event: AnyTaskEvent) -> bool:
-        try:
-            self._inlet.send(pickle.dumps(event), socket.MSG_DONTWAIT)
-        except OSError:
-            return False
-        return True
 
     def _read(self) -> None:
         while data := self._outlet.recv(_LARGEST_EVENT_BYTES):

@@ -5,6 +5,7 @@ import os
 import random
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
@@ -35,7 +36,7 @@ _TRANSIENT_STATUSES = (429, 502, 503, 504)
 
 
 class _UntrustedError(Exception):
-    pass
+    """The gateway's certificate is not signed by a CA that this client trusts."""
 
 
 class Connection:
@@ -161,12 +162,10 @@ def _cause_of(error: Exception) -> str:
 
 def _url(gateway: str) -> str:
     url = (gateway if "://" in gateway else f"http://{gateway}").rstrip("/")
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url
-    except ValueError:
-        pass
     raise SubletError(f"{gateway!r} is not a gateway's URL, such as http://{DEFAULT_ADDRESS}.")
 
 

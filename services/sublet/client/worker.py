@@ -36,8 +36,12 @@ class Worker:
         name: str | None = None,
         **access: Unpack[Access],
     ) -> None:
-        if isolated:
-            _check_importable(function)
+        try:
+            if isolated:
+                pickle.dumps(function)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            advice = "Define the function at the top level of a module, or pass isolated=False."
+            raise TypeError(f"Another process could not import {function!r}. {advice}") from error
         self._function = function
         self._isolated = isolated
         self._grace_s = grace
@@ -72,11 +76,3 @@ class Worker:
                 return InProcessAttempt(self._function, lease, is_alone=concurrency == 1)
 
             yield WorkerLoop(self._connection, begin, self._name, self._grace_s)
-
-
-def _check_importable(function: Function) -> None:
-    try:
-        pickle.dumps(function)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        advice = "Define the function at the top level of a module, or pass isolated=False."
-        raise TypeError(f"Another process could not import {function!r}. {advice}") from error

@@ -61,6 +61,7 @@ class MoveFilter:
             for record in self._records.values()
             if record.is_pending or self._time < record.move.at + LIMIT_WINDOW_S
         )
+        self._moving = {(key, each.move.uid) for key, each in self._records.items() if each.is_pending}
         self._returned = set(self._returned_workloads())
 
     def pods_on(self, source: NodeUsage) -> tuple[list[MoveCandidate], Load]:
@@ -100,7 +101,7 @@ class MoveFilter:
     def peers(self, workload: str | None, node: str) -> int:
         """Count the workload's pods on the node that are not leaving."""
         return sum(
-            workload_of(pod) == workload and pod.killed_at is None and not self._has_pending_move(key, pod)
+            workload_of(pod) == workload and pod.killed_at is None and (key, pod.uid) not in self._moving
             for key, pod in self._pods.by_node.get(node, {}).items()
         )
 
@@ -114,10 +115,6 @@ class MoveFilter:
             elif record.workload:
                 latest[record.workload, record.move.node] = record
         return (place for place, last in latest.items() if self.peers(*place) > last.peers + stayed[place])
-
-    def _has_pending_move(self, key: str, pod: Pod) -> bool:
-        record = self._records.get(key)
-        return record is not None and record.is_pending and record.move.uid == pod.uid
 
     def _is_leaving(self, key: str, pod: Pod | None, source: NodeUsage) -> bool:
         if pod and pod.killed_at is not None:

@@ -12,7 +12,7 @@ from sublet.controllers.balancer.load import INDEXES, Load, above, describe, min
 from sublet.controllers.balancer.moves import MoveRecord
 from sublet.controllers.balancer.readings import Reading
 from sublet.controllers.balancer.reprieve import is_small, reprieved
-from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage, why_closed
+from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
 from sublet.controllers.framework.controller import FRESH_FOR_S
 from sublet.controllers.framework.messages.balancer import Move, NodeLoad, Overload
 
@@ -140,10 +140,10 @@ class RoundPlanner:
         if (overload, in_cluster) not in self._destinations:
             nodes = (each for each in self._snapshot.nodes.values() if each.in_cluster == in_cluster)
             cool = [each for each in nodes if each.is_cool(overload, self._balance)]
-            closures = sorted({closure for each in cool if (closure := why_closed(each.node))})
+            closures = sorted({closure for each in cool if (closure := each.node.why_closed)})
             lack = f"every cool node is {' or '.join(closures)}" if cool else "no node is under its low marks"
             lack += self._describe_unread()
-            destinations = Destinations((each for each in cool if not why_closed(each.node)), self._snapshot)
+            destinations = Destinations((each for each in cool if not each.node.why_closed), self._snapshot)
             self._destinations[overload, in_cluster] = destinations, lack
         return self._destinations[overload, in_cluster]
 

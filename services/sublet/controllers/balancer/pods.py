@@ -28,18 +28,15 @@ class PodIndex:
             self.is_complete = True
         for key, pod in inventory.pods.items():
             if old := self.by_key.pop(key, None):
-                self._forget(key, old)
+                del self.by_node[old.node][key]
+                if not self.by_node[old.node]:
+                    del self.by_node[old.node]
+                self.workload_sizes[workload := workload_of(old)] -= 1
+                if not self.workload_sizes[workload]:
+                    del self.workload_sizes[workload]
             if pod:
                 self.by_key[key] = self.by_node[pod.node][key] = pod
                 self.workload_sizes[workload_of(pod)] += 1
-
-    def _forget(self, key: str, pod: Pod) -> None:
-        del self.by_node[pod.node][key]
-        if not self.by_node[pod.node]:
-            del self.by_node[pod.node]
-        self.workload_sizes[workload := workload_of(pod)] -= 1
-        if not self.workload_sizes[workload]:
-            del self.workload_sizes[workload]
 
     def match(self, readings: list[PodReading], node: str) -> Iterator[tuple[str, PodReading, Pod | None]]:
         """Yield each listed pod once: its key, its reading, and the cluster's pod if it is on that node."""

@@ -12,7 +12,7 @@ from sublet.controllers.balancer.moves import MoveLog, MoveRecord
 from sublet.controllers.balancer.plan import MOVING, TOO_FAR_APART, RoundPlanner
 from sublet.controllers.balancer.pods import PodIndex
 from sublet.controllers.balancer.readings import Reading
-from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage, why_closed
+from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
 from sublet.controllers.balancer.warning_limiter import WarningLimiter
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import FRESH_FOR_S, Emit
@@ -122,7 +122,7 @@ def _obsolete_moves(snapshot: GridSnapshot) -> Iterator[str]:
 def _is_allowed(record: MoveRecord, worker: str, cache: Cache) -> bool:
     source = cache.nodes.get(record.move.node)
     destination = cache.nodes.get(record.move.destination)
-    if not (source and destination) or source.lock is not None or why_closed(destination):
+    if not (source and destination) or source.lock is not None or destination.why_closed:
         return False
     pool = pool_of(cache, worker)
     return not why_worker_stays(cache, worker) and cache.suits(destination, pool, pool.spec.token)

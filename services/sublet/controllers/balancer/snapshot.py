@@ -65,15 +65,6 @@ class NodeUsage:
         return free
 
 
-def why_closed(node: Node) -> str | None:
-    """Say why the node accepts no pods, if it does not."""
-    if node.down_since is not None:
-        return "down"
-    if node.full:
-        return "full"
-    return "cordoned" if node.cordoned else "held" if node.lock is not None else None
-
-
 @dataclass
 class GridSnapshot:
     grid: Grid

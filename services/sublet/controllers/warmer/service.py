@@ -73,8 +73,7 @@ class Warmer:
             for condition in summary.findings
             if condition.reason in _WARNING_REASONS
         }
-        warned = self._warned
-        self._warned = set(problems)
         for (name, reason), message in problems.items():
-            if (name, reason) not in warned:
+            if (name, reason) not in self._warned:
                 yield OperatorWarning(reason, f"Headroom {name}: {message}")
+        self._warned = set(problems)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sublet.api.policy import Headroom
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.cluster import Node, Placeholders
+from sublet.controllers.framework.cluster import Placeholders
 from sublet.controllers.framework.constraints import Constraints, Toleration, selects
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.messages.observer import object_key
@@ -64,7 +64,7 @@ class SpareNodes:
         sized = self.sizer.condition()
         pods = (pod for pod in self._cache.placeholder_pods.values() if pod.placeholder == self.headroom.name)
         nodes = (self._cache.nodes.get(pod.node) for pod in pods if pod.node and pod.killed_at is None)
-        warm = min(wanted, sum(node is not None and _is_open(node) for node in nodes))
+        warm = min(wanted, sum(node is not None and not node.why_closed for node in nodes))
         booting = wanted - warm if self.sizer.size else 0
         if not (booting and sized.holds):
             self._shortfall = None
@@ -94,7 +94,3 @@ def _constraints_of(headroom: Headroom) -> Constraints:
         for each in headroom.spec.tolerations
     )
     return Constraints(headroom.spec.node_selector, tolerations=tolerations)
-
-
-def _is_open(node: Node) -> bool:
-    return not (node.full or node.cordoned) and node.down_since is None and node.lock is None

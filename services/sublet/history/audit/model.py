@@ -59,8 +59,7 @@ class AuditModel:
         self.node_lost_at = -math.inf
         self._has_preexisting = False
         self._changing_until = -math.inf
-        self.quotas = AuditedQuotas(policy)
-        self.reservations = AuditedReservations(self.quotas)
+        self.reservations = AuditedReservations(AuditedQuotas(policy))
         self.set_policy(policy)
 
     def set_policy(self, policy: Policy) -> None:
@@ -198,7 +197,7 @@ class AuditModel:
             if event.state == "starting" or not pool.requests:
                 pool.requests = worker.requests
         if event.state == "gone" and (worker.failure or not worker.has_run):
-            pool.unfit_pod_went_at = self.time
+            pool.bad_pod_deleted_at = self.time
         if worker.failure and worker.failure != event.failure:
             pool.health.note_end_of_failure(worker.name, self.time)
         if is_ready and not worker.ready:

@@ -41,8 +41,8 @@ class AuditedPool:
     """Where its workers have run."""
     unserved: set["AuditedWorker"] = field(default_factory=set)
     """The staying workers that have no node, or whose pod has failed."""
-    unfit_pod_went_at: float = -math.inf
-    """When a worker last went that had failed, or had never been Ready."""
+    bad_pod_deleted_at: float = -math.inf
+    """When a worker that had failed, or had never been Ready, was last deleted."""
     health: AuditedHealth = field(default_factory=AuditedHealth)
 
     @property

@@ -3,18 +3,8 @@
 import math
 from collections import defaultdict
 
-from sublet.api.events import (
-    CLOCK_SKEW_S,
-    NAME_IN_USE,
-    Event,
-    QueueDepth,
-    TaskEnded,
-    TaskEvent,
-    TaskFinished,
-    TaskRouted,
-    TaskStarted,
-    TaskSubmitted,
-)
+from sublet.api import events
+from sublet.api.events import TaskEnded, TaskFinished, TaskRouted, TaskStarted, TaskSubmitted
 from sublet.api.policy import Policy, key_of
 from sublet.history.audit.objects import AuditedPool, AuditedTask, AuditedWorker
 
@@ -43,14 +33,16 @@ class AuditedTasks:
             if task.worker is None and task.ended_at is None and task.evicted_at < since:
                 self._assign(task, worker, since)
 
-    def apply(self, event: Event, time: float, policy: Policy) -> None:
-        if isinstance(event, QueueDepth) and (pool := self._pools.get(key_of(event.tenant, event.pool))):
+    def apply(self, event: events.Event, time: float, policy: Policy) -> None:
+        if isinstance(event, events.QueueDepth) and (
+            pool := self._pools.get(key_of(event.tenant, event.pool))
+        ):
             pool.by_depth = True
         if not isinstance(event, TaskSubmitted | TaskRouted | TaskStarted | TaskFinished | TaskEnded):
             return
         if (tenant := policy.tenant_named.get(event.tenant)) is None:
             return
-        if isinstance(event, TaskEnded) and event.reason == NAME_IN_USE:
+        if isinstance(event, TaskEnded) and event.reason == events.NAME_IN_USE:
             return
         task = self.named(event.tenant, event.task)
         if tenant.spec.queue == "external" and _uses_the_name_again(task, event, time):
@@ -68,7 +60,7 @@ class AuditedTasks:
                 self._end(task, event.tenant, time)
         self.has_preexisting |= task.submission is None
 
-    def _reopen(self, task: AuditedTask, event: TaskEvent, time: float) -> None:
+    def _reopen(self, task: AuditedTask, event: events.TaskEvent, time: float) -> None:
         task.attempt = 0
         task.finished_attempt = -1
         task.former = frozenset()
@@ -158,11 +150,11 @@ class AuditedTasks:
             task.worker = None
 
 
-def _uses_the_name_again(task: AuditedTask, event: Event, time: float) -> bool:
+def _uses_the_name_again(task: AuditedTask, event: events.Event, time: float) -> bool:
     if task.ended_at is None or time <= task.ended_at:
         return False
     if isinstance(event, TaskSubmitted):
         # A task's first submission may be dated a little after its end, and a hold is never opened again.
         is_bare = event.placement is not None and event.placement.bare
-        return not is_bare and (task.submission is not None or time > task.ended_at + CLOCK_SKEW_S)
+        return not is_bare and (task.submission is not None or time > task.ended_at + events.CLOCK_SKEW_S)
     return isinstance(event, TaskStarted) and not task.is_placed

@@ -22,10 +22,9 @@ async def report_outage(connection: ApiConnection, since: float, time: float) ->
             path = resource_path(kind, metadata.get("namespace", ""), metadata["name"])
             # The resource version keeps this from overwriting a status that a recovered actuator just wrote.
             unchanged = {"resourceVersion": metadata["resourceVersion"]}
+            patch = {"metadata": unchanged, "status": {"conditions": conditions}}
             with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                await connection.patch(
-                    f"{path}/status", {"metadata": unchanged, "status": {"conditions": conditions}}
-                )
+                await connection.patch(f"{path}/status", patch)
 
 
 def conditions_in_outage(item: Json, since: float, time: float) -> list[Json] | None:

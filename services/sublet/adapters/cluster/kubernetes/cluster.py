@@ -67,7 +67,7 @@ class KubernetesCluster:
 
     async def ping(self) -> None:
         # The caller is about to advance its watermark, so no watch or delta may still be held back.
-        await self.connection.throttle.lifted()
+        await self.connection.throttle.lifted.wait()
         self._hurry.set()
         # This read goes to etcd. Without etcd, the API server still answers `/version` while watches stall.
         await self.connection.get_through_throttling(NODES_PATH, PING_TIMEOUT_S, limit="1")

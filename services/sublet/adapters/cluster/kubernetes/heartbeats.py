@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import leases_path
 from sublet.adapters.cluster.kubernetes.names import DECIDED_AT, HEARTBEAT, SEEN_BY_WEBHOOK
 
@@ -47,21 +47,19 @@ async def renew(connection: ApiConnection, namespace: str, heartbeat: Heartbeat)
 
 
 async def heartbeats_in(connection: ApiConnection, namespace: str) -> list[Heartbeat]:
-    return list(map(_read, (await connection.get(leases_path(namespace), labelSelector=HEARTBEAT))["items"]))
+    return [
+        Heartbeat(
+            name=lease["metadata"]["name"],
+            installation=lease["metadata"]["labels"][HEARTBEAT],
+            renewed_at=_seconds(lease["spec"].get("renewTime", "")),
+            decided_at=_seconds(lease["metadata"].get("annotations", {}).get(DECIDED_AT, "")),
+        )
+        for lease in (await connection.get(leases_path(namespace), labelSelector=HEARTBEAT))["items"]
+    ]
 
 
 async def remove_heartbeat(connection: ApiConnection, namespace: str, name: str) -> None:
     await connection.if_found("DELETE", f"{leases_path(namespace)}/{name}")
-
-
-def _read(lease: Json) -> Heartbeat:
-    metadata = lease["metadata"]
-    return Heartbeat(
-        name=metadata["name"],
-        installation=metadata["labels"][HEARTBEAT],
-        renewed_at=_seconds(lease["spec"].get("renewTime", "")),
-        decided_at=_seconds(metadata.get("annotations", {}).get(DECIDED_AT, "")),
-    )
 
 
 def _micro_time(seconds: float) -> str:

@@ -45,12 +45,8 @@ def check_installation(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     if snapshot.policy.tenants and not all(each.uses_kafka for each in active):
         message = "It has tenants but no Kafka, so it reads no events, and forgets all tasks at a restart."
         yield Finding("warning", "NoKafka", _SUBLET, message, "Set the chart's bus and kafka.servers.")
-    if single_replica := [
-        each.name for each in active if uses_kafka and each.deployment["spec"]["replicas"] == 1
-    ]:
-        message = (
-            f"There is only one replica of {some_of(single_replica)}, and reclaims stop while it is down."
-        )
+    if lone := [each.name for each in active if uses_kafka and each.deployment["spec"]["replicas"] == 1]:
+        message = f"There is only one replica of {some_of(lone)}, and reclaims stop while it is down."
         yield Finding("warning", "NoStandby", _SUBLET, message, "Set the chart's replicas to 2 or more.")
     for component in components:
         yield from missing_references(component.subject, component.namespace, component.pod_spec, snapshot)

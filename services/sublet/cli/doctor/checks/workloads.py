@@ -43,11 +43,9 @@ def check_orphans(snapshot: ClusterSnapshot) -> Iterator[Finding]:
 
 
 def _missing(pool: Pool, snapshot: ClusterSnapshot) -> Finding:
-    name = pool.target.partition("/")[2]
+    namespace, _, name = pool.target.partition("/")
     others = [key_of(each) for each in snapshot.all(pool.target_kind)]
-    neighbours = [
-        each["metadata"]["name"] for each in snapshot.all(pool.target_kind, pool.metadata.namespace)
-    ]
+    neighbours = [each["metadata"]["name"] for each in snapshot.all(pool.target_kind, namespace)]
     guess = closest(name, neighbours) or next((key for key in others if key.endswith(f"/{name}")), None)
     message = f"There is no {pool.target_kind} {pool.target}.{did_you_mean(guess)}"
     fix = "Create it, or correct the name. A Pool must be in the same namespace as its workers."
@@ -85,10 +83,7 @@ def _size(workload: PoolWorkload, snapshot: ClusterSnapshot) -> Iterator[Finding
 
 
 def _failing_pods(workload: PoolWorkload) -> Iterator[Finding]:
-    failing = [
-        (pod.name, pod.failure) for pod in workload.pods if pod.failure and not (pod.ended or pod.ready)
-    ]
-    if failing:
+    if failing := [(p.name, p.failure) for p in workload.pods if p.failure and not (p.ended or p.ready)]:
         name, failure = failing[0]
         message = (
             f"It has {counted(len(failing), 'pod')} that cannot run. "

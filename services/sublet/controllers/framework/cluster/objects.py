@@ -71,6 +71,15 @@ class Node:
     def has_full_taint(self) -> bool:
         return self._taint(FULL) is not None
 
+    @property
+    def why_closed(self) -> str | None:
+        """Why the node accepts no pods, if it does not."""
+        if self.down_since is not None:
+            return "down"
+        if self.full:
+            return "full"
+        return "cordoned" if self.cordoned else "held" if self.lock is not None else None
+
     def whole(self, resource: str) -> int:
         """The node's allocatable amount as Kubernetes reports it, before the observer's deductions."""
         return self.allocatable.get(resource, 0) + self.taken.get(resource, 0)

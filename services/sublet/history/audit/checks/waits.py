@@ -140,7 +140,7 @@ def _waits_for_its_own_pods(model: AuditModel, pool: AuditedPool) -> bool:
     reported = model.reservations.latest.get(pool.tenant)
     if reported is None or reported.overdue_pool != pool.name:
         return False
-    since_s = model.time - pool.unfit_pod_went_at
+    since_s = model.time - pool.bad_pod_deleted_at
     if reported.reason == "PodFailed":
         return since_s <= UNTRIED_AFTER_S or not all(each.ready for each in pool.staying.values())
     if reported.reason == "NodeAvoided":

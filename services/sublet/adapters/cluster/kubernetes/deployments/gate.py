@@ -89,13 +89,13 @@ async def _pause(
     return await _when_observed(connection, path)
 
 
-async def _supersede(connection: ApiConnection, twins: list[Json]) -> None:
+async def _supersede(connection: ApiConnection, duplicates: list[Json]) -> None:
     # When several ReplicaSets have its template, a Deployment picks the oldest. So it would roll back to one
     # that has differed from the current ReplicaSet only by the gate.
     superseded = {"spec": {"template": {"metadata": {"annotations": {SUPERSEDED: "true"}}}}}
-    for twin in twins:
+    for duplicate in duplicates:
         with ignoring(_PRUNED):
-            await connection.patch(path_of(twin), superseded)
+            await connection.patch(path_of(duplicate), superseded)
 
 
 async def _patch_replica_set(connection: ApiConnection, replica_set: Json, operations: list[Json]) -> None:

@@ -18,7 +18,7 @@ _SWEEPS = 10
 
 async def release(connection: ApiConnection, namespace: str, name: str) -> int:
     """Like `hand_back`, with a label that keeps Sublet from taking the Deployment over again."""
-    # The label comes first, so that a running Sublet has let go by the time that it sees the gate gone.
+    # The label comes first, so that a running Sublet does not put the gate back when it sees it gone.
     labels = {names.RELEASED: "true"}
     await connection.patch(paths.deployment_path(namespace, name), {"metadata": {"labels": labels}})
     return await hand_back(connection, namespace, name)
@@ -46,7 +46,7 @@ async def hand_back(connection: ApiConnection, namespace: str, name: str) -> int
 
 
 async def taken_over(connection: ApiConnection) -> list[tuple[str, str]]:
-    """The namespace and name of each Deployment that shows a trace of Sublet."""
+    """The namespace and name of each Deployment that has Sublet's gate or one of its labels."""
     return [
         (each["metadata"]["namespace"], each["metadata"]["name"])
         for each in (await connection.get(paths.DEPLOYMENTS_PATH))["items"]
@@ -72,12 +72,12 @@ async def deployment_of(connection: ApiConnection, pool: str) -> tuple[str, str]
 
 
 async def _restore(connection: ApiConnection, path: str, spec: Json) -> None:
-    marks = {"labels": dict.fromkeys(names.OWNERS_LABELS), "annotations": {names.ORIGINAL_STRATEGY: None}}
+    metadata = {"labels": dict.fromkeys(names.OWNERS_LABELS), "annotations": {names.ORIGINAL_STRATEGY: None}}
     # The patch is refused if someone has edited the annotation into an invalid strategy.
     with ignoring(HTTPStatus.UNPROCESSABLE_ENTITY):
-        await connection.patch(path, {"metadata": marks, "spec": spec})
+        await connection.patch(path, {"metadata": metadata, "spec": spec})
         return
-    await connection.patch(path, {"metadata": marks})
+    await connection.patch(path, {"metadata": metadata})
 
 
 async def _sweep(connection: ApiConnection, deployment: Json) -> bool:

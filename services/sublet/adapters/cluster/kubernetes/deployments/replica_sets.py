@@ -13,6 +13,7 @@ from sublet.adapters.cluster.kubernetes.names import RETRIED_AT
 from sublet.adapters.cluster.kubernetes.read import objects
 from sublet.adapters.cluster.kubernetes.read.failures import ENDED_PHASES
 from sublet.controllers.framework.cluster import Deployment, DropOutdated
+from sublet.controllers.framework.replication import apply_delta
 
 
 async def replica_sets_of(connection: ApiConnection, deployment: Json) -> list[Json]:
@@ -93,7 +94,7 @@ class Revisions:
     """Finds each Deployment's current `pod-template-hash`, which only its ReplicaSets show."""
 
     def __init__(self) -> None:
-        self._owner_of: dict[str, str] = {}
+        self._known: dict[str, Revision] = {}
         self._owned: defaultdict[str, dict[str, Revision]] = defaultdict(dict)
 
     def join(
@@ -106,24 +107,20 @@ class Revisions:
     ) -> dict[str, Deployment | None]:
         """Return the Deployments that changed, or whose ReplicaSets did, each with its current revision."""
         if full:
-            self._owner_of.clear()
+            self._known.clear()
             self._owned.clear()
-        owners = {owner for key, revision in revisions.items() for owner in self._update(key, revision)}
+        owners = set()
+        for key, old in apply_delta(self._known, revisions).items():
+            if old:
+                owners.add(old.deployment)
+                del self._owned[old.deployment][key]
+                if not self._owned[old.deployment]:
+                    del self._owned[old.deployment]
+            if new := revisions[key]:
+                owners.add(new.deployment)
+                self._owned[new.deployment][key] = new
         affected = {key: deployments[key] for key in owners & deployments.keys()} | dict(changed)
         return {key: each and replace(each, revision=self._current(key)) for key, each in affected.items()}
-
-    def _update(self, key: str, revision: Revision | None) -> list[str]:
-        owners = []
-        if (owner := self._owner_of.pop(key, None)) is not None:
-            owners.append(owner)
-            del self._owned[owner][key]
-            if not self._owned[owner]:
-                del self._owned[owner]
-        if revision is not None:
-            owners.append(revision.deployment)
-            self._owner_of[key] = revision.deployment
-            self._owned[revision.deployment][key] = revision
-        return owners
 
     def _current(self, deployment: str) -> str | None:
         return max(self._owned[deployment].values()).hash if deployment in self._owned else None

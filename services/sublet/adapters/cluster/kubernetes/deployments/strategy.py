@@ -47,6 +47,6 @@ def original_strategy(deployment: Json) -> Json:
 
 
 def _rolling_update(deployment: Json) -> Json:
-    """A server-side apply of `Recreate` leaves Sublet's `rollingUpdate` beside it, which means nothing."""
+    """A server-side apply of `Recreate` leaves Sublet's `rollingUpdate` beside it, where it has no effect."""
     strategy = deployment["spec"].get("strategy", {})
     return {} if strategy.get("type") == "Recreate" else strategy.get("rollingUpdate") or {}

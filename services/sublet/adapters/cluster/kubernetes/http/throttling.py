@@ -13,23 +13,20 @@ class Throttle:
     def __init__(self) -> None:
         self._waited_s: dict[object, float] = {}
         self._has_warned = False
-        self._is_lifted = asyncio.Event()
-        self._is_lifted.set()
+        self.lifted = asyncio.Event()
+        self.lifted.set()
 
     async def wait(self, reader: object, retry_after_s: float) -> None:
         """The reader counts as behind until it calls `resumed`."""
-        self._is_lifted.clear()
+        self.lifted.clear()
         waited_s = self._waited_s[reader] = self._waited_s.get(reader, 0) + retry_after_s
         if waited_s > _WARN_AFTER_S and not self._has_warned:
             self._has_warned = True
-            log.warning("Kubernetes answers 429. Sublet waits as long as it is asked to, and then reads on.")
+            log.warning("Kubernetes answers 429. Sublet waits as long as it is asked to, and then retries.")
         await asyncio.sleep(retry_after_s)
 
     def resumed(self, reader: object) -> None:
         self._waited_s.pop(reader, None)
         if not self._waited_s:
             self._has_warned = False
-            self._is_lifted.set()
-
-    async def lifted(self) -> None:
-        await self._is_lifted.wait()
+            self.lifted.set()

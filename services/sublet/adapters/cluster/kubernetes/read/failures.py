@@ -105,8 +105,9 @@ def last_oom_at(containers: Iterable[Json]) -> float | None:
 def read_exit(pod: Json, evictions: StorageEvictions, *, is_job: bool) -> PodExit | None:
     """Read an ended pod. Return `None` if it was disrupted, since its exit then says nothing of its tasks."""
     status = pod["status"]
+    conditions = {each["type"]: each["status"] for each in status.get("conditions") or ()}
     # Even exit code 0 may only mean that the container obeyed SIGTERM.
-    if "deletionTimestamp" in pod["metadata"] or _is_disruption_target(status):
+    if "deletionTimestamp" in pod["metadata"] or conditions.get("DisruptionTarget") == "True":
         return None
     # A pod that exceeded its own storage limit or deadline would do so again, so this counts as an attempt.
     if is_storage_eviction(status):
@@ -127,11 +128,6 @@ def is_storage_eviction(status_or_event: Json) -> bool:
     """Whether a pod exceeded its storage limit. Node pressure has the same reason, but names the node."""
     message = status_or_event.get("message", "")
     return status_or_event.get("reason") == "Evicted" and "limit" in message and "The node " not in message
-
-
-def _is_disruption_target(status: Json) -> bool:
-    conditions = status.get("conditions") or ()
-    return any(each["type"] == "DisruptionTarget" and each["status"] == "True" for each in conditions)
 
 
 def _failed_container(pod: Json) -> PodExit:

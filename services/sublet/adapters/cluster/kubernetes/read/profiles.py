@@ -6,14 +6,7 @@ import orjson
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import EVICT, SEAT
-from sublet.adapters.cluster.kubernetes.read.constraints import (
-    REQUIRED,
-    dependency_fields,
-    node_terms,
-    place_depends_on_others,
-    read_dependencies,
-    worker_constraints,
-)
+from sublet.adapters.cluster.kubernetes.read import constraints
 from sublet.adapters.cluster.kubernetes.write.node_protection import KEEP_NODE, protection_removal
 from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, PodProfile
 from sublet.controllers.framework.constraints import NODE_NAME, Constraints
@@ -30,22 +23,20 @@ def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) 
     fixed = "is in a system namespace" if in_system_namespace else _why_fixed(workload, annotations, spec)
     # A DaemonSet pins each of its pods to one node, so with their constraints no two could share a profile.
     is_pinned = MIRROR_POD in annotations or (workload or "").startswith("DaemonSet/")
-    constraints = {} if is_pinned else _own_constraints(pod)
-    labels, dependencies = metadata.get("labels", {}), dependency_fields(pod)
-    return _shared(
-        orjson.dumps([workload, spec.get("priority", 0), labels, constraints, fixed, dependencies])
-    )
+    own = {} if is_pinned else _own_constraints(pod)
+    labels, dependencies = metadata.get("labels", {}), constraints.dependency_fields(pod)
+    return _shared(orjson.dumps([workload, spec.get("priority", 0), labels, own, fixed, dependencies]))
 
 
 def read_own_constraints(pod: Json) -> Constraints:
-    return worker_constraints(_own_constraints(pod))
+    return constraints.worker_constraints(_own_constraints(pod))
 
 
 @lru_cache(16384)
 def _shared(facts: bytes) -> PodProfile:
-    workload, priority, labels, constraints, fixed, dependencies = orjson.loads(facts)
-    needs = read_dependencies(dependencies, labels)
-    return PodProfile(workload, priority, labels, worker_constraints(constraints), fixed, needs)
+    workload, priority, labels, own, fixed, dependencies = orjson.loads(facts)
+    needs = constraints.read_dependencies(dependencies, labels)
+    return PodProfile(workload, priority, labels, constraints.worker_constraints(own), fixed, needs)
 
 
 def _why_fixed(workload: str | None, annotations: Json, spec: Json) -> str | None:
@@ -61,7 +52,7 @@ def _why_fixed(workload: str | None, annotations: Json, spec: Json) -> str | Non
             "hostPath" in volume or "emptyDir" in volume for volume in spec.get("volumes", ())
         ),
         "has a host port": any(port.get("hostPort") for each in containers for port in each.get("ports", ())),
-        "has a place that depends on other pods or on claims": place_depends_on_others(spec),
+        "has a place that depends on other pods or on claims": constraints.place_depends_on_others(spec),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -77,11 +68,13 @@ def _opt_out(annotations: Json) -> str | None:
 def _own_constraints(pod: Json) -> Json:
     """Return the pod's scheduling constraints, without the node affinity by which Sublet pinned it."""
     spec, admitted = pod["spec"], SEAT in pod["metadata"].get("annotations", {})
-    terms = [_unpinned(term) if admitted else term for term in node_terms(spec)]
+    terms = [_unpinned(term) if admitted else term for term in constraints.node_terms(spec)]
     return {
         "nodeSelector": spec.get("nodeSelector", {}),
         "tolerations": spec.get("tolerations", ()),
-        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [] if None in terms else terms}}},
+        "affinity": {
+            "nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": [] if None in terms else terms}}
+        },
     }
 
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
-from operator import attrgetter
 from typing import Any, NoReturn
 
 from sublet.adapters.cluster.kubernetes.deployments.replica_sets import Revisions, read_revision
@@ -15,7 +14,8 @@ from sublet.adapters.cluster.kubernetes.read import events, objects
 from sublet.adapters.cluster.kubernetes.read.volumes import join_claims, read_claim, read_volume
 from sublet.adapters.cluster.kubernetes.watch.caches import EventCache, ObjectCache, fill_caches
 from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS, read_placeholders
-from sublet.controllers.framework.cluster import ClusterDelta, ClusterError, Deployment, Failure
+from sublet.controllers.framework.cluster import ClusterDelta, ClusterError, Deployment, Failure, Placeholders
+from sublet.controllers.framework.replication import ReplicatedTable
 
 _PODS_PATH = "/api/v1/pods"
 _NO_CRDS = "The cluster lacks Sublet's CRDs: apply k8s/chart/crds, or name a file with --policy."
@@ -35,7 +35,8 @@ class _Caches:
         self.pods = ObjectCache(lambda pod: objects.read_pod(pod, home, self._storage_eviction_of, system))
         self.rejections = ObjectCache(objects.read_rejection)
         self.deployments = ObjectCache(read_workload)
-        self.placeholders = ObjectCache(lambda each: read_placeholders(each, home), attrgetter("name"))
+        self.placeholders = ObjectCache(lambda each: read_placeholders(each, home))
+        self._placeholders_by_name = ReplicatedTable[Placeholders]()
         self.replica_sets = ObjectCache(read_revision)
         self.templates = ObjectCache(objects.read_template)
         self.claims = ObjectCache(read_claim)
@@ -66,10 +67,12 @@ class _Caches:
 
     def take(self) -> ClusterDelta | None:
         """Return the changes since the last call, or `None` until every resource has been listed."""
-        if any(cache.objects is None for cache in self._all):
+        if not all(cache.listed.is_set() for cache in self._all):
             return None
         full = any(cache.relisted for cache in self._all)
         self.evictions.take(False)
+        self.placeholders.take(False)
+        self._placeholders_by_name.replace({each.name: each for each in self.placeholders.rows.values()})
         resources = {
             f"{kind}/{key}" if "/" in key else f"{kind}//{key}": resource
             for kind, cache in self.resources.items()
@@ -80,27 +83,21 @@ class _Caches:
             nodes=self.nodes.take(full),
             pods=self.pods.take(full),
             deployments=self._revisions.join(
-                self.deployments.take(full),
-                self.replica_sets.take(full),
-                self.deployments.objects or {},
-                full=full,
+                self.deployments.take(full), self.replica_sets.take(full), self.deployments.rows, full=full
             ),
             templates=self.templates.take(full),
             resources=resources if resources or (full and self.resources) else None,
-            placeholders=self.placeholders.take(full),
+            placeholders=self._placeholders_by_name.take_delta(full=full),
             rejections=self.rejections.take(full),
             claims=join_claims(
-                self.claims.take(full),
-                self.volumes.take(full),
-                self.claims.objects or {},
-                self.volumes.objects or {},
+                self.claims.take(full), self.volumes.take(full), self.claims.rows, self.volumes.rows
             ),
             budgets=self.budgets.take(full),
             warnings=self.warnings.take(full),
         )
 
     def _storage_eviction_of(self, metadata: Json) -> Failure | None:
-        for event in (self.evictions.objects or {}).values():
+        for event in self.evictions.rows.values():
             if event.uid == metadata["uid"] and event.namespace == metadata["namespace"]:
                 return event.failure
         return None

@@ -2,12 +2,7 @@
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import DELETION_COST, SEAT, TRACEPARENT
-from sublet.adapters.cluster.kubernetes.read.constraints import (
-    REQUIRED,
-    node_terms,
-    place_depends_on_others,
-    written_toleration,
-)
+from sublet.adapters.cluster.kubernetes.read import constraints
 from sublet.adapters.cluster.kubernetes.read.objects import other_gates
 from sublet.controllers.framework.cluster import Admit, CreateJob
 from sublet.controllers.framework.constraints import NODE_NAME
@@ -18,7 +13,7 @@ _HIGHEST_COST = 2**31 - 1
 def admission_patch(call: Admit, pod: Json) -> Json:
     spec: Json = {"schedulingGates": other_gates(pod["spec"]) or None}
     if terms := narrowed_terms(call, pod["spec"]):
-        spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+        spec["affinity"] = {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": terms}}}
     if call.tolerations:
         spec["tolerations"] = widened_tolerations(call, pod["spec"])
     # Until the pod is bound, only its deletion cost makes a shrinking ReplicaSet prefer the gated pods.
@@ -31,7 +26,7 @@ def admission_patch(call: Admit, pod: Json) -> Json:
 def narrowed_terms(call: Admit | CreateJob, spec: Json) -> list[Json]:
     """Add the pin and the labels to the node affinity. In `nodeSelector`, a clashing label is an error."""
     labels = [_one_of(label, value) for label, value in call.node_selector]
-    pinned = call.nowhere_else or not place_depends_on_others(spec)
+    pinned = call.nowhere_else or not constraints.place_depends_on_others(spec)
     fields = [_one_of(NODE_NAME, call.node)] if call.node and pinned else []
     if not labels and not fields:
         return []
@@ -42,12 +37,12 @@ def narrowed_terms(call: Admit | CreateJob, spec: Json) -> list[Json]:
         return term | {name: [*term.get(name, ()), *added] for name, added in parts.items() if added}
 
     # An empty term matches no node, so adding to it would widen it.
-    return [term and narrowed(term) for term in node_terms(spec)] or [narrowed({})]
+    return [term and narrowed(term) for term in constraints.node_terms(spec)] or [narrowed({})]
 
 
 def widened_tolerations(call: Admit | CreateJob, spec: Json) -> list[Json]:
     """Append the call's tolerations. Kubernetes allows only additions to a pod's tolerations."""
-    return [*spec.get("tolerations", ()), *map(written_toleration, call.tolerations)]
+    return [*spec.get("tolerations", ()), *map(constraints.written_toleration, call.tolerations)]
 
 
 def _one_of(key: str, value: str) -> Json:

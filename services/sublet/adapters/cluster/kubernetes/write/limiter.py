@@ -21,13 +21,9 @@ LONGEST_DELAY_S = 10
 class CallLimiter:
     def __init__(self) -> None:
         self._shared = asyncio.Semaphore(CONCURRENT_CALLS)
-        self._own: dict[type[Call], asyncio.Semaphore] = {
-            calls.Scale: asyncio.Semaphore(CONCURRENT_SCALES),
-            **{
-                kind: asyncio.Semaphore(CONCURRENT_BACKGROUND_CALLS)
-                for kind in (calls.ProtectNode, calls.PostEvent, calls.WriteStatus)
-            },
-        }
+        background: list[type[Call]] = [calls.ProtectNode, calls.PostEvent, calls.WriteStatus]
+        self._own = {kind: asyncio.Semaphore(CONCURRENT_BACKGROUND_CALLS) for kind in background}
+        self._own[calls.Scale] = asyncio.Semaphore(CONCURRENT_SCALES)
         self._lull_at = -math.inf
 
     @asynccontextmanager

@@ -22,16 +22,12 @@ async def report(connection: ApiConnection, call: WriteStatus | PostEvent) -> No
         patch = [{"op": "add", "path": "/status", "value": orjson.loads(call.status)}]
         await connection.patch(f"{paths.resource_path(call.kind, call.namespace, call.name)}/status", patch)
     else:
-        event = _event(call, call.uid or await _uid_of_target(connection, call))
+        uid = call.uid or None
+        # `kubectl describe` shows only the Events that name their object's UID.
+        if not uid and (path := _TARGET_PATHS.get(call.kind)):
+            uid = (await connection.get(path(call.namespace, call.name)))["metadata"]["uid"]
         # kubectl looks in the namespace `default` for the Events of a cluster-scoped object.
-        await connection.request("POST", paths.events_path(call.namespace or "default"), event)
-
-
-async def _uid_of_target(connection: ApiConnection, call: PostEvent) -> str | None:
-    """`kubectl describe` shows only the Events that name their object's UID."""
-    if (path := _TARGET_PATHS.get(call.kind)) is None:
-        return None
-    return str((await connection.get(path(call.namespace, call.name)))["metadata"]["uid"])
+        await connection.request("POST", paths.events_path(call.namespace or "default"), _event(call, uid))
 
 
 def _event(call: PostEvent, uid: str | None) -> Json:
