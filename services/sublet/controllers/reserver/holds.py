@@ -117,7 +117,8 @@ class HoldTracker:
             yield from self._grant(task, allocation, now)
 
     def _grant(self, task: str, allocation: GangAllocation, now: Now) -> Iterator[Emit | OperatorWarning]:
-        if not (self._has_settled(task, allocation, now) and allocation.cleared) or self._is_busy(allocation):
+        has_settled = self._has_settled(task, allocation, now)
+        if not (has_settled and allocation.cleared) or self._has_workers(allocation):
             return
         if pods := [pod for host in allocation.hosts for pod in self._cache.nodes[host].blocking_pods]:
             message = f"The hold of {task} waits for these pods to end: {', '.join(pods)}."
@@ -145,7 +146,7 @@ class HoldTracker:
             self.timers.set(task, time)
         return time <= now.watermark
 
-    def _is_busy(self, allocation: GangAllocation) -> bool:
+    def _has_workers(self, allocation: GangAllocation) -> bool:
         """Whether a worker that does not belong to the hold still runs on one of its nodes."""
         keys = (key for host in allocation.hosts for key in self._worker_pods_on.get(host, ()))
         worker_pods = (self._cache.worker_pods[key] for key in keys)
