@@ -9,7 +9,6 @@ of the claimant waits behind the scheduling gate.
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from sublet.api.events import Eviction, Notice
 from sublet.api.policy import key_of
@@ -73,6 +72,8 @@ class Preemptor:
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
+        if not (self._notices or self._cache.departures or self._due is not None):
+            return []
         plans = [each for each in inputs if isinstance(each, PlanReport)]
         reasons = {worker: reason for plan in plans for worker, reason in plan.withdrawn_notices.items()}
         workers = [*changes.departures, *changes.clearances]
@@ -107,14 +108,14 @@ class Preemptor:
             if is_alive and stage_of(departure).is_replica and not stays_evicted:
                 why = "NotMoved" if served.claimant is None and why == "NotNeeded" else why
                 message = _WITHDRAWALS[why].format(claimant=tenant_of(served.claim.pool))
-                yield _notice(worker, served, "withdrawn", why, message)
+                yield _notice(worker, served, why, message)
             served = None
         if claim is None or worker_pod is None or not self._is_noticed(worker):
             return
         if served is None or (served.claim != claim and not served.evicted):
             served = ServedNotice(worker_pod.pool, claim, served.at if served else now.time)
             yield self._serve(worker, served, now)
-        self._due = served.deadline if self._due is None else min(self._due, served.deadline)
+        self._due = earliest([self._due, served.deadline])
 
     def _restart_grace(self, worker: str, now: Now) -> Iterator[Emit]:
         served = self._notices.get(worker)
@@ -129,7 +130,7 @@ class Preemptor:
         reason = served.claim.reason
         cause = _CAUSES[reason][0].format(claimant=tenant_of(served.claim.pool))
         left = format_duration(max(0, served.deadline - now.time))
-        return _notice(worker, served, "served", reason, f"{cause}: finish within {left} or be evicted.")
+        return _notice(worker, served, reason, f"{cause}: finish within {left} or be evicted.")
 
     def _evict(self, now: Now) -> list[Emit]:
         pending = {
@@ -201,16 +202,14 @@ def _due(served: ServedNotice, now: Now) -> float:
     return served.deadline + (served.claim.grace_s - (served.claim.budget_wait_s or 0) if is_hidden else 0)
 
 
-def _notice(
-    worker: str, served: ServedNotice, state: Literal["served", "withdrawn"], reason: str, message: str
-) -> Emit:
+def _notice(worker: str, served: ServedNotice, reason: str, message: str) -> Emit:
     event = Notice(
         worker=name_of(worker),
         pool=name_of(served.pool),
         tenant=tenant_of(worker),
         claimant=served.claimant,
         deadline=to_datetime(served.deadline),
-        state=state,
+        state="withdrawn" if reason in _WITHDRAWALS else "served",
         protected=served.claim.budget_wait_s is not None,
         reason=reason,
         message=message,

@@ -19,7 +19,7 @@ from sublet.controllers.intake import Intake
 from sublet.controllers.ledger.service import Ledger
 from sublet.controllers.metrics.catalog import Collector
 from sublet.controllers.metrics.collectors import ActuatorMetrics, IntakeMetrics, ScalerMetrics, WarmerMetrics
-from sublet.controllers.observer.nodes.metrics import require_fresh_sample
+from sublet.controllers.observer.nodes.inventory import require_fresh_sample
 from sublet.controllers.observer.service import Observer
 from sublet.controllers.preemptor import Preemptor
 from sublet.controllers.reserver.service import Reserver

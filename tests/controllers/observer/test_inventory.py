@@ -7,7 +7,7 @@ from sublet.controllers.framework.controller import NodeReading, Now, OperatorWa
 from sublet.controllers.framework.messages.balancer import PodInventory
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.store import TrackedStore
-from sublet.controllers.observer.nodes.metrics import require_fresh_sample
+from sublet.controllers.observer.nodes.inventory import require_fresh_sample
 from sublet.controllers.observer.service import Observer
 from tests.scenario import node, policy, tenant
 

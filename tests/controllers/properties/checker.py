@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 
 from sublet.api.events import REMOVED_AS_IDLE
 from sublet.api.policy import key_of
-from sublet.controllers.framework.messages.departures import HEED_S
+from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S
 from sublet.controllers.scaler.pod_health.pool import READY_FOR_S
 from sublet.history.audit import Auditor, Tolerance
 from sublet.history.audit.model import granted
@@ -245,7 +245,9 @@ class RuleChecker:
         promised = max(since + self.grace(pool.spec.tenant), trial_ends) + self.grid.kill_after
         # A pod that was already on its way out keeps its own grace.
         earlier = self.removed_at[: bisect_right(self.removed_at, since)][-1:]
-        return max([promised, *(at + HEED_S + min(self.world.linger_s, OWN_GRACE_S) for at in earlier)])
+        return max(
+            [promised, *(at + DRAIN_LATENCY_S + min(self.world.linger_s, OWN_GRACE_S) for at in earlier)]
+        )
 
     def check_claims_are_met(self, pool, owed, until):
         """On one node every claim can fit. A worker ends the oldest wait; demand that falls, the newest."""

@@ -68,10 +68,9 @@ class Actuator:
         inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
         self._cache.events_hidden = now.events_hidden
-        for each in inputs:
-            if isinstance(each, WebhookState):
-                for driver in self._drivers.values():
-                    driver.on_webhook(each)
+        for webhook in [each for each in inputs if isinstance(each, WebhookState)]:
+            for driver in self._drivers.values():
+                driver.on_webhook(webhook)
         for reconciler in self._reconcilers:
             reconciler.observe(changes, now)
         # The first step only fills the cache, so its changes have not just happened.
@@ -97,16 +96,13 @@ class Actuator:
     def _route(self, result: CallResult, now: Now) -> list[Output]:
         """Pass a result to the reconciler that made the call, and warn of the first failure in a row."""
         outputs: list[Output] = []
-        for reconciler in self._reconcilers:
-            if reconciler.awaits(result.call):
-                outputs += reconciler.on_result(result, now) or ()
-                break
+        if caller := next((each for each in self._reconcilers if each.awaits(result.call)), None):
+            outputs += caller.on_result(result, now) or ()
         what = f"{type(result.call).__name__} in {result.call.namespace or 'the cluster'}"
         if result.outcome != "failed":
             self._failing.discard(what)
         elif what not in self._failing:
             self._failing.add(what)
-            outputs.append(
-                OperatorWarning("CallFailed", f"{what} failed for {result.call.name}: {result.detail}")
-            )
+            message = f"{what} failed for {result.call.name}: {result.detail}"
+            outputs.append(OperatorWarning("CallFailed", message))
         return outputs

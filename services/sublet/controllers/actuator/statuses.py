@@ -1,9 +1,9 @@
 """Keeps the `status` of each Grid, Tenant, Pool and Headroom current, with at most one write a second."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from sublet.api.policy import Grid, Pool, Tenant
+from sublet.api.policy import AnyObject, Grid, Headroom, Pool, Tenant
 from sublet.api.policy.status import (
     Condition,
     GridStatus,
@@ -95,11 +95,13 @@ class StatusWriter(Reconciler):
         validations = self._cache.validations
         self._written = {key: each for key, each in self._written.items() if key in validations}
         self._previous = {key: self._previous.get(key, {}) for key in validations}
-        statuses = dict(self._statuses_in_force())
+        policy = self._cache.policy
+        objects: list[AnyObject] = [*policy.grids, *policy.tenants, *policy.pools, *policy.headrooms]
+        in_force = {object_key(each.kind, each.metadata.namespace, each.name): each for each in objects}
         calls = []
         for key, validation in validations.items():
             kind, namespace, name = key.split("/")
-            status = statuses.get(key) or self._status_out_of_force(key, validation)
+            status = self._status(key, validation, in_force.get(key))
             call = WriteStatus(kind, namespace, name, status.model_dump_json(exclude_none=True))
             if key in self._in_flight:
                 self.refresh()
@@ -109,22 +111,16 @@ class StatusWriter(Reconciler):
                 calls.append(call)
         return calls
 
-    def _statuses_in_force(self) -> Iterator[tuple[str, Status]]:
-        policy = self._cache.policy
-        for grid in policy.grids:
-            key = object_key("Grid", "", grid.name)
-            yield key, self._grid_status(key, grid)
-        for tenant in policy.tenants:
-            key = object_key("Tenant", "", tenant.name)
-            yield key, self._tenant_status(key, tenant)
-        for pool in policy.pools:
-            key = object_key("Pool", pool.metadata.namespace, pool.name)
-            yield key, self._pool_status(key, pool)
-        for headroom in policy.headrooms:
-            key = object_key("Headroom", "", headroom.name)
-            yield key, self._headroom_status(key, headroom.name)
-
-    def _status_out_of_force(self, key: str, validation: ValidationResult) -> Status:
+    def _status(self, key: str, validation: ValidationResult, in_force: AnyObject | None) -> Status:
+        match in_force:
+            case Grid():
+                return self._grid_status(key, in_force)
+            case Tenant():
+                return self._tenant_status(key, in_force)
+            case Pool():
+                return self._pool_status(key, in_force)
+            case Headroom():
+                return self._headroom_status(key, in_force.name)
         if validation.namespaces:
             return TenantStatus(conditions=self._conditions(key), namespaces=list(validation.namespaces))
         return Status(conditions=self._conditions(key))
@@ -171,16 +167,11 @@ class StatusWriter(Reconciler):
         if (status := self._cache.reservations.get(tenant.name)) is not None:
             in_force = status.in_force
             why = (status.overdue.reason, status.overdue.message) if status.overdue else _ON_TIME
-            states += [
-                ConditionState(
-                    "ReservationCovered", in_force == status.reserved, status.reason, status.message
-                ),
-                ConditionState("PromiseKept", status.overdue is None, *why),
-            ]
-        if validation.override:
-            states.append(
-                ConditionState("ReservedAsWritten", False, "OverriddenByCores", validation.override)
-            )
+            covered = in_force == status.reserved
+            states.append(ConditionState("ReservationCovered", covered, status.reason, status.message))
+            states.append(ConditionState("PromiseKept", status.overdue is None, *why))
+        if override := validation.override:
+            states.append(ConditionState("ReservedAsWritten", False, "OverriddenByCores", override))
         else:
             self._previous[key].pop("ReservedAsWritten", None)
         borrowed = {name: max(0, held.get(name, 0) - in_force.get(name, 0)) for name in ("cpu", *reserved)}

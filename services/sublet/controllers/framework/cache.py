@@ -7,7 +7,7 @@ report and `_Tables` a field of the same name.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Generic, Never, TypeVar
+from typing import Any, Generic, Never, TypeVar, get_args
 
 from sublet.api.policy import Grid, Policy, Pool
 from sublet.controllers.framework.cluster import Failure, Node, Placeholders, Pod, PodRejection
@@ -82,9 +82,9 @@ class CacheChanges(_Tables[None]):
 
 _TABLES = {each.name for each in fields(_Tables)} - {"validations"}
 """The tables that each report updates. Validations change only together with the policy."""
+_Report = ClusterReport | DemandReport | PlanReport | BalancerReport
 _TABLES_OF = {
-    report: [each.name for each in fields(report) if each.name in _TABLES]
-    for report in (ClusterReport, DemandReport, PlanReport, BalancerReport)
+    kind: [each.name for each in fields(kind) if each.name in _TABLES] for kind in get_args(_Report)
 }
 
 
@@ -104,19 +104,18 @@ class Cache(_Tables[Never]):
         """Apply the reports among the inputs, and return what they changed."""
         changes = CacheChanges()
         for report in inputs:
-            if isinstance(report, ClusterReport | DemandReport | PlanReport | BalancerReport):
+            if isinstance(report, _Report):
                 self._apply(report, changes)
             elif isinstance(report, WarmerReport):
                 self.warmer = report
                 changes.warmer = True
         for key, old in changes.targets.items():
             changes.templates |= _template_of(old) != _template_of(self.targets.get(key))
-        changes.templates |= any(old != self.shapes.get(key) for key, old in changes.shapes.items())
+        for key, shape in changes.shapes.items():
+            changes.templates |= shape != self.shapes.get(key)
         return changes
 
-    def _apply(
-        self, report: ClusterReport | DemandReport | PlanReport | BalancerReport, changes: CacheChanges
-    ) -> None:
+    def _apply(self, report: _Report, changes: CacheChanges) -> None:
         shard = None
         if isinstance(report, DemandReport):
             shard = report.shard
@@ -156,9 +155,10 @@ class Cache(_Tables[Never]):
         return delta if changes.policy else {key: row for key, row in delta.items() if row != table.get(key)}
 
     def _merge(self, name: str, delta: Delta[Any], changes: CacheChanges) -> None:
-        previous, earlier = apply_delta(getattr(self, name), delta), getattr(changes, name)
-        for key, row in previous.items():
-            earlier.setdefault(key, row)
+        previous = apply_delta(getattr(self, name), delta)
+        if earlier := getattr(changes, name):
+            previous = earlier | {key: row for key, row in previous.items() if key not in earlier}
+        setattr(changes, name, previous)
 
     def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
         """Return the node labels that the policy requires for the seat's pod."""

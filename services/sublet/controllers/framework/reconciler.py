@@ -103,8 +103,8 @@ class KeyedReconciler(Reconciler):
         self._after_result(key, result, now)
 
     def reconcile(self, now: Now) -> list[Output]:
-        if (due := self._calls.next_due()) is not None and due <= now.watermark:
-            self._enqueue(self._calls.pop_due(now.watermark))
+        for key in self._calls.pop_due(now.watermark):
+            self._queue[key] = None
         if not (self._queue or self._outputs):
             return []
         keys, self._queue = self._queue, {}

@@ -58,7 +58,10 @@ class Timers(Generic[Key]):
 
     def pop_due(self, time: float) -> Iterator[Key]:
         """Remove and yield each key that is due by `time`, earliest first. The loop may change timers."""
-        while self._heap and (due := self.next_due()) is not None and due <= time:
+        return self._pop_due(time) if self._heap and self._heap[0][0] <= time else iter(())
+
+    def _pop_due(self, time: float) -> Iterator[Key]:
+        while (due := self.next_due()) is not None and due <= time:
             key = heapq.heappop(self._heap)[2]
             del self._live[key]
             yield key

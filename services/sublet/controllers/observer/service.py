@@ -1,22 +1,14 @@
 """The observer's controller, which turns the policy and cluster deltas into reports and events."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.schedule import policy_at
 from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, PodRejection, Usage
-from sublet.controllers.framework.controller import (
-    Input,
-    Now,
-    OperatorWarning,
-    Output,
-    Resync,
-    Shard,
-    earliest,
-)
+from sublet.controllers.framework.controller import Input, Now, OperatorWarning, Output, Resync, Shard
 from sublet.controllers.framework.keys import worker_key
 from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult
 from sublet.controllers.framework.messages.warmer import describe_rejection
@@ -24,8 +16,7 @@ from sublet.controllers.framework.replication import apply_delta
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.observer.nodes.inventory import InventoryTracker
-from sublet.controllers.observer.nodes.metrics import NodeMetricWriter
+from sublet.controllers.observer.nodes.inventory import InventoryTracker, NodeMetricWriter
 from sublet.controllers.observer.nodes.other_pods import OtherPods
 from sublet.controllers.observer.nodes.rejections import Rejections
 from sublet.controllers.observer.policy.deletion_delay import DeletionDelay
@@ -77,18 +68,18 @@ class Observer:
         self._warnings = Warnings(self._shapes)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        report = ClusterReport()
+        report = ClusterReport(full=Resync in map(type, inputs))
         rejected: list[PodRejection] = []
-        for each in inputs:
-            if isinstance(each, ClusterDelta):
-                rejected += self._rejections.observe(each, self._pods, report, now.time)
-                self._observe(each, report, now.time)
-            report.full |= isinstance(each, Resync) or (isinstance(each, ClusterDelta) and each.full)
-        outputs = self._complete(report, inputs, now)
+        deltas = [each for each in inputs if isinstance(each, ClusterDelta)]
+        for delta in deltas:
+            rejected += self._rejections.observe(delta, self._pods, report, now.time)
+            self._observe(delta, report, now.time)
+        written = next((each for each in reversed(inputs) if isinstance(each, Policy)), None)
+        report.full |= self._update_policy(written, any(each.resources is not None for each in deltas), now)
+        outputs = self._complete(report, now)
         for pod in rejected:
-            outputs.append(
-                OperatorWarning("OutOfPodSlots", describe_rejection(pod, self._nodes.get(pod.node)))
-            )
+            message = describe_rejection(pod, self._nodes.get(pod.node))
+            outputs.append(OperatorWarning("OutOfPodSlots", message))
         for usage in (each for each in inputs if isinstance(each, Usage)):
             outputs += self._metrics.readings(usage, self._nodes, now.time)
             if self.balances():
@@ -97,18 +88,20 @@ class Observer:
 
     def next_deadline(self) -> float | None:
         parts = (self._deletion_delay, self._rejections, self._shapes, self._write_offs)
-        due = earliest([self._policy_holds_until, *[each.next_due() for each in parts]])
+        due = min([self._policy_holds_until, *[at for p in parts if (at := p.next_due()) is not None]])
         return None if due == math.inf else due
 
     def balances(self) -> list[Balance]:
         """Return the grids' `balance` settings, which say how often to poll the metrics API, and for what."""
         return [grid.spec.balance for grid in self._policy.grids if grid.spec.balance]
 
-    def _complete(self, report: ClusterReport, inputs: Sequence[Input], now: Now) -> list[Output]:
-        """Add what follows from the policy and the time to the report, and return it with its events."""
-        report.full |= self._update_policy(inputs, now)
+    def _complete(self, report: ClusterReport, now: Now) -> list[Output]:
+        """Add what follows from the tokens and the time to the report, and return it with its events."""
         report.full |= self._tokens.update(self._policy)
-        self._write_off(now, report)
+        if dead := list(self._write_offs.pop_due(now.watermark)):
+            self._written_off.update(dead)
+            report.nodes |= dict.fromkeys(dead)
+            self._report_worker_pods_on(set(dead), report)
         self._rejections.expire(report, now)
         if report.full:
             report = self._full_report()
@@ -137,16 +130,13 @@ class Observer:
         pool = self._policy.pool_keyed.get(key)
         return self._targets.get((pool.target_kind, pool.target)) if pool else None
 
-    def _update_policy(self, inputs: Sequence[Input], now: Now) -> bool:
+    def _update_policy(self, written: Policy | None, has_new_objects: bool, now: Now) -> bool:
         """Return whether there is a new policy, or a schedule's window has changed the one in force."""
-        written = next((each for each in reversed(inputs) if isinstance(each, Policy)), None)
         if written is not None:
             self._latest = written, self._latest[1]
-        if is_validated := any(
-            isinstance(each, ClusterDelta) and each.resources is not None for each in inputs
-        ):
+        if has_new_objects:
             self._latest = self._validator.validate(now.time)
-        if written is not None or is_validated or self._deletion_delay.next_due() <= now.watermark:
+        if written is not None or has_new_objects or self._deletion_delay.next_due() <= now.watermark:
             written, self._validations = self._deletion_delay.apply(*self._latest, now.time, now.watermark)
         if written is None and self._policy_holds_until > now.watermark:
             return False
@@ -159,6 +149,7 @@ class Observer:
 
     def _observe(self, delta: ClusterDelta, report: ClusterReport, time: float) -> None:
         if delta.full:
+            report.full = True
             for table in (self._nodes, self._pods, self._targets, self._placeholders, self._tokens.of_node):
                 table.clear()
             self._write_offs = Timers[str](fifo=True)
@@ -168,7 +159,8 @@ class Observer:
         for name, node in delta.nodes.items():
             self._observe_node(name, node, report)
         for kind in KINDS:
-            self._observe_targets(kind.target_kind, kind.targets_in(delta), report)
+            for key, target in kind.targets_in(delta).items():
+                self._observe_target(kind.target_kind, key, target, report)
         apply_delta(self._placeholders, delta.placeholders)
         report.placeholders.update(delta.placeholders)
         self._shapes.observe_claims(delta.claims, full=delta.full)
@@ -177,10 +169,7 @@ class Observer:
                 # A new pod has taken the name, and the watch has merged the deletion into this delta.
                 self._observe_pod(key, None, report, is_relist=delta.full)
             self._observe_pod(key, pod, report, is_relist=delta.full)
-        for pod in (
-            *self._budgets.observe(delta, self._pods),
-            *self._warnings.observe(delta, self._pods, time),
-        ):
+        for pod in self._budgets.observe(delta, self._pods) + self._warnings.observe(delta, self._pods, time):
             if pool := self._pool_of(pod):
                 self._report_worker_pod(pool, pod, report)
 
@@ -211,18 +200,15 @@ class Observer:
             self._peers.count(old, present=False)
             self._peers.count(pod, present=True)
 
-    def _observe_targets(
-        self, kind: str, targets: Mapping[str, Target | None], report: ClusterReport
-    ) -> None:
-        for key, target in targets.items():
-            before = self._targets.pop((kind, key), None)
-            if target is not None:
-                self._targets[kind, key] = target
-            if pool := self._pool_of_target.get((kind, key)):
-                report.targets[pool] = target
-                self._shapes.observe_target(pool)
-                if target != before:
-                    self._warnings.forget_refusal(pool)
+    def _observe_target(self, kind: str, key: str, target: Target | None, report: ClusterReport) -> None:
+        before = self._targets.pop((kind, key), None)
+        if target is not None:
+            self._targets[kind, key] = target
+        if pool := self._pool_of_target.get((kind, key)):
+            report.targets[pool] = target
+            self._shapes.observe_target(pool)
+            if target != before:
+                self._warnings.forget_refusal(pool)
 
     def _observe_node(self, name: str, node: Node | None, report: ClusterReport) -> None:
         report.nodes[name] = None
@@ -240,17 +226,9 @@ class Observer:
                 self._write_offs.set(name, node.down_since + WRITE_OFF_AFTER_S)
         elif name in self._written_off:
             self._written_off.remove(name)
-            self._report_worker_pods_on([name], report)
+            self._report_worker_pods_on({name}, report)
 
-    def _write_off(self, now: Now, report: ClusterReport) -> None:
-        if dead := list(self._write_offs.pop_due(now.watermark)):
-            for name in dead:
-                self._written_off.add(name)
-                report.nodes[name] = None
-            self._report_worker_pods_on(dead, report)
-
-    def _report_worker_pods_on(self, nodes: Iterable[str], report: ClusterReport) -> None:
-        names = set(nodes)
+    def _report_worker_pods_on(self, names: set[str], report: ClusterReport) -> None:
         for pod in self._pods.values():
             if pod.node in names and (pool := self._pool_of(pod)):
                 self._report_worker_pod(pool, pod, report)
@@ -284,19 +262,17 @@ class Observer:
     def _node_for_workers(self, name: str) -> Node | None:
         if (node := self._nodes.get(name)) is None or name in self._written_off:
             return None
-        return self._other_pods.deducted_from(
-            replace(node, full=True) if self._rejections.is_full(name) else node
-        )
+        node = replace(node, full=True) if self._rejections.is_full(name) else node
+        return self._other_pods.deducted_from(node)
 
     def _full_report(self) -> ClusterReport:
+        scheduled = [tenant for tenant in self._written.tenants if tenant.spec.schedule]
         report = ClusterReport(
             full=True,
             policy=self._policy,
             validations=self._validations,
             tokens=self._tokens.carried,
-            peaks={
-                t.name: thousandths(t.spec.reserved_at_most) for t in self._written.tenants if t.spec.schedule
-            },
+            peaks={each.name: thousandths(each.spec.reserved_at_most) for each in scheduled},
             nodes=dict.fromkeys(self._nodes),
             placeholders=dict(self._placeholders),
         )
@@ -307,5 +283,5 @@ class Observer:
         self._adoption.begin_resync({pool: ":".join(target) for target, pool in self._pool_of_target.items()})
         for pod in self._pods.values():
             self._count(pod, report, present=True)
-        self._adoption.keep_only(report.worker_pods)
+        self._adoption.end_resync(report.worker_pods)
         return report

@@ -1,5 +1,6 @@
 """One round of decisions for one grid. `GridPlanner.plan` lists its phases."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from sublet.controllers.framework.cache import Cache
@@ -14,32 +15,26 @@ from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
 from sublet.controllers.scaler.scheduling.moves import WorkerMoves
 from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
-from sublet.controllers.scaler.scheduling.scale_down import ScaleDown
+from sublet.controllers.scaler.scheduling.scale_down import drain_surplus, scale_down
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 
 
+@dataclass(eq=False)
 class GridPlanner:
     """Lasts until the grid's state is rebuilt."""
 
-    def __init__(
-        self,
-        grid: GridCache,
-        cache: Cache,
-        shares: ShareUpdater,
-        allocations: AllocationStore,
-        monitor: HealthMonitor,
-        scale_down: ScaleDown,
-    ) -> None:
-        self.grid = grid
-        self.shares = shares
-        self.moves = WorkerMoves(grid, cache)
-        self.gangs = GangScheduler(grid, shares, cache, allocations)
-        self.due: float | None = None
-        """When the grid must be planned again, even without any input."""
-        self._cache = cache
-        self._allocations = allocations
-        self._monitor = monitor
-        self._scale_down = scale_down
+    grid: GridCache
+    _cache: Cache
+    shares: ShareUpdater
+    _allocations: AllocationStore
+    _monitor: HealthMonitor
+    _surplus_since: dict[str, float]
+    due: float | None = None
+    """When the grid must be planned again, even without any input."""
+
+    def __post_init__(self) -> None:
+        self.moves = WorkerMoves(self.grid, self._cache)
+        self.gangs = GangScheduler(self.grid, self.shares, self._cache, self._allocations)
 
     def plan(self, now: Now, *, knows_moves: bool) -> SchedulingCycle:
         """Run the phases in order. Each comment says what holds once its phase is over."""
@@ -87,11 +82,13 @@ class GridPlanner:
     def _retire_workers(self, cycle: SchedulingCycle, now: Now) -> list[float | None]:
         state, times = self.grid.state, []
         for pool in state.dirty.pools:
-            times.append(self._scale_down.run(state, pool, cycle.victims, cycle.just_finished, now))
+            times.append(scale_down(state, pool, cycle.victims, cycle.just_finished, now))
+            if pool.drains_blindly:
+                times.append(drain_surplus(pool, cycle.victims, self._surplus_since, now))
             if pool.template.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:
                 retire_outdated(pool, self._cache, cycle.victims, health.starts)
             if pool.workers.draining:
-                serve_rollout_notices(state, pool, self._cache, self.grid.policy.spec.grace, now.time)
+                serve_rollout_notices(self.grid, pool, self._cache, now.time)
         return times
 
     def _give_seat(self, time: float, pool: PoolInfo, node: NodeInfo) -> None:

@@ -25,7 +25,6 @@ from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.clearance import Clearances
 from sublet.controllers.scaler.preemption.late_starts import LateStarts
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce, Seniority
-from sublet.controllers.scaler.scheduling.scale_down import ScaleDown
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 from sublet.controllers.scaler.status.reporter import StatusReporter
 from sublet.controllers.scaler.stockout import Stockout, Stockouts
@@ -46,7 +45,8 @@ class Scaler:
         self._clearances = Clearances(store, cache, self._monitor)
         self._gaps = TaskGaps(cache)
         self._late_starts = LateStarts(store, cache)
-        self._scale_down = ScaleDown()
+        self._surplus_since: dict[str, float] = {}
+        """By pool that drains blindly, since when it has had more workers than it needs."""
         self._name_reuse = NameReuseGuard(store)
         self._needs_plan = False
         self._knows_moves = False
@@ -66,7 +66,7 @@ class Scaler:
             outputs += self._decisions.record(planner.grid, now.time)
             if plans:
                 planner.grid.state.dirty.drop_settled()
-        full = rebuild or any(isinstance(each, Resync) for each in inputs)
+        full = rebuild or Resync in map(type, inputs)
         return [*outputs, *self._report(now, full=full)]
 
     def next_deadline(self) -> float | None:
@@ -133,8 +133,7 @@ class Scaler:
     def _rebuild(self, time: float) -> None:
         """Build every grid's state again, from the cache and the stored decisions."""
         cache, policy, seats = self.cache, self.cache.policy, self._decisions.seats
-        for key in [key for key, seat in seats.items() if seat.pool not in policy.pool_keyed]:
-            del seats[key]
+        keep_only({key for key, seat in seats.items() if seat.pool in policy.pool_keyed}, seats)
         self._stockouts.forget_deleted()
         grids = [GridCache(g, cache, seats, self._gaps, elastic=self._is_elastic(g)) for g in policy.grids]
         for grid in grids:
@@ -145,15 +144,14 @@ class Scaler:
         self._decisions.forget_all_but(grids)
         self._status.forget_deleted()
         self._monitor.on_rebuild()
-        keep_only(policy.pool_keyed, self._scale_down.surplus_since)
+        keep_only(policy.pool_keyed, self._surplus_since)
         keep_only(policy.tenant_named, self._seniority)
         self._allocations.keep_only(policy.pool_keyed, cache.gangs, time)
         self.planners = []
         for grid in grids:
             shares = ShareUpdater(grid, ReservationsInForce(grid.policy, cache, self._seniority, time))
-            self.planners.append(
-                GridPlanner(grid, cache, shares, self._allocations, self._monitor, self._scale_down)
-            )
+            planner = GridPlanner(grid, cache, shares, self._allocations, self._monitor, self._surplus_since)
+            self.planners.append(planner)
 
     def _is_elastic(self, grid: Grid) -> bool:
         return grid.spec.elastic and not self._stockouts.has(grid.name)
@@ -171,12 +169,12 @@ class Scaler:
                 self._decisions.explain_withdrawal(worker.key, "NotBorrowed")
             outputs += self._status.explain_pools(grid, cycle.unplaced, summarize=summarize)
             overdue_at = self._status.count_waits(grid.state, planner.gangs.reserved_waiting(), now)
-            outputs += self._status.announce(grid.state, planner.shares.reservations.statuses, now.watermark)
+            outputs += self._status.announce(grid.state, planner.shares.reservations.statuses, now)
             times = [due, planner.due, overdue_at, self._stockouts.review(grid, now)]
             due = now.time if self._has_changed_mode(planner) else earliest(times)
         grids = [planner.grid for planner in self.planners]
         self._clearances.review(grids, self._allocations.by_gang.values(), now.time)
-        self._due = earliest([due, self._monitor.due])
+        self._due = earliest([due, self._monitor.next_due()])
         return outputs + self._allocations.explain([planner.gangs.delays for planner in self.planners])
 
     def _report(self, now: Now, *, full: bool) -> list[PlanReport]:

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.cluster import CallResult, Evict, MarkDraining, Pod
+from sublet.controllers.framework.cluster import Call, CallResult, Evict, MarkDraining, Pod
 from sublet.controllers.framework.controller import Now, Output, earliest
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.messages.departures import HEED_S, CapacityClaim, Departure
+from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S, CapacityClaim, Departure
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import Target, WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure
@@ -25,7 +25,7 @@ class DepartureReconciler(KeyedReconciler):
         """By pool and worker, since when a disruption budget has refused the eviction."""
         self._waits_until: dict[str, float] = {}
         """The workers whose eviction waits for the watermark. They are checked again in every step."""
-        self._heeded_at: dict[str, float] = {}
+        self._drain_known_at: dict[str, float] = {}
         """By draining worker, when its application has had time to learn of the drain."""
 
     def observe(self, changes: CacheChanges, now: Now) -> None:
@@ -60,19 +60,17 @@ class DepartureReconciler(KeyedReconciler):
                 del refused_since[key]
                 self._give_up(ActuationFailure(key, "budget"))
 
-    def _next_call(self, key: str, now: Now) -> MarkDraining | Evict | None:
+    def _next_call(self, key: str, now: Now) -> Call | None:
         worker_pod, departure = self._cache.worker_pods.get(key), self._cache.departures.get(key)
         if worker_pod and worker_pod.pod.draining:
-            self._heeded_at.setdefault(key, now.time + HEED_S)
+            self._drain_known_at.setdefault(key, now.time + DRAIN_LATENCY_S)
         else:
-            self._heeded_at.pop(key, None)
+            self._drain_known_at.pop(key, None)
         if worker_pod and departure and not worker_pod.pod.gated and key not in self._given_up:
-            return self._call_for_departure(key, worker_pod, departure, now)
+            return self._call_for(key, worker_pod, departure, now)
         return None
 
-    def _call_for_departure(
-        self, key: str, worker_pod: WorkerPod, departure: Departure, now: Now
-    ) -> MarkDraining | Evict | None:
+    def _call_for(self, key: str, worker_pod: WorkerPod, departure: Departure, now: Now) -> Call | None:
         pod, pool = worker_pod.pod, self._cache.policy.pool_keyed[worker_pod.pool]
         kill_after_s = self._cache.policy.grid_of[pool.spec.tenant].spec.kill_after
         gated, released = _gated_and_released(self._cache.targets.get(worker_pod.pool))
@@ -83,43 +81,29 @@ class DepartureReconciler(KeyedReconciler):
         if pod.ended is not None or pod.killed_at is not None or released or not gated:
             return None
         if pool.spec.drains_on_sigterm and departure.stage.goes_when_idle:
-            return self._evict_as_notice(key, pod, departure.claim, kill_after_s, now)
+            return self._evict_as_notice(key, pod, kill_after_s, now)
         if departure.stage.is_unhurried and not pod.draining:
             return MarkDraining(pod.namespace, pod.name, pod.uid)
         if departure.stage.is_evicted:
             return _eviction(pod, _grace_s(pod, departure, kill_after_s, now), departure.claim)
-        return (
-            self._remove_idle(key, worker_pod, departure, kill_after_s, now)
-            if departure.stage.is_removed
-            else None
-        )
+        return self._remove_idle(key, departure, kill_after_s, now) if departure.stage.is_removed else None
 
-    def _remove_idle(
-        self, key: str, worker_pod: WorkerPod, departure: Departure, kill_after_s: float, now: Now
-    ) -> MarkDraining | Evict | None:
-        pod, since = worker_pod.pod, departure.since
-        if not self._is_evicting(key):
-            if (
-                departure.claim is None
-                and self._drains_first(key, worker_pod)
-                and not self._cache.is_busy(key)
-            ):
+    def _remove_idle(self, key: str, departure: Departure, kill_after_s: float, now: Now) -> Call | None:
+        pod, since = self._cache.worker_pods[key].pod, departure.since
+        is_evicting = isinstance(self._calls.latest(key), Evict) and self._calls.is_pending(key)
+        if not is_evicting:
+            if departure.claim is None and self._drains_first(key):
                 if not pod.draining:
                     return MarkDraining(pod.namespace, pod.name, pod.uid)
                 latest = math.inf if departure.kill_by is None else departure.kill_by - kill_after_s
-                since = max(since, min(self._heeded_at[key], latest))
+                since = max(since, min(self._drain_known_at[key], latest))
             if not self._is_surely_idle(key, since, now):
                 return None
         return _eviction(pod, _grace_s(pod, departure, kill_after_s, now), None)
 
-    def _is_evicting(self, key: str) -> bool:
-        return isinstance(self._calls.latest(key), Evict) and self._calls.is_pending(key)
-
-    def _evict_as_notice(
-        self, key: str, pod: Pod, claim: CapacityClaim | None, kill_after_s: float, now: Now
-    ) -> Evict | None:
+    def _evict_as_notice(self, key: str, pod: Pod, kill_after_s: float, now: Now) -> Evict | None:
         """Here SIGTERM is the notice, so the grace period covers both the notice and the time to exit."""
-        if claim is None:
+        if (claim := self._cache.departures[key].claim) is None:
             return _eviction(pod, pod.grace_s, None)
         if self._cache.awaits_clearance(key):
             return None
@@ -129,11 +113,14 @@ class DepartureReconciler(KeyedReconciler):
             return None
         return _eviction(pod, claim.grace_s - wait_s + kill_after_s, claim)
 
-    def _drains_first(self, key: str, worker_pod: WorkerPod) -> bool:
+    def _drains_first(self, key: str) -> bool:
         """Whether to drain a worker that seems idle: with tasks waiting or in a rollout, it may get one."""
-        cache, demand = self._cache, self._cache.demand.get(worker_pod.pool)
+        cache, worker_pod = self._cache, self._cache.worker_pods[key]
+        demand = cache.demand.get(worker_pod.pool)
         has_work = cache.is_outdated(worker_pod) or (demand is not None and demand.waiting > 0)
-        return has_work and worker_pod.pod.ready and cache.takes_external_tasks(key)
+        return (
+            has_work and worker_pod.pod.ready and cache.takes_external_tasks(key) and not cache.is_busy(key)
+        )
 
     def _is_surely_idle(self, key: str, since: float, now: Now) -> bool:
         """Whether the worker is still idle after every event up to `since` has been read.
@@ -168,14 +155,8 @@ def _grace_s(pod: Pod, departure: Departure, kill_after_s: float, now: Now) -> f
 
 def _eviction(pod: Pod, grace_s: float, claim: CapacityClaim | None) -> Evict:
     overrides = claim is not None and claim.budget_wait_s is not None
-    return Evict(
-        pod.namespace,
-        pod.name,
-        pod.uid,
-        grace_s,
-        is_replica=pod.deployment is not None,
-        overrides_budget=overrides,
-    )
+    is_replica = pod.deployment is not None
+    return Evict(pod.namespace, pod.name, pod.uid, grace_s, is_replica=is_replica, overrides_budget=overrides)
 
 
 def _gated_and_released(target: Target | None) -> tuple[bool, bool]:

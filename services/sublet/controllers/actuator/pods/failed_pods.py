@@ -15,7 +15,7 @@ class FailedPods(KeyedReconciler):
         for key in changes.worker_pods:
             if (worker_pod := self._cache.worker_pods.get(key)) and worker_pod.pod.passed_storage_limit:
                 self._failed[key] = None
-        self._enqueue(self._failed)
+        self._queue |= self._failed
 
     def _next_call(self, key: str, now: Now) -> Evict | None:
         cache = self._cache

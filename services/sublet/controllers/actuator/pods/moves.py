@@ -45,10 +45,8 @@ class MoveEvictions(Reconciler):
             del self._due_at[key]
             move = self._cache.moves[key]
             if move.uid is None:
-                message = (
-                    f"Pod {key} is known only from readings that give no uid, so Kubernetes is not called."
-                )
-                yield OperatorWarning("UnknownPod", message)
+                why = f"Pod {key} is known only from readings that give no uid, so Kubernetes is not called."
+                yield OperatorWarning("UnknownPod", why)
             elif now.time - move.at <= GOOD_FOR_S:
                 call = Evict(move.namespace, move.name, move.uid, move.grace_s)
                 if call not in self._in_flight:

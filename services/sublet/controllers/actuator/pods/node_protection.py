@@ -23,11 +23,8 @@ class NodeProtection(Reconciler):
             self._check_later(key, now)
         for key, before in changes.worker_pods.items():
             # The call may have been queued for so long that its effect is no longer wanted.
-            if (
-                before
-                and (worker_pod := self._cache.worker_pods.get(key))
-                and worker_pod.pod.protects_node != before.pod.protects_node
-            ):
+            worker_pod = self._cache.worker_pods.get(key)
+            if before and worker_pod and worker_pod.pod.protects_node != before.pod.protects_node:
                 self._check_later(key, now)
 
     def awaits(self, call: Call) -> bool:

@@ -16,7 +16,7 @@ from typing import Literal, cast
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.messages.balancer import Overload
 
-HEED_S = 1
+DRAIN_LATENCY_S = 1
 """How long an application has to learn that a worker is leaving, and to report a task just given to it."""
 
 

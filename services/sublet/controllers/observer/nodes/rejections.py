@@ -22,14 +22,12 @@ class Rejections:
         self._on_node = Counter(each.node for each in self.recent.rows.values())
         self._uid_of: dict[str, str] = {}
         self._expiries = Timers[str]()
+        self.next_due = self._expiries.next_due
         for uid, rejection in self.recent.rows.items():
             self._expiries.set(uid, rejection.at + FULL_FOR_S)
 
     def is_full(self, node: str) -> bool:
         return node in self._on_node
-
-    def next_due(self) -> float | None:
-        return self._expiries.next_due()
 
     def observe(
         self, delta: ClusterDelta, pods: Mapping[str, Pod], report: ClusterReport, time: float

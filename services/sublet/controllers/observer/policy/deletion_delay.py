@@ -42,9 +42,8 @@ class DeletionDelay:
         present = _objects_in(written)
         before = present if self._in_force is None else self._in_force
         for key in before.keys() - present.keys() - self._deleted.keys():
-            self._deleted[key] = DeletedObject(
-                policy_of([before[key]]), self._validations.get(key), time + DELETION_DELAY_S
-            )
+            until = time + DELETION_DELAY_S
+            self._deleted[key] = DeletedObject(policy_of([before[key]]), self._validations.get(key), until)
         # A tenant that gains a pool has replaced the deleted one, and its tasks should move at once.
         replacing = {
             each.spec.tenant
@@ -57,9 +56,8 @@ class DeletionDelay:
             is_over = key in present or self._deleted[key].until <= watermark or _tenant_of(each) in replacing
             # When the policy is in the cluster, the actuator needs a validation for every object in force.
             is_over |= bool(validations) and self._deleted[key].validation is None
-            if is_over or any(
-                conflicts_in(wider := policy_of([*_objects_in(policy).values(), *policy.headrooms, each]))
-            ):
+            wider = policy_of([*_objects_in(policy).values(), *policy.headrooms, each])
+            if is_over or any(conflicts_in(wider)):
                 del self._deleted[key]
             else:
                 policy = wider

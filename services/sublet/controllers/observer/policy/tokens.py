@@ -1,7 +1,7 @@
 """Tracks which tokens are carried by nodes. Any other token only routes tasks to pools."""
 
 from sublet.api.policy import Policy
-from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.store import Store, keep_only
 
 
 class NodeTokens:
@@ -17,12 +17,10 @@ class NodeTokens:
         on_nodes = set(self.of_node.values())
         if not (on_nodes or self._remembered or self.carried):
             return False
-        named = {pool.spec.token for pool in policy.pools}
+        named = {pool.spec.token for pool in policy.pools if pool.spec.token}
         named.update(token for tenant in policy.tenants for token in tenant.spec.tokens or ())
-        for token in [token for token in self._remembered if token not in named]:
-            del self._remembered[token]
-        for token in sorted(on_nodes):
-            if token in named and token not in self._remembered:
-                self._remembered[token] = True
+        keep_only(named, self._remembered)
+        for token in sorted(on_nodes & named):
+            self._remembered.setdefault(token, True)
         before, self.carried = self.carried, tuple(sorted(on_nodes.union(self._remembered)))
         return self.carried != before

@@ -13,9 +13,10 @@ from sublet.api.validation import dotted, field_errors
 from sublet.controllers.framework.cluster import PolicyObject
 from sublet.controllers.framework.messages.observer import ValidationResult, object_key
 from sublet.controllers.framework.replication import apply_delta
-from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.observer.policy.bindings import Bindings
 
+_Objects = dict[str, AnyObject]
 _MODELS: dict[str, type[AnyObject]] = {"Grid": Grid, "Tenant": Tenant, "Pool": Pool, "Headroom": Headroom}
 _IN_SYSTEM_NAMESPACE = (
     "metadata.namespace: {} is a system namespace, in which Sublet changes nothing. "
@@ -35,11 +36,9 @@ class PolicyValidator:
         apply_delta(self._resources, changes)
 
     def validate(self, time: float) -> tuple[Policy, dict[str, ValidationResult]]:
-        resources = {
-            object_key(each.kind, each.namespace, each.name): each for each in self._resources.values()
-        }
+        resources = {object_key(r.kind, r.namespace, r.name): r for r in self._resources.values()}
         last_good = {key: _parse(self._in_force[key]) for key in resources if key in self._in_force}
-        changed: dict[str, AnyObject] = {}
+        changed: _Objects = {}
         faults: dict[str, str] = {}
         for key in sorted(resources):
             if resources[key].in_system_namespace:
@@ -50,33 +49,21 @@ class PolicyValidator:
                 if (latest := _parse(manifest := _manifest(resources[key]))) != last_good.get(key):
                     changed[key] = latest
             except ValidationError as error:
-                faults[key] = " ".join(
-                    each.message for each in field_errors(error, _MODELS[manifest["kind"]], manifest)
-                )
+                errors = field_errors(error, _MODELS[manifest["kind"]], manifest)
+                faults[key] = " ".join(each.message for each in errors)
         self._bindings.restore(resources.values())
-        # Changed objects come last, so that when two objects conflict, the changed one is blamed.
-        while conflicts := self._conflicts(
-            policy := policy_of(_overlaid(last_good, changed)), resources, time
-        ):
-            self._back_out(conflicts, last_good, changed, faults)
-        for key in self._in_force.keys() - last_good.keys():
-            del self._in_force[key]
+        while conflicts := self._conflicts(policy := _overlaid(last_good, changed), resources, time):
+            faults = _back_out(conflicts, last_good, changed) | faults
+        keep_only(last_good, self._in_force)
         self._in_force.update((key, _manifest(resources[key])) for key in changed)
         self._bindings.record(policy, time)
-        return policy, {
-            key: self._validation(each, faults.get(key), policy) for key, each in resources.items()
-        }
+        validations = {key: self._validation(r, faults.get(key), policy) for key, r in resources.items()}
+        return policy, validations
 
-    def _conflicts(
-        self, policy: Policy, resources: Mapping[str, PolicyObject], time: float
-    ) -> list[Conflict]:
+    def _conflicts(self, policy: Policy, resources: dict[str, PolicyObject], time: float) -> list[Conflict]:
         def lead_s(pool: Pool) -> float:
-            tenant = resources[object_key("Tenant", "", pool.spec.tenant)]
-            return (
-                0
-                if key_of_object(pool) in self._in_force
-                else tenant.created_at - resources[key_of_object(pool)].created_at
-            )
+            key, tenant = key_of_object(pool), resources[object_key("Tenant", "", pool.spec.tenant)]
+            return 0 if key in self._in_force else tenant.created_at - resources[key].created_at
 
         conflicts = [*conflicts_in(policy), *self._bindings.conflicts(policy, lead_s, time)]
         return conflicts or list(overbooked_in_a_year(policy, time))
@@ -87,44 +74,34 @@ class PolicyValidator:
         if resource.kind != "Tenant":
             return validation
         tenant = policy.tenant_named.get(resource.name)
-        return replace(
-            validation,
-            namespaces=self._bindings.namespaces_of(resource.name),
-            override=tenant.spec.override if tenant else None,
-        )
-
-    @staticmethod
-    def _back_out(
-        conflicts: list[Conflict],
-        last_good: dict[str, AnyObject],
-        changed: dict[str, AnyObject],
-        faults: dict[str, str],
-    ) -> None:
-        """Reject the changes that conflict. Pools come last, as their conflicts may follow from others."""
-        grids = [key for key, each in changed.items() if isinstance(each, Grid)]
-        first = [each for each in conflicts if not isinstance(each.culprit, Pool)] or conflicts
-        for key, (culprit, field, message) in {key_of_object(each.culprit): each for each in first}.items():
-            fault = f"{dotted(field)}: {message}."
-            if key in changed:
-                del changed[key]
-            elif isinstance(culprit, Tenant) and (suspects := grids or _changed_tenants(field, changed)):
-                key, fault = suspects[-1], f"It does not suit Tenant {culprit.name}: {fault}"
-                changed.pop(key, None)
-            else:
-                # An object that this one relied on was deleted, or now excludes it.
-                del last_good[key]
-            faults.setdefault(key, fault)
+        override = tenant.spec.override if tenant else None
+        return replace(validation, namespaces=self._bindings.namespaces_of(resource.name), override=override)
 
 
-def _changed_tenants(field: tuple[str, ...], changed: Mapping[str, AnyObject]) -> list[str]:
-    """Return the changed Tenants, since a change to one can overbook another's schedule."""
-    if field == ("spec", "grid"):
-        return []
-    return [key for key, each in changed.items() if isinstance(each, Tenant)]
+def _back_out(conflicts: list[Conflict], last_good: _Objects, changed: _Objects) -> dict[str, str]:
+    """Reject conflicting changes, and say why. Pools come last, as their conflicts may follow from others."""
+    faults: dict[str, str] = {}
+    grids = [key for key, each in changed.items() if isinstance(each, Grid)]
+    first = [each for each in conflicts if not isinstance(each.culprit, Pool)] or conflicts
+    for key, (culprit, field, message) in {key_of_object(each.culprit): each for each in first}.items():
+        fault = f"{dotted(field)}: {message}."
+        # A change to one Tenant can overbook another's schedule.
+        tenants = [k for k, each in changed.items() if isinstance(each, Tenant) and field != ("spec", "grid")]
+        if key in changed:
+            del changed[key]
+        elif isinstance(culprit, Tenant) and (suspects := grids or tenants):
+            key, fault = suspects[-1], f"It does not suit Tenant {culprit.name}: {fault}"
+            changed.pop(key, None)
+        else:
+            # An object that this one relied on was deleted, or now excludes it.
+            del last_good[key]
+        faults.setdefault(key, fault)
+    return faults
 
 
-def _overlaid(last_good: Mapping[str, AnyObject], changed: Mapping[str, AnyObject]) -> list[AnyObject]:
-    return [*(each for key, each in last_good.items() if key not in changed), *changed.values()]
+def _overlaid(last_good: _Objects, changed: _Objects) -> Policy:
+    """Changed objects come last, so that when two objects conflict, the changed one is blamed."""
+    return policy_of([*(each for key, each in last_good.items() if key not in changed), *changed.values()])
 
 
 def policy_of(objects: list[AnyObject]) -> Policy:

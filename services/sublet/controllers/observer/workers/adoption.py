@@ -11,7 +11,7 @@ from dataclasses import replace
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.keys import worker_key
 from sublet.controllers.framework.messages.observer import WorkerPod
-from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.store import Store, keep_only
 
 
 class PodAdoption:
@@ -27,16 +27,13 @@ class PodAdoption:
     def begin_resync(self, targets: Mapping[str, str]) -> None:
         """Call this before every pod is passed to `worker_pod` again. `targets` has each pool's target."""
         self._known_pools = {pool for pool, target in targets.items() if self._followed.get(pool) == target}
-        for pool in self._followed.keys() - targets.keys():
-            del self._followed[pool]
+        keep_only(targets, self._followed)
         self._followed.update({pool: targets[pool] for pool in targets.keys() - self._known_pools})
 
-    def keep_only(self, workers: Collection[str]) -> None:
-        """Call this at the end of a resync, to drop the rows of pods that no longer exist."""
+    def end_resync(self, workers: Collection[str]) -> None:
+        """Drop the rows of pods that no longer exist."""
         self._known_pools = set(self._followed)
-        for table in (self._has_been_ready, self._adopted, self._uids):
-            for key in [key for key in table if key not in workers]:
-                del table[key]
+        keep_only(workers, self._has_been_ready, self._adopted, self._uids)
 
     def observe(self, pool: str, before: Pod | None, pod: Pod | None) -> None:
         """Handle a change that came by watch, and not by a relist."""
@@ -57,25 +54,19 @@ class PodAdoption:
             # The pod started while the observer was not watching, and may have been ready meanwhile.
             self._has_been_ready.setdefault(key, True)
         was_ready = self._has_been_ready.get(key)
-        if was_ready is None and key not in self._adopted:
-            self._adopted[key] = True
+        if was_ready is None:
+            self._adopted.setdefault(key, True)
         if pod.ready and was_ready is False:
             self._has_been_ready[key] = True
-        return WorkerPod(
-            pool,
-            replace(pod, profile=None),
-            lost,
-            is_adopted=was_ready is None,
-            was_ready=was_ready is not False,
-        )
+        pod = replace(pod, profile=None)
+        return WorkerPod(pool, pod, lost, is_adopted=was_ready is None, was_ready=was_ready is not False)
 
     def _key_for(self, pool: str, pod: Pod) -> str:
         """Return the pod's key, after dropping any rows that an earlier pod of that name has left."""
         key = worker_key(pool, pod.name)
         if self._uids.get(key, pod.uid) != pod.uid:
             self._forget(key)
-        if key not in self._uids:
-            self._uids[key] = pod.uid
+        self._uids.setdefault(key, pod.uid)
         return key
 
     def _forget(self, key: str) -> None:

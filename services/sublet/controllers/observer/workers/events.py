@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sublet.api.envelope import Cause
 from sublet.api.events import WorkerChanged, WorkerState
-from sublet.controllers.framework.cluster import Failure, Node
+from sublet.controllers.framework.cluster import Failure, Node, Pod
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.failures import quote
 from sublet.controllers.framework.keys import name_of, tenant_of
@@ -57,26 +57,19 @@ class WorkerEventWriter:
                 del self._reported[key]
                 yield _event(key, last, "gone", _why_gone(last, same_pod, nodes))
         for key, worker_pod in rows.items():
-            if worker_pod and worker_pod.is_worker:
-                state, reason = _state_of(worker_pod)
-                pod = worker_pod.pod
-                up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
-                latest = ReportedWorker(
-                    worker_pod.pool,
-                    reason,
-                    pod.node,
-                    Cause(pod.seat or pod.uid, pod.traceparent),
-                    worker_pod.allocation is not None,
-                    up_since,
-                    pod.requests,
-                    pod.failure,
-                    pod.uid,
-                )
-                last = self._reported.get(key)
-                if last != latest or (last.node_up_since, last.uid) != (up_since, pod.uid):
-                    self._reported[key] = latest
-                if last is None or _without_failure_text(last) != _without_failure_text(latest):
-                    yield _event(key, latest, state, reason)
+            if worker_pod is None or not worker_pod.is_worker:
+                continue
+            pool, pod, last = worker_pod.pool, worker_pod.pod, self._reported.get(key)
+            state, reason = _state_of(pod)
+            up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
+            cause, dedicated = Cause(pod.seat or pod.uid, pod.traceparent), worker_pod.allocation is not None
+            latest = ReportedWorker(
+                pool, reason, pod.node, cause, dedicated, up_since, pod.requests, pod.failure, pod.uid
+            )
+            if last != latest or (last.node_up_since, last.uid) != (up_since, pod.uid):
+                self._reported[key] = latest
+            if last is None or _without_failure_text(last) != _without_failure_text(latest):
+                yield _event(key, latest, state, reason)
 
 
 def _why_gone(last: ReportedWorker, worker_pod: WorkerPod | None, nodes: Mapping[str, Node]) -> str:
@@ -90,8 +83,7 @@ def _without_failure_text(worker: ReportedWorker) -> ReportedWorker:
     return replace(worker, failure=Failure(worker.failure.reason, "")) if worker.failure else worker
 
 
-def _state_of(worker_pod: WorkerPod) -> tuple[WorkerState, str]:
-    pod = worker_pod.pod
+def _state_of(pod: Pod) -> tuple[WorkerState, str]:
     if pod.killed_at is not None:
         return "leaving", "Terminating"
     if pod.draining:

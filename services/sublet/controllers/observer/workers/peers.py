@@ -40,11 +40,9 @@ class PeerCounter:
         """Bring `table` up to date. The pods of these pools may have new labels or constraints."""
         for pool in pools:
             self._observe_pool(pool)
-        anti_affine = (
-            [pool for pool in self._constrained if _has_anti_affinity(self._constrained[pool])]
-            if self._changed
-            else []
-        )
+        if not self._changed:
+            return
+        anti_affine = [pool for pool, pod in self._constrained.items() if _has_anti_affinity(pod)]
         for pool in self._changed:
             peers = self._peers_of(pool, anti_affine) if pool in self._subjects else ()
             self.table.put(pool, peers or None)

@@ -12,11 +12,12 @@ from dataclasses import dataclass, field, replace
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cluster import Failure, Pod, PodProfile, VolumeClaim
 from sublet.controllers.framework.constraints import Constraints
-from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.controller import Now, earliest
 from sublet.controllers.framework.messages.observer import Target
 from sublet.controllers.framework.replication import ReplicatedTable, apply_delta
 from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.shapes import PodShape
+from sublet.controllers.framework.store import keep_only
 
 TRUSTED_FOR_S = 600
 """A learned shape expires, because admission can change while the template does not.
@@ -48,24 +49,19 @@ class _LearnedShape:
     """The UIDs of the gated pods from which this shape was last learned."""
 
 
-@dataclass(slots=True)
-class _PoolPods:
-    groups: list[_PodGroup] = field(default_factory=list)
-    newest_job: Pod | None = None
-
-
 class ShapeLearner:
     def __init__(self) -> None:
         self.table = ReplicatedTable[PodShape]()
         """The shape of each pool whose pods differ from its template."""
-        self._pods: defaultdict[str, _PoolPods] = defaultdict(_PoolPods)
+        self._groups: defaultdict[str, list[_PodGroup]] = defaultdict(list)
+        self._newest_job: dict[str, Pod] = {}
         self._learned: dict[str, _LearnedShape] = {}
         self._trusted_until: dict[str, float] = {}
         self._claims: dict[str, VolumeClaim] = {}
         self._changed: dict[str, None] = {}
 
-    def next_due(self) -> float:
-        return min(self._trusted_until.values(), default=math.inf)
+    def next_due(self) -> float | None:
+        return earliest(self._trusted_until.values())
 
     def example_of(self, pool: str) -> Pod | None:
         """Return a pod with the labels and dependencies that the pool's next pod will have."""
@@ -73,19 +69,18 @@ class ShapeLearner:
 
     def examples_of(self, pool: str) -> list[Pod]:
         """Return one pod for each revision that the pool has or is about to have."""
-        pods = [*(group.example for group in self._pods[pool].groups), self.example_of(pool)]
+        pods = [*(group.example for group in self._groups[pool]), self.example_of(pool)]
         return list({pod.revision: pod for pod in pods if pod}.values())
 
     def count_of(self, pool: str) -> int:
-        return sum(group.count for group in self._pods[pool].groups)
+        return sum(group.count for group in self._groups[pool])
 
     def begin_resync(self, pools: Mapping[str, object]) -> None:
         """Forget the counts, because every pod is about to be counted again."""
-        self._pods.clear()
+        self._groups.clear()
+        self._newest_job.clear()
         self._changed = dict.fromkeys(pools)
-        for table in (self.table.rows, self._learned, self._trusted_until):
-            for pool in table.keys() - pools.keys():
-                del table[pool]
+        keep_only(pools, self.table.rows, self._learned, self._trusted_until)
 
     def observe_target(self, pool: str) -> None:
         self._changed[pool] = None
@@ -100,13 +95,13 @@ class ShapeLearner:
 
     def observe_new_job(self, pool: str, pod: Pod) -> None:
         """A task's pod is never gated, but a new one's requests are as good evidence as a gated pod's."""
-        self._pods[pool].newest_job = pod
+        self._newest_job[pool] = pod
         self._changed[pool] = None
 
     def count(self, pool: str, pod: Pod, *, present: bool) -> None:
         if pod.killed_at is not None or pod.ended is not None:
             return
-        groups = self._pods[pool].groups
+        groups = self._groups[pool]
         group = next((each for each in groups if _are_alike(each.example, pod)), None)
         if group is None and present:
             groups.append(group := _PodGroup(pod))
@@ -119,6 +114,8 @@ class ShapeLearner:
 
     def update(self, target_of: Callable[[str], Target | None], now: Now) -> list[str]:
         """Learn the shapes again of the pools whose pods or targets have changed, and return those pools."""
+        if not (self._changed or self._trusted_until):
+            return []
         expired = [pool for pool, until in self._trusted_until.items() if until <= now.watermark]
         pools = list(dict.fromkeys([*self._changed, *expired]))
         self._changed = {}
@@ -129,13 +126,12 @@ class ShapeLearner:
                 self.table.put(pool, None)
             else:
                 shape = self._shape(self._learn(pool, target, now))
-                self.table.put(
-                    pool, None if shape == PodShape(target.requests, target.constraints) else shape
-                )
+                is_plain = shape == PodShape(target.requests, target.constraints)
+                self.table.put(pool, None if is_plain else shape)
         return pools
 
     def _learn(self, pool: str, target: Target, now: Now) -> _LearnedShape:
-        template, pods = (target.requests, target.constraints), self._pods[pool]
+        template = target.requests, target.constraints
         learned = self._learned.get(pool)
         if learned is None or learned.template != template:
             learned = self._learned[pool] = _LearnedShape(template, *template)
@@ -143,8 +139,8 @@ class ShapeLearner:
         if target.revision not in (None, learned.revision):
             learned.example = None
             learned.revision = target.revision
-        current = [group.example for group in pods.groups if not target.outdates(group.example)]
-        job, pods.newest_job = pods.newest_job, None
+        current = [group.example for group in self._groups[pool] if not target.outdates(group.example)]
+        job = self._newest_job.pop(pool, None)
         if gated := [pod for pod in current if pod.gated]:
             # The newest counts even once it is scaled away, or the pool would swing between two shapes.
             if gated[-1].uid not in learned.gated or learned.example is None:

@@ -1,6 +1,7 @@
 """The tenants that the next plan must visit. In a large grid most are settled, and a plan skips those."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
 
@@ -12,26 +13,23 @@ class DirtyTenants:
         self._rank = {tenant: rank for rank, tenant in enumerate(tenants)}
         self._tenants = set(tenants)
         self._pinned: set[PoolInfo] = set()
-        self._pools: list[PoolInfo] | None = None
 
-    @property
+    @cached_property
     def tenants(self) -> list[TenantInfo]:
         return sorted(self._tenants, key=self._rank.__getitem__)
 
-    @property
+    @cached_property
     def pools(self) -> list[PoolInfo]:
-        if self._pools is None:
-            self._pools = [pool for tenant in self.tenants for pool in tenant.pools]
-        return self._pools
+        return [pool for tenant in self.tenants for pool in tenant.pools]
 
     def add(self, tenant: TenantInfo) -> None:
         if tenant not in self._tenants:
             self._tenants.add(tenant)
-            self._pools = None
+            self._forget_lists()
 
     def add_all(self) -> None:
         self._tenants = set(self._rank)
-        self._pools = None
+        self._forget_lists()
 
     def pin(self, pool: PoolInfo, pinned: bool) -> None:
         """The tenant of a pinned pool stays dirty, even if that pool has all its workers."""
@@ -39,9 +37,14 @@ class DirtyTenants:
 
     def drop_settled(self) -> None:
         """Call this once a plan has been made and stored."""
-        settled = [tenant for tenant in self._tenants if all(map(self._is_settled, tenant.pools))]
-        self._tenants -= {tenant for tenant in settled if tenant.quota.is_within_share()}
-        self._pools = None
+        for tenant in self.tenants:
+            if all(map(self._is_settled, tenant.pools)) and tenant.quota.is_within_share():
+                self._tenants.remove(tenant)
+                self._forget_lists()
+
+    def _forget_lists(self) -> None:
+        vars(self).pop("tenants", None)
+        vars(self).pop("pools", None)
 
     def _is_settled(self, pool: PoolInfo) -> bool:
         """Whether the pool has exactly its share, all of it busy, and no worker is coming or going."""

@@ -11,11 +11,12 @@ from operator import attrgetter
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import Grid
-from sublet.controllers.framework.cache import Cache, CacheChanges, at_least
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.messages.gangs import allocation_of
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import ANY_NODE, ActuationFailure, Seat
+from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.scaler.cache.departures import DepartureTracker
 from sublet.controllers.scaler.cache.model import (
     NodeInfo,
@@ -82,18 +83,17 @@ class GridCache:
             self.state.topology.forget_nodes()
         for key in changes.demand:
             self._sync_demand(key, time)
-        pods = [
-            key
-            for key, before in changes.worker_pods.items()
-            if any(each and each.is_worker for each in (before, self._cache.worker_pods.get(key)))
-        ]
-        for key in pods:
-            self._sync_pod(key, time)
+        has_workers = False
+        for key, before in changes.worker_pods.items():
+            seen = self._cache.worker_pods.get(key)
+            if (before and before.is_worker) or (seen and seen.is_worker):
+                has_workers = True
+                self._sync_pod(key, time)
         for key in changes.activity:
             self.sync_activity(key, time)
         rolling = [key for key in (*changes.targets, *changes.peers) if self._sync_template(key)]
         reported = changes.nodes or changes.demand or changes.activity or changes.gangs or changes.peers
-        return bool(reported or pods or rolling)
+        return bool(reported or has_workers or rolling)
 
     def sync_activity(self, key: str, time: float) -> None:
         if (worker := self.state.workers.get(key)) is None or key not in self._cache.worker_pods:
@@ -199,7 +199,7 @@ class GridCache:
         seat = self._seats.get(seat_key)
         name = pod.node or (seat and seat.node)
         node = self.nodes.node(name) if name else None
-        size = along(self.state.axes, at_least(pod.requests, self._cache.policy.pool_keyed[pool.key]))
+        size = tuple(map(max, along(self.state.axes, pod.requests), pool.stated_size))
         worker = self.state.workers.get(key)
         if worker is None or worker.node is not node or worker.size != size:
             earlier = self._delete(key) or self._delete(seat_key) or _new_worker(seat_key, pool, node, time)
@@ -256,6 +256,7 @@ def _empty_state(grid: Grid, cache: Cache) -> GridState:
                 along(axes, requests[pool.key]),
                 PoolDemand(Cause(f"policy:{pool.key}")),
                 PoolWorkers(nothing),
+                stated_size=along(axes, thousandths(pool.spec.worker.requests)),
                 has_target=pool.key in cache.targets,
                 paused=cache.is_paused(pool),
                 frozen=cache.is_frozen(pool),

@@ -7,7 +7,6 @@ comes from the policy and the pod templates. When those change, the whole state 
 import math
 from collections.abc import Container
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import NamedTuple
 
 from sublet.api.envelope import Cause
@@ -19,8 +18,6 @@ from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.scaler.calendar import Calendar
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size
-
-by_due = attrgetter("due")
 
 
 class Scope(Calendar):
@@ -149,6 +146,8 @@ class PoolInfo:
     """The requests of a new worker."""
     demand: PoolDemand
     workers: PoolWorkers
+    stated_size: Size = ()
+    """The requests that the Pool states. No worker counts as smaller."""
     has_target: bool = True
     """Whether the pool's Deployment or PodTemplate exists. If not, `size` is unknown."""
     paused: bool = False

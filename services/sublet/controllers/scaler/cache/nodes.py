@@ -8,6 +8,7 @@ from functools import reduce
 from sublet.api.policy import Grid
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED, thousandths
 from sublet.controllers.scaler.cache.model import FeasibleNodes, NodeInfo, PoolInfo, WorkerInfo
@@ -155,7 +156,7 @@ class NodeCache:
             self._set_avoided(pool.key, name, None)
 
     def next_due(self) -> float | None:
-        return min(self._avoided_until.values(), default=None)
+        return earliest(self._avoided_until.values())
 
     def expire(self, watermark: float) -> None:
         for key, name in [pair for pair, until in self._avoided_until.items() if until <= watermark]:

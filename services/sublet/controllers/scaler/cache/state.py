@@ -6,25 +6,19 @@ not copy the state to try something out. It takes a `checkpoint`, makes changes,
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Trigger, stage_of
 from sublet.controllers.scaler.cache.dirty import DirtyTenants
 from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
-from sublet.controllers.scaler.cache.model import (
-    Booking,
-    NodeInfo,
-    PoolInfo,
-    Scope,
-    TenantInfo,
-    WorkerInfo,
-    by_due,
-)
+from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, Scope, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.topology import TopologyFilter
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.quota.entitlements import Entitlement
 from sublet.controllers.scaler.sizes import Size, exceeds, fits, minus, plus
 
+by_due = attrgetter("due")
 Dated = TypeVar("Dated", WorkerInfo, Booking)
 UndoStep = tuple[WorkerInfo, Departure | None] | tuple[Booking, int]
 """A worker with its earlier departure, or a booking to add (+1) or drop (-1)."""
@@ -74,7 +68,7 @@ class GridState:
         )
 
     def scopes(self, pool: PoolInfo, node: NodeInfo | None) -> tuple[Scope, ...]:
-        return tuple([each for each in (node, self.capacity, pool.tenant.borrow_limit) if each is not None])
+        return tuple(filter(None, (node, self.capacity, pool.tenant.borrow_limit)))
 
     def broken_bookings(
         self, scope: Scope, end: float, start: float = NOW, without: Size | None = None

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.messages.departures import HEED_S
+from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.scaler.cache.model import WorkerInfo
 
@@ -70,8 +70,8 @@ class TaskGaps:
         if not (ignores_drains or (demand is not None and demand.waiting > 0)):
             return
         self._began_at[worker.key] = time
-        # The actuator tells any other worker to drain and waits `HEED_S`, which outlasts only a short gap.
-        if ignores_drains or _was_told(worker) or 2 * pool.gap_s > HEED_S:
+        # The actuator drains any other worker and waits `DRAIN_LATENCY_S`, which outlasts only a short gap.
+        if ignores_drains or _was_told(worker) or 2 * pool.gap_s > DRAIN_LATENCY_S:
             self.timers.set(worker.key, time + min(max(SHORTEST_WAIT_S, 2 * pool.gap_s), LONGEST_WAIT_S))
 
     def _forget(self, worker: str) -> None:

@@ -9,6 +9,6 @@ assignments  chooses a hold's nodes, and keeps them apart from those of the gang
 reservation  books capacity for all of a gang's workers, or for none
 holds        closes and drains the nodes of holds; `reclaim` chooses the borrowed holds that must end
 workers      the dedicated workers of the gangs that have seats
-gang_queue   the `pending` gangs, in order; `feasibility` caches the nodes that each could use
+pending      the queue of gangs without seats; `feasibility` caches the nodes that each could use
 allocations  stores and reports the decisions, and keeps the reserver's report
 """

@@ -15,9 +15,8 @@ from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.gangs.assignments import NodeAssignments
 from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
-from sublet.controllers.scaler.gangs.gang_queue import GangQueue
 from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
-from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
+from sublet.controllers.scaler.gangs.pending import GangQueue, Nodes, PendingGang
 from sublet.controllers.scaler.quota.gangs import GangQuota, GangVerdict
 from sublet.controllers.scaler.sizes import Size, plus, times
 
@@ -38,11 +37,6 @@ _MESSAGES = {
     "AwaitingTurn": "Other tenants' tasks have the room now, and no later one that borrows gets it first.",
     "BehindOthers": "Its tenant's earlier tasks with a placement have the room.",
     "BeyondShare": "It needs more than its tenant's share.",
-}
-_REASONS = {
-    GangVerdict.NEXT: "AwaitingTurn",
-    GangVerdict.BEHIND: "BehindOthers",
-    GangVerdict.BEYOND_SHARE: "BeyondShare",
 }
 _QueueHead = tuple[tuple[object, ...], PendingGang, Iterator[PendingGang]]
 """The rank of a tenant's next gang, that gang, and the rest of the tenant's queue."""
@@ -95,7 +89,7 @@ class GangAdmission:
         if verdict is GangVerdict.NEXT:
             self.quota.commit(gang.pool.tenant.quota, times(size, count))
         if not verdict.admits:
-            return _REASONS[verdict]
+            return verdict.value
         return (self._assign_hold if gang.spec.placement.exclusive else self._assign_gang)(gang, verdict)
 
     def _record(self, gang: PendingGang, reason: str | None) -> None:
@@ -147,11 +141,10 @@ class GangAdmission:
         for nodes in assignments.choices(hold, feasible, self._locked_nodes(hold), excluded):
             whole = reduce(plus, [node.size for node in nodes])
             verdict = self._judge(hold, tuple([amount // len(nodes) for amount in whole]), len(nodes))
+            borrows = verdict is not GangVerdict.RESERVED
             if not verdict.admits:
                 reason = "BeyondShare"
-            elif verdict is not GangVerdict.RESERVED and (
-                needed := assignments.needed_by_reservations(hold, nodes)
-            ):
+            elif borrows and (needed := assignments.needed_by_reservations(hold, nodes)):
                 reason = "NodesReserved"
                 excluded |= needed
             elif needed := assignments.needed_by_gangs(nodes):
@@ -198,9 +191,8 @@ class GangAdmission:
         return allocation is not None and drain_deadline(allocation) <= self.time
 
     def _overdue_at(self, gang: PendingGang) -> float:
-        return max(
-            gang.spec.since + OVERDUE_AFTER_S, self.store.not_overdue_until.get(gang.pool.tenant.name, 0)
-        )
+        earliest = self.store.not_overdue_until.get(gang.pool.tenant.name, 0)
+        return max(gang.spec.since + OVERDUE_AFTER_S, earliest)
 
     def _minimum(self, gang: PendingGang) -> tuple[Size, int]:
         """The size and number of a gang's workers, or of a hold's nodes if it gets the smallest."""

@@ -15,6 +15,7 @@ class AllocationStore:
     def __init__(self, store: Store) -> None:
         self._table = ReplicatedTable(store.table("sites", GangAllocation))
         self.by_gang: Mapping[str, GangAllocation] = self._table.rows
+        self.put = self._table.put
         self.claims = store.table("gang-claims", list[tuple[str, float]])
         """By gang, the node and time of each of its claims, so that a restart does not restart a grace."""
         self.not_overdue_until = store.table("owed", float)
@@ -29,9 +30,6 @@ class AllocationStore:
         """The time in the id keeps it unique across restarts."""
         return f"{int(time * 1000):011x}-{next(self._numbers)}"
 
-    def put(self, key: str, allocation: GangAllocation) -> None:
-        self._table.put(key, allocation)
-
     def drop(self, key: str, time: float) -> None:
         allocation = self.by_gang[key]
         self._table.put(key, None)
@@ -43,8 +41,7 @@ class AllocationStore:
         for key in [key for key, allocation in self.by_gang.items() if allocation.gang.pool not in pools]:
             self.drop(key, time)
         keep_only(gangs, self.claims)
-        for tenant in [tenant for tenant, until in self.not_overdue_until.items() if until < time]:
-            del self.not_overdue_until[tenant]
+        keep_only({name for name, at in self.not_overdue_until.items() if at >= time}, self.not_overdue_until)
 
     def explain(self, by_grid: Iterable[Mapping[str, GangDelay]]) -> list[OperatorWarning]:
         """Record why gangs wait, and warn of each that has newly found no node."""

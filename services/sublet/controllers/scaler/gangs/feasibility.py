@@ -21,6 +21,7 @@ class FeasibilityCache:
         self._nodes = nodes
         self._store = store
         self._found: dict[Hashable, GangNodes] = {}
+        self.clear = self._found.clear
         self._versions = (-1, -1)
 
     def of(self, gang: PendingGang, time: float, *, use_select: bool = True) -> GangNodes:
@@ -32,9 +33,6 @@ class FeasibilityCache:
         if (found := self._found.get(key)) is None or found.fresh_until <= time:
             found = self._found[key] = self._find(gang, select, time)
         return found
-
-    def clear(self) -> None:
-        self._found.clear()
 
     def _find(self, gang: PendingGang, select: str | None, time: float) -> GangNodes:
         nodes = Nodes()

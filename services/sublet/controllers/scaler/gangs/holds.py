@@ -70,10 +70,8 @@ class HeldNodes:
         # Workers that already have notice come first, and then the usual order of victims applies.
         workers.sort(key=lambda w: (not w.stage.is_displaced, w.activity.priority, w.activity.work_at(time)))
         for worker in workers:
-            quota = worker.pool.tenant.quota
-            if quota is holder.quota or remaining.borrows(
-                quota, worker.size, dedicated=bool(worker.allocation)
-            ):
+            quota, dedicated = worker.pool.tenant.quota, bool(worker.allocation)
+            if quota is holder.quota or remaining.borrows(quota, worker.size, dedicated=dedicated):
                 remaining.remove(quota, worker.size)
                 if not worker.stage.is_displaced:
                     self._state.displace(worker, claim)
@@ -84,11 +82,8 @@ class HeldNodes:
         """Withdraw the notices of holds that have ended or have moved to other nodes."""
         evicting = {name for hold in holds if drain_deadline(hold) <= time for name in hold.hosts}
         for worker in [worker for pool in self._state.pools for worker in pool.workers.draining.values()]:
-            if (
-                worker.claim
-                and worker.claim.reason == "Hold"
-                and not (worker.node and worker.node.name in evicting)
-            ):
+            is_for_a_hold = worker.claim is not None and worker.claim.reason == "Hold"
+            if is_for_a_hold and not (worker.node and worker.node.name in evicting):
                 self._state.cancel_departure(worker, time)
 
     def is_clear(self, hold: GangAllocation) -> bool:

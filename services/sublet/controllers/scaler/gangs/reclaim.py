@@ -54,9 +54,8 @@ def lacking_workers(gang: PendingGang, state: GridState) -> int:
     pool = gang.stand_in
     if pool.claims or pool.tenant.quota.would_borrow(pool.size, gang.workers):
         return 0
-    return gang.workers - how_many(
-        pool.size, state.spare(state.capacity, pool.tenant, FOR_CLAIMS, FOR_CLAIMS)
-    )
+    spare = state.spare(state.capacity, pool.tenant, FOR_CLAIMS, FOR_CLAIMS)
+    return gang.workers - how_many(pool.size, spare)
 
 
 def _in_victim_order(holds: Holds) -> list[tuple[str, GangAllocation]]:

@@ -5,6 +5,7 @@ so two gangs can never deadlock by each holding a part of what the other needs.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import islice
 
@@ -84,9 +85,10 @@ class GangReservation:
         return sum(self.gang.workers_in(node.free) for node in domain.values())
 
     def _book_in(self, domain: Nodes, victims: VictimSelector, tier: PriorityTier, *, relocate: bool) -> bool:
-        gang = self.gang
-        checkpoint = self.state.checkpoint()
-        scale_up = _GangScaleUp(self, victims, domain, tier, relocate and gang.may_relocate_at <= self.time)
+        gang, state, checkpoint = self.gang, self.state, self.state.checkpoint()
+        apart = gang.spec.placement.topology == "DifferentHosts"
+        relocate = relocate and gang.may_relocate_at <= self.time
+        scale_up = _GangScaleUp(state, victims, None, gang.stand_in, tier, self.time, domain, apart, relocate)
         scale_up.expedite(thorough=True)
         if not all(scale_up.add() for _ in range(gang.workers - len(gang.bookings))):
             victims.undo(checkpoint)
@@ -98,28 +100,17 @@ class GangReservation:
         return True
 
 
+@dataclass(eq=False)
 class _GangScaleUp(ScaleUp):
     """Books as for any pool, but within one topology domain, and never seats a single worker.
 
-    With `relocate`, it also drains workers that are within their share, if they can run on other nodes.
+    With `_may_relocate`, it also drains workers that are within their share, if they can run on other nodes.
     """
 
-    def __init__(
-        self,
-        owner: GangReservation,
-        victims: VictimSelector,
-        domain: Nodes,
-        tier: PriorityTier,
-        relocate: bool,
-    ) -> None:
-        super().__init__(owner.state, victims, lambda pool, node: None, owner.gang.stand_in, tier, owner.time)
-        self._one_per_node = owner.gang.spec.placement.topology == "DifferentHosts"
-        self._domain = domain
-        self._may_relocate = relocate
-        self.relocated: list[WorkerInfo] = []
-
-    def _seat(self, *, its_own: bool = False) -> bool:
-        return False
+    _domain: Nodes
+    _one_per_node: bool
+    _may_relocate: bool
+    relocated: list[WorkerInfo] = field(default_factory=list)
 
     def _search(self, due: float) -> NodeSearch:
         self._pool.nodes.open = self._domain

@@ -1,7 +1,7 @@
 """Schedules one grid's gangs and holds. Each plan calls `admit`, then `place`, then `finish`."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -14,9 +14,8 @@ from sublet.controllers.scaler.gangs.admission import GangAdmission
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.gangs.assignments import NodeAssignments
 from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
-from sublet.controllers.scaler.gangs.gang_queue import GangQueue
 from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
-from sublet.controllers.scaler.gangs.pending import FIRST_BACKOFF_S, PendingGang
+from sublet.controllers.scaler.gangs.pending import FIRST_BACKOFF_S, GangQueue, PendingGang
 from sublet.controllers.scaler.gangs.reclaim import lacking_workers, victims_for_gang, victims_for_pools
 from sublet.controllers.scaler.gangs.reservation import GangReservation
 from sublet.controllers.scaler.gangs.workers import DedicatedWorkers
@@ -95,9 +94,9 @@ class GangScheduler:
         has_freed_capacity = timed_out or len(self._store.by_gang) < allocations_before
         return self._time if has_freed_capacity else self._next_due(waiting)
 
-    def reserved_waiting(self) -> Counter[PoolInfo]:
+    def reserved_waiting(self) -> Mapping[PoolInfo, int]:
         """By pool, the workers of its gangs that have no seats yet, and may lie inside the reservation."""
-        waiting: Counter[PoolInfo] = Counter()
+        waiting: defaultdict[PoolInfo, int] = defaultdict(int)
         for gang in self._reserved_pending():
             waiting[gang.pool] += gang.workers
         for key, delay in self.delays.items():
@@ -127,9 +126,8 @@ class GangScheduler:
         self._workers.commit_to(quota, granted)
         taken = (node for hold in granted for node in self._held_nodes.nodes_of(hold))
         assignments = NodeAssignments(state, self._cache, taken, self._time)
-        self._admission = GangAdmission(
-            self._store, self._held_nodes, self._feasibility, quota, assignments, self._time
-        )
+        store, time = self._store, self._time
+        self._admission = GangAdmission(store, self._held_nodes, self._feasibility, quota, assignments, time)
         self._admission.run(self._queue)
         self.delays = self._admission.delays
         for pool in state.pools:
@@ -234,9 +232,7 @@ class GangScheduler:
         return {key: each for key, each in self._allocations().items() if each.gang.placement.exclusive}
 
     def _reserved_pending(self) -> list[PendingGang]:
-        return [
-            each for each in self._reservations if each in self._admission.reserved and each in self._queue
-        ]
+        return [g for g in self._reservations if g in self._admission.reserved and g in self._queue]
 
     def _allocate(self, gang: PendingGang, nodes: list[NodeInfo]) -> GangAllocation:
         names = tuple(node.name for node in nodes)

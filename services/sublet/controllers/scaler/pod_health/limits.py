@@ -36,9 +36,9 @@ class PodLimiter:
                 bound = [k for k, w in workers.all.items() if w.stage.is_replica and k not in workers.unbound]
                 limit = 1 + sum(key not in health.starts or cache.is_busy(key) for key in bound)
                 keeps_retry_pod = not (health.stable or kind_of(pool.spec).one_task_per_pod)
-        is_refused, is_hopeless = cache.refusal_of(pool.key), cache.shape_of(pool.key).failure
-        seats = pool.empty_seats(cache.worker_pods) if is_refused or is_hopeless or health.is_failing else []
-        if is_hopeless:
+        is_refused, cannot_run = cache.refusal_of(pool.key), cache.shape_of(pool.key).failure
+        seats = pool.empty_seats(cache.worker_pods) if is_refused or cannot_run or health.is_failing else []
+        if cannot_run:
             limit, keeps_retry_pod = min(limit, workers.replicas - len(seats)), False
         if is_refused:
             allowance = self._allowance(pool.key, workers.replicas - len(seats) + len(health.gated), now)

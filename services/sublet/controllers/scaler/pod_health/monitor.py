@@ -6,7 +6,7 @@ from collections.abc import Container
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Failure
 from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
-from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.controller import Now, earliest
 from sublet.controllers.framework.messages.observer import Target
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store, keep_only
@@ -28,9 +28,8 @@ class HealthMonitor:
         self._due: dict[str, float] = {}
         """When each pool must be reconciled."""
 
-    @property
-    def due(self) -> float | None:
-        return min(self._due.values(), default=None)
+    def next_due(self) -> float | None:
+        return earliest(self._due.values())
 
     def health_of(self, pool: str) -> PoolHealth:
         if pool not in self._health:

@@ -34,7 +34,6 @@ class TemplateHealth:
     failed: tuple[str, ...] = ()
     """The uids of the last pods that have failed, since one last became Ready."""
     failure: Failure | None = None
-    """The latest failure."""
     failing_since: float | None = None
     retries: int = 0
     slowest_start_s: float = 0

@@ -55,9 +55,8 @@ class FailedPodReplacer:
             for key, start in health.failed.items()
             if (each := state.workers.get(key)) and each.stage.is_replica and start.ready_since is None
             # A gang of Jobs has no other pod to retry with, and to place it again would evict again.
-            if not (
-                self._cache.is_busy(key) or (each.allocation and kind.one_task_per_pod and health.is_failing)
-            )
+            if not (each.allocation and kind.one_task_per_pod and health.is_failing)
+            if not self._cache.is_busy(key)
         }
         kept = min(failed, key=lambda w: failed[w].failed_at) if health.is_failing and failed else None
         for worker, start in failed.items():

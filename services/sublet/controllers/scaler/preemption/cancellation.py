@@ -8,10 +8,12 @@ from collections.abc import Container
 from operator import attrgetter
 
 from sublet.controllers.framework.messages.departures import Trigger
-from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo, by_due
-from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.state import GridState, by_due
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.sizes import Size
+
+_Queues = dict[PoolInfo, list[WorkerInfo]]
 
 
 def first_unborrowed(tenant: TenantInfo) -> WorkerInfo | None:
@@ -41,13 +43,11 @@ def cancel_unjustified(state: GridState, tenant: TenantInfo, time: float) -> lis
 
 
 def cancel_needless_notices(state: GridState, time: float) -> None:
-    queues = {pool: list(pool.workers.noticed) for pool in state.dirty.pools if pool.workers.noticed}
-    _cancel_needless(state, time, queues, FOR_CLAIMS)
+    _cancel_needless(state, time, {pool: pool.workers.noticed for pool in state.dirty.pools}, FOR_CLAIMS)
 
 
 def cancel_needless_marks(state: GridState, time: float) -> None:
-    queues = {pool: list(pool.workers.marked) for pool in state.dirty.pools if pool.workers.marked}
-    _cancel_needless(state, time, queues, EVER)
+    _cancel_needless(state, time, {pool: pool.workers.marked for pool in state.dirty.pools}, EVER)
 
 
 def cancel_own_notices(state: GridState, claimant: PoolInfo, time: float, but: Container[str] = ()) -> None:
@@ -71,11 +71,9 @@ def drop_broken_bookings(state: GridState, horizon: float) -> bool:
     return state.checkpoint() > checkpoint
 
 
-def _cancel_needless(
-    state: GridState, time: float, queues: dict[PoolInfo, list[WorkerInfo]], horizon: float
-) -> None:
+def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: float) -> None:
     """Cancel the departure of each of these workers that no booking relies on, latest deadline first."""
-    queues = {pool: queue for pool, queue in queues.items() if queue}
+    queues = {pool: list(queue) for pool, queue in queues.items() if queue}
     # Capacity that is needed at some time is also needed earlier, so one refusal answers for the rest.
     needed: set[tuple[Scope, Size]] = set()
     conflicting = _conflicting(state) if queues and horizon == FOR_CLAIMS else ()

@@ -8,14 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.cache.grid import GridCache
-from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.cancellation import cancel_needless_notices, cancel_own_notices
 from sublet.controllers.workloads import kind_of
@@ -32,11 +31,15 @@ class Clearances:
 
     def review(self, grids: Iterable[GridCache], allocations: Iterable[GangAllocation], time: float) -> None:
         """Call this once every grid has been planned."""
-        cleared, ahead = dict[str, str](), defaultdict[str, int](int)
+        cleared: dict[str, str] = {}
+        ahead: defaultdict[str, int] = defaultdict(int)
         bare = {name for each in allocations if each.gang.placement.bare for name in each.hosts}
         for grid in grids:
             pools = grid.state.dirty.pools
-            for worker, claim in _displaced_for_claimants(pools):
+            # These make way for a hold, or are the workers of a borrowed hold that is being reclaimed.
+            for worker in [worker for pool in pools for worker in pool.workers.draining.values()]:
+                if (claim := worker.claim) is None or not claim.has_claimant:
+                    continue
                 # A bare hold has no pods.
                 needs_pod = claim.reason == "Reclaim" or worker.node is None or worker.node.name not in bare
                 if needs_pod:
@@ -106,9 +109,3 @@ class Clearances:
         if kind_of(pool.spec).admits_gated_pods:
             pods -= len(pool.empty_seats(self._cache.worker_pods))
         return max(0, min(pods, self._monitor.seats_to_try(pool)) if trial else pods)
-
-
-def _displaced_for_claimants(pools: Iterable[PoolInfo]) -> list[tuple[WorkerInfo, CapacityClaim]]:
-    """The workers that make way for a hold, and the workers of borrowed holds that are being reclaimed."""
-    workers = [worker for pool in pools for worker in pool.workers.draining.values()]
-    return [(worker, claim) for worker in workers if (claim := worker.claim) and claim.has_claimant]

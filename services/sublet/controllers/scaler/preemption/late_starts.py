@@ -17,7 +17,7 @@ from sublet.controllers.framework.messages.departures import stage_of
 from sublet.controllers.framework.messages.ledger import INTERRUPTIONS_KEPT_S, Activity, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport
-from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.store import Store, keep_only
 
 _IN_FLIGHT_S = 3 * STALE_AFTER_S
 """How long after a removal was cancelled an eviction that had already been sent may still take effect."""
@@ -79,8 +79,7 @@ class LateStarts:
             yield from self._check(key, now.time)
         if self._prune_at <= now.watermark:
             self._prune_at = now.watermark + _PRUNE_EVERY_S
-            for key in [key for key, row in removals.items() if row.has_expired(now.watermark)]:
-                del removals[key]
+            keep_only({key for key, row in removals.items() if not row.has_expired(now.watermark)}, removals)
 
     def _may_lose_a_task(self, key: str, seen: WorkerPod) -> bool:
         """A worker that drains on SIGTERM finishes a late task, so it loses nothing."""

@@ -7,40 +7,41 @@ beyond a limit.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from enum import Enum, auto
+from dataclasses import dataclass
+from enum import StrEnum, auto
 
 from sublet.controllers.scaler.quota.entitlements import TenantDemand, fit_gang
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size, fits, minus, plus, times, total
 
 
-class GangVerdict(Enum):
+class GangVerdict(StrEnum):
+    """The value of a verdict that does not admit the gang is the `reason` that its task is given."""
+
     RESERVED = auto()
     """It is admitted inside its tenant's reservation."""
     FAIR_SHARE = auto()
     """It is admitted inside its tenant's fair share."""
     OVERDUE = auto()
     """It is admitted beyond that share, because it has waited long enough."""
-    NEXT = auto()
+    NEXT = "AwaitingTurn"
     """It waits for other tenants' gangs. Its size is committed, so that no later borrower overtakes it."""
-    BEHIND = auto()
+    BEHIND = "BehindOthers"
     """It waits for its own tenant's earlier gangs."""
-    BEYOND_SHARE = auto()
+    BEYOND_SHARE = "BeyondShare"
 
     @property
     def admits(self) -> bool:
         return self in (GangVerdict.RESERVED, GangVerdict.FAIR_SHARE, GangVerdict.OVERDUE)
 
 
+@dataclass
 class GangQuota:
     """Judges gangs one after the other during one plan, and adds up what is committed to them."""
 
-    def __init__(
-        self, capacity: Size, demands: Mapping[TenantQuota, TenantDemand], committed: dict[TenantQuota, Size]
-    ) -> None:
-        self._capacity = capacity
-        self._demands = demands
-        self.committed = committed
+    _capacity: Size
+    _demands: Mapping[TenantQuota, TenantDemand]
+    committed: dict[TenantQuota, Size]
 
     def commit(self, tenant: TenantQuota, size: Size) -> None:
         self.committed[tenant] = plus(self.committed[tenant], size)

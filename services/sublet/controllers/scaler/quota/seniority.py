@@ -36,13 +36,7 @@ def establish(tranches: Tranches, capacity: int | None, time: float) -> Tranches
         needed = sum(asked_by(own, since) for own in tranches.values())
         if capacity is not None and (time < since + TOGETHER_S or needed > capacity):
             break
-        tranches = {
-            name: [
-                Tranche(asked_by(own, since)),
-                *(t for t in own if t.since is not None and t.since > since),
-            ]
-            for name, own in tranches.items()
-        }
+        tranches = {name: _established_until(own, since) for name, own in tranches.items()}
     return tranches
 
 
@@ -67,6 +61,10 @@ def asked_by(own: list[Tranche], since: float | None) -> int:
     """What a tenant had asked for by this time. With `None`, what is established."""
     older = (t for t in own if t.since is None or (since is not None and t.since <= since))
     return max((each.up_to for each in older), default=0)
+
+
+def _established_until(own: list[Tranche], since: float) -> list[Tranche]:
+    return [Tranche(asked_by(own, since)), *(t for t in own if t.since is not None and t.since > since)]
 
 
 def _resized(own: list[Tranche], peak: int, since: float) -> list[Tranche]:

@@ -82,7 +82,10 @@ class SchedulingCycle:
 
     def reclaim_reservations(self) -> None:
         state, thorough = self._state, bool(self.just_finished)
-        waiting = sorted((p for p in state.dirty.pools if p.claims), key=lambda pool: pool.claims[0].due)
+        waiting = [pool for pool in state.dirty.pools if pool.claims]
+        if not (waiting or any(self._claimable.values())):
+            return
+        waiting.sort(key=lambda pool: pool.claims[0].due)
         for pool in waiting:
             self._expedite_claims(pool, thorough=thorough)
         # A pool whose pods may not run gave way to the others, and may now have what they have left.
@@ -136,9 +139,9 @@ class SchedulingCycle:
         """Give what is left to pools with waiting tasks, and then to minimums beyond the reservation."""
         temporary = self._serve_backlogs()
         for pool in self._state.dirty.pools:
-            while _planned(pool) < pool.min_replicas and (
-                node := NodeSearch(self._state, pool, NOW, EVER).without_victims()
-            ):
+            while pool.spec.min_replicas and _planned(pool) < pool.min_replicas:
+                if (node := NodeSearch(self._state, pool, NOW, EVER).without_victims()) is None:
+                    break
                 self._give_seat(pool, node)
         for booking in temporary:
             self._state.unbook(booking)
@@ -146,8 +149,9 @@ class SchedulingCycle:
     def reassign_notices(self) -> None:
         """A notice that now serves only another claimant is served again in that claimant's name."""
         state = self._state
-        claiming = {pool.key for pool in (*state.dirty.pools, *state.gangs) if pool.claims}
-        for worker in [worker for pool in state.dirty.pools for worker in pool.workers.noticed]:
+        noticed = [worker for pool in state.dirty.pools for worker in pool.workers.noticed]
+        claiming = {pool.key for pool in (*state.dirty.pools, *state.gangs) if pool.claims} if noticed else ()
+        for worker in noticed:
             claim = worker.claim
             if claim and claim.pool not in claiming and (heir := state.claimant_relying_on(worker)):
                 # The victim also gets the new claimant's grace, unless that would break a booking.
@@ -199,10 +203,17 @@ class SchedulingCycle:
         They keep one idle worker from being counted twice, and keep a minimum from taking back the first of
         several workers that its pool has given up.
         """
-        state, exhausted = self._state, set[FeasibleNodes]()
+        state, dirty = self._state, self._state.dirty.pools
+        has_surplus = any(not p.min_replicas <= p.workers.replicas <= p.sizing.needed for p in dirty)
+        if not (has_surplus or state.has_spare()):
+            return []
+        pools = [p for p in state.pools if p.sizing.needed > p.workers.replicas and _lacks_workers(p)]
+        if not has_surplus:
+            pools = [p for p in pools if fits(p.size, state.spare(state.capacity, p.tenant, NOW, EVER))]
+        return self._grow_in_turns(pools) if pools else []
 
-        def lacks(pool: PoolInfo) -> bool:
-            return pool.sizing.needed > _planned(pool)
+    def _grow_in_turns(self, pools: list[PoolInfo]) -> list[Booking]:
+        exhausted: set[FeasibleNodes] = set()
 
         def grows(pool: PoolInfo) -> bool:
             """Where one pool has found nothing, so will similar pools, unless a limit tells them apart."""
@@ -215,21 +226,18 @@ class SchedulingCycle:
                 exhausted.add(pool.nodes)
             return has_grown
 
-        dirty = state.dirty.pools
-        has_surplus = any(not p.min_replicas <= p.workers.replicas <= p.sizing.needed for p in dirty)
-        if not (has_surplus or state.has_spare()):
-            return []
-        pools = [pool for pool in state.pools if lacks(pool)]
-        if not has_surplus:
-            pools = [p for p in pools if fits(p.size, state.spare(state.capacity, p.tenant, NOW, EVER))]
         before = {pool: set(pool.loans) for pool in pools}
         pools.sort(key=lambda pool: pool.tenant.quota.weighted(pool.workers.replicas - pool.sizing.share))
-        while pools := [pool for pool in pools if lacks(pool) and grows(pool)]:
+        while pools := [pool for pool in pools if _lacks_workers(pool) and grows(pool)]:
             pass
         return [booking for pool, kept in before.items() for booking in pool.loans if booking not in kept]
 
     def _scale_up(self, pool: PoolInfo, tier: PriorityTier) -> ScaleUp:
         return ScaleUp(self._state, self.victims, self._give_seat, pool, tier, self._time)
+
+
+def _lacks_workers(pool: PoolInfo) -> bool:
+    return pool.sizing.needed > _planned(pool)
 
 
 def _planned(pool: PoolInfo) -> int:

@@ -21,6 +21,8 @@ class NodeSearch:
         self._pool = pool
         self._due = due
         self._horizon = horizon
+        self._fitting: NodeInfo | None = None
+        """A node that needs no victim of its own, if only the grid or the borrow limit is short."""
         self._nodes = pool.nodes.open
         if pool.template.peers and state.topology is not None:
             self._nodes = state.topology.feasible(pool, now=due == NOW)
@@ -39,9 +41,9 @@ class NodeSearch:
         """
         if (best := next(others := iter(candidates()), None)) is None:
             return None
-        fitting = self.fitting_node()
-        node = self._take_one(chain([best], others), take, fitting)
-        return node or self._take_several([*idle, *candidates()], take, fitting)
+        self._fitting = self.fitting_node()
+        node = self._take_one(chain([best], others), take)
+        return node or self._take_several([*idle, *candidates()], take)
 
     def fitting_node(self) -> NodeInfo | None:
         """The fullest node that fits the worker, so that empty nodes stay whole. Hot nodes come last."""
@@ -71,41 +73,35 @@ class NodeSearch:
         scopes = self._state.scopes(self._pool, node)
         return {scope: lack for scope in scopes if (lack := self._shortfall(scope))}
 
-    def _take_one(
-        self, candidates: Iterable[WorkerInfo], take: Take, fitting: NodeInfo | None
-    ) -> NodeInfo | None:
+    def _take_one(self, candidates: Iterable[WorkerInfo], take: Take) -> NodeInfo | None:
         shared = self._shortfalls(None).items()
         for worker in candidates:
             if not all(scope in worker.scopes and fits(lack, worker.size) for scope, lack in shared):
                 continue
             node = worker.node
             if node is None or node.name not in self._nodes or not fits(self._shortfall(node), worker.size):
-                node = fitting
+                node = self._fitting
             if node is not None and self._take_all([worker], take, node):
                 return node
         return None
 
-    def _take_several(
-        self, workers: list[WorkerInfo], take: Take, fitting: NodeInfo | None
-    ) -> NodeInfo | None:
+    def _take_several(self, workers: list[WorkerInfo], take: Take) -> NodeInfo | None:
         for scope, lack in self._shortfalls(None).items():
             if _cover(lack, (w for w in workers if scope in w.scopes)) is None:
                 return None
         # In the given order the cheapest go. Biggest first, the fewest go, and no tenant runs out too early.
         orders = (workers, sorted(workers, key=lambda worker: (worker.busy, [-x for x in worker.size])))
-        for node in self._likeliest_nodes(orders, fitting):
+        for node in self._likeliest_nodes(orders):
             if found := [chosen for order in orders if (chosen := self._gather(order, take, node))]:
                 chosen = self._reprieve(min(found, key=_busy), take, node)
                 if self._take_all(chosen, take, node):
                     return node
         return None
 
-    def _likeliest_nodes(
-        self, orders: Sequence[list[WorkerInfo]], fitting: NodeInfo | None
-    ) -> list[NodeInfo]:
+    def _likeliest_nodes(self, orders: Sequence[list[WorkerInfo]]) -> list[NodeInfo]:
         """Rank nodes by sizes alone: the fewest busy victims first, and then by their worst victim's rank."""
         rank = {worker: position for position, worker in enumerate(orders[0])}
-        costs: dict[NodeInfo, tuple[int, int]] = {fitting: (0, 0)} if fitting else {}
+        costs: dict[NodeInfo, tuple[int, int]] = {self._fitting: (0, 0)} if self._fitting else {}
         for order in orders:
             on_node: defaultdict[NodeInfo, list[WorkerInfo]] = defaultdict(list)
             for worker in order:

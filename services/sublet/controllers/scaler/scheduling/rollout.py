@@ -9,8 +9,8 @@ from collections.abc import Container
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.departures import CapacityClaim, Trigger
+from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
-from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.preemption.victims import VictimSelector
 
 MAX_UNAVAILABLE = 0.25
@@ -38,10 +38,9 @@ def retire_outdated(pool: PoolInfo, cache: Cache, victims: VictimSelector, unpro
             allowed -= victims.retire(worker, "Outdated")
 
 
-def serve_rollout_notices(
-    state: GridState, pool: PoolInfo, cache: Cache, grace_s: float, time: float
-) -> None:
+def serve_rollout_notices(grid: GridCache, pool: PoolInfo, cache: Cache, time: float) -> None:
     """Without task starts, no worker is ever seen to finish, so an outdated one gets a deadline."""
+    state, grace_s = grid.state, grid.policy.spec.grace
     is_halted = pool.paused or pool.pod_limit.is_failing
     is_blind = pool.demand.presumed_busy and not (is_halted or pool.drains_blindly)
     for worker in list(pool.workers.draining.values()):

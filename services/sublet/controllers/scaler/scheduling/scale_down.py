@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from sublet.controllers.framework.controller import IN_TRANSIT_S, Now, earliest
+from sublet.controllers.framework.controller import IN_TRANSIT_S, Now
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER
@@ -11,41 +11,31 @@ from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.sizes import exceeds
 
 
-class ScaleDown:
-    def __init__(self) -> None:
-        self.surplus_since: dict[str, float] = {}
-        """By pool that drains blindly, since when it has had more workers than it needs."""
+def scale_down(
+    state: GridState, pool: PoolInfo, victims: VictimSelector, finished: Sequence[WorkerInfo], now: Now
+) -> float | None:
+    """`finished` are the workers that have just finished a task. Return when to run again."""
+    due, blind = None, pool.drains_blindly
+    if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or blind):
+        _enforce_limits(state, pool, victims, list(pool.workers.all.values()) if blind else finished)
+        due = _remove_long_idle(pool, victims, now.watermark)
+    if pool.demand.has_waiting_tasks and not pool.demand.presumed_busy:
+        _drain_passed_over(pool, victims)
+    return due
 
-    def run(
-        self,
-        state: GridState,
-        pool: PoolInfo,
-        victims: VictimSelector,
-        finished: Sequence[WorkerInfo],
-        now: Now,
-    ) -> float | None:
-        """`finished` are the workers that have just finished a task. Return when to run again."""
-        due, blind = None, pool.drains_blindly
-        if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or blind):
-            _enforce_limits(state, pool, victims, list(pool.workers.all.values()) if blind else finished)
-            due = _remove_long_idle(pool, victims, now.watermark)
-        if pool.demand.has_waiting_tasks and not pool.demand.presumed_busy:
-            _drain_passed_over(pool, victims)
-        return earliest([due, self._drain_surplus(pool, victims, now)]) if blind else due
 
-    def _drain_surplus(self, pool: PoolInfo, victims: VictimSelector, now: Now) -> float | None:
-        """Where no worker is ever seen idle, drain those that have been too many for `idleAfter`."""
-        workers = pool.workers
-        surplus = workers.staying - max(pool.sizing.needed - len(workers.draining), pool.min_replicas)
-        if surplus > 0:
-            due = self.surplus_since.setdefault(pool.key, now.time) + pool.spec.idle_after
-            if due > now.watermark:
-                return due
-            staying = [w for w in workers.all.values() if w.busy and w.stage.is_running and not w.allocation]
-            for worker in staying[-surplus:]:
-                victims.drain(worker, "Idle")
-        self.surplus_since.pop(pool.key, None)
-        return None
+def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: dict[str, float], now: Now) -> float | None:
+    """Where no worker is ever seen idle, drain those that have been too many for `idleAfter`."""
+    workers = pool.workers
+    surplus = workers.staying - max(pool.sizing.needed - len(workers.draining), pool.min_replicas)
+    if surplus > 0:
+        if (due := since.setdefault(pool.key, now.time) + pool.spec.idle_after) > now.watermark:
+            return due
+        staying = [w for w in workers.all.values() if w.busy and w.stage.is_running and not w.allocation]
+        for worker in staying[-surplus:]:
+            victims.drain(worker, "Idle")
+    since.pop(pool.key, None)
+    return None
 
 
 def _remove_long_idle(pool: PoolInfo, victims: VictimSelector, watermark: float) -> float | None:
@@ -94,5 +84,7 @@ def _is_beyond_a_limit(state: GridState, pool: PoolInfo) -> bool:
         return False
     if pool.workers.staying > pool.max_replicas:
         return True
+    if not pool.tenant.quota.borrows(pool.size):
+        return False
     spares = (state.spare(scope, pool.tenant, EVER, EVER) for scope in state.scopes(pool, None))
-    return pool.tenant.quota.borrows(pool.size) and any(exceeds(state.nothing, s, pool.size) for s in spares)
+    return any(exceeds(state.nothing, spare, pool.size) for spare in spares)

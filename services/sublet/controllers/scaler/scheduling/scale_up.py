@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial, reduce
 
 from sublet.controllers.framework.messages.departures import CapacityClaim
@@ -17,25 +18,21 @@ from sublet.controllers.scaler.sizes import at_least_zero, fits, minus, times
 GiveSeat = Callable[[PoolInfo, NodeInfo], None]
 
 
+@dataclass(eq=False)
 class ScaleUp:
     """Serves one pool, in one tier, during one plan."""
 
-    def __init__(
-        self,
-        state: GridState,
-        victims: VictimSelector,
-        give_seat: GiveSeat,
-        pool: PoolInfo,
-        tier: PriorityTier,
-        time: float,
-    ) -> None:
-        self._state = state
-        self._victims = victims
-        self._give_seat = give_seat
-        self._pool = pool
-        self._tier = tier
-        self._time = time
-        self._reclaims = reclaims = tier is PriorityTier.GUARANTEED
+    _state: GridState
+    _victims: VictimSelector
+    _give_seat: GiveSeat | None
+    """`None` for a gang, whose workers get their seats all at once."""
+    _pool: PoolInfo
+    _tier: PriorityTier
+    _time: float
+
+    def __post_init__(self) -> None:
+        state, pool, time = self._state, self._pool, self._time
+        self._reclaims = reclaims = self._tier is PriorityTier.GUARANTEED
         self._bookings = pool.claims if reclaims else pool.loans
         self._soon = time + state.kill_after_s if reclaims else AFTER_CLAIMS
         """When the capacity of an idle worker is free."""
@@ -68,23 +65,23 @@ class ScaleUp:
             return
         yield latest
         for node, booking in {each.node: each for each in reversed(self._bookings)}.items():
-            likely = booking is self._bookings[0] or (idle and thorough)
-            if booking is not latest and (
-                likely or fits(pool.size, node.free) or fits(pool.size, node.spare(when, when))
-            ):
+            likely = booking is self._bookings[0] or (idle and thorough) or fits(pool.size, node.free)
+            if booking is not latest and (likely or fits(pool.size, node.spare(when, when))):
                 yield booking
 
     def _bring_forward(self, booking: Booking) -> bool:
         checkpoint, is_soon = self._state.checkpoint(), booking.due <= self._soon
         self._state.unbook(booking)
-        if self._seat(its_own=is_soon) or (not is_soon and self._book_from_idle()):
+        if self._seat(was_booked=is_soon) or (not is_soon and self._book_from_idle()):
             return True
         self._state.undo(checkpoint)
         return False
 
-    def _seat(self, *, its_own: bool = False) -> bool:
+    def _seat(self, *, was_booked: bool = False) -> bool:
+        if self._give_seat is None:
+            return False
         node = self._search(NOW).without_victims()
-        if node is None or not (its_own or self._leaves_what_rivals_collect()):
+        if node is None or not (was_booked or self._spares_other_claimants()):
             return False
         self._give_seat(self._pool, node)
         return True
@@ -92,12 +89,12 @@ class ScaleUp:
     def _book_from_idle(self) -> bool:
         search = self._search(self._soon)
         node = search.without_victims()
-        if node is None or not self._leaves_what_rivals_collect():
+        if node is None or not self._spares_other_claimants():
             node = search.with_victims(self._idle, self._preempt_idle)
         return self._book(node, self._soon)
 
-    def _leaves_what_rivals_collect(self) -> bool:
-        """Keep a claimant from taking what another has collected, and leaving its own victims in exchange."""
+    def _spares_other_claimants(self) -> bool:
+        """Whether the worker fits without the capacity that is being collected for other claimants."""
         state, pool, soon = self._state, self._pool, self._soon
         if not self._reclaims:
             return True

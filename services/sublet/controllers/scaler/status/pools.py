@@ -37,6 +37,7 @@ class PoolExplainer:
         """`unplaced` says that the pool has a claim for which no eviction would free enough."""
         workers, nodes, lacks = pool.workers, pool.nodes, pool.sizing.needed > pool.workers.replicas
         is_confined = unplaced or (lacks and workers.replicas >= nodes.max_workers)
+        slots_but_one = (workers.busy - workers.dedicated - 1) * pool.spec.worker.concurrency
         refusal, message = self._cache.refusal_of(pool.key), None
         if pool.key not in self._cache.targets:
             reason = "NoTarget"
@@ -59,10 +60,7 @@ class PoolExplainer:
         elif unplaced:
             reason = "NodesHeld" if len(nodes.open) < len(nodes.suitable) else "NoVictims"
         elif (
-            pool.demand.presumed_busy
-            and not pool.drains_blindly
-            and (workers.busy - workers.dedicated - 1) * pool.spec.worker.concurrency
-            >= pool.demand.open_tasks
+            pool.demand.presumed_busy and not pool.drains_blindly and slots_but_one >= pool.demand.open_tasks
         ):
             reason = "NoStartEvents"
         else:
@@ -150,9 +148,7 @@ class PoolExplainer:
         claims = (worker.claim for worker in victims if worker.claim and worker.claim.pool == pool.key)
         if any(claim.budget_wait_s is not None for claim in claims):
             return " A disruption budget adds a second grace."
-        if (
-            not self._monitor.health_of(pool.key).record.proven
-            and len(pool.claims) + pool.workers.replicas > 1
-        ):
+        is_proven = self._monitor.health_of(pool.key).record.proven
+        if not is_proven and len(pool.claims) + pool.workers.replicas > 1:
             return " Its template has never had a Ready pod, so one pod is tried first."
         return ""

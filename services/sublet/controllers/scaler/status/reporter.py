@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.controller import Emit, Now, OperatorWarning
+from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, earliest
 from sublet.controllers.framework.messages.scaler import Overdue, PoolSummary, ReservationStatus
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.store import Store, keep_only
@@ -52,21 +52,21 @@ class StatusReporter:
         times = []
         for tenant in state.dirty.tenants:
             for pool, workers in missing_workers(tenant, self._monitor, gangs).items():
+                state.dirty.pin(pool, workers > 0 or self._monitor.is_troubled(pool))
+                if not (workers or pool.key in self.waits.rows):
+                    continue
                 is_late = bool(pool.claims) and pool.claims[0].due < now.time
                 is_blocked = is_late or self._obstacles.get(pool.key) is not None
                 self.waits.count(pool, workers, now.time, blocked=is_blocked)
-                state.dirty.pin(pool, workers > 0 or self._monitor.is_troubled(pool))
                 if (due := self.waits.promised_by(pool, state)) is not None and due > now.watermark:
                     times.append(due)
-        return min(times, default=None)
+        return earliest(times)
 
-    def announce(
-        self, state: GridState, in_force: Mapping[str, ReservationStatus], watermark: float
-    ) -> Iterator[Emit]:
+    def announce(self, state: GridState, in_force: dict[str, ReservationStatus], now: Now) -> Iterator[Emit]:
         """Yield a `reservation` event for each tenant whose status has changed in more than its wording."""
         for tenant in state.dirty.tenants:
             status, before = in_force[tenant.name], self.reservations.rows.get(tenant.name)
-            if self.waits.rows and (overdue := self._overdue(tenant, state, watermark)):
+            if self.waits.rows and (overdue := self._overdue(tenant, state, now.watermark)):
                 status = replace(status, overdue=overdue)
             if status is not before:
                 self.reservations.put(tenant.name, status)

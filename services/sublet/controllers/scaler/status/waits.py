@@ -16,18 +16,21 @@ def missing_workers(
     tenant: TenantInfo, monitor: HealthMonitor, gangs: Mapping[PoolInfo, int]
 ) -> dict[PoolInfo, int]:
     """By pool, the reserved workers that are wanted, but do not exist, have no node or have failed."""
-    quota, not_running, lacking = tenant.quota, list[Size](), {}
+    quota, counts, lacking = tenant.quota, dict.fromkeys(tenant.pools, 0), {}
+    not_running: list[Size] = []
     for pool in tenant.pools:
-        unbound, failed = pool.workers.unbound, monitor.health_of(pool.key).failed
-        sizes = []
-        for key in unbound.keys() | failed.keys() if unbound or failed else ():
+        running = pool.workers.replicas
+        for key in {**pool.workers.unbound, **monitor.health_of(pool.key).failed}:
             if (worker := pool.workers.all.get(key)) and worker.stage.is_replica:
-                sizes.append(worker.size)
-        not_running += sizes
-        may_be_covered = not pool.has_target and quota.has_unused_reservation()
-        if not pool.spec.paused and (may_be_covered or quota.covers(pool.size)):
-            lacking[pool] = pool.wanted_workers() - pool.workers.replicas + len(sizes) + gangs.get(pool, 0)
-    counts, budget = dict.fromkeys(tenant.pools, 0), quota.undelivered(not_running)
+                not_running.append(worker.size)
+                running -= 1
+        if pool.spec.paused or (workers := pool.wanted_workers() + gangs.get(pool, 0) - running) <= 0:
+            continue
+        if quota.covers(pool.size) or (not pool.has_target and quota.has_unused_reservation()):
+            lacking[pool] = workers
+    if not lacking:
+        return counts
+    budget = quota.undelivered(not_running)
     # A pool that has its share has given way to its tenant's other pools, so it comes last.
     for pool in sorted(lacking, key=lambda p: (p.workers.replicas >= p.sizing.share, -p.spec.priority)):
         counts[pool] = budget.take(pool.size, lacking[pool])
@@ -48,8 +51,6 @@ class ReservationWaits:
 
     def count(self, pool: PoolInfo, missing: int, time: float, *, blocked: bool) -> None:
         """The oldest wait ends first. In a `blocked` pool the newest does: a new worker only replaces one."""
-        if not (missing or pool.key in self.rows):
-            return
         waits = list(self.rows.get(pool.key, ()))
         if not (ended := sum(count for _, count in waits) - missing):
             return

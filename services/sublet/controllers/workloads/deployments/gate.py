@@ -19,15 +19,12 @@ class GatedPods:
         self.empty_seats: dict[str, None] = {}
         self._waiting: dict[str, Pod] = {}
         self._admitting: set[str] = set()
-        self._admitted: set[str] = set()
+        self.admitted: set[str] = set()
 
     @property
     def workers(self) -> int:
         """The number of admitted pods, pods that are being admitted, and seats that still need a pod."""
-        return len(self._admitted) + len(self._admitting) + len(self.empty_seats)
-
-    def has_admitted(self, key: str) -> bool:
-        return key in self._admitted
+        return len(self.admitted) + len(self._admitting) + len(self.empty_seats)
 
     def update(self, key: str, pod: Pod | None) -> None:
         active = pod is not None and pod.killed_at is None
@@ -37,7 +34,7 @@ class GatedPods:
             return
         self._waiting.pop(key, None)
         self._admitting.discard(key)
-        (self._admitted.add if active else self._admitted.discard)(key)
+        (self.admitted.add if active else self.admitted.discard)(key)
 
     def pair(self, deployment: Deployment, seats: Iterable[str]) -> Iterator[tuple[str, str]]:
         """Give empty seats to waiting pods, unless the ReplicaSet is about to delete some of those."""
@@ -45,9 +42,8 @@ class GatedPods:
             return
         current: Iterator[str] = (key for key, pod in self._waiting.items() if not deployment.outdates(pod))
         if deployment.rolling:
-            current = islice(
-                current, max(0, deployment.replicas - len(self._admitted) - len(self._admitting))
-            )
+            unfilled = deployment.replicas - len(self.admitted) - len(self._admitting)
+            current = islice(current, max(0, unfilled))
         for seat, key in list(zip(seats, current, strict=False)):
             del self.empty_seats[seat], self._waiting[key]
             self._admitting.add(key)
@@ -63,10 +59,7 @@ class GatedPods:
         if self.empty_seats or self._admitting or self._is_shrinking(deployment):
             return deployment.replicas
         # Pods that admission refuses never appear, and a ReplicaSet that lacks pods deletes none.
-        uncreated = (
-            deployment.replicas - len(self._admitted) - len(self._waiting) if deployment.failure else 0
-        )
-        return max(needed, deployment.replicas - len(self._waiting) - uncreated)
+        return needed if deployment.failure else max(needed, deployment.replicas - len(self._waiting))
 
     def outdated(self, deployment: Deployment) -> list[str]:
         """Return the gated pods of old templates. They never get a seat, and block new pods' creation."""
@@ -74,5 +67,5 @@ class GatedPods:
         return [key for key, pod in waiting if deployment.outdates(pod)]
 
     def _is_shrinking(self, deployment: Deployment) -> bool:
-        pods = len(self._admitted) + len(self._admitting) + len(self._waiting)
+        pods = len(self.admitted) + len(self._admitting) + len(self._waiting)
         return pods > deployment.replicas and not deployment.rolling

@@ -7,28 +7,27 @@ pod template.
 
 from dataclasses import replace
 
+from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, InstallGate, ReleaseDeployment
-from sublet.controllers.framework.controller import Now, WebhookState, earliest
-from sublet.controllers.framework.reconciler import CallTracker, Reconciler
+from sublet.controllers.framework.controller import Now, Output, WebhookState, earliest
+from sublet.controllers.framework.reconciler import CallTracker, KeyedReconciler
 from sublet.controllers.framework.store import Store
 
 HAND_BACK_AFTER_S = 20
 """A Pool or Tenant that is deleted and applied again returns sooner, so its pods are left alone."""
 
 
-class Ownership(Reconciler):
+class Ownership(KeyedReconciler):
     def __init__(self, cache: Cache, store: Store) -> None:
-        self._cache = cache
+        super().__init__(cache)
         self.webhook = self._applied_webhook = WebhookState("down")
         self.finished_patching: list[str] = []
         """The pools for which `is_patching` has just ended. The replica reconciler empties this list."""
         self._owned = store.table("owned", bool)
         """The Deployments that Sublet took over. They are stored, as a Pool may be deleted in an outage."""
         self._hand_back_at: dict[str, float] = {}
-        self._corrections = CallTracker()
         self._hand_backs = CallTracker()
-        self._queue: dict[str, None] = {}
 
     def observe(self, changes: CacheChanges, now: Now) -> None:
         """A Deployment that relies on the webhook counts as gated only while the webhook is reachable."""
@@ -39,8 +38,8 @@ class Ownership(Reconciler):
         for pool in changes.targets:
             if isinstance(target := targets.get(pool), Deployment):
                 self._queue[pool] = None
-                if target.gated and not target.released and (key := _key_of(target)) not in self._owned:
-                    self._owned[key] = True
+                if target.gated and not target.released:
+                    self._owned.setdefault(key_of(target.namespace, target.name), True)
                 if target.gated_by == "webhook":
                     targets[pool] = replace(target, gated=self.webhook.state == "up")
         if changes.policy:
@@ -55,29 +54,25 @@ class Ownership(Reconciler):
         """Return the call that gates a Deployment, or `None` while the webhook's state is uncertain."""
         if self.webhook.state == "unsure" and deployment.gated_by == "webhook":
             return None
-        if (key := _key_of(deployment)) not in self._owned:
-            self._owned[key] = True
+        self._owned.setdefault(key_of(deployment.namespace, deployment.name), True)
         return InstallGate(deployment.namespace, deployment.name, by_webhook=self.webhook.state == "up")
 
     def lacks_webhook(self, pool: str) -> bool:
         """Whether the webhook has gated the pool's pods, and is now unreachable."""
         target = self._cache.targets.get(pool)
-        return (
-            self.webhook.state == "down" and isinstance(target, Deployment) and target.gated_by != "template"
-        )
+        relies_on_webhook = isinstance(target, Deployment) and target.gated_by != "template"
+        return relies_on_webhook and self.webhook.state == "down"
 
     def is_patching(self, pool: str) -> bool:
         """Whether the gate is being changed. The Deployment may then be paused, and must not be scaled."""
-        return (call := self._corrections.latest(pool)) is not None and self._corrections.awaits(call)
+        return (call := self._calls.latest(pool)) is not None and self._calls.awaits(call)
 
     def awaits(self, call: Call) -> bool:
-        return self._corrections.awaits(call) or self._hand_backs.awaits(call)
+        return self._calls.awaits(call) or self._hand_backs.awaits(call)
 
     def on_result(self, result: CallResult, now: Now) -> None:
         if isinstance(result.call, InstallGate):
-            pool = self._corrections.finish(result, now.time)
-            self._queue[pool] = None
-            self.finished_patching.append(pool)
+            super().on_result(result, now)
             return
         key = self._hand_backs.finish(result, now.time)
         self._hand_backs.forget(key)
@@ -86,33 +81,27 @@ class Ownership(Reconciler):
         elif self._hand_back_at.pop(key, None) is not None:
             del self._owned[key]
 
-    def reconcile(self, now: Now) -> list[Call]:
-        calls: list[Call] = []
-        pools, self._queue = [*self._queue, *self._corrections.pop_due(now.watermark)], {}
-        for pool in dict.fromkeys(pools):
-            calls += self._corrections.ensure(pool, self._correction(pool))
-        for key in [key for key, due in self._hand_back_at.items() if due <= now.watermark]:
-            calls += self._hand_backs.ensure(key, ReleaseDeployment(*key.split("/")))
+    def reconcile(self, now: Now) -> list[Output]:
+        calls = super().reconcile(now)
+        for key, due in self._hand_back_at.items():
+            if due <= now.watermark:
+                calls += self._hand_backs.ensure(key, ReleaseDeployment(*key.split("/")))
         return calls
 
     def next_due(self) -> float | None:
         waiting = [due for key, due in self._hand_back_at.items() if not self._hand_backs.is_pending(key)]
-        return earliest([self._corrections.next_due(), *waiting])
+        return earliest([self._calls.next_due(), *waiting])
 
-    def _correction(self, pool: str) -> InstallGate | None:
+    def _after_result(self, key: str, result: CallResult, now: Now) -> None:
+        self.finished_patching.append(key)
+
+    def _next_call(self, key: str, now: Now) -> InstallGate | None:
         """Correct a gated Deployment's unsafe strategy, needless template gate or leftover pause."""
-        target = self._cache.targets.get(pool)
+        target = self._cache.targets.get(key)
         if not isinstance(target, Deployment) or not target.gated or target.released:
             return None
         by_webhook = self.webhook.state == "up"
-        if (
-            target.rolls_safely
-            and not target.paused_for_gate
-            and by_webhook == (target.gated_by == "webhook")
-        ):
+        is_right = target.rolls_safely and by_webhook == (target.gated_by == "webhook")
+        if is_right and not target.paused_for_gate:
             return None
         return InstallGate(target.namespace, target.name, by_webhook)
-
-
-def _key_of(deployment: Deployment) -> str:
-    return f"{deployment.namespace}/{deployment.name}"

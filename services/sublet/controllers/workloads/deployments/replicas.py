@@ -8,7 +8,7 @@ from sublet.controllers.framework.controller import Now, Output, earliest
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure
-from sublet.controllers.framework.reconciler import CallTracker, Reconciler
+from sublet.controllers.framework.reconciler import CallTracker, KeyedReconciler
 from sublet.controllers.workloads.deployments.conflicts import ConflictDetector
 from sublet.controllers.workloads.deployments.gate import GatedPods
 from sublet.controllers.workloads.deployments.ownership import Ownership
@@ -18,18 +18,20 @@ RETRY_PODS_EVERY_S = 20
 """A ReplicaSet whose pods are refused backs off for up to 17 minutes, even after the cause is fixed."""
 
 
-class ReplicaReconciler(Reconciler):
+class ReplicaReconciler(KeyedReconciler):
+    """The work queue holds the pods that may need admitting. Pools have a queue of their own."""
+
     def __init__(self, cache: Cache, ownership: Ownership, conflicts: ConflictDetector) -> None:
-        self._cache = cache
+        super().__init__(cache)
         self._ownership = ownership
         self._conflicts = conflicts
         self._counts = WorkerCounts()
         self._gates: defaultdict[str, GatedPods] = defaultdict(GatedPods)
         self._changes = CallTracker()
         self._drops = CallTracker()
-        self._admissions = CallTracker()
         self._retries = CallTracker(RETRY_PODS_EVERY_S)
         self._trackers = (self._changes, self._drops, self._retries)
+        self._timers = (*self._trackers, conflicts, self._counts)
         self._losing_worker: set[str] = set()
         """The pools that are to lose a worker, and so need their gate even while they are paused."""
         self._requested: defaultdict[str, set[int]] = defaultdict(set)
@@ -40,21 +42,19 @@ class ReplicaReconciler(Reconciler):
         self._seat_of: dict[str, str] = {}
         self._given_up: set[str] = set()
         self._pools: dict[str, None] = {}
-        self._pods: dict[str, None] = {}
-        self._outputs: list[Output] = []
 
     def observe(self, changes: CacheChanges, now: Now) -> None:
         for pool, before in changes.targets.items():
             self._pools[pool] = None
             if isinstance(before, Deployment) and (deployment := self._managed_deployment(pool)):
                 self._detect_foreign_change(pool, before, deployment, now)
-        self._pools.update(dict.fromkeys([*changes.pods_ahead, *changes.shapes]))
-        self._pools.update((pool, None) for pool in changes.pool_summaries if self._is_below_count(pool))
+        below_count = filter(self._is_below_count, changes.pool_summaries)
+        self._pools |= dict.fromkeys((*changes.pods_ahead, *changes.shapes, *below_count))
         self._observe_pods(changes, now)
         self._observe_seats(changes)
 
     def awaits(self, call: Call) -> bool:
-        return self._admissions.awaits(call) or any(each.awaits(call) for each in self._trackers)
+        return self._calls.awaits(call) or any(each.awaits(call) for each in self._trackers)
 
     def unrecorded(self) -> list[tuple[Deployment, int]]:
         """Return each Deployment whose label does not show its count of workers, with that count."""
@@ -62,14 +62,12 @@ class ReplicaReconciler(Reconciler):
             (target, count)
             for pool, count in self._counts.by_pool.items()
             if isinstance(target := self._cache.targets.get(pool), Deployment)
-            and target.gated
-            and not target.released
-            and target.recorded_workers != count
+            if target.gated and not target.released and target.recorded_workers != count
         ]
 
     def on_result(self, result: CallResult, now: Now) -> None:
         if isinstance(result.call, calls.Admit):
-            self._pods[self._admissions.finish(result, now.time)] = None
+            super().on_result(result, now)
             return
         tracker = next(each for each in self._trackers if each.awaits(result.call))
         self._pools[pool := tracker.finish(result, now.time)] = None
@@ -81,21 +79,16 @@ class ReplicaReconciler(Reconciler):
     def reconcile(self, now: Now) -> list[Output]:
         while self._ownership.finished_patching:
             self._pools[self._ownership.finished_patching.pop()] = None
-        for part in (*self._trackers, self._conflicts, self._counts):
+        for part in self._timers:
             for pool in part.pop_due(now.watermark):
                 self._pools[pool] = None
         for pool in self._pools:
             self._reconcile_pool(pool, now)
-        for key in dict.fromkeys([*self._pods, *self._admissions.pop_due(now.watermark)]):
-            self._outputs += self._admissions.ensure(key, self._admission(key))
         self._pools.clear()
-        self._pods.clear()
-        outputs, self._outputs = self._outputs, []
-        return outputs
+        return super().reconcile(now)
 
     def next_due(self) -> float | None:
-        parts = (*self._trackers, self._admissions, self._conflicts, self._counts)
-        return earliest([each.next_due() for each in parts])
+        return earliest([each.next_due() for each in (self._calls, *self._timers)])
 
     def _is_below_count(self, pool: str) -> bool:
         return pool in self._gates and self._gates[pool].workers < self._counts.by_pool.get(pool, 0)
@@ -125,7 +118,7 @@ class ReplicaReconciler(Reconciler):
             worker_pod = self._cache.worker_pods.get(key)
             if (known := worker_pod or before) is not None and known.pod.deployment is None:
                 continue
-            self._pods[key] = None
+            self._queue[key] = None
             if before and self._is_lost(key, before.pool, worker_pod) and key not in changes.departures:
                 self._counts.note_loss(before.pool, now.time)
             if before is not None and (worker_pod is None or worker_pod.pool != before.pool):
@@ -139,7 +132,7 @@ class ReplicaReconciler(Reconciler):
     def _is_lost(self, key: str, pool: str, worker_pod: WorkerPod | None) -> bool:
         """Whether a worker has just ended without the scaler having removed it."""
         has_ended = worker_pod is None or worker_pod.pod.killed_at is not None
-        return has_ended and self._gates[pool].has_admitted(key) and key not in self._cache.departures
+        return has_ended and key in self._gates[pool].admitted and key not in self._cache.departures
 
     def _observe_seat_of(self, key: str, worker_pod: WorkerPod | None) -> None:
         pod = worker_pod.pod if worker_pod else None
@@ -206,7 +199,7 @@ class ReplicaReconciler(Reconciler):
             for seat, key in gate.pair(deployment, seats):
                 self._seat_of[key] = seat
                 self._pod_of_seat[seat] = key
-                self._pods[key] = None
+                self._queue[key] = None
         replicas = gate.replicas(deployment, self._cache.pods_ahead.get(pool, 0) + lost)
         if not scaling and replicas != deployment.replicas:
             self._change(pool, calls.Scale(namespace, name, replicas, deployment.replicas))
@@ -238,7 +231,7 @@ class ReplicaReconciler(Reconciler):
             if isinstance(call, calls.Scale):
                 self._requested[pool].add(call.replicas)
 
-    def _admission(self, key: str) -> calls.Admit | None:
+    def _next_call(self, key: str, now: Now) -> calls.Admit | None:
         cache, seat_key = self._cache, self._seat_of.get(key, "")
         worker_pod, seat = cache.worker_pods.get(key), cache.seats.get(seat_key)
         if worker_pod is None or seat is None or seat.pool != worker_pod.pool:

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 
-from sublet.controllers.framework.controller import earliest
-
 
 class WorkerCounts:
     """A lost worker counts until the watermark passes its loss, since the scaler may be what is down."""
@@ -19,7 +17,7 @@ class WorkerCounts:
         return [pool for pool, times in self._lost_at.items() if times[0] <= watermark]
 
     def next_due(self) -> float | None:
-        return earliest([times[0] for times in self._lost_at.values()])
+        return min(times[0] for times in self._lost_at.values()) if self._lost_at else None
 
     def update(self, pool: str, workers: int, entitled: int, watermark: float) -> int:
         """Update the count from the workers with a pod or a seat, and return how many lost ones still count.
@@ -28,7 +26,6 @@ class WorkerCounts:
         """
         if recent := [time for time in self._lost_at.pop(pool, ()) if time > watermark]:
             self._lost_at[pool] = recent
-        self.by_pool[pool] = max(
-            workers, min(self.by_pool.get(pool, 0), max(entitled, workers + len(recent)))
-        )
+        justified = max(entitled, workers + len(recent))
+        self.by_pool[pool] = max(workers, min(self.by_pool.get(pool, 0), justified))
         return min(len(recent), self.by_pool[pool] - workers)

@@ -27,9 +27,9 @@ class Probes(Reconciler):
         self._check_at: dict[str, float] = {}
 
     def observe(self, changes: CacheChanges, now: Now) -> None:
-        self._pools.update(
-            dict.fromkeys([*changes.pods_ahead, *(p for p in changes.targets if p in self._known_since)])
-        )
+        for pool in (*changes.pods_ahead, *changes.targets):
+            if pool in changes.pods_ahead or pool in self._known_since:
+                self._pools[pool] = None
         for key, before in changes.worker_pods.items():
             worker_pod = self._cache.worker_pods.get(key) or before
             if worker_pod is None or not worker_pod.pod.gated or worker_pod.pod.job is None:
@@ -79,9 +79,8 @@ class Probes(Reconciler):
             worker_pod = cache.worker_pods.get(pods.get(job, ""))
             remake_at = known_since.setdefault(job, now.time) + POD_WITHIN_S
             call: Call | None = None
-            if job not in wanted or (
-                cache.is_outdated(worker_pod) if worker_pod else remake_at <= now.watermark
-            ):
+            is_useless = cache.is_outdated(worker_pod) if worker_pod else remake_at <= now.watermark
+            if is_useless or job not in wanted:
                 call = DeleteJob(job.partition("/")[0], name_of(job))
             elif worker_pod is None:
                 call = wanted[job]
