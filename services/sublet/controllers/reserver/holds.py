@@ -124,7 +124,7 @@ class HoldTracker:
             message = f"The hold of {task} waits for these pods to end: {', '.join(pods)}."
             if self._warned.get(task) != message:
                 self._warned[task] = message
-                yield OperatorWarning("Lodgers", message)
+                yield OperatorWarning("BlockingPods", message)
             return
         self._holds[task] = TrackedHold(allocation, granted=True)
         self.grants.put(task, allocation.id)
