@@ -81,7 +81,7 @@ def _put_target(
     namespace = pool.metadata.namespace
     name = name_of(pool.target)
     requests = at_least({"pods": ONE}, pool)
-    if pool.spec.template_ref:
+    if pool.target_kind == "PodTemplate":
         cluster.put_template(Template(namespace, name, requests, constraints), start)
     else:
         deadline_s = max(PROGRESS_DEADLINE_S, 2 * cluster.pod_start_s)

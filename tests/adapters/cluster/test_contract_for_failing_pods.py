@@ -167,7 +167,7 @@ async def test_a_budget_that_allows_nothing_is_seen_and_can_be_overridden(world)
     assert budget == BlockingBudget(world.namespace, "budget", (Requirement("app", "In", ("worker",)),))
     assert await world.evict(pod) == "refused"
 
-    overriding = Evict(pod.namespace, pod.name, pod.uid, 600, is_replica=True, overrides_budget=True)
+    overriding = Evict(pod.namespace, pod.name, pod.uid, 600, of_deployment=True, overrides_budget=True)
     assert await world.outcome(overriding) == "done"
 
     assert await world.until(lambda: world.pods[pod.name].killed_at)
@@ -191,7 +191,7 @@ async def test_a_worker_that_passes_its_storage_limit_frees_its_room_and_stays_u
     assert failed.failure == OVER_STORAGE_LIMIT
     assert failed.killed_at is not None
     assert await start(world, replacement, node) == node
-    assert await world.outcome(Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)) == "done"
+    assert await world.outcome(Evict(pod.namespace, pod.name, pod.uid, 0, of_deployment=True)) == "done"
     await world.until(lambda: pod.name not in world.pods)
 
 

@@ -88,7 +88,7 @@ async def test_a_placeholder_that_is_evicted_from_a_full_node_waits_for_another(
     [pod] = await world.exactly(1, ready=True)
     await taint_full(world, node, True)
 
-    assert await world.outcome(Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)) == "done"
+    assert await world.outcome(Evict(pod.namespace, pod.name, pod.uid, 0, of_deployment=True)) == "done"
 
     [waiting] = await world.exactly(1, placeholder="notebooks", unschedulable=True)
     assert await world.exactly(1) == [waiting]

@@ -73,6 +73,10 @@ class PoolSpec(Spec):
             )
         return self
 
+    @property
+    def target_kind(self) -> Literal["Deployment", "PodTemplate"]:
+        return self.target_ref.kind if self.target_ref else "PodTemplate"
+
 
 class Pool(Object):
     """A set of identical workers that belong to one tenant and serve one queue."""
@@ -93,4 +97,4 @@ class Pool(Object):
 
     @property
     def target_kind(self) -> Literal["Deployment", "PodTemplate"]:
-        return "Deployment" if self.spec.target_ref else "PodTemplate"
+        return self.spec.target_kind

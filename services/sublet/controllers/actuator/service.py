@@ -98,6 +98,8 @@ class Actuator:
         outputs: list[Output] = []
         if caller := next((each for each in self._reconcilers if each.awaits(result.call)), None):
             outputs += caller.on_result(result, now) or ()
+        if result.outcome != "failed" and not self._failing:
+            return outputs
         what = f"{type(result.call).__name__} in {result.call.namespace or 'the cluster'}"
         if result.outcome != "failed":
             self._failing.discard(what)

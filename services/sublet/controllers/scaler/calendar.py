@@ -7,6 +7,10 @@ worker of 2 cores that is booked for 210:
 
     time    now   210
     free    1     0     No core is spare from now on, so the free core is kept for the claimant.
+
+Whatever has a calendar is a scope. A booking inside a reservation is a claim, and has a real due time. Any
+other booking is a loan, which has no deadline, so it gets a time in the far future that puts it after every
+claim. A search respects only the bookings up to its horizon, which is how a claim overrules a loan.
 """
 
 import math
@@ -18,13 +22,13 @@ from sublet.controllers.scaler.sizes import Size
 
 NOW = -math.inf
 AFTER_CLAIMS = 1e18
-"""When a borrower's booking is due if its capacity is on the way. That is after every claim."""
+"""The due time of a loan whose capacity is on the way."""
 SOMEDAY = 2e18
 """When a worker goes that is never evicted, and when a booking is due that waits for it."""
 
 EVER = math.inf
 FOR_CLAIMS = AFTER_CLAIMS / 2
-"""A claimant looks only this far ahead, and so overrules borrowers' bookings. Others look to `EVER`."""
+"""A claimant's horizon, which lies between the claims and the loans. A borrower's horizon is `EVER`."""
 
 
 class Calendar:

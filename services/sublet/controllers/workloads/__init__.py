@@ -1,7 +1,9 @@
-"""The kinds of workload that a Pool can run. No controller tells the kinds apart except through `interface`.
+"""The kinds of workload that a Pool can run. Controllers ask `kind_of` how a pool's kind behaves.
 
 `deployments` runs long-lived workers as the replicas of a Deployment, and `jobs` runs one Job for each task.
 To add a kind, write a package beside them whose `kind.py` defines a `WorkloadKind`, and list it in `KINDS`.
+Rules about Kubernetes' own objects still look at a pod's owner: an eviction says whether a Deployment owns
+the pod, `pod_health` does not trust a Job's pod at its first task, and the observer reads Jobs' Events.
 """
 
 from sublet.api.policy import PoolSpec
@@ -10,10 +12,8 @@ from sublet.controllers.workloads.interface import WorkloadKind
 from sublet.controllers.workloads.jobs.kind import JOBS
 
 KINDS = (DEPLOYMENTS, JOBS)
+_BY_TARGET_KIND = {kind.target_kind: kind for kind in KINDS}
 
 
 def kind_of(spec: PoolSpec) -> WorkloadKind:
-    for kind in KINDS:
-        if kind.manages(spec):
-            return kind
-    raise LookupError(f"No kind of workload manages a Pool of Tenant {spec.tenant}.")
+    return _BY_TARGET_KIND[spec.target_kind]

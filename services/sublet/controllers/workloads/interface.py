@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sublet.api.policy import PoolSpec
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import ClusterDelta, Deployment, Pod
 from sublet.controllers.framework.controller import WebhookState
@@ -18,7 +17,7 @@ class WorkloadKind:
     """The scaler and the ledger read the flags, the observer finds pods, and the actuator runs a driver."""
 
     target_kind: str
-    """The kind of Kubernetes object that a pool's pods come from, as in `Pool.target_kind`."""
+    """The kind of Kubernetes object that a pool's pods come from, as in `PoolSpec.target_kind`."""
     one_task_per_pod: bool
     """Whether each pod is created for the one task that the ledger assigns to its seat.
 
@@ -31,8 +30,6 @@ class WorkloadKind:
     """
     has_rollouts: bool
     """Whether a new template takes effect through a rollout. Otherwise it outdates existing pods at once."""
-    manages: Callable[[PoolSpec], bool]
-    """Whether a Pool with this spec is of this kind."""
     targets_in: Callable[[ClusterDelta], Mapping[str, Target | None]]
     """Returns the changed objects of `target_kind`, by `namespace/name`."""
     target_of: Callable[[Pod], str | None]

@@ -12,6 +12,7 @@ from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt
 from sublet.controllers.framework.timers import Timers
+from sublet.controllers.workloads import kind_of
 from sublet.simulation.actors.tasks import outcome_in
 from sublet.simulation.engine import Engine
 
@@ -77,7 +78,7 @@ class SimulatedWorkers:
     def _worker_changed(self, worker: str, event: WorkerChanged) -> None:
         pool = self._pool_of[worker] = self._policy.pool_keyed[key_of(event.tenant, event.pool)]
         running = self._running.setdefault(worker, {})
-        if event.state == "ready" and pool.spec.target_ref and worker not in self._ready:
+        if event.state == "ready" and not kind_of(pool.spec).one_task_per_pod and worker not in self._ready:
             self._ready.add(worker)
             self._free_slots += [worker] * (1 if event.dedicated else pool.spec.worker.concurrency)
         if event.state in ("leaving", "gone"):

@@ -164,7 +164,7 @@ async def test_a_plain_pod_is_admitted_and_evicted_without_a_read(real, connecti
 
     assert (await perform(connection, admission(pod, node))).outcome == "done"
     await real.exactly(1, node=node, seat="seat-1")
-    eviction = Evict(pod.namespace, pod.name, pod.uid, 1, is_replica=True)
+    eviction = Evict(pod.namespace, pod.name, pod.uid, 1, of_deployment=True)
     assert (await perform(connection, eviction)).outcome == "done"
 
     await real.exactly(1, gated=True)

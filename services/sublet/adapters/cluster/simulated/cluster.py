@@ -47,7 +47,7 @@ class SimulatedCluster(Workloads):
 
     def _change_pod(self, call: calls.PodCall, key: str) -> CallResult:
         pod = self.pods.get(key)
-        if pod and pod.uid == call.uid and pod.ended and isinstance(call, calls.Evict) and call.is_replica:
+        if pod and pod.uid == call.uid and pod.ended and isinstance(call, calls.Evict) and call.of_deployment:
             self.kill(key, self._now)
             return CallResult(call, "done")
         if pod is None or pod.uid != call.uid or pod.ended:

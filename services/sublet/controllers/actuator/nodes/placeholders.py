@@ -65,7 +65,7 @@ class PlaceholderEvictions(KeyedReconciler):
         # If the template tolerates the taints, the replacement would only return to the same node.
         if node is None or template is None or template.constraints.tolerate(_closing_taints(node)):
             return None
-        return Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)
+        return Evict(pod.namespace, pod.name, pod.uid, 0, of_deployment=True)
 
 
 def _closing_taints(node: Node) -> list[Taint]:

@@ -155,8 +155,8 @@ def _grace_s(pod: Pod, departure: Departure, kill_after_s: float, now: Now) -> f
 
 def _eviction(pod: Pod, grace_s: float, claim: CapacityClaim | None) -> Evict:
     overrides = claim is not None and claim.budget_wait_s is not None
-    is_replica = pod.deployment is not None
-    return Evict(pod.namespace, pod.name, pod.uid, grace_s, is_replica=is_replica, overrides_budget=overrides)
+    owned = pod.deployment is not None
+    return Evict(pod.namespace, pod.name, pod.uid, grace_s, of_deployment=owned, overrides_budget=overrides)
 
 
 def _gated_and_released(target: Target | None) -> tuple[bool, bool]:

@@ -28,4 +28,4 @@ class FailedPods(KeyedReconciler):
             return None
         if cache.is_paused(cache.policy.pool_keyed[worker_pod.pool]):
             return None
-        return Evict(pod.namespace, pod.name, pod.uid, 0, is_replica=True)
+        return Evict(pod.namespace, pod.name, pod.uid, 0, of_deployment=True)

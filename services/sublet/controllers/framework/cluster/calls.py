@@ -90,7 +90,7 @@ class Evict:
     name: str
     uid: str
     grace_s: float
-    is_replica: bool = field(default=False, compare=False)
+    of_deployment: bool = field(default=False, compare=False)
     """Whether a Deployment owns the pod, so that its name is never reused and its outcome is not needed."""
     overrides_budget: bool = False
     """Whether to delete the pod if a budget refuses the eviction, as kube-scheduler's preemption does."""

@@ -166,7 +166,7 @@ class Pod:
         """Whether this is a Deployment's pod that the kubelet has evicted for exceeding its storage limit.
 
         Such a pod shows as failed and terminating, and holds no resources, until an `Evict` with
-        `is_replica`.
+        `of_deployment`.
         """
         return self.ended is not None and self.job is None
 

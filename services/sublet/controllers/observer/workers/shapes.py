@@ -142,7 +142,7 @@ class ShapeLearner:
         current = [group.example for group in self._groups[pool] if not target.outdates(group.example)]
         job = self._newest_job.pop(pool, None)
         if gated := [pod for pod in current if pod.gated]:
-            # The newest counts even once it is scaled away, or the pool would swing between two shapes.
+            # Keep the newest gated pod as the example after its deletion, or the shape would flip back.
             if gated[-1].uid not in learned.gated or learned.example is None:
                 learned.example = gated[-1]
             newest = learned.example

@@ -13,7 +13,7 @@ from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, W
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import NOW
 from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
-from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import fits, how_many, times
@@ -35,7 +35,7 @@ class GangReservation:
             if nodes.get(booking.node.name) is not booking.node:
                 state.unbook(booking)
 
-    def take_free_nodes(self, tier: PriorityTier) -> list[NodeInfo] | None:
+    def take_free_nodes(self, tier: CapacityTier) -> list[NodeInfo] | None:
         """If all the workers fit now, release their bookings and return a node for each."""
         state = self.state
         pool = self.gang.stand_in
@@ -50,7 +50,7 @@ class GangReservation:
         state.undo(checkpoint)
         return None
 
-    def book(self, victims: VictimSelector, tier: PriorityTier) -> bool:
+    def book(self, victims: VictimSelector, tier: CapacityTier) -> bool:
         """Get every worker a booking in this tier. If that is impossible, change nothing and return false."""
         checkpoint = self.state.checkpoint()
         own = self._bookings(tier)
@@ -58,7 +58,7 @@ class GangReservation:
         if begun and self._book_in(begun, victims, tier, relocate=bool(self.gang.vacated)):
             return True
         emptiest = nlargest(MAX_DOMAINS, self._domains, key=self._free_seats)
-        for relocate in (False, True) if tier is PriorityTier.FAIR_SHARE else (False,):
+        for relocate in (False, True) if tier is CapacityTier.FAIR_SHARE else (False,):
             for domain in emptiest:
                 self.gang.release_bookings(self.state)
                 if self._book_in(domain, victims, tier, relocate=relocate):
@@ -66,7 +66,7 @@ class GangReservation:
         victims.undo(checkpoint)
         return False
 
-    def release(self, tier: PriorityTier) -> None:
+    def release(self, tier: CapacityTier) -> None:
         for booking in list(self._bookings(tier)):
             self.state.unbook(booking)
 
@@ -78,13 +78,13 @@ class GangReservation:
         nodes = list(islice(seats, gang.workers))
         return nodes if len(nodes) == gang.workers else None
 
-    def _bookings(self, tier: PriorityTier) -> list[Booking]:
-        return self.gang.stand_in.claims if tier is PriorityTier.GUARANTEED else self.gang.stand_in.loans
+    def _bookings(self, tier: CapacityTier) -> list[Booking]:
+        return self.gang.stand_in.claims if tier is CapacityTier.GUARANTEED else self.gang.stand_in.loans
 
     def _free_seats(self, domain: Nodes) -> int:
         return sum(self.gang.workers_in(node.free) for node in domain.values())
 
-    def _book_in(self, domain: Nodes, victims: VictimSelector, tier: PriorityTier, *, relocate: bool) -> bool:
+    def _book_in(self, domain: Nodes, victims: VictimSelector, tier: CapacityTier, *, relocate: bool) -> bool:
         gang, state, checkpoint = self.gang, self.state, self.state.checkpoint()
         apart = gang.spec.placement.topology == "DifferentHosts"
         relocate = relocate and gang.may_relocate_at <= self.time

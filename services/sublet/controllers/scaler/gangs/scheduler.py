@@ -19,7 +19,7 @@ from sublet.controllers.scaler.gangs.pending import FIRST_BACKOFF_S, GangQueue, 
 from sublet.controllers.scaler.gangs.reclaim import lacking_workers, victims_for_gang, victims_for_pools
 from sublet.controllers.scaler.gangs.reservation import GangReservation
 from sublet.controllers.scaler.gangs.workers import DedicatedWorkers
-from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.gangs import GangQuota, is_overcommitted
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 
@@ -63,13 +63,13 @@ class GangScheduler:
         for tenant in self._state.tenants:
             self._shares.commit(tenant, self._admission.quota.committed[tenant.quota])
 
-    def place(self, victims: VictimSelector, tier: PriorityTier) -> None:
+    def place(self, victims: VictimSelector, tier: CapacityTier) -> None:
         """Seat or book the admitted gangs. One that gets nothing as guaranteed tries again for its share."""
         blocked_signatures = set[str]()
         for gang, reservation in self._reservations.items():
-            if tier is PriorityTier.GUARANTEED and gang not in self._admission.reserved:
+            if tier is CapacityTier.GUARANTEED and gang not in self._admission.reserved:
                 reservation.release(tier)
-            elif gang in self._queue and not (tier is PriorityTier.FAIR_SHARE and gang.stand_in.claims):
+            elif gang in self._queue and not (tier is CapacityTier.FAIR_SHARE and gang.stand_in.claims):
                 if gang.signature not in blocked_signatures or gang.bookings:
                     self._seat_or_book(gang, victims, tier)
                 if gang.unschedulable:
@@ -158,7 +158,7 @@ class GangScheduler:
 
     # The step of `place`
 
-    def _seat_or_book(self, gang: PendingGang, victims: VictimSelector, tier: PriorityTier) -> None:
+    def _seat_or_book(self, gang: PendingGang, victims: VictimSelector, tier: CapacityTier) -> None:
         reservation = self._reservations[gang]
         gang.unschedulable = False
         if gang.fits_max_replicas and (nodes := reservation.take_free_nodes(tier)):

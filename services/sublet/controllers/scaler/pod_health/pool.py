@@ -1,7 +1,8 @@
 """Judges whether one pool's pods can run, by how the pods of its current template have started.
 
 A pod is stable once it has stayed Ready for long enough. A pool is failing after one pod has failed, or after
-two if it also has a stable pod.
+two if it also has a stable pod. A template is proven once a pod of it has become stable. Until then the pool
+is on trial, and other workers are evicted for only one of its pods.
 """
 
 import math
@@ -17,7 +18,7 @@ READY_FOR_S = 5
 FORGIVEN_AFTER_S = 60
 """How long a pod must stay Ready once it has failed more than once."""
 PATIENCE_S = 30
-"""Kubernetes' own retries mend many a failure in this time. Evictions stop at once, all the same."""
+"""Kubernetes' own retries fix many failures in this time. Evictions for the pool still stop at once."""
 UNTRIED_AFTER_S = 600
 """A failing pool that has had no pod to retry with for this long gets a new trial."""
 
@@ -30,7 +31,6 @@ class TemplateHealth:
 
     revision: str | None
     proven: bool = False
-    """Whether a pod has been Ready since the pool was last failing."""
     failed: tuple[str, ...] = ()
     """The uids of the last pods that have failed, since one last became Ready."""
     failure: Failure | None = None

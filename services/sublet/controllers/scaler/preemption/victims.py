@@ -29,7 +29,7 @@ from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified, first_unborrowed
 
 
-class PriorityTier(Enum):
+class CapacityTier(Enum):
     """The ground on which a pool asks for one more worker, which decides whose capacity it may take."""
 
     GUARANTEED = "Inside the reservation: any borrowed worker's, and busy workers get notice."
@@ -39,7 +39,7 @@ class PriorityTier(Enum):
     @cached_property
     def horizon(self) -> float:
         """The tier must respect all bookings that are due before this time."""
-        return FOR_CLAIMS if self is PriorityTier.GUARANTEED else EVER
+        return FOR_CLAIMS if self is CapacityTier.GUARANTEED else EVER
 
 
 class VictimSelector:
@@ -60,7 +60,7 @@ class VictimSelector:
 
     def _cost(self, worker: WorkerInfo) -> tuple[bool, float]:
         """The order between tenants. A pool whose disruption budget has just refused an eviction is last."""
-        # Of a worker that is only presumed busy, all that is known is since when.
+        # A worker that is only presumed busy counts as having worked ever since that presumption began.
         activity = worker.activity
         lost_s = activity.work_at(self._time) if activity.tasks else self._time - worker.idle_since
         if worker.allocation is not None:
@@ -74,22 +74,22 @@ class VictimSelector:
 
     # Candidates, best first
 
-    def idle(self, tier: PriorityTier, claimant: PoolInfo) -> Iterator[WorkerInfo]:
+    def idle(self, tier: CapacityTier, requester: PoolInfo) -> Iterator[WorkerInfo]:
         """Idle workers that no task needs, and then those of the pools that are most above their share."""
         pools = [
             pool
             for pool in self._state.dirty.pools
-            if pool.workers.idle and pool is not claimant and self.must_yield(pool, tier, claimant)
-            if not self._would_be_withheld(pool.tenant, claimant)
+            if pool.workers.idle and pool is not requester and self.must_yield(pool, tier, requester)
+            if not self._would_be_withheld(pool.tenant, requester)
             # Each refusal by a disruption budget would cost a claimant a few more seconds.
-            if tier is not PriorityTier.GUARANTEED or pool.budget_refused_until <= self._time
+            if tier is not CapacityTier.GUARANTEED or pool.budget_refused_until <= self._time
         ]
         pools.sort(key=lambda pool: (pool.workers.replicas <= pool.sizing.needed, pool.below_share))
         workers = (worker for pool in pools for worker in pool.workers.idle.values())
         return (worker for worker in workers if worker.stage.takes_tasks and self.is_candidate(worker, tier))
 
     def borrowed(self, *, above_share: bool) -> Iterator[WorkerInfo]:
-        """Busy workers that a reclaim may take, if need be only of tenants above their fair share."""
+        """Busy workers that a reclaim may take. `above_share` leaves out tenants within their fair share."""
         queues = [
             self._borrowed_by(tenant, above_share)
             for tenant in (self._state.dirty.tenants if above_share else self._state.tenants)
@@ -100,7 +100,7 @@ class VictimSelector:
     def _borrowed_by(self, tenant: TenantInfo, above_share: bool) -> Iterator[WorkerInfo]:
         if (queue := self._by_victim_order.get(tenant)) is None:
             workers = (worker for pool in tenant.pools for worker in pool.workers.all.values() if worker.busy)
-            busy = filter(partial(self.is_candidate, tier=PriorityTier.GUARANTEED), workers)
+            busy = filter(partial(self.is_candidate, tier=CapacityTier.GUARANTEED), workers)
             queue = self._by_victim_order[tenant] = deque(sorted(busy, key=self._victim_order))
         while queue and not queue[0].stage.is_preemptible:
             queue.popleft()
@@ -124,9 +124,9 @@ class VictimSelector:
         ]
         return sorted(workers, key=lambda worker: (worker.busy, self._victim_order(worker)))
 
-    def above_share(self, claimant: PoolInfo) -> Iterator[WorkerInfo]:
+    def above_share(self, requester: PoolInfo) -> Iterator[WorkerInfo]:
         """Busy workers to mark for a pool below its share. Those with the fewest tasks fall idle soonest."""
-        pools = [p for p in self._state.dirty.pools if p.workers.busy and self._has_surplus(p, claimant)]
+        pools = [p for p in self._state.dirty.pools if p.workers.busy and self._has_surplus(p, requester)]
         for pool in sorted(pools, key=lambda pool: pool.below_share):
             if (queue := self._by_task_count.get(pool)) is None:
                 busy = [w for w in pool.workers.all.values() if w.busy and w.stage.is_running]
@@ -137,40 +137,40 @@ class VictimSelector:
 
     # Who may be taken
 
-    def must_yield(self, pool: PoolInfo, tier: PriorityTier, claimant: PoolInfo | None) -> bool:
+    def must_yield(self, pool: PoolInfo, tier: CapacityTier, requester: PoolInfo | None) -> bool:
         """Whether a pool must give up one more worker if that worker is idle."""
         keeping = pool.workers.staying + len(pool.workers.marked)
         if keeping <= pool.sizing.minimum:
             return False
         if pool.workers.replicas > pool.sizing.needed:
             return True
-        if tier is PriorityTier.GUARANTEED:
+        if tier is CapacityTier.GUARANTEED:
             return pool.tenant.quota.borrows(pool.size)
-        if tier is PriorityTier.BACKFILL or keeping <= pool.sizing.share:
+        if tier is CapacityTier.BACKFILL or keeping <= pool.sizing.share:
             return False
-        return pool.tenant.quota.yields_to(claimant.tenant.quota if claimant else None, pool.size)
+        return pool.tenant.quota.yields_to(requester.tenant.quota if requester else None, pool.size)
 
-    def is_candidate(self, worker: WorkerInfo, tier: PriorityTier | None = None) -> bool:
+    def is_candidate(self, worker: WorkerInfo, tier: CapacityTier | None = None) -> bool:
         """Whether a worker may go for another's sake. Capacity on a held node is of no use to others."""
         return self.may_leave(worker, tier) and not (worker.node and worker.node.held)
 
-    def may_leave(self, worker: WorkerInfo, tier: PriorityTier | None = None) -> bool:
+    def may_leave(self, worker: WorkerInfo, tier: CapacityTier | None = None) -> bool:
         pool = worker.pool
-        is_stopped = pool.paused and (pool.frozen or tier is not PriorityTier.GUARANTEED)
+        is_stopped = pool.paused and (pool.frozen or tier is not CapacityTier.GUARANTEED)
         return not (is_stopped or self._is_protected(worker))
 
     def _is_protected(self, worker: WorkerInfo) -> bool:
         return worker.budgeted or worker.protected_until > self._time
 
-    def _has_surplus(self, pool: PoolInfo, claimant: PoolInfo) -> bool:
-        is_above_share = pool.below_share < 0 and pool is not claimant
-        return is_above_share and self.must_yield(pool, PriorityTier.FAIR_SHARE, claimant)
+    def _has_surplus(self, pool: PoolInfo, requester: PoolInfo) -> bool:
+        is_above_share = pool.below_share < 0 and pool is not requester
+        return is_above_share and self.must_yield(pool, CapacityTier.FAIR_SHARE, requester)
 
-    def _would_be_withheld(self, tenant: TenantInfo, claimant: PoolInfo) -> bool:
-        if not tenant.quota.has_lend_limit or tenant is claimant.tenant:
+    def _would_be_withheld(self, tenant: TenantInfo, requester: PoolInfo) -> bool:
+        if not tenant.quota.has_lend_limit or tenant is requester.tenant:
             return False
-        spare = self._state.spare(self._state.capacity, claimant.tenant, AFTER_CLAIMS, AFTER_CLAIMS)
-        return tenant.quota.would_withhold(claimant.size, spare)
+        spare = self._state.spare(self._state.capacity, requester.tenant, AFTER_CLAIMS, AFTER_CLAIMS)
+        return tenant.quota.would_withhold(requester.size, spare)
 
     # Taking a worker
 
@@ -186,13 +186,13 @@ class VictimSelector:
         state.undo(checkpoint)
         return False
 
-    def mark(self, worker: WorkerInfo, claimant: PoolInfo) -> bool:
-        if has_surplus := self._has_surplus(worker.pool, claimant):
+    def mark(self, worker: WorkerInfo, requester: PoolInfo) -> bool:
+        if has_surplus := self._has_surplus(worker.pool, requester):
             self._state.transition(worker, Trigger.MARK, self._time)
         return has_surplus
 
-    def preempt_idle(self, worker: WorkerInfo, tier: PriorityTier) -> bool:
-        return self._remove(worker, "RoomNeeded", tier.horizon, claimed=tier is PriorityTier.GUARANTEED)
+    def preempt_idle(self, worker: WorkerInfo, tier: CapacityTier) -> bool:
+        return self._remove(worker, "RoomNeeded", tier.horizon, claimed=tier is CapacityTier.GUARANTEED)
 
     def remove(self, worker: WorkerInfo, reason: str) -> bool:
         """Remove an idle worker that no particular claimant has just asked for."""

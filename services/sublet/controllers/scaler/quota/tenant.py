@@ -35,12 +35,13 @@ class TenantQuota:
     def __init__(self, spec: TenantSpec, axes: Sequence[str]) -> None:
         self._axes = axes
         nothing: Size = (0,) * len(axes)
-        self.spec = Quota(
+        self._terms = Quota(
             reserved=tuple(map(thousandths(spec.reserved).get, axes)),
             weight=spec.weight,
             borrow_limit=along(axes, thousandths(spec.borrow_limit), UNLIMITED),
             lend_limit=along(axes, thousandths(spec.lend_limit), UNLIMITED),
         )
+        """The tenant's weight and limits, and as much of its reservation as is in force."""
         self.entitlement = Entitlement([], [], nothing, nothing, nothing)
         self.used = nothing
         """The requests of all the tenant's workers but those that are exiting."""
@@ -59,9 +60,9 @@ class TenantQuota:
 
     def put_in_force(self, reserved: Resources) -> bool:
         """Replace the reservation with the part of it that is in force. Return whether that is a change."""
-        before = self.spec
-        self.spec = before._replace(reserved=tuple(map(reserved.get, self._axes)))
-        return self.spec != before
+        before = self._terms
+        self._terms = before._replace(reserved=tuple(map(reserved.get, self._axes)))
+        return self._terms != before
 
     def commit(self, committed: Size) -> bool:
         """Set what the tenant's gangs and holds have. Return whether that is a change."""
@@ -88,7 +89,7 @@ class TenantQuota:
     # What is reserved
 
     def covers(self, size: Size) -> bool:
-        return self.spec.covers(size)
+        return self._terms.covers(size)
 
     def claimable(self) -> QuotaBudget:
         """The part of the reservation that the tenant does not use, and may take back from borrowers."""
@@ -100,7 +101,7 @@ class TenantQuota:
         return QuotaBudget(reduce(plus, not_running, minus(self.entitlement.reservation, self.used)))
 
     def has_unused_reservation(self) -> bool:
-        axes = zip(self.spec.reserved, self.used, strict=True)
+        axes = zip(self._terms.reserved, self.used, strict=True)
         unused = [used < reserved for reserved, used in axes if reserved is not None]
         return bool(unused) and all(unused)
 
@@ -110,13 +111,13 @@ class TenantQuota:
     def reserves_gang(self, size: Size, committed: Size) -> bool:
         """Whether a gang of this total size lies inside the reservation, on top of what is `committed`."""
         after = plus(committed, size)
-        axes = zip(size, after, self.spec.reserved, self.entitlement.reservation, strict=True)
+        axes = zip(size, after, self._terms.reserved, self.entitlement.reservation, strict=True)
         inside = all(not need or named is None or used <= most for need, used, named, most in axes)
         return inside and self.covers(size) and not self.passes_limit(size, after)
 
     def oversized_request(self, size: Size) -> tuple[str, int, int] | None:
         """The first resource of which one worker requests more than is reserved, with both amounts."""
-        for resource, need, reserved in zip(self._axes, size, self.spec.reserved, strict=True):
+        for resource, need, reserved in zip(self._axes, size, self._terms.reserved, strict=True):
             if reserved and need > reserved:
                 return resource, need, reserved
         return None
@@ -129,7 +130,7 @@ class TenantQuota:
 
     def borrows(self, size: Size, used: Size | None = None) -> bool:
         """Whether a worker of this size is borrowed, now or while the tenant has `used` that much."""
-        return exceeds(used or self.used, self.entitlement.reservation, size) or not self.spec.covers(size)
+        return exceeds(used or self.used, self.entitlement.reservation, size) or not self._terms.covers(size)
 
     def borrows_without(self, size: Size, left_out: Iterable[Size]) -> bool:
         return self.borrows(size, reduce(minus, left_out, self.used))
@@ -137,12 +138,12 @@ class TenantQuota:
     def would_borrow(self, size: Size, workers: int = 1) -> bool:
         return self.borrows(size, plus(self.used, times(size, workers)))
 
-    def yields_to(self, claimant: "TenantQuota | None", size: Size) -> bool:
-        """Whether a worker of this size must make way for the claimant: it is borrowed, or the claimant's."""
-        return claimant is self or self.borrows(size)
+    def yields_to(self, requester: "TenantQuota | None", size: Size) -> bool:
+        """Whether a worker of this size must make way: it is borrowed, or the requester is its own tenant."""
+        return requester is self or self.borrows(size)
 
     def can_lose(self, size: Size, *, above_share: bool) -> bool:
-        """Whether one more worker of this size may get notice, if need be only from above the fair share."""
+        """Whether one more such worker may get notice. With `above_share` it must pass the fair share too."""
         kept = minus(self.used, self.noticed)
         return self.borrows(size, kept) and (not above_share or exceeds(kept, self._share, size))
 
@@ -166,10 +167,10 @@ class TenantQuota:
     # Shares and limits
 
     def demand(self, requests: tuple[PoolRequest, ...]) -> TenantDemand:
-        return TenantDemand(self.spec, requests, self.committed)
+        return TenantDemand(self._terms, requests, self.committed)
 
     def weighted(self, workers: int) -> float:
-        return workers / self.spec.weight
+        return workers / self._terms.weight
 
     def is_within_share(self) -> bool:
         return fits(self.used, self._share)

@@ -1,7 +1,7 @@
 """Adds and removes workers until each pool has its share.
 
 shares       keeps each pool's share current as its demand changes
-cycle        the phases of a plan that hand out capacity, from the highest priority tier down
+cycle        the phases of a plan that hand out capacity, from the highest tier down
 scale_up     gets one pool one more worker; `node_search` finds the node and the fewest victims
 scale_down   removes workers that are long idle or beyond a limit
 rollout      retires the workers of an outdated template

@@ -20,7 +20,7 @@ from sublet.controllers.scaler.preemption.cancellation import (
     cancel_unjustified,
     drop_broken_bookings,
 )
-from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
 from sublet.controllers.scaler.scheduling.shares import claimable
@@ -71,7 +71,7 @@ class SchedulingCycle:
             if not (pool.workers.idle and pool.workers.staying < pool.workers.replicas):
                 continue
             for worker in [w for w in pool.workers.idle.values() if w.stage.goes_when_idle]:
-                tier, claim = PriorityTier.GUARANTEED if worker.stage.is_noticed else None, worker.claim
+                tier, claim = CapacityTier.GUARANTEED if worker.stage.is_noticed else None, worker.claim
                 if worker.departure is None or not self.victims.is_candidate(worker, tier):
                     continue
                 if claim is not None and claim.budget_wait_s and pool.budget_refused_until > self._time:
@@ -93,23 +93,23 @@ class SchedulingCycle:
             self._expedite_claims(pool, thorough=thorough)
         if waiting and all(len(pool.claims) == self._claimable[pool] for pool in waiting):
             cancel_needless_notices(state, self._time)
-            self._swap_victims(PriorityTier.GUARANTEED)
+            self._swap_victims(CapacityTier.GUARANTEED)
         # Bigger workers go first, since they are harder to place.
         lacking = [pool for pool, count in self._claimable.items() if count > len(pool.claims)]
         for pool in sorted(lacking, key=lambda pool: pool.size, reverse=True):
-            scale_up, replicas = self._scale_up(pool, PriorityTier.GUARANTEED), pool.workers.replicas
+            scale_up, replicas = self._scale_up(pool, CapacityTier.GUARANTEED), pool.workers.replicas
             if not all(scale_up.add() for _ in range(self._claimable[pool] - len(pool.claims))):
                 self.unplaced.append(pool)
             self._claimable[pool] -= pool.workers.replicas - replicas
         if lacking:
             cancel_needless_notices(state, self._time)
 
-    def place_gangs(self, serve: Callable[[VictimSelector, PriorityTier], None]) -> None:
+    def place_gangs(self, serve: Callable[[VictimSelector, CapacityTier], None]) -> None:
         if self._state.gangs:
-            serve(self.victims, PriorityTier.GUARANTEED)
+            serve(self.victims, CapacityTier.GUARANTEED)
             cancel_needless_notices(self._state, self._time)
             drop_broken_bookings(self._state, EVER)
-            serve(self.victims, PriorityTier.FAIR_SHARE)
+            serve(self.victims, CapacityTier.FAIR_SHARE)
 
     def rebalance_shares(self) -> None:
         state = self._state
@@ -126,12 +126,12 @@ class SchedulingCycle:
             state.unbook(booking)
         drop_broken_bookings(state, EVER)
         for pool in sorted(below, key=lambda pool: pool.size, reverse=True):
-            scale_up = self._scale_up(pool, PriorityTier.FAIR_SHARE)
+            scale_up = self._scale_up(pool, CapacityTier.FAIR_SHARE)
             scale_up.expedite(thorough=bool(self.just_finished))
             while len(pool.loans) < self._below_share(pool) and scale_up.add():
                 pass
         cancel_needless_marks(state, self._time)
-        self._swap_victims(PriorityTier.FAIR_SHARE)
+        self._swap_victims(CapacityTier.FAIR_SHARE)
         for worker in [w for pool in state.dirty.pools if pool.drains_blindly for w in pool.workers.marked]:
             self.victims.drain(worker)
 
@@ -162,7 +162,7 @@ class SchedulingCycle:
                         break
 
     def _expedite_claims(self, pool: PoolInfo, *, thorough: bool) -> None:
-        scale_up = self._scale_up(pool, PriorityTier.GUARANTEED)
+        scale_up = self._scale_up(pool, CapacityTier.GUARANTEED)
         self._claimable[pool] -= scale_up.expedite(thorough=thorough, stop=lambda: self._gives_way(pool))
 
     def _gives_way(self, pool: PoolInfo) -> bool:
@@ -178,9 +178,9 @@ class SchedulingCycle:
         claimed = min(self._claimable[pool], len(pool.claims))
         return max(0, pool.sizing.share - pool.workers.replicas - claimed)
 
-    def _swap_victims(self, tier: PriorityTier) -> None:
+    def _swap_victims(self, tier: CapacityTier) -> None:
         """A worker that is between tasks goes in place of one that is not, even if more must still go."""
-        state, victims, reclaims = self._state, self.victims, tier is PriorityTier.GUARANTEED
+        state, victims, reclaims = self._state, self.victims, tier is CapacityTier.GUARANTEED
 
         def chosen() -> int:
             return sum(len(p.workers.noticed if reclaims else p.workers.marked) for p in state.dirty.pools)
@@ -220,7 +220,7 @@ class SchedulingCycle:
             is_limited = pool.tenant.borrow_limit or pool.tenant.quota.has_lend_limit or pool.template.peers
             if not is_limited and pool.nodes in exhausted:
                 return False
-            if has_grown := self._scale_up(pool, PriorityTier.BACKFILL).add():
+            if has_grown := self._scale_up(pool, CapacityTier.BACKFILL).add():
                 exhausted.clear()
             elif not is_limited:
                 exhausted.add(pool.nodes)
@@ -232,7 +232,7 @@ class SchedulingCycle:
             pass
         return [booking for pool, kept in before.items() for booking in pool.loans if booking not in kept]
 
-    def _scale_up(self, pool: PoolInfo, tier: PriorityTier) -> ScaleUp:
+    def _scale_up(self, pool: PoolInfo, tier: CapacityTier) -> ScaleUp:
         return ScaleUp(self._state, self.victims, self._give_seat, pool, tier, self._time)
 
 

@@ -1,4 +1,4 @@
-"""Gets a pool more workers, from the cheapest source of capacity that its priority tier may use.
+"""Gets a pool more workers, from the cheapest source of capacity that its tier may use.
 
 `ScaleUp.add` lists the sources. `preemption/victims.py` has the order of victims within each of them.
 """
@@ -11,7 +11,7 @@ from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, NOW, SOMEDAY
-from sublet.controllers.scaler.preemption.victims import PriorityTier, VictimSelector
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.sizes import at_least_zero, fits, minus, times
 
@@ -27,12 +27,12 @@ class ScaleUp:
     _give_seat: GiveSeat | None
     """`None` for a gang, whose workers get their seats all at once."""
     _pool: PoolInfo
-    _tier: PriorityTier
+    _tier: CapacityTier
     _time: float
 
     def __post_init__(self) -> None:
         state, pool, time = self._state, self._pool, self._time
-        self._reclaims = reclaims = self._tier is PriorityTier.GUARANTEED
+        self._reclaims = reclaims = self._tier is CapacityTier.GUARANTEED
         self._bookings = pool.claims if reclaims else pool.loans
         self._soon = time + state.kill_after_s if reclaims else AFTER_CLAIMS
         """When the capacity of an idle worker is free."""
@@ -44,7 +44,7 @@ class ScaleUp:
         return (
             self._seat()
             or self._book_from_idle()
-            or (self._tier is not PriorityTier.BACKFILL and self._book_from_busy())
+            or (self._tier is not CapacityTier.BACKFILL and self._book_from_busy())
             or (self._reclaims and (self._book_despite_conflicts() or self._book_despite_budgets()))
         )
 

@@ -1,6 +1,6 @@
 """Explains a pool for its status: what it has, and why it has no more.
 
-An obstacle is a cause that waiting will not mend, so an operator is also warned of it.
+A blocker is a cause that waiting will not mend, so an operator is also warned of it.
 """
 
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class PoolExplainer:
     _cache: Cache
     _monitor: HealthMonitor
 
-    def obstacle(self, pool: PoolInfo, grid: GridCache, *, unplaced: bool) -> OperatorWarning | None:
+    def blocker(self, pool: PoolInfo, grid: GridCache, *, unplaced: bool) -> OperatorWarning | None:
         """`unplaced` says that the pool has a claim for which no eviction would free enough."""
         workers, nodes, lacks = pool.workers, pool.nodes, pool.sizing.needed > pool.workers.replicas
         is_confined = unplaced or (lacks and workers.replicas >= nodes.max_workers)
@@ -84,9 +84,9 @@ class PoolExplainer:
         pod = f"{self._cache.worker_pods[key].pod.namespace}/{name_of(key)}"
         return f"it waits for pod {pod}, whose termination grace ends at {format_time(killed_at)}."
 
-    def summary(self, pool: PoolInfo, state: GridState, obstacle: OperatorWarning | None) -> PoolSummary:
+    def summary(self, pool: PoolInfo, state: GridState, blocker: OperatorWarning | None) -> PoolSummary:
         wanted = pool.sizing.needed if pool.paused else pool.wanted_workers()
-        reason, message = obstacle or self._why_no_more(pool, wanted)
+        reason, message = blocker or self._why_no_more(pool, wanted)
         can_only_borrow = reason in ("ShareReached", "AwaitingShare", "NoRoom")
         if can_only_borrow and (oversized := pool.tenant.quota.oversized_request(pool.size)):
             resource, *amounts = oversized
@@ -108,10 +108,10 @@ class PoolExplainer:
             failure=self._monitor.failure_of(pool.key) or refusal,
         )
 
-    def why_late(self, pool: PoolInfo, obstacle: OperatorWarning | None) -> OperatorWarning:
+    def why_late(self, pool: PoolInfo, blocker: OperatorWarning | None) -> OperatorWarning:
         """Why a pool still waits for reserved capacity."""
-        if obstacle is not None and obstacle.reason != "NoStartEvents":
-            return obstacle
+        if blocker is not None and blocker.reason != "NoStartEvents":
+            return blocker
         reason, message = self._why_no_more(pool, pool.wanted_workers())
         if reason in ("HasAllItWants", "MaxReplicas"):
             reason = "Pending"

@@ -22,14 +22,14 @@ class StatusReporter:
         self._cache = cache
         self._monitor = monitor
         self._explainer = PoolExplainer(cache, monitor)
-        self._obstacles: dict[str, OperatorWarning | None] = {}
+        self._blockers: dict[str, OperatorWarning | None] = {}
         self.waits = ReservationWaits(store)
         self.reservations = ReplicatedTable(store.table("reservations", ReservationStatus))
         self.summaries = ReplicatedTable[PoolSummary]()
 
     def forget_deleted(self) -> None:
         policy = self._cache.policy
-        keep_only(policy.pool_keyed, self._obstacles, self.waits.rows)
+        keep_only(policy.pool_keyed, self._blockers, self.waits.rows)
         for key in self.summaries.rows.keys() - policy.pool_keyed.keys():
             self.summaries.put(key, None)
         for name in self.reservations.rows.keys() - policy.tenant_named.keys():
@@ -38,14 +38,14 @@ class StatusReporter:
     def explain_pools(
         self, grid: GridCache, unplaced: list[PoolInfo], *, summarize: bool
     ) -> Iterator[OperatorWarning]:
-        """Yield a warning for each new obstacle."""
+        """Yield a warning for each new blocker."""
         for pool in grid.state.dirty.pools:
-            obstacle = self._explainer.obstacle(pool, grid, unplaced=pool in unplaced)
-            if obstacle is not None and obstacle != self._obstacles.get(pool.key):
-                yield obstacle
-            self._obstacles[pool.key] = obstacle
+            blocker = self._explainer.blocker(pool, grid, unplaced=pool in unplaced)
+            if blocker is not None and blocker != self._blockers.get(pool.key):
+                yield blocker
+            self._blockers[pool.key] = blocker
             if summarize:
-                self.summaries.put(pool.key, self._explainer.summary(pool, grid.state, obstacle))
+                self.summaries.put(pool.key, self._explainer.summary(pool, grid.state, blocker))
 
     def count_waits(self, state: GridState, gangs: Mapping[PoolInfo, int], now: Now) -> float | None:
         """`gangs` are each pool's waiting dedicated workers. Return when the next wait becomes overdue."""
@@ -56,7 +56,7 @@ class StatusReporter:
                 if not (workers or pool.key in self.waits.rows):
                     continue
                 is_late = bool(pool.claims) and pool.claims[0].due < now.time
-                is_blocked = is_late or self._obstacles.get(pool.key) is not None
+                is_blocked = is_late or self._blockers.get(pool.key) is not None
                 self.waits.count(pool, workers, now.time, blocked=is_blocked)
                 if (due := self.waits.promised_by(pool, state)) is not None and due > now.watermark:
                     times.append(due)
@@ -79,7 +79,7 @@ class StatusReporter:
         if not late:
             return None
         pool = min(late, key=late.__getitem__)
-        return Overdue(pool.key, late[pool], *self._explainer.why_late(pool, self._obstacles[pool.key]))
+        return Overdue(pool.key, late[pool], *self._explainer.why_late(pool, self._blockers[pool.key]))
 
 
 def _substance(status: ReservationStatus) -> object:

@@ -40,7 +40,6 @@ DEPLOYMENTS = WorkloadKind(
     one_task_per_pod=False,
     admits_gated_pods=True,
     has_rollouts=True,
-    manages=lambda spec: spec.target_ref is not None,
     targets_in=lambda delta: delta.deployments,
     target_of=lambda pod: pod.deployment,
     driver=DeploymentDriver,

@@ -43,7 +43,7 @@ class Ownership(KeyedReconciler):
                 if target.gated_by == "webhook":
                     targets[pool] = replace(target, gated=self.webhook.state == "up")
         if changes.policy:
-            named = {pool.target for pool in self._cache.policy.pools if pool.spec.target_ref}
+            named = {pool.target for pool in self._cache.policy.pools if pool.target_kind == "Deployment"}
             self._hand_back_at = {
                 key: self._hand_back_at.get(key, now.time + HAND_BACK_AFTER_S)
                 for key in self._owned

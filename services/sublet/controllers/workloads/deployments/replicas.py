@@ -159,7 +159,7 @@ class ReplicaReconciler(KeyedReconciler):
             seat = self._cache.seats.get(key)
             if (known := seat or changes.seats.get(key)) is None:
                 continue
-            if (pool := self._cache.policy.pool_keyed.get(known.pool)) and not pool.spec.target_ref:
+            if (pool := self._cache.policy.pool_keyed.get(known.pool)) and pool.target_kind != "Deployment":
                 continue
             self._pools[known.pool] = None
             empty_seats = self._gates[known.pool].empty_seats

@@ -9,7 +9,6 @@ JOBS = WorkloadKind(
     one_task_per_pod=True,
     admits_gated_pods=False,
     has_rollouts=False,
-    manages=lambda spec: spec.template_ref is not None,
     targets_in=lambda delta: delta.templates,
     target_of=lambda pod: pod.template,
     driver=lambda cache, store, refresh_statuses: WorkloadDriver([Probes(cache), TaskJobs(cache)]),

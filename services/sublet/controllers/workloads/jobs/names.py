@@ -21,7 +21,7 @@ def probe_name(pool: Pool, number: int) -> str:
 
 def may_be_job_of(pool: Pool, name: str) -> bool:
     """Whether the name could be that of one of the pool's Jobs. A Job without a pod has no other sign."""
-    if pool.spec.template_ref is None or not name.startswith(_stem(pool)):
+    if pool.target_kind != "PodTemplate" or not name.startswith(_stem(pool)):
         return False
     is_probe = name.startswith(probe_name(pool, 0).removesuffix("0"))
     return is_probe or _SEAT.fullmatch(name.removeprefix(_stem(pool))) is not None

@@ -62,14 +62,14 @@ class Probes(Reconciler):
         return [call for pool in pools for call in self._reconcile_pool(pool, now)]
 
     def next_due(self) -> float | None:
-        return earliest([self._calls.next_due(), *self._check_at.values()])
+        return earliest([self._calls.next_due(), *self._check_at.values()]) if self._pool_of else None
 
     def _reconcile_pool(self, key: str, now: Now) -> list[Call]:
         cache = self._cache
         wanted: dict[str, CreateProbe] = {}
         calls: list[Call] = []
         self._check_at.pop(key, None)
-        if (pool := cache.policy.pool_keyed.get(key)) is not None and pool.spec.template_ref is not None:
+        if (pool := cache.policy.pool_keyed.get(key)) is not None and pool.target_kind == "PodTemplate":
             for number in range(cache.pods_ahead.get(key, 0)):
                 probe = CreateProbe(pool.metadata.namespace, probe_name(pool, number), name_of(pool.target))
                 wanted[key_of(probe.namespace, probe.name)] = probe

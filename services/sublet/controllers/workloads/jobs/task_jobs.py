@@ -64,7 +64,7 @@ class TaskJobs(KeyedReconciler):
 
     def _runs_jobs(self, pool: str) -> bool:
         known = self._cache.policy.pool_keyed.get(pool)
-        return known is not None and known.spec.template_ref is not None
+        return known is not None and known.target_kind == "PodTemplate"
 
     def _for_seat(self, key: str, now: Now) -> CreateJob | DeleteJob | None:
         cache, seat = self._cache, self._cache.seats.get(key)

@@ -104,7 +104,7 @@ async def _change_pod(connection: ApiConnection, call: calls.PodCall, *, first_t
     match call:
         case calls.Admit(plain_version=str(version), tolerations=()) if first_try:
             return await _patch_pod(connection, call, admission_patch(call, _PLAIN_POD), version)
-        case calls.Evict(is_replica=True) if first_try:
+        case calls.Evict(of_deployment=True) if first_try:
             return await _evict(connection, call)
     # Check the UID first: an eviction that fails on its own precondition has already used up the budget.
     pod = await connection.get(paths.pod_path(call.namespace, call.name))
