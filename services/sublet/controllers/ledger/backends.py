@@ -10,17 +10,14 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.ledger import DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
-from sublet.controllers.framework.messages.requests import (
-    FinishAttempt,
-    PublishEvent,
-    RenewLease,
-    ReplyBody,
-    Request,
-)
+from sublet.controllers.framework.messages.requests import ReplyBody, Request
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
 from sublet.controllers.ledger.tasks.record import TaskRecord
+
+_ABOUT_AN_ATTEMPT = (requests.RenewLease, requests.FinishAttempt)
 
 
 class QueuedTask(NamedTuple):
@@ -70,7 +67,7 @@ class QueueBackend(TaskOwner, Protocol):
     def amend(self, report: DemandReport) -> None:
         """Add what only this queue knows to a report that was built from the task records."""
 
-    def next_due(self) -> float | None: ...
+    def deadlines(self) -> Sequence[float | None]: ...
 
 
 @dataclass
@@ -95,16 +92,13 @@ class Backends:
         return self.of_tenant(tenant_of(key))
 
     def of_event(self, event: DemandEvent) -> QueueBackend:
-        return (
-            self._external
-            if isinstance(event, QueueDepth)
-            else self.of_task(key_of(event.tenant, event.task))
-        )
+        if isinstance(event, QueueDepth):
+            return self._external
+        return self.of_task(key_of(event.tenant, event.task))
 
     def of_request(self, request: Request) -> QueueBackend:
         body, tenant = request.question, request.tenant
-        if isinstance(body, PublishEvent) and isinstance(body.event, TaskSubmitted):
-            return self.of_event(body.event)
-        if isinstance(body, RenewLease | FinishAttempt) and key_of(tenant, body.task) in self._own_tasks:
-            return self._own
-        return self.of_tenant(tenant)
+        if isinstance(body, requests.PublishEvent) and isinstance(body.event, TaskSubmitted):
+            return self.of_task(key_of(tenant, body.event.task))
+        is_of_attempt = isinstance(body, _ABOUT_AN_ATTEMPT) and key_of(tenant, body.task) in self._own_tasks
+        return self._own if is_of_attempt else self.of_tenant(tenant)

@@ -74,15 +74,17 @@ class Ledger(LedgerPart):
         for backend in backends:
             backend.settle(changes)
         self._requests.answer_long_polls(changes)
-        self._reporter.report(full=changes.policy or any(isinstance(each, Resync) for each in inputs))
+        self._reporter.report(full=changes.policy or Resync in map(type, inputs))
         context.is_first_step = False
         return context.take_outputs()
 
     def next_deadline(self) -> float | None:
         expiry = self._lifecycle.next_expiry if self._tasks.has_open_tasks else None
         rerouting = None if self._rerouter.is_done else self._context.now.time + _NEXT_STEP_AFTER_S
-        parts = (self._name_reuse, self._early, self._gang_attempts, *self._backends.all)
-        return earliest([expiry, rerouting, *[part.next_due() for part in parts]])
+        times = [expiry, rerouting, self._name_reuse.next_due(), self._early.next_due()]
+        for backend in self._backends.all:
+            times += backend.deadlines()
+        return earliest([*times, self._gang_attempts.next_due()])
 
     def _follow(self, old_policy: Policy | None, changes: CacheChanges, *, full_plan: bool) -> None:
         self._router.follow(changes)

@@ -9,7 +9,6 @@ from sublet.api.gateway import Refusal, TaskStatus
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.keys import name_of, tenant_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
@@ -61,10 +60,10 @@ class ExternalQueue(LedgerPart):
             changes.worker_pods = dict.fromkeys(stored) | changes.worker_pods
 
     def apply(self, event: DemandEvent, at: float, cause: Cause) -> None:
-        if isinstance(event, WorkerEvent):
-            self._progress(event, at, cause)
-        elif isinstance(event, QueueDepth):
+        if isinstance(event, QueueDepth):
             self._depths.update(event, at, cause)
+        elif not isinstance(event, TaskSubmitted):
+            self._progress(event, at, cause)
         elif refusal := self._name_conflict(event):
             self._lifecycle.refuse_name(event, refusal, cause)
         else:
@@ -234,6 +233,8 @@ class ExternalQueue(LedgerPart):
             if self._backends.of_tenant(tenant_of(pool)) is self:
                 report.demand[pool] = self._amended(pool, demand)
         unconfirmed, suspects = self._unconfirmed.by_worker, self._lost_starts.suspects
+        if not (unconfirmed or suspects):
+            return
         for worker in (*unconfirmed, *suspects) if report.full else report.activity:
             if (row := report.activity.get(worker)) and (row.tasks or row.retired):
                 continue
@@ -258,8 +259,8 @@ class ExternalQueue(LedgerPart):
         uncertainty = self._depths.uncertainty_of(pool) or self._lost_starts.uncertainty_of(pool)
         return replace(demand, blind=blind, uncertainty=uncertainty) if blind or uncertainty else demand
 
-    def next_due(self) -> float | None:
-        return earliest([part.timers.next_due() for part in (*self._timed, self._lost_starts)])
+    def deadlines(self) -> list[float | None]:
+        return [part.timers.next_due() for part in (*self._timed, self._lost_starts)]
 
     def queued(self, key: str) -> QueuedTask:
         gang = self._gangs.records.get(key)

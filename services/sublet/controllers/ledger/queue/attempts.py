@@ -26,9 +26,9 @@ LONGEST_BACK_OFF_S = 300
 
 
 class TaskAttempts(LedgerPart):
-    def __init__(self, state: LedgerState, queue: TaskQueue, rerouter: Rerouter) -> None:
+    def __init__(self, state: LedgerState, rerouter: Rerouter) -> None:
         super().__init__(state)
-        self._queue = queue
+        self.queue = TaskQueue(state.store, state.tasks)
         self._rerouter = rerouter
         self.timers: Timers[str] = Timers()
         """When each running task's lease or timeout runs out, whichever is first."""
@@ -44,11 +44,11 @@ class TaskAttempts(LedgerPart):
         self._lifecycle.admit(key, task, event, _check_submission(event) or self._router.route(event), cause)
         self._lifecycle.save(key, task, cause)
         if task.is_open:
-            self._queue.add(key, event, cause)
+            self.queue.add(key, event, cause)
 
     def next_in(self, pool: str) -> str | None:
         """The first task in a pool's queue. Tasks that are now known to need a bigger pool move there."""
-        queue, router = self._queue, self._router
+        queue, router = self.queue, self._router
         while (key := queue.peek(pool)) is not None:
             if self._rerouter.reroute(key):
                 continue
@@ -65,21 +65,21 @@ class TaskAttempts(LedgerPart):
     def begin(self, key: str, worker: str, claim: str | None) -> None:
         task = self._tasks.take(key)
         task.start(name_of(worker), (task.attempt or 0) + 1, self._context.now.time)
-        retry = self._queue.retries[key]
+        retry = self.queue.retries[key]
         retry.claim = claim
-        self._queue.retries[key] = retry
-        self._lifecycle.save(key, task, self._queue.specs[key].cause)
+        self.queue.retries[key] = retry
+        self._lifecycle.save(key, task, self.queue.specs[key].cause)
         self.announce_start(key)
         self.renew(key)
 
     def announce_start(self, key: str) -> None:
         for worker in (task := self._tasks.records[key]).workers:
             event = TaskStarted(task=name_of(key), tenant=tenant_of(key), worker=worker, attempt=task.attempt)
-            self._context.emit(event, self._queue.specs[key].cause)
+            self._context.emit(event, self.queue.specs[key].cause)
 
     def finish(self, key: str, end: AttemptEnd) -> None:
         """End the running attempt, cancel a waiting task, or accept an expired attempt's late success."""
-        task, spec, retry = self._tasks.take(key), self._queue.specs[key], self._queue.retries[key]
+        task, spec, retry = self._tasks.take(key), self.queue.specs[key], self.queue.retries[key]
         self.timers.cancel(key)
         for worker in task.workers if task.state == "running" or end.outcome == "succeeded" else ():
             finished = TaskFinished(
@@ -97,17 +97,17 @@ class TaskAttempts(LedgerPart):
         retry.claim = retry.seat = None
         if why := self._plan_retry(key, task, end):
             task.requeue()
-            self._queue.retries[key] = retry
+            self.queue.retries[key] = retry
             self._lifecycle.announce_route(key, task, *why, spec.cause)
         else:
             assert end.outcome != "evicted"
-            self._queue.remove(key)
+            self.queue.remove(key)
             task.digest = task.digest or digest_of(spec.event)  # Version 0.1.0 stored no digest.
             ending = TaskEnding(end.outcome, end.reason, end.message, end.result, end.private_message)
             self._lifecycle.end(key, task, ending, spec.cause)
         self._lifecycle.save(key, task, spec.cause)
         if why:
-            self._queue.enqueue(key, self._context.now.watermark)
+            self.queue.enqueue(key, self._context.now.watermark)
 
     def _plan_retry(self, key: str, task: TaskRecord, end: AttemptEnd) -> tuple[str, str] | None:
         """Prepare another attempt and return its reason and message, or return `None` if the task is over.
@@ -116,7 +116,7 @@ class TaskAttempts(LedgerPart):
         """
         if end.outcome in ("succeeded", "cancelled"):
             return None
-        spec, retry = self._queue.specs[key], self._queue.retries[key]
+        spec, retry = self.queue.specs[key], self.queue.retries[key]
         retry.interrupted = True
         if end.outcome == "evicted":
             task.interrupt(self._context.now.time)
@@ -142,21 +142,21 @@ class TaskAttempts(LedgerPart):
 
     def renew(self, key: str) -> None:
         due = self._timeout_at(key)
-        if self._queue.retries[key].seat is None:  # A Job needs no lease, since it ends with its pod.
+        if self.queue.retries[key].seat is None:  # A Job needs no lease, since it ends with its pod.
             due = min(due, self._context.now.time + self._context.tenant_spec(key).lease)
         self.timers.set(key, due)
 
     def overdue_end(self, key: str, watermark: float) -> AttemptEnd:
         """How an attempt ends whose timer has fired."""
         if self._timeout_at(key) <= watermark:
-            return timed_out(self._queue.specs[key].timeout or 0)
+            return timed_out(self.queue.specs[key].timeout or 0)
         return lease_expired("Its worker", self._context.tenant_spec(key).lease)
 
     def _timeout_at(self, key: str) -> float:
-        return self._tasks.records[key].at + (self._queue.specs[key].timeout or math.inf)
+        return self._tasks.records[key].at + (self.queue.specs[key].timeout or math.inf)
 
     def lease_on(self, key: str, worker: str) -> Lease:
-        task, spec = self._tasks.records[key], self._queue.specs[key]
+        task, spec = self._tasks.records[key], self.queue.specs[key]
         event = spec.event
         lease = Lease(
             task=event.task,

@@ -8,7 +8,6 @@ from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.keys import tenant_of, worker_key
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.ledger import Activity, DemandReport
@@ -19,7 +18,6 @@ from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.dispatcher import Dispatcher
 from sublet.controllers.ledger.queue.jobs import JobPools
-from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.rerouting import Rerouter
 from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, end_of_pod
@@ -29,10 +27,10 @@ from sublet.controllers.ledger.tasks.names import check_name, digest_of, unknown
 class SubletQueue(LedgerPart):
     def __init__(self, state: LedgerState, rerouter: Rerouter, barrier: GangBarrier) -> None:
         super().__init__(state)
-        self.queue = TaskQueue(state.store, state.tasks)
-        self._attempts = TaskAttempts(state, self.queue, rerouter)
-        self._jobs = JobPools(state, self.queue, self._attempts)
-        self._dispatcher = Dispatcher(state, self.queue, self._attempts, self._jobs, barrier)
+        self._attempts = TaskAttempts(state, rerouter)
+        self.queue = self._attempts.queue
+        self._jobs = JobPools(state, self._attempts)
+        self._dispatcher = Dispatcher(state, self._jobs, barrier)
         self._gang_attempts = barrier.attempts
 
     def follow(self, changes: CacheChanges, *, full_plan: bool) -> None:
@@ -144,9 +142,9 @@ class SubletQueue(LedgerPart):
             if backs_off and (record := self._gangs.records.get(key)) and record.allocation is None:
                 report.gangs[key] = None
 
-    def next_due(self) -> float | None:
+    def deadlines(self) -> list[float | None]:
         timers = (self.queue.backoffs, self._attempts.timers, self._jobs.closed_seats)
-        return earliest([each.next_due() for each in timers])
+        return [each.next_due() for each in timers]
 
     def queued(self, key: str) -> QueuedTask | None:
         retry = self.queue.retries[key]

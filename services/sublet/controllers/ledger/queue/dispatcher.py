@@ -10,18 +10,10 @@ from sublet.api.gateway import Lease, Refusal, Renewal
 from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.keys import name_of, tenant_of
-from sublet.controllers.framework.messages.requests import (
-    ClaimTask,
-    FinishAttempt,
-    Finished,
-    RenewLease,
-    ReplyBody,
-)
+from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt, Finished, RenewLease
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.long_polls import LongPolls
-from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.jobs import JobPools
-from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
 
@@ -38,17 +30,10 @@ _REPORTED = {
 
 
 class Dispatcher(LedgerPart):
-    def __init__(
-        self,
-        state: LedgerState,
-        queue: TaskQueue,
-        attempts: TaskAttempts,
-        jobs: JobPools,
-        barrier: GangBarrier,
-    ) -> None:
+    def __init__(self, state: LedgerState, jobs: JobPools, barrier: GangBarrier) -> None:
         super().__init__(state)
-        self._queue = queue
-        self._attempts = attempts
+        self._queue = jobs.attempts.queue
+        self._attempts = jobs.attempts
         self._jobs = jobs
         self._barrier = barrier
         self.claims: LongPolls[ClaimTask] = LongPolls(self._context)
@@ -82,7 +67,7 @@ class Dispatcher(LedgerPart):
         self._renewals.add(request, worker, renewal, renewal.wait_s)
         self._dirty_workers[worker] = None
 
-    def finish(self, request: str, worker: str, finish: FinishAttempt) -> ReplyBody | None:
+    def finish(self, request: str, worker: str, finish: FinishAttempt) -> Finished | Refusal | None:
         """A finish that also claims the next task is answered by `dispatch`."""
         reply = self._take_outcome(worker, key_of(tenant_of(worker), finish.task), finish)
         if finish.next_claim is None or reply != Finished():
@@ -91,7 +76,7 @@ class Dispatcher(LedgerPart):
         self.claim(request, worker, ClaimTask(finish.worker, finish.next_claim, 0))
         return None
 
-    def _take_outcome(self, worker: str, key: str, finish: FinishAttempt) -> ReplyBody:
+    def _take_outcome(self, worker: str, key: str, finish: FinishAttempt) -> Finished | Refusal:
         task = self._tasks.records.get(key)
         if task is None or task.attempt != finish.attempt or finish.worker not in task.workers:
             return _lease_lost(finish)

@@ -17,7 +17,7 @@ from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
-from sublet.controllers.ledger.queue.task_queue import TaskQueue, TaskSpec
+from sublet.controllers.ledger.queue.task_queue import TaskSpec
 from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.controllers.ledger.tasks.record import TaskRecord
@@ -25,10 +25,10 @@ from sublet.controllers.workloads import kind_of
 
 
 class JobPools(LedgerPart):
-    def __init__(self, state: LedgerState, queue: TaskQueue, attempts: TaskAttempts) -> None:
+    def __init__(self, state: LedgerState, attempts: TaskAttempts) -> None:
         super().__init__(state)
-        self._queue = queue
-        self._attempts = attempts
+        self._queue = attempts.queue
+        self.attempts = attempts
         self._seat_of = {key: worker_key(key, r.seat) for key, r in self._queue.retries.items() if r.seat}
         self._task_at = ReplicatedTable({seat: key for key, seat in self._seat_of.items()})
         self._pod_at: dict[str, str] = {}
@@ -61,7 +61,7 @@ class JobPools(LedgerPart):
         for seat in self._task_at.rows if full_plan else ():
             if name_of(seat) not in cache.seats and seat not in self.closed_seats:
                 self._close_seat(seat)
-        for seat in self.closed_seats.pop_due(self._context.now.watermark):
+        for seat in self.closed_seats.pop_due(self._context.now.watermark) if self.closed_seats else ():
             self._unseat(seat)
 
     def _close_seat(self, seat: str) -> None:
@@ -93,9 +93,9 @@ class JobPools(LedgerPart):
                 if self._workers.is_retired(worker):
                     self._unseat(seat)
                 return
-            self._attempts.begin(key, worker, None)
+            self.attempts.begin(key, worker, None)
         if pod.ended == "succeeded" or (pod.ended and not self._workers.is_terminating(worker)):
-            self._attempts.finish(key, end_of_pod(pod))
+            self.attempts.finish(key, end_of_pod(pod))
             self.release(key)
 
     def _unseat(self, seat: str) -> None:
@@ -114,7 +114,7 @@ class JobPools(LedgerPart):
 
     def assign(self, pool: str) -> None:
         vacant = self._vacant.get(pool)
-        while vacant and (key := self._attempts.next_in(pool)):
+        while vacant and (key := self.attempts.next_in(pool)):
             self._queue.pop(pool)
             del vacant[seat := next(iter(vacant))]
             self._queue.set_seat(key, name_of(seat))
