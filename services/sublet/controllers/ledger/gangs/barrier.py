@@ -49,7 +49,9 @@ class GangBarrier(LedgerPart):
 
     def reconcile(self) -> list[str]:
         """Begin the attempts that can begin, and return the workers whose long polls may have an answer."""
-        workers = []
+        workers: list[str] = []
+        if not (self._dirty or self._gangs.changed):
+            return workers
         keys, self._dirty = self._dirty | self._gangs.changed, {}
         for key in keys:
             if (record := self._gangs.records.get(key)) and record.allocation and not record.gang.running:

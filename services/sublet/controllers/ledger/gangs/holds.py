@@ -1,6 +1,5 @@
 """Answers the requests that list, renew, release and break holds."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from sublet.api.gateway import HoldList, HoldStatus, Refusal
@@ -44,7 +43,9 @@ class HoldRequests(LedgerPart):
         self._dirty[key] = None
         return None
 
-    def answer_renewals(self, changed: Iterable[str]) -> None:
+    def answer_renewals(self, changed: list[str]) -> None:
+        if not (changed or self._dirty):
+            return
         dirty, self._dirty = self._dirty, {}
         for key in filter(self._tasks.records.__contains__, dict.fromkeys([*changed, *dirty])):
             for request, renewal in self.renewals.on(key):

@@ -123,6 +123,8 @@ class SubletQueue(LedgerPart):
                 self._dispatcher.end_attempt(key, end)
 
     def expire(self, watermark: float) -> None:
+        if not self.queue.specs:
+            return
         for key in self._attempts.timers.pop_due(watermark):
             self._dispatcher.end_attempt(key, self._attempts.overdue_end(key, watermark))
         self.queue.end_backoffs(watermark)

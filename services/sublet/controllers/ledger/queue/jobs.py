@@ -125,6 +125,8 @@ class JobPools(LedgerPart):
         """The rows that tell the actuator which task each seat's Job is for, including the seats of gangs."""
         rows = {seat: self._job_task(key) for seat, key in self._task_at.take_delta(full=full).items()}
         gangs = self._gangs
+        if not (full or gangs.moved):
+            return rows
         seated = ((key, record.allocation) for key, record in gangs.records.items() if record.allocation)
         for key, allocation in seated if full else gangs.moved:
             pool = self._cache.policy.pool_keyed.get(allocation.gang.pool)
