@@ -74,3 +74,11 @@ def test_gangs_and_holds_come_back_from_a_round_trip_with_the_same_figures(files
     assert recorded.stderr == "Wrote 7 tasks.\n"
     assert json.loads(first.stdout)["lending"]["total"]["evictions"] > 0
     assert sublet("simulate", "policy.yaml", "again.jsonl", "--json").stdout == first.stdout
+
+
+def test_an_empty_period_is_named_as_the_cause(files):
+    events, _ = files([at(0, "task-submitted", task="t")])
+
+    result = sublet("record", events, "--from=2027-01-01", status=1)
+
+    assert "nothing to record in that period" in result.stderr

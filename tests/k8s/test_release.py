@@ -39,6 +39,7 @@ def released(plane, namespace):
 def test_a_pool_is_released_by_its_name(plane, namespaces):
     result = release(plane, f"{namespaces[0]}/render")
     assert f"Deployment {namespaces[0]}/workers is released" in result.output
+    assert f"kubectl label -n {namespaces[0]} deployment workers {RELEASED}-" in result.output
     assert [released(plane, name) for name in namespaces] == [["workers"], []]
 
 

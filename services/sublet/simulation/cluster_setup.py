@@ -26,7 +26,9 @@ _GRID_LABEL = "sublet.dev/grid"
 def missing_worker_requests(policy: Policy) -> Iterator[Conflict]:
     for pool in policy.pools:
         if not any(pool.spec.worker.requests.values()):
-            why = "is needed here, where there is no pod template"
+            why = (
+                "is needed, since a simulation has no pod template. For example: worker: {requests: {cpu: 1}}"
+            )
             yield Conflict(pool, ("spec", "worker", "requests"), why)
 
 

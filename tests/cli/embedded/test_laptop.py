@@ -133,3 +133,12 @@ def test_another_command_under_a_remembered_name_is_refused_and_a_repeat_is_not(
     assert (repeat.exit_code, repeat.stdout) == (0, first.stdout)
     assert other.exit_code == 1
     assert "refused (NameInUse: Task report was not submitted: a different task" in other.stdout
+
+
+def test_a_forgotten_tenant_is_refused_with_the_option_to_give(laptop_with):
+    laptop = laptop_with(f"--policy={POLICY}")
+
+    for words in (["submit", "true"], ["hold", "--list"]):
+        result = laptop.sublet(*words)
+        assert result.exit_code == 1
+        assert "There is no Tenant named default. Choose the tenant with --tenant." in result.stderr

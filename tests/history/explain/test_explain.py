@@ -89,3 +89,9 @@ def test_an_unclear_name_is_refused(files, words, complaint):
     flags = files([*one_waits(), *(at(1, "task-submitted", task=name) for name in ("n1", "pricing-7"))])
 
     assert complaint in sublet("explain", *words, *flags, status=2).stderr
+
+
+def test_a_task_of_a_misspelt_tenant_is_told_so(files):
+    flags = files([*one_waits(), at(2, "task-submitted", task="z", tenant="A")])
+
+    assert 'There is no Tenant named A. Did you mean "a"?' in sublet("explain", "z", *flags).stdout

@@ -47,7 +47,9 @@ def record(
         write = _write_workload if workload else _write_events
         written, summary = write(source.archive, since, until, output or sys.stdout.buffer)
     if not written:
-        raise CommandError(summary)
+        raise CommandError(
+            f"There is nothing to record in that period. {summary}" if start or end else summary
+        )
     click.echo(summary, err=True)
 
 

@@ -117,7 +117,8 @@ async def _release(
     if not targets:
         click.echo("No Deployment has Sublet's gate.")
     elif labelled and not failures:
-        click.echo(f"To hand one over again: kubectl label -n NAMESPACE deployment NAME {RELEASED}-")
+        namespace, name = next(iter(targets)) if len(targets) == 1 else ("NAMESPACE", "NAME")
+        click.echo(f"To undo this: kubectl label -n {namespace} deployment {name} {RELEASED}-")
     return failures
 
 

@@ -12,7 +12,13 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 import click
 
 from sublet.cli.shared.errors import InputError
-from sublet.cli.shared.gateway import calling_gateway, gateway_options, placement_options, tenant_option
+from sublet.cli.shared.gateway import (
+    calling_gateway,
+    gateway_options,
+    hint_for,
+    placement_options,
+    tenant_option,
+)
 from sublet.cli.shared.options import FILE, flag
 
 if TYPE_CHECKING:
@@ -183,7 +189,11 @@ def _show(status: TaskStatus, in_json: bool, *, err: bool = False) -> None:
     if in_json:
         click.echo(exact_json.dump_model(status, exclude_none=True).decode())
         return
-    why = "" if status.outcome == "succeeded" else f" ({status.reason}: {status.message})"
+    why = (
+        ""
+        if status.outcome == "succeeded"
+        else f" ({status.reason}: {status.message}{hint_for(status.reason)})"
+    )
     is_text = isinstance(status.result, str | None)
     lines = (str(status.result or "") if is_text else exact_json.dumps(status.result).decode()).splitlines()
     result = f": {lines[0]}" if len(lines) == 1 else "".join(f"\n    {line}" for line in lines)

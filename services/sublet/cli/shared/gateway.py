@@ -9,6 +9,10 @@ from sublet.cli.shared.errors import CommandError, InputError
 from sublet.cli.shared.options import FILE, duration, env_option, option_group
 
 _BAD_INPUT = ("InvalidData", "PayloadTooLarge")
+_HINTS = {
+    "Unauthenticated": " Save one from `kubectl create token ACCOUNT`, and name the file in --token-file.",
+    "UnknownTenant": " Choose the tenant with --tenant.",
+}
 
 tenant_option = env_option("--tenant", metavar="NAME", default="default", help="The tenant to act for.")
 
@@ -35,6 +39,11 @@ placement_options = option_group(
 """A command receives these as keywords of `HoldOptions`."""
 
 
+def hint_for(reason: str | None) -> str:
+    """Name the option that a refusal calls for, since the gateway knows nothing of options."""
+    return _HINTS.get(reason or "", "")
+
+
 @contextmanager
 def calling_gateway() -> Iterator[None]:
     from sublet.client import RefusedError, SubletError
@@ -42,5 +51,5 @@ def calling_gateway() -> Iterator[None]:
     try:
         yield
     except SubletError as error:
-        is_bad_input = isinstance(error, RefusedError) and error.reason in _BAD_INPUT
-        raise (InputError if is_bad_input else CommandError)(error) from None
+        reason = error.reason if isinstance(error, RefusedError) else None
+        raise (InputError if reason in _BAD_INPUT else CommandError)(f"{error}{hint_for(reason)}") from None

@@ -9,6 +9,7 @@ from datetime import tzinfo
 from sublet.adapters.display.text import counted, duration, listed, number, timestamp
 from sublet.api.events import Placement
 from sublet.api.policy import key_of
+from sublet.api.validation import closest, did_you_mean
 from sublet.history.state.tasks import TrackedTask
 from sublet.history.state.view import InstallationView
 from sublet.history.status import open_notices, tenant_row
@@ -27,7 +28,10 @@ class WaitReasons:
         self._workers = [worker for worker in self.view.workers.present() if worker.pool_key == self._key]
 
     def of_task(self, task: TrackedTask) -> Iterator[str]:
-        if task.placement:
+        tenants = self.view.policy.tenant_named
+        if tenants and self.tenant not in tenants:
+            yield f"There is no Tenant named {self.tenant}.{did_you_mean(closest(self.tenant, tenants))}"
+        elif task.placement:
             yield from self._of_placed_task(task, task.placement)
         elif not self.pool:
             yield "No event says which pool it went to."

@@ -71,7 +71,8 @@ async def copy(
     """Copy these events' topics to the archive, up to their end offsets, and return those offsets."""
     names = [topics.of_event(kind) for kind in kinds]
     if not (found := await bus.describe(names)):
-        raise BusError(f"There is no topic {names[0]}, nor any other of Sublet's. Check --topic-prefix.")
+        fix = "Check --topic-prefix, or create the topics with `sublet topics`."
+        raise BusError(f"There is no topic {names[0]}, nor any other of Sublet's. {fix}")
     bounds = await bus.bounds([Partition(t.name, n) for t in found.values() for n in range(t.partitions)])
     ends = {partition: each.stop for partition, each in bounds.items()}
     if not (unread := {partition: each.start for partition, each in bounds.items() if each}):
