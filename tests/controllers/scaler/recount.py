@@ -104,7 +104,9 @@ def _recount_node(node, workers, changes):
 
 
 def _stored(calendar):
-    return dict(zip(calendar._times, zip(*calendar._changes, strict=True), strict=True))
+    return dict(zip(calendar._times, zip(*calendar._changes, strict=True), strict=True)) | {
+        NOW: calendar.free
+    }
 
 
 class _Changes:

@@ -15,7 +15,7 @@ WRITERS = {
     "cache/grid.py": "demand template ready activity revision told_to_drain budgeted killed_at grace_s",
     "cache/departures.py": "protected_until budget_refused_until overrides_budgets_until",
     "cache/nodes.py": "nodes max_workers",
-    "pod_health/limits.py": "pod_limit",
+    "pod_health/remedies.py": "pod_limit",
     "scheduling/moves.py": "hot move_targets",
     "scheduling/node_search.py": "last_node",
     "scheduling/shares.py": "minimum needed share awaited",

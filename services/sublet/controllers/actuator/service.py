@@ -24,7 +24,6 @@ from sublet.controllers.framework.controller import (
     OperatorWarning,
     Output,
     Shard,
-    WebhookState,
     earliest,
 )
 from sublet.controllers.framework.name_reuse import NameReuseGuard
@@ -68,9 +67,6 @@ class Actuator:
         inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
         self._cache.events_hidden = now.events_hidden
-        for webhook in [each for each in inputs if isinstance(each, WebhookState)]:
-            for driver in self._drivers.values():
-                driver.on_webhook(webhook)
         for reconciler in self._reconcilers:
             reconciler.observe(changes, now)
         # The first step only fills the cache, so its changes have not just happened.

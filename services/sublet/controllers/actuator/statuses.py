@@ -116,7 +116,7 @@ class StatusWriter(Reconciler):
             case Grid():
                 return self._grid_status(key, in_force)
             case Tenant():
-                return self._tenant_status(key, in_force)
+                return self._tenant_status(key, in_force, validation)
             case Pool():
                 return self._pool_status(key, in_force)
             case Headroom():
@@ -158,9 +158,8 @@ class StatusWriter(Reconciler):
             size=_totals(summary.size) if summary.size else None,
         )
 
-    def _tenant_status(self, key: str, tenant: Tenant) -> TenantStatus:
+    def _tenant_status(self, key: str, tenant: Tenant, validation: ValidationResult) -> TenantStatus:
         pools = self._cache.policy.pools_of[tenant.name]
-        validation = self._cache.validations[key]
         held = self._held(pools)
         in_force = reserved = thousandths(tenant.spec.reserved)
         states = []
@@ -220,9 +219,8 @@ class StatusWriter(Reconciler):
             if kind in previous and previous[kind].status == str(holds):
                 changed_at = previous[kind].last_transition_time
             fields = {"type": kind, "status": str(holds), "reason": reason, "message": message}
-            previous[kind] = Condition.model_validate(
-                {**fields, "lastTransitionTime": changed_at, "observedGeneration": validation.generation}
-            )
+            stamps = {"lastTransitionTime": changed_at, "observedGeneration": validation.generation}
+            previous[kind] = Condition.model_validate({**fields, **stamps})
             conditions.append(previous[kind])
         return conditions
 

@@ -21,6 +21,7 @@ from sublet.controllers.framework.constraints import (
     meets_terms,
     selects,
 )
+from sublet.controllers.framework.controller import WebhookState
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad
 from sublet.controllers.framework.messages.departures import Departure
@@ -95,6 +96,7 @@ class Cache(_Tables[Never]):
         self.peaks: dict[str, Resources] = {}
         self.node_tokens: tuple[str, ...] = ()
         self.warmer: WarmerReport | None = None
+        self.webhook = WebhookState("down")
         self.events_hidden = False
         """A copy of `Now.events_hidden`. A controller that calls `is_busy` must set it at each step."""
         self._has_policy = False
@@ -109,6 +111,8 @@ class Cache(_Tables[Never]):
             elif isinstance(report, WarmerReport):
                 self.warmer = report
                 changes.warmer = True
+            elif isinstance(report, WebhookState):
+                self.webhook = report
         for key, old in changes.targets.items():
             changes.templates |= _template_of(old) != _template_of(self.targets.get(key))
         for key, shape in changes.shapes.items():

@@ -214,13 +214,11 @@ class Observer:
         report.nodes[name] = None
         self._nodes.pop(name, None)
         self._write_offs.cancel(name)
-        self._tokens.of_node.pop(name, None)
+        apply_delta(self._tokens.of_node, {name: (node and node.token) or None})
         if node is None:
             self._metrics.forget(name)
         else:
             self._nodes[name] = node
-            if token := node.token:
-                self._tokens.of_node[name] = token
         if node is not None and node.down_since is not None:
             if name not in self._written_off:
                 self._write_offs.set(name, node.down_since + WRITE_OFF_AFTER_S)

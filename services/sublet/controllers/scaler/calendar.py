@@ -18,7 +18,7 @@ import operator
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, islice
 
-from sublet.controllers.scaler.sizes import Size
+from sublet.controllers.scaler.sizes import Size, minus, plus
 
 NOW = -math.inf
 AFTER_CLAIMS = 1e18
@@ -34,10 +34,14 @@ FOR_CLAIMS = AFTER_CLAIMS / 2
 class Calendar:
     def __init__(self, free: Size) -> None:
         self._times = [NOW]
-        self._changes = [[amount] for amount in free]
+        self._changes = [[0] for _ in free]
+        """For each resource, by how much the free amount changes at each of these times."""
         self.free = free
 
     def add(self, time: float, size: Size, sign: int) -> None:
+        if time == NOW:
+            self.free = (plus if sign > 0 else minus)(self.free, size)
+            return
         at = bisect_left(self._times, time)
         if at == len(self._times) or self._times[at] != time:
             self._times.insert(at, time)
@@ -45,9 +49,7 @@ class Calendar:
                 axis.insert(at, 0)
         for axis, amount in zip(self._changes, size, strict=False):
             axis[at] += sign * amount
-        if not at:
-            self.free = tuple([axis[0] for axis in self._changes])
-        elif not any([axis[at] for axis in self._changes]):  # noqa: C419
+        if not any([axis[at] for axis in self._changes]):  # noqa: C419
             del self._times[at]
             for axis in self._changes:
                 del axis[at]
@@ -57,10 +59,11 @@ class Calendar:
         if len(self._times) == 1:
             return self.free
         first, last = bisect_right(self._times, start) - 1, bisect_right(self._times, end)
-        return tuple([min(islice(accumulate(axis), first, last)) for axis in self._changes])
+        return plus(self.free, tuple([min(islice(accumulate(axis), first, last)) for axis in self._changes]))
 
     def above_zero(self) -> list[tuple[float, Size]]:
         """The changes of a calendar that has this one's free capacity where that is positive, and else 0."""
-        levels = [[max(0, level) for level in accumulate(axis, initial=0)] for axis in self._changes]
+        axes = zip(self.free, self._changes, strict=True)
+        levels = [[0, *[max(0, free + change) for change in accumulate(axis)]] for free, axis in axes]
         changes = zip(*[map(operator.sub, axis[1:], axis) for axis in levels], strict=False)
         return [(time, change) for time, change in zip(self._times, changes, strict=False) if any(change)]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import ClusterDelta, Deployment, Pod
-from sublet.controllers.framework.controller import WebhookState
 from sublet.controllers.framework.messages.observer import Target
 from sublet.controllers.framework.reconciler import Reconciler
 from sublet.controllers.framework.store import Store
@@ -55,9 +54,6 @@ class WorkloadDriver:
 
     def __init__(self, reconcilers: Sequence[Reconciler]) -> None:
         self.reconcilers = reconcilers
-
-    def on_webhook(self, webhook: WebhookState) -> None:
-        """Learn whether the API server reaches Sublet's webhook."""
 
     def lacks_webhook(self, pool: str) -> bool:
         """Whether the pool relies on the webhook, which is unreachable."""

@@ -58,9 +58,9 @@ class SimulatedCluster(Workloads):
             case calls.Evict():
                 return self._evict(call, key, pod)
             case calls.MarkDraining() if not pod.draining:
-                self._store.put_pod(key, replace(pod, draining=True))
+                self._store.put_pod(key, pod.changed(draining=True))
             case calls.ProtectNode() if pod.protects_node != call.protects_node:
-                self._store.put_pod(key, replace(pod, protects_node=call.protects_node))
+                self._store.put_pod(key, pod.changed(protects_node=call.protects_node))
         return CallResult(call, "done")
 
     def _taint(self, call: calls.Lock | calls.TaintFull) -> CallResult:
@@ -106,7 +106,7 @@ class SimulatedCluster(Workloads):
     def lift_gate(self, key: str, now: float) -> None:
         """Let a gated pod run wherever its template allows, without a seat, as the failsafe does."""
         self._now = now
-        pod = replace(self.pods[key], gated=False)
+        pod = self.pods[key].changed(gated=False)
         del self._replica_sets[self._owners[key]].gated[key]
         self._store.put_pod(key, pod)
         self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
@@ -114,13 +114,13 @@ class SimulatedCluster(Workloads):
     def _admit(self, call: calls.Admit, key: str, pod: Pod) -> CallResult:
         if not pod.gated:
             return CallResult(call, "gone", f"Pod {key} has no gate.")
-        pod = replace(pod, gated=False, seat=call.seat, traceparent=call.traceparent)
+        pod = pod.changed(gated=False, seat=call.seat, traceparent=call.traceparent)
         if owner := self._owners.get(key):
             del self._replica_sets[owner].gated[key]
         if self.rename and (name := self.rename(pod)) and f"{pod.namespace}/{name}" not in self.pods:
             self._disown(key)
             self._remove(key)
-            key, pod = f"{pod.namespace}/{name}", replace(pod, name=name, uid=next(self._uids))
+            key, pod = f"{pod.namespace}/{name}", pod.changed(name=name, uid=next(self._uids))
             if owner:
                 self._adopt(owner, key, pod)
         self._store.put_pod(key, pod)

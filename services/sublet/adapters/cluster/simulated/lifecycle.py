@@ -102,7 +102,7 @@ class Lifecycle(ABC):
             return
         assert pod.job is not None
         oom_at = now if outcome == "oom" else None
-        self._finish(pod_key, replace(pod, ended=outcome, oom_at=oom_at, failure=failure))
+        self._finish(pod_key, pod.changed(ended=outcome, oom_at=oom_at, failure=failure))
 
     # Time and deltas
 
@@ -153,7 +153,7 @@ class Lifecycle(ABC):
 
     def _mark_unschedulable(self, key: str, message: str) -> None:
         if self.pods[key].failure != (failure := Failure("Unschedulable", message)):
-            self._store.put_pod(key, replace(self.pods[key], unschedulable=True, failure=failure))
+            self._store.put_pod(key, self.pods[key].changed(unschedulable=True, failure=failure))
 
     def _fill(self, node: str) -> None:
         for key in self.scheduler.fill(node):
@@ -169,7 +169,7 @@ class Lifecycle(ABC):
 
     def _start(self, key: str, node: str) -> None:
         address = next(self._addresses)
-        pod = replace(self.pods[key], node=node, unschedulable=False, failure=None, address=address)
+        pod = self.pods[key].changed(node=node, unschedulable=False, failure=None, address=address)
         self._store.put_pod(key, pod)
         self._timers.set(key, self._now + self.pod_start_s)
 
@@ -177,7 +177,7 @@ class Lifecycle(ABC):
         if key in self._signals:
             self.kill(key, self._now)
         else:
-            self._store.put_pod(key, replace(self.pods[key], ready=True, failure=None, crashed=False))
+            self._store.put_pod(key, self.pods[key].changed(ready=True, failure=None, crashed=False))
 
     def _finish(self, key: str, ended: Pod) -> None:
         assert ended.node is not None and self.pods[key].ended is None
@@ -192,7 +192,7 @@ class Lifecycle(ABC):
             self.kill(key, self._now)
             return
         self._signals[key] = self._now + (self.linger(pod) if self._is_running(key) else 0)
-        self._store.put_pod(key, replace(pod, killed_at=self._now + grace_s))
+        self._store.put_pod(key, pod.changed(killed_at=self._now + grace_s))
         self._set_timer(key)
         self._replenish(self._disown(key))
 

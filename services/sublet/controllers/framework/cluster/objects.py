@@ -1,7 +1,8 @@
 """Sublet's view of Kubernetes objects: only the fields that the controllers need, and `ClusterDelta`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal
 
 from sublet.controllers.framework.constraints import (
@@ -169,6 +170,17 @@ class Pod:
         `of_deployment`.
         """
         return self.ended is not None and self.job is None
+
+    def changed(self, **changes: Any) -> "Pod":
+        """Like `dataclasses.replace`, but twice as fast. A pod is copied at every change of its state."""
+        values = list(_pod_values(self))
+        for name, value in changes.items():
+            values[_POD_FIELDS[name]] = value
+        return Pod(*values)
+
+
+_POD_FIELDS = {each.name: index for index, each in enumerate(fields(Pod))}
+_pod_values = attrgetter(*_POD_FIELDS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,15 +14,12 @@ class InventoryTracker:
     """Tracks every bound pod except placeholders. It is empty unless a grid has `balance`."""
 
     def __init__(self) -> None:
-        self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
+        self.on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._unreported = PodInventory()
         self._wanted = False
 
-    def pods_on(self, node: str) -> Mapping[str, Pod]:
-        return self._on_node.get(node, {})
-
     def begin_resync(self, pods: Mapping[str, Pod], *, wanted: bool) -> None:
-        self._on_node.clear()
+        self.on_node.clear()
         self._unreported = PodInventory(full=wanted)
         self._wanted = wanted
         for key, pod in pods.items():
@@ -31,12 +28,12 @@ class InventoryTracker:
     def observe(self, key: str, before: Pod | None, pod: Pod | None) -> None:
         if not self._wanted:
             return
-        if before and before.node and self._on_node.get(before.node, {}).pop(key, None):
+        if before and before.node and self.on_node.get(before.node, {}).pop(key, None):
             self._unreported.pods[key] = None
-            if not self._on_node[before.node]:
-                del self._on_node[before.node]
+            if not self.on_node[before.node]:
+                del self.on_node[before.node]
         if pod and pod.node and pod.ended is None and pod.placeholder is None:
-            self._on_node[pod.node][key] = self._unreported.pods[key] = pod
+            self.on_node[pod.node][key] = self._unreported.pods[key] = pod
 
     def take(self) -> list[PodInventory]:
         if not (self._unreported.full or self._unreported.pods):
@@ -69,7 +66,7 @@ class NodeMetricWriter:
         self._last_warning = trouble
 
     def _event(self, node: Node, sample: UsageSample, usage: Usage, time: float) -> NodeMetric:
-        samples, pods = usage.pods or {}, self._inventory.pods_on(node.name)
+        samples, pods = usage.pods or {}, self._inventory.on_node.get(node.name, {})
         fresh = [key for key in pods if key in samples and _is_fresh(samples[key], time)]
         return NodeMetric.model_construct(
             node=node.name,

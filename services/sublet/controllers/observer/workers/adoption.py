@@ -6,7 +6,6 @@ wait in Kafka.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.keys import worker_key
@@ -58,7 +57,7 @@ class PodAdoption:
             self._adopted.setdefault(key, True)
         if pod.ready and was_ready is False:
             self._has_been_ready[key] = True
-        pod = replace(pod, profile=None)
+        pod = pod.changed(profile=None)
         return WorkerPod(pool, pod, lost, is_adopted=was_ready is None, was_ready=was_ready is not False)
 
     def _key_for(self, pool: str, pod: Pod) -> str:

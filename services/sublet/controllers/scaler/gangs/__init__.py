@@ -7,7 +7,7 @@ scheduler    the steps of each plan; start here
 admission    goes through the queue, and admits each gang or says why it waits (with `quota/gangs.py`)
 assignments  chooses a hold's nodes, and keeps them apart from those of the gangs before it
 reservation  books capacity for all of a gang's workers, or for none
-holds        closes and drains the nodes of holds; `reclaim` chooses the borrowed holds that must end
+holds        closes and drains the nodes of holds, and chooses the borrowed holds that must end
 workers      the dedicated workers of the gangs that have seats
 pending      the queue of gangs without seats; `feasibility` caches the nodes that each could use
 allocations  stores and reports the decisions, and keeps the reserver's report

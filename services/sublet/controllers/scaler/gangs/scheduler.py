@@ -14,9 +14,14 @@ from sublet.controllers.scaler.gangs.admission import GangAdmission
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.gangs.assignments import NodeAssignments
 from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
-from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
+from sublet.controllers.scaler.gangs.holds import (
+    HeldNodes,
+    drain_deadline,
+    lacking_workers,
+    victims_for_gang,
+    victims_for_pools,
+)
 from sublet.controllers.scaler.gangs.pending import FIRST_BACKOFF_S, GangQueue, PendingGang
-from sublet.controllers.scaler.gangs.reclaim import lacking_workers, victims_for_gang, victims_for_pools
 from sublet.controllers.scaler.gangs.reservation import GangReservation
 from sublet.controllers.scaler.gangs.workers import DedicatedWorkers
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector

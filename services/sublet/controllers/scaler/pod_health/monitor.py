@@ -12,9 +12,8 @@ from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo
-from sublet.controllers.scaler.pod_health.limits import PodAllowance, PodLimiter
 from sublet.controllers.scaler.pod_health.pool import PoolHealth, TemplateHealth
-from sublet.controllers.scaler.pod_health.replacements import FailedPodReplacer
+from sublet.controllers.scaler.pod_health.remedies import FailedPodReplacer, PodAllowance, PodLimiter
 from sublet.controllers.workloads import kind_of
 
 

@@ -14,6 +14,8 @@ from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.sizes import Size
 
 _Queues = dict[PoolInfo, list[WorkerInfo]]
+_Needed = set[tuple[Scope, Size]]
+"""Capacity that is needed at some time is also needed earlier, so one refusal answers for the rest."""
 
 
 def first_unborrowed(tenant: TenantInfo) -> WorkerInfo | None:
@@ -74,8 +76,7 @@ def drop_broken_bookings(state: GridState, horizon: float) -> bool:
 def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: float) -> None:
     """Cancel the departure of each of these workers that no booking relies on, latest deadline first."""
     queues = {pool: list(queue) for pool, queue in queues.items() if queue}
-    # Capacity that is needed at some time is also needed earlier, so one refusal answers for the rest.
-    needed: set[tuple[Scope, Size]] = set()
+    needed: _Needed = set()
     conflicting = _conflicting(state) if queues and horizon == FOR_CLAIMS else ()
     while queues:
         pool = max(queues, key=lambda pool: (queues[pool][-1].due, pool.below_share))
@@ -95,9 +96,7 @@ def _conflicting(state: GridState) -> set[WorkerInfo]:
     return {w for pool, on in conflicts.items() for each in pool.claims for w in on.get(each.node.name, ())}
 
 
-def _needed_in(
-    state: GridState, worker: WorkerInfo, horizon: float, needed: set[tuple[Scope, Size]]
-) -> Scope | None:
+def _needed_in(state: GridState, worker: WorkerInfo, horizon: float, needed: _Needed) -> Scope | None:
     """The scope in which a booking would break if the worker stayed."""
     due, size, scopes = worker.due, worker.size, worker.scopes[::-1]
     if worker.pool.tenant.quota.has_lend_limit:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Deployment
-from sublet.controllers.framework.controller import WebhookState
 from sublet.controllers.framework.store import Store
 from sublet.controllers.workloads.deployments.conflicts import ConflictDetector
 from sublet.controllers.workloads.deployments.ownership import Ownership
@@ -19,9 +18,6 @@ class DeploymentDriver(WorkloadDriver):
         self._replicas = ReplicaReconciler(cache, self._ownership, self._conflicts)
         # Ownership comes first, because it corrects `Deployment.gated` in the cache for the others.
         super().__init__([self._ownership, self._replicas])
-
-    def on_webhook(self, webhook: WebhookState) -> None:
-        self._ownership.webhook = webhook
 
     def lacks_webhook(self, pool: str) -> bool:
         return self._ownership.lacks_webhook(pool)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, InstallGate, ReleaseDeployment
-from sublet.controllers.framework.controller import Now, Output, WebhookState, earliest
+from sublet.controllers.framework.controller import Now, Output, earliest
 from sublet.controllers.framework.reconciler import CallTracker, KeyedReconciler
 from sublet.controllers.framework.store import Store
 
@@ -21,7 +21,7 @@ HAND_BACK_AFTER_S = 20
 class Ownership(KeyedReconciler):
     def __init__(self, cache: Cache, store: Store) -> None:
         super().__init__(cache)
-        self.webhook = self._applied_webhook = WebhookState("down")
+        self._webhook = cache.webhook
         self.finished_patching: list[str] = []
         """The pools for which `is_patching` has just ended. The replica reconciler empties this list."""
         self._owned = store.table("owned", bool)
@@ -32,8 +32,8 @@ class Ownership(KeyedReconciler):
     def observe(self, changes: CacheChanges, now: Now) -> None:
         """A Deployment that relies on the webhook counts as gated only while the webhook is reachable."""
         targets = self._cache.targets
-        if self.webhook != self._applied_webhook:
-            self._applied_webhook = self.webhook
+        if self._webhook != self._cache.webhook:
+            self._webhook = self._cache.webhook
             changes.targets = targets | changes.targets
         for pool in changes.targets:
             if isinstance(target := targets.get(pool), Deployment):
@@ -41,7 +41,7 @@ class Ownership(KeyedReconciler):
                 if target.gated and not target.released:
                     self._owned.setdefault(key_of(target.namespace, target.name), True)
                 if target.gated_by == "webhook":
-                    targets[pool] = replace(target, gated=self.webhook.state == "up")
+                    targets[pool] = replace(target, gated=self._webhook.state == "up")
         if changes.policy:
             named = {pool.target for pool in self._cache.policy.pools if pool.target_kind == "Deployment"}
             self._hand_back_at = {
@@ -52,16 +52,16 @@ class Ownership(KeyedReconciler):
 
     def gate_call(self, deployment: Deployment) -> InstallGate | None:
         """Return the call that gates a Deployment, or `None` while the webhook's state is uncertain."""
-        if self.webhook.state == "unsure" and deployment.gated_by == "webhook":
+        if self._webhook.state == "unsure" and deployment.gated_by == "webhook":
             return None
         self._owned.setdefault(key_of(deployment.namespace, deployment.name), True)
-        return InstallGate(deployment.namespace, deployment.name, by_webhook=self.webhook.state == "up")
+        return InstallGate(deployment.namespace, deployment.name, by_webhook=self._webhook.state == "up")
 
     def lacks_webhook(self, pool: str) -> bool:
         """Whether the webhook has gated the pool's pods, and is now unreachable."""
         target = self._cache.targets.get(pool)
         relies_on_webhook = isinstance(target, Deployment) and target.gated_by != "template"
-        return relies_on_webhook and self.webhook.state == "down"
+        return relies_on_webhook and self._webhook.state == "down"
 
     def is_patching(self, pool: str) -> bool:
         """Whether the gate is being changed. The Deployment may then be paused, and must not be scaled."""
@@ -100,7 +100,7 @@ class Ownership(KeyedReconciler):
         target = self._cache.targets.get(key)
         if not isinstance(target, Deployment) or not target.gated or target.released:
             return None
-        by_webhook = self.webhook.state == "up"
+        by_webhook = self._webhook.state == "up"
         is_right = target.rolls_safely and by_webhook == (target.gated_by == "webhook")
         if is_right and not target.paused_for_gate:
             return None
