@@ -23,23 +23,24 @@ class NameReuseGuard:
         """The UID of the last worker under each key. It is stored, as a pod may be replaced in an outage."""
         self._free_at = Timers[str]()
         """When the key of each deleted worker may be used again."""
-        self._withheld: dict[str, WorkerPod] = {}
+        self.withheld: dict[str, WorkerPod] = {}
+        """The new pods that are still shown as deleted."""
 
     def filter(self, inputs: Sequence[Input], now: Now) -> Sequence[Input]:
         """Return the inputs with each new pod under an old name shown as deleted, until its time comes."""
-        if not self._withheld and ClusterReport not in map(type, inputs):
+        if not self.withheld and ClusterReport not in map(type, inputs):
             return inputs
         released: dict[str, WorkerPod | None] = {}
         for key in self._free_at.pop_due(now.watermark):
             del self._uids[key]
-            if key in self._withheld:
-                released[key] = self._withheld.pop(key)
+            if key in self.withheld:
+                released[key] = self.withheld.pop(key)
         if released:
             inputs = [ClusterReport(worker_pods=released), *inputs]
         return [self._filter(each, now) if isinstance(each, ClusterReport) else each for each in inputs]
 
     def next_due(self) -> float | None:
-        return self._free_at.next_due() if self._withheld else None
+        return self._free_at.next_due() if self.withheld else None
 
     def _filter(self, report: ClusterReport, now: Now) -> ClusterReport:
         hidden: dict[str, None] = {}
@@ -49,13 +50,13 @@ class NameReuseGuard:
                 if worker_pod and not worker_pod.pod.gated:
                     self._uids[key] = worker_pod.pod.uid
                 continue
-            self._withheld.pop(key, None)
+            self.withheld.pop(key, None)
             if worker_pod and worker_pod.pod.uid == uid:
                 self._free_at.cancel(key)
                 continue
             if key not in self._free_at:
                 self._free_at.set(key, now.time + REUSE_AFTER_S)
             if worker_pod:
-                self._withheld[key] = worker_pod
+                self.withheld[key] = worker_pod
                 hidden[key] = None
         return replace(report, worker_pods=report.worker_pods | hidden) if hidden else report

@@ -30,15 +30,15 @@ _NEXT_STEP_AFTER_S = 0.01
 class Ledger(LedgerPart):
     def __init__(self, store: Store, shard: Shard) -> None:
         super().__init__(state := LedgerState(store, shard))
+        self._name_reuse = NameReuseGuard(store)
         self._rerouter = Rerouter(state)
         self._gang_attempts = GangAttempts(state)
         self._barrier = GangBarrier(state, self._gang_attempts)
         own = SubletQueue(state, self._rerouter, self._barrier)
-        self._backends.connect(own, ExternalQueue(state), own.queue.specs)
+        self._backends.connect(own, ExternalQueue(state, self._name_reuse.withheld), own.queue.specs)
         self._requests = RequestHandler(state, HoldRequests(state, self._gang_attempts))
         self._reporter = DemandReporter(state)
         self._early = EarlyEvents(state)
-        self._name_reuse = NameReuseGuard(store)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)

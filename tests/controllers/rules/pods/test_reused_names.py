@@ -5,16 +5,20 @@ from dataclasses import replace
 import pytest
 
 from loadtest.stack.rigs.stores import SavedRows
+from sublet.api.envelope import Cause
 from sublet.api.events import TaskFinished, WorkerChanged
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.cluster import ClusterDelta, Deployment, Evict, Failure, Pod, WarningEvent
 from sublet.controllers.framework.controller import Now, Resync, Shard
 from sublet.controllers.framework.messages.departures import Departure, Stage
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.store import MemoryStore
+from sublet.controllers.ledger.service import Ledger
 from sublet.controllers.observer.service import Observer
 from sublet.controllers.wiring import SERVICES
+from tests.controllers.ledger.harness import LedgerHarness, finished, started
 from tests.scenario import GRACE, IDLE_AFTER, POD_START, Scenario, policy, tenant
 
 OLD = Pod("default", "web-0", "old", {"cpu": 1000}, "a", node="only", ready=True)
@@ -143,3 +147,51 @@ def test_a_scaler_that_lags_does_not_get_the_new_pod_evicted(between):
     assert evicted([plan(since=4)], Now(8, 4)) == []
     assert evicted([PlanReport(departures={"a/web-0": None})], Now(9, 9)) == []
     assert evicted([plan(since=10)], Now(10, 10)) == ["new"]
+
+
+class ReplacedWorker(LedgerHarness):
+    """The ledger knows that `w1` runs the task `old`, and has yet to read that the pod was replaced."""
+
+    def __init__(self):
+        super().__init__()
+        self.send(started("w1", task="old", at=1)).wait(until=100)
+        old = self._worker_pods["a/w1"]
+        self._worker_pods["a/w1"] = replace(old, pod=replace(old.pod, uid="new"))
+
+    def catch_up(self, how, *events):
+        report = ClusterReport(worker_pods={"a/w1": self._worker_pods["a/w1"]})
+        if how == "across a restart":
+            self.controller, report = Ledger(self._saved.reopen(), Shard()), self.cluster()
+        return self.step(report, TaskEventBatch(0, [(event, at, Cause("app")) for event, at in events]))
+
+
+@each_way
+@pytest.mark.parametrize("task", ["new", "old"])
+def test_a_start_that_is_read_with_the_replacement_is_the_new_pods(how, task):
+    ledger = ReplacedWorker().catch_up(how, started("w1", task=task, at=90))
+
+    assert ledger.running == {"w1": [task]}
+    assert ledger.wait(until=110).running == {"w1": [task]}
+    assert "replacement_starts" not in ledger.tables
+    assert ledger.send(finished("w1", task=task, at=120)).running == {}
+
+
+@each_way
+def test_a_start_on_a_withheld_pod_survives_a_restart_of_the_ledger(how):
+    ledger = ReplacedWorker().catch_up(how).send(started("w1", task="new", at=100))
+
+    assert ledger.restart().wait(until=110).running == {"w1": ["new"]}
+
+
+@each_way
+def test_a_repeated_start_of_the_old_pod_does_not_pass_to_the_new_one(how):
+    ledger = ReplacedWorker().catch_up(how, started("w1", task="old", at=1))
+
+    assert (ledger.wait(until=110).running, ledger.open) == ({}, {"a": 1})
+
+
+@each_way
+def test_the_task_of_a_withheld_pod_is_interrupted_if_that_pod_goes_too(how):
+    ledger = ReplacedWorker().catch_up(how, started("w1", task="new", at=90)).remove_worker("w1")
+
+    assert (ledger.running, ledger.open) == ({}, {"a": 2})

@@ -2,6 +2,6 @@
 
 `backend` is the entry point. `depths` serves applications that report only the length of their queue, and
 `delays` holds tasks that are not due. The other modules keep a busy worker from looking idle when events are
-late (`unconfirmed`) or lost (`lost_starts`, `lost_finishes`), or tell the scaler that one did
-(`interruptions`).
+late (`unconfirmed`), lost (`lost_starts`, `lost_finishes`) or name a replaced pod (`replacements`), or tell
+the scaler that a busy worker did look idle (`interruptions`).
 """

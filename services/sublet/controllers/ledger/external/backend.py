@@ -1,6 +1,6 @@
 """The `QueueBackend` of an application's own queue."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from sublet.api.envelope import Cause
@@ -20,6 +20,7 @@ from sublet.controllers.ledger.external.depths import QueueDepths
 from sublet.controllers.ledger.external.interruptions import RecentInterruptions
 from sublet.controllers.ledger.external.lost_finishes import LostFinishes, ObservedConcurrency
 from sublet.controllers.ledger.external.lost_starts import TIMES_THE_LONGEST, LostStarts
+from sublet.controllers.ledger.external.replacements import ReplacementStarts
 from sublet.controllers.ledger.external.unconfirmed import UnconfirmedRuns
 from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks import event_filter
@@ -36,7 +37,7 @@ _RUNS_AGAIN = "The task runs again in the same pool."
 
 
 class ExternalQueue(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
+    def __init__(self, state: LedgerState, withheld: Container[str]) -> None:
         super().__init__(state)
         self._reporting_pools = state.store.table("sighted", bool)
         """The pools in which a `task-started` has named a pod. Every other pool is `blind`."""
@@ -47,6 +48,7 @@ class ExternalQueue(LedgerPart):
         self._lost_finishes = LostFinishes(state, self._concurrency)
         self._unconfirmed = UnconfirmedRuns(state, self._concurrency)
         self._delays = DelayedTasks(state)
+        self._replacements = ReplacementStarts(state.store, withheld)
         self._timed = (self._depths, self._delays, self._unconfirmed, self._lost_finishes)
 
     def follow(self, changes: CacheChanges, *, full_plan: bool) -> None:
@@ -55,6 +57,7 @@ class ExternalQueue(LedgerPart):
             for part in (self._depths, self._unconfirmed, self._lost_starts, self._concurrency):
                 part.follow_policy()
         self._interruptions.follow(changes)
+        self._replacements.follow(changes)
         if self._context.is_first_step:
             stored = [*self._unconfirmed.by_worker, *self._lost_starts.suspects, *self._concurrency.stated]
             changes.worker_pods = dict.fromkeys(stored) | changes.worker_pods
@@ -99,7 +102,8 @@ class ExternalQueue(LedgerPart):
             if event_filter.leaves_task_open(event) and self._lifecycle.quota_left(key) <= -START_OVERDRAFT:
                 return
         worker_pod = self._cache.worker_pods.get(worker := key_of(event.tenant, event.worker or ""))
-        self._interruptions.observe(event, worker)
+        if worker not in self._replacements.withheld or isinstance(event, TaskFinished):
+            self._interruptions.observe(event, worker)
         self._workers.identify(worker)
         if worker_pod and isinstance(event, TaskStarted):
             self._mark_reporting(worker_pod.pool)
@@ -165,7 +169,8 @@ class ExternalQueue(LedgerPart):
             task.reopen_if_resubmitted()
         self._lifecycle.save(key, task, cause, at)
         if isinstance(event, TaskStarted):
-            self._lost_finishes.started(key_of(event.tenant, event.worker))
+            self._lost_finishes.started(worker := key_of(event.tenant, event.worker))
+            self._replacements.record(key, worker)
 
     def _displaced_for_s(self, task: TaskRecord, time: float) -> float:
         """How long a displaced worker stays busy. This grows with each redelivery, so one copy can finish."""
@@ -207,7 +212,7 @@ class ExternalQueue(LedgerPart):
         if worker_pod is None or worker_pod.lost:
             self._unconfirmed.expire(worker)
             self._concurrency.stated.pop(worker, None)
-            for key in keys:
+            for key in (key for key in keys if self._replacements.worker_of.get(key) != worker):
                 self._interruptions.add(worker_key(key, self._tasks.records[key].worker or ""), name_of(key))
                 self._lifecycle.interrupt(key, "WorkerGone", _RUNS_AGAIN, Cause(f"gone:{worker}"))
         elif running and worker_pod.is_worker and worker_pod.allocation is None:
