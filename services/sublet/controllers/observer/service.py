@@ -232,9 +232,8 @@ class Observer:
                 self._report_worker_pod(pool, pod, report)
 
     def _report_worker_pod(self, pool: str, pod: Pod, report: ClusterReport) -> None:
-        worker_pod = self._adoption.worker_pod(pool, pod, lost=pod.node in self._written_off)
-        if (budget := self._budgets.protecting(pod)) is not None:
-            worker_pod = replace(worker_pod, budget=budget)
+        budget, lost = self._budgets.protecting(pod), pod.node in self._written_off
+        worker_pod = self._adoption.worker_pod(pool, pod, budget, lost=lost)
         report.worker_pods[worker_key(pool, pod.name)] = self._warnings.describe(worker_pod)
 
     def _count(self, pod: Pod, report: ClusterReport, *, present: bool) -> None:

@@ -41,7 +41,7 @@ class PodAdoption:
         elif pod is not None and before is None:
             self._has_been_ready.setdefault(self._key_for(pool, pod), False)
 
-    def worker_pod(self, pool: str, pod: Pod, *, lost: bool) -> WorkerPod:
+    def worker_pod(self, pool: str, pod: Pod, budget: str | None, *, lost: bool) -> WorkerPod:
         key = self._key_for(pool, pod)
         lost = lost or pod.passed_storage_limit
         if lost:
@@ -53,12 +53,12 @@ class PodAdoption:
             # The pod started while the observer was not watching, and may have been ready meanwhile.
             self._has_been_ready.setdefault(key, True)
         was_ready = self._has_been_ready.get(key)
-        if was_ready is None:
+        if is_adopted := was_ready is None:
             self._adopted.setdefault(key, True)
         if pod.ready and was_ready is False:
             self._has_been_ready[key] = True
         pod = pod.changed(profile=None)
-        return WorkerPod(pool, pod, lost, is_adopted=was_ready is None, was_ready=was_ready is not False)
+        return WorkerPod(pool, pod, lost, is_adopted, was_ready is not False, budget)
 
     def _key_for(self, pool: str, pod: Pod) -> str:
         """Return the pod's key, after dropping any rows that an earlier pod of that name has left."""

@@ -37,10 +37,6 @@ class ReportedWorker:
     failure: Failure | None = None
     uid: str | None = field(default=None, compare=False)
 
-    def went_with(self, node: Node | None) -> bool:
-        """Whether the worker's node is gone, is down, or has been down since the worker was last reported."""
-        return node is None or node.down_since is not None or node.up_since != self.node_up_since
-
 
 class WorkerEventWriter:
     def __init__(self, store: Store) -> None:
@@ -75,7 +71,9 @@ class WorkerEventWriter:
 def _why_gone(last: ReportedWorker, worker_pod: WorkerPod | None, nodes: Mapping[str, Node]) -> str:
     if worker_pod is not None:
         return "StorageLimitExceeded" if worker_pod.pod.passed_storage_limit else "NodeLost"
-    return "NodeLost" if last.node is not None and last.went_with(nodes.get(last.node)) else "Gone"
+    node = nodes.get(last.node or "")
+    has_stayed_up = node is not None and node.down_since is None and node.up_since == last.node_up_since
+    return "Gone" if last.node is None or has_stayed_up else "NodeLost"
 
 
 def _without_failure_text(worker: ReportedWorker) -> ReportedWorker:

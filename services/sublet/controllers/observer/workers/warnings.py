@@ -43,9 +43,9 @@ class Warnings:
         pod = worker_pod.pod
         warning = self._warnings.get(key_of(pod.namespace, pod.name)) if self._warnings else None
         if warning and warning.uid == pod.uid:
-            worker_pod = replace(worker_pod, warning=warning.failure)
             if warning.lasting and pod.failure is None and not (worker_pod.was_ready or pod.ended):
-                worker_pod = replace(worker_pod, pod=replace(worker_pod.pod, failure=warning.failure))
+                pod = replace(pod, failure=warning.failure)
+            return replace(worker_pod, pod=pod, warning=warning.failure)
         return worker_pod
 
     def refusal_of(self, pool: str) -> Failure | None:

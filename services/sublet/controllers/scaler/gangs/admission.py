@@ -75,7 +75,13 @@ class GangAdmission:
         heapq.heapify(heads)
         while heads:
             _, gang, rest = heapq.heappop(heads)
-            self._record(gang, reason := self._admit(gang))
+            if (reason := self._admit(gang)) is None:
+                self.awaited[gang.pool] += gang.workers
+            else:
+                self.delays[gang.key] = GangDelay(reason, _MESSAGES[reason])
+                self.retry_at.append(self._overdue_at(gang))
+            if gang.unschedulable if reason is None else reason != "Yielded":
+                self._blocked_signatures.add(gang.signature)
             # A gang that waits for quota blocks its tenant's later ones, so that they cannot starve it.
             for head in () if reason in ("AwaitingTurn", "BehindOthers") else self._head(rest):
                 heapq.heappush(heads, head)
@@ -91,15 +97,6 @@ class GangAdmission:
         if not verdict.admits:
             return verdict.value
         return (self._assign_hold if gang.spec.placement.exclusive else self._assign_gang)(gang, verdict)
-
-    def _record(self, gang: PendingGang, reason: str | None) -> None:
-        if reason is None:
-            self.awaited[gang.pool] += gang.workers
-        else:
-            self.delays[gang.key] = GangDelay(reason, _MESSAGES[reason])
-            self.retry_at.append(self._overdue_at(gang))
-        if gang.unschedulable if reason is None else reason != "Yielded":
-            self._blocked_signatures.add(gang.signature)
 
     def _precheck(self, gang: PendingGang) -> str | None:
         """Find a reason for which the gang must wait whatever its tenant's quota."""

@@ -117,9 +117,8 @@ def victims_for_pools(holds: Holds, lacking: Mapping[PoolInfo, int], held: HeldN
     """Return each victim's key and its claimant. `lacking` is how many workers each claimant is short of."""
     victims: dict[str, PoolInfo] = {}
     remaining = RemainingUsage(held.pool_of(hold).tenant.quota for hold in holds.values())
-    candidates = _in_victim_order(holds)
     for claimant, workers in lacking.items():
-        for key, hold in candidates:
+        for key, hold in _in_victim_order(holds):
             holder = held.pool_of(hold).tenant
             if workers <= 0 or key in victims or holder is claimant.tenant:
                 continue

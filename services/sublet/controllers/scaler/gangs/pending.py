@@ -85,13 +85,9 @@ class PendingGang:
 
     def back_off(self, time: float, at_least_s: float = 0) -> None:
         """Back off exponentially after the gang loses its nodes, to avoid livelock."""
-        self.backoff_until = time + max(at_least_s, self._next_backoff_s())
+        self.backoff_until = time + max(at_least_s, self.next_backoff_s())
 
-    def back_off_relocation(self, time: float) -> None:
-        """Workers that moved away for the gang may claim the capacity again, which could also livelock."""
-        self.may_relocate_at = time + self._next_backoff_s()
-
-    def _next_backoff_s(self) -> float:
+    def next_backoff_s(self) -> float:
         current_s = self.backoff_s
         self.backoff_s = min(2 * current_s, MAX_BACKOFF_S)
         return current_s

@@ -96,7 +96,8 @@ class GangReservation:
         if scale_up.relocated:
             pools = {worker.pool.key for worker in scale_up.relocated if worker.departure}
             gang.vacated |= {(pool, booking.node.name) for pool in pools for booking in gang.bookings}
-            gang.back_off_relocation(self.time)
+            # Workers that moved away for the gang may claim the capacity again, which could livelock.
+            gang.may_relocate_at = self.time + gang.next_backoff_s()
         return True
 
 

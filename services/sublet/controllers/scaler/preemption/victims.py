@@ -192,11 +192,13 @@ class VictimSelector:
         return has_surplus
 
     def preempt_idle(self, worker: WorkerInfo, tier: CapacityTier) -> bool:
-        return self._remove(worker, "RoomNeeded", tier.horizon, claimed=tier is CapacityTier.GUARANTEED)
+        return self.remove(worker, "RoomNeeded", tier)
 
-    def remove(self, worker: WorkerInfo, reason: str) -> bool:
-        """Remove an idle worker that no particular claimant has just asked for."""
-        return self._remove(worker, reason, FOR_CLAIMS, claimed=False)
+    def remove(self, worker: WorkerInfo, reason: str, tier: CapacityTier | None = None) -> bool:
+        """Remove an idle worker. There is a `tier` only if some pool has just asked for its capacity."""
+        checkpoint, claimed = self._state.checkpoint(), tier is CapacityTier.GUARANTEED
+        self._state.remove_idle(worker, reason, self._time, claimed=claimed or worker.stage.is_noticed)
+        return self._keep_if_harmless(worker, tier.horizon if tier else FOR_CLAIMS, checkpoint)
 
     def drain(self, worker: WorkerInfo, reason: str = "RoomNeeded") -> bool:
         """Have a busy worker finish its tasks and take no new one."""
@@ -214,11 +216,6 @@ class VictimSelector:
         self._state.undo(checkpoint)
         self._by_victim_order.clear()
         self._by_task_count.clear()
-
-    def _remove(self, worker: WorkerInfo, reason: str, horizon: float, *, claimed: bool) -> bool:
-        checkpoint = self._state.checkpoint()
-        self._state.remove_idle(worker, reason, self._time, claimed=claimed or worker.stage.is_noticed)
-        return self._keep_if_harmless(worker, horizon, checkpoint)
 
     def _keep_if_harmless(self, worker: WorkerInfo, horizon: float, checkpoint: int) -> bool:
         """Undo a departure that leaves its tenant borrowing too little for a notice that a booking needs.
