@@ -2,10 +2,23 @@
 
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport
-from sublet.controllers.ledger.state import LedgerPart
+from sublet.controllers.ledger.backends import Backends
+from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore
 
 
-class DemandReporter(LedgerPart):
+class DemandReporter:
+    def __init__(
+        self, context: StepContext, tasks: TaskStore, workers: WorkerStore, backends: Backends
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._workers = workers
+        self._backends = backends
+
     def report(self, *, full: bool) -> None:
         """Output the rows that have changed since the last report, or all rows if `full`."""
         tasks, gangs, shard = self._tasks, self._gangs, self._context.shard

@@ -13,8 +13,11 @@ from sublet.api.envelope import Cause
 from sublet.api.events import EVENTS, DemandEvent, QueueDepth, TaskSubmitted
 from sublet.api.exact_json import INTERNAL
 from sublet.api.policy import key_of
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.framework.store import Store
+from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.tasks.gang_store import add_count
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 WAIT_S = 60
 MOST_BYTES_PER_TENANT = 8 * 2**20
@@ -42,10 +45,13 @@ class EarlyEvent:
         return sys.getsizeof(self.text) + _OVERHEAD_BYTES
 
 
-class EarlyEvents(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
-        super().__init__(state)
-        self._stored = state.store.table("early", EarlyEvent)
+class EarlyEvents:
+    def __init__(self, store: Store, context: StepContext, tasks: TaskStore, router: PoolRouter) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._router = router
+        self._stored = store.table("early", EarlyEvent)
         self._in_order = {number: self._stored[number] for number in sorted(self._stored, key=int)}
         self._last_number = max(map(int, self._in_order), default=0)
         self._bytes = 0

@@ -10,16 +10,31 @@ from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.requests import ReplyBody, Request
 from sublet.controllers.ledger.authorization import check_submitter, check_worker, is_token_of
+from sublet.controllers.ledger.backends import Backends
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.holds import HoldRequests
 from sublet.controllers.ledger.long_polls import LongPolls
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import unknown_task
+from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import traced
 
 
-class RequestHandler(LedgerPart):
-    def __init__(self, state: LedgerState, holds: HoldRequests) -> None:
-        super().__init__(state)
+class RequestHandler:
+    def __init__(
+        self,
+        context: StepContext,
+        tasks: TaskStore,
+        lifecycle: TaskLifecycle,
+        backends: Backends,
+        holds: HoldRequests,
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._lifecycle = lifecycle
+        self._backends = backends
         self._holds = holds
         self._watches: LongPolls[requests.WatchTask] = LongPolls(self._context)
 

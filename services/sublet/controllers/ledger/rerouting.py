@@ -9,19 +9,36 @@ from itertools import islice
 from sublet.api.envelope import Cause
 from sublet.api.policy import Policy
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.ledger.backends import QueuedTask
+from sublet.controllers.framework.store import Store
+from sublet.controllers.ledger.backends import Backends, QueuedTask
+from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.routing.slots import Route
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 _QUEUE_CHANGED = Route(None, "QueueChanged", "The tenant has changed its queue, so submit the task again.")
 
 
-class Rerouter(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
-        super().__init__(state)
+class Rerouter:
+    def __init__(
+        self,
+        store: Store,
+        context: StepContext,
+        tasks: TaskStore,
+        router: PoolRouter,
+        lifecycle: TaskLifecycle,
+        backends: Backends,
+    ) -> None:
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._router = router
+        self._lifecycle = lifecycle
+        self._backends = backends
         self._unchecked: dict[str, Iterator[str]] = {}
-        self._added_pools = state.store.table("heirs", str)
+        self._added_pools = store.table("heirs", str)
         """The new pool of each tenant with unchecked tasks. After a restart, the policy does not show it."""
 
     @property

@@ -11,34 +11,51 @@ from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store
+from sublet.controllers.ledger.backends import Backends
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.demand import DemandReporter
 from sublet.controllers.ledger.early_events import EarlyEvents
 from sublet.controllers.ledger.external.backend import ExternalQueue
 from sublet.controllers.ledger.gangs.attempts import GangAttempts
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.gangs.holds import HoldRequests
+from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.backend import SubletQueue
 from sublet.controllers.ledger.requests import RequestHandler
 from sublet.controllers.ledger.rerouting import Rerouter
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.routing.router import PoolRouter
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore
 
 TASKS_PER_STEP = 5000
 """How many tasks one step may expire, reroute or forget. Each of those can concern all tasks at once."""
 _NEXT_STEP_AFTER_S = 0.01
 
 
-class Ledger(LedgerPart):
+class Ledger:
     def __init__(self, store: Store, shard: Shard) -> None:
-        super().__init__(state := LedgerState(store, shard))
+        self._context = context = StepContext(shard)
+        self._cache = context.cache
+        self._tasks = tasks = TaskStore(store)
+        self._workers = workers = WorkerStore(store, context, tasks)
+        self._router = router = PoolRouter(store, context)
+        self._lifecycle = lifecycle = TaskLifecycle(context, tasks, router)
+        self._backends = backends = Backends(context.cache, tasks.records)
         self._name_reuse = NameReuseGuard(store)
-        self._rerouter = Rerouter(state)
-        self._gang_attempts = GangAttempts(state)
-        self._barrier = GangBarrier(state, self._gang_attempts)
-        own = SubletQueue(state, self._rerouter, self._barrier)
-        self._backends.connect(own, ExternalQueue(state, self._name_reuse.withheld), own.queue.specs)
-        self._requests = RequestHandler(state, HoldRequests(state, self._gang_attempts))
-        self._reporter = DemandReporter(state)
-        self._early = EarlyEvents(state)
+        self._rerouter = Rerouter(store, context, tasks, router, lifecycle, backends)
+        self._gang_attempts = GangAttempts(context, tasks, lifecycle, backends)
+        self._barrier = GangBarrier(context, tasks, workers, lifecycle, backends, self._gang_attempts)
+        attempts = TaskAttempts(store, context, tasks, router, lifecycle, self._rerouter)
+        own = SubletQueue(context, tasks, workers, lifecycle, attempts, self._barrier)
+        external = ExternalQueue(
+            store, context, tasks, workers, router, lifecycle, backends, self._name_reuse.withheld
+        )
+        backends.connect(own, external, own.queue.specs)
+        holds = HoldRequests(context, tasks, self._gang_attempts)
+        self._requests = RequestHandler(context, tasks, lifecycle, backends, holds)
+        self._reporter = DemandReporter(context, tasks, workers, backends)
+        self._early = EarlyEvents(store, context, tasks, router)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)

@@ -13,8 +13,9 @@ from sublet.controllers.framework.keys import name_of, tenant_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.requests import PublishEvent, ReplyBody, Request
-from sublet.controllers.framework.store import keep_only
-from sublet.controllers.ledger.backends import QueuedTask
+from sublet.controllers.framework.store import Store, keep_only
+from sublet.controllers.ledger.backends import Backends, QueuedTask
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.delays import DelayedTasks
 from sublet.controllers.ledger.external.depths import QueueDepths
 from sublet.controllers.ledger.external.interruptions import RecentInterruptions
@@ -22,12 +23,15 @@ from sublet.controllers.ledger.external.lost_finishes import LostFinishes, Obser
 from sublet.controllers.ledger.external.lost_starts import TIMES_THE_LONGEST, LostStarts
 from sublet.controllers.ledger.external.replacements import ReplacementStarts
 from sublet.controllers.ledger.external.unconfirmed import UnconfirmedRuns
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.tasks import event_filter
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, TaskEnding
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import check_name, digest_of, is_bare_hold
 from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
+from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import begin_trace
+from sublet.controllers.ledger.workers import WorkerStore
 
 START_OVERDRAFT = 100_000
 """How far starts may take a tenant beyond `maxOpenTasks`. A dropped start makes a busy worker look idle."""
@@ -36,19 +40,36 @@ _CLIENT_RETRY_S = 30
 _RUNS_AGAIN = "The task runs again in the same pool."
 
 
-class ExternalQueue(LedgerPart):
-    def __init__(self, state: LedgerState, withheld: Container[str]) -> None:
-        super().__init__(state)
-        self._reporting_pools = state.store.table("sighted", bool)
+class ExternalQueue:
+    def __init__(
+        self,
+        store: Store,
+        context: StepContext,
+        tasks: TaskStore,
+        workers: WorkerStore,
+        router: PoolRouter,
+        lifecycle: TaskLifecycle,
+        backends: Backends,
+        withheld: Container[str],
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._workers = workers
+        self._router = router
+        self._lifecycle = lifecycle
+        self._backends = backends
+        self._reporting_pools = store.table("sighted", bool)
         """The pools in which a `task-started` has named a pod. Every other pool is `blind`."""
-        self._interruptions = RecentInterruptions(state)
-        self._concurrency = ObservedConcurrency(state)
-        self._depths = QueueDepths(state)
-        self._lost_starts = LostStarts(state, self._depths)
-        self._lost_finishes = LostFinishes(state, self._concurrency)
-        self._unconfirmed = UnconfirmedRuns(state, self._concurrency)
-        self._delays = DelayedTasks(state)
-        self._replacements = ReplacementStarts(state.store, withheld)
+        self._interruptions = RecentInterruptions(store, context, tasks)
+        self._concurrency = ObservedConcurrency(store, context)
+        self._depths = QueueDepths(store, context, tasks, workers)
+        self._lost_starts = LostStarts(store, context, tasks, self._depths)
+        self._lost_finishes = LostFinishes(context, tasks, lifecycle, self._concurrency)
+        self._unconfirmed = UnconfirmedRuns(store, context, tasks, self._concurrency)
+        self._delays = DelayedTasks(context, tasks)
+        self._replacements = ReplacementStarts(store, withheld)
         self._timed = (self._depths, self._delays, self._unconfirmed, self._lost_finishes)
 
     def follow(self, changes: CacheChanges, *, full_plan: bool) -> None:

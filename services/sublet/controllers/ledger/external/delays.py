@@ -2,13 +2,15 @@
 
 from sublet.api.events import TaskSubmitted
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 
-class DelayedTasks(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
-        super().__init__(state)
+class DelayedTasks:
+    def __init__(self, context: StepContext, tasks: TaskStore) -> None:
+        self._context = context
+        self._tasks = tasks
         self.timers: Timers[str] = Timers()
         for key, task in self._tasks.records.items():
             if task.not_before is not None:

@@ -9,8 +9,11 @@ from sublet.api.policy import key_of
 from sublet.api.units import format_time
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
+from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore
 
 SILENT_AFTER_S = 300
 MISSED_COUNTS = 3
@@ -32,10 +35,13 @@ class DepthRecord:
         return self.waiting + (self.running or 0)
 
 
-class QueueDepths(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
-        super().__init__(state)
-        self.of = state.store.table("depths", DepthRecord)
+class QueueDepths:
+    def __init__(self, store: Store, context: StepContext, tasks: TaskStore, workers: WorkerStore) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._workers = workers
+        self.of = store.table("depths", DepthRecord)
         self.timers: Timers[str] = Timers()
         self._warned_of: str | None = None
 

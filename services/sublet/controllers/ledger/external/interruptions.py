@@ -11,8 +11,10 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.ledger import INTERRUPTIONS_KEPT_S
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.framework.store import Store
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.record import WorkerEvent
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 MOST_IN_ALL = 100_000
 MOST_PER_WORKER = 1000
@@ -20,14 +22,16 @@ MOST_WHILE_STAYING = 16
 """The limit, beyond its slots, for a worker that is not known to be leaving. Its rows are mostly retries."""
 
 
-class RecentInterruptions(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
-        super().__init__(state)
-        self._rows = state.store.table("interruptions", dict[str, float])
+class RecentInterruptions:
+    def __init__(self, store: Store, context: StepContext, tasks: TaskStore) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._rows = store.table("interruptions", dict[str, float])
         self._changed: dict[str, None] = {}
         self._oldest_first = OrderedDict.fromkeys(sorted(self._rows, key=self._latest))
         self._total = sum(map(len, self._rows.values()))
-        self._leaving = state.store.table("leavers", float)
+        self._leaving = store.table("leavers", float)
         """The workers that are leaving or have just gone, each with when that was last seen."""
         self._leaving_in_order = OrderedDict(sorted(self._leaving.items(), key=lambda each: each[1]))
 

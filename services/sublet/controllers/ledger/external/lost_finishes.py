@@ -10,21 +10,25 @@ from sublet.api.envelope import Cause
 from sublet.api.events import CLOCK_SKEW_S
 from sublet.controllers.framework.controller import IN_TRANSIT_S
 from sublet.controllers.framework.keys import worker_key
+from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.endings import SUPERSEDED
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 _HANDOVER_S = 2
 """A finish that is dated this soon after the next start may only have been written late."""
 
 
-class ObservedConcurrency(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
-        super().__init__(state)
-        self.stated = state.store.table("concurrency", int)
+class ObservedConcurrency:
+    def __init__(self, store: Store, context: StepContext) -> None:
+        self._context = context
+        self._cache = context.cache
+        self.stated = store.table("concurrency", int)
         """By worker, the `concurrency` in its latest `task-started`."""
-        self._overlapping = state.store.table("overlapping", bool)
+        self._overlapping = store.table("overlapping", bool)
         """The single-slot pools whose workers have turned out to run several tasks at once."""
 
     def of(self, worker: str) -> int:
@@ -53,9 +57,17 @@ class ObservedConcurrency(LedgerPart):
             del self._overlapping[key]
 
 
-class LostFinishes(LedgerPart):
-    def __init__(self, state: LedgerState, concurrency: ObservedConcurrency) -> None:
-        super().__init__(state)
+class LostFinishes:
+    def __init__(
+        self,
+        context: StepContext,
+        tasks: TaskStore,
+        lifecycle: TaskLifecycle,
+        concurrency: ObservedConcurrency,
+    ) -> None:
+        self._context = context
+        self._tasks = tasks
+        self._lifecycle = lifecycle
         self._concurrency = concurrency
         self.timers: Timers[str] = Timers(fifo=True)
         for key, task in (each for tasks in self._tasks.running.values() for each in tasks.items()):

@@ -19,11 +19,11 @@ from sublet.controllers.framework.controller import IN_TRANSIT_S, earliest
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
-from sublet.controllers.framework.store import keep_only
+from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.framework.timers import Timers
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.depths import QueueDepths
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
-from sublet.controllers.ledger.tasks.store import Cohort
+from sublet.controllers.ledger.tasks.store import Cohort, TaskStore
 from sublet.controllers.ledger.workers import is_stopping
 
 SET_ASIDE_AFTER_S = 12 * 3600
@@ -38,14 +38,16 @@ class SilentCohort:
     """When the suspects first had a slot for every waiting task, so that all those should have started."""
 
 
-class LostStarts(LedgerPart):
-    def __init__(self, state: LedgerState, depths: QueueDepths) -> None:
-        super().__init__(state)
+class LostStarts:
+    def __init__(self, store: Store, context: StepContext, tasks: TaskStore, depths: QueueDepths) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
         self._depths = depths
-        self.suspects = state.store.table("suspects", str)
+        self.suspects = store.table("suspects", str)
         """The pool of each suspect."""
-        self._silences = state.store.table("silences", SilentCohort)
-        self._longest_s = state.store.table("longest", float)
+        self._silences = store.table("silences", SilentCohort)
+        self._longest_s = store.table("longest", float)
         self._suspects_in: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._idle_in: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By pool, since when each idle worker that is not a suspect could take a task, oldest first."""

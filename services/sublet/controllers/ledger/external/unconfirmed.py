@@ -13,10 +13,12 @@ from sublet.api.events import TaskFinished
 from sublet.controllers.framework.keys import name_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.serialization import stored_as
+from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.lost_finishes import ObservedConcurrency
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +30,14 @@ class UnconfirmedRun:
     """For a displaced worker, when it is assumed to have dropped the task."""
 
 
-class UnconfirmedRuns(LedgerPart):
-    def __init__(self, state: LedgerState, concurrency: ObservedConcurrency) -> None:
-        super().__init__(state)
+class UnconfirmedRuns:
+    def __init__(
+        self, store: Store, context: StepContext, tasks: TaskStore, concurrency: ObservedConcurrency
+    ) -> None:
+        self._context = context
+        self._tasks = tasks
         self._concurrency = concurrency
-        self.by_worker = state.store.table("doubts", dict[str, UnconfirmedRun])
+        self.by_worker = store.table("doubts", dict[str, UnconfirmedRun])
         self.timers: Timers[str] = Timers()
 
     def add(self, worker: str, key: str, dated: float, displaced_until: float | None = None) -> None:

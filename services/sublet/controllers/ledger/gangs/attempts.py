@@ -4,17 +4,26 @@ from collections.abc import Iterator
 
 from sublet.api.units import format_duration
 from sublet.controllers.framework.timers import Timers
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
+from sublet.controllers.ledger.backends import Backends
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, TaskEnding, lease_expired, timed_out
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 READY_WITHIN_S = 600
 SUBMITTER = ""
 """The holder of a bare hold's lease. Every other holder is a worker, keyed by its pod name."""
 
 
-class GangAttempts(LedgerPart):
-    def __init__(self, state: LedgerState) -> None:
-        super().__init__(state)
+class GangAttempts:
+    def __init__(
+        self, context: StepContext, tasks: TaskStore, lifecycle: TaskLifecycle, backends: Backends
+    ) -> None:
+        self._context = context
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._lifecycle = lifecycle
+        self._backends = backends
         self._leases: dict[str, dict[str, float]] = {}
         """By task and holder, when each lease runs out, earliest first. A restart renews them all."""
         self._timers: Timers[str] = Timers()

@@ -6,18 +6,35 @@ from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.observer import WorkerPod
+from sublet.controllers.ledger.backends import Backends
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.attempts import GangAttempts
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, end_of_pod
 from sublet.controllers.ledger.tasks.gang_store import GangProgress
-from sublet.controllers.ledger.workers import is_stopping
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore, is_stopping
 
 _ALLOCATION_LOST = AttemptEnd("evicted", "SiteLost", "Its nodes were lost or taken back.")
 
 
-class GangBarrier(LedgerPart):
-    def __init__(self, state: LedgerState, attempts: GangAttempts) -> None:
-        super().__init__(state)
+class GangBarrier:
+    def __init__(
+        self,
+        context: StepContext,
+        tasks: TaskStore,
+        workers: WorkerStore,
+        lifecycle: TaskLifecycle,
+        backends: Backends,
+        attempts: GangAttempts,
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._workers = workers
+        self._lifecycle = lifecycle
+        self._backends = backends
         self.attempts = attempts
         self._workers_at: dict[str, dict[str, None]] = {}
         """By the id of their allocation."""

@@ -7,11 +7,12 @@ from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import ListHolds, ReleaseHold, RenewHold, ReplyBody
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.attempts import SUBMITTER, GangAttempts
 from sublet.controllers.ledger.long_polls import LongPolls
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
 from sublet.controllers.ledger.tasks.names import unknown_task
+from sublet.controllers.ledger.tasks.store import TaskStore
 
 _RELEASES = {
     "succeeded": AttemptEnd("succeeded", "Released", "Its submitter has released it."),
@@ -20,11 +21,14 @@ _RELEASES = {
 }
 
 
-class HoldRequests(LedgerPart):
-    def __init__(self, state: LedgerState, attempts: GangAttempts) -> None:
-        super().__init__(state)
+class HoldRequests:
+    def __init__(self, context: StepContext, tasks: TaskStore, attempts: GangAttempts) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
         self._attempts = attempts
-        self.renewals: LongPolls[RenewHold] = LongPolls(state.context)
+        self.renewals: LongPolls[RenewHold] = LongPolls(context)
         self._dirty: dict[str, None] = {}
 
     def handle(

@@ -11,24 +11,41 @@ from sublet.api.policy import key_of
 from sublet.api.units import format_duration
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import UNLIMITED
+from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.rerouting import Rerouter
+from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.routing.slots import Route
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, TaskEnding, lease_expired, timed_out
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import digest_of
 from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import begin_trace
 
 FIRST_BACK_OFF_S = 1
 LONGEST_BACK_OFF_S = 300
 
 
-class TaskAttempts(LedgerPart):
-    def __init__(self, state: LedgerState, rerouter: Rerouter) -> None:
-        super().__init__(state)
-        self.queue = TaskQueue(state.store, state.tasks)
+class TaskAttempts:
+    def __init__(
+        self,
+        store: Store,
+        context: StepContext,
+        tasks: TaskStore,
+        router: PoolRouter,
+        lifecycle: TaskLifecycle,
+        rerouter: Rerouter,
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._router = router
+        self._lifecycle = lifecycle
+        self.queue = TaskQueue(store, tasks)
         self._rerouter = rerouter
         self.timers: Timers[str] = Timers()
         """When each running task's lease or timeout runs out, whichever is first."""

@@ -14,23 +14,38 @@ from sublet.controllers.framework.messages.ledger import Activity, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.requests import ReplyBody, Request
 from sublet.controllers.ledger.backends import QueuedTask
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.dispatcher import Dispatcher
 from sublet.controllers.ledger.queue.jobs import JobPools
-from sublet.controllers.ledger.rerouting import Rerouter
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, end_of_pod
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import check_name, digest_of, unknown_task
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore
 
 
-class SubletQueue(LedgerPart):
-    def __init__(self, state: LedgerState, rerouter: Rerouter, barrier: GangBarrier) -> None:
-        super().__init__(state)
-        self._attempts = TaskAttempts(state, rerouter)
-        self.queue = self._attempts.queue
-        self._jobs = JobPools(state, self._attempts)
-        self._dispatcher = Dispatcher(state, self._jobs, barrier)
+class SubletQueue:
+    def __init__(
+        self,
+        context: StepContext,
+        tasks: TaskStore,
+        workers: WorkerStore,
+        lifecycle: TaskLifecycle,
+        attempts: TaskAttempts,
+        barrier: GangBarrier,
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._workers = workers
+        self._lifecycle = lifecycle
+        self._attempts = attempts
+        self.queue = attempts.queue
+        self._jobs = JobPools(context, tasks, workers, attempts)
+        self._dispatcher = Dispatcher(context, tasks, workers, self._jobs, barrier)
         self._gang_attempts = barrier.attempts
 
     def follow(self, changes: CacheChanges, *, full_plan: bool) -> None:

@@ -11,11 +11,13 @@ from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import ClaimTask, FinishAttempt, Finished, RenewLease
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.long_polls import LongPolls
 from sublet.controllers.ledger.queue.jobs import JobPools
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore
 
 HAND_BACK_KEPT_S = 60
 """The kubelet kills a worker within seconds of its storage limit. The rest allows for the observer's lag."""
@@ -29,9 +31,20 @@ _REPORTED = {
 }
 
 
-class Dispatcher(LedgerPart):
-    def __init__(self, state: LedgerState, jobs: JobPools, barrier: GangBarrier) -> None:
-        super().__init__(state)
+class Dispatcher:
+    def __init__(
+        self,
+        context: StepContext,
+        tasks: TaskStore,
+        workers: WorkerStore,
+        jobs: JobPools,
+        barrier: GangBarrier,
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._workers = workers
         self._queue = jobs.attempts.queue
         self._attempts = jobs.attempts
         self._jobs = jobs

@@ -16,17 +16,25 @@ from sublet.controllers.framework.messages.ledger import JobTask
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.timers import Timers
+from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.task_queue import TaskSpec
-from sublet.controllers.ledger.state import LedgerPart, LedgerState
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.workers import WorkerStore
 from sublet.controllers.workloads import kind_of
 
 
-class JobPools(LedgerPart):
-    def __init__(self, state: LedgerState, attempts: TaskAttempts) -> None:
-        super().__init__(state)
+class JobPools:
+    def __init__(
+        self, context: StepContext, tasks: TaskStore, workers: WorkerStore, attempts: TaskAttempts
+    ) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._tasks = tasks
+        self._gangs = tasks.gangs
+        self._workers = workers
         self._queue = attempts.queue
         self.attempts = attempts
         self._seat_of = {key: worker_key(key, r.seat) for key, r in self._queue.retries.items() if r.seat}
