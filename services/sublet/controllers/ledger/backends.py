@@ -8,7 +8,6 @@ from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent, QueueDepth, TaskSubmitted
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.ledger import DemandReport
@@ -40,7 +39,7 @@ class TaskOwner(Protocol):
     def sync(self, key: str) -> None:
         """Follow a task that the caller has started, ended or moved to another pool."""
 
-    def gang_claims(self, key: str, pods: Sequence[Pod]) -> dict[str, str] | None:
+    def gang_claims(self, key: str, workers: Sequence[WorkerPod]) -> dict[str, str] | None:
         """The claim ids of a gang's Ready workers by pod name, or `None` while a needed claim is missing."""
 
     def end_gang_attempt(self, key: str, end: AttemptEnd) -> None: ...

@@ -117,5 +117,5 @@ class RequestHandler:
             tenant=pool.spec.tenant,
             pool=pool.name,
             concurrency=pool.spec.worker.concurrency,
-            single_task=worker_pod.pod.job is not None,
+            single_task=worker_pod.runs_one_task,
         )

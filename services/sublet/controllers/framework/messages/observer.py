@@ -45,6 +45,14 @@ class WorkerPod:
         return not (self.pod.gated or self.lost)
 
     @property
+    def runs_one_task(self) -> bool:
+        """Whether the pod was made for a single task, by a workload kind with `one_task_per_pod`.
+
+        Only the pod can tell: by the time that it goes, its Pool may have changed kind or been deleted.
+        """
+        return self.pod.job is not None
+
+    @property
     def allocation(self) -> str | None:
         """The id of the `GangAllocation`, if the worker was started for one task."""
         return allocation_of(self.pod.seat)

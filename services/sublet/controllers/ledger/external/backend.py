@@ -8,7 +8,6 @@ from sublet.api.events import DemandEvent, QueueDepth, TaskFinished, TaskStarted
 from sublet.api.gateway import Refusal, TaskStatus
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
-from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.keys import name_of, tenant_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
@@ -298,7 +297,7 @@ class ExternalQueue:
     def sync(self, key: str) -> None:
         """The application holds the queue, and its workers publish their own `task-started`."""
 
-    def gang_claims(self, key: str, pods: Sequence[Pod]) -> dict[str, str]:
+    def gang_claims(self, key: str, workers: Sequence[WorkerPod]) -> dict[str, str]:
         return {}
 
     def end_gang_attempt(self, key: str, end: AttemptEnd) -> None:

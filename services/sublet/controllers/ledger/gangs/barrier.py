@@ -116,15 +116,15 @@ class GangBarrier:
         needed = 0 if allocation.gang.placement.bare else len(allocation.nodes)
         if key not in self._cache.allocations or len(workers) < needed:
             return
-        ready = (self._cache.worker_pods[worker].pod for worker in workers if self._is_ready(worker))
-        pod_at = {pod.seat: pod for pod in ready}
+        ready = (self._cache.worker_pods[worker] for worker in workers if self._is_ready(worker))
+        pod_at = {each.pod.seat: each for each in ready}
         if any(seat not in pod_at for seat in allocation.seats):
             return
-        pods = [pod_at[seat] for seat in allocation.seats]
-        if (claims := (backend := self._backends.of_task(key)).gang_claims(key, pods)) is not None:
-            addresses = [pod.address or "" for pod in pods]
+        seated = [pod_at[seat] for seat in allocation.seats]
+        if (claims := (backend := self._backends.of_task(key)).gang_claims(key, seated)) is not None:
+            addresses = [each.pod.address or "" for each in seated]
             self._gangs.records[key].progress = GangProgress(claims, addresses if all(addresses) else [])
-            self._begin(key, allocation, [pod.name for pod in pods])
+            self._begin(key, allocation, [each.pod.name for each in seated])
             backend.sync(key)
 
     def _is_ready(self, worker: str) -> bool:

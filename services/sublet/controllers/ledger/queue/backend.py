@@ -115,7 +115,9 @@ class SubletQueue:
             for key in filter(self.queue.specs.__contains__, list(self._tasks.running.get(worker, ()))):
                 self._dispatcher.end_attempt(key, AttemptEnd("evicted", "WorkerGone", "Its worker is gone."))
         elif (
-            (oom_at := worker_pod.pod.oom_at) is not None and worker_pod.is_worker and not worker_pod.pod.job
+            (oom_at := worker_pod.pod.oom_at) is not None
+            and worker_pod.is_worker
+            and not worker_pod.runs_one_task
         ):
             # Kubernetes rounds the time of an OOM kill down to the second.
             killed = [
@@ -181,9 +183,9 @@ class SubletQueue:
             self.queue.remove(key)
             self._jobs.release(key)
 
-    def gang_claims(self, key: str, pods: Sequence[Pod]) -> dict[str, str] | None:
+    def gang_claims(self, key: str, workers: Sequence[WorkerPod]) -> dict[str, str] | None:
         claims = {}
-        for pod in (pod for pod in pods if pod.job is None):
+        for pod in (each.pod for each in workers if not each.runs_one_task):
             if not (polls := self._dispatcher.claims.on(worker_key(key, pod.name))):
                 return None
             claims[pod.name] = polls[0][1].claim

@@ -165,12 +165,12 @@ class Dispatcher:
         for request, claim in self.claims.on(worker):
             running = [key for key in self._tasks.running.get(worker, ()) if key in self._queue.specs]
             # A repeated claim gets its lease again, and any claim from a Job's pod gets that Job's task.
-            ids = (claim.claim, None) if worker_pod and worker_pod.pod.job else (claim.claim,)
+            ids = (claim.claim, None) if worker_pod and worker_pod.runs_one_task else (claim.claim,)
             if key := next((key for key in running if self._claim_id(key, name_of(worker)) in ids), None):
                 self._answer_claim(request, self._attempts.lease_on(key, worker))
             elif worker_pod is None or worker_pod.pod.draining or self._is_finished_with(worker):
                 self._answer_claim(request, _RETIRED)
-            elif worker_pod.pod.job is None and worker_pod.allocation is None:
+            elif not worker_pod.runs_one_task and worker_pod.allocation is None:
                 self._claiming[worker_pod.pool].pop(worker, None)
                 self._claiming[worker_pod.pool][worker] = self._queue.dirty_pools[worker_pod.pool] = None
 

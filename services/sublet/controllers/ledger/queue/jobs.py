@@ -49,7 +49,7 @@ class JobPools:
             return False
         if worker_pod.pod.passed_storage_limit:
             return True
-        if worker_pod.pod.job is not None and worker_pod.allocation is None:
+        if worker_pod.runs_one_task and worker_pod.allocation is None:
             return worker_key(worker_pod.pool, worker_pod.pod.seat or "") not in self._task_at.rows
         return bool(spent := self._gangs.spent) and worker_pod.allocation in spent
 
@@ -57,9 +57,11 @@ class JobPools:
         cache, shard = self._cache, self._context.shard
         for worker in (*changes.worker_pods, *self._workers.changed_departures):
             worker_pod = cache.worker_pods.get(worker) or changes.worker_pods.get(worker)
-            if worker_pod and (worker_pod.pod.job or worker_pod.pod.ended) and shard.has(tenant_of(worker)):
+            if worker_pod is None or not (worker_pod.runs_one_task or worker_pod.pod.ended):
+                continue
+            if shard.has(tenant_of(worker)):
                 self._tasks.changed_workers[worker] = None
-                if worker_pod.pod.job is not None:
+                if worker_pod.runs_one_task:
                     self._follow_pod(worker, worker_pod)
         for name in (*changes.seats, *changes.departures):
             given = cache.seats.get(name) or changes.seats.get(name)
