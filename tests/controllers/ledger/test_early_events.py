@@ -3,6 +3,8 @@
 import pytest
 
 from sublet.api.events import QueueDepth
+from sublet.api.events.base import LARGEST_PAYLOAD_BYTES
+from sublet.api.units import to_datetime
 from sublet.controllers.ledger import early_events
 from sublet.controllers.ledger.early_events import WAIT_S
 from tests.controllers.ledger.harness import LedgerHarness, apply, change, finished, started, submitted
@@ -76,3 +78,19 @@ def test_a_task_that_no_new_pool_could_take_is_refused_at_once():
     assert [event.outcome for event in LedgerHarness().send(submitted(placement={"bare": True})).emitted] == [
         "refused"
     ]
+
+
+@pytest.mark.parametrize(
+    ("payload", "reason"),
+    [(None, "WrongQueue"), ("p" * LARGEST_PAYLOAD_BYTES, "PayloadTooLarge")],
+    ids=["small", "large"],
+)
+def test_a_delayed_task_of_sublets_queue_is_refused_without_waiting_for_its_pool(payload, reason):
+    ledger = LedgerHarness(tenant("a", queue="sublet"))
+    ledger.send(submitted(pool="new", not_before=to_datetime(900), payload=payload))
+    assert [(event.outcome, event.reason) for event in ledger.emitted] == [("refused", reason)]
+
+
+def test_a_delayed_task_of_an_external_queue_waits_for_its_pool():
+    ledger = LedgerHarness().send(submitted(pool="new", not_before=to_datetime(900)))
+    assert change(ledger, pool(), pool("new")).open == {"new": 1}

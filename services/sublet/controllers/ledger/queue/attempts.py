@@ -195,9 +195,6 @@ class TaskAttempts:
 
 
 def _check_submission(event: TaskSubmitted) -> Route | None:
-    if event.not_before is not None:
-        message = "Sublet's own queue cannot hold a task until its notBefore. Submit it when it is due."
-        return Route(None, "WrongQueue", message)
     try:
         size = len(exact_json.dumps(event.payload))
     except TypeError as error:
@@ -205,4 +202,7 @@ def _check_submission(event: TaskSubmitted) -> Route | None:
     if size > LARGEST_PAYLOAD_BYTES:
         message = f"The payload is {size:,} bytes, and the limit is {LARGEST_PAYLOAD_BYTES:,}."
         return Route(None, "PayloadTooLarge", message)
+    if event.not_before is not None:
+        message = "Sublet's own queue cannot hold a task until its notBefore. Submit it when it is due."
+        return Route(None, "WrongQueue", message)
     return None

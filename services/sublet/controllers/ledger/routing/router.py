@@ -86,6 +86,8 @@ class PoolRouter:
         """Whether the task would be refused for a reason that a new Tenant or Pool could remove."""
         if not (slots := self.slots.get(event.tenant)):
             return True
+        if event.not_before is not None and self._cache.policy.uses_sublets_queue(event.tenant):
+            return False  # Sublet's own queue refuses a delayed task in every pool.
         if event.token is None and event.placement is None and not event.requests:
             # Most tasks are like this, and the shortcut saves routing them twice.
             plain = (slot.pool for slot in slots if slot.pool.spec.token is None)
