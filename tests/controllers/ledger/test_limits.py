@@ -184,13 +184,13 @@ class TestAChoreForManyTasksTakesSeveralSteps:
         ledger.wait(until=101).wait(until=102 + retention.RETENTION_S)
         assert [len(ledger.step().stored_tasks) for _ in range(3)] == [3, 1, 0]
 
-    def test_rehoming(self, ledger, queue):
+    def test_rerouting(self, ledger, queue):
         assert change(ledger, pool("new"), queue=queue).open == {"new": 2}
         assert ledger.wait(until=1).open == {"new": 5}
 
-    def test_rehoming_through_another_change(self, ledger, queue):
+    def test_rerouting_through_another_change(self, ledger, queue):
         change(change(ledger, pool("new"), queue=queue), pool("new", concurrency=2), queue=queue)
         assert ledger.wait(until=1).open == {"new": 5}
 
-    def test_rehoming_through_a_restart(self, ledger, queue):
+    def test_rerouting_through_a_restart(self, ledger, queue):
         assert change(ledger, pool("new"), queue=queue).restart().wait(until=1).open == {"new": 5}

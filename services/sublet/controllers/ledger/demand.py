@@ -1,4 +1,9 @@
-"""Builds the `DemandReport`, which tells the scaler each pool's demand and what each worker runs."""
+"""Builds the `DemandReport`, which tells the scaler each pool's demand and what each worker runs.
+
+The rows are not kept in a `ReplicatedTable`, which would track the changed keys by itself. Those keys
+(`TaskStore.changed_pools` and `changed_workers`) are also the work queues of the parts that run earlier in a
+step, such as the dispatcher. So the parts only mark a key, and its row is computed here, once in a step.
+"""
 
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport
