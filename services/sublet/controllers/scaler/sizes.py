@@ -33,7 +33,7 @@ def at_least_zero(size: Size) -> Size:
 
 
 def fits(size: Size, free: Size) -> bool:
-    """A shortage of a resource that the worker does not request is no obstacle."""
+    """A shortage of a resource that the worker does not request does not matter."""
     for need, have in zip(size, free, strict=False):  # noqa: SIM110 (the hottest loop of a plan)
         if need > have and need:
             return False

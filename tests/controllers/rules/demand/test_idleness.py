@@ -170,3 +170,11 @@ def test_the_auditor_insists_on_the_announcement():
     assert audit(policy, history, leeway) is None
     breach = audit(policy, [each for each in history if not isinstance(each.event, Eviction)], leeway)
     assert "runs task late, which no eviction names" in breach.message
+
+
+def test_a_claimant_does_not_wait_out_the_grace_of_a_worker_that_was_also_marked_for_a_borrower():
+    grid = slow_to_exit(Scenario(tenant("a"), tenant("b", reserved=2), tenant("c"), capacity=6))
+    grid.submit("a", seconds=[150, LONG, 150, 150, 150, 150]).run(until=50)
+    grid.submit("b", 2).run(until=100).submit("c", 2).run(until=2 * HOUR)
+    assert max(grid.starts("b")) <= 50 + GRACE + KILL_AFTER + POD_START
+    assert not grid.evictions

@@ -127,7 +127,6 @@ def test_demand_that_flickers_does_not_start_the_grace_again(period):
 
 
 def test_a_claimant_takes_a_marked_worker_that_finishes_together_with_one_of_its_victims():
-    """The marked worker is chosen twice in one plan: for the claimant, and because it has fallen idle."""
     grid = Scenario(tenant("a"), tenant("b", reserved=2), tenant("c"), capacity=6)
     grid.submit("a", seconds=[150, LONG, 150, 150, 150, 150]).run(until=50)
     grid.submit("b", 2).run(until=100).submit("c", 2).run(until=1000)

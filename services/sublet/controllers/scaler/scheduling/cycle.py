@@ -71,6 +71,8 @@ class SchedulingCycle:
             if not (pool.workers.idle and pool.workers.staying < pool.workers.replicas):
                 continue
             for worker in [w for w in pool.workers.idle.values() if w.stage.goes_when_idle]:
+                if not worker.stage.goes_when_idle:
+                    continue  # A claimant has taken it earlier in this loop, and has set its time to exit.
                 tier, claim = CapacityTier.GUARANTEED if worker.stage.is_noticed else None, worker.claim
                 if worker.departure is None or not self.victims.is_candidate(worker, tier):
                     continue
