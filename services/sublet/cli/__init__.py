@@ -29,7 +29,7 @@ from sublet.cli.commands import (
     validate,
     worker,
 )
-from sublet.cli.doctor.command import doctor
+from sublet.cli.doctor import command as doctor_command
 from sublet.cli.examples import EXAMPLES
 from sublet.cli.shared.errors import InputError
 
@@ -64,7 +64,7 @@ def main() -> None:
 
 for command in (
     *(simulate.demo, validate.validate, simulate.simulate, simulate.replay, estimate.estimate),
-    *(run.run, doctor, page.page, topics.topics, bridge.bridge),
+    *(run.run, doctor_command.doctor, page.page, topics.topics, bridge.bridge),
     *(status.status, explain.explain, usage.usage, record.record, audit.audit),
     release.release,
     *(tasks.submit, tasks.wait, tasks.cancel, hold.hold, worker.worker),

@@ -243,7 +243,7 @@ def the_actuator_takes_a_notice_for_an_eviction(injection):
         stage = Stage.EVICTED if departure.stage.is_noticed else departure.stage
         return original(self, key, worker_pod, replace(departure, stage=stage), now)
 
-    injection.wrap(DepartureReconciler, "_call_for_departure", hasty)
+    injection.wrap(DepartureReconciler, "_call_for", hasty)
     injection.reclaim()
 
 
