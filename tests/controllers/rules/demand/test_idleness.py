@@ -178,3 +178,16 @@ def test_a_claimant_does_not_wait_out_the_grace_of_a_worker_that_was_also_marked
     grid.submit("b", 2).run(until=100).submit("c", 2).run(until=2 * HOUR)
     assert max(grid.starts("b")) <= 50 + GRACE + KILL_AFTER + POD_START
     assert not grid.evictions
+
+
+def test_a_task_of_a_worker_that_was_removed_while_it_was_starting_is_announced():
+    grid = slow_to_exit(Scenario(tenant("a"), tenant("b", reserved=1), capacity=1)).submit("a").run(until=1)
+    [pod] = grid.cluster.pods.values()
+    assert (pod.node, pod.ready) == ("only", False)
+    grid.submit("b").run(until=2)
+
+    grid.tell(TaskStarted(tenant="a", task="late", worker=pod.name)).run(until=HOUR)
+
+    assert [(each.reason, each.worker, each.tasks) for each in grid.evictions] == [
+        (REMOVED_AS_IDLE, pod.name, ["late"])
+    ]

@@ -30,6 +30,7 @@ class IdleRemoval:
     namespace: str
     uid: str
     node: str
+    """Empty until the pod is seen on a node."""
     since: float
     is_ending: bool = False
     expires_at: float | None = None
@@ -82,10 +83,12 @@ class LateStarts:
             keep_only({key for key, row in removals.items() if not row.has_expired(now.watermark)}, removals)
 
     def _may_lose_a_task(self, key: str, seen: WorkerPod) -> bool:
-        """A worker that drains on SIGTERM finishes a late task, so it loses nothing."""
-        if seen.pod.crashed or not self._cache.takes_external_tasks(key):
+        """Even a pod that is still starting may take a task before its eviction arrives."""
+        policy = self._cache.policy
+        if seen.pod.crashed or seen.allocation is not None or policy.uses_sublets_queue(tenant_of(key)):
             return False
-        return not self._cache.policy.pool_keyed[seen.pool].spec.drains_on_sigterm
+        # A worker that drains on SIGTERM finishes a late task, so it loses nothing.
+        return not policy.pool_keyed[seen.pool].spec.drains_on_sigterm
 
     def _add_interruptions(self, key: str, interruptions: dict[str, float]) -> None:
         removal = self._removals[key]
@@ -95,6 +98,8 @@ class LateStarts:
 
     def _check(self, key: str, time: float) -> Iterator[Emit]:
         removal, seen = self._removals[key], self._cache.worker_pods.get(key)
+        if seen is not None and seen.pod.node and not removal.node:
+            removal = self._removals[key] = replace(removal, node=seen.pod.node)
         if seen is not None and seen.pod.killed_at is None and not seen.lost:
             return
         if not removal.is_ending:
@@ -113,7 +118,7 @@ class LateStarts:
                 worker=name_of(key),
                 namespace=removal.namespace,
                 uid=removal.uid,
-                node=removal.node,
+                node=removal.node or "unknown",
                 pool=name_of(removal.pool),
                 tenant=tenant_of(key),
                 tasks=tasks,
