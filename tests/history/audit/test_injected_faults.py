@@ -1,84 +1,22 @@
 """Each fault is injected into a service, and must be caught under the right rule. Without it, all passes."""
 
-import asyncio
 from dataclasses import replace
 
 import pytest
 
-from sublet.api.envelope import decode
-from sublet.api.events import EVENTS, Eviction, Notice, Reservation, TaskFinished, TaskPlaced
-from sublet.api.policy import Policy
+from sublet.api.events import Eviction, Notice, Reservation, TaskFinished, TaskPlaced
 from sublet.controllers.actuator.pods.departures import DepartureReconciler
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Failure
-from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.messages.departures import Stage
 from sublet.controllers.framework.messages.ledger import DemandReport
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.ledger.external.backend import ExternalQueue
 from sublet.controllers.preemptor import Preemptor, ServedNotice
 from sublet.controllers.reserver.holds import HoldTracker
-from sublet.controllers.wiring import SERVICES
-from sublet.history.audit import Auditor, Rule, Tolerance
-from sublet.runtime import leadership
-from sublet.runtime.journal import Journal
-from tests.history.audit.running import audit
-from tests.runtime.virtual_time import in_virtual_time
-from tests.runtime.world import GRACE_S, World
-from tests.scenario import Scenario, node, policy, pool, tenant
-
-
-class FaultInjection:
-    """A scenario with a fault in it, or with none."""
-
-    def __init__(self, patch):
-        self._patch = patch
-        self.changes = []
-        """Each later policy, with its time."""
-
-    def scenario(self, *tenants, nodes=None, **grid):
-        self.policy, self.grid = policy(*tenants, **grid), Scenario(*tenants, nodes=nodes, **grid)
-        return self.grid
-
-    def lend(self, **a):
-        """A has two cores reserved and B has two."""
-        return self.scenario(tenant("a", reserved=2, **a), tenant("b", reserved=2), capacity=4)
-
-    def reclaim(self):
-        self.lend().submit("a", 4, seconds=1000).run(until=100).submit("b", 2, seconds=50).run(until=3000)
-
-    def replace(self, owner, name, value):
-        if self._patch:
-            self._patch.setattr(owner, name, value)
-
-    def wrap(self, owner, name, wrapper):
-        original = getattr(owner, name)
-        self.replace(owner, name, lambda *arguments: wrapper(original, *arguments))
-
-    def garble(self, service, change):
-        """The service puts out what `change` makes of each of its outputs."""
-        controller = self.grid.engine.controllers[service]
-        self.wrap(
-            controller, "step", lambda step, *given: [new for old in step(*given) for new in change(old)]
-        )
-
-    def misread(self, *tenants, **grid):
-        """The observer tells the other services of this policy, and not of the true one."""
-        wrong = policy(*tenants, **grid)
-        self.wrap(
-            self.grid.engine.controllers["observer"],
-            "step",
-            lambda step, inputs, now: step([wrong if isinstance(i, Policy) else i for i in inputs], now),
-        )
-
-
-def emits(output, kind):
-    return isinstance(output, Emit) and isinstance(output.event, kind)
-
-
-def changed(output, kind, **fields):
-    return output._replace(event=output.event.model_copy(update=fields)) if emits(output, kind) else output
-
+from sublet.history.audit import Rule
+from tests.history.audit.injection import changed, emits, first_breach
+from tests.scenario import node, policy, pool, tenant
 
 BAD_IMAGE = Failure("ImagePullBackOff", "Back-off pulling image")
 FAULTS = []
@@ -357,16 +295,6 @@ def the_ledger_starts_part_of_a_gang(injection):
     grid.place("a", seconds=50, count=3).run(until=500)
 
 
-def first_breach(fault, patch=None):
-    fault(injection := FaultInjection(patch))
-    auditor = Auditor(injection.policy)
-    for envelope in injection.grid.log:
-        while injection.changes and injection.changes[0][0] <= envelope.time:
-            auditor.set_policy(injection.changes.pop(0)[1])
-        auditor.observe(envelope)
-    return auditor.finish()
-
-
 @pytest.mark.parametrize(("fault", "rule", "event"), FAULTS)
 def test_an_injected_fault_is_caught(fault, rule, event, monkeypatch):
     assert first_breach(fault) is None
@@ -375,42 +303,3 @@ def test_an_injected_fault_is_caught(fault, rule, event, monkeypatch):
 
     assert breach.rule == rule, breach
     assert event in (None, breach.envelope.event.name), breach
-
-
-class Apart:
-    """A bus on which a second process gets the partition too, as when the first was frozen for a while."""
-
-    def __init__(self, bus):
-        self._bus = bus
-
-    def __getattr__(self, name):
-        return getattr(self._bus, name)
-
-    def join_group(self, group, topic):
-        return self._bus.join_group(f"{group}, apart", topic)
-
-
-@pytest.mark.parametrize("injected", [False, True])
-@in_virtual_time
-async def test_a_leader_that_ignores_a_newer_epoch_is_caught(injected, monkeypatch):
-    if injected:
-        monkeypatch.setattr(Journal, "_look_for_successor", lambda self, end: asyncio.sleep(0))
-    world = World(a=1, b=1)
-    async with world.running():
-        await world.keep_busy("a", 2)
-        context = replace(world.context, bus=Apart(world.bus))
-        successor = asyncio.create_task(leadership.run(context, [SERVICES["preemptor"]]))
-        await asyncio.sleep(5)
-        await world.publish("task-submitted", tenant="b", task="claim")
-        await asyncio.sleep(GRACE_S + 10)
-        successor.cancel()
-    history = [
-        decode(record.value, expected=kind, id=f"{name} {record.offset}", time=record.time)
-        for name, kind in EVENTS.items()
-        for record in await world.records(f"sublet.{name}")
-    ]
-
-    breach = audit(world.context.policy, sorted(history, key=lambda each: each.time), Tolerance(skew_s=1))
-
-    assert any(isinstance(each.event, Eviction) for each in history)
-    assert (breach and breach.rule) == (Rule.EPOCH if injected else None), breach
