@@ -249,9 +249,11 @@ class Cache(_Tables[Never]):
         """Whether an application's own queue may give this worker a task, without asking Sublet."""
         worker_pod = self.worker_pods[key]
         has_run = worker_pod.pod.node is not None and (worker_pod.pod.ready or worker_pod.was_ready)
-        return (
-            has_run and worker_pod.allocation is None and not self.policy.uses_sublets_queue(tenant_of(key))
-        )
+        return has_run and self.serves_external_queue(key)
+
+    def serves_external_queue(self, key: str) -> bool:
+        """Like `takes_external_tasks`, but also true of a worker that is still starting."""
+        return self.worker_pods[key].allocation is None and not self.policy.uses_sublets_queue(tenant_of(key))
 
     def is_paused(self, pool: Pool) -> bool:
         return pool.spec.paused or self.is_frozen(pool)

@@ -84,11 +84,10 @@ class LateStarts:
 
     def _may_lose_a_task(self, key: str, seen: WorkerPod) -> bool:
         """Even a pod that is still starting may take a task before its eviction arrives."""
-        policy = self._cache.policy
-        if seen.pod.crashed or seen.allocation is not None or policy.uses_sublets_queue(tenant_of(key)):
+        if seen.pod.crashed or not self._cache.serves_external_queue(key):
             return False
         # A worker that drains on SIGTERM finishes a late task, so it loses nothing.
-        return not policy.pool_keyed[seen.pool].spec.drains_on_sigterm
+        return not self._cache.policy.pool_keyed[seen.pool].spec.drains_on_sigterm
 
     def _add_interruptions(self, key: str, interruptions: dict[str, float]) -> None:
         removal = self._removals[key]
