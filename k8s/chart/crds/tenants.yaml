@@ -193,6 +193,13 @@ spec:
                 - external
                 - sublet
                 type: string
+              ownTopic:
+                description: 'Whether the tenant''s events come from the topic `sublet.tenant.NAME`, and no longer
+                  from the shared
+
+                  topics. One Kafka ACL then decides who speaks for the tenant, and its backlog delays nobody else.
+                  The default is false.'
+                type: boolean
               lease:
                 x-kubernetes-preserve-unknown-fields: true
                 pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$

@@ -30,6 +30,9 @@ class Topics:
     def of_event(self, event: type[Event]) -> str:
         return f"{self.prefix}.{event.name}"
 
+    def of_tenant(self, tenant: str) -> str:
+        return f"{self.prefix}.tenant.{tenant}"
+
     def reports(self, service: str) -> str:
         return f"{self.prefix}.internal.{service}"
 

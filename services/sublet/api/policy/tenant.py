@@ -42,6 +42,9 @@ class TenantSpec(Spec):
     """How much notice borrowers get when this tenant reclaims capacity. The default is the Grid's `grace`."""
     queue: Literal["external", "sublet"] = "external"
     """Who hands tasks to workers: the application's own queue, or Sublet's gateway."""
+    own_topic: bool = False
+    """Whether the tenant's events come from the topic `sublet.tenant.NAME`, and no longer from the shared
+    topics. One Kafka ACL then decides who speaks for the tenant, and its backlog delays nobody else."""
     lease: Annotated[Duration, Field(ge=1)] = 30
     """In Sublet's queue, how long a worker may be silent before its tasks are queued again."""
     submitters: tuple[ServiceAccount, ...] = ()

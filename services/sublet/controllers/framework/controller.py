@@ -5,7 +5,8 @@ simulator can drive the very same code in virtual time.
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
 from sublet.api.envelope import Cause, Envelope
@@ -42,6 +43,16 @@ class Now(NamedTuple):
 
     hidden_since: float | None = None
     """While an open Kafka transaction hides events, the time up to which all events have been read."""
+
+    lagging: Mapping[str, float] = MappingProxyType({})
+    """The tenants whose events have been applied only up to an earlier time than `watermark`, with that time.
+
+    A tenant lags while it has a backlog, or while a transaction is open on its own topic. The watermark goes
+    on without such a tenant, so that it delays only the deadlines that concern it.
+    """
+
+    def watermark_of(self, tenant: str) -> float:
+        return self.lagging.get(tenant, self.watermark)
 
     @property
     def stale(self) -> bool:
