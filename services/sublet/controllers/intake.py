@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from sublet.api.envelope import LEDGER_SOURCE, Cause, UnreadableError, decode
+from sublet.api.envelope import LEDGER_SOURCE, Cause, Envelope, UnreadableError, decode, type_of
 from sublet.api.events import DeadLetter, DemandEvent, event_of_topic
+from sublet.api.units import quoted
 from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.controller import Emit, Input, Now, Output, Shard
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
@@ -48,6 +49,29 @@ class Intake:
 
     def next_deadline(self) -> None:
         return None
+
+
+def read_own_record(record: Record, tenant: str) -> tuple[DemandEvent, float, Cause] | Emit:
+    """The event in a record of the tenant's own topic, with its time and cause, or else its dead letter."""
+    try:
+        envelope = decode(record.value, record.headers, time=record.time)
+        event = _event_of_tenant(envelope, tenant)
+    except UnreadableError as error:
+        return Emit(_dead_letter(record, error), Cause(record.place))
+    return event, envelope.time, Cause(envelope.id or record.place, envelope.traceparent)
+
+
+def _event_of_tenant(envelope: Envelope, tenant: str) -> DemandEvent:
+    event = envelope.event
+    if not isinstance(event, DemandEvent):
+        message = f"A tenant's own topic takes task events and queue depths, not {type_of(type(event))}."
+        raise UnreadableError("WrongType", message)
+    if event.tenant != tenant:
+        message = f"tenant should be {quoted(tenant)} on this topic, not {quoted(event.tenant)}."
+        raise UnreadableError("WrongTenant", message)
+    if envelope.source == LEDGER_SOURCE:
+        raise UnreadableError("InvalidEnvelope", f"The source {quoted(LEDGER_SOURCE)} is Sublet's own.")
+    return event
 
 
 def _dead_letter(record: Record, error: UnreadableError) -> DeadLetter:
