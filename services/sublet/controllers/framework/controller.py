@@ -4,6 +4,7 @@ A controller does no I/O and reads no clock. So the runtime can drive it from Ka
 simulator can drive the very same code in virtual time.
 """
 
+import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -30,6 +31,8 @@ IN_TRANSIT_S = 5
 TRANSACTION_PATIENCE_S = 5
 FRESH_FOR_S = 180
 """How long a `node-metric` stays usable."""
+AT_ONCE = -math.inf
+"""The deadline of a controller that has left work for its next step, to keep this one short."""
 
 
 class Now(NamedTuple):
@@ -183,4 +186,7 @@ class Controller(Protocol):
         """Read all the inputs, then decide. The first step has a full report from each watched service."""
 
     def next_deadline(self) -> float | None:
-        """Return the watermark at which the controller needs a step even if no input arrives."""
+        """Return the watermark at which the controller needs a step even if no input arrives.
+
+        `AT_ONCE` waits for no watermark. Return it only if the next step will get on with the work.
+        """

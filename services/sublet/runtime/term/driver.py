@@ -13,6 +13,7 @@ from sublet.adapters.bus.timing import until_tick_s
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.cluster import Admit, Call, CallResult, Evict, Scale
 from sublet.controllers.framework.controller import (
+    AT_ONCE,
     LATE_AFTER_S,
     STALE_AFTER_S,
     Controller,
@@ -33,6 +34,9 @@ from sublet.runtime.term.decision_log import DecisionLog
 from sublet.runtime.term.inbox import Inbox
 from sublet.runtime.term.publisher import Publisher
 from sublet.runtime.wire import Watermark
+
+_REST_S = 0.005
+"""The pause between two slices of large work, in which the process's other services have the event loop."""
 
 
 @dataclass
@@ -88,7 +92,7 @@ class Driver:
         self._has_late_notice = False
         log.on_watermarks(self.inbox.watermarks, time)
         has_advanced = now.watermark > self._watermark
-        if not (inputs or has_advanced):
+        if not (inputs or has_advanced or self.controller.next_deadline() == AT_ONCE):
             return
         outputs = self.controller.step(inputs, now)
         if self.metrics:
@@ -159,7 +163,9 @@ class Driver:
             self.controller.next_deadline(),
             self.context.clock(),
         )
-        if deadline is not None and deadline > max(self._watermark, self._watermark_requested_at):
+        if deadline == AT_ONCE:
+            wait_s = _REST_S
+        elif deadline is not None and deadline > max(self._watermark, self._watermark_requested_at):
             if deadline <= time:
                 self._watermark_requested_at = time
                 await self.publisher.request_resync()
