@@ -69,6 +69,14 @@ class Topics:
             for event in EVENTS.values()
         ]
 
+    def own(self, tenant: str) -> Topic:
+        """One partition keeps all of a tenant's events in order, and only one ledger shard reads them anyway.
+
+        A topic that was created with more is fit for use too. A Tenant's name has no underscore, so no two
+        of these names collide in the way that Kafka forbids.
+        """
+        return Topic(self.of_tenant(tenant), 1, 7 * _DAY_S)
+
     def internal(self) -> list[Topic]:
         topics = [
             Topic(self.resync_requests, 1, 3600),
