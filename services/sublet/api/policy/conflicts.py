@@ -6,10 +6,20 @@ from collections.abc import Iterable, Iterator
 from sublet.api.policy import AnyObject, Conflict, Grid, Policy, Pool, Tenant
 from sublet.api.units import Quantities
 
+_LONGEST_NAME_WITH_A_TOPIC = 249 - len("sublet.tenant.")
+"""Kafka allows 249 characters in a topic's name."""
+
 
 def conflicts_in(policy: Policy) -> Iterator[Conflict]:
     yield from _duplicates(policy)
     yield from _without_a_grid(policy)
+    for tenant in policy.tenants:
+        if tenant.spec.own_topic and len(tenant.name) > _LONGEST_NAME_WITH_A_TOPIC:
+            message = (
+                f"the Tenant's name has {len(tenant.name)} characters, "
+                f"and a topic's name has room for {_LONGEST_NAME_WITH_A_TOPIC}"
+            )
+            yield Conflict(tenant, ("spec", "ownTopic"), message)
     for pool in policy.pools:
         yield from _against_its_tenant(pool, policy)
     for grid in policy.grids:
