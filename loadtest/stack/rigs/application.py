@@ -21,7 +21,7 @@ class Task:
 
 
 class Application:
-    def __init__(self, tenant: str, topics: Topics) -> None:
+    def __init__(self, tenant: str, topics: Topics, *, own_topic: bool = False) -> None:
         self.tenant = tenant
         self.waiting: deque[Task] = deque()
         self.running: dict[str, Task] = {}
@@ -34,6 +34,7 @@ class Application:
         self.start_published_at: dict[str, float] = {}
         """By worker, when Kafka acknowledged its latest `task-started`."""
         self._topics = topics
+        self._own_topic = own_topic
         self._latest: dict[tuple[str, str], float] = {}
         self._ready: set[str] = set()
         self._numbers = count(1)
@@ -46,6 +47,9 @@ class Application:
             async for event in self._topics.read(["worker-changed", "notice"]):
                 if event["data"]["tenant"] == self.tenant and self._is_latest(event):
                     self._on_worker_change(event["data"])
+
+    def topic_of(self, event: str) -> str:
+        return self._topics.topic(f"tenant.{self.tenant}" if self._own_topic else event)
 
     def submit(self, tasks: int, priority: int = 0, **attributes: str) -> list[Json]:
         """Queue new tasks, and return their events. Keywords are CloudEvent attributes (`traceparent`)."""
@@ -113,7 +117,7 @@ class Application:
                 # The records have no key, so they spread over the partitions and Sublet reads them out of
                 # order.
                 receipts = [
-                    await producer.send(self._topics.topic(name_of(event)), json.dumps(event).encode())
+                    await producer.send(self.topic_of(name_of(event)), json.dumps(event).encode())
                     for event in events
                 ]
                 await asyncio.gather(*receipts)

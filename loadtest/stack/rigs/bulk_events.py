@@ -16,7 +16,7 @@ def submissions(tenants: Sequence[str]) -> Iterator[bytes]:
     """Yield `task-submitted` events without end, for each tenant in turn."""
     event = cloud_event("task-submitted", "flood", {})
     for number, tenant in zip(count(), cycle(tenants)):
-        data = {"task": f"task-{number}", "tenant": tenant}
+        data = {"task": f"bulk-{number}", "tenant": tenant}
         yield orjson.dumps(event | {"id": f"{number:032x}", "data": data})
 
 

@@ -42,6 +42,8 @@ class Layout:
     """Keywords for `manifests.template`."""
     pool_options: Mapping[str, Json] = field(default_factory=dict)
     """By tenant, more fields of its pool's spec."""
+    own_topics: Sequence[str] = ()
+    """The tenants that have a topic of their own."""
     processes: Sequence[Sequence[str]] = tuple((service,) for service in SERVICES)
     """The services that each process runs."""
     recorded: Sequence[str] = ("replica-change", "notice", "eviction", "task-ended", "dead-letter")
@@ -79,7 +81,7 @@ class Layout:
 
     def tenants_and_pools(self, namespace: str) -> Iterator[Json]:
         for tenant, cores in self.reserved.items():
-            yield document("Tenant", tenant, reserved={"cpu": cores})
+            yield document("Tenant", tenant, reserved={"cpu": cores}, ownTopic=tenant in self.own_topics)
             options = self.pool_options.get(tenant, {})
             yield document("Pool", tenant, namespace, tenant=tenant, targetRef={"name": tenant}, **options)
 

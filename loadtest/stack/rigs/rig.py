@@ -94,7 +94,10 @@ async def running_rig(
         # Install on a thread, or this would block the recorders of other rigs and skew their times.
         installation = await asyncio.to_thread(undo.enter_context, install(kafka, plane, layout, directory))
         topics = Topics(kafka.bootstrap, installation.name)
-        applications = {tenant: Application(tenant, topics) for tenant in layout.external_tenants}
+        applications = {
+            tenant: Application(tenant, topics, own_topic=tenant in layout.own_topics)
+            for tenant in layout.external_tenants
+        }
         recorder = Recorder(topics, plane.kubeconfig, installation.name)
         rig = Rig(layout, installation, topics, applications, recorder)
         for process in installation.processes.values():
