@@ -122,7 +122,7 @@ def test_the_timers_of_finished_attempts_do_not_pile_up_behind_a_long_one():
     for n in range(3 * STALE_ENTRIES):
         ledger.submit(f"t{n}")
         ledger.run("w1")
-    assert len(ledger.controller._backends._own._attempts.timers._heap) < 2 * STALE_ENTRIES
+    assert len(ledger.controller._backends._own._attempts.timers._timers._heap) < 2 * STALE_ENTRIES
     assert ledger.controller.next_deadline() == 500
 
 

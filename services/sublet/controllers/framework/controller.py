@@ -35,6 +35,13 @@ AT_ONCE = -math.inf
 """The deadline of a controller that has left work for its next step, to keep this one short."""
 
 
+class LagCause(NamedTuple):
+    """Why a tenant lags. For a fault of its own topic, `detail` is a sentence that names the fault."""
+
+    reason: Literal["Backlog", "OpenTransaction", "TopicFault"] = "Backlog"
+    detail: str = ""
+
+
 class Now(NamedTuple):
     time: float
     watermark: float
@@ -53,6 +60,9 @@ class Now(NamedTuple):
     A tenant lags while it has a backlog, or while a transaction is open on its own topic. The watermark goes
     on without such a tenant, so that it delays only the deadlines that concern it.
     """
+
+    lag_causes: Mapping[str, LagCause] = MappingProxyType({})
+    """Why tenants lag. A lagging tenant with no entry has a backlog."""
 
     def watermark_of(self, tenant: str) -> float:
         return self.lagging.get(tenant, self.watermark)

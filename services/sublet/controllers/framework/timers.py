@@ -3,6 +3,8 @@
 A controller returns `Timers.next_due()` from `next_deadline`. The runtime steps it when the watermark has
 reached that time, and the step handles the keys that `Timers.pop_due(now.watermark)` yields. Timers are not
 stored, so a controller sets them again from its tables when it starts.
+
+A deadline that a tenant's own events could call off goes in `TenantTimers`, which wait for that tenant.
 """
 
 import heapq
@@ -10,6 +12,9 @@ import math
 from collections.abc import Hashable, Iterator
 from itertools import count, repeat
 from typing import Generic, TypeVar
+
+from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.keys import tenant_of
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -65,3 +70,54 @@ class Timers(Generic[Key]):
             key = heapq.heappop(self._heap)[2]
             del self._live[key]
             yield key
+
+
+class TenantTimers:
+    """Timers by `tenant/name`, of which each fires once its own tenant's watermark has reached it.
+
+    A timer that falls due while its tenant lags is held apart, and no longer counts for `next_due`. It needs
+    no deadline, because the runtime steps a controller whenever a lagging tenant's watermark moves.
+    """
+
+    def __init__(self, *, fifo: bool = False) -> None:
+        self._fifo = fifo
+        self._timers = Timers[str](fifo=fifo)
+        self._held: dict[str, Timers[str]] = {}
+        self._now = Now(0, 0)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._timers or (bool(self._held) and key in self._held.get(tenant_of(key), ()))
+
+    def set(self, key: str, due: float | None) -> None:
+        if self._held and (held := self._held.get(tenant_of(key))):
+            held.cancel(key)
+        if self._now.lagging and due is not None and self._must_wait(key, due):
+            self._timers.cancel(key)
+            self._held.setdefault(tenant_of(key), Timers(fifo=self._fifo)).set(key, due)
+        else:
+            self._timers.set(key, due)
+
+    def cancel(self, key: str) -> None:
+        self.set(key, None)
+
+    def next_due(self) -> float | None:
+        return self._timers.next_due()
+
+    def pop_due(self, now: Now) -> Iterator[str]:
+        """Like `Timers.pop_due`, but it leaves the timers that wait for their tenants."""
+        self._now = now
+        return self._pop_due(now) if now.lagging or self._held else self._timers.pop_due(now.watermark)
+
+    def _pop_due(self, now: Now) -> Iterator[str]:
+        for tenant, held in list(self._held.items()):
+            yield from held.pop_due(now.watermark_of(tenant))
+            if not held:
+                del self._held[tenant]
+        while (due := self._timers.next_due()) is not None and due <= now.watermark:
+            if self._must_wait(key := next(self._timers.pop_due(due)), due):
+                self.set(key, due)
+            else:
+                yield key
+
+    def _must_wait(self, key: str, due: float) -> bool:
+        return self._now.watermark_of(tenant_of(key)) < due <= self._now.watermark

@@ -8,6 +8,7 @@ from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent, QueueDepth, TaskSubmitted
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache, CacheChanges
+from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.ledger import DemandReport
@@ -58,7 +59,7 @@ class QueueBackend(TaskOwner, Protocol):
     def follow_worker(self, worker: str, worker_pod: WorkerPod | None) -> None:
         """Update the tasks of a worker that has changed, or is lost or gone."""
 
-    def expire(self, watermark: float) -> None: ...
+    def expire(self, now: Now) -> None: ...
 
     def settle(self, changes: CacheChanges) -> None:
         """Act on all that has changed in this step."""

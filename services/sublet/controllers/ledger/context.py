@@ -25,6 +25,10 @@ class StepContext:
         tenant = self.cache.policy.tenant_named.get(tenant_of(key))
         return tenant.spec if tenant else _DEFAULT_TENANT
 
+    def watermark_of(self, key: str) -> float:
+        """The watermark of the tenant that owns a task, worker or pool."""
+        return self.now.watermark_of(tenant_of(key))
+
     def uses_sublets_queue(self, key: str) -> bool:
         return self.cache.policy.uses_sublets_queue(tenant_of(key))
 

@@ -82,8 +82,8 @@ class Ledger:
 
         # 4. Act on the deadlines that have passed.
         for backend in backends:
-            backend.expire(now.watermark)
-        self._gang_attempts.expire(now.watermark)
+            backend.expire(now)
+        self._gang_attempts.expire(now)
         if changes.policy or (expiry := self._lifecycle.next_expiry) is None or expiry <= now.watermark:
             self._expire_silent_tasks()
 

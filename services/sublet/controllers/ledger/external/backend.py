@@ -8,6 +8,7 @@ from sublet.api.events import DemandEvent, QueueDepth, TaskFinished, TaskStarted
 from sublet.api.gateway import Refusal, TaskStatus
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
+from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import name_of, tenant_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
@@ -69,7 +70,7 @@ class ExternalQueue:
         self._unconfirmed = UnconfirmedRuns(store, context, tasks, self._concurrency)
         self._delays = DelayedTasks(context, tasks)
         self._replacements = ReplacementStarts(store, withheld)
-        self._timed = (self._depths, self._delays, self._unconfirmed, self._lost_finishes)
+        self._timed = (self._depths, self._unconfirmed, self._lost_finishes)
 
     def follow(self, changes: CacheChanges, *, full_plan: bool) -> None:
         if changes.policy:
@@ -244,9 +245,12 @@ class ExternalQueue:
                 task.pool = worker_pod.pool
                 self._lifecycle.save(key, task, Cause(worker_pod.pod.uid))
 
-    def expire(self, watermark: float) -> None:
+    def expire(self, now: Now) -> None:
+        # A task falls due whatever its tenant's unread events say, and that can only keep workers.
+        for key in self._delays.timers.pop_due(now.watermark):
+            self._delays.expire(key)
         for part in self._timed:
-            for key in part.timers.pop_due(watermark) if part.timers else ():
+            for key in part.timers.pop_due(now):
                 part.expire(key)
 
     def settle(self, changes: CacheChanges) -> None:
@@ -285,7 +289,8 @@ class ExternalQueue:
         return replace(demand, blind=blind, uncertainty=uncertainty) if blind or uncertainty else demand
 
     def deadlines(self) -> list[float | None]:
-        return [part.timers.next_due() for part in (*self._timed, self._lost_starts)]
+        parts = (*self._timed, self._lost_starts)
+        return [self._delays.timers.next_due(), *[part.timers.next_due() for part in parts]]
 
     def queued(self, key: str) -> QueuedTask:
         gang = self._gangs.records.get(key)

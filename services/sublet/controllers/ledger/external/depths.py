@@ -10,7 +10,7 @@ from sublet.api.units import format_time
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.workers import WorkerStore
@@ -42,7 +42,7 @@ class QueueDepths:
         self._tasks = tasks
         self._workers = workers
         self.of = store.table("depths", DepthRecord)
-        self.timers: Timers[str] = Timers()
+        self.timers = TenantTimers()
         self._warned_of: str | None = None
 
     def update(self, event: QueueDepth, at: float, cause: Cause) -> None:
@@ -106,7 +106,7 @@ class QueueDepths:
         """Warn of a silent producer. After `taskExpiry`, its last depth stops keeping workers."""
         depth = self.of[pool]
         self.of[pool] = replace(depth, silent=True)
-        if depth.last_seen + self._context.tenant_spec(pool).task_expiry <= self._context.now.watermark:
+        if depth.last_seen + self._context.tenant_spec(pool).task_expiry <= self._context.watermark_of(pool):
             self.of[pool] = replace(depth, waiting=0, running=None, silent=True)
         if not depth.silent and (why := self.uncertainty_of(pool)):
             self._context.warn(why.reason, f"Pool {pool}: {why.message}")

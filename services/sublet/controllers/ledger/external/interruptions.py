@@ -48,7 +48,11 @@ class RecentInterruptions:
                 self._leaving[worker] = order[worker] = time
                 order.move_to_end(worker)
         while order and next(iter(order.values())) < time - INTERRUPTIONS_KEPT_S:
-            del self._leaving[order.popitem(last=False)[0]]
+            worker, seen_at = order.popitem(last=False)
+            if self._context.now.lagging.get(tenant_of(worker), time) < seen_at + INTERRUPTIONS_KEPT_S:
+                self._leaving[worker] = order[worker] = time  # Its last events may still be unread.
+            else:
+                del self._leaving[worker]
         self._prune()
 
     def observe(self, event: WorkerEvent, worker: str) -> None:

@@ -11,7 +11,7 @@ from sublet.api.events import CLOCK_SKEW_S
 from sublet.controllers.framework.controller import IN_TRANSIT_S
 from sublet.controllers.framework.keys import worker_key
 from sublet.controllers.framework.store import Store
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.endings import SUPERSEDED
 from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
@@ -69,7 +69,7 @@ class LostFinishes:
         self._tasks = tasks
         self._lifecycle = lifecycle
         self._concurrency = concurrency
-        self.timers: Timers[str] = Timers(fifo=True)
+        self.timers = TenantTimers(fifo=True)
         for key, task in (each for tasks in self._tasks.running.values() for each in tasks.items()):
             if task.superseded_at is not None:
                 self.timers.set(key, task.superseded_at + IN_TRANSIT_S)

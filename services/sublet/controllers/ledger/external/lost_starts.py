@@ -20,7 +20,7 @@ from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store, keep_only
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.depths import QueueDepths
 from sublet.controllers.ledger.tasks.store import Cohort, TaskStore
@@ -55,7 +55,7 @@ class LostStarts:
         self.passed_over: set[str] = set()
         """The suspects beside which a whole cohort has waited, and then started elsewhere or ended."""
         self._draining_since: dict[str, float] = {}
-        self.timers: Timers[str] = Timers()
+        self.timers = TenantTimers()
         for worker, pool in self.suspects.items():
             self._suspects_in[pool][worker] = None
         for pool, row in self._silences.items():
@@ -93,7 +93,7 @@ class LostStarts:
             self._classify(worker, pools, has_reported=True)
         for worker in changed:
             self._classify(worker, pools, has_reported=False)
-        for pool in self.timers.pop_due(self._context.now.watermark):
+        for pool in self.timers.pop_due(self._context.now):
             pools[pool] = None
         for pool in pools:
             # A lost start does no harm where something else says how many tasks are running.
@@ -147,7 +147,7 @@ class LostStarts:
         return worker_pod.pool if worker_pod.pod.ready and not is_unavailable else None
 
     def _review_pool(self, pool: str) -> None:
-        tasks, now = self._tasks, self._context.now
+        tasks, now, watermark = self._tasks, self._context.now, self._context.watermark_of(pool)
         idle, suspects = self._idle_in[pool], self._suspects_in[pool]
         if not (expected := tasks.due(pool) - tasks.set_aside[pool]):
             self._keep_slots_for_set_aside(pool)
@@ -163,7 +163,7 @@ class LostStarts:
         due = None
         while idle and due is None:
             worker = next(iter(idle))
-            if (time := max(idle[worker], cohort.time) + IN_TRANSIT_S) > now.watermark:
+            if (time := max(idle[worker], cohort.time) + IN_TRANSIT_S) > watermark:
                 due = time
             else:
                 self._suspect(worker, pool)
@@ -171,7 +171,7 @@ class LostStarts:
         if pool not in self._silences and expected <= slots:
             self._silences[pool] = SilentCohort(cohort.time, now.time)
         give_up_at = silence.since + self.patience_of(pool) if (silence := self._silences.get(pool)) else None
-        if give_up_at is not None and give_up_at <= now.watermark:
+        if give_up_at is not None and give_up_at <= watermark:
             self._set_aside(pool)
         elif (due := earliest([due, give_up_at])) is not None:
             self.timers.set(pool, due)

@@ -14,7 +14,7 @@ from sublet.controllers.framework.keys import name_of, worker_key
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.lost_finishes import ObservedConcurrency
 from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
@@ -38,7 +38,7 @@ class UnconfirmedRuns:
         self._tasks = tasks
         self._concurrency = concurrency
         self.by_worker = store.table("doubts", dict[str, UnconfirmedRun])
-        self.timers: Timers[str] = Timers()
+        self.timers = TenantTimers()
 
     def add(self, worker: str, key: str, dated: float, displaced_until: float | None = None) -> None:
         if slots := self._concurrency.of(worker):

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from sublet.api.units import format_duration
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.controller import Now, earliest
+from sublet.controllers.framework.timers import TenantTimers, Timers
 from sublet.controllers.ledger.backends import Backends
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, TaskEnding, lease_expired, timed_out
@@ -13,6 +14,7 @@ from sublet.controllers.ledger.tasks.store import TaskStore
 READY_WITHIN_S = 600
 SUBMITTER = ""
 """The holder of a bare hold's lease. Every other holder is a worker, keyed by its pod name."""
+_RECLAIMED = AttemptEnd("failed", "Reclaimed", "Its nodes were borrowed, and are taken back.")
 
 
 class GangAttempts:
@@ -26,7 +28,9 @@ class GangAttempts:
         self._backends = backends
         self._leases: dict[str, dict[str, float]] = {}
         """By task and holder, when each lease runs out, earliest first. A restart renews them all."""
-        self._timers: Timers[str] = Timers()
+        self._timers = TenantTimers()
+        self._reclaims = Timers[str]()
+        """When each bare hold on borrowed nodes must end. Its tenant cannot put that off by lagging."""
         self.started_at = 0.0
         """When this ledger took its first step."""
 
@@ -70,14 +74,30 @@ class GangAttempts:
         self._set_timer(key)
 
     def next_due(self) -> float | None:
-        return self._timers.next_due()
+        return earliest([self._timers.next_due(), self._reclaims.next_due()])
 
-    def expire(self, watermark: float) -> None:
-        for key in self._timers.pop_due(watermark):
+    def expire(self, now: Now) -> None:
+        for key in self._timers.pop_due(now):
             self.sync_leases(key)
-            if (limit := self._first_limit(key)) and limit[0] <= watermark:
-                self._timers.cancel(key)
-                self.end(key, limit[1])
+            if (limit := self._first_limit(key)) and limit[0] <= self._context.watermark_of(key):
+                self._end_overdue(key, limit[1])
+        for key in self._reclaims.pop_due(now.watermark):
+            self.sync_leases(key)
+            if (deadline := self._reclaimed_at(key)) is not None and deadline <= now.watermark:
+                self._end_overdue(key, _RECLAIMED)
+
+    def _end_overdue(self, key: str, end: AttemptEnd) -> None:
+        self._timers.cancel(key)
+        self._reclaims.cancel(key)
+        self.end(key, end)
+
+    def _reclaimed_at(self, key: str) -> float | None:
+        record = self._gangs.records.get(key)
+        return (
+            record.allocation.deadline
+            if record and record.allocation and record.gang.placement.bare
+            else None
+        )
 
     def _holders(self, key: str) -> list[str]:
         """Only a worker that has claimed holds a lease. A Job needs none, as it ends with its pod."""
@@ -90,6 +110,7 @@ class GangAttempts:
     def _set_timer(self, key: str) -> None:
         limit = self._first_limit(key)
         self._timers.set(key, limit[0] if limit else None)
+        self._reclaims.set(key, self._reclaimed_at(key))
 
     def _first_limit(self, key: str) -> tuple[float, AttemptEnd] | None:
         return min(self._time_limits(key), default=None, key=lambda limit: limit[0])
@@ -105,9 +126,6 @@ class GangAttempts:
             # After a restart of the ledger, the workers need time to send their claims again.
             due = max(record.seated_at + READY_WITHIN_S, self.started_at + min(lease_s, READY_WITHIN_S))
             yield due, AttemptEnd("failed", "WorkersNotReady", message)
-        if allocation and allocation.deadline is not None and gang.placement.bare:
-            message = "Its nodes were borrowed, and are taken back."
-            yield allocation.deadline, AttemptEnd("failed", "Reclaimed", message)
         if leases := self._leases.get(key):
             holder, until = next(iter(leases.items()))
             who = "Its submitter" if holder == SUBMITTER else f"Worker {holder}"

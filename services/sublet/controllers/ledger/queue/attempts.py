@@ -12,7 +12,7 @@ from sublet.api.units import format_duration
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.rerouting import Rerouter
@@ -47,7 +47,7 @@ class TaskAttempts:
         self._lifecycle = lifecycle
         self.queue = TaskQueue(store, tasks)
         self._rerouter = rerouter
-        self.timers: Timers[str] = Timers()
+        self.timers = TenantTimers()
         """When each running task's lease or timeout runs out, whichever is first."""
 
     def submit(self, event: TaskSubmitted, cause: Cause) -> None:

@@ -8,6 +8,7 @@ from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import tenant_of, worker_key
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.ledger import Activity, DemandReport
@@ -139,12 +140,14 @@ class SubletQueue:
             else:
                 self._dispatcher.end_attempt(key, end)
 
-    def expire(self, watermark: float) -> None:
+    def expire(self, now: Now) -> None:
         if not self.queue.specs:
             return
-        for key in self._attempts.timers.pop_due(watermark):
-            self._dispatcher.end_attempt(key, self._attempts.overdue_end(key, watermark))
-        self.queue.end_backoffs(watermark)
+        for key in self._attempts.timers.pop_due(now):
+            self._dispatcher.end_attempt(
+                key, self._attempts.overdue_end(key, self._context.watermark_of(key))
+            )
+        self.queue.end_backoffs(now.watermark)
 
     def settle(self, changes: CacheChanges) -> None:
         self._dispatcher.dispatch([*changes.worker_pods, *self._tasks.changed_workers])

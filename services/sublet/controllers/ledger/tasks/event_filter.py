@@ -89,7 +89,7 @@ def reuses_name(task: TaskRecord, event: TaskSubmitted, at: float, now: Now) -> 
     if at < last and not task.is_reused:  # There were two submissions, and the later one was read first.
         return task.at < last <= now.time
     # If the watermark is well past the timestamp, the submitter's clock may be behind.
-    return at > last and (at >= task.at or at < now.watermark - CLOCK_SKEW_S)
+    return at > last and (at >= task.at or at < now.watermark_of(event.tenant) - CLOCK_SKEW_S)
 
 
 def _is_old_for_its_worker(task: TaskRecord, event: WorkerEvent, at: float, time: float) -> bool:
