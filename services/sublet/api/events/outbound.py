@@ -159,6 +159,10 @@ class Reservation(Explained):
     """What the tenant can reclaim from borrowers. Whatever it holds beyond this counts as borrowed."""
     overdue_pool: Name | None = None
     """The pool that has waited longest for a Ready worker beyond the promised time, if any has."""
+    own_topic: bool | None = None
+    """True while the tenant's events come from its own topic, and not from the shared ones."""
+    topic_changed: bool | None = None
+    """True in the event that announces a switch to the tenant's own topic, or back."""
 
 
 class HoldChanged(Explained, TaskEvent):

@@ -74,14 +74,17 @@ class ReservationStatus:
     reason: str
     message: str
     overdue: Overdue | None = None
+    own_topic: bool = False
 
-    def as_event(self, tenant: str) -> Reservation:
+    def as_event(self, tenant: str, before: "ReservationStatus | None" = None) -> Reservation:
         explained = self.overdue or self
         return Reservation(
             tenant=tenant,
             reserved=quantities(self.reserved),
             in_force=quantities(self.in_force),
             overdue_pool=self.overdue.pool.partition("/")[2] if self.overdue else None,
+            own_topic=self.own_topic or None,
+            topic_changed=(before is not None and before.own_topic != self.own_topic) or None,
             reason=explained.reason,
             message=explained.message,
         )

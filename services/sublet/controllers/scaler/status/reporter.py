@@ -68,10 +68,12 @@ class StatusReporter:
             status, before = in_force[tenant.name], self.reservations.rows.get(tenant.name)
             if self.waits.rows and (overdue := self._overdue(tenant, state, now.watermark)):
                 status = replace(status, overdue=overdue)
+            if self._cache.policy.tenant_named[tenant.name].spec.own_topic:
+                status = replace(status, own_topic=True)
             if status is not before:
                 self.reservations.put(tenant.name, status)
                 if before is None or _substance(before) != _substance(status):
-                    yield Emit(status.as_event(tenant.name), Cause(f"policy:{tenant.name}"))
+                    yield Emit(status.as_event(tenant.name, before), Cause(f"policy:{tenant.name}"))
 
     def _overdue(self, tenant: TenantInfo, state: GridState, watermark: float) -> Overdue | None:
         promised = {pool: self.waits.promised_by(pool, state) for pool in tenant.pools}
@@ -84,4 +86,4 @@ class StatusReporter:
 
 def _substance(status: ReservationStatus) -> object:
     overdue = status.overdue and (status.overdue.pool, status.overdue.reason)
-    return status.reserved, status.in_force, status.reason, overdue
+    return status.reserved, status.in_force, status.reason, overdue, status.own_topic
