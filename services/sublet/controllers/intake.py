@@ -51,17 +51,23 @@ class Intake:
         return None
 
 
-def read_own_record(record: Record, tenant: str) -> tuple[DemandEvent, float, Cause] | Emit:
-    """The event in a record of the tenant's own topic, with its time and cause, or else its dead letter."""
+def read_own_record(record: Record, tenant: str) -> tuple[DemandEvent, float, Cause] | Emit | None:
+    """The event in a record of the tenant's own topic, with its time and cause, or else its dead letter.
+
+    It is `None` for an event that the ledger has published itself, and so has already applied.
+    """
     try:
         envelope = decode(record.value, record.headers, time=record.time)
-        event = _event_of_tenant(envelope, tenant)
+        event = event_of_tenant(envelope, tenant)
     except UnreadableError as error:
         return Emit(_dead_letter(record, error), Cause(record.place))
+    if envelope.source == LEDGER_SOURCE:
+        return None
     return event, envelope.time, Cause(envelope.id or record.place, envelope.traceparent)
 
 
-def _event_of_tenant(envelope: Envelope, tenant: str) -> DemandEvent:
+def event_of_tenant(envelope: Envelope, tenant: str) -> DemandEvent:
+    """Raise `UnreadableError` unless the tenant's own topic may carry this event."""
     event = envelope.event
     if not isinstance(event, DemandEvent):
         message = f"A tenant's own topic takes task events and queue depths, not {type_of(type(event))}."
@@ -69,8 +75,6 @@ def _event_of_tenant(envelope: Envelope, tenant: str) -> DemandEvent:
     if event.tenant != tenant:
         message = f"tenant should be {quoted(tenant)} on this topic, not {quoted(event.tenant)}."
         raise UnreadableError("WrongTenant", message)
-    if envelope.source == LEDGER_SOURCE:
-        raise UnreadableError("InvalidEnvelope", f"The source {quoted(LEDGER_SOURCE)} is Sublet's own.")
     return event
 
 
