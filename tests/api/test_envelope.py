@@ -108,7 +108,7 @@ def test_unknown_fields_and_nulls_are_ignored():
         (with_field(b'"kind": "\xff"'), "NotJson", "UTF-8"),
         (with_field(b'"kind": "\\ud800"'), "NotJson", "kind"),
         (with_field(b'"priority": NaN'), "NotJson", "priority"),
-        (with_field(b'"timeout": 1e999'), "NotJson", "timeout"),
+        (with_field(b'"timeout": 1e999'), "InvalidData", "timeout: 1e999 is too large"),
         pytest.param(b"[" * 100_000, "NotJson", "not JSON", id="endless nesting"),
         pytest.param(with_field(b'"payload": ' + b"[" * 200 + b"]" * 200), "TooDeep", "payload", id="deep"),
         (b"[]", "NotAnObject", "a list"),

@@ -47,7 +47,11 @@ def test_a_job_is_given_the_same():
 
 
 def test_python_gets_ordinary_numbers_and_may_give_decimals():
-    whole, long = submitted("[123456789012345678901234567890, 0.1000000000000000000001]").event.payload
+    whole, long = TaskSubmitted(
+        task="t",
+        tenant="a",
+        payload=exact_json.loads(b"[123456789012345678901234567890, 0.1000000000000000000001]"),
+    ).payload
     assert (type(whole), whole) == (int, 123456789012345678901234567890)
     assert (long + 1, Decimal(str(long))) == (1.1, Decimal("0.1000000000000000000001"))
     assert payload_text(TaskSubmitted(task="t", tenant="a", payload=[Decimal("1.10")]).payload) == "[1.10]"

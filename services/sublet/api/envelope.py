@@ -12,11 +12,13 @@ from functools import cache
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import orjson
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from sublet.api import exact_json
 from sublet.api.events import EVENTS, LARGEST_EVENT_BYTES, Event
+from sublet.api.exact_json import DEEPEST_NESTING
 from sublet.api.units import format_time, parse_time, quoted
+from sublet.api.used_fields import SHORT_BYTES, FieldLimitError, FieldReader, reader_of, resolve, scalar
 from sublet.api.validation import field_errors
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
@@ -34,8 +36,20 @@ _NEEDS_EXACT_NUMBERS = re.compile(
 ).search
 """Finds what needs exact numbers: a payload (a task file may capitalise it), a result, or a numeric name."""
 _EPOCH = re.compile(r"[0-9]{1,18}")
-# Whatever is read must be serialised again, nested inside a journal, and serialisers limit the depth.
-_DEEPEST_NESTING = 64
+_ATTRIBUTES = frozenset(
+    {
+        "specversion",
+        "type",
+        "source",
+        "id",
+        "time",
+        "causationid",
+        "traceparent",
+        "subletepoch",
+        "data_base64",
+    }
+)
+_MOST_HEADERS = 1000
 _LONGEST_ATTRIBUTE = 1024
 
 
@@ -121,17 +135,25 @@ def decode(
     if len(value) > LARGEST_EVENT_BYTES:
         message = f"The event is {len(value):,} bytes, and the limit is {LARGEST_EVENT_BYTES:,}."
         raise UnreadableError("EventTooLarge", message)
-    document = parse_object(value)
-    if "specversion" in document:
-        attributes = document
-        data = _data_of(document)
+    if len(headers) > _MOST_HEADERS:
+        message = f"The record has {len(headers):,} headers, and the limit is {_MOST_HEADERS:,}."
+        raise UnreadableError("EventTooLarge", message)
+    document = _used_part(value, _reader_for(expected))
+    is_long = len(value) > SHORT_BYTES
+    if "specversion" not in document:
+        attributes, data = _binary_attributes(headers), document
+    elif is_long or type(document.get("data")) is not dict:
+        attributes = {name: scalar(document[name]) for name in _ATTRIBUTES & document.keys()}
+        data = _data_of(attributes, document.get("data"), expected)
     else:
-        attributes = _binary_attributes(headers)
-        data = document
+        attributes, data = document, document["data"]
     if attributes.get("specversion", "1.0") != "1.0":
         version = quoted(attributes["specversion"])
         raise UnreadableError("InvalidEnvelope", f'specversion should be "1.0", not {version}.')
     model = _model(attributes.get("type"), expected)
+    # The fields of a short record are parsed already, unless its `data` made the reader fall back.
+    if is_long or "payload" in data or "data" in data:
+        data = _resolved(model, data)
     return Envelope(
         _text(attributes, "id") or id,
         _text(attributes, "source") or "",
@@ -154,25 +176,71 @@ def validate(model: type[AnyEvent], data: dict[str, Any]) -> AnyEvent:
     return event
 
 
+def parse_fields(value: bytes, model: type[BaseModel]) -> dict[str, Any]:
+    """The model's fields in a JSON object, with a payload or a result as a `RawJson`."""
+    return _resolved(model, _used_part(value, reader_of(model)))
+
+
 def parse_object(value: bytes) -> dict[str, Any]:
-    """The JSON object in a record, after any Schema Registry prefix or byte-order mark."""
-    if (first := value[:1]) != b"{":
-        value = value[_PREFIX_BYTES.get(first, 0) :].removeprefix(codecs.BOM_UTF8)
+    """The whole of a JSON object."""
+    value = _without_prefix(value)
     try:
         # Exact parsing is slower, and most records do not need it.
         document = (exact_json.loads if _NEEDS_EXACT_NUMBERS(value) else orjson.loads)(value)
     except orjson.JSONDecodeError as error:
-        unquoted = f"The record is not JSON: {error.msg}." if error.doc else None
-        raise UnreadableError("NotJson", _why_not_json(value, error), without_data=unquoted) from None
+        raise _not_json(value, error) from None
     if not isinstance(document, dict):
         raise _not_an_object("NotAnObject", "The record", document)
-    if value.count(b"{") + value.count(b"[") > _DEEPEST_NESTING:
+    if value.count(b"{") + value.count(b"[") > DEEPEST_NESTING:
         for field, content in document.items():
             # `data` may be one level deeper, so that bare data stays readable once it is in an envelope.
-            if _is_deeper(content, _DEEPEST_NESTING + (field == "data")):
-                message = f"{quoted(field)} is nested more than {_DEEPEST_NESTING} levels deep."
+            if _is_deeper(content, DEEPEST_NESTING + (field == "data")):
+                message = f"{quoted(field)} is nested more than {DEEPEST_NESTING} levels deep."
                 raise UnreadableError("TooDeep", message)
     return document
+
+
+@cache
+def _reader_for(expected: type[Event] | None) -> FieldReader:
+    return FieldReader([expected] if expected else EVENTS.values(), _ATTRIBUTES)
+
+
+def _used_part(value: bytes, reader: FieldReader) -> dict[str, Any]:
+    if not value.startswith(b"{"):
+        value = _without_prefix(value)
+    try:
+        document = reader.read(value)
+    except RecursionError:
+        raise UnreadableError("NotJson", "The record is not JSON: it is nested too deeply.") from None
+    except ValueError as refusal:
+        # orjson describes a mistake better, and builds no object before it has found it.
+        try:
+            orjson.loads(value)
+        except orjson.JSONDecodeError as error:
+            raise _not_json(value, error) from None
+        raise UnreadableError("NotJson", f"The record is not JSON: {refusal}.") from None
+    if not isinstance(document, dict):
+        raise _not_an_object("NotAnObject", "The record", scalar(document))
+    return document
+
+
+def _resolved(model: type[BaseModel], fields: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return resolve(model, fields)
+    except FieldLimitError as error:
+        raise UnreadableError(error.reason, str(error)) from None
+    except RecursionError:
+        raise UnreadableError("NotJson", "The record is not JSON: it is nested too deeply.") from None
+
+
+def _without_prefix(value: bytes) -> bytes:
+    """Remove any Schema Registry prefix or byte-order mark."""
+    return value[_PREFIX_BYTES.get(value[:1], 0) :].removeprefix(codecs.BOM_UTF8)
+
+
+def _not_json(value: bytes, error: orjson.JSONDecodeError) -> UnreadableError:
+    unquoted = f"The record is not JSON: {error.msg}." if error.doc else None
+    return UnreadableError("NotJson", _why_not_json(value, error), without_data=unquoted)
 
 
 def _not_an_object(reason: str, what: str, value: object) -> UnreadableError:
@@ -198,25 +266,24 @@ def _is_deeper(value: object, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
 
 
-def _data_of(document: dict[str, Any]) -> dict[str, Any]:
-    data = document.get("data")
+def _data_of(attributes: dict[str, Any], data: object, expected: type[Event] | None) -> dict[str, Any]:
     if isinstance(data, dict):
         return data
-    if data is not None:
+    if (data := scalar(data)) is not None:
         raise _not_an_object("InvalidEnvelope", "data", data)
-    if (encoded := document.get("data_base64")) is None:
+    if (encoded := attributes.get("data_base64")) is None:
         raise UnreadableError("InvalidEnvelope", "data is missing.")
     try:
-        return parse_object(base64.b64decode(encoded, validate=True))
+        return _used_part(base64.b64decode(encoded, validate=True), _reader_for(expected))
     except (TypeError, ValueError):
         raise UnreadableError("InvalidEnvelope", "data_base64 is not Base64.") from None
 
 
 def _binary_attributes(headers: Sequence[tuple[str, bytes]]) -> dict[str, Any]:
     return {
-        name[3:].lower(): _header_text(name, value)
+        attribute: _header_text(name, value)
         for name, value in headers
-        if value and name.startswith(("ce_", "CE_"))
+        if value and name.startswith(("ce_", "CE_")) and (attribute := name[3:].lower()) in _ATTRIBUTES
     }
 
 
@@ -245,7 +312,7 @@ def _text(attributes: dict[str, Any], name: str) -> str | None:
     value = attributes.get(name)
     if value is None or (isinstance(value, str) and len(value) <= _LONGEST_ATTRIBUTE):
         return value
-    if type(value) is int:
+    if type(value) is int and abs(value) < 2**64:
         return str(value)
     message = f"{name} should be a string of at most {_LONGEST_ATTRIBUTE} characters, not {quoted(value)}."
     raise UnreadableError("InvalidEnvelope", message)
@@ -273,7 +340,7 @@ def _traceparent(written: object, headers: Sequence[tuple[str, bytes]]) -> str |
 
 
 def _epoch(written: object) -> int | None:
-    if written is None or (type(written) is int and written >= 0):
+    if written is None or (type(written) is int and 0 <= written < 2**64):
         return written
     if isinstance(written, str) and _EPOCH.fullmatch(written):
         return int(written)

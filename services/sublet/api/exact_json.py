@@ -1,9 +1,10 @@
 """JSON that keeps every number exactly as it was written, for payloads and results.
 
+Inside Sublet such a value is a `RawJson`, which is passed on as text. Only an application needs its objects.
 orjson reads a number into 64 bits, and neither orjson nor pydantic can write a decimal that a float cannot
 hold. So a number that would change is read as an `ExactNumber`, which remembers its text. On internal topics
-and in journals, a value that contains one is wrapped as a string, `{"sublet.dev/json": "[1.10]"}`, which any
-JSON library leaves unchanged.
+and in journals, both kinds of value are wrapped as a string, `{"sublet.dev/json": "[1.10]"}`, which any JSON
+library leaves unchanged.
 """
 
 import json
@@ -13,14 +14,20 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
+import msgspec
 import orjson
 from pydantic import BaseModel, GetPydanticSchema, JsonValue
 from pydantic_core import core_schema
 
 INTERNAL = "internal"
 """The pydantic `context` for internal topics and journals, in which exact numbers are wrapped."""
+DEEPEST_NESTING = 64
+"""Applications parse what Sublet passes on, and parsers limit the depth."""
 
 _WRAPPER = "sublet.dev/json"
+_OMITTED = "omittedBytes"
+_SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _WRAPPED = re.compile(rb'("(?:payload|result)":)\{"sublet\.dev/json":("(?:[^"\\]++|\\.)*+")\}')
 # Matches any number but a short integer. It can also match inside a string, which only costs time.
 _FRAGILE_NUMBER = re.compile(
@@ -50,6 +57,57 @@ class ExactNumber(float):
         return type(self), (self._text,)
 
 
+class RawJson(msgspec.Struct, eq=False, gc=False):
+    """A JSON value other than null, as valid text on one line. It equals the value that it spells."""
+
+    text: bytes
+
+    def __eq__(self, other: object) -> bool:
+        return (isinstance(other, RawJson) and self.text == other.text) or parsed(self) == parsed(other)
+
+
+class OmittedJson(msgspec.Struct, frozen=True):
+    """Stands for a value that is too large to be used. A refusal needs only its size."""
+
+    size: int
+
+
+def opaque(text: bytes | msgspec.Raw) -> RawJson | None:
+    """Keep valid JSON as it was written, but for its whitespace. Raises `ValueError` if it is too deep."""
+    compact = without_whitespace(bytes(text))
+    if is_deeper(compact, DEEPEST_NESTING):
+        raise ValueError(f"is nested more than {DEEPEST_NESTING} levels deep")
+    return None if compact == b"null" else RawJson(compact)
+
+
+def without_whitespace(text: bytes) -> bytes:
+    has_any = b" " in text or b"\n" in text or b"\t" in text or b"\r" in text
+    return msgspec.json.format(text, indent=-1) if has_any else text
+
+
+def is_deeper(text: bytes, levels: int) -> bool:
+    """Whether valid JSON has more levels of nesting than these. This builds no object for any value."""
+    if len(text) <= 2 * levels:
+        return False
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
+    structure = unescaped.translate(_SQUARE_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = b"".join(structure.split(b'"')[::2])
+    # Joining two neighbours keeps the greatest depth. At the end, only the deepest chain is left.
+    while b"][" in brackets and b"[" * (levels + 1) not in brackets:
+        for run in (16, 4, 1):
+            brackets = brackets.replace(b"]" * run + b"[" * run, b"")
+    return len(brackets) > 2 * levels
+
+
+def parsed(value: object) -> object:
+    return loads(value.text) if isinstance(value, RawJson) else value
+
+
+def size_of(value: object) -> int:
+    """The bytes that a value takes as JSON."""
+    return value.size if isinstance(value, OmittedJson) else len(dumps(value))
+
+
 def loads(text: bytes) -> Any:
     """Raises `orjson.JSONDecodeError`."""
     # orjson checks the syntax, but has no hook for numbers, and refuses one beyond a float's range.
@@ -58,18 +116,22 @@ def loads(text: bytes) -> Any:
     if not count:
         return value
     try:
-        return json.loads(text.decode(), parse_float=_read_decimal, parse_int=_read_whole)
+        return json.loads(text.decode(), parse_float=read_decimal, parse_int=_read_whole)
     except RecursionError:
         raise orjson.JSONDecodeError("it is nested too deeply", text.decode(), 0) from None
 
 
 def dumps(value: object, option: int | None = None) -> bytes:
-    """Raises `TypeError`, as orjson does."""
+    """Raises `TypeError`, as orjson does. A `RawJson` is parsed only if its keys must be sorted."""
+    if isinstance(value, RawJson) and not option:
+        return value.text
     try:
         return orjson.dumps(value, option=option)
     except TypeError:
         try:
-            return orjson.dumps(_with_fragments(value), option=option)
+            return orjson.dumps(
+                _with_fragments(value, bool((option or 0) & orjson.OPT_SORT_KEYS)), option=option
+            )
         except (RecursionError, ValueError) as error:
             raise TypeError(str(error)) from None
 
@@ -84,7 +146,7 @@ def dump_model(model: BaseModel, *, exclude_none: bool = False, exclude_defaults
     return _WRAPPED.sub(lambda found: found[1] + orjson.loads(found[2]).encode(), text)
 
 
-def _read_decimal(text: str) -> float:
+def read_decimal(text: str) -> float:
     # orjson and pydantic spell exponents and very small numbers in other ways than Python does.
     is_kept = "e" not in text and repr(number := float(text)) == text
     return number if is_kept else ExactNumber(text)
@@ -96,12 +158,16 @@ def _read_whole(text: str) -> float:
     return int(text) if fits else ExactNumber(text)
 
 
-def _with_fragments(value: object) -> object:
+def _with_fragments(value: object, sorts_keys: bool) -> object:
     match value:
+        case RawJson():
+            return _with_fragments(parsed(value), sorts_keys) if sorts_keys else orjson.Fragment(value.text)
+        case OmittedJson():
+            return {_OMITTED: value.size}
         case dict():
-            return {key: _with_fragments(each) for key, each in value.items()}
+            return {key: _with_fragments(each, sorts_keys) for key, each in value.items()}
         case list() | tuple():
-            return [_with_fragments(each) for each in value]
+            return [_with_fragments(each, sorts_keys) for each in value]
         case ExactNumber():
             return orjson.Fragment(str(value))
         case Decimal() if value.is_finite():
@@ -136,8 +202,10 @@ def _checked(value: object) -> object:
 
 
 def _read(value: object, info: core_schema.ValidationInfo) -> object:
+    if isinstance(value, RawJson | OmittedJson):
+        return value
     if info.context == INTERNAL and isinstance(value, dict) and _WRAPPER in value:
-        value = loads(value[_WRAPPER].encode())
+        return OmittedJson(value[_OMITTED]) if _OMITTED in value else RawJson(value[_WRAPPER].encode())
     try:
         return _checked(value)
     except RecursionError:
@@ -145,6 +213,11 @@ def _read(value: object, info: core_schema.ValidationInfo) -> object:
 
 
 def _write(value: object, info: core_schema.SerializationInfo) -> object:
+    if isinstance(value, OmittedJson):
+        # Empty text is no JSON, so a version that knows no omitted values stops and does not run the task.
+        return {_WRAPPER: "", _OMITTED: value.size}
+    if isinstance(value, RawJson):
+        return {_WRAPPER: value.text.decode()} if info.context == INTERNAL else parsed(value)
     if info.context != INTERNAL or not isinstance(value, dict | list | int | float):
         return value
     with suppress(TypeError):
@@ -166,4 +239,4 @@ ExactJson = Annotated[
         ),
     ),
 ]
-"""Any JSON value. A whole number is an `int`, and a `Decimal` is taken as a number."""
+"""Any JSON value. It may be a `RawJson`. A whole number is an `int`, and a `Decimal` is taken as a number."""

@@ -4,14 +4,14 @@ Producers choose their own keys, so one tenant's events can be in any partition.
 event goes to the dead-letter topic.
 """
 
-import re
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from sublet.api.envelope import LEDGER_SOURCE, Cause, Envelope, UnreadableError, decode, type_of
-from sublet.api.events import DeadLetter, DemandEvent, event_of_topic
+from sublet.api.events import LARGEST_PAYLOAD_BYTES, DeadLetter, DemandEvent, TaskSubmitted, event_of_topic
+from sublet.api.exact_json import OmittedJson, size_of
 from sublet.api.units import quoted
 from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.controller import Emit, Input, Now, Output, Shard
@@ -20,7 +20,7 @@ from sublet.controllers.framework.store import Store
 
 # Base64 adds a third, and the dead letter must itself fit in a record.
 LONGEST_ORIGINAL = 700_000
-_MAY_HOLD_PAYLOAD = re.compile(rb"payload|data_base64|\x00", re.IGNORECASE).search
+_SIGNS_OF_A_PAYLOAD = (b"payload", b"data_base64", b"\0")
 """A NUL byte marks a record that cannot be searched as text, such as one in UTF-16, gzip or Avro."""
 
 
@@ -44,7 +44,9 @@ class Intake:
             # The ledger has already applied the events that it has published itself.
             if isinstance(event := envelope.event, DemandEvent) and envelope.source != LEDGER_SOURCE:
                 cause = Cause(envelope.id or record.place, envelope.traceparent)
-                batches[self._shard_of(event.tenant)].append((event, envelope.time, cause))
+                batches[self._shard_of(event.tenant)].append(
+                    (_without_oversized_payload(event), envelope.time, cause)
+                )
         return [*outputs, *(TaskEventBatch(shard, events) for shard, events in batches.items())]
 
     def next_deadline(self) -> None:
@@ -63,7 +65,11 @@ def read_own_record(record: Record, tenant: str) -> tuple[DemandEvent, float, Ca
         return Emit(_dead_letter(record, error), Cause(record.place))
     if envelope.source == LEDGER_SOURCE:
         return None
-    return event, envelope.time, Cause(envelope.id or record.place, envelope.traceparent)
+    return (
+        _without_oversized_payload(event),
+        envelope.time,
+        Cause(envelope.id or record.place, envelope.traceparent),
+    )
 
 
 def event_of_tenant(envelope: Envelope, tenant: str) -> DemandEvent:
@@ -78,9 +84,17 @@ def event_of_tenant(envelope: Envelope, tenant: str) -> DemandEvent:
     return event
 
 
+def _without_oversized_payload(event: DemandEvent) -> DemandEvent:
+    """An external queue has no use for a payload, and Sublet's own refuses one of this size."""
+    if type(event) is not TaskSubmitted or event.payload is None:
+        return event
+    size = size_of(event.payload)
+    return event.model_copy(update={"payload": OmittedJson(size)}) if size > LARGEST_PAYLOAD_BYTES else event
+
+
 def _dead_letter(record: Record, error: UnreadableError) -> DeadLetter:
     """All tenants share the topic, so a record that may hold a payload is named and not copied."""
-    is_private = _MAY_HOLD_PAYLOAD(record.value) is not None
+    is_private = any(map(record.value.lower().__contains__, _SIGNS_OF_A_PAYLOAD))
     original = b"" if is_private else record.value[:LONGEST_ORIGINAL]
     return DeadLetter(
         topic=record.partition.topic,

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import AwareDatetime, Field, GetPydanticSchema, JsonValue
+from pydantic import AwareDatetime, Field, GetPydanticSchema
 
 from sublet.api.events.base import Attempt, Data, Event, TaskEvent, TenantName
-from sublet.api.exact_json import ExactJson, dumps
+from sublet.api.exact_json import ExactJson, RawJson, dumps, parsed
 from sublet.api.units import Duration, Name, Priority, Quantities, Quantity
 
 CLOCK_SKEW_S = 10
@@ -140,6 +140,8 @@ DemandEvent = AnyTaskEvent | QueueDepth
 FROM_APPLICATIONS: tuple[type[Event], ...] = (*get_args(DemandEvent), NodeMetric)
 
 
-def payload_text(payload: JsonValue) -> str:
+def payload_text(payload: object) -> str:
     """The payload as a command or a Job receives it: a string as it is, and any other value as JSON."""
+    if isinstance(payload, RawJson) and payload.text.startswith(b'"'):
+        payload = parsed(payload)
     return payload if isinstance(payload, str) else "" if payload is None else dumps(payload).decode()

@@ -196,7 +196,7 @@ class TaskAttempts:
 
 def _check_submission(event: TaskSubmitted) -> Route | None:
     try:
-        size = len(exact_json.dumps(event.payload))
+        size = exact_json.size_of(event.payload)
     except TypeError as error:
         return Route(None, "BadPayload", f"The payload cannot be stored: {error}.")
     if size > LARGEST_PAYLOAD_BYTES:
