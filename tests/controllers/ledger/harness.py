@@ -81,7 +81,7 @@ class LedgerHarness:
 
     def wait(self, *, until):
         while (due := self.controller.next_deadline()) is not None and due <= until:
-            self.time = due
+            self.time = max(self.time, due)
             self.step()
         self.time = until
         return self

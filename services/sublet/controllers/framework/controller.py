@@ -68,6 +68,11 @@ class Now(NamedTuple):
         return self.lagging.get(tenant, self.watermark)
 
     @property
+    def for_all(self) -> "Now":
+        """The time for deadlines that no event could call off, which wait for no lagging tenant."""
+        return Now(self.time, self.watermark, self.hidden_since) if self.lagging else self
+
+    @property
     def stale(self) -> bool:
         return self.time - self.watermark > STALE_AFTER_S
 

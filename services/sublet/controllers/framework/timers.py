@@ -9,7 +9,7 @@ A deadline that a tenant's own events could call off goes in `TenantTimers`, whi
 
 import heapq
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from itertools import count, repeat
 from typing import Generic, TypeVar
 
@@ -17,6 +17,8 @@ from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import tenant_of
 
 Key = TypeVar("Key", bound=Hashable)
+Pace = Callable[[str, Iterator[str]], Iterator[str]]
+"""Is given a tenant and its keys that are due, and draws as many as this step has time for."""
 
 _SPARE_ENTRIES = 100
 """The heap is rebuilt once its obsolete entries outnumber the live ones by this many."""
@@ -75,49 +77,55 @@ class Timers(Generic[Key]):
 class TenantTimers:
     """Timers by `tenant/name`, of which each fires once its own tenant's watermark has reached it.
 
-    A timer that falls due while its tenant lags is held apart, and no longer counts for `next_due`. It needs
-    no deadline, because the runtime steps a controller whenever a lagging tenant's watermark moves.
+    A tenant whose timer falls due while it lags is held apart, and no longer counts for `next_due`. It needs
+    no deadline, because the runtime steps a controller whenever a lagging tenant's watermark moves. So is a
+    tenant that a `Pace` has cut short, for which the controller must ask for another step.
     """
 
     def __init__(self, *, fifo: bool = False) -> None:
         self._fifo = fifo
-        self._timers = Timers[str](fifo=fifo)
-        self._held: dict[str, Timers[str]] = {}
+        self._of: dict[str, Timers[str]] = {}
+        self._firsts = Timers[str](fifo=fifo)
+        """The first deadline of each tenant that is not held."""
+        self._held: dict[str, None] = {}
         self._now = Now(0, 0)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._timers or (bool(self._held) and key in self._held.get(tenant_of(key), ()))
+        return key in self._of.get(tenant_of(key), ())
 
     def set(self, key: str, due: float | None) -> None:
-        if self._held and (held := self._held.get(tenant_of(key))):
-            held.cancel(key)
-        if self._now.lagging and due is not None and self._must_wait(key, due):
-            self._timers.cancel(key)
-            self._held.setdefault(tenant_of(key), Timers(fifo=self._fifo)).set(key, due)
-        else:
-            self._timers.set(key, due)
+        if (timers := self._of.get(tenant := tenant_of(key))) is None:
+            if due is None:
+                return
+            timers = self._of[tenant] = Timers(fifo=self._fifo)
+        timers.set(key, due)
+        if tenant not in self._held:
+            self._schedule(tenant)
 
     def cancel(self, key: str) -> None:
-        self.set(key, None)
+        if self._of:
+            self.set(key, None)
 
     def next_due(self) -> float | None:
-        return self._timers.next_due()
+        return self._firsts.next_due()
 
-    def pop_due(self, now: Now) -> Iterator[str]:
-        """Like `Timers.pop_due`, but it leaves the timers that wait for their tenants."""
+    def pop_due(self, now: Now, pace: Pace | None = None) -> Iterator[str]:
+        """Like `Timers.pop_due`, but tenant by tenant, and without the timers that must wait."""
         self._now = now
-        return self._pop_due(now) if now.lagging or self._held else self._timers.pop_due(now.watermark)
+        return self._pop_due(now, pace) if self._of else iter(())
 
-    def _pop_due(self, now: Now) -> Iterator[str]:
-        for tenant, held in list(self._held.items()):
-            yield from held.pop_due(now.watermark_of(tenant))
-            if not held:
+    def _pop_due(self, now: Now, pace: Pace | None) -> Iterator[str]:
+        self._held.update(dict.fromkeys(self._firsts.pop_due(now.watermark)))
+        for tenant in list(self._held):
+            keys = self._of[tenant].pop_due(now.watermark_of(tenant))
+            yield from pace(tenant, keys) if pace else keys
+            if (due := self._of[tenant].next_due()) is None or due > now.watermark:
                 del self._held[tenant]
-        while (due := self._timers.next_due()) is not None and due <= now.watermark:
-            if self._must_wait(key := next(self._timers.pop_due(due)), due):
-                self.set(key, due)
-            else:
-                yield key
+                self._schedule(tenant)
 
-    def _must_wait(self, key: str, due: float) -> bool:
-        return self._now.watermark_of(tenant_of(key)) < due <= self._now.watermark
+    def _schedule(self, tenant: str) -> None:
+        if (due := self._of[tenant].next_due()) is None:
+            del self._of[tenant]
+        elif self._now.watermark_of(tenant) < due <= self._now.watermark:
+            self._held[tenant] = due = None
+        self._firsts.set(tenant, due)

@@ -37,6 +37,9 @@ class TaskOwner(Protocol):
     def may_expire(self, key: str) -> bool:
         """Whether a task that has had no event for its tenant's `taskExpiry` should end."""
 
+    def catch_up(self, key: str) -> None:
+        """End a task of a cancelled job ahead of its slice, because a request concerns it."""
+
     def sync(self, key: str) -> None:
         """Follow a task that the caller has started, ended or moved to another pool."""
 

@@ -40,6 +40,8 @@ class RequestHandler:
 
     def handle(self, request: Request) -> None:
         reply: ReplyBody | None = None
+        if (task := _task_named_in(request.question)) is not None:
+            self._backends.of_task(key := key_of(request.tenant, task)).catch_up(key)
         match body := request.question:
             case requests.CancelRequest():
                 self._watches.remove(request.id)
@@ -119,3 +121,7 @@ class RequestHandler:
             concurrency=pool.spec.worker.concurrency,
             single_task=worker_pod.runs_one_task,
         )
+
+
+def _task_named_in(body: requests.RequestBody) -> str | None:
+    return body.event.task if isinstance(body, requests.PublishEvent) else getattr(body, "task", None)

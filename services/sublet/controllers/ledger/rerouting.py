@@ -4,7 +4,6 @@ A tenant can have more tasks than one step should process, so the work is spread
 """
 
 from collections.abc import Iterator
-from itertools import islice
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import Policy
@@ -18,6 +17,8 @@ from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
 
+_CHORE = "reroute"
+_COST_OF_A_CHECK = 1 / 4
 _QUEUE_CHANGED = Route(None, "QueueChanged", "The tenant has changed its queue, so submit the task again.")
 
 
@@ -31,6 +32,7 @@ class Rerouter:
         lifecycle: TaskLifecycle,
         backends: Backends,
     ) -> None:
+        self._context = context
         self._cache = context.cache
         self._tasks = tasks
         self._gangs = tasks.gangs
@@ -40,10 +42,6 @@ class Rerouter:
         self._unchecked: dict[str, Iterator[str]] = {}
         self._added_pools = store.table("heirs", str)
         """The new pool of each tenant with unchecked tasks. After a restart, the policy does not show it."""
-
-    @property
-    def is_done(self) -> bool:
-        return not self._unchecked
 
     def begin(self, before: Policy | None) -> None:
         """`before` is `None` when the ledger has just started, so that anything may have changed."""
@@ -58,16 +56,14 @@ class Rerouter:
             if added and keys:
                 self._added_pools[name] = added[0].key
 
-    def advance(self, most: int) -> None:
-        """Check up to `most` tasks. Tenants take turns, so that a large backlog holds up no other tenant."""
-        while self._unchecked and most:
-            tenant = next(iter(self._unchecked))
-            for key in (keys := list(islice(self._unchecked[tenant], most))):
-                self.reroute(key)
-            if most := most - len(keys):
-                self._finish(tenant)
-            else:
-                self._unchecked[tenant] = self._unchecked.pop(tenant)
+    def advance(self) -> None:
+        turns = self._context.turns
+        for tenant, keys in list(self._unchecked.items()):
+            while turns.allows(_CHORE, tenant):
+                if (key := next(keys, None)) is None:
+                    self._finish(tenant)
+                    break
+                turns.spend(_CHORE, tenant, 1 if self.reroute(key) else _COST_OF_A_CHECK)
 
     def reroute(self, key: str) -> bool:
         """Check one task now, if its tenant is being rerouted. Return whether it was moved or refused."""

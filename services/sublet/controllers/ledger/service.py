@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sublet.api.envelope import Cause
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cache import CacheChanges
-from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard, earliest
+from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard, earliest
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.framework.messages.scaler import PlanReport
@@ -28,10 +28,6 @@ from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.workers import WorkerStore
 
-TASKS_PER_STEP = 5000
-"""How many tasks one step may expire, reroute or forget. Each of those can concern all tasks at once."""
-_NEXT_STEP_AFTER_S = 0.01
-
 
 class Ledger:
     def __init__(self, store: Store, shard: Shard) -> None:
@@ -47,7 +43,7 @@ class Ledger:
         self._gang_attempts = GangAttempts(context, tasks, lifecycle, backends)
         self._barrier = GangBarrier(context, tasks, workers, lifecycle, backends, self._gang_attempts)
         attempts = TaskAttempts(store, context, tasks, router, lifecycle, self._rerouter)
-        own = SubletQueue(context, tasks, workers, lifecycle, attempts, self._barrier)
+        own = SubletQueue(store, context, tasks, workers, lifecycle, attempts, self._barrier)
         external = ExternalQueue(
             store, context, tasks, workers, router, lifecycle, backends, self._name_reuse.withheld
         )
@@ -61,6 +57,7 @@ class Ledger:
         inputs = self._name_reuse.filter(inputs, now)
         context, backends = self._context, self._backends.all
         context.now = now
+        context.turns.begin_step()
         old_policy = None if context.is_first_step else self._cache.policy
         changes = self._cache.read(inputs)
         full_plan = any(isinstance(each, PlanReport) and each.full for each in inputs)
@@ -78,7 +75,7 @@ class Ledger:
                 self._workers.forget(worker)
             for backend in backends:
                 backend.follow_worker(worker, worker_pod)
-        self._rerouter.advance(TASKS_PER_STEP)
+        self._rerouter.advance()
 
         # 4. Act on the deadlines that have passed.
         for backend in backends:
@@ -96,9 +93,12 @@ class Ledger:
         return context.take_outputs()
 
     def next_deadline(self) -> float | None:
+        if self._context.turns.has_unfinished:
+            return AT_ONCE
         expiry = self._lifecycle.next_expiry if self._tasks.has_open_tasks else None
-        rerouting = None if self._rerouter.is_done else self._context.now.time + _NEXT_STEP_AFTER_S
-        times = [expiry, rerouting, self._name_reuse.next_due(), self._early.next_due()]
+        if expiry is not None and expiry <= self._context.now.watermark:
+            expiry = None  # It waits for a lagging tenant, and must not hide the deadlines of the others.
+        times = [expiry, self._name_reuse.next_due(), self._early.next_due()]
         for backend in self._backends.all:
             times += backend.deadlines()
         return earliest([*times, self._gang_attempts.next_due()])
@@ -110,7 +110,7 @@ class Ledger:
             # The scaler may have read this policy first, so its rows may name pools that are new here.
             changes.seats = dict.fromkeys(self._cache.seats) | changes.seats
             changes.departures = dict.fromkeys(self._cache.departures) | changes.departures
-        self._tasks.forget_ended(self._context.now.watermark, TASKS_PER_STEP)
+        self._tasks.forget_ended(self._context.now.watermark, 5000)
         for backend in self._backends.all:
             backend.follow(changes, full_plan=full_plan)
         if self._context.is_first_step:
@@ -132,7 +132,7 @@ class Ledger:
                     self._requests.handle(request)
 
     def _expire_silent_tasks(self) -> None:
-        for key in self._lifecycle.silent_tasks(TASKS_PER_STEP, _NEXT_STEP_AFTER_S):
+        for key in self._lifecycle.silent_tasks():
             if (backend := self._backends.of_task(key)).may_expire(key):
                 self._lifecycle.expire(key)
                 backend.sync(key)

@@ -33,10 +33,12 @@ class WatchTask:
 
 @dataclass(frozen=True, slots=True)
 class CancelTasks:
-    """Cancels one task, or all tasks of a job. Replies with `Cancelled`."""
+    """Cancels one task, or all tasks of a job. Replies with `Cancelled` at once, however large the job."""
 
     task: str | None = None
     job: str | None = None
+    id: str | None = None
+    """An idempotency key, by default the request's id. A retry gets the first answer, and cancels no more."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -247,10 +247,10 @@ class ExternalQueue:
 
     def expire(self, now: Now) -> None:
         # A task falls due whatever its tenant's unread events say, and that can only keep workers.
-        for key in self._delays.timers.pop_due(now.watermark):
+        for key in self._delays.timers.pop_due(now.for_all, self._context.turns.pace("delay")):
             self._delays.expire(key)
         for part in self._timed:
-            for key in part.timers.pop_due(now):
+            for key in part.timers.pop_due(now, self._context.turns.pace("silence")):
                 part.expire(key)
 
     def settle(self, changes: CacheChanges) -> None:
@@ -298,6 +298,9 @@ class ExternalQueue:
 
     def may_expire(self, key: str) -> bool:
         return True
+
+    def catch_up(self, key: str) -> None:
+        """Only Sublet's own queue cancels jobs."""
 
     def sync(self, key: str) -> None:
         """The application holds the queue, and its workers publish their own `task-started`."""

@@ -1,7 +1,7 @@
 """Tasks that an external queue holds back until their `notBefore`. Until then, none can be running."""
 
 from sublet.api.events import TaskSubmitted
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
@@ -11,7 +11,7 @@ class DelayedTasks:
     def __init__(self, context: StepContext, tasks: TaskStore) -> None:
         self._context = context
         self._tasks = tasks
-        self.timers: Timers[str] = Timers()
+        self.timers = TenantTimers()
         for key, task in self._tasks.records.items():
             if task.not_before is not None:
                 self.timers.set(key, task.not_before)

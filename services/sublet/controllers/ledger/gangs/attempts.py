@@ -77,7 +77,7 @@ class GangAttempts:
         return earliest([self._timers.next_due(), self._reclaims.next_due()])
 
     def expire(self, now: Now) -> None:
-        for key in self._timers.pop_due(now):
+        for key in self._timers.pop_due(now, self._context.turns.pace("gang")):
             self.sync_leases(key)
             if (limit := self._first_limit(key)) and limit[0] <= self._context.watermark_of(key):
                 self._end_overdue(key, limit[1])

@@ -14,19 +14,28 @@ from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.queue.cancelled_jobs import CancelledJobs
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.rerouting import Rerouter
 from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.routing.slots import Route
-from sublet.controllers.ledger.tasks.endings import AttemptEnd, TaskEnding, lease_expired, timed_out
+from sublet.controllers.ledger.tasks.endings import (
+    CANCELLED,
+    AttemptEnd,
+    TaskEnding,
+    lease_expired,
+    timed_out,
+)
 from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import digest_of
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import begin_trace
+from sublet.controllers.ledger.turns import GLANCE
 
 FIRST_BACK_OFF_S = 1
 LONGEST_BACK_OFF_S = 300
+HAND_OUT = "hand out"
 
 
 class TaskAttempts:
@@ -46,6 +55,9 @@ class TaskAttempts:
         self._router = router
         self._lifecycle = lifecycle
         self.queue = TaskQueue(store, tasks)
+        self.cancelled_jobs = CancelledJobs(store, self.queue)
+        self.postponed_pools: dict[str, None] = {}
+        """The pools whose turn to hand out tasks ended in this step."""
         self._rerouter = rerouter
         self.timers = TenantTimers()
         """When each running task's lease or timeout runs out, whichever is first."""
@@ -64,20 +76,33 @@ class TaskAttempts:
             self.queue.add(key, event, cause)
 
     def next_in(self, pool: str) -> str | None:
-        """The first task in a pool's queue. Tasks that are now known to need a bigger pool move there."""
-        queue, router = self.queue, self._router
-        while (key := queue.peek(pool)) is not None:
-            if self._rerouter.reroute(key):
-                continue
-            if (task := self._tasks.records[key]).kind is None and task.key is None:
+        """The first task in a pool's queue that may run there, unless the tenant's turn is over."""
+        turns, tenant = self._context.turns, tenant_of(pool)
+        while (key := self.queue.peek(pool)) is not None:
+            if not turns.allows(HAND_OUT, tenant):
+                self.postponed_pools[pool] = None
+                return None
+            if self.cancelled_jobs.covers(key):
+                self.queue.pop(pool)
+                turns.spend(HAND_OUT, tenant, GLANCE)
+            elif self._rerouter.reroute(key) or self._move_to_bigger_pool(key, pool):
+                turns.spend(HAND_OUT, tenant)
+            else:
                 break
-            route = router.route(event := queue.specs[key].event, queue.retries[key].least_memory)
-            if route.pool is None or router.slot_memory(route.pool.key) <= router.slot_memory(pool):
-                break
-            queue.pop(pool)
-            self._lifecycle.reroute(key, event, route, queue.specs[key].cause)
-            queue.enqueue(key, math.inf)
         return key
+
+    def _move_to_bigger_pool(self, key: str, pool: str) -> bool:
+        """Move a pool's first task if it is now known to need more memory, and return whether it moved."""
+        queue, router = self.queue, self._router
+        if (task := self._tasks.records[key]).kind is None and task.key is None:
+            return False
+        route = router.route(event := queue.specs[key].event, queue.retries[key].least_memory)
+        if route.pool is None or router.slot_memory(route.pool.key) <= router.slot_memory(pool):
+            return False
+        queue.pop(pool)
+        self._lifecycle.reroute(key, event, route, queue.specs[key].cause)
+        queue.enqueue(key, math.inf)
+        return True
 
     def begin(self, key: str, worker: str, claim: str | None) -> None:
         task = self._tasks.take(key)
@@ -96,6 +121,9 @@ class TaskAttempts:
 
     def finish(self, key: str, end: AttemptEnd) -> None:
         """End the running attempt, cancel a waiting task, or accept an expired attempt's late success."""
+        if self.cancelled_jobs.covers(key):
+            self.cancelled_jobs.count_end(key)
+            end = CANCELLED
         task, spec, retry = self._tasks.take(key), self.queue.specs[key], self.queue.retries[key]
         self.timers.cancel(key)
         for worker in task.workers if task.state == "running" or end.outcome == "succeeded" else ():

@@ -14,15 +14,17 @@ from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.ledger import Activity, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.requests import ReplyBody, Request
+from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.backends import QueuedTask
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
+from sublet.controllers.ledger.queue.canceller import Canceller
 from sublet.controllers.ledger.queue.dispatcher import Dispatcher
 from sublet.controllers.ledger.queue.jobs import JobPools
 from sublet.controllers.ledger.tasks.endings import AttemptEnd, end_of_pod
 from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
-from sublet.controllers.ledger.tasks.names import check_name, digest_of, unknown_task
+from sublet.controllers.ledger.tasks.names import check_name, digest_of
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.workers import WorkerStore
 
@@ -30,6 +32,7 @@ from sublet.controllers.ledger.workers import WorkerStore
 class SubletQueue:
     def __init__(
         self,
+        store: Store,
         context: StepContext,
         tasks: TaskStore,
         workers: WorkerStore,
@@ -47,6 +50,8 @@ class SubletQueue:
         self.queue = attempts.queue
         self._jobs = JobPools(context, tasks, workers, attempts)
         self._dispatcher = Dispatcher(context, tasks, workers, self._jobs, barrier)
+        self._canceller = Canceller(store, context, tasks, attempts, self._jobs)
+        self._is_cancelled = attempts.cancelled_jobs.covers
         self._gang_attempts = barrier.attempts
 
     def follow(self, changes: CacheChanges, *, full_plan: bool) -> None:
@@ -66,7 +71,7 @@ class SubletQueue:
             else:
                 self._attempts.submit(event, cause)
         elif isinstance(event, TaskFinished) and event.outcome == "cancelled":
-            self._cancel([key_of(event.tenant, event.task)])
+            self._canceller.cancel(key_of(event.tenant, event.task))
 
     def _name_conflict(self, event: TaskSubmitted) -> Refusal | None:
         if (known := self._tasks.records.get(key := key_of(event.tenant, event.task))) is None:
@@ -93,20 +98,15 @@ class SubletQueue:
                     f"Tenant {tenant} uses Sublet's own queue, whose workers claim and finish their tasks."
                 )
                 return Refusal(reason="WrongQueue", message=message)
-            case requests.CancelTasks(task=str(task)):
-                key = key_of(tenant, task)
-                return self._cancel([key]) if key in self._tasks.records else unknown_task(key)
-            case requests.CancelTasks(job=job):
-                specs = ((key, self.queue.specs.get(key)) for key in self._tasks.open_of(tenant))
-                return self._cancel([key for key, spec in specs if spec and job and spec.job == job])
+            case requests.CancelTasks():
+                return self._canceller.handle(request.id, tenant, body)
             case requests.CancelRequest():
                 self._dispatcher.withdraw(request.id)
         return None
 
-    def _cancel(self, keys: list[str]) -> requests.Cancelled:
-        for key in (keys := [key for key in keys if key in self.queue.specs]):
-            self._dispatcher.end_attempt(key, AttemptEnd("cancelled", "Cancelled", "The task was cancelled."))
-        return requests.Cancelled(len(keys))
+    def catch_up(self, key: str) -> None:
+        if self._is_cancelled(key):
+            self._canceller.cancel(key)
 
     def follow_worker(self, worker: str, worker_pod: WorkerPod | None) -> None:
         if worker_pod is None or worker_pod.lost:
@@ -141,13 +141,12 @@ class SubletQueue:
                 self._dispatcher.end_attempt(key, end)
 
     def expire(self, now: Now) -> None:
-        if not self.queue.specs:
-            return
-        for key in self._attempts.timers.pop_due(now):
+        self._canceller.advance()
+        for key in self._attempts.timers.pop_due(now, self._context.turns.pace("lease")):
             self._dispatcher.end_attempt(
                 key, self._attempts.overdue_end(key, self._context.watermark_of(key))
             )
-        self.queue.end_backoffs(now.watermark)
+        self.queue.end_backoffs(now, self._context.turns.pace("back-off"))
 
     def settle(self, changes: CacheChanges) -> None:
         self._dispatcher.dispatch([*changes.worker_pods, *self._tasks.changed_workers])
@@ -170,12 +169,15 @@ class SubletQueue:
 
     def queued(self, key: str) -> QueuedTask | None:
         retry = self.queue.retries[key]
-        return None if retry.seat else QueuedTask(self.queue.specs[key].event, retry.least_memory)
+        if retry.seat or self._is_cancelled(key):
+            return None
+        return QueuedTask(self.queue.specs[key].event, retry.least_memory)
 
     def may_expire(self, key: str) -> bool:
         """No event is lost in this queue, so a task expires only if nothing at all runs in its pool."""
         task = self._tasks.records[key]
-        return task.state != "running" and not self._tasks.running_count[task.pool or ""]
+        is_stuck = task.state != "running" and not self._tasks.running_count[task.pool or ""]
+        return is_stuck and not self._is_cancelled(key)
 
     def sync(self, key: str) -> None:
         if (state := self._tasks.records[key].state) == "running":
@@ -187,6 +189,8 @@ class SubletQueue:
             self._jobs.release(key)
 
     def gang_claims(self, key: str, workers: Sequence[WorkerPod]) -> dict[str, str] | None:
+        if self._is_cancelled(key):
+            return None
         claims = {}
         for pod in (each.pod for each in workers if not each.runs_one_task):
             if not (polls := self._dispatcher.claims.on(worker_key(key, pod.name))):

@@ -136,6 +136,8 @@ class Dispatcher:
         while self._queue.dirty_pools:
             self._jobs.assign(pool := self._queue.dirty_pools.popitem()[0])
             self._hand_out(pool)
+        self._queue.dirty_pools.update(self._attempts.postponed_pools)
+        self._attempts.postponed_pools.clear()
         next_leases, self._next_leases = self._next_leases, {}
         for request, lease in next_leases.items():
             self.claims.answer(request, Finished(next=lease))

@@ -5,6 +5,7 @@ Seats are keyed by `tenant/seat`.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sublet.api.events.inbound import payload_text
@@ -42,6 +43,11 @@ class JobPools:
         self._pod_at: dict[str, str] = {}
         self._vacant: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self.closed_seats: Timers[str] = Timers(fifo=True)
+
+    @property
+    def seated(self) -> Iterable[str]:
+        """The tasks that have a seat."""
+        return self._seat_of
 
     def is_spent(self, worker: str) -> bool:
         """Whether the worker can run no other task, because its one task is over or its pod has failed."""

@@ -5,6 +5,7 @@ Each open task has two rows, a `TaskSpec` and a `RetryState`, so that its payloa
 
 import heapq
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,8 +15,10 @@ from pydantic_core import CoreSchema, core_schema, from_json
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
 from sublet.api.exact_json import INTERNAL
+from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.store import Store
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import Pace, TenantTimers
 from sublet.controllers.ledger.tasks.store import TaskStore
 
 STALE_ENTRIES = 100
@@ -86,24 +89,38 @@ class TaskQueue:
         self.retries = store.table("tickets", RetryState)
         self.dirty_pools: dict[str, None] = {}
         """The pools that may have both a waiting task and a worker or a seat for it."""
-        self.backoffs: Timers[str] = Timers()
-        self._last_number = max((spec.number for spec in self.specs.values()), default=0)
+        self.backoffs = TenantTimers()
+        self.last_number = max((spec.number for spec in self.specs.values()), default=0)
         self._heaps: defaultdict[str, list[_HeapEntry]] = defaultdict(list)
         self._live: dict[str, _HeapEntry] = {}
         """Each queued task's entry. Any other entry in a heap is stale, and is dropped lazily."""
+        self._jobs: dict[tuple[str, str], dict[str, None]] = {}
+        for key, spec in sorted(self.specs.items(), key=lambda each: each[1].number):
+            if spec.job is not None:
+                self._jobs.setdefault((tenant_of(key), spec.job), {})[key] = None
         for key in filter(self.is_unassigned, self.specs):
             self.enqueue(key)
+
+    def of_job(self, tenant: str, job: str) -> Collection[str]:
+        """The job's open tasks, oldest first."""
+        return self._jobs.get((tenant, job), ())
 
     def is_unassigned(self, key: str) -> bool:
         return self._tasks.records[key].state == "waiting" and self.retries[key].seat is None
 
     def add(self, key: str, event: TaskSubmitted, cause: Cause) -> None:
-        self._last_number += 1
-        self.specs[key] = TaskSpec.of(event, cause, self._last_number)
+        self.last_number += 1
+        self.specs[key] = TaskSpec.of(event, cause, self.last_number)
         self.retries[key] = RetryState()
+        if event.job is not None:
+            self._jobs.setdefault((event.tenant, event.job), {})[key] = None
         self.enqueue(key)
 
     def remove(self, key: str) -> None:
+        if (job := self.specs[key].job) is not None:
+            del self._jobs[tenant := tenant_of(key), job][key]
+            if not self._jobs[tenant, job]:
+                del self._jobs[tenant, job]
         del self.specs[key], self.retries[key]
         self._live.pop(key, None)
         self.backoffs.cancel(key)
@@ -138,7 +155,7 @@ class TaskQueue:
     def pop(self, pool: str) -> None:
         del self._live[heapq.heappop(self._heaps[pool])[-1]]
 
-    def end_backoffs(self, watermark: float) -> None:
-        for key in self.backoffs.pop_due(watermark):
+    def end_backoffs(self, now: Now, pace: Pace) -> None:
+        for key in self.backoffs.pop_due(now.for_all, pace):
             if self.is_unassigned(key):
-                self.enqueue(key, watermark)
+                self.enqueue(key, now.watermark)

@@ -32,6 +32,7 @@ class TaskEnding:
     """Replaces `message` in replies to the tenant. It quotes the task's output, so no event may carry it."""
 
 
+CANCELLED = AttemptEnd("cancelled", "Cancelled", "The task was cancelled.")
 SUPERSEDED = TaskEnding("expired", "Superseded", "Its worker has begun another task, and no finish has come.")
 
 

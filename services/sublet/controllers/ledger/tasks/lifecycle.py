@@ -137,21 +137,19 @@ class TaskLifecycle:
         ended = TaskEnded(task=event.task, tenant=event.tenant, outcome="refused", **refusal.model_dump())
         self._context.emit(ended, cause)
 
-    def silent_tasks(self, most: int, pause_s: float) -> Iterator[str]:
-        """Yield up to `most` tasks that have had no event for their `taskExpiry`, and set `next_expiry`.
+    def silent_tasks(self) -> Iterator[str]:
+        """Yield the tasks that have had no event for their `taskExpiry`, in turns, and set `next_expiry`.
 
-        The caller must save or end each task before taking the next. Any others are due after `pause_s`.
+        The caller must save or end each task before taking the next.
         """
-        now, times = self._context.now, []
-        for tasks in list(self._tasks.open_by_tenant.values()):
+        now, turns, times = self._context.now, self._context.turns, []
+        for tenant, tasks in list(self._tasks.open_by_tenant.items()):
             while (key := next(iter(tasks), None)) is not None:
                 time = tasks[key].last_seen + self._context.tenant_spec(key).task_expiry
-                if time > now.watermark:
+                if time > now.watermark_of(tenant) or not turns.allows("expire", tenant):
                     times.append(time)
                     break
-                if (most := most - 1) < 0:
-                    self.next_expiry = now.time + pause_s
-                    return
+                turns.spend("expire", tenant)
                 yield key
         self.next_expiry = min(times, default=None)
 
