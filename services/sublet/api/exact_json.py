@@ -63,6 +63,8 @@ class RawJson(msgspec.Struct, eq=False, gc=False):
     text: bytes
 
     def __eq__(self, other: object) -> bool:
+        if other is None:  # pydantic compares each field with its default.
+            return False
         return (isinstance(other, RawJson) and self.text == other.text) or parsed(self) == parsed(other)
 
 
