@@ -3,7 +3,7 @@
 Victims are chosen in `scaler/preemption/victims.py`, and the actuator deletes their pods. The grace is
 counted here, from the moment that the notice is written, so no delay elsewhere can shorten it. A notice that
 was slow to reach Kafka is served again. A reclaim evicts only once the scaler has cleared it, and while a pod
-of the claimant waits behind the scheduling gate.
+of the claimant waits behind the scheduling gate. It waits for a claimant that lags, and never for a victim.
 """
 
 from collections import deque
@@ -67,7 +67,8 @@ class Preemptor:
         self._due: float | None = None
         self._awaits_pod = False
         """Whether a notice has run out, and its eviction waits for the claimant's pod."""
-        self._awaits_transaction = False
+        self._awaits_events = False
+        """Whether a notice has run out, and its eviction waits for events that are still unread."""
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)
@@ -86,7 +87,7 @@ class Preemptor:
         for late in (each.notice for each in inputs if isinstance(each, LateNotice)):
             outputs += self._restart_grace(key_of(late.tenant, late.worker), now)
         may_have_pod = self._awaits_pod and (changes.clearances or changes.worker_pods)
-        if may_have_pod or self._awaits_transaction or (self._due is not None and self._due <= now.watermark):
+        if may_have_pod or self._awaits_events or (self._due is not None and self._due <= now.watermark):
             outputs += self._evict(now)
         return outputs
 
@@ -138,10 +139,10 @@ class Preemptor:
             for worker, served in self._notices.items()
             if not served.evicted and worker in self._cache.worker_pods and self._is_noticed(worker)
         }
-        due = {worker: _due(served, now) for worker, served in pending.items()}
+        due = {worker: self._due_of(served, now) for worker, served in pending.items()}
         overdue = [worker for worker, time in due.items() if time <= now.watermark]
         self._due = min((time for time in due.values() if time > now.watermark), default=None)
-        self._awaits_transaction = any(pending[worker].deadline < time for worker, time in due.items())
+        self._awaits_events = any(pending[worker].deadline < time for worker, time in due.items())
         cache, waiting, evictions = self._cache, self._waiting_pods(overdue), []
         notices: list[Emit] = []
         for worker in overdue:
@@ -158,6 +159,21 @@ class Preemptor:
                 pods.rotate(-1)
         self._awaits_pod = len(evictions) < len(overdue)
         return [*notices, *evictions]
+
+    def _due_of(self, served: ServedNotice, now: Now) -> float:
+        """An eviction waits for unread events that could call it off, but for one more grace at most.
+
+        The claimant may no longer need the worker. An open transaction on the shared topics, which anyone may
+        have begun, may also hide that the victim has finished.
+        """
+        deadline, claimant = served.deadline, served.claimant
+        if deadline > now.watermark:
+            return deadline
+        parties = filter(None, (tenant_of(served.pool), claimant))
+        is_hidden = now.stable < deadline and any(map(self._cache.uses_shared_topics, parties))
+        if is_hidden or (claimant is not None and now.watermark_of(claimant) < deadline):
+            return deadline + served.claim.grace_s - (served.claim.budget_wait_s or 0)
+        return deadline
 
     def _waiting_pods(self, victims: list[str]) -> dict[str, deque[WorkerPod]]:
         """The gated pods of each pool for which one of these victims is cleared."""
@@ -194,12 +210,6 @@ class Preemptor:
             message=f"{cause} after a notice of {grace}.",
         )
         return Emit(event, served.claim.cause, activity.traceparents)
-
-
-def _due(served: ServedNotice, now: Now) -> float:
-    """An open Kafka transaction may hide that the worker has finished, so it gets one more grace."""
-    is_hidden = now.stable < served.deadline <= now.watermark
-    return served.deadline + (served.claim.grace_s - (served.claim.budget_wait_s or 0) if is_hidden else 0)
 
 
 def _notice(worker: str, served: ServedNotice, reason: str, message: str) -> Emit:

@@ -99,6 +99,8 @@ class Cache(_Tables[Never]):
         self.webhook = WebhookState("down")
         self.events_hidden = False
         """A copy of `Now.events_hidden`. A controller that calls `is_busy` must set it at each step."""
+        self.tenants_behind: set[str] = set()
+        """The tenants whose unread events may show any of their workers busy. Only the scaler sets this."""
         self._has_policy = False
         self._shard_of: dict[str, int] = {}
 
@@ -234,7 +236,7 @@ class Cache(_Tables[Never]):
             return False
         if activity is not None and activity.unsure:
             return True
-        if self.events_hidden and self.takes_external_tasks(key):
+        if (self.events_hidden or self.tenants_behind) and self._may_have_unread_start(key):
             return True
         if activity is None and worker_pod.is_adopted and worker_pod.pod.node is not None:
             # The pod ran before Sublet adopted it, and no event has named it yet.
@@ -244,6 +246,16 @@ class Cache(_Tables[Never]):
             return False
         # A count of waiting tasks says nothing of those that run, so such a worker is asked to finish.
         return demand.open > 0 or self.policy.pool_keyed[worker_pod.pool].spec.drains_on_sigterm
+
+    def _may_have_unread_start(self, key: str) -> bool:
+        tenant = tenant_of(key)
+        is_hidden = self.events_hidden and self.uses_shared_topics(tenant)
+        return (is_hidden or tenant in self.tenants_behind) and self.takes_external_tasks(key)
+
+    def uses_shared_topics(self, tenant: str) -> bool:
+        """Whether an open transaction on the shared topics can hide events of this tenant."""
+        known = self.policy.tenant_named.get(tenant)
+        return known is None or not known.spec.own_topic
 
     def takes_external_tasks(self, key: str) -> bool:
         """Whether an application's own queue may give this worker a task, without asking Sublet."""

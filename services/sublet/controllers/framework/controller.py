@@ -29,6 +29,8 @@ LATE_AFTER_S = 3
 IN_TRANSIT_S = 5
 """How long an application's event may take to arrive. After that, the event may have been lost."""
 TRANSACTION_PATIENCE_S = 5
+LAG_PATIENCE_S = 0.5
+"""How long the removal of an idle worker waits for a lagging tenant, before the worker counts as busy."""
 FRESH_FOR_S = 180
 """How long a `node-metric` stays usable."""
 AT_ONCE = -math.inf

@@ -11,12 +11,14 @@ from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import Grid, key_of
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard, earliest
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.balancer import BalancerReport
 from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport
 from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
+from sublet.controllers.scaler.cache.lagging import tenants_behind
 from sublet.controllers.scaler.cache.task_gaps import TaskGaps
 from sublet.controllers.scaler.decisions import DecisionStore
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
@@ -52,6 +54,7 @@ class Scaler:
         self._knows_moves = False
         self._due: float | None = None
         self._reported_watermark = 0.0
+        self._lagging: set[str] = set()
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)
@@ -80,7 +83,11 @@ class Scaler:
     def _sync(self, inputs: Sequence[Input], changes: CacheChanges, now: Now, *, rebuild: bool) -> bool:
         """Bring every grid's state up to date, and return whether anything calls for a plan."""
         changed = self._monitor.sync(changes, self._clearances.pods_ahead.rows, now.time)
-        uncertain = self._workers_to_recheck(changes, now)
+        uncertain = self._workers_to_recheck(inputs, changes, now)
+        if now.lagging or self._lagging:
+            # A scale-down that waits for a tenant to catch up has no deadline.
+            changed |= not self._lagging <= now.lagging.keys()
+            self._lagging = set(now.lagging)
         if rebuild:
             self._rebuild(now.time)
         for each in inputs:
@@ -99,15 +106,19 @@ class Scaler:
             planner.moves.sync(changes)
         return changed or bool(uncertain)
 
-    def _workers_to_recheck(self, changes: CacheChanges, now: Now) -> list[str]:
+    def _workers_to_recheck(self, inputs: Sequence[Input], changes: CacheChanges, now: Now) -> list[str]:
         """The workers that may have become busy or idle with no event of their own."""
         for planner in self.planners:
             self._gaps.sync(changes, planner.grid.state.workers, now.time)
-        workers = list(self._gaps.timers.pop_due(now.watermark))
-        if self.cache.events_hidden == now.events_hidden:
-            return workers
-        self.cache.events_hidden = now.events_hidden
-        return list(self.cache.worker_pods)
+        cache, workers = self.cache, list(self._gaps.timers.pop_due(now))
+        behind = tenants_behind(cache, inputs, now)
+        flipped, cache.tenants_behind = behind ^ cache.tenants_behind, behind
+        if cache.events_hidden != now.events_hidden:
+            cache.events_hidden = now.events_hidden
+            return list(cache.worker_pods)
+        return (
+            workers + [key for key in cache.worker_pods if tenant_of(key) in flipped] if flipped else workers
+        )
 
     def _apply_outcomes(self, grid: GridCache, inputs: Sequence[Input], time: float) -> bool:
         """Apply the preemptor's evictions and the actuator's failures. Return whether there were any."""

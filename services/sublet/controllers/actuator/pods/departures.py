@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, Evict, MarkDraining, Pod
-from sublet.controllers.framework.controller import Now, Output, earliest
+from sublet.controllers.framework.controller import LAG_PATIENCE_S, Now, Output, earliest
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S, CapacityClaim, Departure
 from sublet.controllers.framework.messages.ledger import Activity
@@ -131,16 +131,43 @@ class DepartureReconciler(KeyedReconciler):
         own_queue = self._cache.policy.uses_sublets_queue(tenant_of(key))
         if own_queue and self._cache.activity.get(key, Activity()).retired:
             return True
+        if self._awaits_tenant(key, since, now):
+            return False
         if now.watermark < since and (own_queue or self._cache.worker_pods[key].allocation is None):
-            self._waits_until[key] = since
+            # An earlier watermark shows in time whether the tenant lags.
+            chosen_at = self._cache.departures[key].since
+            self._waits_until[key] = chosen_at if now.watermark < chosen_at else since
             return False
         if self._cache.is_busy(key):
             self._give_up(ActuationFailure(key, "busy"))
             return False
-        if now.stable < since and self._cache.takes_external_tasks(key):
+        if now.stable < since and self._may_have_task(key) and self._cache.uses_shared_topics(tenant_of(key)):
             self._waits_until[key] = since
             return False
         return not own_queue
+
+    def _awaits_tenant(self, key: str, since: float, now: Now) -> bool:
+        """Whether the worker's tenant lags behind `since`. If that lasts, give the removal up.
+
+        The scaler then takes the worker for busy and gives it notice, so that lagging gains a victim nothing.
+        The patience counts from the scaler's choice if the tenant lags behind even that, and it ends at
+        the deadline of a notice that is still running.
+        """
+        if (watermark := now.lagging.get(tenant_of(key), since)) >= since or not self._may_have_task(key):
+            return False
+        departure = self._cache.departures[key]
+        until = (departure.since if watermark < departure.since else since) + LAG_PATIENCE_S
+        if departure.claim is not None and departure.since < departure.claim.deadline:
+            until = min(until, departure.claim.deadline)
+        if now.watermark < until:
+            self._waits_until[key] = min(until, since) if now.watermark < since else until
+        else:
+            self._give_up(ActuationFailure(key, "busy"))
+        return True
+
+    def _may_have_task(self, key: str) -> bool:
+        """Whether an unread event could show the worker busy."""
+        return self._cache.takes_external_tasks(key) and not self._cache.worker_pods[key].pod.crashed
 
     def _give_up(self, failure: ActuationFailure) -> None:
         self._given_up.add(failure.key)

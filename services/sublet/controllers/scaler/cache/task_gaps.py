@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S
-from sublet.controllers.framework.timers import Timers
+from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.scaler.cache.model import WorkerInfo
 
 SHORTEST_WAIT_S = 2
@@ -31,7 +31,7 @@ class _PoolGaps:
 class TaskGaps:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self.timers = Timers[str](fifo=True)
+        self.timers = TenantTimers(fifo=True)
         """By worker that is between two tasks, when it counts as idle."""
         self._began_at: dict[str, float] = {}
         self._pools: defaultdict[str, _PoolGaps] = defaultdict(_PoolGaps)

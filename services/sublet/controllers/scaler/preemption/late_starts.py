@@ -80,7 +80,8 @@ class LateStarts:
             yield from self._check(key, now.time)
         if self._prune_at <= now.watermark:
             self._prune_at = now.watermark + _PRUNE_EVERY_S
-            keep_only({key for key, row in removals.items() if not row.has_expired(now.watermark)}, removals)
+            kept = {k for k, row in removals.items() if not row.has_expired(now.watermark_of(tenant_of(k)))}
+            keep_only(kept, removals)
 
     def _may_lose_a_task(self, key: str, seen: WorkerPod) -> bool:
         """Even a pod that is still starting may take a task before its eviction arrives."""

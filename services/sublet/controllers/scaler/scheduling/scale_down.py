@@ -18,7 +18,7 @@ def scale_down(
     due, blind = None, pool.drains_blindly
     if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or blind):
         _enforce_limits(state, pool, victims, list(pool.workers.all.values()) if blind else finished)
-        due = _remove_long_idle(pool, victims, now.watermark)
+        due = _remove_long_idle(pool, victims, now)
     if pool.demand.has_waiting_tasks and not pool.demand.presumed_busy:
         _drain_passed_over(pool, victims)
     return due
@@ -29,8 +29,9 @@ def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: dict[str, floa
     workers = pool.workers
     surplus = workers.staying - max(pool.sizing.needed - len(workers.draining), pool.min_replicas)
     if surplus > 0:
-        if (due := since.setdefault(pool.key, now.time) + pool.spec.idle_after) > now.watermark:
-            return due
+        due = since.setdefault(pool.key, now.time) + pool.spec.idle_after
+        if not _has_passed(due, pool, now):
+            return _deadline(due, now)
         staying = [w for w in workers.all.values() if w.busy and w.stage.is_running and not w.allocation]
         for worker in staying[-surplus:]:
             victims.drain(worker, "Idle")
@@ -38,7 +39,7 @@ def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: dict[str, floa
     return None
 
 
-def _remove_long_idle(pool: PoolInfo, victims: VictimSelector, watermark: float) -> float | None:
+def _remove_long_idle(pool: PoolInfo, victims: VictimSelector, now: Now) -> float | None:
     """Remove the idle workers that the pool has not needed for `idleAfter`. Return when the next is due."""
     # A worker may have taken a task that still seems to wait, and the ledger needs a moment to suspect that.
     idle_after_s = pool.spec.idle_after + (IN_TRANSIT_S if pool.demand.has_waiting_tasks else 0)
@@ -47,10 +48,20 @@ def _remove_long_idle(pool: PoolInfo, victims: VictimSelector, watermark: float)
         if workers.replicas <= max(sizing.needed, pool.min_replicas) or workers.staying <= sizing.minimum:
             break
         if worker.stage.is_running and victims.is_candidate(worker):
-            if (due := worker.idle_since + idle_after_s) > watermark:
-                return due
+            if not _has_passed(due := worker.idle_since + idle_after_s, pool, now):
+                return _deadline(due, now)
             victims.remove(worker, "Idle")
     return None
+
+
+def _has_passed(due: float, pool: PoolInfo, now: Now) -> bool:
+    """Any unread event of the tenant may be a task for the workers that seem to be spare."""
+    return due <= now.watermark and pool.tenant.name not in now.lagging
+
+
+def _deadline(due: float, now: Now) -> float | None:
+    """A time that has passed waits only for a lagging tenant, whose catching up brings a plan."""
+    return due if due > now.watermark else None
 
 
 def _drain_passed_over(pool: PoolInfo, victims: VictimSelector) -> None:

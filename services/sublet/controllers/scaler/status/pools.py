@@ -118,6 +118,8 @@ class PoolExplainer:
             message = "Its pods have not been bound to nodes, or a task with a placement waits."
         if self._cache.events_hidden and pool.claims:
             message += " An open Kafka transaction hides events, which adds up to one more grace."
+        elif pool.tenant.name in self._cache.tenants_behind and pool.claims:
+            message += " The tenant's own events are read late, which adds up to one more grace."
         return OperatorWarning(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
 
     def _why_no_more(self, pool: PoolInfo, wanted: int) -> tuple[str, str]:
