@@ -85,8 +85,10 @@ rbac:
 
 serviceAccountAnnotations: {}
 
+# For every container. The defaults of the limits in bytes are chosen to fit this memory limit.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
 
 # `replicas` and `resources` of each service that has its own Deployment, as in `gateway: {replicas: 4}`.
 services: {}

@@ -103,6 +103,19 @@ def test_by_default_what_serves_http_is_apart_and_each_deployment_has_a_standby_
         assert of_kind(objects, "PodDisruptionBudget")[name]["spec"]["selector"] == spec["selector"]
 
 
+@pytest.mark.parametrize("layout", ["single", "split"])
+def test_every_container_has_a_memory_limit_that_a_services_own_requests_do_not_remove(render, layout):
+    objects = render(layout=layout, services={"gateway": {"resources": {"requests": {"cpu": 2}}}})
+    resources = {
+        name: container["resources"]
+        for name, each in (of_kind(objects, "Deployment") | of_kind(objects, "Job")).items()
+        for container in each["spec"]["template"]["spec"]["containers"]
+    }
+    assert "sublet-uninstall" in resources
+    assert {each["limits"]["memory"] for each in resources.values()} == {"1Gi"}
+    assert [name for name, each in resources.items() if each["requests"]["cpu"] == 2] == ["sublet-gateway"]
+
+
 def test_split_runs_each_service_apart_with_its_own_replicas(render):
     objects = render(layout="split", services={"gateway": {"replicas": 4}, "scaler": {"replicas": 1}})
     named = {pod["spec"]["containers"][0]["args"][1] for pod in pods(objects).values()}

@@ -46,7 +46,7 @@ all:
   name: {{ $name }}-{{ . }}
   services: [{{ . }}]
   replicas: {{ dig . "replicas" ($alone | ternary (min 1 $.Values.replicas) $.Values.replicas) $.Values.services }}
-  resources: {{ dig . "resources" $.Values.resources $.Values.services | toJson }}
+  resources: {{ dig . "resources" dict $.Values.services | mergeOverwrite (deepCopy ($.Values.resources | default dict)) | toJson }}
 {{- end }}
 {{- end }}
 
