@@ -62,7 +62,11 @@ def _write_events(archive: Archive, since: float, until: float, output: IO[bytes
         if since <= envelope.time < until:
             output.writelines((encode(envelope), b"\n"))
             written += 1
-    dropped = {"repeat": archive.repeats, "unreadable record": archive.unreadable}
+    dropped = {
+        "repeat": archive.repeats,
+        "unreadable record": archive.unreadable,
+        "misplaced event": archive.misplaced,
+    }
     return written, _summary(
         counted(written, "event"), [counted(n, what) for what, n in dropped.items() if n]
     )

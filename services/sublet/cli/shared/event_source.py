@@ -141,7 +141,7 @@ def _from_kafka(
     from time import time as now
 
     from sublet.history.reading.reports import ReportReader
-    from sublet.history.reading.topics import KINDS, copy
+    from sublet.history.reading.topics import KINDS, PublicTopicReader
     from sublet.runtime.topics import Topics
 
     unopened = kafka_bus(flags)
@@ -149,8 +149,10 @@ def _from_kafka(
 
     async def read_all() -> EventHistory:
         async with unopened as bus:
-            answered = await ReportReader(bus, topics, view).gather() if view else []
-            await copy(bus, topics, kinds(answered) if kinds else KINDS, archive)
+            public = PublicTopicReader(bus, topics)
+            asking = view or (new_view(None) if await public.needs_policy() else None)
+            answered = await ReportReader(bus, topics, asking).gather() if asking else []
+            await public.copy(kinds(answered) if kinds else KINDS, archive, asking.policy if asking else None)
             return EventHistory(archive, now(), answered)
 
     if (history := until_stopped(read_all())) is None:

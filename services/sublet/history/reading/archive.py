@@ -20,6 +20,8 @@ class Archive:
         self.last = -math.inf
         self._first_own_event = math.inf
         self.repeats = self.unreadable = 0
+        self.misplaced = 0
+        """How many events were left out because their topic did not speak for their tenant."""
         self._sorter = DiskSorter()
         self._payloads = payloads
 
