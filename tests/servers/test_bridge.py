@@ -25,10 +25,14 @@ def prometheus(tmp_path_factory):
         yield url
 
 
+@pytest.mark.parametrize(("own_topic", "topic"), [(False, "sublet.queue-depth"), (True, "sublet.tenant.a")])
 @in_virtual_time
-async def test_while_the_source_fails_nothing_is_published_and_the_log_says_why_once(caplog):
+async def test_while_the_source_fails_nothing_is_published_and_the_log_says_why_once(
+    caplog, own_topic, topic
+):
     bus, running, done = MemoryBus(clock), [1, None, None, None, 2], asyncio.Event()
     topics = await ensure_topics(bus, Topics(partitions=1))
+    await bus.create([topics.own("a")])
 
     async def read():
         if not running:
@@ -38,11 +42,11 @@ async def test_while_the_source_fails_nothing_is_published_and_the_log_says_why_
             raise SourceError("it is away")
         return TaskCounts(9, value)
 
-    bridge = asyncio.create_task(Bridge(SimpleNamespace(read=read), "a", "p").run(bus, topics, 15))
+    bridge = asyncio.create_task(Bridge(SimpleNamespace(read=read), "a", "p", own_topic).run(bus, topics, 15))
     await done.wait()
     bridge.cancel()
 
-    first, second = await stored(bus, Partition("sublet.queue-depth", 0))
+    first, second = await stored(bus, Partition(topic, 0))
     assert [decode(record.value).event.running for record in (first, second)] == [1, 2]
     assert second.time - first.time == pytest.approx(4 * 15, abs=0.1)
     assert caplog.text.count("Publishing nothing: it is away") == 1

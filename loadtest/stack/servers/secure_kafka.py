@@ -23,6 +23,8 @@ from sublet.runtime.topics import AclRule, Topics
 USER = "sublet"
 SPARE_USER = "spare"
 """A super user. It starts with the same password as USER, and a test may change that password."""
+TEAM_USER = "team"
+"""A team's principal, with the same password as USER. It has no permission until a test grants one."""
 SESSION_S = 5
 """The broker ends each SASL session after this long, so that every test exercises re-authentication."""
 
@@ -31,7 +33,7 @@ _MODULES = "org.apache.kafka.common.security"
 # The codes of these resource types, operations, pattern type and permission in Kafka's protocol.
 _RESOURCES = {"topic": 2, "group": 3}
 _OPERATIONS = {"Read": 3, "Write": 4, "Delete": 6, "DescribeConfigs": 10}
-_PREFIXED, _ALLOW = 4, 3
+_LITERAL, _PREFIXED, _ALLOW = 3, 4, 3
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,19 @@ class SecureKafka(Kafka):
         ]
         subprocess.run(command, check=True, capture_output=True)
 
-    def allow(self, permissions: Iterable[AclRule]) -> None:
+    def allow(self, permissions: Iterable[AclRule], user: str = USER, *, literal: bool = False) -> None:
         # Use another thread, because the caller's may already be running an event loop.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, self._allow(permissions)).result()
+            thread.submit(
+                asyncio.run, self._allow(permissions, user, _LITERAL if literal else _PREFIXED)
+            ).result()
 
-    async def _allow(self, permissions: Iterable[AclRule]) -> None:
+    async def _allow(self, permissions: Iterable[AclRule], user: str, pattern: int) -> None:
         with closing(await create_conn(LOOPBACK, int(self.bootstrap.rpartition(":")[2]))) as broker:
             for each in permissions:
                 for operation in each.operations:
-                    resource = (_RESOURCES[each.resource], each.prefix, _PREFIXED)
-                    acl = (*resource, f"User:{USER}", "*", _OPERATIONS[operation], _ALLOW)
+                    resource = (_RESOURCES[each.resource], each.prefix, pattern)
+                    acl = (*resource, f"User:{user}", "*", _OPERATIONS[operation], _ALLOW)
                     check(*(await broker.send(CreateAclsRequest(*acl))).creation_responses[0])
                     # The broker enforces an ACL a moment after the controller has stored it.
                     while not (await broker.send(DescribeAclsRequest(*acl))).resources:
@@ -113,7 +117,7 @@ def secure_kafka(directory: Path) -> Iterator[SecureKafka]:
     users = [
         f"--add-scram={name}=[name={user},password={password}]"
         for name in _SCRAM
-        for user in (USER, SPARE_USER)
+        for user in (USER, SPARE_USER, TEAM_USER)
     ]
     with kafka(directory, listeners, settings, users) as broker:
         yield SecureKafka(broker.bootstrap, broker.server, listeners["SASL_SSL"], listeners["SSL"], directory)

@@ -35,7 +35,15 @@ func submit(brokers []string, tenant, task string) error {
 	}
 	defer client.Close()
 
-	topic := cmp.Or(os.Getenv("SUBLET_TOPIC_PREFIX"), "sublet") + ".task-submitted"
-	record := &kgo.Record{Topic: topic, Key: []byte(tenant), Value: data}
+	prefix := cmp.Or(os.Getenv("SUBLET_TOPIC_PREFIX"), "sublet")
+	record := &kgo.Record{Topic: prefix + ".task-submitted", Key: []byte(tenant), Value: data}
+	if os.Getenv("SUBLET_OWN_TOPIC") == "true" {
+		// A tenant's own topic takes several kinds of event, so the headers must say which this is.
+		record.Topic = prefix + ".tenant." + tenant
+		record.Headers = []kgo.RecordHeader{
+			{Key: "ce_specversion", Value: []byte("1.0")},
+			{Key: "ce_type", Value: []byte("dev.sublet.task-submitted.v1")},
+		}
+	}
 	return client.ProduceSync(context.Background(), record).FirstErr()
 }

@@ -7,7 +7,8 @@ if (process.argv.length !== 5) {
   process.exit(2);
 }
 const [brokers, tenant, task] = process.argv.slice(2);
-const topic = `${process.env.SUBLET_TOPIC_PREFIX ?? "sublet"}.task-submitted`;
+const name = process.env.SUBLET_OWN_TOPIC === "true" ? `tenant.${tenant}` : "task-submitted";
+const topic = `${process.env.SUBLET_TOPIC_PREFIX ?? "sublet"}.${name}`;
 
 const event = new CloudEvent({
   type: "dev.sublet.task-submitted.v1",

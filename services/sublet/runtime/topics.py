@@ -1,5 +1,6 @@
 """Names Sublet's topics and consumer groups, and creates and checks the topics."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from sublet.api.events import EVENTS, Event, NodeMetric
@@ -96,6 +97,10 @@ class Topics:
                 )
         return topics
 
+    def needed(self, tenants: Collection[str]) -> list[Topic]:
+        """All of an installation's topics, if these are the tenants that have their own."""
+        return [*self.public(), *map(self.own, tenants), *self.internal()]
+
     def permissions(self) -> list[AclRule]:
         """The smallest set of ACLs that the services need once the topics exist."""
         return [
@@ -112,14 +117,16 @@ class TopicCheck:
     is_fault: bool = False
 
 
-async def check_topics(bus: Bus, topics: Topics, *, create: bool) -> tuple[Topics, list[TopicCheck]]:
+async def check_topics(
+    bus: Bus, topics: Topics, tenants: Collection[str] = (), *, create: bool
+) -> tuple[Topics, list[TopicCheck]]:
     """Check every topic, after creating the missing ones if asked. The result has the real shard count."""
-    names = [topic.name for topic in (*topics.public(), *topics.internal())]
+    names = [topic.name for topic in topics.needed(tenants)]
     before = await bus.describe(names)
     (server,) = (service for service in SERVICES.values() if service.serves_requests)
     if journal := before.get(topics.journal(server.name)):
         topics = replace(topics, shards=journal.partitions)
-    wanted, found = [*topics.public(), *topics.internal()], before
+    wanted, found = topics.needed(tenants), before
     if create and (missing := [topic for topic in wanted if topic.name not in before]):
         await bus.create(missing)
         found = await bus.describe(names)

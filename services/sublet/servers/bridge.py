@@ -23,10 +23,12 @@ class Bridge:
     source: Source
     tenant: str
     pool: str
+    own_topic: bool = False
 
     async def run(self, bus: Bus, topics: Topics, interval_s: float) -> None:
         """Run until cancelled."""
-        topic, clock = topics.of_event(QueueDepth), asyncio.get_running_loop().time
+        topic = topics.of_tenant(self.tenant) if self.own_topic else topics.of_event(QueueDepth)
+        clock = asyncio.get_running_loop().time
         # A wrong topic prefix is not an outage, so it should fail at once.
         await bus.bounds([Partition(topic, 0)])
         last_error: str | None = None

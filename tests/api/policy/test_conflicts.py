@@ -73,3 +73,13 @@ def test_each_grid_counts_its_own_tenants():
 def test_a_minimum_above_the_maximum_is_invalid():
     with pytest.raises(ValidationError, match="above maxReplicas"):
         conflicts(pool("p", minReplicas=3, maxReplicas=2))
+
+
+@pytest.mark.parametrize(
+    ("length", "own_topic", "fields"),
+    [(235, True, []), (236, False, []), (236, True, [("spec", "ownTopic")])],
+)
+def test_a_tenant_with_its_own_topic_needs_a_name_that_fits_one(length, own_topic, fields):
+    tenant = document("Tenant", "a" * length, ownTopic=own_topic)
+    policy = Policy.model_validate({"grids": [document("Grid", "main")], "tenants": [tenant]})
+    assert [each.field for each in conflicts_in(policy)] == fields

@@ -60,6 +60,10 @@ class Policy(Spec):
     def has_balance(self) -> bool:
         return any(grid.spec.balance for grid in self.grids)
 
+    @property
+    def with_own_topics(self) -> list[str]:
+        return sorted(tenant.name for tenant in self.tenants if tenant.spec.own_topic)
+
     def uses_sublets_queue(self, tenant: str) -> bool:
         return (known := self.tenant_named.get(tenant)) is not None and known.spec.queue == "sublet"
 

@@ -8,7 +8,7 @@ import click
 from sublet.cli.shared.errors import reading_credentials
 from sublet.cli.shared.event_loop import log_options, until_stopped
 from sublet.cli.shared.kafka import KafkaFlags, kafka_bus, kafka_options
-from sublet.cli.shared.options import FILE, duration, env_option, url
+from sublet.cli.shared.options import FILE, duration, env_flag, env_option, url
 
 
 def _name(text: str) -> str:
@@ -33,6 +33,7 @@ def _interval(text: str) -> float:
 @env_option("--prometheus-token-file", type=FILE, help="A bearer token, read again for each query.")
 @env_option("--prometheus-ca-file", type=FILE, help="The CA that signed Prometheus' certificate.")
 @env_option("--tenant", type=_name, metavar="NAME", required=True, help="The tenant that owns the queue.")
+@env_flag("--own-topic", help="Write to the tenant's own topic, for a Tenant with ownTopic.")
 @env_option("--pool", type=_name, metavar="NAME", required=True, help="The pool that serves the queue.")
 @env_option("--waiting", metavar="QUERY", required=True, help="PromQL for the number of waiting tasks.")
 @env_option("--running", metavar="QUERY", help="PromQL for the number of running tasks.")
@@ -45,6 +46,7 @@ def bridge(
     prometheus_token_file: Path | None,
     prometheus_ca_file: Path | None,
     tenant: str,
+    own_topic: bool,
     pool: str,
     waiting: str,
     running: str | None,
@@ -69,6 +71,6 @@ def bridge(
 
     async def relay() -> None:
         async with unopened as bus, source:
-            await Bridge(source, tenant, pool).run(bus, Topics(topic_prefix), interval)
+            await Bridge(source, tenant, pool, own_topic).run(bus, Topics(topic_prefix), interval)
 
     until_stopped(relay())

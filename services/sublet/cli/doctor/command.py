@@ -52,8 +52,10 @@ def doctor(
     deadline = time.monotonic() + wait
     while True:
         bus = kafka_bus(brokers) if brokers["kafka"] or kafka_only else None
-        findings, components = ([], []) if kafka_only else asyncio.run(examine_cluster(kubeconfig, file))
-        findings += asyncio.run(examine_kafka(bus, topic_prefix, components))
+        findings, components, rules = (
+            ([], [], None) if kafka_only else asyncio.run(examine_cluster(kubeconfig, file))
+        )
+        findings += asyncio.run(examine_kafka(bus, topic_prefix, components, rules))
         fails = any(strict or each.severity == "error" for each in findings)
         if not fails or time.monotonic() >= deadline:
             break

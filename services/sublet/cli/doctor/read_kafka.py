@@ -1,22 +1,32 @@
 """Reads what the checks need from Kafka. It writes no record, creates no topic and joins no group."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 
 from sublet.adapters.bus.kafka import KafkaBus
+from sublet.api.policy import Policy
 from sublet.cli.doctor.checks.topics import SILENT_AFTER_S, KafkaSnapshot
-from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.bus import ForbiddenError, Partition
 from sublet.controllers.wiring import SERVICES
+from sublet.history.reading.topics import PublicTopicReader
 from sublet.runtime.topics import Topics
 
 _POLL_S = 0.25
 
 
-async def read_topics(bus: KafkaBus, topics: Topics) -> KafkaSnapshot:
-    found = await bus.describe([topic.name for topic in (*topics.public(), *topics.internal())])
+async def read_topics(bus: KafkaBus, topics: Topics, policy: Policy | None) -> KafkaSnapshot:
+    """Without a policy, the `reservation` events say which tenants have their own topic."""
+    tenants = policy.with_own_topics if policy else []
+    if policy is None:
+        with suppress(ForbiddenError):
+            tenants = await PublicTopicReader(bus, topics).tenants_with_own_topics()
+    found = await bus.describe([topic.name for topic in topics.needed(tenants)])
     if ledger := found.get(topics.journal("ledger")):
         topics = replace(topics, shards=ledger.partitions)
-    return KafkaSnapshot(topics, found, await bus.durability(found) if found else {})
+    return KafkaSnapshot(
+        topics, found, await bus.durability(found) if found else {}, tenants, policy is not None
+    )
 
 
 async def silent_services(bus: KafkaBus, snapshot: KafkaSnapshot) -> list[str]:

@@ -46,8 +46,8 @@ CLUSTER_CHECKS = (
 
 async def examine_cluster(
     kubeconfig: Path | None, file: Policy | None
-) -> tuple[list[Finding], list[Component]]:
-    """Return the findings and Sublet's own Deployments, whose settings say what to expect of Kafka."""
+) -> tuple[list[Finding], list[Component], Policy | None]:
+    """Return the findings, and Sublet's Deployments and policy, which say what to expect of Kafka."""
     try:
         connection = await ApiConnection.open(kubeconfig)
         try:
@@ -56,11 +56,14 @@ async def examine_cluster(
             await connection.close()
     except ClusterError as error:
         fix = "Check that `kubectl get nodes` works from here with the same kubeconfig."
-        return [Finding("error", "Unreachable", "Kubernetes", sentence(error), fix)], []
-    return [finding for check in CLUSTER_CHECKS for finding in check(snapshot)], snapshot.components
+        return [Finding("error", "Unreachable", "Kubernetes", sentence(error), fix)], [], file
+    findings = [finding for check in CLUSTER_CHECKS for finding in check(snapshot)]
+    return findings, snapshot.components, snapshot.policy if snapshot.policy.tenants else None
 
 
-async def examine_kafka(kafka: KafkaBus | None, prefix: str, components: list[Component]) -> list[Finding]:
+async def examine_kafka(
+    kafka: KafkaBus | None, prefix: str, components: list[Component], rules: Policy | None
+) -> list[Finding]:
     """Check the brokers that the user named. An address found in the cluster is never contacted."""
     users = [each for each in components if each.uses_kafka]
     if kafka is None:
@@ -76,7 +79,7 @@ async def examine_kafka(kafka: KafkaBus | None, prefix: str, components: list[Co
         async with kafka as bus:
             addresses = ", ".join(await bus.advertised())
             fix = f"Check that the brokers are up, and reachable at their advertised.listeners: {addresses}."
-            snapshot = await read_topics(bus, Topics(prefix))
+            snapshot = await read_topics(bus, Topics(prefix), rules)
             findings += [*check_topics(snapshot), *check_durability(snapshot)]
             # A dry run keeps its journals in memory.
             if not (users and all(each.is_dry_run for each in users)):

@@ -1,7 +1,7 @@
 """Checks Sublet's Kafka topics, and that each service has a leader which writes to its journal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from sublet.adapters.bus.kafka.metadata import Durability
@@ -26,6 +26,10 @@ class KafkaSnapshot:
     """With the number of shards that the ledger's journal has."""
     found: dict[str, Topic]
     durability: dict[str, Durability]
+    tenants: Collection[str] = ()
+    """The tenants that have their own topic."""
+    knows_policy: bool = False
+    """If not, `tenants` comes from past events, and may name one that has been deleted."""
 
 
 def check_topics(snapshot: KafkaSnapshot) -> Iterator[Finding]:
@@ -40,11 +44,19 @@ def check_topics(snapshot: KafkaSnapshot) -> Iterator[Finding]:
             message = f"None of Sublet's topics exists under the prefix {topics.prefix}."
             fix = f"Check --topic-prefix. {fix}"
         yield Finding("error", "TopicMissing", _KAFKA, message, fix)
-    for topic in (topic for topic in wanted if topic.name in found):
+    for tenant in (tenant for tenant in snapshot.tenants if found and topics.of_tenant(tenant) not in found):
+        message = (
+            f"Its topic {topics.of_tenant(tenant)} is missing, and the shared topics do not speak for it."
+        )
+        fix = f"Run `sublet topics --tenant {tenant}`, or add --print for whoever creates topics."
+        subject = f"Tenant {tenant}"
+        yield Finding("error" if snapshot.knows_policy else "warning", "TopicMissing", subject, message, fix)
+    for topic in (topic for topic in topics.needed(snapshot.tenants) if topic.name in found):
         subject = f"Topic {topic.name}"
         kept_s = found[topic.name].retention_s
         if fault := fault_of(topic, found[topic.name], exact=topic in internal):
-            fix = "Make it as `sublet topics --print` says. Sublet does not start until then."
+            fix = "Make it as `sublet topics --print` says."
+            fix += " Sublet does not start until then." if topic in wanted else ""
             yield Finding("error", "TopicUnfit", subject, f"It {fault}.", fix)
         elif kept_s is not None and kept_s < min(topic.retention_s or 0, _SHORTEST_RETENTION_S):
             message = f"It keeps records for {format_duration(kept_s)}, and a longer outage would lose some."

@@ -17,7 +17,8 @@ public class Submit {
       System.exit(2);
     }
     String brokers = args[0], tenant = args[1], task = args[2];
-    var topic = System.getenv().getOrDefault("SUBLET_TOPIC_PREFIX", "sublet") + ".task-submitted";
+    var name = "true".equals(System.getenv("SUBLET_OWN_TOPIC")) ? "tenant." + tenant : "task-submitted";
+    var topic = System.getenv().getOrDefault("SUBLET_TOPIC_PREFIX", "sublet") + "." + name;
 
     var data = new ObjectMapper().writeValueAsBytes(Map.of("tenant", tenant, "task", task));
     var event =
