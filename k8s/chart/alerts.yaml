@@ -37,6 +37,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.service }} is {{ $value }} records behind.
+      - alert: SubletTenantLagging
+        expr: max by (grid, tenant, reason) (sublet_tenant_lag_seconds > 30 or sublet_tenant_lag_seconds{reason="TopicFault"})
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The events of tenant {{ $labels.tenant }} are not being applied in time ({{ $labels.reason }}).
       - alert: SubletPromiseOverdue
         expr: max by (grid, tenant) (sublet_promise_overdue_seconds) > 0
         for: 1m

@@ -111,6 +111,7 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
                     await until(partial(ask, url, expression), every_s=0.2, explain=partial(str, expression))
             answers = {name: await ask(url, expression) for name, expression in alerts().items()}
             assert answers["SubletServiceMissing"] == answers["SubletDeadLetters"] == []
+            assert answers["SubletTenantLagging"] == []
 
             look = partial(asyncio.to_thread, lags, kafka, rig.installation.name)
 

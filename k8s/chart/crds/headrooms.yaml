@@ -169,16 +169,20 @@ spec:
                         `ReservationCovered`: the Tenant''s whole reservation is in force. `PromiseKept`: the Tenant
                         has not waited
 
-                        longer than promised for reserved capacity. `ReservedAsWritten` is present, and false, only
-                        while the
+                        longer than promised for reserved capacity. `EventsCurrent`: Sublet keeps up with the Tenant''s
+                        events;
 
-                        Tenant''s `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the Grid
-                        is overloaded.
+                        otherwise the reason is `Backlog`, `OpenTransaction` or `TopicFault`. `ReservedAsWritten`
+                        is present, and
 
-                        `Sized`: the Headroom''s placeholders fit on a node. `Warm`: all its spare nodes are up.
-                        `EnoughPodSlots`:
+                        false, only while the Tenant''s `cores` overrides a different `reserved.cpu`. `Balanced`:
+                        no node of the
 
-                        its nodes do not reach their pod limit long before they run out of cores.'
+                        Grid is overloaded. `Sized`: the Headroom''s placeholders fit on a node. `Warm`: all its
+                        spare nodes are
+
+                        up. `EnoughPodSlots`: its nodes do not reach their pod limit long before they run out of
+                        cores.'
                       enum:
                       - Accepted
                       - Available
@@ -187,6 +191,7 @@ spec:
                       - DemandKnown
                       - ReservationCovered
                       - PromiseKept
+                      - EventsCurrent
                       - ReservedAsWritten
                       - SoleOwner
                       - Balanced

@@ -19,6 +19,7 @@ class Condition(Spec):
         "DemandKnown",
         "ReservationCovered",
         "PromiseKept",
+        "EventsCurrent",
         "ReservedAsWritten",
         "SoleOwner",
         "Balanced",
@@ -32,10 +33,11 @@ class Condition(Spec):
     reason is Kubernetes' own. `DemandKnown`: the Pool's `queue-depth` events still arrive, and all its tasks
     are accounted for. `SoleOwner`: no other controller sets the replicas of the Pool's Deployment.
     `ReservationCovered`: the Tenant's whole reservation is in force. `PromiseKept`: the Tenant has not waited
-    longer than promised for reserved capacity. `ReservedAsWritten` is present, and false, only while the
-    Tenant's `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the Grid is overloaded.
-    `Sized`: the Headroom's placeholders fit on a node. `Warm`: all its spare nodes are up. `EnoughPodSlots`:
-    its nodes do not reach their pod limit long before they run out of cores."""
+    longer than promised for reserved capacity. `EventsCurrent`: Sublet keeps up with the Tenant's events;
+    otherwise the reason is `Backlog`, `OpenTransaction` or `TopicFault`. `ReservedAsWritten` is present, and
+    false, only while the Tenant's `cores` overrides a different `reserved.cpu`. `Balanced`: no node of the
+    Grid is overloaded. `Sized`: the Headroom's placeholders fit on a node. `Warm`: all its spare nodes are
+    up. `EnoughPodSlots`: its nodes do not reach their pod limit long before they run out of cores."""
     status: Literal["True", "False", "Unknown"]
     reason: str
     message: str

@@ -22,6 +22,7 @@ from sublet.controllers.framework.failures import quote
 from sublet.controllers.framework.messages.observer import ValidationResult, object_key
 from sublet.controllers.framework.reconciler import Reconciler
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
+from sublet.controllers.framework.tenant_lags import TenantLags
 from sublet.controllers.workloads.interface import ConditionState, WorkloadDriver
 
 _AT_MOST_EVERY_S = 1
@@ -38,6 +39,7 @@ _WEBHOOK_UNREACHABLE = ConditionState(
 )
 _ON_TIME = "OnTime", "It has not waited longer than promised for reserved room."
 _DEMAND_KNOWN = "Reported", "Nothing is known to be missing from what its application reports."
+_EVENTS_CURRENT = "Current", "Sublet has applied the events that it has written."
 _NO_FAILURE = "NoFailure", "None of its pods is refused or fails."
 
 
@@ -53,8 +55,19 @@ class StatusWriter(Reconciler):
         self._swept_at = 0.0
         self._sweep_at: float | None = None
         self._rewrite_at: float | None = None
+        self._lags = TenantLags()
+        self._why_lagging: dict[str, tuple[str, str]] = {}
+        """The reason and the message for each tenant that is to be told of its lag."""
 
     def observe(self, changes: CacheChanges, now: Now) -> None:
+        self._lags.update(now)
+        lags = self._lags.by_tenant.items()
+        why: dict[str, tuple[str, str]] = {
+            t: (lag.cause.reason, lag.message) for t, lag in lags if lag.is_notable
+        }
+        if why != self._why_lagging:
+            self._why_lagging = why
+            self.refresh()
         figures = changes.pool_summaries or changes.reservations or changes.demand or changes.node_loads
         if figures or changes.policy or changes.warmer or changes.targets:
             self.refresh()
@@ -169,6 +182,8 @@ class StatusWriter(Reconciler):
             covered = in_force == status.reserved
             states.append(ConditionState("ReservationCovered", covered, status.reason, status.message))
             states.append(ConditionState("PromiseKept", status.overdue is None, *why))
+        lag = self._why_lagging.get(tenant.name)
+        states.append(ConditionState("EventsCurrent", lag is None, *(lag or _EVENTS_CURRENT)))
         if override := validation.override:
             states.append(ConditionState("ReservedAsWritten", False, "OverriddenByCores", override))
         else:
@@ -192,13 +207,15 @@ class StatusWriter(Reconciler):
         failure = summary.failure
         doubt = demand.uncertainty if (demand := self._cache.demand.get(pool.key)) else None
         why_healthy = (failure.reason, quote(failure)) if failure else _NO_FAILURE
-        why_known = (doubt.reason, doubt.message) if doubt else _DEMAND_KNOWN
+        why_unknown = self._why_lagging.get(pool.spec.tenant) or (
+            (doubt.reason, doubt.message) if doubt else None
+        )
         return PoolStatus(
             conditions=self._conditions(
                 key,
                 ConditionState("Satisfied", summary.satisfied, summary.reason, summary.message),
                 ConditionState("PodsHealthy", failure is None, *why_healthy),
-                ConditionState("DemandKnown", doubt is None, *why_known),
+                ConditionState("DemandKnown", why_unknown is None, *(why_unknown or _DEMAND_KNOWN)),
                 *driver.conditions(pool.key),
                 _WEBHOOK_UNREACHABLE if driver.lacks_webhook(pool.key) else _AVAILABLE,
             ),

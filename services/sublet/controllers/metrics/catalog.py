@@ -43,6 +43,7 @@ class Metric(Enum):
 
     # By grid and tenant.
     PROMISE_OVERDUE = "sublet.promise.overdue", "How long reserved capacity has been overdue.", "s"
+    TENANT_LAG = "sublet.tenant.lag", "How far the tenant's events are behind the others', by `reason`.", "s"
 
     # By grid.
     CAPACITY = "sublet.room.capacity", "The grid's capacity for workers, by `resource`."

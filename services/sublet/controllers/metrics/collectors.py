@@ -7,6 +7,7 @@ from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Input, Now, Output
 from sublet.controllers.framework.messages.warmer import WarmerReport
+from sublet.controllers.framework.tenant_lags import TenantLags
 from sublet.controllers.metrics.catalog import Collector, Labels, Metric, Sample
 from sublet.controllers.metrics.evictions import EvictionCounter, ReclaimTimer
 from sublet.controllers.metrics.grids import grid_samples
@@ -49,9 +50,11 @@ class ScalerMetrics(Collector[Scaler]):
         """The scaler's own reports, as its watchers see them."""
         self._evictions = EvictionCounter(controller.cache)
         self._reclaims = ReclaimTimer(controller.cache, record)
+        self._lags = TenantLags()
 
     def on_step(self, inputs: Sequence[Input], outputs: Sequence[Output], now: Now) -> None:
         changes, seats = self._plan.read(outputs), self._plan.seats
+        self._lags.update(now)
         self._evictions.on_step(inputs, self._plan.departures, now.time)
         if changes.pool_summaries or changes.seats:
             new = [seats[key] for key, before in changes.seats.items() if before is None and key in seats]
@@ -60,3 +63,7 @@ class ScalerMetrics(Collector[Scaler]):
     def samples(self, time: float) -> Iterator[Sample]:
         yield from grid_samples(self.controller.cache, self._plan, time)
         yield from self._evictions.samples()
+        for tenant, grid in self.controller.cache.policy.grid_of.items():
+            lag = self._lags.by_tenant.get(tenant)
+            labels = {"grid": grid.name, "tenant": tenant, "reason": lag.cause.reason if lag else "Current"}
+            yield Sample(Metric.TENANT_LAG, lag.seconds if lag else 0, labels)

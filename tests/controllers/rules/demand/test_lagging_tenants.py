@@ -3,17 +3,19 @@
 import pytest
 
 from sublet.api.events import Eviction, Notice, ReplicaChange, TaskEnded
-from sublet.controllers.framework.controller import LAG_PATIENCE_S, Resync
+from sublet.controllers.framework.controller import LAG_PATIENCE_S, LagCause, Resync
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from tests.scenario import GRACE, IDLE_AFTER, LONG, POD_START, Scenario, tenant
+from tests.status_scenario import StoredPolicyScenario
 
 
 class Lag:
     """From now on, a tenant's events stay unread, and its watermark stands just before this instant."""
 
-    def __init__(self, grid, name, since=None):
+    def __init__(self, grid, name, since=None, cause=None):
         self._engine, self._name, self._unread = grid.engine, name, []
         self._lagging = {name: grid.engine.time - 0.001 if since is None else since}
+        self._causes = {name: cause} if cause else {}
         self._healthy = dict(grid.engine.controllers)
         grid.engine.controllers.update({key: _Lagging(self, each) for key, each in self._healthy.items()})
         self._wake()
@@ -22,7 +24,7 @@ class Lag:
         for batch in (each for each in inputs if isinstance(each, TaskEventBatch)):
             self._unread += [each for each in batch.events if each[0].tenant == self._name]
             batch.events[:] = [each for each in batch.events if each[0].tenant != self._name]
-        return controller.step(inputs, now._replace(lagging=self._lagging))
+        return controller.step(inputs, now._replace(lagging=self._lagging, lag_causes=self._causes))
 
     def end(self):
         self._engine.controllers.update(self._healthy)
@@ -153,3 +155,24 @@ def test_a_transaction_on_the_shared_topics_does_not_concern_tenants_with_their_
     grid.submit("a", seconds=[10, LONG]).run(until=200)
     assert grid.workers == {"a": 1, "b": 0}
     assert grid.submit("a").run(until=300).submit("b").run(until=1000).times(Eviction) == [300 + GRACE]
+
+
+@pytest.mark.parametrize(
+    ("cause", "at_first", "reason", "words"),
+    [
+        (None, "True", "Backlog", "faster than Sublet"),
+        (LagCause("OpenTransaction"), "True", "OpenTransaction", "open Kafka transaction"),
+        (LagCause("TopicFault", "It may not be read."), "False", "TopicFault", "It may not be read."),
+    ],
+)
+def test_a_tenant_that_lags_for_long_is_told_why(cause, at_first, reason, words):
+    grid = StoredPolicyScenario(tenant("a"), tenant("b"), capacity=2).submit("a").run(until=30)
+    lag = Lag(grid, "a", since=0, cause=cause)
+    assert grid.run(until=35).condition_state("Tenant", "a", "EventsCurrent")[0] == at_first
+    grid.run(until=45).submit("b").run(until=50)
+    assert grid.condition_state("Tenant", "a", "EventsCurrent") == ("False", reason)
+    assert grid.condition_state("Pool", "a", "DemandKnown") == ("False", reason)
+    assert words in grid.condition("Tenant", "a", "EventsCurrent")["message"]
+    assert grid.condition_state("Tenant", "b", "EventsCurrent") == ("True", "Current")
+    lag.end()
+    assert grid.run(until=55).condition_state("Tenant", "a", "EventsCurrent") == ("True", "Current")
