@@ -130,6 +130,8 @@ class Cancellation(Body):
     tenant: Name
     task: Name | None = None
     job: Name | None = None
+    id: Name | None = None
+    """An idempotency key. A repeat with the same one gets the same count, and cancels no newer task."""
 
     @model_validator(mode="after")
     def _one_or_the_other(self) -> Self:

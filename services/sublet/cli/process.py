@@ -144,4 +144,5 @@ async def _serve_gateway(context: RuntimeContext, gateway: GatewaySettings) -> N
         gateway.listener,
         gateway.tls,
         allow_plain_http=gateway.allow_plain_http,
+        registry=context.registry,
     )

@@ -19,6 +19,7 @@ from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import Unpacker
+from sublet.runtime.telemetry.registry import MetricRegistry
 from sublet.runtime.topics import Topics, ensure_topics
 from sublet.runtime.wire import unwrap
 from sublet.servers.gateway.authentication import TokenReviewer
@@ -68,7 +69,7 @@ class TappedBus:
 
     def __init__(self, bus):
         self._bus, self.requests, self.is_away, self.to_lose = bus, [], False, 0
-        self.read, self.bounds = bus.read, bus.bounds
+        self.read, self.bounds, self.frames = bus.read, bus.bounds, []
 
     async def send(self, records):
         if self.is_away:
@@ -81,7 +82,8 @@ class TappedBus:
         for each, offset in zip(records, offsets, strict=True):
             record = Record(Partition(each.topic, each.partition), offset, 0, each.value, each.headers)
             if frame := unpacker.add(record):
-                self.requests += unwrap(frame).items
+                self.frames.append(unwrap(frame).items)
+                self.requests += self.frames[-1]
         return offsets
 
 
@@ -89,7 +91,7 @@ class InProcessSystem:
     def __init__(self, context, session, folder):
         self.context, self.cluster, self.session, self.folder = context, context.cluster, session, folder
         self.bus, self.parts, self.port = TappedBus(context.bus), {}, 0
-        self.client = None
+        self.client, self.registry = None, MetricRegistry(context.clock)
         self.identities = {name: Identity("office", name) for name in ("portal", "stranger")}
 
     async def identify(self, token):
@@ -105,7 +107,8 @@ class InProcessSystem:
         self.port, self.url = listener.getsockname()[1], url_of(listener, tls)
         ledger = LedgerClient(self.bus, self.context.topics, **timing)
         authenticate = TokenReviewer(self.identify).authenticate
-        serving = serve(ledger, authenticate, listener, tls, allow_plain_http=allow_plain_http, idle_s=idle_s)
+        options = {"allow_plain_http": allow_plain_http, "idle_s": idle_s, "registry": self.registry}
+        serving = serve(ledger, authenticate, listener, tls, **options)
         self.parts["gateway"] = asyncio.create_task(serving)
 
     async def stop(self, name):

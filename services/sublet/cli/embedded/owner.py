@@ -10,8 +10,8 @@ from weakref import WeakSet
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from sublet.servers.gateway.handler import refuse
 from sublet.servers.gateway.refusals import RefusalError
-from sublet.servers.gateway.server import refuse
 
 KNOWS_CALLERS = sys.platform == "linux"
 """Only Linux shows which user owns each TCP socket, in /proc/net."""

@@ -1,7 +1,7 @@
 """Every metric. Prometheus writes `_` for `.`, and appends `_seconds` to a time and `_total` to a counter.
 
 Label values come from the policy and never from an event, so the number of series is bounded. Only a leader
-has series other than `sublet.leader`, so a sum over all processes counts nothing twice.
+has a service's series, apart from `sublet.leader`, so a sum over all processes counts nothing twice.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -51,6 +51,9 @@ class Metric(Enum):
     RECLAIM = "sublet.reclaim.duration", "The time from a claim to its seat.", "s", "histogram"
     OVERDUE = "sublet.reclaim.overdue", "How far the slowest victim is past its deadline.", "s"
     HOT_NODES = "sublet.nodes.hot", "Nodes that are over a high mark."
+
+    # By tenant and kind of traffic, for each gateway.
+    THROTTLED = "sublet.gateway.throttled", "Requests that the gateway refused with 429.", "", "counter"
 
     # By Headroom.
     WARM_NODES = "sublet.nodes.warm", "Spare nodes that are ready."

@@ -1,6 +1,6 @@
 """Gathers the metrics of the leaders in this process: the runtime's own, and each service's collector's."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +37,8 @@ class MetricRegistry:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._leaders: dict[tuple[str, int], LeaderMetrics | None] = {}
+        self.gateway_samples: Callable[[], Iterable[Sample]] = tuple
+        """A gateway in this process replaces this function."""
         self.record: Callable[[Sample], None] = lambda _: None
         """Takes one observation for a histogram. The exporter replaces this function."""
 
@@ -62,6 +64,7 @@ class MetricRegistry:
                 self._leaders[key] = None
 
     def samples(self) -> Iterator[Sample]:
+        yield from self.gateway_samples()
         for key, leader in self._leaders.items():
             yield Sample(Metric.LEADER, int(leader is not None), _labels(*key))
             if leader is not None:

@@ -11,11 +11,14 @@ import socket
 import ssl
 from asyncio.sslproto import SSLProtocol
 from collections.abc import Callable
+from typing import Any
 
 _BACKLOG = 4096
 """Every worker connects at once after a restart."""
-_BATCH = 100
-"""How many connections are accepted in one turn of the event loop."""
+_BATCH = 16
+"""How many connections are accepted in one turn of the event loop. A TLS handshake takes a millisecond."""
+_READ_BYTES = 64 * 1024
+"""A connection whose body must wait holds about this much of it. asyncio's own default is 256 KiB."""
 _RETRY_AFTER_S = 1
 _FIRST_BYTE_WITHIN_S = 60
 _TLS_HANDSHAKE = b"\x16"
@@ -73,7 +76,12 @@ class Acceptor:
         """Plain HTTP is accepted too, so that the server can allow it or refuse it with a reason."""
         try:
             tls = self._tls if self._tls and await self._first_byte(connection) == _TLS_HANDSHAKE else None
-            await self._loop.connect_accepted_socket(self._protocol, connection, ssl=tls)
+            transport: Any
+            transport, _ = await self._loop.connect_accepted_socket(self._protocol, connection, ssl=tls)
+            if not tls:
+                transport.max_size = _READ_BYTES
+            elif not transport.is_closing():
+                transport.set_read_buffer_limits(_READ_BYTES)
         except OSError as error:
             error.__traceback__ = None
 

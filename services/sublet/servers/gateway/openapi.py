@@ -11,6 +11,10 @@ from sublet.servers.gateway.refusals import STATUS_OF, UNPROCESSABLE
 from sublet.servers.gateway.routes import ROUTES, Endpoint
 
 _SCHEMAS = "#/components/schemas/"
+_TOO_MANY_REQUESTS = {
+    "description": "The tenant has too many requests in flight. Repeat this one later.",
+    "headers": {"Retry-After": {"description": "How many seconds to wait.", "schema": {"type": "integer"}}},
+}
 
 
 class UntitledSchema(GenerateJsonSchema):
@@ -39,7 +43,10 @@ def openapi_document() -> dict[str, Any]:
         "paths": paths,
         "components": {
             "schemas": schemas["$defs"],
-            "responses": {"Refusal": {"description": _refusals(), **_content(Refusal)}},
+            "responses": {
+                "Refusal": {"description": _refusals(), **_content(Refusal)},
+                "TooManyRequests": {**_TOO_MANY_REQUESTS, **_content(Refusal)},
+            },
             "securitySchemes": {"serviceAccount": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -50,6 +57,7 @@ def _operation(route: Endpoint) -> dict[str, Any]:
     responses = {
         "200": {"description": "Done.", **_content(answer)},
         **({"204": {"description": "The wait is over."}} if NoneType in others else {}),
+        "429": {"$ref": "#/components/responses/TooManyRequests"},
         "default": {"$ref": "#/components/responses/Refusal"},
     }
     request: dict[str, Any] = (

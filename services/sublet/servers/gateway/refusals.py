@@ -10,6 +10,7 @@ STATUS_OF = {
     "UnknownTenant": 404,
     "UnknownWorker": 404,
     "WrongMethod": 405,
+    "BodyTooSlow": 408,
     "LeaseLost": 409,
     "NameInUse": 409,
     "Retired": 409,
@@ -19,11 +20,14 @@ STATUS_OF = {
     "PayloadTooLarge": 413,
     "ResultTooLarge": 413,
     "WrongContentType": 415,
+    "TooManyRequests": 429,
     "Unavailable": 503,
     "UnknownPod": 503,
 }
 UNPROCESSABLE = 422
 """For every other reason: a body that is not valid, or a task that no pool can take."""
+RETRY_AFTER_S = 1
+"""The `Retry-After` of a 429. A refused flow has about this much work waiting, or more."""
 
 
 class RefusalError(Exception):

@@ -2,61 +2,27 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel
 
 from sublet.api import gateway
-from sublet.api.events import AnyTaskEvent, Placement, TaskFinished, TaskStarted, TaskSubmitted
-from sublet.controllers.framework.cluster import Identity
+from sublet.api.events import Placement, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.messages import requests
-from sublet.controllers.framework.messages.requests import ReplyBody, RequestBody
-from sublet.servers.gateway.ledger_client import LedgerClient, LongPoll
+from sublet.controllers.framework.messages.requests import ReplyBody
+from sublet.servers.gateway.context import RequestContext, unless_refused
+from sublet.servers.gateway.flow_control import Traffic
+from sublet.servers.gateway.parsing import check_size
+from sublet.servers.gateway.reading import HEAD_BYTES
 from sublet.servers.gateway.refusals import RefusalError
 
 CONTESTED_PAUSE_S = 0.1
 """Long enough for the scaler to see a worker idle, and give its resources to a claimant."""
 
 
-Expected = TypeVar("Expected")
-
-
-@dataclass(frozen=True, slots=True)
-class RequestContext:
-    """Calls the ledger on behalf of the authenticated caller."""
-
-    ledger: LedgerClient
-    caller: Identity | None
-    traceparent: str | None
-
-    async def call(self, tenant: str, body: RequestBody, expected: type[Expected]) -> Expected:
-        return _unless_refused(await self.ledger.call(tenant, body, self.caller), expected)
-
-    async def publish(self, event: AnyTaskEvent) -> gateway.TaskStatus:
-        request = requests.PublishEvent(event, self.traceparent)
-        return await self.call(event.tenant, request, gateway.TaskStatus)
-
-    async def long_poll(self, tenant: str, body: LongPoll, expected: type[Expected]) -> Expected | None:
-        answer = await self.ledger.long_poll(tenant, body, self.caller)
-        return None if answer is None else _unless_refused(answer, expected)
-
-    async def watch(self, tenant: str, body: LongPoll, expected: type[Expected]) -> Expected:
-        """Wait for a change, and else ask for the current state, which a timeout does not prove."""
-        reply = await self.long_poll(tenant, body, expected) if body.wait_s else None
-        return reply or await self.call(tenant, replace(body, wait_s=0), expected)
-
-
-def _unless_refused(answer: ReplyBody, expected: type[Expected]) -> Expected:
-    if isinstance(answer, gateway.Refusal):
-        raise RefusalError(answer.reason, answer.message)
-    assert isinstance(answer, expected)
-    return answer
-
-
 async def submit(context: RequestContext, task: TaskSubmitted) -> gateway.TaskStatus:
     """Submit a task. A repeat changes nothing, and another task under its name is refused."""
-    _check_size("PayloadTooLarge", "payload", task.payload)
+    check_size("PayloadTooLarge", "payload", task.payload)
     status = await context.publish(task)
     if status.outcome == "refused":
         raise RefusalError(status.reason or "Refused", status.message or "No pool can take this task.")
@@ -65,20 +31,17 @@ async def submit(context: RequestContext, task: TaskSubmitted) -> gateway.TaskSt
 
 async def submit_batch(context: RequestContext, batch: gateway.Batch) -> gateway.BatchStatus:
     """Submit many tasks. If one is not valid, none is submitted."""
-    for index, task in enumerate(batch.tasks):
-        _check_size("PayloadTooLarge", f"tasks[{index}].payload", task.payload)
 
-    async def status_of(task: TaskSubmitted) -> gateway.TaskStatus:
-        request = requests.PublishEvent(task, context.traceparent)
-        answer = await context.ledger.call(task.tenant, request, context.caller)
+    def status_of(task: TaskSubmitted, answer: ReplyBody) -> gateway.TaskStatus:
         # A pod that the observer has not reported yet must retry the whole batch.
         if isinstance(answer, gateway.Refusal) and answer.reason != "UnknownPod":
             return gateway.TaskStatus(
                 task=task.task, tenant=task.tenant, state="ended", outcome="refused", **answer.model_dump()
             )
-        return _unless_refused(answer, gateway.TaskStatus)
+        return unless_refused(answer, gateway.TaskStatus)
 
-    return gateway.BatchStatus(tasks=await asyncio.gather(*map(status_of, batch.tasks)))
+    answers = await context.publish_batch(batch.tasks)
+    return gateway.BatchStatus(tasks=list(map(status_of, batch.tasks, answers)))
 
 
 async def status(context: RequestContext, query: gateway.TaskQuery) -> gateway.TaskStatus:
@@ -88,7 +51,8 @@ async def status(context: RequestContext, query: gateway.TaskQuery) -> gateway.T
 
 async def cancel(context: RequestContext, body: gateway.Cancellation) -> gateway.CancelledTasks:
     """Cancel a task, or every open task of a job."""
-    cancelled = await context.call(body.tenant, requests.CancelTasks(body.task, body.job), requests.Cancelled)
+    request = requests.CancelTasks(body.task, body.job, body.id)
+    cancelled = await context.call(body.tenant, request, requests.Cancelled)
     return gateway.CancelledTasks(tasks=cancelled.tasks)
 
 
@@ -122,7 +86,7 @@ async def renew(context: RequestContext, body: gateway.RenewalRequest) -> gatewa
 
 async def finish(context: RequestContext, report: gateway.Report) -> gateway.Receipt:
     """End an attempt, and optionally claim the next task."""
-    _check_size("ResultTooLarge", "result", report.result)
+    check_size("ResultTooLarge", "result", report.result)
     request = requests.FinishAttempt(
         report.worker,
         report.task,
@@ -138,7 +102,9 @@ async def finish(context: RequestContext, report: gateway.Report) -> gateway.Rec
         await asyncio.sleep(CONTESTED_PAUSE_S)
     if report.next is None or finished.next is not None:
         return gateway.Receipt(next=finished.next)
-    next_claim = requests.ClaimTask(report.worker, report.next.claim, report.next.wait)
+    # A large result holds memory until the answer, and other workers' results may be waiting for that.
+    longest_s = gateway.SHORTEST_WAIT_S if context.sizes[0] > HEAD_BYTES else gateway.LONGEST_WAIT_S
+    next_claim = requests.ClaimTask(report.worker, report.next.claim, min(report.next.wait, longest_s))
     answer = await context.ledger.long_poll(report.tenant, next_claim, context.caller)
     # A refusal would hide that the outcome was accepted. The worker gets it with its next claim.
     return gateway.Receipt(next=answer if isinstance(answer, gateway.Lease) else None)
@@ -179,6 +145,7 @@ class Endpoint(NamedTuple):
     path: str
     handle: Callable[[RequestContext, Any], Awaitable[BaseModel | None]]
     """Its annotations give the models of the request and the answer."""
+    traffic: Traffic
 
     @property
     def model(self) -> type[BaseModel]:
@@ -187,24 +154,19 @@ class Endpoint(NamedTuple):
 
 
 ROUTES = (
-    Endpoint("POST", "/v1/tasks", submit),
-    Endpoint("POST", "/v1/tasks/batch", submit_batch),
-    Endpoint("GET", "/v1/tasks", status),
-    Endpoint("POST", "/v1/tasks/cancel", cancel),
-    Endpoint("POST", "/v1/tasks/started", started),
-    Endpoint("POST", "/v1/tasks/finished", finished),
-    Endpoint("GET", "/v1/worker", who_am_i),
-    Endpoint("POST", "/v1/leases/claim", claim),
-    Endpoint("POST", "/v1/leases/renew", renew),
-    Endpoint("POST", "/v1/leases/finish", finish),
-    Endpoint("POST", "/v1/holds", hold),
-    Endpoint("GET", "/v1/holds", holds),
-    Endpoint("POST", "/v1/holds/renew", renew_hold),
-    Endpoint("POST", "/v1/holds/release", release_hold),
-    Endpoint("POST", "/v1/holds/break", break_hold),
+    Endpoint("POST", "/v1/tasks", submit, Traffic.SUBMISSIONS),
+    Endpoint("POST", "/v1/tasks/batch", submit_batch, Traffic.SUBMISSIONS),
+    Endpoint("GET", "/v1/tasks", status, Traffic.QUERIES),
+    Endpoint("POST", "/v1/tasks/cancel", cancel, Traffic.WORK),
+    Endpoint("POST", "/v1/tasks/started", started, Traffic.WORK),
+    Endpoint("POST", "/v1/tasks/finished", finished, Traffic.WORK),
+    Endpoint("GET", "/v1/worker", who_am_i, Traffic.WORK),
+    Endpoint("POST", "/v1/leases/claim", claim, Traffic.WORK),
+    Endpoint("POST", "/v1/leases/renew", renew, Traffic.WORK),
+    Endpoint("POST", "/v1/leases/finish", finish, Traffic.WORK),
+    Endpoint("POST", "/v1/holds", hold, Traffic.SUBMISSIONS),
+    Endpoint("GET", "/v1/holds", holds, Traffic.QUERIES),
+    Endpoint("POST", "/v1/holds/renew", renew_hold, Traffic.WORK),
+    Endpoint("POST", "/v1/holds/release", release_hold, Traffic.WORK),
+    Endpoint("POST", "/v1/holds/break", break_hold, Traffic.WORK),
 )
-
-
-def _check_size(reason: str, field: str, value: JsonValue) -> None:
-    if complaint := gateway.why_too_large(field, value):
-        raise RefusalError(reason, complaint)

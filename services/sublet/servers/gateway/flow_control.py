@@ -1,0 +1,136 @@
+"""Keeps one tenant's requests from using up the gateway's memory, its event loop or the ledger's time.
+
+As in Kubernetes' API Priority and Fairness, requests are sorted into flows, here by tenant and by kind of
+traffic. There is no fixed rate. A flow has a window of requests at the ledger, so it goes exactly as fast as
+the ledger answers, and the rest of its requests wait here. A flow with too much waiting is refused.
+"""
+
+import asyncio
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from weakref import WeakValueDictionary
+
+from sublet.controllers.framework.cluster import Identity
+from sublet.controllers.metrics.catalog import Metric, Sample
+from sublet.servers.gateway.refusals import RETRY_AFTER_S, RefusalError
+from sublet.servers.gateway.window import Window
+
+
+class Traffic(StrEnum):
+    SUBMISSIONS = "submissions"
+    WORK = "work"
+    """What keeps tasks running or ends them: leases, results, cancellations and the renewals of holds."""
+    QUERIES = "queries"
+
+
+MEMORY_BYTES = {Traffic.SUBMISSIONS: 96 * 2**20, Traffic.WORK: 64 * 2**20, Traffic.QUERIES: 128 * 2**20}
+"""What the open requests of all tenants may hold. One flow gets at most half."""
+LEDGER_WINDOW = 128
+"""The weight of a flow's unanswered requests, which the ledger gets through in some 25 ms."""
+BATCH_WINDOW = 2000
+"""How many tasks of a flow's batches may be parsed and not yet answered."""
+
+_BYTES_PER_WEIGHT = 4096
+_TURN = 32
+"""The weight of a flow's requests that may begin in one pass of the event loop."""
+_REFUSE_EVERY_S = 0.005
+_MOST_DELAYED_REFUSALS = 500
+_UNCONFIRMED_FLOWS = 8
+_MOST_CONFIRMED = 20_000
+
+
+def weight_of(size_bytes: int) -> int:
+    """The cost of a request of this size, where a small one costs 1."""
+    return 1 + size_bytes // _BYTES_PER_WEIGHT
+
+
+@dataclass(slots=True)
+class MemoryBudget:
+    free_bytes: int
+
+
+@dataclass
+class Flow:
+    tenant: str
+    """Empty until the ledger has confirmed that the caller acts for the tenant that it names."""
+    traffic: Traffic
+    _budget: MemoryBudget
+    _refusals: Counter[tuple[str, Traffic]]
+    at_ledger: Window = field(default_factory=lambda: Window(LEDGER_WINDOW))
+    batches: Window = field(default_factory=lambda: Window(BATCH_WINDOW))
+    _turns: Window = field(default_factory=lambda: Window(_TURN))
+    _held_bytes: int = 0
+    _delayed_refusals: int = 0
+
+    async def take_turn(self, weight: int = _TURN) -> None:
+        """Call this before work that holds the event loop, so that everything else runs in between."""
+        await self._turns.acquire(weight)
+        asyncio.get_running_loop().call_soon(self._turns.release, weight)
+
+    def reserve(self, size_bytes: int) -> bool:
+        """A flow may hold no more than it leaves free, so there is always room for one that holds less."""
+        if size_bytes and self._held_bytes + size_bytes > self._budget.free_bytes - size_bytes:
+            return False
+        self._held_bytes += size_bytes
+        self._budget.free_bytes -= size_bytes
+        return True
+
+    def release(self, size_bytes: int) -> None:
+        self._held_bytes -= size_bytes
+        self._budget.free_bytes += size_bytes
+
+    def refusal(self) -> RefusalError:
+        self._refusals[self.tenant, self.traffic] += 1
+        whose = f"Tenant {self.tenant}" if self.tenant else "This caller"
+        message = f"{whose} has too many requests in flight ({self.traffic}). Send fewer at a time."
+        return RefusalError("TooManyRequests", message)
+
+    async def delay_refusal(self) -> bool:
+        """Space out the refusals of a caller that ignores `Retry-After`, since each of them costs time too.
+
+        Returns false at once if too many are delayed already, since their connections hold memory.
+        """
+        if self._delayed_refusals >= _MOST_DELAYED_REFUSALS:
+            return False
+        self._delayed_refusals += 1
+        try:
+            await asyncio.sleep(min(self._delayed_refusals * _REFUSE_EVERY_S, RETRY_AFTER_S))
+        finally:
+            self._delayed_refusals -= 1
+        return True
+
+
+class FlowControl:
+    def __init__(self) -> None:
+        self._budgets = {traffic: MemoryBudget(size) for traffic, size in MEMORY_BYTES.items()}
+        self._flows: WeakValueDictionary[tuple[object, Traffic], Flow] = WeakValueDictionary()
+        """A flow lasts as long as one of its requests refers to it."""
+        self._confirmed: dict[tuple[Identity | None, str], None] = {}
+        self._refusals: Counter[tuple[str, Traffic]] = Counter()
+
+    def flow_of(self, caller: Identity | None, tenant: str, traffic: Traffic) -> Flow:
+        """Only the ledger knows who may act for a tenant. Until it has, the caller's account has the flow.
+
+        So nobody can fill another tenant's flow, or get more than a few flows by making up names.
+        """
+        owner: object = tenant
+        if (caller, tenant) not in self._confirmed:
+            account = caller and (caller.namespace, caller.service_account)
+            owner, tenant = (account, zlib.crc32(tenant.encode()) % _UNCONFIRMED_FLOWS), ""
+        if (flow := self._flows.get((owner, traffic))) is None:
+            flow = self._flows[owner, traffic] = Flow(tenant, traffic, self._budgets[traffic], self._refusals)
+        return flow
+
+    def confirm(self, caller: Identity | None, tenant: str) -> None:
+        """Note that the ledger has served this caller for this tenant."""
+        self._confirmed.pop((caller, tenant), None)
+        self._confirmed[caller, tenant] = None
+        if len(self._confirmed) > _MOST_CONFIRMED:
+            del self._confirmed[next(iter(self._confirmed))]
+
+    def samples(self) -> Iterator[Sample]:
+        for (tenant, traffic), count in self._refusals.items():
+            yield Sample(Metric.THROTTLED, count, {"tenant": tenant, "traffic": traffic.value})
