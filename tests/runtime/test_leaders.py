@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import pytest
 
+from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.bus import BusError, Outgoing, Partition
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
+from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import FORMAT, FormatError
 from sublet.runtime.journal import Journal
-from sublet.runtime.topics import ensure_topics
+from sublet.runtime.topics import Topics, ensure_topics
 from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import GRACE_S, World
 
@@ -180,3 +182,30 @@ async def test_a_term_ends_although_a_client_has_lost_its_cancellation(instead):
     running.cancel()
 
     await world.until(running.done)
+
+
+@pytest.mark.parametrize("leads_first", [False, True])
+@in_virtual_time
+async def test_what_the_retries_of_a_term_repeat_is_logged_once(caplog, monkeypatch, leads_first):
+    attempts = iter(range(1000))
+
+    async def lead(context, service, shard, on_lead):
+        attempt = next(attempts)
+        if leads_first or attempt == 30:
+            on_lead()
+        if attempt == 30:
+            await asyncio.sleep(60)
+        raise BusError("No broker." if attempt % 2 else f"Records are gone: it holds {attempt} and more.")
+
+    caplog.set_level("INFO")
+    monkeypatch.setattr(leadership, "lead", lead)
+    async with MemoryBus() as bus:
+        context = RuntimeContext(bus, await ensure_topics(bus, Topics("sublet", shards=1)))
+        running = asyncio.create_task(leadership.run(context, [SERVICES["scaler"]]))
+        await asyncio.sleep(80)
+        assert (caplog.text.count("Records are gone"), caplog.text.count("No broker")) == (1, 1)
+        assert caplog.messages[-1] == "Leading."
+        assert caplog.text.count("Leading.") == (4 if leads_first else 1)
+        await asyncio.sleep(40)
+        assert caplog.text.count("Records are gone") == 2
+        running.cancel()

@@ -26,6 +26,8 @@ AnyEvent = TypeVar("AnyEvent", bound=Event)
 CONTENT_TYPE = ("content-type", b"application/cloudevents+json; charset=UTF-8")
 LEDGER_SOURCE = "sublet/ledger"
 """The `source` of the task events that Sublet publishes itself, for its own queue and for its gateways."""
+UNREADABLE_BATCH = "sublet-unreadable-batch"
+"""A reader gives an empty record in place of those that it cannot unpack, and this header says why."""
 
 # A Schema Registry serialiser puts a magic byte, and then a schema's number or GUID, before the JSON.
 _PREFIX_BYTES = {b"\x00": 1 + 4, b"\x01": 1 + 16}
@@ -135,6 +137,8 @@ def decode(
     if len(value) > LARGEST_EVENT_BYTES:
         message = f"The event is {len(value):,} bytes, and the limit is {LARGEST_EVENT_BYTES:,}."
         raise UnreadableError("EventTooLarge", message)
+    if not value and len(headers) == 1 and headers[0][0] == UNREADABLE_BATCH:
+        raise UnreadableError("UnreadableBatch", headers[0][1][:_LONGEST_ATTRIBUTE].decode(errors="replace"))
     if len(headers) > _MOST_HEADERS:
         message = f"The record has {len(headers):,} headers, and the limit is {_MOST_HEADERS:,}."
         raise UnreadableError("EventTooLarge", message)

@@ -5,6 +5,7 @@ who should lead. The journal's fence is what makes two leaders at once harmless.
 """
 
 import asyncio
+import re
 from collections.abc import Coroutine, Iterable
 
 from sublet.controllers.framework.bus import BusError, ForbiddenError, Partition
@@ -19,6 +20,9 @@ from sublet.runtime.term.startup import lead
 _RETRY_AFTER_S = 1
 _DEPOSED_FOR_S = 10
 """A deposed leader waits this long for the group to revoke the shard, rather than fight for it."""
+_STEADY_AFTER_S = 15
+"""A term that has led for this long has recovered. It outlasts the deadline of a call to the bus."""
+_NUMBER = re.compile(r"(?<= )\d+\b")
 
 
 async def run(context: RuntimeContext, services: Iterable[Service]) -> None:
@@ -56,28 +60,59 @@ async def _log_why_idle(context: RuntimeContext, service: Service) -> None:
         log_of(service).info("Standing by.")
 
 
+class _TermLog:
+    """Logs how a shard's terms begin and fail. What the retries only repeat is logged once."""
+
+    def __init__(self, service: Service, shard: Shard) -> None:
+        self._log = log_of(service)
+        self._leading = f"Leading shard {shard.number}." if service.sharded else "Leading."
+        self._failures: set[str] = set()
+        """The failures since the last steady term."""
+        self._is_flapping = False
+        self._steady_timer: asyncio.TimerHandle | None = None
+
+    def on_lead(self) -> None:
+        if not self._is_flapping:
+            self._log.info(self._leading)
+        self._steady_timer = asyncio.get_running_loop().call_later(_STEADY_AFTER_S, self._on_steady)
+
+    def on_failure(self, line: str) -> None:
+        # Offsets and counts move on between two attempts, while the cause stays the same.
+        cause = _NUMBER.sub("", line)
+        if cause not in self._failures:
+            self._log.warning("%s", line)
+        self._is_flapping = cause in self._failures and (self._is_flapping or self._steady_timer is not None)
+        self._failures.add(cause)
+
+    def on_end(self) -> None:
+        if self._steady_timer is not None:
+            self._steady_timer.cancel()
+            self._steady_timer = None
+
+    def _on_steady(self) -> None:
+        if self._is_flapping:
+            self._log.info(self._leading)
+        self._is_flapping = False
+        self._failures.clear()
+
+
 async def _keep_leading(context: RuntimeContext, service: Service, shard: Shard) -> None:
-    log, last_error = log_of(service), ""
-
-    def on_lead() -> None:
-        nonlocal last_error
-        last_error = ""
-        log.info("Leading%s.", f" shard {shard.number}" if service.sharded else "")
-
+    log = _TermLog(service, shard)
     while True:
         pause_s = _RETRY_AFTER_S
         try:
             await _surely_cancellable(
-                lead(context, service, shard, on_lead), context.hand_over_s + _RETRY_AFTER_S
+                lead(context, service, shard, log.on_lead), context.hand_over_s + _RETRY_AFTER_S
             )
         except* DeposedError as errors:
             pause_s = _DEPOSED_FOR_S
-            log.warning("%s", first_of(errors))
+            log.on_failure(str(first_of(errors)))
         except* ForbiddenError:
             raise
         except* (BusError, ClusterError) as errors:
-            if last_error != (last_error := str(first_of(errors))):
-                log.warning(STALE, last_error)
+            log.on_failure(STALE % first_of(errors))
+        finally:
+            log.on_end()
         await asyncio.sleep(pause_s)
 
 

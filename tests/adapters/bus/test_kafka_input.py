@@ -7,8 +7,12 @@ from unittest.mock import ANY
 import pytest
 from aiokafka import AIOKafkaClient, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
+from aiokafka.producer import message_accumulator
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
+from sublet.adapters.bus.kafka import batches
+from sublet.api.envelope import UnreadableError, decode
 from sublet.controllers.framework.bus import Partition, Topic
 from tests.adapters.bus.steps import PATIENCE_S, joined, next_assignment, put, stored, take, values
 
@@ -92,3 +96,50 @@ async def test_no_fetch_leaves_out_a_partition_of_a_busy_reader(bus, partitions,
             await asyncio.sleep(0.2)  # Being busy is what is tested.
             await take(reader, 1)
     assert set(fetched) == {len(partitions)}
+
+
+def why_unreadable(record):
+    with pytest.raises(UnreadableError) as caught:
+        decode(record.value, record.headers)
+    assert caught.value.reason == "UnreadableBatch"
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("codec", ["gzip", "lz4", "zstd"])
+async def test_a_batch_that_expands_past_the_limit_is_named_and_passed(
+    kafka, bus, name, partition, codec, monkeypatch
+):
+    monkeypatch.setattr(batches, "LARGEST_BATCH_BYTES", 10_000)
+    async with AIOKafkaProducer(bootstrap_servers=kafka.bootstrap, compression_type=codec) as producer:
+        batch = producer.create_batch()
+        for _ in range(3):
+            batch.append(key=None, value=b"x" * 4000, timestamp=None)
+        await (await producer.send_batch(batch, name, partition=0))
+        await producer.send_and_wait(name, b"y" * 9000, partition=0)
+    async with bus.read({partition: 0}) as reader:
+        stand_in, after = await take(reader, 2)
+    assert "from offset 0 to 2" in why_unreadable(stand_in)
+    assert after.value == b"y" * 9000
+
+
+async def test_a_header_whose_name_is_not_utf8_does_not_stop_the_partition(
+    kafka, bus, name, partition, monkeypatch
+):
+    class Latin1(str):
+        __slots__ = ()
+
+        def encode(self, *_):
+            return b"\xe9"
+
+    async with AIOKafkaProducer(bootstrap_servers=kafka.bootstrap) as producer:
+        with monkeypatch.context() as patch:
+            # The compiled builder takes only a plain string.
+            patch.setattr(message_accumulator, "DefaultRecordBatchBuilder", _DefaultRecordBatchBuilderPy)
+            batch = producer.create_batch()
+        batch.append(key=None, value=b"v", timestamp=None, headers=[(Latin1("e"), b"")])
+        await (await producer.send_batch(batch, name, partition=0))
+    await put(bus, partition, b"after")
+    async with bus.read({partition: 0}) as reader:
+        stand_in, after = await take(reader, 2)
+    assert "not UTF-8" in why_unreadable(stand_in)
+    assert after.value == b"after"

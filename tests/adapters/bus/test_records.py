@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from sublet.adapters.bus import polls
 from sublet.controllers.framework.bus import BusError, Outgoing, Partition, RecordsLostError
 from tests.adapters.bus.steps import put, stored, take, values
 
@@ -181,3 +182,26 @@ async def test_a_partition_that_does_not_exist_is_named(bus, name, partitions):
     for call in (put(bus, Partition(name, 4), b"v"), stored(bus, Partition(name, 4))):
         with pytest.raises(BusError, match=f"Topic {name} has no partition 4"):
             await call
+
+
+@pytest.mark.parametrize("in_headers", [False, True])
+async def test_a_poll_is_bounded_in_bytes(bus, partition, monkeypatch, in_headers):
+    monkeypatch.setattr(polls, "MAX_POLL_BYTES", 25_000)
+    value, headers = (b"", [("h", b"x" * 10_000)]) if in_headers else (b"x" * 10_000, [])
+    await bus.send([Outgoing(partition.topic, value, headers=headers, partition=partition.number)] * 10)
+    async with bus.read({partition: 0}) as reader:
+        while (position := reader.positions[partition]) < 10:
+            offsets = [record.offset for record in await reader.poll(5)]
+            assert offsets == list(range(position, reader.positions[partition]))
+            assert 1 <= len(offsets) <= 3
+
+
+async def test_a_backlog_does_not_hold_up_a_quiet_partition(bus, partitions, monkeypatch):
+    monkeypatch.setattr(polls, "MAX_POLL_RECORDS", 10)
+    for deep in partitions[:-1]:
+        await put(bus, deep, *[b"flood"] * 100)
+    await put(bus, partitions[-1], b"quiet")
+    async with bus.read(dict.fromkeys(partitions, 0)) as reader:
+        first = await reader.poll(5)
+        assert sorted(values(first)) == [*[b"flood"] * 9, b"quiet"]
+        assert len({(each.partition, each.offset) for each in first + await take(reader, 291)}) == 301

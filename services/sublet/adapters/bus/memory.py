@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 from sublet.adapters.bus.assignment import AssignmentStream, assign_partitions
+from sublet.adapters.bus.polls import MAX_POLL_RECORDS, Poll
 from sublet.adapters.bus.timing import Wakeup
 from sublet.controllers.framework.bus import (
     BusError,
@@ -23,7 +24,6 @@ from sublet.controllers.framework.bus import (
 )
 
 MAX_RECORD_BYTES = 2**20
-MAX_POLL_RECORDS = 10_000
 RETENTION_CHECK_S = 60
 
 
@@ -189,6 +189,7 @@ class _MemoryReader:
         self.wakeup = Wakeup()
         self.wakeup.set()
         self._logs = logs
+        self._round: list[PartitionLog] = []
 
     async def poll(self, timeout_s: float) -> list[Record]:
         if self.wakeup.is_set:
@@ -201,11 +202,15 @@ class _MemoryReader:
 
     def _take(self) -> list[Record]:
         unread = [log for log in self._logs if log.bounds.stop != self.positions[log.partition]]
-        records, positions = list[Record](), dict(self.positions)
-        for log in unread:
-            records += (batch := log.since(positions[log.partition]))
-            is_partial = len(batch) == MAX_POLL_RECORDS
-            positions[log.partition] = batch[-1].offset + 1 if is_partial else log.bounds.stop
+        by_backlog = sorted(unread, key=lambda log: log.bounds.stop - self.positions[log.partition])
+        # As on Kafka, every backlog has its turn before any has another, and the smallest goes first.
+        self._round = [log for log in self._round if log in unread] or by_backlog
+        poll, positions = Poll(), dict(self.positions)
+        while self._round and not poll.is_full:
+            log = self._round.pop(0)
+            is_drained = poll.take(log.since(positions[log.partition]))
+            positions[log.partition] = log.bounds.stop if is_drained else poll.records[-1].offset + 1
         self.positions = positions
-        self.wakeup.is_set = len(records) >= MAX_POLL_RECORDS
-        return records
+        self.wakeup.is_set = any(log.bounds.stop != positions[log.partition] for log in unread)
+        order = {log.partition: index for index, log in enumerate(unread)}
+        return sorted(poll.records, key=lambda record: order[record.partition])

@@ -64,6 +64,7 @@ class Reader(Protocol):
     async def poll(self, timeout_s: float) -> list[Record]:
         """Return the next committed records, in order within each partition, as soon as there are any.
 
+        A poll is bounded in records and in bytes, and no partition's backlog holds up the others for long.
         The list is empty after the timeout, even if an outage is the cause. Cancelling loses no record.
         """
 

@@ -22,12 +22,15 @@ Client: TypeAlias = BrokerClient | AIOKafkaProducer | AIOKafkaConsumer
 
 FETCH_WAIT_S = 3
 """This is longer than a heartbeat, so at rest a watermark ends each fetch, and none comes back empty."""
+MAX_FETCH_BYTES = 16 * 2**20
+"""The most that a reader buffers from one broker. Each partition adds at most 1 MiB to it."""
 
 
 class ClientFactory:
     """Creates and starts clients. Callers set the deadline, and `discard` each one when they are done."""
 
     def __init__(self, settings: KafkaSettings, deadline_s: float) -> None:
+        internals.bound_decompression()
         self._settings = settings
         # Half of the deadline leaves a call time to try again on a new connection.
         self._request_timeout_s = deadline_s / 2
@@ -58,6 +61,7 @@ class ClientFactory:
             isolation_level="read_committed",
             auto_offset_reset="none",
             enable_auto_commit=False,
+            fetch_max_bytes=MAX_FETCH_BYTES,
             # These two only set how often an idle reader wakes. A record ends the wait at once.
             fetch_max_wait_ms=FETCH_WAIT_S * 1000,
             consumer_timeout_ms=FETCH_WAIT_S * 1000,

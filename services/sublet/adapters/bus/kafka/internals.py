@@ -5,9 +5,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from aiokafka import TopicPartition
 from aiokafka.conn import CloseReason
+from aiokafka.consumer.fetcher import FetchError
+from aiokafka.record._crecords import default_records
 
+from sublet.adapters.bus.kafka.batches import BOUNDED_DECODERS, CheckedBatches, to_record
+from sublet.adapters.bus.polls import Poll
 from sublet.adapters.credentials import CredentialError
+from sublet.controllers.framework.bus import Partition
 
 CLOSE_TIMEOUT_S = 1
 
@@ -19,6 +25,66 @@ def fetch_partitions_together(consumer: Any) -> None:
     then sit out that whole fetch. A poll takes from every partition, so waiting for it starves none.
     """
     consumer._fetcher._prefetch_backoff = 3600
+
+
+def bound_decompression() -> None:
+    """aiokafka decompresses a batch whole, however large it turns out to be, and has no setting for that."""
+    vars(default_records).update(BOUNDED_DECODERS)
+
+
+class FetchBuffers:
+    """Takes a consumer's fetched records. `getmany` has no limit in bytes, and no order of partitions."""
+
+    def __init__(self, consumer: Any, partitions: Mapping[TopicPartition, Partition]) -> None:
+        self._fetcher = consumer._fetcher
+        self._partitions = partitions
+        self._queue: dict[TopicPartition, Any] = {}
+        """The buffers in the order in which they will be read. Only the first has a batch unpacked."""
+
+    async def wait(self, timeout_s: float) -> None:
+        """Wait for a fetch, unless there is a buffer already."""
+        if self._fetcher.error_future.done():
+            self._fetcher.error_future.result()
+        if not self._fetcher._records and timeout_s > 0:
+            waiter = self._fetcher._create_fetch_waiter()
+            try:
+                await asyncio.wait([waiter], timeout=timeout_s)
+                if waiter.done():
+                    waiter.result()
+            finally:
+                waiter.cancel()
+
+    def fill(self, poll: Poll) -> None:
+        self._queue_new_buffers()
+        for partition, buffer in list(self._queue.items()):
+            is_drained = poll.take(buffer._partition_records._records_iterator)
+            buffer._update_position()
+            if not is_drained:
+                return
+            del self._queue[partition]
+            self._release(partition)
+
+    def _queue_new_buffers(self) -> None:
+        """Of those that came together the smallest goes first, so a quiet partition waits for no backlog."""
+        buffers = self._fetcher._records
+        # A seek drops a buffer.
+        self._queue = {key: buffer for key, buffer in self._queue.items() if buffers.get(key) is buffer}
+        new = [(key, buffer) for key, buffer in buffers.items() if key not in self._queue]
+        for partition, buffer in new:
+            if isinstance(buffer, FetchError):
+                self._release(partition)
+                buffer.check_raise()
+        new.sort(key=lambda pair: pair[1]._partition_records._records.size_in_bytes())
+        for partition, buffer in new:
+            source = buffer._partition_records
+            source._records = CheckedBatches(source._records)
+            # aiokafka passes this to the function that builds each record, and only prints it otherwise.
+            source._tp, source._consumer_record = self._partitions[partition], to_record
+            self._queue[partition] = buffer
+
+    def _release(self, partition: TopicPartition) -> None:
+        del self._fetcher._records[partition]
+        self._fetcher._notify(self._fetcher._wait_consume_future)
 
 
 def reload_credentials_on_reconnect(client: Any, security: Callable[[], Mapping[str, Any]]) -> None:

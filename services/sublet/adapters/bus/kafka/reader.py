@@ -7,10 +7,9 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from sublet.adapters.bus.kafka.admin import topics_of
 from sublet.adapters.bus.kafka.errors import explained
+from sublet.adapters.bus.kafka.internals import FetchBuffers
+from sublet.adapters.bus.polls import Poll
 from sublet.controllers.framework.bus import Partition, Record, RecordsLostError
-
-_MAX_POLL_RECORDS = 5000
-"""This bounds the size of one step. A single fetch can hold half a million small records."""
 
 
 class KafkaReader:
@@ -18,18 +17,24 @@ class KafkaReader:
         self.positions = dict(positions)
         self._consumer = consumer
         self._partitions = {TopicPartition(*partition): partition for partition in positions}
+        self._buffers = FetchBuffers(consumer, self._partitions)
         self._action = f"read {topics_of(positions)}"
         consumer.assign(list(self._partitions))
         self._seek()
 
     async def poll(self, timeout_s: float) -> list[Record]:
-        # With records at hand or no time to wait, `getmany` would never let the fetching task run.
+        # With records at hand or no time to wait, nothing else would let the fetching task run.
         await asyncio.sleep(0)
+        clock, poll = asyncio.get_running_loop().time, Poll()
+        deadline = clock() + timeout_s
         with explained(self._action):
             try:
-                batches = await self._consumer.getmany(
-                    timeout_ms=max(timeout_s, 0) * 1000, max_records=_MAX_POLL_RECORDS
-                )
+                while True:
+                    await self._buffers.wait(deadline - clock())
+                    self._buffers.fill(poll)
+                    # A fetch may hold only transaction markers.
+                    if poll.records or clock() >= deadline:
+                        break
             except Exception:
                 # The consumer may have moved past records of one partition before it failed on another.
                 self._seek()
@@ -38,17 +43,7 @@ class KafkaReader:
             self.positions = {
                 ours: await self._consumer.position(theirs) for theirs, ours in self._partitions.items()
             }
-        return [
-            Record(
-                self._partitions[partition],
-                record.offset,
-                record.timestamp / 1000,
-                record.value or b"",
-                record.headers and tuple((name, value or b"") for name, value in record.headers),
-            )
-            for partition, records in batches.items()
-            for record in records
-        ]
+        return poll.records
 
     def _seek(self) -> None:
         for theirs, ours in self._partitions.items():
