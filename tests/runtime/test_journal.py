@@ -79,7 +79,7 @@ class Large:
     def __init__(self, journal):
         self.journal, self.store = journal, TrackedStore({})
         self.table = self.store.table("table", str)
-        self.table.update((str(number), f"{number:1200}") for number in range(1200))
+        self.table.update((str(number), f"{number:600}") for number in range(1200))
 
     async def turn(self):
         await self.journal.append(self.store.take_changes(), {INPUT: 1})

@@ -11,9 +11,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import AwareDatetime, BaseModel, JsonValue
 from pydantic_core import PydanticUndefined
 
+from sublet.api.envelope import Cause
+from sublet.api.events import TaskSubmitted
 from sublet.api.policy import PoolSpec, TolerationSpec
 from sublet.api.policy.balance import Balance
-from sublet.controllers.ledger.queue import task_queue
+from sublet.controllers.ledger.queue.rows import TaskSpec
 
 REQUIRED = object()
 SCALARS = {
@@ -63,6 +65,13 @@ def _fields(kind):
     else:
         for name, hint in get_type_hints(kind).items():
             yield name, hint, kind._field_defaults.get(name, REQUIRED)
+
+
+@dataclasses.dataclass
+class StoredSpec:
+    event: TaskSubmitted
+    cause: Cause
+    number: int
 
 
 class _Sampler:
@@ -115,8 +124,8 @@ class _Sampler:
         return origin(items) if origin in (tuple, set, frozenset) else items
 
     def _object(self, kind, path, depth):
-        if kind is task_queue.TaskSpec:
-            stored = self._object(task_queue._StoredSpec, path, depth)
+        if kind is TaskSpec:
+            stored = self._object(StoredSpec, path, depth)
             return kind.of(stored.event, stored.cause, stored.number)
         self.deepest = max(self.deepest, depth)
         fields = list(_fields(kind))

@@ -3,13 +3,21 @@
 import json
 from collections import defaultdict
 
+import orjson
+
 from sublet.controllers.framework.store import Saved, TrackedStore
+
+
+def as_objects(rows: Saved) -> Saved:
+    """Parse the rows that a store gives as text."""
+    parsed: Saved = json.loads(orjson.dumps(rows))
+    return parsed
 
 
 def rows_of(store: TrackedStore) -> Saved:
     saved: Saved = defaultdict(dict)
     for part in store.slices():
-        for table, rows in part.items():
+        for table, rows in as_objects(part).items():
             saved[table] |= rows
     return saved
 
@@ -22,7 +30,7 @@ class SavedRows:
         self._store = TrackedStore({})
 
     def save(self) -> None:
-        for table, changes in self._store.take_changes().items():
+        for table, changes in as_objects(self._store.take_changes()).items():
             rows = self.tables.get(table, {}) | changes
             self.tables[table] = {key: row for key, row in rows.items() if row is not None}
 

@@ -11,26 +11,29 @@ leader has. So readers ignore it like a deposed leader's entry until the trim ma
 version that knows only whole snapshots reads it in the same way.
 """
 
+import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import orjson
-from pydantic_core import to_json
 
 from sublet.controllers.framework.bus import Bus, BusError, Partition, RecordsLostError
+from sublet.controllers.framework.packed import BATCH_BYTES, PackedRows
 from sublet.controllers.framework.store import Saved
 from sublet.runtime.framing import Frame, Unpacker, pack, unreadable
+from sublet.runtime.journal_entries import OutboxRecord, read_entry
 
 _COMPACT_AFTER_BYTES = 256 * 1024
-_LEAST_COPIED_BYTES = 512 * 1024
+_QUICKLY_READ_BYTES = 16 * 2**20
+"""Up to this size a log may far outweigh its rows, since a restore hardly notices it."""
+_LEAST_COPIED_BYTES = 256 * 1024
 """How much a compaction copies between two steps, at least."""
 _RECORD_OVERHEAD_BYTES = 100
 _READ_TIMEOUT_S = 10
 _BOOKMARK_EPOCH = 0
+_COPY = b'{"copy":true,'
+"""How a compaction's entries begin. A reader that has the whole state skips them unread."""
 _ENTRY_KINDS = ("fence", "step", "snapshot")
-
-OutboxRecord = tuple[str, str, str]
-"""The topic, key and text of a public event."""
 
 
 class DeposedError(Exception):
@@ -44,6 +47,8 @@ class JournalLostError(BusError):
 @dataclass(slots=True)
 class JournalState:
     rows: Saved = field(default_factory=dict)
+    packed: PackedRows | None = None
+    """The service's large tables. Their rows go here as they are read, and not in `rows`."""
     positions: dict[Partition, int] = field(default_factory=dict)
     outbox: list[OutboxRecord] = field(default_factory=list)
     """Events that the last leader may not have lived to publish."""
@@ -58,22 +63,27 @@ class JournalState:
             raise unreadable(f"The journal of {frame.sender}", f"the kind {frame.kind!r} is unknown")
         if frame.kind == "fence":
             return
-        entry = orjson.loads(frame.body)
+        if self.is_whole and frame.body.startswith(_COPY):
+            self.outbox = []
+            return
+        entry = read_entry(frame.body)
         if frame.kind == "snapshot":
-            self.rows, self.is_whole, self.copied_bytes = {}, "bookmark" not in entry, len(frame.body)
-        if "copied" in entry:
-            self.is_whole, self.copied_bytes = True, entry["copied"]
-        for name, changes in entry["rows"].items():
+            self.rows, self.is_whole, self.copied_bytes = {}, not entry.bookmark, len(frame.body)
+            if self.packed is not None:
+                self.packed.clear()
+        if entry.copied is not None:
+            self.is_whole, self.copied_bytes = True, entry.copied
+        if self.packed is not None:
+            self.packed.restore({name: entry.rows.pop(name, {}) for name in self.packed.columns})
+        for name, changes in entry.rows.items():
             table = self.rows.setdefault(name, {})
             for key, row in changes.items():
-                if row is None:
+                if (text := bytes(row)) == b"null":
                     table.pop(key, None)
                 else:
-                    table[key] = to_json(row)
-        self.positions.update(
-            {Partition(topic, number): offset for topic, number, offset in entry["positions"]}
-        )
-        self.outbox = [tuple(record) for record in entry["outbox"]]
+                    table[key] = text
+        self.positions.update({Partition(topic, number): offset for topic, number, offset in entry.positions})
+        self.outbox = entry.outbox
 
 
 @dataclass(slots=True)
@@ -94,9 +104,12 @@ class Journal:
         self._compaction: _Compaction | None = None
         self.epoch = 0
 
-    async def take_over(self, tables: Collection[str] | None = None) -> JournalState:
+    async def take_over(
+        self, tables: Collection[str] | None = None, packed: PackedRows | None = None
+    ) -> JournalState:
         """Restore the state and write a fence. Write nothing to a journal with an unknown record or table."""
-        state, bounds = JournalState(), (await self._bus.bounds([self._partition]))[self._partition]
+        state = JournalState(packed=packed)
+        bounds = (await self._bus.bounds([self._partition]))[self._partition]
         self._next_offset = bounds.start
         kinds = await self._restore(state, bounds.stop)
         has_beginning = "snapshot" in kinds or (not bounds.start and kinds[:1] == ["fence"])
@@ -169,18 +182,19 @@ class Journal:
     async def compact(
         self, slices: Callable[[], Iterator[Saved]], positions: Mapping[Partition, int]
     ) -> None:
-        """Start or continue a compaction once the log far outweighs the rows. This bounds restart time.
+        """Start or continue a compaction once the log outweighs the rows by enough. This bounds restart time.
 
-        Each call copies at least as much as was appended since the last, so no flood can outrun it.
+        Each call copies twice as much as was appended since the last, so no flood can outrun it.
         """
-        due_bytes, self._appended_bytes = max(_LEAST_COPIED_BYTES, self._appended_bytes), 0
+        due_bytes, self._appended_bytes = max(_LEAST_COPIED_BYTES, 2 * self._appended_bytes), 0
         if self._compaction is None:
-            if self._log_bytes <= _COMPACT_AFTER_BYTES + 3 * self._copied_bytes:
+            most_bytes = max(1.5 * self._copied_bytes, min(3 * self._copied_bytes, _QUICKLY_READ_BYTES))
+            if self._log_bytes <= _COMPACT_AFTER_BYTES + most_bytes:
                 return
             self._compaction = _Compaction(slices())
         copy, entries = self._compaction, []
         while due_bytes > 0 and (rows := next(copy.slices, None)) is not None:
-            entries.append(entry := self._entry(rows, {}))
+            entries.append(entry := self._entry(rows, {}, copy=True))
             due_bytes -= _size_of(entry)
             copy.size_bytes += _size_of(entry)
         if is_done := due_bytes > 0:
@@ -216,7 +230,7 @@ class Journal:
         **notes: int,
     ) -> Frame:
         places = [(*partition, offset) for partition, offset in positions.items()]
-        body = orjson.dumps({"rows": rows, "positions": places, "outbox": outbox, **notes})
+        body = orjson.dumps({**notes, "rows": rows, "positions": places, "outbox": outbox})
         return Frame(kind, self._sender, self.epoch, body)
 
     async def _write(self, entries: Sequence[Frame]) -> list[int]:
@@ -246,6 +260,7 @@ class Journal:
     async def _read(self, end: int, take: Callable[[Frame], None]) -> None:
         if self._next_offset >= end:
             return
+        busy_bytes = 0
         async with self._bus.read({self._partition: self._next_offset}) as reader:
             while self._next_offset < end:
                 if not (records := await reader.poll(_READ_TIMEOUT_S)):
@@ -255,6 +270,10 @@ class Journal:
                 for record in records:
                     if record.offset < end and (frame := self._unpacker.add(record)):
                         take(frame)
+                        if (busy_bytes := busy_bytes + _size_of(frame)) >= BATCH_BYTES:
+                            # The other services of this process go on deciding.
+                            busy_bytes = 0
+                            await asyncio.sleep(0)
                 self._next_offset = min(end, records[-1].offset + 1)
 
 

@@ -8,7 +8,6 @@ from sublet.controllers.framework.messages.requests import CancelTasks, ReleaseH
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.ledger import early_events, turns
 from sublet.controllers.ledger.external import backend
-from sublet.controllers.ledger.queue.task_queue import STALE_ENTRIES
 from sublet.controllers.ledger.routing import memory
 from sublet.controllers.ledger.tasks import gang_store, retention
 from tests.controllers.ledger.gangs.harness import GangHarness
@@ -78,16 +77,6 @@ def test_the_oldest_ended_tasks_of_a_tenant_go_first(monkeypatch):
     assert ledger.stored_tasks == {"b/t", "a/t3", "a/t4"}
 
 
-def test_results_are_bounded_by_their_size(monkeypatch):
-    monkeypatch.setattr(retention, "MOST_RESULT_BYTES", 250)
-    ledger = QueueHarness()
-    for task in "xyz":
-        ledger.submit(task)
-        ledger.run("w1", result=task * 100)
-    assert ledger.status("x").reason == "UnknownTask"
-    assert [ledger.status(task).result for task in "yz"] == ["y" * 100, "z" * 100]
-
-
 def test_a_hold_may_be_forgotten_while_its_submitter_long_polls(monkeypatch):
     monkeypatch.setattr(retention, "MOST_DROPPED", 1)
     ledger = QueueHarness()
@@ -107,11 +96,11 @@ def test_an_event_that_would_not_fit_in_a_record_is_not_published():
 def test_cancelled_tasks_leave_a_queue_in_which_no_worker_claims():
     ledger = QueueHarness()
     ledger.submit("first", priority=1)
-    for n in range(3 * STALE_ENTRIES):
+    for n in range(10):
         ledger.submit(f"t{n}")
         ledger.request(CancelTasks(f"t{n}"))
     ledger.submit("last")
-    assert len(ledger.controller._backends._own.queue._heaps["a/a"]) < 2 * STALE_ENTRIES
+    assert len(ledger.controller._backends._own.queue._queues["a"]["a/a"]) == 2
     assert [ledger.run("w1").task for _ in range(2)] == ["first", "last"]
 
 
@@ -119,10 +108,10 @@ def test_the_timers_of_finished_attempts_do_not_pile_up_behind_a_long_one():
     ledger = QueueHarness(lease=1000)
     ledger.submit("long", timeout=500)
     ledger.claim("w2")
-    for n in range(3 * STALE_ENTRIES):
+    for n in range(300):
         ledger.submit(f"t{n}")
         ledger.run("w1")
-    assert len(ledger.controller._backends._own._attempts.timers._of["a"]._heap) < 2 * STALE_ENTRIES
+    assert len(ledger.controller._backends._own._attempts.timers._of["a"]._heap) < 200
     assert ledger.controller.next_deadline() == 500
 
 

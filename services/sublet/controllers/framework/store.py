@@ -8,16 +8,18 @@ from collections.abc import Container, ItemsView, Iterator, MutableMapping, Valu
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
+import orjson
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from sublet.api.exact_json import INTERNAL
+from sublet.controllers.framework.packed import BATCH_BYTES, Layout, PackedRows
 
 Row = TypeVar("Row")
 Saved = dict[str, dict[str, Any]]
 """Rows as JSON, by table and key. In a set of changes, `None` is a deleted row.
 
-A row that is not parsed yet may be the `bytes` of its JSON, which take a third of the memory.
+A row may be text instead of objects: `bytes` as it is read, and an `orjson.Fragment` to be written.
 """
 
 _ROWS_AT_ONCE = 250
@@ -26,6 +28,9 @@ _ROWS_AT_ONCE = 250
 class Store(Protocol):
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
         """Open a table with its stored rows. After changing a row in place, assign it again to store it."""
+
+    def packed(self, layout: Layout) -> PackedRows:
+        """Open the controller's large tables, which share their keys."""
 
 
 def keep_only(keys: Container[str], *tables: MutableMapping[str, Any]) -> None:
@@ -41,26 +46,43 @@ class MemoryStore:
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
         return {}
 
+    def packed(self, layout: Layout) -> PackedRows:
+        return PackedRows(layout)
+
 
 class TrackedStore:
     """A store that tracks changed rows for the journal."""
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: Saved, packed: PackedRows | None = None) -> None:
+        """`packed` has the rows that the journal's reader has packed already, so they are not in `saved`."""
         self._saved = saved
+        self._packed = packed
         self._tables: dict[str, _Table[Any]] = {}
 
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
         table = self._tables[name] = _Table(row_type, dict(self._saved.pop(name, {})))
         return table
 
+    def packed(self, layout: Layout) -> PackedRows:
+        if self._packed is None:
+            self._packed = PackedRows(layout)
+            tables = {name: self._saved.pop(name, {}).items() for name in layout}
+            self._packed.restore({name: {k: _text(row) for k, row in rows} for name, rows in tables.items()})
+        self._packed.changes = {}
+        return self._packed
+
     def take_changes(self) -> Saved:
-        return {name: table.take_changes() for name, table in self._tables.items() if table.changed}
+        changes = {name: table.take_changes() for name, table in self._tables.items() if table.changed}
+        if self._packed is not None and self._packed.changes:
+            changes, self._packed.changes = changes | self._packed.changes, {}
+        return changes
 
     def slices(self) -> Iterator[Saved]:
         """Yield all rows in batches, for compaction. Steps may change the tables between two batches."""
         for name, table in self._tables.items():
-            for keys in table.batches():
-                yield {name: table.dump({key: table.rows[key] for key in keys if key in table.rows})}
+            yield from ({name: rows} for rows in table.slices())
+        if self._packed is not None:
+            yield from self._packed.slices()
 
 
 @cache
@@ -70,6 +92,10 @@ def _adapter_of(row_type: Any) -> TypeAdapter[Any]:
 
 def _parsed(row: object) -> object:
     return from_json(row) if type(row) is bytes else row
+
+
+def _text(row: object) -> bytes:
+    return row if type(row) is bytes else orjson.dumps(row)
 
 
 class _Table(MutableMapping[str, Row], Generic[Row]):
@@ -85,6 +111,16 @@ class _Table(MutableMapping[str, Row], Generic[Row]):
     def batches(self) -> Iterator[list[str]]:
         keys = list(self.rows)
         return (keys[first : first + _ROWS_AT_ONCE] for first in range(0, len(keys), _ROWS_AT_ONCE))
+
+    def slices(self) -> Iterator[dict[str, Any]]:
+        rows, size = {}, 0
+        for key in filter(self.rows.__contains__, list(self.rows)):
+            rows[key] = orjson.Fragment(text := orjson.dumps(self.dump({key: self.rows[key]})[key]))
+            if (size := size + len(key) + len(text)) >= BATCH_BYTES or len(rows) == _ROWS_AT_ONCE:
+                yield rows
+                rows, size = {}, 0
+        if rows:
+            yield rows
 
     def take_changes(self) -> dict[str, Any]:
         changed, self.changed = self.changed, {}

@@ -110,7 +110,7 @@ class Ledger:
             # The scaler may have read this policy first, so its rows may name pools that are new here.
             changes.seats = dict.fromkeys(self._cache.seats) | changes.seats
             changes.departures = dict.fromkeys(self._cache.departures) | changes.departures
-        self._tasks.forget_ended(self._context.now.watermark, 5000)
+        self._tasks.forget_ended(self._context.now, 5000)
         for backend in self._backends.all:
             backend.follow(changes, full_plan=full_plan)
         if self._context.is_first_step:

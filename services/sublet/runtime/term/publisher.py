@@ -13,7 +13,7 @@ from sublet.controllers.framework.messages.requests import Replies
 from sublet.controllers.wiring import Service
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import pack
-from sublet.runtime.journal import OutboxRecord
+from sublet.runtime.journal_entries import OutboxRecord
 from sublet.runtime.wire import ResyncRequest, WireMessage, wrap
 
 _RECORDS_PER_SEND = 2000

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import ExitStack, suppress
 
+import msgspec
 from pydantic import ValidationError
 
 from sublet.controllers.framework.bus import BusError, Partition
 from sublet.controllers.framework.controller import Controller, Resync, Shard
+from sublet.controllers.framework.packed import Layout, PackedRows
 from sublet.controllers.framework.store import Row, TrackedStore
 from sublet.controllers.wiring import Service, listeners_of, upstream_of
 from sublet.runtime.context import RuntimeContext
@@ -21,7 +23,7 @@ from sublet.runtime.term.listener import Listener
 from sublet.runtime.term.publisher import Publisher
 
 _READ_TIMEOUT_S = 10
-_MANY_ROWS = 50_000
+_MANY_ROWS = 10_000
 """More rows are parsed on a thread. A blocked event loop would miss the consumer group's heartbeats."""
 
 
@@ -29,7 +31,15 @@ class TableTypes(dict[str, type]):
     """The row type of each of a service's tables. It learns them by acting as the controller's store."""
 
     def __init__(self, service: Service) -> None:
+        self.packed_rows: PackedRows | None = None
+        """Empty rows in the layout of the service's large tables, if it has any."""
         service.controller(self, Shard())
+        if self.packed_rows is not None:
+            self.update(self.packed_rows.row_types)
+
+    def packed(self, layout: Layout) -> PackedRows:
+        self.packed_rows = PackedRows(layout)
+        return self.packed_rows
 
     def table(self, name: str, row_type: type[Row]) -> MutableMapping[str, Row]:
         self[name] = row_type
@@ -46,8 +56,8 @@ async def lead(context: RuntimeContext, service: Service, shard: Shard, on_lead:
     # Late notices stay in the outbox until the controller has seen them, in case this term ends first.
     await journal.append({}, {}, list(late))
 
-    store, inbox = TrackedStore(state.rows), Inbox(state.positions)
-    if sum(map(len, state.rows.values())) > _MANY_ROWS:
+    store, inbox = TrackedStore(state.rows, state.packed), Inbox(state.positions)
+    if sum(map(len, state.rows.values())) + len(state.packed or ()) > _MANY_ROWS:
         controller = await asyncio.to_thread(_restore, service, store, shard)
     else:
         controller = _restore(service, store, shard)
@@ -87,6 +97,8 @@ def _restore(service: Service, store: TrackedStore, shard: Shard) -> Controller:
         return service.controller(store, shard)
     except ValidationError as error:
         raise unreadable(f"A row in the journal of {service.name}/{shard.number}", error) from None
+    except msgspec.ValidationError as error:
+        raise unreadable(f"A row in the journal of {service.name}/{shard.number}", str(error)) from None
 
 
 async def _take_over(
@@ -96,7 +108,7 @@ async def _take_over(
         # Detect a recreated journal topic: it is empty, but this shard has published before.
         if await journal.is_empty() and await _had_previous_leader(context, service, sender):
             raise journal.loss()
-        return await journal.take_over(TableTypes(service))
+        return await journal.take_over(tables := TableTypes(service), tables.packed_rows)
     except JournalLostError as loss:
         if not context.skip_lost_records:
             # Epochs may restart at zero, and a service that has seen a higher one would ignore this leader.

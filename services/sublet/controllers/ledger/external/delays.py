@@ -12,9 +12,8 @@ class DelayedTasks:
         self._context = context
         self._tasks = tasks
         self.timers = TenantTimers()
-        for key, task in self._tasks.records.items():
-            if task.not_before is not None:
-                self.timers.set(key, task.not_before)
+        while tasks.restored_delays:
+            self.timers.set(*tasks.restored_delays.popitem())
 
     def set(self, key: str, task: TaskRecord, event: TaskSubmitted) -> None:
         """The task must be out of the store."""

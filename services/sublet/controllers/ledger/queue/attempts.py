@@ -54,7 +54,7 @@ class TaskAttempts:
         self._gangs = tasks.gangs
         self._router = router
         self._lifecycle = lifecycle
-        self.queue = TaskQueue(store, tasks)
+        self.queue = TaskQueue(tasks)
         self.cancelled_jobs = CancelledJobs(store, self.queue)
         self.postponed_pools: dict[str, None] = {}
         """The pools whose turn to hand out tasks ended in this step."""

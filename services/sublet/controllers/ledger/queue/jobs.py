@@ -19,7 +19,7 @@ from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
-from sublet.controllers.ledger.queue.task_queue import TaskSpec
+from sublet.controllers.ledger.queue.rows import TaskSpec
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
@@ -38,7 +38,7 @@ class JobPools:
         self._workers = workers
         self._queue = attempts.queue
         self.attempts = attempts
-        self._seat_of = {key: worker_key(key, r.seat) for key, r in self._queue.retries.items() if r.seat}
+        self._seat_of = {key: worker_key(key, seat) for key, seat in self._queue.restored_seats.items()}
         self._task_at = ReplicatedTable({seat: key for key, seat in self._seat_of.items()})
         self._pod_at: dict[str, str] = {}
         self._vacant: defaultdict[str, dict[str, None]] = defaultdict(dict)

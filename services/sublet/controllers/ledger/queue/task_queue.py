@@ -1,105 +1,72 @@
-"""A priority queue of waiting tasks for each pool: interrupted tasks first, then by priority, then by age.
+"""A priority queue of waiting tasks for each pool: interrupted tasks first, then by priority, then by age."""
 
-Each open task has two rows, a `TaskSpec` and a `RetryState`, so that its payload is journalled only once.
-"""
-
-import heapq
+from array import array
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Self
-
-from pydantic import GetCoreSchemaHandler
-from pydantic_core import CoreSchema, core_schema, from_json
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import pairwise
 
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
-from sublet.api.exact_json import INTERNAL
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Pace, TenantTimers
+from sublet.controllers.ledger.queue.pool_queue import Place, PoolQueue
+from sublet.controllers.ledger.queue.rows import RetryState, RetrySummary, SpecSummary, TaskSpec
+from sublet.controllers.ledger.tasks.by_age import INDEX_BYTES, remove_key
+from sublet.controllers.ledger.tasks.record import TaskRecord, TaskSummary
 from sublet.controllers.ledger.tasks.store import TaskStore
 
-STALE_ENTRIES = 100
-"""A heap is rebuilt once its stale entries outnumber the live ones by this many."""
+_Job = tuple[str, str]
+"""A tenant and the name of one of its jobs."""
 
-_HeapEntry = tuple[bool, int, int, str]
-
-
-@dataclass(frozen=True, slots=True)
-class _StoredSpec:
-    event: TaskSubmitted
-    cause: Cause
-    number: int
-
-
-@dataclass(frozen=True, slots=True)
-class TaskSpec:
-    """A task as it was submitted."""
-
-    text: bytes
-    """The submission as JSON, since a model takes a kilobyte and most tasks only wait."""
-    cause: Cause
-    number: int
-    job: str | None
-    timeout: float | None
-
-    @classmethod
-    def of(cls, event: TaskSubmitted, cause: Cause, number: int) -> Self:
-        text = event.__pydantic_serializer__.to_json(event, exclude_defaults=True, context=INTERNAL)
-        return cls(text, cause, number, event.job, event.timeout)
-
-    @property
-    def event(self) -> TaskSubmitted:
-        return TaskSubmitted.model_validate_json(self.text, context=INTERNAL)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
-        def dump(spec: TaskSpec) -> dict[str, object]:
-            return {"event": from_json(spec.text), "cause": list(spec.cause), "number": spec.number}
-
-        return core_schema.no_info_after_validator_function(
-            lambda row: cls.of(row.event, row.cause, row.number),
-            handler.generate_schema(_StoredSpec),
-            serialization=core_schema.plain_serializer_function_ser_schema(dump),
-        )
-
-
-@dataclass(slots=True)
-class RetryState:
-    """What has happened to a task since it was submitted."""
-
-    failures: int = 0
-    interrupted: bool = False
-    """Whether the last attempt ended through no fault of the task."""
-    not_before: float = 0
-    least_memory: int = 0
-    """Just above the memory of a slot in which the task was OOM-killed."""
-    claim: str | None = None
-    """The worker's id for the claim that began the attempt."""
-    seat: str | None = None
-    """The seat in which the task's Job is to run."""
+_QUEUED_BYTES = 26
+_JOB_BYTES = 400
+"""What a job costs in the index of jobs, besides its name and its tasks."""
 
 
 class TaskQueue:
-    def __init__(self, store: Store, tasks: TaskStore) -> None:
+    def __init__(self, tasks: TaskStore) -> None:
         self._tasks = tasks
-        self.specs = store.table("orders", TaskSpec)
-        self.retries = store.table("tickets", RetryState)
+        self.specs = tasks.rows.table("orders", TaskSpec)
+        self.retries = tasks.rows.table("tickets", RetryState)
         self.dirty_pools: dict[str, None] = {}
         """The pools that may have both a waiting task and a worker or a seat for it."""
         self.backoffs = TenantTimers()
-        self.last_number = max((spec.number for spec in self.specs.values()), default=0)
-        self._heaps: defaultdict[str, list[_HeapEntry]] = defaultdict(list)
-        self._live: dict[str, _HeapEntry] = {}
-        """Each queued task's entry. Any other entry in a heap is stale, and is dropped lazily."""
-        self._jobs: dict[tuple[str, str], dict[str, None]] = {}
-        for key, spec in sorted(self.specs.items(), key=lambda each: each[1].number):
-            if spec.job is not None:
-                self._jobs.setdefault((tenant_of(key), spec.job), {})[key] = None
-        for key in filter(self.is_unassigned, self.specs):
-            self.enqueue(key)
+        self.last_number = 0
+        self.restored_seats: dict[str, str] = {}
+        """The seat that each task had when the ledger started."""
+        self._queues: defaultdict[str, defaultdict[str, PoolQueue]] = defaultdict(
+            lambda: defaultdict(PoolQueue)
+        )
+        """By tenant and pool."""
+        self._jobs: dict[_Job, dict[str, None]] = {}
+        numbers = defaultdict[_Job, "array[int]"](lambda: array("q"))
+        for keys in tasks.rows.batches(tasks.rows):
+            self._restore(keys, numbers)
+        for job, found in numbers.items():
+            if any(first > second for first, second in pairwise(found)):
+                keys = list(self._jobs.pop(job))
+                self._jobs[job] = {keys[at]: None for at in sorted(range(len(keys)), key=found.__getitem__)}
+
+    def _restore(self, keys: list[str], numbers: Mapping[_Job, "array[int]"]) -> None:
+        """Index a batch of stored tasks. `numbers` collects the numbers of each job's tasks, for sorting."""
+        specs = self.specs.summaries(keys, SpecSummary)
+        if not any(specs):
+            return
+        tasks = self._tasks.records.summaries(keys, TaskSummary)
+        retries = self.retries.summaries(keys, RetrySummary)
+        for key, task, spec, retry in zip(keys, tasks, specs, retries, strict=True):
+            if task and spec and retry:
+                if spec.number > self.last_number:
+                    self.last_number = spec.number
+                self._index(key, tenant := tenant_of(key), job := spec.event.job)
+                if job is not None:
+                    numbers[tenant, job].append(spec.number)
+                if retry.seat is not None:
+                    self.restored_seats[key] = retry.seat
+                elif task.state == "waiting":
+                    self._put(key, tenant, task, retry, spec.number, 0)
 
     def of_job(self, tenant: str, job: str) -> Collection[str]:
         """The job's open tasks, oldest first."""
@@ -111,51 +78,80 @@ class TaskQueue:
     def add(self, key: str, event: TaskSubmitted, cause: Cause) -> None:
         self.last_number += 1
         self.specs[key] = TaskSpec.of(event, cause, self.last_number)
-        self.retries[key] = RetryState()
-        if event.job is not None:
-            self._jobs.setdefault((event.tenant, event.job), {})[key] = None
-        self.enqueue(key)
+        self.retries[key] = retry = RetryState()
+        self._index(key, event.tenant, event.job)
+        self._put(key, event.tenant, self._tasks.records[key], retry, self.last_number, 0)
+
+    def _index(self, key: str, tenant: str, job: str | None) -> None:
+        size = _QUEUED_BYTES
+        if job is not None:
+            if (keys := self._jobs.get((tenant, job))) is None:
+                keys = self._jobs[tenant, job] = {}
+                size += _JOB_BYTES + len(job)
+            keys[key] = None
+            size += INDEX_BYTES
+        self._tasks.open_bytes[tenant] += size
 
     def remove(self, key: str) -> None:
-        if (job := self.specs[key].job) is not None:
-            del self._jobs[tenant := tenant_of(key), job][key]
-            if not self._jobs[tenant, job]:
-                del self._jobs[tenant, job]
+        tenant, spec, size = tenant_of(key), self.specs[key], _QUEUED_BYTES
+        self._withdraw(key, tenant, self._tasks.records[key], spec.number)
+        if spec.job is not None:
+            remove_key(keys := self._jobs[tenant, spec.job], key)
+            size += INDEX_BYTES
+            if not keys:
+                del self._jobs[tenant, spec.job]
+                size += _JOB_BYTES + len(spec.job)
+        self._tasks.open_bytes[tenant] -= size
         del self.specs[key], self.retries[key]
-        self._live.pop(key, None)
         self.backoffs.cancel(key)
 
     def set_seat(self, key: str, seat: str | None) -> None:
         self.retries[key] = replace(self.retries[key], seat=seat)
 
     def enqueue(self, key: str, watermark: float = 0) -> None:
-        retry, task = self.retries[key], self._tasks.records[key]
-        self._live.pop(key, None)
+        tenant, task, number = tenant_of(key), self._tasks.records[key], self.specs[key].number
+        self._withdraw(key, tenant, task, number)
+        self._put(key, tenant, task, self.retries[key], number, watermark)
+
+    def _put(
+        self,
+        key: str,
+        tenant: str,
+        task: TaskRecord | TaskSummary,
+        retry: RetryState | RetrySummary,
+        number: int,
+        watermark: float,
+    ) -> None:
         if retry.not_before > watermark:
             self.backoffs.set(key, retry.not_before)
-        elif task.is_gang:
+        elif task.gang_workers is not None:
             self._tasks.gangs.changed[key] = None  # The scaler queues gangs, so this one is only reported.
         else:
-            heap = self._heaps[pool := task.pool or ""]
-            self._live[key] = (not retry.interrupted, -task.priority, self.specs[key].number, key)
-            heapq.heappush(heap, self._live[key])
+            place = _place_of(retry.interrupted, task.priority, number)
+            self._queues[tenant][pool := task.pool or ""].add(place, key)
             self.dirty_pools[pool] = None
-            # In a pool where no worker claims, the entries of cancelled tasks would pile up.
-            if len(heap) > 2 * self._tasks.waiting[pool] + STALE_ENTRIES:
-                heap[:] = sorted(entry for entry in heap if self._live.get(entry[-1]) is entry)
+
+    def _withdraw(self, key: str, tenant: str, task: TaskRecord, number: int) -> None:
+        """The task may have changed its pool, or been interrupted, since it was queued."""
+        for interrupted in (False, True):
+            place = _place_of(interrupted, task.priority, number)
+            for queue in self._queues[tenant].values():
+                if queue.discard(place, key):
+                    return
 
     def peek(self, pool: str) -> str | None:
-        heap = self._heaps.get(pool)
-        while heap:
-            if self._live.get(key := heap[0][-1]) is heap[0]:
-                return key
-            heapq.heappop(heap)
-        return None
+        queue = self._queues[tenant_of(pool)].get(pool)
+        return None if queue is None else queue.first()
 
     def pop(self, pool: str) -> None:
-        del self._live[heapq.heappop(self._heaps[pool])[-1]]
+        self._queues[tenant_of(pool)][pool].pop()
 
     def end_backoffs(self, now: Now, pace: Pace) -> None:
         for key in self.backoffs.pop_due(now.for_all, pace):
             if self.is_unassigned(key):
                 self.enqueue(key, now.watermark)
+
+
+def _place_of(interrupted: bool, priority: int, number: int) -> Place:
+    """A priority has 32 bits."""
+    return -priority - (interrupted << 32), number

@@ -144,8 +144,8 @@ class TaskLifecycle:
         """
         now, turns, times = self._context.now, self._context.turns, []
         for tenant, tasks in list(self._tasks.open_by_tenant.items()):
-            while (key := next(iter(tasks), None)) is not None:
-                time = tasks[key].last_seen + self._context.tenant_spec(key).task_expiry
+            while (key := tasks.oldest()) is not None:
+                time = tasks[key] + self._context.tenant_spec(key).task_expiry
                 if time > now.watermark_of(tenant) or not turns.allows("expire", tenant):
                     times.append(time)
                     break

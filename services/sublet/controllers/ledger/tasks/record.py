@@ -7,13 +7,17 @@ if its name is reused. It is `dropped` if the ledger refuses or expires it, and 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
+import msgspec
+
 from sublet.api.events import CLOCK_SKEW_S, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.api.events.base import LAST_ATTEMPT
+from sublet.api.events.outbound import FinalOutcome
 from sublet.controllers.framework.controller import TaskStage
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.ledger.tasks.endings import SUPERSEDED, TaskEnding
 
 WorkerEvent = TaskStarted | TaskFinished
+RecordState = Literal["waiting", "running", "ended", "dropped"]
 
 _MOST_OTHER_WORKERS = 8
 
@@ -45,13 +49,38 @@ class Ordering:
     """The latest of several submissions. If that is later than the task's end, it asks for another run."""
 
 
-@dataclass(slots=True)
+class EndingSummary(msgspec.Struct, gc=False):
+    outcome: FinalOutcome
+    reason: str | None = None
+
+
+class TraceSummary(msgspec.Struct, gc=False):
+    stage: TaskStage
+
+
+class TaskSummary(msgspec.Struct, gc=False, rename={"last_seen": "heard", "gang_workers": "team"}):
+    """The fields of a stored `TaskRecord` that the indexes need, and those that may have an unknown value."""
+
+    pool: str | None
+    last_seen: float
+    state: RecordState = "waiting"
+    priority: int = 0
+    slots: int = 1
+    ending: EndingSummary | None = None
+    gang_workers: tuple[str, ...] | None = None
+    trail: TraceSummary | None = None
+    submitted_at: float | None = None
+    not_before: float | None = None
+    set_aside: bool = False
+
+
+@dataclass(slots=True, weakref_slot=True)
 class TaskRecord:
     pool: str | None
     """`None` while no pool can take the task."""
     last_seen: Annotated[float, stored_as("heard")]
     """When the ledger last learned anything about the task."""
-    state: Literal["waiting", "running", "ended", "dropped"] = "waiting"
+    state: RecordState = "waiting"
     submitted: bool = False
     priority: int = 0
     attempt: int | None = None

@@ -1,18 +1,43 @@
-"""The task records of one shard, with indexes by tenant and by worker, and counts by pool."""
+"""The task records of one shard, with indexes by tenant and by worker, counts by pool, and sizes in bytes."""
 
 import math
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import key_of
+from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.store import Store
+from sublet.controllers.ledger.tasks.by_age import INDEX_BYTES, KeysByAge, remove_key
 from sublet.controllers.ledger.tasks.gang_store import GangStore
-from sublet.controllers.ledger.tasks.record import TaskRecord
+from sublet.controllers.ledger.tasks.record import TaskRecord, TaskSummary
 from sublet.controllers.ledger.tasks.retention import EndedTasks
+
+_LAYOUT = {
+    "tasks": (
+        b'{"pool":"',
+        b'","heard":',
+        b',"submitted":true',
+        b',"submitted_at":',
+        b',"digest":"',
+        b',"state":"ended"',
+        b',"ending":{"outcome":"',
+        b'succeeded","reason":"Succeeded","message":"Its worker reports success."',
+        b'cancelled","reason":"Cancelled","message":"The task was cancelled."',
+    ),
+    "tickets": (),
+    "orders": (b'{"event":{"task":"', b'","tenant":"', b'},"cause":["', b'",null],"number":'),
+}
+"""A task's record, and the two rows that Sublet's own queue has for it."""
+
+# What a task costs besides its rows: a decoded record with its lease, a `GangRecord`, and a timer.
+_RUNNING_BYTES = 1000
+_GANG_BYTES = 4000
+_DELAYED_BYTES = 200
 
 _WEIGHT_OF_LATEST_RUN = 0.2
 
@@ -30,7 +55,8 @@ class TaskStore:
     """To change a task, `take` it out of the indexes, change it, and `put` it back."""
 
     def __init__(self, store: Store) -> None:
-        self.records = store.table("tasks", TaskRecord)
+        self.rows = store.packed(_LAYOUT)
+        self.records = self.rows.table("tasks", TaskRecord)
         self.gangs = GangStore(store)
         self.running: dict[str, dict[str, TaskRecord]] = {}
         """The tasks of each busy worker."""
@@ -48,24 +74,78 @@ class TaskStore:
         """A moving average of the run time."""
         self.causes: dict[str, Cause] = {}
         """What last changed the demand."""
-        self._recent: dict[str, tuple[float, dict[str, TaskRecord]]] = {}
+        self._recent: dict[str, tuple[float, dict[str, float]]] = {}
         """The time of the last queue depth, and the open tasks that were submitted after it."""
         # What has changed in this step.
         self.changed: dict[str, None] = {}
         self.changed_pools: dict[str, None] = {}
         self.changed_workers: dict[str, None] = {}
-        self.open_by_tenant: defaultdict[str, OrderedDict[str, TaskRecord]] = defaultdict(OrderedDict)
-        """In order of `last_seen`."""
+        self.open_by_tenant: defaultdict[str, KeysByAge] = defaultdict(KeysByAge)
         self._ended = EndedTasks()
-        for key, task in sorted(self.records.items(), key=lambda each: each[1].last_seen):
-            self._index(key, task)
+        # By tenant, the resident size of its tasks with their names, payloads, results and indexes.
+        self.open_bytes: Counter[str] = Counter()
+        self.ended_bytes = self._ended.size_bytes
+        """The dropped tasks of all unknown tenants count under the empty name."""
+        self.restored_delays: dict[str, float] = {}
+        """The `not_before` that each task had when the ledger started."""
+        self._restore()
+        self.rows.on_resize = self._resize
+
+    def _restore(self) -> None:
+        """Build the indexes. Only running tasks are decoded, and plain waiting ones are counted by pool."""
+        running, plain, time = [], defaultdict[str | None, int](int), 0.0
+        for key, task in self._summaries(self.rows):
+            # The tasks of one step share one object for their time.
+            task.last_seen = time = time if task.last_seen == time else task.last_seen
+            if task.not_before is not None:
+                self.restored_delays[key] = task.not_before
+            if task.state == "running":
+                running.append((time, key))
+            elif task.state != "waiting":
+                self._ended.add(key, task, self._size_of(key, task))
+            else:
+                self.open_by_tenant[tenant := tenant_of(key)][key] = time
+                self.open_bytes[tenant] += self._size_of(key, task)
+                if (task.gang_workers, task.not_before, task.slots, task.set_aside) == (None, None, 1, False):
+                    plain[task.pool] += 1
+                else:
+                    self._count(key, task, +1)
+        for pool, tasks in plain.items():
+            self._count("", TaskSummary(pool, 0), tasks)
+        for _, key in sorted(running, key=lambda each: each[0]):
+            self._index(key, self.records[key])
+        for keys in self.open_by_tenant.values():
+            keys.sort()
+        self._ended.sort()
+
+    def _summaries(self, keys: Iterable[str]) -> Iterator[tuple[str, TaskSummary]]:
+        for batch in self.rows.batches(keys):
+            yield from zip(batch, filter(None, self.records.summaries(batch, TaskSummary)), strict=True)
+
+    def _size_of(self, key: str, task: TaskRecord | TaskSummary) -> int:
+        size = self.rows.size_of(key) + INDEX_BYTES
+        if task.state == "running":
+            size += _RUNNING_BYTES
+        elif task.state != "waiting":
+            return size
+        if task.gang_workers is not None:
+            size += _GANG_BYTES
+        return size if task.not_before is None else size + _DELAYED_BYTES
+
+    def _resize(self, key: str, change: int) -> None:
+        """A task that is out of the indexes is not counted until it is put back."""
+        if key in self.open_by_tenant.get(tenant := tenant_of(key), ()):
+            self.open_bytes[tenant] += change
+        else:
+            self._ended.resize(key, change)
 
     def take(self, key: str) -> TaskRecord:
         task = self.records[key]
         if not task.is_open:
-            self._ended.remove(key)
+            self._ended.remove(key, self._size_of(key, task))
             return task
-        del self.open_by_tenant[tenant := tenant_of(key)][key]
+        remove_key(self.open_by_tenant[tenant := tenant_of(key)], key)
+        self.open_bytes[tenant] -= self._size_of(key, task)
         self._count(key, task, -1)
         for name in task.workers if task.state == "running" else ():
             self.changed_workers[worker := key_of(tenant, name)] = None
@@ -91,19 +171,21 @@ class TaskStore:
             if affects_counts:
                 self._count(key, task, +1)
             self.records[key] = task
-            self.open_by_tenant[tenant_of(key)].move_to_end(key)
+            del (keys := self.open_by_tenant[tenant_of(key)])[key]
+            keys[key] = time
 
     def _index(self, key: str, task: TaskRecord) -> None:
         if not task.is_open:
-            self._ended.add(key, task)
+            self._ended.add(key, task, self._size_of(key, task))
             return
-        self.open_by_tenant[tenant := tenant_of(key)][key] = task
+        self.open_by_tenant[tenant := tenant_of(key)][key] = task.last_seen
+        self.open_bytes[tenant] += self._size_of(key, task)
         self._count(key, task, +1)
         for name in task.workers if task.state == "running" else ():
             self.changed_workers[worker := key_of(tenant, name)] = None
             self.running.setdefault(worker, {})[key] = task
 
-    def _count(self, key: str, task: TaskRecord, change: int) -> None:
+    def _count(self, key: str, task: TaskRecord | TaskSummary, change: int) -> None:
         if task.pool is None:
             return
         if task.gang_workers is None:
@@ -118,8 +200,8 @@ class TaskStore:
                     cohort.tasks += change
             if self._recent and (recent := self._recent.get(task.pool)):
                 recent[1].pop(key, None)
-                if change > 0 and _is_submitted_after(task, recent[0]):
-                    recent[1][key] = task
+                if change > 0 and (submitted_at := _submission_time(task)) > recent[0]:
+                    recent[1][key] = submitted_at
         else:
             self.waiting_gangs[task.pool] += change * (task.state == "waiting")
         if task.state == "running":
@@ -138,9 +220,11 @@ class TaskStore:
 
     def waiting_since(self, pool: str, time: float) -> list[str]:
         """The tasks in the pool's cohort of this time."""
-        old = takewhile(lambda each: each[1].last_seen <= time, self.open_by_tenant[tenant_of(pool)].items())
+        seen = self.open_by_tenant[tenant_of(pool)]
+        old = self._summaries(takewhile(lambda key: seen[key] <= time, seen))
         due = ((key, task) for key, task in old if task.state == "waiting" and task.not_before is None)
-        return [key for key, task in due if task.pool == pool and not (task.is_gang or task.set_aside)]
+        own = ((key, task) for key, task in due if task.pool == pool and task.gang_workers is None)
+        return [key for key, task in own if not task.set_aside]
 
     def set_cohort_aside(self, pool: str) -> list[str]:
         for key in (keys := self.waiting_since(pool, self.cohorts[pool].time)):
@@ -152,11 +236,13 @@ class TaskStore:
 
     def count_recent_from(self, pool: str, time: float) -> None:
         """From now on, let `recent` count the pool's open tasks that were submitted after this time."""
-        since, tasks = self._recent.get(pool, (math.inf, {}))
+        since, times = self._recent.get(pool, (math.inf, {}))
         if time < since:
-            tasks = self.open_by_tenant[tenant_of(pool)]
-        own = ((key, task) for key, task in tasks.items() if task.pool == pool and not task.is_gang)
-        self._recent[pool] = time, {key: task for key, task in own if _is_submitted_after(task, time)}
+            seen = self.open_by_tenant[tenant_of(pool)]
+            new = self._summaries(takewhile(lambda key: seen[key] > time, reversed(seen)))
+            own = ((key, task) for key, task in new if task.pool == pool and task.gang_workers is None)
+            times = {key: _submission_time(task) for key, task in own}
+        self._recent[pool] = time, {key: at for key, at in times.items() if at > time}
 
     def stop_counting_recent(self, pool: str) -> None:
         self._recent.pop(pool, None)
@@ -179,16 +265,28 @@ class TaskStore:
 
     @property
     def has_open_tasks(self) -> bool:
-        return len(self.records) > len(self._ended.by_age)
+        return any(self.open_by_tenant.values())
 
     def open_of(self, tenant: str) -> list[str]:
         return list(self.open_by_tenant.get(tenant, ()))
 
-    def forget_ended(self, time: float, most: int) -> None:
-        for key in self._ended.surplus(time, most):
-            self._ended.remove(key)
-            del self.records[key]
+    def forget_ended(self, now: Now, most: int) -> int:
+        """Forget up to `most` ended tasks that are too old or too many, and return their number."""
+        forgotten = 0
+        for key in self._ended.surplus(now, most):
+            self._forget(key)
+            forgotten += 1
+        return forgotten
+
+    def forget_oldest(self, tenant: str) -> None:
+        """Forget one of the tenant's ended tasks, to make room."""
+        if (key := self._ended.least_needed(tenant)) is not None:
+            self._forget(key)
+
+    def _forget(self, key: str) -> None:
+        self._ended.remove(key, self.rows.size_of(key) + INDEX_BYTES)
+        del self.records[key]
 
 
-def _is_submitted_after(task: TaskRecord, time: float) -> bool:
-    return task.submitted_at is not None and min(task.submitted_at, task.last_seen) > time
+def _submission_time(task: TaskRecord | TaskSummary) -> float:
+    return -math.inf if task.submitted_at is None else min(task.submitted_at, task.last_seen)

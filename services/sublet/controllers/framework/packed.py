@@ -1,0 +1,230 @@
+"""Tables with millions of rows, which stay encoded in memory and are decoded only while they are in use.
+
+Tables that share their keys are packed together, so a key costs one `bytes` object: the JSON of its row in
+each table, as the journal has it. Text that most rows repeat is abbreviated to a control character, which
+JSON never contains. Such rows are small, the garbage collector does not visit them, and a restore or a
+compaction copies them without parsing them.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain, repeat
+from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
+from weakref import WeakValueDictionary
+
+import msgspec
+from orjson import Fragment
+from pydantic import TypeAdapter
+
+from sublet.api.exact_json import INTERNAL
+
+Row = TypeVar("Row")
+Summary = TypeVar("Summary")
+Layout = Mapping[str, Sequence[bytes]]
+"""The tables that are packed together, each with the texts to abbreviate. None of this is stored."""
+
+BATCH_BYTES = 128 * 1024
+"""How much of a table is read or copied at once."""
+
+_ABSENT = b"null"
+_SEPARATOR = b"\0"
+_ABBREVIATIONS = [bytes([code]) for code in range(1, 32) if chr(code) not in "\t\n\r"]
+_OVERHEAD_BYTES = 130
+"""The headers of a key and of its rows, their padding, and their entry in a dictionary."""
+_RECENT_ROWS = 64
+"""How many rows of a table stay decoded although nothing uses them, since a step reads one several times."""
+
+
+@runtime_checkable
+class SelfEncoding(Protocol):
+    """A row that reads and writes its own JSON, so that it can leave a part of it unparsed."""
+
+    def to_json(self) -> bytes: ...
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Column:
+    """One table's place among the rows of a key."""
+
+    index: int
+    pairs: Sequence[tuple[bytes, bytes]]
+
+    def shorten(self, text: bytes) -> bytes:
+        for long, short in self.pairs:
+            text = text.replace(long, short)
+        return text
+
+    def expand(self, text: bytes) -> bytes:
+        for long, short in self.pairs:
+            text = text.replace(short, long)
+        return text
+
+
+class PackedRows:
+    def __init__(self, layout: Layout) -> None:
+        self.columns = {
+            name: _Column(index, list(zip(texts, _ABBREVIATIONS, strict=False)))
+            for index, (name, texts) in enumerate(layout.items())
+        }
+        self.row_types: dict[str, type] = {}
+        self.changes: dict[str, dict[str, Fragment | None]] | None = None
+        """The rows that have changed, if a store has asked for them."""
+        self.on_resize: Callable[[str, int], None] = lambda key, change: None
+        """Called after a write, with the change in `size_of` its key."""
+        self._packs: dict[str, bytes] = {}
+        self._empty = _SEPARATOR.join([_ABSENT] * len(layout))
+
+    def __len__(self) -> int:
+        return len(self._packs)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packs)
+
+    def table(self, name: str, row_type: type[Row]) -> "PackedTable[Row]":
+        """Open one of the tables. Its rows must allow weak references."""
+        self.row_types[name] = row_type
+        return PackedTable(self, name, row_type)
+
+    def size_of(self, key: str) -> int:
+        """The resident bytes of a key and its rows."""
+        # Any other text takes up to four bytes for a character, and as many again once it has been encoded.
+        return _OVERHEAD_BYTES + len(key) * (1 if key.isascii() else 8) + len(self._packs[key])
+
+    def read(self, key: str, index: int) -> bytes:
+        pack = self._packs.get(key)
+        return _ABSENT if pack is None else pack.split(_SEPARATOR)[index]
+
+    def read_all(self, keys: Sequence[str], index: int) -> list[bytes]:
+        return [self._packs[key].split(_SEPARATOR)[index] for key in keys]
+
+    def write(self, key: str, name: str, text: bytes | None) -> None:
+        column = self.columns[name]
+        # Inserted afresh, the key is the object that the caller puts in its indexes, and is not held twice.
+        before = self._packs.get(key, self._empty) if column.index else self._packs.pop(key, self._empty)
+        rows = before.split(_SEPARATOR)
+        rows[column.index] = _ABSENT if text is None else column.shorten(text)
+        self._packs[key] = after = _SEPARATOR.join(rows)
+        if after == self._empty:
+            del self._packs[key]
+        if self.changes is not None:
+            self.changes.setdefault(name, {})[key] = None if text is None else Fragment(text)
+        self.on_resize(key, len(after) - len(before))
+
+    def restore(self, tables: Mapping[str, Mapping[str, Any]]) -> None:
+        """Apply stored changes, before any table is opened. Each is a buffer of JSON, or of `null`."""
+        changes = [tables.get(name, {}) for name in self.columns]
+        keys = list(dict.fromkeys(chain(*changes)))
+        befores = list(map(self._packs.get, keys))
+        columns = []
+        for column, rows in zip(self.columns.values(), changes, strict=True):
+            unchanged: Iterable[bytes] = repeat(_ABSENT)
+            if len(rows) < len(keys) and any(befores):
+                unchanged = [each.split(_SEPARATOR)[column.index] if each else _ABSENT for each in befores]
+            columns.append(column.shorten(_SEPARATOR.join(map(rows.get, keys, unchanged))).split(_SEPARATOR))
+        packs = list(map(_SEPARATOR.join, zip(*columns, strict=True)))
+        self._packs.update(zip(keys, packs, strict=False))
+        if self._empty in packs:
+            for key in (key for key, pack in zip(keys, packs, strict=False) if pack == self._empty):
+                del self._packs[key]
+
+    def clear(self) -> None:
+        self._packs.clear()
+
+    def batches(self, keys: Iterable[str]) -> Iterator[list[str]]:
+        """Group the keys that have rows by the time their batch is taken, into batches of a bounded size."""
+        batch, size = [], 0
+        for key in keys:
+            if pack := self._packs.get(key):
+                batch.append(key)
+                if (size := size + len(pack) + len(key)) >= BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+        if batch:
+            yield batch
+
+    def slices(self) -> Iterator[dict[str, dict[str, Fragment]]]:
+        """Yield all rows in batches. The tables may change between two batches."""
+        for keys in self.batches(list(self._packs)):
+            tables = {}
+            for name, column in self.columns.items():
+                texts = column.expand(_SEPARATOR.join(self.read_all(keys, column.index))).split(_SEPARATOR)
+                rows = zip(keys, texts, strict=True)
+                tables[name] = {key: Fragment(text) for key, text in rows if text != _ABSENT}
+            yield {name: rows for name, rows in tables.items() if rows}
+
+
+class PackedTable(MutableMapping[str, Row], Generic[Row]):
+    """A row is the same object for as long as anything refers to it. Assign it again after changing it."""
+
+    def __init__(self, rows: PackedRows, name: str, row_type: type[Row]) -> None:
+        self._rows = rows
+        self._name = name
+        self._column = rows.columns[name]
+        self._encode, self._decode = _codec_of(row_type)  # type: ignore[arg-type]
+        self._decoded: WeakValueDictionary[str, Row] = WeakValueDictionary()
+        self._recent: deque[Row] = deque(maxlen=_RECENT_ROWS)
+
+    def summaries(self, keys: Sequence[str], summary: type[Summary]) -> list[Summary | None]:
+        """Read a batch of rows as a `msgspec.Struct` with a few of their fields, which is much faster."""
+        text = self._column.expand(b",".join(self._rows.read_all(keys, self._column.index)))
+        summaries: list[Summary | None] = _decoder_of(summary).decode(b"[%b]" % text)  # type: ignore[arg-type]
+        return summaries
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        if (text := self._rows.read(key, self._column.index)) == _ABSENT:
+            return default
+        if (row := self._decoded.get(key)) is None:
+            self._keep(key, row := self._decode(self._column.expand(text)))
+        return row
+
+    def _keep(self, key: str, row: Row) -> None:
+        self._decoded[key] = row
+        self._recent.append(row)
+
+    def __getitem__(self, key: str) -> Row:
+        row: Row | None = self._decoded.get(key) or self.get(key)
+        if row is None:
+            raise KeyError(key)
+        return row
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._rows.read(key, self._column.index) != _ABSENT
+
+    def __setitem__(self, key: str, row: Row) -> None:
+        if self._decoded.get(key) is not row:
+            self._keep(key, row)
+        self._rows.write(key, self._name, self._encode(row))
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._decoded.pop(key, None)
+        self._rows.write(key, self._name, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, self._rows)
+
+    def __len__(self) -> int:
+        """This reads every row, so it is not for use in a step."""
+        return sum(1 for _ in self)
+
+
+@cache
+def _codec_of(row_type: Any) -> tuple[Callable[[Any], bytes], Callable[[bytes], Any]]:
+    if issubclass(row_type, SelfEncoding):
+        return row_type.to_json, row_type.from_json
+    adapter = TypeAdapter(row_type)
+    return (
+        partial(adapter.serializer.to_json, by_alias=True, exclude_defaults=True, context=INTERNAL),
+        partial(adapter.validator.validate_json, context=INTERNAL),
+    )
+
+
+@cache
+def _decoder_of(summary: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(list[summary | None])
