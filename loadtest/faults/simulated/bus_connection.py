@@ -7,7 +7,17 @@ from itertools import groupby
 
 from loadtest.faults.simulated.process import Effect, Process
 from sublet.adapters.bus.assignment import AssignmentStream
-from sublet.controllers.framework.bus import Bus, BusError, Outgoing, Partition, Reader, Record, Topic
+from sublet.controllers.framework.bus import (
+    Bus,
+    BusError,
+    Fetched,
+    Fetcher,
+    Outgoing,
+    Partition,
+    Reader,
+    Record,
+    Topic,
+)
 
 DEADLINE_S, SESSION_TIMEOUT_S = 10, 9
 """When a call on a cut connection fails, and when a silent group member loses its partitions."""
@@ -39,6 +49,11 @@ class BusConnection:
         await self._connect()
         async with self._bus.read(positions) as reader:
             yield _Reader(self, reader)
+
+    @asynccontextmanager
+    async def fetcher(self) -> AsyncIterator[Fetcher]:
+        async with self._bus.fetcher() as fetcher:
+            yield _Fetcher(self, fetcher)
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         await self._connect()
@@ -116,6 +131,22 @@ class _Reader:
         await self._connection.process.proceed()
         records, self._fetched, self.positions = self._fetched, [], self._reader.positions
         return records
+
+
+class _Fetcher:
+    def __init__(self, connection: BusConnection, fetcher: Fetcher) -> None:
+        self._connection = connection
+        self._fetcher = fetcher
+
+    async def fetch(
+        self, positions: Mapping[Partition, int], wait_s: float = 0
+    ) -> dict[Partition, Fetched | BusError]:
+        answers = await self._fetcher.fetch(positions, wait_s)
+        await self._connection.process.proceed()
+        if self._connection.is_cut:
+            await asyncio.sleep(DEADLINE_S)
+            return dict.fromkeys(positions, BusError("The bus did not answer."))
+        return answers
 
 
 def _is_decisive(record: Outgoing) -> bool:

@@ -5,17 +5,16 @@ event goes to the dead-letter topic.
 """
 
 from base64 import b64encode
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 from sublet.api.envelope import LEDGER_SOURCE, Cause, Envelope, UnreadableError, decode, type_of
 from sublet.api.events import LARGEST_PAYLOAD_BYTES, DeadLetter, DemandEvent, TaskSubmitted, event_of_topic
 from sublet.api.exact_json import OmittedJson, size_of
 from sublet.api.units import quoted
+from sublet.controllers.framework.batching import TenantBatches
 from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.controller import Emit, Input, Now, Output, Shard
-from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.store import Store
 
 # Base64 adds a third, and the dead letter must itself fit in a record.
@@ -27,11 +26,11 @@ _SIGNS_OF_A_PAYLOAD = (b"payload", b"data_base64", b"\0")
 class Intake:
     def __init__(self, store: Store, shard: Shard) -> None:
         self._event_of = cache(event_of_topic)
-        self._shard_of = lru_cache(10_000)(shard.number_for)
+        self._shard = shard
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         outputs: list[Output] = []
-        batches: defaultdict[int, list[tuple[DemandEvent, float, Cause]]] = defaultdict(list)
+        batches = TenantBatches(self._shard)
         for record in inputs:
             if not isinstance(record, Record):
                 continue
@@ -44,10 +43,8 @@ class Intake:
             # The ledger has already applied the events that it has published itself.
             if isinstance(event := envelope.event, DemandEvent) and envelope.source != LEDGER_SOURCE:
                 cause = Cause(envelope.id or record.place, envelope.traceparent)
-                batches[self._shard_of(event.tenant)].append(
-                    (_without_oversized_payload(event), envelope.time, cause)
-                )
-        return [*outputs, *(TaskEventBatch(shard, events) for shard, events in batches.items())]
+                batches.add(record, _without_oversized_payload(event), envelope.time, cause)
+        return [*outputs, *batches.all]
 
     def next_deadline(self) -> None:
         return None

@@ -8,14 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sublet.api.events import FROM_APPLICATIONS, Event, Eviction, NodeMetric
+from sublet.api.envelope import Cause
+from sublet.api.events import FROM_APPLICATIONS, DemandEvent, Event, Eviction, NodeMetric
 from sublet.api.policy.balance import Balance
 from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.balancer.service import Balancer
+from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.cluster import Usage
-from sublet.controllers.framework.controller import Controller, Shard
+from sublet.controllers.framework.controller import Controller, Emit, Shard
 from sublet.controllers.framework.store import Store
-from sublet.controllers.intake import Intake
+from sublet.controllers.intake import Intake, read_own_record
 from sublet.controllers.ledger.service import Ledger
 from sublet.controllers.metrics.catalog import Collector
 from sublet.controllers.metrics.collectors import ActuatorMetrics, IntakeMetrics, ScalerMetrics, WarmerMetrics
@@ -25,6 +27,9 @@ from sublet.controllers.preemptor import Preemptor
 from sublet.controllers.reserver.service import Reserver
 from sublet.controllers.scaler.service import Scaler
 from sublet.controllers.warmer.service import Warmer
+
+OwnRecordReader = Callable[[Record, str], tuple[DemandEvent, float, Cause] | Emit | None]
+"""Reads a record of a tenant's own topic as an event, or as a dead letter. `None` skips it."""
 
 
 class ClusterInput(NamedTuple):
@@ -56,6 +61,8 @@ class Service:
     """Whether it gets the `PodInventory`, which is too large for every watcher to decode."""
     serves_requests: bool = False
     """Whether the gateways send it their `Requests`."""
+    read_own_record: OwnRecordReader | None = None
+    """Set if it reads its tenants' own topics. Tenants then also take turns at what it consumes."""
     sharded: bool = False
     metrics: type[Collector[Any]] = Collector
     on_live_start: Callable[[Any], None] | None = None
@@ -81,6 +88,7 @@ SERVICES = {
             watches_downstream=("scaler",),
             consumes=("intake",),
             serves_requests=True,
+            read_own_record=read_own_record,
             sharded=True,
         ),
         Service(

@@ -12,6 +12,7 @@ from sublet.controllers.framework.cluster import Cluster
 from sublet.runtime.policy_file import PolicyFile
 from sublet.runtime.telemetry.registry import MetricRegistry
 from sublet.runtime.term.inbox import Inbox
+from sublet.runtime.term.turns import TURN_EVENTS
 from sublet.runtime.topics import Topics
 
 
@@ -29,6 +30,8 @@ class RuntimeContext:
     clock: Callable[[], float] = time.time
     hand_over_s: float = 2
     """How long a leader that is stopped may take to finish its step."""
+    turn_events: int = TURN_EVENTS
+    """How much of one tenant's input a step of the ledger takes."""
     registry: MetricRegistry | None = None
     while_leading: Mapping[str, Callable[[Any, Inbox], AbstractContextManager[None]]] = field(
         default_factory=dict

@@ -37,6 +37,8 @@ class Frame(NamedTuple):
     """`service/shard`."""
     epoch: int
     body: bytes
+    tenant: str | None = None
+    """The one tenant whose events or requests the body holds, so that a reader can queue it undecoded."""
 
 
 def pack(partition: Partition, frame: Frame) -> Iterator[Outgoing]:
@@ -44,9 +46,10 @@ def pack(partition: Partition, frame: Frame) -> Iterator[Outgoing]:
     for part, start in enumerate(starts, 1):
         header = f"{FORMAT} {frame.kind} {frame.sender} {frame.epoch} {part} {len(starts)}"
         value = frame.body[start : start + PART_BYTES]
-        yield Outgoing(
-            partition.topic, value, headers=[("sublet", header.encode())], partition=partition.number
-        )
+        headers = [("sublet", header.encode())]
+        if frame.tenant is not None:
+            headers.append(("tenant", frame.tenant.encode()))
+        yield Outgoing(partition.topic, value, headers=headers, partition=partition.number)
 
 
 class Unpacker:
@@ -72,7 +75,9 @@ class Unpacker:
         if part < parts:
             self._parts[source] = records
             return None
-        return Frame(kind, sender, epoch, b"".join(each.value for each in records))
+        tenant = dict(record.headers).get("tenant")
+        body = b"".join(each.value for each in records)
+        return Frame(kind, sender, epoch, body, None if tenant is None else tenant.decode())
 
     def unfinished(self) -> dict[Partition, int]:
         """Return the offset at which the earliest incomplete frame begins in each partition."""

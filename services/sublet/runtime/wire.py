@@ -4,7 +4,8 @@ The tags in the tables below are stored in Kafka. Rename a class freely, but nev
 After adding a kind, record it with `python -m tests.stored.golden`.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from sublet.api import events, gateway
 from sublet.api.exact_json import INTERNAL
 from sublet.controllers.framework.cluster import Pod, PodProfile
-from sublet.controllers.framework.controller import Message
+from sublet.controllers.framework.controller import LagCause, Message
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
 from sublet.controllers.framework.messages.gangs import ReserverReport
@@ -31,6 +32,8 @@ class Watermark:
 
     watermark: Annotated[float, stored_as("heard")]
     hidden_since: float | None = None
+    lagging: Mapping[str, float] = field(default_factory=dict)
+    lag_causes: Mapping[str, LagCause] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +133,29 @@ def wrap(message: WireMessage, sender: str, epoch: int) -> Frame:
     tag = TAG_OF[type(message)]
     body = _PackedInventory.of(message) if isinstance(message, PodInventory) else message
     encoded = adapter_of(tag).dump_json(body, by_alias=True, exclude_defaults=True, context=INTERNAL)
-    return Frame(tag, sender, epoch, encoded)
+    return Frame(tag, sender, epoch, encoded, _only_tenant(message))
+
+
+def _only_tenant(message: WireMessage) -> str | None:
+    tenants = set()
+    if isinstance(message, TaskEventBatch):
+        tenants = {event.tenant for event, _, _ in message.events}
+    elif isinstance(message, requests.Requests):
+        tenants = {request.tenant for request in message.items}
+    return tenants.pop() if len(tenants) == 1 else None
+
+
+def split_by_tenant(frame: Frame) -> list[Frame]:
+    """Split a frame of events or requests that names no tenant. Earlier releases mix tenants."""
+    parts: dict[str, Any] = {}
+    match unwrap(frame):
+        case TaskEventBatch(shard, entries):
+            for entry in entries:
+                parts.setdefault(entry[0].tenant, TaskEventBatch(shard, [])).events.append(entry)
+        case requests.Requests(shard, items):
+            for request in items:
+                parts.setdefault(request.tenant, requests.Requests(shard, [])).items.append(request)
+    return [wrap(part, frame.sender, frame.epoch) for part in parts.values()]
 
 
 def unwrap(frame: Frame) -> WireMessage:

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import replace
 
 import pytest
+from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewPartitions
 
 from loadtest.stack.rigs import topics as public
@@ -12,11 +13,15 @@ from loadtest.stack.rigs.recreating import recreate
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.controllers.framework.bus import BusError, Outgoing, Partition, RecordsLostError, Topic
 from sublet.controllers.framework.controller import Shard
+from sublet.controllers.intake import read_own_record
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.term import listener
 from sublet.runtime.term.inbox import Inbox
+from sublet.runtime.term.lanes import own_topics
 from sublet.runtime.topics import Topics
+from tests.runtime.term.test_own_topics import submission, with_own_topics
+from tests.runtime.world import World
 
 
 @pytest.fixture
@@ -78,3 +83,50 @@ async def test_a_service_that_never_catches_up_still_finds_new_partitions(contex
         await asyncio.wait_for(scaler.listen(), 30)
     await context.bus.send([Outgoing(topic, b"{}", partition=1)])
     assert (await resumed(context, "scaler", inbox)).positions[Partition(topic, 1)] == 0
+
+
+async def test_an_own_topic_that_grows_is_blocked_or_is_recreated_ends_no_term(
+    context, admin, monkeypatch, kafka
+):
+    monkeypatch.setattr(own_topics, "_SURVEY_EVERY_S", 0.1)
+    inbox, name, tasks = Inbox({}), context.topics.of_tenant("a"), []
+    reading = own_topics.OwnTopics(replace(context, heartbeat_s=0.1), Shard(), inbox, read_own_record)
+    reading.follow(with_own_topics(World(a=1), "a").context.policy)
+
+    async def step_until(condition):
+        while True:
+            tasks.extend(event.task for batch in inbox.take() for event, _, _ in batch.events)
+            if condition(now := inbox.now(context.clock())):
+                return now
+            await inbox.changed.wait(0.1)
+
+    async def write(task, partition=0):
+        await context.bus.send([submission(task, topic=name, partition=partition)])
+
+    producer = AIOKafkaProducer(
+        bootstrap_servers=kafka.bootstrap, transactional_id=name, compression_type="gzip"
+    )
+    async with asyncio.timeout(60), asyncio.TaskGroup() as group, producer:
+        running = group.create_task(reading.run())
+        await step_until(lambda now: now.watermark_of("a") > 0)
+        await admin.create_partitions({name: NewPartitions(2)})
+        await write("in-a-new-partition", 1)
+        await step_until(lambda _: tasks)
+
+        await producer.begin_transaction()
+        await producer.send_and_wait(name, submission("aborted").value, partition=0)
+        await write("behind-it")
+        now = await step_until(lambda now: now.watermark - now.watermark_of("a") > 0.3)
+        assert (now.lag_causes["a"].reason, len(tasks)) == ("OpenTransaction", 1)
+        await producer.abort_transaction()
+        async with producer.transaction():
+            await producer.send_and_wait(name, submission("committed").value, partition=0)
+        await step_until(lambda now: len(tasks) == 3 and not now.lagging)
+
+        await admin.delete_topics([name])
+        await step_until(lambda now: "a" in now.lag_causes and "recreated" in now.lag_causes["a"].detail)
+        await write("afterwards")
+        await step_until(lambda now: len(tasks) == 4 and not now.lagging)
+        running.cancel()
+
+    assert tasks == ["in-a-new-partition", "behind-it", "committed", "afterwards"]

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.controllers.framework.bus import Bus, Partition, Reader, Record, Topic
+from sublet.controllers.framework.bus import Bus, BusError, Fetched, Fetcher, Partition, Reader, Record, Topic
 
 RETENTION_S = 3600
 """The longest retention in memory. In a dry run, no reader starts late."""
@@ -39,6 +39,11 @@ class DryRunBus(MemoryBus):
                 return
             async with self._real.read(remote) as real:
                 yield _MergedReader(own, real)
+
+    @asynccontextmanager
+    async def fetcher(self) -> AsyncIterator[Fetcher]:
+        async with super().fetcher() as own, self._real.fetcher() as real:
+            yield _MergedFetcher(own, real, self._real_topics)
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         remote = {each for each in partitions if each.topic in self._real_topics}
@@ -78,3 +83,19 @@ class _MergedReader:
                 break
         records, self._held = self._held, []
         return records
+
+
+class _MergedFetcher:
+    def __init__(self, own: Fetcher, real: Fetcher, real_topics: Collection[str]) -> None:
+        self._own = own
+        self._real = real
+        self._real_topics = real_topics
+
+    async def fetch(
+        self, positions: Mapping[Partition, int], wait_s: float = 0
+    ) -> dict[Partition, Fetched | BusError]:
+        remote = {each: offset for each, offset in positions.items() if each.topic in self._real_topics}
+        local = {each: offset for each, offset in positions.items() if each not in remote}
+        if not remote:
+            return await self._own.fetch(local, wait_s)
+        return await self._real.fetch(remote, wait_s) | await self._own.fetch(local)

@@ -15,6 +15,8 @@ from sublet.adapters.bus.polls import MAX_POLL_RECORDS, Poll
 from sublet.adapters.bus.timing import Wakeup
 from sublet.controllers.framework.bus import (
     BusError,
+    Fetched,
+    Fetcher,
     Outgoing,
     Partition,
     Reader,
@@ -24,6 +26,7 @@ from sublet.controllers.framework.bus import (
 )
 
 MAX_RECORD_BYTES = 2**20
+MAX_FETCH_BYTES = 256 * 1024
 RETENTION_CHECK_S = 60
 
 
@@ -59,6 +62,10 @@ class MemoryBus:
         finally:
             for log in logs:
                 log.watchers.remove(reader.wakeup)
+
+    @asynccontextmanager
+    async def fetcher(self) -> AsyncIterator[Fetcher]:
+        yield _MemoryFetcher(self._log)
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         return {partition: self._log(partition).bounds for partition in partitions}
@@ -214,3 +221,36 @@ class _MemoryReader:
         self.wakeup.is_set = any(log.bounds.stop != positions[log.partition] for log in unread)
         order = {log.partition: index for index, log in enumerate(unread)}
         return sorted(poll.records, key=lambda record: order[record.partition])
+
+
+class _MemoryFetcher:
+    def __init__(self, log_of: Callable[[Partition], PartitionLog]) -> None:
+        self._log_of = log_of
+
+    async def fetch(
+        self, positions: Mapping[Partition, int], wait_s: float = 0
+    ) -> dict[Partition, Fetched | BusError]:
+        await asyncio.sleep(0)
+        answers = {partition: self._answer(partition, offset) for partition, offset in positions.items()}
+        if not wait_s or any(isinstance(each, BusError) or each.offsets for each in answers.values()):
+            return answers
+        logs, wakeup = [self._log_of(partition) for partition in positions], Wakeup()
+        for log in logs:
+            log.watchers.append(wakeup)
+        try:
+            await wakeup.wait(wait_s)
+        finally:
+            for log in logs:
+                log.watchers.remove(wakeup)
+        return await self.fetch(positions)
+
+    def _answer(self, partition: Partition, offset: int) -> Fetched | BusError:
+        try:
+            available = (log := self._log_of(partition)).since(offset)
+        except BusError as error:
+            return error
+        sizes = itertools.accumulate((len(record.value) for record in available), initial=0)
+        records = available[: sum(1 for _ in itertools.takewhile(MAX_FETCH_BYTES.__gt__, sizes))]
+        # Only markers and aborted records lie between the last record and the end.
+        stop = records[-1].offset + 1 if records and log.since(records[-1].offset + 1) else log.bounds.stop
+        return Fetched(records, range(offset, stop), log.bounds.stop, log.high_watermark)

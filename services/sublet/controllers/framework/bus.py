@@ -73,6 +73,28 @@ class Reader(Protocol):
         """The next offset to read in each partition, as of the last poll, past transaction markers."""
 
 
+class Fetched(NamedTuple):
+    """One partition's answer to a fetch."""
+
+    records: list[Record]
+    offsets: range
+    """From the offset that was asked for to the next one to ask for, past transaction markers."""
+    last_stable: int
+    high_watermark: int
+
+
+class Fetcher(Protocol):
+    async def fetch(
+        self, positions: Mapping[Partition, int], wait_s: float = 0
+    ) -> dict[Partition, Fetched | BusError]:
+        """Fetch a few megabytes of committed records at most. The first partitions have priority.
+
+        Unlike a `Reader`, this keeps no position, and an error concerns only its own partition. Without
+        `wait_s`, every partition has an answer. With it, the call is a long poll, and only one may run at a
+        time. It returns once any broker has something to say, which may be in answer to an earlier call.
+        """
+
+
 class Bus(Protocol):
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
         """Store the records, in order within each partition, and return their offsets.
@@ -82,6 +104,9 @@ class Bus(Protocol):
 
     def read(self, positions: Mapping[Partition, int]) -> AbstractAsyncContextManager[Reader]:
         """Read these partitions from these offsets, outside any consumer group."""
+
+    def fetcher(self) -> AbstractAsyncContextManager[Fetcher]:
+        """Fetch from partitions that change from call to call, on connections that nobody else waits for."""
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
         """Return each partition's range from the log start offset to the last stable offset."""

@@ -194,7 +194,9 @@ Input = (
     | ClusterDelta
     | Usage
     | CallResult
+    | Emit
 )
+"""An `Emit` is a dead letter for the ledger to publish in the step that moves past its record."""
 Output = Message | Emit | NodeReading | OperatorWarning | TaskSpan | Call
 
 

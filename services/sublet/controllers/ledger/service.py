@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sublet.api.envelope import Cause
 from sublet.api.policy import Policy
 from sublet.controllers.framework.cache import CacheChanges
-from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard, earliest
+from sublet.controllers.framework.controller import AT_ONCE, Emit, Input, Now, Output, Resync, Shard, earliest
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.framework.messages.scaler import PlanReport
@@ -130,6 +130,8 @@ class Ledger:
             elif isinstance(each, Requests):
                 for request in each.items:
                     self._requests.handle(request)
+            elif isinstance(each, Emit):
+                self._context.outputs.append(each)
 
     def _expire_silent_tasks(self) -> None:
         for key in self._lifecycle.silent_tasks():

@@ -5,12 +5,10 @@ repeat an effect but never lose one, and a deposed leader finds out before it ac
 """
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sublet.adapters.bus.timing import until_tick_s
-from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.cluster import Admit, Call, CallResult, Evict, Scale
 from sublet.controllers.framework.controller import (
     AT_ONCE,
@@ -32,6 +30,7 @@ from sublet.runtime.telemetry.registry import LeaderMetrics
 from sublet.runtime.telemetry.tracing import spans_of
 from sublet.runtime.term.decision_log import DecisionLog
 from sublet.runtime.term.inbox import Inbox
+from sublet.runtime.term.positions import SteppedPositions
 from sublet.runtime.term.publisher import Publisher
 from sublet.runtime.wire import Watermark
 
@@ -50,7 +49,9 @@ class Driver:
     publisher: Publisher
     tasks: asyncio.TaskGroup
     metrics: LeaderMetrics | None = None
-    _watermark: float = 0
+    _positions: SteppedPositions = field(default_factory=SteppedPositions)
+    _last_mark: Watermark = field(default_factory=lambda: Watermark(0))
+    """How far the input was applied at the last step."""
     _watermark_requested_at: float = 0
     _heartbeat_due: float = 0
     _outbox_is_open: bool = False
@@ -70,28 +71,26 @@ class Driver:
     async def _loop(self) -> None:
         log = DecisionLog(self.service, self.context.clock())
         is_upstream = any(self.service in upstream_of(other) for other in SERVICES.values())
-        positions: Mapping[Partition, int] = {}
         while self._has_late_notice or not self._is_stopping:
-            inputs, positions = self.inbox.take(), dict(self.inbox.positions)
-            await self._step(inputs, positions, log, sends_watermarks=is_upstream)
+            inputs = self.inbox.take()
+            self._positions.advance(self.inbox.positions.take_changes())
+            await self._step(inputs, log, sends_watermarks=is_upstream)
             if not self._has_late_notice:
-                await self._maintain_journal(positions)
+                await self._maintain_journal()
             await self._wait_for_work()
-        await self.journal.append({}, positions)
+        await self.journal.append({}, self._positions.take_unjournalled())
 
-    async def _step(
-        self,
-        inputs: list[Input],
-        positions: Mapping[Partition, int],
-        log: DecisionLog,
-        *,
-        sends_watermarks: bool,
-    ) -> None:
+    async def _step(self, inputs: list[Input], log: DecisionLog, *, sends_watermarks: bool) -> None:
         time = self.context.clock()
-        now = Now(time, min(time, self.inbox.watermark), self.inbox.hidden_since)
+        now = self.inbox.now(time)
         self._has_late_notice = False
         log.on_watermarks(self.inbox.watermarks, time)
-        has_advanced = now.watermark > self._watermark
+        last, mark = self._last_mark, Watermark(now.watermark, now.hidden_since, now.lagging, now.lag_causes)
+        has_advanced = (
+            mark.watermark > last.watermark
+            or mark.lagging != last.lagging
+            or mark.lag_causes != last.lag_causes
+        )
         if not (inputs or has_advanced or self.controller.next_deadline() == AT_ONCE):
             return
         outputs = self.controller.step(inputs, now)
@@ -99,14 +98,12 @@ class Driver:
             self.metrics.on_step(inputs, outputs, now)
         if spans := spans_of(self.service.name):
             outputs = spans.trace(outputs, time, self.context.clock(), self.context.topics.of_event)
-        watermarks = [Watermark(now.watermark, now.hidden_since)] if sends_watermarks and has_advanced else []
-        await self._carry_out([*outputs, *watermarks], positions, now)
+        watermarks = [mark] if sends_watermarks and has_advanced else []
+        await self._carry_out([*outputs, *watermarks], now)
         log.on_outputs(outputs)
-        self._watermark = now.watermark
+        self._last_mark = mark
 
-    async def _carry_out(
-        self, outputs: list[Output | Watermark], positions: Mapping[Partition, int], now: Now
-    ) -> None:
+    async def _carry_out(self, outputs: list[Output | Watermark], now: Now) -> None:
         rows, encode = self.store.take_changes(), self.publisher.encode
         outbox = [encode(each.event, now.time, *each.cause) for each in outputs if isinstance(each, Emit)]
         readings = [encode(each.event, each.time) for each in outputs if isinstance(each, NodeReading)]
@@ -114,7 +111,7 @@ class Driver:
         calls = [each for each in outputs if isinstance(each, Call)]
         # A step that changed no row can safely be repeated, so its offsets wait for the next heartbeat.
         if rows:
-            await self.journal.append(rows, positions, outbox)
+            await self.journal.append(rows, self._positions.take_unjournalled(), outbox)
         elif outbox or calls:
             # Services drop a deposed leader's messages, but applications and Kubernetes would obey it.
             await self.journal.confirm()
@@ -147,14 +144,14 @@ class Driver:
                     result = await self.context.cluster.call(call)
         self.inbox.put([result])
 
-    async def _maintain_journal(self, positions: Mapping[Partition, int]) -> None:
+    async def _maintain_journal(self) -> None:
         # Only a write shows that the journal is lost or has a new leader, so an idle leader writes too.
         # Under load, the next step's entry closes the outbox at no cost.
         if self._until_heartbeat_s() <= 0 or (self._outbox_is_open and self.inbox.is_empty):
             self._heartbeat_due = asyncio.get_running_loop().time() + until_tick_s(self.context.heartbeat_s)
             self._outbox_is_open = False
-            await self.journal.append({}, positions)
-        await self.journal.compact(self.store.slices, positions)
+            await self.journal.append({}, self._positions.take_unjournalled())
+        await self.journal.compact(self.store.slices, self._positions.all)
 
     async def _wait_for_work(self) -> None:
         """Wait for input, a heartbeat or a deadline. At a deadline, ask upstream for a fresh watermark."""
@@ -165,12 +162,16 @@ class Driver:
         )
         if deadline == AT_ONCE:
             wait_s = _REST_S
-        elif deadline is not None and deadline > max(self._watermark, self._watermark_requested_at):
+        elif deadline is not None and deadline > max(self._last_mark.watermark, self._watermark_requested_at):
             if deadline <= time:
                 self._watermark_requested_at = time
                 await self.publisher.request_resync()
             else:
                 wait_s = min(wait_s, deadline - time)
+        if not self.inbox.turns.is_empty:
+            wait_s = 0
+        # With input at hand, the wait below would not let the event loop run.
+        await asyncio.sleep(0)
         await self.inbox.changed.wait(0 if self.journal.is_compacting else wait_s)
 
     async def _hand_over(self, loop: asyncio.Task[None]) -> None:

@@ -2,6 +2,7 @@
 
 Reports are state: the listener starts at the end of their topics and asks for a resync. Events and consumed
 messages are a log: the listener resumes at the journalled offsets, and stops if records are missing.
+For the ledger, task events and requests go into `lanes` instead, and are decoded when their turn comes.
 """
 
 import asyncio
@@ -14,28 +15,39 @@ from operator import attrgetter
 from sublet.adapters.bus.timing import until_tick_s
 from sublet.api.envelope import UnreadableError, decode
 from sublet.api.events import FROM_APPLICATIONS, Event
-from sublet.controllers.framework.bus import BusError, Partition, Reader, Record, RecordsLostError, Topic
+from sublet.controllers.framework.bus import BusError, Partition, Record, RecordsLostError, Topic
 from sublet.controllers.framework.controller import Input, Message, Resync, Shard
 from sublet.controllers.framework.messages.balancer import PodInventory
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.wiring import SERVICES, Service, upstream_of
 from sublet.runtime.context import RuntimeContext
-from sublet.runtime.framing import Unpacker
+from sublet.runtime.framing import Frame, Unpacker
 from sublet.runtime.telemetry.registry import LeaderMetrics
-from sublet.runtime.term.inbox import Inbox
+from sublet.runtime.term.inbox import CAPACITY, Inbox
+from sublet.runtime.term.lanes.frames import FrameLanes, JournalledLanes, QueuedFrame
+from sublet.runtime.term.lanes.own_topics import OwnTopics
 from sublet.runtime.term.publisher import Publisher
 from sublet.runtime.term.transactions import OpenTransactions
 from sublet.runtime.topics import SHORT_LIVED_EVENTS
-from sublet.runtime.wire import TAG_OF, ResyncRequest, Watermark, WireMessage, unwrap
+from sublet.runtime.wire import (
+    MESSAGES,
+    TAG_OF,
+    ResyncRequest,
+    Watermark,
+    WireMessage,
+    split_by_tenant,
+    unwrap,
+)
 
 _POLL_S = 1
 _IDLE_POLL_S = 60
 _RESYNC_TIMEOUT_S = 20
 _CHECK_TOPICS_EVERY_S = 5
 _REPORT_LAG_EVERY_S = 5
-_TOPIC_ID_PARTITION = -1
-"""The journal stores a topic's ID among the offsets, as the position in this imaginary partition."""
+_BYTES_PER_EVENT, _BYTES_PER_MESSAGE = 512, 4096
+"""A larger record weighs more than one. Reports weigh less, since one step should take many at once."""
 
 log = logging.getLogger("sublet.runtime.listener")
 
@@ -60,6 +72,9 @@ class Listener:
         )
         self._lacks_inventory = service.reads_inventory
         self.transactions = OpenTransactions()
+        self._lanes: dict[Partition, FrameLanes] = {}
+        read = service.read_own_record
+        self._own_topics = OwnTopics(context, shard, inbox, read) if read else None
 
     def _senders(self, service: Service) -> list[str]:
         return [f"{service.name}/{number}" for number in range(self._context.topics.shards_of(service))]
@@ -73,7 +88,8 @@ class Listener:
             *(Partition(topics.reports(name), 0) for name in reporters),
         ]
         if self._service.serves_requests:
-            live.append(Partition(topics.requests, self._shard.number))
+            live.append(requests := Partition(topics.requests, self._shard.number))
+            self._lanes[requests] = FrameLanes(self._inbox, self._take_turn)
         self.positions = {partition: bounds.stop for partition, bounds in (await bus.bounds(live)).items()}
         await publisher.request_resync(reporters)
         clock = asyncio.get_running_loop().time
@@ -82,7 +98,8 @@ class Listener:
             while self._unsynced:
                 if clock() > give_up_at:
                     raise BusError(f"Still waiting for a report from {', '.join(sorted(self._unsynced))}.")
-                await self._poll(reader)
+                # No step makes space in the inbox yet.
+                self._take(await reader.poll(_POLL_S), reader.positions)
 
     async def resume(self) -> None:
         """Seek to where the last leader stopped, in each topic of which no record may be missed."""
@@ -96,18 +113,37 @@ class Listener:
                     Partition(name, n) for n in range(shard.number, topic.partitions, shard.of)
                 ]
         for partition, bounds in (await self._context.bus.bounds(self._consumed)).items():
-            self.positions[partition] = self._resume_at(partition, bounds)
+            self.positions[partition] = offset = self._resume_at(partition, bounds)
+            if self._own_topics:
+                unread = range(offset, bounds.stop)
+                self._lanes[partition] = JournalledLanes(self._inbox, self._take_turn, partition, unread)
 
     async def listen(self) -> None:
-        # Only `catch_up` needs empty polls to return soon: they move the position past transaction markers.
-        timeout_s = _IDLE_POLL_S if upstream_of(self._service) or not self._events else _POLL_S
-        async with self._context.bus.read(self.positions) as reader, asyncio.TaskGroup() as tasks:
+        # Full lanes must not hold up reports and requests, so their partition has a reader of its own.
+        apart = [partition for partition in self._consumed if partition in self._lanes]
+        async with asyncio.TaskGroup() as tasks:
             # A service with none upstream checks its topics in `catch_up` instead.
             if self._consumed_topics and upstream_of(self._service):
                 tasks.create_task(self._keep_checking_topics())
+            if self._own_topics:
+                tasks.create_task(self._own_topics.run())
+            if apart:
+                tasks.create_task(self._read(apart))
+            await self._read([partition for partition in self.positions if partition not in apart])
+
+    async def _read(self, partitions: list[Partition]) -> None:
+        # Only `catch_up` needs empty polls to return soon: they move the position past transaction markers.
+        timeout_s = _IDLE_POLL_S if upstream_of(self._service) or not self._events else _POLL_S
+        lanes = [self._lanes[partition] for partition in partitions if partition in self._lanes]
+        async with self._context.bus.read({each: self.positions[each] for each in partitions}) as reader:
             while True:
-                await self._inbox.wait_for_space()
-                await self._poll(reader, timeout_s)
+                for records in self._slices(await reader.poll(timeout_s)):
+                    for each in lanes:
+                        await each.wait_for_space()
+                    await self._inbox.wait_for_space()
+                    self._take(records, {record.partition: record.offset + 1 for record in records})
+                    await asyncio.sleep(0)
+                self._take([], reader.positions)
 
     async def catch_up(self) -> float | None:
         """Wait until every committed record so far is in the inbox, and return `Now.hidden_since`."""
@@ -156,13 +192,9 @@ class Listener:
             await self._check_topics()
 
     def _check_topic_id(self, topic: str, identity: int) -> None:
-        """Offsets cannot tell that a topic was recreated, once it has grown past them again."""
-        stored, key = self._inbox.positions, Partition(topic, _TOPIC_ID_PARTITION)
-        if identity:
-            if stored.get(key, identity) != identity:
-                self._accept_loss(topic, f"Records are gone from {topic}: it was recreated.")
-                stored.update({partition: 0 for partition in stored if partition.topic == topic})
-            stored[key] = identity
+        if self._inbox.positions.is_recreated(topic, identity):
+            self._accept_loss(topic, f"Records are gone from {topic}: it was recreated.")
+        self._inbox.positions.adopt(topic, identity)
 
     def _resume_at(self, partition: Partition, bounds: range) -> int:
         offset = self._inbox.positions.get(partition, bounds.start)
@@ -183,45 +215,81 @@ class Listener:
             raise RecordsLostError(f"{loss} Run with --skip-lost-records to go on without them.")
         log.warning("%s Going on without them.", loss)
 
-    async def _poll(self, reader: Reader, timeout_s: float = _POLL_S) -> None:
-        polled = await reader.poll(timeout_s)
+    def _slices(self, records: list[Record]) -> Iterator[list[Record]]:
+        """Cut a poll into parts that each fill half of the inbox, so that no step or decoding takes long."""
+        first, weight = 0, 0.0
+        for stop, record in enumerate(records, 1):
+            weight += self._weight_of(record)
+            if weight >= CAPACITY / 2 or stop == len(records):
+                yield records[first:stop]
+                first, weight = stop, 0
+
+    def _weight_of(self, record: Record) -> float:
+        is_report = record.partition.topic not in self._events and record.partition not in self._lanes
+        return max(1, len(record.value) / (_BYTES_PER_MESSAGE if is_report else _BYTES_PER_EVENT))
+
+    def _take(self, polled: list[Record], positions: Mapping[Partition, int]) -> None:
         # Decode all before taking any, so that an unreadable message leaves inputs and positions in step.
         messages = list(self._decode(polled))
         for partition, records in groupby(polled, key=attrgetter("partition")):
             if (event := self._events.get(partition.topic)) is not None:
                 self._take_events(list(records), event)
-        for sender, message in messages:
-            self._take_message(sender, message)
-        self.positions.update(reader.positions)
-        safe: Mapping[Partition, int] = {**self.positions, **self._unpacker.unfinished()}
-        self._inbox.positions.update((partition, safe[partition]) for partition in self._consumed)
+        for partition, frame, message in messages:
+            if isinstance(message, QueuedFrame):
+                message.since = self._inbox.written_after(frame.sender)
+                self._lanes[partition].add(frame.tenant or "", message)
+            else:
+                self._take_message(frame, message)
+        self.positions.update(positions)
+        unfinished = self._unpacker.unfinished()
+        for partition in self._consumed:
+            resume_at = unfinished.get(partition, read := self.positions[partition])
+            if isinstance(lanes := self._lanes.get(partition), JournalledLanes):
+                lanes.advance(read, resume_at)
+            else:
+                self._inbox.positions[partition] = resume_at
         self._progress.set()
 
     def _take_events(self, records: list[Record], event: type[Event]) -> None:
         inputs = records if self._service.raw_events else _read_events(records, event)
-        self._inbox.put(inputs, len(records))
+        self._inbox.put(inputs, sum(map(self._weight_of, records)))
 
-    def _decode(self, records: list[Record]) -> Iterator[tuple[str, WireMessage]]:
-        """Yield the messages that these records complete, each with its sender."""
+    def _decode(self, records: list[Record]) -> Iterator[tuple[Partition, Frame, WireMessage | QueuedFrame]]:
+        """Yield the messages that these records complete. Those that go into a lane stay undecoded."""
         for record in records:
-            if record.partition.topic in self._events or (frame := self._unpacker.add(record)) is None:
+            if (partition := record.partition).topic in self._events:
                 continue
-            if self._service.reads_inventory or frame.kind != TAG_OF[PodInventory]:
-                yield frame.sender, unwrap(frame)
+            resume_at = self._unpacker.unfinished().get(partition, record.offset)
+            if (frame := self._unpacker.add(record)) is None:
+                continue
+            if partition in self._lanes and MESSAGES.get(frame.kind) in (TaskEventBatch, Requests):
+                for part in split_by_tenant(frame) if frame.tenant is None else [frame]:
+                    yield partition, part, QueuedFrame(part, record.offset, resume_at)
+            elif self._service.reads_inventory or frame.kind != TAG_OF[PodInventory]:
+                yield partition, frame, unwrap(frame)
 
-    def _take_message(self, sender: str, message: WireMessage) -> None:
+    def _take_turn(self, frame: Frame, since: float) -> list[Input]:
+        message = unwrap(frame)
+        if isinstance(message, TaskEventBatch) and self._own_topics:
+            return self._own_topics.screen(frame.tenant or "", message, since)
+        assert isinstance(message, Requests)
+        return [message]
+
+    def _take_message(self, frame: Frame, message: WireMessage) -> None:
         match message:
             case ResyncRequest(resync):
                 self._inbox.watermark_requested.set()
                 if self._service.name in resync:
                     self._inbox.put([Resync()])
-            case Watermark(watermark, hidden_since):
-                if sender in self._inbox.watermarks:
-                    self._inbox.advance_watermark(sender, watermark, hidden_since)
+            case Watermark():
+                if frame.sender in self._inbox.watermarks:
+                    self._inbox.follow(frame.sender, message)
             case _:
                 if self._completes_resync(message):
-                    self._unsynced.discard(sender)
-                self._inbox.put([message], len(message.events) if isinstance(message, TaskEventBatch) else 1)
+                    self._unsynced.discard(frame.sender)
+                if self._own_topics and isinstance(message, ClusterReport) and message.policy:
+                    self._own_topics.follow(message.policy)
+                self._inbox.put([message], max(1, len(frame.body) / _BYTES_PER_MESSAGE))
 
     def _completes_resync(self, message: Message) -> bool:
         if isinstance(message, PodInventory) and message.full:

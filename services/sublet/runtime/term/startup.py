@@ -56,7 +56,7 @@ async def lead(context: RuntimeContext, service: Service, shard: Shard, on_lead:
     # Late notices stay in the outbox until the controller has seen them, in case this term ends first.
     await journal.append({}, {}, list(late))
 
-    store, inbox = TrackedStore(state.rows, state.packed), Inbox(state.positions)
+    store, inbox = TrackedStore(state.rows, state.packed), Inbox(state.positions, context.turn_events)
     if sum(map(len, state.rows.values())) + len(state.packed or ()) > _MANY_ROWS:
         controller = await asyncio.to_thread(_restore, service, store, shard)
     else:

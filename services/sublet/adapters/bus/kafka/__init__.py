@@ -1,6 +1,6 @@
 """The bus on Apache Kafka, through aiokafka.
 
-`bus` produces, `reader` consumes, `group` joins consumer groups, and `admin` manages topics with `metadata`.
+`bus` produces, `reader` and `fetcher` consume, `group` joins groups, and `admin` and `metadata` keep topics.
 `clients` starts the clients, with `settings`, `oauth` and `bootstrap`, and `errors` explains their failures.
 Only `internals` touches aiokafka's private parts.
 """

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any, Self
 
 from aiokafka import AIOKafkaProducer
 
 from sublet.adapters.bus.assignment import AssignmentStream
 from sublet.adapters.bus.kafka.admin import TopicAdmin, topics_of
-from sublet.adapters.bus.kafka.clients import ClientFactory, SharedClient
+from sublet.adapters.bus.kafka.clients import FETCH_WAIT_S, ClientFactory, SharedClient
 from sublet.adapters.bus.kafka.errors import RETRY_PAUSE_S, retried, within
+from sublet.adapters.bus.kafka.fetcher import KafkaFetcher
 from sublet.adapters.bus.kafka.group import GroupMember
 from sublet.adapters.bus.kafka.reader import KafkaReader
 from sublet.adapters.bus.kafka.settings import KafkaSettings
-from sublet.controllers.framework.bus import Outgoing, Partition, Reader
+from sublet.controllers.framework.bus import Fetcher, Outgoing, Partition, Reader
 
 
 class KafkaBus(TopicAdmin):
@@ -70,6 +71,12 @@ class KafkaBus(TopicAdmin):
             yield KafkaReader(consumer, positions)
         finally:
             self._clients.discard(consumer)
+
+    @asynccontextmanager
+    async def fetcher(self) -> AsyncIterator[Fetcher]:
+        client = SharedClient(lambda: self._clients.broker_client(FETCH_WAIT_S), self._clients.discard)
+        with closing(KafkaFetcher(client, self._deadline_s + FETCH_WAIT_S)) as fetcher:
+            yield fetcher
 
     @asynccontextmanager
     async def join_group(self, group: str, topic: str) -> AsyncIterator[AssignmentStream]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.conn import CloseReason
-from aiokafka.consumer.fetcher import FetchError
+from aiokafka.consumer.fetcher import READ_COMMITTED, FetchError, PartitionRecords
 from aiokafka.record._crecords import default_records
+from aiokafka.record.memory_records import MemoryRecords
 
 from sublet.adapters.bus.kafka.batches import BOUNDED_DECODERS, CheckedBatches, to_record
 from sublet.adapters.bus.polls import Poll
@@ -85,6 +86,15 @@ class FetchBuffers:
     def _release(self, partition: TopicPartition) -> None:
         del self._fetcher._records[partition]
         self._fetcher._notify(self._fetcher._wait_consume_future)
+
+
+def take_committed(poll: Poll, partition: Partition, offset: int, data: bytes, aborted: object) -> int:
+    """Fill the poll from one partition's part of a fetch, as a consumer would, and return the next offset."""
+    batches = CheckedBatches(MemoryRecords(data))
+    source = PartitionRecords(partition, batches, aborted, offset, None, None, True, READ_COMMITTED)
+    source._consumer_record = to_record
+    poll.take(source._records_iterator)
+    return int(source.next_fetch_offset)
 
 
 def reload_credentials_on_reconnect(client: Any, security: Callable[[], Mapping[str, Any]]) -> None:

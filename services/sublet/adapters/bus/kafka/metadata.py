@@ -109,6 +109,18 @@ async def look_up(client: BrokerClient, names: Collection[str]) -> dict[str, Top
     return found
 
 
+async def leaders_of(client: BrokerClient, names: Collection[str]) -> dict[str, tuple[int, dict[int, int]]]:
+    """Return each topic's error code and its partitions' leaders, so that one bad topic hides no other."""
+    response = await client.send(client.get_random_node(), _MetadataRequest(names))
+    return {
+        topic["topic"]: (
+            topic["error_code"],
+            {each["partition"]: each["leader"] for each in topic["partitions"]},
+        )
+        for topic in response.to_object()["topics"]
+    }
+
+
 class Durability(NamedTuple):
     """How safely the brokers keep a topic, for `sublet doctor`."""
 

@@ -14,10 +14,15 @@ INTERRUPTIONS_KEPT_S = 600
 
 @dataclass(slots=True)
 class TaskEventBatch:
-    """From the intake to one shard of the ledger: valid task events, each with its time."""
+    """From the intake to one shard of the ledger: valid task events, each with its time.
+
+    The intake puts one tenant's events in a batch, but earlier releases have mixed them.
+    """
 
     shard: int
     events: list[tuple[Annotated[DemandEvent, Tagged], float, Cause]]
+    places: list[tuple[int, int, float]] = field(default_factory=list)
+    """For each event, the partition, offset and time of its record, which a dead letter would need."""
 
 
 @dataclass(frozen=True, slots=True)
