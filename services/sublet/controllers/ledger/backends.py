@@ -17,6 +17,7 @@ from sublet.controllers.framework.messages.requests import ReplyBody, Request
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
 from sublet.controllers.ledger.tasks.record import TaskRecord
 
+FOLLOW = "follow workers"
 _ABOUT_AN_ATTEMPT = (requests.RenewLease, requests.FinishAttempt)
 
 
@@ -60,7 +61,7 @@ class QueueBackend(TaskOwner, Protocol):
         """Answer an authorized request. `None` leaves a long poll waiting, and lets an event be published."""
 
     def follow_worker(self, worker: str, worker_pod: WorkerPod | None) -> None:
-        """Update the tasks of a worker that has changed, or is lost or gone."""
+        """Update the tasks of a worker that has changed, or is lost or gone, within the turn `FOLLOW`."""
 
     def expire(self, now: Now) -> None: ...
 

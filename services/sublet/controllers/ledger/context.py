@@ -6,7 +6,8 @@ from sublet.api.policy import TenantSpec
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Output, Shard
 from sublet.controllers.framework.keys import tenant_of
-from sublet.controllers.framework.messages.requests import Replies, ReplyBody
+from sublet.controllers.framework.messages.requests import Replies
+from sublet.controllers.ledger.replies import ReplyQueue
 from sublet.controllers.ledger.turns import Turns
 
 _DEFAULT_TENANT = TenantSpec()
@@ -20,7 +21,7 @@ class StepContext:
         self.turns = Turns()
         self.is_first_step = True
         self.outputs: list[Output] = []
-        self.replies = Replies(restarted=shard.number)
+        self.replies = ReplyQueue()
 
     def tenant_spec(self, key: str) -> TenantSpec:
         """The settings of the tenant that owns a task, worker or pool, or the defaults if it is gone."""
@@ -46,12 +47,9 @@ class StepContext:
     def warn(self, reason: str, message: str) -> None:
         self.outputs.append(OperatorWarning(reason, message))
 
-    def reply(self, request: str, body: ReplyBody) -> None:
-        self.replies.items.append((request, body))
-
     def take_outputs(self) -> list[Output]:
         outputs, self.outputs = self.outputs, []
-        if self.replies.items or self.replies.restarted is not None:
-            outputs.append(self.replies)
-            self.replies = Replies()
+        if self.replies or self.is_first_step:
+            outputs.append(Replies(self.replies.take(), self.shard.number if self.is_first_step else None))
+        self.is_first_step = False
         return outputs

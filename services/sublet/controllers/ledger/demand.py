@@ -5,12 +5,21 @@ The rows are not kept in a `ReplicatedTable`, which would track the changed keys
 step, such as the dispatcher. So the parts only mark a key, and its row is computed here, once in a step.
 """
 
+from collections import defaultdict
+
 from sublet.api.envelope import Cause
+from sublet.controllers.framework.cache import CacheChanges
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport
 from sublet.controllers.ledger.backends import Backends
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.workers import WorkerStore
+
+MOST_STRANGERS = 5000
+"""How many busy workers are reported for a tenant that are no pod yet. An event can name any worker."""
+MOST_BEYOND_SLOTS = 1000
+"""How many more tasks than it has slots a worker's row names."""
 
 
 class DemandReporter:
@@ -23,12 +32,16 @@ class DemandReporter:
         self._gangs = tasks.gangs
         self._workers = workers
         self._backends = backends
+        self._strangers: defaultdict[str, set[str]] = defaultdict(set)
 
-    def report(self, *, full: bool) -> None:
+    def report(self, changes: CacheChanges, *, full: bool) -> None:
         """Output the rows that have changed since the last report, or all rows if `full`."""
         tasks, gangs, shard = self._tasks, self._gangs, self._context.shard
         pools, workers = tasks.changed_pools, tasks.changed_workers
         tasks.changed_pools, tasks.changed_workers = {}, {}
+        for worker, before in changes.worker_pods.items():
+            if before is None and worker in tasks.running:
+                workers[worker] = None
         if full:
             pools = {pool.key: None for pool in self._cache.policy.pools if shard.has(pool.spec.tenant)}
             workers = dict.fromkeys([*tasks.running, *self._workers.identified, *self._workers.departures])
@@ -36,7 +49,7 @@ class DemandReporter:
             shard.number,
             full,
             demand={pool: self._demand(pool) for pool in pools},
-            activity={key: tasks.activity_of(key) or self._idle_activity(key) for key in workers},
+            activity={key: self._activity(key) for key in workers if self._is_reported(key)},
         )
         for key in gangs.records if full else gangs.changed:
             report.gangs[key] = record.gang if (record := gangs.records.get(key)) else None
@@ -52,7 +65,18 @@ class DemandReporter:
         waiting = tasks.waiting[pool] + tasks.waiting_gangs[pool]
         return Demand(tasks.open_slots[pool], False, cause, waiting, tasks.typical_s.get(pool, 0))
 
-    def _idle_activity(self, worker: str) -> Activity | None:
+    def _is_reported(self, worker: str) -> bool:
+        if worker in self._cache.worker_pods or worker not in self._tasks.running:
+            if self._strangers:
+                self._strangers[tenant_of(worker)].discard(worker)
+            return True
+        if len(strangers := self._strangers[tenant_of(worker)]) < MOST_STRANGERS:
+            strangers.add(worker)
+        return worker in strangers
+
+    def _activity(self, worker: str) -> Activity | None:
+        if worker in self._tasks.running:
+            return self._tasks.activity_of(worker, self._context.concurrency_of(worker) + MOST_BEYOND_SLOTS)
         if worker in self._workers.departures and self._workers.is_retired(worker):
             return Activity(retired=True)
         return Activity() if worker in self._workers.identified else None

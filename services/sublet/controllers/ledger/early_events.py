@@ -5,7 +5,7 @@ is then refused.
 """
 
 import sys
-from collections import Counter
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,11 +18,16 @@ from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.tasks.gang_store import add_count
 from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.turns import cost_of_bytes
 
 WAIT_S = 60
 MOST_BYTES_PER_TENANT = 8 * 2**20
 MOST_BYTES = 4 * MOST_BYTES_PER_TENANT
+LEAST_BYTES_PER_TENANT = 2**17
+"""What a Tenant that exists may buffer even if others have filled the shard's buffer."""
 _OVERHEAD_BYTES = 512
+_CHORE = "early events", ""
+"""Any producer can invent tenant names, so all tenants share one turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +57,18 @@ class EarlyEvents:
         self._tasks = tasks
         self._router = router
         self._stored = store.table("early", EarlyEvent)
-        self._in_order = {number: self._stored[number] for number in sorted(self._stored, key=int)}
+        self._in_order = OrderedDict(
+            (number, self._stored[number]) for number in sorted(self._stored, key=int)
+        )
+        self._tenant_of: dict[str, str] = {}
+        self._unchecked: deque[str] = deque()
+        """The events that have not been looked at since the policy changed."""
         self._last_number = max(map(int, self._in_order), default=0)
         self._bytes = 0
         self._bytes_of: Counter[str] = Counter()
         self._submissions: Counter[str] = Counter()
-        for early in self._in_order.values():
-            self._count(early, +1)
+        for number, early in self._in_order.items():
+            self._count(number, early, +1)
 
     def defer(self, event: DemandEvent, at: float, cause: Cause) -> bool:
         """Buffer the event if it must wait, and return whether it was buffered."""
@@ -66,28 +76,43 @@ class EarlyEvents:
             return False
         text = event.model_dump_json(exclude_defaults=True, context=INTERNAL)
         early = EarlyEvent(event.name, text, at, cause, self._context.now.time + WAIT_S)
-        if early.size > min(MOST_BYTES - self._bytes, MOST_BYTES_PER_TENANT - self._bytes_of[event.tenant]):
+        size = self._bytes_of[event.tenant] + early.size
+        is_assured = size <= LEAST_BYTES_PER_TENANT and event.tenant in self._cache.policy.tenant_named
+        if size > MOST_BYTES_PER_TENANT or (self._bytes + early.size > MOST_BYTES and not is_assured):
             return False
         self._last_number += 1
-        self._stored[str(self._last_number)] = self._in_order[str(self._last_number)] = early
-        self._count(early, +1)
+        number = str(self._last_number)
+        self._stored[number] = self._in_order[number] = early
+        self._count(number, early, +1)
+        if self._unchecked:  # It may only wait behind a submission that is about to be released.
+            self._unchecked.append(number)
         return True
 
     def next_due(self) -> float | None:
         return next((early.until for early in self._in_order.values()), None)
 
     def release(self, *, policy_changed: bool) -> Iterator[EarlyEvent]:
-        """Remove and yield the events that need wait no longer, in order of arrival."""
-        watermark = self._context.now.watermark
-        if not policy_changed and ((due := self.next_due()) is None or due > watermark):
-            return
-        for number, early in list(self._in_order.items()):
-            if early.until <= watermark or (policy_changed and not self._must_wait(early.event)):
-                del self._stored[number], self._in_order[number]
-                self._count(early, -1)
-                yield early
-            elif not policy_changed:
+        """Remove and yield the events that need wait no longer, each tenant's in order of arrival."""
+        turns, watermark = self._context.turns, self._context.now.watermark
+        if policy_changed:
+            # The tenants with few events go first, so that they do not wait behind a flood.
+            self._unchecked = deque(sorted(self._in_order, key=lambda n: self._bytes_of[self._tenant_of[n]]))
+        while self._unchecked and turns.allows(*_CHORE):
+            early = self._in_order[number := self._unchecked.popleft()]
+            turns.spend(*_CHORE, 1 + cost_of_bytes(early.size))
+            if not self._must_wait(early.event):
+                yield self._remove(number)
+        while not self._unchecked and (due := self.next_due()) is not None and due <= watermark:
+            if not turns.allows(*_CHORE):
                 return
+            early = self._remove(next(iter(self._in_order)))
+            turns.spend(*_CHORE, 1 + cost_of_bytes(early.size))
+            yield early
+
+    def _remove(self, number: str) -> EarlyEvent:
+        del self._stored[number]
+        self._count(number, early := self._in_order.pop(number), -1)
+        return early
 
     def _must_wait(self, event: DemandEvent) -> bool:
         policy = self._cache.policy
@@ -104,8 +129,12 @@ class EarlyEvents:
             return True
         return not has_pools and not ((task := self._tasks.records.get(key)) and task.is_open)
 
-    def _count(self, early: EarlyEvent, change: int) -> None:
+    def _count(self, number: str, early: EarlyEvent, change: int) -> None:
         event = early.event
+        if change > 0:
+            self._tenant_of[number] = event.tenant
+        else:
+            del self._tenant_of[number]
         self._bytes += change * early.size
         add_count(self._bytes_of, event.tenant, change * early.size)
         if isinstance(event, TaskSubmitted):

@@ -3,6 +3,7 @@
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
 from sublet.api.events.base import LARGEST_DATA_BYTES
+from sublet.api.exact_json import INTERNAL
 from sublet.api.gateway import Refusal, WorkerStatus
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
@@ -14,10 +15,14 @@ from sublet.controllers.ledger.backends import Backends
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.holds import HoldRequests
 from sublet.controllers.ledger.long_polls import LongPolls
+from sublet.controllers.ledger.replies import too_many_requests
 from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.names import unknown_task
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import traced
+
+_CAN_WAIT = (requests.PublishEvent, requests.WatchTask, requests.ClaimTask, requests.ListHolds)
+"""The requests that may have large replies, and by whose delay no work is lost."""
 
 
 class RequestHandler:
@@ -39,9 +44,14 @@ class RequestHandler:
         self._watches: LongPolls[requests.WatchTask] = LongPolls(self._context)
 
     def handle(self, request: Request) -> None:
-        reply: ReplyBody | None = None
         if (task := _task_named_in(request.question)) is not None:
             self._backends.of_task(key := key_of(request.tenant, task)).catch_up(key)
+        is_refused = isinstance(request.question, _CAN_WAIT) and self._context.replies.is_full(request.tenant)
+        if (reply := too_many_requests(request.tenant) if is_refused else self._answer(request)) is not None:
+            self._context.replies.add(request.tenant, request.id, reply)
+
+    def _answer(self, request: Request) -> ReplyBody | None:
+        reply: ReplyBody | None = None
         match body := request.question:
             case requests.CancelRequest():
                 self._watches.remove(request.id)
@@ -63,16 +73,17 @@ class RequestHandler:
                 reply = self._backends.of_request(request).handle(request)
             case requests.WatchTask():
                 reply = self._watch(request, body)
-        if reply is not None:
-            self._context.reply(request.id, reply)
+        return reply
 
     def answer_long_polls(self, changes: CacheChanges) -> None:
         self._holds.answer_renewals([*changes.allocations, *changes.delays, *self._gangs.changed])
+        self._holds.answer_listings()
         changed, self._tasks.changed = self._tasks.changed, {}
         for key in changed:
             if key in self._watches and not self._tasks.records[key].is_open:
+                status = self._lifecycle.status_of(key)
                 for request, _ in self._watches.on(key):
-                    self._watches.answer(request, self._lifecycle.status_of(key))
+                    self._watches.answer(request, status)
 
     def _watch(self, request: Request, watch: requests.WatchTask) -> ReplyBody | None:
         if (task := self._tasks.records.get(key := key_of(request.tenant, watch.task))) is None:
@@ -87,7 +98,7 @@ class RequestHandler:
         if event.tenant != request.tenant:
             message = f"The event is of Tenant {event.tenant}, not {request.tenant}."
             return Refusal(reason="Forbidden", message=message)
-        if (size := len(event.__pydantic_serializer__.to_json(event))) > LARGEST_DATA_BYTES:
+        if (size := len(event.__pydantic_serializer__.to_json(event, context=INTERNAL))) > LARGEST_DATA_BYTES:
             message = f"The event is {size:,} bytes, and the limit is {LARGEST_DATA_BYTES:,}."
             return Refusal(reason="EventTooLarge", message=message)
         if reply := self._backends.of_request(request).handle(request):

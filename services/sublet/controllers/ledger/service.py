@@ -16,6 +16,7 @@ from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.demand import DemandReporter
 from sublet.controllers.ledger.early_events import EarlyEvents
 from sublet.controllers.ledger.external.backend import ExternalQueue
+from sublet.controllers.ledger.following import WorkerFollower
 from sublet.controllers.ledger.gangs.attempts import GangAttempts
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.gangs.holds import HoldRequests
@@ -51,6 +52,7 @@ class Ledger:
         holds = HoldRequests(context, tasks, self._gang_attempts)
         self._requests = RequestHandler(context, tasks, lifecycle, backends, holds)
         self._reporter = DemandReporter(context, tasks, workers, backends)
+        self._follower = WorkerFollower(context, tasks, workers, backends)
         self._early = EarlyEvents(store, context, tasks, router)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
@@ -70,11 +72,7 @@ class Ledger:
 
         # 3. End the attempts of lost workers, and then reroute, since that may leave more tasks waiting.
         self._barrier.follow(changes, full_plan=full_plan)
-        for worker in changes.worker_pods:
-            if (worker_pod := self._cache.worker_pods.get(worker)) is None or worker_pod.lost:
-                self._workers.forget(worker)
-            for backend in backends:
-                backend.follow_worker(worker, worker_pod)
+        self._follower.follow(changes)
         self._rerouter.advance()
 
         # 4. Act on the deadlines that have passed.
@@ -88,12 +86,11 @@ class Ledger:
         for backend in backends:
             backend.settle(changes)
         self._requests.answer_long_polls(changes)
-        self._reporter.report(full=changes.policy or Resync in map(type, inputs))
-        context.is_first_step = False
+        self._reporter.report(changes, full=changes.policy or Resync in map(type, inputs))
         return context.take_outputs()
 
     def next_deadline(self) -> float | None:
-        if self._context.turns.has_unfinished:
+        if self._context.turns.has_unfinished or self._context.replies:
             return AT_ONCE
         expiry = self._lifecycle.next_expiry if self._tasks.has_open_tasks else None
         if expiry is not None and expiry <= self._context.now.watermark:

@@ -149,8 +149,8 @@ ReplyBody = (
     TaskStatus | Cancelled | WorkerStatus | Lease | Renewal | Finished | HoldStatus | HoldList | Refusal
 )
 """Refusals: `Forbidden`, `UnknownWorker` and `UnknownPod` (which may only be new), `UnknownTask`,
-`UnknownTenant`, `WrongQueue`, `Retired`, `LeaseLost`. A task that no pool can take is accepted, and ends
-with the outcome `refused`."""
+`UnknownTenant`, `WrongQueue`, `Retired`, `LeaseLost`, `TooManyRequests`. A task that no pool can take is
+accepted, and ends with the outcome `refused`."""
 
 
 @dataclass(frozen=True, slots=True)

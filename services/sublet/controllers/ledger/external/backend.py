@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from functools import partial
 
 from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent, QueueDepth, TaskFinished, TaskStarted, TaskSubmitted
@@ -14,7 +15,7 @@ from sublet.controllers.framework.messages.ledger import Activity, Demand, Deman
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.requests import PublishEvent, ReplyBody, Request
 from sublet.controllers.framework.store import Store, keep_only
-from sublet.controllers.ledger.backends import Backends, QueuedTask
+from sublet.controllers.ledger.backends import FOLLOW, Backends, QueuedTask
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.external.delays import DelayedTasks
 from sublet.controllers.ledger.external.depths import QueueDepths
@@ -229,18 +230,19 @@ class ExternalQueue:
 
     def follow_worker(self, worker: str, worker_pod: WorkerPod | None) -> None:
         running = self._tasks.running.get(worker, ())
-        keys = [key for key in running if self._backends.of_task(key) is self]
+        keys = (key for key in list(running) if self._backends.of_task(key) is self)
+        in_turn = partial(self._context.turns.pace(FOLLOW), tenant_of(worker))
         if worker_pod is None or worker_pod.lost:
             self._unconfirmed.expire(worker)
             self._concurrency.stated.pop(worker, None)
-            for key in (key for key in keys if self._replacements.worker_of.get(key) != worker):
+            for key in in_turn(key for key in keys if self._replacements.worker_of.get(key) != worker):
                 self._interruptions.add(worker_key(key, self._tasks.records[key].worker or ""), name_of(key))
                 self._lifecycle.interrupt(key, "WorkerGone", _RUNS_AGAIN, Cause(f"gone:{worker}"))
         elif running and worker_pod.is_worker and worker_pod.allocation is None:
             # The starts of these tasks may have been read before the observer had reported their worker.
             self._mark_reporting(worker_pod.pool)
             self._workers.identify(worker)
-            for key in (key for key in keys if self._tasks.records[key].pool != worker_pod.pool):
+            for key in in_turn(key for key in keys if self._tasks.records[key].pool != worker_pod.pool):
                 task = self._tasks.take(key)
                 task.pool = worker_pod.pool
                 self._lifecycle.save(key, task, Cause(worker_pod.pod.uid))

@@ -1,5 +1,6 @@
 """Answers the requests that list, renew, release and break holds."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from sublet.api.gateway import HoldList, HoldStatus, Refusal
@@ -10,10 +11,15 @@ from sublet.controllers.framework.messages.requests import ListHolds, ReleaseHol
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.attempts import SUBMITTER, GangAttempts
 from sublet.controllers.ledger.long_polls import LongPolls
+from sublet.controllers.ledger.replies import too_many_requests
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
 from sublet.controllers.ledger.tasks.names import unknown_task
 from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.turns import GLANCE
 
+MOST_LISTINGS = 1000
+"""How many of a tenant's requests for its list may wait."""
+_CHORE = "list holds"
 _RELEASES = {
     "succeeded": AttemptEnd("succeeded", "Released", "Its submitter has released it."),
     "failed": AttemptEnd("failed", "Failed", "Its submitter reports failure."),
@@ -30,12 +36,17 @@ class HoldRequests:
         self._attempts = attempts
         self.renewals: LongPolls[RenewHold] = LongPolls(context)
         self._dirty: dict[str, None] = {}
+        self._listings: dict[str, dict[str, tuple[Iterator[str], list[HoldStatus]]]] = {}
+        """By tenant and request, the holds that are still to be described, and the list so far."""
 
     def handle(
         self, request: str, tenant: str, body: RenewHold | ReleaseHold | ListHolds
     ) -> ReplyBody | None:
         if isinstance(body, ListHolds):
-            return self._list(tenant)
+            if len(listings := self._listings.setdefault(tenant, {})) >= MOST_LISTINGS:
+                return too_many_requests(tenant)
+            listings.setdefault(request, (self._ranked(tenant), []))
+            return None
         task = self._tasks.records.get(key := key_of(tenant, body.task))
         if task is None or task.hold_since is None:
             return unknown_task(key, "hold")
@@ -66,13 +77,29 @@ class HoldRequests:
             self._attempts.end(key, _RELEASES[release.outcome])
         return self._status(key)
 
-    def _list(self, tenant: str) -> HoldList:
+    def answer_listings(self) -> None:
+        """A long list is built over several steps, and leaves out the holds that end before their turn."""
+        turns = self._context.turns
+        for tenant, listings in list(self._listings.items()):
+            while listings and turns.allows(_CHORE, tenant):
+                keys, holds = listings[request := next(iter(listings))]
+                if (key := next(keys, None)) is None:
+                    del listings[request]
+                    self._context.replies.add(tenant, request, HoldList(holds=holds))
+                    turns.spend(_CHORE, tenant, 1 + len(self._gangs.records) * GLANCE**2)
+                elif key in self._gangs.records:
+                    holds.append(self._status(key))
+                    turns.spend(_CHORE, tenant, 2 * GLANCE)
+            if not listings:
+                del self._listings[tenant]
+
+    def _ranked(self, tenant: str) -> Iterator[str]:
         ranked = sorted(
             (-record.gang.priority, record.gang.since, record.gang.number, key)
             for key, record in self._gangs.records.items()
             if record.gang.placement.exclusive and tenant_of(key) == tenant
         )
-        return HoldList(holds=[self._status(key) for *_, key in ranked])
+        yield from (key for *_, key in ranked)
 
     def _status(self, key: str) -> HoldStatus:
         task, record, cache = self._tasks.records[key], self._gangs.records.get(key), self._cache

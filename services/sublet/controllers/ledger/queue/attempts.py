@@ -79,7 +79,7 @@ class TaskAttempts:
         """The first task in a pool's queue that may run there, unless the tenant's turn is over."""
         turns, tenant = self._context.turns, tenant_of(pool)
         while (key := self.queue.peek(pool)) is not None:
-            if not turns.allows(HAND_OUT, tenant):
+            if self._context.replies.is_full(tenant) or not turns.allows(HAND_OUT, tenant):
                 self.postponed_pools[pool] = None
                 return None
             if self.cancelled_jobs.covers(key):

@@ -8,14 +8,14 @@ from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.cluster import Pod
-from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.controller import AT_ONCE, Now
 from sublet.controllers.framework.keys import tenant_of, worker_key
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.ledger import Activity, DemandReport
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.requests import ReplyBody, Request
 from sublet.controllers.framework.store import Store
-from sublet.controllers.ledger.backends import QueuedTask
+from sublet.controllers.ledger.backends import FOLLOW, QueuedTask
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
@@ -113,7 +113,8 @@ class SubletQueue:
             handed_back = self._dispatcher.take_hand_backs(worker)
             if worker_pod and worker_pod.pod.passed_storage_limit:
                 self._fail_for_storage(worker_pod.pod, [*self._tasks.running.get(worker, ()), *handed_back])
-            for key in filter(self.queue.specs.__contains__, list(self._tasks.running.get(worker, ()))):
+            keys = filter(self.queue.specs.__contains__, list(self._tasks.running.get(worker, ())))
+            for key in self._context.turns.pace(FOLLOW)(tenant_of(worker), keys):
                 self._dispatcher.end_attempt(key, AttemptEnd("evicted", "WorkerGone", "Its worker is gone."))
         elif (
             (oom_at := worker_pod.pod.oom_at) is not None
@@ -165,7 +166,7 @@ class SubletQueue:
 
     def deadlines(self) -> list[float | None]:
         timers = (self.queue.backoffs, self._attempts.timers, self._jobs.closed_seats)
-        return [each.next_due() for each in timers]
+        return [AT_ONCE] if self.queue.dirty_pools else [each.next_due() for each in timers]
 
     def queued(self, key: str) -> QueuedTask | None:
         retry = self.queue.retries[key]

@@ -54,8 +54,8 @@ class Dispatcher:
         self._claiming: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """By pool, the workers that may have a claim waiting. The last to claim is served first."""
         self._dirty_workers: dict[str, None] = {}
-        self._next_leases: dict[str, Lease | None] = {}
-        """The finish requests of this step that also claim, each with the lease that it has got so far."""
+        self._next_leases: dict[str, tuple[str, Lease | None]] = {}
+        """The finish requests of this step that also claim, each with its tenant and its lease so far."""
         self._hand_backs: dict[str, dict[str, float]] = {}
 
     def withdraw(self, request: str) -> None:
@@ -85,7 +85,7 @@ class Dispatcher:
         reply = self._take_outcome(worker, key_of(tenant_of(worker), finish.task), finish)
         if finish.next_claim is None or reply != Finished():
             return reply
-        self._next_leases[request] = None
+        self._next_leases[request] = tenant_of(worker), None
         self.claim(request, worker, ClaimTask(finish.worker, finish.next_claim, 0))
         return None
 
@@ -139,15 +139,17 @@ class Dispatcher:
         self._queue.dirty_pools.update(self._attempts.postponed_pools)
         self._attempts.postponed_pools.clear()
         next_leases, self._next_leases = self._next_leases, {}
-        for request, lease in next_leases.items():
-            self.claims.answer(request, Finished(next=lease))
+        for request, (tenant, lease) in next_leases.items():
+            self.claims.remove(request)
+            self._context.replies.add(tenant, request, Finished(next=lease))
 
     def _answer_claim(self, request: str, reply: Lease | Refusal) -> None:
-        self.claims.remove(request)
         if request not in self._next_leases:
-            self._context.reply(request, reply)
-        elif isinstance(reply, Lease):
-            self._next_leases[request] = reply
+            self.claims.answer(request, reply)
+            return
+        self.claims.remove(request)
+        if isinstance(reply, Lease):
+            self._next_leases[request] = reply.tenant, reply
 
     def _answer_renewals(self, worker: str) -> None:
         for request, renewal in self._renewals.on(worker):

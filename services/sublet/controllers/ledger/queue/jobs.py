@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from sublet.api import exact_json
 from sublet.api.events.inbound import payload_text
 from sublet.api.policy import Pool
 from sublet.controllers.framework.cache import CacheChanges
@@ -18,11 +19,12 @@ from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.ledger.context import StepContext
-from sublet.controllers.ledger.queue.attempts import TaskAttempts
+from sublet.controllers.ledger.queue.attempts import HAND_OUT, TaskAttempts
 from sublet.controllers.ledger.queue.rows import TaskSpec
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
+from sublet.controllers.ledger.turns import GLANCE, cost_of_bytes
 from sublet.controllers.ledger.workers import WorkerStore
 from sublet.controllers.workloads import kind_of
 
@@ -136,6 +138,8 @@ class JobPools:
             self._queue.set_seat(key, name_of(seat))
             self._task_at.put(seat, key)
             self._seat_of[key] = seat
+            size = exact_json.size_of(self._queue.specs[key].event.payload)
+            self._context.turns.spend(HAND_OUT, tenant_of(pool), GLANCE + cost_of_bytes(size))
 
     def take_rows(self, *, full: bool) -> dict[str, JobTask | None]:
         """The rows that tell the actuator which task each seat's Job is for, including the seats of gangs."""

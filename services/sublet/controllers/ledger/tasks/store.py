@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import key_of
@@ -250,17 +250,18 @@ class TaskStore:
     def recent(self, pool: str) -> int:
         return len(self._recent[pool][1])
 
-    def activity_of(self, worker: str) -> Activity | None:
+    def activity_of(self, worker: str, most: int) -> Activity | None:
+        """Describe the worker by its first `most` tasks."""
         if (tasks := self.running.get(worker)) is None:
             return None
         priority, began, since, traceparents = -math.inf, 0.0, math.inf, []
-        for task in tasks.values():
+        for task in islice(tasks.values(), most):
             priority = max(priority, task.priority)
             since = min(since, task.at)
             began += task.at - task.lost_s
             if task.trace:
                 traceparents.append(task.trace.traceparent)
-        names = tuple(map(name_of, tasks))
+        names = tuple(map(name_of, islice(tasks, most)))
         return Activity(names, int(priority), began, since, traceparents=tuple(traceparents))
 
     @property
