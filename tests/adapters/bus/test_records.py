@@ -205,3 +205,17 @@ async def test_a_backlog_does_not_hold_up_a_quiet_partition(bus, partitions, mon
         first = await reader.poll(5)
         assert sorted(values(first)) == [*[b"flood"] * 9, b"quiet"]
         assert len({(each.partition, each.offset) for each in first + await take(reader, 291)}) == 301
+
+
+async def test_a_large_send_puts_each_key_where_a_small_one_does(bus, name, partitions):
+    records = [Outgoing(name, b"%d " % n * 1000, key=b"key-%d" % (n % 7)) for n in range(300)]
+    offsets = await bus.send(records[:7]) + await bus.send(records[7:])
+    found = {each.value: each for partition in partitions for each in await stored(bus, partition)}
+    assert [found[record.value].offset for record in records] == offsets
+    assert len({(record.key, found[record.value].partition) for record in records}) == 7
+
+
+async def test_a_large_send_with_a_record_that_is_too_large_is_refused(bus, partition):
+    with pytest.raises(BusError):
+        await put(bus, partition, *[b"v"] * 100, b"x" * 2**21)
+    assert await put(bus, partition, b"after")

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
-from typing import Any, Self
+from typing import Self
 
 from aiokafka import AIOKafkaProducer
 
 from sublet.adapters.bus.assignment import AssignmentStream
 from sublet.adapters.bus.kafka.admin import TopicAdmin, topics_of
 from sublet.adapters.bus.kafka.clients import FETCH_WAIT_S, ClientFactory, SharedClient
+from sublet.adapters.bus.kafka.delivery import deliver
 from sublet.adapters.bus.kafka.errors import RETRY_PAUSE_S, retried, within
 from sublet.adapters.bus.kafka.fetcher import KafkaFetcher
 from sublet.adapters.bus.kafka.group import GroupMember
@@ -56,7 +57,7 @@ class KafkaBus(TopicAdmin):
             try:
                 async with self._producer.use() as producer:
                     await _wait_for_metadata(producer, partitions)
-                    return await _deliver(producer, records)
+                    return await deliver(producer, records)
             except BaseException:
                 self._forget_leaders()
                 raise
@@ -101,16 +102,3 @@ async def _wait_for_metadata(producer: AIOKafkaProducer, partitions: Collection[
         while number not in await producer.partitions_for(topic):
             await asyncio.sleep(RETRY_PAUSE_S)
             await producer.client.force_metadata_update()
-
-
-async def _deliver(producer: AIOKafkaProducer, records: Sequence[Outgoing]) -> list[int]:
-    receipts: list[asyncio.Future[Any]] = []
-    try:
-        for topic, value, key, headers, partition in records:
-            receipts.append(await producer.send(topic, value, key, partition, headers=list(headers)))
-        return [(await receipt).offset for receipt in receipts]
-    except BaseException:
-        # Otherwise asyncio would log each of the other failures as never retrieved.
-        for receipt in receipts:
-            receipt.cancel()
-        raise
