@@ -112,7 +112,7 @@ class _Sender(threading.Thread):
         to_retry = []
         for task, status in zip(tasks, answer.tasks, strict=True) if answer else ():
             if status.outcome == "refused":
-                self._warn_once(f"Sublet refuses a task. {status.message}")
+                self._warn_once(f"Sublet refuses a task. {status.message} ({status.reason})")
                 to_retry += [task] if self._may_await_policy(status.reason) else []
         if to_retry:
             await asyncio.sleep(_RETRY_AFTER_S)
@@ -143,7 +143,7 @@ class _Sender(threading.Thread):
             except SubletError as error:
                 self._warn_once(f"Task events are kept until Sublet answers. {error}")
                 was_unavailable = True
-                await asyncio.sleep(_RETRY_AFTER_S)
+                await asyncio.sleep(max(_RETRY_AFTER_S, error.retry_after))
             else:
                 if was_unavailable:
                     self._last_warning = ""

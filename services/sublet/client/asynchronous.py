@@ -16,7 +16,7 @@ from sublet.api.events import Outcome, Placement, TaskFinished, TaskStarted, Tas
 from sublet.api.gateway import HoldStatus, TaskStatus
 from sublet.api.validation import field_errors
 from sublet.client.connection import LONG_POLL_S, Connection
-from sublet.client.errors import HoldLostError, RefusedError
+from sublet.client.errors import HoldLostError, RefusedError, SubletError
 from sublet.client.holds import Hold, HoldLease, OnChange
 from sublet.client.options import Access, HoldOptions, PlacementOptions, TaskOptions
 from sublet.client.task import outcome_of
@@ -44,10 +44,18 @@ class AsyncClient:
         return await self._connection.call("POST", "/v1/tasks", _submission(tenant, options), TaskStatus)
 
     async def submit_many(self, tenant: str, tasks: Iterable[TaskOptions]) -> list[TaskStatus]:
-        """Validate all tasks, then submit them. A task that Sublet refuses has the outcome `refused`."""
-        statuses = []
+        """Validate all tasks, then submit them. A task that Sublet refuses has the outcome `refused`.
+
+        An error says how far it got, in its `submitted` and `unconfirmed`.
+        """
+        statuses: list[TaskStatus] = []
         for batch in _batches([_submission(tenant, options) for options in tasks]):
-            answer = await self._connection.call("POST", "/v1/tasks/batch", batch, gateway.BatchStatus)
+            try:
+                answer = await self._connection.call("POST", "/v1/tasks/batch", batch, gateway.BatchStatus)
+            except SubletError as error:
+                error.submitted = statuses
+                error.unconfirmed = [task.task for task in batch.tasks if error.in_doubt]
+                raise
             statuses += answer.tasks
         return statuses
 
@@ -69,7 +77,7 @@ class AsyncClient:
 
     async def cancel(self, tenant: str, task: str | None = None, *, job: str | None = None) -> int:
         """Cancel a task or a whole job. Returns how many tasks were open."""
-        body = _checked(gateway.Cancellation, tenant=tenant, task=task, job=job)
+        body = _checked(gateway.Cancellation, tenant=tenant, task=task, job=job, id=uuid4().hex)
         return (await self._connection.call("POST", "/v1/tasks/cancel", body, gateway.CancelledTasks)).tasks
 
     @asynccontextmanager

@@ -1,4 +1,4 @@
-"""HTTP calls to the gateway. Every call is idempotent, and is retried while the gateway is unavailable."""
+"""HTTP calls to the gateway. Every call is idempotent, and is retried while the gateway is away or busy."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel
@@ -32,7 +32,16 @@ _RESPONSE_TIMEOUT_S = 20
 """This is added to a long poll's wait. The gateway's own timeout for the ledger is shorter."""
 _CONNECT_TIMEOUT_S = 5
 _MAX_BACKOFF_S = 1
-_TRANSIENT_STATUSES = (429, 502, 503, 504)
+_TOO_MANY_REQUESTS = 429
+_TRANSIENT_STATUSES = (_TOO_MANY_REQUESTS, 502, 503, 504)
+_SERVER_ERRORS = range(500, 600)
+_LONGEST_RETRY_AFTER_S = 60
+
+
+class _HttpAnswer(NamedTuple):
+    status: int
+    body: bytes
+    retry_after_s: float
 
 
 class _UntrustedError(Exception):
@@ -46,6 +55,8 @@ class Connection:
         self._trust = TrustStore(self.url, access.get("ca_file") or os.environ.get("SUBLET_CA_FILE"))
         self._has_been_answered = False
         self._patience_s = access.get("patience", 30)
+        self._served_at: dict[str, float] = {}
+        """By path, when a call last succeeded."""
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -63,20 +74,29 @@ class Connection:
 
     async def poll(self, method: str, path: str, fields: BaseModel, expected: type[Answer]) -> Answer | None:
         """Like `call`, but return `None` if a long poll ends with no result."""
-        backoff_s = 0.05
-        give_up_at = None
+        backoff_s, in_doubt = 0.05, False
+        failing_since = None
         while True:
             try:
-                return self._read(*await self._send_reloading_ca(method, path, fields), expected)
-            except UnavailableError:
-                give_up_at = give_up_at or time.monotonic() + self._patience_s
-                if time.monotonic() >= give_up_at:
+                answer = self._read(await self._send_reloading_ca(method, path, fields), expected)
+            except SubletError as error:
+                in_doubt = error.in_doubt = in_doubt or error.in_doubt
+                failing_since = failing_since or time.monotonic()
+                if error.retry_after:
+                    # While this client's other calls get through, this one is only waiting for its turn.
+                    failing_since = max(failing_since, self._served_at.get(path, 0))
+                is_patient = time.monotonic() < failing_since + self._patience_s
+                if not (isinstance(error, UnavailableError) and is_patient):
                     raise
-            # Add jitter, or all workers would reconnect to a restarted gateway at once.
-            await asyncio.sleep(random.uniform(backoff_s / 2, backoff_s))
+                # Add jitter, or all workers would reconnect to a restarted gateway at once.
+                pause_s = error.retry_after + random.uniform(backoff_s / 2, backoff_s)
+            else:
+                self._served_at[path] = time.monotonic()
+                return answer
+            await asyncio.sleep(pause_s)
             backoff_s = min(backoff_s * 2, _MAX_BACKOFF_S)
 
-    async def _send_reloading_ca(self, method: str, path: str, fields: BaseModel) -> tuple[int, bytes]:
+    async def _send_reloading_ca(self, method: str, path: str, fields: BaseModel) -> _HttpAnswer:
         """Reload the CA once if the certificate is untrusted. No token is sent to an unverified server."""
         try:
             return await self._send(method, path, fields)
@@ -89,7 +109,7 @@ class Connection:
             is_transient = self._has_been_answered or self._trust.is_published
             raise (UnavailableError if is_transient else SubletError)(str(error)) from None
 
-    async def _send(self, method: str, path: str, fields: BaseModel) -> tuple[int, bytes]:
+    async def _send(self, method: str, path: str, fields: BaseModel) -> _HttpAnswer:
         # Importing this at the top would double the time and memory that a task's process needs to start.
         import aiohttp
 
@@ -108,25 +128,35 @@ class Connection:
                 ssl=self._trust.context,
             ) as response:
                 self._has_been_answered = True
-                return response.status, await response.read()
+                retry_after_s = _seconds_in(response.headers.get("Retry-After", ""))
+                return _HttpAnswer(response.status, await response.read(), retry_after_s)
         except aiohttp.ClientConnectorCertificateError as error:
             raise _UntrustedError(f"TLS with {self.url} has failed: {error.certificate_error}") from None
         except aiohttp.ClientSSLError as error:
             raise SubletError(f"TLS with {self.url} has failed: {error.__cause__ or error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnavailableError(f"No gateway answers at {self.url}: {_cause_of(error)}.") from None
+            failure = UnavailableError(f"No gateway answers at {self.url}: {_cause_of(error)}.")
+            never_sent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            failure.in_doubt = not isinstance(error, never_sent)
+            raise failure from None
 
-    def _read(self, status: int, body: bytes, expected: type[Answer]) -> Answer | None:
-        failure = UnavailableError if status in _TRANSIENT_STATUSES else SubletError
+    def _read(self, answer: _HttpAnswer, expected: type[Answer]) -> Answer | None:
+        status, body, retry_after_s = answer
+        is_transient = status in _TRANSIENT_STATUSES
+        error: SubletError
         try:
             if status in (200, 204):
                 return expected.model_validate(exact_json.loads(body)) if status == 200 else None
             refusal = Refusal.model_validate_json(body)
         except ValueError:
-            raise failure(f"{self.url} answered with status {status}, and not as a Sublet gateway.") from None
-        if failure is UnavailableError:
-            raise failure(refusal.message)
-        raise RefusedError(refusal.reason, refusal.message)
+            message = f"{self.url} answered with status {status}, and not as a Sublet gateway."
+            error = (UnavailableError if is_transient else SubletError)(message)
+        else:
+            error = RefusedError(refusal.reason, refusal.message)
+            if is_transient:
+                error = UnavailableError(str(error) if status == _TOO_MANY_REQUESTS else refusal.message)
+        error.retry_after, error.in_doubt = retry_after_s, status in _SERVER_ERRORS
+        raise error
 
     def _authorization(self) -> dict[str, str]:
         """Read the token for every call, since the kubelet replaces the file before the token expires."""
@@ -152,6 +182,11 @@ def _trace_headers() -> dict[str, str]:
 
         TraceContextTextMapPropagator().inject(found)
     return found if is_traceparent(found["traceparent"]) else {}
+
+
+def _seconds_in(retry_after: str) -> float:
+    """The gateway always gives seconds. If a proxy gives a date, the usual back-off applies."""
+    return min(float(retry_after), _LONGEST_RETRY_AFTER_S) if retry_after.isdecimal() else 0
 
 
 def _cause_of(error: Exception) -> str:

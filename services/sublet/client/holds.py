@@ -95,9 +95,10 @@ class HoldLease:
     async def _renew_with_retries(self, known: HoldStatus) -> HoldStatus:
         """Retry beyond the connection's `patience`, since the lease may be longer than that."""
         while True:
-            with suppress(UnavailableError):
+            try:
                 return await self._renew(known)
-            await asyncio.sleep(_RETRY_AFTER_S)
+            except UnavailableError as error:
+                await asyncio.sleep(max(_RETRY_AFTER_S, error.retry_after))
 
     async def _renew(self, known: HoldStatus) -> HoldStatus:
         wait_s = min(known.lease / 4, LONG_POLL_S)

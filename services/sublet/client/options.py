@@ -57,4 +57,4 @@ class Access(TypedDict, total=False):
     """Who may sign the gateway's certificate. The default is `SUBLET_CA_FILE`, else the system's list,
     and inside a pod the CA that the gateway publishes."""
     patience: float
-    """For how many seconds a call is repeated while the gateway is away. The default is 30."""
+    """For how many seconds a call is repeated while the gateway is away or too busy. The default is 30."""

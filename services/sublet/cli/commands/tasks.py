@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
@@ -23,7 +23,7 @@ from sublet.cli.shared.options import FILE, flag
 
 if TYPE_CHECKING:
     from sublet.api.events import TaskSubmitted
-    from sublet.client import AsyncClient, TaskOptions, TaskStatus
+    from sublet.client import AsyncClient, SubletError, TaskOptions, TaskStatus
     from sublet.client.options import Access
 
 _MOST_WAITS = 200
@@ -70,14 +70,15 @@ def submit(
 
     async def send() -> list[TaskStatus]:
         async with AsyncClient(**access) as client:
-            statuses = await _submit(client, tasks)
-            if waits:
+            statuses, errors = await _submit(client, tasks)
+            if waits and not errors:
                 return await _wait_for(client, statuses, in_json)
             for status in statuses:
                 if in_json or status.outcome == "refused":
                     _show(status, in_json, err=not in_json)
                 else:
                     click.echo(status.task)
+            _account_for(len(tasks), statuses, errors)
             return statuses
 
     with calling_gateway():
@@ -150,17 +151,51 @@ def _tasks_from(file: Path | None, flags: dict[str, Any]) -> list[TaskSubmitted]
     return read_tasks(Path("/dev/stdin") if file == Path("-") else file, given) if file else [alone]
 
 
-async def _submit(client: AsyncClient, tasks: Sequence[TaskSubmitted]) -> list[TaskStatus]:
-    """Submits all tenants' tasks concurrently, so that no tenant gets a head start on the grid."""
+async def _submit(
+    client: AsyncClient, tasks: Sequence[TaskSubmitted]
+) -> tuple[list[TaskStatus], dict[str, SubletError]]:
+    """Submits all tenants' tasks concurrently, so that no tenant gets a head start on the grid.
+
+    Returns the statuses that Sublet gave, in the tasks' order, and the error that stopped any tenant's tasks.
+    """
     import asyncio
+
+    from sublet.client import SubletError
 
     by_tenant: dict[str, list[TaskOptions]] = {}
     for task in tasks:
         options = task.model_dump(by_alias=False, exclude_defaults=True, exclude={"tenant"})
         by_tenant.setdefault(task.tenant, []).append(cast("TaskOptions", options))
-    answers = await asyncio.gather(*(client.submit_many(*each) for each in by_tenant.items()))
+    errors = {}
+
+    async def submit_for(tenant: str) -> Sequence[TaskStatus]:
+        try:
+            return await client.submit_many(tenant, by_tenant[tenant])
+        except SubletError as error:
+            errors[tenant] = error
+            return error.submitted
+
+    answers = await asyncio.gather(*map(submit_for, by_tenant))
     statuses = dict(zip(by_tenant, map(iter, answers), strict=True))
-    return [next(statuses[task.tenant]) for task in tasks]
+    return [status for task in tasks if (status := next(statuses[task.tenant], None))], errors
+
+
+def _account_for(total: int, statuses: Sequence[TaskStatus], errors: Mapping[str, SubletError]) -> None:
+    """Say what became of the tasks unless all were accepted, and raise the first error."""
+    unconfirmed = [f"{tenant}/{task}" for tenant, error in errors.items() for task in error.unconfirmed]
+    for name in unconfirmed:
+        click.echo(f"{name} may have been accepted.", err=True)
+    refused = sum(status.outcome == "refused" for status in statuses)
+    counts = {
+        "accepted": len(statuses) - refused,
+        "refused": refused,
+        "unconfirmed": len(unconfirmed),
+        "not sent": total - len(statuses) - len(unconfirmed),
+    }
+    if total > 1 and total not in (counts["accepted"], counts["not sent"]):
+        click.echo(", ".join(f"{n:,} {fate}" for fate, n in counts.items() if n) + ".", err=True)
+    for error in errors.values():
+        raise error
 
 
 async def _wait_for(client: AsyncClient, tasks: Sequence[TaskStatus], in_json: bool) -> list[TaskStatus]:

@@ -22,7 +22,9 @@ gateway_options = option_group(
         "--token-file", type=FILE, help="A bearer token. In a pod, the default is its service account's."
     ),
     env_option("--ca-file", type=FILE, help="The gateway's CA. In a pod, the default is the published one."),
-    env_option("--patience", type=duration, default="15s", help="How long to retry an unreachable gateway."),
+    env_option(
+        "--patience", type=duration, default="15s", help="How long to retry an absent or busy gateway."
+    ),
 )
 """A command receives these as the keywords of `Access`."""
 

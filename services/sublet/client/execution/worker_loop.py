@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -175,12 +176,25 @@ class WorkerLoop:
             next=None if is_last else gateway.NextClaim(claim=claim, wait=_NEXT_WAIT_S),
         )
         finish = partial(self.connection.call, "POST", "/v1/leases/finish", report, gateway.Receipt)
+        renewing = asyncio.create_task(self._renew_while_reporting(me, lease))
         try:
             receipt = await _until_event(self._out_of_time, self._retry(finish), _LAST_REPORT_S)
         except RefusedError as error:
             log.warning("The outcome of task %r does not count. %s", lease.task, error.message)
             return None
+        finally:
+            renewing.cancel()
         return receipt.next if receipt else None
+
+    async def _renew_while_reporting(self, me: WorkerStatus, lease: Lease) -> None:
+        """A large result may have to wait at the gateway, and counts only while the lease lasts."""
+        request = gateway.RenewalRequest(
+            tenant=me.tenant, worker=me.worker, task=lease.task, attempt=lease.attempt
+        )
+        while True:
+            await asyncio.sleep(lease.lease / 4)
+            with suppress(SubletError):
+                await self.connection.call("POST", "/v1/leases/renew", request, gateway.Renewal)
 
     async def _retry(self, call: Callable[[], Awaitable[Result]]) -> Result:
         """Retry a call while its error may be transient.
@@ -203,7 +217,7 @@ class WorkerLoop:
         if self._last_logged != (problem := str(error)):
             log.log(logging.INFO if isinstance(error, RefusedError) else logging.WARNING, "%s", problem)
         self._last_logged = problem
-        await asyncio.sleep(_RETRY_AFTER_S)
+        await asyncio.sleep(max(_RETRY_AFTER_S, error.retry_after))
 
 
 async def _until_event(

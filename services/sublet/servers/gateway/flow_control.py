@@ -83,16 +83,16 @@ class Flow:
         self._budget.free_bytes += size_bytes
 
     def refusal(self) -> RefusalError:
-        self._refusals[self.tenant, self.traffic] += 1
         whose = f"Tenant {self.tenant}" if self.tenant else "This caller"
         message = f"{whose} has too many requests in flight ({self.traffic}). Send fewer at a time."
         return RefusalError("TooManyRequests", message)
 
     async def delay_refusal(self) -> bool:
-        """Space out the refusals of a caller that ignores `Retry-After`, since each of them costs time too.
+        """Count a refusal, and space out those of a caller that ignores `Retry-After`, since each takes time.
 
         Returns false at once if too many are delayed already, since their connections hold memory.
         """
+        self._refusals[self.tenant, self.traffic] += 1
         if self._delayed_refusals >= _MOST_DELAYED_REFUSALS:
             return False
         self._delayed_refusals += 1

@@ -60,17 +60,20 @@ class RouteHandler:
     ) -> web.Response:
         try:
             head = await read_head(request)
-            flow = self.flows.flow_of(caller, head.tenant, self.route.traffic)
+        except RefusalError as error:
+            return refuse(error)
+        flow = self.flows.flow_of(caller, head.tenant, self.route.traffic)
+        try:
             if not flow.reserve(memory_bytes := self._memory_for(head)):
-                response = refuse(flow.refusal())
-                if not await flow.delay_refusal():
-                    response.force_close()
-                return response
+                raise flow.refusal()
             _when_answered(lambda: flow.release(memory_bytes))
             context = RequestContext(self.ledger, self.flows, flow, caller, traceparent)
             answer = await self.route.handle(context, await self._parse(request, head, context))
         except RefusalError as error:
-            return refuse(error)
+            response = refuse(error)
+            if error.status == web.HTTPTooManyRequests.status_code and not await flow.delay_refusal():
+                response.force_close()
+            return response
         if isinstance(answer, BatchStatus):
             return _respond_to_batch(request, answer, flow)
         return web.Response(status=204) if answer is None else respond(answer)
