@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loadtest.stack.rigs.rig import Rig
 from loadtest.stack.rigs.topics import name_of, seconds
@@ -34,7 +34,7 @@ class Owner:
             elif (notice := event["data"])["state"] == "served":
                 self._notices.setdefault(notice["worker"], (time.time(), seconds(notice["deadline"])))
 
-    async def reclaim_until(self, work: asyncio.Future[object], every_s: float) -> list[Reclaim]:
+    async def reclaim_until(self, work: asyncio.Future[Any], every_s: float) -> list[Reclaim]:
         """Submit tasks until the work is done or the reservation is used up, and wait for the evictions."""
         first, reserved = len(self._submitted_at), self._rig.layout.reserved[self._tenant]
         while not work.done() and len(self._submitted_at) < reserved:

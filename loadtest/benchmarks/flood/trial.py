@@ -27,13 +27,14 @@ from loadtest.stack.rigs.rig import Rig, running_rig
 from loadtest.stack.rigs.topics import Json
 from loadtest.stack.servers.kafka import Kafka
 from loadtest.stack.servers.sublet import gateway
-from loadtest.stack.waiting import until
+from loadtest.stack.waiting import StalledError
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.controllers.framework.bus import Partition
 
 _OWNER, _BORROWER, _CALLER = "owner", "borrower", "noisy"
 _GRACE_S = 2
 _CALM_S = 5
+_COUNT_EVERY_S = 0.5
 _PATIENCE_S = 600
 
 
@@ -101,13 +102,11 @@ class Accounts:
         )
 
     async def until_exactly(self, expected: Counts) -> None:
-        seen = Counts()
-
-        async def is_so() -> bool:
-            nonlocal seen
-            return (seen := await self.counts()) == expected
-
-        await until(is_so, _PATIENCE_S, every_s=0.5, explain=lambda: f"Expected {expected}, and saw {seen}.")
+        give_up_at = time.monotonic() + _PATIENCE_S
+        while (seen := await self.counts()) != expected:
+            if time.monotonic() > give_up_at:
+                raise StalledError(f"Sublet should account for {expected}, and accounts for {seen}.")
+            await asyncio.sleep(_COUNT_EVERY_S)
 
 
 async def run_trial(
