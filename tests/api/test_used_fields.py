@@ -14,9 +14,13 @@ from sublet.api.events import EVENTS, LARGEST_PAYLOAD_BYTES, NodeMetric, TaskSub
 from sublet.api.exact_json import OmittedJson, RawJson
 from sublet.controllers.framework.bus import Partition, Record
 from sublet.controllers.framework.controller import Now, Shard
-from sublet.controllers.intake import Intake
+from sublet.controllers.intake import Intake, read_own_record
+from sublet.controllers.ledger.tasks.names import digest_of
 from sublet.runtime.wire import unwrap, wrap
+from tests.controllers.ledger.harness import LedgerHarness
+from tests.controllers.ledger.queue.harness import QueueHarness
 from tests.fuzz.inputs import EXAMPLES
+from tests.scenario import tenant
 
 ROWS = [{}] * 30_000
 """As objects these take 20 times the bytes of their text."""
@@ -145,3 +149,48 @@ def test_depth_is_measured_without_parsing(value, wrappers):
         deep = [deep]
     text, depth = json.dumps([deep, value, [deep], deep]).encode(), depth_of(deep) + 2
     assert (exact_json.is_deeper(text, depth - 1), exact_json.is_deeper(text, depth)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"[1.10,1.5,1e400,1E-7,0.0001,-0.0]",
+        b'{"\\u00e9":"\\/\\u001f\x7f","z":null,"\\ud83d\\ude00":1,"\\uffff":2}',
+        b'{"b":123456789012345678901234567890,"a":true}',
+        b'{"b":-0,"a":1}',
+        pytest.param(b"9" * 5000, id="long"),
+    ],
+)
+def test_a_raw_payload_has_the_digest_of_its_objects(text):
+    """Digests are stored, and a repeated submission must match its own."""
+    raw, objects = (TaskSubmitted(**DATA, payload=each) for each in (RawJson(text), exact_json.loads(text)))
+    assert digest_of(raw) == digest_of(objects)
+
+
+def test_sublets_queue_names_the_size_of_an_oversized_payload_and_another_queue_takes_the_task():
+    own, external = QueueHarness(), LedgerHarness(tenant("a"))
+    for ledger in (own, external):
+        ledger.step(unwrap(forwarded(ROWS)))
+    assert own.emitted[-1].message == "The payload is 90,001 bytes, and the limit is 65,536."
+    assert external.open == {"a": 1}
+
+
+def test_a_worker_gets_the_text_after_a_restart():
+    ledger = QueueHarness()
+    ledger.step(unwrap(forwarded({"b": "é", "a": 1})))
+    assert ledger.restart().claim("w1").payload.text == b'{"b":"\\u00e9","a":1}'
+
+
+@pytest.mark.parametrize(
+    ("document", "reason", "words"),
+    [
+        (DATA, "InvalidEnvelope", "each must say its type"),
+        (EVENT | {"data": DATA | {"tenant": "b"}}, "WrongTenant", 'should be "a" on this topic, not "b"'),
+        (EVENT | {"type": "dev.sublet.eviction.v1"}, "WrongType", "takes task-submitted, task-started"),
+    ],
+)
+def test_a_tenants_own_topic_takes_only_its_own_typed_events(document, reason, words):
+    record = Record(Partition("own", 0), 0, 0, json.dumps(document).encode(), ())
+    letter = read_own_record(record, "a").event
+    assert letter.reason == reason
+    assert words in letter.message

@@ -22,6 +22,8 @@ from sublet.api.used_fields import SHORT_BYTES, FieldLimitError, FieldReader, re
 from sublet.api.validation import field_errors
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
+Expected = type[Event] | tuple[type[Event], ...] | None
+"""The event that a topic takes, or several. A record must say its type unless there is only one."""
 
 CONTENT_TYPE = ("content-type", b"application/cloudevents+json; charset=UTF-8")
 LEDGER_SOURCE = "sublet/ledger"
@@ -126,13 +128,13 @@ def decode(
     value: bytes,
     headers: Sequence[tuple[str, bytes]] = (),
     *,
-    expected: type[Event] | None = None,
+    expected: Expected = None,
     id: str = "",  # noqa: A002
     time: float | None = None,
 ) -> Envelope:
     """Read a record in structured mode, in binary mode, or as bare data. Raises only `UnreadableError`.
 
-    `expected` is the topic's event type. `id` and `time` are the record's, and fill in what the event lacks.
+    `id` and `time` are the record's, and fill in what the event lacks.
     """
     if len(value) > LARGEST_EVENT_BYTES:
         message = f"The event is {len(value):,} bytes, and the limit is {LARGEST_EVENT_BYTES:,}."
@@ -205,8 +207,8 @@ def parse_object(value: bytes) -> dict[str, Any]:
 
 
 @cache
-def _reader_for(expected: type[Event] | None) -> FieldReader:
-    return FieldReader([expected] if expected else EVENTS.values(), _ATTRIBUTES)
+def _reader_for(expected: Expected) -> FieldReader:
+    return FieldReader([expected] if isinstance(expected, type) else expected or EVENTS.values(), _ATTRIBUTES)
 
 
 def _used_part(value: bytes, reader: FieldReader) -> dict[str, Any]:
@@ -270,7 +272,7 @@ def _is_deeper(value: object, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
 
 
-def _data_of(attributes: dict[str, Any], data: object, expected: type[Event] | None) -> dict[str, Any]:
+def _data_of(attributes: dict[str, Any], data: object, expected: Expected) -> dict[str, Any]:
     if isinstance(data, dict):
         return data
     if (data := scalar(data)) is not None:
@@ -299,16 +301,21 @@ def _header_text(name: str, value: bytes) -> str:
         raise UnreadableError("InvalidEnvelope", message) from None
 
 
-def _model(written: object, expected: type[Event] | None) -> type[Event]:
-    if expected is not None:
+def _model(written: object, expected: Expected) -> type[Event]:
+    if isinstance(expected, type):
         if written is None or written == type_of(expected):
             return expected
         message = f"type should be {type_of(expected)} on this topic, not {quoted(written)}."
         raise UnreadableError("WrongType", message)
     if written is None:
-        raise UnreadableError("InvalidEnvelope", "specversion or type is missing, so this is no CloudEvent.")
+        need = " This topic takes several events, so each must say its type." if expected else ""
+        message = f"specversion or type is missing, so this is no CloudEvent.{need}"
+        raise UnreadableError("InvalidEnvelope", message)
     if not isinstance(written, str) or written not in _EVENT_OF_TYPE:
         raise UnreadableError("UnknownType", f"type {quoted(written)} is not one of Sublet's events.")
+    if expected and _EVENT_OF_TYPE[written] not in expected:
+        names = ", ".join(each.name for each in expected)
+        raise UnreadableError("WrongType", f"This topic takes {names}, and not {quoted(written)}.")
     return _EVENT_OF_TYPE[written]
 
 

@@ -7,8 +7,9 @@ event goes to the dead-letter topic.
 from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
+from typing import get_args
 
-from sublet.api.envelope import LEDGER_SOURCE, Cause, Envelope, UnreadableError, decode, type_of
+from sublet.api.envelope import LEDGER_SOURCE, Cause, Envelope, UnreadableError, decode
 from sublet.api.events import LARGEST_PAYLOAD_BYTES, DeadLetter, DemandEvent, TaskSubmitted, event_of_topic
 from sublet.api.exact_json import OmittedJson, size_of
 from sublet.api.units import quoted
@@ -17,6 +18,7 @@ from sublet.controllers.framework.bus import Record
 from sublet.controllers.framework.controller import Emit, Input, Now, Output, Shard
 from sublet.controllers.framework.store import Store
 
+OWN_TOPIC_EVENTS = get_args(DemandEvent)
 # Base64 adds a third, and the dead letter must itself fit in a record.
 LONGEST_ORIGINAL = 700_000
 _SIGNS_OF_A_PAYLOAD = (b"payload", b"data_base64", b"\0")
@@ -56,7 +58,7 @@ def read_own_record(record: Record, tenant: str) -> tuple[DemandEvent, float, Ca
     It is `None` for an event that the ledger has published itself, and so has already applied.
     """
     try:
-        envelope = decode(record.value, record.headers, time=record.time)
+        envelope = decode(record.value, record.headers, expected=OWN_TOPIC_EVENTS, time=record.time)
         event = event_of_tenant(envelope, tenant)
     except UnreadableError as error:
         return Emit(_dead_letter(record, error), Cause(record.place))
@@ -70,11 +72,9 @@ def read_own_record(record: Record, tenant: str) -> tuple[DemandEvent, float, Ca
 
 
 def event_of_tenant(envelope: Envelope, tenant: str) -> DemandEvent:
-    """Raise `UnreadableError` unless the tenant's own topic may carry this event."""
+    """Raise `UnreadableError` if the event, which is one of `OWN_TOPIC_EVENTS`, is another tenant's."""
     event = envelope.event
-    if not isinstance(event, DemandEvent):
-        message = f"A tenant's own topic takes task events and queue depths, not {type_of(type(event))}."
-        raise UnreadableError("WrongType", message)
+    assert isinstance(event, DemandEvent)
     if event.tenant != tenant:
         message = f"tenant should be {quoted(tenant)} on this topic, not {quoted(event.tenant)}."
         raise UnreadableError("WrongTenant", message)

@@ -8,6 +8,7 @@ import orjson
 from pydantic import AfterValidator, AwareDatetime, Field
 
 from sublet.api.events.base import LARGEST_DATA_BYTES, Attempt, Event, TaskEvent
+from sublet.api.events.inbound import FAIL_FAST
 from sublet.api.units import Name, Quantities
 
 NAME_IN_USE = "NameInUse"
@@ -139,7 +140,7 @@ class Eviction(Explained):
     claimant_pool: Name | None = None
     claimant_pod: Name | None = None
     """The claimant's pending pod that waits for this capacity, if that pod already exists."""
-    tasks: Annotated[list[Name], AfterValidator(_as_many_as_fit)]
+    tasks: Annotated[list[Name], FAIL_FAST, AfterValidator(_as_many_as_fit)]
     """The tasks that the worker was running, up to 512 KiB of names."""
 
 

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from sublet.api.envelope import Envelope, decode, encode
 from sublet.api.events import DeadLetter, Event, Explained, Reservation, TaskSubmitted, WorkerChanged
+from sublet.api.exact_json import dump_model
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.keys import name_of, tenant_of
@@ -31,8 +32,8 @@ class Archive:
         event = envelope.event
         time = envelope.time
         # The identity includes the data, because a careless producer may give different events one id.
-        identity = f"{event.name} {envelope.source} {envelope.id} {event.model_dump_json()}"
-        if not self._sorter.add(identity.encode(), time, rank, encode(envelope), event.name):
+        identity = f"{event.name} {envelope.source} {envelope.id} ".encode() + dump_model(event)
+        if not self._sorter.add(identity, time, rank, encode(envelope), event.name):
             self.repeats += 1
             return
         self.first = min(self.first, time)

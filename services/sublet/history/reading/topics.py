@@ -13,7 +13,7 @@ from sublet.api.envelope import Envelope, UnreadableError, decode
 from sublet.api.events import Event, event_of_topic
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Bus, BusError, ForbiddenError, Partition, Record
-from sublet.controllers.intake import event_of_tenant
+from sublet.controllers.intake import OWN_TOPIC_EVENTS, event_of_tenant
 from sublet.history.reading.archive import Archive, without_payload
 from sublet.history.reading.own_topics import OwnTopicPeriods
 from sublet.history.reading.reports import POLL_S, ReportReader
@@ -162,7 +162,7 @@ class PublicTopicReader:
     def _decode(self, record: Record) -> Envelope | None:
         """Return `None` for an unreadable record. An event that is dated in the future is moved to now."""
         owner = self._owners.get(topic := record.partition.topic)
-        expected = None if owner else event_of_topic(topic)
+        expected = OWN_TOPIC_EVENTS if owner else event_of_topic(topic)
         try:
             envelope = decode(
                 record.value, record.headers, expected=expected, id=record.place, time=record.time
