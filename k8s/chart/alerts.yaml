@@ -69,6 +69,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Tenant {{ $labels.tenant }} loses over a fifth of its work to evictions.
+      - alert: SubletLedgerNearlyFull
+        expr: max by (shard) (sublet_ledger_fullness) > 0.8
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Shard {{ $labels.shard }} of the ledger is nearly out of memory for tasks, and will refuse some.
+      - alert: SubletTenantNearlyFull
+        expr: max by (tenant) (sublet_tasks_bytes{state="open"}) > 0.8 * max by (tenant) (sublet_tasks_bytes_limit)
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The open tasks of Tenant {{ $labels.tenant }} are near its maxOpenBytes.
       - alert: SubletDeadLetters
         expr: sum(increase(sublet_dead_letters_total[15m])) > 0
         labels: {severity: warning}

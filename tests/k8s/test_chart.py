@@ -216,6 +216,12 @@ def test_a_dry_run_is_one_pod_that_may_only_read(render):
     assert {each["kind"] for each in objects}.isdisjoint({"Service", "Job", "MutatingWebhookConfiguration"})
 
 
+def test_the_ledger_is_told_its_containers_memory_limit(render):
+    assert variables(pods(render())["sublet"])["SUBLET_MEMORY_LIMIT"] == "1Gi"
+    raised = render(resources={"limits": {"memory": "4Gi"}})
+    assert variables(pods(raised)["sublet"])["SUBLET_MEMORY_LIMIT"] == "4Gi"
+
+
 def test_every_variable_is_one_that_sublet_reads(render):
     values = {"gateway": {"allowPlainHttp": True}, "extraSystemNamespaces": ["mesh"]}
     rendered = pods(render(kafka=SECURED, placeholderImage="idle", **values))

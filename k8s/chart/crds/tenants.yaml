@@ -238,6 +238,27 @@ spec:
                 exclusiveMaximum: true
                 minimum: 1
                 type: integer
+              maxOpenBytes:
+                x-kubernetes-preserve-unknown-fields: true
+                pattern: ^([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE]?)$
+                minimum: 0
+                not:
+                  maximum: 0
+                  exclusiveMaximum: true
+                  maxLength: 0
+                description: 'The most memory that its open tasks may take in the ledger, such as `384Mi`. A task
+                  takes about 350
+
+                  bytes and its payload. Further ones are refused as `TooManyBytes`. The default is 402653184.'
+              maxPlacedTasks:
+                description: 'The most tasks that may wait for a placement at once, since the scaler and the reserver
+                  look at each.
+
+                  Further ones are refused as `TooManyPlacements`. The default is 10000.'
+                maximum: 2147483648
+                exclusiveMaximum: true
+                minimum: 1
+                type: integer
             type: object
           status:
             properties:

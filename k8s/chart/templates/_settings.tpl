@@ -23,6 +23,10 @@ variables:
   {{- if has "observer" $services }}
   SUBLET_SYSTEM_NAMESPACE: {{ join " " $values.extraSystemNamespaces | quote }}
   {{- end }}
+  {{- if has "ledger" $services }}
+  {{- $resources := (get (include "sublet.components" $root | fromYaml) (last .)).resources }}
+  SUBLET_MEMORY_LIMIT: {{ dig "limits" "memory" "" ($resources | default dict) | quote }}
+  {{- end }}
   {{- if $values.dryRun }}
   SUBLET_DRY_RUN: "true"
   {{- end }}

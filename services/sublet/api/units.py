@@ -93,6 +93,12 @@ def format_quantity(resource: str, amount: float) -> str:
     return f"{round(amount / 2**30, 3):.15g}Gi" if in_bytes else f"{amount:.15g}"
 
 
+def format_bytes(size: float) -> str:
+    """The spelling that `parse_quantity` reads back, to three decimals: `384Mi`."""
+    unit, name = next((each for each in ((2**30, "Gi"), (2**20, "Mi")) if size >= each[0]), (2**10, "Ki"))
+    return f"{round(size / unit, 3):.15g}{name}"
+
+
 def to_datetime(seconds: float) -> datetime:
     """The moment that lies `seconds` after the Unix epoch. Inside Sublet, every time is such a number."""
     return datetime.fromtimestamp(seconds, UTC)

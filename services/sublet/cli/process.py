@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from socket import socket
@@ -11,6 +11,7 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING
 
 from sublet.controllers.framework.bus import Bus, BusError
+from sublet.controllers.ledger.service import Ledger
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import leadership
 from sublet.runtime.context import RuntimeContext
@@ -19,6 +20,7 @@ from sublet.runtime.policy_file import PolicyFile
 from sublet.runtime.process import run_nested
 from sublet.runtime.telemetry.monitoring import monitored
 from sublet.runtime.telemetry.registry import MetricRegistry
+from sublet.runtime.term.inbox import Inbox
 from sublet.runtime.topics import Topics, ensure_topics
 from sublet.servers.failsafe.actuator_link import ActuatorLink
 
@@ -48,6 +50,7 @@ class ServiceProcess:
     dry_run: bool
     skip_lost_records: bool
     policy_is_file: bool
+    memory_limit: float
     policy: PolicyFile | None = None
     cluster: "KubernetesCluster | None" = None
     new_bus: Callable[[], AbstractAsyncContextManager[Bus]] | None = None
@@ -100,7 +103,7 @@ class ServiceProcess:
                 self.policy,
                 self.skip_lost_records,
                 registry=registry,
-                while_leading=hooks,
+                while_leading={"ledger": self._limit_memory, **hooks},
             )
             context = await dry_run_context(context) if self.dry_run else context
             context = replace(context, topics=await ensure_topics(context.bus, topics))
@@ -111,6 +114,11 @@ class ServiceProcess:
                 *([relay_node_metrics(bus, context)] if self.dry_run else []),
                 *([_serve_gateway(context, self.gateway)] if self.gateway else []),
             )
+
+    @contextmanager
+    def _limit_memory(self, ledger: Ledger, inbox: Inbox) -> Iterator[None]:
+        ledger.budget.fit_into(self.memory_limit)
+        yield
 
     def _cluster_servers(self, cluster: "KubernetesCluster") -> Iterator[Coroutine[None, None, None]]:
         if self.webhook:

@@ -20,7 +20,13 @@ from sublet.controllers.framework.store import Store
 from sublet.controllers.intake import Intake, read_own_record
 from sublet.controllers.ledger.service import Ledger
 from sublet.controllers.metrics.catalog import Collector
-from sublet.controllers.metrics.collectors import ActuatorMetrics, IntakeMetrics, ScalerMetrics, WarmerMetrics
+from sublet.controllers.metrics.collectors import (
+    ActuatorMetrics,
+    IntakeMetrics,
+    LedgerMetrics,
+    ScalerMetrics,
+    WarmerMetrics,
+)
 from sublet.controllers.observer.nodes.inventory import require_fresh_sample
 from sublet.controllers.observer.service import Observer
 from sublet.controllers.preemptor import Preemptor
@@ -88,6 +94,7 @@ SERVICES = {
             watches_downstream=("scaler",),
             consumes=("intake",),
             serves_requests=True,
+            metrics=LedgerMetrics,
             read_own_record=read_own_record,
             sharded=True,
         ),

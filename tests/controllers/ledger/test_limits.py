@@ -6,8 +6,7 @@ from sublet.api.events import TaskEnded
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.requests import CancelTasks, ReleaseHold, RenewHold
 from sublet.controllers.framework.messages.scaler import PlanReport
-from sublet.controllers.ledger import early_events, turns
-from sublet.controllers.ledger.external import backend
+from sublet.controllers.ledger import admission, budget, early_events, turns
 from sublet.controllers.ledger.routing import memory
 from sublet.controllers.ledger.tasks import gang_store, retention
 from tests.controllers.ledger.gangs.harness import GangHarness
@@ -41,7 +40,7 @@ def test_a_task_beyond_the_limit_is_refused_until_another_ends(queue):
 
 
 def test_a_start_beyond_the_limit_still_makes_its_worker_busy_but_not_without_end(monkeypatch):
-    monkeypatch.setattr(backend, "START_OVERDRAFT", 2)
+    monkeypatch.setattr(admission, "START_OVERDRAFT", 2)
     ledger = LedgerHarness(tenant("a", max_open_tasks=1)).add_worker("w").send(submitted())
     ledger.send(*(started("w", task=task, at=1) for task in "xyz"), evicted(task="e", at=1))
     assert ledger.running == {"w": ["x", "y"]}
@@ -161,6 +160,7 @@ class TestAChoreForManyTasksTakesSeveralSteps:
     @pytest.fixture
     def ledger(self, monkeypatch, queue):
         monkeypatch.setattr(turns, "TASKS_PER_STEP", 2)
+        monkeypatch.setattr(budget, "FORGOTTEN_PER_STEP", 2)
         return LedgerHarness(tenant("a", pool("old"), queue=queue, task_expiry=100)).send(
             *map(submitted, "vwxyz")
         )
@@ -172,7 +172,8 @@ class TestAChoreForManyTasksTakesSeveralSteps:
 
     def test_forgetting(self, ledger):
         ledger.wait(until=101).wait(until=102 + retention.RETENTION_S)
-        assert not ledger.step().stored_tasks
+        assert len(ledger.step().stored_tasks) == 3
+        assert not ledger.wait(until=ledger.time).stored_tasks
 
     def test_rerouting(self, ledger, queue):
         assert change(ledger, pool("new"), queue=queue).open == {"new": 2}

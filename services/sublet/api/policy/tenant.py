@@ -7,7 +7,7 @@ from pydantic import Field
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec
 from sublet.api.policy.cron import CronWindow
-from sublet.api.units import Duration, Name, Quantities
+from sublet.api.units import Duration, Name, Quantities, Quantity
 
 ServiceAccount = Annotated[str, Field(pattern=r"^[-a-z0-9]+/[-a-z0-9.]+$", examples=["team-a/portal"])]
 
@@ -55,6 +55,12 @@ class TenantSpec(Spec):
     Sublet's queue, a task expires only while no task runs in its pool."""
     max_open_tasks: Annotated[Count, Field(ge=1)] = 5_000_000
     """The most tasks that may wait or run at once. Further ones are refused as `TooManyTasks`."""
+    max_open_bytes: Annotated[Quantity, Field(gt=0)] = 384 * 2**20
+    """The most memory that its open tasks may take in the ledger, such as `384Mi`. A task takes about 350
+    bytes and its payload. Further ones are refused as `TooManyBytes`."""
+    max_placed_tasks: Annotated[Count, Field(ge=1)] = 10_000
+    """The most tasks that may wait for a placement at once, since the scaler and the reserver look at each.
+    Further ones are refused as `TooManyPlacements`."""
 
     def may_use(self, token: str | None) -> bool:
         return token is None or self.tokens is None or token in self.tokens

@@ -18,6 +18,7 @@ from sublet.cli.shared.options import (
     kubeconfig_option,
     namespaced,
     on_command_line,
+    quantity,
     require_cluster,
 )
 
@@ -36,7 +37,14 @@ SERVICE_NAMES = (
 )
 _NEED_NO_BUS = {"failsafe", "webhook"}
 _NEED_A_CLUSTER = {"observer", "actuator", "gateway", *_NEED_NO_BUS}
-_CLUSTER_OPTIONS = ("kubeconfig", "namespace", "system_namespace", "placeholder_image", "health")
+_CLUSTER_OPTIONS = (
+    "kubeconfig",
+    "namespace",
+    "system_namespace",
+    "placeholder_image",
+    "health",
+    "memory_limit",
+)
 _TLS_OPTIONS = ("tls_cert", "tls_key", "tls_ca", "ca_config_map")
 
 _address_option = partial(env_option, type=address, metavar="HOST:PORT")
@@ -66,6 +74,13 @@ _address_option = partial(env_option, type=address, metavar="HOST:PORT")
     "--policy", type=FILE, help="A policy file that the observer watches, in place of the cluster's objects."
 )
 @env_flag("--skip-lost-records", help="Continue even if Kafka has deleted records before they were read.")
+@env_option(
+    "--memory-limit",
+    type=quantity,
+    default="1Gi",
+    metavar="BYTES",
+    help="The memory that this process may use. The ledger refuses tasks that would not fit.",
+)
 @_address_option("--listen", default="127.0.0.1:8470", help="Where the gateway listens.")
 @_address_option("--webhook-listen", default="127.0.0.1:8472", help="Where the webhook listens.")
 @env_option("--tls-cert", type=FILE, help="The gateway's and the webhook's certificate chain, as PEM.")
@@ -95,6 +110,7 @@ def run(
     placeholder_image: str | None,
     policy: Path | None,
     skip_lost_records: bool,
+    memory_limit: float,
     listen: Address,
     webhook_listen: Address,
     tls_cert: Path | None,
@@ -139,7 +155,12 @@ def run(
     if bus == "memory" and names - _NEED_NO_BUS and not names >= SERVICES.keys():
         raise click.UsageError("With --bus memory, all services must run in one process: name none.")
     process = ServiceProcess(
-        names, topic_prefix, dry_run, skip_lost_records, policy_is_file=policy is not None
+        names,
+        topic_prefix,
+        dry_run,
+        skip_lost_records,
+        policy_is_file=policy is not None,
+        memory_limit=memory_limit,
     )
     if names & _NEED_A_CLUSTER:
         require_cluster(kubeconfig)

@@ -45,6 +45,12 @@ def duration(text: str) -> float:
     return parse_duration(text)
 
 
+def quantity(text: str) -> float:
+    from sublet.api.units import parse_quantity
+
+    return parse_quantity(text)
+
+
 def time(text: str) -> float:
     from sublet.api.units import parse_time
 

@@ -18,7 +18,7 @@ from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
 
 _CHORE = "reroute"
-_COST_OF_A_CHECK = 1 / 4
+_COST_OF_A_CHECK = 2 / 5
 _QUEUE_CHANGED = Route(None, "QueueChanged", "The tenant has changed its queue, so submit the task again.")
 
 

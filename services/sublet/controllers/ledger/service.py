@@ -11,7 +11,9 @@ from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store
+from sublet.controllers.ledger.admission import Admission
 from sublet.controllers.ledger.backends import Backends
+from sublet.controllers.ledger.budget import MemoryBudget
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.demand import DemandReporter
 from sublet.controllers.ledger.early_events import EarlyEvents
@@ -37,7 +39,9 @@ class Ledger:
         self._tasks = tasks = TaskStore(store)
         self._workers = workers = WorkerStore(store, context, tasks)
         self._router = router = PoolRouter(store, context)
-        self._lifecycle = lifecycle = TaskLifecycle(context, tasks, router)
+        self.budget = MemoryBudget(context, tasks)
+        admission = Admission(context, tasks, self.budget)
+        self._lifecycle = lifecycle = TaskLifecycle(context, tasks, router, admission)
         self._backends = backends = Backends(context.cache, tasks.records)
         self._name_reuse = NameReuseGuard(store)
         self._rerouter = Rerouter(store, context, tasks, router, lifecycle, backends)
@@ -90,7 +94,7 @@ class Ledger:
         return context.take_outputs()
 
     def next_deadline(self) -> float | None:
-        if self._context.turns.has_unfinished or self._context.replies:
+        if self._context.turns.has_unfinished or self._context.replies or self.budget.has_surplus:
             return AT_ONCE
         expiry = self._lifecycle.next_expiry if self._tasks.has_open_tasks else None
         if expiry is not None and expiry <= self._context.now.watermark:
@@ -103,11 +107,12 @@ class Ledger:
     def _follow(self, old_policy: Policy | None, changes: CacheChanges, *, full_plan: bool) -> None:
         self._router.follow(changes)
         if changes.policy:
+            self.budget.follow_policy(self._cache.policy)
             self._rerouter.begin(old_policy)
             # The scaler may have read this policy first, so its rows may name pools that are new here.
             changes.seats = dict.fromkeys(self._cache.seats) | changes.seats
             changes.departures = dict.fromkeys(self._cache.departures) | changes.departures
-        self._tasks.forget_ended(self._context.now, 5000)
+        self.budget.forget_ended()
         for backend in self._backends.all:
             backend.follow(changes, full_plan=full_plan)
         if self._context.is_first_step:

@@ -21,6 +21,11 @@ class Metric(Enum):
     LAG = "sublet.lag", "Records on the bus that are still to be read."
     DEAD_LETTERS = "sublet.dead_letters", "Records that could not be read as events.", "", "counter"
     WITHOUT_WEBHOOK = "sublet.pools.without_webhook", "Pools whose pods the webhook no longer gates."
+    LEDGER_FULLNESS = "sublet.ledger.fullness", "A shard's open tasks, as a part of what it has room for."
+
+    # By tenant.
+    TASK_BYTES = "sublet.tasks.bytes", "The memory of its tasks, by whether their `state` is open or ended."
+    TASK_BYTES_LIMIT = "sublet.tasks.bytes.limit", "The tenant's `maxOpenBytes`."
 
     # By topic and partition.
     OPEN_TRANSACTION = "sublet.open_transaction", "How long an open transaction has hidden events.", "s"

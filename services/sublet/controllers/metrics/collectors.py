@@ -8,6 +8,7 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Input, Now, Output
 from sublet.controllers.framework.messages.warmer import WarmerReport
 from sublet.controllers.framework.tenant_lags import TenantLags
+from sublet.controllers.ledger.service import Ledger
 from sublet.controllers.metrics.catalog import Collector, Labels, Metric, Sample
 from sublet.controllers.metrics.evictions import EvictionCounter, ReclaimTimer
 from sublet.controllers.metrics.grids import grid_samples
@@ -22,6 +23,16 @@ class IntakeMetrics(Collector[object]):
 
     def samples(self, time: float) -> Iterator[Sample]:
         yield Sample(Metric.DEAD_LETTERS, self._dead_letters, self.labels)
+
+
+class LedgerMetrics(Collector[Ledger]):
+    def samples(self, time: float) -> Iterator[Sample]:
+        yield Sample(Metric.LEDGER_FULLNESS, self.controller.budget.fullness, self.labels)
+        for usage in self.controller.budget.usage():
+            labels = {"tenant": usage.tenant}
+            yield Sample(Metric.TASK_BYTES, usage.open_bytes, labels | {"state": "open"})
+            yield Sample(Metric.TASK_BYTES, usage.ended_bytes, labels | {"state": "ended"})
+            yield Sample(Metric.TASK_BYTES_LIMIT, usage.max_open_bytes, labels)
 
 
 class WarmerMetrics(Collector[object]):

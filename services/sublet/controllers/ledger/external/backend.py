@@ -34,8 +34,6 @@ from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import begin_trace
 from sublet.controllers.ledger.workers import WorkerStore
 
-START_OVERDRAFT = 100_000
-"""How far starts may take a tenant beyond `maxOpenTasks`. A dropped start makes a busy worker look idle."""
 _CLIENT_RETRY_S = 30
 """How long a client retries an unanswered call. Such a retry has a new timestamp, but is not a new task."""
 _RUNS_AGAIN = "The task runs again in the same pool."
@@ -118,11 +116,10 @@ class ExternalQueue:
 
     def _progress(self, event: WorkerEvent, at: float, cause: Cause) -> None:
         known = self._tasks.records.get(key := key_of(event.tenant, event.task))
-        if not (known and known.is_open):
-            if not self._router.slots.get(event.tenant) and (known is None or known.state == "dropped"):
-                return
-            if event_filter.leaves_task_open(event) and self._lifecycle.quota_left(key) <= -START_OVERDRAFT:
-                return
+        if not self._router.slots.get(event.tenant) and (known is None or known.state == "dropped"):
+            return
+        if event_filter.leaves_task_open(event) and not self._lifecycle.admission.allows(event):
+            return
         worker_pod = self._cache.worker_pods.get(worker := key_of(event.tenant, event.worker or ""))
         if worker not in self._replacements.withheld or isinstance(event, TaskFinished):
             self._interruptions.observe(event, worker)

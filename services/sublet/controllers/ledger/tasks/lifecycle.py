@@ -11,22 +11,25 @@ from sublet.api.events import HoldChanged, TaskEnded, TaskRouted, TaskSubmitted
 from sublet.api.gateway import Refusal, TaskStatus
 from sublet.api.units import format_duration
 from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.ledger.admission import Admission
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.routing.slots import Route
 from sublet.controllers.ledger.tasks.endings import TaskEnding
-from sublet.controllers.ledger.tasks.gang_store import MOST_SELECTS
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import advance_trace, route_span, traced
 
 
 class TaskLifecycle:
-    def __init__(self, context: StepContext, tasks: TaskStore, router: PoolRouter) -> None:
+    def __init__(
+        self, context: StepContext, tasks: TaskStore, router: PoolRouter, admission: Admission
+    ) -> None:
         self._context = context
         self._tasks = tasks
         self._gangs = tasks.gangs
         self._router = router
+        self.admission = admission
         self.next_expiry: float | None = None
         """No task expires before this time. It is `None` if the last check found no open task."""
 
@@ -44,23 +47,12 @@ class TaskLifecycle:
         if self.next_expiry is not None and task.is_open:
             self.next_expiry = min(self.next_expiry, time + self._context.tenant_spec(key).task_expiry)
 
-    def quota_left(self, key: str) -> int:
-        """How many more tasks the tenant of this task may open."""
-        open_tasks = self._tasks.open_by_tenant.get(tenant_of(key), ())
-        return self._context.tenant_spec(key).max_open_tasks - len(open_tasks)
-
     def admit(self, key: str, task: TaskRecord, event: TaskSubmitted, route: Route, cause: Cause) -> None:
         """Let a submitted task wait in the route's pool, or refuse it."""
         exclusive = event.placement is not None and event.placement.exclusive
         task.hold_since = self._context.now.time if exclusive else None
-        if route.pool is not None and self.quota_left(key) <= 0:
-            most = self._context.tenant_spec(key).max_open_tasks
-            route = Route(None, "TooManyTasks", f"Tenant {event.tenant} is at its maxOpenTasks, {most:,}.")
-        elif route.placement and not self._gangs.allows_select(event.tenant, route.placement.select):
-            message = (
-                f"The open tasks of Tenant {event.tenant} have {MOST_SELECTS} different selects already."
-            )
-            route = Route(None, "TooManySelects", message)
+        if route.pool is not None:
+            route = self.admission.check(event, route) or route
         if route.pool is not None:
             task.requeue()
             self._move(key, task, event, route, cause)

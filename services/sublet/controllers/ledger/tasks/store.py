@@ -237,6 +237,8 @@ class TaskStore:
     def count_recent_from(self, pool: str, time: float) -> None:
         """From now on, let `recent` count the pool's open tasks that were submitted after this time."""
         since, times = self._recent.get(pool, (math.inf, {}))
+        if time == since:
+            return
         if time < since:
             seen = self.open_by_tenant[tenant_of(pool)]
             new = self._summaries(takewhile(lambda key: seen[key] > time, reversed(seen)))
