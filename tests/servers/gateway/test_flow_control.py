@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -64,6 +65,15 @@ async def test_slow_bodies_fill_only_their_tenants_submissions(system, monkeypat
         assert (await system.as_worker("claim", claim="c"))[0] == 200
         assert (await system.as_worker("finish", task="t", attempt=1, result="x" * 60_000))[0] == 200
     await until(lambda: submission_gets(200))
+
+
+async def test_a_caller_that_sends_its_whole_body_first_still_reads_its_refusal(system):
+    def send():
+        with closing(HTTPConnection("127.0.0.1", system.port)) as connection:
+            connection.request("POST", "/v1/tasks", b" " * 2**24, HEADERS)
+            return connection.getresponse().status
+
+    assert await asyncio.to_thread(send) == 413
 
 
 async def test_a_body_that_stops_is_refused(system, monkeypatch):

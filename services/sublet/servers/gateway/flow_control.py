@@ -6,9 +6,11 @@ the ledger answers, and the rest of its requests wait here. A flow with too much
 """
 
 import asyncio
+import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from weakref import WeakValueDictionary
@@ -34,8 +36,9 @@ BATCH_WINDOW = 2000
 """How many tasks of a flow's batches may be parsed and not yet answered."""
 
 _BYTES_PER_WEIGHT = 4096
-_TURN = 32
+_TURN = 16
 """The weight of a flow's requests that may begin in one pass of the event loop."""
+_LONG_TURN_S = 0.005
 _REFUSE_EVERY_S = 0.005
 _MOST_DELAYED_REFUSALS = 500
 _UNCONFIRMED_FLOWS = 8
@@ -65,10 +68,19 @@ class Flow:
     _held_bytes: int = 0
     _delayed_refusals: int = 0
 
-    async def take_turn(self, weight: int = _TURN) -> None:
-        """Call this before work that holds the event loop, so that everything else runs in between."""
+    @asynccontextmanager
+    async def turn(self, weight: int) -> AsyncIterator[None]:
+        """Run work that holds the event loop. After a long turn, the flow rests for as long as it took."""
         await self._turns.acquire(weight)
-        asyncio.get_running_loop().call_soon(self._turns.release, weight)
+        began = time.thread_time()
+        try:
+            yield
+        finally:
+            loop = asyncio.get_running_loop()
+            if (took_s := time.thread_time() - began) > _LONG_TURN_S:
+                loop.call_later(took_s, self._turns.release, weight)
+            else:
+                loop.call_soon(self._turns.release, weight)
 
     def reserve(self, size_bytes: int) -> bool:
         """A flow may hold no more than it leaves free, so there is always room for one that holds less."""

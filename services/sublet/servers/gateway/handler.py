@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
+from msgspec import Raw
 from pydantic import BaseModel
 
 from sublet.api.envelope import is_sampled, is_traceparent
-from sublet.api.exact_json import dump_model
+from sublet.api.exact_json import dump_model, size_of
 from sublet.api.gateway import LARGEST_BATCH, Batch, BatchStatus, TaskStatus
 from sublet.controllers.framework.cluster import Identity
 from sublet.runtime.telemetry.tracing import spans_of
@@ -87,21 +88,24 @@ class RouteHandler:
     async def _parse(self, request: web.Request, head: RequestHead, context: RequestContext) -> BaseModel:
         text = b"" if self.route.method == "GET" else await read_body(request, head)
         context.sizes = (len(text),)
-        await context.flow.take_turn(weight_of(len(text)))
-        if self.route.method == "GET":
-            return parsing.validated(self._model, query_of(request))
-        return await _parse_batch(text, context) if self._model is Batch else parsing.parse(self._model, text)
+        async with context.flow.turn(weight_of(len(text))):
+            if self.route.method == "GET":
+                return parsing.validated(self._model, query_of(request))
+            if self._model is not Batch:
+                return parsing.parse(self._model, text)
+            texts = parsing.split_batch(text)
+        return await _parse_batch(texts, context)
 
 
-async def _parse_batch(text: bytes, context: RequestContext) -> Batch:
-    texts, flow = parsing.split_batch(text), context.flow
+async def _parse_batch(texts: Sequence[Raw], context: RequestContext) -> Batch:
+    flow = context.flow
     context.sizes = [len(each) for each in texts]
     await context.enter(flow.batches, count := len(texts))
     _when_answered(lambda: flow.batches.release(count))
     tasks = []
     for part, weight in slices_of(context.sizes):
-        await flow.take_turn(weight)
-        tasks += [parsing.parse_task(index, each) for index, each in enumerate(texts[part], part.start)]
+        async with flow.turn(weight):
+            tasks += [parsing.parse_task(index, each) for index, each in enumerate(texts[part], part.start)]
     return Batch.model_construct(tasks=tasks)
 
 
@@ -117,9 +121,9 @@ def _respond_to_batch(request: web.Request, answer: BatchStatus, flow: Flow) -> 
 async def _in_parts(statuses: Sequence[TaskStatus], flow: Flow) -> AsyncIterator[bytes]:
     """A batch that is submitted again gets the results of its ended tasks, which can come to 64 MiB."""
     for index, status in enumerate(statuses):
-        text = dump_model(status, exclude_none=True)
+        async with flow.turn(weight_of(size_of(status.result))):
+            text = dump_model(status, exclude_none=True)
         yield (b"," if index else b'{"tasks":[') + text
-        await flow.take_turn(weight_of(len(text)))
     yield b"]}"
 
 

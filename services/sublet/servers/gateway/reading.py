@@ -12,7 +12,7 @@ from sublet.servers.gateway.refusals import RefusalError
 
 JSON = "application/json"
 HEAD_BYTES = 16 * 1024
-"""This much of a body is read before its flow is known."""
+"""This much of a body decides its flow."""
 SILENCE_S = 30
 
 _TENANT = re.compile(rb'"tenant"\s*:\s*"([ -!#-~]{1,253})"')
@@ -35,7 +35,7 @@ async def read_head(request: web.Request) -> RequestHead:
     if (request.content_length or 0) > LARGEST_BODY_BYTES:
         raise _too_large()
     text = await _read(request, b"", HEAD_BYTES)
-    tenant = found[1].decode() if (found := _TENANT.search(text)) else ""
+    tenant = found[1].decode() if (found := _TENANT.search(text, 0, HEAD_BYTES)) else ""
     if request.content.at_eof():
         return RequestHead(tenant, text, len(text))
     declared = None if "Content-Encoding" in request.headers else request.content_length
@@ -57,16 +57,16 @@ def query_of(request: web.Request) -> dict[str, Any]:
     return dict(reversed(fields))
 
 
-async def _read(request: web.Request, start: bytes, up_to_bytes: int) -> bytes:
-    text, content = bytearray(start), request.content
-    while len(text) < up_to_bytes and not content.at_eof():
-        most = min(up_to_bytes - len(text), HEAD_BYTES)
+async def _read(request: web.Request, start: bytes, enough_bytes: int) -> bytes:
+    chunks, size_bytes, content = [start], len(start), request.content
+    while size_bytes < enough_bytes and not content.at_eof():
         try:
             async with asyncio.timeout(None if content.is_eof() else SILENCE_S):
-                text += await content.read(most)
+                chunks.append(await content.readany())
         except TimeoutError:
             raise RefusalError("BodyTooSlow", f"No more of the body has come for {SILENCE_S:g} s.") from None
-    return bytes(text)
+        size_bytes += len(chunks[-1])
+    return b"".join(chunks)
 
 
 def _too_large() -> RefusalError:

@@ -19,6 +19,7 @@ from sublet.servers.gateway.draining import ConnectionDrain
 from sublet.servers.gateway.flow_control import FlowControl
 from sublet.servers.gateway.handler import RouteHandler, refuse, respond
 from sublet.servers.gateway.ledger_client import LedgerClient
+from sublet.servers.gateway.lingering import LingeringClose
 from sublet.servers.gateway.openapi import openapi_document
 from sublet.servers.gateway.reading import HEAD_BYTES
 from sublet.servers.gateway.refusals import RefusalError
@@ -56,9 +57,12 @@ async def serve(
         registry.gateway_samples = flows.samples
     tls_guards = [_require_tls] if tls and not allow_plain_http else []
     runner = web.AppRunner(
-        _application(ledger, flows, authenticate, [drain.middleware, *guards, *tls_guards]),
+        _application(
+            ledger, flows, authenticate, [LingeringClose().middleware, drain.middleware, *guards, *tls_guards]
+        ),
         handler_cancellation=True,
         access_log=None,
+        lingering_time=0,
         read_bufsize=HEAD_BYTES,
         logger=_protocol_log,
         shutdown_timeout=_SHUTDOWN_S,
