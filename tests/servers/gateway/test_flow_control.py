@@ -13,7 +13,7 @@ from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.messages.requests import PublishEvent, WatchTask
 from sublet.servers.gateway import context, flow_control, reading
 from sublet.servers.gateway.flow_control import FlowControl, Traffic
-from sublet.servers.gateway.window import Window
+from sublet.servers.gateway.semaphore import WeightedSemaphore
 
 HEADERS = {"Authorization": "Bearer portal", "Content-Type": "application/json"}
 
@@ -191,7 +191,7 @@ def test_flooders_leave_room_for_the_next_tenant():
 
 
 async def test_a_window_serves_in_order_and_loses_nothing_to_a_waiter_that_leaves():
-    window = Window(4)
+    window = WeightedSemaphore(4)
     await window.acquire(3)
     large, small, granted = (asyncio.create_task(window.acquire(weight)) for weight in (9, 1, 3))
     await asyncio.sleep(0)

@@ -13,7 +13,7 @@ from sublet.controllers.framework.messages.requests import ReplyBody, RequestBod
 from sublet.servers.gateway.flow_control import LEDGER_WINDOW, Flow, FlowControl, Traffic, weight_of
 from sublet.servers.gateway.ledger_client import LedgerClient, LongPoll, Question
 from sublet.servers.gateway.refusals import RefusalError
-from sublet.servers.gateway.window import Window
+from sublet.servers.gateway.semaphore import WeightedSemaphore
 
 Expected = TypeVar("Expected")
 
@@ -81,7 +81,7 @@ class RequestContext:
         reply = await self.long_poll(tenant, body, expected) if body.wait_s else None
         return reply or await self.call(tenant, replace(body, wait_s=0), expected)
 
-    async def enter(self, window: Window, weight: int) -> None:
+    async def enter(self, window: WeightedSemaphore, weight: int) -> None:
         """Wait for a place in the window. What a running task depends on is never refused here."""
         if not window.try_acquire(weight):
             try:

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.metrics.catalog import Metric, Sample
 from sublet.servers.gateway.refusals import RETRY_AFTER_S, RefusalError
-from sublet.servers.gateway.window import Window
+from sublet.servers.gateway.semaphore import WeightedSemaphore
 
 
 class Traffic(StrEnum):
@@ -62,9 +62,9 @@ class Flow:
     traffic: Traffic
     _budget: MemoryBudget
     _refusals: Counter[tuple[str, Traffic]]
-    at_ledger: Window = field(default_factory=lambda: Window(LEDGER_WINDOW))
-    batches: Window = field(default_factory=lambda: Window(BATCH_WINDOW))
-    _turns: Window = field(default_factory=lambda: Window(_TURN))
+    at_ledger: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(LEDGER_WINDOW))
+    batches: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(BATCH_WINDOW))
+    _turns: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(_TURN))
     _held_bytes: int = 0
     _delayed_refusals: int = 0
 

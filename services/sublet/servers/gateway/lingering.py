@@ -10,7 +10,7 @@ from contextlib import suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sublet.servers.gateway.window import Window
+from sublet.servers.gateway.semaphore import WeightedSemaphore
 
 _LONGEST_S = 5
 _MOST_CONNECTIONS = 200
@@ -19,8 +19,8 @@ _READS_AT_ONCE = 4
 
 class LingeringClose:
     def __init__(self) -> None:
-        self._connections = Window(_MOST_CONNECTIONS)
-        self._reads = Window(_READS_AT_ONCE)
+        self._connections = WeightedSemaphore(_MOST_CONNECTIONS)
+        self._reads = WeightedSemaphore(_READS_AT_ONCE)
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:

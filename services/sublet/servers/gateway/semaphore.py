@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 
 
-class Window:
+class WeightedSemaphore:
     """A weight above `size` counts as `size`, and so passes alone."""
 
     def __init__(self, size: int) -> None:
