@@ -51,7 +51,7 @@ def weight_of(size_bytes: int) -> int:
 
 
 @dataclass(slots=True)
-class MemoryBudget:
+class SharedBytes:
     free_bytes: int
 
 
@@ -60,7 +60,7 @@ class Flow:
     tenant: str
     """Empty until the ledger has confirmed that the caller acts for the tenant that it names."""
     traffic: Traffic
-    _budget: MemoryBudget
+    _budget: SharedBytes
     _refusals: Counter[tuple[str, Traffic]]
     at_ledger: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(LEDGER_WINDOW))
     batches: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(BATCH_WINDOW))
@@ -117,7 +117,7 @@ class Flow:
 
 class FlowControl:
     def __init__(self) -> None:
-        self._budgets = {traffic: MemoryBudget(size) for traffic, size in MEMORY_BYTES.items()}
+        self._budgets = {traffic: SharedBytes(size) for traffic, size in MEMORY_BYTES.items()}
         self._flows: WeakValueDictionary[tuple[object, Traffic], Flow] = WeakValueDictionary()
         """A flow lasts as long as one of its requests refers to it."""
         self._confirmed: dict[tuple[Identity | None, str], None] = {}
