@@ -4,6 +4,7 @@ The header `sublet` of each record gives the format, kind, sender, epoch, part n
 large frame is split over several records. The epoch lets a reader drop what a deposed leader still writes.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -60,6 +61,12 @@ class Unpacker:
         self._parts: dict[tuple[Partition, str], list[Record]] = {}
 
     def add(self, record: Record) -> Frame | None:
+        if (found := self.add_unjoined(record)) is None:
+            return None
+        return found[0]._replace(body=b"".join(found[1]))
+
+    def add_unjoined(self, record: Record) -> tuple[Frame, deque[bytes]] | None:
+        """Like `add`, but the frame's body is left in parts beside it."""
         kind, sender, epoch, part, parts = _parse_header(record)
         if kind == "fence":
             # A leader's epoch is the offset of its fence, so no two leaders have the same.
@@ -76,8 +83,8 @@ class Unpacker:
             self._parts[source] = records
             return None
         tenant = dict(record.headers).get("tenant")
-        body = b"".join(each.value for each in records)
-        return Frame(kind, sender, epoch, body, None if tenant is None else tenant.decode())
+        frame = Frame(kind, sender, epoch, b"", None if tenant is None else tenant.decode())
+        return frame, deque(each.value for each in records)
 
     def unfinished(self) -> dict[Partition, int]:
         """Return the offset at which the earliest incomplete frame begins in each partition."""

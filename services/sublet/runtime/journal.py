@@ -12,7 +12,8 @@ version that knows only whole snapshots reads it in the same way.
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -21,7 +22,7 @@ from sublet.controllers.framework.bus import Bus, BusError, Partition, RecordsLo
 from sublet.controllers.framework.packed import BATCH_BYTES, PackedRows
 from sublet.controllers.framework.store import Saved
 from sublet.runtime.framing import Frame, Unpacker, pack, unreadable
-from sublet.runtime.journal_entries import OutboxRecord, read_entry
+from sublet.runtime.journal_entries import JournalEntry, OutboxRecord, pieces_of
 
 _COMPACT_AFTER_BYTES = 256 * 1024
 _QUICKLY_READ_BYTES = 16 * 2**20
@@ -58,19 +59,27 @@ class JournalState:
     copied_bytes: int = 0
     """The size of all rows at the last compaction."""
 
-    def apply(self, frame: Frame) -> None:
+    def apply(self, frame: Frame, parts: deque[bytes]) -> Iterator[None]:
+        """Apply an entry, and yield between its pieces."""
         if frame.kind not in _ENTRY_KINDS:
             raise unreadable(f"The journal of {frame.sender}", f"the kind {frame.kind!r} is unknown")
         if frame.kind == "fence":
             return
-        if self.is_whole and frame.body.startswith(_COPY):
+        if self.is_whole and parts[0].startswith(_COPY):
             self.outbox = []
             return
-        entry = read_entry(frame.body)
         if frame.kind == "snapshot":
-            self.rows, self.is_whole, self.copied_bytes = {}, not entry.bookmark, len(frame.body)
+            self.rows, self.is_whole, self.copied_bytes = {}, True, sum(map(len, parts))
             if self.packed is not None:
                 self.packed.clear()
+        for number, piece in enumerate(pieces_of(parts)):
+            if number:
+                yield
+            self._apply_piece(piece)
+
+    def _apply_piece(self, entry: JournalEntry) -> None:
+        if entry.bookmark:
+            self.is_whole = False
         if entry.copied is not None:
             self.is_whole, self.copied_bytes = True, entry.copied
         if self.packed is not None:
@@ -155,12 +164,18 @@ class Journal:
 
     async def _restore(self, state: JournalState, end: int) -> list[str]:
         """Apply the entries before `end` to the state, and return the kind of each."""
-        kinds = []
+        kinds, busy_bytes = [], 0
 
-        def take(frame: Frame) -> None:
+        async def take(frame: Frame, parts: deque[bytes]) -> None:
+            """Pause now and then, so that the other services of this process go on deciding."""
+            nonlocal busy_bytes
             kinds.append(frame.kind)
-            state.apply(frame)
-            self._log_bytes += _size_of(frame)
+            self._log_bytes += (size := sum(map(len, parts)) + _RECORD_OVERHEAD_BYTES)
+            for _ in state.apply(frame, parts):
+                await asyncio.sleep(0)
+            if (busy_bytes := busy_bytes + size) >= BATCH_BYTES:
+                busy_bytes = 0
+                await asyncio.sleep(0)
 
         await self._read(end, take)
         return kinds
@@ -176,6 +191,10 @@ class Journal:
         await self.append({}, {})
 
     @property
+    def is_large(self) -> bool:
+        return self._log_bytes > _QUICKLY_READ_BYTES
+
+    @property
     def is_compacting(self) -> bool:
         return self._compaction is not None
 
@@ -184,11 +203,11 @@ class Journal:
     ) -> None:
         """Start or continue a compaction once the log outweighs the rows by enough. This bounds restart time.
 
-        Each call copies twice as much as was appended since the last, so no flood can outrun it.
+        Each call copies three times what was appended since the last, so no flood can outrun it.
         """
-        due_bytes, self._appended_bytes = max(_LEAST_COPIED_BYTES, 2 * self._appended_bytes), 0
+        due_bytes, self._appended_bytes = max(_LEAST_COPIED_BYTES, 3 * self._appended_bytes), 0
         if self._compaction is None:
-            most_bytes = max(1.5 * self._copied_bytes, min(3 * self._copied_bytes, _QUICKLY_READ_BYTES))
+            most_bytes = max(self._copied_bytes * 4 // 3, min(3 * self._copied_bytes, _QUICKLY_READ_BYTES))
             if self._log_bytes <= _COMPACT_AFTER_BYTES + most_bytes:
                 return
             self._compaction = _Compaction(slices())
@@ -247,7 +266,7 @@ class Journal:
         """Another process has written here. Raise `DeposedError` unless that was a former leader."""
         deposed = DeposedError(f"A later epoch has replaced this leader's, {self.epoch}.")
 
-        def check(other: Frame) -> None:
+        async def check(other: Frame, parts: deque[bytes]) -> None:
             if other.epoch > self.epoch:
                 raise deposed
 
@@ -257,10 +276,9 @@ class Journal:
             # Only a leader trims.
             raise deposed from None
 
-    async def _read(self, end: int, take: Callable[[Frame], None]) -> None:
+    async def _read(self, end: int, take: Callable[[Frame, deque[bytes]], Awaitable[None]]) -> None:
         if self._next_offset >= end:
             return
-        busy_bytes = 0
         async with self._bus.read({self._partition: self._next_offset}) as reader:
             while self._next_offset < end:
                 if not (records := await reader.poll(_READ_TIMEOUT_S)):
@@ -268,12 +286,8 @@ class Journal:
                         f"Reading {self._partition.topic} stalled at offset {self._next_offset} of {end}."
                     )
                 for record in records:
-                    if record.offset < end and (frame := self._unpacker.add(record)):
-                        take(frame)
-                        if (busy_bytes := busy_bytes + _size_of(frame)) >= BATCH_BYTES:
-                            # The other services of this process go on deciding.
-                            busy_bytes = 0
-                            await asyncio.sleep(0)
+                    if record.offset < end and (entry := self._unpacker.add_unjoined(record)):
+                        await take(*entry)
                 self._next_offset = min(end, records[-1].offset + 1)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, repeat
-from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -65,6 +65,24 @@ class _Column:
         return text
 
 
+class PackedBatch(NamedTuple):
+    keys: list[str]
+    packs: list[bytes]
+    columns: list[tuple[bytes, ...]]
+
+    @classmethod
+    def of(cls, keys: list[str], packs: list[bytes]) -> Self:
+        return cls(keys, packs, list(zip(*map(bytes.split, packs, repeat(_SEPARATOR)), strict=True)))
+
+    def sizes(self) -> Iterator[int]:
+        return map(_size_of, self.keys, self.packs)
+
+
+def _size_of(key: str, pack: bytes) -> int:
+    # Any other text takes up to four bytes for a character, and as many again once it has been encoded.
+    return _OVERHEAD_BYTES + len(key) * (1 if key.isascii() else 8) + len(pack)
+
+
 class PackedRows:
     def __init__(self, layout: Layout) -> None:
         self.columns = {
@@ -92,27 +110,26 @@ class PackedRows:
 
     def size_of(self, key: str) -> int:
         """The resident bytes of a key and its rows."""
-        # Any other text takes up to four bytes for a character, and as many again once it has been encoded.
-        return _OVERHEAD_BYTES + len(key) * (1 if key.isascii() else 8) + len(self._packs[key])
+        return _size_of(key, self._packs[key])
 
     def read(self, key: str, index: int) -> bytes:
         pack = self._packs.get(key)
         return _ABSENT if pack is None else pack.split(_SEPARATOR)[index]
 
-    def read_all(self, keys: Sequence[str], index: int) -> list[bytes]:
-        return [self._packs[key].split(_SEPARATOR)[index] for key in keys]
-
-    def write(self, key: str, name: str, text: bytes | None) -> None:
-        column = self.columns[name]
-        # Inserted afresh, the key is the object that the caller puts in its indexes, and is not held twice.
-        before = self._packs.get(key, self._empty) if column.index else self._packs.pop(key, self._empty)
-        rows = before.split(_SEPARATOR)
-        rows[column.index] = _ABSENT if text is None else column.shorten(text)
+    def write(self, key: str, texts: Mapping[str, bytes | None]) -> None:
+        """Store a key's rows, given as JSON by table. A row that exists is changed only through its table."""
+        rows = (before := self._packs.get(key, self._empty)).split(_SEPARATOR)
+        for name, text in texts.items():
+            column = self.columns[name]
+            rows[column.index] = _ABSENT if text is None else column.shorten(text)
+            if self.changes is not None:
+                self.changes.setdefault(name, {})[key] = None if text is None else Fragment(text)
+            if not column.index:
+                # Inserted afresh, the key is the object that the caller indexes, and is not held twice.
+                self._packs.pop(key, None)
         self._packs[key] = after = _SEPARATOR.join(rows)
         if after == self._empty:
             del self._packs[key]
-        if self.changes is not None:
-            self.changes.setdefault(name, {})[key] = None if text is None else Fragment(text)
         self.on_resize(key, len(after) - len(before))
 
     def restore(self, tables: Mapping[str, Mapping[str, Any]]) -> None:
@@ -135,24 +152,26 @@ class PackedRows:
     def clear(self) -> None:
         self._packs.clear()
 
-    def batches(self, keys: Iterable[str]) -> Iterator[list[str]]:
-        """Group the keys that have rows by the time their batch is taken, into batches of a bounded size."""
-        batch, size = [], 0
-        for key in keys:
-            if pack := self._packs.get(key):
+    def batches(self, keys: Iterable[str] | None = None) -> Iterator[PackedBatch]:
+        """Group all keys, or those of `keys` that have rows when their turn comes, into small batches."""
+        found = self._packs.items() if keys is None else ((key, self._packs.get(key)) for key in keys)
+        batch, packs, size = [], [], 0
+        for key, pack in found:
+            if pack is not None:
                 batch.append(key)
-                if (size := size + len(pack) + len(key)) >= BATCH_BYTES:
-                    yield batch
-                    batch, size = [], 0
+                packs.append(pack)
+                if (size := size + len(pack) + _OVERHEAD_BYTES) >= BATCH_BYTES:
+                    yield PackedBatch.of(batch, packs)
+                    batch, packs, size = [], [], 0
         if batch:
-            yield batch
+            yield PackedBatch.of(batch, packs)
 
     def slices(self) -> Iterator[dict[str, dict[str, Fragment]]]:
         """Yield all rows in batches. The tables may change between two batches."""
-        for keys in self.batches(list(self._packs)):
+        for keys, _, columns in self.batches(list(self._packs)):
             tables = {}
             for name, column in self.columns.items():
-                texts = column.expand(_SEPARATOR.join(self.read_all(keys, column.index))).split(_SEPARATOR)
+                texts = column.expand(_SEPARATOR.join(columns[column.index])).split(_SEPARATOR)
                 rows = zip(keys, texts, strict=True)
                 tables[name] = {key: Fragment(text) for key, text in rows if text != _ABSENT}
             yield {name: rows for name, rows in tables.items() if rows}
@@ -169,9 +188,9 @@ class PackedTable(MutableMapping[str, Row], Generic[Row]):
         self._decoded: WeakValueDictionary[str, Row] = WeakValueDictionary()
         self._recent: deque[Row] = deque(maxlen=_RECENT_ROWS)
 
-    def summaries(self, keys: Sequence[str], summary: type[Summary]) -> list[Summary | None]:
+    def summaries(self, batch: PackedBatch, summary: type[Summary]) -> list[Summary | None]:
         """Read a batch of rows as a `msgspec.Struct` with a few of their fields, which is much faster."""
-        text = self._column.expand(b",".join(self._rows.read_all(keys, self._column.index)))
+        text = self._column.expand(b",".join(batch.columns[self._column.index]))
         summaries: list[Summary | None] = _decoder_of(summary).decode(b"[%b]" % text)  # type: ignore[arg-type]
         return summaries
 
@@ -198,13 +217,13 @@ class PackedTable(MutableMapping[str, Row], Generic[Row]):
     def __setitem__(self, key: str, row: Row) -> None:
         if self._decoded.get(key) is not row:
             self._keep(key, row)
-        self._rows.write(key, self._name, self._encode(row))
+        self._rows.write(key, {self._name: self._encode(row)})
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
         self._decoded.pop(key, None)
-        self._rows.write(key, self._name, None)
+        self._rows.write(key, {self._name: None})
 
     def __iter__(self) -> Iterator[str]:
         return filter(self.__contains__, self._rows)

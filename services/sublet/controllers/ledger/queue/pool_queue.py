@@ -38,15 +38,16 @@ class PoolQueue:
 
     def add(self, place: Place, key: str) -> None:
         if place > self._highest:
-            self._highest, chunk_number = place, len(self._bounds)
-            index = len(self._chunks[-1].keys)
+            self._highest = place
+            ranks, numbers, keys = self._chunks[chunk_number := len(self._bounds)]
+            ranks.append(place[0])
+            numbers.append(place[1])
+            keys.append(key)
         else:
-            chunk_number = bisect_right(self._bounds, place)
-            index = self._chunks[chunk_number].index_of(*place)
-        ranks, numbers, keys = self._chunks[chunk_number]
-        ranks.insert(index, place[0])
-        numbers.insert(index, place[1])
-        keys.insert(index, key)
+            ranks, numbers, keys = chunk = self._chunks[chunk_number := bisect_right(self._bounds, place)]
+            ranks.insert(index := chunk.index_of(*place), place[0])
+            numbers.insert(index, place[1])
+            keys.insert(index, key)
         if len(keys) == 2 * _CHUNK_TASKS:
             halves = (slice(_CHUNK_TASKS), slice(_CHUNK_TASKS, None))
             split = [_Chunk(ranks[half], numbers[half], keys[half]) for half in halves]

@@ -10,6 +10,7 @@ from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.packed import PackedBatch
 from sublet.controllers.framework.timers import Pace, TenantTimers
 from sublet.controllers.ledger.queue.pool_queue import Place, PoolQueue
 from sublet.controllers.ledger.queue.rows import RetryState, RetrySummary, SpecSummary, TaskSpec
@@ -42,21 +43,21 @@ class TaskQueue:
         """By tenant and pool."""
         self._jobs: dict[_Job, dict[str, None]] = {}
         numbers = defaultdict[_Job, "array[int]"](lambda: array("q"))
-        for keys in tasks.rows.batches(tasks.rows):
-            self._restore(keys, numbers)
+        for batch in tasks.rows.batches():
+            self._restore(batch, numbers)
         for job, found in numbers.items():
             if any(first > second for first, second in pairwise(found)):
                 keys = list(self._jobs.pop(job))
                 self._jobs[job] = {keys[at]: None for at in sorted(range(len(keys)), key=found.__getitem__)}
 
-    def _restore(self, keys: list[str], numbers: Mapping[_Job, "array[int]"]) -> None:
+    def _restore(self, batch: PackedBatch, numbers: Mapping[_Job, "array[int]"]) -> None:
         """Index a batch of stored tasks. `numbers` collects the numbers of each job's tasks, for sorting."""
-        specs = self.specs.summaries(keys, SpecSummary)
+        specs = self.specs.summaries(batch, SpecSummary)
         if not any(specs):
             return
-        tasks = self._tasks.records.summaries(keys, TaskSummary)
-        retries = self.retries.summaries(keys, RetrySummary)
-        for key, task, spec, retry in zip(keys, tasks, specs, retries, strict=True):
+        tasks = self._tasks.records.summaries(batch, TaskSummary)
+        retries = self.retries.summaries(batch, RetrySummary)
+        for key, task, spec, retry in zip(batch.keys, tasks, specs, retries, strict=True):
             if task and spec and retry:
                 if spec.number > self.last_number:
                     self.last_number = spec.number
@@ -77,10 +78,10 @@ class TaskQueue:
 
     def add(self, key: str, event: TaskSubmitted, cause: Cause) -> None:
         self.last_number += 1
-        self.specs[key] = TaskSpec.of(event, cause, self.last_number)
-        self.retries[key] = retry = RetryState()
+        spec = TaskSpec.of(event, cause, self.last_number)
+        self._tasks.rows.write(key, {"orders": spec.to_json(), "tickets": b"{}"})
         self._index(key, event.tenant, event.job)
-        self._put(key, event.tenant, self._tasks.records[key], retry, self.last_number, 0)
+        self._put(key, event.tenant, self._tasks.records[key], RetrySummary(), self.last_number, 0)
 
     def _index(self, key: str, tenant: str, job: str | None) -> None:
         size = _QUEUED_BYTES

@@ -51,6 +51,16 @@ class Cohort:
     """How many are left. Tasks that are set aside do not count."""
 
 
+@dataclass(slots=True)
+class _PlainTasks:
+    """A pool's restored tasks that only wait. Counting them together halves the time of a restore."""
+
+    index: KeysByAge
+    tenant: str
+    tasks: int = 0
+    size: int = 0
+
+
 class TaskStore:
     """To change a task, `take` it out of the indexes, change it, and `put` it back."""
 
@@ -93,34 +103,40 @@ class TaskStore:
 
     def _restore(self) -> None:
         """Build the indexes. Only running tasks are decoded, and plain waiting ones are counted by pool."""
-        running, plain, time = [], defaultdict[str | None, int](int), 0.0
-        for key, task in self._summaries(self.rows):
-            # The tasks of one step share one object for their time.
-            task.last_seen = time = time if task.last_seen == time else task.last_seen
-            if task.not_before is not None:
-                self.restored_delays[key] = task.not_before
-            if task.state == "running":
-                running.append((time, key))
-            elif task.state != "waiting":
-                self._ended.add(key, task, self._size_of(key, task))
-            else:
-                self.open_by_tenant[tenant := tenant_of(key)][key] = time
-                self.open_bytes[tenant] += self._size_of(key, task)
-                if (task.gang_workers, task.not_before, task.slots, task.set_aside) == (None, None, 1, False):
-                    plain[task.pool] += 1
+        running, time = [], 0.0
+        plain: dict[str, _PlainTasks] = {}
+        for batch in self.rows.batches():
+            tasks = filter(None, self.records.summaries(batch, TaskSummary))
+            for key, task, size in zip(batch.keys, tasks, batch.sizes(), strict=True):
+                if task.last_seen != time:
+                    time = task.last_seen  # The tasks of one step share one object for their time.
+                is_due = task.state == "waiting" and task.not_before is None and not task.set_aside
+                if is_due and task.gang_workers is None and task.slots == 1 and (pool := task.pool):
+                    if (found := plain.get(pool)) is None:
+                        found = plain[pool] = _PlainTasks(self.open_by_tenant[tenant_of(key)], tenant_of(key))
+                    found.index[key] = time
+                    found.tasks += 1
+                    found.size += size
+                    continue
+                if task.not_before is not None:
+                    self.restored_delays[key] = task.not_before
+                if task.state == "running":
+                    running.append((time, key))
                 else:
-                    self._count(key, task, +1)
-        for pool, tasks in plain.items():
-            self._count("", TaskSummary(pool, 0), tasks)
+                    task.last_seen = time
+                    self._index(key, task)
+        for pool, found in plain.items():
+            self._count("", TaskSummary(pool, 0), found.tasks)
+            self.open_bytes[found.tenant] += found.size + found.tasks * INDEX_BYTES
         for _, key in sorted(running, key=lambda each: each[0]):
-            self._index(key, self.records[key])
+            self._index_record(key, self.records[key])
         for keys in self.open_by_tenant.values():
             keys.sort()
         self._ended.sort()
 
     def _summaries(self, keys: Iterable[str]) -> Iterator[tuple[str, TaskSummary]]:
         for batch in self.rows.batches(keys):
-            yield from zip(batch, filter(None, self.records.summaries(batch, TaskSummary)), strict=True)
+            yield from zip(batch.keys, filter(None, self.records.summaries(batch, TaskSummary)), strict=True)
 
     def _size_of(self, key: str, task: TaskRecord | TaskSummary) -> int:
         size = self.rows.size_of(key) + INDEX_BYTES
@@ -159,7 +175,7 @@ class TaskStore:
         task.set_aside = False
         self.records[key] = task
         self.changed[key] = None
-        self._index(key, task)
+        self._index_record(key, task)
 
     def touch(self, key: str, time: float) -> None:
         """Record an event that changes nothing, but shows that the application still knows the task."""
@@ -174,16 +190,19 @@ class TaskStore:
             del (keys := self.open_by_tenant[tenant_of(key)])[key]
             keys[key] = time
 
-    def _index(self, key: str, task: TaskRecord) -> None:
-        if not task.is_open:
+    def _index_record(self, key: str, task: TaskRecord) -> None:
+        self._index(key, task)
+        for name in task.workers if task.state == "running" else ():
+            self.changed_workers[worker := key_of(tenant_of(key), name)] = None
+            self.running.setdefault(worker, {})[key] = task
+
+    def _index(self, key: str, task: TaskRecord | TaskSummary) -> None:
+        if task.state in ("ended", "dropped"):
             self._ended.add(key, task, self._size_of(key, task))
             return
         self.open_by_tenant[tenant := tenant_of(key)][key] = task.last_seen
         self.open_bytes[tenant] += self._size_of(key, task)
         self._count(key, task, +1)
-        for name in task.workers if task.state == "running" else ():
-            self.changed_workers[worker := key_of(tenant, name)] = None
-            self.running.setdefault(worker, {})[key] = task
 
     def _count(self, key: str, task: TaskRecord | TaskSummary, change: int) -> None:
         if task.pool is None:
