@@ -106,7 +106,7 @@ class Journal:
     def __init__(self, bus: Bus, partition: Partition, sender: str) -> None:
         self._bus = bus
         self._partition = partition
-        self._sender = sender
+        self.sender = sender
         self._unpacker = Unpacker()
         self._next_offset = 0
         self._log_bytes = self._copied_bytes = self._appended_bytes = 0
@@ -135,7 +135,7 @@ class Journal:
         """The next compaction would drop the rows of a table that the service does not open."""
         for name, rows in state.rows.items():
             if rows and known is not None and name not in known:
-                raise unreadable(f"The journal of {self._sender}", f"the table {name!r} is unknown")
+                raise unreadable(f"The journal of {self.sender}", f"the table {name!r} is unknown")
 
     async def start_over(self) -> JournalState:
         """Like `take_over`, for a journal that has lost records. The rest of the old state is dropped."""
@@ -156,7 +156,7 @@ class Journal:
         )
 
     async def _fence(self, state: JournalState) -> None:
-        fence = Frame("fence", self._sender, 0, b"")
+        fence = Frame("fence", self.sender, 0, b"")
         (self.epoch,) = await self._bus.send(list(pack(self._partition, fence)))
         await self._restore(state, self.epoch + 1)
         if self.epoch == _BOOKMARK_EPOCH:
@@ -250,7 +250,7 @@ class Journal:
     ) -> Frame:
         places = [(*partition, offset) for partition, offset in positions.items()]
         body = orjson.dumps({**notes, "rows": rows, "positions": places, "outbox": outbox})
-        return Frame(kind, self._sender, self.epoch, body)
+        return Frame(kind, self.sender, self.epoch, body)
 
     async def _write(self, entries: Sequence[Frame]) -> list[int]:
         offsets = await self._bus.send([record for each in entries for record in pack(self._partition, each)])

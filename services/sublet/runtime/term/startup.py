@@ -1,6 +1,7 @@
 """Starts a term: take over the journal, restore the controller, connect its inputs, and run the driver."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import ExitStack, suppress
 
@@ -23,6 +24,8 @@ from sublet.runtime.term.listener import Listener
 from sublet.runtime.term.publisher import Publisher
 
 _READ_TIMEOUT_S = 10
+_UNWOUND_AFTER_S = 0.5
+"""By then, no exception refers to the frames of a term that has ended."""
 _MANY_ROWS = 10_000
 """More rows are parsed on a thread. A blocked event loop would miss the consumer group's heartbeats."""
 
@@ -49,7 +52,18 @@ class TableTypes(dict[str, type]):
 async def lead(context: RuntimeContext, service: Service, shard: Shard, on_lead: Callable[[], None]) -> None:
     sender = f"{service.name}/{shard.number}"
     journal = Journal(context.bus, Partition(context.topics.journal(service.name), shard.number), sender)
-    state = await _take_over(context, service, journal, sender)
+    try:
+        await _lead(context, service, shard, journal, on_lead)
+    finally:
+        if journal.is_large:
+            # A controller has reference cycles, and its memory must be free before the next term needs it.
+            asyncio.get_running_loop().call_later(_UNWOUND_AFTER_S, gc.collect)
+
+
+async def _lead(
+    context: RuntimeContext, service: Service, shard: Shard, journal: Journal, on_lead: Callable[[], None]
+) -> None:
+    state = await _take_over(context, service, journal, sender := journal.sender)
     publisher = Publisher(context, service, sender, journal.epoch)
     await publisher.publish(state.outbox)
     late = publisher.late_notices(state.outbox)
