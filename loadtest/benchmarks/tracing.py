@@ -49,9 +49,9 @@ def microseconds_each(records: list[Record], processor: SpanProcessor | None) ->
         spans, began = spans_of("intake"), time.process_time()
         for first in range(0, len(records), _BATCH):
             outputs = intake.step(records[first : first + _BATCH], Now(now, now))
-            [batch] = spans.trace(outputs, now, now, topics.of_event) if spans else outputs
-            assert isinstance(batch, TaskEventBatch)
-            list(pack(Partition(topics.reports("intake"), 0), wrap(batch, "intake/0", 0)))
+            for batch in spans.trace(outputs, now, now, topics.of_event) if spans else outputs:
+                assert isinstance(batch, TaskEventBatch)
+                list(pack(Partition(topics.reports("intake"), 0), wrap(batch, "intake/0", 0)))
         if processor:
             processor.force_flush()
         return (time.process_time() - began) / len(records) * 1e6

@@ -22,7 +22,7 @@ from sublet.controllers.ledger.service import Ledger
 from sublet.controllers.metrics.catalog import Collector
 from sublet.controllers.metrics.collectors import (
     ActuatorMetrics,
-    IntakeMetrics,
+    DeadLetterMetrics,
     LedgerMetrics,
     ScalerMetrics,
     WarmerMetrics,
@@ -84,7 +84,12 @@ SERVICES = {
     service.name: service
     for service in (
         Service(
-            "intake", Intake, events=FROM_APPLICATIONS, raw_events=True, sharded=True, metrics=IntakeMetrics
+            "intake",
+            Intake,
+            events=FROM_APPLICATIONS,
+            raw_events=True,
+            sharded=True,
+            metrics=DeadLetterMetrics,
         ),
         Service("observer", Observer, cluster_input=ClusterInput(Observer.balances, require_fresh_sample)),
         Service(

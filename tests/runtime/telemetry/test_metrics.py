@@ -32,7 +32,8 @@ async def test_a_reclaim_shows_from_the_loan_to_the_lost_work():
     async with world.running():
         await asyncio.sleep(5)
         assert world.values(Metric.EVICTIONS, reason="Reclaim") == [0]
-        assert world.values(Metric.LOST_WORK) == world.values(Metric.DEAD_LETTERS) == [0, 0]
+        assert world.values(Metric.LOST_WORK) == [0, 0]
+        assert world.values(Metric.DEAD_LETTERS) == [0, 0, 0, 0]
 
         await world.keep_busy("a", 4)
         await asyncio.sleep(100)

@@ -35,25 +35,22 @@ def submission(task, tenant="a", topic=OWN, partition=0):
 
 
 class Seen:
-    """What the ledger and the scaler are given in their steps."""
+    """The tasks that the ledger is given, and the latest `Now` of the scaler, which is downstream."""
 
     def __init__(self, monkeypatch):
-        self.tasks, self.nows = [], {Ledger: [], Scaler: []}
-        for controller in self.nows:
+        self.tasks, self.now = [], None
+        for controller in (Ledger, Scaler):
             monkeypatch.setattr(controller, "step", self._spy(controller, controller.step))
 
     def _spy(self, kind, step):
         def spy(controller, inputs, now):
-            self.nows[kind].append(now)
+            if kind is Scaler:
+                self.now = now
             batches = [each for each in inputs if isinstance(each, TaskEventBatch)]
             self.tasks += [event.task for batch in batches for event, _, _ in batch.events]
             return step(controller, inputs, now)
 
         return spy
-
-    @property
-    def now(self):
-        return self.nows[Scaler][-1]
 
 
 @pytest.fixture
@@ -182,3 +179,23 @@ async def test_a_forbidden_topic_concerns_its_tenant_alone(seen, caplog, monkeyp
         assert not seen.now.lag_causes
 
     assert caplog.text.count("A permission is missing.") == 1
+
+
+@in_virtual_time
+async def test_turning_it_off_frees_a_tenant_whose_topic_cannot_be_read(seen, monkeypatch):
+    world = with_own_topics(World(a=1), "a")
+    async with world.running(*TO_THE_LEDGER):
+        await asyncio.sleep(3)
+    describe = world.connection.describe
+
+    async def guarded(names):
+        if OWN in names:
+            raise ForbiddenError("A permission is missing.")
+        return await describe(names)
+
+    monkeypatch.setattr(world.connection, "describe", guarded)
+    async with with_own_topics(world).running(*TO_THE_LEDGER, "scaler"):
+        await asyncio.sleep(30)
+        assert "a" in seen.now.lagging
+        await world.until(lambda: not seen.now.lagging)
+    assert not seen.now.lag_causes

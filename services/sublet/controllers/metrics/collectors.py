@@ -1,6 +1,7 @@
 """The collectors of the services that have metrics of their own."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from sublet.api.events import DeadLetter
 from sublet.controllers.actuator.service import Actuator
@@ -15,7 +16,7 @@ from sublet.controllers.metrics.grids import grid_samples
 from sublet.controllers.scaler.service import Scaler
 
 
-class IntakeMetrics(Collector[object]):
+class DeadLetterMetrics(Collector[Any]):
     _dead_letters = 0
 
     def on_step(self, inputs: Sequence[Input], outputs: Sequence[Output], now: Now) -> None:
@@ -25,8 +26,11 @@ class IntakeMetrics(Collector[object]):
         yield Sample(Metric.DEAD_LETTERS, self._dead_letters, self.labels)
 
 
-class LedgerMetrics(Collector[Ledger]):
+class LedgerMetrics(DeadLetterMetrics):
+    controller: Ledger
+
     def samples(self, time: float) -> Iterator[Sample]:
+        yield from super().samples(time)
         yield Sample(Metric.LEDGER_FULLNESS, self.controller.budget.fullness, self.labels)
         for usage in self.controller.budget.usage():
             labels = {"tenant": usage.tenant}

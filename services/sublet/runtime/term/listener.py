@@ -15,7 +15,7 @@ from operator import attrgetter
 from sublet.adapters.bus.timing import until_tick_s
 from sublet.api.envelope import UnreadableError, decode
 from sublet.api.events import FROM_APPLICATIONS, Event
-from sublet.controllers.framework.bus import BusError, Partition, Record, RecordsLostError, Topic
+from sublet.controllers.framework.bus import BusError, Partition, Record
 from sublet.controllers.framework.controller import Input, Message, Resync, Shard
 from sublet.controllers.framework.messages.balancer import PodInventory
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
@@ -25,12 +25,12 @@ from sublet.controllers.wiring import SERVICES, Service, upstream_of
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import Frame, Unpacker
 from sublet.runtime.telemetry.registry import LeaderMetrics
+from sublet.runtime.term.consumed_topics import ConsumedTopics
 from sublet.runtime.term.inbox import CAPACITY, Inbox
 from sublet.runtime.term.lanes.frames import FrameLanes, JournalledLanes, QueuedFrame
 from sublet.runtime.term.lanes.own_topics import OwnTopics
 from sublet.runtime.term.publisher import Publisher
 from sublet.runtime.term.transactions import OpenTransactions
-from sublet.runtime.topics import SHORT_LIVED_EVENTS
 from sublet.runtime.wire import (
     MESSAGES,
     TAG_OF,
@@ -63,8 +63,7 @@ class Listener:
         self.positions: dict[Partition, int] = {}
         """The next offset to read in each partition."""
         self._consumed: list[Partition] = []
-        self._consumed_topics: dict[str, Topic] = {}
-        """These topics as they were when reading resumed."""
+        self._consumed_topics = ConsumedTopics(context, service, shard, inbox.positions)
         self._progress = asyncio.Event()
         self._unsynced = {sender for name in service.watches for sender in self._senders(SERVICES[name])}
         inbox.watermarks.update(
@@ -103,19 +102,10 @@ class Listener:
 
     async def resume(self) -> None:
         """Seek to where the last leader stopped, in each topic of which no record may be missed."""
-        topics, shard = self._context.topics, self._shard
-        self._consumed_topics = await self._describe_topics()
-        self._consumed = [Partition(topics.reports(name), shard.number) for name in self._service.consumes]
-        for name, topic in self._consumed_topics.items():
-            self._check_topic_id(name, topic.identity)
-            if name in self._events:
-                self._consumed += [
-                    Partition(name, n) for n in range(shard.number, topic.partitions, shard.of)
-                ]
-        for partition, bounds in (await self._context.bus.bounds(self._consumed)).items():
-            self.positions[partition] = offset = self._resume_at(partition, bounds)
+        for partition, unread in (await self._consumed_topics.unread()).items():
+            self._consumed.append(partition)
+            self.positions[partition] = unread.start
             if self._own_topics:
-                unread = range(offset, bounds.stop)
                 self._lanes[partition] = JournalledLanes(self._inbox, self._take_turn, partition, unread)
 
     async def listen(self) -> None:
@@ -123,7 +113,7 @@ class Listener:
         apart = [partition for partition in self._consumed if partition in self._lanes]
         async with asyncio.TaskGroup() as tasks:
             # A service with none upstream checks its topics in `catch_up` instead.
-            if self._consumed_topics and upstream_of(self._service):
+            if (self._events or self._service.consumes) and upstream_of(self._service):
                 tasks.create_task(self._keep_checking_topics())
             if self._own_topics:
                 tasks.create_task(self._own_topics.run())
@@ -148,7 +138,7 @@ class Listener:
     async def catch_up(self) -> float | None:
         """Wait until every committed record so far is in the inbox, and return `Now.hidden_since`."""
         began = self._context.clock()
-        await self._check_topics()
+        await self._consumed_topics.check()
         # High watermarks come first, so that the bounds fall short of them only at an open transaction.
         high_watermarks = await self._context.bus.high_watermarks(self._consumed)
         for partition, bounds in (await self._context.bus.bounds(self._consumed)).items():
@@ -160,60 +150,22 @@ class Listener:
 
     async def report_lag(self, metrics: LeaderMetrics | None) -> None:
         """Commit offsets for Kafka's own tools. The journal has those that count, so failures are ignored."""
-        bus, positions = self._context.bus, self.positions
+        bus, stored = self._context.bus, self._inbox.positions
         while True:
+            # What waits in a lane has been read, but it is still lag.
+            positions = {partition: stored.get(partition, read) for partition, read in self.positions.items()}
             with suppress(BusError):
-                await bus.commit_offsets(self._context.topics.group(self._service.name), dict(positions))
+                await bus.commit_offsets(self._context.topics.group(self._service.name), positions)
             if metrics is not None:
                 with suppress(BusError):
                     bounds = await bus.bounds(list(positions))
                     metrics.lag = sum(max(0, bounds[each].stop - positions[each]) for each in bounds)
             await asyncio.sleep(until_tick_s(_REPORT_LAG_EVERY_S))
 
-    async def _describe_topics(self) -> dict[str, Topic]:
-        names = [*map(self._context.topics.reports, self._service.consumes), *self._events]
-        found = await self._context.bus.describe(names)
-        for name in names:
-            if name not in found:
-                raise BusError(f"Topic {name} is missing.")
-        return {name: found[name] for name in names}
-
-    async def _check_topics(self) -> None:
-        """End the term if a topic was recreated or has grown, since a consumer notices neither."""
-        for name, topic in (await self._describe_topics()).items():
-            if topic.identity != self._consumed_topics[name].identity:
-                raise BusError(f"Topic {name} was recreated.")
-            if topic.partitions > self._consumed_topics[name].partitions:
-                raise BusError(f"Topic {name} has gained partitions.")
-
     async def _keep_checking_topics(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_TOPICS_EVERY_S)
-            await self._check_topics()
-
-    def _check_topic_id(self, topic: str, identity: int) -> None:
-        if self._inbox.positions.is_recreated(topic, identity):
-            self._accept_loss(topic, f"Records are gone from {topic}: it was recreated.")
-        self._inbox.positions.adopt(topic, identity)
-
-    def _resume_at(self, partition: Partition, bounds: range) -> int:
-        offset = self._inbox.positions.get(partition, bounds.start)
-        if bounds.start <= offset <= bounds.stop:
-            return offset
-        self._accept_loss(
-            partition.topic,
-            f"Records are gone from {partition.topic}, partition {partition.number}: the next to read was "
-            f"{offset}, and it holds {bounds.start} up to {bounds.stop}.",
-        )
-        return bounds.start
-
-    def _accept_loss(self, topic: str, loss: str) -> None:
-        """Raise `RecordsLostError`, unless Sublet may go on without the records."""
-        if self._events.get(topic) in SHORT_LIVED_EVENTS:
-            return
-        if not self._context.skip_lost_records:
-            raise RecordsLostError(f"{loss} Run with --skip-lost-records to go on without them.")
-        log.warning("%s Going on without them.", loss)
+            await self._consumed_topics.check()
 
     def _slices(self, records: list[Record]) -> Iterator[list[Record]]:
         """Cut a poll into parts that each fill half of the inbox, so that no step or decoding takes long."""

@@ -19,6 +19,8 @@ _LOW_WATER_BYTES = 128 * 1024
 _RECORD_OVERHEAD_BYTES = 200
 _BYTES_PER_EVENT = 1024
 _CHECKPOINT_EVERY_S = 0.25
+_GIVE_UP_AFTER_S = 60
+"""How long a topic that cannot be read holds its tenant back once `ownTopic` is off."""
 
 
 @dataclass(slots=True)
@@ -84,6 +86,13 @@ class OwnTopic:
     def applied_until(self) -> float:
         return min((each.applied_until for each in self._cursors.values()), default=self._applied_before)
 
+    def is_over(self, time: float) -> bool:
+        """Whether `ownTopic` is off, and all that was written before is applied or out of reach."""
+        if self.ends_at is None or self._queue:
+            return False
+        is_out_of_reach = not self.is_readable and time > self.ends_at + _GIVE_UP_AFTER_S
+        return self.applied_until >= self.ends_at or is_out_of_reach
+
     def positions(self) -> dict[Partition, int]:
         """Where to fetch next. A fetch has a limit, so the partition that is furthest behind comes first."""
         cursors = sorted(self._cursors.items(), key=lambda item: item[1].applied_until)
@@ -111,8 +120,8 @@ class OwnTopic:
         self._cursors[partition] = _Cursor(offset, offset, self._cursors[partition].applied_until)
         self._inbox.positions[partition] = offset
 
-    def add(self, partition: Partition, fetched: Fetched, time: float) -> None:
-        """Queue the answer to a fetch that began at `time` or later, unless another has come first."""
+    def add(self, partition: Partition, fetched: Fetched, time: float | None) -> None:
+        """Queue the records that no other fetch has brought. `time` is when the fetch began, if known."""
         cursor = self._cursors.get(partition)
         if cursor is None or fetched.offsets.start > cursor.fetched:
             return
@@ -127,7 +136,8 @@ class OwnTopic:
             cursor.fetched = fetched.offsets.stop
         cursor.last_stable = max(cursor.last_stable, fetched.last_stable)
         cursor.high_watermark = max(cursor.high_watermark, fetched.high_watermark)
-        cursor.add_checkpoint(time)
+        if time is not None:
+            cursor.add_checkpoint(time)
 
     def take_turn(self, inputs: list[Input], events: float) -> float:
         batch, weight, applied = TaskEventBatch(self._shard, []), 0.0, {}

@@ -118,6 +118,9 @@ class OwnTopics:
     def _remove(self, topic: OwnTopic) -> None:
         """Its offsets stay, so that no record is applied twice if `ownTopic` is turned on again."""
         del self._topics[topic.tenant], self._inbox.positions[_since_key(topic)]
+        self._stop_reading(topic)
+
+    def _stop_reading(self, topic: OwnTopic) -> None:
         topic.is_readable = False
         self._unsurveyed.pop(topic, None)
         self._upkeep.clear(topic)
@@ -130,7 +133,7 @@ class OwnTopics:
             await self._fetch(fetcher, self._with_space(self._topics.values()))
             for topic in list(self._topics.values()):
                 topic.found_missing(began)
-                if topic.ends_at is not None and topic.is_empty and topic.applied_until >= topic.ends_at:
+                if topic.is_over(began):
                     self._remove(topic)
             self._behind = {topic: None for topic in self._topics.values() if topic.applied_until < began}
             self._inbox.advance_watermark(_SOURCE, began)
@@ -169,6 +172,9 @@ class OwnTopics:
             await self._upkeep.survey([topic for topic in topics if topic.is_readable])
             await self._upkeep.survey(closed)
             self._unwatched |= dict.fromkeys(closed)
+            for topic in topics:
+                if self._topics.get(topic.tenant) is not topic:
+                    self._stop_reading(topic)
             self._may_refill.set()
             await self._may_survey.wait(due - loop_time())
 
@@ -183,7 +189,7 @@ class OwnTopics:
         named = {topic.name: topic for topic in topics}
         positions = {partition: offset for topic in topics for partition, offset in topic.positions().items()}
         # The answer to a long poll may be to an earlier call, so it says nothing about this time.
-        time = 0 if wait_s else self._context.clock()
+        time = None if wait_s else self._context.clock()
         errors: dict[OwnTopic, BusError] = {}
         for partition, answer in (await fetcher.fetch(positions, wait_s)).items():
             if (topic := named.get(partition.topic)) is None or not topic.is_readable:
@@ -201,7 +207,7 @@ class OwnTopics:
             elif topic not in errors and topic.is_readable:
                 self._upkeep.clear(topic)
 
-    def _take(self, topic: OwnTopic, partition: Partition, fetched: Fetched, time: float) -> None:
+    def _take(self, topic: OwnTopic, partition: Partition, fetched: Fetched, time: float | None) -> None:
         topic.add(partition, fetched, time)
         if fetched.offsets:
             # It goes to the back, so that the limit of one fetch starves no topic.
