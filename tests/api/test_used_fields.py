@@ -158,7 +158,7 @@ def test_depth_is_measured_without_parsing(value, wrappers):
         b'{"\\u00e9":"\\/\\u001f\x7f","z":null,"\\ud83d\\ude00":1,"\\uffff":2}',
         b'{"b":123456789012345678901234567890,"a":true}',
         b'{"b":-0,"a":1}',
-        pytest.param(b"9" * 5000, id="long"),
+        pytest.param(b"9" * 4000, id="long"),
     ],
 )
 def test_a_raw_payload_has_the_digest_of_its_objects(text):

@@ -34,10 +34,6 @@ _FRAGILE_NUMBER = re.compile(
     rb"(?<![^:,\[\s])(?!-?[1-9]\d{0,17}[,\]}]|0[,\]}])"
     rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?(?=\s*+(?:[,\]}]|\Z))"
 )
-_NEGATIVE_ZERO = re.compile(rb"-0(?:[,\]}]|\Z)").search
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_LONG_INTEGER = b"0" * 1000
-_with_raw_decimals = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _PLAIN = frozenset({str, int, bool, type(None)})
 _LONGEST_64_BITS = 20
 """The most characters that a 64-bit integer can have."""
@@ -164,17 +160,10 @@ def _read_whole(text: str) -> float:
     return int(text) if fits else ExactNumber(text)
 
 
-def _with_sorted_keys(text: bytes) -> bytes:
-    """msgspec does this ten times as fast as `loads` and `dumps`, but cannot keep every integer as it is."""
-    if _NEGATIVE_ZERO(text) or _LONG_INTEGER in text.translate(_DIGITS_AS_ZEROS):
-        return dumps(loads(text), orjson.OPT_SORT_KEYS)
-    return msgspec.json.encode(_with_raw_decimals(text), order="sorted")
-
-
 def _with_fragments(value: object, sorts_keys: bool) -> object:
     match value:
         case RawJson():
-            return orjson.Fragment(_with_sorted_keys(value.text) if sorts_keys else value.text)
+            return _with_fragments(parsed(value), sorts_keys) if sorts_keys else orjson.Fragment(value.text)
         case OmittedJson():
             return {_OMITTED: value.size}
         case dict():

@@ -4,7 +4,9 @@ from itertools import permutations
 
 import pytest
 
+from sublet.api import exact_json
 from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.exact_json import RawJson
 from sublet.controllers.framework.messages.requests import PublishEvent, ReleaseHold
 from sublet.controllers.ledger.tasks.retention import RETENTION_S
 from tests.controllers.ledger.gangs.harness import GangHarness
@@ -34,6 +36,16 @@ def test_a_repeat_changes_nothing_in_whatever_order_its_keys_come():
     assert ledger.restart().submit(payload={"y": [2**70], "x": 1}).result == "done"
     assert ledger.submit(payload={"y": [2**70 + 1], "x": 1}).reason == "NameInUse"
     assert sum(isinstance(event, TaskSubmitted) for event in ledger.emitted) == 1
+
+
+@pytest.mark.parametrize("rows", [b"[]," * 200, b"1," * 3000], ids=["many lists", "long"])
+def test_a_large_payload_is_compared_without_being_parsed(rows, monkeypatch):
+    monkeypatch.delattr(exact_json, "loads")
+    ledger, (first, other) = QueueHarness(), (RawJson(b"[%s%d]" % (rows, last)) for last in (1, 2))
+    ledger.submit(payload=first)
+    assert ledger.restart().submit(payload=first).state == "waiting"
+    assert ledger.submit(payload=other).reason == "NameInUse"
+    assert ledger.submit(payload=first, job="j").reason == "NameInUse"
 
 
 def test_a_submitter_on_kafka_is_told_too_and_the_first_task_goes_on():

@@ -11,11 +11,23 @@ from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.retention import RETENTION_S
 
+_LONGEST_SORTED_BYTES = 4096
+_MOST_SORTED_BRACKETS = 100
+
 
 def digest_of(event: TaskSubmitted) -> str:
-    """The order of an object's keys makes no difference, and neither does spelling out a default."""
-    text = exact_json.dumps(event.model_dump(exclude_defaults=True), orjson.OPT_SORT_KEYS)
-    return blake2b(text, digest_size=8).hexdigest()
+    """The order of an object's keys makes no difference, and neither does spelling out a default.
+
+    A large payload is hashed as it was written, since sorting its keys would mean parsing it.
+    """
+    fields = event.model_dump(exclude_defaults=True)
+    if isinstance(payload := fields.get("payload"), exact_json.RawJson) and _is_large(payload.text):
+        fields["payload"] = orjson.Fragment(payload.text)
+    return blake2b(exact_json.dumps(fields, orjson.OPT_SORT_KEYS), digest_size=8).hexdigest()
+
+
+def _is_large(text: bytes) -> bool:
+    return len(text) > _LONGEST_SORTED_BYTES or text.count(b"[") + text.count(b"{") > _MOST_SORTED_BRACKETS
 
 
 def is_bare_hold(event: TaskSubmitted) -> bool:
