@@ -31,7 +31,7 @@ from sublet.controllers.observer.nodes.inventory import require_fresh_sample
 from sublet.controllers.observer.service import Observer
 from sublet.controllers.preemptor import Preemptor
 from sublet.controllers.reserver.service import Reserver
-from sublet.controllers.scaler.service import Scaler
+from sublet.controllers.scaler.service import WORK_PER_PLAN, Scaler
 from sublet.controllers.warmer.service import Warmer
 
 OwnRecordReader = Callable[[Record, str], tuple[DemandEvent, float, Cause] | Emit | None]
@@ -75,8 +75,9 @@ class Service:
     """Called with the controller when a leader starts, and never in a simulation."""
 
 
-def _report_pool_summaries(scaler: Scaler) -> None:
+def _run_scaler_live(scaler: Scaler) -> None:
     scaler.is_watched = True
+    scaler.work_per_plan = WORK_PER_PLAN
 
 
 # Upstream services come first. A service's watermark waits for the earlier ones that it watches or consumes.
@@ -111,7 +112,7 @@ SERVICES = {
             consumes=("actuator",),
             events=(Eviction,),
             metrics=ScalerMetrics,
-            on_live_start=_report_pool_summaries,
+            on_live_start=_run_scaler_live,
         ),
         Service("reserver", Reserver, watches=("observer", "ledger", "scaler"), events=(NodeMetric,)),
         Service("balancer", Balancer, watches=("observer",), events=(NodeMetric,), reads_inventory=True),

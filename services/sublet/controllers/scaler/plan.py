@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Now, earliest
 from sublet.controllers.framework.messages.scaler import Seat
@@ -36,8 +37,12 @@ class GridPlanner:
         self.moves = WorkerMoves(self.grid, self._cache)
         self.gangs = GangScheduler(self.grid, self.shares, self._cache, self._allocations)
 
-    def plan(self, now: Now, *, knows_moves: bool) -> SchedulingCycle:
-        """Run the phases in order. Each comment says what holds once its phase is over."""
+    def plan(self, now: Now, budget: WorkBudget, *, knows_moves: bool) -> SchedulingCycle:
+        """Run the phases in order. Each comment says what holds once its phase is over.
+
+        For a tenant that the budget has deferred, it holds only after the plans that follow at once.
+        """
+        self.grid.state.budget = budget
         # 1. Timers have fired, failed pods are on their way out, and the capacity is current.
         cycle = self._begin(now)
         # 2. The admitted gangs have quota, and every pool's share is current.

@@ -4,13 +4,15 @@ Each step syncs the cache of every grid, plans the grids if anything calls for t
 reports what has changed.
 """
 
+import math
 from collections.abc import Sequence
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import Grid, key_of
+from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard, earliest
+from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard, earliest
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.balancer import BalancerReport
 from sublet.controllers.framework.messages.gangs import ReserverReport
@@ -31,12 +33,17 @@ from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 from sublet.controllers.scaler.status.reporter import StatusReporter
 from sublet.controllers.scaler.stockout import Stockout, Stockouts
 
+WORK_PER_PLAN = 500
+"""About how many workers a live scaler adds or removes in one grid before it reads its input again."""
+
 
 class Scaler:
     def __init__(self, store: Store, shard: Shard) -> None:
         self.cache = cache = Cache()
         self.is_watched = False
         """Whether anyone can read pool summaries. In a simulation nobody can, which saves the work."""
+        self.work_per_plan = math.inf
+        """A step takes no time in a simulation, so there a plan does all its work at once."""
         self.planners: list[GridPlanner] = []
         self._decisions = DecisionStore(store)
         self._allocations = AllocationStore(store)
@@ -51,6 +58,9 @@ class Scaler:
         """By pool that drains blindly, since when it has had more workers than it needs."""
         self._name_reuse = NameReuseGuard(store)
         self._needs_plan = False
+        self._has_old_summaries = False
+        """Whether a backlog has changed since the last plan, which alters only what a status shows."""
+        self._is_unfinished = False
         self._knows_moves = False
         self._due: float | None = None
         self._reported_watermark = 0.0
@@ -62,6 +72,8 @@ class Scaler:
         rebuild = changes.policy or changes.templates or any(map(self._has_changed_mode, self.planners))
         self._needs_plan |= self._sync(inputs, changes, now, rebuild=rebuild)
         outputs: list[Output] = [*self._late_starts.announce(inputs, changes, now)]
+        self._has_old_summaries |= bool(changes.demand)
+        self._needs_plan |= self._has_old_summaries and self._summaries_are_due(now)
         is_due = self._needs_plan or (self._due is not None and self._due <= now.watermark)
         if plans := is_due and not now.stale:
             outputs += self._plan(now)
@@ -69,10 +81,13 @@ class Scaler:
             outputs += self._decisions.record(planner.grid, now.time)
             if plans:
                 planner.grid.state.dirty.drop_settled()
+        self._is_unfinished = plans and self._needs_plan
         full = rebuild or Resync in map(type, inputs)
         return [*outputs, *self._report(now, full=full)]
 
     def next_deadline(self) -> float | None:
+        if self._is_unfinished:
+            return AT_ONCE
         return earliest([self._due, self._gaps.timers.next_due(), self._name_reuse.next_due()])
 
     def claims(self) -> dict[str, int]:
@@ -171,11 +186,13 @@ class Scaler:
         return planner.grid.elastic != self._is_elastic(planner.grid.policy)
 
     def _plan(self, now: Now) -> list[Output]:
-        self._needs_plan = False
+        self._needs_plan = self._has_old_summaries = False
         outputs: list[Output] = []
         due, summarize = None, self.is_watched or bool(self.cache.validations)
         for planner in self.planners:
-            grid, cycle = planner.grid, planner.plan(now, knows_moves=self._knows_moves)
+            budget = WorkBudget(self.work_per_plan)
+            grid, cycle = planner.grid, planner.plan(now, budget, knows_moves=self._knows_moves)
+            self._needs_plan |= bool(budget.deferred)
             for worker in cycle.unborrowed:
                 self._decisions.explain_withdrawal(worker.key, "NotBorrowed")
             outputs += self._status.explain_pools(grid, cycle.unplaced, summarize=summarize)
@@ -188,6 +205,10 @@ class Scaler:
         self._due = earliest([due, self._monitor.next_due()])
         return outputs + self._allocations.explain([planner.gangs.delays for planner in self.planners])
 
+    def _summaries_are_due(self, now: Now) -> bool:
+        """Summaries change with every task, and a report wakes five readers. So they wait for a watermark."""
+        return now.watermark > self._reported_watermark or now.watermark == now.time
+
     def _report(self, now: Now, *, full: bool) -> list[PlanReport]:
         report = self._decisions.report(full=full)
         self._late_starts.on_report(report, now.time)
@@ -195,9 +216,7 @@ class Scaler:
         self._clearances.add_to(report)
         report.reservations = self._status.reservations.take_delta(full=full)
         has_changes = report.has_changes
-        # Summaries change with every task, and each report wakes five readers. So if nothing else has
-        # changed, they wait until the watermark advances.
-        if has_changes or now.watermark > self._reported_watermark or now.watermark == now.time:
+        if has_changes or self._summaries_are_due(now):
             report.pool_summaries = self._status.summaries.take_delta(full=full)
         self._reported_watermark = now.watermark
         return [report] if has_changes or report.pool_summaries else []

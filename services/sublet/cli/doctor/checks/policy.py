@@ -13,7 +13,16 @@ from sublet.controllers.framework.messages.observer import object_key
 from sublet.controllers.framework.store import MemoryStore
 from sublet.controllers.observer.policy.validator import PolicyValidator
 
-_ORDINARY = {"Reclaiming", "AwaitingShare", "ShareReached", "BorrowLimit", "MaxReplicas", "Moving", "Booting"}
+_ORDINARY = {
+    "Reclaiming",
+    "ScalingUp",
+    "AwaitingShare",
+    "ShareReached",
+    "BorrowLimit",
+    "MaxReplicas",
+    "Moving",
+    "Booting",
+}
 """The reasons for which a condition is false while Sublet works as the policy says."""
 _CHECKED_ELSEWHERE = {"Paused", "Released", "NoTarget"}
 _REPORTED_ELSEWHERE = {"Accepted", "PodsHealthy"}

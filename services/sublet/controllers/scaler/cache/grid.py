@@ -81,8 +81,9 @@ class GridCache:
             self.nodes.sync(name)
         if changes.nodes and self.state.topology is not None:
             self.state.topology.forget_nodes()
+        has_demand = False
         for key in changes.demand:
-            self._sync_demand(key, time)
+            has_demand |= self._sync_demand(key, time)
         has_workers = False
         for key, before in changes.worker_pods.items():
             seen = self._cache.worker_pods.get(key)
@@ -92,7 +93,7 @@ class GridCache:
         for key in changes.activity:
             self.sync_activity(key, time)
         rolling = [key for key in (*changes.targets, *changes.peers) if self._sync_template(key)]
-        reported = changes.nodes or changes.demand or changes.activity or changes.gangs or changes.peers
+        reported = changes.nodes or has_demand or changes.activity or changes.gangs or changes.peers
         return bool(reported or has_workers or rolling)
 
     def sync_activity(self, key: str, time: float) -> None:
@@ -147,14 +148,17 @@ class GridCache:
         # Topology rules are checked as each seat is given, so a seat from before they were known is void.
         return not (pool.template.peers and worker.key in self._seats and worker.allocation is None)
 
-    def _sync_demand(self, key: str, time: float) -> None:
+    def _sync_demand(self, key: str, time: float) -> bool:
+        """Return whether more has changed than the length of a backlog that the pool cannot work off yet."""
         if (pool := self.pools.get(key)) and (demand := self._cache.demand.get(key)):
-            was_blind = pool.demand.presumed_busy
+            was_blind, had_backlog = pool.demand.presumed_busy, pool.has_backlog()
             blind = demand.blind and (demand.open > 0 or pool.spec.drains_on_sigterm)
             pool.demand = PoolDemand(demand.cause, demand.open, demand.waiting > 0, demand.typical_s, blind)
             self.state.stale_sizing[pool] = None
             for worker in list(pool.workers.all) if blind != was_blind else ():
                 self.sync_activity(worker, time)
+            return blind != was_blind or not (had_backlog and pool.has_backlog())
+        return key in self.pools
 
     def _sync_template(self, key: str) -> bool:
         """Return whether the pool's template is being rolled out."""

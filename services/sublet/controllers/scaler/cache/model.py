@@ -205,6 +205,12 @@ class PoolInfo:
         count = max(draining + math.ceil(max(0, tasks) / self.spec.worker.concurrency), busy)
         return max(0, min(count, self.max_replicas - workers.dedicated))
 
+    def has_backlog(self) -> bool:
+        """Whether it has far more tasks than its share, its workers and its bookings can take."""
+        planned = max(self.sizing.share, self.workers.replicas + len(self.claims) + len(self.loans))
+        is_short = self.sizing.needed > planned or self.workers.replicas >= self.max_replicas
+        return is_short and self.demand.open_tasks > 2 * planned * self.spec.worker.concurrency
+
     def wanted_workers(self) -> int:
         """All the workers that the pool would have if nothing were in its way."""
         minimum = min(self.spec.min_replicas, self.max_replicas)

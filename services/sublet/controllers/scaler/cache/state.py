@@ -4,11 +4,13 @@
 not copy the state to try something out. It takes a `checkpoint`, makes changes, and may `undo` them.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
+from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Trigger, stage_of
 from sublet.controllers.scaler.cache.dirty import DirtyTenants
 from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
@@ -45,6 +47,8 @@ class GridState:
         self.dirty = DirtyTenants(tenants)
         self.stale_sizing = dict.fromkeys(self.pools)
         """The pools whose need for workers may have changed since the shares were last updated."""
+        self.budget = WorkBudget(math.inf)
+        """How many more workers the plan may add or remove. `GridPlanner` renews it for each plan."""
         self._undo_log: list[UndoStep] = []
         self._has_lend_limits = any(tenant.quota.has_lend_limit for tenant in tenants)
         self._smallest = tuple(map(min, zip(*(pool.size for pool in self.pools), strict=True)))

@@ -26,6 +26,9 @@ from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
 from sublet.controllers.scaler.scheduling.shares import claimable
 from sublet.controllers.scaler.sizes import fits
 
+_COST_OF_VICTIM = 5
+"""In units of the plan's budget, where one seat or booking costs 1."""
+
 
 @dataclass(slots=True)
 class SchedulingCycle:
@@ -100,8 +103,12 @@ class SchedulingCycle:
         lacking = [pool for pool, count in self._claimable.items() if count > len(pool.claims)]
         for pool in sorted(lacking, key=lambda pool: pool.size, reverse=True):
             scale_up, replicas = self._scale_up(pool, CapacityTier.GUARANTEED), pool.workers.replicas
-            if not all(scale_up.add() for _ in range(self._claimable[pool] - len(pool.claims))):
-                self.unplaced.append(pool)
+            for _ in range(self._claimable[pool] - len(pool.claims)):
+                if self._must_wait(pool):
+                    break
+                if not self._add(scale_up, pool):
+                    self.unplaced.append(pool)
+                    break
             self._claimable[pool] -= pool.workers.replicas - replicas
         if lacking:
             cancel_needless_notices(state, self._time)
@@ -129,9 +136,10 @@ class SchedulingCycle:
         drop_broken_bookings(state, EVER)
         for pool in sorted(below, key=lambda pool: pool.size, reverse=True):
             scale_up = self._scale_up(pool, CapacityTier.FAIR_SHARE)
-            scale_up.expedite(thorough=bool(self.just_finished))
-            while len(pool.loans) < self._below_share(pool) and scale_up.add():
-                pass
+            scale_up.expedite(thorough=bool(self.just_finished), stop=partial(self._must_wait, pool))
+            while len(pool.loans) < self._below_share(pool) and not self._must_wait(pool):
+                if not self._add(scale_up, pool):
+                    break
         cancel_needless_marks(state, self._time)
         self._swap_victims(CapacityTier.FAIR_SHARE)
         for worker in [w for pool in state.dirty.pools if pool.drains_blindly for w in pool.workers.marked]:
@@ -139,12 +147,15 @@ class SchedulingCycle:
 
     def backfill(self) -> None:
         """Give what is left to pools with waiting tasks, and then to minimums beyond the reservation."""
+        if self._state.budget.deferred:
+            return  # What seems to be left may belong to a tenant's share.
         temporary = self._serve_backlogs()
         for pool in self._state.dirty.pools:
-            while pool.spec.min_replicas and _planned(pool) < pool.min_replicas:
+            while pool.spec.min_replicas and _planned(pool) < pool.min_replicas and not self._must_wait(pool):
                 if (node := NodeSearch(self._state, pool, NOW, EVER).without_victims()) is None:
                     break
                 self._give_seat(pool, node)
+                self._state.budget.spend(pool.tenant.name)
         for booking in temporary:
             self._state.unbook(booking)
 
@@ -165,7 +176,23 @@ class SchedulingCycle:
 
     def _expedite_claims(self, pool: PoolInfo, *, thorough: bool) -> None:
         scale_up = self._scale_up(pool, CapacityTier.GUARANTEED)
-        self._claimable[pool] -= scale_up.expedite(thorough=thorough, stop=lambda: self._gives_way(pool))
+        self._claimable[pool] -= scale_up.expedite(
+            thorough=thorough, stop=lambda: self._gives_way(pool) or self._must_wait(pool)
+        )
+
+    def _must_wait(self, pool: PoolInfo) -> bool:
+        return not self._state.budget.allows(pool.tenant.name)
+
+    def _add(self, scale_up: ScaleUp, pool: PoolInfo, *, booking_lasts: bool = True) -> bool:
+        """Seat or book one more worker, and charge the budget for all that the next plan will find done."""
+        state = self._state
+        checkpoint, replicas = state.checkpoint(), pool.workers.replicas
+        if not scale_up.add():
+            return False
+        is_seated = pool.workers.replicas > replicas
+        victims = 0 if is_seated else state.checkpoint() - checkpoint - 1
+        state.budget.spend(pool.tenant.name, (is_seated or booking_lasts) + victims * _COST_OF_VICTIM)
+        return True
 
     def _gives_way(self, pool: PoolInfo) -> bool:
         """If a pool that may not run took capacity freed for another, more would be evicted for that one."""
@@ -215,14 +242,14 @@ class SchedulingCycle:
         return self._grow_in_turns(pools) if pools else []
 
     def _grow_in_turns(self, pools: list[PoolInfo]) -> list[Booking]:
-        exhausted: set[FeasibleNodes] = set()
+        state, exhausted = self._state, set[FeasibleNodes]()
 
         def grows(pool: PoolInfo) -> bool:
             """Where one pool has found nothing, so will similar pools, unless a limit tells them apart."""
             is_limited = pool.tenant.borrow_limit or pool.tenant.quota.has_lend_limit or pool.template.peers
-            if not is_limited and pool.nodes in exhausted:
+            if (not is_limited and pool.nodes in exhausted) or self._must_wait(pool):
                 return False
-            if has_grown := self._scale_up(pool, CapacityTier.BACKFILL).add():
+            if has_grown := self._add(self._scale_up(pool, CapacityTier.BACKFILL), pool, booking_lasts=False):
                 exhausted.clear()
             elif not is_limited:
                 exhausted.add(pool.nodes)
@@ -231,7 +258,8 @@ class SchedulingCycle:
         before = {pool: set(pool.loans) for pool in pools}
         pools.sort(key=lambda pool: pool.tenant.quota.weighted(pool.workers.replicas - pool.sizing.share))
         while pools := [pool for pool in pools if _lacks_workers(pool) and grows(pool)]:
-            pass
+            if state.budget.deferred:
+                break  # The others must not use the turns of a pool that has to wait for the next plan.
         return [booking for pool, kept in before.items() for booking in pool.loans if booking not in kept]
 
     def _scale_up(self, pool: PoolInfo, tier: CapacityTier) -> ScaleUp:

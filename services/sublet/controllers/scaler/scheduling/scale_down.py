@@ -18,7 +18,7 @@ def scale_down(
     due, blind = None, pool.drains_blindly
     if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or blind):
         _enforce_limits(state, pool, victims, list(pool.workers.all.values()) if blind else finished)
-        due = _remove_long_idle(pool, victims, now)
+        due = _remove_long_idle(state, pool, victims, now)
     if pool.demand.has_waiting_tasks and not pool.demand.presumed_busy:
         _drain_passed_over(pool, victims)
     return due
@@ -39,7 +39,7 @@ def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: dict[str, floa
     return None
 
 
-def _remove_long_idle(pool: PoolInfo, victims: VictimSelector, now: Now) -> float | None:
+def _remove_long_idle(state: GridState, pool: PoolInfo, victims: VictimSelector, now: Now) -> float | None:
     """Remove the idle workers that the pool has not needed for `idleAfter`. Return when the next is due."""
     # A worker may have taken a task that still seems to wait, and the ledger needs a moment to suspect that.
     idle_after_s = pool.spec.idle_after + (IN_TRANSIT_S if pool.demand.has_waiting_tasks else 0)
@@ -50,7 +50,9 @@ def _remove_long_idle(pool: PoolInfo, victims: VictimSelector, now: Now) -> floa
         if worker.stage.is_running and victims.is_candidate(worker):
             if not _has_passed(due := worker.idle_since + idle_after_s, pool, now):
                 return _deadline(due, now)
-            victims.remove(worker, "Idle")
+            if not state.budget.allows(pool.tenant.name):
+                break
+            state.budget.spend(pool.tenant.name, victims.remove(worker, "Idle"))
     return None
 
 
@@ -84,7 +86,10 @@ def _enforce_limits(
         return
     for worker in (*pool.workers.idle.values(), *(w for w in finished if w.pool is pool and w.busy)):
         if worker.stage.is_running and victims.is_candidate(worker):
-            victims.retire(worker, "OverLimit")
+            # The next plan will no longer know that a busy worker has just finished a task.
+            if not (worker.busy or state.budget.allows(pool.tenant.name)):
+                return
+            state.budget.spend(pool.tenant.name, victims.retire(worker, "OverLimit"))
             if not _is_beyond_a_limit(state, pool):
                 return
 

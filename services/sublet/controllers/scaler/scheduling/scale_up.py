@@ -52,7 +52,7 @@ class ScaleUp:
         """Bring bookings forward to capacity that has turned up since. Return how many now have a seat."""
         replicas = self._pool.workers.replicas
         while self._bookings and not stop() and any(map(self._bring_forward, self._movable(thorough))):
-            pass
+            self._state.budget.spend(self._pool.tenant.name)
         return self._pool.workers.replicas - replicas
 
     def _movable(self, thorough: bool) -> Iterator[Booking]:

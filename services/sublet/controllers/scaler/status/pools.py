@@ -87,6 +87,8 @@ class PoolExplainer:
     def summary(self, pool: PoolInfo, state: GridState, blocker: OperatorWarning | None) -> PoolSummary:
         wanted = pool.sizing.needed if pool.paused else pool.wanted_workers()
         reason, message = blocker or self._why_no_more(pool, wanted)
+        if reason == "NoRoom" and pool.tenant.name in state.budget.deferred:
+            reason, message = "ScalingUp", "The pool gets its workers a few hundred at a time."
         can_only_borrow = reason in ("ShareReached", "AwaitingShare", "NoRoom")
         if can_only_borrow and (oversized := pool.tenant.quota.oversized_request(pool.size)):
             resource, *amounts = oversized
