@@ -4,19 +4,19 @@
 class WorkBudget:
     """Lasts for one step, and shares its units so that no tenant waits for another's large job.
 
-    Once the units are used up, each of the n tenants that have had any may still have an nth of them. So every
-    tenant gets on in every step, and the total grows only with the logarithm of their number.
+    Once the units are used up, each of the n tenants that have had any may still have an nth of them. So
+    every tenant gets on in every step, and the total grows slowly with their number.
     """
 
     def __init__(self, units: float) -> None:
-        self._units = units
+        self.units = units
         self._total = 0
         self._spent: dict[str, int] = {}
         self.deferred: set[str] = set()
         """The tenants that may have work left."""
 
     def allows(self, tenant: str) -> bool:
-        if self._total < self._units or self._spent.get(tenant, 0) * len(self._spent) < self._units:
+        if self._total < self.units or self._spent.get(tenant, 0) * len(self._spent) < self.units:
             return True
         self.deferred.add(tenant)
         return False

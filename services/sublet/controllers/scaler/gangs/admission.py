@@ -1,6 +1,7 @@
 """Goes through the queue once in each plan, and either admits a gang or says why it waits."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from functools import reduce
 from itertools import chain
 
 from sublet.api.events import Placement
+from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED
@@ -16,12 +18,18 @@ from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.gangs.assignments import NodeAssignments
 from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
 from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
-from sublet.controllers.scaler.gangs.pending import GangQueue, Nodes, PendingGang
+from sublet.controllers.scaler.gangs.pending import GangQueue, LackOfNodes, Nodes, PendingGang
 from sublet.controllers.scaler.quota.gangs import GangQuota, GangVerdict
 from sublet.controllers.scaler.sizes import Size, plus, times
 
 OVERDUE_AFTER_S = 600
 """How long a gang waits before it may be admitted beyond its tenant's fair share."""
+SEARCHED_IN_EVERY_PLAN = 20
+"""How many of a tenant's gangs that lack nodes are searched for again in every plan."""
+SEARCH_PAUSE_S = 0.1
+"""Each further one waits this much longer than the one before, so many cost little more than a few."""
+_NODES_PER_UNIT = 200
+"""A pass over this many nodes costs one unit of the plan's budget."""
 
 _MESSAGES = {
     "Paused": "Its pool is paused.",
@@ -38,6 +46,7 @@ _MESSAGES = {
     "BehindOthers": "Its tenant's earlier tasks with a placement have the room.",
     "BeyondShare": "It needs more than its tenant's share.",
 }
+_DELAYS = {reason: GangDelay(reason, message) for reason, message in _MESSAGES.items()}
 _QueueHead = tuple[tuple[object, ...], PendingGang, Iterator[PendingGang]]
 """The rank of a tenant's next gang, that gang, and the rest of the tenant's queue."""
 
@@ -51,10 +60,15 @@ class GangAdmission:
     feasibility: FeasibilityCache
     quota: GangQuota
     assignments: NodeAssignments
+    budget: WorkBudget
     time: float
 
     def __post_init__(self) -> None:
         self._blocked_signatures: set[str] = set()
+        self._have_nodes: set[str] = set()
+        """The signatures for which enough nodes were found."""
+        self._lacking_nodes: Counter[str] = Counter()
+        """By tenant, how many of its gangs so far lack nodes."""
         self.awaited: Counter[PoolInfo] = Counter()
         """By pool, the number of workers of its admitted gangs."""
         self.reserved: set[PendingGang] = set()
@@ -69,16 +83,18 @@ class GangAdmission:
         # it, the two would take the node from each other for ever.
         evicting = dict.fromkeys(filter(self._is_evicting, queue.admitted))
         heads = []
-        for gangs in queue.by_tenant:
-            first = [hold for hold in evicting if hold.pool.tenant is gangs[0].pool.tenant]
+        for tenant, gangs in queue.by_tenant.items():
+            first = [hold for hold in evicting if hold.pool.tenant is tenant]
             heads += self._head(chain(first, (gang for gang in gangs if gang not in evicting)))
         heapq.heapify(heads)
         while heads:
             _, gang, rest = heapq.heappop(heads)
             if (reason := self._admit(gang)) is None:
                 self.awaited[gang.pool] += gang.workers
+                if not gang.admitted:
+                    self._charge(gang, gang.workers)
             else:
-                self.delays[gang.key] = GangDelay(reason, _MESSAGES[reason])
+                self.delays[gang.key] = _DELAYS[reason]
                 self.retry_at.append(self._overdue_at(gang))
             if gang.unschedulable if reason is None else reason != "Yielded":
                 self._blocked_signatures.add(gang.signature)
@@ -110,15 +126,48 @@ class GangAdmission:
         if gang.backoff_until > self.time:
             self.retry_at.append(gang.backoff_until)
             return "Yielded"
-        if self._locked_nodes(gang) is None and not gang.domains(self._feasible(gang)):
-            select = gang.spec.placement.select
-            if select is None or not gang.domains(self._feasible(gang, use_select=False)):
-                return "NoNode"
-            return "NoMatch" if select in self.store.matches else "NotEvaluated"
+        if self._locked_nodes(gang) is None and (lack := self._lack_of_nodes(gang)):
+            return lack
         limit = pool.spec.max_replicas
         if limit is not None and pool.workers.dedicated + self.awaited[pool] + gang.workers > limit:
             return "MaxReplicas"
         return None
+
+    def _lack_of_nodes(self, gang: PendingGang) -> str | None:
+        if gang.signature in self._have_nodes or gang.domains(self._feasible(gang)):
+            self._have_nodes.add(gang.signature)
+            gang.lack = None
+            return None
+        select, tenant = gang.spec.placement.select, gang.pool.tenant.name
+        if select is None or not gang.domains(self._feasible(gang, use_select=False)):
+            reason = "NoNode"
+        else:
+            reason = "NoMatch" if select in self.store.matches else "NotEvaluated"
+        self._lacking_nodes[tenant] += 1
+        if (further := self._lacking_nodes[tenant] - SEARCHED_IN_EVERY_PLAN) > 0:
+            # With whole seconds, one plan serves several.
+            until = math.ceil(self.time + further * SEARCH_PAUSE_S)
+            gang.lack = LackOfNodes(reason, self.feasibility.versions, until)
+            self._charge(gang, 1)
+        return reason
+
+    def _still_lacks_nodes(self, gang: PendingGang) -> bool:
+        """Repeat the last finding without a search, unless the nodes have changed and its pause is over."""
+        if (lack := gang.lack) is None:
+            return False
+        if lack.versions != self.feasibility.versions:
+            if lack.until <= self.time:
+                gang.lack = None
+                return False
+            self.retry_at.append(lack.until)
+        self._lacking_nodes[gang.pool.tenant.name] += 1
+        self._blocked_signatures.add(gang.signature)
+        self.delays[gang.key] = _DELAYS[lack.reason]
+        return True
+
+    def _charge(self, gang: PendingGang, units: int) -> None:
+        nodes = len(gang.pool.nodes.suitable)
+        self.budget.spend(gang.pool.tenant.name, max(1, units) + nodes // _NODES_PER_UNIT)
 
     def _assign_gang(self, gang: PendingGang, verdict: GangVerdict) -> str | None:
         feasible = self._feasible(gang)
@@ -177,7 +226,9 @@ class GangAdmission:
     def _head(self, gangs: Iterator[PendingGang]) -> list[_QueueHead]:
         """Take the next gang that is worth trying from a tenant's queue, if there is one."""
         for gang in gangs:
-            if gang.signature not in self._blocked_signatures:
+            if gang.signature in self._blocked_signatures or self._still_lacks_nodes(gang):
+                continue
+            if gang.admitted or self.budget.allows(gang.pool.tenant.name):
                 reserved = self.quota.is_reserved(gang.pool.tenant.quota, *self._minimum(gang))
                 rank = (not reserved, not self._is_evicting(gang), self._overdue_at(gang) > self.time)
                 return [((*rank, *gang.order), gang, gangs)]

@@ -37,18 +37,22 @@ class NodeAssignments:
         self.holds: dict[PendingGang, list[NodeInfo]] = {}
         self.gangs: dict[PendingGang, Nodes] = {}
         """The other admitted gangs, each with its feasible nodes that no hold has."""
+        self._unlocked: dict[str, Nodes] = {}
+        """The same by signature, since many gangs may ask for the same."""
 
     def add_gang(self, gang: PendingGang, feasible: Nodes) -> bool:
         """Return whether holds leave the gang enough nodes. If not, no later hold gets any of its nodes."""
-        observed = self._cache.nodes
-        unlocked = {
-            name: node
-            for name, node in feasible.items()
-            if not (node.held or node in self._held or (name in observed and observed[name].lock))
-        }
-        if not gang.domains(unlocked):
-            self.off_limits.update(feasible.values())
-            return False
+        if (unlocked := self._unlocked.get(gang.signature)) is None:
+            observed = self._cache.nodes
+            unlocked = {
+                name: node
+                for name, node in feasible.items()
+                if not (node.held or node in self._held or (name in observed and observed[name].lock))
+            }
+            if not gang.domains(unlocked):
+                self.off_limits.update(feasible.values())
+                return False
+            self._unlocked[gang.signature] = unlocked
         self.off_limits.update(booking.node for booking in gang.bookings)
         self.gangs[gang] = unlocked
         gang.stand_in.nodes.suitable = feasible
@@ -57,6 +61,7 @@ class NodeAssignments:
     def add_hold(self, hold: PendingGang, nodes: list[NodeInfo]) -> None:
         self.holds[hold] = nodes
         self._held.update(nodes)
+        self._unlocked.clear()
 
     def choices(
         self, hold: PendingGang, feasible: Nodes, locked: list[NodeInfo] | None, excluded: set[str]

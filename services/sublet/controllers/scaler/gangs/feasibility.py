@@ -24,9 +24,14 @@ class FeasibilityCache:
         self.clear = self._found.clear
         self._versions = (-1, -1)
 
+    @property
+    def versions(self) -> tuple[int, int]:
+        """While these stay the same, no gang gains a feasible node."""
+        return self._nodes.version, self._store.matches_version
+
     def of(self, gang: PendingGang, time: float, *, use_select: bool = True) -> GangNodes:
-        if self._versions != (versions := (self._nodes.version, self._store.matches_version)):
-            self._versions = versions
+        if self._versions != self.versions:
+            self._versions = self.versions
             self.clear()
         select = gang.spec.placement.select if use_select else None
         key = (gang.spec.pool, gang.spec.token, gang.spec.any_pool, gang.workers_per_node, select)

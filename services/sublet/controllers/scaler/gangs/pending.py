@@ -1,8 +1,11 @@
 """The gangs that have no seats yet: what each needs, its backoff, and the queue in which they wait."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import ZONE
@@ -25,6 +28,16 @@ MAX_BACKOFF_S = 3600
 FIRST_TIMEOUT_S = 600
 
 Nodes = dict[str, NodeInfo]
+_by_order = attrgetter("order")
+
+
+class LackOfNodes(NamedTuple):
+    """The finding that too few nodes suit a gang. Searching again is costly, so it stands for a while."""
+
+    reason: str
+    versions: tuple[int, int]
+    """The `FeasibilityCache.versions` at the time."""
+    until: float
 
 
 @dataclass(eq=False, slots=True)
@@ -42,6 +55,7 @@ class PendingGang:
     beyond_share: bool = False
     unschedulable: bool = False
     """Whether the last plan could book no capacity for it."""
+    lack: LackOfNodes | None = None
     backoff_until: float = 0
     backoff_s: float = FIRST_BACKOFF_S
     timeout_at: float | None = None
@@ -144,7 +158,8 @@ class GangQueue:
         self.pending: dict[str, PendingGang] = {}
         self._starting: dict[str, PendingGang] = {}
         """Gangs that have seats but do not run yet. One that loses its seats keeps its growing backoff."""
-        self._by_tenant: list[list[PendingGang]] | None = None
+        self.by_tenant: dict[TenantInfo, list[PendingGang]] = {}
+        """Each tenant's pending gangs, in order."""
         self.sync(cache.gangs)
         self._admitted = [g for key, g in self.pending.items() if key in store.by_gang or key in store.claims]
         for gang in self._admitted:
@@ -158,28 +173,27 @@ class GangQueue:
     def sync(self, keys: Iterable[str]) -> None:
         """Update the gangs with these keys, after a change to them or to their allocations."""
         for key in keys:
-            known = self.pending.pop(key, None) or self._starting.pop(key, None)
+            known = self._pop(key) or self._starting.pop(key, None)
             spec = self._cache.gangs.get(key)
             if spec and not spec.running and (pool := self._grid.pools.get(spec.pool)):
                 allocation = self._store.by_gang.get(key)
                 seated = allocation is not None and allocation.seated and allocation.is_for(spec)
                 gang = known if known and known.spec == spec else PendingGang(key, spec, pool, self._cache)
                 (self._starting if seated else self.pending)[key] = gang
-            self._by_tenant = None
+                if not seated:
+                    insort(self.by_tenant.setdefault(pool.tenant, []), gang, key=_by_order)
+
+    def _pop(self, key: str) -> PendingGang | None:
+        if (gang := self.pending.pop(key, None)) is not None:
+            queue = self.by_tenant[gang.pool.tenant]
+            del queue[bisect_left(queue, gang.order, key=_by_order)]
+            if not queue:
+                del self.by_tenant[gang.pool.tenant]
+        return gang
 
     @property
     def admitted(self) -> list[PendingGang]:
         return [gang for gang in self._admitted if gang in self]
-
-    @property
-    def by_tenant(self) -> list[list[PendingGang]]:
-        """Each tenant's pending gangs, in order."""
-        if self._by_tenant is None:
-            queues: defaultdict[TenantInfo, list[PendingGang]] = defaultdict(list)
-            for gang in sorted(self.pending.values(), key=lambda each: each.order):
-                queues[gang.pool.tenant].append(gang)
-            self._by_tenant = list(queues.values())
-        return self._by_tenant
 
     def set_admitted(self, gangs: Iterable[PendingGang], time: float) -> list[float]:
         """All other gangs release what they have. Return when those of them that lose nodes may retry."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import islice
+from typing import NamedTuple, Self
 
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
@@ -22,17 +23,28 @@ MAX_DOMAINS = 16
 """How many of the hosts or zones that could hold a gang one plan tries. The emptiest come first."""
 
 
+class OpenNodes(NamedTuple):
+    """The nodes of an admitted gang that no hold has. Gangs that ask for the same share these."""
+
+    by_name: Nodes
+    domains: list[Nodes]
+
+    @classmethod
+    def of(cls, gang: PendingGang, nodes: Nodes) -> Self:
+        by_name = {name: node for name, node in nodes.items() if not node.held}
+        return cls(by_name, gang.domains(by_name))
+
+
 class GangReservation:
     """Lasts for one plan."""
 
-    def __init__(self, gang: PendingGang, nodes: Nodes, state: GridState, time: float) -> None:
+    def __init__(self, gang: PendingGang, nodes: OpenNodes, state: GridState, time: float) -> None:
         self.gang = gang
         self.state = state
         self.time = time
-        gang.stand_in.nodes.open = nodes = {name: node for name, node in nodes.items() if not node.held}
-        self._domains = gang.domains(nodes)
+        gang.stand_in.nodes.open, self._domains = nodes
         for booking in gang.bookings:
-            if nodes.get(booking.node.name) is not booking.node:
+            if nodes.by_name.get(booking.node.name) is not booking.node:
                 state.unbook(booking)
 
     def take_free_nodes(self, tier: CapacityTier) -> list[NodeInfo] | None:

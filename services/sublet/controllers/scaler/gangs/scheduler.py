@@ -22,7 +22,7 @@ from sublet.controllers.scaler.gangs.holds import (
     victims_for_pools,
 )
 from sublet.controllers.scaler.gangs.pending import FIRST_BACKOFF_S, GangQueue, PendingGang
-from sublet.controllers.scaler.gangs.reservation import GangReservation
+from sublet.controllers.scaler.gangs.reservation import GangReservation, OpenNodes
 from sublet.controllers.scaler.gangs.workers import DedicatedWorkers
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.gangs import GangQuota, is_overcommitted
@@ -131,8 +131,9 @@ class GangScheduler:
         self._workers.commit_to(quota, granted)
         taken = (node for hold in granted for node in self._held_nodes.nodes_of(hold))
         assignments = NodeAssignments(state, self._cache, taken, self._time)
-        store, time = self._store, self._time
-        self._admission = GangAdmission(store, self._held_nodes, self._feasibility, quota, assignments, time)
+        self._admission = GangAdmission(
+            self._store, self._held_nodes, self._feasibility, quota, assignments, state.budget, self._time
+        )
         self._admission.run(self._queue)
         self.delays = self._admission.delays
         for pool in state.pools:
@@ -148,10 +149,14 @@ class GangScheduler:
             if allocation is None or self._held_nodes.nodes_of(allocation) != nodes:
                 self._allocate(hold, nodes * max(1, hold.workers_per_node))
         self._held_nodes.sync(self._holds().values())
-        self._reservations = {
-            gang: GangReservation(gang, nodes, self._state, self._time)
-            for gang, nodes in assignments.gangs.items()
-        }
+        self._reservations = {}
+        open_nodes: dict[int, OpenNodes] = {}
+        for gang, unlocked in assignments.gangs.items():
+            if id(unlocked) not in open_nodes:
+                open_nodes[id(unlocked)] = OpenNodes.of(gang, unlocked)
+            self._reservations[gang] = GangReservation(
+                gang, open_nodes[id(unlocked)], self._state, self._time
+            )
         self._state.gangs = [gang.stand_in for gang in assignments.gangs]
 
     def _may_lock(self, hold: PendingGang, nodes: list[NodeInfo]) -> bool:

@@ -14,9 +14,11 @@ from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.cache.grid import GridCache
-from sublet.controllers.scaler.cache.model import PoolInfo
+from sublet.controllers.scaler.cache.model import PoolInfo, Scope, WorkerInfo
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.cancellation import cancel_needless_notices, cancel_own_notices
+from sublet.controllers.scaler.sizes import Size, minus, times, total
 from sublet.controllers.workloads import kind_of
 
 
@@ -67,14 +69,18 @@ class Clearances:
         """By victim, the pool whose pod waits for its capacity.
 
         As a trial, drop the claims that have no usable pod. The notices that are then still needed are
-        cleared. A victim that was cleared before stays cleared if it can.
+        cleared. A victim that was cleared before stays cleared if it can. A pool with more such claims than
+        the plan's budget takes no part in the trial, and has its victims counted out by size.
         """
         state, cleared = grid.state, {}
         checkpoint, claims, limited = state.checkpoint(), Counter[str](), list[PoolInfo]()
+        counted: dict[str, set[WorkerInfo]] = {}
         for pool in claimants:
             is_gang = pool is not grid.pools[pool.key]
             usable = max(0, self._usable_pods(grid, pool.key, trial=not is_gang) - claims[pool.key])
-            if usable < len(pool.claims):
+            if not is_gang and len(pool.claims) - usable > state.budget.units:
+                counted[pool.key] = self._victims_by_size(state, pool, usable)
+            elif usable < len(pool.claims):
                 limited.append(pool)
                 for booking in pool.claims[0 if is_gang else usable :][::-1]:
                     state.unbook(booking)
@@ -86,11 +92,38 @@ class Clearances:
             cancel_needless_notices(state, time)
         for worker in (worker for pool in state.dirty.pools for worker in pool.workers.noticed):
             if worker.claim is not None and claims[worker.claim.pool]:
-                cleared[worker.key] = worker.claim.pool
-            elif claimant := state.claimant_relying_on(worker):
+                if worker.claim.pool not in counted or worker in counted[worker.claim.pool]:
+                    cleared[worker.key] = worker.claim.pool
+            elif (claimant := state.claimant_relying_on(worker)) and claimant.key not in counted:
                 cleared[worker.key] = claimant.key
         state.undo(checkpoint)
         return cleared
+
+    def _victims_by_size(self, state: GridState, pool: PoolInfo, pods: int) -> set[WorkerInfo]:
+        """The claimant's victims that free enough for its first pods: on their nodes, and then in total."""
+        noticed = (worker for each in state.dirty.pools for worker in each.workers.noticed)
+        own = [worker for worker in noticed if worker.claim and worker.claim.pool == pool.key] if pods else []
+        own.sort(key=lambda worker: worker.key not in self._cleared.rows)
+        chosen = set[WorkerInfo]()
+        if not own:
+            return chosen
+        on_node = Counter(booking.node for booking in pool.claims[:pods])
+        lacks: dict[Scope | None, Size] = {
+            node: _lack(times(pool.size, count), node, node.workers.values())
+            for node, count in on_node.items()
+        }
+        in_total = _lack(times(pool.size, pods), state.capacity, state.workers.values())
+        for worker in own:
+            if worker.node in lacks and max(lacks[worker.node]) > 0:
+                chosen.add(worker)
+                lacks[worker.node] = minus(lacks[worker.node], worker.size)
+                in_total = minus(in_total, worker.size)
+        # A victim on a node without a booking makes room under the grid's capacity.
+        for worker in own:
+            if not (worker.node and pool in worker.node.bookings) and max(in_total) > 0:
+                chosen.add(worker)
+                in_total = minus(in_total, worker.size)
+        return chosen
 
     def _needs_probe(self, pool: PoolInfo) -> bool:
         """A pool whose pods are refused asks for one more pod, which shows when the cause is mended."""
@@ -109,3 +142,9 @@ class Clearances:
         if kind_of(pool.spec).admits_gated_pods:
             pods -= len(pool.empty_seats(self._cache.worker_pods))
         return max(0, min(pods, self._monitor.seats_to_try(pool)) if trial else pods)
+
+
+def _lack(need: Size, scope: Scope, workers: Iterable[WorkerInfo]) -> Size:
+    """What a scope lacks once the workers that are already exiting have gone."""
+    exiting = (worker.size for worker in workers if worker.stage.is_exiting and worker.stage.frees_capacity)
+    return minus(need, total([scope.free, *exiting], len(need)))
