@@ -49,6 +49,8 @@ class GridState:
         """The pools whose need for workers may have changed since the shares were last updated."""
         self.budget = WorkBudget(math.inf)
         """How many more workers the plan may add or remove. `GridPlanner` renews it for each plan."""
+        self.nodes_searched = 0
+        """A running count, by which the budget is charged for searches. Written by `NodeSearch`."""
         self._undo_log: list[UndoStep] = []
         self._has_lend_limits = any(tenant.quota.has_lend_limit for tenant in tenants)
         self._smallest = tuple(map(min, zip(*(pool.size for pool in self.pools), strict=True)))

@@ -26,9 +26,6 @@ from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
 from sublet.controllers.scaler.scheduling.shares import claimable
 from sublet.controllers.scaler.sizes import fits
 
-_COST_OF_VICTIM = 5
-"""In units of the plan's budget, where one seat or booking costs 1."""
-
 
 @dataclass(slots=True)
 class SchedulingCycle:
@@ -106,7 +103,7 @@ class SchedulingCycle:
             for _ in range(self._claimable[pool] - len(pool.claims)):
                 if self._must_wait(pool):
                     break
-                if not self._add(scale_up, pool):
+                if not scale_up.add_on_budget():
                     self.unplaced.append(pool)
                     break
             self._claimable[pool] -= pool.workers.replicas - replicas
@@ -138,7 +135,7 @@ class SchedulingCycle:
             scale_up = self._scale_up(pool, CapacityTier.FAIR_SHARE)
             scale_up.expedite(thorough=bool(self.just_finished), stop=partial(self._must_wait, pool))
             while len(pool.loans) < self._below_share(pool) and not self._must_wait(pool):
-                if not self._add(scale_up, pool):
+                if not scale_up.add_on_budget():
                     break
         cancel_needless_marks(state, self._time)
         self._swap_victims(CapacityTier.FAIR_SHARE)
@@ -182,17 +179,6 @@ class SchedulingCycle:
 
     def _must_wait(self, pool: PoolInfo) -> bool:
         return not self._state.budget.allows(pool.tenant.name)
-
-    def _add(self, scale_up: ScaleUp, pool: PoolInfo, *, booking_lasts: bool = True) -> bool:
-        """Seat or book one more worker, and charge the budget for all that the next plan will find done."""
-        state = self._state
-        checkpoint, replicas = state.checkpoint(), pool.workers.replicas
-        if not scale_up.add():
-            return False
-        is_seated = pool.workers.replicas > replicas
-        victims = 0 if is_seated else state.checkpoint() - checkpoint - 1
-        state.budget.spend(pool.tenant.name, (is_seated or booking_lasts) + victims * _COST_OF_VICTIM)
-        return True
 
     def _gives_way(self, pool: PoolInfo) -> bool:
         """If a pool that may not run took capacity freed for another, more would be evicted for that one."""
@@ -249,7 +235,7 @@ class SchedulingCycle:
             is_limited = pool.tenant.borrow_limit or pool.tenant.quota.has_lend_limit or pool.template.peers
             if (not is_limited and pool.nodes in exhausted) or self._must_wait(pool):
                 return False
-            if has_grown := self._add(self._scale_up(pool, CapacityTier.BACKFILL), pool, booking_lasts=False):
+            if has_grown := self._scale_up(pool, CapacityTier.BACKFILL).add_on_budget():
                 exhausted.clear()
             elif not is_limited:
                 exhausted.add(pool.nodes)

@@ -55,6 +55,7 @@ class NodeSearch:
         if last is None or last.hot or self._nodes.get(last.name) is not last or self._shortfall(last):
             nodes = self._state.free_nodes.among(self._nodes, self._state.booked)
             spares = [(node.hot, node.spare(self._due, self._horizon), node.name) for node in nodes]
+            self._state.nodes_searched += len(spares)
             enough = {spare for spare in {each[1] for each in spares} if fits(pool.size, spare)}
             if (best := min([each for each in spares if each[1] in enough], default=None)) is None:
                 return None

@@ -17,6 +17,10 @@ from sublet.controllers.scaler.sizes import at_least_zero, fits, minus, times
 
 GiveSeat = Callable[[PoolInfo, NodeInfo], None]
 
+# A seat or a booking costs one unit of the plan's budget. These come on top.
+_UNITS_PER_VICTIM = 5
+_NODES_PER_UNIT = 10
+
 
 @dataclass(eq=False)
 class ScaleUp:
@@ -48,12 +52,30 @@ class ScaleUp:
             or (self._reclaims and (self._book_despite_conflicts() or self._book_despite_budgets()))
         )
 
+    def add_on_budget(self) -> bool:
+        """Like `add`, but charge the plan's budget. A backfill's booking is free, as each plan repeats it."""
+        state, workers = self._state, self._pool.workers
+        checkpoint, replicas, searched = state.checkpoint(), workers.replicas, state.nodes_searched
+        if not self.add():
+            return False
+        is_seated = workers.replicas > replicas
+        victims = 0 if is_seated else state.checkpoint() - checkpoint - 1
+        if is_seated or victims or self._tier is not CapacityTier.BACKFILL:
+            self._charge(searched, victims)
+        return True
+
     def expedite(self, *, thorough: bool, stop: Callable[[], bool] = lambda: False) -> int:
         """Bring bookings forward to capacity that has turned up since. Return how many now have a seat."""
-        replicas = self._pool.workers.replicas
+        replicas, searched = self._pool.workers.replicas, self._state.nodes_searched
         while self._bookings and not stop() and any(map(self._bring_forward, self._movable(thorough))):
-            self._state.budget.spend(self._pool.tenant.name)
+            self._charge(searched)
+            searched = self._state.nodes_searched
         return self._pool.workers.replicas - replicas
+
+    def _charge(self, searched_before: int, victims: int = 0) -> None:
+        nodes = self._state.nodes_searched - searched_before
+        units = 1 + victims * _UNITS_PER_VICTIM + nodes // _NODES_PER_UNIT
+        self._state.budget.spend(self._pool.tenant.name, units)
 
     def _movable(self, thorough: bool) -> Iterator[Booking]:
         """Yield the latest booking, so that the latest notice is withdrawn, and then each node's earliest."""
