@@ -9,14 +9,14 @@ class WorkBudget:
     """
 
     def __init__(self, units: float) -> None:
-        self.units = units
+        self._units = units
         self._total = 0
         self._spent: dict[str, int] = {}
         self.deferred: set[str] = set()
         """The tenants that may have work left."""
 
     def allows(self, tenant: str) -> bool:
-        if self._total < self.units or self._spent.get(tenant, 0) * len(self._spent) < self.units:
+        if self._total < self._units or self._spent.get(tenant, 0) * len(self._spent) < self._units:
             return True
         self.deferred.add(tenant)
         return False

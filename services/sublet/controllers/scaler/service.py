@@ -35,6 +35,7 @@ from sublet.controllers.scaler.stockout import Stockout, Stockouts
 
 WORK_PER_PLAN = 500
 """About how many workers a live scaler adds or removes in one grid before it reads its input again."""
+_CLAIMS_PER_UNIT = 10
 
 
 class Scaler:
@@ -190,7 +191,9 @@ class Scaler:
         outputs: list[Output] = []
         due, summarize = None, self.is_watched or bool(self.cache.validations)
         for planner in self.planners:
-            budget = WorkBudget(self.work_per_plan)
+            # Every plan goes through the open claims, and small slices would spend all their time on that.
+            claims = sum(len(pool.claims) for pool in planner.grid.state.dirty.pools)
+            budget = WorkBudget(self.work_per_plan + claims // _CLAIMS_PER_UNIT)
             grid, cycle = planner.grid, planner.plan(now, budget, knows_moves=self._knows_moves)
             self._needs_plan |= bool(budget.deferred)
             for worker in cycle.unborrowed:
@@ -201,7 +204,7 @@ class Scaler:
             times = [due, planner.due, overdue_at, self._stockouts.review(grid, now)]
             due = now.time if self._has_changed_mode(planner) else earliest(times)
         grids = [planner.grid for planner in self.planners]
-        self._clearances.review(grids, self._allocations.by_gang.values(), now.time)
+        self._clearances.review(grids, self._allocations.by_gang.values(), now.time, self.work_per_plan)
         self._due = earliest([due, self._monitor.next_due()])
         return outputs + self._allocations.explain([planner.gangs.delays for planner in self.planners])
 

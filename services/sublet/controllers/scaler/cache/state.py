@@ -51,6 +51,8 @@ class GridState:
         """How many more workers the plan may add or remove. `GridPlanner` renews it for each plan."""
         self.nodes_searched = 0
         """A running count, by which the budget is charged for searches. Written by `NodeSearch`."""
+        self.gaining_nodes: list[NodeInfo] = []
+        """Each node whose calendar has gained capacity since the last commit, as often as it has."""
         self._undo_log: list[UndoStep] = []
         self._has_lend_limits = any(tenant.quota.has_lend_limit for tenant in tenants)
         self._smallest = tuple(map(min, zip(*(pool.size for pool in self.pools), strict=True)))
@@ -112,6 +114,7 @@ class GridState:
         """Make all decisions final, and return the workers and bookings that they changed."""
         changed = [subject for subject, _ in self._undo_log]
         self._undo_log.clear()
+        self.gaining_nodes.clear()
         return changed
 
     def transition(
@@ -247,6 +250,8 @@ class GridState:
     def _count(self, scopes: Sequence[Scope], tenant: TenantInfo, time: float, size: Size, sign: int) -> None:
         for scope in scopes:
             scope.add(time, size, sign)
+        if sign > 0 and isinstance(scopes[0], NodeInfo):
+            self.gaining_nodes.append(scopes[0])
         if tenant.quota.has_lend_limit:
             withheld = tenant.quota.withheld
             tenant.quota.count_unlent(time, size, sign)

@@ -31,7 +31,13 @@ class Clearances:
         self._cleared = ReplicatedTable(store.table("clearances", str))
         self.pods_ahead = ReplicatedTable(store.table("pods-ahead", int))
 
-    def review(self, grids: Iterable[GridCache], allocations: Iterable[GangAllocation], time: float) -> None:
+    def review(
+        self,
+        grids: Iterable[GridCache],
+        allocations: Iterable[GangAllocation],
+        time: float,
+        largest_trial: float,
+    ) -> None:
         """Call this once every grid has been planned."""
         cleared: dict[str, str] = {}
         ahead: defaultdict[str, int] = defaultdict(int)
@@ -50,7 +56,7 @@ class Clearances:
                     cleared[worker.key] = claim.pool
             claimants = [pool for pool in (*grid.state.gangs, *pools) if pool.claims]
             if has_notices := any(pool.workers.noticed for pool in pools):
-                cleared |= self._clear_reclaims(grid, claimants, time)
+                cleared |= self._clear_reclaims(grid, claimants, time, largest_trial)
             for pool in claimants:
                 # While nobody is under notice, a claim costs nobody any work, and will soon have a seat.
                 if has_notices or pool.key in self.pods_ahead.rows:
@@ -65,12 +71,14 @@ class Clearances:
         report.clearances = self._cleared.take_delta(full=report.full)
         report.pods_ahead = self.pods_ahead.take_delta(full=report.full)
 
-    def _clear_reclaims(self, grid: GridCache, claimants: list[PoolInfo], time: float) -> dict[str, str]:
+    def _clear_reclaims(
+        self, grid: GridCache, claimants: list[PoolInfo], time: float, largest_trial: float
+    ) -> dict[str, str]:
         """By victim, the pool whose pod waits for its capacity.
 
         As a trial, drop the claims that have no usable pod. The notices that are then still needed are
         cleared. A victim that was cleared before stays cleared if it can. A pool with more such claims than
-        the plan's budget takes no part in the trial, and has its victims counted out by size.
+        `largest_trial` takes no part in the trial, and has its victims counted out by size.
         """
         state, cleared = grid.state, {}
         checkpoint, claims, limited = state.checkpoint(), Counter[str](), list[PoolInfo]()
@@ -78,7 +86,7 @@ class Clearances:
         for pool in claimants:
             is_gang = pool is not grid.pools[pool.key]
             usable = max(0, self._usable_pods(grid, pool.key, trial=not is_gang) - claims[pool.key])
-            if not is_gang and len(pool.claims) - usable > state.budget.units:
+            if not is_gang and len(pool.claims) - usable > largest_trial:
                 counted[pool.key] = self._victims_by_size(state, pool, usable)
             elif usable < len(pool.claims):
                 limited.append(pool)

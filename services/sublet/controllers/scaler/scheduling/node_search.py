@@ -1,7 +1,7 @@
 """Finds a node for one more worker of a pool, and the fewest victims that free enough capacity there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, Scope, WorkerInfo
@@ -11,12 +11,18 @@ from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus
 
 Take = Callable[[WorkerInfo], bool]
 """Starts a worker's departure if the rules allow it, and returns whether they did."""
+Misses = dict[float, tuple[Mapping[str, NodeInfo], int]]
+"""By due time, the nodes of which none fitted a pool's worker, and the length of `gaining_nodes` then."""
 
 
 class NodeSearch:
     """Looks for capacity that is free from `due` on, and whose use breaks no booking until `horizon`."""
 
-    def __init__(self, state: GridState, pool: PoolInfo, due: float, horizon: float) -> None:
+    def __init__(
+        self, state: GridState, pool: PoolInfo, due: float, horizon: float, misses: Misses | None = None
+    ) -> None:
+        """A caller that searches many times in a row keeps `misses`, which saves repeating a vain search."""
+        self._misses = {} if misses is None else misses
         self._state = state
         self._pool = pool
         self._due = due
@@ -53,14 +59,28 @@ class NodeSearch:
                 return node
         # A node that was empty and unusable comes back as another object, and the old one is never full.
         if last is None or last.hot or self._nodes.get(last.name) is not last or self._shortfall(last):
+            if self._would_miss_again():
+                return None
             nodes = self._state.free_nodes.among(self._nodes, self._state.booked)
             spares = [(node.hot, node.spare(self._due, self._horizon), node.name) for node in nodes]
             self._state.nodes_searched += len(spares)
             enough = {spare for spare in {each[1] for each in spares} if fits(pool.size, spare)}
             if (best := min([each for each in spares if each[1] in enough], default=None)) is None:
+                self._misses[self._due] = self._nodes, len(self._state.gaining_nodes)
                 return None
             pool.last_node = self._nodes[best[2]]
         return pool.last_node
+
+    def _would_miss_again(self) -> bool:
+        """Only a node that has gained capacity since the last miss can fit now."""
+        nodes, seen = self._misses.pop(self._due, (None, 0))
+        gaining = self._state.gaining_nodes
+        if nodes is not self._nodes or self._pool.template.peers:
+            return False
+        if any(node.name in self._nodes and not self._shortfall(node) for node in gaining[seen:]):
+            return False
+        self._misses[self._due] = self._nodes, len(gaining)
+        return True
 
     def _shortfall(self, scope: Scope) -> Size:
         """What the scope lacks for the worker, or `()` if the worker fits."""

@@ -12,7 +12,7 @@ from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, W
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
-from sublet.controllers.scaler.scheduling.node_search import NodeSearch
+from sublet.controllers.scaler.scheduling.node_search import Misses, NodeSearch
 from sublet.controllers.scaler.sizes import at_least_zero, fits, minus, times
 
 GiveSeat = Callable[[PoolInfo, NodeInfo], None]
@@ -38,6 +38,7 @@ class ScaleUp:
         state, pool, time = self._state, self._pool, self._time
         self._reclaims = reclaims = self._tier is CapacityTier.GUARANTEED
         self._bookings = pool.claims if reclaims else pool.loans
+        self._misses: Misses = {}
         self._soon = time + state.kill_after_s if reclaims else AFTER_CLAIMS
         """When the capacity of an idle worker is free."""
         self._late = time + pool.tenant.grace_s + state.kill_after_s if reclaims else SOMEDAY
@@ -212,7 +213,7 @@ class ScaleUp:
         return victims.must_yield(worker.pool, tier, self._pool) and victims.preempt_idle(worker, tier)
 
     def _search(self, due: float) -> NodeSearch:
-        return NodeSearch(self._state, self._pool, due, self._tier.horizon)
+        return NodeSearch(self._state, self._pool, due, self._tier.horizon, self._misses)
 
     def _book(self, node: NodeInfo | None, due: float) -> bool:
         if node is not None:
