@@ -1,7 +1,8 @@
 """Keeps the set of nodes that match one `select`, which is a CEL expression over labels and metrics."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 from sublet.api.selection import Selection
@@ -30,13 +31,30 @@ class NodeMatcher:
         """By matching node, when the oldest reading that the match depends on goes stale."""
         self.due = math.inf
         """No match goes stale before this."""
+        self.is_complete = False
+        """Whether every node has been evaluated once."""
+        self._pass = deque(nodes)
+        """The nodes that are left of the current pass."""
+        self._changed: dict[str, None] = {}
+        """The nodes for the next pass."""
 
-    def update(self, names: Iterable[str], time: float) -> dict[str, float | None]:
-        """Evaluate these nodes, and those whose readings have gone stale. Return the changed matches."""
-        if expired := self.due <= time:
-            names = [*names, *(name for name, until in self.matches.items() if until <= time)]
+    def enqueue(self, names: Mapping[str, None]) -> None:
+        self._changed.update(names)
+
+    def has_work(self, time: float) -> bool:
+        return bool(self._pass or self._changed) or self.due <= time or not self.is_complete
+
+    @property
+    def is_in_pass(self) -> bool:
+        return bool(self._pass)
+
+    def evaluate(self, most: int, time: float) -> tuple[dict[str, float | None], int]:
+        """Go on with the pass, or begin one. Return the changed matches, and how many nodes it has done."""
+        if not self._pass:
+            self._begin_pass(time)
         results: dict[tuple[Any, ...], bool] = {}
         changes: dict[str, float | None] = {}
+        names = [self._pass.popleft() for _ in range(min(most, len(self._pass)))]
         for name in names:
             until = self._matches_until(name, time, results)
             if until is None:
@@ -45,9 +63,17 @@ class NodeMatcher:
             elif until != self.matches.get(name):
                 changes[name] = self.matches[name] = until
                 self.due = min(self.due, until)
-        if expired or not self.matches:
-            self.due = min(self.matches.values(), default=math.inf)
-        return changes
+        if not self.matches:
+            self.due = math.inf
+        self.is_complete |= not self._pass
+        return changes, len(names)
+
+    def _begin_pass(self, time: float) -> None:
+        """A pass has the nodes that have changed, and those whose readings have gone stale."""
+        if self.due <= time:
+            self._changed.update((name, None) for name, until in self.matches.items() if until <= time)
+            self.due = min((until for until in self.matches.values() if until > time), default=math.inf)
+        self._pass, self._changed = deque(self._changed), {}
 
     def _matches_until(self, name: str, time: float, results: dict[tuple[Any, ...], bool]) -> float | None:
         """When the node's match expires, if it matches. `results` caches the results by input values."""
