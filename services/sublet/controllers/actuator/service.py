@@ -18,6 +18,7 @@ from sublet.controllers.actuator.statuses import StatusWriter
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import CallResult, Deployment
 from sublet.controllers.framework.controller import (
+    AT_ONCE,
     STALE_AFTER_S,
     Input,
     Now,
@@ -52,6 +53,7 @@ class Actuator:
             self._statuses,
         ]
         self._has_synced = False
+        self._is_stale = False
         self._failing: set[str] = set()
         self.decided_at = 0.0
         """The watermark of the latest step in which the input was fresh enough to act on."""
@@ -75,6 +77,7 @@ class Actuator:
         for each in inputs:
             if isinstance(each, CallResult):
                 outputs += self._route(each, now)
+        self._is_stale = now.stale
         if not now.stale:
             if now.watermark - self.decided_at > STALE_AFTER_S:
                 self._statuses.resume(now)
@@ -84,7 +87,9 @@ class Actuator:
         return outputs
 
     def next_deadline(self) -> float | None:
-        return earliest([self._name_reuse.next_due(), *[each.next_due() for each in self._reconcilers]])
+        due = earliest([self._name_reuse.next_due(), *[each.next_due() for each in self._reconcilers]])
+        # What is left over waits for fresh input, which brings a step anyway.
+        return None if due == AT_ONCE and self._is_stale else due
 
     def _driver_of(self, pool: Pool) -> WorkloadDriver:
         return self._drivers[kind_of(pool.spec)]

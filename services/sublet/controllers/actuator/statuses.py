@@ -1,6 +1,6 @@
 """Keeps the `status` of each Grid, Tenant, Pool and Headroom current, with at most one write a second."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 
 from sublet.api.policy import AnyObject, Grid, Headroom, Pool, Tenant
@@ -17,7 +17,7 @@ from sublet.api.policy.status import (
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, WriteStatus
-from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.controller import AT_ONCE, Now
 from sublet.controllers.framework.failures import quote
 from sublet.controllers.framework.messages.observer import ValidationResult, object_key
 from sublet.controllers.framework.reconciler import Reconciler
@@ -29,6 +29,7 @@ _AT_MOST_EVERY_S = 1
 _REWRITE_AFTER_S = 15
 """After this long every failsafe has seen that an outage is over, and has stopped reporting it."""
 HOT_NODES_NAMED = 10
+STATUSES_PER_STEP = 200
 _AVAILABLE = ConditionState("Available", True, "Deciding", "Sublet is running, and its input is current.")
 _WEBHOOK_UNREACHABLE = ConditionState(
     "Available",
@@ -52,6 +53,12 @@ class StatusWriter(Reconciler):
         self._in_flight: set[str] = set()
         self._previous: dict[str, dict[str, Condition]] = {}
         """By object and type, the latest condition, whose `lastTransitionTime` the next one may keep."""
+        self._in_force: dict[str, AnyObject] = {}
+        self._outdated: set[str] = set()
+        """The objects for the next sweep, unless that is to take them all."""
+        self._is_all_outdated = False
+        self._sweep: deque[str] = deque()
+        """The objects that are left of the current sweep."""
         self._swept_at = 0.0
         self._sweep_at: float | None = None
         self._rewrite_at: float | None = None
@@ -68,9 +75,12 @@ class StatusWriter(Reconciler):
         if why != self._why_lagging:
             self._why_lagging = why
             self.refresh()
-        figures = changes.pool_summaries or changes.reservations or changes.demand or changes.node_loads
-        if figures or changes.policy or changes.warmer or changes.targets:
+        if changes.policy:
+            self._observe_policy()
+        if changes.policy or changes.reservations or changes.node_loads or changes.warmer:
             self.refresh()
+        for pool in (*changes.pool_summaries, *changes.demand, *changes.targets) if self._previous else ():
+            self._refresh_pool(pool)
 
     def resume(self, now: Now) -> None:
         """Write every status again, since a failsafe may have reported an outage in it."""
@@ -80,6 +90,7 @@ class StatusWriter(Reconciler):
 
     def refresh(self) -> None:
         if self._cache.validations:
+            self._is_all_outdated = True
             self._sweep_at = self._swept_at + _AT_MOST_EVERY_S
 
     def awaits(self, call: Call) -> bool:
@@ -91,38 +102,59 @@ class StatusWriter(Reconciler):
         self._in_flight.discard(key := object_key(call.kind, call.namespace, call.name))
         if result.outcome == "failed":
             self._written.pop(key, None)
-            self.refresh()
+            self._refresh_only(key)
 
     def next_due(self) -> float | None:
-        return self._sweep_at
+        return AT_ONCE if self._sweep else self._sweep_at
 
     def reconcile(self, now: Now) -> list[WriteStatus]:
         if self._rewrite_at is not None and self._rewrite_at <= now.watermark:
             self._rewrite_at = None
             self._written.clear()
             self.refresh()
-        if self._sweep_at is None or self._sweep_at > now.watermark:
-            return []
+        if not self._sweep and self._sweep_at is not None and self._sweep_at <= now.watermark:
+            self._begin_sweep(now.time)
+        keys = [self._sweep.popleft() for _ in range(min(len(self._sweep), STATUSES_PER_STEP))]
+        return [call for key in keys if (call := self._write(key))]
+
+    def _begin_sweep(self, time: float) -> None:
+        keys = [key for key in self._cache.validations if self._is_all_outdated or key in self._outdated]
+        self._sweep = deque(keys)
+        self._outdated, self._is_all_outdated = set(), False
         self._sweep_at = None
-        self._swept_at = now.time
-        validations = self._cache.validations
+        self._swept_at = time
+
+    def _write(self, key: str) -> WriteStatus | None:
+        if (validation := self._cache.validations.get(key)) is None:
+            return None
+        kind, namespace, name = key.split("/")
+        status = self._status(key, validation, self._in_force.get(key))
+        call = WriteStatus(kind, namespace, name, status.model_dump_json(exclude_none=True))
+        if key in self._in_flight:
+            self._refresh_only(key)
+        elif self._written.get(key) != (validation.uid, call):
+            self._written[key] = (validation.uid, call)
+            self._in_flight.add(key)
+            return call
+        return None
+
+    def _observe_policy(self) -> None:
+        validations, policy = self._cache.validations, self._cache.policy
         self._written = {key: each for key, each in self._written.items() if key in validations}
         self._previous = {key: self._previous.get(key, {}) for key in validations}
-        policy = self._cache.policy
         objects: list[AnyObject] = [*policy.grids, *policy.tenants, *policy.pools, *policy.headrooms]
-        in_force = {object_key(each.kind, each.metadata.namespace, each.name): each for each in objects}
-        calls = []
-        for key, validation in validations.items():
-            kind, namespace, name = key.split("/")
-            status = self._status(key, validation, in_force.get(key))
-            call = WriteStatus(kind, namespace, name, status.model_dump_json(exclude_none=True))
-            if key in self._in_flight:
-                self.refresh()
-            elif self._written.get(key) != (validation.uid, call):
-                self._written[key] = (validation.uid, call)
-                self._in_flight.add(key)
-                calls.append(call)
-        return calls
+        self._in_force = {_key_of(each): each for each in objects}
+
+    def _refresh_pool(self, key: str) -> None:
+        """A pool's figures also show in the statuses of its tenant and its grid."""
+        policy = self._cache.policy
+        if pool := policy.pool_keyed.get(key):
+            for each in (pool, policy.tenant_named[pool.spec.tenant], policy.grid_of[pool.spec.tenant]):
+                self._refresh_only(_key_of(each))
+
+    def _refresh_only(self, key: str) -> None:
+        self._outdated.add(key)
+        self._sweep_at = self._swept_at + _AT_MOST_EVERY_S
 
     def _status(self, key: str, validation: ValidationResult, in_force: AnyObject | None) -> Status:
         match in_force:
@@ -246,6 +278,10 @@ class StatusWriter(Reconciler):
 
     def _waiting(self, pools: list[Pool]) -> int:
         return sum(demand.waiting for pool in pools if (demand := self._cache.demand.get(pool.key)))
+
+
+def _key_of(each: AnyObject) -> str:
+    return object_key(each.kind, each.metadata.namespace, each.name)
 
 
 def _accepted(validation: ValidationResult) -> ConditionState:

@@ -5,6 +5,7 @@ the gap. It is level-triggered: a call is repeated until its effect shows in the
 """
 
 from abc import abstractmethod
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -15,6 +16,8 @@ from sublet.controllers.framework.timers import Timers
 
 RETRY_AFTER_S = 1
 EXPECT_EFFECT_WITHIN_S = 5
+CALLS_IN_FLIGHT = 1000
+"""For one tenant and one reconciler. More would only time out while they wait for the API server."""
 
 
 class Reconciler(Protocol):
@@ -92,6 +95,9 @@ class KeyedReconciler(Reconciler):
         self._cache = cache
         self._calls = CallTracker()
         self._queue: dict[str, None] = {}
+        self._in_flight: Counter[str] = Counter()
+        self._held_back: defaultdict[str, OrderedDict[str, None]] = defaultdict(OrderedDict)
+        """The keys that wait for calls in flight. Both go by the tenant or namespace that begins a key."""
         self._outputs: list[Output] = []
 
     def awaits(self, call: Call) -> bool:
@@ -99,6 +105,9 @@ class KeyedReconciler(Reconciler):
 
     def on_result(self, result: CallResult, now: Now) -> None:
         key = self._calls.finish(result, now.time)
+        self._in_flight[owner := _owner_of(key)] -= 1
+        if not self._in_flight[owner]:
+            del self._in_flight[owner]
         self._queue[key] = None
         self._after_result(key, result, now)
 
@@ -109,12 +118,26 @@ class KeyedReconciler(Reconciler):
             return []
         keys, self._queue = self._queue, {}
         for key in keys:
-            self._outputs += self._calls.ensure(key, self._next_call(key, now))
+            owner = _owner_of(key)
+            if owner in self._held_back or self._in_flight.get(owner, 0) >= CALLS_IN_FLIGHT:
+                self._held_back[owner][key] = None
+            else:
+                self._ensure(key, owner, now)
+        for owner, held in list(self._held_back.items()):
+            while held and self._in_flight[owner] < CALLS_IN_FLIGHT:
+                self._ensure(held.popitem(last=False)[0], owner, now)
+            if not held:
+                del self._held_back[owner]
         outputs, self._outputs = self._outputs, []
         return outputs
 
     def next_due(self) -> float | None:
         return self._calls.next_due()
+
+    def _ensure(self, key: str, owner: str, now: Now) -> None:
+        if calls := self._calls.ensure(key, self._next_call(key, now)):
+            self._in_flight[owner] += 1
+            self._outputs += calls
 
     def _enqueue(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -126,3 +149,7 @@ class KeyedReconciler(Reconciler):
 
     def _after_result(self, key: str, result: CallResult, now: Now) -> None:
         """A subclass overrides this if it must remember the outcome of a call."""
+
+
+def _owner_of(key: str) -> str:
+    return key.partition("/")[0]

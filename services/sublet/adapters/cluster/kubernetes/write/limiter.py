@@ -1,9 +1,14 @@
-"""Limits concurrent calls to the API server by kind, so that a reclaim never queues behind other writes."""
+"""Limits concurrent calls to the API server by kind, so that a reclaim never queues behind other writes.
+
+Calls of one kind in one namespace first wait in a queue of their own, which lets only a few of them into the
+common one. So namespaces take turns, and a burst in one delays a call in another by those few.
+"""
 
 import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
 
 from sublet.controllers.framework.cluster import Call, calls
 
@@ -24,13 +29,15 @@ class CallLimiter:
         background: list[type[Call]] = [calls.ProtectNode, calls.PostEvent, calls.WriteStatus]
         self._own = {kind: asyncio.Semaphore(CONCURRENT_BACKGROUND_CALLS) for kind in background}
         self._own[calls.Scale] = asyncio.Semaphore(CONCURRENT_SCALES)
+        self._queues = WeakValueDictionary[tuple[type[Call], str], asyncio.Semaphore]()
         self._lull_at = -math.inf
 
     @asynccontextmanager
     async def slot_for(self, call: Call) -> AsyncIterator[None]:
         clock = asyncio.get_running_loop().time
         latest = clock() + (LONGEST_DELAY_S if isinstance(call, calls.PostEvent | calls.ProtectNode) else 0)
-        async with self._own.get(type(call), self._shared):
+        queue = self._queues.setdefault((type(call), call.namespace), asyncio.Semaphore(CONCURRENT_CALLS))
+        async with queue, self._own.get(type(call), self._shared):
             if isinstance(call, calls.Admit | calls.Evict):
                 self._lull_at = clock() + LULL_S
             while (left_s := min(self._lull_at, latest) - clock()) > 0:  # noqa: ASYNC110 (the end moves)
