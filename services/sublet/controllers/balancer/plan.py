@@ -1,8 +1,8 @@
 """Plans one round for one grid: which pods leave which hot nodes, and why the other hot nodes stay hot."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
 
 from sublet.api.policy.balance import MEASURED
 from sublet.api.units import format_duration
@@ -13,6 +13,7 @@ from sublet.controllers.balancer.moves import MoveRecord
 from sublet.controllers.balancer.readings import Reading
 from sublet.controllers.balancer.reprieve import is_small, reprieved
 from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
+from sublet.controllers.framework import slices
 from sublet.controllers.framework.controller import FRESH_FOR_S
 from sublet.controllers.framework.messages.balancer import Move, NodeLoad, Overload
 
@@ -39,7 +40,8 @@ class RoundPlanner:
         """By hot node, a description of the threshold that it exceeds."""
         self.loads: dict[str, NodeLoad] = {}
 
-    def plan(self) -> Self:
+    def plan(self) -> Iterator[slices.Pause]:
+        pods = len(self._snapshot.nodes)
         hot = [
             (overload, source)
             for source in self._snapshot.nodes.values()
@@ -49,8 +51,12 @@ class RoundPlanner:
         # Handle one kind at a time, so that the destinations for each reflect all earlier moves.
         for overload in INDEXES:
             for source in sorted((source for kind, source in hot if kind == overload), key=_hottest_first):
+                if pods >= slices.PODS_PER_SLICE:
+                    pods = 0
+                    yield slices.PAUSE
                 name = source.node.name
                 reading = source.reading
+                pods += 1 + len(reading.pods)
                 self.figures[name] = figures = describe(reading.load, source.high, reading.size)
                 reason, outlook = self._plan_moves(source, overload)
                 message = f"Node {name} is hot ({figures}){outlook}."
@@ -60,7 +66,6 @@ class RoundPlanner:
             if self._balance.samples > 1 and reading.is_after_gap and overload_of(reading.load, source.high):
                 message = _too_far_apart(reading, source.high, self._balance.samples)
                 self.loads[name] = NodeLoad(self._snapshot.grid.name, TOO_FAR_APART, message)
-        return self
 
     def _plan_moves(self, source: NodeUsage, overload: Overload) -> tuple[str, str]:
         """Plan a hot node's moves. Return a reason code, and the end of the sentence that explains it."""

@@ -19,13 +19,19 @@ class PodIndex:
         self.by_node: defaultdict[str | None, dict[str, Pod]] = defaultdict(dict)
         self.workload_sizes: Counter[str | None] = Counter()
         self.is_complete = False
+        self.is_resyncing = False
+        """A full inventory comes in parts, and the observer's full report follows the last."""
+
+    def end_resync(self) -> None:
+        self.is_complete |= self.is_resyncing
+        self.is_resyncing = False
 
     def apply(self, inventory: PodInventory) -> None:
         if inventory.full:
             self.by_key = {}
             self.by_node = defaultdict(dict)
             self.workload_sizes = Counter()
-            self.is_complete = True
+            self.is_complete, self.is_resyncing = False, True
         for key, pod in inventory.pods.items():
             if old := self.by_key.pop(key, None):
                 del self.by_node[old.node][key]

@@ -18,6 +18,7 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import FRESH_FOR_S, Emit
 from sublet.controllers.framework.messages.balancer import Move, NodeLoad
 from sublet.controllers.framework.replication import ReplicatedTable
+from sublet.controllers.framework.slices import Pause
 
 COOLDOWN_S = 300
 """How long a node that lost a pod should get no new ones."""
@@ -46,12 +47,13 @@ class GridRounds:
         if reading.is_first and (self._is_unsettled or balance.use_deviation_thresholds):
             self.due = min(self.due, max(time + BATCH_WINDOW_S, self._moved_at + balance.interval))
 
-    def run(self, snapshot: GridSnapshot, warnings: WarningLimiter) -> list[Emit]:
-        """Return an event for each evicted pod. A worker's move has none, since the scaler carries it out."""
+    def run(self, snapshot: GridSnapshot, warnings: WarningLimiter) -> Iterator[Emit | Pause]:
+        """Yield an event for each evicted pod. A worker's move has none, since the scaler carries it out."""
         time = snapshot.time
         for key in _obsolete_moves(snapshot):
             self._moves.end(key, time, stayed=True)
-        plan = RoundPlanner(replace(snapshot, records=self._moves.of_grid(snapshot.grid.name))).plan()
+        plan = RoundPlanner(replace(snapshot, records=self._moves.of_grid(snapshot.grid.name)))
+        yield from plan.plan()
         for key, record in plan.moves.items():
             self._moves.begin(key, record)
         self._ran_at = time
@@ -61,7 +63,7 @@ class GridRounds:
         expires_at = self._report_loads(snapshot, plan.loads, warnings)
         self.due = max(expires_at, time + snapshot.readings.balance.interval)
         moves = [record.move for record in plan.moves.values()]
-        return [_eviction(move, plan.figures[move.node]) for move in moves if move.worker is None]
+        yield from (_eviction(move, plan.figures[move.node]) for move in moves if move.worker is None)
 
     def _report_loads(self, snapshot: GridSnapshot, hot: dict[str, NodeLoad], log: WarningLimiter) -> float:
         """Report the hot nodes and those that cool down. Return when the first of those reports expires."""

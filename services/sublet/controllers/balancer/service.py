@@ -1,7 +1,7 @@
 """The balancer's controller. It takes in pods and readings, and runs each grid's round when that is due."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from sublet.api.envelope import Envelope
@@ -13,9 +13,10 @@ from sublet.controllers.balancer.rounds import GridRounds
 from sublet.controllers.balancer.snapshot import GridSnapshot
 from sublet.controllers.balancer.warning_limiter import WarningLimiter
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.controller import Input, Now, Output, Resync, Shard
+from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard
 from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
 from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.framework.slices import Pause, SlicedSteps
 from sublet.controllers.framework.store import Store
 
 
@@ -28,30 +29,39 @@ class Balancer:
         self._moves = MoveLog(store)
         self._rounds: dict[str, GridRounds] = {}
         self._next_overdue = math.inf
+        self._slices = SlicedSteps(self._run)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
+        return self._slices.step(inputs, now)
+
+    def _run(self, inputs: Sequence[Input], now: Now) -> Iterator[Output | Pause]:
         report = BalancerReport(full=any(isinstance(each, Resync) for each in inputs))
         for each in inputs:
             if isinstance(each, PodInventory):
                 self._pods.apply(each)
+            elif isinstance(each, ClusterReport) and each.full:
+                self._pods.end_resync()
         # Skip all work until a policy turns balancing on. That policy arrives with a full report.
         if not (self._rounds or any(isinstance(each, ClusterReport) and each.policy for each in inputs)):
-            return [report] if report.full else []
+            yield from [report] if report.full else []
+            return
         self._read(inputs, now, report)
         self._next_overdue = self._moves.end_finished(self._pods, now.watermark)
-        outputs: list[Output] = []
         for grid in self._cache.policy.grids:
             if (rounds := self._rounds.get(grid.name)) is None:
                 continue
-            if rounds.due <= now.watermark and not now.stale:
-                outputs += rounds.run(self._snapshot(grid, now.time), self._warnings)
+            if rounds.due <= now.watermark and not (now.stale or self._pods.is_resyncing):
+                yield from rounds.run(self._snapshot(grid, now.time), self._warnings)
                 self._next_overdue = self._moves.end_finished(self._pods, now.watermark)
             report.node_loads |= rounds.loads.take_delta(full=report.full)
         report.moves = self._moves.reported.take_delta(full=report.full)
-        outputs += self._warnings.take()
-        return [*outputs, report] if report.full or report.moves or report.node_loads else outputs
+        yield from self._warnings.take()
+        if report.full or report.moves or report.node_loads:
+            yield report
 
     def next_deadline(self) -> float | None:
+        if self._slices.is_behind:
+            return AT_ONCE
         due = min([self._next_overdue, *(rounds.due for rounds in self._rounds.values())])
         return None if due == math.inf else due
 

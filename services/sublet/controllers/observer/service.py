@@ -1,19 +1,28 @@
 """The observer's controller, which turns the policy and cluster deltas into reports and events."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.schedule import policy_at
 from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, PodRejection, Usage
-from sublet.controllers.framework.controller import Input, Now, OperatorWarning, Output, Resync, Shard
+from sublet.controllers.framework.controller import (
+    AT_ONCE,
+    Input,
+    Now,
+    OperatorWarning,
+    Output,
+    Resync,
+    Shard,
+)
 from sublet.controllers.framework.keys import worker_key
-from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult
+from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult, WorkerPod
 from sublet.controllers.framework.messages.warmer import describe_rejection
 from sublet.controllers.framework.replication import apply_delta
 from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.framework.slices import Pause, SlicedSteps, for_each, with_pauses
 from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import Timers
 from sublet.controllers.observer.nodes.inventory import InventoryTracker, NodeMetricWriter
@@ -32,6 +41,7 @@ from sublet.controllers.workloads import KINDS
 
 WRITE_OFF_AFTER_S = 60
 """How long a node may be NotReady before its capacity and its workers count as gone."""
+_EVENTS_PER_SLICE = 500
 
 
 class Observer:
@@ -52,6 +62,11 @@ class Observer:
         self._pods: dict[str, Pod] = {}
         self._targets: dict[tuple[str, str], Target] = {}
         self._placeholders: dict[str, Placeholders] = {}
+        self._worker_pods: dict[str, WorkerPod] = {}
+        self._placeholder_pods: dict[str, Pod] = {}
+        """These two have the rows as they were last reported."""
+        self._counted_for: dict[tuple[str, str], str] | None = None
+        """What `_pool_of_target` was when all pods were last counted, or `None` after a relist."""
 
         self._write_offs = Timers[str](fifo=True)
         self._written_off: set[str] = set()
@@ -66,27 +81,14 @@ class Observer:
         self._shapes = ShapeLearner()
         self._peers = PeerCounter(self._shapes)
         self._warnings = Warnings(self._shapes)
+        self._slices = SlicedSteps(self._run)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        report = ClusterReport(full=Resync in map(type, inputs))
-        rejected: list[PodRejection] = []
-        deltas = [each for each in inputs if isinstance(each, ClusterDelta)]
-        for delta in deltas:
-            rejected += self._rejections.observe(delta, self._pods, report, now.time)
-            self._observe(delta, report, now.time)
-        written = next((each for each in reversed(inputs) if isinstance(each, Policy)), None)
-        report.full |= self._update_policy(written, any(each.resources is not None for each in deltas), now)
-        outputs = self._complete(report, now)
-        for pod in rejected:
-            message = describe_rejection(pod, self._nodes.get(pod.node))
-            outputs.append(OperatorWarning("OutOfPodSlots", message))
-        for usage in (each for each in inputs if isinstance(each, Usage)):
-            outputs += self._metrics.readings(usage, self._nodes, now.time)
-            if self.balances():
-                outputs += self._metrics.warn_once(usage.trouble)
-        return outputs
+        return self._slices.step(inputs, now)
 
     def next_deadline(self) -> float | None:
+        if self._slices.is_behind:
+            return AT_ONCE
         parts = (self._deletion_delay, self._rejections, self._shapes, self._write_offs)
         due = min([self._policy_holds_until, *[at for p in parts if (at := p.next_due()) is not None]])
         return None if due == math.inf else due
@@ -95,25 +97,52 @@ class Observer:
         """Return the grids' `balance` settings, which say how often to poll the metrics API, and for what."""
         return [grid.spec.balance for grid in self._policy.grids if grid.spec.balance]
 
-    def _complete(self, report: ClusterReport, now: Now) -> list[Output]:
-        """Add what follows from the tokens and the time to the report, and return it with its events."""
+    def _run(self, inputs: Sequence[Input], now: Now) -> Iterator[Output | Pause]:
+        is_resync = Resync in map(type, inputs)
+        report = ClusterReport(full=is_resync)
+        rejected: list[PodRejection] = []
+        deltas = [each for each in inputs if isinstance(each, ClusterDelta)]
+        for delta in deltas:
+            rejected += self._rejections.observe(delta, self._pods, report, now.time)
+            yield from self._observe(delta, report, now.time)
+        written = next((each for each in reversed(inputs) if isinstance(each, Policy)), None)
+        report.full |= self._update_policy(written, any(each.resources is not None for each in deltas), now)
+        if is_resync:
+            self._inventory.resend()
+        yield from self._complete(report, now)
+        for pod in rejected:
+            yield OperatorWarning("OutOfPodSlots", describe_rejection(pod, self._nodes.get(pod.node)))
+        for usage in (each for each in inputs if isinstance(each, Usage)):
+            yield from self._metrics.readings(usage, self._nodes, now.time)
+            if self.balances():
+                yield from self._metrics.warn_once(usage.trouble)
+
+    def _complete(self, report: ClusterReport, now: Now) -> Iterator[Output | Pause]:
+        """Add what follows from the tokens and the time to the report, and yield it after its events."""
         report.full |= self._tokens.update(self._policy)
         if dead := list(self._write_offs.pop_due(now.watermark)):
             self._written_off.update(dead)
             report.nodes |= dict.fromkeys(dead)
             self._report_worker_pods_on(set(dead), report)
         self._rejections.expire(report, now)
+        if report.full and self._needs_recount():
+            report = changes = ClusterReport(full=True)
+            yield from self._recount(changes)
+        else:
+            changes = ClusterReport(worker_pods=report.worker_pods, placeholder_pods=report.placeholder_pods)
+        apply_delta(self._worker_pods, changes.worker_pods)
+        apply_delta(self._placeholder_pods, changes.placeholder_pods)
         if report.full:
             report = self._full_report()
-            self._inventory.begin_resync(self._pods, wanted=bool(self.balances()))
         report.rejections = self._rejections.recent.take_delta(full=report.full)
         for name in report.nodes:
             report.nodes[name] = self._node_for_workers(name)
         self._report_pools(report, now)
-        if not report.has_changes:
-            return [*self._inventory.take()]
+        yield from with_pauses(self._worker_events.events_for(changes, self._nodes), _EVENTS_PER_SLICE)
         # The inventory comes first, so that a controller that waits for a full report has both.
-        return [*self._worker_events.events_for(report, self._nodes), *self._inventory.take(), report]
+        yield from self._inventory.take()
+        if report.has_changes:
+            yield report
 
     def _report_pools(self, report: ClusterReport, now: Now) -> None:
         """Add what the pools' real pods and the Events of their Jobs have shown."""
@@ -147,33 +176,43 @@ class Observer:
         windowed = self._policy.tenants, self._policy.headrooms
         return written is not None or windowed != (before.tenants, before.headrooms)
 
-    def _observe(self, delta: ClusterDelta, report: ClusterReport, time: float) -> None:
+    def _observe(self, delta: ClusterDelta, report: ClusterReport, time: float) -> Iterator[Pause]:
         if delta.full:
             report.full = True
-            for table in (self._nodes, self._pods, self._targets, self._placeholders, self._tokens.of_node):
+            self._counted_for = None
+            for table in (self._nodes, self._targets, self._placeholders, self._tokens.of_node):
                 table.clear()
             self._write_offs = Timers[str](fifo=True)
             self._written_off.clear()
         if delta.resources is not None:
             self._validator.observe(delta.resources, full=delta.full)
+        written_off = self._written_off & delta.nodes.keys()
         for name, node in delta.nodes.items():
             self._observe_node(name, node, report)
+        if returned := written_off - self._written_off:
+            self._report_worker_pods_on(returned, report)
         for kind in KINDS:
             for key, target in kind.targets_in(delta).items():
                 self._observe_target(kind.target_kind, key, target, report)
         apply_delta(self._placeholders, delta.placeholders)
         report.placeholders.update(delta.placeholders)
         self._shapes.observe_claims(delta.claims, full=delta.full)
-        for key, pod in delta.pods.items():
-            if pod is not None and self._pods.get(key, pod).uid != pod.uid:
-                # A new pod has taken the name, and the watch has merged the deletion into this delta.
-                self._observe_pod(key, None, report, is_relist=delta.full)
-            self._observe_pod(key, pod, report, is_relist=delta.full)
-        for pod in self._budgets.observe(delta, self._pods) + self._warnings.observe(delta, self._pods, time):
-            if pool := self._pool_of(pod):
-                self._report_worker_pod(pool, pod, report)
+        if delta.full:
+            # The recount that follows a relist goes through every pod.
+            self._pods = {key: pod for key, pod in delta.pods.items() if pod is not None}
+        else:
+            yield from for_each(delta.pods, lambda key: self._observe_change(key, delta.pods[key], report))
+        concerned = self._budgets.observe(delta, self._pods) + self._warnings.observe(delta, self._pods, time)
+        if not delta.full:
+            yield from for_each(concerned, lambda pod: self._report_if_worker(pod, report))
 
-    def _observe_pod(self, key: str, pod: Pod | None, report: ClusterReport, *, is_relist: bool) -> None:
+    def _observe_change(self, key: str, pod: Pod | None, report: ClusterReport) -> None:
+        if pod is not None and self._pods.get(key, pod).uid != pod.uid:
+            # A new pod has taken the name, and the watch has merged the deletion into this delta.
+            self._observe_pod(key, None, report)
+        self._observe_pod(key, pod, report)
+
+    def _observe_pod(self, key: str, pod: Pod | None, report: ClusterReport) -> None:
         old = self._pods.pop(key, None)
         self._inventory.observe(key, old, pod)
         if pod is not None:
@@ -183,7 +222,7 @@ class Observer:
             return
         if old is not None:
             self._count(old, report, present=False)
-        if not is_relist and (known := pod or old) and (pool := self._pool_of(known)):
+        if (known := pod or old) and (pool := self._pool_of(known)):
             self._adoption.observe(pool, old, pod)
             if old is None and known.job is not None:
                 self._shapes.observe_new_job(pool, known)
@@ -222,14 +261,17 @@ class Observer:
         if node is not None and node.down_since is not None:
             if name not in self._written_off:
                 self._write_offs.set(name, node.down_since + WRITE_OFF_AFTER_S)
-        elif name in self._written_off:
-            self._written_off.remove(name)
-            self._report_worker_pods_on({name}, report)
+        else:
+            self._written_off.discard(name)
 
     def _report_worker_pods_on(self, names: set[str], report: ClusterReport) -> None:
         for pod in self._pods.values():
-            if pod.node in names and (pool := self._pool_of(pod)):
-                self._report_worker_pod(pool, pod, report)
+            if pod.node in names:
+                self._report_if_worker(pod, report)
+
+    def _report_if_worker(self, pod: Pod, report: ClusterReport) -> None:
+        if pool := self._pool_of(pod):
+            self._report_worker_pod(pool, pod, report)
 
     def _report_worker_pod(self, pool: str, pod: Pod, report: ClusterReport) -> None:
         budget, lost = self._budgets.protecting(pod), pod.node in self._written_off
@@ -262,23 +304,39 @@ class Observer:
         node = replace(node, full=True) if self._rejections.is_full(name) else node
         return self._other_pods.deducted_from(node)
 
+    def _needs_recount(self) -> bool:
+        """Most changes of policy leave every pod in its pool, and so keep the rows that were reported."""
+        return self._counted_for != self._pool_of_target or self._inventory.is_wanted != bool(self.balances())
+
+    def _recount(self, report: ClusterReport) -> Iterator[Pause]:
+        """Forget all that follows from the pods, and put every pod in the report again."""
+        self._counted_for = self._pool_of_target
+        self._worker_pods, self._placeholder_pods = {}, {}
+        self._other_pods = OtherPods()
+        self._peers = PeerCounter(self._shapes)
+        targets = {pool: ":".join(target) for target, pool in self._pool_of_target.items()}
+        self._shapes.begin_resync(targets)
+        self._adoption.begin_resync(targets)
+        self._inventory.clear(wanted=bool(self.balances()))
+
+        def count(key: str) -> None:
+            self._count(self._pods[key], report, present=True)
+            self._inventory.observe(key, None, self._pods[key])
+
+        yield from for_each(self._pods, count)
+        self._adoption.end_resync(targets, report.worker_pods)
+
     def _full_report(self) -> ClusterReport:
         scheduled = [tenant for tenant in self._written.tenants if tenant.spec.schedule]
-        report = ClusterReport(
+        return ClusterReport(
             full=True,
             policy=self._policy,
             validations=self._validations,
             tokens=self._tokens.carried,
             peaks={each.name: thousandths(each.spec.reserved_at_most) for each in scheduled},
             nodes=dict.fromkeys(self._nodes),
+            targets={pool: self._targets.get(target) for target, pool in self._pool_of_target.items()},
+            worker_pods={**self._worker_pods},
             placeholders=dict(self._placeholders),
+            placeholder_pods={**self._placeholder_pods},
         )
-        report.targets = {pool: self._targets.get(target) for target, pool in self._pool_of_target.items()}
-        self._other_pods = OtherPods()
-        self._peers = PeerCounter(self._shapes)
-        self._shapes.begin_resync(report.targets)
-        self._adoption.begin_resync({pool: ":".join(target) for target, pool in self._pool_of_target.items()})
-        for pod in self._pods.values():
-            self._count(pod, report, present=True)
-        self._adoption.end_resync(report.worker_pods)
-        return report

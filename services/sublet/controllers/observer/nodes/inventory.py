@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from sublet.api.events import NodeMetric, PodReading
+from sublet.controllers.framework import slices
 from sublet.controllers.framework.cluster import Node, Pod, PodProfile, Usage, UsageSample
 from sublet.controllers.framework.controller import FRESH_FOR_S, NodeReading, OperatorWarning
 from sublet.controllers.framework.messages.balancer import PodInventory
@@ -16,17 +18,20 @@ class InventoryTracker:
     def __init__(self) -> None:
         self.on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._unreported = PodInventory()
-        self._wanted = False
+        self.is_wanted = False
 
-    def begin_resync(self, pods: Mapping[str, Pod], *, wanted: bool) -> None:
+    def clear(self, *, wanted: bool) -> None:
+        """Call this before every pod is observed again."""
         self.on_node.clear()
         self._unreported = PodInventory(full=wanted)
-        self._wanted = wanted
-        for key, pod in pods.items():
-            self.observe(key, None, pod)
+        self.is_wanted = wanted
+
+    def resend(self) -> None:
+        pods = {key: pod for here in self.on_node.values() for key, pod in here.items()}
+        self._unreported = PodInventory(self.is_wanted, {**pods})
 
     def observe(self, key: str, before: Pod | None, pod: Pod | None) -> None:
-        if not self._wanted:
+        if not self.is_wanted:
             return
         if before and before.node and self.on_node.get(before.node, {}).pop(key, None):
             self._unreported.pods[key] = None
@@ -35,11 +40,16 @@ class InventoryTracker:
         if pod and pod.node and pod.ended is None and pod.placeholder is None:
             self.on_node[pod.node][key] = self._unreported.pods[key] = pod
 
-    def take(self) -> list[PodInventory]:
+    def take(self) -> Iterator[PodInventory | slices.Pause]:
+        """Yield the changes in parts, each of which is quick to encode and to decode."""
         if not (self._unreported.full or self._unreported.pods):
-            return []
-        inventory, self._unreported = self._unreported, PodInventory()
-        return [inventory]
+            return
+        whole, self._unreported = self._unreported, PodInventory()
+        pods = iter(whole.pods.items())
+        yield PodInventory(whole.full, dict(islice(pods, slices.PODS_PER_SLICE)))
+        while part := dict(islice(pods, slices.PODS_PER_SLICE)):
+            yield slices.PAUSE
+            yield PodInventory(False, part)
 
 
 class NodeMetricWriter:

@@ -12,10 +12,11 @@ from sublet.api.policy import Grid, Policy, Pool, Tenant
 from sublet.api.policy.conflicts import conflicts_in
 from sublet.controllers.framework.messages.observer import ValidationResult
 from sublet.controllers.framework.serialization import stored_as
-from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.observer.policy.validator import key_of_object, policy_of
 
 DELETION_DELAY_S = 15
+_Objects = dict[str, Grid | Tenant | Pool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class DeletedObject:
 class DeletionDelay:
     def __init__(self, store: Store) -> None:
         self._deleted = store.table("lingering", DeletedObject)
-        self._in_force: dict[str, Grid | Tenant | Pool] | None = None
+        self._in_force: _Objects | None = None
         self._validations: dict[str, ValidationResult] = {}
 
     def next_due(self) -> float:
@@ -50,27 +51,37 @@ class DeletionDelay:
             for key, each in present.items()
             if isinstance(each, Pool) and (key not in before or _tenant_of(before[key]) != each.spec.tenant)
         }
-        policy = written
+        waiting: _Objects = {}
         for key in sorted(self._deleted, key=lambda key: (key.startswith("Pool/"), key)):
             [each] = _objects_in(self._deleted[key].policy).values()
             is_over = key in present or self._deleted[key].until <= watermark or _tenant_of(each) in replacing
             # When the policy is in the cluster, the actuator needs a validation for every object in force.
             is_over |= bool(validations) and self._deleted[key].validation is None
-            wider = policy_of([*_objects_in(policy).values(), *policy.headrooms, each])
-            if is_over or any(conflicts_in(wider)):
-                del self._deleted[key]
-            else:
-                policy = wider
-        kept = {key: each.validation for key, each in self._deleted.items() if each.validation}
+            if not is_over:
+                waiting[key] = each
+        policy = _widened(written, list(waiting.values()))
         self._in_force = _objects_in(policy)
+        keep_only(waiting.keys() & self._in_force.keys(), self._deleted)
+        kept = {key: each.validation for key, each in self._deleted.items() if each.validation}
         self._validations = kept | validations
         return policy, self._validations
+
+
+def _widened(policy: Policy, objects: list[Grid | Tenant | Pool]) -> Policy:
+    """Add the objects in order, except those that conflict. A check is costly, so try many at once."""
+    if not objects:
+        return policy
+    wider = policy_of([*_objects_in(policy).values(), *policy.headrooms, *objects])
+    if not any(conflicts_in(wider)):
+        return wider
+    half = len(objects) // 2
+    return _widened(_widened(policy, objects[:half]), objects[half:]) if half else policy
 
 
 def _tenant_of(each: Grid | Tenant | Pool) -> str | None:
     return each.spec.tenant if isinstance(each, Pool) else None
 
 
-def _objects_in(policy: Policy) -> dict[str, Grid | Tenant | Pool]:
+def _objects_in(policy: Policy) -> _Objects:
     objects: tuple[Grid | Tenant | Pool, ...] = (*policy.grids, *policy.tenants, *policy.pools)
     return {key_of_object(each): each for each in objects}

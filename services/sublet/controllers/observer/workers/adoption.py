@@ -26,11 +26,11 @@ class PodAdoption:
     def begin_resync(self, targets: Mapping[str, str]) -> None:
         """Call this before every pod is passed to `worker_pod` again. `targets` has each pool's target."""
         self._known_pools = {pool for pool, target in targets.items() if self._followed.get(pool) == target}
-        keep_only(targets, self._followed)
-        self._followed.update({pool: targets[pool] for pool in targets.keys() - self._known_pools})
+        keep_only(self._known_pools, self._followed)
 
-    def end_resync(self, workers: Collection[str]) -> None:
-        """Drop the rows of pods that no longer exist."""
+    def end_resync(self, targets: Mapping[str, str], workers: Collection[str]) -> None:
+        """Drop the rows of pods that no longer exist. A new pool counts as followed only from here."""
+        self._followed.update({pool: targets[pool] for pool in targets.keys() - self._known_pools})
         self._known_pools = set(self._followed)
         keep_only(workers, self._has_been_ready, self._adopted, self._uids)
 
