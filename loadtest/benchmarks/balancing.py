@@ -20,7 +20,7 @@ from sublet.api.policy import Policy
 from sublet.controllers.balancer.service import Balancer
 from sublet.controllers.framework.cluster import Node, Pod, PodProfile
 from sublet.controllers.framework.constraints import Constraints
-from sublet.controllers.framework.controller import Now, Shard
+from sublet.controllers.framework.controller import AT_ONCE, Now, Shard
 from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.resources import thousandths
@@ -85,20 +85,24 @@ def measure(nodes: int, case: Case, repeats: int) -> list[str]:
     times = []
     for _ in range(repeats):
         balancer = Balancer(TrackedStore({}), Shard())
-        balancer.step([report, inventory], Now(0, 0))
-        began = time.process_time()
-        outputs = balancer.step(readings, Now(0, 0))
-        times.append(time.process_time() - began)
+        balancer.step([inventory, report], Now(0, 0))
+        outputs, inputs, steps_s = [], readings, []
+        while inputs or balancer.next_deadline() == AT_ONCE:
+            began = time.process_time()
+            outputs += balancer.step(inputs, Now(0, 0))
+            steps_s.append(time.process_time() - began)
+            inputs = []
+        times.append(sum(steps_s))
     moves = sum(len(each.moves) for each in outputs if isinstance(each, BalancerReport))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    return [f"{moves:,}", spread(times), f"{peak_mb:.0f} MB"]
+    return [f"{moves:,}", spread(times), f"{max(steps_s):.2f} s", f"{peak_mb:.0f} MB"]
 
 
 @click.command(help=__doc__)
 @click.option("--nodes", default=5000, show_default=True, type=click.IntRange(10))
 @click.option("--repeats", default=5, show_default=True, type=click.IntRange(1))
 def main(nodes: int, repeats: int) -> None:
-    print_header("Case", "Nodes", "Moves", "CPU time", "Peak memory")
+    print_header("Case", "Nodes", "Moves", "CPU time", "Longest step", "Peak memory")
     for name, case in CASES.items():
         for size in (nodes // 10, nodes):
             with ProcessPoolExecutor(1) as process:

@@ -69,6 +69,8 @@ class Service:
     """Whether the gateways send it their `Requests`."""
     read_own_record: OwnRecordReader | None = None
     """Set if it reads its tenants' own topics. Tenants then also take turns at what it consumes."""
+    defers_input: bool = False
+    """Whether input is still unreported while its deadline is `AT_ONCE`, so that its watermark must wait."""
     sharded: bool = False
     metrics: type[Collector[Any]] = Collector
     on_live_start: Callable[[Any], None] | None = None
@@ -92,7 +94,12 @@ SERVICES = {
             sharded=True,
             metrics=DeadLetterMetrics,
         ),
-        Service("observer", Observer, cluster_input=ClusterInput(Observer.balances, require_fresh_sample)),
+        Service(
+            "observer",
+            Observer,
+            cluster_input=ClusterInput(Observer.balances, require_fresh_sample),
+            defers_input=True,
+        ),
         Service(
             "ledger",
             Ledger,

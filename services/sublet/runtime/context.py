@@ -12,6 +12,7 @@ from sublet.controllers.framework.cluster import Cluster
 from sublet.runtime.policy_file import PolicyFile
 from sublet.runtime.telemetry.registry import MetricRegistry
 from sublet.runtime.term.inbox import Inbox
+from sublet.runtime.term.pacing import SharedReports, StepPacer
 from sublet.runtime.term.turns import TURN_EVENTS
 from sublet.runtime.topics import Topics
 
@@ -37,3 +38,5 @@ class RuntimeContext:
         default_factory=dict
     )
     """By service, a hook that is entered with the controller and its inbox for the length of each term."""
+    pacer: StepPacer = field(default_factory=StepPacer)
+    reports: SharedReports = field(default_factory=SharedReports)

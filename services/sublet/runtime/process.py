@@ -2,8 +2,18 @@
 
 import asyncio
 import gc
+import math
+import sys
 from collections.abc import Coroutine
 from typing import Any
+
+YOUNG_OBJECTS = 25_000
+"""The two young generations together hold at most three times as many, which bounds their collections."""
+GROWTH_IN_BLOCKS = 1_000_000
+"""About 80 MB of small objects."""
+AFTER_TERM_S = 0.5
+"""Terms often end together, and one collection then serves them all."""
+_NEVER = 2**30
 
 
 async def run_nested(*parts: Coroutine[Any, Any, None]) -> None:
@@ -19,7 +29,39 @@ async def run_nested(*parts: Coroutine[Any, Any, None]) -> None:
             await asyncio.wait([task])
 
 
+class _FullCollections:
+    """The collector calls this before and after each collection."""
+
+    def __init__(self) -> None:
+        self._fewest_blocks = sys.getallocatedblocks()
+        """Since the last full collection."""
+        self._due = -math.inf
+
+    def __call__(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "stop":
+            blocks = sys.getallocatedblocks()
+            self._fewest_blocks = blocks if info["generation"] == 2 else min(self._fewest_blocks, blocks)
+            has_grown = blocks - self._fewest_blocks > GROWTH_IN_BLOCKS
+            gc.set_threshold(YOUNG_OBJECTS, 1, 0 if has_grown else _NEVER)
+
+    def schedule(self) -> None:
+        if (loop := asyncio.get_running_loop()).time() >= self._due:
+            self._due = loop.call_later(AFTER_TERM_S, gc.collect).when()
+
+
 def collect_garbage_seldom() -> None:
-    """Tables hold many long-lived objects that form no cycles, and each full collection walks them all."""
+    """Run a full collection only once memory has grown, since it stops the process to walk every table.
+
+    Python's own rule counts the objects that have grown old, even if reference counting has freed them since.
+    """
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(YOUNG_OBJECTS, 1, _NEVER)
+    gc.callbacks[:] = [each for each in gc.callbacks if not isinstance(each, _FullCollections)]
+    gc.callbacks.append(_FullCollections())
+
+
+def collect_after_term() -> None:
+    """A controller is one large cycle. Free it before the next term restores another."""
+    for each in gc.callbacks:
+        if isinstance(each, _FullCollections):
+            each.schedule()

@@ -1,8 +1,9 @@
 import pytest
 
 from sublet.controllers.framework.cluster import Node
-from sublet.controllers.framework.controller import Resync
+from sublet.controllers.framework.controller import AT_ONCE, Resync
 from sublet.controllers.framework.messages.observer import ClusterReport
+from sublet.controllers.reserver import service
 from sublet.controllers.reserver.matcher import NEVER_STALE
 from sublet.controllers.reserver.metrics import MAX_READINGS, MAX_UNKNOWN_NODES
 from tests.controllers.reserver.harness import ReserverHarness, gang, gangs, metric, nodes
@@ -107,3 +108,17 @@ def test_what_is_stored_is_bounded():
     assert reserver.step(metric("a", 0, latency=1), *unknown_nodes).matches == {NEAR: {"a": 180}}
     assert len(reserver.saved.tables["readings"]) == MAX_UNKNOWN_NODES + 1
     assert len(reserver.saved.tables["readings"]["a"]["values"]) == MAX_READINGS
+
+
+def test_a_tenants_select_does_not_wait_for_anothers_many_and_each_is_reported_whole(monkeypatch):
+    monkeypatch.setattr(service, "EVALUATIONS_PER_STEP", 12)
+    monkeypatch.setattr(service, "EVALUATIONS_AT_A_TIME", 1)
+    reserver = ReserverHarness(nodes(*(Node(f"n{n}", {}) for n in range(5))))
+    many = [f'node.name != "other-{n}"' for n in range(8)]
+    demand = gangs(**{f"t{n}": gang(select=select) for n, select in enumerate(many)})
+    demand.gangs["b/t"] = gang(select='node.name != ""')
+    steps = [reserver.step(demand).matches]
+    while reserver.controller.next_deadline() == AT_ONCE:
+        steps.append(reserver.step().matches)
+    assert [list(each) for each in steps] == [[*many[:2], 'node.name != ""'], many[2:4], many[4:7], many[7:]]
+    assert {len(matches) for each in steps for matches in each.values()} == {5}

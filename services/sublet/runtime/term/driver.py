@@ -72,6 +72,7 @@ class Driver:
         log = DecisionLog(self.service, self.context.clock())
         is_upstream = any(self.service in upstream_of(other) for other in SERVICES.values())
         while self._has_late_notice or not self._is_stopping:
+            await self.context.pacer.wait()
             inputs = self.inbox.take()
             self._positions.advance(self.inbox.positions.take_changes())
             await self._step(inputs, log, sends_watermarks=is_upstream)
@@ -93,7 +94,10 @@ class Driver:
         )
         if not (inputs or has_advanced or self.controller.next_deadline() == AT_ONCE):
             return
-        outputs = self.controller.step(inputs, now)
+        with self.context.pacer.stepping():
+            outputs = self.controller.step(inputs, now)
+        if self.service.defers_input and self.controller.next_deadline() == AT_ONCE:
+            mark, has_advanced = last, False
         if self.metrics:
             self.metrics.on_step(inputs, outputs, now)
         if spans := spans_of(self.service.name):

@@ -218,7 +218,7 @@ class Listener:
                 for part in split_by_tenant(frame) if frame.tenant is None else [frame]:
                     yield partition, part, QueuedFrame(part, record.offset, resume_at)
             elif self._service.reads_inventory or frame.kind != TAG_OF[PodInventory]:
-                yield partition, frame, unwrap(frame)
+                yield partition, frame, self._context.reports.unwrap(frame)
 
     def _take_turn(self, frame: Frame, since: float) -> list[Input]:
         message = unwrap(frame)

@@ -2,7 +2,12 @@ import asyncio
 
 import pytest
 
-from sublet.adapters.cluster.kubernetes.write.limiter import LONGEST_DELAY_S, LULL_S, CallLimiter
+from sublet.adapters.cluster.kubernetes.write.limiter import (
+    CONCURRENT_CALLS,
+    LONGEST_DELAY_S,
+    LULL_S,
+    CallLimiter,
+)
 from sublet.controllers.framework.cluster import Evict, PostEvent, WriteStatus
 from tests.runtime.virtual_time import clock, in_virtual_time
 
@@ -33,3 +38,16 @@ async def test_an_event_waits_for_a_lull_in_evictions_but_not_for_ever():
 @in_virtual_time
 async def test_a_status_does_not():
     assert await wait_s(WriteStatus("Pool", "apps", "a", "{}"), evictions=5) == 0
+
+
+@in_virtual_time
+async def test_a_call_does_not_wait_for_all_of_a_burst_in_another_namespace():
+    limiter, order = CallLimiter(), []
+
+    async def make(call):
+        async with limiter.slot_for(call):
+            order.append(call)
+            await asyncio.sleep(0.01)
+
+    await asyncio.gather(*(make(Evict("large", f"w{n}", "1", 30)) for n in range(200)), make(EVICT))
+    assert order.index(EVICT) == CONCURRENT_CALLS
