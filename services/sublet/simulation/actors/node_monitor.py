@@ -44,7 +44,7 @@ class NodeMonitor(Actor):
             self._engine.publish(metric := NodeMetric(node=node.name, usage=usage, values=values))
             readings.add(metric, time, time)
         matchers = (NodeMatcher(each, cluster.nodes, readings.by_node) for each in self._selects.values())
-        any_match = any(matcher.update(cluster.nodes, time) for matcher in matchers)
+        any_match = any(matcher.evaluate(len(cluster.nodes), time)[0] for matcher in matchers)
         self._due = time + EVERY_S
         self._unmatched_version = None if any_match else cluster.scheduler.version
 
