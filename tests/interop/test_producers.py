@@ -26,7 +26,9 @@ EXAMPLES = {
 @pytest.fixture(scope="module")
 def sublet(kafka, control_plane, tmp_path_factory):
     """An installation with a tenant for each producer."""
-    layout = Layout(dict.fromkeys([*EXAMPLES, "kcat", "console"], 1), grace_s=30, processes=[SERVICES])
+    own = [f"{name}-own" for name in (*EXAMPLES, "kcat")]
+    tenants = dict.fromkeys([*EXAMPLES, "kcat", "console", *own], 1)
+    layout = Layout(tenants, grace_s=30, processes=[SERVICES], own_topics=own)
     with installed(kafka, control_plane, layout, tmp_path_factory.mktemp("sublet")) as installation:
         installation.processes["scaler"].start()
         yield installation
@@ -56,14 +58,18 @@ def task_of(tenant):
 @pytest.mark.parametrize("language", EXAMPLES)
 def test_an_example_producer_makes_a_pool_grow(language, kafka, sublet, grows, tmp_path):
     shutil.copytree(PRODUCERS / language, tmp_path, dirs_exist_ok=True, symlinks=True)
-    command = ["sh", "-c", EXAMPLES[language], "sh", kafka.bootstrap, language, "t1"]
-    grows(language, command, cwd=tmp_path, env=os.environ | {"SUBLET_TOPIC_PREFIX": sublet.name})
+    for tenant, settings in {language: {}, f"{language}-own": {"SUBLET_OWN_TOPIC": "true"}}.items():
+        command = ["sh", "-c", EXAMPLES[language], "sh", kafka.bootstrap, tenant, "t1"]
+        grows(tenant, command, cwd=tmp_path, env=os.environ | settings | {"SUBLET_TOPIC_PREFIX": sublet.name})
 
 
 def test_kcat_makes_a_pool_grow(kafka, sublet, grows):
     kcat = conda_prefix("kcat", ["kafkacat=1.7.1"]) / "bin/kcat"
     command = [kcat, "-P", "-b", kafka.bootstrap, "-t", f"{sublet.name}.task-submitted"]
     grows("kcat", command, input=task_of("kcat"))
+    command[-1] = f"{sublet.name}.tenant.kcat-own"
+    command += ["-H", "ce_specversion=1.0", "-H", "ce_type=dev.sublet.task-submitted.v1"]
+    grows("kcat-own", command, input=task_of("kcat-own"))
 
 
 def test_the_console_producer_makes_a_pool_grow_and_the_console_consumer_shows_why(kafka, sublet, grows):

@@ -18,16 +18,18 @@ from aiohttp import web
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from loadtest.benchmarks.story import Story, layout
+from loadtest.stack.rigs.installation import SERVICES, Layout
 from loadtest.stack.rigs.rig import running_rig
+from loadtest.stack.rigs.topics import cloud_event
 from loadtest.stack.servers import secure_kafka as stack
 from loadtest.stack.servers.http import http_stand_in
-from loadtest.stack.servers.secure_kafka import SESSION_S, SPARE_USER, USER
+from loadtest.stack.servers.secure_kafka import SESSION_S, SPARE_USER, TEAM_USER, USER
 from loadtest.stack.servers.sublet import SUBLET
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.kafka.oauth import ClientCredentials
 from sublet.adapters.bus.kafka.settings import Account, PasswordLogin, TokenLogin
 from sublet.adapters.credentials import Tls
-from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.bus import ForbiddenError, Outgoing, Partition
 from sublet.runtime.topics import AclRule, Topics
 from tests.adapters.bus.steps import next_assignment, put, take, values
 from tests.cli.doctor.running import doctor, kinds_of
@@ -294,3 +296,49 @@ async def test_the_story_passes_over_scram_and_tls_with_the_least_permissions(
     check_story(story)
     logs = "".join(process.log.read_text() for process in rig.installation.processes.values())
     assert password not in logs
+
+
+async def test_one_acl_proves_who_speaks_for_a_tenant(secure_kafka, control_plane, trust, password, tmp_path):
+    # One name begins with the other, so a prefixed ACL would let the team speak for both.
+    shape = Layout({"a": 2, "a-b": 2}, grace_s=30, processes=[SERVICES], own_topics=("a", "a-b"))
+    team = KafkaBus(
+        KafkaSettings(secure_kafka.sasl, trust, PasswordLogin("SCRAM-SHA-256", Account(TEAM_USER, password)))
+    )
+    async with running_rig(secure_kafka, control_plane, shape, tmp_path) as rig, team:
+        prefix = rig.installation.name
+        sublets = (*secure_kafka.scram_flags(), f"--topic-prefix={prefix}")
+
+        async def submit(topic, tenant, task, source="team"):
+            event = cloud_event("task-submitted", source, {"tenant": tenant, "task": task})
+            await team.send([Outgoing(f"{prefix}.{topic}", json.dumps(event).encode())])
+
+        printed = await sublet("topics", "--print", f"--policy={tmp_path / 'policy.yaml'}", *sublets)
+        [acl] = [each for each in yaml.safe_load(printed.out)["tenantAcls"] if each["tenant"] == "a"]
+        left_over = AclRule("topic", f"{prefix}.task-submitted", ("Write",))
+        secure_kafka.allow(
+            [AclRule(acl["resource"], acl["name"], acl["operations"])], TEAM_USER, literal=True
+        )
+
+        await submit("tenant.a", "a-b", "through its own topic")
+        await submit("tenant.a", "a", "honest")
+        await rig.until("a has a worker", lambda: rig.recorder.bound()["a"] == 1)
+        with pytest.raises(ForbiddenError):
+            await submit("tenant.a-b", "a-b", "through the other's topic")
+
+        secure_kafka.allow([left_over], TEAM_USER, literal=True)
+        await submit("task-submitted", "a-b", "through a shared topic")
+        await submit("task-submitted", "a-b", "as if by Sublet", source="sublet/ledger")
+        # A task from the real owner shows that the tenant can be scaled, and by how much it then is.
+        rig.applications["a-b"].submit(1)
+        await rig.until_busy({"a-b": 1})
+        recorded, status = await asyncio.gather(
+            sublet("record", *sublets), sublet("status", "--json", *sublets)
+        )
+
+    events = [json.loads(line) for line in recorded.out.splitlines()]
+    for name in ("task-submitted", "task-routed"):
+        tasks = {(e["data"]["tenant"], e["data"]["task"]) for e in events if name in e["type"]}
+        assert tasks == {("a", "honest"), ("a-b", "task-1")}
+    assert "WrongTenant" in [each["data"]["reason"] for each in rig.recorder.events["dead-letter"]]
+    pools = {each["tenant"]: each for each in json.loads(status.out)["pools"]}
+    assert (pools["a-b"]["workers"], pools["a-b"]["waiting"]) == (1, 0)
