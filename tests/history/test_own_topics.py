@@ -84,10 +84,20 @@ async def test_the_history_is_whole_across_a_switch_and_back(world):
     ]
 
 
-@pytest.mark.xfail(strict=True, reason="Without LogAppendTime, Kafka does not say when a record was written.")
-async def test_a_record_whose_timestamp_is_backdated_to_before_a_switch_is_left_out(world):
+async def test_a_record_that_is_backdated_to_before_a_switch_is_left_out_by_its_dead_letter(world):
+    await world.submit(0, "honest")
     await world.announce(2, ownTopic=True, topicChanged=True)
     await world.submit(1, "backdated")
+    place = {"topic": "sublet.task-submitted", "partition": 0, "offset": 1}
+    await world.send(at(3, "dead-letter", **place, original="", truncated=True, reason="WrongTopic"))
+
+    assert await world.tasks() == ["honest"]
+
+
+@pytest.mark.xfail(strict=True, reason="It gets no dead letter, and only LogAppendTime would show its age.")
+async def test_a_record_that_is_backdated_to_before_a_switch_and_poses_as_sublets_is_left_out(world):
+    await world.announce(2, ownTopic=True, topicChanged=True)
+    await world.submit(1, "backdated", source=LEDGER_SOURCE)
 
     assert await world.tasks() == []
 

@@ -17,7 +17,7 @@ async def dry_run_context(real: RuntimeContext) -> RuntimeContext:
     """All writes stay in memory, or workers would obey the notices and a later run would use the journals."""
     assert real.cluster is not None
     log.info("This is a dry run: no decision below reaches Kubernetes or Kafka.")
-    bus = DryRunBus(real.bus)
+    bus = DryRunBus(real.bus, real.topics.of_tenant(""))
     await bus.read_through(
         [real.topics.of_event(event) for event in FROM_APPLICATIONS if event is not NodeMetric]
     )

@@ -17,8 +17,11 @@ log = logging.getLogger("sublet.dry-run")
 
 
 class DryRunBus(MemoryBus):
-    def __init__(self, real: Bus) -> None:
+    def __init__(self, real: Bus, later_prefix: str) -> None:
+        """Topics with this prefix are read from the real bus too, once somebody asks about them."""
         super().__init__()
+        self._later_prefix = later_prefix
+        self._looked_up: set[str] = set()
         self._real = real
         self._real_topics: set[str] = set()
 
@@ -28,6 +31,7 @@ class DryRunBus(MemoryBus):
         for name in sorted(set(names) - found.keys()):
             log.warning("Topic %s does not exist, so this run treats it as empty.", name)
         self._real_topics.update(found)
+        self._looked_up.update(names)
         await self.create(found.values())
 
     @asynccontextmanager
@@ -56,6 +60,8 @@ class DryRunBus(MemoryBus):
         return own | await self._real.high_watermarks(remote) if remote else own
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
+        if new := {name for name in names if name.startswith(self._later_prefix)} - self._looked_up:
+            await self.read_through(new)
         own, remote = await super().describe(names), self._real_topics.intersection(names)
         return own | await self._real.describe(remote) if remote else own
 

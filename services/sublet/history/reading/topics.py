@@ -94,9 +94,9 @@ class PublicTopicReader:
         if not (bounds := await _bounds_of(self._bus, names)):
             fix = "Check --topic-prefix, or create the topics with `sublet topics`."
             raise BusError(f"There is no topic {names[0]}, nor any other of Sublet's. {fix}")
-        # The reservations come first, because they say which of the other topics count.
-        first = self._topics.of_event(events.Reservation)
-        await self._copy({each: bounds.pop(each) for each in list(bounds) if each.topic == first}, archive)
+        # These come first, because they say which records of the other topics count.
+        first = [self._topics.of_event(kind) for kind in (events.Reservation, events.DeadLetter)]
+        await self._copy({each: bounds.pop(each) for each in list(bounds) if each.topic in first}, archive)
         self._periods.fill_in(policy or Policy())
         if events.TaskSubmitted in kinds:
             bounds |= await self.find_own_topics()
@@ -156,6 +156,8 @@ class PublicTopicReader:
                         archive.unreadable += 1
                     elif self._accept(record, envelope, min(record.time, clock())):
                         archive.add(envelope, KINDS.index(type(envelope.event)))
+                        if isinstance(envelope.event, events.DeadLetter):
+                            self._periods.on_dead_letter(envelope.event)
                     else:
                         archive.misplaced += 1
 
@@ -178,7 +180,7 @@ class PublicTopicReader:
         self._periods.on_event(envelope)
         if owner := self._owners.get(record.partition.topic):
             return self._periods.accepts_own(owner, envelope, written_at)
-        return self._periods.accepts_shared(envelope, written_at)
+        return self._periods.accepts_shared(record, envelope, written_at)
 
 
 async def _bounds_of(bus: Bus, names: Collection[str]) -> dict[Partition, range]:

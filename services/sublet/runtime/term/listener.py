@@ -86,6 +86,8 @@ class Listener:
             Partition(topics.resync_requests, 0),
             *(Partition(topics.reports(name), 0) for name in reporters),
         ]
+        if self._own_topics:
+            publisher.has_own_topic = self._own_topics.has_one
         if self._service.serves_requests:
             live.append(requests := Partition(topics.requests, self._shard.number))
             self._lanes[requests] = FrameLanes(self._inbox, self._take_turn)

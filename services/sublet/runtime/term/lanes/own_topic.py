@@ -13,6 +13,7 @@ from sublet.controllers.framework.controller import Emit, Input
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.wiring import OwnRecordReader
 from sublet.runtime.term.inbox import Inbox
+from sublet.runtime.term.own_topic_writer import ALREADY_APPLIED
 
 _LOW_WATER_BYTES = 128 * 1024
 """More is fetched once less than this is queued."""
@@ -129,7 +130,9 @@ class OwnTopic:
             if not self._queue:
                 self._inbox.turns.join(self)
                 self._inbox.changed.set()
-            records = [record for record in fetched.records if record.offset >= cursor.fetched]
+            records = [
+                r for r in fetched.records if r.offset >= cursor.fetched and ALREADY_APPLIED not in r.headers
+            ]
             self._queue += [(partition, record, record.offset + 1) for record in records]
             self._queue.append((partition, None, fetched.offsets.stop))
             self.size_bytes += sum(map(_size_of, records))

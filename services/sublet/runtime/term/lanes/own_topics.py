@@ -71,6 +71,10 @@ class OwnTopics:
                 topic.ends_at = time
         self._known_tenants = self._inbox.tenants = tenants.keys()
 
+    def has_one(self, tenant: str) -> bool:
+        topic = self._topics.get(tenant)
+        return topic is not None and topic.ends_at is None and not topic.is_missing
+
     def screen(self, tenant: str, batch: TaskEventBatch, written_after: float) -> list[Input]:
         """Make dead letters of the events for which the shared topics no longer speak."""
         if (topic := self._topics.get(tenant)) is None or topic.ends_at is not None:

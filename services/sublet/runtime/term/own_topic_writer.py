@@ -1,0 +1,53 @@
+"""Writes the task events that the ledger publishes for a tenant to that tenant's own topic.
+
+On a shared topic, nobody could tell them from a forgery. But one tenant's topic must not fail a step for all,
+so the events go to the shared topics after all while that topic takes no writes.
+"""
+
+import logging
+import math
+
+from sublet.api.envelope import CONTENT_TYPE, decode
+from sublet.controllers.framework.bus import BusError, Outgoing
+from sublet.runtime.context import RuntimeContext
+
+ALREADY_APPLIED = ("sublet-applied", b"true")
+"""A header that lets the ledger pass over its own events without decoding them."""
+
+_TRY_AGAIN_S = 60
+
+log = logging.getLogger("sublet.ledger")
+
+
+class OwnTopicWriter:
+    def __init__(self, context: RuntimeContext) -> None:
+        self._context = context
+        self._failed_at: dict[str, float] = {}
+
+    async def write(self, tenant: str, events: list[bytes]) -> None:
+        bus, topics, key = self._context.bus, self._context.topics, tenant.encode()
+        if self._context.clock() >= self._failed_at.get(tenant, -math.inf) + _TRY_AGAIN_S:
+            try:
+                await self._write_own(tenant, events)
+                return
+            except BusError as error:
+                self._failed_at[tenant] = self._context.clock()
+                log.warning("The task events of %s go to the shared topics for now. %s", tenant, error)
+        await bus.send(
+            [
+                Outgoing(topics.of_event(type(decode(each).event)), each, key, [CONTENT_TYPE])
+                for each in events
+            ]
+        )
+
+    async def _write_own(self, tenant: str, events: list[bytes]) -> None:
+        bus, topic = self._context.bus, self._context.topics.own(tenant)
+        records = [
+            Outgoing(topic.name, each, tenant.encode(), [CONTENT_TYPE, ALREADY_APPLIED]) for each in events
+        ]
+        try:
+            await bus.send(records)
+        except BusError:
+            # A new tenant's first task can come before its topic has been created.
+            await bus.create([topic])
+            await bus.send(records)
