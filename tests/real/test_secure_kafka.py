@@ -312,7 +312,11 @@ async def test_one_acl_proves_who_speaks_for_a_tenant(secure_kafka, control_plan
             event = cloud_event("task-submitted", source, {"tenant": tenant, "task": task})
             await team.send([Outgoing(f"{prefix}.{topic}", json.dumps(event).encode())])
 
-        printed = await sublet("topics", "--print", f"--policy={tmp_path / 'policy.yaml'}", *sublets)
+        # Sublet may create no topic here, so the administrator does.
+        order = ("topics", f"--topic-prefix={prefix}", f"--policy={tmp_path / 'policy.yaml'}")
+        _, printed = await asyncio.gather(
+            sublet(*order, KAFKA=secure_kafka.bootstrap), sublet(*order, "--print")
+        )
         [acl] = [each for each in yaml.safe_load(printed.out)["tenantAcls"] if each["tenant"] == "a"]
         left_over = AclRule("topic", f"{prefix}.task-submitted", ("Write",))
         secure_kafka.allow(
