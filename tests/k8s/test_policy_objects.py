@@ -11,6 +11,7 @@ from loadtest.stack.waiting import PATIENCE_S
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
 from sublet.adapters.cluster.kubernetes.read.objects import read_pod
 from sublet.controllers.framework.cluster import PostEvent, WriteStatus
+from tests.command import sublet
 
 
 @pytest.fixture
@@ -89,3 +90,15 @@ def test_a_pod_is_read_with_its_own_grace():
     pod = manifests.pod("default", "slow")
     pod["metadata"]["uid"], pod["spec"]["terminationGracePeriodSeconds"] = "uid", 600
     assert read_pod(pod).grace_s == 600
+
+
+def test_sublet_topics_finds_the_own_topics_that_the_clusters_tenants_ask_for(plane):
+    for name, own_topic in {"own": True, "shared": False}.items():
+        plane.create(document("Tenant", name, ownTopic=own_topic))
+    try:
+        printed = sublet("topics", "--print", f"--kubeconfig={plane.kubeconfig}").stdout
+    finally:
+        plane.kubectl("delete", "tenant", "own", "shared")
+
+    assert "sublet.tenant.own" in printed
+    assert "sublet.tenant.shared" not in printed

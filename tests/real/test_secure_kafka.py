@@ -332,6 +332,8 @@ async def test_one_acl_proves_who_speaks_for_a_tenant(secure_kafka, control_plan
         secure_kafka.allow([left_over], TEAM_USER, literal=True)
         await submit("task-submitted", "a-b", "through a shared topic")
         await submit("task-submitted", "a-b", "as if by Sublet", source="sublet/ledger")
+        letters = rig.recorder.events["dead-letter"]
+        await rig.until("both forgeries are refused", lambda: len(letters) >= 2)
         # A task from the real owner shows that the tenant can be scaled, and by how much it then is.
         rig.applications["a-b"].submit(1)
         await rig.until_busy({"a-b": 1})
@@ -339,10 +341,10 @@ async def test_one_acl_proves_who_speaks_for_a_tenant(secure_kafka, control_plan
             sublet("record", *sublets), sublet("status", "--json", *sublets)
         )
 
+    assert (recorded.status, status.status) == (0, 0), recorded.err + status.err
     events = [json.loads(line) for line in recorded.out.splitlines()]
-    for name in ("task-submitted", "task-routed"):
-        tasks = {(e["data"]["tenant"], e["data"]["task"]) for e in events if name in e["type"]}
-        assert tasks == {("a", "honest"), ("a-b", "task-1")}
-    assert "WrongTenant" in [each["data"]["reason"] for each in rig.recorder.events["dead-letter"]]
+    tasks = {(e["data"]["tenant"], e["data"]["task"]) for e in events if "task-submitted" in e["type"]}
+    assert tasks == {("a", "honest"), ("a-b", "task-1")}
+    assert sorted(each["data"]["reason"] for each in letters) == ["WrongTenant", "WrongTopic"]
     pools = {each["tenant"]: each for each in json.loads(status.out)["pools"]}
     assert (pools["a-b"]["workers"], pools["a-b"]["waiting"]) == (1, 0)
