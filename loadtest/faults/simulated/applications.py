@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Literal
 
-from sublet.api.events import Event, TaskFinished, TaskStarted, TaskSubmitted
+from sublet.api.events import TaskEvent, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.cluster import Pod
 
 _SHORT_TASK_S, _ATTEMPTS = 4, 100
@@ -23,7 +23,7 @@ class Task:
 
 class Applications:
     def __init__(
-        self, concurrency: Mapping[str, int], own_queue: str | None, publish: Callable[[Event], None]
+        self, concurrency: Mapping[str, int], own_queue: str | None, publish: Callable[[TaskEvent], None]
     ) -> None:
         self._own_queue = own_queue
         self.concurrency = concurrency

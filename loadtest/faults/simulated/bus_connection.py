@@ -29,6 +29,8 @@ class BusConnection:
         self._bus = bus
         self.process = process
         self.is_cut = False
+        self.slowdowns: list[float] = []
+        """A write to a journal takes as long as the longest of these."""
 
     async def send(self, records: Sequence[Outgoing]) -> list[int]:
         """Send topic by topic, so that a fault can fall in the middle of a batch."""
@@ -39,6 +41,9 @@ class BusConnection:
             decisive = any(map(_is_decisive, batch))
             await self.process.reach("before", effect, decisive=decisive)
             await self._connect()
+            if self.slowdowns and effect == "journal":
+                await asyncio.sleep(max(self.slowdowns))
+                await self._connect()
             offsets += await self._bus.send(batch)
             await self.process.reach("after", effect, decisive=decisive)
             await self._connect()

@@ -86,7 +86,9 @@ class GuaranteeChecker:
             reserved = min(reserved, reservation.in_force.get("cpu", 0))
         grown = self._mistakes.grown.get(tenant, 1)
         cores = sum(pod.requests["cpu"] for pod in workers) / ONE + grown
-        if len(workers) >= world.applications.wanted(tenant) or cores > reserved or tenant in world.paused:
+        # Sublet cannot read what a tenant wants while that tenant's own transaction hides it.
+        is_unheard = tenant in world.paused or tenant in self._injector.lags.blocked
+        if len(workers) >= world.applications.wanted(tenant) or cores > reserved or is_unheard:
             self._lacking_since.pop(tenant, None)
             self._unexplained_since.pop(tenant, None)
             return

@@ -10,6 +10,7 @@ from random import Random
 from typing import get_args
 
 from loadtest.faults.simulated.bus_connection import SESSION_TIMEOUT_S
+from loadtest.faults.simulated.lags import LAGS, Lags
 from loadtest.faults.simulated.process import Effect, Moment, Process
 from loadtest.faults.simulated.scenario import FAULT_WINDOW_S
 from loadtest.faults.simulated.world import POD_START_S, RUNNING, Replica, World
@@ -24,6 +25,7 @@ FAULTS = (
     *("leader replaced while frozen", "bus away", "API server away", "expired watch", "skewed clock"),
     *("repeated event", "late event", "reordered event", "refused eviction", "dead node"),
     *("pod never starts", "pod never dies", "policy change in a grace window"),
+    *LAGS,
 )
 _NEVER_S, _MAX_EVENT_DELAY_S = 1e6, 8
 _HOP_S = 0.01
@@ -31,7 +33,7 @@ _HOP_S = 0.01
 
 
 class FaultInjector:
-    def __init__(self, world: World, random: Random) -> None:
+    def __init__(self, world: World, random: Random, lag_random: Random) -> None:
         self._world = world
         self._random = random
         self.fault_counts = Counter[str]()
@@ -40,6 +42,7 @@ class FaultInjector:
         self.skew_s = SKEW_S if random.random() < 0.3 else 0
         self.ended_at = math.inf
         """When the last fault ended."""
+        self.lags = Lags(world, lag_random, self._note)
         self._traps: dict[tuple[str, Moment, Effect], Callable[[Replica], None]] = {}
 
     def start(self, service: str) -> None:
@@ -64,7 +67,9 @@ class FaultInjector:
         async with asyncio.TaskGroup() as tasks:
             for fault in self._random.sample(faults, self._random.randint(2, 8)):
                 tasks.create_task(later(fault))
+            tasks.create_task(self.lags.inject())
         self.ended_at = clock()
+        await self.lags.linger()
         return Tolerance(
             skew_s=_HOP_S + self.skew_s,
             lag_s=_MAX_EVENT_DELAY_S if self.fault_counts["late event"] else 0,

@@ -34,6 +34,8 @@ class Scenario:
     own_queue: str | None
     """The tenant, if any, that uses Sublet's own queue."""
     declares_capacity: bool = True
+    own_topics: tuple[str, ...] = ()
+    """The tenants with topics of their own. If there are any, tenants take small turns, and lag."""
 
     @classmethod
     def draw(cls, random: Random, *, with_own_queue: bool) -> Self:
@@ -58,6 +60,11 @@ class Scenario:
             shards=random.choice((1, 1, 2)),
             bursts=bursts,
             own_queue=random.choice(tenants[:2]) if with_own_queue else None,
+        )
+
+    def with_own_topics(self, random: Random) -> Self:
+        return replace(
+            self, own_topics=tuple(random.sample(list(self.reserved), random.randint(1, len(self.reserved))))
         )
 
     def for_mistakes(self, random: Random) -> Self:
@@ -95,6 +102,7 @@ class Scenario:
                 name,
                 reserved={"cpu": cpu},
                 queue="sublet" if name == self.own_queue else "external",
+                ownTopic=name in self.own_topics,
             )
             for name, cpu in reserved.items()
         ]

@@ -52,10 +52,13 @@ def try_seed(seed: int) -> Trial:
 async def _run(trial: Trial) -> None:
     random, mistake_random = Random(trial.seed), Random(f"mistakes {trial.seed}")
     scenario = Scenario.draw(random, with_own_queue=trial.seed % 4 == 3)
+    lag_random = Random(f"lags {trial.seed}")
+    if trial.seed % 7 in (2, 3, 5):
+        scenario = scenario.with_own_topics(lag_random)
     has_mistakes = trial.seed % 3 != 0
     async with asyncio.TaskGroup() as tasks:
         world = World(scenario.for_mistakes(mistake_random) if has_mistakes else scenario, tasks)
-        injector = FaultInjector(world, random)
+        injector = FaultInjector(world, random, lag_random)
         mistakes = Mistakes(world, mistake_random, injector.fault_counts, injector.log)
         call_checker, guarantee_checker = (
             CallChecker(world, injector.skew_s),
@@ -66,6 +69,7 @@ async def _run(trial: Trial) -> None:
             world.applications.ignores_notices = lambda: virtual_time.clock() < injector.ended_at
         world.plane.on_answer = partial(_on_call_result, world, call_checker)
         await ensure_topics(world.bus, world.topics)
+        await world.bus.create([world.topics.own(tenant) for tenant in scenario.own_topics])
         for service in RUNNING:
             injector.start(service)
         watchers = (guarantee_checker.follow_pods(), guarantee_checker.follow_waits())

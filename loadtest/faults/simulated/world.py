@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from loadtest.stack.faulty_bus import FaultyBus
 from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.virtual_time import clock
 from sublet.api.envelope import Envelope, decode, encode
-from sublet.api.events import Event, Notice, Reservation, TaskEnded
+from sublet.api.events import Notice, Reservation, TaskEnded, TaskEvent
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Outgoing, Partition
 from sublet.controllers.framework.cluster import Deployment, Node, Pod
@@ -32,6 +33,7 @@ POD_START_S = 2
 PROGRESS_DEADLINE_S = 45
 ONE_CORE = thousandths({"cpu": 1, "pods": 1})
 _WORK_EVERY_S = 0.7
+_SMALL_TURN_EVENTS = 1
 
 
 class Replica(NamedTuple):
@@ -59,6 +61,8 @@ class World:
         self.history: list[Sent] = []
         self.delays_s: Callable[[], list[float]] = lambda: [0]
         """Returns the delay of each copy of an application's event on its way to the bus."""
+        self.last_record_of: dict[str, Outgoing] = {}
+        """By tenant, the latest event that reached the bus."""
         self._ids = count()
         self._seen_ids = set[str]()
         self._noticed = set[str]()
@@ -89,6 +93,8 @@ class World:
         context = RuntimeContext(
             bus_connection, self.topics, ApiServerConnection(self.plane, process), clock=process.clock
         )
+        if self.scenario.own_topics:
+            context = replace(context, turn_events=_SMALL_TURN_EVENTS)
         task = self.tasks.create_task(leadership.run(context, [SERVICES[service]]))
         self.replicas.append(Replica(service, bus_connection, task))
 
@@ -147,13 +153,19 @@ class World:
             case TaskEnded(task=task, outcome="succeeded"):
                 self.applications.end(self.applications.named(task))
 
-    def _publish(self, event: Event) -> None:
+    def _publish(self, event: TaskEvent) -> None:
         envelope = Envelope(f"event-{next(self._ids)}", "application", clock(), event)
-        record = Outgoing(self.topics.of_event(type(event)), encode(envelope))
+        is_own = event.tenant in self.scenario.own_topics
+        topic = self.topics.of_tenant(event.tenant) if is_own else self.topics.of_event(type(event))
+        record = Outgoing(topic, encode(envelope))
 
         async def send(delay_s: float) -> None:
             await asyncio.sleep(delay_s)
             await self.bus.send([record])
+            self.last_record_of[event.tenant] = record
+            if is_own:
+                # Sublet must allow for this event from now on, even while a transaction hides it.
+                self._on_event(Sent(clock(), envelope))
 
         for delay_s in self.delays_s():
             self.tasks.create_task(send(delay_s))
