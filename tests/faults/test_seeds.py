@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from loadtest.faults.__main__ import main
 from loadtest.faults.simulated.trial import KINDS, try_seed
 from sublet.api.events import Eviction
+from sublet.controllers.actuator.service import Actuator
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.ledger.tasks import event_filter
 from sublet.controllers.preemptor import Preemptor
@@ -20,7 +21,7 @@ from sublet.controllers.scaler.service import Scaler
 from tests.repository import ROOT
 
 QUICK_SEEDS = range(4)
-"""Between them, these have mistakes, workers that ignore notices, and Sublet's own queue."""
+"""These have mistakes, workers that ignore notices, Sublet's own queue, and tenants that lag."""
 MORE_SEEDS = range(4, 12)
 HARD_SEEDS = (
     *(14, 17, 25, 65, 119, 179, 253, 298, 560, 605, 704, 776, 1217, 1445, 1651),
@@ -122,6 +123,18 @@ def test_a_worker_that_is_removed_with_a_task_and_no_announcement_is_caught(monk
     alter_events(monkeypatch, Scaler, lambda emit: None if isinstance(emit.event, Eviction) else emit)
 
     assert any("no eviction has named" in each for each in try_seed(seed).failures)
+
+
+@pytest.mark.slow
+def test_services_that_take_a_lagging_tenants_workers_for_idle_are_caught(monkeypatch):
+    for controller in (Scaler, Actuator):
+
+        def unaware_step(self, inputs, now, step=controller.step):
+            return step(self, inputs, now._replace(lagging={}))
+
+        monkeypatch.setattr(controller, "step", unaware_step)
+
+    assert any("while it runs" in each for seed in range(3, 200, 7) for each in try_seed(seed).failures)
 
 
 @pytest.mark.slow

@@ -9,6 +9,8 @@ from functools import partial
 
 import aiohttp
 import yaml
+from aiohttp import web
+from aiohttp.test_utils import TestServer as ServedApp
 from aiokafka import AIOKafkaProducer
 
 from loadtest.stack.documents import document
@@ -125,3 +127,21 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
             await b.flush()
             assert sum((await look())["intake"]["task-submitted"]) == 3
             await until_is(alerts()["SubletServiceMissing"], len(SERVICES) - 2)
+
+
+async def test_the_alert_for_a_lagging_tenant_fires_for_a_long_lag_or_a_fault(tmp_path):
+    lags = {"long": ("Backlog", 31), "short": ("OpenTransaction", 29), "broken": ("TopicFault", 0)}
+    page = "".join(
+        f'sublet_tenant_lag_seconds{{grid="main",tenant="{tenant}",reason="{reason}"}} {seconds}\n'
+        for tenant, (reason, seconds) in lags.items()
+    )
+
+    async def metrics(_):
+        return web.Response(text=page)
+
+    app = web.Application()
+    app.router.add_get("/metrics", metrics)
+    async with ServedApp(app, host=LOOPBACK) as server:
+        with prometheus(tmp_path, [server.port], [MONITORING / "alerts.yaml"]) as url:
+            await until(partial(ask, url, "sublet_tenant_lag_seconds"), every_s=0.2)
+            assert sorted(await ask(url, alerts()["SubletTenantLagging"])) == [0, 31]

@@ -12,9 +12,11 @@ from sublet.controllers.framework.bus import ForbiddenError, Outgoing, Partition
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.ledger.service import Ledger
+from sublet.controllers.metrics.catalog import Metric
 from sublet.controllers.scaler.service import Scaler
+from sublet.runtime.telemetry.registry import MetricRegistry
 from tests.runtime.virtual_time import in_virtual_time
-from tests.runtime.world import World
+from tests.runtime.world import GRACE_S, World
 
 OWN = "sublet.tenant.a"
 TO_THE_LEDGER = ("intake", "observer", "ledger")
@@ -199,3 +201,27 @@ async def test_turning_it_off_frees_a_tenant_whose_topic_cannot_be_read(seen, mo
         assert "a" in seen.now.lagging
         await world.until(lambda: not seen.now.lagging)
     assert not seen.now.lag_causes
+
+
+@in_virtual_time
+async def test_a_victims_open_transaction_delays_no_eviction_and_shows_in_its_metric():
+    world, registry = with_own_topics(World(a=1, b=1), "a"), MetricRegistry(clock)
+    world.context = replace(world.context, registry=registry)
+
+    def lags():
+        samples = (each for each in registry.samples() if each.metric is Metric.TENANT_LAG)
+        return {(each.labels["tenant"], each.labels["reason"]): each.value for each in samples}
+
+    async with world.running():
+        await asyncio.sleep(3)
+        await world.bus.send([submission(0), submission(1)])
+        await world.until(lambda: len(world.workers("a")) == 2)
+        await asyncio.sleep(3)
+        end = world.bus.begin_transaction(submission("hidden"))
+        await world.publish("task-submitted", tenant="b", task=0)
+        claimed_at = clock()
+        await world.until(lambda: len(world.workers("a")) == 1)
+        assert GRACE_S <= clock() - claimed_at < GRACE_S + 1
+        assert lags() == {("a", "OpenTransaction"): pytest.approx(GRACE_S, abs=3), ("b", "Current"): 0}
+        end(False)
+        await world.until(lambda: lags() == {("a", "Current"): 0, ("b", "Current"): 0})

@@ -3,43 +3,10 @@
 import pytest
 
 from sublet.api.events import Eviction, Notice, ReplicaChange, TaskEnded
-from sublet.controllers.framework.controller import LAG_PATIENCE_S, LagCause, Resync
-from sublet.controllers.framework.messages.ledger import TaskEventBatch
+from sublet.controllers.framework.controller import LAG_PATIENCE_S, LagCause
+from tests.lagging import Lag
 from tests.scenario import GRACE, IDLE_AFTER, LONG, POD_START, Scenario, tenant
 from tests.status_scenario import StoredPolicyScenario
-
-
-class Lag:
-    """From now on, a tenant's events stay unread, and its watermark stands just before this instant."""
-
-    def __init__(self, grid, name, since=None, cause=None):
-        self._engine, self._name, self._unread = grid.engine, name, []
-        self._lagging = {name: grid.engine.time - 0.001 if since is None else since}
-        self._causes = {name: cause} if cause else {}
-        self._healthy = dict(grid.engine.controllers)
-        grid.engine.controllers.update({key: _Lagging(self, each) for key, each in self._healthy.items()})
-        self._wake()
-
-    def step(self, controller, inputs, now):
-        for batch in (each for each in inputs if isinstance(each, TaskEventBatch)):
-            self._unread += [each for each in batch.events if each[0].tenant == self._name]
-            batch.events[:] = [each for each in batch.events if each[0].tenant != self._name]
-        return controller.step(inputs, now._replace(lagging=self._lagging, lag_causes=self._causes))
-
-    def end(self):
-        self._engine.controllers.update(self._healthy)
-        self._engine.inboxes["ledger"].append(TaskEventBatch(0, self._unread))
-        self._wake()
-
-    def _wake(self):
-        for inbox in self._engine.inboxes.values():
-            inbox.append(Resync())
-
-
-class _Lagging:
-    def __init__(self, lag, controller):
-        self.step = lambda inputs, now: lag.step(controller, inputs, now)
-        self.next_deadline = controller.next_deadline
 
 
 def lent(seconds, **spec):
@@ -55,6 +22,14 @@ def test_only_the_lagging_tenant_keeps_its_idle_worker_and_only_until_it_catches
     assert grid.run(until=due + 2).workers == {"a": 1, "b": 0}
     lag.end()
     assert grid.run(until=due + 2).workers == {"a": 0, "b": 0}
+
+
+def test_a_task_does_not_expire_while_its_finish_is_unread():
+    grid = Scenario(tenant("a", task_expiry=100), tenant("b", task_expiry=100), capacity=2)
+    lag = Lag(grid.submit("a", seconds=50).submit("b").run(until=30), "a")
+    grid.run(until=200)
+    lag.end()
+    assert {each.tenant for each in grid.run(until=300).events(TaskEnded, outcome="expired")} == {"b"}
 
 
 def test_a_worker_whose_start_is_unread_is_not_scaled_down():
