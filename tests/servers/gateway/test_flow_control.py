@@ -11,6 +11,7 @@ from loadtest.stack.waiting import until
 from sublet.api.exact_json import RawJson
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.messages.requests import PublishEvent, WatchTask
+from sublet.controllers.ledger import replies
 from sublet.servers.gateway import context, flow_control, reading
 from sublet.servers.gateway.flow_control import FlowControl, Traffic
 from sublet.servers.gateway.semaphore import WeightedSemaphore
@@ -142,6 +143,13 @@ async def test_a_repeated_batch_gets_its_results_and_its_payloads_stay_text(syst
 
     assert [status.get("result") for status in answer["tasks"]] == [{"a": [1]}, None]
     assert {type(request.question.event.payload) for request in system.asked(PublishEvent)} == {RawJson}
+
+
+async def test_a_task_that_a_busy_ledger_puts_off_is_not_called_refused(system, monkeypatch):
+    monkeypatch.setattr(replies, "MOST_UNSENT_BYTES", 1)
+    _, answer = await system.call("POST /v1/tasks/batch", tasks=tasks("a", 3))
+    assert [status["state"] for status in answer["tasks"]] == ["waiting"] * 3
+    assert len(system.asked(PublishEvent)) > 3
 
 
 async def test_a_batch_that_is_not_valid_names_its_mistake_and_submits_nothing(system):

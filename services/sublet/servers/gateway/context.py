@@ -19,6 +19,7 @@ Expected = TypeVar("Expected")
 
 _LONGEST_QUEUE_S = 7
 """With the time that the ledger may then take, this is less than the clients wait for an answer."""
+_ASK_AGAIN_AFTER_S = 0.05
 _SLICES_AT_ONCE = 2
 """The gateway reads the replies to one slice of a batch while the ledger works on the next."""
 
@@ -57,7 +58,7 @@ class RequestContext:
             for part, weight in unsent:
                 await self.flow.at_ledger.acquire(weight)
                 try:
-                    answers[part.start] = await self._ask(questions[part])
+                    answers[part.start] = await self._ask_until_served(questions[part])
                 finally:
                     self.flow.at_ledger.release(weight)
 
@@ -92,6 +93,15 @@ class RequestContext:
                     raise self.ledger.unavailable(_LONGEST_QUEUE_S) from None
                 raise self.flow.refusal() from None
 
+    async def _ask_until_served(self, questions: Sequence[Question]) -> list[ReplyBody]:
+        """A ledger with too many unsent replies has not looked at the task, so that is no answer for it."""
+        answers = await self._ask(questions)
+        while put_off := [index for index, answer in enumerate(answers) if _is_put_off(answer)]:
+            await asyncio.sleep(_ASK_AGAIN_AFTER_S)
+            for index, answer in zip(put_off, await self._ask([questions[n] for n in put_off]), strict=True):
+                answers[index] = answer
+        return answers
+
     async def _ask(self, questions: Sequence[Question]) -> list[ReplyBody]:
         answers = await self.ledger.call_all(questions, self.caller)
         self._confirm(questions[0].tenant, answers[0])
@@ -100,6 +110,10 @@ class RequestContext:
     def _confirm(self, tenant: str, answer: ReplyBody) -> None:
         if not isinstance(answer, gateway.Refusal):
             self.flows.confirm(self.caller, getattr(answer, "tenant", tenant))
+
+
+def _is_put_off(answer: ReplyBody) -> bool:
+    return isinstance(answer, gateway.Refusal) and answer.reason == "TooManyRequests"
 
 
 def slices_of(sizes: Sequence[int]) -> Iterator[tuple[slice, int]]:
