@@ -46,7 +46,9 @@ def measure(tenants: int, repeats: int) -> dict[str, str]:
     engine.controllers.update(controllers)
 
     def take_longest_step() -> str:
-        longest_s, name = max((max(each.steps_s, default=0), name) for name, each in controllers.items())
+        # The runtime slices the ledger's input, and the simulator does not. See the flood benchmark.
+        sliced = controllers.keys() - {"ledger"}
+        longest_s, name = max((max(controllers[name].steps_s, default=0), name) for name in sliced)
         for each in controllers.values():
             each.steps_s.clear()
         return f"{longest_s * 1000:,.0f} ms ({name})"
