@@ -70,7 +70,7 @@ class Service:
     read_own_record: OwnRecordReader | None = None
     """Set if it reads its tenants' own topics. Tenants then also take turns at what it consumes."""
     defers_input: bool = False
-    """Whether input is still unreported while its deadline is `AT_ONCE`, so that its watermark must wait."""
+    """Whether it uses `SlicedSteps`. Its input and watermark then wait while its deadline is `AT_ONCE`."""
     sharded: bool = False
     metrics: type[Collector[Any]] = Collector
     on_live_start: Callable[[Any], None] | None = None
@@ -122,7 +122,14 @@ SERVICES = {
             on_live_start=_run_scaler_live,
         ),
         Service("reserver", Reserver, watches=("observer", "ledger", "scaler"), events=(NodeMetric,)),
-        Service("balancer", Balancer, watches=("observer",), events=(NodeMetric,), reads_inventory=True),
+        Service(
+            "balancer",
+            Balancer,
+            watches=("observer",),
+            events=(NodeMetric,),
+            reads_inventory=True,
+            defers_input=True,
+        ),
         Service("warmer", Warmer, watches=("observer",), metrics=WarmerMetrics),
         Service("preemptor", Preemptor, watches=("observer", "ledger", "scaler")),
         Service(

@@ -9,6 +9,7 @@ from sublet.api.events import Eviction, Notice, ReplicaChange, TaskPlaced
 from sublet.controllers.framework.controller import AT_ONCE, Now
 from sublet.controllers.framework.messages.ledger import DemandReport
 from sublet.controllers.framework.messages.scaler import PlanReport
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.gangs import admission
 from sublet.controllers.scaler.gangs.pending import PendingGang
 from sublet.controllers.scaler.plan import GridPlanner
@@ -131,6 +132,14 @@ def test_a_stale_scaler_does_not_ask_for_its_next_slice():
     assert scaler.next_deadline() != AT_ONCE
     scaler.step([], Now(101, 100))
     assert scaler.next_deadline() == AT_ONCE
+
+
+@pytest.mark.xfail(strict=True, reason="Any change of policy rebuilds every grid's state, in one step.")
+def test_a_change_to_one_pool_does_not_count_another_tenants_workers_again(monkeypatch):
+    grid = Scenario(tenant("a"), tenant("b"), capacity=20).submit("a", 20).run(until=10)
+    counted = count_calls(monkeypatch, GridState, "add_worker")
+    grid.change_policy(tenant("a"), tenant("b", pool(max_replicas=3))).run(until=11)
+    assert len(counted) <= BUDGET
 
 
 @pytest.mark.slow

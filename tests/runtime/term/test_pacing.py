@@ -2,7 +2,7 @@ import asyncio
 
 from sublet.controllers.framework import slices
 from sublet.controllers.framework.bus import Partition
-from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.cluster import Node, Pod
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.runtime.framing import Unpacker
 from sublet.runtime.term import pacing
@@ -37,16 +37,19 @@ async def test_a_large_report_is_decoded_once_and_then_forgotten(monkeypatch):
 
 
 @in_virtual_time
-async def test_the_observer_sends_no_watermark_in_the_middle_of_a_relist(monkeypatch):
+async def test_the_observer_reports_a_relist_and_what_came_meanwhile_before_its_watermark(monkeypatch):
     monkeypatch.setattr(slices, "PODS_PER_SLICE", 1)
     world = World(a=1)
     for number in range(600):
         name = f"other-{number}"
         world.cluster.simulated.pods[f"default/{name}"] = Pod("default", name, name, {}, node="node")
     async with world.running("observer"):
-        await asyncio.sleep(10)
+        await asyncio.sleep(1)
+        with world.cluster.changing():
+            world.cluster.simulated.put_node(Node("late", {}), clock())
+        await asyncio.sleep(9)
     partition = Partition(world.topics.reports("observer"), 0)
     async with world.bus.read({partition: 0}) as reader:
         frames = map(Unpacker().add, await reader.poll(1))
-    kinds = [type(unwrap(frame)) for frame in frames if frame]
-    assert kinds[:2] == [ClusterReport, Watermark]
+    full, change, watermark, *_ = [unwrap(frame) for frame in frames if frame]
+    assert (list(full.nodes), list(change.nodes), type(watermark)) == (["node"], ["late"], Watermark)

@@ -8,15 +8,15 @@ from sublet.api.envelope import Envelope
 from sublet.api.policy import Grid
 from sublet.controllers.balancer.moves import MoveLog
 from sublet.controllers.balancer.pods import PodIndex
-from sublet.controllers.balancer.readings import ReadingCache
+from sublet.controllers.balancer.readings import Reading, ReadingCache
 from sublet.controllers.balancer.rounds import GridRounds
 from sublet.controllers.balancer.snapshot import GridSnapshot
 from sublet.controllers.balancer.warning_limiter import WarningLimiter
+from sublet.controllers.framework import slices
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard
 from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
 from sublet.controllers.framework.messages.observer import ClusterReport
-from sublet.controllers.framework.slices import Pause, SlicedSteps
 from sublet.controllers.framework.store import Store
 
 
@@ -29,12 +29,12 @@ class Balancer:
         self._moves = MoveLog(store)
         self._rounds: dict[str, GridRounds] = {}
         self._next_overdue = math.inf
-        self._slices = SlicedSteps(self._run)
+        self._slices = slices.SlicedSteps(self._run)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         return self._slices.step(inputs, now)
 
-    def _run(self, inputs: Sequence[Input], now: Now) -> Iterator[Output | Pause]:
+    def _run(self, inputs: Sequence[Input], now: Now) -> Iterator[Output | slices.Pause]:
         report = BalancerReport(full=any(isinstance(each, Resync) for each in inputs))
         for each in inputs:
             if isinstance(each, PodInventory):
@@ -45,7 +45,7 @@ class Balancer:
         if not (self._rounds or any(isinstance(each, ClusterReport) and each.policy for each in inputs)):
             yield from [report] if report.full else []
             return
-        self._read(inputs, now, report)
+        yield from self._read(inputs, now, report)
         self._next_overdue = self._moves.end_finished(self._pods, now.watermark)
         for grid in self._cache.policy.grids:
             if (rounds := self._rounds.get(grid.name)) is None:
@@ -65,7 +65,7 @@ class Balancer:
         due = min([self._next_overdue, *(rounds.due for rounds in self._rounds.values())])
         return None if due == math.inf else due
 
-    def _read(self, inputs: Sequence[Input], now: Now, report: BalancerReport) -> None:
+    def _read(self, inputs: Sequence[Input], now: Now, report: BalancerReport) -> Iterator[slices.Pause]:
         changes = self._cache.read(inputs)
         if changes.policy:
             self._apply_policy(now.time, report)
@@ -73,11 +73,15 @@ class Balancer:
             if old and name not in self._cache.nodes:
                 self._readings.drop(name)
         envelopes = (each for each in inputs if isinstance(each, Envelope))
-        read = {
-            reading.node.name: reading
-            for _, instant in groupby(envelopes, key=lambda envelope: envelope.time)
-            for reading in self._readings.add(instant, now.time)
-        }
+        read: dict[str, Reading] = {}
+        pods = 0
+        for _, instant in groupby(envelopes, key=lambda envelope: envelope.time):
+            if pods >= slices.PODS_PER_SLICE:
+                pods = 0
+                yield slices.PAUSE
+            for reading in self._readings.add(instant, now.time):
+                read[reading.node.name] = reading
+                pods += 1 + len(reading.pods)
         # No pod inventory can show that a pod has left a node outside the cluster, so its next reading does.
         for key, record in list(self._moves.pending.items()) if read else ():
             latest = read.get(record.move.node)

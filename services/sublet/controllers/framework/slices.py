@@ -28,19 +28,21 @@ class SlicedSteps:
         self._run = run
         self._paused: Iterator[Output | Pause] | None = None
         self._unread: list[Input] = []
-        self.is_behind = False
-        """Whether the last step has left work or input, or has worked with an earlier step's time."""
+        """The runtime holds input back during a pause, and the simulator does not."""
+
+    @property
+    def is_behind(self) -> bool:
+        return self._paused is not None or bool(self._unread)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         self._unread += inputs
         work, self._paused = self._paused, None
-        self.is_behind = work is not None
         if work is None:
             work, self._unread = self._run(self._unread, now), []
         outputs: list[Output] = []
         for each in work:
             if isinstance(each, Pause):
-                self._paused, self.is_behind = work, True
+                self._paused = work
                 break
             outputs.append(each)
         return outputs

@@ -73,8 +73,10 @@ class Driver:
         is_upstream = any(self.service in upstream_of(other) for other in SERVICES.values())
         while self._has_late_notice or not self._is_stopping:
             await self.context.pacer.wait()
-            inputs = self.inbox.take()
-            self._positions.advance(self.inbox.positions.take_changes())
+            inputs: list[Input] = []
+            if not self._is_paused():
+                inputs = self.inbox.take()
+                self._positions.advance(self.inbox.positions.take_changes())
             await self._step(inputs, log, sends_watermarks=is_upstream)
             if not self._has_late_notice:
                 await self._maintain_journal()
@@ -94,10 +96,13 @@ class Driver:
         )
         if not (inputs or has_advanced or self.controller.next_deadline() == AT_ONCE):
             return
+        was_paused = self._is_paused()
         with self.context.pacer.stepping():
             outputs = self.controller.step(inputs, now)
-        if self.service.defers_input and self.controller.next_deadline() == AT_ONCE:
+        if was_paused or self._is_paused():
+            # The watermark waits for the step after the last slice, which takes the input that has come.
             mark, has_advanced = last, False
+            self.inbox.changed.set()
         if self.metrics:
             self.metrics.on_step(inputs, outputs, now)
         if spans := spans_of(self.service.name):
@@ -106,6 +111,10 @@ class Driver:
         await self._carry_out([*outputs, *watermarks], now)
         log.on_outputs(outputs)
         self._last_mark = mark
+
+    def _is_paused(self) -> bool:
+        """Whether the controller is between two slices of one decision. Its input then stays in the inbox."""
+        return self.service.defers_input and self.controller.next_deadline() == AT_ONCE
 
     async def _carry_out(self, outputs: list[Output | Watermark], now: Now) -> None:
         rows, encode = self.store.take_changes(), self.publisher.encode
@@ -159,6 +168,9 @@ class Driver:
 
     async def _wait_for_work(self) -> None:
         """Wait for input, a heartbeat or a deadline. At a deadline, ask upstream for a fresh watermark."""
+        if self._is_paused():
+            await asyncio.sleep(_REST_S)
+            return
         wait_s, deadline, time = (
             self._until_heartbeat_s(),
             self.controller.next_deadline(),
