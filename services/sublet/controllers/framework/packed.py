@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, repeat
+from operator import add
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 from weakref import WeakValueDictionary
 
@@ -75,7 +76,10 @@ class PackedBatch(NamedTuple):
         return cls(keys, packs, list(zip(*map(bytes.split, packs, repeat(_SEPARATOR)), strict=True)))
 
     def sizes(self) -> Iterator[int]:
-        return map(_size_of, self.keys, self.packs)
+        """Each key's `size_of`."""
+        if not "".join(self.keys).isascii():
+            return map(_size_of, self.keys, self.packs)
+        return map(add, map(add, map(len, self.keys), map(len, self.packs)), repeat(_OVERHEAD_BYTES))
 
 
 def _size_of(key: str, pack: bytes) -> int:

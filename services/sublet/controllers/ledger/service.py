@@ -24,6 +24,7 @@ from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.gangs.holds import HoldRequests
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.backend import SubletQueue
+from sublet.controllers.ledger.queue.task_queue import TaskQueue
 from sublet.controllers.ledger.requests import RequestHandler
 from sublet.controllers.ledger.rerouting import Rerouter
 from sublet.controllers.ledger.routing.router import PoolRouter
@@ -37,6 +38,8 @@ class Ledger:
         self._context = context = StepContext(shard)
         self._cache = context.cache
         self._tasks = tasks = TaskStore(store)
+        queue = TaskQueue(tasks)
+        queue.restore(tasks.restore())
         self._workers = workers = WorkerStore(store, context, tasks)
         self._router = router = PoolRouter(store, context)
         self.budget = MemoryBudget(context, tasks)
@@ -47,7 +50,7 @@ class Ledger:
         self._rerouter = Rerouter(store, context, tasks, router, lifecycle, backends)
         self._gang_attempts = GangAttempts(context, tasks, lifecycle, backends)
         self._barrier = GangBarrier(context, tasks, workers, lifecycle, backends, self._gang_attempts)
-        attempts = TaskAttempts(store, context, tasks, router, lifecycle, self._rerouter)
+        attempts = TaskAttempts(store, context, tasks, queue, router, lifecycle, self._rerouter)
         own = SubletQueue(store, context, tasks, workers, lifecycle, attempts, self._barrier)
         external = ExternalQueue(
             store, context, tasks, workers, router, lifecycle, backends, self._name_reuse.withheld

@@ -44,6 +44,7 @@ class TaskAttempts:
         store: Store,
         context: StepContext,
         tasks: TaskStore,
+        queue: TaskQueue,
         router: PoolRouter,
         lifecycle: TaskLifecycle,
         rerouter: Rerouter,
@@ -54,7 +55,7 @@ class TaskAttempts:
         self._gangs = tasks.gangs
         self._router = router
         self._lifecycle = lifecycle
-        self.queue = TaskQueue(tasks)
+        self.queue = queue
         self.cancelled_jobs = CancelledJobs(store, self.queue)
         self.postponed_pools: dict[str, None] = {}
         """The pools whose turn to hand out tasks ended in this step."""

@@ -1,10 +1,10 @@
 """A priority queue of waiting tasks for each pool: interrupted tasks first, then by priority, then by age."""
 
 from array import array
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
@@ -42,27 +42,31 @@ class TaskQueue:
         )
         """By tenant and pool."""
         self._jobs: dict[_Job, dict[str, None]] = {}
+
+    def restore(self, stored: Iterable[tuple[PackedBatch, list[TaskSummary]]]) -> None:
         numbers = defaultdict[_Job, "array[int]"](lambda: array("q"))
-        for batch in tasks.rows.batches():
-            self._restore(batch, numbers)
+        for batch, tasks in stored:
+            self._restore_batch(batch, tasks, numbers)
         for job, found in numbers.items():
             if any(first > second for first, second in pairwise(found)):
                 keys = list(self._jobs.pop(job))
                 self._jobs[job] = {keys[at]: None for at in sorted(range(len(keys)), key=found.__getitem__)}
 
-    def _restore(self, batch: PackedBatch, numbers: Mapping[_Job, "array[int]"]) -> None:
-        """Index a batch of stored tasks. `numbers` collects the numbers of each job's tasks, for sorting."""
-        specs = self.specs.summaries(batch, SpecSummary)
-        if not any(specs):
+    def _restore_batch(
+        self, batch: PackedBatch, tasks: list[TaskSummary], numbers: Mapping[_Job, "array[int]"]
+    ) -> None:
+        """`numbers` collects the numbers of each job's tasks, for sorting."""
+        if not any(specs := self.specs.summaries(batch, SpecSummary)):
             return
-        tasks = self._tasks.records.summaries(batch, TaskSummary)
+        self.last_number = max(self.last_number, *[spec.number for spec in specs if spec])
         retries = self.retries.summaries(batch, RetrySummary)
-        for key, task, spec, retry in zip(batch.keys, tasks, specs, retries, strict=True):
-            if task and spec and retry:
-                if spec.number > self.last_number:
-                    self.last_number = spec.number
-                self._index(key, tenant := tenant_of(key), job := spec.event.job)
-                if job is not None:
+        tenants = [key.partition("/")[0] for key in batch.keys]
+        for tenant, count in Counter(compress(tenants, specs)).items():
+            self._tasks.open_bytes[tenant] += count * _QUEUED_BYTES
+        for key, tenant, task, spec, retry in zip(batch.keys, tenants, tasks, specs, retries, strict=True):
+            if spec and retry:
+                if (job := spec.event.job) is not None:
+                    self._add_to_job(key, tenant, job)
                     numbers[tenant, job].append(spec.number)
                 if retry.seat is not None:
                     self.restored_seats[key] = retry.seat
@@ -80,17 +84,17 @@ class TaskQueue:
         self.last_number += 1
         spec = TaskSpec.of(event, cause, self.last_number)
         self._tasks.rows.write(key, {"orders": spec.to_json(), "tickets": b"{}"})
-        self._index(key, event.tenant, event.job)
+        self._tasks.open_bytes[event.tenant] += _QUEUED_BYTES
+        if event.job is not None:
+            self._add_to_job(key, event.tenant, event.job)
         self._put(key, event.tenant, self._tasks.records[key], RetrySummary(), self.last_number, 0)
 
-    def _index(self, key: str, tenant: str, job: str | None) -> None:
-        size = _QUEUED_BYTES
-        if job is not None:
-            if (keys := self._jobs.get((tenant, job))) is None:
-                keys = self._jobs[tenant, job] = {}
-                size += _JOB_BYTES + len(job)
-            keys[key] = None
-            size += INDEX_BYTES
+    def _add_to_job(self, key: str, tenant: str, job: str) -> None:
+        size = INDEX_BYTES
+        if (keys := self._jobs.get((tenant, job))) is None:
+            keys = self._jobs[tenant, job] = {}
+            size += _JOB_BYTES + len(job)
+        keys[key] = None
         self._tasks.open_bytes[tenant] += size
 
     def remove(self, key: str) -> None:

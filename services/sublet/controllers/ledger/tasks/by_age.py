@@ -29,9 +29,10 @@ class KeysByAge(dict[str, float]):
     def sort(self) -> None:
         """Put the keys in order after a restore, which adds them as it finds them."""
         if (times := list(self.values())) != sorted(times):
-            before = self.copy()
+            keys = list(self)
             self.clear()
-            self.update((key, before[key]) for key in sorted(before, key=before.__getitem__))
+            for index in sorted(range(len(keys)), key=times.__getitem__):
+                self[keys[index]] = times[index]
 
 
 def remove_key(index: dict[str, Any], key: str) -> None:

@@ -11,6 +11,7 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.ledger import Activity
+from sublet.controllers.framework.packed import PackedBatch
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.tasks.by_age import INDEX_BYTES, KeysByAge, remove_key
 from sublet.controllers.ledger.tasks.gang_store import GangStore
@@ -98,15 +99,18 @@ class TaskStore:
         """The dropped tasks of all unknown tenants count under the empty name."""
         self.restored_delays: dict[str, float] = {}
         """The `not_before` that each task had when the ledger started."""
-        self._restore()
         self.rows.on_resize = self._resize
 
-    def _restore(self) -> None:
-        """Build the indexes. Only running tasks are decoded, and plain waiting ones are counted by pool."""
+    def restore(self) -> Iterator[tuple[PackedBatch, list[TaskSummary]]]:
+        """Build the indexes, and yield each batch of stored tasks, so that the queue need not read it again.
+
+        Only running tasks are decoded, and plain waiting ones are counted by pool.
+        """
         running, time = [], 0.0
         plain: dict[str, _PlainTasks] = {}
         for batch in self.rows.batches():
-            tasks = filter(None, self.records.summaries(batch, TaskSummary))
+            tasks = list(filter(None, self.records.summaries(batch, TaskSummary)))
+            yield batch, tasks
             for key, task, size in zip(batch.keys, tasks, batch.sizes(), strict=True):
                 if task.last_seen != time:
                     time = task.last_seen  # The tasks of one step share one object for their time.
