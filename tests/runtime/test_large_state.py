@@ -11,10 +11,13 @@ import pytest
 from loadtest.stack.rigs.stores import rows_of
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.bus import Partition
+from sublet.controllers.framework.controller import Shard
 from sublet.controllers.framework.packed import BATCH_BYTES, PackedRows
 from sublet.controllers.framework.store import TrackedStore
+from sublet.controllers.wiring import SERVICES
 from sublet.runtime import framing, journal
 from sublet.runtime.journal_entries import pieces_of
+from sublet.runtime.term import startup
 
 LAYOUT = {"first": (b'{"text":"',), "second": (b"text",)}
 AWKWARD = 'é😀 \\"},"x":{"text":"\0\1'
@@ -55,6 +58,15 @@ async def test_packed_rows_come_back_from_the_journal_as_they_were_left(take_ove
 
     assert dict(restored) == {"kept": Note("kept"), "changed": Note("again"), AWKWARD: Note(AWKWARD)}
     assert dict(restored_second) == {"changed": Note("second"), "alone": Note("second")}
+
+
+@pytest.mark.parametrize(
+    "unknown", [{"state": "paused"}, {"ending": {"outcome": "paused"}}, {"trail": {"stage": "paused"}}]
+)
+def test_a_task_with_an_unknown_value_stops_the_ledger_although_it_is_not_decoded(unknown):
+    store = TrackedStore({"tasks": {"a/t": {"pool": "a/a", "heard": 1, **unknown}}})
+    with pytest.raises(framing.FormatError, match=r"journal of ledger/0 cannot be read.*'paused'"):
+        startup._restore(SERVICES["ledger"], store, Shard())
 
 
 def test_a_row_is_one_object_while_it_is_in_use():

@@ -1,6 +1,7 @@
 """An index of task keys in order of time, at a third of the size of an `OrderedDict`."""
 
 from itertools import islice
+from operator import gt
 from typing import Any
 
 INDEX_BYTES = 36
@@ -28,11 +29,12 @@ class KeysByAge(dict[str, float]):
 
     def sort(self) -> None:
         """Put the keys in order after a restore, which adds them as it finds them."""
-        if (times := list(self.values())) != sorted(times):
-            keys = list(self)
+        if any(map(gt, self.values(), islice(self.values(), 1, None))):
+            # This runs on a thread. Unlike a built-in method, a lambda lets it give up the GIL.
+            keys = sorted(self, key=lambda key: self[key])
+            times = [self[key] for key in keys]
             self.clear()
-            for index in sorted(range(len(keys)), key=times.__getitem__):
-                self[keys[index]] = times[index]
+            self.update((key, time) for key, time in zip(keys, times, strict=True))
 
 
 def remove_key(index: dict[str, Any], key: str) -> None:
