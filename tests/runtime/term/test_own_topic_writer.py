@@ -17,10 +17,10 @@ from tests.runtime.virtual_time import in_virtual_time
 from tests.runtime.world import World
 
 
-async def through_a_gateway(world, tenant, task):
+async def through_a_gateway(world, tenant, task, **fields):
     client = LedgerClient(world.bus, world.topics)
     running = asyncio.create_task(client.run())
-    await client.call(tenant, PublishEvent(TaskSubmitted(tenant=tenant, task=task)), None)
+    await client.call(tenant, PublishEvent(TaskSubmitted(tenant=tenant, task=task, **fields)), None)
     running.cancel()
     await asyncio.sleep(5)
 
@@ -68,6 +68,22 @@ async def test_a_topic_that_takes_no_writes_fails_no_step(caplog, monkeypatch):
     assert await tasks_on(world, "sublet.task-submitted") == ["first", "second"]
     assert await tasks_on(world, OWN) == ["third"]
     assert caplog.text.count("The bus refused.") == 1
+
+
+@in_virtual_time
+async def test_a_write_that_hangs_is_given_up_and_no_payload_reaches_the_shared_topics(caplog, monkeypatch):
+    async def hang(*_):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr("sublet.runtime.term.own_topic_writer.OwnTopicWriter._write_own", hang)
+    world = with_own_topics(World(a=1), "a")
+    async with world.running():
+        await through_a_gateway(world, "a", "first", payload="private")
+        assert len(world.workers("a")) == 1
+
+    [record] = await world.records("sublet.task-submitted")
+    assert b"private" not in record.value
+    assert "A write took over 3 s." in caplog.text
 
 
 @in_virtual_time

@@ -4,6 +4,7 @@ On a shared topic, nobody could tell them from a forgery. But one tenant's topic
 so the events go to the shared topics after all while that topic takes no writes.
 """
 
+import asyncio
 import logging
 import math
 
@@ -14,9 +15,11 @@ from sublet.runtime.context import RuntimeContext
 ALREADY_APPLIED = ("sublet-applied", b"true")
 """A header that lets the ledger pass over its own events without decoding them."""
 
+_PATIENCE_S = 3
+"""Every tenant of the shard waits for the step that writes. This is enough to create a topic."""
 _TRY_AGAIN_S = 60
 
-log = logging.getLogger("sublet.ledger")
+log = logging.getLogger("sublet.runtime.publisher")
 
 
 class OwnTopicWriter:
@@ -28,11 +31,13 @@ class OwnTopicWriter:
         bus, topics, key = self._context.bus, self._context.topics, tenant.encode()
         if self._context.clock() >= self._failed_at.get(tenant, -math.inf) + _TRY_AGAIN_S:
             try:
-                await self._write_own(tenant, events)
+                async with asyncio.timeout(_PATIENCE_S):
+                    await self._write_own(tenant, events)
                 return
-            except BusError as error:
+            except (BusError, TimeoutError) as error:
+                why = error if isinstance(error, BusError) else f"A write took over {_PATIENCE_S} s."
                 self._failed_at[tenant] = self._context.clock()
-                log.warning("The task events of %s go to the shared topics for now. %s", tenant, error)
+                log.warning("The task events of %s go to the shared topics for now. %s", tenant, why)
         await bus.send(
             [
                 Outgoing(topics.of_event(type(decode(each).event)), each, key, [CONTENT_TYPE])
