@@ -53,7 +53,7 @@ _ATTRIBUTES = frozenset(
         "data_base64",
     }
 )
-_MOST_HEADERS = 1000
+MOST_HEADERS = 1000
 _LONGEST_ATTRIBUTE = 1024
 
 
@@ -141,8 +141,8 @@ def decode(
         raise UnreadableError("EventTooLarge", message)
     if not value and len(headers) == 1 and headers[0][0] == UNREADABLE_BATCH:
         raise UnreadableError("UnreadableBatch", headers[0][1][:_LONGEST_ATTRIBUTE].decode(errors="replace"))
-    if len(headers) > _MOST_HEADERS:
-        message = f"The record has {len(headers):,} headers, and the limit is {_MOST_HEADERS:,}."
+    if len(headers) > MOST_HEADERS:
+        message = f"The record has {len(headers):,} headers, and the limit is {MOST_HEADERS:,}."
         raise UnreadableError("EventTooLarge", message)
     document = _used_part(value, _reader_for(expected))
     is_long = len(value) > SHORT_BYTES

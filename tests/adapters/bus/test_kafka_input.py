@@ -140,6 +140,6 @@ async def test_a_header_whose_name_is_not_utf8_does_not_stop_the_partition(
         await (await producer.send_batch(batch, name, partition=0))
     await put(bus, partition, b"after")
     async with bus.read({partition: 0}) as reader:
-        stand_in, after = await take(reader, 2)
-    assert "not UTF-8" in why_unreadable(stand_in)
+        odd, after = await take(reader, 2)
+    assert (odd.value, odd.headers) == (b"v", (("\ufffd", b""),))
     assert after.value == b"after"

@@ -11,65 +11,101 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import cramjam
+from aiokafka.codec import snappy_decode
+from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import decode_varint
 
-from sublet.api.envelope import UNREADABLE_BATCH
+from sublet.api.envelope import MOST_HEADERS, UNREADABLE_BATCH
 from sublet.controllers.framework.bus import Partition, Record
 
 LARGEST_BATCH_BYTES = 64 * 2**20
 """The limit for a batch once it is decompressed. Producers by default stay near a sixtieth of this."""
+_LENGTH = slice(8, 12)
+"""Where a batch says how many more bytes it has."""
+_BATCH_HEADER_BYTES = 61
 
 
 class _BatchTooLargeError(Exception):
     pass
 
 
-class _StandIn(NamedTuple):
-    """Takes the place of the last record of a batch that cannot be read to its end."""
+class _PlainRecord(NamedTuple):
+    """Has what `to_record` needs of one of aiokafka's records."""
 
     offset: int
     timestamp: int
     headers: list[tuple[str, bytes]]
-    value: None = None
+    value: bytes = b""
 
 
 class CheckedBatches:
-    """Wraps aiokafka's `MemoryRecords`."""
+    """Takes the place of aiokafka's `MemoryRecords`."""
 
-    def __init__(self, batches: Any) -> None:
-        self._batches = batches
-        self.has_next = batches.has_next
+    def __init__(self, data: bytes) -> None:
+        self._unread = memoryview(data)
+        self._batches: Any = MemoryRecords(data)
+        self.has_next = self._batches.has_next
+        self.size_in_bytes = self._batches.size_in_bytes
 
     def next_batch(self) -> Any:
         batch = self._batches.next_batch()
-        return batch if batch.is_control_batch else _CheckedBatch(batch)
+        size = _LENGTH.stop + int.from_bytes(self._unread[_LENGTH])
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return batch if batch.is_control_batch else _CheckedBatch(batch, data)
 
 
 class _CheckedBatch:
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Any, data: memoryview) -> None:
         self._batch = batch
+        self._data = data
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._batch, name)
 
     def __iter__(self) -> Iterator[Any]:
-        return records_in(self._batch)
+        batch, done = self._batch, 0
+        try:
+            for record in batch:
+                yield record
+                done += 1
+        except UnicodeDecodeError:
+            yield from _records_after(done, batch, self._data)
+        except _BatchTooLargeError:
+            last = batch.next_offset - 1
+            message = (
+                f"The records from offset {batch.base_offset} to {last} cannot be read: "
+                f"their batch does not decompress within the limit of {LARGEST_BATCH_BYTES:,} bytes."
+            )
+            yield _PlainRecord(last, batch.max_timestamp, [(UNREADABLE_BATCH, message.encode())])
 
 
-def records_in(batch: Any) -> Iterator[Any]:
-    """Yield the records of one of aiokafka's batches, and a stand-in for those that cannot be read."""
-    record = None
-    try:
-        for record in batch:
-            yield record
-    except _BatchTooLargeError:
-        why = f"their batch does not decompress within the limit of {LARGEST_BATCH_BYTES:,} bytes"
-    except UnicodeDecodeError:
-        why = "the first has a header whose name is not UTF-8, which hides the rest of its batch"
-    else:
-        return
-    first, last = record.offset + 1 if record else batch.base_offset, batch.next_offset - 1
-    message = f"The records from offset {first} to {last} cannot be read: {why}."
-    yield _StandIn(last, batch.max_timestamp, [(UNREADABLE_BATCH, message.encode())])
+def _records_after(done: int, batch: Any, data: memoryview) -> Iterator[_PlainRecord]:
+    """Parse the rest of a batch, since aiokafka cannot get past a header whose name is not UTF-8."""
+    body, end = bytearray(_DECODERS[batch.compression_type](data[_BATCH_HEADER_BYTES:])), 0
+    for _ in range(done):
+        end = sum(decode_varint(body, end))
+    while end < len(body):
+        length, at = decode_varint(body, end)
+        end = at + length
+        time_delta, at = decode_varint(body, at + 1)
+        offset_delta, at = decode_varint(body, at)
+        value, at = _field(body, _field(body, at)[1])
+        count, at = decode_varint(body, at)
+        headers = []
+        # One header past the limit is enough to have the record refused.
+        for _ in range(min(count, MOST_HEADERS + 1)):
+            name, at = _field(body, at)
+            content, at = _field(body, at)
+            headers.append((name.decode(errors="replace"), content))
+        time = batch.max_timestamp if batch.timestamp_type else batch.first_timestamp + time_delta
+        yield _PlainRecord(batch.base_offset + offset_delta, time, headers, value)
+
+
+def _field(body: bytearray, at: int) -> tuple[bytes, int]:
+    """Read bytes that follow their length, and say where they end. A null has a length of -1."""
+    length, start = decode_varint(body, at)
+    end = start + max(length, 0)
+    return bytes(body[start:end]), end
 
 
 def to_record(partition: Partition, record: Any) -> Record:
@@ -92,3 +128,11 @@ BOUNDED_DECODERS = {
     "zstd_decode": partial(_decompress, cramjam.zstd.decompress_into),
 }
 """By the name of the function that each replaces in aiokafka. Snappy cannot expand more than 22 times."""
+_DECODERS: list[Callable[[Any], bytes]] = [
+    bytes,
+    BOUNDED_DECODERS["gzip_decode"],
+    snappy_decode,
+    BOUNDED_DECODERS["lz4_decode"],
+    BOUNDED_DECODERS["zstd_decode"],
+]
+"""By Kafka's number for the codec."""

@@ -30,7 +30,7 @@ class ClientFactory:
     """Creates and starts clients. Callers set the deadline, and `discard` each one when they are done."""
 
     def __init__(self, settings: KafkaSettings, deadline_s: float) -> None:
-        internals.bound_decompression()
+        internals.check_batches()
         self._settings = settings
         # Half of the deadline leaves a call time to try again on a new connection.
         self._request_timeout_s = deadline_s / 2

@@ -7,9 +7,9 @@ from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.conn import CloseReason
+from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import READ_COMMITTED, FetchError, PartitionRecords
 from aiokafka.record._crecords import default_records
-from aiokafka.record.memory_records import MemoryRecords
 
 from sublet.adapters.bus.kafka.batches import BOUNDED_DECODERS, CheckedBatches, to_record
 from sublet.adapters.bus.polls import Poll
@@ -28,9 +28,10 @@ def fetch_partitions_together(consumer: Any) -> None:
     consumer._fetcher._prefetch_backoff = 3600
 
 
-def bound_decompression() -> None:
-    """aiokafka decompresses a batch whole, however large it turns out to be, and has no setting for that."""
+def check_batches() -> None:
+    """aiokafka has no setting that bounds decompression, or that gets it past a batch that it cannot read."""
     vars(default_records).update(BOUNDED_DECODERS)
+    vars(fetcher).update(MemoryRecords=CheckedBatches)
 
 
 class FetchBuffers:
@@ -78,7 +79,6 @@ class FetchBuffers:
         new.sort(key=lambda pair: pair[1]._partition_records._records.size_in_bytes())
         for partition, buffer in new:
             source = buffer._partition_records
-            source._records = CheckedBatches(source._records)
             # aiokafka passes this to the function that builds each record, and only prints it otherwise.
             source._tp, source._consumer_record = self._partitions[partition], to_record
             self._queue[partition] = buffer
@@ -90,7 +90,7 @@ class FetchBuffers:
 
 def take_committed(poll: Poll, partition: Partition, offset: int, data: bytes, aborted: object) -> int:
     """Fill the poll from one partition's part of a fetch, as a consumer would, and return the next offset."""
-    batches = CheckedBatches(MemoryRecords(data))
+    batches = CheckedBatches(data)
     source = PartitionRecords(partition, batches, aborted, offset, None, None, True, READ_COMMITTED)
     source._consumer_record = to_record
     poll.take(source._records_iterator)
