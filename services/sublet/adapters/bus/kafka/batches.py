@@ -22,6 +22,7 @@ LARGEST_BATCH_BYTES = 64 * 2**20
 """The limit for a batch once it is decompressed. Producers by default stay near a sixtieth of this."""
 _LENGTH = slice(8, 12)
 """Where a batch says how many more bytes it has."""
+_BASE_OFFSET, _CHECKSUM, _LAST_OFFSET_DELTA = slice(0, 8), slice(17, 21), slice(23, 27)
 _BATCH_HEADER_BYTES = 61
 
 
@@ -38,10 +39,22 @@ class _PlainRecord(NamedTuple):
     value: bytes = b""
 
 
+class FirstBatch(NamedTuple):
+    next_offset: int
+    checksum: bytes
+
+
+def first_batch_of(data: bytes) -> FirstBatch:
+    """Identify the first batch of a fetch without unpacking it."""
+    last_offset = int.from_bytes(data[_BASE_OFFSET]) + int.from_bytes(data[_LAST_OFFSET_DELTA])
+    return FirstBatch(last_offset + 1, data[_CHECKSUM])
+
+
 class CheckedBatches:
     """Takes the place of aiokafka's `MemoryRecords`."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | None) -> None:
+        data = data or b""  # The protocol allows null for no records.
         self._unread = memoryview(data)
         self._batches: Any = MemoryRecords(data)
         self.has_next = self._batches.has_next

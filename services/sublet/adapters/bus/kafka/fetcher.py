@@ -13,12 +13,11 @@ from typing import Any
 from aiokafka.errors import LeaderNotAvailableError, UnknownTopicOrPartitionError
 from aiokafka.protocol.fetch import FetchRequest
 
-from sublet.adapters.bus.kafka import internals
 from sublet.adapters.bus.kafka.admin import NO_LEADER, READ_COMMITTED
 from sublet.adapters.bus.kafka.clients import FETCH_WAIT_S, SharedClient
 from sublet.adapters.bus.kafka.errors import check, explained, within
+from sublet.adapters.bus.kafka.large_batches import LargeBatches
 from sublet.adapters.bus.kafka.metadata import leaders_of
-from sublet.adapters.bus.polls import Poll
 from sublet.controllers.framework.bus import BusError, Fetched, Partition
 
 _PARTITION_BYTES = 256 * 1024
@@ -33,6 +32,7 @@ class KafkaFetcher:
         self._client = client
         self._deadline_s = deadline_s
         self._leaders: dict[Partition, int] = {}
+        self._batches = LargeBatches()
         self._long_polls: dict[int, asyncio.Task[_Answers]] = {}
         """By broker. A request cannot be withdrawn, so one that is still in flight serves the next call."""
 
@@ -100,7 +100,12 @@ class KafkaFetcher:
             for topic, parts in response.topics:
                 for number, *part in parts:
                     partition = Partition(topic, number)
-                    answers[partition] = _answer(partition, positions[partition], response.API_VERSION, part)
+                    answers[partition] = self._answer(
+                        partition, positions[partition], response.API_VERSION, part
+                    )
+                    if wait_s:
+                        # The rest of a backlog is not fetched by long polls.
+                        self._batches.drop(partition)
                     if part[-1]:
                         await asyncio.sleep(0)
         for partition, answer in answers.items():
@@ -108,17 +113,17 @@ class KafkaFetcher:
                 self._leaders.pop(partition, None)
         return answers
 
-
-def _answer(partition: Partition, offset: int, version: int, part: list[Any]) -> Fetched | BusError:
-    error_code, high_watermark, last_stable, *_, data = part
-    if not (error_code or data):
-        return Fetched([], range(offset, offset), last_stable, high_watermark)
-    poll = Poll()
-    try:
-        with explained(f"read {partition.topic}"):
-            check(error_code)
-            # Version 11 put the preferred replica between the aborted transactions and the records.
-            stop = internals.take_committed(poll, partition, offset, data, part[-3 if version >= 11 else -2])
-    except BusError as error:
-        return error
-    return Fetched(poll.records, range(offset, stop), last_stable, high_watermark)
+    def _answer(self, partition: Partition, offset: int, version: int, part: list[Any]) -> Fetched | BusError:
+        error_code, high_watermark, last_stable, *_, data = part
+        if not (error_code or data):
+            return Fetched([], range(offset, offset), last_stable, high_watermark)
+        try:
+            with explained(f"read {partition.topic}"):
+                check(error_code)
+                # Version 11 put the preferred replica between the aborted transactions and the records.
+                aborted = part[-3 if version >= 11 else -2]
+                return Fetched(
+                    *self._batches.unpack(partition, offset, data, aborted), last_stable, high_watermark
+                )
+        except BusError as error:
+            return error

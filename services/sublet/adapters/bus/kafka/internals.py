@@ -88,13 +88,22 @@ class FetchBuffers:
         self._fetcher._notify(self._fetcher._wait_consume_future)
 
 
-def take_committed(poll: Poll, partition: Partition, offset: int, data: bytes, aborted: object) -> int:
-    """Fill the poll from one partition's part of a fetch, as a consumer would, and return the next offset."""
-    batches = CheckedBatches(data)
-    source = PartitionRecords(partition, batches, aborted, offset, None, None, True, READ_COMMITTED)
-    source._consumer_record = to_record
-    poll.take(source._records_iterator)
-    return int(source.next_fetch_offset)
+class CommittedRecords:
+    """Unpacks one partition's part of a fetch as a consumer would, a poll at a time."""
+
+    def __init__(self, partition: Partition, offset: int, data: bytes, aborted: object) -> None:
+        batches = CheckedBatches(data)
+        self._source = PartitionRecords(partition, batches, aborted, offset, None, None, True, READ_COMMITTED)
+        self._source._consumer_record = to_record
+
+    def fill(self, poll: Poll) -> int:
+        """Return the next offset."""
+        poll.take(self._source._records_iterator)
+        return int(self._source.next_fetch_offset)
+
+    def close(self) -> None:
+        """aiokafka's iterator is a reference cycle, which would keep a decompressed batch in memory."""
+        self._source._records_iterator.close()
 
 
 def reload_credentials_on_reconnect(client: Any, security: Callable[[], Mapping[str, Any]]) -> None:
