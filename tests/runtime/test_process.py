@@ -3,11 +3,15 @@
 import asyncio
 import gc
 import weakref
+from dataclasses import replace
 
 import pytest
 
 from sublet.runtime import process
+from sublet.runtime.journal import Journal
+from sublet.runtime.term import startup
 from tests.runtime.virtual_time import in_virtual_time
+from tests.runtime.world import World
 
 
 class Cycle:
@@ -45,12 +49,30 @@ def test_cycles_that_grow_old_do_not_pile_up(full_collections):
 
 
 @in_virtual_time
-async def test_terms_that_end_together_are_freed_by_one_collection(full_collections):
-    controller = Cycle()
-    gc.collect(1)
-    watched = weakref.ref(controller)
-    del controller
-    for _ in range(3):
-        process.collect_after_term()
-    await asyncio.sleep(2 * process.AFTER_TERM_S)
-    assert (watched(), len(full_collections)) == (None, 1)
+async def test_a_large_controller_is_freed_before_the_next_term_restores_another(monkeypatch):
+    controllers, copies, restore = [], [], startup._restore
+
+    def watched_restore(service, store, shard):
+        if service.name != "ledger":
+            return restore(service, store, shard)
+        copies.append(sum(each() is not None for each in controllers))
+        controllers.append(weakref.ref(store))
+        return restore(service, store, shard)
+
+    monkeypatch.setattr(startup, "_restore", watched_restore)
+    monkeypatch.setattr(Journal, "is_large", property(lambda self: self.sender.startswith("ledger")))
+    world = World(a=1)
+    world.topics = replace(world.topics, shards=1)
+    world.context = replace(world.context, topics=world.topics)
+    gc.disable()
+    try:
+        async with world.running():
+            await world.keep_busy("a", 1)
+            world.connection.refuses = lambda record: record.topic == world.topics.journal("ledger")
+            await world.publish("task-submitted", tenant="a", task="more")
+            await asyncio.sleep(0.9)
+            world.connection.refuses = lambda record: False
+            await world.until(lambda: len(copies) == 2)
+    finally:
+        gc.enable()
+    assert copies == [0, 0]

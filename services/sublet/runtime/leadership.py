@@ -14,7 +14,6 @@ from sublet.controllers.framework.controller import Shard
 from sublet.controllers.wiring import Service
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.journal import DeposedError
-from sublet.runtime.process import collect_after_term
 from sublet.runtime.term.decision_log import STALE, log_of
 from sublet.runtime.term.startup import lead
 
@@ -114,7 +113,6 @@ async def _keep_leading(context: RuntimeContext, service: Service, shard: Shard)
             log.on_failure(STALE % first_of(errors))
         finally:
             log.on_end()
-            collect_after_term()
         await asyncio.sleep(pause_s)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import math
 import sys
 from collections.abc import Coroutine
 from typing import Any
@@ -11,8 +10,6 @@ YOUNG_OBJECTS = 25_000
 """The two young generations together hold at most three times as many, which bounds their collections."""
 GROWTH_IN_BLOCKS = 1_000_000
 """About 80 MB of small objects."""
-AFTER_TERM_S = 0.5
-"""Terms often end together, and one collection then serves them all."""
 _NEVER = 2**30
 
 
@@ -35,7 +32,6 @@ class _FullCollections:
     def __init__(self) -> None:
         self._fewest_blocks = sys.getallocatedblocks()
         """Since the last full collection."""
-        self._due = -math.inf
 
     def __call__(self, phase: str, info: dict[str, int]) -> None:
         if phase == "stop":
@@ -43,10 +39,6 @@ class _FullCollections:
             self._fewest_blocks = blocks if info["generation"] == 2 else min(self._fewest_blocks, blocks)
             has_grown = blocks - self._fewest_blocks > GROWTH_IN_BLOCKS
             gc.set_threshold(YOUNG_OBJECTS, 1, 0 if has_grown else _NEVER)
-
-    def schedule(self) -> None:
-        if (loop := asyncio.get_running_loop()).time() >= self._due:
-            self._due = loop.call_later(AFTER_TERM_S, gc.collect).when()
 
 
 def collect_garbage_seldom() -> None:
@@ -58,10 +50,3 @@ def collect_garbage_seldom() -> None:
     gc.set_threshold(YOUNG_OBJECTS, 1, _NEVER)
     gc.callbacks[:] = [each for each in gc.callbacks if not isinstance(each, _FullCollections)]
     gc.callbacks.append(_FullCollections())
-
-
-def collect_after_term() -> None:
-    """A controller is one large cycle. Free it before the next term restores another."""
-    for each in gc.callbacks:
-        if isinstance(each, _FullCollections):
-            each.schedule()
