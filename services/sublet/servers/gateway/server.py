@@ -5,7 +5,7 @@ import logging
 import socket
 import ssl
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -18,6 +18,7 @@ from sublet.servers.gateway.authentication import Authenticator
 from sublet.servers.gateway.draining import ConnectionDrain
 from sublet.servers.gateway.flow_control import FlowControl
 from sublet.servers.gateway.handler import RouteHandler, refuse, respond
+from sublet.servers.gateway.idle_connections import IdleConnections
 from sublet.servers.gateway.ledger_client import LedgerClient
 from sublet.servers.gateway.lingering import LingeringClose
 from sublet.servers.gateway.openapi import openapi_document
@@ -52,14 +53,13 @@ async def serve(
 
     A keep-alive connection then has `idle_s` to bring one more request before the server closes it.
     """
-    drain, flows = ConnectionDrain(idle_s), FlowControl()
+    drain, flows, idle = ConnectionDrain(idle_s), FlowControl(), IdleConnections()
     if registry:
         registry.gateway_samples = flows.samples
     tls_guards = [_require_tls] if tls and not allow_plain_http else []
+    layers = [idle.middleware, LingeringClose().middleware, drain.middleware, *guards, *tls_guards]
     runner = web.AppRunner(
-        _application(
-            ledger, flows, authenticate, [LingeringClose().middleware, drain.middleware, *guards, *tls_guards]
-        ),
+        _application(ledger, flows, authenticate, layers),
         handler_cancellation=True,
         access_log=None,
         lingering_time=0,
@@ -70,7 +70,7 @@ async def serve(
     await runner.setup()
     server = runner.server
     assert server is not None
-    acceptor = Acceptor(listener, server, tls)
+    acceptor = Acceptor(listener, partial(idle.accept, server), tls)
     ledger_task = asyncio.create_task(ledger.run())
     try:
         log.info("Listening at %s.", url_of(listener, tls))
