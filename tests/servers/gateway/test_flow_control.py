@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import asynccontextmanager, closing
 from http.client import HTTPConnection
+from itertools import groupby
 
 import pytest
 
@@ -83,7 +84,7 @@ async def test_a_body_that_stops_is_refused(system, monkeypatch):
         assert b" 408 " in await reader.readline()
 
 
-async def test_long_polls_are_bounded_and_a_renewal_or_a_small_result_is_never_refused(system, monkeypatch):
+async def test_long_polls_are_bounded_and_crowd_out_no_renewal_or_small_result(system, monkeypatch):
     monkeypatch.setitem(flow_control.MEMORY_BYTES, Traffic.QUERIES, 100_000)
     monkeypatch.setitem(flow_control.MEMORY_BYTES, Traffic.WORK, 0)
     await system.restart_gateway()
@@ -97,6 +98,31 @@ async def test_long_polls_are_bounded_and_a_renewal_or_a_small_result_is_never_r
     assert (await system.as_worker("renew", task="t", attempt=1))[0] == 200
     assert (await system.as_worker("finish", task="t", attempt=1, result="done"))[0] == 200
     assert [status.result for status in await asyncio.gather(*polls)] == ["done", "done"]
+
+
+async def test_a_tenants_claims_are_bounded_and_leave_room_for_other_tenants(system, monkeypatch):
+    monkeypatch.setattr(flow_control, "SMALL_WORK_BYTES", 100_000)
+    await system.restart_gateway()
+    await system.as_worker("claim", claim="first", wait=0)
+    claims = [asyncio.create_task(system.as_worker("claim", claim=f"c{n}", wait=60)) for n in range(3)]
+
+    assert (await next(asyncio.as_completed(claims)))[0] == 429
+    assert (await system.call("GET /v1/worker", "duo/duo-1"))[0] == 200
+    for claim in claims:
+        claim.cancel()
+    await asyncio.wait(claims)
+
+
+async def test_batches_of_large_tasks_are_served_one_after_another(system, monkeypatch):
+    monkeypatch.setattr(flow_control, "BATCH_WINDOW", 20)
+    monkeypatch.setattr(context, "LEDGER_WINDOW", 8)
+    await system.client.submit("a", task="t")
+    batches = [tasks("a", 6, prefix, payload="p" * 9000) for prefix in "xyz"]
+
+    await asyncio.gather(*(system.call("POST /v1/tasks/batch", tasks=each) for each in batches))
+
+    sent = dict.fromkeys(request.question.event.task for request in system.asked(PublishEvent))
+    assert sorted(prefix for prefix, _ in groupby(name[0] for name in sent)) == ["t", "x", "y", "z"]
 
 
 async def test_batches_reach_the_ledger_in_order_and_a_window_at_a_time(system, monkeypatch):
@@ -193,9 +219,9 @@ def test_flooders_leave_room_for_the_next_tenant():
     for name in map(str, range(6)):
         flows.confirm(None, name)
     *flooders, last = (flows.flow_of(None, str(n), Traffic.SUBMISSIONS) for n in range(6))
-    held = [sum(flow.reserve(2**20) for _ in range(100)) for flow in flooders]
+    held = [sum(flow.memory.reserve(2**20) for _ in range(100)) for flow in flooders]
     assert held == [48, 24, 12, 6, 3]
-    assert last.reserve(2**20)
+    assert last.memory.reserve(2**20)
 
 
 async def test_a_window_serves_in_order_and_loses_nothing_to_a_waiter_that_leaves():

@@ -30,10 +30,12 @@ class Traffic(StrEnum):
 
 MEMORY_BYTES = {Traffic.SUBMISSIONS: 96 * 2**20, Traffic.WORK: 64 * 2**20, Traffic.QUERIES: 128 * 2**20}
 """What the open requests of all tenants may hold. One flow gets at most half."""
+SMALL_WORK_BYTES = 480 * 2**20
+"""Claims, renewals and small results have this to themselves, so that large results never crowd them out."""
 LEDGER_WINDOW = 128
 """The weight of a flow's unanswered requests, which the ledger gets through in some 25 ms."""
 BATCH_WINDOW = 2000
-"""How many tasks of a flow's batches may be parsed and not yet answered."""
+"""The weight of a flow's batches that may be parsed and not yet answered."""
 
 _BYTES_PER_WEIGHT = 4096
 _TURN = 16
@@ -55,17 +57,37 @@ class SharedBytes:
     free_bytes: int
 
 
+@dataclass(slots=True)
+class MemoryShare:
+    """One flow's part of the memory that all flows of its kind share."""
+
+    _budget: SharedBytes
+    _held_bytes: int = 0
+
+    def reserve(self, size_bytes: int) -> bool:
+        """A flow may hold no more than it leaves free, so there is always room for one that holds less."""
+        if self._held_bytes + size_bytes > self._budget.free_bytes - size_bytes:
+            return False
+        self._held_bytes += size_bytes
+        self._budget.free_bytes -= size_bytes
+        return True
+
+    def release(self, size_bytes: int) -> None:
+        self._held_bytes -= size_bytes
+        self._budget.free_bytes += size_bytes
+
+
 @dataclass
 class Flow:
     tenant: str
     """Empty until the ledger has confirmed that the caller acts for the tenant that it names."""
     traffic: Traffic
-    _budget: SharedBytes
+    memory: MemoryShare
+    small_work_memory: MemoryShare
     _refusals: Counter[tuple[str, Traffic]]
     at_ledger: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(LEDGER_WINDOW))
     batches: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(BATCH_WINDOW))
     _turns: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(_TURN))
-    _held_bytes: int = 0
     _delayed_refusals: int = 0
 
     @asynccontextmanager
@@ -81,18 +103,6 @@ class Flow:
                 loop.call_later(took_s, self._turns.release, weight)
             else:
                 loop.call_soon(self._turns.release, weight)
-
-    def reserve(self, size_bytes: int) -> bool:
-        """A flow may hold no more than it leaves free, so there is always room for one that holds less."""
-        if size_bytes and self._held_bytes + size_bytes > self._budget.free_bytes - size_bytes:
-            return False
-        self._held_bytes += size_bytes
-        self._budget.free_bytes -= size_bytes
-        return True
-
-    def release(self, size_bytes: int) -> None:
-        self._held_bytes -= size_bytes
-        self._budget.free_bytes += size_bytes
 
     def refusal(self) -> RefusalError:
         whose = f"Tenant {self.tenant}" if self.tenant else "This caller"
@@ -118,6 +128,7 @@ class Flow:
 class FlowControl:
     def __init__(self) -> None:
         self._budgets = {traffic: SharedBytes(size) for traffic, size in MEMORY_BYTES.items()}
+        self._small_work = SharedBytes(SMALL_WORK_BYTES)
         self._flows: WeakValueDictionary[tuple[object, Traffic], Flow] = WeakValueDictionary()
         """A flow lasts as long as one of its requests refers to it."""
         self._confirmed: dict[tuple[Identity | None, str], None] = {}
@@ -133,7 +144,8 @@ class FlowControl:
             account = caller and (caller.namespace, caller.service_account)
             owner, tenant = (account, zlib.crc32(tenant.encode()) % _UNCONFIRMED_FLOWS), ""
         if (flow := self._flows.get((owner, traffic))) is None:
-            flow = self._flows[owner, traffic] = Flow(tenant, traffic, self._budgets[traffic], self._refusals)
+            shares = MemoryShare(self._budgets[traffic]), MemoryShare(self._small_work)
+            flow = self._flows[owner, traffic] = Flow(tenant, traffic, *shares, self._refusals)
         return flow
 
     def confirm(self, caller: Identity | None, tenant: str) -> None:

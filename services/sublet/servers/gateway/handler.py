@@ -65,9 +65,11 @@ class RouteHandler:
             return refuse(error)
         flow = self.flows.flow_of(caller, head.tenant, self.route.traffic)
         try:
-            if not flow.reserve(memory_bytes := self._memory_for(head)):
+            is_small_work = self.route.traffic is Traffic.WORK and head.most_bytes <= HEAD_BYTES
+            memory = flow.small_work_memory if is_small_work else flow.memory
+            if not memory.reserve(memory_bytes := self._memory_for(head)):
                 raise flow.refusal()
-            _when_answered(lambda: flow.release(memory_bytes))
+            _when_answered(lambda: memory.release(memory_bytes))
             context = RequestContext(self.ledger, self.flows, flow, caller, traceparent)
             answer = await self.route.handle(context, await self._parse(request, head, context))
         except RefusalError as error:
@@ -80,8 +82,6 @@ class RouteHandler:
         return web.Response(status=204) if answer is None else respond(answer)
 
     def _memory_for(self, head: RequestHead) -> int:
-        if self.route.traffic is Traffic.WORK and head.most_bytes <= HEAD_BYTES:
-            return 0  # A renewal is never refused, and nor is a result that has been read already.
         tasks = min(head.most_bytes // _SHORTEST_TASK_BYTES, LARGEST_BATCH) if self._model is Batch else 0
         return _REQUEST_BYTES + head.most_bytes + tasks * _TASK_BYTES
 
@@ -100,8 +100,9 @@ class RouteHandler:
 async def _parse_batch(texts: Sequence[Raw], context: RequestContext) -> Batch:
     flow = context.flow
     context.sizes = [len(each) for each in texts]
-    await context.enter(flow.batches, count := len(texts))
-    _when_answered(lambda: flow.batches.release(count))
+    # Batches with large tasks take their turns whole. With their slices interleaved, all would finish late.
+    await context.enter(flow.batches, total := sum(map(weight_of, context.sizes)))
+    _when_answered(lambda: flow.batches.release(total))
     tasks = []
     for part, weight in slices_of(context.sizes):
         async with flow.turn(weight):
