@@ -2,9 +2,11 @@
 
 import pytest
 
+from sublet.api.envelope import Cause
 from sublet.api.events import QueueDepth
 from sublet.api.events.base import LARGEST_PAYLOAD_BYTES
 from sublet.api.units import to_datetime
+from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.ledger import early_events
 from sublet.controllers.ledger.early_events import WAIT_S
 from tests.controllers.ledger.harness import LedgerHarness, apply, change, finished, started, submitted
@@ -94,3 +96,21 @@ def test_a_delayed_task_of_sublets_queue_is_refused_without_waiting_for_its_pool
 def test_a_delayed_task_of_an_external_queue_waits_for_its_pool():
     ledger = LedgerHarness().send(submitted(pool="new", not_before=to_datetime(900)))
     assert change(ledger, pool(), pool("new")).open == {"new": 1}
+
+
+def from_shared_topics(*events):
+    return TaskEventBatch(0, [(event, at, Cause("c")) for event, at in events], [(0, 0, 0)] * len(events))
+
+
+def test_the_shared_topics_do_not_speak_for_a_tenant_that_appears_with_its_own():
+    depth = QueueDepth(tenant="a", pool="a", waiting=3), 0
+    early = from_shared_topics(submitted(), started("w", task="other", at=0), depth)
+    ledger = change(LedgerHarness(tenant("b")).step(early).restart(), own_topic=True)
+    assert (sum(ledger.open.values()), ledger.running) == (0, {})
+    assert [(each.task, each.reason) for each in ledger.emitted] == [("t", "WrongTopic")]
+    assert ledger.send(submitted()).open == {"a": 1}
+
+
+def test_what_waits_only_for_a_pool_still_counts_when_own_topic_is_turned_on():
+    ledger = LedgerHarness().step(from_shared_topics(submitted(pool="new")))
+    assert change(ledger, pool(), pool("new"), own_topic=True).open["new"] == 1

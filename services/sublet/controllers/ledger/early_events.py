@@ -1,7 +1,8 @@
 """Buffers events that arrive before their Tenant or Pool, as when all three are deployed together.
 
 An event that has waited for `WAIT_S`, or that does not fit in the buffer, is applied as it is. A submission
-is then refused.
+is then refused. The shared topics never speak for a Tenant that appears with `ownTopic`, so the events that
+they have brought before it do not count.
 """
 
 import sys
@@ -12,11 +13,13 @@ from dataclasses import dataclass
 from sublet.api.envelope import Cause
 from sublet.api.events import EVENTS, DemandEvent, QueueDepth, TaskSubmitted
 from sublet.api.exact_json import INTERNAL
+from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.tasks.gang_store import add_count
+from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.turns import cost_of_bytes
 
@@ -38,6 +41,8 @@ class EarlyEvent:
     at: float
     cause: Cause
     until: float
+    is_unproven: bool = False
+    """Whether it came by the shared topics, where anyone can name a tenant, before its Tenant existed."""
 
     @property
     def event(self) -> DemandEvent:
@@ -51,7 +56,15 @@ class EarlyEvent:
 
 
 class EarlyEvents:
-    def __init__(self, store: Store, context: StepContext, tasks: TaskStore, router: PoolRouter) -> None:
+    def __init__(
+        self,
+        store: Store,
+        context: StepContext,
+        tasks: TaskStore,
+        router: PoolRouter,
+        lifecycle: TaskLifecycle,
+    ) -> None:
+        self._lifecycle = lifecycle
         self._context = context
         self._cache = context.cache
         self._tasks = tasks
@@ -70,14 +83,16 @@ class EarlyEvents:
         for number, early in self._in_order.items():
             self._count(number, early, +1)
 
-    def defer(self, event: DemandEvent, at: float, cause: Cause) -> bool:
+    def defer(self, event: DemandEvent, at: float, cause: Cause, *, is_shared: bool) -> bool:
         """Buffer the event if it must wait, and return whether it was buffered."""
         if not self._must_wait(event):
             return False
         text = event.model_dump_json(exclude_defaults=True, context=INTERNAL)
-        early = EarlyEvent(event.name, text, at, cause, self._context.now.time + WAIT_S)
+        is_known = event.tenant in self._cache.policy.tenant_named
+        until = self._context.now.time + WAIT_S
+        early = EarlyEvent(event.name, text, at, cause, until, is_unproven=is_shared and not is_known)
         size = self._bytes_of[event.tenant] + early.size
-        is_assured = size <= LEAST_BYTES_PER_TENANT and event.tenant in self._cache.policy.tenant_named
+        is_assured = size <= LEAST_BYTES_PER_TENANT and is_known
         if size > MOST_BYTES_PER_TENANT or (self._bytes + early.size > MOST_BYTES and not is_assured):
             return False
         self._last_number += 1
@@ -100,7 +115,9 @@ class EarlyEvents:
         while self._unchecked and turns.allows(*_CHORE):
             early = self._in_order[number := self._unchecked.popleft()]
             turns.spend(*_CHORE, 1 + cost_of_bytes(early.size))
-            if not self._must_wait(early.event):
+            if early.is_unproven and not self._cache.uses_shared_topics(self._tenant_of[number]):
+                self._refuse(self._remove(number))
+            elif not self._must_wait(early.event):
                 yield self._remove(number)
         while not self._unchecked and (due := self.next_due()) is not None and due <= watermark:
             if not turns.allows(*_CHORE):
@@ -108,6 +125,12 @@ class EarlyEvents:
             early = self._remove(next(iter(self._in_order)))
             turns.spend(*_CHORE, 1 + cost_of_bytes(early.size))
             yield early
+
+    def _refuse(self, early: EarlyEvent) -> None:
+        """This leaves no record, so the tenant can still submit a task of that name."""
+        if isinstance(event := early.event, TaskSubmitted):
+            message = f"Tenant {event.tenant} has ownTopic, so write its events to its own topic."
+            self._lifecycle.refuse_name(event, Refusal(reason="WrongTopic", message=message), early.cause)
 
     def _remove(self, number: str) -> EarlyEvent:
         del self._stored[number]

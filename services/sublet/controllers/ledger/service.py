@@ -60,7 +60,7 @@ class Ledger:
         self._requests = RequestHandler(context, tasks, lifecycle, backends, holds)
         self._reporter = DemandReporter(context, tasks, workers, backends)
         self._follower = WorkerFollower(context, tasks, workers, backends)
-        self._early = EarlyEvents(store, context, tasks, router)
+        self._early = EarlyEvents(store, context, tasks, router, lifecycle)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)
@@ -130,7 +130,7 @@ class Ledger:
         for each in inputs:
             if isinstance(each, TaskEventBatch):
                 for event, at, cause in each.events:
-                    if not self._early.defer(event, at, cause):
+                    if not self._early.defer(event, at, cause, is_shared=bool(each.places)):
                         self._backends.of_event(event).apply(event, at, cause)
             elif isinstance(each, Requests):
                 for request in each.items:

@@ -22,7 +22,8 @@ class TaskEventBatch:
     shard: int
     events: list[tuple[Annotated[DemandEvent, Tagged], float, Cause]]
     places: list[tuple[int, int, float]] = field(default_factory=list)
-    """For each event, the partition, offset and time of its record, which a dead letter would need."""
+    """For each event, the partition, offset and time of its record, which a dead letter would need.
+    Only a batch from the shared topics has these."""
 
 
 @dataclass(frozen=True, slots=True)
