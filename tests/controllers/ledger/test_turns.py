@@ -5,13 +5,14 @@ from itertools import pairwise
 import pytest
 
 from sublet.api.envelope import Cause
-from sublet.api.events import TaskEnded
+from sublet.api.events import QueueDepth, TaskEnded
 from sublet.api.gateway import Lease
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.controller import AT_ONCE, Now
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.requests import ClaimTask, ListHolds, Request, Requests, WatchTask
 from sublet.controllers.ledger import demand, early_events, long_polls, replies, turns
+from sublet.controllers.ledger.tasks import recent
 from tests.controllers.ledger.harness import LedgerHarness, apply, change, finished, started, submitted
 from tests.controllers.ledger.queue.harness import QueueHarness
 from tests.scenario import pool, tenant
@@ -153,3 +154,21 @@ def test_a_workers_row_does_not_grow_without_end(monkeypatch):
     monkeypatch.setattr(demand, "MOST_BEYOND_SLOTS", 2)
     ledger = LedgerHarness().send(*(started("w1", task=task, at=0) for task in TASKS))
     assert ledger.running == {"w1": TASKS[:3]}
+
+
+def test_the_tasks_after_an_old_queue_depth_are_counted_in_slices(monkeypatch):
+    monkeypatch.setattr(recent, "READ_AT_A_TIME", 2)
+    monkeypatch.setattr(recent, "PRUNED_AT_A_TIME", 2)
+    monkeypatch.setattr(recent, "GLANCE", 1)
+    monkeypatch.setattr(recent, "_COST_OF_PRUNING", 1)
+    ledger = LedgerHarness().send(*(submitted(task, at=n + 1) for n, task in enumerate(TASKS)))
+
+    ledger.send((QueueDepth(tenant="a", pool="a", waiting=100), 0))
+    assert ledger.open == {"a": 104}
+    ledger.send(finished(task="t9", at=11, outcome="cancelled"))
+    assert ledger.wait(until=12).open == {"a": 109}
+
+    ledger.send((QueueDepth(tenant="a", pool="a", waiting=100), 8))
+    assert ledger.open["a"] > 101
+    assert ledger.wait(until=13).open == {"a": 101}
+    assert ledger.restart().wait(until=14).open == {"a": 101}

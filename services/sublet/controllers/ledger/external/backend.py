@@ -245,6 +245,7 @@ class ExternalQueue:
                 self._lifecycle.save(key, task, Cause(worker_pod.pod.uid))
 
     def expire(self, now: Now) -> None:
+        self._depths.advance()
         # A task falls due whatever its tenant's unread events say, and that can only keep workers.
         for key in self._delays.timers.pop_due(now.for_all, self._context.turns.pace("delay")):
             self._delays.expire(key)

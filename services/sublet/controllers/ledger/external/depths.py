@@ -7,6 +7,7 @@ from sublet.api.envelope import Cause
 from sublet.api.events import QueueDepth
 from sublet.api.policy import key_of
 from sublet.api.units import format_time
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store
@@ -18,6 +19,7 @@ from sublet.controllers.ledger.workers import WorkerStore
 SILENT_AFTER_S = 300
 MISSED_COUNTS = 3
 """A producer that reports less often than `SILENT_AFTER_S` is silent once it has missed this many reports."""
+_CHORE = "count recent tasks"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,8 @@ class QueueDepths:
         self.of = store.table("depths", DepthRecord)
         self.timers = TenantTimers()
         self._warned_of: str | None = None
+        self._recounting: dict[str, None] = {}
+        """The pools whose count of recent tasks has not yet caught up with the date of their depth."""
 
     def update(self, event: QueueDepth, at: float, cause: Cause) -> None:
         if not self._is_external(pool := key_of(event.tenant, event.pool)):
@@ -56,11 +60,11 @@ class QueueDepths:
         at = min(at, time := self._context.now.time)
         if (known := self.of.get(pool)) is not None and at < known.at and not known.silent:
             return
-        before = known and (known.waiting, known.running, known.silent, self._tasks.recent(pool))
+        before = known and (known.waiting, known.running, known.silent, self._tasks.recent[pool].count)
         interval_s = time - known.last_seen if known and not known.silent else 0
         self.of[pool] = DepthRecord(event.waiting, event.running, at, time, interval_s)
         self._watch(pool)
-        if before != (event.waiting, event.running, False, self._tasks.recent(pool)):
+        if before != (event.waiting, event.running, False, self._tasks.recent[pool].count):
             self._tasks.changed_pools[pool] = None
             self._tasks.causes[pool] = cause
         if event.running == 0 and (known is None or known.running != 0):
@@ -82,7 +86,7 @@ class QueueDepths:
         """The numbers of open and of waiting tasks, or `None` if the pool goes by its task events alone."""
         if (depth := self.of.get(pool)) is None:
             return None
-        if (recent := self._tasks.recent(pool)) and depth.silent and not depth.total:
+        if (recent := self._tasks.recent[pool].count) and depth.silent and not depth.total:
             self._drop(pool)
             return None
         counted = depth.total + recent, depth.waiting + min(recent, self._tasks.waiting[pool])
@@ -116,13 +120,29 @@ class QueueDepths:
     def _watch(self, pool: str) -> None:
         depth, expiry_s = self.of[pool], self._context.tenant_spec(pool).task_expiry
         self._tasks.count_recent_from(pool, depth.at)
+        self._recount(pool)
         if not depth.silent:
             patience_s = max(SILENT_AFTER_S, MISSED_COUNTS * depth.interval_s)
             self.timers.set(pool, depth.last_seen + min(patience_s, expiry_s))
         elif depth.total:
             self.timers.set(pool, depth.last_seen + expiry_s)
 
+    def advance(self) -> None:
+        for pool in list(self._recounting):
+            self._recount(pool)
+
+    def _recount(self, pool: str) -> None:
+        recent, turns, tenant = self._tasks.recent[pool], self._context.turns, tenant_of(pool)
+        while recent.is_behind and turns.allows(_CHORE, tenant):
+            turns.spend(_CHORE, tenant, recent.catch_up())
+        if pool in self._recounting:
+            del self._recounting[pool]
+            self._tasks.changed_pools[pool] = None
+        if recent.is_behind:
+            self._recounting[pool] = None
+
     def _drop(self, pool: str) -> None:
         del self.of[pool]
         self.timers.cancel(pool)
-        self._tasks.stop_counting_recent(pool)
+        self._tasks.recent.pop(pool, None)
+        self._recounting.pop(pool, None)

@@ -15,6 +15,7 @@ from sublet.controllers.framework.packed import PackedBatch
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.tasks.by_age import INDEX_BYTES, KeysByAge, remove_key
 from sublet.controllers.ledger.tasks.gang_store import GangStore
+from sublet.controllers.ledger.tasks.recent import RecentTasks
 from sublet.controllers.ledger.tasks.record import TaskRecord, TaskSummary
 from sublet.controllers.ledger.tasks.retention import EndedTasks
 
@@ -85,8 +86,8 @@ class TaskStore:
         """A moving average of the run time."""
         self.causes: dict[str, Cause] = {}
         """What last changed the demand."""
-        self._recent: dict[str, tuple[float, dict[str, float]]] = {}
-        """The time of the last queue depth, and the open tasks that were submitted after it."""
+        self.recent: dict[str, RecentTasks] = {}
+        """Only for the pools that have a queue depth."""
         # What has changed in this step.
         self.changed: dict[str, None] = {}
         self.changed_pools: dict[str, None] = {}
@@ -184,7 +185,7 @@ class TaskStore:
     def touch(self, key: str, time: float) -> None:
         """Record an event that changes nothing, but shows that the application still knows the task."""
         if (task := self.records[key]).is_open:
-            if affects_counts := task.set_aside or task.pool in self.cohorts or task.pool in self._recent:
+            if affects_counts := task.set_aside or task.pool in self.cohorts or task.pool in self.recent:
                 self._count(key, task, -1)
             task.last_seen = time
             task.set_aside = False
@@ -221,10 +222,10 @@ class TaskStore:
                     self.set_aside[task.pool] += change
                 elif (cohort := self.cohorts.get(task.pool)) and task.last_seen <= cohort.time:
                     cohort.tasks += change
-            if self._recent and (recent := self._recent.get(task.pool)):
-                recent[1].pop(key, None)
-                if change > 0 and (submitted_at := _submission_time(task)) > recent[0]:
-                    recent[1][key] = submitted_at
+            if self.recent and (recent := self.recent.get(task.pool)):
+                recent.discard(key)
+                if change > 0:
+                    recent.add(key, task)
         else:
             self.waiting_gangs[task.pool] += change * (task.state == "waiting")
         if task.state == "running":
@@ -258,22 +259,9 @@ class TaskStore:
         return keys
 
     def count_recent_from(self, pool: str, time: float) -> None:
-        """From now on, let `recent` count the pool's open tasks that were submitted after this time."""
-        since, times = self._recent.get(pool, (math.inf, {}))
-        if time == since:
-            return
-        if time < since:
-            seen = self.open_by_tenant[tenant_of(pool)]
-            new = self._summaries(takewhile(lambda key: seen[key] > time, reversed(seen)))
-            own = ((key, task) for key, task in new if task.pool == pool and task.gang_workers is None)
-            times = {key: _submission_time(task) for key, task in own}
-        self._recent[pool] = time, {key: at for key, at in times.items() if at > time}
-
-    def stop_counting_recent(self, pool: str) -> None:
-        self._recent.pop(pool, None)
-
-    def recent(self, pool: str) -> int:
-        return len(self._recent[pool][1])
+        if pool not in self.recent:
+            self.recent[pool] = RecentTasks(pool, self.open_by_tenant[tenant_of(pool)], self._summaries)
+        self.recent[pool].count_from(time)
 
     def activity_of(self, worker: str, most: int) -> Activity | None:
         """Describe the worker by its first `most` tasks."""
@@ -312,7 +300,3 @@ class TaskStore:
     def _forget(self, key: str) -> None:
         self._ended.remove(key, self.rows.size_of(key) + INDEX_BYTES)
         del self.records[key]
-
-
-def _submission_time(task: TaskRecord | TaskSummary) -> float:
-    return -math.inf if task.submitted_at is None else min(task.submitted_at, task.last_seen)
