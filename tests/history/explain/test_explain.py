@@ -2,10 +2,17 @@ from datetime import UTC
 
 import pytest
 
+from sublet.adapters.bus.memory import MemoryBus
+from sublet.controllers.framework.bus import Partition, Record
+from sublet.controllers.framework.controller import LagCause
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.history.explain.explainer import Explainer
+from sublet.history.reading.reports import ReportReader
 from sublet.history.state.view import InstallationView
+from sublet.runtime.framing import pack
+from sublet.runtime.topics import Topics
+from sublet.runtime.wire import Watermark, wrap
 from tests.command import sublet
 from tests.history.events import START, at, eviction, notice, policy_with, run, worker
 
@@ -95,3 +102,28 @@ def test_a_task_of_a_misspelt_tenant_is_told_so(files):
     flags = files([*one_waits(), at(2, "task-submitted", task="z", tenant="A")])
 
     assert 'There is no Tenant named A. Did you mean "a"?' in sublet("explain", "z", *flags).stdout
+
+
+async def test_a_waiting_task_is_told_that_its_tenant_lags():
+    view, bus, topics = InstallationView(), MemoryBus(), Topics()
+    view.reporting = ["scaler"]
+    reader, explainer = ReportReader(bus, topics, view), Explainer(view, "t", None, None, UTC, 10)
+    explainer.on_event(at(0, "task-submitted", task="t"))
+
+    def answer(lagging, causes):
+        frame = wrap(Watermark(START + 60, None, lagging, causes), "scaler/0", 1)
+        [sent] = pack(partition := Partition(topics.reports("scaler"), 0), frame)
+        reader.on_record(Record(partition, 0, START, sent.value, sent.headers))
+        return explainer.answer(START + 60, ())
+
+    assert "latest events of a. An open Kafka" in answer({"a": START}, {"a": LagCause("OpenTransaction")})
+    assert "latest events" not in answer({"a": START + 59, "b": START}, {})
+
+
+@pytest.mark.parametrize("reason", ["TooManyBytes", "LedgerFull", "TooManyPlacements"])
+def test_a_refused_task_is_told_the_limit(files, reason):
+    refused = at(2, "task-ended", task="t2", outcome="refused", reason=reason, message="It is at its limit.")
+    assert (
+        "It ended: refused. It is at its limit."
+        in sublet("explain", "t2", *files([*one_waits(), refused])).stdout
+    )

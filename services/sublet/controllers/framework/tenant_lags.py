@@ -1,4 +1,4 @@
-"""Measures how far each tenant lags, and says why. A Tenant's status and the metrics both read it."""
+"""Measures how far each tenant lags, and says why. Statuses, metrics and `sublet explain` read it."""
 
 from typing import NamedTuple
 
@@ -36,10 +36,12 @@ class TenantLags:
         if not (now.lagging or now.lag_causes or self.by_tenant):
             return
         self._noticed_at = {tenant: self._noticed_at.get(tenant, now.watermark) for tenant in now.lagging}
-        self.by_tenant = {
-            tenant: TenantLag(self._lag_s(tenant, now), now.lag_causes.get(tenant, LagCause()))
-            for tenant in (*now.lagging, *now.lag_causes)
-        }
+        since = {tenant: max(time, self._noticed_at[tenant]) for tenant, time in now.lagging.items()}
+        self.by_tenant = lags_in(now._replace(lagging=since))
 
-    def _lag_s(self, tenant: str, now: Now) -> float:
-        return now.watermark - max(now.watermark_of(tenant), self._noticed_at.get(tenant, 0))
+
+def lags_in(now: Now) -> dict[str, TenantLag]:
+    return {
+        tenant: TenantLag(now.watermark - now.watermark_of(tenant), now.lag_causes.get(tenant, LagCause()))
+        for tenant in (*now.lagging, *now.lag_causes)
+    }

@@ -35,6 +35,7 @@ class WaitReasons:
             yield from self._of_placed_task(task, task.placement)
         elif not self.pool:
             yield "No event says which pool it went to."
+            yield from self.problems()
         else:
             yield self._queue_position(task)
             yield from self.of_pool()
@@ -57,7 +58,9 @@ class WaitReasons:
         yield from self.problems()
 
     def problems(self) -> Iterator[str]:
-        """Describe the pool's failing pods, and a reservation that is overdue or only partly in force."""
+        """Describe a lag, the pool's failing pods, and a reservation that is overdue or partly in force."""
+        if "scaler" in self.view.reporting and (lag := self.view.lags.get(self.tenant)) and lag.is_notable:
+            yield f"Sublet may not have applied the latest events of {self.tenant}. {lag.message}"
         failures = [worker.failure for worker in self._workers if worker.failure]
         for reason, workers in Counter(each.failure for each in failures).items():
             example = next(each for each in failures if each.failure == reason)

@@ -5,15 +5,16 @@ import math
 from contextlib import suppress
 
 from sublet.controllers.framework.bus import Bus, ForbiddenError, Partition, Record
-from sublet.controllers.framework.controller import STALE_AFTER_S
+from sublet.controllers.framework.controller import STALE_AFTER_S, Now
 from sublet.controllers.framework.messages.balancer import BalancerReport, PodInventory
 from sublet.controllers.framework.messages.ledger import DemandReport
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.messages.scaler import PlanReport
+from sublet.controllers.framework.tenant_lags import lags_in
 from sublet.history.state.view import InstallationView
 from sublet.runtime.framing import Unpacker, pack
 from sublet.runtime.topics import Topics
-from sublet.runtime.wire import TAG_OF, ResyncRequest, unwrap, wrap
+from sublet.runtime.wire import TAG_OF, ResyncRequest, Watermark, unwrap, wrap
 
 POLL_S = 0.5
 
@@ -55,6 +56,11 @@ class ReportReader:
             if report.full:
                 self._synced.add(frame.sender)
             self._view.on_report(report)
+        elif isinstance(report, Watermark) and frame.sender in self._senders["scaler"]:
+            now = Now(
+                report.watermark, report.watermark, lagging=report.lagging, lag_causes=report.lag_causes
+            )
+            self._view.lags = lags_in(now)
 
     async def resync_new_services(self) -> None:
         """Request another resync if a service has started since the last request."""

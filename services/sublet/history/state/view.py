@@ -12,6 +12,7 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Message
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import ONE
+from sublet.controllers.framework.tenant_lags import TenantLag
 from sublet.history.state.series import Point, Series
 from sublet.history.state.tasks import TaskTracker, TrackedTask
 from sublet.history.state.workers import WorkerTracker
@@ -37,6 +38,8 @@ class InstallationView:
         self.node_metrics: dict[str, tuple[float, events.NodeMetric]] = {}
         self.reporting: Collection[str] = ()
         """The services whose reports in `cache` are complete and current. The caller keeps this updated."""
+        self.lags: dict[str, TenantLag] = {}
+        """The tenants that lag, by the scaler's latest watermark."""
         self._file_policy = policy
         self._depths: dict[str, tuple[float, events.QueueDepth]] = {}
         self._pools_with_starts: set[str] = set()
