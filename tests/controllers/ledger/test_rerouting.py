@@ -100,7 +100,7 @@ def test_a_task_that_ran_in_a_pool_that_is_replaced_follows_it():
 
 
 def test_no_task_is_handed_out_against_a_new_policy_before_its_turn_to_be_looked_at(monkeypatch):
-    monkeypatch.setattr("sublet.controllers.ledger.turns.TASKS_PER_STEP", 2)
+    monkeypatch.setattr("sublet.controllers.ledger.chores.TASKS_PER_STEP", 2)
     ledger = QueueHarness()
     for number in range(8):
         ledger.submit(f"t{number}")

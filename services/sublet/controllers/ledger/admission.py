@@ -3,8 +3,8 @@
 from sublet.api import exact_json
 from sublet.api.events import TaskFinished, TaskSubmitted
 from sublet.api.policy import key_of
-from sublet.controllers.ledger.budget import MemoryBudget
 from sublet.controllers.ledger.context import StepContext
+from sublet.controllers.ledger.memory_budget import MemoryBudget
 from sublet.controllers.ledger.routing.slots import Route
 from sublet.controllers.ledger.tasks import gang_store
 from sublet.controllers.ledger.tasks.record import WorkerEvent
@@ -43,7 +43,7 @@ class Admission:
         else:
             slots = self._context.concurrency_of(worker)
             always_counts = slots > 0 and len(self._tasks.running.get(worker, ())) < slots + _SPARE_SLOTS
-        return always_counts or self._budget.check(tenant, -self._budget.assured_bytes) is None
+        return always_counts or self._budget.allows_overdraft(tenant)
 
     def _tasks_left(self, tenant: str) -> int:
         open_tasks = self._tasks.open_by_tenant.get(tenant, ())

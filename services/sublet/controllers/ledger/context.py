@@ -7,8 +7,8 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, Output, Shard
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.requests import Replies
+from sublet.controllers.ledger.chores import ChoreTurns
 from sublet.controllers.ledger.replies import ReplyQueue
-from sublet.controllers.ledger.turns import Turns
 
 _DEFAULT_TENANT = TenantSpec()
 
@@ -18,7 +18,7 @@ class StepContext:
         self.shard = shard
         self.cache = Cache()
         self.now = Now(0, 0)
-        self.turns = Turns()
+        self.turns = ChoreTurns()
         self.is_first_step = True
         self.outputs: list[Output] = []
         self.replies = ReplyQueue()

@@ -16,12 +16,12 @@ from sublet.api.exact_json import INTERNAL
 from sublet.api.gateway import Refusal
 from sublet.api.policy import key_of
 from sublet.controllers.framework.store import Store
+from sublet.controllers.ledger.chores import cost_of_bytes
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.routing.router import PoolRouter
 from sublet.controllers.ledger.tasks.gang_store import add_count
 from sublet.controllers.ledger.tasks.lifecycle import TaskLifecycle
 from sublet.controllers.ledger.tasks.store import TaskStore
-from sublet.controllers.ledger.turns import cost_of_bytes
 
 WAIT_S = 60
 MOST_BYTES_PER_TENANT = 8 * 2**20

@@ -13,7 +13,6 @@ from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.admission import Admission
 from sublet.controllers.ledger.backends import Backends
-from sublet.controllers.ledger.budget import MemoryBudget
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.demand import DemandReporter
 from sublet.controllers.ledger.early_events import EarlyEvents
@@ -22,6 +21,7 @@ from sublet.controllers.ledger.following import WorkerFollower
 from sublet.controllers.ledger.gangs.attempts import GangAttempts
 from sublet.controllers.ledger.gangs.barrier import GangBarrier
 from sublet.controllers.ledger.gangs.holds import HoldRequests
+from sublet.controllers.ledger.memory_budget import MemoryBudget
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.backend import SubletQueue
 from sublet.controllers.ledger.queue.task_queue import TaskQueue

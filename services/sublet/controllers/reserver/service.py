@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric
 from sublet.api.selection import Selection, compiled
-from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard, earliest
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.store import Store
+from sublet.controllers.framework.work_budget import WorkBudget
 from sublet.controllers.reserver.holds import HoldTracker
 from sublet.controllers.reserver.matcher import NEVER_STALE, NodeMatcher
 from sublet.controllers.reserver.metrics import MetricStore

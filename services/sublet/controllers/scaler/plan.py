@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import partial
 
-from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Now, earliest
 from sublet.controllers.framework.messages.scaler import Seat
+from sublet.controllers.framework.work_budget import WorkBudget
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.gangs.allocations import AllocationStore

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from sublet.api.envelope import Envelope
 from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import Grid, key_of
-from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard, earliest
 from sublet.controllers.framework.keys import tenant_of
@@ -19,6 +18,7 @@ from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport
 from sublet.controllers.framework.name_reuse import NameReuseGuard
 from sublet.controllers.framework.store import Store, keep_only
+from sublet.controllers.framework.work_budget import WorkBudget
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.lagging import tenants_behind
 from sublet.controllers.scaler.cache.task_gaps import TaskGaps

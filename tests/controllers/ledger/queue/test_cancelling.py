@@ -5,7 +5,7 @@ import pytest
 from sublet.api.events import TaskEnded, TaskSubmitted
 from sublet.controllers.framework.controller import AT_ONCE
 from sublet.controllers.framework.messages.requests import CancelTasks, PublishEvent
-from sublet.controllers.ledger import turns
+from sublet.controllers.ledger import chores
 from sublet.controllers.ledger.queue import canceller
 from tests.controllers.ledger.harness import change
 from tests.controllers.ledger.queue.harness import QueueHarness
@@ -16,7 +16,7 @@ TASKS = [f"t{n}" for n in range(40)]
 
 @pytest.fixture
 def ledger(monkeypatch):
-    monkeypatch.setattr(turns, "TASKS_PER_STEP", 4)
+    monkeypatch.setattr(chores, "TASKS_PER_STEP", 4)
     ledger = QueueHarness(others=[tenant("b", queue="sublet")], task_expiry=100)
     for task in TASKS:
         ledger.submit(task, job="j")

@@ -8,6 +8,7 @@ from sublet.api.policy import key_of
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import ListHolds, ReleaseHold, RenewHold, ReplyBody
+from sublet.controllers.ledger.chores import GLANCE
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.gangs.attempts import SUBMITTER, GangAttempts
 from sublet.controllers.ledger.long_polls import LongPolls
@@ -15,7 +16,6 @@ from sublet.controllers.ledger.replies import too_many_requests
 from sublet.controllers.ledger.tasks.endings import AttemptEnd
 from sublet.controllers.ledger.tasks.names import unknown_task
 from sublet.controllers.ledger.tasks.store import TaskStore
-from sublet.controllers.ledger.turns import GLANCE
 
 MOST_LISTINGS = 1000
 """How many of a tenant's requests for its list may wait."""

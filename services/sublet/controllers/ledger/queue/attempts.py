@@ -13,6 +13,7 @@ from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.framework.timers import TenantTimers
+from sublet.controllers.ledger.chores import GLANCE
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.cancelled_jobs import CancelledJobs
 from sublet.controllers.ledger.queue.task_queue import TaskQueue
@@ -31,7 +32,6 @@ from sublet.controllers.ledger.tasks.names import digest_of
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
 from sublet.controllers.ledger.tasks.tracing import begin_trace
-from sublet.controllers.ledger.turns import GLANCE
 
 FIRST_BACK_OFF_S = 1
 LONGEST_BACK_OFF_S = 300

@@ -14,7 +14,7 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.requests import Cancelled, CancelTasks
 from sublet.controllers.framework.store import Store
-from sublet.controllers.ledger import turns
+from sublet.controllers.ledger import chores
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.attempts import TaskAttempts
 from sublet.controllers.ledger.queue.jobs import JobPools
@@ -83,7 +83,7 @@ class Canceller:
                     del self._marks.rows[job]
                 else:
                     is_ended = self._marks.covers(key) and self.cancel(key)
-                    allowed.spend(_CHORE, tenant, 1 if is_ended else turns.GLANCE)
+                    allowed.spend(_CHORE, tenant, 1 if is_ended else chores.GLANCE)
         too_old = self._context.now.time - RECEIPTS_KEPT_S
         for tenant, receipts in list(self._receipts_of.items()):
             while receipts and next(iter(receipts.values())) < too_old:
@@ -99,7 +99,7 @@ class Canceller:
         keys = self._queue.of_job(tenant_of(job), name_of(job))
         if not self._marks.covers(next(iter(keys), "")):
             return None
-        urgent = self._under_way(tenant_of(job)) if len(keys) > turns.TASKS_PER_STEP else []
+        urgent = self._under_way(tenant_of(job)) if len(keys) > chores.TASKS_PER_STEP else []
         self._sweeps[job] = chain(urgent, list(keys))
         return next(self._sweeps[job])
 

@@ -18,13 +18,13 @@ from sublet.controllers.framework.messages.ledger import JobTask
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.timers import Timers
+from sublet.controllers.ledger.chores import GLANCE, cost_of_bytes
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.queue.attempts import HAND_OUT, TaskAttempts
 from sublet.controllers.ledger.queue.rows import TaskSpec
 from sublet.controllers.ledger.tasks.endings import end_of_pod
 from sublet.controllers.ledger.tasks.record import TaskRecord
 from sublet.controllers.ledger.tasks.store import TaskStore
-from sublet.controllers.ledger.turns import GLANCE, cost_of_bytes
 from sublet.controllers.ledger.workers import WorkerStore
 from sublet.controllers.workloads import kind_of
 

@@ -9,9 +9,9 @@ from functools import partial
 from itertools import islice, takewhile
 from operator import lt
 
+from sublet.controllers.ledger.chores import GLANCE
 from sublet.controllers.ledger.tasks.by_age import KeysByAge
 from sublet.controllers.ledger.tasks.record import TaskRecord, TaskSummary
-from sublet.controllers.ledger.turns import GLANCE
 
 Summaries = Callable[[Iterable[str]], Iterable[tuple[str, TaskSummary]]]
 

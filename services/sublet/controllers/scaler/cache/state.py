@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
-from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Trigger, stage_of
+from sublet.controllers.framework.work_budget import WorkBudget
 from sublet.controllers.scaler.cache.dirty import DirtyTenants
 from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, Scope, TenantInfo, WorkerInfo

@@ -9,10 +9,10 @@ from functools import reduce
 from itertools import chain
 
 from sublet.api.events import Placement
-from sublet.controllers.framework.budget import WorkBudget
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED
+from sublet.controllers.framework.work_budget import WorkBudget
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.gangs.assignments import NodeAssignments

@@ -11,7 +11,7 @@ from sublet.api.units import to_datetime
 from sublet.controllers.framework.controller import AT_ONCE, Now
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
 from sublet.controllers.framework.messages.requests import ClaimTask, ListHolds, Request, Requests, WatchTask
-from sublet.controllers.ledger import demand, early_events, long_polls, replies, turns
+from sublet.controllers.ledger import chores, demand, early_events, long_polls, replies
 from sublet.controllers.ledger.tasks import recent
 from tests.controllers.ledger.harness import LedgerHarness, apply, change, finished, started, submitted
 from tests.controllers.ledger.queue.harness import QueueHarness
@@ -22,7 +22,7 @@ TASKS = [f"t{n}" for n in range(10)]
 
 @pytest.fixture(autouse=True)
 def short_steps(monkeypatch):
-    monkeypatch.setattr(turns, "TASKS_PER_STEP", 4)
+    monkeypatch.setattr(chores, "TASKS_PER_STEP", 4)
 
 
 def slices(ledger, count):

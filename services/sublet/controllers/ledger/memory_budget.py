@@ -75,14 +75,23 @@ class MemoryBudget:
             )
             return Route(None, "TooManyBytes", message)
         # A tenant within its part may submit a payload of any size.
-        is_assured = used[tenant] + min(size, 0) < self.assured_bytes
-        if is_assured or used.total() + size < self.common_bytes(tenant):
+        if used[tenant] < self.assured_bytes or used.total() + size < self.common_bytes(tenant):
             return None
         message = (
             f"The ledger's shard is at its limit of {format_bytes(self.shard_bytes)}, and Tenant {tenant} "
             "has used its own part. Submit the task again later, or raise Sublet's --memory-limit."
         )
         return Route(None, "LedgerFull", message)
+
+    def allows_overdraft(self, tenant: str) -> bool:
+        """A task that has already started counts until its tenant is past a limit by one more part."""
+        used, overdraft = self._tasks.open_bytes, self.assured_bytes
+        if used[tenant] >= self._context.tenant_spec(tenant).max_open_bytes + overdraft:
+            return False
+        return (
+            used[tenant] < self.assured_bytes + overdraft
+            or used.total() < self.common_bytes(tenant) + overdraft
+        )
 
     def usage(self) -> Iterator[TenantUsage]:
         for tenant in self._tenants:

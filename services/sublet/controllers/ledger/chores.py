@@ -2,6 +2,9 @@
 
 Cancelling, expiring, rerouting or forgetting can concern all of a tenant's tasks at once. Each such chore
 asks before it takes on a task, and leaves the rest for the next step, which then follows at once.
+
+These turns are for work that the ledger has given itself. The turns in which it gets its input are the
+runtime's. Unlike a `WorkBudget`, they carry over from step to step, and count each chore of a tenant apart.
 """
 
 from collections.abc import Iterator
@@ -22,7 +25,7 @@ def cost_of_bytes(size: int) -> float:
     return size / _BYTES_PER_TASK
 
 
-class Turns:
+class ChoreTurns:
     """A step is shared equally among the chores that the step before it left unfinished."""
 
     def __init__(self) -> None:
