@@ -6,7 +6,7 @@ from sublet.api.events import TaskEnded
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.requests import CancelTasks, ReleaseHold, RenewHold
 from sublet.controllers.framework.messages.scaler import PlanReport
-from sublet.controllers.ledger import admission, budget, chores, early_events
+from sublet.controllers.ledger import admission, chores, early_events, memory_budget
 from sublet.controllers.ledger.routing import memory
 from sublet.controllers.ledger.tasks import gang_store, retention
 from tests.controllers.ledger.gangs.harness import GangHarness
@@ -160,7 +160,7 @@ class TestAChoreForManyTasksTakesSeveralSteps:
     @pytest.fixture
     def ledger(self, monkeypatch, queue):
         monkeypatch.setattr(chores, "TASKS_PER_STEP", 2)
-        monkeypatch.setattr(budget, "FORGOTTEN_PER_STEP", 2)
+        monkeypatch.setattr(memory_budget, "FORGOTTEN_PER_STEP", 2)
         return LedgerHarness(tenant("a", pool("old"), queue=queue, task_expiry=100)).send(
             *map(submitted, "vwxyz")
         )
