@@ -3,6 +3,7 @@
 import pytest
 
 from sublet.api.events import Placement
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import TOKEN, ZONE
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.messages.requests import RenewHold
@@ -80,3 +81,10 @@ def test_a_token_that_only_nodes_have_places_the_task_until_a_pool_has_it():
     assert (ledger.gang().token, ledger.gang("plain"), ledger.open) == ("db", None, {"a": 1})
     ledger.apply(pool(), pool("db", token="db"), queue="sublet").add_worker("w1", "db")
     assert (ledger.gang(), ledger.claim("w1").task) == (None, "t")
+
+
+def test_placements_of_different_counts_share_one_pass_over_the_nodes(monkeypatch):
+    ledger, visited, suits = GangHarness(), [], Cache.suits
+    monkeypatch.setattr(Cache, "suits", lambda *args: visited.append(args[1].name) or suits(*args))
+    states = {ledger.place(f"t{count}", count=count).state for count in range(1, 6)}
+    assert (states, sorted(visited)) == ({"waiting"}, sorted(each.name for each in NODES))

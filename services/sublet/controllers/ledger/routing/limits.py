@@ -1,20 +1,15 @@
 """Checks whether a placement can ever be met, however long its task waits. A `Route` is the refusal."""
 
-import heapq
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.policy import GridSpec, Pool, TenantSpec
 from sublet.api.selection import select_error
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.cluster import Node
-from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.controllers.ledger.routing.slots import Route
-
-MOST_WORKERS = 1000
+from sublet.controllers.ledger.routing.suitable_nodes import MOST_WORKERS, SuitableNodes
 
 
 class Feasibility(NamedTuple):
@@ -40,19 +35,15 @@ def check_fields(placement: Placement, grid: GridSpec) -> Route | None:
     return None
 
 
-def check_capacity(cache: Cache, task: TaskSubmitted, placement: Placement, pool: Pool) -> Feasibility:
-    policy = cache.policy
-    grid, tenant = policy.grid_of[task.tenant].spec, policy.tenant_named[task.tenant].spec
-    pools = policy.pools_of[task.tenant] if takes_any_pool(task) else [pool]
-    candidates = () if grid.elastic else cache.nodes.values()
-    nodes = [node for node in candidates if any(cache.suits(node, each, task.token) for each in pools)]
-    worker = cache.requests_of(pool)
+def check_capacity(cache: Cache, placement: Placement, pool: Pool, nodes: SuitableNodes) -> Feasibility:
+    policy, name = cache.policy, pool.spec.tenant
+    grid, tenant = policy.grid_of[name].spec, policy.tenant_named[name].spec
     refusal = (
         _check_pool(placement, pool)
-        or _check_nodes(placement, worker, nodes)
-        or _check_quota(_least_resources(placement, worker, nodes), grid, tenant)
+        or _check_nodes(placement, nodes)
+        or _check_quota(_least_resources(placement, cache.requests_of(pool), nodes), grid, tenant)
     )
-    return Feasibility(refusal, bool(nodes))
+    return Feasibility(refusal, bool(nodes.rooms))
 
 
 def takes_any_pool(task: TaskSubmitted) -> bool:
@@ -67,16 +58,19 @@ def _check_pool(placement: Placement, pool: Pool) -> Route | None:
     return Route(None, "TooManyWorkers", message)
 
 
-def _check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Route | None:
+def _check_nodes(placement: Placement, nodes: SuitableNodes) -> Route | None:
     """With no suitable node there is nothing to check against, so the task waits until one appears."""
-    if not nodes:
+    if not nodes.rooms:
         return None
     apart = placement.hosts is not None and placement.topology != "SingleHost"
     capacity: Counter[str] = Counter()
-    for node in nodes:
-        workers = placement.count if placement.bare else _workers_on(node, worker)
-        region = {"SingleHost": node.name, "SameZone": node.labels.get(ZONE, "")}.get(placement.topology, "")
-        capacity[region] += min(workers, 1) if apart else workers
+    for (zone, room), count in nodes.rooms.items():
+        workers = placement.count if placement.bare else room
+        if placement.topology == "SingleHost":
+            capacity[""] = max(capacity[""], workers)
+        else:
+            region = zone if placement.topology == "SameZone" else ""
+            capacity[region] += count * (min(workers, 1) if apart else workers)
     if (most := max(capacity.values())) >= placement.count:
         return None
     needs = f"The task needs {placement.count:,} {'hosts' if apart else 'workers'}"
@@ -89,18 +83,13 @@ def _check_nodes(placement: Placement, worker: Resources, nodes: Sequence[Node])
     return Route(None, "TooFewNodes", f"{needs}, and its nodes have room for {most:,}, even when empty.")
 
 
-def _least_resources(placement: Placement, worker: Resources, nodes: Sequence[Node]) -> Resources:
+def _least_resources(placement: Placement, worker: Resources, nodes: SuitableNodes) -> Resources:
     """The least that the placement can be charged. A hold is charged for whole nodes."""
     workers = {} if placement.bare else {name: amount * placement.count for name, amount in worker.items()}
-    if not (placement.exclusive and nodes):
+    if not placement.exclusive:
         return workers
-    return workers | {
-        name: max(
-            workers.get(name, 0),
-            sum(heapq.nsmallest(placement.hosts or 1, (node.allocatable.get(name, 0) for node in nodes))),
-        )
-        for name in nodes[0].allocatable
-    }
+    whole = nodes.smallest(placement.hosts or 1)
+    return workers | {name: max(workers.get(name, 0), amount) for name, amount in whole.items()}
 
 
 def _check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Route | None:
@@ -115,7 +104,3 @@ def _check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Route 
                 message = f"The task takes {amount / ONE:.15g} {name}, and {bound} {most / ONE:.15g}."
                 return Route(None, reason, message)
     return None
-
-
-def _workers_on(node: Node, worker: Resources) -> int:
-    return min((node.whole(name) // each for name, each in worker.items() if each), default=MOST_WORKERS)

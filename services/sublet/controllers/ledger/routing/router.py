@@ -13,17 +13,17 @@ from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.routing import limits
 from sublet.controllers.ledger.routing.memory import MemoryEstimator
 from sublet.controllers.ledger.routing.slots import Route, Slot, choose, eligible_slots, route, slots_in
+from sublet.controllers.ledger.routing.suitable_nodes import SuitableNodes
 from sublet.controllers.ledger.tasks.record import TaskRecord
 
 _ANYWHERE = Placement()
-_MOST_CACHED = 10_000
 
 
 class PoolRouter:
     def __init__(self, store: Store, context: StepContext) -> None:
         self._context = context
         self._cache = context.cache
-        self._feasible: dict[tuple[str, str | None, Placement, bool], limits.Feasibility] = {}
+        self._nodes: dict[tuple[str, str | None, bool], SuitableNodes] = {}
         self._memory = MemoryEstimator(store)
         self.slots: dict[str, list[Slot]] = {}
         """Each tenant's slots, smallest first."""
@@ -34,9 +34,9 @@ class PoolRouter:
             self._memory.forget_all_but(cache.policy.tenant_named, self._context.now.time)
         if changes.policy or changes.templates:
             self.slots = slots_in(cache.policy, cache.requests_of)
-            self._feasible.clear()
+            self._nodes.clear()
         elif any(_essentials(old) != _essentials(cache.nodes.get(key)) for key, old in changes.nodes.items()):
-            self._feasible.clear()
+            self._nodes.clear()
 
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:
         expected = self._memory.expected(event.tenant, event.key, event.kind)
@@ -73,14 +73,10 @@ class PoolRouter:
         )
 
     def _feasibility(self, task: TaskSubmitted, placement: Placement, pool: Pool) -> limits.Feasibility:
-        """The result is cached, since computing it scans every node."""
-        shape = placement.model_copy(update={"select": None, "drain_timeout": None})
-        case = (pool.key, task.token, shape, limits.takes_any_pool(task))
-        if case not in self._feasible:
-            if len(self._feasible) >= _MOST_CACHED:
-                self._feasible.clear()
-            self._feasible[case] = limits.check_capacity(self._cache, task, shape, pool)
-        return self._feasible[case]
+        case = (pool.key, self._cache.node_token(task.token), any_pool := limits.takes_any_pool(task))
+        if case not in self._nodes:
+            self._nodes[case] = SuitableNodes(self._cache, pool, task.token, any_pool=any_pool)
+        return limits.check_capacity(self._cache, placement, pool, self._nodes[case])
 
     def lacks_a_pool(self, event: TaskSubmitted) -> bool:
         """Whether the task would be refused for a reason that a new Tenant or Pool could remove."""

@@ -1,0 +1,38 @@
+"""Counts the nodes that suit a pool by zone and size, so that checking a placement need not visit each."""
+
+from collections import Counter
+from itertools import chain, islice, repeat, starmap
+
+from sublet.api.policy import Pool
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.constraints import ZONE
+from sublet.controllers.framework.resources import Resources
+
+MOST_WORKERS = 1000
+
+
+class SuitableNodes:
+    def __init__(self, cache: Cache, pool: Pool, token: str | None, *, any_pool: bool) -> None:
+        """With `any_pool`, a node counts if it suits any pool of the same tenant."""
+        policy, tenant, worker = cache.policy, pool.spec.tenant, cache.requests_of(pool)
+        pools = policy.pools_of[tenant] if any_pool else [pool]
+        candidates = () if policy.grid_of[tenant].spec.elastic else cache.nodes.values()
+        nodes = [node for node in candidates if any(cache.suits(node, each, token) for each in pools)]
+        self.rooms = Counter((node.labels.get(ZONE, ""), _workers_on(node, worker)) for node in nodes)
+        """How many nodes there are, by zone and by the number of workers that an empty one has room for."""
+        self._sizes = {
+            name: sorted(Counter(node.allocatable.get(name, 0) for node in nodes).items())
+            for name in (nodes[0].allocatable if nodes else ())
+        }
+
+    def smallest(self, count: int) -> Resources:
+        """The least of each resource that this many nodes have together."""
+        return {
+            name: sum(islice(chain.from_iterable(starmap(repeat, sizes)), count))
+            for name, sizes in self._sizes.items()
+        }
+
+
+def _workers_on(node: Node, worker: Resources) -> int:
+    return min((node.whole(name) // each for name, each in worker.items() if each), default=MOST_WORKERS)
