@@ -1,6 +1,7 @@
 """What a noisy tenant does. Each flood is sent from a process of its own, so that it skews no timing."""
 
 import asyncio
+import math
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -21,6 +22,7 @@ from sublet.api.gateway import LARGEST_BATCH, LARGEST_BODY_BYTES
 
 _TICK_S = 0.1
 _CONNECTIONS = 16
+_AFTER_REFUSAL_S = 5
 _JOB = "large"
 _LARGE_EVENT_BYTES = 900_000
 
@@ -52,6 +54,7 @@ class Flood:
     prepare: Send | None = None
     """What the tenant has done before the timing starts."""
     reclaim_every_s: float = 0.5
+    ends_all_tasks: bool = False
     restart_after: bool = False
 
 
@@ -100,16 +103,19 @@ async def _large_events(events: int, target: Target) -> Counts:
 
 
 async def _through_gateway(
-    target: Target, *, payload: str | None = None, tasks: int | None = None, duration_s: float | None = None
+    target: Target, *, payload: str | None = None, tasks: int | None = None, duration_s: float = math.inf
 ) -> Counts:
-    """Submit the largest batches on many connections. After a 429, wait for less than it asks."""
+    """Submit the largest batches on many connections, and stop soon after the first task is refused.
+
+    After a 429, this waits for less time than it is asked to.
+    """
     size = LARGEST_BATCH if payload is None else LARGEST_BODY_BYTES // (len(payload) + 200)
     firsts: Iterator[int] = count(0, size) if tasks is None else iter(range(0, tasks, size))
-    stop_at, answered = time.monotonic() + (duration_s or float("inf")), 0
+    stop_at, answered = time.monotonic() + duration_s, 0
     headers = {"Authorization": f"Bearer {target.token_file.read_text()}", "Content-Type": "application/json"}
 
     async def submit(session: aiohttp.ClientSession) -> None:
-        nonlocal answered
+        nonlocal answered, stop_at
         for first in firsts:
             numbers = range(first, min(first + size, tasks or first + size))
             fields = {"tenant": target.tenant, "job": _JOB, "payload": payload}
@@ -124,7 +130,9 @@ async def _through_gateway(
                 await asyncio.sleep(_TICK_S)
             if response.status != 200:
                 raise RuntimeError(f"The gateway answered {response.status}: {answer.decode()}")
-            answered += len(orjson.loads(answer)["tasks"])
+            answered += len(statuses := orjson.loads(answer)["tasks"])
+            if statuses[-1].get("outcome") == "refused":
+                stop_at = min(stop_at, time.monotonic() + _AFTER_REFUSAL_S)
 
     async with aiohttp.ClientSession(headers=headers) as session:
         await asyncio.gather(*(submit(session) for _ in range(_CONNECTIONS)))
@@ -165,11 +173,13 @@ def floods(scale: float, rate: int) -> dict[str, Flood]:
             "gateway",
             partial(_cancel_job, job),
             prepare=partial(_through_gateway, tasks=job),
+            ends_all_tasks=True,
         ),
         "gateway-payloads": Flood(
-            f"The largest payloads for {minute_s / 2:g} s",
+            "The largest payloads, until it is refused",
             "gateway",
-            partial(_through_gateway, payload=largest, duration_s=minute_s / 2),
+            partial(_through_gateway, payload=largest),
+            reclaim_every_s=1,
             restart_after=True,
         ),
         "shared-large": Flood(f"{large} events of 900 kB", "shared topics", partial(_large_events, large)),

@@ -135,22 +135,26 @@ async def run_trial(
         owner, accounts = Owner(rig, _OWNER), Accounts(rig, bus, session, tenant)
         services, following = rig.installation.processes["ledger"], tasks.create_task(owner.follow())
 
-        async def send(what: Send) -> None:
+        async def send(what: Send) -> Counts:
+            """Return the counts that Sublet should reach."""
             before = await accounts.counts()
             sent = await asyncio.wrap_future(sender.submit(run, what, target))
-            await accounts.until_exactly(Counts(*map(sum, zip(before, sent, strict=True))))
+            return Counts(*map(sum, zip(before, sent, strict=True)))
 
         async def send_once_deadlines_are_due() -> float:
             await asyncio.sleep(_GRACE_S)
             began = time.monotonic()
-            await send(flood.send)
+            expected = await send(flood.send)
+            while flood.ends_all_tasks and await accounts.open_tasks():
+                await asyncio.sleep(_COUNT_EVERY_S)
+            await accounts.until_exactly(expected)
             return time.monotonic() - began
 
         with gateway(port, *rig.installation.flags, directory=directory) as server:
             rig.applications[_BORROWER].submit(cores)
             await rig.until_busy({_BORROWER: cores})
             if flood.prepare:
-                await send(flood.prepare)
+                await accounts.until_exactly(await send(flood.prepare))
             calm = await owner.reclaim_until(tasks.create_task(asyncio.sleep(_CALM_S)), every_s=0.5)
             terms = _terms_in(services.log)
             flooding = tasks.create_task(send_once_deadlines_are_due())
