@@ -12,14 +12,17 @@ from loadtest.stack.rigs.stores import rows_of
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.controller import Shard
-from sublet.controllers.framework.packed import BATCH_BYTES, PackedRows
+from sublet.controllers.framework.packed import BATCH_BYTES, Abbreviations, PackedRows
 from sublet.controllers.framework.store import TrackedStore
 from sublet.controllers.wiring import SERVICES
 from sublet.runtime import framing, journal
 from sublet.runtime.journal_entries import pieces_of
 from sublet.runtime.term import startup
 
-LAYOUT = {"first": (b'{"text":"',), "second": (b"text",)}
+LAYOUT = {
+    "first": Abbreviations([b'{"text":"'], lambda keys: [f'{{"text":"{key}'.encode() for key in keys]),
+    "second": Abbreviations([b"text"]),
+}
 AWKWARD = 'é😀 \\"},"x":{"text":"\0\1'
 
 

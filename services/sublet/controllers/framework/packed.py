@@ -23,15 +23,25 @@ from sublet.api.exact_json import INTERNAL
 
 Row = TypeVar("Row")
 Summary = TypeVar("Summary")
-Layout = Mapping[str, Sequence[bytes]]
-"""The tables that are packed together, each with the texts to abbreviate. None of this is stored."""
+Openings = Callable[[Iterable[str]], list[bytes]]
+"""Gives the text with which each key's row usually begins, for rows that repeat their key."""
+
+
+class Abbreviations(NamedTuple):
+    texts: Sequence[bytes] = ()
+    openings: Openings | None = None
+
+
+Layout = Mapping[str, Abbreviations]
+"""The tables that are packed together, each with what to abbreviate. None of this is stored."""
 
 BATCH_BYTES = 128 * 1024
 """How much of a table is read or copied at once."""
 
 _ABSENT = b"null"
 _SEPARATOR = b"\0"
-_ABBREVIATIONS = [bytes([code]) for code in range(1, 32) if chr(code) not in "\t\n\r"]
+_OPENING = b"\1"
+_ABBREVIATIONS = [bytes([code]) for code in range(2, 32) if chr(code) not in "\t\n\r"]
 _OVERHEAD_BYTES = 130
 """The headers of a key and of its rows, their padding, and their entry in a dictionary."""
 _RECENT_ROWS = 64
@@ -54,13 +64,34 @@ class _Column:
 
     index: int
     pairs: Sequence[tuple[bytes, bytes]]
+    openings: Openings | None
 
-    def shorten(self, text: bytes) -> bytes:
+    def shorten(self, key: str, text: bytes) -> bytes:
+        if self.openings and text.startswith(opening := self.openings((key,))[0]):
+            text = _OPENING + text[len(opening) :]
+        return self._shorten_texts(text)
+
+    def shorten_all(self, keys: Sequence[str], texts: Iterable[bytes]) -> list[bytes]:
+        if self.openings:
+            rows = _SEPARATOR.join(texts).split(_SEPARATOR)
+            rests = map(bytes.removeprefix, rows, self.openings(keys))
+            texts = [row if row == rest else _OPENING + rest for row, rest in zip(rows, rests, strict=True)]
+        return self._shorten_texts(_SEPARATOR.join(texts)).split(_SEPARATOR)
+
+    def _shorten_texts(self, text: bytes) -> bytes:
         for long, short in self.pairs:
             text = text.replace(long, short)
         return text
 
-    def expand(self, text: bytes) -> bytes:
+    def expand(self, key: str, text: bytes) -> bytes:
+        text = self._expand_texts(text)
+        return text.replace(_OPENING, self.openings((key,))[0]) if self.openings else text
+
+    def expand_all(self, keys: Sequence[str], texts: Iterable[bytes]) -> Iterable[bytes]:
+        rows = self._expand_texts(_SEPARATOR.join(texts)).split(_SEPARATOR)
+        return map(bytes.replace, rows, repeat(_OPENING), self.openings(keys)) if self.openings else rows
+
+    def _expand_texts(self, text: bytes) -> bytes:
         for long, short in self.pairs:
             text = text.replace(short, long)
         return text
@@ -90,8 +121,8 @@ def _size_of(key: str, pack: bytes) -> int:
 class PackedRows:
     def __init__(self, layout: Layout) -> None:
         self.columns = {
-            name: _Column(index, list(zip(texts, _ABBREVIATIONS, strict=False)))
-            for index, (name, texts) in enumerate(layout.items())
+            name: _Column(index, list(zip(texts, _ABBREVIATIONS, strict=False)), openings)
+            for index, (name, (texts, openings)) in enumerate(layout.items())
         }
         self.row_types: dict[str, type] = {}
         self.changes: dict[str, dict[str, Fragment | None]] | None = None
@@ -125,7 +156,7 @@ class PackedRows:
         rows = (before := self._packs.get(key, self._empty)).split(_SEPARATOR)
         for name, text in texts.items():
             column = self.columns[name]
-            rows[column.index] = _ABSENT if text is None else column.shorten(text)
+            rows[column.index] = _ABSENT if text is None else column.shorten(key, text)
             if self.changes is not None:
                 self.changes.setdefault(name, {})[key] = None if text is None else Fragment(text)
             if not column.index:
@@ -139,14 +170,15 @@ class PackedRows:
     def restore(self, tables: Mapping[str, Mapping[str, Any]]) -> None:
         """Apply stored changes, before any table is opened. Each is a buffer of JSON, or of `null`."""
         changes = [tables.get(name, {}) for name in self.columns]
-        keys = list(dict.fromkeys(chain(*changes)))
+        if not (keys := list(dict.fromkeys(chain(*changes)))):
+            return
         befores = list(map(self._packs.get, keys))
         columns = []
         for column, rows in zip(self.columns.values(), changes, strict=True):
             unchanged: Iterable[bytes] = repeat(_ABSENT)
             if len(rows) < len(keys) and any(befores):
                 unchanged = [each.split(_SEPARATOR)[column.index] if each else _ABSENT for each in befores]
-            columns.append(column.shorten(_SEPARATOR.join(map(rows.get, keys, unchanged))).split(_SEPARATOR))
+            columns.append(column.shorten_all(keys, map(rows.get, keys, unchanged)))
         packs = list(map(_SEPARATOR.join, zip(*columns, strict=True)))
         self._packs.update(zip(keys, packs, strict=False))
         if self._empty in packs:
@@ -175,8 +207,7 @@ class PackedRows:
         for keys, _, columns in self.batches(list(self._packs)):
             tables = {}
             for name, column in self.columns.items():
-                texts = column.expand(_SEPARATOR.join(columns[column.index])).split(_SEPARATOR)
-                rows = zip(keys, texts, strict=True)
+                rows = zip(keys, column.expand_all(keys, columns[column.index]), strict=True)
                 tables[name] = {key: Fragment(text) for key, text in rows if text != _ABSENT}
             yield {name: rows for name, rows in tables.items() if rows}
 
@@ -193,8 +224,11 @@ class PackedTable(MutableMapping[str, Row], Generic[Row]):
         self._recent: deque[Row] = deque(maxlen=_RECENT_ROWS)
 
     def summaries(self, batch: PackedBatch, summary: type[Summary]) -> list[Summary | None]:
-        """Read a batch of rows as a `msgspec.Struct` with a few of their fields, which is much faster."""
-        text = self._column.expand(b",".join(batch.columns[self._column.index]))
+        """Read a batch of rows as a `msgspec.Struct` with a few of their fields, which is much faster.
+
+        The fields that repeat the key are left empty.
+        """
+        text = self._column.expand("", b",".join(batch.columns[self._column.index]))
         summaries: list[Summary | None] = _decoder_of(summary).decode(b"[%b]" % text)  # type: ignore[arg-type]
         return summaries
 
@@ -202,7 +236,7 @@ class PackedTable(MutableMapping[str, Row], Generic[Row]):
         if (text := self._rows.read(key, self._column.index)) == _ABSENT:
             return default
         if (row := self._decoded.get(key)) is None:
-            self._keep(key, row := self._decode(self._column.expand(text)))
+            self._keep(key, row := self._decode(self._column.expand(key, text)))
         return row
 
     def _keep(self, key: str, row: Row) -> None:

@@ -23,7 +23,7 @@ _OVERHEAD_BYTES = 192 * 2**20
 _OVERHEAD = 3 / 16
 _LEAST_BYTES = 16 * 2**20
 # Parts of a shard's memory.
-_RESERVE = 1 / 26
+_RESERVE = 3 / 52
 _LEAST_FOR_ENDED = 1 / 26
 _PROTECTED_ENDED = 1 / 4
 """Up to this much, a tenant's submissions are refused before they push out other tenants' results."""

@@ -4,14 +4,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice, repeat, takewhile
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import key_of
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.ledger import Activity
-from sublet.controllers.framework.packed import PackedBatch
+from sublet.controllers.framework.packed import Abbreviations, PackedBatch
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.tasks.by_age import INDEX_BYTES, KeysByAge, remove_key
 from sublet.controllers.ledger.tasks.gang_store import GangStore
@@ -19,20 +19,28 @@ from sublet.controllers.ledger.tasks.recent import RecentTasks
 from sublet.controllers.ledger.tasks.record import TaskRecord, TaskSummary
 from sublet.controllers.ledger.tasks.retention import EndedTasks
 
+
+def _spec_openings(keys: Iterable[str]) -> list[bytes]:
+    parts = map(str.partition, keys, repeat("/"))
+    return [f'{{"event":{{"task":"{name}","tenant":"{tenant}'.encode() for tenant, _, name in parts]
+
+
 _LAYOUT = {
-    "tasks": (
-        b'{"pool":"',
-        b'","heard":',
-        b',"submitted":true',
-        b',"submitted_at":',
-        b',"digest":"',
-        b',"state":"ended"',
-        b',"ending":{"outcome":"',
-        b'succeeded","reason":"Succeeded","message":"Its worker reports success."',
-        b'cancelled","reason":"Cancelled","message":"The task was cancelled."',
+    "tasks": Abbreviations(
+        (
+            b'{"pool":"',
+            b'","heard":',
+            b',"submitted":true',
+            b',"submitted_at":',
+            b',"digest":"',
+            b',"state":"ended"',
+            b',"ending":{"outcome":"',
+            b'succeeded","reason":"Succeeded","message":"Its worker reports success."',
+            b'cancelled","reason":"Cancelled","message":"The task was cancelled."',
+        )
     ),
-    "tickets": (),
-    "orders": (b'{"event":{"task":"', b'","tenant":"', b'},"cause":["', b'",null],"number":'),
+    "tickets": Abbreviations(),
+    "orders": Abbreviations((b'","job":"', b'},"cause":["', b'",null],"number":'), _spec_openings),
 }
 """A task's record, and the two rows that Sublet's own queue has for it."""
 
