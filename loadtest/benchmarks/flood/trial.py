@@ -101,9 +101,9 @@ class Accounts:
             await self.open_tasks() + await self.events("task-ended"), await self.events("dead-letter")
         )
 
-    async def until_exactly(self, expected: Counts) -> None:
+    async def until_exactly(self, expected: Counts, *, none_open: bool = False) -> None:
         give_up_at = time.monotonic() + _PATIENCE_S
-        while (seen := await self.counts()) != expected:
+        while (seen := await self.counts()) != expected or (none_open and await self.open_tasks()):
             if time.monotonic() > give_up_at:
                 raise StalledError(f"Sublet should account for {expected}, and accounts for {seen}.")
             await asyncio.sleep(_COUNT_EVERY_S)
@@ -145,9 +145,7 @@ async def run_trial(
             await asyncio.sleep(_GRACE_S)
             began = time.monotonic()
             expected = await send(flood.send)
-            while flood.ends_all_tasks and await accounts.open_tasks():
-                await asyncio.sleep(_COUNT_EVERY_S)
-            await accounts.until_exactly(expected)
+            await accounts.until_exactly(expected, none_open=flood.ends_all_tasks)
             return time.monotonic() - began
 
         with gateway(port, *rig.installation.flags, directory=directory) as server:
