@@ -34,12 +34,12 @@ async def post(system, path, body):
 
 
 @asynccontextmanager
-async def half_sent(system, tenant, length):
+async def half_sent(system, tenant, length, sent=reading.HEAD_BYTES):
     """A submission that stops after the part of its body that names the tenant."""
     reader, writer = await asyncio.open_connection("127.0.0.1", system.port)
     headers = {"Host": "localhost", "Content-Length": length, **HEADERS}
     lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    start = f'{{"tenant": "{tenant}",'.ljust(reading.HEAD_BYTES)
+    start = f'{{"tenant": "{tenant}",'.ljust(sent)
     writer.write(f"POST /v1/tasks HTTP/1.1\r\n{lines}\r\n{start}".encode())
     try:
         yield reader
@@ -67,6 +67,44 @@ async def test_slow_bodies_fill_only_their_tenants_submissions(system, monkeypat
         assert (await system.as_worker("claim", claim="c"))[0] == 200
         assert (await system.as_worker("finish", task="t", attempt=1, result="x" * 60_000))[0] == 200
     await until(lambda: submission_gets(200))
+
+
+async def test_a_callers_requests_that_have_not_named_their_tenant_are_bounded(system, monkeypatch):
+    monkeypatch.setattr(flow_control, "ARRIVING_BYTES", 100_000)
+    await system.restart_gateway()
+
+    for _ in range(2):
+        async with half_sent(system, "a", 1000, 0) as first, half_sent(system, "a", 1000, 0) as second:
+            lines = [asyncio.create_task(each.readline()) for each in (first, second)]
+            [refused], [waiting] = await asyncio.wait(lines, return_when=asyncio.FIRST_COMPLETED)
+            assert b" 429 " in refused.result()
+            assert (await system.call("POST /v1/tasks", tenant="a", task="t"))[0] == 200
+            assert not waiting.done()
+            waiting.cancel()
+        await system.call("GET /healthz")
+
+
+async def test_the_results_of_repeated_batches_are_bounded_and_given_back(system, monkeypatch):
+    monkeypatch.setattr(flow_control, "RESULT_BYTES", 3000)
+    monkeypatch.setattr(context, "LEDGER_WINDOW", 2)
+    await system.restart_gateway()
+    batch = tasks("a", 2)
+    await system.call("POST /v1/tasks/batch", tasks=batch)
+    for name in "01":
+        await system.as_worker("claim", claim=name)
+        await system.as_worker("finish", task=name, attempt=1, result="x" * 1000)
+
+    for _ in range(3):
+        status, refusal = await system.call("POST /v1/tasks/batch", tasks=batch)
+        assert (status, "no room" in refusal["message"]) == (503, True)
+        _, answer = await system.call("POST /v1/tasks/batch", tasks=batch[:1])
+        assert answer["tasks"][0]["result"] == "x" * 1000
+
+
+def test_the_budgets_add_up_to_the_stated_sum_and_hold_a_full_batch_of_results():
+    others = flow_control.SMALL_WORK_BYTES + flow_control.RESULT_BYTES + flow_control.ARRIVING_BYTES
+    assert sum(flow_control.MEMORY_BYTES.values()) + others == 704 * 2**20
+    assert FlowControl().flow_of(None, "a", Traffic.SUBMISSIONS).result_memory.reserve(1000 * 64 * 1024)
 
 
 async def test_a_caller_that_sends_its_whole_body_first_still_reads_its_refusal(system):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from sublet.api import gateway
 from sublet.api.events import AnyTaskEvent
+from sublet.api.exact_json import size_of
 from sublet.controllers.framework.cluster import Identity
 from sublet.controllers.framework.messages import requests
 from sublet.controllers.framework.messages.requests import ReplyBody, RequestBody
@@ -33,6 +34,8 @@ class RequestContext:
     traceparent: str | None
     sizes: Sequence[int] = (0,)
     """The bytes of the request's body, or of each task if it is a batch."""
+    result_bytes: int = 0
+    """What a batch has reserved of its flow's `result_memory`."""
 
     async def call(self, tenant: str, body: RequestBody, expected: type[Expected]) -> Expected:
         await self.enter(self.flow.at_ledger, weight := weight_of(self.sizes[0]))
@@ -47,7 +50,7 @@ class RequestContext:
         return await self.call(event.tenant, request, gateway.TaskStatus)
 
     async def publish_batch(self, events: Sequence[AnyTaskEvent]) -> list[ReplyBody]:
-        """Send the events in order, a slice at a time. A batch that has begun is no longer refused."""
+        """Send the events in order, a slice at a time. A batch that has begun no longer gets a 429."""
         questions = [
             Question(event.tenant, requests.PublishEvent(event, self.traceparent), size)
             for event, size in zip(events, self.sizes, strict=True)
@@ -58,17 +61,31 @@ class RequestContext:
             for part, weight in unsent:
                 await self.flow.at_ledger.acquire(weight)
                 try:
-                    answers[part.start] = await self._ask_until_served(questions[part])
+                    answers[part.start] = self._keep(await self._ask_until_served(questions[part]))
                 finally:
                     self.flow.at_ledger.release(weight)
 
         senders = [asyncio.create_task(send_in_turn()) for _ in range(_SLICES_AT_ONCE)]
         try:
             await asyncio.gather(*senders)
+            return [answer for start in sorted(answers) for answer in answers[start]]
         finally:
+            answers.clear()  # An error's traceback would keep the results until the next garbage collection.
             for sender in senders:
                 sender.cancel()
-        return [answer for start in sorted(answers) for answer in answers[start]]
+
+    def _keep(self, answers: list[ReplyBody]) -> list[ReplyBody]:
+        """Count the results that a repeated batch brings back. Without room, the caller must repeat it."""
+        results = (each.result for each in answers if isinstance(each, gateway.TaskStatus))
+        size_bytes = sum(size_of(result) for result in results if result is not None)
+        if size_bytes and not self.flow.result_memory.reserve(size_bytes):
+            answers.clear()
+            message = (
+                "The gateway has no room now for the results of this batch's ended tasks. Send it again."
+            )
+            raise RefusalError("Unavailable", message)
+        self.result_bytes += size_bytes
+        return answers
 
     async def long_poll(self, tenant: str, body: LongPoll, expected: type[Expected]) -> Expected | None:
         """A long poll takes no place in the window, since the ledger may never answer it."""

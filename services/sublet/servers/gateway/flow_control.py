@@ -28,10 +28,16 @@ class Traffic(StrEnum):
     QUERIES = "queries"
 
 
+# These are all the gateway's budgets. They add up to 704 MiB, which leaves 320 MiB of the chart's 1Gi for the
+# process itself and its idle connections. One flow gets at most half of each.
 MEMORY_BYTES = {Traffic.SUBMISSIONS: 96 * 2**20, Traffic.WORK: 64 * 2**20, Traffic.QUERIES: 128 * 2**20}
-"""What the open requests of all tenants may hold. One flow gets at most half."""
-SMALL_WORK_BYTES = 480 * 2**20
+"""What the open requests of all tenants may hold."""
+SMALL_WORK_BYTES = 256 * 2**20
 """Claims, renewals and small results have this to themselves, so that large results never crowd them out."""
+RESULT_BYTES = 128 * 2**20
+"""For the results with which repeated batches are answered. Half of it holds the most that one can have."""
+ARRIVING_BYTES = 32 * 2**20
+"""For the requests that have not yet sent enough of their body to tell their tenant."""
 LEDGER_WINDOW = 128
 """The weight of a flow's unanswered requests, which the ledger gets through in some 25 ms."""
 BATCH_WINDOW = 2000
@@ -84,6 +90,8 @@ class Flow:
     traffic: Traffic
     memory: MemoryShare
     small_work_memory: MemoryShare
+    result_memory: MemoryShare
+    arriving_memory: MemoryShare
     _refusals: Counter[tuple[str, Traffic]]
     at_ledger: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(LEDGER_WINDOW))
     batches: WeightedSemaphore = field(default_factory=lambda: WeightedSemaphore(BATCH_WINDOW))
@@ -128,7 +136,7 @@ class Flow:
 class FlowControl:
     def __init__(self) -> None:
         self._budgets = {traffic: SharedBytes(size) for traffic, size in MEMORY_BYTES.items()}
-        self._small_work = SharedBytes(SMALL_WORK_BYTES)
+        self._common = [SharedBytes(size) for size in (SMALL_WORK_BYTES, RESULT_BYTES, ARRIVING_BYTES)]
         self._flows: WeakValueDictionary[tuple[object, Traffic], Flow] = WeakValueDictionary()
         """A flow lasts as long as one of its requests refers to it."""
         self._confirmed: dict[tuple[Identity | None, str], None] = {}
@@ -144,8 +152,9 @@ class FlowControl:
             account = caller and (caller.namespace, caller.service_account)
             owner, tenant = (account, zlib.crc32(tenant.encode()) % _UNCONFIRMED_FLOWS), ""
         if (flow := self._flows.get((owner, traffic))) is None:
-            shares = MemoryShare(self._budgets[traffic]), MemoryShare(self._small_work)
-            flow = self._flows[owner, traffic] = Flow(tenant, traffic, *shares, self._refusals)
+            own, small_work, results, arriving = map(MemoryShare, (self._budgets[traffic], *self._common))
+            flow = Flow(tenant, traffic, own, small_work, results, arriving, self._refusals)
+            self._flows[owner, traffic] = flow
         return flow
 
     def confirm(self, caller: Identity | None, tenant: str) -> None:

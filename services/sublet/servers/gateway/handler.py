@@ -59,12 +59,10 @@ class RouteHandler:
     async def _respond(
         self, request: web.Request, caller: Identity | None, traceparent: str | None
     ) -> web.Response:
+        flow = self.flows.flow_of(caller, "", self.route.traffic)
         try:
-            head = await read_head(request)
-        except RefusalError as error:
-            return refuse(error)
-        flow = self.flows.flow_of(caller, head.tenant, self.route.traffic)
-        try:
+            head = await _read_head_within(flow, request)
+            flow = self.flows.flow_of(caller, head.tenant, self.route.traffic)
             is_small_work = self.route.traffic is Traffic.WORK and head.most_bytes <= HEAD_BYTES
             memory = flow.small_work_memory if is_small_work else flow.memory
             if not memory.reserve(memory_bytes := self._memory_for(head)):
@@ -97,12 +95,25 @@ class RouteHandler:
         return await _parse_batch(texts, context)
 
 
+async def _read_head_within(flow: Flow, request: web.Request) -> RequestHead:
+    """A request that may have to wait for its first bytes counts meanwhile for its caller's own flow."""
+    if request.content.is_eof():
+        return await read_head(request)
+    if not flow.arriving_memory.reserve(size_bytes := _REQUEST_BYTES + HEAD_BYTES):
+        raise flow.refusal()
+    try:
+        return await read_head(request)
+    finally:
+        flow.arriving_memory.release(size_bytes)
+
+
 async def _parse_batch(texts: Sequence[Raw], context: RequestContext) -> Batch:
     flow = context.flow
     context.sizes = [len(each) for each in texts]
     # Batches with large tasks take their turns whole. With their slices interleaved, all would finish late.
     await context.enter(flow.batches, total := sum(map(weight_of, context.sizes)))
     _when_answered(lambda: flow.batches.release(total))
+    _when_answered(lambda: flow.result_memory.release(context.result_bytes))
     tasks = []
     for part, weight in slices_of(context.sizes):
         async with flow.turn(weight):
