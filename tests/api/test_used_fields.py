@@ -108,7 +108,7 @@ def test_what_is_skipped_must_still_be_json_in_utf8():
 
 def test_headers_are_limited():
     assert read(DATA, [("h", b"")] * 1000) == TaskSubmitted(**DATA)
-    assert read(DATA, [("h", b"")] * 1001).startswith("EventTooLarge: The record has 1,001 headers")
+    assert read(DATA, [("h", b"")] * 1001).startswith("EventTooLarge: The record has more headers")
 
 
 def test_a_payload_reaches_the_ledger_without_being_parsed(monkeypatch):

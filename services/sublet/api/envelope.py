@@ -142,7 +142,7 @@ def decode(
     if not value and len(headers) == 1 and headers[0][0] == UNREADABLE_BATCH:
         raise UnreadableError("UnreadableBatch", headers[0][1][:_LONGEST_ATTRIBUTE].decode(errors="replace"))
     if len(headers) > MOST_HEADERS:
-        message = f"The record has {len(headers):,} headers, and the limit is {MOST_HEADERS:,}."
+        message = f"The record has more headers than the limit of {MOST_HEADERS:,}."
         raise UnreadableError("EventTooLarge", message)
     document = _used_part(value, _reader_for(expected))
     is_long = len(value) > SHORT_BYTES

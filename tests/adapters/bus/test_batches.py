@@ -8,6 +8,7 @@ from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from sublet.adapters.bus import polls
 from sublet.adapters.bus.kafka import internals
 from sublet.adapters.bus.kafka.large_batches import LargeBatches
+from sublet.api.envelope import MOST_HEADERS
 from sublet.controllers.framework.bus import Partition, Record
 
 PARTITION = Partition("topic", 0)
@@ -22,7 +23,7 @@ class Latin1(str):
 
 def batch_of(first, headers, codec=0):
     """One record for each list of headers. Its value and its time follow from its offset."""
-    builder = _DefaultRecordBatchBuilderPy(2, codec, False, -1, -1, -1, 2**20)
+    builder = _DefaultRecordBatchBuilderPy(2, codec, False, -1, -1, -1, 2**22)
     for delta, each in enumerate(headers):
         offset = first + delta
         builder.append(delta, offset * 1000, b"key" if delta % 2 else None, b"%d" % offset * 100, each)
@@ -40,6 +41,20 @@ def test_a_header_name_that_is_not_utf8_loses_no_record(codec):
     assert offsets == range(5, 11)
     assert records == [
         Record(PARTITION, n, n, b"%d" % n * 100, read if n in (7, 9, 10) else ()) for n in range(5, 11)
+    ]
+
+
+@pytest.mark.parametrize("codec", range(5))
+def test_a_large_batch_builds_only_enough_headers_to_refuse_a_record(codec):
+    internals.check_batches()
+    many, one = [("h", b"x" * 600)] * 2000, [("ce_id", b"1")]
+
+    records, offsets = LargeBatches().unpack(PARTITION, 0, batch_of(0, [one, many, one], codec), [])
+
+    assert offsets == range(3)
+    assert records == [
+        Record(PARTITION, n, n, b"%d" % n * 100, tuple(headers))
+        for n, headers in enumerate([one, many[: MOST_HEADERS + 1], one])
     ]
 
 

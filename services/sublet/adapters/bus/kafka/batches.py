@@ -2,11 +2,13 @@
 
 A broker limits only the compressed size of a batch, and a megabyte of zstd can hold many gigabytes. It also
 accepts a header's name that is not UTF-8. aiokafka would fail on such a batch at every attempt, and so would
-stop everyone who shares the partition.
+stop everyone who shares the partition. And it builds all of a record's headers, each of which can take two
+bytes in the batch and a hundred in memory, so it is left to parse only small batches.
 """
 
 import mmap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +22,8 @@ from sublet.controllers.framework.bus import Partition, Record
 
 LARGEST_BATCH_BYTES = 64 * 2**20
 """The limit for a batch once it is decompressed. Producers by default stay near a sixtieth of this."""
+_SMALL_BATCH_BYTES = 2**20
+"""The most that aiokafka may parse, once it is decompressed."""
 _LENGTH = slice(8, 12)
 """Where a batch says how many more bytes it has."""
 _BASE_OFFSET, _CHECKSUM, _LAST_OFFSET_DELTA = slice(0, 8), slice(17, 21), slice(23, 27)
@@ -77,11 +81,13 @@ class _CheckedBatch:
 
     def __iter__(self) -> Iterator[Any]:
         batch, done = self._batch, 0
+        if len(self._data) <= _SMALL_BATCH_BYTES:
+            with suppress(UnicodeDecodeError, _BatchTooLargeError):
+                for record in batch:
+                    yield record
+                    done += 1
+                return
         try:
-            for record in batch:
-                yield record
-                done += 1
-        except UnicodeDecodeError:
             yield from _records_after(done, batch, self._data)
         except _BatchTooLargeError:
             last = batch.next_offset - 1
@@ -93,8 +99,9 @@ class _CheckedBatch:
 
 
 def _records_after(done: int, batch: Any, data: memoryview) -> Iterator[_PlainRecord]:
-    """Parse the rest of a batch, since aiokafka cannot get past a header whose name is not UTF-8."""
-    body, end = bytearray(_DECODERS[batch.compression_type](data[_BATCH_HEADER_BYTES:])), 0
+    """Parse the rest of a batch that is large, or that has a header whose name is not UTF-8."""
+    decode = _DECODERS[batch.compression_type]
+    body, end = bytearray(decode(data[_BATCH_HEADER_BYTES:], LARGEST_BATCH_BYTES)), 0
     for _ in range(done):
         end = sum(decode_varint(body, end))
     while end < len(body):
@@ -126,26 +133,32 @@ def to_record(partition: Partition, record: Any) -> Record:
     return Record(partition, record.offset, record.timestamp / 1000, record.value or b"", headers)
 
 
-def _decompress(into: Callable[[Any, Any], int], compressed: Any) -> bytes:
+def _decompress(into: Callable[[Any, Any], int], compressed: Any, most_bytes: int) -> bytes:
     # An anonymous mapping takes memory only for the pages that are written.
-    with mmap.mmap(-1, LARGEST_BATCH_BYTES) as buffer:
+    with mmap.mmap(-1, min(most_bytes, LARGEST_BATCH_BYTES)) as buffer:
         try:
             return buffer[: into(compressed, buffer)]
         except cramjam.DecompressionError:
             raise _BatchTooLargeError from None
 
 
-BOUNDED_DECODERS = {
-    "gzip_decode": partial(_decompress, cramjam.gzip.decompress_into),
-    "lz4_decode": partial(_decompress, cramjam.lz4.decompress_into),
-    "zstd_decode": partial(_decompress, cramjam.zstd.decompress_into),
-}
-"""By the name of the function that each replaces in aiokafka. Snappy cannot expand more than 22 times."""
-_DECODERS: list[Callable[[Any], bytes]] = [
-    bytes,
-    BOUNDED_DECODERS["gzip_decode"],
-    snappy_decode,
-    BOUNDED_DECODERS["lz4_decode"],
-    BOUNDED_DECODERS["zstd_decode"],
+def _decompress_snappy(compressed: Any, most_bytes: int) -> bytes:
+    """Snappy cannot expand more than 22 times, so it is enough to check afterwards."""
+    if len(body := snappy_decode(compressed)) > most_bytes:
+        raise _BatchTooLargeError
+    return bytes(body)
+
+
+_DECODERS: list[Callable[..., bytes]] = [
+    lambda data, most_bytes: bytes(data),
+    partial(_decompress, cramjam.gzip.decompress_into),
+    _decompress_snappy,
+    partial(_decompress, cramjam.lz4.decompress_into),
+    partial(_decompress, cramjam.zstd.decompress_into),
 ]
 """By Kafka's number for the codec."""
+BOUNDED_DECODERS = {
+    f"{codec}_decode": partial(decode, most_bytes=_SMALL_BATCH_BYTES)
+    for codec, decode in zip(("gzip", "snappy", "lz4", "zstd"), _DECODERS[1:], strict=True)
+}
+"""By the name of the function that each replaces in aiokafka."""
