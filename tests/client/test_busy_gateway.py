@@ -135,7 +135,8 @@ async def test_a_worker_keeps_its_lease_while_its_result_is_refused(system, monk
     worker = WorkerLoop(connection.Connection(system.access("a/a-1")), None, None, 0)
     monkeypatch.setattr("sublet.servers.gateway.handler.RETRY_AFTER_S", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(flow_control.Flow, "reserve", lambda _, size: not size)
+        reserve = flow_control.MemoryShare.reserve
+        patch.setattr(flow_control.MemoryShare, "reserve", lambda share, n: n < 60_000 and reserve(share, n))
         result = AttemptResult("succeeded", "x" * 60_000)
         reporting = asyncio.create_task(worker._report(me, lease, result, "next"))
         await until(lambda: len(system.asked(RenewLease)) > 1)
