@@ -3,6 +3,7 @@ from datetime import UTC
 
 import pytest
 
+from sublet.api.policy.tenant import TenantSpec
 from sublet.api.units import format_duration, format_time, parse_duration, parse_quantity, parse_time
 
 NEW_YEAR = 1767225600
@@ -84,3 +85,9 @@ def test_a_time_that_could_not_be_written_again_is_refused(written):
 def test_formatted_times_sort_as_text():
     texts = [format_time(NEW_YEAR + offset) for offset in (0, 0.000001, 0.5, 1)]
     assert texts == sorted(set(texts))
+
+
+def test_a_limit_in_thousandths_of_a_byte_is_refused():
+    assert TenantSpec.model_validate({"maxOpenBytes": "384M"}).max_open_bytes == 384_000_000
+    with pytest.raises(ValueError, match="Write M or Mi"):
+        TenantSpec.model_validate({"maxOpenBytes": "384m"})

@@ -41,6 +41,12 @@ def _quantity_in(text: str) -> float | None:
     return float(Decimal(match[1]) * _SUFFIXES[match[2]]) if match else None
 
 
+def parse_memory(value: object) -> float:
+    if isinstance(value, str) and value.endswith("m"):
+        raise ValueError(f"{quoted(value)} means thousandths of a byte. Write M or Mi")
+    return parse_quantity(value)
+
+
 def parse_duration(value: object) -> float:
     """Seconds, from a number or a string such as `90s`, `3m` or `1h30m`."""
     number = value
@@ -138,6 +144,7 @@ def _number_or(pattern: re.Pattern[str]) -> WithJsonSchema:
 
 
 Quantity = Annotated[float, PlainValidator(parse_quantity), _number_or(_QUANTITY)]
+Memory = Annotated[float, PlainValidator(parse_memory), _number_or(_QUANTITY)]
 Duration = Annotated[float, PlainValidator(parse_duration), _number_or(_DURATION)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=253)]
 Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]

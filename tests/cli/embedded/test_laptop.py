@@ -102,6 +102,9 @@ def test_a_template_pool_runs_each_task_in_a_process_of_its_own(laptop_with, tmp
         (["--listen=laptop.invalid:1", "--", "sh"], "loopback only"),
         (["--listen=8470", "--", "sh"], "HOST:PORT"),
         (["--kafka=broker.invalid:1", "--", "sh"], "does not go with"),
+        (["--memory-limit=512", "--", "sh"], "Add a unit"),
+        (["--memory-limit=512m", "--", "sh"], "Write M or Mi"),
+        (["--memory-limit=0", "--", "sh"], "no room for tasks"),
     ],
 )
 def test_a_run_that_cannot_work_is_refused(arguments, words):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC
 from typing import Any
 
-from sublet.api.units import parse_duration, parse_quantity, parse_time, quoted
+from sublet.api.units import parse_duration, parse_memory, parse_time, quoted
 
 # An offset this large would be 31 years, so such a number must be a Unix time.
 _EARLIEST_UNIX_TIME = 10**9
@@ -34,12 +34,6 @@ def parse_moment(value: object) -> float:
         return Timestamp(parse_time(value, assumed_zone=UTC))
     seconds = parse_duration(value)
     return Timestamp(seconds) if seconds >= _EARLIEST_UNIX_TIME else seconds
-
-
-def parse_memory(value: object) -> float:
-    if isinstance(value, str) and value.endswith("m"):
-        raise ValueError(f"{quoted(value)} means thousandths of a byte. Write M or Mi")
-    return parse_quantity(value)
 
 
 def parse_memory_size(value: object) -> float:

@@ -7,7 +7,6 @@ from typing import Any
 from uuid import uuid4
 
 from sublet.adapters.files.errors import BadInputError, Problem, Problems, Refuse
-from sublet.adapters.files.fields import parse_memory
 from sublet.adapters.files.formats.csv_table import possible_headers
 from sublet.adapters.files.formats.json_lines import is_json_lines, objects_in
 from sublet.adapters.files.formats.spreadsheet_notation import Notation
@@ -15,7 +14,7 @@ from sublet.adapters.files.formats.text import read_lines
 from sublet.api.envelope import UnreadableError, validate
 from sublet.api.events import Placement, TaskSubmitted
 from sublet.api.gateway import why_too_large
-from sublet.api.units import quoted
+from sublet.api.units import parse_memory, quoted
 from sublet.api.validation import closest, did_you_mean
 
 Row = dict[str, Any]

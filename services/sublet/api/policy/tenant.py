@@ -7,7 +7,7 @@ from pydantic import Field
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec
 from sublet.api.policy.cron import CronWindow
-from sublet.api.units import Duration, Name, Quantities, Quantity
+from sublet.api.units import Duration, Memory, Name, Quantities
 
 ServiceAccount = Annotated[str, Field(pattern=r"^[-a-z0-9]+/[-a-z0-9.]+$", examples=["team-a/portal"])]
 
@@ -55,7 +55,7 @@ class TenantSpec(Spec):
     Sublet's queue, a task expires only while no task runs in its pool."""
     max_open_tasks: Annotated[Count, Field(ge=1)] = 5_000_000
     """The most tasks that may wait or run at once. Further ones are refused as `TooManyTasks`."""
-    max_open_bytes: Annotated[Quantity, Field(gt=0)] = 384 * 2**20
+    max_open_bytes: Annotated[Memory, Field(gt=0)] = 384 * 2**20
     """The most memory that its open tasks may take in the ledger, such as `384Mi`. A task takes about 350
     bytes and its payload. Further ones are refused as `TooManyBytes`."""
     max_placed_tasks: Annotated[Count, Field(ge=1)] = 10_000

@@ -16,9 +16,9 @@ from sublet.cli.shared.options import (
     env_flag,
     env_option,
     kubeconfig_option,
+    memory_size,
     namespaced,
     on_command_line,
-    quantity,
     require_cluster,
 )
 
@@ -76,7 +76,7 @@ _address_option = partial(env_option, type=address, metavar="HOST:PORT")
 @env_flag("--skip-lost-records", help="Continue even if Kafka has deleted records before they were read.")
 @env_option(
     "--memory-limit",
-    type=quantity,
+    type=memory_size,
     default="1Gi",
     metavar="BYTES",
     help="The memory that this process may use. The ledger refuses tasks that would not fit.",

@@ -45,10 +45,12 @@ def duration(text: str) -> float:
     return parse_duration(text)
 
 
-def quantity(text: str) -> float:
-    from sublet.api.units import parse_quantity
+def memory_size(text: str) -> float:
+    from sublet.adapters.files.fields import parse_memory_size
 
-    return parse_quantity(text)
+    if not (size := parse_memory_size(text)):
+        raise ValueError("0 leaves no room for tasks. Give a size, such as 1Gi")
+    return size
 
 
 def time(text: str) -> float:

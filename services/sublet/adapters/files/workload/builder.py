@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
-from sublet.adapters.files.fields import Timestamp, parse_memory, parse_moment, require, take
+from sublet.adapters.files.fields import Timestamp, parse_moment, require, take
 from sublet.api.envelope import UnreadableError, validate
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy
-from sublet.api.units import format_time, parse_duration, parse_quantity, quoted
+from sublet.api.units import format_time, parse_duration, parse_memory, parse_quantity, quoted
 from sublet.api.validation import closest, did_you_mean
 
 DEFAULT_START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
