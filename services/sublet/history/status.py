@@ -99,7 +99,11 @@ def status_of(view: InstallationView, now: float) -> InstallationStatus:
         notices=open_notices(view),
         holds=sorted(_holds(view), key=lambda hold: hold.since),
         hot_nodes=[HotNodeRow(name, n.reason, n.message) for name, n in sorted(loads.items()) if n.over],
-        unknown=[*_missing_reports(view), *unknown_sizes(view)],
+        unknown=[
+            *_missing_reports(view),
+            *filter(None, map(view.lag_warning, view.tenants())),
+            *unknown_sizes(view),
+        ],
     )
 
 

@@ -1,20 +1,25 @@
+import asyncio
 from datetime import UTC
 
 import pytest
 
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.controllers.framework.bus import Partition, Record
+from sublet.controllers.framework.bus import Partition, Record, Topic
 from sublet.controllers.framework.controller import LagCause
 from sublet.controllers.framework.messages.gangs import GangDelay
+from sublet.controllers.framework.messages.ledger import DemandReport
+from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.history.explain.explainer import Explainer
 from sublet.history.reading.reports import ReportReader
 from sublet.history.state.view import InstallationView
+from sublet.history.status import status_of
 from sublet.runtime.framing import pack
 from sublet.runtime.topics import Topics
 from sublet.runtime.wire import Watermark, wrap
 from tests.command import sublet
 from tests.history.events import START, at, eviction, notice, policy_with, run, worker
+from tests.runtime.virtual_time import in_virtual_time
 
 
 def one_waits():
@@ -117,6 +122,7 @@ async def test_a_waiting_task_is_told_that_its_tenant_lags():
         return explainer.answer(START + 60, ())
 
     assert "latest events of a. An open Kafka" in answer({"a": START}, {"a": LagCause("OpenTransaction")})
+    assert any("latest events of a" in line for line in status_of(view, START + 60).unknown)
     assert "latest events" not in answer({"a": START + 59, "b": START}, {})
 
 
@@ -127,3 +133,35 @@ def test_a_refused_task_is_told_the_limit(files, reason):
         "It ended: refused. It is at its limit."
         in sublet("explain", "t2", *files([*one_waits(), refused])).stdout
     )
+
+
+@in_virtual_time
+async def test_a_lag_is_known_although_the_watermark_comes_after_the_reports():
+    view, bus, topics = InstallationView(), MemoryBus(), Topics()
+    names = [topics.reports(service) for service in ("observer", "ledger", "scaler", "balancer")]
+    names += [topics.journal("ledger"), topics.resync_requests]
+    await bus.create([Topic(name, 1, 3600) for name in names])
+    reader = ReportReader(bus, topics, view)
+
+    async def send(service, message):
+        await bus.send(list(pack(Partition(topics.reports(service), 0), wrap(message, f"{service}/0", 1))))
+
+    async with bus.read({Partition(topics.resync_requests, 0): 0}) as requests:
+        gathering = asyncio.create_task(reader.gather())
+        assert await requests.poll(5)
+    await send("observer", ClusterReport(full=True))
+    await send("ledger", DemandReport(full=True, shard=0))
+    await send("scaler", PlanReport(full=True))
+    await asyncio.sleep(1)
+    assert "scaler" in reader.reporting()
+    await send("scaler", Watermark(START, None, {}, {"a": LagCause("TopicFault")}))
+    await gathering
+
+    assert list(view.lags) == ["a"]
+
+
+def test_an_unknown_name_is_told_of_the_latest_dead_letter(files):
+    letter = at(2, "dead-letter", topic="t", partition=0, offset=0, original="", message="Write it there.")
+    complaint = sublet("explain", "lost", *files([*one_waits(), letter]), status=2).stderr
+
+    assert "dead letter. The latest is from t, at 2026-03-02 00:02:00 UTC: Write it there." in complaint

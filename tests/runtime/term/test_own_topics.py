@@ -153,6 +153,7 @@ async def test_lost_records_are_reported_once_and_reading_goes_on(seen, caplog):
     assert seen.tasks == ["read", "kept"]
     assert caplog.text.count(f"Records are gone from {OWN}") == 1
     assert seen.now.lag_causes["a"].reason == "TopicFault"
+    assert "send the lost events again" in seen.now.lag_causes["a"].detail
     assert not seen.now.lagging
 
 

@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 from sublet.adapters.display.text import counted, duration, listed, printable, timestamp
 from sublet.api.envelope import Envelope
+from sublet.api.events import DeadLetter
 from sublet.api.validation import closest, did_you_mean
 from sublet.history.explain.current_state import describe_current_state
 from sublet.history.explain.past_events import EventDescriber, Sentence, Subject, SubjectKind, subjects_of
@@ -65,6 +66,7 @@ class Explainer:
 
     def __post_init__(self) -> None:
         self._describer = EventDescriber(self.view, self.zone)
+        self._dead_letter: Envelope | None = None
         self._timelines = {
             subject: _Timeline() for subject in self._subjects_in_reports() if self._matches(subject)
         }
@@ -75,6 +77,8 @@ class Explainer:
             timeline = self._timelines.setdefault(subject, _Timeline())
             if sentence := self._describer.describe(subject, envelope):
                 timeline.add(envelope.time, sentence, self.most_lines)
+        if isinstance(envelope.event, DeadLetter):
+            self._dead_letter = envelope
         self.view.on_event(envelope)
 
     def answer(self, now: float, events: Iterable[Envelope]) -> str:
@@ -82,7 +86,7 @@ class Explainer:
         if not self._timelines:
             what = self.kind or "task, worker, pool or node"
             whose = f" in tenant {self.tenant}" if self.tenant else ""
-            hint = did_you_mean(self._closest(events))
+            hint = did_you_mean(self._closest(events)) + self._dead_letter_hint()
             raise UnresolvedNameError(f'No event mentions a {what} named "{self.name}"{whose}.{hint}')
         if len(self._timelines) > 1:
             way = "Name the kind" if len({each.kind for each in self._timelines}) > 1 else "Add --tenant"
@@ -96,6 +100,15 @@ class Explainer:
         first, *others = describe_current_state(subject, self.view, now, self.zone)
         lines += [*[""] * bool(timeline.lines), f"At {timestamp(now, self.zone)}, {first}", *others]
         return "\n".join(map(printable, lines))
+
+    def _dead_letter_hint(self) -> str:
+        """A record that was skipped has no subject, so only its sender can tell whether it is the one."""
+        if not self._dead_letter or not isinstance(letter := self._dead_letter.event, DeadLetter):
+            return ""
+        when = timestamp(self._dead_letter.time, self.zone)
+        return (
+            f" Its event may be a dead letter. The latest is from {letter.topic}, at {when}: {letter.message}"
+        )
 
     def _text_of(self, line: _TimelineEntry) -> str:
         if line.until is None:

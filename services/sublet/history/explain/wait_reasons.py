@@ -59,8 +59,8 @@ class WaitReasons:
 
     def problems(self) -> Iterator[str]:
         """Describe a lag, the pool's failing pods, and a reservation that is overdue or partly in force."""
-        if "scaler" in self.view.reporting and (lag := self.view.lags.get(self.tenant)) and lag.is_notable:
-            yield f"Sublet may not have applied the latest events of {self.tenant}. {lag.message}"
+        if warning := self.view.lag_warning(self.tenant):
+            yield warning
         failures = [worker.failure for worker in self._workers if worker.failure]
         for reason, workers in Counter(each.failure for each in failures).items():
             example = next(each for each in failures if each.failure == reason)

@@ -35,6 +35,7 @@ class ReportReader:
         self._unpacker = Unpacker()
         self._last_seen: dict[str, float] = {}
         self._synced: set[str] = set()
+        self._knows_lags = False
         self._clock = asyncio.get_running_loop().time
         self._requested_at = -math.inf
 
@@ -60,7 +61,7 @@ class ReportReader:
             now = Now(
                 report.watermark, report.watermark, lagging=report.lagging, lag_causes=report.lag_causes
             )
-            self._view.lags = lags_in(now)
+            self._view.lags, self._knows_lags = lags_in(now), True
 
     async def resync_new_services(self) -> None:
         """Request another resync if a service has started since the last request."""
@@ -95,4 +96,5 @@ class ReportReader:
         needed = [each for service, each in self._senders.items() if balances or service != "balancer"]
         awaited = {sender for senders in needed for sender in senders} - self._synced
         timeout_s = _RESYNC_TIMEOUT_S if awaited & self._alive() else _SILENCE_TIMEOUT_S
-        return bool(awaited) and self._clock() < self._requested_at + timeout_s
+        # The scaler's watermark says which tenants lag, and may come a step later than its report.
+        return (bool(awaited) or not self._knows_lags) and self._clock() < self._requested_at + timeout_s

@@ -97,6 +97,11 @@ class InstallationView:
         """The policy is empty until one is known."""
         return self._file_policy or self.cache.policy
 
+    def lag_warning(self, tenant: str) -> str | None:
+        if "scaler" in self.reporting and (lag := self.lags.get(tenant)) and lag.is_notable:
+            return f"Sublet may not have applied the latest events of {tenant}. {lag.message}"
+        return None
+
     def tenants(self) -> list[str]:
         return sorted({*self.policy.tenant_named, *self.workers.sizes, *self._series, *self._dirty})
 

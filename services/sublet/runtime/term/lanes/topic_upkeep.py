@@ -114,6 +114,10 @@ class TopicUpkeep:
             self._warn(topic, fault)
 
     def _report_loss(self, topic: OwnTopic, loss: str) -> None:
+        loss += (
+            " Sublet reads on, so send the lost events again."
+            f" The Tenant's status shows this for {_LOSS_SHOWN_S // 60} minutes."
+        )
         self._losses[topic.tenant] = loss, self._context.clock()
         self._warn(topic, loss)
 
