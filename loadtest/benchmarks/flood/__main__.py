@@ -44,7 +44,7 @@ def _cells(result: Result) -> list[str]:
 @click.option(
     "--rate",
     type=click.IntRange(10),
-    default=25_000,
+    default=20_000,
     show_default=True,
     help="Of the steady flood, a second.",
 )

@@ -179,7 +179,7 @@ def floods(scale: float, rate: int) -> dict[str, Flood]:
             "The largest payloads, until it is refused",
             "gateway",
             partial(_through_gateway, payload=largest),
-            reclaim_every_s=1,
+            reclaim_every_s=2,
             restart_after=True,
         ),
         "shared-large": Flood(f"{large} events of 900 kB", "shared topics", partial(_large_events, large)),

@@ -35,9 +35,13 @@ class Owner:
                 self._notices.setdefault(notice["worker"], (time.time(), seconds(notice["deadline"])))
 
     async def reclaim_until(self, work: asyncio.Future[Any], every_s: float) -> list[Reclaim]:
-        """Submit tasks until the work is done or the reservation is used up, and wait for the evictions."""
+        """Submit tasks until the work is done, and wait for the evictions.
+
+        One call uses all but one of the reserved cores at most, so that a reclaim can still follow a restart.
+        """
         first, reserved = len(self._submitted_at), self._rig.layout.reserved[self._tenant]
-        while not work.done() and len(self._submitted_at) < reserved:
+        most = max(reserved - 1, first + 1)
+        while not work.done() and len(self._submitted_at) < most:
             self._submitted_at.append(time.time())
             self._rig.applications[self._tenant].submit(1)
             await asyncio.wait([work], timeout=every_s)
