@@ -128,6 +128,167 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              sources:
+                description: The queues from which Sublet reads the pool's demand, so that it needs no events. Several
+                  add up.
+                items:
+                  properties:
+                    kafka:
+                      properties:
+                        servers:
+                          description: The brokers, as `HOST:PORT,...`.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        group:
+                          description: The consumer group of the pool's workers.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        topics:
+                          description: The topics that the group reads.
+                          items:
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                      required:
+                      - servers
+                      - group
+                      - topics
+                      type: object
+                      description: The lag of a Kafka consumer group.
+                    redis:
+                      properties:
+                        url:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: Such as `redis://redis:6379/0`, or `rediss://` for TLS. The default is the
+                            Secret's `url`.
+                        list:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: The key of a list.
+                        stream:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: In place of `list`, the key of a stream.
+                        group:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: The stream's consumer group.
+                      type: object
+                      description: A Redis list, or a stream's consumer group.
+                    rabbitmq:
+                      properties:
+                        url:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: The management API, such as `http://rabbit:15672`. The default is the Secret's
+                            `url`.
+                        queue:
+                          description: The queue's name.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        vhost:
+                          description: The queue's virtual host. The default is "/".
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                      required:
+                      - queue
+                      type: object
+                      description: A RabbitMQ queue.
+                    sqs:
+                      properties:
+                        queueUrl:
+                          description: The queue's URL. Requests go to its host.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        region:
+                          description: Such as `eu-west-1`.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                      required:
+                      - queueUrl
+                      - region
+                      type: object
+                      description: An Amazon SQS queue.
+                    postgres:
+                      properties:
+                        url:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: Such as `postgresql://db/app`. The default is the Secret's `url`.
+                        query:
+                          description: 'A query that gives one row: the number of waiting tasks, and optionally
+                            that of running ones.'
+                          maxLength: 10000
+                          minLength: 1
+                          type: string
+                      required:
+                      - query
+                      type: object
+                      description: A query to PostgreSQL.
+                    prometheus:
+                      properties:
+                        url:
+                          description: Such as `http://prometheus:9090`.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        waiting:
+                          description: PromQL for the number of waiting tasks.
+                          maxLength: 10000
+                          minLength: 1
+                          type: string
+                        running:
+                          maxLength: 10000
+                          minLength: 1
+                          type: string
+                          description: PromQL for the number of running tasks.
+                      required:
+                      - url
+                      - waiting
+                      type: object
+                      description: Queries to Prometheus.
+                    secretRef:
+                      properties:
+                        name:
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      description: 'A Secret with the credentials. It must be in the Pool''s namespace, with the
+                        label
+
+                        `sublet.dev/source`.'
+                    interval:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$
+                      minimum: 0
+                      not:
+                        maximum: 0
+                        exclusiveMaximum: true
+                        maxLength: 0
+                      description: How often the source is read. The default depends on its kind.
+                  type: object
+                maxItems: 20
+                type: array
               minReplicas:
                 description: How many workers the pool asks for even when it has no tasks. The default is 0.
                 maximum: 2147483648

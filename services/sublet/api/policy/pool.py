@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec, key_of
+from sublet.api.policy.sources import SourceSpec
 from sublet.api.units import Duration, Name, Priority
 
 
@@ -36,6 +37,8 @@ class PoolSpec(Spec):
     """In place of `targetRef`, a PodTemplate in the Pool's namespace from which each task gets its own Job.
     The Tenant must have `queue: sublet`."""
     worker: WorkerSpec = WorkerSpec()
+    sources: Annotated[tuple[SourceSpec, ...], Field(max_length=20)] = ()
+    """The queues from which Sublet reads the pool's demand, so that it needs no events. Several add up."""
     min_replicas: Count = 0
     """How many workers the pool asks for even when it has no tasks."""
     max_replicas: Count | None = None

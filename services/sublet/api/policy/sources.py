@@ -1,0 +1,107 @@
+"""The queues that a Pool can name as its sources of demand."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from sublet.api.policy.base import ObjectName, Spec
+from sublet.api.units import Duration
+
+_Text = Annotated[str, Field(min_length=1, max_length=2048)]
+_Query = Annotated[str, Field(min_length=1, max_length=10_000)]
+
+
+class KafkaLag(Spec):
+    servers: _Text
+    """The brokers, as `HOST:PORT,...`."""
+    group: _Text
+    """The consumer group of the pool's workers."""
+    topics: Annotated[tuple[_Text, ...], Field(min_length=1, max_length=100)]
+    """The topics that the group reads."""
+
+
+class RedisQueue(Spec):
+    url: _Text | None = None
+    """Such as `redis://redis:6379/0`, or `rediss://` for TLS. The default is the Secret's `url`."""
+    list: _Text | None = None
+    """The key of a list."""
+    stream: _Text | None = None
+    """In place of `list`, the key of a stream."""
+    group: _Text | None = None
+    """The stream's consumer group."""
+
+
+class RabbitMqQueue(Spec):
+    url: _Text | None = None
+    """The management API, such as `http://rabbit:15672`. The default is the Secret's `url`."""
+    queue: _Text
+    """The queue's name."""
+    vhost: _Text = "/"
+    """The queue's virtual host."""
+
+
+class SqsQueue(Spec):
+    queue_url: _Text
+    """The queue's URL. Requests go to its host."""
+    region: _Text
+    """Such as `eu-west-1`."""
+
+
+class PostgresQuery(Spec):
+    url: _Text | None = None
+    """Such as `postgresql://db/app`. The default is the Secret's `url`."""
+    query: _Query
+    """A query that gives one row: the number of waiting tasks, and optionally that of running ones."""
+
+
+class PrometheusQuery(Spec):
+    url: _Text
+    """Such as `http://prometheus:9090`."""
+    waiting: _Query
+    """PromQL for the number of waiting tasks."""
+    running: _Query | None = None
+    """PromQL for the number of running tasks."""
+
+
+Queue = KafkaLag | RedisQueue | RabbitMqQueue | SqsQueue | PostgresQuery | PrometheusQuery
+
+
+class SecretRef(Spec):
+    name: ObjectName
+
+
+class SourceSpec(Spec):
+    kafka: KafkaLag | None = None
+    """The lag of a Kafka consumer group."""
+    redis: RedisQueue | None = None
+    """A Redis list, or a stream's consumer group."""
+    rabbitmq: RabbitMqQueue | None = None
+    """A RabbitMQ queue."""
+    sqs: SqsQueue | None = None
+    """An Amazon SQS queue."""
+    postgres: PostgresQuery | None = None
+    """A query to PostgreSQL."""
+    prometheus: PrometheusQuery | None = None
+    """Queries to Prometheus."""
+    secret_ref: SecretRef | None = None
+    """A Secret with the credentials. It must be in the Pool's namespace, with the label
+    `sublet.dev/source`."""
+    interval: Annotated[Duration, Field(ge=0.1)] | None = None
+    """How often the source is read. The default depends on its kind."""
+
+    @model_validator(mode="after")
+    def _one_queue(self) -> Self:
+        if len(self._queues()) != 1:
+            raise ValueError("needs exactly one of kafka, redis, rabbitmq, sqs, postgres and prometheus")
+        return self
+
+    def _queues(self) -> list[tuple[str, Queue]]:
+        return [(name, value) for name, value in self if isinstance(value, Queue)]
+
+    @property
+    def kind(self) -> str:
+        return self._queues()[0][0]
+
+    @property
+    def queue(self) -> Queue:
+        return self._queues()[0][1]
