@@ -10,7 +10,7 @@ from loadtest.stack.servers import prometheus as stack
 from loadtest.stack.servers.sublet import sublet_server
 from sublet.adapters.bus.kafka import KafkaBus, KafkaSettings
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.adapters.sources import SourceError, TaskCounts
+from sublet.adapters.sources import Reading, SourceError
 from sublet.api.envelope import decode
 from sublet.controllers.framework.bus import BusError, Partition, Topic
 from sublet.runtime.topics import Topics, ensure_topics
@@ -39,8 +39,8 @@ async def test_while_the_source_fails_nothing_is_published_and_the_log_says_why_
             done.set()
             await asyncio.Future()
         if (value := running.pop(0)) is None:
-            raise SourceError("it is away")
-        return TaskCounts(9, value)
+            raise SourceError("InvalidAnswer", "it is away")
+        return Reading(9, value)
 
     bridge = asyncio.create_task(Bridge(SimpleNamespace(read=read), "a", "p", own_topic).run(bus, topics, 15))
     await done.wait()

@@ -50,6 +50,6 @@ class Bridge:
     async def _read(self) -> Envelope:
         # The newest count wins, so a slow answer must carry the time at which it was asked for.
         asked_at = time.time()
-        waiting, running = await self.source.read()
+        waiting, running, *_ = await self.source.read()
         depth = QueueDepth(tenant=self.tenant, pool=self.pool, waiting=waiting, running=running)
         return Envelope(uuid4().hex, "sublet/bridge", asked_at, depth)

@@ -8,7 +8,7 @@ import aiohttp
 import orjson
 
 from sublet.adapters.credentials import CredentialError, Tls, read_secret
-from sublet.adapters.sources import SourceError, TaskCounts
+from sublet.adapters.sources import Reading, SourceError
 
 _TIMEOUT_S = 10
 _LARGEST_COUNT = 2**53 - 1
@@ -39,19 +39,21 @@ class PrometheusSource:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def read(self) -> TaskCounts:
+    async def read(self) -> Reading:
         # In this order, a task that starts between the two queries is counted twice and not missed.
         waiting = await self._count(self._waiting_query)
-        return TaskCounts(waiting, await self._count(self._running_query) if self._running_query else None)
+        return Reading(waiting, await self._count(self._running_query) if self._running_query else None)
 
     async def _count(self, query: str) -> int:
         status, body = await self._post(query)
         try:
             value = _value_in(orjson.loads(body))
         except (ValueError, LookupError, TypeError):
-            raise SourceError(f"{self._url} answered with status {status} and no result") from None
+            raise SourceError(
+                "InvalidAnswer", f"{self._url} answered with status {status} and no result"
+            ) from None
         except SourceError as error:
-            raise SourceError(f"{query!r} {error}") from None
+            raise SourceError("InvalidAnswer", f"{query!r} {error}") from None
         # Round up, because an average of 0.2 waiting tasks is not an empty queue.
         return math.ceil(value)
 
@@ -66,10 +68,10 @@ class PrometheusSource:
             ) as response:
                 return response.status, await response.read()
         except CredentialError as error:
-            raise SourceError(error) from None
+            raise SourceError("InvalidAnswer", str(error)) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            raise SourceError(f"{self._url} did not answer: {cause}") from None
+            raise SourceError("InvalidAnswer", f"{self._url} did not answer: {cause}") from None
 
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {read_secret(self._token_file)}"} if self._token_file else {}
@@ -78,21 +80,21 @@ class PrometheusSource:
 def _value_in(answer: Any) -> float:
     match answer:
         case {"status": "error", "error": str(message)}:
-            raise SourceError(f"failed: {' '.join(message.split())}")
+            raise SourceError("InvalidAnswer", f"failed: {' '.join(message.split())}")
         case {"warnings": [str(message), *_]}:
             # A federated store uses a warning to say that part of the data is missing.
-            raise SourceError(f"may be incomplete: {' '.join(message.split())}")
+            raise SourceError("InvalidAnswer", f"may be incomplete: {' '.join(message.split())}")
     match answer["data"]["resultType"], answer["data"]["result"]:
         case ("scalar", [_, text]) | ("vector", [{"value": [_, text]}]):
             value = float(text)
         case "vector", []:
-            raise SourceError("matches no series")
+            raise SourceError("InvalidAnswer", "matches no series")
         case "vector", [_, _, *_]:
-            raise SourceError("gives several series: put sum() around it")
+            raise SourceError("InvalidAnswer", "gives several series: put sum() around it")
         case _:
-            raise SourceError("does not give a number")
+            raise SourceError("InvalidAnswer", "does not give a number")
     if math.isnan(value):
-        raise SourceError("gives NaN")
+        raise SourceError("InvalidAnswer", "gives NaN")
     if not 0 <= value <= _LARGEST_COUNT:
-        raise SourceError("is negative" if value < 0 else "is too large")
+        raise SourceError("InvalidAnswer", "is negative" if value < 0 else "is too large")
     return value
