@@ -5,9 +5,9 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS dependencies
 WORKDIR /source
 COPY pyproject.toml requirements.lock ./
-# The environment has no pip of its own, so the image carries only what runs.
+# The environment has no pip of its own, so the image carries only what runs, with every source's client.
 RUN python -m venv --without-pip /opt/sublet \
-    && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' > requirements.txt \
+    && python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; extras = project["optional-dependencies"]; print(*project["dependencies"], *extras["postgres"], *extras["redis"], *extras["sqs"], sep="\n")' > requirements.txt \
     && python -m pip --python /opt/sublet/bin/python install --no-cache-dir --constraint requirements.lock --requirement requirements.txt
 
 FROM dependencies AS code

@@ -52,7 +52,9 @@ def build_images(output: Path) -> None:
     """Writes ARCHIVES into this directory."""
     base = root_filesystem("node-python", BASE_PACKAGES)
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
-    requirements = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
+    extras = project["project"]["optional-dependencies"]
+    clients = [*extras["postgres"], *extras["redis"], *extras["sqs"]]
+    requirements = [*project["build-system"]["requires"], *project["project"]["dependencies"], *clients]
     lock = hashlib.sha256((REPOSITORY / "requirements.lock").read_bytes()).hexdigest()[:12]
 
     # Checkouts may share the cache, and one with other requirements replaces the wheels and the layers.
