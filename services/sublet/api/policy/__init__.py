@@ -9,5 +9,5 @@ from sublet.api.policy.base import API_VERSION, Amounts, Metadata, Object, key_o
 from sublet.api.policy.collection import AnyObject, Conflict, Policy
 from sublet.api.policy.grid import Grid, GridSpec
 from sublet.api.policy.headroom import Headroom, HeadroomSpec, TolerationSpec
-from sublet.api.policy.pool import Pool, PoolSpec, TargetRef, TemplateRef, WorkerSpec
+from sublet.api.policy.pool import Pool, PoolSpec, PoolWindow, TargetRef, TemplateRef, WorkerSpec
 from sublet.api.policy.tenant import Tenant, TenantSpec, Window

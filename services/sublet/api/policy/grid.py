@@ -26,6 +26,9 @@ class GridSpec(Spec):
     leaves the choice of nodes to Kubernetes' scheduler."""
     paused: bool = False
     """Whether all pools of the grid are paused. No capacity is reclaimed while they are."""
+    sources_use_own_identity: bool = False
+    """Whether the sources of this grid's pools may use the credentials that Sublet itself holds, such as its
+    Kafka login or its cloud role. Every author of a Pool can then read what Sublet can."""
     balance: Balance | None = None
     """Turns on rebalancing, which moves pods off overloaded nodes according to their measured usage."""
 

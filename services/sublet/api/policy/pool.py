@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec, key_of
+from sublet.api.policy.cron import CronWindow
 from sublet.api.policy.sources import SourceSpec
 from sublet.api.units import Duration, Name, Priority
 
@@ -28,6 +29,27 @@ class WorkerSpec(Spec):
     """How many tasks one worker runs at once."""
 
 
+class PoolWindow(CronWindow):
+    min_replicas: Count | None = None
+    """The pool's minimum while the window is open. The default is the Pool's own, up to the window's
+    maximum."""
+    max_replicas: Count | None = None
+    """The pool's maximum while the window is open. The default is the Pool's own, or the window's minimum if
+    that is greater."""
+
+    @model_validator(mode="after")
+    def _sets_a_bound(self) -> Self:
+        if self.min_replicas is None and self.max_replicas is None:
+            raise ValueError("needs minReplicas, maxReplicas or both")
+        _within_maximum("minReplicas", self.min_replicas, self.max_replicas)
+        return self
+
+
+def _within_maximum(name: str, least: int | None, most: int | None) -> None:
+    if least is not None and most is not None and least > most:
+        raise ValueError(f"{name} ({least}) is above maxReplicas ({most})")
+
+
 class PoolSpec(Spec):
     tenant: ObjectName
     """The name of the Tenant that owns the pool."""
@@ -43,6 +65,13 @@ class PoolSpec(Spec):
     """How many workers the pool asks for even when it has no tasks."""
     max_replicas: Count | None = None
     """The most workers that the pool may have."""
+    tasks_per_worker: Annotated[Count, Field(ge=1)] | None = None
+    """How many open tasks justify one worker. The default is `worker.concurrency`."""
+    fallback_replicas: Count | None = None
+    """The fewest workers that the pool asks for while a source cannot be read. By default it holds still."""
+    schedule: Annotated[tuple[PoolWindow, ...], Field(max_length=50)] = ()
+    """Recurring windows with another minimum or maximum. If several are open, the first in the list
+    applies."""
     idle_after: Duration = 60
     """How long an idle worker is kept, unless another pool needs its capacity."""
     priority: Priority = Field(0, strict=True)
@@ -62,8 +91,8 @@ class PoolSpec(Spec):
 
     @model_validator(mode="after")
     def _minimum_within_maximum(self) -> Self:
-        if self.max_replicas is not None and self.min_replicas > self.max_replicas:
-            raise ValueError(f"minReplicas ({self.min_replicas}) is above maxReplicas ({self.max_replicas})")
+        _within_maximum("minReplicas", self.min_replicas, self.max_replicas)
+        _within_maximum("fallbackReplicas", self.fallback_replicas, self.max_replicas)
         return self
 
     @model_validator(mode="after")
@@ -75,6 +104,10 @@ class PoolSpec(Spec):
                 "templateRef makes a Job for each task, so minReplicas and concurrency do not apply"
             )
         return self
+
+    @property
+    def tasks_for_a_worker(self) -> int:
+        return self.tasks_per_worker or self.worker.concurrency
 
     @property
     def target_kind(self) -> Literal["Deployment", "PodTemplate"]:
