@@ -13,8 +13,9 @@ from pydantic_core import PydanticUndefined
 
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
-from sublet.api.policy import PoolSpec, TolerationSpec
+from sublet.api.policy import PoolSpec, PoolWindow, TolerationSpec
 from sublet.api.policy.balance import Balance
+from sublet.api.policy.sources import PostgresQuery, RabbitMqQueue, RedisQueue, SourceSpec
 from sublet.controllers.ledger.queue.rows import TaskSpec
 
 REQUIRED = object()
@@ -25,14 +26,36 @@ SCALARS = {
     Any: {"any": [1, None]},
     JsonValue: {"any": [1, None]},
 }
-TEXTS = {"cron": "0 8 * * *", "time_zone": "Europe/Paris", "submitters": "team/portal"}
-"""By field name, where a validator refuses the default sample, which is the field's name."""
+TEXTS = {
+    "cron": "0 8 * * *",
+    "time_zone": "Europe/Paris",
+    "submitters": "team/portal",
+    "servers": "broker:9092",
+    "url": "http://server",
+    "queue_url": "http://server/queue",
+    ("redis", "url"): "redis://server",
+    ("postgres", "url"): "postgresql://server",
+}
+"""By field name, or by that and its parent's, where a validator refuses the default sample, which is the field's name."""
+QUEUES = ("kafka", "redis", "rabbitmq", "sqs", "postgres", "prometheus")
+NOT_FOR_JOBS = {"min_replicas", "worker", "sources", "tasks_per_worker", "fallback_replicas", "schedule"}
 LEFT_OUT = {
-    PoolSpec: [{"template_ref"}, {"target_ref", "min_replicas", "worker"}],
+    PoolSpec: [{"template_ref"}, {"target_ref", *NOT_FOR_JOBS}],
+    SourceSpec: [set(QUEUES) - {kept} for kept in QUEUES],
+    RedisQueue: [{"list"}, {"stream", "group"}],
     TolerationSpec: [{"operator"}, {"value"}],
 }
 """For a class whose fields exclude each other, the sets of fields that its samples leave out in turn."""
-NEEDED = {PoolSpec: {"target_ref", "template_ref"}, TolerationSpec: {"key"}, Balance: {"high_thresholds"}}
+NEEDED = {
+    PoolSpec: {"target_ref", "template_ref"},
+    TolerationSpec: {"key"},
+    Balance: {"high_thresholds"},
+    PoolWindow: {"min_replicas"},
+    SourceSpec: set(QUEUES),
+    RedisQueue: {"url", "list", "stream"},
+    RabbitMqQueue: {"url"},
+    PostgresQuery: {"url"},
+}
 """Fields that have a default, but without which a validator refuses the object."""
 
 
@@ -111,8 +134,8 @@ class _Sampler:
         if annotation is bool:
             return default is not True
         if annotation is str:
-            name = next(step for step in reversed(path) if isinstance(step, str))
-            return TEXTS.get(name, name.replace("_", "-"))
+            names = tuple(step for step in path if isinstance(step, str))
+            return TEXTS.get(names[-2:]) or TEXTS.get(names[-1], names[-1].replace("_", "-"))
         return self._object(annotation, path, depth)
 
     def _collection(self, origin, arguments, path, depth):

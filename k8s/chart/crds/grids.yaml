@@ -101,6 +101,13 @@ spec:
                 description: Whether all pools of the grid are paused. No capacity is reclaimed while they are.
                   The default is false.
                 type: boolean
+              sourcesUseOwnIdentity:
+                description: 'Whether the sources of this grid''s pools may use the credentials that Sublet itself
+                  holds, such as its
+
+                  Kafka login or its cloud role. Every author of a Pool can then read what Sublet can. The default
+                  is false.'
+                type: boolean
               balance:
                 properties:
                   lowThresholds:

@@ -301,6 +301,67 @@ spec:
                 minimum: 0
                 type: integer
                 description: The most workers that the pool may have.
+              tasksPerWorker:
+                maximum: 2147483648
+                exclusiveMaximum: true
+                minimum: 1
+                type: integer
+                description: How many open tasks justify one worker. The default is `worker.concurrency`.
+              fallbackReplicas:
+                maximum: 2147483648
+                exclusiveMaximum: true
+                minimum: 0
+                type: integer
+                description: The fewest workers that the pool asks for while a source cannot be read. By default
+                  it holds still.
+              schedule:
+                description: 'Recurring windows with another minimum or maximum. If several are open, the first
+                  in the list
+
+                  applies.'
+                items:
+                  properties:
+                    cron:
+                      description: When the window opens, as a cron expression with five fields.
+                      maxLength: 200
+                      type: string
+                    duration:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$
+                      minimum: 0
+                      not:
+                        maximum: 0
+                        exclusiveMaximum: true
+                        maxLength: 0
+                      description: How long the window stays open. The minimum is one minute.
+                    timeZone:
+                      description: The time zone in which `cron` is read, such as Europe/Paris. The default is "UTC".
+                      maxLength: 64
+                      type: string
+                    minReplicas:
+                      maximum: 2147483648
+                      exclusiveMaximum: true
+                      minimum: 0
+                      type: integer
+                      description: 'The pool''s minimum while the window is open. The default is the Pool''s own,
+                        up to the window''s
+
+                        maximum.'
+                    maxReplicas:
+                      maximum: 2147483648
+                      exclusiveMaximum: true
+                      minimum: 0
+                      type: integer
+                      description: 'The pool''s maximum while the window is open. The default is the Pool''s own,
+                        or the window''s minimum if
+
+                        that is greater.'
+                  required:
+                  - cron
+                  - duration
+                  type: object
+                maxItems: 50
+                type: array
               idleAfter:
                 x-kubernetes-preserve-unknown-fields: true
                 pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$

@@ -70,6 +70,9 @@ def _against_its_tenant(pool: Pool, policy: Policy) -> Iterator[Conflict]:
     elif pool.spec.template_ref and tenant.spec.queue != "sublet":
         message = f"needs queue: sublet in Tenant {tenant.name}, to know each Job's task"
         yield Conflict(pool, ("spec", "templateRef"), message)
+    elif pool.spec.sources and tenant.spec.queue == "sublet":
+        message = f"is for an external queue, and Tenant {tenant.name} has queue: sublet"
+        yield Conflict(pool, ("spec", "sources"), message)
     elif pool.spec.drains_on_sigterm and tenant.spec.queue == "sublet":
         message = "is for an external queue: Sublet's own queue tells its workers of a notice"
         yield Conflict(pool, ("spec", "drainsOnSigterm"), message)

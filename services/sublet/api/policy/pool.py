@@ -1,9 +1,10 @@
 """The Pool resource, which ties a tenant's queue to a Deployment or a PodTemplate."""
 
 from functools import cached_property
+from itertools import combinations
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec, key_of
 from sublet.api.policy.cron import CronWindow
@@ -103,6 +104,30 @@ class PoolSpec(Spec):
             raise ValueError(
                 "templateRef makes a Job for each task, so minReplicas and concurrency do not apply"
             )
+        if self.template_ref and (self.sources or self.tasks_per_worker):
+            raise ValueError(
+                "templateRef makes a Job for each task, so sources and tasksPerWorker do not apply"
+            )
+        if self.template_ref and any(window.min_replicas for window in self.schedule):
+            raise ValueError(
+                "templateRef makes a Job for each task, so a window's minReplicas does not apply"
+            )
+        return self
+
+    @field_validator("sources")
+    @classmethod
+    def _each_queue_once(cls, sources: tuple[SourceSpec, ...]) -> tuple[SourceSpec, ...]:
+        for (first, one), (second, other) in combinations(enumerate(sources), 2):
+            if one.overlaps(other):
+                raise ValueError(
+                    f"[{first}] and [{second}] name the same queue, whose tasks would count twice"
+                )
+        return sources
+
+    @model_validator(mode="after")
+    def _fallback_for_a_source(self) -> Self:
+        if self.fallback_replicas is not None and not self.sources:
+            raise ValueError("fallbackReplicas is for a source that cannot be read, and there are no sources")
         return self
 
     @property
