@@ -19,7 +19,8 @@ SHORT_BYTES = 1024
 MOST_VALUES = 1000
 """The limit for a list or a mapping that an application writes, with all that is nested in it."""
 MOST_POD_VALUES = 20_000
-"""The same for the pods of a `node-metric`, each of which takes about ten, and for the nodes of a hold."""
+"""The same for the pods of a `node-metric`, each of which takes about ten, for the nodes of a hold, and for
+the busy workers of a `queue-depth`."""
 
 _OPAQUE = ("payload", "result")
 _loads = msgspec.json.Decoder(float_hook=exact_json.read_decimal).decode
@@ -92,7 +93,7 @@ def _value_of(model: type[BaseModel], name: str, raw: Raw) -> object:
         return resolve(shape.model, reader_of(shape.model).read(bytes(raw)))
     if not shape.is_collection or not (text := bytes(raw)).startswith((b"[", b"{")):
         return scalar(raw)
-    most = MOST_POD_VALUES if name in ("pods", "nodes") else MOST_VALUES
+    most = MOST_POD_VALUES if name in ("pods", "nodes", "busy") else MOST_VALUES
     # Every value follows a comma or an opening bracket.
     if model not in FROM_SUBLET and text.count(b",") + text.count(b"[") + text.count(b"{") > most:
         raise FieldLimitError("EventTooLarge", f"{name} holds more than {most:,} values, which is the limit.")

@@ -16,6 +16,7 @@ from sublet.api.events.base import (
 from sublet.api.events.inbound import (
     CLOCK_SKEW_S,
     FROM_APPLICATIONS,
+    MOST_BUSY_WORKERS,
     AnyTaskEvent,
     DemandEvent,
     NodeMetric,
@@ -23,6 +24,7 @@ from sublet.api.events.inbound import (
     Placement,
     PodReading,
     QueueDepth,
+    ReadFailure,
     TaskFinished,
     TaskStarted,
     TaskSubmitted,

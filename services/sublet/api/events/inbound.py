@@ -10,6 +10,8 @@ from sublet.api.units import Duration, Name, Priority, Quantities, Quantity
 
 CLOCK_SKEW_S = 10
 """How far clocks may differ. A `node-metric` that is dated further in the future is ignored."""
+MOST_BUSY_WORKERS = 5000
+"""This many names of pods fit in one event."""
 FAIL_FAST = GetPydanticSchema(lambda source, handler: {**handler(source), "fail_fast": True})
 """Stops validating a collection at its first error. Listing every error of a large one takes seconds."""
 Amounts = Annotated[Quantities, FAIL_FAST]
@@ -97,6 +99,16 @@ class TaskFinished(TaskEvent):
     """The most memory that the attempt used. Sublet routes similar tasks by it."""
 
 
+class ReadFailure(Data):
+    """Why a pool's queue, or one of its queues, cannot be read."""
+
+    reason: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]{0,63}$")]
+    """One word in CamelCase, such as `Unreachable`. It becomes the reason of the Pool's `DemandKnown`."""
+    message: Annotated[str, Field(max_length=1024)] = ""
+    counted: Annotated[int, Field(ge=0, lt=2**53)] = 0
+    """The waiting and running tasks in those of the pool's queues that could be read."""
+
+
 class QueueDepth(Event):
     """The length of a pool's queue, for an application that does not report each task. The newest counts."""
 
@@ -106,6 +118,22 @@ class QueueDepth(Event):
     pool: Name
     waiting: Annotated[int, Field(ge=0, lt=2**53)]
     running: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    busy: Annotated[list[Name], Field(max_length=MOST_BUSY_WORKERS), FAIL_FAST] | None = None
+    """The pods of the workers that are known to have work, up to 5,000."""
+    others_idle: bool = True
+    """With `busy`, whether every other worker is known to be idle. If not, those may have work, and the ones
+    that are surplus get SIGTERM and their own termination grace."""
+    rebalances: bool = False
+    """With `busy`, whether a worker that stops hands its work to the others, as a Kafka consumer does. Then
+    even a busy worker gets SIGTERM if it is surplus, after the idle ones."""
+    max_workers: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """The most workers that the queue can keep busy, such as its number of partitions."""
+    valid_for: Annotated[Duration, Field(gt=0)] | None = None
+    """How long this reading holds unless another follows. The default is 5 minutes, or three of the usual
+    intervals if that is longer."""
+    failure: ReadFailure | None = None
+    """Set while the queue cannot be read. Sublet then ignores the counts above and keeps the pool's workers.
+    Repeat the last good `waiting`, but at least 1, so that no other consumer takes the queue for empty."""
 
 
 class PodReading(Data):

@@ -45,6 +45,21 @@ class Demand:
     typical_s: float = 0
     """How long the pool's latest tasks ran, or zero if none has ended."""
     uncertainty: Uncertainty | None = None
+    max_workers: int | None = None
+    """The most workers that the pool's queue can keep busy."""
+    polled: bool = False
+    """Whether readings of the queue say which workers are busy, so that one may have taken a task since."""
+    rebalances: bool = False
+    """Whether even a worker that is known to have work may be stopped, since it hands that work over."""
+    holds: bool = False
+    """Whether the pool must keep its workers, because its queue has no current reading."""
+    falls_back: bool = False
+    """Whether the reading has failed or is overdue, so that `fallbackReplicas` applies."""
+
+    @property
+    def sheds(self) -> bool:
+        """Whether surplus workers are stopped by SIGTERM although they count as busy."""
+        return self.polled and not self.holds and (self.blind or self.rebalances)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +81,8 @@ class Activity:
     """Whether the worker may run a task whose start was lost, or that another worker has started too."""
     passed_over: bool = False
     """Whether `unsure` is set only because new tasks keep waiting while earlier ones ran elsewhere."""
+    has_work: bool = False
+    """Whether the latest `queue-depth` names the worker as busy."""
 
     def work_at(self, time: float) -> float:
         """The seconds of work that these tasks will have lost if the worker is evicted then."""
