@@ -1,4 +1,4 @@
-"""The cluster that runs in real time, with the metrics API and service account tokens."""
+"""The cluster that runs in real time, with the metrics API, service account tokens and Secrets."""
 
 import secrets
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sublet.adapters.cluster.embedded import EmbeddedCluster
 from sublet.adapters.cluster.simulated import SimulatedCluster
-from sublet.controllers.framework.cluster import Identity, Pod, Usage, UsageSample
+from sublet.controllers.framework.cluster import Identity, NotGrantedError, Pod, Usage, UsageSample
 
 
 class ExtendedEmbeddedCluster(EmbeddedCluster):
@@ -15,6 +15,9 @@ class ExtendedEmbeddedCluster(EmbeddedCluster):
         self.meter: Callable[[Pod], dict[str, float]] | None = None
         """Returns a pod's usage in cores and bytes. With `None`, the cluster has no metrics API."""
         self._identities: dict[str, Identity] = {}
+        self.ungranted: set[str] = set()
+        """The namespaces in which Sublet may not read Secrets."""
+        self._secrets: dict[tuple[str, str], dict[str, bytes] | None] = {}
 
     async def usage(self, *, pods: bool) -> Usage:
         if self.meter is None:
@@ -39,6 +42,17 @@ class ExtendedEmbeddedCluster(EmbeddedCluster):
     async def identify(self, token: str) -> Identity | None:
         identity = self._identities.get(token)
         return identity if identity and self._exists(identity) else None
+
+    def put_secret(
+        self, namespace: str, name: str, values: dict[str, bytes], *, labelled: bool = True
+    ) -> None:
+        self._secrets[namespace, name] = values if labelled else None
+
+    async def source_secret(self, namespace: str, name: str) -> dict[str, bytes] | None:
+        if namespace in self.ungranted:
+            raise NotGrantedError(f"Sublet may not get the Secret {name}")
+        values = self._secrets.get((namespace, name))
+        return None if values is None else dict(values)
 
     def _exists(self, identity: Identity) -> bool:
         if identity.pod is None:

@@ -19,6 +19,7 @@ class DryRunCluster:
         self.ping = real.ping
         self.usage = real.usage
         self.identify = real.identify
+        self.source_secret = real.source_secret
         self._logged: dict[tuple[type, str], str] = {}
         self._deployments: dict[str, Deployment | None] = {}
         self._gated: set[str] = set()

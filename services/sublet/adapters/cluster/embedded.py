@@ -52,6 +52,10 @@ class EmbeddedCluster:
         """The cluster issues no tokens, so none is valid."""
         return None
 
+    async def source_secret(self, namespace: str, name: str) -> dict[str, bytes] | None:
+        """The cluster holds no Secrets."""
+        return None
+
     async def call(self, call: Call) -> CallResult:
         with self.changing() as now:
             return self.simulated.apply(call, now)

@@ -1,4 +1,4 @@
-"""The HTTP client of the sources. It trusts neither the address, which a Pool's author chose, nor the answer."""
+"""The sources' HTTP client. It trusts neither the address, which a Pool's author chose, nor the answer."""
 
 import os
 from base64 import b64encode

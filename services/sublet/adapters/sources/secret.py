@@ -1,4 +1,4 @@
-"""The credentials of one source, as a Secret's keys and values. They stay in memory, and out of every message."""
+"""The credentials of one source, as a Secret's keys and values. They stay in memory and out of messages."""
 
 import os
 import ssl

@@ -11,6 +11,7 @@ from sublet.adapters.cluster.kubernetes.http.credentials import own_namespace
 from sublet.adapters.cluster.kubernetes.http.paths import NODES_PATH
 from sublet.adapters.cluster.kubernetes.metrics import usage
 from sublet.adapters.cluster.kubernetes.names import SYSTEM_NAMESPACES
+from sublet.adapters.cluster.kubernetes.source_secrets import source_secret
 from sublet.adapters.cluster.kubernetes.token_review import identify
 from sublet.adapters.cluster.kubernetes.watch.deltas import watch
 from sublet.adapters.cluster.kubernetes.write.calls import perform
@@ -77,6 +78,9 @@ class KubernetesCluster:
 
     async def identify(self, token: str) -> Identity | None:
         return await identify(self.connection, token)
+
+    async def source_secret(self, namespace: str, name: str) -> dict[str, bytes] | None:
+        return await source_secret(self.connection, namespace, name)
 
     async def call(self, call: Call) -> CallResult:
         try:

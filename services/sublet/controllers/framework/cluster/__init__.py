@@ -52,6 +52,10 @@ class ClusterError(Exception):
     """The cluster is unreachable or has refused a request. The text is one line that names the cause."""
 
 
+class NotGrantedError(ClusterError):
+    """A namespace has not given Sublet the Role that a request needs."""
+
+
 @dataclass(frozen=True, slots=True)
 class Identity:
     """The service account that a token belongs to."""
@@ -75,6 +79,12 @@ class Cluster(Protocol):
 
     async def identify(self, token: str) -> Identity | None:
         """Authenticate a service account's token, for the audience `sublet` or the API server's own."""
+
+    async def source_secret(self, namespace: str, name: str) -> dict[str, bytes] | None:
+        """Return a Secret's values. One that lacks the label `sublet.dev/source` is as good as missing.
+
+        Raises `NotGrantedError` if Sublet may not read it, and `ClusterError` if the cluster does not answer.
+        """
 
     async def call(self, call: Call) -> CallResult:
         """Make one change. A call is idempotent, and neither hangs nor raises."""

@@ -32,6 +32,7 @@ leases_path = _collection("/apis/coordination.k8s.io/v1", "leases")
 pod_path = _item(pods_path)
 deployment_path = _item(deployments_path)
 job_path = _item(jobs_path)
+secret_path = _item(_collection("/api/v1", "secrets"))
 template_path = _item(_collection("/api/v1", "podtemplates"))
 
 
