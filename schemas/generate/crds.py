@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from schemas.generate.pool_rules import pool_schema
 from schemas.generate.structural import structural
 from schemas.generate.traversal import Schema
 from sublet.api.policy import (
@@ -15,7 +16,6 @@ from sublet.api.policy import (
     Headroom,
     HeadroomSpec,
     Pool,
-    PoolSpec,
     Tenant,
     TenantSpec,
 )
@@ -70,26 +70,15 @@ _ELASTIC_WITHIN_A_CAPACITY = [
     {"required": ["capacity"], "properties": {"capacity": {"minProperties": 1}}},
     {"not": {"required": ["elastic"], "properties": {"elastic": {"enum": [True]}}}},
 ]
-_POOL_RULES = {
-    "needs either targetRef or templateRef, and not both": "has(self.targetRef) != has(self.templateRef)",
-    "minReplicas is above maxReplicas": (
-        "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas"
-    ),
-    "templateRef makes a Job for each task, so minReplicas and concurrency do not apply": (
-        "!has(self.templateRef) || ((!has(self.minReplicas) || self.minReplicas == 0)"
-        " && (!has(self.worker) || !has(self.worker.concurrency) || self.worker.concurrency == 1))"
-    ),
-}
 
 
 def crd_files() -> dict[str, str]:
     """The text of every definition, by the name of its file."""
-    rules = [{"rule": rule, "message": message} for message, rule in _POOL_RULES.items()]
     scale = {"specReplicasPath": ".spec.cores", "statusReplicasPath": ".status.cores"}
     definitions = (
         _definition(Grid, structural(GridSpec) | {"anyOf": _ELASTIC_WITHIN_A_CAPACITY}),
         _definition(Tenant, structural(TenantSpec), scale=scale),
-        _definition(Pool, structural(PoolSpec) | {"x-kubernetes-validations": rules}),
+        _definition(Pool, pool_schema()),
         _definition(Headroom, structural(HeadroomSpec)),
     )
     return {f"{each['spec']['names']['plural']}.yaml": _as_yaml(each) for each in definitions}

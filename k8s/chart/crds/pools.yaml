@@ -140,6 +140,11 @@ spec:
                           maxLength: 2048
                           minLength: 1
                           type: string
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^[^,/@]+:[0-9]+\s*(,[^,/@]+:[0-9]+\s*)*$')
+                            message: must be HOST:PORT, or several with commas
+                          - rule: '!self.matches(r''(^|,) *(169\.254\.[0-9]+\.[0-9]+|\[[fF][eE][89abAB][0-9a-fA-F]:[^\]]*\]):'')'
+                            message: is a link-local address, which no source may reach
                         group:
                           description: The consumer group of the pool's workers.
                           maxLength: 2048
@@ -154,12 +159,24 @@ spec:
                           maxItems: 100
                           minItems: 1
                           type: array
+                        secretRef:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not allowed: secretRef belongs beside this block, and not inside it.'
+                        interval:
+                          x-kubernetes-int-or-string: true
+                          description: 'Not allowed: interval belongs beside this block, and not inside it.'
                       required:
                       - servers
                       - group
                       - topics
                       type: object
                       description: The lag of a Kafka consumer group.
+                      x-kubernetes-validations:
+                      - rule: '!has(self.secretRef)'
+                        message: secretRef belongs beside this block, and not inside it
+                      - rule: '!has(self.interval)'
+                        message: interval belongs beside this block, and not inside it
                     redis:
                       properties:
                         url:
@@ -168,6 +185,13 @@ spec:
                           type: string
                           description: Such as `redis://redis:6379/0`, or `rediss://` for TLS. The default is the
                             Secret's `url`.
+                          x-kubernetes-validations:
+                          - rule: self.startsWith('redis://') || self.startsWith('rediss://')
+                            message: must begin with redis:// or rediss://
+                          - rule: '!self.matches(r''^[^/]*//[^/]*:[^/]*@|[?&](ssl)?password='')'
+                            message: holds a password. Put it in a Secret, and name that in secretRef
+                          - rule: '!self.matches(r''^[a-z]+://([^/?#]*[@,])?(169\.254\.[0-9]+\.[0-9]+|\[[fF][eE][89abAB][0-9a-fA-F]:[^\]]*\])([:/?#,]|$)'')'
+                            message: is a link-local address, which no source may reach
                         list:
                           maxLength: 2048
                           minLength: 1
@@ -183,8 +207,24 @@ spec:
                           minLength: 1
                           type: string
                           description: The stream's consumer group.
+                        secretRef:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not allowed: secretRef belongs beside this block, and not inside it.'
+                        interval:
+                          x-kubernetes-int-or-string: true
+                          description: 'Not allowed: interval belongs beside this block, and not inside it.'
                       type: object
                       description: A Redis list, or a stream's consumer group.
+                      x-kubernetes-validations:
+                      - rule: has(self.list) != has(self.stream)
+                        message: needs either list or stream, and not both
+                      - rule: '!has(self.group) || has(self.stream)'
+                        message: group is for a stream, and a list has none
+                      - rule: '!has(self.secretRef)'
+                        message: secretRef belongs beside this block, and not inside it
+                      - rule: '!has(self.interval)'
+                        message: interval belongs beside this block, and not inside it
                     rabbitmq:
                       properties:
                         url:
@@ -193,6 +233,14 @@ spec:
                           type: string
                           description: The management API, such as `http://rabbit:15672`. The default is the Secret's
                             `url`.
+                          x-kubernetes-validations:
+                          - rule: self.startsWith('http://') || self.startsWith('https://')
+                            message: 'must begin with http:// or https://: it is the management API, usually on
+                              port 15672'
+                          - rule: '!self.matches(r''^[^/]*//[^/]*:[^/]*@|[?&](ssl)?password='')'
+                            message: holds a password. Put it in a Secret, and name that in secretRef
+                          - rule: '!self.matches(r''^[a-z]+://([^/?#]*[@,])?(169\.254\.[0-9]+\.[0-9]+|\[[fF][eE][89abAB][0-9a-fA-F]:[^\]]*\])([:/?#,]|$)'')'
+                            message: is a link-local address, which no source may reach
                         queue:
                           description: The queue's name.
                           maxLength: 2048
@@ -203,10 +251,22 @@ spec:
                           maxLength: 2048
                           minLength: 1
                           type: string
+                        secretRef:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not allowed: secretRef belongs beside this block, and not inside it.'
+                        interval:
+                          x-kubernetes-int-or-string: true
+                          description: 'Not allowed: interval belongs beside this block, and not inside it.'
                       required:
                       - queue
                       type: object
                       description: A RabbitMQ queue.
+                      x-kubernetes-validations:
+                      - rule: '!has(self.secretRef)'
+                        message: secretRef belongs beside this block, and not inside it
+                      - rule: '!has(self.interval)'
+                        message: interval belongs beside this block, and not inside it
                     sqs:
                       properties:
                         queueUrl:
@@ -214,16 +274,35 @@ spec:
                           maxLength: 2048
                           minLength: 1
                           type: string
+                          x-kubernetes-validations:
+                          - rule: self.startsWith('http://') || self.startsWith('https://')
+                            message: must begin with http:// or https://
+                          - rule: '!self.matches(r''^[^/]*//[^/]*:[^/]*@|[?&](ssl)?password='')'
+                            message: holds a password. Put it in a Secret, and name that in secretRef
+                          - rule: '!self.matches(r''^[a-z]+://([^/?#]*[@,])?(169\.254\.[0-9]+\.[0-9]+|\[[fF][eE][89abAB][0-9a-fA-F]:[^\]]*\])([:/?#,]|$)'')'
+                            message: is a link-local address, which no source may reach
                         region:
                           description: Such as `eu-west-1`.
                           maxLength: 2048
                           minLength: 1
                           type: string
+                        secretRef:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not allowed: secretRef belongs beside this block, and not inside it.'
+                        interval:
+                          x-kubernetes-int-or-string: true
+                          description: 'Not allowed: interval belongs beside this block, and not inside it.'
                       required:
                       - queueUrl
                       - region
                       type: object
                       description: An Amazon SQS queue.
+                      x-kubernetes-validations:
+                      - rule: '!has(self.secretRef)'
+                        message: secretRef belongs beside this block, and not inside it
+                      - rule: '!has(self.interval)'
+                        message: interval belongs beside this block, and not inside it
                     postgres:
                       properties:
                         url:
@@ -231,16 +310,35 @@ spec:
                           minLength: 1
                           type: string
                           description: Such as `postgresql://db/app`. The default is the Secret's `url`.
+                          x-kubernetes-validations:
+                          - rule: self.startsWith('postgresql://') || self.startsWith('postgres://')
+                            message: must begin with postgresql:// or postgres://
+                          - rule: '!self.matches(r''^[^/]*//[^/]*:[^/]*@|[?&](ssl)?password='')'
+                            message: holds a password. Put it in a Secret, and name that in secretRef
+                          - rule: '!self.matches(r''^[a-z]+://([^/?#]*[@,])?(169\.254\.[0-9]+\.[0-9]+|\[[fF][eE][89abAB][0-9a-fA-F]:[^\]]*\])([:/?#,]|$)'')'
+                            message: is a link-local address, which no source may reach
                         query:
                           description: 'A query that gives one row: the number of waiting tasks, and optionally
                             that of running ones.'
                           maxLength: 10000
                           minLength: 1
                           type: string
+                        secretRef:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not allowed: secretRef belongs beside this block, and not inside it.'
+                        interval:
+                          x-kubernetes-int-or-string: true
+                          description: 'Not allowed: interval belongs beside this block, and not inside it.'
                       required:
                       - query
                       type: object
                       description: A query to PostgreSQL.
+                      x-kubernetes-validations:
+                      - rule: '!has(self.secretRef)'
+                        message: secretRef belongs beside this block, and not inside it
+                      - rule: '!has(self.interval)'
+                        message: interval belongs beside this block, and not inside it
                     prometheus:
                       properties:
                         url:
@@ -248,6 +346,13 @@ spec:
                           maxLength: 2048
                           minLength: 1
                           type: string
+                          x-kubernetes-validations:
+                          - rule: self.startsWith('http://') || self.startsWith('https://')
+                            message: must begin with http:// or https://
+                          - rule: '!self.matches(r''^[^/]*//[^/]*:[^/]*@|[?&](ssl)?password='')'
+                            message: holds a password. Put it in a Secret, and name that in secretRef
+                          - rule: '!self.matches(r''^[a-z]+://([^/?#]*[@,])?(169\.254\.[0-9]+\.[0-9]+|\[[fF][eE][89abAB][0-9a-fA-F]:[^\]]*\])([:/?#,]|$)'')'
+                            message: is a link-local address, which no source may reach
                         waiting:
                           description: PromQL for the number of waiting tasks.
                           maxLength: 10000
@@ -258,11 +363,23 @@ spec:
                           minLength: 1
                           type: string
                           description: PromQL for the number of running tasks.
+                        secretRef:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'Not allowed: secretRef belongs beside this block, and not inside it.'
+                        interval:
+                          x-kubernetes-int-or-string: true
+                          description: 'Not allowed: interval belongs beside this block, and not inside it.'
                       required:
                       - url
                       - waiting
                       type: object
                       description: Queries to Prometheus.
+                      x-kubernetes-validations:
+                      - rule: '!has(self.secretRef)'
+                        message: secretRef belongs beside this block, and not inside it
+                      - rule: '!has(self.interval)'
+                        message: interval belongs beside this block, and not inside it
                     secretRef:
                       properties:
                         name:
@@ -282,13 +399,53 @@ spec:
                       pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$
                       minimum: 0
                       not:
-                        maximum: 0
-                        exclusiveMaximum: true
-                        maxLength: 0
-                      description: How often the source is read. The default depends on its kind.
+                        anyOf:
+                        - maximum: 0
+                          pattern: ^(-.*|0*(\.(0[0-9]*)?)?s?|0*[0-9]{0,2}(\.[0-9]*)?ms)$
+                        - maximum: 0.1
+                          exclusiveMaximum: true
+                          pattern: ^(-.*|0*(\.(0[0-9]*)?)?s?|0*[0-9]{0,2}(\.[0-9]*)?ms)$
+                      description: How often the source is read. The default depends on its kind, and the minimum
+                        is 100ms.
                   type: object
+                  x-kubernetes-validations:
+                  - rule: '[has(self.kafka), has(self.redis), has(self.rabbitmq), has(self.sqs), has(self.postgres),
+                      has(self.prometheus)].exists_one(given, given)'
+                    message: needs exactly one of kafka, redis, rabbitmq, sqs, postgres and prometheus
+                  - rule: '!has(self.redis) || has(self.redis.url) || has(self.secretRef)'
+                    message: needs redis.url, or a secretRef whose Secret has the key url
+                  - rule: '!has(self.rabbitmq) || has(self.rabbitmq.url) || has(self.secretRef)'
+                    message: needs rabbitmq.url, or a secretRef whose Secret has the key url
+                  - rule: '!has(self.postgres) || has(self.postgres.url) || has(self.secretRef)'
+                    message: needs postgres.url, or a secretRef whose Secret has the key url
                 maxItems: 20
                 type: array
+                x-kubernetes-validations:
+                - rule: 'self.all(a, !has(a.kafka) || self.exists_one(b, has(b.kafka) && a.kafka == b.kafka && (has(a.secretRef)
+                    ? has(b.secretRef) && a.secretRef == b.secretRef : !has(b.secretRef))))'
+                  message: names the same kafka queue twice
+                - rule: 'self.all(a, !has(a.redis) || self.exists_one(b, has(b.redis) && a.redis == b.redis && (has(a.secretRef)
+                    ? has(b.secretRef) && a.secretRef == b.secretRef : !has(b.secretRef))))'
+                  message: names the same redis queue twice
+                - rule: 'self.all(a, !has(a.rabbitmq) || self.exists_one(b, has(b.rabbitmq) && a.rabbitmq == b.rabbitmq
+                    && (has(a.secretRef) ? has(b.secretRef) && a.secretRef == b.secretRef : !has(b.secretRef))))'
+                  message: names the same rabbitmq queue twice
+                - rule: 'self.all(a, !has(a.sqs) || self.exists_one(b, has(b.sqs) && a.sqs == b.sqs && (has(a.secretRef)
+                    ? has(b.secretRef) && a.secretRef == b.secretRef : !has(b.secretRef))))'
+                  message: names the same sqs queue twice
+                - rule: 'self.all(a, !has(a.postgres) || self.exists_one(b, has(b.postgres) && a.postgres == b.postgres
+                    && (has(a.secretRef) ? has(b.secretRef) && a.secretRef == b.secretRef : !has(b.secretRef))))'
+                  message: names the same postgres queue twice
+                - rule: 'self.all(a, !has(a.prometheus) || self.exists_one(b, has(b.prometheus) && a.prometheus
+                    == b.prometheus && (has(a.secretRef) ? has(b.secretRef) && a.secretRef == b.secretRef : !has(b.secretRef))))'
+                  message: names the same prometheus queue twice
+              sourcesReadBy:
+                description: Who reads `sources`. With `bridge`, Sublet leaves them to the team's `sublet bridge
+                  --pools`. The default is "sublet".
+                enum:
+                - sublet
+                - bridge
+                type: string
               minReplicas:
                 description: How many workers the pool asks for even when it has no tasks. The default is 0.
                 maximum: 2147483648
@@ -360,6 +517,11 @@ spec:
                   - cron
                   - duration
                   type: object
+                  x-kubernetes-validations:
+                  - rule: has(self.minReplicas) || has(self.maxReplicas)
+                    message: needs minReplicas, maxReplicas or both
+                  - rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
+                    message: minReplicas is above maxReplicas
                 maxItems: 50
                 type: array
               idleAfter:
@@ -422,6 +584,15 @@ spec:
             - rule: '!has(self.templateRef) || ((!has(self.minReplicas) || self.minReplicas == 0) && (!has(self.worker)
                 || !has(self.worker.concurrency) || self.worker.concurrency == 1))'
               message: templateRef makes a Job for each task, so minReplicas and concurrency do not apply
+            - rule: '!has(self.templateRef) || ((!has(self.sources) || size(self.sources) == 0) && !has(self.tasksPerWorker))'
+              message: templateRef makes a Job for each task, so sources and tasksPerWorker do not apply
+            - rule: '!has(self.templateRef) || !has(self.schedule) || self.schedule.all(w, !has(w.minReplicas) ||
+                w.minReplicas == 0)'
+              message: templateRef makes a Job for each task, so a window's minReplicas does not apply
+            - rule: '!has(self.fallbackReplicas) || !has(self.maxReplicas) || self.fallbackReplicas <= self.maxReplicas'
+              message: fallbackReplicas is above maxReplicas
+            - rule: '!has(self.fallbackReplicas) || (has(self.sources) && size(self.sources) > 0)'
+              message: fallbackReplicas is for a source that cannot be read, and there are no sources
           status:
             properties:
               conditions:

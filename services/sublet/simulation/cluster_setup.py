@@ -113,6 +113,11 @@ def without_lending(policy: Policy) -> Policy:
     return _policy_with(policy, tenants=tenants)
 
 
+def without_sources(policy: Policy) -> Policy:
+    """A workload's rows stand in for what the sources would read."""
+    return _policy_with(policy, pools=[_with(p, sources=(), fallback_replicas=None) for p in policy.pools])
+
+
 def _policy_with(policy: Policy, **objects: object) -> Policy:
     return Policy.model_validate({kind: getattr(policy, kind) for kind in Policy.model_fields} | objects)
 

@@ -15,7 +15,7 @@ from sublet.simulation.actors.external_queue import SimulatedApplications
 from sublet.simulation.actors.node_monitor import NodeMonitor
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.actors.placed_tasks import PlacedTasks
-from sublet.simulation.cluster_setup import build_engine, whole_capacity
+from sublet.simulation.cluster_setup import build_engine, whole_capacity, without_sources
 from sublet.simulation.engine import Actor
 from sublet.simulation.results.collector import ResultCollector
 from sublet.simulation.results.model import RunResult
@@ -33,7 +33,7 @@ class SimulationOptions:
 def simulate(
     policy: Policy, workload: Workload, options: SimulationOptions, listeners: Sequence[Listener] = ()
 ) -> tuple[RunResult, list[OperatorWarning]]:
-    engine = build_engine(policy, options.nodes, options.pod_start_s, workload.start)
+    engine = build_engine(without_sources(policy), options.nodes, options.pod_start_s, workload.start)
     # For speed, leave out each controller and actor that would have nothing to do.
     has_placed = any(task.event.placement or task.event.token for task in workload.tasks)
     has_work = {"reserver": has_placed, "balancer": policy.has_balance, "warmer": policy.headrooms}

@@ -13,12 +13,13 @@ _SERVER = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[\w.-]+))(?::(?P<port>[0-9
 PASSWORD_IN_URL = r"^[^/]*//[^/]*:[^/]*@|[?&](ssl)?password="
 """The CRD uses this pattern too, so it must also be valid in RE2."""
 HAS_PASSWORD = "holds a password. Put it in a Secret, and name that in secretRef"
+NOT_SERVERS = "must be HOST:PORT, or several with commas"
 IS_LINK_LOCAL = "is a link-local address, which no source may reach"
 
 
 def _check_server(server: str, *, needs_port: bool = False) -> None:
     if (match := _SERVER.fullmatch(server)) is None or (needs_port and not match["port"]):
-        raise ValueError("must be HOST:PORT, or several with commas" if needs_port else "has no valid host")
+        raise ValueError(NOT_SERVERS if needs_port else "has no valid host")
     if match["port"] and not 0 < int(match["port"]) < 2**16:
         raise ValueError("has a port that is not between 1 and 65535")
     try:

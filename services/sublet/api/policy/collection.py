@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sublet.api.policy.base import Spec
 from sublet.api.policy.grid import Grid
 from sublet.api.policy.headroom import Headroom
-from sublet.api.policy.pool import Pool
+from sublet.api.policy.pool import Pool, PoolWindow
 from sublet.api.policy.tenant import Tenant
 
 AnyObject = Grid | Tenant | Pool | Headroom
@@ -27,6 +27,8 @@ class Policy(Spec):
     tenants: tuple[Tenant, ...] = ()
     pools: tuple[Pool, ...] = ()
     headrooms: tuple[Headroom, ...] = ()
+    open_windows: dict[str, PoolWindow] = {}
+    """By pool, the window of its schedule that applies. Only `policy_at` sets this."""
 
     @cached_property
     def tenant_named(self) -> dict[str, Tenant]:

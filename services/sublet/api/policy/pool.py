@@ -62,6 +62,8 @@ class PoolSpec(Spec):
     worker: WorkerSpec = WorkerSpec()
     sources: Annotated[tuple[SourceSpec, ...], Field(max_length=20)] = ()
     """The queues from which Sublet reads the pool's demand, so that it needs no events. Several add up."""
+    sources_read_by: Literal["sublet", "bridge"] = "sublet"
+    """Who reads `sources`. With `bridge`, Sublet leaves them to the team's `sublet bridge --pools`."""
     min_replicas: Count = 0
     """How many workers the pool asks for even when it has no tasks."""
     max_replicas: Count | None = None
@@ -133,6 +135,25 @@ class PoolSpec(Spec):
     @property
     def tasks_for_a_worker(self) -> int:
         return self.tasks_per_worker or self.worker.concurrency
+
+    @property
+    def greatest_maximum(self) -> int | None:
+        """The most workers that the pool may have at any time of its schedule, if there is a limit."""
+        if self.max_replicas is None:
+            return None
+        return max([self.max_replicas, *(self.during(each).max_replicas or 0 for each in self.schedule)])
+
+    def during(self, window: PoolWindow | None) -> Self:
+        """The spec with the bounds that hold in that window, which is all that is left of its `schedule`."""
+        if window is None:
+            return self.model_copy(update={"schedule": ()}) if self.schedule else self
+        least = self.min_replicas if window.min_replicas is None else window.min_replicas
+        most = window.max_replicas
+        if most is not None:
+            least = min(least, most)
+        elif self.max_replicas is not None:
+            most = max(self.max_replicas, least)
+        return self.model_copy(update={"min_replicas": least, "max_replicas": most, "schedule": (window,)})
 
     @property
     def target_kind(self) -> Literal["Deployment", "PodTemplate"]:

@@ -1,11 +1,11 @@
-"""Evaluates the schedules of Tenants and Headrooms at a given time."""
+"""Evaluates the schedules of Tenants, Pools and Headrooms at a given time."""
 
 import heapq
 import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from sublet.api.policy import Conflict, Grid, HeadroomSpec, Policy, Tenant, TenantSpec
+from sublet.api.policy import Conflict, Grid, HeadroomSpec, Policy, PoolSpec, Tenant, TenantSpec
 from sublet.api.policy.conflicts import overbooking
 from sublet.api.policy.cron import CronWindow, window_at
 from sublet.api.units import Quantities, format_time
@@ -24,6 +24,12 @@ def spare_at(headroom: HeadroomSpec, time: float) -> tuple[int, float]:
     """The number of spare nodes at `time`, and the earliest time at which it may change."""
     window, until = _first_open(headroom.schedule, time)
     return (window or headroom).nodes, until
+
+
+def pool_at(pool: PoolSpec, time: float) -> tuple[PoolSpec, float]:
+    """The pool with its minimum and maximum at `time`, and the earliest time at which they may change."""
+    window, until = _first_open(pool.schedule, time)
+    return pool.during(window), until
 
 
 def _first_open(schedule: Iterable[AnyWindow], time: float) -> tuple[AnyWindow | None, float]:
@@ -51,7 +57,16 @@ def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
         spare = headroom.spec.model_copy(update={"nodes": nodes, "schedule": ()})
         headrooms.append(headroom.model_copy(update={"spec": spare}))
         until = min(until, changes)
-    resolved = Policy(grids=policy.grids, tenants=tenants, pools=policy.pools, headrooms=headrooms)
+    # A Pool stays as it is written, since a task may wait for a window that allows it more workers.
+    windows = {}
+    for pool in policy.pools:
+        window, changes = _first_open(pool.spec.schedule, time)
+        if window is not None:
+            windows[pool.key] = window
+        until = min(until, changes)
+    resolved = Policy(
+        grids=policy.grids, tenants=tenants, pools=policy.pools, headrooms=headrooms, open_windows=windows
+    )
     return resolved, until
 
 

@@ -106,7 +106,7 @@ class SourceSpec(Spec):
     """A Secret with the credentials. It must be in the Pool's namespace, with the label
     `sublet.dev/source`."""
     interval: Annotated[Duration, Field(ge=0.1)] | None = None
-    """How often the source is read. The default depends on its kind."""
+    """How often the source is read. The default depends on its kind, and the minimum is 100ms."""
 
     @model_validator(mode="after")
     def _one_queue(self) -> Self:

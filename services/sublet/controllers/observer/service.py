@@ -173,8 +173,8 @@ class Observer:
         before = self._policy
         self._policy, self._policy_holds_until = policy_at(self._written, now.time)
         self._pool_of_target = {(pool.target_kind, pool.target): pool.key for pool in self._policy.pools}
-        windowed = self._policy.tenants, self._policy.headrooms
-        return written is not None or windowed != (before.tenants, before.headrooms)
+        windowed = self._policy.tenants, self._policy.headrooms, self._policy.open_windows
+        return written is not None or windowed != (before.tenants, before.headrooms, before.open_windows)
 
     def _observe(self, delta: ClusterDelta, report: ClusterReport, time: float) -> Iterator[Pause]:
         if delta.full:

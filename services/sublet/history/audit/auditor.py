@@ -118,7 +118,9 @@ class Auditor:
                 model.apply_replica_change(pool, event)
                 yield from capacity.on_growth(model, pool, event)
                 for name in event.remove:
-                    yield from evictions.on_removal(model, model.worker_named(pool, name))
+                    worker = model.worker_named(pool, name)
+                    yield from evictions.on_removal(model, worker)
+                    yield from evictions.on_removal_by_readings(model, worker, event.reason)
                 yield from self._waits.on_resize(pool, event)
             case events.WorkerChanged():
                 known = model.workers.get(key_of(event.tenant, event.worker))

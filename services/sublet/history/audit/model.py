@@ -78,8 +78,11 @@ class AuditModel:
 
     def advance_to(self, time: float) -> None:
         self.time = time
+        is_due = time >= self.quotas.until
         if self.quotas.advance_to(time) or self._changing_until == math.inf:
             self._changing_until = time + self.tolerance.delay_s
+        for key, spec in self.quotas.pool_specs.items() if is_due else ():
+            self.pools[key].spec = spec
 
     @property
     def is_policy_changing(self) -> bool:

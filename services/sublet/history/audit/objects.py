@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sublet.api.envelope import Envelope
-from sublet.api.events import Notice, TaskSubmitted
+from sublet.api.events import Notice, QueueDepth, TaskSubmitted
 from sublet.api.policy import GridSpec, PoolSpec
 from sublet.history.audit.health import AuditedHealth
 from sublet.history.audit.quotas import Requests
@@ -37,6 +37,10 @@ class AuditedPool:
     """Tasks that any of its workers could run, oldest first."""
     by_depth: bool = False
     """Whether `queue-depth` replaces the count of its tasks."""
+    named_busy: dict[str, float] = field(default_factory=dict)
+    """Since when each worker has been in the `busy` of every reading, unless its work can be handed over."""
+    failing_since: float = math.inf
+    """Since when every reading of its queue has failed."""
     nodes: set[str] = field(default_factory=set)
     """Where its workers have run."""
     unserved: set["AuditedWorker"] = field(default_factory=set)
@@ -53,6 +57,18 @@ class AuditedPool:
     def granted(self) -> int:
         """A worker counts from the replica change that adds it, even before its pod is admitted."""
         return len(self.staying) + self.unseen
+
+    @property
+    def may_want_more(self) -> bool:
+        """Whether it may want workers although no task is known to be open."""
+        return self.by_depth or bool(self.spec.fallback_replicas)
+
+    def note_reading(self, event: QueueDepth, time: float) -> None:
+        self.by_depth = True
+        self.failing_since = min(self.failing_since, time) if event.failure else math.inf
+        if event.failure is None:
+            busy = () if event.rebalances else event.busy or ()
+            self.named_busy = {name: self.named_busy.get(name, time) for name in busy}
 
     @property
     def is_sized(self) -> bool:

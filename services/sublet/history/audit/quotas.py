@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sublet.api.policy import Policy
-from sublet.api.policy.schedule import reserved_at
+from sublet.api.policy.schedule import pool_at, reserved_at
 
 Amounts = Mapping[str, int]
 Requests = tuple[tuple[str, int], ...]
@@ -39,18 +39,22 @@ class AuditedQuotas:
         self.capacity = {tenant: exact(grid.spec.capacity) for tenant, grid in policy.grid_of.items()}
         self.reserved: dict[str, dict[str, int]] = {}
         """What each tenant asks for now."""
+        self.pool_specs = {pool.key: pool.spec for pool in policy.pools}
+        """Each pool with the minimum and the maximum that it has now."""
         self.until = -math.inf
-        """When a schedule next changes a reservation."""
+        """When a schedule next changes a reservation or a pool's bounds."""
 
     def advance_to(self, time: float) -> bool:
-        """Follow the schedules, and say whether a reservation has changed."""
+        """Follow the schedules, and say whether a reservation or a pool's bounds have changed."""
         if time < self.until:
             return False
         scheduled = {tenant.name: reserved_at(tenant.spec, time) for tenant in self.policy.tenants}
-        before = self.reserved
+        pools = {pool.key: pool_at(pool.spec, time) for pool in self.policy.pools}
+        before = self.reserved, self.pool_specs
+        self.pool_specs = {key: spec for key, (spec, _) in pools.items()}
         self.reserved = {name: exact(each) for name, (each, _) in scheduled.items()}
-        self.until = min((until for _, until in scheduled.values()), default=math.inf)
-        return bool(before) and before != self.reserved
+        self.until = min((until for _, until in (*scheduled.values(), *pools.values())), default=math.inf)
+        return bool(before[0]) and before != (self.reserved, self.pool_specs)
 
     def size_of(self, pool: str, requests: Requests) -> Counter[str]:
         if (pool, requests) not in self._sizes:

@@ -37,7 +37,7 @@ class AuditedTasks:
         if isinstance(event, events.QueueDepth) and (
             pool := self._pools.get(key_of(event.tenant, event.pool))
         ):
-            pool.by_depth = True
+            pool.note_reading(event, time)
         if not isinstance(event, TaskSubmitted | TaskRouted | TaskStarted | TaskFinished | TaskEnded):
             return
         if (tenant := policy.tenant_named.get(event.tenant)) is None:

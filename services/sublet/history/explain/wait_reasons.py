@@ -9,6 +9,7 @@ from datetime import tzinfo
 from sublet.adapters.display.text import counted, duration, listed, number, timestamp
 from sublet.api.events import Placement
 from sublet.api.policy import key_of
+from sublet.api.policy.schedule import pool_at
 from sublet.api.validation import closest, did_you_mean
 from sublet.history.state.tasks import TrackedTask
 from sublet.history.state.view import InstallationView
@@ -135,10 +136,12 @@ class WaitReasons:
         limit = policy.tenant_named[self.tenant].spec.borrow_limit.get("cpu")
         in_grid = sum(view.held(tenant.name) for tenant in policy.tenants_of(grid))
         yield f"{self.tenant} holds {counted(row.held, 'core')}, and has reserved {number(row.reserved)}."
+        most = pool_at(pool.spec, self.now)[0].max_replicas
         if pool.spec.paused or grid.spec.paused:
             yield "The pool or its grid is paused."
-        elif pool.spec.max_replicas is not None and len(self._workers) >= pool.spec.max_replicas:
-            yield f"The pool is at its maxReplicas of {pool.spec.max_replicas:,}."
+        elif most is not None and len(self._workers) >= most:
+            origin = "" if most == pool.spec.max_replicas else ", which its schedule sets"
+            yield f"The pool is at its maxReplicas of {most:,}{origin}."
         elif limit is not None and row.held + size > row.in_force + limit:
             yield f"Another worker would pass its borrowLimit of {counted(limit, 'core')}."
         elif row.held + size > row.in_force and in_grid + size > grid.spec.capacity.get("cpu", math.inf):

@@ -75,7 +75,7 @@ class ResultCollector:
             stats = self._tenants[name := self._windows[0][1]]
             self._time = at - self._start
             reserved, until = reserved_at(stats.tenant.spec, at)
-            heapq.heapreplace(self._windows, (until, name))
+            heapq.heapreplace(self._windows, (min(until, stats.waits.follow_schedules(at)), name))
             stats.reserved.append((self._time, reserved.get("cpu", 0)))
             stats.waits.reserved = thousandths(reserved)
             stats.waits.update(self._time)

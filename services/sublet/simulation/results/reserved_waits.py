@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from sublet.api.policy import Pool
+from sublet.api.policy.schedule import pool_at
 from sublet.controllers.framework.resources import Resources, thousandths
 
 
@@ -25,6 +26,7 @@ class ReservedWaits:
         self.reserved: Resources = {}
         by_priority = sorted(pools, key=lambda pool: -pool.spec.priority)
         self._pools = [(pool, thousandths(pool.spec.worker.requests)) for pool in by_priority]
+        self._specs = {pool.key: pool.spec for pool in pools}
         self._since = {pool.key: deque[float]() for pool in pools}
         self._were_running: Counter[str] = Counter()
         self.open_tasks: Counter[str] = Counter()
@@ -34,6 +36,12 @@ class ReservedWaits:
         self.held: dict[str, list[Resources]] = {}
         """The nodes of each hold, by task. A held node counts whole against the reservation."""
         self.longest_s = 0.0
+
+    def follow_schedules(self, time: float) -> float:
+        """Take the pools' bounds at that Unix time, and return when they may next change."""
+        scheduled = {pool.key: pool_at(pool.spec, time) for pool, _ in self._pools}
+        self._specs = {key: spec for key, (spec, _) in scheduled.items()}
+        return min((until for _, until in scheduled.values()), default=math.inf)
 
     def update(self, time: float) -> None:
         """A worker that becomes ready ends the oldest wait. A fall in demand ends the newest."""
@@ -67,9 +75,9 @@ class ReservedWaits:
                 unused = _subtract(unused, gang.requests)
 
     def _wanted(self, pool: Pool) -> int:
-        needed = math.ceil(self.open_tasks[pool.key] / pool.spec.worker.concurrency)
-        wanted = max(needed, pool.spec.min_replicas)
-        return wanted if pool.spec.max_replicas is None else min(wanted, pool.spec.max_replicas)
+        spec = self._specs[pool.key]
+        wanted = max(math.ceil(self.open_tasks[pool.key] / spec.tasks_for_a_worker), spec.min_replicas)
+        return wanted if spec.max_replicas is None else min(wanted, spec.max_replicas)
 
 
 def _how_many_fit(unused: Resources, size: Resources) -> int:

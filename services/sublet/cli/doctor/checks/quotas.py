@@ -45,7 +45,7 @@ def check_quotas(snapshot: ClusterSnapshot) -> Iterator[Finding]:
 def _reserved_workers(workload: PoolWorkload, tenant: Tenant) -> int:
     """How many of the pool's workers the tenant's largest reservation covers."""
     size = workload.size
-    max_replicas = workload.pool.spec.max_replicas
+    max_replicas = workload.pool.spec.greatest_maximum
     reserved = thousandths(tenant.spec.reserved_at_most)
     covered = min((amount // size[name] for name, amount in reserved.items() if size.get(name)), default=0)
     return covered if max_replicas is None else min(covered, max_replicas)

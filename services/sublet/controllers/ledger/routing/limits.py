@@ -51,7 +51,7 @@ def takes_any_pool(task: TaskSubmitted) -> bool:
 
 
 def _check_pool(placement: Placement, pool: Pool) -> Route | None:
-    most = pool.spec.max_replicas
+    most = pool.spec.greatest_maximum
     if placement.bare or most is None or placement.count <= most:
         return None
     message = f"The count is {placement.count:,}, and the maxReplicas of Pool {pool.name} is {most:,}."

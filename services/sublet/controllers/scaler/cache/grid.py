@@ -255,7 +255,7 @@ def _empty_state(grid: Grid, cache: Cache) -> GridState:
         tenant.pools.extend(
             PoolInfo(
                 pool.key,
-                pool.spec,
+                pool.spec.during(policy.open_windows.get(pool.key)),
                 tenant,
                 along(axes, requests[pool.key]),
                 PoolDemand(Cause(f"policy:{pool.key}")),

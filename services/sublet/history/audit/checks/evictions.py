@@ -80,6 +80,18 @@ def on_removal(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
         yield Suspicion(Rule.BUSY, message, is_excused)
 
 
+def on_removal_by_readings(model: AuditModel, worker: AuditedWorker, reason: str) -> Iterator[Suspicion]:
+    """Check a worker that a scale-down names against what the readings of its queue have said."""
+    pool = worker.pool
+    if worker.ending or worker.failure or pool.spec.drains_on_sigterm or _is_accounted_for(worker):
+        return
+    known_by = model.time - min(model.tolerance.outage_s, STALE_S) - model.lag_s(pool.tenant)
+    if pool.named_busy.get(worker.name, math.inf) < known_by:
+        yield Suspicion(Rule.BUSY, f"Scale-in names {worker.name}, while its queue says that it is busy.")
+    elif reason == "Idle" and pool.failing_since < known_by:
+        yield Suspicion(Rule.BUSY, f"{worker.name} is removed as idle, while its queue cannot be read.")
+
+
 def on_ending(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
     """Check that a worker whose pod terminates loses no task without an eviction or a recorded fault."""
     time = model.time
@@ -204,7 +216,7 @@ def _lack_of_claim(model: AuditModel, victim: str, tenant: str | None) -> str | 
     may_have_work = (
         model.tasks.open[tenant]
         or model.time - model.tasks.last_ended_at[tenant] < model.lag_s(tenant)
-        or any(pool.by_depth or pool.spec.min_replicas for pool in pools)
+        or any(pool.may_want_more or pool.spec.min_replicas for pool in pools)
     )
     return None if may_have_work else "has no open task"
 

@@ -51,7 +51,7 @@ def _waits_unexplained(model: AuditModel, pool: AuditedPool) -> bool:
     """Whether the pool lacks a worker that its reservation covers, and no event has said why."""
     spec = pool.spec
     workers = len(pool.staying) - len(pool.unserved)
-    if len(pool.open) <= workers * spec.worker.concurrency or pool.by_depth or spec.paused:
+    if len(pool.open) <= workers * spec.tasks_for_a_worker or pool.by_depth or spec.paused:
         return False
     if spec.max_replicas is not None and workers >= spec.max_replicas:
         return False

@@ -101,7 +101,7 @@ class WaitCheck:
             return False
         size = model.size(pool)
         pools = model.pools_of(*quotas.neighbours[spec.tenant])
-        if any(each.unseen or each.by_depth or each.spec.min_replicas > each.granted for each in pools):
+        if any(each.unseen or each.may_want_more or each.spec.min_replicas > each.granted for each in pools):
             return False
         anywhere = not (spec.node_selector or any(each.spec.token for each in pools))
         nodes = pool.nodes or ({node for each in pools for node in each.nodes} if anywhere else set())
@@ -127,7 +127,7 @@ def _lacks_worker(model: AuditModel, pool: AuditedPool) -> bool:
     spec = pool.spec
     workers = pool.granted
     return (
-        len(pool.open) > workers * spec.worker.concurrency
+        len(pool.open) > workers * spec.tasks_for_a_worker
         and (spec.max_replicas is None or workers < spec.max_replicas)
         and (pool.replicas is not None or model.is_complete)
         and not (pool.by_depth or spec.paused or pool.grid.paused)
