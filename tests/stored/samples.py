@@ -36,7 +36,7 @@ TEXTS = {
     ("redis", "url"): "redis://server",
     ("postgres", "url"): "postgresql://server",
 }
-"""By field name, or by that and its parent's, where a validator refuses the default sample, which is the field's name."""
+"""By field name, or by that and its parent's, where a validator refuses the field's name as a sample."""
 QUEUES = ("kafka", "redis", "rabbitmq", "sqs", "postgres", "prometheus")
 NOT_FOR_JOBS = {"min_replicas", "worker", "sources", "tasks_per_worker", "fallback_replicas", "schedule"}
 LEFT_OUT = {

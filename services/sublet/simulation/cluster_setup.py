@@ -119,7 +119,9 @@ def without_sources(policy: Policy) -> Policy:
 
 
 def _policy_with(policy: Policy, **objects: object) -> Policy:
-    return Policy.model_validate({kind: getattr(policy, kind) for kind in Policy.model_fields} | objects)
+    return Policy.model_validate(
+        {kind: getattr(policy, kind) for kind in Policy.model_fields} | objects, by_name=True
+    )
 
 
 def _with(original: AnyObject, **fields: object) -> AnyObject:

@@ -12,7 +12,9 @@ from sublet.api.units import quoted
 from sublet.api.validation import closest, did_you_mean, dotted
 
 _MODEL_IN: dict[str, type[Object]] = {
-    info.alias or field: get_args(info.annotation)[0] for field, info in Policy.model_fields.items()
+    info.alias or field: get_args(info.annotation)[0]
+    for field, info in Policy.model_fields.items()
+    if field != "open_windows"
 }
 _MODEL_OF_KIND = {model.__name__: model for model in _MODEL_IN.values()}
 _GROUP = API_VERSION.partition("/")[0]
