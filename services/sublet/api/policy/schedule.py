@@ -64,10 +64,8 @@ def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
         if window is not None:
             windows[pool.key] = window
         until = min(until, changes)
-    resolved = Policy(
-        grids=policy.grids, tenants=tenants, pools=policy.pools, headrooms=headrooms, open_windows=windows
-    )
-    return resolved, until
+    resolved = Policy(grids=policy.grids, tenants=tenants, pools=policy.pools, headrooms=headrooms)
+    return resolved.model_copy(update={"open_windows": windows}), until
 
 
 def overbooked_in_a_year(policy: Policy, start: float) -> Iterator[Conflict]:
