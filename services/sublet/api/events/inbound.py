@@ -1,5 +1,6 @@
 """The events that applications write: their tasks, their queue depths, and measurements of nodes."""
 
+from operator import not_
 from typing import Annotated, Literal, get_args
 
 from pydantic import AwareDatetime, Field, GetPydanticSchema
@@ -120,10 +121,10 @@ class QueueDepth(Event):
     running: Annotated[int, Field(ge=0, lt=2**53)] | None = None
     busy: Annotated[list[Name], Field(max_length=MOST_BUSY_WORKERS), FAIL_FAST] | None = None
     """The pods of the workers that are known to have work, up to 5,000."""
-    others_idle: bool = True
+    others_idle: bool = Field(default=True, exclude_if=bool)
     """With `busy`, whether every other worker is known to be idle. If not, those may have work, and the ones
     that are surplus get SIGTERM and their own termination grace."""
-    rebalances: bool = False
+    rebalances: bool = Field(default=False, exclude_if=not_)
     """With `busy`, whether a worker that stops hands its work to the others, as a Kafka consumer does. Then
     even a busy worker gets SIGTERM if it is surplus, after the idle ones."""
     max_workers: Annotated[int, Field(ge=1, lt=2**31)] | None = None

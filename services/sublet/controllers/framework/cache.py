@@ -234,18 +234,26 @@ class Cache(_Tables[Never]):
             return True
         if worker_pod.allocation is not None or worker_pod.pod.crashed:
             return False
-        if activity is not None and activity.unsure:
+        if activity is not None and (activity.unsure or activity.has_work):
             return True
         if (self.events_hidden or self.tenants_behind) and self._may_have_unread_start(key):
             return True
-        if activity is None and worker_pod.is_adopted and worker_pod.pod.node is not None:
+        demand = self.demand.get(worker_pod.pool)
+        is_named = activity is not None or (demand is not None and demand.polled and not demand.blind)
+        if not is_named and worker_pod.is_adopted and worker_pod.pod.node is not None:
             # The pod ran before Sublet adopted it, and no event has named it yet.
             return True
-        demand = self.demand.get(worker_pod.pool)
-        if demand is None or not (demand.blind and (worker_pod.pod.ready or worker_pod.was_ready)):
+        if demand is None or not (worker_pod.pod.ready or worker_pod.was_ready):
             return False
-        # A count of waiting tasks says nothing of those that run, so such a worker is asked to finish.
-        return demand.open > 0 or self.policy.pool_keyed[worker_pod.pool].spec.drains_on_sigterm
+        return demand.presumes_busy(self.policy.pool_keyed[worker_pod.pool].spec)
+
+    def may_shed(self, key: str) -> bool:
+        """Whether a draining worker gets SIGTERM at once, since its queue will never show it to be idle."""
+        worker_pod = self.worker_pods[key]
+        demand = self.demand.get(worker_pod.pool)
+        if demand is None or not demand.sheds or worker_pod.allocation is not None:
+            return False
+        return demand.rebalances or not self.activity.get(key, Activity()).is_working
 
     def _may_have_unread_start(self, key: str) -> bool:
         tenant = tenant_of(key)

@@ -29,7 +29,7 @@ class GridPlanner:
     shares: ShareUpdater
     _allocations: AllocationStore
     _monitor: HealthMonitor
-    _surplus_since: dict[str, float]
+    _surplus_since: dict[str, list[float]]
     due: float | None = None
     """When the grid must be planned again, even without any input."""
 
@@ -89,7 +89,10 @@ class GridPlanner:
         for pool in state.dirty.pools:
             times.append(scale_down(state, pool, cycle.victims, cycle.just_finished, now))
             if pool.drains_blindly:
-                times.append(drain_surplus(pool, cycle.victims, self._surplus_since, now))
+                since = self._surplus_since.setdefault(pool.key, [])
+                times.append(drain_surplus(pool, cycle.victims, since, now))
+            else:
+                self._surplus_since.pop(pool.key, None)
             if pool.template.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:
                 retire_outdated(pool, self._cache, cycle.victims, health.starts)
             if pool.workers.draining:

@@ -55,7 +55,7 @@ class Scaler:
         self._clearances = Clearances(store, cache, self._monitor)
         self._gaps = TaskGaps(cache)
         self._late_starts = LateStarts(store, cache)
-        self._surplus_since: dict[str, float] = {}
+        self._surplus_since: dict[str, list[float]] = {}
         """By pool that drains blindly, since when it has had more workers than it needs."""
         self._name_reuse = NameReuseGuard(store)
         self._needs_plan = False

@@ -8,13 +8,15 @@ from sublet.controllers.framework.cluster import Call, CallResult, Evict, MarkDr
 from sublet.controllers.framework.controller import LAG_PATIENCE_S, Now, Output, earliest
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S, CapacityClaim, Departure
-from sublet.controllers.framework.messages.ledger import Activity
+from sublet.controllers.framework.messages.ledger import Activity, Demand
 from sublet.controllers.framework.messages.observer import Target, WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.controllers.framework.reconciler import KeyedReconciler
 
 BUDGET_PATIENCE_S = 5
 """A budget that is only temporarily exhausted recovers as soon as the replicas are lowered."""
+NEXT_READING_S = 1
+"""How long the removal of an idle worker waits for its queue to be read again. Only a change is published."""
 
 
 class DepartureReconciler(KeyedReconciler):
@@ -36,6 +38,8 @@ class DepartureReconciler(KeyedReconciler):
                 self._given_up.discard(key)
                 self._queue[key] = None
         self._enqueue(key for key in (*changes.activity, *changes.clearances) if key in cache.departures)
+        if any(_sheds(old) != _sheds(cache.demand.get(pool)) for pool, old in changes.demand.items()):
+            self._enqueue(cache.departures)
         for pool, target in changes.targets.items():
             if _gated_and_released(target) != _gated_and_released(cache.targets.get(pool)):
                 self._enqueue(cache.departures)
@@ -82,6 +86,8 @@ class DepartureReconciler(KeyedReconciler):
             return None
         if pool.spec.drains_on_sigterm and departure.stage.goes_when_idle:
             return self._evict_as_notice(key, pod, kill_after_s, now)
+        if departure.stage.is_draining and self._cache.may_shed(key):
+            return _eviction(pod, pod.grace_s, None)
         if departure.stage.is_unhurried and not pod.draining:
             return MarkDraining(pod.namespace, pod.name, pod.uid)
         if departure.stage.is_evicted:
@@ -97,9 +103,18 @@ class DepartureReconciler(KeyedReconciler):
                     return MarkDraining(pod.namespace, pod.name, pod.uid)
                 latest = math.inf if departure.kill_by is None else departure.kill_by - kill_after_s
                 since = max(since, min(self._drain_known_at[key], latest))
-            if not self._is_surely_idle(key, since, now):
+            if not self._is_surely_idle(key, max(since, self._confirmed_at(key, departure)), now):
                 return None
         return _eviction(pod, _grace_s(pod, departure, kill_after_s, now), None)
+
+    def _confirmed_at(self, key: str, departure: Departure) -> float:
+        """When a reading of the queue from after the scaler's choice will have shown a message just taken."""
+        demand = self._cache.demand.get(self._cache.worker_pods[key].pool)
+        if demand is None or not demand.polled or not self._may_have_task(key):
+            return departure.since
+        return min(
+            departure.since + NEXT_READING_S, departure.claim.deadline if departure.claim else math.inf
+        )
 
     def _evict_as_notice(self, key: str, pod: Pod, kill_after_s: float, now: Now) -> Evict | None:
         """Here SIGTERM is the notice, so the grace period covers both the notice and the time to exit."""
@@ -184,6 +199,10 @@ def _eviction(pod: Pod, grace_s: float, claim: CapacityClaim | None) -> Evict:
     overrides = claim is not None and claim.budget_wait_s is not None
     owned = pod.deployment is not None
     return Evict(pod.namespace, pod.name, pod.uid, grace_s, of_deployment=owned, overrides_budget=overrides)
+
+
+def _sheds(demand: Demand | None) -> bool:
+    return demand is not None and demand.sheds
 
 
 def _gated_and_released(target: Target | None) -> tuple[bool, bool]:

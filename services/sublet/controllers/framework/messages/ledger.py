@@ -5,6 +5,7 @@ from typing import Annotated
 
 from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent
+from sublet.api.policy import PoolSpec
 from sublet.controllers.framework.messages.gangs import Gang
 from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.serialization import Tagged, stored_as
@@ -61,6 +62,10 @@ class Demand:
         """Whether surplus workers are stopped by SIGTERM although they count as busy."""
         return self.polled and not self.holds and (self.blind or self.rebalances)
 
+    def presumes_busy(self, spec: PoolSpec) -> bool:
+        """Whether every ready worker counts as busy. A count of waiting tasks omits those that run."""
+        return self.blind and (self.open > 0 or self.polled or self.holds or spec.drains_on_sigterm)
+
 
 @dataclass(frozen=True, slots=True)
 class Activity:
@@ -83,6 +88,11 @@ class Activity:
     """Whether `unsure` is set only because new tasks keep waiting while earlier ones ran elsewhere."""
     has_work: bool = False
     """Whether the latest `queue-depth` names the worker as busy."""
+
+    @property
+    def is_working(self) -> bool:
+        """Whether the worker is known to be busy, and not only presumed to be."""
+        return self.has_work or bool(self.tasks)
 
     def work_at(self, time: float) -> float:
         """The seconds of work that these tasks will have lost if the worker is evicted then."""

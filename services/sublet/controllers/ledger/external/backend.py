@@ -261,6 +261,12 @@ class ExternalQueue:
         for pool, demand in report.demand.items():
             if self._backends.of_tenant(tenant_of(pool)) is self:
                 report.demand[pool] = self._amended(pool, demand)
+        self._add_doubts(report)
+        busy = self._depths.busy
+        for worker in sorted(busy) if report.full else [key for key in report.activity if key in busy]:
+            report.activity[worker] = replace(report.activity.get(worker) or Activity(), has_work=True)
+
+    def _add_doubts(self, report: DemandReport) -> None:
         unconfirmed, suspects = self._unconfirmed.by_worker, self._lost_starts.suspects
         if not (unconfirmed or suspects):
             return
@@ -286,7 +292,9 @@ class ExternalQueue:
             known = self._cache.policy.pool_keyed.get(pool)
             blind &= known is None or known.spec.drains_on_sigterm
         uncertainty = self._depths.uncertainty_of(pool) or self._lost_starts.uncertainty_of(pool)
-        return replace(demand, blind=blind, uncertainty=uncertainty) if blind or uncertainty else demand
+        if blind or uncertainty:
+            demand = replace(demand, blind=blind, uncertainty=uncertainty)
+        return depth.amend(demand) if (depth := self._depths.of.get(pool)) else demand
 
     def deadlines(self) -> list[float | None]:
         parts = (*self._timed, self._lost_starts)

@@ -151,13 +151,24 @@ class GridCache:
     def _sync_demand(self, key: str, time: float) -> bool:
         """Return whether more has changed than the length of a backlog that the pool cannot work off yet."""
         if (pool := self.pools.get(key)) and (demand := self._cache.demand.get(key)):
-            was_blind, had_backlog = pool.demand.presumed_busy, pool.has_backlog()
-            blind = demand.blind and (demand.open > 0 or pool.spec.drains_on_sigterm)
-            pool.demand = PoolDemand(demand.cause, demand.open, demand.waiting > 0, demand.typical_s, blind)
+            before, had_backlog = pool.demand, pool.has_backlog()
+            pool.demand = PoolDemand(
+                demand.cause,
+                demand.open,
+                demand.waiting > 0,
+                demand.typical_s,
+                demand.presumes_busy(pool.spec),
+                demand.sheds,
+                demand.rebalances,
+                demand.holds,
+                demand.falls_back,
+                demand.max_workers,
+            )
             self.state.stale_sizing[pool] = None
-            for worker in list(pool.workers.all) if blind != was_blind else ():
+            has_new_terms = pool.demand.terms != before.terms
+            for worker in list(pool.workers.all) if has_new_terms else ():
                 self.sync_activity(worker, time)
-            return blind != was_blind or not (had_backlog and pool.has_backlog())
+            return has_new_terms or not (had_backlog and pool.has_backlog())
         return key in self.pools
 
     def _sync_template(self, key: str) -> bool:

@@ -64,6 +64,17 @@ class PoolDemand(NamedTuple):
     typical_s: float = 0
     presumed_busy: bool = False
     """Whether all workers count as busy, because the application reports no task starts."""
+    sheds: bool = False
+    """This and the fields below are those of the ledger's `Demand`."""
+    rebalances: bool = False
+    holds: bool = False
+    falls_back: bool = False
+    max_workers: int | None = None
+
+    @property
+    def terms(self) -> tuple[object, ...]:
+        """All that matters even to a pool with a backlog."""
+        return self.presumed_busy, self.sheds, self.rebalances, self.holds, self.falls_back, self.max_workers
 
 
 class PoolTemplate(NamedTuple):
@@ -190,8 +201,9 @@ class PoolInfo:
 
     @property
     def drains_blindly(self) -> bool:
-        """Whether workers can only be asked to finish, by SIGTERM, since none is ever known to be idle."""
-        return self.demand.presumed_busy and self.spec.drains_on_sigterm
+        """Whether workers are asked to finish, by SIGTERM, since they may never be known to be idle."""
+        demand = self.demand
+        return demand.sheds or (demand.presumed_busy and self.spec.drains_on_sigterm and not demand.holds)
 
     def workers_for_tasks(self) -> int:
         """Enough workers for the open tasks, and at least the busy ones. Dedicated workers come on top."""

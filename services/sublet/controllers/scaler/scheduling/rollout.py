@@ -43,10 +43,12 @@ def serve_rollout_notices(grid: GridCache, pool: PoolInfo, cache: Cache, time: f
     state, grace_s = grid.state, grid.policy.spec.grace
     is_halted = pool.paused or pool.pod_limit.is_failing
     is_blind = pool.demand.presumed_busy and not (is_halted or pool.drains_blindly)
+    # A queue's consumer does not learn that it is draining, so under load it would never fall idle.
+    keeps_taking = not (is_halted or pool.demand.rebalances or pool.spec.drains_on_sigterm)
     for worker in list(pool.workers.draining.values()):
         if is_halted and worker.claim is not None and worker.claim.reason == "Rollout":
             state.transition(worker, Trigger.DRAIN, time, reason="Outdated")
-        elif is_blind and _needs_notice(worker, cache, time):
+        elif (is_blind or (worker.activity.has_work and keeps_taking)) and _needs_notice(worker, cache, time):
             state.displace(worker, CapacityClaim(pool.key, time, grace_s, pool.demand.cause, "Rollout"))
 
 

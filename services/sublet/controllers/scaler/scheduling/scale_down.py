@@ -15,28 +15,44 @@ def scale_down(
     state: GridState, pool: PoolInfo, victims: VictimSelector, finished: Sequence[WorkerInfo], now: Now
 ) -> float | None:
     """`finished` are the workers that have just finished a task. Return when to run again."""
+    if pool.demand.holds:
+        return None
     due, blind = None, pool.drains_blindly
     if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or blind):
         _enforce_limits(state, pool, victims, list(pool.workers.all.values()) if blind else finished)
-        due = _remove_long_idle(state, pool, victims, now)
+        if not pool.demand.sheds:
+            due = _remove_long_idle(state, pool, victims, now)
     if pool.demand.has_waiting_tasks and not pool.demand.presumed_busy:
         _drain_passed_over(pool, victims)
     return due
 
 
-def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: dict[str, float], now: Now) -> float | None:
-    """Where no worker is ever seen idle, drain those that have been too many for `idleAfter`."""
-    workers = pool.workers
-    surplus = workers.staying - max(pool.sizing.needed - len(workers.draining), pool.min_replicas)
-    if surplus > 0:
-        due = since.setdefault(pool.key, now.time) + pool.spec.idle_after
-        if not _has_passed(due, pool, now):
-            return _deadline(due, now)
-        staying = [w for w in workers.all.values() if w.busy and w.stage.is_running and not w.allocation]
-        for worker in staying[-surplus:]:
-            victims.drain(worker, "Idle")
-    since.pop(pool.key, None)
-    return None
+def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: list[float], now: Now) -> float | None:
+    """Where workers may never be seen idle, drain those that have been too many for `idleAfter`.
+
+    `since` is updated to say, for each surplus worker, since when the pool has had that many too many. The
+    readings of a queue jump about, so there each worker has its own time, and one low reading stops none.
+    """
+    workers, sheds = pool.workers, pool.demand.sheds
+    surplus = max(0, workers.staying - max(pool.sizing.needed - len(workers.draining), pool.min_replicas))
+    del since[surplus:]
+    since += [since[0] if since and not sheds else now.time] * (surplus - len(since))
+    if count := sum(_has_passed(time + pool.spec.idle_after, pool, now) for time in since):
+        for worker in _sheddable(pool, victims)[-count:]:
+            victims.retire(worker, "Idle")
+        del since[:count]
+    return _deadline(since[0] + pool.spec.idle_after, now) if since else None
+
+
+def _sheddable(pool: PoolInfo, victims: VictimSelector) -> list[WorkerInfo]:
+    """The workers that may be stopped as surplus. The last is the first to go."""
+    staying = [w for w in pool.workers.all.values() if w.stage.is_running and not w.allocation]
+    if not pool.demand.sheds:
+        return [worker for worker in staying if worker.busy]
+    staying = [
+        w for w in staying if victims.may_leave(w) and (pool.demand.rebalances or not w.activity.is_working)
+    ]
+    return sorted(staying, key=lambda worker: (not worker.busy, not worker.activity.is_working))
 
 
 def _remove_long_idle(state: GridState, pool: PoolInfo, victims: VictimSelector, now: Now) -> float | None:
@@ -69,7 +85,7 @@ def _deadline(due: float, now: Now) -> float | None:
 def _drain_passed_over(pool: PoolInfo, victims: VictimSelector) -> None:
     """Drain workers that only may be busy, since they are known to be idle only once they take no task."""
     # `needed` counts these workers as busy. Twice enough are kept, because a drain cannot be taken back.
-    enough = math.ceil(pool.demand.open_tasks / pool.spec.worker.concurrency)
+    enough = math.ceil(pool.demand.open_tasks / pool.spec.tasks_for_a_worker)
     kept = max(2 * enough, pool.min_replicas, pool.sizing.minimum)
     for worker in list(pool.workers.all.values()) if pool.workers.staying > kept else ():
         if worker.activity.passed_over and worker.stage.is_running and victims.is_candidate(worker):
