@@ -363,6 +363,11 @@ spec:
                           minLength: 1
                           type: string
                           description: PromQL for the number of running tasks.
+                        orgId:
+                          maxLength: 1024
+                          pattern: ^[!-~]+$
+                          type: string
+                          description: The tenant to query in Mimir, Cortex or Thanos.
                         secretRef:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true

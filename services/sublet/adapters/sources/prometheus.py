@@ -1,100 +1,83 @@
-"""A source that counts a queue's tasks with instant queries to Prometheus."""
+"""A source that counts a queue's tasks with instant queries to Prometheus, or to a store with its API."""
 
 import math
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Hashable
+from http import HTTPStatus
+from typing import Any, ClassVar, Self
+from urllib.parse import urlencode
 
-import aiohttp
-import orjson
-
-from sublet.adapters.credentials import CredentialError, Tls, read_secret
 from sublet.adapters.sources import Reading, SourceError
+from sublet.adapters.sources.http import SourceHttp
+from sublet.adapters.sources.secret import SourceSecret
+from sublet.api.policy.sources import PrometheusQuery
 
-_TIMEOUT_S = 10
 _LARGEST_COUNT = 2**53 - 1
+_REFUSALS: dict[int, str] = {
+    HTTPStatus.BAD_REQUEST: "was refused: check that it is valid PromQL",
+    HTTPStatus.UNPROCESSABLE_ENTITY: "could not be evaluated: run it in Prometheus to see why",
+}
 
 
 class PrometheusSource:
-    """The constructor reads the credential files, and raises `CredentialError` if they cannot be used."""
+    default_interval_s: ClassVar[float] = 15
 
-    def __init__(
-        self,
-        url: str,
-        waiting_query: str,
-        running_query: str | None,
-        tls: Tls,
-        token_file: Path | None = None,
-    ) -> None:
-        self._url = url.rstrip("/")
-        self._waiting_query = waiting_query
-        self._running_query = running_query
-        self._ssl_context = tls.context()
-        self._token_file = token_file
-        self._headers()
+    @staticmethod
+    def server_of(queue: PrometheusQuery) -> Hashable:
+        return queue.url
+
+    def __init__(self, queue: PrometheusQuery, secret: SourceSecret) -> None:
+        self._http = SourceHttp(queue.url, secret)
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S))
+        await self._http.__aenter__()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+    async def __aexit__(self, *exception: object) -> None:
+        await self._http.__aexit__(*exception)
 
-    async def read(self) -> Reading:
+    async def read(self, queue: PrometheusQuery) -> Reading:
         # In this order, a task that starts between the two queries is counted twice and not missed.
-        waiting = await self._count(self._waiting_query)
-        return Reading(waiting, await self._count(self._running_query) if self._running_query else None)
+        waiting = await self._count("waiting", queue.waiting, queue.org_id)
+        running = await self._count("running", queue.running, queue.org_id) if queue.running else None
+        return Reading(waiting, running)
 
-    async def _count(self, query: str) -> int:
-        status, body = await self._post(query)
+    async def _count(self, field: str, query: str, org_id: str | None) -> int:
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        if org_id:
+            headers |= {"X-Scope-OrgID": org_id, "THANOS-TENANT": org_id}
+        answer = await self._http.request(
+            "POST",
+            self._http.url / "api/v1/query",
+            headers=headers,
+            body=urlencode({"query": query}).encode(),
+        )
+        if refusal := _REFUSALS.get(answer.status):
+            raise SourceError("InvalidAnswer", f"the {field} query {refusal}")
         try:
-            value = _value_in(orjson.loads(body))
+            # Round up, because an average of 0.2 waiting tasks is not an empty queue.
+            return math.ceil(_value_in(answer.json(), f"the {field} query"))
         except (ValueError, LookupError, TypeError):
-            raise SourceError(
-                "InvalidAnswer", f"{self._url} answered with status {status} and no result"
-            ) from None
-        except SourceError as error:
-            raise SourceError("InvalidAnswer", f"{query!r} {error}") from None
-        # Round up, because an average of 0.2 waiting tasks is not an empty queue.
-        return math.ceil(value)
-
-    async def _post(self, query: str) -> tuple[int, bytes]:
-        try:
-            async with self._session.post(
-                f"{self._url}/api/v1/query",
-                data={"query": query},
-                headers=self._headers(),
-                ssl=self._ssl_context,
-                allow_redirects=False,
-            ) as response:
-                return response.status, await response.read()
-        except CredentialError as error:
-            raise SourceError("InvalidAnswer", str(error)) from None
-        except (aiohttp.ClientError, TimeoutError) as error:
-            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            raise SourceError("InvalidAnswer", f"{self._url} did not answer: {cause}") from None
-
-    def _headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {read_secret(self._token_file)}"} if self._token_file else {}
+            raise SourceError("InvalidAnswer", f"the answer of {answer.server} has no result") from None
 
 
-def _value_in(answer: Any) -> float:
+def _value_in(answer: Any, subject: str) -> float:
     match answer:
-        case {"status": "error", "error": str(message)}:
-            raise SourceError("InvalidAnswer", f"failed: {' '.join(message.split())}")
-        case {"warnings": [str(message), *_]}:
-            # A federated store uses a warning to say that part of the data is missing.
-            raise SourceError("InvalidAnswer", f"may be incomplete: {' '.join(message.split())}")
+        case {"status": "error"}:
+            raise SourceError("InvalidAnswer", f"{subject} failed: run it in Prometheus to see why")
+        case {"warnings": [_, *_]} | {"isPartial": True}:
+            # This is how Thanos and VictoriaMetrics say that part of the data is missing.
+            raise SourceError("Incomplete", f"{subject} gives a warning, so data may be missing")
     match answer["data"]["resultType"], answer["data"]["result"]:
-        case ("scalar", [_, text]) | ("vector", [{"value": [_, text]}]):
+        case ("scalar", [_, str(text)]) | ("vector", [{"value": [_, str(text)]}]):
             value = float(text)
         case "vector", []:
-            raise SourceError("InvalidAnswer", "matches no series")
+            raise SourceError("NotFound", f"{subject} matches no series")
         case "vector", [_, _, *_]:
-            raise SourceError("InvalidAnswer", "gives several series: put sum() around it")
+            raise SourceError("InvalidAnswer", f"{subject} gives several series: put sum() around it")
         case _:
-            raise SourceError("InvalidAnswer", "does not give a number")
+            raise SourceError("InvalidAnswer", f"{subject} does not give a number")
     if math.isnan(value):
-        raise SourceError("InvalidAnswer", "gives NaN")
+        raise SourceError("InvalidAnswer", f"{subject} gives NaN")
     if not 0 <= value <= _LARGEST_COUNT:
-        raise SourceError("InvalidAnswer", "is negative" if value < 0 else "is too large")
+        raise SourceError("InvalidAnswer", f"{subject} is {'negative' if value < 0 else 'too large'}")
     return value

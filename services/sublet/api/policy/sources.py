@@ -80,6 +80,8 @@ class PrometheusQuery(_QueueSpec):
     """PromQL for the number of waiting tasks."""
     running: _Query | None = None
     """PromQL for the number of running tasks."""
+    org_id: Annotated[str, Field(pattern=r"^[!-~]+$", max_length=1024)] | None = None
+    """The tenant to query in Mimir, Cortex or Thanos."""
 
 
 Queue = KafkaLag | RedisQueue | RabbitMqQueue | SqsQueue | PostgresQuery | PrometheusQuery
