@@ -1,6 +1,6 @@
 """A Redis on loopback that keeps nothing on disk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,10 +11,10 @@ PACKAGES = ("redis-server>=7",)
 
 
 @contextmanager
-def redis(directory: Path) -> Iterator[str]:
-    """Start Redis, and yield its URL."""
+def redis(directory: Path, settings: Sequence[str] = ()) -> Iterator[str]:
+    """Start Redis with these further arguments, and yield its URL."""
     port = free_port()
     program = conda_prefix("redis", PACKAGES) / "bin" / "redis-server"
     command = [str(program), "--bind", LOOPBACK, "--port", str(port), "--dir", str(directory), "--save", ""]
-    with Server("Redis", command, log=directory / "redis.log", ready=lambda: listens(port)):
+    with Server("Redis", [*command, *settings], log=directory / "redis.log", ready=lambda: listens(port)):
         yield f"redis://{LOOPBACK}:{port}"

@@ -1,0 +1,207 @@
+"""One connection to Redis, on which the commands of all concurrent reads travel as one pipeline."""
+
+import asyncio
+import ssl
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from redis import exceptions
+from redis._parsers import _AsyncRESP2Parser
+from redis.asyncio import Connection
+
+from sublet.adapters.sources import SourceError, SourceReason
+from sublet.adapters.sources.database_url import parse_database_url, unusable_url
+from sublet.adapters.sources.secret import SourceSecret
+
+MOST_REPLY_BYTES = 2**20
+PATIENCE_S = 5
+"""After this long without its replies, a connection is given up, so that later reads get a new one."""
+
+_Command = tuple[str | bytes | int, ...]
+_SHARDED: tuple[SourceReason, str] = (
+    "InvalidAnswer",
+    "the key is on another node of a Redis Cluster, and Sublet follows no redirect. Use a proxy's address",
+)
+_STALE: tuple[SourceReason, str] = ("Incomplete", "Redis is a replica that has lost its primary")
+_REFUSALS: dict[str | None, tuple[SourceReason, str]] = {
+    "NOPERM": ("AccessDenied", "the Redis user may not run {command}"),
+    "WRONGTYPE": ("InvalidAnswer", "the key has the wrong type for {command}. Check `list` and `stream`"),
+    "NOGROUP": ("NotFound", "the consumer group was deleted during the reading"),
+    "MOVED": _SHARDED,
+    "ASK": _SHARDED,
+    "MASTERDOWN": _STALE,
+    "CLUSTERDOWN": ("Incomplete", "the Redis Cluster is down"),
+    "BUSY": ("TimedOut", "Redis is busy with a script"),
+}
+
+
+def refusal(error: exceptions.RedisError, command: str) -> SourceError:
+    reason, message = _REFUSALS.get(error.status_code, ("InvalidAnswer", "Redis refused {command}"))
+    return SourceError(reason, message.format(command=command))
+
+
+class _ReplyTooLargeError(Exception):
+    pass
+
+
+class _LimitedParser(_AsyncRESP2Parser):
+    """Stops at a reply's limit, before the rest is in memory. The library has no setting for that."""
+
+    def _read(self, length: int) -> Any:
+        if self._pos + length > MOST_REPLY_BYTES:
+            raise _ReplyTooLargeError
+        return super()._read(length)
+
+    def _readline(self) -> Any:
+        if self._pos > MOST_REPLY_BYTES:
+            raise _ReplyTooLargeError
+        return super()._readline()
+
+
+class _RedisConnection(Connection):
+    """The library's own class for TLS takes a client's key only from a file."""
+
+    tls: ssl.SSLContext | None = None
+
+    def _connection_arguments(self) -> Mapping[str, Any]:
+        return {**super()._connection_arguments(), "ssl": self.tls}
+
+
+class _Question(NamedTuple):
+    commands: Sequence[_Command]
+    replies: asyncio.Future[list[Any]]
+
+    def fail(self, error: SourceError) -> None:
+        if not self.replies.done():
+            self.replies.set_exception(SourceError(error.reason, error.message))
+
+
+class SharedPipeline:
+    def __init__(self, address: str, secret: SourceSecret) -> None:
+        url = parse_database_url(address, secret, ("redis", "rediss"), 6379, ("db", "ssl_cert_reqs"))
+        database = url.options.get("db") or url.database or "0"
+        if not (database.isdecimal() and len(database) < 10):
+            raise unusable_url("must end with a database's number, such as /0")
+        if secret.has_tls and url.scheme == "redis":
+            raise unusable_url("must begin with rediss://, since the Secret has certificates")
+        self._server = url.server
+        self._connection = _RedisConnection(
+            host=url.host,
+            port=url.port,
+            db=int(database),
+            username=url.username,
+            password=url.password,
+            protocol=2,
+            parser_class=_LimitedParser,
+            driver_info=None,
+            socket_timeout=None,
+            socket_connect_timeout=None,
+        )
+        if url.scheme == "rediss":
+            self._connection.tls = tls = secret.tls()
+            if url.options.get("ssl_cert_reqs", "").lower() in ("none", "cert_none"):
+                tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        self._questions: deque[_Question] = deque()
+        self._sender: asyncio.Task[None] | None = None
+
+    async def ask(self, *commands: _Command) -> list[Any]:
+        """Return a reply for each command. That of a refused command is a `ResponseError`."""
+        question = _Question(commands, asyncio.get_running_loop().create_future())
+        self._questions.append(question)
+        if self._sender is None or self._sender.done():
+            # The task first runs after the other reads of this tick have added their questions.
+            self._sender = asyncio.create_task(self._send_all())
+        return await question.replies
+
+    async def close(self) -> None:
+        if self._sender is not None:
+            self._sender.cancel()
+            await asyncio.wait([self._sender])
+        await self._connection.disconnect(nowait=True)
+
+    async def _send_all(self) -> None:
+        while self._questions:
+            batch = [question for question in self._questions if not question.replies.done()]
+            self._questions.clear()
+            was_connected = self._connection.is_connected
+            try:
+                async with asyncio.timeout(PATIENCE_S):
+                    await self._exchange(batch)
+            except asyncio.CancelledError:
+                for question in (*batch, *self._questions):
+                    question.fail(SourceError("Unreachable", "the connection to Redis was closed"))
+                raise
+            except Exception as error:
+                # A server that is not Redis can make the library raise anything.
+                with suppress(exceptions.RedisError):
+                    await self._connection.disconnect(nowait=True)
+                if was_connected and type(error) is exceptions.ConnectionError:
+                    # Servers and proxies close idle connections, which is no failure.
+                    self._questions.extend(batch)
+                    continue
+                failure = self._explain(error)
+                for question in batch:
+                    question.fail(failure)
+
+    async def _exchange(self, batch: list[_Question]) -> None:
+        await self._connection.connect()  # type: ignore[no-untyped-call]
+        # A failover can turn the server into a replica while the connection stays open, so ask each time.
+        commands = [("HELLO", 2), *(command for question in batch for command in question.commands)]
+        await self._connection.send_packed_command(self._connection.pack_commands(commands))
+        hello = await self._reply()
+        # Proxies and old versions do not know HELLO.
+        about = dict(zip(hello[::2], hello[1::2], strict=True)) if isinstance(hello, list) else {}
+        if about.get(b"mode") == b"sentinel":
+            raise SourceError("InvalidAnswer", "the url names a Sentinel. Name the primary's Service instead")
+
+        answers = []
+        for question in batch:
+            try:
+                answers.append([await self._reply() for _ in question.commands])
+            except _ReplyTooLargeError as error:
+                # The library has dropped the connection, so the other questions go again on a new one.
+                question.fail(self._explain(error))
+                self._questions.extend(batch)
+                return
+        if about.get(b"role") == b"replica":
+            await self._check_replica()
+        for question, replies in zip(batch, answers, strict=True):
+            if not question.replies.done():
+                question.replies.set_result(replies)
+
+    async def _check_replica(self) -> None:
+        """By default, a replica that is cut off answers with old data, or with none before its first sync."""
+        await self._connection.send_command("INFO", "replication")
+        if isinstance(info := await self._reply(), exceptions.ResponseError):
+            raise refusal(info, "INFO, which tells whether this replica is current")
+        if b"master_link_status:up" not in info:
+            raise SourceError(*_STALE)
+
+    async def _reply(self) -> Any:
+        try:
+            return await self._connection.read_response()
+        except exceptions.ResponseError as error:
+            return error
+
+    def _explain(self, error: Exception) -> SourceError:
+        redis = f"Redis at {self._server}"
+        match error:
+            case SourceError():
+                return error
+            case exceptions.AuthenticationError() | exceptions.AuthenticationWrongNumberOfArgsError():
+                return SourceError("AccessDenied", f"{redis} refused the Secret's username and password")
+            case exceptions.BusyLoadingError():
+                return SourceError("Incomplete", f"{redis} is still loading its data")
+            case TimeoutError() | exceptions.TimeoutError():
+                return SourceError("TimedOut", f"{redis} did not answer in {PATIENCE_S} s")
+            case exceptions.ResponseError():
+                return refusal(error, "AUTH or SELECT. Check the login and the database's number")
+            case _ReplyTooLargeError():
+                return SourceError("InvalidAnswer", f"the reply is larger than {MOST_REPLY_BYTES} bytes")
+            case Exception(__cause__=ssl.SSLCertVerificationError()):
+                return SourceError("Unreachable", f"the certificate of {redis} is not trusted. Check ca.crt")
+            case exceptions.ConnectionError() | OSError():
+                return SourceError("Unreachable", f"cannot connect to {redis}. Check the address and TLS")
+        return SourceError("InvalidAnswer", f"the server at {self._server} does not answer as Redis does")
