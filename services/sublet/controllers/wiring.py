@@ -62,7 +62,8 @@ class Service:
     raw_events: bool = False
     """Whether it gets those events as undecoded records, so that it can dead-letter the invalid ones."""
     cluster_input: ClusterInput | None = None
-    """Set if it watches Kubernetes. Such a service also gets the policy file and the usage of nodes."""
+    """Set if it watches Kubernetes. Such a service also gets the policy file and the usage of nodes, and
+    its leader polls the pools' sources."""
     reads_inventory: bool = False
     """Whether it gets the `PodInventory`, which is too large for every watcher to decode."""
     serves_requests: bool = False

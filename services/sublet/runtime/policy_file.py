@@ -16,11 +16,15 @@ _POLL_S = 0.5
 class PolicyFile:
     """The constructor reads the file, and raises `BadInputError` if it is not valid."""
 
-    def __init__(self, path: Path, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, path: Path, clock: Callable[[], float], read: Callable[[Path], Policy] | None = None
+    ) -> None:
+        """`read` takes the place of the reader for a whole policy."""
+        self._read_file = read or self._read_whole
         self._path = path
         self._clock = clock
         self._loaded_stamp = self._stamp()
-        self.policy = self._read()
+        self.policy = self._read_file(path)
 
     async def watch(self, on_change: Callable[[Policy], None], log: logging.Logger) -> None:
         earlier = self._loaded_stamp
@@ -30,15 +34,15 @@ class PolicyFile:
             if earlier == (earlier := self._stamp()) != self._loaded_stamp:
                 self._loaded_stamp = earlier
                 try:
-                    self.policy = self._read()
+                    self.policy = self._read_file(self._path)
                 except BadInputError as error:
                     log.error("The last good policy stays in force:\n%s", error)
                 else:
                     log.info("%s has changed, and is in force.", self._path)
                     on_change(self.policy)
 
-    def _read(self) -> Policy:
-        return read_policy(self._path, check=lambda policy: overbooked_in_a_year(policy, self._clock()))
+    def _read_whole(self, path: Path) -> Policy:
+        return read_policy(path, check=lambda policy: overbooked_in_a_year(policy, self._clock()))
 
     def _stamp(self) -> tuple[int, int, int] | None:
         """Follow symlinks, since a mounted ConfigMap changes that way. A pipe can be read only once."""

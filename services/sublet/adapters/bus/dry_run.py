@@ -2,11 +2,21 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from sublet.adapters.bus.memory import MemoryBus
-from sublet.controllers.framework.bus import Bus, BusError, Fetched, Fetcher, Partition, Reader, Record, Topic
+from sublet.controllers.framework.bus import (
+    Bus,
+    BusError,
+    Fetched,
+    Fetcher,
+    Outgoing,
+    Partition,
+    Reader,
+    Record,
+    Topic,
+)
 
 RETENTION_S = 3600
 """The longest retention in memory. In a dry run, no reader starts late."""
@@ -23,20 +33,29 @@ class DryRunBus(MemoryBus):
         self._later_prefix = later_prefix
         self._looked_up: set[str] = set()
         self._real = real
-        self._real_topics: set[str] = set()
+        self._real_partitions: set[Partition] = set()
+        self._added: dict[str, int] = {}
+        """For each real topic, the number of a further partition in memory, which takes the writes."""
 
     async def read_through(self, names: Collection[str]) -> None:
-        """Read these topics from the real bus. Records that are sent to them are never read."""
+        """Read the partitions that these topics have now from the real bus."""
         found = await self._real.describe(names)
         for name in sorted(set(names) - found.keys()):
             log.warning("Topic %s does not exist, so this run treats it as empty.", name)
-        self._real_topics.update(found)
+        for name, topic in found.items():
+            self._real_partitions.update(Partition(name, number) for number in range(topic.partitions))
+            self._added[name] = topic.partitions
         self._looked_up.update(names)
-        await self.create(found.values())
+        await self.create([topic._replace(partitions=topic.partitions + 1) for topic in found.values()])
+
+    async def send(self, records: Sequence[Outgoing]) -> list[int]:
+        return await super().send(
+            [r._replace(partition=self._added.get(r.topic, r.partition)) for r in records]
+        )
 
     @asynccontextmanager
     async def read(self, positions: Mapping[Partition, int]) -> AsyncIterator[Reader]:
-        remote = {each: offset for each, offset in positions.items() if each.topic in self._real_topics}
+        remote = {each: offset for each, offset in positions.items() if each in self._real_partitions}
         async with super().read({each: positions[each] for each in positions.keys() - remote}) as own:
             if not remote:
                 yield own
@@ -47,23 +66,24 @@ class DryRunBus(MemoryBus):
     @asynccontextmanager
     async def fetcher(self) -> AsyncIterator[Fetcher]:
         async with super().fetcher() as own, self._real.fetcher() as real:
-            yield _MergedFetcher(own, real, self._real_topics)
+            yield _MergedFetcher(own, real, self._real_partitions)
 
     async def bounds(self, partitions: Collection[Partition]) -> dict[Partition, range]:
-        remote = {each for each in partitions if each.topic in self._real_topics}
+        remote = {each for each in partitions if each in self._real_partitions}
         own = await super().bounds(set(partitions) - remote)
         return own | await self._real.bounds(remote) if remote else own
 
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        remote = {each for each in partitions if each.topic in self._real_topics}
+        remote = {each for each in partitions if each in self._real_partitions}
         own = await super().high_watermarks(set(partitions) - remote)
         return own | await self._real.high_watermarks(remote) if remote else own
 
     async def describe(self, names: Collection[str]) -> dict[str, Topic]:
         if new := {name for name in names if name.startswith(self._later_prefix)} - self._looked_up:
             await self.read_through(new)
-        own, remote = await super().describe(names), self._real_topics.intersection(names)
-        return own | await self._real.describe(remote) if remote else own
+        own, remote = await super().describe(names), self._added.keys() & names
+        real = await self._real.describe(remote) if remote else {}
+        return own | {name: topic._replace(partitions=own[name].partitions) for name, topic in real.items()}
 
     async def create(self, topics: Collection[Topic]) -> None:
         capped = [t._replace(retention_s=t.retention_s and min(t.retention_s, RETENTION_S)) for t in topics]
@@ -92,15 +112,15 @@ class _MergedReader:
 
 
 class _MergedFetcher:
-    def __init__(self, own: Fetcher, real: Fetcher, real_topics: Collection[str]) -> None:
+    def __init__(self, own: Fetcher, real: Fetcher, real_partitions: Collection[Partition]) -> None:
         self._own = own
         self._real = real
-        self._real_topics = real_topics
+        self._real_partitions = real_partitions
 
     async def fetch(
         self, positions: Mapping[Partition, int], wait_s: float = 0
     ) -> dict[Partition, Fetched | BusError]:
-        remote = {each: offset for each, offset in positions.items() if each.topic in self._real_topics}
+        remote = {each: offset for each, offset in positions.items() if each in self._real_partitions}
         local = {each: offset for each, offset in positions.items() if each not in remote}
         if not remote:
             return await self._own.fetch(local, wait_s)

@@ -25,6 +25,13 @@ def read_policy(*paths: Path, check: Callable[[Policy], Iterable[Conflict]] | No
 
     `check` adds a command's own requirements. It is called only if the policy is otherwise valid.
     """
+    return read_objects(
+        *paths, check=lambda policy: list(conflicts_in(policy)) or (check(policy) if check else ())
+    )
+
+
+def read_objects(*paths: Path, check: Callable[[Policy], Iterable[Conflict]]) -> Policy:
+    """The objects in the files, which need not make up a whole policy. Only `check` compares them."""
     found: list[tuple[Object, YamlDocument]] = []
     with Problems() as problems:
         for document in _expand_lists(_documents_in(paths, problems)):
@@ -40,9 +47,8 @@ def read_policy(*paths: Path, check: Callable[[Policy], Iterable[Conflict]] | No
     )
     # Duplicates are equal, so only identity tells which one a conflict means.
     document_of = {id(each): document for each, document in found}
-    conflicts: Iterable[Conflict] = list(conflicts_in(policy)) or (check(policy) if check else ())
     with Problems() as problems:
-        for culprit, field, message in conflicts:
+        for culprit, field, message in check(policy):
             document = document_of[id(culprit)]
             place = f"{dotted(field)}: " if field else ""
             problems.add(*document.problem(field, f"{_title(document)}: {place}{message.rstrip('.')}."))

@@ -24,6 +24,7 @@ SourceReason = Literal[
     "SecretUnusable",
     "AddressForbidden",
     "ClientMissing",
+    "OverLimit",
 ]
 
 _KINDS = {

@@ -27,6 +27,9 @@ class Metric(Enum):
     TASK_BYTES = "sublet.tasks.bytes", "The memory of its tasks, by whether their `state` is open or ended."
     TASK_BYTES_LIMIT = "sublet.tasks.bytes.limit", "The tenant's `maxOpenBytes`."
 
+    # By tenant and pool.
+    SOURCE_FAILING = "sublet.source.failing", "1 while a source cannot be read, with the cause as `reason`."
+
     # By topic and partition.
     OPEN_TRANSACTION = "sublet.open_transaction", "How long an open transaction has hidden events.", "s"
 

@@ -37,10 +37,20 @@ class MetricRegistry:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._leaders: dict[tuple[str, int], LeaderMetrics | None] = {}
+        self._others: list[Callable[[], Iterable[Sample]]] = []
         self.gateway_samples: Callable[[], Iterable[Sample]] = tuple
         """A gateway in this process replaces this function."""
         self.record: Callable[[Sample], None] = lambda _: None
         """Takes one observation for a histogram. The exporter replaces this function."""
+
+    @contextmanager
+    def reporting(self, samples: Callable[[], Iterable[Sample]]) -> Iterator[None]:
+        """Add further samples for the length of the block."""
+        self._others.append(samples)
+        try:
+            yield
+        finally:
+            self._others.remove(samples)
 
     def add_service(self, service: str, shards: int) -> None:
         self._leaders.update(((service, shard), None) for shard in range(shards))
@@ -64,7 +74,8 @@ class MetricRegistry:
                 self._leaders[key] = None
 
     def samples(self) -> Iterator[Sample]:
-        yield from self.gateway_samples()
+        for samples in (self.gateway_samples, *self._others):
+            yield from samples()
         for key, leader in self._leaders.items():
             yield Sample(Metric.LEADER, int(leader is not None), _labels(*key))
             if leader is not None:

@@ -5,6 +5,7 @@ repeat an effect but never lose one, and a deposed leader finds out before it ac
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -49,6 +50,7 @@ class Driver:
     publisher: Publisher
     tasks: asyncio.TaskGroup
     metrics: LeaderMetrics | None = None
+    on_outputs: Callable[[list[Output]], None] | None = None
     _positions: SteppedPositions = field(default_factory=SteppedPositions)
     _last_mark: Watermark = field(default_factory=lambda: Watermark(0))
     """How far the input was applied at the last step."""
@@ -110,6 +112,8 @@ class Driver:
         watermarks = [mark] if sends_watermarks and has_advanced else []
         await self._carry_out([*outputs, *watermarks], now)
         log.on_outputs(outputs)
+        if self.on_outputs:
+            self.on_outputs(outputs)
         self._last_mark = mark
 
     def _is_paused(self) -> bool:

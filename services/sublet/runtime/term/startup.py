@@ -3,7 +3,7 @@
 import asyncio
 import gc
 from collections.abc import Awaitable, Callable, MutableMapping
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, suppress
 
 import msgspec
 from pydantic import ValidationError
@@ -16,6 +16,7 @@ from sublet.controllers.wiring import Service, listeners_of, upstream_of
 from sublet.runtime.context import RuntimeContext
 from sublet.runtime.framing import Unpacker, unreadable
 from sublet.runtime.journal import Journal, JournalLostError, JournalState
+from sublet.runtime.poller.observed import polling
 from sublet.runtime.term.cluster_input import feed_policy, poll_usage, start_watch
 from sublet.runtime.term.decision_log import log_of
 from sublet.runtime.term.driver import Driver
@@ -92,7 +93,7 @@ async def _lead(
         elif not upstream_of(service):
             tasks.create_task(_advance_watermark("Kafka", listener.catch_up, context, inbox))
         tasks.create_task(listener.listen())
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stack:
             metrics = None
             if context.registry:
                 blocked = listener.transactions.seen_at
@@ -101,9 +102,14 @@ async def _lead(
                 )
             if hook := context.while_leading.get(service.name):
                 stack.enter_context(hook(controller, inbox))
+            on_outputs = None
+            if service.cluster_input:
+                on_outputs = (await stack.enter_async_context(polling(context))).on_outputs
             tasks.create_task(listener.report_lag(metrics))
             on_lead()
-            await Driver(context, service, controller, store, inbox, journal, publisher, tasks, metrics).run()
+            await Driver(
+                context, service, controller, store, inbox, journal, publisher, tasks, metrics, on_outputs
+            ).run()
 
 
 def _restore(service: Service, store: TrackedStore, shard: Shard) -> Controller:
