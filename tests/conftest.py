@@ -5,7 +5,16 @@ import os
 
 import pytest
 
-REAL_SERVERS = {"redis_server", "postgres_server", "kafka", "secure_kafka", "prometheus", "control_plane"}
+REAL_SERVERS = {
+    "redis_server",
+    "postgres_server",
+    "kafka",
+    "secure_kafka",
+    "prometheus",
+    "control_plane",
+    "rabbitmq",
+    "moto",
+}
 SECOND_HALF_FROM = "tests/real/test_outage.py"
 """This splits the tests on real servers into two halves that take about as long."""
 STACK_SETTINGS = {"SUBLET_STACK_CACHE", "SUBLET_STACK_NODE"}

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import secrets
 from contextlib import asynccontextmanager
@@ -9,6 +10,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.rigs.life_cycle import life_cycle
 from loadtest.stack.servers import prometheus as stack
 from loadtest.stack.servers.http import http_stand_in, threaded_http_stand_in
 from sublet.adapters.sources import Reading, SourceError
@@ -182,3 +184,26 @@ async def test_waiting_tasks_are_counted_first_and_a_missing_second_count_fails_
             await read(url, "waiting", running="running")
 
     assert queries == ["waiting", "running"] * 2
+
+
+async def test_a_pool_goes_from_zero_to_zero_and_loses_no_message(prometheus):
+    waiting, running, messages = await new_gauge(prometheus), await new_gauge(prometheus), []
+
+    async def put(bodies):
+        messages.extend(bodies)
+        prometheus.gauges[waiting] = len(messages)
+
+    async def consume(pod):
+        while not pod.is_stopping:
+            if messages:
+                prometheus.gauges[running] += 1
+                prometheus.gauges[waiting] -= 1
+                await pod.work(messages.pop(0))
+                prometheus.gauges[running] -= 1
+            await asyncio.sleep(0.05)
+
+    source = {
+        "prometheus": {"url": prometheus.url, "waiting": waiting, "running": running},
+        "interval": "0.2s",
+    }
+    await life_cycle(source, put, consume, LOGIN)
