@@ -32,6 +32,14 @@ def kafka(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def secure_kafka(tmp_path_factory):
+    from loadtest.stack.servers.secure_kafka import secure_kafka
+
+    with secure_kafka(tmp_path_factory.mktemp("secure-kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
 def control_plane(tmp_path_factory):
     from loadtest.stack.kubernetes.control_plane import control_plane
 

@@ -21,7 +21,6 @@ from loadtest.benchmarks.story import Story, layout
 from loadtest.stack.rigs.installation import SERVICES, Layout
 from loadtest.stack.rigs.rig import running_rig
 from loadtest.stack.rigs.topics import cloud_event
-from loadtest.stack.servers import secure_kafka as stack
 from loadtest.stack.servers.http import http_stand_in
 from loadtest.stack.servers.secure_kafka import SESSION_S, SPARE_USER, TEAM_USER, USER
 from loadtest.stack.servers.sublet import SUBLET
@@ -35,12 +34,6 @@ from tests.adapters.bus.steps import next_assignment, put, take, values
 from tests.cli.doctor.running import doctor, kinds_of
 from tests.real.story_checks import check_story
 from tests.repository import ROOT
-
-
-@pytest.fixture(scope="module")
-def secure_kafka(tmp_path_factory):
-    with stack.secure_kafka(tmp_path_factory.mktemp("secure-kafka")) as broker:
-        yield broker
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSas
 from aiokafka.protocol.metadata import MetadataRequest
 
 from sublet.adapters.bus.kafka.errors import SILENCE, NotConnectedError
-from sublet.adapters.bus.kafka.settings import KafkaSettings, PasswordLogin
+from sublet.adapters.bus.kafka.settings import KafkaSettings, PasswordLogin, TokenLogin
 
 TOKEN_REFUSED = "the broker did not accept the token"
 _TIMEOUT_MS = 3000
@@ -59,19 +59,20 @@ async def why_not_connected(settings: KafkaSettings) -> str | None:
         finally:
             connection.close()
     except (OSError, KafkaError) as error:
-        return _describe(error, settings)
+        return cause_of(error, settings.login)
     return None
 
 
-def _describe(error: Exception, settings: KafkaSettings) -> str:
-    match error, settings.login:
+def cause_of(error: Exception, login: PasswordLogin | TokenLogin | None) -> str:
+    """Say in plain words why a connection failed."""
+    match error, login:
         case NotConnectedError(), _:
             return error.cause
         case SaslAuthenticationFailed(), PasswordLogin(mechanism, account):
             return f"the broker did not accept the {mechanism} password of {account.username}"
         case SaslAuthenticationFailed(), _:
             return TOKEN_REFUSED
-        case UnsupportedSaslMechanismError(), login if login:
+        case UnsupportedSaslMechanismError(), _ if login:
             return f"the broker does not offer {login.mechanism} on this port"
         case ssl.SSLCertVerificationError(verify_message=message), _:
             return f"the broker's certificate is not trusted: {message}"

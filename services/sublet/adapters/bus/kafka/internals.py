@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.conn import CloseReason
+from aiokafka.conn import AIOKafkaConnection, CloseReason, OAuthAuthenticator
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import READ_COMMITTED, FetchError, PartitionRecords
+from aiokafka.errors import SaslAuthenticationFailed
 from aiokafka.record._crecords import default_records
 
 from sublet.adapters.bus.kafka.batches import BOUNDED_DECODERS, CheckedBatches, to_record
@@ -104,6 +105,49 @@ class CommittedRecords:
     def close(self) -> None:
         """aiokafka's iterator is a reference cycle, which would keep a decompressed batch in memory."""
         self._source._records_iterator.close()
+
+
+class BadAnswerError(OSError):
+    """This is an `OSError` because aiokafka logs any other error, with bytes of the answer."""
+
+
+class WaryConnection(AIOKafkaConnection):  # type: ignore[misc]
+    """A connection to a server that somebody else chose, and that may not be Kafka at all."""
+
+    most_answer_bytes = 16 * 2**20
+
+    def supports(self, request: Any) -> bool:
+        lowest, highest = self._versions.get(request.API_KEY, (0, -1))
+        return bool(lowest <= request.API_VERSION <= highest)
+
+    def authenticator_oauth(self) -> Any:
+        return _CheckedOAuth(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
+
+    def _create_reader_task(self) -> Any:
+        read = self._reader.readexactly
+
+        async def bounded(size: int) -> Any:
+            if not 0 <= size <= self.most_answer_bytes:
+                raise BadAnswerError
+            return await read(size)
+
+        self._reader.readexactly = bounded
+        return super()._create_reader_task()
+
+    def _handle_frame(self, frame: bytes) -> None:
+        try:
+            super()._handle_frame(frame)
+        except Exception:
+            raise BadAnswerError from None
+
+
+class _CheckedOAuth(OAuthAuthenticator):  # type: ignore[misc]
+    """A broker refuses a token by answering it with a reason, which aiokafka takes for success."""
+
+    async def step(self, payload: bytes | None) -> Any:
+        if payload:
+            raise SaslAuthenticationFailed
+        return await super().step(payload)
 
 
 def reload_credentials_on_reconnect(client: Any, security: Callable[[], Mapping[str, Any]]) -> None:

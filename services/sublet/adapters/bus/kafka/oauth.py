@@ -49,7 +49,7 @@ class ClientCredentials:
     async def _fetch(self) -> tuple[str, float]:
         # The answer's body is never quoted: it may hold a token, or echo the secret.
         try:
-            answer = orjson.loads(await self._post())
+            answer = orjson.loads(await self.post())
             token, lifetime_s = answer["access_token"], float(answer.get("expires_in", _ASSUMED_LIFETIME_S))
         except (ValueError, KeyError, TypeError):
             token = None
@@ -57,10 +57,14 @@ class ClientCredentials:
             raise CredentialError(f"{self.url} did not answer with a token")
         return token, lifetime_s
 
-    async def _post(self) -> bytes:
+    def request(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the form and the headers that ask for a token."""
         form = {"grant_type": "client_credentials"} | ({"scope": self.scope} if self.scope else {})
         pair = f"{quote(self.account.username, safe='')}:{quote(self.account.secret(), safe='')}"
-        headers = {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+        return form, {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+    async def post(self) -> bytes:
+        form, headers = self.request()
         trust = Tls(self.ca_file).context()
         trust.load_default_certs()
         try:

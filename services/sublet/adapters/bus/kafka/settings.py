@@ -1,5 +1,6 @@
 """The brokers' addresses, and the TLS and SASL settings with which Sublet connects."""
 
+import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,9 +64,13 @@ class KafkaSettings:
 
     def security(self) -> dict[str, Any]:
         """Return aiokafka's keyword arguments, with the current contents of the credential files."""
-        transport = "SSL" if self.tls else "PLAINTEXT"
-        return {
-            "security_protocol": f"SASL_{transport}" if self.login else transport,
-            "ssl_context": self.tls.context() if self.tls else None,
-            **(self.login.options() if self.login else {}),
-        }
+        return security_options(self.tls.context() if self.tls else None, self.login)
+
+
+def security_options(tls: ssl.SSLContext | None, login: PasswordLogin | TokenLogin | None) -> dict[str, Any]:
+    transport = "SSL" if tls else "PLAINTEXT"
+    return {
+        "security_protocol": f"SASL_{transport}" if login else transport,
+        "ssl_context": tls,
+        **(login.options() if login else {}),
+    }
