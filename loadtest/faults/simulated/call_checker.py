@@ -4,7 +4,7 @@ import math
 
 from loadtest.faults.simulated.world import World
 from loadtest.stack.virtual_time import START, clock
-from sublet.api.events import REMOVED_AS_IDLE, Eviction, Notice, ReplicaChange, TaskStarted
+from sublet.api.events import REMOVED_AS_IDLE, Eviction, Notice, QueueDepth, ReplicaChange, TaskStarted
 from sublet.controllers.framework.cluster import Admit, CallResult, Evict, Scale
 from sublet.controllers.framework.controller import LATE_AFTER_S, STALE_AFTER_S
 from sublet.controllers.framework.resources import ONE
@@ -56,6 +56,9 @@ class CallChecker:
         ]
         if not any(isinstance(event, Eviction) and event.reason != REMOVED_AS_IDLE for _, event in about):
             decided_at = self._last_decision_at(worker)
+            if tasks[0].tenant == world.scenario.polled:
+                self._check_readings(worker, decided_at)
+                return
             starts = {
                 (e.task, e.attempt) for at, e in about if isinstance(e, TaskStarted) and at < decided_at
             }
@@ -67,6 +70,17 @@ class CallChecker:
         served_at = min(at for at, event in about if isinstance(event, Notice))
         if (notice_s := clock() - served_at) < self._least_notice_s:
             self._report(f"{worker} is ended {notice_s:.1f} s after its notice could first be read.")
+
+    def _check_readings(self, worker: str, decided_at: float) -> None:
+        """A busy worker may end as idle only if a reading that Sublet could have gone by left it out."""
+        depths = [
+            (at, each.time, each.event)
+            for at, each in self._world.history
+            if isinstance(each.event, QueueDepth)
+        ]
+        newest = max((time for at, time, _ in depths if at < decided_at), default=0)
+        if not any(e.busy is not None and worker not in e.busy for _, time, e in depths if time >= newest):
+            self._report(f"{worker} is ended with no eviction, though no reading shows it to be idle.")
 
     def _last_decision_at(self, worker: str) -> float:
         """Return the time before which Sublet must have known of a task's start on this worker.

@@ -36,6 +36,8 @@ class Scenario:
     declares_capacity: bool = True
     own_topics: tuple[str, ...] = ()
     """The tenants with topics of their own. If there are any, tenants take small turns, and lag."""
+    polled: str | None = None
+    """The tenant, if any, whose queue is read for it, and that publishes no task events."""
 
     @classmethod
     def draw(cls, random: Random, *, with_own_queue: bool) -> Self:

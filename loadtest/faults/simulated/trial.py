@@ -3,7 +3,7 @@
 import asyncio
 import traceback
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
 
@@ -55,6 +55,8 @@ async def _run(trial: Trial) -> None:
     lag_random = Random(f"lags {trial.seed}")
     if trial.seed % 7 in (2, 3, 5):
         scenario = scenario.with_own_topics(lag_random)
+    if trial.seed % 8 == 6:
+        scenario = replace(scenario, polled=Random(f"polled {trial.seed}").choice(list(scenario.reserved)))
     has_mistakes = trial.seed % 3 != 0
     async with asyncio.TaskGroup() as tasks:
         world = World(scenario.for_mistakes(mistake_random) if has_mistakes else scenario, tasks)

@@ -10,13 +10,14 @@ from loadtest.faults.simulated.api_server import ApiServer, ApiServerConnection
 from loadtest.faults.simulated.applications import Applications
 from loadtest.faults.simulated.bus_connection import BusConnection
 from loadtest.faults.simulated.own_queue import OwnQueue
+from loadtest.faults.simulated.poller import SimulatedPoller
 from loadtest.faults.simulated.process import Process
 from loadtest.faults.simulated.scenario import Scenario
 from loadtest.stack.faulty_bus import FaultyBus
 from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.virtual_time import clock
 from sublet.api.envelope import Envelope, decode, encode
-from sublet.api.events import Notice, Reservation, TaskEnded, TaskEvent
+from sublet.api.events import Notice, QueueDepth, Reservation, TaskEnded, TaskEvent
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Outgoing, Partition
 from sublet.controllers.framework.cluster import Deployment, Node, Pod
@@ -126,10 +127,14 @@ class World:
             if tenant := self.scenario.own_queue:
                 own_queue = OwnQueue(tenant, ledger := LedgerClient(self.bus, self.topics), self.applications)
                 tasks.create_task(ledger.run())
+            polled = self.scenario.polled
+            poller = SimulatedPoller(polled, self.applications, self._publish) if polled else None
             while True:
                 await asyncio.sleep(_WORK_EVERY_S)
                 alive = {pod.name: pod for pod in self.workers() if pod.ready and pod.killed_at is None}
                 self.applications.work(alive, self._noticed, clock())
+                if poller:
+                    poller.poll(clock())
                 if own_queue:
                     own_queue.follow(alive, tasks)
 
@@ -153,7 +158,9 @@ class World:
             case TaskEnded(task=task, outcome="succeeded"):
                 self.applications.end(self.applications.named(task))
 
-    def _publish(self, event: TaskEvent) -> None:
+    def _publish(self, event: TaskEvent | QueueDepth) -> None:
+        if isinstance(event, TaskEvent) and event.tenant == self.scenario.polled:
+            return
         envelope = Envelope(f"event-{next(self._ids)}", "application", clock(), event)
         is_own = event.tenant in self.scenario.own_topics
         topic = self.topics.of_tenant(event.tenant) if is_own else self.topics.of_event(type(event))

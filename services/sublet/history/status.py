@@ -92,6 +92,7 @@ class InstallationStatus:
 
 def status_of(view: InstallationView, now: float) -> InstallationStatus:
     loads = view.cache.node_loads if "balancer" in view.reporting else {}
+    pool_keys = [key_of(tenant, pool) for tenant in view.tenants() for pool in view.pools_of(tenant)]
     return InstallationStatus(
         time=now,
         tenants=[tenant_row(view, tenant, now) for tenant in view.tenants()],
@@ -102,6 +103,7 @@ def status_of(view: InstallationView, now: float) -> InstallationStatus:
         unknown=[
             *_missing_reports(view),
             *filter(None, map(view.lag_warning, view.tenants())),
+            *filter(None, map(view.demand_warning, pool_keys)),
             *unknown_sizes(view),
         ],
     )
@@ -130,6 +132,7 @@ def pool_rows(view: InstallationView) -> Iterator[PoolRow]:
     running = set(view.tasks.on_worker)
     if "ledger" in view.reporting:
         running = {key for key, activity in view.cache.activity.items() if activity.tasks}
+    running |= view.named_busy()
     starting = Counter(worker.pool_key for worker in workers if worker.state == "starting")
     failing = Counter(worker.pool_key for worker in workers if worker.failure)
     started = Counter(worker.pool_key for worker in workers if worker.state != "starting")

@@ -53,6 +53,19 @@ def test_the_newest_queue_depth_replaces_the_count():
     assert counts(view_of(events))[3] == 7
 
 
+def test_a_failed_reading_is_told_of_and_keeps_the_last_counts():
+    events = [worker(0, "w1"), worker(0, "w2"), at(1, "queue-depth", waiting=7, busy=["w2"])]
+    assert counts(view_of(events)) == (2, 1, 0, 7)
+
+    events.append(at(2, "queue-depth", waiting=1, failure={"reason": "TimedOut", "message": "It is slow."}))
+    assert counts(view_of(events)) == (2, 2, 0, 7)
+    assert any(line.endswith("(TimedOut). It is slow.") for line in status_of(view_of(events), START).unknown)
+
+    events.append(at(3, "queue-depth", waiting=0, busy=[]))
+    assert counts(view_of(events)) == (2, 0, 0, 0)
+    assert not any("TimedOut" in line for line in status_of(view_of(events), START).unknown)
+
+
 def test_what_is_kept_does_not_grow_with_the_past():
     def life(n):
         name = f"w{n}"

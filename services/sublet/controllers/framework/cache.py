@@ -243,9 +243,10 @@ class Cache(_Tables[Never]):
         if not is_named and worker_pod.is_adopted and worker_pod.pod.node is not None:
             # The pod ran before Sublet adopted it, and no event has named it yet.
             return True
-        if demand is None or not (worker_pod.pod.ready or worker_pod.was_ready):
+        if demand is None or not (demand.blind and (worker_pod.pod.ready or worker_pod.was_ready)):
             return False
-        return demand.presumes_busy(self.policy.pool_keyed[worker_pod.pool].spec)
+        spec = self.policy.pool_keyed[worker_pod.pool].spec
+        return demand.presumes_busy(drains_on_sigterm=spec.drains_on_sigterm)
 
     def may_shed(self, key: str) -> bool:
         """Whether a draining worker gets SIGTERM at once, since its queue will never show it to be idle."""

@@ -51,6 +51,8 @@ def _worker(subject: Subject, view: InstallationView, now: float, zone: tzinfo) 
         yield "no worker-changed event mentions it." if tasks else "it is gone."
     if tasks:
         yield f"It runs {listed(tasks)}."
+    elif worker and worker.is_present and subject.key in view.named_busy():
+        yield "Its queue shows that it has work."
     yield from _notice_of(subject.key, "It", view, now, zone)
 
 

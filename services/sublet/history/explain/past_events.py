@@ -148,6 +148,12 @@ class EventDescriber:
             case WorkerChanged(state="ready" | "gone"):
                 what = f"of {event.tenant} {'became ready' if event.state == 'ready' else 'went'}."
                 return Sentence(f"Worker {event.worker} {what}", what)
+            case events.QueueDepth() if event.failure != self.view.read_failure(
+                key_of(event.tenant, event.pool)
+            ):
+                if (why := event.failure) is None:
+                    return Sentence("Its queue could be read again.")
+                return Sentence(f"Its queue could not be read ({why.reason}). {why.message}".strip())
             case HoldChanged():
                 return Sentence(f"The hold of {event.tenant}/{event.task} was {event.state}. {event.message}")
         return None

@@ -59,9 +59,8 @@ class WaitReasons:
         yield from self.problems()
 
     def problems(self) -> Iterator[str]:
-        """Describe a lag, the pool's failing pods, and a reservation that is overdue or partly in force."""
-        if warning := self.view.lag_warning(self.tenant):
-            yield warning
+        """Describe a lag, an unread queue, failing pods, and a reservation that is overdue or cut."""
+        yield from filter(None, [self.view.lag_warning(self.tenant), self.view.demand_warning(self._key)])
         failures = [worker.failure for worker in self._workers if worker.failure]
         for reason, workers in Counter(each.failure for each in failures).items():
             example = next(each for each in failures if each.failure == reason)

@@ -11,6 +11,7 @@ from sublet.api.policy.schedule import reserved_at
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Message
 from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.messages.ledger import Uncertainty
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.framework.tenant_lags import TenantLag
 from sublet.history.state.series import Point, Series
@@ -42,6 +43,8 @@ class InstallationView:
         """The tenants that lag, by the scaler's latest watermark."""
         self._file_policy = policy
         self._depths: dict[str, tuple[float, events.QueueDepth]] = {}
+        """Each pool's latest depth that has counts."""
+        self._read_failures: dict[str, tuple[float, events.ReadFailure | None]] = {}
         self._pools_with_starts: set[str] = set()
         self._reservations: dict[str, tuple[float, events.Reservation]] = {}
         self._reserved_cache: dict[str, tuple[float, float, float]] = {}
@@ -72,7 +75,11 @@ class InstallationView:
             case events.Eviction():
                 counts["evictions"] += self.workers.on_eviction(event, time)
             case events.QueueDepth():
-                _keep_newest(self._depths, key_of(event.tenant, event.pool), time, event)
+                _keep_newest(
+                    self._read_failures, pool := key_of(event.tenant, event.pool), time, event.failure
+                )
+                if event.failure is None:
+                    _keep_newest(self._depths, pool, time, event)
             case events.Reservation():
                 _keep_newest(self._reservations, event.tenant, time, event)
             case events.NodeMetric():
@@ -101,6 +108,23 @@ class InstallationView:
         if "scaler" in self.reporting and (lag := self.lags.get(tenant)) and lag.is_notable:
             return f"Sublet may not have applied the latest events of {tenant}. {lag.message}"
         return None
+
+    def read_failure(self, pool: str) -> events.ReadFailure | None:
+        """Return the failure in the pool's latest `queue-depth`."""
+        return self._read_failures.get(pool, (0, None))[1]
+
+    def demand_warning(self, pool: str) -> str | None:
+        """Say why the pool's queue has no current reading, if it has none."""
+        why: Uncertainty | events.ReadFailure | None = self.read_failure(pool)
+        if "ledger" in self.reporting:
+            why = demand.uncertainty if (demand := self.cache.demand.get(pool)) and demand.holds else None
+        return f"The demand of pool {pool} is unknown ({why.reason}). {why.message}".strip() if why else None
+
+    def named_busy(self) -> set[str]:
+        """Return the workers that their pool's latest depth names as busy."""
+        if "ledger" in self.reporting:
+            return {key for key, activity in self.cache.activity.items() if activity.has_work}
+        return {key_of(depth.tenant, name) for _, depth in self._depths.values() for name in depth.busy or ()}
 
     def tenants(self) -> list[str]:
         return sorted({*self.policy.tenant_named, *self.workers.sizes, *self._series, *self._dirty})
@@ -169,15 +193,19 @@ class InstallationView:
 
     def is_presumed_busy(self, pool: str) -> bool:
         """Whether all ready workers count as busy, as the scaler assumes of a pool with no `task-started`."""
-        if "ledger" in self.reporting and (demand := self.cache.demand.get(pool)):
-            lacks_starts = demand.blind
-            has_tasks = demand.open > 0
-        else:
-            lacks_starts = pool not in self._pools_with_starts
-            has_running = pool in self._depths and bool(self._depths[pool][1].running)
-            has_tasks = has_running or self.waiting(tenant_of(pool))[name_of(pool)] > 0
         known = self.policy.pool_keyed.get(pool)
-        return lacks_starts and (has_tasks or (known is not None and known.spec.drains_on_sigterm))
+        drains = known is not None and known.spec.drains_on_sigterm
+        if "ledger" in self.reporting and (demand := self.cache.demand.get(pool)):
+            return demand.presumes_busy(drains_on_sigterm=drains)
+        depth = self._depths[pool][1] if pool in self._depths else None
+        if self.read_failure(pool):
+            return True
+        if depth is not None and depth.busy is not None:
+            return not depth.others_idle
+        if known is not None and known.spec.sources:
+            return True
+        has_tasks = bool(depth and depth.running) or self.waiting(tenant_of(pool))[name_of(pool)] > 0
+        return pool not in self._pools_with_starts and (has_tasks or drains)
 
     def waiting(self, tenant: str) -> Counter[str]:
         """Count the tenant's waiting tasks by pool, named as in `pool_of`."""

@@ -135,3 +135,18 @@ def test_removing_the_sources_drops_their_last_reading():
     grid.run(until=101).change_policy(tenant("a", reserved=10)).run(until=102).engine.deliver(late)
     assert grid.run(until=20_000).workers == {"a": 0}
     assert known(grid) == ("True", "Reported")
+
+
+def test_busy_consumers_that_drain_on_sigterm_make_way_for_an_equal_borrower():
+    grid = grid_of(10, tenant("b", reserved=2), reserved=2, drains_on_sigterm=True)
+    grid.tell(reading(50, 10, busy=names(grid))).submit("b", 10)
+    assert grid.run(until=200).workers == {"a": 5, "b": 5}
+
+
+def test_busy_consumers_that_drain_on_sigterm_keep_to_a_lowered_maximum():
+    grid = grid_of(5, drains_on_sigterm=True)
+    grid.tell(reading(50, 5, busy=names(grid))).run(until=110)
+    grid.change_policy(
+        tenant("a", pool(sources=SOURCES, drains_on_sigterm=True, max_replicas=2), reserved=10)
+    )
+    assert grid.run(until=200).workers == {"a": 2}

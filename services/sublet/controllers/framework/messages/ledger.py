@@ -5,7 +5,6 @@ from typing import Annotated
 
 from sublet.api.envelope import Cause
 from sublet.api.events import DemandEvent
-from sublet.api.policy import PoolSpec
 from sublet.controllers.framework.messages.gangs import Gang
 from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.serialization import Tagged, stored_as
@@ -62,9 +61,9 @@ class Demand:
         """Whether surplus workers are stopped by SIGTERM although they count as busy."""
         return self.polled and not self.holds and (self.blind or self.rebalances)
 
-    def presumes_busy(self, spec: PoolSpec) -> bool:
+    def presumes_busy(self, *, drains_on_sigterm: bool) -> bool:
         """Whether every ready worker counts as busy. A count of waiting tasks omits those that run."""
-        return self.blind and (self.open > 0 or self.polled or self.holds or spec.drains_on_sigterm)
+        return self.blind and (self.open > 0 or self.polled or self.holds or drains_on_sigterm)
 
 
 @dataclass(frozen=True, slots=True)

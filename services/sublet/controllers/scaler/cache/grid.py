@@ -157,7 +157,7 @@ class GridCache:
                 demand.open,
                 demand.waiting > 0,
                 demand.typical_s,
-                demand.presumes_busy(pool.spec),
+                demand.presumes_busy(drains_on_sigterm=pool.spec.drains_on_sigterm),
                 demand.sheds,
                 demand.rebalances,
                 demand.holds,

@@ -267,6 +267,14 @@ class WorkerInfo:
     """Set by `DepartureTracker` when a disruption budget has refused to evict the pod."""
 
     @property
+    def must_be_asked(self) -> bool:
+        """Whether the worker may never be seen to finish a task, but can be asked to go by SIGTERM."""
+        pool = self.pool
+        return pool.drains_blindly or (
+            self.activity.has_work and pool.spec.drains_on_sigterm and not pool.demand.holds
+        )
+
+    @property
     def claim(self) -> CapacityClaim | None:
         return self.departure.claim if self.departure else None
 

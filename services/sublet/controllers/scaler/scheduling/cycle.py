@@ -139,7 +139,7 @@ class SchedulingCycle:
                     break
         cancel_needless_marks(state, self._time)
         self._swap_victims(CapacityTier.FAIR_SHARE)
-        for worker in [w for pool in state.dirty.pools if pool.drains_blindly for w in pool.workers.marked]:
+        for worker in [w for pool in state.dirty.pools for w in pool.workers.marked if w.must_be_asked]:
             self.victims.drain(worker)
 
     def backfill(self) -> None:

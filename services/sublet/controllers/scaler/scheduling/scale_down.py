@@ -17,9 +17,10 @@ def scale_down(
     """`finished` are the workers that have just finished a task. Return when to run again."""
     if pool.demand.holds:
         return None
-    due, blind = None, pool.drains_blindly
-    if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or blind):
-        _enforce_limits(state, pool, victims, list(pool.workers.all.values()) if blind else finished)
+    due, may_ask = None, pool.drains_blindly or pool.spec.drains_on_sigterm
+    if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or may_ask):
+        asked = [worker for worker in pool.workers.all.values() if worker.must_be_asked] if may_ask else []
+        _enforce_limits(state, pool, victims, asked or finished)
         if not pool.demand.sheds:
             due = _remove_long_idle(state, pool, victims, now)
     if pool.demand.has_waiting_tasks and not pool.demand.presumed_busy:
