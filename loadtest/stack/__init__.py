@@ -1,6 +1,6 @@
 """Real servers on loopback, which need neither containers nor root. Each server's start is written here once.
 
-servers     Kafka, Redis, Prometheus, Jaeger, Celery, Sublet's own commands and small HTTP stand-ins.
+servers     Kafka, the queues that sources read, Jaeger, Celery, Sublet's commands and small HTTP stand-ins.
 kubernetes  A real control plane, with Helm and stand-ins for metrics-server and a node autoscaler.
 kubelet     A stand-in for every node's kubelet.
 node        One real node, which does need root.

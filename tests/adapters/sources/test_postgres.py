@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 
 from loadtest.stack.certificate import write_self_signed
+from loadtest.stack.rigs.life_cycle import life_cycle
 from loadtest.stack.servers.postgres import CERTIFIED_USER, PASSWORD, SUPERUSER, postgres
 from loadtest.stack.waiting import until
 from sublet.adapters.sources import Reading, SourceError
@@ -240,6 +241,28 @@ async def test_a_server_cannot_keep_sublet_hashing_a_password(postgres_server, a
     await app.execute("set scram_iterations = 100000; create user costly password 'own'")
     login = {"username": "costly", "password": "own"}
     assert "scram_iterations below" in await failure(read_once(postgres_server.url, login))
+
+
+async def test_a_pool_follows_a_table_from_zero_and_back(postgres_server, app):
+    take = """update jobs set taken_by = $1 where id =
+        (select id from jobs where taken_by is null limit 1 for update skip locked) returning id, body"""
+
+    def put(bodies):
+        return app.execute("insert into jobs (body) select unnest($1::text[])", bodies)
+
+    async def consume(pod):
+        client = await connect(postgres_server)
+        while not pod.is_stopping:
+            if job := await client.fetchrow(take, pod.name):
+                await pod.work(job["body"])
+                await client.execute("delete from jobs where id = $1", job["id"])
+            else:
+                await asyncio.sleep(0.05)
+        await client.close()
+
+    source = {"postgres": {"url": postgres_server.url, "query": COUNTS}, "interval": "0.1s"}
+    await life_cycle(source, put, consume, LOGIN)
+    assert await app.fetchval("select count(*) from jobs") == 0
 
 
 @pytest.mark.parametrize(

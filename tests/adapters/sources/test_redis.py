@@ -1,15 +1,18 @@
 """The Redis source against a real Redis."""
 
 import asyncio
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 from kombu import Connection
 from redis.asyncio import Redis
+from redis.exceptions import ResponseError
 
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.install import conda_prefix
 from loadtest.stack.process import Server, free_port, listens, refusing_address
+from loadtest.stack.rigs.life_cycle import life_cycle
 from loadtest.stack.servers.redis import PACKAGES, redis
 from loadtest.stack.waiting import until
 from sublet.adapters.sources import Consumer, Reading, SourceError
@@ -292,6 +295,36 @@ async def test_a_sentinel_is_refused_by_name(redis_server, tmp_path):
     command = [conda_prefix("redis", PACKAGES) / "bin" / "redis-server", settings, "--sentinel"]
     with Server("Sentinel", command, log=tmp_path / "log", ready=lambda: listens(port)):
         assert "names a Sentinel" in await failure(read_once(f"redis://127.0.0.1:{port}", {}))
+
+
+async def test_a_pool_follows_a_list_from_zero_and_back(redis_server, app):
+    async def consume(pod):
+        while not pod.is_stopping:
+            if taken := await app.blmove("work", "taken", 0.1):
+                await pod.work(taken.decode())
+                await app.lrem("taken", 1, taken)
+
+    source = {"redis": {"url": redis_server.url, "list": "work"}, "interval": "0.1s"}
+    await life_cycle(source, lambda bodies: app.rpush("work", *bodies), consume, LOGIN)
+    assert not await app.exists("work", "taken")
+
+
+async def test_a_pool_follows_a_stream_and_its_busy_worker_stays(redis_server, app):
+    async def put(bodies):
+        for body in bodies:
+            await app.xadd("jobs", {"body": body})
+
+    async def consume(pod):
+        with suppress(ResponseError):
+            await app.xgroup_create("jobs", "g", id="0")
+        while not pod.is_stopping:
+            for _, [(entry, fields)] in await app.xreadgroup("g", pod.name, {"jobs": ">"}, 1, block=100):
+                await pod.work(fields[b"body"].decode())
+                await app.xack("jobs", "g", entry)
+
+    source = {"redis": {"url": redis_server.url, "stream": "jobs", "group": "g"}, "interval": "0.1s"}
+    await life_cycle(source, put, consume, LOGIN, knows_busy=True)
+    assert (await app.xpending("jobs", "g"))["pending"] == 0
 
 
 @pytest.mark.parametrize(
