@@ -122,8 +122,7 @@ async def test_pending_entries_run_and_make_their_consumers_busy(app, read):
     ids = await stream_of(app, 5, delivered=2)
     await app.xreadgroup("g", "pod-b", {"jobs": ">"}, count=1)
     await app.xack("jobs", "g", ids[2])
-    consumers = (Consumer(("pod-a",), None, True), Consumer(("pod-b",), None, False))
-    assert await read(stream="jobs", group="g") == Reading(2, 2, consumers)
+    assert await read(stream="jobs", group="g") == Reading(2, 2, (Consumer(("pod-a",), None, True),))
     assert await read(stream="jobs") == Reading(5)
 
 
@@ -136,15 +135,6 @@ async def test_the_entries_of_a_consumer_that_is_gone_stay_open_until_another_fi
     assert [each.names for each in reading.consumers if each.is_busy] == [("pod-b",)]
     await app.xack("jobs", "g", entry)
     assert (await read(stream="jobs", group="g"))[:2] == (0, 0)
-
-
-async def test_among_very_many_consumers_the_busy_ones_are_listed(app, read, monkeypatch):
-    monkeypatch.setattr(module, "MOST_CONSUMERS", 1)
-    [entry] = await stream_of(app, 1, delivered=1)
-    await app.xgroup_createconsumer("jobs", "g", "long-gone")
-    assert await read(stream="jobs", group="g") == Reading(0, 1, (Consumer(("pod-a",), None, True),))
-    await app.xack("jobs", "g", entry)
-    assert await read(stream="jobs", group="g") == Reading(0, 0, ())
 
 
 @pytest.mark.parametrize(("bound", "waiting"), [(1000, 5), (3, 7)])

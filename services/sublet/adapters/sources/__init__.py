@@ -66,7 +66,7 @@ class Reading(NamedTuple):
     waiting: int
     running: int | None = None
     consumers: tuple[Consumer, ...] | None = None
-    """All of the queue's consumers, if it can tell which are busy."""
+    """The queue's consumers, if it can tell which are busy. Idle ones may be left out."""
     most_workers: int | None = None
     """How many workers can have work at once, such as the number of partitions."""
 

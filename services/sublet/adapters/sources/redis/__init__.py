@@ -15,8 +15,6 @@ from sublet.api.policy.sources import RedisQueue
 
 MOST_COUNTED = 1000
 """How many of a stream's entries the server is asked to count, when it does not know a group's lag."""
-MOST_CONSUMERS = 1000
-"""Redis remembers every consumer that a group has ever had. Beyond this many, only busy ones are listed."""
 
 _CELERY_PRIORITIES = ("\x06\x163", "\x06\x166", "\x06\x169")
 """Celery keeps a queue's tasks of lower priority in lists that have these suffixes."""
@@ -89,18 +87,15 @@ class RedisSource:
             if lag == MOST_COUNTED:
                 # The count stopped early, and too low a number would shrink the pool.
                 lag = max(lag, length)
-        consumers = await self._consumers(stream, group, found[b"consumers"])
-        return Reading(_count(lag, "XINFO GROUPS"), _count(found[b"pending"], "XINFO GROUPS"), consumers)
+        running = _count(found[b"pending"], "XINFO GROUPS")
+        busy = await self._busy_consumers(stream, group) if running else ()
+        return Reading(_count(lag, "XINFO GROUPS"), running, busy)
 
-    async def _consumers(self, stream: str, group: str, count: int) -> tuple[Consumer, ...]:
-        if count > MOST_CONSUMERS:
-            [summary] = await self._pipeline.ask(("XPENDING", stream, group))
-            pending = _checked(summary, "XPENDING")[3] or []
-        else:
-            [listed] = await self._pipeline.ask(("XINFO", "CONSUMERS", stream, group))
-            rows = map(_fields, _checked(listed, "XINFO CONSUMERS"))
-            pending = [(row[b"name"], row[b"pending"]) for row in rows]
-        return tuple(Consumer((str(name, errors="replace"),), None, int(held) > 0) for name, held in pending)
+    async def _busy_consumers(self, stream: str, group: str) -> tuple[Consumer, ...]:
+        """Idle consumers are left out, because Redis remembers every one that the group has ever had."""
+        [summary] = await self._pipeline.ask(("XPENDING", stream, group))
+        holders = _checked(summary, "XPENDING")[3] or []
+        return tuple(Consumer((str(name, errors="replace"),), None, True) for name, _ in holders)
 
 
 def _checked(reply: Any, command: str) -> Any:
