@@ -154,6 +154,7 @@ def test_the_permissions_that_it_asks_about_are_those_that_the_chart_grants(rend
             for name in rule.get("resourceNames", [""])
         }
         assert set(needed_by(component, snapshot.policy)) == granted
+        assert "secrets" not in {rule.resource for rule in granted}
 
 
 @pytest.mark.real

@@ -70,9 +70,7 @@ class SourceSecrets:
         else:
             if values != kept.values:
                 kept.values = values
-            # One message for both causes keeps a Pool's author from learning which Secrets exist.
-            missing = f"the namespace {namespace} has no Secret {name} with the label sublet.dev/source"
-            kept.problem = missing if values is None else None
+            kept.problem = no_such_secret(namespace, name) if values is None else None
         finally:
             kept.fetch = None
 
@@ -80,3 +78,8 @@ class SourceSecrets:
         if now - self._swept_at >= FRESH_S:
             self._swept_at = now
             self._kept = {key: kept for key, kept in self._kept.items() if now - kept.fetched_at < UNUSED_S}
+
+
+def no_such_secret(namespace: str, name: str) -> str:
+    """A missing Secret and an unlabelled one get one message, so it does not tell which Secrets exist."""
+    return f"the namespace {namespace} has no Secret {name} with the label sublet.dev/source"

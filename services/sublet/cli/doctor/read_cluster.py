@@ -16,7 +16,7 @@ from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
 from sublet.adapters.cluster.kubernetes.read.objects import gates_with_own, read_pod
 from sublet.adapters.cluster.kubernetes.watch.reflector import key_of, pages
 from sublet.api.policy import Policy
-from sublet.cli.doctor.checks.permissions import needed_by
+from sublet.cli.doctor.checks.permissions import REVIEWING, needed_by
 from sublet.cli.doctor.checks.policy import validate_policy
 from sublet.cli.doctor.checks.references import CLAIM, pull_secrets_of, required_by
 from sublet.cli.doctor.snapshot import OWN_LABEL, ClusterSnapshot, PoolWorkload, RbacRule, Reference
@@ -61,7 +61,7 @@ async def read_cluster(connection: ApiConnection, policy: Policy | None, time: f
     await reader.run(("try a pod in a dry run", reader.try_pod(each)) for each in snapshot.workloads.values())
     await reader.run((f"get {each.kind} objects", reader.referenced(each)) for each in _references(snapshot))
     await reader.run(
-        ("review Sublet's permissions", reader.review(each.namespace, each.account, permission))
+        (REVIEWING, reader.review(each.namespace, each.account, permission))
         for each in snapshot.components
         for permission in needed_by(each, snapshot.policy)
     )

@@ -14,12 +14,14 @@ from sublet.cli.doctor.checks import (
     platform,
     policy,
     quotas,
+    sources,
     workloads,
 )
 from sublet.cli.doctor.checks.topics import check_durability, check_leaders, check_topics
 from sublet.cli.doctor.findings import Finding, sentence
 from sublet.cli.doctor.read_cluster import read_cluster
 from sublet.cli.doctor.read_kafka import read_topics, silent_services
+from sublet.cli.doctor.read_sources import try_sources
 from sublet.cli.doctor.snapshot import Component
 from sublet.controllers.framework.bus import BusError, ForbiddenError
 from sublet.controllers.framework.cluster import ClusterError
@@ -36,6 +38,7 @@ CLUSTER_CHECKS = (
     nodes.check_nodes,
     workloads.check_workloads,
     workloads.check_orphans,
+    sources.check_sources,
     quotas.check_quotas,
     conflicts.check_autoscalers,
     conflicts.check_budgets,
@@ -52,6 +55,7 @@ async def examine_cluster(
         connection = await ApiConnection.open(kubeconfig)
         try:
             snapshot = await read_cluster(connection, file, time.time())
+            snapshot.source_trials = await try_sources(connection, snapshot)
         finally:
             await connection.close()
     except ClusterError as error:
@@ -64,7 +68,7 @@ async def examine_cluster(
 async def examine_kafka(
     kafka: KafkaBus | None, prefix: str, components: list[Component], rules: Policy | None
 ) -> list[Finding]:
-    """Check the brokers that the user named. An address found in the cluster is never contacted."""
+    """Check the brokers that the user named. Their login goes to no address that was found in the cluster."""
     users = [each for each in components if each.uses_kafka]
     if kafka is None:
         return [_kafka_not_named(users)] if users or not components else []

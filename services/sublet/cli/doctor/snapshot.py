@@ -1,12 +1,15 @@
 """What the doctor has read of a cluster. Objects are kept as Kubernetes' JSON."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json, StatusError
 from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
 from sublet.adapters.cluster.kubernetes.read.requests import pod_requests
+from sublet.adapters.sources import SourceError
 from sublet.api.policy import Policy, Pool
+from sublet.api.policy.sources import SourceSpec
 from sublet.controllers.framework.cache import at_least
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.resources import Resources
@@ -93,6 +96,18 @@ class PoolWorkload:
 
 
 @dataclass(slots=True)
+class SourceTrial:
+    """How one of a pool's sources answered the doctor."""
+
+    pool: Pool
+    index: int
+    spec: SourceSpec
+    error: SourceError | None = None
+    secret_is_withheld: bool = False
+    """The doctor could not use its Secret, and so did not try it."""
+
+
+@dataclass(slots=True)
 class ClusterSnapshot:
     time: float
     version: Json
@@ -109,6 +124,7 @@ class ClusterSnapshot:
     """`None` marks a missing object. Of a Secret or ConfigMap, only the names of its keys are kept."""
     denied: dict[tuple[str, str], set[RbacRule]] = field(default_factory=dict)
     """The permissions that each of Sublet's service accounts lacks, by its namespace and name."""
+    source_trials: list[SourceTrial] = field(default_factory=list)
     metrics_fault: str | None = None
     """Why the metrics API cannot be read, if some grid needs it."""
     refused: dict[str, StatusError] = field(default_factory=dict)
@@ -134,3 +150,10 @@ class ClusterSnapshot:
 
 def subject_of(pool: Pool) -> str:
     return f"Pool {pool.metadata.namespace}/{pool.name}"
+
+
+def sources_of(policy: Policy) -> Iterator[tuple[Pool, int, SourceSpec]]:
+    """The sources that Sublet itself reads, each with its place in its pool's list."""
+    for pool in policy.pools:
+        if pool.spec.sources_read_by == "sublet":
+            yield from ((pool, index, spec) for index, spec in enumerate(pool.spec.sources))

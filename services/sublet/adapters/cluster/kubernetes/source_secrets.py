@@ -4,7 +4,7 @@ import re
 from base64 import b64decode
 from http import HTTPStatus
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, StatusError
 from sublet.adapters.cluster.kubernetes.http.paths import secret_path
 from sublet.controllers.framework.cluster import NotGrantedError
 
@@ -22,10 +22,6 @@ async def source_secret(connection: ApiConnection, namespace: str, name: str) ->
         account = re.search(r'"system:serviceaccount:([^:"]+):([^"]+)"', str(error))
         who = f"the service account {account[1]}/{account[2]}" if account else "Sublet"
         raise NotGrantedError(f"{who} may not get the Secret {name}") from None
-    return values_for_source(secret)
-
-
-def values_for_source(secret: Json | None) -> dict[str, bytes] | None:
     if secret is None or secret["metadata"].get("labels", {}).get(SOURCE_LABEL, "false").lower() == "false":
         return None
     return {key: b64decode(value or "") for key, value in secret.get("data", {}).items()}

@@ -6,9 +6,10 @@ from http import HTTPStatus
 
 from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
 from sublet.adapters.cluster.kubernetes.names import PLACEHOLDER_CLASS
-from sublet.api.policy import Policy
+from sublet.api.policy import Policy, Pool
+from sublet.api.policy.sources import SourceSpec
 from sublet.cli.doctor.findings import Finding, sentence
-from sublet.cli.doctor.snapshot import ClusterSnapshot, Component, RbacRule
+from sublet.cli.doctor.snapshot import ClusterSnapshot, Component, RbacRule, sources_of
 
 Rules = dict[str, str]
 """By resource, the verbs with spaces between them. A test compares these tables with the chart's roles."""
@@ -47,6 +48,7 @@ _IN_OWN_NAMESPACE: dict[str, Rules] = {
     "webhook": {"leases.coordination.k8s.io": "list"},
 }
 _MOVE_ANY_POD = RbacRule("create", "pods/eviction")
+REVIEWING = "review Sublet's permissions"
 
 
 def needed_by(component: Component, policy: Policy) -> Iterator[RbacRule]:
@@ -59,10 +61,21 @@ def needed_by(component: Component, policy: Policy) -> Iterator[RbacRule]:
     for config_map in (component.setting("SUBLET_CA_CONFIG_MAP") or "").split():
         namespace, _, name = config_map.partition("/")
         yield RbacRule("patch", "configmaps", namespace, name)
+    if "observer" in services:
+        yield from sorted(secrets_needed(policy))
     if "actuator" in services:
         yield RbacRule("get", "priorityclasses.scheduling.k8s.io", name=PLACEHOLDER_CLASS)
         if policy.has_balance:
             yield _MOVE_ANY_POD
+
+
+def secret_rule(pool: Pool, spec: SourceSpec) -> RbacRule | None:
+    return spec.secret_ref and RbacRule("get", "secrets", pool.metadata.namespace, spec.secret_ref.name)
+
+
+def secrets_needed(policy: Policy) -> set[RbacRule]:
+    """The chart grants none of these. Each namespace does so itself."""
+    return {rule for pool, _, spec in sources_of(policy) if (rule := secret_rule(pool, spec))}
 
 
 def check_permissions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
@@ -73,8 +86,12 @@ def check_permissions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
             message = "A Grid has `balance`, but this account may not evict pods in every namespace."
             fix = "Set the chart's rbac.moveAnyPod, or list the others in balance.excludedNamespaces."
             yield Finding("warning", "CannotMovePods", subject, message, fix)
+        secrets = {each for each in denied if each.resource == "secrets"}
+        for namespace in sorted({each.namespace for each in secrets}):
+            names = sorted(each.name for each in secrets if each.namespace == namespace)
+            yield _secrets_not_granted(own_namespace, account, namespace, names)
         verbs: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for each in sorted(denied - {_MOVE_ANY_POD}):
+        for each in sorted(denied - secrets - {_MOVE_ANY_POD}):
             verbs[each.namespace][each.resource].append(each.verb)
         for namespace, by_resource in verbs.items():
             what = "; ".join(f"{', '.join(each)} {resource}" for resource, each in by_resource.items())
@@ -83,6 +100,18 @@ def check_permissions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
             if namespace in with_pools:
                 fix = f"Add {namespace} to the chart's rbac.workerNamespaces, or grant these in a Role there."
             yield Finding("error", "PermissionMissing", subject, f"{where}, it may not: {what}.", fix)
+
+
+def _secrets_not_granted(own_namespace: str, account: str, namespace: str, names: list[str]) -> Finding:
+    message = f"In the namespace {namespace}, it may not get the Secrets of sources: {', '.join(names)}."
+    create = f"kubectl -n {namespace} create"
+    role = f"{create} role sublet-sources --verb=get --resource=secrets --resource-name={','.join(names)}"
+    binding = f"{create} rolebinding sublet-sources --role=sublet-sources"
+    fix = (
+        f"As an admin there, run `{role}` and `{binding} --serviceaccount={own_namespace}:{account}`. "
+        "If they exist, add these names and this account to them."
+    )
+    return Finding("error", "SecretNotGranted", f"ServiceAccount {own_namespace}/{account}", message, fix)
 
 
 def check_refusals(snapshot: ClusterSnapshot) -> Iterator[Finding]:

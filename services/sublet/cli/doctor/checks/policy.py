@@ -7,6 +7,7 @@ from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
 from sublet.adapters.cluster.kubernetes.read.objects import condition, read_resource
 from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
 from sublet.api.policy import Policy
+from sublet.cli.doctor.checks.sources import SOURCE_FIXES
 from sublet.cli.doctor.findings import Finding, sentence, some_of
 from sublet.cli.doctor.snapshot import ClusterSnapshot, subject_of
 from sublet.controllers.framework.messages.observer import object_key
@@ -67,6 +68,7 @@ def check_conditions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     for each in filter(_acceptance, objects):
         for found in each["status"]["conditions"]:
             is_expected = found["reason"] in _ORDINARY | _CHECKED_ELSEWHERE
+            is_expected |= found["type"] == "DemandKnown" and found["reason"] in SOURCE_FIXES
             if found["status"] == "False" and not (is_expected or found["type"] in _REPORTED_ELSEWHERE):
                 message = f"{found['type']} is False ({found['reason']}): {sentence(found['message'])}"
                 yield Finding("warning", "ConditionFalse", _subject(each), message, _how_to_look(each))
