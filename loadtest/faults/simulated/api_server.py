@@ -51,10 +51,6 @@ class ApiServer(EmbeddedCluster):
         self.compactions += 1
         self._show(ClusterDelta())
 
-    async def source_secret(self, namespace: str, name: str) -> dict[str, bytes] | None:
-        await self.ping()
-        return await self._plane.source_secret(namespace, name)
-
     async def call(self, call: Call) -> CallResult:
         self.on_answer(answer := await super().call(call))
         self.refusals += answer.outcome == "refused"
@@ -97,6 +93,10 @@ class ApiServerConnection:
     async def identify(self, token: str) -> Identity | None:
         await self.ping()
         return await self._plane.identify(token)
+
+    async def source_secret(self, namespace: str, name: str) -> dict[str, bytes] | None:
+        await self.ping()
+        return await self._plane.source_secret(namespace, name)
 
     async def call(self, call: Call) -> CallResult:
         decisive = isinstance(call, Admit | Evict | Scale)
