@@ -70,7 +70,9 @@ def needed_by(component: Component, policy: Policy) -> Iterator[RbacRule]:
 
 
 def secret_rule(pool: Pool, spec: SourceSpec) -> RbacRule | None:
-    return spec.secret_ref and RbacRule("get", "secrets", pool.metadata.namespace, spec.secret_ref.name)
+    if spec.secret_ref is None:
+        return None
+    return RbacRule("get", "secrets", pool.metadata.namespace, spec.secret_ref.name)
 
 
 def secrets_needed(policy: Policy) -> set[RbacRule]:
