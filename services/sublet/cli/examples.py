@@ -29,6 +29,10 @@ EXAMPLES = {
         "sublet hold --tenant alice --count 2 --wait 10m -- ./benchmark.sh",
         "sublet hold --tenant alice --list",
     ),
+    "import": (
+        "sublet import keda.yaml --namespace shop > policy.yaml",
+        "sublet import keda.yaml deployments.yaml --join main --tenant shop",
+    ),
     "page": ("sublet page --kafka broker:9092",),
     "record": (
         "sublet record --kafka broker:9092 events.jsonl",

@@ -1,11 +1,12 @@
 """Reads policy files: the YAML that `kubectl apply` takes and `kubectl get` prints."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import get_args
 
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
-from sublet.adapters.files.formats.yaml_documents import YamlDocument, read_documents
+from sublet.adapters.files.formats.yaml_documents import YamlDocument
+from sublet.adapters.files.manifests import manifests_in
 from sublet.api.policy import API_VERSION, Conflict, Object, Policy
 from sublet.api.policy.conflicts import conflicts_in
 from sublet.api.units import quoted
@@ -34,7 +35,7 @@ def read_objects(*paths: Path, check: Callable[[Policy], Iterable[Conflict]]) ->
     """The objects in the files, which need not make up a whole policy. Only `check` compares them."""
     found: list[tuple[Object, YamlDocument]] = []
     with Problems() as problems:
-        for document in _expand_lists(_documents_in(paths, problems)):
+        for document in manifests_in(paths, problems):
             with problems.collected():
                 if model := _model_for(document):
                     found.append((document.read_as(model, f"{_title(document)}: "), document))
@@ -53,22 +54,6 @@ def read_objects(*paths: Path, check: Callable[[Policy], Iterable[Conflict]]) ->
             place = f"{dotted(field)}: " if field else ""
             problems.add(*document.problem(field, f"{_title(document)}: {place}{message.rstrip('.')}."))
     return policy
-
-
-def _documents_in(paths: Iterable[Path], problems: Problems) -> Iterator[YamlDocument]:
-    for path in paths:
-        with problems.collected():
-            yield from read_documents(path)
-
-
-def _expand_lists(documents: Iterable[YamlDocument]) -> Iterator[YamlDocument]:
-    """The documents, with each `List` replaced by its items."""
-    for document in documents:
-        match document.value:
-            case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
-                yield from _expand_lists(document.part("items", index) for index in range(len(items)))
-            case _:
-                yield document
 
 
 def _model_for(document: YamlDocument) -> type[Object] | None:
