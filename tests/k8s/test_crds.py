@@ -91,7 +91,12 @@ def test_what_is_invalid_offline_is_refused_by_name(plane, kind, spec, blamed):
 
 @pytest.mark.parametrize(
     "path",
-    ["schemas/examples/policy.yaml", "k8s/examples/laptop.yaml", "k8s/examples/two-tier/policy.yaml", "k8s/examples/keda/policy.yaml"],
+    [
+        "schemas/examples/policy.yaml",
+        "k8s/examples/laptop.yaml",
+        "k8s/examples/two-tier/policy.yaml",
+        "k8s/examples/keda/policy.yaml",
+    ],
 )
 def test_the_examples_apply(plane, path):
     for each in yaml.safe_load_all((ROOT / path).read_text()):

@@ -30,8 +30,7 @@ def test_a_secret_with_sublet_s_keys_needs_only_the_label_and_the_role():
     assert result.policy[-1]["spec"]["sources"][0]["secretRef"] == {"name": "theirs"}
     assert list(commands_for(result.secrets, "ns:account")) == [
         "kubectl label -n default --overwrite secret theirs sublet.dev/source=true",
-        "kubectl create -n default role sublet-theirs --verb=get --resource=secrets "
-        "--resource-name=theirs",
+        "kubectl create -n default role sublet-theirs --verb=get --resource=secrets --resource-name=theirs",
         "kubectl create -n default rolebinding sublet-theirs --role=sublet-theirs "
         "--serviceaccount=ns:account",
     ]
