@@ -111,6 +111,7 @@ def _mentions_in(recorded: Sequence[Envelope], policy: Policy) -> Iterator[tuple
     """A `task-started` names no pool, so its worker is taken to be in the pool that its task went to."""
     slots = slots_in(policy, lambda pool: at_least({}, pool))
     pool_of: dict[str, Pool | None] = {}
+    busy: dict[str, set[str]] = {}
     for envelope in recorded:
         match event := envelope.event:
             case events.TaskSubmitted():
@@ -120,6 +121,10 @@ def _mentions_in(recorded: Sequence[Envelope], policy: Policy) -> Iterator[tuple
             case events.WorkerChanged(state="starting"):
                 if pool := policy.pool_keyed.get(key_of(event.tenant, event.pool)):
                     yield pool, envelope.time, event.worker
+            case events.QueueDepth() if pool := policy.pool_keyed.get(key_of(event.tenant, event.pool)):
+                # A worker may be in thousands of readings, so only the start of each busy spell counts.
+                before, busy[pool.key] = busy.get(pool.key, set()), set(event.busy or ())
+                yield from ((pool, envelope.time, worker) for worker in sorted(busy[pool.key] - before))
             case events.TaskStarted() if own := slots.get(event.tenant):
                 pool = pool_of.get(key_of(event.tenant, event.task)) or own[0].pool
                 yield pool, envelope.time, event.worker

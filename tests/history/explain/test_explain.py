@@ -36,6 +36,7 @@ def one_waits():
         ([worker(1, f"v{n}", tenant="b") for n in range(3)], {}, "The grid is full"),
         ([at(2, "task-submitted", task="urgent", priority=1)], {}, "It has 1 task ahead of it"),
         ([worker(1, "w2")], {}, "The pool has 1 idle worker"),
+        ([at(2, "queue-depth", waiting=1, failure={"reason": "TimedOut"})], {}, "is unknown (TimedOut)."),
     ],
 )
 def test_a_waiting_task_is_told_what_it_waits_for(files, more, policy, sentence):

@@ -2,9 +2,12 @@
 
 import pytest
 
-from sublet.api.events import QueueDepth, ReadFailure
+from sublet.api.envelope import Envelope
+from sublet.api.events import QueueDepth, ReadFailure, ReplicaChange
 from sublet.controllers.ledger.external.depths import FAILOVER_S
-from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, pool, tenant
+from sublet.simulation.replay import replay
+from sublet.simulation.simulate import SimulationOptions
+from tests.scenario import GRACE, IDLE_AFTER, KILL_AFTER, policy, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
 SOURCES = [{"redis": {"url": "redis://redis", "list": "work"}}]
@@ -150,3 +153,13 @@ def test_busy_consumers_that_drain_on_sigterm_keep_to_a_lowered_maximum():
         tenant("a", pool(sources=SOURCES, drains_on_sigterm=True, max_replicas=2), reserved=10)
     )
     assert grid.run(until=200).workers == {"a": 2}
+
+
+def test_a_replay_keeps_the_worker_that_the_recording_names_as_busy():
+    readings = {1: reading(3), 20: reading(0, 3, busy=["x", "y", "z"]), 30: reading(0, 1, busy=["y"])}
+    recorded, log = [Envelope(str(time), "test", time, each) for time, each in readings.items()], []
+    replay(
+        policy(tenant("a", pool(sources=SOURCES)), capacity=4), recorded, SimulationOptions(), 500, log.append
+    )
+    changes = [each.event for each in log if isinstance(each.event, ReplicaChange)]
+    assert sorted(worker for change in changes for worker in change.remove) == ["x", "z"]
