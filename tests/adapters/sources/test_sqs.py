@@ -113,16 +113,23 @@ async def test_a_pool_goes_from_zero_to_zero_and_loses_no_message(moto, monkeypa
     monkeypatch.setattr(sqs, "SETTLED_AFTER_S", 0.5)
     url = new_queue(moto, VisibilityTimeout="900")
 
+    one_at_a_time = asyncio.Lock()
+
+    async def call(method, **arguments):
+        # Moto may give one message to two consumers that ask at once.
+        async with one_at_a_time:
+            return await asyncio.to_thread(method, QueueUrl=url, **arguments)
+
     async def put(bodies):
-        entries = [{"Id": body, "MessageBody": body} for body in bodies]
-        await asyncio.to_thread(moto.sqs.send_message_batch, QueueUrl=url, Entries=entries)
+        await call(
+            moto.sqs.send_message_batch, Entries=[{"Id": body, "MessageBody": body} for body in bodies]
+        )
 
     async def consume(pod):
         while not pod.is_stopping:
-            # Moto is not safe for concurrent receives, so these calls block the loop on purpose.
-            for message in moto.sqs.receive_message(QueueUrl=url).get("Messages", []):
+            for message in (await call(moto.sqs.receive_message)).get("Messages", []):
                 await pod.work(message["Body"])
-                moto.sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+                await call(moto.sqs.delete_message, ReceiptHandle=message["ReceiptHandle"])
             await asyncio.sleep(0.1)
 
     source = {"sqs": {"queueUrl": url, "region": stack.REGION}, "interval": "0.2s"}

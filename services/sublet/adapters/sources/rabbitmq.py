@@ -203,9 +203,9 @@ def _consumers(queue: _QueueFigures, clients: _VhostClients, idle: set[str]) -> 
     if is_unexplained:
         # A worker that uses basic.get, or has cancelled its consumer to drain, is not listed with the queue.
         consumers += [
-            Consumer(clients.names(peer.name), peer.peer_host, is_busy=True)
+            Consumer(clients.names(link.name), link.peer_host, is_busy=True)
             for each in clients.channels.values()
-            if each.messages_unacknowledged and not each.consumer_count and (peer := each.connection_details)
+            if each.messages_unacknowledged and not each.consumer_count and (link := each.connection_details)
         ]
     hides_work = None in held or not all(each.ack_required for each in queue.consumer_details)
     # Since the figures were taken, any worker may have connected and received a message that was ready.
