@@ -1,6 +1,7 @@
 """What the doctor sends to a source, and how it weighs its own reading against the Pool's condition."""
 
 import asyncio
+from typing import get_args
 
 import pytest
 from aiohttp import web
@@ -8,13 +9,14 @@ from aiohttp import web
 from loadtest.stack.documents import document
 from loadtest.stack.servers.http import http_stand_in
 from sublet.adapters.cluster.kubernetes.http.connection import StatusError
-from sublet.adapters.sources import SourceError
+from sublet.adapters.sources import SourceError, SourceReason
 from sublet.api.policy import Policy
 from sublet.cli.doctor import read_sources
 from sublet.cli.doctor.checks.permissions import REVIEWING
 from sublet.cli.doctor.checks.policy import check_conditions
-from sublet.cli.doctor.checks.sources import check_sources
+from sublet.cli.doctor.checks.sources import SOURCE_FIXES, check_sources
 from sublet.cli.doctor.snapshot import ClusterSnapshot, SourceTrial, sources_of
+from sublet.runtime.poller import shared
 from tests.cli.doctor.running import kinds_of, text_of
 
 
@@ -58,7 +60,7 @@ def test_the_condition_counts_for_more_than_a_reading_from_here(
 
 
 async def test_each_source_is_tried_and_one_that_hangs_hides_no_other(monkeypatch):
-    monkeypatch.setattr(read_sources, "TIME_LIMIT_S", 0.5)
+    monkeypatch.setattr(shared, "READ_TIMEOUT_S", 1)
 
     async def refuse(request):
         return web.Response(status=401)
@@ -104,3 +106,7 @@ async def test_nothing_is_sent_with_the_users_own_credentials_an_unreviewed_secr
     assert kinds_of(check_sources(snapshot)) == ["skipped SourceNotTried"] * 2
     assert "sends your own credentials to no source" in text_of(check_sources(snapshot))
     assert requests == []
+
+
+def test_every_reason_has_a_fix():
+    assert set(SOURCE_FIXES) == set(get_args(SourceReason))

@@ -7,20 +7,17 @@ It never gets the credentials of the doctor's user, and gets a Secret only if Su
 import asyncio
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from contextlib import AsyncExitStack
-from typing import Any
 
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, StatusError
 from sublet.adapters.cluster.kubernetes.source_secrets import source_secret
-from sublet.adapters.sources import Source, SourceError, source_class
-from sublet.adapters.sources.guard import AddressGuard
+from sublet.adapters.sources import SourceError, source_class
 from sublet.adapters.sources.secret import SourceSecret
 from sublet.adapters.sources.secrets_cache import no_such_secret
 from sublet.cli.doctor.checks.permissions import REVIEWING, secret_rule, secrets_needed
 from sublet.cli.doctor.snapshot import ClusterSnapshot, RbacRule, SourceTrial, sources_of
 from sublet.controllers.framework.cluster import NotGrantedError
+from sublet.runtime.poller.shared import GuardedSource, SharedValue, keep_client, read_once
 
-TIME_LIMIT_S = 5
 _MOST_SERVERS_AT_ONCE = 64
 
 
@@ -62,25 +59,11 @@ async def _read_secrets(
 
 
 async def _try_server(trials: list[SourceTrial], secret: SourceSecret, slots: asyncio.Semaphore) -> None:
-    spec, guard = trials[0].spec, AddressGuard()
-    async with slots, AsyncExitStack() as stack:
-        try:
-            with guard.active():
-                source = await stack.enter_async_context(source_class(spec.kind)(spec.queue, secret))
-        except SourceError as error:
-            for trial in trials:
-                trial.error = error
-        else:
-            await asyncio.gather(*(_try_queue(source, guard, trial) for trial in trials))
-
-
-async def _try_queue(source: Source[Any], guard: AddressGuard, trial: SourceTrial) -> None:
-    try:
-        with guard.active():
-            try:
-                async with asyncio.timeout(TIME_LIMIT_S):
-                    await source.read(trial.spec.queue)
-            except TimeoutError:
-                raise SourceError("TimedOut", f"it gave no answer in {TIME_LIMIT_S:g} s") from None
-    except SourceError as error:
-        trial.error = error
+    """Read as the poller does, with its address guard and its time limit."""
+    client = SharedValue[GuardedSource]()
+    async with slots, asyncio.TaskGroup() as tasks:
+        keeping = tasks.create_task(keep_client(trials[0].spec, secret, client))
+        outcomes = await asyncio.gather(*(read_once(client, trial.spec.queue) for trial in trials))
+        keeping.cancel()
+    for trial, outcome in zip(trials, outcomes, strict=True):
+        trial.error = outcome if isinstance(outcome, SourceError) else None

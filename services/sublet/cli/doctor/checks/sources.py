@@ -27,6 +27,7 @@ SOURCE_FIXES = {
     "SecretUnusable": "Name a Secret of the Pool's namespace in secretRef, "
     "give it the keys that the source needs, and run `kubectl label secret NAME sublet.dev/source=true`.",
     "AddressForbidden": "Give the server an address that is not link-local.",
+    "OverLimit": "Give the tenant fewer sources, or have its team read some with `sublet bridge`.",
     "ClientMissing": "Run `pip install 'sublet[sources]'`, or use Sublet's image, which has every client.",
 }
 
