@@ -55,6 +55,16 @@ def test_keda_s_defaults_carry_over():
             5,
         ),
         (trigger("redis-streams", **STREAM), STREAM_SOURCE, 5),
+        (
+            trigger("redis-streams", address="r:1", stream="s", streamLength="8"),
+            {"redis": {"url": "redis://r:1/0", "stream": "s"}},
+            8,
+        ),
+        (
+            trigger("prometheus", **PROMETHEUS, customHeaders="X-Scope-OrgID=a"),
+            {"prometheus": {"url": "http://p:9090", "waiting": "sum(x)", "orgId": "a"}},
+            2,
+        ),
         (trigger("redis-streams", **STREAM, pendingEntriesCount="2", lagCount="9"), STREAM_SOURCE, 9),
         (
             trigger("rabbitmq", **RABBIT),
@@ -123,7 +133,10 @@ def test_several_triggers_never_get_fewer_workers_than_under_keda():
         (scaled(trigger("rabbitmq", **RABBIT, useRegex="true")), "useRegex"),
         (scaled(trigger("aws-sqs-queue", **SQS, scaleOnDelayed="true")), "scaleOnDelayed"),
         (scaled(trigger("prometheus", **PROMETHEUS | {"threshold": "0.5"})), "threshold"),
-        (scaled(trigger("prometheus", **PROMETHEUS, customHeaders="X-Scope-OrgID=a")), "customHeaders"),
+        (
+            scaled(trigger("prometheus", **PROMETHEUS, customHeaders="X-Scope-OrgID=a,X-Team=b")),
+            "customHeaders",
+        ),
         (scaled(redis(), advanced={"scalingModifiers": {"formula": "a * 2"}}), "scalingModifiers"),
         (scaled(redis(), scaleTargetRef={"name": "db", "kind": "StatefulSet"}), "scaleTargetRef.kind"),
         (scaled(redis(), minReplicaCount=101), "minReplicaCount"),

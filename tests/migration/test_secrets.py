@@ -57,12 +57,11 @@ def test_users_text_stays_text_in_a_command():
 @pytest.mark.parametrize(
     ("stored", "vhost", "url"),
     [
-        ("amqp://u:p%40@rabbit:5672/", "", "http://u:p%40@rabbit:15672"),
+        ("amqp://u:p%40@rabbit:5672/", "", "http://u:p%40@rabbit:15672/"),
         ("amqps://u:p@rabbit", "", "https://u:p@rabbit:15671"),
-        ("http://u:p@rabbit:15672/%2F", "", "http://u:p@rabbit:15672"),
-        ("amqp://u:p@rabbit:5672/shop", "shop", "http://u:p@rabbit:15672"),
-        # The Pool would name the wrong virtual host, so it must get no address.
-        ("amqp://u:p@rabbit:5672/shop", "", ""),
+        ("http://u:p@rabbit:80/%2F", "", "http://u:p@rabbit:80/%2F"),
+        ("amqp://u:p@rabbit:5672/shop?heartbeat=5", "", "http://u:p@rabbit:15672/shop"),
+        ("amqp://u:p@rabbit:5672/shop", "/", "http://u:p@rabbit:15672"),
     ],
 )
 def test_a_stored_amqp_url_becomes_the_management_api_s(stored, vhost, url):

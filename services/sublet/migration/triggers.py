@@ -137,17 +137,16 @@ def _redis_list(settings: TriggerSettings) -> ImportedSource:
 
 def _redis_stream(settings: TriggerSettings) -> ImportedSource:
     metadata = settings.metadata
+    queue = _redis_server(settings) | {"stream": metadata.required("stream")}
+    # KEDA uses only one of these, and ignores the others.
+    metadata.skip("streamLength", "pendingEntriesCount", "lagCount")
     if not metadata.has("consumerGroup"):
-        advice = "Sublet reads a stream through its workers' group. Name it here, and import again."
-        raise metadata.refusal("consumerGroup", advice)
-    names = {"stream": metadata.required("stream"), "group": metadata.required("consumerGroup")}
-    # With a group, KEDA ignores the stream's length, and a lagCount makes it ignore the pending entries too.
-    metadata.skip("streamLength", "pendingEntriesCount")
+        return ImportedSource({"redis": queue}, _target(metadata, "streamLength", 5, "activationLagCount"))
     measure = "lagCount" if metadata.number("lagCount", 0) else "pendingEntriesCount"
     advice = "Sublet counts both unread and pending entries, so the pool may be larger. Check tasksPerWorker."
     metadata.remark(measure, advice)
     target = _target(metadata, measure, 5, "activationLagCount")
-    return ImportedSource({"redis": _redis_server(settings) | names}, target)
+    return ImportedSource({"redis": queue | {"group": metadata.text("consumerGroup")}}, target)
 
 
 def _rabbitmq(settings: TriggerSettings) -> ImportedSource:
@@ -188,18 +187,14 @@ def _rabbitmq_server(settings: TriggerSettings) -> dict[str, str]:
         prefix, _, last = parts.path.rpartition("/")
         vhost = vhost or unquote(last) or "/"
     if parts is None or "@" in parts.netloc:
-        if vhost is None:
-            advice = (
-                "If the stored URL ends in a virtual host, write that here, and import again. Until then its "
-                "copy is empty, so that Sublet cannot read a queue of the same name in another virtual host."
-            )
-            metadata.remark("vhostName", advice)
-        end = "(/[^/]*)?" if vhost else "(/|//|/%2[fF])?"
+        # The path of a Secret's URL names the virtual host, unless the Pool names one other than the default.
+        path, kept = ("(/[^/?]*)?", "") if vhost == "/" else ("(/[^?]*)?", r"\5")
         server = r"(([^/]*@)?(\[[^]]*\]|[^/:@]+))(:[0-9]+)?"
         rules = (
-            rf"s#^(https?://[^/]+){end}$#\1#p",
-            rf"s#^amqp://{server}{end}$#http://\1:15672#p",
-            rf"s#^amqps://{server}{end}$#https://\1:15671#p",
+            rf"s#^http://{server}{path}$#http://\1\4{kept}#p",
+            rf"s#^https://{server}{path}$#https://\1\4{kept}#p",
+            rf"s#^amqp://{server}{path}([?].*)?$#http://\1:15672{kept}#p",
+            rf"s#^amqps://{server}{path}([?].*)?$#https://\1:15671{kept}#p",
         )
         url = settings.url(host.edited("; ".join(rules)))
     elif parts.scheme.startswith("amqp"):
@@ -238,6 +233,9 @@ def _sqs(settings: TriggerSettings) -> ImportedSource:
         )
         metadata.remark(None, advice)
         settings.identity = None
+    if url.path.endswith(".fifo"):
+        advice = "A FIFO queue's pool grows in steps, as its workers get messages. Set minReplicas for more."
+        metadata.remark("queueURL", advice)
     queue = {"queueUrl": url.geturl(), "region": settings.plain("awsRegion")}
     return ImportedSource({"sqs": queue}, _target(metadata, "queueLength", 5, "activationQueueLength"))
 
@@ -247,7 +245,7 @@ def _postgres(settings: TriggerSettings) -> ImportedSource:
     url: dict[str, str] = {}
     if connection := settings.find("connection"):
         settings.secret_keys["url"] = [connection]
-        advice = "Sublet needs a postgresql:// URL. If this is a list of key=value, put a URL in the Secret."
+        advice = "Sublet takes few options in it, and no file names. Try the source with sublet doctor."
         metadata.remark("connection", advice)
     else:
         host, port, database = (settings.required(name) for name in ("host", "port", "dbName"))
@@ -267,8 +265,8 @@ def _postgres(settings: TriggerSettings) -> ImportedSource:
 def _prometheus(settings: TriggerSettings) -> ImportedSource:
     metadata = settings.metadata
     # Without these, the same query could succeed with the figures of another tenant.
-    for name in ("customHeaders", "cortexOrgID", "queryParameters", "namespace"):
-        advice = "Sublet sends no extra header or parameter. Use the address of a proxy that adds it."
+    for name in ("queryParameters", "namespace"):
+        advice = "Sublet sends no extra parameter. Use the address of a proxy that adds it."
         settings.refuse(name, advice)
     modes = _commas(settings.plain("authModes")) if settings.find("authModes") else []
     if set(modes) - {"basic", "bearer", "tls"}:
@@ -288,7 +286,19 @@ def _prometheus(settings: TriggerSettings) -> ImportedSource:
         metadata.remark("ignoreNullValues", advice)
     metadata.remark_if_set("timeout", _TIMEOUT)
     queue = {"url": _public_url(settings, "serverAddress").geturl(), "waiting": metadata.required("query")}
+    if organization := _organization(metadata):
+        queue["orgId"] = organization
     return ImportedSource({"prometheus": queue}, _target(metadata, "threshold", None, "activationThreshold"))
+
+
+def _organization(metadata: Fields) -> str:
+    organization = metadata.text("cortexOrgID")
+    for header in _commas(metadata.text("customHeaders")):
+        name, _, organization = (part.strip() for part in header.partition("="))
+        if name.lower() not in ("x-scope-orgid", "thanos-tenant"):
+            advice = "Sublet sends only the tenant's header. Use the address of a proxy that adds the others."
+            raise metadata.refusal("customHeaders", advice)
+    return organization
 
 
 CONVERTERS: dict[str, Callable[[TriggerSettings], ImportedSource]] = {
