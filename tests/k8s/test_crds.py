@@ -1,6 +1,7 @@
 """The API server and the offline commands must agree on what a policy is."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -11,6 +12,7 @@ from loadtest.stack.kubernetes.admin import RefusalError
 from loadtest.stack.kubernetes.helm import CHART
 from schemas.generate.crds import crd_files
 from sublet.api.policy import Grid, Headroom, Pool, Tenant
+from tests.api.policy.source_cases import RIGHT, WRONG, WRONG_FOR_JOBS
 
 MODELS = {"Grid": Grid, "Tenant": Tenant, "Pool": Pool, "Headroom": Headroom}
 ROOT = CHART.parents[1]
@@ -44,6 +46,7 @@ def test_the_crds_are_up_to_date():
         ("Tenant", "schedule: [{cron: '0 8 * * 1-5', duration: 10h, reserved: {cpu: 2.5}}]"),
         ("Pool", f"{SHARED}, minReplicas: 2, maxReplicas: 2, priority: -1, worker: {{concurrency: 4}}"),
         ("Pool", f"{JOBS}, minReplicas: 0, worker: {{requests: {{memory: 64Gi}}, concurrency: 1}}"),
+        *(("Pool", f"{SHARED}, {spec}") for spec in RIGHT),
     ],
 )
 def test_what_is_valid_offline_is_stored_to_the_letter(plane, kind, spec):
@@ -80,6 +83,8 @@ def test_a_null_means_the_default_as_it_does_offline(plane):
         ("Pool", "tenant: a, targetRef: {name: w, kind: StatefulSet}", "spec.targetRef.kind"),
         ("Pool", "tenant: a, targetRef: {name: w, namespace: other}", "spec.targetRef.namespace"),
         ("Pool", "tenant: a, targetRef: {name: other/w}", "spec.targetRef.name"),
+        *(("Pool", f"{SHARED}, {spec}", f"{re.escape(field)}.*{text}") for spec, field, text in WRONG),
+        *(("Pool", f"{JOBS}, {spec}", "not apply") for spec in WRONG_FOR_JOBS),
     ],
 )
 def test_what_is_invalid_offline_is_refused_by_name(plane, kind, spec, blamed):

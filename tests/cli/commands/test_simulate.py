@@ -117,3 +117,19 @@ def test_a_workload_whose_file_name_is_not_utf_8_still_gets_its_report(sublet):
     sublet(f"simulate policy.yaml {name} --report page.html")
 
     assert "<h1>caf?.csv</h1>" in Path("page.html").read_text()
+
+
+def test_a_pool_with_sources_takes_its_demand_from_the_workload(sublet):
+    plain, path = sublet(f"{SIMULATE} --json").stdout, Path("policy.yaml")
+    sources = "sources: [{redis: {list: work}, secretRef: {name: redis}}], fallbackReplicas: 8"
+    path.write_text(path.read_text().replace("targetRef:", f"{sources}, targetRef:"))
+    assert sublet(f"{SIMULATE} --json").stdout == plain
+
+
+def test_no_wait_for_a_reservation_is_counted_while_a_window_forbids_workers(sublet):
+    path = Path("policy.yaml")
+    schedule = "schedule: [{cron: '0 * * * *', duration: 50m, maxReplicas: 0}]"
+    path.write_text(path.read_text().replace("targetRef:", f"{schedule}, targetRef:"))
+    Path("tasks.csv").write_text("id,tenant,submit,duration\none,b,2026-01-05T08:10:00Z,60")
+    b = json.loads(sublet(f"{SIMULATE} --json").stdout)["lending"]["tenants"]["b"]
+    assert (b["meanDelayS"], b["longestReservedWaitS"]) == (40 * 60 + 5, 5)

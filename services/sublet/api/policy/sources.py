@@ -12,6 +12,18 @@ _Text = Annotated[str, Field(min_length=1, max_length=2048)]
 _Query = Annotated[str, Field(min_length=1, max_length=10_000)]
 
 
+def _not_too_often(interval_s: float) -> float:
+    if interval_s < 0.1:
+        raise ValueError("must be at least 100ms")
+    return interval_s
+
+
+def _each_once(topics: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(topics)) < len(topics):
+        raise ValueError("names a topic twice")
+    return topics
+
+
 class _QueueSpec(Spec):
     @model_validator(mode="before")
     @classmethod
@@ -27,7 +39,7 @@ class KafkaLag(_QueueSpec):
     """The brokers, as `HOST:PORT,...`."""
     group: _Text
     """The consumer group of the pool's workers."""
-    topics: Annotated[tuple[_Text, ...], Field(min_length=1, max_length=100)]
+    topics: Annotated[tuple[_Text, ...], Field(min_length=1, max_length=100), AfterValidator(_each_once)]
     """The topics that the group reads."""
 
 
@@ -107,7 +119,7 @@ class SourceSpec(Spec):
     secret_ref: SecretRef | None = None
     """A Secret with the credentials. It must be in the Pool's namespace, with the label
     `sublet.dev/source`."""
-    interval: Annotated[Duration, Field(ge=0.1)] | None = None
+    interval: Annotated[Duration, AfterValidator(_not_too_often)] | None = None
     """How often the source is read. The default depends on its kind, and the minimum is 100ms."""
 
     @model_validator(mode="after")

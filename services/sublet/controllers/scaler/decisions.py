@@ -13,6 +13,7 @@ from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import Booking, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.preemption.spared import SparedNotices, departure_to_report
+from sublet.controllers.scaler.sizing_notes import describe_window, sizing_notes
 
 _WHY_FEWER = {
     "RoomNeeded": "Their room is needed elsewhere.",
@@ -131,7 +132,7 @@ class DecisionStore:
             return None
         self._replicas[pool.key] = replicas
         fewer = next((w.departure.reason for w in exiting if w.departure), "WorkerLost")
-        reason, message = _why_more(pool, kept=kept) if replicas > previous else (fewer, _WHY_FEWER[fewer])
+        reason, message = _why_more(pool, kept=kept) if replicas > previous else _why_fewer(pool, fewer)
         event = ReplicaChange(
             pool=name_of(pool.key),
             tenant=pool.tenant.name,
@@ -151,5 +152,14 @@ def _why_more(pool: PoolInfo, *, kept: bool) -> tuple[str, str]:
     if pool.workers.dedicated and pool.workers.replicas > needed:
         return "Placement", "A task with a placement gets workers of its own."
     if needed >= pool.workers.replicas > pool.sizing.minimum:
-        return "TasksOpen", f"Open tasks: {tasks}; workers needed: {needed}; its share: {share}."
+        if pool.fallback >= pool.workers.replicas > pool.workers_for(tasks):
+            return "Fallback", f"A source cannot be read, and its fallbackReplicas is {pool.fallback}."
+        counts = f"Open tasks: {tasks}; workers needed: {needed}; its share: {share}."
+        return "TasksOpen", counts + sizing_notes(pool)
+    if (window := pool.window) and window.min_replicas is not None:
+        return "Schedule", f"Its minimum is {pool.spec.min_replicas} in {describe_window(window)}."
     return "Minimum", f"Its minimum is {pool.spec.min_replicas}."
+
+
+def _why_fewer(pool: PoolInfo, reason: str) -> tuple[str, str]:
+    return reason, _WHY_FEWER[reason] + (sizing_notes(pool) if reason in ("Idle", "OverLimit") else "")

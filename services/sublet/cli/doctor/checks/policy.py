@@ -21,6 +21,7 @@ _ORDINARY = {
     "ShareReached",
     "BorrowLimit",
     "MaxReplicas",
+    "QueueLimit",
     "Moving",
     "Booting",
 }

@@ -163,6 +163,7 @@ class GridCache:
                 demand.holds,
                 demand.falls_back,
                 demand.max_workers,
+                max(0, demand.open - demand.waiting),
             )
             self.state.stale_sizing[pool] = None
             has_new_terms = pool.demand.terms != before.terms

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sublet.api.envelope import Cause
-from sublet.api.policy import PoolSpec
+from sublet.api.policy import PoolSpec, PoolWindow
 from sublet.controllers.framework.messages.departures import CapacityClaim, Departure, Stage
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.resources import UNLIMITED
@@ -70,6 +70,8 @@ class PoolDemand(NamedTuple):
     holds: bool = False
     falls_back: bool = False
     max_workers: int | None = None
+    running_tasks: int = 0
+    """The open tasks that do not wait."""
 
     @property
     def terms(self) -> tuple[object, ...]:
@@ -152,6 +154,7 @@ class FeasibleNodes:
 class PoolInfo:
     key: str
     spec: PoolSpec
+    """With the minimum and the maximum that its schedule gives it now."""
     tenant: TenantInfo
     size: Size
     """The requests of a new worker."""
@@ -184,6 +187,11 @@ class PoolInfo:
     """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
 
     @property
+    def window(self) -> PoolWindow | None:
+        """The window of the pool's schedule that applies now."""
+        return self.spec.schedule[0] if self.spec.schedule else None
+
+    @property
     def min_replicas(self) -> int:
         if self.paused or not self.spec.min_replicas:
             return 0
@@ -213,15 +221,40 @@ class PoolInfo:
             if worker.allocation is None:
                 tasks -= len(worker.activity.tasks)
                 draining += worker.busy
-        busy = 0 if self.drains_blindly else workers.busy - workers.dedicated
-        count = max(draining + math.ceil(max(0, tasks) / self.spec.worker.concurrency), busy)
+        count = max(draining + self.workers_for(max(0, tasks)), self._workers_to_keep(), self.fallback)
         return max(0, min(count, self.max_replicas - workers.dedicated))
+
+    def workers_for(self, tasks: int) -> int:
+        """The workers that so many tasks justify, up to as many as the queue can keep busy."""
+        return min(math.ceil(tasks / self.spec.tasks_for_a_worker), self.demand.max_workers or UNLIMITED)
+
+    @property
+    def fallback(self) -> int:
+        """The workers that stand in for a demand that cannot be read. They compete as tasks would."""
+        return (self.spec.fallback_replicas or 0) if self.demand.falls_back else 0
+
+    def _workers_to_keep(self) -> int:
+        """The workers that the pool keeps however few its tasks are."""
+        workers, demand = self.workers, self.demand
+        if demand.holds:
+            return workers.replicas - workers.dedicated
+        if not self.drains_blindly:
+            return workers.busy - workers.dedicated
+        if demand.rebalances:
+            return 0
+        named = (w for w in workers.all.values() if w.activity.is_working and w.stage.is_replica)
+        # A count of running tasks shows how many workers are busy, though not which.
+        counted = math.ceil(demand.running_tasks / self.spec.worker.concurrency)
+        return max(
+            sum(w.allocation is None for w in named), min(counted, workers.replicas - workers.dedicated)
+        )
 
     def has_backlog(self) -> bool:
         """Whether it has far more tasks than its share, its workers and its bookings can take."""
         planned = max(self.sizing.share, self.workers.replicas + len(self.claims) + len(self.loans))
-        is_short = self.sizing.needed > planned or self.workers.replicas >= self.max_replicas
-        return is_short and self.demand.open_tasks > 2 * planned * self.spec.worker.concurrency
+        most = min(self.max_replicas, self.demand.max_workers or UNLIMITED)
+        is_short = self.sizing.needed > planned or self.workers.replicas >= most
+        return is_short and self.demand.open_tasks > 2 * planned * self.spec.tasks_for_a_worker
 
     def wanted_workers(self) -> int:
         """All the workers that the pool would have if nothing were in its way."""

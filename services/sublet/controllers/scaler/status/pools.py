@@ -16,6 +16,7 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.sizing_notes import is_capped, sizing_notes
 
 _MESSAGES = {
     "NoTarget": "there is no {pool.target_kind} {pool.target}.",
@@ -37,7 +38,7 @@ class PoolExplainer:
         """`unplaced` says that the pool has a claim for which no eviction would free enough."""
         workers, nodes, lacks = pool.workers, pool.nodes, pool.sizing.needed > pool.workers.replicas
         is_confined = unplaced or (lacks and workers.replicas >= nodes.max_workers)
-        slots_but_one = (workers.busy - workers.dedicated - 1) * pool.spec.worker.concurrency
+        slots_but_one = (workers.busy - workers.dedicated - 1) * pool.spec.tasks_for_a_worker
         refusal, message = self._cache.refusal_of(pool.key), None
         if pool.key not in self._cache.targets:
             reason = "NoTarget"
@@ -60,7 +61,9 @@ class PoolExplainer:
         elif unplaced:
             reason = "NodesHeld" if len(nodes.open) < len(nodes.suitable) else "NoVictims"
         elif (
-            pool.demand.presumed_busy and not pool.drains_blindly and slots_but_one >= pool.demand.open_tasks
+            pool.demand.presumed_busy
+            and not (pool.drains_blindly or pool.demand.holds)
+            and slots_but_one >= pool.demand.open_tasks
         ):
             reason = "NoStartEvents"
         else:
@@ -115,7 +118,7 @@ class PoolExplainer:
         if blocker is not None and blocker.reason != "NoStartEvents":
             return blocker
         reason, message = self._why_no_more(pool, pool.wanted_workers())
-        if reason in ("HasAllItWants", "MaxReplicas"):
+        if reason in ("HasAllItWants", "MaxReplicas", "QueueLimit"):
             reason = "Pending"
             message = "Its pods have not been bound to nodes, or a task with a placement waits."
         if self._cache.events_hidden and pool.claims:
@@ -131,10 +134,15 @@ class PoolExplainer:
         pending = filter(None, map(self._cache.worker_pods.get, pool.workers.unbound))
         if failure := next((each.pod.failure for each in pending if each.pod.failure), None):
             return "Unschedulable", f"A pod waits for a node. {quote(failure)}"
-        if replicas == pool.spec.max_replicas and tasks > replicas * pool.spec.worker.concurrency:
-            return "MaxReplicas", "The pool is at its maxReplicas."
+        if replicas == pool.spec.max_replicas and tasks > replicas * pool.spec.tasks_for_a_worker:
+            return "MaxReplicas", f"The pool is at its maxReplicas.{sizing_notes(pool)}"
+        if replicas >= wanted and pool.demand.holds:
+            least = f" Its fallbackReplicas is {pool.fallback}." if pool.fallback else ""
+            return "HasAllItWants", f"Its queue has no current reading, so the pool keeps its workers.{least}"
+        if replicas >= wanted and is_capped(pool) and tasks > replicas * pool.spec.tasks_for_a_worker:
+            return "QueueLimit", f"More workers would not help.{sizing_notes(pool)}"
         if replicas >= wanted:
-            return "HasAllItWants", "The pool has the workers that its tasks need."
+            return "HasAllItWants", f"The pool has the workers that its tasks need.{sizing_notes(pool)}"
         if pool.claims:
             delay = self._cause_of_delay(pool)
             return "Reclaiming", f"Reserved room is being taken back for {len(pool.claims)} more.{delay}"
