@@ -144,7 +144,7 @@ def test_the_auditor_holds_a_pool_to_the_maximum_of_the_open_window():
 @pytest.mark.parametrize("fault", ["busy", "failure"])
 def test_the_auditor_finds_a_removal_that_the_readings_forbade(fault):
     a = tenant("a", pool(sources=SOURCES))
-    grid = Scenario(a, capacity=10).tell(reading(1, others_idle=True)).run(until=100)
+    grid = Scenario(a, capacity=10).tell(reading(1, others_idle=True)).run(until=10)
     wrong = reading(1, **{fault: {"busy": [grid.pods("a")[0].name], "failure": AWAY}[fault]})
     log = grid.tell(empty := reading(0, others_idle=True)).run(until=1000).log
     assert audit(policy(a, capacity=10), log) is None
