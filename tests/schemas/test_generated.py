@@ -42,7 +42,11 @@ def test_the_generated_reference_pages_are_up_to_date(name):
 
 def test_the_doctor_requires_exactly_the_fields_of_the_generated_crds():
     crds = map(yaml.safe_load, crd_files().values())
-    assert {crd["metadata"]["name"]: fields_of_crd(crd) for crd in crds} == required_crd_fields()
+    expected = required_crd_fields()
+    # The CRD declares these only to refuse them.
+    for kind in ("kafka", "redis", "rabbitmq", "sqs", "postgres", "prometheus"):
+        expected["pools.sublet.dev"] |= {f"spec.sources.{kind}.{name}" for name in ("secretRef", "interval")}
+    assert {crd["metadata"]["name"]: fields_of_crd(crd) for crd in crds} == expected
 
 
 def test_the_asyncapi_document_is_up_to_date():
