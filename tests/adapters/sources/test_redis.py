@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from kombu import Connection
+from redis import exceptions
 from redis.asyncio import Redis
-from redis.exceptions import ResponseError
 
 from loadtest.stack.certificate import write_self_signed
 from loadtest.stack.install import conda_prefix
@@ -17,7 +17,7 @@ from loadtest.stack.servers.redis import PACKAGES, redis
 from loadtest.stack.waiting import until
 from sublet.adapters.sources import Consumer, Reading, SourceError
 from sublet.adapters.sources import redis as module
-from sublet.adapters.sources.redis import RedisSource, pipeline
+from sublet.adapters.sources.redis import RedisSource, pipeline, replies
 from sublet.adapters.sources.secret import SourceSecret
 from sublet.api.policy.sources import RedisQueue
 from tests.adapters.sources.contract import SourceContract, Subject, outcome
@@ -162,7 +162,7 @@ async def test_a_missing_stream_is_empty_and_a_missing_group_has_the_whole_strea
 
 
 async def test_a_wrong_type_or_too_large_a_reply_fails_no_other_key(app, read, monkeypatch):
-    monkeypatch.setattr(pipeline, "MOST_REPLY_BYTES", 2000)
+    monkeypatch.setattr(replies, "MOST_REPLY_BYTES", 2000)
     await stream_of(app, 1)
     await app.xgroup_create("jobs", "x" * 3000)
     await app.set("text", "private")
@@ -275,7 +275,7 @@ async def test_a_server_that_is_loading_is_not_empty(redis_server, app, tmp_path
 async def test_a_cluster_is_read_only_where_it_needs_no_redirect(redis_server, tmp_path):
     with redis(tmp_path, ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]) as url:
         assert await failure(read_once(url, {})) == "Incomplete: the Redis Cluster is down"
-    moved = pipeline._LimitedParser.parse_error("MOVED 3999 127.0.0.1:6381")
+    moved = replies.LimitedParser.parse_error("MOVED 3999 127.0.0.1:6381")
     assert "follows no redirect" in str(pipeline.refusal(moved, "LLEN"))
 
 
@@ -305,7 +305,7 @@ async def test_a_pool_follows_a_stream_and_its_busy_worker_stays(redis_server, a
             await app.xadd("jobs", {"body": body})
 
     async def consume(pod):
-        with suppress(ResponseError):
+        with suppress(exceptions.ResponseError):
             await app.xgroup_create("jobs", "g", id="0")
         while not pod.is_stopping:
             for _, [(entry, fields)] in await app.xreadgroup("g", pod.name, {"jobs": ">"}, 1, block=100):
@@ -315,6 +315,42 @@ async def test_a_pool_follows_a_stream_and_its_busy_worker_stays(redis_server, a
     source = {"redis": {"url": redis_server.url, "stream": "jobs", "group": "g"}, "interval": "0.1s"}
     await life_cycle(source, put, consume, LOGIN, knows_busy=True)
     assert (await app.xpending("jobs", "g"))["pending"] == 0
+
+
+def parser_of(data, piece):
+    pieces = (data[start : start + piece] for start in range(0, len(data), piece))
+
+    async def receive(_):
+        return next(pieces, b"")
+
+    parser = replies.LimitedParser(piece)
+    parser.on_connect(SimpleNamespace(_reader=SimpleNamespace(read=receive), encoder=None))
+    return parser
+
+
+@pytest.mark.parametrize("piece", [1, 2, 7, 1000])
+async def test_replies_are_the_same_however_they_arrive(piece):
+    parser = parser_of(b"*4\r\n$4\r\na\r\nb\r\n$-1\r\n*2\r\n:-12\r\n$0\r\n\r\n*0\r\n+OK\r\n$5\r\ncut", piece)
+    assert await parser.read_response() == [b"a\r\nb", None, [-12, b""], []]
+    assert await parser.read_response() == b"OK"
+    with pytest.raises(exceptions.ConnectionError):
+        await parser.read_response()
+
+
+@pytest.mark.parametrize(
+    ("data", "error"),
+    [
+        (b"$2000000\r\n", replies.ReplyTooLargeError),
+        (b"*2000000000\r\n", replies.ReplyTooLargeError),
+        (b"*1\r\n" * 20, exceptions.InvalidResponse),
+        (b"+" * 20_000, exceptions.InvalidResponse),
+        (b"HTTP/1.1 400 Bad Request\r\n", exceptions.InvalidResponse),
+    ],
+    ids=["long string", "long array", "deep array", "endless line", "another protocol"],
+)
+async def test_a_reply_that_is_too_large_or_malformed_is_refused_early(data, error):
+    with pytest.raises(error):
+        await parser_of(data, 1000).read_response()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Reads the length of a Redis list, or the lag and the pending entries of a stream's consumer group.
 
-This module chooses the commands and interprets their replies. `pipeline` sends them.
+This module chooses the commands and interprets their replies. `pipeline` sends them, and `replies` parses.
 """
 
 from collections.abc import Hashable

@@ -8,14 +8,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from redis import exceptions
-from redis._parsers import _AsyncRESP2Parser
 from redis.asyncio import Connection
 
 from sublet.adapters.sources import SourceError, SourceReason
 from sublet.adapters.sources.database_url import parse_database_url, unusable_url
+from sublet.adapters.sources.redis.replies import LimitedParser, ReplyTooLargeError
 from sublet.adapters.sources.secret import SourceSecret
 
-MOST_REPLY_BYTES = 2**20
 PATIENCE_S = 5
 """After this long without its replies, a connection is given up, so that later reads get a new one."""
 
@@ -40,24 +39,6 @@ _REFUSALS: dict[str | None, tuple[SourceReason, str]] = {
 def refusal(error: exceptions.RedisError, command: str) -> SourceError:
     reason, message = _REFUSALS.get(error.status_code, ("InvalidAnswer", "Redis refused {command}"))
     return SourceError(reason, message.format(command=command))
-
-
-class _ReplyTooLargeError(Exception):
-    pass
-
-
-class _LimitedParser(_AsyncRESP2Parser):
-    """Stops at a reply's limit, before the rest is in memory. The library has no setting for that."""
-
-    def _read(self, length: int) -> Any:
-        if self._pos + length > MOST_REPLY_BYTES:
-            raise _ReplyTooLargeError
-        return super()._read(length)
-
-    def _readline(self) -> Any:
-        if self._pos > MOST_REPLY_BYTES:
-            raise _ReplyTooLargeError
-        return super()._readline()
 
 
 class _RedisConnection(Connection):
@@ -94,7 +75,7 @@ class SharedPipeline:
             username=url.username,
             password=url.password,
             protocol=2,
-            parser_class=_LimitedParser,
+            parser_class=LimitedParser,
             driver_info=None,
             socket_timeout=None,
             socket_connect_timeout=None,
@@ -160,7 +141,7 @@ class SharedPipeline:
         for question in batch:
             try:
                 answers.append([await self._reply() for _ in question.commands])
-            except _ReplyTooLargeError as error:
+            except ReplyTooLargeError as error:
                 # The library has dropped the connection, so the other questions go again on a new one.
                 question.fail(self._explain(error))
                 self._questions.extend(batch)
@@ -198,8 +179,8 @@ class SharedPipeline:
                 return SourceError("TimedOut", f"{redis} did not answer in {PATIENCE_S} s")
             case exceptions.ResponseError():
                 return refusal(error, "AUTH or SELECT. Check the login and the database's number")
-            case _ReplyTooLargeError():
-                return SourceError("InvalidAnswer", f"the reply is larger than {MOST_REPLY_BYTES} bytes")
+            case ReplyTooLargeError():
+                return SourceError("InvalidAnswer", str(error))
             case Exception(__cause__=ssl.SSLCertVerificationError()):
                 return SourceError("Unreachable", f"the certificate of {redis} is not trusted. Check ca.crt")
             case exceptions.ConnectionError() | OSError():
