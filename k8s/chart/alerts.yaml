@@ -43,6 +43,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The events of tenant {{ $labels.tenant }} are not being applied in time ({{ $labels.reason }}).
+      - alert: SubletSourceFailing
+        expr: max by (tenant, pool) (sublet_source_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A source of pool {{ $labels.tenant }}/{{ $labels.pool }} cannot be read, so the pool holds still.
       - alert: SubletPromiseOverdue
         expr: max by (grid, tenant) (sublet_promise_overdue_seconds) > 0
         for: 1m

@@ -101,6 +101,8 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
             names = {
                 name for each in [*alerts().values(), *panels()] for name in re.findall(r"sublet_\w+", each)
             }
+            # This series exists only while a source fails, which test_sources.py checks.
+            names.remove("sublet_source_failing")
             # One series exists only while a transaction is open.
             producer = AIOKafkaProducer(
                 bootstrap_servers=kafka.bootstrap, transactional_id=rig.installation.name

@@ -13,7 +13,7 @@ from pathlib import Path
 from sublet.adapters.credentials import CredentialError, Tls, read_secret
 from sublet.adapters.files.policy import read_objects
 from sublet.adapters.sources import SourceError
-from sublet.api.policy import Conflict, Policy
+from sublet.api.policy import AnyObject, Conflict, Policy
 from sublet.api.policy.sources import PrometheusQuery, SecretRef, SourceSpec
 from sublet.controllers.framework.bus import Bus, Partition
 from sublet.runtime.policy_file import PolicyFile
@@ -79,7 +79,8 @@ def _conflicts(policy: Policy, secrets: Path | None) -> Iterator[Conflict]:
     bridged = [pool for pool in policy.pools if pool.spec.sources and pool.spec.sources_read_by == "bridge"]
     if not bridged:
         message = "the bridge reads only Pools with sources and sourcesReadBy: bridge, and this file has none"
-        yield Conflict((*policy.pools, *policy.tenants, *policy.grids, *policy.headrooms)[0], (), message)
+        objects: tuple[AnyObject, ...] = (*policy.pools, *policy.tenants, *policy.grids, *policy.headrooms)
+        yield Conflict(objects[0], (), message)
     namespace_of: dict[str, str] = {}
     keys = set[str]()
     for pool in bridged:

@@ -2,11 +2,11 @@ import pytest
 
 from sublet.adapters.sources import Consumer, Reading, SourceError
 from sublet.api.policy.sources import SourceSpec
-from sublet.runtime.poller.combining import PodIndex, combine
+from sublet.runtime.poller.combining import PodMatcher, combine
 from sublet.runtime.poller.pools import PolledPool
 from tests.runtime.poller.stand_in import source
 
-PODS = PodIndex({"web-1": "10.0.0.1", "web-10": "10.0.0.10", "host-a": "10.1.0.1", "host-b": "10.1.0.1"})
+PODS = PodMatcher({"web-1": "10.0.0.1", "web-10": "10.0.0.10", "host-a": "10.1.0.1", "host-b": "10.1.0.1"})
 REDIS = SourceSpec.model_validate(source("q"))
 KAFKA = SourceSpec.model_validate({"kafka": {"servers": "b.invalid:9092", "group": "g", "topics": ["t"]}})
 

@@ -8,6 +8,7 @@ from loadtest.stack.virtual_time import clock
 from sublet.adapters.bus.memory import MemoryBus
 from sublet.adapters.sources import Consumer, Reading, SourceError
 from sublet.api.envelope import decode
+from sublet.api.events import QueueDepth
 from sublet.api.policy.sources import SourceSpec
 from sublet.controllers.framework.bus import BusError, Partition
 from sublet.runtime.poller.engine import Poller
@@ -38,7 +39,7 @@ class CountingBus(MemoryBus):
 
     async def depths(self, name, topic="sublet.queue-depth"):
         events = [decode(record.value).event for record in await stored(self, Partition(topic, 0))]
-        return [event for event in events if event.pool == name]
+        return [event for event in events if isinstance(event, QueueDepth) and event.pool == name]
 
 
 @asynccontextmanager

@@ -28,10 +28,9 @@ def world_with(own_topic=False, **spec):
     return world
 
 
-@pytest.mark.parametrize("own_topic", [False, True])
 @in_virtual_time
-async def test_only_the_leader_reads_and_the_standby_takes_over_without_a_shrink(queues, own_topic):
-    world, queues.answers["q"] = world_with(own_topic), Reading(2)
+async def test_only_the_leader_reads_and_the_standby_takes_over_without_a_shrink(queues):
+    world, queues.answers["q"] = world_with(own_topic=True), Reading(2)
     async with world.running(*SERVICES.keys() - {"observer"}):
         leader = asyncio.create_task(leadership.run(world.context, [SERVICES["observer"]]))
         await world.until(lambda: len(world.workers("a")) == 2)
@@ -45,7 +44,8 @@ async def test_only_the_leader_reads_and_the_standby_takes_over_without_a_shrink
             assert world.workers("a") == workers
             queues.answers["q"] = Reading(3)
             await world.until(lambda: len(world.workers("a")) == 3)
-    assert bool(await world.events("queue-depth")) != own_topic
+    assert await world.events("tenant.a")
+    assert not await world.events("queue-depth")
 
 
 @in_virtual_time

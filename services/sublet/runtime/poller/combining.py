@@ -16,7 +16,7 @@ _LONGEST_NAME = 512
 _WORD = re.compile(r"[A-Za-z0-9]+")
 
 
-class PodIndex:
+class PodMatcher:
     """A pool's pods, as a mapping from each name to its IP address."""
 
     def __init__(self, addresses: Mapping[str, str | None]) -> None:
@@ -46,7 +46,7 @@ class PodIndex:
 def combine(
     pool: PolledPool,
     outcomes: Sequence[Reading | SourceError],
-    pods: PodIndex,
+    pods: PodMatcher,
     last_waiting: int,
     valid_for: float,
 ) -> QueueDepth:
@@ -94,7 +94,7 @@ def first_failure(pool: PolledPool, outcomes: Sequence[Reading | SourceError]) -
     return None
 
 
-def _busy_pods(readings: Sequence[Reading], pods: PodIndex) -> tuple[list[str], bool]:
+def _busy_pods(readings: Sequence[Reading], pods: PodMatcher) -> tuple[list[str], bool]:
     """Return the pods that are known to be busy, and whether all the others are known to be idle."""
     consumers = [consumer for each in readings for consumer in each.consumers or () if consumer.is_busy]
     matches = [pods.pods_of(consumer) for consumer in consumers[:MOST_BUSY_WORKERS]]

@@ -126,7 +126,7 @@ class Poller:
         tasks = [
             self._spawn(self._run_source(readings, index, refusal)) for index in range(len(pool.sources))
         ]
-        return _RunningPool(readings, refusal and refusal.message, tasks)
+        return _RunningPool(readings, refusal.message if refusal else None, tasks)
 
     async def _run_source(self, readings: PoolReadings, index: int, refusal: SourceError | None) -> None:
         pool, spec = readings.pool, readings.pool.sources[index]

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from sublet.adapters.sources import Reading, SourceError
 from sublet.api.envelope import Envelope
-from sublet.runtime.poller.combining import PodIndex, combine, first_failure
+from sublet.runtime.poller.combining import PodMatcher, combine, first_failure
 from sublet.runtime.poller.limits import READ_TIMEOUT_S
 from sublet.runtime.poller.pools import PolledPool
 
@@ -29,7 +29,7 @@ class PoolReadings:
         self._outcomes: dict[int, Reading | SourceError] = {}
         self._asked_at = [0.0] * len(pool.sources)
         self._addresses: Mapping[str, str | None] = {}
-        self._pods: PodIndex | None = None
+        self._pods: PodMatcher | None = None
         """`None` if the pods have changed since the last event."""
         self._repeat_at = self._last_time = 0.0
         self._last_waiting = 0
@@ -53,7 +53,7 @@ class PoolReadings:
         self._log(asked_at)
         if self.failure and self.pool.counts_only:
             return None
-        self._pods = self._pods or PodIndex(self._addresses)
+        self._pods = self._pods or PodMatcher(self._addresses)
         depth = combine(self.pool, outcomes, self._pods, self._last_waiting, self._valid_for)
         self._last_waiting = depth.waiting
         # All pools repeat at the same instants, so that their events share a request.
