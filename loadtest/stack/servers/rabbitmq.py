@@ -67,7 +67,7 @@ def rabbitmq(directory: Path) -> Iterator[RabbitMqBroker]:
             "RabbitMQ",
             [prefix / "lib" / "rabbitmq" / "sbin" / "rabbitmq-server"],
             log=directory / "rabbitmq.log",
-            ready=lambda: listens(broker.amqp_port) and listens(broker.http_port),
+            ready=lambda: all(map(listens, (broker.amqp_port, broker.http_port, broker.https_port))),
             environment=environment,
         ),
     ):

@@ -55,8 +55,8 @@ async def channel(rabbitmq):
         yield opened
 
 
-async def declare(channel, kind="classic", name=None, **arguments):
-    name = name or secrets.token_hex(4)
+async def declare(channel, kind="classic", **arguments):
+    name = secrets.token_hex(4)
     return await channel.declare_queue(name, durable=True, arguments={"x-queue-type": kind, **arguments})
 
 
@@ -168,11 +168,16 @@ async def test_names_stay_text_in_the_url_and_a_connection_string_names_its_vhos
     escaped = quote(vhost, safe="")
     async with SourceHttp(f"http://{origin}", SourceSecret(LOGIN | {"username": "administrator"})) as http:
         rights = orjson.dumps(dict.fromkeys(("configure", "write", "read"), ".*"))
-        for path, body in [(f"vhosts/{escaped}", b"{}"), (f"permissions/{escaped}/monitoring", rights)]:
+        # The AMQP client refuses to declare such a name, though the broker and other clients take it.
+        for path, body in [
+            (f"vhosts/{escaped}", b"{}"),
+            (f"permissions/{escaped}/monitoring", rights),
+            (f"queues/{escaped}/{quote(name, safe='')}", b'{"durable": true}'),
+        ]:
             url = URL(f"http://{origin}/api/{path}", encoded=True)
             await http.request("PUT", url, headers={"Content-Type": "application/json"}, body=body)
     async with channel_to(rabbitmq, vhost=vhost) as channel:
-        await publish(await declare(channel, name=name), "abc")
+        await publish(await channel.get_queue(name, ensure=False), "abc")
     in_secret = {"url": f"http://monitoring:{quote(stack.PASSWORD, safe='')}@{origin}/{escaped}"}
 
     for queue, secret in [
