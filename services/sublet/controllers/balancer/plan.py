@@ -10,7 +10,7 @@ from sublet.controllers.balancer.candidates import MoveCandidate, MoveFilter
 from sublet.controllers.balancer.destinations import Destinations
 from sublet.controllers.balancer.load import INDEXES, Load, above, describe, minus, overload_of, shares_of
 from sublet.controllers.balancer.moves import MoveRecord
-from sublet.controllers.balancer.readings import Reading
+from sublet.controllers.balancer.readings import LoadReading
 from sublet.controllers.balancer.reprieve import is_small, reprieved
 from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
 from sublet.controllers.framework import slices
@@ -166,7 +166,7 @@ class RoundPlanner:
         return f", and {which} no usable reading from the last {format_duration(FRESH_FOR_S)}"
 
 
-def _too_far_apart(reading: Reading, high: Load, samples: int) -> str:
+def _too_far_apart(reading: LoadReading, high: Load, samples: int) -> str:
     figures = describe(reading.load, high, reading.size)
     gap = format_duration(reading.gap_s)
     return (

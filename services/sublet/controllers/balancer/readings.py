@@ -23,7 +23,7 @@ REMEMBERED_FOR_S = 86400
 
 
 @dataclass(slots=True)
-class Reading:
+class LoadReading:
     node: Node
     """The node as the event describes it."""
     grid: str
@@ -50,16 +50,16 @@ class GridReadings:
     """The readings of one grid."""
 
     balance: Balance
-    fresh: OrderedDict[str, Reading] = field(default_factory=OrderedDict)
+    fresh: OrderedDict[str, LoadReading] = field(default_factory=OrderedDict)
     """By node, in order of arrival."""
-    expired: OrderedDict[str, Reading] = field(default_factory=OrderedDict)
+    expired: OrderedDict[str, LoadReading] = field(default_factory=OrderedDict)
     """The last reading, without its pods, of each node whose reading has gone stale."""
     _shares: Load = NO_LOAD
 
     def thresholds(self) -> Thresholds:
         return Thresholds(self.balance, tuple(-(-total // max(len(self.fresh), 1)) for total in self._shares))
 
-    def put(self, reading: Reading) -> None:
+    def put(self, reading: LoadReading) -> None:
         self.fresh[reading.node.name] = reading
         self._shares = plus(self._shares, shares_of(reading.load, reading.size))
 
@@ -110,7 +110,7 @@ class ReadingCache:
         for readings in self.by_grid.values():
             readings.drop(node)
 
-    def add(self, instant: Iterable[Envelope], time: float) -> list[Reading]:
+    def add(self, instant: Iterable[Envelope], time: float) -> list[LoadReading]:
         """Add one instant's readings, and return the valid ones. All enter the mean before any is judged."""
         for readings in self.by_grid.values():
             readings.drop_stale(time)
@@ -122,7 +122,9 @@ class ReadingCache:
             reading.hot_streak = reading.hot_streak + 1 if is_hot else 0
         return taken
 
-    def _add_one(self, envelope: Envelope, earlier: Mapping[str, Thresholds], time: float) -> Reading | None:
+    def _add_one(
+        self, envelope: Envelope, earlier: Mapping[str, Thresholds], time: float
+    ) -> LoadReading | None:
         metric = envelope.event
         if not (isinstance(metric, NodeMetric) and metric.usage):
             return None
@@ -149,7 +151,9 @@ class ReadingCache:
         gap_s = envelope.time - last.at if last else 0
         follows = last is not None and gap_s < FRESH_FOR_S
         pods = metric.pods or []
-        reading = Reading(described, grid.name, envelope.time, cause, size, load, pods, not follows, gap_s)
+        reading = LoadReading(
+            described, grid.name, envelope.time, cause, size, load, pods, not follows, gap_s
+        )
         if last and follows:
             was_hot = last.is_first and earlier[grid.name].is_hot(last.load, last.size)
             reading.hot_streak = int(was_hot) if last.is_first else last.hot_streak
@@ -173,7 +177,7 @@ class ReadingCache:
         return (cpu, memory, round(count * ONE), *map(sum, list(zip(NO_LOAD, *prod, strict=True))[3:]))
 
 
-def _check_timing(at: float, last: Reading | None, time: float) -> None:
+def _check_timing(at: float, last: LoadReading | None, time: float) -> None:
     if at > time + CLOCK_SKEW_S:
         raise _InvalidError("FutureReading", f"it is dated {format_duration(at - time)} ahead")
     if last and at < last.at:

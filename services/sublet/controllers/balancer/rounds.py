@@ -11,7 +11,7 @@ from sublet.controllers.balancer.load import above, overload_of
 from sublet.controllers.balancer.moves import MoveLog, MoveRecord
 from sublet.controllers.balancer.plan import MOVING, TOO_FAR_APART, RoundPlanner
 from sublet.controllers.balancer.pods import PodIndex
-from sublet.controllers.balancer.readings import Reading
+from sublet.controllers.balancer.readings import LoadReading
 from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
 from sublet.controllers.balancer.warning_limiter import WarningLimiter
 from sublet.controllers.framework.cache import Cache
@@ -37,7 +37,7 @@ class GridRounds:
         self.due = max(time, self._moved_at + interval_s) if self._moved_at > -math.inf else math.inf
         self.loads = ReplicatedTable[NodeLoad]()
 
-    def schedule(self, reading: Reading, balance: Balance, time: float) -> None:
+    def schedule(self, reading: LoadReading, balance: Balance, time: float) -> None:
         """Bring the next round forward. A newly hot node waits only for the last round that moved a pod."""
         is_hot = reading.hot_streak >= (1 if reading.is_after_gap else balance.samples)
         is_reported = reading.node.name in self.loads.rows

@@ -8,7 +8,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.policy import Grid
 from sublet.controllers.balancer.moves import MoveLog
 from sublet.controllers.balancer.pods import PodIndex
-from sublet.controllers.balancer.readings import Reading, ReadingCache
+from sublet.controllers.balancer.readings import LoadReading, ReadingCache
 from sublet.controllers.balancer.rounds import GridRounds
 from sublet.controllers.balancer.snapshot import GridSnapshot
 from sublet.controllers.balancer.warning_limiter import WarningLimiter
@@ -73,7 +73,7 @@ class Balancer:
             if old and name not in self._cache.nodes:
                 self._readings.drop(name)
         envelopes = (each for each in inputs if isinstance(each, Envelope))
-        read: dict[str, Reading] = {}
+        read: dict[str, LoadReading] = {}
         pods = 0
         for _, instant in groupby(envelopes, key=lambda envelope: envelope.time):
             if pods >= slices.PODS_PER_SLICE:

@@ -9,7 +9,7 @@ from sublet.api.policy.balance import Balance
 from sublet.controllers.balancer.load import NO_LOAD, Load, above, overload_of, plus
 from sublet.controllers.balancer.moves import MoveRecord
 from sublet.controllers.balancer.pods import PodIndex
-from sublet.controllers.balancer.readings import GridReadings, Reading
+from sublet.controllers.balancer.readings import GridReadings, LoadReading
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.messages.balancer import Overload
@@ -21,7 +21,7 @@ class NodeUsage:
     node: Node
     in_cluster: bool
     """Whether the node is in the cluster, rather than known only from its readings."""
-    reading: Reading
+    reading: LoadReading
     low: Load
     high: Load
     incoming: Load = NO_LOAD
