@@ -224,6 +224,14 @@ async def test_a_tenant_whose_answers_are_costly_is_read_less_often(queues, monk
 
 
 @in_virtual_time
+async def test_a_client_that_breaks_on_import_is_only_its_pools_failure(monkeypatch):
+    monkeypatch.setattr("sublet.adapters.sources.import_module", lambda name: 1 / 0)
+    async with polling(pool("p")) as (_, bus):
+        await asyncio.sleep(1)
+        assert "ZeroDivisionError" in (await bus.depths("p"))[-1].failure.message
+
+
+@in_virtual_time
 async def test_a_missing_client_names_the_extra(monkeypatch):
     def missing(name):
         raise ModuleNotFoundError(name)

@@ -206,5 +206,6 @@ def _backoff_s(failure: SourceError, last_s: float) -> float:
 def _interval_of(spec: SourceSpec) -> float:
     try:
         return spec.interval or source_class(spec.kind).default_interval_s
-    except SourceError:
+    except Exception:
+        # The client cannot be imported, which the source's own task reports.
         return REPEAT_S

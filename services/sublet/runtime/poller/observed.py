@@ -48,8 +48,8 @@ class ObservedPools:
 
 def polled_by_sublet(policy: Policy) -> Iterator[PolledPool]:
     for pool in policy.pools:
-        if pool.spec.sources and pool.spec.sources_read_by == "sublet":
-            tenant = pool.spec.tenant
+        tenant = pool.spec.tenant
+        if pool.spec.sources and pool.spec.sources_read_by == "sublet" and tenant in policy.grid_of:
             yield PolledPool(
                 tenant,
                 pool.name,
