@@ -2,7 +2,7 @@
 
 No server   balancing, estimate, large_grid, month, node_selection, simulate, startup, tls_handshakes, tracing
 Kafka       backlog, flood, gateway, intake, sharding
-Kubernetes  headroom, and with Kafka too: failover, story, comparisons.*
+Kubernetes  headroom, and with Kafka too: failover, story, comparisons.*, sources.{reaction,cost}
 
 `measuring` and `ledger_rig` are shared by the others.
 """

@@ -113,9 +113,9 @@ def _node(
     listeners = ",".join(f"{listener}://{address}" for listener, address in addresses.items())
     settings = {
         **SETTINGS,
+        "advertised.listeners": listeners,
         **more_settings,
         "listeners": listeners,
-        "advertised.listeners": listeners,
         "log.dirs": directory / "data",
     }
     directory.mkdir(parents=True, exist_ok=True)

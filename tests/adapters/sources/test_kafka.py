@@ -3,14 +3,17 @@
 import asyncio
 import os
 from collections import Counter
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewPartitions, RecordsToDelete
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.errors import CommitFailedError, IllegalStateError
 
 from loadtest.stack.process import Server
+from loadtest.stack.rigs.life_cycle import life_cycle
 from loadtest.stack.servers.java import java
 from loadtest.stack.waiting import until
 from sublet.adapters.bus.kafka.internals import WaryConnection
@@ -364,3 +367,21 @@ def test_a_secret_that_cannot_be_used_names_the_key(values, words):
     with pytest.raises(SourceError, match=words) as raised:
         KafkaSource(KafkaLag(servers="127.0.0.1:1", group="g", topics=("t",)), SourceSecret(values))
     assert raised.value.reason == "SecretUnusable"
+
+
+async def test_a_pool_goes_from_zero_up_down_and_to_zero_and_loses_no_message(queue):
+    async def put(bodies):
+        for number, body in enumerate(bodies):
+            await queue.producer.send(queue.name, body.encode(), partition=number % PARTITIONS)
+        await queue.producer.flush()
+
+    async def consume(pod):
+        async with queue.consumer(pod.name) as consumer:
+            while not pod.is_stopping:
+                for partition, (record,) in (await consumer.getmany(timeout_ms=100, max_records=1)).items():
+                    await pod.work(record.value.decode())
+                    # If a rebalance took the partition meanwhile, its new owner gets the record again.
+                    with suppress(CommitFailedError, IllegalStateError):
+                        await consumer.commit({partition: record.offset + 1})
+
+    await life_cycle({"kafka": queue.spec.model_dump(), "interval": "0.1s"}, put, consume)
