@@ -3,12 +3,13 @@
 import asyncio
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
 from loadtest.stack.servers.secure_kafka import SPARE_USER, TEAM_USER, USER
 from sublet.adapters.sources.kafka import KafkaSource
 from sublet.adapters.sources.secret import SourceSecret
 from sublet.runtime.topics import AclRule
-from tests.adapters.sources.contract import SourceContract, Subject, outcome
+from tests.adapters.sources.contract import SourceContract, Subject, outcome, until_it_counts
 from tests.adapters.sources.kafka_queue import kafka_queue
 from tests.real.test_secure_kafka import jwt, token_server
 
@@ -98,6 +99,20 @@ async def test_a_missing_acl_is_an_error_that_fails_no_other_pool(secure_kafka, 
         ("AccessDenied", f"Kafka has no ACL that allows Describe on the {resource} {hidden}")
         for resource in ("group", "topic")
     ]
+
+
+async def test_a_marker_is_lag_until_the_topic_may_be_read(secure_kafka, queue, login, monkeypatch):
+    monkeypatch.setattr("sublet.adapters.sources.kafka.source.PERIOD_S", 0.5)
+    secure_kafka.allow(describe(("topic", queue.name), ("group", queue.name)), TEAM_USER)
+    producer = AIOKafkaProducer(bootstrap_servers=queue.bootstrap, transactional_id=queue.name)
+    async with producer, producer.transaction():
+        await producer.send(queue.name, b"task", partition=0)
+    await queue.commit(1)
+    spec = queue.spec_with(servers=secure_kafka.sasl)
+    async with KafkaSource(spec, SourceSecret(login | {"username": TEAM_USER})) as source:
+        await until_it_counts(source, spec, 1)
+        secure_kafka.allow([AclRule("topic", queue.name, ("Read",))], TEAM_USER)
+        await until_it_counts(source, spec, 0)
 
 
 async def test_no_reading_fails_when_the_broker_ends_a_session(secure_kafka, queue, login):

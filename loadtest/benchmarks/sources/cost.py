@@ -8,7 +8,7 @@ one worker each throughout, so that no figure includes the starting of pods.
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -39,7 +39,7 @@ TENANT = "team"
 MESSAGES_A_SECOND = 3
 _WARM_UP_S = 3
 
-Consume = Callable[[str], Awaitable[None]]
+Consume = Callable[[str], Coroutine[None, None, None]]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from aiokafka.protocol.offset import OffsetRequest_v2, OffsetResetStrategy
 
 from sublet.adapters.sources import SourceError
 from sublet.adapters.sources.kafka.gatherer import Answers, Gatherer
-from sublet.adapters.sources.kafka.lag import GroupDescription, GroupMember, PartitionKey
+from sublet.adapters.sources.kafka.lag import GroupDescription, LagMember, PartitionKey
 from sublet.adapters.sources.kafka.link import BrokerLink
 from sublet.adapters.sources.kafka.markers import LogScan, scan
 from sublet.adapters.sources.kafka.protocol import (
@@ -134,7 +134,7 @@ class LagBroker:
                     key = ((topic, number), offset := offsets[topic, number])
                     if error_code == errors.TopicAuthorizationFailedError.errno:
                         # Many teams let nobody else read their records. Every offset then counts as one.
-                        answers[key] = LogScan(offset, has_record=True)
+                        answers[key] = LogScan(offset, has_record=True, is_assumed=True)
                     elif error_code:
                         answers[key] = refusal(error_code, f"the topic {topic}")
                     else:
@@ -166,7 +166,7 @@ def _classic_group(
     return GroupDescription(described, assignor)
 
 
-def _member(instance: str | None, client: str, host: str, topics: Iterable[Any]) -> GroupMember:
+def _member(instance: str | None, client: str, host: str, topics: Iterable[Any]) -> LagMember:
     """Kafka writes a host as Java does, with a slash before the address."""
     partitions = frozenset((topic, number) for topic, numbers in topics for number in numbers)
-    return GroupMember(tuple(filter(None, (instance, client))), host.rpartition("/")[2], partitions)
+    return LagMember(tuple(filter(None, (instance, client))), host.rpartition("/")[2], partitions)

@@ -9,14 +9,14 @@ PartitionKey: TypeAlias = tuple[str, int]
 """A topic's name and a partition's number."""
 
 
-class GroupMember(NamedTuple):
+class LagMember(NamedTuple):
     names: tuple[str, ...]
     address: str
     partitions: frozenset[PartitionKey]
 
 
 class GroupDescription(NamedTuple):
-    members: tuple[GroupMember, ...] = ()
+    members: tuple[LagMember, ...] = ()
     assignor: str = ""
     """This is empty unless the group is stable."""
     is_rebalancing: bool = False

@@ -20,6 +20,8 @@ class LogScan(NamedTuple):
     """From where the scan began up to this offset, there is nothing for a consumer."""
     has_record: bool = False
     """Whether the scan ended at a record, and not for lack of data."""
+    is_assumed: bool = False
+    """Whether a record is only assumed, because the topic may not be read."""
 
 
 def scan(offset: int, data: bytes, aborted: Iterable[tuple[int, int]]) -> LogScan:

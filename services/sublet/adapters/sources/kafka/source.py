@@ -95,6 +95,7 @@ class KafkaSource:
     async def _read(self, queue: KafkaLag, known: _KnownGroup) -> Reading:
         if known.period != self._period:
             known.period, known.starts, known.at_rest = self._period, {}, None
+            known.scans = {key: scan for key, scan in known.scans.items() if not scan.is_assumed}
             known.leaders = await self._cluster.leaders_of(queue.topics)
         ends = await _ask_leaders(known.leaders, known.leaders, lambda broker: broker.ends)
         if known.at_rest and ends == known.ends:
