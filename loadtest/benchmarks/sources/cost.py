@@ -30,14 +30,14 @@ from loadtest.stack.documents import document
 from loadtest.stack.fresh import fresh_stack, log_directory
 from loadtest.stack.process import LOOPBACK, free_port
 from loadtest.stack.rigs.installation import SERVICES, Layout
-from loadtest.stack.rigs.rig import Rig
+from loadtest.stack.rigs.rig import Rig, all_lead
 from loadtest.stack.rigs.topics import Json
 from loadtest.stack.servers.kafka import Kafka, kafka
 from loadtest.stack.servers.redis import redis
 
 TENANT = "team"
 MESSAGES_A_SECOND = 3
-_WARM_UP_S = 3
+_WARM_UP_S = 5
 
 Consume = Callable[[str], Coroutine[None, None, None]]
 
@@ -120,7 +120,9 @@ async def switch_to(rig: Rig, layout: ManyPools, policy: Path) -> None:
     documents = [*layout.grids(name), *layout.tenants_and_pools(name)]
     await asyncio.to_thread(policy.write_text, yaml.safe_dump_all(documents))
     (depths := rig.recorder.events["queue-depth"]).clear()
+    await asyncio.to_thread(process.log.rename, policy.with_name(f"until-{time.time():.0f}.log"))
     await asyncio.to_thread(process.start)
+    await rig.until("every service leads", lambda: all_lead(rig.installation.processes))
 
     def are_read() -> bool:
         return len({each["data"]["pool"] for each in depths if not each["data"].get("failure")}) == len(
