@@ -183,6 +183,11 @@ def test_every_object_is_accounted_for():
     assert "redis" in result.policy[-1]["spec"]["sources"][0]
 
 
+def test_a_misspelt_kind_is_named():
+    result = imported(scaled(redis()) | {"kind": "Scaledobject"})
+    assert 'Did you mean "ScaledObject"' in said(result.left_out)
+
+
 def test_two_scaled_objects_of_one_deployment_yield_no_pool():
     result = imported(scaled(redis()), scaled(kafka(), name="b", scaleTargetRef={"name": "work"}))
     assert result.policy == []

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 from sublet.api.policy import API_VERSION
 from sublet.api.units import parse_quantity
+from sublet.api.validation import closest, did_you_mean
 from sublet.migration.manifest import Manifest, Manifests, NotConvertibleError, Remark, fields_of
 from sublet.migration.scaled_object import ImportedPool, pool_of
 from sublet.migration.secrets import SecretPlan
@@ -114,6 +116,8 @@ def _why_left_out(manifest: Manifest, manifests: Manifests) -> str | None:
         return _SCALED_JOB
     if manifest.kind.endswith("TriggerAuthentication"):
         return "No Pool uses it. Keep it for as long as KEDA does."
+    if meant := closest(normalize("NFKC", manifest.kind), ("ScaledObject", "TriggerAuthentication"), 0.9):
+        return f"KEDA has no such kind.{did_you_mean(meant)}"
     return "Sublet has nothing like this kind. Keep KEDA for it."
 
 
