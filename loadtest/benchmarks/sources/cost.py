@@ -184,7 +184,7 @@ async def compare(testbed: Testbed, ports: ProxyPorts, redis_url: str, count: in
 @click.command(help=__doc__)
 @click.option("--pools", type=click.IntRange(10), default=500, show_default=True)
 @click.option(
-    "--window", type=click.FloatRange(1), default=10, show_default=True, help="Seconds for each row."
+    "--window", type=click.FloatRange(1), default=30, show_default=True, help="Seconds for each row."
 )
 def main(pools: int, window: float) -> None:
     directory, ports = log_directory("sources"), ProxyPorts(free_port(), free_port(), free_port())

@@ -1,6 +1,7 @@
 """Queues on real servers, one for each pool and named after it."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
@@ -49,6 +50,8 @@ async def kafka_topics(bootstrap: str, pools: Sequence[str]) -> AsyncIterator[Pu
             await admin.create_topics([NewTopic(name, PARTITIONS, 1) for name in names])
         producer = await undo.enter_async_context(AIOKafkaProducer(bootstrap_servers=bootstrap))
         # Otherwise the first message's time would include the producer's own look-up of its topic.
+        # It logs an error for each topic that the broker has yet to create.
+        logging.getLogger("aiokafka.cluster").setLevel(logging.CRITICAL)
         await asyncio.gather(*map(producer.partitions_for, pools))
         yield lambda pool: producer.send_and_wait(pool, b"task")
 

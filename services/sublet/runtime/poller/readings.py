@@ -13,6 +13,8 @@ from sublet.runtime.poller.pools import PolledPool
 
 REPEAT_S = 10
 """How often a reading that has not changed is published again."""
+DORMANT_REPEAT_S = 30
+"""The same for a pool with no tasks and no pods, which an old reading cannot shrink."""
 _STEADY_AFTER_S = 300
 """A cause is logged again only after the pool has been read without a failure for this long."""
 _TIME_STEP_S = 0.001
@@ -25,12 +27,14 @@ class PoolReadings:
         self.pool = pool
         self.failure: SourceError | None = None
         self._producer = producer
-        self._valid_for = 2 * max(REPEAT_S, longest_interval_s) + READ_TIMEOUT_S
+        self._longest_interval_s = longest_interval_s
         self._outcomes: dict[int, Reading | SourceError] = {}
         self._asked_at = [0.0] * len(pool.sources)
         self._addresses: Mapping[str, str | None] = {}
         self._pods: PodMatcher | None = None
         """`None` if the pods have changed since the last event."""
+        self._is_podless = False
+        """Whether the pool is known to have no pods. A bridge never knows."""
         self._repeat_at = self._last_time = 0.0
         self._last_waiting = 0
         self._logged: set[str] = set()
@@ -40,6 +44,7 @@ class PoolReadings:
     def set_pods(self, addresses: Mapping[str, str | None]) -> None:
         """The next reading is then published even if it is the same, since a removal may wait for it."""
         self._addresses, self._pods = addresses, None
+        self._is_podless = not addresses
 
     def put(self, index: int, outcome: Reading | SourceError, asked_at: float) -> Envelope | None:
         is_same = self._outcomes.get(index) == outcome
@@ -54,10 +59,15 @@ class PoolReadings:
         if self.failure and self.pool.counts_only:
             return None
         self._pods = self._pods or PodMatcher(self._addresses)
-        depth = combine(self.pool, outcomes, self._pods, self._last_waiting, self._valid_for)
+        has_no_tasks = all(
+            isinstance(each, Reading) and not (each.waiting or each.running) for each in outcomes
+        )
+        repeat_s = DORMANT_REPEAT_S if has_no_tasks and self._is_podless else REPEAT_S
+        valid_for = 2 * max(repeat_s, self._longest_interval_s) + READ_TIMEOUT_S
+        depth = combine(self.pool, outcomes, self._pods, self._last_waiting, valid_for)
         self._last_waiting = depth.waiting
         # All pools repeat at the same instants, so that their events share a request.
-        self._repeat_at = asked_at + REPEAT_S - asked_at % REPEAT_S
+        self._repeat_at = asked_at + repeat_s - asked_at % repeat_s
         # An event is as old as its oldest part. The newest event counts, so no two may have the same time.
         self._last_time = max(min(self._asked_at), self._last_time + _TIME_STEP_S)
         return Envelope(uuid4().hex, self._producer, self._last_time, depth)

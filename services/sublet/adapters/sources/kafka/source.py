@@ -22,12 +22,12 @@ from sublet.adapters.sources.kafka.markers import LogScan
 from sublet.adapters.sources.secret import SourceSecret
 from sublet.api.policy.sources import KafkaLag
 
-PERIOD_S = 10
+PERIOD_S = 30
 IN_USE_S = 30
 """A partition counts towards the most workers for this long after it had lag, so that the limit is steady."""
 _MOST_FETCHES = 8
 """In one reading. What is left to scan counts as lag, and the next reading goes on with it."""
-_FORGET_AFTER_PERIODS = 60
+_FORGET_AFTER_PERIODS = 20
 
 _Offsets = dict[PartitionKey, int]
 
