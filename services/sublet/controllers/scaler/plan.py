@@ -88,7 +88,7 @@ class GridPlanner:
         state, times = self.grid.state, []
         for pool in state.dirty.pools:
             times.append(scale_down(state, pool, cycle.victims, cycle.just_finished, now))
-            if pool.drains_blindly:
+            if pool.shrinks_by_surplus:
                 since = self._surplus_since.setdefault(pool.key, [])
                 times.append(drain_surplus(pool, cycle.victims, since, now))
             else:

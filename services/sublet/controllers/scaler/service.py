@@ -56,7 +56,7 @@ class Scaler:
         self._gaps = TaskGaps(cache)
         self._late_starts = LateStarts(store, cache)
         self._surplus_since: dict[str, list[float]] = {}
-        """By pool that drains blindly, since when it has had more workers than it needs."""
+        """By pool that shrinks by its surplus, since when it has had each worker too many."""
         self._name_reuse = NameReuseGuard(store)
         self._needs_plan = False
         self._has_old_summaries = False

@@ -93,6 +93,19 @@ def test_consumers_that_rebalance_shrink_while_busy_and_idle_ones_go_first():
     assert set(names(grid)) < set(busy)
 
 
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_trickle_of_messages_does_not_keep_the_workers_of_a_burst(is_named):
+    grid = grid_of(5)
+    for turn in range(20):
+        workers = names(grid)
+        busy = [workers[turn % len(workers)]] if is_named else []
+        grid.tell(reading(0, 1, busy=busy, othersIdle=is_named)).run(until=105 + 10 * turn)
+        assert set(busy) <= set(names(grid))
+        grid.tell(reading(0, 0, busy=[])).run(until=110 + 10 * turn)
+    assert grid.workers == {"a": 1}
+    assert not grid.evictions
+
+
 def test_a_rollout_replaces_a_consumer_that_is_never_idle():
     grid = grid_of(1)
     [old] = names(grid)

@@ -158,6 +158,7 @@ class GridCache:
                 demand.waiting > 0,
                 demand.typical_s,
                 demand.presumes_busy(drains_on_sigterm=pool.spec.drains_on_sigterm),
+                demand.polled,
                 demand.sheds,
                 demand.rebalances,
                 demand.holds,

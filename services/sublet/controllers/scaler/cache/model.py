@@ -64,8 +64,9 @@ class PoolDemand(NamedTuple):
     typical_s: float = 0
     presumed_busy: bool = False
     """Whether all workers count as busy, because the application reports no task starts."""
-    sheds: bool = False
+    polled: bool = False
     """This and the fields below are those of the ledger's `Demand`."""
+    sheds: bool = False
     rebalances: bool = False
     holds: bool = False
     falls_back: bool = False
@@ -212,6 +213,15 @@ class PoolInfo:
         """Whether workers are asked to finish, by SIGTERM, since they may never be known to be idle."""
         demand = self.demand
         return demand.sheds or (demand.presumed_busy and self.spec.drains_on_sigterm and not demand.holds)
+
+    @property
+    def shrinks_by_surplus(self) -> bool:
+        """Whether `idleAfter` times the pool's surplus, and not each worker's idleness.
+
+        A queue hands messages to its consumers in turn, and may tell who has them in only some readings. So
+        under a light load, no one worker is seen to be idle for long.
+        """
+        return self.drains_blindly or (self.demand.polled and not self.demand.holds)
 
     def workers_for_tasks(self) -> int:
         """Enough workers for the open tasks, and at least the busy ones. Dedicated workers come on top."""

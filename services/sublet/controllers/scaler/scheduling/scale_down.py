@@ -21,7 +21,7 @@ def scale_down(
     if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or may_ask):
         asked = [worker for worker in pool.workers.all.values() if worker.must_be_asked] if may_ask else []
         _enforce_limits(state, pool, victims, asked or finished)
-        if not pool.demand.sheds:
+        if not pool.demand.polled:
             due = _remove_long_idle(state, pool, victims, now)
     if pool.demand.has_waiting_tasks and not pool.demand.presumed_busy:
         _drain_passed_over(pool, victims)
@@ -29,15 +29,15 @@ def scale_down(
 
 
 def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: list[float], now: Now) -> float | None:
-    """Where workers may never be seen idle, drain those that have been too many for `idleAfter`.
+    """Where workers may never be seen idle for long, retire those that have been too many for `idleAfter`.
 
     `since` is updated to say, for each surplus worker, since when the pool has had that many too many. The
     readings of a queue jump about, so there each worker has its own time, and one low reading stops none.
     """
-    workers, sheds = pool.workers, pool.demand.sheds
+    workers, polled = pool.workers, pool.demand.polled
     surplus = max(0, workers.staying - max(pool.sizing.needed - len(workers.draining), pool.min_replicas))
     del since[surplus:]
-    since += [since[0] if since and not sheds else now.time] * (surplus - len(since))
+    since += [since[0] if since and not polled else now.time] * (surplus - len(since))
     if count := sum(_has_passed(time + pool.spec.idle_after, pool, now) for time in since):
         for worker in _sheddable(pool, victims)[-count:]:
             victims.retire(worker, "Idle")
@@ -48,7 +48,7 @@ def drain_surplus(pool: PoolInfo, victims: VictimSelector, since: list[float], n
 def _sheddable(pool: PoolInfo, victims: VictimSelector) -> list[WorkerInfo]:
     """The workers that may be stopped as surplus. The last is the first to go."""
     staying = [w for w in pool.workers.all.values() if w.stage.is_running and not w.allocation]
-    if not pool.demand.sheds:
+    if not pool.demand.polled:
         return [worker for worker in staying if worker.busy]
     staying = [
         w for w in staying if victims.may_leave(w) and (pool.demand.rebalances or not w.activity.is_working)
