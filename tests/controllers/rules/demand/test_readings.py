@@ -106,6 +106,15 @@ def test_a_trickle_of_messages_does_not_keep_the_workers_of_a_burst(is_named):
     assert not grid.evictions
 
 
+@pytest.mark.parametrize("rebalances", [False, True])
+def test_a_lowered_maximum_takes_the_workers_that_are_known_to_be_busy_last(rebalances):
+    grid = grid_of(5)
+    busy = names(grid)[::4]
+    grid.tell(reading(50, busy=busy, othersIdle=False, rebalances=rebalances)).run(until=110)
+    grid.change_policy(tenant("a", pool(sources=SOURCES, max_replicas=2), reserved=10))
+    assert names(grid.run(until=200)) == busy
+
+
 def test_a_rollout_replaces_a_consumer_that_is_never_idle():
     grid = grid_of(1)
     [old] = names(grid)

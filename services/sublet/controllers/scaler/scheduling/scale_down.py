@@ -20,6 +20,7 @@ def scale_down(
     due, may_ask = None, pool.drains_blindly or pool.spec.drains_on_sigterm
     if pool.workers.replicas > pool.sizing.share and (pool.workers.idle or finished or may_ask):
         asked = [worker for worker in pool.workers.all.values() if worker.must_be_asked] if may_ask else []
+        asked.sort(key=lambda worker: worker.activity.has_work)
         _enforce_limits(state, pool, victims, asked or finished)
         if not pool.demand.polled:
             due = _remove_long_idle(state, pool, victims, now)
