@@ -8,7 +8,7 @@ from typing import Literal
 from sublet.api.events import TaskEvent, TaskFinished, TaskStarted, TaskSubmitted
 from sublet.controllers.framework.cluster import Pod
 
-_SHORT_TASK_S, _ATTEMPTS = 4, 100
+_SHORT_TASK_S, _REST_S, _ATTEMPTS = 4, 3, 100
 
 
 @dataclass
@@ -35,6 +35,9 @@ class Applications:
         """While `stalled`, no task ends. While `steady`, a new task replaces each one that ends."""
         self.ignores_notices: Callable[[], bool] = lambda: False
         """Whether workers ignore notices, and pause between two tasks so that they briefly look idle."""
+        self.resting_tenant: str | None = None
+        """The tenant whose workers finish all their tasks, and then rest before they take more."""
+        self._rests_until: dict[str, float] = {}
 
     def submit(self, tenant: str, duration_s: float) -> None:
         self.open.append(task := Task(tenant, f"task-{next(self._numbers)}", duration_s))
@@ -73,6 +76,9 @@ class Applications:
                 self.end(task)
         for worker, pod in alive.items():
             is_pausing = ignores_notices and worker in were_busy and not self.tasks_on(worker)
+            if pod.deployment == self.resting_tenant and worker in were_busy:
+                self._rests_until[worker] = now + _REST_S
+            is_pausing |= now < self._rests_until.get(worker, 0)
             is_warned = not ignores_notices and (pod.draining or worker in warned)
             if not (is_pausing or is_warned) and pod.deployment != self._own_queue:
                 waiting = [task for task in self.open if task.tenant == pod.deployment and not task.worker]

@@ -31,9 +31,9 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
         workers = held()
         borrowed = {tenant: workers[tenant] - cpu for tenant, cpu in world.reserved.items()}
         unsatisfied = [tenant for tenant in borrowed if workers[tenant] < applications.wanted(tenant)]
-        # Fairness evicts nobody, and no reading shows the moment between two tasks of a worker.
-        most = max(cores for tenant, cores in borrowed.items() if tenant != world.scenario.polled)
-        return has_reservations() and all(most <= borrowed[each] + 1 for each in unsatisfied)
+        return has_reservations() and all(
+            max(borrowed.values()) <= borrowed[each] + 1 for each in unsatisfied
+        )
 
     async def failure(goal: str, condition: Callable[[], bool]) -> str | None:
         if await until(condition, _PATIENCE_S + _RETRY_S * pods_were_wrong):
@@ -59,7 +59,8 @@ async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | Non
         "each reservation is to be in force, and not overdue", lambda: _has_true_statuses(world)
     ):
         return trouble
-    # Borrowers' shares even out only as tasks end.
+    # Borrowers' shares even out only as tasks end, and a reading shows that only of a worker that then rests.
+    applications.resting_tenant = world.scenario.polled
     applications.pace = "steady"
     applications.shorten_tasks(clock())
     if trouble := await failure("what is lent is to be split evenly", has_shares):

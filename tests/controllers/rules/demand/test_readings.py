@@ -168,6 +168,13 @@ def test_busy_consumers_that_drain_on_sigterm_make_way_for_an_equal_borrower():
     assert grid.run(until=200).workers == {"a": 5, "b": 5}
 
 
+@pytest.mark.xfail(strict=True, reason="Fairness evicts nobody, and no reading shows a gap between tasks.")
+def test_consumers_that_are_busy_at_every_reading_make_way_for_an_equal_borrower():
+    grid = grid_of(10, tenant("b", reserved=2), reserved=2)
+    grid.tell(reading(50, 10, busy=names(grid))).submit("b", 10)
+    assert grid.run(until=1000).workers == {"a": 5, "b": 5}
+
+
 def test_busy_consumers_that_drain_on_sigterm_keep_to_a_lowered_maximum():
     grid = grid_of(5, drains_on_sigterm=True)
     grid.tell(reading(50, 5, busy=names(grid))).run(until=110)
