@@ -106,6 +106,18 @@ def test_a_trickle_of_messages_does_not_keep_the_workers_of_a_burst(is_named):
     assert not grid.evictions
 
 
+def test_a_consumer_with_lag_goes_only_as_surplus_with_its_own_grace_and_no_eviction():
+    grid = grid_of(4, tasks_per_worker=1)
+    grid.cluster.linger = lambda pod: 25
+    busy = names(grid)
+    assert names(grid.tell(reading(4, busy=busy, rebalances=True)).run(until=1000)) == busy
+    grid.tell(reading(3, busy=busy, rebalances=True))
+    assert grid.run(until=1000 + IDLE_AFTER + 24).workers == {"a": 4}
+    assert grid.run(until=1000 + IDLE_AFTER + 26).workers == {"a": 3}
+    assert not grid.evictions
+    assert not grid.served
+
+
 @pytest.mark.parametrize("rebalances", [False, True])
 def test_a_lowered_maximum_takes_the_workers_that_are_known_to_be_busy_last(rebalances):
     grid = grid_of(5)
@@ -113,6 +125,14 @@ def test_a_lowered_maximum_takes_the_workers_that_are_known_to_be_busy_last(reba
     grid.tell(reading(50, busy=busy, othersIdle=False, rebalances=rebalances)).run(until=110)
     grid.change_policy(tenant("a", pool(sources=SOURCES, max_replicas=2), reserved=10))
     assert names(grid.run(until=200)) == busy
+
+
+def test_a_reclaimed_worker_that_an_old_reading_shows_idle_has_time_to_finish_a_message():
+    grid = grid_of(10, tenant("b", reserved=8), reserved=2)
+    grid.cluster.linger = lambda pod: 25
+    grid.tell(reading(0, 9, busy=names(grid)[1:])).run(until=130).submit("b", 1)
+    assert grid.run(until=130 + 25).workers == {"a": 10, "b": 0}
+    assert grid.run(until=130 + 30).workers == {"a": 9, "b": 1}
 
 
 def test_a_rollout_replaces_a_consumer_that_is_never_idle():
