@@ -3,6 +3,8 @@
 import asyncio
 import errno
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from ipaddress import ip_address
 
@@ -188,3 +190,28 @@ async def test_an_address_that_a_kafka_broker_advertises_is_refused(network):
         fields = QUEUES["kafka"] | {"servers": f"127.0.0.1:{network.own_server[1]}"}
         assert await reason_of(read("kafka", fields)) == "AddressForbidden"
     assert network.dialled == []
+
+
+async def test_look_ups_that_hang_hold_few_threads_and_none_that_others_need(network, monkeypatch):
+    loop, over, hanging = asyncio.get_running_loop(), threading.Event(), []
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    network.names["quick.invalid"] = ["127.0.0.1"]
+
+    def resolve(host, *arguments):
+        if host == "slow.invalid":
+            hanging.append(host)
+            over.wait()
+        return network.resolve(host, *arguments)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    try:
+        with AddressGuard().active():
+            for _ in range(3 * guard.MOST_THREADS):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(loop.getaddrinfo("slow.invalid", 9), 0.005)
+        assert await asyncio.wait_for(loop.getaddrinfo("quick.invalid", 9), 5)
+        with AddressGuard().active():
+            assert await asyncio.wait_for(loop.getaddrinfo("quick.invalid", 9), 5)
+        assert len(hanging) <= guard.MOST_THREADS
+    finally:
+        over.set()
