@@ -120,3 +120,9 @@ async def test_tls_checks_the_server_and_shows_the_secrets_certificate(tmp_path)
         assert await get(url, token="t", **trust, **identity) == "Bearer t"
         assert "is not trusted" in await failure(url, **identity)
         assert (await failure(url, **trust)).startswith("Unreachable")
+
+
+@pytest.mark.parametrize("password", ["a@private/b", "a@private?b", "a@private#b", "1234/private"])
+def test_no_part_of_a_password_that_is_not_encoded_is_taken_for_the_server(password):
+    with pytest.raises(SourceError, match=r"^the url needs a percent-encoded password, and %40 for @$"):
+        http.SourceHttp(f"http://user:{password}@127.0.0.1", SourceSecret())

@@ -359,6 +359,7 @@ async def test_a_reply_that_is_too_large_or_malformed_is_refused_early(data, err
         "unix:///hidden.sock",
         "redis://:hidden/x@127.0.0.1",
         "redis://:12#hidden@127.0.0.1",
+        "redis://:a@hidden?b@127.0.0.1",
         "redis://127.0.0.1/hidden",
         "rediss://127.0.0.1?ssl_keyfile=/hidden",
         "redis+sentinel://127.0.0.1/hidden",

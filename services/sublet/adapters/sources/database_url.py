@@ -43,7 +43,7 @@ def parse_database_url(
     if "@" in parts.path + parts.fragment:
         raise unusable_url("needs a percent-encoded password")
     given = dict(parse_qsl(parts.query))
-    if not given.keys() <= set(options):
+    if not dict(parse_qsl(parts.query, keep_blank_values=True)).keys() <= set(options):
         raise unusable_url(f"may have only the options {', '.join(options)}. Certificates go in the Secret")
     return DatabaseUrl(
         parts.scheme,

@@ -1,6 +1,7 @@
 """The sources' HTTP client. It trusts neither the address, which a Pool's author chose, nor the answer."""
 
 import os
+import re
 from base64 import b64encode
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -51,6 +52,9 @@ class SourceHttp:
             parsed = URL()
         if parsed.scheme not in ("http", "https"):
             raise SourceError("SecretUnusable", "the url is not like http://HOST:PORT or https://HOST:PORT")
+        if re.search(r"//[^/?#]*[/?#].*@", url):
+            # The part of the password before the slash would be taken for the host, and shown in messages.
+            raise SourceError("SecretUnusable", "the url needs a percent-encoded password, and %40 for @")
         self.url = parsed.with_user(None)
         """The URL without its login."""
         self._tls = secret.tls() if parsed.scheme == "https" else None
