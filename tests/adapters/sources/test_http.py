@@ -126,3 +126,26 @@ async def test_tls_checks_the_server_and_shows_the_secrets_certificate(tmp_path)
 def test_no_part_of_a_password_that_is_not_encoded_is_taken_for_the_server(password):
     with pytest.raises(SourceError, match=r"^the url needs a percent-encoded password, and %40 for @$"):
         http.SourceHttp(f"http://user:{password}@127.0.0.1", SourceSecret())
+
+
+async def test_large_answers_that_never_end_share_one_limit_and_fail_no_small_one(monkeypatch):
+    monkeypatch.setattr(http, "MOST_UNFINISHED_BYTES", 2**16)
+    ending = asyncio.Event()
+
+    async def answer(request):
+        if request.path == "/small":
+            return web.json_response(1)
+        await (response := web.StreamResponse()).prepare(request)
+        await response.write(b" " * 40_000 + b"2")
+        await ending.wait()
+        return response
+
+    async with http_stand_in(answer) as url, http.SourceHttp(url, SourceSecret()) as client:
+        large = [asyncio.create_task(client.request("GET", client.url)) for _ in range(2)]
+        try:
+            [refused], [kept] = await asyncio.wait(large, timeout=5, return_when=asyncio.FIRST_COMPLETED)
+            assert "too many large answers" in str(refused.exception())
+            assert (await client.request("GET", client.url / "small")).json() == 1
+        finally:
+            ending.set()
+        assert (await kept).json() == (await client.request("GET", client.url)).json() == 2

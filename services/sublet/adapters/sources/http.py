@@ -16,6 +16,9 @@ from sublet.adapters.sources.secret import SourceSecret
 
 MOST_ANSWER_BYTES = 4 * 2**20
 """The limit applies after decompression."""
+MOST_UNFINISHED_BYTES = 8 * 2**20
+"""The limit for all the answers that one client is still receiving. It does not apply to small ones."""
+_SMALL_BYTES = 2**14
 
 _REASONS: dict[int, SourceReason] = {401: "AccessDenied", 403: "AccessDenied", 404: "NotFound"}
 
@@ -57,6 +60,7 @@ class SourceHttp:
             raise SourceError("SecretUnusable", "the url needs a percent-encoded password, and %40 for @")
         self.url = parsed.with_user(None)
         """The URL without its login."""
+        self._unfinished_bytes = 0
         self._tls = secret.tls() if parsed.scheme == "https" else None
         self._headers = {"User-Agent": "sublet", **(_authorization(parsed, secret) if logs_in else {})}
 
@@ -101,11 +105,17 @@ class SourceHttp:
                 "InvalidAnswer", f"{self.server} answered with a redirect, which no source follows"
             )
         body = bytearray()
-        async for chunk in response.content.iter_chunked(2**16):
-            body += chunk
-            if len(body) > MOST_ANSWER_BYTES:
-                message = f"the answer of {self.server} is larger than {MOST_ANSWER_BYTES / 2**20:g} MiB"
-                raise SourceError("InvalidAnswer", message)
+        try:
+            async for chunk in response.content.iter_chunked(2**16):
+                body += chunk
+                self._unfinished_bytes += len(chunk)
+                if len(body) > MOST_ANSWER_BYTES:
+                    message = f"the answer of {self.server} is larger than {MOST_ANSWER_BYTES / 2**20:g} MiB"
+                    raise SourceError("InvalidAnswer", message)
+                if len(body) > _SMALL_BYTES and self._unfinished_bytes > MOST_UNFINISHED_BYTES:
+                    raise SourceError("InvalidAnswer", f"{self.server} sends too many large answers at once")
+        finally:
+            self._unfinished_bytes -= len(body)
         return bytes(body)
 
 
