@@ -1,6 +1,7 @@
 """The Redis source against a real Redis."""
 
 import asyncio
+import tracemalloc
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -192,6 +193,18 @@ async def test_the_reads_of_a_tick_share_one_pipeline_and_outlive_one_that_is_ca
     assert [each.waiting for each in await asyncio.gather(*reads[1:])] == [0] * 6 + [1] + [0] * 42
     info = await app.info("all")
     assert (info["total_connections_received"], info["cmdstat_hello"]["calls"]) == (1, 1)
+
+
+async def test_the_replies_of_a_pipeline_are_not_all_kept_until_its_end(app, read):
+    await app.xgroup_create("jobs", "g" * 2**17, mkstream=True)
+    await read(stream="jobs", group="other")
+    tracemalloc.start()
+    try:
+        readings = await asyncio.gather(*(read(stream="jobs", group="other") for _ in range(100)))
+        assert tracemalloc.get_traced_memory()[1] < 30 * 2**17
+    finally:
+        tracemalloc.stop()
+    assert readings == [Reading(0)] * 100
 
 
 async def test_a_connection_that_the_server_closed_while_idle_is_no_failure(app, read):

@@ -84,6 +84,7 @@ class SharedPipeline:
             self._connection.tls = tls = secret.tls()
             if url.options.get("ssl_cert_reqs", "").lower() in ("none", "cert_none"):
                 tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        self._is_replica = False
         self._questions: deque[_Question] = deque()
         self._sender: asyncio.Task[None] | None = None
 
@@ -104,7 +105,7 @@ class SharedPipeline:
 
     async def _send_all(self) -> None:
         while self._questions:
-            batch = [question for question in self._questions if not question.replies.done()]
+            batch = deque(question for question in self._questions if not question.replies.done())
             self._questions.clear()
             was_connected = self._connection.is_connected
             try:
@@ -126,39 +127,39 @@ class SharedPipeline:
                 for question in batch:
                     question.fail(failure)
 
-    async def _exchange(self, batch: list[_Question]) -> None:
+    async def _exchange(self, batch: deque[_Question]) -> None:
         await self._connection.connect()  # type: ignore[no-untyped-call]
         # A failover can turn the server into a replica while the connection stays open, so ask each time.
-        commands = [("HELLO", 2), *(command for question in batch for command in question.commands)]
+        asks_info = self._is_replica
+        commands: list[_Command] = [("HELLO", 2), ("INFO", "replication")] if asks_info else [("HELLO", 2)]
+        commands += (command for question in batch for command in question.commands)
         await self._connection.send_packed_command(self._connection.pack_commands(commands))
         hello = await self._reply()
         # Proxies and old versions do not know HELLO.
         about = dict(zip(hello[::2], hello[1::2], strict=True)) if isinstance(hello, list) else {}
         if about.get(b"mode") == b"sentinel":
             raise SourceError("InvalidAnswer", "the url names a Sentinel. Name the primary's Service instead")
+        self._is_replica = about.get(b"role") == b"replica"
+        info = await self._reply() if asks_info else None
+        if self._is_replica and not asks_info:
+            await self._connection.disconnect(nowait=True)
+            self._questions.extend(batch)
+            return
+        if self._is_replica:
+            _check_replica(info)
 
-        answers = []
-        for question in batch:
+        # A question leaves the batch with its replies, so that those of a whole batch are never in memory.
+        while batch:
+            question = batch[0]
             try:
-                answers.append([await self._reply() for _ in question.commands])
+                replies = [await self._reply() for _ in question.commands]
             except ReplyTooLargeError as error:
                 # The library has dropped the connection, so the other questions go again on a new one.
                 question.fail(self._explain(error))
                 self._questions.extend(batch)
                 return
-        if about.get(b"role") == b"replica":
-            await self._check_replica()
-        for question, replies in zip(batch, answers, strict=True):
-            if not question.replies.done():
+            if not batch.popleft().replies.done():
                 question.replies.set_result(replies)
-
-    async def _check_replica(self) -> None:
-        """By default, a replica that is cut off answers with old data, or with none before its first sync."""
-        await self._connection.send_command("INFO", "replication")
-        if isinstance(info := await self._reply(), exceptions.ResponseError):
-            raise refusal(info, "INFO, which tells whether this replica is current")
-        if b"master_link_status:up" not in info:
-            raise SourceError(*_STALE)
 
     async def _reply(self) -> Any:
         try:
@@ -186,3 +187,11 @@ class SharedPipeline:
             case exceptions.ConnectionError() | OSError():
                 return SourceError("Unreachable", f"cannot connect to {redis}. Check the address and TLS")
         return SourceError("InvalidAnswer", f"the server at {self._server} does not answer as Redis does")
+
+
+def _check_replica(info: Any) -> None:
+    """By default, a replica that is cut off answers with old data, or with none before its first sync."""
+    if isinstance(info, exceptions.ResponseError):
+        raise refusal(info, "INFO, which tells whether this replica is current")
+    if b"master_link_status:up" not in info:
+        raise SourceError(*_STALE)
