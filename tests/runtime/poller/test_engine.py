@@ -242,3 +242,13 @@ async def test_a_missing_client_names_the_extra(monkeypatch):
         failure = (await bus.depths("p"))[-1].failure
     assert failure.reason == "ClientMissing"
     assert "pip install 'sublet[redis]'" in failure.message
+
+
+@in_virtual_time
+async def test_other_work_goes_on_between_the_opening_of_any_two_clients(queues):
+    async with polling(*(pool(f"p{n}", source("work", f"server{n}")) for n in range(5))):
+        counts = set()
+        for _ in range(50):
+            counts.add(len(queues.clients))
+            await asyncio.sleep(0)
+        assert counts == {0, 1, 2, 3, 4, 5}

@@ -68,6 +68,7 @@ class Poller:
         self._ticks = Ticks()
         self._secrets = SharedValues[SourceSecret](self._spawn)
         self._clients = SharedValues[GuardedSource](self._spawn)
+        self._opening = asyncio.Lock()
         self._outbox = DepthOutbox(bus, topics, self._spawn)
 
     async def __aenter__(self) -> Self:
@@ -164,8 +165,16 @@ class Poller:
                     report(secret, self._clock())
                     await self._ticks.next(SECRET_EVERY_S)
                     continue
-                with self._clients.use((server, secret), partial(keep_client, spec, secret)) as client:
+                with self._clients.use((server, secret), partial(self._keep_client, spec, secret)) as client:
                     await self._poll(spec, client, secrets, budget, report)
+
+    async def _keep_client(
+        self, spec: SourceSpec, secret: SourceSecret, shared: SharedValue[GuardedSource]
+    ) -> None:
+        """Open one client in each turn of the event loop, since loading the system's authorities is slow."""
+        async with self._opening:
+            await asyncio.sleep(0)
+        await keep_client(spec, secret, shared)
 
     async def _secret(self, named: tuple[str, str] | None, may_use_own_identity: bool) -> SourceSecret:
         data = await self._read_secret(*named) if named else {}
