@@ -115,6 +115,7 @@ class WaryConnection(AIOKafkaConnection):  # type: ignore[misc]
     """A connection to a server that somebody else chose, and that may not be Kafka at all."""
 
     most_answer_bytes = 16 * 2**20
+    most_scram_iterations = 99_999
 
     def supports(self, request: Any) -> bool:
         lowest, highest = self._versions.get(request.API_KEY, (0, -1))
@@ -122,6 +123,19 @@ class WaryConnection(AIOKafkaConnection):  # type: ignore[misc]
 
     def authenticator_oauth(self) -> Any:
         return _CheckedOAuth(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
+
+    def authenticator_scram(self) -> Any:
+        """The server chooses how often the password is hashed, and nothing can stop that midway."""
+        scram = super().authenticator_scram()
+        salt = scram.create_salted_password
+
+        def bounded(with_salt: bytes, iterations: int) -> None:
+            if iterations > self.most_scram_iterations:
+                raise SaslAuthenticationFailed
+            salt(with_salt, iterations)
+
+        scram.create_salted_password = bounded
+        return scram
 
     def _create_reader_task(self) -> Any:
         read = self._reader.readexactly
