@@ -55,6 +55,7 @@ _COLUMNS = {
         *map(_count, ("Workers", "Busy", "Wanted", "Waiting")),
         *(_count(name, wide=True) for name in ("Share", "Noticed")),
         _condition("Reason", "Satisfied", "reason"),
+        _condition("Demand", "DemandKnown", "reason"),
         _condition("Message", "Satisfied", "message", wide=True),
     ],
     Headroom: [

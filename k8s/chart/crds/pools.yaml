@@ -45,6 +45,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.conditions[?(@.type=="Satisfied")].reason
+    - name: Demand
+      type: string
+      jsonPath: .status.conditions[?(@.type=="DemandKnown")].reason
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Satisfied")].message

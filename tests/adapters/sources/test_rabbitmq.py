@@ -323,3 +323,12 @@ async def test_queues_share_their_vhosts_lists_and_a_read_that_hangs_or_is_cance
         assert hanging.cancel()
 
     assert (api.requests["connections"], api.requests["channels"]) == (1, 1)
+
+
+@pytest.mark.parametrize("scheme", ["amqp", "AMQPS"])
+def test_an_amqp_url_in_the_secret_is_refused_with_what_to_write_instead(scheme):
+    secret = SourceSecret({"url": f"{scheme}://user:private@127.0.0.1/"})
+    with pytest.raises(SourceError, match="Name the management API") as raised:
+        RabbitMqSource(RabbitMqQueue(queue="work"), secret)
+    assert raised.value.reason == "SecretUnusable"
+    assert "private" not in str(raised.value)

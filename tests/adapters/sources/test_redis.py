@@ -237,7 +237,15 @@ async def test_a_secret_may_hold_the_whole_url(redis_server, app):
     assert await read_once(None, {"url": f"{url}/2\n"}) == Reading(1)
     assert await read_once(None, {"url": url}) == Reading(0)
     assert "database's number" in await failure(read_once(None, {"url": f"{url}/99"}))
-    assert (await failure(read_once(redis_server.url, {}))).startswith("AccessDenied")
+
+
+@pytest.mark.parametrize("secret", [{}, {"redis-password": "s3cret/p@ss"}])
+async def test_a_missing_password_is_told_from_a_wrong_one(redis_server, secret):
+    refused = f"AccessDenied: Redis at 127.0.0.1:{redis_server.port}"
+    missing = await failure(read_once(redis_server.url, secret))
+    assert missing == f"{refused} needs a login: name a Secret with the key password"
+    wrong = await failure(read_once(redis_server.url, secret | {"password": "wrong"}))
+    assert wrong == f"{refused} refused the Secret's username and password"
 
 
 async def test_tls_checks_the_server_and_presents_the_clients_certificate(redis_server, app):

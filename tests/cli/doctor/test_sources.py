@@ -108,5 +108,12 @@ async def test_nothing_is_sent_with_the_users_own_credentials_an_unreviewed_secr
     assert requests == []
 
 
+@pytest.mark.parametrize("reader", ["sublet", "bridge"])
+def test_a_pool_that_waits_for_a_bridge_is_told_to_run_one(reader):
+    snapshot = snapshot_of(prometheus("http://queue.test"), known="NotReadYet", sourcesReadBy=reader)
+    (finding,) = check_conditions(snapshot)
+    assert ("sublet bridge --pools" in finding.fix) == (reader == "bridge")
+
+
 def test_every_reason_has_a_fix():
     assert set(SOURCE_FIXES) == set(get_args(SourceReason))

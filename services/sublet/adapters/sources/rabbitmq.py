@@ -87,7 +87,11 @@ class RabbitMqSource:
         return queue.url
 
     def __init__(self, queue: RabbitMqQueue, secret: SourceSecret) -> None:
-        self._http = SourceHttp(queue.url or secret.require("url"), secret)
+        url = queue.url or secret.require("url")
+        if url.lower().startswith(("amqp:", "amqps:")):
+            message = "the Secret's url is for AMQP. Name the management API, such as http://HOST:15672"
+            raise SourceError("SecretUnusable", message)
+        self._http = SourceHttp(url, secret)
         self._prefix, self._default_vhost = self._http.url.raw_path.rstrip("/"), "/"
         if queue.url is None:
             # A connection string ends with its virtual host, as KEDA's do.

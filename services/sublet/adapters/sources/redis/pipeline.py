@@ -67,7 +67,7 @@ class SharedPipeline:
             raise unusable_url("must end with a database's number, such as /0")
         if secret.has_tls and url.scheme == "redis":
             raise unusable_url("must begin with rediss://, since the Secret has certificates")
-        self._server = url.server
+        self._server, self._has_password = url.server, bool(url.password)
         self._connection = _RedisConnection(
             host=url.host,
             port=url.port,
@@ -172,6 +172,10 @@ class SharedPipeline:
         match error:
             case SourceError():
                 return error
+            case exceptions.AuthenticationError() if not self._has_password:
+                return SourceError(
+                    "AccessDenied", f"{redis} needs a login: name a Secret with the key password"
+                )
             case exceptions.AuthenticationError() | exceptions.AuthenticationWrongNumberOfArgsError():
                 return SourceError("AccessDenied", f"{redis} refused the Secret's username and password")
             case exceptions.BusyLoadingError():

@@ -72,7 +72,7 @@ def check_conditions(snapshot: ClusterSnapshot) -> Iterator[Finding]:
             is_expected |= found["type"] == "DemandKnown" and found["reason"] in SOURCE_FIXES
             if found["status"] == "False" and not (is_expected or found["type"] in _REPORTED_ELSEWHERE):
                 message = f"{found['type']} is False ({found['reason']}): {sentence(found['message'])}"
-                yield Finding("warning", "ConditionFalse", _subject(each), message, _how_to_look(each))
+                yield Finding("warning", "ConditionFalse", _subject(each), message, _fix_for(found, each))
 
 
 def check_use(snapshot: ClusterSnapshot) -> Iterator[Finding]:
@@ -112,7 +112,9 @@ def _subject(item: Json) -> str:
     return f"{item['kind']} {key_of(item)}"
 
 
-def _how_to_look(item: Json) -> str:
+def _fix_for(found: Json, item: Json) -> str:
+    if found["type"] == "DemandKnown" and item.get("spec", {}).get("sourcesReadBy") == "bridge":
+        return "Check that `sublet bridge --pools` runs with this Pool and Sublet's Kafka, and read its log."
     metadata = item["metadata"]
     scope = f" -n {metadata['namespace']}" if "namespace" in metadata else ""
     command = f"kubectl describe{scope} {item['kind'].lower()} {metadata['name']}"
