@@ -39,7 +39,7 @@ class PostgresServer(NamedTuple):
 
 
 @contextmanager
-def postgres(directory: Path) -> Iterator[PostgresServer]:
+def postgres(directory: Path, *, is_standby: bool = False) -> Iterator[PostgresServer]:
     programs, home = conda_prefix("postgres", PACKAGES) / "bin", directory / "postgres"
     home.mkdir()
     found = PostgresServer(free_port(), home / "server.crt", home / "server.key")
@@ -67,6 +67,8 @@ def postgres(directory: Path) -> Iterator[PostgresServer]:
     if (made := subprocess.run(initdb, capture_output=True, text=True, check=False)).returncode:
         raise ServerError(f"PostgreSQL's initdb failed: {made.stderr}")
 
+    if is_standby:
+        (data / "standby.signal").touch()
     # A flag would outrank ALTER SYSTEM, with which a test turns TLS off.
     with (data / "postgresql.conf").open("a") as configuration:
         configuration.write("ssl = on\n")

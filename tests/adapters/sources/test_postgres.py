@@ -202,6 +202,15 @@ async def test_sslmode_and_the_secret_decide_how_the_server_is_checked(postgres_
     assert "not trusted" in await failure(read_once(f"{url}?sslmode=require", LOGIN | {"ca.crt": other}))
 
 
+async def test_a_standby_without_a_primary_gives_no_count_until_it_is_promoted(tmp_path):
+    with postgres(tmp_path, is_standby=True) as standby:
+        assert "Incomplete: PostgreSQL is a standby" in await failure(read_once(standby.url, LOGIN))
+        admin = await connect(standby)
+        assert await admin.fetchval("select pg_promote()")
+        await admin.close()
+        assert await read_once(standby.url, LOGIN) == Reading(1)
+
+
 async def test_a_server_without_tls_is_used_only_if_sslmode_allows_it(postgres_server, app):
     async with AsyncExitStack() as undo:
         undo.push_async_callback(until_it_gives, app, "show ssl", "on")

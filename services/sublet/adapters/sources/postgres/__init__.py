@@ -11,7 +11,7 @@ import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Hashable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
@@ -119,10 +119,12 @@ async def _fetch(client: asyncpg.Connection, query: str, limit_s: float) -> Sequ
     # An advisory lock would outlast the transaction, unlike a setting.
     end = "ROLLBACK; SELECT pg_catalog.pg_advisory_unlock_all()"
     async with asyncio.timeout(limit_s + _NETWORK_S):
-        await client.execute(
+        status = await client.execute(
             f"BEGIN READ ONLY; SET LOCAL statement_timeout = {math.ceil(limit_s * 1000)};"
-            "SET LOCAL cursor_tuple_fraction = 1"
+            "SET LOCAL cursor_tuple_fraction = 1; SELECT 1 WHERE pg_catalog.pg_is_in_recovery()"
         )
+        if status == "SELECT 1":
+            await _check_standby(client)
         try:
             # The server allows only a SELECT in a cursor, and only one statement in what `fetch` sends.
             await client.fetch(f"DECLARE sublet NO SCROLL CURSOR FOR {query}")
@@ -133,6 +135,14 @@ async def _fetch(client: asyncpg.Connection, query: str, limit_s: float) -> Sequ
             raise
         await client.execute(end)
     return rows
+
+
+async def _check_standby(client: asyncpg.Connection) -> None:
+    """A standby that is cut off goes on answering with old data. Every user can see whether it is."""
+    with suppress(asyncpg.FeatureNotSupportedError):
+        if await client.execute("SELECT 1 FROM pg_catalog.pg_stat_wal_receiver") == "SELECT 1":
+            return
+    raise SourceError("Incomplete", "PostgreSQL is a standby that streams from no primary. Name the primary")
 
 
 def _reading(rows: Sequence[Any]) -> Reading:
