@@ -16,6 +16,7 @@ from sublet.adapters.sources.kafka.login import SecretLogin
 from sublet.adapters.sources.kafka.protocol import refusal
 
 Leaders: TypeAlias = dict[PartitionKey, LagBroker]
+MOST_BROKERS = 1000
 _GROUP_COORDINATOR = 0
 
 
@@ -42,13 +43,18 @@ class LagCluster:
         return answer_to(group, await self._coordinators.ask([group]))
 
     def _broker_at(self, address: BrokerAddress) -> LagBroker:
-        if address not in self._brokers:
-            self._brokers[address] = LagBroker(BrokerLink([address], self._login))
-        return self._brokers[address]
+        """Addresses come and go, so the one that was named longest ago makes room for a new one."""
+        broker = self._brokers.pop(address, None) or LagBroker(BrokerLink([address], self._login))
+        if len(self._brokers) >= MOST_BROKERS:
+            self._brokers.pop(next(iter(self._brokers))).close()
+        self._brokers[address] = broker
+        return broker
 
     async def _look_up_topics(self, names: Collection[str]) -> Answers[str, Leaders]:
         request = MetadataRequest_v4(topics=list(names), allow_auto_topic_creation=False)
         response = await self._bootstrap.send(request)
+        if len(response.brokers) > MOST_BROKERS:
+            raise SourceError("InvalidAnswer", f"Kafka names more than {MOST_BROKERS} brokers")
         brokers = {node: self._broker_at((host, port)) for node, host, port, _ in response.brokers}
         answers: dict[str, Leaders | SourceError] = {}
         for error_code, topic, _, partitions in response.topics:
