@@ -163,6 +163,7 @@ def test_a_silent_poller_holds_the_pool_at_once_and_is_reported_after_a_failover
     grid = grid_of(5).tell(reading(0, 0, busy=[], validFor=10))
     assert known(grid.run(until=109 + FAILOVER_S)) == ("True", "Reported")
     assert known(grid.run(until=120 + FAILOVER_S)) == ("False", "DepthSilent")
+    assert "observer or your bridge" in grid.condition("Pool", "a", "DemandKnown")["message"]
     assert grid.run(until=1_000_000).workers == {"a": 5}
 
 

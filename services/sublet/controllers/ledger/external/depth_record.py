@@ -56,7 +56,9 @@ class DepthRecord:
         if not self.silent:
             return self.failure
         sender = (
-            "Sublet's observer, which reads the sources" if self.has_sources else "the program that sends it"
+            "Sublet's observer or your bridge, whichever reads the sources"
+            if self.has_sources
+            else "the program that sends it"
         )
         message = (
             f"No queue-depth has come since {format_time(self.last_seen)}, so tasks may be waiting with no "
