@@ -62,6 +62,10 @@ class Consumer(NamedTuple):
     is_busy: bool
 
 
+UNKNOWN_CONSUMER = Consumer((), None, is_busy=True)
+"""A source lists this to say that any worker may have work which the queue does not show."""
+
+
 class Reading(NamedTuple):
     waiting: int
     running: int | None = None

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from sublet.adapters.sources import Consumer, Reading, SourceError
+from sublet.adapters.sources import UNKNOWN_CONSUMER, Consumer, Reading, SourceError
 from sublet.adapters.sources.http import SourceHttp
 from sublet.adapters.sources.secret import SourceSecret
 from sublet.api.policy.sources import RabbitMqQueue
@@ -23,8 +23,6 @@ IDLE_AFTER_S = 10
 SHARED_FOR_S = 1
 """For this long, one list of a virtual host's channels serves all of its queues."""
 _LIST_TIMEOUT_S = 10
-_SOMEONE_ELSE = Consumer((), None, is_busy=True)
-"""Says that any worker may have work which the figures do not show."""
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 Shape = TypeVar("Shape")
@@ -193,7 +191,7 @@ def _channels_of(queue: _QueueFigures) -> set[str]:
 
 
 def _consumers(queue: _QueueFigures, clients: _VhostClients, idle: set[str]) -> tuple[Consumer, ...]:
-    """Name the busy consumers, and add `_SOMEONE_ELSE` unless the figures show that all others are idle."""
+    """Name the busy consumers, and add `UNKNOWN_CONSUMER` unless all others are known to be idle."""
     consumers = []
     for each in queue.consumer_details:
         peer = each.channel_details or _Peer()
@@ -214,5 +212,5 @@ def _consumers(queue: _QueueFigures, clients: _VhostClients, idle: set[str]) -> 
     hides_work = None in held or not all(each.ack_required for each in queue.consumer_details)
     # Since the figures were taken, any worker may have connected and received a message that was ready.
     if is_unexplained or hides_work or queue.messages_ready:
-        consumers.append(_SOMEONE_ELSE)
+        consumers.append(UNKNOWN_CONSUMER)
     return tuple(consumers)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
-from sublet.adapters.sources import Consumer
+from sublet.adapters.sources import UNKNOWN_CONSUMER, Consumer
 
 PartitionKey: TypeAlias = tuple[str, int]
 """A topic's name and a partition's number."""
@@ -23,17 +23,20 @@ class GroupDescription(NamedTuple):
 
 
 def consumers_of(group: GroupDescription, lags: Mapping[PartitionKey, int]) -> tuple[Consumer, ...] | None:
-    """Return `None` unless it is known who works on every partition that has lag.
+    """Call nobody idle unless it is known who works on every partition that has lag.
 
     Lag with no owner may be in the hands of a worker that assigns partitions to itself, and joins no group.
+    The members that are known to be busy are still named, so that they are the last to be stopped.
     """
-    owned = {partition for member in group.members for partition in member.partitions}
-    if group.is_rebalancing or not owned.issuperset(lags):
-        return None
-    return tuple(
+    consumers = tuple(
         Consumer(member.names, member.address, is_busy=not member.partitions.isdisjoint(lags))
         for member in group.members
     )
+    owned = {partition for member in group.members for partition in member.partitions}
+    if not group.is_rebalancing and owned.issuperset(lags):
+        return consumers
+    busy = [consumer for consumer in consumers if consumer.is_busy]
+    return (*busy, UNKNOWN_CONSUMER) if busy else None
 
 
 def workers_for(partitions: Collection[PartitionKey], assignor: str) -> int:

@@ -15,7 +15,7 @@ from sublet.adapters.sources import Reading, SourceError
 from sublet.adapters.sources.kafka.broker import LagBroker
 from sublet.adapters.sources.kafka.cluster import LagCluster, Leaders
 from sublet.adapters.sources.kafka.gatherer import Gatherer, answer_to
-from sublet.adapters.sources.kafka.lag import PartitionKey, consumers_of, workers_for
+from sublet.adapters.sources.kafka.lag import LagMember, PartitionKey, consumers_of, workers_for
 from sublet.adapters.sources.kafka.link import addresses_in
 from sublet.adapters.sources.kafka.login import SecretLogin
 from sublet.adapters.sources.kafka.markers import LogScan
@@ -47,6 +47,8 @@ class _KnownGroup:
     """Each of these began at the partition's position."""
     lagged_at: dict[PartitionKey, float] = field(default_factory=dict)
     assignor: str = ""
+    members: tuple[LagMember, ...] = ()
+    """As they were before any rebalance, during which Kafka does not say who owns a partition."""
     at_rest: Reading | None = None
     """The last reading, if it had no lag and the group was not rebalancing."""
 
@@ -113,6 +115,9 @@ class KafkaSource:
         lags = await _lags(known, await _positions(known, commits))
 
         now = time.monotonic()
+        if group.is_rebalancing:
+            group = group._replace(members=group.members or known.members)
+        known.members = group.members
         known.assignor = group.assignor or known.assignor
         known.lagged_at = {key: at for key, at in known.lagged_at.items() if now - at < IN_USE_S}
         known.lagged_at |= dict.fromkeys(lags, now)
