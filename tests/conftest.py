@@ -5,16 +5,8 @@ import os
 
 import pytest
 
-REAL_SERVERS = {
-    "redis_server",
-    "postgres_server",
-    "kafka",
-    "secure_kafka",
-    "prometheus",
-    "control_plane",
-    "rabbitmq",
-    "moto",
-}
+QUEUE_SERVERS = {"redis_server", "postgres_server", "prometheus", "rabbitmq", "moto"}
+SUBLET_SERVERS = {"kafka", "secure_kafka", "control_plane"}
 SECOND_HALF_FROM = "tests/real/test_outage.py"
 """This splits the tests on real servers into two halves that take about as long."""
 STACK_SETTINGS = {"SUBLET_STACK_CACHE", "SUBLET_STACK_NODE"}
@@ -83,18 +75,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
-        if names & REAL_SERVERS:
+        if names & (QUEUE_SERVERS | SUBLET_SERVERS):
             item.add_marker(pytest.mark.real)
         if "real_node" in names:
             item.add_marker(pytest.mark.node)
-        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+        item.add_marker(pytest.mark.xdist_group(_group_of(item, names)))
 
 
-def _group_of(item):
+def _group_of(item, servers):
     """One process runs all the tests of a group, in order, so that they share their fixtures.
 
-    The tests on real servers mostly wait, so they run as two halves, each with servers of its own.
+    The tests on real servers mostly wait, so they run as two halves, each with servers of its own. Those
+    that need only a source's server are a third group.
     """
     if not item.get_closest_marker("real"):
         return f"{item.path.parent.name}.{item.path.stem}"
+    if servers & QUEUE_SERVERS and not servers & SUBLET_SERVERS:
+        return "real-queues"
     return "real-1" if item.nodeid < SECOND_HALF_FROM else "real-2"
