@@ -12,7 +12,8 @@ from loadtest.stack.rigs.chart import NAMESPACE, RELEASE
 from loadtest.stack.rigs.installation import HEALTH, Layout
 from loadtest.stack.servers.redis import redis
 
-WORKER = [sys.executable, str(Path(__file__).with_name("stream_worker.py"))]
+# Without -I, this folder's operator.py would hide the standard library's.
+WORKER = [sys.executable, "-I", str(Path(__file__).with_name("stream_worker.py"))]
 BODIES = {f"message-{number}" for number in range(4)}
 PASSWORD, IDLE_AFTER_S = "correct-horse", 0.5
 RBAC = "rbac.authorization.k8s.io"

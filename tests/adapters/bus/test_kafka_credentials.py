@@ -62,7 +62,7 @@ async def test_a_token_file_is_read_again_for_each_connection(tmp_path):
 class Scripted(ClientCredentials):
     is_away, posts = False, 0
 
-    async def _post(self):
+    async def post(self):
         if self.is_away:
             raise CredentialError("The server is away")
         self.posts += 1

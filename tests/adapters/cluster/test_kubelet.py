@@ -95,11 +95,10 @@ async def test_a_pod_that_passes_its_storage_limit_has_failed_although_it_exits_
 async def test_a_pod_that_obeys_sigterm_goes_before_its_grace_is_over(kubelet):
     pod = await kubelet.worker("obeys sigterm")
 
-    await kubelet.evict(pod, HOUR_S)
+    assert await kubelet.evict(pod, HOUR_S) == "done"
 
-    terminating = await kubelet.seen(pod, lambda pod: pod.killed_at)
+    # The wait gives up long before the hour. The pod may go so fast that the watch never shows it ending.
     await kubelet.gone(pod)
-    assert time.time() < terminating.killed_at
 
 
 @also_pretending
@@ -109,9 +108,10 @@ async def test_a_pod_that_ignores_sigterm_goes_when_its_grace_is_over(kubelet):
 
     await kubelet.evict(pod, 3)
 
+    terminating = await kubelet.seen(pod, lambda pod: pod.killed_at)
     await kubelet.gone(pod)
     # Kubernetes rounds the time of the kill down to a second.
-    assert time.time() >= evicted_at + 3 - 1
+    assert min(time.time(), terminating.killed_at) >= evicted_at + 3 - 1
 
 
 @also_pretending
