@@ -91,6 +91,25 @@ spec:
 
                   it.'
                 type: object
+              flavors:
+                description: The kinds of node, for amounts such as `nvidia.com/gpu@a100`. A node has the first
+                  that selects it.
+                items:
+                  properties:
+                    name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      description: The labels that a node needs to have this flavor.
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
               elastic:
                 description: 'Whether a node autoscaler adds nodes for pending pods. Sublet then hands out the whole
                   `capacity`, and

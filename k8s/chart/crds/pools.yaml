@@ -571,6 +571,17 @@ spec:
 
                   tolerations.'
                 type: object
+              flavors:
+                description: 'The flavors on which its workers may run, best first. By default they may run on any
+                  node, and the
+
+                  order is the Grid''s. The tenant''s reservation in any of them is used before anything is borrowed.'
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 32
+                type: array
               drainsOnSigterm:
                 description: Whether the workers react to SIGTERM by finishing their current tasks and taking no
                   new ones. The default is false.

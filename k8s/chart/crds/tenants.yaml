@@ -67,6 +67,15 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
                 description: The name of the tenant's Grid. It is needed only when there are several.
+              parent:
+                maxLength: 253
+                minLength: 1
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: 'The name of the Tenant that is this one''s department. A department has no pools,
+                  and its `reserved`
+
+                  includes that of its children.'
               reserved:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true

@@ -85,6 +85,8 @@ class WorkerChanged(Explained):
     pool: Name
     tenant: Name
     node: Name | None = None
+    flavor: Name | None = None
+    """The flavor of its node, in a grid that has flavors."""
     state: WorkerState
     dedicated: bool = False
     """Whether the worker was started for one task, which `task-placed` will name. It must take no other."""
@@ -104,6 +106,8 @@ class Notice(Explained):
     tenant: Name
     claimant: Name | None = None
     """The tenant that is reclaiming the capacity."""
+    department: Name | None = None
+    """The claimant's department, if the capacity lies in that one's reservation and not in the claimant's."""
     deadline: AwareDatetime
     state: Literal["served", "withdrawn"]
     protected: bool = False
@@ -137,6 +141,8 @@ class Eviction(Explained):
     tenant: Name | None = None
     claimant: Name | None = None
     """The tenant that is reclaiming the capacity."""
+    department: Name | None = None
+    """The claimant's department, if the capacity lies in that one's reservation and not in the claimant's."""
     claimant_pool: Name | None = None
     claimant_pod: Name | None = None
     """The claimant's pending pod that waits for this capacity, if that pod already exists."""

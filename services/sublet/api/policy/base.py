@@ -29,7 +29,7 @@ _STANDARD_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 
 
 def _known_resources(amounts: Quantities) -> Quantities:
-    for name in amounts:
+    for name in (key.partition("@")[0] for key in amounts):
         if name not in _STANDARD_RESOURCES and "/" not in name and not name.startswith("hugepages-"):
             raise ValueError(
                 f"{name!r} is not a resource: use {', '.join(_STANDARD_RESOURCES)}, "
@@ -38,7 +38,15 @@ def _known_resources(amounts: Quantities) -> Quantities:
     return amounts
 
 
-Amounts = Annotated[Quantities, AfterValidator(_known_resources)]
+def _without_flavors(amounts: Quantities) -> Quantities:
+    if name := next((name for name in amounts if "@" in name), None):
+        raise ValueError(f"{name!r} names a flavor, but a pod counts in the flavor of its node")
+    return amounts
+
+
+QuotaAmounts = Annotated[Quantities, AfterValidator(_known_resources)]
+"""Amounts by resource, or by `RESOURCE@FLAVOR`."""
+Amounts = Annotated[QuotaAmounts, AfterValidator(_without_flavors)]
 
 
 class Metadata(Spec):

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sublet.api.policy.base import Spec
+from sublet.api.policy.flavors import split_flavor
 from sublet.api.policy.grid import Grid
 from sublet.api.policy.headroom import Headroom
 from sublet.api.policy.pool import Pool, PoolWindow
@@ -57,6 +58,33 @@ class Policy(Spec):
     def grid_of(self) -> dict[str, Grid]:
         """The grid of each tenant, by the tenant's name."""
         return {tenant.name: grid for grid in self.grids for tenant in self.tenants_of(grid)}
+
+    @cached_property
+    def children_of(self) -> dict[str, list[Tenant]]:
+        """The children of each department. A tenant that is no department is not a key."""
+        children: dict[str, list[Tenant]] = {}
+        for tenant in self.tenants:
+            if tenant.spec.parent in self.tenant_named:
+                children.setdefault(tenant.spec.parent, []).append(tenant)
+        return children
+
+    def ancestors_of(self, name: str) -> list[Tenant]:
+        """The tenant's departments, nearest first. The list ends before an unknown parent or a repetition."""
+        path: dict[str, Tenant] = {}
+        tenant = self.tenant_named.get(name)
+        while tenant is not None and tenant.name not in path:
+            path[tenant.name] = tenant
+            tenant = self.tenant_named.get(tenant.spec.parent or "")
+        return list(path.values())[1:]
+
+    def flavored_resources(self, grid: Grid) -> set[str]:
+        """The resources that the grid's capacity, reservations or limits name with a flavor."""
+        if not grid.spec.flavors:
+            return set()
+        names = set(grid.spec.capacity)
+        for tenant in self.tenants_of(grid):
+            names.update(tenant.spec.reserved_at_most, tenant.spec.borrow_limit, tenant.spec.lend_limit)
+        return {resource for resource, flavor in map(split_flavor, names) if flavor}
 
     @property
     def has_balance(self) -> bool:

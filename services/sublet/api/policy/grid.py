@@ -1,16 +1,17 @@
 """The Grid resource: a set of nodes, and the capacity that tenants share on them."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from sublet.api.policy.balance import Balance
-from sublet.api.policy.base import Amounts, Object, Spec
+from sublet.api.policy.base import Object, QuotaAmounts, Spec
+from sublet.api.policy.flavors import Flavor
 from sublet.api.units import Duration
 
 
 class GridSpec(Spec):
-    capacity: Amounts = {}
+    capacity: QuotaAmounts = {}
     """The resources that the tenants share. The default and the limit is what the nodes have free for
     workers."""
     grace: Duration = 180
@@ -21,6 +22,8 @@ class GridSpec(Spec):
     node_selector: dict[str, str] = {}
     """The labels that a node needs to belong to this grid. A node belongs to the first grid that selects
     it."""
+    flavors: Annotated[tuple[Flavor, ...], Field(max_length=32)] = ()
+    """The kinds of node, for amounts such as `nvidia.com/gpu@a100`. A node has the first that selects it."""
     elastic: bool = False
     """Whether a node autoscaler adds nodes for pending pods. Sublet then hands out the whole `capacity`, and
     leaves the choice of nodes to Kubernetes' scheduler."""

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec, key_of
 from sublet.api.policy.cron import CronWindow
+from sublet.api.policy.flavors import FlavorName
 from sublet.api.policy.sources import SourceSpec
 from sublet.api.units import Duration, Name, Priority
 
@@ -86,6 +87,9 @@ class PoolSpec(Spec):
     node_selector: dict[str, str] = {}
     """The labels that a node needs, besides the pod template's own selectors, node affinity and
     tolerations."""
+    flavors: Annotated[tuple[FlavorName, ...], Field(max_length=32)] = ()
+    """The flavors on which its workers may run, best first. By default they may run on any node, and the
+    order is the Grid's. The tenant's reservation in any of them is used before anything is borrowed."""
     drains_on_sigterm: bool = False
     """Whether the workers react to SIGTERM by finishing their current tasks and taking no new ones."""
     paused: bool = False

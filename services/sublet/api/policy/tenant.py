@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec
+from sublet.api.policy.base import Count, Object, ObjectName, QuotaAmounts, Spec
 from sublet.api.policy.cron import CronWindow
 from sublet.api.units import Duration, Memory, Name, Quantities
 
@@ -13,14 +13,17 @@ ServiceAccount = Annotated[str, Field(pattern=r"^[-a-z0-9]+/[-a-z0-9.]+$", examp
 
 
 class Window(CronWindow):
-    reserved: Amounts
+    reserved: QuotaAmounts
     """The reservation while the window is open. It replaces the tenant's whole `reserved`."""
 
 
 class TenantSpec(Spec):
     grid: ObjectName | None = None
     """The name of the tenant's Grid. It is needed only when there are several."""
-    reserved: Amounts = {}
+    parent: ObjectName | None = None
+    """The name of the Tenant that is this one's department. A department has no pools, and its `reserved`
+    includes that of its children."""
+    reserved: QuotaAmounts = {}
     """The resources that are guaranteed to the tenant. Others may borrow them while they are idle. A resource
     that is not listed is not reserved. All reservations together must fit the grid's capacity."""
     cores: Count | None = None
@@ -34,9 +37,9 @@ class TenantSpec(Spec):
     """The tokens that the tenant's tasks and pools may carry. By default, any token is allowed."""
     weight: float = Field(1, ge=0.001, le=1e6)
     """The tenant's share of spare capacity, relative to the weights of other borrowers."""
-    borrow_limit: Amounts = {}
+    borrow_limit: QuotaAmounts = {}
     """The most that the tenant may hold beyond its reservation."""
-    lend_limit: Amounts = {}
+    lend_limit: QuotaAmounts = {}
     """The most of the tenant's reservation that other tenants may borrow."""
     grace: Duration | None = None
     """How much notice borrowers get when this tenant reclaims capacity. The default is the Grid's `grace`."""
