@@ -1,6 +1,7 @@
 """KEDA's objects for tests, and what the importer makes of them."""
 
-from sublet.migration.conversion import ImportOptions, convert
+from sublet.migration.conversion import convert
+from sublet.migration.documents import ImportOptions
 
 
 def manifest(version, kind, name, **rest):

@@ -172,7 +172,7 @@ def test_every_object_is_accounted_for():
         "ScaledJob": "keda.sh/v1alpha1",
         "TriggerAuthentication": "keda.sh/v1alpha1",
         "HTTPScaledObject": "http.keda.sh/v1alpha1",
-        "ClusterQueue": "kueue.x-k8s.io/v1beta1",
+        "AdmissionCheck": "kueue.x-k8s.io/v1beta1",
         "HorizontalPodAutoscaler": "autoscaling/v2",
         "Service": "v1",
     }
@@ -274,6 +274,6 @@ def test_nobody_reserves_in_a_new_grid_and_nobody_borrows_in_an_old_one():
     documents = scaled(redis(), maxReplicaCount=10), worker
     assert imported(*documents).policy[1]["spec"] == {"grid": "main", "namespaces": ["default"]}
     tenant, _ = imported(*documents, grid="old", grid_spec=None).policy
-    assert tenant["spec"]["reserved"] == {"cpu": "2500m", "memory": "10240Mi"}
+    assert tenant["spec"]["reserved"] == {"cpu": "2500m", "memory": "10Gi"}
     assert tenant["spec"]["borrowLimit"] == {"cpu": 0, "memory": 0}
     assert imported(documents[0], grid_spec=None).policy == []

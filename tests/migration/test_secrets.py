@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from sublet.migration.secrets import commands_for
+from sublet.migration.keda.secrets import commands_for
 from tests.migration.objects import authentication, imported, kafka, redis, scaled, trigger
 
 KUBECTL = """

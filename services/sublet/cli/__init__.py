@@ -17,7 +17,7 @@ from sublet.cli.commands import (
     estimate,
     explain,
     hold,
-    import_keda,
+    import_objects,
     page,
     record,
     release,
@@ -67,7 +67,7 @@ for command in (
     *(simulate.demo, validate.validate, simulate.simulate, simulate.replay, estimate.estimate),
     *(run.run, doctor_command.doctor, page.page, topics.topics, bridge.bridge),
     *(status.status, explain.explain, usage.usage, record.record, audit.audit),
-    *(import_keda.import_keda, release.release),
+    *(import_objects.import_objects, release.release),
     *(tasks.submit, tasks.wait, tasks.cancel, hold.hold, worker.worker),
     completion.completion,
 ):

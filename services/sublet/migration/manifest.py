@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sublet.api.units import parse_quantity
 from sublet.api.validation import FieldPath, closest, did_you_mean, dotted
 
+KUEUE = "kueue.x-k8s.io"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _TRUE, _FALSE = ("true", "t", "1"), ("false", "f", "0")
 
@@ -58,7 +60,12 @@ class Manifests:
 
     @staticmethod
     def _key(kind: str, namespace: str, name: str) -> tuple[str, str, str]:
-        return kind, "" if kind.startswith("Cluster") else namespace, name
+        is_cluster_scoped = kind.startswith("Cluster") or kind in ("Cohort", "ResourceFlavor", "Namespace")
+        return kind, "" if is_cluster_scoped else namespace, name
+
+    def of_kind(self, group: str, kind: str) -> list[Manifest]:
+        found = (each for each in self._found.values() if (each.group, each.kind) == (group, kind))
+        return sorted(found, key=lambda each: each.position)
 
     def find(self, kind: str, namespace: str, name: str) -> Manifest | None:
         return self._found.get(self._key(kind, namespace, name))
@@ -76,7 +83,7 @@ class Remark(NamedTuple):
 
 
 class NotConvertibleError(Exception):
-    """A Pool would not see all the demand that KEDA sees, so there must be none."""
+    """The policy would do something else than the object does, so nothing may stand for that object."""
 
     def __init__(self, *remarks: Remark) -> None:
         super().__init__(*remarks)
@@ -84,7 +91,7 @@ class NotConvertibleError(Exception):
 
 
 class Fields:
-    """A mapping within a manifest. A field that is null or empty counts as absent, as it does for KEDA."""
+    """A mapping within a manifest. A field that is null or empty counts as absent."""
 
     def __init__(self, manifest: Manifest, path: FieldPath, value: object, remarks: list[Remark]) -> None:
         self.manifest, self.path, self.remarks = manifest, path, remarks
@@ -102,7 +109,7 @@ class Fields:
         return key in self._values
 
     def skip(self, *keys: str) -> None:
-        """Pass over fields that change nothing about how the Deployment scales."""
+        """Pass over fields that change nothing about scaling or sharing."""
         self._asked_for.update(keys)
 
     def part(self, key: str) -> "Fields":
@@ -151,6 +158,18 @@ class Fields:
             raise self.refusal(key, "This should be a whole number.")
         return int(number)
 
+    def thousandths(self, key: str) -> int:
+        try:
+            return round(parse_quantity(self.required(key)) * 1000)
+        except ValueError:
+            raise self.refusal(key, "This should be a quantity, such as 500m or 4Gi.") from None
+
+    def texts(self, key: str) -> list[str]:
+        items = self._values[key] if self.has(key) else []
+        if not isinstance(items, list) or any(isinstance(item, dict | list) for item in items):
+            raise self.refusal(key, "This should be a list of names.")
+        return [str(item) for item in items]
+
     def flag(self, key: str, default: bool = False) -> bool:
         if (text := self.text(key, str(default)).lower()) not in _TRUE + _FALSE:
             raise self.refusal(key, "This should be true or false.")
@@ -178,10 +197,14 @@ class Fields:
         """Name every field, here and below, that nothing has asked for."""
         for key in self.unread():
             hint = did_you_mean(closest(key, self._asked_for, likeness=0.8))
-            advice = hint or " Check what it does in KEDA's documentation."
+            advice = hint or f" Check what it does in {self._project}'s documentation."
             self.remark(key, f"The importer does not know this field, and has left it out.{advice}")
         for part in self._parts:
             part.remark_on_the_rest()
+
+    @property
+    def _project(self) -> str:
+        return "Kueue" if self.manifest.group == KUEUE else "KEDA"
 
     def _about(self, key: str | None, advice: str) -> Remark:
         return Remark(self.manifest, self.path if key is None else (*self.path, key), advice)

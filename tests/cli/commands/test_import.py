@@ -36,6 +36,15 @@ def test_the_page_shows_what_the_example_gives(monkeypatch):
     assert sublet("validate", "policy.yaml").stdout == "Valid: 1 grid, 1 tenant, 1 pool.\n"
 
 
+def test_kueues_page_shows_what_its_example_gives(monkeypatch):
+    monkeypatch.chdir(ROOT / "k8s/examples/kueue")
+    result = sublet("import", "kueue.yaml")
+    page = (ROOT / "docs/how-to/migrate-from-kueue.md").read_text()
+    assert result.stdout == (ROOT / "k8s/examples/kueue/policy.yaml").read_text()
+    assert f"$ sublet import kueue.yaml > policy.yaml\n{result.stderr}```" in page
+    assert sublet("validate", "policy.yaml").stdout.startswith("Valid: 1 grid, 3 tenants")
+
+
 def test_a_list_from_kubectl_on_standard_input():
     items = list(yaml.safe_load_all((EXAMPLE / "keda.yaml").read_text()))
     for item in items:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from sublet.migration.keda.secrets import Stored
+from sublet.migration.keda.settings import TriggerSettings
 from sublet.migration.manifest import Fields
-from sublet.migration.secrets import Stored
-from sublet.migration.settings import TriggerSettings
 
 _KEEP_KEDA = "Keep KEDA for this, or use a prometheus trigger that gives the same number."
 _TIMEOUT = (

@@ -8,11 +8,11 @@ from pydantic import ValidationError
 from sublet.api.policy import API_VERSION, Pool
 from sublet.api.units import format_duration
 from sublet.api.validation import dotted, field_errors
-from sublet.migration.cron import windows_of
+from sublet.migration.keda.cron import windows_of
+from sublet.migration.keda.secrets import Pieces, SecretPlan, plan_secret
+from sublet.migration.keda.settings import Surroundings, TriggerSettings
+from sublet.migration.keda.triggers import CONVERTERS
 from sublet.migration.manifest import Fields, Manifest, Manifests, NotConvertibleError, Remark, fields_of
-from sublet.migration.secrets import Pieces, SecretPlan, plan_secret
-from sublet.migration.settings import Surroundings, TriggerSettings
-from sublet.migration.triggers import CONVERTERS
 
 _HPA_INTERVAL_S = 15
 _PAUSED = "autoscaling.keda.sh/paused"

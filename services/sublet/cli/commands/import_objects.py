@@ -1,4 +1,4 @@
-"""`sublet import`, which prints the policy that does what KEDA's objects do."""
+"""`sublet import`, which prints the policy that does what KEDA's and Kueue's objects do."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sublet.cli.shared.options import FILE
 
 if TYPE_CHECKING:
     from sublet.adapters.files.formats.yaml_documents import YamlDocument
-    from sublet.migration.conversion import Conversion
+    from sublet.migration.documents import Conversion
 
 _NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 
@@ -62,7 +62,7 @@ def _cores(text: str) -> int:
     show_default=True,
     help="The account of Sublet's observer, which the printed commands allow to read the Secrets.",
 )
-def import_keda(
+def import_objects(
     files: tuple[Path, ...],
     namespace: str | None,
     tenant: str | None,
@@ -70,14 +70,15 @@ def import_keda(
     elastic: int | None,
     service_account: str,
 ) -> None:
-    """Print the policy that does what KEDA's ScaledObjects do, and list what it cannot carry over.
+    """Print the policy that does what KEDA's and Kueue's objects do, and list what it cannot carry over.
 
-    Give it their TriggerAuthentications and Deployments too. The file - is standard input. The policy goes to
-    standard output and the list to standard error. It changes nothing, and prints no secret. The exit status
-    is 1 if no Pool results.
+    Give it ScaledObjects with their TriggerAuthentications and Deployments, or ClusterQueues with their
+    Cohorts and ResourceFlavors. The file - is standard input. The policy goes to standard output and the list
+    to standard error. It changes nothing, and prints no secret. The exit status is 1 if no policy results.
     """
     from sublet.adapters.files.manifests import format_manifests, read_manifests
-    from sublet.migration.conversion import ImportOptions, convert
+    from sublet.migration.conversion import convert
+    from sublet.migration.documents import ImportOptions
 
     if join and elastic:
         raise click.UsageError("--elastic is for a new Grid, so it does not go with --join.")
@@ -86,19 +87,24 @@ def import_keda(
     options = ImportOptions(namespace or "default", tenant, join or "main", None if join else grid)
     result = convert([document.value for document in documents], options)
     click.echo(format_manifests(result.policy), nl=False)
-    advice = _about_the_grid(join, elastic) if result.policy else []
+    advice = _about_the_grid(result, join, elastic) if result.policy else []
     click.echo("\n\n".join(_report(result, documents, advice, service_account)), err=True)
     if not result.policy:
         raise SystemExit(1)
 
 
-def _about_the_grid(join: str | None, elastic: int | None) -> list[str]:
+def _about_the_grid(result: Conversion, join: str | None, elastic: int | None) -> list[str]:
+    tenants = [each["spec"] for each in result.policy if each["kind"] == "Tenant"]
+    advice = []
+    if not any("reserved" in spec for spec in tenants):
+        advice.append("No Tenant reserves anything yet, so nothing can be evicted.")
+    elif not any("parent" in spec for spec in tenants):
+        advice.append(
+            "Each Tenant borrows nothing, so it cannot be evicted while its ReservationCovered is true."
+        )
     if join:
-        return ["Each Tenant borrows nothing, so it cannot be evicted while its ReservationCovered is true."]
-    advice = [
-        "No Tenant reserves anything yet, so nothing can be evicted.",
-        "If the cluster has a Grid already, do not apply this one. Import again with --join.",
-    ]
+        return advice
+    advice.append("If the cluster has a Grid already, do not apply this one. Import again with --join.")
     if not elastic:
         advice.append("The Grid uses only the nodes that exist. With a node autoscaler, use --elastic.")
     return advice
@@ -110,7 +116,7 @@ def _report(
     from collections import Counter
 
     from sublet.api.validation import dotted
-    from sublet.migration.secrets import commands_for
+    from sublet.migration.keda.secrets import commands_for
 
     for title, remarks in (("Not carried over:", result.left_out), ("Differences:", result.differences)):
         lines = [f"  {documents[each.manifest.position].problem(each.path, str(each))}" for each in remarks]
@@ -126,7 +132,10 @@ def _report(
         yield "\n".join([title, *commands_for(result.secrets, service_account)])
     pools = [each["metadata"] for each in result.policy if each["kind"] == "Pool"]
     listed = ", ".join(f"{each['namespace']}/{each['name']}" for each in pools)
-    summary = (
-        f"Pools: {listed}." if pools else "There is no Pool, since no ScaledObject could be carried over."
-    )
+    if pools:
+        summary = f"Pools: {listed}."
+    elif result.policy:
+        summary = f"Tenants: {', '.join(result.names_of('Tenant'))}. Each team still needs a Pool."
+    else:
+        summary = "There is no policy, since no ScaledObject or ClusterQueue could be carried over."
     yield "\n".join([summary, *advice])

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from sublet.api.units import quoted
+from sublet.migration.keda.secrets import Pieces, Stored
 from sublet.migration.manifest import Fields, Manifest, Manifests, fields_of
-from sublet.migration.secrets import Pieces, Stored
 
 _KEY = re.compile(r"[-._a-zA-Z0-9]+")
 _STORES = ("hashiCorpVault", "azureKeyVault", "gcpSecretManager", "awsSecretManager")
