@@ -44,10 +44,11 @@ HEED, GAP = 1, 2
 """How long a worker stays, while tasks wait: after it is told to drain, or after its last task."""
 LONG = 100_000
 """The seconds of a task that outlasts the test."""
+GPU, FLAVOR = "nvidia.com/gpu", "example.com/flavor"
 
 
 def tenant(name, *pools, **spec):
-    """With one pool of its own name, unless it is given others."""
+    """With one pool of its own name, unless it is given others. `parent` names its department."""
     spec |= {key: _amounts(spec[key]) for key in spec.keys() & {"reserved", "borrow_limit", "lend_limit"}}
     objects = [_object("Tenant", name, spec)]
     for pool_name, pool_spec in pools or [pool()]:
@@ -56,13 +57,30 @@ def tenant(name, *pools, **spec):
     return objects
 
 
+def department(name, **spec):
+    """A tenant without pools, for others to name as their `parent`."""
+    return tenant(name, **spec)[:1]
+
+
+def flavors(*names):
+    """A grid's `flavors`. Each selects the nodes that `node` was given that `flavor` for."""
+    return [{"name": name, "nodeSelector": {FLAVOR: name}} for name in names]
+
+
+def gpus(amount=None, **by_flavor):
+    """`gpus(1)` is a size, and `gpus(a100=2, t4=6)` is a reservation, a limit or a capacity."""
+    return ({} if amount is None else {GPU: amount}) | {f"{GPU}@{name}": n for name, n in by_flavor.items()}
+
+
 def pool(name=None, *, size=1, concurrency=1, **spec):
     return name, {"worker": {"requests": _amounts(size), "concurrency": concurrency}, **spec}
 
 
-def node(name, size, *, token=None, **fields):
+def node(name, size, *, token=None, flavor=None, **fields):
     if token is not None:
         fields |= {"labels": {TOKEN: token}, "taints": (Taint(TOKEN, token),)}
+    if flavor is not None:
+        fields["labels"] = fields.get("labels", {}) | {FLAVOR: flavor}
     return Node(name, thousandths({"pods": 110} | _amounts(size)), **fields)
 
 
@@ -182,6 +200,9 @@ class Scenario:
 
     def nodes_of(self, pool):
         return Counter(pod.node for pod in self.pods(pool))
+
+    def flavors_of(self, pool):
+        return Counter(self.cluster.nodes[pod.node].labels.get(FLAVOR) for pod in self.pods(pool))
 
     def events(self, kind, **fields):
         return [each.event for each in self.log if _matches(each.event, kind, fields)]

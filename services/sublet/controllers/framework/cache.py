@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Generic, Never, TypeVar, get_args
 
 from sublet.api.policy import Grid, Policy, Pool
+from sublet.api.policy.flavors import flavor_of
 from sublet.controllers.framework.cluster import Failure, Node, Placeholders, Pod, PodRejection
 from sublet.controllers.framework.constraints import (
     FULL,
@@ -169,8 +170,10 @@ class Cache(_Tables[Never]):
     def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
         """Return the node labels that the policy requires for the seat's pod."""
         pool = self.policy.pool_keyed[seat.pool]
-        labels = self.policy.grid_of[pool.spec.tenant].spec.node_selector | pool.spec.node_selector
-        node = self.nodes.get(seat.node)
+        grid, node = self.policy.grid_of[pool.spec.tenant].spec, self.nodes.get(seat.node)
+        flavor = seat.flavor or (self.flavor_of(node) if node and pool.spec.flavors else None)
+        of_flavor = next((each.node_selector for each in grid.flavors if each.name == flavor), {})
+        labels = grid.node_selector | pool.spec.node_selector | of_flavor
         # A node may carry the token only as a taint, and would then never match the label.
         labelled = seat.token is not None and (node is None or TOKEN in node.labels)
         return tuple((labels | {TOKEN: seat.token or ""} if labelled else labels).items())
@@ -184,6 +187,9 @@ class Cache(_Tables[Never]):
             (grid for grid in self.policy.grids if selects(grid.spec.node_selector, node.labels)), None
         )
 
+    def flavor_of(self, node: Node) -> str | None:
+        return flavor_of(node.labels, grid.spec.flavors) if (grid := self.grid_with(node)) else None
+
     def suits(self, node: Node, pool: Pool, token: str | None) -> bool:
         """Whether the pool's workers for this token may run on the node, ignoring Sublet's own taints."""
         if (pod := self.shapes.get(pool.key) or self.targets.get(pool.key)) is None:
@@ -194,6 +200,7 @@ class Cache(_Tables[Never]):
         return (
             self.grid_with(node) is self.policy.grid_of[pool.spec.tenant]
             and selects(pool.spec.node_selector, node.labels)
+            and (not pool.spec.flavors or self.flavor_of(node) in pool.spec.flavors)
             and pod.constraints.allow(node.name, node.labels, taints)
             and all(meets_terms(terms, node.name, node.labels) for terms in _volumes(pod))
         )

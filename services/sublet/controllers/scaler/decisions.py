@@ -152,8 +152,8 @@ def _why_more(pool: PoolInfo, *, kept: bool) -> tuple[str, str]:
     if pool.workers.dedicated and pool.workers.replicas > needed:
         return "Placement", "A task with a placement gets workers of its own."
     if needed >= pool.workers.replicas > pool.sizing.minimum:
-        if pool.fallback >= pool.workers.replicas > pool.workers_for(tasks):
-            return "Fallback", f"A source cannot be read, and its fallbackReplicas is {pool.fallback}."
+        if pool.whole.fallback >= pool.workers.replicas > pool.whole.workers_for(tasks):
+            return "Fallback", f"A source cannot be read, and its fallbackReplicas is {pool.whole.fallback}."
         counts = f"Open tasks: {tasks}; workers needed: {needed}; its share: {share}."
         return "TasksOpen", counts + sizing_notes(pool)
     if (window := pool.window) and window.min_replicas is not None:

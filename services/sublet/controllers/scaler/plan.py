@@ -101,6 +101,6 @@ class GridPlanner:
 
     def _give_seat(self, time: float, pool: PoolInfo, node: NodeInfo) -> None:
         token = self._cache.node_token(pool.spec.token)
-        seat = Seat(pool.key, node.name, pool.demand.cause, token, pool.fingerprint)
+        seat = Seat(pool.key, node.name, pool.demand.cause, token, pool.fingerprint, pool.flavor)
         self.moves.on_seat(pool, node)
         self.grid.give_seat(f"seat-{self._allocations.new_id(time)}", seat, time)

@@ -71,6 +71,7 @@ class Scaler:
         inputs = self._name_reuse.filter(inputs, now)
         changes = self.cache.read(inputs)
         rebuild = changes.policy or changes.templates or any(map(self._has_changed_mode, self.planners))
+        rebuild = rebuild or any(planner.grid.is_outdated_by(changes) for planner in self.planners)
         self._needs_plan |= self._sync(inputs, changes, now, rebuild=rebuild)
         outputs: list[Output] = [*self._late_starts.announce(inputs, changes, now)]
         self._has_old_summaries |= bool(changes.demand)
@@ -94,7 +95,7 @@ class Scaler:
     def claims(self) -> dict[str, int]:
         """By pool, how many workers wait for reserved capacity to be taken back."""
         pools = (pool for planner in self.planners for pool in planner.grid.state.dirty.pools)
-        return {pool.key: len(pool.claims) for pool in pools if pool.claims}
+        return {pool.key: pool.whole.claims for pool in pools if pool.claims}
 
     def _sync(self, inputs: Sequence[Input], changes: CacheChanges, now: Now, *, rebuild: bool) -> bool:
         """Bring every grid's state up to date, and return whether anything calls for a plan."""

@@ -29,6 +29,8 @@ class Seat:
     """The token of the pool or the task, if nodes carry that token."""
     shape: int | None = None
     """The `fingerprint` of the `PodShape` that the seat was chosen for. No other shape may take the seat."""
+    flavor: str | None = None
+    """The flavor in which the seat counts, if that makes a difference. Its pod must run on that flavor."""
 
     @property
     def pinned_to(self) -> str | None:

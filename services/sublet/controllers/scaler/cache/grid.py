@@ -18,6 +18,7 @@ from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import ANY_NODE, ActuationFailure, Seat
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.scaler.cache.departures import DepartureTracker
+from sublet.controllers.scaler.cache.flavors import GridFlavors
 from sublet.controllers.scaler.cache.model import (
     NodeInfo,
     PoolDemand,
@@ -44,9 +45,11 @@ class GridCache:
     ) -> None:
         self.policy = grid
         self.elastic = elastic
-        self.state = _empty_state(grid, cache)
-        self.pools = {pool.key: pool for pool in self.state.pools}
-        self.nodes = (ElasticNodeCache if elastic else NodeCache)(grid, cache, self.state)
+        self.flavors = GridFlavors(grid, cache, seats, elastic=elastic)
+        self.state = _empty_state(grid, cache, self.flavors)
+        self.pools = {pool.key: pool.whole.first for pool in self.state.pools}
+        """The first part of each Pool."""
+        self.nodes = (ElasticNodeCache if elastic else NodeCache)(grid, cache, self.state, self.flavors)
         self.departures = DepartureTracker(self.state, self.pools)
         self.state.topology = None if elastic else TopologyFilter(cache, self.pools)
         self.just_finished: dict[str, WorkerInfo] = {}
@@ -74,6 +77,26 @@ class GridCache:
             self.nodes.inherit(old.nodes, old.pools)
             self.state.inherit_idle_times(old.state)
             self.departures.inherit(old.departures, pods)
+
+    def is_outdated_by(self, changes: CacheChanges) -> bool:
+        """Whether the state must be built again, because a node or a worker has an unforeseen flavor."""
+        if not self.flavors.names:
+            return False
+        if any(self.flavors.has_changed(name) or self.flavors.is_new_kind(name) for name in changes.nodes):
+            return True
+        pods = filter(None, map(self._cache.worker_pods.get, changes.worker_pods))
+        return any(
+            not self._part_for(each.pool, each.pod.node, self._seats.get(each.pod.seat or ""))
+            for each in pods
+            if each.is_worker and each.pool in self.pools
+        )
+
+    def _part_for(self, key: str, node: str | None, seat: Seat | None) -> PoolInfo | None:
+        """The part in which a worker counts. A pod with neither a node nor a seat counts in the first."""
+        if not (pool := self.pools[key]).has_one_flavor or not (node or seat):
+            return pool
+        flavor = self.flavors.of_worker(node, seat)
+        return next((part for part in pool.whole.parts if part.flavor == flavor), None)
 
     def sync(self, changes: CacheChanges, time: float) -> bool:
         """Apply the changes, and return whether any of them could alter a decision."""
@@ -151,8 +174,8 @@ class GridCache:
     def _sync_demand(self, key: str, time: float) -> bool:
         """Return whether more has changed than the length of a backlog that the pool cannot work off yet."""
         if (pool := self.pools.get(key)) and (demand := self._cache.demand.get(key)):
-            before, had_backlog = pool.demand, pool.has_backlog()
-            pool.demand = PoolDemand(
+            before, had_backlog = pool.demand, pool.whole.has_backlog()
+            current = PoolDemand(
                 demand.cause,
                 demand.open,
                 demand.waiting > 0,
@@ -166,11 +189,13 @@ class GridCache:
                 demand.max_workers,
                 max(0, demand.open - demand.waiting),
             )
-            self.state.stale_sizing[pool] = None
+            for part in pool.whole.parts:
+                part.demand = current
+                self.state.stale_sizing[part] = None
             has_new_terms = pool.demand.terms != before.terms
-            for worker in list(pool.workers.all) if has_new_terms else ():
-                self.sync_activity(worker, time)
-            return has_new_terms or not (had_backlog and pool.has_backlog())
+            for worker in pool.whole.workers() if has_new_terms else ():
+                self.sync_activity(worker.key, time)
+            return has_new_terms or not (had_backlog and pool.whole.has_backlog())
         return key in self.pools
 
     def _sync_template(self, key: str) -> bool:
@@ -180,7 +205,8 @@ class GridCache:
         target = self._cache.targets.get(key)
         rolling = target is not None and target.rolling and target.gated
         revision = target.revision if target else None
-        pool.template = PoolTemplate(revision, rolling, self._cache.peers.get(key, ()))
+        for part in pool.whole.parts:
+            part.template = PoolTemplate(revision, rolling, self._cache.peers.get(key, ()))
         self.state.dirty.add(pool.tenant)
         return rolling
 
@@ -212,15 +238,17 @@ class GridCache:
 
     def _worker_for(self, key: str, seen: WorkerPod, time: float) -> WorkerInfo:
         """Find, add or move the pod's worker. Until a pod is bound, it is counted on the node of its seat."""
-        pod, pool, seat_key = seen.pod, self.pools[seen.pool], seen.pod.seat or ""
+        pod, seat_key = seen.pod, seen.pod.seat or ""
         seat = self._seats.get(seat_key)
+        pool = self._part_for(seen.pool, pod.node, seat)
+        assert pool is not None, "The state is built again when a worker has no part."
         name = pod.node or (seat and seat.node)
         node = self.nodes.node(name) if name else None
-        size = tuple(map(max, along(self.state.axes, pod.requests), pool.stated_size))
+        size = tuple(map(max, self.flavors.size(pod.requests, pool.flavor), pool.stated_size))
         worker = self.state.workers.get(key)
-        if worker is None or worker.node is not node or worker.size != size:
+        if worker is None or worker.node is not node or worker.size != size or worker.pool is not pool:
             earlier = self._delete(key) or self._delete(seat_key) or _new_worker(seat_key, pool, node, time)
-            self._add(worker := replace(earlier, key=key, size=size, node=node))
+            self._add(worker := replace(earlier, key=key, pool=pool, size=size, node=node))
         if seat is not None and pod.node is None:
             self._seat_of[key] = seat_key
         elif seat is not None:
@@ -229,7 +257,9 @@ class GridCache:
         return worker
 
     def _add_seat(self, key: str, seat: Seat, time: float) -> None:
-        self._add(_new_worker(key, self.pools[seat.pool], self.nodes.node(seat.node), time))
+        pool = self._part_for(seat.pool, None, seat)
+        assert pool is not None, "A seat is given to a part."
+        self._add(_new_worker(key, pool, self.nodes.node(seat.node), time))
 
     def _add(self, worker: WorkerInfo) -> None:
         self.unrecorded[worker.key] = None
@@ -254,12 +284,12 @@ def _new_worker(seat: str, pool: PoolInfo, node: NodeInfo | None, time: float) -
     return WorkerInfo(seat, pool, pool.size, node, allocation, busy=busy, idle_since=time, revision=revision)
 
 
-def _empty_state(grid: Grid, cache: Cache) -> GridState:
+def _empty_state(grid: Grid, cache: Cache, flavors: GridFlavors) -> GridState:
     """The grid's tenants and pools, sorted by name so that the order of the policy decides no tie."""
     policy, by_name = cache.policy, attrgetter("name")
     specs = sorted(policy.tenants_of(grid), key=by_name)
     requests = {pool.key: cache.requests_of(pool) for each in specs for pool in policy.pools_of[each.name]}
-    axes = sorted({"pods"}.union(*requests.values()))
+    axes = flavors.axes
     nothing, tenants = (0,) * len(axes), []
     for each in specs:
         grace_s = grid.spec.grace if each.spec.grace is None else each.spec.grace
@@ -281,4 +311,5 @@ def _empty_state(grid: Grid, cache: Cache) -> GridState:
             )
             for pool in sorted(policy.pools_of[each.name], key=by_name)
         )
+        tenant.pools = flavors.split(tenant.pools)
     return GridState(axes, tenants, grid.spec.kill_after)

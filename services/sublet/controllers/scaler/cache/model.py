@@ -4,7 +4,6 @@ Any module may read them, but each field has one writer, which its docstring nam
 comes from the policy and the pod templates. When those change, the whole state is built again.
 """
 
-import math
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from sublet.controllers.framework.messages.departures import CapacityClaim, Depa
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.shapes import TopologyPeers
+from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.calendar import Calendar
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size
@@ -32,9 +32,10 @@ class Scope(Calendar):
 class NodeInfo(Scope):
     """Written by `GridState`, except where noted."""
 
-    def __init__(self, name: str, size: Size) -> None:
+    def __init__(self, name: str, size: Size, flavor: str | None = None) -> None:
         super().__init__(size)
         self.name = name
+        self.flavor = flavor
         self.departures = 0
         self.workers: dict[str, WorkerInfo] = {}
         self.hot = False
@@ -49,7 +50,10 @@ class TenantInfo:
     grace_s: float
     quota: TenantQuota
     borrow_limit: Scope | None
+    parent: "TenantInfo | None" = None
+    """The tenant's department."""
     pools: list["PoolInfo"] = field(default_factory=list)
+    """The parts of one Pool are next to each other. A department has none."""
     overrides_budgets_until: float = 0
     """Set by `DepartureTracker` once a disruption budget has cost this claimant one grace."""
 
@@ -135,6 +139,19 @@ class PoolSizing:
     """How many more dedicated workers are about to get seats."""
 
 
+class PartSizing(PoolSizing):
+    """The sizing of one of a Pool's several parts. Any of them may get the workers that the Pool lacks."""
+
+    def __init__(self, part: "PoolInfo") -> None:
+        self._part = part
+        self.minimum = self.share = self.awaited = 0
+
+    @property
+    def needed(self) -> int:  # type: ignore[override]
+        whole = self._part.whole
+        return whole.left_for(self._part, whole.needed)
+
+
 @dataclass(eq=False, slots=True)
 class FeasibleNodes:
     """The nodes that a pool's workers can use. Similar pools share one object. Written by `NodeCache`."""
@@ -153,6 +170,8 @@ class FeasibleNodes:
 
 @dataclass(eq=False, slots=True)
 class PoolInfo:
+    """A Pool, or the part of a Pool that runs on one flavor. `whole_pool.py` explains the parts."""
+
     key: str
     spec: PoolSpec
     """With the minimum and the maximum that its schedule gives it now."""
@@ -171,6 +190,10 @@ class PoolInfo:
     """Whether not even a reclaim may take a worker."""
     fingerprint: int = 0
     """Identifies the shape of the pool's next pod."""
+    has_one_flavor: bool = False
+    """Whether this part has only the nodes of `flavor`, where `None` stands for the nodes of no flavor."""
+    flavor: str | None = None
+    whole: WholePool = field(init=False, repr=False)
 
     template: PoolTemplate = field(default_factory=PoolTemplate)
     pod_limit: PodLimit = field(default_factory=PodLimit)
@@ -187,6 +210,18 @@ class PoolInfo:
     budget_refused_until: float = 0
     """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
 
+    def __post_init__(self) -> None:
+        self.whole = WholePool([self])
+
+    @property
+    def id(self) -> str:
+        """Tells the parts of one Pool apart."""
+        return self.key if self.flavor is None else f"{self.key}@{self.flavor}"
+
+    def flavor_rank(self, node: NodeInfo) -> int:
+        """The place of the node's flavor in the Pool's `flavors`. Nodes of a lower rank are filled first."""
+        return self.spec.flavors.index(node.flavor) if node.flavor in self.spec.flavors else 0
+
     @property
     def window(self) -> PoolWindow | None:
         """The window of the pool's schedule that applies now."""
@@ -194,14 +229,17 @@ class PoolInfo:
 
     @property
     def min_replicas(self) -> int:
-        if self.paused or not self.spec.min_replicas:
+        """As much of the Pool's minimum as its other parts do not meet."""
+        if not self.spec.min_replicas:
             return 0
-        return min(self.spec.min_replicas, self.max_replicas, self.pod_limit.pods)
+        return self.whole.left_for(self, self.whole.min_replicas)
 
     @property
     def max_replicas(self) -> int:
-        most = self.spec.max_replicas
-        return UNLIMITED if most is None else most - self.sizing.awaited
+        """As much of the Pool's maximum as the workers that stay in its other parts leave."""
+        if self.spec.max_replicas is None:
+            return UNLIMITED
+        return self.whole.max_replicas - self.whole.staying + self.workers.staying
 
     @property
     def below_share(self) -> int:
@@ -224,55 +262,13 @@ class PoolInfo:
         return self.drains_blindly or (self.demand.polled and not self.demand.holds)
 
     def workers_for_tasks(self) -> int:
-        """Enough workers for the open tasks, and at least the busy ones. Dedicated workers come on top."""
-        workers, tasks, draining = self.workers, self.demand.open_tasks, 0
-        # A draining worker takes no new task, so its empty slots do not count.
-        for worker in workers.draining.values():
-            if worker.allocation is None:
-                tasks -= len(worker.activity.tasks)
-                draining += worker.busy
-        count = max(draining + self.workers_for(max(0, tasks)), self._workers_to_keep(), self.fallback)
-        return max(0, min(count, self.max_replicas - workers.dedicated))
-
-    def workers_for(self, tasks: int) -> int:
-        """The workers that so many tasks justify, up to as many as the queue can keep busy."""
-        return min(math.ceil(tasks / self.spec.tasks_for_a_worker), self.demand.max_workers or UNLIMITED)
-
-    @property
-    def fallback(self) -> int:
-        """The workers that stand in for a demand that cannot be read. They compete as tasks would."""
-        return (self.spec.fallback_replicas or 0) if self.demand.falls_back else 0
-
-    def _workers_to_keep(self) -> int:
-        """The workers that the pool keeps however few its tasks are."""
-        workers, demand = self.workers, self.demand
-        if demand.holds:
-            return workers.replicas - workers.dedicated
-        if not self.drains_blindly:
-            return workers.busy - workers.dedicated
-        if demand.rebalances:
-            return 0
-        named = (w for w in workers.all.values() if w.activity.is_working and w.stage.is_replica)
-        # A count of running tasks shows how many workers are busy, though not which.
-        counted = math.ceil(demand.running_tasks / self.spec.worker.concurrency)
-        return max(
-            sum(w.allocation is None for w in named), min(counted, workers.replicas - workers.dedicated)
-        )
-
-    def has_backlog(self) -> bool:
-        """Whether it has far more tasks than its share, its workers and its bookings can take."""
-        planned = max(self.sizing.share, self.workers.replicas + len(self.claims) + len(self.loans))
-        most = min(self.max_replicas, self.demand.max_workers or UNLIMITED)
-        is_short = self.sizing.needed > planned or self.workers.replicas >= most
-        return is_short and self.demand.open_tasks > 2 * planned * self.spec.tasks_for_a_worker
+        return self.whole.workers_for_tasks()
 
     def wanted_workers(self) -> int:
-        """All the workers that the pool would have if nothing were in its way."""
-        minimum = min(self.spec.min_replicas, self.max_replicas)
-        return max(self.workers_for_tasks() + self.workers.dedicated, minimum)
+        return self.whole.wanted_workers()
 
     def empty_seats(self, pods: Container[str]) -> list["WorkerInfo"]:
-        return [w for w in self.workers.unbound.values() if w.stage.is_replica and w.key not in pods]
+        return self.whole.empty_seats(pods)
 
 
 @dataclass(eq=False, slots=True)

@@ -11,6 +11,7 @@ from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED, thousandths
+from sublet.controllers.scaler.cache.flavors import GridFlavors
 from sublet.controllers.scaler.cache.model import FeasibleNodes, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.sizes import Size, along, at_least_zero, fits, how_many, minus, plus
@@ -20,10 +21,11 @@ AVOID_FOR_S = 300
 
 
 class NodeCache:
-    def __init__(self, grid: Grid, cache: Cache, state: GridState) -> None:
+    def __init__(self, grid: Grid, cache: Cache, state: GridState, flavors: GridFlavors) -> None:
         self._grid = grid
         self._cache = cache
         self._state = state
+        self._flavors = flavors
         self.version = 0
         """Rises whenever a node changes in its size or in the pools that it suits."""
         self.reservable = state.nothing
@@ -43,7 +45,7 @@ class NodeCache:
         groups: defaultdict[Hashable, FeasibleNodes] = defaultdict(FeasibleNodes)
         for pool in state.pools:
             constraints = repr((pool.spec.node_selector, pool.key in cache.targets, pool.fingerprint))
-            pool.nodes = groups[pool.size, pool.spec.token, constraints]
+            pool.nodes = groups[pool.size, pool.spec.token, pool.spec.flavors, pool.flavor, constraints]
             pool.nodes.pools[pool] = None
         self._groups = list(groups.values())
         for name in cache.nodes:
@@ -52,7 +54,8 @@ class NodeCache:
     def node(self, name: str) -> NodeInfo:
         """Find or add a node. A worker can be on a node that is gone, or that was never the grid's."""
         if name not in self._state.nodes:
-            self._state.nodes[name] = self._unusable[name] = NodeInfo(name, self._state.nothing)
+            node = NodeInfo(name, self._state.nothing, self._flavors.of_node(name))
+            self._state.nodes[name] = self._unusable[name] = node
         return self._state.nodes[name]
 
     def suitable(self, pool: PoolInfo, token: str | None) -> dict[str, NodeInfo]:
@@ -63,14 +66,15 @@ class NodeCache:
 
     def fits_nowhere(self, pool: PoolInfo) -> bool:
         """Whether there are nodes for the pool, and each is too small even with no other worker."""
-        return bool(pool.nodes.suitable) and not pool.nodes.max_workers
+        groups = [part.nodes for part in pool.whole.parts]
+        return any(each.suitable for each in groups) and not any(each.max_workers for each in groups)
 
     def is_in_another_grid(self, name: str) -> bool:
         return len(self._cache.policy.grids) > 1 and self._grid_of(name) not in (None, self._grid)
 
     def sync(self, name: str) -> None:
         state, node, seen = self._state, self.node(name), self._cache.nodes.get(name)
-        size = along(state.axes, seen.allocatable) if seen else state.nothing
+        size = self._flavors.size(seen.allocatable, node.flavor) if seen else state.nothing
         size = at_least_zero(minus(size, self._foreign_usage.get(name, state.nothing)))
         if self._unusable.pop(name, None) is None:
             self._usable = minus(self._usable, node.size)
@@ -99,7 +103,8 @@ class NodeCache:
             self._foreign_usage[name] = minus(self._foreign_usage[name], size)
             self.sync(name)
         if pod is not None and pod.node is not None and self._grid_of(pod.node) is self._grid:
-            name, size = self._foreign_workers[key] = pod.node, along(self._state.axes, pod.requests)
+            size = self._flavors.size(pod.requests, self._flavors.of_node(pod.node))
+            name, _ = self._foreign_workers[key] = pod.node, size
             self._foreign_usage[name] = plus(self._foreign_usage.get(name, self._state.nothing), size)
             self.sync(name)
 
@@ -179,8 +184,8 @@ class NodeCache:
 
     def _ungroup(self, key: str) -> None:
         """A pool that keeps off some node can no longer share its `FeasibleNodes` with other pools."""
-        pool = next(pool for pool in self._state.pools if pool.key == key)
-        if len((group := pool.nodes).pools) > 1:
+        for pool in [pool for pool in self._state.pools if pool.key == key and len(pool.nodes.pools) > 1]:
+            group = pool.nodes
             del group.pools[pool]
             pool.nodes = replace(group, pools={pool: None}, suitable={**group.suitable}, open={**group.open})
             self._groups.append(pool.nodes)
@@ -209,6 +214,8 @@ class NodeCache:
         cache, node = self._cache, self._cache.nodes.get(name)
         if node is None or node.cordoned or node.full or node.down_since is not None:
             return False
+        if pool.has_one_flavor and self._flavors.of_node(name) != pool.flavor:
+            return False
         is_avoided = (pool.key, name) in self._avoided_until
         return not is_avoided and cache.suits(node, cache.policy.pool_keyed[pool.key], token)
 
@@ -216,20 +223,21 @@ class NodeCache:
 class ElasticNodeCache(NodeCache):
     """A node autoscaler brings whatever nodes the pods need, so they count as one node without a limit."""
 
-    def __init__(self, grid: Grid, cache: Cache, state: GridState) -> None:
+    def __init__(self, grid: Grid, cache: Cache, state: GridState, flavors: GridFlavors) -> None:
         self._any = state.nodes[ANY_NODE] = NodeInfo(ANY_NODE, state.nothing)
         state.resize(self._any, (UNLIMITED,) * len(state.axes))
         self._fits_on: defaultdict[FeasibleNodes, dict[str, bool]] = defaultdict(dict)
-        super().__init__(grid, cache, state)
+        super().__init__(grid, cache, state, flavors)
         for group in self._groups:
-            if group.any_pool.key in cache.targets:
+            if group.any_pool.key in cache.targets and flavors.may_ask_for(group.any_pool):
                 group.open[ANY_NODE] = group.suitable[ANY_NODE] = self._any
                 group.max_workers = UNLIMITED
         state.resize(state.capacity, self._declared)
         self.reservable = self._declared
 
     def fits_nowhere(self, pool: PoolInfo) -> bool:
-        return bool(self._fits_on[pool.nodes]) and not any(self._fits_on[pool.nodes].values())
+        groups = [self._fits_on[part.nodes] for part in pool.whole.parts]
+        return any(groups) and not any(any(each.values()) for each in groups)
 
     def node(self, name: str) -> NodeInfo:
         return self._any
@@ -243,7 +251,9 @@ class ElasticNodeCache(NodeCache):
             self._state.stale_sizing.update(group.pools)
             fits_on.pop(name, None)
             if self._may_run(pool, name, pool.spec.token):
-                fits_on[name] = fits(pool.size, along(self._state.axes, self._cache.nodes[name].allocatable))
+                fits_on[name] = fits(
+                    pool.size, self._flavors.size(self._cache.nodes[name].allocatable, pool.flavor)
+                )
 
     def close(self, closed: set[tuple[str, str]]) -> None:
         """No node is ever in a gang's way."""

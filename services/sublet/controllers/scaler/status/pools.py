@@ -137,7 +137,7 @@ class PoolExplainer:
         if replicas == pool.spec.max_replicas and tasks > replicas * pool.spec.tasks_for_a_worker:
             return "MaxReplicas", f"The pool is at its maxReplicas.{sizing_notes(pool)}"
         if replicas >= wanted and pool.demand.holds:
-            least = f" Its fallbackReplicas is {pool.fallback}." if pool.fallback else ""
+            least = f" Its fallbackReplicas is {pool.whole.fallback}." if pool.whole.fallback else ""
             return "HasAllItWants", f"Its queue has no current reading, so the pool keeps its workers.{least}"
         if replicas >= wanted and is_capped(pool) and tasks > replicas * pool.spec.tasks_for_a_worker:
             return "QueueLimit", f"More workers would not help.{sizing_notes(pool)}"

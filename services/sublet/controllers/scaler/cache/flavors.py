@@ -1,0 +1,156 @@
+"""Finds the flavor of each node of a grid, and splits a Pool into one part for each of its flavors."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from sublet.api.policy import Grid
+from sublet.api.policy.flavors import counted_in, flavor_of, in_flavor
+from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.messages.scaler import Seat
+from sublet.controllers.framework.resources import Resources, thousandths
+from sublet.controllers.scaler.cache.model import PartSizing, PoolInfo, PoolWorkers
+from sublet.controllers.scaler.cache.whole_pool import WholePool
+from sublet.controllers.scaler.sizes import Size, along
+
+
+class GridFlavors:
+    """Lasts until the grid's state is rebuilt, which it is when a node changes its flavor."""
+
+    def __init__(self, grid: Grid, cache: Cache, seats: Mapping[str, Seat], *, elastic: bool) -> None:
+        self._grid = grid
+        self._cache = cache
+        self._seats = seats
+        self._elastic = elastic
+        self.names = [flavor.name for flavor in grid.spec.flavors]
+        pools = (pool for each in cache.policy.tenants_of(grid) for pool in cache.policy.pools_of[each.name])
+        plain = {"pods"}.union(*map(cache.requests_of, pools))
+        self._resources = cache.policy.flavored_resources(grid) & plain
+        self.axes = sorted(plain | {in_flavor(each, name) for each in self._resources for name in self.names})
+        self._of_node: dict[str, str | None] = {}
+        """A node that is gone keeps its flavor, since its workers may outlast it for a moment."""
+
+    def size(self, amounts: Resources, flavor: str | None) -> Size:
+        """What a worker or a node of this flavor counts as."""
+        return along(self.axes, counted_in(amounts, flavor, self._resources) if flavor else amounts)
+
+    def of_node(self, name: str) -> str | None:
+        if not self.names:
+            return None
+        if name not in self._of_node:
+            self._of_node[name] = self._by_labels(name)
+        return self._of_node[name]
+
+    def has_changed(self, name: str) -> bool:
+        """Whether the node no longer has the flavor in which it is counted."""
+        is_known = name in self._of_node and name in self._cache.nodes
+        return is_known and self._of_node[name] != self._by_labels(name)
+
+    def _by_labels(self, name: str) -> str | None:
+        node = self._cache.nodes.get(name)
+        return flavor_of(node.labels, self._grid.spec.flavors) if node else None
+
+    def split(self, pools: Iterable[PoolInfo]) -> list[PoolInfo]:
+        """The parts of these pools. A pool whose workers count the same on every node stays as it is."""
+        return [part for pool in pools for part in self._parts_of(pool)]
+
+    def _parts_of(self, pool: PoolInfo) -> list[PoolInfo]:
+        requests = self._cache.requests_of(self._cache.policy.pool_keyed[pool.key])
+        # In an elastic grid, only a part can tell the seats of one flavor from those of the next.
+        if not (any(map(requests.get, self._resources)) or (self._elastic and pool.spec.flavors)):
+            return [pool]
+        stated = thousandths(pool.spec.worker.requests)
+        parts = [
+            replace(
+                pool,
+                flavor=flavor,
+                has_one_flavor=True,
+                size=self.size(requests, flavor),
+                stated_size=self.size(stated, flavor),
+                workers=PoolWorkers(pool.workers.held),
+                claims=[],
+                loans=[],
+                move_targets=[],
+            )
+            for flavor in self._flavors_of(pool, requests)
+        ]
+        whole = WholePool(parts)
+        for part in parts if whole.is_split else ():
+            part.whole = whole
+            part.sizing = PartSizing(part)
+        return parts
+
+    def _flavors_of(self, pool: PoolInfo, requests: Resources) -> list[str | None]:
+        """Those that the pool may use, best first, and then any others on which it still has workers."""
+        usable: list[str | None] = [*self._selectable(pool)]
+        if not usable or (not pool.spec.flavors and self._has_plain_node_for(requests)):
+            usable.append(None)
+        return list(dict.fromkeys([*usable, *self._in_use[pool.key]]))
+
+    def _selectable(self, pool: PoolInfo) -> list[str]:
+        """The flavors that the pool lists, or else the grid's, but those that its selectors rule out."""
+        shape = self._cache.shape_of(pool.key)
+        wanted = {
+            **self._grid.spec.node_selector,
+            **shape.constraints.node_selector,
+            **pool.spec.node_selector,
+        }
+        selectors = {flavor.name: flavor.node_selector for flavor in self._grid.spec.flavors}
+        return [
+            name
+            for name in pool.spec.flavors or self.names
+            if name in selectors
+            and all(wanted.get(key, value) == value for key, value in selectors[name].items())
+        ]
+
+    def may_ask_for(self, pool: PoolInfo) -> bool:
+        """Whether an elastic grid can send a pod to this part's flavor. No selector says "no flavor"."""
+        return not pool.has_one_flavor or pool.flavor in self._selectable(pool)
+
+    def _has_plain_node_for(self, requests: Resources) -> bool:
+        """Whether some node of no flavor offers all that a worker requests."""
+        requested = {name for name, amount in requests.items() if amount}
+        return any(requested <= offered for offered in self._plain_offers)
+
+    @cached_property
+    def _plain_offers(self) -> set[frozenset[str]]:
+        return set(filter(None, map(self._plain_offer, self._cache.nodes)))
+
+    def _plain_offer(self, name: str) -> frozenset[str] | None:
+        """The resources of a node of this grid that has no flavor. An elastic grid never asks for one."""
+        node = self._cache.nodes.get(name)
+        if (
+            node is None
+            or self._elastic
+            or self.of_node(name)
+            or self._cache.grid_with(node) is not self._grid
+        ):
+            return None
+        return frozenset(each for each in self.axes if node.allocatable.get(each) or node.taken.get(each))
+
+    def is_new_kind(self, name: str) -> bool:
+        """Whether this node of no flavor could take a pool that has no part for such nodes."""
+        offer = self._plain_offer(name) if self._resources else None
+        return offer is not None and not any(offer <= each for each in self._plain_offers)
+
+    def of_worker(self, node: str | None, seat: Seat | None) -> str | None:
+        """A worker has the flavor of its node. Until it has a node, it has that of its seat."""
+        if node is None and seat is not None:
+            return (
+                seat.flavor
+                if seat.pinned_to is None and seat.flavor in self.names
+                else self.of_node(seat.node)
+            )
+        return self.of_node(node) if node else None
+
+    @cached_property
+    def _in_use(self) -> defaultdict[str, dict[str | None, None]]:
+        """By pool, the flavors of its workers and seats."""
+        found: defaultdict[str, dict[str | None, None]] = defaultdict(dict)
+        for seat in self._seats.values():
+            found[seat.pool][self.of_worker(None, seat)] = None
+        for seen in self._cache.worker_pods.values():
+            if seen.is_worker and seen.pod.node is not None:
+                found[seen.pool][self.of_node(seen.pod.node)] = None
+        return found
