@@ -75,7 +75,7 @@ class GridFlavors:
             )
             for flavor in self._flavors_of(pool, requests)
         ]
-        whole = WholePool(parts)
+        whole = WholePool(parts, pool.sizing)
         for part in parts if whole.is_split else ():
             part.whole = whole
             part.sizing = PartSizing(part)

@@ -211,7 +211,7 @@ class PoolInfo:
     """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
 
     def __post_init__(self) -> None:
-        self.whole = WholePool([self])
+        self.whole = WholePool([self], self.sizing)
 
     @property
     def id(self) -> str:

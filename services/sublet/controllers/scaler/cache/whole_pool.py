@@ -13,19 +13,20 @@ from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.calendar import SOMEDAY
 
 if TYPE_CHECKING:
-    from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
+    from sublet.controllers.scaler.cache.model import PoolInfo, PoolSizing, WorkerInfo
 
 
 class WholePool:
-    __slots__ = ("_needed", "first", "is_split", "parts")
+    __slots__ = ("first", "is_split", "parts", "sizing")
 
-    def __init__(self, parts: Sequence["PoolInfo"]) -> None:
+    def __init__(self, parts: Sequence["PoolInfo"], sizing: "PoolSizing") -> None:
         self.parts = parts
         """In the order in which the Pool prefers their flavors."""
         self.first = parts[0]
         """Every part has the same key, spec, demand, template and pod limit, so any can answer for those."""
         self.is_split = len(parts) > 1
-        self._needed = 0
+        self.sizing = sizing
+        """Where `ShareUpdater` writes `needed`. A Pool with one part shares this object with that part."""
 
     # What it has
 
@@ -83,15 +84,8 @@ class WholePool:
 
     @property
     def needed(self) -> int:
-        """Enough for the Pool's tasks and for its reserved minimum. Written by `ShareUpdater`."""
-        return self._needed if self.is_split else self.first.sizing.needed
-
-    @needed.setter
-    def needed(self, workers: int) -> None:
-        if self.is_split:
-            self._needed = workers
-        else:
-            self.first.sizing.needed = workers
+        """Enough for the Pool's tasks and for its reserved minimum."""
+        return self.sizing.needed
 
     @property
     def share(self) -> int:
