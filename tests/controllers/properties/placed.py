@@ -21,6 +21,9 @@ from sublet.controllers.framework.constraints import TOKEN, ZONE
 from sublet.history.audit import Auditor
 from tests.controllers.properties.worlds import START, random_world
 
+SETTLED_AFTER_S = 3600
+"""Longer than any task, grace or linger in these worlds."""
+
 
 def placed_world(seed):
     world, random = random_world(seed), Random(f"placed {seed}")
@@ -96,9 +99,11 @@ class PlacementChecker:
         self._auditor = Auditor(world.policy)
         self._model = self._auditor.model
         self.outcomes, self.seen = {}, Counter()
+        self._last_progress = START
 
     def on_event(self, envelope):
         assert not (breach := self._auditor.observe(envelope)), breach
+        self._check_it_settles(envelope)
         match event := envelope.event:
             case WorkerChanged() if event.node and event.state != "gone":
                 assert event.dedicated or self._cluster.nodes[event.node].token is None, "On a token's node."
@@ -122,6 +127,14 @@ class PlacementChecker:
         assert not any(worker.dedicated for worker in self._workers()), "A dedicated worker was left."
         self.seen["pod"] = len(self._model.workers)
         assert self.seen["pod"] < 20 * len(self._asked) + 50, "Pods were started and ended without end."
+
+    def _check_it_settles(self, envelope):
+        """Long after the last task, a new pod or lock is a loop, or a backoff that outlasted its cause."""
+        match envelope.event:
+            case TaskSubmitted() | TaskFinished(outcome="succeeded") | TaskEnded():
+                self._last_progress = envelope.time
+            case WorkerChanged(state="starting") | HoldChanged(state="draining") as event:
+                assert envelope.time < self._last_progress + SETTLED_AFTER_S, f"Nothing asked for {event}."
 
     def _workers(self):
         return [worker for worker in self._model.workers.values() if not worker.gone]

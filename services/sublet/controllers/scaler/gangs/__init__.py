@@ -7,6 +7,7 @@ scheduler    the steps of each plan; start here
 admission    goes through the queue, and admits each gang or says why it waits (with `quota/gangs.py`)
 assignments  chooses a hold's nodes, and keeps them apart from those of the gangs before it
 reservation  books capacity for all of a gang's workers, or for none
+displacement finds other places for the reserved workers that a gang or a hold would displace
 holds        closes and drains the nodes of holds, and chooses the borrowed holds that must end
 workers      the dedicated workers of the gangs that have seats
 pending      the queue of gangs without seats; `feasibility` caches the nodes that each could use

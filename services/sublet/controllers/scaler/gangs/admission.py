@@ -74,6 +74,7 @@ class GangAdmission:
         self.reserved: set[PendingGang] = set()
         self.locked_out: dict[PendingGang, Nodes] = {}
         """The gangs inside their reservation for which holds leave too few nodes, with the feasible ones."""
+        self.backing_off: list[PendingGang] = []
         self.delays: dict[str, GangDelay] = {}
         self.retry_at: list[float] = []
 
@@ -124,7 +125,8 @@ class GangAdmission:
         if ANY_NODE in pool.nodes.suitable and gang.spec.placement != Placement(count=gang.workers or 1):
             return "ElasticGrid"
         if gang.backoff_until > self.time:
-            self.retry_at.append(gang.backoff_until)
+            self.retry_at += gang.backoff_until, gang.min_backoff_until
+            self.backing_off.append(gang)
             return "Yielded"
         if self._locked_nodes(gang) is None and (lack := self._lack_of_nodes(gang)):
             return lack

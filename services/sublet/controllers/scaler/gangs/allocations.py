@@ -1,6 +1,7 @@
 """The gangs' stored and reported state, for all grids, and the scaler's copy of the reserver's report."""
 
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from itertools import count
 
 from sublet.controllers.framework.controller import OperatorWarning
@@ -36,6 +37,13 @@ class AllocationStore:
         if allocation.beyond_share and allocation.seated:
             earlier = self.not_overdue_until.get(tenant_of(key), 0)
             self.not_overdue_until[tenant_of(key)] = max(time + (time - allocation.at), earlier)
+
+    def end_pause(self, tenant: str) -> None:
+        """Forget that the tenant's gangs have run beyond its share, since nobody waits for that any more."""
+        self.not_overdue_until.pop(tenant, None)
+        for key, allocation in list(self.by_gang.items()):
+            if allocation.beyond_share and allocation.seated and tenant_of(key) == tenant:
+                self.put(key, replace(allocation, beyond_share=False))
 
     def keep_only(self, pools: Container[str], gangs: Container[str], time: float) -> None:
         for key in [key for key, allocation in self.by_gang.items() if allocation.gang.pool not in pools]:

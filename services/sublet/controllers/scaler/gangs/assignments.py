@@ -8,6 +8,7 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
+from sublet.controllers.scaler.gangs.displacement import Displacement, reserved_demand
 from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
 from sublet.controllers.scaler.sizes import how_many
 
@@ -86,8 +87,14 @@ class NodeAssignments:
                 yield nodes
 
     def needed_by_reservations(self, hold: PendingGang, nodes: list[NodeInfo]) -> set[str]:
-        """If other tenants' reserved workers cannot do without these nodes, return all that they can use."""
-        return {name for pool in self._crowded_out(hold, nodes, self._held) for name in pool.nodes.suitable}
+        """If other tenants' reserved workers cannot do without these nodes, return those that they need."""
+        if pools := list(self._crowded_out(hold, nodes, self._held)):
+            return {name for pool in pools for name in pool.nodes.suitable}
+        # Each pool would fit on the other nodes by itself, but other reserved workers may fill those.
+        held = dict.fromkeys([*nodes, *(node for each in self.holds.values() for node in each)])
+        others = [w for node in held for w in node.workers.values() if w.pool.tenant is not hold.pool.tenant]
+        stranded = Displacement({*held, *self._held}).stranded(others)
+        return {node.name for node in nodes if any(w.pool in stranded for w in node.workers.values())}
 
     def needed_by_gangs(self, nodes: list[NodeInfo]) -> set[str]:
         """If earlier gangs cannot do without these nodes, return all that those gangs can use."""
@@ -107,11 +114,9 @@ class NodeAssignments:
     ) -> Iterator[PoolInfo]:
         """Other tenants' pools whose reserved workers would not fit without these nodes and the held ones."""
         for pool in self._state.pools:
-            if pool.tenant is hold.pool.tenant or not pool.tenant.quota.covers(pool.size):
+            if pool.tenant is hold.pool.tenant or not (reserved := reserved_demand(pool)):
                 continue
             lost = {n: how_many(pool.size, n.size) for n in (*held, *nodes) if n.name in pool.nodes.suitable}
-            needed = pool.sizing.needed - pool.workers.dedicated
-            reserved = min(needed, pool.nodes.max_workers, pool.tenant.quota.reserved_workers(pool.size))
             if any(map(lost.get, nodes)) and pool.nodes.max_workers - sum(lost.values()) < reserved:
                 yield pool
 

@@ -4,6 +4,8 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,11 +19,14 @@ from sublet.controllers.scaler.cache.model import (
     PoolDemand,
     PoolInfo,
     PoolWorkers,
+    Scope,
     TenantInfo,
+    WorkerInfo,
 )
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
-from sublet.controllers.scaler.sizes import Size, how_many
+from sublet.controllers.scaler.sizes import Size, fits, how_many, plus, times
 
 FIRST_BACKOFF_S = 2
 MAX_BACKOFF_S = 3600
@@ -58,6 +63,9 @@ class PendingGang:
     lack: LackOfNodes | None = None
     backoff_until: float = 0
     backoff_s: float = FIRST_BACKOFF_S
+    min_backoff_until: float = 0
+    """Until then the backoff stands even if its cause is gone."""
+    min_backoff_s: float = FIRST_BACKOFF_S
     timeout_at: float | None = None
     timeout_s: float = FIRST_TIMEOUT_S
     may_relocate_at: float = 0
@@ -100,6 +108,35 @@ class PendingGang:
     def back_off(self, time: float, at_least_s: float = 0) -> None:
         """Back off exponentially after the gang loses its nodes, to avoid livelock."""
         self.backoff_until = time + max(at_least_s, self.next_backoff_s())
+        self.min_backoff_until = time + self.min_backoff_s
+
+    def end_backoff(self) -> None:
+        """End the backoff early. Each time that proves wrong, the next early end takes twice as long."""
+        self.backoff_until = 0
+        self.min_backoff_s *= 2
+
+    def fits_unwanted(self, nodes: Nodes, state: GridState) -> bool:
+        """Whether the gang fits in what is free, or is held only by idle workers that no task needs."""
+        unneeded = {
+            worker
+            for pool in state.pools
+            for worker in islice(pool.workers.idle.values(), _unneeded_workers(pool))
+            if worker.stage.is_running
+        }
+
+        def room(scope: Scope, workers: Iterable[WorkerInfo]) -> Size:
+            spare = state.spare(scope, self.pool.tenant, AFTER_CLAIMS, EVER)
+            return reduce(plus, [worker.size for worker in workers if worker in unneeded], spare)
+
+        def seats_on(node: NodeInfo) -> int:
+            spare = room(node, node.workers.values())
+            return fits(node.size, spare) if placement.exclusive else self.workers_in(spare)
+
+        placement = self.spec.placement
+        if not fits(times(self.pool.size, self.workers), room(state.capacity, unneeded)):
+            return False
+        needed = placement.hosts or 1 if placement.exclusive else placement.count
+        return any(sum(map(seats_on, domain.values())) >= needed for domain in self.domains(nodes))
 
     def next_backoff_s(self) -> float:
         current_s = self.backoff_s
@@ -148,6 +185,10 @@ class PendingGang:
             if lacking <= 0:
                 return True
         return False
+
+
+def _unneeded_workers(pool: PoolInfo) -> int:
+    return max(0, pool.workers.replicas - pool.sizing.needed)
 
 
 class GangQueue:
@@ -205,7 +246,7 @@ class GangQueue:
             if (allocation := self._store.by_gang.get(gang.key)) and not allocation.seated:
                 self._store.drop(gang.key, time)
                 gang.back_off(time)
-                retry_at.append(gang.backoff_until)
+                retry_at.append(min(gang.backoff_until, gang.min_backoff_until))
         self.save_bookings()
         self._admitted = list(admitted)
         for gang in admitted:

@@ -4,7 +4,8 @@ A gang has a booking for every worker or for none. A booking waits only for work
 so two gangs can never deadlock by each holding a part of what the other needs.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import islice
@@ -13,6 +14,7 @@ from typing import NamedTuple, Self
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import NOW
+from sublet.controllers.scaler.gangs.displacement import Displacement
 from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
@@ -42,6 +44,8 @@ class GangReservation:
         self.gang = gang
         self.state = state
         self.time = time
+        self._pinned: set[PoolInfo] = set()
+        """The pools whose reserved workers would have no place if they made way for the gang."""
         gang.stand_in.nodes.open, self._domains = nodes
         for booking in gang.bookings:
             if nodes.by_name.get(booking.node.name) is not booking.node:
@@ -100,16 +104,32 @@ class GangReservation:
         gang, state, checkpoint = self.gang, self.state, self.state.checkpoint()
         apart = gang.spec.placement.topology == "DifferentHosts"
         relocate = relocate and gang.may_relocate_at <= self.time
-        scale_up = _GangScaleUp(state, victims, None, gang.stand_in, tier, self.time, domain, apart, relocate)
+        scale_up = _GangScaleUp(
+            state, victims, None, gang.stand_in, tier, self.time, domain, apart, relocate, self._pinned
+        )
         scale_up.expedite(thorough=True)
         if not all(scale_up.add() for _ in range(gang.workers - len(gang.bookings))):
             victims.undo(checkpoint)
             return False
-        if scale_up.relocated:
-            pools = {worker.pool.key for worker in scale_up.relocated if worker.departure}
-            gang.vacated |= {(pool, booking.node.name) for pool in pools for booking in gang.bookings}
-            # Workers that moved away for the gang may claim the capacity again, which could livelock.
-            gang.may_relocate_at = self.time + gang.next_backoff_s()
+        relocated = [worker for worker in dict.fromkeys(scale_up.relocated) if worker.departure]
+        if relocated and not self._vacate(relocated):
+            victims.undo(checkpoint)
+            return self._book_in(domain, victims, tier, relocate=relocate)
+        return True
+
+    def _vacate(self, relocated: list[WorkerInfo]) -> bool:
+        """Keep these workers' pools off the booked nodes. If some would have no place, pin those instead."""
+        gang = self.gang
+        seats = Counter(booking.node for booking in gang.bookings)
+        held = {node for node in self.state.nodes.values() if node.held}
+        displacement = Displacement(held, {node: times(gang.pool.size, n) for node, n in seats.items()})
+        if stranded := displacement.stranded(w for w in relocated if w.pool.tenant is not gang.pool.tenant):
+            self._pinned |= stranded
+            return False
+        gang.vacated |= {(worker.pool.key, node.name) for worker in relocated for node in seats}
+        gang.vacated -= displacement.destinations
+        # Workers that moved away for the gang may claim the capacity again, which could livelock.
+        gang.may_relocate_at = self.time + gang.next_backoff_s()
         return True
 
 
@@ -123,6 +143,7 @@ class _GangScaleUp(ScaleUp):
     _domain: Nodes
     _one_per_node: bool
     _may_relocate: bool
+    _pinned: Collection[PoolInfo]
     relocated: list[WorkerInfo] = field(default_factory=list)
 
     def _search(self, due: float) -> NodeSearch:
@@ -150,6 +171,8 @@ class _GangScaleUp(ScaleUp):
         return filter(self._victims.is_candidate, workers)
 
     def _may_move(self, pool: PoolInfo, node: NodeInfo) -> bool:
+        if pool in self._pinned:
+            return False
         fits_elsewhere = pool.nodes.max_workers - how_many(pool.size, node.size) >= pool.sizing.share
         return fits_elsewhere or pool.tenant.quota.yields_to(self._pool.tenant.quota, pool.size)
 

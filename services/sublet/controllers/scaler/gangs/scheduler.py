@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay
 from sublet.controllers.framework.messages.scaler import Seat
 from sublet.controllers.scaler.cache.grid import GridCache
@@ -83,6 +84,7 @@ class GangScheduler:
 
     def finish(self, victims: VictimSelector, lacking: Mapping[PoolInfo, int]) -> float | None:
         """Advance the holds, and return when to plan again. `lacking` has the claimants that are short."""
+        self._end_needless_pauses()
         if self._is_idle:
             return None
         allocations_before = len(self._store.by_gang)
@@ -92,12 +94,13 @@ class GangScheduler:
         self._queue.save_bookings()
         waiting = [gang for gang in self._reservations if gang.stand_in.loans or self._is_stuck(gang)]
         timed_out = [gang for gang in waiting if gang.check_timeout(self._time)]
+        resumed = self._end_needless_backoffs()
         if not self._queue.pending:
             self._feasibility.clear()
             has_committed = any(any(tenant.quota.committed) for tenant in self._state.tenants)
             self._is_idle = not (self._state.dedicated or self._holds() or has_committed)
         has_freed_capacity = timed_out or len(self._store.by_gang) < allocations_before
-        return self._time if has_freed_capacity else self._next_due(waiting)
+        return self._time if has_freed_capacity or resumed else self._next_due(waiting)
 
     def reserved_waiting(self) -> Mapping[PoolInfo, int]:
         """By pool, the workers of its gangs that have no seats yet, and may lie inside the reservation."""
@@ -218,6 +221,28 @@ class GangScheduler:
         holds = self._holds().values()
         self._held_nodes.sync(holds)
         self._held_nodes.withdraw_stale_notices(holds, self._time)
+
+    def _end_needless_backoffs(self) -> bool:
+        """Let a gang try again if its room is still unwanted after all others have had their turn."""
+        resumed, lacking_room = False, set[str]()
+        for gang in self._admission.backing_off:
+            if gang.min_backoff_until <= self._time and gang.signature not in lacking_room:
+                if gang.fits_unwanted(self._feasibility.of(gang, self._time).nodes, self._state):
+                    gang.end_backoff()
+                    resumed = True
+                else:
+                    lacking_room.add(gang.signature)
+        return resumed
+
+    def _end_needless_pauses(self) -> None:
+        """A tenant pauses after a turn beyond its share only while other tenants still lack workers."""
+        store = self._store
+        beyond = (tenant_of(key) for key, each in store.by_gang.items() if each.beyond_share and each.seated)
+        if pausing := {*store.not_overdue_until, *beyond}:
+            waiting = {p.tenant.name for p in self._state.pools if p.sizing.needed > p.workers.replicas}
+            for tenant in self._state.tenants:
+                if tenant.name in pausing and waiting <= {tenant.name}:
+                    store.end_pause(tenant.name)
 
     def _is_stuck(self, gang: PendingGang) -> bool:
         """Whether the gang could wait for ever. If other gangs are on its nodes, those at least will end."""

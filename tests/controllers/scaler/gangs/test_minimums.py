@@ -1,0 +1,43 @@
+"""A reserved minimum moves for another tenant's gang or hold only if it has a place to go."""
+
+import pytest
+
+from sublet.api.events import HoldChanged
+from tests.scenario import Scenario, hosts, node, pool, tenant
+
+DAY = 86_400
+
+
+def test_a_gang_leaves_a_minimum_alone_that_could_only_move_to_another_of_its_nodes():
+    keeper = tenant("b", pool(size=4, min_replicas=2), reserved=8)
+    grid = Scenario(tenant("a", reserved=1), keeper, nodes=hosts(4, size=4), capacity=12).run(until=60)
+    grid.place("a", count=3, topology="DifferentHosts").run(until=DAY / 2)
+    assert (grid.workers, grid.pods_started()) == ({"a": 0, "b": 2}, 2)
+
+    grid.cluster.put_node(node("n5", 4))
+    assert len(grid.run(until=DAY / 2 + 10).placed("a:1")) == 1
+
+
+def test_a_minimum_moves_into_what_the_gang_leaves_of_another_node():
+    keeper = tenant("b", pool(min_replicas=4), reserved=4)
+    grid = Scenario(tenant("a"), keeper, nodes=hosts(2, size=4)).run(until=60)
+    assert len(grid.nodes_of("b")) == 1
+    grid.place("a", count=2, topology="DifferentHosts").run(until=DAY / 2)
+    assert (grid.placed("a:1"), grid.workers, grid.pods_started()) == ([["n1", "n2"]], {"a": 2, "b": 4}, 7)
+
+
+@pytest.mark.parametrize("placement", [{"exclusive": True}, {"count": 2, "topology": "SingleHost"}])
+def test_a_minimum_stays_if_the_only_other_place_is_another_minimums(placement):
+    keepers = [tenant(name, pool(size=3, min_replicas=1), reserved=3) for name in "bc"]
+    grid = Scenario(tenant("a"), *keepers, nodes=[*hosts(2, size=4), node("small", 2)]).run(until=60)
+    grid.place("a", select="node.name == 'n1'", **placement).run(until=DAY / 2)
+    assert (grid.workers, grid.pods_started()) == ({"a": 0, "b": 1, "c": 1}, 2)
+    assert grid.events(HoldChanged) == []
+
+
+def test_a_minimum_that_makes_way_for_its_own_hold_does_not_lose_its_node_to_an_earlier_one():
+    keeper = tenant("b", pool(min_replicas=1), reserved=1)
+    grid = Scenario(tenant("a"), keeper, nodes=hosts(1, size=4)).run(until=60)
+    grid.place("a", exclusive=True).run(until=70).place("b", seconds=50, exclusive=True).run(until=DAY / 2)
+    assert (grid.holds("a:1"), grid.placed("b:1")) == ([], [["n1"]])
+    assert (grid.workers, grid.pods_started()) == ({"a": 0, "b": 1}, 3)

@@ -1,0 +1,31 @@
+"""Gangs of different tenants take turns, and no backoff or pause outlasts its cause."""
+
+import pytest
+
+from sublet.controllers.scaler.gangs.admission import OVERDUE_AFTER_S
+from tests.scenario import KILL_AFTER, POD_START, Scenario, hosts, tenant
+
+
+@pytest.mark.parametrize("placement", [{"count": 4}, {"count": 2, "exclusive": True}])
+def test_a_gang_that_has_given_way_starts_as_soon_as_its_room_is_free_again(placement):
+    grid = Scenario(tenant("a"), tenant("b", reserved=1), nodes=hosts(2, size=2))
+    grid.place("a", **placement).run(until=1).submit("b", seconds=10).run(until=200)
+    (claimant,), (gang,) = grid.starts("b"), grid.starts("a")
+    assert claimant + 10 < gang <= claimant + 10 + 5 + POD_START
+
+
+def test_a_gang_that_has_timed_out_starts_as_soon_as_the_grid_is_idle():
+    grid = Scenario(tenant("a"), tenant("b"), nodes=hosts(2, size=2)).submit("b", seconds=1400)
+    grid.submit("b", 80, seconds=95).run(until=10).place("a", count=4).run(until=1215)
+    assert grid.workers == {"a": 0, "b": 4}
+    grid.applications.cancel("b", 81 - len(grid.starts("b")))
+    (start,) = grid.run(until=3000).starts("a")
+    assert 1405 < start <= 1405 + 2 * POD_START
+
+
+def test_a_turn_that_kept_nobody_waiting_costs_no_pause():
+    grid = Scenario(tenant("a"), tenant("b"), nodes=hosts(2, size=2))
+    grid.submit("b", 40, seconds=95).run(until=10).place("a", seconds=10_000, count=3).run(until=11_000)
+    assert grid.starts("a")[0] > OVERDUE_AFTER_S
+    grid.submit("b", 60, seconds=95).run(until=11_010).place("a", count=3).run(until=12_000)
+    assert grid.starts("a")[1] <= 11_010 + OVERDUE_AFTER_S + 95 + KILL_AFTER
