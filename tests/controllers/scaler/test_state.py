@@ -34,7 +34,8 @@ def test_each_field_is_assigned_in_one_module():
     assigned = {path.relative_to(root).as_posix(): assigned_fields(path) for path in root.rglob("*.py")}
     expected = {field: [module] for module, fields in WRITERS.items() for field in fields.split()}
     # Only `TenantQuota` changes these, on `self`.
-    expected |= {field: [] for field in ("used", "noticed", "committed", "entitlement", "withheld")}
+    expected |= {field: [] for field in ("usage", "usage_after_notices", "entitlement", "withheld")}
+    expected["committed"] = ["quota/tenant.py"]
     assert {field: [name for name in assigned if field in assigned[name]] for field in expected} == expected
 
 
@@ -42,7 +43,7 @@ DRIFTS = {
     "a count": lambda state, pool: setattr(pool.workers, "busy", pool.workers.busy - 1),
     "an index": lambda state, pool: pool.workers.noticed.pop(),
     "a quota": lambda state, pool: setattr(
-        pool.tenant.quota, "used", plus(pool.tenant.quota.used, pool.size)
+        pool.tenant.quota.usage, "total", plus(pool.tenant.quota.used, pool.size)
     ),
     "a node": lambda state, pool: state.nodes["only"].add(500, pool.size, +1),
     "the capacity": lambda state, pool: state.capacity.add(500, pool.size, +1),

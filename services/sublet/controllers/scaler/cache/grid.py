@@ -25,15 +25,13 @@ from sublet.controllers.scaler.cache.model import (
     PoolInfo,
     PoolTemplate,
     PoolWorkers,
-    Scope,
-    TenantInfo,
     WorkerInfo,
 )
 from sublet.controllers.scaler.cache.nodes import ElasticNodeCache, NodeCache
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.cache.task_gaps import TaskGaps
+from sublet.controllers.scaler.cache.tenants import build_tenants
 from sublet.controllers.scaler.cache.topology import TopologyFilter
-from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import along, exceeds, plus
 
 _NO_ACTIVITY = Activity()
@@ -290,11 +288,8 @@ def _empty_state(grid: Grid, cache: Cache, flavors: GridFlavors) -> GridState:
     specs = sorted(policy.tenants_of(grid), key=by_name)
     requests = {pool.key: cache.requests_of(pool) for each in specs for pool in policy.pools_of[each.name]}
     axes = flavors.axes
-    nothing, tenants = (0,) * len(axes), []
-    for each in specs:
-        grace_s = grid.spec.grace if each.spec.grace is None else each.spec.grace
-        borrow_limit = Scope(nothing) if each.spec.borrow_limit else None
-        tenants.append(tenant := TenantInfo(each.name, grace_s, TenantQuota(each.spec, axes), borrow_limit))
+    nothing, tenants = (0,) * len(axes), build_tenants(grid, policy, axes)
+    for tenant in tenants:
         tenant.pools.extend(
             PoolInfo(
                 pool.key,
@@ -309,7 +304,7 @@ def _empty_state(grid: Grid, cache: Cache, flavors: GridFlavors) -> GridState:
                 frozen=cache.is_frozen(pool),
                 fingerprint=cache.shape_of(pool.key).fingerprint,
             )
-            for pool in sorted(policy.pools_of[each.name], key=by_name)
+            for pool in sorted(policy.pools_of[tenant.name], key=by_name)
         )
         tenant.pools = flavors.split(tenant.pools)
     return GridState(axes, tenants, grid.spec.kill_after)

@@ -18,6 +18,7 @@ from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, S
 from sublet.controllers.scaler.cache.topology import TopologyFilter
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.quota.entitlements import Entitlement
+from sublet.controllers.scaler.quota.tenant import Changes
 from sublet.controllers.scaler.sizes import Size, exceeds, fits, minus, plus
 
 by_due = attrgetter("due")
@@ -30,6 +31,12 @@ class GridState:
     def __init__(self, axes: Sequence[str], tenants: Sequence[TenantInfo], kill_after_s: float) -> None:
         self.axes = axes
         self.tenants = tenants
+        self.tenant_named = {tenant.name: tenant for tenant in tenants}
+        """Teams and departments. A department has no pools."""
+        self._limits = {
+            tenant: tuple(filter(None, [self.tenant_named[q.name].borrow_limit for q in tenant.quota.path]))
+            for tenant in tenants
+        }
         self.kill_after_s = kill_after_s
         self.shortest_grace_s = min((tenant.grace_s for tenant in tenants), default=0)
         self.nothing: Size = (0,) * len(axes)
@@ -62,11 +69,12 @@ class GridState:
 
     def spare(self, scope: Scope, tenant: TenantInfo, start: float, end: float) -> Size:
         """What a tenant can take in a scope from `start` on, without breaking a booking until `end`."""
-        if scope is not self.capacity or not tenant.quota.withheld:
+        if scope is not self.capacity or not tenant.quota.has_lend_limit:
             return scope.spare(start, end)
-        self._swap_withheld(tenant.quota.withheld, [])
+        own = [change for level in tenant.quota.path for change in level.withheld]
+        self._withhold(own, -1)
         spare = scope.spare(start, end)
-        self._swap_withheld([], tenant.quota.withheld)
+        self._withhold(own, +1)
         return spare
 
     def has_spare(self) -> bool:
@@ -76,7 +84,12 @@ class GridState:
         )
 
     def scopes(self, pool: PoolInfo, node: NodeInfo | None) -> tuple[Scope, ...]:
-        return tuple(filter(None, (node, self.capacity, pool.tenant.borrow_limit)))
+        limits = self._limits[pool.tenant]
+        return (self.capacity, *limits) if node is None else (node, self.capacity, *limits)
+
+    def is_limited(self, tenant: TenantInfo) -> bool:
+        """Whether the tenant or a department above it has a borrow limit or a lend limit."""
+        return bool(self._limits[tenant]) or tenant.quota.has_lend_limit
 
     def broken_bookings(
         self, scope: Scope, end: float, start: float = NOW, without: Size | None = None
@@ -238,9 +251,7 @@ class GridState:
             self.dirty.add_all()
 
     def entitle(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
-        withheld = tenant.quota.withheld
-        tenant.quota.entitle(entitlement, [pool.size for pool in tenant.pools])
-        self._swap_withheld(withheld, tenant.quota.withheld)
+        self._withhold(tenant.quota.entitle(entitlement, [pool.size for pool in tenant.pools]), +1)
         self.dirty.add(tenant)
         if tenant.borrow_limit is not None:
             self.resize(tenant.borrow_limit, entitlement.limit)
@@ -253,15 +264,12 @@ class GridState:
         if sign > 0 and isinstance(scopes[0], NodeInfo):
             self.gaining_nodes.append(scopes[0])
         if tenant.quota.has_lend_limit:
-            withheld = tenant.quota.withheld
-            tenant.quota.count_unlent(time, size, sign)
-            self._swap_withheld(withheld, tenant.quota.withheld)
+            self._withhold(tenant.quota.count_freed(time, size, sign), +1)
 
-    def _swap_withheld(self, old: list[tuple[float, Size]], new: list[tuple[float, Size]]) -> None:
+    def _withhold(self, changes: Changes, sign: int) -> None:
         """Whatever a tenant neither lends nor uses at some moment is off the grid's calendar then."""
-        for changes, sign in ((old, +1), (new, -1)) if old != new else ():
-            for time, change in changes:
-                self.capacity.add(time, change, sign)
+        for time, change in changes:
+            self.capacity.add(time, change, -sign)
 
     def _set_departure(self, worker: WorkerInfo, departure: Departure | None) -> None:
         self._count_stage(worker, -1)

@@ -1,11 +1,10 @@
-"""One tenant's quota account, like a ClusterQueue's usage in Kueue's cache.
+"""The quota account of one team or department, like a ClusterQueue's or a Cohort's usage in Kueue's cache.
 
 Code outside this package reports usage to the account and asks it questions. That code never compares usage
-with a reservation or a limit itself.
+with a reservation or a limit itself. What a team uses also counts in each department above it.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from sublet.api.policy import TenantSpec
@@ -13,48 +12,67 @@ from sublet.controllers.framework.resources import UNLIMITED, Resources, thousan
 from sublet.controllers.scaler.calendar import NOW, Calendar
 from sublet.controllers.scaler.quota.entitlements import Entitlement, Quota, TenantDemand
 from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
+from sublet.controllers.scaler.quota.usage import GroupedUsage, dominant_share, group_of
 from sublet.controllers.scaler.sizes import Size, along, exceeds, fits, how_many, minus, plus, times
 
-
-@dataclass(slots=True)
-class QuotaBudget:
-    """Unused quota, which is handed out to a tenant's pools one after the other."""
-
-    _left: Size
-
-    def take(self, size: Size, workers: int) -> int:
-        """Take quota for as many of these workers as fit, and return their number."""
-        if workers <= 0 or not fits(size, self._left):
-            return 0
-        count = min(workers, how_many(size, self._left))
-        self._left = minus(self._left, times(size, count))
-        return count
+Changes = list[tuple[float, Size]]
+"""By how much an amount changes, at each of these times."""
 
 
 class TenantQuota:
-    def __init__(self, spec: TenantSpec, axes: Sequence[str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        spec: TenantSpec,
+        reserved: Resources,
+        axes: Sequence[str],
+        parent: "TenantQuota | None",
+    ) -> None:
+        self.name = name
+        self.parent = parent
+        self.path: tuple[TenantQuota, ...] = (self, *parent.path) if parent else (self,)
+        """This account, and then its departments', nearest first."""
+        self.children: list[TenantQuota] = []
+        if parent:
+            parent.children.append(self)
         self._axes = axes
         nothing: Size = (0,) * len(axes)
         self._terms = Quota(
-            reserved=tuple(map(thousandths(spec.reserved).get, axes)),
+            reserved=tuple(map(reserved.get, axes)),
             weight=spec.weight,
             borrow_limit=along(axes, thousandths(spec.borrow_limit), UNLIMITED),
             lend_limit=along(axes, thousandths(spec.lend_limit), UNLIMITED),
         )
         """The tenant's weight and limits, and as much of its reservation as is in force."""
         self.entitlement = Entitlement([], [], nothing, nothing, nothing)
-        self.used = nothing
+        self.usage = GroupedUsage(nothing)
         """The requests of all the tenant's workers but those that are exiting."""
-        self.noticed = nothing
-        """The part of `used` that is under notice for a reclaim."""
+        self.usage_after_notices = GroupedUsage(nothing)
+        """The same, without the workers that are under notice for a reclaim."""
         self.committed = nothing
         """What the tenant's gangs and holds have been granted. They come before its pools."""
         self._share = nothing
-        self.has_lend_limit = bool(spec.lend_limit)
+        self._recent = 0.0
+        """The dominant share that the tenant has borrowed of late."""
+        self.limits_lending = bool(spec.lend_limit)
+        self.has_lend_limit: bool = self.limits_lending or bool(parent and parent.has_lend_limit)
+        """Whether the tenant or any department above it limits its lending."""
         self._unlent = Calendar(nothing)
-        """What the tenant does not lend, less what it holds, over time."""
-        self.withheld: list[tuple[float, Size]] = []
+        """What the tenant does not lend, less what it holds and what its children withhold, over time."""
+        self.withheld: Changes = []
         """The changes over time in the capacity that the lend limit keeps empty for the tenant."""
+
+    @property
+    def used(self) -> Size:
+        return self.usage.total
+
+    @property
+    def used_after_notices(self) -> Size:
+        return self.usage_after_notices.total
+
+    @property
+    def noticed(self) -> Size:
+        return minus(self.usage.total, self.usage_after_notices.total)
 
     # Changes
 
@@ -65,40 +83,81 @@ class TenantQuota:
         return self._terms != before
 
     def commit(self, committed: Size) -> bool:
-        """Set what the tenant's gangs and holds have. Return whether that is a change."""
-        before, self.committed = self.committed, committed
-        return committed != before
+        """Set what a team's gangs and holds have, and return whether it is new. A department has the sum."""
+        if self.children or committed == self.committed:
+            return False
+        growth = minus(committed, self.committed)
+        for level in self.path:
+            level.committed = plus(level.committed, growth)
+        return True
 
-    def entitle(self, entitlement: Entitlement, worker_sizes: Iterable[Size]) -> None:
-        if self.has_lend_limit:
-            self.count_unlent(NOW, minus(entitlement.unlent, self.entitlement.unlent), +1)
+    def entitle(self, entitlement: Entitlement, worker_sizes: Iterable[Size]) -> Changes:
+        """Return the changes in what lend limits withhold from the grid."""
+        unlent = minus(entitlement.unlent, self.entitlement.unlent)
         self.entitlement = entitlement
-        self._share = reduce(plus, map(times, worker_sizes, entitlement.shares), self.committed)
+        if not self.children:
+            share = reduce(plus, map(times, worker_sizes, entitlement.shares), self.committed)
+            growth = minus(share, self._share)
+            for level in self.path:
+                level._share = plus(level._share, growth)
+        if not any(unlent):
+            return []
+        withheld = self._count_unlent([(NOW, unlent)])
+        return withheld + self.parent._count_taken(withheld) if self.parent else withheld
 
     def count_used(self, size: Size, sign: int) -> None:
-        self.used = (plus if sign > 0 else minus)(self.used, size)
+        for level in self.path:
+            group = group_of(size, level._terms.reserved)
+            level.usage.add(group, size, sign)
+            level.usage_after_notices.add(group, size, sign)
 
     def count_noticed(self, size: Size, sign: int) -> None:
-        self.noticed = (plus if sign > 0 else minus)(self.noticed, size)
+        for level in self.path:
+            level.usage_after_notices.add(level.group_of(size), size, -sign)
 
-    def count_unlent(self, time: float, size: Size, sign: int) -> None:
-        """For a tenant with a lend limit, record that it frees (+1) or takes (-1) capacity at this time."""
-        self._unlent.add(time, size, sign)
-        self.withheld = self._unlent.above_zero()
+    def count_freed(self, time: float, size: Size, sign: int) -> Changes:
+        """The team frees (+1) or takes (-1) capacity. Return the changes in what lend limits withhold."""
+        return self._count_taken([(time, times(size, -sign))])
+
+    def _count_taken(self, taken: Changes) -> Changes:
+        withheld: Changes = []
+        for level in self.path:
+            if level.limits_lending:
+                withheld += level._count_unlent([(at, times(size, -1)) for at, size in taken + withheld])
+        return withheld
+
+    def _count_unlent(self, changes: Changes) -> Changes:
+        for time, size in changes:
+            self._unlent.add(time, size, +1)
+        before, self.withheld = self.withheld, self._unlent.above_zero()
+        return [] if before == self.withheld else [(at, times(n, -1)) for at, n in before] + self.withheld
 
     # What is reserved
 
     def covers(self, size: Size) -> bool:
         return self._terms.covers(size)
 
-    def claimable(self) -> QuotaBudget:
-        """The part of the reservation that the tenant does not use, and may take back from borrowers."""
-        entitlement = self.entitlement
-        return QuotaBudget(minus(tuple(map(min, entitlement.reservation, entitlement.limit)), self.used))
+    def group_of(self, size: Size) -> int:
+        return group_of(size, self._terms.reserved)
 
-    def undelivered(self, not_running: Iterable[Size]) -> QuotaBudget:
-        """The part of the reservation that is unused, or is used only by workers that do not run."""
-        return QuotaBudget(reduce(plus, not_running, minus(self.entitlement.reservation, self.used)))
+    def precedence(self, size: Size) -> int:
+        """Workers that request more of the reserved resources come first in the reservation."""
+        return self.group_of(size).bit_count()
+
+    def room_for(self, size: Size, usage: GroupedUsage) -> int:
+        """How many more such workers the reservation covers, on top of this usage."""
+        if not (group := self.group_of(size)):
+            return 0
+        most = tuple(map(min, self.entitlement.reservation, self.entitlement.limit))
+        return how_many(size, minus(most, usage.counted_against(group, self._terms.reserved)))
+
+    def room_below_limit(self, size: Size, usage: GroupedUsage) -> int:
+        return how_many(size, minus(self.entitlement.limit, usage.total))
+
+    def department_with_room(self, size: Size) -> "TenantQuota | None":
+        """The highest department above whose reservation covers one more such worker, once notices end."""
+        above = reversed(self.path[1:])
+        return next((each for each in above if each.room_for(size, each.usage_after_notices)), None)
 
     def has_unused_reservation(self) -> bool:
         axes = zip(self._terms.reserved, self.used, strict=True)
@@ -124,50 +183,99 @@ class TenantQuota:
 
     # What is borrowed
 
-    @property
-    def used_after_notices(self) -> Size:
-        return minus(self.used, self.noticed)
-
     def borrows(self, size: Size, used: Size | None = None) -> bool:
-        """Whether a worker of this size is borrowed, now or while the tenant has `used` that much."""
-        return exceeds(used or self.used, self.entitlement.reservation, size) or not self._terms.covers(size)
+        """Whether a worker of this size is borrowed at this level, now or if only `used` counted."""
+        if used is None:
+            return self.borrows_with(size, self.usage)
+        return exceeds(used, self.entitlement.reservation, size) or not self.covers(size)
+
+    def borrows_with(self, size: Size, usage: GroupedUsage) -> bool:
+        reserved = self._terms.reserved
+        group = group_of(size, reserved)
+        return not group or exceeds(
+            usage.counted_against(group, reserved), self.entitlement.reservation, size
+        )
 
     def borrows_without(self, size: Size, left_out: Iterable[Size]) -> bool:
-        return self.borrows(size, reduce(minus, left_out, self.used))
+        usage = self.usage.copy()
+        for each in left_out:
+            usage.add(self.group_of(each), each, -1)
+        return self.borrows_with(size, usage)
 
     def would_borrow(self, size: Size, workers: int = 1) -> bool:
-        return self.borrows(size, plus(self.used, times(size, workers)))
+        usage = self.usage.copy()
+        usage.add(self.group_of(size), size, workers)
+        return self.borrows_with(size, usage)
+
+    def levels_against(self, claimant: "TenantQuota | None") -> Sequence["TenantQuota"]:
+        """The levels at which a worker must be borrowed to be this claimant's victim. With none, it never is.
+
+        The claimant is the team or department whose reservation is claimed. `None` stands for any outsider.
+        """
+        if claimant is None or self.parent is None:
+            return self.path
+        if claimant in self.path:
+            return (self,) if claimant is self else ()
+        return [level for level in self.path if level not in claimant.path]
 
     def yields_to(self, requester: "TenantQuota | None", size: Size) -> bool:
         """Whether a worker of this size must make way: it is borrowed, or the requester is its own tenant."""
-        return requester is self or self.borrows(size)
+        levels = self.levels_against(requester)
+        return requester is self or (bool(levels) and all(level.borrows(size) for level in levels))
 
-    def can_lose(self, size: Size, *, above_share: bool) -> bool:
+    def can_lose(
+        self, size: Size, claimant: "TenantQuota | None" = None, *, above_share: bool = False
+    ) -> bool:
         """Whether one more such worker may get notice. With `above_share` it must pass the fair share too."""
-        kept = minus(self.used, self.noticed)
-        return self.borrows(size, kept) and (not above_share or exceeds(kept, self._share, size))
+        levels = self.levels_against(claimant)
+        for level in levels:
+            if not level.borrows_with(size, level.usage_after_notices):
+                return False
+        return bool(levels) and (not above_share or exceeds(self.used_after_notices, self._share, size))
 
     def borrows_all_noticed(self, sizes: Iterable[Size]) -> bool:
-        """A quick, sufficient test that the noticed workers, which have these sizes, are all borrowed."""
-        kept, reservation = minus(self.used, self.noticed), self.entitlement.reservation
-        return all(
-            any(need and left >= most for need, left, most in zip(size, kept, reservation, strict=False))
-            for size in sizes
-        )
+        """A quick, sufficient test that noticed workers of these sizes are all borrowed, at every level."""
+        return all(level._is_full_without_noticed(size) for size in sizes for level in self.path)
+
+    def _is_full_without_noticed(self, size: Size) -> bool:
+        if not (group := self.group_of(size)):
+            return True
+        kept = self.usage_after_notices.counted_against(group, self._terms.reserved)
+        axes = zip(size, kept, self.entitlement.reservation, strict=False)
+        return any(need and left >= most for need, left, most in axes)
 
     def first_unborrowed(self, sizes: Iterable[Size]) -> int | None:
         """If workers of these sizes go one by one, the index of the first that is no longer borrowed."""
-        used = self.used
+        usage = self.usage.copy()
         for index, size in enumerate(sizes):
-            if not self.borrows(size, used):
+            if not self.borrows_with(size, usage):
                 return index
-            used = minus(used, size)
+            usage.add(self.group_of(size), size, -1)
         return None
 
     # Shares and limits
 
     def demand(self, requests: tuple[PoolRequest, ...]) -> TenantDemand:
         return TenantDemand(self._terms, requests, self.committed)
+
+    @property
+    def weight(self) -> float:
+        return self._terms.weight
+
+    @property
+    def recently_borrowed(self) -> float:
+        """The dominant share that the tenant has borrowed of late, for its weight."""
+        return self._recent / self._terms.weight
+
+    def borrowed_share(self, capacity: Size) -> float:
+        """The dominant share of the capacity that the tenant uses beyond its reservation."""
+        axes = zip(self.used, self.entitlement.reservation, capacity, strict=True)
+        share = max([(used - own) / whole for used, own, whole in axes if whole and used > own], default=0.0)
+        return max(share, dominant_share(self.usage.groups.get(0, ()), capacity))
+
+    def turn(self, capacity: Size) -> list[float]:
+        """A sort key: who borrows least for their weight, now and of late, at each level from the top."""
+        return [(each.borrowed_share(capacity) + each._recent) / each.weight for each in reversed(self.path)]
 
     def weighted(self, workers: int) -> float:
         return workers / self._terms.weight
@@ -179,13 +287,21 @@ class TenantQuota:
         return exceeds(self.used, self._share, size)
 
     def is_at_limit(self, size: Size) -> bool:
-        """Whether one more worker of this size would pass the borrow limit."""
-        return not fits(size, minus(self.entitlement.limit, self.used))
+        return self.limit_in_the_way(size) is not None
+
+    def limit_in_the_way(self, size: Size) -> "TenantQuota | None":
+        """The nearest level whose borrow limit one more worker of this size would pass."""
+        return next((level for level in self.path if not level.room_below_limit(size, level.usage)), None)
 
     def passes_limit(self, size: Size, used: Size) -> bool:
         return exceeds(used, self.entitlement.limit, size)
 
-    def would_withhold(self, size: Size, spare: Size) -> bool:
-        """Whether the lend limit would keep all that the tenant frees of a resource that a worker lacks."""
-        axes = zip(size, spare, self.used, self.entitlement.unlent, strict=False)
-        return any(have < need and 0 < used <= unlent for need, have, used, unlent in axes)
+    def would_withhold(self, size: Size, spare: Size, requester: "TenantQuota | None" = None) -> bool:
+        """Whether a lend limit would keep all that the tenant frees of a resource that a worker lacks."""
+        return any(
+            have < need and 0 < used <= unlent
+            for level in self.levels_against(requester)
+            for need, have, used, unlent in zip(
+                size, spare, level.used, level.entitlement.unlent, strict=False
+            )
+        )

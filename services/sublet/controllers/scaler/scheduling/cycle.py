@@ -21,9 +21,9 @@ from sublet.controllers.scaler.preemption.cancellation import (
     drop_broken_bookings,
 )
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.scheduling.claimable import claimable
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
-from sublet.controllers.scaler.scheduling.shares import claimable
 from sublet.controllers.scaler.sizes import fits
 
 
@@ -48,8 +48,7 @@ class SchedulingCycle:
 
     def cancel_lapsed(self) -> None:
         state, time, pools = self._state, self._time, self._state.dirty.pools
-        for tenant in {pool.tenant: None for pool in pools if pool.sizing.share > pool.workers.replicas}:
-            self._claimable.update(claimable(tenant))
+        self._claimable.update({pool: len(accounts) for pool, accounts in claimable(pools).items()})
         if not (state.booked or any(pool.workers.noticed or pool.workers.marked for pool in pools)):
             return
         for tenant in state.dirty.tenants:
@@ -232,7 +231,7 @@ class SchedulingCycle:
 
         def grows(pool: PoolInfo) -> bool:
             """Where one pool has found nothing, so will similar pools, unless a limit tells them apart."""
-            is_limited = pool.tenant.borrow_limit or pool.tenant.quota.has_lend_limit or pool.template.peers
+            is_limited = state.is_limited(pool.tenant) or pool.template.peers
             if (not is_limited and pool.nodes in exhausted) or self._must_wait(pool):
                 return False
             if has_grown := self._scale_up(pool, CapacityTier.BACKFILL).add_on_budget():

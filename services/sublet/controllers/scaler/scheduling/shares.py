@@ -1,6 +1,5 @@
 """Turns each pool's demand into a request for quota, and keeps its `PoolSizing` current."""
 
-from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
 from sublet.controllers.scaler.quota.entitlements import Entitlement, TenantDemand, divide
@@ -72,21 +71,6 @@ class ShareUpdater:
             pool.sizing.minimum = minimum
             pool.sizing.share = share + pool.workers.dedicated
             pool.sizing.needed = max(_usable_workers(pool), minimum) + pool.workers.dedicated
-
-
-def claimable(tenant: TenantInfo) -> dict[PoolInfo, int]:
-    """How many more workers of each pool the tenant's reservation covers."""
-    counts = dict.fromkeys(tenant.pools, 0)
-    lacking = [p for p in tenant.pools if p.sizing.share > p.workers.replicas and tenant.quota.covers(p.size)]
-    lacking.sort(key=lambda pool: -pool.spec.priority)
-    budget = tenant.quota.claimable()
-    # Minimums come first. Then come the claims that exist, so that a newcomer does not restart their grace.
-    goals = (lambda p: p.sizing.minimum, lambda p: p.workers.replicas + len(p.claims), lambda p: UNLIMITED)
-    for goal in goals:
-        for pool in lacking:
-            wanted = min(goal(pool), pool.sizing.share) - pool.workers.replicas
-            counts[pool] += budget.take(pool.size, wanted - counts[pool])
-    return counts
 
 
 def _usable_workers(pool: PoolInfo) -> int:

@@ -6,7 +6,7 @@ from sublet.controllers.framework.store import Store
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
-from sublet.controllers.scaler.sizes import Size
+from sublet.controllers.scaler.quota.claims import TrialUsage
 
 BINDING_S = 60
 """The promise allows this long, after the grace and `killAfter`, for a pod to be admitted and bound."""
@@ -17,12 +17,12 @@ def missing_workers(
 ) -> dict[PoolInfo, int]:
     """By pool, the reserved workers that are wanted, but do not exist, have no node or have failed."""
     quota, counts, lacking = tenant.quota, dict.fromkeys(tenant.pools, 0), {}
-    not_running: list[Size] = []
+    trial = TrialUsage()
     for pool in tenant.pools:
         running = pool.workers.replicas
         for key in {**pool.workers.unbound, **monitor.health_of(pool.key).failed}:
             if (worker := pool.workers.all.get(key)) and worker.stage.is_replica:
-                not_running.append(worker.size)
+                trial.add(quota, worker.size, -1)
                 running -= 1
         if pool.spec.paused or (workers := pool.wanted_workers() + gangs.get(pool, 0) - running) <= 0:
             continue
@@ -30,10 +30,9 @@ def missing_workers(
             lacking[pool] = workers
     if not lacking:
         return counts
-    budget = quota.undelivered(not_running)
     # A pool that has its share has given way to its tenant's other pools, so it comes last.
     for pool in sorted(lacking, key=lambda p: (p.workers.replicas >= p.sizing.share, -p.spec.priority)):
-        counts[pool] = budget.take(pool.size, lacking[pool])
+        counts[pool] = trial.take(quota, quota, pool.size, lacking[pool])
     return counts
 
 

@@ -1,0 +1,24 @@
+"""Builds a grid's teams and departments, each with its quota account."""
+
+from collections.abc import Sequence
+
+from sublet.api.policy import Grid, Policy
+from sublet.api.policy.departments import completed_reservations
+from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.scaler.cache.model import Scope, TenantInfo
+from sublet.controllers.scaler.quota.tenant import TenantQuota
+
+
+def build_tenants(grid: Grid, policy: Policy, axes: Sequence[str]) -> list[TenantInfo]:
+    """The tenants have no pools yet. They are sorted by name, so the order of the policy decides no tie."""
+    tenants = policy.tenants_of(grid)
+    reserved = completed_reservations(policy, {each.name: each.spec.reserved for each in tenants})
+    built: dict[str, TenantInfo] = {}
+    for each in sorted(tenants, key=lambda each: (len(policy.ancestors_of(each.name)), each.name)):
+        name, spec, parent = each.name, each.spec, built.get(each.spec.parent or "")
+        inherited_s = parent.grace_s if parent else grid.spec.grace
+        quota = TenantQuota(name, spec, thousandths(reserved[name]), axes, parent.quota if parent else None)
+        borrow_limit = Scope((0,) * len(axes)) if spec.borrow_limit else None
+        built[name] = TenantInfo(name, inherited_s if spec.grace is None else spec.grace, quota, borrow_limit)
+        built[name].parent = parent
+    return [built[name] for name in sorted(built)]

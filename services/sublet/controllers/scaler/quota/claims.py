@@ -1,0 +1,42 @@
+"""Counts what reservations still cover, as wanted workers are added and victims are taken one by one."""
+
+from sublet.controllers.scaler.quota.tenant import TenantQuota
+from sublet.controllers.scaler.quota.usage import GroupedUsage
+from sublet.controllers.scaler.sizes import Size
+
+
+class TrialUsage:
+    """The usage of every level after some workers have come or gone. The accounts stay as they are."""
+
+    def __init__(self, *, after_notices: bool = False) -> None:
+        self._after_notices = after_notices
+        self._usage: dict[TenantQuota, GroupedUsage] = {}
+
+    def add(self, team: TenantQuota, size: Size, count: int = 1) -> None:
+        """Count so many more workers of the team, or fewer if `count` is negative."""
+        for level in team.path if count else ():
+            if level not in self._usage:
+                self._usage[level] = self._of(level).copy()
+            self._usage[level].add(level.group_of(size), size, count)
+
+    def take(self, team: TenantQuota, level: TenantQuota, size: Size, workers: int) -> int:
+        """Add as many of the team's workers as the reservation of this level covers. Return their number."""
+        if workers <= 0:
+            return 0
+        count = min(workers, level.room_for(size, self._of(level)))
+        for each in team.path[: team.path.index(level)]:
+            count = min(count, each.room_below_limit(size, self._of(each)))
+        self.add(team, size, count)
+        return count
+
+    def has_room(self, level: TenantQuota, size: Size) -> bool:
+        """Whether the reservation of this level covers one more such worker."""
+        return level.room_for(size, self._of(level)) > 0
+
+    def can_lose(self, team: TenantQuota, size: Size, claimant: TenantQuota | None) -> bool:
+        """Whether the claimant may take one of the team's workers of this size."""
+        levels = team.levels_against(claimant)
+        return bool(levels) and all(level.borrows_with(size, self._of(level)) for level in levels)
+
+    def _of(self, level: TenantQuota) -> GroupedUsage:
+        return self._usage.get(level) or (level.usage_after_notices if self._after_notices else level.usage)

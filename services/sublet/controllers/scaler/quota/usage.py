@@ -1,0 +1,68 @@
+"""What a team or a department uses, kept by group so that it can say which workers are borrowed.
+
+A group is the workers that request the same ones of the reserved resources. Workers with a GPU and cores are
+one group, and workers with only cores another. A group comes before those that request only some of its
+resources, so borrowing cores for plain workers never costs a tenant the GPUs that it has reserved.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import lru_cache
+
+from sublet.controllers.scaler.sizes import Size, minus, plus, times
+
+Reserved = tuple[int | None, ...]
+"""A reservation, with `None` for each resource that it does not name."""
+
+
+@lru_cache(maxsize=16384)
+def group_of(size: Size, reserved: Reserved) -> int:
+    """A bit for each reserved resource that the worker requests. With none, the worker can only borrow."""
+    return sum(1 << axis for axis, need in enumerate(size) if need and reserved[axis] is not None)
+
+
+def inside(size: Size, reserved: Sequence[int | None]) -> Size:
+    """As much of `size` as a reservation covers. An unnamed resource is covered in the same proportion."""
+    part = _part_that_fits(size, reserved)
+    return tuple(
+        int(n * part) if most is None else min(n, most) for n, most in zip(size, reserved, strict=True)
+    )
+
+
+def dominant_share(size: Size, capacity: Size) -> float:
+    return max([amount / whole for amount, whole in zip(size, capacity, strict=False) if whole], default=0.0)
+
+
+def _part_that_fits(size: Size, reserved: Sequence[int | None]) -> Fraction | int:
+    axes = [(n, most) for n, most in zip(size, reserved, strict=True) if n and most is not None]
+    return min([Fraction(most, n) if most < n else 1 for n, most in axes], default=0)
+
+
+@dataclass(slots=True)
+class GroupedUsage:
+    total: Size
+    groups: dict[int, Size] = field(default_factory=dict)
+
+    def copy(self) -> "GroupedUsage":
+        return GroupedUsage(self.total, self.groups.copy())
+
+    def add(self, group: int, size: Size, count: int) -> None:
+        change, before = minus if count < 0 else plus, self.total
+        size = size if abs(count) == 1 else times(size, abs(count))
+        self.total = change(before, size)
+        own = self.groups.get(group) or times(size, 0)
+        self.groups[group] = self.total if own is before else change(own, size)
+        if not any(self.groups[group]):
+            del self.groups[group]
+
+    def counted_against(self, group: int, reserved: Reserved) -> Size:
+        """The usage that must fit in the reservation for a worker of this group not to be borrowed."""
+        if len(self.groups) == (group in self.groups):
+            return self.total
+        counted = self.groups.get(group) or times(self.total, 0)
+        for other, used in self.groups.items():
+            if other & ~group:
+                part = _part_that_fits(used, reserved)
+                counted = plus(counted, used if part == 1 else tuple([int(n * part) for n in used]))
+        return counted
