@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from schemas.generate.pool_rules import pool_schema
+from schemas.generate.rules import NOT_ITS_OWN_PARENT, add_rules, with_unique_flavors, with_window_rules
 from schemas.generate.structural import structural
 from schemas.generate.traversal import Schema
 from sublet.api.policy import (
@@ -43,6 +44,7 @@ def _condition(name: str, condition: str, field: str, *, wide: bool = False) -> 
 _COLUMNS = {
     Grid: [_cores("Capacity"), _cores("Reserved"), _cores("Held"), _count("Waiting")],
     Tenant: [
+        _column("Parent", "string", ".spec.parent"),
         _cores("Reserved"),
         _column("In force", "number", ".status.inForce.cpu") | {"description": "In cores."},
         *map(_cores, ("Held", "Borrowed")),
@@ -77,10 +79,12 @@ def crd_files() -> dict[str, str]:
     """The text of every definition, by the name of its file."""
     scale = {"specReplicasPath": ".spec.cores", "statusReplicasPath": ".status.cores"}
     definitions = (
-        _definition(Grid, structural(GridSpec) | {"anyOf": _ELASTIC_WITHIN_A_CAPACITY}),
-        _definition(Tenant, structural(TenantSpec), scale=scale),
-        _definition(Pool, pool_schema()),
-        _definition(Headroom, structural(HeadroomSpec)),
+        _definition(
+            Grid, with_unique_flavors(structural(GridSpec), ".name") | {"anyOf": _ELASTIC_WITHIN_A_CAPACITY}
+        ),
+        _definition(Tenant, with_window_rules(structural(TenantSpec)), scale=scale),
+        _definition(Pool, with_unique_flavors(with_window_rules(pool_schema()))),
+        _definition(Headroom, with_window_rules(structural(HeadroomSpec))),
     )
     return {f"{each['spec']['names']['plural']}.yaml": _as_yaml(each) for each in definitions}
 
@@ -88,12 +92,14 @@ def crd_files() -> dict[str, str]:
 def _definition(model: type[AnyObject], spec: Schema, **subresources: object) -> dict[str, Any]:
     kind, plural = model.__name__, f"{model.__name__.lower()}s"
     group, version = API_VERSION.split("/")
-    schema = {
+    schema: Schema = {
         "type": "object",
         "description": model.__doc__,
         **({"required": ["spec"]} if model.model_fields["spec"].is_required() else {}),
         "properties": {"spec": spec, "status": structural(STATUS_MODELS[model])},
     }
+    if model is Tenant:
+        add_rules(schema, NOT_ITS_OWN_PARENT)
     columns = [
         *_COLUMNS[model],
         _condition("Accepted", "Accepted", "status"),

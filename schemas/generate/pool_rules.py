@@ -4,6 +4,7 @@ A rule refuses nothing that the model accepts. What no rule can say, such as ano
 Sublet reports in the Pool's `Accepted` condition.
 """
 
+from schemas.generate.rules import add_rules
 from schemas.generate.structural import structural
 from schemas.generate.traversal import Schema
 from sublet.api.policy import PoolSpec, addresses
@@ -24,7 +25,7 @@ _FOR_JOBS = "templateRef makes a Job for each task, so"
 
 def pool_schema() -> Schema:
     pool = structural(PoolSpec)
-    _add_rules(
+    add_rules(
         pool,
         {
             "needs either targetRef or templateRef, and not both": (
@@ -52,9 +53,9 @@ def pool_schema() -> Schema:
     sets_a_bound = {
         "needs minReplicas, maxReplicas or both": "has(self.minReplicas) || has(self.maxReplicas)"
     }
-    _add_rules(pool["properties"]["schedule"]["items"], sets_a_bound | _within_maximum("minReplicas"))
+    add_rules(pool["properties"]["schedule"]["items"], sets_a_bound | _within_maximum("minReplicas"))
     sources = pool["properties"]["sources"]
-    _add_rules(sources, {f"names the same {kind} queue twice": _each_queue_once(kind) for kind in _KINDS})
+    add_rules(sources, {f"names the same {kind} queue twice": _each_queue_once(kind) for kind in _KINDS})
     _check_source(sources["items"])
     return pool
 
@@ -62,9 +63,9 @@ def pool_schema() -> Schema:
 def _check_source(source: Schema) -> None:
     blocks = source["properties"]
     is_one = f"[{', '.join(f'has(self.{kind})' for kind in _KINDS)}].exists_one(given, given)"
-    _add_rules(source, {f"needs exactly one of {', '.join(_KINDS[:-1])} and {_KINDS[-1]}": is_one})
+    add_rules(source, {f"needs exactly one of {', '.join(_KINDS[:-1])} and {_KINDS[-1]}": is_one})
     for kind, (name, url) in _URLS.items():
-        _add_rules(
+        add_rules(
             blocks[kind]["properties"][name],
             {
                 url.wrong_scheme: " || ".join(f"self.startsWith('{prefix}')" for prefix in url.prefixes),
@@ -74,15 +75,15 @@ def _check_source(source: Schema) -> None:
         )
         if name not in blocks[kind].get("required", ()):
             message = f"needs {kind}.url, or a secretRef whose Secret has the key url"
-            _add_rules(source, {message: f"!has(self.{kind}) || has(self.{kind}.url) || has(self.secretRef)"})
-    _add_rules(
+            add_rules(source, {message: f"!has(self.{kind}) || has(self.{kind}.url) || has(self.secretRef)"})
+    add_rules(
         blocks["kafka"]["properties"]["servers"],
         {
             addresses.NOT_SERVERS: r"self.matches(r'^[^,/@]+:[0-9]+\s*(,[^,/@]+:[0-9]+\s*)*$')",
             addresses.IS_LINK_LOCAL: _never(f"(^|,) *{_LINK_LOCAL}:"),
         },
     )
-    _add_rules(
+    add_rules(
         blocks["redis"],
         {
             "needs either list or stream, and not both": "has(self.list) != has(self.stream)",
@@ -104,7 +105,7 @@ def _refuse_misplaced(block: Schema, name: str, schema: Schema) -> None:
     """The field is declared only to be refused. Helm would otherwise drop it, and the credentials with it."""
     message = f"{name} belongs beside this block, and not inside it"
     block["properties"][name] = schema | {"description": f"Not allowed: {message}."}
-    _add_rules(block, {message: f"!has(self.{name})"})
+    add_rules(block, {message: f"!has(self.{name})"})
 
 
 def _each_queue_once(kind: str) -> str:
@@ -120,9 +121,3 @@ def _within_maximum(name: str) -> dict[str, str]:
 
 def _never(pattern: str) -> str:
     return f"!self.matches(r'{pattern}')"
-
-
-def _add_rules(schema: Schema, rules: dict[str, str]) -> None:
-    """`rules` has each rule under its message."""
-    added = [{"rule": rule, "message": message} for message, rule in rules.items()]
-    schema.setdefault("x-kubernetes-validations", []).extend(added)

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from sublet.api.envelope import UnreadableError, decode, encode
 from sublet.api.events import EVENTS, TaskSubmitted
-from sublet.api.policy.cron import CronWindow, window_at
+from sublet.api.policy.cron import window_at
+from sublet.api.policy.windows import TimeWindow
 from sublet.api.selection import compiled
 from sublet.api.units import format_duration, format_time, parse_duration, parse_quantity, parse_time
 from tests.fuzz.inputs import EXAMPLES, altered, fuzz, phrases, values, words
@@ -102,7 +103,7 @@ CRON_FIELD = st.sampled_from(["*", "1", "2", "*/7", "1-5"]) | phrases(*"*/-,#012
 )
 def test_a_window(cron, zone, duration, time):
     with suppress(ValidationError):
-        CronWindow.model_validate({"cron": cron, "timeZone": zone, "duration": duration})
+        TimeWindow.model_validate({"cron": cron, "timeZone": zone, "duration": duration})
         _, changes = window_at(cron, zone, duration, time)
         assert changes > time
 

@@ -110,6 +110,9 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+                x-kubernetes-validations:
+                - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  message: names a flavor twice
               elastic:
                 description: 'Whether a node autoscaler adds nodes for pending pods. Sublet then hands out the whole
                   `capacity`, and

@@ -111,14 +111,13 @@ spec:
                 description: The scheduler of the pods that should preempt the placeholders, if it is not the default
                   one.
               schedule:
-                description: Recurring windows with another number of nodes. If several are open, the first in the
-                  list applies.
+                description: Windows with another number of nodes. If several are open, the first in the list applies.
                 items:
                   properties:
                     cron:
-                      description: When the window opens, as a cron expression with five fields.
                       maxLength: 200
                       type: string
+                      description: When a recurring window opens, as a cron expression with five fields.
                     duration:
                       x-kubernetes-preserve-unknown-fields: true
                       pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$
@@ -127,9 +126,22 @@ spec:
                         maximum: 0
                         exclusiveMaximum: true
                         maxLength: 0
-                      description: How long the window stays open. The minimum is one minute.
+                      description: How long a recurring window stays open. The minimum is one minute.
+                    from:
+                      maxLength: 64
+                      type: string
+                      description: 'In place of `cron`, when a window opens once, such as `2027-03-01T08:00:00Z`.
+                        A date means the start of
+
+                        that day.'
+                    until:
+                      maxLength: 64
+                      type: string
+                      description: In place of `duration`, when that window closes. A date means the start of that
+                        day.
                     timeZone:
-                      description: The time zone in which `cron` is read, such as Europe/Paris. The default is "UTC".
+                      description: The time zone of `cron`, and of a `from` or `until` that has no offset, such
+                        as Europe/Paris. The default is "UTC".
                       maxLength: 64
                       type: string
                     nodes:
@@ -139,10 +151,20 @@ spec:
                       minimum: 0
                       type: integer
                   required:
-                  - cron
-                  - duration
                   - nodes
                   type: object
+                  oneOf:
+                  - required:
+                    - duration
+                  - required:
+                    - from
+                  x-kubernetes-validations:
+                  - rule: has(self.cron) != has(self.from) && has(self.from) == has(self.until)
+                    message: needs either cron and duration, or from and until
+                  - rule: '!has(self.from) || !has(self.until) || self.from < self.until || !(size(self.from) ==
+                      size(self.until) && self.from.matches(''^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2}Z)?$'')
+                      && self.until.matches(''^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2}Z)?$''))'
+                    message: until is not after from
                 maxItems: 50
                 type: array
             type: object

@@ -22,6 +22,9 @@ spec:
         specReplicasPath: .spec.cores
         statusReplicasPath: .status.cores
     additionalPrinterColumns:
+    - name: Parent
+      type: string
+      jsonPath: .spec.parent
     - name: Reserved
       type: number
       jsonPath: .status.reserved.cpu
@@ -66,7 +69,10 @@ spec:
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
-                description: The name of the tenant's Grid. It is needed only when there are several.
+                description: 'The name of the tenant''s Grid. It is needed only when there are several. The default
+                  is its
+
+                  department''s.'
               parent:
                 maxLength: 253
                 minLength: 1
@@ -98,14 +104,13 @@ spec:
                 description: Overrides `reserved.cpu` while no window of `schedule` is open. `kubectl scale` sets
                   this field.
               schedule:
-                description: Recurring windows with another reservation. If several are open, the first in the list
-                  applies.
+                description: Windows with another reservation. If several are open, the first in the list applies.
                 items:
                   properties:
                     cron:
-                      description: When the window opens, as a cron expression with five fields.
                       maxLength: 200
                       type: string
+                      description: When a recurring window opens, as a cron expression with five fields.
                     duration:
                       x-kubernetes-preserve-unknown-fields: true
                       pattern: ^-?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)|(?:((?:[0-9]+\.?[0-9]*|\.[0-9]+))(ms|s|m|h|d))+)$
@@ -114,9 +119,22 @@ spec:
                         maximum: 0
                         exclusiveMaximum: true
                         maxLength: 0
-                      description: How long the window stays open. The minimum is one minute.
+                      description: How long a recurring window stays open. The minimum is one minute.
+                    from:
+                      maxLength: 64
+                      type: string
+                      description: 'In place of `cron`, when a window opens once, such as `2027-03-01T08:00:00Z`.
+                        A date means the start of
+
+                        that day.'
+                    until:
+                      maxLength: 64
+                      type: string
+                      description: In place of `duration`, when that window closes. A date means the start of that
+                        day.
                     timeZone:
-                      description: The time zone in which `cron` is read, such as Europe/Paris. The default is "UTC".
+                      description: The time zone of `cron`, and of a `from` or `until` that has no offset, such
+                        as Europe/Paris. The default is "UTC".
                       maxLength: 64
                       type: string
                     reserved:
@@ -131,10 +149,20 @@ spec:
                       description: The reservation while the window is open. It replaces the tenant's whole `reserved`.
                       type: object
                   required:
-                  - cron
-                  - duration
                   - reserved
                   type: object
+                  oneOf:
+                  - required:
+                    - duration
+                  - required:
+                    - from
+                  x-kubernetes-validations:
+                  - rule: has(self.cron) != has(self.from) && has(self.from) == has(self.until)
+                    message: needs either cron and duration, or from and until
+                  - rule: '!has(self.from) || !has(self.until) || self.from < self.until || !(size(self.from) ==
+                      size(self.until) && self.from.matches(''^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2}Z)?$'')
+                      && self.until.matches(''^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2}Z)?$''))'
+                    message: until is not after from
                 maxItems: 50
                 type: array
               namespaces:
@@ -193,8 +221,10 @@ spec:
                   maximum: 0
                   exclusiveMaximum: true
                   maxLength: 0
-                description: How much notice borrowers get when this tenant reclaims capacity. The default is the
-                  Grid's `grace`.
+                description: 'How much notice borrowers get when this tenant reclaims capacity. The default is that
+                  of its nearest
+
+                  department that has one, or else the Grid''s.'
               queue:
                 description: 'Who hands tasks to workers: the application''s own queue, or Sublet''s gateway. The
                   default is "external".'
@@ -380,3 +410,6 @@ spec:
             required:
             - conditions
             type: object
+        x-kubernetes-validations:
+        - rule: '!has(self.spec) || !has(self.spec.parent) || self.spec.parent != self.metadata.name'
+          message: a Tenant cannot be its own parent

@@ -95,7 +95,7 @@ def format_duration(seconds: float) -> str:
 
 def format_quantity(resource: str, amount: float) -> str:
     """Bytes are shown in GiB, as in `1.5Gi`."""
-    in_bytes = resource in ("memory", "ephemeral-storage")
+    in_bytes = resource.partition("@")[0] in ("memory", "ephemeral-storage")
     return f"{round(amount / 2**30, 3):.15g}Gi" if in_bytes else f"{amount:.15g}"
 
 

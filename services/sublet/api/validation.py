@@ -13,7 +13,7 @@ from sublet.api.units import quoted
 FieldPath = tuple[str | int, ...]
 
 _LONGEST_PATH = 200
-_PLAIN_KEY = re.compile(r"[\w./-]+")
+_PLAIN_KEY = re.compile(r"[\w./@-]+")
 _EXPECTED = {
     "model_type": "a mapping",
     "dict_type": "a mapping",

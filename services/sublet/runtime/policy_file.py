@@ -8,7 +8,7 @@ from pathlib import Path
 from sublet.adapters.files.errors import BadInputError
 from sublet.adapters.files.policy import read_policy
 from sublet.api.policy import Policy
-from sublet.api.policy.schedule import overbooked_in_a_year
+from sublet.api.policy.overbooking import overbooked_by_schedules
 
 _POLL_S = 0.5
 
@@ -42,7 +42,7 @@ class PolicyFile:
                     on_change(self.policy)
 
     def _read_whole(self, path: Path) -> Policy:
-        return read_policy(path, check=lambda policy: overbooked_in_a_year(policy, self._clock()))
+        return read_policy(path, check=lambda policy: overbooked_by_schedules(policy, self._clock()))
 
     def _stamp(self) -> tuple[int, int, int] | None:
         """Follow symlinks, since a mounted ConfigMap changes that way. A pipe can be read only once."""

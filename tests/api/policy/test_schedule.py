@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from sublet.api.policy import TenantSpec
 from sublet.api.policy.conflicts import conflicts_in
-from sublet.api.policy.schedule import overbooked_in_a_year, reserved_at
+from sublet.api.policy.overbooking import overbooked_by_schedules
+from sublet.api.policy.schedule import reserved_at
 from sublet.api.units import format_time, parse_time
 from tests.scenario import policy, tenant
 
@@ -82,7 +83,7 @@ def test_overbooking_is_found_in_the_weeks_when_two_zones_clocks_differ():
     paris = tenant("a", reserved=0, schedule=[window("0 8 * * *", "7h", 10)])
     new_york = tenant("b", reserved=0, schedule=[window("0 9 * * *", "7h", 10, "America/New_York")])
     rules = policy(paris, new_york, capacity=10)
-    [conflict] = overbooked_in_a_year(rules, parse_time("2026-01-01T00:00Z"))
+    [conflict] = overbooked_by_schedules(rules, parse_time("2026-01-01T00:00Z"))
     assert not list(conflicts_in(rules))
     assert (conflict.culprit.name, conflict.message[:19]) == ("b", "at 2026-03-08T13:00")
 
@@ -91,4 +92,4 @@ def test_tenants_that_take_turns_do_not_overbook():
     day = tenant("a", reserved=8, schedule=[window("0 20 * * *", "12h", 2, "UTC")])
     night = tenant("b", reserved=8, schedule=[window("0 8 * * *", "12h", 2, "UTC")])
     rules = policy(day, night, capacity=10)
-    assert [*conflicts_in(rules), *overbooked_in_a_year(rules, 0)] == []
+    assert [*conflicts_in(rules), *overbooked_by_schedules(rules, 0)] == []

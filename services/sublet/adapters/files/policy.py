@@ -49,7 +49,7 @@ def read_objects(*paths: Path, check: Callable[[Policy], Iterable[Conflict]]) ->
     # Duplicates are equal, so only identity tells which one a conflict means.
     document_of = {id(each): document for each, document in found}
     with Problems() as problems:
-        for culprit, field, message in check(policy):
+        for culprit, field, message, *_ in check(policy):
             document = document_of[id(culprit)]
             place = f"{dotted(field)}: " if field else ""
             problems.add(*document.problem(field, f"{_title(document)}: {place}{message.rstrip('.')}."))

@@ -1,7 +1,7 @@
 """The custom resources Grid, Tenant, Pool and Headroom, for the cluster and for policy files alike.
 
 Each kind has a module, and `collection` holds them together as a `Policy`. `conflicts` checks the objects
-against each other, `schedule` applies their cron windows, and `status` has what Sublet writes back. The
+against each other, `schedule` applies their windows, and `status` has what Sublet writes back. The
 models' docstrings are published: `make schemas` copies them into the CRDs and the policy reference.
 """
 

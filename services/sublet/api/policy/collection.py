@@ -17,8 +17,17 @@ class Conflict(NamedTuple):
     """A field that is valid by itself, but contradicts another object."""
 
     culprit: AnyObject
-    field: tuple[str, ...]
+    field: tuple[str | int, ...]
     message: str
+    others: tuple[AnyObject, ...] = ()
+    """The other objects whose change may have caused it. The one that sets the limit comes last."""
+    detail: str = ""
+    """For a sum that is too large, what else it consists of."""
+
+
+class Inherited(NamedTuple):
+    grid: str | None
+    grace: float | None
 
 
 class Policy(Spec):
@@ -63,10 +72,30 @@ class Policy(Spec):
     def children_of(self) -> dict[str, list[Tenant]]:
         """The children of each department. A tenant that is no department is not a key."""
         children: dict[str, list[Tenant]] = {}
-        for tenant in self.tenants:
+        for tenant in self.tenant_named.values():
             if tenant.spec.parent in self.tenant_named:
                 children.setdefault(tenant.spec.parent, []).append(tenant)
         return children
+
+    @cached_property
+    def top_down(self) -> list[Tenant]:
+        """The tenants, each after its parent. Those in or below a cycle are left out."""
+        tenants = [
+            tenant for tenant in self.tenant_named.values() if tenant.spec.parent not in self.tenant_named
+        ]
+        for tenant in tenants:
+            tenants.extend(self.children_of.get(tenant.name, ()))
+        return tenants
+
+    @cached_property
+    def inherited(self) -> dict[str, Inherited]:
+        """By tenant, its own `grid` and `grace`, or else those of the nearest department that has them."""
+        found = {tenant.name: Inherited(tenant.spec.grid, tenant.spec.grace) for tenant in self.tenants}
+        for tenant in self.top_down:
+            if above := found.get(tenant.spec.parent or ""):
+                grid, grace = found[tenant.name]
+                found[tenant.name] = Inherited(grid or above.grid, above.grace if grace is None else grace)
+        return found
 
     def ancestors_of(self, name: str) -> list[Tenant]:
         """The tenant's departments, nearest first. The list ends before an unknown parent or a repetition."""
@@ -99,4 +128,4 @@ class Policy(Spec):
 
     def tenants_of(self, grid: Grid) -> list[Tenant]:
         names = (grid.name, None) if len(self.grids) == 1 else (grid.name,)
-        return [tenant for tenant in self.tenants if tenant.spec.grid in names]
+        return [tenant for tenant in self.tenants if self.inherited[tenant.name].grid in names]

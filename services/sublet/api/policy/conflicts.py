@@ -1,10 +1,10 @@
 """Checks across objects: duplicate names, dangling references, and reservations that exceed a capacity."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from sublet.api.policy import AnyObject, Conflict, Grid, Policy, Pool, Tenant
-from sublet.api.units import Quantities
+from sublet.api.policy import AnyObject, Conflict, Policy, Pool
+from sublet.api.policy.bookings import Bookings
+from sublet.api.policy.structure import flavor_conflicts, tree_conflicts
 
 _LONGEST_NAME_WITH_A_TOPIC = 249 - len("sublet.tenant.")
 """Kafka allows 249 characters in a topic's name."""
@@ -12,7 +12,7 @@ _LONGEST_NAME_WITH_A_TOPIC = 249 - len("sublet.tenant.")
 
 def conflicts_in(policy: Policy) -> Iterator[Conflict]:
     yield from _duplicates(policy)
-    yield from _without_a_grid(policy)
+    yield from (homeless := list(_without_a_grid(policy)))
     for tenant in policy.tenants:
         if tenant.spec.own_topic and len(tenant.name) > _LONGEST_NAME_WITH_A_TOPIC:
             message = (
@@ -22,9 +22,13 @@ def conflicts_in(policy: Policy) -> Iterator[Conflict]:
             yield Conflict(tenant, ("spec", "ownTopic"), message)
     for pool in policy.pools:
         yield from _against_its_tenant(pool, policy)
+    unsound = [*tree_conflicts(policy), *flavor_conflicts(policy)]
+    yield from unsound
+    if unsound or (homeless and policy.children_of) or len(policy.tenant_named) < len(policy.tenants):
+        return
     for grid in policy.grids:
-        if conflict := overbooking(grid, [(t, t.spec.reserved_at_least) for t in policy.tenants_of(grid)]):
-            yield conflict
+        tenants = policy.tenants_of(grid)
+        yield from Bookings(policy, grid, certain=True).update({t.name: t.spec.reservations for t in tenants})
 
 
 def _duplicates(policy: Policy) -> Iterator[Conflict]:
@@ -49,7 +53,7 @@ def _duplicates(policy: Policy) -> Iterator[Conflict]:
 def _without_a_grid(policy: Policy) -> Iterator[Conflict]:
     grids = [grid.name for grid in policy.grids]
     for tenant in policy.tenants:
-        if tenant.spec.grid is None and len(grids) != 1:
+        if tenant.spec.grid is None and tenant.spec.parent is None and len(grids) != 1:
             message = f"name one of the grids: {', '.join(grids)}" if grids else "there is no Grid"
             yield Conflict(tenant, ("spec", "grid"), message)
         elif tenant.spec.grid not in (None, *grids):
@@ -76,21 +80,3 @@ def _against_its_tenant(pool: Pool, policy: Policy) -> Iterator[Conflict]:
     elif pool.spec.drains_on_sigterm and tenant.spec.queue == "sublet":
         message = "is for an external queue: Sublet's own queue tells its workers of a notice"
         yield Conflict(pool, ("spec", "drainsOnSigterm"), message)
-
-
-def overbooking(grid: Grid, reservations: Iterable[tuple[Tenant, Quantities]]) -> Conflict | None:
-    """The conflict of the first tenant whose reservation takes the total above the grid's capacity."""
-    booked: Counter[str] = Counter()
-    for tenant, reserved in reservations:
-        for resource, amount in reserved.items():
-            booked[resource] += round(amount * 1000)
-            capacity = grid.spec.capacity.get(resource)
-            if capacity is not None and booked[resource] > round(capacity * 1000):
-                scaled = resource == "cpu" and tenant.spec.cores is not None
-                return Conflict(
-                    tenant,
-                    ("spec", "cores") if scaled else ("spec", "reserved", resource),
-                    f"brings the reservations to {booked[resource] / 1000:.15g}, "
-                    f"above the capacity of Grid {grid.name} ({capacity:.15g})",
-                )
-    return None

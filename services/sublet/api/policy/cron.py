@@ -10,8 +10,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field
 
-from sublet.api.policy.base import Spec
-from sublet.api.units import Duration, parse_zone
+from sublet.api.units import parse_zone
 
 _DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 _DAY_RANGE = re.compile(r"([0-7]|[A-Z]{3})-([0-7]|[A-Z]{3})")
@@ -63,12 +62,3 @@ def _starts(cron: str, zone: str, after: float) -> Iterator[float]:
         start.timestamp()
         for start in CronSim(_standard_cron(cron), datetime.fromtimestamp(after, ZoneInfo(zone)))
     )
-
-
-class CronWindow(Spec):
-    cron: Cron
-    """When the window opens, as a cron expression with five fields."""
-    duration: Annotated[Duration, Field(ge=60)]
-    """How long the window stays open. The minimum is one minute."""
-    time_zone: TimeZone = "UTC"
-    """The time zone in which `cron` is read, such as Europe/Paris."""

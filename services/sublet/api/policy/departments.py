@@ -3,22 +3,37 @@
 from collections.abc import Mapping
 
 from sublet.api.policy.collection import Policy
-from sublet.api.policy.flavors import with_totals
+from sublet.api.policy.flavors import split_flavor, with_totals
 from sublet.api.units import Quantities
 
 
 def completed_reservations(policy: Policy, written: Mapping[str, Quantities]) -> dict[str, Quantities]:
-    """Each tenant's whole reservation, given what is `written` for each at one moment.
+    """Each tenant's whole reservation, given what is `written` for each at one moment. Children come first.
 
-    In a resource that a department does not name, it has the sum of its children's reservations.
+    In a resource that a department does not name, it has the sum of its children's reservations. It inherits
+    an amount by flavor only if no further part of its total may be used in that flavor, since the amount
+    would otherwise put that part out of reach.
     """
     completed: dict[str, Quantities] = {}
-    for name in sorted(written, key=lambda name: len(policy.ancestors_of(name)), reverse=True):
+    for name in (tenant.name for tenant in reversed(policy.top_down) if tenant.name in written):
         grid = policy.grid_of.get(name)
         own = with_totals(written[name], grid.spec.flavors if grid else ())
-        inherited: Quantities = {}
-        for child in policy.children_of.get(name, ()):
-            for resource, amount in completed.get(child.name, {}).items():
-                inherited[resource] = round(inherited.get(resource, 0) + amount, 3)
-        completed[name] = inherited | own
+        children = [completed.get(child.name, {}) for child in policy.children_of.get(name, ())]
+        completed[name] = _inherited(own, children) | own
     return completed
+
+
+def _inherited(own: Quantities, children: list[Quantities]) -> Quantities:
+    total: Quantities = {}
+    for child in children:
+        for name, amount in child.items():
+            total[name] = round(total.get(name, 0) + amount, 3)
+
+    def is_whole(name: str) -> bool:
+        resource, flavor = split_flavor(name)
+        return flavor is None or (
+            own.get(resource, 0) <= total[resource]
+            and all(name in child or not child.get(resource) for child in children)
+        )
+
+    return {name: amount for name, amount in total.items() if is_whole(name)}

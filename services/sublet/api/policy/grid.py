@@ -1,8 +1,9 @@
 """The Grid resource: a set of nodes, and the capacity that tenants share on them."""
 
+from itertools import combinations
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.base import Object, QuotaAmounts, Spec
@@ -34,6 +35,19 @@ class GridSpec(Spec):
     Kafka login or its cloud role. Every author of a Pool can then read what Sublet can."""
     balance: Balance | None = None
     """Turns on rebalancing, which moves pods off overloaded nodes according to their measured usage."""
+
+    @field_validator("flavors")
+    @classmethod
+    def _each_flavor_can_have_nodes(cls, flavors: tuple[Flavor, ...]) -> tuple[Flavor, ...]:
+        for earlier, later in combinations(flavors, 2):
+            if earlier.name == later.name:
+                raise ValueError(f"names the flavor {later.name} twice")
+            if earlier.node_selector.items() <= later.node_selector.items():
+                raise ValueError(
+                    f"no node can have the flavor {later.name}, since {earlier.name} comes first and selects "
+                    "all of its nodes. Put the narrower selector first"
+                )
+        return flavors
 
     @model_validator(mode="after")
     def _elastic_within_a_capacity(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec
-from sublet.api.policy.cron import CronWindow
+from sublet.api.policy.windows import TimeWindow
 
 SpareNodes = Annotated[Count, Field(le=5000)]
 
@@ -25,7 +25,7 @@ class TolerationSpec(Spec):
         return self
 
 
-class HeadroomWindow(CronWindow):
+class HeadroomWindow(TimeWindow):
     nodes: SpareNodes
     """How many spare nodes are kept while the window is open."""
 
@@ -42,7 +42,7 @@ class HeadroomSpec(Spec):
     scheduler_name: ObjectName | None = None
     """The scheduler of the pods that should preempt the placeholders, if it is not the default one."""
     schedule: Annotated[tuple[HeadroomWindow, ...], Field(max_length=50)] = ()
-    """Recurring windows with another number of nodes. If several are open, the first in the list applies."""
+    """Windows with another number of nodes. If several are open, the first in the list applies."""
 
     @model_validator(mode="after")
     def _requests_reserve_something(self) -> Self:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec, key_of
-from sublet.api.policy.cron import CronWindow
 from sublet.api.policy.flavors import FlavorName
 from sublet.api.policy.sources import SourceSpec
+from sublet.api.policy.windows import TimeWindow
 from sublet.api.units import Duration, Name, Priority
 
 
@@ -31,7 +31,7 @@ class WorkerSpec(Spec):
     """How many tasks one worker runs at once."""
 
 
-class PoolWindow(CronWindow):
+class PoolWindow(TimeWindow):
     min_replicas: Count | None = None
     """The pool's minimum while the window is open. The default is the Pool's own, up to the window's
     maximum."""
@@ -74,7 +74,7 @@ class PoolSpec(Spec):
     fallback_replicas: Count | None = None
     """The fewest workers that the pool asks for while a source cannot be read. By default it holds still."""
     schedule: Annotated[tuple[PoolWindow, ...], Field(max_length=50)] = ()
-    """Recurring windows with another minimum or maximum. If several are open, the first in the list
+    """Windows with another minimum or maximum. If several are open, the first in the list
     applies."""
     idle_after: Duration = 60
     """How long an idle worker is kept, unless another pool needs its capacity."""
@@ -119,6 +119,13 @@ class PoolSpec(Spec):
                 "templateRef makes a Job for each task, so a window's minReplicas does not apply"
             )
         return self
+
+    @field_validator("flavors")
+    @classmethod
+    def _each_flavor_once(cls, flavors: tuple[str, ...]) -> tuple[str, ...]:
+        if repeated := next((name for name in flavors if flavors.count(name) > 1), None):
+            raise ValueError(f"names the flavor {repeated} twice")
+        return flavors
 
     @field_validator("sources")
     @classmethod

@@ -1,17 +1,16 @@
 """Evaluates the schedules of Tenants, Pools and Headrooms at a given time."""
 
-import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeVar
 
-from sublet.api.policy import Conflict, Grid, HeadroomSpec, Policy, PoolSpec, Tenant, TenantSpec
-from sublet.api.policy.conflicts import overbooking
-from sublet.api.policy.cron import CronWindow, window_at
-from sublet.api.units import Quantities, format_time
+from sublet.api.policy import HeadroomSpec, Policy, PoolSpec, TenantSpec
+from sublet.api.policy.flavors import with_totals
+from sublet.api.policy.tenant import greatest_of
+from sublet.api.policy.windows import TimeWindow
+from sublet.api.units import Quantities
 
-_YEAR_S = 366 * 86400
-AnyWindow = TypeVar("AnyWindow", bound=CronWindow)
+AnyWindow = TypeVar("AnyWindow", bound=TimeWindow)
 
 
 def reserved_at(tenant: TenantSpec, time: float) -> tuple[Quantities, float]:
@@ -35,7 +34,7 @@ def pool_at(pool: PoolSpec, time: float) -> tuple[PoolSpec, float]:
 def _first_open(schedule: Iterable[AnyWindow], time: float) -> tuple[AnyWindow | None, float]:
     until = math.inf
     for window in schedule:
-        is_open, changes = window_at(window.cron, window.time_zone, window.duration, time)
+        is_open, changes = window.state_at(time)
         until = min(until, changes)
         if is_open:
             return window, until
@@ -43,12 +42,16 @@ def _first_open(schedule: Iterable[AnyWindow], time: float) -> tuple[AnyWindow |
 
 
 def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
-    """The policy with all schedules resolved for `time`, and the earliest time at which it may change."""
+    """The policy with all schedules resolved for `time`, and the earliest time at which it may change.
+
+    Each tenant also has the `grid` and `grace` that it inherits.
+    """
     tenants = []
     until = math.inf
     for tenant in policy.tenants:
         reserved, changes = reserved_at(tenant.spec, time)
-        spec = tenant.spec.model_copy(update={"reserved": reserved, "schedule": (), "cores": None})
+        resolved_fields = {"reserved": reserved, "schedule": (), "cores": None}
+        spec = tenant.spec.model_copy(update=resolved_fields | policy.inherited[tenant.name]._asdict())
         tenants.append(tenant.model_copy(update={"spec": spec}))
         until = min(until, changes)
     headrooms = []
@@ -68,26 +71,13 @@ def policy_at(policy: Policy, time: float) -> tuple[Policy, float]:
     return resolved.model_copy(update={"open_windows": windows}), until
 
 
-def overbooked_in_a_year(policy: Policy, start: float) -> Iterator[Conflict]:
-    """For each grid, the first moment in the next year at which the reservations exceed its capacity."""
-    for grid in policy.grids:
-        tenants = policy.tenants_of(grid)
-        if overbooking(grid, [(tenant, tenant.spec.reserved_at_most) for tenant in tenants]):
-            yield from _first_overbooking(grid, tenants, start)
-
-
-def _first_overbooking(grid: Grid, tenants: list[Tenant], start: float) -> Iterator[Conflict]:
-    changes = [(start, number) for number in range(len(tenants))]
-    reservations: dict[int, Quantities] = {}
-    while (time := changes[0][0]) < start + _YEAR_S:
-        while changes[0][0] == time:
-            number = changes[0][1]
-            reservations.pop(number, None)
-            reservations[number], until = reserved_at(tenants[number].spec, time)
-            heapq.heapreplace(changes, (until, number))
-        # The tenant whose reservation changed last comes last in the dict, so the conflict names it.
-        if conflict := overbooking(grid, [(tenants[number], each) for number, each in reservations.items()]):
-            assert isinstance(conflict.culprit, Tenant)
-            field = ("spec", "schedule") if conflict.culprit.spec.schedule else conflict.field
-            yield conflict._replace(field=field, message=f"at {format_time(time)}, {conflict.message}")
-            return
+def peak_reservations(policy: Policy, time: float) -> dict[str, Quantities]:
+    """For each tenant with a schedule, the most that it reserves from `time` on, with totals of flavors."""
+    peaks = {}
+    for tenant in (tenant for tenant in policy.tenants if tenant.spec.schedule):
+        flavors = grid.spec.flavors if (grid := policy.grid_of.get(tenant.name)) else ()
+        ahead = [window.reserved for window in tenant.spec.schedule if not window.is_over(time)]
+        peaks[tenant.name] = greatest_of(
+            [with_totals(r, flavors) for r in (tenant.spec.outside_windows, *ahead)]
+        )
+    return peaks

@@ -1,25 +1,25 @@
 """The Tenant resource: a team's reservation, and its terms for lending and borrowing."""
 
-from collections.abc import Callable, Iterable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from sublet.api.policy.base import Count, Object, ObjectName, QuotaAmounts, Spec
-from sublet.api.policy.cron import CronWindow
+from sublet.api.policy.windows import TimeWindow
 from sublet.api.units import Duration, Memory, Name, Quantities
 
 ServiceAccount = Annotated[str, Field(pattern=r"^[-a-z0-9]+/[-a-z0-9.]+$", examples=["team-a/portal"])]
 
 
-class Window(CronWindow):
+class Window(TimeWindow):
     reserved: QuotaAmounts
     """The reservation while the window is open. It replaces the tenant's whole `reserved`."""
 
 
 class TenantSpec(Spec):
     grid: ObjectName | None = None
-    """The name of the tenant's Grid. It is needed only when there are several."""
+    """The name of the tenant's Grid. It is needed only when there are several. The default is its
+    department's."""
     parent: ObjectName | None = None
     """The name of the Tenant that is this one's department. A department has no pools, and its `reserved`
     includes that of its children."""
@@ -29,7 +29,7 @@ class TenantSpec(Spec):
     cores: Count | None = None
     """Overrides `reserved.cpu` while no window of `schedule` is open. `kubectl scale` sets this field."""
     schedule: Annotated[tuple[Window, ...], Field(max_length=50)] = ()
-    """Recurring windows with another reservation. If several are open, the first in the list applies."""
+    """Windows with another reservation. If several are open, the first in the list applies."""
     namespaces: tuple[ObjectName, ...] | None = None
     """The namespaces that may hold its Pools. The default is those of its first Pools, as its status
     shows."""
@@ -42,7 +42,8 @@ class TenantSpec(Spec):
     lend_limit: QuotaAmounts = {}
     """The most of the tenant's reservation that other tenants may borrow."""
     grace: Duration | None = None
-    """How much notice borrowers get when this tenant reclaims capacity. The default is the Grid's `grace`."""
+    """How much notice borrowers get when this tenant reclaims capacity. The default is that of its nearest
+    department that has one, or else the Grid's."""
     queue: Literal["external", "sublet"] = "external"
     """Who hands tasks to workers: the application's own queue, or Sublet's gateway."""
     own_topic: bool = False
@@ -83,16 +84,17 @@ class TenantSpec(Spec):
         )
 
     @property
-    def reserved_at_most(self) -> Quantities:
-        return self._of_all_reservations(max)
+    def reservations(self) -> list[Quantities]:
+        """Every reservation that is written, with or without a window."""
+        return [self.outside_windows, *(window.reserved for window in self.schedule)]
 
     @property
-    def reserved_at_least(self) -> Quantities:
-        return self._of_all_reservations(min)
+    def reserved_at_most(self) -> Quantities:
+        return greatest_of(self.reservations)
 
-    def _of_all_reservations(self, pick: Callable[[Iterable[float]], float]) -> Quantities:
-        reservations = [self.outside_windows, *(window.reserved for window in self.schedule)]
-        return {name: pick(r.get(name, 0) for r in reservations) for each in reservations for name in each}
+
+def greatest_of(reservations: list[Quantities]) -> Quantities:
+    return {name: max(r.get(name, 0) for r in reservations) for each in reservations for name in each}
 
 
 class Tenant(Object):

@@ -22,9 +22,9 @@ def validate(files: tuple[Path, ...], start: float | None) -> None:
     from time import time as now
 
     from sublet.adapters.files.policy import read_policy
-    from sublet.api.policy.schedule import overbooked_in_a_year
+    from sublet.api.policy.overbooking import overbooked_by_schedules
 
-    policy = read_policy(*files, check=lambda policy: overbooked_in_a_year(policy, start or now()))
+    policy = read_policy(*files, check=lambda policy: overbooked_by_schedules(policy, start or now()))
     for tenant in policy.tenants:
         for warning in _warnings(tenant, policy):
             click.echo(f"Warning: Tenant {tenant.name}: {warning}", err=True)

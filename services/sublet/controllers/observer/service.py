@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.balance import Balance
-from sublet.api.policy.schedule import policy_at
+from sublet.api.policy.schedule import peak_reservations, policy_at
+from sublet.api.units import Quantities
 from sublet.controllers.framework.cluster import ClusterDelta, Node, Placeholders, Pod, PodRejection, Usage
 from sublet.controllers.framework.controller import (
     AT_ONCE,
@@ -57,6 +58,8 @@ class Observer:
         self._policy_holds_until = math.inf
         self._validations: dict[str, ValidationResult] = {}
         self._pool_of_target: dict[tuple[str, str], str] = {}
+
+        self._peaks: dict[str, Quantities] = {}
 
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, Pod] = {}
@@ -170,11 +173,13 @@ class Observer:
         if written is None and self._policy_holds_until > now.watermark:
             return False
         self._written = written or self._written
-        before = self._policy
+        before, peaks_before = self._policy, self._peaks
+        self._peaks = peak_reservations(self._written, now.time)
         self._policy, self._policy_holds_until = policy_at(self._written, now.time)
         self._pool_of_target = {(pool.target_kind, pool.target): pool.key for pool in self._policy.pools}
         windowed = self._policy.tenants, self._policy.headrooms, self._policy.open_windows
-        return written is not None or windowed != (before.tenants, before.headrooms, before.open_windows)
+        has_changed = windowed != (before.tenants, before.headrooms, before.open_windows)
+        return written is not None or has_changed or self._peaks != peaks_before
 
     def _observe(self, delta: ClusterDelta, report: ClusterReport, time: float) -> Iterator[Pause]:
         if delta.full:
@@ -327,13 +332,12 @@ class Observer:
         self._adoption.end_resync(targets, report.worker_pods)
 
     def _full_report(self) -> ClusterReport:
-        scheduled = [tenant for tenant in self._written.tenants if tenant.spec.schedule]
         return ClusterReport(
             full=True,
             policy=self._policy,
             validations=self._validations,
             tokens=self._tokens.carried,
-            peaks={each.name: thousandths(each.spec.reserved_at_most) for each in scheduled},
+            peaks={name: thousandths(peak) for name, peak in self._peaks.items()},
             nodes=dict.fromkeys(self._nodes),
             targets={pool: self._targets.get(target) for target, pool in self._pool_of_target.items()},
             worker_pods={**self._worker_pods},

@@ -11,6 +11,8 @@ def is_capped(pool: PoolInfo) -> bool:
 
 
 def describe_window(window: PoolWindow) -> str:
+    if window.cron is None:
+        return f"the window from {window.from_} until {window.until} of its schedule"
     return f'the window "{window.cron}" of its schedule'
 
 

@@ -13,7 +13,8 @@ from sublet.api.policy.conflicts import conflicts_in
 from sublet.controllers.framework.messages.observer import ValidationResult
 from sublet.controllers.framework.serialization import stored_as
 from sublet.controllers.framework.store import Store, keep_only
-from sublet.controllers.observer.policy.validator import key_of_object, policy_of
+from sublet.controllers.observer.policy.blame import key_of_object
+from sublet.controllers.observer.policy.validator import policy_of
 
 DELETION_DELAY_S = 15
 _Objects = dict[str, Grid | Tenant | Pool]
@@ -59,10 +60,16 @@ class DeletionDelay:
             is_over |= bool(validations) and self._deleted[key].validation is None
             if not is_over:
                 waiting[key] = each
-        policy = _widened(written, list(waiting.values()))
+        # A department comes before its children, which cannot stay without it.
+        tenants = policy_of(list(waiting.values())).top_down
+        grids = [each for each in waiting.values() if isinstance(each, Grid)]
+        pools = [each for each in waiting.values() if isinstance(each, Pool)]
+        policy = _widened(written, [*grids, *tenants, *pools])
         self._in_force = _objects_in(policy)
         keep_only(waiting.keys() & self._in_force.keys(), self._deleted)
         kept = {key: each.validation for key, each in self._deleted.items() if each.validation}
+        # A deleted department is present while a tenant names it.
+        kept |= {key: each for key, each in self._validations.items() if key in present}
         self._validations = kept | validations
         return policy, self._validations
 
