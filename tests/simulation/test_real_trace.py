@@ -18,5 +18,5 @@ def test_lending_shortens_a_real_days_delays_and_costs_little():
     run, _ = simulate(policy, read_workload(TRACES / "lcg-2005.csv", policy), SimulationOptions())
     assert run.outcomes == {"succeeded": 19_206}
     assert run.total.mean_delay_s <= 9000
-    assert run.total.lost_work <= 0.006
+    assert run.total.lost_work <= 0.004
     assert run.total.longest_reserved_wait_s <= 195

@@ -2,47 +2,95 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
-from sublet.controllers.scaler.cache.model import NodeInfo, Scope
+from sublet.controllers.framework.resources import Resources
+from sublet.controllers.scaler.cache.model import FeasibleNodes, NodeInfo, Scope
+from sublet.controllers.scaler.cache.scarcity import NodeClass, NodeClasses, Scarcity
 from sublet.controllers.scaler.sizes import Size, fits
+
+
+@dataclass(slots=True)
+class _FreeNodes:
+    """The indexed nodes of one class."""
+
+    emptying: set[str] = field(default_factory=set)
+    by_free: dict[Size, list[str]] = field(default_factory=dict)
+    """The nodes that no worker is leaving, grouped by what is free on them and sorted by name."""
 
 
 class FreeNodeIndex:
     def __init__(self, smallest_worker: Size) -> None:
         self._smallest_worker = smallest_worker
-        self._emptying: set[str] = set()
-        self._steady: dict[str, Size] = {}
-        """What is free on each node that no worker is leaving."""
-        self._by_free: dict[Size, list[str]] = {}
-        """The same nodes, grouped by what is free on them and sorted by name."""
+        self._classes = NodeClasses()
+        self._by_class: dict[NodeClass, _FreeNodes] = {}
+        self._entries: dict[str, tuple[NodeClass, Size | None]] = {}
+        """Where each node is filed: its class, and what is free on it unless a worker is leaving it."""
 
     def __bool__(self) -> bool:
-        return bool(self._emptying or self._steady)
+        return bool(self._entries)
+
+    def rank_for(self, groups: Iterable[FeasibleNodes]) -> None:
+        """Name the groups of pools that compete for the nodes. Call this before any node is classified."""
+        self._classes = NodeClasses(groups)
+
+    def classify(self, node: NodeInfo, allocatable: Resources) -> None:
+        """Call this when the node's size, or the pools that it suits, may have changed."""
+        self._classes.update(node, allocatable)
+        self.update(node)
+
+    def scarcity(self, node: NodeInfo) -> Scarcity:
+        """Nodes with a lower value are filled first."""
+        return self._classes.scarcity(self._classes.of(node.name))
 
     def update(self, node: NodeInfo) -> None:
-        self.drop(node.name)
+        self.drop(name := node.name)
+        if not (node.departures or fits(self._smallest_worker, node.free)):
+            return
+        kind = self._classes.of(name)
+        if (filed := self._by_class.get(kind)) is None:
+            filed = self._by_class[kind] = _FreeNodes()
         if node.departures:
-            self._emptying.add(node.name)
-        elif fits(self._smallest_worker, node.free):
-            self._steady[node.name] = node.free
-            insort(self._by_free.setdefault(node.free, []), node.name)
+            filed.emptying.add(name)
+        else:
+            insort(filed.by_free.setdefault(node.free, []), name)
+        self._entries[name] = kind, None if node.departures else node.free
 
     def drop(self, name: str) -> None:
-        self._emptying.discard(name)
-        if (free := self._steady.pop(name, None)) is not None:
-            names = self._by_free[free]
+        if (entry := self._entries.pop(name, None)) is None:
+            return
+        kind, free = entry
+        filed = self._by_class[kind]
+        if free is None:
+            filed.emptying.remove(name)
+        else:
+            names = filed.by_free[free]
             del names[bisect_left(names, name)]
             if not names:
-                del self._by_free[free]
+                del filed.by_free[free]
+        if not (filed.emptying or filed.by_free):
+            del self._by_class[kind]
 
-    def among(self, nodes: Mapping[str, NodeInfo], booked: Iterable[Scope]) -> Iterator[NodeInfo]:
+    def classes_for(self, group: FeasibleNodes | None, below: Scarcity | None = None) -> list[NodeClass]:
+        """The classes with free nodes that these pools may be able to use, if less scarce than `below`."""
+        classes = self._classes
+        usable = [kind for kind in self._by_class if not classes.excludes(kind, group)]
+        return usable if below is None else [kind for kind in usable if classes.scarcity(kind) < below]
+
+    def among(
+        self, nodes: Mapping[str, NodeInfo], booked: Iterable[Scope], classes: list[NodeClass] | None = None
+    ) -> Iterator[NodeInfo]:
         """Yield nodes in no order. A node is left out only if an equal, cool node has an earlier name."""
-        yield from (nodes[name] for name in self._emptying if name in nodes)
+        filed = self._by_class if classes is None else {kind: self._by_class[kind] for kind in classes}
         for scope in booked:
-            if isinstance(scope, NodeInfo) and scope.name in self._steady and scope.name in nodes:
-                yield nodes[scope.name]
-        for names in self._by_free.values():
-            for node in filter(None, map(nodes.get, names)):
-                yield node
-                if not (node.hot or node.bookings):
-                    break
+            if isinstance(scope, NodeInfo) and scope.name in nodes and scope.name in self._entries:
+                kind, free = self._entries[scope.name]
+                if free is not None and kind in filed:
+                    yield nodes[scope.name]
+        for each in filed.values():
+            yield from (nodes[name] for name in each.emptying if name in nodes)
+            for names in each.by_free.values():
+                for node in filter(None, map(nodes.get, names)):
+                    yield node
+                    if not (node.hot or node.bookings):
+                        break

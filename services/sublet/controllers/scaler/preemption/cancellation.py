@@ -11,6 +11,7 @@ from sublet.controllers.framework.messages.departures import Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState, by_due
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.victim_order import VictimOrder, priority_of
 from sublet.controllers.scaler.sizes import Size
 
 _Queues = dict[PoolInfo, list[WorkerInfo]]
@@ -77,15 +78,36 @@ def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: fl
     """Cancel the departure of each of these workers that no booking relies on, latest deadline first."""
     queues = {pool: list(queue) for pool, queue in queues.items() if queue}
     needed: _Needed = set()
+    order = VictimOrder(state, time)
     conflicting = _conflicting(state) if queues and horizon == FOR_CLAIMS else ()
     while queues:
-        pool = max(queues, key=lambda pool: (queues[pool][-1].due, pool.below_share))
+        pool = _first_to_spare(queues, order)
         worker = queues[pool].pop()
         needed_in = _needed_in(state, worker, horizon, needed)
         if needed_in is None and worker not in conflicting:
             state.cancel_departure(worker, time)
         if not queues[pool] or (needed_in is state.capacity and worker.size == queues[pool][0].size):
             del queues[pool]
+
+
+def _first_to_spare(queues: _Queues, order: VictimOrder) -> PoolInfo:
+    """Among notices with the latest deadline, the order of victims applies in reverse."""
+
+    def urgency(pool: PoolInfo) -> tuple[float, float, int]:
+        worker = queues[pool][-1]
+        if not worker.stage.is_noticed or worker.claim is None:
+            return worker.due, 0, pool.below_share
+        return (
+            worker.due,
+            order.work_s(worker) + worker.claim.grace_s * (pool.below_share > 0),
+            pool.below_share,
+        )
+
+    first = max(queues, key=urgency)
+    if not (worker := queues[first][-1]).stage.is_noticed:
+        return first
+    siblings = (pool for pool in first.tenant.pools if pool in queues and queues[pool][-1].due == worker.due)
+    return max((first, *siblings), key=lambda pool: priority_of(queues[pool][-1]))
 
 
 def _conflicting(state: GridState) -> set[WorkerInfo]:

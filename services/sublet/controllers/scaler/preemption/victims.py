@@ -3,21 +3,15 @@
 A tenant that reclaims its reservation takes, in this order (`ScaleUp.add` tries one after the other):
 
 1. Idle workers, since they lose no work. Those that no task needs go first (`idle`).
-2. Busy workers of tenants that borrow more than their fair share, since those tenants would have to give
-   the capacity up anyway (`borrowed`).
-3. Busy workers of any tenant that borrows. A tenant never loses a worker that its reservation covers.
-4. Workers that a disruption budget protects, after a second grace (`protected`).
+2. Busy workers that are borrowed (`borrowed`). A tenant never loses a worker that its reservation covers.
+3. Workers that a disruption budget protects, after a second grace (`protected`).
 
-Among busy workers, `_victim_order` decides. Inside a tenant the lowest task priority goes first. Then, and
-between tenants, the worker goes that would lose the least work. Priorities never count between tenants, or a
-tenant could protect what it borrows by raising its own. `NodeSearch` takes the first candidate in this order
-that frees enough for the claimant on a suitable node, or else the fewest that do so together.
+Among busy workers, `VictimOrder` decides. `NodeSearch` then finds those that free enough on a suitable node.
 
 A pool that only wants its fair share evicts nobody. It marks workers, which go when they fall idle.
 """
 
-import heapq
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property, partial
@@ -27,6 +21,7 @@ from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerIn
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified, first_unborrowed
+from sublet.controllers.scaler.preemption.victim_order import VictimOrder
 
 
 class CapacityTier(Enum):
@@ -48,29 +43,9 @@ class VictimSelector:
     def __init__(self, state: GridState, time: float) -> None:
         self._state = state
         self._time = time
+        self.order = VictimOrder(state, time)
         self._by_victim_order: dict[TenantInfo, deque[WorkerInfo]] = {}
         self._by_task_count: dict[PoolInfo, deque[WorkerInfo]] = {}
-
-    # The order of victims
-
-    def _victim_order(self, worker: WorkerInfo) -> tuple[bool, int, float, str]:
-        """The order inside one tenant. The name only breaks ties."""
-        was_refused, lost_s = self._cost(worker)
-        return was_refused, worker.activity.priority, lost_s, worker.key
-
-    def _cost(self, worker: WorkerInfo) -> tuple[bool, float]:
-        """The order between tenants. A pool whose disruption budget has just refused an eviction is last."""
-        # A worker that is only presumed busy counts as having worked ever since that presumption began.
-        activity = worker.activity
-        lost_s = activity.work_at(self._time) if activity.tasks else self._time - worker.idle_since
-        if worker.allocation is not None:
-            lost_s *= self._gang_sizes[worker.allocation]
-        return worker.pool.budget_refused_until > self._time, lost_s
-
-    @cached_property
-    def _gang_sizes(self) -> Counter[str | None]:
-        """To evict one worker of a gang loses the work of them all."""
-        return Counter(worker.allocation for worker in self._state.dedicated.values())
 
     # Candidates, best first
 
@@ -88,23 +63,23 @@ class VictimSelector:
         workers = (worker for pool in pools for worker in pool.workers.idle.values())
         return (worker for worker in workers if worker.stage.takes_tasks and self.is_candidate(worker, tier))
 
-    def borrowed(self, *, above_share: bool) -> Iterator[WorkerInfo]:
-        """Busy workers that a reclaim may take. `above_share` leaves out tenants within their fair share."""
+    def borrowed(self, grace_s: float) -> Iterator[WorkerInfo]:
+        """Busy workers that a claimant with this grace may take."""
         queues = [
-            self._borrowed_by(tenant, above_share)
-            for tenant in (self._state.dirty.tenants if above_share else self._state.tenants)
-            if any(pool.workers.busy and _can_lose(pool, above_share) for pool in tenant.pools)
+            self._borrowed_by(tenant)
+            for tenant in self._state.tenants
+            if any(pool.workers.busy and _can_lose(pool) for pool in tenant.pools)
         ]
-        return heapq.merge(*queues, key=self._cost) if len(queues) != 1 else queues[0]
+        return self.order.merge(queues, grace_s)
 
-    def _borrowed_by(self, tenant: TenantInfo, above_share: bool) -> Iterator[WorkerInfo]:
+    def _borrowed_by(self, tenant: TenantInfo) -> Iterator[WorkerInfo]:
         if (queue := self._by_victim_order.get(tenant)) is None:
             workers = (worker for pool in tenant.pools for worker in pool.workers.all.values() if worker.busy)
             busy = filter(partial(self.is_candidate, tier=CapacityTier.GUARANTEED), workers)
-            queue = self._by_victim_order[tenant] = deque(sorted(busy, key=self._victim_order))
+            queue = self._by_victim_order[tenant] = deque(sorted(busy, key=self.order.inside_tenant))
         while queue and not queue[0].stage.is_preemptible:
             queue.popleft()
-        pools = {pool for pool in tenant.pools if _can_lose(pool, above_share)}
+        pools = {pool for pool in tenant.pools if _can_lose(pool)}
         return (worker for worker in queue if worker.pool in pools and worker.stage.is_preemptible)
 
     def noticed_after(self, due: float) -> list[WorkerInfo]:
@@ -112,17 +87,20 @@ class VictimSelector:
         noticed = (worker for pool in self._state.dirty.pools for worker in pool.workers.noticed)
         return [worker for worker in noticed if worker.due > due and not self._is_protected(worker)]
 
-    def protected(self) -> list[WorkerInfo]:
+    def protected(self, grace_s: float) -> list[WorkerInfo]:
         """The borrowed workers that only a disruption budget keeps from a claimant, idle ones first."""
-        workers = [
+        queues = (sorted(self._protected_of(t), key=self.order.inside_tenant) for t in self._state.tenants)
+        return sorted(self.order.merge(list(filter(None, queues)), grace_s), key=lambda worker: worker.busy)
+
+    def _protected_of(self, tenant: TenantInfo) -> Iterator[WorkerInfo]:
+        return (
             worker
-            for pool in self._state.pools
-            if not pool.frozen and _can_lose(pool, above_share=False)
+            for pool in tenant.pools
+            if not pool.frozen and _can_lose(pool)
             for worker in pool.workers.all.values()
             if self._is_protected(worker) or (not worker.busy and pool.budget_refused_until > self._time)
             if worker.stage.is_preemptible and not (worker.node and worker.node.held)
-        ]
-        return sorted(workers, key=lambda worker: (worker.busy, self._victim_order(worker)))
+        )
 
     def above_share(self, requester: PoolInfo) -> Iterator[WorkerInfo]:
         """Busy workers to mark for a pool below its share. Those with the fewest tasks fall idle soonest."""
@@ -174,9 +152,9 @@ class VictimSelector:
 
     # Taking a worker
 
-    def notice(self, worker: WorkerInfo, claim: CapacityClaim, *, above_share: bool = False) -> bool:
+    def notice(self, worker: WorkerInfo, claim: CapacityClaim) -> bool:
         state, checkpoint = self._state, self._state.checkpoint()
-        if not (worker.stage.is_noticed or _can_lose(worker.pool, above_share)):
+        if not (worker.stage.is_noticed or _can_lose(worker.pool)):
             return False
         if worker.killed_at is not None and worker.killed_at > state.notice_due(claim):
             return False
@@ -230,9 +208,9 @@ class VictimSelector:
         return True
 
 
-def _can_lose(pool: PoolInfo, above_share: bool) -> bool:
+def _can_lose(pool: PoolInfo) -> bool:
     """Whether one more of the pool's workers may get notice."""
     workers = pool.workers
     if workers.replicas - len(workers.noticed) <= pool.sizing.minimum and not workers.dedicated:
         return False
-    return pool.tenant.quota.can_lose(pool.size, above_share=above_share)
+    return pool.tenant.quota.can_lose(pool.size, above_share=False)

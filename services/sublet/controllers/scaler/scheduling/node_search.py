@@ -1,18 +1,32 @@
-"""Finds a node for one more worker of a pool, and the fewest victims that free enough capacity there."""
+"""Finds a node for one more worker of a pool, and the victims that free enough capacity there."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, Scope, WorkerInfo
+from sublet.controllers.scaler.cache.scarcity import Scarcity
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import NOW
+from sublet.controllers.scaler.preemption.victim_order import priority_of
 from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus
 
 Take = Callable[[WorkerInfo], bool]
 """Starts a worker's departure if the rules allow it, and returns whether they did."""
-Misses = dict[float, tuple[Mapping[str, NodeInfo], int]]
-"""By due time, the nodes of which none fitted a pool's worker, and the length of `gaining_nodes` then."""
+Loss = Callable[[WorkerInfo], float]
+"""What it costs to evict a busy worker."""
+Misses = dict[tuple[float, Scarcity | None], tuple[Mapping[str, NodeInfo], int]]
+"""By due time and bound on scarcity, the nodes that did not fit, and the length of `gaining_nodes` then."""
+
+
+class _Choice(NamedTuple):
+    node: NodeInfo
+    victims: list[WorkerInfo]
+
+    @property
+    def busy(self) -> list[WorkerInfo]:
+        return [worker for worker in self.victims if worker.busy]
 
 
 class NodeSearch:
@@ -38,48 +52,68 @@ class NodeSearch:
         return None if self._shortfalls(None) else self.fitting_node()
 
     def with_victims(
-        self, candidates: Callable[[], Iterable[WorkerInfo]], take: Take, idle: Sequence[WorkerInfo] = ()
+        self,
+        candidates: Callable[[], Iterable[WorkerInfo]],
+        take: Take,
+        idle: Sequence[WorkerInfo] = (),
+        loss: Loss | None = None,
     ) -> NodeInfo | None:
         """Take the first candidate that frees enough alone, or else as few as suffice together.
 
         Candidates come best first. Idle workers lose no work, and may make up the rest. If no node is found,
-        no worker is taken.
+        no worker is taken. For evictions, which have a `loss`, more victims go in place of fewer if they have
+        lower priorities in the same tenant, or belong to other tenants and lose less together.
         """
         if (best := next(others := iter(candidates()), None)) is None:
             return None
         self._fitting = self.fitting_node()
-        node = self._take_one(chain([best], others), take)
-        return node or self._take_several([*idle, *candidates()], take)
+        checkpoint = self._state.checkpoint()
+        choice, ahead = self._take_fewest(chain([best], others), take, idle)
+        if choice is not None and loss is not None and not set(ahead).issubset(choice.victims):
+            self._state.undo(checkpoint)
+            choice = self._with_lowest_priorities(choice, ahead, take, idle)
+            choice = self._with_least_loss(choice, ahead, take, idle, loss)
+            choice = self._take_all(choice.victims, take, choice.node)
+        return choice.node if choice else None
 
     def fitting_node(self) -> NodeInfo | None:
-        """The fullest node that fits the worker, so that empty nodes stay whole. Hot nodes come last."""
+        """The fullest of the least scarce nodes that fit, so that empty ones stay whole. Hot ones are last."""
         pool, last = self._pool, self._pool.last_node
         for node, _ in pool.move_targets:
             if self._nodes.get(node.name) is node and not self._shortfall(node):
                 return node
         # A node that was empty and unusable comes back as another object, and the old one is never full.
         if last is None or last.hot or self._nodes.get(last.name) is not last or self._shortfall(last):
-            if self._would_miss_again():
-                return None
-            nodes = self._state.free_nodes.among(self._nodes, self._state.booked)
-            spares = [(node.hot, node.spare(self._due, self._horizon), node.name) for node in nodes]
-            self._state.nodes_searched += len(spares)
-            enough = {spare for spare in {each[1] for each in spares} if fits(pool.size, spare)}
-            if (best := min([each for each in spares if each[1] in enough], default=None)) is None:
-                self._misses[self._due] = self._nodes, len(self._state.gaining_nodes)
-                return None
-            pool.last_node = self._nodes[best[2]]
-        return pool.last_node
+            best = self._best_node(None)
+        elif (best := self._best_node(self._state.free_nodes.scarcity(last))) is None or best.hot:
+            best = last
+        pool.last_node = best or last
+        return best
 
-    def _would_miss_again(self) -> bool:
+    def _best_node(self, below: Scarcity | None) -> NodeInfo | None:
+        state, index, size = self._state, self._state.free_nodes, self._pool.size
+        if not (classes := index.classes_for(self._pool.nodes, below)) or self._would_miss_again(below):
+            return None
+        nodes = index.among(self._nodes, state.booked, classes)
+        spares = [(node, node.spare(self._due, self._horizon)) for node in nodes]
+        state.nodes_searched += len(spares)
+        enough = {spare for spare in {spare for _, spare in spares} if fits(size, spare)}
+        ranked = [(n.hot, index.scarcity(n), spare, n.name) for n, spare in spares if spare in enough]
+        if not ranked:
+            self._misses[self._due, below] = self._nodes, len(state.gaining_nodes)
+            return None
+        return self._nodes[min(ranked)[-1]]
+
+    def _would_miss_again(self, below: Scarcity | None) -> bool:
         """Only a node that has gained capacity since the last miss can fit now."""
-        nodes, seen = self._misses.pop(self._due, (None, 0))
-        gaining = self._state.gaining_nodes
+        nodes, seen = self._misses.pop((self._due, below), (None, 0))
+        gaining, scarcity = self._state.gaining_nodes, self._state.free_nodes.scarcity
         if nodes is not self._nodes or self._pool.template.peers:
             return False
-        if any(node.name in self._nodes and not self._shortfall(node) for node in gaining[seen:]):
+        gained = (node for node in gaining[seen:] if below is None or scarcity(node) < below)
+        if any(node.name in self._nodes and not self._shortfall(node) for node in gained):
             return False
-        self._misses[self._due] = self._nodes, len(gaining)
+        self._misses[self._due, below] = self._nodes, len(gaining)
         return True
 
     def _shortfall(self, scope: Scope) -> Size:
@@ -94,19 +128,66 @@ class NodeSearch:
         scopes = self._state.scopes(self._pool, node)
         return {scope: lack for scope in scopes if (lack := self._shortfall(scope))}
 
-    def _take_one(self, candidates: Iterable[WorkerInfo], take: Take) -> NodeInfo | None:
-        shared = self._shortfalls(None).items()
+    def _take_fewest(
+        self, candidates: Iterable[WorkerInfo], take: Take, idle: Sequence[WorkerInfo]
+    ) -> tuple[_Choice | None, list[WorkerInfo]]:
+        """Also return the candidates that come before the last victim."""
+        shared, ahead = self._shortfalls(None).items(), []
         for worker in candidates:
-            if not all(scope in worker.scopes and fits(lack, worker.size) for scope, lack in shared):
-                continue
-            node = worker.node
-            if node is None or node.name not in self._nodes or not fits(self._shortfall(node), worker.size):
-                node = self._fitting
-            if node is not None and self._take_all([worker], take, node):
-                return node
-        return None
+            is_enough = all(scope in worker.scopes and fits(lack, worker.size) for scope, lack in shared)
+            node = self._node_in_place_of(worker) if is_enough else None
+            if node is not None and (choice := self._take_all([worker], take, node)):
+                return choice, ahead
+            ahead.append(worker)
+        if choice := self._take_several([*idle, *ahead], take):
+            victims = set(choice.victims)
+            while ahead and ahead.pop() not in victims:
+                pass
+        return choice, ahead
 
-    def _take_several(self, workers: list[WorkerInfo], take: Take) -> NodeInfo | None:
+    def _node_in_place_of(self, victim: WorkerInfo) -> NodeInfo | None:
+        node, fitting, scarcity = victim.node, self._fitting, self._state.free_nodes.scarcity
+        if node is None or node.name not in self._nodes or not fits(self._shortfall(node), victim.size):
+            return fitting
+        return fitting if fitting and not fitting.hot and scarcity(fitting) < scarcity(node) else node
+
+    def _try(self, candidates: list[WorkerInfo], take: Take, idle: Sequence[WorkerInfo]) -> _Choice | None:
+        checkpoint = self._state.checkpoint()
+        choice, _ = self._take_fewest(candidates, take, idle)
+        self._state.undo(checkpoint)
+        return choice
+
+    def _with_lowest_priorities(
+        self, choice: _Choice, candidates: list[WorkerInfo], take: Take, idle: Sequence[WorkerInfo]
+    ) -> _Choice:
+        """Spare each tenant's victims of the highest priority while its lower ones make up for them."""
+        for tenant in dict.fromkeys(worker.pool.tenant for worker in choice.busy):
+            lower = [worker for worker in candidates if worker.pool.tenant is tenant]
+            while own := [worker for worker in choice.busy if worker.pool.tenant is tenant]:
+                highest = max(map(priority_of, own))
+                lower = [worker for worker in lower if priority_of(worker) < highest]
+                others = [worker for worker in choice.busy if worker.pool.tenant is not tenant]
+                if not lower or (better := self._try([*lower, *others], take, idle)) is None:
+                    break
+                choice = better
+        return choice
+
+    def _with_least_loss(
+        self,
+        choice: _Choice,
+        candidates: list[WorkerInfo],
+        take: Take,
+        idle: Sequence[WorkerInfo],
+        loss: Loss,
+    ) -> _Choice:
+        tenants = {worker.pool.tenant for worker in choice.busy}
+        others = [worker for worker in candidates if worker.pool.tenant not in tenants]
+        if not others or (rival := self._try(others, take, idle)) is None:
+            return choice
+        rival = self._with_lowest_priorities(rival, others, take, idle)
+        return min(choice, rival, key=lambda each: sum(map(loss, each.busy)))
+
+    def _take_several(self, workers: list[WorkerInfo], take: Take) -> _Choice | None:
         for scope, lack in self._shortfalls(None).items():
             if _cover(lack, (w for w in workers if scope in w.scopes)) is None:
                 return None
@@ -115,8 +196,8 @@ class NodeSearch:
         for node in self._likeliest_nodes(orders):
             if found := [chosen for order in orders if (chosen := self._gather(order, take, node))]:
                 chosen = self._reprieve(min(found, key=_busy), take, node)
-                if self._take_all(chosen, take, node):
-                    return node
+                if choice := self._take_all(chosen, take, node):
+                    return choice
         return None
 
     def _likeliest_nodes(self, orders: Sequence[list[WorkerInfo]]) -> list[NodeInfo]:
@@ -159,13 +240,13 @@ class NodeSearch:
                 self._state.undo(checkpoint)
         return chosen
 
-    def _take_all(self, workers: list[WorkerInfo], take: Take, node: NodeInfo) -> bool:
+    def _take_all(self, workers: list[WorkerInfo], take: Take, node: NodeInfo) -> _Choice | None:
         """Take all these workers if that is allowed and frees enough, and otherwise take none."""
         checkpoint = self._state.checkpoint()
         if all(map(take, workers)) and not self._shortfalls(node):
-            return True
+            return _Choice(node, workers)
         self._state.undo(checkpoint)
-        return False
+        return None
 
 
 def _cover(lack: Size, workers: Iterable[WorkerInfo]) -> list[WorkerInfo] | None:

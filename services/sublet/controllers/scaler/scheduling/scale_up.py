@@ -146,17 +146,16 @@ class ScaleUp:
                 lambda worker: victims.mark(worker, pool) if worker.busy else self._preempt_idle(worker),
                 idle,
             )
-        claim, borrowed = self._claim(), partial(victims.borrowed, above_share=False)
+        claim, borrowed = self._claim(), partial(victims.borrowed, pool.tenant.grace_s)
 
-        def take(worker: WorkerInfo, above_share: bool = False) -> bool:
+        def take(worker: WorkerInfo) -> bool:
             if worker.busy or worker.stage.is_noticed:
-                return victims.notice(worker, claim, above_share=above_share)
+                return victims.notice(worker, claim)
             return self._preempt_idle(worker)
 
-        node = search.with_victims(partial(borrowed, above_share=True), partial(take, above_share=True), idle)
-        node = node or search.with_victims(borrowed, take, idle)
+        node = search.with_victims(borrowed, take, idle, self._loss)
         if node is None and (later := victims.noticed_after(self._late)):
-            return search.with_victims(lambda: [*later, *borrowed()], take, idle)
+            return search.with_victims(lambda: [*later, *borrowed()], take, idle, self._loss)
         return node
 
     def _book_despite_conflicts(self) -> bool:
@@ -174,7 +173,8 @@ class ScaleUp:
 
         conflicts = state.topology.conflicts(pool)
         groups = {tuple(workers): None for name, workers in conflicts.items() if name in pool.nodes.open}
-        for group in sorted(groups, key=lambda workers: sum(each.busy for each in workers)):
+        rank = {worker: at for at, worker in enumerate(victims.borrowed(pool.tenant.grace_s), start=1)}
+        for group in sorted(groups, key=lambda group: max((rank.get(each, 0) for each in group), default=0)):
             checkpoint = state.checkpoint()
             if all(map(take, group)) and self._book_from_busy():
                 return True
@@ -185,7 +185,7 @@ class ScaleUp:
         """Workers that a disruption budget protects go when no others would do, after a second grace."""
         victims, tenant = self._victims, self._pool.tenant
         wait_s = 0 if self._time < tenant.overrides_budgets_until else tenant.grace_s
-        search, protected = self._search(self._late + wait_s), victims.protected()
+        search, protected = self._search(self._late + wait_s), victims.protected(tenant.grace_s)
         if (node := search.without_victims()) is None and protected:
             idle, overriding, plain = list(self._idle()), self._claim(wait_s), self._claim()
 
@@ -194,7 +194,8 @@ class ScaleUp:
                     return self._preempt_idle(worker)
                 return victims.notice(worker, overriding if worker in protected else plain)
 
-            node = search.with_victims(lambda: [*victims.borrowed(above_share=False), *protected], take, idle)
+            candidates = [*victims.borrowed(tenant.grace_s), *protected]
+            node = search.with_victims(lambda: candidates, take, idle, self._loss)
         return self._book(node, self._late + wait_s)
 
     def _claim(self, budget_wait_s: float | None = None) -> CapacityClaim:
@@ -204,6 +205,10 @@ class ScaleUp:
             budget_wait_s = 0
         grace_s = pool.tenant.grace_s + (budget_wait_s or 0)
         return CapacityClaim(pool.key, self._time, grace_s, pool.demand.cause, budget_wait_s=budget_wait_s)
+
+    def _loss(self, worker: WorkerInfo) -> float:
+        """A worker that has notice already is lost in any case."""
+        return 0 if worker.stage.is_noticed else self._victims.order.loss(worker, self._pool.tenant.grace_s)
 
     def _idle(self) -> Iterator[WorkerInfo]:
         return self._victims.idle(self._tier, self._pool)
