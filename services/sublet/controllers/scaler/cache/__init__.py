@@ -8,5 +8,7 @@ departures  advances departures on what the cluster reports: terminations, evict
 task_gaps   tells a short gap between two tasks from idleness
 topology    filters nodes by pod affinity, anti-affinity and topology spread
 dirty       the tenants that the next plan must visit
+scarcity    which nodes are filled last
 free_nodes  an index of the nodes that a search must visit
+scarcity    which nodes are filled last
 """

@@ -5,15 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sublet.controllers.framework.resources import Resources
-from sublet.controllers.scaler.cache.model import FeasibleNodes, NodeInfo, Scope
+from sublet.controllers.scaler.cache.model import FeasibleNodes, NodeInfo, PoolInfo, Scope
 from sublet.controllers.scaler.cache.scarcity import NodeClass, NodeClasses, Scarcity
 from sublet.controllers.scaler.sizes import Size, fits
+
+NodeRank = tuple[int, Scarcity]
+"""The place of a node's flavor in a pool's order, and then its scarcity. Lower ranks are filled first."""
 
 
 @dataclass(slots=True)
 class _FreeNodes:
     """The indexed nodes of one class."""
 
+    example: NodeInfo
+    """Any node that has the flavor of the class."""
     emptying: set[str] = field(default_factory=set)
     by_free: dict[Size, list[str]] = field(default_factory=dict)
     """The nodes that no worker is leaving, grouped by what is free on them and sorted by name."""
@@ -39,9 +44,8 @@ class FreeNodeIndex:
         self._classes.update(node, allocatable)
         self.update(node)
 
-    def scarcity(self, node: NodeInfo) -> Scarcity:
-        """Nodes with a lower value are filled first."""
-        return self._classes.scarcity(self._classes.of(node.name))
+    def rank(self, pool: PoolInfo, node: NodeInfo) -> NodeRank:
+        return pool.flavor_rank(node), self._classes.scarcity(self._classes.of(node.name))
 
     def update(self, node: NodeInfo) -> None:
         self.drop(name := node.name)
@@ -49,7 +53,7 @@ class FreeNodeIndex:
             return
         kind = self._classes.of(name)
         if (filed := self._by_class.get(kind)) is None:
-            filed = self._by_class[kind] = _FreeNodes()
+            filed = self._by_class[kind] = _FreeNodes(node)
         if node.departures:
             filed.emptying.add(name)
         else:
@@ -71,11 +75,15 @@ class FreeNodeIndex:
         if not (filed.emptying or filed.by_free):
             del self._by_class[kind]
 
-    def classes_for(self, group: FeasibleNodes | None, below: Scarcity | None = None) -> list[NodeClass]:
-        """The classes with free nodes that these pools may be able to use, if less scarce than `below`."""
+    def classes_for(self, pool: PoolInfo, below: NodeRank | None) -> list[NodeClass]:
+        """The classes with free nodes that the pool may be able to use, and that it ranks below this."""
         classes = self._classes
-        usable = [kind for kind in self._by_class if not classes.excludes(kind, group)]
-        return usable if below is None else [kind for kind in usable if classes.scarcity(kind) < below]
+        return [
+            kind
+            for kind, filed in self._by_class.items()
+            if not classes.excludes(kind, pool.nodes)
+            if below is None or (pool.flavor_rank(filed.example), classes.scarcity(kind)) < below
+        ]
 
     def among(
         self, nodes: Mapping[str, NodeInfo], booked: Iterable[Scope], classes: list[NodeClass] | None = None

@@ -19,8 +19,9 @@ _ORDINARY_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage", "attachable
 
 @dataclass(frozen=True, slots=True)
 class NodeClass:
-    """What equally scarce nodes have in common."""
+    """What the nodes have in common that every pool ranks alike."""
 
+    flavor: str | None = None
     special_resources: int = 0
     users: frozenset[FeasibleNodes] = frozenset()
     """The groups of pools whose workers can run on such a node."""
@@ -42,7 +43,7 @@ class NodeClasses:
     def of(self, name: str) -> NodeClass:
         return self._class_of.get(name, _UNCLASSIFIED)
 
-    def excludes(self, kind: NodeClass, group: FeasibleNodes | None) -> bool:
+    def excludes(self, kind: NodeClass, group: FeasibleNodes) -> bool:
         """Whether these pools are known to have no use for any node of the class."""
         return group in self._sizes and group not in kind.users and kind is not _UNCLASSIFIED
 
@@ -56,7 +57,7 @@ class NodeClasses:
         name, old = node.name, self.of(node.name)
         users = [g for g, size in self._sizes.items() if name in g.suitable and fits(size, node.size)]
         special = [each for each, amount in allocatable.items() if amount and _is_special(each)]
-        if (new := NodeClass(len(special), frozenset(users))) == old:
+        if (new := NodeClass(node.flavor, len(special), frozenset(users))) == old:
             return
         self._scarcity.clear()
         if self._class_of.pop(name, None):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from sublet.controllers.scaler.cache.free_nodes import NodeRank
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, Scope, WorkerInfo
-from sublet.controllers.scaler.cache.scarcity import Scarcity
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import NOW
 from sublet.controllers.scaler.preemption.victim_order import priority_of
@@ -16,8 +16,8 @@ Take = Callable[[WorkerInfo], bool]
 """Starts a worker's departure if the rules allow it, and returns whether they did."""
 Loss = Callable[[WorkerInfo], float]
 """What it costs to evict a busy worker."""
-Misses = dict[tuple[float, Scarcity | None], tuple[Mapping[str, NodeInfo], int]]
-"""By due time and bound on scarcity, the nodes that did not fit, and the length of `gaining_nodes` then."""
+Misses = dict[tuple[float, NodeRank | None], tuple[Mapping[str, NodeInfo], int]]
+"""By due time and bound on the rank, the nodes that did not fit, and the length of `gaining_nodes` then."""
 
 
 class _Choice(NamedTuple):
@@ -77,7 +77,7 @@ class NodeSearch:
         return choice.node if choice else None
 
     def fitting_node(self) -> NodeInfo | None:
-        """The fullest of the least scarce nodes that fit, so that empty ones stay whole. Hot ones are last."""
+        """The fullest of the lowest-ranked nodes that fit, so that empty ones stay whole. Hot ones are last."""
         pool, last = self._pool, self._pool.last_node
         for node, _ in pool.move_targets:
             if self._nodes.get(node.name) is node and not self._shortfall(node):
@@ -85,32 +85,35 @@ class NodeSearch:
         # A node that was empty and unusable comes back as another object, and the old one is never full.
         if last is None or last.hot or self._nodes.get(last.name) is not last or self._shortfall(last):
             best = self._best_node(None)
-        elif (best := self._best_node(self._state.free_nodes.scarcity(last))) is None or best.hot:
+        elif (best := self._best_node(self._rank(last))) is None or best.hot:
             best = last
         pool.last_node = best or last
         return best
 
-    def _best_node(self, below: Scarcity | None) -> NodeInfo | None:
+    def _best_node(self, below: NodeRank | None) -> NodeInfo | None:
         state, index, size = self._state, self._state.free_nodes, self._pool.size
-        if not (classes := index.classes_for(self._pool.nodes, below)) or self._would_miss_again(below):
+        if not (classes := index.classes_for(self._pool, below)) or self._would_miss_again(below):
             return None
         nodes = index.among(self._nodes, state.booked, classes)
         spares = [(node, node.spare(self._due, self._horizon)) for node in nodes]
         state.nodes_searched += len(spares)
         enough = {spare for spare in {spare for _, spare in spares} if fits(size, spare)}
-        ranked = [(n.hot, index.scarcity(n), spare, n.name) for n, spare in spares if spare in enough]
+        ranked = [(n.hot, self._rank(n), spare, n.name) for n, spare in spares if spare in enough]
         if not ranked:
             self._misses[self._due, below] = self._nodes, len(state.gaining_nodes)
             return None
         return self._nodes[min(ranked)[-1]]
 
-    def _would_miss_again(self, below: Scarcity | None) -> bool:
+    def _rank(self, node: NodeInfo) -> NodeRank:
+        return self._state.free_nodes.rank(self._pool, node)
+
+    def _would_miss_again(self, below: NodeRank | None) -> bool:
         """Only a node that has gained capacity since the last miss can fit now."""
         nodes, seen = self._misses.pop((self._due, below), (None, 0))
-        gaining, scarcity = self._state.gaining_nodes, self._state.free_nodes.scarcity
+        gaining = self._state.gaining_nodes
         if nodes is not self._nodes or self._pool.template.peers:
             return False
-        gained = (node for node in gaining[seen:] if below is None or scarcity(node) < below)
+        gained = (node for node in gaining[seen:] if below is None or self._rank(node) < below)
         if any(node.name in self._nodes and not self._shortfall(node) for node in gained):
             return False
         self._misses[self._due, below] = self._nodes, len(gaining)
@@ -146,10 +149,10 @@ class NodeSearch:
         return choice, ahead
 
     def _node_in_place_of(self, victim: WorkerInfo) -> NodeInfo | None:
-        node, fitting, scarcity = victim.node, self._fitting, self._state.free_nodes.scarcity
+        node, fitting = victim.node, self._fitting
         if node is None or node.name not in self._nodes or not fits(self._shortfall(node), victim.size):
             return fitting
-        return fitting if fitting and not fitting.hot and scarcity(fitting) < scarcity(node) else node
+        return fitting if fitting and not fitting.hot and self._rank(fitting) < self._rank(node) else node
 
     def _try(self, candidates: list[WorkerInfo], take: Take, idle: Sequence[WorkerInfo]) -> _Choice | None:
         checkpoint = self._state.checkpoint()
