@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from operator import le, or_
 
+from sublet.api.policy import Pool
 from sublet.controllers.balancer.candidates import MoveCandidate
 from sublet.controllers.balancer.load import minus, shares_of
 from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
@@ -39,7 +40,10 @@ class Destinations:
         self._free = [usage.free(snapshot.pods) for usage in self.nodes]
         self._labelled: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._tainted: defaultdict[tuple[Taint, ...], int] = defaultdict(int)
+        self._of_flavor: defaultdict[str | None, int] = defaultdict(int)
+        self._flavored_resources = self._cache.policy.flavored_resources(snapshot.grid)
         for bit, usage in enumerate(self.nodes):
+            self._of_flavor[self._cache.flavor_of(usage.node)] |= 1 << bit
             self._tainted[_taints_of(usage.node)] |= 1 << bit
             for label in usage.node.labels.items():
                 self._labelled[label] |= 1 << bit
@@ -55,19 +59,30 @@ class Destinations:
         # The indexes overstate what is left on nodes that were booked since. Many misses cause a rebuild.
         self._booked = self._misses = 0
 
-    def feasible(self, candidate: MoveCandidate) -> int:
-        """The set of nodes whose labels and taints allow the pod."""
+    def feasible(self, candidate: MoveCandidate, source: Node) -> int:
+        """The set of nodes whose labels and taints allow the pod, which now runs on `source`."""
         if pool := candidate.pool:
-            if pool.key not in self._feasible:
+            flavor = self._cache.flavor_of(source)
+            if (pool.key, flavor) not in self._feasible:
                 suits = (self._cache.suits(each.node, pool, pool.spec.token) for each in self.nodes)
-                self._feasible[pool.key] = sum(allowed << bit for bit, allowed in enumerate(suits))
-            return self._feasible[pool.key]
+                nodes = sum(allowed << bit for bit, allowed in enumerate(suits))
+                self._feasible[pool.key, flavor] = nodes & self._as_good_as(flavor, pool)
+            return self._feasible[pool.key, flavor]
         profile = candidate.pod and candidate.pod.profile
         needs = profile.constraints if profile else _NO_CONSTRAINTS
         key = (tuple(needs.node_selector.items()), needs.affinity, needs.tolerations)
-        if (nodes := self._feasible.get(key)) is None:
-            nodes = self._feasible[key] = self._allowing(needs)
-        return nodes
+        if key not in self._feasible:
+            self._feasible[key] = self._allowing(needs)
+        return self._feasible[key]
+
+    def _as_good_as(self, flavor: str | None, pool: Pool) -> int:
+        """A move neither changes the quota that a worker counts in, nor takes it to a less liked flavor."""
+        listed = pool.spec.flavors
+        if any(map(self._cache.requests_of(pool).get, self._flavored_resources)):
+            return self._of_flavor[flavor]
+        if flavor in listed:
+            return sum(self._of_flavor[name] for name in set(listed[: listed.index(flavor) + 1]))
+        return sum(self._of_flavor.values())
 
     def _allowing(self, constraints: Constraints) -> int:
         nodes = sum(group for taints, group in self._tainted.items() if constraints.tolerate(taints))

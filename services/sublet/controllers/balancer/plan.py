@@ -111,7 +111,7 @@ class RoundPlanner:
         """Return the bit of the pod's destination, or why the pod cannot move. Nothing is booked."""
         if why := self._filter.why_not(candidate, source):
             return why
-        if not (nodes := destinations.feasible(candidate)):
+        if not (nodes := destinations.feasible(candidate, source.node)):
             return _INFEASIBLE
         bit = destinations.find(candidate, nodes)
         return _TOO_LARGE if bit is None else bit

@@ -141,7 +141,11 @@ class Observer:
         for name in report.nodes:
             report.nodes[name] = self._node_for_workers(name)
         self._report_pools(report, now)
-        yield from with_pauses(self._worker_events.events_for(changes, self._nodes), _EVENTS_PER_SLICE)
+        if keys := self._worker_events.with_new_flavor(report, self._nodes, self._policy):
+            unchanged = {key: self._worker_pods.get(key) for key in keys}
+            changes = replace(changes, worker_pods=unchanged | changes.worker_pods)
+        events = self._worker_events.events_for(changes, self._nodes, self._policy)
+        yield from with_pauses(events, _EVENTS_PER_SLICE)
         # The inventory comes first, so that a controller that waits for a full report has both.
         yield from self._inventory.take()
         if report.has_changes:

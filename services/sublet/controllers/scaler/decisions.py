@@ -24,6 +24,8 @@ _WHY_FEWER = {
     "Moved": "Their node is hot, and a cooler one can take them.",
     "Outdated": "A rollout replaces them.",
     "OverLimit": "The pool is beyond a limit.",
+    "FlavorNotListed": "They run on a flavor that is not among the pool's flavors.",
+    "OutOfStock": "No node of their flavor has come, so another flavor is tried.",
     "Unschedulable": "The scheduler would not bind them.",
     "Reshaped": "Their pods turn out to ask for more, or for other nodes, than their seats have.",
     "PodFailed": "Their pods could not start, or kept crashing.",
@@ -49,11 +51,15 @@ class DecisionStore:
         for key, departure in self._departures.rows.items():
             if (worker := grid.state.workers.get(key)) and not departure.stage.is_spared:
                 grid.departures.restore(worker, departure, time)
-        for pool in grid.state.pools:
-            self._replicas.setdefault(pool.key, pool.workers.replicas)
-            for name, due in self._claims.pop(pool.key, ()):
-                if name in pool.nodes.open:
-                    grid.state.book(Booking(pool, pool.nodes.open[name], due))
+        for key, pool in grid.pools.items():
+            self._replicas.setdefault(key, pool.whole.replicas)
+        for stored_id in [each for each in self._claims if each.partition("@")[0] in grid.pools]:
+            # The flavors may have changed since, so a claim goes to another part if its node has.
+            parts = grid.pools[stored_id.partition("@")[0]].whole.parts
+            parts = sorted(parts, key=lambda part: part.id != stored_id)
+            for name, due in self._claims.pop(stored_id):
+                if part := next((part for part in parts if name in part.nodes.open), None):
+                    grid.state.book(Booking(part, part.nodes.open[name], due))
 
     def forget_all_but(self, grids: list[GridCache]) -> None:
         known = {key for grid in grids for key in (*grid.pools, *grid.state.workers)}
@@ -82,15 +88,15 @@ class DecisionStore:
         grid.unrecorded.clear()
         for pool in {each.pool: None for each in changed if isinstance(each, Booking)}:
             claims = [(booking.node.name, booking.due) for booking in pool.claims]
-            if pool is grid.pools[pool.key] and claims != self._claims.get(pool.key, []):
-                self._claims[pool.key] = claims
+            if pool.whole is grid.pools[pool.key].whole and claims != self._claims.get(pool.id, []):
+                self._claims[pool.id] = claims
         for key in [key for key in keys if key not in grid.state.workers]:
             self._put_departure(key, None)
             self._evicted_at.pop(key, None)
         workers = [worker for key in keys if (worker := grid.state.workers.get(key))]
-        kept = {each.pool for each in workers if each.stage.is_replica and self._was_exiting(each.key)}
+        kept = {w.pool.whole.first for w in workers if w.stage.is_replica and self._was_exiting(w.key)}
         exiting = self._record_departures(workers, time)
-        growth = {pool: pool.workers.replicas - self._replicas[pool.key] for pool in grid.state.dirty.pools}
+        growth = {p: p.whole.replicas - self._replicas[p.key] for p in grid.state.dirty.pools if p.is_first}
         # Decreases come first, so that a reader who adds up the replicas never sees more than the capacity.
         pools = sorted((pool for pool in growth if growth[pool] or pool in exiting), key=growth.__getitem__)
         return [emit for p in pools if (emit := self._announce(p, exiting.get(p, []), kept=p in kept))]
@@ -107,13 +113,13 @@ class DecisionStore:
         return report
 
     def _record_departures(self, workers: list[WorkerInfo], time: float) -> dict[PoolInfo, list[WorkerInfo]]:
-        """Return, by pool, the workers that have just begun to exit."""
+        """Return, by the first part of each Pool, the workers that have just begun to exit."""
         exiting: defaultdict[PoolInfo, list[WorkerInfo]] = defaultdict(list)
         removes_idle = any(worker.stage.is_removed for worker in workers)
         # Smaller workers come first, which is the order in which notices with one deadline count as borrowed.
         for worker in sorted(workers, key=lambda each: each.size):
             if worker.stage.is_exiting and not self._was_exiting(worker.key):
-                exiting[worker.pool].append(worker)
+                exiting[worker.pool.whole.first].append(worker)
             before = self._departures.rows.get(worker.key)
             self._put_departure(worker.key, departure_to_report(worker, before, time, removes_idle))
         return exiting
@@ -126,7 +132,7 @@ class DecisionStore:
             self.spared.track(key, departure)
 
     def _announce(self, pool: PoolInfo, exiting: list[WorkerInfo], *, kept: bool) -> Emit | None:
-        previous, replicas = self._replicas[pool.key], pool.workers.replicas
+        previous, replicas = self._replicas[pool.key], pool.whole.replicas
         remove = [name_of(w.key) for w in exiting if w.stage.is_removed and w.key not in self.seats]
         if replicas == previous and not remove:
             return None
@@ -146,13 +152,13 @@ class DecisionStore:
 
 
 def _why_more(pool: PoolInfo, *, kept: bool) -> tuple[str, str]:
-    tasks, needed, share = pool.demand.open_tasks, pool.sizing.needed, pool.sizing.share
+    tasks, needed, share = pool.demand.open_tasks, pool.whole.needed, pool.whole.share
     if kept:
         return "Kept", "A worker that was to go has taken a task, or a disruption budget protects it."
-    if pool.workers.dedicated and pool.workers.replicas > needed:
+    if pool.whole.dedicated and pool.whole.replicas > needed:
         return "Placement", "A task with a placement gets workers of its own."
-    if needed >= pool.workers.replicas > pool.sizing.minimum:
-        if pool.whole.fallback >= pool.workers.replicas > pool.whole.workers_for(tasks):
+    if needed >= pool.whole.replicas > pool.whole.minimum:
+        if pool.whole.fallback >= pool.whole.replicas > pool.whole.workers_for(tasks):
             return "Fallback", f"A source cannot be read, and its fallbackReplicas is {pool.whole.fallback}."
         counts = f"Open tasks: {tasks}; workers needed: {needed}; its share: {share}."
         return "TasksOpen", counts + sizing_notes(pool)

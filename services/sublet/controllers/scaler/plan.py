@@ -86,7 +86,7 @@ class GridPlanner:
 
     def _retire_workers(self, cycle: SchedulingCycle, now: Now) -> list[float | None]:
         state, times = self.grid.state, []
-        for pool in state.dirty.pools:
+        for pool in [pool for pool in state.dirty.pools if pool.is_first]:
             times.append(scale_down(state, pool, cycle.victims, cycle.just_finished, now))
             if pool.shrinks_by_surplus:
                 since = self._surplus_since.setdefault(pool.key, [])
@@ -95,7 +95,7 @@ class GridPlanner:
                 self._surplus_since.pop(pool.key, None)
             if pool.template.rolling and not (health := self._monitor.health_of(pool.key)).is_failing:
                 retire_outdated(pool, self._cache, cycle.victims, health.starts)
-            if pool.workers.draining:
+            if pool.workers.draining or pool.whole.is_split:
                 serve_rollout_notices(self.grid, pool, self._cache, now.time)
         return times
 

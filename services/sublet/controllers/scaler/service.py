@@ -31,7 +31,7 @@ from sublet.controllers.scaler.preemption.late_starts import LateStarts
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce, Seniority
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 from sublet.controllers.scaler.status.reporter import StatusReporter
-from sublet.controllers.scaler.stockout import Stockout, Stockouts
+from sublet.controllers.scaler.stockout import FlavorStockouts, Stockout, Stockouts
 
 WORK_PER_PLAN = 500
 """About how many workers a live scaler adds or removes in one grid before it reads its input again."""
@@ -52,6 +52,7 @@ class Scaler:
         self._monitor = HealthMonitor(cache, store)
         self._status = StatusReporter(store, cache, self._monitor)
         self._stockouts = Stockouts(cache, store.table("stockouts", Stockout), self._status.waits)
+        self._flavor_stockouts = FlavorStockouts(store.table("flavor-stockouts", float), self._monitor)
         self._clearances = Clearances(store, cache, self._monitor)
         self._gaps = TaskGaps(cache)
         self._late_starts = LateStarts(store, cache)
@@ -164,6 +165,7 @@ class Scaler:
         keep_only({key for key, seat in seats.items() if seat.pool in policy.pool_keyed}, seats)
         self._stockouts.forget_deleted()
         grids = [GridCache(g, cache, seats, self._gaps, elastic=self._is_elastic(g)) for g in policy.grids]
+        self._flavor_stockouts.restore(grids)
         for grid in grids:
             grid.load([planner.grid for planner in self.planners], time)
             self._decisions.restore(grid, time)
@@ -203,7 +205,10 @@ class Scaler:
             overdue_at = self._status.count_waits(grid.state, planner.gangs.reserved_waiting(), now)
             outputs += self._status.announce(grid.state, planner.shares.reservations.statuses, now)
             times = [due, planner.due, overdue_at, self._stockouts.review(grid, now)]
-            due = now.time if self._has_changed_mode(planner) else earliest(times)
+            if self._has_changed_mode(planner):
+                due = now.time
+            else:
+                due = earliest([*times, self._flavor_stockouts.review(grid, now)])
         grids = [planner.grid for planner in self.planners]
         self._clearances.review(grids, self._allocations.by_gang.values(), now.time, self.work_per_plan)
         self._due = earliest([due, self._monitor.next_due()])

@@ -1,23 +1,28 @@
 """Detects that an elastic grid's node autoscaler brings no node.
 
-The grid is then planned for a while as if it were fixed, so that claimants can preempt borrowers.
+The grid is then planned for a while as if it were fixed, so that claimants can preempt borrowers. Where
+that would not help, a Pool that can run on several flavors tries its next one.
 """
 
 from collections.abc import MutableMapping
 from dataclasses import dataclass
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.controller import Now
+from sublet.controllers.framework.controller import Now, earliest
 from sublet.controllers.framework.store import keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
-from sublet.controllers.scaler.cache.model import PoolInfo
+from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.nodes import ElasticNodeCache
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.status.waits import ReservationWaits
 
 NODE_WITHIN_S = 600
 AT_LEAST_S = 60
 AT_MOST_S = 900
 """How long a stockout may last beyond two graces. Meanwhile no pod asks for a node."""
+OUT_OF_STOCK_FOR_S = 900
+"""How long a Pool does not ask for a flavor of which no node came."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +56,7 @@ class Stockouts:
             waits_s = [
                 2 * pool.tenant.grace_s + AT_MOST_S
                 for pool in filter(None, map(grid.pools.get, latest.pools))
-                if (pool.claims or pool.workers.unbound) and not pool.pod_limit.is_failing
+                if (pool.whole.claims or pool.whole.unbound()) and not pool.pod_limit.is_failing
             ]
             if now.watermark < (ends_at := latest.at + max([AT_LEAST_S, *waits_s])):
                 return ends_at
@@ -79,6 +84,58 @@ class Stockouts:
             pools = (pool for pool in tenant.pools if tenant.quota.borrows_without(pool.size, unbound))
             pods = (cache.worker_pods.get(key) for pool in pools for key in pool.workers.all)
             names = {each.pod.node or "" for each in pods if each} & cache.nodes.keys()
-            if any(cache.suits(cache.nodes[name], spec, spec.spec.token) for name in names):
+            nodes = (cache.nodes[name] for name in names)
+            alike = (n for n in nodes if not claimant.has_one_flavor or cache.flavor_of(n) == claimant.flavor)
+            if any(cache.suits(node, spec, spec.spec.token) for node in alike):
                 return True
         return False
+
+
+@dataclass
+class FlavorStockouts:
+    """In an elastic grid, takes back the pods for which no node of their flavor comes."""
+
+    _until: MutableMapping[str, float]
+    """By the `id` of a part, until when its flavor counts as out of stock."""
+    _monitor: HealthMonitor
+
+    def restore(self, grids: list[GridCache]) -> None:
+        """Call this with the states that have just been built."""
+        keep_only({pool.id for grid in grids for pool in grid.state.pools}, self._until)
+        for grid in grids if self._until else ():
+            for pool in grid.state.pools:
+                if pool.id in self._until and isinstance(grid.nodes, ElasticNodeCache):
+                    grid.nodes.set_in_stock(pool, False)
+
+    def review(self, grid: GridCache, now: Now) -> float | None:
+        """Close and open flavors. Return when to plan again."""
+        if not (grid.flavors.names and isinstance(nodes := grid.nodes, ElasticNodeCache)):
+            return None
+        times: list[float | None] = []
+        for pool in [pool for pool in grid.state.pools if pool.id in self._until] if self._until else ():
+            if (until := self._until[pool.id]) <= now.watermark:
+                del self._until[pool.id]
+                nodes.set_in_stock(pool, True)
+            times.append(max(until, now.watermark))
+        for pool in [p for p in grid.state.pools if p.workers.unbound and p.whole.is_split and not p.paused]:
+            if (due := self._gives_up_at(pool)) is None:
+                continue
+            if due <= now.watermark:
+                self._until[pool.id] = now.time + OUT_OF_STOCK_FOR_S
+                nodes.set_in_stock(pool, False)
+                for worker in _pending(pool):
+                    grid.state.remove(worker, "OutOfStock", now.time)
+            times.append(max(due, now.watermark))
+        return earliest(times)
+
+    def _gives_up_at(self, pool: PoolInfo) -> float | None:
+        """A Pool never gives up the last flavor that it can ask for."""
+        if not any(part.nodes.open for part in pool.whole.parts if part is not pool):
+            return None
+        starts = self._monitor.health_of(pool.key).starts
+        since = earliest(starts[w.key].unschedulable_since for w in _pending(pool) if w.key in starts)
+        return None if since is None else since + NODE_WITHIN_S
+
+
+def _pending(pool: PoolInfo) -> list[WorkerInfo]:
+    return [w for w in pool.workers.unbound.values() if w.stage.is_replica and w.allocation is None]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from sublet.api.envelope import Cause
 from sublet.api.events import WorkerChanged, WorkerState
+from sublet.api.policy import Policy
+from sublet.api.policy.flavors import flavor_of
 from sublet.controllers.framework.cluster import Failure, Node, Pod
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.failures import quote
@@ -36,13 +38,28 @@ class ReportedWorker:
     requests: Resources | None = None
     failure: Failure | None = None
     uid: str | None = field(default=None, compare=False)
+    flavor: str | None = None
 
 
 class WorkerEventWriter:
     def __init__(self, store: Store) -> None:
         self._reported = store.table("announced", ReportedWorker)
+        self._labels: dict[str, Mapping[str, str]] = {}
+        """By node, the labels from which its workers' flavor was last worked out."""
 
-    def events_for(self, report: ClusterReport, nodes: Mapping[str, Node]) -> Iterator[Emit]:
+    def with_new_flavor(self, report: ClusterReport, nodes: Mapping[str, Node], policy: Policy) -> list[str]:
+        """The workers whose flavor has changed with their node's labels, or with the Grid's flavors."""
+        if not (report.full or (report.nodes and any(grid.spec.flavors for grid in policy.grids))):
+            return []
+        labels = {name: nodes[name].labels for name in report.nodes if name in nodes}
+        is_relabelled = any(self._labels.get(name) != each for name, each in labels.items())
+        for name in list(self._labels) if report.full else report.nodes:
+            self._labels.pop(name, None)
+        self._labels |= labels
+        rows = self._reported.items() if report.full or is_relabelled else ()
+        return [key for key, last in rows if _flavor(key, last.node, last, nodes, policy) != last.flavor]
+
+    def events_for(self, report: ClusterReport, nodes: Mapping[str, Node], policy: Policy) -> Iterator[Emit]:
         rows = dict.fromkeys(self._reported) | report.worker_pods if report.full else report.worker_pods
         # Capacity is handed on only after a worker has gone, so readers must learn of that first.
         for key, worker_pod in rows.items():
@@ -59,13 +76,24 @@ class WorkerEventWriter:
             state, reason = _state_of(pod)
             up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
             cause, dedicated = Cause(pod.seat or pod.uid, pod.traceparent), worker_pod.allocation is not None
+            flavor = _flavor(key, pod.node, last, nodes, policy)
             latest = ReportedWorker(
-                pool, reason, pod.node, cause, dedicated, up_since, pod.requests, pod.failure, pod.uid
+                pool, reason, pod.node, cause, dedicated, up_since, pod.requests, pod.failure, pod.uid, flavor
             )
             if last != latest or (last.node_up_since, last.uid) != (up_since, pod.uid):
                 self._reported[key] = latest
             if last is None or _without_failure_text(last) != _without_failure_text(latest):
                 yield _event(key, latest, state, reason)
+
+
+def _flavor(
+    key: str, node: str | None, last: ReportedWorker | None, nodes: Mapping[str, Node], policy: Policy
+) -> str | None:
+    """A worker that outlasts its node or its tenant keeps the flavor that it had."""
+    grid = policy.grid_of.get(tenant_of(key))
+    if node is None or node not in nodes or grid is None:
+        return last.flavor if last else None
+    return flavor_of(nodes[node].labels, grid.spec.flavors) if grid.spec.flavors else None
 
 
 def _why_gone(last: ReportedWorker, worker_pod: WorkerPod | None, nodes: Mapping[str, Node]) -> str:
@@ -98,6 +126,7 @@ def _event(key: str, worker: ReportedWorker, state: WorkerState, reason: str) ->
         pool=name_of(worker.pool),
         tenant=tenant_of(key),
         node=worker.node,
+        flavor=worker.flavor,
         state=state,
         dedicated=worker.dedicated,
         requests=quantities(worker.requests) if worker.requests else None,

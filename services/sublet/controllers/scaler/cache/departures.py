@@ -29,7 +29,8 @@ class DepartureTracker:
         """Keep the effects of disruption budgets across a rebuild of the state."""
         for key, pool in self._pools.items():
             if before := earlier._pools.get(key):
-                pool.budget_refused_until = before.budget_refused_until
+                for part in pool.whole.parts:
+                    part.budget_refused_until = before.budget_refused_until
                 pool.tenant.overrides_budgets_until = before.tenant.overrides_budgets_until
         for key, worker in self._state.workers.items():
             old = earlier._state.workers.get(key)
@@ -117,13 +118,14 @@ class DepartureTracker:
         pool, claim = worker.pool, worker.claim
         # The protection lasts long enough for another victim's notice to run.
         until = time + PROTECT_FOR_S + (claim.grace_s if claim else 0)
-        pool.budget_refused_until = until + PROTECT_FOR_S
+        for part in pool.whole.parts:
+            part.budget_refused_until = until + PROTECT_FOR_S
         if claim is not None and worker.stage.is_removed:
             self._protect(worker, until)
             self._state.serve_notice(worker, claim)
             return
         # The pool's other victims whose deadlines have passed would only be refused one after the other.
-        claims = {each: each.claim for each in pool.workers.noticed}
+        claims = {each: each.claim for part in pool.whole.parts for each in part.workers.noticed}
         overdue = [w for w, c in claims.items() if c and c.budget_wait_s is None and c.deadline <= time]
         for each in dict.fromkeys([worker, *overdue]):
             claim = each.claim

@@ -104,6 +104,15 @@ class GridFlavors:
             and all(wanted.get(key, value) == value for key, value in selectors[name].items())
         ]
 
+    def is_unlisted(self, pool: PoolInfo, name: str | None) -> bool:
+        """Whether a worker of this part, on this node, is on none of the flavors that its Pool lists."""
+        if (node := self._cache.nodes.get(name or "")) is None:
+            return pool.flavor is not None and pool.flavor not in pool.spec.flavors
+        # A pod that was sent to a listed flavor may get a node that an earlier flavor selects too. So could
+        # its replacement.
+        listed = (flavor for flavor in self._grid.spec.flavors if flavor.name in pool.spec.flavors)
+        return flavor_of(node.labels, listed) is None
+
     def may_ask_for(self, pool: PoolInfo) -> bool:
         """Whether an elastic grid can send a pod to this part's flavor. No selector says "no flavor"."""
         return not pool.has_one_flavor or pool.flavor in self._selectable(pool)

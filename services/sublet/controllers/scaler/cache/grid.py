@@ -230,6 +230,7 @@ class GridCache:
         worker.told_to_drain |= self.nodes.is_in_another_grid(pod.node or "") and not worker.pool.paused
         if pod.node is not None:
             self.state.set_bound(worker)
+            self._note_misplacement(worker, pod.node)
         self.sync_activity(key, time)
         if worker.told_to_drain and worker.stage.takes_tasks:
             self.state.cancel_departure(worker, time)
@@ -262,6 +263,10 @@ class GridCache:
     def _add(self, worker: WorkerInfo) -> None:
         self.unrecorded[worker.key] = None
         self.state.add_worker(worker)
+        self._note_misplacement(worker, worker.node.name if worker.node else None)
+
+    def _note_misplacement(self, worker: WorkerInfo, node: str | None) -> None:
+        worker.is_misplaced = bool(worker.pool.spec.flavors) and self.flavors.is_unlisted(worker.pool, node)
 
     def _delete(self, key: str) -> WorkerInfo | None:
         if (worker := self.state.workers.get(key)) is not None:

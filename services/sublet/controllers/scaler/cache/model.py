@@ -218,6 +218,11 @@ class PoolInfo:
         """Tells the parts of one Pool apart."""
         return self.key if self.flavor is None else f"{self.key}@{self.flavor}"
 
+    @property
+    def is_first(self) -> bool:
+        """Whatever concerns the whole Pool is done once, for its first part."""
+        return self.whole.first is self
+
     def flavor_rank(self, node: NodeInfo) -> int:
         """The place of the node's flavor in the Pool's `flavors`. Nodes of a lower rank are filled first."""
         return self.spec.flavors.index(node.flavor) if node.flavor in self.spec.flavors else 0
@@ -299,6 +304,8 @@ class WorkerInfo:
     """Whether a disruption budget is known to refuse every eviction of the pod."""
     killed_at: float | None = None
     """For a terminating pod, when its grace runs out. Nothing can bring that forward."""
+    is_misplaced: bool = False
+    """Whether the worker is on a flavor that its Pool does not list."""
     grace_s: float | None = None
     """The termination grace that the pod asks for, once it is bound."""
 

@@ -48,6 +48,7 @@ class NodeCache:
             pool.nodes = groups[pool.size, pool.spec.token, pool.spec.flavors, pool.flavor, constraints]
             pool.nodes.pools[pool] = None
         self._groups = list(groups.values())
+        state.free_nodes.rank_for(self._groups)
         for name in cache.nodes:
             self.sync(name)
 
@@ -86,6 +87,7 @@ class NodeCache:
         suited = [name in group.suitable for group in self._groups]
         self.version += suited != suited_before or size != node.size or not any(suited)
         state.resize(node, size)
+        state.free_nodes.classify(node, seen.allocatable if seen else {})
         self._unused.pop(name, None)
         pools = [group.any_pool for group in self._groups] if token in self._requested_tokens else []
         if any(suited) or any(self._may_run(pool, name, token) for pool in pools):
@@ -229,11 +231,27 @@ class ElasticNodeCache(NodeCache):
         self._fits_on: defaultdict[FeasibleNodes, dict[str, bool]] = defaultdict(dict)
         super().__init__(grid, cache, state, flavors)
         for group in self._groups:
-            if group.any_pool.key in cache.targets and flavors.may_ask_for(group.any_pool):
-                group.open[ANY_NODE] = group.suitable[ANY_NODE] = self._any
-                group.max_workers = UNLIMITED
+            self._open(group)
         state.resize(state.capacity, self._declared)
         self.reservable = self._declared
+
+    def set_in_stock(self, pool: PoolInfo, in_stock: bool) -> None:
+        """While its flavor is out of stock, a part keeps its workers and gets no new one."""
+        self._ungroup(pool.key)
+        self._state.stale_sizing[pool] = None
+        if in_stock:
+            self._open(pool.nodes)
+            return
+        pool.nodes.open.clear()
+        pool.nodes.suitable.clear()
+        pool.nodes.max_workers = 0
+        for booking in [*pool.claims, *pool.loans]:
+            self._state.unbook(booking)
+
+    def _open(self, group: FeasibleNodes) -> None:
+        if group.any_pool.key in self._cache.targets and self._flavors.may_ask_for(group.any_pool):
+            group.open[ANY_NODE] = group.suitable[ANY_NODE] = self._any
+            group.max_workers = UNLIMITED
 
     def fits_nowhere(self, pool: PoolInfo) -> bool:
         groups = [self._fits_on[part.nodes] for part in pool.whole.parts]

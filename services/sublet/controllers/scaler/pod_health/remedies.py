@@ -33,7 +33,7 @@ class FailedPodReplacer:
 
     def judge_unschedulable(self, grid: GridCache, pool: PoolInfo, now: Now) -> Iterator[float]:
         """An elastic grid is left alone, since an unschedulable pod is what brings it a node."""
-        for worker in () if grid.elastic else list(pool.workers.unbound.values()):
+        for worker in () if grid.elastic else pool.whole.unbound():
             start = self._health.starts.get(worker.key)
             if start is None or start.unschedulable_since is None or not worker.stage.is_replica:
                 continue
@@ -50,7 +50,7 @@ class FailedPodReplacer:
         health, state, kind = self._health, grid.state, kind_of(pool.spec)
         self._stop_blaming_nodes(grid, pool)
         if pool.template.rolling or not kind.has_rollouts:
-            for worker in list(filter(self._is_outdated_and_failed, pool.workers.all.values())):
+            for worker in list(filter(self._is_outdated_and_failed, pool.whole.workers())):
                 state.remove(worker, "Outdated", now.time)
         failed = {
             each: start
@@ -103,11 +103,11 @@ def _is_worth_moving(worker: WorkerInfo, *, must_be_free: bool) -> bool:
     pool, node = worker.pool, worker.node
     if node is None:
         return False
-    neighbours = (each for each in node.workers.values() if each.pool is pool and each is not worker)
+    neighbours = (each for each in node.workers.values() if each.pool.key == pool.key and each is not worker)
     if worker.key not in pool.workers.unbound and any(each.ready for each in neighbours):
         return False
-    others = (each for each in pool.nodes.open.values() if each is not node)
-    return any(fits(pool.size, each.spare(NOW, EVER) if must_be_free else each.size) for each in others)
+    others = ((p.size, each) for p in pool.whole.parts for each in p.nodes.open.values() if each is not node)
+    return any(fits(size, each.spare(NOW, EVER) if must_be_free else each.size) for size, each in others)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,27 +126,29 @@ class PodLimiter:
 
     def apply(self, state: GridState, pool: PoolInfo, health: PoolHealth, now: Now) -> Iterator[float]:
         """Set the pool's limit, and take back its seats beyond that. Yield the times when it may fall."""
-        cache, workers = self._cache, pool.workers
+        cache, whole = self._cache, pool.whole
         limit, keeps_retry_pod = UNLIMITED, False
         if (since := health.record.failing_since) is not None:
             yield since + PATIENCE_S
             if since + PATIENCE_S <= now.watermark:
-                bound = [k for k, w in workers.all.items() if w.stage.is_replica and k not in workers.unbound]
+                replicas = (worker for worker in whole.workers() if worker.stage.is_replica)
+                bound = [each.key for each in replicas if each.key not in each.pool.workers.unbound]
                 limit = 1 + sum(key not in health.starts or cache.is_busy(key) for key in bound)
                 keeps_retry_pod = not (health.stable or kind_of(pool.spec).one_task_per_pod)
         is_refused, cannot_run = cache.refusal_of(pool.key), cache.shape_of(pool.key).failure
-        seats = pool.empty_seats(cache.worker_pods) if is_refused or cannot_run or health.is_failing else []
+        seats = whole.empty_seats(cache.worker_pods) if is_refused or cannot_run or health.is_failing else []
         if cannot_run:
-            limit, keeps_retry_pod = min(limit, workers.replicas - len(seats)), False
+            limit, keeps_retry_pod = min(limit, whole.replicas - len(seats)), False
         if is_refused:
-            allowance = self._allowance(pool.key, workers.replicas - len(seats) + len(health.gated), now)
+            allowance = self._allowance(pool.key, whole.replicas - len(seats) + len(health.gated), now)
             limit = limit if allowance.pods is None else min(limit, allowance.pods)
             if allowance.fewer_since is not None:
                 yield allowance.fewer_since + PATIENCE_S
         else:
             self.allowances.pop(pool.key, None)
-        pool.pod_limit = PodLimit(limit, health.is_failing, keeps_retry_pod)
-        for seat in [s for s in reversed(seats) if s.allocation is None][: max(0, workers.replicas - limit)]:
+        for part in whole.parts:
+            part.pod_limit = PodLimit(limit, health.is_failing, keeps_retry_pod)
+        for seat in [s for s in reversed(seats) if s.allocation is None][: max(0, whole.replicas - limit)]:
             state.remove(seat, "PodRefused" if is_refused else "PodFailed", now.time)
 
     def _allowance(self, pool: str, pods: int, now: Now) -> PodAllowance:

@@ -80,9 +80,10 @@ class WorkerMoves:
             worker = self._state.workers.get(key)
             if worker is None or worker.stage.is_exiting or not worker.busy:
                 del self._begun[key]
-                if move not in self._steered and (node := pool.nodes.open.get(move.destination)):
-                    self._steered.add(move)
-                    pool.move_targets.append((node, move.node))
+                for part in () if move in self._steered else pool.whole.parts:
+                    if node := part.nodes.open.get(move.destination):
+                        self._steered.add(move)
+                        part.move_targets.append((node, move.node))
 
 
 def _is_moving(worker: WorkerInfo) -> bool:

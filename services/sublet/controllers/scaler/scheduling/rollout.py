@@ -22,17 +22,17 @@ def retire_outdated(pool: PoolInfo, cache: Cache, victims: VictimSelector, unpro
 
     A new pod is `unproven` until it has stayed Ready, since one with no probe is Ready before each crash.
     """
-    if not pool.nodes.max_workers:
+    if not any(part.nodes.max_workers for part in pool.whole.parts):
         return
-    outdated, unavailable = [], 0
-    for key, worker in pool.workers.all.items():
-        if (seen := cache.worker_pods.get(key)) is None or not cache.is_outdated(seen):
-            unavailable += not worker.ready or key in unproven
+    workers, outdated, unavailable = pool.whole.workers(), [], 0
+    for worker in workers:
+        if (seen := cache.worker_pods.get(worker.key)) is None or not cache.is_outdated(seen):
+            unavailable += not worker.ready or worker.key in unproven
         elif worker.stage.is_running:
             outdated.append(worker)
         else:
             unavailable += not worker.stage.is_stuck
-    allowed = math.ceil(MAX_UNAVAILABLE * len(pool.workers.all)) - unavailable
+    allowed = math.ceil(MAX_UNAVAILABLE * len(workers)) - unavailable
     for worker in sorted(outdated, key=lambda w: (w.busy, len(w.activity.tasks), w.activity.since)):
         if allowed > 0 and victims.is_candidate(worker):
             allowed -= victims.retire(worker, "Outdated")
@@ -45,7 +45,7 @@ def serve_rollout_notices(grid: GridCache, pool: PoolInfo, cache: Cache, time: f
     is_blind = pool.demand.presumed_busy and not (is_halted or pool.drains_blindly)
     # A queue's consumer does not learn that it is draining, so under load it would never fall idle.
     keeps_taking = not (is_halted or pool.demand.rebalances or pool.spec.drains_on_sigterm)
-    for worker in list(pool.workers.draining.values()):
+    for worker in pool.whole.draining():
         if is_halted and worker.claim is not None and worker.claim.reason == "Rollout":
             state.transition(worker, Trigger.DRAIN, time, reason="Outdated")
         elif (is_blind or (worker.activity.has_work and keeps_taking)) and _needs_notice(worker, cache, time):

@@ -16,6 +16,7 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.sizes import total
 from sublet.controllers.scaler.sizing_notes import is_capped, sizing_notes
 
 _MESSAGES = {
@@ -36,9 +37,10 @@ class PoolExplainer:
 
     def blocker(self, pool: PoolInfo, grid: GridCache, *, unplaced: bool) -> OperatorWarning | None:
         """`unplaced` says that the pool has a claim for which no eviction would free enough."""
-        workers, nodes, lacks = pool.workers, pool.nodes, pool.sizing.needed > pool.workers.replicas
-        is_confined = unplaced or (lacks and workers.replicas >= nodes.max_workers)
-        slots_but_one = (workers.busy - workers.dedicated - 1) * pool.spec.tasks_for_a_worker
+        whole, groups = pool.whole, [part.nodes for part in pool.whole.parts]
+        lacks = whole.needed > whole.replicas
+        is_confined = unplaced or (lacks and whole.replicas >= sum(nodes.max_workers for nodes in groups))
+        slots_but_one = (whole.busy - whole.dedicated - 1) * pool.spec.tasks_for_a_worker
         refusal, message = self._cache.refusal_of(pool.key), None
         if pool.key not in self._cache.targets:
             reason = "NoTarget"
@@ -46,7 +48,7 @@ class PoolExplainer:
             reason = "Released"
         elif failure := self._monitor.failure_of(pool.key):
             reason, message = "PodFailed", f"a pod cannot run. {quote(failure)}"
-        elif refusal and (workers.unbound or pool.wanted_workers() > workers.replicas):
+        elif refusal and (whole.unbound() or whole.wanted_workers() > whole.replicas):
             reason, message = "PodRefused", f"a pod cannot be created. {quote(refusal)}"
         elif unplaced and (message := self._slow_victim(pool, grid.state)):
             reason = "Terminating"
@@ -54,12 +56,16 @@ class PoolExplainer:
             reason, node = "NodeAvoided", min(until, key=until.__getitem__)
             end = format_time(until[node])
             message = f"it avoids node {node} until {end}, since a pod could not run there."
-        elif lacks and not nodes.suitable:
+        elif lacks and not any(nodes.suitable for nodes in groups):
             reason = "NoNode"
+            if flavors := " or ".join(pool.spec.flavors):
+                message = f"its grid has no schedulable node of flavor {flavors} that suits its pods."
         elif grid.nodes.fits_nowhere(pool):
             reason = "TooLarge"
         elif unplaced:
-            reason = "NodesHeld" if len(nodes.open) < len(nodes.suitable) else "NoVictims"
+            reason = (
+                "NodesHeld" if any(len(each.open) < len(each.suitable) for each in groups) else "NoVictims"
+            )
         elif (
             pool.demand.presumed_busy
             and not (pool.drains_blindly or pool.demand.holds)
@@ -79,7 +85,8 @@ class PoolExplainer:
             if pool.tenant.quota.yields_to(claimant.tenant.quota, pool.size)
             for worker in pool.workers.all.values()
             if worker.killed_at is not None and (worker.stage.is_draining or worker.stage.is_stuck)
-            if worker.node is not None and worker.node.name in claimant.nodes.suitable
+            if worker.node is not None
+            and any(worker.node.name in p.nodes.suitable for p in claimant.whole.parts)
         ]
         if not slow:
             return None
@@ -88,24 +95,27 @@ class PoolExplainer:
         return f"it waits for pod {pod}, whose termination grace ends at {format_time(killed_at)}."
 
     def summary(self, pool: PoolInfo, state: GridState, blocker: OperatorWarning | None) -> PoolSummary:
-        wanted = pool.sizing.needed if pool.paused else pool.wanted_workers()
+        whole = pool.whole
+        wanted = whole.needed if pool.paused else whole.wanted_workers()
         reason, message = blocker or self._why_no_more(pool, wanted)
         if reason == "NoRoom" and pool.tenant.name in state.budget.deferred:
             reason, message = "ScalingUp", "The pool gets its workers a few hundred at a time."
         can_only_borrow = reason in ("ShareReached", "AwaitingShare", "NoRoom")
-        if can_only_borrow and (oversized := pool.tenant.quota.oversized_request(pool.size)):
+        excesses = [pool.tenant.quota.oversized_request(part.size) for part in whole.parts]
+        if can_only_borrow and all(excesses) and (oversized := excesses[0]):
             resource, *amounts = oversized
             one, most = (format_quantity(resource, amount / ONE) for amount in amounts)
             message += f" A pod requests {one} {resource}, and only {most} is reserved,"
             message += " so it can only borrow."
         refusal = self._cache.refusal_of(pool.key) if reason == "PodRefused" else None
+        held = total([part.workers.held for part in whole.parts], len(state.axes))
         return PoolSummary(
-            workers=pool.workers.replicas,
-            busy=pool.workers.busy,
+            workers=whole.replicas,
+            busy=whole.busy,
             wanted=wanted,
-            share=pool.sizing.share,
-            noticed=len(pool.workers.noticed),
-            held=dict(zip(state.axes, pool.workers.held, strict=True)),
+            share=whole.share,
+            noticed=sum(len(part.workers.noticed) for part in whole.parts),
+            held=dict(zip(state.axes, held, strict=True)),
             capacity=dict(zip(state.axes, state.capacity.size, strict=True)),
             satisfied=reason in ("HasAllItWants", "NoStartEvents"),
             reason=reason,
@@ -117,21 +127,22 @@ class PoolExplainer:
         """Why a pool still waits for reserved capacity."""
         if blocker is not None and blocker.reason != "NoStartEvents":
             return blocker
-        reason, message = self._why_no_more(pool, pool.wanted_workers())
+        reason, message = self._why_no_more(pool, pool.whole.wanted_workers())
         if reason in ("HasAllItWants", "MaxReplicas", "QueueLimit"):
             reason = "Pending"
             message = "Its pods have not been bound to nodes, or a task with a placement waits."
-        if self._cache.events_hidden and pool.claims:
+        if self._cache.events_hidden and pool.whole.claims:
             message += " An open Kafka transaction hides events, which adds up to one more grace."
-        elif pool.tenant.name in self._cache.tenants_behind and pool.claims:
+        elif pool.tenant.name in self._cache.tenants_behind and pool.whole.claims:
             message += " The tenant's own events are read late, which adds up to one more grace."
         return OperatorWarning(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
 
     def _why_no_more(self, pool: PoolInfo, wanted: int) -> tuple[str, str]:
-        replicas, tasks = pool.workers.replicas, pool.demand.open_tasks
+        whole = pool.whole
+        replicas, tasks = whole.replicas, pool.demand.open_tasks
         if pool.paused:
             return "Paused", "The pool or its grid is paused."
-        pending = filter(None, map(self._cache.worker_pods.get, pool.workers.unbound))
+        pending = filter(None, (self._cache.worker_pods.get(worker.key) for worker in whole.unbound()))
         if failure := next((each.pod.failure for each in pending if each.pod.failure), None):
             return "Unschedulable", f"A pod waits for a node. {quote(failure)}"
         if replicas == pool.spec.max_replicas and tasks > replicas * pool.spec.tasks_for_a_worker:
@@ -143,24 +154,25 @@ class PoolExplainer:
             return "QueueLimit", f"More workers would not help.{sizing_notes(pool)}"
         if replicas >= wanted:
             return "HasAllItWants", f"The pool has the workers that its tasks need.{sizing_notes(pool)}"
-        if pool.claims:
+        if whole.claims:
             delay = self._cause_of_delay(pool)
-            return "Reclaiming", f"Reserved room is being taken back for {len(pool.claims)} more.{delay}"
-        if loans := len(pool.loans):
+            return "Reclaiming", f"Reserved room is being taken back for {whole.claims} more.{delay}"
+        if loans := whole.loans:
             return "AwaitingShare", f"Room for {loans} more comes as others' workers finish their tasks."
         if pool.tenant.quota.is_at_limit(pool.size):
             return "BorrowLimit", "Another worker would pass the tenant's borrowLimit."
-        if replicas >= pool.sizing.share:
+        if replicas >= whole.share:
             return "ShareReached", "The pool has its share, and no other room is free."
         return "NoRoom", "The pool is below its share, but no node has room that it can get."
 
     def _cause_of_delay(self, pool: PoolInfo) -> str:
         """What makes a reclaim take longer than one grace."""
-        victims = (worker for node in {each.node for each in pool.claims} for worker in node.workers.values())
+        nodes = {claim.node for part in pool.whole.parts for claim in part.claims}
+        victims = (worker for node in nodes for worker in node.workers.values())
         claims = (worker.claim for worker in victims if worker.claim and worker.claim.pool == pool.key)
         if any(claim.budget_wait_s is not None for claim in claims):
             return " A disruption budget adds a second grace."
         is_proven = self._monitor.health_of(pool.key).record.proven
-        if not is_proven and len(pool.claims) + pool.workers.replicas > 1:
+        if not is_proven and pool.whole.claims + pool.whole.replicas > 1:
             return " Its template has never had a Ready pod, so one pod is tried first."
         return ""

@@ -39,8 +39,9 @@ class StatusReporter:
         self, grid: GridCache, unplaced: list[PoolInfo], *, summarize: bool
     ) -> Iterator[OperatorWarning]:
         """Yield a warning for each new blocker."""
-        for pool in grid.state.dirty.pools:
-            blocker = self._explainer.blocker(pool, grid, unplaced=pool in unplaced)
+        stuck = {part.whole for part in unplaced}
+        for pool in [pool for pool in grid.state.dirty.pools if pool.is_first]:
+            blocker = self._explainer.blocker(pool, grid, unplaced=pool.whole in stuck)
             if blocker is not None and blocker != self._blockers.get(pool.key):
                 yield blocker
             self._blockers[pool.key] = blocker
