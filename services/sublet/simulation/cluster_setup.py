@@ -3,19 +3,21 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from sublet.accounting.amounts import highest_reservations
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.api.envelope import Envelope
 from sublet.api.events import NodeMetric
 from sublet.api.policy import Conflict, Grid, Policy, Pool, Tenant
 from sublet.controllers.framework.cache import at_least
-from sublet.controllers.framework.cluster import Deployment, Node, Template
+from sublet.controllers.framework.cluster import Deployment, Template
 from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
-from sublet.controllers.framework.constraints import HOSTNAME, TOKEN, Constraints, Toleration, selects
+from sublet.controllers.framework.constraints import TOKEN, Constraints, Toleration, selects
 from sublet.controllers.framework.keys import name_of
-from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
+from sublet.controllers.framework.resources import ONE, quantities
 from sublet.simulation.engine import Engine
-from sublet.simulation.node_autoscaler import NodeAutoscaler
+from sublet.simulation.grid_nodes import flavors_for, nodes_for, whole_capacity
+from sublet.simulation.node_autoscaler import NodeAutoscaler, node_of
 
 AnyObject = TypeVar("AnyObject", Grid, Tenant, Pool)
 
@@ -44,7 +46,8 @@ def populate_cluster(
     if node_per_grid:
         policy = _without_placement(policy)
         for grid in policy.grids:
-            cluster.put_node(_whole_grid(grid, policy), start)
+            for node in nodes_for(grid, policy):
+                cluster.put_node(node, start)
     tolerations = tuple(Toleration(key) for key in dict.fromkeys(taints) if key != TOKEN)
     for pool in policy.pools:
         _put_target(pool, cluster, start, tolerations)
@@ -61,25 +64,21 @@ def build_engine(policy: Policy, nodes: ClusterFile | None, pod_start_s: float, 
     return Engine(policy, cluster, start, autoscaler)
 
 
-def whole_capacity(grid: Grid, policy: Policy) -> Resources:
-    """With no nodes to measure, a grid that states no capacity has what its tenants reserve."""
-    reservations = [thousandths(tenant.spec.reserved_at_most) for tenant in policy.tenants_of(grid)]
-    reserved = {name: sum(r.get(name, 0) for r in reservations) for each in reservations for name in each}
-    return thousandths(grid.spec.capacity) or reserved
-
-
-def _whole_grid(grid: Grid, policy: Policy) -> Node:
-    """Make one node that stands for the grid. A resource that the capacity does not name is unlimited."""
-    requested = ["pods", *(name for pool in policy.pools for name in pool.spec.worker.requests)]
-    allocatable = dict.fromkeys(requested, UNLIMITED) | whole_capacity(grid, policy)
-    return Node(grid.name, allocatable, grid.spec.node_selector | {HOSTNAME: grid.name})
+def flavors_by_pool(policy: Policy, nodes: ClusterFile | None) -> dict[str, list[str | None]]:
+    """Return the flavors of the simulated nodes on which each pool can run."""
+    if nodes is None:
+        policy = _without_placement(policy)
+        kinds = [node for grid in policy.grids for node in nodes_for(grid, policy)]
+    else:
+        kinds = [node_of(group, 1) for group in nodes.node_groups]
+    return {pool.key: flavors_for(pool, policy.grid_of[pool.spec.tenant], kinds) for pool in policy.pools}
 
 
 def _put_target(
     pool: Pool, cluster: SimulatedCluster, start: float, tolerations: tuple[Toleration, ...]
 ) -> None:
-    """There is no real pod template, so a pool with a node selector is taken to tolerate every taint."""
-    constraints = Constraints(tolerations=tolerations if pool.spec.node_selector else ())
+    """There is no real pod template, so a pool that chooses its nodes is taken to tolerate every taint."""
+    constraints = Constraints(tolerations=tolerations if pool.spec.node_selector or pool.spec.flavors else ())
     namespace = pool.metadata.namespace
     name = name_of(pool.target)
     requests = at_least({"pods": ONE}, pool)
@@ -92,9 +91,20 @@ def _put_target(
 
 
 def _without_placement(policy: Policy) -> Policy:
-    """With one node for each grid, node selectors and Headrooms have no meaning, so drop them."""
-    grids = [_with(grid, node_selector={_GRID_LABEL: grid.name}) for grid in policy.grids]
-    pools = [_with(pool, node_selector={}) for pool in policy.pools]
+    """With no real nodes, Headrooms have no meaning, nor have selectors of anything but a flavor's labels."""
+    grids = []
+    for grid in policy.grids:
+        # The nodes of the flavors overlap in the other resources, so the grid itself must limit those.
+        capacity = quantities(whole_capacity(grid, policy)) if grid.spec.flavors else grid.spec.capacity
+        grids.append(_with(grid, node_selector={_GRID_LABEL: grid.name}, capacity=capacity))
+    pools = []
+    for pool in policy.pools:
+        grid_of_pool = policy.grid_of.get(pool.spec.tenant)
+        flavors = grid_of_pool.spec.flavors if grid_of_pool else ()
+        labels = {key for flavor in flavors for key in flavor.node_selector}
+        pools.append(
+            _with(pool, node_selector={k: v for k, v in pool.spec.node_selector.items() if k in labels})
+        )
     return _policy_with(policy, grids=grids, pools=pools, headrooms=())
 
 
@@ -109,7 +119,9 @@ def with_grid_label(envelope: Envelope, policy: Policy) -> Envelope:
 
 
 def without_lending(policy: Policy) -> Policy:
-    tenants = [_with(t, lend_limit=dict.fromkeys(t.spec.reserved_at_most, 0)) for t in policy.tenants]
+    """No level lends anything. What a department reserves beyond its children stays open to its own teams."""
+    reserved = highest_reservations(policy)
+    tenants = [_with(t, lend_limit=dict.fromkeys(reserved[t.name], 0)) for t in policy.tenants]
     return _policy_with(policy, tenants=tenants)
 
 

@@ -9,14 +9,16 @@ from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload
 from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy
+from sublet.api.policy.flavors import with_totals
 from sublet.controllers.framework.controller import OperatorWarning, earliest
 from sublet.controllers.framework.resources import ONE
 from sublet.simulation.actors.external_queue import SimulatedApplications
 from sublet.simulation.actors.node_monitor import NodeMonitor
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.actors.placed_tasks import PlacedTasks
-from sublet.simulation.cluster_setup import build_engine, whole_capacity, without_sources
+from sublet.simulation.cluster_setup import build_engine, flavors_by_pool, without_sources
 from sublet.simulation.engine import Actor
+from sublet.simulation.grid_nodes import whole_capacity
 from sublet.simulation.results.collector import ResultCollector
 from sublet.simulation.results.model import RunResult
 
@@ -43,7 +45,9 @@ def simulate(
     workers = [SimulatedWorkers(policy, workload, engine)] if has_own_queue else []
     placed = [PlacedTasks(policy, workload, engine)] if has_placed else []
     monitor = [NodeMonitor(policy, engine)] if has_placed else []
-    collector = ResultCollector(policy, workload.start, engine.cluster.nodes)
+    collector = ResultCollector(
+        policy, workload.start, engine.cluster.nodes, flavors_by_pool(policy, options.nodes)
+    )
     # The actors listen last, because they may answer an event with one of their own.
     engine.listeners += [*listeners, collector.on_event]
     engine.listeners += [each.on_event for kind in (monitor, applications, workers, placed) for each in kind]
@@ -74,4 +78,5 @@ def _capacity_cores(policy: Policy, nodes: ClusterFile | None) -> float:
     if nodes is None:
         return sum(whole_capacity(grid, policy).get("cpu", 0) for grid in policy.grids) / ONE
     on_nodes = sum(group.max * group.allocatable.get("cpu", 0) for group in nodes.node_groups)
-    return min(on_nodes, sum(grid.spec.capacity.get("cpu", math.inf) for grid in policy.grids))
+    stated = (with_totals(grid.spec.capacity, grid.spec.flavors) for grid in policy.grids)
+    return min(on_nodes, sum(capacity.get("cpu", math.inf) for capacity in stated))

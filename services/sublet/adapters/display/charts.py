@@ -4,7 +4,7 @@ Labels and markers are placed in percent and only the areas are stretched, so te
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import merge
 from itertools import groupby, pairwise
@@ -77,8 +77,13 @@ class CoreChart(NamedTuple):
     levels: int = _LEVELS
 
 
-def core_charts(tenants: Sequence[TenantTimeline], span_s: float, start: float | None) -> list[CoreChart]:
-    """Lay out each tenant's cores over time. With a `start`, times are in UTC and not counted from 0."""
+def core_charts(
+    tenants: Sequence[TenantTimeline], span_s: float, start: float | None, roles: Mapping[str, list[str]]
+) -> list[CoreChart]:
+    """Lay out each tenant's cores over time. With a `start`, times are in UTC and not counted from 0.
+
+    A tenant's caption begins with its `roles`.
+    """
     all_bands = [bands_of(tenant, span_s) for tenant in tenants]
     scales = [max(*bands.tops, 1) for bands in all_bands]
     # Charts compare best on one scale, unless that would flatten the smallest tenant.
@@ -92,7 +97,9 @@ def core_charts(tenants: Sequence[TenantTimeline], span_s: float, start: float |
         outlines = {kind: _outline(cores, axis.top) for kind, cores in areas.items()}
         markers = [*_markers(tenant.notices, "notice", 9, span_s, start)]
         markers += _markers(tenant.evictions, "eviction", 25, span_s, start)
-        charts.append(CoreChart(tenant.name, list(_caption(tenant)), axis, outlines, times, markers))
+        charts.append(
+            CoreChart(tenant.name, [*roles[tenant.name], *_caption(tenant)], axis, outlines, times, markers)
+        )
     return charts
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,14 +15,14 @@ from sublet.cli.shared.options import FILE, duration, flag, time
 
 if TYPE_CHECKING:
     from sublet.adapters.files.workload import Workload
-    from sublet.api.policy import Policy
+    from sublet.api.policy import Conflict, Policy
     from sublet.controllers.framework.controller import OperatorWarning
     from sublet.simulation.results.model import Comparison
     from sublet.simulation.simulate import Listener, SimulationOptions
 
 _report = click.option("--report", type=FILE, help="Write a self-contained HTML page of each tenant's cores.")
 _cluster = click.option(
-    "--cluster", type=FILE, help="A file of node groups. The default is one node per grid."
+    "--cluster", type=FILE, help="A file of node groups. The default is one node per grid and flavor."
 )
 
 
@@ -148,9 +148,15 @@ def _read_setup(
     from sublet.adapters.files.cluster import read_cluster
     from sublet.adapters.files.policy import read_policy
     from sublet.simulation.cluster_setup import missing_worker_requests
+    from sublet.simulation.grid_nodes import unknown_flavor_sizes
     from sublet.simulation.simulate import SimulationOptions
 
-    rules = read_policy(policy, check=missing_worker_requests)
+    def check(rules: Policy) -> Iterator[Conflict]:
+        yield from missing_worker_requests(rules)
+        if cluster is None:
+            yield from unknown_flavor_sizes(rules)
+
+    rules = read_policy(policy, check=check)
     if rules.headrooms and cluster is None:
         click.echo(f"{policy}: Without --cluster no node boots, so its Headrooms are left out.", err=True)
     return rules, SimulationOptions(read_cluster(cluster) if cluster else None, pod_start_s, seed)

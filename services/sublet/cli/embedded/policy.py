@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 
 from sublet.api.policy import API_VERSION, Conflict, Policy
-from sublet.simulation.cluster_setup import missing_worker_requests, whole_capacity
+from sublet.simulation.cluster_setup import missing_worker_requests
+from sublet.simulation.grid_nodes import whole_capacity
 
 
 def whole_machine() -> Policy:

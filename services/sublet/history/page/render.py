@@ -45,7 +45,12 @@ def _charts(series: Mapping[str, list[Point]], now: float, span_s: float) -> lis
     start = max(now - span_s, min(first, now - _SHORTEST_SPAN_S))
     timelines = [_timeline(tenant, points, start) for tenant, points in series.items()]
     largest = sorted(timelines, key=lambda each: -max((cores for _, cores in each.cores), default=0))
-    return core_charts(sorted(largest[:_MOST_CHARTS], key=lambda each: each.name), now - start, start)
+    return core_charts(
+        sorted(largest[:_MOST_CHARTS], key=lambda each: each.name),
+        now - start,
+        start,
+        {name: [] for name in series},
+    )
 
 
 def _timeline(tenant: str, points: Sequence[Point], start: float) -> TenantTimeline:

@@ -3,40 +3,62 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean
 
+from sublet.accounting.amounts import ReservationSchedule, flavored_names
+from sublet.accounting.tree import TenantTree
 from sublet.adapters.display.charts import Steps
 from sublet.api import events
 from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy, key_of
-from sublet.api.policy.schedule import reserved_at
+from sublet.api.policy.flavors import counted_in, flavor_of
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.controller import OperatorWarning
-from sublet.controllers.framework.resources import thousandths
-from sublet.simulation.results.model import Figures, RunResult, TenantResult
-from sublet.simulation.results.reserved_waits import ReservedWaits
+from sublet.controllers.framework.resources import Resources
+from sublet.simulation.results.model import Figures, FlavorFigures, RunResult, TenantResult
+from sublet.simulation.results.reserved_waits import ReservedWaits, update_waits
+from sublet.simulation.results.team_demand import TeamDemand
 from sublet.simulation.results.tenant_stats import OpenTask, TenantStats
 
 _RUNNING = ("ready", "leaving")
 
 
 class ResultCollector:
-    def __init__(self, policy: Policy, start: float, nodes: Mapping[str, Node]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        start: float,
+        nodes: Mapping[str, Node],
+        flavors: Mapping[str, Sequence[str | None]],
+    ) -> None:
+        """`flavors` has those on which each pool can run."""
         self._policy = policy
         self._start = start
         self._nodes = nodes
-        self._tenants = {
-            t.name: TenantStats(t, ReservedWaits(policy.pools_of[t.name])) for t in policy.tenants
-        }
-        self._states: dict[str, str] = {}
-        self._dirty: dict[str, ReservedWaits] = {}
+        self._tree = TenantTree(policy)
+        self._schedule = ReservationSchedule(policy)
+        names = {grid.name: flavored_names(policy, grid) for grid in policy.grids}
+        flavored = {grid.name: policy.flavored_resources(grid) for grid in policy.grids}
+        self._tenants: dict[str, TenantStats] = {}
+        for name in self._tree.in_order(policy.tenant_named):
+            tenant = policy.tenant_named[name]
+            grid = policy.grid_of[name].name
+            demand = TeamDemand(policy.pools_of[name], flavors, flavored[grid])
+            parent = self._tenants[tenant.spec.parent].waits if tenant.spec.parent else None
+            waits = ReservedWaits(tenant.spec, demand, parent)
+            self._tenants[name] = TenantStats(tenant, demand, waits, names[grid])
+        self._workers: dict[str, events.WorkerChanged] = {}
+        """The latest event of each worker that is not gone."""
+        self._dirty: set[str] = set()
+        """The top-level tenants in whose subtree the waits may have changed."""
         self.warnings: dict[str, OperatorWarning] = {}
         """One warning for each cause of a refused task, or of a placed task that expired."""
         self._time = self._last_finish = 0.0
         self._last_event_at = -math.inf
-        self._windows = sorted((start, name) for name in self._tenants)
+        self._reserved_until = start
+        self._pool_windows = sorted((start, name) for name in self._tenants)
         self._advance_to(0)
 
     def on_event(self, envelope: Envelope) -> None:
@@ -48,7 +70,8 @@ class ResultCollector:
         time = self._time
         if (stats := self._tenants.get(tenant := getattr(event, "tenant", ""))) is None:
             return
-        self._dirty[tenant] = stats.waits
+        path = self._tree.path(tenant)
+        self._dirty.add(path[-1])
         match event:
             case events.TaskSubmitted():
                 stats.tasks += 1
@@ -56,35 +79,48 @@ class ResultCollector:
                 if len(pools := self._policy.pools_of[event.tenant]) == 1:
                     stats.assign_pool(task, pools[0])
             case events.HoldChanged(state="draining"):
-                stats.waits.held[event.task] = [self._nodes[name].allocatable for name in event.nodes]
+                stats.demand.held[event.task] = [self._size_of_node(name, stats) for name in event.nodes]
             case events.HoldChanged(state="released"):
-                del stats.waits.held[event.task]
+                del stats.demand.held[event.task]
             case events.TaskEvent() if known := stats.open.get(event.task):
                 self._task_changed(stats, known, event)
             case events.WorkerChanged():
                 self._worker_changed(stats, event)
-            case events.Notice(state="served"):
-                stats.notices[time] += 1
-            case events.Eviction():
-                stats.evictions[time] += 1
+            case events.Notice(state="served") | events.Eviction():
+                for level in map(self._tenants.__getitem__, path):
+                    (level.notices if isinstance(event, events.Notice) else level.evictions)[time] += 1
 
     def _advance_to(self, time: float) -> None:
         """Also apply the schedules up to `time`, because their windows open and close with no event."""
         self._close_instant()
-        while self._windows and (at := self._windows[0][0]) <= self._start + time:
-            stats = self._tenants[name := self._windows[0][1]]
+        windows = self._pool_windows
+        while windows and (at := min(windows[0][0], self._reserved_until)) <= self._start + time:
             self._time = at - self._start
-            reserved, until = reserved_at(stats.tenant.spec, at)
-            heapq.heapreplace(self._windows, (min(until, stats.waits.follow_schedules(at)), name))
-            stats.reserved.append((self._time, reserved.get("cpu", 0)))
-            stats.waits.reserved = thousandths(reserved)
-            stats.waits.update(self._time)
+            if at == self._reserved_until:
+                self._follow_reservations(at)
+            while windows[0][0] == at:
+                name = windows[0][1]
+                heapq.heapreplace(windows, (self._tenants[name].demand.follow_schedules(at), name))
+                self._dirty.add(self._tree.path(name)[-1])
+            self._close_instant()
         self._time = time
 
+    def _follow_reservations(self, at: float) -> None:
+        reservations, self._reserved_until = self._schedule.at(at)
+        for name, stats in self._tenants.items():
+            if reservations[name] != stats.reservation:
+                stats.reserve(reservations[name], self._time)
+                self._dirty.add(self._tree.path(name)[-1])
+
     def _close_instant(self) -> None:
-        for waits in self._dirty.values():
-            waits.update(self._time)
+        for top in self._dirty:
+            update_waits([self._tenants[name].waits for name in self._tree.subtree(top)], self._time)
         self._dirty.clear()
+
+    def _size_of_node(self, name: str, stats: TenantStats) -> Resources:
+        node = self._nodes[name]
+        flavor = flavor_of(node.labels, self._policy.grid_of[stats.tenant.name].spec.flavors)
+        return counted_in(node.allocatable, flavor, stats.demand.flavored)
 
     def _task_changed(self, stats: TenantStats, task: OpenTask, event: events.TaskEvent) -> None:
         placement = task.event.placement
@@ -92,10 +128,11 @@ class ResultCollector:
             case events.TaskRouted():
                 stats.assign_pool(task, self._policy.pool_keyed[key_of(event.tenant, event.pool)])
             case events.TaskStarted():
-                stats.start(task, event.worker, self._time)
+                worker = self._workers.get(key_of(event.tenant, event.worker))
+                stats.start(task, event.worker, worker.flavor if worker else None, self._time)
             case events.HoldChanged(state="granted") if placement and placement.bare:
                 for node in event.nodes:
-                    stats.start(task, node, self._time)
+                    stats.start(task, node, None, self._time)
             case events.TaskFinished() | events.TaskEnded():
                 stats.finish(task, event, self._time)
         never_ran = ("refused", "expired") if placement else ("refused",)
@@ -105,42 +142,53 @@ class ResultCollector:
 
     def _worker_changed(self, stats: TenantStats, event: events.WorkerChanged) -> None:
         key = key_of(event.tenant, event.worker)
-        pool = self._policy.pool_keyed[key_of(event.tenant, event.pool)]
-        before = self._states.pop(key, "gone")
-        if event.state != "gone":
-            self._states[key] = event.state
-        if not event.dedicated:
-            stats.waits.running[pool.key] += (event.state in _RUNNING) - (before in _RUNNING)
-        if change := (before == "gone") - (event.state == "gone"):
-            since, cores = stats.cores[-1]
-            if since == self._time:
-                stats.cores.pop()
-            cores += change * pool.spec.worker.requests.get("cpu", 0)
-            stats.cores.append((self._time, round(cores, 3)))
+        before = self._workers.pop(key, None)
+        after = None if event.state == "gone" else self._workers.setdefault(key, event)
+        pool = key_of(event.tenant, event.pool)
+        # A worker that has no node yet has no flavor either, so what it holds can change while it lives.
+        is_resized = before is None or after is None or before.flavor != after.flavor
+        for worker, sign in ((before, -1), (after, 1)):
+            if worker is None:
+                continue
+            if worker.state in _RUNNING and not worker.dedicated:
+                stats.demand.running[pool][worker.flavor] += sign
+            if is_resized:
+                size = stats.demand.size_of(pool, worker.flavor)
+                for level in self._tree.path(event.tenant):
+                    self._tenants[level].count_worker(size, sign, self._time)
 
     def result(self, capacity_cores: float) -> RunResult:
         self._close_instant()
         tenants = list(self._tenants.values())
         self._last_finish = max((stats.last_finish for stats in tenants), default=0)
         outcomes = sum((stats.outcomes for stats in tenants), Counter[str]())
-        results = [
-            TenantResult(
-                name=stats.tenant.name,
-                reserved=stats.reserved,
-                cores=stats.cores,
-                notices=list(stats.notices.items()),
-                evictions=list(stats.evictions.items()),
-                figures=self._figures([stats], _time_average(stats.reserved, self._last_finish)),
-            )
-            for stats in tenants
-        ]
+        results = [self._result_of(name, stats) for name, stats in self._tenants.items()]
         total = self._figures(tenants, capacity_cores)
         return RunResult(self._start, self._time, capacity_cores, results, total, dict(outcomes))
+
+    def _result_of(self, name: str, stats: TenantStats) -> TenantResult:
+        subtree = [self._tenants[each] for each in self._tree.subtree(name)]
+        return TenantResult(
+            name=name,
+            reserved=stats.reserved["cpu"],
+            cores=stats.held["cpu"],
+            notices=list(stats.notices.items()),
+            evictions=list(stats.evictions.items()),
+            figures=self._figures(subtree, _time_average(stats.reserved["cpu"], self._last_finish)),
+            position=self._tree.position(name),
+            flavors={each: self._flavor_figures(stats, each) for each in stats.flavored_names},
+        )
+
+    def _flavor_figures(self, stats: TenantStats, resource: str) -> FlavorFigures:
+        amounts = (stats.reserved[resource], stats.held[resource], stats.borrowed[resource])
+        hours = (_time_average(each, self._time) * self._time / 3600 for each in amounts)
+        return FlavorFigures(max(amount for _, amount in stats.held[resource]), *hours)
 
     def _figures(self, tenants: list[TenantStats], cores: float) -> Figures:
         delays = sorted(delay for stats in tenants for delay in stats.delays)
         tasks = sum(stats.tasks for stats in tenants)
         useful_s = sum(stats.useful_s for stats in tenants)
+        teams = [stats for stats in tenants if stats.tenant.name not in self._policy.children_of]
         core_s = cores * self._last_finish
         return Figures(
             tasks=tasks,
@@ -148,7 +196,7 @@ class ResultCollector:
             mean_delay_s=fmean(delays) if delays else None,
             p95_delay_s=delays[math.ceil(0.95 * len(delays)) - 1] if delays else None,
             utilisation=sum(stats.busy_core_s for stats in tenants) / core_s if core_s else None,
-            evictions=sum(stats.evictions.total() for stats in tenants),
+            evictions=sum(stats.evictions.total() for stats in teams),
             lost_work=sum(stats.lost_s for stats in tenants) / useful_s if useful_s else 0,
             longest_reserved_wait_s=max((stats.waits.longest_s for stats in tenants), default=0),
         )

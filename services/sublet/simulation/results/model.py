@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sublet.accounting.tree import TreePosition
 from sublet.adapters.display.charts import TenantTimeline
 
 
@@ -22,8 +23,22 @@ class Figures:
 
 
 @dataclass(frozen=True, slots=True)
+class FlavorFigures:
+    """One tenant's use of a resource that counts by flavor, in all or in one flavor, over the whole run."""
+
+    peak: float
+    reserved_hours: float
+    used_hours: float
+    borrowed_hours: float
+
+
+@dataclass(frozen=True, slots=True)
 class TenantResult(TenantTimeline):
+    """A department's result covers its whole subtree."""
+
     figures: Figures
+    position: TreePosition = field(default_factory=TreePosition)
+    flavors: dict[str, FlavorFigures] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +61,10 @@ class RunResult:
     outcomes: dict[str, int]
     """How many tasks ended in each way."""
     node_groups: list[NodeGroupHours] = field(default_factory=list)
+
+    @property
+    def has_departments(self) -> bool:
+        return any(tenant.position.is_department for tenant in self.tenants)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from sublet.simulation.results.model import Comparison
 
 def as_html(comparison: Comparison, title: str) -> str:
     run = comparison.lending
-    charts = core_charts(run.tenants, max(run.duration_s, 1), start=None)
+    roles = {tenant.name: tenant.position.roles for tenant in run.tenants}
+    charts = core_charts(run.tenants, max(run.duration_s, 1), None, roles)
     values = {"comparison": comparison, "run": run, "start": to_datetime(run.start), "charts": charts}
     return render("simulation/results/report.html", title=title, summary=summary, **values)

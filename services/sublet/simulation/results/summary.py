@@ -7,10 +7,19 @@ from typing import NamedTuple
 import orjson
 from pydantic.alias_generators import to_camel
 
+from sublet.accounting.amounts import display_unit
+from sublet.accounting.tree import TreePosition
 from sublet.adapters.display.tables import table
-from sublet.adapters.display.text import LINE_WIDTH, counted, printable, wrapped
+from sublet.adapters.display.text import LINE_WIDTH, counted, number, printable, wrapped
 from sublet.api.units import format_time
-from sublet.simulation.results.model import Comparison, Figures, NodeGroupHours, RunResult
+from sublet.simulation.results.model import (
+    Comparison,
+    Figures,
+    FlavorFigures,
+    NodeGroupHours,
+    RunResult,
+    TenantResult,
+)
 
 MEASURES: dict[str, Callable[[Figures], str]] = {
     "Mean delay": lambda figures: _seconds(figures.mean_delay_s),
@@ -21,6 +30,12 @@ MEASURES: dict[str, Callable[[Figures], str]] = {
     "Longest wait": lambda figures: _seconds(figures.longest_reserved_wait_s),
 }
 TENANT_HEADINGS = ("Tenant", "Tasks", "Lending", *MEASURES)
+FLAVOR_HEADINGS = ("Tenant", "Resource", "Lending", "Peak", "Reserved hours", "Used hours", "Borrowed hours")
+FLAVOR_NOTE = "An hour is one unit of the resource for one hour, such as a GPU-hour."
+DEPARTMENT_NOTE = (
+    "A department's figures cover all its teams. A wait for room that only the department reserves counts "
+    "for the department."
+)
 NODE_HEADINGS = ("Node group", "Lending", "Peak nodes", "Node-hours", "Always on", "Saved")
 NODE_NOTE = "Node-hours include start-up. Always on is the peak number of nodes for the whole run."
 
@@ -34,15 +49,34 @@ class ComparedRow(NamedTuple):
     common: list[str]
     on: list[str]
     off: list[str]
+    position: TreePosition = TreePosition()
 
 
 def tenant_rows(comparison: Comparison) -> Iterator[ComparedRow]:
     """Yield a row for each tenant, and then the total."""
     fixed = {tenant.name: tenant.figures for tenant in comparison.fixed.tenants}
-    pairs = [(tenant.name, tenant.figures, fixed[tenant.name]) for tenant in comparison.lending.tenants]
-    for name, *runs in (*pairs, ("All tenants", comparison.lending.total, comparison.fixed.total)):
+    pairs = [(t.name, t.position, t.figures, fixed[t.name]) for t in comparison.lending.tenants]
+    total = ("All tenants", TreePosition(), comparison.lending.total, comparison.fixed.total)
+    for name, position, *runs in (*pairs, total):
         on, off = ([show(figures) for show in MEASURES.values()] for figures in runs)
-        yield ComparedRow(name, [f"{runs[0].tasks:,}"], on, off)
+        yield ComparedRow(name, [f"{runs[0].tasks:,}"], on, off, position)
+
+
+def flavor_rows(comparison: Comparison) -> Iterator[ComparedRow]:
+    """Yield a row for each flavored resource that a tenant reserves or uses."""
+
+    def cells(figures: FlavorFigures, unit: int) -> list[str]:
+        hours = (figures.reserved_hours, figures.used_hours, figures.borrowed_hours)
+        return [number(figures.peak / unit), *(f"{each / unit:,.2f}" for each in hours)]
+
+    for lending, fixed in zip(comparison.lending.tenants, comparison.fixed.tenants, strict=True):
+        for resource, on in lending.flavors.items():
+            off = fixed.flavors[resource]
+            if on.reserved_hours or on.peak or off.peak:
+                heading, unit = display_unit(resource)
+                yield ComparedRow(
+                    lending.name, [heading], cells(on, unit), cells(off, unit), lending.position
+                )
 
 
 def node_rows(comparison: Comparison) -> Iterator[ComparedRow]:
@@ -59,9 +93,8 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     """Yield a sentence for everything that makes the figures look better than the run was."""
     for setting, run in (("on", comparison.lending), ("off", comparison.fixed)):
         if unfinished := run.total.unfinished:
-            whose = ", ".join(
-                f"{t.name}: {t.figures.unfinished:,}" for t in run.tenants if t.figures.unfinished
-            )
+            teams = (t for t in run.tenants if t.figures.unfinished and not t.position.is_department)
+            whose = ", ".join(f"{t.name}: {t.figures.unfinished:,}" for t in teams)
             yield (
                 f"With lending {setting}, {counted(unfinished, 'task')} never finished ({whose}). "
                 "The delays cover finished tasks only."
@@ -72,14 +105,18 @@ def caveats(comparison: Comparison) -> Iterator[str]:
 
 
 def as_table(comparison: Comparison) -> str:
-    parts = [_tenant_table(comparison), wrapped(_TENANT_NOTE, *caveats(comparison))]
+    notes = [_TENANT_NOTE, *[DEPARTMENT_NOTE] * comparison.lending.has_departments, *caveats(comparison)]
+    parts = [_tenant_table(comparison), wrapped(*notes)]
+    if rows := list(flavor_rows(comparison)):
+        headings = [heading.replace(" ", "\n") for heading in FLAVOR_HEADINGS]
+        parts += [_table(headings, map(_indented, rows), names=2), FLAVOR_NOTE]
     if comparison.lending.node_groups:
         parts += [_table(NODE_HEADINGS, node_rows(comparison)), NODE_NOTE]
     return "\n\n".join(parts)
 
 
 def _tenant_table(comparison: Comparison) -> str:
-    *tenants, total = tenant_rows(comparison)
+    *tenants, total = map(_indented, tenant_rows(comparison))
     headings = [heading.replace(" ", "\n") for heading in TENANT_HEADINGS]
 
     def lines_with(longest_name: int) -> list[str]:
@@ -96,13 +133,17 @@ def _tenant_table(comparison: Comparison) -> str:
     return "\n".join(lines)
 
 
-def _table(headings: Sequence[str], *sections: Iterable[ComparedRow]) -> str:
+def _indented(row: ComparedRow) -> ComparedRow:
+    return row._replace(name=row.position.indented(row.name))
+
+
+def _table(headings: Sequence[str], *sections: Iterable[ComparedRow], names: int = 1) -> str:
     def lines(rows: Iterable[ComparedRow]) -> Iterator[list[str]]:
-        for name, common, on, off in rows:
+        for name, common, on, off, _ in rows:
             yield [name, *common, "on", *on]
             yield ["", *[""] * len(common), "off", *off]
 
-    return table(headings, *map(lines, sections), ruled=True, align="<".ljust(len(headings), ">"))
+    return table(headings, *map(lines, sections), ruled=True, align=("<" * names).ljust(len(headings), ">"))
 
 
 def _seconds(value_s: float | None) -> str:
@@ -125,9 +166,18 @@ def _run(run: RunResult) -> dict[str, object]:
         **json_numbers({"duration_s": run.duration_s, "capacity_cores": run.capacity_cores}),
         "outcomes": dict(sorted(run.outcomes.items())),
         "total": json_numbers(asdict(run.total)),
-        "tenants": {tenant.name: json_numbers(asdict(tenant.figures)) for tenant in run.tenants},
+        "tenants": {tenant.name: _tenant(tenant, run.has_departments) for tenant in run.tenants},
         "nodeGroups": {group.name: json_numbers(asdict(group)) for group in run.node_groups},
     }
+
+
+def _tenant(tenant: TenantResult, in_tree: bool) -> dict[str, object]:
+    document: dict[str, object] = {**json_numbers(asdict(tenant.figures))}
+    if in_tree:
+        document |= {"parent": tenant.position.parent, "isDepartment": tenant.position.is_department}
+    if tenant.flavors:
+        document["flavors"] = {name: json_numbers(asdict(each)) for name, each in tenant.flavors.items()}
+    return document
 
 
 def json_numbers(fields: Mapping[str, float | str | None]) -> dict[str, float | None]:

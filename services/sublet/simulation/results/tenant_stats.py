@@ -1,14 +1,17 @@
 """Accumulates one tenant's delays, core time and lost work during a simulation."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from sublet.accounting.amounts import covered
 from sublet.adapters.display.charts import Steps
 from sublet.api.events import Placement, TaskEnded, TaskFinished, TaskSubmitted
 from sublet.api.policy import Pool, Tenant
-from sublet.controllers.framework.resources import thousandths
+from sublet.api.units import Quantities
+from sublet.controllers.framework.resources import ONE, Resources, thousandths
 from sublet.simulation.actors.tasks import ends_task, is_placed
-from sublet.simulation.results.reserved_waits import GangDemand, ReservedWaits
+from sublet.simulation.results.reserved_waits import ReservedWaits
+from sublet.simulation.results.team_demand import GangDemand, TeamDemand
 
 
 @dataclass(slots=True)
@@ -26,7 +29,10 @@ class OpenTask:
 @dataclass(slots=True)
 class TenantStats:
     tenant: Tenant
+    demand: TeamDemand
     waits: ReservedWaits
+    flavored_names: list[str]
+    reservation: Quantities | None = None
     open: dict[str, OpenTask] = field(default_factory=dict)
     tasks: int = 0
     delays: list[float] = field(default_factory=list)
@@ -35,27 +41,47 @@ class TenantStats:
     useful_s: float = 0
     lost_s: float = 0
     last_finish: float = 0
-    reserved: Steps = field(default_factory=list)
-    cores: Steps = field(default_factory=lambda: [(0, 0)])
+    reserved: defaultdict[str, Steps] = field(default_factory=lambda: defaultdict(list))
+    held: defaultdict[str, Steps] = field(default_factory=lambda: defaultdict(lambda: [(0, 0)]))
+    borrowed: defaultdict[str, Steps] = field(default_factory=lambda: defaultdict(list))
+    """These three are by resource. They, `notices` and `evictions` cover a department's whole subtree."""
     notices: Counter[float] = field(default_factory=Counter)
     evictions: Counter[float] = field(default_factory=Counter)
 
+    def reserve(self, reservation: Quantities, time: float) -> None:
+        self.reservation = reservation
+        self.waits.reserved = thousandths(reservation)
+        for name in {"cpu", *self.flavored_names}:
+            _step_to(self.reserved[name], time, reservation.get(name, 0))
+        self._note_borrowing(time)
+
+    def count_worker(self, size: Resources, sign: int, time: float) -> None:
+        for name in size.keys() & {"cpu", *self.flavored_names}:
+            _step_to(self.held[name], time, self.held[name][-1][1] + sign * size[name] / ONE)
+        self._note_borrowing(time)
+
+    def _note_borrowing(self, time: float) -> None:
+        held = {name: self.held[name][-1][1] for name in self.flavored_names}
+        for name, amount in held.items():
+            _step_to(self.borrowed[name], time, max(0, amount - covered(name, self.reservation or {}, held)))
+
     def assign_pool(self, task: OpenTask, pool: Pool | None) -> None:
-        if task.pool is not None and self.waits.gangs.pop(task.event.task, None) is None:
-            self.waits.open_tasks[task.pool.key] -= 1
+        if task.pool is not None and self.demand.gangs.pop(task.event.task, None) is None:
+            self.demand.open_tasks[task.pool.key] -= 1
         if pool is not None and is_placed(task.event, pool):
-            self.waits.gangs[task.event.task] = _gang_demand(task.event, pool)
+            self.demand.gangs[task.event.task] = _gang_demand(task.event, pool)
         elif pool is not None:
-            self.waits.open_tasks[pool.key] += 1
+            self.demand.open_tasks[pool.key] += 1
         task.pool = pool
 
-    def start(self, task: OpenTask, where: str, time: float) -> None:
+    def start(self, task: OpenTask, where: str, flavor: str | None, time: float) -> None:
         if not task.running:
             task.started = time
             task.ran_s = 0
         task.running[where] = time
-        if gang := self.waits.gangs.get(task.event.task):
+        if gang := self.demand.gangs.get(task.event.task):
             gang.running = True
+            gang.flavor = flavor
 
     def finish(self, task: OpenTask, event: TaskFinished | TaskEnded, time: float) -> None:
         named = event.worker if isinstance(event, TaskFinished) else None
@@ -67,7 +93,7 @@ class TenantStats:
             self.lost_s += ran_s * (event.outcome == "evicted")
         if task.running:
             return
-        if gang := self.waits.gangs.get(event.task):
+        if gang := self.demand.gangs.get(event.task):
             gang.running = False
         if not ends_task(event, self.tenant):
             return
@@ -78,11 +104,17 @@ class TenantStats:
         self.outcomes[event.outcome] += 1
 
 
+def _step_to(steps: Steps, time: float, amount: float) -> None:
+    if steps and steps[-1][0] == time:
+        steps.pop()
+    steps.append((time, round(amount, 3)))
+
+
 def _gang_demand(task: TaskSubmitted, pool: Pool) -> GangDemand:
     placement = task.placement or Placement()
-    size = thousandths(pool.spec.worker.requests)
     return GangDemand(
-        requests={name: amount * placement.count for name, amount in size.items()},
+        pool=pool.key,
+        workers=placement.count,
         needs_particular_nodes=bool(placement.select or placement.exclusive or task.token),
     )
 

@@ -42,7 +42,9 @@ class WorkloadBuilder:
     """Collects and checks the tasks of one file."""
 
     def __init__(self, path: Path, policy: Policy, start: float | None, problems: Problems) -> None:
-        self.pools_of = {tenant: {pool.name for pool in pools} for tenant, pools in policy.pools_of.items()}
+        self._children_of = policy.children_of
+        teams = (name for name in policy.pools_of if name not in policy.children_of)
+        self.pools_of = {team: {pool.name for pool in policy.pools_of[team]} for team in teams}
         self.skipped = 0
         self._path = path
         self._start = start
@@ -82,6 +84,9 @@ class WorkloadBuilder:
 
     def _check_names(self, line: int, event: TaskSubmitted) -> None:
         tenant = event.tenant
+        if children := self._children_of.get(tenant):
+            hint = _choices("", [child.name for child in children])
+            raise ValueError(f"tenant: {tenant} is a department, and only its teams run tasks.{hint}")
         if (pools := self.pools_of.get(tenant)) is None:
             hint = _choices(tenant, self.pools_of)
             raise ValueError(f"tenant: the policy has no Tenant named {quoted(tenant)}.{hint}")

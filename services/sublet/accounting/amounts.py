@@ -1,0 +1,70 @@
+"""Looks up what a policy reserves at any time, and names the amounts that are shown by flavor."""
+
+import math
+from collections.abc import Mapping
+
+from sublet.api.policy import Grid, Policy
+from sublet.api.policy.departments import completed_reservations
+from sublet.api.policy.flavors import in_flavor, split_flavor
+from sublet.api.policy.schedule import reserved_at
+from sublet.api.units import Quantities
+
+_IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
+
+
+class ReservationSchedule:
+    """Every tenant's whole reservation over time. The schedules are read again only when one may change."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._since = math.inf
+        self._until = -math.inf
+        self._reserved: dict[str, Quantities] = {}
+
+    def at(self, time: float) -> tuple[dict[str, Quantities], float]:
+        """Return the reservations by tenant, and the earliest time at which one may change."""
+        if not self._since <= time < self._until:
+            found = {tenant.name: reserved_at(tenant.spec, time) for tenant in self._policy.tenants}
+            written = {name: reserved for name, (reserved, _) in found.items()}
+            self._reserved = completed_reservations(self._policy, written)
+            self._since = time
+            self._until = min((until for _, until in found.values()), default=math.inf)
+        return self._reserved, self._until
+
+
+def highest_reservations(policy: Policy) -> dict[str, Quantities]:
+    """Return the most that each tenant's whole reservation can be, in each resource by itself."""
+    peaks = completed_reservations(policy, {t.name: t.spec.reserved_at_most for t in policy.tenants})
+    # Outside its windows, a department may leave a resource to the sum of its children.
+    usual = completed_reservations(policy, {t.name: t.spec.outside_windows for t in policy.tenants})
+    for tenant, reserved in usual.items():
+        peaks[tenant] |= {name: max(n, peaks[tenant].get(name, 0)) for name, n in reserved.items()}
+    return peaks
+
+
+def flavored_names(policy: Policy, grid: Grid) -> list[str]:
+    """Return each resource that the grid counts by flavor, followed by its `RESOURCE@FLAVOR`s."""
+    return [
+        name
+        for resource in sorted(policy.flavored_resources(grid))
+        for name in (resource, *(in_flavor(resource, flavor.name) for flavor in grid.spec.flavors))
+    ]
+
+
+def covered(name: str, reserved: Mapping[str, float], held: Mapping[str, float]) -> float:
+    """Return how much of `name` the tenant can hold without borrowing.
+
+    What a plain reservation has left is spread over the flavors that it does not name, as they are held.
+    """
+    resource, flavor = split_flavor(name)
+    if name in reserved or flavor is None or not held.get(name):
+        return reserved.get(name, 0)
+    named = [each for each in reserved if each.startswith(f"{resource}@")]
+    left = reserved.get(resource, 0) - sum(min(held.get(each, 0), reserved[each]) for each in named)
+    unnamed = held[resource] - sum(held.get(each, 0) for each in named)
+    return held[name] * min(1, max(0, left) / unnamed)
+
+
+def display_unit(name: str) -> tuple[str, int]:
+    """Return a heading for the resource, and the amount that is shown as 1. Bytes are shown in GiB."""
+    return (f"{name} (GiB)", 2**30) if split_flavor(name)[0].startswith(_IN_BYTES) else (name, 1)
