@@ -44,6 +44,15 @@ def test_the_crds_are_up_to_date():
         ("Grid", "elastic: false, nodeSelector: {pool: big}"),
         ("Tenant", "reserved: {cpu: 0}, cores: 400, weight: 0.5, queue: sublet, namespaces: []"),
         ("Tenant", "schedule: [{cron: '0 8 * * 1-5', duration: 10h, reserved: {cpu: 2.5}}]"),
+        ("Grid", "flavors: [{name: a, nodeSelector: {gpu: a}}, {name: b}], capacity: {nvidia.com/gpu@a: 2}"),
+        ("Tenant", "parent: other, reserved: {nvidia.com/gpu@a: 2}"),
+        ("Tenant", "schedule: [{from: '2027-03-01', until: '2027-03-08T00:00:00Z', reserved: {}}]"),
+        (
+            "Headroom",
+            "schedule: [{from: '2027-03-01T09:00+05:00', until: '2027-03-01T08:00+01:00', nodes: 2}]",
+        ),
+        ("Pool", f"{SHARED}, flavors: [a, b]"),
+        ("Pool", f"{SHARED}, schedule: [{{from: '2027-03-01', until: '2027-03-02', maxReplicas: 0}}]"),
         ("Pool", f"{SHARED}, minReplicas: 2, maxReplicas: 2, priority: -1, worker: {{concurrency: 4}}"),
         ("Pool", f"{JOBS}, minReplicas: 0, worker: {{requests: {{memory: 64Gi}}, concurrency: 1}}"),
         *(("Pool", f"{SHARED}, {spec}") for spec in RIGHT),
@@ -53,6 +62,23 @@ def test_what_is_valid_offline_is_stored_to_the_letter(plane, kind, spec):
     written = manifest(kind, spec)
     assert MODELS[kind].model_validate(written).name == "trial"
     assert stored(plane, written)["spec"] == written["spec"]
+
+
+def test_a_tenant_cannot_be_its_own_parent(plane):
+    with pytest.raises(RefusalError, match="its own parent"):
+        stored(plane, manifest("Tenant", "parent: trial"))
+
+
+def test_kubectl_takes_times_without_quotes(plane):
+    text = (
+        "{apiVersion: sublet.dev/v1alpha1, kind: Tenant, metadata: {name: trial}, spec: {schedule: "
+        "[{from: 2027-03-01, until: 2027-03-08T00:00:00+01:00, timeZone: Europe/Paris, reserved: {}}]}}"
+    )
+    answer = plane.kubectl(
+        "create", "--dry-run=server", "--output=json", "--filename=-", stdin=f"---\n{text}"
+    )
+    opens, closes = Tenant.model_validate_json(answer).spec.schedule[0].dates
+    assert closes - opens == 7 * 86400
 
 
 def test_a_null_means_the_default_as_it_does_offline(plane):
@@ -74,6 +100,15 @@ def test_a_null_means_the_default_as_it_does_offline(plane):
         ("Tenant", "weight: 0", "spec.weight"),
         ("Tenant", "queue: mine", "spec.queue"),
         ("Tenant", "schedule: [{cron: '0 8 * * *', reserved: {}}]", "duration"),
+        ("Tenant", "schedule: [{from: '2027-03-01', reserved: {}}]", "or from and until"),
+        (
+            "Tenant",
+            "schedule: [{from: '2027-03-01', until: '2027-03-02', duration: 1h, reserved: {}}]",
+            "schedule",
+        ),
+        ("Headroom", "schedule: [{from: '2027-03-08', until: '2027-03-01', nodes: 1}]", "not after from"),
+        ("Grid", "flavors: [{name: a, nodeSelector: {x: b}}, {name: a}]", "a flavor twice"),
+        ("Pool", f"{SHARED}, flavors: [a, a]", "a flavor twice"),
         ("Pool", "tenant: a", "either targetRef or templateRef"),
         ("Pool", f"{SHARED}, templateRef: {{name: w}}", "either targetRef or templateRef"),
         ("Pool", f"{SHARED}, minReplicas: 3, maxReplicas: 2", "minReplicas is above"),

@@ -13,8 +13,9 @@ from pydantic_core import PydanticUndefined
 
 from sublet.api.envelope import Cause
 from sublet.api.events import TaskSubmitted
-from sublet.api.policy import PoolSpec, PoolWindow, TolerationSpec
+from sublet.api.policy import PoolSpec, PoolWindow, TolerationSpec, Window
 from sublet.api.policy.balance import Balance
+from sublet.api.policy.headroom import HeadroomWindow
 from sublet.api.policy.sources import PostgresQuery, RabbitMqQueue, RedisQueue, SourceSpec
 from sublet.controllers.ledger.queue.rows import TaskSpec
 
@@ -28,6 +29,8 @@ SCALARS = {
 }
 TEXTS = {
     "cron": "0 8 * * *",
+    "from_": "2027-03-01T00:00:00Z",
+    "until": "2027-03-08T00:00:00Z",
     "time_zone": "Europe/Paris",
     "submitters": "team/portal",
     "servers": "broker:9092",
@@ -39,7 +42,10 @@ TEXTS = {
 """By field name, or by that and its parent's, where a validator refuses the field's name as a sample."""
 QUEUES = ("kafka", "redis", "rabbitmq", "sqs", "postgres", "prometheus")
 NOT_FOR_JOBS = {"min_replicas", "worker", "sources", "tasks_per_worker", "fallback_replicas", "schedule"}
+WINDOWS = (Window, PoolWindow, HeadroomWindow)
+RECURRING, DATED = {"cron", "duration"}, {"from_", "until"}
 LEFT_OUT = {
+    **dict.fromkeys(WINDOWS, (DATED, RECURRING)),
     PoolSpec: [{"template_ref"}, {"target_ref", *NOT_FOR_JOBS}],
     SourceSpec: [set(QUEUES) - {kept} for kept in QUEUES],
     RedisQueue: [{"list"}, {"stream", "group"}],
@@ -50,7 +56,8 @@ NEEDED = {
     PoolSpec: {"target_ref", "template_ref"},
     TolerationSpec: {"key"},
     Balance: {"high_thresholds"},
-    PoolWindow: {"min_replicas"},
+    **dict.fromkeys(WINDOWS, RECURRING | DATED),
+    PoolWindow: {"min_replicas"} | RECURRING | DATED,
     SourceSpec: set(QUEUES),
     RedisQueue: {"url", "list", "stream"},
     RabbitMqQueue: {"url"},

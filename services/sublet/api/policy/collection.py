@@ -106,6 +106,14 @@ class Policy(Spec):
             tenant = self.tenant_named.get(tenant.spec.parent or "")
         return list(path.values())[1:]
 
+    def why_no_tasks(self, name: str) -> str | None:
+        """The refusal for a task or a request that names a department as its tenant."""
+        if not (children := self.children_of.get(name)):
+            return None
+        while below := self.children_of.get(children[0].name):
+            children = below
+        return f"Tenant {name} is a department, and has no pools. Name a team, such as {children[0].name}."
+
     def flavored_resources(self, grid: Grid) -> set[str]:
         """The resources that the grid's capacity, reservations or limits name with a flavor."""
         if not grid.spec.flavors:

@@ -23,6 +23,11 @@ def completed_reservations(policy: Policy, written: Mapping[str, Quantities]) ->
     return completed
 
 
+def whole_reservations(policy: Policy) -> dict[str, Quantities]:
+    """The completed reservations of a policy whose schedules `policy_at` has resolved."""
+    return completed_reservations(policy, {tenant.name: tenant.spec.reserved for tenant in policy.tenants})
+
+
 def _inherited(own: Quantities, children: list[Quantities]) -> Quantities:
     total: Quantities = {}
     for child in children:

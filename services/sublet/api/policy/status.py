@@ -72,7 +72,7 @@ class TenantStatus(Status):
     namespaces: list[str] | None = None
     """The namespaces that may hold its Pools: `spec.namespaces`, or else those of its first Pools."""
     reserved: Totals | None = None
-    """The reservation that the policy asks for at present."""
+    """The reservation that the policy asks for at present. A department's amounts include its children's."""
     in_force: Totals | None = None
     """The part of the reservation that the tenant can reclaim from borrowers."""
     held: Totals | None = None

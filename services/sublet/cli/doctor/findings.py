@@ -35,7 +35,7 @@ def some_of(names: Iterable[str]) -> str:
 
 def amount_of(resource: str, thousandths: int) -> str:
     """As in `1.5 cpu` or `4Gi memory`."""
-    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+    if resource.partition("@")[0] in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
         return f"{round(thousandths / ONE / 2**30, 3):.15g}Gi {resource}"
     return f"{thousandths / ONE:.15g} {resource}"
 

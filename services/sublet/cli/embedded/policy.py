@@ -29,7 +29,7 @@ def whole_machine() -> Policy:
 def embedded_conflicts(policy: Policy) -> Iterator[Conflict]:
     yield from missing_worker_requests(policy)
     for tenant in policy.tenants:
-        if tenant.spec.queue != "sublet":
+        if tenant.spec.queue != "sublet" and tenant.name not in policy.children_of:
             message = "must be sublet here, where workers get their tasks from the gateway"
             yield Conflict(tenant, ("spec", "queue"), message)
     for pool in policy.pools:

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 
 from sublet.api.policy import AnyObject, Grid, Headroom, Pool, Tenant
+from sublet.api.policy.departments import whole_reservations
 from sublet.api.policy.status import (
     Condition,
     GridStatus,
@@ -14,7 +15,8 @@ from sublet.api.policy.status import (
     TenantStatus,
     Totals,
 )
-from sublet.api.units import to_datetime
+from sublet.api.units import Quantities, to_datetime
+from sublet.controllers.actuator.subtrees import PoolTotals, totals_of, totals_of_subtrees
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, WriteStatus
 from sublet.controllers.framework.controller import AT_ONCE, Now
@@ -54,6 +56,9 @@ class StatusWriter(Reconciler):
         self._previous: dict[str, dict[str, Condition]] = {}
         """By object and type, the latest condition, whose `lastTransitionTime` the next one may keep."""
         self._in_force: dict[str, AnyObject] = {}
+        self._reserved: dict[str, Quantities] = {}
+        self._subtrees: dict[str, PoolTotals] = {}
+        """The departments' totals, which are added up once in a step that needs them."""
         self._outdated: set[str] = set()
         """The objects for the next sweep, unless that is to take them all."""
         self._is_all_outdated = False
@@ -114,6 +119,7 @@ class StatusWriter(Reconciler):
             self.refresh()
         if not self._sweep and self._sweep_at is not None and self._sweep_at <= now.watermark:
             self._begin_sweep(now.time)
+        self._subtrees = {}
         keys = [self._sweep.popleft() for _ in range(min(len(self._sweep), STATUSES_PER_STEP))]
         return [call for key in keys if (call := self._write(key))]
 
@@ -144,12 +150,14 @@ class StatusWriter(Reconciler):
         self._previous = {key: self._previous.get(key, {}) for key in validations}
         objects: list[AnyObject] = [*policy.grids, *policy.tenants, *policy.pools, *policy.headrooms]
         self._in_force = {_key_of(each): each for each in objects}
+        self._reserved = whole_reservations(policy)
 
     def _refresh_pool(self, key: str) -> None:
-        """A pool's figures also show in the statuses of its tenant and its grid."""
+        """A pool's figures also show in the statuses of its tenant, its departments and its grid."""
         policy = self._cache.policy
         if pool := policy.pool_keyed.get(key):
-            for each in (pool, policy.tenant_named[pool.spec.tenant], policy.grid_of[pool.spec.tenant]):
+            team = policy.tenant_named[pool.spec.tenant]
+            for each in (pool, team, *policy.ancestors_of(team.name), policy.grid_of[team.name]):
                 self._refresh_only(_key_of(each))
 
     def _refresh_only(self, key: str) -> None:
@@ -181,13 +189,16 @@ class StatusWriter(Reconciler):
             if load.over and load.grid == grid.name
         ]
         balanced = [_balanced(hot)] if grid.spec.balance else []
+        totals = totals_of(cache, pools)
         return GridStatus(
             conditions=self._conditions(key, *balanced, _AVAILABLE),
             hotNodes=hot[:HOT_NODES_NAMED] if grid.spec.balance else None,
             capacity=_totals(summary.capacity if summary else thousandths(grid.spec.capacity)),
-            reserved=_totals(_sum(thousandths(tenant.spec.reserved) for tenant in tenants)),
-            held=_totals(self._held(pools)),
-            waiting=self._waiting(pools),
+            reserved=_totals(
+                _sum(thousandths(self._reserved[t.name]) for t in tenants if t.spec.parent is None)
+            ),
+            held=_totals(totals.held),
+            waiting=totals.waiting,
         )
 
     def _headroom_status(self, key: str, name: str) -> HeadroomStatus:
@@ -204,9 +215,13 @@ class StatusWriter(Reconciler):
         )
 
     def _tenant_status(self, key: str, tenant: Tenant, validation: ValidationResult) -> TenantStatus:
-        pools = self._cache.policy.pools_of[tenant.name]
-        held = self._held(pools)
-        in_force = reserved = thousandths(tenant.spec.reserved)
+        if tenant.name in self._cache.policy.children_of:
+            self._subtrees = self._subtrees or totals_of_subtrees(self._cache)
+            totals = self._subtrees[tenant.name]
+        else:
+            totals = totals_of(self._cache, self._cache.policy.pools_of[tenant.name])
+        held = totals.held
+        in_force = reserved = thousandths(self._reserved[tenant.name])
         states = []
         if (status := self._cache.reservations.get(tenant.name)) is not None:
             in_force = status.in_force
@@ -229,7 +244,7 @@ class StatusWriter(Reconciler):
             inForce=_totals(in_force),
             held=_totals(held),
             borrowed=_totals(borrowed),
-            waiting=self._waiting(pools),
+            waiting=totals.waiting,
         )
 
     def _pool_status(self, key: str, pool: Pool) -> PoolStatus:
@@ -256,7 +271,7 @@ class StatusWriter(Reconciler):
             wanted=summary.wanted,
             share=summary.share,
             noticed=summary.noticed,
-            waiting=self._waiting([pool]),
+            waiting=totals_of(self._cache, [pool]).waiting,
         )
 
     def _conditions(self, key: str, *states: ConditionState) -> list[Condition]:
@@ -272,12 +287,6 @@ class StatusWriter(Reconciler):
             previous[kind] = Condition.model_validate({**fields, **stamps})
             conditions.append(previous[kind])
         return conditions
-
-    def _held(self, pools: list[Pool]) -> Resources:
-        return _sum(summary.held for pool in pools if (summary := self._cache.pool_summaries.get(pool.key)))
-
-    def _waiting(self, pools: list[Pool]) -> int:
-        return sum(demand.waiting for pool in pools if (demand := self._cache.demand.get(pool.key)))
 
 
 def _key_of(each: AnyObject) -> str:

@@ -18,6 +18,8 @@ def check_submitter(caller: Identity | None, tenant: str, cache: Cache) -> Refus
     known = cache.policy.tenant_named.get(tenant)
     if known is None:
         return Refusal(reason="UnknownTenant", message=f"There is no Tenant named {tenant}.")
+    if message := cache.policy.why_no_tasks(tenant):
+        return Refusal(reason="UnknownTenant", message=message)
     if caller is None or _is_pod_of(caller, tenant, cache):
         return None
     neighbours = {pool.spec.tenant for pool in cache.policy.pools_in.get(caller.namespace, ())}

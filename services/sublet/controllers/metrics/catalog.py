@@ -49,6 +49,12 @@ class Metric(Enum):
     HELD = "sublet.room.held", "What the tenant's workers hold, until they are gone."
     BORROWED = "sublet.room.borrowed", "What its workers hold beyond the reservation in force."
 
+    # By grid, department, parent and resource. Each includes all that is below the department.
+    DEPARTMENT_RESERVED = "sublet.department.reserved", "The reservation that the department asks for."
+    DEPARTMENT_IN_FORCE = "sublet.department.in_force", "The part of that reservation that is in force."
+    DEPARTMENT_HELD = "sublet.department.held", "What the workers of the department's teams hold."
+    DEPARTMENT_BORROWED = "sublet.department.borrowed", "What they hold beyond its reservation in force."
+
     # By grid and tenant.
     PROMISE_OVERDUE = "sublet.promise.overdue", "How long reserved capacity has been overdue.", "s"
     TENANT_LAG = "sublet.tenant.lag", "How far the tenant's events are behind the others', by `reason`.", "s"

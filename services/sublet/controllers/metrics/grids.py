@@ -3,11 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from sublet.api.policy import Grid, Policy, Pool, Tenant
+from sublet.api.policy import Grid, Policy, Pool
+from sublet.api.policy.departments import whole_reservations
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.resources import ONE, UNLIMITED, Resources, thousandths
 from sublet.controllers.metrics.catalog import Labels, Metric, Sample
+
+_TEAM_METRICS = Metric.RESERVED, Metric.IN_FORCE, Metric.HELD, Metric.BORROWED
+_DEPARTMENT_METRICS = (
+    Metric.DEPARTMENT_RESERVED,
+    Metric.DEPARTMENT_IN_FORCE,
+    Metric.DEPARTMENT_HELD,
+    Metric.DEPARTMENT_BORROWED,
+)
 
 
 def grid_samples(cache: Cache, plan: Cache, time: float) -> Iterator[Sample]:
@@ -15,8 +24,7 @@ def grid_samples(cache: Cache, plan: Cache, time: float) -> Iterator[Sample]:
     yield from _workers(cache, plan)
     for grid in cache.policy.grids:
         yield from _of_grid(grid, cache, plan, time)
-        for tenant in cache.policy.tenants_of(grid):
-            yield from _of_tenant(tenant, cache.policy, plan, time)
+    yield from _of_tenants(cache.policy, plan, time)
 
 
 def labels_of(pool: Pool, policy: Policy) -> Labels:
@@ -72,23 +80,29 @@ def _of_grid(grid: Grid, cache: Cache, plan: Cache, time: float) -> Iterator[Sam
         yield from _by_resource(Metric.CAPACITY, summary.capacity, labels)
 
 
-def _of_tenant(tenant: Tenant, policy: Policy, plan: Cache, time: float) -> Iterator[Sample]:
-    labels = {"grid": policy.grid_of[tenant.name].name, "tenant": tenant.name}
-    reserved = {"cpu": 0, **thousandths(tenant.spec.reserved)}
-    held = Counter(dict.fromkeys(reserved, 0))
-    for pool in policy.pools_of[tenant.name]:
-        if summary := plan.pool_summaries.get(pool.key):
-            held.update(summary.held)
-    status = plan.reservations.get(tenant.name)
-    in_force = reserved | status.in_force if status else reserved
-    overdue_s = max(0, time - status.overdue.since) if status and status.overdue else 0
-    yield Sample(Metric.PROMISE_OVERDUE, overdue_s, labels)
-    yield from _by_resource(Metric.RESERVED, reserved, labels)
-    yield from _by_resource(Metric.IN_FORCE, in_force, labels)
-    yield from _by_resource(Metric.HELD, held, labels)
-    yield from _by_resource(
-        Metric.BORROWED, {name: max(0, held[name] - in_force[name]) for name in reserved}, labels
-    )
+def _of_tenants(policy: Policy, plan: Cache, time: float) -> Iterator[Sample]:
+    """Departments have metrics of their own, so that a sum over `tenant` counts no worker twice."""
+    whole = whole_reservations(policy)
+    held_by: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+    for tenant in reversed(policy.top_down):
+        labels = {"grid": policy.grid_of[tenant.name].name, "tenant": tenant.name}
+        reserved = {"cpu": 0, **thousandths(whole[tenant.name])}
+        for pool in policy.pools_of[tenant.name]:
+            if summary := plan.pool_summaries.get(pool.key):
+                held_by[tenant.name].update(summary.held)
+        held_by[tenant.spec.parent].update(held_by[tenant.name])
+        held = dict.fromkeys(reserved, 0) | held_by[tenant.name]
+        status = plan.reservations.get(tenant.name)
+        in_force = reserved | status.in_force if status else reserved
+        overdue_s = max(0, time - status.overdue.since) if status and status.overdue else 0
+        yield Sample(Metric.PROMISE_OVERDUE, overdue_s, labels)
+        metrics = _TEAM_METRICS
+        if tenant.name in policy.children_of:
+            metrics = _DEPARTMENT_METRICS
+            labels = {"grid": labels["grid"], "department": tenant.name, "parent": tenant.spec.parent or ""}
+        borrowed = {name: max(0, held[name] - in_force[name]) for name in reserved}
+        for metric, amounts in zip(metrics, (reserved, in_force, held, borrowed), strict=True):
+            yield from _by_resource(metric, amounts, labels)
 
 
 def _by_resource(metric: Metric, amounts: Resources, labels: Labels) -> Iterator[Sample]:

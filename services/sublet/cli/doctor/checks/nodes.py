@@ -7,7 +7,9 @@ from sublet.adapters.cluster.kubernetes.read.constraints import read_constraints
 from sublet.adapters.cluster.kubernetes.read.objects import read_node
 from sublet.adapters.display.text import counted
 from sublet.api.policy import Grid
-from sublet.api.policy.schedule import reserved_at
+from sublet.api.policy.departments import whole_reservations
+from sublet.api.policy.flavors import counted_in, flavor_of
+from sublet.api.policy.schedule import policy_at
 from sublet.cli.doctor.findings import Finding, amount_of, some_of
 from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload, subject_of
 from sublet.controllers.framework.cluster import Node
@@ -28,15 +30,22 @@ def check_nodes(snapshot: ClusterSnapshot) -> Iterator[Finding]:
     for node in nodes:
         if grid := next((g for g in policy.grids if selects(g.spec.node_selector, node.labels)), None):
             nodes_of[grid.name].append(node)
+    for workload in snapshot.workloads.values():
+        yield from _contradicted_flavors(workload, policy.grid_of[workload.pool.spec.tenant])
     # An elastic grid's nodes come when pods wait for them.
     for grid in (grid for grid in policy.grids if not grid.spec.elastic):
         if not (own := nodes_of[grid.name]):
             yield _without_nodes(grid, nodes)
             continue
-        yield from _overbooking(grid, [available[node.name] for node in own if _is_open(node)], snapshot)
+        yield from _flavors_without_nodes(grid, own)
+        free: Counter[str] = Counter()
+        for node in filter(_is_open, own):
+            amounts = available[node.name]
+            free.update(counted_in(amounts, flavor_of(node.labels, grid.spec.flavors), amounts))
+        yield from _overbooking(grid, free, snapshot)
         for workload in snapshot.workloads.values():
             if policy.grid_of[workload.pool.spec.tenant] is grid:
-                yield from _without_a_node(workload, own, available)
+                yield from _without_a_node(workload, grid, own, available)
 
 
 def _available(nodes: list[Node], snapshot: ClusterSnapshot) -> FreeByNode:
@@ -61,12 +70,43 @@ def _without_nodes(grid: Grid, nodes: list[Node]) -> Finding:
     return Finding("error", "NoNodes", f"Grid {grid.name}", message, fix)
 
 
-def _overbooking(grid: Grid, per_node: list[Counter[str]], snapshot: ClusterSnapshot) -> Iterator[Finding]:
-    free = sum(per_node, Counter[str]())
-    reserved = {
-        tenant.name: Counter(thousandths(reserved_at(tenant.spec, snapshot.time)[0]))
-        for tenant in snapshot.policy.tenants_of(grid)
-    }
+def _flavors_without_nodes(grid: Grid, nodes: list[Node]) -> Iterator[Finding]:
+    found = {flavor_of(node.labels, grid.spec.flavors) for node in nodes}
+    for flavor in (each for each in grid.spec.flavors if each.name not in found):
+        cause = f"none has the labels {_labels(flavor.node_selector)}"
+        if any(selects(flavor.node_selector, node.labels) for node in nodes):
+            cause = "each that it selects has an earlier flavor"
+        message = f"None of its nodes has the flavor {flavor.name}: {cause}."
+        fix = "Correct the flavors' nodeSelector or their order, or label the nodes."
+        yield Finding("warning", "FlavorWithoutNodes", f"Grid {grid.name}", message, fix)
+
+
+def _contradicted_flavors(workload: PoolWorkload, grid: Grid) -> Iterator[Finding]:
+    """This needs no nodes, so it works in an elastic grid too."""
+    spec = workload.pool.spec
+    required = [*spec.node_selector.items(), *workload.spec.get("nodeSelector", {}).items()]
+    for flavor in (each for each in grid.spec.flavors if each.name in spec.flavors):
+        if clash := {key: value for key, value in required if flavor.node_selector.get(key, value) != value}:
+            message = (
+                f"It lists the flavor {flavor.name} ({_labels(flavor.node_selector)}), "
+                f"but its workers need the labels {_labels(clash)}."
+            )
+            fix = "Correct the nodeSelector of the Pool or its pod template, or drop the flavor."
+            yield Finding("warning", "FlavorContradicted", subject_of(workload.pool), message, fix)
+
+
+def _overbooking(grid: Grid, free: Counter[str], snapshot: ClusterSnapshot) -> Iterator[Finding]:
+    policy, _ = policy_at(snapshot.policy, snapshot.time)
+    whole = whole_reservations(policy)
+    # A department's total includes its children's, but it may lack their amounts by flavor.
+    booked = {tenant.name: Counter(thousandths(whole[tenant.name])) for tenant in policy.tenants_of(grid)}
+    for tenant in (tenant for tenant in reversed(policy.top_down) if tenant.name in booked):
+        if tenant.spec.parent is not None:
+            named = whole[tenant.spec.parent]
+            booked[tenant.spec.parent].update(
+                {k: n for k, n in booked[tenant.name].items() if k not in named}
+            )
+    reserved = {name: each for name, each in booked.items() if policy.tenant_named[name].spec.parent is None}
     for resource, total in sum(reserved.values(), Counter[str]()).items():
         if total > free[resource]:
             largest = max(reserved, key=lambda tenant: reserved[tenant][resource])
@@ -79,7 +119,9 @@ def _overbooking(grid: Grid, per_node: list[Counter[str]], snapshot: ClusterSnap
             yield Finding("error", "Overbooked", f"Grid {grid.name}", message, fix)
 
 
-def _without_a_node(workload: PoolWorkload, nodes: list[Node], available: FreeByNode) -> Iterator[Finding]:
+def _without_a_node(
+    workload: PoolWorkload, grid: Grid, nodes: list[Node], available: FreeByNode
+) -> Iterator[Finding]:
     """Filter the grid's nodes step by step, as the scheduler does, and name the filter that leaves none."""
     spec = workload.pool.spec
     constraints = read_constraints(workload.spec)
@@ -97,6 +139,11 @@ def _without_a_node(workload: PoolWorkload, nodes: list[Node], available: FreeBy
             lambda node: constraints.select(node.name, node.labels),
             "meets the nodeSelector and node affinity of its pod template",
             "Correct the pod template, or label the nodes.",
+        ),
+        (
+            lambda node: not spec.flavors or flavor_of(node.labels, grid.spec.flavors) in spec.flavors,
+            f"has one of its flavors, {', '.join(spec.flavors)}",
+            "Correct the Pool's flavors, or the selectors of the Pool and its pod template.",
         ),
         (
             lambda node: node.token == spec.token or not has_token_nodes,

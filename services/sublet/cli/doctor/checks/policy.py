@@ -92,7 +92,7 @@ def check_use(snapshot: ClusterSnapshot) -> Iterator[Finding]:
             yield Finding("warning", "Paused", subject_of(pool), message, "Set spec.paused to false.")
     named = {each.get("spec", {}).get("tenant") for each in snapshot.all("Pool")}
     for tenant, pools in policy.pools_of.items():
-        if not pools and tenant not in named:
+        if not pools and tenant not in named and tenant not in policy.children_of:
             message = "It has no Pool, so its tasks get no workers."
             fix = f"Create a Pool whose spec.tenant is {tenant}."
             yield Finding("warning", "NoPool", f"Tenant {tenant}", message, fix)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.adapters.display.text import counted
 from sublet.api.policy import Tenant
+from sublet.api.policy.flavors import with_totals
 from sublet.cli.doctor.findings import Finding, amount_of
 from sublet.cli.doctor.snapshot import ClusterSnapshot, PoolWorkload
 from sublet.controllers.framework.resources import ONE, thousandths
@@ -46,7 +47,7 @@ def _reserved_workers(workload: PoolWorkload, tenant: Tenant) -> int:
     """How many of the pool's workers the tenant's largest reservation covers."""
     size = workload.size
     max_replicas = workload.pool.spec.greatest_maximum
-    reserved = thousandths(tenant.spec.reserved_at_most)
+    reserved = thousandths(with_totals(tenant.spec.reserved_at_most, ()))
     covered = min((amount // size[name] for name, amount in reserved.items() if size.get(name)), default=0)
     return covered if max_replicas is None else min(covered, max_replicas)
 

@@ -7,6 +7,7 @@ from sublet.adapters.cluster.kubernetes.read.objects import has_gate, read_deplo
 from sublet.adapters.cluster.kubernetes.watch.reflector import key_of
 from sublet.adapters.display.text import counted
 from sublet.api.policy import Pool
+from sublet.api.policy.flavors import with_totals
 from sublet.api.validation import closest, did_you_mean
 from sublet.cli.doctor.checks.references import missing_references
 from sublet.cli.doctor.findings import Finding, Severity, amount_of, sentence
@@ -72,7 +73,7 @@ def _size(workload: PoolWorkload, snapshot: ClusterSnapshot) -> Iterator[Finding
         message = "Its workers request no resources, so no reservation or capacity limits or protects them."
         fix = "Set resources.requests in the pod template."
         yield Finding("warning", "NoRequests", subject, message, fix)
-    for resource, reserved in thousandths(tenant.spec.reserved_at_most).items():
+    for resource, reserved in thousandths(with_totals(tenant.spec.reserved_at_most, ())).items():
         if 0 < reserved < size.get(resource, 0):
             message = (
                 f"One worker takes {amount_of(resource, size[resource])}, and Tenant {tenant.name} reserves "

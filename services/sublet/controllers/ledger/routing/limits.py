@@ -4,10 +4,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from sublet.api.events import Placement, TaskSubmitted
-from sublet.api.policy import GridSpec, Pool, TenantSpec
+from sublet.api.policy import GridSpec, Pool
 from sublet.api.selection import select_error
-from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.resources import ONE, Resources, thousandths
+from sublet.controllers.framework.resources import Resources
+from sublet.controllers.ledger.routing.ceilings import Ceilings
 from sublet.controllers.ledger.routing.slots import Route
 from sublet.controllers.ledger.routing.suitable_nodes import MOST_WORKERS, SuitableNodes
 
@@ -35,15 +35,17 @@ def check_fields(placement: Placement, grid: GridSpec) -> Route | None:
     return None
 
 
-def check_capacity(cache: Cache, placement: Placement, pool: Pool, nodes: SuitableNodes) -> Feasibility:
-    policy, name = cache.policy, pool.spec.tenant
-    grid, tenant = policy.grid_of[name].spec, policy.tenant_named[name].spec
-    refusal = (
+def check_capacity(
+    placement: Placement, pool: Pool, worker: Resources, choices: list[SuitableNodes], ceilings: Ceilings
+) -> Feasibility:
+    """A gang takes one flavor, so it is possible if any of the `choices` can hold it."""
+    refusals = [
         _check_pool(placement, pool)
         or _check_nodes(placement, nodes)
-        or _check_quota(_least_resources(placement, cache.requests_of(pool), nodes), grid, tenant)
-    )
-    return Feasibility(refusal, bool(nodes.rooms))
+        or ceilings.check(pool.spec.tenant, nodes.counted(_least_resources(placement, worker, nodes)))
+        for nodes in choices
+    ]
+    return Feasibility(refusals[0] if all(refusals) else None, any(nodes.rooms for nodes in choices))
 
 
 def takes_any_pool(task: TaskSubmitted) -> bool:
@@ -90,17 +92,3 @@ def _least_resources(placement: Placement, worker: Resources, nodes: SuitableNod
         return workers
     whole = nodes.smallest(placement.hosts or 1)
     return workers | {name: max(workers.get(name, 0), amount) for name, amount in whole.items()}
-
-
-def _check_quota(taken: Resources, grid: GridSpec, tenant: TenantSpec) -> Route | None:
-    reserved = tenant.reserved_at_most
-    allowed = {name: reserved.get(name, 0) + amount for name, amount in tenant.borrow_limit.items()}
-    for reason, bound, amounts in (
-        ("AboveCapacity", "the grid's capacity is", grid.capacity),
-        ("AboveBorrowLimit", "its tenant's reservation and borrowLimit come to", allowed),
-    ):
-        for name, most in thousandths(amounts).items():
-            if (amount := taken.get(name, 0)) > most:
-                message = f"The task takes {amount / ONE:.15g} {name}, and {bound} {most / ONE:.15g}."
-                return Route(None, reason, message)
-    return None

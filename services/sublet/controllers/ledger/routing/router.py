@@ -11,9 +11,10 @@ from sublet.controllers.framework.resources import ONE, UNLIMITED
 from sublet.controllers.framework.store import Store
 from sublet.controllers.ledger.context import StepContext
 from sublet.controllers.ledger.routing import limits
+from sublet.controllers.ledger.routing.ceilings import Ceilings
 from sublet.controllers.ledger.routing.memory import MemoryEstimator
 from sublet.controllers.ledger.routing.slots import Route, Slot, choose, eligible_slots, route, slots_in
-from sublet.controllers.ledger.routing.suitable_nodes import SuitableNodes
+from sublet.controllers.ledger.routing.suitable_nodes import SuitableNodes, suitable_nodes
 from sublet.controllers.ledger.tasks.record import TaskRecord
 
 _ANYWHERE = Placement()
@@ -23,7 +24,8 @@ class PoolRouter:
     def __init__(self, store: Store, context: StepContext) -> None:
         self._context = context
         self._cache = context.cache
-        self._nodes: dict[tuple[str, str | None, bool], SuitableNodes] = {}
+        self._nodes: dict[tuple[str, str | None, bool], list[SuitableNodes]] = {}
+        self._ceilings = Ceilings(self._cache)
         self._memory = MemoryEstimator(store)
         self.slots: dict[str, list[Slot]] = {}
         """Each tenant's slots, smallest first."""
@@ -31,6 +33,7 @@ class PoolRouter:
     def follow(self, changes: CacheChanges) -> None:
         cache = self._cache
         if changes.policy:
+            self._ceilings = Ceilings(cache)
             self._memory.forget_all_but(cache.policy.tenant_named, self._context.now.time)
         if changes.policy or changes.templates:
             self.slots = slots_in(cache.policy, cache.requests_of)
@@ -39,6 +42,8 @@ class PoolRouter:
             self._nodes.clear()
 
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:
+        if message := self._cache.policy.why_no_tasks(event.tenant):
+            return Route(None, "NoPool", message)
         expected = self._memory.expected(event.tenant, event.key, event.kind)
         memory = max(expected or 0, least_memory) or expected
         slots = self.slots.get(event.tenant)
@@ -75,8 +80,9 @@ class PoolRouter:
     def _feasibility(self, task: TaskSubmitted, placement: Placement, pool: Pool) -> limits.Feasibility:
         case = (pool.key, self._cache.node_token(task.token), any_pool := limits.takes_any_pool(task))
         if case not in self._nodes:
-            self._nodes[case] = SuitableNodes(self._cache, pool, task.token, any_pool=any_pool)
-        return limits.check_capacity(self._cache, placement, pool, self._nodes[case])
+            self._nodes[case] = suitable_nodes(self._cache, pool, task.token, any_pool=any_pool)
+        worker = self._cache.requests_of(pool)
+        return limits.check_capacity(placement, pool, worker, self._nodes[case], self._ceilings)
 
     def lacks_a_pool(self, event: TaskSubmitted) -> bool:
         """Whether the task would be refused for a reason that a new Tenant or Pool could remove."""

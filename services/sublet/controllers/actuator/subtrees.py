@@ -1,0 +1,33 @@
+"""What a tenant's status shows of its pools, and a department's of all the pools below it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from sublet.api.policy import Pool
+from sublet.controllers.framework.cache import Cache
+
+
+@dataclass(slots=True)
+class PoolTotals:
+    held: Counter[str] = field(default_factory=Counter)
+    waiting: int = 0
+
+
+def totals_of(cache: Cache, pools: Iterable[Pool]) -> PoolTotals:
+    totals = PoolTotals()
+    for pool in pools:
+        if summary := cache.pool_summaries.get(pool.key):
+            totals.held.update(summary.held)
+        if demand := cache.demand.get(pool.key):
+            totals.waiting += demand.waiting
+    return totals
+
+
+def totals_of_subtrees(cache: Cache) -> dict[str, PoolTotals]:
+    totals = {name: totals_of(cache, pools) for name, pools in cache.policy.pools_of.items()}
+    for tenant in reversed(cache.policy.top_down):
+        if above := totals.get(tenant.spec.parent or ""):
+            above.held.update(totals[tenant.name].held)
+            above.waiting += totals[tenant.name].waiting
+    return totals
