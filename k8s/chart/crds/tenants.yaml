@@ -389,7 +389,8 @@ spec:
                 additionalProperties:
                   type: number
                 type: object
-                description: The reservation that the policy asks for at present.
+                description: The reservation that the policy asks for at present. A department's amounts include
+                  its children's.
               inForce:
                 additionalProperties:
                   type: number

@@ -32,7 +32,7 @@ def team(name, parent="d", **spec):
         ([tenant("d"), team("a")], "d spec.tenant: Tenant d is the parent of a"),
         (
             [department("d", reserved=5), team("a", reserved=3), team("b", reserved=3)],
-            "b spec.reserved.cpu: brings the reservations to 6, above the reservation of its department d (5)",
+            "b spec.reserved.cpu: brings the reservations to 6, above the reservation of its department d",
         ),
         ([department("d", reserved=5), team("a", reserved=3, cores=6)], "a spec.cores: brings"),
         ([department("d", reserved=5, cores=2), team("a", reserved=3)], "a spec.reserved.cpu: brings"),

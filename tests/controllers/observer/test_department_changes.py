@@ -35,7 +35,7 @@ def cluster():
     return cluster
 
 
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_a_team_moves_while_both_departments_are_resized_and_never_lacks_its_reservation(cluster, order):
     changes = [("a", 4, {"parent": "west"}), ("east", 2, {}), ("west", 8, {})]
     for name, amount, spec in (changes[number] for number in order):

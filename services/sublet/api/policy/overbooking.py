@@ -31,7 +31,7 @@ def _first_overbooking(policy: Policy, grid: Grid, tenants: list[Tenant], start:
     for tenant in tenants:
         for date in {date for each in tenant.spec.schedule for date in each.dates or () if date > start}:
             changing[date].append(tenant)
-    at_worst, timeline = Bookings(policy, grid), _Timeline(Bookings(policy, grid), tenants)
+    at_worst, timeline = Bookings(policy, grid), _Timeline(Bookings(policy, grid), tenants, start)
     may_conflict = False
     for begin, end in pairwise([*sorted(changing), math.inf]):
         # An update reports only on the paths that it changes, so a doubt is checked again in full.
@@ -54,24 +54,31 @@ def _possible(tenant: TenantSpec, time: float) -> list[Quantities]:
 
 
 class _Timeline:
-    def __init__(self, bookings: Bookings, tenants: list[Tenant]) -> None:
+    def __init__(self, bookings: Bookings, tenants: list[Tenant], start: float) -> None:
+        self._start = start
         self._bookings = bookings
         self._tenants = tenants
         self._changes = [(-math.inf, number) for number in range(len(tenants))]
 
     def follow(self, begin: float, end: float) -> list[Conflict]:
+        if begin > self._start:
+            # Catch up first, so that the blame goes to a tenant whose reservation grows at `begin`.
+            self._advance(max(self._start, begin - 1))
         time = begin
         while time < end:
-            changed = {}
-            while self._changes[0][0] <= time:
-                tenant = self._tenants[number := self._changes[0][1]]
-                reserved, until = reserved_at(tenant.spec, time)
-                changed[tenant.name] = [reserved]
-                heapq.heapreplace(self._changes, (until, number))
-            if conflicts := self._bookings.update(changed):
+            if conflicts := self._advance(time):
                 return [_at(time, each) for each in conflicts]
             time = self._changes[0][0]
         return []
+
+    def _advance(self, time: float) -> list[Conflict]:
+        changed = {}
+        while self._changes[0][0] <= time:
+            tenant = self._tenants[number := self._changes[0][1]]
+            reserved, until = reserved_at(tenant.spec, time)
+            changed[tenant.name] = [reserved]
+            heapq.heapreplace(self._changes, (until, number))
+        return self._bookings.update(changed)
 
 
 def _at(time: float, conflict: Conflict) -> Conflict:
