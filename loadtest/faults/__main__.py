@@ -8,15 +8,9 @@ from collections import Counter
 import click
 
 from loadtest.faults.simulated.trial import KINDS, Trial, try_seed
+from loadtest.stack.seeds import seeds_option
 from loadtest.stack.virtual_time import START
 from sublet.runtime.process import collect_garbage_seldom
-
-
-def _seeds(context: click.Context, option: click.Parameter, text: str) -> range:
-    first, _, end = text.partition(":")
-    if not (first.isdecimal() and end.isdecimal() and int(first) < int(end)):
-        raise click.BadParameter(f"{text!r} should be A:B, with A below B, such as 0:100.")
-    return range(int(first), int(end))
 
 
 def _timeline(trial: Trial) -> list[str]:
@@ -28,7 +22,7 @@ def _timeline(trial: Trial) -> list[str]:
 
 
 @click.command(help=__doc__)
-@click.option("--seeds", default="0:100", show_default=True, callback=_seeds, help="A:B, without B.")
+@seeds_option
 @click.option("--verbose", is_flag=True, help="Print every fault and event.")
 def main(seeds: range, verbose: bool) -> None:
     fault_counts, failed, late_starts, began = Counter[str](), 0, 0, time.process_time()

@@ -116,11 +116,8 @@ def _audit(world: World, tolerance: Tolerance, grown: dict[str, float]) -> str |
     auditor = Auditor(first, tolerance)
     for tenant, cpu in grown.items():
         auditor.expect(f"{tenant}/{tenant}", {"cpu": cpu})
-    for envelope in sorted((each.envelope for each in world.history), key=lambda envelope: envelope.time):
-        while changes and changes[0][0] <= envelope.time + tolerance.skew_s:
-            auditor.set_policy(changes.pop(0)[1])
-        auditor.observe(envelope)
-    if (breach := auditor.finish()) is None:
+    history = sorted((each.envelope for each in world.history), key=lambda envelope: envelope.time)
+    if (breach := auditor.read(history, changes)) is None:
         return None
     at_s = breach.envelope.time - virtual_time.START
     return f"At {at_s:.2f} s, the auditor finds a breach of `{breach.rule}`: {breach.message}"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import count
 from random import Random
 
+from loadtest.sharing.draws import bursts, sometimes
 from loadtest.stack.documents import document
 from sublet.adapters.files.cluster import ClusterFile
-from sublet.adapters.files.workload import Workload, WorkloadTask
-from sublet.api.events import TaskSubmitted
+from sublet.adapters.files.workload import Workload
 from sublet.api.policy import Policy
 from sublet.api.policy.conflicts import conflicts_in
 from sublet.controllers.framework.controller import Shard
@@ -56,7 +56,7 @@ def random_world(seed):
             pools.append(_pool(random, name, f"{name}{number}", resources, nodes))
             if tenants[-1]["spec"].get("queue") and random.random() < 0.4:
                 _make_jobs(pools[-1]["spec"])
-            tasks += _tasks(random, name, f"{name}{number}")
+            tasks += bursts(random, name, f"{name}{number}")
     # Nodes that no pool may use are no part of the capacity, and the reservations would shrink.
     pools[0]["spec"].pop("nodeSelector", None)
     grid = {
@@ -72,10 +72,6 @@ def random_world(seed):
     return World(seed, policy, nodes, workload, random.choice([0, 5, 20]), random.choice([0, 0, 7, 1000]))
 
 
-def _sometimes(random, chance, **fields):
-    return fields if random.random() < chance else {}
-
-
 def _node_group(random, name, resources):
     allocatable = {resource: random.randint(3, 8) for resource in resources}
     allocatable["pods"] = random.choice([3, 110, 110, 110])
@@ -87,11 +83,11 @@ def _tenant(random, name, reserved):
     spec = {
         "reserved": reserved,
         "taskExpiry": "1d",
-        **_sometimes(random, 0.3, queue="sublet"),
-        **_sometimes(random, 0.3, weight=random.choice([0.5, 2, 3])),
-        **_sometimes(random, 0.2, borrowLimit={"cpu": random.randint(0, 6)}),
-        **_sometimes(random, 0.2, lendLimit={"cpu": random.randint(0, 3)}),
-        **_sometimes(random, 0.3, grace=random.choice([10, 60, 400])),
+        **sometimes(random, 0.3, queue="sublet"),
+        **sometimes(random, 0.3, weight=random.choice([0.5, 2, 3])),
+        **sometimes(random, 0.2, borrowLimit={"cpu": random.randint(0, 6)}),
+        **sometimes(random, 0.2, lendLimit={"cpu": random.randint(0, 3)}),
+        **sometimes(random, 0.3, grace=random.choice([10, 60, 400])),
     }
     return document("Tenant", name, **spec)
 
@@ -107,9 +103,9 @@ def _pool(random, tenant, name, resources, nodes):
         "worker": worker,
         "idleAfter": random.choice([0, 20, 60, 300]),
         "priority": random.choice([0, 0, 1]),
-        **_sometimes(random, 0.2, minReplicas=random.randint(1, 2)),
-        **_sometimes(random, 0.2, maxReplicas=random.randint(2, 6)),
-        **_sometimes(random, 0.25 if nodes else 0, nodeSelector={"group": random.choice("xy")}),
+        **sometimes(random, 0.2, minReplicas=random.randint(1, 2)),
+        **sometimes(random, 0.2, maxReplicas=random.randint(2, 6)),
+        **sometimes(random, 0.25 if nodes else 0, nodeSelector={"group": random.choice("xy")}),
     }
     return document("Pool", name, **spec)
 
@@ -118,20 +114,6 @@ def _make_jobs(spec):
     spec.update(
         templateRef=spec.pop("targetRef"), minReplicas=0, worker={"requests": spec["worker"]["requests"]}
     )
-
-
-def _tasks(random, tenant, pool):
-    tasks, longest_s = [], random.choice([30, 300, 3000])
-    for burst in range(random.randint(1, 4)):
-        at, spread_s = random.randint(0, 1500), random.choice([0, 0, 200])
-        for number in range(random.choice([1, 2, 5, 15])):
-            event = TaskSubmitted(
-                task=f"{pool}-{burst}-{number}", tenant=tenant, pool=pool, priority=random.choice([0, 0, 5])
-            )
-            tasks.append(
-                WorkloadTask(at + random.randint(0, spread_s), random.randint(1, longest_s), None, event)
-            )
-    return tasks
 
 
 class UnreliableBus:

@@ -60,9 +60,4 @@ def changed(output, kind, **fields):
 
 def first_breach(fault, patch=None):
     fault(injection := FaultInjection(patch))
-    auditor = Auditor(injection.policy)
-    for envelope in injection.grid.log:
-        while injection.changes and injection.changes[0][0] <= envelope.time:
-            auditor.set_policy(injection.changes.pop(0)[1])
-        auditor.observe(envelope)
-    return auditor.finish()
+    return Auditor(injection.policy).read(injection.grid.log, injection.changes)

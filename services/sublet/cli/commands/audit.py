@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sublet.cli.shared.errors import InputError
-from sublet.cli.shared.options import FILE, duration, flag
+from sublet.cli.shared.options import FILE, duration, flag, time
 
 if TYPE_CHECKING:
     from sublet.history.audit import Auditor, Breach
@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("policy_file", metavar="POLICY", type=FILE)
 @click.argument("events_file", metavar="EVENTS", type=FILE)
+@click.option(
+    "--edit",
+    "edits",
+    type=(time, FILE),
+    multiple=True,
+    metavar="TIME POLICY",
+    help="The whole policy as it was from this time on. Repeat it for each edit.",
+)
 @click.option("--skew", type=duration, help="How far the machines' clocks may differ.  [default: 5s]")
 @click.option(
     "--lag", type=duration, help="How late an application's event may have arrived.  [default: 30s]"
@@ -27,7 +35,13 @@ if TYPE_CHECKING:
     "--outage", type=duration, help="The longest outage of Sublet, Kafka or Kubernetes.  [default: 10m]"
 )
 @flag("--json", "in_json", help="Print the result as JSON.")
-def audit(policy_file: Path, events_file: Path, in_json: bool, **delays: float | None) -> None:
+def audit(
+    policy_file: Path,
+    events_file: Path,
+    edits: tuple[tuple[float, Path], ...],
+    in_json: bool,
+    **delays: float | None,
+) -> None:
     """Check recorded events against Sublet's guarantees, and name the first event that breaks one.
 
     EVENTS is a file from `sublet record` or `sublet simulate --events`. The defaults below are for a
@@ -39,13 +53,14 @@ def audit(policy_file: Path, events_file: Path, in_json: bool, **delays: float |
     from sublet.history.audit import EXACT, RECORDED, Auditor
 
     policy = read_policy(policy_file)
+    later = [(at, read_policy(path)) for at, path in edits]
     envelopes = list(events_in(events_file))
     # Only a leader on a real bus writes an epoch, so that tells a recording from a simulation.
     defaults = RECORDED if any(envelope.epoch is not None for envelope in envelopes) else EXACT
     tolerance = defaults._replace(**{f"{name}_s": s for name, s in delays.items() if s is not None})
     order = sorted(range(len(envelopes)), key=lambda index: envelopes[index].time)
     auditor = Auditor(policy, tolerance)
-    breach = auditor.read(envelopes[index] for index in order)
+    breach = auditor.read((envelopes[index] for index in order), later)
     if auditor.unknown_pools:
         pools = printable(", ".join(sorted(auditor.unknown_pools)))
         raise InputError(f"{policy_file}: The events name pools that it does not have: {pools}.")

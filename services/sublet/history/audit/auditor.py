@@ -2,19 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from sublet.api import events
 from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy, key_of
+from sublet.api.policy.flavors import flavor_of
 from sublet.api.units import Quantities
 from sublet.history.audit.breaches import EXACT, Breach, Suspicion, Tolerance
 from sublet.history.audit.checks import capacity, evictions, placements
 from sublet.history.audit.checks.epochs import EpochCheck
 from sublet.history.audit.checks.overdue import OverdueCheck
+from sublet.history.audit.checks.steadiness import SteadinessCheck
 from sublet.history.audit.checks.waits import WaitCheck
 from sublet.history.audit.model import AuditModel
-from sublet.history.audit.objects import AuditedPool, AuditedWorker
+from sublet.history.audit.objects import AuditedPool, AuditedWorker, DescribedNode
 from sublet.history.audit.quotas import exact
 
 _PoolEvent = events.ReplicaChange | events.WorkerChanged | events.Notice | events.Eviction | events.TaskPlaced
@@ -32,6 +34,7 @@ class Auditor:
         self._epochs = EpochCheck(tolerance.skew_s)
         self._waits = WaitCheck(self.model)
         self._overdue = OverdueCheck(self.model)
+        self._steadiness = SteadinessCheck(self.model)
         self._seen_events: dict[tuple[str, str, str], events.Event] = {}
         self._pending: list[tuple[Suspicion, float, Breach]] = []
         """Unresolved suspicions, each with the deadline for its excuse and the breach that it would be."""
@@ -45,9 +48,23 @@ class Auditor:
         """State how much the pool's gated pods may request, since no event describes them."""
         self.model.pools[pool].gated_size = Counter(exact(requests))
 
-    def read(self, envelopes: Iterable[Envelope]) -> Breach | None:
-        """Check a whole history, which must be in time order, and return its first breach."""
+    def describe_node(self, name: str, allocatable: Quantities, labels: Mapping[str, str]) -> None:
+        """State a node that never changes, has no taint and runs only workers. State all nodes or none."""
+        flavors = [flavor for grid in self.model.quotas.policy.grids for flavor in grid.spec.flavors]
+        self.model.described[name] = DescribedNode(exact(allocatable), dict(labels))
+        self.model.flavor_of_node[name] = flavor_of(labels, flavors)
+
+    def read(
+        self, envelopes: Iterable[Envelope], edits: Iterable[tuple[float, Policy]] = ()
+    ) -> Breach | None:
+        """Check a whole history, which must be in time order, and return its first breach.
+
+        Each of the `edits` is a later policy, with the time at which it was applied.
+        """
+        later = sorted(edits, key=lambda edit: edit[0])
         for envelope in envelopes:
+            while later and later[0][0] <= envelope.time + self.model.tolerance.skew_s:
+                self.set_policy(later.pop(0)[1])
             if self.observe(envelope):
                 break
         return self.finish()
@@ -97,6 +114,7 @@ class Auditor:
             yield from self._waits.on_time(envelope.time)
             yield from self._overdue.on_time(envelope.time)
             yield from placements.on_time(model, envelope.time)
+            self._steadiness.on_time(envelope.time)
             model.advance_to(envelope.time)
         yield from self._epochs.observe(envelope)
         model.apply(envelope)
@@ -105,6 +123,8 @@ class Auditor:
             yield from placements.on_hold(model, event)
         elif isinstance(event, events.Reservation):
             yield from model.reservations.observe(event, model.time)
+            if model.reservations.changed_at.get(event.tenant) == model.time:
+                model.disturbed_at = model.time
         elif isinstance(event, _PoolEvent):
             if (pool := model.pool_named(event.tenant, event.pool)) is not None:
                 yield from self._check_pool_event(pool, envelope)
@@ -139,6 +159,7 @@ class Auditor:
             case events.Eviction():
                 worker = model.worker_named(pool, event.worker)
                 yield from evictions.on_eviction(model, worker, event)
+                yield from self._steadiness.on_eviction(worker, event)
                 model.apply_eviction(worker, envelope)
             case events.TaskPlaced():
                 yield from placements.on_placed(model, event)
@@ -160,3 +181,4 @@ class Auditor:
             self._overdue.on_ready(event.tenant)
         if worker.ending and not was_ending:
             yield from evictions.on_ending(self.model, worker)
+            yield from self._steadiness.on_ending(worker)

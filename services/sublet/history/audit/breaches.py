@@ -41,6 +41,8 @@ class Rule(StrEnum):
     WAIT = "wait"
     OVERDUE = "overdue"
     FORGOTTEN = "forgotten"
+    STARVED = "starved"
+    STEADY = "steady"
     EPOCH = "epoch"
     HOLD = "hold"
     GANG = "gang"

@@ -2,45 +2,48 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import Explained, HoldChanged, Notice, ReplicaChange, WorkerChanged
 from sublet.api.policy import Policy, key_of
+from sublet.history.audit.borrowing import Workers
 from sublet.history.audit.breaches import Tolerance
-from sublet.history.audit.objects import AuditedPool, AuditedWorker
-from sublet.history.audit.quotas import AuditedQuotas, Requests, exact
+from sublet.history.audit.objects import AuditedPool, AuditedWorker, DescribedNode
+from sublet.history.audit.quotas import Amounts, AuditedQuotas, PodShape, exact
 from sublet.history.audit.reservations import AuditedReservations
 from sublet.history.audit.tasks import AuditedTasks
 
-Measure = Callable[[AuditedPool], Counter[Requests]]
-"""Counts some of a pool's workers, by what their pods request."""
+Measure = Callable[[AuditedPool], Counter[PodShape]]
+"""Counts some of a pool's workers, by their shapes."""
 
 
 present: Measure = attrgetter("present")
-staying: Measure = attrgetter("staying_requests")
+staying: Measure = attrgetter("staying_shapes")
 
 
-def granted(pool: AuditedPool) -> Counter[Requests]:
-    """A pod that no event has named yet is taken to be like the pool's newest."""
-    return pool.staying_requests + Counter({pool.requests: pool.unseen}) if pool.unseen else staying(pool)
+def granted(pool: AuditedPool, flavor: str | None = None) -> Counter[PodShape]:
+    """A pod that no event has named yet is taken to be like the pool's newest, and of this flavor."""
+    if not pool.unseen:
+        return pool.staying_shapes
+    return pool.staying_shapes + Counter({PodShape(pool.requests, flavor): pool.unseen})
 
 
-def served(pool: AuditedPool) -> Counter[Requests]:
+def served(pool: AuditedPool) -> Counter[PodShape]:
     """The staying workers that have a node and have not failed."""
-    return pool.staying_requests - Counter(worker.requests for worker in pool.unserved)
+    return pool.staying_shapes - Counter(worker.shape for worker in pool.unserved)
 
 
-def stated_replicas(pool: AuditedPool) -> Counter[Requests]:
+def stated_replicas(pool: AuditedPool) -> Counter[PodShape]:
     """The pool's replicas, each at the size that the policy states."""
-    return Counter({(): pool.replicas or 0})
+    return Counter({PodShape(): pool.replicas or 0})
 
 
-def replicas(pool: AuditedPool) -> Counter[Requests]:
+def replicas(pool: AuditedPool) -> Counter[PodShape]:
     """The least that the replicas take. Pods' own sizes count only if every staying worker is a replica."""
     unnamed = (pool.replicas or 0) - len(pool.staying)
-    return pool.staying_requests + Counter({(): unnamed}) if unnamed >= 0 else stated_replicas(pool)
+    return pool.staying_shapes + Counter({PodShape(): unnamed}) if unnamed >= 0 else stated_replicas(pool)
 
 
 class AuditModel:
@@ -52,6 +55,13 @@ class AuditModel:
         self.workers: dict[str, AuditedWorker] = {}
         """By `tenant/name`. Workers that are gone are kept, since events about them may follow."""
         self.on_node: defaultdict[str, dict[AuditedWorker, None]] = defaultdict(dict)
+        self.flavor_of_node: dict[str, str | None] = {}
+        self.described: dict[str, DescribedNode] = {}
+        """All the nodes, if the auditor was told of them."""
+        self.revision = 0
+        """Grows with every change other than the progress of ordinary tasks."""
+        self.disturbed_at = -math.inf
+        """When the nodes, the pods or a reservation in force last changed by no decision of Sublet's."""
         self.holds: dict[str, tuple[HoldChanged, float]] = {}
         """By task, the latest event of each hold that is not released, and when its nodes were locked."""
         self.tasks = AuditedTasks(self.pools, self.workers)
@@ -79,6 +89,7 @@ class AuditModel:
     def advance_to(self, time: float) -> None:
         self.time = time
         is_due = time >= self.quotas.until
+        self.revision += is_due
         if self.quotas.advance_to(time) or self._changing_until == math.inf:
             self._changing_until = time + self.tolerance.delay_s
         for key, spec in self.quotas.pool_specs.items() if is_due else ():
@@ -112,9 +123,18 @@ class AuditModel:
         is_settled = self.time > changed_at + self.tolerance.delay_s
         return self.reservations.in_force(tenant) if is_settled else None
 
-    def size(self, pool: AuditedPool) -> Counter[str]:
-        """The expected requests of the pool's next worker."""
-        return self.quotas.size_of(pool.key, pool.requests) | pool.gated_size
+    def size(self, pool: AuditedPool, flavor: str | None = None) -> Counter[str]:
+        """The expected requests of the pool's next worker, if it gets a node of this flavor."""
+        size = self.quotas.size_of(pool.key, PodShape(pool.requests, flavor))
+        return size | self.quotas.in_flavor(pool.tenant, pool.gated_size, flavor) if pool.gated_size else size
+
+    def sizes(self, pool: AuditedPool) -> list[Counter[str]]:
+        """Each different way in which the pool's next worker may count."""
+        sizes = [self.size(pool, flavor) for flavor in self.quotas.flavors[pool.key]]
+        return [size for index, size in enumerate(sizes) if size not in sizes[:index]]
+
+    def size_of(self, worker: AuditedWorker) -> Counter[str]:
+        return self.quotas.size_of(worker.pool.key, worker.shape)
 
     @property
     def current_pools(self) -> list[AuditedPool]:
@@ -122,15 +142,42 @@ class AuditModel:
         return [self.pools[pool.key] for pool in self.quotas.policy.pools]
 
     def pools_of(self, *tenants: str) -> list[AuditedPool]:
-        return [self.pools[pool.key] for tenant in tenants for pool in self.quotas.policy.pools_of[tenant]]
+        return [
+            self.pools[pool.key] for tenant in tenants for pool in self.quotas.policy.pools_of.get(tenant, ())
+        ]
 
     def used(self, tenants: Iterable[str], measure: Measure) -> Counter[str]:
         amounts: Counter[str] = Counter()
         for pool in self.pools_of(*tenants):
-            for requests, workers in measure(pool).items():
-                for name, need in self.quotas.size_of(pool.key, requests).items():
+            for shape, workers in measure(pool).items():
+                for name, need in self.quotas.size_of(pool.key, shape).items():
                     amounts[name] = amounts.get(name, 0) + need * workers
         return amounts
+
+    def held(self, level: str, measure: Measure) -> Workers:
+        """The workers of a team, or of all the teams below a department."""
+        return [
+            (self.quotas.size_of(pool.key, shape), workers)
+            for pool in self.pools_of(*self.quotas.subtree[level])
+            for shape, workers in measure(pool).items()
+        ]
+
+    def with_unlent(
+        self, tenant: str, measure: Measure, reserved: Mapping[str, Amounts], below: str | None = None
+    ) -> Counter[str]:
+        """What the tenant cannot grow into, in its grid or `below` one level: usage, and unlent quota."""
+        quotas = self.quotas
+
+        def taken_by(level: str) -> Counter[str]:
+            taken = self.used([level], measure)
+            for child in quotas.children[level]:
+                taken.update(taken_by(child))
+            return taken if level in quotas.path[tenant] else taken | quotas.unlent(level, reserved[level])
+
+        tops = (
+            [below] if below else [each for each in quotas.neighbours[tenant] if len(quotas.path[each]) == 1]
+        )
+        return sum(map(taken_by, tops), Counter())
 
     def pool_named(self, tenant: str | None, name: str | None) -> AuditedPool | None:
         key = key_of(tenant or "", name or "")
@@ -145,7 +192,7 @@ class AuditModel:
         worker.requests = pool.requests
         pool.add_staying(worker)
         self._has_preexisting |= worker.preexisting
-        pool.present[worker.requests] += 1
+        pool.present[worker.shape] += 1
         pool.unseen = max(0, pool.unseen - 1)
         self.tasks.attach_early_task(key, worker)
         return worker
@@ -153,6 +200,7 @@ class AuditModel:
     def apply(self, envelope: Envelope) -> None:
         """Apply what an event says of tasks. The methods below apply what it says of pools and workers."""
         if isinstance(envelope.event, Explained):
+            self.revision += 1
             self.start = min(self.start, envelope.time)
         self.tasks.apply(envelope.event, envelope.time, self.quotas.policy)
 
@@ -175,14 +223,19 @@ class AuditModel:
         if event.node is not None and not gone:
             self.on_node[event.node][worker] = None
             pool.nodes.add(event.node)
+        self._note_disturbance(worker, event)
+        if event.node is not None and not gone:
+            self.flavor_of_node[event.node] = event.flavor
         was_staying = not worker.is_departing
         pool.remove_staying(worker)
-        pool.present -= Counter({worker.requests: not worker.gone})
+        pool.present -= Counter({worker.shape: not worker.gone})
         worker.node = event.node
+        worker.flavor = event.flavor
+        worker.was_leaving |= event.state == "leaving"
         worker.dedicated = event.dedicated
         worker.gone = gone
         self._note_pod(worker, event)
-        pool.present += Counter({worker.requests: not gone})
+        pool.present += Counter({worker.shape: not gone})
         if event.reason == "NodeLost":
             worker.lost = True
             self.node_lost_at = self.time
@@ -192,12 +245,21 @@ class AuditModel:
         if was_staying and not worker.ending:
             pool.add_staying(worker)
 
+    def _note_disturbance(self, worker: AuditedWorker, event: WorkerChanged) -> None:
+        is_new_node = event.node is not None and event.node not in self.flavor_of_node
+        is_ending = event.state == "gone" or event.reason == "Terminating"
+        is_unasked = is_ending and not (worker.is_departing or worker.dedicated)
+        if is_new_node or is_unasked or event.failure or event.reason == "NodeLost":
+            self.disturbed_at = self.time
+
     def _note_pod(self, worker: AuditedWorker, event: WorkerChanged) -> None:
         pool = worker.pool
         is_ready = event.state == "ready" and event.failure is None
         if event.requests is not None:
             worker.requests = tuple(sorted(exact(event.requests).items()))
             if event.state == "starting" or not pool.requests:
+                if pool.requests != worker.requests:
+                    self.disturbed_at = self.time
                 pool.requests = worker.requests
         if event.state == "gone" and (worker.failure or not worker.has_run):
             pool.bad_pod_deleted_at = self.time

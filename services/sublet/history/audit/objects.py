@@ -4,12 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sublet.api.envelope import Envelope
 from sublet.api.events import Notice, QueueDepth, TaskSubmitted
 from sublet.api.policy import GridSpec, PoolSpec
 from sublet.history.audit.health import AuditedHealth
-from sublet.history.audit.quotas import Requests
+from sublet.history.audit.quotas import PodShape, Requests
+
+
+class DescribedNode(NamedTuple):
+    """What is known of a node from outside the history."""
+
+    allocatable: dict[str, int]
+    labels: dict[str, str]
 
 
 @dataclass(eq=False)
@@ -22,11 +30,11 @@ class AuditedPool:
     """Unknown before its first `replica-change`."""
     from_zero: bool = False
     """Whether the pool has been seen with no workers, so that none is older than the history."""
-    present: Counter[Requests] = field(default_factory=Counter)
-    """The number of workers that hold resources, by their pods' requests."""
+    present: Counter[PodShape] = field(default_factory=Counter)
+    """The number of workers that hold resources, by their shapes."""
     staying: dict[str, "AuditedWorker"] = field(default_factory=dict)
     """The workers that are not being removed. Only `add_staying` and `remove_staying` change this."""
-    staying_requests: Counter[Requests] = field(default_factory=Counter)
+    staying_shapes: Counter[PodShape] = field(default_factory=Counter)
     requests: Requests = ()
     """The requests of its newest pod."""
     gated_size: Counter[str] = field(default_factory=Counter)
@@ -47,6 +55,9 @@ class AuditedPool:
     """The staying workers that have no node, or whose pod has failed."""
     bad_pod_deleted_at: float = -math.inf
     """When a worker that had failed, or had never been Ready, was last deleted."""
+    most_workers: int = 0
+    reports_starts: bool = False
+    """Whether a `task-started` has named one of its workers."""
     health: AuditedHealth = field(default_factory=AuditedHealth)
 
     @property
@@ -57,6 +68,13 @@ class AuditedPool:
     def granted(self) -> int:
         """A worker counts from the replica change that adds it, even before its pod is admitted."""
         return len(self.staying) + self.unseen
+
+    @property
+    def wanted(self) -> int:
+        """The workers that its known tasks and its minimum ask for."""
+        spec = self.spec
+        workers = max(spec.min_replicas, math.ceil(len(self.open) / spec.tasks_for_a_worker))
+        return workers if spec.max_replicas is None else min(workers, spec.max_replicas)
 
     @property
     def may_want_more(self) -> bool:
@@ -77,13 +95,14 @@ class AuditedPool:
     def add_staying(self, worker: "AuditedWorker") -> None:
         if worker.name not in self.staying:
             self.staying[worker.name] = worker
-            self.staying_requests[worker.requests] += 1
+            self.most_workers = max(self.most_workers, len(self.staying))
+            self.staying_shapes[worker.shape] += 1
             if worker.node is None or worker.failure:
                 self.unserved.add(worker)
 
     def remove_staying(self, worker: "AuditedWorker") -> None:
         if self.staying.pop(worker.name, None):
-            self.staying_requests -= Counter([worker.requests])
+            self.staying_shapes -= Counter([worker.shape])
             self.unserved.discard(worker)
 
 
@@ -95,6 +114,7 @@ class AuditedWorker:
     """Whether the worker may have existed before the first event."""
     node: str | None = None
     requests: Requests = ()
+    flavor: str | None = None
     ready: bool = False
     has_run: bool = False
     failure: str | None = None
@@ -102,6 +122,9 @@ class AuditedWorker:
     gang: Sequence["AuditedWorker"] = ()
     tasks: dict[str, float] = field(default_factory=dict)
     """When each of its running tasks started."""
+    has_worked: bool = False
+    was_leaving: bool = False
+    """Whether it has ever been told to take no more tasks."""
     notice: Notice | None = None
     noticed_at: float = -math.inf
     was_noticed: bool = False
@@ -113,6 +136,10 @@ class AuditedWorker:
     ending_since: float = math.inf
     gone: bool = False
     lost: bool = False
+
+    @property
+    def shape(self) -> PodShape:
+        return PodShape(self.requests, self.flavor)
 
     @property
     def ending(self) -> bool:

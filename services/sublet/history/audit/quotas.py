@@ -3,13 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from sublet.api.policy import Policy
+from sublet.api.policy.departments import completed_reservations
+from sublet.api.policy.flavors import counted_in
 from sublet.api.policy.schedule import pool_at, reserved_at
 
 Amounts = Mapping[str, int]
 Requests = tuple[tuple[str, int], ...]
 """A pod's requests, sorted by resource. They are empty if no event has stated them."""
+
+
+class PodShape(NamedTuple):
+    """All that decides how a worker counts against quotas."""
+
+    requests: Requests = ()
+    flavor: str | None = None
 
 
 def exact(quantities: Mapping[str, float]) -> dict[str, int]:
@@ -31,14 +41,33 @@ class AuditedQuotas:
             pool.key: Counter(exact({**pool.spec.worker.requests, "pods": 1})) for pool in policy.pools
         }
         """By pool, the least that a worker takes. Its pod may request more than the policy says."""
-        self._sizes: dict[tuple[str, Requests], Counter[str]] = {}
+        self._sizes: dict[tuple[str, PodShape], Counter[str]] = {}
         self.neighbours = {
             tenant: [each.name for each in policy.tenants_of(grid)] for tenant, grid in policy.grid_of.items()
         }
         """By tenant, all the tenants of its grid."""
+        self.path = {
+            name: [name, *(each.name for each in policy.ancestors_of(name))] for name in policy.tenant_named
+        }
+        """By tenant, the tenant itself and then its departments, nearest first. Each of these is a level."""
+        self.subtree: dict[str, list[str]] = {name: [] for name in self.path}
+        """By tenant, the tenant itself and all that are below it."""
+        for name, path in self.path.items():
+            for level in path:
+                self.subtree[level].append(name)
+        self.children = {name: [each.name for each in policy.children_of.get(name, ())] for name in self.path}
+        self._flavored = {grid.name: policy.flavored_resources(grid) for grid in policy.grids}
+        self.flavors: dict[str, tuple[str | None, ...]] = {
+            pool.key: pool.spec.flavors
+            or (*(each.name for each in policy.grid_of[pool.spec.tenant].spec.flavors), None)
+            for pool in policy.pools
+        }
+        """By pool, the flavors that its workers may have."""
+        self.named: dict[str, set[str]] = {}
+        """By tenant, the resources that any tenant of its grid reserves now."""
         self.capacity = {tenant: exact(grid.spec.capacity) for tenant, grid in policy.grid_of.items()}
         self.reserved: dict[str, dict[str, int]] = {}
-        """What each tenant asks for now."""
+        """What each tenant asks for now. A department's reservation includes its children's."""
         self.pool_specs = {pool.key: pool.spec for pool in policy.pools}
         """Each pool with the minimum and the maximum that it has now."""
         self.until = -math.inf
@@ -52,20 +81,41 @@ class AuditedQuotas:
         pools = {pool.key: pool_at(pool.spec, time) for pool in self.policy.pools}
         before = self.reserved, self.pool_specs
         self.pool_specs = {key: spec for key, (spec, _) in pools.items()}
-        self.reserved = {name: exact(each) for name, (each, _) in scheduled.items()}
+        written = {name: each for name, (each, _) in scheduled.items()}
+        self.reserved = {name: exact(r) for name, r in completed_reservations(self.policy, written).items()}
+        for grid in self.policy.grids:
+            tenants = [each.name for each in self.policy.tenants_of(grid)]
+            self.named |= dict.fromkeys(tenants, {name for each in tenants for name in self.reserved[each]})
         self.until = min((until for _, until in (*scheduled.values(), *pools.values())), default=math.inf)
         return bool(before[0]) and before != (self.reserved, self.pool_specs)
 
-    def size_of(self, pool: str, requests: Requests) -> Counter[str]:
-        if (pool, requests) not in self._sizes:
-            self._sizes[pool, requests] = self.size[pool] | Counter(dict(requests))
-        return self._sizes[pool, requests]
+    def size_of(self, pool: str, shape: PodShape) -> Counter[str]:
+        if (pool, shape) not in self._sizes:
+            size = self.size.get(pool, Counter()) | Counter(dict(shape.requests))
+            known = self.policy.pool_keyed.get(pool)
+            self._sizes[pool, shape] = (
+                self.in_flavor(known.spec.tenant, size, shape.flavor) if known else size
+            )
+        return self._sizes[pool, shape]
+
+    def in_flavor(self, tenant: str, size: Amounts, flavor: str | None) -> Counter[str]:
+        """What a worker or a node of this flavor counts as in the tenant's grid."""
+        return Counter(counted_in(size, flavor, self._flavored[self.policy.grid_of[tenant].name]))
+
+    def levels_apart(self, tenant: str, other: str | None) -> list[str]:
+        """The tenant, and its departments below the first that it shares with the other."""
+        shared = self.path.get(other or "", ())
+        return [level for level in self.path[tenant] if level == tenant or level not in shared]
+
+    def own_part(self, tenant: str, amounts: Amounts) -> dict[str, int]:
+        """What is left of the amounts beyond the reservations of the tenant's children."""
+        children = [self.reserved[each] for each in self.children[tenant]]
+        return {r: max(0, n - sum(each.get(r, 0) for each in children)) for r, n in amounts.items()}
 
     def grace_s(self, tenant: str, claimant: str | None) -> float:
-        """The claimant's grace period if it sets one, or else the grid's, as for a balancer's move."""
-        claiming_tenant = self.policy.tenant_named.get(claimant or "")
-        own = claiming_tenant.spec.grace if claiming_tenant else None
-        return self.policy.grid_of[tenant].spec.grace if own is None else own
+        """The grace of the claimant or its nearest department, or else the grid's, as for a balancer's move."""
+        graces = (self.policy.tenant_named[level].spec.grace for level in self.path.get(claimant or "", ()))
+        return next((each for each in graces if each is not None), self.policy.grid_of[tenant].spec.grace)
 
     def ceiling(self, tenant: str, reserved: Amounts) -> Amounts:
         limit = exact(self.policy.tenant_named[tenant].spec.borrow_limit)

@@ -26,14 +26,18 @@ class AuditedReservations:
         self._withheld: dict[str, dict[str, int]] = {}
         """By tenant and resource, what is in force where that is less than was asked."""
         self._caps: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        """By tenant and resource, the accepted part of a new or raised reservation that lacks capacity."""
+        """By tenant and resource, the accepted part of a new or raised reservation that lacks capacity.
+
+        For a department this concerns only its own part, so that a team takes its standing with it.
+        """
         self._last_raise: dict[str, tuple[float, dict[str, int]]] = {}
         """By tenant, when its accepted amount last grew, and what it was before."""
 
     def set_quotas(self, quotas: AuditedQuotas) -> None:
         """Change the policy. Both the old and the new quotas must have been advanced to the present."""
-        for tenant, asked in quotas.reserved.items():
-            earlier = self.accepted(tenant) if tenant in self._quotas.reserved else {}
+        for tenant, whole in quotas.reserved.items():
+            asked = quotas.own_part(tenant, whole)
+            earlier = self._accepted_part(tenant) if tenant in self._quotas.reserved else {}
             self._caps[tenant] = {r: earlier.get(r, 0) for r, n in asked.items() if n > earlier.get(r, 0)}
         self._quotas = quotas
 
@@ -43,15 +47,22 @@ class AuditedReservations:
         return {name: min(n, withheld.get(name, n)) for name, n in self._quotas.reserved[tenant].items()}
 
     def accepted(self, tenant: str) -> dict[str, int]:
-        """Reservations that arrive together are accepted whole, as are those within a declared capacity."""
+        parts = [self._accepted_part(each) for each in self._quotas.subtree[tenant]]
         asked = self._quotas.reserved[tenant]
+        return {name: min(n, sum(part.get(name, 0) for part in parts)) for name, n in asked.items()}
+
+    def _accepted_part(self, tenant: str) -> dict[str, int]:
+        """Reservations that arrive together are accepted whole, as are those within a declared capacity."""
+        asked = self._quotas.own_part(tenant, self._quotas.reserved[tenant])
         capacity = self._quotas.capacity[tenant]
         caps = self._caps[tenant]
         return {name: n if name in capacity else min(n, caps.get(name, n)) for name, n in asked.items()}
 
     def booked(self, tenant: str) -> Counter[str]:
         """The sum of the accepted reservations in the tenant's grid."""
-        return sum((Counter(self.accepted(each)) for each in self._quotas.neighbours[tenant]), Counter())
+        return sum(
+            (Counter(self._accepted_part(each)) for each in self._quotas.neighbours[tenant]), Counter()
+        )
 
     def observe(self, event: Reservation, time: float) -> Iterator[Suspicion]:
         tenant = event.tenant
@@ -66,14 +77,15 @@ class AuditedReservations:
         self._withheld[tenant] = {r: in_force.get(r, 0) for r, n in asked.items() if in_force.get(r, 0) < n}
         if over := excess(in_force, asked):
             yield Suspicion(Rule.RESERVATION, f"Tenant {tenant} has more in force than it reserves: {over}.")
+        withheld = self._quotas.own_part(tenant, self._withheld[tenant])
+        in_force = self._quotas.own_part(tenant, in_force)
         if before is None:
             # Its reservation may have been raised before the history began.
-            self._caps[tenant] = self._withheld[tenant] | self._caps[tenant]
+            self._caps[tenant] = withheld | self._caps[tenant]
         caps = self._caps[tenant]
         capacity = self._quotas.capacity[tenant]
         raised_at, earlier = self._last_raise.get(tenant, (-math.inf, {}))
         if time <= raised_at + CONCURRENT_S:
-            withheld = self._withheld[tenant]
             caps |= {name: max(n, withheld[name]) for name, n in earlier.items() if name in withheld}
         if raised := {r: in_force[r] for r in caps if r not in capacity and in_force.get(r, 0) > caps[r]}:
             self._last_raise[tenant] = time, {name: caps[name] for name in raised}
@@ -87,6 +99,7 @@ class AuditedReservations:
         for other in self._quotas.neighbours[tenant]:
             accepted = self.accepted(other)
             in_force = self.in_force(other)
-            if other != tenant and any(in_force.get(r, 0) < accepted.get(r, 0) for r in resources):
+            is_related = other in self._quotas.path[tenant]
+            if not is_related and any(in_force.get(r, 0) < accepted.get(r, 0) for r in resources):
                 return other
         return None

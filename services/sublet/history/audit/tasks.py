@@ -20,6 +20,8 @@ class AuditedTasks:
         self.last_ended_at: defaultdict[str, float] = defaultdict(lambda: -math.inf)
         self.has_preexisting = False
         """Whether an event has named a task whose submission is not in the history."""
+        self.longest_s = 0.0
+        """The longest that a task has run before it ended."""
         self._early_starts: dict[str, tuple[AuditedTask, float]] = {}
         """By worker that no event from Sublet has named yet, the last task that it started, and when."""
 
@@ -120,6 +122,8 @@ class AuditedTasks:
             self._release(self.named(worker.pool.tenant, next(iter(worker.tasks))))
         task.worker = worker
         worker.tasks[task.name] = time
+        worker.has_worked = True
+        worker.pool.reports_starts = True
         self._route(task, worker.pool)
 
     def _finish(self, task: AuditedTask, event: TaskFinished, time: float, *, retries: bool) -> None:
@@ -137,6 +141,8 @@ class AuditedTasks:
 
     def _end(self, task: AuditedTask, tenant: str, time: float) -> None:
         task.ended_at = time
+        if task.worker is not None:
+            self.longest_s = max(self.longest_s, time - task.worker.tasks[task.name])
         self.last_ended_at[tenant] = max(self.last_ended_at[tenant], time)
         self._release(task)
         self.open[tenant].discard(task)

@@ -7,14 +7,16 @@ capacity that a claimant needs.
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from sublet.api.events import Eviction, Notice
 from sublet.api.policy import key_of
 from sublet.api.units import format_duration, format_time
+from sublet.history.audit.borrowing import is_surely_borrowed, may_be_borrowed
 from sublet.history.audit.breaches import Rule, Suspicion
 from sublet.history.audit.model import AuditModel, Measure, granted, present, staying
 from sublet.history.audit.objects import AuditedPool, AuditedTask, AuditedWorker
-from sublet.history.audit.quotas import Requests, excess
+from sublet.history.audit.quotas import PodShape
 
 ROUNDING_S = 0.002
 """Times are written in milliseconds."""
@@ -40,8 +42,8 @@ def on_notice(model: AuditModel, worker: AuditedWorker, event: Notice) -> Iterat
         given = format_duration(max(0, deadline - model.time))
         due = format_duration(grace_s)
         yield Suspicion(Rule.GRACE, f"The notice gives {worker.name} {given}, and the grace is {due}.")
-    if event.reason == "Reclaim":
-        yield from _check_borrowed(model, worker, "gets notice")
+    if _takes_only_borrowers(event):
+        yield from _check_borrowed(model, worker, event, "gets notice")
 
 
 def on_eviction(model: AuditModel, worker: AuditedWorker, event: Eviction) -> Iterator[Suspicion]:
@@ -59,11 +61,12 @@ def on_eviction(model: AuditModel, worker: AuditedWorker, event: Eviction) -> It
         yield Suspicion(Rule.GRACE, message)
     elif notice.claimant != event.claimant:
         yield Suspicion(Rule.NOTICE, f"{name} is evicted for another claimant than its notice names.")
+    if _takes_only_borrowers(event):
+        yield from _check_borrowed(model, worker, event, "is evicted")
     if event.reason == "Reclaim":
-        yield from _check_borrowed(model, worker, "is evicted")
-        if lack := _lack_of_claim(model, tenant, event.claimant):
+        if lack := _lack_of_claim(model, tenant, event):
             message = f"{name} is evicted for {event.claimant or 'nobody'}, which {lack}."
-            yield Suspicion(Rule.CLAIMANT, message, lambda: not _lack_of_claim(model, tenant, event.claimant))
+            yield Suspicion(Rule.CLAIMANT, message, lambda: not _lack_of_claim(model, tenant, event))
         # A history that does not describe the victim's pod does not name the claimant's either.
         if worker.requests and (lack := _lack_of_pod(model, event)):
             yield Suspicion(Rule.POD, f"{name} is evicted {lack}.", lambda: not _lack_of_pod(model, event))
@@ -154,32 +157,50 @@ def _may_have_earlier_notice(model: AuditModel, worker: AuditedWorker, grace_s: 
     return worker.preexisting and not worker.was_noticed and model.time <= until
 
 
-def _check_borrowed(model: AuditModel, worker: AuditedWorker, action: str) -> Iterator[Suspicion]:
+def _takes_only_borrowers(event: Notice | Eviction) -> bool:
+    """A hold may take any worker of its own tenant."""
+    return event.reason == "Reclaim" or (event.reason == "Hold" and event.claimant != event.tenant)
+
+
+def _check_borrowed(
+    model: AuditModel, worker: AuditedWorker, event: Notice | Eviction, action: str
+) -> Iterator[Suspicion]:
     spec = worker.pool.spec
     time = model.time
     was_kept = worker.removed and worker.is_departing and not worker.ending and worker.eviction is None
 
-    def held(pool: AuditedPool) -> Counter[Requests]:
+    def held(pool: AuditedPool, flavor: str | None) -> Counter[PodShape]:
         """Count the worker too if its removal was cancelled, since no event reports that."""
         if was_kept and pool is worker.pool and not pool.unseen:
-            return staying(pool) + Counter([worker.requests])
-        return granted(pool)
+            return staying(pool) + Counter([worker.shape])
+        return granted(pool, flavor)
+
+    def covering_level() -> str | None:
+        # Pods that no event has named yet may be of any flavor.
+        flavors = [None, *(each.name for each in worker.pool.grid.flavors)]
+        for level in model.quotas.levels_apart(spec.tenant, event.claimant):
+            if not any(_may_borrow(model, level, worker, partial(held, flavor=each)) for each in flavors):
+                return level
+        return None
 
     def is_excused() -> bool:
-        was_reordered = model.time <= time + model.tolerance.skew_s and _may_borrow(model, spec.tenant, held)
+        was_reordered = model.time <= time + model.tolerance.skew_s and not covering_level()
         return was_reordered or model.node_lost_at >= time
 
+    if event.department in model.quotas.path[spec.tenant] and not model.is_policy_changing:
+        message = f"{worker.name} {action} for the reservation of {event.department}, its own department."
+        yield Suspicion(Rule.BORROWED, message)
     # A worker whose notice is SIGTERM has left its pool's count by then.
-    if not spec.drains_on_sigterm and not _may_borrow(model, spec.tenant, held):
-        message = f"{worker.name} {action}, though {spec.tenant} holds no more than it has reserved."
+    if not spec.drains_on_sigterm and (level := covering_level()):
+        message = f"{worker.name} {action}, though it is inside the reservation of {level}."
         yield Suspicion(Rule.BORROWED, message, is_excused, WRITE_OFF_S)
 
 
-def _may_borrow(model: AuditModel, tenant: str, held: Measure) -> bool:
+def _may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Measure) -> bool:
     quotas = model.quotas
-    pools = model.pools_of(tenant)
-    named = {name for each in quotas.neighbours[tenant] for name in quotas.reserved[each]}
-    if not quotas.reserved[tenant] or _is_usage_unknown(model, tenant) or not all(p.is_sized for p in pools):
+    pools = model.pools_of(*quotas.subtree[level])
+    named = quotas.named[level]
+    if _is_usage_unknown(model, level) or not all(pool.is_sized for pool in pools):
         return True
     # Only a simulation is sure to have no workers but those that it names, of the sizes in the policy.
     simulated = model.is_complete and not model.tolerance.skew_s
@@ -188,31 +209,46 @@ def _may_borrow(model: AuditModel, tenant: str, held: Measure) -> bool:
         for pool in pools
     ):
         return True
+    size = model.size_of(worker)
+    # A resource that only others reserve is theirs to take back.
+    if any(size[name] and name not in quotas.reserved[level] for name in named):
+        return True
     # Reservations shrink with the capacity. Events prove only the part of the capacity that is in use.
-    proven = model.used(quotas.neighbours[tenant], present)
-    booked = model.reservations.booked(tenant)
-    accepted = model.reservations.accepted(tenant)
-    in_force = model.settled_in_force(tenant) or {}
+    proven = model.used(quotas.neighbours[level], present)
+    booked = model.reservations.booked(level)
+    in_force = model.settled_in_force(level) or {}
     reserved = {}
-    for name in named:
-        floor = accepted.get(name, 0) * min(proven[name], booked[name]) // max(booked[name], 1)
+    for name, accepted in model.reservations.accepted(level).items():
+        floor = accepted * min(proven[name], booked[name]) // max(booked[name], 1)
         reserved[name] = max(floor, in_force.get(name, 0))
-    return excess(model.used([tenant], held), reserved) is not None
+    return may_be_borrowed(size, model.held(level, held), reserved)
 
 
-def _lack_of_claim(model: AuditModel, victim: str, tenant: str | None) -> str | None:
-    """Say why the tenant had no right to preempt a worker of the tenant `victim`, if it had none."""
+def _lack_of_claim(model: AuditModel, victim: str, event: Eviction) -> str | None:
+    """Say why the claimant had no right to preempt a worker of the tenant `victim`, if it had none."""
     quotas = model.quotas
+    tenant = event.claimant
     if tenant is None or tenant not in quotas.neighbours[victim]:
         return "is no tenant of its grid"
+    level = event.department or tenant
+    if level not in quotas.path[tenant]:
+        return None if model.is_policy_changing else f"is not in the department {level}"
     # A task from before the history may be open. And a gang is served ahead of its tenant's other workers.
-    if not model.is_complete or _is_usage_unknown(model, tenant):
+    if not model.is_complete or _is_usage_unknown(model, level):
         return None
     pools = model.pools_of(tenant)
-    used = model.used([tenant], staying)
-    reserved = model.settled_in_force(tenant) or quotas.reserved[tenant]
-    if all(excess(used + quotas.size[pool.key], reserved) for pool in pools):
-        return "has no room in its reservation"
+    held = model.held(level, staying)
+    reserved = model.settled_in_force(level) or quotas.reserved[level]
+    # A pool's template may have changed since its newest pod, but never to less than the policy says.
+    sizes = [
+        quotas.size_of(pool.key, PodShape(requests, flavor))
+        for pool in pools
+        for requests in ((), pool.requests)
+        for flavor in quotas.flavors[pool.key]
+    ]
+    are_sized = all(pool.is_sized for pool in pools)
+    if are_sized and all(is_surely_borrowed(size, [*held, (size, 1)], reserved) for size in sizes):
+        return f"has no room in {f'the reservation of {level}' if event.department else 'its reservation'}"
     may_have_work = (
         model.tasks.open[tenant]
         or model.time - model.tasks.last_ended_at[tenant] < model.lag_s(tenant)
@@ -236,8 +272,10 @@ def _lack_of_pod(model: AuditModel, event: Eviction) -> str | None:
     return None
 
 
-def _is_usage_unknown(model: AuditModel, tenant: str) -> bool:
-    """Whether events cannot show the tenant's usage at the decision. A held node's size is unknown too."""
-    just_resized = model.time - model.resized_at[tenant] < model.tolerance.skew_s
-    has_hold = any(hold.tenant == tenant for hold, _ in model.holds.values())
-    return model.is_policy_changing or just_resized or has_hold or bool(model.tasks.placed[tenant])
+def _is_usage_unknown(model: AuditModel, level: str) -> bool:
+    """Whether events cannot show the level's usage at the decision. A held node's size is unknown too."""
+    tenants = model.quotas.subtree[level]
+    just_resized = any(model.time - model.resized_at[each] < model.tolerance.skew_s for each in tenants)
+    has_hold = any(hold.tenant in tenants for hold, _ in model.holds.values())
+    has_gang = any(model.tasks.placed[each] for each in tenants)
+    return model.is_policy_changing or just_resized or has_hold or has_gang

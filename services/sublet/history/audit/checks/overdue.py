@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from sublet.api.units import format_time
+from sublet.history.audit.borrowing import may_be_borrowed
 from sublet.history.audit.breaches import Rule, Suspicion
 from sublet.history.audit.checks.evictions import ROUNDING_S
 from sublet.history.audit.model import AuditModel, served
 from sublet.history.audit.objects import AuditedPool
-from sublet.history.audit.quotas import excess
 
 POD_START_S = 60
 """What the promise allows for a pod to be bound, beyond the grace and `killAfter`."""
@@ -61,10 +61,13 @@ def _waits_unexplained(model: AuditModel, pool: AuditedPool) -> bool:
         return False
     if model.tasks.placed[spec.tenant] or not all(c.is_sized for c in model.pools_of(spec.tenant)):
         return False
-    size = model.size(pool)
     in_force = model.reservations.in_force(spec.tenant)
-    is_covered = any(size[name] for name in in_force)
-    return is_covered and not excess(model.used([spec.tenant], served) + size, in_force)
+    held = model.held(spec.tenant, served)
+    # Events do not say which flavors a template can run on, except for those on which it has run.
+    flavors = {model.flavor_of_node[node] for node in pool.nodes} & set(model.quotas.flavors[pool.key])
+    sizes = [model.size(pool, flavor) for flavor in flavors] or model.sizes(pool)
+    covered = [not may_be_borrowed(size, [*held, (size, 1)], in_force) for size in sizes]
+    return any(covered) if flavors else all(covered)
 
 
 def _has_all_reservation_events(model: AuditModel) -> bool:

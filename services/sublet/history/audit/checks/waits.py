@@ -10,12 +10,13 @@ from functools import partial
 from sublet.api.events import Notice, ReplicaChange
 from sublet.api.units import format_time
 from sublet.history.audit.breaches import Rule, Suspicion
-from sublet.history.audit.checks.capacity import with_unlent
 from sublet.history.audit.checks.overdue import POD_START_S
+from sublet.history.audit.checks.promise import PromiseCheck
+from sublet.history.audit.checks.starvation import StarvationCheck
 from sublet.history.audit.health import UNTRIED_AFTER_S
 from sublet.history.audit.model import AuditModel, granted, present, staying
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
-from sublet.history.audit.quotas import excess
+from sublet.history.audit.quotas import PodShape, excess
 
 UNSCHEDULABLE_S = 300
 """For this long a pool avoids a node that would not take its worker."""
@@ -24,6 +25,8 @@ UNSCHEDULABLE_S = 300
 class WaitCheck:
     def __init__(self, model: AuditModel) -> None:
         self._model = model
+        self._promise = PromiseCheck(model)
+        self._starvation = StarvationCheck(model)
         self._since: dict[tuple[Rule, AuditedPool], float] = {}
         self._refused_at: dict[str, float] = {}
         """By claimant, when a disruption budget first refused during its present wait."""
@@ -37,7 +40,7 @@ class WaitCheck:
         """Add a worker to a node's load, or subtract it if `sign` is -1."""
         load = self._load[node]
         proven = self._proven[node]
-        for name, need in self._model.quotas.size_of(worker.pool.key, worker.requests).items():
+        for name, need in self._model.quotas.size_of(worker.pool.key, PodShape(worker.requests)).items():
             load[name] += sign * need
             proven[name] = max(proven[name], load[name])
 
@@ -58,6 +61,7 @@ class WaitCheck:
     def on_resize(self, pool: AuditedPool, event: ReplicaChange) -> Iterator[Suspicion]:
         if event.replicas > event.previous:
             self._refused_at.pop(event.tenant, None)
+            self._promise.on_growth(event.tenant)
             for each in self._model.pools_of(event.tenant):
                 self._since.pop((Rule.WAIT, each), None)
         elif event.replicas == 0 and event.reason == "Idle" and pool.open and not pool.by_depth:
@@ -89,6 +93,8 @@ class WaitCheck:
                 # Events blame the pool's own pods only once the tenant is overdue, so the excuse comes late.
                 excuse = partial(_waits_for_its_own_pods, model, pool)
                 yield Suspicion(rule, _message(rule, pool, since), excuse, time - model.time + POD_START_S)
+        yield from self._promise.on_time(time, lacking, self._protected | self._refused_at.keys())
+        yield from self._starvation.on_time(time, lacking)
         if time >= quotas.until:
             self._since.clear()
 
@@ -105,7 +111,7 @@ class WaitCheck:
             return False
         anywhere = not (spec.node_selector or any(each.spec.token for each in pools))
         nodes = pool.nodes or ({node for each in pools for node in each.nodes} if anywhere else set())
-        taken = with_unlent(model, spec.tenant, present, quotas.reserved.__getitem__)
+        taken = model.with_unlent(spec.tenant, present, quotas.reserved)
         ceiling = quotas.ceiling(spec.tenant, model.reservations.in_force(spec.tenant))
         return (
             model.is_complete
@@ -149,8 +155,10 @@ def _waits_for_its_own_pods(model: AuditModel, pool: AuditedPool) -> bool:
 
 
 def _has_simple_accounting(model: AuditModel, pool: AuditedPool) -> bool:
-    """Whether the pool's grid has no holds, gangs or elastic nodes, and all its workers' sizes are known."""
+    """Whether the grid has no departments, flavors, holds, gangs or elastic nodes, and sizes are known."""
     tenants = model.quotas.neighbours[pool.tenant]
+    if pool.grid.flavors or any(model.quotas.children[each] for each in tenants):
+        return False
     if model.holds or pool.grid.elastic or any(model.tasks.placed[each] for each in tenants):
         return False
     return all(each.is_sized for each in model.pools_of(*tenants))
@@ -176,7 +184,7 @@ def _is_kept_out(model: AuditModel, pool: AuditedPool) -> bool:
     all_reserved = all(
         size.keys() - {"pods"} <= quotas.reserved[each].keys() for each in quotas.neighbours[tenant]
     )
-    sizes = [quotas.size_of(p.key, each) for p in grid_pools for each in p.present or [()]]
+    sizes = [quotas.size_of(p.key, each) for p in grid_pools for each in p.present or [PodShape()]]
     if not (all(each == size for each in sizes) or (len(nodes) == 1 and all_reserved)):
         return False
     # With less in use, the capacity might have fallen, and the reservations with it.

@@ -1,0 +1,73 @@
+"""Runs seeded worlds of departments and flavors, names each seed that fails, and counts what they did."""
+
+import logging
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import click
+
+from loadtest.sharing.trial import SharingResult, try_world
+from loadtest.sharing.worlds import draw_world
+from loadtest.stack.seeds import seeds_option
+from sublet.api.policy import Policy
+from sublet.runtime.process import collect_garbage_seldom
+
+
+def _objects(policy: Policy) -> list[str]:
+    return [
+        f"{each.kind} {each.name} {each.spec.model_dump_json(by_alias=True, exclude_defaults=True)}"
+        for each in (*policy.grids, *policy.tenants, *policy.pools)
+    ]
+
+
+def _shown(seed: int) -> SharingResult:
+    world = draw_world(seed)
+    log = [f"Nodes {group.min} x {group.name} {group.allocatable}" for group in world.nodes.node_groups]
+    log += (before := _objects(world.policy))
+    for edit in world.edits:
+        log += [f"From {edit.at_s} s: {line}" for line in _objects(edit.policy) if line not in before]
+        before = _objects(edit.policy)
+    result = try_world(seed, log=log)
+    click.echo("\n".join(log))
+    return result
+
+
+def _results(seeds: range, jobs: int, verbose: bool) -> Iterator[SharingResult]:
+    if verbose or jobs == 1:
+        yield from map(_shown if verbose else try_world, seeds)
+    else:
+        with ProcessPoolExecutor(jobs) as processes:
+            yield from processes.map(try_world, seeds, chunksize=5)
+
+
+@click.command(help=__doc__)
+@seeds_option
+@click.option("--jobs", type=click.IntRange(1), help="How many processes to run.  [default: one a core]")
+@click.option("--verbose", is_flag=True, help="Print each seed's nodes, policy, edits and events.")
+def main(seeds: range, jobs: int | None, verbose: bool) -> None:
+    exercised = Counter[str]()
+    failed = Counter[str]()
+    began_s = sum(os.times()[:4])
+    for result in _results(seeds, jobs or os.cpu_count() or 1, verbose):
+        exercised.update(result.exercised)
+        if result.kind:
+            failed[result.kind] += 1
+            click.echo(result)
+    cost_s = (sum(os.times()[:4]) - began_s) / len(seeds)
+    click.echo("\n| Exercised | Times |\n|---|---|")
+    for what, times in sorted(exercised.items()):
+        click.echo(f"| {what} | {times} |")
+    kinds = "".join(f" {kind}: {count}." for kind, count in failed.most_common())
+    click.echo(
+        f"\n{failed.total()} of {len(seeds)} seeds failed.{kinds} Each took {cost_s:.2f} s of CPU time."
+    )
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    logging.disable()
+    collect_garbage_seldom()
+    main()

@@ -1,0 +1,120 @@
+"""Looks for proof that a waiting worker would have a place if certain borrowers were gone.
+
+Events do not describe nodes. So a node is taken to be no larger than what its workers take at present, and
+to suit only the pools that have run on it, unless the auditor was told more.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from sublet.history.audit.borrowing import is_surely_borrowed
+from sublet.history.audit.model import AuditModel, granted, present
+from sublet.history.audit.objects import AuditedPool, AuditedWorker
+from sublet.history.audit.quotas import PodShape, excess
+
+
+def nodes_for(model: AuditModel, pool: AuditedPool) -> Iterator[tuple[str, str | None]]:
+    """The nodes on which the pool's workers are known to be able to run, each with its flavor."""
+    spec = pool.spec
+    selector = pool.grid.node_selector | spec.node_selector
+    selected = (name for name, node in model.described.items() if selector.items() <= node.labels.items())
+    for name in selected if model.described and not spec.token else sorted(pool.nodes):
+        flavor = model.flavor_of_node.get(name)
+        if not spec.flavors or flavor in spec.flavors:
+            yield name, flavor
+
+
+def is_unobstructed(model: AuditModel, pool: AuditedPool) -> bool:
+    """Whether events show all who hold or collect room in the pool's grid, which gangs and holds do unseen."""
+    tenants = model.quotas.neighbours[pool.tenant]
+    if model.holds or pool.grid.elastic or not model.is_complete:
+        return False
+    if any(task.worker is None for each in tenants for task in model.tasks.placed[each]):
+        return False
+    return all(each.is_sized for each in model.pools_of(*tenants))
+
+
+class RoomSearch:
+    """Takes borrowers away, in thought, until one more worker of the pool fits on the node."""
+
+    def __init__(self, model: AuditModel, pool: AuditedPool, node: str) -> None:
+        self._model = model
+        self._pool = pool
+        self._node = node
+        self._size = model.size(pool, model.flavor_of_node.get(node))
+        self._gone: dict[AuditedPool, Counter[PodShape]] = {}
+        self.victims: list[AuditedWorker] = []
+
+    def succeeds(self, may_go: Callable[[AuditedWorker], bool]) -> bool:
+        model = self._model
+        there = model.on_node[self._node]
+        free = self._size_of_node(self._node)
+        free.subtract(self._load_of(self._node))
+        candidates = (worker for worker in there if not (worker.is_departing or worker.dedicated))
+        grid_size = None
+        while True:
+            if all(need <= free[name] for name, need in self._size.items()):
+                grid_size = grid_size or self._size_of_grid()
+                if self._fits_the_grid(grid_size) and not self._passes_a_limit():
+                    return True
+            victim = next((each for each in candidates if may_go(each) and self._is_borrowed(each)), None)
+            if victim is None:
+                return False
+            self.victims.append(victim)
+            self._gone.setdefault(victim.pool, Counter())[victim.shape] += 1
+            free.update(model.size_of(victim))
+
+    def _is_borrowed(self, worker: AuditedWorker) -> bool:
+        model = self._model
+        return worker.pool.key in model.quotas.size and all(
+            is_surely_borrowed(
+                model.size_of(worker), model.held(level, self._staying), model.reservations.in_force(level)
+            )
+            for level in model.quotas.levels_apart(worker.pool.tenant, self._pool.tenant)
+        )
+
+    def _staying(self, pool: AuditedPool) -> Counter[PodShape]:
+        return pool.staying_shapes - self._gone[pool] if pool in self._gone else pool.staying_shapes
+
+    def _occupying(self, pool: AuditedPool) -> Counter[PodShape]:
+        shapes = present(pool) | granted(pool)
+        return shapes - self._gone[pool] if pool in self._gone else shapes
+
+    def _fits_the_grid(self, grid_size: Counter[str]) -> bool:
+        taken = self._model.with_unlent(self._pool.tenant, self._occupying, self._model.quotas.reserved)
+        return all(taken[name] + need <= grid_size[name] for name, need in self._size.items() if need)
+
+    def _passes_a_limit(self) -> bool:
+        model = self._model
+        for level in model.quotas.path[self._pool.tenant]:
+            ceiling = model.quotas.ceiling(level, model.reservations.in_force(level))
+            if ceiling and excess(self._taken_below(level) + self._size, ceiling):
+                return True
+        return False
+
+    def _taken_below(self, level: str) -> Counter[str]:
+        model = self._model
+        return model.with_unlent(self._pool.tenant, self._occupying, model.quotas.reserved, below=level)
+
+    def _load_of(self, node: str) -> Counter[str]:
+        load: Counter[str] = Counter()
+        for worker in self._model.on_node[node]:
+            load.update(self._model.size_of(worker))
+        return load
+
+    def _size_of_node(self, node: str) -> Counter[str]:
+        model = self._model
+        if node not in model.described:
+            return self._load_of(node)
+        flavor = model.flavor_of_node[node]
+        return model.quotas.in_flavor(self._pool.tenant, model.described[node].allocatable, flavor)
+
+    def _size_of_grid(self) -> Counter[str]:
+        model = self._model
+        tenant = self._pool.tenant
+        size = Counter[str]() if model.described else model.used(model.quotas.neighbours[tenant], present)
+        for node in model.described:
+            size.update(self._size_of_node(node))
+        for name, amount in model.quotas.capacity[tenant].items():
+            size[name] = min(size[name], amount)
+        return size
