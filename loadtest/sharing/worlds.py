@@ -121,6 +121,8 @@ class _Organisation:
         }
         self._parents |= {name: self._draw_parent() for name in self._teams}
         self._terms = {name: self._draw_terms() for name in self._parents}
+        self._unbound = [name for name in self._teams if random.random() < 0.1]
+        """The teams that reserve only totals, of any flavor."""
         self._deal = self._draw_deal()
         opens_s = random.randint(200, 2000)
         self._window = opens_s, opens_s + random.choice([300, 900])
@@ -215,7 +217,16 @@ class _Organisation:
         total = Counter(deal[name])
         for child in (child for child, parent in self._parents.items() if parent == name):
             total.update(self._total(child, deal))
-        return total
+        if not (name in self._unbound or any(self._is_below(each, name) for each in self._unbound)):
+            return total
+        plain = Counter[str]()
+        for resource, amount in total.items():
+            plain[split_flavor(resource)[0]] += amount
+        return plain
+
+    def _is_below(self, name: str, department: str) -> bool:
+        parent = self._parents[name]
+        return parent is not None and (parent == department or self._is_below(parent, department))
 
     def _draw_pool(self, team: str, name: str) -> _Document:
         random = self._random

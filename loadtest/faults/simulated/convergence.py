@@ -75,6 +75,7 @@ def _has_true_statuses(world: World) -> bool:
     return all(
         reservation.overdue_pool is None and reservation.in_force.get("cpu", 0) == world.reserved[tenant]
         for tenant, reservation in world.reservations.items()
+        if tenant in world.reserved
     )
 
 

@@ -12,6 +12,7 @@ FAULT_WINDOW_S = 60
 """Tasks are submitted and faults begin within this time."""
 KILL_AFTER_S = 3
 GRID = "main"
+_FLAVORS = ("old", "new")
 
 
 class Burst(NamedTuple):
@@ -38,6 +39,8 @@ class Scenario:
     """The tenants with topics of their own. If there are any, tenants take small turns, and lag."""
     polled: str | None = None
     """The tenant, if any, whose queue is read for it, and that publishes no task events."""
+    has_tree: bool = False
+    """Whether there are two flavors, and two departments that leave each tenant its share of a flat grid."""
 
     @classmethod
     def draw(cls, random: Random, *, with_own_queue: bool) -> Self:
@@ -69,6 +72,9 @@ class Scenario:
             self, own_topics=tuple(random.sample(list(self.reserved), random.randint(1, len(self.reserved))))
         )
 
+    def labels_of(self, node: str) -> dict[str, str]:
+        return {"flavor": _FLAVORS[list(self.nodes).index(node) % 2]} if self.has_tree else {}
+
     def for_mistakes(self, random: Random) -> Self:
         """Make tasks last minutes, as mistakes do. Sometimes drop the capacity, which allows overbooking."""
         bursts = [each._replace(durations_s=[4 * s for s in each.durations_s]) for each in self.bursts]
@@ -85,6 +91,7 @@ class Scenario:
             grace=self.grace_s,
             killAfter=KILL_AFTER_S,
             paused=GRID in paused,
+            flavors=[{"name": each, "nodeSelector": {"flavor": each}} for each in _FLAVORS if self.has_tree],
         )
         pools = [
             document(
@@ -98,6 +105,8 @@ class Scenario:
             )
             for name, concurrency in self.concurrency.items()
         ]
+        borrower, *lenders = self.reserved
+        parents = {borrower: "group", **dict.fromkeys(lenders, "division")} if self.has_tree else {}
         tenants = [
             document(
                 "Tenant",
@@ -105,7 +114,13 @@ class Scenario:
                 reserved={"cpu": cpu},
                 queue="sublet" if name == self.own_queue else "external",
                 ownTopic=name in self.own_topics,
+                parent=parents.get(name),
             )
             for name, cpu in reserved.items()
         ]
+        if self.has_tree:
+            # The limit is never reached, and makes every pool count its cores by flavor.
+            limit = {f"cpu@{each}": 1000 for each in _FLAVORS}
+            tenants.append(document("Tenant", "division", borrowLimit=limit))
+            tenants.append(document("Tenant", "group", parent="division"))
         return Policy.model_validate({"grids": [grid], "tenants": tenants, "pools": pools})

@@ -57,6 +57,7 @@ async def _run(trial: Trial) -> None:
         scenario = scenario.with_own_topics(lag_random)
     if trial.seed % 8 == 6:
         scenario = replace(scenario, polled=Random(f"polled {trial.seed}").choice(list(scenario.reserved)))
+    scenario = replace(scenario, has_tree=trial.seed % 11 == 10)
     has_mistakes = trial.seed % 3 != 0
     async with asyncio.TaskGroup() as tasks:
         world = World(scenario.for_mistakes(mistake_random) if has_mistakes else scenario, tasks)

@@ -76,7 +76,9 @@ class World:
         self.reserve(scenario.reserved)
         with self.plane.changing() as now:
             for name, cpu in scenario.nodes.items():
-                self.cluster.put_node(Node(name, thousandths({"cpu": cpu, "pods": 100})), now)
+                self.cluster.put_node(
+                    Node(name, thousandths({"cpu": cpu, "pods": 100}), scenario.labels_of(name)), now
+                )
             for name in scenario.reserved:
                 deployment = Deployment("default", name, 0, ONE_CORE, progress_deadline_s=PROGRESS_DEADLINE_S)
                 self.cluster.put_deployment(deployment, now, labels={"app": name})

@@ -91,3 +91,12 @@ def test_the_events_of_another_policy_are_bad_input(simulated, tmp_path):
 def test_a_file_without_events_is_bad_input(simulated, tmp_path, text, cause):
     (events := tmp_path / "events.jsonl").write_text(text)
     assert cause in sublet("audit", simulated[0], events, status=2).output
+
+
+@pytest.mark.parametrize(("time", "status"), [("2026-03-02T07:00:00Z", 0), ("2026-03-02T09:00:00Z", 1)])
+def test_an_edit_of_the_policy_counts_from_its_time(simulated, tmp_path, time, status):
+    growth = {"tenant": "app-a", "pool": "app-a", "previous": 0, "replicas": 1001, "remove": []}
+    events = written(tmp_path, "replica-change", **growth)
+    (larger := tmp_path / "larger.yaml").write_text(simulated[0].read_text().replace("1000", "2000"))
+    output = sublet("audit", simulated[0], events, "--edit", time, larger, status=status).output
+    assert ("breaks the rule `capacity`" in output) == bool(status)

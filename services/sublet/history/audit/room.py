@@ -25,7 +25,7 @@ def nodes_for(model: AuditModel, pool: AuditedPool) -> Iterator[tuple[str, str |
 
 
 def is_unobstructed(model: AuditModel, pool: AuditedPool) -> bool:
-    """Whether events show all who hold or collect room in the pool's grid, which gangs and holds do unseen."""
+    """Whether events show who has all the room in the pool's grid. Gangs and holds collect it unseen."""
     tenants = model.quotas.neighbours[pool.tenant]
     if model.holds or pool.grid.elastic or not model.is_complete:
         return False
