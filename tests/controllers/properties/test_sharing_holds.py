@@ -1,4 +1,4 @@
-"""Some of the seeded worlds of `python -m loadtest.sharing`, with the scaler's state recounted at each step."""
+"""Some of the worlds of `python -m loadtest.sharing`, with a recount of the scaler after each step."""
 
 from collections import Counter
 
